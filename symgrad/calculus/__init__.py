@@ -1,0 +1,1 @@
+"""Equations in, equations out: stable forms, reverse mode and forward mode."""

@@ -1,0 +1,1 @@
+"""Scheduling, the loop IR, and one printer for each back end."""

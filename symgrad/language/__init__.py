@@ -1,0 +1,1 @@
+"""Model, declarations, shapes and the table of operations."""

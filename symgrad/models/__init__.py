@@ -1,0 +1,1 @@
+"""Bundled models, written in the public language alone."""

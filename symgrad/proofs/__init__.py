@@ -1,0 +1,1 @@
+"""The checker, the library of identities, and the check of derived equations."""

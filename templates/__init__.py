@@ -1,0 +1,1 @@
+"""Jinja shells for generated modules, and the support code that they receive."""
