@@ -1,0 +1,165 @@
+"""The equations behind each function of a generated module.
+
+Besides the model's own inputs, a job reads these, which the module's wrapper provides:
+
+    start:<state>, given:<state>   where a state starts, and 1 if the caller gave that
+    start:time                     where `sg.time` resumes
+    weight:loss, weight:penalty    what the loss and the penalty are multiplied by
+    cotangent:<output>             for `pullback`
+    direction:<parameter>          for `curvature`
+
+Its results are "loss", "output:<name>", "final:<state>", "grad:<name>" and "curvature:<parameter>".
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+import sympy
+
+from ..language import arrays, elementwise
+from ..language.equations import Equations
+from ..language.graph import INPUT, TABLE, Level, Node, constant
+from ..language.specification import Specification
+from ..language.timeline import START_TIME, STEP_NUMBER, TIME, final, total
+from .forward import forward
+from .reverse import Seed, adjoint_state, reverse
+from .stable import stabilise
+
+LOSS_WEIGHT = INPUT("weight", "loss", (), Level.CALL)
+PENALTY_WEIGHT = INPUT("weight", "penalty", (), Level.CALL)
+#: Forward mode is derived as a rival to reverse mode for at most this many scalar parameters.
+FEW_PARAMETERS = 12
+
+
+@dataclasses.dataclass(frozen=True)
+class Derived:
+    """`written` is the model with no identity applied, which the other jobs are checked against."""
+
+    model: Specification
+    written: Equations
+    jobs: dict[str, Equations]
+    identities: list[str]
+
+
+def derive_jobs(model: Specification) -> Derived:
+    written = _resumable(model.equations)
+    stable, identities = stabilise(written)
+    jobs = {"forward": forward_job(stable)}
+    if "loss" in stable.results:
+        jobs["gradient"] = gradient_job(model, stable)
+        if model.declared("param"):
+            jobs["per_example"] = gradient_job(model, stable, per_example=True)
+            jobs["curvature"] = curvature_job(model, jobs["gradient"])
+        if tangent := tangent_job(model, stable):
+            jobs["tangent"] = tangent
+    if stable.results_of("output"):
+        jobs["pullback"] = pullback_job(model, stable)
+    return Derived(model, forward_job(written), jobs, identities)
+
+
+def _resumable(equations: Equations) -> Equations:
+    """Let the caller say where the states and the clock start."""
+    equations = equations.rewrite(lambda node: elementwise.add(START_TIME, STEP_NUMBER) if node is TIME else None)
+    recurrences = {}
+    for state, rule in equations.recurrences.items():
+        start = INPUT("start", state.leaf.key, state.shape, Level.ROW)
+        if rule.init is not arrays.zeros(state.shape):
+            given = elementwise.not_equal(INPUT("given", state.leaf.key, (), Level.CALL), 0)
+            start = elementwise.where(given, start, rule.init)
+        recurrences[state] = rule._replace(init=start)
+    return dataclasses.replace(equations, recurrences=recurrences)
+
+
+def _loss_seeds(equations: Equations, weight: Node | None = None, penalty: bool = True) -> list[Seed]:
+    results, seeds = equations.results, []
+    if "loss" in results:
+        seeds.append(Seed(results["loss"], weight or constant(1), max(results["loss"].level, Level.ROW)))
+    if "penalty" in results and penalty:
+        seeds.append(Seed(results["penalty"], PENALTY_WEIGHT, Level.CALL))
+    return seeds
+
+
+def _values(equations: Equations, *roles: str) -> dict[str, Node]:
+    """The loss of the whole call, and the model's results of the given roles."""
+    results = {key: node for key, node in equations.results.items() if key.partition(":")[0] in roles}
+    if "loss" not in equations.results:
+        return results
+    loss = constant(0)
+    for node, weight, level in _loss_seeds(equations):
+        loss = elementwise.add(elementwise.scale(weight, total(node, level, Level.CALL)), loss)
+    return {"loss": loss, **results}
+
+
+def forward_job(equations: Equations) -> Equations:
+    return equations.with_results(_values(equations, "output", "final"))
+
+
+def differentiable(model: Specification) -> dict[str, Node]:
+    """What `wrt=` may name, each with the leaf that stands for it."""
+    return {name: node for name, node in model.leaves.items() if node.leaf.index is None}
+
+
+def _with_gradients(
+    model: Specification, equations: Equations, seeds: list[Seed], results: dict[str, Node], **options: object
+) -> Equations:
+    targets = differentiable(model)
+    derived, cotangents = reverse(equations, seeds, targets.values(), **options)  # type: ignore[arg-type]
+    for name, node in targets.items():
+        if node.leaf.role == "state":
+            gradient = final(adjoint_state(node)) if adjoint_state(node) in derived.recurrences else None
+        else:
+            gradient = cotangents.get(node)
+        results[f"grad:{name}"] = gradient or arrays.zeros(node.shape)
+    return derived.with_results(results)
+
+
+def gradient_job(model: Specification, equations: Equations, per_example: bool = False) -> Equations:
+    seeds = _loss_seeds(equations, penalty=not per_example)
+    coarsest = Level.ROW if per_example else Level.CALL
+    return _with_gradients(model, equations, seeds, _values(equations, "final"), coarsest=coarsest)
+
+
+def pullback_job(model: Specification, equations: Equations) -> Equations:
+    seeds = _loss_seeds(equations, LOSS_WEIGHT)
+    for name, node in equations.results_of("output").items():
+        level = max(node.level, Level.ROW)
+        seeds.append(Seed(node, INPUT("cotangent", name, node.shape, level), level))
+    # A missing cotangent is 0, so what only some of the seeds depend on need not be finite.
+    reaches = [set(equations.order([seed.node])) for seed in seeds if seed.level is not Level.CALL]
+    return _with_gradients(model, equations, seeds, {}, optional=set.union(*reaches) - set.intersection(*reaches))
+
+
+def curvature_job(model: Specification, gradient: Equations) -> Equations:
+    """The Hessian times one direction: forward mode over reverse mode."""
+    parameters = model.declared("param")
+    slopes = gradient.with_results({name: gradient.results[f"grad:{name}"] for name in parameters})
+    directions = {node: INPUT("direction", name, node.shape, Level.CALL) for name, node in parameters.items()}
+    derived, tangents = forward(slopes, directions, "along")
+    return derived.with_results(
+        {
+            f"curvature:{name}": tangents.get(slope) or arrays.zeros(slope.shape)
+            for name, slope in slopes.results.items()
+        }
+    )
+
+
+def tangent_job(model: Specification, equations: Equations) -> Equations | None:
+    """The parameters' gradient by forward mode, which stores no path. None unless there are states and few parameters."""
+    parameters = model.declared("param")
+    count = sympy.Add(*(sympy.Mul(*node.shape) for node in parameters.values()))
+    if not equations.recurrences or not count.is_Integer or not 0 < count <= FEW_PARAMETERS:
+        return None
+    results = _values(equations, "final")
+    derived = equations.with_results({"loss": results["loss"]})
+    for name, node in parameters.items():
+        entries, slopes = int(sympy.Mul(*node.shape)), []
+        for k in range(entries):
+            unit = tuple(float(position == k) for position in range(entries))
+            direction = TABLE.build([], (node.shape, unit)) if node.rank else constant(1)
+            derived, tangents = forward(derived, {node: direction}, f"by_{name}" + f".{k}" * bool(node.rank))
+            slopes.append(tangents.get(results["loss"], constant(0)))
+        for length in reversed(node.shape):
+            slopes = [arrays.stack(slopes[k : k + int(length)]) for k in range(0, len(slopes), int(length))]
+        (results[f"grad:{name}"],) = slopes
+    return derived.with_results(results)

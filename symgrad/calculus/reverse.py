@@ -1,0 +1,156 @@
+"""Reverse mode, through time: each state gets an adjoint state that runs from the last step to the first."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import sympy
+
+from ..language import arrays, elementwise
+from ..language.elementwise import Elementwise
+from ..language.equations import Equations, Recurrence
+from ..language.graph import STATE, Level, Node, constant
+from ..language.products import product
+from ..language.timeline import Fold, final, total
+
+
+class Seed(NamedTuple):
+    """The objective gains the sum of `cotangent * node` over all points of `level`."""
+
+    node: Node
+    cotangent: Node
+    level: Level
+
+
+def carries_derivative(node: Node, position: int) -> bool:
+    return node.op.passes_derivative(position)
+
+
+def reverse(
+    equations: Equations,
+    seeds: Sequence[Seed],
+    targets: Iterable[Node],
+    coarsest: Level = Level.CALL,
+    optional: Iterable[Node] = (),
+) -> tuple[Equations, dict[Node, Node]]:
+    """The cotangent of every node between the targets and the seeds, and equations that hold their adjoint states.
+
+    Cotangents are summed no further than to `coarsest`: `Level.ROW` gives each example its own. The cotangent of a
+    state is that of its value on entering a step, and the gradient for its start is `final` of its adjoint state.
+    The `optional` nodes may get a cotangent of 0 while they are not finite.
+    """
+    scope = equations.with_results({str(k): seed.node for k, seed in enumerate(seeds)})
+    order, active = scope.order(), scope.dependents(targets, carries_derivative)
+    carries = {
+        state: adjoint_state(state) for state in _influences(scope, seeds) if state in active and state.op is STATE
+    }
+    seeds = list(seeds)
+    for state, carry in carries.items():
+        init, leaving, _ = equations.recurrences[state]
+        seeds += [Seed(leaving, carry, Level.STEP), Seed(init, final(carry), Level.ROW)]
+    guarded = {*scope.order(_discardable(order)), *optional}
+    cotangents = backpropagate(order, seeds, active, guarded, lambda level: max(level, coarsest))
+
+    recurrences, names = dict(equations.recurrences), dict(equations.names)
+    for state, carry in carries.items():
+        zeros = arrays.zeros(state.shape)
+        backward = not equations.recurrences[state].backward
+        recurrences[carry] = Recurrence(cotangents.get(final(state), zeros), cotangents.get(state, zeros), backward)
+    for node, name in equations.names.items():
+        if node in cotangents and arrays.unstretched(cotangents[node]).op is not constant:
+            names.setdefault(cotangents[node], f"d:{name}")
+    return Equations(equations.results, recurrences, names, equations.sources), cotangents
+
+
+def adjoint_state(state: Node) -> Node:
+    """What all later steps add to the cotangent of `state.next`."""
+    return STATE("carry", state.leaf.key, state.shape, Level.STEP)
+
+
+def _influences(scope: Equations, seeds: Sequence[Seed]) -> list[Node]:
+    """The nodes that a derivative can reach from the seeds."""
+    reached = list(dict.fromkeys(seed.node for seed in seeds))
+    seen = set(reached)
+    for node in reached:
+        origins = [operand for k, operand in enumerate(node.operands) if carries_derivative(node, k)]
+        for origin in scope.recurrences[node][:2] if node.op is STATE else origins:
+            if origin not in seen:
+                seen.add(origin)
+                reached.append(origin)
+    return reached
+
+
+def _discardable(order: Sequence[Node]) -> list[Node]:
+    """The operands that a choice can throw away."""
+    choices = [node for node in order if node.op.name in ("where", "maximum", "minimum", "max", "peak", "first")]
+    return [operand for node in choices for k, operand in enumerate(node.operands) if carries_derivative(node, k)]
+
+
+def backpropagate(
+    order: Sequence[Node],
+    seeds: Sequence[Seed],
+    active: set[Node],
+    guarded: set[Node],
+    counted_at: Callable[[Level], Level],
+) -> dict[Node, Node]:
+    """One sweep against `order`, with states as leaves. A value of some level has a cotangent `counted_at` another."""
+    shares: dict[Node, list[Node]] = defaultdict(list)
+    slices: dict[tuple[Node, int], list[tuple[sympy.Expr, Node]]] = defaultdict(list)
+
+    def give(node: Node, share: Node, level: Level) -> None:
+        shares[node].append(total(arrays.broadcast(share, node.shape), counted_at(level), counted_at(node.level)))
+
+    for seed in seeds:
+        give(*seed)
+    cotangents: dict[Node, Node] = {}
+    for node in reversed(order):
+        for axis in range(node.rank):
+            shares[node] += _joined(node, axis, slices.pop((node, axis), []))
+        if node not in active or not shares[node]:
+            continue
+        cotangents[node] = cotangent = functools.reduce(elementwise.add, shares.pop(node))
+        if node.op is arrays.slice_of:
+            axis, start, _ = node.attributes
+            slices[node.operands[0], axis].append((start, cotangent))
+        elif node.op is not final:
+            level = node.op.level_folded(node) if isinstance(node.op, Fold) else node.level
+            for position, operand in enumerate(node.operands):
+                if operand in active and carries_derivative(node, position):
+                    give(operand, _share(node, cotangent, position, node in guarded), level)
+    return cotangents
+
+
+def _share(node: Node, cotangent: Node, position: int, guarded: bool) -> Node:
+    """The adjoint rule. For a guarded node, a cotangent of 0 gives 0 even if the node's operands are not finite."""
+    if isinstance(node.op, Elementwise):
+        return node.op.adjoint(node, cotangent, position, guarded)
+    if not guarded or node.op.linear or isinstance(node.op, Fold):
+        return node.op.adjoint(node, cotangent, position)
+    is_unused = elementwise.equal(arrays.sum_of(elementwise.absolute(cotangent)), 0)
+
+    def masked(x: Node) -> Node:
+        # A finite entry stays, or forward mode over this would lose the second derivative where the first is 0.
+        is_not_finite = elementwise.isnan(elementwise.subtract(x, x))
+        return elementwise.where(elementwise.logical_and(is_unused, is_not_finite), 0, x)
+
+    if node.op is not product:
+        return masked(node.op.adjoint(node, cotangent, position))
+    # Masking the factor and not the result keeps a weight gradient a plain product.
+    factors = list(node.operands)
+    if factors[1 - position].level is not Level.CALL:
+        factors[1 - position] = masked(factors[1 - position])
+    return product.adjoint(product.build(factors, node.attributes), cotangent, position)
+
+
+def _joined(node: Node, axis: int, pieces: list[tuple[sympy.Expr, Node]]) -> list[Node]:
+    """The adjoints of slices of `node`, laid side by side wherever they are sure not to overlap."""
+    runs: list[list[tuple[sympy.Expr, Node]]] = []
+    for start, piece in sorted(pieces, key=lambda pair: pair[0].xreplace(dict.fromkeys(pair[0].free_symbols, 10**6))):
+        run = next((run for run in runs if (start - run[-1][0] - run[-1][1].shape[axis]).is_nonnegative), None)
+        if run is None:
+            runs.append(run := [])
+        run.append((start, piece))
+    return [arrays.assemble(node.shape, axis, run) for run in runs]

@@ -1,0 +1,126 @@
+"""A set of equations: results, the recurrences that close their loops, and the user's names for the nodes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import sympy
+
+from .errors import Source
+from .graph import Leaf, Node
+
+
+class Recurrence(NamedTuple):
+    """A state starts at `init`, and leaves each step as `next`. A backward one runs from the last step to the first."""
+
+    init: Node
+    next: Node
+    backward: bool = False
+
+
+def topological_order(roots: Iterable[Node], recurrences: Mapping[Node, Recurrence] | None = None) -> list[Node]:
+    """All that `roots` depend on, operands first. With `recurrences`, that includes what their states depend on."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = list(roots)
+    for root in pending:
+        stack = [(root, False)]
+        while stack:
+            node, operands_done = stack.pop()
+            if operands_done:
+                order.append(node)
+                if recurrences and node in recurrences:
+                    pending.extend(recurrences[node][:2])
+            elif node not in seen:
+                seen.add(node)
+                stack.append((node, True))
+                stack.extend((operand, False) for operand in reversed(node.operands))
+    return order
+
+
+@dataclasses.dataclass(frozen=True)
+class Equations:
+    """`results` are keyed "loss", "penalty", or "<role>:<name>" with a role such as output, final or grad.
+
+    A derived node's name has a prefix: "d:z" is the cotangent of z.
+    """
+
+    results: dict[str, Node]
+    recurrences: dict[Node, Recurrence] = dataclasses.field(default_factory=dict)
+    names: dict[Node, str] = dataclasses.field(default_factory=dict)
+    sources: dict[Node, Source] = dataclasses.field(default_factory=dict)
+
+    def order(self, roots: Iterable[Node] | None = None) -> list[Node]:
+        """Every node that the roots (by default the results) depend on, at this step or an earlier one."""
+        return topological_order(self.results.values() if roots is None else roots, self.recurrences)
+
+    def results_of(self, role: str) -> dict[str, Node]:
+        prefix = f"{role}:"
+        return {key.removeprefix(prefix): node for key, node in self.results.items() if key.startswith(prefix)}
+
+    def with_results(self, results: dict[str, Node]) -> Equations:
+        return dataclasses.replace(self, results=results)
+
+    def dependents(self, origins: Iterable[Node], through: Callable[[Node, int], bool] | None = None) -> set[Node]:
+        """`origins` and all that depends on them, at this step or a later one, by the operands `through` allows."""
+        users = defaultdict(list)
+        for node in self.order():
+            for position, operand in enumerate(node.operands):
+                if through is None or through(node, position):
+                    users[operand].append(node)
+            for origin in self.recurrences[node][:2] if node in self.recurrences else ():
+                users[origin].append(node)
+        found = set(origins)
+        pending = list(found)
+        while pending:
+            fresh = set(users[pending.pop()]) - found
+            found |= fresh
+            pending.extend(fresh)
+        return found
+
+    def rewrite(self, change: Callable[[Node], Node | None]) -> Equations:
+        """Rebuild from the leaves up. `change` sees each node on its new operands, and may replace it."""
+        return self.rebuild(lambda node, operands: change(new := node.op.build(operands, node.attributes)) or new)
+
+    def rebuild(self, replacement: Callable[[Node, list[Node]], Node]) -> Equations:
+        """Replace each node, given the old node and its new operands. Names and sources follow their nodes."""
+        new: dict[Node, Node] = {}
+        for node in self.order():
+            new[node] = replacement(node, [new[operand] for operand in node.operands])
+        recurrences = {
+            new[state]: Recurrence(new[rule.init], new[rule.next], rule.backward)
+            for state, rule in self.recurrences.items()
+            if state in new
+        }
+        return Equations(
+            {key: new[node] for key, node in self.results.items()},
+            recurrences,
+            _carried_over(self.names, new),
+            _carried_over(self.sources, new),
+        )
+
+    def source_of(self, node: Node) -> Source:
+        """The line that holds `node`: its own if it is named, else that of the first named value built from it."""
+        users = self.dependents([node])
+        return self.sources.get(node) or next(source for named, source in self.sources.items() if named in users)
+
+
+def _carried_over(labels: dict[Node, Any], new: dict[Node, Node]) -> dict[Node, Any]:
+    carried: dict[Node, Any] = {}
+    for node, label in labels.items():
+        if node in new:
+            carried.setdefault(new[node], label)
+    return carried
+
+
+def with_sizes(value: Any, sizes: Mapping[sympy.Symbol, sympy.Expr]) -> Any:
+    """An attribute, or a nest of them, with sizes replaced."""
+    if isinstance(value, sympy.Basic):
+        return value.xreplace(sizes)
+    if isinstance(value, tuple):
+        parts = [with_sizes(part, sizes) for part in value]
+        return Leaf(*parts) if isinstance(value, Leaf) else tuple(parts)
+    return value

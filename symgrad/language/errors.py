@@ -1,0 +1,77 @@
+"""The error that every mistake in a model raises, and the search for the line to blame."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import linecache
+from collections.abc import Iterator
+from types import FrameType
+from typing import NamedTuple
+
+_LIBRARIES = ("symgrad.language", "symgrad.calculus", "sympy.", "numpy.", "functools")
+
+
+class Source(NamedTuple):
+    """Where the user wrote something, and the name that the line defines."""
+
+    file: str
+    line: int
+    name: str
+
+
+class ModelError(Exception):
+    """A mistake in a model: the rule that it breaks, the fix, and where it is (by default, the line now running)."""
+
+    def __init__(self, rule: str, fix: str, source: Source | None = None) -> None:
+        super().__init__(rule, fix, source := source or current_source())
+        self.rule, self.fix, self.source = rule, fix, source
+
+    def __str__(self) -> str:
+        file, line, name = self.source
+        text = linecache.getline(file, line).strip()
+        parts = [f"{file}, line {line}" + (f", in `{name}`" if name else "") + f": {self.rule}"]
+        return "\n".join(parts + [f"    {text}"] * bool(text) + [f"Fix: {self.fix}"])
+
+
+class UnknownAttribute(ModelError, AttributeError):
+    """Also an AttributeError, because SymPy and NumPy probe their operands with `hasattr`."""
+
+
+class BodyNamespace(dict[str, object]):
+    """Marks the frame that runs a model's class body."""
+
+
+def frames() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def class_body() -> FrameType | None:
+    """The innermost model body that is running."""
+    bodies = (frame for frame in frames() if not frame.f_code.co_flags & inspect.CO_OPTIMIZED)
+    return next((frame for frame in bodies if isinstance(frame.f_locals, BodyNamespace)), None)
+
+
+def current_source(name: str | None = None) -> Source:
+    """The user's line that is running: in a helper function if the model called one."""
+    outside = (frame for frame in frames() if not frame.f_globals.get("__name__", "").startswith(_LIBRARIES))
+    frame = next(outside)
+    return Source(frame.f_code.co_filename, frame.f_lineno, _name_being_assigned() if name is None else name)
+
+
+def _name_being_assigned() -> str:
+    """The target of the body's current statement, which Python does not tell until the value is ready."""
+    body, previous = class_body(), None
+    if body is None:
+        return ""
+    for instruction in dis.get_instructions(body.f_code):
+        if instruction.offset >= body.f_lasti:
+            if instruction.opname == "STORE_NAME":
+                return instruction.argval
+            if instruction.opname == "STORE_ATTR":
+                return f"{previous}.{instruction.argval}"
+        previous = instruction.argval
+    return ""

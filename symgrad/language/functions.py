@@ -1,0 +1,174 @@
+"""The functions that a model calls as `sg.<name>`."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+
+from . import arrays, elementwise, linalg, products, timeline
+from . import softmax as exponentials
+from .errors import ModelError
+from .graph import Node, constant
+from .shapes import ONE, as_shape, show
+from .values import Value, as_condition, as_node, as_value, wrap
+
+time = Value(timeline.TIME)
+steps = Value(timeline.STEP_COUNT)
+
+
+def _lifted(name: str, build: Callable[..., Node], arity: int = 1) -> Callable[..., Any]:
+    def function(*operands: Any) -> Any:
+        if len(operands) != arity:
+            raise ModelError(f"`sg.{name}` takes {arity} argument(s), not {len(operands)}", "see docs/language.md")
+        return wrap(build(*map(as_node, operands)))
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _elementwise(op: elementwise.Elementwise) -> Callable[..., Any]:
+    return _lifted(op.name, op, len(op.arguments))
+
+
+exp, log, sqrt = map(_elementwise, (elementwise.exp, elementwise.log, elementwise.sqrt))
+sin, cos, tan = map(_elementwise, (elementwise.sin, elementwise.cos, elementwise.tan))
+sinh, cosh, tanh = map(_elementwise, (elementwise.sinh, elementwise.cosh, elementwise.tanh))
+asin, acos, atan, atan2 = map(_elementwise, (elementwise.asin, elementwise.acos, elementwise.atan, elementwise.atan2))
+erf, erfc, loggamma = map(_elementwise, (elementwise.erf, elementwise.erfc, elementwise.loggamma))
+sigmoid, softplus, relu = map(_elementwise, (elementwise.sigmoid, elementwise.softplus, elementwise.relu))
+sign, isnan, stop_gradient = map(_elementwise, (elementwise.sign, elementwise.isnan, elementwise.stop_gradient))
+Abs, Eq, Ne = (
+    _lifted("Abs", elementwise.absolute),
+    _lifted("Eq", elementwise.equal, 2),
+    _lifted("Ne", elementwise.not_equal, 2),
+)
+
+outer, solve = _lifted("outer", products.outer, 2), _lifted("solve", linalg.solve, 2)
+cholesky, logdet = _lifted("cholesky", linalg.cholesky), _lifted("logdet", linalg.logdet)
+first, max_over_time = _lifted("first", timeline.first), _lifted("max_over_time", timeline.peak)
+sum_over_time = _lifted("sum_over_time", timeline.sum_over_time)
+
+
+def mean_over_time(x: Any) -> Value:
+    """The mean over this example's steps, and 0 if it has none."""
+    return sum_over_time(x) / Max(steps, 1)
+
+
+def Max(*operands: Any) -> Value:
+    """The largest operand, entry by entry. A tie gives each side half of the slope."""
+    return Value(functools.reduce(elementwise.maximum, map(as_node, operands)))
+
+
+def Min(*operands: Any) -> Value:
+    """The smallest operand, entry by entry. A tie gives each side half of the slope."""
+    return Value(functools.reduce(elementwise.minimum, map(as_node, operands)))
+
+
+def Heaviside(x: Any, at_zero: Any = sympy.S.Half) -> Value:
+    """0 below zero and 1 above it."""
+    return as_value(sympy.Heaviside(Value(as_node(x)), at_zero))
+
+
+def where(condition: Any, chosen: Any, otherwise: Any) -> Value:
+    """Entry by entry. What is discarded adds exactly 0 to the gradient, even if it is NaN."""
+    return Value(elementwise.where(as_condition(condition), as_node(chosen), as_node(otherwise)))
+
+
+def Piecewise(*branches: tuple[Any, Any]) -> Value:
+    """The value of the first (value, condition) whose condition holds, and NaN if none does."""
+    *earlier, (value, condition) = branches
+    result = (
+        Value(as_node(value)) if condition is True or condition is sympy.true else where(condition, value, sympy.nan)
+    )
+    for value, condition in reversed(earlier):
+        result = where(condition, value, result)
+    return result
+
+
+def _axes(x: Node, axis: int | None) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(x.rank))
+    if not isinstance(axis, numbers.Integral) or not -x.rank <= axis < x.rank:
+        raise ModelError(
+            f"the shape {show(x.shape)} has no axis {axis!r}",
+            "count only the value's own axes; use `sg.sum_over_time` and its kin for time",
+        )
+    return (int(axis) % x.rank,)
+
+
+def _along_axes(name: str, op: Callable[[Node, tuple[int, ...]], Node], default: int | None) -> Callable[..., Value]:
+    def function(x: Any, axis: int | None = default) -> Value:
+        node = as_node(x)
+        return Value(op(node, _axes(node, axis)))
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _mean(x: Node, axes: tuple[int, ...]) -> Node:
+    return elementwise.divide(arrays.sum_of(x, axes), constant(sympy.Mul(*(x.shape[axis] for axis in axes))))
+
+
+sum = _along_axes("sum", arrays.sum_of, None)
+mean = _along_axes("mean", _mean, None)
+max = _along_axes("max", exponentials.max_of, None)
+logsumexp = _along_axes("logsumexp", exponentials.logsumexp, None)
+softmax = _along_axes("softmax", exponentials.softmax, -1)
+log_softmax = _along_axes("log_softmax", exponentials.log_softmax, -1)
+
+
+def concat(*parts: Any, axis: int = 0) -> Value:
+    """Scalars and vectors joined into one vector, or matrices joined along an axis."""
+    if len(parts) == 1 and isinstance(parts[0], list | tuple):
+        parts = tuple(parts[0])
+    nodes = [node if node.rank else arrays.reshape(node, (ONE,)) for node in map(as_node, parts)]
+    if len({node.rank for node in nodes}) != 1:
+        raise ModelError("`sg.concat` joins scalars and vectors, or only matrices", "give a vector an axis: `v[None]`")
+    return Value(arrays.concat(nodes, *_axes(nodes[0], axis)))
+
+
+def split(x: Any, parts: int, axis: int = 0) -> tuple[Value, ...]:
+    """`x` cut into equal parts."""
+    node = as_node(x)
+    (axis,) = _axes(node, axis)
+    if not isinstance(parts, numbers.Integral) or parts < 1:
+        raise ModelError(f"`sg.split` takes a number of parts, not {parts!r}", "give an int, or slice with `x[a:b]`")
+    length = node.shape[axis] / int(parts)
+    return tuple(Value(arrays.slice_of(node, axis, k * length, length)) for k in range(parts))
+
+
+def diag(x: Any) -> Value:
+    """A vector as a diagonal matrix, or the diagonal of a square matrix."""
+    node = as_node(x)
+    if node.rank != 1:
+        linalg.require_square("diag", node)
+    return Value(linalg.diag(node))
+
+
+def tril(x: Any, k: int = 0) -> Value:
+    """A matrix with zeros above its k-th diagonal."""
+    node = as_node(x)
+    if node.rank != 2:
+        raise ModelError(f"`sg.tril` needs a matrix, and the shape is {show(node.shape)}", "give it a matrix")
+    return Value(linalg.tril(node, k))
+
+
+def zeros(*shape: Any) -> Value:
+    return Value(arrays.zeros(as_shape(shape)))
+
+
+def ones(*shape: Any) -> Value:
+    return Value(arrays.broadcast(constant(1), as_shape(shape)))
+
+
+def eye(length: Any) -> Value:
+    return Value(linalg.eye(*as_shape([length])))
+
+
+def arange(length: Any) -> Value:
+    """0, 1, …, length - 1, as real numbers."""
+    return Value(arrays.arange(*as_shape([length])))

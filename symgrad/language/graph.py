@@ -1,0 +1,166 @@
+"""The typed graph that every stage of the compiler reads and writes.
+
+Nodes are immutable and interned: building the same operation on the same operands gives the same object.
+"""
+
+from __future__ import annotations
+
+import enum
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import sympy
+
+from .shapes import Shape, checked_rank
+
+
+class Level(enum.IntEnum):
+    """What a value varies along. A row is one example, or one sample of one example."""
+
+    CALL = 0
+    ROW = 1
+    STEP = 2
+
+
+class Smoothness(enum.IntEnum):
+    """How smooth an operation is in its operands, poles aside."""
+
+    JUMP = 0
+    KINK = 1
+    SMOOTH = 2
+
+
+class Node:
+    """One operation applied to operands. Its shape is that of one example at one step."""
+
+    __slots__ = ("__weakref__", "attributes", "level", "op", "operands", "shape")
+
+    def __init__(self, op: Operation, operands: tuple[Node, ...], attributes: tuple[Any, ...]) -> None:
+        self.op, self.operands, self.attributes = op, operands, attributes
+        self.shape: Shape = checked_rank(op.shape(*operands, *attributes))
+        self.level: Level = op.level(operands, attributes)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def leaf(self) -> Leaf:
+        """What an input or a state stands for."""
+        return self.attributes[0]
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} {self.attributes or ''} {self.shape} {self.level.name}>"
+
+
+OPERATIONS: dict[str, Operation] = {}
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
+
+
+class Operation:
+    """An entry in the table of operations: its shape rule, meaning, derivatives and smoothness.
+
+    `shape` and `meaning` take the operands followed by the attributes.
+    """
+
+    smoothness = Smoothness.SMOOTH
+    #: Linear in all of its differentiable operands together, so that its tangent is itself.
+    linear = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        OPERATIONS[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def build(self, operands: Sequence[Node], attributes: tuple[Any, ...] = ()) -> Node:
+        """The node for this operation, or a simpler one with the same value, shape and level."""
+        key = (self, tuple(operands), attributes)
+        return _interned.get(key) or _interned.setdefault(key, Node(*key))
+
+    def shape(self, *arguments: Any) -> Shape:
+        raise NotImplementedError
+
+    def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
+        return max((operand.level for operand in operands), default=Level.CALL)
+
+    def meaning(self, *arguments: Any) -> Any:
+        """The value for one example and step, on NumPy arrays of any kind of number, with sizes as ints."""
+        raise NotImplementedError
+
+    def definition_in_graph(self, node: Node) -> Node | None:
+        """For an operation with no `meaning` of its own: the textbook form, in other operations."""
+        return None
+
+    def expansion(self, node: Node) -> Node | None:
+        """For an operation with no kernel of its own: the form in which it is computed."""
+        return None
+
+    def passes_derivative(self, position: int) -> bool:
+        return True
+
+    def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
+        """What the cotangent of `node` adds to the cotangent of one operand, in that operand's shape."""
+        raise NotImplementedError
+
+    def tangent(self, node: Node, tangent: Node, position: int) -> Node:
+        """What the tangent of one operand adds to the tangent of `node`. Linear operations need none."""
+        raise NotImplementedError
+
+
+class Leaf(NamedTuple):
+    """A value from outside the equations. `index` is the bound of an integer input."""
+
+    role: str
+    name: str
+    shape: Shape
+    level: Level
+    index: sympy.Expr | None = None  # type: ignore[assignment]
+
+    @property
+    def key(self) -> str:
+        """The name under which a kernel receives it. Users' names hold no colon, so the others cannot collide."""
+        return self.name if self.role in ("param", "data", "series", "state") else f"{self.role}:{self.name}"
+
+
+class _Source(Operation):
+    def shape(self, leaf: Leaf) -> Shape:  # type: ignore[override]
+        return leaf.shape
+
+    def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
+        return attributes[0].level
+
+    def __call__(self, role: str, name: str, shape: Shape, level: Level, index: sympy.Expr | None = None) -> Node:
+        return self.build((), (Leaf(role, name, shape, level, index),))
+
+
+class _Constant(Operation):
+    """An exact scalar, which may depend on sizes."""
+
+    def shape(self, value: sympy.Expr) -> Shape:  # type: ignore[override]
+        return ()
+
+    def __call__(self, value: Any) -> Node:
+        if isinstance(value, float | sympy.Float):
+            value = sympy.Float(value)
+            value = sympy.Rational(value) if value.is_finite else value
+        return self.build((), (sympy.sympify(value, strict=True),))
+
+
+class _Table(Operation):
+    """A constant array. Its attributes are its shape and its entries, flat."""
+
+    def shape(self, shape: Shape, entries: tuple[float, ...]) -> Shape:  # type: ignore[override]
+        return shape
+
+
+INPUT = _Source("input")
+STATE = _Source("state")
+constant = _Constant("constant")
+TABLE = _Table("table")
+
+
+def constant_value(node: Node) -> sympy.Expr | None:
+    return node.attributes[0] if node.op is constant else None

@@ -1,0 +1,100 @@
+"""`Model`: the class statement that turns a body of equations into a specification."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any, ClassVar
+
+from . import rules
+from .declarations import Body
+from .equations import Equations
+from .errors import ModelError, current_source
+from .shapes import size_symbol
+from .specification import Specification
+from .timeline import final
+from .values import as_node
+
+#: The class keywords, each with its choices. The first is the default.
+CLASS_KEYWORDS: dict[str, tuple[str, ...]] = {"dtype": ("float64", "float32"), "backend": ("numba", "numpy")}
+
+
+class _CheckedBody(Body):
+    def __setitem__(self, name: str, thing: Any) -> None:
+        if name == "__module__":
+            rules.check_scopes()
+        super().__setitem__(name, thing)
+
+
+class ModelType(type):
+    """Runs a model's body in a recording namespace, and checks it when the class statement ends."""
+
+    @classmethod
+    def __prepare__(cls, name: str, bases: tuple[type, ...], /, **keywords: Any) -> dict[str, Any]:
+        if any(hasattr(base, "__specification__") for base in bases):
+            raise ModelError(
+                "a model cannot inherit equations from another",
+                "derive from `sg.Model`, and share equations through a helper function",
+            )
+        return _CheckedBody() if bases else {}
+
+    def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], /, **keywords: Any) -> ModelType:
+        namespace = dict(body)
+        if isinstance(body, Body):
+            namespace["__specification__"] = _specification(name, body, _options(name, keywords))
+        return super().__new__(cls, name, bases, namespace)
+
+    def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], /, **keywords: Any) -> None:
+        super().__init__(name, bases, body)
+
+
+class Model(metaclass=ModelType):
+    """The base of every model. The body of a subclass is its equations, for one example, step and sample."""
+
+    __specification__: ClassVar[Specification]
+
+
+def specification_of(model: Any) -> Specification:
+    if not isinstance(model, ModelType) or model is Model:
+        raise TypeError(f"expected a class that derives from sg.Model, and got {model!r}")
+    return model.__specification__  # type: ignore[attr-defined]
+
+
+def _options(name: str, keywords: dict[str, Any]) -> dict[str, Any]:
+    for keyword, value in keywords.items():
+        if value not in CLASS_KEYWORDS.get(keyword, ()):
+            choices = "; ".join(f"{key}={' or '.join(map(repr, values))}" for key, values in CLASS_KEYWORDS.items())
+            raise ModelError(f"{keyword}={value!r} is not a class keyword", f"use {choices}", current_source(name))
+    return {keyword: keywords.get(keyword, choices[0]) for keyword, choices in CLASS_KEYWORDS.items()}
+
+
+def _specification(name: str, body: Body, options: dict[str, Any]) -> Specification:
+    rules.check_declarations(body)
+    results, recurrences, leaves = {}, {}, {}
+    for key in ("loss", "penalty"):
+        if key in body:
+            try:
+                results[key] = as_node(body[key])
+            except ModelError as error:
+                raise ModelError(error.rule, error.fix, body.assigned_at[key]) from None
+            body.record(results[key], body.assigned_at[key])
+    for declaration in body.declarations:
+        if declaration.role == "output":
+            results[f"output:{declaration.name}"] = declaration.thing.node
+        elif declaration.role != "size":
+            leaves[declaration.name] = declaration.thing.node
+        if declaration.role == "state":
+            recurrences[declaration.thing.node] = declaration.thing.recurrence(declaration.source)
+            results[f"final:{declaration.name}"] = final(declaration.thing.node)
+    sizes = {d.thing: size_symbol(d.name) for d in body.declarations if d.role == "size"}
+    draft = Specification(
+        name=name,
+        doc=inspect.cleandoc(str(body.get("__doc__") or "")),
+        options=options,
+        sizes=tuple(sizes),
+        leaves=leaves,
+        settings={d.name: d.options for d in body.declarations},
+        declared_at={**body.assigned_at, "": current_source(name)},
+        equations=Equations(results, recurrences, body.names, body.sources),
+    )
+    rules.check_equations(draft, body)
+    return draft.renamed(sizes, {node.leaf.name: name for name, node in leaves.items()})

@@ -1,0 +1,152 @@
+"""The rules that only a whole model can break: on names, on time, and on how the loss is counted."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterator
+from types import CodeType
+
+import sympy
+
+from . import elementwise
+from .arrays import View, concat, sum_of
+from .declarations import Body
+from .equations import topological_order
+from .errors import ModelError, Source, class_body
+from .graph import INPUT, STATE, Level, Node, constant_value
+from .shapes import show
+from .specification import Specification
+from .timeline import Fold
+
+#: What the functions of a generated module take besides the inputs.
+OPTIONS = (
+    *("params", "lengths", "state", "wrt", "per_example", "steps", "duration"),
+    *("samples", "seed", "noise", "stderr", "threads"),
+)
+_RESERVED = {"data": OPTIONS, "series": OPTIONS, "size": ("seed",), "state": ("time",)}
+
+
+def check_scopes() -> None:
+    """Refuse a comprehension or function that names a line of the model, which Python would look up elsewhere."""
+    frame = class_body()
+    assert frame is not None
+    own = {step.argval for step in dis.get_instructions(frame.f_code) if step.opname == "STORE_NAME"}
+
+    def search(code: CodeType, outside: set[str]) -> None:
+        for step in dis.get_instructions(code):
+            is_outer = step.opname == "LOAD_GLOBAL" or (step.opname == "LOAD_DEREF" and step.argval in outside)
+            if is_outer and step.argval in own:
+                line = (step.positions and step.positions.lineno) or code.co_firstlineno
+                raise ModelError(
+                    f"Python hides a class's names from the comprehensions and functions in it, so `{step.argval}` "
+                    "is not the model's here",
+                    "use a `for` loop, or pass the value to the function as an argument",
+                    Source(code.co_filename, line, step.argval),
+                )
+        for inner in code.co_consts:
+            if isinstance(inner, CodeType):
+                search(inner, outside & set(inner.co_freevars))
+
+    search(frame.f_code, set(frame.f_code.co_freevars))
+
+
+def check_declarations(body: Body) -> None:
+    for declaration in body.declarations:
+        role, name = declaration.role, declaration.name
+        if not name:
+            raise ModelError(
+                f"this `sg.{role}` is not bound directly to a name",
+                f"give it a line of its own, `name = sg.{role}(…)`, and use that name",
+                declaration.source,
+            )
+        if name in ("loss", "penalty", *_RESERVED.get(role, ())):
+            raise ModelError(
+                f"`{name}` has a meaning of its own in the generated module, so no `sg.{role}` can be called that",
+                "choose another name",
+                declaration.source,
+            )
+
+
+def check_equations(model: Specification, body: Body) -> None:
+    results = model.equations.results
+    if not results.keys() - {"penalty"}:
+        raise ModelError("the model computes nothing", "add a `loss`, or an `sg.output`", model.declared_at[""])
+    for key in ("loss", "penalty"):
+        if key in results and results[key].shape:
+            raise ModelError(
+                f"`{key}` must be a scalar, and its shape is {show(results[key].shape)}",
+                "reduce it with `sg.sum` or `sg.mean`",
+                model.declared_at[key],
+            )
+    if "penalty" in results and results["penalty"].level is not Level.CALL:
+        raise ModelError(
+            "`penalty` is counted once a call, so it can depend on parameters alone",
+            "move the terms that read inputs or states into `loss`",
+            model.declared_at["penalty"],
+        )
+    _check_ownership(model)
+    _check_causality(model, body)
+    if "loss" in results and results["loss"].level is Level.STEP:
+        _check_counting(results["loss"], model.declared_at["loss"])
+
+
+def _check_ownership(model: Specification) -> None:
+    own = set(model.leaves.values())
+    for node in [*model.equations.order(), *own]:
+        parts = [*node.shape, constant_value(node) or sympy.S.Zero]
+        foreign_size = any(part.free_symbols - set(model.sizes) for part in parts)
+        if foreign_size or (node.op in (INPUT, STATE) and node.leaf.name.startswith("#") and node not in own):
+            raise ModelError(
+                "this uses a size, parameter, input or state that the model does not declare",
+                "declare it in this class; models share parameters by sharing one dict",
+                model.equations.source_of(node),
+            )
+
+
+def _check_causality(model: Specification, body: Body) -> None:
+    """What exists only after the last step cannot feed a state."""
+    equations = model.equations
+    stateful = equations.dependents(equations.recurrences)
+    late = {node for node in equations.order() if isinstance(node.op, Fold) and node.operands[0] in stateful}
+    for declaration in body.declarations if late else ():
+        for part, value in declaration.thing.parts.items() if declaration.role == "state" else ():
+            if late.intersection(topological_order([value.node])):
+                raise ModelError(
+                    "`.final`, and a reduction over time of what depends on a state, exist only after the last step, "
+                    "so they cannot feed a state",
+                    "reduce inputs only, or keep a running value in a state of its own",
+                    declaration.thing.set_at[part],
+                )
+
+
+def additive_terms(loss: Node) -> Iterator[Node]:
+    """The terms that a per-step value is a weighted sum of."""
+    pending, seen = [loss], {loss}
+    while pending:
+        node = pending.pop()
+        per_step = [operand for operand in node.operands if operand.level is Level.STEP]
+        if node.level is not Level.STEP:
+            parts = []
+        elif node.op in (elementwise.add, elementwise.subtract, elementwise.negative, sum_of, concat):
+            parts = list(node.operands)
+        elif node.op is elementwise.multiply and len(per_step) == 1:
+            parts = per_step
+        elif isinstance(node.op, View) or (node.op is elementwise.divide and per_step == [node.operands[0]]):
+            parts = [node.operands[0]]
+        else:
+            parts = []
+        if not parts:
+            yield node
+        pending += [part for part in dict.fromkeys(parts) if part not in seen]
+        seen.update(parts)
+
+
+def _check_counting(loss: Node, source: Source) -> None:
+    once = [term for term in additive_terms(loss) if term.level is not Level.STEP]
+    if any(isinstance(node.op, Fold) for node in topological_order(once)):
+        raise ModelError(
+            "the loss varies in time, so it is summed over steps, and that would count its term of `.final` or of "
+            "a reduction over time at every step",
+            "write `loss = sg.sum_over_time(step) + term`",
+            source,
+        )
