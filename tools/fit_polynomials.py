@@ -28,7 +28,7 @@ class Fit:
     meaning: str
     function: Callable[[mp.mpf], mp.mpf]
     weight: Callable[[mp.mpf], mp.mpf]
-    interval: tuple[float, float]
+    interval: tuple[float, float] | dict[int, tuple[float, float]]
     terms: dict[int, int]
 
 
@@ -56,6 +56,14 @@ FITS = [
         lambda r: r**2 / expm1(r),
         (-0.3467, 0.3467),
         {32: 5, 64: 10},
+    ),
+    Fit(
+        "EXP_STEP_TERMS",
+        "exp(r) = 1 + r P(r), between the entries of a table of 2**(j / n) that fills two registers",
+        lambda r: expm1(r) / r,
+        lambda r: r,
+        {32: (-0.01085, 0.01085), 64: (-0.02167, 0.02167)},
+        {32: 2, 64: 6},
     ),
     Fit(
         "COTH_TERMS",
@@ -195,11 +203,11 @@ FITS = [
     ),
     Fit(
         "DIGAMMA_POLE_TERMS",
-        "π cot(π t) = (1 - 4 t²) (1 / t + t P(t²))",
-        of_square(lambda t: (pi * cot(pi * t) / (1 - 4 * t**2) - 1 / t) / t),
+        "π cot(π t) = 1 / t + t P(t²)",
+        of_square(lambda t: (pi * cot(pi * t) - 1 / t) / t),
         lambda z: z,
         (0, 0.25),
-        {64: 14},
+        {64: 15},
     ),
     Fit(
         "TRIGAMMA_POLE_TERMS",
@@ -236,9 +244,10 @@ SPLITS = [
 ]
 
 
-def remez(fit: Fit, terms: int) -> tuple[list[mp.mpf], mp.mpf]:
+def remez(fit: Fit, bits: int) -> tuple[list[mp.mpf], mp.mpf]:
     """The best coefficients, constant first, and their weighted error, by exchange on a Chebyshev grid."""
-    low, high = map(mp.mpf, fit.interval)
+    terms = fit.terms[bits]
+    low, high = map(mp.mpf, fit.interval[bits] if isinstance(fit.interval, dict) else fit.interval)
     grid = [low + (high - low) * sin(pi * (i + 0.5) / (2 * GRID_POINTS)) ** 2 for i in range(GRID_POINTS)]
     points = [(x, fit.function(x), abs(fit.weight(x))) for x in grid]
     # The nodes are off centre: a symmetric set can level the error at 0.
@@ -272,14 +281,22 @@ def definition(name: str, meaning: str, numbers: dict[int, list[mp.mpf]]) -> str
     return "\n".join([*lines, "}  # fmt: skip"])
 
 
+def two_over_pi() -> str:
+    with mp.workprec(1300):
+        digits = f"{int(mp.ldexp(2 / pi, 1200)):x}"
+    lines = [f'    "{line}"' for line in textwrap.wrap(digits, 100)]
+    return "# 2**1200 * 2 / π\nTWO_OVER_PI_BITS = int(\n" + "\n".join(lines) + ",\n    16,\n)"
+
+
 def main() -> None:
     parts = ['"""Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py."""']
+    parts.append(two_over_pi())
     for name, meaning, number, widths in SPLITS:
         parts.append(definition(name, f"{meaning}, as a sum", {bits: split(number, widths[bits]) for bits in widths}))
     for fit in FITS:
         numbers = {}
         for bits, terms in fit.terms.items():
-            numbers[bits], error = remez(fit, terms)
+            numbers[bits], error = remez(fit, bits)
             print(f"{fit.name:22} float{bits} {terms:3} terms  {float(error * 2 ** PRECISION[bits]):.2g}")
         parts.append(definition(fit.name, fit.meaning, numbers))
     OUTPUT.write_text("\n\n".join(parts) + "\n", encoding="utf-8")

@@ -1,17 +1,18 @@
-"""Exponentials, logarithms and the piecewise functions, on lanes: within 4 ulp for every argument, with no branch."""
+"""Exponentials, logarithms and the piecewise functions, on lanes: within 4 ulp for every argument."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from .coefficients import COTH_TERMS, EXP_TERMS, LOG_2_PIECES, LOG_TERMS, SINH_TERMS
+from .coefficients import COTH_TERMS, EXP_STEP_TERMS, EXP_TERMS, LOG_2_PIECES, LOG_TERMS, SINH_TERMS
 from .floats import (
     EXPONENT_BIAS,
     FRACTION_BITS,
     at_least,
     at_most,
     avx512_instruction,
+    avx512_lookup,
     flip_sign,
     float_bits,
     from_exponent,
@@ -20,7 +21,7 @@ from .floats import (
     polynomial_at,
     suits_avx512,
 )
-from .staging import Value, lanewise, routine, staged, unify, where
+from .staging import Value, Variable, any_lane, lanewise, routine, staged, unify, when, where
 
 # Beyond these exp(x) rounds to 0, even half of it overflows, and 1 is lost beside it.
 EXP_UNDERFLOW = {32: -104.5, 64: -746.0}
@@ -59,7 +60,7 @@ def minimum(left: Any, right: Any) -> Value:
 
 
 def less_log_2_times(x: Value, n: Value) -> Value:
-    """x - n log(2) for a whole number n, without the error of a rounded log(2)."""
+    """x - n log(2) for an n of few bits, without the error of a rounded log(2)."""
     for piece in LOG_2_PIECES[x.bits]:
         x = multiply_add(n, -piece, x)
     return x
@@ -90,9 +91,27 @@ def times_power_of_2(x: Value, n: Value) -> Value:
     return x * from_exponent(half, x.element) * from_exponent(both - half, x.element)
 
 
+def exp_by_table(x: Value) -> Value:
+    """A table of 2**(j / steps) in two AVX-512 registers leaves little for the polynomial."""
+    steps = 1024 // x.bits
+    # The last place of the shifter is 1 / steps: n is rounded to that, and the last bits number the entry.
+    shifter = 1.5 * 2 ** FRACTION_BITS[x.bits] / steps
+    shifted = multiply_add(x, 1 / math.log(2), shifter)
+    n = shifted - shifter
+    r = less_log_2_times(x, n)
+    entry = avx512_lookup([2 ** (j / steps) for j in range(steps)], float_bits(shifted), x.element)
+    first, *others = EXP_STEP_TERMS[x.bits]
+    slope = multiply_add(r, polynomial_at(r, others), first)
+    # scalef rounds n down.
+    return avx512_instruction("scalef", multiply_add(entry * r, slope, entry), n)
+
+
 @routine
 def exp(x: Value) -> Value:
-    q, n = exp_parts(at_most(at_least(x, EXP_UNDERFLOW[x.bits]), EXP_OVERFLOW[x.bits]))
+    x = at_most(at_least(x, EXP_UNDERFLOW[x.bits]), EXP_OVERFLOW[x.bits])
+    if x.lanes > 1 and suits_avx512(x):
+        return exp_by_table(x)
+    q, n = exp_parts(x)
     return times_power_of_2(1 + q, n)
 
 
@@ -178,11 +197,13 @@ def log_parts(x: Value) -> tuple[Value, Value]:
         # The immediate asks for that interval, and for NaN if x < 0.
         m = avx512_instruction("getmant", x, immediate=0b1111)
         return m, avx512_instruction("getexp", m) - avx512_instruction("getexp", x)
-    lift = FRACTION_BITS[x.bits]
-    is_small = x < 2.0 ** (1 - EXPONENT_BIAS[x.bits])
-    m, k = normal_log_parts(where(is_small, x * 2.0**lift, x))
-    if_small = where(x > 0, lift, where(x == 0, math.inf, staged(math.nan, x.element)))
-    return m, k + where(is_small, if_small, where(x < math.inf, 0, -x))
+    smallest, lift = 2.0 ** (1 - EXPONENT_BIAS[x.bits]), FRACTION_BITS[x.bits]
+    significand, exponent = map(Variable, normal_log_parts(x))
+    with when(any_lane(~((x >= smallest) & (x < math.inf))), likely=False):
+        significand.value, k = normal_log_parts(where(x < smallest, x * 2.0**lift, x))
+        if_small = where(x > 0, lift, where(x == 0, math.inf, staged(math.nan, x.element)))
+        exponent.value = k + where(x < smallest, if_small, where(x < math.inf, 0, -x))
+    return significand.value, exponent.value
 
 
 def log_from_parts(f: Value, two_plus_f: Value, k: Value) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -93,20 +93,32 @@ def sum_and_error(larger: Any, smaller: Any) -> tuple[Value, Value]:
 
 
 def suits_avx512(x: Value) -> bool:
-    """Whether `avx512_instruction` can take x: a scalar, or 1, 2, 4, … whole registers."""
+    """Whether the AVX-512 helpers can take x: a scalar, or 1, 2, 4, … whole registers."""
     return target().has_avx512 and (x.lanes == 1 or (x.lanes * x.bits >= 512 and x.lanes.bit_count() == 1))
 
 
+def by_register(function: Callable[..., Value], *operands: Value) -> Value:
+    """Apply a function that takes at most 512 bits of each operand."""
+    if operands[0].lanes * operands[0].bits <= 512:
+        return function(*operands)
+    lanes = list(range(operands[0].lanes))
+    halves = lanes[: len(lanes) // 2], lanes[len(lanes) // 2 :]
+    low, high = (by_register(function, *(shuffle(x, x, half) for x in operands)) for half in halves)
+    return shuffle(low, high, lanes)
+
+
+def avx512_lookup(table: list[float], index: Value, element: ir.Type) -> Value:
+    """The entry that the last bits of each lane of `index` number, from a table that fills two registers."""
+    low, high = (staged(half, element).llvm for half in (table[: len(table) // 2], table[len(table) // 2 :]))
+    name = f"llvm.x86.avx512.vpermi2var.{'ps' if index.bits == 32 else 'pd'}.512"
+    return by_register(lambda part: Value(call_llvm(name, low.type, low, part.llvm, high)), index)
+
+
 def avx512_instruction(name: str, *operands: Value, immediate: int | None = None) -> Value:
-    """`scalef`, `getexp` or `getmant`, one register at a time."""
+    """`scalef`, `getexp` or `getmant`."""
     first = operands[0]
     if first.lanes * first.bits > 512:
-        lanes = list(range(first.lanes))
-        low, high = (
-            avx512_instruction(name, *(shuffle(x, x, half) for x in operands), immediate=immediate)
-            for half in (lanes[: first.lanes // 2], lanes[first.lanes // 2 :])
-        )
-        return shuffle(low, high, lanes)
+        return by_register(lambda *parts: avx512_instruction(name, *parts, immediate=immediate), *operands)
     precision = "s" if first.bits == 32 else "d"
     if first.lanes == 1:
         # The scalar forms work on the first lane of a short vector, and always have two operands.

@@ -45,7 +45,7 @@ def box_muller(uniform: Value, angle_bits: Value) -> list[Value]:
     series = horner_at(s * s, [-4, *(-2 * term for term in LOG_TERMS[bits])])
     # A uniform that rounded up to 1 gets the mean of the squares that it stands for, not a radius of 0.
     square = multiply_add(s, series, multiply_add(k, 2 * math.log(2), 2.0 ** -(FRACTION_BITS[bits] + 2)))
-    # The sign of the radius picks a half of the circle. The odd last bit centres the angles, and keeps them off the axes.
+    # The sign of the radius picks a half of the circle. An odd last bit centres the angles, off the axes.
     radius = flip_sign(sqrt(square), angle_bits)
     one_to_two = (angle_bits & (1 << FRACTION_BITS[bits]) - 1) | (float_bits(staged(1, element)) | 1)
     t = one_to_two.viewed_as(element) - 1.5
@@ -62,7 +62,13 @@ def from_unsigned(x: Value, element: ir.Type) -> Value:
 
 def packed_words(words: Value) -> Value:
     """The lower halves as int32 lanes."""
-    return words.to(INT32)
+    if words.lanes < 4:
+        return words.to(INT32)
+    # LLVM truncates each register apart and then joins them, where one permutation of the two is enough.
+    lanes = list(range(words.lanes))
+    halves = lanes[: len(lanes) // 2], lanes[len(lanes) // 2 :]
+    low, high = (shuffle(words, words, half).viewed_as(INT32) for half in halves)
+    return shuffle(low, high, [2 * lane for lane in lanes])
 
 
 def normals_from_words(words: list[Value], element: ir.Type) -> list[Value]:

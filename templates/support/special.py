@@ -24,7 +24,7 @@ from .coefficients import (
 from .elementary import EXP_UNDERFLOW, absolute, exp_parts, log, times_power_of_2
 from .floats import at_most, flip_sign, float_bits, multiply_add, polynomial_at, product_and_error, sum_and_error
 from .powers import wide_log
-from .staging import FLOAT64, Value, Variable, any_lane, lanewise, routine, staged, when, where
+from .staging import FLOAT64, Value, Variable, any_lane, lanewise, routine, when, where
 
 
 def central_erf(x: Value) -> Value:
@@ -107,8 +107,11 @@ def digamma(x: Value) -> Value:
     result = Variable(where(is_small, central - inverse, where(y < 3, central, log(y) - inverse * series)))
     with when(any_lane(is_reflected)):
         t = from_nearest_pole(x)
-        cotangent = multiply_add(t * t, -4, 1) * multiply_add(t, polynomial_at(t * t, DIGAMMA_POLE_TERMS[64]), 1 / t)
-        result.value = where(is_reflected, where(t == 0, math.nan, result.value - cotangent), result.value)
+        # 1 / t can be several times the result, so its rounding counts. At a pole its error is NaN, as ψ is.
+        pole = 1 / t
+        one, one_error = product_and_error(pole, t)
+        rest = multiply_add(t, polynomial_at(t * t, DIGAMMA_POLE_TERMS[64]), (1 - one - one_error) * pole)
+        result.value = where(is_reflected, result.value - (pole + rest), result.value)
     return result.value
 
 

@@ -6,16 +6,27 @@ import functools
 import math
 from typing import Any
 
-from .coefficients import ASIN_TERMS, ATAN_TERMS, COS_TERMS, COT_TERMS, HALF_PI_PIECES, HALF_PI_SHORT_PIECES, SIN_TERMS
+from llvmlite import ir
+
+from .coefficients import (
+    ASIN_TERMS,
+    ATAN_TERMS,
+    COS_TERMS,
+    COT_TERMS,
+    HALF_PI_PIECES,
+    HALF_PI_SHORT_PIECES,
+    SIN_TERMS,
+    TWO_OVER_PI_BITS,
+)
 from .elementary import absolute, sqrt
 from .floats import flip_sign, float_bits, multiply_add, nearest_multiple, polynomial_at
 from .staging import (
     FLOAT64,
+    INT64,
     Value,
     Variable,
     any_lane,
     emitter,
-    lanewise,
     loop,
     routine,
     staged,
@@ -27,62 +38,76 @@ from .staging import (
 
 
 def quarter_turns(x: Value) -> tuple[Value, Value]:
-    """r in [-π/4, π/4] and an integer that ends with the bits of n, where x = r + n π / 2."""
+    """r in [-π/4, π/4] and an integer that ends with the bits of n, where x = r + n π / 2 is of moderate size."""
     n, turns = nearest_multiple(x, math.pi / 2)
     for piece in (HALF_PI_PIECES if target().has_fma else HALF_PI_SHORT_PIECES)[x.bits]:
         x = multiply_add(n, -piece, x)
     return x, turns
 
 
-@functools.partial(routine, inlining="noinline")
-def lanes_from_c_library(result: Value, x: Value, is_far: Value, *, name: str) -> Value:
-    mended = Variable(result)
-    for lane in loop(0, x.lanes):
-        with when(is_far.lane(lane)):
-            exact = lanewise(name, x.lane(lane).to(FLOAT64)).to(x.element)
-            mended.value = (
-                exact if x.lanes == 1 else Value(emitter().insert_element(mended.value.llvm, exact.llvm, lane.llvm))
-            )
-    return mended.value
+def far_quarter_turns(x: Value) -> tuple[Value, Value]:
+    """The same for one large float64, in long integers. The C library's reduction can be 8 ulp out."""
+    bits, wide = float_bits(x), ir.IntType(192)
+    significand, exponent = (bits & 2**52 - 1) | 2**52, (bits >> 52 & 2047) - 1075
+    # The product is x 2 / π modulo 4, with 190 bits of fraction: earlier bits of 2 / π add only whole turns.
+    window = (TWO_OVER_PI_BITS >> (1200 - 190 - exponent).to(ir.IntType(1280))).to(wide)
+    product = window * where(x < 0, -significand, significand).to(wide)
+    half_pi = 2**1263 // TWO_OVER_PI_BITS  # With 63 bits of fraction.
+    angle = (product << 2 >> 64) * half_pi
+    top, middle, last = ((angle >> shift).to(INT64) for shift in (139, 86, 33))
+    middle, last = ((piece & 2**53 - 1).to(FLOAT64) for piece in (middle, last))
+    r = ((top.to(FLOAT64) * 2.0**53 + middle) * 2.0**53 + last) * 2.0 ** (33 - 128 - 63)
+    return r, ((product + 2**189) >> 190).to(INT64)
 
 
-def mend_far_angles(result: Value, x: Value, name: str) -> Value:
-    """The result, with the C library's in lanes where the pieces of π are too few. It is already NaN for inf."""
-    reach = {32: 2.0**17, 64: 2.0**36} if target().has_fma else {32: 2.0**12, 64: 2.0**20}
-    is_far = absolute(x) > reach[x.bits]
-    mended = Variable(result)
-    with when(any_lane(is_far), likely=False):
-        mended.value = lanes_from_c_library(result, x, is_far, name=name)
-    return mended.value
-
-
-def shifted_sin(x: Value, shift: int) -> Value:
-    """sin(x + shift π / 2). All but the last choice is common to sin and cos, so the second of them is cheap."""
-    r, turns = quarter_turns(x)
+def circular_from_turns(name: str, r: Value, turns: Value) -> Value:
+    """sin, cos or tan of r + turns π / 2. Only the last choice differs for sin and cos, so the second one is cheap."""
     square = r * r
-    sine = multiply_add(r * square, polynomial_at(square, SIN_TERMS[x.bits]), r)
-    cosine = multiply_add(square, polynomial_at(square, COS_TERMS[x.bits]), 1)
-    turns += shift
-    return flip_sign(where(turns & 1 == 0, sine, cosine), turns << x.bits - 2)
+    turns += int(name == "cos")
+    is_even = turns & 1 == 0
+    if name == "tan":
+        r_cot_r = multiply_add(square, polynomial_at(square, COT_TERMS[r.bits]), 1)
+        return where(is_even, r, r_cot_r) / where(is_even, r_cot_r, -r)
+    sine = multiply_add(r * square, polynomial_at(square, SIN_TERMS[r.bits]), r)
+    cosine = multiply_add(square, polynomial_at(square, COS_TERMS[r.bits]), 1)
+    return flip_sign(where(is_even, sine, cosine), turns << r.bits - 2)
+
+
+@functools.partial(routine, inlining="noinline")
+def circular_of_far_angle(x: Value, *, name: str) -> Value:
+    # x * 0 makes the result NaN for inf.
+    return circular_from_turns(name, *far_quarter_turns(x)) + x * 0
+
+
+def circular(name: str, x: Value) -> Value:
+    near = circular_from_turns(name, *quarter_turns(x))
+    # The reduction loses the sign of 0.
+    result = Variable(near if name == "cos" else where(x == 0, x, near))
+    reach = {32: 2.0**17, 64: 2.0**36} if target().has_fma else {32: 2.0**12, 64: 2.0**20}
+    with when(any_lane(absolute(x) > reach[x.bits]), likely=False):
+        for lane in loop(0, x.lanes):
+            angle = x.lane(lane).to(FLOAT64)
+            with when(absolute(angle) > reach[x.bits]):
+                far = circular_of_far_angle(angle, name=name).to(x.element)
+                result.value = (
+                    far if x.lanes == 1 else Value(emitter().insert_element(result.value.llvm, far.llvm, lane.llvm))
+                )
+    return result.value
 
 
 @routine
 def sin(x: Value) -> Value:
-    return mend_far_angles(where(x == 0, x, shifted_sin(x, 0)), x, "sin")
+    return circular("sin", x)
 
 
 @routine
 def cos(x: Value) -> Value:
-    return mend_far_angles(shifted_sin(x, 1), x, "cos")
+    return circular("cos", x)
 
 
 @routine
 def tan(x: Value) -> Value:
-    r, turns = quarter_turns(x)
-    square = r * r
-    r_cot_r = multiply_add(square, polynomial_at(square, COT_TERMS[x.bits]), 1)
-    is_even = turns & 1 == 0
-    return mend_far_angles(where(x == 0, x, where(is_even, r, r_cot_r) / where(is_even, r_cot_r, -r)), x, "tan")
+    return circular("tan", x)
 
 
 def asin_parts(x: Value) -> tuple[Value, Value]:
