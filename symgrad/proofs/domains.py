@@ -1,0 +1,87 @@
+"""Where an expression is defined.
+
+The normal form cancels freely, so it shows only that two sides agree where both are defined. This module compares
+where that is. Roots and logarithms take their principal values, as in SymPy, so only poles matter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from symgrad.proofs.normal import NOT_NUMBERS, Field
+from symgrad.proofs.rewriting import elementary
+
+PIECEWISE = (sp.Abs, sp.sign, sp.Max, sp.Min, sp.Heaviside, sp.floor, sp.ceiling, sp.Piecewise)
+EVERYWHERE = (
+    *PIECEWISE,
+    *(sp.exp, sp.sin, sp.cos, sp.sinh, sp.cosh, sp.asin, sp.acos, sp.asinh, sp.acosh, sp.erf, sp.erfc),
+    *(sp.re, sp.im, sp.conjugate, sp.Add, sp.Mul, AppliedUndef),
+)
+# Each function is defined except where this is zero.
+POLES = {
+    sp.log: lambda x: x,
+    sp.tan: sp.cos,
+    sp.sec: sp.cos,
+    sp.cot: sp.sin,
+    sp.csc: sp.sin,
+    sp.tanh: sp.cosh,
+    sp.sech: sp.cosh,
+    sp.coth: sp.sinh,
+    sp.csch: sp.sinh,
+    sp.atan: lambda x: 1 + x**2,
+    sp.atanh: lambda x: 1 - x**2,
+    sp.atan2: lambda y, x: x**2 + y**2,
+}
+
+
+class defined(sp.Function):
+    """1 where its argument is defined and 0 elsewhere, for a function whose poles are not known here."""
+
+    @classmethod
+    def eval(cls, value: sp.Expr) -> sp.Expr | None:
+        if value.has(*NOT_NUMBERS):
+            return sp.S.Zero
+        return sp.S.One if value.is_Rational or (value.is_Function and value.is_finite) else None
+
+
+def conditions(expr: sp.Basic) -> Iterator[sp.Expr]:
+    """Quantities that are all nonzero exactly where `expr` is defined, innermost first."""
+    if isinstance(expr, sp.Piecewise):
+        earlier: list[tuple] = []
+        for value, guard in expr.args:
+            yield from (sp.Piecewise(*earlier, (c, True)) for c in conditions(guard))
+            yield from (sp.Piecewise(*earlier, (c, guard), (1, True)) for c in conditions(value))
+            earlier.append((1, guard))
+        yield sp.Piecewise(*earlier, (0, True))
+        return
+    if expr in NOT_NUMBERS:
+        yield sp.S.Zero
+    if not getattr(expr, "bound_symbols", ()):
+        for argument in expr.args:
+            yield from conditions(argument)
+    if expr.func in POLES:
+        yield POLES[expr.func](*expr.args)
+    elif expr.is_Pow and not expr.exp.is_nonnegative:
+        if expr.exp.is_negative:
+            yield expr.base
+        elif expr.base.is_zero is not False:
+            yield defined(expr)
+    elif isinstance(expr, sp.Expr) and expr.args and not expr.is_Pow and not isinstance(expr, EVERYWHERE):
+        yield defined(expr)
+
+
+def _never_zero(expr: sp.Expr) -> bool:
+    return isinstance(expr, sp.exp) or expr.is_zero is False
+
+
+def zeros(*groups: Iterable[sp.Expr]) -> list[set[sp.Expr]]:
+    """For each group of conditions, the irreducible factors that might vanish, written alike in all groups."""
+    rewritten = [[elementary(c) for c in group if not _never_zero(c)] for group in groups]
+    field = Field(c for group in rewritten for c in group)
+    return [
+        {f for c in group for f, power in field.factors(c).items() if power > 0 and not _never_zero(f)}
+        for group in rewritten
+    ]
