@@ -1,7 +1,8 @@
 """The error function and the gamma family, on lanes.
 
 All are within 4 ulp, but for loggamma and digamma at x < 0. There each is a difference that has a zero between any two
-poles, and in float64 the bound is 4 ulp of the largest of 1, the result, and the function at 1 - x.
+poles, and in float64 the bound is 4 ulp of the largest of 1, the result, and the function at 1 - x. The gamma family
+computes float32 in float64.
 """
 
 from __future__ import annotations
@@ -104,7 +105,9 @@ def digamma(x: Value) -> Value:
     central = (gap + multiply_add(gap - root_error, p, -root_error)) / y
     inverse = 1 / where(is_small, x, y)
     series = multiply_add(inverse, polynomial_at(inverse * inverse, DIGAMMA_FAR_TERMS[64]), 0.5)
-    result = Variable(where(is_small, central - inverse, where(y < 3, central, log(y) - inverse * series)))
+    logarithm, logarithm_error = wide_log(y)
+    far = logarithm + multiply_add(-inverse, series, where(y < math.inf, logarithm_error, 0))
+    result = Variable(where(is_small, central - inverse, where(y < 3, central, far)))
     with when(any_lane(is_reflected)):
         t = from_nearest_pole(x)
         # 1 / t can be several times the result, so its rounding counts. At a pole its error is NaN, as ψ is.
