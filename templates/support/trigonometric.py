@@ -50,7 +50,11 @@ def far_quarter_turns(x: Value) -> tuple[Value, Value]:
     bits, wide = float_bits(x), ir.IntType(192)
     significand, exponent = (bits & 2**52 - 1) | 2**52, (bits >> 52 & 2047) - 1075
     # The product is x 2 / π modulo 4, with 190 bits of fraction: earlier bits of 2 / π add only whole turns.
-    window = (TWO_OVER_PI_BITS >> (1200 - 190 - exponent).to(ir.IntType(1280))).to(wide)
+    start = 1200 - 190 - exponent
+    table = staged([TWO_OVER_PI_BITS >> 64 * i & 2**64 - 1 for i in range(32)], INT64)
+    # Picking four words first compiles much faster than one shift of the whole number.
+    words = sum((table.lane((start >> 6) + i).to(ir.IntType(256)) & 2**64 - 1) << 64 * i for i in range(4))
+    window = (words >> (start & 63).to(ir.IntType(256))).to(wide)
     product = window * where(x < 0, -significand, significand).to(wide)
     half_pi = 2**1263 // TWO_OVER_PI_BITS  # With 63 bits of fraction.
     angle = (product << 2 >> 64) * half_pi
