@@ -147,7 +147,9 @@ class Claim(Statement):
         for step in self.proof(self.formula):
             if not holds(step):
                 return f"a residual is left{f' ({step.at})' if step.at else ''} in: {step.says}"
-            result.steps.setdefault(step.says, []).extend([str(step.at)] if step.at else [])
+            cases = result.steps.setdefault(step.says, [])
+            if step.at and str(step.at) not in cases:
+                cases.append(str(step.at))
         if not result.steps or not self.mutants:
             return "a proof needs a step and a mutant"
         for description, mutant in self.mutants.items():

@@ -82,6 +82,8 @@ def switches(expr: sp.Basic) -> Iterator[sp.Expr]:
             yield part.args[0]
         elif isinstance(part, sp.Max | sp.Min | Relational):
             yield part.args[0] - part.args[1]
+        elif part.is_Pow and not part.exp.is_Rational and part.base.is_zero is None:
+            yield part.base
 
 
 def _split(switch: sp.Expr) -> list[Region]:
@@ -127,6 +129,17 @@ def reduces(lhs: sp.Expr, rhs: sp.Expr = sp.S.Zero) -> bool:
     return Field(rewritten).equal(*rewritten)
 
 
+def _may_be_on_a_cut(number: sp.Expr) -> bool:
+    """Whether rounding could choose the branch: some argument lies on an axis without being known to."""
+    parts = (part for part in number.atoms(sp.Pow, sp.Function) if not isinstance(part, sp.exp))
+    for argument in (part.args[0] for part in parts if not (part.is_Pow and part.exp.is_Integer)):
+        if not (argument.is_real or argument.is_imaginary):
+            small, large = sorted(map(abs, argument.evalf(50).as_real_imag()))
+            if small * 10**40 <= large:
+                return True
+    return False
+
+
 def differ(lhs: sp.Expr, rhs: sp.Expr) -> bool:
     """Whether two exact numbers certainly differ: by a rational, or by 40 digits that a higher precision confirms."""
     gap = lhs - rhs
@@ -138,4 +151,4 @@ def differ(lhs: sp.Expr, rhs: sp.Expr) -> bool:
         return False
     if not all(part.is_Float or part.is_Rational for value in (coarse, fine) for part in value.as_real_imag()):
         return False
-    return bool(abs(coarse - fine) * 10**40 < abs(fine))
+    return bool(abs(coarse - fine) * 10**40 < abs(fine)) and not _may_be_on_a_cut(gap)

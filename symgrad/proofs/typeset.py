@@ -22,6 +22,7 @@ _ESCAPES = {c: "\\" + c for c in "_{}#$%& "} | {
 _MATHEMATICAL_NAME = re.compile(r"\\?[^\W_]+([_^]([^\W_]+|\{[^\W_]+\}))*")
 _SPACED = set("=+−⊙∘⇒→≥≤≠<>~∣‖")
 _RAISED = {"⊤": "ᵀ", "−⊤": "⁻ᵀ", "−1": "⁻¹", "′": "′", "2": "²"}
+_ACCENTS = {"˙": "\N{COMBINING DOT ABOVE}", "¯": "\N{COMBINING MACRON}"}
 _ONE_FACTOR = r"\d+|[∂d√]?\w(_\w+)?"
 
 
@@ -35,7 +36,8 @@ class _Printer(LatexPrinter):
         return _literal(string) or super()._deal_with_super_sub(string, style)
 
     def _hprint_Function(self, func: str) -> str:
-        return _literal(func) or super()._hprint_Function(func)
+        # SymPy uses this name as a format string.
+        return (_literal(func) or super()._hprint_Function(func)).replace("%", "%%")
 
 
 def latex(expr: sp.Basic) -> str:
@@ -49,6 +51,8 @@ def _tree(source: str, display: str) -> ElementTree.Element:
         # The converter leaves character references in the text, and its own serialiser escapes nothing.
         node.text = node.text and html.unescape(node.text)
         node.attrib.pop("href", None)
+        if node.tag == "mi" and node.text in ("log", "sin", "cos"):
+            node.set("style", "padding-right: .15em")
     del root.attrib["xmlns"]
     return root
 
@@ -84,8 +88,8 @@ def _flatten(node: ElementTree.Element) -> str:
             return base.rstrip() + _script("^", above)
         case "msubsup", [base, below, above]:
             return base.rstrip() + _script("_", below).rstrip() + _script("^", above) + " "
-        case "mover", [base, "˙"]:
-            return base + "\N{COMBINING DOT ABOVE}"
+        case "mover", [base, accent] if accent in _ACCENTS:
+            return base + _ACCENTS[accent]
         case "mtable" | "mtr", _:
             return ("; " if node.tag == "mtable" else ", ").join(parts)
         case "mspace", _:

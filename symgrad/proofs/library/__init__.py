@@ -1,17 +1,38 @@
 """The library of identities: what is true, each with its proof, and the tempting forms that are false."""
 
+import importlib
+import pkgutil
+from types import ModuleType
+
+from symgrad import calculus, language
 from symgrad.proofs.checker import Statement
-from symgrad.proofs.library import diffusion, gaussian, geometry, latent, recurrent
+from symgrad.proofs.library import compiler, diffusion, gaussian, geometry, latent, recurrent
+from symgrad.proofs.rules import rule_claims
+
+# An operation joins the table when its module is imported.
+for _package in (language, calculus):
+    for _module in pkgutil.walk_packages(_package.__path__, f"{_package.__name__}."):
+        importlib.import_module(_module.name)
+
+
+def _written_in(*modules: ModuleType) -> list[Statement]:
+    return [value for module in modules for value in vars(module).values() if isinstance(value, Statement)]
+
+
+def _rules(kind: str) -> list[Statement]:
+    return [make() for name, make in rule_claims().items() if name.startswith(f"{kind}-")]
+
 
 TOPICS: dict[str, list[Statement]] = {
-    title: [value for value in vars(module).values() if isinstance(value, Statement)]
-    for title, module in {
-        "Backpropagation through time": recurrent,
-        "Gradients of Gaussian expectations": gaussian,
-        "Latent Gaussian models": latent,
-        "Stochastic differential equations": diffusion,
-        "Brownian motion on manifolds": geometry,
-    }.items()
+    "Backpropagation through time": _written_in(recurrent, compiler),
+    "Gradients of Gaussian expectations": _written_in(gaussian),
+    "Latent Gaussian models": _written_in(latent),
+    "Stochastic differential equations": _written_in(diffusion),
+    "Brownian motion on manifolds": _written_in(geometry),
+    "The compiler's derivatives": _rules("derivative"),
+    "The compiler's adjoints": _rules("adjoint"),
+    "The compiler's expansions": _rules("expansion"),
+    "The compiler's stable forms": _rules("stable"),
 }
 
 CLAIMS: dict[str, Statement] = {claim.name: claim for claims in TOPICS.values() for claim in claims}

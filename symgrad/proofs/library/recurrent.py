@@ -169,7 +169,7 @@ def bptt_causality(independent: Callable[[int, int], bool]) -> Iterator[Step]:
         for i in step.H.indices
     ]
     yield Step(
-        r"With nothing assumed, striking these out of the unrolled network's $\partial l / \partial z$ changes nothing.",
+        r"With nothing assumed, striking these out of $\partial l / \partial z$, unrolled, changes nothing.",
         [slope for slope, _ in slopes],
         [0 if struck else slope for slope, struck in slopes],
         network.label,

@@ -1,0 +1,190 @@
+"""The small cases on which the rules of the array operations are proved. Their entries stay generic."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import sympy as sp
+
+from symgrad.language import arrays, elementwise, linalg, timeline
+from symgrad.language.equations import Equations, Recurrence
+from symgrad.language.graph import INPUT, STATE, Level, Node, Operation
+from symgrad.language.products import product
+from symgrad.language.shapes import show
+from symgrad.proofs.exact import Evaluation, Point, symbol, variable
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    """`given` confines some entries of the inputs. Where that makes a tie, `branch` is what is differentiated."""
+
+    node: Node
+    recurrences: Mapping[Node, Recurrence] = dataclasses.field(default_factory=dict)
+    lengths: Sequence[int] = (1,)
+    given: Mapping[sp.Symbol, sp.Expr] = dataclasses.field(default_factory=dict)
+    branch: list[sp.Expr] | None = None
+
+    @property
+    def equations(self) -> Equations:
+        return Equations({"result": self.node}, dict(self.recurrences))
+
+    @property
+    def inputs(self) -> list[Node]:
+        """What can be differentiated for."""
+        return [node for node in self.equations.order() if node.op is INPUT and node.leaf.index is None]
+
+    @property
+    def label(self) -> str:
+        shapes = [show(node.shape) if node.rank else "scalar" for node in self.equations.order() if node.op is INPUT]
+        steps = f" over {' and '.join(map(str, self.lengths))} steps" * (max(self.lengths) > 1)
+        return " with ".join(shapes) + steps
+
+    def evaluation(self, equations: Equations) -> Evaluation:
+        def entry(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
+            return symbol(node, point, index).xreplace(self.given)
+
+        return Evaluation(equations.recurrences, self.lengths, entry)
+
+
+x, y = functools.partial(variable, "x"), functools.partial(variable, "y")
+AXES = [((3,), (0,)), ((2, 3), (0,)), ((2, 3), (1,)), ((2, 2), (0,)), ((2, 2), (1,)), ((2, 2), (0, 1))]
+STRETCHES = [((), (3,)), ((), (2, 3)), ((1,), (3,)), ((3,), (2, 3)), ((2,), (2, 2)), ((2, 1), (2, 3)), ((1, 3), (2, 3))]
+RAGGED = (3, 1)
+
+
+def _sizes(shape: tuple[int, ...]) -> tuple[sp.Expr, ...]:
+    return tuple(map(sp.S, shape))
+
+
+def _reshapes(op: Operation) -> Iterator[Node]:
+    for a, b in [((), (1, 1)), ((3,), (3, 1)), ((3,), (1, 3))]:
+        yield from (arrays.reshape(x(*a), _sizes(b)), arrays.reshape(x(*b), _sizes(a)))
+
+
+def _slices(op: Operation) -> Iterator[Node]:
+    for start, stop in itertools.combinations(range(4), 2):
+        yield from (
+            arrays.slice_of(x(*s), axis, start, stop - start) for s, axis in [((3,), 0), ((3, 2), 0), ((2, 3), 1)]
+        )
+    # Reverse mode lays the adjoints of several slices side by side, unless they overlap.
+    yield arrays.concat([arrays.slice_of(x(5), 0, start, length) for start, length in [(3, 2), (0, 1), (2, 2)]])
+
+
+def _concats(op: Operation) -> Iterator[Node]:
+    yield arrays.concat([x(2), y(1), variable("z", 2)])
+    yield from (arrays.concat([x(2, 2), y(1, 2)], 0), arrays.concat([x(2, 2), y(2, 1)], 1))
+
+
+def _products(op: Operation) -> Iterator[Node]:
+    layouts = [("i", "j", "ij"), *((a, b, "i" + "j" * ("j" in b)) for a in ("ik", "ki") for b in ("k", "kj", "jk"))]
+    for lengths in ({"i": 2, "k": 3, "j": 1}, dict.fromkeys("ijk", 2)):
+        yield from (product(x(*map(lengths.get, a)), y(*map(lengths.get, b)), a, b, c) for a, b, c in layouts)
+
+
+def _indexed(op: Operation) -> Iterator[Example]:
+    """Every value of the index, repeats included."""
+    for picks, rest in itertools.product([(), (2,)], repeat=2):
+        index = variable("index", *picks, index=3)
+        node = (
+            arrays.take(x(3, *rest), index) if op is arrays.take else arrays.scatter(x(*picks, *rest), index, sp.S(3))
+        )
+        places = Evaluation().everywhere(index)
+        for values in itertools.product(map(sp.S, range(3)), repeat=len(places)):
+            yield Example(node, given=dict(zip(places, values, strict=True)))
+
+
+def _orders(lane: Sequence[sp.Symbol]) -> Iterator[tuple[dict, sp.Expr]]:
+    """Every order of the entries, ties included, each with the mean of the largest."""
+    top, gaps = sp.Dummy("top", real=True), [sp.Dummy("gap", positive=True) for _ in lane]
+    for ranks in itertools.product(range(len(lane)), repeat=len(lane)):
+        if len(set(ranks)) == max(ranks) + 1:
+            winners = [entry for entry, rank in zip(lane, ranks, strict=True) if rank == 0]
+            order = {entry: top - sum(gaps[:rank]) for entry, rank in zip(lane, ranks, strict=True)}
+            yield order, sp.Add(*winners) / len(winners)
+
+
+def _in_every_order(example: Example, lanes: Sequence[Sequence[sp.Symbol]]) -> Iterator[Example]:
+    for choice in itertools.product(*map(_orders, lanes)):
+        given = {entry: value for order, _ in choice for entry, value in order.items()}
+        yield dataclasses.replace(example, given=given, branch=[mean for _, mean in choice])
+
+
+def _maxima(op: Operation) -> Iterator[Example]:
+    for shape, axes in [((3,), (0,)), ((2, 2), (0,)), ((2, 2), (1,)), ((2, 1), (0, 1))]:
+        node = op.build([x(*shape)], (axes,))
+        entries = np.moveaxis(Evaluation().at(x(*shape)), axes, range(-len(axes), 0))
+        yield from _in_every_order(Example(node), entries.reshape(int(sp.Mul(*node.shape)), -1).tolist())
+
+
+def _peaks(op: Operation) -> Iterator[Example]:
+    for shape, steps in [((), 3), ((2,), 2)]:
+        series = x(*shape, level=Level.STEP)
+        lanes = np.reshape(Evaluation(lengths=[steps]).everywhere(series), (steps, -1)).T
+        yield from _in_every_order(Example(timeline.peak(series), lengths=[steps]), lanes.tolist())
+
+
+def _totals(op: Operation) -> Iterator[Example]:
+    for level, (to, over) in itertools.product(Level, itertools.combinations(Level, 2)):
+        if level <= over:
+            yield Example(timeline.total(x(2, level=level), over, to), lengths=RAGGED)
+
+
+def _recurrences(op: Operation) -> Iterator[Example]:
+    """Two coupled states that start from a parameter, read at each step or after the last."""
+    u, v = (STATE("proof", name, (), Level.STEP) for name in "uv")
+    multiply, add = elementwise.multiply, elementwise.add
+    recurrences = {
+        u: Recurrence(multiply(y(), y()), add(multiply(u, v), x(level=Level.STEP))),
+        v: Recurrence(variable("z", level=Level.ROW), multiply(y(), u)),
+    }
+    yield Example(timeline.final(u) if op is timeline.final else multiply(u, v), recurrences, RAGGED)
+
+
+def broadcasts() -> Iterator[Example]:
+    """Elementwise operations on operands of different shapes and levels."""
+    for small, large in [*STRETCHES, ((2, 1), (3,))]:
+        yield from (Example(op(x(*small), y(*large))) for op in (elementwise.multiply, elementwise.add))
+    for coarse, fine in itertools.combinations(Level, 2):
+        yield Example(elementwise.multiply(x(level=coarse), y(2, level=fine)), lengths=RAGGED)
+
+
+_BY_NAME: dict[str, Callable[[Operation], Iterator[Node | Example]]] = {
+    "reshape": _reshapes,
+    "transpose": lambda op: (arrays.transpose(x(2, n)) for n in (2, 3)),
+    "broadcast": lambda op: (arrays.broadcast(x(*small), _sizes(large)) for small, large in STRETCHES),
+    "slice": _slices,
+    "concat": _concats,
+    "take": _indexed,
+    "scatter": _indexed,
+    "product": _products,
+    "solve": lambda op: (linalg.solve(x(s[0], s[0]), y(*s)) for s in [(1,), (2,), (3,), (2, 2), (2, 3)]),
+    "max": _maxima,
+    "peak": _peaks,
+    "total": _totals,
+    "final": _recurrences,
+    "state": _recurrences,
+}
+
+
+def _by_kind(op: Operation) -> Iterator[Node | Example]:
+    """Cases for an operation of one operand."""
+    if isinstance(op, timeline.Fold):
+        yield from (Example(op(x(2, level=level)), lengths=RAGGED) for level in Level)
+    elif isinstance(op, linalg.Factorisation):
+        yield from (op(x(n, n)) for n in (1, 2, 3))
+    elif list(inspect.signature(op.shape).parameters)[1:] == ["axes"]:
+        yield from (op.build([x(*shape)], (axes,)) for shape, axes in AXES)
+    elif len(inspect.signature(op.shape).parameters) == 1:
+        yield from (op.build([x(*shape)]) for shape in [(3,), (2, 3)])
+    else:
+        raise NotImplementedError(f"add examples of {op.name} to {__name__}")
+
+
+def examples(op: Operation) -> Iterator[Example]:
+    for case in _BY_NAME.get(op.name, _by_kind)(op):
+        yield case if isinstance(case, Example) else Example(case)

@@ -1,0 +1,176 @@
+"""Claims that the forms in which the compiler computes things equal their definitions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgrad.calculus.stable import ArrayIdentity, Identity, stabilise
+from symgrad.language import arrays, elementwise, linalg, products
+from symgrad.language.elementwise import Elementwise, divide, exp, log, negative, sigmoid, subtract, unfolded
+from symgrad.language.equations import Equations, topological_order
+from symgrad.language.graph import Node, Operation, constant
+from symgrad.language.softmax import max_of, softmax
+from symgrad.proofs.checker import Claim, Step
+from symgrad.proofs.exact import Evaluation, Point, symbol, variable
+from symgrad.proofs.examples import AXES, Example, examples, x, y
+from symgrad.proofs.rewriting import regions
+
+SMALL = "generic entries, at fixed small shapes"
+KEEPS_THE_VALUE = "The graph that replaces it has the same value."
+# Each comparison is a true value, the node that the compiler offers for it, and a word on the case.
+Comparison = tuple[Any, Node | None, str]
+
+
+def _entry(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
+    if node.op is max_of:
+        return sp.Symbol(f"shift{id(node)}{index}", real=True)
+    return sp.Symbol("x", positive=True) if node.leaf.name == "positive" else symbol(node, point, index)
+
+
+def _value(node: Node) -> np.ndarray:
+    """A maximum only ever shifts the entries here, so any number may stand for it."""
+    shifts = [part for part in topological_order([node]) if part.op is max_of]
+    return Evaluation(entries=_entry, free=shifts).at(node)
+
+
+def _claim(name: str, title: str, statement: str, scope: str, cases: Callable[[], Iterable[Comparison]]) -> Claim:
+    def proof(error: int) -> Iterator[Step]:
+        for truth, node, at in cases():
+            if node is None or np.shape(truth) != _value(node).shape:
+                raise ValueError(f"the rule gives {node} for a value of shape {np.shape(truth)}")
+            sides = sp.Tuple(sp.Tuple(*np.ravel(truth)), sp.Tuple(*(entry + error for entry in _value(node).flat)))
+            for region in regions(sides):
+                lhs, rhs = map(list, sides.xreplace(region))
+                yield Step(KEEPS_THE_VALUE, lhs, rhs, at, zero=True)
+
+    mutants = {"a form that is off by one": 1}
+    return Claim(name=name, title=title, statement=[statement], scope=scope, formula=0, proof=proof, mutants=mutants)
+
+
+def _powers() -> Iterator[Comparison]:
+    for exponent in (sp.Rational(halves, 2) for halves in range(-20, 21)):
+        node = elementwise.power(x() if exponent.is_integer else variable("positive"), exponent)
+        if form := node.op.expansion(node):
+            yield _value(node), form, f"y = {exponent}"
+
+
+def expansion_claim(op: Operation) -> Claim:
+    def cases() -> Iterator[Comparison]:
+        if op is elementwise.power:
+            yield from _powers()
+        elif isinstance(op, Elementwise):
+            node = op(*(variable(argument.name) for argument in op.arguments))
+            yield _value(node), op.expansion(node), ""
+        else:
+            yield from ((_value(case.node), op.expansion(case.node), case.label) for case in examples(op))
+
+    scope = "all real operands at which it is defined" if isinstance(op, Elementwise) else f"{SMALL}; any shift"
+    statement = r"\text{computed form} = " + (
+        sp.latex(op.definition) if isinstance(op, Elementwise) else r"\text{definition}"
+    )
+    return _claim(f"expansion-{op.name}", f"The form in which {op.name} is computed", statement, scope, cases)
+
+
+# What the language builds from other operations, with NumPy's function of that name and the operands to try.
+COMPOSITES: dict[str, tuple[Callable, Callable, list[tuple]]] = {
+    "matmul": (
+        products.matmul,
+        np.dot,
+        [
+            (a, b)
+            for a in (x(2), x(2, 2), x(3, 2), arrays.transpose(x(2, 2)))
+            for b in (y(2), y(2, 2), y(2, 3), arrays.transpose(y(2, 2)))
+        ],
+    ),
+    "outer": (products.outer, np.outer, [(x(2), y(2)), (x(2), y(3))]),
+    "diag": (linalg.diag, np.diag, [(x(3),), (x(3, 3),)]),
+    "tril": (linalg.tril, np.tril, [(x(*shape), k) for shape in [(3, 3), (2, 3)] for k in (-1, 0, 1)]),
+    "eye": (linalg.eye, lambda n: np.eye(n, dtype=object), [(sp.S(1),), (sp.S(3),)]),
+}
+
+
+def composite_claim(name: str) -> Claim:
+    build, reference, arguments = COMPOSITES[name]
+
+    def cases() -> Iterator[Comparison]:
+        for operands in arguments:
+            node = build(*operands)
+            truth = reference(*(_value(a) if isinstance(a, Node) else int(a) for a in operands))
+            yield truth, node, Example(node).label
+
+    statement = rf"\text{{computed form}} = \text{{NumPy's {name}}}"
+    return _claim(f"expansion-{name}", f"The graph that stands for {name}", statement, SMALL, cases)
+
+
+def simplification_claim() -> Claim:
+    def cases() -> Iterator[Comparison]:
+        numbers = list(map(constant, (0, 1, -1, -2)))
+        for op in (*elementwise.ARITHMETIC, elementwise.scale, elementwise.power):
+            choices = [[v, negative(v), *numbers] for v in (x(), y())]
+            for operands in itertools.product(*choices[: len(op.arguments)]):
+                node = op(*operands)
+                if node.op is not op or node.operands != operands:
+                    values = {a: _value(operand)[()] for a, operand in zip(op.arguments, operands, strict=True)}
+                    yield op.definition.xreplace(values), node, op.name
+
+    title, statement = (
+        "Arithmetic that is simplified as a graph is built",
+        r"1 x = x, \quad x + (-y) = x - y, \quad \dots",
+    )
+    return _claim("expansion-arithmetic", title, statement, "generic operands, their negatives, 0, ±1 and −2", cases)
+
+
+def _near_misses() -> Iterator[Node]:
+    """Sums over every axis, put back along the right one or the wrong one. A rule that fires must still be right."""
+    for shape, axes in AXES:
+        v = x(*shape)
+        total = arrays.sum_of(exp(v), axes)
+        yield from (log(softmax(v, axes)), log(total))
+        for above in (exp(v), exp(y(*shape))):
+            yield divide(above, arrays.spread(total, v.shape, axes))
+            if shape == (2, 2) and total.rank:
+                yield from (divide(above, total), divide(above, arrays.spread(total, v.shape, [1])))
+
+
+def stable_claim(identity: Identity | ArrayIdentity) -> Claim:
+    name, title = f"stable-{identity.name}", f"The stable form {identity.name}"
+    if isinstance(identity, Identity):
+        statement = f"{sp.latex(identity.written)} = {sp.latex(identity.stable)}"
+        scope = "all real operands at which it is defined"
+        truths = unfolded(identity.written), _value(identity.pattern)
+        return _claim(
+            name, title, statement, scope, lambda: [(v, identity.apply(identity.pattern), "") for v in truths]
+        )
+
+    def cases() -> Iterator[Comparison]:
+        required = [identity.example(v) for v in (x(3), x(2, 3))]
+        for node in [*required, *filter(identity.apply, _near_misses())]:
+            yield _value(node), identity.apply(node), Example(node).label
+
+    first = sp.latex(_value(identity.example(x(2))).flat[0], ln_notation=False)
+    return _claim(
+        name, title, rf"\text{{stable form}} = {first}, \quad \text{{and likewise at other shapes}}", SMALL, cases
+    )
+
+
+def selection_claim() -> Claim:
+    def cases() -> Iterator[Comparison]:
+        p, q = sigmoid(x()), subtract(1, sigmoid(x()))
+        picked = [
+            *(arrays.entry(softmax(x(3), [0]), 0, place) for place in range(3)),
+            arrays.transpose(softmax(x(2, 3), [1])),
+            subtract(1, arrays.entry(sigmoid(x(2)), 0, 1)),
+            elementwise.where(elementwise.greater(y(), 0), p, q),
+        ]
+        for node in map(log, picked):
+            stable = stabilise(Equations({"result": node}))[0].results["result"]
+            yield _value(node), None if stable is node else stable, Example(node).label
+
+    return _claim(
+        "stable-selection", "A logarithm commutes with picking entries", r"\log(y_i) = (\log y)_i", SMALL, cases
+    )

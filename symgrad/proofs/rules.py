@@ -1,0 +1,44 @@
+"""A claim for each rule that the compiler applies, built from the rule itself as it is now."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from symgrad.calculus import stable
+from symgrad.language.elementwise import Elementwise, trigamma
+from symgrad.language.graph import OPERATIONS, STATE, Operation
+from symgrad.proofs import adjoints, forms
+from symgrad.proofs.checker import Claim
+
+
+def _overrides(op: Operation, method: str) -> bool:
+    return getattr(type(op), method) is not getattr(Operation, method)
+
+
+def rule_claims() -> dict[str, Callable[[], Claim]]:
+    """How to make the claim of each name. Whatever joins the table of operations or of stable forms is here too."""
+    claims: dict[str, Callable[[], Claim]] = {}
+    for name, op in OPERATIONS.items():
+        if isinstance(op, Elementwise):
+            # The compiler refuses to differentiate trigamma, whose derivative is not in the table.
+            if op is not trigamma:
+                claims[f"derivative-{name}"] = functools.partial(adjoints.derivative_claim, op)
+        elif op.linear or op is STATE or _overrides(op, "adjoint"):
+            claims[f"adjoint-{name}"] = functools.partial(adjoints.adjoint_claim, op)
+        if op.computed_as if isinstance(op, Elementwise) else _overrides(op, "expansion"):
+            claims[f"expansion-{name}"] = functools.partial(forms.expansion_claim, op)
+    claims |= {f"expansion-{name}": functools.partial(forms.composite_claim, name) for name in forms.COMPOSITES}
+    claims |= {f"stable-{rule.name}": functools.partial(forms.stable_claim, rule) for rule in stable.IDENTITIES}
+    return claims | {
+        "adjoint-broadcasting": adjoints.broadcasting_claim,
+        "expansion-arithmetic": forms.simplification_claim,
+        "stable-selection": forms.selection_claim,
+    }
+
+
+@functools.cache
+def rule_status(name: str) -> str:
+    """Check one claim, once in this process: "proved" or "failed", or "assumed" if no claim has this name."""
+    make = rule_claims().get(name)
+    return make().check().status if make else "assumed"
