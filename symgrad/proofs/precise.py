@@ -1,0 +1,106 @@
+"""Arithmetic in arbitrary precision that behaves like IEEE's: it gives NaN or an infinity, and never raises."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import gmpy2
+import numpy as np
+import sympy
+from gmpy2 import mpfr
+from sympy.printing.str import StrPrinter
+
+from ..language import elementwise
+
+BITS = 320
+ZERO, NAN = mpfr(0), mpfr("nan")
+#: Far beyond any float, yet small enough that the sine of the largest number takes no time.
+_LARGEST_EXPONENT = 1 << 16
+
+#: A number or an array of numbers, at the current precision.
+numbers = np.frompyfunc(mpfr, 1, 1)
+
+
+@contextlib.contextmanager
+def precision(bits: int) -> Iterator[None]:
+    with gmpy2.context(precision=bits, emax=_LARGEST_EXPONENT, emin=-_LARGEST_EXPONENT), np.errstate(all="ignore"):
+        yield
+
+
+def is_finite(values: Any) -> np.ndarray:
+    return np.asarray(np.frompyfunc(gmpy2.is_finite, 1, 1)(values), bool)
+
+
+def exact(value: sympy.Expr, sizes: Mapping[sympy.Symbol, int]) -> Any:
+    """A constant, which may depend on sizes."""
+    if not value.is_Number:
+        value = value.xreplace({size: sympy.Integer(length) for size, length in sizes.items()})
+    if value.is_Rational:
+        return mpfr(gmpy2.mpq(value.p, value.q))
+    value = value.evalf(gmpy2.get_context().precision // 3 + 5)
+    return mpfr(str(value).replace("oo", "inf")) if value.is_extended_real else NAN
+
+
+def _larger(a: Any, b: Any) -> Any:
+    return mpfr(a if a >= b or a != a else b)
+
+
+def _polygamma(order: int, x: Any) -> Any:
+    """MPFR has only the digamma function. The others are its differences, taken with bits to spare."""
+    if order == 0:
+        return gmpy2.digamma(x)
+    if x <= 0 and gmpy2.is_integer(x):
+        return mpfr("inf") if order % 2 else NAN
+    bits = gmpy2.get_context().precision
+    with precision(bits * 3 // 2 + 32):
+        step = (x if x > 0 else abs(x - gmpy2.rint(x))) / 2 ** (bits // 2 + 8)
+        slope = (_polygamma(order - 1, x + step) - _polygamma(order - 1, x - step)) / (2 * step)
+    return mpfr(slope)
+
+
+def _piecewise(*branches: tuple[Any, Any]) -> Any:
+    for value, condition in branches:
+        if condition:
+            return value
+    return NAN
+
+
+_SAME_NAME = "exp log sqrt sin cos tan sinh cosh tanh asin acos atan atan2 erf erfc"
+#: What SymPy's functions mean on real numbers.
+_MEANINGS: dict[str, Any] = {
+    **{name: getattr(gmpy2, name) for name in _SAME_NAME.split()},
+    "Abs": abs,
+    "Eq": operator.eq,
+    "Heaviside": lambda x: x if x != x else mpfr(1 + gmpy2.sign(x)) / 2,
+    "Max": _larger,
+    "Min": lambda a, b: -_larger(-a, -b),
+    "Ne": operator.ne,
+    "Piecewise": _piecewise,
+    "loggamma": lambda x: gmpy2.lgamma(x)[0],
+    "mpfr": mpfr,
+    "polygamma": _polygamma,
+    "sign": lambda x: x if x != x else mpfr(gmpy2.sign(x)),
+}
+maximum = np.frompyfunc(_larger, 2, 1)
+
+
+class _Printer(StrPrinter):
+    def _print_Rational(self, number: sympy.Rational) -> str:
+        return f"(mpfr({number.p}) / {number.q})"
+
+
+@functools.cache
+def function(op: elementwise.Elementwise, on_arrays: bool = False) -> Callable[..., Any]:
+    """An elementwise operation, from its definition."""
+    if on_arrays:
+        return np.frompyfunc(function(op), len(op.arguments), 1)
+    defined = sympy.lambdify(op.arguments, op.definition, [_MEANINGS], _Printer, docstring_limit=0)
+    return (lambda x, y: ZERO if x == 0 else defined(x, y)) if op is elementwise.scale else defined
+
+
+def apply(name: str, number: Any) -> Any:
+    return function(elementwise.ELEMENTWISE[name])(number)
