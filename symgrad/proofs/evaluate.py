@@ -86,9 +86,10 @@ class Evaluation:
             result[position] = frame[node]
         return result
 
-    def entries(self, node: Node) -> list[Any]:
-        """Every number that `node` takes."""
-        return [number for frame in self.frames[node.level].values() for number in np.ravel(frame[node])]
+    def entries(self, node: Node, level: Level | None = None) -> list[Any]:
+        """Every number that `node` takes, at each point of `level` if that is given."""
+        values = [frame[node] for frame in self.frames[node.level if level is None else level].values()]
+        return [number for value in values for number in value.flat] if node.shape else values
 
     def within(self, position: tuple[int, ...], level: Level) -> list[Frame]:
         """The frames of `level` that make up one position of a coarser level, in order."""

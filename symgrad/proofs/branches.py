@@ -1,0 +1,128 @@
+"""Where a model is not smooth: which side of each kink a point is on, and the smooth function that holds it there."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import gmpy2
+import numpy as np
+
+from ..language import elementwise, timeline
+from ..language.arrays import spread, sum_of
+from ..language.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, multiply, sign, where
+from ..language.equations import Equations
+from ..language.graph import INPUT, Node, Smoothness, constant_value
+from ..language.softmax import max_of
+from .evaluate import Evaluation
+
+#: No float is further from 1 than this many powers of two.
+FLOAT_RANGE = 1100
+_STEPS = (elementwise.stop_gradient, elementwise.sign, elementwise.heaviside)
+_CHOICES = (
+    *(elementwise.maximum, elementwise.minimum, elementwise.relu, elementwise.absolute),
+    *(elementwise.sign, elementwise.heaviside, elementwise.isnan, *elementwise.COMPARISONS),
+)
+
+
+def held(equations: Equations) -> tuple[Equations, dict[str, Node]]:
+    """The equations with every choice, and every `stop_gradient`, held as it is at one point.
+
+    That point's values of some nodes become inputs, which are returned by key. The result is smooth, so differences
+    apply on a kink too. There they give the documented slopes: ties share equally, `Abs` and `relu` are flat.
+    """
+    keys: dict[Node, Node] = {}
+
+    def fixed(node: Node) -> Node:
+        return keys.setdefault(node, INPUT("held", str(len(keys)), node.shape, node.level))
+
+    def replacement(node: Node, operands: list[Node]) -> Node:
+        op = node.op
+        if op in _STEPS or isinstance(op, elementwise.Logical):
+            return fixed(node)
+        if op is elementwise.relu:
+            return where(less_equal(fixed(*node.operands), 0), 0, *operands)
+        if op is elementwise.absolute:
+            return multiply(sign(fixed(*node.operands)), *operands)
+        if op in (elementwise.maximum, elementwise.minimum):
+            (x, y), (a, b) = operands, map(fixed, node.operands)
+            beats = greater if op is elementwise.maximum else less
+            return where(beats(a, b), x, where(beats(b, a), y, divide(add(x, y), 2)))
+        if op is max_of:
+            (x,), (axes,) = operands, node.attributes
+            wins = equal(fixed(*node.operands), spread(fixed(node), x.shape, axes))
+            return divide(sum_of(where(wins, x, 0), axes), sum_of(where(wins, 1, 0), axes))
+        if op is timeline.peak:
+            wins = equal(fixed(*node.operands), fixed(node))
+            return divide(*(timeline.sum_over_time(where(wins, x, 0)) for x in (*operands, 1)))
+        return op.build(operands, node.attributes)
+
+    return equations.rebuild(replacement), {leaf.leaf.key: node for node, leaf in keys.items()}
+
+
+def choices(order: Sequence[Node]) -> list[Node]:
+    """The elementwise nodes that have two sides."""
+    return [node for node in order if node.op in _CHOICES]
+
+
+def sides(nodes: Sequence[Node], evaluation: Evaluation) -> set[tuple[Node, int]]:
+    """The sides of these choices that a point is on: -1 and 1, and 0 for a tie."""
+    found = set()
+    for node in nodes:
+        if node.op in (elementwise.isnan, elementwise.equal, elementwise.not_equal):
+            found |= {(node, 1 if holds else -1) for holds in evaluation.entries(node)}
+        else:
+            found |= {(node, (a > b) - (a < b)) for a, b in _compared(node, evaluation) if a == a and b == b}
+    return found
+
+
+def _compared(node: Node, evaluation: Evaluation) -> Iterator[tuple[Any, Any]]:
+    """The pairs of numbers whose order decides a choice."""
+    for position, frame in evaluation.frames[
+        node.operands[0].level if node.op is timeline.peak else node.level
+    ].items():
+        first, *others = (frame[operand] for operand in node.operands)
+        if node.op is timeline.peak:
+            others = [evaluation.frames[node.level][position[: node.level]][node]]
+        elif node.op is max_of:
+            others = [np.expand_dims(frame[node], node.attributes[0])]
+        yield from np.broadcast(np.asarray(first, object), np.asarray(others[0] if others else 0, object))
+
+
+@dataclasses.dataclass(frozen=True)
+class Doubts:
+    """Why right derivatives may differ from differences at a point."""
+
+    #: A pole, a slope that is infinite, a tie that rounding decides, or a value that no float could hold.
+    is_singular: bool
+    #: Some value is not finite, which only an elementwise choice is sure to keep out of the derivatives.
+    is_spoiled: bool
+
+
+def doubts(order: Sequence[Node], evaluation: Evaluation, bits: int) -> Doubts:
+    entries = {node: [n for n in evaluation.entries(node) if not isinstance(n, bool)] for node in order}
+
+    def is_rounded_tie(a: Any, b: Any) -> bool:
+        return a != b and gmpy2.is_finite(a - b) and abs(a - b) < gmpy2.mul_2exp(max(abs(a), gmpy2.mpfr(1)), 64 - bits)
+
+    def is_singular(node: Node) -> bool:
+        op, values = node.op, entries[node]
+        if any(gmpy2.is_regular(n) and abs(gmpy2.get_exp(n)) > FLOAT_RANGE for n in values):
+            return True
+        if op.smoothness is not Smoothness.SMOOTH and (op in _CHOICES or not isinstance(op, Elementwise)):
+            if any(is_rounded_tie(*pair) for pair in _compared(node, evaluation)):
+                return True
+        if not isinstance(op, Elementwise):
+            return False
+        unbounded = [operand for operand in node.operands if any(map(gmpy2.is_infinite, entries[operand]))]
+        if not unbounded and any(map(gmpy2.is_infinite, values)):
+            return True
+        exponent = constant_value(node.operands[-1])
+        if not op.singular or (op is elementwise.power and exponent is not None and exponent.is_integer):
+            return False
+        edge = 1 if op in (elementwise.asin, elementwise.acos) else 0
+        return any(abs(n) == edge for n in entries[node.operands[0]])
+
+    is_spoiled = not all(gmpy2.is_finite(n) for values in entries.values() for n in values)
+    return Doubts(any(map(is_singular, order)), is_spoiled)

@@ -1,0 +1,247 @@
+"""Compares derived equations with central differences of the model as it was written, at one point.
+
+A gap is an error only if both of its sides stay put when the precision rises, and nothing about the point explains it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+from typing import Any, NamedTuple
+
+import gmpy2
+import numpy as np
+
+from ..calculus.expand import expand
+from ..calculus.jobs import Derived, differentiable
+from ..language.elementwise import add
+from ..language.graph import INPUT, STATE, Level, Node
+from ..language.timeline import total
+from . import branches, precise
+from .evaluate import Interpreter, Point
+from .sampling import generator
+
+#: The precisions tried in turn. Differences take a step of a quarter of the bits, and are right to half of them.
+PRECISIONS = (precise.BITS, 2 * precise.BITS, 8 * precise.BITS)
+TOLERANCE = 1e-30
+#: The loss of each row, without the penalty.
+_ROWS = "loss of each row"
+
+
+class Verdict(enum.IntEnum):
+    AGREES = 0
+    UNDECIDED = 1
+    DIFFERS = 2
+
+
+class Claim(NamedTuple):
+    """That a job's results are right: one `value`, or else the derivatives for `names` along a random direction."""
+
+    job: str
+    value: str = ""
+    names: tuple[str, ...] = ()
+
+    @property
+    def results(self) -> list[str]:
+        role = "curvature" if self.job == "curvature" else "grad"
+        return [self.value] if self.value else [f"{role}:{name}" for name in self.names]
+
+
+class Pair(NamedTuple):
+    """One number as derived and as measured, and the size of the terms that it is a sum of."""
+
+    derived: Any
+    measured: Any
+    scale: Any
+
+    @property
+    def gap(self) -> Any:
+        return abs(self.derived - self.measured)
+
+
+class Subject:
+    """A model's jobs in the form that is compiled, and the written equations that they must agree with."""
+
+    def __init__(self, derived: Derived) -> None:
+        self.model, self.targets = derived.model, differentiable(derived.model)
+        self.jobs = {name: Interpreter(expand(job)) for name, job in derived.jobs.items()}
+        self.written = Interpreter(written := derived.written)
+        results = {key: node for key, node in written.results.items() if not key.startswith("final:")}
+        if "loss" in results:
+            (summed,) = (n for n in written.order([results["loss"]]) if n.op is total and n.level is Level.CALL)
+            results[_ROWS] = total(summed.operands[0], summed.attributes[0], Level.ROW)
+        # The gradient for a state is that for its start, whether the caller gave the start or `.init` did.
+        recurrences = {
+            state: rule._replace(init=add(rule.init, _shift(state))) for state, rule in written.recurrences.items()
+        }
+        smooth, self.held = branches.held(dataclasses.replace(written, results=results, recurrences=recurrences))
+        self.smooth = Interpreter(smooth)
+
+    def claims(self) -> list[Claim]:
+        parameters = tuple(self.model.declared("param"))
+        others = tuple(name for name in self.targets if name not in parameters)
+        claims = []
+        for name, job in self.jobs.items():
+            values = self.written.equations.results
+            claims += [Claim(name, key) for key in values if name == "forward" or key in job.equations.results]
+            groups = {"forward": [], "tangent": [parameters], "curvature": [parameters]}.get(name, [parameters, others])
+            claims += [Claim(name, names=group) for group in groups if group]
+        return claims
+
+    def expected(self, claim: Claim, position: int) -> tuple[Node, Level]:
+        """A node with the shape of one of a claim's results, and the finest level at which that may vary."""
+        if claim.value:
+            node = self.written.equations.results[claim.value]
+            return node, node.level
+        node = self.moved_leaf(claim.names[position])
+        return node, max(node.level, Level.ROW if claim.job == "per_example" else Level.CALL)
+
+    def moved_leaf(self, name: str) -> Node:
+        node = self.targets[name]
+        return _shift(node) if node.op is STATE else node
+
+
+def _shift(state: Node) -> Node:
+    return INPUT("shift", state.leaf.key, state.shape, Level.ROW)
+
+
+class Trial:
+    """Judges claims at one point."""
+
+    def __init__(self, subject: Subject, point: Point) -> None:
+        if "loss" not in subject.written.equations.results:
+            # A penalty is added to the loss, so without a loss there is none.
+            point = point.with_inputs({"weight:penalty": np.zeros(())})
+        self.at = functools.cache(functools.partial(_Measurement, subject, point))
+
+    def judge(self, claim: Claim) -> tuple[Verdict, Pair | None]:
+        """The verdict, and the numbers that differ if any do."""
+        earlier: dict[int, Pair] = {}
+        for bits in PRECISIONS:
+            with precise.precision(bits):
+                measurement = self.at(bits)
+                pairs = dict(enumerate(measurement.pairs(claim)))
+                # Where the written model has no value, a stable form may have any.
+                known = {k: pair for k, pair in pairs.items() if gmpy2.is_finite(pair.measured)}
+                is_whole = len(known) == len(pairs) or bool(claim.value and known)
+                apart = {k: pair for k, pair in known.items() if not _agrees(pair, earlier.get(k))}
+                if not apart and is_whole:
+                    return Verdict.AGREES, None
+                is_lost = len(known) < len(pairs) or not all(gmpy2.is_finite(p.derived) for p in apart.values())
+                if is_lost and (measurement.doubts.is_singular or measurement.doubts.is_spoiled):
+                    if not any(gmpy2.is_finite(pair.derived) for pair in apart.values()):
+                        break
+                    apart = {k: pair for k, pair in apart.items() if gmpy2.is_finite(pair.derived)}
+                if bits == PRECISIONS[-1] and not measurement.doubts.is_singular:
+                    for k, pair in apart.items():
+                        if _is_settled(pair, earlier[k]):
+                            return Verdict.DIFFERS, pair
+                earlier = pairs
+        return Verdict.UNDECIDED, None
+
+
+def _agrees(pair: Pair, earlier: Pair | None) -> bool:
+    """Close in proportion, or else, as around a true value of 0, ever closer as the precision rises."""
+    if not gmpy2.is_finite(pair.derived):
+        return False
+    if pair.gap <= TOLERANCE * pair.scale:
+        return True
+    if earlier is None:
+        return False
+    return pair.gap < TOLERANCE * min(1, earlier.gap) or gmpy2.get_exp(pair.gap) < -branches.FLOAT_RANGE
+
+
+def _is_settled(pair: Pair, earlier: Pair) -> bool:
+    if not gmpy2.is_finite(pair.derived):
+        return not gmpy2.is_finite(earlier.derived)
+    return abs(pair.derived - earlier.derived) + abs(pair.measured - earlier.measured) < 1e-9 * pair.gap
+
+
+class _Measurement:
+    """The jobs and the differences at one point and one precision, each computed when it is first needed."""
+
+    def __init__(self, subject: Subject, point: Point, bits: int) -> None:
+        self.subject, self.point, self.bits = subject, point, bits
+        self.written = subject.written.run(point, bits)
+        self.step = gmpy2.mul_2exp(gmpy2.mpfr(1), -bits // 4)
+        shifts = [_shift(state) for state in subject.written.equations.recurrences]
+        self.centre = point.with_inputs(
+            {key: self.written.array(node) for key, node in subject.held.items()}
+            | {shift.leaf.key: np.zeros(point.array_shape(shift)) for shift in shifts}
+        )
+        self.job = functools.cache(lambda name: subject.jobs[name].run(point, bits))
+        self.slopes = functools.cache(self._slopes)
+
+    @functools.cached_property
+    def doubts(self) -> branches.Doubts:
+        written = branches.doubts(self.subject.written.order, self.written, self.bits)
+        # A stable form rounds differently, so it can break a tie that the written form keeps.
+        computed = branches.doubts(self.subject.jobs["forward"].order, self.job("forward"), self.bits)
+        return branches.Doubts(written.is_singular or computed.is_singular, written.is_spoiled)
+
+    def pairs(self, claim: Claim) -> list[Pair]:
+        results, job = self.subject.jobs[claim.job].equations.results, self.job(claim.job)
+        if claim.value:
+            node, level = self.subject.expected(claim, 0)
+            derived, measured = job.entries(results[claim.value], level), self.written.entries(node, level)
+            return [Pair(a, b, abs(b)) for a, b in zip(derived, measured, strict=True)]
+        by_row = claim.job == "per_example"
+        terms = []
+        for position, (name, key) in enumerate(zip(claim.names, claim.results, strict=True)):
+            _, level = self.subject.expected(claim, position)
+            direction = self._direction(name)
+            products = np.where(direction == 0, precise.ZERO, job.array(results[key], level) * direction)
+            terms.append(products.reshape(len(self.point.lengths) if by_row else 1, -1))
+        rows = zip(np.concatenate(terms, axis=1), np.ravel(self._measured(claim)), strict=True)
+        return [Pair(row.sum(), measured, np.abs(row).sum()) for row, measured in rows]
+
+    def _measured(self, claim: Claim) -> Any:
+        """The derivative that a claim is about, from differences alone."""
+        if claim.job == "curvature":
+            first = {name: self._direction(name) for name in claim.names}
+            second = {
+                name: self.point.inputs.get(f"direction:{name}", 0.0) for name in self.subject.model.declared("param")
+            }
+            corners = [(a, b) for a in (1, -1) for b in (1, -1)]
+            return sum(a * b * self._moved((a, first), (b, second))["loss"] for a, b in corners) / (4 * self.step**2)
+        slopes, inputs = self.slopes(claim.names), self.point.inputs
+        if claim.job != "pullback":
+            return slopes[_ROWS if claim.job == "per_example" else "loss"]
+        slope = precise.ZERO
+        if "loss" in slopes:
+            slope = slopes["loss"] + (precise.numbers(inputs["weight:loss"]) - 1) * np.sum(slopes[_ROWS])
+        for name in self.subject.written.equations.results_of("output"):
+            slope += np.sum(slopes[f"output:{name}"] * precise.numbers(inputs.get(f"cotangent:{name}", 0.0)))
+        return slope
+
+    def _slopes(self, names: tuple[str, ...]) -> dict[str, Any]:
+        direction = {name: self._direction(name) for name in names}
+        ahead, behind = self._moved((1, direction)), self._moved((-1, direction))
+        return {key: (ahead[key] - behind[key]) / (2 * self.step) for key in ahead}
+
+    def _moved(self, *moves: tuple[int, dict[str, Any]]) -> dict[str, Any]:
+        """The smooth model's results, a step forward or back along each direction."""
+        inputs = dict(self.centre.inputs)
+        for sense, direction in moves:
+            for name, entries in direction.items():
+                if (key := self.subject.moved_leaf(name).leaf.key) in inputs:
+                    inputs[key] = precise.numbers(inputs[key]) + sense * self.step * precise.numbers(entries)
+        smooth = self.subject.smooth
+        evaluation = smooth.run(self.centre.with_inputs(inputs), self.bits)
+        return {
+            key: evaluation.array(node, node.level if key == "loss" else self._output_level(key))[()]
+            for key, node in smooth.equations.results.items()
+        }
+
+    def _output_level(self, key: str) -> Level:
+        node = self.subject.written.equations.results.get(key)
+        return max(node.level, Level.ROW) if node else Level.ROW
+
+    def _direction(self, name: str) -> np.ndarray:
+        """Random, in proportion to the leaf's own entries, and 0 for those that are missing."""
+        leaf = self.subject.moved_leaf(name)
+        shape, rng = self.point.array_shape(leaf), generator("direction", name)
+        size = np.abs(self.centre.inputs.get(leaf.leaf.key, 0.0))
+        size = np.where(size == 0, 1, np.where(np.isfinite(size), size, 0))
+        return np.asarray(size * rng.uniform(0.5, 1, shape) * rng.choice([-1, 1], shape))
