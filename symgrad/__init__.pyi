@@ -1,3 +1,6 @@
+from .generation import compile as compile
+from .generation import derive as derive
+from .generation import generate as generate
 from .language.declarations import data as data
 from .language.declarations import output as output
 from .language.declarations import param as param
@@ -61,3 +64,4 @@ from .language.functions import where as where
 from .language.functions import zeros as zeros
 from .language.model import Model as Model
 from .proofs.identity import prove as prove
+from .training import fit as fit

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -20,8 +19,7 @@ FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
 BOOL, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 
 
-@dataclasses.dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """The processor that Numba compiles for."""
 
     vector_bits: int

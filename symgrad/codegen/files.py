@@ -1,0 +1,72 @@
+"""Writing and importing generated modules, so that no user's file is lost and no stale code runs."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import importlib.util
+import keyword
+import re
+import sys
+import threading
+import uuid
+from pathlib import Path
+from types import ModuleType
+
+#: What stands for a module's fingerprint while that is being computed.
+UNSIGNED = "0" * 16
+_FINGERPRINT = re.compile(r"^(    fingerprint=.)([0-9a-f]{16})(.,\n\)\nINTERFACE)", re.MULTILINE)
+_importing = threading.RLock()
+
+
+def fingerprint_of(text: str) -> str:
+    return hashlib.sha256(_FINGERPRINT.sub(rf"\g<1>{UNSIGNED}\3", text).encode()).hexdigest()[: len(UNSIGNED)]
+
+
+def signed(text: str) -> str:
+    """`text` with a hash of itself in its description. That names its compiled code, and shows any later edit."""
+    return _FINGERPRINT.sub(rf"\g<1>{fingerprint_of(text)}\3", text)
+
+
+def module_name(class_name: str) -> str:
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", class_name).lower()
+    return re.sub(r"\W", "_", name) + "_" * keyword.iskeyword(name)
+
+
+def write_module(path: Path, text: str, is_ours: bool = False) -> Path:
+    """Replaces `path` in one step, unless it holds anything but an unedited generated module."""
+    if path.exists() and not is_ours:
+        existing = path.read_text(encoding="utf-8", errors="replace")
+        if not _FINGERPRINT.search(existing) or signed(existing) != existing:
+            raise FileExistsError(
+                f"{path} was not written by symgrad, or has been edited since: move it, or choose another directory"
+            )
+        is_unchanged = existing == text
+    else:
+        is_unchanged = False
+    if not is_unchanged:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+        try:
+            draft.write_text(text, encoding="utf-8", newline="\n")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        # Python trusts bytecode whose source has the same size and second, and old machine code is only clutter.
+        for folder in {Path(importlib.util.cache_from_source(str(path))).parent, path.parent / "__pycache__"}:
+            for stale in folder.glob(f"{glob.escape(path.stem)}.*") if not is_ours else ():
+                stale.unlink(missing_ok=True)
+        importlib.invalidate_caches()
+    return path
+
+
+def import_file(path: Path) -> ModuleType:
+    """The module at `path`, whose name is unique to its text. It is imported once in each process."""
+    with _importing:
+        if path.stem not in sys.modules:
+            spec = importlib.util.spec_from_file_location(path.stem, path)
+            assert spec is not None and spec.loader is not None
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            sys.modules[path.stem] = module
+        return sys.modules[path.stem]

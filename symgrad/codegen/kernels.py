@@ -1,0 +1,65 @@
+"""Chooses the schedules of each job, and prints a function for each."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import sympy
+
+from ..language.graph import INPUT, STATE, Level
+from ..language.specification import Specification
+from .bundling import support_names
+from .lowering import lower
+from .naming import Names
+from .numba_printer import print_numba
+from .numpy_printer import print_numpy
+from .preparation import PreparedJob
+from .schedule import schedule
+
+#: Up to this length, an axis would leave most of a vector empty, so the lanes run across points.
+LONGEST_SMALL_AXIS = 8
+#: Forward mode may do this much more arithmetic than reverse mode, which also stores and reloads the path.
+_WORTH_OF_NO_TAPE = sympy.Rational(3, 2)
+
+
+class KernelText(NamedTuple):
+    """`layout` is wide or lanes for Numba, and arrays for NumPy."""
+
+    layout: str
+    name: str
+    argument: str
+    lines: list[str]
+
+
+def layouts_for(model: Specification, backend: str) -> tuple[str, ...]:
+    if backend == "numpy":
+        return ("arrays",)
+    nodes = [node for node in model.equations.order() if node.level is not Level.CALL]
+    lengths = {length for node in nodes for part in (node, *node.operands) for length in part.shape}
+    is_small = all(length.is_Integer and length <= LONGEST_SMALL_AXIS for length in lengths)
+    return ("lanes",) if is_small else ("wide",)
+
+
+def is_tangent_better(jobs: dict[str, PreparedJob], layouts: tuple[str, ...]) -> bool:
+    return layouts == ("lanes",) and bool(jobs["tangent"].work() <= _WORTH_OF_NO_TAPE * jobs["gradient"].work())
+
+
+def print_kernel(model: Specification, job: PreparedJob, layout: str, dtype: str) -> KernelText:
+    argument = "group" if layout == "arrays" else "kernel"
+    names = Names({*support_names(), "kernel", "group", "block", "step", "real"})
+    sizes = [names(size, size.name) for size in model.sizes]
+    names.given.update({size.name: name for size, name in zip(model.sizes, sizes, strict=True)})
+    program = schedule(job.equations, job.levels, one_scan=layout == "lanes")
+    if layout == "arrays":
+        for node in program.order:
+            if node.op in (INPUT, STATE) or node in job.equations.names:
+                names(node, job.equations.names.get(node) or node.leaf.key)
+        body = print_numpy(job, program, names, dtype)
+    else:
+        sums = [key for key, level in job.levels.items() if level is Level.CALL]
+        body = print_numba(lower(job, program, wide=layout == "wide"), sums, names, dtype)
+    head = [
+        f"({', '.join(sizes)},) = {argument}.sizes" if len(sizes) == 1 else f"{', '.join(sizes)} = {argument}.sizes"
+    ]
+    head = head * bool(sizes) + [f"real = {argument}.real"] * any("real" in line for line in body)
+    return KernelText(layout, f"{job.name}_{layout}", argument, [line.replace("'", '"') for line in head + body])

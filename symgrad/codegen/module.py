@@ -1,0 +1,120 @@
+"""The text of a generated module."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+import sympy
+
+from ..calculus.jobs import Derived
+from ..language.graph import Level, Node
+from ..language.specification import Specification
+from .bundling import bundle
+from .files import UNSIGNED, signed
+from .kernels import is_tangent_better, layouts_for, print_kernel
+from .naming import number_literal
+from .numpy_printer import PER
+from .phrases import as_tuple
+from .preparation import PreparedJob, output_level, prepare
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("symgrad.templates", "."),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(literal=_literal, docstring=_as_docstring_text)
+    return environment
+
+
+def _literal(value: Any) -> str:
+    """Python source for numbers, text and nests of them."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, tuple):
+        return as_tuple([_literal(part) for part in value])
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_literal(key)}: {_literal(part)}' for key, part in value.items())}}}"
+    if isinstance(value, str):
+        return f'"{_as_docstring_text(value)}"'.replace("\n", "\\n")
+    return number_literal(value) if isinstance(value, float) else repr(value)
+
+
+def _as_docstring_text(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in escaped)
+
+
+def _fields(model: Specification) -> dict[str, str]:
+    equations = model.equations
+    always_read = set(equations.order([node for key, node in equations.results.items() if key != "loss"]))
+    fields = {}
+    for name, node in model.leaves.items():
+        leaf, options = node.leaf, dict(model.settings[name])
+        options |= {"index": str(leaf.index)} if leaf.index is not None else {}
+        options |= {"optional": True} if leaf.role in ("data", "series") and node not in always_read else {}
+        fields[name] = _field(leaf.role, Level.ROW if leaf.role == "state" else node.level, node, options)
+    for name, node in equations.results_of("output").items():
+        fields[name] = _field("output", output_level(model, name), node, {})
+    return fields
+
+
+def _field(role: str, level: Level, node: Node, options: dict[str, Any]) -> str:
+    shape = [_literal(tuple(map(str, node.shape)))] * bool(node.shape)
+    return ", ".join(
+        [_literal(role), PER[level], *shape, *(f"{key}={_literal(value)}" for key, value in options.items())]
+    )
+
+
+def _job(model: Specification, job: PreparedJob, layouts: Sequence[str], dtype: str) -> dict[str, Any]:
+    return {
+        "inputs": {key: PER[node.level] for key, node in job.inputs.items()},
+        "sums": tuple(key for key, level in job.levels.items() if level is Level.CALL),
+        "results": {key: PER[level] for key, level in job.levels.items() if level is not Level.CALL},
+        "work": str(sympy.expand(job.work())),
+        "footprint": str(sympy.expand(job.footprint())),
+        "kernels": [print_kernel(model, job, layout, dtype) for layout in layouts],
+    }
+
+
+def module_text(
+    derived: Derived, backend: str, dtype: str, header: dict[str, Any], layouts: tuple[str, ...] | None = None
+) -> str:
+    """`header` has the "equations" and the "evidence" for the docstring. `layouts` overrides the compiler's choice."""
+    model, layouts = derived.model, layouts or layouts_for(derived.model, backend)
+    tables: dict[Node, str] = {}
+    jobs = {name: prepare(model, name, equations, tables) for name, equations in derived.jobs.items()}
+    if "tangent" in jobs and not is_tangent_better(jobs, layouts):
+        del jobs["tangent"]
+    read = {key for job in jobs.values() for key in job.inputs}
+    context = {
+        **header,
+        "model": model,
+        "backend": backend,
+        "dtype": dtype,
+        "fingerprint": UNSIGNED,
+        "sizes": tuple(size.name for size in model.sizes),
+        "constraints": tuple(map(str, model.size_constraints())),
+        "inputs": list(model.declared("data", "series")),
+        "fields": _fields(model),
+        "tables": {
+            key: np.reshape(node.attributes[1], tuple(map(int, node.shape))).tolist()
+            for node, name in tables.items()
+            if (key := f"table:{name}") in read
+        },
+        "jobs": {name: _job(model, job, layouts, dtype) for name, job in jobs.items()},
+    }
+    render = _templates().get_template
+    code, binding = render("kernels.py.j2").render(context), render("description.py.j2").render(context)
+    imports, support = bundle(code + binding)
+    return signed(
+        render("module.py.j2").render(context, imports=imports, kernels=code, support=support, binding=binding)
+    )

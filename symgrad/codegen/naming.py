@@ -1,0 +1,56 @@
+"""The one place that hands out the identifiers of generated code, and spells numbers and sizes in it."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import math
+import re
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+import sympy
+
+
+class Names:
+    """Gives each thing an identifier as near to its hint as no other thing, keyword or reserved name forbids."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self.taken = {*reserved, *keyword.kwlist, *vars(builtins), "l", "I", "O"}
+        self.given: dict[Hashable, str] = {}
+        self.counts: dict[str, int] = {}
+
+    def __call__(self, thing: Hashable, hint: str = "") -> str:
+        if thing not in self.given:
+            stem = re.sub(r"[:.]", "_", hint).lstrip("_") or "t"
+            name = stem if hint else ""
+            while not name.isidentifier() or name in self.taken:
+                self.counts[stem] = count = self.counts.get(stem, bool(hint)) + 1
+                name = f"{stem}_{count}" if hint and stem.isidentifier() else f"t{count}"
+            self.taken.add(name)
+            self.given[thing] = name
+        return self.given[thing]
+
+    def size(self, length: sympy.Expr) -> str:
+        """A whole-numbered expression in the sizes, whose identifiers are already given."""
+        above, below = sympy.fraction(sympy.together(length)) if not length.is_Atom else (length, 1)
+        local = {symbol: sympy.Symbol(self.given[symbol]) for symbol in above.free_symbols}
+        text = _product_of_powers(sympy.expand(above).xreplace(local))
+        return text if below == 1 else f"({text}) // {below}"
+
+    def shape(self, shape: Iterable[sympy.Expr]) -> list[str]:
+        return [self.size(length) for length in shape]
+
+
+def _product_of_powers(polynomial: sympy.Expr) -> str:
+    """Staged integers have no `**`."""
+    text = re.sub(r"(\w+)\*\*(\d+)", lambda found: "*".join([found[1]] * int(found[2])), str(polynomial))
+    return text.replace("*", " * ")
+
+
+def number_literal(value: sympy.Expr | float, dtype: str = "float64") -> str:
+    """The shortest text that reads back as the nearest float64."""
+    number = float(value) if not isinstance(value, sympy.Expr) or value.is_Number else float(value.evalf(30))
+    with np.errstate(over="ignore"):
+        is_infinite = math.isinf(np.dtype(dtype).type(number))
+    return "np.nan" if math.isnan(number) else "-" * (number < 0) + "np.inf" if is_infinite else repr(number)

@@ -1,0 +1,87 @@
+"""Readies a job's equations for scheduling, and says what its kernel reads and writes."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import sympy
+
+from ..calculus.expand import expand
+from ..language.elementwise import Elementwise, from_sympy
+from ..language.equations import Equations
+from ..language.graph import INPUT, TABLE, Level, Node, constant_value
+from ..language.linalg import Factorisation
+from ..language.products import product
+from ..language.specification import Specification
+
+#: Operations that take a cycle or two, as against a division or an elementary function.
+CHEAP = frozenset(
+    ["add", "subtract", "multiply", "negative", "where", "absolute", "maximum", "minimum", "isnan", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "logical_and", "logical_or", "logical_not"]
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class PreparedJob:
+    """`inputs` are the leaves that arrive as arrays, by key. `levels` says what each result has one value for."""
+
+    name: str
+    equations: Equations
+    inputs: dict[str, Node]
+    levels: dict[str, Level]
+    #: The results that are computed only if the caller asks for them.
+    optional: tuple[str, ...]
+
+    def work(self) -> sympy.Expr:
+        """Roughly what one point costs, in multiply-adds of a matrix product."""
+        return sympy.Add(*(_work(node) for node in self.equations.order() if node.level is not Level.CALL))
+
+    def footprint(self) -> sympy.Expr:
+        nodes = [node for node in self.equations.order() if node.level is not Level.CALL and not is_outer(node)]
+        return sympy.Add(*(sympy.Mul(*node.shape) for node in nodes if node.op.name != "scatter" or node.rank < 2))
+
+
+def is_outer(node: Node) -> bool:
+    return node.op is product and node.attributes[:2] == ("i", "j")
+
+
+def _work(node: Node) -> sympy.Expr:
+    entries = sympy.Mul(*node.shape)
+    if node.op is product and not is_outer(node):
+        return entries * node.operands[0].shape[node.attributes[0].index("k")]
+    if isinstance(node.op, Factorisation):
+        return 8 * node.operands[0].shape[0] ** 3
+    if isinstance(node.op, Elementwise):
+        return entries * (3 if node.op.name in CHEAP else 24)
+    return entries if node.op is product or node.rank < 2 else sympy.S.One
+
+
+def prepare(model: Specification, name: str, equations: Equations, tables: dict[Node, str]) -> PreparedJob:
+    """Constant arrays become inputs, and are added to `tables`. Sizes used as numbers become leaves."""
+    sizes = {size: INPUT("size", size.name, (), Level.CALL) for size in model.sizes}
+
+    def as_leaf(node: Node) -> Node | None:
+        if node.op is TABLE:
+            return INPUT("table", tables.setdefault(node, str(len(tables))), node.shape, Level.CALL)
+        value = constant_value(node)
+        return from_sympy(value, sizes) if value is not None and value.free_symbols else None
+
+    ready = expand(expand(equations).rewrite(as_leaf))
+    levels = {key: _level(model, name, key, node) for key, node in ready.results.items()}
+    inputs = {node.leaf.key: node for node in ready.order() if node.op is INPUT and node.leaf.role != "size"}
+    optional = tuple(key for key, level in levels.items() if key.startswith("grad:") and level is not Level.CALL)
+    return PreparedJob(name, ready, inputs, levels, optional)
+
+
+def _level(model: Specification, job: str, key: str, node: Node) -> Level:
+    role, _, name = key.partition(":")
+    if role == "output":
+        return output_level(model, name)
+    if role == "final" or (role == "grad" and model.leaves[name].leaf.role == "state"):
+        return Level.ROW
+    if role == "grad":
+        return max(model.leaves[name].level, Level.ROW if job == "per_example" else Level.CALL)
+    return Level.CALL
+
+
+def output_level(model: Specification, name: str) -> Level:
+    return max(model.equations.results[f"output:{name}"].level, Level.ROW)

@@ -1,0 +1,208 @@
+"""Decides when each equation runs. Both back ends print the program that results.
+
+A call is: setup; then for each group of rows a row stage, a sweep over time, a row stage, a sweep, …; then the finish.
+Even sweeps run forward and odd ones backward. A sweep is a run of stages. In a scan the steps go one by one, and it
+holds only what a recurrence needs. In the stages between scans, many steps can go at once.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections import defaultdict
+from typing import NamedTuple
+
+from ..language.equations import Equations
+from ..language.graph import STATE, Level, Node
+from ..language.timeline import Fold, final
+
+
+class Stage(NamedTuple):
+    """Stages run in the order of these tuples. Slot -1 is the row stage before a sweep, and odd slots are scans."""
+
+    sweep: int
+    slot: int
+
+    @property
+    def level(self) -> Level:
+        return Level.CALL if self in (SETUP, FINISH) else Level.ROW if self.slot < 0 else Level.STEP
+
+    @property
+    def is_scan(self) -> bool:
+        return self.slot > 0 and self.slot % 2 == 1
+
+    @property
+    def is_backward(self) -> bool:
+        return self.sweep % 2 == 1
+
+
+SETUP, FINISH = Stage(-1, -1), Stage(sys.maxsize, -1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """`stage_of` has where each value is computed (inputs have none), and `folded_in` where each fold takes terms.
+
+    A result has a level of its own, which can be finer than that of its value.
+    """
+
+    equations: Equations
+    order: list[Node]
+    result_levels: dict[str, Level]
+    stage_of: dict[Node, Stage]
+    folded_in: dict[Node, Stage]
+    written_in: dict[str, Stage]
+
+    def uses(self) -> dict[Node, list[tuple[Node | str, Stage]]]:
+        """For each node, the nodes and results that read it, each with the stage in which it does."""
+        uses: dict[Node, list[tuple[Node | str, Stage]]] = defaultdict(list)
+        for node in self.order:
+            if node.op is STATE:
+                stage, rule = self.stage_of[node], self.equations.recurrences[node]
+                uses[rule.init].append((node, Stage(stage.sweep, -1)))
+                uses[rule.next].append((node, stage))
+            elif node.op is not final:
+                for operand in node.operands:
+                    uses[operand].append((node, self.folded_in.get(node) or self.stage_of[node]))
+        for key, node in self.equations.results.items():
+            uses[node].append((key, self.written_in[key]))
+        return uses
+
+
+def schedule(equations: Equations, result_levels: dict[str, Level], one_scan: bool) -> Program:
+    """With `one_scan`, all the recurrences of a sweep share a loop, in which the processor can overlap them."""
+    return _Scheduler(equations, result_levels).program(one_scan)
+
+
+def _at_least(stage: Stage, level: Level) -> Stage:
+    """The first stage of `level` that is not a scan and does not come before `stage`."""
+    if level is Level.CALL:
+        return stage
+    sweep = max(stage.sweep, 0)
+    return Stage(sweep, -1) if level is Level.ROW else Stage(sweep, max(stage.slot, 0) + stage.is_scan)
+
+
+class _Scheduler:
+    def __init__(self, equations: Equations, result_levels: dict[str, Level]) -> None:
+        self.equations, self.order, self.result_levels = equations, equations.order(), result_levels
+        self.states = [node for node in self.order if node.op is STATE]
+        self.reads, self.feeds = self._state_masks()
+        # The nodes on a cycle share a scan, which is known by the first of its states.
+        self.cycle = {node: both & -both for node in self.order if (both := self.reads[node] & self.feeds[node])}
+        self.stage_of: dict[Node, Stage] = {}
+        self.folded_in: dict[Node, Stage] = {}
+
+    def _origins(self, node: Node) -> tuple[Node, ...]:
+        return self.equations.recurrences[node][:2] if node.op is STATE else node.operands
+
+    def _state_masks(self) -> tuple[dict[Node, int], dict[Node, int]]:
+        """For each node, as bits, the states that it depends on and that depend on it, through per-step values."""
+        bits = {state: 1 << k for k, state in enumerate(self.states)}
+        edges = [
+            (origin, node)
+            for node in self.order
+            for origin in self._origins(node)
+            if node.level is origin.level is Level.STEP
+        ]
+        masks = []
+        for directed in (edges, [(node, origin) for origin, node in reversed(edges)]):
+            mask, changed = defaultdict(int, bits), True
+            while changed:
+                changed = False
+                for source, target in directed:
+                    if mask[source] & ~mask[target]:
+                        mask[target] |= mask[source]
+                        changed = True
+            masks.append(mask)
+        return masks[0], masks[1]
+
+    def _ready(self, nodes: tuple[Node, ...]) -> Stage:
+        return max((self.stage_of.get(node, SETUP) for node in nodes), default=SETUP)
+
+    def _place_early(self, node: Node) -> None:
+        ready = self._ready(node.operands)
+        if isinstance(node.op, Fold):
+            self.folded_in[node] = ready = _at_least(ready, node.op.level_folded(node))
+            self.stage_of[node] = FINISH if node.level is Level.CALL else Stage(ready.sweep + 1, -1)
+        elif node.operands:
+            self.stage_of[node] = _at_least(ready, node.level)
+
+    def _earliest(self) -> None:
+        scans: dict[int, Stage] = {}
+        for _ in range(2 * len(self.states) + 2):
+            before = dict(scans)
+            for node in self.order:
+                if node not in self.cycle:
+                    self._place_early(node)
+                    continue
+                outside = tuple(origin for origin in self._origins(node) if self.cycle.get(origin) != self.cycle[node])
+                sweep, slot = _at_least(self._ready(outside), Level.STEP)
+                stage = max(Stage(sweep, slot + 1), scans.get(self.cycle[node], SETUP))
+                if node.op is STATE and self.equations.recurrences[node].backward != stage.is_backward:
+                    stage = Stage(stage.sweep + 1, 1)
+                scans[self.cycle[node]] = self.stage_of[node] = stage
+            if scans == before:
+                return
+        raise AssertionError("a state depends on its own final value")
+
+    def _delay(self, anchors: dict[Node, Stage]) -> set[Node]:
+        """Move each per-step value that the anchored nodes need to just before its first use. Gives those moved."""
+        needed_by = dict(anchors)
+        for node in reversed(self.order):
+            is_free = node.level is Level.STEP and node not in self.cycle and bool(node.operands)
+            if is_free and node in needed_by:
+                sweep, slot = needed_by[node]
+                self.stage_of[node] = Stage(sweep, slot - needed_by[node].is_scan)
+            if node in self.cycle or (is_free and node in needed_by):
+                for operand in node.operands:
+                    needed_by[operand] = min(needed_by.get(operand, FINISH), self.stage_of[node])
+        return set(needed_by)
+
+    def _anchors(self, sinks: list[tuple[Node, Stage]]) -> dict[Node, Stage]:
+        anchors: dict[Node, Stage] = {}
+        leaving = [(self.equations.recurrences[state].next, self.stage_of[state]) for state in self.states]
+        for node, stage in leaving + sinks:
+            anchors[node] = min(anchors.get(node, FINISH), stage)
+        return anchors
+
+    def _written_in(self) -> dict[str, Stage]:
+        results = self.equations.results
+        return {
+            key: FINISH if level is Level.CALL else _at_least(self._ready((results[key],)), level)
+            for key, level in self.result_levels.items()
+        }
+
+    def _merge_scans(self) -> None:
+        in_sweep: dict[int, int] = defaultdict(int)
+        for k, state in enumerate(self.states):
+            in_sweep[self.stage_of[state].sweep] |= 1 << k
+        for node, stage in self.stage_of.items():
+            if stage.level is Level.STEP:
+                own = in_sweep[stage.sweep]
+                self.stage_of[node] = Stage(
+                    stage.sweep, (2 - bool(self.feeds[node] & own)) * bool(self.reads[node] & own)
+                )
+        for node in self.folded_in:
+            if self.folded_in[node].level is Level.STEP:
+                self.folded_in[node] = max(Stage(self.folded_in[node].sweep, 0), self._after_operand(node))
+
+    def _after_operand(self, fold: Node) -> Stage:
+        return _at_least(self._ready(fold.operands), Level.STEP)
+
+    def program(self, one_scan: bool) -> Program:
+        self._earliest()
+        # What the recurrences need goes as late as it can, so that the read-out of a network is computed in the
+        # backward sweep and never stored. The loss and the gradients then follow their operands.
+        folds = [node for node in self.folded_in if node.op is not final]
+        early = [(node.operands[0], self.folded_in[node]) for node in folds if node.level is Level.ROW]
+        placed = self._delay(self._anchors(early))
+        for node in self.order:
+            if node not in self.cycle and ((node not in placed and node.level is Level.STEP) or node.level is Level.CALL):
+                self._place_early(node)
+        sinks = [(node.operands[0], self.folded_in[node]) for node in folds]
+        sinks += [(self.equations.results[key], stage) for key, stage in self._written_in().items()]
+        self._delay(self._anchors(sinks))
+        if one_scan:
+            self._merge_scans()
+        folded_in = {node: self.folded_in[node] for node in folds}
+        return Program(self.equations, self.order, self.result_levels, self.stage_of, folded_in, self._written_in())

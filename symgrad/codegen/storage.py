@@ -1,0 +1,134 @@
+"""Decides which values get a statement of their own, and which are recomputed inside the expressions that use them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..language import arrays
+from ..language.elementwise import Elementwise
+from ..language.graph import STATE, Level, Node
+from ..language.products import product
+from ..language.softmax import max_of
+from ..language.timeline import peak, total
+from .preparation import CHEAP, is_outer
+from .schedule import Program, Stage
+
+#: The most operations that are repeated to save a store and a load, or to save the tape, and the most in one expression.
+_MOST_REPEATED, _MOST_RECOMPUTED, _MOST_IN_EXPRESSION = 2, 8, 24
+
+
+def needed_only_by(program: Program, optional: Sequence[str]) -> dict[Node, tuple[str, ...]]:
+    """The nodes that only optional results depend on, each with those results."""
+    equations = program.equations
+    always = set(equations.order([node for key, node in equations.results.items() if key not in optional]))
+    only_for: dict[Node, tuple[str, ...]] = {}
+    for key in optional:
+        for node in equations.order([equations.results[key]]):
+            if node not in always:
+                only_for[node] = (*only_for.get(node, ()), key)
+    return only_for
+
+
+def is_view(node: Node) -> bool:
+    """Whether an entry is found by changing the index alone."""
+    return isinstance(node.op, arrays.View) or (node.op is arrays.scatter and not node.operands[1].rank)
+
+
+def is_shared_product(node: Node) -> bool:
+    """A matrix that all points share, times a vector of each point."""
+    return node.op is product and node.rank == 1 and node.operands[0].level is Level.CALL < node.operands[1].level
+
+
+def stored_nodes(program: Program) -> set[Node]:
+    uses = program.uses()
+    stored: set[Node] = set()
+    weight: dict[Node, int] = {}
+    is_constant: dict[Node, bool] = {}
+
+    def readers(
+        node: Node, stretched: bool = False, sliced: bool = False
+    ) -> list[tuple[Node | str, Stage, bool, bool]]:
+        """The uses past any views: the user, its stage, whether it reads entries repeatedly, whether only some."""
+        found = []
+        for user, stage in uses[node]:
+            if isinstance(user, Node) and is_view(user):
+                repeats = stretched or user.op in (arrays.broadcast, arrays.scatter)
+                found += readers(user, repeats, sliced or user.op in (arrays.slice_of, arrays.take))
+            else:
+                repeats = isinstance(user, Node) and (
+                    user.op is product or (isinstance(user.op, Elementwise) and user.shape != node.shape)
+                )
+                found.append((user, stage, stretched or repeats, sliced))
+        return found
+
+    for node in program.order:
+        is_constant[node] = node.op.name in ("constant", "arange") or (
+            bool(node.operands) and node.level is Level.CALL and all(is_constant[operand] for operand in node.operands)
+        )
+        own = weight[node] = sum(weight[operand] for operand in node.operands) + (node.op.name in CHEAP)
+        if not node.operands or is_view(node):
+            continue
+        users = readers(node)
+        is_summed = all(isinstance(user, Node) and user.op is total for user, _ in uses[node])
+        if node.op is total and node.level is Level.CALL:
+            weight[node] = 0
+            continue
+        if is_summed and (is_outer(node) or node.op is arrays.scatter):
+            continue
+        if node.op.name in CHEAP and own <= _MOST_IN_EXPRESSION and not (users and _must_be_exact(users)):
+            is_hoisted = any(stage.level > node.level or repeats for _, stage, repeats, _ in users)
+            is_repeated = len(users) > 1 and own > _MOST_REPEATED and not all(sliced for *_, sliced in users)
+            if is_constant[node] or not (is_hoisted or is_repeated):
+                continue
+        stored.add(node)
+        weight[node] = 0
+    return stored | _taped(program, stored)
+
+
+def recomputed_nodes(program: Program) -> set[Node]:
+    """Per-step values that a few cheap operations give from the inputs: a later sweep computes them again."""
+    uses, weight = program.uses(), {}
+    for node in program.order:
+        if node.level is not Level.STEP or (not node.operands and node.op is not STATE):
+            weight[node] = 0
+        elif (node.op.name in CHEAP or is_view(node)) and all(operand in weight for operand in node.operands):
+            own = sum(weight[operand] for operand in node.operands) + (not is_view(node))
+            if own <= _MOST_RECOMPUTED and not _must_be_exact([(*use, False, False) for use in uses[node]]):
+                weight[node] = own
+    return {node for node in weight if node.level is Level.STEP and node.operands}
+
+
+def _must_be_exact(users: list[tuple[Node | str, Stage, bool, bool]]) -> bool:
+    """The slope of a maximum finds the winner by equality, and a recomputed value might round another way."""
+    return any(isinstance(user, Node) and user.op in (max_of, peak) for user, *_ in users)
+
+
+def _taped(program: Program, stored: set[Node]) -> set[Node]:
+    """Cheap values that a later sweep reads, and could not recompute from what is on the tape anyway."""
+    uses, stage_of = program.uses(), program.stage_of
+    crossing = [
+        node
+        for node in program.order
+        if node.level is Level.STEP
+        and node in stage_of
+        and any(stage.sweep > stage_of[node].sweep for _, stage in uses[node])
+    ]
+    added: set[Node] = set()
+    recomputed = recomputed_nodes(program)
+
+    def sources(node: Node) -> set[Node]:
+        if node.level is not Level.STEP or node in recomputed:
+            return set()
+        if node in stored or node in added or node.op is STATE:
+            return {node}
+        return set().union(*map(sources, node.operands))
+
+    def base(node: Node) -> Node:
+        return base(node.operands[0]) if isinstance(node.op, arrays.View) else node
+
+    on_tape = {base(node) for node in crossing if base(node) in stored or base(node).op is STATE}
+    for node in crossing:
+        if not sources(node) <= on_tape and not (is_outer(node) or node.op is arrays.scatter):
+            added.add(node)
+            on_tape.add(node)
+    return added

@@ -1,0 +1,84 @@
+"""The pipeline: from a model class to its derivation, and to a verified module."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+from .calculus.jobs import derive_jobs
+from .codegen.files import fingerprint_of, import_file, module_name, write_module
+from .codegen.module import module_text
+from .language.model import CLASS_KEYWORDS, Model, specification_of
+from .language.rules import check_sizes_are_known
+from .proofs.derivation import Derivation, derivation
+from .proofs.verify import verify
+
+
+def derive(model: type[Model]) -> Derivation:
+    """The model's forward and backward equations, in its own names. They display as mathematics in a notebook."""
+    return derivation(derive_jobs(specification_of(model)))
+
+
+def source_text(
+    model: type[Model],
+    backend: str | None = None,
+    dtype: Any = None,
+    sizes: Mapping[str, int] | None = None,
+    layouts: tuple[str, ...] | None = None,
+) -> str:
+    """Derives, verifies and prints the module. `layouts` overrides the compiler's choice of schedule."""
+    general = specification_of(model)
+    backend = _chosen("backend", backend or general.options["backend"])
+    dtype = _chosen("dtype", general.options["dtype"] if dtype is None else _dtype_name(dtype))
+    fixed = general.with_fixed_sizes(sizes or {})
+    check_sizes_are_known(fixed)
+    derived = derive_jobs(fixed)
+    verification, shown = verify(derived), derivation(derived)
+    rests_on = [f"    {name}: {status}" for name, status in shown.rests_on.items()]
+    header = {"equations": shown.summary_lines(), "evidence": [verification.summary, "", "It rests on:", *rests_on]}
+    return module_text(derived, backend, dtype, header, layouts)
+
+
+def generate(
+    model: type[Model],
+    directory: str | os.PathLike[str] = "generated",
+    backend: str | None = None,
+    dtype: Any = None,
+    sizes: Mapping[str, int] | None = None,
+) -> Path:
+    """Writes the model's module into `directory`, and gives its path. A failure writes nothing."""
+    text = source_text(model, backend, dtype, sizes)
+    return write_module(Path(directory) / f"{module_name(model.__name__)}.py", text)
+
+
+def compile(
+    model: type[Model], backend: str | None = None, dtype: Any = None, sizes: Mapping[str, int] | None = None
+) -> ModuleType:
+    """The model's module, imported. It is kept in the user's cache folder under a hash of its text."""
+    return load_text(source_text(model, backend, dtype, sizes), module_name(model.__name__))
+
+
+def load_text(text: str, name: str) -> ModuleType:
+    path = platformdirs.user_cache_path("symgrad") / f"{name}_{fingerprint_of(text)}.py"
+    if not path.exists() or path.read_text(encoding="utf-8", errors="replace") != text:
+        write_module(path, text, is_ours=True)
+    return import_file(path)
+
+
+def _dtype_name(dtype: Any) -> Any:
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        return dtype
+
+
+def _chosen(option: str, value: Any) -> str:
+    if value not in CLASS_KEYWORDS[option]:
+        raise ValueError(f"{option} must be {' or '.join(CLASS_KEYWORDS[option])}, and got {value!r}")
+    return value

@@ -1,0 +1,76 @@
+"""Finds the models that a command line names: a bundled name, `file.py` or `file.py:Class`."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import runpy
+import sys
+import traceback
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+
+class ModelFileError(Exception):
+    """A model file that cannot be found, or whose own Python fails."""
+
+
+def bundled_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules([str(resources.files("symgrad.models"))])]
+
+
+def bundled_source(name: str) -> str:
+    if name not in bundled_names():
+        raise ModelFileError(f"no bundled model is called {name!r}; there are: {', '.join(bundled_names())}")
+    return resources.files("symgrad.models").joinpath(f"{name}.py").read_text(encoding="utf-8")
+
+
+def find_models(reference: str) -> list[Any]:
+    """The class named, or else all that the file itself defines."""
+    from .language.model import ModelType
+
+    file, colon, wanted = reference.rpartition(":")
+    if not (colon and wanted.isidentifier()):
+        file, wanted = reference, ""
+    if file in bundled_names():
+        namespace = vars(importlib.import_module(f"symgrad.models.{file}"))
+    elif Path(file).is_file():
+        namespace = _run(Path(file))
+    else:
+        raise ModelFileError(f"{file} is neither a file nor a bundled model ({', '.join(bundled_names())})")
+    models = {name: thing for name, thing in namespace.items() if isinstance(thing, ModelType) and name != "Model"}
+    if wanted and wanted not in models:
+        raise ModelFileError(f"{file} has no model called {wanted}; it has: {', '.join(models) or 'none'}")
+    own = [model for model in models.values() if model.__module__ == namespace["__name__"]]
+    if not (wanted or own):
+        raise ModelFileError(f"{file} defines no class that derives from sg.Model")
+    return [models[wanted]] if wanted else list(dict.fromkeys(own))
+
+
+def _run(path: Path) -> dict[str, Any]:
+    """Runs the file from its source, never from bytecode, with its own folder on the path as for a script."""
+    from .language.errors import ModelError
+
+    sys.path.insert(0, folder := str(path.resolve().parent))
+    try:
+        return runpy.run_path(str(path), run_name="symgrad_model_file")
+    except ModelError:
+        raise
+    except Exception as error:
+        lines = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        place = f"{path}, line {lines[-1].lineno}" if lines else str(path)
+        shown = f"\n    {lines[-1].line}" if lines else ""
+        raise ModelFileError(f"{place}: {type(error).__name__}: {error}{shown}{_advice(error)}") from error
+    finally:
+        sys.path.remove(folder)
+
+
+def _advice(error: Exception) -> str:
+    """SymPy's own objects raise these before symgrad can see the mistake."""
+    if isinstance(error, TypeError | AttributeError) and any(
+        sign in str(error)
+        for sign in ("not subscriptable", "for @", "has no attribute 'T'", "truth value of Relational")
+    ):
+        return "\nFix: a SymPy function's result is not yet a model value; name it first, or use `sg`'s function"
+    return "\nFix: write `**` for a power" if "for ^" in str(error) else ""

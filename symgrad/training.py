@@ -1,0 +1,161 @@
+"""Minibatch descent with a diagonal preconditioner, on any generated module."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from time import monotonic
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+#: For each method, the decay of the running mean of the gradient, and of its square.
+_DECAYS = {"adam": (0.9, 0.999), "rmsprop": (0.0, 0.99)}
+
+
+@dataclasses.dataclass
+class Fit:
+    """The trained parameters, and the loss of each update for one example at one step."""
+
+    params: dict[str, np.ndarray]
+    losses: list[float]
+
+
+def fit(
+    module: ModuleType,
+    params: Mapping[str, Any],
+    batches: Iterable[Mapping[str, Any]] | None = None,
+    *,
+    epochs: int | None = None,
+    updates: int | None = None,
+    seconds: float | None = None,
+    batch_size: int | None = None,
+    rate: float | Callable[[float], float] = 1e-3,
+    method: str = "adam",
+    clip: float | None = None,
+    carry_state: bool = False,
+    shuffle_seed: int | None = 0,
+    progress: bool = True,
+    **inputs: Any,
+) -> Fit:
+    """Minimises the module's loss from `params`, which are left as they are.
+
+    The data is either `inputs`, cut into shuffled minibatches of `batch_size` examples, or `batches`, an iterable of
+    dicts of inputs. Other keywords, such as `wrt=` or `threads=`, go to `module.gradient`. Training stops at the first
+    of `epochs`, `updates` and `seconds` to run out: by default, after one epoch. `rate` may be a function of the
+    fraction done. `clip` bounds the norm of the gradient for one example at one step. With `carry_state`, each batch
+    starts from the state that the last one left: truncated BPTT.
+    """
+    if method not in _DECAYS:
+        raise ValueError(f"method must be {' or '.join(_DECAYS)}, and got {method!r}")
+    interface = module.INTERFACE
+    trained = {name: array.copy() for name, array in interface.gather(params, {}, None, None).items()}
+    if epochs is None and updates is None and seconds is None:
+        epochs = 1
+    if batches is None:
+        one_epoch, per_epoch = _minibatches(interface, trained, inputs, batch_size, shuffle_seed)
+        shared: dict[str, Any] = {}
+    elif batch_size is not None:
+        raise ValueError("batch_size cuts up arrays, and `batches` are already cut: give only one of the two")
+    else:
+        one_epoch, per_epoch, shared = lambda: ((batch, 1.0) for batch in batches), _length(batches), inputs
+    planned = min(updates or math.inf, (epochs or math.inf) * per_epoch) if 0 not in (epochs, updates) else 0
+    descent, losses, state, started = _Descent(module, trained, method), [], None, monotonic()
+
+    with tqdm(total=None if planned == math.inf else planned, disable=not progress, unit=" updates") as bar:
+        for batch, share, is_first in _epochs(one_epoch, epochs):
+            done = max(len(losses) / planned if planned else 1, (monotonic() - started) / (seconds or math.inf))
+            if done >= 1:
+                break
+            carried = {"state": state} if carry_state and not is_first else {}
+            result, points = _gradient(interface, trained, {**shared, **batch, **carried}, share)
+            if not math.isfinite(result.loss):
+                raise FloatingPointError(f"the loss is {result.loss} at update {len(losses) + 1}: lower the rate")
+            descent.step(result.grad, points, rate(done) if callable(rate) else rate, clip)
+            state = result.state
+            losses.append(result.loss / points)
+            bar.set_postfix_str(f"loss {np.mean(losses[-20:]):.4g}", refresh=False)
+            bar.update()
+    return Fit({**params, **trained}, losses)
+
+
+def _length(batches: Iterable[Any]) -> float:
+    return len(batches) if hasattr(batches, "__len__") else math.inf  # type: ignore[arg-type]
+
+
+def _epochs(one_epoch: Callable[[], Iterator[Any]], epochs: int | None) -> Iterator[tuple[Any, float, bool]]:
+    """Each batch, its share of the data, and whether it starts an epoch. It ends early if the data runs out."""
+    for _ in itertools.count() if epochs is None else range(epochs):
+        number = -1
+        for number, (batch, share) in enumerate(one_epoch()):
+            yield batch, share, number == 0
+        if number < 0:
+            return
+
+
+def _minibatches(
+    interface: Any, params: dict[str, Any], inputs: dict[str, Any], batch_size: int | None, seed: int | None
+) -> tuple[Callable[[], Iterator[Any]], float]:
+    options = dict(inputs)
+    plan, arrays = interface.prepare("gradient", params, options, options.pop("wrt", None))
+    if batch_size is not None and (plan.batch is None or batch_size < 1):
+        raise ValueError(f"batch_size must be positive and needs inputs with a batch axis, and got {batch_size}")
+    if batch_size is None:
+        return lambda: iter([(inputs, 1.0)]), 1
+    generator = np.random.default_rng(seed)
+
+    def one_epoch() -> Iterator[Any]:
+        order = generator.permutation(plan.batch)
+        for start in range(0, plan.batch, batch_size):
+            rows, batch = order[start : start + batch_size], dict(inputs)
+            for key in plan.batched:
+                role, _, name = key.rpartition(":")
+                option = {"start": "state"}.get(role, role)
+                batch[option or name] = {**batch[option], name: arrays[key][rows]} if role else arrays[key][rows]
+            yield batch, len(rows) / plan.batch
+
+    return one_epoch, math.ceil(plan.batch / batch_size)
+
+
+def _gradient(interface: Any, params: dict[str, Any], inputs: dict[str, Any], share: float) -> tuple[Any, int]:
+    """A minibatch's result, with its share of the penalty, and how many examples and steps it holds."""
+    plan, arrays = interface.prepare("gradient", params, inputs, inputs.pop("wrt", None))
+    arrays["weight:penalty"] = np.array(share, plan.dtype)
+    steps = np.broadcast_to(arrays.get("lengths", max(plan.steps, 1)), plan.examples)
+    return interface.differentiate(plan, arrays), max(int(steps.sum()), 1)
+
+
+class _Descent:
+    """Adam, of which RMSprop is the case without momentum. Parameters are kept within their bounds."""
+
+    def __init__(self, module: ModuleType, params: dict[str, np.ndarray], method: str) -> None:
+        self.params, self.decays, self.count = params, _DECAYS[method], 0
+        self.fields = module.DESCRIPTION.fields
+        self.means, self.squares = ({name: np.zeros_like(p) for name, p in params.items()} for _ in self.decays)
+
+    def step(self, grad: dict[str, np.ndarray], points: int, rate: float, clip: float | None) -> None:
+        grad = {name: slope for name, slope in grad.items() if name in self.params}
+        norm = math.sqrt(sum(float(np.vdot(slope, slope)) for slope in grad.values())) / points
+        if not math.isfinite(norm):
+            raise FloatingPointError(f"the gradient is not finite at update {self.count + 1}: lower the rate")
+        scale = min(1, clip / norm if clip and norm else 1) / points
+        self.count += 1
+        momentum, memory = self.decays
+        # Both running means start at 0, and these factors undo that bias.
+        spread = math.sqrt(1 - memory**self.count)
+        stride = rate * spread / (1 - momentum**self.count)
+        for name, slope in grad.items():
+            mean, square, field = self.means[name], self.squares[name], self.fields[name]
+            slope *= scale
+            mean *= momentum
+            mean += (1 - momentum) * slope
+            slope *= slope
+            square *= memory
+            square += (1 - memory) * slope
+            self.params[name] -= stride * mean / (np.sqrt(square) + 1e-8 * spread)
+            if field.lower is not None or field.upper is not None:
+                np.clip(self.params[name], field.lower, field.upper, out=self.params[name])

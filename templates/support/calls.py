@@ -1,0 +1,158 @@
+"""One call of a model: its arguments checked and converted before any kernel runs, and its results unpacked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .conversion import as_indices, as_numbers, as_reals
+from .description import PER_STEP, Description
+from .planning import Plan
+
+#: A program that keeps changing its shapes starts its plans afresh after this many.
+MOST_PLANS = 256
+
+
+class Result:
+    """What a call returns. `grad`, `outputs`, `state` and `stderr` are dicts of fresh arrays."""
+
+    __slots__ = ("grad", "loss", "outputs", "state", "stderr")
+
+    def __init__(self, loss: float | None, grad: Any, outputs: Any, state: Any, stderr: Any = None) -> None:
+        self.loss, self.grad, self.outputs, self.state, self.stderr = loss, grad, outputs, state, stderr
+
+    def __repr__(self) -> str:
+        parts = [f"{name}={list(held)}" for name in self.__slots__ if isinstance(held := getattr(self, name), dict)]
+        return f"Result(loss={self.loss}, {', '.join(parts)})"
+
+
+class Caller:
+    """Takes a model's arguments to its engine. Arrays go by the keys that the kernels know them by."""
+
+    def __init__(self, model: Description, engine: Any) -> None:
+        self.model, self.engine, self.dtype = model, engine, np.dtype(model.dtype)
+        self.parameters, self.states = model.named("param"), model.named("state")
+        self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
+        self.plans: dict[Any, Plan] = {}
+
+    def gather(self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any) -> dict[str, np.ndarray]:
+        arrays, dtype, ndarray = {}, self.dtype, np.ndarray
+        for name in self.parameters:
+            try:
+                given = params[name]
+            except (KeyError, IndexError, TypeError):
+                came = f"has {list(params)}" if isinstance(params, Mapping) else f"is a {type(params).__name__}"
+                raise TypeError(f"params must be a dict that holds {name}, and it {came}") from None
+            arrays[name] = given if type(given) is ndarray and given.dtype is dtype else as_reals(name, given, dtype)
+        for name, given in inputs.items():
+            if name not in self.is_index:
+                expected = ", ".join(self.is_index) or "none"
+                raise TypeError(f"{name} is not an input or an option here; {self.model.name}'s inputs are: {expected}")
+            if self.is_index[name]:
+                arrays[name] = as_numbers(name, given)
+            else:
+                arrays[name] = (
+                    given if type(given) is ndarray and given.dtype is dtype else as_reals(name, given, dtype)
+                )
+        if lengths is not None:
+            arrays["lengths"] = as_numbers("lengths", lengths)
+        if state is not None:
+            self._gather_state(state, arrays)
+        return arrays
+
+    def _gather_state(self, state: Any, arrays: dict[str, np.ndarray]) -> None:
+        known = self.states + ("time",) * self.model.has_time
+        if not isinstance(state, Mapping):
+            raise TypeError(f"state must be a dict with keys among {known}, and is a {type(state).__name__}")
+        for name, given in state.items():
+            if name not in known:
+                raise ValueError(f"state has the key {name!r}, and {self.model.name} has only {known}")
+            label = f"state[{name!r}]"
+            arrays[f"start:{name}"] = as_numbers(label, given) if name == "time" else as_reals(label, given, self.dtype)
+
+    def plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, threads: Any) -> Plan:
+        if wrt is not None:
+            wrt = (wrt,) if isinstance(wrt, str) else tuple(wrt)
+        if steps is None and "lengths" in arrays and not any(name in arrays for name in self.model.named("series")):
+            steps = max(0, np.max(arrays["lengths"], initial=0))
+        key = (job, wrt, steps, threads, *arrays, *[array.shape for array in arrays.values()])
+        try:
+            return self.plans[key]
+        except (KeyError, TypeError):
+            plan = self._new_plan(job, arrays, wrt, steps, threads)
+        if len(self.plans) >= MOST_PLANS:
+            self.plans.clear()
+        return self.plans.setdefault(key, plan)
+
+    def _new_plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, threads: Any) -> Plan:
+        model = self.model
+        if job not in model.jobs:
+            raise TypeError(f"{model.name} has no {'parameters' if 'gradient' in model.jobs else 'loss'} for this")
+        for name in self.is_index:
+            if name not in arrays and not (model.fields[name].optional and job in ("forward", "pullback")):
+                raise TypeError(
+                    f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
+                )
+        allowed = (*self.parameters, *(name for name in self.is_index if not self.is_index[name]), *self.states)
+        for name in wrt or ():
+            if name not in allowed:
+                raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
+        shapes = {key: array.shape for key, array in arrays.items()}
+        return Plan(model, job, shapes, self.parameters if wrt is None else wrt, steps, threads)
+
+    def check(self, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
+        """What the shapes do not tell: that lengths and indices are in range. They become int64."""
+        read = None
+        if "lengths" in arrays:
+            lengths = as_indices("lengths", arrays["lengths"], plan.steps + 1)
+            arrays["lengths"] = lengths
+            read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
+        for name, bound in plan.indices.items():
+            field, own = self.model.fields[name], None
+            if read is not None and field.per == PER_STEP:
+                own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
+                own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
+            arrays[name] = as_indices(name, arrays[name], bound, own)
+
+    def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
+        is_whole = "lengths" not in arrays and (plan.steps or not self.model.has_time)
+        results = {}
+        for key, shape in plan.results.items():
+            results[key] = (np.empty if is_whole and key[0] != "g" else np.zeros)(shape, self.dtype)
+        if plan.defaults:
+            arrays = plan.defaults | arrays
+        if "start:time" in plan.shapes:
+            arrays = arrays | {"start:time": arrays["start:time"].astype(self.dtype)}
+        if is_whole:
+            return self.engine.run(plan, arrays, results, None), results
+        lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
+        arrays, order = {**arrays, "lengths": lengths}, np.argsort(-lengths, kind="stable")
+        alive = np.count_nonzero(lengths)
+        if alive < plan.examples:
+            # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
+            values = {key: np.zeros_like(array) if key.startswith("grad:") else array for key, array in results.items()}
+            self.engine.run(plan, arrays, values, order[alive:])
+        return self.engine.run(plan, arrays, results, order[:alive]), results
+
+    def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        grad = {}
+        for name in plan.wrt:
+            key = "grad:" + name
+            if key in results:
+                grad[name] = results[key]
+            else:
+                place, shape = plan.sums[key]
+                grad[name] = sums[place].reshape(shape) if shape else sums[place.start, ...]
+        return grad
+
+    def final_state(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> dict[str, Any]:
+        state: dict[str, Any] = {}
+        for name in self.states:
+            state[name] = results["final:" + name]
+        if self.model.has_time:
+            time = arrays.get("start:time", 0) + arrays.get("lengths", plan.steps)
+            state["time"] = time if plan.batch is None else np.full(plan.batch, time)
+        return state

@@ -1,0 +1,50 @@
+"""Whatever a caller gives for an array, as an array of the right type, or an error that names it."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+
+def as_numbers(name: str, given: Any) -> np.ndarray:
+    if type(given).__module__.startswith("numpy.ma"):
+        raise TypeError(f"{name} is a masked array, and its mask would be ignored: use .filled(...), or lengths=")
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise ValueError(f"{name} must be rectangular: pad unequal sequences and pass lengths=") from error
+    if array.dtype == object and all(isinstance(entry, numbers.Real) for entry in array.flat):
+        array = array.astype(float)
+    if array.dtype.kind not in "fiub":
+        came = type(given).__name__ if array.dtype == object and not array.ndim else f"values of type {array.dtype}"
+        raise TypeError(f"{name} must hold real numbers, and got {came}")
+    return array
+
+
+def as_reals(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
+    if type(given) is float:
+        return np.array(given, dtype)
+    return as_numbers(name, given).astype(dtype, copy=False)
+
+
+def as_indices(name: str, given: np.ndarray, bound: int, read: np.ndarray | None = None) -> np.ndarray:
+    """Integers in range(bound). Entries outside `read`, if there is one, are padding and may be anything."""
+    used = given if read is None else np.where(read, given, 0)
+    if used.dtype == np.int64 and (not used.size or used.view(np.uint64).max() < bound):
+        return given if given.dtype == np.int64 else used
+    is_valid = (used >= 0) & (used < bound) & (used == np.floor(used))
+    if not is_valid.all():
+        place = tuple(map(int, np.unravel_index(np.argmin(is_valid), used.shape)))
+        raise ValueError(f"{name} must hold whole numbers in range({bound}), and has {used[place]} at {place}")
+    return used.astype(np.int64)
+
+
+def as_count(name: str, given: Any, least: int) -> int:
+    """A float is accepted if it is whole, as in `steps=1e6`."""
+    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not float(given).is_integer():
+        raise TypeError(f"{name} must be a whole number, and got {given!r}")
+    if given < least:
+        raise ValueError(f"{name} must be at least {least}, and got {given!r}")
+    return int(given)  # type: ignore[call-overload]

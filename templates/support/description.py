@@ -1,0 +1,106 @@
+"""How a generated module describes its model to the code that checks arguments and runs kernels."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+# What an array has one value for.
+PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
+
+
+class Field(NamedTuple):
+    """A parameter, input, state or output. Lengths are formulas in the sizes. Only the loss reads an `optional` one."""
+
+    role: str
+    per: str
+    shape: tuple[str, ...] = ()
+    index: str | None = None
+    optional: bool = False
+    init: Any = None
+    lower: Any = None
+    upper: Any = None
+
+
+class Job(NamedTuple):
+    """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
+
+    `work` is roughly the multiply-adds of one point, and `footprint` the numbers that it computes.
+    """
+
+    inputs: dict[str, str]
+    sums: tuple[str, ...]
+    results: dict[str, str]
+    work: str
+    footprint: str
+    kernels: dict[str, Callable[[Any], None]]
+
+
+class Description(NamedTuple):
+    """`constraints` are formulas that must be whole and not negative."""
+
+    name: str
+    dtype: str
+    sizes: tuple[str, ...]
+    fixed_sizes: dict[str, int]
+    constraints: tuple[str, ...]
+    has_time: bool
+    fields: dict[str, Field]
+    tables: dict[str, Any]
+    jobs: dict[str, Job]
+    fingerprint: str
+
+    def named(self, *roles: str) -> tuple[str, ...]:
+        return tuple(name for name, field in self.fields.items() if field.role in roles)
+
+    def shape_of(self, key: str, sizes: dict[str, int]) -> tuple[int, ...]:
+        """The shape for one point of a field, or of a key such as "grad:W" that belongs to it."""
+        role, _, name = key.rpartition(":")
+        if name not in self.fields or role in ("given", "weight") or key == "start:time":
+            return ()
+        return tuple(int(formula_value(length, sizes)) for length in self.fields[name].shape)
+
+    def broken_constraint(self, sizes: dict[str, int]) -> str | None:
+        for formula in self.constraints:
+            if unknown_sizes(formula, sizes):
+                continue
+            value = formula_value(formula, sizes)
+            if value < 0 or value != int(value):
+                given = ", ".join(f"{name} = {sizes[name]}" for name in parsed_formula(formula).co_names)
+                return f"{self.name} needs {formula} to be whole and not negative, and it is {value} for {given}"
+        return None
+
+
+@functools.cache
+def parsed_formula(formula: str) -> Any:
+    """Formulas are arithmetic on sizes, written by the generator. Nothing from a caller ever comes here."""
+    return compile(formula, "<size>", "eval")
+
+
+def unknown_sizes(formula: str, sizes: dict[str, int]) -> list[str]:
+    return [name for name in parsed_formula(formula).co_names if name not in sizes]
+
+
+def formula_value(formula: str, sizes: dict[str, int]) -> Any:
+    return eval(parsed_formula(formula), {}, {name: Fraction(size) for name, size in sizes.items()})
+
+
+def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int], dict[str, str]]:
+    """From (formula, length, array name) triples: each size that they settle, and the array that settled it."""
+    sizes: dict[str, int] = {}
+    origins: dict[str, str] = {}
+    pending = sorted(lengths, key=lambda triple: not triple[0].isidentifier())
+    while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
+        formula, length, origin = solvable
+        (name,) = unknown_sizes(formula, sizes)
+
+        def value_at(size: int, formula: str = formula, name: str = name) -> Any:
+            return formula_value(formula, {**sizes, name: size})
+
+        sense = 1 if value_at(2) > value_at(1) else -1
+        place = bisect.bisect_left(range(1, 2**40), sense * length, key=lambda size: sense * value_at(size))
+        sizes[name], origins[name] = (max(length, 1) if formula == name else place + 1), origin
+    return sizes, origins

@@ -1,0 +1,168 @@
+"""The public functions of a generated module."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .calls import Caller, Result
+from .conversion import as_count, as_reals
+from .description import unknown_sizes
+from .planning import Plan
+
+
+class Interface(Caller):
+    def init(self, seed: Any, given: dict[str, Any]) -> dict[str, np.ndarray]:
+        model = self.model
+        sizes = {name: as_count(name, size, 1) for name, size in given.items()}
+        for name, size in sizes.items():
+            if name not in (*model.sizes, *model.fixed_sizes):
+                raise TypeError(f"{name} is not a size of {model.name}, whose sizes are {model.sizes}")
+            if size != model.fixed_sizes.get(name, size):
+                raise ValueError(f"{name} is fixed at {model.fixed_sizes[name]} in this module, and got {size}")
+        lengths = [length for name in self.parameters for length in model.fields[name].shape]
+        if missing := dict.fromkeys(name for length in lengths for name in unknown_sizes(length, sizes)):
+            raise TypeError(f"init needs the sizes {', '.join(missing)}")
+        if broken := model.broken_constraint(sizes):
+            raise ValueError(broken)
+        generator, params = np.random.default_rng(seed), {}
+        for name in self.parameters:
+            shape, start = model.shape_of(name, sizes), model.fields[name].init
+            if start is None:
+                glorot = len(shape) == 2 and math.sqrt(6 / sum(shape))
+                start = generator.uniform(-glorot, glorot, shape) if glorot else 0
+            params[name] = self.spread(name, "init", start, shape).astype(self.dtype)
+        return params
+
+    @staticmethod
+    def spread(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
+        try:
+            return np.broadcast_to(numbers, shape)
+        except ValueError:
+            raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+
+    def prepare(
+        self, job: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
+    ) -> tuple[Plan, dict[str, np.ndarray]]:
+        """`inputs` also holds the options. With `keep`, later changes to the caller's arrays have no effect."""
+        option = inputs.pop
+        lengths, state, steps, threads = (
+            option("lengths", None),
+            option("state", None),
+            option("steps", None),
+            option("threads", None),
+        )
+        arrays = self.gather(params, inputs, lengths, state)
+        if keep:
+            arrays = {key: array.copy() for key, array in arrays.items()}
+        plan = self.plan(job, arrays, wrt, steps, threads)
+        if plan.indices or lengths is not None:
+            self.check(plan, arrays)
+        return plan, arrays
+
+    def _values(self, plan: Plan, arrays: dict[str, np.ndarray]) -> Result:
+        sums, results = self.run(plan, arrays)
+        outputs = {name: results[f"output:{name}"] for name in self.model.named("output")}
+        return Result(sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results))
+
+    def forward(self, params: Any, inputs: dict[str, Any]) -> Result:
+        return self._values(*self.prepare("forward", params, inputs))
+
+    def gradient(self, params: Any, inputs: dict[str, Any], wrt: Any, per_example: bool) -> Result:
+        job = "per_example" if per_example and self.parameters else "gradient"
+        return self.differentiate(*self.prepare(job, params, inputs, wrt))
+
+    def differentiate(self, plan: Plan, arrays: dict[str, np.ndarray]) -> Result:
+        sums, results = self.run(plan, arrays)
+        return Result(sums.item(0), self.gradients(plan, sums, results), None, self.final_state(plan, arrays, results))
+
+    def vjp(self, params: Any, inputs: dict[str, Any], wrt: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
+        plan, arrays = self.prepare("forward", params, inputs, wrt, keep=True)
+        result = self._values(plan, arrays)
+        shapes = {name: output.shape for name, output in result.outputs.items()} | (
+            {"loss": ()} if plan.has_loss else {}
+        )
+        return result, functools.partial(self._pullback, plan, arrays, shapes)
+
+    def _pullback(
+        self, forward: Plan, arrays: dict[str, np.ndarray], shapes: dict[str, Any], cotangents: Any
+    ) -> dict[str, np.ndarray]:
+        if not isinstance(cotangents, Mapping):
+            raise TypeError(f"pullback takes a dict with keys among {list(shapes)}, not a {type(cotangents).__name__}")
+        given = {}
+        for name, cotangent in cotangents.items():
+            if name not in shapes:
+                raise ValueError(f"pullback got the key {name!r}, and this call returned {list(shapes)}")
+            given[name] = array = as_reals(f"the cotangent of {name}", cotangent, self.dtype)
+            if array.shape != shapes[name]:
+                raise ValueError(f"the cotangent of {name} must have the shape {shapes[name]}, and has {array.shape}")
+        weight = given.pop("loss", np.zeros((), self.dtype))
+        arrays = arrays | {f"cotangent:{name}": array for name, array in given.items()}
+        is_plain = not given and forward.has_loss
+        if not is_plain and "pullback" not in self.model.jobs:
+            raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
+        steps = forward.steps if self.model.has_time else None
+        plan = self.plan("gradient" if is_plain else "pullback", arrays, forward.wrt, steps, forward.threads)
+        if not is_plain:
+            return self.gradients(plan, *self.run(plan, arrays | {"weight:loss": weight, "weight:penalty": weight}))
+        grad = self.gradients(plan, *self.run(plan, arrays))
+        for array in grad.values() if weight != 1 else ():
+            array[...] = array * weight if weight else 0
+        return grad
+
+    def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
+        plan, arrays = self.prepare("curvature", params, inputs)
+        count = plan.sums_length
+        matrix, direction = np.empty((count, count), self.dtype), np.zeros(count, self.dtype)
+        for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=True):
+            arrays[f"direction:{name}"] = direction[place].reshape(shape)
+        for k in range(count):
+            direction[k] = 1
+            matrix[:, k] = self.run(plan, arrays)[0]
+            direction[k] = 0
+        return matrix
+
+    def objective(self, params: Any, inputs: dict[str, Any]) -> Objective:
+        return Objective(self, *self.prepare("gradient", params, inputs, keep=True))
+
+
+class Objective:
+    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants."""
+
+    def __init__(self, interface: Interface, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
+        self.interface, self.plan, self.arrays = interface, plan, arrays
+        # The sums are the loss and then the gradients, so each parameter lies one place earlier than its gradient.
+        self.places = {
+            name: (slice(place.start - 1, place.stop - 1), shape)
+            for name, (place, shape) in zip(interface.parameters, list(plan.sums.values())[1:], strict=True)
+        }
+        self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
+
+    def _flat(self, x: Any) -> np.ndarray:
+        flat = as_reals("x", x, self.interface.dtype)
+        if flat.shape != self.x0.shape:
+            raise ValueError(f"x must have the shape {self.x0.shape}, and has {flat.shape}")
+        return flat
+
+    def unpack(self, x: Any) -> dict[str, np.ndarray]:
+        """The parameters that a flat vector stands for."""
+        flat = self._flat(x).copy()
+        return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
+
+    def __call__(self, x: Any) -> tuple[float, np.ndarray]:
+        sums, _ = self.interface.run(self.plan, self.arrays | self.unpack(x))
+        return sums.item(0), sums[1:].astype(float, copy=False)
+
+    @functools.cached_property
+    def bounds(self) -> list[tuple[float | None, float | None]]:
+        """A (lower, upper) pair for each entry, with None for no bound."""
+        pairs: list[Any] = []
+        for name, (_, shape) in self.places.items():
+            field = self.interface.model.fields[name]
+            sides = [self.interface.spread(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
+            pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
+        return pairs

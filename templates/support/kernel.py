@@ -1,0 +1,211 @@
+"""What the equations of a kernel are staged against: its arguments, its memory, and the order of its sweeps.
+
+The subclasses decide what the lanes of a vector run across, so one text of the equations serves every layout.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from .buffers import Argument, Buffer, Running, Tally
+from .memory import advanced, as_index, counted, load, parts_of, pointer_to, store
+from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
+from .staging import FLOAT64, INT64, Value, bit_width, emitter, loop, staged, when
+from .variants import LEADING_SETTINGS, SETTINGS_PER_ARRAY, Variant
+
+CACHE_LINE = 64
+
+
+class Kernel:
+    """Runs the rows from `first` to `first + count`."""
+
+    #: The lanes of a vector, and whether each is a point of its own.
+    lanes: int
+    lanes_are_points: bool
+    #: The point at which what is done once a call is done.
+    call = Point({POINT: 0})
+
+    def __init__(
+        self,
+        variant: Variant,
+        real_type: ir.Type,
+        size_count: int,
+        arrays: dict[str, Value],
+        settings: Value,
+        workspace: tuple[Value, Value],
+        share: tuple[Value, Value, Value],
+    ) -> None:
+        self.variant, self.real_type, self.arrays, self.workspace = variant, real_type, arrays, workspace
+        self.first, self.count, self.seed = share
+        self.setting = functools.partial(load, settings, unchanging=True)
+        self.steps, self.samples = self.setting(0), self.setting(1)
+        self.sizes = [self.setting(LEADING_SETTINGS + k) for k in range(size_count)]
+        self.buffers: list[Buffer] = []
+        self.tallies: list[Any] = []
+        self.checkpoints: dict[Buffer, Buffer] = {}
+        self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
+        self.replaying = False
+        self.summed: Any = 0
+
+    # Declarations
+
+    def argument(self, key: str, lifetime: str, *shape: Any) -> Argument:
+        """The caller's array for an input or a result, which has one value for the call, each row or each step."""
+        if lifetime == SHARED:
+            return Argument(self, self.arrays[key], shape, (0, 0, 0))
+        by_sample = self._array_setting(key, 1) if self.variant.sampled else 0
+        by_step = 0 if lifetime == ROW else math.prod(shape)
+        return Argument(self, self.arrays[key], shape, (self._array_setting(key, 0), by_sample, by_step))
+
+    def summand(self, *shape: Any) -> Argument:
+        """The next of the results that are summed over the whole call. They lie end to end in one array."""
+        start, self.summed = self.summed, self.summed + math.prod(shape)
+        return Argument(self, advanced(self.arrays["call:sums"], start), shape, (0, 0, 0))
+
+    def _array_setting(self, key: str, which: int) -> Value:
+        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * list(self.arrays).index(key)
+        return self.setting(place + which)
+
+    def reserve(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> Buffer:
+        lifetime = BLOCK if lifetime == TAPE and self.variant.checkpointed else lifetime
+        self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
+        return buffer
+
+    def buffer(self, lifetime: str, *shape: Any, joined: bool = False) -> Buffer:
+        return self.reserve(lifetime, shape, self.real_type, joined)
+
+    def state(self, *shape: Any) -> Buffer:
+        state = self.buffer(ROW, *shape)
+        if self.variant.checkpointed:
+            self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
+        return state
+
+    def tally(self, lifetime: str, *shape: Any, fold: str = "sum") -> Tally:
+        self.tallies.append(tally := Tally(self, lifetime, shape, fold))
+        return tally
+
+    def allocate(self) -> Point:
+        """Place the buffers, or return from the kernel with the bytes that they need. Gives the point of the call."""
+        self.plan_blocks()
+        for buffer in self.buffers:
+            self.lay_out(buffer)
+        for state, saved in self.checkpoints.items():
+            saved.length = state.length * self.most_blocks
+        memory, available = self.workspace
+        end = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
+        for buffer in [*self.buffers, *self.checkpoints.values()]:
+            if self.fits_registers(buffer):
+                with emitter().goto_entry_block():
+                    slot = Value(emitter().alloca(ir.ArrayType(buffer.element, buffer.length)))
+                buffer.pointer = pointer_to(slot, buffer.element)
+            else:
+                buffer.pointer = pointer_to(advanced(memory, end), buffer.element)
+                # The vector to spare lets a run start at any entry.
+                size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
+                end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
+        with when(end > available, likely=False):
+            emitter().ret((end + CACHE_LINE).llvm)
+        for tally in self.tallies_for(SHARED):
+            tally.clear()
+        return self.call
+
+    def tallies_for(self, lifetime: str) -> list[Any]:
+        return [tally for tally in self.tallies if tally.lifetime == lifetime]
+
+    # What the equations call
+
+    def real(self, number: Any) -> Value:
+        """A constant, a size or an index as a number of the kernel's type."""
+        return staged(number, self.real_type) if isinstance(number, float) else as_index(number).to(self.real_type)
+
+    index = staticmethod(as_index)
+
+    def each(self, count: Any) -> Iterator[Any]:
+        """A loop over an axis, one entry at a time."""
+        return counted(0, count)
+
+    def running(self, point: Point, fold: str) -> Running:
+        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes)
+
+    def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
+        """The body runs only if the caller asked for one of these results."""
+        return when(sum(self._array_setting(key, 2) for key in keys) != 0)
+
+    def sweep(
+        self,
+        group: Any,
+        body: Callable[[Any], None],
+        states: Sequence[Buffer] = (),
+        backward: bool = False,
+        first_only: bool = False,
+        records: bool = False,
+        recalls: bool = False,
+    ) -> None:
+        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
+        for turn in loop(0, group.blocks if not first_only else (group.blocks > 0).to(INT64)):
+            self.stop_if_asked()
+            number = group.blocks - 1 - turn if backward else turn
+            block = group.block(number, backward)
+            if self.variant.checkpointed:
+                self.replaying = True
+                for earlier, earlier_states, was_backward in self.replays if recalls else ():
+                    self._move_states(earlier_states, number, saving=False)
+                    earlier(group.block(number, was_backward))
+                self.replaying = False
+                self._move_states(states if records else (), number, saving=True)
+            body(block)
+            self.after(block)
+        if records:
+            self.replays.append((body, states, backward))
+        self.after_sweep()
+
+    def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
+        for state in states:
+            ends = [state.pointer, advanced(self.checkpoints[state].pointer, block * state.length)]
+            source, destination = ends if saving else ends[::-1]
+            for run in state.runs(self.row_lanes):
+                store(destination, run, load(source, run))
+
+    def stop_if_asked(self) -> None:
+        flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8)
+        with when(Value(flag) != 0, likely=False):
+            emitter().ret(INT64(0))
+
+    def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
+        """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
+        example, sample = position, 0
+        if self.variant.sampled:
+            # Vectors have no integer division. This is exact below 2**50 rows.
+            example = ((position.to(FLOAT64) + 0.5) * (1 / self.samples.to(FLOAT64))).to(INT64)
+            sample = position - example * self.samples
+        if not self.variant.ragged:
+            return example, sample, self.steps
+        example = load(self.arrays["call:order"], example, mask)
+        return example, sample, load(self.arrays["lengths"], example, mask)
+
+    # What a layout provides, besides `groups` and `along`
+
+    most_blocks: Any
+    #: The lanes in which the buffers of rows are whole.
+    row_lanes: int
+
+    def plan_blocks(self) -> None:
+        raise NotImplementedError
+
+    def lay_out(self, buffer: Buffer) -> None:
+        raise NotImplementedError
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        return False
+
+    def after(self, span: Any) -> None:
+        """Called when a block is done."""
+
+    def after_sweep(self) -> None:
+        """Called when all the blocks of a sweep are done."""

@@ -1,0 +1,123 @@
+"""The layout for small models: each lane of a vector is a point, and what a row carries stays in registers.
+
+With many rows the lanes are rows. With few, each row goes alone: the recurrence is scalar code, and all the rest
+takes its lanes from the steps of a block.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from .buffers import Buffer
+from .kernel import Kernel
+from .memory import Ramp, fewer, lanes_below, parts_of, register_lanes, vectors_over
+from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
+from .staging import INT64, Value, Variable, loop, staged, target, when
+from .variants import ACROSS_ROWS
+
+LANE_POINTS_IN_BLOCK = 256
+#: A float32 sum in a lane moves to float64 after about this many terms.
+TERMS_BETWEEN_SPILLS = 128
+#: Larger buffers would only make a stack frame that no register could help.
+MOST_ENTRIES_ON_STACK = 64
+
+
+class LaneSpan:
+    """The rows of `origin`: before or after time, or for `steps` steps from `start` in its block."""
+
+    def __init__(self, kernel: LaneKernel, origin: Point, steps: Any = None, backward: bool = False) -> None:
+        self.kernel, self.origin, self.steps, self.backward = kernel, origin, steps, backward
+        self.longest: Any = 0
+        self.blocks: Any = 0
+
+    def _at(self, step: Any) -> Point:
+        origin, kernel = self.origin, self.kernel
+        if kernel.across_rows:
+            place = Ramp(step * kernel.lanes, kernel.lanes)
+            if kernel.variant.ragged:
+                running = origin.steps > origin.step + step
+                origin = origin._replace(mask=running, running=running)
+        else:
+            place = step
+            if isinstance(step, Ramp):
+                origin = origin._replace(slots={ROW: 0, POINT: Ramp(0, step.lanes)}, lanes=step.lanes, mask=step.mask)
+        return origin._replace(slots={**origin.slots, BLOCK: place, TAPE: place}, step=origin.step + step)
+
+    def points(self) -> Iterator[Point]:
+        if self.steps is None:
+            yield self.origin
+        else:
+            for step in loop(0, self.steps) if self.kernel.across_rows else vectors_over(self.steps, self.kernel.lanes):
+                yield self._at(step)
+
+    def each_step(self) -> Iterator[LaneSpan]:
+        for turn in loop(0, self.steps):
+            yield LaneSpan(self.kernel, self._at(self.steps - 1 - turn if self.backward else turn))
+
+    def block(self, number: Value, backward: bool) -> LaneSpan:
+        start = number * self.kernel.block_steps
+        origin = self.origin._replace(step=start, tape=number)
+        return LaneSpan(self.kernel, origin, fewer(self.longest - start, self.kernel.block_steps), backward)
+
+
+class LaneKernel(Kernel):
+    lanes_are_points = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.across_rows = self.variant.across == ACROSS_ROWS
+        # Two registers to a vector give a recurrence two chains of work, where there are the registers for it.
+        self.lanes = register_lanes(self.real_type) * (2 if self.across_rows and target().registers == 32 else 1)
+        self.row_lanes = self.lanes if self.across_rows else 1
+        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
+        self.terms = Variable(staged(0, INT64))
+
+    along = Kernel.each
+
+    def plan_blocks(self) -> None:
+        self.most_blocks = parts_of(self.steps, self.block_steps)
+
+    def lay_out(self, buffer: Buffer) -> None:
+        # The vector to spare keeps the entries of a point out of each other's sets in the cache.
+        in_block = self.block_steps * self.row_lanes + self.lanes
+        pitch = {SHARED: 1, POINT: self.lanes, ROW: self.row_lanes}.get(buffer.lifetime, in_block)
+        buffer.strides = [pitch * math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
+        buffer.point_stride, buffer.block_stride = 1, pitch * math.prod(buffer.shape)
+        buffer.length = buffer.block_stride * (self.most_blocks if buffer.lifetime == TAPE else 1)
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        is_fixed = buffer.lifetime in (SHARED, POINT, ROW) and isinstance(buffer.length, int)
+        return is_fixed and math.prod(buffer.shape) <= MOST_ENTRIES_ON_STACK
+
+    def groups(self) -> Iterator[LaneSpan]:
+        for start in loop(0, self.count, self.row_lanes):
+            self.stop_if_asked()
+            position, place, mask = self.first + start, 0, None
+            if self.across_rows:
+                place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
+                position = (place + position).indices()
+            example, sample, steps = self.locate(position, mask)
+            origin = Point({POINT: place, ROW: place}, example, sample, 0, steps, 0, self.row_lanes, mask)
+            group = LaneSpan(self, origin)
+            group.longest = steps.lane(0)
+            group.blocks = parts_of(group.longest, self.block_steps)
+            for tally in self.tallies_for(ROW):
+                tally.clear()
+            yield group
+            self._count_terms(1)
+        self._spill()
+
+    def after(self, span: LaneSpan) -> None:
+        self._count_terms(self.block_steps * self.row_lanes // self.lanes)
+
+    def _count_terms(self, terms: int) -> None:
+        self.terms.value += terms
+        with when(self.terms.value >= TERMS_BETWEEN_SPILLS, likely=False):
+            self._spill()
+
+    def _spill(self) -> None:
+        self.terms.value = 0
+        for tally in self.tallies_for(SHARED):
+            tally.spill()

@@ -1,0 +1,85 @@
+"""The operations that NumPy lacks, or lacks for values with leading axes. A `rank` counts a value's own axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def logistic(x: Any) -> Any:
+    # Past 40 the result is 1 in either type, and stopping there keeps the exponential finite.
+    grown = np.exp(np.minimum(x, 40))
+    return grown / (grown + 1)
+
+
+def log_one_plus_exp(x: Any) -> Any:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def times(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """`vectors @ matrix` as one matrix product, however many leading axes there are."""
+    return (vectors.reshape(-1, vectors.shape[-1]) @ matrix).reshape(*vectors.shape[:-1], matrix.shape[1])
+
+
+def leading_axes(x: Any, rank: int) -> tuple[int, ...]:
+    return np.shape(x)[: np.ndim(x) - rank]
+
+
+def reshaped(x: Any, rank: int, shape: tuple[int, ...]) -> np.ndarray:
+    return np.reshape(x, leading_axes(x, rank) + shape)
+
+
+def stretched(x: Any, rank: int, shape: tuple[int, ...]) -> np.ndarray:
+    own = (1,) * (len(shape) - rank) + np.shape(x)[np.ndim(x) - rank :]
+    return np.broadcast_to(reshaped(x, rank, own), leading_axes(x, rank) + shape)
+
+
+def joined(parts: list[np.ndarray], rank: int, axis: int) -> np.ndarray:
+    leading = max((leading_axes(part, rank) for part in parts), key=len)
+    return np.concatenate([np.broadcast_to(part, leading + part.shape[-rank:]) for part in parts], axis)
+
+
+def picked(x: np.ndarray, rank: int, index: np.ndarray, index_rank: int) -> np.ndarray:
+    """`x[index]` at each point."""
+    points = np.indices(leading_axes(x, rank), sparse=True)
+    return x[(*(axis.reshape(axis.shape + (1,) * index_rank) for axis in points), index)]
+
+
+def scattered(x: Any, rank: int, index: np.ndarray, index_rank: int, length: int) -> np.ndarray:
+    """Zeros with `x` added at `index`, at each point."""
+    leading = np.broadcast_shapes(leading_axes(x, rank), leading_axes(index, index_rank))
+    result = np.zeros((*leading, length, *np.shape(x)[np.ndim(x) - rank + index_rank :]), x.dtype)
+    places = (*(axis.reshape(axis.shape + (1,) * index_rank) for axis in np.indices(leading, sparse=True)), index)
+    if index_rank:
+        np.add.at(result, places, x)
+    else:
+        result[places] = x
+    return result
+
+
+def solved(matrix: np.ndarray, right: np.ndarray, rank: int) -> np.ndarray:
+    """NaN where a matrix is singular, and the solution everywhere else."""
+    right = right[..., None] if rank == 1 else right
+    try:
+        solution = np.linalg.solve(matrix, right)
+    except np.linalg.LinAlgError:
+        is_singular = (np.abs(np.linalg.slogdet(matrix).sign) != 1)[..., None, None]
+        regular = np.where(is_singular, np.eye(matrix.shape[-1], dtype=matrix.dtype), matrix)
+        solution = np.where(is_singular, np.nan, np.linalg.solve(regular, right))
+    return solution[..., 0] if rank == 1 else solution
+
+
+def log_determinant(matrix: np.ndarray) -> np.ndarray:
+    sign, magnitude = np.linalg.slogdet(matrix)
+    return np.where(sign < 0, np.nan, magnitude)
+
+
+def lower_factor(matrix: np.ndarray) -> np.ndarray:
+    """The Cholesky factor of the symmetric part. NumPy's would raise for all points if one were not definite."""
+    symmetric, factor = (matrix + matrix.swapaxes(-1, -2)) / 2, np.zeros(matrix.shape, matrix.dtype)
+    for k in range(matrix.shape[-1]):
+        rest = symmetric[..., k:, k] - (factor[..., k:, :k] * factor[..., k, None, :k]).sum(-1)
+        factor[..., k, k] = np.sqrt(rest[..., 0])
+        factor[..., k + 1 :, k] = rest[..., 1:] / factor[..., k, k, None]
+    return factor

@@ -1,0 +1,187 @@
+"""The register-tiled matrix product, and the packing of weights for it.
+
+The right factor is cut into panels a few vectors wide. A tile is a few rows of one panel, summed in registers.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from .memory import Ramp, advanced, fewer, lanes_below, load, parts_of, register_lanes, store
+from .staging import (
+    INT64,
+    Value,
+    Variable,
+    emitter,
+    lanewise,
+    loop,
+    repeat,
+    routine,
+    shuffle,
+    staged,
+    target,
+    when,
+    where,
+)
+
+TILE_ROWS = 6
+#: Two multiply-add units with a latency of four cycles need this many independent sums.
+SUMS_IN_FLIGHT = 8
+#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
+OUTER_CHUNK = 128
+
+outlined = functools.partial(routine, inlining="noinline")
+
+
+def widest_panel() -> int:
+    return 4 if target().registers == 32 else 2
+
+
+def balanced_cuts(count: Any, most: int) -> Iterator[tuple[Value, Value]]:
+    """A loop over (start, length) with lengths up to `most`. The last two share the rest, so that neither is tiny."""
+    done = Variable(staged(0, INT64))
+    for _ in repeat(lambda: done.value < count):
+        start, left = done.value, count - done.value
+        length = where((left > most) & (left < 2 * most - 1), (left + 1) >> 1, fewer(left, most))
+        yield start, length
+        done.value = start + length
+
+
+def panels_over(columns: Any, lanes: int) -> Iterator[tuple[Value, Value]]:
+    """A loop over each panel's first column and its width in vectors."""
+    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel()):
+        yield start * lanes, vectors
+
+
+def each_case(selector: Value, cases: range) -> Iterator[int]:
+    """The body is staged for each case, and runs for the one that equals `selector`."""
+    builder = emitter()
+    done = builder.append_basic_block("chosen")
+    switch = builder.switch(selector.llvm, done)
+    for case in cases:
+        switch.add_case(case, block := builder.append_basic_block("case"))
+        builder.position_at_end(block)
+        yield case
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+@outlined
+def panel_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    a_inner: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    inner: Value,
+    vectors: Value,
+    adding: Value,
+) -> None:
+    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides."""
+    element = c.element.pointee
+    lanes = register_lanes(element)
+
+    def tile(c: Value, a: Value, height: int, width: int) -> None:
+        cells = [(m, n) for m in range(height) for n in range(width)]
+        copies = min(4, parts_of(SUMS_IN_FLIGHT, len(cells)))
+        sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
+
+        def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
+            right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
+            left = [load(a, m * a_row + k * a_inner) for m in range(height)]
+            for m, n in cells:
+                into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
+
+        whole = inner - inner % copies
+        for k in loop(0, whole, copies):
+            for offset, into in enumerate(sums):
+                add_term(into, k + offset)
+        for k in loop(whole, inner) if copies > 1 else ():
+            add_term(sums[0], k)
+        for cell in cells:
+            sums[0][cell].value = sum((into[cell].value for into in sums[1:]), sums[0][cell].value)
+        places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
+        with when(adding):
+            for cell, place in places.items():
+                sums[0][cell].value += load(c, place)
+        for cell, place in places.items():
+            store(c, place, sums[0][cell].value)
+
+    for width in each_case(vectors, range(1, widest_panel() + 1)):
+        for first, count in balanced_cuts(rows, TILE_ROWS):
+            for height in each_case(count, range(1, TILE_ROWS + 1)):
+                tile(advanced(c, first * c_row), advanced(a, first * a_row), height, width)
+
+
+def packed_height(inner: Any, lanes: int) -> Any:
+    """The rows that a packed panel has room for: transposing writes whole squares."""
+    return parts_of(inner, lanes) * lanes
+
+
+@outlined
+def packed_product(
+    c: Value, c_row: Value, a: Value, a_row: Value, packed: Value, rows: Value, columns: Value, inner: Value
+) -> None:
+    """C = A B for a packed B. Rows of C are written in whole vectors."""
+    lanes = register_lanes(c.element.pointee)
+    one = staged(1, INT64)
+    for column, vectors in panels_over(columns, lanes):
+        panel = advanced(packed, column * packed_height(inner, lanes))
+        panel_product(advanced(c, column), c_row, a, a_row, one, panel, vectors * lanes, rows, inner, vectors, one == 0)
+
+
+@outlined
+def outer_products(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    columns: Value,
+    count: Value,
+    adding: Value,
+) -> None:
+    """C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. Rows of B and C are used in whole vectors."""
+    lanes = register_lanes(c.element.pointee)
+    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
+        left, is_added = advanced(a, start * a_row), adding | (start > 0)
+        for column, vectors in panels_over(columns, lanes):
+            right = advanced(b, start * b_row + column)
+            one = staged(1, INT64)
+            panel_product(advanced(c, column), c_row, left, one, a_row, right, b_row, rows, chunk, vectors, is_added)
+
+
+def transposed_square(rows: list[Value]) -> list[Value]:
+    lanes, half = len(rows), len(rows) // 2
+    low, high = ([k + side for k in range(start, start + half) for side in (0, lanes)] for start in (0, half))
+    for _ in range(lanes.bit_length() - 1):
+        rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
+    return rows
+
+
+@outlined
+def pack_panels(packed: Value, matrix: Value, row: Value, columns: Value, inner: Value, *, transposing: bool) -> None:
+    """Lay out B, which is `matrix` or its transpose, panel by panel, with zeros past its last column."""
+    lanes = register_lanes(packed.element.pointee)
+    for column, vectors in panels_over(columns, lanes):
+        panel, width = advanced(packed, column * packed_height(inner, lanes)), vectors * lanes
+        for k in loop(0, inner, lanes if transposing else 1):
+            for n in loop(0, width, lanes):
+                if transposing:
+                    mask = lanes_below(inner - k, lanes)
+                    sources = [column + n + lane for lane in range(lanes)]
+                    square = [
+                        load(matrix, Ramp(source * row + k, lanes), (source < columns) & mask) for source in sources
+                    ]
+                    lines = transposed_square(square)
+                else:
+                    lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
+                for offset, line in enumerate(lines):
+                    store(panel, Ramp((k + offset) * width + n, lanes), line)

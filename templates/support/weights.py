@@ -1,0 +1,119 @@
+"""Products with a matrix that all points share, and the sums of outer products that are its gradient."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .buffers import Buffer, point_and_entry
+from .memory import advanced, load, parts_of, store
+from .points import ROW, SHARED
+from .staging import FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
+from .tiles import outer_products, pack_panels, packed_height, packed_product
+
+#: A float32 sum of outer products moves to float64 after this many blocks.
+BLOCKS_BETWEEN_SPILLS = 128
+
+
+def counts(*numbers: Any) -> list[Value]:
+    return [staged(number, INT64) for number in numbers]
+
+
+def first_row(buffer: Buffer, span: Any) -> Value:
+    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
+
+
+class Packed:
+    """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
+
+    def __init__(self, kernel: Any, outputs: Any, inputs: Any) -> None:
+        self.outputs, self.inputs = outputs, inputs
+        numbers = parts_of(outputs, kernel.lanes) * kernel.lanes * packed_height(inputs, kernel.lanes)
+        self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
+        kernel.weights = kernel.weights + numbers
+
+    def pack(self, matrix: Any, transposed: bool = False) -> None:
+        sizes = counts(matrix.strides[0], self.outputs, self.inputs)
+        pack_panels(self.panels.pointer, matrix.pointer, *sizes, transposing=not transposed)
+
+    def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
+        """For all the points of `span` at once."""
+        c_row, a_row, *sizes = counts(result.point_stride, vector.point_stride, span.count, self.outputs, self.inputs)
+        packed_product(first_row(result, span), c_row, first_row(vector, span), a_row, self.panels.pointer, *sizes)
+
+
+class OuterTally:
+    """The sum of `outer(left, right)` over points, for each row or for the whole call.
+
+    It is kept transposed if that fills the vectors much better.
+    """
+
+    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
+        self.kernel, self.lifetime = kernel, lifetime
+        rows, columns = counts(rows, columns)
+        self.is_flipped = 4 * columns * parts_of(rows, kernel.lanes) < 3 * rows * parts_of(columns, kernel.lanes)
+        self.shape = (where(self.is_flipped, columns, rows), where(self.is_flipped, rows, columns))
+        self.short = kernel.reserve(lifetime, self.shape, kernel.real_type)
+        self.long = kernel.reserve(lifetime, self.shape, FLOAT64) if kernel.real_type == FLOAT32 else None
+        self.added, self.spills = Variable(staged(0, INT64)), Variable(staged(0, INT64))
+        kernel.weights = kernel.weights + rows * columns
+
+    def clear(self) -> None:
+        self.added.value = self.spills.value = 0
+        if self.lifetime == ROW:
+            self._zero()
+
+    def _zero(self) -> None:
+        for run in self.short.runs(self.kernel.lanes):
+            store(self.short.pointer, run, 0)
+
+    def add(self, span: Any, left: Buffer, right: Buffer) -> None:
+        if self.kernel.replaying:
+            return
+        sides = [(first_row(side, span), staged(side.point_stride, INT64)) for side in (left, right)]
+        (a, a_row), (b, b_row) = (
+            [where(self.is_flipped, y, x) for x, y in zip(*pair, strict=True)] for pair in (sides, sides[::-1])
+        )
+        c, c_row = self.short.pointer, self.short.strides[0]
+        if self.lifetime == SHARED:
+            # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
+            outer_products(c, c_row, a, a_row, b, b_row, *self.shape, span.count, self.added.value > 0)
+        else:
+            for row in loop(0, span.rows):
+                own = advanced(c, row * self.short.point_stride), c_row
+                factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
+                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0)
+        self.added.value += 1
+        if self.long is not None:
+            with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
+                self._spill(self.long)
+
+    def _spill(self, long: Buffer) -> None:
+        for run in self.short.runs(self.kernel.lanes):
+            earlier = where(self.spills.value > 0, load(long.pointer, run), 0)
+            store(long.pointer, run, earlier + load(self.short.pointer, run).to(FLOAT64))
+            store(self.short.pointer, run, 0)
+        self.added.value, self.spills.value = 0, self.spills.value + 1
+
+    def close(self) -> None:
+        """Bring the whole sum into the short buffer."""
+        with when(self.added.value == 0):
+            self._zero()
+        if self.long is not None:
+            with when(self.spills.value > 0):
+                for run in self.short.runs(self.kernel.lanes):
+                    store(
+                        self.short.pointer,
+                        run,
+                        load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64),
+                    )
+            self.spills.value, self.added.value = 0, 1
+
+    def __getitem__(self, key: Any) -> Value:
+        point, (row, column) = point_and_entry(key)
+        lanes = max(getattr(index, "lanes", 1) for index in (row, column))
+        entry = Variable(staged(0, self.kernel.real_type, lanes))
+        with when(self.is_flipped):
+            entry.value = self.short[point, column, row]
+        with when(~self.is_flipped):
+            entry.value = self.short[point, row, column]
+        return entry.value

@@ -1,0 +1,140 @@
+"""The layout for large models: the lanes of a vector are the entries of one point.
+
+A group of rows goes through time in blocks. All the rows of a block are alive in all of its steps, so its points lie
+side by side and one matrix product serves them all.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from .buffers import Buffer
+from .kernel import Kernel
+from .memory import Ramp, fewer, load, more, parts_of, register_lanes, store, vectors_over
+from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
+from .staging import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, staged, where
+from .tiles import TILE_ROWS
+from .weights import OuterTally, Packed
+
+#: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
+POINTS_IN_BLOCK = 96
+#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
+CACHED_WEIGHT_BYTES = 768 * 1024
+
+
+class WideSpan:
+    """`steps` steps of the first `rows` rows of a group. `start` is the place of its first point in the block."""
+
+    def __init__(
+        self, kernel: WideKernel, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
+    ) -> None:
+        self.kernel, self.rows, self.steps, self.step, self.tape, self.start = kernel, rows, steps, step, tape, start
+        self.count, self.backward = rows * steps, False
+        self.blocks: Any = 0
+
+    def _point(self, step: Any, row: Any) -> Point:
+        place = self.start + step * self.rows + row
+        example, sample, steps = (load(column.pointer, row) for column in self.kernel.row_table)
+        slots = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}
+        return Point(slots, example, sample, self.step + step, steps, self.tape)
+
+    def first_point(self) -> Point:
+        return self._point(0, 0)
+
+    def points(self) -> Iterator[Point]:
+        for step in self.kernel.each(self.steps):
+            for row in loop(0, self.rows):
+                yield self._point(step, row)
+
+    def each_step(self) -> Iterator[WideSpan]:
+        for turn in loop(0, self.steps):
+            step = self.steps - 1 - turn if self.backward else turn
+            yield WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
+
+    def block(self, number: Value, backward: bool) -> WideSpan:
+        block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
+        block.backward = backward
+        return block
+
+
+class WideKernel(Kernel):
+    lanes_are_points = False
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.lanes = self.row_lanes = register_lanes(self.real_type)
+        self.weights: Any = 0
+
+    def along(self, count: Any) -> Iterator[Ramp]:
+        """A loop over an axis, a vector of entries at a time."""
+        return vectors_over(count, self.lanes)
+
+    def packed(self, outputs: Any, inputs: Any) -> Packed:
+        return Packed(self, outputs, inputs)
+
+    def outer_tally(self, lifetime: str, rows: Any, columns: Any) -> OuterTally:
+        self.tallies.append(tally := OuterTally(self, lifetime, rows, columns))
+        return tally
+
+    def plan_blocks(self) -> None:
+        is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
+        most = where(self.steps == 0, 2 * POINTS_IN_BLOCK, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
+        self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
+        steps = more(POINTS_IN_BLOCK // self.rows, 1)
+        if self.variant.checkpointed:
+            steps = more(steps, lanewise("sqrt", self.steps.to(FLOAT64)).to(INT64) // 2)
+        self.block_points = self.rows * steps
+        # A row that ends inside a block cuts it in two.
+        self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
+        self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
+        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in ("rows", "steps", "step", "tape")]
+
+    def lay_out(self, buffer: Buffer) -> None:
+        size: Any = 1
+        if buffer.shape:
+            vectors = parts_of(buffer.shape[-1], self.lanes)
+            # Rows a multiple of eight cache lines apart would all compete for a few sets of the cache.
+            is_aligned = vectors % 8 == 0
+            vectors = vectors + (is_aligned.to(INT64) if isinstance(is_aligned, Value) else is_aligned)
+            size = vectors * self.lanes
+        buffer.strides = [size, 1][2 - len(buffer.shape) :]
+        buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
+        points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
+        buffer.length = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
+
+    def groups(self) -> Iterator[WideSpan]:
+        for start in loop(0, self.count, self.rows):
+            self.stop_if_asked()
+            group = WideSpan(self, fewer(self.rows, self.count - start))
+            for row in loop(0, group.rows):
+                for column, number in zip(self.row_table, self.locate(self.first + start + row), strict=True):
+                    store(column.pointer, row, number)
+            group.blocks = self._cut_into_blocks(group.rows)
+            for tally in self.tallies_for(ROW):
+                tally.clear()
+            yield group
+        self._close(SHARED)
+
+    def _cut_into_blocks(self, rows: Value) -> Value:
+        alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
+        for _ in repeat(lambda: alive.value > 0):
+            end = load(self.row_table[2].pointer, alive.value - 1)
+            for _ in repeat(lambda end=end: step.value < end):
+                steps = fewer(end - step.value, self.block_points // alive.value)
+                for column, number in zip(self.block_table, (alive.value, steps, step.value, tape.value), strict=True):
+                    store(column.pointer, blocks.value, number)
+                step.value += steps
+                tape.value += steps * alive.value
+                blocks.value += 1
+            alive.value -= 1
+        return blocks.value
+
+    def after_sweep(self) -> None:
+        self._close(ROW)
+
+    def _close(self, lifetime: str) -> None:
+        for tally in self.tallies_for(lifetime):
+            if isinstance(tally, OuterTally):
+                tally.close()
