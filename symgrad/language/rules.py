@@ -150,3 +150,17 @@ def _check_counting(loss: Node, source: Source) -> None:
             "write `loss = sg.sum_over_time(step) + term`",
             source,
         )
+
+
+def check_sizes_are_known(model: Specification) -> None:
+    """Each size must follow, one at a time, from the shapes of the arrays that every call has."""
+    lengths = [length for node in model.declared("param", "data", "series").values() for length in node.shape]
+    unknown = set(model.sizes)
+    while settled := [free for length in lengths if len(free := length.free_symbols & unknown) == 1]:
+        unknown -= set().union(*settled)
+    for size in (size for size in model.sizes if size in unknown):
+        raise ModelError(
+            f"the size {size} cannot be read from the shape of any parameter or input",
+            f"make it an int, or fix it with `--size {size}=…` or `sizes=`",
+            model.declared_at[size.name],
+        )
