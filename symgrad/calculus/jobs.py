@@ -100,18 +100,26 @@ def differentiable(model: Specification) -> dict[str, Node]:
     return {name: node for name, node in model.leaves.items() if node.leaf.index is None}
 
 
-def _with_gradients(
-    model: Specification, equations: Equations, seeds: list[Seed], results: dict[str, Node], **options: object
-) -> Equations:
-    targets = differentiable(model)
+def gradients_of(
+    model: Specification, equations: Equations, seeds: list[Seed], **options: object
+) -> tuple[Equations, dict[Node, Node], dict[str, Node]]:
+    """What `reverse` gives, and the gradient for each name that `wrt=` may hold."""
+    targets, gradients = differentiable(model), {}
     derived, cotangents = reverse(equations, seeds, targets.values(), **options)  # type: ignore[arg-type]
     for name, node in targets.items():
         if node.leaf.role == "state":
             gradient = final(adjoint_state(node)) if adjoint_state(node) in derived.recurrences else None
         else:
             gradient = cotangents.get(node)
-        results[f"grad:{name}"] = gradient or arrays.zeros(node.shape)
-    return derived.with_results(results)
+        gradients[name] = gradient or arrays.zeros(node.shape)
+    return derived, cotangents, gradients
+
+
+def _with_gradients(
+    model: Specification, equations: Equations, seeds: list[Seed], results: dict[str, Node], **options: object
+) -> Equations:
+    derived, _, gradients = gradients_of(model, equations, seeds, **options)
+    return derived.with_results(results | {f"grad:{name}": gradient for name, gradient in gradients.items()})
 
 
 def gradient_job(model: Specification, equations: Equations, per_example: bool = False) -> Equations:
@@ -120,11 +128,13 @@ def gradient_job(model: Specification, equations: Equations, per_example: bool =
     return _with_gradients(model, equations, seeds, _values(equations, "final"), coarsest=coarsest)
 
 
+def output_seeds(equations: Equations) -> list[Seed]:
+    levels = {name: (node, max(node.level, Level.ROW)) for name, node in equations.results_of("output").items()}
+    return [Seed(node, INPUT("cotangent", name, node.shape, level), level) for name, (node, level) in levels.items()]
+
+
 def pullback_job(model: Specification, equations: Equations) -> Equations:
-    seeds = _loss_seeds(equations, LOSS_WEIGHT)
-    for name, node in equations.results_of("output").items():
-        level = max(node.level, Level.ROW)
-        seeds.append(Seed(node, INPUT("cotangent", name, node.shape, level), level))
+    seeds = _loss_seeds(equations, LOSS_WEIGHT) + output_seeds(equations)
     # A missing cotangent is 0, so what only some of the seeds depend on need not be finite.
     reaches = [set(equations.order([seed.node])) for seed in seeds if seed.level is not Level.CALL]
     return _with_gradients(model, equations, seeds, {}, optional=set.union(*reaches) - set.intersection(*reaches))

@@ -13,7 +13,7 @@ from ..language import elementwise, timeline
 from ..language.arrays import spread, sum_of
 from ..language.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, multiply, sign, where
 from ..language.equations import Equations
-from ..language.graph import INPUT, Node, Smoothness, constant_value
+from ..language.graph import INPUT, Node, constant_value
 from ..language.softmax import max_of
 from .evaluate import Evaluation
 
@@ -110,9 +110,9 @@ def doubts(order: Sequence[Node], evaluation: Evaluation, bits: int) -> Doubts:
         op, values = node.op, entries[node]
         if any(gmpy2.is_regular(n) and abs(gmpy2.get_exp(n)) > FLOAT_RANGE for n in values):
             return True
-        if op.smoothness is not Smoothness.SMOOTH and (op in _CHOICES or not isinstance(op, Elementwise)):
-            if any(is_rounded_tie(*pair) for pair in _compared(node, evaluation)):
-                return True
+        is_choice = op in (*_CHOICES, max_of, timeline.peak)
+        if is_choice and any(is_rounded_tie(*pair) for pair in _compared(node, evaluation)):
+            return True
         if not isinstance(op, Elementwise):
             return False
         unbounded = [operand for operand in node.operands if any(map(gmpy2.is_infinite, entries[operand]))]

@@ -1,0 +1,244 @@
+"""A model's forward and backward equations in the user's names, each backward line with what it rests on."""
+
+from __future__ import annotations
+
+import functools
+import re
+import textwrap
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..calculus.jobs import PENALTY_WEIGHT, Derived, gradients_of, output_seeds
+from ..calculus.reverse import Seed, adjoint_state
+from ..language import arrays, elementwise
+from ..language.equations import Equations
+from ..language.graph import INPUT, STATE, Level, Node, constant
+from ..language.specification import Specification
+from ..language.timeline import final
+from .formulas import LOSS, STEP, STEPS, Label
+from .grounds import RECURSION, rules_of_cotangents
+from .lines import BEFORE, Line, Page, tidied
+from .notation import MathPrinter, TextPrinter
+from .rules import rule_status
+from .verify import Verification, verify
+
+FORMATS = ("text", "latex", "markdown")
+_SUMMARY_WIDTH = 116
+_STATUSES = {
+    "proved": "the rule reduces to zero symbolically",
+    "tested": "it is not proved, and this model's equations agree with high-precision differences",
+    "assumed": "it is neither proved nor tested",
+}
+_LATEX_ESCAPES = {c: "\\" + c for c in "_{}#$%&"} | {
+    "\\": r"\textbackslash{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+}
+
+
+class Row(NamedTuple):
+    """A printed line. A forward one has no status."""
+
+    left: str
+    right: str
+    status: str = ""
+
+
+class Derivation:
+    """The equations of one example. `str` gives them as text, and a notebook shows them as mathematics."""
+
+    def __init__(self, derived: Derived, verification: Verification | None = None) -> None:
+        self._derived, self._verification = derived, verification
+        model, equations = derived.model, _without_plumbing(derived.jobs["forward"])
+        loss = equations.results.get("loss")
+        seeds = [Seed(loss, constant(1), Level.CALL)] if loss else output_seeds(equations)
+        whole, cotangents, gradients = gradients_of(model, equations, seeds)
+
+        results = {key: node for key, node in equations.results.items() if key != "loss"} | (
+            {LOSS: loss} if loss else {}
+        )
+        named = Equations(results, whole.recurrences, equations.names)
+        shown, became = tidied(named, [*cotangents.values(), *gradients.values()])
+        self._page = page = Page(
+            model,
+            shown,
+            {became[node]: became[cotangent] for node, cotangent in cotangents.items() if node in became},
+            {model.leaves[name]: became[gradient] for name, gradient in gradients.items()},
+        )
+
+        def has_a_line(node: Node) -> bool:
+            own, label = page.labels.get(became[node]), page.labels.get(became[cotangents[node]])
+            return own is not None and label == own._replace(kind="cotangent")
+
+        lined = {node for node in equations.order() if node in cotangents and has_a_line(node)}
+        rules = rules_of_cotangents(equations, derived.identities, cotangents, lined)
+        by_label = {page.labels[became[cotangents[node]]]: rules[node] for node in lined}
+        for name, node in model.leaves.items():
+            if node.op is STATE:
+                by_label[Label(name, BEFORE, "carry")] = rules[node] | {RECURSION}
+                by_label[Label(name, STEPS, "carry")] = rules[final(node)] | {RECURSION}
+                by_label[Label(name, "0", "gradient")] = (
+                    {RECURSION} if adjoint_state(node) in whole.recurrences else set()
+                )
+            else:
+                by_label[page.labels[node]._replace(kind="gradient")] = rules[node]
+        self._rules = _with_temporaries(page, by_label)
+
+    @functools.cached_property
+    def rests_on(self) -> dict[str, str]:
+        """The status of each rule that a backward line rests on: proved, tested or assumed."""
+        names = sorted({name for rules in self._rules.values() for name in rules})
+        return {name: "proved" if rule_status(name) == "proved" else self._unproved for name in names}
+
+    @functools.cached_property
+    def _unproved(self) -> str:
+        return "tested" if (self._verification or verify(self._derived)).is_complete else "assumed"
+
+    def _sections(self, printer: TextPrinter | MathPrinter, marked: bool = True) -> dict[str, list[Row]]:
+        def status(line: Line) -> str:
+            statuses = {self.rests_on[name] for name in self._rules[line.left]}
+            return max(statuses, key=list(_STATUSES).index, default="proved")
+
+        sections = {"Forward": _rows(self._page.forward, printer)}
+        for title, lines in (("Backward", self._page.backward), ("Gradients", self._page.gradients)):
+            rows = zip(_rows(lines, printer), lines, strict=True)
+            sections[title] = [row._replace(status=status(line)) if marked else row for row, line in rows]
+        return {title: rows for title, rows in sections.items() if rows}
+
+    def _legend(self, printer: TextPrinter | MathPrinter, around: str = "%s") -> str:
+        """What the notation means. `around` marks off mathematics."""
+
+        def shown(name: str, time: str = "", kind: str = "value") -> str:
+            return around % printer.reference(Label(name, time, kind))
+
+        model, kinds = self._derived.model, {line.left.kind for line in self._page.backward}
+        steps = f", and steps {shown(STEP)} = 1, ..., {shown(STEPS)}" * model.has_time
+        sentences = [f"The equations are for one example{steps}."]
+        if "loss" not in self._derived.written.results:
+            sentences.append(f"{shown(LOSS)} is the sum of the outputs, each weighted by its cotangent.")
+        if "cotangent" in kinds:
+            sentences.append(f"{shown('v', kind='cotangent')} is {shown('v', kind='gradient')}.")
+        if "carry" in kinds:
+            carry, slope = shown("h", STEP, "carry"), shown("h", STEP, "gradient")
+            sentences.append(
+                f"For a state {shown('h')}, {carry} is the part of {slope} that comes through later steps."
+            )
+        return " ".join(sentences)
+
+    def summary_lines(self) -> list[str]:
+        """The equations in plain text, wrapped for a module's docstring."""
+        printer = TextPrinter(self._page.labels)
+        lines = textwrap.wrap(self._legend(printer), _SUMMARY_WIDTH)
+        for title, rows in self._sections(printer, marked=False).items():
+            lines += ["", f"{title}:"]
+            for row in rows:
+                text = f"    {row.left} = {row.right}"
+                lines += textwrap.wrap(text, _SUMMARY_WIDTH, subsequent_indent=" " * 8, break_on_hyphens=False)
+        return lines
+
+    def render(self, format: str = "text") -> str:
+        """The whole derivation, as "text", "latex" (for a document that loads amsmath) or "markdown"."""
+        if format not in FORMATS:
+            raise ValueError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+        return "\n\n".join(filter(None, getattr(self, f"_{format}")())) + "\n"
+
+    def _by_status(self) -> dict[str, list[str]]:
+        groups = {status: [name for name in self.rests_on if self.rests_on[name] == status] for status in _STATUSES}
+        return {f"{status.title()} ({_STATUSES[status]}):": names for status, names in groups.items() if names}
+
+    def _text(self) -> Iterable[str]:
+        model, printer = self._derived.model, TextPrinter(self._page.labels)
+        yield from (model.name, model.doc, textwrap.fill(self._legend(printer), _SUMMARY_WIDTH))
+        for title, rows in self._sections(printer).items():
+            width = max(len(row.left) for row in rows)
+            lines = [f"  {row.status:7}  {row.left:>{width}} = {row.right}" for row in rows]
+            yield "\n".join([title, *lines])
+        for title, names in self._by_status().items():
+            wrapped = textwrap.wrap(", ".join(names), _SUMMARY_WIDTH, break_on_hyphens=False)
+            yield "\n  ".join([title, *wrapped])
+
+    def _latex(self) -> Iterable[str]:
+        model, printer = self._derived.model, MathPrinter(self._page.labels)
+        name, doc = (text.translate(str.maketrans(_LATEX_ESCAPES)) for text in (model.name, model.doc))
+        yield from (rf"\section*{{{name}}}", doc, self._legend(printer, "$%s$"))
+        for title, rows in self._sections(printer).items():
+            yield rf"\subsection*{{{title}}}" + "\n" + _aligned(rows, "align*")
+        for title, names in self._by_status().items():
+            yield f"{title} {', '.join(names).translate(str.maketrans(_LATEX_ESCAPES))}."
+
+    def _markdown(self) -> Iterable[str]:
+        model, printer = self._derived.model, MathPrinter(self._page.labels)
+        yield from (f"## {_markdown_text(model.name)}", _markdown_text(model.doc), self._legend(printer, "$%s$"))
+        for title, rows in self._sections(printer).items():
+            yield from (f"### {title}", f"$$\n{_aligned(rows)}\n$$")
+        for title, names in self._by_status().items():
+            yield f"{title} {', '.join(f'`{name}`' for name in names)}."
+
+    def __str__(self) -> str:
+        return self.render()
+
+    __repr__ = __str__
+
+    def _repr_markdown_(self) -> str:
+        return self.render("markdown")
+
+    def _repr_latex_(self) -> str:
+        sections = self._sections(MathPrinter(self._page.labels))
+        return f"$${_aligned([row for rows in sections.values() for row in rows])}$$"
+
+
+def derivation(derived: Derived, verification: Verification | None = None) -> Derivation:
+    """A rule that is not proved counts as tested if `verification` is complete. Without one, it is run if needed."""
+    return Derivation(derived, verification)
+
+
+def model_latex(model: Specification) -> str:
+    """A model's equations as it was written, as a display for a notebook."""
+    page = Page(model, model.equations, {}, {})
+    return f"$${_aligned(_rows(page.forward, MathPrinter(page.labels)))}$$"
+
+
+def _without_plumbing(equations: Equations) -> Equations:
+    """The equations of a plain call: each state starts at its `.init`, the clock at 0, and the penalty counts once."""
+
+    def plain(node: Node) -> Node | None:
+        if node is PENALTY_WEIGHT:
+            return constant(1)
+        if node.op is INPUT and node.leaf.role == "start":
+            return arrays.zeros(node.shape)
+        tested = node.operands[0].operands[:1] if node.op is elementwise.where else ()
+        if tested and tested[0].op is INPUT and tested[0].leaf.role == "given":
+            return node.operands[2]
+        return None
+
+    return equations.rewrite(plain)
+
+
+def _with_temporaries(page: Page, rules: dict[Label, set[str]]) -> dict[Label, set[str]]:
+    """The rules of every backward line. One that only abbreviates has those of the lines that read it."""
+    lines = page.backward + page.gradients
+    found = {line.left: set(rules.get(line.left, ())) for line in lines}
+    for line in reversed(lines):
+        for label in map(page.labels.__getitem__, page.read_by(line)):
+            if label in found and label not in rules:
+                found[label] |= found[line.left]
+    return found
+
+
+def _rows(lines: list[Line], printer: TextPrinter | MathPrinter) -> list[Row]:
+    return [
+        Row(printer.reference(line.left), (printer.definition if line.defines else printer.reference)(line.node))
+        for line in lines
+    ]
+
+
+def _aligned(rows: list[Row], environment: str = "aligned") -> str:
+    lines = [f"{row.left} &= {row.right}" + rf" && \text{{{row.status}}}" * bool(row.status) for row in rows]
+    return "\n".join([rf"\begin{{{environment}}}", " \\\\\n".join(lines), rf"\end{{{environment}}}"])
+
+
+def _markdown_text(text: str) -> str:
+    """Entities, since a backslash does not hide a dollar sign from every renderer."""
+    return re.sub(r"[\\`*_{}\[\]<>&#$|~]", lambda match: f"&#{ord(match[0])};", text)

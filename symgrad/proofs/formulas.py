@@ -1,0 +1,156 @@
+"""The form that each node takes when it is read as mathematics, apart from any notation."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy
+
+from ..language import arrays, elementwise, linalg, timeline
+from ..language.elementwise import Elementwise
+from ..language.graph import TABLE, Level, Node, constant, constant_value
+from ..language.products import product
+
+#: A constant array with more entries than this is shown by its shape.
+_LARGEST_TABLE = 16
+#: The loss, the number of steps and the step. Python rewrites these letters in a name, so no user's name has them.
+LOSS, STEPS, STEP = "ℒ", "𝒯", "𝓉"
+
+
+class Label(NamedTuple):
+    """A name on the page. `kind` is value, cotangent, carry, gradient or seed. `copy` counts a name's rebindings."""
+
+    name: str
+    time: str = ""
+    kind: str = "value"
+    copy: int = 1
+
+
+class Form(NamedTuple):
+    """`parts` are nodes, forms, labels and SymPy expressions. A `kind` with no notation is a function."""
+
+    kind: Any
+    parts: tuple[Any, ...] = ()
+
+    def nodes(self) -> list[Node]:
+        nested = (part.nodes() if isinstance(part, Form) else [part] for part in self.parts)
+        return [part for parts in nested for part in parts if isinstance(part, Node)]
+
+
+def _form(kind: Any, *parts: Any) -> Form:
+    return Form(kind, parts)
+
+
+def form_of(node: Node, named: Container[Node]) -> Form:
+    """The form of one operation. It may take in operands that are not `named`, as a product does in a dot product."""
+    op, operands = node.op, node.operands
+    if op is constant:
+        return _form("same", node.attributes[0])
+    if op is TABLE:
+        return _table(node)
+    if isinstance(op, Elementwise):
+        return _elementwise(node, op)
+    if op is product:
+        return _product(node)
+    if op is linalg.solve:
+        return _form("times", _form("inverse", operands[0]), operands[1])
+    if op is timeline.total:
+        return _form("total" if node.attributes[0] is Level.STEP else "same", *operands)
+    if node in (timeline.TIME, timeline.STEP_NUMBER):
+        return _form("time")
+    if op is arrays.sum_of and (inner := operands[0]).op is elementwise.multiply and inner not in named:
+        a, b = inner.operands
+        if a.rank == 1 and a.shape == b.shape:
+            return _form("dot", _form("transpose", a), b)
+    if op.linear and (moved := _moved(node, named)):
+        return moved
+    extras = [a for a in node.attributes if isinstance(a, sympy.Expr)]
+    if node.attributes and isinstance(axes := node.attributes[0], tuple) and len(axes) < operands[0].rank:
+        extras += [_form("axis", sympy.Integer(axis)) for axis in axes]
+    return _form(op.name, *operands, *extras)
+
+
+def _table(node: Node) -> Form:
+    shape, entries = node.attributes
+    if len(entries) > _LARGEST_TABLE:
+        return _form("table", *shape)
+    rows = np.reshape(entries, (int(shape[0]), -1))
+    return _form("column", *(_form("cells", *(constant(float(entry)) for entry in row)) for row in rows))
+
+
+def _elementwise(node: Node, op: Elementwise) -> Form:
+    a, b = node.operands[0], node.operands[-1]
+    if op is elementwise.multiply:
+        if a.rank and b.rank:
+            return _form("entrywise", a, b)
+        a, b = sorted((a, b), key=lambda factor: (factor.op is not constant, factor.rank > 0))
+        if (share := constant_value(a)) is not None and share.is_Rational and share.p == 1 and share.q < 1000:
+            return _form("divide", b, 1 / share)
+        return _form("times", a, b)
+    if op is elementwise.power:
+        is_square = constant_value(b) == 2
+        return (
+            _form("entrywise power", a, b) if a.rank == 2 else _form("square", a) if is_square else _form("power", a, b)
+        )
+    if op is elementwise.where:
+        chosen = node.operands[1]
+        if node.rank == 2 and node.shape[0] == node.shape[1] and node is linalg.eye(node.shape[0]):
+            return _form("identity", node.shape[0])
+        if chosen.rank == 1 and node.shape == chosen.shape * 2 and node is linalg.diag(chosen):
+            return _form("diag", chosen)
+        if chosen.rank == 2 and node is linalg.tril(chosen):
+            return _form("tril", chosen)
+        if (constant_value(chosen), constant_value(b)) == (1, 0):
+            return _form("indicator", a)
+    if op in elementwise.ARITHMETIC or op is elementwise.where or isinstance(op, elementwise.Logical):
+        return _form(op.name, *node.operands)
+    return _form(sympy.sqrt if op is elementwise.sqrt else op.head, *node.operands)
+
+
+def _product(node: Node) -> Form:
+    (a, b), (of_a, of_b, _) = node.operands, node.attributes
+    if "k" not in of_a:
+        return _form("times", a, _form("transpose", b))
+    if len(of_a) == 1:
+        a, b, of_a, of_b = b, a, of_b, of_a
+    left, right = (a if of_a[-1] == "k" else _form("transpose", a)), (b if of_b[0] == "k" else _form("transpose", b))
+    return _form("times", left, right)
+
+
+def _moved(node: Node, named: Container[Node]) -> Form | None:
+    """The operations that move entries."""
+    op, x = node.op, node.operands[0]
+    if op is arrays.take:
+        return _form("index", *node.operands)
+    if op is arrays.scatter and not node.operands[1].rank:
+        unit = _form("unit", node.operands[1])
+        if x.rank:
+            return _form("times", unit, _form("transpose", x))
+        return unit if constant_value(x) == 1 else _form("times", x, unit)
+    if op is arrays.slice_of:
+        axis, start, length = node.attributes
+        return _along(x, axis, _form("range", start, start + length))
+    if op is arrays.concat:
+        is_lifted = [part.op is arrays.reshape and not part.operands[0].rank for part in node.operands]
+        parts = [part.operands[0] if lifted else part for part, lifted in zip(node.operands, is_lifted, strict=True)]
+        return _form("row" if node.attributes[0] else "column", *parts)
+    if op is arrays.broadcast:
+        ones = _form("ones", _form("list", *node.shape))
+        if constant_value(x) in (0, 1):
+            return ones if constant_value(x) else _form("same", x)
+        return _form("entrywise", ones, x) if x.rank else _form("times", x, ones)
+    if op is not arrays.reshape:
+        return None
+    if x.op is arrays.slice_of and x not in named:
+        axis, start, length = x.attributes
+        if length == 1 and node.shape == x.shape[:axis] + x.shape[axis + 1 :]:
+            return _along(x.operands[0], axis, start)
+    if x.rank == 1 and node.rank == 2:
+        return _form("transpose", x) if node.shape[0] == 1 else _along(x, 1, _form("new axis"))
+    return _form("reshape", x, *node.shape) if node.rank else _form("sum", x)
+
+
+def _along(x: Node, axis: int, key: Any) -> Form:
+    return _form("index", x, _form("list", *[_form("all")] * axis, key))

@@ -1,0 +1,253 @@
+"""SymPy's printers, taught to print nodes: in plain text and in LaTeX."""
+
+from __future__ import annotations
+
+import enum
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+import sympy
+from sympy.printing.latex import LatexPrinter, greek_letters_set, translate
+from sympy.printing.str import StrPrinter
+
+from ..language.graph import Node
+from .formulas import LOSS, STEP, STEPS, Form, Label, form_of
+
+_ESCAPES = {c: "\\" + c for c in "_{}#$%& "} | {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim "}
+
+
+class Binding(enum.IntEnum):
+    """How tightly a form holds together. A part that binds less than its place needs gets parentheses."""
+
+    LOGIC = 0
+    RELATION = 1
+    SUM = 2
+    PREFIX = 3
+    QUOTIENT = 4
+    ENTRYWISE = 5
+    PRODUCT = 6
+    POWER = 7
+    ATOM = 8
+
+
+LOGIC, RELATION, SUM, PREFIX, QUOTIENT, ENTRYWISE, PRODUCT, POWER, ATOM = Binding
+_ANY = (LOGIC,) * 3
+#: For each form: its text, its LaTeX, how tightly it binds, and how tightly each part must.
+_FORMS: dict[str, tuple[str, str, Binding, tuple[Binding, ...]]] = {
+    "add": ("%s + %s", "%s + %s", SUM, (SUM, PREFIX)),
+    "subtract": ("%s − %s", "%s - %s", SUM, (SUM, PREFIX)),
+    "negative": ("−%s", "-%s", SUM, (PREFIX,)),
+    "times": ("%s·%s", r"%s \, %s", PRODUCT, (PRODUCT, PRODUCT)),
+    "dot": ("%s·%s", r"%s \, %s", QUOTIENT, (PRODUCT, PRODUCT)),
+    "entrywise": ("%s ⊙ %s", r"%s \odot %s", ENTRYWISE, (ENTRYWISE, ENTRYWISE)),
+    "divide": ("%s / %s", r"\frac{%s}{%s}", QUOTIENT, (PRODUCT, POWER)),
+    "power": ("%s^%s", "%s^{%s}", POWER, (ATOM, ATOM)),
+    "square": ("%s²", "%s^{2}", POWER, (ATOM,)),
+    "entrywise power": ("%s^⊙%s", r"%s^{\odot %s}", POWER, (ATOM, ATOM)),
+    "transpose": ("%sᵀ", r"%s^{\top}", POWER, (ATOM,)),
+    "inverse": ("%s⁻¹", "%s^{-1}", POWER, (ATOM,)),
+    "index": ("%s[%s]", r"%s\left[%s\right]", ATOM, (ATOM, LOGIC)),
+    "range": ("%s:%s", "%s{:}%s", ATOM, _ANY),
+    "all": (":", "{:}", ATOM, ()),
+    "new axis": ("None", r"\mathrm{None}", ATOM, ()),
+    "axis": ("axis=%s", r"\mathrm{axis}{=}%s", ATOM, _ANY),
+    "unit": ("onehot(%s)", r"\mathbf{e}_{%s}", ATOM, _ANY),
+    "ones": ("ones(%s)", r"\mathbf{1}_{%s}", ATOM, _ANY),
+    "identity": ("eye(%s)", r"\mathbf{I}_{%s}", ATOM, _ANY),
+    "indicator": ("[%s]", r"\left[%s\right]", ATOM, _ANY),
+    "where": ("where(%s, %s, %s)", r"\begin{cases} %s & \text{if } %s \\ %s & \text{else} \end{cases}", ATOM, _ANY),
+    "total": ("Σ_𝓉 %s", r"\sum_{𝓉=1}^{𝒯} %s", PREFIX, (PREFIX,)),
+    "peak": ("max_𝓉 %s", r"\max_{𝓉} %s", PREFIX, (PREFIX,)),
+    "time": ("𝓉 − 1", "𝓉 - 1", SUM, ()),
+    "step_count": ("𝒯", "𝒯", ATOM, ()),
+    "less": ("%s < %s", r"%s \lt %s", RELATION, (SUM, SUM)),
+    "greater": ("%s > %s", r"%s \gt %s", RELATION, (SUM, SUM)),
+    "less_equal": ("%s ≤ %s", r"%s \le %s", RELATION, (SUM, SUM)),
+    "greater_equal": ("%s ≥ %s", r"%s \ge %s", RELATION, (SUM, SUM)),
+    "equal": ("%s = %s", "%s = %s", RELATION, (SUM, SUM)),
+    "not_equal": ("%s ≠ %s", r"%s \ne %s", RELATION, (SUM, SUM)),
+    "logical_and": ("%s and %s", r"%s \wedge %s", LOGIC, (RELATION, RELATION)),
+    "logical_or": ("%s or %s", r"%s \vee %s", LOGIC, (RELATION, RELATION)),
+    "logical_not": ("not %s", r"\neg %s", RELATION, (ATOM,)),
+}
+#: Forms with any number of parts: what joins them in text and in LaTeX, and what goes around them.
+_LISTS = {
+    "list": (", ", ", ", "%s", "%s"),
+    "column": ("; ", r" \\ ", "[%s]", r"\begin{bmatrix} %s \end{bmatrix}"),
+    "cells": (", ", " & ", "%s", "%s"),
+    "row": (", ", " & ", "[%s]", r"\begin{bmatrix} %s \end{bmatrix}"),
+}
+#: The letters that the notation needs: as usual, and in text and in LaTeX for a model that uses the usual one itself.
+_LETTERS = {LOSS: ("L", LOSS, r"\mathcal{L}"), STEPS: ("T", STEPS, r"\mathcal{T}"), STEP: ("t", STEP, r"\mathsf{t}")}
+_KINDS = {
+    "value": ("%s", "%s"),
+    "cotangent": ("δ%s", r"\delta_{%s}"),
+    "carry": ("λ%s", r"\lambda_{%s}"),
+    "gradient": ("∂ℒ/∂%s", r"\frac{\partial ℒ}{\partial %s}"),
+    "seed": ("cotangent(%s)", r"\operatorname{cotangent}\left(%s\right)"),
+}
+
+
+class _Printed(sympy.Symbol):
+    """Text that is already printed, for SymPy to put inside one of its functions."""
+
+
+class _Notation:
+    """What the two printers add to SymPy's. `column` picks text or LaTeX from the tables."""
+
+    column: int
+    parentheses: str
+    _print: Any
+
+    def __init__(self, labels: Mapping[Node, Label]) -> None:
+        super().__init__()
+        self.labels = labels
+        taken = {label.name for label in labels.values()}
+        self._letters = {
+            ord(own): others[self.column] if plain in taken else plain for own, (plain, *others) in _LETTERS.items()
+        }
+
+    def definition(self, node: Node) -> str:
+        """A node written out, even if it has a label."""
+        return self._bound(form_of(node, self.labels))[0].translate(self._letters)
+
+    def reference(self, part: Any, needed: Binding = LOGIC) -> str:
+        text, binding = self._bound(part)
+        # A product beside ⊙ is put in parentheses, since no convention ranks the two.
+        is_bare = binding >= needed and (binding, needed) != (PRODUCT, ENTRYWISE)
+        return (text if is_bare else self.parentheses % text).translate(self._letters)
+
+    def _bound(self, part: Any) -> tuple[str, Binding]:
+        if isinstance(part, Node):
+            return self._bound(self.labels.get(part) or form_of(part, self.labels))
+        if isinstance(part, Label):
+            return self._label(part)
+        if not isinstance(part, Form):
+            return self._number(part)
+        kind, parts = part
+        if kind == "same":
+            return self._bound(*parts)
+        if kind in _FORMS:
+            return self._templated(kind, parts)
+        printed = [self.reference(inner) for inner in parts]
+        if kind in _LISTS:
+            return _LISTS[kind][2 + self.column] % _LISTS[kind][self.column].join(printed), ATOM
+        return self._function(kind, printed), ATOM
+
+    def _templated(self, kind: str, parts: tuple[Any, ...]) -> tuple[str, Binding]:
+        *templates, binding, needs = _FORMS[kind]
+        printed = tuple(self.reference(part, needed) for part, needed in zip(parts, needs, strict=False))
+        return templates[self.column] % printed, binding  # type: ignore[operator]
+
+    def _number(self, value: sympy.Expr) -> tuple[str, Binding]:
+        """A constant. One that was a float is shown as that float, and not as its exact fraction."""
+        floats = {n: _Printed(self._float(float(n))) for n in value.atoms(sympy.Rational) if _was_float(n)}
+        is_negative = value.is_Number and value.is_extended_negative
+        binding = SUM if value.is_Add or is_negative or value.could_extract_minus_sign() else QUOTIENT
+        if value.is_Atom and binding is not SUM and (not value.is_Rational or value.q == 1 or value in floats):
+            binding = PRODUCT if value in floats and "e" in repr(float(value)) else ATOM
+        elif value.is_Mul and binding is not SUM and value.as_numer_denom()[1] == 1:
+            binding = PRODUCT
+        return self._print(value.xreplace(floats)), binding
+
+    def _print__Printed(self, printed: _Printed, **options: Any) -> str:
+        return printed.name
+
+    def _float(self, number: float) -> str:
+        return repr(number)
+
+    def _label(self, label: Label) -> tuple[str, Binding]:
+        raise NotImplementedError
+
+    def _function(self, head: Any, arguments: list[str]) -> str:
+        raise NotImplementedError
+
+
+def _was_float(number: sympy.Rational) -> bool:
+    return max(abs(number.p), number.q) > 10**9 and sympy.Rational(float(number)) == number
+
+
+class TextPrinter(_Notation, StrPrinter):
+    column, parentheses = 0, "(%s)"
+
+    def _label(self, label: Label) -> tuple[str, Binding]:
+        name = label.name + f"#{label.copy}" * (label.copy > 1) + f"[{label.time}]" * bool(label.time)
+        return _KINDS[label.kind][0] % name, ATOM
+
+    def _function(self, head: Any, arguments: list[str]) -> str:
+        return f"{getattr(head, '__name__', head)}({', '.join(arguments)})"
+
+    def _number(self, value: sympy.Expr) -> tuple[str, Binding]:
+        text, binding = super()._number(value)
+        return text.replace("**", "^").replace("*", "·").replace("-", "−"), binding
+
+    def _print_Pi(self, pi: sympy.Expr) -> str:
+        return "π"
+
+
+class MathPrinter(_Notation, LatexPrinter):
+    column, parentheses = 1, r"\left(%s\right)"
+
+    def _label(self, label: Label) -> tuple[str, Binding]:
+        name = latex_name(label.name)
+        name = rf"{name}\#{label.copy}" if label.copy > 1 else name
+        template, time = _KINDS[label.kind][1], f"^{{({label.time})}}" * bool(label.time)
+        text = template % name + time if template.endswith("_{%s}") else template % (name + time)
+        return text, POWER if time or label.copy > 1 else ATOM
+
+    def _templated(self, kind: str, parts: tuple[Any, ...]) -> tuple[str, Binding]:
+        if kind == "divide":
+            return _FORMS[kind][1] % tuple(map(self.reference, parts)), POWER
+        if kind == "power":
+            return _FORMS[kind][1] % (self.reference(parts[0], ATOM), self.reference(parts[1])), POWER
+        if kind == "where":
+            return _FORMS[kind][1] % tuple(self.reference(parts[k]) for k in (1, 0, 2)), SUM
+        if kind == "index" and isinstance(parts[0], Node) and parts[0] in self.labels:
+            return _FORMS[kind][1] % tuple(map(self.reference, parts)), POWER
+        if kind == "times":
+            left, right = (self.reference(part, PRODUCT) for part in parts)
+            return (
+                rf"{left} \cdot {right}" if re.match(r"\d|\\frac", right) else _FORMS[kind][1] % (left, right)
+            ), PRODUCT
+        return super()._templated(kind, parts)
+
+    def _function(self, head: Any, arguments: list[str]) -> str:
+        if isinstance(head, str | sympy.core.function.UndefinedFunction):
+            name = escaped(getattr(head, "__name__", str(head)))
+            return rf"\operatorname{{{name}}}\left({', '.join(arguments)}\right)"
+        return self._print(head(*map(_Printed, arguments), evaluate=False))
+
+    def _float(self, number: float) -> str:
+        return re.sub(r"e\+?(-?)0*(\d+)", r" \\cdot 10^{\1\2}", repr(number))
+
+    def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> str:
+        return latex_name(symbol.name)
+
+
+def escaped(text: str) -> str:
+    """Text for LaTeX's mathematics mode, with Greek letters as their commands."""
+
+    def letter(character: str) -> str:
+        match = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(character, ""))
+        if not match:
+            return _ESCAPES.get(character, character)
+        name = match[2].lower().replace("lamda", "lambda")
+        return f"{{{translate(name if match[1] == 'SMALL' else name.title())}}}"
+
+    return "".join(map(letter, text))
+
+
+def latex_name(name: str) -> str:
+    """A letter or a Greek letter's name, with at most one subscript, is mathematics. Any other name stays text."""
+
+    def word(text: str) -> str:
+        if text.lower() in greek_letters_set and text[1:].islower():
+            return translate(text)
+        return escaped(text) if len(text) == 1 or text.isdigit() else rf"\mathrm{{{escaped(text)}}}"
+
+    match = re.fullmatch(r"([^\W_]+)_([^\W_]+)", name)
+    if match and not word(match[1]).startswith(r"\mathrm"):
+        return f"{word(match[1])}_{{{word(match[2])}}}"
+    return word(name)
