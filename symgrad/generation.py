@@ -17,7 +17,7 @@ from .codegen.module import module_text
 from .language.model import CLASS_KEYWORDS, Model, specification_of
 from .language.rules import check_sizes_are_known
 from .proofs.derivation import Derivation, derivation
-from .proofs.verify import verify
+from .proofs.verify import VerificationError, verify
 
 
 def derive(model: type[Model]) -> Derivation:
@@ -40,6 +40,9 @@ def source_text(
     check_sizes_are_known(fixed)
     derived = derive_jobs(fixed)
     verification, shown = verify(derived), derivation(derived)
+    for name, status in shown.rests_on.items():
+        if status == "failed":
+            raise VerificationError(f"the rule {name} fails its proof, so nothing is written", "", "", name)
     rests_on = [f"    {name}: {status}" for name, status in shown.rests_on.items()]
     header = {"equations": shown.summary_lines(), "evidence": [verification.summary, "", "It rests on:", *rests_on]}
     return module_text(derived, backend, dtype, header, layouts)

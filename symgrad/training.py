@@ -126,7 +126,7 @@ def _gradient(interface: Any, params: dict[str, Any], inputs: dict[str, Any], sh
     plan, arrays = interface.prepare("gradient", params, inputs, inputs.pop("wrt", None))
     arrays["weight:penalty"] = np.array(share, plan.dtype)
     steps = np.broadcast_to(arrays.get("lengths", max(plan.steps, 1)), plan.examples)
-    return interface.differentiate(plan, arrays), max(int(steps.sum()), 1)
+    return interface.estimate(plan, arrays, stderr=False), max(int(steps.sum()), 1)
 
 
 class _Descent:

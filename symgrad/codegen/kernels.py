@@ -17,7 +17,7 @@ from .preparation import PreparedJob
 from .schedule import schedule
 
 #: Up to this length, an axis would leave most of a vector empty, so the lanes run across points.
-LONGEST_SMALL_AXIS = 8
+LONGEST_SMALL_AXIS, _LONGEST_SAMPLED_AXIS = 8, 24
 #: Forward mode may do this much more arithmetic than reverse mode, which also stores and reloads the path.
 _WORTH_OF_NO_TAPE = sympy.Rational(3, 2)
 
@@ -31,13 +31,15 @@ class KernelText(NamedTuple):
     lines: list[str]
 
 
-def layouts_for(model: Specification, backend: str) -> tuple[str, ...]:
+def layouts_for(model: Specification, backend: str, is_sampled: bool) -> tuple[str, ...]:
+    """A sampled model has rows enough for any vector, so with sizes that may be small it gets both layouts."""
     if backend == "numpy":
         return ("arrays",)
     nodes = [node for node in model.equations.order() if node.level is not Level.CALL]
     lengths = {length for node in nodes for part in (node, *node.operands) for length in part.shape}
     is_small = all(length.is_Integer and length <= LONGEST_SMALL_AXIS for length in lengths)
-    return ("lanes",) if is_small else ("wide",)
+    could_be_small = is_sampled and all(not length.is_Integer or length <= _LONGEST_SAMPLED_AXIS for length in lengths)
+    return ("lanes",) if is_small else ("wide", "lanes") if could_be_small else ("wide",)
 
 
 def is_tangent_better(jobs: dict[str, PreparedJob], layouts: tuple[str, ...]) -> bool:

@@ -65,6 +65,7 @@ class _Lowering:
         self.uses, self.recomputed = program.uses(), recomputed_nodes(program)
         self.stages: dict[Stage, list[Statement]] = defaultdict(list)
         self.buffers: dict[object, Buffer] = {}
+        self.noise: dict[tuple[Node, Stage], Buffer] = {}
 
     def statements(self) -> dict[Stage, list[Statement]]:
         program = self.program
@@ -115,10 +116,24 @@ class _Lowering:
             self.stages[stage].append(Assignment(Read(copy, index), value, loops, self._guard(node)))
         return self.buffers[node, stage, suffix]
 
+    def _drawn(self, node: Node, stage: Stage) -> Buffer:
+        """Noise is made for many points at once: at the start of the rows, or of each block of a sweep."""
+        per_step, key = node.level is Level.STEP, node.leaf.key
+        start = Stage(stage.sweep, 0) if per_step else Stage(0, -1)
+        earlier = [drawn for (drawn_node, at), drawn in self.noise.items() if drawn_node is node and at <= start]
+        if not earlier:
+            earlier.append(Buffer("buffer", f"{node.leaf.name}_noise", node.shape, node.level))
+            form = f"draw_normals(kernel, {{span}}, {{0}}, {{1}}, {key!r}, {self.job.streams[key]}, {per_step=})"
+            self.noise[node, start] = earlier[0]
+            self.stages[start].insert(0, Routine(form, earlier[:1], [self._buffer(node)], batched=True))
+        return earlier[0]
+
     def _memory(self, node: Node, stage: Stage) -> Buffer | None:
         """Where a statement in `stage` finds `node`, unless it must compute it."""
         if node.op is STATE and stage != self.program.stage_of[node]:
             return self._held(node, self.program.stage_of[node], "was", self._buffer(node))
+        if node.op is INPUT and node.leaf.role == "noise":
+            return self._drawn(node, stage)
         if node.op is INPUT and node.level is Level.STEP and node.leaf.index is None and not self.wide:
             # Lanes across rows gather their inputs, which is too slow to do twice in a sweep.
             return self._held(node, Stage(stage.sweep, 0), "now", self._buffer(node))
@@ -256,8 +271,8 @@ class _Lowering:
 
     def _rows(self, node: Node, stage: Stage) -> Buffer:
         """A buffer in which the vectors `node` of all the points of `stage` lie one after another."""
-        own = self._memory(node, stage) if node.op is not INPUT and node.level is stage.level else None
-        return own or self._held(node, stage, "rows")
+        own = self._memory(node, stage) if node.level is stage.level else None
+        return own if own and own.kind != "argument" else self._held(node, stage, "rows")
 
     def _fold(self, node: Node) -> None:
         (x,), stage, guard = node.operands, self.program.folded_in[node], self._guard(node)

@@ -19,7 +19,7 @@ from .kernels import is_tangent_better, layouts_for, print_kernel
 from .naming import number_literal
 from .numpy_printer import PER
 from .phrases import as_tuple
-from .preparation import PreparedJob, output_level, prepare
+from .preparation import PreparedJob, leaves_of, output_level, prepare, streams_of
 
 
 @functools.cache
@@ -53,17 +53,21 @@ def _as_docstring_text(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in escaped)
 
 
-def _fields(model: Specification) -> dict[str, str]:
-    equations = model.equations
-    always_read = set(equations.order([node for key, node in equations.results.items() if key != "loss"]))
+def _fields(derived: Derived) -> dict[str, str]:
+    model, forward = derived.model, derived.jobs["forward"]
+    values = [node for key, node in forward.results.items() if key.startswith(("output:", "final:"))]
+    always_read, sampled = set(forward.order(values)), forward.dependents(leaves_of(derived, "noise").values())
     fields = {}
-    for name, node in model.leaves.items():
+    for name, node in model.declared("param", "data", "series", "state").items():
         leaf, options = node.leaf, dict(model.settings[name])
         options |= {"index": str(leaf.index)} if leaf.index is not None else {}
         options |= {"optional": True} if leaf.role in ("data", "series") and node not in always_read else {}
-        fields[name] = _field(leaf.role, Level.ROW if leaf.role == "state" else node.level, node, options)
-    for name, node in equations.results_of("output").items():
-        fields[name] = _field("output", output_level(model, name), node, {})
+        level = Level.ROW if leaf.role == "state" else node.level
+        fields[name] = _field(leaf.role, level, node, options | {"sampled": True} if node in sampled else options)
+    for name, node in forward.results_of("output").items():
+        fields[name] = _field("output", output_level(model, name), node, {"sampled": True} if node in sampled else {})
+    for key, node in leaves_of(derived, "noise", "baseline").items():
+        fields[key] = _field(node.leaf.role, node.level, node, {"sampled": True} if node.leaf.role == "noise" else {})
     return fields
 
 
@@ -89,9 +93,10 @@ def module_text(
     derived: Derived, backend: str, dtype: str, header: dict[str, Any], layouts: tuple[str, ...] | None = None
 ) -> str:
     """`header` has the "equations" and the "evidence" for the docstring. `layouts` overrides the compiler's choice."""
-    model, layouts = derived.model, layouts or layouts_for(derived.model, backend)
+    model, streams = derived.model, streams_of(derived)
+    layouts = layouts or layouts_for(model, backend, is_sampled=bool(streams))
     tables: dict[Node, str] = {}
-    jobs = {name: prepare(model, name, equations, tables) for name, equations in derived.jobs.items()}
+    jobs = {name: prepare(model, name, equations, tables, streams) for name, equations in derived.jobs.items()}
     if "tangent" in jobs and not is_tangent_better(jobs, layouts):
         del jobs["tangent"]
     read = {key for job in jobs.values() for key in job.inputs}
@@ -104,7 +109,11 @@ def module_text(
         "sizes": tuple(size.name for size in model.sizes),
         "constraints": tuple(map(str, model.size_constraints())),
         "inputs": list(model.declared("data", "series")),
-        "fields": _fields(model),
+        "fields": _fields(derived),
+        "is_random": bool(streams),
+        "has_rule": bool(leaves_of(derived, "rule")),
+        "has_duration": bool(leaves_of(derived, "step")),
+        "checks": {f"check:{key}": message for key, message in getattr(model, "checks", {}).items()},
         "tables": {
             key: np.reshape(node.attributes[1], tuple(map(int, node.shape))).tolist()
             for node, name in tables.items()

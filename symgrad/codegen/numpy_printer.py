@@ -148,6 +148,8 @@ class _Printer:
             return f"group.{node.op.name}s()"
         if node.leaf.role == "size":
             return f"real({self.names.given[node.leaf.name]})"
+        if node.leaf.role == "noise":
+            return f"group.draw({node.leaf.key!r}, {self.job.streams[node.leaf.key]})"
         return f"group.read({node.leaf.key!r})"
 
     def _number(self, node: Node) -> Phrase:

@@ -7,8 +7,10 @@ import dataclasses
 import sympy
 
 from ..calculus.expand import expand
-from ..language.elementwise import Elementwise, from_sympy
+from ..calculus.jobs import Derived
+from ..language.elementwise import ELEMENTWISE, Elementwise, Logical, from_sympy
 from ..language.equations import Equations
+from ..language.errors import ModelError
 from ..language.graph import INPUT, TABLE, Level, Node, constant_value
 from ..language.linalg import Factorisation
 from ..language.products import product
@@ -16,8 +18,11 @@ from ..language.specification import Specification
 
 #: Operations that take a cycle or two, as against a division or an elementary function.
 CHEAP = frozenset(
-    ["add", "subtract", "multiply", "negative", "where", "absolute", "maximum", "minimum", "isnan", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "logical_and", "logical_or", "logical_not"]
+    {"add", "subtract", "multiply", "negative", "where", "absolute", "maximum", "minimum"}
+    | {name for name, op in ELEMENTWISE.items() if isinstance(op, Logical)}
 )
+#: Draws are counted by stream in eight bits.
+_MOST_DRAWS = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +35,8 @@ class PreparedJob:
     levels: dict[str, Level]
     #: The results that are computed only if the caller asks for them.
     optional: tuple[str, ...]
+    #: For each draw, the stream of random numbers that it has in every job.
+    streams: dict[str, int]
 
     def work(self) -> sympy.Expr:
         """Roughly what one point costs, in multiply-adds of a matrix product."""
@@ -48,6 +55,8 @@ def _work(node: Node) -> sympy.Expr:
     entries = sympy.Mul(*node.shape)
     if node.op is product and not is_outer(node):
         return entries * node.operands[0].shape[node.attributes[0].index("k")]
+    if node.op is INPUT and node.leaf.role == "noise":
+        return 80 * entries
     if isinstance(node.op, Factorisation):
         return 8 * node.operands[0].shape[0] ** 3
     if isinstance(node.op, Elementwise):
@@ -55,8 +64,15 @@ def _work(node: Node) -> sympy.Expr:
     return entries if node.op is product or node.rank < 2 else sympy.S.One
 
 
-def prepare(model: Specification, name: str, equations: Equations, tables: dict[Node, str]) -> PreparedJob:
+def prepare(
+    model: Specification, name: str, equations: Equations, tables: dict[Node, str], streams: dict[str, int]
+) -> PreparedJob:
     """Constant arrays become inputs, and are added to `tables`. Sizes used as numbers become leaves."""
+    if streams and name != "forward":
+        # Final states have a sample axis, and the memory of a gradient must not grow with the samples.
+        equations = equations.with_results(
+            {k: node for k, node in equations.results.items() if not k.startswith("final:")}
+        )
     sizes = {size: INPUT("size", size.name, (), Level.CALL) for size in model.sizes}
 
     def as_leaf(node: Node) -> Node | None:
@@ -68,15 +84,17 @@ def prepare(model: Specification, name: str, equations: Equations, tables: dict[
     ready = expand(expand(equations).rewrite(as_leaf))
     levels = {key: _level(model, name, key, node) for key, node in ready.results.items()}
     inputs = {node.leaf.key: node for node in ready.order() if node.op is INPUT and node.leaf.role != "size"}
-    optional = tuple(key for key, level in levels.items() if key.startswith("grad:") and level is not Level.CALL)
-    return PreparedJob(name, ready, inputs, levels, optional)
+    optional = tuple(
+        key for key, level in levels.items() if key.startswith(("grad:", "baseline:")) and level is not Level.CALL
+    )
+    return PreparedJob(name, ready, inputs, levels, optional, streams)
 
 
 def _level(model: Specification, job: str, key: str, node: Node) -> Level:
     role, _, name = key.partition(":")
     if role == "output":
         return output_level(model, name)
-    if role == "final" or (role == "grad" and model.leaves[name].leaf.role == "state"):
+    if role in ("final", "baseline") or (role == "grad" and model.leaves[name].leaf.role == "state"):
         return Level.ROW
     if role == "grad":
         return max(model.leaves[name].level, Level.ROW if job == "per_example" else Level.CALL)
@@ -85,3 +103,17 @@ def _level(model: Specification, job: str, key: str, node: Node) -> Level:
 
 def output_level(model: Specification, name: str) -> Level:
     return max(model.equations.results[f"output:{name}"].level, Level.ROW)
+
+
+def leaves_of(derived: Derived, *roles: str) -> dict[str, Node]:
+    """The inputs of these roles that any job reads, by key."""
+    nodes = [node for equations in derived.jobs.values() for node in equations.order() if node.op is INPUT]
+    return {node.leaf.key: node for node in nodes if node.leaf.role in roles}
+
+
+def streams_of(derived: Derived) -> dict[str, int]:
+    draws = sorted(leaves_of(derived, "noise"))
+    if len(draws) > _MOST_DRAWS:
+        source = derived.model.declared_at[""]
+        raise ModelError(f"a model has at most {_MOST_DRAWS} draws", "join scalar draws into a vector", source)
+    return {key: stream for stream, key in enumerate(draws)}

@@ -197,7 +197,9 @@ class _Scheduler:
         early = [(node.operands[0], self.folded_in[node]) for node in folds if node.level is Level.ROW]
         placed = self._delay(self._anchors(early))
         for node in self.order:
-            if node not in self.cycle and ((node not in placed and node.level is Level.STEP) or node.level is Level.CALL):
+            if node not in self.cycle and (
+                (node not in placed and node.level is Level.STEP) or node.level is Level.CALL
+            ):
                 self._place_early(node)
         sinks = [(node.operands[0], self.folded_in[node]) for node in folds]
         sinks += [(self.equations.results[key], stage) for key, stage in self._written_in().items()]

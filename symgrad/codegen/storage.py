@@ -13,7 +13,7 @@ from ..language.timeline import peak, total
 from .preparation import CHEAP, is_outer
 from .schedule import Program, Stage
 
-#: The most operations that are repeated to save a store and a load, or to save the tape, and the most in one expression.
+#: The most operations that are repeated to save a store and a load, or to save the tape, and in one expression.
 _MOST_REPEATED, _MOST_RECOMPUTED, _MOST_IN_EXPRESSION = 2, 8, 24
 
 
@@ -89,7 +89,7 @@ def recomputed_nodes(program: Program) -> set[Node]:
     """Per-step values that a few cheap operations give from the inputs: a later sweep computes them again."""
     uses, weight = program.uses(), {}
     for node in program.order:
-        if node.level is not Level.STEP or (not node.operands and node.op is not STATE):
+        if node.level is not Level.STEP or not (node.operands or node.op is STATE):
             weight[node] = 0
         elif (node.op.name in CHEAP or is_view(node)) and all(operand in weight for operand in node.operands):
             own = sum(weight[operand] for operand in node.operands) + (not is_view(node))

@@ -72,21 +72,23 @@ class Caller:
             label = f"state[{name!r}]"
             arrays[f"start:{name}"] = as_numbers(label, given) if name == "time" else as_reals(label, given, self.dtype)
 
-    def plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, threads: Any) -> Plan:
+    def plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any) -> Plan:
         if wrt is not None:
             wrt = (wrt,) if isinstance(wrt, str) else tuple(wrt)
         if steps is None and "lengths" in arrays and not any(name in arrays for name in self.model.named("series")):
             steps = max(0, np.max(arrays["lengths"], initial=0))
-        key = (job, wrt, steps, threads, *arrays, *[array.shape for array in arrays.values()])
+        key = (job, wrt, steps, samples, threads, *arrays, *[array.shape for array in arrays.values()])
         try:
             return self.plans[key]
         except (KeyError, TypeError):
-            plan = self._new_plan(job, arrays, wrt, steps, threads)
+            plan = self._new_plan(job, arrays, wrt, steps, samples, threads)
         if len(self.plans) >= MOST_PLANS:
             self.plans.clear()
         return self.plans.setdefault(key, plan)
 
-    def _new_plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, threads: Any) -> Plan:
+    def _new_plan(
+        self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any
+    ) -> Plan:
         model = self.model
         if job not in model.jobs:
             raise TypeError(f"{model.name} has no {'parameters' if 'gradient' in model.jobs else 'loss'} for this")
@@ -99,8 +101,8 @@ class Caller:
         for name in wrt or ():
             if name not in allowed:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
-        shapes = {key: array.shape for key, array in arrays.items()}
-        return Plan(model, job, shapes, self.parameters if wrt is None else wrt, steps, threads)
+        shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
+        return Plan(model, job, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
 
     def check(self, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
         """What the shapes do not tell: that lengths and indices are in range. They become int64."""
@@ -121,21 +123,29 @@ class Caller:
         is_whole = "lengths" not in arrays and (plan.steps or not self.model.has_time)
         results = {}
         for key, shape in plan.results.items():
-            results[key] = (np.empty if is_whole and key[0] != "g" else np.zeros)(shape, self.dtype)
+            results[key] = (np.empty if is_whole and key not in plan.added else np.zeros)(shape, self.dtype)
         if plan.defaults:
             arrays = plan.defaults | arrays
-        if "start:time" in plan.shapes:
-            arrays = arrays | {"start:time": arrays["start:time"].astype(self.dtype)}
-        if is_whole:
-            return self.engine.run(plan, arrays, results, None), results
+        if "start:time" in plan.shapes or self.model.has_duration:
+            # The clock is kept exactly for the caller, and rounded only for the kernel.
+            arrays = arrays | {
+                key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
+            }
+        sums = self.engine.run(plan, arrays, results, None) if is_whole else self._run_ragged(plan, arrays, results)
+        for place, message in plan.checks:
+            if sums[place]:
+                raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
+        return sums, results
+
+    def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
         lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
         arrays, order = {**arrays, "lengths": lengths}, np.argsort(-lengths, kind="stable")
         alive = np.count_nonzero(lengths)
         if alive < plan.examples:
             # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
-            values = {key: np.zeros_like(array) if key.startswith("grad:") else array for key, array in results.items()}
+            values = {key: np.zeros_like(array) if key in plan.added else array for key, array in results.items()}
             self.engine.run(plan, arrays, values, order[alive:])
-        return self.engine.run(plan, arrays, results, order[:alive]), results
+        return self.engine.run(plan, arrays, results, order[:alive])
 
     def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         grad = {}
@@ -153,6 +163,7 @@ class Caller:
         for name in self.states:
             state[name] = results["final:" + name]
         if self.model.has_time:
-            time = arrays.get("start:time", 0) + arrays.get("lengths", plan.steps)
+            elapsed = arrays.get("lengths", plan.steps)
+            time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
             state["time"] = time if plan.batch is None else np.full(plan.batch, time)
         return state

@@ -21,8 +21,8 @@ from .variants import Variant
 DISPATCHERS: list[Any] = []
 
 
-def enter_kernel(settings, workspace, first, count, seed, arrays):  # type: ignore[no-untyped-def]
-    return staged_equations(settings, workspace, first, count, seed, arrays)  # type: ignore[name-defined]  # noqa: F821
+def enter_kernel(settings, workspace, first, count, arrays):  # type: ignore[no-untyped-def]
+    return staged_equations(settings, workspace, first, count, arrays)  # type: ignore[name-defined]  # noqa: F821
 
 
 def compile_kernel(
@@ -40,29 +40,29 @@ def compile_kernel(
     """
     real, int64 = numba.from_dtype(np.dtype(dtype)), numba.types.int64
     flat = numba.types.Tuple([(int64 if is_index else real)[::1] for _, is_index in arrays])
-    signature = int64(int64[::1], numba.types.uint8[::1], int64, int64, int64, flat)
+    signature = int64(int64[::1], numba.types.uint8[::1], int64, int64, flat)
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, given: list[ir.Value]) -> ir.Value:
         def unpacked(kind: Any, array: ir.Value) -> Any:
             return context.make_array(kind)(context, builder, array)
 
         settings, workspace = (unpacked(signature.args[k], given[k]) for k in (0, 1))
-        pointers = [unpacked(kind, builder.extract_value(given[5], k)).data for k, kind in enumerate(flat)]
-        values = [settings.data, workspace.data, workspace.nitems, *given[2:5], *pointers]
+        pointers = [unpacked(kind, builder.extract_value(given[4], k)).data for k, kind in enumerate(flat)]
+        values = [settings.data, workspace.data, workspace.nitems, *given[2:4], *pointers]
         # A function of its own can return early, and is optimised once and not again in each of Numba's wrappers.
         function = ir.Function(builder.module, ir.FunctionType(INT64, [v.type for v in values]), "staged.kernel")
         function.linkage = "internal"
         function.attributes.add("noinline")
         inner = ir.IRBuilder(function.append_basic_block("entry"))
         own = [Value(argument) for argument in function.args]
-        named = {key: pointer for (key, _), pointer in zip(arrays, own[6:], strict=True)}
+        named = {key: pointer for (key, _), pointer in zip(arrays, own[5:], strict=True)}
         with staging(inner, Target.of(context)):
-            equations(layout(variant, context.get_value_type(real), size_count, named, own[0], own[1:3], own[3:6]))
+            equations(layout(variant, context.get_value_type(real), size_count, named, own[0], own[1:3], own[3:5]))
         inner.ret(INT64(0))
         return builder.call(function, values)
 
     @intrinsic
-    def staged_equations(typing_context, settings, workspace, first, count, seed, arrays):  # type: ignore[no-untyped-def]
+    def staged_equations(typing_context, settings, workspace, first, count, arrays):  # type: ignore[no-untyped-def]
         return signature, generate
 
     # Numba's cache goes by names. This one is unique to the text, the variant and the processor, and it claims a

@@ -48,3 +48,11 @@ def as_count(name: str, given: Any, least: int) -> int:
     if given < least:
         raise ValueError(f"{name} must be at least {least}, and got {given!r}")
     return int(given)  # type: ignore[call-overload]
+
+
+def as_duration(given: Any) -> float:
+    if not isinstance(given, numbers.Real) or isinstance(given, bool):
+        raise TypeError(f"duration must be the time to simulate, a number, and got {given!r}")
+    if not 0 <= float(given) < np.inf:
+        raise ValueError(f"duration must be finite and not negative, and got {given!r}")
+    return float(given)

@@ -13,13 +13,17 @@ PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 
 
 class Field(NamedTuple):
-    """A parameter, input, state or output. Lengths are formulas in the sizes. Only the loss reads an `optional` one."""
+    """A parameter, input, state or output. Lengths are formulas in the sizes. Only the loss reads an `optional` one.
+
+    One that is `sampled` depends on draws, so it has a sample axis.
+    """
 
     role: str
     per: str
     shape: tuple[str, ...] = ()
     index: str | None = None
     optional: bool = False
+    sampled: bool = False
     init: Any = None
     lower: Any = None
     upper: Any = None
@@ -40,7 +44,7 @@ class Job(NamedTuple):
 
 
 class Description(NamedTuple):
-    """`constraints` are formulas that must be whole and not negative."""
+    """`constraints` are formulas that must be whole and not negative. `checks` say what each "check:" sum counts."""
 
     name: str
     dtype: str
@@ -48,6 +52,9 @@ class Description(NamedTuple):
     fixed_sizes: dict[str, int]
     constraints: tuple[str, ...]
     has_time: bool
+    has_duration: bool
+    is_random: bool
+    checks: dict[str, str]
     fields: dict[str, Field]
     tables: dict[str, Any]
     jobs: dict[str, Job]
@@ -58,10 +65,14 @@ class Description(NamedTuple):
 
     def shape_of(self, key: str, sizes: dict[str, int]) -> tuple[int, ...]:
         """The shape for one point of a field, or of a key such as "grad:W" that belongs to it."""
+        return tuple(int(formula_value(length, sizes)) for length in self.field_of(key).shape)
+
+    def field_of(self, key: str) -> Field:
         role, _, name = key.rpartition(":")
-        if name not in self.fields or role in ("given", "weight") or key == "start:time":
-            return ()
-        return tuple(int(formula_value(length, sizes)) for length in self.fields[name].shape)
+        if key in ("lengths", "start:time"):
+            return Field(role, PER_ROW)
+        is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature")
+        return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
 
     def broken_constraint(self, sizes: dict[str, int]) -> str | None:
         for formula in self.constraints:

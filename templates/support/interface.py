@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .calls import Caller, Result
-from .conversion import as_count, as_reals
+from .conversion import as_count, as_duration, as_reals
 from .description import unknown_sizes
 from .planning import Plan
 
@@ -46,43 +46,58 @@ class Interface(Caller):
             raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
 
     def prepare(
-        self, job: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
+        self,
+        job: str,
+        params: Any,
+        inputs: dict[str, Any],
+        wrt: Any = None,
+        keep: bool = False,
+        noise: dict[str, np.ndarray] | None = None,
+        samples: Any = None,
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         """`inputs` also holds the options. With `keep`, later changes to the caller's arrays have no effect."""
         option = inputs.pop
-        lengths, state, steps, threads = (
-            option("lengths", None),
-            option("state", None),
-            option("steps", None),
-            option("threads", None),
-        )
+        lengths, state = option("lengths", None), option("state", None)
+        steps, threads = option("steps", None), option("threads", None)
+        duration = as_duration(option("duration", None)) if self.model.has_duration else None
         arrays = self.gather(params, inputs, lengths, state)
+        if noise:
+            arrays |= noise
         if keep:
             arrays = {key: array.copy() for key, array in arrays.items()}
-        plan = self.plan(job, arrays, wrt, steps, threads)
+        plan = self.plan(job, arrays, wrt, steps, samples, threads)
         if plan.indices or lengths is not None:
             self.check(plan, arrays)
+        if duration is not None:
+            arrays["step:dt"] = np.array(duration / max(plan.steps, 1))
         return plan, arrays
 
-    def _values(self, plan: Plan, arrays: dict[str, np.ndarray]) -> Result:
-        sums, results = self.run(plan, arrays)
-        outputs = {name: results[f"output:{name}"] for name in self.model.named("output")}
-        return Result(sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results))
+    def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
+        if plan.job_name == "forward":
+            outputs = {name: results[f"output:{name}"] for name in self.model.named("output")}
+            return Result(
+                sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results)
+            )
+        state = None if self.model.is_random else self.final_state(plan, arrays, results)
+        return Result(sums.item(0), self.gradients(plan, sums, results), None, state)
 
-    def forward(self, params: Any, inputs: dict[str, Any]) -> Result:
-        return self._values(*self.prepare("forward", params, inputs))
+    def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
+        result = self.unpack(plan, arrays, *self.run(plan, arrays))
+        if stderr:
+            # Nothing here is sampled.
+            result.stderr = {"loss": 0.0} | {name: np.zeros_like(slope) for name, slope in (result.grad or {}).items()}
+        return result
 
-    def gradient(self, params: Any, inputs: dict[str, Any], wrt: Any, per_example: bool) -> Result:
+    def forward(self, params: Any, inputs: dict[str, Any], stderr: bool) -> Result:
+        return self.estimate(*self.prepare("forward", params, inputs), stderr)
+
+    def gradient(self, params: Any, inputs: dict[str, Any], wrt: Any, per_example: bool, stderr: bool) -> Result:
         job = "per_example" if per_example and self.parameters else "gradient"
-        return self.differentiate(*self.prepare(job, params, inputs, wrt))
-
-    def differentiate(self, plan: Plan, arrays: dict[str, np.ndarray]) -> Result:
-        sums, results = self.run(plan, arrays)
-        return Result(sums.item(0), self.gradients(plan, sums, results), None, self.final_state(plan, arrays, results))
+        return self.estimate(*self.prepare(job, params, inputs, wrt), stderr)
 
     def vjp(self, params: Any, inputs: dict[str, Any], wrt: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
         plan, arrays = self.prepare("forward", params, inputs, wrt, keep=True)
-        result = self._values(plan, arrays)
+        result = self.estimate(plan, arrays, stderr=False)
         shapes = {name: output.shape for name, output in result.outputs.items()} | (
             {"loss": ()} if plan.has_loss else {}
         )
@@ -106,7 +121,9 @@ class Interface(Caller):
         if not is_plain and "pullback" not in self.model.jobs:
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
         steps = forward.steps if self.model.has_time else None
-        plan = self.plan("gradient" if is_plain else "pullback", arrays, forward.wrt, steps, forward.threads)
+        plan = self.plan(
+            "gradient" if is_plain else "pullback", arrays, forward.wrt, steps, forward.samples, forward.threads
+        )
         if not is_plain:
             return self.gradients(plan, *self.run(plan, arrays | {"weight:loss": weight, "weight:penalty": weight}))
         grad = self.gradients(plan, *self.run(plan, arrays))
@@ -116,13 +133,13 @@ class Interface(Caller):
 
     def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
         plan, arrays = self.prepare("curvature", params, inputs)
-        count = plan.sums_length
+        count = plan.sums_length - len(plan.checks)
         matrix, direction = np.empty((count, count), self.dtype), np.zeros(count, self.dtype)
-        for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=True):
+        for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
             arrays[f"direction:{name}"] = direction[place].reshape(shape)
         for k in range(count):
             direction[k] = 1
-            matrix[:, k] = self.run(plan, arrays)[0]
+            matrix[:, k] = self.run(plan, arrays)[0][:count]
             direction[k] = 0
         return matrix
 
@@ -138,7 +155,7 @@ class Objective:
         # The sums are the loss and then the gradients, so each parameter lies one place earlier than its gradient.
         self.places = {
             name: (slice(place.start - 1, place.stop - 1), shape)
-            for name, (place, shape) in zip(interface.parameters, list(plan.sums.values())[1:], strict=True)
+            for name, (place, shape) in zip(interface.parameters, list(plan.sums.values())[1:], strict=False)
         }
         self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
 
@@ -155,7 +172,7 @@ class Objective:
 
     def __call__(self, x: Any) -> tuple[float, np.ndarray]:
         sums, _ = self.interface.run(self.plan, self.arrays | self.unpack(x))
-        return sums.item(0), sums[1:].astype(float, copy=False)
+        return sums.item(0), sums[1 : 1 + len(self.x0)].astype(float, copy=False)
 
     @functools.cached_property
     def bounds(self) -> list[tuple[float | None, float | None]]:

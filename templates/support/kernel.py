@@ -17,7 +17,7 @@ from .buffers import Argument, Buffer, Running, Tally
 from .memory import advanced, as_index, counted, load, parts_of, pointer_to, store
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .staging import FLOAT64, INT64, Value, bit_width, emitter, loop, staged, when
-from .variants import LEADING_SETTINGS, SETTINGS_PER_ARRAY, Variant
+from .variants import LEADING_SETTINGS, SETTINGS_PER_ARRAY, Variant, Window
 
 CACHE_LINE = 64
 
@@ -39,12 +39,13 @@ class Kernel:
         arrays: dict[str, Value],
         settings: Value,
         workspace: tuple[Value, Value],
-        share: tuple[Value, Value, Value],
+        share: tuple[Value, Value],
     ) -> None:
         self.variant, self.real_type, self.arrays, self.workspace = variant, real_type, arrays, workspace
-        self.first, self.count, self.seed = share
+        self.first, self.count = share
         self.setting = functools.partial(load, settings, unchanging=True)
-        self.steps, self.samples = self.setting(0), self.setting(1)
+        self.steps = self.setting(0)
+        self.window = [load(arrays["call:window"], k) for k in range(len(Window._fields))] if variant.sampled else []
         self.sizes = [self.setting(LEADING_SETTINGS + k) for k in range(size_count)]
         self.buffers: list[Buffer] = []
         self.tallies: list[Any] = []
@@ -181,9 +182,11 @@ class Kernel:
         """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
         example, sample = position, 0
         if self.variant.sampled:
+            samples, first_sample = self.window[:2]
             # Vectors have no integer division. This is exact below 2**50 rows.
-            example = ((position.to(FLOAT64) + 0.5) * (1 / self.samples.to(FLOAT64))).to(INT64)
-            sample = position - example * self.samples
+            example = ((position.to(FLOAT64) + 0.5) * (1 / samples.to(FLOAT64))).to(INT64)
+            example = as_index(0) if self.variant.one_example else example
+            sample = position - example * samples + first_sample
         if not self.variant.ragged:
             return example, sample, self.steps
         example = load(self.arrays["call:order"], example, mask)

@@ -32,7 +32,7 @@ class LaneSpan:
         self.longest: Any = 0
         self.blocks: Any = 0
 
-    def _at(self, step: Any) -> Point:
+    def point_at(self, step: Any, row: Any = 0) -> Point:
         origin, kernel = self.origin, self.kernel
         if kernel.across_rows:
             place = Ramp(step * kernel.lanes, kernel.lanes)
@@ -45,16 +45,19 @@ class LaneSpan:
                 origin = origin._replace(slots={ROW: 0, POINT: Ramp(0, step.lanes)}, lanes=step.lanes, mask=step.mask)
         return origin._replace(slots={**origin.slots, BLOCK: place, TAPE: place}, step=origin.step + step)
 
+    def rows_and_first_step(self) -> Iterator[tuple[int, Any]]:
+        yield 0, self.origin.step
+
     def points(self) -> Iterator[Point]:
         if self.steps is None:
             yield self.origin
         else:
             for step in loop(0, self.steps) if self.kernel.across_rows else vectors_over(self.steps, self.kernel.lanes):
-                yield self._at(step)
+                yield self.point_at(step)
 
     def each_step(self) -> Iterator[LaneSpan]:
         for turn in loop(0, self.steps):
-            yield LaneSpan(self.kernel, self._at(self.steps - 1 - turn if self.backward else turn))
+            yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
 
     def block(self, number: Value, backward: bool) -> LaneSpan:
         start = number * self.kernel.block_steps

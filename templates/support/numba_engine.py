@@ -20,6 +20,8 @@ from .workers import Task
 WORK_FOR_A_THREAD, WORK_OF_A_LONG_CALL = 4e6, 2e9
 #: With fewer rows than this, most lanes across rows would be empty.
 ROWS_FOR_LANES = 6
+#: A model that has both layouts takes its lanes from rows up to this size.
+LARGEST_SIZE_FOR_LANES = 24
 #: A thread that would need more than this recomputes from checkpoints. Larger workspaces are not kept between calls.
 MOST_WORKSPACE_BYTES = 128 * 2**20
 
@@ -28,20 +30,22 @@ class Launch:
     """A kernel with its settings, for one plan."""
 
     def __init__(self, engine: NumbaEngine, plan: Plan, ragged: bool) -> None:
-        job, rows = plan.job, plan.examples * plan.samples
-        across = ACROSS_ROWS if rows >= ROWS_FOR_LANES or not plan.model.has_time else ACROSS_STEPS
-        self.variant = Variant(across if "lanes" in job.kernels else ACROSS_ENTRIES, ragged, plan.samples > 1)
-        self.inputs = [*job.inputs, *("call:order", "lengths") * ragged]
+        job, is_random = plan.job, plan.model.is_random
+        self.is_sampled = is_random or "rule:weight" in job.inputs
+        has_many_rows = plan.examples >= ROWS_FOR_LANES or self.is_sampled or not plan.model.has_time
+        is_small = all(size <= LARGEST_SIZE_FOR_LANES for size in plan.sizes.values())
+        is_wide = "wide" in job.kernels and not ("lanes" in job.kernels and is_small and plan.samples >= ROWS_FOR_LANES)
+        across = ACROSS_ENTRIES if is_wide else ACROSS_ROWS if has_many_rows else ACROSS_STEPS
+        self.variant = Variant(across, ragged, self.is_sampled, self.is_sampled and plan.examples == 1, plan.given)
+        self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
         self.keys = [*self.inputs, *job.results, "call:sums", "call:stop"]
-        settings = [plan.steps, plan.samples, *(plan.sizes[name] for name in plan.model.sizes)]
+        settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
             settings += [*plan.strides.get(key, (0, 0)), key in plan.results]
         self.settings = np.array(settings, np.int64)
-        self.work = plan.work * max(plan.steps, 1) * rows
+        self.row_work = plan.work * max(plan.steps, 1)
         # A vector of rows takes as long as one row, so rows are shared out no finer than that.
-        self.grain = 16 if self.variant.across == ACROSS_ROWS else 1
-        self.shares = int(max(1, min(plan.threads, rows // self.grain, self.work // WORK_FOR_A_THREAD)))
-        self.is_brief = self.shares == 1 and self.work < WORK_OF_A_LONG_CALL
+        self.grain = 16 if across == ACROSS_ROWS else 1
         self.engine, self.plan = engine, plan
         self.kernel = engine.kernel(plan, self.variant, self.keys)
 
@@ -83,9 +87,10 @@ class NumbaEngine:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
         ragged = order is not None
         launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(self, plan, ragged))
-        count = (plan.examples if order is None else len(order)) * plan.samples
-        if not launch.is_brief:
-            return self._run_shared(launch, arrays, results, order, count)
+        samples = int(arrays["call:window"][0]) if launch.is_sampled else 1
+        count = (plan.examples if order is None else len(order)) * samples
+        if count * launch.row_work >= 2 * WORK_FOR_A_THREAD:
+            return self._run_shared(launch, arrays, results, order, count, samples)
         sums = np.empty(plan.sums_length, plan.dtype)
         arrays = arrays if order is None else arrays | {"call:order": order}
         self._run_share(launch, self._flat(launch, arrays, results, sums, self.never), 0, count)
@@ -104,23 +109,32 @@ class NumbaEngine:
             workspace = self.workspaces.pop()
         except IndexError:
             workspace = np.zeros(0, np.uint8)
-        while needed := (kernel := launch.kernel)(launch.settings, workspace, first, count, 0, flat):
+        while needed := (kernel := launch.kernel)(launch.settings, workspace, first, count, flat):
             if not launch.switch_to_checkpoints(kernel, needed):
                 workspace = np.zeros(needed, np.uint8)
         if len(workspace) <= MOST_WORKSPACE_BYTES:
             self.workspaces.append(workspace)
 
     def _run_shared(
-        self, launch: Launch, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None, count: int
+        self,
+        launch: Launch,
+        arrays: dict[str, Any],
+        results: dict[str, Any],
+        order: np.ndarray | None,
+        count: int,
+        samples: int,
     ) -> np.ndarray:
-        plan, shares = launch.plan, launch.shares
+        plan, work = launch.plan, count * launch.row_work
+        shares = int(max(1, min(plan.threads, count // launch.grain, work // WORK_FOR_A_THREAD)))
         arrays = {key: arrays[key].ravel() for key in launch.inputs if key != "call:order"}
         edges = [min(count, -(-count * k // (shares * launch.grain)) * launch.grain) for k in range(shares + 1)]
-        if order is not None:
+        if order is not None and len(order) < shares:
+            arrays["call:order"] = order
+        elif order is not None:
             # Dealing the examples out in turn gives each thread about the same number of steps.
             hands = [order[k::shares] for k in range(shares)]
             arrays["call:order"] = np.concatenate(hands)
-            edges = [0, *itertools.accumulate(len(hand) * plan.samples for hand in hands)]
+            edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
         all_sums = [np.empty(plan.sums_length, plan.dtype) for _ in range(shares)]
         all_results = [results] + [
             results | {k: np.zeros_like(results[k]) for k in plan.pooled} for _ in range(1, shares)
@@ -137,7 +151,7 @@ class NumbaEngine:
             for k, (first, last) in enumerate(itertools.pairwise(edges))
         ]
         # Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits.
-        own = int(launch.work < WORK_OF_A_LONG_CALL * shares)
+        own = int(work < WORK_OF_A_LONG_CALL * shares)
         try:
             tasks = [Task(self._run_share, *job) for job in jobs[own:]]
             for job in jobs[:own]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from .description import PER_CALL, PER_ROW, PER_STEP, Description, formula_value
 from .planning import Plan
+from .variants import Window
 
 #: A group has as many rows as compute the first amount, but at least enough for BLAS, within the second amount.
 GROUP_NUMBERS, ROWS_FOR_BLAS, MOST_GROUP_NUMBERS = 2**22, 128, 2**27
@@ -16,9 +17,11 @@ GROUP_NUMBERS, ROWS_FOR_BLAS, MOST_GROUP_NUMBERS = 2**22, 128, 2**27
 class RowGroup:
     """What the equations read their inputs from, and write their results to."""
 
-    def __init__(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], rows: np.ndarray) -> None:
-        self.plan, self.arrays, self.results, self.rows = plan, arrays, results, len(rows)
-        self.examples, self.samples = np.divmod(rows, plan.samples)
+    def __init__(
+        self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], examples: np.ndarray, samples: np.ndarray
+    ) -> None:
+        self.plan, self.arrays, self.results = plan, arrays, results
+        self.examples, self.samples, self.rows = examples, samples, len(examples)
         self.real, self.sizes = plan.dtype.type, [plan.sizes[name] for name in plan.model.sizes]
         self.sums = np.zeros(plan.sums_length, plan.dtype)
         self.lengths = arrays["lengths"][self.examples] if "lengths" in arrays else np.full(self.rows, plan.steps)
@@ -29,7 +32,8 @@ class RowGroup:
     def _by_row(self, array: np.ndarray, key: str, per: str) -> tuple[np.ndarray, tuple[Any, ...]]:
         """`array` with the axes (example, sample, …), and the index of this group's rows in it."""
         by_example, by_sample = map(bool, self.plan.strides[key])
-        counts = (self.plan.examples if by_example else 1, self.plan.samples if by_sample else 1)
+        samples = array.size if key.startswith("rule:") else self.plan.samples
+        counts = (self.plan.examples if by_example else 1, samples if by_sample else 1)
         shape = self.plan.row_shape(key, per)
         whole = array.reshape(counts + shape) if array.size else np.zeros(counts + shape, array.dtype)
         return whole, (self.examples * by_example, self.samples * by_sample, *[slice(self.steps)] * (per == PER_STEP))
@@ -43,6 +47,15 @@ class RowGroup:
             return whole[index]
         rows = np.moveaxis(whole[:, :, : self.steps], 2, 0)[:, index[0], index[1]]
         return np.ascontiguousarray(self.alive(rows))
+
+    def draw(self, key: str, stream: int) -> np.ndarray:
+        """Standard normals that the seed, the draw and this group's first row fix."""
+        if key in self.plan.given:
+            return self.read(key)
+        window, shape = Window(*self.arrays["call:window"].tolist()), self.plan.model.shape_of(key, self.plan.sizes)
+        rows = window.first_row + self.examples[:1] * window.rows_per_example + self.samples[:1]
+        generator = np.random.default_rng([window.seed % 2**64, stream, *rows.tolist()])
+        return generator.standard_normal(self.axes[self.plan.job.inputs[key]] + shape, self.real)
 
     def wants(self, key: str) -> bool:
         return key in self.results
@@ -112,13 +125,12 @@ class NumpyEngine:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
         per_row = int(formula_value(plan.job.footprint, plan.sizes)) * max(plan.steps, 1) + 1
         size = max(GROUP_NUMBERS // per_row, min(ROWS_FOR_BLAS, MOST_GROUP_NUMBERS // per_row), 1)
-        count = (plan.examples if order is None else len(order)) * plan.samples
+        samples, first_sample = arrays["call:window"][:2].tolist() if "call:window" in arrays else (1, 0)
+        count = (plan.examples if order is None else len(order)) * samples
         sums = None
         for start in range(0, max(count, 1), size):
-            rows = np.arange(start, min(start + size, count))
-            if order is not None:
-                rows = order[rows // plan.samples] * plan.samples + rows % plan.samples
-            group = RowGroup(plan, arrays, results, rows)
+            examples, own = np.divmod(np.arange(start, min(start + size, count)), max(samples, 1))
+            group = RowGroup(plan, arrays, results, examples if order is None else order[examples], first_sample + own)
             # A branch that `where` discards may overflow, and what is really NaN shows in the results.
             with np.errstate(all="ignore"):
                 plan.job.kernels["arrays"](group)

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from .conversion import as_count
-from .description import PER_CALL, PER_ROW, PER_STEP, Description, formula_value, infer_sizes, unknown_sizes
+from .description import PER_CALL, PER_STEP, Description, formula_value, infer_sizes, unknown_sizes
 from .workers import default_threads
 
 
 def argument_name(key: str) -> str:
     """How the caller knows an array."""
     role, _, name = key.rpartition(":")
-    return {"start": f"state[{name!r}]", "cotangent": f"the cotangent of {name}"}.get(role, name)
+    return {"start": f"state[{name!r}]", "noise": f"noise[{name!r}]", "cotangent": f"the cotangent of {name}"}.get(
+        role, name
+    )
 
 
 class Plan:
@@ -32,6 +34,7 @@ class Plan:
         shapes: dict[str, tuple[int, ...]],
         wrt: tuple[str, ...],
         steps: Any,
+        samples: Any,
         threads: Any,
     ) -> None:
         self.model, self.shapes, self.wrt = model, shapes, wrt
@@ -42,11 +45,13 @@ class Plan:
         self.job_name, self.job = job, model.jobs[job]
         self.has_loss = "loss" in self.job.sums and set(model.named("data", "series")) <= set(shapes)
 
-        self.batched = {key for key in shapes if self._has_batch_axis(key)}
+        self.batched: set[str] = set()
+        self.by_sample: set[str] = set()
+        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
         self.sizes = self._sizes()
         self.batch = self._batch()
         self.steps = self._steps(steps)
-        self.examples, self.samples = 1 if self.batch is None else self.batch, 1
+        self.examples = 1 if self.batch is None else self.batch
         self.indices = {
             name: int(formula_value(field.index, self.sizes))
             for name, field in model.fields.items()
@@ -56,31 +61,58 @@ class Plan:
         self._lay_out_inputs()
         self._lay_out_results()
         self.work = float(formula_value(self.job.work, self.sizes))
-        #: What the engine has worked out for this plan.
+        #: What the engine has worked out for this plan, and the plans of other jobs on the same arguments.
         self.launches: dict[Any, Any] = {}
+        self.others: dict[str, Plan] = {}
+
+    def for_job(self, job: str) -> Plan:
+        if job not in self.others:
+            steps = self.steps if self.model.has_time else None
+            self.others[job] = Plan(self.model, job, self.shapes, self.wrt, steps, self.samples, self.threads)
+        return self.others[job]
 
     def per(self, key: str) -> str:
-        role, _, name = key.rpartition(":")
-        if role == "start" or key == "lengths":
-            return PER_ROW
-        return self.model.fields[name].per if role in ("", "cotangent") else PER_CALL
+        return self.model.field_of(key).per
 
     def _formulas(self, key: str) -> tuple[str, ...]:
-        is_scalar = key in ("lengths", "start:time")
-        return () if is_scalar else self.model.fields[key.rpartition(":")[2]].shape
+        return self.model.field_of(key).shape
 
-    def _has_batch_axis(self, key: str) -> bool:
-        rank = len(self._formulas(key)) + (self.per(key) == PER_STEP)
-        if len(self.shapes[key]) not in (rank, rank + (self.per(key) != PER_CALL)):
-            raise self._wrong_shape(key)
-        return len(self.shapes[key]) > rank
+    def _read_axes(self, samples: int | None) -> int:
+        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
+        undecided = []
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
+            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
+                raise self._wrong_shape(key)
+            if field.sampled and is_start and extra == 1:
+                undecided.append(key)
+            elif extra:
+                self.by_sample |= {key} if field.sampled else set()
+                self.batched |= {key} if extra > field.sampled else set()
+        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
+        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
+        if not samples and self.model.is_random:
+            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
+        has_batch = bool(self.batched)
+        for key in undecided:
+            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
+            could_be_samples = not has_batch and self.shapes[key][0] == samples
+            if could_be_samples and "start:time" not in self.shapes:
+                raise ValueError(
+                    f"the first axis of {argument_name(key)} could be examples or samples: add state['time'], with a "
+                    "batch axis for the first and as a scalar for the second"
+                )
+            (self.by_sample if could_be_samples else self.batched).add(key)
+        return samples or 1
 
     def _wrong_shape(self, key: str, because: str = "") -> ValueError:
         def written(axes: list[str]) -> str:
             return f"({', '.join(axes)}{',' * (len(axes) == 1)})"
 
-        axes = ["steps"] * (self.per(key) == PER_STEP) + list(self._formulas(key))
-        expected = written(axes) if self.per(key) == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
+        field = self.model.field_of(key)
+        axes = ["samples"] * field.sampled + ["steps"] * (field.per == PER_STEP) + list(field.shape)
+        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
         return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
 
     def _sizes(self) -> dict[str, int]:
@@ -114,7 +146,7 @@ class Plan:
     def _batch(self) -> int | None:
         counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
         columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
-        columns = [key for key in columns if not self._formulas(key) and counts[key] > 1]
+        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
         if columns and len(columns) == len(counts):
             name, count = argument_name(columns[0]), counts[columns[0]]
             raise ValueError(
@@ -128,7 +160,8 @@ class Plan:
             if given is not None or "lengths" in self.shapes:
                 raise TypeError(f"{self.model.name} has no time axis, so it takes neither steps nor lengths")
             return 0
-        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if self.per(key) == PER_STEP}
+        per_step = [key for key in self.shapes if self.per(key) == PER_STEP]
+        counts = {key: self.shapes[key][-1 - len(self._formulas(key))] for key in per_step}
         steps = self._agreed("steps", counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
         if steps is None:
             raise TypeError(f"no series gives {self.model.name} its number of steps: pass steps=")
@@ -137,20 +170,28 @@ class Plan:
     def row_shape(self, key: str, per: str) -> tuple[int, ...]:
         return (self.steps,) * (per == PER_STEP) + self.model.shape_of(key, self.sizes)
 
+    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
+        """Gives the whole shape of the array."""
+        shape = (self.samples,) * has_sample_axis + (own := self.row_shape(key, per))
+        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
+        return (self.examples,) * has_batch_axis + shape
+
     def _lay_out_inputs(self) -> None:
         """What the caller leaves out is 0, shared by all examples."""
         self.defaults: dict[str, np.ndarray] = {}
         for key, per in self.job.inputs.items():
             role, _, name = key.rpartition(":")
-            shape = self.row_shape(key, per)
-            self.strides[key] = (math.prod(shape) * (key in self.batched), 0)
+            has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
+            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
             if role == "table":
                 self.defaults[key] = np.array(self.model.tables[key], self.dtype)
             elif role in ("weight", "given"):
                 self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
             elif key not in self.shapes:
-                is_index = not role and self.model.fields[name].index
-                self.defaults[key] = np.zeros(shape, np.int64 if is_index else self.dtype)
+                is_index = self.model.field_of(key).index
+                self.defaults[key] = np.zeros(0 if role == "noise" else shape, np.int64 if is_index else self.dtype)
+        #: The draws whose noise the caller gave. A pilot run must be independent of them.
+        self.given = tuple(k for k in self.shapes if k.startswith("noise:") and self.job_name != "pilot")
 
     def _lay_out_results(self) -> None:
         #: Where each sum lies in the one array that holds them all, and its shape.
@@ -160,17 +201,26 @@ class Plan:
             shape = self.model.shape_of(key, self.sizes)
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
-        #: The shapes of the results that are wanted, and those among them to which several examples add.
+        self.checks = [(self.sums[key][0].start, text) for key, text in self.model.checks.items() if key in self.sums]
+        #: The shapes of the results that are wanted, those that rows add to, and those in which several rows meet.
         self.results: dict[str, tuple[int, ...]] = {}
+        self.added: list[str] = []
         self.pooled: list[str] = []
         for key, per in self.job.results.items():
             role, _, name = key.partition(":")
             if role == "grad" and name not in self.wrt:
                 continue
-            source = f"start:{name}" if self.model.fields[name].role == "state" else name
-            is_shared = role == "grad" and self.per(source) != PER_CALL and source in self.shapes.keys() - self.batched
-            shape = self.row_shape(key, per)
-            has_batch_axis = self.batch is not None and not is_shared
-            self.results[key] = (self.examples,) * has_batch_axis + shape
-            self.strides[key] = (math.prod(shape) * has_batch_axis, 0)
-            self.pooled += [key] * (is_shared and self.examples > 1)
+            field, has_batch_axis = self.model.field_of(key), self.batch is not None
+            has_sample_axis = field.sampled
+            if role == "grad":
+                source = f"start:{name}" if field.role == "state" else name
+                has_batch_axis = (
+                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
+                )
+                has_sample_axis = source in self.by_sample
+            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
+            self.by_sample |= {key} if has_sample_axis else set()
+            if role in ("grad", "baseline"):
+                self.added.append(key)
+                has_samples = self.model.is_random or "rule:weight" in self.job.inputs
+                self.pooled += [key] * (has_samples or (not has_batch_axis and self.examples > 1))

@@ -158,10 +158,13 @@ def outer_products(
             panel_product(advanced(c, column), c_row, left, one, a_row, right, b_row, rows, chunk, vectors, is_added)
 
 
-def transposed_square(rows: list[Value]) -> list[Value]:
-    lanes, half = len(rows), len(rows) // 2
-    low, high = ([k + side for k in range(start, start + half) for side in (0, lanes)] for start in (0, half))
-    for _ in range(lanes.bit_length() - 1):
+def interleaved(rows: list[Value]) -> list[Value]:
+    """The first lane of each vector, then the second of each, and so on. For a square this is the transpose."""
+    lanes, half = rows[0].lanes, len(rows) // 2
+    low, high = (
+        [k + side for k in range(start, start + lanes // 2) for side in (0, lanes)] for start in (0, lanes // 2)
+    )
+    for _ in range(len(rows).bit_length() - 1):
         rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
     return rows
 
@@ -180,7 +183,7 @@ def pack_panels(packed: Value, matrix: Value, row: Value, columns: Value, inner:
                     square = [
                         load(matrix, Ramp(source * row + k, lanes), (source < columns) & mask) for source in sources
                     ]
-                    lines = transposed_square(square)
+                    lines = interleaved(square)
                 else:
                     lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
                 for offset, line in enumerate(lines):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 # What the lanes of a vector run across: the entries of one point, rows, or the steps of one row.
 ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS = "entries", "rows", "steps"
-#: A kernel's settings start with the steps and the samples. Its sizes follow, and then three numbers for each array:
+#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array:
 #: its stride between examples, its stride between samples, and whether it is wanted.
-LEADING_SETTINGS, SETTINGS_PER_ARRAY = 2, 3
+LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
 
 
 class Variant(NamedTuple):
@@ -17,4 +17,17 @@ class Variant(NamedTuple):
     across: str
     ragged: bool = False
     sampled: bool = False
+    one_example: bool = False
+    #: The draws whose noise the caller gives.
+    given: tuple[str, ...] = ()
     checkpointed: bool = False
+
+
+class Window(NamedTuple):
+    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
+
+    samples: int
+    first_sample: int
+    seed: int
+    rows_per_example: int
+    first_row: int

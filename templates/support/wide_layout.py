@@ -34,19 +34,22 @@ class WideSpan:
         self.count, self.backward = rows * steps, False
         self.blocks: Any = 0
 
-    def _point(self, step: Any, row: Any) -> Point:
+    def point_at(self, step: Any, row: Any) -> Point:
         place = self.start + step * self.rows + row
         example, sample, steps = (load(column.pointer, row) for column in self.kernel.row_table)
         slots = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}
         return Point(slots, example, sample, self.step + step, steps, self.tape)
 
     def first_point(self) -> Point:
-        return self._point(0, 0)
+        return self.point_at(0, 0)
+
+    def rows_and_first_step(self) -> Iterator[tuple[Value, Any]]:
+        return ((row, self.step) for row in loop(0, self.rows))
 
     def points(self) -> Iterator[Point]:
         for step in self.kernel.each(self.steps):
             for row in loop(0, self.rows):
-                yield self._point(step, row)
+                yield self.point_at(step, row)
 
     def each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):

@@ -1,0 +1,79 @@
+"""Fills a kernel's buffers with standard normals, which depend only on the seed, the row, the step and the entry.
+
+One counter gives four draws in float32 and two in float64. They go to neighbouring steps of one entry, or for a draw
+made once, to neighbouring entries.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from .buffers import Buffer
+from .memory import Ramp, as_index, fewer, lanes_below, more, parts_of, store
+from .philox import standard_normals
+from .points import Point
+from .staging import FLOAT32, Value, loop, when
+from .tiles import interleaved
+from .variants import Window
+
+
+def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """A loop over all the indices of a shape, with the last axis along the vector if the layout has it so."""
+    if not shape:
+        yield ()
+    else:
+        for head in (kernel.along if len(shape) == 1 else kernel.each)(shape[0]):
+            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
+
+
+def draw_normals(kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int, per_step: bool) -> None:
+    """For all the points of `span`. If the caller gave this draw's noise, that is copied instead."""
+    if key in kernel.variant.given:
+        for p in span.points():
+            for entry in entries_of(kernel, buffer.shape):
+                buffer[p, *entry] = given[p, *entry]
+        return
+    window = Window(*kernel.window)
+
+    def normals(p: Point, counter: Any) -> list[Value]:
+        row = window.first_row + p.example * window.rows_per_example + p.sample
+        return standard_normals(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
+
+    (_draw_by_step if per_step else _draw_by_entry)(
+        kernel, span, buffer, normals, 4 if kernel.real_type == FLOAT32 else 2
+    )
+
+
+def _draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+    rows, columns = (1, 1, *buffer.shape)[-2:]
+    for row, start in span.rows_and_first_step():
+        for turn in loop(start // batch, parts_of(start + span.steps, batch)):
+            for entry in entries_of(kernel, buffer.shape):
+                i, j = (0, 0, *entry)[-2:]
+                for k, draw in enumerate(normals(span.point_at(0, row), (turn * rows + i) * columns + j)):
+                    step = turn * batch + k - start
+                    if kernel.lanes_are_points:
+                        # These blocks start at a multiple of the batch, and have room for all of it.
+                        buffer[span.point_at(step, row), *entry] = draw
+                    else:
+                        with when((step >= 0) & (step < span.steps)):
+                            buffer[span.point_at(step, row), *entry] = draw
+
+
+def _draw_by_entry(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+    rows, columns = (1, 1, *buffer.shape)[-2:]
+    counters, rank = parts_of(columns, batch), len(buffer.shape)
+    for p in span.points():
+        for i in kernel.each(rows):
+            for counter in kernel.along(counters) if rank else [0]:
+                draws = normals(p, i * counters + counter)
+                if isinstance(counter, Ramp):
+                    for k, run in enumerate(interleaved(draws)):
+                        first = counter.start * batch + k * run.lanes
+                        place = buffer.offset(p, (i, Ramp(first, run.lanes))[2 - rank :])
+                        store(buffer.pointer, place, run, lanes_below(more(columns - first, 0), run.lanes))
+                    continue
+                # Going backward, a draw past the end lands on the last entry and is then overwritten.
+                for k, draw in reversed(list(enumerate(draws))):
+                    buffer[p, *(i, fewer(counter * batch + k, columns - 1))[2 - rank :]] = draw

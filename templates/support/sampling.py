@@ -1,0 +1,150 @@
+"""Calls of a model with draws: the average over samples, and its standard error.
+
+A row is one sample of one example. A kernel run covers a window of the samples of every example.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .calls import Result
+from .conversion import as_count, as_reals
+from .interface import Interface
+from .planning import Plan
+from .variants import Window
+
+ERROR_BLOCKS = 64
+#: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
+PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
+#: What turns a seed into that of the pilot run.
+PILOT_SEED_MASK = 0x5851F42D4C957F2D
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
+
+
+def seed_bits(seed: Any) -> int:
+    """The seed as a signed 64-bit key. With none, it comes from the operating system."""
+    if seed is None:
+        return int.from_bytes(os.urandom(8), signed=True)
+    if as_count("seed", seed, 0) >= 2**64:
+        raise ValueError(f"seed must be below 2**64, and got {seed}")
+    return (int(seed) + 2**63) % 2**64 - 2**63
+
+
+class SampledInterface(Interface):
+    def prepare(
+        self, job: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
+    ) -> tuple[Plan, dict[str, np.ndarray]]:
+        samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
+        given = {} if noise is None else self._noise(noise)
+        if job == "curvature":
+            raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
+        plan, arrays = super().prepare(job, params, inputs, wrt, keep, given, samples)
+        if plan.examples * plan.samples > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {plan.examples * plan.samples}")
+        arrays["call:window"] = np.array(Window(plan.samples, 0, seed_bits(seed), plan.samples, 0))
+        return plan, arrays
+
+    def _noise(self, noise: Any) -> dict[str, np.ndarray]:
+        draws = [key.partition(":")[2] for key in self.model.named("noise") if "." not in key]
+        if not isinstance(noise, Mapping):
+            raise TypeError(f"noise must be a dict with keys among {draws}, and is a {type(noise).__name__}")
+        for name in noise:
+            if name not in draws:
+                raise ValueError(f"noise has the key {name!r}, and {self.model.name} draws {draws}")
+        return {f"noise:{name}": as_reals(f"noise[{name!r}]", eps, self.dtype) for name, eps in noise.items()}
+
+    def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        arrays = self.with_baselines(plan, arrays)
+        if plan.job_name == "pullback":
+            # Each sample of an output has a cotangent of its own, and what all samples share must count once.
+            shared = [key for key in arrays if key.startswith("cotangent:") and key not in plan.by_sample]
+            return super().run(plan, arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]})
+        sums, results = self.run_window(plan, arrays, 0, plan.samples)
+        for array in [sums, *(results[key] for key in plan.added)] if plan.samples > 1 else ():
+            array /= plan.samples
+        return sums, results
+
+    def run_window(
+        self, plan: Plan, arrays: dict[str, np.ndarray], first: int, count: int
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The totals over `count` samples from the `first`. The penalty counts once for each."""
+        window, weight = arrays["call:window"].copy(), arrays.get("weight:penalty", 1)
+        window[:2] = count, first
+        return super().run(
+            plan, arrays | {"call:window": window, "weight:penalty": np.array(count * weight, self.dtype)}
+        )
+
+    def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
+        if not any(key.startswith("baseline:") for key in plan.job.inputs):
+            return arrays
+        count = min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
+        count = min(count, plan.samples) if any(key.startswith("start:") for key in plan.by_sample) else count
+        own = Window(*arrays["call:window"].tolist())
+        first_example = own.first_row // own.rows_per_example
+        window = Window(count, 0, own.seed ^ PILOT_SEED_MASK, count, first_example * count)
+        _, totals = super().run(plan.for_job("pilot"), arrays | {"call:window": np.array(window)})
+        # A baseline may be any finite number, and one that is not would spoil samples that are.
+        return arrays | {key: np.nan_to_num(total / count, posinf=0, neginf=0) for key, total in totals.items()}
+
+    def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
+        if not stderr:
+            return super().estimate(plan, arrays, stderr)
+        arrays, values = self.with_baselines(plan, arrays), {}
+
+        def blocks() -> Iterator[tuple[int, np.ndarray]]:
+            for first, count in error_blocks(plan.samples):
+                sums, results = self.run_window(plan, arrays, first, count)
+                for key in results.keys() - set(plan.added):
+                    place = (slice(None),) * (plan.batch is not None) + (slice(first, first + count),)
+                    place = place if key in plan.by_sample else (...,)  # type: ignore[assignment]
+                    values.setdefault(key, results[key])[place] = results[key][place]
+                yield count, flattened(plan, sums, results)
+
+        return self.summarise(plan, arrays, blocks(), values)
+
+    def summarise(
+        self,
+        plan: Plan,
+        arrays: dict[str, np.ndarray],
+        blocks: Iterable[tuple[int, np.ndarray]],
+        values: dict[str, Any],
+    ) -> Result:
+        """The mean and its standard error, from each block's number of samples and flattened totals."""
+        seen, number, mean, scatter = 0, 0, np.zeros(()), np.zeros(())
+        with np.errstate(invalid="ignore"):
+            for count, totals in blocks:
+                seen, number, gap = seen + count, number + 1, totals / count - mean
+                mean = mean + gap * (count / seen)
+                scatter = scatter + count * gap * (totals / count - mean)
+            errors = unflattened(plan, np.sqrt(np.maximum(scatter, 0) / ((number - 1) * seen)))
+        sums, results = unflattened(plan, mean)
+        result = self.unpack(plan, arrays, sums, values | results)
+        result.stderr = {"loss": errors[0].item(0)} if plan.has_loss else {}
+        result.stderr |= {} if result.grad is None else self.gradients(plan, *errors)
+        return result
+
+
+def error_blocks(samples: int) -> list[tuple[int, int]]:
+    """The first sample and the number of samples of each block that a standard error is taken from."""
+    if samples < 2:
+        raise ValueError(f"stderr needs at least 2 samples, and got {samples}")
+    blocks = min(samples, ERROR_BLOCKS)
+    return [(a, b - a) for a, b in itertools.pairwise(samples * k // blocks for k in range(blocks + 1))]
+
+
+def flattened(plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> np.ndarray:
+    """All that is averaged over samples, in one float64 vector."""
+    return np.concatenate([sums, *(results[key].ravel() for key in plan.added)], dtype=np.float64)
+
+
+def unflattened(plan: Plan, flat: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    lengths = [plan.sums_length, *(int(np.prod(plan.results[key])) for key in plan.added)]
+    sums, *parts, _ = np.split(flat.astype(plan.dtype), list(itertools.accumulate(lengths)))
+    return sums, {key: part.reshape(plan.results[key]) for key, part in zip(plan.added, parts, strict=True)}
