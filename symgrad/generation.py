@@ -16,6 +16,7 @@ from .codegen.files import fingerprint_of, import_file, module_name, write_modul
 from .codegen.module import module_text
 from .language.model import CLASS_KEYWORDS, Model, specification_of
 from .language.rules import check_sizes_are_known
+from .language.specification import Specification
 from .proofs.derivation import Derivation, derivation
 from .proofs.verify import VerificationError, verify
 
@@ -23,6 +24,18 @@ from .proofs.verify import VerificationError, verify
 def derive(model: type[Model]) -> Derivation:
     """The model's forward and backward equations, in its own names. They display as mathematics in a notebook."""
     return derivation(derive_jobs(specification_of(model)))
+
+
+def settled(
+    model: type[Model], backend: str | None, dtype: Any, sizes: Mapping[str, int] | None
+) -> tuple[Specification, str, str]:
+    """The model with its sizes fixed, and the back end and dtype with the model's defaults filled in."""
+    general = specification_of(model)
+    backend = _chosen("backend", backend or general.options["backend"])
+    dtype = _chosen("dtype", general.options["dtype"] if dtype is None else _dtype_name(dtype))
+    fixed = general.with_fixed_sizes(sizes or {})
+    check_sizes_are_known(fixed)
+    return fixed, backend, dtype
 
 
 def source_text(
@@ -33,13 +46,10 @@ def source_text(
     layouts: tuple[str, ...] | None = None,
 ) -> str:
     """Derives, verifies and prints the module. `layouts` overrides the compiler's choice of schedule."""
-    general = specification_of(model)
-    backend = _chosen("backend", backend or general.options["backend"])
-    dtype = _chosen("dtype", general.options["dtype"] if dtype is None else _dtype_name(dtype))
-    fixed = general.with_fixed_sizes(sizes or {})
-    check_sizes_are_known(fixed)
+    fixed, backend, dtype = settled(model, backend, dtype, sizes)
     derived = derive_jobs(fixed)
-    verification, shown = verify(derived), derivation(derived)
+    verification = verify(derived)
+    shown = derivation(derived, verification)
     for name, status in shown.rests_on.items():
         if status == "failed":
             raise VerificationError(f"the rule {name} fails its proof, so nothing is written", "", "", name)

@@ -28,6 +28,7 @@ _STATUSES = {
     "proved": "the rule reduces to zero symbolically",
     "tested": "it is not proved, and this model's equations agree with high-precision differences",
     "assumed": "it is neither proved nor tested",
+    "failed": "the rule fails its proof",
 }
 _LATEX_ESCAPES = {c: "\\" + c for c in "_{}#$%&"} | {
     "\\": r"\textbackslash{}",
@@ -88,9 +89,9 @@ class Derivation:
 
     @functools.cached_property
     def rests_on(self) -> dict[str, str]:
-        """The status of each rule that a backward line rests on: proved, tested or assumed."""
+        """The status of each rule that a backward line rests on: proved, tested, assumed, or failed."""
         names = sorted({name for rules in self._rules.values() for name in rules})
-        return {name: "proved" if rule_status(name) == "proved" else self._unproved for name in names}
+        return {name: self._unproved if (status := rule_status(name)) == "assumed" else status for name in names}
 
     @functools.cached_property
     def _unproved(self) -> str:

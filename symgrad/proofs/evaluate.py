@@ -106,9 +106,9 @@ class Interpreter:
         for node in self.order:
             self.sweeps[sweep_of[node]].append(node)
 
-    def run(self, point: Point, bits: int = precise.BITS) -> Evaluation:
+    def run(self, point: Point, bits: int = precise.BITS, exponent: int = precise.EXPONENT) -> Evaluation:
         evaluation = Evaluation(point)
-        with precise.precision(bits):
+        with precise.precision(bits, exponent):
             for number, nodes in enumerate(self.sweeps):
                 for node in nodes:
                     if node.level is not Level.STEP:

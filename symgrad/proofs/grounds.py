@@ -43,12 +43,19 @@ def _rules_of(node: Node, operand: Node, stable_forms: Mapping[Operation, set[st
     return rules
 
 
+def written_form(identity: stable.Identity | stable.ArrayIdentity) -> Node:
+    """Something that an identity replaces, on wildcards."""
+    if isinstance(identity, stable.Identity):
+        return identity.pattern
+    return identity.example(INPUT("wildcard", "x", (3 * ONE,), Level.CALL))
+
+
 def _stable_forms(identities: Iterable[str]) -> dict[Operation, set[str]]:
     """The operations that the identities used bring in. Any node of such an operation may have come from them."""
-    found, vector = defaultdict(set), INPUT("wildcard", "x", (3 * ONE,), Level.CALL)
+    found = defaultdict(set)
     for identity in stable.IDENTITIES:
         if identity.name in identities:
-            written = identity.pattern if isinstance(identity, stable.Identity) else identity.example(vector)
+            written = written_form(identity)
             before, after = (topological_order([form or written]) for form in (written, identity.apply(written)))
             for op in {node.op for node in after} - {node.op for node in before} - set(elementwise.ARITHMETIC):
                 found[op].add(f"stable-{identity.name}")

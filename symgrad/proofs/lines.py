@@ -52,11 +52,14 @@ class Page:
         self._temporaries = (f"{prefix}_{k}" for k in itertools.count(1))
 
         forward = self._forward_statements(model)
-        carried = [state for state in equations.recurrences if adjoint_state(state) in equations.recurrences]
+        carried = {
+            state.leaf.name: rule
+            for state in equations.recurrences
+            if (rule := equations.recurrences.get(adjoint_state(state)))
+        }
         backward = [
-            (Label(state.leaf.name, time, "carry"), equations.recurrences[adjoint_state(state)][part])
-            for part, time in enumerate((STEPS, BEFORE))
-            for state in carried
+            *((Label(name, STEPS, "carry"), rule.init) for name, rule in carried.items()),
+            *((Label(name, BEFORE, "carry"), rule.next) for name, rule in carried.items()),
         ]
         results = [(self._of(leaf, "gradient", start=True), gradient) for leaf, gradient in gradients.items()]
         self._label_derived(cotangents, [node for _, node in forward], [node for _, node in backward + results])
@@ -116,13 +119,15 @@ class Page:
     def _label_derived(self, cotangents: Mapping[Node, Node], forward: list[Node], backward: list[Node]) -> None:
         """Label the cotangent of each named value, then whatever is shared or long."""
         values = topological_order(forward)
-        known, owners = set(values), {}
+        known = {*values, *self.labels}
+        owners: dict[Node, Node] = {}
         for node in reversed(values):
             cotangent = cotangents.get(node)
-            if cotangent and node.operands and cotangent not in known and cotangent not in self.labels:
-                # Where several values have one cotangent, it takes the last name among them.
-                if cotangent not in owners or (node in self.labels and owners[cotangent] not in self.labels):
-                    owners[cotangent] = node
+            if not cotangent or not node.operands or cotangent in known:
+                continue
+            # Where several values have one cotangent, it takes the last name among them.
+            if cotangent not in owners or (node in self.labels and owners[cotangent] not in self.labels):
+                owners[cotangent] = node
         for cotangent, node in owners.items():
             if node in self.labels and arrays.unstretched(cotangent).op is not constant:
                 self.labels[cotangent] = self._of(node, "cotangent")

@@ -15,7 +15,8 @@ from ..language.elementwise import add, greater, multiply
 from ..language.equations import Equations, Recurrence
 from ..language.errors import Source
 from ..language.graph import INPUT, STATE, Level, Node, constant
-from ..language.shapes import ONE, Shape
+from ..language.shapes import Shape
+from .grounds import written_form
 
 
 class Miniature(NamedTuple):
@@ -45,10 +46,7 @@ def miniatures(whole: Derived) -> Iterator[Miniature]:
             yield Miniature(f"the operation `{node.op.name}`", _model_of(whole, _isolated(node)), node)
     for identity in stable.IDENTITIES:
         if identity.name in whole.identities:
-            is_elementwise = isinstance(identity, stable.Identity)
-            form = (
-                _with_parameters(identity.pattern) if is_elementwise else identity.example(_parameter("x", (ONE * 3,)))
-            )  # type: ignore[union-attr]
+            form = _with_parameters(written_form(identity))
             yield Miniature(f"the stable form `{identity.name}`", _model_of(whole, form))
     if equations.recurrences:
         yield Miniature("the recursion over time", _recursion(whole))
@@ -71,7 +69,9 @@ def _parameter(name: str, shape: Shape) -> Node:
 
 def _with_parameters(pattern: Node) -> Node:
     equations = Equations({"": pattern})
-    return equations.rewrite(lambda node: _parameter(node.leaf.name, ()) if node.op is INPUT else None).results[""]
+    return equations.rewrite(lambda node: _parameter(node.leaf.name, node.shape) if node.op is INPUT else None).results[
+        ""
+    ]
 
 
 def _isolated(node: Node) -> Node:

@@ -19,15 +19,16 @@ from ..language import elementwise
 BITS = 320
 ZERO, NAN = mpfr(0), mpfr("nan")
 #: Far beyond any float, yet small enough that the sine of the largest number takes no time.
-_LARGEST_EXPONENT = 1 << 16
+EXPONENT = 1 << 16
 
 #: A number or an array of numbers, at the current precision.
 numbers = np.frompyfunc(mpfr, 1, 1)
 
 
 @contextlib.contextmanager
-def precision(bits: int) -> Iterator[None]:
-    with gmpy2.context(precision=bits, emax=_LARGEST_EXPONENT, emin=-_LARGEST_EXPONENT), np.errstate(all="ignore"):
+def precision(bits: int, exponent: int = EXPONENT) -> Iterator[None]:
+    """Numbers overflow beyond 2 ** `exponent`, and underflow below its reciprocal."""
+    with gmpy2.context(precision=bits, emax=exponent, emin=-exponent), np.errstate(all="ignore"):
         yield
 
 

@@ -105,7 +105,9 @@ class Sampler:
         if node.rank == 2 and style != "whole":
             # Products keep their scale, and a positive square matrix is positive definite without being symmetric.
             is_dominant = shape[-1] == shape[-2] and style not in ("usual", "wide")
-            value = np.where(np.eye(*shape[-2:]) * is_dominant, value, value / shape[-1] ** (2 if is_dominant else 0.5))
+            value = np.where(
+                np.eye(shape[-2], shape[-1]) * is_dominant, value, value / shape[-1] ** (2 if is_dominant else 0.5)
+            )
         options = self.model.settings.get(node.leaf.key, {})
         settings = {name: _fitted(options[name], shape) for name in ("init", "lower", "upper") if name in options}
         if style == "usual" and "init" in settings:

@@ -1,0 +1,102 @@
+"""What a module should return at a point, and how far from that its dtype may take it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..calculus.expand import expand
+from ..calculus.jobs import Derived
+from ..language.graph import Level
+from .dimensions import small_sizes
+from .evaluate import Interpreter, Point
+from .sampling import STYLES, Sampler
+
+#: The equations are also run with this many bits fewer than the dtype has, to see what rounding does to each result.
+_BITS_DROPPED = (3, 4, 5)
+_MARGIN = 8
+#: The error allowed however well a result is conditioned, in units of the dtype's epsilon.
+_LEAST_TOLERANCE = 32
+#: A comparison with a larger relative tolerance can still fail, but says too little to count as a pass.
+_SHARP = 0.01
+#: About 2 GB of high-precision numbers.
+_MOST_ENTRIES = 20_000_000
+_TRIES = 24
+#: In floating point, rounding would decide the ties that whole numbers bring.
+_STYLES = tuple(style for style in STYLES if style != "whole")
+
+
+@dataclasses.dataclass(frozen=True)
+class Expected:
+    """One result. Only its `known` entries are finite, both exactly and in the dtype."""
+
+    values: np.ndarray
+    known: np.ndarray
+    tolerance: float
+
+    @property
+    def scale(self) -> float:
+        return float(np.max(np.abs(self.values), where=self.known, initial=0))
+
+    @property
+    def is_sharp(self) -> bool:
+        return self.tolerance <= _SHARP * self.scale or self.tolerance < 1e-30
+
+    def error_of(self, returned: np.ndarray) -> float:
+        gaps = np.abs(np.asarray(returned, float)[self.known] - self.values[self.known])
+        return math.inf if np.isnan(gaps).any() else float(np.max(gaps, initial=0))
+
+    def first_row(self) -> Expected:
+        return Expected(self.values[0, ...], self.known[0, ...], self.tolerance)
+
+
+class Reference:
+    """A model's jobs in high precision. Sizes that the model leaves open start from `smallest`."""
+
+    def __init__(self, derived: Derived, dtype: str, smallest: int) -> None:
+        self.derived, self.float, self.sizes = derived, np.finfo(dtype), small_sizes(derived.model, smallest)
+        self.exact = {name: Interpreter(job) for name, job in (derived.jobs | {"forward": derived.written}).items()}
+        self.compiled = {name: Interpreter(expand(job)) for name, job in derived.jobs.items()}
+
+    def point(self, lengths: tuple[int, ...], given: bool) -> Point:
+        """A point that the dtype holds exactly, where the model is finite and well conditioned if it is anywhere."""
+        frame, written = Point(self.sizes, lengths, {}), self.exact["forward"]
+        order = self.compiled.get("gradient", written).order
+        if sum(math.prod(frame.array_shape(node)) for node in order) > _MOST_ENTRIES:
+            raise ValueError(f"{self.derived.model.name} is too large to evaluate in high precision; use smaller sizes")
+        nodes = [node for job in self.exact.values() for node in job.order]
+        levels = {key: node.level for key, node in self.derived.written.results.items()}
+        points = []
+        for evaluation in Sampler(self.derived.model, written, nodes, frame).finite_points(given, _TRIES, _STYLES):
+            inputs = {**evaluation.point.inputs, "weight:penalty": np.ones(())}
+            rounded = {key: a.astype(self.float.dtype) if a.dtype.kind == "f" else a for key, a in inputs.items()}
+            point = frame.with_inputs({key: a.astype(inputs[key].dtype) for key, a in rounded.items()})
+            values = self.expected("forward", point, levels).values()
+            points.append((sum(not (value.is_sharp and value.known.all()) for value in values), point))
+            if not points[-1][0]:
+                break
+        return min(points, key=lambda pair: pair[0])[1]
+
+    def expected(self, job: str, point: Point, levels: Mapping[str, Level]) -> dict[str, Expected]:
+        """The results of a job that `levels` names, each laid out at its level."""
+
+        def arrays(interpreter: Interpreter, *arithmetic: int) -> dict[str, np.ndarray]:
+            evaluation, results = interpreter.run(point, *arithmetic), interpreter.equations.results
+            return {key: evaluation.array(results[key], levels[key]).astype(float) for key in levels if key in results}
+
+        # A module may take its gradient in forward mode, which rounds differently.
+        routes = [self.compiled[name] for name in (job, *["tangent"] * (job == "gradient")) if name in self.compiled]
+        bits = self.float.nmant + 1
+        rough = [arrays(route, bits - fewer, self.float.maxexp - 4) for route in routes for fewer in _BITS_DROPPED]
+        expected = {}
+        for key, values in arrays(self.exact[job]).items():
+            with np.errstate(invalid="ignore"):
+                drift = np.max([np.abs(results[key] - values) for results in rough if key in results], axis=0)
+            known = np.asarray(np.isfinite(drift))
+            errors = _MARGIN * drift + _LEAST_TOLERANCE * float(self.float.eps) * np.abs(values)
+            tolerance = np.max(errors, where=known, initial=_LEAST_TOLERANCE * float(self.float.tiny))
+            expected[key] = Expected(values, known, float(tolerance))
+        return expected
