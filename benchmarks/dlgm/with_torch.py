@@ -1,0 +1,19 @@
+from __future__ import annotations
+
+import torch
+from torch.nn import functional
+
+from ..harness.suite import Forms
+from ..harness.torch_forms import differentiated, leaves_of
+from .problem import Latent
+
+
+def forms(case: Latent) -> Forms:
+    p, v = leaves_of(case.params()), torch.from_numpy(case.data())
+
+    def loss(noise: torch.Tensor) -> torch.Tensor:
+        return case.free_energy(lambda w, x: functional.linear(x, p[w], p[w.lower()]), functional, torch.exp, v, noise)
+
+    shared = differentiated(lambda: loss(torch.from_numpy(case.noise())), p).run()
+    form = differentiated(lambda: loss(torch.randn(case.batch, case.latent)), p)
+    return {"eager": lambda: form._replace(answer=lambda _: shared)}

@@ -1,0 +1,1 @@
+"""Runs suites, compares their contenders, and reports."""

@@ -1,0 +1,47 @@
+"""Starts each contender in a process of its own, one after another."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from .store import ROOT, Rows
+from .suite import Case, Suite
+from .timing import hopeless_forms
+from .worker import Request
+
+#: These would hold NumPy's BLAS to the kernels of an older processor.
+UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+
+def in_process(request: Request, environment: Mapping[str, str], label: str) -> list[dict[str, Any]]:
+    """A figure for each case."""
+    inherited = {name: value for name, value in os.environ.items() if name not in UNSET}
+    command, pipe = [sys.executable, "-m", f"{__package__}.worker"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=ROOT, env={**inherited, **environment}) as process:
+        assert process.stdin and process.stdout
+        with process.stdin:
+            pickle.dump(request, process.stdin)
+        lines = tqdm(process.stdout, label, len(request.cases), leave=False, disable=None)
+        figures = [json.loads(line) for line in lines]
+    lost = {"error": f"the process ended with status {process.returncode}"}
+    return figures + [lost] * (len(request.cases) - len(figures))
+
+
+def run_suite(suite: Suite, cases: Sequence[Case], contenders: Sequence[str], budget: float, earlier: Rows) -> Rows:
+    """Forms that were hopeless in the `earlier` rows are left out."""
+    rows: Rows = {case.name: {} for case in cases}
+    for name in contenders:
+        contender = suite.contenders[name]
+        work = [(case, hopeless_forms(earlier.get(case.name, {}).get(name, {}))) for case in cases]
+        figures = in_process(Request(contender.entry, work, budget), contender.environment, name)
+        for case, figure in zip(cases, figures, strict=True):
+            rows[case.name][name] = figure
+    return rows

@@ -1,0 +1,149 @@
+"""Every suite: its cases and its contenders. Nothing here imports a contender."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .cells.problem import Network
+from .dlgm.problem import Latent
+from .gaussian.problem import Expectation
+from .harness.suite import Contender, Probe, Suite
+from .recursions.problem import PARAMS, Recursion
+from .sde.problem import Diffusion
+
+SIZES = [
+    (1, 1000, 4, 16, 1),
+    (1, 200, 32, 128, 8),
+    (16, 200, 8, 32, 4),
+    (32, 100, 32, 64, 16),
+    (64, 100, 64, 128, 32),
+    (64, 100, 128, 256, 64),
+    (64, 50, 256, 512, 64),
+]
+ODD_SIZES = [(32, 100, 10, 50, 3), (20, 100, 30, 77, 7), (5, 200, 13, 100, 5)]
+FEW_SIZES = [SIZES[0], SIZES[3], SIZES[4], ODD_SIZES[1]]
+NETWORK = "Cell batch,steps,inputs,hidden,outputs"
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+
+
+def networks(
+    sizes: Sequence[tuple[int, int, int, int, int]], cells: str = "rnn gru lstm mgu", dtype: str = "float32"
+) -> list[Network]:
+    return [Network(cell, *size, dtype) for cell in cells.split() for size in sizes]
+
+
+def entry(path: str) -> str:
+    return f"{__package__}.{path}"
+
+
+def contenders(family: str, *peers: str) -> dict[str, Contender]:
+    return {name: Contender(entry(f"{family}.with_{name}:forms")) for name in ("symgrad", *peers)}
+
+
+def training(framework: str) -> Suite:
+    sides = {"symgrad": "adapted", framework: "native"}
+    return Suite(
+        f"A training step through to_{framework}",
+        NETWORK,
+        networks([*SIZES[2:6], ODD_SIZES[1]], "mgu"),
+        {name: Contender(entry(f"adapters.in_{framework}:{function}")) for name, function in sides.items()}
+        | {"direct": Contender(entry("adapters.direct:forms"), is_peer=False)},
+    )
+
+
+OVERHEADS = [
+    Probe("A call of GARCH, 1 series of 5 steps (µs)", "call_microseconds", (Recursion("garch", 1, 5),)),
+    Probe("A call of the LSTM, 2 steps of hidden 4 (µs)", "call_microseconds", (Network("lstm", 1, 2, 2, 4, 1),)),
+    Probe("Ragged over full batch, lstm 64,200,32,64,16", "ragged_ratio", (Network("lstm", 64, 200, 32, 64, 16),)),
+    Probe("Ragged over full batch, garch 1000,2000", "ragged_ratio", (Recursion("garch", 1000, 2000),)),
+    Probe("`symgrad --help` (s)", "help_seconds"),
+    Probe("`symgrad generate lstm` (s)", "generation_seconds"),
+    Probe("The LSTM's first result, with a cold cache (s)", "first_result_seconds", (False,)),
+    Probe("The LSTM's first result in a later process (s)", "first_result_seconds", (True,)),
+    *(
+        Probe(f"Working memory, {case.name} (MB)", "working_megabytes", (case,))
+        for case in networks([(b, t, 16, 128, 4) for b, t in [(64, 100), (640, 100), (64, 1000), (64, 10000)]], "lstm")
+    ),
+]
+
+SUITES = {
+    "cells": Suite(
+        "Recurrent cells, float32", NETWORK, networks(SIZES + ODD_SIZES), contenders("cells", "torch", "jax")
+    ),
+    "cells-peak": Suite(
+        "The processor's multiply-add peak, on all cores",
+        "GFLOP/s",
+        [Probe(dtype, "peak", (dtype,)) for dtype in ("float32", "float64")],
+        {"processor": Contender(entry("cells.peak"), is_peer=False)},
+        charted=False,
+    ),
+    "cells64": Suite(
+        "Recurrent cells, float64", NETWORK, networks(FEW_SIZES, dtype="float64"), contenders("cells", "torch", "jax")
+    ),
+    "numpy": Suite(
+        "NumPy back end, against BPTT by hand",
+        NETWORK,
+        networks(FEW_SIZES, "rnn gru lstm"),
+        contenders("cells", "numpy") | {"symgrad": Contender(entry("cells.with_symgrad:numpy_forms"))},
+    ),
+    "avx2": Suite(
+        "Recurrent cells, against symgrad held to AVX2",
+        NETWORK,
+        networks([*FEW_SIZES, SIZES[5]], "rnn lstm"),
+        contenders("cells") | {"avx2": Contender(entry("cells.with_symgrad:forms"), AVX2)},
+        charted=False,
+    ),
+    "recursions": Suite(
+        "GARCH, Kalman and biquad filters, float64",
+        "Model series,steps",
+        [
+            Recursion(model, *size)
+            for model in PARAMS
+            for size in [(1, 100), (1, 10**4), (1, 10**6), (1000, 100), (1000, 10**4)]
+        ],
+        contenders("recursions", "jax"),
+    ),
+    "overheads": Suite("Overheads", "Measure", OVERHEADS, {"symgrad": Contender(entry("overheads"))}, charted=False),
+    "gaussian": Suite(
+        "Gaussian expectations, float32",
+        "Integrand covariance dimensions,samples",
+        [
+            *(
+                Expectation("softplus", "diagonal", *size)
+                for size in [(1, 10**3), (1, 10**7), (10, 10**5), (50, 10**3)]
+            ),
+            *(Expectation("rosenbrock", "diagonal", *size) for size in [(8, 10**5), (50, 10**6)]),
+            *(Expectation("rosenbrock", "full", n, samples) for n in (2, 8, 50) for samples in (10**3, 10**6)),
+            Expectation("softplus", "full", 4, 10**7),
+        ],
+        contenders("gaussian", "torch", "jax"),
+    ),
+    "dlgm": Suite(
+        "Latent Gaussian model, float32",
+        "Visible-hidden-latent, batch",
+        [Latent(64, 64, 8, 64), Latent(256, 200, 16, 128), Latent(784, 400, 20, 200)],
+        contenders("dlgm", "torch", "jax"),
+    ),
+    "sde": Suite(
+        "SDEs, float32",
+        "Drift states,paths,steps",
+        [
+            *(Diffusion("well", 1, *size) for size in [(500, 100), (16000, 256), (10**6, 32)]),
+            *(Diffusion("coupled", *size) for size in [(3, 500, 100), (3, 10**5, 50), (10, 10**4, 100)]),
+            *(Diffusion("neural", 10, *size) for size in [(500, 100), (10**4, 100)]),
+        ],
+        contenders("sde", "torchsde", "diffrax", "jax"),
+    ),
+    "adapters-torch": training("torch"),
+    "adapters-jax": training("jax"),
+    "adapters-dask": Suite(
+        "Two one-thread Dask workers against one",
+        NETWORK,
+        [Network("lstm", 1536, 200, 16, 512, 4)],
+        {
+            "symgrad": Contender(entry("adapters.in_dask:two_workers")),
+            "one worker": Contender(entry("adapters.in_dask:one_worker")),
+        },
+        charted=False,
+    ),
+}
