@@ -1,6 +1,9 @@
 from .generation import compile as compile
 from .generation import derive as derive
 from .generation import generate as generate
+from .interop import to_dask as to_dask
+from .interop import to_jax as to_jax
+from .interop import to_torch as to_torch
 from .language.declarations import data as data
 from .language.declarations import output as output
 from .language.declarations import param as param

@@ -1,0 +1,96 @@
+"""What `to_torch` and `to_jax` return."""
+
+from __future__ import annotations
+
+import abc
+from types import ModuleType
+from typing import Any
+
+from ..templates.support.conversion import as_count, as_duration
+from .arguments import Signature, interface_of, source_of
+from .calls import INTERFACES, WORD, Call
+
+
+class Adapter(abc.ABC):
+    """A generated module as a differentiable function. Inputs and options are those of the module's `forward`."""
+
+    def __init__(self, module: ModuleType) -> None:
+        model = interface_of(module).model
+        INTERFACES[model.fingerprint] = module.INTERFACE
+        self.module, self.fingerprint, self.signature = module, model.fingerprint, Signature(model)
+        self.has_loss = "loss" in model.jobs["forward"].sums
+        self.outputs = tuple(f"output:{name}" for name in model.named("output"))
+
+    def __call__(self, params: Any, /, **inputs: Any) -> dict[str, Any]:
+        """A dict of "loss" and the outputs. It lacks "loss" if inputs that only the loss needs are left out."""
+        return self._values(params, inputs, self.outputs)[0]
+
+    def loss(self, params: Any, /, **inputs: Any) -> Any:
+        """The loss alone, whose gradient comes from the same pass. The outputs' backward pass repeats the forward."""
+        if not self._gives_loss(inputs):
+            needed = f"needs the inputs {', '.join(self.signature.inputs)} for its" if self.has_loss else "has no"
+            raise TypeError(f"{self.signature.name} {needed} loss")
+        return self._values(params, inputs, ())[0]["loss"]
+
+    def with_state(self, params: Any, /, **inputs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The dict, and the final state to pass as the next `state=`. A gradient that reaches that state raises."""
+        return self._values(params, inputs, self.outputs + tuple(f"final:{name}" for name in self.signature.states))
+
+    def _gives_loss(self, inputs: dict[str, Any]) -> bool:
+        return self.has_loss and all(name in inputs for name in self.signature.inputs)
+
+    def _values(self, params: Any, inputs: dict[str, Any], wanted: tuple[str, ...]) -> tuple[Any, Any]:
+        arrays, options = self.signature.split(params, inputs)
+        operands = {key: self._operand(key, given) for key, given in arrays.items()}
+        if self.signature.draws:
+            # The seed is settled once, so that the backward pass makes the same draws.
+            operands["seed"] = self._seed(options.pop("seed", None), all(key in arrays for key in self.signature.draws))
+        if "duration" in self.signature.options:
+            options["duration"] = as_duration(options.get("duration"))
+        fixed = tuple((name, v if name == "duration" else _count(name, v)) for name, v in options.items())
+        results = ("loss",) * self._gives_loss(inputs) + wanted
+        call = Call(self.fingerprint, tuple(operands), fixed, results)
+        values: dict[str, Any] = {}
+        state: dict[str, Any] = {}
+        for key, value in zip(results, self._apply(call, list(operands.values())), strict=False):
+            (state if key.startswith("final:") else values)[key.split(":")[-1]] = value
+        return values, state
+
+    @abc.abstractmethod
+    def _operand(self, key: str, given: Any) -> Any:
+        """The framework's array, in the module's dtype if it is one that can be differentiated."""
+
+    @abc.abstractmethod
+    def _seed(self, given: Any, has_all_noise: bool) -> Any:
+        """The framework's array of two 32-bit words."""
+
+    @abc.abstractmethod
+    def _apply(self, call: Call, operands: list[Any]) -> Any:
+        """A sequence that starts with the call's results."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.signature.name}>"
+
+    # A network that holds an adapter can be copied and saved, although a Python module cannot.
+    def __deepcopy__(self, memo: Any) -> Adapter:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (type(self), *source_of(self.module))
+
+
+def _restored(kind: type[Adapter], text: str, name: str) -> Adapter:
+    from ..generation import load_text
+
+    return kind(load_text(text, name.rpartition("_")[0]))
+
+
+def _count(name: str, given: Any) -> int:
+    return given if type(given) is int else as_count(name, given, 0)
+
+
+def seed_words(seed: Any) -> list[int]:
+    seed = _count("seed", seed)
+    if not 0 <= seed < WORD**2:
+        raise ValueError(f"seed must be at least 0 and below 2**64, and got {seed}")
+    return [seed // WORD, seed % WORD]

@@ -1,0 +1,119 @@
+"""A call as a framework holds it in a graph: a hashable description, which takes a list of arrays to another.
+
+Its operands are the module's arrays, a "seed" as two 32-bit words, and "cotangent:<result>". Its results are:
+
+    loss, output:<name>, final:<state>   the values
+    slope:<operand>                      the gradient of the loss, from the same pass as the loss
+    grad:<operand>                       the cotangents, pulled back
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .arguments import Signature, plan_from_shapes
+from .portable import Arrays, final_states, prepare
+
+#: The modules that have an adapter, by fingerprint.
+INTERFACES: dict[str, Any] = {}
+SECOND_DERIVATIVE = "a generated module can be differentiated only once; its `hessian` gives second derivatives"
+WORD = 2**32
+Shape = tuple[int, ...]
+
+
+class Call(NamedTuple):
+    fingerprint: str
+    operands: tuple[str, ...]
+    options: tuple[tuple[str, Any], ...]
+    results: tuple[str, ...]
+
+    def pullback(self, seeded: Iterable[str], wrt: Iterable[str]) -> Call:
+        """The call that takes cotangents of the `seeded` results to the operands `wrt`."""
+        operands = self.operands + tuple(f"cotangent:{key}" for key in seeded)
+        return self._replace(operands=operands, results=tuple(f"grad:{key}" for key in wrt))
+
+
+def of_role(role: str, keys: Iterable[str]) -> list[str]:
+    """What follows "<role>:" in the keys that start so."""
+    return [key[len(role) + 1 :] for key in keys if key.startswith(role + ":")]
+
+
+class _Work(NamedTuple):
+    interface: Any
+    #: For the slopes and for the pullback, each result with the name that `wrt=` has for it.
+    slopes: dict[str, str]
+    grads: dict[str, str]
+    needs_forward: bool
+
+
+@functools.lru_cache(1024)
+def _work(call: Call) -> _Work:
+    slopes, grads = (
+        {f"{role}:{key}": key.removeprefix("start:") for key in of_role(role, call.results)}
+        for role in ("slope", "grad")
+    )
+    others = set(call.results) - set(slopes) - set(grads) - ({"loss"} if slopes else set())
+    return _Work(INTERFACES[call.fingerprint], slopes, grads, bool(others))
+
+
+def evaluate(call: Call, operands: Sequence[np.ndarray], per_example: bool = False) -> list[np.ndarray]:
+    """Runs only the jobs that the results need, on the operands' own memory. Slopes can be `per_example`."""
+    interface, slopes, grads, needs_forward = _work(call)
+    given, options, found = dict(zip(call.operands, operands, strict=True)), dict(call.options), {}
+    if "seed" in given:
+        high, low = given.pop("seed").tolist()
+        options["seed"] = high * WORD + low
+    if needs_forward:
+        plan, arrays = prepare(interface, "forward", given, options)
+        sums, found = interface.run(plan, arrays)
+        found |= final_states(interface, plan, arrays, found) | {"loss": sums[:1].reshape(()) if len(sums) else None}
+    if slopes:
+        job = "per_example" if per_example and interface.parameters else "gradient"
+        plan, arrays = prepare(interface, job, given, options, tuple(slopes.values()))
+        sums, results = interface.run(plan, arrays)
+        grad = interface.gradients(plan, sums, results)
+        found |= {key: grad[name] for key, name in slopes.items()} | {"loss": np.array(sums[0])}
+    if grads:
+        cotangents = _cotangents(given)
+        plan, arrays = prepare(interface, "forward", given, options, tuple(grads.values()))
+        grad = interface._pullback(plan, arrays, {name: c.shape for name, c in cotangents.items()}, cotangents)
+        found |= {key: grad[name] for key, name in grads.items()}
+    return [found[key] for key in call.results]
+
+
+def _cotangents(given: Arrays) -> Arrays:
+    cotangents = {}
+    for key in of_role("cotangent", given):
+        role, _, name = key.rpartition(":")
+        if role != "final":
+            cotangents[name] = given[f"cotangent:{key}"]
+        elif given[f"cotangent:{key}"].any():
+            raise RuntimeError(
+                f"a gradient reached the final state {name}, which has none: detach it or stop its gradient, or add "
+                f"`last = sg.output({name}.final)` to the model and use that"
+            )
+    return cotangents
+
+
+def forward_plan(call: Call, shapes: Sequence[Shape]) -> Any:
+    interface, options = INTERFACES[call.fingerprint], dict(call.options)
+    if Signature(interface.model).takes_steps_from_lengths(call.operands, options):
+        raise TypeError(f"here the shapes of {interface.model.name}'s results cannot depend on lengths: pass steps=")
+    own = zip(call.operands, shapes, strict=True)
+    arrays = {key: shape for key, shape in own if key != "seed" and not key.startswith("cotangent:")}
+    return plan_from_shapes(interface, "forward", arrays, options)
+
+
+def result_types(call: Call, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
+    """What `evaluate` will give, for tracing. A mistake in the shapes raises here."""
+    plan = forward_plan(call, shapes)
+    types = {key: (shape, plan.dtype) for key, shape in plan.results.items()} | {"loss": ((), plan.dtype)}
+    for key, shape in zip(call.operands, shapes, strict=True):
+        types[f"slope:{key}"] = types[f"grad:{key}"] = tuple(shape), plan.dtype
+    clock = np.dtype(np.float64 if plan.model.has_duration else np.int64)
+    types["final:time"] = (() if plan.batch is None else (plan.batch,)), clock
+    return [types[key] for key in call.results]

@@ -1,0 +1,154 @@
+"""A generated module's gradient, with its examples or samples sharded over a Dask cluster."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import runpy
+import secrets
+import zlib
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+
+from ..templates.support.conversion import as_count, as_numbers
+from ..templates.support.planning import argument_name
+from . import portable
+from .arguments import Signature, interface_of, plan_from_shapes, source_of
+from .calls import of_role
+from .portable import Arrays
+
+Totals = tuple[np.ndarray, Arrays]
+Window = tuple[int, int]
+#: From a module that cannot be imported, a function is pickled as its code. So no other machine needs symgrad.
+_run_shard = runpy.run_path(portable.__file__, run_name="symgrad_shard")["run_shard"]
+
+
+class Sharded:
+    def __init__(self, module: ModuleType, client: Any, shards: int | None = None) -> None:
+        self.INTERFACE = interface_of(module)
+        if not hasattr(client, "nthreads"):
+            raise TypeError(f"client must be a dask.distributed.Client, and is a {type(client).__name__}")
+        self.module, self.client, self.signature = module, client, Signature(module.DESCRIPTION)
+        self.shards = None if shards is None else as_count("shards", shards, 1)
+        text, name = source_of(module)
+        # Every task carries the text, so that a worker that has just joined can run it.
+        self.source = name, zlib.compress(text.encode())
+
+    def gradient(
+        self, params: Any, /, *, wrt: Any = None, per_example: bool = False, stderr: bool = False, **inputs: Any
+    ) -> Any:
+        """What the module's `gradient` gives. Inputs may be Dask arrays, and then each chunk of examples is a shard.
+
+        `threads=` is for each shard, and by default 1.
+        """
+        arrays, options = self._arguments(params, inputs)
+        job = "per_example" if per_example and self.signature.parameters else "gradient"
+        plan = plan_from_shapes(self.INTERFACE, job, {key: a.shape for key, a in arrays.items()}, options, wrt)
+        shards = self.shards or max(1, sum(self.client.nthreads().values()))
+        edges, parts = _split_examples(plan, arrays, shards)
+        groups = self._split_samples(plan, -(-shards // len(parts)), stderr)
+        tasks = [
+            dask.delayed(functools.partial(_run_shard, self.source, job, options, plan.wrt, first, windows), "symgrad")
+            for first in edges
+            for windows in groups
+        ]
+        shared_out = [part for part in parts for _ in groups]
+        calls = [task(part) for task, part in zip(tasks, shared_out, strict=True)]
+        totals = list(itertools.chain(*self.client.compute(calls, sync=True, optimize_graph=False)))
+        windows = list(itertools.chain(*groups))
+        by_window = [_joined(plan, totals[k :: len(windows)]) for k in range(len(windows))]
+        return self._result(plan, windows, by_window, stderr)
+
+    def _arguments(self, params: Any, inputs: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
+        given, options = self.signature.split(params, inputs)
+        arrays = {key: _as_array(key, array) for key, array in given.items()}
+        # What a shard would otherwise settle for itself.
+        if self.signature.takes_steps_from_lengths(arrays, options):
+            lengths = arrays["lengths"]
+            lengths = self.client.compute(lengths, sync=True) if dask.is_dask_collection(lengths) else lengths
+            options["steps"] = max(0, np.max(lengths, initial=0))
+        if self.signature.draws:
+            options.setdefault("seed", secrets.randbits(64))
+        return arrays, {"threads": 1} | options
+
+    def _split_samples(self, plan: Any, count: int, stderr: bool) -> list[list[Window]]:
+        """The windows of each task. Standard errors come from the same blocks as in a local call."""
+        if stderr and plan.model.is_random:
+            blocks = self.module.error_blocks(plan.samples)
+            return [blocks[first:last] for first, last in _ranges(len(blocks), count)]
+        return [[(first, last - first)] for first, last in _ranges(plan.samples, count)]
+
+    def _result(self, plan: Any, windows: list[Window], by_window: list[Totals], stderr: bool) -> Any:
+        interface, module = self.INTERFACE, self.module
+        if plan.model.is_random:
+            blocks = [(n, module.flattened(plan, *totals)) for (_, n), totals in zip(windows, by_window, strict=True)]
+            if stderr:
+                return interface.summarise(plan, {}, blocks, {})
+            return interface.unpack(plan, {}, *module.unflattened(plan, sum(flat for _, flat in blocks) / plan.samples))
+        ((sums, results),) = by_window
+        state = {name: results[f"final:{name}"] for name in of_role("final", results)}
+        result = module.Result(sums.item(0), interface.gradients(plan, sums, results), None, state)
+        if stderr:
+            result.stderr = {"loss": 0.0} | {name: np.zeros_like(slope) for name, slope in result.grad.items()}
+        return result
+
+
+def _as_array(key: str, given: Any) -> Any:
+    if not isinstance(given, dask.array.Array):
+        return as_numbers(argument_name(key), given)
+    if np.isnan(given.size):
+        raise ValueError(f"{argument_name(key)} has chunks of unknown size: call its compute_chunk_sizes() first")
+    return given
+
+
+def _ranges(length: int, count: int) -> list[tuple[int, int]]:
+    count = max(1, min(count, length))
+    return list(itertools.pairwise(length * k // count for k in range(count + 1)))
+
+
+def _split_examples(plan: Any, arrays: Arrays, shards: int) -> tuple[list[int], list[Arrays]]:
+    """Each shard's first example, and its arrays. The largest Dask array stays in the chunks that it has."""
+    batched = set(plan.batched)
+    if batched and plan.model.is_random and of_role("start", arrays) and "start:time" not in batched:
+        # This keeps a shard with as many examples as samples from reading its state's first axis as samples.
+        arrays = arrays | {"start:time": arrays.get("start:time", 0) + np.zeros(plan.batch, np.int64)}
+        batched.add("start:time")
+    remote = [array for key, array in arrays.items() if key in batched and dask.is_dask_collection(array)]
+    if remote and plan.examples:
+        sizes = tuple(size for size in max(remote, key=lambda array: array.nbytes).chunks[0] if size)
+        ranges = list(itertools.pairwise([0, *itertools.accumulate(sizes)]))
+    else:
+        ranges = _ranges(plan.examples, shards)
+    columns = {key: _pieces(array, ranges if key in batched else None) for key, array in arrays.items()}
+    parts = [{key: pieces[k * (key in batched)] for key, pieces in columns.items()} for k in range(len(ranges))]
+    return [first for first, _ in ranges], parts
+
+
+def _pieces(array: Any, ranges: list[tuple[int, int]] | None) -> Sequence[Any]:
+    if not dask.is_dask_collection(array):
+        return [array] if ranges is None else [array[first:last] for first, last in ranges]
+    chunks: list[Any] = list(array.shape)
+    if ranges is not None:
+        chunks[0] = tuple(last - first for first, last in ranges)
+    return array.rechunk(tuple(chunks)).to_delayed(optimize_graph=False).ravel()
+
+
+def _joined(plan: Any, shards: Sequence[Totals]) -> Totals:
+    """The totals of one window over all the examples."""
+
+    def added(parts: Sequence[np.ndarray]) -> np.ndarray:
+        return np.asarray(np.sum(parts, 0, np.float64), plan.dtype)
+
+    results = {}
+    for key in shards[0][1]:
+        parts = [own[key] for _, own in shards]
+        role, _, name = key.partition(":")
+        source = next((given for given in (name, f"start:{name}") if given in plan.shapes), None)
+        is_shared = role == "grad" and source and source not in plan.batched and name not in plan.model.named("param")
+        results[key] = parts[0] if len(parts) == 1 else added(parts) if is_shared else np.concatenate(parts)
+    return added([sums for sums, _ in shards]), results

@@ -1,0 +1,89 @@
+"""A call under `vmap`. A mapped axis becomes the module's batch axis where that means the same, and else a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .calls import INTERFACES, Call, Shape, evaluate, forward_plan, of_role, result_types
+
+
+class Axis(NamedTuple):
+    """A leading axis of the `operands` named. Results that are `summed` over it lack it, and the others have it."""
+
+    size: int
+    operands: frozenset[str]
+    summed: frozenset[str] = frozenset()
+
+    def transposed(self, pullback: Call) -> Axis:
+        cotangents = {key for key in pullback.operands if key.startswith("cotangent:")}
+        shared = set(of_role("grad", pullback.results)) - self.operands
+        return Axis(self.size, self.operands | cotangents, frozenset(f"grad:{key}" for key in shared))
+
+
+def _inner_shapes(call: Call, axes: Sequence[Axis], shapes: Sequence[Shape]) -> list[Shape]:
+    own = zip(call.operands, shapes, strict=True)
+    return [shape[sum(key in axis.operands for axis in axes) :] for key, shape in own]
+
+
+def mapped_types(call: Call, axes: Sequence[Axis], shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
+    own = zip(call.results, result_types(call, _inner_shapes(call, axes, shapes)), strict=True)
+    return [((*(axis.size for axis in axes if key not in axis.summed), *shape), dtype) for key, (shape, dtype) in own]
+
+
+def evaluate_mapped(call: Call, axes: Sequence[Axis], operands: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """`axes` are outermost first."""
+    if not axes:
+        return evaluate(call, operands)
+    batched = call._replace(results=_batchable(call, axes[0], operands) if len(axes) == 1 else ())
+    looped = call._replace(results=tuple(key for key in call.results if key not in batched.results))
+    found = dict(zip(batched.results, _as_batch(batched, axes[0], operands), strict=True)) if batched.results else {}
+    found |= zip(looped.results, _loop(looped, axes, operands), strict=True) if looped.results else {}
+    return [found[key] for key in call.results]
+
+
+def _loop(call: Call, axes: Sequence[Axis], operands: Sequence[np.ndarray]) -> list[np.ndarray]:
+    axis = axes[0]
+    totals = [np.zeros(*kind) for kind in mapped_types(call, axes, [array.shape for array in operands])]
+    for k in range(axis.size):
+        own = [a[k, ...] if key in axis.operands else a for key, a in zip(call.operands, operands, strict=True)]
+        for key, total, result in zip(call.results, totals, evaluate_mapped(call, axes[1:], own), strict=True):
+            total[... if key in axis.summed else k] += result
+    return totals
+
+
+def _batchable(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> tuple[str, ...]:
+    """The results that one call on a batch gives."""
+    interface = INTERFACES[call.fingerprint]
+    model, parameters = interface.model, set(interface.parameters)
+    plan = forward_plan(call, _inner_shapes(call, [axis], [array.shape for array in operands]))
+    # Examples in a batch have draws of their own, and a batch of one step each can look like one series.
+    is_different = plan.batch is not None or model.is_random or plan.steps == 1 or not axis.size
+    if is_different or axis.operands & parameters or not axis.operands & set(plan.shapes):
+        return ()
+    # Each mapped call has the penalty, and a batch has it once.
+    has_penalty = "weight:penalty" in plan.job.inputs
+    weights = dict(zip(call.operands, operands, strict=True)).get("cotangent:loss")
+    if grads := of_role("grad", call.results):
+        has_one_weight = weights is None or (not has_penalty and (weights == weights.flat[0]).all())
+        is_summed = all(f"grad:{key}" in axis.summed for key in grads if key in parameters)
+        return call.results if has_one_weight and is_summed else ()
+    # A batch has only the sum of its losses.
+    return tuple(key for key in call.results if key != "loss" and not (has_penalty and key.startswith("slope:")))
+
+
+def _as_batch(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
+    parameters = INTERFACES[call.fingerprint].parameters
+    apart = {
+        key.partition(":")[2] for key in call.results if key.startswith(("slope:", "grad:")) and key not in axis.summed
+    }
+    batch = []
+    for key, array in zip(call.operands, operands, strict=True):
+        if key == "cotangent:loss":
+            array = np.asarray(array.flat[0])
+        elif key not in axis.operands and key not in parameters and (key in apart or key.startswith("cotangent:")):
+            array = np.broadcast_to(array, (axis.size, *array.shape))
+        batch.append(array)
+    return evaluate(call, batch, per_example=True)

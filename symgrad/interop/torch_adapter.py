@@ -1,0 +1,127 @@
+"""A generated module in PyTorch's autograd.
+
+Eager code runs an `autograd.Function`, which costs least. `torch.compile` sees a custom operator with the same rules.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..templates.support.conversion import as_numbers
+from ..templates.support.planning import argument_name
+from .adapter import Adapter, seed_words
+from .calls import SECOND_DERIVATIVE, WORD, Call, evaluate, of_role, result_types
+
+
+class TorchAdapter(Adapter):
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module)
+        self.dtype = getattr(torch, module.DESCRIPTION.dtype)
+
+    def _operand(self, key: str, given: Any) -> Tensor:
+        if not isinstance(given, Tensor):
+            # Autograd cannot see a later change to anything but a tensor, so this is a copy.
+            array = np.asarray(given) if torch.compiler.is_compiling() else _native_copy(key, given)
+            given = torch.from_numpy(array)
+        if not given.is_cpu:
+            raise ValueError(f"{argument_name(key)} is on {given.device}, and symgrad runs on the CPU: use .cpu()")
+        if given.layout != torch.strided or given.is_complex():
+            came = f"{given.layout} and {given.dtype}"
+            raise TypeError(f"{argument_name(key)} must be a dense tensor of real numbers, and has {came}")
+        if key in self.signature.real:
+            return given if given.dtype == self.dtype else given.to(self.dtype)
+        if given.requires_grad and torch.is_grad_enabled():
+            raise ValueError(f"{argument_name(key)} requires a gradient, and none can be taken for it: use .detach()")
+        return given.float() if given.dtype == torch.bfloat16 else given
+
+    def _seed(self, given: Any, has_all_noise: bool) -> Tensor:
+        # Drawn from PyTorch's generator, it follows `manual_seed`, and checkpointing replays it.
+        return (
+            torch.randint(WORD, (2,), device="cpu") if given is None else torch.tensor(seed_words(given), device="cpu")
+        )
+
+    def _apply(self, call: Call, operands: list[Tensor]) -> Sequence[Tensor]:
+        if call.results == ("loss",) and torch.is_grad_enabled():
+            slopes = tuple(f"slope:{key}" for key, t in zip(call.operands, operands, strict=True) if t.requires_grad)
+            call = Call(call.fingerprint, call.operands, call.options, call.results + slopes)
+        return _traceable(call, operands) if torch.compiler.is_compiling() else _Function.apply(call, *operands)
+
+
+def _native_copy(key: str, given: Any) -> np.ndarray:
+    array = as_numbers(argument_name(key), given)
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def _run(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
+    return [torch.from_numpy(array) for array in evaluate(call, [tensor.numpy(force=True) for tensor in operands])]
+
+
+def _save(ctx: Any, call: Call, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    ctx.call, ctx.wrt = call, [key for key, t in zip(call.operands, operands, strict=True) if t.requires_grad]
+    ctx.has_slopes = call.results[-1].startswith("slope:")
+    ctx.set_materialize_grads(False)
+    # Saved so, an operand that is changed in place makes the backward pass raise.
+    ctx.save_for_backward(*(results[1:] if ctx.has_slopes else operands))
+    clocks = [tensor for key, tensor in zip(call.results, results, strict=True) if key == "final:time"]
+    ctx.mark_non_differentiable(*(results[1:] if ctx.has_slopes else clocks))
+
+
+def _backward(ctx: Any, cotangents: Sequence[Tensor | None], run: Callable[..., list[Tensor]]) -> list[Tensor | None]:
+    if torch.is_grad_enabled():
+        raise RuntimeError(f"create_graph=True asks for a second derivative, and {SECOND_DERIVATIVE}")
+    call, saved = ctx.call, ctx.saved_tensors
+    seeded = {key: tensor for key, tensor in zip(call.results, cotangents, strict=True) if tensor is not None}
+    if not seeded:
+        grads = {}
+    elif ctx.has_slopes:
+        grads = {key: slope * seeded["loss"] for key, slope in zip(of_role("slope", call.results), saved, strict=True)}
+    else:
+        grads = dict(zip(ctx.wrt, run(call.pullback(seeded, ctx.wrt), [*saved, *seeded.values()]), strict=True))
+    return [grads.get(key) for key in call.operands]
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: Call, *operands: Tensor) -> tuple[Tensor, ...]:
+        results = _run(call, operands)
+        _save(ctx, call, operands, results)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, *_backward(ctx, cotangents, _run)
+
+
+def _traceable(call: Call, operands: list[Tensor]) -> list[Tensor]:
+    """An operator cannot take objects, so it takes the call as text. That also keys the compiler's caches."""
+    return _operator(repr(tuple(call)), operands)
+
+
+@functools.lru_cache(1024)
+def _parsed(text: str) -> Call:
+    return Call(*ast.literal_eval(text))
+
+
+@torch.library.custom_op("symgrad::call", mutates_args=(), device_types="cpu")
+def _operator(call: str, operands: list[Tensor]) -> list[Tensor]:
+    return _run(_parsed(call), operands)
+
+
+@_operator.register_fake
+def _empty_results(call: str, operands: list[Tensor]) -> list[Tensor]:
+    types = result_types(_parsed(call), [tuple(map(int, tensor.shape)) for tensor in operands])
+    return [torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu") for shape, dtype in types]
+
+
+_operator.register_autograd(
+    lambda ctx, cotangents: (None, _backward(ctx, cotangents, _traceable)),
+    setup_context=lambda ctx, inputs, output: _save(ctx, _parsed(inputs[0]), inputs[1], output),
+)
