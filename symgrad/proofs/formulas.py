@@ -77,7 +77,7 @@ def _table(node: Node) -> Form:
     if len(entries) > _LARGEST_TABLE:
         return _form("table", *shape)
     rows = np.reshape(entries, (int(shape[0]), -1))
-    return _form("column", *(_form("cells", *(constant(float(entry)) for entry in row)) for row in rows))
+    return _form("column", *(_form("cells", *(constant_value(constant(float(entry))) for entry in row)) for row in rows))
 
 
 def _elementwise(node: Node, op: Elementwise) -> Form:
