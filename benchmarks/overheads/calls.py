@@ -42,13 +42,15 @@ def ragged_ratio(case: Network | Recursion) -> float:
 
 def working_megabytes(case: Network) -> float:
     """The peak of what one call allocates, in a new process, which has kept no workspace from a larger call."""
+    # This call fills Numba's cache, so that the compiler's memory is not counted.
+    gradient_of(case)(**case.data())
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_traced_peak, case).result() / 1e6
 
 
 def _traced_peak(case: Network) -> int:
     gradient, data = gradient_of(case), case.data()
-    gradient(**{name: array[:, :1] for name, array in data.items()})
+    gradient(**{name: array[:1, :1] for name, array in data.items()})
     tracemalloc.start()
     gradient(**data)
     return tracemalloc.get_traced_memory()[1]
