@@ -16,7 +16,7 @@ from llvmlite import ir
 from .buffers import Argument, Buffer, Running, Tally
 from .memory import advanced, as_index, counted, load, parts_of, pointer_to, store
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
-from .staging import FLOAT64, INT64, Value, bit_width, emitter, loop, staged, when
+from .staging import FLOAT64, INT64, Value, bit_width, emitter, loop, staged, when, where
 from .variants import LEADING_SETTINGS, SETTINGS_PER_ARRAY, Variant, Window
 
 CACHE_LINE = 64
@@ -32,20 +32,13 @@ class Kernel:
     call = Point({POINT: 0})
 
     def __init__(
-        self,
-        variant: Variant,
-        real_type: ir.Type,
-        size_count: int,
-        arrays: dict[str, Value],
-        settings: Value,
-        workspace: tuple[Value, Value],
-        share: tuple[Value, Value],
+        self, variant: Variant, size_count: int, arrays: dict[str, Value], available: Value, first: Value, count: Value
     ) -> None:
-        self.variant, self.real_type, self.arrays, self.workspace = variant, real_type, arrays, workspace
-        self.first, self.count = share
-        self.setting = functools.partial(load, settings, unchanging=True)
+        self.variant, self.arrays, self.available, self.first, self.count = variant, arrays, available, first, count
+        self.real_type = arrays["call:sums"].element.pointee
+        self.setting = functools.partial(load, arrays["call:settings"], unchanging=True)
         self.steps = self.setting(0)
-        self.window = [load(arrays["call:window"], k) for k in range(len(Window._fields))] if variant.sampled else []
+        self.window: Any = [load(arrays["call:window"], k) for k in range(len(Window._fields) * variant.sampled)]
         self.sizes = [self.setting(LEADING_SETTINGS + k) for k in range(size_count)]
         self.buffers: list[Buffer] = []
         self.tallies: list[Any] = []
@@ -92,13 +85,13 @@ class Kernel:
         return tally
 
     def allocate(self) -> Point:
-        """Place the buffers, or return from the kernel with the bytes that they need. Gives the point of the call."""
+        """Place the buffers, or return from the kernel with the bytes needed. Gives the point of the call."""
         self.plan_blocks()
         for buffer in self.buffers:
             self.lay_out(buffer)
         for state, saved in self.checkpoints.items():
             saved.length = state.length * self.most_blocks
-        memory, available = self.workspace
+        memory, taped = self.arrays["call:workspace"], staged(1, INT64)
         end = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
         for buffer in [*self.buffers, *self.checkpoints.values()]:
             if self.fits_registers(buffer):
@@ -110,8 +103,9 @@ class Kernel:
                 # The vector to spare lets a run start at any entry.
                 size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
                 end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
-        with when(end > available, likely=False):
-            emitter().ret((end + CACHE_LINE).llvm)
+                taped = taped + size * int(buffer.lifetime == TAPE)
+        with when(end > self.available, likely=False):
+            emitter().ret(where(self.first < 0, taped, end + CACHE_LINE).llvm)
         for tally in self.tallies_for(SHARED):
             tally.clear()
         return self.call
@@ -180,7 +174,7 @@ class Kernel:
 
     def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
         """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
-        example, sample = position, 0
+        example, sample = position, as_index(0)
         if self.variant.sampled:
             samples, first_sample = self.window[:2]
             # Vectors have no integer division. This is exact below 2**50 rows.

@@ -2,167 +2,138 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .compiling import compile_kernel
+from .compiling import compile_staged
 from .description import Description
 from .lane_layout import LaneKernel
+from .launches import MOST_WORKSPACE_BYTES, NO_MAILBOX, NO_WORKSPACE, WORK_FOR_A_THREAD, Launch
+from .mailboxes import run_or_post, watch_mailbox
 from .planning import Plan
-from .variants import ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, Variant
+from .staging import Value
+from .variants import ACROSS_ENTRIES, Variant
 from .wide_layout import WideKernel
-from .workers import Task
+from .workers import Worker
 
-#: Multiply-adds that outweigh waking a thread, and that take long enough for the caller to want Ctrl-C.
-WORK_FOR_A_THREAD, WORK_OF_A_LONG_CALL = 4e6, 2e9
-#: With fewer rows than this, most lanes across rows would be empty.
-ROWS_FOR_LANES = 6
-#: A model that has both layouts takes its lanes from rows up to this size.
-LARGEST_SIZE_FOR_LANES = 24
-#: A thread that would need more than this recomputes from checkpoints. Larger workspaces are not kept between calls.
-MOST_WORKSPACE_BYTES = 128 * 2**20
-
-
-class Launch:
-    """A kernel with its settings, for one plan."""
-
-    def __init__(self, engine: NumbaEngine, plan: Plan, ragged: bool) -> None:
-        job, is_random = plan.job, plan.model.is_random
-        self.is_sampled = is_random or "rule:weight" in job.inputs
-        has_many_rows = plan.examples >= ROWS_FOR_LANES or self.is_sampled or not plan.model.has_time
-        is_small = all(size <= LARGEST_SIZE_FOR_LANES for size in plan.sizes.values())
-        is_wide = "wide" in job.kernels and not ("lanes" in job.kernels and is_small and plan.samples >= ROWS_FOR_LANES)
-        across = ACROSS_ENTRIES if is_wide else ACROSS_ROWS if has_many_rows else ACROSS_STEPS
-        self.variant = Variant(across, ragged, self.is_sampled, self.is_sampled and plan.examples == 1, plan.given)
-        self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
-        self.keys = [*self.inputs, *job.results, "call:sums", "call:stop"]
-        settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
-        for key in self.keys:
-            settings += [*plan.strides.get(key, (0, 0)), key in plan.results]
-        self.settings = np.array(settings, np.int64)
-        self.row_work = plan.work * max(plan.steps, 1)
-        # A vector of rows takes as long as one row, so rows are shared out no finer than that.
-        self.grain = 16 if across == ACROSS_ROWS else 1
-        self.engine, self.plan = engine, plan
-        self.kernel = engine.kernel(plan, self.variant, self.keys)
-
-    def switch_to_checkpoints(self, kernel: Callable[..., int], needed: int) -> bool:
-        """Whether a kernel that needs less memory has taken the place of this one."""
-        if needed > MOST_WORKSPACE_BYTES and self.plan.steps > 1:
-            self.kernel = self.engine.kernel(self.plan, self.variant._replace(checkpointed=True), self.keys)
-        return self.kernel is not kernel
+#: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
+WORK_OF_A_LONG_CALL = 5e9
+INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:stop", "call:settings")
 
 
 class NumbaEngine:
     def __init__(self, model: Description) -> None:
         self.model = model
         self.kernels: dict[tuple[str, Variant], Callable[..., int]] = {}
+        #: What is free for the next call. Concurrent calls each take their own.
         self.workspaces: list[np.ndarray] = []
-        self.nothing, self.never = np.zeros(0, model.dtype), np.zeros(1, np.int64)
+        self.workers: list[Worker] = []
+        self.nothing, self.zero, self.never = np.zeros(0, model.dtype), np.zeros(1, model.dtype), np.zeros(1, np.int64)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.workers.clear)
 
-    def kernel(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
-        if (plan.job_name, variant) not in self.kernels:
-            model, is_wide = self.model, variant.across == ACROSS_ENTRIES
-            integers = {
-                "call:order",
-                "lengths",
-                "call:stop",
-                *(name for name, field in model.fields.items() if field.index),
-            }
-            self.kernels[plan.job_name, variant] = compile_kernel(
-                plan.job.kernels["wide" if is_wide else "lanes"],
-                WideKernel if is_wide else LaneKernel,
-                variant,
-                model.dtype,
-                len(model.sizes),
-                [(key, key in integers) for key in keys],
-                model.fingerprint,
+    def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
+        model, is_wide = self.model, variant.across == ACROSS_ENTRIES
+        equations = plan.job.kernels["wide" if is_wide else "lanes"]
+
+        def run(pointers: list[Value], available: Value, first: Value, count: Value) -> None:
+            arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
+            equations(
+                (WideKernel if is_wide else LaneKernel)(variant, len(model.sizes), arrays, available, first, count)
             )
+
+        if (plan.job_name, variant) not in self.kernels:
+            dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
+            name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
+            self.kernels[plan.job_name, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
         return self.kernels[plan.job_name, variant]
+
+    @functools.cached_property
+    def watch(self) -> Callable[..., int]:
+        return compile_staged(watch_mailbox, ["int64"], f"watch_mailbox_{self.model.fingerprint}", ())
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
         ragged = order is not None
-        launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(self, plan, ragged))
-        samples = int(arrays["call:window"][0]) if launch.is_sampled else 1
+        launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
+        samples = arrays["call:window"].item(0) if launch.is_sampled else 1
         count = (plan.examples if order is None else len(order)) * samples
-        if count * launch.row_work >= 2 * WORK_FOR_A_THREAD:
-            return self._run_shared(launch, arrays, results, order, count, samples)
+        is_brief = count * launch.row_work < 2 * WORK_FOR_A_THREAD
+        if not is_brief:
+            order, shares = launch.share_out(order, samples, count)
+        if ragged:
+            arrays = arrays | {"call:order": order}
+        flat = [arrays[key].ravel() for key in launch.inputs]
+        for key in plan.job.results:
+            flat.append(results[key].ravel() if key in results else self.nothing)
         sums = np.empty(plan.sums_length, plan.dtype)
-        arrays = arrays if order is None else arrays | {"call:order": order}
-        self._run_share(launch, self._flat(launch, arrays, results, sums, self.never), 0, count)
+        flat += sums, self.never, launch.settings
+        if is_brief:
+            self._run_here(launch, flat, 0, count)
+        else:
+            self._run_shared(launch, flat, shares, is_long=count * launch.row_work > WORK_OF_A_LONG_CALL * len(shares))
         return sums
 
-    def _flat(
-        self, launch: Launch, arrays: dict[str, Any], results: dict[str, Any], sums: np.ndarray, stop: np.ndarray
-    ) -> tuple[Any, ...]:
-        flat = [arrays[key].ravel() for key in launch.inputs]
-        for key in launch.plan.job.results:
-            flat.append(results[key].ravel() if key in results else self.nothing)
-        return (*flat, sums, stop)
-
-    def _run_share(self, launch: Launch, flat: tuple[Any, ...], first: int, count: int) -> None:
+    def _run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
         try:
             workspace = self.workspaces.pop()
         except IndexError:
-            workspace = np.zeros(0, np.uint8)
-        while needed := (kernel := launch.kernel)(launch.settings, workspace, first, count, flat):
-            if not launch.switch_to_checkpoints(kernel, needed):
-                workspace = np.zeros(needed, np.uint8)
-        if len(workspace) <= MOST_WORKSPACE_BYTES:
+            workspace = NO_WORKSPACE
+        if len(workspace) < needed:
+            workspace = np.zeros(needed, np.uint8)
+        kernel((*flat, workspace, NO_MAILBOX), first, count)
+        if needed <= 2 * MOST_WORKSPACE_BYTES:
             self.workspaces.append(workspace)
 
-    def _run_shared(
-        self,
-        launch: Launch,
-        arrays: dict[str, Any],
-        results: dict[str, Any],
-        order: np.ndarray | None,
-        count: int,
-        samples: int,
-    ) -> np.ndarray:
-        plan, work = launch.plan, count * launch.row_work
-        shares = int(max(1, min(plan.threads, count // launch.grain, work // WORK_FOR_A_THREAD)))
-        arrays = {key: arrays[key].ravel() for key in launch.inputs if key != "call:order"}
-        edges = [min(count, -(-count * k // (shares * launch.grain)) * launch.grain) for k in range(shares + 1)]
-        if order is not None and len(order) < shares:
-            arrays["call:order"] = order
-        elif order is not None:
-            # Dealing the examples out in turn gives each thread about the same number of steps.
-            hands = [order[k::shares] for k in range(shares)]
-            arrays["call:order"] = np.concatenate(hands)
-            edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
-        all_sums = [np.empty(plan.sums_length, plan.dtype) for _ in range(shares)]
-        all_results = [results] + [
-            results | {k: np.zeros_like(results[k]) for k in plan.pooled} for _ in range(1, shares)
-        ]
-        without_penalty = arrays | {"weight:penalty": np.zeros(1, plan.dtype)}
-        stop = np.zeros(1, np.int64)
-        jobs = [
-            (
-                launch,
-                self._flat(launch, without_penalty if k else arrays, all_results[k], all_sums[k], stop),
-                first,
-                last - first,
-            )
-            for k, (first, last) in enumerate(itertools.pairwise(edges))
-        ]
-        # Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits.
-        own = int(work < WORK_OF_A_LONG_CALL * shares)
+    def _post(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> Worker:
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
         try:
-            tasks = [Task(self._run_share, *job) for job in jobs[own:]]
-            for job in jobs[:own]:
-                self._run_share(*job)
-            for task in tasks:
-                task.wait()
+            worker = self.workers.pop()
+        except IndexError:
+            most_arrays = max(len(job.inputs) + len(job.results) for job in self.model.jobs.values())
+            worker = Worker(self.watch, most_arrays + 16)
+        if len(worker.workspace) < needed:
+            worker.workspace = np.zeros(needed, np.uint8)
+        worker.post(kernel, flat, first, count)
+        return worker
+
+    def _run_shared(self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], is_long: bool) -> None:
+        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
+        flat[-2] = stop = np.zeros(1, np.int64)
+        # All but the first share leave out the penalty, and add into arrays of their own.
+        private, flats = [len(flat) - 3, *map(launch.keys.index, launch.plan.pooled)], [flat]
+        for _ in shares[1:]:
+            flats.append(own := flat.copy())
+            for place in private:
+                own[place] = (np.zeros if place != private[0] else np.empty)(len(flat[place]), launch.plan.dtype)
+            if "weight:penalty" in launch.plan.job.inputs:
+                own[launch.keys.index("weight:penalty")] = self.zero
+        workers = []
+        try:
+            for k in range(not is_long, len(shares)):
+                workers.append(self._post(launch, flats[k], *shares[k]))
+            if not is_long:
+                self._run_here(launch, flat, *shares[0])
+            for worker in workers:
+                worker.join(may_take_over=not is_long)
         except BaseException:
             stop[0] = 1
+            for worker in workers:
+                worker.join(may_take_over=True)
             raise
-        for sums, part in zip(all_sums[1:], all_results[1:], strict=True):
-            all_sums[0] += sums
-            for key in plan.pooled:
-                results[key] += part[key]
-        return all_sums[0]
+        finally:
+            for worker in reversed(workers):
+                if worker.held is None:
+                    worker.workspace = (
+                        worker.workspace if len(worker.workspace) <= 2 * MOST_WORKSPACE_BYTES else NO_WORKSPACE
+                    )
+                    self.workers.append(worker)
+        with np.errstate(all="ignore"):
+            for own in flats[1:]:
+                for place in private:
+                    flat[place] += own[place]

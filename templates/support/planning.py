@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 from typing import Any
 
 import numpy as np
 
 from .conversion import as_count
 from .description import PER_CALL, PER_STEP, Description, formula_value, infer_sizes, unknown_sizes
-from .workers import default_threads
+
+
+def default_threads() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, int(os.environ.get("NUMBA_NUM_THREADS") or allowed))
 
 
 def argument_name(key: str) -> str:

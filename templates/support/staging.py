@@ -26,19 +26,20 @@ class Target(NamedTuple):
     registers: int
     has_fma: bool
     has_avx512: bool
+    is_x86: bool = True
 
     @classmethod
     def of(cls, context: Any) -> Target:
         triple, cpu, listed = context.codegen().magic_tuple()
         features = set(listed.split(","))
         if triple.startswith(("aarch64", "arm64")):
-            return cls(128, 32, has_fma=True, has_avx512=False)
+            return cls(128, 32, has_fma=True, has_avx512=False, is_x86=False)
         if "+avx512f" in features:
             return cls(512, 32, has_fma=True, has_avx512=True)
         # With no features listed, the name of the processor alone tells LLVM what it has.
         if "+avx2" in features or (not listed and cpu.startswith(("haswell", "broadwell", "skylake", "znver"))):
             return cls(256, 16, has_fma="+fma" in features or not listed, has_avx512=False)
-        return cls(128, 16, has_fma=False, has_avx512=False)
+        return cls(128, 16, has_fma=False, has_avx512=False, is_x86=triple.startswith("x86_64"))
 
 
 _stage: contextvars.ContextVar[tuple[ir.IRBuilder, Target]] = contextvars.ContextVar("stage")

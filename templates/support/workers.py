@@ -1,57 +1,51 @@
-"""Threads for kernels that have released the GIL. Each sleeps on a lock, which wakes it sooner than a queue would."""
+"""Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps."""
 
 from __future__ import annotations
 
-import os
+import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
-IDLE_WORKERS: list[Worker] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=IDLE_WORKERS.clear)
+import numpy as np
 
+from .mailboxes import MAIL_ARGUMENTS, MAIL_DONE, MAIL_POSTED, MAIL_STATE
 
-def default_threads() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, int(os.environ.get("NUMBA_NUM_THREADS") or allowed))
-
-
-class Task:
-    """`work(*arguments)`, started on an idle thread, or on a new one if all are busy."""
-
-    def __init__(self, work: Callable[..., Any], *arguments: Any) -> None:
-        self.work, self.arguments = work, arguments
-        self.error: BaseException | None = None
-        self.done = threading.Lock()
-        self.done.acquire()
-        try:
-            worker = IDLE_WORKERS.pop()
-        except IndexError:
-            worker = Worker()
-        worker.task = self
-        worker.woken.release()
-
-    def wait(self) -> None:
-        with self.done:
-            if self.error is not None:
-                raise self.error
+#: A poll takes some tens of nanoseconds.
+WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
+LONGEST_NAP = 0.02
 
 
 class Worker:
-    def __init__(self) -> None:
-        self.task: Any = None
-        self.woken = threading.Lock()
-        self.woken.acquire()
-        threading.Thread(target=self.serve, name="symgrad worker", daemon=True).start()
+    """A thread, its mailbox and its workspace. `watch` is `watch_mailbox`, compiled."""
 
-    def serve(self) -> None:
-        while self.woken.acquire():
-            task, self.task = self.task, None
-            try:
-                task.work(*task.arguments)
-            except BaseException as error:
-                task.error = error
-            IDLE_WORKERS.append(self)
-            task.done.release()
-            del task
+    def __init__(self, watch: Callable[..., int], words: int) -> None:
+        self.watch, self.mailbox = watch, np.zeros(MAIL_ARGUMENTS + words, np.int64)
+        self.workspace = np.zeros(0, np.uint8)
+        #: The arrays of the call in the mailbox, which must outlive it whatever happens to the sender.
+        self.held: Any = None
+        self.is_asleep, self.alarm = False, queue.SimpleQueue[None]()
+        threading.Thread(target=self._serve, name="symgrad worker", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            self.watch((self.mailbox,), WORKER_POLLS, 2)
+            self.is_asleep = True
+            if self.mailbox[MAIL_STATE] != MAIL_POSTED:
+                self.alarm.get()
+            self.is_asleep = False
+
+    def post(self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int) -> None:
+        self.held = (*flat, self.workspace, self.mailbox)
+        kernel(self.held, first, count)
+        if self.is_asleep:
+            self.alarm.put(None)
+
+    def join(self, may_take_over: bool) -> None:
+        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
+        if self.watch((self.mailbox,), SENDER_POLLS, may_take_over) != MAIL_DONE:
+            started = time.monotonic()
+            while self.watch((self.mailbox,), 1, 0) != MAIL_DONE:
+                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
+        self.held = None
