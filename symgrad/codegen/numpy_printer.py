@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from ..language import arrays, linalg, timeline
 from ..language.elementwise import ELEMENTWISE, Elementwise, is_condition
@@ -31,7 +32,7 @@ def print_numpy(job: PreparedJob, program: Program, names: Names, dtype: str) ->
 class _Printer:
     def __init__(self, job: PreparedJob, program: Program, names: Names, dtype: str) -> None:
         self.job, self.program, self.names, self.dtype = job, program, names, dtype
-        self.uses, self.only_for = program.uses(), needed_only_by(program, job.optional)
+        self.uses, self.only_for = program.uses(), _guards(program, job.optional)
         self.phrases: dict[Node, Phrase] = {}
         self.stage = SETUP
         self.t = names("step", "t")
@@ -100,9 +101,7 @@ class _Printer:
             leaving.append(f"group.alive({text}, {self._name(state)}, {self.t})")
         body.append(f"{', '.join(map(self._name, states))} = {', '.join(leaving)}")
         steps = "reversed(range(group.steps))" if stage.is_backward else "range(group.steps)"
-        # A scan runs if any of it is needed, so what it reads must not be optional.
-        guards = [self.only_for.get(node, ()) for node in nodes]
-        guard = guards[0] if all(other == guards[0] for other in guards) else ()
+        guard = self.only_for.get(nodes[0], ())
         return [(guard, line) for line in [*before, f"for {self.t} in {steps}:", *indented(body)]]
 
     def _read(self, node: Node) -> Phrase:
@@ -216,6 +215,21 @@ class _Printer:
         arguments = [self._full(part, over, not x.op.passes_derivative(k)) for k, part in enumerate(x.operands)]
         arguments += [self.names.size(x.shape[0])] * (x.op is arrays.scatter)
         return f"group.{'outer' if is_outer(x) else 'scatter'}_total({', '.join(arguments)}, {PER[over]}, {PER[to]})"
+
+
+def _guards(program: Program, optional: Sequence[str]) -> dict[Node, tuple[str, ...]]:
+    """The optional results that each node is run for. A scan runs whole if any of it is needed, and so all it reads."""
+    only_for, scans = needed_only_by(program, optional), defaultdict(list)
+    for node, stage in program.stage_of.items():
+        if stage.is_scan:
+            scans[stage].append(node)
+    for stage in sorted(scans, reverse=True):
+        guards = [only_for.get(node, ()) for node in scans[stage]]
+        keys = {key for guard in guards for key in guard}
+        for node in program.equations.order(scans[stage]):
+            if (own := only_for.pop(node, ())) and all(guards):
+                only_for[node] = tuple(key for key in optional if key in keys or key in own)
+    return only_for
 
 
 def _under_guards(lines: list[tuple[tuple[str, ...], str]]) -> list[str]:

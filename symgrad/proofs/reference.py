@@ -10,7 +10,11 @@ import numpy as np
 
 from ..calculus.expand import expand
 from ..calculus.jobs import Derived
+from ..language.arrays import sum_of
+from ..language.elementwise import add, subtract
 from ..language.graph import Level
+from ..language.products import product
+from ..language.timeline import total
 from .dimensions import small_sizes
 from .evaluate import Interpreter, Point
 from .sampling import STYLES, Sampler
@@ -25,6 +29,7 @@ _SHARP = 0.01
 #: About 2 GB of high-precision numbers.
 _MOST_ENTRIES = 20_000_000
 _TRIES = 24
+_SUMS = (add, subtract, sum_of, product, total)
 #: In floating point, rounding would decide the ties that whole numbers bring.
 _STYLES = tuple(style for style in STYLES if style != "whole")
 
@@ -98,5 +103,18 @@ class Reference:
             known = np.asarray(np.isfinite(drift))
             errors = _MARGIN * drift + _LEAST_TOLERANCE * float(self.float.eps) * np.abs(values)
             tolerance = np.max(errors, where=known, initial=_LEAST_TOLERANCE * float(self.float.tiny))
-            expected[key] = Expected(values, known, float(tolerance))
+            expected[key] = result = Expected(values, known, float(tolerance))
+            if result.scale < float(self.float.eps) ** 2:
+                # Terms that cancel to 0 often do so exactly in all the rough runs, yet need not in the module.
+                noise = _LEAST_TOLERANCE * float(self.float.eps) * self._largest_term(job, key, point)
+                expected[key] = Expected(values, known, max(result.tolerance, noise))
         return expected
+
+    def _largest_term(self, job: str, key: str, point: Point) -> float:
+        """The largest number that is added or subtracted on the way to a result."""
+        equations = (compiled := self.compiled[job]).equations
+        order = equations.order([equations.results[key]])
+        terms = [operand for node in order if node.op in _SUMS for operand in node.operands]
+        evaluation = compiled.run(point, self.float.nmant + 1) if terms else None
+        sizes = (abs(float(number)) for term in terms if evaluation for number in evaluation.entries(term))
+        return max(filter(math.isfinite, sizes), default=0.0)

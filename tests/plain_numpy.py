@@ -1,0 +1,78 @@
+"""Runs a model's body as plain NumPy, one example and step at a time. It imports nothing from symgrad."""
+
+import functools
+import itertools
+import types
+
+import numpy as np
+import scipy.special as special
+
+FUNCTIONS = {
+    **{name: getattr(np, name) for name in ["exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sign", "isnan", "where"]},
+    **{name: getattr(np, name) for name in ["sum", "mean", "max", "outer", "diag", "tril", "eye", "arange"]},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2")},
+    **{name: getattr(special, name) for name in ("erf", "erfc", "logsumexp")},
+    "softmax": functools.partial(special.softmax, axis=-1),
+    "log_softmax": functools.partial(special.log_softmax, axis=-1),
+    "loggamma": special.gammaln,
+    "sigmoid": special.expit,
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "relu": lambda x: np.maximum(x, 0),
+    "Abs": np.abs,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Eq": np.equal,
+    "Heaviside": lambda x: np.heaviside(x, 0.5),
+    "Piecewise": lambda *branches: functools.reduce(lambda rest, b: np.where(b[1], b[0], rest), branches[::-1], np.nan),
+    "stop_gradient": np.asarray,
+    "output": np.asarray,
+    "zeros": lambda *shape: np.zeros(shape),
+    "ones": lambda *shape: np.ones(shape),
+    "split": np.split,
+    "concat": lambda *parts, axis=0: np.concatenate([np.atleast_1d(part) for part in parts], axis),
+    "solve": np.linalg.solve,
+    "cholesky": np.linalg.cholesky,
+    "logdet": lambda x: np.log(np.linalg.det(x)),
+}
+REDUCTIONS = {
+    "first": lambda values, axis: values[0],
+    "sum_over_time": np.sum,
+    "mean_over_time": np.mean,
+    "max_over_time": np.max,
+}
+
+
+class State(np.ndarray):
+    """An array that takes attributes."""
+
+
+def run(body, sizes, leaves, steps):
+    """The names of one example, as a dict for each step. `leaves` has a time axis for each series.
+
+    Starts and reductions over time are taken from the pass before, and passes repeat until they have all settled.
+    """
+    declared = {line.split()[0]: line.split("sg.")[1].split("(")[0] for line in body[: len(sizes) + len(leaves)]}
+    code = compile("\n".join(body[len(declared) :]), "body", "exec")
+    states = [name for name, role in declared.items() if role == "state"]
+    starts, finals, operands = {name: leaves[name] for name in states}, {name: leaves[name] for name in states}, {}
+    for _ in range(2 + sum(line.count(word) for line in body for word in (*REDUCTIONS, ".init", ".final"))):
+        entering, history, earlier, operands = starts, [], operands, {}
+        for step in range(steps):
+            calls = itertools.count()
+
+            def reduced(fold, x, calls=calls, earlier=earlier, operands=operands):
+                operands.setdefault(call := next(calls), []).append(np.array(x))
+                return fold(earlier.get(call, [x]), axis=0)
+
+            folds = {name: functools.partial(reduced, fold) for name, fold in REDUCTIONS.items()}
+            names = {"sg": types.SimpleNamespace(**FUNCTIONS, **folds, time=step, steps=steps), **sizes}
+            names |= {name: value[step] if declared[name] == "series" else value for name, value in leaves.items()}
+            for name in states:
+                names[name] = np.array(np.broadcast_to(entering[name], leaves[name].shape)).view(State)
+                names[name].final = finals[name]
+            with np.errstate(all="ignore"):
+                exec(code, names)
+            entering = {name: np.array(names[name].next) for name in states}
+            history.append(names)
+        starts, finals = {name: getattr(names[name], "init", leaves[name]) for name in states}, entering
+    return history
