@@ -10,6 +10,8 @@ from .language.declarations import param as param
 from .language.declarations import series as series
 from .language.declarations import size as size
 from .language.declarations import state as state
+from .language.draws import kl as kl
+from .language.draws import normal as normal
 from .language.errors import ModelError as ModelError
 from .language.functions import Abs as Abs
 from .language.functions import Eq as Eq
@@ -66,5 +68,6 @@ from .language.functions import tril as tril
 from .language.functions import where as where
 from .language.functions import zeros as zeros
 from .language.model import Model as Model
+from .language.slopes import grad as grad
 from .proofs.identity import prove as prove
 from .training import fit as fit

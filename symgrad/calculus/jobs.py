@@ -7,13 +7,18 @@ Besides the model's own inputs, a job reads these, which the module's wrapper pr
     weight:loss, weight:penalty    what the loss and the penalty are multiplied by
     cotangent:<output>             for `pullback`
     direction:<parameter>          for `curvature`
+    noise:<draw>                   standard normals
+    baseline:loss                  the mean of the "pilot" job's result of that name, over other samples
+    rule:point, rule:weight        for quadrature
 
-Its results are "loss", "output:<name>", "final:<state>", "grad:<name>" and "curvature:<parameter>".
+Its results are "loss", "output:<name>", "final:<state>", "grad:<name>" and "curvature:<parameter>", and last
+"check:<key>", which counts the arguments of draws that are not valid.
 """
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 import sympy
 
@@ -22,6 +27,7 @@ from ..language.equations import Equations
 from ..language.graph import INPUT, TABLE, Level, Node, constant
 from ..language.specification import Specification
 from ..language.timeline import START_TIME, STEP_NUMBER, TIME, final, total
+from .estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
 from .forward import forward
 from .reverse import Seed, adjoint_state, reverse
 from .stable import stabilise
@@ -34,28 +40,58 @@ FEW_PARAMETERS = 12
 
 @dataclasses.dataclass(frozen=True)
 class Derived:
-    """`written` is the model with no identity applied, which the other jobs are checked against."""
+    """`written` is the model with no identity applied, which the other jobs are checked against.
+
+    `objective` is the forward job with the loss that is differentiated, and `theorems` what its estimators rest on.
+    """
 
     model: Specification
     written: Equations
     jobs: dict[str, Equations]
     identities: list[str]
+    objective: Equations
+    theorems: list[str]
 
 
 def derive_jobs(model: Specification) -> Derived:
-    written = _resumable(model.equations)
+    model = dataclasses.replace(model, checks={}, undifferentiable={})
+    resumable, has_draws = _resumable(model.equations), not is_plain(model.equations)
+    estimated = estimate(model.with_equations(resumable)) if has_draws else Estimated(model, resumable, [])
+    model, written, theorems = estimated
     stable, identities = stabilise(written)
-    jobs = {"forward": forward_job(stable)}
+    values = stabilise(model.equations)[0] if has_draws else stable
+    jobs = {"forward": forward_job(values)}
+    leaves = {node for node in stable.order() if node.op is INPUT}
     if "loss" in stable.results:
         jobs["gradient"] = gradient_job(model, stable)
         if model.declared("param"):
             jobs["per_example"] = gradient_job(model, stable, per_example=True)
-            jobs["curvature"] = curvature_job(model, jobs["gradient"])
+            if not any(leaf.leaf.role in ("noise", "rule") for leaf in leaves):
+                jobs["curvature"] = curvature_job(model, jobs["gradient"])
         if tangent := tangent_job(model, stable):
             jobs["tangent"] = tangent
     if stable.results_of("output"):
         jobs["pullback"] = pullback_job(model, stable)
-    return Derived(model, forward_job(written), jobs, identities)
+    jobs = {name: _with_checks(job, values if name == "forward" else stable) for name, job in jobs.items()}
+    if BASELINE in leaves:
+        jobs["pilot"] = values.with_results({BASELINE.leaf.key: loss_of_a_row(values)})
+    results = {key: node for key, node in model.equations.results.items() if not key.startswith("check:")}
+    model = model.with_equations(model.equations.with_results(results))
+    objective = forward_job(_with_surrogate(stable, lambda surrogate: surrogate))
+    written = _with_surrogate(written, lambda term: elementwise.subtract(term, elementwise.stop_gradient(term)))
+    return Derived(model, forward_job(written), jobs, identities, objective, theorems)
+
+
+def _with_checks(job: Equations, equations: Equations) -> Equations:
+    return job.with_results(job.results | {f"check:{key}": n for key, n in equations.results_of("check").items()})
+
+
+def _with_surrogate(equations: Equations, term_for: Callable[[Node], Node]) -> Equations:
+    """The equations with a loss that has the estimators' derivative."""
+    results = dict(equations.results)
+    if surrogate := results.pop("surrogate", None):
+        results["loss"] = elementwise.add(loss_of_a_row(equations), term_for(surrogate))
+    return equations.with_results(results)
 
 
 def _resumable(equations: Equations) -> Equations:
@@ -75,6 +111,8 @@ def _loss_seeds(equations: Equations, weight: Node | None = None, penalty: bool 
     results, seeds = equations.results, []
     if "loss" in results:
         seeds.append(Seed(results["loss"], weight or constant(1), max(results["loss"].level, Level.ROW)))
+    if "surrogate" in results:
+        seeds.append(Seed(results["surrogate"], weight or constant(1), Level.ROW))
     if "penalty" in results and penalty:
         seeds.append(Seed(results["penalty"], PENALTY_WEIGHT, Level.CALL))
     return seeds
@@ -85,10 +123,15 @@ def _values(equations: Equations, *roles: str) -> dict[str, Node]:
     results = {key: node for key, node in equations.results.items() if key.partition(":")[0] in roles}
     if "loss" not in equations.results:
         return results
-    loss = constant(0)
-    for node, weight, level in _loss_seeds(equations):
-        loss = elementwise.add(elementwise.scale(weight, total(node, level, Level.CALL)), loss)
-    return {"loss": loss, **results}
+    counted = {key: node for key, node in equations.results.items() if key != "surrogate"}
+    return {"loss": _summed(_loss_seeds(equations.with_results(counted))), **results}
+
+
+def _summed(seeds: list[Seed]) -> Node:
+    result = constant(0)
+    for node, weight, level in seeds:
+        result = elementwise.add(elementwise.scale(weight, total(node, level, Level.CALL)), result)
+    return result
 
 
 def forward_job(equations: Equations) -> Equations:
@@ -97,7 +140,8 @@ def forward_job(equations: Equations) -> Equations:
 
 def differentiable(model: Specification) -> dict[str, Node]:
     """What `wrt=` may name, each with the leaf that stands for it."""
-    return {name: node for name, node in model.leaves.items() if node.leaf.index is None}
+    real = {name: node for name, node in model.leaves.items() if node.leaf.index is None}
+    return {name: node for name, node in real.items() if name not in model.undifferentiable}
 
 
 def gradients_of(
@@ -160,15 +204,15 @@ def tangent_job(model: Specification, equations: Equations) -> Equations | None:
     count = sympy.Add(*(sympy.Mul(*node.shape) for node in parameters.values()))
     if not equations.recurrences or not count.is_Integer or not 0 < count <= FEW_PARAMETERS:
         return None
-    results = _values(equations, "final")
-    derived = equations.with_results({"loss": results["loss"]})
+    results, objective = _values(equations, "final"), _summed(_loss_seeds(equations))
+    derived = equations.with_results({"loss": objective})
     for name, node in parameters.items():
         entries, slopes = int(sympy.Mul(*node.shape)), []
         for k in range(entries):
             unit = tuple(float(position == k) for position in range(entries))
             direction = TABLE.build([], (node.shape, unit)) if node.rank else constant(1)
             derived, tangents = forward(derived, {node: direction}, f"by_{name}" + f".{k}" * bool(node.rank))
-            slopes.append(tangents.get(results["loss"], constant(0)))
+            slopes.append(tangents.get(objective, constant(0)))
         for length in reversed(node.shape):
             slopes = [arrays.stack(slopes[k : k + int(length)]) for k in range(0, len(slopes), int(length))]
         (results[f"grad:{name}"],) = slopes

@@ -11,7 +11,7 @@ import sympy
 
 from ..language import arrays, elementwise
 from ..language.elementwise import Elementwise
-from ..language.equations import Equations, Recurrence
+from ..language.equations import Equations, Recurrence, topological_order
 from ..language.graph import STATE, Level, Node, constant
 from ..language.products import product
 from ..language.timeline import Fold, final, total
@@ -51,7 +51,7 @@ def reverse(
     for state, carry in carries.items():
         init, leaving, _ = equations.recurrences[state]
         seeds += [Seed(leaving, carry, Level.STEP), Seed(init, final(carry), Level.ROW)]
-    guarded = {*scope.order(_discardable(order)), *optional}
+    guarded = {*scope.order(discardable(order)), *optional}
     cotangents = backpropagate(order, seeds, active, guarded, lambda level: max(level, coarsest))
 
     recurrences, names = dict(equations.recurrences), dict(equations.names)
@@ -63,6 +63,16 @@ def reverse(
         if node in cotangents and arrays.unstretched(cotangents[node]).op is not constant:
             names.setdefault(cotangents[node], f"d:{name}")
     return Equations(equations.results, recurrences, names, equations.sources), cotangents
+
+
+def within_a_step(scalar: Node, x: Node) -> dict[Node, Node]:
+    """The cotangents between `x` and `scalar` at one point, with the states held fixed. No fold may lie between."""
+    order, active = topological_order([scalar]), {x}
+    for node in order:
+        if any(operand in active and carries_derivative(node, k) for k, operand in enumerate(node.operands)):
+            active.add(node)
+    guarded = set(topological_order(discardable(order)))
+    return backpropagate(order, [Seed(scalar, constant(1), Level.STEP)], active, guarded, lambda level: Level.STEP)
 
 
 def adjoint_state(state: Node) -> Node:
@@ -83,7 +93,7 @@ def _influences(scope: Equations, seeds: Sequence[Seed]) -> list[Node]:
     return reached
 
 
-def _discardable(order: Sequence[Node]) -> list[Node]:
+def discardable(order: Sequence[Node]) -> list[Node]:
     """The operands that a choice can throw away."""
     choices = [node for node in order if node.op.name in ("where", "maximum", "minimum", "max", "peak", "first")]
     return [operand for node in choices for k, operand in enumerate(node.operands) if carries_derivative(node, k)]

@@ -41,6 +41,16 @@ def topological_order(roots: Iterable[Node], recurrences: Mapping[Node, Recurren
     return order
 
 
+def substituted(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    """`root` with some nodes replaced, at this step. The states stay as they are."""
+    new = dict(replacements)
+    for node in topological_order([root]):
+        if node not in new:
+            operands = tuple(new[operand] for operand in node.operands)
+            new[node] = node if operands == node.operands else node.op.build(operands, node.attributes)
+    return new[root]
+
+
 @dataclasses.dataclass(frozen=True)
 class Equations:
     """`results` are keyed "loss", "penalty", or "<role>:<name>" with a role such as output, final or grad.
@@ -63,6 +73,15 @@ class Equations:
 
     def with_results(self, results: dict[str, Node]) -> Equations:
         return dataclasses.replace(self, results=results)
+
+    def with_result(self, key: str, node: Node) -> Equations:
+        """One result replaced by a node that takes over its name and its line."""
+        old = self.results[key]
+        names, sources = dict(self.names), dict(self.sources)
+        if old.operands and old in sources:
+            names.setdefault(node, names[old])
+            sources.setdefault(node, sources[old])
+        return Equations({**self.results, key: node}, self.recurrences, names, sources)
 
     def dependents(self, origins: Iterable[Node], through: Callable[[Node, int], bool] | None = None) -> set[Node]:
         """`origins` and all that depends on them, at this step or a later one, by the operands `through` allows."""
@@ -102,10 +121,13 @@ class Equations:
             _carried_over(self.sources, new),
         )
 
-    def source_of(self, node: Node) -> Source:
+    def source_of(self, node: Node, default: Source | None = None) -> Source:
         """The line that holds `node`: its own if it is named, else that of the first named value built from it."""
         users = self.dependents([node])
-        return self.sources.get(node) or next(source for named, source in self.sources.items() if named in users)
+        holders = (named for named in self.sources if named in users and node in topological_order([named]))
+        source = self.sources.get(node) or next(map(self.sources.get, holders), default)
+        assert source is not None
+        return source
 
 
 def _carried_over(labels: dict[Node, Any], new: dict[Node, Node]) -> dict[Node, Any]:

@@ -47,7 +47,7 @@ class Node:
 
     @property
     def leaf(self) -> Leaf:
-        """What an input or a state stands for."""
+        """What an input or a state stands for, or the noise of a draw."""
         return self.attributes[0]
 
     def __repr__(self) -> str:

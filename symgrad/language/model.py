@@ -69,7 +69,7 @@ def _options(name: str, keywords: dict[str, Any]) -> dict[str, Any]:
 
 def _specification(name: str, body: Body, options: dict[str, Any]) -> Specification:
     rules.check_declarations(body)
-    results, recurrences, leaves = {}, {}, {}
+    results, recurrences, leaves, names = {}, {}, {}, {}
     for key in ("loss", "penalty"):
         if key in body:
             try:
@@ -81,7 +81,9 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
         if declaration.role == "output":
             results[f"output:{declaration.name}"] = declaration.thing.node
         elif declaration.role != "size":
-            leaves[declaration.name] = declaration.thing.node
+            names[declaration.thing.node.leaf.name] = declaration.name
+            if declaration.role != "normal":
+                leaves[declaration.name] = declaration.thing.node
         if declaration.role == "state":
             recurrences[declaration.thing.node] = declaration.thing.recurrence(declaration.source)
             results[f"final:{declaration.name}"] = final(declaration.thing.node)
@@ -97,4 +99,4 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
         equations=Equations(results, recurrences, body.names, body.sources),
     )
     rules.check_equations(draft, body)
-    return draft.renamed(sizes, {node.leaf.name: name for name, node in leaves.items()})
+    return draft.renamed(sizes, names)

@@ -11,6 +11,7 @@ import sympy
 from . import elementwise
 from .arrays import View, concat, sum_of
 from .declarations import Body
+from .draws import DIVERGENCE, NORMAL
 from .equations import topological_order
 from .errors import ModelError, Source, class_body
 from .graph import INPUT, STATE, Level, Node, constant_value
@@ -84,20 +85,21 @@ def check_equations(model: Specification, body: Body) -> None:
             "move the terms that read inputs or states into `loss`",
             model.declared_at["penalty"],
         )
-    _check_ownership(model)
+    _check_ownership(model, body)
     _check_causality(model, body)
     if "loss" in results and results["loss"].level is Level.STEP:
         _check_counting(results["loss"], model.declared_at["loss"])
 
 
-def _check_ownership(model: Specification) -> None:
-    own = set(model.leaves.values())
-    for node in [*model.equations.order(), *own]:
+def _check_ownership(model: Specification, body: Body) -> None:
+    own = {d.thing.node.leaf for d in body.declarations if d.role not in ("size", "output")}
+    for node in [*model.equations.order(), *model.leaves.values()]:
+        is_declared = node.op in (INPUT, STATE, NORMAL, DIVERGENCE) and node.leaf.name.startswith("#")
         parts = [*node.shape, constant_value(node) or sympy.S.Zero]
         foreign_size = any(part.free_symbols - set(model.sizes) for part in parts)
-        if foreign_size or (node.op in (INPUT, STATE) and node.leaf.name.startswith("#") and node not in own):
+        if foreign_size or (is_declared and node.leaf not in own):
             raise ModelError(
-                "this uses a size, parameter, input or state that the model does not declare",
+                "this uses a size, parameter, input, state or draw that the model does not declare",
                 "declare it in this class; models share parameters by sharing one dict",
                 model.equations.source_of(node),
             )
@@ -143,10 +145,10 @@ def additive_terms(loss: Node) -> Iterator[Node]:
 
 def _check_counting(loss: Node, source: Source) -> None:
     once = [term for term in additive_terms(loss) if term.level is not Level.STEP]
-    if any(isinstance(node.op, Fold) for node in topological_order(once)):
+    if any(isinstance(node.op, Fold) or node.op is DIVERGENCE for node in topological_order(once)):
         raise ModelError(
-            "the loss varies in time, so it is summed over steps, and that would count its term of `.final` or of "
-            "a reduction over time at every step",
+            "the loss varies in time, so it is summed over steps, and that would count its term of `.final`, of "
+            "a reduction over time or of the `kl` of a draw made once, at every step",
             "write `loss = sg.sum_over_time(step) + term`",
             source,
         )

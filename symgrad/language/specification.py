@@ -11,7 +11,7 @@ import sympy
 from .arrays import slice_of
 from .equations import Equations, with_sizes
 from .errors import Source
-from .graph import INPUT, STATE, Leaf, Level, Node
+from .graph import Leaf, Level, Node
 from .timeline import STEP_COUNT, Fold
 
 
@@ -20,6 +20,8 @@ class Specification:
     """`leaves` are the parameters, inputs and states, in the order declared, and `settings` their keywords.
 
     The equations' results are "loss" and "penalty" if there are any, "output:<name>" and "final:<state>".
+    Once the draws are replaced, `checks` has the message for each result "check:<key>" of a job, and
+    `undifferentiable` says for some leaves why no unbiased gradient can be taken for them.
     """
 
     name: str
@@ -31,6 +33,8 @@ class Specification:
     declared_at: dict[str, Source]
     equations: Equations
     fixed_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
+    checks: dict[str, str] = dataclasses.field(default_factory=dict)
+    undifferentiable: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def declared(self, *roles: str) -> dict[str, Node]:
         return {name: node for name, node in self.leaves.items() if node.leaf.role in roles}
@@ -58,9 +62,8 @@ class Specification:
 
         def replacement(node: Node, operands: list[Node]) -> Node:
             attributes = with_sizes(node.attributes, sizes)
-            if node.op in (INPUT, STATE):
-                leaf: Leaf = attributes[0]
-                attributes = (leaf._replace(name=names.get(leaf.name, leaf.name)),)
+            if attributes and isinstance(leaf := attributes[0], Leaf):
+                attributes = (leaf._replace(name=names.get(leaf.name, leaf.name)), *attributes[1:])
             return node.op.build(operands, attributes)
 
         return dataclasses.replace(

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..calculus.jobs import PENALTY_WEIGHT, Derived, gradients_of, output_seeds
+from ..calculus.jobs import PENALTY_WEIGHT, Derived, differentiable, gradients_of, output_seeds
 from ..calculus.reverse import Seed, adjoint_state
 from ..language import arrays, elementwise
 from ..language.equations import Equations
@@ -52,7 +52,7 @@ class Derivation:
 
     def __init__(self, derived: Derived, verification: Verification | None = None) -> None:
         self._derived, self._verification = derived, verification
-        model, equations = derived.model, _without_plumbing(derived.jobs["forward"])
+        model, equations = derived.model, _without_plumbing(derived.objective)
         loss = equations.results.get("loss")
         seeds = [Seed(loss, constant(1), Level.CALL)] if loss else output_seeds(equations)
         whole, cotangents, gradients = gradients_of(model, equations, seeds)
@@ -76,7 +76,7 @@ class Derivation:
         lined = {node for node in equations.order() if node in cotangents and has_a_line(node)}
         rules = rules_of_cotangents(equations, derived.identities, cotangents, lined)
         by_label = {page.labels[became[cotangents[node]]]: rules[node] for node in lined}
-        for name, node in model.leaves.items():
+        for name, node in differentiable(model).items():
             if node.op is STATE:
                 by_label[Label(name, BEFORE, "carry")] = rules[node] | {RECURSION}
                 by_label[Label(name, STEPS, "carry")] = rules[final(node)] | {RECURSION}
@@ -85,7 +85,7 @@ class Derivation:
                 )
             else:
                 by_label[page.labels[node]._replace(kind="gradient")] = rules[node]
-        self._rules = _with_temporaries(page, by_label)
+        self._rules = _with_temporaries(page, {label: {*own, *derived.theorems} for label, own in by_label.items()})
 
     @functools.cached_property
     def rests_on(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import gmpy2
 import numpy as np
 
+from ..calculus.estimators import BASELINE
 from ..calculus.expand import expand
 from ..calculus.jobs import Derived, differentiable
 from ..language.elementwise import add
@@ -71,6 +72,8 @@ class Subject:
         if "loss" in results:
             (summed,) = (n for n in written.order([results["loss"]]) if n.op is total and n.level is Level.CALL)
             results[_ROWS] = total(summed.operands[0], summed.attributes[0], Level.ROW)
+        if "pilot" in derived.jobs:
+            self.written = Interpreter(written.with_results(written.results | {BASELINE.leaf.key: results[_ROWS]}))
         # The gradient for a state is that for its start, whether the caller gave the start or `.init` did.
         recurrences = {
             state: rule._replace(init=add(rule.init, _shift(state))) for state, rule in written.recurrences.items()
@@ -84,8 +87,9 @@ class Subject:
         claims = []
         for name, job in self.jobs.items():
             values = self.written.equations.results
-            claims += [Claim(name, key) for key in values if name == "forward" or key in job.equations.results]
-            groups = {"forward": [], "tangent": [parameters], "curvature": [parameters]}.get(name, [parameters, others])
+            needed = {"forward": values.keys() - {BASELINE.leaf.key}, "pilot": {BASELINE.leaf.key}}.get(name, ())
+            claims += [Claim(name, key) for key in values if key in needed or key in job.equations.results]
+            groups = [] if needed else [parameters] if name in ("tangent", "curvature") else [parameters, others]
             claims += [Claim(name, names=group) for group in groups if group]
         return claims
 

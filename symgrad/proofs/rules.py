@@ -6,9 +6,10 @@ import functools
 from collections.abc import Callable
 
 from symgrad.calculus import stable
+from symgrad.language.draws import FORMS
 from symgrad.language.elementwise import Elementwise, trigamma
 from symgrad.language.graph import OPERATIONS, STATE, Operation
-from symgrad.proofs import adjoints, forms
+from symgrad.proofs import adjoints, estimators, forms, laws
 from symgrad.proofs.checker import Claim
 
 
@@ -30,6 +31,8 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
             claims[f"expansion-{name}"] = functools.partial(forms.expansion_claim, op)
     claims |= {f"expansion-{name}": functools.partial(forms.composite_claim, name) for name in forms.COMPOSITES}
     claims |= {f"stable-{rule.name}": functools.partial(forms.stable_claim, rule) for rule in stable.IDENTITIES}
+    claims |= {f"law-{form}": functools.partial(laws.law_claim, form) for form in FORMS}
+    claims |= {f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS}
     return claims | {
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-arithmetic": forms.simplification_claim,

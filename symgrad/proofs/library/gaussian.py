@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -23,6 +24,7 @@ from symgrad.proofs.generic import (
     gradient,
     hessian,
     inner,
+    inverse,
     matrix,
     partial,
 )
@@ -152,6 +154,43 @@ def theorem3(integrand: Callable) -> Iterator[Step]:
             r"$\frac{1}{2} C' (f \nabla N - N g) - \mu' f N$.",
             differential(N * f, {theta: 1} | along(n.mean, dmu) | along(n.covariance, dC)),
             N * integrand(gradient(f, n.xi), hessian(f, n.xi), partial(f, theta), dmu, dC) + divergence(flux, n.xi),
+            n.axis,
+        )
+
+
+class Score(NamedTuple):
+    """The change of log N, given a = C⁻¹(ξ - μ), and the integrand that it enters."""
+
+    density: Callable = lambda a, precision, dmu, dC: inner(a, dmu) + inner(a * a.T - precision, dC) / 2
+    integrand: Callable = lambda f, baseline, density, direct: (f - baseline) * density + direct
+
+
+@claim(
+    "score",
+    "The likelihood-ratio gradient, with a baseline",
+    statement=[
+        r"d \, \mathbb{E}[f] = \mathbb{E}[(f - b) \, d \log N + \partial f]",
+        r"d \log N = a^\top d\mu + \frac{1}{2} \mathrm{tr}((a a^\top - C^{-1}) \, dC), \quad a = C^{-1} (\xi - \mu)",
+    ],
+    hypotheses=[DENSITY, r"$f$ grows at most exponentially, and may jump in $\xi$. $b$ does not depend on $\xi$."],
+    scope="generic f, d ≤ 3",
+    assumes=[UNDER_THE_INTEGRAL, "$N$ has mass 1."],
+    formula=Score(),
+    mutants={
+        r"no $C^{-1}$": Score(density=lambda a, precision, dmu, dC: inner(a, dmu) + inner(a * a.T, dC) / 2),
+        r"no $\partial f$": Score(integrand=lambda f, baseline, density, direct: (f - baseline) * density),
+    },
+)
+def score(formula: Score) -> Iterator[Step]:
+    theta, b = sp.symbols("theta b", real=True)
+    for n in gaussians(3):
+        N, f, precision = n.density, function("f")(*n.xi, theta), inverse(n.covariance)
+        dmu, dC = n.mean_change, n.covariance_change
+        density = formula.density(precision * (n.xi - n.mean), precision, dmu, dC)
+        yield Step(
+            r"$d(N (f - b))$ is $N$ times the integrand, and $N b$ has a constant integral.",
+            differential(N * (f - b), {theta: 1} | along(n.mean, dmu) | along(n.covariance, dC)),
+            N * formula.integrand(f, b, density, partial(f, theta)),
             n.axis,
         )
 

@@ -1,0 +1,169 @@
+"""Rewrites a model with draws, divergences and inner gradients into plain equations, before it is differentiated.
+
+An estimator that does not follow the samples cuts their derivative with `stop_gradient`, and adds to a result
+"surrogate". The gradient is that of the loss plus the surrogate, whose own value means nothing.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+from ..language.arrays import sum_of
+from ..language.draws import DIVERGENCE, NORMAL, estimator_of
+from ..language.elementwise import add, multiply, stop_gradient, subtract, where
+from ..language.equations import Equations, Recurrence
+from ..language.graph import INPUT, STATE, Level, Node
+from ..language.slopes import GRADIENT
+from ..language.specification import Specification
+from ..language.timeline import STEP_NUMBER, first, total
+from .closed_forms import ClosedForms
+from .judgement import Judgement, check_feeding, draws_of, judge
+from .laws import Law, law_of
+from .price import price_term
+from .quadrature import WEIGHT, Marginal, Quadrature
+from .slopes import without_gradients
+
+BASELINE = INPUT("baseline", "loss", (), Level.ROW)
+
+
+class Estimated(NamedTuple):
+    """`model` gives the values, each draw following its noise. `equations` give the derivatives too.
+
+    Both have a result "check:<key>" for each of the model's checks. `theorems` names the claims that were used.
+    """
+
+    model: Specification
+    equations: Equations
+    theorems: list[str]
+
+
+def is_plain(equations: Equations) -> bool:
+    return not any(node.op in (NORMAL, DIVERGENCE, GRADIENT) for node in equations.order())
+
+
+def estimate(model: Specification) -> Estimated:
+    check_feeding(model)
+    written, laws = model.equations, [node for node in model.equations.order() if node.op in (NORMAL, DIVERGENCE)]
+    theorems = [f"law-{node.attributes[1]}" for node in laws]
+    model = _with_checks(model, [(node, *fault) for node in laws for fault in _faults(node)])
+    equations = model.equations.rewrite(lambda node: law_of(node).divergence() if node.op is DIVERGENCE else None)
+    model = model.with_equations(without_gradients(equations))
+    for estimator in ("exact", "quadrature"):
+        if draws := [draw for draw in draws_of(model, model.equations.order()) if estimator_of(draw) == estimator]:
+            expectation = ClosedForms(draws) if estimator == "exact" else Quadrature(draws, model.equations)
+            model = model.with_equations(expectation.applied(model))
+            theorems.append(f"estimator-{estimator}")
+    model = model.with_equations(_at_their_levels(model.equations, written))
+    if "estimator-quadrature" in theorems:
+        model = model.with_equations(_weighted(model.equations))
+
+    judgement = judge(model)
+    sampled = {draw: estimator for draw, estimator in judgement.estimators.items() if draw.leaf.role == "noise"}
+    scored = [draw for draw, estimator in sampled.items() if estimator == "score" and draw in judgement.moving]
+    no_density = 'has no variance in some direction, so "score" finds no density'
+    model = _with_checks(model, [(draw, test, no_density) for draw in scored for test in law_of(draw).degeneracies()])
+    theorems += [f"estimator-{estimator}" for estimator in sampled.values()]
+    values = model.equations.rewrite(lambda node: _law(node).sample() if node.op is NORMAL else None)
+    return Estimated(
+        dataclasses.replace(model, equations=values, undifferentiable=judgement.undifferentiable),
+        _estimating(model.equations, judgement, scored),
+        list(dict.fromkeys(theorems)),
+    )
+
+
+def _law(draw: Node) -> Law:
+    return Marginal(draw) if draw.leaf.role == "rule" else law_of(draw)
+
+
+def _faults(node: Node) -> list[tuple[Node, str]]:
+    faults = list(law_of(node).faults())
+    if node.op is NORMAL and node.attributes[1:] == ("var", "quadrature"):
+        problem = 'has a variance of 0, where "quadrature" cannot take its slope'
+        faults += [(test, problem) for test in law_of(node).degeneracies()]
+    return faults
+
+
+def _with_checks(model: Specification, faults: list[tuple[Node, Node, str]]) -> Specification:
+    checks, results = dict(model.checks), dict(model.equations.results)
+    for draw, test, problem in faults:
+        if (message := f"the draw {draw.leaf.name} {problem}") not in checks.values():
+            checks[str(len(checks))] = message
+        key = f"check:{list(checks.values()).index(message)}"
+        count = total(sum_of(where(test, 1, 0)), test.level, Level.CALL)
+        results[key] = add(results[key], count) if results.get(key, count) is not count else count
+    return dataclasses.replace(model, checks=checks, equations=model.equations.with_results(results))
+
+
+def _at_their_levels(equations: Equations, written: Equations) -> Equations:
+    """A result that was written for each step is still counted at each, though its expectation may be constant."""
+    for key, node in written.results.items():
+        if node.level is Level.STEP and equations.results[key].level is not Level.STEP:
+            equations = equations.with_result(key, add(equations.results[key], multiply(0, STEP_NUMBER)))
+    return equations
+
+
+def _weighted(equations: Equations) -> Equations:
+    """The results are summed over the points of the rule."""
+    kept = ("penalty", "check")
+    results = equations.results
+    return equations.with_results(
+        {key: node if key.partition(":")[0] in kept else multiply(WEIGHT, node) for key, node in results.items()}
+    )
+
+
+def loss_of_a_row(equations: Equations) -> Node:
+    return total(equations.results["loss"], equations.results["loss"].level, Level.ROW)
+
+
+def _estimating(equations: Equations, judgement: Judgement, scored: list[Node]) -> Equations:
+    cut = {draw: estimator for draw, estimator in judgement.estimators.items() if estimator in ("score", "price")}
+    terms, recurrences, names = [], dict(equations.recurrences), dict(equations.names)
+    for draw in (draw for draw, estimator in cut.items() if estimator == "price" and draw in judgement.moving):
+        term, added = price_term(equations, draw)
+        terms.append(term)
+        recurrences |= added
+    if scored:
+        score = functools.reduce(add, (total(law_of(draw).score(), draw.level, Level.ROW) for draw in scored))
+        terms.append(multiply(stop_gradient(subtract(loss_of_a_row(equations), BASELINE)), score))
+    results = equations.results | ({"surrogate": functools.reduce(add, terms)} if terms else {})
+    equations = _with_followed_outputs(Equations(results, recurrences, names, equations.sources), cut)
+
+    # The draws are known by their noise, as a stable form may have changed their arguments.
+    by_noise = {draw.leaf: estimator for draw, estimator in cut.items() if draw.leaf.role == "noise"}
+
+    def replacement(node: Node) -> Node | None:
+        if node.op is not NORMAL:
+            return None
+        law, estimator = _law(node), by_noise.get(node.leaf, estimator_of(node))
+        if estimator == "price" and node.leaf in by_noise:
+            return add(law.mean, stop_gradient(law.deviation()))
+        is_held = estimator == "score" and (node.leaf in by_noise or node.leaf.role == "rule")
+        return stop_gradient(law.sample()) if is_held else law.sample()
+
+    return equations.rewrite(replacement)
+
+
+def _with_followed_outputs(equations: Equations, cut: dict[Node, str]) -> Equations:
+    """An output is differentiated along its samples, so it reads copies of the cut draws and of the states they feed."""
+    fed = equations.dependents(cut)
+    outputs = {key: node for key, node in equations.results.items() if key.startswith("output:") and node in fed}
+    if not outputs:
+        return equations
+    copies = {
+        state: STATE("followed", state.leaf.key, state.shape, state.level) for state in fed if state.op is STATE
+    }
+
+    def followed(node: Node, operands: list[Node]) -> Node:
+        new = copies.get(node) or node.op.build(operands, node.attributes)
+        return law_of(new).sample() if node in cut else new
+
+    apart = equations.with_results(outputs).rebuild(followed)
+    recurrences = dict(equations.recurrences)
+    for state in (state for state in equations.recurrences if copies.get(state) in apart.recurrences):
+        # A copy starts from the state's first value, so that the gradient for the start passes through the state.
+        rule = apart.recurrences[copies[state]]
+        start = add(subtract(first(state), equations.recurrences[state].init), rule.init)
+        recurrences[copies[state]] = Recurrence(start, rule.next)
+    return Equations(equations.results | apart.results, recurrences, equations.names, equations.sources)

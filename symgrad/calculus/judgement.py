@@ -1,0 +1,138 @@
+"""Chooses an estimator for each draw, and refuses any that would be biased."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..language.draws import DIVERGENCE, NORMAL, estimator_of
+from ..language.equations import Equations
+from ..language.errors import ModelError, Source
+from ..language.graph import INPUT, Node
+from ..language.specification import Specification
+from .smoothness import Break, Landscape, nodes_of
+
+#: The estimators that need no samples.
+INTEGRATED = ("exact", "quadrature")
+
+
+class Judgement(NamedTuple):
+    """`estimators` has the draws that the loss reads. Of these, the `moving` ones have a law with a slope."""
+
+    estimators: dict[Node, str]
+    moving: set[Node]
+    undifferentiable: dict[str, str]
+
+
+def draws_of(model: Specification, nodes: Sequence[Node]) -> list[Node]:
+    """The draws among `nodes`, in the order declared."""
+    rank = {name: k for k, name in enumerate(model.settings)}
+    return sorted((node for node in nodes if node.op is NORMAL), key=lambda node: rank.get(node.leaf.name, len(rank)))
+
+
+def declared_at(model: Specification, draw: Node) -> Source:
+    return model.declared_at[draw.leaf.name]
+
+
+def check_feeding(model: Specification) -> None:
+    """What may depend on a draw that is not followed along its samples."""
+    equations, order = model.equations, model.equations.order()
+    draws = draws_of(model, order)
+    for draw in draws:
+        name, estimator = draw.leaf.name, estimator_of(draw)
+        if estimator not in ("price", *INTEGRATED):
+            continue
+        fed = equations.dependents([draw])
+        for other in order:
+            if other.op in (NORMAL, DIVERGENCE) and fed.intersection(other.operands):
+                raise ModelError(
+                    f'the "{estimator}" draw `{name}` feeds the draw `{other.leaf.name}`',
+                    f'give `{name}` the estimator "auto"',
+                    declared_at(model, draw),
+                )
+        for key, node in equations.results.items():
+            role, _, reader = key.partition(":")
+            if estimator in INTEGRATED and role in ("output", "final") and node in fed:
+                raise ModelError(
+                    f'the "{estimator}" draw `{name}` takes no samples, so only the loss can read it, and not the '
+                    f"{'output' if role == 'output' else 'state'} `{reader}`",
+                    f'give `{name}` the estimator "auto"'
+                    + ", or move the output to a model that shares the parameters" * (role == "output"),
+                    model.declared_at[reader],
+                )
+        sampled = [other for other in draws if estimator_of(other) not in INTEGRATED]
+        if estimator == "quadrature" and sampled:
+            raise ModelError(
+                f'the "quadrature" draw `{name}` is refined to a tolerance, and `{sampled[0].leaf.name}` is sampled',
+                f'give `{name}` the estimator "exact" or "auto"',
+                declared_at(model, draw),
+            )
+
+
+def judge(model: Specification) -> Judgement:
+    """The draws are judged last to first: the expectation over a "score" draw is smooth in all that its law reads."""
+    equations = model.equations
+    if "loss" not in equations.results:
+        return Judgement({}, set(), {})
+    landscape = Landscape(equations, equations.results["loss"])
+    estimators = {draw: estimator_of(draw) for draw in draws_of(model, landscape.nodes)}
+    scored = {draw for draw, estimator in estimators.items() if estimator == "score"}
+
+    def varying_with(draw: Node) -> set[Node]:
+        return nodes_of(landscape.reached([draw], lambda node, _: node not in scored))
+
+    for draw in reversed([draw for draw, estimator in estimators.items() if estimator == "auto"]):
+        estimators[draw] = "score" if any(landscape.jumps(varying_with(draw))) else "reparam"
+        scored |= {draw} if estimators[draw] == "score" else set()
+    for draw in reversed([draw for draw in estimators if estimator_of(draw) in ("reparam", "price")]):
+        varying = varying_with(draw)
+        for fault in landscape.jumps(varying):
+            raise _biased(model, draw, fault, "may jump", "continuous", '"score"')
+        for fault in landscape.kinks(varying) if estimators[draw] == "price" else ():
+            raise _biased(model, draw, fault, "may have a kink", "continuous, with a continuous gradient", '"reparam"')
+
+    leaves = _differentiable_leaves(model, landscape)
+    moving = nodes_of(landscape.moved(leaves.values(), ())) & estimators.keys()
+    return Judgement(estimators, moving, _moving_jumps(model, landscape, list(estimators), scored, leaves))
+
+
+def _line(model: Specification, fault: Break) -> Source:
+    equations: Equations = model.equations
+    return equations.source_of(fault.node, model.declared_at["loss"])
+
+
+def _biased(model: Specification, draw: Node, fault: Break, does: str, need: str, other: str) -> ModelError:
+    return ModelError(
+        f'"{estimator_of(draw)}" would be biased: it needs the loss, as a function of `{draw.leaf.name}`, to be '
+        f"{need}, and the `{fault.node.op.name}` here {does}",
+        f'give `{draw.leaf.name}` the estimator {other} or "auto"',
+        _line(model, fault),
+    )
+
+
+def _differentiable_leaves(model: Specification, landscape: Landscape) -> dict[str, Node]:
+    inputs = [node for node in landscape.nodes if node.op is INPUT and node.leaf.index is None]
+    by_name = {node.leaf.name: node for node in inputs if node.leaf.role in ("param", "data", "series", "start")}
+    return {name: by_name[name] for name in model.leaves if name in by_name}
+
+
+def _moving_jumps(
+    model: Specification, landscape: Landscape, draws: list[Node], scored: set[Node], leaves: dict[str, Node]
+) -> dict[str, str]:
+    """No estimator sees a jump move across the samples. A parameter that moves one is refused, and an input listed."""
+    random = landscape.reached(draws)
+    jumps, found = list(landscape.jumps(nodes_of(random))), {}
+    for name, leaf in leaves.items() if jumps else ():
+        both = nodes_of(random & landscape.moved([leaf], scored))
+        if fault := next((jump for jump in jumps if jump.switch in both), None):
+            error = ModelError(
+                f"a draw can cross the jump of this `{fault.node.op.name}`, and `{name}` moves that jump, so the "
+                f"gradient for `{name}` would be biased",
+                f"move `{name}` into the draw's mean, as in `xi = sg.normal(mu - {name}, …)` and `xi > 0`, or hold it "
+                "with `sg.stop_gradient`",
+                _line(model, fault),
+            )
+            if leaf.leaf.role == "param":
+                raise error
+            found[name] = str(error)
+    return found

@@ -1,0 +1,74 @@
+"""Reduces a loss to one-dimensional Gaussian integrals, which all take their points from one rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..language.draws import NORMAL
+from ..language.elementwise import Elementwise, add, less_equal, multiply, stop_gradient, subtract, where
+from ..language.equations import Equations, substituted, topological_order
+from ..language.graph import INPUT, Level, Node
+from ..language.timeline import Fold
+from .expectation import Expectation, Intractable
+from .laws import Variance
+from .smoothness import Landscape, nodes_of
+
+POINT, WEIGHT = (INPUT("rule", name, (), Level.ROW) for name in ("point", "weight"))
+
+
+class Marginal(Variance):
+    """The law of each entry of an affine value. Where its variance is 0, the value is its mean."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.is_certain = less_equal(stop_gradient(self.scales[0]), 0)
+        self.noise, self.scales = where(self.is_certain, 0, POINT), [where(self.is_certain, 1, self.scales[0])]
+
+    def scores(self) -> Node:
+        """Values of 0, each with the derivative of its entry's log density."""
+        score = where(self.is_certain, 0, self.entry_scores())
+        return subtract(score, stop_gradient(score))
+
+
+class Quadrature(Expectation):
+    """Each term becomes a function of a draw from a `Marginal`: "reparam" if it is continuous, and else "score"."""
+
+    estimator, need = "quadrature", "a sum of terms that each depend on one affine function"
+
+    def __init__(self, draws: Sequence[Node], equations: Equations) -> None:
+        super().__init__(draws)
+        self.equations = equations
+
+    def is_linear(self, node: Node) -> bool:
+        # The rule's one point cannot stand for two independent factors.
+        is_product = node.op.name in ("multiply", "product") and all(map(self.draws_in, node.operands))
+        return not is_product and super().is_linear(node)
+
+    def of_bend(self, node: Node) -> Node:
+        argument = self._argument(node)
+        name = next(draw.leaf.name for draw in self.draws if draw in self.draws_in(argument))
+        scales = [self.covariance(argument, argument)]
+        marginal = NORMAL(name, argument, scales, "var", "reparam", argument.level, role="rule")
+        term = substituted(node, {argument: marginal})
+        landscape = Landscape(self.equations, term)
+        if not any(landscape.jumps(nodes_of(landscape.reached([marginal])))):
+            return term
+        marginal = NORMAL(name, argument, scales, "var", "score", argument.level, role="rule")
+        term = substituted(node, {argument: marginal})
+        return add(term, multiply(stop_gradient(term), Marginal(marginal).scores()))
+
+    def _argument(self, root: Node) -> Node:
+        """The affine value that each entry of `root` reads one entry of, and through which alone it reads draws."""
+        frontier, is_entrywise, coarsest = {root}, True, Level.STEP
+        for node in reversed(topological_order([root])):
+            if node not in frontier:
+                continue
+            if frontier == {node} and self.is_affine(node) and (is_entrywise or not node.rank):
+                if node.level <= coarsest:
+                    return node
+            if node in self.draws:
+                break
+            is_entrywise &= isinstance(node.op, Elementwise)
+            coarsest = Level.ROW if isinstance(node.op, Fold) else coarsest
+            frontier = (frontier - {node}) | set(filter(self.draws_in, node.operands))
+        raise Intractable(root, "depends on more than one")

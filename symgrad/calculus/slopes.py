@@ -1,0 +1,44 @@
+"""Replaces each `sg.grad` by the equations that reverse mode gives for it."""
+
+from __future__ import annotations
+
+from ..language import arrays
+from ..language.draws import NORMAL
+from ..language.equations import Equations, substituted, topological_order
+from ..language.errors import ModelError
+from ..language.graph import INPUT, Node
+from ..language.slopes import GRADIENT
+from ..language.timeline import Fold
+from .reverse import within_a_step
+from .stable import stabilise
+
+
+def without_gradients(equations: Equations) -> Equations:
+    for node in equations.order():
+        if node.op is GRADIENT:
+            _check_path(equations, node)
+    return equations.rewrite(lambda node: gradient(*node.operands) if node.op is GRADIENT else None)
+
+
+def gradient(scalar: Node, x: Node) -> Node:
+    """The gradient at one step. It is taken of the stable form, which must not absorb `x`."""
+    variable = INPUT("variable", "x", x.shape, x.level)
+    stable, _ = stabilise(Equations({"scalar": substituted(scalar, {x: variable})}))
+    slope = within_a_step(stable.results["scalar"], variable).get(variable) or arrays.zeros(x.shape)
+    return substituted(slope, {variable: x})
+
+
+def _check_path(equations: Equations, node: Node) -> None:
+    scalar, x = node.operands
+    between = topological_order([substituted(scalar, {x: INPUT("variable", "x", x.shape, x.level)})])
+    obstacles = [part for part in between if isinstance(part.op, Fold) or part.op is NORMAL]
+    moved = equations.dependents([x]) if obstacles else set()
+    for part in obstacles:
+        reads_x = any(leaf.op is INPUT and leaf.leaf.role == "variable" for leaf in topological_order([part]))
+        if reads_x or (part in moved and part.op is not NORMAL):
+            raise ModelError(
+                "`sg.grad` differentiates within one step, and here the scalar depends on the variable through "
+                + ("a draw" if part.op is NORMAL else "`.final` or a reduction over time"),
+                "differentiate for that value itself, or let `gradient` derive this",
+                equations.source_of(node),
+            )

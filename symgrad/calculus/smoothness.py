@@ -1,0 +1,142 @@
+"""Finds where a loss jumps or has a kink as a function of some of its values, through named lines and states.
+
+Poles are not examined, nor is what `stop_gradient` hides.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import NamedTuple
+
+from ..language import elementwise
+from ..language.elementwise import Elementwise, is_condition
+from ..language.equations import Equations
+from ..language.graph import STATE, Level, Node, Smoothness, constant_value
+from ..language.timeline import final
+from .pieces import pieces_meet
+from .reverse import carries_derivative
+from .signs import NONNEGATIVE, sign_of
+
+#: A node, and whether this is after the first step. A state starts as one thing and goes on as another.
+Place = tuple[Node, bool]
+_LOGIC = (elementwise.logical_and, elementwise.logical_or, elementwise.logical_not)
+#: How many operations after a kink may smooth it, as the square does in relu(x)**2.
+_SMOOTHING_DEPTH = 5
+
+
+class Break(NamedTuple):
+    """`node` is not smooth, and the value of `switch` says on which side of the break a point is."""
+
+    node: Node
+    switch: Node
+
+
+def _place(node: Node, later: bool) -> Place:
+    return node, later and node.level is Level.STEP
+
+
+def nodes_of(places: Iterable[Place]) -> set[Node]:
+    return {node for node, _ in places}
+
+
+class Landscape:
+    """All that `root` reads, at this step or an earlier one."""
+
+    def __init__(self, equations: Equations, root: Node) -> None:
+        self.root, self.nodes = root, [root]
+        #: What reads each place, and as which operand. A state or its final value reads as no operand.
+        self.users: dict[Place, list[tuple[Place, int | None]]] = defaultdict(list)
+        seen = {root}
+        for node in self.nodes:
+            for origin, user, position in dict.fromkeys(self._edges(equations, node)):
+                self.users[origin].append((user, position))
+                if origin[0] not in seen:
+                    seen.add(origin[0])
+                    self.nodes.append(origin[0])
+
+    @staticmethod
+    def _edges(equations: Equations, node: Node) -> Iterator[tuple[Place, Place, int | None]]:
+        for later in (False, True):
+            if node.op is STATE:
+                rule = equations.recurrences[node]
+                yield (rule.init, False), (node, False), None
+                yield _place(rule.next, later), (node, True), None
+            elif node.op is final:
+                # An example with no steps adds nothing to the loss, so this is never the start.
+                yield _place(equations.recurrences[node.operands[0]].next, later), (node, False), None
+            elif node.op is not elementwise.stop_gradient:
+                for position, operand in enumerate(node.operands):
+                    yield _place(operand, later), _place(node, later), position
+
+    def reached(self, origins: Iterable[Node], through: Callable[[Node, int], bool] | None = None) -> set[Place]:
+        """The places that depend on `origins`, by the operands that `through` allows."""
+        pending = [_place(origin, later) for origin in origins for later in (False, True)]
+        found = set(pending)
+        for place in pending:
+            for user, position in self.users.get(place, ()):
+                if user not in found and (position is None or through is None or through(user[0], position)):
+                    found.add(user)
+                    pending.append(user)
+        return found
+
+    def moved(self, origins: Iterable[Node], cuts: Container[Node]) -> set[Place]:
+        """The values that have a slope in `origins`, and the conditions on them, other than through the `cuts`."""
+        return self.reached(origins, lambda n, k: n not in cuts and (carries_derivative(n, k) or is_condition(n)))
+
+    def jumps(self, varying: Container[Node]) -> Iterator[Break]:
+        """The jumps that a change in the `varying` nodes can cross."""
+        for node in self.nodes:
+            if node.op in (elementwise.sign, elementwise.heaviside, elementwise.atan2) and node in varying:
+                yield Break(node, node if node.op is elementwise.atan2 else node.operands[0])
+            for switch in _switches(node):
+                if switch in varying and not pieces_meet(node, node, switch, False):
+                    yield Break(node, switch)
+
+    def kinks(self, varying: Container[Node]) -> Iterator[Break]:
+        """Where a loss that has no jumps may have one in its slope."""
+        for node in filter(varying.__contains__, self.nodes):
+            is_kinked = node.op.smoothness is Smoothness.KINK or _has_cusp(node, varying)
+            for switch in [node] if is_kinked else _switches(node):
+                if switch in varying and not self._is_smoothed(node, switch):
+                    yield Break(node, switch)
+
+    def _is_smoothed(self, kink: Node, switch: Node) -> bool:
+        @functools.cache
+        def is_smooth_from(node: Node, depth: int) -> bool:
+            if pieces_meet(node, kink, switch, True):
+                return True
+            users = [(user, k) for later in (False, True) for (user, _), k in self.users.get((node, later), ())]
+            if node is self.root or not depth or not all(isinstance(user.op, Elementwise) for user, _ in users):
+                return False
+            return all(is_smooth_from(user, depth - 1) for user, k in users if carries_derivative(user, k or 0))
+
+        return is_smooth_from(kink, _SMOOTHING_DEPTH)
+
+
+def _switches(node: Node) -> list[Node]:
+    """The simple conditions that the condition of a `where` joins."""
+    if node.op is not elementwise.where:
+        return []
+    condition, _, kept = node.operands
+    if condition.op is elementwise.logical_and:
+        # This is reverse mode's guard, which acts only at a pole.
+        if condition.operands[1] is elementwise.isnan(elementwise.subtract(kept, kept)):
+            return []
+    parts = [condition]
+    for part in parts:
+        parts += [operand for operand in part.operands if part.op in _LOGIC and operand not in parts]
+    return [part for part in parts if part.op not in _LOGIC]
+
+
+def _has_cusp(node: Node, varying: Container[Node]) -> bool:
+    """Whether the operand touches the end of a function's domain and turns back, as in sqrt(x**2)."""
+    if node.op in (elementwise.asin, elementwise.acos):
+        return node.operands[0].op in (elementwise.sin, elementwise.cos)
+    if node.op not in (elementwise.sqrt, elementwise.power) or node.operands[0] not in varying:
+        return False
+    exponent = constant_value(node.operands[-1])
+    if exponent is not None and (exponent.is_nonpositive or (exponent - 1).is_nonnegative):
+        return False
+    return sign_of(node.operands[0], lambda part: part not in varying) == NONNEGATIVE

@@ -1,0 +1,118 @@
+"""Gaussian draws and their divergence. They are nodes of the graph until an estimator replaces them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .declarations import current_body
+from .errors import ModelError
+from .graph import Leaf, Level, Node, Operation
+from .shapes import Shape, broadcast_shapes, show
+from .values import Value, as_node
+
+ESTIMATORS = ("auto", "reparam", "price", "score", "quadrature", "exact")
+#: The keywords that give a scale. The first two give one for each entry.
+FORMS = ("std", "var", "cov", "factor", "precision")
+
+
+def _shape(mean: Node, scales: Sequence[Node], form: str) -> Shape:
+    if form in ("std", "var"):
+        return broadcast_shapes(mean.shape, scales[0].shape)
+    if form == "precision":
+        shape = broadcast_shapes(mean.shape, *(scale.shape for scale in scales))
+        if len(shape) != 1:
+            raise ModelError(
+                f"`precision=(d, u)` draws a vector, and its arguments have the shape {show(shape)}",
+                "give vectors, or use `var=`",
+            )
+        return shape
+    matrix = scales[0].shape
+    if len(matrix) != 2 or (form == "cov" and matrix[0] != matrix[1]):
+        raise ModelError(
+            f"`{form}=` needs a {'square ' * (form == 'cov')}matrix, and the shape is {show(matrix)}",
+            "use `std=` or `var=` for independent entries",
+        )
+    if mean.shape not in ((), (1,), matrix[:1]):
+        raise ModelError(
+            f"the mean has the shape {show(mean.shape)}, and `{form}=` has {show(matrix)}",
+            f"give a mean of shape {show(matrix[:1])}",
+        )
+    return matrix[:1]
+
+
+class _Normal(Operation):
+    """Its operands are the mean and the scales. Its attributes are its noise's leaf, its form and its estimator."""
+
+    def __call__(
+        self, name: str, mean: Node, scales: Sequence[Node], form: str, estimator: str, level: Level, role: str = "noise"
+    ) -> Node:
+        """A draw that is made once for each point of `level`, or of its arguments' level if that is finer."""
+        shape = _shape(mean, scales, form)
+        level = max(level, mean.level, *(scale.level for scale in scales))
+        noise = Leaf(role, name, scales[0].shape[1:] if form == "factor" else shape, level)
+        return self.build([mean, *scales], (noise, form, estimator))
+
+    def shape(self, *arguments: Any) -> Shape:
+        mean, *scales, _, form, _ = arguments
+        return _shape(mean, scales, form)
+
+    def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
+        return max(attributes[0].level, super().level(operands, attributes))
+
+
+class _Divergence(Operation):
+    """It has the operands and attributes of its draw, and does not depend on the value drawn."""
+
+    def shape(self, *arguments: Any) -> Shape:
+        return ()
+
+    def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
+        return Level.STEP if attributes[0].level is Level.STEP else super().level(operands, attributes)
+
+
+NORMAL, DIVERGENCE = _Normal("normal"), _Divergence("kl")
+
+
+def estimator_of(draw: Node) -> str:
+    return draw.attributes[2]
+
+
+def normal(
+    mean: Any,
+    *unnamed: Any,
+    std: Any = None,
+    var: Any = None,
+    cov: Any = None,
+    factor: Any = None,
+    precision: Any = None,
+    estimator: str = "auto",
+    per_step: bool = False,
+) -> Value:
+    """A Gaussian draw, with exactly one scale. It is drawn anew each step if `per_step` or its arguments vary in time.
+
+    `factor=R` means the covariance R Rᵀ, and `precision=(d, u)` the inverse of diag(d) + u uᵀ.
+    """
+    scales = dict(zip(FORMS, (std, var, cov, factor, precision), strict=True))
+    given = [form for form in FORMS if scales[form] is not None]
+    if unnamed or len(given) != 1:
+        raise ModelError(
+            "`sg.normal` takes a mean and exactly one scale, given by its keyword",
+            f"write one of {', '.join(f'`{form}=`' for form in FORMS)}",
+        )
+    if not isinstance(estimator, str) or estimator not in ESTIMATORS:
+        raise ModelError(f"there is no estimator {estimator!r}", f"use one of {', '.join(map(repr, ESTIMATORS))}")
+    (form,) = given
+    if form == "precision" and not (isinstance(precision, tuple | list) and len(precision) == 2):
+        raise ModelError("`precision=` takes a pair (d, u), for diag(d) + u uᵀ", "write `precision=(d, u)`")
+    parts = [as_node(part) for part in (precision if form == "precision" else [scales[form]])]
+    body, level = current_body(), Level.STEP if per_step else Level.ROW
+    return body.declare("normal", Value(NORMAL(body.placeholder(), as_node(mean), parts, form, estimator, level)))
+
+
+def kl(draw: Any) -> Value:
+    """The divergence of a draw's law, given earlier draws, from N(0, I). It is summed over the draw's entries."""
+    node = as_node(draw)
+    if node.op is not NORMAL:
+        raise ModelError("`sg.kl` takes a draw, and this is another kind of value", "give it the name of an `sg.normal`")
+    return Value(DIVERGENCE.build(node.operands, node.attributes))

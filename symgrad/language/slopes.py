@@ -1,0 +1,47 @@
+"""`sg.grad`: a gradient inside a model. It is a node of the graph until reverse mode replaces it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import arrays, elementwise
+from .equations import topological_order
+from .errors import ModelError
+from .graph import Node, Operation, constant
+from .shapes import Shape, show
+from .values import Value, as_node
+
+
+class _Gradient(Operation):
+    def shape(self, scalar: Node, x: Node) -> Shape:  # type: ignore[override]
+        return x.shape
+
+
+GRADIENT = _Gradient("grad")
+
+
+def _gradient(scalar: Node, x: Node) -> Node:
+    if x.op in (arrays.slice_of, arrays.reshape, arrays.transpose):
+        # The scalar may read these entries through the whole array.
+        return x.op.build([_gradient(scalar, *x.operands)], x.attributes)
+    if x.op in (constant, arrays.broadcast, elementwise.negative) or arrays.index_bound(x) is not None:
+        raise ModelError(
+            "`sg.grad` cannot differentiate for a constant, an index, or a value that is only negated or repeated",
+            "differentiate for the real value that it is made from",
+        )
+    if x not in topological_order([scalar]):
+        raise ModelError(
+            "the first argument of `sg.grad` is not computed from the second",
+            "differentiate for a value that the scalar reads at this step, or write 0",
+        )
+    return GRADIENT.build([scalar, x])
+
+
+def grad(scalar: Any, x: Any) -> Value:
+    """The gradient of `scalar` for `x`, at one step: the states, and all that `x` is made from, are held fixed."""
+    node = as_node(scalar)
+    if node.shape:
+        raise ModelError(
+            f"`sg.grad` differentiates a scalar, and the shape is {show(node.shape)}", "reduce it with `sg.sum`"
+        )
+    return Value(_gradient(node, as_node(x)))
