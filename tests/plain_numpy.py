@@ -8,7 +8,8 @@ import numpy as np
 import scipy.special as special
 
 FUNCTIONS = {
-    **{name: getattr(np, name) for name in ["exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sign", "isnan", "where"]},
+    **{name: getattr(np, name) for name in ["exp", "log", "sqrt", "sign", "isnan", "where"]},
+    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
     **{name: getattr(np, name) for name in ["sum", "mean", "max", "outer", "diag", "tril", "eye", "arange"]},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2")},
     **{name: getattr(special, name) for name in ("erf", "erfc", "logsumexp")},

@@ -9,7 +9,8 @@ import symgrad as sg
 
 # Each keeps its operand inside its domain, or discards what falls outside.
 UNARY = [
-    *(f"sg.{name}({{x}})" for name in ["sin", "cos", "tanh", "atan", "erf", "erfc", "sigmoid", "softplus", "relu", "Abs"]),
+    *(f"sg.{name}({{x}})" for name in ["sin", "cos", "tanh", "atan", "erf", "erfc"]),
+    *(f"sg.{name}({{x}})" for name in ["sigmoid", "softplus", "relu", "Abs"]),
     *(f"sg.{name}(sg.tanh({{x}}))" for name in ["exp", "tan", "sinh", "cosh"]),
     *(f"sg.{name}(0.9 * sg.sin({{x}}))" for name in ("asin", "acos")),
     *(f"sg.{name}(0.5 + {{x}} ** 2)" for name in ("log", "sqrt", "loggamma")),

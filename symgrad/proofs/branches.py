@@ -13,7 +13,7 @@ from ..language import elementwise, timeline
 from ..language.arrays import spread, sum_of
 from ..language.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, multiply, sign, where
 from ..language.equations import Equations
-from ..language.graph import INPUT, Node, constant_value
+from ..language.graph import INPUT, Level, Node, constant_value
 from ..language.softmax import max_of
 from .evaluate import Evaluation
 
@@ -23,6 +23,7 @@ _STEPS = (elementwise.stop_gradient, elementwise.sign, elementwise.heaviside)
 _CHOICES = (
     *(elementwise.maximum, elementwise.minimum, elementwise.relu, elementwise.absolute),
     *(elementwise.sign, elementwise.heaviside, elementwise.isnan, *elementwise.COMPARISONS),
+    *(max_of, timeline.peak),
 )
 
 
@@ -62,7 +63,7 @@ def held(equations: Equations) -> tuple[Equations, dict[str, Node]]:
 
 
 def choices(order: Sequence[Node]) -> list[Node]:
-    """The elementwise nodes that have two sides."""
+    """The nodes that have sides."""
     return [node for node in order if node.op in _CHOICES]
 
 
@@ -72,6 +73,9 @@ def sides(nodes: Sequence[Node], evaluation: Evaluation) -> set[tuple[Node, int]
     for node in nodes:
         if node.op in (elementwise.isnan, elementwise.equal, elementwise.not_equal):
             found |= {(node, 1 if holds else -1) for holds in evaluation.entries(node)}
+        elif node.op in (max_of, timeline.peak):
+            winners = sum(a == b for a, b in _compared(node, evaluation))
+            found |= {(node, -1), (node, 1), (node, 0 if winners > len(evaluation.entries(node)) else 1)}
         else:
             found |= {(node, (a > b) - (a < b)) for a, b in _compared(node, evaluation) if a == a and b == b}
     return found
@@ -79,9 +83,7 @@ def sides(nodes: Sequence[Node], evaluation: Evaluation) -> set[tuple[Node, int]
 
 def _compared(node: Node, evaluation: Evaluation) -> Iterator[tuple[Any, Any]]:
     """The pairs of numbers whose order decides a choice."""
-    for position, frame in evaluation.frames[
-        node.operands[0].level if node.op is timeline.peak else node.level
-    ].items():
+    for position, frame in evaluation.frames[Level.STEP if node.op is timeline.peak else node.level].items():
         first, *others = (frame[operand] for operand in node.operands)
         if node.op is timeline.peak:
             others = [evaluation.frames[node.level][position[: node.level]][node]]
@@ -110,8 +112,7 @@ def doubts(order: Sequence[Node], evaluation: Evaluation, bits: int) -> Doubts:
         op, values = node.op, entries[node]
         if any(gmpy2.is_regular(n) and abs(gmpy2.get_exp(n)) > FLOAT_RANGE for n in values):
             return True
-        is_choice = op in (*_CHOICES, max_of, timeline.peak)
-        if is_choice and any(is_rounded_tie(*pair) for pair in _compared(node, evaluation)):
+        if op in _CHOICES and any(is_rounded_tie(*pair) for pair in _compared(node, evaluation)):
             return True
         if not isinstance(op, Elementwise):
             return False

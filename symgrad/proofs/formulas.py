@@ -10,7 +10,7 @@ import sympy
 
 from ..language import arrays, elementwise, linalg, timeline
 from ..language.elementwise import Elementwise
-from ..language.graph import TABLE, Level, Node, constant, constant_value
+from ..language.graph import TABLE, Node, constant, constant_value
 from ..language.products import product
 
 #: A constant array with more entries than this is shown by its shape.
@@ -57,13 +57,17 @@ def form_of(node: Node, named: Container[Node]) -> Form:
     if op is linalg.solve:
         return _form("times", _form("inverse", operands[0]), operands[1])
     if op is timeline.total:
-        return _form("total" if node.attributes[0] is Level.STEP else "same", *operands)
+        return _form("total", *operands)
     if node in (timeline.TIME, timeline.STEP_NUMBER):
         return _form("time")
     if op is arrays.sum_of and (inner := operands[0]).op is elementwise.multiply and inner not in named:
         a, b = inner.operands
         if a.rank == 1 and a.shape == b.shape:
             return _form("dot", _form("transpose", a), b)
+    if op is arrays.sum_of and (inner := operands[0]).op is elementwise.where and inner not in named:
+        matrix = inner.operands[1]
+        if matrix.rank == 2 and matrix.shape[0] == matrix.shape[1] and node is linalg.diag(matrix):
+            return _form("diag", matrix)
     if op.linear and (moved := _moved(node, named)):
         return moved
     extras = [a for a in node.attributes if isinstance(a, sympy.Expr)]
@@ -77,7 +81,9 @@ def _table(node: Node) -> Form:
     if len(entries) > _LARGEST_TABLE:
         return _form("table", *shape)
     rows = np.reshape(entries, (int(shape[0]), -1))
-    return _form("column", *(_form("cells", *(constant_value(constant(float(entry))) for entry in row)) for row in rows))
+    return _form(
+        "column", *(_form("cells", *(constant_value(constant(float(entry))) for entry in row)) for row in rows)
+    )
 
 
 def _elementwise(node: Node, op: Elementwise) -> Form:

@@ -12,7 +12,7 @@ from ..language import arrays, elementwise
 from ..language.equations import Equations, topological_order
 from ..language.graph import INPUT, STATE, Level, Node, constant, constant_value
 from ..language.specification import Specification
-from ..language.timeline import final
+from ..language.timeline import final, total
 from .formulas import STEP, STEPS, Label, form_of
 
 #: An expression with more operations than this is broken into lines.
@@ -187,7 +187,7 @@ def _time(node: Node) -> str:
 
 
 def tidied(equations: Equations, kept: Iterable[Node]) -> tuple[Equations, dict[Node, Node]]:
-    """The equations without the guards against 0 · NaN, as one would write them, and what became of each node."""
+    """The equations as one would write them, for one example and with no guards, and what became of each node."""
     became: dict[Node, Node] = {}
 
     def replacement(old: Node, operands: list[Node]) -> Node:
@@ -212,6 +212,8 @@ def _plainer(node: Node, is_named: bool) -> Node | None:
         inner = first.operands[0] if first.op is elementwise.negative else first
         if inner.op is arrays.scatter and not inner.operands[0].rank:
             return inner.operands[0] if inner is first else elementwise.negative(inner.operands[0])
+    if node.op is total and node.attributes[0] is Level.ROW:
+        return first
     if node.op is elementwise.power and constant_value(last) == -1:
         return elementwise.divide(1, first)
     if node.op is elementwise.multiply and last.op is elementwise.divide and not is_named:

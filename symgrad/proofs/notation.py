@@ -70,7 +70,7 @@ _FORMS: dict[str, tuple[str, str, Binding, tuple[Binding, ...]]] = {
     "not_equal": ("%s ≠ %s", r"%s \ne %s", RELATION, (SUM, SUM)),
     "logical_and": ("%s and %s", r"%s \wedge %s", LOGIC, (RELATION, RELATION)),
     "logical_or": ("%s or %s", r"%s \vee %s", LOGIC, (RELATION, RELATION)),
-    "logical_not": ("not %s", r"\neg %s", RELATION, (ATOM,)),
+    "logical_not": ("not %s", r"\neg %s", SUM, (ATOM,)),
 }
 #: Forms with any number of parts: what joins them in text and in LaTeX, and what goes around them.
 _LISTS = {
@@ -111,7 +111,7 @@ class _Notation:
 
     def definition(self, node: Node) -> str:
         """A node written out, even if it has a label."""
-        return self._bound(form_of(node, self.labels))[0].translate(self._letters)
+        return self.reference(form_of(node, self.labels), SUM)
 
     def reference(self, part: Any, needed: Binding = LOGIC) -> str:
         text, binding = self._bound(part)

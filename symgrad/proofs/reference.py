@@ -17,7 +17,7 @@ from ..language.products import product
 from ..language.timeline import total
 from .dimensions import small_sizes
 from .evaluate import Interpreter, Point
-from .sampling import STYLES, Sampler
+from .sampling import STYLES, TIES, Sampler
 
 #: The equations are also run with this many bits fewer than the dtype has, to see what rounding does to each result.
 _BITS_DROPPED = (3, 4, 5)
@@ -31,7 +31,7 @@ _MOST_ENTRIES = 20_000_000
 _TRIES = 24
 _SUMS = (add, subtract, sum_of, product, total)
 #: In floating point, rounding would decide the ties that whole numbers bring.
-_STYLES = tuple(style for style in STYLES if style != "whole")
+_STYLES = tuple(style for style in STYLES if style != TIES)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,9 @@ from ..language.graph import INPUT, Node
 from ..language.specification import Specification
 from .evaluate import Evaluation, Interpreter, Point
 
-#: Ways to fill a leaf, each from numbers that are uniform on (0, 1). The last lands on kinks and ties.
+#: The style of whole numbers, which land on kinks and ties.
+TIES = "whole"
+#: Ways to fill a leaf, each from numbers that are uniform on (0, 1).
 STYLES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "usual": lambda u: 2 * u - 1,
     "positive": lambda u: 0.1 + 0.8 * u,
@@ -24,7 +26,7 @@ STYLES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "negative": lambda u: -0.1 - 0.8 * u,
     "wide": lambda u: 12 * (2 * u - 1),
     "huge": lambda u: 100 + 900 * u,
-    "whole": lambda u: np.floor(3 * u) - 1,
+    TIES: lambda u: np.floor(3 * u) - 1,
 }
 _MISSING_SHARE = 0.25
 
@@ -52,8 +54,8 @@ class Sampler:
         for attempt in range(tries):
             if attempt == 0 or (fewest and attempt < len(styles)):
                 chosen = dict.fromkeys(self.leaves, styles[attempt])
-            elif attempt == 1:
-                chosen = dict.fromkeys(self.leaves, styles[-1])
+            elif attempt % 3 == 1 and not fewest and TIES in styles:
+                chosen = dict.fromkeys(self.leaves, TIES)
             else:
                 changed = rng.permutation(suspects)[: rng.integers(1, 3 if fewest else 2 + len(suspects))]
                 chosen = best | {str(key): str(rng.choice(styles)) for key in changed}
@@ -102,7 +104,7 @@ class Sampler:
         shape = self.frame.array_shape(node)
         uniform = np.asarray(rng.random(shape))
         value = STYLES[style](uniform)
-        if node.rank == 2 and style != "whole":
+        if node.rank == 2 and style != TIES:
             # Products keep their scale, and a positive square matrix is positive definite without being symmetric.
             is_dominant = shape[-1] == shape[-2] and style not in ("usual", "wide")
             value = np.where(

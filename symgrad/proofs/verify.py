@@ -93,7 +93,7 @@ def verify(derived: Derived) -> Verification:
     """Test every job of a model, and raise `VerificationError` if one is wrong."""
     sizes = small_sizes(derived.model)
     whole = _examine(derived, sizes)
-    parts = [(miniature, _examine(miniature.derived, sizes)) for miniature in miniatures(derived)]
+    parts = [(miniature, _examine(miniature.derived, sizes, (-1, 0, 1))) for miniature in miniatures(derived)]
     faulty = [(miniature, outcome.fault) for miniature, outcome in parts if outcome.fault]
     # A wrong rule also spoils the higher derivatives of the rules that use it, so the lowest order shows the culprit.
     culprit = min(faulty, key=lambda pair: (not pair[1].claim.value, pair[1].claim.job == "curvature"), default=None)
@@ -119,8 +119,11 @@ def _error(derived: Derived, fault: _Fault, culprit: Miniature | None, in_whole:
     return VerificationError("\n".join(lines), job, result, rule, source)
 
 
-def _examine(derived: Derived, sizes: dict[sympy.Symbol, int]) -> _Outcome:
-    """Judge every claim at the first finite points, and then at those that show a new side of a choice."""
+def _examine(derived: Derived, sizes: dict[sympy.Symbol, int], sides: tuple[int, ...] = (-1, 1)) -> _Outcome:
+    """Judge every claim at the first finite points, and then at those that show a new side of a choice.
+
+    The search ends once all these `sides` are seen, of which 0 is a tie.
+    """
     subject = Subject(derived)
     nodes = list(dict.fromkeys(node for job in (subject.written, *subject.jobs.values()) for node in job.order))
     frame = Point(sizes, _LENGTHS, {}, shortened(nodes, subject.written.order, sizes))
@@ -133,7 +136,7 @@ def _examine(derived: Derived, sizes: dict[sympy.Symbol, int]) -> _Outcome:
     tries, trials = min(40, max(8, 20_000 // cost)), min(6, max(2, 2000 // cost))
     sampler = Sampler(derived.model, subject.written, nodes, frame)
     starts = (True, False) if any(key.startswith("start:") for key in sampler.leaves) else (True,)
-    wanted: set[object] = {*starts, *itertools.product(choices, (-1, 1))}
+    wanted: set[object] = {*starts, *itertools.product(choices, sides)}
     undecided, points, seen = claims, 0, set[object]()
     for given, evaluation in _interleaved({given: sampler.finite_points(given, tries) for given in starts}):
         features = {given, *branches.sides(choices, evaluation)}

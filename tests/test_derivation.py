@@ -1,0 +1,181 @@
+"""The printed derivation: its formulas, the status of each line, and its three formats."""
+
+import re
+
+import pytest
+import sympy
+from latex2mathml.converter import convert
+from random_models import model_of, random_body
+
+import symgrad as sg
+from symgrad.calculus.jobs import derive_jobs
+from symgrad.models.garch import Garch
+from symgrad.models.lstm import LSTM
+from symgrad.models.rnn import RNN
+from symgrad.proofs import derivation as module
+from symgrad.proofs.derivation import model_latex
+from symgrad.proofs.evaluate import Point, evaluate
+
+
+def equations_of(model):
+    return [line.strip() for line in sg.derive(model).summary_lines() if line.startswith("    ")]
+
+
+def statuses_of(model):
+    return {left: status for status, left in re.findall(r"(?m)^  ([a-z]+) +(\S+) = ", str(sg.derive(model)))}
+
+
+def test_the_basic_network_gives_the_textbook_formulas():
+    assert equations_of(RNN) == [
+        "h[0] = 0",
+        "z[t] = U·x[t] + W·h[t-1] + B",
+        "h[t] = tanh(z[t])",
+        "u_1[t] = V·h[t] + C",
+        "y[t] = softmax(u_1[t])",
+        "loss[t] = −log_softmax(u_1[t])[label[t]]",
+        "L = Σ_t loss[t]",
+        "λh[T] = 0",
+        "δu_1[t] = y[t] − onehot(label[t])",
+        "δh[t] = λh[t] + Vᵀ·δu_1[t]",
+        "δz[t] = δh[t] ⊙ (1 − h[t]²)",
+        "λh[t-1] = Wᵀ·δz[t]",
+        "∂L/∂U = Σ_t δz[t]·x[t]ᵀ",
+        "∂L/∂W = Σ_t δz[t]·h[t-1]ᵀ",
+        "∂L/∂B = Σ_t δz[t]",
+        "∂L/∂V = Σ_t δu_1[t]·h[t]ᵀ",
+        "∂L/∂C = Σ_t δu_1[t]",
+        "∂L/∂x[t] = Uᵀ·δz[t]",
+        "∂L/∂h[0] = λh[0]",
+    ]
+    assert r"\lambda_{h}^{(t-1)} &= W^{\top} \, \delta_{z}^{(t)} && \text{proved}" in sg.derive(RNN).render("latex")
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "a - (b - c) * (a + b) / (c / a) - -b",
+        "(-a) ** 2 * -(b**2) + (a**b) ** c + a ** (b**c) + 2 ** (-a) + (a / b) ** -3",
+        "a / (b * c) / 7 + 1e-12 / (2.5 * a) + a ** (1 / 3) + (a + b) / 3 * sg.exp(-(a - c)) + 1e30**-a",
+        "sg.sqrt(a * b) / (1 + sg.tanh(a / c) ** 2) - sg.log(a + b) * (sg.sin(c) - 0.1)",
+    ],
+)
+def test_the_printed_lines_compute_the_gradient(loss):
+    """Reads the text back as Python, so that a missing parenthesis shows."""
+    model, point = model_of(["a, b, c = sg.param(), sg.param(), sg.param()", f"loss = {loss}"]), dict(a=0.7, b=1.3, c=2)
+    names = {**vars(sympy), **point, "where": lambda condition, a, b: a if condition else b}
+    text = " ".join(sg.derive(model).summary_lines()).replace(" " * 9, " ")
+    for line in re.findall(r"    (\S+ = .*?)(?=     \S|  [A-Z]\w+:|$)", text):
+        for old, new in {"·": "*", "−": "-", "²": "**2", "^": "**", "∂L/∂": "grad_"}.items():
+            line = line.replace(old, new)
+        exec(line.replace(" = 0,", " == 0,"), names)
+    want = evaluate(derive_jobs(model.__specification__).jobs["gradient"], Point({}, (0,), point))
+    got = {"loss": names["L"], **{f"grad:{name}": names[f"grad_{name}"] for name in point}}
+    assert {key: float(got[key]) for key in want} == pytest.approx({key: float(want[key]) for key in want}, rel=1e-12)
+
+
+def test_matrices_read_as_mathematics():
+    class Matrices(sg.Model):
+        A, B, v, k = sg.param(3, 3), sg.param(3, 3), sg.param(3), sg.data(index=3)
+        p = (A @ B.T) * A + sg.eye(3) - sg.tril(B) + sg.diag(v)
+        q = (v @ v) * (v @ p) + sg.solve(A + B, v) * (A @ (v * v)) + sg.sum(p, axis=1) + p[k]
+        loss = sg.sum(sg.concat(q[1:], q[0], 2) * [1, 0.1, 3, 4]) + sg.logdet(p)
+
+    text = "\n".join(sg.derive(Matrices).summary_lines())
+    for part in ["(A·Bᵀ) ⊙ A + eye(3) − tril(B) + diag(v)", "vᵀ·v", "pᵀ·v", "⁻¹·v", "sum(p, axis=1) + p[k]"]:
+        assert part in text
+    for part in ["[q[1:3]; q[0:1]; 2]", "[1; 0.1; 3; 4]", "onehot(k)·δqᵀ"]:
+        assert part in text
+
+
+def test_the_wrapper_s_plumbing_is_left_out():
+    assert not re.search("given|start|weight|scale", str(sg.derive(Garch)))
+    assert "h[0] = omega + (alpha + beta)·u_1" in equations_of(Garch)
+
+
+def test_a_model_without_a_loss_shows_its_pullback():
+    model = model_of(["a, x, s = sg.param(), sg.series(), sg.state()", "s.next = a * s + x", "y = sg.output(s.next)"])
+    assert "δs[t] = cotangent(y[t]) + λs[t]" in equations_of(model)
+
+
+@pytest.mark.parametrize(
+    ("rule", "lines"),
+    [
+        ("derivative-tanh", {"δz[t]"}),
+        ("stable-log-softmax", {"δu_1[t]"}),
+        ("adjoint-state", {"λh[T]", "δh[t]", "λh[t-1]", "∂L/∂h[0]"}),
+        ("adjoint-product", {"δh[t]", "λh[t-1]", "∂L/∂U", "∂L/∂W", "∂L/∂V", "∂L/∂x[t]"}),
+    ],
+)
+@pytest.mark.parametrize(("found", "shown"), [("assumed", "tested"), ("failed", "failed")])
+def test_a_line_has_the_status_of_the_rules_that_give_it(monkeypatch, rule, lines, found, shown):
+    monkeypatch.setattr(module, "rule_status", lambda name: found if name == rule else "proved")
+    statuses = statuses_of(RNN)
+    assert {left for left, status in statuses.items() if status != "proved"} == lines
+    assert {statuses[left] for left in lines} == {sg.derive(RNN).rests_on[rule]} == {shown}
+
+
+def test_a_rule_that_is_neither_proved_nor_tested_is_assumed(monkeypatch):
+    monkeypatch.setattr(module, "rule_status", lambda name: "assumed")
+    assert set(statuses_of(model_of(["a = sg.param()", "loss = sg.log(-1 - a**2)"])).values()) == {"assumed"}
+
+
+def test_the_lstm_rests_on_proved_rules_alone():
+    rests_on = sg.derive(LSTM).rests_on
+    assert {"derivative-sigmoid", "adjoint-slice", "adjoint-state", "stable-log-softmax"} <= rests_on.keys()
+    assert set(rests_on.values()) == {"proved"}
+
+
+def test_a_long_model_stays_linear():
+    def lines(count):
+        loop = f"for _ in range({count}): v = sg.tanh(a * v) + v * v / (1 + v)"
+        return sg.derive(model_of(["a = sg.param()", "v = a", loop, "loss = v"])).summary_lines()
+
+    short, long = lines(50), lines(500)
+    assert len("".join(long)) < 13 * len("".join(short))
+    assert max(map(len, long)) <= 116
+    assert any(line.startswith("    v#500 = ") for line in long)
+
+
+class Awkward_(sg.Model):
+    """Costs $5 or {{ 100% }} of a_b <b>\\input{x}</b> & *more*."""
+
+    lambda_, θ, x_dot, a__b, L, T = sg.param(), sg.param(), sg.param(), sg.param(), sg.param(), sg.param()
+    learning_rate_2, u_1 = sg.series(), sg.param()
+    loss = sg.sin(lambda_ * θ * x_dot + a__b * L * T * u_1) * learning_rate_2
+
+
+def test_names_and_docstrings_stay_text():
+    shown = sg.derive(Awkward_)
+    latex, markdown = shown.render("latex"), shown._repr_markdown_()
+    assert r"\section*{Awkward\_}" in latex
+    assert r"Costs \$5 or \{\{ 100\% \}\} of a\_b \textless{}b\textgreater{}\textbackslash{}input\{x\}" in latex
+    assert not re.search(r"[$<{*\\_]", markdown.split("\n\n")[1])
+    for name in (r"\mathrm{lambda\_}", r"\theta", r"x_{\mathrm{dot}}", r"\mathrm{a\_\_b}", r"learning\_rate\_2"):
+        assert name in latex
+        assert name in markdown
+        assert name in model_latex(Awkward_.__specification__)
+    assert Awkward_.__doc__ in str(shown)
+
+
+def test_the_notation_gives_way_to_the_user_s_names():
+    shown = sg.derive(Awkward_)
+    assert "∂ℒ/∂L = " in str(shown)
+    assert r"\sum_{t=1}^{\mathcal{T}}" in shown.render("latex")
+    assert not any(line.startswith("u_") for line in equations_of(Awkward_))
+
+
+@pytest.mark.parametrize("seed", range(0, 60, 3))
+def test_any_model_gives_latex_that_parses_and_defines_each_line_once(seed, monkeypatch):
+    monkeypatch.setattr(module, "rule_status", lambda name: "proved")
+    shown = sg.derive(model := model_of(random_body(seed)))
+    for latex in (shown._repr_latex_(), model_latex(model.__specification__)):
+        assert latex.count("{") == latex.count("}")
+        assert latex.count(r"\left") == latex.count(r"\right")
+        assert "\\" not in convert(latex.strip("$"))
+        lefts = re.findall(r"(?m)^(.*?) &= ", latex)
+        assert len(lefts) == len(set(lefts))
+
+
+def test_an_unknown_format_is_refused():
+    with pytest.raises(ValueError, match="text, latex, markdown"):
+        sg.derive(RNN).render("html")
