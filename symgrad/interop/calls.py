@@ -9,12 +9,14 @@ Its operands are the module's arrays, a "seed" as two 32-bit words, and "cotange
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..templates.support.description import PER_STEP
 from .arguments import Signature, plan_from_shapes
 from .portable import Arrays, final_states, prepare
 
@@ -60,8 +62,13 @@ def _work(call: Call) -> _Work:
     return _Work(INTERFACES[call.fingerprint], slopes, grads, bool(others))
 
 
-def evaluate(call: Call, operands: Sequence[np.ndarray], per_example: bool = False) -> list[np.ndarray]:
-    """Runs only the jobs that the results need, on the operands' own memory. Slopes can be `per_example`."""
+def evaluate(
+    call: Call,
+    operands: Sequence[np.ndarray],
+    per_example: bool = False,
+    around: Callable[[Any], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+) -> list[np.ndarray]:
+    """Runs only the jobs that the results need, on the operands' own memory, each inside `around(plan)`."""
     interface, slopes, grads, needs_forward = _work(call)
     given, options, found = dict(zip(call.operands, operands, strict=True)), dict(call.options), {}
     if "seed" in given:
@@ -69,18 +76,21 @@ def evaluate(call: Call, operands: Sequence[np.ndarray], per_example: bool = Fal
         options["seed"] = high * WORD + low
     if needs_forward:
         plan, arrays = prepare(interface, "forward", given, options)
-        sums, found = interface.run(plan, arrays)
+        with around(plan):
+            sums, found = interface.run(plan, arrays)
         found |= final_states(interface, plan, arrays, found) | {"loss": sums[:1].reshape(()) if len(sums) else None}
     if slopes:
         job = "per_example" if per_example and interface.parameters else "gradient"
         plan, arrays = prepare(interface, job, given, options, tuple(slopes.values()))
-        sums, results = interface.run(plan, arrays)
+        with around(plan):
+            sums, results = interface.run(plan, arrays)
         grad = interface.gradients(plan, sums, results)
         found |= {key: grad[name] for key, name in slopes.items()} | {"loss": np.array(sums[0])}
     if grads:
         cotangents = _cotangents(given)
         plan, arrays = prepare(interface, "forward", given, options, tuple(grads.values()))
-        grad = interface._pullback(plan, arrays, {name: c.shape for name, c in cotangents.items()}, cotangents)
+        with around(plan):
+            grad = interface._pullback(plan, arrays, {name: c.shape for name, c in cotangents.items()}, cotangents)
         found |= {key: grad[name] for key, name in grads.items()}
     return [found[key] for key in call.results]
 
@@ -108,12 +118,25 @@ def forward_plan(call: Call, shapes: Sequence[Shape]) -> Any:
     return plan_from_shapes(interface, "forward", arrays, options)
 
 
-def result_types(call: Call, shapes: Sequence[Shape]) -> list[tuple[Shape, np.dtype]]:
-    """What `evaluate` will give, for tracing. A mistake in the shapes raises here."""
-    plan = forward_plan(call, shapes)
-    types = {key: (shape, plan.dtype) for key, shape in plan.results.items()} | {"loss": ((), plan.dtype)}
-    for key, shape in zip(call.operands, shapes, strict=True):
-        types[f"slope:{key}"] = types[f"grad:{key}"] = tuple(shape), plan.dtype
+def result_types(call: Call, shapes: Sequence[Shape], peek: Callable[[Any], int] = int) -> list[tuple[Shape, np.dtype]]:
+    """What `evaluate` will give, for tracing. A mistake in the shapes raises here.
+
+    Lengths may be symbols, whose present value `peek` gives. The batch and steps stay so; `int` fixes the rest.
+    """
+    given = dict(zip(call.operands, shapes, strict=True))
+    plan = forward_plan(call, [tuple(map(peek, shape)) for shape in shapes])
+    batch, steps = plan.batch, plan.steps
+    for key in plan.shapes:
+        lengths = list(given[key])
+        batch = lengths.pop(0) if key in plan.batched else batch
+        steps = lengths.pop(-1 - len(plan.model.field_of(key).shape)) if plan.per(key) == PER_STEP else steps
+        for length in lengths:
+            int(length)
+    examples = () if batch is None else (batch,)
+    found = {"loss": (), "final:time": examples}
+    for key, per in plan.job.results.items():
+        axes = examples + (plan.samples,) * (key in plan.by_sample) + (steps,) * (per == PER_STEP)
+        found[key] = axes + plan.model.shape_of(key, plan.sizes)
+    found |= {f"{role}:{key}": tuple(shape) for role in ("slope", "grad") for key, shape in given.items()}
     clock = np.dtype(np.float64 if plan.model.has_duration else np.int64)
-    types["final:time"] = (() if plan.batch is None else (plan.batch,)), clock
-    return [types[key] for key in call.results]
+    return [(found[key], clock if key == "final:time" else plan.dtype) for key in call.results]

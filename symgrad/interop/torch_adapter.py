@@ -6,6 +6,7 @@ Eager code runs an `autograd.Function`, which costs least. `torch.compile` sees 
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -14,11 +15,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from ..templates.support.conversion import as_numbers
 from ..templates.support.planning import argument_name
 from .adapter import Adapter, seed_words
 from .calls import SECOND_DERIVATIVE, WORD, Call, evaluate, of_role, result_types
+from .openmp import asleep
+
+#: With fewer multiply-adds than this, waking PyTorch's threads again costs more than their spinning does.
+_LARGE_WORK = 3e7
 
 
 class TorchAdapter(Adapter):
@@ -61,7 +67,16 @@ def _native_copy(key: str, given: Any) -> np.ndarray:
 
 
 def _run(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
-    return [torch.from_numpy(array) for array in evaluate(call, [tensor.numpy(force=True) for tensor in operands])]
+    arrays = evaluate(call, [tensor.numpy(force=True) for tensor in operands], around=_with_free_cores)
+    return [torch.from_numpy(array) for array in arrays]
+
+
+def _with_free_cores(plan: Any) -> contextlib.AbstractContextManager[None]:
+    is_large = plan.work * plan.examples * plan.samples * max(plan.steps, 1) >= _LARGE_WORK
+    # NumPy's products may need the OpenMP threads themselves.
+    if is_large and plan.threads > 1 and "arrays" not in plan.job.kernels and torch.get_num_threads() > 1:
+        return asleep(torch._C.__file__)
+    return contextlib.nullcontext()
 
 
 def _save(ctx: Any, call: Call, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
@@ -102,7 +117,8 @@ class _Function(torch.autograd.Function):
 
 def _traceable(call: Call, operands: list[Tensor]) -> list[Tensor]:
     """An operator cannot take objects, so it takes the call as text. That also keys the compiler's caches."""
-    return _operator(repr(tuple(call)), operands)
+    options = tuple((name, guard_scalar(value)) for name, value in call.options)
+    return _operator(repr((call.fingerprint, call.operands, options, call.results)), operands)
 
 
 @functools.lru_cache(1024)
@@ -115,9 +131,14 @@ def _operator(call: str, operands: list[Tensor]) -> list[Tensor]:
     return _run(_parsed(call), operands)
 
 
+def _present_value(length: Any) -> int:
+    """Unlike `int`, this does not tie the compiled code to that value."""
+    return (length.node.hint if isinstance(length, torch.SymInt) else None) or int(length)
+
+
 @_operator.register_fake
 def _empty_results(call: str, operands: list[Tensor]) -> list[Tensor]:
-    types = result_types(_parsed(call), [tuple(map(int, tensor.shape)) for tensor in operands])
+    types = result_types(_parsed(call), [tensor.shape for tensor in operands], _present_value)
     return [torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu") for shape, dtype in types]
 
 

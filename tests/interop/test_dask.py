@@ -1,0 +1,163 @@
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import dask.array
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from interop.cases import Decay, Walk, as_inputs, assert_same, noisy_model, problem, tagger, tagger_model
+from modules import built, imported
+
+import symgrad as sg
+
+#: Each worker runs this as it starts.
+WITHOUT_SYMGRAD = "import sys\nsys.modules.update(symgrad=None, sympy=None)\n"
+POINT = {"mu": 0.5, "scale": 1.5}
+EVERYTHING = ("U", "W", "V", "gain", "x", "bias", "h")
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    """Its workers cannot import symgrad, and have a cache of their own."""
+    folder = tmp_path_factory.mktemp("workers")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": folder, "preload": [WITHOUT_SYMGRAD]}
+    cluster = LocalCluster(2, threads_per_worker=1, env={"XDG_CACHE_HOME": str(folder)}, **options)
+    with cluster, Client(cluster, set_as_default=False) as client:
+        with pytest.raises(ImportError):
+            client.submit(exec, "import symgrad").result()
+        yield client
+
+
+def assert_local_answer(module, client, params, inputs, remote=None, shards=None):
+    got = sg.to_dask(module, client, shards).gradient(params, **inputs | (remote or {}))
+    want = module.gradient(params, **inputs)
+    for name in ("loss", "grad", "state", "stderr"):
+        assert (getattr(got, name) is None) == (getattr(want, name) is None)
+        if getattr(want, name) is not None:
+            assert_same(getattr(got, name), getattr(want, name))
+
+
+@pytest.mark.parametrize("shards", [None, 5, 20])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"wrt": EVERYTHING, "lengths": np.arange(7) % 5}, {"wrt": EVERYTHING, "per_example": True, "stderr": True}],
+)
+def test_examples_give_the_local_answer(client, options, shards):
+    params, reals, label = problem(batch=(7,))
+    assert_local_answer(tagger(), client, params, as_inputs(reals, label, **options), shards=shards)
+
+
+@pytest.mark.parametrize("batch", [(7,), (), (0,)])
+def test_shared_inputs_and_small_batches(client, batch):
+    params, reals, label = problem(batch=batch)
+    inputs = as_inputs(reals | {"bias": np.ones(5), "h": np.ones(5)}, label, wrt=EVERYTHING)
+    assert_local_answer(tagger(), client, params, inputs)
+    assert_local_answer(tagger(), client, params, inputs | {"state": None})
+
+
+def test_every_shard_takes_the_steps_of_the_longest_example(client):
+    inputs = {"start": [1.0, 2.0, 3.0], "lengths": np.array([1, 0, 6]), "state": {"time": 3}}
+    assert_local_answer(built(Decay, "numpy"), client, {"rate": 0.5}, inputs, shards=3)
+    remote = {"lengths": dask.array.from_array(inputs["lengths"], 2)}
+    assert_local_answer(built(Decay, "numpy"), client, {"rate": 0.5}, inputs, remote)
+
+
+def test_dask_arrays_stay_on_the_workers(client, tmp_path):
+    params, reals, label = problem(batch=(9,))
+
+    def made_on_a_worker(block):
+        with (tmp_path / "makers").open("a") as file:
+            print(os.getpid(), file=file)
+        return block
+
+    x = dask.array.from_array(reals["x"], ((4, 0, 2, 3), 2, 1)).map_blocks(made_on_a_worker, meta=np.zeros((0, 0, 0)))
+    remote = {"x": client.persist(x), "label": dask.array.from_array(label, 2), "bias": dask.array.ones(5, chunks=2)}
+    for _ in range(2):
+        inputs = as_inputs(reals | {"bias": np.ones(5)}, label, wrt=EVERYTHING)
+        assert_local_answer(tagger(), client, params, inputs, remote)
+    makers = (tmp_path / "makers").read_text().split()
+    assert len(makers) == x.npartitions
+    assert str(os.getpid()) not in makers
+
+
+@pytest.mark.parametrize("stderr", [False, True])
+@pytest.mark.parametrize(("target", "shards"), [(0.3, 3), ([0.3, 1.0, -2.0], 2), ([0.3, 1.0], 5)])
+def test_samples_give_the_local_answer(client, target, shards, stderr):
+    inputs = {"target": target, "samples": 1001, "seed": 2**63 + 5, "stderr": stderr, "wrt": ("mu", "scale", "target")}
+    assert_local_answer(built(noisy_model("score")), client, POINT, inputs, shards=shards)
+
+
+@pytest.mark.parametrize("state", [{"x": np.arange(6.0)}, {"x": np.arange(3.0), "time": 0}])
+def test_a_state_keeps_the_meaning_of_its_axis(client, state):
+    """The first is of six examples, in shards as long as the sample axis. The second is of three samples."""
+    inputs = {"state": state, "samples": 3, "steps": 4, "seed": 0, "wrt": ("pull", "sigma", "x")}
+    assert_local_answer(built(Walk), client, {"pull": 0.7, "sigma": 0.4}, inputs)
+
+
+def test_given_noise_is_split_with_the_examples(client):
+    noise = {"xi": np.random.default_rng(0).standard_normal((3, 10))}
+    inputs = {"target": [0.3, 1.0, -2.0], "noise": noise, "stderr": True}
+    assert_local_answer(built(noisy_model(), "numpy"), client, POINT, inputs, shards=6)
+
+
+def test_without_a_seed_each_call_draws_anew(client):
+    sharded = sg.to_dask(built(noisy_model(), "numpy"), client)
+    assert len({sharded.gradient(POINT, target=0.0, samples=10).loss for _ in range(2)}) == 2
+
+
+def test_workers_do_not_need_the_file(client, tmp_path):
+    params, reals, label = problem()
+    module = imported(path := sg.generate(tagger_model(False, False), tmp_path, "numpy"))
+    sharded = sg.to_dask(module, client)
+    path.unlink()
+    inputs = as_inputs(reals, label)
+    assert_same(sharded.gradient(params, **inputs).grad, module.gradient(params, **inputs).grad)
+
+
+def test_mistakes_reach_the_caller(client):
+    params, reals, label = problem(batch=(6,))
+    gradient, label[4, 1] = sg.to_dask(tagger(), client).gradient, 9
+    with pytest.raises(ValueError, match=r"label must hold .* at \(1, 1\), in the shard that starts at example 3"):
+        gradient(params, **as_inputs(reals, label))
+    with pytest.raises(ValueError, match="label has 5 examples"):
+        gradient(params, **as_inputs(reals, label[:5]))
+    x = dask.array.from_array(reals["x"])
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        gradient(params, **as_inputs(reals | {"x": x[x[:, 0, 0] > 0]}, label))
+    with pytest.raises(TypeError, match="Client"):
+        sg.to_dask(tagger(), None)
+
+
+def test_a_worker_is_killed_in_the_middle_of_a_shard(client, tmp_path):
+    params, reals, label = problem(batch=(8,))
+    module, marker = tagger(), tmp_path / "victim"
+
+    class Block:
+        """The first shard to read its input says which process it is in, and waits there."""
+
+        def __init__(self, array):
+            self.array = array
+
+        def __array__(self, dtype=None, copy=None):
+            try:
+                marker.symlink_to(str(os.getpid()))
+            except FileExistsError:
+                return self.array
+            time.sleep(60)
+
+    blocks = [dask.array.from_delayed(dask.delayed(Block)(part), part.shape, float) for part in np.split(reals["x"], 4)]
+    inputs, before = as_inputs(reals, label), set(client.run(os.getpid).values())
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(assert_local_answer, module, client, params, inputs, {"x": dask.array.concatenate(blocks)})
+        while not marker.is_symlink() and not call.done():
+            time.sleep(0.01)
+        victim = int(marker.readlink().name)
+        assert victim in before and not call.done()
+        os.kill(victim, signal.SIGKILL)
+        call.result(timeout=40)
+    client.wait_for_workers(2)
+    assert victim not in client.run(os.getpid).values()
+    assert_local_answer(module, client, params, inputs)
