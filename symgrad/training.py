@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from statistics import fmean
 from time import monotonic
 from types import ModuleType
 from typing import Any
@@ -15,6 +16,7 @@ from tqdm.auto import tqdm
 
 #: For each method, the decay of the running mean of the gradient, and of its square.
 _DECAYS = {"adam": (0.9, 0.999), "rmsprop": (0.0, 0.99)}
+_BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
 
 @dataclasses.dataclass
@@ -64,11 +66,14 @@ def fit(
     else:
         one_epoch, per_epoch, shared = lambda: ((batch, 1.0) for batch in batches), _length(batches), inputs
     planned = min(updates or math.inf, (epochs or math.inf) * per_epoch) if 0 not in (epochs, updates) else 0
-    descent, losses, state, started = _Descent(module, trained, method), [], None, monotonic()
+    descent, state, started = _Descent(module, trained, method), None, monotonic()
+    losses: list[float] = []
 
-    with tqdm(total=None if planned == math.inf else planned, disable=not progress, unit=" updates") as bar:
+    # The bar shows the fraction done, which the updates or the seconds may set.
+    with tqdm(total=1.0, disable=not progress, mininterval=0.5, bar_format=_BAR) as bar:
         for batch, share, is_first in _epochs(one_epoch, epochs):
             done = max(len(losses) / planned if planned else 1, (monotonic() - started) / (seconds or math.inf))
+            bar.update(min(done, 1) - bar.n)
             if done >= 1:
                 break
             carried = {"state": state} if carry_state and not is_first else {}
@@ -78,8 +83,8 @@ def fit(
             descent.step(result.grad, points, rate(done) if callable(rate) else rate, clip)
             state = result.state
             losses.append(result.loss / points)
-            bar.set_postfix_str(f"loss {np.mean(losses[-20:]):.4g}", refresh=False)
-            bar.update()
+            bar.set_postfix_str(f"update {len(losses)}, loss {fmean(losses[-20:]):.4g}", refresh=False)
+        bar.update(1 - bar.n)
     return Fit({**params, **trained}, losses)
 
 

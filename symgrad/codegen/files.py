@@ -8,7 +8,6 @@ import importlib.util
 import keyword
 import re
 import sys
-import threading
 import uuid
 from pathlib import Path
 from types import ModuleType
@@ -16,7 +15,6 @@ from types import ModuleType
 #: What stands for a module's fingerprint while that is being computed.
 UNSIGNED = "0" * 16
 _FINGERPRINT = re.compile(r"^(    fingerprint=.)([0-9a-f]{16})(.,\n\)\nINTERFACE)", re.MULTILINE)
-_importing = threading.RLock()
 
 
 def fingerprint_of(text: str) -> str:
@@ -61,12 +59,11 @@ def write_module(path: Path, text: str, is_ours: bool = False) -> Path:
 
 
 def import_file(path: Path) -> ModuleType:
-    """The module at `path`, whose name is unique to its text. It is imported once in each process."""
-    with _importing:
-        if path.stem not in sys.modules:
-            spec = importlib.util.spec_from_file_location(path.stem, path)
-            assert spec is not None and spec.loader is not None
-            module = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            sys.modules[path.stem] = module
-        return sys.modules[path.stem]
+    """The module at `path`, whose name is unique to its text.
+
+    Its folder joins the end of `sys.path`, so that a spawned process can unpickle its functions and results.
+    """
+    if (folder := str(path.parent)) not in sys.path:
+        sys.path.append(folder)
+    importlib.invalidate_caches()
+    return importlib.import_module(path.stem)

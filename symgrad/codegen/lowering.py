@@ -65,7 +65,7 @@ class _Lowering:
         self.uses, self.recomputed = program.uses(), recomputed_nodes(program)
         self.stages: dict[Stage, list[Statement]] = defaultdict(list)
         self.buffers: dict[object, Buffer] = {}
-        self.noise: dict[tuple[Node, Stage], Buffer] = {}
+        self.brought: dict[tuple[Node, Stage], Buffer] = {}
 
     def statements(self) -> dict[Stage, list[Statement]]:
         program = self.program
@@ -116,27 +116,29 @@ class _Lowering:
             self.stages[stage].append(Assignment(Read(copy, index), value, loops, self._guard(node)))
         return self.buffers[node, stage, suffix]
 
-    def _drawn(self, node: Node, stage: Stage) -> Buffer:
-        """Noise is made for many points at once: at the start of the rows, or of each block of a sweep."""
-        per_step, key = node.level is Level.STEP, node.leaf.key
+    def _brought_in(self, node: Node, stage: Stage) -> Buffer:
+        """Noise is drawn, and a series fetched, for many points at once: at the start of the rows or of a block."""
+        per_step, key, is_noise = node.level is Level.STEP, node.leaf.key, node.leaf.role == "noise"
         start = Stage(stage.sweep, 0) if per_step else Stage(0, -1)
-        earlier = [drawn for (drawn_node, at), drawn in self.noise.items() if drawn_node is node and at <= start]
-        if not earlier:
-            earlier.append(Buffer("buffer", f"{node.leaf.name}_noise", node.shape, node.level))
+        # Noise costs more to draw again than to keep on the tape.
+        for (brought, at), buffer in self.brought.items():
+            if brought is node and (at == start or (is_noise and at < start)):
+                return buffer
+        form = "fetch_block(kernel, {span}, {0}, {1})"
+        if is_noise:
             form = f"draw_normals(kernel, {{span}}, {{0}}, {{1}}, {key!r}, {self.job.streams[key]}, {per_step=})"
-            self.noise[node, start] = earlier[0]
-            self.stages[start].insert(0, Routine(form, earlier[:1], [self._buffer(node)], batched=True))
-        return earlier[0]
+        hint = f"{node.leaf.name}_{'noise' if is_noise else 'block'}"
+        buffer = self.brought[node, start] = Buffer("buffer", hint, node.shape, node.level)
+        self.stages[start].insert(0, Routine(form, [buffer], [self._buffer(node)], batched=True))
+        return buffer
 
     def _memory(self, node: Node, stage: Stage) -> Buffer | None:
         """Where a statement in `stage` finds `node`, unless it must compute it."""
         if node.op is STATE and stage != self.program.stage_of[node]:
             return self._held(node, self.program.stage_of[node], "was", self._buffer(node))
-        if node.op is INPUT and node.leaf.role == "noise":
-            return self._drawn(node, stage)
-        if node.op is INPUT and node.level is Level.STEP and node.leaf.index is None and not self.wide:
-            # Lanes across rows gather their inputs, which is too slow to do twice in a sweep.
-            return self._held(node, Stage(stage.sweep, 0), "now", self._buffer(node))
+        is_fetched = node.level is Level.STEP and not self.wide
+        if node.op is INPUT and node.leaf.index is None and (node.leaf.role == "noise" or is_fetched):
+            return self._brought_in(node, stage)
         if node in self.recomputed and stage.sweep > self.program.stage_of[node].sweep:
             return None
         is_array = node.op is INPUT and node.leaf.role != "size"
@@ -264,7 +266,7 @@ class _Lowering:
             shape = matrix.shape[::-1] if transposed else matrix.shape
             packed = self.buffers[matrix, transposed] = Buffer("packed", hint, shape, Level.CALL)
             form = "{0}.pack({1}, transposed=True)" if transposed else "{0}.pack({1})"
-            guards = [self._guard(user) for user, _ in self.uses[matrix] if _has_attributes(user, node.attributes)]
+            guards = [self._guard(user) for user, _ in self.uses[matrix] if _has_attributes(user, node.attributes)]  # type: ignore[arg-type]
             guard = tuple(dict.fromkeys(key for keys in guards for key in keys)) if all(guards) else ()
             self.stages[SETUP].append(Routine(form, [packed], [source], guard, batched=True))
         return self.buffers[matrix, transposed]
@@ -305,7 +307,13 @@ class _Lowering:
     def _write(self, key: str, node: Node) -> None:
         level, is_optional = self.program.result_levels[key], key in self.job.optional
         target = Buffer("summand" if level is Level.CALL else "argument", key, node.shape, level, key)
-        self._copy(target, node, self.program.written_in[key], (key,) * is_optional, adding=is_optional)
+        stage, guard = self.program.written_in[key], (key,) * is_optional
+        if self.wide or level is not Level.STEP:
+            self._copy(target, node, stage, guard, adding=is_optional)
+        else:
+            self._copy(block := Buffer("buffer", f"{key}_block", node.shape, level), node, stage, guard)
+            form = f"deliver_block(kernel, {{span}}, {{0}}, {{1}}, adding={is_optional})"
+            self.stages[stage].append(Routine(form, [target], [block], guard, batched=True))
 
     def _leaving(self, state: Node) -> Expression:
         stage, value = self.program.stage_of[state], self.recurrences[state].next

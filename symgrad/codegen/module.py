@@ -57,11 +57,12 @@ def _fields(derived: Derived) -> dict[str, str]:
     model, forward = derived.model, derived.jobs["forward"]
     values = [node for key, node in forward.results.items() if key.startswith(("output:", "final:"))]
     always_read, sampled = set(forward.order(values)), forward.dependents(leaves_of(derived, "noise").values())
-    fields = {}
+    fields, reasons = {}, getattr(model, "undifferentiable", {})
     for name, node in model.declared("param", "data", "series", "state").items():
         leaf, options = node.leaf, dict(model.settings[name])
         options |= {"index": str(leaf.index)} if leaf.index is not None else {}
         options |= {"optional": True} if leaf.role in ("data", "series") and node not in always_read else {}
+        options |= {"no_gradient": reasons[name]} if name in reasons else {}
         level = Level.ROW if leaf.role == "state" else node.level
         fields[name] = _field(leaf.role, level, node, options | {"sampled": True} if node in sampled else options)
     for name, node in forward.results_of("output").items():

@@ -33,7 +33,7 @@ class PreparedJob:
     equations: Equations
     inputs: dict[str, Node]
     levels: dict[str, Level]
-    #: The results that are computed only if the caller asks for them.
+    #: The results that are computed only if the caller asks for them, and that rows add to.
     optional: tuple[str, ...]
     #: For each draw, the stream of random numbers that it has in every job.
     streams: dict[str, int]
@@ -84,9 +84,9 @@ def prepare(
     ready = expand(expand(equations).rewrite(as_leaf))
     levels = {key: _level(model, name, key, node) for key, node in ready.results.items()}
     inputs = {node.leaf.key: node for node in ready.order() if node.op is INPUT and node.leaf.role != "size"}
-    optional = tuple(
-        key for key, level in levels.items() if key.startswith(("grad:", "baseline:")) and level is not Level.CALL
-    )
+    # The points of a quadrature rule each add their share to every result.
+    added = ("grad:", "baseline:", *("output:", "final:") * ("rule:weight" in inputs))
+    optional = tuple(key for key, level in levels.items() if key.startswith(added) and level is not Level.CALL)
     return PreparedJob(name, ready, inputs, levels, optional, streams)
 
 

@@ -15,7 +15,7 @@ from llvmlite import ir
 from .elementary import maximum
 from .memory import Ramp, as_index, counted, fold_lanes, load, store
 from .points import POINT, ROW, SHARED, TAPE, Point, present_lanes
-from .staging import FLOAT32, FLOAT64, Value, Variable, staged, when, where
+from .staging import BOOL, FLOAT32, FLOAT64, Value, Variable, staged, when, where
 
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
 FOLDS: dict[str, tuple[Any, float]] = {"sum": (operator.add, -0.0), "max": (maximum, -math.inf)}
@@ -101,18 +101,20 @@ class Tally:
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
         if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
+        #: Scalar code adds to a sum of its own, and not to one lane of a vector.
+        self.lone = kernel.reserve(SHARED, shape, FLOAT64) if self.by_lane and not kernel.across_rows else None
 
     def clear(self) -> None:
-        for buffer in dict.fromkeys([self.long, self.short]):
-            for run in buffer.runs(self.kernel.lanes):
+        for buffer in filter(None, dict.fromkeys([self.long, self.short, self.lone])):
+            for run in buffer.runs(1 if buffer is self.lone else self.kernel.lanes):
                 store(buffer.pointer, run, self.neutral)
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
         if not self.kernel.replaying:
-            key, term = (point, *entry), staged(number, self.kernel.real_type).to(self.short.element)
-            before = self.short[key]
-            after = self.combine(before, term)
-            self.short[key] = after if point.mask is None else where(point.mask, after, before)
+            buffer, key = self.lone if self.lone and point.lanes == 1 else self.short, (point, *entry)
+            before = buffer[key]
+            after = self.combine(before, staged(number, self.kernel.real_type).to(buffer.element))
+            buffer[key] = after if point.mask is None else where(point.mask, after, before)
 
     def spill(self) -> None:
         for run in self.long.runs(self.kernel.lanes) if self.short is not self.long else ():
@@ -123,7 +125,8 @@ class Tally:
         point, entry = point_and_entry(key)
         if self.by_lane and point.lanes == 1:
             all_lanes = Point({POINT: Ramp(0, self.kernel.lanes)})
-            return fold_lanes(self.long[all_lanes, *entry], self.combine).to(self.kernel.real_type)
+            folded = fold_lanes(self.long[all_lanes, *entry], self.combine)
+            return (self.combine(folded, self.lone[key]) if self.lone else folded).to(self.kernel.real_type)
         return self.long[key].to(self.kernel.real_type)
 
 
@@ -154,9 +157,9 @@ class Argument:
             return
         offset, mask = self.place((point, *entry))
         if isinstance(offset, Value) and offset.lanes > 1:
-            terms = staged(number, self.kernel.real_type, offset.lanes)
+            terms, present = staged(number, self.kernel.real_type, offset.lanes), staged(mask, BOOL)
             for lane in counted(0, offset.lanes, unrolled=0):
-                with when(mask.lane(lane)):
+                with when(present.lane(lane)):
                     at = as_index(offset).lane(lane)
                     store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
         else:

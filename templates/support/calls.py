@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -74,7 +74,7 @@ class Caller:
 
     def plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any) -> Plan:
         if wrt is not None:
-            wrt = (wrt,) if isinstance(wrt, str) else tuple(wrt)
+            wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         if steps is None and "lengths" in arrays and not any(name in arrays for name in self.model.named("series")):
             steps = max(0, np.max(arrays["lengths"], initial=0))
         key = (job, wrt, steps, samples, threads, *arrays, *[array.shape for array in arrays.values()])
@@ -91,7 +91,8 @@ class Caller:
     ) -> Plan:
         model = self.model
         if job not in model.jobs:
-            raise TypeError(f"{model.name} has no {'parameters' if 'gradient' in model.jobs else 'loss'} for this")
+            lack = "loss" if "gradient" not in model.jobs else "hessian" if self.parameters else "parameters"
+            raise TypeError(f"{model.name} has no {lack}")
         for name in self.is_index:
             if name not in arrays and not (model.fields[name].optional and job in ("forward", "pullback")):
                 raise TypeError(
@@ -101,6 +102,8 @@ class Caller:
         for name in wrt or ():
             if name not in allowed:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
+            if reason := model.fields[name].no_gradient:
+                raise ValueError(reason)
         shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
         return Plan(model, job, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
 
@@ -112,7 +115,8 @@ class Caller:
             arrays["lengths"] = lengths
             read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
         for name, bound in plan.indices.items():
-            field, own = self.model.fields[name], None
+            field = self.model.fields[name]
+            own: Any = None
             if read is not None and field.per == PER_STEP:
                 own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
                 own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
@@ -143,7 +147,10 @@ class Caller:
         alive = np.count_nonzero(lengths)
         if alive < plan.examples:
             # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
-            values = {key: np.zeros_like(array) if key in plan.added else array for key, array in results.items()}
+            values = {
+                key: np.zeros_like(array) if key.startswith(("grad:", "baseline:")) else array
+                for key, array in results.items()
+            }
             self.engine.run(plan, arrays, values, order[alive:])
         return self.engine.run(plan, arrays, results, order[:alive])
 

@@ -8,9 +8,15 @@ from typing import Any
 import numpy as np
 
 
+def is_masked(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        return any(is_masked(part) for part in given if type(part) not in (float, int))
+    return isinstance(given, np.ma.MaskedArray)
+
+
 def as_numbers(name: str, given: Any) -> np.ndarray:
-    if type(given).__module__.startswith("numpy.ma"):
-        raise TypeError(f"{name} is a masked array, and its mask would be ignored: use .filled(...), or lengths=")
+    if type(given) is not np.ndarray and is_masked(given):
+        raise TypeError(f"{name} holds a masked array, whose mask would be ignored: use .filled(...), or lengths=")
     try:
         array = np.asarray(given)
     except ValueError as error:

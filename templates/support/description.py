@@ -15,15 +15,16 @@ PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 class Field(NamedTuple):
     """A parameter, input, state or output. Lengths are formulas in the sizes. Only the loss reads an `optional` one.
 
-    One that is `sampled` depends on draws, so it has a sample axis.
+    One that is `sampled` depends on draws, so it has a sample axis. `no_gradient` says why `wrt` cannot name it.
     """
 
     role: str
     per: str
     shape: tuple[str, ...] = ()
-    index: str | None = None
+    index: str | None = None  # type: ignore[assignment]
     optional: bool = False
     sampled: bool = False
+    no_gradient: str = ""
     init: Any = None
     lower: Any = None
     upper: Any = None

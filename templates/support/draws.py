@@ -6,10 +6,10 @@ made once, to neighbouring entries.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from .buffers import Buffer
+from .fetching import entries_of, fetch_block
 from .memory import Ramp, as_index, fewer, lanes_below, more, parts_of, store
 from .philox import standard_normals
 from .points import Point
@@ -18,23 +18,12 @@ from .tiles import interleaved
 from .variants import Window
 
 
-def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
-    """A loop over all the indices of a shape, with the last axis along the vector if the layout has it so."""
-    if not shape:
-        yield ()
-    else:
-        for head in (kernel.along if len(shape) == 1 else kernel.each)(shape[0]):
-            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
-
-
 def draw_normals(kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int, per_step: bool) -> None:
     """For all the points of `span`. If the caller gave this draw's noise, that is copied instead."""
     if key in kernel.variant.given:
-        for p in span.points():
-            for entry in entries_of(kernel, buffer.shape):
-                buffer[p, *entry] = given[p, *entry]
+        fetch_block(kernel, span, buffer, given)
         return
-    window = Window(*kernel.window)
+    window: Any = Window(*kernel.window)
 
     def normals(p: Point, counter: Any) -> list[Value]:
         row = window.first_row + p.example * window.rows_per_example + p.sample

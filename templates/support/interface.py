@@ -16,6 +16,9 @@ from .planning import Plan
 
 
 class Interface(Caller):
+    def __reduce__(self) -> str:
+        return "INTERFACE"
+
     def init(self, seed: Any, given: dict[str, Any]) -> dict[str, np.ndarray]:
         model = self.model
         sizes = {name: as_count(name, size, 1) for name, size in given.items()}
@@ -29,7 +32,7 @@ class Interface(Caller):
             raise TypeError(f"init needs the sizes {', '.join(missing)}")
         if broken := model.broken_constraint(sizes):
             raise ValueError(broken)
-        generator, params = np.random.default_rng(seed), {}
+        generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
         for name in self.parameters:
             shape, start = model.shape_of(name, sizes), model.fields[name].init
             if start is None:

@@ -92,7 +92,7 @@ class Kernel:
         for state, saved in self.checkpoints.items():
             saved.length = state.length * self.most_blocks
         memory, taped = self.arrays["call:workspace"], staged(1, INT64)
-        end = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
+        end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
         for buffer in [*self.buffers, *self.checkpoints.values()]:
             if self.fits_registers(buffer):
                 with emitter().goto_entry_block():

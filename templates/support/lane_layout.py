@@ -97,7 +97,8 @@ class LaneKernel(Kernel):
     def groups(self) -> Iterator[LaneSpan]:
         for start in loop(0, self.count, self.row_lanes):
             self.stop_if_asked()
-            position, place, mask = self.first + start, 0, None
+            position, mask = self.first + start, None
+            place: Any = 0
             if self.across_rows:
                 place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
                 position = (place + position).indices()

@@ -40,17 +40,21 @@ def joined(parts: list[np.ndarray], rank: int, axis: int) -> np.ndarray:
     return np.concatenate([np.broadcast_to(part, leading + part.shape[-rank:]) for part in parts], axis)
 
 
+def places_of(leading: tuple[int, ...], index: np.ndarray, index_rank: int) -> tuple[np.ndarray, ...]:
+    points: Any = np.indices(leading, sparse=True)
+    return (*(axis.reshape(axis.shape + (1,) * index_rank) for axis in points), index)
+
+
 def picked(x: np.ndarray, rank: int, index: np.ndarray, index_rank: int) -> np.ndarray:
     """`x[index]` at each point."""
-    points = np.indices(leading_axes(x, rank), sparse=True)
-    return x[(*(axis.reshape(axis.shape + (1,) * index_rank) for axis in points), index)]
+    return x[places_of(leading_axes(x, rank), index, index_rank)]
 
 
 def scattered(x: Any, rank: int, index: np.ndarray, index_rank: int, length: int) -> np.ndarray:
     """Zeros with `x` added at `index`, at each point."""
     leading = np.broadcast_shapes(leading_axes(x, rank), leading_axes(index, index_rank))
     result = np.zeros((*leading, length, *np.shape(x)[np.ndim(x) - rank + index_rank :]), x.dtype)
-    places = (*(axis.reshape(axis.shape + (1,) * index_rank) for axis in np.indices(leading, sparse=True)), index)
+    places = places_of(leading, index, index_rank)
     if index_rank:
         np.add.at(result, places, x)
     else:

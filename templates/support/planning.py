@@ -70,6 +70,9 @@ class Plan:
         self.launches: dict[Any, Any] = {}
         self.others: dict[str, Plan] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"launches": {}, "others": {}}
+
     def for_job(self, job: str) -> Plan:
         if job not in self.others:
             steps = self.steps if self.model.has_time else None
@@ -225,7 +228,7 @@ class Plan:
                 has_sample_axis = source in self.by_sample
             self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
             self.by_sample |= {key} if has_sample_axis else set()
-            if role in ("grad", "baseline"):
+            if role in ("grad", "baseline") or "rule:weight" in self.job.inputs:
                 self.added.append(key)
                 has_samples = self.model.is_random or "rule:weight" in self.job.inputs
                 self.pooled += [key] * (has_samples or (not has_batch_axis and self.examples > 1))

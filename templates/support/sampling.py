@@ -37,7 +37,7 @@ def seed_bits(seed: Any) -> int:
 
 
 class SampledInterface(Interface):
-    def prepare(
+    def prepare(  # type: ignore[override]
         self, job: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
@@ -96,7 +96,8 @@ class SampledInterface(Interface):
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
         if not stderr:
             return super().estimate(plan, arrays, stderr)
-        arrays, values = self.with_baselines(plan, arrays), {}
+        arrays = self.with_baselines(plan, arrays)
+        values: dict[str, np.ndarray] = {}
 
         def blocks() -> Iterator[tuple[int, np.ndarray]]:
             for first, count in error_blocks(plan.samples):

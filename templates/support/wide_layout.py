@@ -122,10 +122,13 @@ class WideKernel(Kernel):
 
     def _cut_into_blocks(self, rows: Value) -> Value:
         alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
+
+        def shortest() -> Value:
+            return load(self.row_table[2].pointer, alive.value - 1)
+
         for _ in repeat(lambda: alive.value > 0):
-            end = load(self.row_table[2].pointer, alive.value - 1)
-            for _ in repeat(lambda end=end: step.value < end):
-                steps = fewer(end - step.value, self.block_points // alive.value)
+            for _ in repeat(lambda: step.value < shortest()):
+                steps = fewer(shortest() - step.value, self.block_points // alive.value)
                 for column, number in zip(self.block_table, (alive.value, steps, step.value, tape.value), strict=True):
                     store(column.pointer, blocks.value, number)
                 step.value += steps
