@@ -1,0 +1,22 @@
+import functools
+import os
+import shutil
+import tempfile
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-generated", action="store_true", help="rewrite generated/ instead of comparing with it")
+
+
+def pytest_configure(config):
+    """Points the user's cache at a temporary folder. Workers and subprocesses inherit it, and so share kernels."""
+    if not hasattr(config, "workerinput"):
+        os.environ["XDG_CACHE_HOME"] = cache = tempfile.mkdtemp(prefix="symgrad-tests-")
+        config.add_cleanup(functools.partial(shutil.rmtree, cache, ignore_errors=True))
+
+
+@pytest.fixture(params=["numba", "numpy"])
+def backend(request):
+    return request.param

@@ -1,0 +1,57 @@
+"""Builds and imports generated modules, and runs programs, for tests that act as a user."""
+
+import functools
+import importlib.util
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import symgrad as sg
+
+ROOT = Path(__file__).parent.parent
+
+
+@functools.cache
+def built(model, backend="numba", dtype="float64", **sizes):
+    """`sg.compile`, without deriving the same model again."""
+    return sg.compile(model, backend=backend, dtype=dtype, sizes=sizes)
+
+
+def imported(path):
+    """A private copy of the module at `path`, which is not in `sys.modules`. It shares the machine code on disk."""
+    spec = importlib.util.spec_from_file_location(Path(path).stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def start(*arguments, cwd=None, **variables):
+    """Starts Python, with bytecode and Numba's cache where they are by default."""
+    hidden = ("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "NUMBA_CACHE_DIR", "NUMBA_NUM_THREADS")
+    environment = {name: value for name, value in os.environ.items() if name not in hidden}
+    environment |= {name: str(value) for name, value in variables.items()}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=cwd, env=environment, **pipes)
+
+
+def finish(process):
+    """Waits for a process, and kills one that hangs."""
+    with process:
+        try:
+            stdout, stderr = process.communicate(timeout=180)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def output_of(process):
+    done = finish(process)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def printed(program, *arguments, **options):
+    """What a program prints in a process of its own. It must succeed."""
+    return output_of(start("-c", textwrap.dedent(program), *arguments, **options))
