@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test lint generated
+
+run: $(VENV)/.installed
+	$(BIN)/python examples/char_lm.py --model rnn --seconds 30
+
+test: lint
+	$(BIN)/pytest -n 2
+
+lint: $(VENV)/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check --exclude generated .
+	$(BIN)/mypy
+
+generated: $(VENV)/.installed-test
+	$(BIN)/pytest tests/test_generated.py --update-generated
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/pip install --editable .
+	touch $@
+
+$(VENV)/.installed-test: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/pip install --editable ".[test,examples]"
+	touch $@ $(VENV)/.installed
