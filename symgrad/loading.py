@@ -66,11 +66,19 @@ def _run(path: Path) -> dict[str, Any]:
         sys.path.remove(folder)
 
 
+#: SymPy's own objects raise errors with these words before symgrad can see the mistake.
+_ADVICE = {
+    **dict.fromkeys(
+        ("not subscriptable", "for @", "has no attribute 'T'", "truth value of Relational"),
+        "a SymPy function's result is not yet a model value; name it first, or use `sg`'s function",
+    ),
+    **dict.fromkeys(
+        ("Cannot convert expression to float", "loop of ufunc"),
+        "`math` and NumPy cannot take a SymPy expression; use the function of the same name from `sg`",
+    ),
+    "for ^": "write `**` for a power",
+}
+
+
 def _advice(error: Exception) -> str:
-    """SymPy's own objects raise these before symgrad can see the mistake."""
-    if isinstance(error, TypeError | AttributeError) and any(
-        sign in str(error)
-        for sign in ("not subscriptable", "for @", "has no attribute 'T'", "truth value of Relational")
-    ):
-        return "\nFix: a SymPy function's result is not yet a model value; name it first, or use `sg`'s function"
-    return "\nFix: write `**` for a power" if "for ^" in str(error) else ""
+    return next((f"\nFix: {fix}" for sign, fix in _ADVICE.items() if sign in str(error)), "")

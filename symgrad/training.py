@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+import numbers
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from statistics import fmean
 from time import monotonic
@@ -54,6 +56,13 @@ def fit(
     """
     if method not in _DECAYS:
         raise ValueError(f"method must be {' or '.join(_DECAYS)}, and got {method!r}")
+    _check_number("rate", 0 if callable(rate) else rate, least=0)
+    for name, number in {"epochs": epochs, "updates": updates, "seconds": seconds}.items():
+        _check_number(name, number, least=0, is_whole=name != "seconds")
+    _check_number("batch_size", batch_size, least=1, is_whole=True)
+    _check_number("clip", clip, least=sys.float_info.min)
+    if carry_state and batch_size is not None:
+        raise ValueError("carry_state needs `batches` that continue one another, and batch_size shuffles examples")
     interface = module.INTERFACE
     trained = {name: array.copy() for name, array in interface.gather(params, {}, None, None).items()}
     if epochs is None and updates is None and seconds is None:
@@ -65,7 +74,7 @@ def fit(
         raise ValueError("batch_size cuts up arrays, and `batches` are already cut: give only one of the two")
     else:
         one_epoch, per_epoch, shared = lambda: ((batch, 1.0) for batch in batches), _length(batches), inputs
-    planned = min(updates or math.inf, (epochs or math.inf) * per_epoch) if 0 not in (epochs, updates) else 0
+    planned = 0 if 0 in (epochs, updates, seconds) else min(updates or math.inf, (epochs or math.inf) * per_epoch)
     descent, state, started = _Descent(module, trained, method), None, monotonic()
     losses: list[float] = []
 
@@ -88,6 +97,15 @@ def fit(
     return Fit({**params, **trained}, losses)
 
 
+def _check_number(name: str, number: Any, least: float, is_whole: bool = False) -> None:
+    if number is None:
+        return
+    if not isinstance(number, numbers.Integral if is_whole else numbers.Real):
+        raise TypeError(f"{name} must be {'an int' if is_whole else 'a number'}, and got {number!r}")
+    if not float(number) >= least:
+        raise ValueError(f"{name} must {'be positive' if least else 'not be negative'}, and got {number!r}")
+
+
 def _length(batches: Iterable[Any]) -> float:
     return len(batches) if hasattr(batches, "__len__") else math.inf  # type: ignore[arg-type]
 
@@ -107,8 +125,8 @@ def _minibatches(
 ) -> tuple[Callable[[], Iterator[Any]], float]:
     options = dict(inputs)
     plan, arrays = interface.prepare("gradient", params, options, options.pop("wrt", None))
-    if batch_size is not None and (plan.batch is None or batch_size < 1):
-        raise ValueError(f"batch_size must be positive and needs inputs with a batch axis, and got {batch_size}")
+    if batch_size is not None and plan.batch is None:
+        raise ValueError("batch_size needs inputs with a batch axis, and none has one")
     if batch_size is None:
         return lambda: iter([(inputs, 1.0)]), 1
     generator = np.random.default_rng(seed)
@@ -144,6 +162,8 @@ class _Descent:
 
     def step(self, grad: dict[str, np.ndarray], points: int, rate: float, clip: float | None) -> None:
         grad = {name: slope for name, slope in grad.items() if name in self.params}
+        if not grad:
+            raise ValueError("wrt names no parameter, so there is nothing to train")
         norm = math.sqrt(sum(float(np.vdot(slope, slope)) for slope in grad.values())) / points
         if not math.isfinite(norm):
             raise FloatingPointError(f"the gradient is not finite at update {self.count + 1}: lower the rate")

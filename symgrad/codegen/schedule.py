@@ -175,7 +175,7 @@ class _Scheduler:
         }
 
     def _merge_scans(self) -> None:
-        """One scan in each sweep. What follows the scan joins it if that is cheaper than keeping its values for later."""
+        """One scan in each sweep. What follows it joins it if that is cheaper than keeping its values for later."""
         in_sweep: dict[int, int] = defaultdict(int)
         for k, state in enumerate(self.states):
             in_sweep[self.stage_of[state].sweep] |= 1 << k

@@ -83,6 +83,8 @@ class Caller:
         except (KeyError, TypeError):
             plan = self._new_plan(job, arrays, wrt, steps, samples, threads)
         if len(self.plans) >= MOST_PLANS:
+            for old in list(self.plans.values()):
+                old.launches.clear()
             self.plans.clear()
         return self.plans.setdefault(key, plan)
 

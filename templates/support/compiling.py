@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import pickle
 import types as python_types
 import zlib
 from collections.abc import Callable
@@ -55,4 +56,9 @@ def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, det
     with contextlib.suppress(RuntimeError):
         dispatcher.enable_caching()
     DISPATCHERS.append(dispatcher)
-    return dispatcher.compile(signature)
+    try:
+        return dispatcher.compile(signature)
+    except (pickle.UnpicklingError, EOFError):
+        # A file in the cache was cut short. This empties its index.
+        dispatcher.recompile()
+        return dispatcher.compile(signature)

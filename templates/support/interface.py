@@ -12,6 +12,7 @@ import numpy as np
 from .calls import Caller, Result
 from .conversion import as_count, as_duration, as_reals
 from .description import unknown_sizes
+from .machine import require_memory
 from .planning import Plan
 
 
@@ -137,6 +138,7 @@ class Interface(Caller):
     def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
         plan, arrays = self.prepare("curvature", params, inputs)
         count = plan.sums_length - len(plan.checks)
+        require_memory(count**2 * self.dtype.itemsize)
         matrix, direction = np.empty((count, count), self.dtype), np.zeros(count, self.dtype)
         for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
             arrays[f"direction:{name}"] = direction[place].reshape(shape)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .machine import require_memory
 from .planning import Plan
 from .variants import ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, Variant
 
@@ -51,7 +52,9 @@ class Launch:
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, self.variant, self.keys)
         if kernel(probe, -1, count) > MOST_WORKSPACE_BYTES:
             kernel = self.compiled(self.plan, self.variant._replace(checkpointed=True), self.keys)
-        return self.choices.setdefault(count, (kernel, kernel(probe, 0, count)))
+        needed, threads = kernel(probe, 0, count), self.plan.examples * self.plan.samples // max(count, 1)
+        require_memory(self.plan.result_bytes + needed * max(1, min(threads, self.plan.threads)))
+        return self.choices.setdefault(count, (kernel, needed))
 
     def share_out(self, order: np.ndarray | None, samples: int, count: int) -> tuple[Any, list[tuple[int, int]]]:
         """The order of the examples, and each thread's first row and number of rows."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .description import PER_CALL, PER_ROW, PER_STEP, Description, formula_value
+from .machine import require_memory
 from .planning import Plan
 from .variants import Window
 
@@ -126,6 +127,7 @@ class NumpyEngine:
         per_row = int(formula_value(plan.job.footprint, plan.sizes)) * max(plan.steps, 1) + 1
         size = max(GROUP_NUMBERS // per_row, min(ROWS_FOR_BLAS, MOST_GROUP_NUMBERS // per_row), 1)
         samples, first_sample = arrays["call:window"][:2].tolist() if "call:window" in arrays else (1, 0)
+        require_memory(plan.result_bytes + per_row * plan.dtype.itemsize)
         count = (plan.examples if order is None else len(order)) * samples
         sums = None
         for start in range(0, max(count, 1), size):

@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from typing import Any
 
 import numpy as np
 
 from .conversion import as_count
 from .description import PER_CALL, PER_STEP, Description, formula_value, infer_sizes, unknown_sizes
-
-
-def default_threads() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, int(os.environ.get("NUMBA_NUM_THREADS") or allowed))
+from .machine import default_threads, require_memory
 
 
 def argument_name(key: str) -> str:
@@ -63,8 +58,10 @@ class Plan:
             if field.index and name in shapes
         }
         self.strides: dict[str, tuple[int, int]] = {}
-        self._lay_out_inputs()
         self._lay_out_results()
+        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        require_memory(self.result_bytes)
+        self._lay_out_inputs()
         self.work = float(formula_value(self.job.work, self.sizes))
         #: What the engine has worked out for this plan, and the plans of other jobs on the same arguments.
         self.launches: dict[Any, Any] = {}
