@@ -117,8 +117,8 @@ def _compared(call: Call, module: ModuleType) -> Comparison:
     try:
         with np.errstate(all="ignore"):
             returned = call.run(module)
-    except Exception as error:  # Whatever the module raises is a finding.
-        return Comparison(call.name, "FAILED", f"raised {type(error).__name__}: {error}")
+    except Exception as raised:  # Whatever the module raises is a finding.
+        return Comparison(call.name, "FAILED", f"raised {type(raised).__name__}: {raised}")
     found = []
     for key, expected in call.expected.items():
         if key not in returned or np.shape(returned[key]) != expected.values.shape:
@@ -193,7 +193,7 @@ class _Calls:
                 curvatures = self._expected("curvature", {f"curvature:{name}": Level.CALL for name in self.params})
                 yield Call(f"hessian{self.suffix}", self._hessian, curvatures)
         if "pullback" in self.reference.derived.jobs and leaves:
-            weighted = self.point.with_inputs({"weight:penalty": self.point.inputs.get("weight:loss", 0.0)})
+            weighted = self.point.with_inputs({"weight:penalty": self.point.inputs["weight:loss"]})
             run = functools.partial(self._pullback, wrt=everything)
             yield Call(f"vjp, wrt=all{self.suffix}", run, self._expected("pullback", levels, weighted))
 
@@ -205,16 +205,15 @@ class _Calls:
 
     def _pullback(self, module: ModuleType, wrt: tuple[str, ...]) -> dict[str, Any]:
         result, pullback = module.vjp(self.params, **self.inputs, wrt=wrt)
-        cotangents = {"loss": self.point.inputs.get("weight:loss", 0.0)} if result.loss is not None else {}
+        cotangents = {"loss": self.point.inputs["weight:loss"]} if result.loss is not None else {}
         for name, output in result.outputs.items():
-            if (cotangent := self.point.inputs.get(f"cotangent:{name}")) is not None:
-                cotangents[name] = np.reshape(cotangent, np.shape(output))
+            cotangents[name] = np.reshape(self.point.inputs[f"cotangent:{name}"], np.shape(output))
         return {f"grad:{name}": slope for name, slope in pullback(cotangents).items()}
 
     def _hessian(self, module: ModuleType) -> dict[str, Any]:
         """The matrix times the point's direction, which a wrong entry anywhere changes."""
         shapes = {name: value.shape for name, value in self.params.items()}
-        direction = [np.broadcast_to(self.point.inputs.get(f"direction:{n}", 0.0), shapes[n]).ravel() for n in shapes]
+        direction = [self.point.inputs[f"direction:{name}"].ravel() for name in shapes]
         product = module.hessian(self.params, **self.inputs).astype(float) @ np.concatenate(direction)
         parts = np.split(product, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1])
         return {f"curvature:{name}": part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}

@@ -61,7 +61,8 @@ def test_the_basic_network_gives_the_textbook_formulas():
 )
 def test_the_printed_lines_compute_the_gradient(loss):
     """Reads the text back as Python, so that a missing parenthesis shows."""
-    model, point = model_of(["a, b, c = sg.param(), sg.param(), sg.param()", f"loss = {loss}"]), dict(a=0.7, b=1.3, c=2)
+    model = model_of(["a, b, c = sg.param(), sg.param(), sg.param()", f"loss = {loss}"])
+    point = {"a": 0.7, "b": 1.3, "c": 2}
     names = {**vars(sympy), **point, "where": lambda condition, a, b: a if condition else b}
     text = " ".join(sg.derive(model).summary_lines()).replace(" " * 9, " ")
     for line in re.findall(r"    (\S+ = .*?)(?=     \S|  [A-Z]\w+:|$)", text):

@@ -151,6 +151,16 @@ def test_gradients_that_are_right_only_in_sum_or_are_left_out():
             verify(dataclasses.replace(derived, jobs={**derived.jobs, job: equations}))
 
 
+@pytest.mark.parametrize(("job", "role"), [("pullback", "cotangent"), ("curvature", "direction")])
+def test_a_job_that_ignores_its_seeds(job, role):
+    derived = derive_jobs(Garch.__specification__)
+    derived.jobs[job] = derived.jobs[job].rewrite(
+        lambda node: arrays.zeros(node.shape) if node.op is jobs.INPUT and node.leaf.role == role else None
+    )
+    with pytest.raises(VerificationError, match=job):
+        verify(derived)
+
+
 @pytest.mark.parametrize("given", [0, 1])
 def test_an_error_that_shows_only_with_or_without_a_given_state(given):
     derived = derive_jobs(Garch.__specification__)
@@ -197,6 +207,7 @@ VALID = {
     "stop_gradient": "h.next = sg.stop_gradient(a * h) * b + u; loss = h * sg.stop_gradient(h * a) ** 2",
     "an awkward domain": "h.next = h + sg.log(a - 50) * sg.sqrt(-b); loss = sg.acos(u) * h",
     "the clock": "h.next = sg.where(sg.time > 0, a * h, u); loss = h * b * sg.time / sg.steps; penalty = a**2 * b",
+    "a flat loss and an output": "h.next = a * h + u; out = sg.output(h); loss = sg.sign(b)",
     "outputs alone": "h.next = a * h + u; out = sg.output(h); once = sg.output(a * b); penalty = a**2",
 }
 

@@ -184,11 +184,15 @@ def pullback_job(model: Specification, equations: Equations) -> Equations:
     return _with_gradients(model, equations, seeds, {}, optional=set.union(*reaches) - set.intersection(*reaches))
 
 
+def direction_of(parameter: Node) -> Node:
+    return INPUT("direction", parameter.leaf.name, parameter.shape, Level.CALL)
+
+
 def curvature_job(model: Specification, gradient: Equations) -> Equations:
     """The Hessian times one direction: forward mode over reverse mode."""
     parameters = model.declared("param")
     slopes = gradient.with_results({name: gradient.results[f"grad:{name}"] for name in parameters})
-    directions = {node: INPUT("direction", name, node.shape, Level.CALL) for name, node in parameters.items()}
+    directions = {node: direction_of(node) for node in parameters.values()}
     derived, tangents = forward(slopes, directions, "along")
     return derived.with_results(
         {

@@ -83,10 +83,10 @@ def sides(nodes: Sequence[Node], evaluation: Evaluation) -> set[tuple[Node, int]
 
 def _compared(node: Node, evaluation: Evaluation) -> Iterator[tuple[Any, Any]]:
     """The pairs of numbers whose order decides a choice."""
-    for position, frame in evaluation.frames[Level.STEP if node.op is timeline.peak else node.level].items():
+    for frame in evaluation.frames[Level.STEP if node.op is timeline.peak else node.level].values():
         first, *others = (frame[operand] for operand in node.operands)
         if node.op is timeline.peak:
-            others = [evaluation.frames[node.level][position[: node.level]][node]]
+            others = [frame[node]]
         elif node.op is max_of:
             others = [np.expand_dims(frame[node], node.attributes[0])]
         yield from np.broadcast(np.asarray(first, object), np.asarray(others[0] if others else 0, object))

@@ -204,9 +204,7 @@ class _Measurement:
         """The derivative that a claim is about, from differences alone."""
         if claim.job == "curvature":
             first = {name: self._direction(name) for name in claim.names}
-            second = {
-                name: self.point.inputs.get(f"direction:{name}", 0.0) for name in self.subject.model.declared("param")
-            }
+            second = {name: self.point.inputs[f"direction:{name}"] for name in self.subject.model.declared("param")}
             corners = [(a, b) for a in (1, -1) for b in (1, -1)]
             return sum(a * b * self._moved((a, first), (b, second))["loss"] for a, b in corners) / (4 * self.step**2)
         slopes, inputs = self.slopes(claim.names), self.point.inputs
@@ -216,7 +214,7 @@ class _Measurement:
         if "loss" in slopes:
             slope = slopes["loss"] + (precise.numbers(inputs["weight:loss"]) - 1) * np.sum(slopes[_ROWS])
         for name in self.subject.written.equations.results_of("output"):
-            slope += np.sum(slopes[f"output:{name}"] * precise.numbers(inputs.get(f"cotangent:{name}", 0.0)))
+            slope += np.sum(slopes[f"output:{name}"] * precise.numbers(inputs[f"cotangent:{name}"]))
         return slope
 
     def _slopes(self, names: tuple[str, ...]) -> dict[str, Any]:

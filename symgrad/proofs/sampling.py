@@ -10,6 +10,7 @@ from typing import Any
 import gmpy2
 import numpy as np
 
+from ..calculus.jobs import LOSS_WEIGHT, direction_of, output_seeds
 from ..language import elementwise
 from ..language.graph import INPUT, Node
 from ..language.specification import Specification
@@ -40,7 +41,10 @@ class Sampler:
 
     def __init__(self, model: Specification, written: Interpreter, nodes: Sequence[Node], frame: Point) -> None:
         self.model, self.written, self.frame = model, written, frame
-        self.leaves = {node.leaf.key: node for node in [*model.leaves.values(), *nodes] if node.op is INPUT}
+        # A job that fails to read one of its seeds must still be held to it.
+        seeds = [LOSS_WEIGHT, *(seed.cotangent for seed in output_seeds(written.equations))]
+        seeds += map(direction_of, model.declared("param").values())
+        self.leaves = {node.leaf.key: node for node in [*model.leaves.values(), *seeds, *nodes] if node.op is INPUT}
         tested = [node.operands[0] for node in written.order if node.op is elementwise.isnan]
         self.can_be_missing = {key for key in self._keys(tested) if self.leaves[key].leaf.role in ("data", "series")}
 
