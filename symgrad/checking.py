@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .calculus.jobs import derive_jobs, differentiable
-from .codegen.preparation import output_level
+from .codegen.preparation import leaves_of, output_level
 from .generation import compile, settled
 from .language.graph import Level
 from .language.model import Model
@@ -54,7 +54,7 @@ class Comparison(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """Each comparison is "ok", "FAILED", or "skipped" where the dtype can hold no reliable answer."""
+    """Each comparison is "ok", "FAILED", or "skipped" where there is no reliable answer to compare with."""
 
     title: str
     comparisons: list[Comparison]
@@ -94,7 +94,10 @@ class Checker:
     """Calls to make, and what they should return. One checker serves any number of modules of its model."""
 
     def __init__(self, model: Specification, dtype: str, cases: Sequence[Case] = CASES, smallest: int = 3) -> None:
-        self.model, self.reference = model, Reference(derive_jobs(model), dtype, smallest)
+        self.reference = Reference(derived := derive_jobs(model), dtype, smallest)
+        self.model = model = derived.model
+        if leaves_of(derived, "rule"):
+            raise ValueError(f"{model.name} uses quadrature, whose nodes the module chooses, so it cannot be checked")
         self.calls: list[Call] = []
         for case in dict.fromkeys(map(self._applicable, cases)):
             point = self.reference.point(case.lengths, case.has_state)
@@ -128,7 +131,9 @@ def _compared(call: Call, module: ModuleType) -> Comparison:
             error, scale = expected.error_of(returned[key]), expected.scale or 1.0
             status = "FAILED" if error > expected.tolerance else "ok" if expected.is_sharp else "skipped"
             found.append(Comparison(call.name, status, key, error / scale, expected.tolerance / scale))
-    skipped = Comparison(call.name, "skipped", "no result is finite at any point tried")
+    skipped = Comparison(
+        call.name, "skipped", "nothing is finite at the points tried" if call.expected else "not checked"
+    )
     order = ("skipped", "ok", "FAILED")
     return max(found, key=lambda c: (order.index(c.status), c.error / (c.tolerance or 1)), default=skipped)
 
@@ -151,6 +156,12 @@ class _Calls:
         if has_state:
             starts = (name for name in (*model.declared("state"), "time") if f"start:{name}" in point.inputs)
             options["state"] = {name: self._argument(f"start:{name}", Level.ROW) for name in starts}
+        # A sampled model takes one sample, whose noise is given.
+        if draws := leaves_of(reference.derived, "noise"):
+            options["noise"] = {
+                node.leaf.name: np.expand_dims(self._argument(key, node.level), int(self.is_batched))
+                for key, node in draws.items()
+            }
         self.inputs |= options
         self.suffix = "".join(f", {name}=" for name in options) + (", a batch" if self.is_batched else "")
 
@@ -176,8 +187,14 @@ class _Calls:
         leaves = differentiable(model)
         levels = {f"grad:{n}": Level.ROW if x.leaf.role == "state" else x.level for n, x in leaves.items()}
         everything = tuple(leaves)
+        jobs = self.reference.derived.jobs
+        if "pilot" in jobs:
+            # The derivatives depend on a baseline, for which the module draws samples of its own.
+            yield Call(f"derivatives by the score estimator{self.suffix}", lambda module: {}, {})
+            return
         if "loss" in results and leaves:
-            kept = {key: value for key, value in forward.items() if not key.startswith("output:")}
+            roles = ("loss",) if "noise" in self.inputs else ("loss", "final")
+            kept = {key: value for key, value in forward.items() if key.partition(":")[0] in roles}
             slopes = self._expected("gradient", levels)
             yield Call(
                 f"gradient, wrt=all{self.suffix}", functools.partial(self._gradient, wrt=everything), kept | slopes
@@ -189,16 +206,22 @@ class _Calls:
                 rows = self._expected("per_example", dict.fromkeys(own, Level.ROW))
                 run = functools.partial(self._gradient, per_example=True)
                 yield Call(f"gradient, per_example=True{self.suffix}", run, kept | rows)
-            if 0 < sum(value.size for value in self.params.values()) <= _MOST_HESSIAN_PARAMETERS:
+            if "curvature" in jobs and sum(value.size for value in self.params.values()) <= _MOST_HESSIAN_PARAMETERS:
                 curvatures = self._expected("curvature", {f"curvature:{name}": Level.CALL for name in self.params})
                 yield Call(f"hessian{self.suffix}", self._hessian, curvatures)
-        if "pullback" in self.reference.derived.jobs and leaves:
+        if "pullback" in jobs and leaves:
             weighted = self.point.with_inputs({"weight:penalty": self.point.inputs["weight:loss"]})
             run = functools.partial(self._pullback, wrt=everything)
             yield Call(f"vjp, wrt=all{self.suffix}", run, self._expected("pullback", levels, weighted))
 
     def _forward(self, module: ModuleType) -> dict[str, Any]:
-        return _keyed(module.forward(self.params, **self.inputs))
+        results = _keyed(module.forward(self.params, **self.inputs))
+        written, axis = self.reference.derived.written, int(self.is_batched)
+        sampled = written.dependents(leaves_of(self.reference.derived, "noise").values())
+        return {
+            key: np.squeeze(a, axis) if key != "loss" and written.results.get(key) in sampled else a
+            for key, a in results.items()
+        }
 
     def _gradient(self, module: ModuleType, **options: Any) -> dict[str, Any]:
         return _keyed(module.gradient(self.params, **self.inputs, **options))

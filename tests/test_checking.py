@@ -43,6 +43,35 @@ def test_unusual_models_pass(body, dtype):
     assert report.passed, report
 
 
+@pytest.mark.parametrize("estimator", ["reparam", "price", "score", "exact"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "m = sg.param(2); C = sg.param(2, 2); x = sg.data(2); xi = sg.normal(m, cov=C, {}); loss = sg.cos(x @ xi)",
+        "m = sg.param(); v = sg.param(); xi = sg.normal(m, var=v, {}); loss = xi**2; twice = sg.output(2 * m)",
+    ],
+    ids=["covariance", "variance"],
+)
+def test_models_with_draws_are_checked_at_given_noise(body, estimator):
+    report = check(model_of(body.format(f"estimator={estimator!r}").split("; ")), "numpy")
+    assert report.passed, report
+    skipped = [comparison.call for comparison in report.comparisons if comparison.status == "skipped"]
+    assert all("score estimator" in call for call in skipped)
+    assert bool(skipped) == (estimator == "score")
+
+
+def test_a_draw_at_each_step():
+    body = "a = sg.param(); x = sg.series(); h = sg.state(); xi = sg.normal(a * h, std=0.5); h.next = sg.sin(xi + x)"
+    report = check(model_of([*body.split("; "), "y = sg.output(h.next)", "loss = y**2"]), "numpy")
+    assert {comparison.status for comparison in report.comparisons} == {"ok"}, report
+
+
+def test_quadrature_is_refused_and_not_passed():
+    body = ["m = sg.param()", "xi = sg.normal(m, std=1, estimator='quadrature')", "loss = sg.tanh(xi)"]
+    with pytest.raises(ValueError, match="quadrature"):
+        check(model_of(body), "numpy")
+
+
 def test_fixed_sizes_are_the_ones_checked():
     assert check(RNN, "numpy", sizes={"H": 20}).passed
     with pytest.raises(ValueError, match="too large"):

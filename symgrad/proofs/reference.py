@@ -12,7 +12,7 @@ from ..calculus.expand import expand
 from ..calculus.jobs import Derived
 from ..language.arrays import sum_of
 from ..language.elementwise import add, subtract
-from ..language.graph import Level
+from ..language.graph import INPUT, Level
 from ..language.products import product
 from ..language.timeline import total
 from .dimensions import small_sizes
@@ -77,13 +77,28 @@ class Reference:
         points = []
         for evaluation in Sampler(self.derived.model, written, nodes, frame).finite_points(given, _TRIES, _STYLES):
             inputs = {**evaluation.point.inputs, "weight:penalty": np.ones(())}
+            if self.derived.model.checks:
+                # A draw's covariance must be symmetric, whichever leaves it is made of.
+                square = [
+                    node.leaf.key
+                    for node in nodes
+                    if node.op is INPUT and node.shape == node.shape[:1] * 2 and node.rank
+                ]
+                inputs |= {key: np.minimum(inputs[key], inputs[key].swapaxes(-1, -2)) for key in square}
             rounded = {key: a.astype(self.float.dtype) if a.dtype.kind == "f" else a for key, a in inputs.items()}
             point = frame.with_inputs({key: a.astype(inputs[key].dtype) for key, a in rounded.items()})
             values = self.expected("forward", point, levels).values()
-            points.append((sum(not (value.is_sharp and value.known.all()) for value in values), point))
+            faults = sum(not (value.is_sharp and value.known.all()) for value in values)
+            points.append((faults + len(levels) * self._is_refused(point), point))
             if not points[-1][0]:
                 break
         return min(points, key=lambda pair: pair[0])[1]
+
+    def _is_refused(self, point: Point) -> bool:
+        """Whether the arguments of a draw are not valid there."""
+        forward = self.compiled["forward"]
+        counts = forward.equations.results_of("check").values()
+        return bool(counts) and any(any(forward.run(point).entries(count)) for count in counts)
 
     def expected(self, job: str, point: Point, levels: Mapping[str, Level]) -> dict[str, Expected]:
         """The results of a job that `levels` names, each laid out at its level."""
