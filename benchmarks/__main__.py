@@ -1,6 +1,6 @@
 """Times symgrad and its peers, checks that they agree, and updates the stored figures, the chart and the docs.
 
-Exits with status 1 if a contender fails or disagrees.
+Exits with status 1 if a contender fails or disagrees, or if other programs kept the machine busy.
 """
 
 from __future__ import annotations
@@ -8,14 +8,18 @@ from __future__ import annotations
 import argparse
 import re
 import sys
+import time
 
 from .harness import store, tables
-from .harness.running import run_suite
+from .harness.running import others_seconds, run_suite
 from .suites import SUITES
 
 DOCS = store.ROOT / "docs"
 #: Seconds for each median.
 BUDGET, QUICK_BUDGET = 0.2, 0.05
+#: The share of a core that other programs may use during a suite. Beside one busy core, PyTorch's threads wait on one
+#: another for hundreds of times as long as they work.
+MOST_DISTURBANCE = 0.15
 
 
 def parse() -> argparse.Namespace:
@@ -53,7 +57,9 @@ def run(name: str, options: argparse.Namespace) -> bool:
     if options.compile and not suite.peers:
         return True
     budget = 0 if options.compile else QUICK_BUDGET if options.quick else BUDGET
+    start, others = time.perf_counter(), others_seconds()
     fresh = run_suite(suite, cases, timed, budget, {} if options.all_forms else earlier)
+    disturbance = (others_seconds() - others) / (time.perf_counter() - start) if timed else 0
     if options.compile:
         problems = tables.problems(suite, fresh)
         print(f"{name}: {'; '.join(problems) or 'compiled'}")
@@ -61,6 +67,9 @@ def run(name: str, options: argparse.Namespace) -> bool:
     rows = {case: earlier.get(case, {}) | figures for case, figures in fresh.items()}
     from_store = suite.contenders.keys() - timed if options.contender else ()
     print(f"## {name}: {suite.title}\n\n{tables.table(suite, rows, from_store)}\n", flush=True)
+    if disturbance > MOST_DISTURBANCE:
+        print(f"Other programs used {disturbance:.0%} of a core. These figures are unreliable, and not stored.\n")
+        return False
     if options.stores and timed:
         merged = earlier | rows
         store.save(name, {case.name: merged[case.name] for case in suite.cases if case.name in merged})

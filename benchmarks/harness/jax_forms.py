@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -13,6 +14,11 @@ import platformdirs
 
 from .suite import Form, Forms
 
+# XLA reads these when it first computes. By default it keeps to 256-bit vectors, and makes one kernel of a loop only
+# if the loop is tiny: a Kalman filter of two states is already too large, and runs many times slower.
+os.environ["XLA_FLAGS"] = (
+    "--xla_cpu_prefer_vector_width=512 --xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
+)
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("symgrad-benchmarks") / "jax"))

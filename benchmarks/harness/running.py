@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import psutil
 from tqdm import tqdm
 
 from .store import ROOT, Rows
@@ -19,6 +20,12 @@ from .worker import Request
 
 #: These would hold NumPy's BLAS to the kernels of an older processor.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+
+def others_seconds() -> float:
+    """The processor time that the machine has spent outside this process and its finished children."""
+    spent = psutil.cpu_times()
+    return spent.user + spent.system + getattr(spent, "nice", 0) - sum(os.times()[:4])
 
 
 def in_process(request: Request, environment: Mapping[str, str], label: str) -> list[dict[str, Any]]:

@@ -32,7 +32,8 @@ class Diffusion(Case):
     def params(self) -> dict[str, np.ndarray]:
         weights = np.random.default_rng(0).standard_normal((self.states, self.states)) / self.states**0.5
         own: dict[str, Any] = {"well": {"a": 1.0}, "coupled": {"a": [1.0, 0.5]}, "neural": {"a": weights}}[self.kind]
-        return {name: np.array(value, "float32") for name, value in (own | {"s": 0.5}).items()}
+        # With weaker noise the gradient for s is near 0, where a relative difference says nothing.
+        return {name: np.array(value, "float32") for name, value in (own | {"s": 1.2}).items()}
 
     def drift(self, library: Any, a: Any, x: Any) -> Any:
         """A double well, wells that attract one another, or a small network. The first axis of `x` is the state."""
