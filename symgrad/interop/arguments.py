@@ -48,7 +48,8 @@ class Signature:
 
     def split(self, params: Any, inputs: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
         """The arrays, as they were given, and the options."""
-        arrays, options = {}, {}
+        arrays: Arrays = {}
+        options: dict[str, Any] = {}
         for name in self.parameters:
             if not hasattr(params, "keys") or name not in params:
                 came = f"has {list(params)}" if hasattr(params, "keys") else f"is a {type(params).__name__}"

@@ -133,7 +133,7 @@ def result_types(call: Call, shapes: Sequence[Shape], peek: Callable[[Any], int]
         for length in lengths:
             int(length)
     examples = () if batch is None else (batch,)
-    found = {"loss": (), "final:time": examples}
+    found: dict[str, Shape] = {"loss": (), "final:time": examples}
     for key, per in plan.job.results.items():
         axes = examples + (plan.samples,) * (key in plan.by_sample) + (steps,) * (per == PER_STEP)
         found[key] = axes + plan.model.shape_of(key, plan.sizes)

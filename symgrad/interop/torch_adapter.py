@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from ..templates.support.conversion import as_numbers
 from ..templates.support.planning import argument_name
@@ -117,6 +116,9 @@ class _Function(torch.autograd.Function):
 
 def _traceable(call: Call, operands: list[Tensor]) -> list[Tensor]:
     """An operator cannot take objects, so it takes the call as text. That also keys the compiler's caches."""
+    # This imports SymPy, which eager code need not wait for.
+    from torch.fx.experimental.symbolic_shapes import guard_scalar
+
     options = tuple((name, guard_scalar(value)) for name, value in call.options)
     return _operator(repr((call.fingerprint, call.operands, options, call.results)), operands)
 
