@@ -34,13 +34,14 @@ def squares_of(
     Unless `is_exact`, the rows are equally long, and a lane with no row repeats the first.
     """
     side, size, origin = register_lanes(kernel.real_type), math.prod(buffer.shape), span.origin
-    starts = staged(series.place(origin)[0], origin.step.element, kernel.lanes)
+    first_entry = (0,) * len(buffer.shape)
+    starts = staged(series.place((origin, *first_entry))[0], origin.step.element, kernel.lanes)
     starts = where(origin.mask, starts, starts.lane(0))
     counts = where(origin.mask, fewer(origin.steps - origin.step, span.steps) * size, 0)
     pitch = buffer.block_stride // size
     for first_lane in counted(0, kernel.lanes // side, unrolled=0):
         rows = [(starts.lane(first_lane * side + k), counts.lane(first_lane * side + k)) for k in range(side)]
-        corner = buffer.offset(span.point_at(0), (0,) * len(buffer.shape)).start + first_lane * side
+        corner = buffer.offset(span.point_at(0), first_entry).start + first_lane * side
         for number in loop(0, span.steps * size, side):
             masks = [lanes_below(more(count - number, 0), side) for _, count in rows[: side if is_exact else 1]]
             runs = [(Ramp(start + number, side), mask) for (start, _), mask in zip(rows, itertools.cycle(masks))]
