@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import sympy
 
@@ -22,31 +21,24 @@ from .covariances import Unstructured, with_plain_entries
 from .expectation import Expectation, Intractable, is_zero
 from .monomials import ALL_SIDES, Monomial, Monomials, Polynomial
 from .price import half_trace
-from .reverse import discardable, within_a_step
+from .reverse import within_a_step
 
 m, v = sympy.Symbol("m", real=True), sympy.Symbol("v", positive=True)
 
-
-class Smoothed(NamedTuple):
-    """`mean` is the expectation of `function` of a Gaussian with mean m and variance v."""
-
-    function: sympy.Expr
-    mean: sympy.Expr
-
-
+#: The expectation of each function of a Gaussian with mean m and variance v.
 SMOOTHED = {
-    "exp": Smoothed(sympy.exp(m), sympy.exp(m + v / 2)),
-    "cos": Smoothed(sympy.cos(m), sympy.exp(-v / 2) * sympy.cos(m)),
-    "sin": Smoothed(sympy.sin(m), sympy.exp(-v / 2) * sympy.sin(m)),
-    "erf": Smoothed(sympy.erf(m), sympy.erf(m / sympy.sqrt(1 + 2 * v))),
-    "erfc": Smoothed(sympy.erfc(m), sympy.erfc(m / sympy.sqrt(1 + 2 * v))),
-    "step": Smoothed(sympy.Heaviside(m), sympy.erfc(-m / sympy.sqrt(2 * v)) / 2),
+    "exp": sympy.exp(m + v / 2),
+    "cos": sympy.exp(-v / 2) * sympy.cos(m),
+    "sin": sympy.exp(-v / 2) * sympy.sin(m),
+    "erf": sympy.erf(m / sympy.sqrt(1 + 2 * v)),
+    "erfc": sympy.erfc(m / sympy.sqrt(1 + 2 * v)),
+    "step": sympy.erfc(-m / sympy.sqrt(2 * v)) / 2,
 }
 
 
 def smoothed(kind: str, order: int, mean: Node, variance: Node) -> Node:
     """The expectation of a function's derivative of some order."""
-    return from_sympy(SMOOTHED[kind].mean.diff(m, order), {m: mean, v: variance})
+    return from_sympy(SMOOTHED[kind].diff(m, order), {m: mean, v: variance})
 
 
 def _sum(terms: Iterable[Node]) -> Node:
@@ -91,8 +83,7 @@ class ClosedForms(Expectation):
             terms = [node]
             for k in range(1, degree // 2 + 1):
                 cotangents = within_a_step(terms[-1], covariances.draw)
-                guarded = set(topological_order(discardable(topological_order([terms[-1]]))))
-                bends = _sum(term for term, _ in half_trace(covariances, cotangents, guarded))
+                bends = _sum(term for term, _ in half_trace(covariances, cotangents, guarded=set()))
                 terms.append(multiply(sympy.Rational(1, k), bends))
             node = _sum(terms)
         return node

@@ -154,6 +154,15 @@ class Covariances:
         for first, second in ((a, b), (b, a)):
             if first.kind == "rows" and first.is_scalar and second.kind == "picked":
                 return self._pick[second](broadcast(law.times(hold(first.node)), self.draw.shape))
+            if (
+                first.kind == "picked"
+                and first.node.shape[1:] == (1,)
+                and second.kind == "picked"
+                and second.node.rank == 1
+            ):
+                # A column meets a vector, as in an outer product.
+                rows = self._rows(first._replace(node=arrays.reshape(first.node, first.node.shape[:1])))
+                return matmul(law.times(rows), arrays.transpose(hold(self._rows(second))))
         terms = multiply(hold(self._rows(a)), law.times(hold(self._rows(b))))
         return sum_of(terms, range(terms.rank - self.draw.rank, terms.rank))
 
@@ -178,7 +187,7 @@ def _positions(draw: Node) -> Node:
 def _placed(node: Node, position: int, x: Node) -> Node:
     """`x` where a view or a join puts one of its operands, and 0 elsewhere."""
     if node.op is arrays.concat:
-        return arrays.assemble(node.shape, *node.attributes, [(arrays.concat.start(node, position), x)])
+        return arrays.assemble(node.shape, node.attributes[0], [(arrays.concat.start(node, position), x)])
     return node.op.build([x, *node.operands[1:]], node.attributes)
 
 

@@ -66,9 +66,10 @@ def estimate(model: Specification) -> Estimated:
     model = _with_checks(model, [(draw, test, no_density) for draw in scored for test in law_of(draw).degeneracies()])
     theorems += [f"estimator-{estimator}" for estimator in sampled.values()]
     values = model.equations.rewrite(lambda node: _law(node).sample() if node.op is NORMAL else None)
+    values = _at_their_levels(values, written)
     return Estimated(
         dataclasses.replace(model, equations=values, undifferentiable=judgement.undifferentiable),
-        _estimating(model.equations, judgement, scored),
+        _at_their_levels(_estimating(model.equations, judgement, scored), written),
         list(dict.fromkeys(theorems)),
     )
 
@@ -146,14 +147,12 @@ def _estimating(equations: Equations, judgement: Judgement, scored: list[Node]) 
 
 
 def _with_followed_outputs(equations: Equations, cut: dict[Node, str]) -> Equations:
-    """An output is differentiated along its samples, so it reads copies of the cut draws and of the states they feed."""
+    """An output is differentiated along its samples, so it reads copies of the cut draws and the states they feed."""
     fed = equations.dependents(cut)
     outputs = {key: node for key, node in equations.results.items() if key.startswith("output:") and node in fed}
     if not outputs:
         return equations
-    copies = {
-        state: STATE("followed", state.leaf.key, state.shape, state.level) for state in fed if state.op is STATE
-    }
+    copies = {state: STATE("followed", state.leaf.key, state.shape, state.level) for state in fed if state.op is STATE}
 
     def followed(node: Node, operands: list[Node]) -> Node:
         new = copies.get(node) or node.op.build(operands, node.attributes)

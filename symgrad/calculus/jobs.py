@@ -203,7 +203,7 @@ def curvature_job(model: Specification, gradient: Equations) -> Equations:
 
 
 def tangent_job(model: Specification, equations: Equations) -> Equations | None:
-    """The parameters' gradient by forward mode, which stores no path. None unless there are states and few parameters."""
+    """The parameters' gradient by forward mode, which stores no path. It needs states and few parameters."""
     parameters = model.declared("param")
     count = sympy.Add(*(sympy.Mul(*node.shape) for node in parameters.values()))
     if not equations.recurrences or not count.is_Integer or not 0 < count <= FEW_PARAMETERS:

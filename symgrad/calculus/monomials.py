@@ -134,7 +134,9 @@ class Monomials:
         if not self.expectation.draws_in(condition):
             first = [(term, where(condition, c, 0)) for term, c in self.of(chosen).items()]
             return _collected(first + [(term, where(condition, 0, c)) for term, c in self.of(otherwise).items()])
-        branches = [(self._holds(condition, truth, node), self.of(x)) for truth, x in ((True, chosen), (False, otherwise))]
+        branches = [
+            (self._holds(condition, truth, node), self.of(x)) for truth, x in ((True, chosen), (False, otherwise))
+        ]
         return _mixed(*((1, self._times(node, *branch)) for branch in branches))
 
     def _holds(self, condition: Node, truth: bool, node: Node) -> Polynomial:
@@ -220,4 +222,8 @@ def _function_product(node: Node, a: Monomial, b: Monomial) -> Iterator[tuple[Mo
 
 def _indicator(comparison: elementwise.Elementwise, a: Node, b: Node) -> Node:
     gap = sympy.S.Zero if a is b else constant_value(subtract(a, b))
-    return constant(int(bool(comparison.head(gap, 0)))) if gap is not None and gap.is_Rational else where(comparison(a, b), 1, 0)
+    return (
+        constant(int(bool(comparison.head(gap, 0))))
+        if gap is not None and gap.is_Rational
+        else where(comparison(a, b), 1, 0)
+    )

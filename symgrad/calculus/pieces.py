@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import sympy
 
 from ..language import elementwise
 from ..language.elementwise import COMPARISONS, Elementwise, Logical
 from ..language.equations import topological_order
-from ..language.graph import Node, constant_value
+from ..language.graph import Node, Operation, constant_value
 
 #: How many operations around a choice are looked into. The others stand for any smooth function.
 _REACH = 24
@@ -31,7 +32,7 @@ class Choice(sympy.Function):
 
 
 #: From an operation's operands: what decides its choice, and the two pieces.
-_PIECES = {
+_PIECES: dict[Operation, Callable[..., tuple[Any, ...]]] = {
     elementwise.absolute: lambda x: (x, -x, x),
     elementwise.relu: lambda x: (x, 0, x),
     elementwise.maximum: lambda x, y: (x - y, y, x),
@@ -84,7 +85,7 @@ class _Reading:
     def gap(self, switch: Node) -> sympy.Expr:
         """What is 0 where a comparison or a kink changes sides."""
         operands = list(map(self.value, switch.operands))
-        return operands[0] - operands[1] if switch.op in COMPARISONS else _PIECES[switch.op](*operands)[0]  # type: ignore[index]
+        return operands[0] - operands[1] if switch.op in COMPARISONS else _PIECES[switch.op](*operands)[0]
 
 
 @functools.lru_cache(maxsize=1024)

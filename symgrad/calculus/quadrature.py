@@ -63,9 +63,9 @@ class Quadrature(Expectation):
         for node in reversed(topological_order([root])):
             if node not in frontier:
                 continue
-            if frontier == {node} and self.is_affine(node) and (is_entrywise or not node.rank):
-                if node.level <= coarsest:
-                    return node
+            is_single = (is_entrywise or not node.rank) and node.level <= coarsest
+            if frontier == {node} and is_single and self.is_affine(node):
+                return node
             if node in self.draws:
                 break
             is_entrywise &= isinstance(node.op, Elementwise)

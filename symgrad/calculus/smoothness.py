@@ -120,10 +120,10 @@ def _switches(node: Node) -> list[Node]:
     if node.op is not elementwise.where:
         return []
     condition, _, kept = node.operands
-    if condition.op is elementwise.logical_and:
-        # This is reverse mode's guard, which acts only at a pole.
-        if condition.operands[1] is elementwise.isnan(elementwise.subtract(kept, kept)):
-            return []
+    # Reverse mode's guard acts only at a pole.
+    at_a_pole = elementwise.isnan(elementwise.subtract(kept, kept))
+    if condition.op is elementwise.logical_and and condition.operands[1] is at_a_pole:
+        return []
     parts = [condition]
     for part in parts:
         parts += [operand for operand in part.operands if part.op in _LOGIC and operand not in parts]

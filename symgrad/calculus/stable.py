@@ -67,7 +67,7 @@ def _matches(pattern: Node, node: Node, found: dict[Node, Node]) -> bool:
 
 def _log_of_softmax(node: Node) -> Node | None:
     if node.op is elementwise.log and node.operands[0].op is softmax:
-        return log_softmax(*node.operands[0].operands, *node.operands[0].attributes)
+        return log_softmax.build(node.operands[0].operands, node.operands[0].attributes)
     return None
 
 

@@ -60,7 +60,7 @@ class Body(BodyNamespace):
         self.sources.setdefault(node, source)
 
     def declare(self, role: str, thing: Any, **options: Any) -> Any:
-        self.declarations.append(declaration := Declaration(role, current_source(""), thing, options=options))
+        self.declarations.append(declaration := Declaration(role, current_source(), thing, options=options))
         self._unbound[id(thing)] = declaration
         return thing
 

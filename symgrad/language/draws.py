@@ -45,7 +45,14 @@ class _Normal(Operation):
     """Its operands are the mean and the scales. Its attributes are its noise's leaf, its form and its estimator."""
 
     def __call__(
-        self, name: str, mean: Node, scales: Sequence[Node], form: str, estimator: str, level: Level, role: str = "noise"
+        self,
+        name: str,
+        mean: Node,
+        scales: Sequence[Node],
+        form: str,
+        estimator: str,
+        level: Level,
+        role: str = "noise",
     ) -> Node:
         """A draw that is made once for each point of `level`, or of its arguments' level if that is finer."""
         shape = _shape(mean, scales, form)
@@ -114,5 +121,7 @@ def kl(draw: Any) -> Value:
     """The divergence of a draw's law, given earlier draws, from N(0, I). It is summed over the draw's entries."""
     node = as_node(draw)
     if node.op is not NORMAL:
-        raise ModelError("`sg.kl` takes a draw, and this is another kind of value", "give it the name of an `sg.normal`")
+        raise ModelError(
+            "`sg.kl` takes a draw, and this is another kind of value", "give it the name of an `sg.normal`"
+        )
     return Value(DIVERGENCE.build(node.operands, node.attributes))

@@ -180,12 +180,12 @@ absolute = _function(sympy.Abs, "absolute", (sympy.sign(x),), smoothness=KINK)
 relu = Elementwise(
     "relu", sympy.Max(x, 0), (Piecewise((1, x > 0), (0, True)),), smoothness=KINK, computed_as=lambda a: maximum(a, 0)
 )
-maximum = Elementwise("maximum", sympy.Max(x, y), _selects(x > y, x < y), head=sympy.Max, smoothness=KINK)
+maximum: Elementwise = Elementwise("maximum", sympy.Max(x, y), _selects(x > y, x < y), head=sympy.Max, smoothness=KINK)
 minimum = Elementwise("minimum", sympy.Min(x, y), _selects(x < y, x > y), head=sympy.Min, smoothness=KINK)
 sign = _function(sympy.sign, partials=(0,), smoothness=JUMP)
 heaviside = _function(sympy.Heaviside, "heaviside", (0,), smoothness=JUMP)
 #: The condition x is 1 or 0.
-where = Elementwise(
+where: Elementwise = Elementwise(
     "where",
     Piecewise((y, Eq(x, 1)), (z, True)),
     (0, Piecewise((1, x), (0, True)), Piecewise((0, x), (1, True))),
@@ -194,7 +194,8 @@ where = Elementwise(
 
 less, less_equal = Logical("less", x < y, sympy.Lt), Logical("less_equal", x <= y, sympy.Le)
 greater, greater_equal = Logical("greater", x > y, sympy.Gt), Logical("greater_equal", x >= y, sympy.Ge)
-equal, not_equal = Logical("equal", Eq(x, y), Eq), Logical("not_equal", sympy.Ne(x, y), sympy.Ne)
+equal: Logical = Logical("equal", Eq(x, y), Eq)
+not_equal = Logical("not_equal", sympy.Ne(x, y), sympy.Ne)
 logical_and = Logical("logical_and", Eq(x, 1) & Eq(y, 1), sympy.And)
 logical_or = Logical("logical_or", Eq(x, 1) | Eq(y, 1), sympy.Or)
 logical_not = Logical("logical_not", Eq(x, 0), sympy.Not)
@@ -256,9 +257,9 @@ def _branches(
 
 def _known_truth(condition: Node) -> bool | None:
     values = [constant_value(operand) for operand in condition.operands]
-    if isinstance(condition.op, Logical) and condition.op in COMPARISONS:
-        if all(value is not None and value.is_Rational for value in values):
-            return bool(condition.op.head(*values))
+    are_known = all(value is not None and value.is_Rational for value in values)
+    if are_known and isinstance(condition.op, Logical) and condition.op in COMPARISONS:
+        return bool(condition.op.head(*values))
     return None
 
 

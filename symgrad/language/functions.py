@@ -13,7 +13,7 @@ from . import arrays, elementwise, linalg, products, timeline
 from . import softmax as exponentials
 from .errors import ModelError
 from .graph import Node, constant
-from .shapes import ONE, as_shape, show
+from .shapes import ONE, as_shape, is_size, show
 from .values import Value, as_condition, as_node, as_value, wrap
 
 time = Value(timeline.TIME)
@@ -58,19 +58,26 @@ def mean_over_time(x: Any) -> Value:
     return sum_over_time(x) / Max(steps, 1)
 
 
+def _chosen_among(name: str, op: elementwise.Elementwise, operands: tuple[Any, ...]) -> Value:
+    if not operands:
+        raise ModelError(f"`sg.{name}` needs something to choose from", "give it one value or more")
+    return Value(functools.reduce(op, map(as_node, operands)))
+
+
 def Max(*operands: Any) -> Value:
     """The largest operand, entry by entry. A tie gives each side half of the slope."""
-    return Value(functools.reduce(elementwise.maximum, map(as_node, operands)))
+    return _chosen_among("Max", elementwise.maximum, operands)
 
 
 def Min(*operands: Any) -> Value:
     """The smallest operand, entry by entry. A tie gives each side half of the slope."""
-    return Value(functools.reduce(elementwise.minimum, map(as_node, operands)))
+    return _chosen_among("Min", elementwise.minimum, operands)
 
 
 def Heaviside(x: Any, at_zero: Any = sympy.S.Half) -> Value:
     """0 below zero and 1 above it."""
-    return as_value(sympy.Heaviside(Value(as_node(x)), at_zero))
+    tie = as_node(at_zero)
+    return as_value(sympy.Heaviside(Value(as_node(x)), tie.attributes[0] if tie.op is constant else Value(tie)))
 
 
 def where(condition: Any, chosen: Any, otherwise: Any) -> Value:
@@ -154,6 +161,8 @@ def tril(x: Any, k: int = 0) -> Value:
     node = as_node(x)
     if node.rank != 2:
         raise ModelError(f"`sg.tril` needs a matrix, and the shape is {show(node.shape)}", "give it a matrix")
+    if not (isinstance(k, numbers.Integral) or is_size(k)):
+        raise ModelError(f"`sg.tril` takes the number of a diagonal, not {k!r}", "give an int")
     return Value(linalg.tril(node, k))
 
 

@@ -66,10 +66,10 @@ class _LogSumExp(Reduction):
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         # Where every entry is -inf the softmax is NaN, and a cotangent of 0 must still give 0.
-        return scale(_repeated(cotangent, node), softmax(*node.operands, *node.attributes))
+        return scale(_repeated(cotangent, node), softmax.build(node.operands, node.attributes))
 
     def tangent(self, node: Node, tangent: Node, position: int) -> Node:
-        return sum_of(scale(tangent, softmax(*node.operands, *node.attributes)), node.attributes[0])
+        return sum_of(scale(tangent, softmax.build(node.operands, node.attributes)), node.attributes[0])
 
 
 class _Normaliser(Operation):
@@ -92,22 +92,22 @@ class _Softmax(_Normaliser):
         return multiply(node, subtract(cotangent, _summed(multiply(node, cotangent), node)))
 
     # The Jacobian is symmetric.
-    tangent = adjoint
+    tangent = adjoint  # type: ignore[assignment]
 
 
 class _LogSoftmax(_Normaliser):
     def definition_in_graph(self, node: Node) -> Node:
-        return log(softmax(*node.operands, *node.attributes))
+        return log(softmax.build(node.operands, node.attributes))
 
     def expansion(self, node: Node) -> Node:
         _, centred, total = _shifted(node)
         return subtract(centred, _repeated(log(total), node))
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
-        return subtract(cotangent, multiply(softmax(*node.operands, *node.attributes), _summed(cotangent, node)))
+        return subtract(cotangent, multiply(softmax.build(node.operands, node.attributes), _summed(cotangent, node)))
 
     def tangent(self, node: Node, tangent: Node, position: int) -> Node:
-        return subtract(tangent, _summed(multiply(softmax(*node.operands, *node.attributes), tangent), node))
+        return subtract(tangent, _summed(multiply(softmax.build(node.operands, node.attributes), tangent), node))
 
 
 max_of, logsumexp = _Max("max"), _LogSumExp("logsumexp")

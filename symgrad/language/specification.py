@@ -53,7 +53,7 @@ class Specification:
         """Expressions in the sizes that must be whole and not negative, where that is not already certain."""
         needed: list[sympy.Expr] = []
         for node in [*self.leaves.values(), *self.equations.order()]:
-            needed += slice_of.bounds(*node.operands, *node.attributes) if node.op is slice_of else []
+            needed += slice_of.bounds(node.operands[0], *node.attributes) if node.op is slice_of else []
             needed += [length - 1 for length in node.shape]
         return [bound for bound in dict.fromkeys(needed) if not (bound.is_integer and bound.is_nonnegative)]
 

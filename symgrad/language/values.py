@@ -239,7 +239,7 @@ def _from_expression(expression: sympy.Basic) -> Node:
 def _array(entries: Any) -> Node:
     if not isinstance(entries, list | tuple | range):
         return as_node(entries)
-    rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in entries]
+    rows: list[Any] = [row.tolist() if isinstance(row, np.ndarray) else row for row in entries]
     nested = all(isinstance(row, list | tuple) and len(row) == len(rows[0]) for row in rows)
     flat = [number for row in rows for number in row] if nested else rows
     if all(isinstance(number, numbers.Real) for number in flat):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import sympy as sp
 
@@ -34,9 +34,10 @@ class Case:
 
     def __init__(self, estimator: str, form: str, shape: tuple[int, ...], f: Loss, label: str) -> None:
         class Small(Model):
-            mu, a, var, cov = param(*shape), param(*shape), param(*shape), param(2, 2)
-            factor = param(2, 2)
-            eps = normal(mu, estimator=estimator, **{form: {"var": var, "cov": cov, "factor": factor}[form]})
+            mu, a = param(*shape), param(*shape)
+            var, cov, factor = param(*shape), param(2, 2), param(2, 2)
+            scales: ClassVar[dict[str, Any]] = {"var": var, "cov": cov, "factor": factor}
+            eps = normal(mu, estimator=estimator, **{form: scales[form]})
             loss = f(eps, a)
 
         self.model, self.at = specification_of(Small), f"{label}, {form}"
@@ -154,7 +155,9 @@ def _exact(error: int) -> Iterator[Step]:
         start, small = case.f.xreplace(along(case.xi, case.mean)), mean.xreplace({x: t * x for x in set(case.C) - {0}})
         for region in _open_regions(start, case.mean[0]):
             limit = _without_variance(small.xreplace(region), t)
-            yield Step("As the covariance vanishes, the result tends to the loss.", limit, start.xreplace(region), case.at)
+            yield Step(
+                "As the covariance vanishes, the result tends to the loss.", limit, start.xreplace(region), case.at
+            )
         by_covariance = differential(mean, {x: case.changes[x] for x in case.C.free_symbols})
         curvature = inner(theorem("price")(hessian(mean, case.mean)), case.d(case.C))
         yield Step("The result solves the heat equation of price.", by_covariance, curvature, case.at)

@@ -32,7 +32,9 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     claims |= {f"expansion-{name}": functools.partial(forms.composite_claim, name) for name in forms.COMPOSITES}
     claims |= {f"stable-{rule.name}": functools.partial(forms.stable_claim, rule) for rule in stable.IDENTITIES}
     claims |= {f"law-{form}": functools.partial(laws.law_claim, form) for form in FORMS}
-    claims |= {f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS}
+    claims |= {
+        f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS
+    }
     return claims | {
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-arithmetic": forms.simplification_claim,

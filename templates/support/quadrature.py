@@ -59,6 +59,9 @@ class Integration:
         value, *others = (self.over(start, stop, cells) for cells in PANEL_CELLS)
         return Panel(start, stop, value, np.max([self.sizes(other - value) for other in others], axis=0))
 
+    def mass(self, panels: list[Panel]) -> np.ndarray:
+        return np.sum([self.sizes(panel.value) for panel in panels], axis=0)
+
     def allowed(self, total: np.ndarray, mass: np.ndarray) -> np.ndarray:
         """The error that each part may have. One that cancels to nothing is left with the rounding of its terms."""
         return np.maximum(self.promise / QUADRATURE_MARGIN * self.sizes(total), self.rounding * mass) + 1e-300
@@ -76,7 +79,7 @@ class Integration:
                     break
                 # A tail counts as all error, so it is looked into only if it matters.
                 panels.append(Panel(start, stop, value, self.sizes(value)))
-                allowed = self.allowed(total + value, sum(self.sizes(panel.value) for panel in panels))
+                allowed = self.allowed(total + value, self.mass(panels))
                 has_faded = bool(np.all(self.sizes(self.over(outer * side - 0.25, outer * side + 0.25, 1)) <= allowed))
             if not has_faded:
                 raise ValueError("quadrature cannot reach its tolerance: the loss grows too fast in a draw's tails")
@@ -86,7 +89,7 @@ class Integration:
         panels = self.first_panels()
         while True:
             total = np.sum([panel.value for panel in panels], axis=0)
-            mass = np.sum([self.sizes(panel.value) for panel in panels], axis=0)
+            mass = self.mass(panels)
             allowed = self.allowed(total, mass)
             if len(panels) > 500:
                 # A part that is rounding alone, next to the others, never settles.
@@ -108,7 +111,9 @@ class Integration:
                 panels.append(self.panel(middle, stop))
 
 
-def integrate(evaluate: Callable[[np.ndarray, np.ndarray], np.ndarray], dtype: Any, parts: Sequence[slice]) -> np.ndarray:
+def integrate(
+    evaluate: Callable[[np.ndarray, np.ndarray], np.ndarray], dtype: Any, parts: Sequence[slice]
+) -> np.ndarray:
     """The mean of a function of a standard normal, from `evaluate(points, weights)`, its weighted sum over points.
 
     The error in each of the `parts` is relative to that part's largest entry. An entry that is not finite stays so.

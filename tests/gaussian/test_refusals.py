@@ -1,0 +1,198 @@
+"""What the smoothness analysis finds, and what is refused."""
+
+import inspect
+
+import numpy as np
+import pytest
+import sympy as sp
+from expectations import assert_agrees, compiled, estimated, scalar, step
+
+import symgrad as sg
+from symgrad.calculus.jobs import derive_jobs
+from symgrad.language.model import specification_of
+
+JUMP, KINK, SMOOTH = "jump", "kink", "smooth"
+LOSSES = {
+    "sign": (sg.sign, JUMP),
+    "heaviside": (sp.Heaviside, JUMP),
+    "atan2": (lambda x: sg.atan2(x, -1), JUMP),
+    "step of a function": (lambda x: sg.tanh(step(sg.sin(x))), JUMP),
+    "branches apart": (lambda x: sg.where(x > 1, x, 0), JUMP),
+    "one edge of two": (lambda x: sg.where((x > 0) & (x < 1), x, 0), JUMP),
+    "a picked condition": (lambda x: sg.where((x * np.ones(2) > 0)[0], 1, 0), JUMP),
+    "equal on a half line": (lambda x: sg.where(sg.Eq(sg.relu(x), 0), 1, 0), JUMP),
+    "outside a domain": (lambda x: sg.where(sg.isnan(sg.log(x)), 1, 0), JUMP),
+    "one side of abs": (lambda x: sg.where(abs(x) < 1, x, 1), JUMP),
+    "the slope of a kink": (lambda x: sg.grad(sg.relu(x), x), JUMP),
+    "relu": (sg.relu, KINK),
+    "max": (lambda x: sg.max(sg.concat(x, 1)), KINK),
+    "clip": (lambda x: sp.Min(sp.Max(x, 0), 1), KINK),
+    "where as relu": (lambda x: sg.where(x > 0, x, 0), KINK),
+    "where of abs": (lambda x: sg.where(x > 0, abs(x), 0), KINK),
+    "shifted": (lambda x: sg.where(2 * x - 2 > 0, sg.log(x), 0), KINK),
+    "three pieces": (lambda x: sp.Piecewise((0, x < 0), (x, x < 1), (1, True)), KINK),
+    "root of a square": (lambda x: sg.sqrt(x**2), KINK),
+    "a kink beside its square": (lambda x: sg.relu(x) ** 2 + sg.relu(x), KINK),
+    "a shifted square": (lambda x: (sg.relu(x) + 1) ** 2, KINK),
+    "the slope of a square": (lambda x: sg.grad(sg.relu(x) ** 2, x), KINK),
+    "squared hinge": (lambda x: sg.Max(1 - x, 0) ** 2, SMOOTH),
+    "x abs x": (lambda x: x * abs(x), SMOOTH),
+    "huber": (lambda x: sg.where(abs(x) <= 2, x**2 / 2, 2 * (abs(x) - 1)), SMOOTH),
+    "elu": (lambda x: sg.where(x > 0, x, sg.exp(x) - 1), SMOOTH),
+    "pseudo-huber": (lambda x: sg.sqrt(1 + x**2), SMOOTH),
+    "hidden": (lambda x: x + sg.stop_gradient(sg.sign(x) - x), SMOOTH),
+    "softmax": (lambda x: sg.logsumexp(sg.concat(x, 1)), SMOOTH),
+}
+
+
+def derived(model):
+    return derive_jobs(specification_of(model))
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_each_estimator_is_allowed_just_where_it_is_valid(name):
+    f, smoothness = LOSSES[name]
+    assert ("estimator-score" in derived(scalar(f)).theorems) == (smoothness == JUMP)
+    for estimator, is_valid in {"reparam": smoothness != JUMP, "price": smoothness == SMOOTH}.items():
+        if is_valid:
+            derived(scalar(f, estimator))
+        else:
+            with pytest.raises(sg.ModelError, match=f'(?s)"{estimator}" would be biased.*`xi`.*Fix: .*"auto"'):
+                derived(scalar(f, estimator))
+
+
+@pytest.mark.parametrize("call", [sg.derive, sg.compile])
+def test_a_refusal_names_the_line_of_a_kink_behind_a_state(call):
+    class Hidden(sg.Model):
+        mu, y = sg.param(), sg.series()
+        xi = sg.normal(mu, std=1, estimator="price")
+        h, g = sg.state(), sg.state()
+        h.next = h + xi
+        bend, line = abs(h - y), inspect.currentframe().f_lineno
+        g.next = sg.tanh(bend + g)
+        loss = g.final
+
+    with pytest.raises(sg.ModelError) as caught:
+        call(Hidden)
+    assert caught.value.source == (__file__, Hidden.line, "bend")
+
+
+def test_a_jump_that_no_draw_crosses_is_no_obstacle():
+    class Masked(sg.Model):
+        mu, y = sg.param(), sg.data()
+        xi = sg.normal(mu, std=1, estimator="price")
+        loss = sg.where(sg.isnan(y), 0, (y - xi) ** 2) * sg.sign(mu)
+        guess = sg.output(step(xi))
+
+    assert_agrees(estimated(Masked, {"mu": 2.0}, y=[1, np.nan]), {"loss": 2, "mu": 2})
+
+
+@pytest.mark.parametrize("estimator", ["auto", "score", "quadrature"])
+def test_a_parameter_may_not_move_a_jump(estimator):
+    class Cut(sg.Model):
+        mu, cut = sg.param(), sg.param()
+        xi = sg.normal(mu, std=1, estimator=estimator)
+        edge = 2 * cut
+        loss = sg.where(xi > edge, sg.tanh(xi), 0)
+
+    with pytest.raises(sg.ModelError, match=r"(?s)`cut` moves that jump.*move `cut` into the draw's mean"):
+        derived(Cut)
+
+
+def test_an_input_may_move_a_jump_but_has_no_gradient():
+    class Threshold(sg.Model):
+        mu, y = sg.param(), sg.data()
+        xi = sg.normal(mu, std=1)
+        loss = step(xi - y)
+
+    assert_agrees(estimated(Threshold, {"mu": 1.0}, y=1.0), {"loss": 0.5, "mu": 1 / np.sqrt(2 * np.pi)})
+    with pytest.raises(ValueError, match="`y` moves that jump"):
+        compiled(Threshold).gradient({"mu": 1.0}, y=1.0, wrt="y", samples=10)
+
+
+def two_draws(first, second, mean, loss_of, output=None):
+    class Two(sg.Model):
+        mu = sg.param(2)
+        a = sg.normal(mu, std=1, estimator=first)
+        b = sg.normal(mean(a), std=1, estimator=second)
+        loss = sg.sum(loss_of(a, b))
+        seen = sg.output(output(a) if output else mu)
+
+    return Two
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        *(
+            ((e, "auto", lambda a: a, lambda a, b: b), "`a` feeds the draw `b`")
+            for e in ("price", "exact", "quadrature")
+        ),
+        (("exact", "auto", lambda a: a, lambda a, b: sg.kl(b)), "`a` feeds the draw `b`"),
+        (("exact", "auto", lambda a: 0, lambda a, b: a, lambda a: a), "not the output `seen`"),
+        (("quadrature", "auto", lambda a: 0, lambda a, b: a * b), "`b` is sampled"),
+        (("quadrature", "quadrature", lambda a: 0, lambda a, b: a * b), "depends on more than one"),
+        (("quadrature", "auto", lambda a: 0, lambda a, b: sg.tanh(a[0]) * a[1]), "depends on more than one"),
+        (("quadrature", "auto", lambda a: 0, lambda a, b: sg.softmax(a)), "depends on more than one"),
+        (("quadrature", "auto", lambda a: 0, lambda a, b: sg.sum(a**2) ** 2), "depends on more than one"),
+        (("exact", "auto", lambda a: 0, lambda a, b: sg.tanh(a)), "`tanh` here has no closed form"),
+        (("exact", "auto", lambda a: 0, lambda a, b: sg.exp(a**2)), "not affine"),
+        (("exact", "exact", lambda a: 0, lambda a, b: sg.cos(a * b)), "not affine"),
+        (("exact", "auto", lambda a: 0, lambda a, b: step(a[0]) * step(a[1])), "product of `step` and `step`"),
+        (("exact", "auto", lambda a: 0, lambda a, b: sg.stop_gradient(a)), "no closed form"),
+        (("reparam", "score", lambda a: a, lambda a, b: step(a + b)), '"reparam" would be biased'),
+        (("reparam", "score", step, lambda a, b: b), '"reparam" would be biased'),
+    ],
+)
+def test_what_cannot_be_done_is_refused(arguments, says):
+    with pytest.raises(sg.ModelError, match=says):
+        derived(two_draws(*arguments))
+
+
+def test_a_state_cannot_read_a_draw_that_takes_no_samples():
+    class Carried(sg.Model):
+        mu, h = sg.param(), sg.state()
+        xi = sg.normal(mu, std=1, estimator="exact")
+        h.next = h + xi
+        loss = h**2
+
+    with pytest.raises(sg.ModelError, match="not the state `h`"):
+        derived(Carried)
+
+
+@pytest.mark.parametrize(
+    ("make", "says"),
+    [
+        (lambda v, M: sg.normal(v), "exactly one scale"),
+        (lambda v, M: sg.normal(v, 1), "exactly one scale"),
+        (lambda v, M: sg.normal(v, std=1, var=1), "exactly one scale"),
+        (lambda v, M: sg.normal(v, std=1, estimator="reinforce"), "no estimator 'reinforce'"),
+        (lambda v, M: sg.normal(v, cov=v), "needs a square matrix"),
+        (lambda v, M: sg.normal(v, cov=M), "needs a square matrix"),
+        (lambda v, M: sg.normal(v, factor=M.T), "the mean has the shape"),
+        (lambda v, M: sg.normal(v, std=M), "do not broadcast"),
+        (lambda v, M: sg.normal(v, precision=v), "takes a pair"),
+        (lambda v, M: sg.normal(0, precision=(M, M)), "draws a vector"),
+        (lambda v, M: 2 * sg.normal(v, std=1), "not bound directly to a name"),
+        (lambda v, M: sg.kl(v), "takes a draw"),
+    ],
+)
+def test_mistakes_in_a_draw(make, says):
+    with pytest.raises(sg.ModelError, match=says):
+
+        class Mistaken(sg.Model):
+            v, M = sg.param(2), sg.param(2, 3)
+            xi = make(v, M)
+            loss = sg.sum(xi)
+
+
+def test_a_draw_belongs_to_its_model():
+    class Other(sg.Model):
+        xi = sg.normal(0, std=1)
+        loss = xi
+
+    with pytest.raises(sg.ModelError, match="does not declare"):
+
+        class Borrower(sg.Model):
+            w = sg.param()
+            loss = w * Other.xi
