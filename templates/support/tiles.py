@@ -11,13 +11,13 @@ from typing import Any
 
 from .memory import Ramp, advanced, fewer, lanes_below, load, parts_of, register_lanes, store
 from .staging import (
+    BOOL,
     INT64,
     Value,
     Variable,
     emitter,
     lanewise,
     loop,
-    repeat,
     routine,
     shuffle,
     staged,
@@ -39,19 +39,19 @@ def widest_panel() -> int:
     return 4 if target().registers == 32 else 2
 
 
-def balanced_cuts(count: Any, most: int) -> Iterator[tuple[Value, Value]]:
+def balanced_cuts(count: Any, most: int, backward: Value | None = None) -> Iterator[tuple[Value, Value]]:
     """A loop over (start, length) with lengths up to `most`. The last two share the rest, so that neither is tiny."""
-    done = Variable(staged(0, INT64))
-    for _ in repeat(lambda: done.value < count):
-        start, left = done.value, count - done.value
-        length = where((left > most) & (left < 2 * most - 1), (left + 1) >> 1, fewer(left, most))
-        yield start, length
-        done.value = start + length
+    cuts = parts_of(count, most)
+    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
+    for turn in loop(0, cuts):
+        k = turn if backward is None else where(backward, cuts - 1 - turn, turn)
+        start = where(k == cuts - 1, last, k * most)
+        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
 
 
-def panels_over(columns: Any, lanes: int) -> Iterator[tuple[Value, Value]]:
+def panels_over(columns: Any, lanes: int, backward: Value | None = None) -> Iterator[tuple[Value, Value]]:
     """A loop over each panel's first column and its width in vectors."""
-    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel()):
+    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), backward):
         yield start * lanes, vectors
 
 
@@ -125,14 +125,23 @@ def packed_height(inner: Any, lanes: int) -> Any:
 
 @outlined
 def packed_product(
-    c: Value, c_row: Value, a: Value, a_row: Value, packed: Value, rows: Value, columns: Value, inner: Value
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    packed: Value,
+    rows: Value,
+    columns: Value,
+    inner: Value,
+    back: Value,
 ) -> None:
-    """C = A B for a packed B. Rows of C are written in whole vectors."""
+    """C = A B for a packed B, which is read from its end if `back`. Rows of C are written in whole vectors."""
     lanes = register_lanes(c.element.pointee)
-    one = staged(1, INT64)
-    for column, vectors in panels_over(columns, lanes):
-        panel = advanced(packed, column * packed_height(inner, lanes))
-        panel_product(advanced(c, column), c_row, a, a_row, one, panel, vectors * lanes, rows, inner, vectors, one == 0)
+    first, step = where(back, inner - 1, 0), where(back, -1, 1)
+    for column, vectors in panels_over(columns, lanes, back):
+        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
+        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes
+        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
 
 
 @outlined

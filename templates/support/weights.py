@@ -7,7 +7,7 @@ from typing import Any
 from .buffers import Buffer, point_and_entry
 from .memory import advanced, load, parts_of, store
 from .points import ROW, SHARED
-from .staging import FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
+from .staging import BOOL, FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
 from .tiles import outer_products, pack_panels, packed_height, packed_product
 
 #: A float32 sum of outer products moves to float64 after this many blocks.
@@ -29,6 +29,7 @@ class Packed:
         self.outputs, self.inputs = outputs, inputs
         numbers = parts_of(outputs, kernel.lanes) * kernel.lanes * packed_height(inputs, kernel.lanes)
         self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
+        self.backward = Variable(staged(0, BOOL))
         kernel.weights = kernel.weights + numbers
 
     def pack(self, matrix: Any, transposed: bool = False) -> None:
@@ -36,9 +37,18 @@ class Packed:
         pack_panels(self.panels.pointer, matrix.pointer, *sizes, transposing=not transposed)
 
     def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
-        """For all the points of `span` at once."""
+        """For all the points of `span` at once. Every other product starts from the end, which is still in the cache."""
         c_row, a_row, *sizes = counts(result.point_stride, vector.point_stride, span.count, self.outputs, self.inputs)
-        packed_product(first_row(result, span), c_row, first_row(vector, span), a_row, self.panels.pointer, *sizes)
+        packed_product(
+            first_row(result, span),
+            c_row,
+            first_row(vector, span),
+            a_row,
+            self.panels.pointer,
+            *sizes,
+            self.backward.value,
+        )
+        self.backward.value = ~self.backward.value
 
 
 class OuterTally:
