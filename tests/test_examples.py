@@ -23,7 +23,8 @@ def numbers_after(label, text):
 
 
 def test_every_example_has_a_test():
-    tests = [name for name in globals() if name.startswith("test_")]
+    sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    tests = re.findall(r"^def (test_\w+)", sources, re.MULTILINE)
     assert [path.name for path in EXAMPLES.glob("*.py") if not any(path.stem in test for test in tests)] == []
 
 
