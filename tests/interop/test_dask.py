@@ -97,6 +97,10 @@ def test_a_state_keeps_the_meaning_of_its_axis(client, state):
     assert_local_answer(built(Walk), client, {"pull": 0.7, "sigma": 0.4}, inputs)
 
 
+def test_quadrature_counts_the_penalty_once(client):
+    assert_local_answer(built(noisy_model("quadrature", False), "numpy"), client, POINT, {"target": [0.3, 1.0, -2.0]})
+
+
 def test_given_noise_is_split_with_the_examples(client):
     noise = {"xi": np.random.default_rng(0).standard_normal((3, 10))}
     inputs = {"target": [0.3, 1.0, -2.0], "noise": noise, "stderr": True}

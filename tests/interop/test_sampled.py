@@ -77,10 +77,11 @@ NOISE = np.random.default_rng(0).standard_normal((2, 6))
         (noisy_model("score"), POINT, {"target": TARGET, "samples": 40, "seed": 2**63 + 2**31 + 5}),
         (noisy_model("price", False), POINT, {"target": TARGET, "samples": 40, "seed": 3}),
         (noisy_model("exact", False), POINT, {"target": TARGET}),
+        (noisy_model("quadrature", False), POINT, {"target": TARGET}),
         (noisy_model(), POINT, {"target": TARGET, "noise": {"xi": NOISE}}),
         (Walk, {"pull": 0.7, "sigma": 0.4}, {"samples": 9, "seed": 1, "steps": 5, "lengths": [5, 2]}),
     ],
-    ids=["score", "price", "exact", "noise", "walk"],
+    ids=["score", "price", "exact", "quadrature", "noise", "walk"],
 )
 def test_both_adapters_give_the_modules_own_estimate(model, point, inputs):
     module, params = built(model, "numpy"), leaves(point)
