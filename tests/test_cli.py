@@ -41,8 +41,13 @@ def test_generate_takes_bundled_names_files_and_classes(symgrad):
     write(SCALED + SQUARE)
     assert symgrad("generate", "model.py:Square") == (0, f"{Path('generated/square.py')}\n")
     assert written() == ["square.py"]
-    assert symgrad("generate", "garch", "model.py", "model.py:Square")[0] == 0
+    assert symgrad("generate", "garch", "model.py")[0] == 0
     assert written() == ["garch.py", "scaled.py", "square.py"]
+
+
+def test_a_model_named_twice_is_generated_once(symgrad):
+    write(SQUARE)
+    assert symgrad("generate", "model.py", "model.py:Square") == (0, f"{Path('generated/square.py')}\n")
 
 
 def test_a_model_that_a_file_only_imports_is_not_generated(symgrad):

@@ -61,7 +61,7 @@ MISTAKES = {
     "text_is_never_parsed": Mistake("loss = a + '1/0'", "loss", "str", "numbers"),
     "text_is_never_parsed_by_a_function": Mistake("loss = sg.exp('a')", "loss", "str", "numbers"),
     "text_is_never_parsed_by_heaviside": Mistake("loss = sg.Heaviside(a, '1/2')", "loss", "str", "numbers"),
-    "text_is_never_parsed_by_tril": Mistake("loss = sg.sum(sg.tril(M, '1'))", "loss", "", ""),
+    "text_is_never_parsed_by_tril": Mistake("loss = sg.sum(sg.tril(M, '1'))", "loss", "diagonal", "int"),
     "text_is_never_parsed_as_a_size": Mistake("u = sg.param('N')", "u", "dimension", "sg.size"),
     # Values.
     "foreign_symbol": Mistake("loss = a * sympy.Symbol('q')", "loss", "symbol q", "sg.param"),

@@ -22,6 +22,15 @@ def test_shape_and_time_survive_what_sympy_would_cancel(backend):
     assert [slope.tolist() for slope in module.gradient(params, y=np.ones(4)).grad.values()] == [12, [4] * 3]
 
 
+def test_arithmetic_on_a_condition_keeps_its_shape_and_time():
+    class Counted(sg.Model):
+        v, y = sg.param(3), sg.series()
+        positive = v > 0
+        loss = sg.sum(positive - positive + 1) + 0 * (y > 0)
+
+    assert built(Counted, "numpy").forward({"v": np.ones(3)}, y=np.ones(4)).loss == 12
+
+
 def test_sympy_results_become_values_and_python_values_stay(backend):
     class Mixed(sg.Model):
         N = sg.size()

@@ -92,6 +92,7 @@ BAD = {
     "lengths_negative": ({"lengths": [1, -1, 1]}, ["lengths", "-1"]),
     "lengths_too_few": ({"lengths": [1, 1]}, ["lengths", "2 examples"]),
     "lengths_as_a_mask": ({"lengths": INDICES}, ["lengths", "(3, 5)"]),
+    "lengths_as_booleans": ({"lengths": [True, False, True]}, ["lengths", "bool"]),
     "state_unknown": ({"state": {"c": 0}}, ["state", "'c'", "'h'"]),
     "state_not_a_dict": ({"state": np.ones(11)}, ["state", "dict", "ndarray"]),
     "state_wrong_shape": ({"state": {"h": np.ones(10)}}, ["state['h']", "(10,)"]),
