@@ -17,7 +17,7 @@ from .preparation import PreparedJob
 from .schedule import schedule
 
 #: Up to this length, an axis would leave most of a vector empty, so the lanes run across points.
-LONGEST_SMALL_AXIS, _LONGEST_SAMPLED_AXIS = 8, 24
+LONGEST_SMALL_AXIS = 8
 #: Forward mode may do this much more arithmetic than reverse mode, which also stores and reloads the path.
 _WORTH_OF_NO_TAPE = sympy.Rational(3, 2)
 
@@ -32,18 +32,20 @@ class KernelText(NamedTuple):
 
 
 def layouts_for(model: Specification, backend: str, is_sampled: bool) -> tuple[str, ...]:
-    """A sampled model has rows enough for any vector, so with sizes that may be small it gets both layouts."""
+    """A sampled model has rows enough for any vector, so it gets both layouts, and each call chooses."""
     if backend == "numpy":
         return ("arrays",)
     nodes = [node for node in model.equations.order() if node.level is not Level.CALL]
     lengths = {length for node in nodes for part in (node, *node.operands) for length in part.shape}
     is_small = all(length.is_Integer and length <= LONGEST_SMALL_AXIS for length in lengths)
-    could_be_small = is_sampled and all(not length.is_Integer or length <= _LONGEST_SAMPLED_AXIS for length in lengths)
-    return ("lanes",) if is_small else ("wide", "lanes") if could_be_small else ("wide",)
+    return ("lanes",) if is_small else ("wide", "lanes") if is_sampled else ("wide",)
 
 
 def is_tangent_better(jobs: dict[str, PreparedJob], layouts: tuple[str, ...]) -> bool:
-    return layouts == ("lanes",) and bool(jobs["tangent"].work() <= _WORTH_OF_NO_TAPE * jobs["gradient"].work())
+    if "lanes" not in layouts:
+        return False
+    gain = _WORTH_OF_NO_TAPE * jobs["gradient"].work() - jobs["tangent"].work()
+    return bool(gain.xreplace(dict.fromkeys(gain.free_symbols, LONGEST_SMALL_AXIS)) >= 0)
 
 
 def print_kernel(model: Specification, job: PreparedJob, layout: str, dtype: str) -> KernelText:

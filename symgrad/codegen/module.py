@@ -57,7 +57,7 @@ def _fields(derived: Derived) -> dict[str, str]:
     model, forward = derived.model, derived.jobs["forward"]
     values = [node for key, node in forward.results.items() if key.startswith(("output:", "final:"))]
     always_read, sampled = set(forward.order(values)), forward.dependents(leaves_of(derived, "noise").values())
-    fields, reasons = {}, getattr(model, "undifferentiable", {})
+    fields, reasons = {}, model.undifferentiable
     for name, node in model.declared("param", "data", "series", "state").items():
         leaf, options = node.leaf, dict(model.settings[name])
         options |= {"index": str(leaf.index)} if leaf.index is not None else {}
@@ -85,6 +85,7 @@ def _job(model: Specification, job: PreparedJob, layouts: Sequence[str], dtype: 
         "sums": tuple(key for key, level in job.levels.items() if level is Level.CALL),
         "results": {key: PER[level] for key, level in job.levels.items() if level is not Level.CALL},
         "work": str(sympy.expand(job.work())),
+        "products": str(sympy.expand(job.products())),
         "footprint": str(sympy.expand(job.footprint())),
         "kernels": [print_kernel(model, job, layout, dtype) for layout in layouts],
     }
@@ -114,7 +115,7 @@ def module_text(
         "is_random": bool(streams),
         "has_rule": bool(leaves_of(derived, "rule")),
         "has_duration": bool(leaves_of(derived, "step")),
-        "checks": {f"check:{key}": message for key, message in getattr(model, "checks", {}).items()},
+        "checks": {f"check:{key}": message for key, message in model.checks.items()},
         "tables": {
             key: np.reshape(node.attributes[1], tuple(map(int, node.shape))).tolist()
             for node, name in tables.items()

@@ -42,6 +42,10 @@ class PreparedJob:
         """Roughly what one point costs, in multiply-adds of a matrix product."""
         return sympy.Add(*(_work(node) for node in self.equations.order() if node.level is not Level.CALL))
 
+    def products(self) -> sympy.Expr:
+        nodes = self.equations.order([node for key, node in self.equations.results.items() if key not in self.optional])
+        return sympy.Add(*(_work(node) for node in nodes if node.op is product and node.level is not Level.CALL))
+
     def footprint(self) -> sympy.Expr:
         nodes = [node for node in self.equations.order() if node.level is not Level.CALL and not is_outer(node)]
         return sympy.Add(*(sympy.Mul(*node.shape) for node in nodes if node.op.name != "scatter" or node.rank < 2))

@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from .description import formula_value
 from .machine import require_memory
 from .planning import Plan
 from .variants import ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, Variant
 
 #: Multiply-adds that outweigh handing them to another thread.
 WORK_FOR_A_THREAD = 1.5e6
+#: What the loops around one point cost in the wide layout, in the same unit.
+POINT_OVERHEAD = 1000
 #: With fewer rows than this, most lanes across rows would be empty.
 ROWS_FOR_LANES = 6
-#: A model that has both layouts takes its lanes from rows up to this size.
-LARGEST_SIZE_FOR_LANES = 24
+#: A job that has both layouts takes its lanes from rows if a point's products and its values are no larger than this.
+MOST_PRODUCTS_IN_LANES, MOST_FOOTPRINT_IN_LANES = 1800, 4000
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
 MOST_WORKSPACE_BYTES = 128 * 2**20
 NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
@@ -30,8 +33,10 @@ class Launch:
         job = plan.job
         self.is_sampled = plan.model.is_random or "rule:weight" in job.inputs
         has_many_rows = plan.examples >= ROWS_FOR_LANES or self.is_sampled or not plan.model.has_time
-        is_small = all(size <= LARGEST_SIZE_FOR_LANES for size in plan.sizes.values())
-        is_wide = "wide" in job.kernels and not ("lanes" in job.kernels and is_small and plan.samples >= ROWS_FOR_LANES)
+        products, footprint = (formula_value(formula, plan.sizes) for formula in (job.products, job.footprint))
+        suits_lanes = products <= MOST_PRODUCTS_IN_LANES and footprint <= MOST_FOOTPRINT_IN_LANES
+        suits_lanes = suits_lanes and plan.examples * plan.samples >= ROWS_FOR_LANES
+        is_wide = "wide" in job.kernels and not ("lanes" in job.kernels and suits_lanes)
         across = ACROSS_ENTRIES if is_wide else ACROSS_ROWS if has_many_rows else ACROSS_STEPS
         self.variant = Variant(across, ragged, self.is_sampled, self.is_sampled and plan.examples == 1, plan.given)
         self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
@@ -40,7 +45,9 @@ class Launch:
         for key in self.keys:
             settings += [*plan.strides.get(key, (0, 0)), key in plan.results]
         self.settings = np.array(settings, np.int64)
-        self.row_work = plan.work * max(plan.steps, 1)
+        # Work is counted in full vectors of float32, and a scan with no lanes is several times slower than that.
+        slowness = plan.dtype.itemsize / 4 * (4 if across == ACROSS_STEPS else 1)
+        self.row_work = (plan.work + POINT_OVERHEAD * is_wide) * slowness * max(plan.steps, 1)
         # A vector of rows takes as long as one row, so rows are shared out no finer than that.
         self.grain = 32 if across == ACROSS_ROWS else 1
         self.plan, self.compiled = plan, compiled

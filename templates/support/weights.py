@@ -37,7 +37,7 @@ class Packed:
         pack_panels(self.panels.pointer, matrix.pointer, *sizes, transposing=not transposed)
 
     def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
-        """For all the points of `span` at once. Every other product starts from the end, which is still in the cache."""
+        """For all the points of `span`. Every other product starts from the end, which is still in the cache."""
         c_row, a_row, *sizes = counts(result.point_stride, vector.point_stride, span.count, self.outputs, self.inputs)
         packed_product(
             first_row(result, span),
