@@ -180,7 +180,7 @@ def test_bad_arguments_are_named_under_jit():
         f(params, reals | {"x": np.zeros((3, 4, 7))}, label)
     with pytest.raises(TypeError, match="x must hold real numbers"):
         f(params, reals | {"x": 1j * reals["x"]}, label)
-    with pytest.raises(Exception, match=r"label must hold whole numbers in range\(3\)"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"label must hold whole numbers in range\(3\)"):
         jax.block_until_ready(f(params, reals, label + 3))
     with pytest.raises(ValueError, match="no gradient can be taken for label"):
         jax.grad(lambda label: f(params, reals, label)["loss"])(label.astype(float))

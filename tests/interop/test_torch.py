@@ -138,7 +138,7 @@ def test_the_loss_is_absent_without_its_inputs():
         ({"x": torch.zeros(3, 4, 2, device="meta")}, ValueError, r"x is on meta.*\.cpu\(\)"),
         ({"x": torch.zeros(3, 4, 2, dtype=torch.complex64)}, TypeError, "x must be a dense tensor of real"),
         ({"bias": torch.zeros(3, 5).to_sparse()}, TypeError, "bias must be a dense"),
-        ({"x": np.ma.zeros((3, 4, 2))}, TypeError, "x is a masked array"),
+        ({"x": np.ma.zeros((3, 4, 2))}, TypeError, "x holds a masked array"),
         ({"x": torch.zeros(3, 4, 7)}, ValueError, "x must have the shape"),
         ({"label": torch.full((3, 4), 3)}, ValueError, r"label must hold whole numbers in range\(3\)"),
         ({"label": torch.zeros(3, 4, requires_grad=True)}, ValueError, "label requires a gradient"),
