@@ -65,7 +65,7 @@ def _generate(arguments: argparse.Namespace) -> int:
     from .codegen.files import module_name
     from .generation import generate
 
-    models = list(dict.fromkeys(model for reference in arguments.models for model in find_models(reference)))
+    models = find_models(*arguments.models)
     for name, count in Counter(module_name(model.__name__) for model in models).items():
         if count > 1:
             raise ValueError(f"{count} of these models would be written to {name}.py: rename one")

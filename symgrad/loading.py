@@ -26,8 +26,13 @@ def bundled_source(name: str) -> str:
     return resources.files("symgrad.models").joinpath(f"{name}.py").read_text(encoding="utf-8")
 
 
-def find_models(reference: str) -> list[Any]:
-    """The class named, or else all that the file itself defines."""
+def find_models(*references: str) -> list[Any]:
+    """For each reference the class named, or else all that the file itself defines. A file runs once."""
+    files: dict[Path, dict[str, Any]] = {}
+    return list(dict.fromkeys(model for reference in references for model in _models_of(reference, files)))
+
+
+def _models_of(reference: str, files: dict[Path, dict[str, Any]]) -> list[Any]:
     from .language.model import ModelType
 
     file, colon, wanted = reference.rpartition(":")
@@ -36,7 +41,7 @@ def find_models(reference: str) -> list[Any]:
     if file in bundled_names():
         namespace = vars(importlib.import_module(f"symgrad.models.{file}"))
     elif Path(file).is_file():
-        namespace = _run(Path(file))
+        namespace = files[Path(file).resolve()] = files.get(Path(file).resolve()) or _run(Path(file))
     else:
         raise ModelFileError(f"{file} is neither a file nor a bundled model ({', '.join(bundled_names())})")
     models = {name: thing for name, thing in namespace.items() if isinstance(thing, ModelType) and name != "Model"}
@@ -45,7 +50,7 @@ def find_models(reference: str) -> list[Any]:
     own = [model for model in models.values() if model.__module__ == namespace["__name__"]]
     if not (wanted or own):
         raise ModelFileError(f"{file} defines no class that derives from sg.Model")
-    return [models[wanted]] if wanted else list(dict.fromkeys(own))
+    return [models[wanted]] if wanted else own
 
 
 def _run(path: Path) -> dict[str, Any]:

@@ -67,6 +67,10 @@ def fit(
     trained = {name: array.copy() for name, array in interface.gather(params, {}, None, None).items()}
     if epochs is None and updates is None and seconds is None:
         epochs = 1
+    # One seed for all updates would train on one fixed set of draws.
+    seed = inputs.pop("seed", None)
+    _check_number("seed", seed, least=0, is_whole=True)
+    seeds = None if seed is None else np.random.default_rng(seed)
     if batches is None:
         one_epoch, per_epoch = _minibatches(interface, trained, inputs, batch_size, shuffle_seed)
         shared: dict[str, Any] = {}
@@ -86,7 +90,8 @@ def fit(
             if done >= 1:
                 break
             carried = {"state": state} if carry_state and not is_first else {}
-            result, points = _gradient(interface, trained, {**shared, **batch, **carried}, share)
+            drawn = {"seed": int(seeds.integers(2**63))} if seeds else {}
+            result, points = _gradient(interface, trained, {**shared, **drawn, **batch, **carried}, share)
             if not math.isfinite(result.loss):
                 raise FloatingPointError(f"the loss is {result.loss} at update {len(losses) + 1}: lower the rate")
             descent.step(result.grad, points, rate(done) if callable(rate) else rate, clip)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from .planning import Plan
 
 #: A program that keeps changing its shapes starts its plans afresh after this many.
 MOST_PLANS = 256
+SHAPE_OF = operator.attrgetter("shape")
 
 
 class Result:
@@ -34,6 +36,7 @@ class Caller:
     def __init__(self, model: Description, engine: Any) -> None:
         self.model, self.engine, self.dtype = model, engine, np.dtype(model.dtype)
         self.parameters, self.states = model.named("param"), model.named("state")
+        self.finals, self.outputs = [(name, f"final:{name}") for name in self.states], model.named("output")
         self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
         self.plans: dict[Any, Plan] = {}
 
@@ -58,6 +61,8 @@ class Caller:
                 )
         if lengths is not None:
             arrays["lengths"] = as_numbers("lengths", lengths)
+            if arrays["lengths"].dtype == bool:
+                raise TypeError("lengths must hold the number of steps of each example, and got a mask of booleans")
         if state is not None:
             self._gather_state(state, arrays)
         return arrays
@@ -77,7 +82,7 @@ class Caller:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         if steps is None and "lengths" in arrays and not any(name in arrays for name in self.model.named("series")):
             steps = max(0, np.max(arrays["lengths"], initial=0))
-        key = (job, wrt, steps, samples, threads, *arrays, *[array.shape for array in arrays.values()])
+        key = (job, wrt, steps, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
         try:
             return self.plans[key]
         except (KeyError, TypeError):
@@ -158,21 +163,16 @@ class Caller:
 
     def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         grad = {}
-        for name in plan.wrt:
-            key = "grad:" + name
-            if key in results:
-                grad[name] = results[key]
-            else:
-                place, shape = plan.sums[key]
-                grad[name] = sums[place].reshape(shape) if shape else sums[place.start, ...]
+        for name, key, place, shape in plan.gradients:
+            grad[name] = results[key] if place is None else sums[place].reshape(shape) if shape else sums[place]
         return grad
 
     def final_state(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> dict[str, Any]:
         state: dict[str, Any] = {}
-        for name in self.states:
-            state[name] = results["final:" + name]
+        for name, key in self.finals:
+            state[name] = results[key]
         if self.model.has_time:
             elapsed = arrays.get("lengths", plan.steps)
             time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
-            state["time"] = time if plan.batch is None else np.full(plan.batch, time)
+            state["time"] = time if plan.batch is None else plan.zero_for_each + time
         return state

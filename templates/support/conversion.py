@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+INDEX_TYPE, UNSIGNED_TYPE = np.dtype(np.int64), np.dtype(np.uint64)
+
 
 def is_masked(given: Any) -> bool:
     if isinstance(given, list | tuple):
@@ -38,8 +40,9 @@ def as_reals(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
 def as_indices(name: str, given: np.ndarray, bound: int, read: np.ndarray | None = None) -> np.ndarray:
     """Integers in range(bound). Entries outside `read`, if there is one, are padding and may be anything."""
     used = given if read is None else np.where(read, given, 0)
-    if used.dtype == np.int64 and (not used.size or used.view(np.uint64).max() < bound):
-        return given if given.dtype == np.int64 else used
+    # Read as unsigned, a negative number is huge.
+    if used.dtype is INDEX_TYPE and (not used.size or used.item(used.view(UNSIGNED_TYPE).argmax()) in range(bound)):
+        return given if given.dtype is INDEX_TYPE else used
     is_valid = (used >= 0) & (used < bound) & (used == np.floor(used))
     if not is_valid.all():
         place = tuple(map(int, np.unravel_index(np.argmin(is_valid), used.shape)))

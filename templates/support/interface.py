@@ -78,7 +78,7 @@ class Interface(Caller):
 
     def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
         if plan.job_name == "forward":
-            outputs = {name: results[f"output:{name}"] for name in self.model.named("output")}
+            outputs = {name: results[f"output:{name}"] for name in self.outputs}
             return Result(
                 sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results)
             )

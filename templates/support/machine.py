@@ -7,7 +7,10 @@ import os
 
 def default_threads() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, int(os.environ.get("NUMBA_NUM_THREADS") or allowed))
+    chosen = os.environ.get("NUMBA_NUM_THREADS", "").strip()
+    if chosen and not chosen.isdecimal():
+        raise ValueError(f"NUMBA_NUM_THREADS must be a whole number, and is {chosen!r}")
+    return max(1, int(chosen or allowed))
 
 
 def require_memory(needed: float) -> None:

@@ -62,6 +62,9 @@ class Plan:
         self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
         require_memory(self.result_bytes)
         self._lay_out_inputs()
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and its shape.
+        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
+        self.zero_for_each = np.broadcast_to(0, self.examples)
         self.work = float(formula_value(self.job.work, self.sizes))
         #: What the engine has worked out for this plan, and the plans of other jobs on the same arguments.
         self.launches: dict[Any, Any] = {}
@@ -174,6 +177,10 @@ class Plan:
 
     def row_shape(self, key: str, per: str) -> tuple[int, ...]:
         return (self.steps,) * (per == PER_STEP) + self.model.shape_of(key, self.sizes)
+
+    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
+        place, shape = self.sums.get(key, (None, ()))
+        return place if shape or place is None else (place.start, ...), shape
 
     def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
         """Gives the whole shape of the array."""
