@@ -79,7 +79,7 @@ MISTAKES = {
     "uneven_split": Mistake("z = sg.split(M, 2)", "z", "length 3", "equal"),
     "axis_out_of_range": Mistake("z = sg.sum(v, axis=1)", "z", "axis 1", "own axes"),
     "logdet_of_an_oblong": Mistake("z = sg.logdet(M)", "z", "square", "same size"),
-    "max_of_nothing": Mistake("z = sg.Max()", "z", "Max", ""),
+    "max_of_nothing": Mistake("z = sg.Max()", "z", "Max", "one value or more"),
     "init_of_the_wrong_shape": Mistake("u = sg.param(2, init=[1, 2, 3])", "u", "(3,)", "equal"),
     "crossed_bounds": Mistake("u = sg.param(lower=1, upper=0)", "u", "above", "swap"),
     "mistake_in_a_helper": Mistake("def f(p, q):\n    return p @ q  #!\nz = f(M, M)", "z", "(3, 4)", "`.T`"),
