@@ -1,3 +1,4 @@
+from .calculus.metric import Metric as Metric
 from .generation import compile as compile
 from .generation import derive as derive
 from .generation import generate as generate
@@ -12,6 +13,7 @@ from .language.declarations import size as size
 from .language.declarations import state as state
 from .language.draws import kl as kl
 from .language.draws import normal as normal
+from .language.draws import wiener as wiener
 from .language.errors import ModelError as ModelError
 from .language.functions import Abs as Abs
 from .language.functions import Eq as Eq
@@ -30,6 +32,7 @@ from .language.functions import concat as concat
 from .language.functions import cos as cos
 from .language.functions import cosh as cosh
 from .language.functions import diag as diag
+from .language.functions import dt as dt
 from .language.functions import erf as erf
 from .language.functions import erfc as erfc
 from .language.functions import exp as exp

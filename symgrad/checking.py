@@ -153,6 +153,8 @@ class _Calls:
             options["lengths"] = point.lengths
         if model.has_time and not model.declared("series"):
             options["steps"] = max(point.lengths)
+        if "step:dt" in point.inputs:
+            options["duration"] = float(point.inputs["step:dt"]) * max(point.lengths)
         if has_state:
             starts = (name for name in (*model.declared("state"), "time") if f"start:{name}" in point.inputs)
             options["state"] = {name: self._argument(f"start:{name}", Level.ROW) for name in starts}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..language.arrays import sum_of
@@ -19,11 +20,12 @@ from ..language.slopes import GRADIENT
 from ..language.specification import Specification
 from ..language.timeline import STEP_NUMBER, first, total
 from .closed_forms import ClosedForms
-from .judgement import Judgement, check_feeding, draws_of, judge
+from .judgement import Judgement, check_feeding, choose, draws_of, judge, shift_advice
 from .laws import Law, law_of
 from .price import price_term
 from .quadrature import WEIGHT, Marginal, Quadrature
 from .slopes import without_gradients
+from .smoothness import Landscape
 
 BASELINE = INPUT("baseline", "loss", (), Level.ROW)
 
@@ -43,7 +45,8 @@ def is_plain(equations: Equations) -> bool:
     return not any(node.op in (NORMAL, DIVERGENCE, GRADIENT) for node in equations.order())
 
 
-def estimate(model: Specification) -> Estimated:
+def _integrated(model: Specification) -> tuple[Specification, list[str]]:
+    """The model with only the draws that are sampled, and the claims that were used."""
     check_feeding(model)
     written, laws = model.equations, [node for node in model.equations.order() if node.op in (NORMAL, DIVERGENCE)]
     theorems = [f"law-{node.attributes[1]}" for node in laws]
@@ -55,21 +58,34 @@ def estimate(model: Specification) -> Estimated:
             expectation = ClosedForms(draws) if estimator == "exact" else Quadrature(draws, model.equations)
             model = model.with_equations(expectation.applied(model))
             theorems.append(f"estimator-{estimator}")
-    model = model.with_equations(_at_their_levels(model.equations, written))
+    model = model.with_equations(at_their_levels(model.equations, written))
     if "estimator-quadrature" in theorems:
         model = model.with_equations(_weighted(model.equations))
+    return model, theorems
 
-    judgement = judge(model)
+
+def chosen_estimators(model: Specification) -> dict[str, str]:
+    """What `estimate` would choose for each draw that the loss reads, by name."""
+    if "loss" not in model.equations.results:
+        return {}
+    model, _ = _integrated(model)
+    landscape = Landscape(model.equations, model.equations.results["loss"])
+    return {draw.leaf.name: estimator for draw, estimator in choose(model, landscape).items()}
+
+
+def estimate(model: Specification, advice: Callable[[str], str] = shift_advice) -> Estimated:
+    written, (model, theorems) = model.equations, _integrated(model)
+    judgement = judge(model, advice)
     sampled = {draw: estimator for draw, estimator in judgement.estimators.items() if draw.leaf.role == "noise"}
     scored = [draw for draw, estimator in sampled.items() if estimator == "score" and draw in judgement.moving]
     no_density = 'has no variance in some direction, so "score" finds no density'
     model = _with_checks(model, [(draw, test, no_density) for draw in scored for test in law_of(draw).degeneracies()])
     theorems += [f"estimator-{estimator}" for estimator in sampled.values()]
     values = model.equations.rewrite(lambda node: _law(node).sample() if node.op is NORMAL else None)
-    values = _at_their_levels(values, written)
+    values = at_their_levels(values, written)
     return Estimated(
         dataclasses.replace(model, equations=values, undifferentiable=judgement.undifferentiable),
-        _at_their_levels(_estimating(model.equations, judgement, scored), written),
+        at_their_levels(_estimating(model.equations, judgement, scored), written),
         list(dict.fromkeys(theorems)),
     )
 
@@ -97,7 +113,7 @@ def _with_checks(model: Specification, faults: list[tuple[Node, Node, str]]) -> 
     return dataclasses.replace(model, checks=checks, equations=model.equations.with_results(results))
 
 
-def _at_their_levels(equations: Equations, written: Equations) -> Equations:
+def at_their_levels(equations: Equations, written: Equations) -> Equations:
     """A result that was written for each step is still counted at each, though its expectation may be constant."""
     for key, node in written.results.items():
         if node.level is Level.STEP and equations.results[key].level is not Level.STEP:

@@ -4,6 +4,7 @@ Besides the model's own inputs, a job reads these, which the module's wrapper pr
 
     start:<state>, given:<state>   where a state starts, and 1 if the caller gave that
     start:time                     where `sg.time` resumes
+    step:dt                        the length of an SDE's step
     weight:loss, weight:penalty    what the loss and the penalty are multiplied by
     cotangent:<output>             for `pullback`
     direction:<parameter>          for `curvature`
@@ -12,7 +13,7 @@ Besides the model's own inputs, a job reads these, which the module's wrapper pr
     rule:point, rule:weight        for quadrature
 
 Its results are "loss", "output:<name>", "final:<state>", "grad:<name>" and "curvature:<parameter>", and last
-"check:<key>", which counts the arguments of draws that are not valid.
+"check:<key>", which counts the arguments of draws, or the paths, that are not valid.
 """
 
 from __future__ import annotations
@@ -25,10 +26,13 @@ import sympy
 from ..language import arrays, elementwise
 from ..language.equations import Equations
 from ..language.graph import INPUT, TABLE, Level, Node, constant
+from ..language.increments import is_continuous
 from ..language.specification import Specification
-from ..language.timeline import START_TIME, STEP_NUMBER, TIME, final, total
+from ..language.timeline import START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, final, total
 from .estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
 from .forward import forward
+from .path_checks import LOSS_CHECK, can_omit_loss
+from .paths import has_paths, simulate
 from .reverse import Seed, adjoint_state, reverse
 from .stable import stabilise
 
@@ -55,11 +59,12 @@ class Derived:
 
 def derive_jobs(model: Specification) -> Derived:
     model = dataclasses.replace(model, checks={}, undifferentiable={})
-    resumable, has_draws = _resumable(model.equations), not is_plain(model.equations)
-    estimated = estimate(model.with_equations(resumable)) if has_draws else Estimated(model, resumable, [])
+    resumable = _resumable(model.equations)
+    rewrite = simulate if has_paths(resumable) else None if is_plain(resumable) else estimate
+    estimated = rewrite(model.with_equations(resumable)) if rewrite else Estimated(model, resumable, [])
     model, written, theorems = estimated
     stable, identities = stabilise(written)
-    values = stabilise(model.equations)[0] if has_draws else stable
+    values = stabilise(model.equations)[0] if rewrite else stable
     jobs = {"forward": forward_job(values)}
     leaves = {node for node in stable.order() if node.op is INPUT}
     if "loss" in stable.results:
@@ -72,7 +77,7 @@ def derive_jobs(model: Specification) -> Derived:
             jobs["tangent"] = tangent
     if stable.results_of("output"):
         jobs["pullback"] = pullback_job(model, stable)
-    jobs = {name: _with_checks(job, values if name == "forward" else stable) for name, job in jobs.items()}
+    jobs = {name: _with_checks(name, job, values if name == "forward" else stable) for name, job in jobs.items()}
     if BASELINE in leaves:
         jobs["pilot"] = values.with_results({BASELINE.leaf.key: loss_of_a_row(values)})
     results = {key: node for key, node in model.equations.results.items() if not key.startswith("check:")}
@@ -82,8 +87,11 @@ def derive_jobs(model: Specification) -> Derived:
     return Derived(model, forward_job(written), jobs, identities, objective, theorems)
 
 
-def _with_checks(job: Equations, equations: Equations) -> Equations:
-    return job.with_results(job.results | {f"check:{key}": n for key, n in equations.results_of("check").items()})
+def _with_checks(name: str, job: Equations, equations: Equations) -> Equations:
+    checks = {f"check:{key}": count for key, count in equations.results_of("check").items()}
+    if LOSS_CHECK in checks and name in ("forward", "pullback") and can_omit_loss(equations):
+        del checks[LOSS_CHECK]
+    return job.with_results(job.results | checks)
 
 
 def _with_surrogate(equations: Equations, term_for: Callable[[Node], Node]) -> Equations:
@@ -96,7 +104,8 @@ def _with_surrogate(equations: Equations, term_for: Callable[[Node], Node]) -> E
 
 def _resumable(equations: Equations) -> Equations:
     """Let the caller say where the states and the clock start."""
-    equations = equations.rewrite(lambda node: elementwise.add(START_TIME, STEP_NUMBER) if node is TIME else None)
+    elapsed = elementwise.multiply(STEP_NUMBER, STEP_LENGTH) if is_continuous(equations) else STEP_NUMBER
+    equations = equations.rewrite({TIME: elementwise.add(START_TIME, elapsed)}.get)
     recurrences = {}
     for state, rule in equations.recurrences.items():
         start = INPUT("start", state.leaf.key, state.shape, Level.ROW)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..language.draws import DIVERGENCE, NORMAL, estimator_of
@@ -69,12 +69,25 @@ def check_feeding(model: Specification) -> None:
             )
 
 
-def judge(model: Specification) -> Judgement:
-    """The draws are judged last to first: the expectation over a "score" draw is smooth in all that its law reads."""
-    equations = model.equations
-    if "loss" not in equations.results:
+def shift_advice(name: str) -> str:
+    return (
+        f"move `{name}` into the draw's mean, as in `xi = sg.normal(mu - {name}, …)` and `xi > 0`, or hold it "
+        "with `sg.stop_gradient`"
+    )
+
+
+def judge(model: Specification, advice: Callable[[str], str]) -> Judgement:
+    """`advice` is the fix for a name that moves a jump."""
+    if "loss" not in model.equations.results:
         return Judgement({}, set(), {})
-    landscape = Landscape(equations, equations.results["loss"])
+    landscape = Landscape(model.equations, model.equations.results["loss"])
+    estimators, leaves = choose(model, landscape), _differentiable_leaves(model, landscape)
+    moving = nodes_of(landscape.moved(leaves.values(), ())) & estimators.keys()
+    return Judgement(estimators, moving, _moving_jumps(model, landscape, estimators, leaves, advice))
+
+
+def choose(model: Specification, landscape: Landscape) -> dict[Node, str]:
+    """The draws are judged last to first: the expectation over a "score" draw is smooth in all that its law reads."""
     estimators = {draw: estimator_of(draw) for draw in draws_of(model, landscape.nodes)}
     scored = {draw for draw, estimator in estimators.items() if estimator == "score"}
 
@@ -90,10 +103,7 @@ def judge(model: Specification) -> Judgement:
             raise _biased(model, draw, fault, "may jump", "continuous", '"score"')
         for fault in landscape.kinks(varying) if estimators[draw] == "price" else ():
             raise _biased(model, draw, fault, "may have a kink", "continuous, with a continuous gradient", '"reparam"')
-
-    leaves = _differentiable_leaves(model, landscape)
-    moving = nodes_of(landscape.moved(leaves.values(), ())) & estimators.keys()
-    return Judgement(estimators, moving, _moving_jumps(model, landscape, list(estimators), scored, leaves))
+    return estimators
 
 
 def _line(model: Specification, fault: Break) -> Source:
@@ -117,10 +127,15 @@ def _differentiable_leaves(model: Specification, landscape: Landscape) -> dict[s
 
 
 def _moving_jumps(
-    model: Specification, landscape: Landscape, draws: list[Node], scored: set[Node], leaves: dict[str, Node]
+    model: Specification,
+    landscape: Landscape,
+    estimators: dict[Node, str],
+    leaves: dict[str, Node],
+    advice: Callable[[str], str],
 ) -> dict[str, str]:
     """No estimator sees a jump move across the samples. A parameter that moves one is refused, and an input listed."""
-    random = landscape.reached(draws)
+    random = landscape.reached(estimators)
+    scored = {draw for draw, estimator in estimators.items() if estimator == "score"}
     jumps, found = list(landscape.jumps(nodes_of(random))), {}
     for name, leaf in leaves.items() if jumps else ():
         both = nodes_of(random & landscape.moved([leaf], scored))
@@ -128,8 +143,7 @@ def _moving_jumps(
             error = ModelError(
                 f"a draw can cross the jump of this `{fault.node.op.name}`, and `{name}` moves that jump, so the "
                 f"gradient for `{name}` would be biased",
-                f"move `{name}` into the draw's mean, as in `xi = sg.normal(mu - {name}, …)` and `xi > 0`, or hold it "
-                "with `sg.stop_gradient`",
+                advice(name),
                 _line(model, fault),
             )
             if leaf.leaf.role == "param":

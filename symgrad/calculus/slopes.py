@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from ..language import arrays
 from ..language.draws import NORMAL
 from ..language.equations import Equations, substituted, topological_order
@@ -13,11 +15,13 @@ from .reverse import within_a_step
 from .stable import stabilise
 
 
-def without_gradients(equations: Equations) -> Equations:
-    for node in equations.order():
-        if node.op is GRADIENT:
-            _check_path(equations, node)
-    return equations.rewrite(lambda node: gradient(*node.operands) if node.op is GRADIENT else None)
+def without_gradients(equations: Equations, among: Container[Node] | None = None) -> Equations:
+    chosen = [node for node in equations.order() if node.op is GRADIENT and (among is None or node in among)]
+    for node in chosen:
+        _check_path(equations, node)
+    return equations.rebuild(
+        lambda node, operands: gradient(*operands) if node in chosen else node.op.build(operands, node.attributes)
+    )
 
 
 def gradient(scalar: Node, x: Node) -> Node:

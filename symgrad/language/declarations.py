@@ -11,6 +11,7 @@ from .arrays import broadcast, zeros
 from .equations import Recurrence
 from .errors import BodyNamespace, ModelError, Source, class_body, current_source
 from .graph import INPUT, STATE, Level, Node
+from .increments import ADVANCE, check_increment
 from .shapes import Shape, Size, as_shape, show
 from .timeline import final
 from .values import Value, as_node, as_value, holds_model_values
@@ -134,7 +135,7 @@ def state(*shape: Any) -> State:
 
 
 class State(Value):
-    """What `sg.state` returns. Each of `.init` and `.next` is set at most once, before it is read."""
+    """What `sg.state` returns. Each of `.init`, `.next` and `.d` is set at most once, before it is read."""
 
     parts: dict[str, Value]
     set_at: dict[str, Source]
@@ -148,31 +149,38 @@ class State(Value):
         return Value(final(self.node))
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("init", "next"):
+        if name not in ("init", "next", "d"):
             return super().__getattr__(name)
         if name not in self.parts:
             raise ModelError(f"`.{name}` is read before it is set", f"move the line that sets `.{name}` above this one")
         return self.parts[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in ("init", "next"):
-            raise ModelError(f"a state has no `.{name}` to set", "set `.next`, and `.init` if it does not start at 0")
-        if name in self.parts:
-            raise ModelError(f"`.{name}` is already set, on line {self.set_at[name].line}", "keep one of the two lines")
+        if name not in ("init", "next", "d"):
+            raise ModelError(f"a state has no `.{name}` to set", "set `.next` or `.d`, and `.init` if it is not 0")
+        for earlier in ("init",) if name == "init" else ("d", "next"):
+            if earlier in self.parts:
+                line = self.set_at[earlier].line
+                raise ModelError(f"`.{earlier}` is already set, on line {line}", "keep one of the two lines")
         body, node, shape = current_body(), as_node(value), self.node.shape
         if name == "init" and node.level is Level.STEP:
             raise ModelError("`.init` must be constant in time", "use `sg.first(…)` or `sg.mean_over_time(…)`")
-        if name == "next" and node.shape != shape:
+        if name != "init" and node.shape != shape:
             raise ModelError(
-                f"the state has the shape {show(shape)}, and its `.next` has {show(node.shape)}", "make them equal"
+                f"the state has the shape {show(shape)}, and its `.{name}` has {show(node.shape)}", "make them equal"
             )
-        self.parts[name] = Value(broadcast(node, shape))
-        self.set_at[name] = current_source(f"{body.names.get(self.node, 'state')}.{name}")
-        body.record(self.parts[name].node, self.set_at[name])
+        parts = {name: broadcast(node, shape)}
+        if name == "d":
+            check_increment(node)
+            parts["next"] = ADVANCE.build([self.node, node])
+        for part, value in parts.items():
+            self.parts[part] = Value(value)
+            self.set_at[part] = current_source(f"{body.names.get(self.node, 'state')}.{part}")
+            body.record(value, self.set_at[part])
 
     def recurrence(self, declared_at: Source) -> Recurrence:
         if "next" not in self.parts:
             name = declared_at.name
-            raise ModelError("a state needs exactly one `.next`", f"add a line `{name}.next = …`", declared_at)
+            raise ModelError("a state needs exactly one `.next` or `.d`", f"add a line `{name}.next = …`", declared_at)
         init = self.parts["init"].node if "init" in self.parts else zeros(self.node.shape)
         return Recurrence(init, self.parts["next"].node)

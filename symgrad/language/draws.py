@@ -1,4 +1,4 @@
-"""Gaussian draws and their divergence. They are nodes of the graph until an estimator replaces them."""
+"""Gaussian draws, their divergence, and Wiener increments. They are nodes until an estimator replaces them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import Any
 from .declarations import current_body
 from .errors import ModelError
 from .graph import Leaf, Level, Node, Operation
-from .shapes import Shape, broadcast_shapes, show
+from .increments import WIENER
+from .shapes import Shape, as_shape, broadcast_shapes, show
 from .values import Value, as_node
 
 ESTIMATORS = ("auto", "reparam", "price", "score", "quadrature", "exact")
@@ -115,6 +116,17 @@ def normal(
     parts = [as_node(part) for part in (precision if form == "precision" else [scales[form]])]
     body, level = current_body(), Level.STEP if per_step else Level.ROW
     return body.declare("normal", Value(NORMAL(body.placeholder(), as_node(mean), parts, form, estimator, level)))
+
+
+def wiener(*shape: Any, stratonovich: bool = False, estimator: str = "auto") -> Value:
+    """The increments of independent Wiener processes, for `x.d = drift * sg.dt + diffusion * dW`."""
+    if not isinstance(estimator, str) or estimator not in ("auto", "reparam", "score"):
+        raise ModelError(f"`sg.wiener` has no estimator {estimator!r}", "use 'auto', 'reparam' or 'score'")
+    if not isinstance(stratonovich, bool):
+        raise ModelError(f"`stratonovich=` takes True or False, not {stratonovich!r}", "write one of the two")
+    body = current_body()
+    noise = Leaf("noise", body.placeholder(), as_shape(shape), Level.STEP)
+    return body.declare("wiener", Value(WIENER.build([], (noise, stratonovich, estimator))))
 
 
 def kl(draw: Any) -> Value:

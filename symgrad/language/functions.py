@@ -18,6 +18,7 @@ from .values import Value, as_condition, as_node, as_value, wrap
 
 time = Value(timeline.TIME)
 steps = Value(timeline.STEP_COUNT)
+dt = Value(timeline.DT)
 
 
 def _lifted(name: str, build: Callable[..., Node], arity: int = 1) -> Callable[..., Any]:

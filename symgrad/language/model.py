@@ -15,7 +15,11 @@ from .timeline import final
 from .values import as_node
 
 #: The class keywords, each with its choices. The first is the default.
-CLASS_KEYWORDS: dict[str, tuple[str, ...]] = {"dtype": ("float64", "float32"), "backend": ("numba", "numpy")}
+CLASS_KEYWORDS: dict[str, tuple[str, ...]] = {
+    "dtype": ("float64", "float32"),
+    "backend": ("numba", "numpy"),
+    "scheme": ("euler", "milstein"),
+}
 
 
 class _CheckedBody(Body):
@@ -82,7 +86,7 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
             results[f"output:{declaration.name}"] = declaration.thing.node
         elif declaration.role != "size":
             names[declaration.thing.node.leaf.name] = declaration.name
-            if declaration.role != "normal":
+            if declaration.role not in ("normal", "wiener"):
                 leaves[declaration.name] = declaration.thing.node
         if declaration.role == "state":
             recurrences[declaration.thing.node] = declaration.thing.recurrence(declaration.source)

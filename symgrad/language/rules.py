@@ -15,6 +15,7 @@ from .draws import DIVERGENCE, NORMAL
 from .equations import topological_order
 from .errors import ModelError, Source, class_body
 from .graph import INPUT, STATE, Level, Node, constant_value
+from .increments import ADVANCE, WIENER, Order, is_continuous, orders_in
 from .shapes import show
 from .specification import Specification
 from .timeline import Fold
@@ -87,14 +88,17 @@ def check_equations(model: Specification, body: Body) -> None:
         )
     _check_ownership(model, body)
     _check_causality(model, body)
+    _check_noise_is_in_increments(model)
     if "loss" in results and results["loss"].level is Level.STEP:
         _check_counting(results["loss"], model.declared_at["loss"])
+        if is_continuous(model.equations):
+            _check_integral(results["loss"], model.declared_at["loss"])
 
 
 def _check_ownership(model: Specification, body: Body) -> None:
     own = {d.thing.node.leaf for d in body.declarations if d.role not in ("size", "output")}
     for node in [*model.equations.order(), *model.leaves.values()]:
-        is_declared = node.op in (INPUT, STATE, NORMAL, DIVERGENCE) and node.leaf.name.startswith("#")
+        is_declared = node.op in (INPUT, STATE, NORMAL, DIVERGENCE, WIENER) and node.leaf.name.startswith("#")
         parts = [*node.shape, constant_value(node) or sympy.S.Zero]
         foreign_size = any(part.free_symbols - set(model.sizes) for part in parts)
         if foreign_size or (is_declared and node.leaf not in own):
@@ -150,6 +154,43 @@ def _check_counting(loss: Node, source: Source) -> None:
             "the loss varies in time, so it is summed over steps, and that would count its term of `.final`, of "
             "a reduction over time or of the `kl` of a draw made once, at every step",
             "write `loss = sg.sum_over_time(step) + term`",
+            source,
+        )
+
+
+def _read_at_this_step(root: Node) -> list[Node]:
+    """What `root` reads, other than through a state's increment or a reduction over time."""
+    found, seen = [root], {root}
+    for node in found:
+        if node.op is not ADVANCE and not isinstance(node.op, Fold):
+            found += [operand for operand in dict.fromkeys(node.operands) if operand not in seen]
+            seen.update(node.operands)
+    return found
+
+
+def _check_noise_is_in_increments(model: Specification) -> None:
+    equations = model.equations
+    order = equations.order()
+    roots = [*equations.results.values(), *(node for rule in equations.recurrences.values() for node in rule[:2])]
+    roots += [node.operands[0] for node in order if isinstance(node.op, Fold)]
+    for root in roots if any(node.op is WIENER for node in order) else ():
+        if any(node.op is WIENER for node in _read_at_this_step(root)):
+            raise ModelError(
+                "a Wiener increment can be read only by a state's `.d`",
+                "give the integral a state of its own, as in `gain.d = f * dW`, and read that state",
+                equations.source_of(root, model.declared_at[""]),
+            )
+
+
+def _check_integral(loss: Node, source: Source) -> None:
+    """A sum over steps that nothing ties to observations would grow with their number."""
+    read = _read_at_this_step(loss)
+    reads_a_series = any(node.op is INPUT and node.leaf.role == "series" for node in read)
+    if not reads_a_series and orders_in(loss)[loss] is not Order.LINEAR:
+        raise ModelError(
+            "the loss varies in time and reads no series, so in an SDE each of its terms must carry one factor `dt`",
+            "write `loss = rate * sg.dt` for an integral along the path, or read `.final`; the time span is "
+            "`sg.sum_over_time(sg.dt)`",
             source,
         )
 

@@ -20,10 +20,10 @@ class _Gradient(Operation):
 GRADIENT = _Gradient("grad")
 
 
-def _gradient(scalar: Node, x: Node) -> Node:
+def gradient_node(scalar: Node, x: Node) -> Node:
     if x.op in (arrays.slice_of, arrays.reshape, arrays.transpose):
         # The scalar may read these entries through the whole array.
-        return x.op.build([_gradient(scalar, *x.operands)], x.attributes)
+        return x.op.build([gradient_node(scalar, *x.operands)], x.attributes)
     if x.op in (constant, arrays.broadcast, elementwise.negative) or arrays.index_bound(x) is not None:
         raise ModelError(
             "`sg.grad` cannot differentiate for a constant, an index, or a value that is only negated or repeated",
@@ -44,4 +44,4 @@ def grad(scalar: Any, x: Any) -> Value:
         raise ModelError(
             f"`sg.grad` differentiates a scalar, and the shape is {show(node.shape)}", "reduce it with `sg.sum`"
         )
-    return Value(_gradient(node, as_node(x)))
+    return Value(gradient_node(node, as_node(x)))

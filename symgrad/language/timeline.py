@@ -33,6 +33,9 @@ STEP_COUNT = _Counter("step_count", Level.ROW).build([])
 #: `sg.time`, until a pass says how it advances, and where it resumes from.
 TIME = _Counter("time", Level.STEP).build([])
 START_TIME = INPUT("start", "time", (), Level.ROW)
+#: `sg.dt` belongs to a step, so that a loss which carries it is summed over steps. Its length is the call's.
+DT = _Counter("dt", Level.STEP).build([])
+STEP_LENGTH = INPUT("step", "dt", (), Level.CALL)
 
 
 class Fold(Operation):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symgrad.calculus.symbolic import as_ints
 from symgrad.language import timeline
 from symgrad.language.elementwise import ELEMENTWISE, Elementwise, Logical
 from symgrad.language.equations import Recurrence
@@ -33,12 +34,6 @@ def symbol(node: Node, point: Point = (), index: tuple[int, ...] = ()) -> sp.Sym
 def _define(op: Elementwise, *operands: sp.Expr) -> sp.Expr:
     value = op.definition.xreplace(dict(zip(op.arguments, operands, strict=True)))
     return sp.Piecewise((1, value), (0, True)) if isinstance(op, Logical) else value
-
-
-def _plain(attribute: Any) -> Any:
-    if isinstance(attribute, tuple):
-        return tuple(map(_plain, attribute))
-    return int(attribute) if isinstance(attribute, sp.Integer) else attribute
 
 
 class Evaluation:
@@ -69,7 +64,7 @@ class Evaluation:
         key = node, point[: node.level]
         if key not in self._known:
             value = np.asarray(np.frompyfunc(sp.S, 1, 1)(np.asarray(self._compute(*key), object)), object)
-            if value.shape != _plain(node.shape):
+            if value.shape != as_ints(node.shape):
                 raise ValueError(f"{node} has a value of shape {value.shape}")
             self._known[key] = value
         return self._known[key]
@@ -77,7 +72,7 @@ class Evaluation:
     def _compute(self, node: Node, point: Point) -> Any:
         op = node.op
         if op is INPUT or node in self.free:
-            shape = _plain(node.shape)
+            shape = as_ints(node.shape)
             return np.array([self.entries(node, point, index) for index in np.ndindex(shape)], object).reshape(shape)
         if op is constant:
             return node.attributes[0]
@@ -94,7 +89,7 @@ class Evaluation:
             return np.frompyfunc(functools.partial(_define, op), len(operands), 1)(*operands)
         if isinstance(op, Factorisation):
             return op.meaning(*operands, lambda name, number: _define(ELEMENTWISE[name], number))
-        return op.meaning(*operands, *_plain(node.attributes))
+        return op.meaning(*operands, *as_ints(node.attributes))
 
     def _state(self, state: Node, row: int, step: int) -> np.ndarray:
         init, leaving, backward = self.recurrences[state]

@@ -11,6 +11,7 @@ import sympy
 from ..language import arrays, elementwise, linalg, timeline
 from ..language.elementwise import Elementwise
 from ..language.graph import TABLE, Node, constant, constant_value
+from ..language.increments import ADVANCE, GEOMETRIC, WIENER
 from ..language.products import product
 
 #: A constant array with more entries than this is shown by its shape.
@@ -60,6 +61,10 @@ def form_of(node: Node, named: Container[Node]) -> Form:
         return _form("total", *operands)
     if node in (timeline.TIME, timeline.STEP_NUMBER):
         return _form("time")
+    if node is timeline.DT or op is WIENER:
+        return _form("same", Label(node.leaf.name if op is WIENER else "dt"))
+    if op in (ADVANCE, GEOMETRIC):
+        return _form("add", *operands) if op is ADVANCE else _form("same", operands[0])
     if op is arrays.sum_of and (inner := operands[0]).op is elementwise.multiply and inner not in named:
         a, b = inner.operands
         if a.rank == 1 and a.shape == b.shape:

@@ -106,7 +106,7 @@ class Page:
             return Label(name, STEP, "carry") if role == "carry" else Label(name, BEFORE)
         if role == "cotangent":
             return Label(name, _time(node), "seed")
-        return Label(name if role in ("param", "data", "series") else f"{role}_{name}", _time(node))
+        return Label(name if role in ("param", "data", "series", "step") else f"{role}_{name}", _time(node))
 
     def _new(self, name: str, node: Node) -> Label:
         self._copies[name] += 1

@@ -95,6 +95,9 @@ class Sampler:
                 value = np.full(shape, float(given))
             elif key == "start:time":
                 value = np.full(shape, float(rng.integers(1, 20)))
+            elif key == "step:dt":
+                # Any small multiple of it is exact in every dtype, as `duration` must be.
+                value = np.full(shape, rng.integers(3, 12) / 2 ** (6 + 3 * (attempt % 3)))
             elif leaf.role in ("weight", "cotangent", "direction"):
                 value = rng.uniform(0.3, 1, shape) * rng.choice([-1, 1], shape)
             else:

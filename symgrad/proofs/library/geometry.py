@@ -11,6 +11,7 @@ from typing import Any
 
 import sympy as sp
 
+from symgrad.calculus.geometry import drift, laplacian, second_order
 from symgrad.proofs.checker import Step, Witness, claim, refutation
 from symgrad.proofs.generic import along, constant, differential, hessian, inner, matrix
 from symgrad.proofs.indices import Axis, tensor
@@ -22,11 +23,6 @@ METRIC = (
     r"$\Gamma^i_{jk}$. Repeated indices are summed."
 )
 SCOPE = "generic metric, any n"
-
-
-def drift(m: Geometry, i: Any) -> sp.Expr:
-    """bⁱ, twice the drift of Brownian motion."""
-    return -m.axis.sum(lambda j, k: m.inverse(j, k) * m.christoffel(i, j, k))
 
 
 def _plus_sign(m: Geometry, i: Any) -> sp.Expr:
@@ -60,8 +56,8 @@ def generator_drift(b: Callable) -> Iterator[Step]:
 def _polar_plane() -> Witness:
     """The radial part of b is Δr, which Cartesian coordinates give without any metric."""
     x, (r, theta) = matrix("x", 2), sp.symbols("r theta", positive=True)
-    laplacian = hessian(sp.sqrt(inner(x, x)), x).trace()
-    return Witness(laplacian.subs(along(x, [r, 0])), lambda b: b(Chart([r, theta], sp.diag(1, r**2)), 0))
+    of_radius = hessian(sp.sqrt(inner(x, x)), x).trace()
+    return Witness(of_radius.subs(along(x, [r, 0])), lambda b: b(Chart([r, theta], sp.diag(1, r**2)), 0))
 
 
 POLAR = r"$b^r$ in the plane, with the polar metric $dr^2 + r^2 d\theta^2$"
@@ -148,14 +144,6 @@ def frame_bundle_drift(ito_drift: Callable) -> Iterator[Step]:
         )
 
 
-def _second_order(m: Geometry, f: sp.Expr) -> sp.Expr:
-    return m.axis.sum(lambda i, j: m.inverse(i, j) * m.partial(m.partial(f, i), j))
-
-
-def _laplacian(m: Geometry, f: sp.Expr) -> sp.Expr:
-    return _second_order(m, f) + m.axis.sum(lambda i: drift(m, i) * m.partial(f, i))
-
-
 @claim(
     "laplace-beltrami",
     "Brownian motion's generator is half the Laplace–Beltrami operator",
@@ -170,8 +158,8 @@ def _laplacian(m: Geometry, f: sp.Expr) -> sp.Expr:
     ],
     scope=SCOPE,
     assumes=[MATRIX_CALCULUS, "Itô's formula."],
-    formula=lambda m, f: _laplacian(m, f) / 2,
-    mutants={"no factor ½": _laplacian, "no first-order term": lambda m, f: _second_order(m, f) / 2},
+    formula=lambda m, f: laplacian(m, f) / 2,
+    mutants={"no factor ½": laplacian, "no first-order term": lambda m, f: second_order(m, f) / 2},
 )
 def laplace_beltrami(generator: Callable) -> Iterator[Step]:
     for m in metrics():
@@ -185,7 +173,7 @@ def laplace_beltrami(generator: Callable) -> Iterator[Step]:
         yield Step(
             r"Half of that is the drift of $f(X)$, as $X$ has the drift $-\frac{1}{2} g^{jk} \Gamma^i_{jk}$ and the "
             "covariance $g^{ij} dt$.",
-            m.axis.sum(lambda i: frame_bundle_drift.formula(m, i) * m.partial(m.f, i)) + _second_order(m, m.f) / 2,
+            m.axis.sum(lambda i: frame_bundle_drift.formula(m, i) * m.partial(m.f, i)) + second_order(m, m.f) / 2,
             Af,
             m.axis,
         )
@@ -195,7 +183,7 @@ def laplace_beltrami(generator: Callable) -> Iterator[Step]:
     "generator-without-half",
     "The Laplace–Beltrami operator taken for the generator",
     statement=[r"A f = \Delta f"],
-    formula=_laplacian,
+    formula=laplacian,
     correct=laplace_beltrami,
     case=r"$f = \cos \theta$ on the unit sphere",
 )

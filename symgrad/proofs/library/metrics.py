@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy as sp
 
+from symgrad.calculus import geometry
 from symgrad.proofs import generic
 from symgrad.proofs.indices import Axis, tensor
 from symgrad.proofs.library.densities import matrix_changes
@@ -28,8 +29,7 @@ class Geometry:
 
     def christoffel(self, i: Any, j: Any, k: Any) -> sp.Expr:
         """Γⁱⱼₖ of the Levi-Civita connection."""
-        g, d = self.g, self.partial
-        return self.axis.sum(lambda l: self.inverse(i, l) * (d(g(l, k), j) + d(g(l, j), k) - d(g(j, k), l))) / 2
+        return geometry.christoffel(self, i, j, k)
 
     def divergence(self, field: Callable) -> sp.Expr:
         return self.axis.sum(lambda j: self.partial(sp.sqrt(self.G) * field(j), j)) / sp.sqrt(self.G)
