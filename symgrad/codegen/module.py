@@ -37,6 +37,8 @@ def _templates() -> jinja2.Environment:
 
 def _literal(value: Any) -> str:
     """Python source for numbers, text and nests of them."""
+    if isinstance(value, jinja2.Undefined):
+        return str(value)
     if isinstance(value, list):
         return f"[{', '.join(map(_literal, value))}]"
     if isinstance(value, tuple):

@@ -12,11 +12,9 @@ import sys
 from collections import defaultdict
 from typing import NamedTuple
 
-from ..language.elementwise import Elementwise
 from ..language.equations import Equations
 from ..language.graph import STATE, Level, Node
 from ..language.timeline import Fold, final
-from .preparation import CHEAP
 
 
 class Stage(NamedTuple):
@@ -175,21 +173,17 @@ class _Scheduler:
         }
 
     def _merge_scans(self) -> None:
-        """One scan in each sweep. What follows it joins it if that is cheaper than keeping its values for later."""
+        """One scan in each sweep, of all that both reads and feeds one of its states."""
         in_sweep: dict[int, int] = defaultdict(int)
         for k, state in enumerate(self.states):
             in_sweep[self.stage_of[state].sweep] |= 1 << k
-        sweep_of = {node: stage.sweep for node, stage in self.stage_of.items() if stage.level is Level.STEP}
-        stateful = [node for node, sweep in sweep_of.items() if self.reads[node] & in_sweep[sweep]]
-        after = {node for node in stateful if not self.feeds[node] & in_sweep[sweep_of[node]]}
-        costly = {sweep_of[node] for node in after if isinstance(node.op, Elementwise) and node.op.name not in CHEAP}
-        self.stage_of.update({node: Stage(sweep, 0) for node, sweep in sweep_of.items()})
-        for node in stateful:
-            self.stage_of[node] = Stage(sweep_of[node], 2 if node in after and sweep_of[node] in costly else 1)
-        for node, (sweep, _) in self.folded_in.items():
-            if self.folded_in[node].level is Level.STEP:
-                ready = max(Stage(sweep, 0), self._ready(node.operands))
-                self.folded_in[node] = _at_least(ready, Level.STEP) if sweep in costly else ready
+        for node, stage in self.stage_of.items():
+            if stage.level is Level.STEP:
+                reads, feeds = (mask[node] & in_sweep[stage.sweep] for mask in (self.reads, self.feeds))
+                self.stage_of[node] = Stage(stage.sweep, 0 if not reads else 1 if feeds else 2)
+        for node, stage in self.folded_in.items():
+            if stage.level is Level.STEP:
+                self.folded_in[node] = _at_least(max(Stage(stage.sweep, 0), self._ready(node.operands)), Level.STEP)
 
     def program(self, one_scan: bool) -> Program:
         self._earliest()

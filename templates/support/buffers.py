@@ -101,20 +101,17 @@ class Tally:
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
         if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
-        #: Scalar code adds to a sum of its own, and not to one lane of a vector.
-        self.lone = kernel.reserve(SHARED, shape, FLOAT64) if self.by_lane and not kernel.across_rows else None
 
     def clear(self) -> None:
-        for buffer in filter(None, dict.fromkeys([self.long, self.short, self.lone])):
-            for run in buffer.runs(1 if buffer is self.lone else self.kernel.lanes):
+        for buffer in dict.fromkeys([self.long, self.short]):
+            for run in buffer.runs(self.kernel.lanes):
                 store(buffer.pointer, run, self.neutral)
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
         if not self.kernel.replaying:
-            buffer, key = self.lone if self.lone and point.lanes == 1 else self.short, (point, *entry)
-            before = buffer[key]
-            after = self.combine(before, staged(number, self.kernel.real_type).to(buffer.element))
-            buffer[key] = after if point.mask is None else where(point.mask, after, before)
+            before = self.short[point, *entry]
+            after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
+            self.short[point, *entry] = after if point.mask is None else where(point.mask, after, before)
 
     def spill(self) -> None:
         for run in self.long.runs(self.kernel.lanes) if self.short is not self.long else ():
@@ -125,8 +122,7 @@ class Tally:
         point, entry = point_and_entry(key)
         if self.by_lane and point.lanes == 1:
             all_lanes = Point({POINT: Ramp(0, self.kernel.lanes)})
-            folded = fold_lanes(self.long[all_lanes, *entry], self.combine)
-            return (self.combine(folded, self.lone[key]) if self.lone else folded).to(self.kernel.real_type)
+            return fold_lanes(self.long[all_lanes, *entry], self.combine).to(self.kernel.real_type)
         return self.long[key].to(self.kernel.real_type)
 
 

@@ -45,8 +45,8 @@ def squares_of(
         for number in loop(0, span.steps * size, side):
             masks = [lanes_below(more(count - number, 0), side) for _, count in rows[: side if is_exact else 1]]
             runs = [(Ramp(start + number, side), mask) for (start, _), mask in zip(rows, itertools.cycle(masks))]
-            numbers = [number + k for k in range(side)]
-            yield runs, [Ramp(corner + n % size * pitch + n // size * kernel.lanes, side) for n in numbers]
+            flat = [number + k for k in range(side)]
+            yield runs, [Ramp(corner + n % size * pitch + n // size * kernel.lanes, side) for n in flat]
 
 
 def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
@@ -59,8 +59,8 @@ def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> Non
         for run, _ in runs:
             # So many rows at once are more than the processor's own prefetcher follows.
             prefetch(series.pointer, run.start + (-1 if span.backward else 1) * PREFETCH_DISTANCE * run.lanes)
-        for place, numbers in zip(places, interleaved([load(series.pointer, *run) for run in runs]), strict=True):
-            store(buffer.pointer, place, numbers)
+        for place, line in zip(places, interleaved([load(series.pointer, *run) for run in runs]), strict=True):
+            store(buffer.pointer, place, line)
 
 
 def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, adding: bool) -> None:
@@ -76,5 +76,5 @@ def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, addi
                 )
         return
     for runs, places in squares_of(kernel, span, buffer, series, is_exact=True):
-        for (run, mask), numbers in zip(runs, interleaved([load(buffer.pointer, at) for at in places]), strict=True):
-            store(series.pointer, run, load(series.pointer, run, mask) + numbers if adding else numbers, mask)
+        for (run, mask), line in zip(runs, interleaved([load(buffer.pointer, at) for at in places]), strict=True):
+            store(series.pointer, run, load(series.pointer, run, mask) + line if adding else line, mask)
