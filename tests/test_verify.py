@@ -208,7 +208,7 @@ VALID = {
     "an awkward domain": "h.next = h + sg.log(a - 50) * sg.sqrt(-b); loss = sg.acos(u) * h",
     "the clock": "h.next = sg.where(sg.time > 0, a * h, u); loss = h * b * sg.time / sg.steps; penalty = a**2 * b",
     "a flat loss and an output": "h.next = a * h + u; out = sg.output(h); loss = sg.sign(b)",
-    "outputs alone": "h.next = a * h + u; out = sg.output(h); once = sg.output(a * b); penalty = a**2",
+    "outputs alone": "h.next = a * h + u; out = sg.output(h); once = sg.output(a * b)",
 }
 
 

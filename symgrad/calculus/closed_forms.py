@@ -52,6 +52,8 @@ class ClosedForms(Expectation):
     def __init__(self, draws: Sequence[Node]) -> None:
         super().__init__(draws)
         self.monomials = Monomials(self)
+        #: For each step: the condition under which it is not smoothed, and what it is then a step of.
+        self.bare_steps: list[tuple[Node, Node]] = []
 
     def of_bend(self, node: Node) -> Node:
         try:
@@ -140,6 +142,7 @@ class ClosedForms(Expectation):
         # With no variance, as for a row of zeros in the data, the step is simply taken at the mean.
         is_certain = elementwise.less_equal(stop_gradient(variance), 0)
         variance, gap = where(is_certain, 1, variance), subtract(mean, term.threshold)
+        self.bare_steps.append((is_certain, gap))
         sides = [side for side in ALL_SIDES if side in term.sides]
         spread = _sum(
             multiply(side**order, smoothed("step", order, multiply(side, gap), variance)) for side in sides if side

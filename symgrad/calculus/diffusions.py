@@ -16,7 +16,16 @@ from ..language.elementwise import Elementwise, add, multiply
 from ..language.equations import Equations, topological_order
 from ..language.errors import ModelError, Source
 from ..language.graph import TABLE, Level, Node, constant, constant_value
-from ..language.increments import ADVANCE, GEOMETRIC, PRODUCTS, WIENER, is_stratonovich, linear_positions, orders_in
+from ..language.increments import (
+    ADVANCE,
+    GEOMETRIC,
+    PRODUCTS,
+    WIENER,
+    Order,
+    is_stratonovich,
+    linear_positions,
+    orders_in,
+)
 from ..language.specification import Specification
 from ..language.timeline import DT
 from .charts import whole_of
@@ -189,13 +198,15 @@ def _part(increment: Node, values: Field) -> Node | None:
     orders, parts = orders_in(increment), dict(values)
     for node in orders:
         positions = linear_positions(node, orders)
-        if not any(node.operands[k] in parts for k in positions) or _has_zero_factor(node):
+        kept = [k for k in positions if node.operands[k] in parts]
+        if not kept or orders[node] is not Order.LINEAR or _has_zero_factor(node):
             continue
         operands = [parts.get(x) or arrays.zeros(x.shape) if k in positions else x for k, x in enumerate(node.operands)]
         if node.op is multiply:
             parts[node] = times(*operands)
-        elif node.op is elementwise.subtract and node.operands[0] not in parts:
-            parts[node] = arrays.broadcast(elementwise.negative(operands[1]), node.shape)
+        elif node.op in (add, elementwise.subtract) and len(kept) == 1:
+            is_negated = node.op is elementwise.subtract and kept == [1]
+            parts[node] = arrays.broadcast(multiply(-1 if is_negated else 1, operands[kept[0]]), node.shape)
         elif node.op in (arrays.slice_of, arrays.reshape) and operands[0].op is TABLE:
             shape, entries = operands[0].attributes
             picked = np.ravel(node.op.meaning(np.reshape(entries, as_ints(shape)), *as_ints(node.attributes))).tolist()

@@ -14,13 +14,14 @@ from typing import NamedTuple
 from ..language.arrays import sum_of
 from ..language.draws import DIVERGENCE, NORMAL, estimator_of
 from ..language.elementwise import add, multiply, stop_gradient, subtract, where
-from ..language.equations import Equations, Recurrence
+from ..language.equations import Equations, Recurrence, substituted
 from ..language.graph import INPUT, STATE, Level, Node
 from ..language.slopes import GRADIENT
 from ..language.specification import Specification
 from ..language.timeline import STEP_NUMBER, first, total
 from .closed_forms import ClosedForms
-from .judgement import Judgement, check_feeding, choose, draws_of, judge, shift_advice
+from .expectation import Expectation
+from .judgement import INTEGRATED, Judgement, check_feeding, choose, draws_of, judge, shift_advice
 from .laws import Law, law_of
 from .price import price_term
 from .quadrature import WEIGHT, Marginal, Quadrature
@@ -56,7 +57,8 @@ def _integrated(model: Specification) -> tuple[Specification, list[str]]:
     for estimator in ("exact", "quadrature"):
         if draws := [draw for draw in draws_of(model, model.equations.order()) if estimator_of(draw) == estimator]:
             expectation = ClosedForms(draws) if estimator == "exact" else Quadrature(draws, model.equations)
-            model = model.with_equations(expectation.applied(model))
+            integrated = model.with_equations(expectation.applied(model))
+            model = _with_checks(integrated, _bare_jumps(model, expectation))
             theorems.append(f"estimator-{estimator}")
     model = model.with_equations(at_their_levels(model.equations, written))
     if "estimator-quadrature" in theorems:
@@ -100,6 +102,23 @@ def _faults(node: Node) -> list[tuple[Node, str]]:
         problem = 'has a variance of 0, where "quadrature" cannot take its slope'
         faults += [(test, problem) for test in law_of(node).degeneracies()]
     return faults
+
+
+def _bare_jumps(model: Specification, forms: Expectation) -> list[tuple[Node, Node, str]]:
+    """An "exact" draw with no variance leaves a jump as it is, where a draw that follows its noise would not see it."""
+    equations = model.equations
+    followed = [d for d in draws_of(model, equations.order()) if estimator_of(d) not in ("score", *INTEGRATED)]
+    if not isinstance(forms, ClosedForms) or not followed:
+        return []
+    if not any(Landscape(equations, equations.results["loss"]).jumps(equations.dependents(forms.draws))):
+        return []
+    means = {draw: law_of(draw).mean for draw in forms.draws}
+    problem = 'has a variance of 0 at a jump that another draw can cross, so "exact" would lose its slope'
+    return [
+        (next(draw for draw in forms.draws if draw in forms.draws_in(gap)), substituted(is_bare, means), problem)
+        for is_bare, gap in forms.bare_steps
+        if forms.draws_in(gap) and set(followed).intersection(equations.order([gap]))
+    ]
 
 
 def _with_checks(model: Specification, faults: list[tuple[Node, Node, str]]) -> Specification:

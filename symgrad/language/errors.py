@@ -38,6 +38,10 @@ class UnknownAttribute(ModelError, AttributeError):
     """Also an AttributeError, because SymPy and NumPy probe their operands with `hasattr`."""
 
 
+class NoLength(ModelError, TypeError):
+    """Also a TypeError, because Python and NumPy probe their operands with `len`."""
+
+
 class BodyNamespace(dict[str, object]):
     """Marks the frame that runs a model's class body."""
 
@@ -64,7 +68,7 @@ def current_source(name: str | None = None) -> Source:
 
 def _name_being_assigned() -> str:
     """The target of the body's current statement, which Python does not tell until the value is ready."""
-    body, previous = class_body(), None
+    body, previous = class_body(), ""
     if body is None:
         return ""
     for instruction in dis.get_instructions(body.f_code):
@@ -73,5 +77,5 @@ def _name_being_assigned() -> str:
                 return instruction.argval
             if instruction.opname == "STORE_ATTR":
                 return f"{previous}.{instruction.argval}"
-        previous = instruction.argval
+        previous = instruction.argval if instruction.opname.startswith("LOAD") else ""
     return ""

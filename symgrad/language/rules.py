@@ -80,6 +80,10 @@ def check_equations(model: Specification, body: Body) -> None:
                 "reduce it with `sg.sum` or `sg.mean`",
                 model.declared_at[key],
             )
+    if "penalty" in results and "loss" not in results:
+        raise ModelError(
+            "`penalty` is added to the loss, and the model has none", "call it `loss`", model.declared_at["penalty"]
+        )
     if "penalty" in results and results["penalty"].level is not Level.CALL:
         raise ModelError(
             "`penalty` is counted once a call, so it can depend on parameters alone",
@@ -137,6 +141,8 @@ def additive_terms(loss: Node) -> Iterator[Node]:
             parts = list(node.operands)
         elif node.op is elementwise.multiply and len(per_step) == 1:
             parts = per_step
+        elif node.op is elementwise.where:
+            parts = [branch for branch in node.operands[1:] if branch in per_step]
         elif isinstance(node.op, View) or (node.op is elementwise.divide and per_step == [node.operands[0]]):
             parts = [node.operands[0]]
         else:

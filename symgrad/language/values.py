@@ -13,11 +13,13 @@ from sympy.logic.boolalg import BooleanAtom
 from . import elementwise
 from .arrays import stack, transpose
 from .elementwise import ELEMENTWISE, from_sympy, is_condition
-from .errors import ModelError, UnknownAttribute
+from .errors import ModelError, NoLength, UnknownAttribute, frames
 from .graph import TABLE, Node, constant
 from .indexing import indexed
 from .products import matmul
 from .shapes import as_shape, show
+
+_GO_BETWEENS = (__name__, ModelError.__module__)
 
 
 def _refusal(rule: str, fix: str) -> Callable[..., NoReturn]:
@@ -55,11 +57,27 @@ class StandIn(sympy.Dummy):
     _diff_wrt = property(_no_diff)
 
 
+def _as_a_number(name: str) -> Callable[..., Any]:
+    """An operator of a condition. SymPy's would drop its shape and time, so only SymPy's own code gets that."""
+
+    def operator(condition: Condition, *others: Any) -> Any:
+        callers = (frame.f_globals.get("__name__", "") for frame in frames())
+        caller = next(module for module in callers if module not in _GO_BETWEENS)
+        if caller.startswith("sympy."):
+            return getattr(StandIn, name)(condition, *others)
+        return getattr(Value(as_node(condition)), name)(*others)
+
+    return operator
+
+
 class Condition(StandIn):
     """A comparison of model values. It is a SymPy symbol because `Piecewise` accepts nothing else."""
 
     _iterable = False
     __bool__ = _no_truth
+    __add__, __radd__, __sub__, __rsub__ = map(_as_a_number, ("__add__", "__radd__", "__sub__", "__rsub__"))
+    __mul__, __rmul__, __pow__, __rpow__ = map(_as_a_number, ("__mul__", "__rmul__", "__pow__", "__rpow__"))
+    __truediv__, __rtruediv__, __neg__ = map(_as_a_number, ("__truediv__", "__rtruediv__", "__neg__"))
 
     def __getitem__(self, key: Any) -> Any:
         return wrap(indexed(self.node, key, as_node))
@@ -117,6 +135,9 @@ class Value:
 
     def __getitem__(self, key: Any) -> Value:
         return Value(indexed(self.node, key, as_node))
+
+    def __len__(self) -> NoReturn:
+        raise NoLength("`len` cannot take a model value, whose length may not be known yet", "use `.shape[0]`")
 
     def __iter__(self) -> Iterator[Value]:
         if not self.node.rank or not self.node.shape[0].is_Integer:

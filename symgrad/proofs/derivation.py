@@ -209,9 +209,10 @@ def _without_plumbing(equations: Equations) -> Equations:
             return constant(1)
         if node.op is INPUT and node.leaf.role == "start":
             return arrays.zeros(node.shape)
-        tested = node.operands[0].operands[:1] if node.op is elementwise.where else ()
+        choice = arrays.unstretched(node)
+        tested = choice.operands[0].operands[:1] if choice.op is elementwise.where else ()
         if tested and tested[0].op is INPUT and tested[0].leaf.role == "given":
-            return node.operands[2]
+            return arrays.broadcast(choice.operands[2], node.shape)
         return None
 
     return equations.rewrite(plain)

@@ -114,9 +114,6 @@ class Trial:
     """Judges claims at one point."""
 
     def __init__(self, subject: Subject, point: Point) -> None:
-        if "loss" not in subject.written.equations.results:
-            # A penalty is added to the loss, so without a loss there is none.
-            point = point.with_inputs({"weight:penalty": np.zeros(())})
         self.at = functools.cache(functools.partial(_Measurement, subject, point))
 
     def judge(self, claim: Claim) -> tuple[Verdict, Pair | None]:

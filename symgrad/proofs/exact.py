@@ -13,7 +13,7 @@ from symgrad.calculus.symbolic import as_ints
 from symgrad.language import timeline
 from symgrad.language.elementwise import ELEMENTWISE, Elementwise, Logical
 from symgrad.language.equations import Recurrence
-from symgrad.language.graph import INPUT, STATE, Level, Node, constant
+from symgrad.language.graph import INPUT, STATE, TABLE, Level, Node, constant
 from symgrad.language.linalg import Factorisation
 
 # (), (row,) or (row, step), as a value's level is the call, the row or the step.
@@ -76,6 +76,8 @@ class Evaluation:
             return np.array([self.entries(node, point, index) for index in np.ndindex(shape)], object).reshape(shape)
         if op is constant:
             return node.attributes[0]
+        if op is TABLE:
+            return np.reshape(list(map(sp.Rational, node.attributes[1])), as_ints(node.shape))
         if op is STATE:
             return self._state(node, *point)
         if node is timeline.STEP_NUMBER:

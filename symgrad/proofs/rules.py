@@ -9,7 +9,7 @@ from symgrad.calculus import stable
 from symgrad.language.draws import FORMS
 from symgrad.language.elementwise import Elementwise, trigamma
 from symgrad.language.graph import OPERATIONS, STATE, Operation
-from symgrad.proofs import adjoints, estimators, forms, laws
+from symgrad.proofs import adjoints, estimators, forms, laws, schemes
 from symgrad.proofs.checker import Claim
 
 
@@ -35,6 +35,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     claims |= {
         f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS
     }
+    claims |= schemes.CLAIMS
     return claims | {
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-arithmetic": forms.simplification_claim,
@@ -45,5 +46,9 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
 @functools.cache
 def rule_status(name: str) -> str:
     """Check one claim, once in this process: "proved" or "failed", or "assumed" if no claim has this name."""
-    make = rule_claims().get(name)
-    return make().check().status if make else "assumed"
+    if make := rule_claims().get(name):
+        return make().check().status
+    # The library lists the rules in turn.
+    from symgrad.proofs.library import CLAIMS
+
+    return CLAIMS[name].check().status if name in CLAIMS else "assumed"

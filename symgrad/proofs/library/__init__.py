@@ -34,6 +34,7 @@ TOPICS: dict[str, list[Statement]] = {
     "The compiler's expansions": _rules("expansion"),
     "The compiler's stable forms": _rules("stable"),
     "The compiler's Gaussian estimators": _rules("law") + _rules("estimator"),
+    "The compiler's SDE steps": _rules("scheme") + _rules("metric"),
 }
 
 CLAIMS: dict[str, Statement] = {claim.name: claim for claims in TOPICS.values() for claim in claims}

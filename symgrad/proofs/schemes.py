@@ -1,0 +1,209 @@
+"""Claims that the compiler's steps for an SDE are the textbook ones.
+
+A step reads only the coefficients and their first derivatives at one point, so affine coefficients are generic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgrad.calculus import euler, geometry, milstein
+from symgrad.calculus.diffusions import ONE, Field, System, ito_system
+from symgrad.calculus.laws import law_of
+from symgrad.calculus.metric import BROWNIAN, Metric
+from symgrad.calculus.transitions import transition
+from symgrad.language.declarations import param, state
+from symgrad.language.draws import wiener
+from symgrad.language.elementwise import multiply, sqrt
+from symgrad.language.equations import substituted
+from symgrad.language.functions import dt
+from symgrad.language.graph import INPUT, Node
+from symgrad.language.increments import is_stratonovich
+from symgrad.language.model import Model
+from symgrad.language.timeline import DT, STEP_LENGTH
+from symgrad.proofs.checker import Claim, Step
+from symgrad.proofs.exact import Evaluation, Point, symbol
+
+#: For each kind of noise, the shape of dW and the term. All but the first commute.
+_NOISES: dict[str, tuple[tuple[int, ...], Callable[..., Any]]] = {
+    "general noise": ((2,), lambda x, dW, s, S, P, Q: (S + x[0] * P + x[1] * Q) @ dW),
+    "diagonal noise": ((2,), lambda x, dW, s, S, P, Q: (s + P[0] * x) * dW),
+    "scaled rows": ((2,), lambda x, dW, s, S, P, Q: s * x * (S @ dW)),
+    "one noise": ((), lambda x, dW, s, S, P, Q: (s + P @ x) * dW),
+}
+_SCOPE = "generic values and slopes of the coefficients; two states; diagonal and other noise"
+_SDE = r"$dx = a \, dt + \sigma_j \, dW_j$ in Itô's sense, where $\sigma_j$ is a column of the diffusion."
+_STEP = sp.Symbol("dt", positive=True)
+
+
+class _Sde:
+    """A system, and its coefficients as SymPy finds them from the increments as written."""
+
+    def __init__(self, system: System) -> None:
+        self.system = system
+        self.evaluation = Evaluation(entries=_entry, free=[*system.states, *system.wieners, DT])
+        self.x, self.dW = self.vector(system.states), self.vector(system.wieners)
+        increment = self.vector(list(system.increments.values()))
+        self.drift, self.diffusion = increment.diff(_STEP), increment.jacobian(self.dW)
+        if any(map(is_stratonovich, system.wieners)):
+            self.drift += self.mean_bend() / 2
+
+    def vector(self, nodes: list[Node]) -> sp.Matrix:
+        return sp.Matrix([entry for node in nodes for entry in np.ravel(self.evaluation.at(node, (0, 0)))])
+
+    def of_states(self, field: Field) -> sp.Matrix:
+        return self.vector([field[x] for x in self.system.states])
+
+    def bend(self, noise: sp.Matrix) -> sp.Matrix:
+        return noise.jacobian(self.x) * noise
+
+    def mean_bend(self) -> sp.Matrix:
+        return sum((self.bend(self.diffusion[:, j]) for j in range(len(self.dW))), sp.zeros(len(self.x), 1))
+
+    def stepped_by(self, step: Callable[[System, Node, Field], Field]) -> sp.Matrix:
+        return self.of_states(step(self.system, STEP_LENGTH, {w: w for w in self.system.wieners}))
+
+    def euler(self) -> sp.Matrix:
+        return self.x + self.drift * _STEP + self.diffusion * self.dW
+
+
+def _entry(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
+    return _STEP if node in (DT, STEP_LENGTH) else symbol(node, point, index)
+
+
+def _cases(commuting: bool = False, senses: tuple[bool, ...] = (False, True)) -> Iterator[tuple[str, _Sde]]:
+    for label, (shape, noise) in list(_NOISES.items())[commuting:]:
+        for stratonovich in senses:
+
+            class Example(Model):
+                a, s, A, S, P, Q = param(2), param(2), param(2, 2), param(2, 2), param(2, 2), param(2, 2)
+                x, dW = state(2), wiener(*shape, stratonovich=stratonovich)
+                x.d = (a + A @ x) * dt + noise(x, dW, s, S, P, Q)
+
+            yield label + " in Stratonovich's sense" * stratonovich, _Sde(ito_system(Example.__specification__))
+
+
+def _euler_claim() -> Claim:
+    def proof(step: Callable) -> Iterator[Step]:
+        for label, sde in _cases(senses=(False,)):
+            yield Step("The step has the coefficients of the increment.", sde.stepped_by(step), sde.euler(), label)
+
+    return Claim(
+        name="scheme-euler",
+        title="The Euler–Maruyama step",
+        statement=[r"x' = x + a \, \Delta t + \sigma_j \, \Delta W_j"],
+        hypotheses=[_SDE],
+        assumes=["The scheme converges. Its orders are measured, not proved."],
+        scope=_SCOPE,
+        formula=euler.step,
+        proof=proof,
+        mutants={"no noise": lambda system, length, dW: euler.mean(system, length)},
+    )
+
+
+def _milstein_claim() -> Claim:
+    def proof(step: Callable) -> Iterator[Step]:
+        for label, sde in _cases(commuting=True):
+            second = (sde.bend(sde.diffusion * sde.dW) - sde.mean_bend() * _STEP) / 2
+            yield Step("The step is the Itô–Taylor expansion.", sde.stepped_by(step), sde.euler() + second, label)
+
+    return Claim(
+        name="scheme-milstein",
+        title="Milstein's step",
+        statement=[
+            r"x' = x + a \, \Delta t + \sigma_j \, \Delta W_j + \frac{1}{2} (\sigma_j \cdot \nabla) \sigma_k "
+            r"(\Delta W_j \Delta W_k - \delta_{jk} \Delta t)"
+        ],
+        hypotheses=[_SDE, r"The noise commutes: $(\sigma_j \cdot \nabla) \sigma_k$ is symmetric in $j$ and $k$."],
+        assumes=["The scheme converges. Its orders are measured, not proved."],
+        scope=_SCOPE,
+        formula=milstein.step,
+        proof=proof,
+        mutants={"Euler's step": euler.step},
+    )
+
+
+def _stratonovich_claim() -> Claim:
+    def proof(drift: Callable) -> Iterator[Step]:
+        for label, sde in _cases(senses=(True,)):
+            yield Step("The drift has the correction.", sde.of_states(drift(sde.system)), sde.drift, label)
+
+    return Claim(
+        name="scheme-stratonovich",
+        title="Itô's drift of a Stratonovich equation",
+        statement=[r"\sigma_j \circ dW_j = \frac{1}{2} (\sigma_j \cdot \nabla) \sigma_j \, dt + \sigma_j \, dW_j"],
+        hypotheses=[r"Each column $\sigma_j$ of the diffusion is differentiable in the states."],
+        assumes=[r"Stratonovich's $Y \circ dW$ is Itô's $Y \, dW + \frac{1}{2} dY \, dW$."],
+        scope=_SCOPE,
+        formula=lambda system: system.drift,
+        proof=proof,
+        mutants={"no correction": lambda system: system.moved_by({DT: ONE})},
+    )
+
+
+def _transition_claim() -> Claim:
+    def proof(make: Callable) -> Iterator[Step]:
+        for label, sde in _cases(senses=(False,)):
+            (w,) = sde.system.wieners
+            if w.rank:
+                draw, leaving, noise = make(sde.system, [w], STEP_LENGTH)
+                sample = substituted(law_of(draw).sample(), noise)
+                drawn = sde.of_states({x: substituted(node, {draw: sample}) for x, node in leaving.items()})
+                dW = sde.vector([multiply(sqrt(STEP_LENGTH), INPUT.build((), (w.leaf,)))])
+                step = sde.x + sde.drift * _STEP + sde.diffusion * dW
+                yield Step("A sample of the draw is Euler's step.", drawn, step, label)
+
+    return Claim(
+        name="scheme-transition",
+        title="Euler's transition density",
+        statement=[r"x' \sim N(x + a \, \Delta t, \; \sigma \sigma^\top \Delta t)"],
+        hypotheses=[_SDE],
+        scope=_SCOPE,
+        formula=transition,
+        proof=proof,
+        mutants={"twice the step": lambda system, wieners, length: transition(system, wieners, multiply(2, length))},
+    )
+
+
+def _brownian_claim() -> Claim:
+    def proof(increments: Callable) -> Iterator[Step]:
+        # The library lists these claims in turn.
+        from symgrad.proofs.library.metrics import Chart
+
+        class Example(Model):
+            P, x, dW = param(3, 3), state(2), wiener(2)
+            a, b, c = P[:, 0] + x[0] * P[:, 1] + x[1] * P[:, 2]
+            x.d = increments(Metric(x, [[a, b], [b, c]]), dW)
+
+        sde = _Sde(ito_system(Example.__specification__))
+        a, b, c = sde.vector([Example.__specification__.leaves["P"]]).reshape(3, 3) * sp.Matrix([1, *sde.x])
+        chart, L = Chart(list(sde.x), sp.Matrix([[a, b], [b, c]])), sde.diffusion
+        yield Step(
+            "The drift is half that of generator-drift.", 2 * sde.drift, [geometry.drift(chart, i) for i in (0, 1)]
+        )
+        yield Step(r"$L L^\top$ is the inverse metric.", L * L.T, sp.Matrix(2, 2, chart.inverse))
+        yield Step("$L$ is lower triangular.", L[0, 1], 0, zero=True)
+
+    return Claim(
+        name=BROWNIAN,
+        title="The increments of Brownian motion",
+        statement=[r"dx^i = \frac{1}{2} b^i \, dt + L^i_j \, dW^j, \quad L L^\top = g^{-1}"],
+        hypotheses=["The metric $g$ is smooth and positive definite."],
+        scope="generic values and slopes of the metric; n = 2",
+        formula=Metric.brownian,
+        proof=proof,
+        mutants={"no factor ½": lambda g, dW: g.brownian(dW) + g.drift * dt / 2},
+    )
+
+
+CLAIMS: dict[str, Callable[[], Claim]] = {
+    "scheme-euler": _euler_claim,
+    "scheme-milstein": _milstein_claim,
+    "scheme-stratonovich": _stratonovich_claim,
+    "scheme-transition": _transition_claim,
+    BROWNIAN: _brownian_claim,
+}
