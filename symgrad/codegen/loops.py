@@ -14,7 +14,7 @@ from ..language.shapes import Shape
 
 @dataclasses.dataclass(eq=False)
 class Buffer:
-    """`kind` is buffer, state, argument, summand, tally, outer_tally or packed: the kernel method that makes it.
+    """`kind` is buffer, noise, state, argument, summand, tally, outer_tally or packed: the kernel method that makes it.
 
     `level` is what it has one value for, and `key` the caller's name for it.
     """

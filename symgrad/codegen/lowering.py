@@ -128,7 +128,7 @@ class _Lowering:
         if is_noise:
             form = f"draw_normals(kernel, {{span}}, {{0}}, {{1}}, {key!r}, {self.job.streams[key]}, {per_step=})"
         hint = f"{node.leaf.name}_{'noise' if is_noise else 'block'}"
-        buffer = self.brought[node, start] = Buffer("buffer", hint, node.shape, node.level)
+        buffer = self.brought[node, start] = Buffer("buffer" if per_step else "noise", hint, node.shape, node.level)
         self.stages[start].insert(0, Routine(form, [buffer], [self._buffer(node)], batched=True))
         return buffer
 

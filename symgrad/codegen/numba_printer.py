@@ -67,7 +67,7 @@ class _Printer:
 
     def _declarations(self, sums: list[str]) -> list[str]:
         def rank(buffer: Buffer) -> tuple[int, int]:
-            kinds = ["argument", "summand", "packed", "state", "buffer", "tally", "outer_tally"]
+            kinds = ["argument", "summand", "packed", "state", "noise", "buffer", "tally", "outer_tally"]
             return kinds.index(buffer.kind), sums.index(buffer.key) if buffer.kind == "summand" else 0
 
         lines = []

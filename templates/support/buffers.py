@@ -41,6 +41,8 @@ class Buffer:
     point_stride: Any
     block_stride: Any
     length: Any
+    #: If not 0, the multiple that the last axis is padded to, in place of whole vectors.
+    dense_to = 0
 
     def __init__(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> None:
         self.lifetime, self.shape, self.element, self.joined = lifetime, shape, element, joined

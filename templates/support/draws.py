@@ -10,10 +10,10 @@ from typing import Any
 
 from .buffers import Buffer
 from .fetching import entries_of, fetch_block
-from .memory import Ramp, as_index, fewer, lanes_below, more, parts_of, store
+from .memory import Ramp, as_index, fewer, lanes_below, more, parts_of, quotient_and_rest, store, vectors_over
 from .philox import standard_normals
 from .points import Point
-from .staging import FLOAT32, Value, loop, when
+from .staging import INT64, Value, loop, staged, when
 from .tiles import interleaved
 from .variants import Window
 
@@ -29,12 +29,11 @@ def draw_normals(kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, s
         row = window.first_row + p.example * window.rows_per_example + p.sample
         return standard_normals(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
 
-    (_draw_by_step if per_step else _draw_by_entry)(
-        kernel, span, buffer, normals, 4 if kernel.real_type == FLOAT32 else 2
-    )
+    draw = draw_by_step if per_step else draw_in_lanes if kernel.lanes_are_points else draw_end_to_end
+    draw(kernel, span, buffer, normals, kernel.draws_per_counter)
 
 
-def _draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+def draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
     rows, columns = (1, 1, *buffer.shape)[-2:]
     for row, start in span.rows_and_first_step():
         for turn in loop(start // batch, parts_of(start + span.steps, batch)):
@@ -50,19 +49,23 @@ def _draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: i
                             buffer[span.point_at(step, row), *entry] = draw
 
 
-def _draw_by_entry(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+def draw_in_lanes(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
     rows, columns = (1, 1, *buffer.shape)[-2:]
     counters, rank = parts_of(columns, batch), len(buffer.shape)
-    for p in span.points():
-        for i in kernel.each(rows):
-            for counter in kernel.along(counters) if rank else [0]:
-                draws = normals(p, i * counters + counter)
-                if isinstance(counter, Ramp):
-                    for k, run in enumerate(interleaved(draws)):
-                        first = counter.start * batch + k * run.lanes
-                        place = buffer.offset(p, (i, Ramp(first, run.lanes))[2 - rank :])
-                        store(buffer.pointer, place, run, lanes_below(more(columns - first, 0), run.lanes))
-                    continue
-                # Going backward, a draw past the end lands on the last entry and is then overwritten.
-                for k, draw in reversed(list(enumerate(draws))):
-                    buffer[p, *(i, fewer(counter * batch + k, columns - 1))[2 - rank :]] = draw
+    for i in kernel.each(rows):
+        for counter in kernel.each(counters):
+            # Going backward, a draw past the end lands on the last entry and is then overwritten.
+            for k, draw in reversed(list(enumerate(normals(span.origin, i * counters + counter)))):
+                buffer[span.origin, *(i, fewer(counter * batch + k, columns - 1))[2 - rank :]] = draw
+
+
+def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+    """The buffer is dense, so a vector runs on from one row's counters into the next's, and no lane is idle."""
+    counters = staged(buffer.point_stride // batch, INT64)
+    for run in vectors_over(span.rows * counters, 2 * kernel.lanes):
+        row, counter = quotient_and_rest(run.indices(), counters)
+        example, sample, _ = kernel.locate(span.position + row, run.mask)
+        for k, line in enumerate(interleaved(normals(Point({}, example, sample), counter))):
+            first = run.start * batch + k * run.lanes
+            mask = lanes_below(more(span.rows * buffer.point_stride - first, 0), run.lanes)
+            store(buffer.pointer, Ramp(first, run.lanes), line, mask)

@@ -14,9 +14,9 @@ from typing import Any
 from llvmlite import ir
 
 from .buffers import Argument, Buffer, Running, Tally
-from .memory import advanced, as_index, counted, load, parts_of, pointer_to, store
+from .memory import advanced, as_index, counted, load, parts_of, pointer_to, quotient_and_rest, store
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
-from .staging import FLOAT64, INT64, Value, bit_width, emitter, loop, staged, when, where
+from .staging import INT64, Value, bit_width, emitter, loop, staged, when, where
 from .variants import LEADING_SETTINGS, SETTINGS_PER_ARRAY, Variant, Window
 
 CACHE_LINE = 64
@@ -36,6 +36,7 @@ class Kernel:
     ) -> None:
         self.variant, self.arrays, self.available, self.first, self.count = variant, arrays, available, first, count
         self.real_type = arrays["call:sums"].element.pointee
+        self.draws_per_counter = 128 // bit_width(self.real_type)
         self.setting = functools.partial(load, arrays["call:settings"], unchanging=True)
         self.steps = self.setting(0)
         self.window: Any = [load(arrays["call:window"], k) for k in range(len(Window._fields) * variant.sampled)]
@@ -73,6 +74,12 @@ class Kernel:
 
     def buffer(self, lifetime: str, *shape: Any, joined: bool = False) -> Buffer:
         return self.reserve(lifetime, shape, self.real_type, joined)
+
+    def noise(self, lifetime: str, *shape: Any) -> Buffer:
+        """A buffer for a draw made once, with no more padding than whole counters leave."""
+        buffer = self.buffer(lifetime, *shape)
+        buffer.dense_to = self.draws_per_counter
+        return buffer
 
     def state(self, *shape: Any) -> Buffer:
         state = self.buffer(ROW, *shape)
@@ -177,10 +184,8 @@ class Kernel:
         example, sample = position, as_index(0)
         if self.variant.sampled:
             samples, first_sample = self.window[:2]
-            # Vectors have no integer division. This is exact below 2**50 rows.
-            example = ((position.to(FLOAT64) + 0.5) * (1 / samples.to(FLOAT64))).to(INT64)
-            example = as_index(0) if self.variant.one_example else example
-            sample = position - example * samples + first_sample
+            example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
+            sample = sample + first_sample
         if not self.variant.ragged:
             return example, sample, self.steps
         example = load(self.arrays["call:order"], example, mask)

@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from .staging import (
     BOOL,
+    FLOAT64,
     INT32,
     INT64,
     Value,
@@ -70,6 +71,12 @@ def more(a: Any, b: Any) -> Any:
 def parts_of(count: Any, part: Any) -> Any:
     """How many parts it takes to hold `count`."""
     return (count + (part - 1)) // part
+
+
+def quotient_and_rest(number: Value, divisor: Value) -> tuple[Value, Value]:
+    """Vectors have no integer division. This is exact for numbers from 0 to 2**50."""
+    quotient = ((number.to(FLOAT64) + 0.5) * (1 / divisor.to(FLOAT64))).to(INT64)
+    return quotient, number - quotient * divisor
 
 
 def lanes_below(count: Any, lanes: int) -> Value | None:

@@ -179,21 +179,25 @@ def interleaved(rows: list[Value]) -> list[Value]:
 
 
 @outlined
-def pack_panels(packed: Value, matrix: Value, row: Value, columns: Value, inner: Value, *, transposing: bool) -> None:
-    """Lay out B, which is `matrix` or its transpose, panel by panel, with zeros past its last column."""
-    lanes = register_lanes(packed.element.pointee)
-    for column, vectors in panels_over(columns, lanes):
-        panel, width = advanced(packed, column * packed_height(inner, lanes)), vectors * lanes
-        for k in loop(0, inner, lanes if transposing else 1):
-            for n in loop(0, width, lanes):
-                if transposing:
-                    mask = lanes_below(inner - k, lanes)
-                    sources = [column + n + lane for lane in range(lanes)]
-                    square = [
-                        load(matrix, Ramp(source * row + k, lanes), (source < columns) & mask) for source in sources
-                    ]
-                    lines = interleaved(square)
-                else:
-                    lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
-                for offset, line in enumerate(lines):
-                    store(panel, Ramp((k + offset) * width + n, lanes), line)
+def pack_panel(
+    panel: Value,
+    matrix: Value,
+    row: Value,
+    column: Value,
+    width: Value,
+    columns: Value,
+    inner: Value,
+    *,
+    transposing: bool,
+) -> None:
+    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
+    lanes = register_lanes(panel.element.pointee)
+    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
+    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
+        if transposing:
+            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
+            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
+        else:
+            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
+        for offset, line in enumerate(lines):
+            store(panel, Ramp((k + offset) * width + n, lanes), line)

@@ -8,7 +8,7 @@ from .buffers import Buffer, point_and_entry
 from .memory import advanced, load, parts_of, store
 from .points import ROW, SHARED
 from .staging import BOOL, FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
-from .tiles import outer_products, pack_panels, packed_height, packed_product
+from .tiles import outer_products, pack_panel, packed_height, packed_product, panels_over
 
 #: A float32 sum of outer products moves to float64 after this many blocks.
 BLOCKS_BETWEEN_SPILLS = 128
@@ -23,32 +23,41 @@ def first_row(buffer: Buffer, span: Any) -> Value:
 
 
 class Packed:
-    """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
+    """The matrix of a product `result = matrix @ vector`, laid out for the tiles.
+
+    If one product serves all the rows, each panel is packed just before its use, and never leaves the cache.
+    """
 
     def __init__(self, kernel: Any, outputs: Any, inputs: Any) -> None:
-        self.outputs, self.inputs = outputs, inputs
-        numbers = parts_of(outputs, kernel.lanes) * kernel.lanes * packed_height(inputs, kernel.lanes)
+        self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
+        self.height = packed_height(self.inputs, kernel.lanes)
+        numbers = parts_of(outputs, kernel.lanes) * kernel.lanes * self.height
         self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
         self.backward = Variable(staged(0, BOOL))
         kernel.weights = kernel.weights + numbers
 
     def pack(self, matrix: Any, transposed: bool = False) -> None:
-        sizes = counts(matrix.strides[0], self.outputs, self.inputs)
-        pack_panels(self.panels.pointer, matrix.pointer, *sizes, transposing=not transposed)
+        self.matrix, self.transposed = matrix, transposed
+        with when(~self.kernel.has_one_span):
+            for column, vectors in panels_over(self.outputs, self.kernel.lanes):
+                self._pack_panel(advanced(self.panels.pointer, column * self.height), column, vectors)
+
+    def _pack_panel(self, panel: Value, column: Value, vectors: Value) -> None:
+        sizes = counts(self.matrix.strides[0], column, vectors * self.kernel.lanes, self.outputs, self.inputs)
+        pack_panel(panel, self.matrix.pointer, *sizes, transposing=not self.transposed)
 
     def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
         """For all the points of `span`. Every other product starts from the end, which is still in the cache."""
-        c_row, a_row, *sizes = counts(result.point_stride, vector.point_stride, span.count, self.outputs, self.inputs)
-        packed_product(
-            first_row(result, span),
-            c_row,
-            first_row(vector, span),
-            a_row,
-            self.panels.pointer,
-            *sizes,
-            self.backward.value,
-        )
-        self.backward.value = ~self.backward.value
+        c, a, panels = first_row(result, span), first_row(vector, span), self.panels.pointer
+        c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
+        with when(~self.kernel.has_one_span):
+            packed_product(c, c_row, a, a_row, panels, rows, self.outputs, self.inputs, self.backward.value)
+            self.backward.value = ~self.backward.value
+        with when(self.kernel.has_one_span):
+            for column, vectors in panels_over(self.outputs, self.kernel.lanes):
+                self._pack_panel(panels, column, vectors)
+                width = vectors * self.kernel.lanes
+                packed_product(advanced(c, column), c_row, a, a_row, panels, rows, width, self.inputs, staged(0, BOOL))
 
 
 class OuterTally:

@@ -33,6 +33,7 @@ class WideSpan:
         self.kernel, self.rows, self.steps, self.step, self.tape, self.start = kernel, rows, steps, step, tape, start
         self.count, self.backward = rows * steps, False
         self.blocks: Any = 0
+        self.position: Any = 0
 
     def point_at(self, step: Any, row: Any) -> Point:
         place = self.start + step * self.rows + row
@@ -85,6 +86,7 @@ class WideKernel(Kernel):
         is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
         most = where(self.steps == 0, 2 * POINTS_IN_BLOCK, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
+        self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         steps = more(POINTS_IN_BLOCK // self.rows, 1)
         if self.variant.checkpointed:
             steps = more(steps, lanewise("sqrt", self.steps.to(FLOAT64)).to(INT64) // 2)
@@ -96,7 +98,9 @@ class WideKernel(Kernel):
 
     def lay_out(self, buffer: Buffer) -> None:
         size: Any = 1
-        if buffer.shape:
+        if buffer.dense_to:
+            size = parts_of((1, *buffer.shape)[-1], buffer.dense_to) * buffer.dense_to
+        elif buffer.shape:
             vectors = parts_of(buffer.shape[-1], self.lanes)
             # Rows a multiple of eight cache lines apart would all compete for a few sets of the cache.
             is_aligned = vectors % 8 == 0
@@ -111,8 +115,9 @@ class WideKernel(Kernel):
         for start in loop(0, self.count, self.rows):
             self.stop_if_asked()
             group = WideSpan(self, fewer(self.rows, self.count - start))
+            group.position = self.first + start
             for row in loop(0, group.rows):
-                for column, number in zip(self.row_table, self.locate(self.first + start + row), strict=True):
+                for column, number in zip(self.row_table, self.locate(group.position + row), strict=True):
                     store(column.pointer, row, number)
             group.blocks = self._cut_into_blocks(group.rows)
             for tally in self.tallies_for(ROW):
