@@ -1,4 +1,6 @@
 from .calculus.metric import Metric as Metric
+from .densities.equation import fokker_planck as fokker_planck
+from .densities.solution import density as density
 from .generation import compile as compile
 from .generation import derive as derive
 from .generation import generate as generate

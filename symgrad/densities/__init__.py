@@ -1,0 +1,1 @@
+"""The density of an SDE: its equation in SymPy, and its solution on a grid."""

@@ -1,0 +1,156 @@
+"""A model's Itô drift and diffusion as SymPy matrices, in the user's names."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy
+
+from ..calculus.diffusions import System, ito_system
+from ..calculus.symbolic import as_ints
+from ..language.draws import DIVERGENCE, NORMAL
+from ..language.elementwise import isnan
+from ..language.equations import topological_order
+from ..language.errors import ModelError
+from ..language.graph import INPUT, STATE, TABLE, Level, Node, constant_value
+from ..language.softmax import max_of
+from ..language.specification import Specification
+from ..language.timeline import DT, STEP_COUNT, STEP_NUMBER, TIME, Fold
+from ..proofs.exact import Evaluation, Point
+
+MEASURES = ("coordinates", "volume")
+
+
+class Chart(NamedTuple):
+    """A metric is positive definite where its `pivots` are positive. Its chart ends where a wall changes sign."""
+
+    pivots: sympy.Matrix
+    walls: sympy.Matrix
+
+
+@dataclasses.dataclass(frozen=True)
+class Coefficients:
+    """dx = drift dt + diffusion dW. The density is against sqrt(`determinant`) dx."""
+
+    states: sympy.Matrix
+    time: sympy.Symbol
+    drift: sympy.Matrix
+    diffusion: sympy.Matrix
+    determinant: sympy.Expr
+    charts: list[Chart]
+
+
+def symbols_of(leaf: Node) -> list[sympy.Symbol]:
+    return [_symbol(leaf.leaf.name, index) for index in np.ndindex(as_ints(leaf.shape))]
+
+
+def unused_name(name: str, model: Specification) -> str:
+    return unused_name(f"{name}_", model) if name in model.leaves else name
+
+
+def coefficients_of(model: Specification, against: str, names: Sequence[str] | None = None) -> Coefficients:
+    """For the scalar states in `names`, by default all. No other state may move them."""
+    if against not in MEASURES:
+        raise ValueError(f"against must be {' or '.join(map(repr, MEASURES))}, and got {against!r}")
+    system = ito_system(model)
+    if not system.states:
+        fix = "write `x.d = drift * sg.dt + diffusion * dW`"
+        raise ModelError(
+            "only an SDE has a Fokker–Planck equation, and no state has a `.d`", fix, model.declared_at[""]
+        )
+    reader = _Reader(system)
+    reader.require_readable(system.states)
+    places = {x.name: (x, state, k) for state in system.states for k, x in enumerate(symbols_of(state))}
+    if unknown := [name for name in names or () if name not in places]:
+        raise ValueError(f"grid names {unknown[0]!r}, and the states with a `.d` are: {', '.join(places)}")
+    chosen = [places[name] for name in names or places]
+    states = sympy.Matrix([x for x, _, _ in chosen])
+    rows = [
+        [reader.matrix([field[state]])[k] if state in field else 0 for field in (system.drift, *system.columns())]
+        for _, state, k in chosen
+    ]
+    both = sympy.Matrix(rows)
+    determinant = _determinant(system, reader, states) if against == "volume" else sympy.S.One
+    others = {x for state in reader.states_read for x in symbols_of(state)} - set(states)
+    if missing := sorted(map(str, sympy.Tuple(*both, determinant).free_symbols & others)):
+        raise ValueError(
+            f"the density of {', '.join(map(str, states))} has no equation of its own, as it depends on the state "
+            f"{missing[0]}: that needs a `.d`, and a place in any grid"
+        )
+    charts = [
+        Chart(reader.matrix(manifold.pivots), reader.matrix(manifold.walls))
+        for manifold in system.manifolds
+        if set(reader.matrix(manifold.coordinates)) & set(states)
+    ]
+    return Coefficients(states, reader.time, both[:, 0], both[:, 1:], determinant, charts)
+
+
+def _determinant(system: System, reader: _Reader, states: sympy.Matrix) -> sympy.Expr:
+    if len(system.manifolds) != 1:
+        raise ValueError(f"against='volume' needs one `sg.Metric` in the model, and it uses {len(system.manifolds)}")
+    (manifold,) = system.manifolds
+    coordinates = reader.matrix(manifold.coordinates)
+    if not set(coordinates) <= set(states):
+        raise ValueError(f"against='volume' needs all of the metric's coordinates: {', '.join(map(str, coordinates))}")
+    determinant = reader.matrix([manifold.matrix]).reshape(len(coordinates), len(coordinates)).det("berkowitz")
+    if determinant.has(reader.time):
+        raise ValueError("against='volume' needs a metric whose volume is constant in time")
+    return determinant
+
+
+def _symbol(name: str, index: tuple[int, ...]) -> sympy.Symbol:
+    return sympy.Symbol(name + (str(list(index)) if index else ""), real=True)
+
+
+def _fault(node: Node) -> tuple[str, str] | None:
+    """The rule and the fix, if a drift or a diffusion may not read `node`."""
+    if sizes := sorted(map(str, sympy.Tuple(*node.shape, constant_value(node) or 0).free_symbols)):
+        return f"a density needs fixed sizes, and the size {sizes[0]} is not", f"give `sizes={{'{sizes[0]}': …}}`"
+    if node.op is INPUT and node.leaf.index is not None:
+        return "a density cannot read an index", "give the indexed value as data"
+    if node.op is isnan:
+        return "a density cannot read `isnan`, as SymPy takes every value for a number", "test the argument instead"
+    is_series, is_draw = node.op is INPUT and node.level is Level.STEP, node.op in (NORMAL, DIVERGENCE)
+    if is_series or is_draw or isinstance(node.op, Fold) or node in (DT, STEP_COUNT, STEP_NUMBER):
+        return (
+            "a density needs a drift and a diffusion that read only states, parameters, data and `sg.time`",
+            "replace series, draws, `sg.steps` and reductions over time by those",
+        )
+    return None
+
+
+class _Reader(Evaluation):
+    """Reads nodes at one instant, with a symbol for each entry of a state, parameter or input, and one for time."""
+
+    def __init__(self, system: System) -> None:
+        super().__init__()
+        self.model, self.states_read = system.model, set(system.states)
+        self.time = _symbol(unused_name("t", self.model), ())
+
+    def matrix(self, nodes: Sequence[Node]) -> sympy.Matrix:
+        """All of their entries, as one column."""
+        self.require_readable(nodes)
+        return sympy.Matrix([entry for node in nodes for entry in self.at(node, (0, 0)).flat])
+
+    def require_readable(self, roots: Iterable[Node]) -> None:
+        for node in topological_order(roots):
+            if fault := _fault(node):
+                raise ModelError(*fault, self.model.equations.source_of(node, self.model.declared_at[""]))
+
+    def _compute(self, node: Node, point: Point) -> Any:
+        if node is TIME:
+            return self.time
+        if node.op is STATE:
+            self.states_read.add(node)
+        if node.op in (STATE, INPUT):
+            return np.array(symbols_of(node), object).reshape(as_ints(node.shape))
+        if node.op is TABLE:
+            return np.reshape(node.attributes[1], as_ints(node.shape)).astype(object)
+        if node.op is max_of:
+            larger, entries = np.frompyfunc(sympy.Max, 2, 1), self.at(node.operands[0], point)
+            return functools.reduce(larger.reduce, node.attributes[0][::-1], entries)
+        return super()._compute(node, point)

@@ -1,0 +1,272 @@
+"""`sg.density` against densities that are known exactly. Each order is measured by halving the cells."""
+
+import numpy as np
+import pytest
+from scipy.linalg import expm, solve_continuous_lyapunov
+from scipy.stats import lognorm, multivariate_normal, ncx2, norm
+
+import symgrad as sg
+from symgrad.densities.rates import rates, volumes
+
+
+class Reverting(sg.Model):
+    k, s = sg.param(), sg.param()
+    x, dW = sg.state(), sg.wiener()
+    x.d = -k * x * sg.dt + s * dW
+
+
+class Linear(sg.Model):
+    N, M = sg.size(), sg.size()
+    A, S = sg.param(N, N), sg.param(N, M)
+    x, dW = sg.state(N), sg.wiener(M)
+    x.d = A @ x * sg.dt + S @ dW
+
+
+def scalar(drift, diffusion, stratonovich=False):
+    class Scalar(sg.Model):
+        x, dW = sg.state(), sg.wiener(stratonovich=stratonovich)
+        x.d = drift(x) * sg.dt + diffusion(x) * dW
+
+    return Scalar
+
+
+def centres(low, high, n):
+    return low + (np.arange(n) + 0.5) * (high - low) / n
+
+
+def assert_second_order(case, sizes, within):
+    """`case(n)` gives a result and the truth. The error is the largest in any cell, relative to the peak."""
+    errors = []
+    for p, truth in map(case, sizes):
+        assert p.min() >= 0
+        errors.append(np.abs(p - truth).max() / truth.max())
+    orders = np.log2(np.divide(errors[:-1], errors[1:]))
+    print(errors, orders)
+    assert errors[-1] < within
+    np.testing.assert_allclose(orders, 2, atol=0.2)
+
+
+def line(model, axis, law, params=None):
+    """The case that carries `law(x, 0)` to `law(x, 1)`."""
+
+    def case(n):
+        x = axis(n)
+        p = sg.density(model, params or {}, grid={"x": x}, initial=law(x, 0), duration=1)
+        assert p @ np.gradient(x) == pytest.approx(law(x, 0) @ np.gradient(x), rel=1e-12)
+        return p, law(x, 1)
+
+    return case
+
+
+def reverting_law(x, t):
+    return norm.pdf(x, np.exp(-t), np.sqrt(0.5 - 0.4 * np.exp(-2 * t)))
+
+
+@pytest.mark.parametrize("warp", [lambda u: 5 * u, lambda u: np.sinh(2.3 * u)], ids=["even", "stretched"])
+def test_the_order_holds_down_to_fine_grids_so_time_error_is_smaller(warp):
+    case = line(Reverting, lambda n: warp(centres(-1.2, 1.2, n)), reverting_law, {"k": 1, "s": 1})
+    assert_second_order(case, (250, 500, 1000, 2000, 4000), 3e-6)
+
+
+def test_an_irregular_grid():
+    def axis(n):
+        return centres(-6, 6, n) + np.resize([0, 3, -2, 1, -3], n) / n
+
+    assert_second_order(line(Reverting, axis, reverting_law, {"k": 1, "s": 1}), (200, 400, 800), 1e-4)
+
+
+def test_walls_reflect_half_a_cell_beyond_the_last_centres():
+    def law(x, t):
+        # A steady state and the slowest mode, for the drift 0.2 and D = 0.08 on (0, 1).
+        mode = np.exp(1.25 * x) * (np.cos(np.pi * x) + 1.25 / np.pi * np.sin(np.pi * x))
+        return np.exp(2.5 * x) + 0.5 * mode * np.exp(-0.08 * (np.pi**2 + 1.25**2) * t)
+
+    model = scalar(lambda x: 0.2, lambda x: 0.4)
+    assert_second_order(line(model, lambda n: centres(0, 1, n), law), (20, 40, 80), 1e-4)
+
+
+@pytest.mark.parametrize(("stratonovich", "growth"), [(False, 0.1 - 0.3**2 / 2), (True, 0.1)])
+def test_noise_that_depends_on_the_state(stratonovich, growth):
+    def law(x, t):
+        return lognorm.pdf(x, np.sqrt(0.04 + 0.09 * t), scale=np.exp(growth * t))
+
+    model = scalar(lambda x: 0.1 * x, lambda x: 0.3 * x, stratonovich)
+    assert_second_order(line(model, lambda n: centres(0, 10, n), law), (200, 400, 800), 3e-4)
+
+
+def test_noise_that_vanishes_at_a_wall():
+    def law(x, t):
+        scale = 0.25 * (1 - np.exp(-t - 0.3)) / 4
+        return ncx2.pdf(x, 16, np.exp(-t - 0.3) / scale, scale=scale)
+
+    model = scalar(lambda x: 1 - x, lambda x: sg.sqrt(x) / 2)
+    assert_second_order(line(model, lambda n: centres(0, 6, n), law), (100, 200, 400), 2e-4)
+
+
+def test_coefficients_that_vary_in_time():
+    def law(x, t):
+        return norm.pdf(x, np.sin(5 * t) / 5, np.sqrt(0.1 + ((1 + t) ** 3 - 1) / 12))
+
+    model = scalar(lambda x: sg.cos(5 * sg.time), lambda x: (1 + sg.time) / 2)
+    assert_second_order(line(model, lambda n: centres(-6, 6, n), law), (200, 400, 800), 1e-4)
+
+
+def test_a_short_push_is_not_stepped_over():
+    model = scalar(lambda x: sg.where((sg.time > 0.7) & (sg.time < 0.71), 10, 0), lambda x: 0.5)
+    x = centres(-8, 8, 800)
+    p = sg.density(model, {}, grid={"x": x}, initial=norm.pdf(x), duration=1)
+    assert np.average(x, weights=p) == pytest.approx(0.1, abs=1e-4)
+
+
+def test_a_kink_and_a_jump_reach_their_steady_law():
+    model = scalar(lambda x: -sg.max([x, 2 * x]), lambda x: sg.where(x > 0, 2, 1))
+    x = centres(-4, 6, 1000)
+    p = sg.density(model, {}, grid={"x": x}, initial=np.ones(1000), duration=50)
+    law = np.where(x > 0, np.exp(-(x**2) / 2) / 4, np.exp(-(x**2)))
+    np.testing.assert_allclose(p, law / law.mean(), atol=1e-3)
+
+
+def test_a_neural_drift_with_data_reaches_its_boltzmann_law():
+    class Neural(sg.Model):
+        H = sg.size()
+        a, b, c = sg.param(H), sg.param(H), sg.param(H)
+        heat = sg.data()
+        x, dW = sg.state(), sg.wiener()
+        energy = c @ sg.softplus(a * x + b) + x**2 + sg.relu(x) ** 3
+        x.d = -sg.grad(energy, x) * sg.dt + sg.sqrt(2 * heat) * dW
+
+    a, b, c = np.random.default_rng(0).normal(0, 0.5, (3, 16))
+    x = centres(-3, 2, 500)
+    p = sg.density(Neural, {"a": a, "b": b, "c": c}, heat=0.7, grid={"x": x}, initial=np.ones(500), duration=100)
+    law = np.exp(-(np.logaddexp(0, np.outer(x, a) + b) @ c + x**2 + np.maximum(x, 0) ** 3) / 0.7)
+    np.testing.assert_allclose(p, law / law.mean(), atol=1e-3)
+
+
+@pytest.mark.parametrize(("sign", "warp"), [(1, lambda u: 4.5 * u), (-1, lambda u: 4 * np.sinh(u))])
+def test_correlated_noise_in_two_states(sign, warp):
+    A, S = np.array([[-0.5, 0.3], [-0.2, -0.7]]), np.array([[0.9, 0.2, 0.1], [0.4 * sign, 0.1 * sign, 0.9]])
+    steady, flow, mean, start = solve_continuous_lyapunov(A, -S @ S.T), expm(A / 2), [0.5, -0.3], 0.3 * np.eye(2)
+    end = multivariate_normal(flow @ mean, steady + flow @ (start - steady) @ flow.T)
+
+    def case(n):
+        # The grid names the second state first.
+        grid = {"x[1]": warp(centres(-1, 1, n)), "x[0]": warp(centres(-1, 1, n + n // 4))}
+        points = np.stack(np.meshgrid(grid["x[0]"], grid["x[1]"]), -1)
+        initial = multivariate_normal(mean, start).pdf(points)
+        return sg.density(Linear, {"A": A, "S": S}, grid=grid, initial=initial, duration=0.5), end.pdf(points)
+
+    assert_second_order(case, (40, 80, 160), 1e-3)
+
+
+def test_walls_with_a_correlation_that_varies_and_changes_sign():
+    class Tilted(sg.Model):
+        x, y, dW = sg.state(), sg.state(), sg.wiener(2)
+        rho = sg.sin(2 * x + y) / 2
+        log_p = x - y + x * y
+        slope_x, slope_y = sg.grad(log_p, x), sg.grad(log_p, y)
+        # With this drift the flux of exp(log_p) is 0 everywhere.
+        x.d = (slope_x + rho * slope_y + sg.grad(rho, y)) / 2 * sg.dt + dW[0]
+        y.d = (rho * slope_x + slope_y + sg.grad(rho, x)) / 2 * sg.dt + rho * dW[0] + sg.sqrt(1 - rho**2) * dW[1]
+
+    def case(n):
+        x = centres(-1, 1, n)
+        law = np.exp(x[:, None] - x + np.outer(x, x))
+        p = sg.density(Tilted, {}, grid={"x": x, "y": x}, initial=np.ones((n, n)), duration=40)
+        # In a corner the error gains a factor log n.
+        assert np.abs(p - law / law.mean()).max() < 4 * np.log(n) / n**2 * p.max()
+        return p[n // 4 : -n // 4], law[n // 4 : -n // 4] / law.mean()
+
+    assert_second_order(case, (32, 64, 128), 1e-3)
+
+
+def test_brownian_motion_on_the_sphere_against_its_volume():
+    class Sphere(sg.Model):
+        theta, phi, dW = sg.state(), sg.state(), sg.wiener(2)
+        theta.d, phi.d = sg.Metric([theta, phi], [[1, 0], [0, sg.sin(theta) ** 2]]).brownian(dW)
+
+    def case(n):
+        theta, phi = centres(0, np.pi, n), centres(0, np.pi, n)
+        # Two spherical harmonics with no flux through the walls, which decay as exp(-l (l + 1) t / 2).
+        first, second = np.cos(theta)[:, None] / 2, np.outer(np.sin(theta) ** 2, np.cos(2 * phi)) / 2
+        options = {"grid": {"theta": theta, "phi": phi}, "duration": 0.3, "against": "volume"}
+        p = sg.density(Sphere, {}, initial=1 + first + second, **options)
+        truth = 1 + first * np.exp(-0.3) + second * np.exp(-0.9)
+        # At a pole the drift is infinite, and the error against volume gains a factor log n.
+        assert np.abs(p - truth).max() < np.log(n) / n**2
+        return p * np.sin(theta)[:, None], truth * np.sin(theta)[:, None]
+
+    assert_second_order(case, (16, 32, 64), 1e-3)
+    with pytest.raises(ValueError, match="chart at theta = 3"):
+        sg.density(Sphere, {}, grid={"theta": centres(1, 4, 30)}, initial=np.ones(30), duration=1)
+
+
+def test_the_rates_conserve_mass_and_are_not_negative_whatever_the_coefficients():
+    generator = np.random.default_rng(0)
+    axes, sigma = [np.cumsum(generator.uniform(0.1, 1, n)) for n in (6, 7)], generator.normal(size=(2, 2, 6, 7))
+    found = rates(axes, generator.normal(0, 5, (2, 6, 7)), np.einsum("ik...,jk...->ij...", sigma, sigma))
+    matrix = found.matrix.toarray()
+    np.testing.assert_allclose(volumes(axes).ravel() @ matrix, 0, atol=1e-12)
+    assert (matrix - np.diag(np.diag(matrix))).min() == 0
+    assert found.added.max() > 0.5
+
+
+def test_a_spike_is_carried_as_the_matrix_exponential_carries_it():
+    x, spike = centres(-3, 3, 120), 20.0 * (np.arange(120) == 70)
+    for duration in (0, 0.001, 0.1, 10):
+        p = sg.density(Reverting, {"k": 1, "s": 1}, grid={"x": x}, initial=spike, duration=duration)
+        want = expm(duration * rates([x], -x[None], np.ones((1, 1, 120))).matrix.toarray()) @ spike
+        np.testing.assert_allclose(p, want, atol=1e-5 * want.max())
+        assert p.min() >= 0
+
+
+@pytest.mark.parametrize(
+    ("A", "S", "words"),
+    [
+        ([[0, 1], [-1, -1]], [[0], [1]], r"`x\[0\]` has a drift and no noise"),
+        ([[0, 0], [0, 0]], [[1, 0], [0.5, 0.1]], "too correlated.* 1.96 : 1"),
+        ([[-1, 0], [0, -1]], [[1, 0], [0, 0.1]], r"drift of `x\[1\]` outweighs its noise.* to below"),
+    ],
+)
+def test_a_grid_that_cannot_be_second_order_is_refused_with_the_cause(A, S, words):
+    x = centres(-4, 4, 30)
+    initial = np.outer(norm.pdf(x), norm.pdf(x))
+    with pytest.raises(ValueError, match=words):
+        sg.density(Linear, {"A": A, "S": S}, grid={"x[0]": x, "x[1]": x}, initial=initial, duration=1)
+
+
+def test_one_noise_for_two_states_is_right_on_cells_of_the_advised_shape():
+    S = np.array([[1], [-0.5]])
+
+    def case(n):
+        grid = {"x[0]": centres(-6, 6, n), "x[1]": centres(-3, 3, n)}
+        points, start = np.stack(np.meshgrid(*grid.values(), indexing="ij"), -1), np.diag([0.6, 0.2])
+        initial, end = (multivariate_normal(cov=start + t * S @ S.T).pdf(points) for t in (0, 0.3))
+        return sg.density(Linear, {"A": np.zeros((2, 2)), "S": S}, grid=grid, initial=initial, duration=0.3), end
+
+    assert_second_order(case, (41, 81), 5e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"grid": {"y": [0, 1, 2]}}, "grid names 'y'"),
+        ({"grid": {"x": [0, 2, 1]}}, "increase"),
+        ({"grid": [0, 1, 2]}, "grid must be a dict"),
+        ({"initial": [1, 1]}, "initial must have the grid's shape"),
+        ({"initial": [1, -1, 1]}, "initial must be finite and not negative"),
+        ({"duration": -1}, "duration"),
+        ({"params": {"k": 1}}, "reads s, which is not given"),
+        ({"params": {"k": [1, 2], "s": 1}}, "k must have the shape"),
+        ({"params": {"k": np.nan, "s": 1}}, "the drift is not finite"),
+        ({"against": "volume"}, "needs one `sg.Metric`"),
+        ({"against": "metric"}, "against must be"),
+        ({"model": scalar(lambda x: sg.where(sg.isnan(sg.sqrt(x - 1)), 1, 0), lambda x: 1)}, "cannot read `isnan`"),
+        ({"steps": 3}, "'steps'"),
+        ({"model": scalar(lambda x: 0, lambda x: sg.sqrt(x - 1))}, "diffusion is not finite at x = 0"),
+        ({"model": Linear, "params": {"A": np.eye(2), "S": np.eye(2)}, "grid": {"x[0]": [0, 1, 2]}}, r"state x\[1\]"),
+    ],
+)
+def test_a_bad_argument_is_named(change, words):
+    call = {"model": Reverting, "params": {"k": 1, "s": 2}, "grid": {"x": [0, 1, 2]}, "initial": [1] * 3, "duration": 1}
+    with pytest.raises((ValueError, TypeError, sg.ModelError), match=words):
+        sg.density(**call | change)
