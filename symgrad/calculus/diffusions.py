@@ -64,8 +64,10 @@ class System:
         return [found[name] for name in self.model.settings if name in found]
 
     def line_of(self, state: Node) -> Source:
-        equations = self.model.equations
-        return equations.source_of(equations.recurrences[state].next, self.model.declared_at[state.leaf.name])
+        equations, name = self.model.equations, state.leaf.name
+        return equations.source_of(equations.recurrences[state].next, self.model.declared_at[name])._replace(
+            name=f"{name}.d"
+        )
 
     def moved_by(self, values: Field) -> Field:
         """The increments, with `dt` and each dW replaced by a value."""

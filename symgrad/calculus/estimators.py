@@ -187,7 +187,11 @@ def _with_followed_outputs(equations: Equations, cut: dict[Node, str]) -> Equati
     outputs = {key: node for key, node in equations.results.items() if key.startswith("output:") and node in fed}
     if not outputs:
         return equations
-    copies = {state: STATE("followed", state.leaf.key, state.shape, state.level) for state in fed if state.op is STATE}
+    copies = {
+        state: STATE("followed", f"{state.leaf.key}_followed", state.shape, state.level)
+        for state in fed
+        if state.op is STATE
+    }
 
     def followed(node: Node, operands: list[Node]) -> Node:
         new = copies.get(node) or node.op.build(operands, node.attributes)

@@ -28,6 +28,8 @@ def step(system: System, dt: Node, dW: Field) -> Field:
 
 def _require_commuting(system: System) -> None:
     """Otherwise the step would also need Lévy's areas, and would be no better than Euler's without them."""
+    if sum(sympy.Mul(*wiener.shape) for wiener in system.wieners) == 1:
+        return
     u, v = ({w: INPUT(role, w.leaf.name, w.shape, Level.STEP) for w in system.wieners} for role in "uv")
     forth, back = system.bend(u, v), system.bend(v, u)
     for state in forth | back:

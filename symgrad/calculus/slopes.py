@@ -8,17 +8,22 @@ from ..language import arrays
 from ..language.draws import NORMAL
 from ..language.equations import Equations, substituted, topological_order
 from ..language.errors import ModelError
-from ..language.graph import INPUT, Node
+from ..language.graph import INPUT, Node, Operation
+from ..language.increments import ADVANCE
 from ..language.slopes import GRADIENT
 from ..language.timeline import Fold
 from .reverse import within_a_step
 from .stable import stabilise
 
+_THROUGH: dict[Operation, str] = {NORMAL: "a draw", ADVANCE: "the step of an SDE"}
+
 
 def without_gradients(equations: Equations, among: Container[Node] | None = None) -> Equations:
-    chosen = [node for node in equations.order() if node.op is GRADIENT and (among is None or node in among)]
-    for node in chosen:
+    """All are checked, and those `among` some nodes replaced."""
+    found = [node for node in equations.order() if node.op is GRADIENT]
+    for node in found:
         _check_path(equations, node)
+    chosen = {node for node in found if among is None or node in among}
     return equations.rebuild(
         lambda node, operands: gradient(*operands) if node in chosen else node.op.build(operands, node.attributes)
     )
@@ -35,14 +40,14 @@ def gradient(scalar: Node, x: Node) -> Node:
 def _check_path(equations: Equations, node: Node) -> None:
     scalar, x = node.operands
     between = topological_order([substituted(scalar, {x: INPUT("variable", "x", x.shape, x.level)})])
-    obstacles = [part for part in between if isinstance(part.op, Fold) or part.op is NORMAL]
+    obstacles = [part for part in between if isinstance(part.op, Fold) or part.op in _THROUGH]
     moved = equations.dependents([x]) if obstacles else set()
     for part in obstacles:
         reads_x = any(leaf.op is INPUT and leaf.leaf.role == "variable" for leaf in topological_order([part]))
-        if reads_x or (part in moved and part.op is not NORMAL):
+        if reads_x or (part in moved and part.op not in _THROUGH):
             raise ModelError(
                 "`sg.grad` differentiates within one step, and here the scalar depends on the variable through "
-                + ("a draw" if part.op is NORMAL else "`.final` or a reduction over time"),
+                + _THROUGH.get(part.op, "`.final` or a reduction over time"),
                 "differentiate for that value itself, or let `gradient` derive this",
                 equations.source_of(node),
             )

@@ -178,9 +178,10 @@ def _check_noise_is_in_increments(model: Specification) -> None:
     equations = model.equations
     order = equations.order()
     roots = [*equations.results.values(), *(node for rule in equations.recurrences.values() for node in rule[:2])]
-    roots += [node.operands[0] for node in order if isinstance(node.op, Fold)]
+    roots += [node for node in order if isinstance(node.op, Fold)]
     for root in roots if any(node.op is WIENER for node in order) else ():
-        if any(node.op is WIENER for node in _read_at_this_step(root)):
+        read = _read_at_this_step(root.operands[0] if isinstance(root.op, Fold) else root)
+        if any(node.op is WIENER for node in read):
             raise ModelError(
                 "a Wiener increment can be read only by a state's `.d`",
                 "give the integral a state of its own, as in `gain.d = f * dW`, and read that state",

@@ -1,9 +1,11 @@
+from typing import Any
+
 from sympy import cos, pi, sin
 
 import symgrad as sg
 
 
-def connection(metric, move):
+def connection(metric: sg.Metric, move: Any) -> Any:
     """The matrix A = Γⁱₖⱼ moveᵏ. A vector v that is carried parallel along `move` changes by -A v."""
     indices = range(move.shape[0])
     return [[sum(metric.christoffel[i, k, j] * move[k] for k in indices) for j in indices] for i in indices]
