@@ -16,7 +16,7 @@ import symgrad as sg
 
 
 class Models(NamedTuple):
-    """Two models that share one dict of parameters."""
+    """A deep latent Gaussian model: its free energy and its sampler, which share one dict of parameters."""
 
     free_energy: type[sg.Model]
     sampler: type[sg.Model]
