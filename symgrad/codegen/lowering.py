@@ -107,12 +107,13 @@ class _Lowering:
         self.stages[stage].append(Assignment(Read(target, index), value, loops, guard, adding))
 
     def _held(self, node: Node, stage: Stage, suffix: str, source: Buffer | None = None) -> Buffer:
-        """A copy of `node` that is made in `stage`: of the entries in `source`, if that is given."""
+        """A copy of `node` that is made in `stage`: of the entries in `source` if given, and transposed for "T"."""
         if (node, stage, suffix) not in self.buffers:
             hint = self._hint(node) and f"{self._hint(node)}_{suffix}"
-            copy = self.buffers[node, stage, suffix] = Buffer("buffer", hint, node.shape, stage.level)
-            loops, index = loops_over(node.shape)
-            value = self._value(node, index, stage) if source is None else Read(source, index)
+            sense = -1 if suffix == "T" else 1
+            copy = self.buffers[node, stage, suffix] = Buffer("buffer", hint, node.shape[::sense], stage.level)
+            loops, index = loops_over(copy.shape)
+            value = self._value(node, index[::sense], stage) if source is None else Read(source, index)
             self.stages[stage].append(Assignment(Read(copy, index), value, loops, self._guard(node)))
         return self.buffers[node, stage, suffix]
 
@@ -212,6 +213,8 @@ class _Lowering:
             self.stages[stage].append(
                 Routine("{1}.multiply({span}, {0}, {2})", [target], operands, guard, batched=True)
             )
+        elif self.wide and op is product and node.rank == 2 and not is_outer(node):
+            self._multiply_matrices(node, target, stage)
         elif isinstance(op, arrays.Reduction) or (op is product and not is_outer(node)) or _scatters_several(node):
             self._reduce(node, target, stage)
         else:
@@ -248,6 +251,17 @@ class _Lowering:
         count = sum(index[axis].base is not None for axis in folded)
         fold = "max" if node.op.name == "max" else "sum"
         self.stages[stage].append(Assignment(Read(target, kept), term, loops, self._guard(node), False, fold, count))
+
+    def _multiply_matrices(self, node: Node, target: Buffer, stage: Stage) -> None:
+        """The tiles read the right factor in whole vectors along its rows, so that one must be in a buffer."""
+        (a, b), (of_a, of_b, _) = node.operands, node.attributes
+        left = self._memory(a, stage) or self._held(a, stage, "copy")
+        right = self._memory(b, stage) if of_b == "kj" else None
+        if right is None or right.kind == "argument":
+            made_in = SETUP if b.level is Level.CALL < stage.level else stage
+            right = self._held(b, made_in, "copy" if of_b == "kj" else "T")
+        form = f"multiply_matrices({{point}}, {{0}}, {{1}}, {{2}}, transposed={of_a == 'ki'})"
+        self.stages[stage].append(Routine(form, [target], [left, right], self._guard(node)))
 
     def _factorise(self, node: Node, target: Buffer, stage: Stage) -> None:
         matrix, guard = node.operands[0], self._guard(node)

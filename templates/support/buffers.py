@@ -13,12 +13,14 @@ from typing import Any
 from llvmlite import ir
 
 from .elementary import maximum
-from .memory import Ramp, as_index, counted, fold_lanes, load, store
+from .memory import Ramp, as_index, counted, fold_lanes, load, prefetch, store
 from .points import POINT, ROW, SHARED, TAPE, Point, present_lanes
 from .staging import BOOL, FLOAT32, FLOAT64, Value, Variable, staged, when, where
 
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
 FOLDS: dict[str, tuple[Any, float]] = {"sum": (operator.add, -0.0), "max": (maximum, -math.inf)}
+
+VECTORS_AHEAD = 48
 
 
 def point_and_entry(key: Any) -> tuple[Point, tuple[Any, ...]]:
@@ -135,14 +137,20 @@ class Argument:
         self.kernel, self.pointer, self.axes = kernel, pointer, axes
         self.strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
+    def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
+        terms = zip((point.example, point.sample, point.step, *entry), (*self.axes, *self.strides), strict=True)
+        return sum(index * stride for index, stride in terms if not (isinstance(stride, int) and stride == 0))
+
     def place(self, key: Any) -> tuple[Any, Value | None]:
         point, entry = point_and_entry(key)
-        terms = zip((point.example, point.sample, point.step, *entry), (*self.axes, *self.strides), strict=True)
-        offset = sum(index * stride for index, stride in terms if not (isinstance(stride, int) and stride == 0))
-        return offset, present_lanes(point, *entry)
+        return self.offset(point, entry), present_lanes(point, *entry)
 
     def __getitem__(self, key: Any) -> Value:
-        return load(self.pointer, *self.place(key), unchanging=True)
+        offset, mask = self.place(key)
+        if isinstance(self.axes[0], Value) and isinstance(offset, Ramp):
+            # Work between the rows of a large input hides their order from the processor's own prefetcher.
+            prefetch(self.pointer, offset.start + VECTORS_AHEAD * offset.lanes)
+        return load(self.pointer, offset, mask, unchanging=True)
 
     def __setitem__(self, key: Any, number: Any) -> None:
         if not self.kernel.replaying:

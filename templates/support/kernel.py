@@ -111,7 +111,7 @@ class Kernel:
                 size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
                 end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
                 taped = taped + size * int(buffer.lifetime == TAPE)
-        with when(end > self.available, likely=False):
+        with when(self.available < end, likely=False):
             emitter().ret(where(self.first < 0, taped, end + CACHE_LINE).llvm)
         for tally in self.tallies_for(SHARED):
             tally.clear()

@@ -1,14 +1,14 @@
-"""Products with a matrix that all points share, and the sums of outer products that are its gradient."""
+"""Matrix products in the wide layout, and the sums of outer products that are a shared matrix's gradient."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from .buffers import Buffer, point_and_entry
-from .memory import advanced, load, parts_of, store
-from .points import ROW, SHARED
+from .memory import advanced, load, parts_of, register_lanes, store
+from .points import ROW, SHARED, Point
 from .staging import BOOL, FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
-from .tiles import outer_products, pack_panel, packed_height, packed_product, panels_over
+from .tiles import outer_products, pack_panel, packed_height, packed_product, panel_product, panels_over
 
 #: A float32 sum of outer products moves to float64 after this many blocks.
 BLOCKS_BETWEEN_SPILLS = 128
@@ -58,6 +58,18 @@ class Packed:
                 self._pack_panel(panels, column, vectors)
                 width = vectors * self.kernel.lanes
                 packed_product(advanced(c, column), c_row, a, a_row, panels, rows, width, self.inputs, staged(0, BOOL))
+
+
+def multiply_matrices(p: Point, result: Buffer, left: Any, right: Buffer, transposed: bool) -> None:
+    """`left @ right`, or `left.T @ right`, at one point."""
+    c, a, b = (advanced(matrix.pointer, matrix.offset(p, (0, 0))) for matrix in (result, left, right))
+    c_row, a_row, a_inner, b_row = counts(
+        result.strides[0], *left.strides[:: -1 if transposed else 1], right.strides[0]
+    )
+    rows, columns, inner = counts(*result.shape, right.shape[0])
+    for column, vectors in panels_over(columns, register_lanes(result.element)):
+        factors = a, a_row, a_inner, advanced(b, column), b_row
+        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
 
 
 class OuterTally:

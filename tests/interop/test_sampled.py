@@ -13,6 +13,14 @@ import symgrad as sg
 POINT, TARGET = {"mu": 0.5, "scale": 1.5}, np.array([0.3, -1.0])
 
 
+class Drift(sg.Model):
+    pull, sigma = sg.param(), sg.param()
+    x, dW = sg.state(), sg.wiener()
+    x.d = -pull * x * sg.dt + sigma * dW
+    end = sg.output(x.final)
+    loss = x.final**2
+
+
 def leaves(point):
     return {name: torch.tensor(value, dtype=torch.float64, requires_grad=True) for name, value in point.items()}
 
@@ -80,8 +88,9 @@ NOISE = np.random.default_rng(0).standard_normal((2, 6))
         (noisy_model("quadrature", False), POINT, {"target": TARGET}),
         (noisy_model(), POINT, {"target": TARGET, "noise": {"xi": NOISE}}),
         (Walk, {"pull": 0.7, "sigma": 0.4}, {"samples": 9, "seed": 1, "steps": 5, "lengths": [5, 2]}),
+        (Drift, {"pull": 0.7, "sigma": 0.4}, {"samples": 9, "seed": 1, "steps": 5, "duration": 0.5}),
     ],
-    ids=["score", "price", "exact", "quadrature", "noise", "walk"],
+    ids=["score", "price", "exact", "quadrature", "noise", "walk", "sde"],
 )
 def test_both_adapters_give_the_modules_own_estimate(model, point, inputs):
     module, params = built(model, "numpy"), leaves(point)
