@@ -79,6 +79,11 @@ class Factorisation(Operation):
 class _Solve(Factorisation):
     """X with A X = B, for a vector or a matrix B."""
 
+    def __call__(self, matrix: Node, right: Node) -> Node:
+        node = super().__call__(matrix, right)
+        # A matrix that many points share is inverted once, and not factorised for each.
+        return matmul(self(matrix, eye(matrix.shape[0])), right) if matrix.level < right.level else node
+
     def shape(self, matrix: Node, right: Node) -> Shape:
         if right.shape[:1] != matrix.shape[:1]:
             raise ModelError(
