@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import sympy
 
-from ..language.graph import INPUT, STATE, Level
+from ..language.graph import Level
 from ..language.specification import Specification
 from .bundling import support_names
 from .lowering import lower
 from .naming import Names
 from .numba_printer import print_numba
 from .numpy_printer import print_numpy
+from .numpy_regrouping import regrouped
 from .preparation import PreparedJob
 from .schedule import schedule
 
@@ -55,10 +56,7 @@ def print_kernel(model: Specification, job: PreparedJob, layout: str, dtype: str
     names.given.update({size.name: name for size, name in zip(model.sizes, sizes, strict=True)})
     program = schedule(job.equations, job.levels, one_scan=layout == "lanes")
     if layout == "arrays":
-        for node in program.order:
-            if node.op in (INPUT, STATE) or node in job.equations.names:
-                names(node, job.equations.names.get(node) or node.leaf.key)
-        body = print_numpy(job, program, names, dtype)
+        body = print_numpy(job, schedule(regrouped(program), job.levels, one_scan=False), names, dtype)
     else:
         sums = [key for key, level in job.levels.items() if level is Level.CALL]
         body = print_numba(lower(job, program, wide=layout == "wide"), sums, names, dtype)

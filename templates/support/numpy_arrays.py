@@ -2,32 +2,55 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+#: Past this the logistic function is 1 in either type, and stopping there keeps the exponential finite.
+LOGISTIC_CEILING = 40
+#: NumPy adds an array sooner than a Python number.
+ONE_OF_TYPE = {np.dtype(kind): np.array(1, kind) for kind in (np.float32, np.float64)}
+#: BLAS adds far faster than `sum`, and is as accurate for this many terms.
+TERMS_FOR_BLAS = 128
 
-def logistic(x: Any) -> Any:
-    # Past 40 the result is 1 in either type, and stopping there keeps the exponential finite.
-    grown = np.exp(np.minimum(x, 40))
-    return grown / (grown + 1)
+
+def logistic(x: Any, ceiling: Any = LOGISTIC_CEILING, out: np.ndarray | None = None) -> Any:
+    grown = np.exp(np.minimum(x, ceiling))
+    return np.divide(grown, grown + ONE_OF_TYPE[grown.dtype], out)
 
 
-def log_one_plus_exp(x: Any) -> Any:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+def log_one_plus_exp(x: Any, out: np.ndarray | None = None) -> Any:
+    return np.add(np.maximum(x, 0), np.log1p(np.exp(-np.abs(x))), out)
 
 
 def times(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """`vectors @ matrix` as one matrix product, however many leading axes there are."""
-    return (vectors.reshape(-1, vectors.shape[-1]) @ matrix).reshape(*vectors.shape[:-1], matrix.shape[1])
+    return (vectors.reshape(-1, vectors.shape[-1]) @ matrix).reshape(vectors.shape[:-1] + matrix.shape[1:])
+
+
+def summed(x: np.ndarray) -> np.ndarray:
+    """The sum along the last axis."""
+    is_short = x.ndim > 1 and x.shape[-1] <= TERMS_FOR_BLAS and x.flags.c_contiguous
+    return times(x, np.ones(x.shape[-1], x.dtype)) if is_short else x.sum(-1)
+
+
+def long_sum(x: np.ndarray) -> np.ndarray:
+    """The sum along the first axis. BLAS adds a few terms at a time, and those sums are added in float64."""
+    terms = TERMS_FOR_BLAS // 4
+    whole = len(x) // terms * terms
+    if whole < TERMS_FOR_BLAS or not (x.size and x.flags.c_contiguous):
+        return x.sum(0, np.float64)
+    partial = (np.ones(terms, x.dtype) @ x[:whole].reshape(terms, -1)).reshape(-1, *x.shape[1:])
+    return partial.sum(0, np.float64) + x[whole:].sum(0, np.float64)
 
 
 def leading_axes(x: Any, rank: int) -> tuple[int, ...]:
-    return np.shape(x)[: np.ndim(x) - rank]
+    return x.shape[: x.ndim - rank]
 
 
 def reshaped(x: Any, rank: int, shape: tuple[int, ...]) -> np.ndarray:
-    return np.reshape(x, leading_axes(x, rank) + shape)
+    return x.reshape(leading_axes(x, rank) + shape)
 
 
 def stretched(x: Any, rank: int, shape: tuple[int, ...]) -> np.ndarray:
@@ -37,7 +60,8 @@ def stretched(x: Any, rank: int, shape: tuple[int, ...]) -> np.ndarray:
 
 def joined(parts: list[np.ndarray], rank: int, axis: int) -> np.ndarray:
     leading = max((leading_axes(part, rank) for part in parts), key=len)
-    return np.concatenate([np.broadcast_to(part, leading + part.shape[-rank:]) for part in parts], axis)
+    ndim = len(leading) + rank
+    return np.concatenate([x if x.ndim == ndim else np.broadcast_to(x, leading + x.shape[-rank:]) for x in parts], axis)
 
 
 def places_of(leading: tuple[int, ...], index: np.ndarray, index_rank: int) -> tuple[np.ndarray, ...]:
@@ -60,6 +84,14 @@ def scattered(x: Any, rank: int, index: np.ndarray, index_rank: int, length: int
     else:
         result[places] = x
     return result
+
+
+def sums_by_index(x: np.ndarray, index: np.ndarray, length: int) -> np.ndarray:
+    """For each number in `range(length)`, the sum in float64 of the parts of `x` that have it as their `index`."""
+    shape = x.shape[index.ndim :]
+    size = math.prod(shape)
+    places = index.reshape(-1, 1).astype(np.intp) * size + np.arange(size)
+    return np.bincount(places.ravel(), x.ravel(), length * size).reshape(length, *shape)
 
 
 def solved(matrix: np.ndarray, right: np.ndarray, rank: int) -> np.ndarray:

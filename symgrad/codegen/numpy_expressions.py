@@ -1,0 +1,162 @@
+"""Each operation as a NumPy expression. A value has the axes (step, row, *shape), as far as it varies."""
+
+from __future__ import annotations
+
+import sympy
+
+from ..language import arrays, linalg, timeline
+from ..language.elementwise import ELEMENTWISE, Elementwise
+from ..language.graph import INPUT, Level, Node, constant
+from ..language.products import product
+from ..language.softmax import max_of
+from .naming import Names, number_literal
+from .phrases import Phrase, applied, as_tuple, literal
+from .preparation import PreparedJob, is_outer
+from .schedule import SETUP, Program
+
+PER = {Level.CALL: "PER_CALL", Level.ROW: "PER_ROW", Level.STEP: "PER_STEP"}
+_FUNCTIONS = {
+    **{"sigmoid": "logistic", "softplus": "log_one_plus_exp", "loggamma": "special.gammaln"},
+    **{name: f"special.{name}" for name in ("erf", "erfc", "digamma")},
+}
+_FORMS = {"heaviside": "np.heaviside({}, 0.5)", "trigamma": "real(special.polygamma(1, {}))"}
+
+
+def function_name(op: str) -> str:
+    return _FUNCTIONS.get(op, f"np.{ELEMENTWISE[op].numpy}")
+
+
+def takes_out(node: Node) -> bool:
+    """Whether `function_name` gives a function with an `out` argument."""
+    return isinstance(node.op, Elementwise) and node.op.name not in (*_FORMS, "where")
+
+
+class Expressions:
+    """A subclass says where values are to be found."""
+
+    def __init__(self, job: PreparedJob, program: Program, names: Names, dtype: str) -> None:
+        self.job, self.program, self.names, self.dtype = job, program, names, dtype
+        self.uses, self.stage = program.uses(), SETUP
+
+    def _read(self, node: Node) -> Phrase:
+        """`node` as the current stage sees it."""
+        raise NotImplementedError
+
+    def _path(self, state: Node) -> str:
+        """The values that a state takes, from before the first step to after the last."""
+        raise NotImplementedError
+
+    def _is_absorbed(self, node: Node) -> bool:
+        """A matrix that is only ever summed over points is never formed."""
+        users = [user for user, _ in self.uses[node]]
+        is_summed = all(isinstance(user, Node) and user.op is timeline.total for user in users)
+        return is_summed and (is_outer(node) or node.op is arrays.scatter)
+
+    def _full(self, node: Node, level: Level, is_index: bool = False) -> str:
+        phrase = self._read(node) if is_index else self._number(node)
+        if node.level is level:
+            return phrase.text
+        return f"group.full({phrase.text}, {PER[level]}, {as_tuple(self.names.shape(node.shape))})"
+
+    def _aligned(self, operand: Node, rank: int) -> Phrase:
+        """With axes added, so that its leading axes do not meet the own axes of another operand."""
+        phrase = self._real(operand)
+        if operand.level is Level.CALL or operand.rank == rank:
+            return phrase
+        return Phrase(f"{phrase.atom}[..., {', '.join(['None'] * (rank - operand.rank) + [':'] * operand.rank)}]")
+
+    def _operands(self, node: Node) -> list[Phrase]:
+        return [self._aligned(operand, node.rank) for operand in node.operands]
+
+    def _phrase(self, node: Node) -> Phrase:
+        if node.op is constant:
+            return literal(number_literal(node.attributes[0], self.dtype))
+        if isinstance(node.op, Elementwise):
+            if node.op.name in _FORMS:
+                return Phrase(_FORMS[node.op.name].format(self._operands(node)[0].typed().text))
+            return applied(node.op.name, self._operands(node), function_name)
+        if isinstance(node.op, timeline.Fold):
+            return Phrase(self._fold(node))
+        if node.op is product:
+            return self._product(node)
+        return Phrase(self._array_operation(node) if node.operands else self._source(node))
+
+    def _source(self, node: Node) -> str:
+        if node.op is arrays.arange:
+            return f"np.arange({self.names.size(node.shape[0])}, dtype=real)"
+        if node.op is not INPUT:
+            return f"group.{node.op.name}s()"
+        if node.leaf.role == "size":
+            return f"real({self.names.given[node.leaf.name]})"
+        if node.leaf.role == "noise":
+            return f"group.draw({node.leaf.key!r}, {self.job.streams[node.leaf.key]})"
+        return f"group.read({node.leaf.key!r})"
+
+    def _number(self, node: Node) -> Phrase:
+        return self._real(node).typed()
+
+    def _real(self, node: Node) -> Phrase:
+        """Integers would promote float32."""
+        phrase = self._read(node)
+        return phrase if arrays.index_bound(node) is None else Phrase(f"{phrase.atom}.astype(real)")
+
+    def _subscript(self, rank: int, axis: int, start: sympy.Expr, length: sympy.Expr) -> str:
+        ends = f"{self.names.size(start)} : {self.names.size(start + length)}"
+        return f"[..., {', '.join([ends] + [':'] * (rank - 1 - axis))}]"
+
+    def _array_operation(self, node: Node) -> str:
+        x, op = node.operands[0], node.op
+        first = self._read(x).typed() if isinstance(op, arrays.View) else self._number(x)
+        read = self._read if op in (arrays.take, arrays.scatter) else self._number
+        shape, others = as_tuple(self.names.shape(node.shape)), [read(operand).text for operand in node.operands[1:]]
+        if op is arrays.slice_of:
+            return first.atom + self._subscript(x.rank, *node.attributes)
+        if op is arrays.sum_of and node.attributes[0] == (x.rank - 1,) and not self.stage.is_scan:
+            return f"summed({first.text})"
+        if op in (arrays.sum_of, max_of):
+            return f"{first.atom}.{op.name}({as_tuple([str(axis - x.rank) for axis in node.attributes[0]])})"
+        if op is arrays.concat:
+            return f"joined([{', '.join([first.text, *others])}], {node.rank}, {node.attributes[0] - node.rank})"
+        if op in (arrays.take, arrays.scatter):
+            arguments = f"{first.text}, {x.rank}, {others[0]}, {node.operands[1].rank}"
+            return (
+                f"picked({arguments})"
+                if op is arrays.take
+                else f"scattered({arguments}, {self.names.size(node.shape[0])})"
+            )
+        forms = {
+            arrays.transpose: f"{first.atom}.swapaxes(-1, -2)",
+            arrays.reshape: f"reshaped({first.text}, {x.rank}, {shape})",
+            arrays.broadcast: f"stretched({first.text}, {x.rank}, {shape})",
+            linalg.solve: f"solved({', '.join([first.text, *others])}, {node.rank})",
+            linalg.logdet: f"log_determinant({first.text})",
+            linalg.cholesky: f"lower_factor({first.text})",
+        }
+        return forms[op]
+
+    def _product(self, node: Node) -> Phrase:
+        (a, b), (of_a, of_b, of_result) = node.operands, node.attributes
+        left, right = self._real(a), self._real(b)
+        if is_outer(node):
+            return Phrase(f"{left.atom}[..., :, None] * {right.atom}[..., None, :]", 6)
+        if a.level is Level.CALL and b.rank == 1:
+            matrix = left.atom + ".T" * (of_a == "ik")
+            if node.level is not Level.STEP:
+                return Phrase(f"{right.atom} @ {matrix}", 6)
+            return Phrase(f"times({right.text}, {matrix})")
+        columns = f"{right.atom}[..., None]" if b.rank == 1 else right.atom + ".swapaxes(-1, -2)" * (of_b == "jk")
+        text = f"{left.atom}{'.swapaxes(-1, -2)' * (of_a == 'ki')} @ {columns}"
+        return Phrase(text, 6) if len(of_result) == 2 else Phrase(f"({text})[..., 0]")
+
+    def _fold(self, node: Node) -> str:
+        (x,) = node.operands
+        if node.op is timeline.final:
+            return f"{self._path(x)}[{0 if self.program.stage_of[x].is_backward else -1}]"
+        if node.op is not timeline.total:
+            return f"group.{node.op.name}({self._full(x, Level.STEP)})"
+        over, to = node.attributes
+        if not self._is_absorbed(x):
+            return f"group.total({self._full(x, over)}, {PER[over]}, {PER[to]})"
+        arguments = [self._full(part, over, not x.op.passes_derivative(k)) for k, part in enumerate(x.operands)]
+        arguments += [self.names.size(x.shape[0])] * (x.op is arrays.scatter)
+        return f"group.{'outer' if is_outer(x) else 'scatter'}_total({', '.join(arguments)}, {PER[over]}, {PER[to]})"
