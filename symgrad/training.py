@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import itertools
 import math
 import numbers
@@ -54,6 +55,9 @@ def fit(
     fraction done. `clip` bounds the norm of the gradient for one example at one step. With `carry_state`, each batch
     starts from the state that the last one left: truncated BPTT.
     """
+    own_keywords = inspect.signature(fit).parameters.keys() - {"inputs"}
+    if batches is None and (hidden := own_keywords.intersection(module.DESCRIPTION.named("data", "series"))):
+        raise TypeError(f"the input {min(hidden)} is named like an option of fit: pass the inputs as batches=[{{...}}]")
     if method not in _DECAYS:
         raise ValueError(f"method must be {' or '.join(_DECAYS)}, and got {method!r}")
     _check_number("rate", 0 if callable(rate) else rate, least=0)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from ..language import arrays, elementwise
 from ..language.equations import Equations, Recurrence
 from ..language.graph import STATE, Level, Node, constant
-from .reverse import carries_derivative
+from .reverse import carries_derivative, steep_nodes
 
 
 def forward(equations: Equations, directions: Mapping[Node, Node], label: str) -> tuple[Equations, dict[Node, Node]]:
@@ -19,7 +19,7 @@ def forward(equations: Equations, directions: Mapping[Node, Node], label: str) -
     order, active = equations.order(), equations.dependents(directions, carries_derivative)
     states = [node for node in order if node.op is STATE and node in active]
     seeds = {state: STATE(label, state.leaf.key, state.shape, Level.STEP) for state in states}
-    tangents = propagate(order, {**seeds, **directions})
+    tangents = propagate(order, {**seeds, **directions}, equations.dependents(steep_nodes(order, active)))
 
     recurrences, names = dict(equations.recurrences), dict(equations.names)
     for state in states:
@@ -32,8 +32,8 @@ def forward(equations: Equations, directions: Mapping[Node, Node], label: str) -
     return Equations(equations.results, recurrences, names, equations.sources), tangents
 
 
-def propagate(order: Sequence[Node], seeds: Mapping[Node, Node]) -> dict[Node, Node]:
-    """One sweep along `order`, with states as leaves."""
+def propagate(order: Sequence[Node], seeds: Mapping[Node, Node], guarded: Container[Node] = ()) -> dict[Node, Node]:
+    """One sweep along `order`, with states as leaves. The `guarded` nodes may get a tangent that is not finite."""
     tangents = dict(seeds)
     for node in order:
         moving = [k for k, operand in enumerate(node.operands) if operand in tangents and carries_derivative(node, k)]
@@ -50,6 +50,7 @@ def propagate(order: Sequence[Node], seeds: Mapping[Node, Node]) -> dict[Node, N
             chosen = elementwise.where(condition, *(tangents.get(branch, 0) for branch in branches))
             tangents[node] = arrays.broadcast(chosen, node.shape)
         else:
-            shares = [node.op.tangent(node, tangents[node.operands[k]], k) for k in moving]
+            options = {"guarded": True} if node in guarded and isinstance(node.op, elementwise.Elementwise) else {}
+            shares = [node.op.tangent(node, tangents[node.operands[k]], k, **options) for k in moving]
             tangents[node] = functools.reduce(elementwise.add, shares)
     return tangents

@@ -15,6 +15,7 @@ from ..language.equations import Equations, Recurrence, topological_order
 from ..language.graph import STATE, Level, Node, constant
 from ..language.products import product
 from ..language.timeline import Fold, final, total
+from .signs import is_positive
 
 
 class Seed(NamedTuple):
@@ -51,7 +52,12 @@ def reverse(
     for state, carry in carries.items():
         init, leaving, _ = equations.recurrences[state]
         seeds += [Seed(leaving, carry, Level.STEP), Seed(init, final(carry), Level.ROW)]
-    guarded = {*scope.order(discardable(order)), *optional}
+    # The last step's new state gets a cotangent of 0, unless something reads it.
+    leaving = {state: equations.recurrences[state].next for state in carries}
+    read = [*scope.results.values(), *(new for state, new in leaving.items() if final(state) in active)]
+    unread = set(topological_order(leaving.values())) - set(topological_order(read))
+    steep = [operand for node in steep_nodes(order, active) for operand in node.operands]
+    guarded = {*scope.order(discardable(order) + steep), *unread, *optional}
     cotangents = backpropagate(order, seeds, active, guarded, lambda level: max(level, coarsest))
 
     recurrences, names = dict(equations.recurrences), dict(equations.names)
@@ -63,6 +69,13 @@ def reverse(
         if node in cotangents and arrays.unstretched(cotangents[node]).op is not constant:
             names.setdefault(cotangents[node], f"d:{name}")
     return Equations(equations.results, recurrences, names, equations.sources), cotangents
+
+
+def steep_nodes(order: Sequence[Node], active: set[Node]) -> list[Node]:
+    """The roots and their kin, whose slope can be infinite where their value is finite."""
+    singular = [node for node in order if isinstance(node.op, Elementwise) and node.op.can_be_singular(node)]
+    is_root = {node: node.op in (elementwise.sqrt, elementwise.power) for node in singular if node in active}
+    return [node for node in is_root if not (is_root[node] and is_positive(node.operands[0]))]
 
 
 def within_a_step(scalar: Node, x: Node) -> dict[Node, Node]:
@@ -139,19 +152,21 @@ def _share(node: Node, cotangent: Node, position: int, guarded: bool) -> Node:
         return node.op.adjoint(node, cotangent, position, guarded)
     if not guarded or node.op.linear or isinstance(node.op, Fold):
         return node.op.adjoint(node, cotangent, position)
-    is_unused = elementwise.equal(arrays.sum_of(elementwise.absolute(cotangent)), 0)
 
-    def masked(x: Node) -> Node:
+    def masked(x: Node, weight: Node) -> Node:
         # A finite entry stays, or forward mode over this would lose the second derivative where the first is 0.
         is_not_finite = elementwise.isnan(elementwise.subtract(x, x))
-        return elementwise.where(elementwise.logical_and(is_unused, is_not_finite), 0, x)
+        return elementwise.where(elementwise.logical_and(elementwise.equal(weight, 0), is_not_finite), 0, x)
 
     if node.op is not product:
-        return masked(node.op.adjoint(node, cotangent, position))
+        return masked(node.op.adjoint(node, cotangent, position), arrays.sum_of(elementwise.absolute(cotangent)))
     # Masking the factor and not the result keeps a weight gradient a plain product.
-    factors = list(node.operands)
-    if factors[1 - position].level is not Level.CALL:
-        factors[1 - position] = masked(factors[1 - position])
+    factors, own, result = list(node.operands), node.attributes[1 - position], node.attributes[2]
+    if (factor := factors[1 - position]).level is not Level.CALL:
+        # A row or a column of the factor meets only some entries of the cotangent.
+        weight = arrays.sum_of(elementwise.absolute(cotangent), [k for k, at in enumerate(result) if at not in own])
+        along = arrays.spread(weight, factor.shape, [k for k, at in enumerate(own) if at not in result])
+        factors[1 - position] = masked(factor, along)
     return product.adjoint(product.build(factors, node.attributes), cotangent, position)
 
 

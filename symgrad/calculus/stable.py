@@ -100,6 +100,7 @@ _exp, _log, _sum = elementwise.exp, elementwise.log, arrays.sum_of
 IDENTITIES: tuple[Identity | ArrayIdentity, ...] = (
     Identity("softplus", log(1 + exp(x)), softplus(x)),
     Identity("logistic-ratio", exp(x) / (1 + exp(x)), sigmoid(x)),
+    Identity("logistic-growth", y * exp(x) / (1 + exp(x)), y * sigmoid(x)),
     Identity("logistic", y / (1 + exp(x)), y * sigmoid(-x)),
     Identity("logistic-power", elementwise.power.head(1 + exp(x), -1), sigmoid(-x)),
     Identity("log-sigmoid", log(sigmoid(x)), -softplus(-x)),

@@ -75,9 +75,9 @@ class Elementwise(Operation):
         return self.partial(position) != 0
 
     def chain(self, node: Node, incoming: Node, position: int, guarded: bool = False) -> Node:
-        """`incoming` times the slope. If `guarded`, 0 times a slope that is not finite is 0."""
+        """`incoming` times the slope. If `guarded`, 0 times what is not finite is 0."""
         bound = {**dict(zip(self.arguments, node.operands, strict=False)), r: node}
-        times = scale if guarded or self is scale or self._can_be_singular(node) else multiply
+        times = scale if guarded or self is scale or self.can_be_singular(node) else multiply
 
         def product(slope: sympy.Expr) -> Node:
             # A branch with slope 0 must select, not multiply: `incoming` may be infinite there.
@@ -87,17 +87,15 @@ class Elementwise(Operation):
 
         return broadcast(product(self.partial(position)), node.shape)
 
-    def _can_be_singular(self, node: Node) -> bool:
+    def can_be_singular(self, node: Node) -> bool:
         exponent = constant_value(node.operands[1]) if self is power else None
         return self.singular and not (exponent is not None and exponent.is_integer)
 
     def adjoint(self, node: Node, cotangent: Node, position: int, guarded: bool = False) -> Node:
         return sum_to_shape(self.chain(node, cotangent, position, guarded), node.operands[position].shape)
 
-    def tangent(self, node: Node, tangent: Node, position: int) -> Node:
-        if self is scale and position == 1:
-            return broadcast(scale(node.operands[0], tangent), node.shape)
-        return self.chain(node, tangent, position)
+    def tangent(self, node: Node, tangent: Node, position: int, guarded: bool = False) -> Node:
+        return self.chain(node, tangent, position, guarded)
 
 
 class Logical(Elementwise):
@@ -137,6 +135,10 @@ def _power_by_products(base: Node, exponent: Node) -> Node | None:
     return multiply(power(base, n - 1), base) if n % 2 else multiply(half, half)
 
 
+def _masked_product(a: Node, b: Node) -> Node:
+    return where(logical_or(equal(a, 0), equal(b, 0)), 0, multiply(a, b))
+
+
 def _selects(first_if: sympy.Basic, second_if: sympy.Basic) -> tuple[sympy.Expr, ...]:
     """The slopes of a choice between two operands, which share a tie equally."""
     return tuple(Piecewise((a, first_if), (1 - a, second_if), (S.Half, True)) for a in (1, 0))
@@ -149,8 +151,8 @@ subtract = Elementwise("subtract", x - y)
 multiply = Elementwise("multiply", x * y, head=sympy.Mul)
 divide = Elementwise("divide", x / y, (1 / y, -r / y))
 negative = Elementwise("negative", -x)
-#: A product that is 0 wherever x is, even if y is not finite.
-scale = Elementwise("scale", x * y, computed_as=lambda a, b: where(equal(a, 0), 0, multiply(a, b)))
+#: A product that is 0 wherever a factor is, even if the other is not finite.
+scale = Elementwise("scale", x * y, computed_as=_masked_product)
 power = Elementwise(
     "power",
     x**y,

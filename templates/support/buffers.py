@@ -162,8 +162,9 @@ class Argument:
         if self.kernel.replaying:
             return
         offset, mask = self.place((point, *entry))
+        number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
         if isinstance(offset, Value) and offset.lanes > 1:
-            terms, present = staged(number, self.kernel.real_type, offset.lanes), staged(mask, BOOL)
+            terms, present = staged(number, number.element, offset.lanes), staged(mask, BOOL)
             for lane in counted(0, offset.lanes, unrolled=0):
                 with when(present.lane(lane)):
                     at = as_index(offset).lane(lane)

@@ -135,6 +135,8 @@ class Caller:
         results = {}
         for key, shape in plan.results.items():
             results[key] = (np.empty if is_whole and key not in plan.added else np.zeros)(shape, self.dtype)
+        for key in plan.widened:
+            results[key] = np.zeros(plan.results[key])
         if plan.defaults:
             arrays = plan.defaults | arrays
         if "start:time" in plan.shapes or self.model.has_duration:
@@ -143,6 +145,8 @@ class Caller:
                 key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
             }
         sums = self.engine.run(plan, arrays, results, None) if is_whole else self._run_ragged(plan, arrays, results)
+        for key in plan.widened:
+            results[key] = results[key].astype(self.dtype)
         for place, message in plan.checks:
             if sums[place]:
                 raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))

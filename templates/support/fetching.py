@@ -69,12 +69,12 @@ def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, addi
     if not kernel.across_rows:
         for p in span.points():
             for entry in entries_of(kernel, buffer.shape):
-                series[p, *entry] = (
-                    buffer[p, *entry] + load(series.pointer, *series.place((p, *entry)))
-                    if adding
-                    else buffer[p, *entry]
-                )
+                if adding:
+                    series.add(buffer[p, *entry], p, *entry)
+                else:
+                    series[p, *entry] = buffer[p, *entry]
         return
+    element = series.pointer.element.pointee
     for runs, places in squares_of(kernel, span, buffer, series, is_exact=True):
         for (run, mask), line in zip(runs, interleaved([load(buffer.pointer, at) for at in places]), strict=True):
-            store(series.pointer, run, load(series.pointer, run, mask) + line if adding else line, mask)
+            store(series.pointer, run, load(series.pointer, run, mask) + line.to(element) if adding else line, mask)

@@ -137,7 +137,7 @@ class Kernel:
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""
-        return when(sum(self._array_setting(key, 2) for key in keys) != 0)
+        return when(as_index(sum(self._array_setting(key, 2) for key in keys)) != 0)
 
     def sweep(
         self,

@@ -38,7 +38,8 @@ class Launch:
         suits_lanes = suits_lanes and plan.examples * plan.samples >= ROWS_FOR_LANES
         is_wide = "wide" in job.kernels and not ("lanes" in job.kernels and suits_lanes)
         across = ACROSS_ENTRIES if is_wide else ACROSS_ROWS if has_many_rows else ACROSS_STEPS
-        self.variant = Variant(across, ragged, self.is_sampled, self.is_sampled and plan.examples == 1, plan.given)
+        one_example = self.is_sampled and plan.examples == 1
+        self.variant = Variant(across, ragged, self.is_sampled, one_example, plan.given, plan.widened)
         self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
         self.keys = [*self.inputs, *job.results, "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]

@@ -48,6 +48,7 @@ class NumbaEngine:
 
         if (plan.job_name, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
+            dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
             self.kernels[plan.job_name, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
         return self.kernels[plan.job_name, variant]
@@ -110,7 +111,7 @@ class NumbaEngine:
         for _ in shares[1:]:
             flats.append(own := flat.copy())
             for place in private:
-                own[place] = (np.zeros if place != private[0] else np.empty)(len(flat[place]), launch.plan.dtype)
+                own[place] = (np.zeros if place != private[0] else np.empty)(len(flat[place]), flat[place].dtype)
             if "weight:penalty" in launch.plan.job.inputs:
                 own[launch.keys.index("weight:penalty")] = self.zero
         workers = []

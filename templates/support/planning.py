@@ -59,6 +59,8 @@ class Plan:
         }
         self.strides: dict[str, tuple[int, int]] = {}
         self._lay_out_results()
+        #: The pooled results that are added up in float64, though the model is not.
+        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
         self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
         require_memory(self.result_bytes)
         self._lay_out_inputs()

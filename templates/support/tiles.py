@@ -27,7 +27,8 @@ from .staging import (
 )
 
 TILE_ROWS = 6
-#: Two multiply-add units with a latency of four cycles need this many independent sums.
+#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row waits for
+#: its loads, and does better with half.
 SUMS_IN_FLIGHT = 8
 #: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
 OUTER_CHUNK = 128
@@ -88,7 +89,7 @@ def panel_product(
 
     def tile(c: Value, a: Value, height: int, width: int) -> None:
         cells = [(m, n) for m in range(height) for n in range(width)]
-        copies = min(4, parts_of(SUMS_IN_FLIGHT, len(cells)))
+        copies = min(4, parts_of(SUMS_IN_FLIGHT if height > 1 else SUMS_IN_FLIGHT // 2, len(cells)))
         sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
 
         def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:

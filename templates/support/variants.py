@@ -20,6 +20,8 @@ class Variant(NamedTuple):
     one_example: bool = False
     #: The draws whose noise the caller gives.
     given: tuple[str, ...] = ()
+    #: The results of a float32 model that are float64.
+    widened: tuple[str, ...] = ()
     checkpointed: bool = False
 
 

@@ -1,0 +1,78 @@
+"""Where a zero meets an infinity or a NaN, every route to a gradient gives the same finite answer."""
+
+import numpy as np
+import pytest
+from modules import built
+
+import symgrad as sg
+
+
+class Reservoir(sg.Model):
+    """It starts dry, where the outflow has an infinite slope in the store."""
+
+    k = sg.param()
+    rain, store = sg.series(), sg.state()
+    outflow = k * sg.sqrt(store)
+    store.next = store + rain - outflow
+    loss = outflow
+
+
+class Norm(sg.Model):
+    k = sg.param()
+    rain, store = sg.series(), sg.state()
+    store.next = store + k * rain
+    loss = sg.sqrt(store**2 + (k - 0.5) ** 2) ** 2
+
+
+class Lagged(sg.Model):
+    """The loss never reads the last input."""
+
+    k = sg.param()
+    rain, store = sg.series(), sg.state()
+    store.next = k * store + k * rain
+    loss = (1 - store) ** 2
+
+
+@pytest.mark.parametrize(
+    ("model", "rain", "slope"),
+    [
+        # The loss is k (2 + sqrt(4 - 2 k)).
+        (Reservoir, [0, 4, 0, 0], 2 + 3**0.5 - 0.5 / 3**0.5),
+        (Norm, [0, 2, 0], 4),
+        (Lagged, [1, np.nan], -1),
+    ],
+)
+def test_forward_and_reverse_mode_agree(backend, model, rain, slope):
+    module, params = built(model, backend), {"k": 0.5}
+    for options in ({}, {"per_example": True}, {"wrt": ("k", "store")}):
+        assert module.gradient(params, rain=rain, **options).grad["k"] == pytest.approx(slope, rel=1e-14)
+    assert np.isfinite(module.hessian(params, rain=rain)).all()
+
+
+def test_a_discarded_row_of_a_product_adds_nothing(backend):
+    class Missing(sg.Model):
+        w, X, y = sg.param(2), sg.data(3, 2), sg.data(3)
+        loss = sg.sum(sg.where(sg.isnan(X[:, 0]), 0, (X @ w - y) ** 2))
+
+    result = built(Missing, backend).gradient({"w": [1, 1]}, X=[[1, 2], [np.nan, 1], [3, 1]], y=[1, 1, 2])
+    np.testing.assert_array_equal(result.grad["w"], [16, 12])
+
+
+def test_logistic_growth_does_not_overflow(backend):
+    class Growth(sg.Model):
+        u, z = sg.param(), sg.param()
+        loss = u * sg.exp(z) / (1 + sg.exp(z))
+
+    result = built(Growth, backend).gradient({"u": 3.0, "z": 800.0})
+    assert (result.loss, result.grad["u"], result.grad["z"]) == (3, 1, 0)
+
+
+def test_the_float32_gradient_of_a_shared_input_is_summed_in_float64(backend):
+    class Shared(sg.Model):
+        each, common, series = sg.data(), sg.data(), sg.series()
+        loss = each * (common + series)
+
+    each = np.full(2_000_000, 0.1, np.float32)
+    result = built(Shared, backend, "float32").gradient({}, each=each, common=1, series=[1], wrt=("common", "series"))
+    assert result.grad["common"].dtype == np.float32
+    np.testing.assert_allclose([result.grad["common"], *result.grad["series"]], 200_000, rtol=1e-6)
