@@ -44,6 +44,18 @@ SHARING = {
         g.next, h.next = both[:H] * b, both[H:]
         loss = sg.sum(both**2)
     """,
+    "one function serves slices with a gap between them": """
+        z = sg.concat(W @ h, g + x, h * b, x - h)
+        p, q, r, s = sg.split(z, 4)
+        g.next, h.next = sg.sigmoid(s) * sg.sigmoid(p) + q, sg.sigmoid(r) * sg.tanh(q)
+        loss = sg.sum(g * h.next)
+    """,
+    "one function serves differences of slices, some of which overlap": """
+        u, v = sg.concat(W @ h, g, h), sg.concat(x, b, x * b)
+        p, q = sg.sin(u[1 : H + 1] - v[1 : H + 1]), sg.sin(u[H : 2 * H] - v[H : 2 * H])
+        g.next, h.next = p * sg.sin(v[:H] - u[:H]), q + sg.sin(u[2 * H :] - v[:H])
+        loss = sg.sum(p * q * h)
+    """,
     "a value that feeds a scan is read after it": """
         drive = W @ x + b
         g.next, h.next = g + 1, sg.tanh(sg.sin(drive * h) + drive)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 import sympy
@@ -56,7 +57,9 @@ def print_kernel(model: Specification, job: PreparedJob, layout: str, dtype: str
     names.given.update({size.name: name for size, name in zip(model.sizes, sizes, strict=True)})
     program = schedule(job.equations, job.levels, one_scan=layout == "lanes")
     if layout == "arrays":
-        body = print_numpy(job, schedule(regrouped(program), job.levels, one_scan=False), names, dtype)
+        body = print_numpy(job, regrouped(program), names, dtype)
+        words = set(re.findall(r"\w+", " ".join(body)))
+        sizes = [size if size in words else "_" for size in sizes] * bool(words.intersection(sizes))
     else:
         sums = [key for key, level in job.levels.items() if level is Level.CALL]
         body = print_numba(lower(job, program, wide=layout == "wide"), sums, names, dtype)

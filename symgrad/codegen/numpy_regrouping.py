@@ -1,18 +1,36 @@
-"""Regroups the sums and products in a scan, so that what does not wait for its states is done for all steps at once."""
+"""Regroups the operations of each scan into fewer, since NumPy pays for every one at every step."""
 
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
+from typing import Any
 
+import sympy
+
+from ..language.arrays import slice_of
 from ..language.elementwise import Elementwise, add, multiply
 from ..language.equations import Equations
 from ..language.graph import Node
 from ..language.products import product
-from .schedule import Program
+from .preparation import CHEAP
+from .schedule import Program, schedule
+
+#: A function may be computed for this many times the entries that are wanted, if that takes one call.
+_WORTH_OF_ONE_CALL = sympy.Rational(3, 2)
 
 
-def regrouped(program: Program) -> Equations:
-    """Only rounding that the user did not choose changes: in a backward scan, and in a sum with a matrix product."""
+def regrouped(program: Program) -> Program:
+    for rewrite in (_hoisted, _widened):
+        program = schedule(rewrite(program), program.result_levels, one_scan=False)
+    return program
+
+
+def _hoisted(program: Program) -> Equations:
+    """The terms or factors that do not wait for the states are combined first, for all steps at once.
+
+    Only rounding that the user did not choose changes: in a backward scan, and in a sum with a matrix product.
+    """
     uses, stage_of = program.uses(), program.stage_of
     #: For each sum or product in a scan, all its terms or factors, each as it was and as it is now.
     terms: dict[Node, list[tuple[Node, Node]]] = {}
@@ -33,5 +51,45 @@ def regrouped(program: Program) -> Equations:
             if len(outside) > 1 and (stage.is_backward or has_product):
                 return op(functools.reduce(op, inside), functools.reduce(op, outside))
         return op.build(operands, node.attributes)
+
+    return program.equations.rebuild(replacement)
+
+
+def _slices_under(node: Node) -> tuple[Node, ...]:
+    """The slices that `node` is, or that it combines entry by entry, if all lie at one place in their vectors."""
+    parts = node.operands if isinstance(node.op, Elementwise) else (node,)
+    are_slices = all(part.op is slice_of and part.rank == 1 for part in parts)
+    return parts if are_slices and len({part.attributes for part in parts}) == 1 else ()
+
+
+def _widened(program: Program) -> Equations:
+    """A costly function of neighbouring slices is applied once, and its result is sliced."""
+    families: dict[tuple[Any, ...], dict[Node, tuple[Any, Any]]] = defaultdict(dict)
+    for node, stage in program.stage_of.items():
+        is_costly = isinstance(node.op, Elementwise) and node.op.name not in CHEAP and len(node.operands) == 1
+        if stage.is_scan and is_costly and (parts := _slices_under(node.operands[0])):
+            _, start, length = parts[0].attributes
+            family = (stage, node.op, node.operands[0].op, *(part.operands[0] for part in parts))
+            families[family][node] = (start, start + length)
+    spans: dict[Node, tuple[Any, Any]] = {}
+    for members in families.values():
+        starts, ends = zip(*members.values(), strict=True)
+        first = next((start for start in starts if all((other - start).is_nonnegative for other in starts)), None)
+        last = next((end for end in ends if all((end - other).is_nonnegative for other in ends)), None)
+        if first is None or last is None:
+            continue
+        if (_WORTH_OF_ONE_CALL * (sum(ends) - sum(starts)) - (last - first)).is_nonnegative:
+            spans.update(dict.fromkeys(members, (first, last - first)))
+    new: dict[Node, Node] = {}
+
+    def replacement(node: Node, operands: list[Node]) -> Node:
+        new[node] = node.op.build(operands, node.attributes)
+        if node in spans:
+            (x,), (first, width) = node.operands, spans[node]
+            parts = _slices_under(x)
+            wide = [slice_of(new[part.operands[0]], 0, first, width) for part in parts]
+            whole = node.op.build(wide if x.op is slice_of else [x.op.build(wide)])
+            new[node] = slice_of(whole, 0, parts[0].attributes[1] - first, node.shape[0])
+        return new[node]
 
     return program.equations.rebuild(replacement)
