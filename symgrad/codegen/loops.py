@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import sympy
@@ -49,6 +49,18 @@ class Position:
 Index: TypeAlias = tuple[Position, ...]
 
 
+def loops_over(shape: Shape, folded: Sequence[int] = (), vector: int | None = None) -> tuple[tuple[Loop, ...], Index]:
+    """Loops with the `folded` axes innermost, and the index that they make. Axes of length 1 need none.
+
+    The `vector` axis is by default the last.
+    """
+    axes = sorted((axis for axis, length in enumerate(shape) if length != 1), key=lambda axis: axis in folded)
+    vector = max(axes, default=None) if vector is None else vector
+    variables = dict(zip(axes, "ijk"[: len(axes)] if len(axes) > 1 else "j" * len(axes), strict=True))
+    loops = tuple(Loop(variables[axis], shape[axis], axis == vector) for axis in axes)
+    return loops, tuple(Position(variables.get(axis)) for axis in range(len(shape)))
+
+
 @dataclasses.dataclass(frozen=True)
 class Read:
     buffer: Buffer
@@ -83,6 +95,7 @@ class Apply:
 
 
 Expression: TypeAlias = Read | Number | Count | Matches | Apply
+ZERO, ONE = Number(sympy.S.Zero), Number(sympy.S.One)
 
 
 def reads_in(part: Expression | Position | str | None) -> Iterator[Read]:
