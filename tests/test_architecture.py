@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import subprocess
 import sys
 import tomllib
 
@@ -61,3 +62,9 @@ def test_every_package_is_listed_for_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["setuptools"]["packages"]
     folders = {path.parent.relative_to(ROOT) for top in ("symgrad", "templates") for path in (ROOT / top).rglob("*.py")}
     assert set(listed) == {".".join(folder.parts).replace("templates", "symgrad.templates") for folder in folders}
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
+def test_no_lock_file_is_committed():
+    """One would record the addresses of its author's registries."""
+    assert subprocess.check_output(["git", "ls-files", "*.lock", "*pylock*.toml"], cwd=ROOT) == b""

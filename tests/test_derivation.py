@@ -180,3 +180,13 @@ def test_any_model_gives_latex_that_parses_and_defines_each_line_once(seed, monk
 def test_an_unknown_format_is_refused():
     with pytest.raises(ValueError, match="text, latex, markdown"):
         sg.derive(RNN).render("html")
+
+
+def test_an_sde_s_time_is_not_shown_as_the_step_and_its_noise_is_explained():
+    class Forced(sg.Model):
+        a, x, dW = sg.param(), sg.state(), sg.wiener()
+        x.d = a * sg.sin(sg.time) * sg.dt + dW
+        loss = x.final**2
+
+    assert r"\mathrm{time}" in model_latex(Forced.__specification__)
+    assert "over samples of the standard normal noise_dW[t]" in " ".join(str(sg.derive(Forced)).split())

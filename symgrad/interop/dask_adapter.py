@@ -30,7 +30,7 @@ _run_shard = runpy.run_path(portable.__file__, run_name="symgrad_shard")["run_sh
 
 class Sharded:
     def __init__(self, module: ModuleType, client: Any, shards: int | None = None) -> None:
-        self.INTERFACE = interface_of(module)
+        self.interface = interface_of(module)
         if not hasattr(client, "nthreads"):
             raise TypeError(f"client must be a dask.distributed.Client, and is a {type(client).__name__}")
         self.module, self.client, self.signature = module, client, Signature(module.DESCRIPTION)
@@ -48,7 +48,7 @@ class Sharded:
         """
         arrays, options = self._arguments(params, inputs)
         job = "per_example" if per_example and self.signature.parameters else "gradient"
-        plan = plan_from_shapes(self.INTERFACE, job, {key: a.shape for key, a in arrays.items()}, options, wrt)
+        plan = plan_from_shapes(self.interface, job, {key: a.shape for key, a in arrays.items()}, options, wrt)
         shards = self.shards or max(1, sum(self.client.nthreads().values()))
         edges, parts = _split_examples(plan, arrays, shards)
         groups = self._split_samples(plan, -(-shards // len(parts)), stderr)
@@ -84,7 +84,7 @@ class Sharded:
         return [[(first, last - first)] for first, last in _ranges(plan.samples, count)]
 
     def _result(self, plan: Any, windows: list[Window], by_window: list[Totals], stderr: bool) -> Any:
-        interface, module = self.INTERFACE, self.module
+        interface, module = self.interface, self.module
         if plan.model.is_random:
             blocks = [(n, module.flattened(plan, *totals)) for (_, n), totals in zip(windows, by_window, strict=True)]
             if stderr:

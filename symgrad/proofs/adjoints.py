@@ -11,18 +11,18 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad.calculus.forward import forward
-from symgrad.calculus.reverse import Seed, reverse
-from symgrad.language import arrays, elementwise
-from symgrad.language.elementwise import Elementwise
-from symgrad.language.equations import Equations
-from symgrad.language.graph import Node, Operation, Smoothness
-from symgrad.language.timeline import Fold
-from symgrad.proofs.checker import Claim, Step
-from symgrad.proofs.exact import Evaluation, symbol, variable
-from symgrad.proofs.examples import Example, broadcasts, examples
-from symgrad.proofs.generic import along, differential, inner, partial
-from symgrad.proofs.rewriting import Region, reduces, regions, switches
+from ..calculus.forward import forward
+from ..calculus.reverse import Seed, reverse
+from ..language import arrays, elementwise
+from ..language.elementwise import Elementwise
+from ..language.equations import Equations
+from ..language.graph import Node, Operation, Smoothness
+from ..language.timeline import Fold
+from .checker import Claim, Step
+from .exact import Evaluation, symbol, variable
+from .examples import Example, broadcasts, examples
+from .generic import along, differential, inner, partial
+from .rewriting import Region, reduces, regions, switches
 
 # Equations, and in them the derivative for each input.
 Derived = tuple[Equations, dict[Node, Node]]
@@ -197,6 +197,7 @@ def derivative_claim(op: Elementwise) -> Claim:
         name=f"derivative-{op.name}",
         title=f"The derivative of {op.name}",
         statement=[f"r = {sp.latex(op.definition)}", r", \quad ".join(slopes)],
+        hypotheses=["A condition is 1 where it holds and 0 elsewhere."] * (op is elementwise.where),
         scope="all real operands at which it is differentiable",
         conventions=[CONVENTIONS[op.name].says] if op.name in CONVENTIONS else conventions,
         formula=Modes(),

@@ -13,9 +13,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import sympy as sp
 
-from symgrad.proofs.indices import Total, canonical
-from symgrad.proofs.normal import Field
-from symgrad.proofs.rewriting import differ, reduces
+from .indices import Total, canonical
+from .normal import Field
+from .rewriting import differ, reduces
 
 
 class Step(NamedTuple):
@@ -84,7 +84,7 @@ class Result:
         return self.status == self.claim.expected
 
     def _repr_html_(self) -> str:
-        from symgrad.proofs.report import as_fragment
+        from .report import as_fragment
 
         return as_fragment(self)
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import difflib
-import sys
 from pathlib import Path
 
-from symgrad.proofs import report
-from symgrad.proofs.library import CLAIMS, TOPICS
+from . import report
+from .library import CLAIMS, TOPICS
 
 
 def _require_known(names: list[str]) -> None:
@@ -43,9 +42,7 @@ def run(names: list[str], show: bool, as_json: bool, html: Path | None) -> int:
         _require_ours(html)
     checked = {name: CLAIMS[name].check() for name in dict.fromkeys(names or CLAIMS)}
     results = list(checked.values())
-    text = report.as_json(results) if as_json else report.as_text(results, show)
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(report.as_json(results) if as_json else report.as_text(results, show))
     if html:
         topics = {title: [checked[c.name] for c in claims if c.name in checked] for title, claims in TOPICS.items()}
         _write(html, report.as_page({title: found for title, found in topics.items() if found}))

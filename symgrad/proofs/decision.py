@@ -13,9 +13,8 @@ from collections.abc import Iterator
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symgrad.proofs import domains
-from symgrad.proofs.normal import NOT_NUMBERS
-from symgrad.proofs.rewriting import binds, differ, reduces, regions, switches
+from . import domains
+from .rewriting import binds, differ, reduces, regions, switches
 
 Point = dict[sp.Symbol, sp.Expr]
 Decision = tuple[str, str, Point | None]
@@ -27,27 +26,40 @@ POINTS = 120
 
 
 def _exact(number: sp.Float) -> sp.Rational:
-    """A Python float means the decimal that it prints as."""
-    return sp.Rational(repr(float(number)) if sp.Float(float(number)) == number else number)
+    """A float means the decimal that it prints as."""
+    return sp.Rational(repr(float(number)) if sp.Float(float(number)) == number else str(number))
 
 
 def _can_be_carried_out(expr: sp.Basic) -> bool:
     """SymPy's closed forms hold only for most values of a parameter. These hold for all."""
     if isinstance(expr, sp.Derivative):
-        return not expr.has(*domains.PIECEWISE) and all(c.is_zero is False for c in domains.conditions(expr.expr))
-    if isinstance(expr, sp.Sum | sp.Integral):
-        bounded = all(len(limit) == 3 for limit in expr.limits) and not expr.has(*NOT_NUMBERS)
-        return bounded and bool(expr.function.is_polynomial(*expr.free_symbols, *expr.variables))
-    return False
+        return domains.is_total(expr.expr) and domains.is_smooth(expr.expr, expr.variables)
+    if not isinstance(expr, sp.Sum | sp.Integral) or any(len(limit) != 3 for limit in expr.limits):
+        return False
+    if isinstance(expr, sp.Sum) and not all(
+        first.is_integer and last.is_integer and (last - first + 1).is_nonnegative for _, first, last in expr.limits
+    ):
+        return False
+    is_polynomial = expr.function.is_polynomial(*expr.free_symbols, *expr.variables)
+    return bool(is_polynomial) and all(map(domains.is_total, expr.args))
 
 
-def _prepared(expr: sp.Expr) -> sp.Expr:
-    expr = expr.xreplace({number: _exact(number) for number in expr.atoms(sp.Float)})
-    return expr.replace(_can_be_carried_out, lambda part: part.doit(deep=False))
+def _prepared(expr: sp.Basic) -> sp.Basic:
+    """`expr` with exact numbers, and with its derivatives, sums and integrals carried out where that is safe."""
+    if expr.is_Float:
+        return _exact(expr)
+    arguments = tuple(map(_prepared, expr.args))
+    if arguments != expr.args:
+        # Evaluation would cancel (x - 1.0)/(x - 1), and its pole with it.
+        with sp.evaluate(False):
+            expr = expr.func(*arguments)
+    return expr.doit(deep=False) if _can_be_carried_out(expr) else expr
 
 
 def _proof(lhs: sp.Expr, rhs: sp.Expr) -> str | None:
     """How the sides are shown to be defined at the same points and equal there, if they are."""
+    if not all(map(domains.is_numerical, (lhs, rhs))):
+        return None
     # The conditions come first, because a substitution can cancel a pole.
     problem = sp.Tuple(lhs, rhs, *(sp.Tuple(*domains.conditions(side)) for side in (lhs, rhs)))
     partial = somewhere = False

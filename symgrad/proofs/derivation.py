@@ -13,8 +13,9 @@ from ..calculus.reverse import Seed, adjoint_state
 from ..language import arrays, elementwise
 from ..language.equations import Equations
 from ..language.graph import INPUT, STATE, Level, Node, constant
+from ..language.increments import is_continuous
 from ..language.specification import Specification
-from ..language.timeline import final
+from ..language.timeline import TIME, final
 from .formulas import LOSS, STEP, STEPS, Label
 from .grounds import RECURSION, rules_of_cotangents
 from .lines import BEFORE, Line, Page, tidied
@@ -128,6 +129,14 @@ class Derivation:
             )
         return " ".join(sentences)
 
+    def _introduction(self, printer: TextPrinter | MathPrinter, around: str = "%s") -> str:
+        """The legend, and for a sampled model what its noise is."""
+        labels = self._page.labels
+        noises = [labels[node] for node in labels if node.op is INPUT and node.leaf.role == "noise"]
+        listed = ", ".join(around % printer.reference(label) for label in noises)
+        sampling = f" Results are means over samples of the standard normal {listed}."
+        return self._legend(printer, around) + sampling * bool(noises)
+
     def summary_lines(self) -> list[str]:
         """The equations in plain text, wrapped for a module's docstring."""
         printer = TextPrinter(self._page.labels)
@@ -151,7 +160,7 @@ class Derivation:
 
     def _text(self) -> Iterable[str]:
         model, printer = self._derived.model, TextPrinter(self._page.labels)
-        yield from (model.name, model.doc, textwrap.fill(self._legend(printer), _SUMMARY_WIDTH))
+        yield from (model.name, model.doc, textwrap.fill(self._introduction(printer), _SUMMARY_WIDTH))
         for title, rows in self._sections(printer).items():
             width = max(len(row.left) for row in rows)
             lines = [f"  {row.status:7}  {row.left:>{width}} = {row.right}" for row in rows]
@@ -163,7 +172,7 @@ class Derivation:
     def _latex(self) -> Iterable[str]:
         model, printer = self._derived.model, MathPrinter(self._page.labels)
         name, doc = (text.translate(str.maketrans(_LATEX_ESCAPES)) for text in (model.name, model.doc))
-        yield from (rf"\section*{{{name}}}", doc, self._legend(printer, "$%s$"))
+        yield from (rf"\section*{{{name}}}", doc, self._introduction(printer, "$%s$"))
         for title, rows in self._sections(printer).items():
             yield rf"\subsection*{{{title}}}" + "\n" + _aligned(rows, "align*")
         for title, names in self._by_status().items():
@@ -171,7 +180,7 @@ class Derivation:
 
     def _markdown(self) -> Iterable[str]:
         model, printer = self._derived.model, MathPrinter(self._page.labels)
-        yield from (f"## {_markdown_text(model.name)}", _markdown_text(model.doc), self._legend(printer, "$%s$"))
+        yield from (f"## {_markdown_text(model.name)}", _markdown_text(model.doc), self._introduction(printer, "$%s$"))
         for title, rows in self._sections(printer).items():
             yield from (f"### {title}", f"$$\n{_aligned(rows)}\n$$")
         for title, names in self._by_status().items():
@@ -198,7 +207,9 @@ def derivation(derived: Derived, verification: Verification | None = None) -> De
 def model_latex(model: Specification) -> str:
     """A model's equations as it was written, as a display for a notebook."""
     page = Page(model, model.equations, {}, {})
-    return f"$${_aligned(_rows(page.forward, MathPrinter(page.labels)))}$$"
+    # In an SDE, `sg.time` does not count the steps.
+    labels = page.labels | ({TIME: Label("time", BEFORE)} if is_continuous(model.equations) else {})
+    return f"$${_aligned(_rows(page.forward, MathPrinter(labels)))}$$"
 
 
 def _without_plumbing(equations: Equations) -> Equations:

@@ -6,19 +6,21 @@ where that is. Roots and logarithms take their principal values, as in SymPy, so
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symgrad.proofs.normal import NOT_NUMBERS, Field
-from symgrad.proofs.rewriting import elementary
+from .normal import NOT_NUMBERS, Field
+from .rewriting import elementary
 
-PIECEWISE = (sp.Abs, sp.sign, sp.Max, sp.Min, sp.Heaviside, sp.floor, sp.ceiling, sp.Piecewise)
+ENTIRE = (sp.Add, sp.Mul, AppliedUndef, sp.exp, sp.sin, sp.cos, sp.sinh, sp.cosh, sp.erf, sp.erfc)
+MEROMORPHIC = (*ENTIRE, sp.tan, sp.sec, sp.cot, sp.csc, sp.tanh, sp.sech, sp.coth, sp.csch)
+ORDERINGS = (sp.Max, sp.Min, sp.Heaviside, sp.Lt, sp.Le, sp.Gt, sp.Ge)
 EVERYWHERE = (
-    *PIECEWISE,
-    *(sp.exp, sp.sin, sp.cos, sp.sinh, sp.cosh, sp.asin, sp.acos, sp.asinh, sp.acosh, sp.erf, sp.erfc),
-    *(sp.re, sp.im, sp.conjugate, sp.Add, sp.Mul, AppliedUndef),
+    *ENTIRE,
+    *(sp.Abs, sp.sign, sp.Max, sp.Min, sp.Heaviside, sp.floor, sp.ceiling),
+    *(sp.asin, sp.acos, sp.asinh, sp.acosh, sp.re, sp.im, sp.conjugate),
 )
 # Each function is defined except where this is zero.
 POLES = {
@@ -71,6 +73,39 @@ def conditions(expr: sp.Basic) -> Iterator[sp.Expr]:
             yield defined(expr)
     elif isinstance(expr, sp.Expr) and expr.args and not expr.is_Pow and not isinstance(expr, EVERYWHERE):
         yield defined(expr)
+
+
+def is_total(expr: sp.Basic) -> bool:
+    """Whether `expr` is known to be defined for every value of its symbols."""
+    return all(condition.is_zero is False for condition in conditions(expr))
+
+
+def is_smooth(expr: sp.Basic, variables: Sequence[sp.Expr]) -> bool:
+    """Whether, as `variables` move, `expr` is known to meet no kink, no jump and no branch cut."""
+
+    def is_smooth_at_the_top(part: sp.Basic) -> bool:
+        if part.is_Pow:
+            return bool(part.exp.is_integer or part.base.is_positive)
+        if isinstance(part, sp.log | sp.gamma | sp.loggamma):
+            return bool(part.args[0].is_positive)
+        if isinstance(part, sp.atan | sp.asinh):
+            return bool(part.args[0].is_real)
+        return isinstance(part, MEROMORPHIC)
+
+    parts = (part for part in sp.preorder_traversal(expr) if part.args and part.has(*variables))
+    return all(map(is_smooth_at_the_top, parts))
+
+
+def is_numerical(expr: sp.Basic) -> bool:
+    """Whether the laws of arithmetic apply: nothing stands for an infinity or a set, and only reals are ordered."""
+    for part in sp.preorder_traversal(expr):
+        if isinstance(part, sp.AccumBounds | sp.Order):
+            return False
+        if part.is_Symbol and not part.is_finite and (part.is_extended_real or part.is_infinite):
+            return False
+        if isinstance(part, ORDERINGS) and any(sp.im(argument) != 0 for argument in part.args):
+            return False
+    return True
 
 
 def _never_zero(expr: sp.Expr) -> bool:

@@ -12,19 +12,19 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from symgrad.calculus.estimators import BASELINE, estimate
-from symgrad.calculus.jobs import gradient_job
-from symgrad.calculus.laws import law_of
-from symgrad.calculus.quadrature import POINT, WEIGHT
-from symgrad.language import functions as sg
-from symgrad.language.declarations import param
-from symgrad.language.draws import NORMAL, normal
-from symgrad.language.graph import INPUT, Node
-from symgrad.language.model import Model, specification_of
-from symgrad.proofs.checker import Claim, Step
-from symgrad.proofs.exact import Evaluation, Point
-from symgrad.proofs.generic import along, differential, gradient, hessian, inner, inverse
-from symgrad.proofs.laws import covariance_of, entry, matrix_of, theorem
+from ..calculus.estimators import BASELINE, estimate
+from ..calculus.jobs import gradient_job
+from ..calculus.laws import law_of
+from ..calculus.quadrature import POINT, WEIGHT
+from ..language import functions as sg
+from ..language.declarations import param
+from ..language.draws import NORMAL, normal
+from ..language.graph import INPUT, Node
+from ..language.model import Model, specification_of
+from .checker import Claim, Step
+from .exact import Evaluation, Point
+from .generic import along, differential, gradient, hessian, inner, inverse
+from .laws import covariance_of, entry, matrix_of, theorem
 
 Loss = Callable[[Any, Any], Any]
 
@@ -189,7 +189,7 @@ _CLAIMS: dict[str, tuple[Callable[[int], Iterator[Step]], str, list[str]]] = {
     "reparam": (_reparam, r"g^\top d\mu + g^\top dR \, \epsilon + \partial f", []),
     "price": (_price, r"g^\top d\mu + \frac{1}{2} \mathrm{tr}(H \, dC) + \partial f", []),
     "score": (_score, r"(f - b) \, d \log N + \partial f", []),
-    "exact": (_exact, r"d \, \mathbb{E}[f]", ["The heat equation has one solution of at most exponential growth."]),
+    "exact": (_exact, r"\mathbb{E}[f]", ["The heat equation has one solution of at most exponential growth."]),
     "quadrature": (
         _quadrature,
         r"w \, d f(m + s z) \quad \text{or} \quad w f \, d \log N",
@@ -203,8 +203,8 @@ def estimator_claim(name: str) -> Claim:
     proof, formula, assumes = _CLAIMS[name]
     return Claim(
         name=f"estimator-{name}",
-        title=f"The gradient that the estimator {name} gives",
-        statement=[rf"\text{{derived gradient}} = {formula}"],
+        title=f"What the estimator {name} gives",
+        statement=[rf"\text{{derived {'loss' if name == 'exact' else 'gradient'}}} = {formula}"],
         scope="generic entries, for example losses at fixed small shapes",
         assumes=assumes,
         formula=0,

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symgrad.calculus.stable import ArrayIdentity, Identity, stabilise
-from symgrad.language import arrays, elementwise, linalg, products
-from symgrad.language.elementwise import Elementwise, divide, exp, log, negative, sigmoid, subtract, unfolded
-from symgrad.language.equations import Equations, topological_order
-from symgrad.language.graph import Node, Operation, constant
-from symgrad.language.softmax import max_of, softmax
-from symgrad.proofs.checker import Claim, Step
-from symgrad.proofs.exact import Evaluation, Point, symbol, variable
-from symgrad.proofs.examples import AXES, Example, examples, x, y
-from symgrad.proofs.rewriting import regions
+from ..calculus.stable import ArrayIdentity, Identity, stabilise
+from ..language import arrays, elementwise, linalg, products
+from ..language.elementwise import Elementwise, divide, exp, log, negative, sigmoid, subtract, unfolded
+from ..language.equations import Equations, topological_order
+from ..language.graph import Level, Node, Operation, constant
+from ..language.softmax import max_of, softmax
+from .checker import Claim, Step
+from .exact import Evaluation, Point, symbol, variable
+from .examples import AXES, Example, examples, x, y
+from .generic import inverse
+from .rewriting import regions
 
 SMALL = "generic entries, at fixed small shapes"
 KEEPS_THE_VALUE = "The graph that replaces it has the same value."
@@ -39,17 +40,20 @@ def _value(node: Node) -> np.ndarray:
 
 
 def _claim(name: str, title: str, statement: str, scope: str, cases: Callable[[], Iterable[Comparison]]) -> Claim:
-    def proof(error: int) -> Iterator[Step]:
+    def proof(distort: Callable[[sp.Expr], sp.Expr]) -> Iterator[Step]:
         for truth, node, at in cases():
             if node is None or np.shape(truth) != _value(node).shape:
                 raise ValueError(f"the rule gives {node} for a value of shape {np.shape(truth)}")
-            sides = sp.Tuple(sp.Tuple(*np.ravel(truth)), sp.Tuple(*(entry + error for entry in _value(node).flat)))
+            sides = sp.Tuple(sp.Tuple(*np.ravel(truth)), sp.Tuple(*map(distort, _value(node).flat)))
             for region in regions(sides):
                 lhs, rhs = map(list, sides.xreplace(region))
                 yield Step(KEEPS_THE_VALUE, lhs, rhs, at, zero=True)
 
-    mutants = {"a form that is off by one": 1}
-    return Claim(name=name, title=title, statement=[statement], scope=scope, formula=0, proof=proof, mutants=mutants)
+    # A single region may be 0 = 0. The second mutant survives if all are.
+    mutants = {"a form that is off by one": lambda v: v + 1, "a form that is twice too large": lambda v: 2 * v}
+    return Claim(
+        name=name, title=title, statement=[statement], scope=scope, formula=lambda v: v, proof=proof, mutants=mutants
+    )
 
 
 def _powers() -> Iterator[Comparison]:
@@ -70,6 +74,8 @@ def expansion_claim(op: Operation) -> Claim:
             yield from ((_value(case.node), op.expansion(case.node), case.label) for case in examples(op))
 
     scope = "all real operands at which it is defined" if isinstance(op, Elementwise) else f"{SMALL}; any shift"
+    if op is elementwise.power:
+        scope = "each constant exponent that has such a form; x > 0 unless the exponent is whole"
     statement = r"\text{computed form} = " + (
         sp.latex(op.definition) if isinstance(op, Elementwise) else r"\text{definition}"
     )
@@ -88,6 +94,11 @@ COMPOSITES: dict[str, tuple[Callable, Callable, list[tuple]]] = {
         ],
     ),
     "outer": (products.outer, np.outer, [(x(2), y(2)), (x(2), y(3))]),
+    "solve": (
+        linalg.solve,
+        lambda a, b: np.dot(inverse(sp.Matrix(a)), b),
+        [(x(s[0], s[0]), y(*s, level=Level.ROW)) for s in [(1,), (3,), (2, 2), (2, 3)]],
+    ),
     "diag": (linalg.diag, np.diag, [(x(3),), (x(3, 3),)]),
     "tril": (linalg.tril, np.tril, [(x(*shape), k) for shape in [(3, 3), (2, 3)] for k in (-1, 0, 1)]),
     "eye": (linalg.eye, lambda n: np.eye(n, dtype=object), [(sp.S(1),), (sp.S(3),)]),

@@ -9,7 +9,7 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad.proofs.indices import Entry, Total
+from .indices import Entry, Total
 
 
 @functools.cache

@@ -33,7 +33,7 @@ class Verdict:
         return f"{self.status}{point and f' at {point}'}: {self.reason}"
 
     def _latex(self) -> str:
-        from symgrad.proofs.typeset import latex
+        from .typeset import latex
 
         relation = {"proved": "=", "refuted": r"\ne", "undecided": r"\overset{?}{=}"}[self.status]
         point = r", \; ".join(f"{latex(x)} = {latex(value)}" for x, value in (self.counterexample or {}).items())
@@ -44,7 +44,7 @@ class Verdict:
         return f"$${self._latex()}$$"
 
     def _repr_html_(self) -> str:
-        from symgrad.proofs.typeset import mathml
+        from .typeset import mathml
 
         return str(mathml(self._latex(), display="block"))
 

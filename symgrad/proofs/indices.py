@@ -17,7 +17,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import sympy as sp
 
-from symgrad.proofs.normal import is_arithmetic
+from .normal import is_arithmetic
 
 
 class Index(sp.Dummy):

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symgrad.calculus.laws import LAWS, Law
-from symgrad.calculus.reverse import within_a_step
-from symgrad.language.draws import NORMAL
-from symgrad.language.elementwise import multiply
-from symgrad.language.graph import Level, Node
-from symgrad.proofs.checker import Claim, Step
-from symgrad.proofs.exact import Evaluation, Point, symbol, variable
-from symgrad.proofs.examples import Example
-from symgrad.proofs.generic import determinant, differential, inner, inverse
+from ..calculus.laws import LAWS, Law
+from ..calculus.reverse import within_a_step
+from ..language.draws import NORMAL
+from ..language.elementwise import multiply
+from ..language.graph import Level, Node
+from .checker import Claim, Step
+from .exact import Evaluation, Point, symbol, variable
+from .examples import Example
+from .generic import determinant, differential, inner, inverse
 
 #: The inputs of these names have positive entries. That of the name "cov" is symmetric.
 _POSITIVE = ("var", "d")
@@ -32,7 +32,7 @@ _CASES: dict[str, list[dict[str, tuple[int, ...]]]] = {
 
 def theorem(name: str) -> Any:
     """The formula of a claim in the library, which in turn lists these claims."""
-    from symgrad.proofs.library import CLAIMS
+    from .library import CLAIMS
 
     return CLAIMS[name].formula
 

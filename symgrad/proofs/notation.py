@@ -15,7 +15,14 @@ from sympy.printing.str import StrPrinter
 from ..language.graph import Node
 from .formulas import LOSS, STEP, STEPS, Form, Label, form_of
 
-_ESCAPES = {c: "\\" + c for c in "_{}#$%& "} | {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim "}
+#: The characters that LaTeX's mathematics mode would read as markup.
+MATH_ESCAPES = {c: "\\" + c for c in "_{}#$%& "} | {
+    "\\": r"\backslash ",
+    "<": r"\lt ",
+    ">": r"\gt ",
+    "^": r"\wedge ",
+    "~": r"\sim ",
+}
 
 
 class Binding(enum.IntEnum):
@@ -232,7 +239,7 @@ def escaped(text: str) -> str:
     def letter(character: str) -> str:
         match = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(character, ""))
         if not match:
-            return _ESCAPES.get(character, character)
+            return MATH_ESCAPES.get(character, character)
         name = match[2].lower().replace("lamda", "lambda")
         return f"{{{translate(name if match[1] == 'SMALL' else name.title())}}}"
 

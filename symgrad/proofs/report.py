@@ -10,8 +10,8 @@ from typing import Any
 
 import jinja2
 
-from symgrad.proofs.checker import Refutation, Result
-from symgrad.proofs.typeset import latex, mathml, plain, prose_as_html, prose_as_text
+from .checker import Refutation, Result
+from .typeset import latex, mathml, plain, prose_as_html, prose_as_text
 
 # A page that holds this is symgrad's own, and may be replaced.
 SIGNATURE = '<meta name="generator" content="symgrad prove">'

@@ -10,7 +10,7 @@ from sympy.core.relational import Relational
 from sympy.functions.elementary.hyperbolic import HyperbolicFunction
 from sympy.functions.elementary.trigonometric import TrigonometricFunction
 
-from symgrad.proofs.normal import Field
+from .normal import Field
 
 Region = dict[sp.Symbol, sp.Expr]
 

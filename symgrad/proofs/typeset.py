@@ -12,13 +12,8 @@ from latex2mathml.converter import convert_to_element
 from markupsafe import Markup, escape
 from sympy.printing.latex import LatexPrinter
 
-_ESCAPES = {c: "\\" + c for c in "_{}#$%& "} | {
-    "\\": r"\backslash ",
-    "<": r"\lt ",
-    ">": r"\gt ",
-    "^": r"\wedge ",
-    "~": r"\sim ",
-}
+from .notation import MATH_ESCAPES
+
 _MATHEMATICAL_NAME = re.compile(r"\\?[^\W_]+([_^]([^\W_]+|\{[^\W_]+\}))*")
 _SPACED = set("=+−⊙∘⇒→≥≤≠<>~∣‖")
 _RAISED = {"⊤": "ᵀ", "−⊤": "⁻ᵀ", "−1": "⁻¹", "′": "′", "2": "²"}
@@ -28,7 +23,7 @@ _ONE_FACTOR = r"\d+|[∂d√]?\w(_\w+)?"
 
 def _literal(name: str) -> str | None:
     """The LaTeX for a name that must not be read as LaTeX."""
-    return None if _MATHEMATICAL_NAME.fullmatch(name) else rf"\mathrm{{{name.translate(str.maketrans(_ESCAPES))}}}"
+    return None if _MATHEMATICAL_NAME.fullmatch(name) else rf"\mathrm{{{name.translate(str.maketrans(MATH_ESCAPES))}}}"
 
 
 class _Printer(LatexPrinter):

@@ -13,6 +13,7 @@ from symgrad.proofs.decision import decide
 x, y, w = sp.symbols("x y w", real=True)
 p, q = sp.symbols("p q", positive=True)
 z, k, n, f = sp.Symbol("z"), sp.Symbol("k"), sp.Symbol("n", integer=True, positive=True), sp.Function("f")
+unbounded = sp.Symbol("u", extended_real=True)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,12 @@ z, k, n, f = sp.Symbol("z"), sp.Symbol("k"), sp.Symbol("n", integer=True, positi
         (sp.gamma(p + 1), p * sp.gamma(p)),
         (sp.Sum(k, (k, 1, n)), n * (n + 1) / 2),
         (sp.Derivative(x * f(x), x), f(x) + x * f(x).diff(x)),
+        (sp.Derivative(sqrt(1 + x**2), x), x / sqrt(1 + x**2)),
+        (sp.Integral(2.0 * k, (k, 0, x)), x**2),
         (0.1 * x, x / 10),
+        (sp.Float("0.1", 30) * x, x / 10),
+        (Max(x, 0.5) + Min(x, 0.5), x + 0.5),
+        (p**0.5 * exp(1.0 * x), sqrt(p) * exp(x)),
     ],
     ids=str,
 )
@@ -69,6 +75,10 @@ def test_proved(lhs, rhs):
         (Piecewise((x, x > 0)), x, {x: 0}),
         (sp.gamma(x + 1), x * sp.gamma(x), {x: 0}),
         (x * x ** (y - 1), x**y, {x: 0, y: 0}),
+        # The pole would cancel once a float is made exact, or a derivative or an integral is carried out.
+        ((x - 1.0) / (x - 1), 1, {x: 1}),
+        (sp.Derivative(x**2 / 2, x) / x, 1, {x: 0}),
+        (sp.Integral(2 * k, (k, 0, x)) / x**2, 1, {x: 0}),
     ],
     ids=str,
 )
@@ -84,6 +94,15 @@ def test_true_on_part_of_the_domain_is_refuted(lhs, rhs, point):
         (sp.nan, sp.nan),
         (sp.floor(p / 10**9), 0),
         (sp.Derivative(Abs(x), x), sign(x)),
+        (sp.Derivative(sp.arg(x), x), 0),
+        (sp.Derivative(sp.atan2(y, -p), y), -p / (p**2 + y**2)),
+        (sp.Derivative(sqrt(sp.I * y - p), y), sp.I / (2 * sqrt(sp.I * y - p))),
+        (sp.Integral(1, (k, 1 / x, 1 / x + 1)), 1),
+        (sp.Sum(1, (k, 1, p)), p),
+        (sp.Sum(1, (k, 1, n - 5)), n - 5),
+        (sin(Max(z, 0)) ** 2 + cos(Max(z, 0)) ** 2, 1),
+        (sin(sp.oo), cos(sp.oo)),
+        ((unbounded + 1) ** 2 - unbounded**2, 2 * unbounded + 1),
         (sp.Integral(p**x, (p, 1, 2)), (2 ** (x + 1) - 1) / (x + 1)),
     ],
     ids=str,

@@ -181,3 +181,9 @@ def test_rule_status_does_not_load_the_library():
         "assert not {'symgrad.proofs.library', 'latex2mathml', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_wrong_inverse_of_a_shared_matrix_is_caught(monkeypatch):
+    assert rule_claims()["expansion-solve"]().check().status == "proved"
+    monkeypatch.setattr(linalg, "matmul", lambda a, b: products.matmul(arrays.transpose(a), b))
+    assert "residual" in rule_claims()["expansion-solve"]().check().reason

@@ -4,10 +4,10 @@ import importlib
 import pkgutil
 from types import ModuleType
 
-from symgrad import calculus, language
-from symgrad.proofs.checker import Statement
-from symgrad.proofs.library import compiler, diffusion, gaussian, geometry, latent, recurrent
-from symgrad.proofs.rules import rule_claims
+from ... import calculus, language
+from ..checker import Statement
+from ..rules import rule_claims
+from . import compiler, diffusion, gaussian, geometry, latent, recurrent
 
 # An operation joins the table when its module is imported.
 for _package in (language, calculus):

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symgrad.calculus.reverse import Seed, reverse
-from symgrad.language.elementwise import add, multiply
-from symgrad.language.equations import Equations, Recurrence
-from symgrad.language.graph import STATE, Level, Node, Operation
-from symgrad.language.products import matmul
-from symgrad.language.shapes import Shape
-from symgrad.proofs.checker import Step, claim
-from symgrad.proofs.exact import Evaluation, Point, variable
-from symgrad.proofs.generic import function
-from symgrad.proofs.library import recurrent
-from symgrad.proofs.library.network import AXES, PARAMETERS, Backward, Unrolled
+from ...calculus.reverse import Seed, reverse
+from ...language.elementwise import add, multiply
+from ...language.equations import Equations, Recurrence
+from ...language.graph import STATE, Level, Node, Operation
+from ...language.products import matmul
+from ...language.shapes import Shape
+from ..checker import Step, claim
+from ..exact import Evaluation, Point, variable
+from ..generic import function
+from . import recurrent
+from .network import AXES, PARAMETERS, Backward, Unrolled
 
 # mypy: disable-error-code="override"
 

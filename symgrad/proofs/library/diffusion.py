@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad.proofs.checker import Step, Witness, claim, refutation
-from symgrad.proofs.generic import (
+from ..checker import Step, Witness, claim, refutation
+from ..generic import (
     along,
     differential,
     divergence,
@@ -20,8 +20,8 @@ from symgrad.proofs.generic import (
     matrix,
     partial,
 )
-from symgrad.proofs.library import gaussian
-from symgrad.proofs.library.densities import gaussians
+from . import gaussian
+from .densities import gaussians
 
 SDE = r"$dx = h(x) \, dt + \sigma(x) \, dW$ in Itô's sense, with $n$ states and $m$ independent Wiener processes."
 MARTINGALE = "An Itô integral has mean zero."

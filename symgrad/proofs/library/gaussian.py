@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad.proofs.checker import Step, Witness, claim, refutation
-from symgrad.proofs.generic import (
+from ..checker import Step, Witness, claim, refutation
+from ..generic import (
     along,
     differential,
     divergence,
@@ -28,7 +28,7 @@ from symgrad.proofs.generic import (
     matrix,
     partial,
 )
-from symgrad.proofs.library.densities import MATRIX_CALCULUS, AnyGaussian, Gaussian, gaussians, log_density
+from .densities import MATRIX_CALCULUS, AnyGaussian, Gaussian, gaussians, log_density
 
 DENSITY = r"$N = N(\xi \mid \mu, C)$ is the Gaussian density in dimension $d$, with $C$ symmetric positive definite."
 CONTINUOUS = r"$f$ is locally absolutely continuous, and $f$ and $g = \nabla f$ grow at most exponentially."

@@ -11,12 +11,12 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad.calculus.geometry import drift, laplacian, second_order
-from symgrad.proofs.checker import Step, Witness, claim, refutation
-from symgrad.proofs.generic import along, constant, differential, hessian, inner, matrix
-from symgrad.proofs.indices import Axis, tensor
-from symgrad.proofs.library.densities import MATRIX_CALCULUS
-from symgrad.proofs.library.metrics import Chart, Geometry, metrics
+from ...calculus.geometry import drift, laplacian, second_order
+from ..checker import Step, Witness, claim, refutation
+from ..generic import along, constant, differential, hessian, inner, matrix
+from ..indices import Axis, tensor
+from .densities import MATRIX_CALCULUS
+from .metrics import Chart, Geometry, metrics
 
 METRIC = (
     r"$g_{ij}$ is a smooth metric in dimension $n$, with inverse $g^{ij}$, determinant $G$ and Christoffel symbols "

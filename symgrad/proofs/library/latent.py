@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad.proofs.checker import Step, Witness, claim, refutation
-from symgrad.proofs.generic import (
+from ..checker import Step, Witness, claim, refutation
+from ..generic import (
     along,
     determinant,
     differential,
@@ -19,8 +19,8 @@ from symgrad.proofs.generic import (
     inverse,
     matrix,
 )
-from symgrad.proofs.library import gaussian
-from symgrad.proofs.library.densities import gaussians, log_density
+from . import gaussian
+from .densities import gaussians, log_density
 
 
 def kl_divergence(mean: sp.Matrix, covariance: sp.Matrix) -> sp.Expr:

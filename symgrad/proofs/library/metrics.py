@@ -8,10 +8,10 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad.calculus import geometry
-from symgrad.proofs import generic
-from symgrad.proofs.indices import Axis, tensor
-from symgrad.proofs.library.densities import matrix_changes
+from ...calculus import geometry
+from .. import generic
+from ..indices import Axis, tensor
+from .densities import matrix_changes
 
 
 class Geometry:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection, Iterator
 
 import sympy as sp
 
-from symgrad.proofs.checker import Step, Witness, claim, refutation
-from symgrad.proofs.generic import differential, function, gradient, matrix, partial
-from symgrad.proofs.indices import Axis, tensor
-from symgrad.proofs.library.network import AXES, AnyStep, Backward, Unrolled, f_prime, g_prime
+from ..checker import Step, Witness, claim, refutation
+from ..generic import differential, function, gradient, matrix, partial
+from ..indices import Axis, tensor
+from .network import AXES, AnyStep, Backward, Unrolled, f_prime, g_prime
 
 NETWORK = (
     r"$z_t = U x_t + W h_{t-1} + B$, $h_t = f(z_t)$, $o_t = V h_t + C$, $y_t = g(o_t)$, $l_t = e_t(y_t)$ and "
