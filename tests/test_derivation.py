@@ -190,3 +190,12 @@ def test_an_sde_s_time_is_not_shown_as_the_step_and_its_noise_is_explained():
 
     assert r"\mathrm{time}" in model_latex(Forced.__specification__)
     assert "over samples of the standard normal noise_dW[t]" in " ".join(str(sg.derive(Forced)).split())
+
+
+def test_quadrature_is_not_passed_off_as_exact():
+    class Smoothed(sg.Model):
+        m = sg.param()
+        xi = sg.normal(m, std=1, estimator="quadrature")
+        loss = sg.softplus(xi)
+
+    assert "accuracy is tested and not proved" in " ".join(str(sg.derive(Smoothed)).split())

@@ -26,10 +26,15 @@ from .verify import Verification, verify
 FORMATS = ("text", "latex", "markdown")
 _SUMMARY_WIDTH = 116
 _STATUSES = {
-    "proved": "the rule reduces to zero symbolically",
+    "proved": "the rule reduces to zero symbolically, in the scope that symgrad prove reports",
     "tested": "it is not proved, and this model's equations agree with high-precision differences",
     "assumed": "it is neither proved nor tested",
     "failed": "the rule fails its proof",
+}
+_ESTIMATOR_INPUTS = {
+    "noise": "Results are means over samples of the standard normal %s.",
+    "baseline": "%s is the mean loss of other samples.",
+    "rule": "Results are sums over the points of a quadrature rule (%s), whose accuracy is tested and not proved.",
 }
 _LATEX_ESCAPES = {c: "\\" + c for c in "_{}#$%&"} | {
     "\\": r"\textbackslash{}",
@@ -130,12 +135,13 @@ class Derivation:
         return " ".join(sentences)
 
     def _introduction(self, printer: TextPrinter | MathPrinter, around: str = "%s") -> str:
-        """The legend, and for a sampled model what its noise is."""
-        labels = self._page.labels
-        noises = [labels[node] for node in labels if node.op is INPUT and node.leaf.role == "noise"]
-        listed = ", ".join(around % printer.reference(label) for label in noises)
-        sampling = f" Results are means over samples of the standard normal {listed}."
-        return self._legend(printer, around) + sampling * bool(noises)
+        """The legend, and what the inputs are that an estimator brings in."""
+        sentences = [self._legend(printer, around)]
+        for role, sentence in _ESTIMATOR_INPUTS.items():
+            own = (label for node, label in self._page.labels.items() if node.op is INPUT and node.leaf.role == role)
+            if listed := ", ".join(around % printer.reference(label) for label in own):
+                sentences.append(sentence % listed)
+        return " ".join(sentences)
 
     def summary_lines(self) -> list[str]:
         """The equations in plain text, wrapped for a module's docstring."""
