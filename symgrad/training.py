@@ -55,12 +55,16 @@ def fit(
     fraction done. `clip` bounds the norm of the gradient for one example at one step. With `carry_state`, each batch
     starts from the state that the last one left: truncated BPTT.
     """
+    if not hasattr(module, "INTERFACE"):
+        raise TypeError(f"fit takes a generated module, such as sg.compile(Model), and got {module!r}")
+    if isinstance(batches, Mapping):
+        raise TypeError("batches must be an iterable of dicts of inputs, and is one dict: pass it as keywords")
     own_keywords = inspect.signature(fit).parameters.keys() - {"inputs"}
     if batches is None and (hidden := own_keywords.intersection(module.DESCRIPTION.named("data", "series"))):
         raise TypeError(f"the input {min(hidden)} is named like an option of fit: pass the inputs as batches=[{{...}}]")
     if method not in _DECAYS:
         raise ValueError(f"method must be {' or '.join(_DECAYS)}, and got {method!r}")
-    _check_number("rate", 0 if callable(rate) else rate, least=0)
+    _check_number("rate", 0 if callable(rate) else "None" if rate is None else rate, least=0)
     for name, number in {"epochs": epochs, "updates": updates, "seconds": seconds}.items():
         _check_number(name, number, least=0, is_whole=name != "seconds")
     _check_number("batch_size", batch_size, least=1, is_whole=True)
@@ -97,7 +101,8 @@ def fit(
             drawn = {"seed": int(seeds.integers(2**63))} if seeds else {}
             result, points = _gradient(interface, trained, {**shared, **drawn, **batch, **carried}, share)
             if not math.isfinite(result.loss):
-                raise FloatingPointError(f"the loss is {result.loss} at update {len(losses) + 1}: lower the rate")
+                advice = "lower the rate, or look for NaN in the data" if losses else "check the data and `params`"
+                raise FloatingPointError(f"the loss is {result.loss} at update {len(losses) + 1}: {advice}")
             descent.step(result.grad, points, rate(done) if callable(rate) else rate, clip)
             state = result.state
             losses.append(result.loss / points)
@@ -121,10 +126,12 @@ def _length(batches: Iterable[Any]) -> float:
 
 def _epochs(one_epoch: Callable[[], Iterator[Any]], epochs: int | None) -> Iterator[tuple[Any, float, bool]]:
     """Each batch, its share of the data, and whether it starts an epoch. It ends early if the data runs out."""
-    for _ in itertools.count() if epochs is None else range(epochs):
+    for epoch in itertools.count() if epochs is None else range(epochs):
         number = -1
         for number, (batch, share) in enumerate(one_epoch()):
             yield batch, share, number == 0
+        if number < 0 and epoch and epochs:
+            raise ValueError(f"batches ran out after one of {epochs} epochs: pass a list, and not a generator")
         if number < 0:
             return
 

@@ -27,7 +27,7 @@ def signed(text: str) -> str:
 
 
 def module_name(class_name: str) -> str:
-    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", class_name).lower()
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", class_name).lower()
     return re.sub(r"\W", "_", name) + "_" * keyword.iskeyword(name)
 
 

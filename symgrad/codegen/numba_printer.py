@@ -35,6 +35,14 @@ def _accessed(parts: list[Part]) -> tuple[list[Buffer], list[Buffer]]:
     return written, read
 
 
+def _settled(expression: Expression, phrase: Phrase) -> str:
+    """The text of a value with several uses, of which none may fuse with its last product."""
+    while isinstance(expression, Apply) and expression.op == "negative":
+        expression = expression.operands[0]
+    is_product = isinstance(expression, Apply) and expression.op == "multiply"
+    return f"rounded({phrase.text})" if is_product and not phrase.text.endswith(".value") else phrase.text
+
+
 class _Printer:
     def __init__(self, statements: dict[Stage, list[Statement]], names: Names, dtype: str) -> None:
         self.stages = {stage: fuse(each) for stage, each in statements.items()}
@@ -161,7 +169,7 @@ class _Printer:
         variable = name if is_only else self.names((target, id(nest)), f"{name}_")
         self.known[target] = Phrase(variable)
         stored = "" if is_local else f"{name}[{self._subscript(target)}] = "
-        return [f"{stored}{variable} = {value.typed().text}"]
+        return [f"{stored}{variable} = {_settled(assignment.value, value.typed())}"]
 
     def _subscript(self, read: Read) -> str:
         return ", ".join([self.point, *map(self._position, read.index)])
@@ -190,5 +198,6 @@ class _Printer:
         is_worth_a_name = expression.label or len(phrase.text) > _LONGEST_PHRASE
         if self.repeated[expression] > 1 or (is_worth_a_name and not is_whole):
             self.known[expression] = Phrase(self.names(expression, expression.label))
-            self.body.append(f"{self.known[expression].text} = {phrase.text}")
+            text = _settled(expression, phrase) if self.repeated[expression] > 1 else phrase.text
+            self.body.append(f"{self.known[expression].text} = {text}")
         return self.known.get(expression, phrase)

@@ -39,16 +39,20 @@ def is_shared_product(node: Node) -> bool:
     return node.op is product and node.rank == 1 and node.operands[0].level is Level.CALL < node.operands[1].level
 
 
+def is_absorbed(node: Node, uses: Sequence[tuple[Node | str, Stage]]) -> bool:
+    """A matrix that is only ever summed over points is never formed."""
+    is_summed = all(isinstance(user, Node) and user.op is total for user, _ in uses)
+    return is_summed and (is_outer(node) or node.op is arrays.scatter)
+
+
 def stored_nodes(program: Program) -> set[Node]:
-    uses = program.uses()
+    uses, exact = program.uses(), _exact_nodes(program)
     stored: set[Node] = set()
     weight: dict[Node, int] = {}
     is_constant: dict[Node, bool] = {}
 
-    def readers(
-        node: Node, stretched: bool = False, sliced: bool = False
-    ) -> list[tuple[Node | str, Stage, bool, bool]]:
-        """The uses past any views: the user, its stage, whether it reads entries repeatedly, whether only some."""
+    def readers(node: Node, stretched: bool = False, sliced: bool = False) -> list[tuple[Stage, bool, bool]]:
+        """The uses past any views: the stage of each, whether it reads entries repeatedly, whether only some."""
         found = []
         for user, stage in uses[node]:
             if isinstance(user, Node) and is_view(user):
@@ -58,7 +62,7 @@ def stored_nodes(program: Program) -> set[Node]:
                 repeats = isinstance(user, Node) and (
                     user.op is product or (isinstance(user.op, Elementwise) and user.shape != node.shape)
                 )
-                found.append((user, stage, stretched or repeats, sliced))
+                found.append((stage, stretched or repeats, sliced))
         return found
 
     for node in program.order:
@@ -69,14 +73,13 @@ def stored_nodes(program: Program) -> set[Node]:
         if not node.operands or is_view(node):
             continue
         users = readers(node)
-        is_summed = all(isinstance(user, Node) and user.op is total for user, _ in uses[node])
         if node.op is total and node.level is Level.CALL:
             weight[node] = 0
             continue
-        if is_summed and (is_outer(node) or node.op is arrays.scatter):
+        if is_absorbed(node, uses[node]):
             continue
-        if node.op.name in CHEAP and own <= _MOST_IN_EXPRESSION and not (users and _must_be_exact(users)):
-            is_hoisted = any(stage.level > node.level or repeats for _, stage, repeats, _ in users)
+        if node.op.name in CHEAP and own <= _MOST_IN_EXPRESSION and node not in exact:
+            is_hoisted = any(stage.level > node.level or repeats for stage, repeats, _ in users)
             is_repeated = len(users) > 1 and own > _MOST_REPEATED and not all(sliced for *_, sliced in users)
             if is_constant[node] or not (is_hoisted or is_repeated):
                 continue
@@ -87,20 +90,24 @@ def stored_nodes(program: Program) -> set[Node]:
 
 def recomputed_nodes(program: Program) -> set[Node]:
     """Per-step values that a few cheap operations give from the inputs: a later sweep computes them again."""
-    uses, weight = program.uses(), {}
+    exact, weight = _exact_nodes(program), {}
     for node in program.order:
         if node.level is not Level.STEP or not (node.operands or node.op is STATE):
             weight[node] = 0
         elif (node.op.name in CHEAP or is_view(node)) and all(operand in weight for operand in node.operands):
             own = sum(weight[operand] for operand in node.operands) + (not is_view(node))
-            if own <= _MOST_RECOMPUTED and not _must_be_exact([(*use, False, False) for use in uses[node]]):
+            if own <= _MOST_RECOMPUTED and node not in exact:
                 weight[node] = own
     return {node for node in weight if node.level is Level.STEP and node.operands}
 
 
-def _must_be_exact(users: list[tuple[Node | str, Stage, bool, bool]]) -> bool:
+def _exact_nodes(program: Program) -> set[Node]:
     """The slope of a maximum finds the winner by equality, and a recomputed value might round another way."""
-    return any(isinstance(user, Node) and user.op in (max_of, peak) for user, *_ in users)
+    exact = {node.operands[0] for node in program.order if node.op in (max_of, peak)}
+    for node in reversed(program.order):
+        if node in exact and is_view(node):
+            exact.add(node.operands[0])
+    return exact
 
 
 def _taped(program: Program, stored: set[Node]) -> set[Node]:

@@ -95,6 +95,10 @@ def param(*shape: Any, init: Any = None, lower: Any = None, upper: Any = None) -
     options = {name: _numbers(name, value, dimensions) for name, value in given.items() if value is not None}
     if np.any(np.greater(options.get("lower", -np.inf), options.get("upper", np.inf))):
         raise ModelError("`lower` is above `upper`", "swap them")
+    if "init" in options and np.any(
+        np.clip(options["init"], options.get("lower"), options.get("upper")) != options["init"]
+    ):
+        raise ModelError("`init` is outside the bounds", "put it between `lower` and `upper`")
     return _input("param", dimensions, Level.CALL, **options)
 
 
@@ -104,6 +108,8 @@ def _numbers(name: str, value: Any, shape: Shape) -> Any:
         array = np.asarray(value, dtype=float)
     except (TypeError, ValueError, ModelError):
         raise ModelError(f"`{name}=` takes a number or an array of numbers", "compute it with NumPy") from None
+    if np.isnan(array).any():
+        raise ModelError(f"`{name}=` holds None or NaN", "give numbers, with `np.inf` or `-np.inf` for no bound")
     fits = all(
         given == 1 or given == length or not length.is_Integer
         for given, length in zip(array.shape[::-1], shape[::-1], strict=False)

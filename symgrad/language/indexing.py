@@ -47,7 +47,10 @@ def _position(position: Any, length: sympy.Expr) -> sympy.Expr:
 def _sliced(x: Node, axis: int, part: slice) -> Node:
     length = x.shape[axis]
     if part.step is not None or not all(end is None or is_size(end) for end in (part.start, part.stop)):
-        raise ModelError("a slice takes ints or sizes as its ends, and no step", "write `x[a:b]`, or use `sg.concat`")
+        raise ModelError(
+            "a slice takes ints or sizes as its ends, and no step",
+            "write `x[a:b]`, with `H / 2` and not `H // 2` for half of a size",
+        )
     start = sympy.S.Zero if part.start is None else _position(part.start, length)
     stop = length if part.stop is None else _position(part.stop, length)
     return slice_of(x, axis, start, stop - start)

@@ -75,7 +75,11 @@ class Caller:
             if name not in known:
                 raise ValueError(f"state has the key {name!r}, and {self.model.name} has only {known}")
             label = f"state[{name!r}]"
-            arrays[f"start:{name}"] = as_numbers(label, given) if name == "time" else as_reals(label, given, self.dtype)
+            if name == "time":
+                time = as_numbers(label, given)
+                arrays["start:time"] = time.astype(np.float64 if time.dtype.kind == "f" else np.int64)
+            else:
+                arrays[f"start:{name}"] = as_reals(label, given, self.dtype)
 
     def plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any) -> Plan:
         if wrt is not None:

@@ -158,9 +158,11 @@ class Kernel:
                 self.replaying = True
                 for earlier, earlier_states, was_backward in self.replays if recalls else ():
                     self._move_states(earlier_states, number, saving=False)
+                    self.before_block()
                     earlier(group.block(number, was_backward))
                 self.replaying = False
                 self._move_states(states if records else (), number, saving=True)
+            self.before_block()
             body(block)
             self.after(block)
         if records:
@@ -205,6 +207,9 @@ class Kernel:
 
     def fits_registers(self, buffer: Buffer) -> bool:
         return False
+
+    def before_block(self) -> None:
+        """Called before a block runs, or is replayed."""
 
     def after(self, span: Any) -> None:
         """Called when a block is done."""

@@ -16,6 +16,8 @@ from .staging import INT64, Value, Variable, call_llvm, emitter, repeat, staged,
 # The states of a record, and where its parts lie.
 MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
 MAIL_STATE, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 8, 9
+# The roles in which a thread watches a mailbox.
+ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
 KERNEL_TYPE = ir.FunctionType(INT64, [INT64.as_pointer()])
 
 
@@ -54,17 +56,17 @@ def run_or_post(
 def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
     """Polls a mailbox so many times, and gives its state.
 
-    A worker (role 2) runs each call that is posted, and then starts its count anew. The sender stops as soon as the
-    call is done, and with role 1 runs it itself if no worker has come for it.
+    A worker runs each call that is posted, and then starts its count anew. The sender stops as soon as the
+    call is done, and may take it over if no worker has come for it.
     """
     builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
 
     def state() -> Value:
         return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8))
 
-    for _ in repeat(lambda: (idle.value < polls) & ((role == 2) | (state() != MAIL_DONE))):
+    for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
         idle.value += 1
-        with when((role != 0) & (state() == MAIL_POSTED)):
+        with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
             exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
             with when(Value(builder.extract_value(exchange, 1))):
                 kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, KERNEL_TYPE.as_pointer())

@@ -18,6 +18,8 @@ from numba.core import cgutils
 FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
 BOOL, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 
+ROUTINE_PREFIX = "routine"
+
 
 class Target(NamedTuple):
     """The processor that Numba compiles for."""
@@ -63,6 +65,28 @@ def target() -> Target:
     return _stage.get()[1]
 
 
+def _float_arithmetic(instruction: str, a: Value, b: Value) -> Value:
+    """A product and a sum fuse into one rounding. In a routine LLVM decides where; elsewhere the text does.
+
+    Two copies of one text, such as a sweep and its replay from a checkpoint, then give the same bits.
+    """
+    builder = emitter()
+    if builder.function.name.startswith(ROUTINE_PREFIX):
+        return Value(getattr(builder, instruction)(a.llvm, b.llvm, flags=("contract",)))
+    if instruction in ("fadd", "fsub") and (a.factors or b.factors):
+        b = -b if instruction == "fsub" else b
+        product, term = (b, a) if b.factors else (a, b)
+        return lanewise("fmuladd", *product.factors, term)
+    result = Value(getattr(builder, instruction)(a.llvm, b.llvm))
+    result.factors = (a, b) if instruction == "fmul" else ()
+    return result
+
+
+def rounded(x: Value) -> Value:
+    """A product that will not fuse, so that all its uses see one number."""
+    return Value(x.llvm)
+
+
 def _arithmetic(on_floats: str, on_integers: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
     """An operator and its reflection."""
 
@@ -71,7 +95,7 @@ def _arithmetic(on_floats: str, on_integers: str) -> tuple[Callable[..., Value],
             return NotImplemented
         a, b = unify(left, right)
         if a.is_float:
-            return Value(getattr(emitter(), on_floats)(a.llvm, b.llvm, flags=("contract",)))
+            return _float_arithmetic(on_floats, a, b)
         return Value(getattr(emitter(), on_integers)(a.llvm, b.llvm))
 
     return apply, lambda right, left: apply(left, right)
@@ -87,7 +111,9 @@ def _comparison(symbol: str) -> Callable[..., Any]:
 
 
 class Value:
-    """A float, a signed integer or a condition, or a vector of them. A product and a sum may fuse into one rounding."""
+    """A float, a signed integer or a condition, or a vector of them. A product remembers its `factors`."""
+
+    factors: tuple[Value, ...] = ()
 
     def __init__(self, llvm: ir.Value) -> None:
         self.llvm = llvm
@@ -111,7 +137,11 @@ class Value:
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
 
     def __neg__(self) -> Value:
-        return Value(emitter().fneg(self.llvm)) if self.is_float else 0 - self
+        if not self.is_float:
+            return 0 - self
+        negated = Value(emitter().fneg(self.llvm))
+        negated.factors = self.factors and (-self.factors[0], self.factors[1])
+        return negated
 
     def __invert__(self) -> Value:
         return self ^ (1 if self.element == BOOL else -1)
@@ -266,7 +296,7 @@ def routine(body: Callable[..., Any], inlining: str = "alwaysinline") -> Callabl
     @functools.wraps(body)
     def call(*values: Value, **constants: Any) -> Value | None:
         module, types = emitter().module, [x.llvm.type for x in values]
-        name = ".".join(["staged", body.__name__, *map(type_suffix, types), *map(str, constants.values())])
+        name = ".".join([ROUTINE_PREFIX, body.__name__, *map(type_suffix, types), *map(str, constants.values())])
         returns = ir.VoidType() if body.__annotations__.get("return") in (None, "None") else types[0]
         if name not in module.globals:
             function = ir.Function(module, ir.FunctionType(returns, types), name)

@@ -70,13 +70,20 @@ class WideKernel(Kernel):
         super().__init__(*arguments)
         self.lanes = self.row_lanes = register_lanes(self.real_type)
         self.weights: Any = 0
+        self.matrices: list[Packed] = []
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
         return vectors_over(count, self.lanes)
 
     def packed(self, outputs: Any, inputs: Any) -> Packed:
-        return Packed(self, outputs, inputs)
+        self.matrices.append(matrix := Packed(self, outputs, inputs))
+        return matrix
+
+    def before_block(self) -> None:
+        # A replay must add up each product in the order in which the first run did.
+        for matrix in self.matrices:
+            matrix.backward.value = 0
 
     def outer_tally(self, lifetime: str, rows: Any, columns: Any) -> OuterTally:
         self.tallies.append(tally := OuterTally(self, lifetime, rows, columns))

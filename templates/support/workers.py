@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .mailboxes import MAIL_ARGUMENTS, MAIL_DONE, MAIL_POSTED, MAIL_STATE
+from .mailboxes import MAIL_ARGUMENTS, MAIL_DONE, MAIL_POSTED, MAIL_STATE, ONLY_WAIT, SERVE, TAKE_OVER
 
 #: A poll takes some tens of nanoseconds.
 WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
@@ -30,7 +30,7 @@ class Worker:
 
     def _serve(self) -> None:
         while True:
-            self.watch((self.mailbox,), WORKER_POLLS, 2)
+            self.watch((self.mailbox,), WORKER_POLLS, SERVE)
             self.is_asleep = True
             if self.mailbox[MAIL_STATE] != MAIL_POSTED:
                 self.alarm.get()
@@ -44,8 +44,8 @@ class Worker:
 
     def join(self, may_take_over: bool) -> None:
         """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
-        if self.watch((self.mailbox,), SENDER_POLLS, may_take_over) != MAIL_DONE:
+        if self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER if may_take_over else ONLY_WAIT) != MAIL_DONE:
             started = time.monotonic()
-            while self.watch((self.mailbox,), 1, 0) != MAIL_DONE:
+            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
                 time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
         self.held = None

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from modules import built
+from modules import built, imported
 
 import symgrad as sg
 
@@ -76,3 +76,31 @@ def test_the_float32_gradient_of_a_shared_input_is_summed_in_float64(backend):
     result = built(Shared, backend, "float32").gradient({}, each=each, common=1, series=[1], wrt=("common", "series"))
     assert result.grad["common"].dtype == np.float32
     np.testing.assert_allclose([result.grad["common"], *result.grad["series"]], 200_000, rtol=1e-6)
+
+
+class Peaks(sg.Model):
+    """Each maximum finds its winner again in a later sweep, through a slice or after a product."""
+
+    H = sg.size()
+    W, a, b = sg.param(H, H), sg.param(H), sg.param(H)
+    x, y, h = sg.series(H), sg.series(H), sg.state(H)
+    z = a * x + y * b
+    h.next = sg.tanh(W @ h + x + sg.max(z[1:]))
+    loss = sg.sum(sg.max_over_time(h.next * x + h)) + sg.sum(sg.max_over_time(z[:2])) + sg.sum_over_time(sg.sum(a * x))
+
+
+@pytest.mark.parametrize(("length", "fixed", "rows"), [(4, {"H": 4}, 2), (4, {"H": 4}, 20), (40, {}, 11)])
+@pytest.mark.parametrize("most_bytes", [2**30, 1])
+def test_a_maximum_keeps_its_gradient_when_values_are_recomputed(length, fixed, rows, most_bytes):
+    module = imported(built(Peaks, **fixed).__file__)
+    module.MOST_WORKSPACE_BYTES = most_bytes
+    rng = np.random.default_rng(0)
+    params = {
+        "W": rng.normal(size=(length, length)) / length,
+        "a": rng.normal(size=length),
+        "b": rng.normal(size=length),
+    }
+    x, y = rng.normal(size=(2, rows, 301, length))
+    got, want = (each.gradient(params, x=x, y=y).grad for each in (module, built(Peaks, "numpy")))
+    for name in params:
+        np.testing.assert_allclose(got[name], want[name], rtol=1e-9, atol=1e-9)
