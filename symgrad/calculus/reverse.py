@@ -53,9 +53,9 @@ def reverse(
         init, leaving, _ = equations.recurrences[state]
         seeds += [Seed(leaving, carry, Level.STEP), Seed(init, final(carry), Level.ROW)]
     # The last step's new state gets a cotangent of 0, unless something reads it.
-    leaving = {state: equations.recurrences[state].next for state in carries}
-    read = [*scope.results.values(), *(new for state, new in leaving.items() if final(state) in active)]
-    unread = set(topological_order(leaving.values())) - set(topological_order(read))
+    new_states = {state: equations.recurrences[state].next for state in carries}
+    read = [*scope.results.values(), *(new for state, new in new_states.items() if final(state) in active)]
+    unread = set(topological_order(new_states.values())) - set(topological_order(read))
     steep = [operand for node in steep_nodes(order, active) for operand in node.operands]
     guarded = {*scope.order(discardable(order) + steep), *unread, *optional}
     cotangents = backpropagate(order, seeds, active, guarded, lambda level: max(level, coarsest))
@@ -98,9 +98,8 @@ def _influences(scope: Equations, seeds: Sequence[Seed]) -> list[Node]:
     reached = list(dict.fromkeys(seed.node for seed in seeds))
     seen = set(reached)
     for node in reached:
-        origins = [operand for k, operand in enumerate(node.operands) if carries_derivative(node, k)]
-        for origin in scope.recurrences[node][:2] if node.op is STATE else origins:
-            if origin not in seen:
+        for position, origin in enumerate(scope.origins(node)):
+            if origin not in seen and carries_derivative(node, position):
                 seen.add(origin)
                 reached.append(origin)
     return reached

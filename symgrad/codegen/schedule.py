@@ -92,16 +92,13 @@ class _Scheduler:
         self.stage_of: dict[Node, Stage] = {}
         self.folded_in: dict[Node, Stage] = {}
 
-    def _origins(self, node: Node) -> tuple[Node, ...]:
-        return self.equations.recurrences[node][:2] if node.op is STATE else node.operands
-
     def _state_masks(self) -> tuple[dict[Node, int], dict[Node, int]]:
         """For each node, as bits, the states that it depends on and that depend on it, through per-step values."""
         bits = {state: 1 << k for k, state in enumerate(self.states)}
         edges = [
             (origin, node)
             for node in self.order
-            for origin in self._origins(node)
+            for origin in self.equations.origins(node)
             if node.level is origin.level is Level.STEP
         ]
         masks = []
@@ -135,7 +132,9 @@ class _Scheduler:
                 if node not in self.cycle:
                     self._place_early(node)
                     continue
-                outside = tuple(origin for origin in self._origins(node) if self.cycle.get(origin) != self.cycle[node])
+                outside = tuple(
+                    origin for origin in self.equations.origins(node) if self.cycle.get(origin) != self.cycle[node]
+                )
                 sweep, slot = _at_least(self._ready(outside), Level.STEP)
                 stage = max(Stage(sweep, slot + 1), scans.get(self.cycle[node], SETUP))
                 if node.op is STATE and self.equations.recurrences[node].backward != stage.is_backward:

@@ -90,7 +90,7 @@ def evaluate(
         cotangents = _cotangents(given)
         plan, arrays = prepare(interface, "forward", given, options, tuple(grads.values()))
         with around(plan):
-            grad = interface._pullback(plan, arrays, {name: c.shape for name, c in cotangents.items()}, cotangents)
+            grad = interface.pullback(plan, arrays, {name: c.shape for name, c in cotangents.items()}, cotangents)
         found |= {key: grad[name] for key, name in grads.items()}
     return [found[key] for key in call.results]
 

@@ -67,6 +67,10 @@ class Equations:
         """Every node that the roots (by default the results) depend on, at this step or an earlier one."""
         return topological_order(self.results.values() if roots is None else roots, self.recurrences)
 
+    def origins(self, node: Node) -> tuple[Node, ...]:
+        """Its operands or, for a state, where it starts and what it becomes."""
+        return self.recurrences[node][:2] if node in self.recurrences else node.operands
+
     def results_of(self, role: str) -> dict[str, Node]:
         prefix = f"{role}:"
         return {key.removeprefix(prefix): node for key, node in self.results.items() if key.startswith(prefix)}
@@ -87,11 +91,9 @@ class Equations:
         """`origins` and all that depends on them, at this step or a later one, by the operands `through` allows."""
         users = defaultdict(list)
         for node in self.order():
-            for position, operand in enumerate(node.operands):
-                if through is None or through(node, position):
-                    users[operand].append(node)
-            for origin in self.recurrences[node][:2] if node in self.recurrences else ():
-                users[origin].append(node)
+            for position, origin in enumerate(self.origins(node)):
+                if through is None or node in self.recurrences or through(node, position):
+                    users[origin].append(node)
         found = set(origins)
         pending = list(found)
         while pending:

@@ -105,9 +105,9 @@ class Interface(Caller):
         shapes = {name: output.shape for name, output in result.outputs.items()} | (
             {"loss": ()} if plan.has_loss else {}
         )
-        return result, functools.partial(self._pullback, plan, arrays, shapes)
+        return result, functools.partial(self.pullback, plan, arrays, shapes)
 
-    def _pullback(
+    def pullback(
         self, forward: Plan, arrays: dict[str, np.ndarray], shapes: dict[str, Any], cotangents: Any
     ) -> dict[str, np.ndarray]:
         if not isinstance(cotangents, Mapping):
