@@ -19,7 +19,7 @@ from symgrad.proofs.evaluate import Point, evaluate
 
 EDGES = [-math.inf, -2.5, -1.0, -0.3, 0.0, 0.3, 1.0, 2.5, math.inf, math.nan]
 WITHOUT_NUMPY = {
-    "scale": lambda x, y: np.where(x == 0, 0, x * y),
+    "scale": lambda x, y: np.where((x == 0) | (y == 0), 0, x * y),
     "erf": scipy.special.erf,
     "erfc": scipy.special.erfc,
     "loggamma": lambda x: scipy.special.gammaln(np.where(x == -math.inf, math.inf, x)),

@@ -12,7 +12,7 @@ import sympy
 from ..language import arrays, elementwise
 from ..language.elementwise import Elementwise
 from ..language.equations import Equations, Recurrence, topological_order
-from ..language.graph import STATE, Level, Node, constant
+from ..language.graph import INPUT, STATE, Level, Node, constant
 from ..language.products import product
 from ..language.timeline import Fold, final, total
 from .signs import is_positive
@@ -52,12 +52,8 @@ def reverse(
     for state, carry in carries.items():
         init, leaving, _ = equations.recurrences[state]
         seeds += [Seed(leaving, carry, Level.STEP), Seed(init, final(carry), Level.ROW)]
-    # The last step's new state gets a cotangent of 0, unless something reads it.
-    new_states = {state: equations.recurrences[state].next for state in carries}
-    read = [*scope.results.values(), *(new for state, new in new_states.items() if final(state) in active)]
-    unread = set(topological_order(new_states.values())) - set(topological_order(read))
     steep = [operand for node in steep_nodes(order, active) for operand in node.operands]
-    guarded = {*scope.order(discardable(order) + steep), *unread, *optional}
+    guarded = {*scope.order(discardable(order) + steep), *_unread_at_the_end(scope, order), *optional}
     cotangents = backpropagate(order, seeds, active, guarded, lambda level: max(level, coarsest))
 
     recurrences, names = dict(equations.recurrences), dict(equations.names)
@@ -69,6 +65,18 @@ def reverse(
         if node in cotangents and arrays.unstretched(cotangents[node]).op is not constant:
             names.setdefault(cotangents[node], f"d:{name}")
     return Equations(equations.results, recurrences, names, equations.sources), cotangents
+
+
+def _unread_at_the_end(scope: Equations, order: Sequence[Node]) -> set[Node]:
+    """What comes from a series that only feeds new states. The last step's entry may be NaN, as nothing reads it."""
+    finals = [scope.recurrences[node.operands[0]].next for node in order if node.op is final]
+    read = set(topological_order([*scope.results.values(), *finals]))
+    unread: set[Node] = set()
+    for node in order:
+        is_series = node.op is INPUT and node.leaf.role == "series"
+        if node not in read and node.level is Level.STEP and (is_series or unread.intersection(node.operands)):
+            unread.add(node)
+    return unread
 
 
 def steep_nodes(order: Sequence[Node], active: set[Node]) -> list[Node]:

@@ -17,7 +17,7 @@ from .bundling import bundle
 from .files import UNSIGNED, signed
 from .kernels import is_tangent_better, layouts_for, print_kernel
 from .naming import number_literal
-from .numpy_printer import PER
+from .numpy_expressions import PER
 from .phrases import as_tuple
 from .preparation import PreparedJob, leaves_of, output_level, prepare, streams_of
 

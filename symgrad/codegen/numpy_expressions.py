@@ -13,6 +13,7 @@ from .naming import Names, number_literal
 from .phrases import Phrase, applied, as_tuple, literal
 from .preparation import PreparedJob, is_outer
 from .schedule import SETUP, Program
+from .storage import is_absorbed
 
 PER = {Level.CALL: "PER_CALL", Level.ROW: "PER_ROW", Level.STEP: "PER_STEP"}
 _FUNCTIONS = {
@@ -47,10 +48,7 @@ class Expressions:
         raise NotImplementedError
 
     def _is_absorbed(self, node: Node) -> bool:
-        """A matrix that is only ever summed over points is never formed."""
-        users = [user for user, _ in self.uses[node]]
-        is_summed = all(isinstance(user, Node) and user.op is timeline.total for user in users)
-        return is_summed and (is_outer(node) or node.op is arrays.scatter)
+        return is_absorbed(node, self.uses[node])
 
     def _full(self, node: Node, level: Level, is_index: bool = False) -> str:
         phrase = self._read(node) if is_index else self._number(node)

@@ -9,14 +9,12 @@ from ..language.arrays import concat
 from ..language.elementwise import add, is_condition, maximum, minimum, multiply, sigmoid, subtract
 from ..language.graph import INPUT, STATE, Level, Node
 from .naming import Names
-from .numpy_expressions import PER, Expressions, function_name, takes_out
+from .numpy_expressions import Expressions, function_name, takes_out
 from .numpy_places import ScanPlaces, overwritten, scan_places, spent_operand
 from .phrases import Phrase, indented
 from .preparation import PreparedJob
 from .schedule import SETUP, Program
 from .storage import is_shared_product, needed_only_by
-
-__all__ = ["PER", "print_numpy"]
 
 _LONGEST_PHRASE, _LONGEST_LINE = 60, 112
 _UPDATES = {add: "+=", subtract: "-=", multiply: "*="}

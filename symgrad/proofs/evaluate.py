@@ -157,7 +157,7 @@ def _sweeps(equations: Equations, order: list[Node]) -> dict[Node, int]:
     """The earliest pass over time in which each node can be computed. Even passes go forward, odd ones backward."""
     users = defaultdict(list)
     for node in order:
-        for origin in equations.recurrences[node][:2] if node.op is STATE else node.operands:
+        for origin in equations.origins(node):
             users[origin].append(node)
     sweep = dict.fromkeys(order, 0)
     pending = [node for node in order if node.op is STATE or isinstance(node.op, timeline.Fold)]

@@ -100,7 +100,7 @@ def function(op: elementwise.Elementwise, on_arrays: bool = False) -> Callable[.
     if on_arrays:
         return np.frompyfunc(function(op), len(op.arguments), 1)
     defined = sympy.lambdify(op.arguments, op.definition, [_MEANINGS], _Printer, docstring_limit=0)
-    return (lambda x, y: ZERO if x == 0 else defined(x, y)) if op is elementwise.scale else defined
+    return (lambda x, y: ZERO if x == 0 or y == 0 else defined(x, y)) if op is elementwise.scale else defined
 
 
 def apply(name: str, number: Any) -> Any:
