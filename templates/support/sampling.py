@@ -5,6 +5,7 @@ A row is one sample of one example. A kernel run covers a window of the samples 
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,6 +15,7 @@ import numpy as np
 
 from .calls import Result
 from .conversion import as_count, as_reals
+from .description import PER_STEP
 from .interface import Interface
 from .planning import Plan
 from .variants import Window
@@ -36,6 +38,15 @@ def seed_bits(seed: Any) -> int:
     return (int(seed) + 2**63) % 2**64 - 2**63
 
 
+def resumed_seed(seed: int, time: np.ndarray) -> int:
+    """Steps are counted from 0 in each call, so one that starts at a later time must not repeat their draws."""
+    if not time.any():
+        return seed
+    clock = time.astype("<f8").ravel()
+    clock = clock[:1] if (clock == clock[0]).all() else clock
+    return seed ^ int.from_bytes(hashlib.blake2b(clock.tobytes(), digest_size=8).digest(), signed=True)
+
+
 class SampledInterface(Interface):
     def prepare(  # type: ignore[override]
         self, job: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
@@ -47,7 +58,10 @@ class SampledInterface(Interface):
         plan, arrays = super().prepare(job, params, inputs, wrt, keep, given, samples)
         if plan.examples * plan.samples > MOST_ROWS:
             raise ValueError(f"samples times examples must be at most 2**48, and is {plan.examples * plan.samples}")
-        arrays["call:window"] = np.array(Window(plan.samples, 0, seed_bits(seed), plan.samples, 0))
+        seed = seed_bits(seed)
+        if "start:time" in arrays and any(plan.per(key) == PER_STEP for key in self.model.named("noise")):
+            seed = resumed_seed(seed, arrays["start:time"])
+        arrays["call:window"] = np.array(Window(plan.samples, 0, seed, plan.samples, 0))
         return plan, arrays
 
     def _noise(self, noise: Any) -> dict[str, np.ndarray]:
@@ -101,7 +115,10 @@ class SampledInterface(Interface):
 
         def blocks() -> Iterator[tuple[int, np.ndarray]]:
             for first, count in error_blocks(plan.samples):
-                sums, results = self.run_window(plan, arrays, first, count)
+                try:
+                    sums, results = self.run_window(plan, arrays, first, count)
+                except ValueError as fault:
+                    raise self._fault_of_all_samples(plan, arrays) or fault from None
                 for key in results.keys() - set(plan.added):
                     place = (slice(None),) * (plan.batch is not None) + (slice(first, first + count),)
                     place = place if key in plan.by_sample else (...,)  # type: ignore[assignment]
@@ -109,6 +126,14 @@ class SampledInterface(Interface):
                 yield count, flattened(plan, sums, results)
 
         return self.summarise(plan, arrays, blocks(), values)
+
+    def _fault_of_all_samples(self, plan: Plan, arrays: dict[str, np.ndarray]) -> ValueError | None:
+        """A failed check counts paths, and one block has only some of them."""
+        try:
+            self.run_window(plan, arrays, 0, plan.samples)
+        except ValueError as fault:
+            return fault
+        return None
 
     def summarise(
         self,

@@ -202,7 +202,7 @@ def test_paths_that_are_not_finite_are_counted_and_raise(backend):
     module, eps = built(Root, backend), np.zeros((20, 4))
     assert module.gradient({"s": 1}, y=0, duration=1, noise={"dW": eps}).loss == 0
     eps[[3, 11, 19], 1] = -3
-    for function in (module.forward, module.gradient):
+    for function in (module.forward, module.gradient, functools.partial(module.gradient, stderr=True)):
         with pytest.raises(ValueError, match="x is not finite at the end of at least 3 paths"):
             function({"s": 1}, y=0, duration=1, noise={"dW": eps})
     with pytest.raises(ValueError, match="loss is not finite on at least 3 paths"):
@@ -223,3 +223,19 @@ def test_the_memory_of_a_gradient_does_not_grow_with_the_paths():
     module.gradient(params, duration=1, steps=4, samples=10_000, threads=1)
     # One byte for each path would be 4 MB. Caches that grow now and then take up to 0.5 MB.
     assert peak(4_000_000) < peak(10_000) + 1_000_000
+
+
+def test_a_resumed_path_does_not_repeat_its_noise(backend):
+    class Brownian(sg.Model):
+        x, dW = sg.state(), sg.wiener()
+        x.d = dW
+        loss = x.final**2
+
+    module, state = built(Brownian, backend), None
+    for time in (1, 2, 3):
+        result, again = (
+            module.forward({}, state=state, duration=1, steps=4, samples=10_000, seed=0, stderr=True) for _ in range(2)
+        )
+        assert_agrees(result, {"loss": time})
+        assert result.loss == again.loss
+        state = result.state
