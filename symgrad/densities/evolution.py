@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 
 import numpy as np
 from scipy.integrate import BDF
+from scipy.sparse import eye_array
+from scipy.sparse.linalg import spsolve
 
 from .rates import Rates, rates, volumes
 
@@ -14,6 +17,10 @@ from .rates import Rates, rates, volumes
 MOST_ADDED = 1e-3
 #: Coefficients that vary in time are read at least this often, as error control cannot see between its steps.
 FEWEST_STEPS = 200
+#: Over more jumps than this for a unit of mass, a slow change could be lost in their rounding.
+MOST_JUMPS = 1e15
+#: Rounding stalls the solver once the density is at rest, so that is tested for at this interval of steps.
+STEPS_BETWEEN_TESTS = 100
 
 #: The drift and σσᵀ at the cells' centres, at one time.
 Coefficients = Callable[[float], tuple[np.ndarray, np.ndarray]]
@@ -36,29 +43,47 @@ def evolve(
     # No density that the grid resolves has a relative grid error much below 1 / cells².
     tolerance = float(np.clip(0.01 / max(initial.shape) ** 2, 1e-11, 1e-7))
     solver = BDF(
-        lambda time, p: rates_at(time * varies).matrix @ p,
+        lambda time, p: rates_at(time * varies).change(p),
         0.0,
         initial.ravel() / mass,
         duration,
         max_step=duration / FEWEST_STEPS if varies else np.inf,
         rtol=tolerance,
         atol=tolerance / volume.sum(),
-        jac=(lambda time, p: rates_at(time).matrix) if varies else rates_at(0.0).matrix,
+        jac=(lambda time, p: rates_at(time).matrix()) if varies else rates_at(0.0).matrix(),
     )
-    added = np.zeros(len(axes))
-    while solver.status == "running":
+    added, leaving = np.zeros(len(axes)), -rates_at(0.0).matrix().diagonal()
+    for step in itertools.count(1):
         message = solver.step()
-        if solver.status == "failed" or not abs(volume @ solver.y - 1) < 1e-6:
-            cause = message or "rounding has begun to change its mass, so shorten the duration"
-            raise ValueError(f"the density cannot be followed past time {solver.t:.6g}: {cause}")
-        added += rates_at(solver.t * varies).added @ (volume * solver.y) * (solver.step_size / duration)
+        if solver.status == "failed":
+            raise ValueError(f"the density cannot be followed past time {solver.t:.6g}: {message}")
+        now, masses = rates_at(solver.t * varies), volume * solver.y
+        is_tested = not varies and solver.status == "running" and step % STEPS_BETWEEN_TESTS == 0
+        rest = duration - solver.t if is_tested and _stays(now, solver.y, volume, duration, tolerance) else 0
+        if (solver.t + rest) * (leaving @ masses) > MOST_JUMPS or not abs(masses.sum() - 1) < 1e-6:
+            raise ValueError(
+                f"the density cannot be followed for a time of {duration:.6g}: rounding could outweigh its change, so "
+                "shorten the duration"
+            )
+        added += now.added @ masses * ((solver.step_size + rest) / duration)
         if added.max() > MOST_ADDED:
             worst = int(added.argmax())
-            raise ValueError(_cause(grid, worst, *coefficients(solver.t), volume * solver.y))
+            raise ValueError(_cause(grid, worst, *coefficients(solver.t), masses))
+        if rest or solver.status == "finished":
+            break
 
     # The exact solution on the grid is not negative, so this removes only time error.
     p = np.maximum(solver.y, 0)
     return (p * (mass / (volume @ p))).reshape(initial.shape)
+
+
+def _stays(now: Rates, p: np.ndarray, volume: np.ndarray, duration: float, tolerance: float) -> bool:
+    """Whether one implicit step over the whole duration, which shows even the slowest change, moves no mass."""
+    leaving = -(matrix := now.matrix()).diagonal()
+    rate = max(1 / duration, leaving @ (volume * p) / MOST_JUMPS)
+    change = spsolve(rate * eye_array(len(p), format="csc") - matrix, now.change(p))
+    # Rounding can only rescale a density that is at rest.
+    return bool(volume @ abs(change - p * (volume @ change)) < tolerance)
 
 
 def _cause(grid: Mapping[str, np.ndarray], k: int, drift: np.ndarray, covariance: np.ndarray, mass: np.ndarray) -> str:

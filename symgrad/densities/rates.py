@@ -7,7 +7,6 @@ leaves one cell enters another, so mass is conserved, and no rate is negative, s
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,14 +15,22 @@ import scipy.sparse
 
 
 class Rates(NamedTuple):
-    """dp/dt = matrix @ p, for p flat.
+    """dp/dt = gains @ flows @ p, for p flat: the net flow between each pair of neighbours, and what each cell gains.
 
     Where central differences would give a negative rate, the least diffusion that prevents it is added. `added[k]` is
     its share, in each cell, of all the diffusion along axis k. Where that is not 0 the scheme is not second order.
     """
 
-    matrix: scipy.sparse.csc_array
+    gains: scipy.sparse.csr_array
+    flows: scipy.sparse.csr_array
     added: np.ndarray
+
+    def matrix(self) -> scipy.sparse.csc_array:
+        return (self.gains @ self.flows).tocsc()
+
+    def change(self, p: np.ndarray) -> np.ndarray:
+        """The flows are formed first, so that their rounding moves mass and does not make any."""
+        return self.gains @ (self.flows @ p)
 
 
 def volumes(axes: Sequence[np.ndarray]) -> np.ndarray:
@@ -35,7 +42,7 @@ def rates(axes: Sequence[np.ndarray], drift: np.ndarray, covariance: np.ndarray)
     """`drift[i]` and `covariance[i, j]` hold h and σσᵀ at the cells' centres."""
     volume, D = volumes(axes), covariance / 2
     cells = np.arange(volume.size).reshape(volume.shape)
-    jumps, added = [], np.zeros((len(axes), *volume.shape))
+    pairs, added = [], np.zeros((len(axes), *volume.shape))
     diagonal = _on_diagonals(axes, D) if len(axes) == 2 else np.zeros_like(volume)
     for k in range(len(axes)):
         # These views put axis k first.
@@ -44,21 +51,22 @@ def rates(axes: Sequence[np.ndarray], drift: np.ndarray, covariance: np.ndarray)
         h, D_k = np.swapaxes(drift[order], 1, k + 1), np.swapaxes(D[np.ix_(order, order)], 2, k + 2)
         up, down, genuine = _along_first_axis([axes[i] for i in order], h, D_k, diagonal.transpose(order))
         extra = np.maximum(0, -np.minimum(up, down))
-        jumps += [(line[:-1], line[1:], up + extra), (line[1:], line[:-1], down + extra)]
+        pairs.append((line[:-1], line[1:], up + extra, down + extra))
         share[1:] = _ratio(extra, extra + genuine)
         share[:-1] = np.maximum(share[:-1], share[1:])
     if len(axes) == 2:
-        ends = {1: (slice(-1), slice(1, None)), -1: (slice(1, None), slice(-1))}
-        for i, j in itertools.product(ends, repeat=2):
-            start, end = zip(ends[i], ends[j], strict=True)
-            jumps.append((cells[start], cells[end], (diagonal + i * j * D[0, 1])[start] / 2))
+        before, after = slice(-1), slice(1, None)
+        for sign, start, end in ((1, (before, before), (after, after)), (-1, (before, after), (after, before))):
+            flow = (diagonal + sign * D[0, 1]) / 2
+            pairs.append((cells[start], cells[end], flow[start], flow[end]))
 
-    source, target, flow = (np.concatenate([part.ravel() for part in parts]) for parts in zip(*jumps, strict=True))
-    rows, columns = np.concatenate([target, source]), np.concatenate([source, source])
-    entries = np.concatenate([flow, -flow]) / volume.ravel()[rows]
-    matrix = scipy.sparse.csc_array((entries, (rows, columns)), shape=(volume.size, volume.size))
-    matrix.eliminate_zeros()
-    return Rates(matrix, added.reshape(len(axes), -1))
+    first, second, forth, back = (np.concatenate([x.ravel() for x in parts]) for parts in zip(*pairs, strict=True))
+    places, shape = (np.tile(np.arange(len(first)), 2), np.concatenate([first, second])), (len(first), volume.size)
+    flows = scipy.sparse.csr_array((np.concatenate([forth, -back]), places), shape=shape)
+    flows.eliminate_zeros()
+    shares = np.repeat([-1, 1], len(first)) / volume.ravel()[places[1]]
+    gains = scipy.sparse.csr_array((shares, places[::-1]), shape=shape[::-1])
+    return Rates(gains, flows, added.reshape(len(axes), -1))
 
 
 def _on_diagonals(axes: Sequence[np.ndarray], D: np.ndarray) -> np.ndarray:

@@ -204,7 +204,7 @@ def test_the_rates_conserve_mass_and_are_not_negative_whatever_the_coefficients(
     generator = np.random.default_rng(0)
     axes, sigma = [np.cumsum(generator.uniform(0.1, 1, n)) for n in (6, 7)], generator.normal(size=(2, 2, 6, 7))
     found = rates(axes, generator.normal(0, 5, (2, 6, 7)), np.einsum("ik...,jk...->ij...", sigma, sigma))
-    matrix = found.matrix.toarray()
+    matrix = found.matrix().toarray()
     np.testing.assert_allclose(volumes(axes).ravel() @ matrix, 0, atol=1e-12)
     assert (matrix - np.diag(np.diag(matrix))).min() == 0
     assert found.added.max() > 0.5
@@ -214,7 +214,7 @@ def test_a_spike_is_carried_as_the_matrix_exponential_carries_it():
     x, spike = centres(-3, 3, 120), 20.0 * (np.arange(120) == 70)
     for duration in (0, 0.001, 0.1, 10):
         p = sg.density(Reverting, {"k": 1, "s": 1}, grid={"x": x}, initial=spike, duration=duration)
-        want = expm(duration * rates([x], -x[None], np.ones((1, 1, 120))).matrix.toarray()) @ spike
+        want = expm(duration * rates([x], -x[None], np.ones((1, 1, 120))).matrix().toarray()) @ spike
         np.testing.assert_allclose(p, want, atol=1e-5 * want.max())
         assert p.min() >= 0
 
@@ -270,3 +270,33 @@ def test_a_bad_argument_is_named(change, words):
     call = {"model": Reverting, "params": {"k": 1, "s": 2}, "grid": {"x": [0, 1, 2]}, "initial": [1] * 3, "duration": 1}
     with pytest.raises((ValueError, TypeError, sg.ModelError), match=words):
         sg.density(**call | change)
+
+
+@pytest.mark.parametrize("duration", [1e7, 1e11])
+def test_a_very_long_run_reaches_the_stationary_law(duration):
+    x = np.linspace(-4, 4, 401)
+    p = sg.density(Reverting, {"k": 1, "s": 1}, grid={"x": x}, initial=norm.pdf(x, 1, 0.3), duration=duration)
+    np.testing.assert_allclose(p, norm.pdf(x, 0, np.sqrt(0.5)), atol=3e-5)
+
+
+def test_a_rare_escape_has_the_rate_of_kramers_or_raises():
+    x = np.linspace(-1.5, 1.5, 1000)
+
+    def escaped(height):
+        energy, model = height * (x**2 - 1) ** 2, scalar(lambda x: 4 * height * x * (1 - x**2), lambda x: 2**0.5)
+        wait = np.exp(energy[abs(x) < 1]).sum() * np.exp(-energy[x < 0]).sum() * (x[1] - x[0]) ** 2
+        p = sg.density(model, {}, grid={"x": x}, initial=norm.pdf(x, -1, 0.05), duration=wait / 2)
+        return p[x > 0].sum() / p.sum()
+
+    assert escaped(25) == pytest.approx((1 - np.exp(-1)) / 2, rel=0.02)
+    with pytest.raises(ValueError, match="rounding"):
+        escaped(45)
+
+
+def test_a_long_run_with_a_steady_current_ends():
+    x, params = np.linspace(-3, 3, 41), {"A": [[-1, 1], [-1, -1]], "S": np.eye(2)}
+    options = {"grid": {"x[0]": x, "x[1]": x}, "initial": np.ones((41, 41))}
+    soon, late = (sg.density(Linear, params, duration=duration, **options) for duration in (30, 1e12))
+    np.testing.assert_allclose(late, soon, atol=1e-5)
+    with pytest.raises(ValueError, match="rounding"):
+        sg.density(Linear, params, duration=1e30, **options)
