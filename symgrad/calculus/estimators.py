@@ -105,19 +105,20 @@ def _faults(node: Node) -> list[tuple[Node, str]]:
 
 
 def _bare_jumps(model: Specification, forms: Expectation) -> list[tuple[Node, Node, str]]:
-    """An "exact" draw with no variance leaves a jump as it is, where a draw that follows its noise would not see it."""
+    """An "exact" draw with no variance leaves a jump or a kink as it is, where no other estimator would see it."""
+    if not isinstance(forms, ClosedForms):
+        return []
     equations = model.equations
-    followed = [d for d in draws_of(model, equations.order()) if estimator_of(d) not in ("score", *INTEGRATED)]
-    if not isinstance(forms, ClosedForms) or not followed:
-        return []
-    if not any(Landscape(equations, equations.results["loss"]).jumps(equations.dependents(forms.draws))):
-        return []
-    means = {draw: law_of(draw).mean for draw in forms.draws}
-    problem = 'has a variance of 0 at a jump that another draw can cross, so "exact" would lose its slope'
+    draws, landscape = draws_of(model, equations.order()), Landscape(equations, equations.results["loss"])
+    others, varying = {draw for draw in draws if draw not in forms.draws}, equations.dependents(forms.draws)
+    if others and not any(landscape.jumps(varying)):
+        others = {draw for draw in others if estimator_of(draw) == "price" and any(landscape.kinks(varying))}
+    means = {draw: law_of(draw).mean for draw in draws if estimator_of(draw) in INTEGRATED}
+    problem = 'has a variance of 0 at a jump or kink that another draw can cross, so "exact" would lose its slope'
     return [
         (next(draw for draw in forms.draws if draw in forms.draws_in(gap)), substituted(is_bare, means), problem)
         for is_bare, gap in forms.bare_steps
-        if forms.draws_in(gap) and set(followed).intersection(equations.order([gap]))
+        if forms.draws_in(gap) and others.intersection(equations.order([gap]))
     ]
 
 
@@ -176,7 +177,7 @@ def _estimating(equations: Equations, judgement: Judgement, scored: list[Node]) 
         if estimator == "price" and node.leaf in by_noise:
             return add(law.mean, stop_gradient(law.deviation()))
         is_held = estimator == "score" and (node.leaf in by_noise or node.leaf.role == "rule")
-        return stop_gradient(law.sample()) if is_held else law.sample()
+        return law.held_sample() if is_held else law.sample()
 
     return equations.rewrite(replacement)
 

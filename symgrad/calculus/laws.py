@@ -19,6 +19,8 @@ from .signs import is_nonnegative, is_positive
 
 #: How far Cᵢⱼ may be from Cⱼᵢ, relative to √(Cᵢᵢ Cⱼⱼ). It allows for rounding in float32.
 ASYMMETRY = sympy.Rational(1, 10**5)
+#: This share of a squared pivot must still show beside its variance, or the law counts as singular.
+PIVOT_MARGIN = sympy.Rational(1, 32)
 #: A condition on the arguments that must hold nowhere, and what it means.
 Fault = tuple[Node, str]
 
@@ -81,6 +83,10 @@ class Law:
 
     def sample(self) -> Node:
         return add(self.mean, self.deviation())
+
+    def held_sample(self) -> Node:
+        """The sample, without the slope that the score accounts for."""
+        return elementwise.stop_gradient(self.sample())
 
     def divergence(self) -> Node:
         """From N(0, I)."""
@@ -182,7 +188,9 @@ class Factor(Law):
         rows, columns = self.root().shape
         if rows != columns:
             yield greater(constant(rows), constant(columns))
-        yield _not_positive(linalg.diag(linalg.cholesky(self.covariance())))
+        # Rounding can leave a singular matrix with a tiny pivot, which is then lost beside its variance.
+        pivots, variances = squared(linalg.diag(linalg.cholesky(self.covariance()))), self.variances()
+        yield logical_not(greater(add(variances, multiply(PIVOT_MARGIN, pivots)), variances))
 
 
 class Covariance(Factor):
@@ -206,9 +214,6 @@ class Covariance(Factor):
         is_asymmetric = greater(gap, multiply(column(roots), multiply(ASYMMETRY, roots)))
         is_indefinite = _not_positive(linalg.diag(self.root()))
         yield elementwise.logical_or(is_asymmetric, is_indefinite), "has a cov that is not symmetric positive definite"
-
-    def degeneracies(self) -> Iterator[Node]:
-        return iter(())
 
 
 class RankOnePrecision(Law):

@@ -13,6 +13,7 @@ from ..language import elementwise
 from ..language.arrays import View, broadcast, unstretched
 from ..language.elementwise import add, divide, multiply, negative, subtract, where
 from ..language.graph import Node, constant, constant_value
+from .covariances import with_plain_entries
 from .expectation import Expectation, Intractable
 
 ALL_SIDES = (-1, 0, 1)
@@ -77,6 +78,8 @@ class Monomials:
             return {Monomial((node,)): _ONE}
         if isinstance(node.op, View):
             return self._viewed(node, self.of(node.operands[0]))
+        if node.op.name == "product" and (plain := with_plain_entries(node)):
+            return self.of(plain)
         op, a, b = node.op, node.operands[0], node.operands[-1]
         if op in (add, subtract):
             return _mixed((1, self.of(a)), (1 if op is add else -1, self.of(b)))

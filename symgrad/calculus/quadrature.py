@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..language.arrays import broadcast, unstretched, zeros
 from ..language.draws import NORMAL
-from ..language.elementwise import Elementwise, add, less_equal, multiply, stop_gradient, subtract, where
+from ..language.elementwise import (
+    COMPARISONS,
+    Elementwise,
+    add,
+    divide,
+    less_equal,
+    multiply,
+    stop_gradient,
+    subtract,
+    where,
+)
 from ..language.equations import Equations, substituted, topological_order
-from ..language.graph import INPUT, Level, Node
+from ..language.graph import INPUT, Level, Node, constant, constant_value
 from ..language.timeline import Fold
 from .expectation import Expectation, Intractable
+from .forward import propagate
 from .laws import Variance
 from .smoothness import Landscape, nodes_of
 
@@ -23,6 +35,9 @@ class Marginal(Variance):
         super().__init__(node)
         self.is_certain = less_equal(stop_gradient(self.scales[0]), 0)
         self.noise, self.scales = where(self.is_certain, 0, POINT), [where(self.is_certain, 1, self.scales[0])]
+
+    def held_sample(self) -> Node:
+        return where(self.is_certain, self.mean, super().held_sample())
 
     def scores(self) -> Node:
         """Values of 0, each with the derivative of its entry's log density."""
@@ -45,7 +60,7 @@ class Quadrature(Expectation):
         return not is_product and super().is_linear(node)
 
     def of_bend(self, node: Node) -> Node:
-        argument = self._argument(node)
+        node, argument = self._centred(node, self._argument(node))
         name = next(draw.leaf.name for draw in self.draws if draw in self.draws_in(argument))
         scales = [self.covariance(argument, argument)]
         marginal = NORMAL(name, argument, scales, "var", "reparam", argument.level, role="rule")
@@ -56,6 +71,25 @@ class Quadrature(Expectation):
         marginal = NORMAL(name, argument, scales, "var", "score", argument.level, role="rule")
         term = substituted(node, {argument: marginal})
         return add(term, multiply(stop_gradient(term), Marginal(marginal).scores()))
+
+    def _centred(self, root: Node, argument: Node) -> tuple[Node, Node]:
+        """The same term as a function of the distance to a jump, so that a parameter that moved it moves the mean."""
+        landscape = Landscape(self.equations, root)
+        varying = nodes_of(landscape.reached([argument]))
+        is_entrywise = all(isinstance(node.op, Elementwise) for node in varying - {argument})
+        for _, switch in landscape.jumps(varying):
+            gap = subtract(*switch.operands) if switch.op in COMPARISONS else switch
+            if not (self.is_affine(gap) and (is_entrywise or gap.shape == argument.shape == ())):
+                continue
+            slope = propagate(topological_order([gap]), {argument: broadcast(constant(1), argument.shape)}).get(gap)
+            offset = substituted(gap, {argument: zeros(argument.shape)})
+            is_moved = any(node.op is INPUT and node.leaf.role == "param" for node in self.equations.order([offset]))
+            if is_moved and slope and constant_value(unstretched(slope)):
+                centred = switch.op.build([gap, constant(0)]) if switch.op in COMPARISONS else gap
+                term = substituted(root, {switch: centred, argument: divide(subtract(gap, offset), slope)})
+                if term.level is root.level and self._argument(term) is gap:
+                    return term, gap
+        return root, argument
 
     def _argument(self, root: Node) -> Node:
         """The affine value that each entry of `root` reads one entry of, and through which alone it reads draws."""

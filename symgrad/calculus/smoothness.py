@@ -11,17 +11,26 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from ..language import elementwise
+from ..language.draws import NORMAL
 from ..language.elementwise import Elementwise, is_condition
-from ..language.equations import Equations
-from ..language.graph import STATE, Level, Node, Smoothness, constant_value
+from ..language.equations import Equations, topological_order
+from ..language.graph import INPUT, STATE, Level, Node, Smoothness, constant_value
+from ..language.increments import PRODUCTS
 from ..language.timeline import final
 from .pieces import pieces_meet
 from .reverse import carries_derivative
-from .signs import NONNEGATIVE, sign_of
+from .signs import POSITIVE, bounds_of, is_nonnegative, sign_of
 
 #: A node, and whether this is after the first step. A state starts as one thing and goes on as another.
 Place = tuple[Node, bool]
 _LOGIC = (elementwise.logical_and, elementwise.logical_or, elementwise.logical_not)
+_ARCS = (elementwise.asin, elementwise.acos)
+_SUMS = (elementwise.add, elementwise.subtract, elementwise.negative)
+_MONOTONIC = {
+    *elementwise.ARITHMETIC,
+    *(elementwise.exp, elementwise.log, elementwise.sqrt, elementwise.sinh, elementwise.tanh, elementwise.atan),
+    *(elementwise.erf, elementwise.erfc, elementwise.sigmoid, elementwise.softplus),
+}
 #: How many operations after a kink may smooth it, as the square does in relu(x)**2.
 _SMOOTHING_DEPTH = 5
 
@@ -131,12 +140,36 @@ def _switches(node: Node) -> list[Node]:
 
 
 def _has_cusp(node: Node, varying: Container[Node]) -> bool:
-    """Whether the operand touches the end of a function's domain and turns back, as in sqrt(x**2)."""
-    if node.op in (elementwise.asin, elementwise.acos):
-        return node.operands[0].op in (elementwise.sin, elementwise.cos)
-    if node.op not in (elementwise.sqrt, elementwise.power) or node.operands[0] not in varying:
+    """Whether the operand may touch the end of a function's domain and turn back, as in sqrt(x**2)."""
+    if node.op not in (*_ARCS, elementwise.sqrt, elementwise.power) or node.operands[0] not in varying:
         return False
-    exponent = constant_value(node.operands[-1])
+    base, exponent = node.operands[0], constant_value(node.operands[-1])
     if exponent is not None and (exponent.is_nonpositive or (exponent - 1).is_nonnegative):
         return False
-    return sign_of(node.operands[0], lambda part: part not in varying) == NONNEGATIVE
+    low, high = bounds_of(base)
+    if node.op in _ARCS:
+        return (low <= -1 or high >= 1) and _may_turn(base, varying)
+    if low > 0 or sign_of(base, lambda part: part not in varying) == POSITIVE:
+        return False
+    # The least value of a + x**2 is a, which is taken not to be exactly 0.
+    for floor, rest in (base.operands, base.operands[::-1]) if base.op is elementwise.add else ():
+        if floor.op is INPUT and is_nonnegative(rest):
+            return False
+    return _may_turn(base, varying)
+
+
+def _may_turn(node: Node, varying: Container[Node]) -> bool:
+    """Whether it is anything but a monotonic function of a value that is affine in the draw."""
+
+    def moving(part: Node) -> list[Node]:
+        return [operand for operand in part.operands if operand in varying]
+
+    while node.op in _MONOTONIC and len(moving(node)) == 1:
+        (node,) = moving(node)
+    for part in (part for part in topological_order([node]) if part in varying and part.op is not NORMAL):
+        is_scaled = part.op in PRODUCTS or (part.op is elementwise.divide and part.operands[1] not in varying)
+        if not (
+            (part.op.linear and part.op is not final) or part.op in _SUMS or (is_scaled and len(moving(part)) == 1)
+        ):
+            return True
+    return False

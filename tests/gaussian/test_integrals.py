@@ -151,3 +151,54 @@ def test_the_rule_settles_on_zero_and_in_float32():
 def test_the_rule_raises_where_there_is_no_mean(f):
     with pytest.raises(ValueError, match="quadrature cannot reach"):
         integral(f)
+
+
+CUTS = {
+    "comparison": (lambda x, cut: sg.where(x > cut, 1, 0), lambda x, cut: x > cut),
+    "also read plainly": (lambda x, cut: sg.where(cut < x, sg.tanh(x), 0), lambda x, cut: np.tanh(x) * (x > cut)),
+    "scaled": (lambda x, cut: sg.sign(cut - 2 * x) * x, lambda x, cut: np.sign(cut - 2 * x) * x),
+    "several": (
+        lambda x, cut: sg.sum(sg.where(x > cut * np.array([1, 0.5]), x, 0)),
+        lambda x, cut: x * (x > cut) + x * (x > cut / 2),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CUTS)
+def test_quadrature_follows_a_jump_that_a_parameter_moves(case):
+    f, reference = CUTS[case]
+
+    class Cut(sg.Model):
+        mu, C, cut = sg.param(), sg.param(), sg.param()
+        xi = sg.normal(mu, var=C, estimator="quadrature")
+        loss = f(xi, cut)
+
+    def integrals(cut):
+        return of_a_scalar(lambda x: reference(x, cut), breaks=(cut, cut / 2))
+
+    want = integrals(0.7) | {"cut": (integrals(0.7001)["loss"] - integrals(0.6999)["loss"]) / 0.0002}
+    assert_agrees(compiled(Cut).gradient(POINT | {"cut": 0.7}), want, 1e-6)
+
+
+def test_quadrature_keeps_the_slope_of_a_term_with_a_jump_and_no_variance():
+    class Censored(sg.Model):
+        b, x = sg.param(), sg.data()
+        w = sg.normal(0, std=1, estimator="quadrature")
+        z = x * w + b
+        loss = sg.where(z > 0, z + 1, 0)
+
+    slopes = compiled(Censored).gradient({"b": 1}, x=[0, 1], per_example=True).grad["b"]
+    np.testing.assert_allclose(slopes, [1, scipy.special.ndtr(1) + np.exp(-0.5) / np.sqrt(2 * np.pi)], rtol=1e-6)
+
+
+def test_exact_takes_a_power_of_an_outer_product():
+    class Moments(sg.Model):
+        mu, R, T = sg.param(2), sg.param(2, 2), sg.param(2, 2)
+        xi = sg.normal(mu, factor=R, estimator="exact")
+        loss = sg.sum((sg.outer(xi, xi) - T) ** 2)
+
+    def mean(mu, R, T):
+        return hermite_mean(lambda x: ((x[:, None] * x - T[..., None]) ** 2).sum(axis=(0, 1)), mu, R @ R.T)
+
+    params = {"mu": np.array([0.3, -0.5]), "R": np.array([[1, 0.2], [-0.4, 0.7]]), "T": np.array([[1, 2], [0, -1.0]])}
+    assert_agrees(compiled(Moments).gradient(params), with_slopes(mean, params))

@@ -24,6 +24,12 @@ LOSSES = {
     "outside a domain": (lambda x: sg.where(sg.isnan(sg.log(x)), 1, 0), JUMP),
     "one side of abs": (lambda x: sg.where(abs(x) < 1, x, 1), JUMP),
     "the slope of a kink": (lambda x: sg.grad(sg.relu(x), x), JUMP),
+    "a root that touches 0": (lambda x: sg.sqrt(1 - sg.cos(x)), KINK),
+    "a root of an expanded square": (lambda x: sg.sqrt(x**2 - 2 * x + 1), KINK),
+    "an arc that touches 1": (lambda x: sg.acos(sg.exp(-(x**2))), KINK),
+    "roots that stay clear of 0": (lambda x: sg.sqrt(2 + sg.sin(x)) * sg.sqrt(1 - sg.tanh(x) ** 2), SMOOTH),
+    "monotonic operands": (lambda x: sg.sqrt(sg.exp(2 * x + 9) - 1) + sg.asin(sg.erfc(x + 9)), SMOOTH),
+    "an arc that stays clear of 1": (lambda x: sg.asin(0.5 * sg.sin(x)), SMOOTH),
     "relu": (sg.relu, KINK),
     "max": (lambda x: sg.max(sg.concat(x, 1)), KINK),
     "clip": (lambda x: sp.Min(sp.Max(x, 0), 1), KINK),
@@ -93,7 +99,8 @@ def test_a_parameter_may_not_move_a_jump(estimator):
         mu, cut = sg.param(), sg.param()
         xi = sg.normal(mu, std=1, estimator=estimator)
         edge = 2 * cut
-        loss = sg.where(xi > edge, sg.tanh(xi), 0)
+        # Quadrature can follow one jump, and then the other moves.
+        loss = sg.where((xi > edge) & (xi < 1) if estimator == "quadrature" else xi > edge, sg.tanh(xi), 0)
 
     with pytest.raises(sg.ModelError, match=r"(?s)`cut` moves that jump.*move `cut` into the draw's mean"):
         derived(Cut)
@@ -196,3 +203,19 @@ def test_a_draw_belongs_to_its_model():
         class Borrower(sg.Model):
             w = sg.param()
             loss = w * Other.xi
+
+
+@pytest.mark.parametrize(("estimator", "f"), [("price", sg.relu), ("score", step), ("quadrature", step)])
+def test_an_exact_draw_with_no_variance_hides_nothing_from_another(estimator, f):
+    class Blurred(sg.Model):
+        m, v, s = sg.param(), sg.param(), sg.param()
+        xi = sg.normal(0, var=v, estimator=estimator)
+        blur = sg.normal(m, std=s, estimator="exact")
+        loss = f(xi + blur)
+
+    # Either slope is the density at 0, which for the kink is halved.
+    name, slope = ("v", 0.5) if estimator == "price" else ("m", 1)
+    result = estimated(Blurred, {"m": 0, "v": 0.64, "s": 0.6}, estimator, samples=10_000)
+    assert_agrees(result, {name: slope / np.sqrt(2 * np.pi)})
+    with pytest.raises(ValueError, match="blur has a variance of 0"):
+        estimated(Blurred, {"m": 0, "v": 1, "s": 0}, estimator, samples=8)

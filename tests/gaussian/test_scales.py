@@ -136,3 +136,17 @@ def test_score_refuses_a_factor_of_low_rank():
 
     with pytest.raises(ValueError, match="xi has no variance in some direction"):
         compiled(Flat).gradient({"R": ROOT[:, :2]}, samples=4)
+
+
+@pytest.mark.parametrize("form", ["factor", "cov"])
+def test_score_refuses_a_singular_law_whatever_the_rounding(form):
+    class Singular(sg.Model):
+        R = sg.param(2, 2)
+        xi = sg.normal(0, **{form: R}, estimator="score")
+        loss = sg.sign(xi[0] - 1)
+
+    module = compiled(Singular)
+    for u, v in np.random.default_rng(0).random((40, 2, 2)):
+        with pytest.raises(ValueError, match=r"xi has (no variance|a cov that is not)"):
+            module.gradient({"R": np.outer(u, v if form == "factor" else u)}, samples=4)
+    assert np.isfinite(module.gradient({"R": np.diag([1e9, 1e-9])}, samples=4).grad["R"]).all()
