@@ -71,6 +71,8 @@ def fit(
     _check_number("clip", clip, least=sys.float_info.min)
     if carry_state and batch_size is not None:
         raise ValueError("carry_state needs `batches` that continue one another, and batch_size shuffles examples")
+    if carry_state and module.DESCRIPTION.is_random:
+        raise ValueError("carry_state cannot work on a sampled model, whose gradient keeps no state")
     interface = module.INTERFACE
     trained = {name: array.copy() for name, array in interface.gather(params, {}, None, None).items()}
     if epochs is None and updates is None and seconds is None:

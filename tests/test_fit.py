@@ -152,3 +152,18 @@ def test_a_loss_that_is_not_finite_stops_training():
 def test_a_bad_option_is_named(option):
     with pytest.raises((ValueError, TypeError), match=next(iter(option))):
         regression(**option)
+
+
+def test_a_sampled_model_cannot_carry_state_and_gets_new_draws_for_each_update():
+    class Walk(sg.Model):
+        a, x = sg.param(), sg.state()
+        kick = sg.normal(a, std=1, per_step=True)
+        x.next = x + kick
+        loss = x.next**2
+
+    module, options = sg.compile(Walk, backend="numpy"), {"steps": 3, "samples": 2, "seed": 0, "progress": False}
+    with pytest.raises(ValueError, match="carry_state"):
+        sg.fit(module, module.init(), [{}, {}], carry_state=True, **options)
+    first, again = (sg.fit(module, module.init(), updates=4, rate=0, **options).losses for _ in range(2))
+    assert first == again
+    assert len(set(first)) == 4

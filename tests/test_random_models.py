@@ -55,9 +55,9 @@ def test_the_models_cover_the_table_of_operations():
     for seed in SEEDS:
         derived = derive_jobs(model_of(random_body(seed)).__specification__)
         used |= {node.op.name for job in derived.jobs.values() for node in job.order()}
-    # Draws and their kin are rewritten into these tables' operations, and `sg.time` into a count of steps.
+    # Draws and their kin are rewritten into these tables' operations, and `sg.time` and `sg.dt` into inputs.
     tables = ("graph", "elementwise", "arrays", "products", "softmax", "linalg", "timeline")
-    assert {name for name, op in OPERATIONS.items() if type(op).__module__.endswith(tables)} - used == {"time"}
+    assert {name for name, op in OPERATIONS.items() if type(op).__module__.endswith(tables)} - used == {"dt", "time"}
 
 
 @pytest.mark.parametrize("seeds", [SEEDS[k::4] for k in range(4)], ids=str)

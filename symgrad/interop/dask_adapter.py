@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import runpy
-import secrets
 import zlib
 from collections.abc import Sequence
 from types import ModuleType
@@ -73,7 +72,9 @@ class Sharded:
             lengths = self.client.compute(lengths, sync=True) if dask.is_dask_collection(lengths) else lengths
             options["steps"] = max(0, np.max(lengths, initial=0))
         if self.signature.draws:
-            options.setdefault("seed", secrets.randbits(64))
+            clock = arrays.get("start:time")
+            clock = self.client.compute(clock, sync=True) if dask.is_dask_collection(clock) else clock
+            options["seed"] = self.interface.key_for(options.get("seed"), clock) % 2**64
         return arrays, {"threads": 1} | options
 
     def _split_samples(self, plan: Any, count: int, stderr: bool) -> list[list[Window]]:

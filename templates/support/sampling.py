@@ -58,11 +58,15 @@ class SampledInterface(Interface):
         plan, arrays = super().prepare(job, params, inputs, wrt, keep, given, samples)
         if plan.examples * plan.samples > MOST_ROWS:
             raise ValueError(f"samples times examples must be at most 2**48, and is {plan.examples * plan.samples}")
-        seed = seed_bits(seed)
-        if "start:time" in arrays and any(plan.per(key) == PER_STEP for key in self.model.named("noise")):
-            seed = resumed_seed(seed, arrays["start:time"])
-        arrays["call:window"] = np.array(Window(plan.samples, 0, seed, plan.samples, 0))
+        key = self.key_for(seed, arrays.get("start:time"))
+        arrays["call:window"] = np.array(Window(plan.samples, 0, key, plan.samples, 0))
         return plan, arrays
+
+    def key_for(self, seed: Any, time: np.ndarray | None) -> int:
+        """What the generator is keyed on, for a call that starts at `time`."""
+        fields, key = self.model.fields, seed_bits(seed)
+        is_resumed = time is not None and any(fields[draw].per == PER_STEP for draw in self.model.named("noise"))
+        return resumed_seed(key, np.asarray(time)) if is_resumed else key
 
     def _noise(self, noise: Any) -> dict[str, np.ndarray]:
         draws = [key.partition(":")[2] for key in self.model.named("noise") if "." not in key]

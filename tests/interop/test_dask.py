@@ -97,6 +97,11 @@ def test_a_state_keeps_the_meaning_of_its_axis(client, state):
     assert_local_answer(built(Walk), client, {"pull": 0.7, "sigma": 0.4}, inputs)
 
 
+def test_examples_that_resume_at_different_times_get_the_local_draws(client):
+    inputs = {"state": {"x": np.ones(6), "time": np.arange(6)}, "samples": 3, "steps": 4, "seed": 0}
+    assert_local_answer(built(Walk), client, {"pull": 0.7, "sigma": 0.4}, inputs)
+
+
 def test_quadrature_counts_the_penalty_once(client):
     assert_local_answer(built(noisy_model("quadrature", False), "numpy"), client, POINT, {"target": [0.3, 1.0, -2.0]})
 
