@@ -2440,6 +2440,9 @@ def panel_product(
             for m, n in cells:
                 into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
 
+        with when(adding):
+            for m, n in cells:
+                prefetch(c, m * c_row + n * lanes)
         whole = inner - inner % copies
         for k in loop(0, whole, copies):
             for offset, into in enumerate(sums):
@@ -3192,7 +3195,8 @@ class Launch:
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, self.variant, self.keys)
-        if kernel(probe, -1, count) > MOST_WORKSPACE_BYTES:
+        # A small model recomputes faster than it reads a tape that has left the caches.
+        if kernel(probe, -1, count) * (1 if self.variant.across == ACROSS_ENTRIES else 16) > MOST_WORKSPACE_BYTES:
             kernel = self.compiled(self.plan, self.variant._replace(checkpointed=True), self.keys)
         needed, threads = kernel(probe, 0, count), self.plan.examples * self.plan.samples // max(count, 1)
         require_memory(self.plan.result_bytes + needed * max(1, min(threads, self.plan.threads)))
@@ -3486,7 +3490,8 @@ class WideKernel(Kernel):
 
     def plan_blocks(self) -> None:
         is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
-        most = where(self.steps == 0, 2 * POINTS_IN_BLOCK, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
+        without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
+        most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         steps = more(POINTS_IN_BLOCK // self.rows, 1)
@@ -3885,6 +3890,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="e996bce51b2896e0",
+    fingerprint="db260c45a3fc6e19",
 )
 INTERFACE = Interface(DESCRIPTION, NumbaEngine(DESCRIPTION))

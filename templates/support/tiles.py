@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from .memory import Ramp, advanced, fewer, lanes_below, load, parts_of, register_lanes, store
+from .memory import Ramp, advanced, fewer, lanes_below, load, parts_of, prefetch, register_lanes, store
 from .staging import (
     BOOL,
     INT64,
@@ -98,6 +98,9 @@ def panel_product(
             for m, n in cells:
                 into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
 
+        with when(adding):
+            for m, n in cells:
+                prefetch(c, m * c_row + n * lanes)
         whole = inner - inner % copies
         for k in loop(0, whole, copies):
             for offset, into in enumerate(sums):

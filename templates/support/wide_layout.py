@@ -91,7 +91,8 @@ class WideKernel(Kernel):
 
     def plan_blocks(self) -> None:
         is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
-        most = where(self.steps == 0, 2 * POINTS_IN_BLOCK, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
+        without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
+        most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         steps = more(POINTS_IN_BLOCK // self.rows, 1)
