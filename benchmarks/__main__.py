@@ -28,8 +28,7 @@ def parse() -> argparse.Namespace:
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}, or the part before a hyphen (default: all)")
     add("--only", metavar="PATTERN", default="", type=re.compile, help="the cases whose name this expression matches")
     add("--contender", metavar="NAME", help="time this one alone, against the others' stored figures; stores nothing")
-    add("--quick", action="store_true", help="shorter timings; stores nothing")
-    add("--all-forms", action="store_true", help="also time the peers' forms that the stored figures show are hopeless")
+    add("--quick", action="store_true", help="shorter timings, without hopeless forms; stores nothing")
     add("--compile", action="store_true", help="fill the compilers' caches and time nothing")
     add("--stored", action="store_true", help="time nothing: print the stored tables, and redo the chart and the docs")
     options = parser.parse_args()
@@ -39,7 +38,7 @@ def parse() -> argparse.Namespace:
         chosen += named or parser.error(f"there is no suite {word}; there are {', '.join(SUITES)}")
     options.suites = [
         name
-        for name in chosen
+        for name in dict.fromkeys(chosen)
         if options.contender in (None, *SUITES[name].contenders)
         and any(options.only.search(case.name) for case in SUITES[name].cases)
     ] or parser.error("no case of these suites matches --only and --contender")
@@ -58,13 +57,13 @@ def run(name: str, options: argparse.Namespace) -> bool:
         return True
     budget = 0 if options.compile else QUICK_BUDGET if options.quick else BUDGET
     start, others = time.perf_counter(), others_seconds()
-    fresh = run_suite(suite, cases, timed, budget, {} if options.all_forms else earlier)
+    fresh = run_suite(suite, cases, timed, budget, earlier if options.quick else {})
     disturbance = (others_seconds() - others) / (time.perf_counter() - start) if timed else 0
     if options.compile:
         problems = tables.problems(suite, fresh)
         print(f"{name}: {'; '.join(problems) or 'compiled'}")
         return not problems
-    rows = {case: earlier.get(case, {}) | figures for case, figures in fresh.items()}
+    rows = store.merged(earlier, fresh, suite.peers if suite.charted else [])
     from_store = suite.contenders.keys() - timed if options.contender else ()
     print(f"## {name}: {suite.title}\n\n{tables.table(suite, rows, from_store)}\n", flush=True)
     if disturbance > MOST_DISTURBANCE:
