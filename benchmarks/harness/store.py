@@ -42,7 +42,7 @@ def load() -> dict[str, Any]:
 
 
 def merged(earlier: Rows, fresh: Rows, peers: list[str]) -> Rows:
-    """The fresh figures, but each peer keeps its best time: JAX's can differ severalfold from one process to another."""
+    """The fresh figures, but each peer keeps its best time: JAX's can differ severalfold between processes."""
     rows = {case: earlier.get(case, {}) | figures for case, figures in fresh.items()}
     for case, row in rows.items():
         for peer in peers:

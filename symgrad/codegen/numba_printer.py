@@ -130,11 +130,12 @@ class _Printer:
 
     def _nest(self, nest: Nest) -> list[str]:
         self.known, self.body, self.repeated = {}, [], Counter()
-        for assignment in nest.assignments:
+        assignments = [each for each in nest.assignments if not self._is_unread_part(each.target, nest)]
+        for assignment in assignments:
             self._count(assignment.value)
         opening: list[list[str]] = [[] for _ in nest.loops]
         closing: list[list[str]] = [[] for _ in nest.loops]
-        for assignment in nest.assignments:
+        for assignment in assignments:
             value = self._phrase(assignment.value, is_whole=True)
             if not assignment.folded:
                 self.body += self._assign(assignment, value, nest)
@@ -145,11 +146,16 @@ class _Printer:
             folded = [self.variables[loop.variable] for loop in nest.loops[depth:]]
             self.body.append(f"{running}.add({', '.join([value.text, *folded])})")
             closing[depth] += self._assign(assignment, Phrase(f"{running}.value"), nest)
-        lines = self.body
+        lines = self.body or ["pass"] * bool(nest.loops or nest.guard)
         for loop, before, after in reversed(list(zip(nest.loops, opening, closing, strict=True))):
             steps = f"kernel.{'along' if loop.vector else 'each'}({self.names.size(loop.length)})"
             lines = [*before, f"for {self.variables[loop.variable]} in {steps}:", *indented(lines), *after]
         return lines
+
+    def _is_unread_part(self, target: Read, nest: Nest) -> bool:
+        """An array that is never in memory is read only in the nests that write it, and not always all of it."""
+        is_local_array = self.lifetimes.get(target.buffer) == "local" and bool(target.buffer.shape)
+        return is_local_array and target not in nest.read.get(target.buffer, ())
 
     def _count(self, expression: Expression) -> None:
         self.repeated[expression] += 1
