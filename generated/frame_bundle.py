@@ -4020,7 +4020,7 @@ class Kernel:
             self.lay_out(buffer)
         for state, saved in self.checkpoints.items():
             saved.length = state.length * self.most_blocks
-        memory, taped = self.arrays["call:workspace"], staged(1, INT64)
+        memory, taped = self.arrays["call:workspace"], staged(0, INT64)
         end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
         for buffer in [*self.buffers, *self.checkpoints.values()]:
             if self.fits_registers(buffer):
@@ -5008,6 +5008,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="66a624dec67fd660",
+    fingerprint="026df55d833c3707",
 )
 INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))

@@ -3189,7 +3189,7 @@ class Kernel:
             self.lay_out(buffer)
         for state, saved in self.checkpoints.items():
             saved.length = state.length * self.most_blocks
-        memory, taped = self.arrays["call:workspace"], staged(1, INT64)
+        memory, taped = self.arrays["call:workspace"], staged(0, INT64)
         end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
         for buffer in [*self.buffers, *self.checkpoints.values()]:
             if self.fits_registers(buffer):
@@ -4161,6 +4161,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="f26ab88b6edfd528",
+    fingerprint="6f262a0b8b318976",
 )
 INTERFACE = Interface(DESCRIPTION, NumbaEngine(DESCRIPTION))

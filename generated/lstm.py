@@ -3235,7 +3235,7 @@ class Kernel:
             self.lay_out(buffer)
         for state, saved in self.checkpoints.items():
             saved.length = state.length * self.most_blocks
-        memory, taped = self.arrays["call:workspace"], staged(1, INT64)
+        memory, taped = self.arrays["call:workspace"], staged(0, INT64)
         end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
         for buffer in [*self.buffers, *self.checkpoints.values()]:
             if self.fits_registers(buffer):
@@ -4211,6 +4211,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="69899dd6197b4ede",
+    fingerprint="f1882fc1d4a5d88d",
 )
 INTERFACE = Interface(DESCRIPTION, NumbaEngine(DESCRIPTION))

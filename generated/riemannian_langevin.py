@@ -4128,7 +4128,7 @@ class Kernel:
             self.lay_out(buffer)
         for state, saved in self.checkpoints.items():
             saved.length = state.length * self.most_blocks
-        memory, taped = self.arrays["call:workspace"], staged(1, INT64)
+        memory, taped = self.arrays["call:workspace"], staged(0, INT64)
         end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
         for buffer in [*self.buffers, *self.checkpoints.values()]:
             if self.fits_registers(buffer):
@@ -5046,6 +5046,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="ee52ba2a2cd0d206",
+    fingerprint="73d74c3c78e52e34",
 )
 INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))
