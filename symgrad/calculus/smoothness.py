@@ -16,6 +16,7 @@ from ..language.elementwise import Elementwise, is_condition
 from ..language.equations import Equations, topological_order
 from ..language.graph import INPUT, STATE, Level, Node, Smoothness, constant_value
 from ..language.increments import PRODUCTS
+from ..language.linalg import cholesky
 from ..language.timeline import final
 from .pieces import pieces_meet
 from .reverse import carries_derivative
@@ -141,6 +142,11 @@ def _switches(node: Node) -> list[Node]:
 
 def _has_cusp(node: Node, varying: Container[Node]) -> bool:
     """Whether the operand may touch the end of a function's domain and turn back, as in sqrt(x**2)."""
+    if node.op is cholesky:
+        # As with a + x**2 below, a term that does not vary is taken to keep the matrix from being singular.
+        (matrix,) = node.operands
+        has_floor = matrix.op is elementwise.add and not all(part in varying for part in matrix.operands)
+        return matrix in varying and not has_floor
     if node.op not in (*_ARCS, elementwise.sqrt, elementwise.power) or node.operands[0] not in varying:
         return False
     base, exponent = node.operands[0], constant_value(node.operands[-1])

@@ -219,3 +219,15 @@ def test_an_exact_draw_with_no_variance_hides_nothing_from_another(estimator, f)
     assert_agrees(result, {name: slope / np.sqrt(2 * np.pi)})
     with pytest.raises(ValueError, match="blur has a variance of 0"):
         estimated(Blurred, {"m": 0, "v": 1, "s": 0}, estimator, samples=8)
+
+
+def test_price_refuses_the_factor_of_a_matrix_that_the_draw_can_make_singular():
+    class Cusp(sg.Model):
+        """The factor of x xᵀ is |x|, whose second derivative is 0 wherever it exists."""
+
+        mu, C = sg.param(1), sg.param(1)
+        xi = sg.normal(mu, var=C, estimator="price")
+        loss = sg.sum(sg.cholesky(sg.outer(xi, xi)))
+
+    with pytest.raises(sg.ModelError, match="reparam"):
+        sg.derive(Cusp)
