@@ -21,8 +21,8 @@ from .generation import compile, settled
 from .language.graph import Level
 from .language.model import Model
 from .language.specification import Specification
-from .proofs.evaluate import Point
-from .proofs.reference import Expected, Reference
+from .proofs.numerical.evaluate import Point
+from .proofs.numerical.reference import Expected, Reference
 
 #: `hessian` makes one pass for each parameter.
 _MOST_HESSIAN_PARAMETERS = 2000

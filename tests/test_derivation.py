@@ -14,7 +14,7 @@ from symgrad.models.lstm import LSTM
 from symgrad.models.rnn import RNN
 from symgrad.proofs import derivation as module
 from symgrad.proofs.derivation import model_latex
-from symgrad.proofs.evaluate import Point, evaluate
+from symgrad.proofs.numerical.evaluate import Point, evaluate
 
 
 def equations_of(model):

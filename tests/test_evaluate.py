@@ -14,8 +14,8 @@ from symgrad.language import elementwise
 from symgrad.language.equations import Equations, Recurrence
 from symgrad.language.graph import INPUT, STATE, Level, constant
 from symgrad.language.timeline import final, sum_over_time
-from symgrad.proofs import precise
-from symgrad.proofs.evaluate import Point, evaluate
+from symgrad.proofs.numerical import precise
+from symgrad.proofs.numerical.evaluate import Point, evaluate
 
 EDGES = [-math.inf, -2.5, -1.0, -0.3, 0.0, 0.3, 1.0, 2.5, math.inf, math.nan]
 WITHOUT_NUMPY = {

@@ -14,8 +14,8 @@ from symgrad.checking import CASES, Case, Checker, compare
 from symgrad.codegen.files import fingerprint_of, import_file, write_module
 from symgrad.generation import source_text
 from symgrad.language.graph import INPUT, OPERATIONS, STATE, Level
-from symgrad.proofs.evaluate import evaluate
-from symgrad.proofs.reference import Reference
+from symgrad.proofs.numerical.evaluate import evaluate
+from symgrad.proofs.numerical.reference import Reference
 
 #: More rows than any vector has lanes, and not a multiple of any.
 MANY_ROWS = Case((2, 1, 3) * 6 + (1,), has_state=True)

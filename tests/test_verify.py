@@ -18,7 +18,7 @@ from symgrad.models.gru import GRU
 from symgrad.models.kalman import Kalman
 from symgrad.models.lstm import LSTM
 from symgrad.models.rnn import RNN
-from symgrad.proofs.dimensions import small_sizes
+from symgrad.proofs.numerical.dimensions import small_sizes
 from symgrad.proofs.verify import VerificationError, verify
 
 

@@ -20,7 +20,7 @@ from ..language.graph import INPUT, STATE, TABLE, Level, Node, constant_value
 from ..language.softmax import max_of
 from ..language.specification import Specification
 from ..language.timeline import DT, STEP_COUNT, STEP_NUMBER, TIME, Fold
-from ..proofs.exact import Evaluation, Point
+from ..proofs.algebra.exact import Evaluation, Point
 
 MEASURES = ("coordinates", "volume")
 

@@ -1,11 +1,10 @@
 """The checker, the library of identities, and the check of derived equations.
 
-The checker      checker, normal, rewriting, generic, indices
-Its claims       library/, and for the compiler's rules: rules, adjoints, forms, laws, estimators, schemes,
-                 examples, exact
-`symgrad prove`  command, report, typeset
-`sg.prove`       identity, decision, domains
-`sg.derive`      derivation, grounds, lines, formulas, notation
-A model's test   verify, differences, miniatures, branches, sampling, dimensions, evaluate, precise, and
-                 reference for `symgrad check`
+checker.py    claims, and what proves or refutes them, by the normal form of algebra/
+library/      the claims of the theory
+rules/        a claim for each rule that the compiler applies
+command.py    `symgrad prove`, printed by report.py and typeset.py
+identity/     `sg.prove`
+derivation/   `sg.derive`
+verify/       the test that a model passes before its module is written, by the interpreter of numerical/
 """

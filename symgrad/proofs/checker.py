@@ -13,9 +13,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import sympy as sp
 
-from .indices import Total, canonical
-from .normal import Field
-from .rewriting import differ, reduces
+from .algebra.indices import Total, canonical
+from .algebra.normal import Field
+from .algebra.rewriting import differ, reduces
 
 
 class Step(NamedTuple):

@@ -12,7 +12,7 @@ from latex2mathml.converter import convert_to_element
 from markupsafe import Markup, escape
 from sympy.printing.latex import LatexPrinter
 
-from .notation import MATH_ESCAPES
+from .derivation.notation import MATH_ESCAPES
 
 _MATHEMATICAL_NAME = re.compile(r"\\?[^\W_]+([_^]([^\W_]+|\{[^\W_]+\}))*")
 _SPACED = set("=+−⊙∘⇒→≥≤≠<>~∣‖")

@@ -7,12 +7,12 @@ import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from symgrad.proofs import generic
+from symgrad.proofs.algebra import generic
+from symgrad.proofs.algebra.indices import Axis, delta, tensor
+from symgrad.proofs.algebra.normal import Field
+from symgrad.proofs.algebra.rewriting import differ, elementary, reduces
 from symgrad.proofs.checker import Claim, Step, Witness, holds
-from symgrad.proofs.indices import Axis, delta, tensor
 from symgrad.proofs.library import CLAIMS
-from symgrad.proofs.normal import Field
-from symgrad.proofs.rewriting import differ, elementary, reduces
 
 x, y = sp.symbols("x y", real=True)
 SQUARE = Claim(

@@ -7,7 +7,7 @@ import pytest
 import sympy as sp
 from proofs.stating import equal, proved, refuted
 
-from symgrad.proofs.generic import expectation, matrix
+from symgrad.proofs.algebra.generic import expectation, matrix
 from symgrad.proofs.library import latent
 from symgrad.proofs.library.densities import log_density
 from symgrad.proofs.library.gaussian import bonnet, price

@@ -8,7 +8,7 @@ import sympy as sp
 from sympy import Abs, Max, Min, Piecewise, Rational, cos, exp, log, pi, sign, sin, sqrt, tan, tanh
 
 import symgrad as sg
-from symgrad.proofs.decision import decide
+from symgrad.proofs.identity.decision import decide
 
 x, y, w = sp.symbols("x y w", real=True)
 p, q = sp.symbols("p q", positive=True)

@@ -15,9 +15,9 @@ from ...language.equations import Equations, Recurrence
 from ...language.graph import STATE, Level, Node, Operation
 from ...language.products import matmul
 from ...language.shapes import Shape
+from ..algebra.exact import Evaluation, Point, variable
+from ..algebra.generic import function
 from ..checker import Step, claim
-from ..exact import Evaluation, Point, variable
-from ..generic import function
 from . import recurrent
 from .network import AXES, PARAMETERS, Backward, Unrolled
 

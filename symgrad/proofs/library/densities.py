@@ -7,8 +7,8 @@ from typing import Any
 
 import sympy as sp
 
-from ..generic import along, constant, determinant, differential, inner, inverse, matrix, partial
-from ..indices import Axis, delta, tensor
+from ..algebra.generic import along, constant, determinant, differential, inner, inverse, matrix, partial
+from ..algebra.indices import Axis, delta, tensor
 
 MATRIX_CALCULUS = (
     r"In any dimension, $d \det A = \det A \, \mathrm{tr}(A^{-1} dA)$ and $d(A^{-1}) = -A^{-1} dA \, A^{-1}$. "

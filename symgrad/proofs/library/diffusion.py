@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ..checker import Step, Witness, claim, refutation
-from ..generic import (
+from ..algebra.generic import (
     along,
     differential,
     divergence,
@@ -20,6 +19,7 @@ from ..generic import (
     matrix,
     partial,
 )
+from ..checker import Step, Witness, claim, refutation
 from . import gaussian
 from .densities import gaussians
 

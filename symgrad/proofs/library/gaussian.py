@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ..checker import Step, Witness, claim, refutation
-from ..generic import (
+from ..algebra.generic import (
     along,
     differential,
     divergence,
@@ -28,6 +27,7 @@ from ..generic import (
     matrix,
     partial,
 )
+from ..checker import Step, Witness, claim, refutation
 from .densities import MATRIX_CALCULUS, AnyGaussian, Gaussian, gaussians, log_density
 
 DENSITY = r"$N = N(\xi \mid \mu, C)$ is the Gaussian density in dimension $d$, with $C$ symmetric positive definite."

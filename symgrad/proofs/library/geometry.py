@@ -12,9 +12,9 @@ from typing import Any
 import sympy as sp
 
 from ...calculus.geometry import drift, laplacian, second_order
+from ..algebra.generic import along, constant, differential, hessian, inner, matrix
+from ..algebra.indices import Axis, tensor
 from ..checker import Step, Witness, claim, refutation
-from ..generic import along, constant, differential, hessian, inner, matrix
-from ..indices import Axis, tensor
 from .densities import MATRIX_CALCULUS
 from .metrics import Chart, Geometry, metrics
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ..checker import Step, Witness, claim, refutation
-from ..generic import (
+from ..algebra.generic import (
     along,
     determinant,
     differential,
@@ -19,6 +18,7 @@ from ..generic import (
     inverse,
     matrix,
 )
+from ..checker import Step, Witness, claim, refutation
 from . import gaussian
 from .densities import gaussians, log_density
 

@@ -9,8 +9,8 @@ from typing import Any
 import sympy as sp
 
 from ...calculus import geometry
-from .. import generic
-from ..indices import Axis, tensor
+from ..algebra import generic
+from ..algebra.indices import Axis, tensor
 from .densities import matrix_changes
 
 

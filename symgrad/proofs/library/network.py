@@ -10,8 +10,8 @@ from typing import Any
 
 import sympy as sp
 
-from ..generic import constant, differential, function
-from ..indices import Axis, tensor
+from ..algebra.generic import constant, differential, function
+from ..algebra.indices import Axis, tensor
 
 f, g = function("f"), function("g")
 f_prime, g_prime = function("f", 1), function("g", 1)

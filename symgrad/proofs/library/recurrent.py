@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterator
 
 import sympy as sp
 
+from ..algebra.generic import differential, function, gradient, matrix, partial
+from ..algebra.indices import Axis, tensor
 from ..checker import Step, Witness, claim, refutation
-from ..generic import differential, function, gradient, matrix, partial
-from ..indices import Axis, tensor
 from .network import AXES, AnyStep, Backward, Unrolled, f_prime, g_prime
 
 NETWORK = (

@@ -11,18 +11,18 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ..calculus.forward import forward
-from ..calculus.reverse import Seed, reverse
-from ..language import arrays, elementwise
-from ..language.elementwise import Elementwise
-from ..language.equations import Equations
-from ..language.graph import Node, Operation, Smoothness
-from ..language.timeline import Fold
-from .checker import Claim, Step
-from .exact import Evaluation, symbol, variable
+from ...calculus.forward import forward
+from ...calculus.reverse import Seed, reverse
+from ...language import arrays, elementwise
+from ...language.elementwise import Elementwise
+from ...language.equations import Equations
+from ...language.graph import Node, Operation, Smoothness
+from ...language.timeline import Fold
+from ..algebra.exact import Evaluation, symbol, variable
+from ..algebra.generic import along, differential, inner, partial
+from ..algebra.rewriting import Region, reduces, regions, switches
+from ..checker import Claim, Step
 from .examples import Example, broadcasts, examples
-from .generic import along, differential, inner, partial
-from .rewriting import Region, reduces, regions, switches
 
 # Equations, and in them the derivative for each input.
 Derived = tuple[Equations, dict[Node, Node]]

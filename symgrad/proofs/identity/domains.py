@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from .normal import NOT_NUMBERS, Field
-from .rewriting import elementary
+from ..algebra.normal import NOT_NUMBERS, Field
+from ..algebra.rewriting import elementary
 
 ENTIRE = (sp.Add, sp.Mul, AppliedUndef, sp.exp, sp.sin, sp.cos, sp.sinh, sp.cosh, sp.erf, sp.erfc)
 MEROMORPHIC = (*ENTIRE, sp.tan, sp.sec, sp.cot, sp.csc, sp.tanh, sp.sech, sp.coth, sp.csch)

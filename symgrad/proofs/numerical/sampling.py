@@ -10,10 +10,10 @@ from typing import Any
 import gmpy2
 import numpy as np
 
-from ..calculus.jobs import LOSS_WEIGHT, direction_of, output_seeds
-from ..language import elementwise
-from ..language.graph import INPUT, Node
-from ..language.specification import Specification
+from ...calculus.jobs import LOSS_WEIGHT, direction_of, output_seeds
+from ...language import elementwise
+from ...language.graph import INPUT, Node
+from ...language.specification import Specification
 from .evaluate import Evaluation, Interpreter, Point
 
 #: The style of whole numbers, which land on kinks and ties.

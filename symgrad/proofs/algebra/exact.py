@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ..calculus.symbolic import as_ints
-from ..language import timeline
-from ..language.elementwise import ELEMENTWISE, Elementwise, Logical
-from ..language.equations import Recurrence
-from ..language.graph import INPUT, STATE, TABLE, Level, Node, constant
-from ..language.linalg import Factorisation
+from ...calculus.symbolic import as_ints
+from ...language import timeline
+from ...language.elementwise import ELEMENTWISE, Elementwise, Logical
+from ...language.equations import Recurrence
+from ...language.graph import INPUT, STATE, TABLE, Level, Node, constant
+from ...language.linalg import Factorisation
 
 # (), (row,) or (row, step), as a value's level is the call, the row or the step.
 Point = tuple[int, ...]

@@ -8,20 +8,20 @@ import textwrap
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..calculus.jobs import PENALTY_WEIGHT, Derived, differentiable, gradients_of, output_seeds
-from ..calculus.reverse import Seed, adjoint_state
-from ..language import arrays, elementwise
-from ..language.equations import Equations
-from ..language.graph import INPUT, STATE, Level, Node, constant
-from ..language.increments import is_continuous
-from ..language.specification import Specification
-from ..language.timeline import TIME, final
+from ...calculus.jobs import PENALTY_WEIGHT, Derived, differentiable, gradients_of, output_seeds
+from ...calculus.reverse import Seed, adjoint_state
+from ...language import arrays, elementwise
+from ...language.equations import Equations
+from ...language.graph import INPUT, STATE, Level, Node, constant
+from ...language.increments import is_continuous
+from ...language.specification import Specification
+from ...language.timeline import TIME, final
+from ..rules import rule_status
+from ..rules.grounds import RECURSION, rules_of_cotangents
+from ..verify import Verification, verify
 from .formulas import LOSS, STEP, STEPS, Label
-from .grounds import RECURSION, rules_of_cotangents
 from .lines import BEFORE, Line, Page, tidied
 from .notation import MathPrinter, TextPrinter
-from .rules import rule_status
-from .verify import Verification, verify
 
 FORMATS = ("text", "latex", "markdown")
 _SUMMARY_WIDTH = 116

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..calculus.expand import expand
-from ..calculus.jobs import Derived
-from ..language.arrays import sum_of
-from ..language.elementwise import add, subtract
-from ..language.graph import INPUT, Level
-from ..language.products import product
-from ..language.timeline import total
+from ...calculus.expand import expand
+from ...calculus.jobs import Derived
+from ...language.arrays import sum_of
+from ...language.elementwise import add, subtract
+from ...language.graph import INPUT, Level
+from ...language.products import product
+from ...language.timeline import total
 from .dimensions import small_sizes
 from .evaluate import Interpreter, Point
 from .sampling import STYLES, TIES, Sampler

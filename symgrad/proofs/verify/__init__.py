@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import sympy
 
-from ..calculus.jobs import Derived
-from ..language.errors import Source
+from ...calculus.jobs import Derived
+from ...language.errors import Source
+from ..numerical.dimensions import shortened, small_sizes
+from ..numerical.evaluate import Evaluation, Point
+from ..numerical.sampling import Sampler
 from . import branches
 from .differences import TOLERANCE, Claim, Pair, Subject, Trial, Verdict
-from .dimensions import shortened, small_sizes
-from .evaluate import Evaluation, Point
 from .miniatures import Miniature, miniatures
-from .sampling import Sampler
 
 #: The steps in each row.
 _LENGTHS = (3, 2)

@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 import gmpy2
 import numpy as np
 
-from ..calculus.estimators import BASELINE
-from ..calculus.expand import expand
-from ..calculus.jobs import Derived, differentiable
-from ..language.elementwise import add
-from ..language.graph import INPUT, STATE, Level, Node
-from ..language.timeline import total
-from . import branches, precise
-from .evaluate import Interpreter, Point
-from .sampling import generator
+from ...calculus.estimators import BASELINE
+from ...calculus.expand import expand
+from ...calculus.jobs import Derived, differentiable
+from ...language.elementwise import add
+from ...language.graph import INPUT, STATE, Level, Node
+from ...language.timeline import total
+from ..numerical import precise
+from ..numerical.evaluate import Interpreter, Point
+from ..numerical.sampling import generator
+from . import branches
 
 #: The precisions tried in turn. Differences take a step of a quarter of the bits, and are right to half of them.
 PRECISIONS = (precise.BITS, 2 * precise.BITS, 8 * precise.BITS)

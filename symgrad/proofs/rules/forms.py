@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ..calculus.stable import ArrayIdentity, Identity, stabilise
-from ..language import arrays, elementwise, linalg, products
-from ..language.elementwise import Elementwise, divide, exp, log, negative, sigmoid, subtract, unfolded
-from ..language.equations import Equations, topological_order
-from ..language.graph import Level, Node, Operation, constant
-from ..language.softmax import max_of, softmax
-from .checker import Claim, Step
-from .exact import Evaluation, Point, symbol, variable
+from ...calculus.stable import ArrayIdentity, Identity, stabilise
+from ...language import arrays, elementwise, linalg, products
+from ...language.elementwise import Elementwise, divide, exp, log, negative, sigmoid, subtract, unfolded
+from ...language.equations import Equations, topological_order
+from ...language.graph import Level, Node, Operation, constant
+from ...language.softmax import max_of, softmax
+from ..algebra.exact import Evaluation, Point, symbol, variable
+from ..algebra.generic import inverse
+from ..algebra.rewriting import regions
+from ..checker import Claim, Step
 from .examples import AXES, Example, examples, x, y
-from .generic import inverse
-from .rewriting import regions
 
 SMALL = "generic entries, at fixed small shapes"
 KEEPS_THE_VALUE = "The graph that replaces it has the same value."

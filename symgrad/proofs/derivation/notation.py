@@ -12,7 +12,7 @@ import sympy
 from sympy.printing.latex import LatexPrinter, greek_letters_set, translate
 from sympy.printing.str import StrPrinter
 
-from ..language.graph import Node
+from ...language.graph import Node
 from .formulas import LOSS, STEP, STEPS, Form, Label, form_of
 
 #: The characters that LaTeX's mathematics mode would read as markup.

@@ -7,12 +7,12 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ..calculus.reverse import adjoint_state
-from ..language import arrays, elementwise
-from ..language.equations import Equations, topological_order
-from ..language.graph import INPUT, STATE, Level, Node, constant, constant_value
-from ..language.specification import Specification
-from ..language.timeline import final, total
+from ...calculus.reverse import adjoint_state
+from ...language import arrays, elementwise
+from ...language.equations import Equations, topological_order
+from ...language.graph import INPUT, STATE, Level, Node, constant, constant_value
+from ...language.specification import Specification
+from ...language.timeline import final, total
 from .formulas import STEP, STEPS, Label, form_of
 
 #: An expression with more operations than this is broken into lines.

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ..calculus.laws import LAWS, Law
-from ..calculus.reverse import within_a_step
-from ..language.draws import NORMAL
-from ..language.elementwise import multiply
-from ..language.graph import Level, Node
-from .checker import Claim, Step
-from .exact import Evaluation, Point, symbol, variable
+from ...calculus.laws import LAWS, Law
+from ...calculus.reverse import within_a_step
+from ...language.draws import NORMAL
+from ...language.elementwise import multiply
+from ...language.graph import Level, Node
+from ..algebra.exact import Evaluation, Point, symbol, variable
+from ..algebra.generic import determinant, differential, inner, inverse
+from ..checker import Claim, Step
 from .examples import Example
-from .generic import determinant, differential, inner, inverse
 
 #: The inputs of these names have positive entries. That of the name "cov" is symmetric.
 _POSITIVE = ("var", "d")
@@ -32,7 +32,7 @@ _CASES: dict[str, list[dict[str, tuple[int, ...]]]] = {
 
 def theorem(name: str) -> Any:
     """The formula of a claim in the library, which in turn lists these claims."""
-    from .library import CLAIMS
+    from ..library import CLAIMS
 
     return CLAIMS[name].formula
 

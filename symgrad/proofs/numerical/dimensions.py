@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import sympy
 
-from ..language import arrays
-from ..language.graph import Node
-from ..language.specification import Specification
+from ...language import arrays
+from ...language.graph import Node
+from ...language.specification import Specification
 from .evaluate import Point
 
 #: Axes are shortened if one pass over the equations would otherwise read more numbers than this.

@@ -12,18 +12,18 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from ..calculus.estimators import BASELINE, estimate
-from ..calculus.jobs import gradient_job
-from ..calculus.laws import law_of
-from ..calculus.quadrature import POINT, WEIGHT
-from ..language import functions as sg
-from ..language.declarations import param
-from ..language.draws import NORMAL, normal
-from ..language.graph import INPUT, Node
-from ..language.model import Model, specification_of
-from .checker import Claim, Step
-from .exact import Evaluation, Point
-from .generic import along, differential, gradient, hessian, inner, inverse
+from ...calculus.estimators import BASELINE, estimate
+from ...calculus.jobs import gradient_job
+from ...calculus.laws import law_of
+from ...calculus.quadrature import POINT, WEIGHT
+from ...language import functions as sg
+from ...language.declarations import param
+from ...language.draws import NORMAL, normal
+from ...language.graph import INPUT, Node
+from ...language.model import Model, specification_of
+from ..algebra.exact import Evaluation, Point
+from ..algebra.generic import along, differential, gradient, hessian, inner, inverse
+from ..checker import Claim, Step
 from .laws import covariance_of, entry, matrix_of, theorem
 
 Loss = Callable[[Any, Any], Any]

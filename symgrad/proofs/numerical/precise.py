@@ -14,7 +14,7 @@ import sympy
 from gmpy2 import mpfr
 from sympy.printing.str import StrPrinter
 
-from ..language import elementwise
+from ...language import elementwise
 
 BITS = 320
 ZERO, NAN = mpfr(0), mpfr("nan")

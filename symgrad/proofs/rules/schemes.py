@@ -11,22 +11,22 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ..calculus import euler, geometry, milstein
-from ..calculus.diffusions import ONE, Field, System, ito_system
-from ..calculus.laws import law_of
-from ..calculus.metric import BROWNIAN, Metric
-from ..calculus.transitions import transition
-from ..language.declarations import param, state
-from ..language.draws import wiener
-from ..language.elementwise import multiply, sqrt
-from ..language.equations import substituted
-from ..language.functions import dt
-from ..language.graph import INPUT, Node
-from ..language.increments import is_stratonovich
-from ..language.model import Model
-from ..language.timeline import DT, STEP_LENGTH
-from .checker import Claim, Step
-from .exact import Evaluation, Point, symbol
+from ...calculus import euler, geometry, milstein
+from ...calculus.diffusions import ONE, Field, System, ito_system
+from ...calculus.laws import law_of
+from ...calculus.metric import BROWNIAN, Metric
+from ...calculus.transitions import transition
+from ...language.declarations import param, state
+from ...language.draws import wiener
+from ...language.elementwise import multiply, sqrt
+from ...language.equations import substituted
+from ...language.functions import dt
+from ...language.graph import INPUT, Node
+from ...language.increments import is_stratonovich
+from ...language.model import Model
+from ...language.timeline import DT, STEP_LENGTH
+from ..algebra.exact import Evaluation, Point, symbol
+from ..checker import Claim, Step
 
 #: For each kind of noise, the shape of dW and the term. All but the first commute.
 _NOISES: dict[str, tuple[tuple[int, ...], Callable[..., Any]]] = {
@@ -172,7 +172,7 @@ def _transition_claim() -> Claim:
 def _brownian_claim() -> Claim:
     def proof(increments: Callable) -> Iterator[Step]:
         # The library lists these claims in turn.
-        from .library.metrics import Chart
+        from ..library.metrics import Chart
 
         class Example(Model):
             P, x, dW = param(3, 3), state(2), wiener(2)

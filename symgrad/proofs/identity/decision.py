@@ -13,8 +13,8 @@ from collections.abc import Iterator
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from ..algebra.rewriting import binds, differ, reduces, regions, switches
 from . import domains
-from .rewriting import binds, differ, reduces, regions, switches
 
 Point = dict[sp.Symbol, sp.Expr]
 Decision = tuple[str, str, Point | None]

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import sympy
 
-from ..calculus import stable
-from ..calculus.jobs import Derived, derive_jobs
-from ..language import arrays, elementwise, timeline
-from ..language.elementwise import add, greater, multiply
-from ..language.equations import Equations, Recurrence
-from ..language.errors import Source
-from ..language.graph import INPUT, STATE, Level, Node, constant
-from ..language.shapes import Shape
-from .grounds import written_form
+from ...calculus import stable
+from ...calculus.jobs import Derived, derive_jobs
+from ...language import arrays, elementwise, timeline
+from ...language.elementwise import add, greater, multiply
+from ...language.equations import Equations, Recurrence
+from ...language.errors import Source
+from ...language.graph import INPUT, STATE, Level, Node, constant
+from ...language.shapes import Shape
+from ..rules.grounds import written_form
 
 
 class Miniature(NamedTuple):

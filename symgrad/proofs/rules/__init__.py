@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from ..calculus import stable
-from ..language.draws import FORMS
-from ..language.elementwise import Elementwise, trigamma
-from ..language.graph import OPERATIONS, STATE, Operation
+from ...calculus import stable
+from ...language.draws import FORMS
+from ...language.elementwise import Elementwise, trigamma
+from ...language.graph import OPERATIONS, STATE, Operation
+from ..checker import Claim
 from . import adjoints, estimators, forms, laws, schemes
-from .checker import Claim
 
 
 def _overrides(op: Operation, method: str) -> bool:
@@ -49,6 +49,6 @@ def rule_status(name: str) -> str:
     if make := rule_claims().get(name):
         return make().check().status
     # The library lists the rules in turn.
-    from .library import CLAIMS
+    from ..library import CLAIMS
 
     return CLAIMS[name].check().status if name in CLAIMS else "assumed"

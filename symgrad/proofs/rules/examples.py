@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import sympy as sp
 
-from ..language import arrays, elementwise, linalg, timeline
-from ..language.equations import Equations, Recurrence
-from ..language.graph import INPUT, STATE, Level, Node, Operation
-from ..language.products import product
-from ..language.shapes import show
-from .exact import Evaluation, Point, symbol, variable
+from ...language import arrays, elementwise, linalg, timeline
+from ...language.equations import Equations, Recurrence
+from ...language.graph import INPUT, STATE, Level, Node, Operation
+from ...language.products import product
+from ...language.shapes import show
+from ..algebra.exact import Evaluation, Point, symbol, variable
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 
-from ..calculus import stable
-from ..calculus.reverse import carries_derivative
-from ..language import arrays, elementwise
-from ..language.equations import Equations, topological_order
-from ..language.graph import INPUT, Level, Node, Operation
-from ..language.shapes import ONE
+from ...calculus import stable
+from ...calculus.reverse import carries_derivative
+from ...language import arrays, elementwise
+from ...language.equations import Equations, topological_order
+from ...language.graph import INPUT, Level, Node, Operation
+from ...language.shapes import ONE
 
 RECURSION = "adjoint-state"
 

@@ -33,7 +33,7 @@ class Verdict:
         return f"{self.status}{point and f' at {point}'}: {self.reason}"
 
     def _latex(self) -> str:
-        from .typeset import latex
+        from ..typeset import latex
 
         relation = {"proved": "=", "refuted": r"\ne", "undecided": r"\overset{?}{=}"}[self.status]
         point = r", \; ".join(f"{latex(x)} = {latex(value)}" for x, value in (self.counterexample or {}).items())
@@ -44,7 +44,7 @@ class Verdict:
         return f"$${self._latex()}$$"
 
     def _repr_html_(self) -> str:
-        from .typeset import mathml
+        from ..typeset import mathml
 
         return str(mathml(self._latex(), display="block"))
 
@@ -80,7 +80,7 @@ def prove(lhs: Any, rhs: Any, timeout: float = 10.0) -> Verdict:
     # Only a process can be stopped from any thread, and in the middle of a long integer operation.
     try:
         answer = subprocess.run(
-            [sys.executable, "-P", "-m", "symgrad.proofs.decision", str(float(timeout))],
+            [sys.executable, "-P", "-m", "symgrad.proofs.identity.decision", str(float(timeout))],
             input=cloudpickle.dumps(sides),
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             capture_output=True,

@@ -1,0 +1,1 @@
+"""Equations evaluated in arbitrary precision, and the sizes and points at which to evaluate them."""
