@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint generated
+.PHONY: run test sweep lint generated
 
 run: $(VENV)/.installed
 	$(BIN)/python examples/char_lm.py --model rnn --seconds 30
 
 test: lint
 	$(BIN)/pytest -n 2
+
+sweep: $(VENV)/.installed-test
+	$(BIN)/pytest -n 2 -m slow
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

@@ -36,11 +36,11 @@ def start(*arguments, cwd=None, **variables):
     return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=cwd, env=environment, **pipes)
 
 
-def finish(process):
+def finish(process, seconds=180):
     """Waits for a process, and kills one that hangs."""
     with process:
         try:
-            stdout, stderr = process.communicate(timeout=180)
+            stdout, stderr = process.communicate(timeout=seconds)
         finally:
             process.kill()
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)

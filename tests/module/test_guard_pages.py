@@ -1,129 +1,150 @@
 """No kernel reads or writes outside its arrays. Numba checks no bounds on raw pointers, so the hardware does here.
 
-Each kernel runs twice on copies of its arrays: once with each array just after a forbidden page, and once just before.
+`pytest -m slow` runs every case at every edge, in both dtypes and for each processor. Otherwise a part of that runs.
 """
 
-import ctypes
-import functools
-import itertools
-import mmap
+import re
 import signal
 import sys
+from pathlib import Path
 
-import numpy as np
 import pytest
-from module.problems import Filter, Layers, normals, small, wide
-from module.references import assert_all_close, assert_same_result
-from modules import ROOT, built, finish, imported, start
-from staged_kernels import PROCESSORS, can_run, on_processor
+from module.kinds import KINDS
+from modules import ROOT, built, finish, start
+from staged_kernels import PROCESSORS, can_run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
-#: Around each multiple of every width of vector, tile and block, up to several tiles.
-EDGES = sorted({*range(1, 19), *(edge + k for edge in (24, 32, 48, 64, 96, 128) for k in (-1, 0, 1))})
-LONG = (255, 256, 257, 513)
-
-
-@functools.cache
-def between_guards(slot, size):
-    """Memory of its own for each `slot`, with a forbidden page on either side."""
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
-    for guard in (memory, memory[-mmap.PAGESIZE :]):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    return memory[mmap.PAGESIZE : -mmap.PAGESIZE]
-
-
-def guarded(array, at_end, slot=0):
-    memory = between_guards(slot, max(2 ** array.nbytes.bit_length(), mmap.PAGESIZE))
-    copy = np.ndarray(array.shape, array.dtype, memory, (len(memory) - array.nbytes) * at_end)
-    copy[...] = array
-    return copy
-
-
-def run_guarded(kernel, runs, arrays, first, count):
-    """The workspace is the least that the kernel asks for, and starts as NaN so that a stale read shows."""
-    *own, workspace, mailbox = arrays
-    needed = kernel((*own, workspace[:0], mailbox), first, count)
-    if not len(workspace):
-        return needed
-    for at_end in (False, True):
-        given = (*own, np.full(needed, 255, np.uint8), mailbox)
-        copies = tuple(guarded(array, at_end, slot) for slot, array in enumerate(given))
-        assert kernel(copies, first, count) == 0
-    for array, copy in zip(own, copies, strict=False):
-        if array.tobytes() != copy.tobytes():
-            array[...] = copy
-    runs.append(count)
-    return 0
-
-
-def with_guards(model, dtype, runs):
-    module = imported(built(model, "numba", dtype).__file__)
-    plain = module.compile_staged
-    module.compile_staged = lambda *arguments: functools.partial(run_guarded, plain(*arguments), runs)
-    return module
-
-
-def problems(model):
-    """Each size passes every edge, while the others take turns at them."""
-    if model is Filter:
-        yield from (small(batch, steps) for batch in EDGES for steps in (1, 17))
-        yield from (small(batch, steps) for batch in (2, 7) for steps in (*EDGES, *LONG))
-        return
-    generator = np.random.default_rng(0)
-    for name, size in itertools.product(("batch", "steps", "D", "H", "K"), EDGES):
-        others = dict(zip(("batch", "steps", "D", "H", "K"), generator.integers(2, (8, 4, 19, 19, 19)), strict=True))
-        yield wide(**others | {name: size})
-
-
-def compare(job, module, reference, problem, tolerance):
-    arguments = problem.inputs | {"threads": 1} | ({"lengths": problem.lengths()} if "ragged" in job else {})
-    if "forward" in job:
-        got, want = (m.forward(problem.params, **arguments) for m in (module, reference))
-        return assert_same_result(got, want, tolerance)
-    arguments |= {"wrt": problem.differentiable() | problem.state, "state": problem.state}
-    if "pullback" in job:
-        (result, got), (_, want) = (m.vjp(problem.params, **arguments) for m in (module, reference))
-        cotangents = normals(y=result.outputs["y"].shape)
-        return assert_all_close(got(cotangents), want(cotangents), tolerance)
-    got, want = (m.gradient(problem.params, **arguments, per_example="per_example" in job) for m in (module, reference))
-    return assert_same_result(got, want, tolerance)
-
-
-def sweep(model_name, dtype, job):
-    """Compares guarded kernels with the NumPy back end in float64, and gives the number of times that they ran."""
-    model, runs = {"Layers": Layers, "Filter": Filter}[model_name], []
-    module = with_guards(model, dtype, runs)
-    if "checkpointed" in job:
-        module.MOST_WORKSPACE_BYTES = 1
-    for problem in problems(model):
-        compare(job, module, built(model, "numpy"), problem, 1e-10 if dtype == "float64" else 1e-3)
-    return len(runs)
-
-
-#: Most jobs go to the host, whose kernels other tests compile anyway.
+FEW, MANY = {"batch": (1, 5)}, {"batch": (6, 513)}
+JOBS = [
+    "forward",
+    "forward ragged state",
+    "gradient",
+    "gradient inputs state",
+    "gradient inputs shared ragged",
+    "per_example inputs ragged",
+    "pullback inputs",
+    "gradient inputs checkpointed",
+    "gradient inputs ragged checkpointed",
+]
+SAMPLED_JOBS = ["forward", "forward noise", "gradient", "gradient stderr", "gradient noise inputs", "per_example"]
+STEPPED_JOBS = ["gradient ragged inputs", "pullback noise inputs", "gradient inputs checkpointed"]
+INTEGRATED_JOBS = ["forward", "gradient inputs", "per_example"]
+#: A Hessian takes one run for each entry of the parameters.
+TINY = dict.fromkeys("DKMN", (1, 3)) | {"batch": (1, 33), "steps": (0, 17)}
+#: The model, the job, the range of each size that has one, and a pattern for each kernel that must be reached.
 CASES = [
-    *(("host", "float64", job) for job in ("forward", "gradient", "ragged gradient", "ragged per_example", "pullback")),
-    ("host", "float64", "ragged checkpointed gradient"),
-    ("host", "float32", "gradient"),
-    *((processor, "float32", "ragged gradient") for processor in PROCESSORS[1:]),
-    *((processor, "float64", "forward") for processor in PROCESSORS[1:]),
+    *(("Layers", job, {}, ["_wide.*entries"]) for job in JOBS),
+    *(("Filter", job, FEW, ["_lanes.*steps"]) for job in JOBS),
+    *(("Filter", job, MANY, ["_lanes.*rows"]) for job in JOBS),
+    *(("LSTM", job, {}, ["_wide"]) for job in JOBS),
+    *(("LSTM", job, {"batch": (1, 1), "H": (1, 513)}, ["_wide"]) for job in JOBS),
+    *(("Matrices", job, {"N": (1, 65), "M": (1, 65)}, ["_wide"]) for job in JOBS),
+    *(("Timeless", job, {}, ["_wide"]) for job in ("forward", "gradient", "per_example inputs", "pullback inputs")),
+    *(("Garch", job, {}, ["tangent.*rows", "tangent.*steps"]) for job in ("gradient", "gradient ragged")),
+    ("Layers", "hessian ragged", TINY | {"H": (1, 9)}, ["curvature_wide"]),
+    ("Timeless", "hessian", TINY | {"H": (1, 65)}, ["curvature_wide"]),
+    ("Filter", "hessian", {}, ["curvature.*rows", "curvature.*steps"]),
+    *(("Noisy", job, {}, ["_wide", "_lanes"]) for job in SAMPLED_JOBS + STEPPED_JOBS),
+    *(("Langevin", job, {}, ["_wide", "_lanes"]) for job in [*SAMPLED_JOBS, "gradient noise", "gradient ragged"]),
+    *(("Reverting", job, {}, ["_lanes"]) for job in SAMPLED_JOBS + STEPPED_JOBS),
+    *(("Jumping", job, {}, ["pilot_wide", "pilot_lanes"]) for job in ("gradient inputs", "gradient stderr")),
+    *(("Correlated", job, {"K": (1, 65)}, ["_wide", "_lanes"]) for job in ("gradient", "gradient noise inputs")),
+    *(("Integrated", job, {"D": (1, 17), "batch": (1, 3)}, ["_wide"]) for job in INTEGRATED_JOBS),
+    *(("IntegratedScalar", job, {"batch": (1, 9)}, ["_lanes"]) for job in INTEGRATED_JOBS),
 ]
 
 
-@pytest.mark.parametrize("model", ["Layers", "Filter"])
-@pytest.mark.parametrize(("processor", "dtype", "job"), CASES)
-def test_kernels_stay_inside_their_arrays_and_are_right(processor, dtype, job, model):
+def swept(path, model, job, ranges, share, processor="host"):
+    """The process that ran the sweep. It prints the kernels that it reached."""
+    arguments = str(path), built(KINDS[model], "numpy").__file__, job, ranges, share
+    program = (
+        "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        f"from module.sweeps import sweep; print(*sweep{arguments}, sep='\\n')"
+    )
+    held = {} if processor == "host" else {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": ""}
+    return finish(start("-c", program, cwd=ROOT / "tests", OPENBLAS_NUM_THREADS=1, **held), seconds=900)
+
+
+def assert_stays_inside(processor, dtype, model, job, ranges, kernels, share):
     if not can_run(processor):
         pytest.skip(f"this machine cannot run code for {processor}")
-    assert on_processor(processor, sweep, model, dtype, job) > 4 * len(EDGES)
+    done = swept(built(KINDS[model], "numba", dtype).__file__, model, job, ranges, share, processor)
+    assert done.returncode == 0, done.stderr[-1500:]
+    for pattern in [*kernels, *["checkpointed=True"] * ("checkpointed" in job)]:
+        assert re.search(pattern, done.stdout), done.stdout
 
 
-@pytest.mark.parametrize(("at_end", "offset"), [(False, -1), (True, 24)])
-def test_a_guard_stops_a_read_one_byte_outside(at_end, offset):
-    program = (
-        "import ctypes, resource, numpy; from module.test_guard_pages import guarded\n"
-        "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
-        f"array = guarded(numpy.ones(3), {at_end}); ctypes.string_at(array.ctypes.data + {offset}, 1)"
-    )
-    assert -finish(start("-c", program, cwd=ROOT / "tests")).returncode in (signal.SIGSEGV, signal.SIGBUS)
+def name_of(case):
+    return "-".join([case[0], *case[1].split(), *(f"{size}{a}to{b}" for size, (a, b) in list(case[2].items())[:1])])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES, ids=name_of)
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_every_kernel_stays_inside_its_arrays_at_every_edge(processor, dtype, case):
+    assert_stays_inside(processor, dtype, *case, share=1)
+
+
+#: Most go to the host in float64, whose kernels other tests compile anyway.
+QUICK = [
+    ("host", "float64", "Layers-forward"),
+    ("host", "float64", "Layers-pullback-inputs"),
+    ("host", "float64", "Layers-per_example-inputs-ragged"),
+    ("host", "float64", "Layers-gradient-inputs-ragged-checkpointed"),
+    ("host", "float64", "Timeless-hessian-D1to3"),
+    ("host", "float64", "Filter-pullback-inputs-batch1to5"),
+    ("host", "float64", "Filter-per_example-inputs-ragged-batch6to513"),
+    ("host", "float64", "Filter-gradient-inputs-ragged-checkpointed-batch6to513"),
+    ("host", "float64", "Noisy-gradient-noise-inputs"),
+    ("host", "float64", "IntegratedScalar-gradient-inputs-batch1to9"),
+    ("host", "float32", "LSTM-gradient-batch1to1"),
+    ("host", "float32", "Matrices-gradient-inputs-state-N1to65"),
+    ("host", "float32", "Jumping-gradient-stderr"),
+    ("host", "float32", "Reverting-gradient"),
+    ("haswell", "float32", "Layers-gradient-inputs-shared-ragged"),
+    ("haswell", "float32", "Filter-gradient-inputs-shared-ragged-batch6to513"),
+    ("haswell", "float64", "Garch-gradient"),
+    ("haswell", "float64", "Noisy-forward"),
+    ("generic", "float32", "Layers-gradient-inputs-shared-ragged"),
+    ("generic", "float64", "Filter-forward-batch1to5"),
+]
+
+
+@pytest.mark.parametrize(("processor", "dtype", "name"), QUICK)
+def test_kernels_stay_inside_their_arrays_and_are_right(processor, dtype, name):
+    (case,) = (case for case in CASES if name_of(case) == name)
+    assert_stays_inside(processor, dtype, *case, share=0.5)
+
+
+#: What is added to a module to make its kernels wrong, and whether a guard or else a NaN must show it.
+FAULTS = {
+    "a read past the end of an input": (
+        "plain = Argument.__getitem__\n"
+        "Argument.__getitem__ = lambda self, key: plain(self, key) + 0 * load(self.pointer, self.place(key)[0])",
+        True,
+    ),
+    "a write before the start of a result": (
+        "plain = Argument.__setitem__\n"
+        "Argument.__setitem__ = lambda self, *given: [plain(self, *given), store(self.pointer, -1, 0)]",
+        True,
+    ),
+    "a write past the end of the workspace": (
+        "plain = Kernel.allocate\n"
+        "Kernel.allocate = lambda k: [plain(k), store(k.arrays['call:workspace'], k.available, 0)][0]",
+        True,
+    ),
+    "a sum that is never cleared": ("Tally.clear = lambda self: None", False),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_wrong_kernel_is_caught(fault, tmp_path):
+    patch, touches_a_guard = FAULTS[fault]
+    (path := tmp_path / "wrong.py").write_text(Path(built(KINDS["Timeless"]).__file__).read_text() + patch)
+    done = swept(path, "Timeless", "forward", {}, 0.1)
+    if touches_a_guard:
+        assert -done.returncode in (signal.SIGSEGV, signal.SIGBUS), done.stderr[-1500:]
+    else:
+        assert "loss is off by nan" in done.stderr
