@@ -19,8 +19,14 @@ _MODEL_HELP = "a bundled name, file.py or file.py:Class"
 def _size(text: str) -> tuple[str, int]:
     name, _, value = text.partition("=")
     if not value.strip().isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a name and a whole number, as in H=128, and got {text!r}")
+        raise argparse.ArgumentTypeError(f"expected one size for each --size, as in H=128, and got {text!r}")
     return name.strip(), int(value)
+
+
+def _folder(text: str) -> Path:
+    if (path := Path(text)).suffix == ".py" or path.is_file():
+        raise argparse.ArgumentTypeError(f"expected a folder, and got {text}: each file is named after its class")
+    return path
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -36,16 +42,18 @@ def _parser() -> argparse.ArgumentParser:
 
     generate = command(_generate, "derive, verify and write a module for each model")
     generate.add_argument("models", nargs="+", metavar="MODEL", help=_MODEL_HELP)
-    generate.add_argument("-o", "--output", type=Path, default="generated", metavar="DIR", help="default: generated")
+    generate.add_argument("-o", "--output", type=_folder, default="generated", metavar="DIR", help="default: generated")
     derive = command(_derive, "print the backward equations, each marked proved, tested or assumed")
     derive.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     derive.add_argument("--format", choices=("text", "latex", "markdown"), default="text")
     check = command(_check, "run the generated module against an independent high-precision evaluation")
     check.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     for builds in (generate, check):
-        builds.add_argument("--backend", choices=("numba", "numpy"), help="default: numba")
+        builds.add_argument("--backend", choices=("numba", "numpy"), help="default: the model's, else numba")
         builds.add_argument("--dtype", choices=("float64", "float32"), help="default: the model's, else float64")
-        builds.add_argument("--size", type=_size, action="append", default=[], metavar="H=128", help="fix a size")
+        builds.add_argument(
+            "--size", type=_size, action="append", default=[], metavar="H=128", help="fix a size; repeat it for each"
+        )
     prove = command(_prove, "check the library of identities")
     prove.add_argument("names", nargs="*", metavar="NAME", help="default: all")
     prove.add_argument("--show", action="store_true", help="print each proof's steps")
@@ -108,8 +116,7 @@ def _models(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+def _run(arguments: argparse.Namespace) -> int:
     from .language.errors import ModelError
     from .proofs.verify import VerificationError
 
@@ -117,12 +124,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         return arguments.run(arguments)
-    except KeyboardInterrupt:
-        return 130
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python would complain again when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (ModelError, ModelFileError, OSError, ValueError, VerificationError) as error:
+    except (MemoryError, ModelError, ModelFileError, OSError, ValueError, VerificationError) as error:
         print(f"symgrad: {error}", file=sys.stderr)
         return 1
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _run(_parser().parse_args(argv))
+    except KeyboardInterrupt:
+        return 130

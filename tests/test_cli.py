@@ -101,6 +101,7 @@ def test_models_lists_each_and_prints_a_file_to_start_from(symgrad):
         ("generate model.py --size Δ", "H=128"),
         ("generate model.py --dtype half", "float32"),
         ("generate model.py -o model.py", "model.py"),
+        ("generate model.py -o generated/mine.py", "expected a folder"),
         ("generate model.py scaled.py", "rename one"),
         ("generate scaled.py -o .", "not written by symgrad"),
         ("derive missing", "missing"),
@@ -129,7 +130,7 @@ def test_a_mistake_in_the_command(symgrad, command, words):
         ("loss = math.exp(sympy.sin(a))", "`sg`"),
         ("loss = np.tanh(sympy.sin(a))", "`sg`"),
         ("loss = tanh(a)", "tanh"),
-        ("loss = sg.tahn(a)", "tahn"),
+        ("loss = sg.tahn(a)", "`sg.tanh`"),
         ("loss = (a", "SyntaxError"),
     ],
 )

@@ -89,7 +89,8 @@ class _Slice(View):
     def shape(self, x: Node, axis: int, start: sympy.Expr, length: sympy.Expr) -> Shape:
         if any(bound.is_negative or bound.is_integer is False for bound in self.bounds(x, axis, start, length)):
             raise ModelError(
-                f"{length} entries from position {start} do not lie in an axis of length {x.shape[axis]}",
+                f"{start if length == 1 else f'{start}:{start + length}'} does not lie in an axis of length "
+                f"{x.shape[axis]}",
                 "keep indices inside the axis, and split it only into parts of equal, whole length",
             )
         return _with_axis(x.shape, axis, length)

@@ -2,83 +2,24 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
 from .arrays import broadcast, zeros
+from .body import current_body
 from .equations import Recurrence
-from .errors import BodyNamespace, ModelError, Source, class_body, current_source
+from .errors import ModelError, Source, checks_arguments, current_source
 from .graph import INPUT, STATE, Level, Node
 from .increments import ADVANCE, check_increment
 from .shapes import Shape, Size, as_shape, show
 from .timeline import final
-from .values import Value, as_node, as_value, holds_model_values
+from .values import Value, as_node
 
 
-@dataclasses.dataclass(eq=False)
-class Declaration:
-    """`role` is the function that made it, and `thing` what that returned. It has a name once Python binds it."""
-
-    role: str
-    source: Source
-    thing: Any = None
-    name: str = ""
-    options: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-
-class Body(BodyNamespace):
-    """The namespace of a model's class body. It records each assignment as one equation, with its file and line."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.declarations: list[Declaration] = []
-        self.names: dict[Node, str] = {}
-        self.sources: dict[Node, Source] = {}
-        self.assigned_at: dict[str, Source] = {}
-        self._unbound: dict[int, Declaration] = {}
-        self._declared: dict[str, Declaration] = {}
-
-    def __setitem__(self, name: str, thing: Any) -> None:
-        if name in self._declared and thing is not self[name]:
-            earlier = self._declared[name]
-            fix = f"write `{name}.next = …`" if earlier.role == "state" else "give this value a name of its own"
-            raise ModelError(f"`{name}` is already the {earlier.role} of line {earlier.source.line}", fix)
-        self.assigned_at[name] = source = current_source(name)
-        if declaration := self._unbound.pop(id(thing), None):
-            declaration.name, declaration.source = name, source
-            self._declared[name] = declaration
-            if isinstance(thing, Size):
-                thing.label = name
-        if holds_model_values(thing) and not getattr(thing, "is_Matrix", False):
-            thing = as_value(thing)
-            self.record(thing.node, source)
-        super().__setitem__(name, thing)
-
-    def record(self, node: Node, source: Source) -> None:
-        self.names.setdefault(node, source.name)
-        self.sources.setdefault(node, source)
-
-    def declare(self, role: str, thing: Any, **options: Any) -> Any:
-        self.declarations.append(declaration := Declaration(role, current_source(), thing, options=options))
-        self._unbound[id(thing)] = declaration
-        return thing
-
-    def placeholder(self) -> str:
-        """What the next declaration's leaf is called until the class statement ends."""
-        return f"#{len(self.declarations)} of {id(self)}"
-
-
-def current_body() -> Body:
-    frame = class_body()
-    if frame is None:
-        raise ModelError("this belongs in a model", "move it into the body of a class that derives from `sg.Model`")
-    return frame.f_locals  # type: ignore[return-value]
-
-
+@checks_arguments
 def size() -> Size:
-    """A dimension that is read from the arrays at call time."""
+    """A dimension that is read from the arrays at call time. A fixed one is a plain int."""
     return current_body().declare("size", Size("size", integer=True, positive=True))
 
 
@@ -88,6 +29,7 @@ def _input(role: str, shape: Shape, level: Level, index: Any = None, **options: 
     return body.declare(role, Value(INPUT(role, body.placeholder(), shape, level, bound)), **options)
 
 
+@checks_arguments
 def param(*shape: Any, init: Any = None, lower: Any = None, upper: Any = None) -> Value:
     """A value shared by all examples. `init` defaults to Glorot for a matrix, else 0. Bounds go to optimisers."""
     dimensions = as_shape(shape)
@@ -107,7 +49,8 @@ def _numbers(name: str, value: Any, shape: Shape) -> Any:
     try:
         array = np.asarray(value, dtype=float)
     except (TypeError, ValueError, ModelError):
-        raise ModelError(f"`{name}=` takes a number or an array of numbers", "compute it with NumPy") from None
+        fix = "compute it with NumPy; if it depends on a size, set it in the dict that the module's `init` returns"
+        raise ModelError(f"`{name}=` takes a number or an array of numbers", fix) from None
     if np.isnan(array).any():
         raise ModelError(f"`{name}=` holds None or NaN", "give numbers, with `np.inf` or `-np.inf` for no bound")
     fits = all(
@@ -119,21 +62,25 @@ def _numbers(name: str, value: Any, shape: Shape) -> Any:
     return array.tolist()
 
 
+@checks_arguments
 def data(*shape: Any, index: Any = None) -> Value:
     """One value for each example. With `index=K`, an integer in range(K)."""
     return _input("data", as_shape(shape), Level.ROW, index)
 
 
+@checks_arguments
 def series(*shape: Any, index: Any = None) -> Value:
     """One value for each example and step. With `index=K`, an integer in range(K)."""
     return _input("series", as_shape(shape), Level.STEP, index)
 
 
+@checks_arguments
 def output(value: Any) -> Value:
     """A value that `forward` and `vjp` return, under its name."""
     return current_body().declare("output", Value(as_node(value)))
 
 
+@checks_arguments
 def state(*shape: Any) -> State:
     """A value carried from step to step: it enters as `h`, starting from `h.init`, and leaves as `h.next`."""
     body = current_body()
@@ -158,7 +105,8 @@ class State(Value):
         if name not in ("init", "next", "d"):
             return super().__getattr__(name)
         if name not in self.parts:
-            raise ModelError(f"`.{name}` is read before it is set", f"move the line that sets `.{name}` above this one")
+            fix = f"move the line that sets `.{name}` above this one, and set all of its entries at once"
+            raise ModelError(f"`.{name}` is read before it is set", fix)
         return self.parts[name]
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .declarations import current_body
-from .errors import ModelError
+from .body import current_body
+from .errors import ModelError, checks_arguments
 from .graph import Leaf, Level, Node, Operation
 from .increments import WIENER
 from .shapes import Shape, as_shape, broadcast_shapes, show
@@ -86,6 +86,7 @@ def estimator_of(draw: Node) -> str:
     return draw.attributes[2]
 
 
+@checks_arguments
 def normal(
     mean: Any,
     *unnamed: Any,
@@ -118,6 +119,7 @@ def normal(
     return body.declare("normal", Value(NORMAL(body.placeholder(), as_node(mean), parts, form, estimator, level)))
 
 
+@checks_arguments
 def wiener(*shape: Any, stratonovich: bool = False, estimator: str = "auto") -> Value:
     """The increments of independent Wiener processes, for `x.d = drift * sg.dt + diffusion * dW`."""
     if not isinstance(estimator, str) or estimator not in ("auto", "reparam", "score"):
@@ -129,6 +131,7 @@ def wiener(*shape: Any, stratonovich: bool = False, estimator: str = "auto") -> 
     return body.declare("wiener", Value(WIENER.build([], (noise, stratonovich, estimator))))
 
 
+@checks_arguments
 def kl(draw: Any) -> Value:
     """The divergence of a draw's law, given earlier draws, from N(0, I). It is summed over the draw's entries."""
     node = as_node(draw)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dis
+import functools
 import inspect
 import linecache
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
-_LIBRARIES = ("symgrad.language", "symgrad.calculus", "sympy.", "numpy.", "functools")
+_LIBRARIES = ("symgrad.", "sympy.", "numpy.", "scipy.", "functools")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Source(NamedTuple):
@@ -38,8 +40,26 @@ class UnknownAttribute(ModelError, AttributeError):
     """Also an AttributeError, because SymPy and NumPy probe their operands with `hasattr`."""
 
 
-class NoLength(ModelError, TypeError):
-    """Also a TypeError, because Python and NumPy probe their operands with `len`."""
+class WrongType(ModelError, TypeError):
+    """Also a TypeError, because Python, SymPy and NumPy probe their operands with `len` and `float`."""
+
+
+def checks_arguments(function: _Function) -> _Function:
+    """Makes a call that does not fit the signature a `ModelError`, whose fix is that signature."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            parts = [part.replace(annotation=part.empty) for part in signature.parameters.values()]
+            usage = inspect.Signature([part for part in parts if part.name != "unnamed"])
+            fix = f"call it as `sg.{function.__name__}{usage}`. {(function.__doc__ or '').partition(chr(10))[0]}"
+            raise WrongType(f"`sg.{function.__name__}`: {error}", fix.rstrip(". ")) from None
+        return function(*arguments, **keywords)
+
+    return cast(_Function, checked)
 
 
 class BodyNamespace(dict[str, object]):
@@ -59,10 +79,17 @@ def class_body() -> FrameType | None:
     return next((frame for frame in bodies if isinstance(frame.f_locals, BodyNamespace)), None)
 
 
+def module_of(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "")
+
+
+def _is_the_users(module: str) -> bool:
+    return module.startswith("symgrad.models.") or not module.startswith(_LIBRARIES)
+
+
 def current_source(name: str | None = None) -> Source:
     """The user's line that is running: in a helper function if the model called one."""
-    outside = (frame for frame in frames() if not frame.f_globals.get("__name__", "").startswith(_LIBRARIES))
-    frame = next(outside)
+    frame = next(frame for frame in frames() if _is_the_users(module_of(frame)))
     return Source(frame.f_code.co_filename, frame.f_lineno, _name_being_assigned() if name is None else name)
 
 

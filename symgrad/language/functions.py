@@ -11,9 +11,10 @@ import sympy
 
 from . import arrays, elementwise, linalg, products, timeline
 from . import softmax as exponentials
-from .errors import ModelError
+from .errors import ModelError, checks_arguments
 from .graph import Node, constant
 from .shapes import ONE, as_shape, is_size, show
+from .spellings import FIXES
 from .values import Value, as_condition, as_node, as_value, wrap
 
 time = Value(timeline.TIME)
@@ -21,14 +22,19 @@ steps = Value(timeline.STEP_COUNT)
 dt = Value(timeline.DT)
 
 
-def _lifted(name: str, build: Callable[..., Node], arity: int = 1) -> Callable[..., Any]:
-    def function(*operands: Any) -> Any:
-        if len(operands) != arity:
-            raise ModelError(f"`sg.{name}` takes {arity} argument(s), not {len(operands)}", "see docs/language.md")
-        return wrap(build(*map(as_node, operands)))
-
+def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
-    return function
+    return checks_arguments(function)
+
+
+def _lifted(name: str, build: Callable[..., Node], arity: int = 1) -> Callable[..., Any]:
+    def unary(x: Any, /) -> Any:
+        return wrap(build(as_node(x)))
+
+    def binary(x: Any, y: Any, /) -> Any:
+        return wrap(build(as_node(x), as_node(y)))
+
+    return _named(name, unary if arity == 1 else binary)
 
 
 def _elementwise(op: elementwise.Elementwise) -> Callable[..., Any]:
@@ -54,40 +60,52 @@ first, max_over_time = _lifted("first", timeline.first), _lifted("max_over_time"
 sum_over_time = _lifted("sum_over_time", timeline.sum_over_time)
 
 
+@checks_arguments
 def mean_over_time(x: Any) -> Value:
     """The mean over this example's steps, and 0 if it has none."""
     return sum_over_time(x) / Max(steps, 1)
 
 
 def _chosen_among(name: str, op: elementwise.Elementwise, operands: tuple[Any, ...]) -> Value:
-    if not operands:
+    nodes = list(map(as_node, operands))
+    if not nodes:
         raise ModelError(f"`sg.{name}` needs something to choose from", "give it one value or more")
-    return Value(functools.reduce(op, map(as_node, operands)))
+    if len(nodes) == 1 and nodes[0].rank:
+        rule = f"`sg.{name}` compares its arguments entry by entry, and would give this one back as it is"
+        raise ModelError(rule, FIXES[name.lower()])
+    return Value(functools.reduce(op, nodes))
 
 
+@checks_arguments
 def Max(*operands: Any) -> Value:
     """The largest operand, entry by entry. A tie gives each side half of the slope."""
     return _chosen_among("Max", elementwise.maximum, operands)
 
 
+@checks_arguments
 def Min(*operands: Any) -> Value:
     """The smallest operand, entry by entry. A tie gives each side half of the slope."""
     return _chosen_among("Min", elementwise.minimum, operands)
 
 
+@checks_arguments
 def Heaviside(x: Any, at_zero: Any = sympy.S.Half) -> Value:
     """0 below zero and 1 above it."""
     tie = as_node(at_zero)
     return as_value(sympy.Heaviside(Value(as_node(x)), tie.attributes[0] if tie.op is constant else Value(tie)))
 
 
+@checks_arguments
 def where(condition: Any, chosen: Any, otherwise: Any) -> Value:
     """Entry by entry. What is discarded adds exactly 0 to the gradient, even if it is NaN."""
     return Value(elementwise.where(as_condition(condition), as_node(chosen), as_node(otherwise)))
 
 
+@checks_arguments
 def Piecewise(*branches: tuple[Any, Any]) -> Value:
     """The value of the first (value, condition) whose condition holds, and NaN if none does."""
+    if not branches or not all(isinstance(branch, tuple | list) and len(branch) == 2 for branch in branches):
+        raise ModelError("`sg.Piecewise` takes pairs", "write `sg.Piecewise((value, condition), …, (value, True))`")
     *earlier, (value, condition) = branches
     result = (
         Value(as_node(value)) if condition is True or condition is sympy.true else where(condition, value, sympy.nan)
@@ -103,7 +121,8 @@ def _axes(x: Node, axis: int | None) -> tuple[int, ...]:
     if not isinstance(axis, numbers.Integral) or not -x.rank <= axis < x.rank:
         raise ModelError(
             f"the shape {show(x.shape)} has no axis {axis!r}",
-            "count only the value's own axes; use `sg.sum_over_time` and its kin for time",
+            "give one of the value's own axes, or none for all; use `sg.sum_over_time` and its kin for time, and "
+            "`sg.Max` to compare two values",
         )
     return (int(axis) % x.rank,)
 
@@ -113,8 +132,7 @@ def _along_axes(name: str, op: Callable[[Node, tuple[int, ...]], Node], default:
         node = as_node(x)
         return Value(op(node, _axes(node, axis)))
 
-    function.__name__ = function.__qualname__ = name
-    return function
+    return _named(name, function)
 
 
 def _mean(x: Node, axes: tuple[int, ...]) -> Node:
@@ -129,6 +147,7 @@ softmax = _along_axes("softmax", exponentials.softmax, -1)
 log_softmax = _along_axes("log_softmax", exponentials.log_softmax, -1)
 
 
+@checks_arguments
 def concat(*parts: Any, axis: int = 0) -> Value:
     """Scalars and vectors joined into one vector, or matrices joined along an axis."""
     if len(parts) == 1 and isinstance(parts[0], list | tuple):
@@ -139,6 +158,7 @@ def concat(*parts: Any, axis: int = 0) -> Value:
     return Value(arrays.concat(nodes, *_axes(nodes[0], axis)))
 
 
+@checks_arguments
 def split(x: Any, parts: int, axis: int = 0) -> tuple[Value, ...]:
     """`x` cut into equal parts."""
     node = as_node(x)
@@ -149,6 +169,7 @@ def split(x: Any, parts: int, axis: int = 0) -> tuple[Value, ...]:
     return tuple(Value(arrays.slice_of(node, axis, k * length, length)) for k in range(parts))
 
 
+@checks_arguments
 def diag(x: Any) -> Value:
     """A vector as a diagonal matrix, or the diagonal of a square matrix."""
     node = as_node(x)
@@ -157,6 +178,7 @@ def diag(x: Any) -> Value:
     return Value(linalg.diag(node))
 
 
+@checks_arguments
 def tril(x: Any, k: int = 0) -> Value:
     """A matrix with zeros above its k-th diagonal."""
     node = as_node(x)
@@ -167,18 +189,22 @@ def tril(x: Any, k: int = 0) -> Value:
     return Value(linalg.tril(node, k))
 
 
+@checks_arguments
 def zeros(*shape: Any) -> Value:
     return Value(arrays.zeros(as_shape(shape)))
 
 
+@checks_arguments
 def ones(*shape: Any) -> Value:
     return Value(arrays.broadcast(constant(1), as_shape(shape)))
 
 
+@checks_arguments
 def eye(length: Any) -> Value:
     return Value(linalg.eye(*as_shape([length])))
 
 
+@checks_arguments
 def arange(length: Any) -> Value:
     """0, 1, …, length - 1, as real numbers."""
     return Value(arrays.arange(*as_shape([length])))

@@ -9,8 +9,9 @@ import sympy
 
 from .arrays import entry, reshape, slice_of, take, transpose
 from .errors import ModelError
-from .graph import Node
+from .graph import Level, Node
 from .shapes import ONE, is_size, show
+from .spellings import LAG
 
 
 def indexed(x: Node, key: Any, as_node: Callable[[Any], Node]) -> Node:
@@ -19,7 +20,8 @@ def indexed(x: Node, key: Any, as_node: Callable[[Any], Node]) -> Node:
     if sum(part is not None for part in parts) > x.rank:
         raise ModelError(
             f"too many indices for the shape {show(x.shape)}",
-            "leave out the batch and time axes: a model describes one example at one step",
+            "leave out the batch and time axes: a model describes one example at one step"
+            + f"; {LAG}" * (x.level is Level.STEP),
         )
     axis, picked_several = 0, False
     for part in parts:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from . import rules
-from .declarations import Body
+from .body import Body, check_declarations
 from .equations import Equations
 from .errors import ModelError, current_source
 from .shapes import size_symbol
@@ -22,13 +22,6 @@ CLASS_KEYWORDS: dict[str, tuple[str, ...]] = {
 }
 
 
-class _CheckedBody(Body):
-    def __setitem__(self, name: str, thing: Any) -> None:
-        if name == "__module__":
-            rules.check_scopes()
-        super().__setitem__(name, thing)
-
-
 class ModelType(type):
     """Runs a model's body in a recording namespace, and checks it when the class statement ends."""
 
@@ -39,7 +32,7 @@ class ModelType(type):
                 "a model cannot inherit equations from another",
                 "derive from `sg.Model`, and share equations through a helper function",
             )
-        return _CheckedBody() if bases else {}
+        return Body() if bases else {}
 
     def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], /, **keywords: Any) -> ModelType:
         namespace = dict(body)
@@ -49,6 +42,9 @@ class ModelType(type):
 
     def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], /, **keywords: Any) -> None:
         super().__init__(name, bases, body)
+
+    def __call__(cls, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError(f"{cls.__name__} is only equations, and has no instances: `sg.compile({cls.__name__})` runs it")
 
 
 class Model(metaclass=ModelType):
@@ -72,7 +68,7 @@ def _options(name: str, keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def _specification(name: str, body: Body, options: dict[str, Any]) -> Specification:
-    rules.check_declarations(body)
+    check_declarations(body)
     results, recurrences, leaves, names = {}, {}, {}, {}
     for key in ("loss", "penalty"):
         if key in body:

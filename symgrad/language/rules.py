@@ -1,72 +1,22 @@
-"""The rules that only a whole model can break: on names, on time, and on how the loss is counted."""
+"""The rules that only a whole model can break: on time, on noise, and on how the loss is counted."""
 
 from __future__ import annotations
 
-import dis
 from collections.abc import Iterator
-from types import CodeType
 
 import sympy
 
 from . import elementwise
 from .arrays import View, concat, sum_of
-from .declarations import Body
+from .body import Body
 from .draws import DIVERGENCE, NORMAL
 from .equations import topological_order
-from .errors import ModelError, Source, class_body
+from .errors import ModelError, Source
 from .graph import INPUT, STATE, Level, Node, constant_value
 from .increments import ADVANCE, WIENER, Order, is_continuous, orders_in
 from .shapes import show
 from .specification import Specification
 from .timeline import Fold
-
-#: What the functions of a generated module take besides the inputs.
-OPTIONS = (
-    *("params", "lengths", "state", "wrt", "per_example", "steps", "duration"),
-    *("samples", "seed", "noise", "stderr", "threads"),
-)
-_RESERVED = {"data": OPTIONS, "series": OPTIONS, "size": ("seed",), "state": ("time",)}
-
-
-def check_scopes() -> None:
-    """Refuse a comprehension or function that names a line of the model, which Python would look up elsewhere."""
-    frame = class_body()
-    assert frame is not None
-    own = {step.argval for step in dis.get_instructions(frame.f_code) if step.opname == "STORE_NAME"}
-
-    def search(code: CodeType, outside: set[str]) -> None:
-        for step in dis.get_instructions(code):
-            is_outer = step.opname == "LOAD_GLOBAL" or (step.opname == "LOAD_DEREF" and step.argval in outside)
-            if is_outer and step.argval in own:
-                line = (step.positions and step.positions.lineno) or code.co_firstlineno
-                raise ModelError(
-                    f"Python hides a class's names from the comprehensions and functions in it, so `{step.argval}` "
-                    "is not the model's here",
-                    "use a `for` loop, or pass the value to the function as an argument",
-                    Source(code.co_filename, line, step.argval),
-                )
-        for inner in code.co_consts:
-            if isinstance(inner, CodeType):
-                search(inner, outside & set(inner.co_freevars))
-
-    search(frame.f_code, set(frame.f_code.co_freevars))
-
-
-def check_declarations(body: Body) -> None:
-    for declaration in body.declarations:
-        role, name = declaration.role, declaration.name
-        if not name:
-            raise ModelError(
-                f"this `sg.{role}` is not bound directly to a name",
-                f"give it a line of its own, `name = sg.{role}(…)`, and use that name",
-                declaration.source,
-            )
-        if name in ("loss", "penalty", *_RESERVED.get(role, ())):
-            raise ModelError(
-                f"`{name}` has a meaning of its own in the generated module, so no `sg.{role}` can be called that",
-                "choose another name",
-                declaration.source,
-            )
 
 
 def check_equations(model: Specification, body: Body) -> None:
@@ -184,7 +134,7 @@ def _check_noise_is_in_increments(model: Specification) -> None:
         if any(node.op is WIENER for node in read):
             raise ModelError(
                 "a Wiener increment can be read only by a state's `.d`",
-                "give the integral a state of its own, as in `gain.d = f * dW`, and read that state",
+                "write `x.d = …` in place of `x.next = x + …`; for an integral, add a state with `gain.d = f * dW`",
                 equations.source_of(root, model.declared_at[""]),
             )
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import sympy
 
-from .errors import ModelError
+from .errors import ModelError, WrongType
 
 Shape: TypeAlias = tuple[sympy.Expr, ...]
 ONE = sympy.Integer(1)
@@ -26,8 +26,18 @@ class Size(sympy.Dummy):
     def __index__(self) -> int:
         raise ModelError(
             f"the size {self.label} is not known until the module is called, so Python cannot count with it",
-            "use a plain int for this dimension, or an array operation in place of the loop",
+            "use a plain int for this dimension, or what takes a size: `sg.zeros`, `sg.ones`, `sg.eye`, `sg.sum`",
         )
+
+    def __float__(self) -> float:
+        raise WrongType(
+            f"the size {self.label} is not known until the module is called, so `math` and `float` cannot take it",
+            "use the function of the same name from `sg` or SymPy, such as `sg.sqrt`",
+        )
+
+    def sqrt(self) -> sympy.Expr:
+        """What `np.sqrt` calls, as in the scale of an attention score."""
+        return sympy.sqrt(self)
 
 
 def size_symbol(name: str) -> sympy.Symbol:
@@ -52,7 +62,8 @@ def as_shape(dimensions: Iterable[Any]) -> Shape:
         if not is_size(dimension) or sympy.S(dimension).is_nonpositive:
             raise ModelError(
                 f"a dimension must be a positive whole number or a size, not {dimension!r}",
-                "write an int, a name declared with `sg.size()`, or a sum or product of them",
+                "write an int, a name declared with `sg.size()`, or a sum or product of them"
+                + "; a starting value goes in `init=`" * isinstance(dimension, float),
             )
     return checked_rank(tuple(sympy.expand(dimension) for dimension in listed))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import arrays, elementwise
 from .equations import topological_order
-from .errors import ModelError
+from .errors import ModelError, checks_arguments
 from .graph import Node, Operation, constant
 from .shapes import Shape, show
 from .values import Value, as_node
@@ -37,6 +37,7 @@ def gradient_node(scalar: Node, x: Node) -> Node:
     return GRADIENT.build([scalar, x])
 
 
+@checks_arguments
 def grad(scalar: Any, x: Any) -> Value:
     """The gradient of `scalar` for `x`, at one step: the states, and all that `x` is made from, are held fixed."""
     node = as_node(scalar)

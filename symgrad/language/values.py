@@ -13,13 +13,19 @@ from sympy.logic.boolalg import BooleanAtom
 from . import elementwise
 from .arrays import stack, transpose
 from .elementwise import ELEMENTWISE, from_sympy, is_condition
-from .errors import ModelError, NoLength, UnknownAttribute, frames
-from .graph import TABLE, Node, constant
+from .errors import ModelError, UnknownAttribute, WrongType, frames, module_of
+from .graph import TABLE, Level, Node, constant
 from .indexing import indexed
 from .products import matmul
 from .shapes import as_shape, show
+from .spellings import FIXES, LAG
 
 _GO_BETWEENS = (__name__, ModelError.__module__)
+
+
+def _caller() -> str:
+    """The module whose code is handling a value."""
+    return next(module for module in map(module_of, frames()) if module not in _GO_BETWEENS)
 
 
 def _refusal(rule: str, fix: str) -> Callable[..., NoReturn]:
@@ -56,14 +62,17 @@ class StandIn(sympy.Dummy):
 
     _diff_wrt = property(_no_diff)
 
+    def _eval_transpose(self) -> StandIn:
+        if self.node.rank == 2:
+            raise ModelError("`sympy.transpose` takes a model's matrix for one number", "write `.T`")
+        return self
+
 
 def _as_a_number(name: str) -> Callable[..., Any]:
     """An operator of a condition. SymPy's would drop its shape and time, so only SymPy's own code gets that."""
 
     def operator(condition: Condition, *others: Any) -> Any:
-        callers = (frame.f_globals.get("__name__", "") for frame in frames())
-        caller = next(module for module in callers if module not in _GO_BETWEENS)
-        if caller.startswith("sympy."):
+        if _caller().startswith("sympy."):
             return getattr(StandIn, name)(condition, *others)
         return getattr(Value(as_node(condition)), name)(*others)
 
@@ -84,7 +93,17 @@ class Condition(StandIn):
 
 
 def _operator(op: Callable[[Node, Node], Node]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return lambda a, b: wrap(op(as_node(a), as_node(b))), lambda b, a: wrap(op(as_node(a), as_node(b)))
+    def apply(a: Any, b: Any) -> Any:
+        left, right = as_node(a), as_node(b)
+        differs_in_sympy = op is elementwise.multiply or (op is not matmul and left.shape != right.shape)
+        if differs_in_sympy and left.rank and right.rank and any(isinstance(x, sympy.MatrixBase) for x in (a, b)):
+            raise ModelError(
+                "a SymPy matrix does not broadcast and its `*` is a matrix product, unlike a model value's",
+                "write `@` for a matrix product, and a list or a NumPy array in place of the SymPy matrix",
+            )
+        return wrap(op(left, right))
+
+    return apply, lambda b, a: apply(a, b)
 
 
 class Value:
@@ -137,7 +156,7 @@ class Value:
         return Value(indexed(self.node, key, as_node))
 
     def __len__(self) -> NoReturn:
-        raise NoLength("`len` cannot take a model value, whose length may not be known yet", "use `.shape[0]`")
+        raise WrongType("`len` cannot take a model value, whose length may not be known yet", "use `.shape[0]`")
 
     def __iter__(self) -> Iterator[Value]:
         if not self.node.rank or not self.node.shape[0].is_Integer:
@@ -153,12 +172,18 @@ class Value:
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        if _caller().startswith("sympy.matrices"):
+            # `sympy.diag` takes whatever has a shape for one of its own matrices.
+            refusal = ModelError if self.node.rank else UnknownAttribute
+            raise refusal("a SymPy matrix can hold only scalar values", "use `sg.diag`, `sg.concat` or a list")
         return tuple(int(length) if length.is_Integer else length for length in self.node.shape)
 
     def __getattr__(self, name: str) -> Any:
+        attributes = "a value has `.T` and `.shape`, and a state also `.init`, `.next` and `.final`"
+        is_lag = name in ("next", "final") and self.node.level is Level.STEP
         raise UnknownAttribute(
             f"this value has no attribute `{name}`",
-            "a value has `.T` and `.shape`, and a state also `.init`, `.next` and `.final`; functions are in `sg`",
+            LAG if is_lag else FIXES.get(name, f"{attributes}; functions are in `sg`"),
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -181,8 +206,8 @@ class Value:
 
     def __array_function__(self, function: Any, *arguments: Any) -> NoReturn:
         raise ModelError(
-            f"`numpy.{function.__name__}` cannot take a model value",
-            "use the operation from `sg`, such as `sg.sum`, `sg.concat` or `sg.where`, or an operator",
+            f"`{function.__name__}` from numpy or scipy cannot take a model value",
+            FIXES.get(function.__name__, "write it with the operations that docs/language.md lists"),
         )
 
 
@@ -211,6 +236,18 @@ def as_value(thing: Any) -> Any:
     return thing if isinstance(thing, Value | Condition) else wrap(_converted(thing))
 
 
+def check_entries(thing: object) -> None:
+    """NumPy and SymPy take a SymPy function's result for a scalar, and put all of it into each entry of an array."""
+    if isinstance(thing, sympy.MatrixBase | sympy.NDimArray):
+        thing = np.array(thing.tolist(), object)
+    for entry in thing.flat if isinstance(thing, np.ndarray) and thing.dtype == object else ():
+        if isinstance(entry, sympy.Basic) and any(symbol.node.rank for symbol in entry.atoms(StandIn)):
+            raise ModelError(
+                "an array met a SymPy function of a vector or matrix, and took that for one number",
+                "name the function's result first, or use the function from `sg`, such as `sg.exp`",
+            )
+
+
 def _converted(thing: Any) -> Node:
     if isinstance(thing, Value | StandIn):
         return thing.node
@@ -219,7 +256,8 @@ def _converted(thing: Any) -> Node:
             f"this condition is already the constant {thing}: Python or SymPy decided it before symgrad saw it",
             "write `Eq(a, b)` or `Ne(a, b)` in place of `==` or `!=`, and use Python's `if` for a true constant",
         )
-    if isinstance(thing, sympy.MatrixBase):
+    check_entries(thing)
+    if isinstance(thing, sympy.MatrixBase | sympy.NDimArray):
         return _array(thing.tolist())
     if isinstance(thing, sympy.Basic):
         return _from_expression(thing)
@@ -227,9 +265,10 @@ def _converted(thing: Any) -> Node:
         return constant(thing if isinstance(thing, numbers.Rational) else float(thing))
     if isinstance(thing, list | tuple | range | np.ndarray):
         return _array(thing.tolist() if isinstance(thing, np.ndarray) else thing)
-    raise ModelError(
-        f"a {type(thing).__name__} cannot stand in an equation", "use model values, real numbers, lists or arrays"
-    )
+    fix = "use model values, real numbers, lists or arrays"
+    if callable(thing):
+        fix = "call it, as in `w = sg.param()`; and write the loss as a line, `loss = …`, not as a method"
+    raise ModelError(f"a {type(thing).__name__} cannot stand in an equation", fix)
 
 
 def _from_expression(expression: sympy.Basic) -> Node:
@@ -252,6 +291,9 @@ def _from_expression(expression: sympy.Basic) -> Node:
         for operand in [pair.cond for pair in test.args] if isinstance(test, sympy.Piecewise) else test.args:
             if isinstance(operand, StandIn):
                 as_condition(operand)
+    for call in sorted(expression.atoms(sympy.Function), key=sympy.default_sort_key):
+        if (name := call.func.__name__) in FIXES and call.has(StandIn):
+            raise ModelError(f"{name} is not in symgrad's table of operations", FIXES[name])
     if expression.has(sympy.Xor):
         _no_caret()
     return from_sympy(expression, {symbol: symbol.node for symbol in expression.atoms(StandIn)})

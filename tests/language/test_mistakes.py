@@ -83,6 +83,31 @@ MISTAKES = {
     "init_of_the_wrong_shape": Mistake("u = sg.param(2, init=[1, 2, 3])", "u", "(3,)", "equal"),
     "crossed_bounds": Mistake("u = sg.param(lower=1, upper=0)", "u", "above", "swap"),
     "mistake_in_a_helper": Mistake("def f(p, q):\n    return p @ q  #!\nz = f(M, M)", "z", "(3, 4)", "`.T`"),
+    "array_times_a_sympy_result": Mistake(
+        "loss = sg.sum(np.ones(4) * sympy.exp(M[0]))", "loss", "one number", "sg.exp"
+    ),
+    "sympy_result_minus_an_array": Mistake("z = sympy.exp(M[0]) - np.ones(4)", "z", "one number", "sg.exp"),
+    "sympy_matrix_times_a_sympy_result": Mistake("z = sympy.eye(4) * sympy.exp(M[0])", "z", "one number", "sg.exp"),
+    "sympy_matrix_times_a_vector": Mistake("z = sympy.eye(4) * M[0]", "z", "matrix product", "`@`"),
+    "sympy_column_plus_a_vector": Mistake("z = M[0] + sympy.ones(4, 1)", "z", "broadcast", "list"),
+    "sympy_transpose": Mistake("z = sympy.transpose(M)", "z", "one number", "`.T`"),
+    "sympy_diag_of_a_vector": Mistake("z = sympy.diag(v)", "z", "only scalar", "sg.diag"),
+    "largest_of_one_vector": Mistake("z = sg.Max(v)", "z", "entry by entry", "sg.max(x)"),
+    "piecewise_without_pairs": Mistake("z = sg.Piecewise(a, 0)", "z", "pairs", "True"),
+    "root_of_a_size": Mistake("z = v / math.sqrt(N)", "z", "size N", "sg.sqrt"),
+    "inside_scipy": Mistake("import scipy.stats; z = scipy.stats.norm.logpdf(y, a)  #!", "z", "truth", "sg.where"),
+    # What other libraries spell differently.
+    "method": Mistake("z = v.mean()", "z", "`mean`", "sg.mean(x)"),
+    "numpy_function": Mistake("z = np.linalg.norm(v)", "z", "`norm`", "sg.sqrt(sg.sum(x**2))"),
+    "sympy_function": Mistake("z = sympy.log(sympy.factorial(y))", "z", "factorial", "sg.loggamma(x + 1)"),
+    "lag_by_index": Mistake("z = y[-1]", "z", "indices", "before.next = y"),
+    "last_of_a_series": Mistake("z = y.final", "z", "`final`", "before.final"),
+    "keyword_of_a_declaration": Mistake("h = sg.state(init=1)", "h", "'init'", "`h.init`"),
+    "keyword_of_a_draw": Mistake("z = sg.normal(a, sigma=1)", "z", "'sigma'", "std=None"),
+    "keyword_of_a_function": Mistake("z = sg.sum(M, keepdims=True)", "z", "'keepdims'", "sg.sum(x, axis=None)"),
+    "value_of_a_size": Mistake("K = sg.size(3)", "K", "too many", "plain int"),
+    "start_as_a_dimension": Mistake("u = sg.param(0.5)", "u", "0.5", "`init=`"),
+    "loss_as_a_method": Mistake("def loss(self): pass", "loss", "function", "`loss = …`"),
     # Names.
     "declaration_inside_an_expression": Mistake("loss = a * sg.param()", "loss", "not bound directly", "own"),
     "declarations_in_a_list": Mistake("us = [sg.param(), sg.param()]", "us", "not bound directly", "own"),
@@ -97,7 +122,7 @@ MISTAKES = {
     "next_read_before_set": Mistake(STATE + "z = h.next  #!", "z", "before it is set", "move"),
     "state_assigned": Mistake(STATE + "h = h + y  #!", "h", "already the state", "h.next ="),
     "unknown_attribute_set": Mistake(STATE + "h.nxt = y  #!", "h.nxt", "`.nxt`", "`.next`"),
-    "unknown_attribute_read": Mistake(STATE + "z = h.last  #!", "z", "`last`", "`.final`"),
+    "unknown_attribute_read": Mistake(STATE + "z = h.end  #!", "z", "`end`", "`.final`"),
     "next_of_a_parameter": Mistake("a.next = y", "a.next", "cannot be set", "sg.state"),
     "next_of_the_wrong_shape": Mistake(STATE + "h.next = v  #!", "h.next", "(N,)", "equal"),
     "init_varies_in_time": Mistake(STATE + "h.init = y  #!", "h.init", "constant in time", "sg.first"),
@@ -164,6 +189,15 @@ def test_a_size_that_no_array_settles_is_refused_unless_fixed(tmp_path):
     with pytest.raises(sg.ModelError, match=r"(?s)in `H`.*--size H="):
         sg.generate(Hidden, tmp_path)
     assert sg.compile(Hidden, backend="numpy", sizes={"H": 3}).forward({"a": 2}).loss == 6
+
+
+def test_a_model_has_no_instances():
+    class Square(sg.Model):
+        a = sg.param()
+        loss = a**2
+
+    with pytest.raises(TypeError, match=r"sg\.compile\(Square\)"):
+        Square()
 
 
 def test_an_error_survives_the_trip_from_another_process(tmp_path):

@@ -45,6 +45,23 @@ def test_sympy_results_become_values_and_python_values_stay(backend):
     np.testing.assert_allclose(y, [1, np.e, np.e, 4, 2, 30], rtol=1e-15)
 
 
+def test_arrays_and_sympy_matrices_of_scalars_keep_their_meaning():
+    class Scalars(sg.Model):
+        N = sg.size()
+        a, v, u = sg.param(), sg.param(2), sg.param(N)
+        scaled = sg.output(np.array([1, 2]) * sympy.exp(a))
+        weighted = sg.output(np.array([1, 2]) * sg.exp(v))
+        product = sg.output(sympy.diag(a + 1, sympy.exp(a) + 2) @ v)
+        summed = sg.output(sympy.eye(2) + sg.diag(v))
+        score = sg.output(sg.sum(u) / np.sqrt(N))
+
+    outputs = built(Scalars, "numpy").forward({"a": 0, "v": [0, 1], "u": np.ones(4)}).outputs
+    wanted = {"scaled": [1, 2], "weighted": [1, 2 * np.e], "product": [0, 3], "summed": [[1, 0], [0, 2]], "score": 2}
+    for name, value in wanted.items():
+        np.testing.assert_allclose(outputs[name], value, rtol=1e-15, strict=False)
+        assert outputs[name].shape == np.shape(value)
+
+
 def test_names_may_be_rebound_in_loops_and_helpers_work(backend):
     def times(value, factor):
         return value * factor
