@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import functools
+import os
 import pickle
+import sys
+import threading
 import types as python_types
 import zlib
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import numba
 from llvmlite import ir
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
@@ -22,6 +29,36 @@ DISPATCHERS: list[Any] = []
 
 def enter_staged(arrays, first, second):  # type: ignore[no-untyped-def]
     return staged_body(arrays, first, second)  # type: ignore[name-defined]  # noqa: F821
+
+
+def finish_compiling() -> None:
+    """An exit tears LLVM down under a thread that is using it, unless an uncaught Ctrl-C ends the process."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        with global_compiler_lock:
+            pass
+
+
+@functools.cache
+def wait_for_compiler_at_exit_and_fork() -> None:
+    atexit.register(finish_compiling)
+    if hasattr(os, "register_at_fork"):
+        # A child would inherit the lock, without the thread that could release it.
+        release = global_compiler_lock.release
+        os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=release, after_in_child=release)
+
+
+def interruptibly(compute: Callable[[], Any]) -> Any:
+    """Computes on another thread, which Ctrl-C leaves to finish. LLVM would delay the interrupt, or swallow it."""
+    outcome: Future[Any] = Future()
+
+    def settle() -> None:
+        try:
+            outcome.set_result(compute())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=settle, name="symgrad compiler", daemon=True).start()
+    return outcome.result()
 
 
 def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, details: Any) -> Callable[..., int]:
@@ -49,16 +86,26 @@ def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, det
     entry = python_types.FunctionType(enter_staged.__code__, {"__name__": "builtins", "staged_body": staged_body})
     processor = cpu_target.target_context.codegen().magic_tuple()
     entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor)).encode()):08x}"
+    wait_for_compiler_at_exit_and_fork()
+    return interruptibly(functools.partial(machine_code, entry, signature))
+
+
+@global_compiler_lock
+def machine_code(entry: Callable[..., int], signature: Any) -> Callable[..., int]:
     # Without Numba's reference counts, passing an array costs a third as much.
     options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    dispatcher = numba.njit(entry, error_model="numpy", fastmath={"contract"}, **options)
+    cached, uncached = (numba.njit(entry, error_model="numpy", fastmath={"contract"}, **options) for _ in range(2))
+    DISPATCHERS.append(cached)
     # Where no folder is writable, each process compiles for itself.
     with contextlib.suppress(RuntimeError):
-        dispatcher.enable_caching()
-    DISPATCHERS.append(dispatcher)
+        cached.enable_caching()
     try:
-        return dispatcher.compile(signature)
+        return cached.compile(signature)
     except (pickle.UnpicklingError, EOFError):
         # A file in the cache was cut short. This empties its index.
-        dispatcher.recompile()
-        return dispatcher.compile(signature)
+        cached.recompile()
+        return cached.compile(signature)
+    except OSError:
+        # The disk is full, or the cache is another user's.
+        DISPATCHERS.append(uncached)
+        return uncached.compile(signature)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .machine import require_memory
+
 INDEX_TYPE, UNSIGNED_TYPE = np.dtype(np.int64), np.dtype(np.uint64)
 
 
@@ -16,7 +18,16 @@ def is_masked(given: Any) -> bool:
     return isinstance(given, np.ma.MaskedArray)
 
 
+def entry_count(given: Any) -> int:
+    """A short list can stand for a huge array, if it holds the same row many times."""
+    if isinstance(given, list | tuple | range):
+        return len(given) and len(given) * entry_count(given[0])
+    return given.size if isinstance(given, np.ndarray) else 1
+
+
 def as_numbers(name: str, given: Any) -> np.ndarray:
+    if isinstance(given, list | tuple | range):
+        require_memory(8 * entry_count(given), f"{name} as an array")
     if type(given) is not np.ndarray and is_masked(given):
         raise TypeError(f"{name} holds a masked array, whose mask would be ignored: use .filled(...), or lengths=")
     try:
@@ -34,11 +45,16 @@ def as_numbers(name: str, given: Any) -> np.ndarray:
 def as_reals(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
     if type(given) is float:
         return np.array(given, dtype)
-    return as_numbers(name, given).astype(dtype, copy=False)
+    array = as_numbers(name, given)
+    if array.dtype != dtype:
+        require_memory(array.size * dtype.itemsize, f"a converted copy of {name}")
+    return array.astype(dtype, copy=False)
 
 
 def as_indices(name: str, given: np.ndarray, bound: int, read: np.ndarray | None = None) -> np.ndarray:
     """Integers in range(bound). Entries outside `read`, if there is one, are padding and may be anything."""
+    if read is not None or given.dtype is not INDEX_TYPE:
+        require_memory(given.size * (given.itemsize + INDEX_TYPE.itemsize), f"a converted copy of {name}")
     used = given if read is None else np.where(read, given, 0)
     # Read as unsigned, a negative number is huge.
     if used.dtype is INDEX_TYPE and (not used.size or used.item(used.view(UNSIGNED_TYPE).argmax()) in range(bound)):
