@@ -10,7 +10,8 @@ import numpy as np
 
 from .conversion import as_indices, as_numbers, as_reals
 from .description import PER_STEP, Description
-from .planning import Plan
+from .machine import require_memory
+from .planning import Plan, argument_name
 
 #: A program that keeps changing its shapes starts its plans afresh after this many.
 MOST_PLANS = 256
@@ -117,6 +118,17 @@ class Caller:
                 raise ValueError(reason)
         shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
         return Plan(model, job, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
+
+    def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:
+        """For the results, and for copies: of all arguments to `keep` them, or else of those with gaps or repeats."""
+        reads_strides = "arrays" in plan.job.kernels
+        copied = {
+            key: array.nbytes
+            for key, array in arrays.items()
+            if keep or not (array.flags.c_contiguous or (reads_strides and array.dtype == self.dtype))
+        }
+        what = f"this call, with its copy of {', '.join(map(argument_name, copied))}," if copied else "this call"
+        require_memory(plan.result_bytes + sum(copied.values()), what)
 
     def check(self, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
         """What the shapes do not tell: that lengths and indices are in range. They become int64."""

@@ -33,6 +33,9 @@ class Interface(Caller):
             raise TypeError(f"init needs the sizes {', '.join(missing)}")
         if broken := model.broken_constraint(sizes):
             raise ValueError(broken)
+        counts = [math.prod(model.shape_of(name, sizes)) for name in self.parameters]
+        # Each matrix is first drawn in float64.
+        require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
         generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
         for name in self.parameters:
             shape, start = model.shape_of(name, sizes), model.fields[name].init
@@ -67,9 +70,11 @@ class Interface(Caller):
         arrays = self.gather(params, inputs, lengths, state)
         if noise:
             arrays |= noise
+        plan = self.plan(job, arrays, wrt, steps, samples, threads)
+        if plan.is_large:
+            self.require_room(plan, arrays, keep)
         if keep:
             arrays = {key: array.copy() for key, array in arrays.items()}
-        plan = self.plan(job, arrays, wrt, steps, samples, threads)
         if plan.indices or lengths is not None:
             self.check(plan, arrays)
         if duration is not None:
@@ -128,6 +133,8 @@ class Interface(Caller):
         plan = self.plan(
             "gradient" if is_plain else "pullback", arrays, forward.wrt, steps, forward.samples, forward.threads
         )
+        if plan.is_large:
+            self.require_room(plan, arrays)
         if not is_plain:
             return self.gradients(plan, *self.run(plan, arrays | {"weight:loss": weight, "weight:penalty": weight}))
         grad = self.gradients(plan, *self.run(plan, arrays))
@@ -138,7 +145,7 @@ class Interface(Caller):
     def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
         plan, arrays = self.prepare("curvature", params, inputs)
         count = plan.sums_length - len(plan.checks)
-        require_memory(count**2 * self.dtype.itemsize)
+        require_memory(count**2 * self.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
         matrix, direction = np.empty((count, count), self.dtype), np.zeros(count, self.dtype)
         for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
             arrays[f"direction:{name}"] = direction[place].reshape(shape)

@@ -10,7 +10,10 @@ import numpy as np
 
 from .conversion import as_count
 from .description import PER_CALL, PER_STEP, Description, formula_value, infer_sizes, unknown_sizes
-from .machine import default_threads, require_memory
+from .machine import MODEST_BYTES, default_threads, require_memory
+
+#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
+MOST_NUMBERS_IN_A_ROW = 2**50
 
 
 def argument_name(key: str) -> str:
@@ -62,7 +65,12 @@ class Plan:
         #: The pooled results that are added up in float64, though the model is not.
         self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
         self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
         require_memory(self.result_bytes)
+        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
+        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
+        if self.steps > (most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.job.footprint, self.sizes), 1)):
+            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
         self._lay_out_inputs()
         #: For each gradient: its name, its key and, if it is among the sums, its index there and its shape.
         self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]

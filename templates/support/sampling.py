@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -17,10 +18,13 @@ from .calls import Result
 from .conversion import as_count, as_reals
 from .description import PER_STEP
 from .interface import Interface
+from .machine import require_memory
 from .planning import Plan
 from .variants import Window
 
 ERROR_BLOCKS = 64
+#: The float64 copies of what is averaged that the running mean and scatter hold at once.
+ERROR_COPIES = 7
 #: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
 PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
 #: What turns a seed into that of the pilot run.
@@ -114,6 +118,8 @@ class SampledInterface(Interface):
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
         if not stderr:
             return super().estimate(plan, arrays, stderr)
+        averaged = plan.sums_length + sum(math.prod(plan.results[key]) for key in plan.added)
+        require_memory(2 * plan.result_bytes + ERROR_COPIES * 8 * averaged, "this call, with stderr,")
         arrays = self.with_baselines(plan, arrays)
         values: dict[str, np.ndarray] = {}
 

@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from module.kinds import Jumping, Reverting, Timeless
 from module.problems import LAYOUTS, normals
 from module.references import assert_same_result
 from modules import built, imported, printed
@@ -111,3 +112,107 @@ def test_a_request_that_cannot_fit_is_refused_at_once_with_its_size(backend, req
     """
     message = printed(program, built(Decay, backend).__file__, OPENBLAS_NUM_THREADS=1)
     assert max(bytes_named(message), default=0) > installed, message
+
+
+GIB = 2**30
+#: The files of a container that may use 1 GiB and one and a half processors, in either version of cgroups.
+CONTAINERS = {
+    "v2": {
+        "proc/self/cgroup": "0::/pod/job\n",
+        "sys/fs/cgroup/pod/memory.max": f"{GIB}\n",
+        "sys/fs/cgroup/pod/job/memory.max": "max\n",
+        "sys/fs/cgroup/pod/cpu.max": "max 100000\n",
+        "sys/fs/cgroup/pod/job/cpu.max": "150000 100000\n",
+    },
+    "v1": {
+        "proc/self/cgroup": "5:cpu,cpuacct:/docker/1f\n4:memory:/docker/1f\n0::/\n",
+        "sys/fs/cgroup/memory/memory.limit_in_bytes": f"{GIB}\n",
+        "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "150000\n",
+        "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
+    },
+}
+MACHINE = {
+    "proc/meminfo": "MemTotal: 67108864 kB\nMemAvailable:   8388608 kB\nSwapFree: 1048576 kB\n",
+    "proc/self/status": "Name:\tpython\nRssAnon:\t  262144 kB\n",
+}
+
+
+def on_machine(module, files, folder):
+    """A private copy of the module, which believes that these are the system's files."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    module = imported(module.__file__)
+    module.SYSTEM_ROOT = folder
+    return module
+
+
+@pytest.mark.parametrize(("container", "free", "threads"), [("v1", 0.75, 2), ("v2", 0.75, 2), (None, 9, 64)])
+def test_the_limits_of_a_container_are_respected(container, free, threads, tmp_path, monkeypatch):
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    module = on_machine(built(Decay, "numpy"), MACHINE | CONTAINERS.get(container, {}), tmp_path)
+    assert (module.free_bytes(), module.default_threads()) == (free * GIB, threads)
+
+
+def repeated(value, *shape):
+    return np.broadcast_to(value, shape)
+
+
+def on_equal_rows(module, function, batch, x=0.0, **options):
+    return getattr(module, function)(module.init(D=128, H=64, K=2), x=repeated(x, batch, 128), label=0, **options)
+
+
+A = {"a": np.ones(128)}
+#: A model, a call that takes almost no memory to make, and the GiB that it would need at least.
+REQUESTS = {
+    "init": (Timeless, lambda m: m.init(D=2**13, H=2**13, K=2**13), 1),
+    "outputs": (Decay, lambda m: m.forward(A, steps=2**19), 1.5),
+    "a_trillion_steps": (Decay, lambda m: m.vjp(A, steps=10**12), 2e6),
+    "states": (Decay, lambda m: m.gradient(A, steps=1, state={"h": repeated(0.0, 2**20, 128)}), 1),
+    "per_example": (Timeless, lambda m: on_equal_rows(m, "gradient", 2**14, per_example=True), 1),
+    "hessian": (Decay, lambda m: m.hessian({"a": np.ones(2**14)}, steps=1), 2),
+    "a_converted_input": (Timeless, lambda m: on_equal_rows(m, "gradient", 2**20, np.float32(0)), 1),
+    "a_kept_input": (Timeless, lambda m: on_equal_rows(m, "objective", 2**20), 1),
+    "indices": (Timeless, lambda m: m.gradient(m.init(D=1, H=1, K=2), x=[0], label=repeated(0, 2**27)), 1),
+    "a_list_of_one_row": (Timeless, lambda m: m.gradient(m.init(D=1, H=1, K=2), x=[[0.0] * 2**14] * 2**14), 2),
+    "paths": (Reverting, lambda m: m.forward(m.init(), level=0, steps=2**10, duration=1, samples=2**17), 1),
+    "noise": (Jumping, lambda m: m.forward(m.init(D=1, K=2), x=[0], noise={"xi": repeated(0, 2**26, 2)}), 1),
+    "stderr": (
+        Jumping,
+        lambda m: m.gradient(m.init(D=64, K=64), x=np.ones((2**12, 64)), per_example=True, samples=2, stderr=True),
+        0.875,
+    ),
+}
+
+
+@pytest.mark.parametrize("request_", REQUESTS)
+def test_a_request_beyond_a_containers_memory_is_refused_before_it_takes_any(backend, request_, tmp_path):
+    model, ask, least = REQUESTS[request_]
+    module = on_machine(built(model, backend), MACHINE | CONTAINERS["v2"], tmp_path)
+    refusal, peak = with_peak(pytest.raises, MemoryError, ask, module)
+    needed, free = bytes_named(str(refusal.value))
+    assert least * GIB <= needed <= 3 * least * GIB
+    assert (free, peak < 2**24) == (0.75 * GIB, True)
+
+
+def test_a_strided_input_is_refused_only_by_the_back_end_that_copies_it(tmp_path):
+    little = MACHINE | {"proc/meminfo": "MemAvailable: 65536 kB"}
+    plain, compiled = (on_machine(built(Timeless, backend), little, tmp_path) for backend in ("numpy", "numba"))
+    assert on_equal_rows(plain, "forward", 70_000).loss == pytest.approx(70_000 * np.log(2))
+    with pytest.raises(MemoryError, match="copy of x"):
+        on_equal_rows(compiled, "forward", 70_000)
+
+
+def test_a_call_that_once_fitted_is_refused_when_the_memory_has_gone(tmp_path):
+    module = on_machine(built(Decay), MACHINE, tmp_path)
+    module.forward(A, steps=2**15)
+    (tmp_path / "proc/meminfo").write_text("MemAvailable: 1024 kB")
+    with pytest.raises(MemoryError, match=r"0\.09 GiB"):
+        module.forward(A, steps=2**15)
+
+
+@pytest.mark.parametrize("steps", [10**16, 10**19])
+def test_more_steps_than_a_kernel_can_count_the_bytes_of_are_refused(backend, steps):
+    with pytest.raises(ValueError, match="steps must be at most"):
+        built(Decay, backend).gradient(A, steps=steps)
