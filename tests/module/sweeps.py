@@ -11,7 +11,7 @@ import weakref
 
 import numpy as np
 from module.guards import guarded
-from module.trials import Trial, differences, outcome
+from module.trials import Trial, differences, expected, outcome
 from modules import imported
 
 #: Around each multiple of every width of vector, tile and block, up to several tiles.
@@ -88,14 +88,14 @@ def trials(model, words, ranges, share):
 
 
 def sweep(path, reference_path, words, ranges, share):
-    """Gives the kernels that ran. The reference is the NumPy back end, or for seeded draws the module on one thread."""
+    """Gives the kernels that ran."""
     sides = [Guarded(path, at_end, words) for at_end in (False, True)]
     model = sides[0].module.DESCRIPTION
-    reference = imported(path if model.is_random and "noise" not in words else reference_path)
+    plain, reference = imported(path), imported(reference_path)
     for trial in trials(model, words, ranges, share):
         # If a guard is touched, this is the last thing that the process says.
         print(model.name, model.dtype, trial, file=sys.stderr, flush=True)
-        want = outcome(reference, trial._replace(sizes=trial.sizes | {"threads": 1}))
+        want = expected(plain, reference, trial)
         for side in sides:
             wrong = differences(side.outcome(trial), want, TOLERANCES[model.dtype])
             assert not wrong, wrong

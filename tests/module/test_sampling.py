@@ -88,6 +88,19 @@ def test_recomputing_from_checkpoints_makes_the_same_draws(layout):
     np.testing.assert_allclose(got.grad["W"], want.grad["W"], rtol=1e-10)
 
 
+@pytest.mark.parametrize("lengths", [5, [5], [0], [5, 2]])
+def test_lengths_count_each_sample_once_however_few_the_examples(backend, lengths):
+    class Counted(sg.Model):
+        a, level = sg.param(), sg.data()
+        xi = sg.normal(a, std=1, per_step=True)
+        loss = sg.sin(xi) ** 2 + sg.cos(xi) ** 2 + a * level
+
+    module = built(Counted, backend)
+    for samples in (7, 100):
+        result = module.gradient({"a": 0}, level=2, lengths=lengths, samples=samples)
+        assert [result.loss, result.grad["a"] / 2] == pytest.approx([np.sum(lengths)] * 2)
+
+
 def test_a_billion_float32_samples_are_summed_accurately_in_constant_memory():
     module, samples = built(Shifted, dtype="float32"), 10**9
     module.gradient({"mu": 3.0}, samples=10**6, seed=0)

@@ -1,9 +1,12 @@
 """Calls of any generated module on random arguments of chosen sizes, made from the module's own description."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
+from staged_kernels import ELEMENTS, Kernel
+from symgrad.templates.support.philox import standard_normals
 
 
 class Trial(NamedTuple):
@@ -67,9 +70,33 @@ def arguments_of(model, trial):
     return params, keywords | {"threads": sizes["threads"]} | ({"stderr": True} if trial.has("stderr") else {})
 
 
-def outcome(module, trial):
+@functools.cache
+def generator_of(dtype):
+    return Kernel(lambda *words: standard_normals(*words, ELEMENTS[dtype]), [("int64", 4)] * 4)
+
+
+def seeded_noise(module, trial):
+    """The draws that a Numba module should make, placed by plain indexing. The generator has tests of its own."""
+    model, sizes, noise = module.DESCRIPTION, trial.sizes, {}
+    _, keywords = arguments_of(model, trial)
+    seed = module.INTERFACE.key_for(trial.seed, keywords.get("state", {}).get("time"))
+    has_batch = model.named("data", "series") or "state" in keywords or keywords.get("lengths") is not None
+    rows = (sizes["batch"], sizes["samples"]) if has_batch else (sizes["samples"],)
+    each = 16 // np.dtype(model.dtype).itemsize
+    for key in draws_of(model):
+        shape, steps = model.shape_of(key, sizes), (sizes["steps"],) * (model.fields[key].per == "step")
+        height, width = (1, 1, *shape)[-2:]
+        row, t, i, j = np.indices((math.prod(rows), math.prod(steps), height, width)).reshape(4, -1)
+        counter, which = ((t // each * height + i) * width + j, t) if steps else (i * -(-width // each) + j // each, j)
+        normals = generator_of(model.dtype)(row, counter, sorted(model.named("noise")).index(key), seed)
+        noise[key.partition(":")[2]] = normals[which % each, np.arange(len(row))].reshape(*rows, *steps, *shape)
+    return noise
+
+
+def outcome(module, trial, **changes):
     """All that the call gives, as one flat dict."""
     params, keywords = arguments_of(module.DESCRIPTION, trial)
+    keywords |= changes
     if trial.has("hessian"):
         return {"hessian": module.hessian(params, **keywords)}
     if trial.has("forward"):
@@ -85,12 +112,28 @@ def outcome(module, trial):
     return flat | ({} if result.loss is None else {"loss": result.loss})
 
 
+def expected(module, reference, trial):
+    """What `reference`, the NumPy back end, gives for the same draws.
+
+    An estimator's own draws cannot be given. Then the gradient is that of `module` itself, on one thread.
+    """
+    model = module.DESCRIPTION
+    if not model.is_random:
+        return outcome(reference, trial)
+    want = outcome(reference, trial, **({} if trial.has("noise") else {"noise": seeded_noise(module, trial)}))
+    if "pilot" in model.jobs or len(draws_of(model)) < len(model.named("noise")):
+        own = outcome(module, trial, threads=1)
+        want |= {key: own[key] for key in own if key.startswith(("grad", "stderr")) and key != "stderr[loss]"}
+    return want
+
+
 def differences(got, want, tolerance):
-    """A line for each array that is not finite, or is off by over `tolerance` times its largest entry, or 1."""
+    """A line for each array that has a NaN, or is off by over `tolerance` times its largest entry, or 1."""
     assert got.keys() == want.keys()
     lines = []
     for key in want:
         assert np.shape(got[key]) == np.shape(want[key]), key
-        error = np.max(np.abs(got[key] - want[key]), initial=0) / np.max(np.abs(want[key]), initial=1)
+        gaps = np.subtract(got[key], want[key], out=np.zeros(np.shape(want[key])), where=got[key] != want[key])
+        error = np.max(np.abs(gaps), initial=0) / np.max(np.abs(want[key]), initial=1, where=np.isfinite(want[key]))
         lines += [] if error <= tolerance else [f"{key} is off by {error:.2g}"]
     return lines
