@@ -81,7 +81,7 @@ _ADVICE = {
         ("Cannot convert expression to float", "loop of ufunc"),
         "`math` and NumPy cannot take a SymPy expression; use the function of the same name from `sg`",
     ),
-    "not a matrix": "SymPy's matrix functions cannot take a model value; use `sg.logdet`, `sg.solve`, `sg.diag` or `.T`",
+    "not a matrix": "SymPy's matrix functions take no model value; use `sg.logdet`, `sg.solve`, `sg.diag` or `.T`",
     "for ^": "write `**` for a power",
 }
 

@@ -220,7 +220,7 @@ class Writer:
 
     def fitted(self, shape):
         """Text for a value of this shape that reads something of any shape."""
-        return f"sg.tanh({self.pick(shape)} + sg.mean({self.pick()}))"
+        return f"sg.tanh({self.pick(shape)} + sg.mean(sg.sin({self.pick()})))"
 
     def body(self, length):
         rng, states = self.random, []

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import numba
+import pytest
 from modules import built, imported, printed
 
 import symgrad as sg
@@ -87,6 +89,13 @@ def test_a_damaged_cache_is_compiled_again(tmp_path, monkeypatch):
     (code,) = tmp_path.glob("__pycache__/*.nbc")
     code.write_bytes(code.read_bytes()[:100])
     assert imported(path).gradient({"a": 1}, x=[1, 0]).loss == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files")
+def test_a_disk_too_full_for_the_cache(tmp_path):
+    sg.generate(line(2), tmp_path / "generated")
+    limit = "from generated import line; import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    assert printed(USE.format(limit), cwd=tmp_path).split() == ["2", "True"]
 
 
 def test_a_module_runs_after_its_file_is_gone(tmp_path):
