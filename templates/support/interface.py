@@ -78,7 +78,7 @@ class Interface(Caller):
         if plan.indices or lengths is not None:
             self.check(plan, arrays)
         if duration is not None:
-            arrays["step:dt"] = np.array(duration / max(plan.steps, 1))
+            arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)
         return plan, arrays
 
     def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
