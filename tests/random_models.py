@@ -211,12 +211,20 @@ class Writer:
         x, name = self.pick(), self.random.choice(["steps"] + ["time"] * ("step" not in self.barred))
         return self.line(f"{x} * sg.cos(sg.{name})", x.shape, x, adds="row" + " step" * (name == "time"))
 
+    def moves(self):
+        moves = [self.unary, self.binary, self.product] * 3 + [self.reduction, self.movement] * 2
+        return moves + [self.lookup, self.factorisation, self.missing] + [self.over_time, self.clock] * self.has_time
+
     def grow(self, count, barred):
         self.barred = set(barred.split())
-        moves = [self.unary, self.binary, self.product] * 3 + [self.reduction, self.movement] * 2
-        moves += [self.lookup, self.factorisation, self.missing] + [self.over_time, self.clock] * self.has_time
         for _ in range(count):
-            self.random.choice(moves)()
+            self.random.choice(self.moves())()
+
+    def advance(self, state):
+        """Writes the state's step, and gives the text that later lines read it by."""
+        leaving = self.random.choice([f"0.5 * {state} + {{}}", "{}"]).format(self.fitted(state.shape))
+        self.lines.append(f"{state}.next = {leaving if self.random.random() < 0.85 else self.pick(state.shape)}")
+        return f"{state}.next"
 
     def fitted(self, shape):
         """Text for a value of this shape that reads something of any shape."""
@@ -233,9 +241,7 @@ class Writer:
                 self.lines.append(f"{state}.init = {start}")
         for state in states:
             self.grow(length // (len(states) + 1), "late")
-            leaving = rng.choice([f"0.5 * {state} + {{}}", "{}"]).format(self.fitted(state.shape))
-            self.lines.append(f"{state}.next = {leaving if rng.random() < 0.85 else self.pick(state.shape)}")
-            self.line(f"{state}.next", state.shape, state)
+            self.line(self.advance(state), state.shape, state)
         for state in states:
             if rng.random() < 0.3:
                 self.line(f"{state}.final", state.shape, adds="row late")
@@ -247,27 +253,75 @@ class Writer:
             self.loss([*self.unused, self.pick()])
         return self.declarations + self.lines
 
-    def loss(self, terms):
-        def added(values):
-            return " + ".join(f"sg.mean(sg.sin({value}))" for value in values) or "0"
+    def added(self, terms):
+        return " + ".join(f"sg.mean(sg.sin({term}))" for term in terms) or "0"
 
+    def total(self, terms):
+        return f"sg.atan({self.added(terms)})"
+
+    def loss(self, terms):
         steps = [value for value in terms if "step" in value.traits]
-        once = added(value for value in terms if value not in steps)
+        once = self.added(value for value in terms if value not in steps)
         is_summed = steps and self.random.random() < 0.4
         self.lines.append(
-            f"loss = sg.sum_over_time({added(steps)}) + {once}" if is_summed else f"loss = sg.atan({added(terms)})"
+            f"loss = sg.sum_over_time({self.added(steps)}) + {once}" if is_summed else f"loss = {self.total(terms)}"
         )
         if self.random.random() < 0.25:
             self.barred = {"row"}
             self.lines.append(f"penalty = sg.sum({self.pick()} ** 2)")
 
 
-def random_body(seed, fixed=False, length=10):
+class DrawingWriter(Writer):
+    """Adds Gaussian draws, gradients inside the model, and states that follow an SDE. Some such models are refused."""
+
+    def __init__(self, seed, fixed):
+        super().__init__(seed, fixed)
+        self.is_sde = self.has_time and self.random.random() < 0.4
+
+    def moves(self):
+        return super().moves() + [self.draw] * 4 * ("row" not in self.barred) + [self.slope]
+
+    def draw(self):
+        rng, barred = self.random, self.barred
+        self.barred = barred | {"late"} if rng.random() < 0.7 else barred
+        mean = self.pick()
+        spread, self.barred = self.pick(mean.shape), barred
+        positive, scales = f"(0.5 + sg.sigmoid({spread}))", []
+        if len(mean.shape) == 1:
+            square = f"sg.eye({mean.shape[0]}) + sg.outer(sg.sin({spread}), sg.sin({spread})) / ({mean.shape[0]})"
+            scales = [f"cov={square}", f"factor={square}", f"precision=({positive}, sg.sin({spread}))"]
+        scale = rng.choice([f"std={positive}", f"var={positive}", "std=0.7", *scales])
+        each_step = self.has_time and "step" not in barred and rng.random() < 0.3
+        name = f"xi{len(self.lines)}"
+        self.lines.append(f"{name} = sg.normal(sg.tanh({mean}), {scale}, per_step={each_step}, estimator=ESTIMATOR)")
+        return self.line(name + " / 2", mean.shape, mean, spread, adds="row" + " step" * each_step)
+
+    def slope(self):
+        x = self.pick()
+        y = self.pick(x.shape)
+        self.lines.append(f"{(inner := f'u{len(self.lines)}')} = {x} / 2")
+        return self.line(f"sg.grad(sg.sum(sg.sin({inner} * sg.cos({y}))), {inner})", x.shape, x, y)
+
+    def advance(self, state):
+        if not self.is_sde:
+            return super().advance(state)
+        shape = ", ".join(map(str, state.shape))
+        is_stratonovich = all(n.is_Integer for n in state.shape) and self.random.random() < 0.3
+        self.declarations.append(f"d{state} = sg.wiener({shape}{', ' * bool(shape)}stratonovich={is_stratonovich})")
+        diffusion = self.random.choice(["0.5", f"(1 + sg.sin({state}) / 2)", f"sg.sigmoid({self.leaf(state.shape)})"])
+        self.lines.append(f"{state}.d = ({self.fitted(state.shape)} - {state}) * sg.dt + {diffusion} * d{state}")
+        return state.name
+
+    def total(self, terms):
+        return super().total(terms) + " * sg.dt" * (self.is_sde and any("step" in term.traits for term in terms))
+
+
+def random_body(seed, fixed=False, length=10, drawn=False):
     """The lines of a class body. With `fixed`, every dimension is a small int."""
-    return Writer(seed, fixed).body(length)
+    return (DrawingWriter if drawn else Writer)(seed, fixed).body(length)
 
 
-def model_of(body):
-    namespace = {"sg": sg, "__name__": __name__}
+def model_of(body, estimator="auto"):
+    namespace = {"sg": sg, "ESTIMATOR": estimator, "__name__": __name__}
     exec("\n    ".join(["class Random(sg.Model):", *body]), namespace)
     return namespace["Random"]

@@ -87,7 +87,14 @@ def trials(model, words, ranges, share):
             yield Trial(words, small | {name: edge, "threads": rng.choice([1, 1, 2, 3, 4])}, rng.randrange(2**32))
 
 
-def sweep(path, reference_path, words, ranges, share):
+def is_delicate(plain, reference, trial, want):
+    """Whether the answer moves by a good part of the tolerance when each argument moves by a few roundings."""
+    dtype = plain.DESCRIPTION.dtype
+    nudged = (expected(plain, reference, trial._replace(nudge=k * np.finfo(dtype).eps)) for k in (1, -2, 4, -8))
+    return any(differences(other, want, TOLERANCES[dtype] / 10) for other in nudged)
+
+
+def sweep(path, reference_path, words, ranges, share, may_be_delicate=False):
     """Gives the kernels that ran."""
     sides = [Guarded(path, at_end, words) for at_end in (False, True)]
     model = sides[0].module.DESCRIPTION
@@ -98,5 +105,5 @@ def sweep(path, reference_path, words, ranges, share):
         want = expected(plain, reference, trial)
         for side in sides:
             wrong = differences(side.outcome(trial), want, TOLERANCES[model.dtype])
-            assert not wrong, wrong
+            assert not wrong or (may_be_delicate and is_delicate(plain, reference, trial, want)), wrong
     return sides[0].kernels

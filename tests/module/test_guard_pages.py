@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 from module.kinds import KINDS
-from modules import ROOT, built, finish, start
+from module.trials import sweep_on
+from modules import built
 from staged_kernels import PROCESSORS, can_run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -56,14 +57,7 @@ CASES = [
 
 
 def swept(path, model, job, ranges, share, processor="host"):
-    """The process that ran the sweep. It prints the kernels that it reached."""
-    arguments = str(path), built(KINDS[model], "numpy").__file__, job, ranges, share
-    program = (
-        "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
-        f"from module.sweeps import sweep; print(*sweep{arguments}, sep='\\n')"
-    )
-    held = {} if processor == "host" else {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": ""}
-    return finish(start("-c", program, cwd=ROOT / "tests", OPENBLAS_NUM_THREADS=1, **held), seconds=900)
+    return sweep_on(processor, str(path), built(KINDS[model], "numpy").__file__, job, ranges, share)
 
 
 def assert_stays_inside(processor, dtype, model, job, ranges, kernels, share):

@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from modules import ROOT, finish, start
 from staged_kernels import ELEMENTS, Kernel
 from symgrad.templates.support.philox import standard_normals
 
@@ -15,11 +16,14 @@ class Trial(NamedTuple):
     ragged: with lengths, and poison past them.      inputs: the gradient is also for inputs and states.
     shared: every other input has no batch axis.     state: from a given state.
     noise: the noise is given, and not seeded.       stderr, checkpointed: as they say.
+    mixed: chance picks what has a batch axis, which states and cotangents are given, and what the gradient is for.
     """
 
     words: str
     sizes: dict
     seed: int = 0
+    #: A relative change of every real argument.
+    nudge: float = 0
 
     def has(self, word):
         return word in self.words.split()
@@ -43,30 +47,38 @@ def arguments_of(model, trial):
         if field.role == "param":
             values *= 0.6 / math.sqrt(max(shape) if len(shape) == 2 else 1)
             values = values if field.init is None else field.init * (1 + np.tanh(values) / 10)
-        return np.array(values.astype(np.float32), model.dtype)
+        return np.array(np.float64(np.float32(values)) * (1 + float(trial.nudge)), model.dtype)
+
+    def some(names, share=0.6):
+        return [name for name in names if not trial.has("mixed") or generator.random() < share]
 
     params, names = {name: random(name) for name in model.named("param")}, model.named("data", "series")
-    shared = names[1::2] if trial.has("shared") else ()
-    keywords = {name: random(name, *[batch] * (name not in shared)) for name in names}
+    batched = names[::2] if trial.has("shared") else some(names)
+    keywords = {name: random(name, *[batch] * (name in batched)) for name in names}
     if model.has_time:
-        keywords |= {"steps": steps} | ({"duration": 0.01 * steps} if model.has_duration else {})
+        keywords |= {"steps": steps} | ({"duration": min(0.01 * steps, 1)} if model.has_duration else {})
+        if trial.has("state"):
+            states = some(model.named("state"))
+            keywords["state"] = {name: abs(random(name, *[batch] * len(some([name])))) for name in states}
+            keywords["state"] |= {"time": np.arange(batch) % 3}
+        elif steps == 1 and batched and all(keywords[name].ndim == 2 for name in batched):
+            # Something must show that a column is a batch.
+            keywords["state"] = {"time": np.zeros(batch, int)}
         if trial.has("ragged"):
             keywords["lengths"] = generator.integers(steps + 1, size=batch)
-            for name in set(model.named("series")) - set(shared):
+            for name in set(model.named("series")) & set(batched):
                 is_index = model.fields[name].index
                 keywords[name][np.arange(steps) >= keywords["lengths"][:, None]] = 2**40 if is_index else np.nan
-        elif steps == 1:
-            keywords["lengths"] = None if batch == 1 or not names else np.ones(batch, int)
-        if trial.has("state"):
-            keywords["state"] = {name: abs(random(name, batch)) for name in model.named("state")}
-            keywords["state"] |= {"time": np.arange(batch) % 3}
     if model.is_random:
         keywords |= {"samples": sizes["samples"], "seed": trial.seed}
         if trial.has("noise"):
-            keywords["noise"] = {key.partition(":")[2]: random(key, batch, sizes["samples"]) for key in draws_of(model)}
+            keywords["noise"] = {
+                key.partition(":")[2]: random(key, *[batch] * len(some([key])), sizes["samples"])
+                for key in draws_of(model)
+            }
     if trial.has("inputs"):
         fields = {name: model.fields[name] for name in (*params, *names, *model.named("state"))}
-        keywords["wrt"] = [name for name, field in fields.items() if not (field.index or field.no_gradient)]
+        keywords["wrt"] = some(name for name, field in fields.items() if not (field.index or field.no_gradient))
     return params, keywords | {"threads": sizes["threads"]} | ({"stderr": True} if trial.has("stderr") else {})
 
 
@@ -78,10 +90,10 @@ def generator_of(dtype):
 def seeded_noise(module, trial):
     """The draws that a Numba module should make, placed by plain indexing. The generator has tests of its own."""
     model, sizes, noise = module.DESCRIPTION, trial.sizes, {}
-    _, keywords = arguments_of(model, trial)
-    seed = module.INTERFACE.key_for(trial.seed, keywords.get("state", {}).get("time"))
-    has_batch = model.named("data", "series") or "state" in keywords or keywords.get("lengths") is not None
-    rows = (sizes["batch"], sizes["samples"]) if has_batch else (sizes["samples"],)
+    options = " ".join(set(trial.words.split()) - {"inputs", "stderr"})
+    plan, arrays = module.INTERFACE.prepare("forward", *arguments_of(model, trial._replace(words=options)))
+    seed = module.INTERFACE.key_for(trial.seed, arrays.get("start:time"))
+    rows = (plan.samples,) if plan.batch is None else (plan.batch, plan.samples)
     each = 16 // np.dtype(model.dtype).itemsize
     for key in draws_of(model):
         shape, steps = model.shape_of(key, sizes), (sizes["steps"],) * (model.fields[key].per == "step")
@@ -104,7 +116,9 @@ def outcome(module, trial, **changes):
     elif trial.has("pullback"):
         result, pullback = module.vjp(params, **keywords)
         cotangents = {name: np.cos(np.arange(y.size)).reshape(y.shape) for name, y in result.outputs.items()}
-        result.grad = pullback(cotangents | ({} if result.loss is None else {"loss": 0.5}))
+        cotangents |= {} if result.loss is None else {"loss": 0.5}
+        left_out = list(cotangents)[trial.seed % 4 :][: trial.has("mixed") and len(cotangents) > 1]
+        result.grad = pullback({name: value for name, value in cotangents.items() if name not in left_out})
     else:
         result = module.gradient(params, **keywords, per_example=trial.has("per_example"))
     parts = {part: getattr(result, part) or {} for part in ("grad", "outputs", "state", "stderr")}
@@ -137,3 +151,13 @@ def differences(got, want, tolerance):
         error = np.max(np.abs(gaps), initial=0) / np.max(np.abs(want[key]), initial=1, where=np.isfinite(want[key]))
         lines += [] if error <= tolerance else [f"{key} is off by {error:.2g}"]
     return lines
+
+
+def sweep_on(processor, *arguments):
+    """The finished process that ran `sweeps.sweep`, since a guard would kill it. It prints the kernels that it reached."""
+    program = (
+        "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        f"from module.sweeps import sweep; print(*sweep{arguments}, sep='\\n')"
+    )
+    held = {} if processor == "host" else {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": ""}
+    return finish(start("-c", program, cwd=ROOT / "tests", OPENBLAS_NUM_THREADS=1, **held), seconds=900)
