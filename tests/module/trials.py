@@ -154,7 +154,7 @@ def differences(got, want, tolerance):
 
 
 def sweep_on(processor, *arguments):
-    """The finished process that ran `sweeps.sweep`, since a guard would kill it. It prints the kernels that it reached."""
+    """Runs `sweeps.sweep` in a process that a guard may kill. It prints the kernels that it reached."""
     program = (
         "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
         f"from module.sweeps import sweep; print(*sweep{arguments}, sep='\\n')"

@@ -1,9 +1,11 @@
-"""Two traps of Numba and LLVM that no wrong number would reveal."""
+"""Traps of Numba and LLVM that no wrong number would reveal."""
 
 import numpy as np
 import pytest
 from llvmlite import ir
-from modules import built
+from module.kinds import Jumping
+from modules import built, printed
+from staged_kernels import can_run
 from symgrad.templates.support import floats
 from symgrad.templates.support.staging import FLOAT64, Target, Value, staging
 
@@ -28,3 +30,33 @@ def test_each_compiled_function_keeps_one_signature_whatever_it_is_given():
     for given in (x, np.broadcast_to(x, x.shape), np.asfortranarray(x), x.astype(np.float32)):
         assert module.gradient({"w": np.ones(3)}, x=given).loss == 24
     assert {len(dispatcher.signatures) for dispatcher in module.DISPATCHERS} == {1}
+
+
+def test_a_second_process_compiles_no_kernel_of_a_threaded_call_and_starts_no_pool_of_numbas():
+    program = """
+        import runpy, sys, threading, numba, numpy as np
+        module = runpy.run_path(sys.argv[1])
+        with numba.core.event.install_recorder("numba:compile") as compilations:
+            module["gradient"](module["init"](D=2, K=2), x=[1, 2], samples=10**6, threads=2)
+        print(len(compilations.buffer), threading.active_count() > 1, numba.np.ufunc.parallel._is_initialized)
+    """
+    *_, second = (printed(program, built(Jumping).__file__, PYTHONHASHSEED=seed) for seed in (1, 2))
+    assert second.split() == ["0", "True", "False"]
+
+
+@pytest.mark.skipif(not can_run("haswell"), reason="needs AVX2")
+def test_code_held_to_avx2_uses_its_registers_and_no_wider_ones(tmp_path):
+    class Wave(sg.Model):
+        N = sg.size()
+        W, x = sg.param(N, N), sg.data(N)
+        loss = sg.sum(sg.tanh(W @ x))
+
+    program = """
+        import runpy, sys
+        module = runpy.run_path(sys.argv[1])
+        module["forward"]({"W": [[1]]}, x=[1])
+        (code,) = module["DISPATCHERS"][0].inspect_asm().values()
+        print("ymm" in code, "zmm" in code)
+    """
+    held = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+    assert printed(program, sg.generate(Wave, tmp_path), **held).split() == ["True", "False"]
