@@ -1,6 +1,7 @@
 """Imports run one way."""
 
 import ast
+import graphlib
 import importlib.util
 import subprocess
 import sys
@@ -9,12 +10,17 @@ import tomllib
 import pytest
 from modules import ROOT
 
-LAYERS = ["language", "calculus", "proofs", "codegen"]
+#: The compiler, the pipeline that drives it, what is built on that, and the ways in.
+ORDER = [
+    *("language", "calculus", "proofs", "codegen"),
+    *("generation", "checking", "densities", "training", "interop", "notebooks"),
+    *("loading", "cli", "__main__", "__init__"),
+]
 
 
-def imports_of(path, package):
-    """The full name of everything that a file imports, inside functions too."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imports_of(path, package, walk):
+    """The full name of everything that a file imports. `ast.walk` looks inside functions too."""
+    for node in walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -22,25 +28,52 @@ def imports_of(path, package):
             yield from (f"{source}.{alias.name}" for alias in node.names)
 
 
-def imports_under(folder):
-    found = [
+def imports_in(paths, walk=ast.walk):
+    assert paths
+    return [
         (path.relative_to(ROOT).as_posix(), name)
-        for path in sorted((ROOT / folder).rglob("*.py"))
-        for name in imports_of(path, ".".join(path.relative_to(ROOT).parent.parts))
+        for path in paths
+        for name in imports_of(path, ".".join(path.relative_to(ROOT).parent.parts), walk)
     ]
-    assert found
-    return found
+
+
+def imports_under(folder):
+    return imports_in(sorted((ROOT / folder).rglob("*.py")))
 
 
 def is_within(name, packages):
     return any(f"{name}.".startswith(f"{package}.") for package in packages)
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_imports_only_itself_and_those_before_it(layer):
-    allowed = [f"symgrad.{name}" for name in LAYERS[: LAYERS.index(layer) + 1]]
-    own = [(file, name) for file, name in imports_under(f"symgrad/{layer}") if is_within(name, ["symgrad"])]
+def files_of(part):
+    return sorted([*(ROOT / "symgrad" / part).rglob("*.py"), *(ROOT / "symgrad").glob(f"{part}.py")])
+
+
+@pytest.mark.parametrize("part", ORDER)
+def test_a_part_imports_only_itself_and_those_before_it(part):
+    allowed = [f"symgrad.{name}" for name in ORDER[: ORDER.index(part) + 1]]
+    allowed += ["symgrad.templates"] * (ORDER.index(part) >= ORDER.index("codegen"))
+    own = [(file, name) for file, name in imports_in(files_of(part)) if is_within(name, ["symgrad"])]
     assert [(file, name) for file, name in own if not is_within(name, allowed)] == []
+
+
+def test_every_part_has_its_place_in_the_order():
+    parts = {path.relative_to(ROOT / "symgrad").with_suffix("").parts[0] for path in files_of("")}
+    assert parts == {*ORDER, "models"}
+
+
+def test_no_files_import_each_other_in_a_circle_as_they_load():
+    paths = [*files_of(""), *(ROOT / "templates").rglob("*.py")]
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path for path in paths}
+
+    def module_of(name):
+        return name if name in modules else name.rpartition(".")[0]
+
+    graph = {
+        own: {module_of(name) for _, name in imports_in([path], ast.iter_child_nodes)} - {own}
+        for own, path in modules.items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_support_code_imports_only_what_a_generated_module_may():
