@@ -1,6 +1,7 @@
 """The command line: what it writes and prints, and that a user's mistake gives a message and no traceback."""
 
 import codecs
+import signal
 from pathlib import Path
 
 import pytest
@@ -154,6 +155,12 @@ def test_the_program_exits_non_zero_without_a_traceback(tmp_path):
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("symgrad: model.py, line 6, in `loss`")
     assert "Traceback" not in done.stderr
+
+
+def test_ctrl_c_ends_the_program_by_its_signal_without_a_traceback(tmp_path):
+    (tmp_path / "model.py").write_text("print('begun')\nraise KeyboardInterrupt")
+    done = finish(start("-m", "symgrad", "generate", "model.py", cwd=tmp_path))
+    assert (done.returncode, done.stdout, done.stderr) == (-signal.SIGINT, "begun\n", "")
 
 
 def test_help_imports_nothing_heavy():
