@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from scipy.integrate import BDF
@@ -15,10 +19,14 @@ from .rates import Rates, rates, volumes
 
 #: The largest share of the diffusion that may be the grid's own, averaged over the mass and the time.
 MOST_ADDED = 1e-3
+#: The largest share of the mass that may be negative at the end, before it is set to 0.
+MOST_NEGATIVE = 1e-3
 #: Coefficients that vary in time are read at least this often, as error control cannot see between its steps.
 FEWEST_STEPS = 200
 #: Over more jumps than this for a unit of mass, a slow change could be lost in their rounding.
 MOST_JUMPS = 1e15
+#: The solver squares rates.
+FASTEST_RATE = 1e150
 #: Rounding stalls the solver once the density is at rest, so that is tested for at this interval of steps.
 STEPS_BETWEEN_TESTS = 100
 
@@ -30,6 +38,29 @@ def evolve(
     grid: Mapping[str, np.ndarray], coefficients: Coefficients, initial: np.ndarray, duration: float, varies: bool
 ) -> np.ndarray:
     """The density against the coordinates after `duration`. The coefficients are read once, unless one `varies`."""
+    # SciPy cannot be interrupted while it factors a matrix, which takes seconds on a large grid. Waiting can.
+    stop, solver = threading.Event(), ThreadPoolExecutor(1)
+    try:
+        return solver.submit(_evolve, grid, coefficients, initial, duration, varies, stop).result()
+    finally:
+        stop.set()
+        solver.shutdown(wait=False)
+
+
+def bytes_needed(shape: tuple[int, ...]) -> float:
+    """As measured. In two dimensions most of it is the fill of the factors, which grows with the shorter side."""
+    return math.prod(shape) * (800 + 560 * math.log2(min(shape)) * (len(shape) - 1))
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _evolve(
+    grid: Mapping[str, np.ndarray],
+    coefficients: Coefficients,
+    initial: np.ndarray,
+    duration: float,
+    varies: bool,
+    stop: threading.Event,
+) -> np.ndarray:
     axes = list(grid.values())
     volume = volumes(axes).ravel()
     mass = volume @ initial.ravel()
@@ -38,7 +69,10 @@ def evolve(
 
     @functools.lru_cache(maxsize=2)
     def rates_at(time: float) -> Rates:
-        return rates(axes, *coefficients(time))
+        found = rates(axes, *coefficients(time))
+        if not (np.isfinite(mass) and abs(found.gains).max() * abs(found.flows).max() < FASTEST_RATE):
+            raise ValueError("the grid's spacing and the coefficients give rates beyond float64: rescale the states")
+        return found
 
     # No density that the grid resolves has a relative grid error much below 1 / cells².
     tolerance = float(np.clip(0.01 / max(initial.shape) ** 2, 1e-11, 1e-7))
@@ -54,6 +88,8 @@ def evolve(
     )
     added, leaving = np.zeros(len(axes)), -rates_at(0.0).matrix().diagonal()
     for step in itertools.count(1):
+        if stop.is_set():
+            raise KeyboardInterrupt
         message = solver.step()
         if solver.status == "failed":
             raise ValueError(f"the density cannot be followed past time {solver.t:.6g}: {message}")
@@ -69,10 +105,17 @@ def evolve(
         if added.max() > MOST_ADDED:
             worst = int(added.argmax())
             raise ValueError(_cause(grid, worst, *coefficients(solver.t), masses))
-        if rest or solver.status == "finished":
+        is_last = rest or solver.status == "finished"
+        if -np.minimum(masses, 0).sum() > (MOST_NEGATIVE if is_last else 1):
+            raise ValueError(
+                f"near {_place(grid, np.unravel_index(masses.argmin(), initial.shape))} at time {solver.t:.4g}, the "
+                "density is too sharp for this grid along a state that has no noise to smooth it. Refine that "
+                "state's spacing, or start from a smoother density"
+            )
+        if is_last:
             break
 
-    # The exact solution on the grid is not negative, so this removes only time error.
+    # This removes time error and, along a state with no noise, grid error.
     p = np.maximum(solver.y, 0)
     return (p * (mass / (volume @ p))).reshape(initial.shape)
 
@@ -86,16 +129,22 @@ def _stays(now: Rates, p: np.ndarray, volume: np.ndarray, duration: float, toler
     return bool(volume @ abs(change - p * (volume @ change)) < tolerance)
 
 
+def _place(grid: Mapping[str, np.ndarray], index: tuple[Any, ...]) -> str:
+    return ", ".join(f"{name} = {axis[i]:.4g}" for (name, axis), i in zip(grid.items(), index, strict=True))
+
+
 def _cause(grid: Mapping[str, np.ndarray], k: int, drift: np.ndarray, covariance: np.ndarray, mass: np.ndarray) -> str:
     """Why diffusion had to be added along axis k, at the cell where that matters most."""
     names, axes = list(grid), list(grid.values())
     index = np.unravel_index((rates(axes, drift, covariance).added[k] * mass).argmax(), drift.shape[1:])
     h, a = drift[:, *index], covariance[:, :, *index]
     spacing = [np.gradient(axis)[i] for axis, i in zip(axes, index, strict=True)]
-    place = ", ".join(f"{name} = {axis[i]:.4g}" for name, axis, i in zip(names, axes, index, strict=True))
+    place = _place(grid, index)
+    if not covariance[k, k].any():
+        return f"near {place}, mass meets a wall of `{names[k]}`, which has no noise to reflect it. Widen its grid"
     start = f"near {place}, this grid cannot be second order and keep the density from going negative: "
     if a[k, k] == 0:
-        return f"{start}`{names[k]}` has a drift and no noise. Give it noise, or make a histogram of paths"
+        return f"{start}`{names[k]}` has a drift and no noise there, and noise elsewhere. Make a histogram of paths"
     if len(axes) == 2 and abs(a[0, 1]) / spacing[1 - k] > abs(h[k]):
         return (
             f"{start}the noises are too correlated for cells of this shape. Make the spacings of `{names[0]}` and "

@@ -2,6 +2,9 @@
 
 With D = σσᵀ/2 the flux is h p − div(D p), in central differences. Mixed derivatives are jumps along the diagonals. What
 leaves one cell enters another, so mass is conserved, and no rate is negative, so no density is.
+
+A state with no noise is the exception. No linear scheme for it is both second order and free of negative rates
+(Godunov), so it keeps the order, and the solver judges the negative values that result.
 """
 
 from __future__ import annotations
@@ -12,6 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
+
+#: Flows from the cells of the first term to those of the second. Each is a sum of weights times cells' densities.
+Links = list[tuple[np.ndarray, np.ndarray]]
 
 
 class Rates(NamedTuple):
@@ -42,31 +48,69 @@ def rates(axes: Sequence[np.ndarray], drift: np.ndarray, covariance: np.ndarray)
     """`drift[i]` and `covariance[i, j]` hold h and σσᵀ at the cells' centres."""
     volume, D = volumes(axes), covariance / 2
     cells = np.arange(volume.size).reshape(volume.shape)
-    pairs, added = [], np.zeros((len(axes), *volume.shape))
+    links, added = [], np.zeros((len(axes), *volume.shape))
     diagonal = _on_diagonals(axes, D) if len(axes) == 2 else np.zeros_like(volume)
     for k in range(len(axes)):
         # These views put axis k first.
         order = [k, *range(k), *range(k + 1, len(axes))]
         line, share = cells.transpose(order), added[k].transpose(order)
         h, D_k = np.swapaxes(drift[order], 1, k + 1), np.swapaxes(D[np.ix_(order, order)], 2, k + 2)
+        if not D[k, k].any():
+            links.append(_carried([axes[i] for i in order], h[0], line))
+            share[[0, -1]] = h[0][[0, -1]] != 0
+            continue
         up, down, genuine = _along_first_axis([axes[i] for i in order], h, D_k, diagonal.transpose(order))
         extra = np.maximum(0, -np.minimum(up, down))
-        pairs.append((line[:-1], line[1:], up + extra, down + extra))
+        links.append([(line[:-1], up + extra), (line[1:], -down - extra)])
         share[1:] = _ratio(extra, extra + genuine)
         share[:-1] = np.maximum(share[:-1], share[1:])
     if len(axes) == 2:
         before, after = slice(-1), slice(1, None)
         for sign, start, end in ((1, (before, before), (after, after)), (-1, (before, after), (after, before))):
             flow = (diagonal + sign * D[0, 1]) / 2
-            pairs.append((cells[start], cells[end], flow[start], flow[end]))
+            links.append([(cells[start], flow[start]), (cells[end], -flow[end])])
 
-    first, second, forth, back = (np.concatenate([x.ravel() for x in parts]) for parts in zip(*pairs, strict=True))
-    places, shape = (np.tile(np.arange(len(first)), 2), np.concatenate([first, second])), (len(first), volume.size)
-    flows = scipy.sparse.csr_array((np.concatenate([forth, -back]), places), shape=shape)
-    flows.eliminate_zeros()
-    shares = np.repeat([-1, 1], len(first)) / volume.ravel()[places[1]]
-    gains = scipy.sparse.csr_array((shares, places[::-1]), shape=shape[::-1])
-    return Rates(gains, flows, added.reshape(len(axes), -1))
+    ends = [
+        [(first, -1 / volume.flat[first]), (second, 1 / volume.flat[second])] for (first, _), (second, _), *_ in links
+    ]
+    return Rates(_as_rows(ends, volume.size).T.tocsr(), _as_rows(links, volume.size), added.reshape(len(axes), -1))
+
+
+def _as_rows(links: Sequence[Links], cells: int) -> scipy.sparse.csr_array:
+    """A row for each pair of neighbours."""
+    blocks = []
+    for terms in links:
+        columns, weights = (np.stack(parts, -1).ravel() for parts in zip(*terms, strict=True))
+        starts = np.arange(0, len(columns) + 1, len(terms))
+        blocks.append(scipy.sparse.csr_array((weights, columns, starts), shape=(len(starts) - 1, cells)))
+    rows = scipy.sparse.vstack(blocks, format="csr")
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    return rows
+
+
+def _carried(axes: Sequence[np.ndarray], h: np.ndarray, line: np.ndarray) -> Links:
+    """The flows along a first axis that has no noise: the drift times the density at the face.
+
+    That density comes from the two cells at the face and the next one upstream, which damps what the grid cannot
+    resolve. Next to a wall it is the upstream cell's.
+    """
+    x = np.broadcast_to(axes[0].reshape(-1, *[1] * (h.ndim - 1)), h.shape)
+    speed = (h[:-1] + h[1:]) / 2 * (np.gradient(axes[1]) if len(axes) == 2 else 1)
+    face, forward = np.indices(speed.shape)[0], speed > 0
+    at_wall = (face == 0) | (face == len(speed) - 1)
+    far = np.clip(np.where(forward, face - 1, face + 2), 0, len(speed))
+    gap, from_first = np.diff(x, axis=0), np.take_along_axis(x, far, 0) - x[:-1]
+    from_first = np.where(at_wall, -gap, from_first)
+    # The mean of the two, less gap² / 3 times the second divided difference: on even cells the slope is third order.
+    bend = gap**2 / 3
+    first = np.where(at_wall, forward, 0.5 - bend / (gap * from_first))
+    beyond = np.where(at_wall, 0, -bend / (from_first * (from_first - gap)))
+    return [
+        (line[:-1], speed * first),
+        (line[1:], speed * (1 - first - beyond)),
+        (np.take_along_axis(line, far, 0), speed * beyond),
+    ]
 
 
 def _on_diagonals(axes: Sequence[np.ndarray], D: np.ndarray) -> np.ndarray:

@@ -12,8 +12,9 @@ from ..calculus.symbolic import as_ints
 from ..language.model import Model, specification_of
 from ..language.specification import Specification
 from ..templates.support.conversion import as_duration, as_reals
+from ..templates.support.machine import require_memory
 from .coefficients import Coefficients, coefficients_of, symbols_of
-from .evolution import evolve
+from .evolution import bytes_needed, evolve
 
 _FLOAT = np.dtype(np.float64)
 
@@ -36,7 +37,9 @@ def density(
     result could not be both second order and free of negative values raises `ValueError` with the cause.
     """
     general, axes, duration = specification_of(model), _axes(grid), as_duration(duration)
-    start = _start(initial, axes)
+    shape = tuple(map(len, axes.values()))
+    require_memory(bytes_needed(shape), f"a grid of {' × '.join(map(str, shape))} cells", "use fewer cells")
+    start = _start(initial, shape)
     if unknown := [name for name in data if name not in general.declared("data")]:
         raise TypeError(f"density got the argument {unknown[0]!r}, which is not data of {general.name}")
     if not isinstance(params, Mapping):
@@ -70,8 +73,8 @@ def _axes(grid: Any) -> dict[str, np.ndarray]:
     return axes
 
 
-def _start(initial: Any, axes: Mapping[str, np.ndarray]) -> np.ndarray:
-    start, shape = as_reals("initial", initial, _FLOAT), tuple(map(len, axes.values()))
+def _start(initial: Any, shape: tuple[int, ...]) -> np.ndarray:
+    start = as_reals("initial", initial, _FLOAT)
     if start.shape != shape:
         raise ValueError(f"initial must have the grid's shape {shape}, and has {start.shape}")
     if not (np.isfinite(start) & (start >= 0)).all():

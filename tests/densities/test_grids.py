@@ -1,7 +1,11 @@
 """`sg.density` against densities that are known exactly. Each order is measured by halving the cells."""
 
+import signal
+import threading
+
 import numpy as np
 import pytest
+from scipy.integrate import BDF
 from scipy.linalg import expm, solve_continuous_lyapunov
 from scipy.stats import lognorm, multivariate_normal, ncx2, norm
 
@@ -200,6 +204,51 @@ def test_brownian_motion_on_the_sphere_against_its_volume():
         sg.density(Sphere, {}, grid={"theta": centres(1, 4, 30)}, initial=np.ones(30), duration=1)
 
 
+def kinetic(warp, duration, start=0.3):
+    """Langevin dynamics with inertia: noise reaches the position only through the velocity."""
+    A, S, mean, start = np.array([[0, 1], [-1, -0.5]]), np.array([[0], [1]]), [1, 0], start * np.eye(2)
+    steady, flow = solve_continuous_lyapunov(A, -S @ S.T), expm(A * duration)
+    end = multivariate_normal(flow @ mean, steady + flow @ (start - steady) @ flow.T)
+
+    def case(n):
+        grid = {"x[1]": centres(-5, 5, n), "x[0]": warp(centres(-1, 1, n + n // 4))}
+        points, volume = np.stack(np.meshgrid(grid["x[0]"], grid["x[1]"]), -1), volumes(list(grid.values()))
+        initial = multivariate_normal(mean, start).pdf(points)
+        initial /= (initial * volume).sum()
+        p = sg.density(Linear, {"A": A, "S": S}, grid=grid, initial=initial, duration=duration)
+        assert (p * volume).sum() == pytest.approx(1, rel=1e-12)
+        return p, end.pdf(points)
+
+    return case
+
+
+def test_a_position_with_inertia_and_no_noise():
+    assert_second_order(kinetic(lambda u: 2 * np.sinh(1.7 * u), 0.5), (30, 60, 120), 2e-3)
+
+
+@pytest.mark.parametrize(("duration", "start"), [(1e9, 0.3), (3, 1e-3)], ids=["at rest", "from a spike"])
+def test_a_position_with_inertia_after_a_long_time_or_a_sharp_start(duration, start):
+    p, truth = kinetic(lambda u: 5 * u, duration, start)(60)
+    assert p.min() >= 0
+    np.testing.assert_allclose(p, truth, atol=0.02 * truth.max())
+
+
+def test_an_ode_carries_a_density():
+    def law(x, t):
+        return norm.pdf(x * np.exp(t / 2), 1, 0.5) * np.exp(t / 2)
+
+    def rough(n):
+        return centres(-4, 4, n) + np.resize([0, 3, -2, 1, -3], n) / n
+
+    model = scalar(lambda x: -x / 2, lambda x: 0)
+    assert_second_order(line(model, lambda n: np.sinh(centres(-2, 2, n)), law), (400, 800, 1600), 1e-4)
+    # Where the drift is 0 nothing damps the first-order error of a spacing that jumps.
+    for n in (400, 1600):
+        error = np.abs(np.subtract(*line(model, rough, law)(n)))
+        assert error.max() < 2 / n
+        assert error[abs(rough(n)) > 0.5].max() < 200 / n**2
+
+
 def test_the_rates_conserve_mass_and_are_not_negative_whatever_the_coefficients():
     generator = np.random.default_rng(0)
     axes, sigma = [np.cumsum(generator.uniform(0.1, 1, n)) for n in (6, 7)], generator.normal(size=(2, 2, 6, 7))
@@ -222,7 +271,8 @@ def test_a_spike_is_carried_as_the_matrix_exponential_carries_it():
 @pytest.mark.parametrize(
     ("A", "S", "words"),
     [
-        ([[0, 1], [-1, -1]], [[0], [1]], r"`x\[0\]` has a drift and no noise"),
+        ([[1, 0], [0, 0]], [[0], [1]], r"wall of `x\[0\]`.* Widen"),
+        ([[-3, 0], [0, 0]], [[0], [1]], "too sharp for this grid"),
         ([[0, 0], [0, 0]], [[1, 0], [0.5, 0.1]], "too correlated.* 1.96 : 1"),
         ([[-1, 0], [0, -1]], [[1, 0], [0, 0.1]], r"drift of `x\[1\]` outweighs its noise.* to below"),
     ],
@@ -251,6 +301,8 @@ def test_one_noise_for_two_states_is_right_on_cells_of_the_advised_shape():
     [
         ({"grid": {"y": [0, 1, 2]}}, "grid names 'y'"),
         ({"grid": {"x": [0, 2, 1]}}, "increase"),
+        ({"grid": {"x": [0, 1e-200, 2e-200]}}, "rescale"),
+        ({"grid": {"x": [-1e308, 0, 1e308]}}, "rescale"),
         ({"grid": [0, 1, 2]}, "grid must be a dict"),
         ({"initial": [1, 1]}, "initial must have the grid's shape"),
         ({"initial": [1, -1, 1]}, "initial must be finite and not negative"),
@@ -300,3 +352,29 @@ def test_a_long_run_with_a_steady_current_ends():
     np.testing.assert_allclose(late, soon, atol=1e-5)
     with pytest.raises(ValueError, match="rounding"):
         sg.density(Linear, params, duration=1e30, **options)
+
+
+def test_a_grid_that_cannot_fit_in_memory_is_refused_at_once():
+    x = np.arange(10**6)
+    options = {"grid": {"x[0]": x, "x[1]": x}, "initial": np.broadcast_to(1.0, (10**6, 10**6)), "duration": 1}
+    with pytest.raises(MemoryError, match=r"1000000 × 1000000 cells would need .* GiB"):
+        sg.density(Linear, {"A": np.eye(2), "S": np.eye(2)}, **options)
+
+
+def test_ctrl_c_does_not_wait_for_a_factorisation_and_ends_the_solver(monkeypatch):
+    interrupted, solvers = threading.Event(), []
+
+    def deaf_step(solver):
+        solvers.append(threading.current_thread())
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        assert interrupted.wait(60)
+        return step(solver)
+
+    step, x = BDF.step, centres(-3, 3, 50)
+    monkeypatch.setattr(BDF, "step", deaf_step)
+    with pytest.raises(KeyboardInterrupt):
+        sg.density(Reverting, {"k": 1, "s": 1}, grid={"x": x}, initial=norm.pdf(x), duration=1)
+    interrupted.set()
+    assert solvers[0] is not threading.current_thread()
+    solvers[0].join(60)
+    assert len(solvers) == 1
