@@ -1,14 +1,17 @@
-"""What the NumPy back end does for speed must change no result: work in place, regrouping, and sums by BLAS."""
+"""What the NumPy back end does for speed must change no result: blocks, work in place, regrouping, sums by BLAS."""
 
 import inspect
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from module.test_memory import Decay, with_peak
 from modules import built, imported
+from random_models import model_of, random_body
 from test_random_models import assert_module_is_right
 
 import symgrad as sg
+from symgrad.checking import Case, Checker, compare
 from symgrad.models.lstm import LSTM
 from symgrad.models.rnn import RNN
 
@@ -75,9 +78,95 @@ def test_values_that_might_share_a_place(name, tmp_path):
     assert_module_is_right([line.strip() for line in (HEAD + SHARING[name]).split("\n")], tmp_path, "arrays")
 
 
+def cut_into(module, rows, steps, is_narrow, tape_bytes=0):
+    """A copy of `module` that takes so many rows and steps at a time."""
+    module = imported(module.__file__)
+    module.partition = lambda *_: module.Partition(rows, steps, is_narrow, 0)
+    module.MOST_TAPE_BYTES = tape_bytes
+    return module
+
+
+def assert_right_in_small_blocks(body, is_narrow):
+    model, cases = model_of(body), (Case((5, 5, 5, 5)), Case((5, 1, 3, 2, 4), has_state=True))
+    module = cut_into(sg.compile(model, backend="numpy"), 3, 2, is_narrow)
+    comparisons = compare(module, Checker(model.__specification__, "float64", cases, 3))
+    assert not [str(comparison) for comparison in comparisons if comparison.status == "FAILED"], "\n".join(body)
+    assert any(comparison.status == "ok" for comparison in comparisons)
+
+
+@pytest.mark.parametrize("seed", range(300, 306))
+def test_random_models_in_small_blocks_with_no_tape(seed):
+    assert_right_in_small_blocks(random_body(seed, fixed=seed % 3 == 0), is_narrow=seed % 2 == 0)
+
+
+class Folded(sg.Model):
+    """Its gradient takes several sweeps, and each reads the tapes of earlier ones."""
+
+    a, W, x, h = sg.param(2), sg.param(2, 2), sg.series(2), sg.state(2)
+    h.init = a * sg.mean_over_time(x) + sg.first(a * x)
+    h.next = sg.tanh(W @ h + x * sg.max_over_time(a * x) + sg.time / sg.steps)
+    y = sg.output(h * h.final)
+    loss = sg.sum(sg.max_over_time(h.next) * sg.sum_over_time(y))
+
+
+@pytest.mark.parametrize("tape_bytes", [0, 1000, 10**6])
+@pytest.mark.parametrize("is_narrow", [False, True])
+def test_folds_over_time_are_the_same_in_any_blocks(tape_bytes, is_narrow):
+    whole, x = built(Folded, "numpy"), np.random.default_rng(0).standard_normal((5, 80, 2))
+    params = {"a": [0.3, -0.7], "W": x[0, :2] / 2}
+    options = {"x": x, "lengths": [80, 3, 41, 79, 80], "wrt": ("a", "W", "x")}
+    got, want = (m.gradient(params, **options) for m in (cut_into(whole, 4, 2, is_narrow, tape_bytes), whole))
+    for name in want.grad:
+        np.testing.assert_allclose(got.grad[name], want.grad[name], rtol=1e-10, atol=1e-12)
+
+
+class Walk(sg.Model):
+    s, h = sg.param(3), sg.state(3)
+    start, kick = sg.normal(sg.zeros(3), std=1), sg.normal(sg.zeros(3), std=1, per_step=True)
+    h.init = start
+    h.next = h / 2 + s * kick
+    kicks = sg.output(kick)
+    loss = sg.sum(h.next**2)
+
+
+@pytest.mark.parametrize("lengths", [None, [21, 30]])
+def test_draws_are_the_same_in_any_blocks(lengths):
+    whole, options = built(Walk, "numpy"), {"steps": 30, "samples": 700, "seed": 1, "lengths": lengths}
+    cut, params = cut_into(whole, 300, 7, True), {"s": np.ones(3)}
+    got, want = (module.forward(params, **options).outputs["kicks"] for module in (cut, whole))
+    np.testing.assert_array_equal(got, want)
+    drawn = got[got != 0]
+    assert len(np.unique(drawn)) == drawn.size
+    assert abs(drawn.mean()) < 0.02 and abs(drawn.std() - 1) < 0.02
+    got, want = (module.gradient(params, **options).grad["s"] for module in (cut, whole))
+    np.testing.assert_allclose(got, want, rtol=1e-12)
+
+
+def test_a_pullback_has_the_draws_of_its_forward_pass_however_many_there_are():
+    result, pullback = built(Walk, "numpy").vjp({"s": np.ones(3)}, steps=50, samples=20_000, seed=1)
+    gradient = built(Walk, "numpy").gradient({"s": np.ones(3)}, steps=50, samples=20_000, seed=1)
+    np.testing.assert_allclose(gradient.loss, result.loss, rtol=1e-12)
+    both = pullback({"loss": 1.0, "kicks": np.zeros_like(result.outputs["kicks"])})
+    np.testing.assert_allclose(both["s"], gradient.grad["s"], rtol=1e-12)
+
+
+def test_a_sequence_whose_states_would_not_fit_is_recomputed():
+    module, params = built(Decay, "numpy"), {"a": np.full(2048, 0.5)}
+    # The state settles within a hundred steps, and each later step adds the same.
+    early, later = (module.gradient(params, steps=n).grad["a"] for n in (100, 200))
+    result, peak = with_peak(module.gradient, params, steps=50_000)
+    assert peak < 256e6
+    np.testing.assert_allclose(result.grad["a"], early + (later - early) * 499, rtol=1e-9)
+
+
+def test_a_sequence_whose_checkpoints_would_not_fit_is_refused_with_its_size():
+    with pytest.raises(MemoryError, match=r"would need [\d.,]+ [GT]iB"):
+        built(Decay, "numpy").gradient({"a": np.ones(10**5)}, steps=10**15)
+
+
 def test_a_bias_after_the_recurrent_product_is_added_outside_the_loop():
-    lines = inspect.getsource(built(RNN, "numpy").gradient_arrays).splitlines()
-    assert "    t2 += B" in lines
+    lines = inspect.getsource(built(RNN, "numpy").gradient_arrays)
+    assert lines.index("t2 += B") < lines.index("block.forward")
 
 
 def test_other_arithmetic_keeps_the_order_in_which_it_was_written():
@@ -116,7 +205,7 @@ def test_a_float32_sum_over_a_million_steps_is_accurate():
 def test_a_ragged_batch_is_the_sum_of_its_examples_in_groups_of_any_size(rows):
     module, params, inputs = lstm_problem(7, 60)
     module, lengths = imported(module.__file__), [60, 0, 9, 60, 1, 33, 9]
-    module.GROUP_NUMBERS, module.ROWS_FOR_BLAS = 1, rows
+    module.BLOCK_BYTES, module.NUMBERS_PER_SUM, module.FEWEST_ROWS = 1, 0, rows
     inputs["x"][np.arange(60) >= np.array(lengths)[:, None]] = np.nan
     given = inputs["x"].copy()
     whole = module.gradient(params, lengths=lengths, **inputs)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ..language.arrays import concat
-from ..language.elementwise import Elementwise, add, is_condition, multiply, subtract
+from ..language.arrays import concat, reshape, slice_of, transpose
+from ..language.elementwise import Elementwise, is_condition
 from ..language.graph import STATE, Level, Node
 from ..language.products import product
-from .preparation import is_outer
+from .numpy_expressions import index_for_reshape, takes_out
 from .schedule import Program, Stage
+from .storage import is_shared_product
 
 Uses = dict[Node, list[tuple[Node | str, Stage]]]
 
@@ -23,11 +25,18 @@ class ScanPlaces(NamedTuple):
     leaving: dict[Node, Node]
     #: The values with a history, each with the concatenation whose history it is a part of, if any.
     histories: dict[Node, Node | None]
+    #: The temporaries that every step computes into one array, and the views of those, which are then made only once.
+    reused: list[Node]
+
+
+def is_plain_view(node: Node) -> bool:
+    """Whether NumPy is sure to give it without a copy."""
+    return node.op in (slice_of, transpose) or (node.op is reshape and bool(index_for_reshape(node)))
 
 
 def scan_places(program: Program, uses: Uses, nodes: list[Node]) -> ScanPlaces:
     stage = program.stage_of[nodes[0]]
-    places = ScanPlaces({node for node in nodes if any(used_in != stage for _, used_in in uses[node])}, {}, {})
+    places = ScanPlaces({node for node in nodes if any(used_in != stage for _, used_in in uses[node])}, {}, {}, [])
     unplaced = {node for node in nodes if node.op is not STATE}
     for state in (node for node in nodes if node.op is STATE):
         value = program.equations.recurrences[state].next
@@ -42,6 +51,11 @@ def scan_places(program: Program, uses: Uses, nodes: list[Node]) -> ScanPlaces:
         if node.op is concat and node in places.histories and len(unplaced.intersection(parts)) == len(parts):
             places.histories.update(dict.fromkeys(parts, node))
             unplaced.difference_update(parts)
+    for node in (node for node in nodes if node in unplaced):
+        is_viewed = any(isinstance(user, Node) and is_plain_view(user) for user, _ in uses[node])
+        is_direct = (takes_out(node) and not is_condition(node)) or is_shared_product(node)
+        if (is_direct and is_viewed) or (is_plain_view(node) and node.operands[0] in places.reused):
+            places.reused.append(node)
     return places
 
 
@@ -49,21 +63,23 @@ def spent_operand(program: Program, uses: Uses, node: Node) -> Node | None:
     """An array over all steps that only `node` reads, in its scan, and that can therefore become its history."""
     for x in node.operands if isinstance(node.op, Elementwise) and not is_condition(node) else ():
         is_fresh = isinstance(x.op, Elementwise) and x.level is Level.STEP and not program.stage_of[x].is_scan
-        if is_fresh and len(uses[x]) == 1 and x.shape == node.shape and not is_condition(x):
+        # The tape of an earlier sweep may be read again.
+        is_spare = is_fresh and len(uses[x]) == 1 and program.stage_of[x].sweep == program.stage_of[node].sweep
+        if is_spare and x.shape == node.shape and not is_condition(x):
             return x
     return None
 
 
-def overwritten(program: Program, uses: Uses) -> dict[Node, Node]:
-    """Products over all steps that nothing else reads, each with the operation that may update it in place."""
+def overwritten(program: Program, uses: Uses, is_absorbed: Callable[[Node], bool]) -> dict[Node, Node]:
+    """Fresh arrays outside the scans that one operation alone reads, each with that, which may write over it."""
     found: dict[Node, Node] = {}
-    updates: set[Node] = set()
-    for node in program.order:
-        if node.op in (add, subtract, multiply) and node.level is Level.STEP and not program.stage_of[node].is_scan:
-            x = node.operands[0]
-            is_fresh = x in updates or (x.op is product and not is_outer(x))
+    for node, stage in program.stage_of.items():
+        if node.level is Level.CALL or stage.is_scan or not takes_out(node) or is_condition(node) or is_absorbed(node):
+            continue
+        for x in node.operands:
+            is_fresh = x.op is product or (isinstance(x.op, Elementwise) and not is_condition(x))
             is_private = len(uses[x]) == 1 and x not in program.equations.names
-            if is_fresh and is_private and x.shape == node.shape and program.stage_of[x] == program.stage_of[node]:
+            if is_fresh and is_private and x.shape == node.shape and program.stage_of[x] == stage:
                 found[x] = node
-                updates.add(node)
+                break
     return found

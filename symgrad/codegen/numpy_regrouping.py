@@ -8,11 +8,12 @@ from typing import Any
 
 import sympy
 
-from ..language.arrays import slice_of
-from ..language.elementwise import Elementwise, add, multiply
+from ..language.arrays import broadcast, slice_of
+from ..language.elementwise import Elementwise, add, multiply, negative, scale, where
 from ..language.equations import Equations
 from ..language.graph import Node
 from ..language.products import product
+from ..language.timeline import total
 from .preparation import CHEAP
 from .schedule import Program, schedule
 
@@ -21,9 +22,32 @@ _WORTH_OF_ONE_CALL = sympy.Rational(3, 2)
 
 
 def regrouped(program: Program) -> Program:
-    for rewrite in (_hoisted, _widened):
+    for rewrite in (_unmasked, _totalled_first, _hoisted, _widened):
         program = schedule(rewrite(program), program.result_levels, one_scan=False)
     return program
+
+
+def _unmasked(program: Program) -> Equations:
+    """A masked product is one operation again, which NumPy can do without the mask."""
+
+    def change(node: Node) -> Node | None:
+        plain = node.operands[2] if node.op is where else node
+        is_masked = node.op is where and plain.op is multiply and scale.computed_as(*plain.operands) is node  # type: ignore[misc]
+        return scale(*plain.operands) if is_masked else None
+
+    return program.equations.rewrite(change)
+
+
+def _totalled_first(program: Program) -> Equations:
+    """A total is negated or repeated once, in place of each of its terms."""
+
+    def change(node: Node) -> Node | None:
+        if node.op is not total or (x := node.operands[0]).op not in (negative, broadcast):
+            return None
+        inner = total.build(x.operands, node.attributes)
+        return x.op.build([change(inner) or inner], x.attributes)
+
+    return program.equations.rewrite(change)
 
 
 def _hoisted(program: Program) -> Equations:

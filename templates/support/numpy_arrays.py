@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -13,9 +14,11 @@ LOGISTIC_CEILING = 40
 ONE_OF_TYPE = {np.dtype(kind): np.array(1, kind) for kind in (np.float32, np.float64)}
 #: BLAS adds far faster than `sum`, and is as accurate for this many terms.
 TERMS_FOR_BLAS = 128
+#: With so few entries, a step that saves work costs more than it saves.
+FEW_ENTRIES = 4096
 
 
-def logistic(x: Any, ceiling: Any = LOGISTIC_CEILING, out: np.ndarray | None = None) -> Any:
+def logistic(x: Any, ceiling: Any, out: np.ndarray | None = None) -> Any:
     grown = np.exp(np.minimum(x, ceiling))
     return np.divide(grown, grown + ONE_OF_TYPE[grown.dtype], out)
 
@@ -24,25 +27,84 @@ def log_one_plus_exp(x: Any, out: np.ndarray | None = None) -> Any:
     return np.add(np.maximum(x, 0), np.log1p(np.exp(-np.abs(x))), out)
 
 
+def masked_product(a: Any, b: Any) -> Any:
+    """`a * b`, but 0 wherever a factor is. That differs only where the plain product is NaN, which is rare."""
+    product = a * b
+    flat = product.ravel("K")
+    squares = flat.dot(flat)
+    return product if squares == squares else np.where((a == 0) | (b == 0), 0, product)
+
+
+def has_rows_innermost(x: np.ndarray, rank: int) -> bool:
+    return x.ndim > rank and x.shape[-1 - rank] > 1 and x.strides[-1 - rank] == x.itemsize
+
+
+def narrow_dot(vectors: np.ndarray, matrix: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """`vectors @ matrix`, with the rows innermost."""
+    return np.matmul(matrix.T, vectors.mT, out=None if out is None else out.mT).mT
+
+
 def times(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """`vectors @ matrix` as one matrix product, however many leading axes there are."""
+    """`vectors @ matrix` in as few products as can be, however many leading axes there are."""
+    if has_rows_innermost(vectors, 1) and not vectors.flags.c_contiguous and matrix.ndim == 2:
+        return narrow_dot(vectors, matrix)
     return (vectors.reshape(-1, vectors.shape[-1]) @ matrix).reshape(vectors.shape[:-1] + matrix.shape[1:])
 
 
-def summed(x: np.ndarray) -> np.ndarray:
-    """The sum along the last axis."""
-    is_short = x.ndim > 1 and x.shape[-1] <= TERMS_FOR_BLAS and x.flags.c_contiguous
-    return times(x, np.ones(x.shape[-1], x.dtype)) if is_short else x.sum(-1)
+def stacked_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a @ b`. BLAS would take one point at a time, which is slow for many small matrices."""
+    if not (has_rows_innermost(a, 2) or has_rows_innermost(b, 2)):
+        return a @ b
+    if a.ndim == 2:
+        return (a @ b.swapaxes(-1, -3)).swapaxes(-1, -3)
+    return stacked_product(b.mT, a.mT).mT if b.ndim == 2 else np.einsum("...ik,...kj->...ij", a, b)
+
+
+@functools.cache
+def few_ones(length: int, dtype: np.dtype) -> np.ndarray:
+    return np.ones(length, dtype)
+
+
+def summed(x: np.ndarray, axis: int = -1) -> np.ndarray:
+    """The sum along the last axis, or the one before."""
+    if x.shape[axis] > TERMS_FOR_BLAS or not x.flags.c_contiguous:
+        return np.add.reduce(x, axis)
+    ones = few_ones(x.shape[axis], x.dtype)
+    return ones @ x if axis == -2 else x.dot(ones) if x.ndim <= 2 else times(x, ones)
+
+
+def dotted(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The sum of `a * b` along the last axis, which both have in full."""
+    if a.shape[-1] > 4 * TERMS_FOR_BLAS or not a.flags.c_contiguous or not b.flags.c_contiguous:
+        return np.add.reduce(a * b, -1)
+    return times(a, b) if b.ndim == 1 else times(b, a) if a.ndim == 1 else np.vecdot(a, b)
 
 
 def long_sum(x: np.ndarray) -> np.ndarray:
-    """The sum along the first axis. BLAS adds a few terms at a time, and those sums are added in float64."""
+    """The sum along the first axis. It is pairwise, or a few terms at a time are added and those sums in float64."""
     terms = TERMS_FOR_BLAS // 4
-    whole = len(x) // terms * terms
-    if whole < TERMS_FOR_BLAS or not (x.size and x.flags.c_contiguous):
+    if len(x) <= TERMS_FOR_BLAS or x.strides[0] == x.itemsize:
+        return np.add.reduce(x)
+    if not (x.size and x.flags.c_contiguous):
         return x.sum(0, np.float64)
-    partial = (np.ones(terms, x.dtype) @ x[:whole].reshape(terms, -1)).reshape(-1, *x.shape[1:])
-    return partial.sum(0, np.float64) + x[whole:].sum(0, np.float64)
+    whole = len(x) // terms * terms
+    partial = (few_ones(terms, x.dtype) @ x[:whole].reshape(terms, -1)).reshape(-1, *x.shape[1:])
+    return partial.sum(0, np.float64) + x[whole:].sum(0)
+
+
+def weighted_sum(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """`weights @ vectors`, with the accuracy of `long_sum`."""
+    whole, width = len(weights) // TERMS_FOR_BLAS * TERMS_FOR_BLAS, vectors.shape[1]
+    partial = weights[:whole].reshape(-1, 1, TERMS_FOR_BLAS) @ vectors[:whole].reshape(-1, TERMS_FOR_BLAS, width)
+    return long_sum(partial[:, 0]) + weights[whole:] @ vectors[whole:]
+
+
+def copy_parts(target: np.ndarray, source: np.ndarray) -> None:
+    """Copies between arrays of (step, row, …). Seen as one item, each point is moved at once and not in a loop."""
+    if source.ndim > 2 and source.size > FEW_ENTRIES and target.flags.c_contiguous and source[0, 0].flags.c_contiguous:
+        point = np.dtype((np.void, source[0, 0].nbytes))
+        target, source = (array.reshape(*array.shape[:2], -1).view(point) for array in (target, source))
+    target[...] = source
 
 
 def leading_axes(x: Any, rank: int) -> tuple[int, ...]:
@@ -53,15 +115,25 @@ def reshaped(x: Any, rank: int, shape: tuple[int, ...]) -> np.ndarray:
     return x.reshape(leading_axes(x, rank) + shape)
 
 
+def repeated_as(x: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """`np.broadcast_to`, which takes as long as filling a few thousand entries."""
+    if math.prod(shape) > FEW_ENTRIES:
+        return np.broadcast_to(x, shape)
+    filled = np.empty(shape, x.dtype)
+    filled[...] = x
+    return filled
+
+
 def stretched(x: Any, rank: int, shape: tuple[int, ...]) -> np.ndarray:
-    own = (1,) * (len(shape) - rank) + np.shape(x)[np.ndim(x) - rank :]
-    return np.broadcast_to(reshaped(x, rank, own), leading_axes(x, rank) + shape)
+    own = (1,) * (len(shape) - rank) + x.shape[x.ndim - rank :]
+    return repeated_as(reshaped(x, rank, own), leading_axes(x, rank) + shape)
 
 
 def joined(parts: list[np.ndarray], rank: int, axis: int) -> np.ndarray:
+    """The concatenation of parts of which some lack leading axes."""
     leading = max((leading_axes(part, rank) for part in parts), key=len)
     ndim = len(leading) + rank
-    return np.concatenate([x if x.ndim == ndim else np.broadcast_to(x, leading + x.shape[-rank:]) for x in parts], axis)
+    return np.concatenate([x if x.ndim == ndim else repeated_as(x, leading + x.shape[-rank:]) for x in parts], axis)
 
 
 def places_of(leading: tuple[int, ...], index: np.ndarray, index_rank: int) -> tuple[np.ndarray, ...]:
@@ -84,14 +156,6 @@ def scattered(x: Any, rank: int, index: np.ndarray, index_rank: int, length: int
     else:
         result[places] = x
     return result
-
-
-def sums_by_index(x: np.ndarray, index: np.ndarray, length: int) -> np.ndarray:
-    """For each number in `range(length)`, the sum in float64 of the parts of `x` that have it as their `index`."""
-    shape = x.shape[index.ndim :]
-    size = math.prod(shape)
-    places = index.reshape(-1, 1).astype(np.intp) * size + np.arange(size)
-    return np.bincount(places.ravel(), x.ravel(), length * size).reshape(length, *shape)
 
 
 def solved(matrix: np.ndarray, right: np.ndarray, rank: int) -> np.ndarray:

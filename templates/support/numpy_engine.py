@@ -1,212 +1,117 @@
-"""Runs a plan on NumPy, a group of rows at a time. Values have the axes (step, row, *shape), as far as they vary."""
+"""Runs a plan on NumPy. The equations go through a group of examples some rows at a time."""
 
 from __future__ import annotations
 
-import itertools
-import math
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .description import PER_CALL, PER_ROW, PER_STEP, Description, formula_value
+from .description import PER_STEP, Description
 from .machine import require_memory
-from .numpy_arrays import long_sum, sums_by_index
+from .numpy_noise import NoiseTiles
+from .numpy_partition import Footprint, Partition, partition
+from .numpy_points import Folds
+from .numpy_sweeps import Rows
 from .planning import Plan
 from .variants import Window
 
-#: A group has as many rows as compute the first amount, but at least enough for BLAS, within the second amount.
-GROUP_NUMBERS, ROWS_FOR_BLAS, MOST_GROUP_NUMBERS = 2**22, 128, 2**27
-#: Down to this many rows, it is better to compute so few bytes that the allocator recycles those that are held at once.
-FEWEST_ROWS_FOR_RECYCLING, GROUP_BYTES = 32, 2**27
-#: Fewer steps than this do not repay a copy of a matrix.
-STEPS_FOR_PACKING = 8
 #: Once glibc has freed a block of up to this size, it keeps twice as much for reuse, which spares the page faults.
 MOST_RECYCLED_BYTES = 2**25 - 2**16
 
 
-class RowGroup:
-    """What the equations read their inputs from, and write their results to. The longest rows come first."""
+class ExampleGroup:
+    """What the equations read their parameters from and write their sums to. A row is one sample of one example."""
 
     def __init__(
-        self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], examples: np.ndarray, samples: np.ndarray
+        self, engine: NumpyEngine, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None
     ) -> None:
-        self.plan, self.arrays, self.results = plan, arrays, results
-        self.examples, self.samples, self.rows = examples, samples, len(examples)
+        self.engine, self.plan, self.arrays, self.results, self.order = engine, plan, arrays, results, order
         self.real, self.sizes = plan.dtype.type, [plan.sizes[name] for name in plan.model.sizes]
-        self.sums = np.zeros(plan.sums_length, plan.dtype)
-        self.lengths = arrays["lengths"][self.examples] if "lengths" in arrays else np.full(self.rows, plan.steps)
-        self.steps = int(self.lengths.max(initial=0))
-        is_ragged = "lengths" in arrays and self.lengths.min(initial=self.steps) < self.steps
-        self.running = np.arange(self.steps)[:, None] < self.lengths if is_ragged else None
-        self.is_consecutive = (
-            self.rows > 0
-            and "lengths" not in arrays
-            and (examples[-1] - examples[0], samples[-1]) == (self.rows - 1, samples[0])
-        )
-        self.axes = {PER_CALL: (), PER_ROW: (self.rows,), PER_STEP: (self.steps, self.rows)}
-
-    def _by_row(self, array: np.ndarray, key: str, per: str) -> tuple[np.ndarray, tuple[Any, ...]]:
-        """`array` with the axes (example, sample, …), and the index of this group's rows in it."""
-        by_example, by_sample = map(bool, self.plan.strides[key])
-        samples = array.size if key.startswith("rule:") else self.plan.samples
-        counts = (self.plan.examples if by_example else 1, samples if by_sample else 1)
-        shape = self.plan.row_shape(key, per)
-        whole = array.reshape(counts + shape) if array.size else np.zeros(counts + shape, array.dtype)
-        rows: tuple[Any, ...] = (self.examples * by_example, self.samples * by_sample)
-        if by_example and self.is_consecutive:
-            rows = (slice(self.examples[0], self.examples[-1] + 1), rows[1][0])
-        return whole, (*rows, *[slice(self.steps)] * (per == PER_STEP))
+        self.window = Window(*arrays["call:window"].tolist() if "call:window" in arrays else (1, 0, 0, 1, 0))
+        self.count = (plan.examples if order is None else len(order)) * self.window.samples
+        self.sums, self.folds = np.empty(plan.sums_length, plan.dtype), Folds()
+        self.noises: dict[str, NoiseTiles] = {}
 
     def read(self, key: str) -> np.ndarray:
-        per = self.plan.job.inputs[key]
-        if per == PER_CALL:
-            return self.arrays[key]
-        whole, index = self._by_row(self.arrays[key], key, per)
-        if per == PER_ROW:
-            return whole[index]
-        rows = whole[index].swapaxes(0, 1).copy()
-        if self.running is not None:
-            rows[~self.running] = 0
-        return rows
-
-    def draw(self, key: str, stream: int) -> np.ndarray:
-        """Standard normals that the seed, the draw and this group's first row fix."""
-        if key in self.plan.given:
-            return self.read(key)
-        window, shape = Window(*self.arrays["call:window"].tolist()), self.plan.model.shape_of(key, self.plan.sizes)
-        rows = window.first_row + self.examples[:1] * window.rows_per_example + self.samples[:1]
-        generator = np.random.default_rng([window.seed % 2**64, stream, *rows.tolist()])
-        return generator.standard_normal(self.axes[self.plan.job.inputs[key]] + shape, self.real)
+        return self.arrays[key]
 
     def wants(self, key: str) -> bool:
         return key in self.results
 
+    def folded(self, name: str) -> Any:
+        return self.folds[name].astype(self.real, copy=False)
+
     def write(self, key: str, value: Any) -> None:
-        if key in self.plan.sums:
-            place, shape = self.plan.sums[key]
-            self.sums[place].reshape(shape)[...] = value
-            return
-        per = self.plan.job.results[key]
-        whole, index = self._by_row(self.results[key], key, per)
-        rows = self.full(np.asarray(value), per, self.plan.model.shape_of(key, self.plan.sizes))
-        rows = self.alive(rows).swapaxes(0, 1) if per == PER_STEP else rows
-        if key not in self.plan.pooled:
-            whole[index] = rows
-        elif self.is_consecutive and self.plan.strides[key][0]:
-            whole[index] += rows
-        else:
-            # `add.at` is slow, so each run of rows that meet in one place is summed first.
-            starts = np.flatnonzero(np.diff(index[0], prepend=-1) | np.diff(index[1], prepend=-1))
-            runs = np.add.reduceat(rows, starts, dtype=np.float64).astype(self.real)
-            np.add.at(whole, (index[0][starts], index[1][starts], *index[2:]), runs)
+        place, shape = self.plan.sums[key]
+        self.sums[place].reshape(shape)[...] = value
 
-    def full(self, value: Any, per: str, shape: tuple[int, ...] = ()) -> np.ndarray:
-        """`value`, with all the axes of a row or a step."""
-        shape = self.axes[per] + shape
-        return value if value.shape == shape else np.broadcast_to(value, shape)
+    def cut(self, **footprint: int) -> Iterator[Rows]:
+        """The rows, some at a time and longest first, for a job of this `Footprint`. There is at least one part."""
+        if self.count not in self.plan.launches:
+            self.plan.launches[self.count] = self.engine.reserve(self.plan, Footprint(**footprint), self.count)
+        parts = self.plan.launches[self.count]
+        for start in range(0, max(self.count, 1), parts.rows):
+            rows = Rows(self, range(start, min(start + parts.rows, self.count)), parts)
+            yield rows
+            # The sweeps that these hold refer back to the rows, and the tape should not wait for the collector.
+            rows.records.clear()
+            rows.keepers.clear()
 
-    def for_each_row(self, value: Any, *shape: int) -> np.ndarray:
-        return np.full((self.rows, *shape), value, self.real)
+    def places(self, span: range) -> tuple[Any, Any]:
+        """The example and the sample of each row: as a number and a slice where those can say it."""
+        samples, first = self.window[:2]
+        if span and samples == 1 and self.order is None:
+            return slice(span.start, span.stop), first
+        if span and span.start // samples == span[-1] // samples:
+            example, sample = divmod(span.start, samples)
+            example = example if self.order is None else int(self.order[example])
+            return example, slice(first + sample, first + sample + len(span))
+        examples, own = np.divmod(np.arange(span.start, span.stop), max(samples, 1))
+        return examples if self.order is None else self.order[examples], first + own
 
-    def packed(self, matrix: np.ndarray) -> np.ndarray:
-        """`matrix` in the order in which BLAS reads it fastest."""
-        return matrix if self.steps < STEPS_FOR_PACKING else np.ascontiguousarray(matrix)
+    def by_row(self, array: np.ndarray, key: str, per: str) -> np.ndarray:
+        """`array` with the axes (example, sample, …), which have length 1 where it lacks them."""
+        plan, (by_example, by_sample) = self.plan, self.plan.strides[key]
+        if key not in plan.launches:
+            plan.launches[key] = plan.row_shape(key, per)
+        samples = array.size if key.startswith("rule:") else plan.samples
+        shape = (plan.examples if by_example else 1, samples if by_sample else 1, *plan.launches[key])
+        return array.reshape(shape) if array.size else np.zeros(shape, array.dtype)
 
-    def history(self, *shape: int, dtype: Any = None) -> np.ndarray:
-        return np.empty(self.axes[PER_STEP] + shape, dtype or self.real)
+    def noise(self, key: str, stream: int) -> NoiseTiles:
+        if key not in self.noises:
+            steps = max(self.plan.steps, 1) if self.plan.job.inputs[key] == PER_STEP else 1
+            shape = self.plan.model.shape_of(key, self.plan.sizes)
+            name = functools.partial(name_of_row, self.window, self.order, stream)
+            self.noises[key] = NoiseTiles(steps, self.count, shape, self.real, name)
+        return self.noises[key]
 
-    def path(self, start: Any, *shape: int) -> np.ndarray:
-        """A place for a state before and after every step. It may start from either end."""
-        path = np.empty((self.steps + 1, self.rows, *shape), self.real)
-        path[0] = path[-1] = start
-        return path
 
-    def relay(self, start: Any, *shape: int) -> list[np.ndarray]:
-        """A path of which only the end is needed, so that two arrays can take turns."""
-        pair = [self.for_each_row(start, *shape) for _ in range(2)]
-        return (pair * (self.steps // 2 + 1))[: self.steps + 1]
-
-    def forward(self, paths: list[Any], *histories: np.ndarray, order: int = 1) -> Iterator[Any]:
-        """For each step, the places of each state before and after it, and then its part of each history."""
-        pairs = [itertools.pairwise(path[::order]) for path in paths]
-        steps = zip(*pairs, *(history[::order] for history in histories), strict=True)
-        return steps if self.running is None else self._holding(steps, len(paths), self.running[::order])
-
-    def backward(self, paths: list[Any], *histories: np.ndarray) -> Iterator[Any]:
-        return self.forward(paths, *histories, order=-1)
-
-    def _holding(self, steps: Iterator[Any], states: int, running: np.ndarray) -> Iterator[Any]:
-        """Undoes each step for the states of the rows that do not take it."""
-        for step, count in zip(steps, running.sum(1).tolist(), strict=True):
-            yield step
-            for before, after in step[:states] if count < self.rows else ():
-                after[count:] = before[count:]
-
-    def step_numbers(self) -> np.ndarray:
-        return self.full(np.arange(self.steps, dtype=self.real)[:, None], PER_STEP)
-
-    def step_counts(self) -> np.ndarray:
-        return self.lengths.astype(self.real)
-
-    def alive(self, value: np.ndarray, otherwise: Any = 0) -> np.ndarray:
-        """`value` at the steps that each row takes."""
-        if self.running is None:
-            return value
-        return np.where(self.running.reshape(self.running.shape + (1,) * (value.ndim - 2)), value, otherwise)
-
-    def points(self, value: np.ndarray, over: str) -> np.ndarray:
-        """`value` with one leading axis, for all rows or for all the steps that they take."""
-        if over == PER_ROW:
-            return value
-        return value.reshape(self.steps * self.rows, *value.shape[2:]) if self.running is None else value[self.running]
-
-    def total(self, value: np.ndarray, over: str, to: str) -> np.ndarray:
-        return long_sum(self.alive(value) if to == PER_ROW else self.points(value, over)).astype(self.real)
-
-    def outer_total(self, left: np.ndarray, right: np.ndarray, over: str, to: str) -> np.ndarray:
-        if to == PER_ROW:
-            return self.alive(left).transpose(1, 2, 0) @ self.alive(right).swapaxes(0, 1)
-        return self.points(left, over).T @ self.points(right, over)
-
-    def scatter_total(self, value: np.ndarray, index: np.ndarray, length: int, over: str, to: str) -> np.ndarray:
-        if to == PER_CALL:
-            return sums_by_index(self.points(value, over), self.points(index, over), length).astype(self.real)
-        starts = length * np.arange(self.rows).reshape(-1, *[1] * (index.ndim - 2))
-        sums = sums_by_index(self.alive(value), starts + index, self.rows * length)
-        return sums.reshape(self.rows, length, *sums.shape[1:]).astype(self.real)
-
-    def first(self, value: np.ndarray) -> np.ndarray:
-        return self.alive(value)[:1].sum(0)
-
-    def peak(self, value: np.ndarray) -> np.ndarray:
-        return self.alive(value, -np.inf).max(0, initial=-np.inf)
+def name_of_row(window: Window, order: np.ndarray | None, stream: int, row: int) -> str:
+    example, sample = divmod(row, window.samples)
+    example = example if order is None else order[example]
+    return (
+        f"{window.seed} {stream} {window.first_row + example * window.rows_per_example + window.first_sample + sample}"
+    )
 
 
 class NumpyEngine:
     def __init__(self, model: Description) -> None:
         self.model, self.recycled = model, 0
 
+    def reserve(self, plan: Plan, footprint: Footprint, rows: int) -> Partition:
+        parts = partition(footprint, rows, plan.steps, plan.sums_length, plan.dtype.itemsize)
+        require_memory(plan.result_bytes + parts.working_bytes)
+        if (recycled := min(2 * plan.result_bytes + parts.working_bytes, MOST_RECYCLED_BYTES)) > self.recycled:
+            self.recycled = np.empty(recycled, np.uint8).size
+        return parts
+
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
-        per_row = int(formula_value(plan.job.footprint, plan.sizes)) * max(plan.steps, 1) + 1
-        row_bytes = per_row * plan.dtype.itemsize
-        size = max(GROUP_NUMBERS // per_row, min(ROWS_FOR_BLAS, MOST_GROUP_NUMBERS // per_row), 1)
-        if GROUP_BYTES // row_bytes >= FEWEST_ROWS_FOR_RECYCLING:
-            size = min(size, GROUP_BYTES // row_bytes)
-        samples, first_sample = arrays["call:window"][:2].tolist() if "call:window" in arrays else (1, 0)
-        require_memory(plan.result_bytes + row_bytes)
-        count = (plan.examples if order is None else len(order)) * samples
-        size = math.ceil(count / math.ceil(count / size)) if count else 1
-        if (recycled := min(size * row_bytes, MOST_RECYCLED_BYTES)) > self.recycled:
-            self.recycled = np.empty(recycled, np.uint8).size
-        sums = None
-        for start in range(0, max(count, 1), size):
-            examples, own = np.divmod(np.arange(start, min(start + size, count)), max(samples, 1))
-            group = RowGroup(plan, arrays, results, examples if order is None else order[examples], first_sample + own)
-            # A branch that `where` discards may overflow, and what is really NaN shows in the results.
-            with np.errstate(all="ignore"):
-                plan.job.kernels["arrays"](group)
-                sums = group.sums if sums is None else np.add(sums, group.sums, dtype=np.float64)
-            arrays = arrays | {"weight:penalty": np.zeros((), plan.dtype)}
-        return np.asarray(sums, plan.dtype)
+        group = ExampleGroup(self, plan, arrays, results, order)
+        # A branch that `where` discards may overflow, and what is really NaN shows in the results.
+        with np.errstate(all="ignore"):
+            plan.job.kernels["arrays"](group)
+        return group.sums
