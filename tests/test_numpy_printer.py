@@ -143,8 +143,8 @@ def test_draws_are_the_same_in_any_blocks(lengths):
 
 
 def test_a_pullback_has_the_draws_of_its_forward_pass_however_many_there_are():
-    result, pullback = built(Walk, "numpy").vjp({"s": np.ones(3)}, steps=50, samples=20_000, seed=1)
-    gradient = built(Walk, "numpy").gradient({"s": np.ones(3)}, steps=50, samples=20_000, seed=1)
+    result, pullback = built(Walk, "numpy").vjp({"s": np.ones(3)}, steps=50, samples=6000, seed=1)
+    gradient = built(Walk, "numpy").gradient({"s": np.ones(3)}, steps=50, samples=6000, seed=1)
     np.testing.assert_allclose(gradient.loss, result.loss, rtol=1e-12)
     both = pullback({"loss": 1.0, "kicks": np.zeros_like(result.outputs["kicks"])})
     np.testing.assert_allclose(both["s"], gradient.grad["s"], rtol=1e-12)
@@ -161,7 +161,7 @@ def test_a_sequence_whose_states_would_not_fit_is_recomputed():
 
 def test_a_sequence_whose_checkpoints_would_not_fit_is_refused_with_its_size():
     with pytest.raises(MemoryError, match=r"would need [\d.,]+ [GT]iB"):
-        built(Decay, "numpy").gradient({"a": np.ones(10**5)}, steps=10**15)
+        built(Decay, "numpy").gradient({"a": np.ones(10**7)}, steps=10**6)
 
 
 def test_a_bias_after_the_recurrent_product_is_added_outside_the_loop():

@@ -66,7 +66,7 @@ class _Printer(Expressions):
         stages = sorted({*by_stage, *program.written_in.values(), *program.folded_in.values()})
         printed = {stage: self._stage(stage, by_stage[stage]) for stage in stages}
         setup, finish = printed.pop(SETUP, []), printed.pop(FINISH, [])
-        parts = []
+        parts: list[list[str]] = []
         for (sweep, level), own in itertools.groupby(printed, lambda stage: (stage.sweep, stage.level)):
             each = [printed[stage] for stage in own]
             parts += map(_under_guards, each) if level is Level.ROW else self._sweep(sweep, each)
@@ -90,7 +90,7 @@ class _Printer(Expressions):
 
     def _sweep(self, number: int, stages: list[Lines]) -> list[list[str]]:
         """A function of a block, so that it can be run again for a tape that was not kept."""
-        kept = defaultdict(list)
+        kept: dict[Node, list[Guard]] = defaultdict(list)
         for node, guards in (item for recalled in self.recalled.values() for item in recalled.items()):
             if self.home[node].sweep == number:
                 kept[node] += guards
@@ -112,10 +112,11 @@ class _Printer(Expressions):
     def _footprint(self) -> str:
         nodes = [node for node in self.program.order if node.level is not Level.CALL]
         formed = [node for node in nodes if not (isinstance(node.op, View) or self._is_absorbed(node))]
+        taped = {self.home[node].sweep for recalled in self.recalled.values() for node in recalled}
         kinds = {
             "row": [node for node in formed if node.level is Level.ROW],
             "step": [node for node in formed if node.level is Level.STEP],
-            "states": [node for node in formed if node.op is STATE],
+            "states": [node for node in formed if node.op is STATE and self.home[node].sweep in taped],
         }
         sizes = {kind: self.names.size(sympy.Add(*(sympy.Mul(*n.shape) for n in own))) for kind, own in kinds.items()}
         lengths = sorted({length for node in nodes for length in self.names.shape(node.shape)}) or ["0"]

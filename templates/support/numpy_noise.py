@@ -30,7 +30,7 @@ class NoiseTiles:
         self.tile_rows = max(1, min(rows, points // min(steps, FEWEST_STEPS)))
         self.tile_steps = max(FEWEST_STEPS, points // self.tile_rows)
         self.generator = np.random.Generator(np.random.SFC64(0))
-        self.latest = (-1, -1), np.zeros(0)
+        self.latest: tuple[tuple[int, int], np.ndarray] = (-1, -1), np.zeros(0)
 
     def fill(self, normals: np.ndarray, steps: range, rows: range) -> None:
         for first_step, in_tile, in_block in tiles_over(steps, self.tile_steps):

@@ -18,7 +18,7 @@ LONGEST_NARROW_AXIS, NARROW_ROWS_PER_ENTRY = 16, 4
 
 
 class Footprint(NamedTuple):
-    """How many numbers a job computes for a row and for one of its steps, how many are states, and its longest axis."""
+    """How many numbers a job computes for a row and for one of its steps, how many a checkpoint holds, its longest axis."""
 
     row: int
     step: int
@@ -35,16 +35,17 @@ class Partition(NamedTuple):
 
 
 def partition(footprint: Footprint, rows: int, steps: int, sums: int, itemsize: int) -> Partition:
-    row, step, states = (itemsize * max(numbers, 1) for numbers in footprint[:3])
+    row, step, states = (itemsize * numbers for numbers in (footprint.row or 1, footprint.step or 1, footprint.states))
     budget = min(max(BLOCK_BYTES, NUMBERS_PER_SUM * sums * itemsize), MOST_BLOCK_BYTES)
     # Every block also adds to the totals of each row.
     fewest = min(steps, max(FEWEST_STEPS, 4 * row // step))
     # A block and the checkpoints are smallest together when they are equal.
-    least_for_a_row = row + step * max(fewest, math.isqrt(steps * states // step))
+    balanced = math.isqrt(steps * states // step)
+    least_for_a_row = row + step * max(fewest, balanced)
     size = min(max(budget // (row + step * fewest), FEWEST_ROWS), MOST_BLOCK_BYTES // least_for_a_row)
     # Whole tiles of noise fit a power of two.
     size = max(1, rows if rows <= size else 2 ** size.bit_length() // 2)
-    length = max(fewest, (budget // size - row) // step, steps * states * size // MOST_BLOCK_BYTES, 1)
+    length = max(fewest, (budget // size - row) // step, min(balanced, steps * states * size // MOST_BLOCK_BYTES), 1)
     length = max(1, min(steps, length - length % FEWEST_STEPS or length))
     is_narrow = 0 < footprint.longest_axis <= min(LONGEST_NARROW_AXIS, size // NARROW_ROWS_PER_ENTRY)
     in_blocks = size * (row + step * length + states * (steps // length))

@@ -143,6 +143,7 @@ class Points:
         if self.is_replay:
             return
         shape = value.shape[index.ndim :]
+        rows: tuple[int, ...]
         if to == PER_CALL:
             folds, rows, value, index = self.group.folds, (), self._flat(value), self._flat(index)
         else:
