@@ -18,7 +18,7 @@ LONGEST_NARROW_AXIS, NARROW_ROWS_PER_ENTRY = 16, 4
 
 
 class Footprint(NamedTuple):
-    """How many numbers a job computes for a row and for one of its steps, how many a checkpoint holds, its longest axis."""
+    """How many numbers a job has for a row, for one of its steps and for a checkpoint, and its longest axis."""
 
     row: int
     step: int
