@@ -1,6 +1,6 @@
 """Brownian motion on a sphere, from its metric alone, drawn.
 
-python examples/sphere_diffusion.py [--output sphere_diffusion.png]
+python examples/sphere_diffusion.py [--picture sphere_diffusion.png]
 """
 
 import argparse
@@ -46,14 +46,14 @@ def draw(points, times):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--output", default="sphere_diffusion.png")
-    output = parser.parse_args().output
+    parser.add_argument("--picture", default="sphere_diffusion.png")
+    picture = parser.parse_args().picture
 
     points = sg.compile(Sphere).forward({}, duration=DURATION, steps=STEPS, samples=PATHS, seed=0).outputs["point"]
     times, last = np.arange(STEPS) * DURATION / STEPS, points[:, -1, 2]
     print(f"Mean height: {last.mean():.4f} +- {last.std() / PATHS**0.5:.4f}, against {np.exp(-times[-1]):.4f}")
-    draw(points, times).savefig(output, dpi=120)
-    print(f"Wrote {output}")
+    draw(points, times).savefig(picture, dpi=120)
+    print(f"Wrote {picture}")
 
 
 if __name__ == "__main__":

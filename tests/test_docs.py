@@ -1,20 +1,53 @@
 """The manual's snippets run, and its links lead somewhere."""
 
 import re
+import shlex
+import subprocess
+import tomllib
 
 import pytest
-from modules import ROOT, printed
+from modules import ROOT, output_of, printed, start
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def snippets(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+def snippets(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def commands(page, program):
+    """The arguments of each line of the page's shell snippets that runs `program`."""
+    lines = (shlex.split(line, comments=True) for block in snippets(page, "sh") for line in block.splitlines())
+    return [words[1:] for words in lines if words[:1] == [program]]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
 def test_the_snippets_of_a_page_run_in_order(page, tmp_path):
+    """One that starts with `# name.py` is also that file, for the page's commands, which run first."""
+    for snippet in snippets(page):
+        if file := re.match(r"# (\w+\.py)\n", snippet):
+            (tmp_path / file[1]).write_text(snippet, encoding="utf-8")
+    for arguments in commands(page, "symgrad"):
+        # The tests of the proofs check the whole library. Here one identity stands for it.
+        one_identity = ["price"] * (arguments[0] == "prove" and "price" not in arguments)
+        assert output_of(start("-m", "symgrad", *arguments, *one_identity, cwd=tmp_path))
     assert printed("\n".join([*snippets(page), "print('done')"]), cwd=tmp_path).endswith("done\n")
+
+
+def test_the_readmes_make_targets_exist():
+    targets = commands(PAGES[0], "make")
+    assert targets == [["run"], ["test"]]
+    for target in targets:
+        subprocess.run(["make", "--dry-run", *target], cwd=ROOT, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_file_and_extra_that_a_page_names_exists(page):
+    text = page.read_text(encoding="utf-8")
+    paths = re.findall(r"(?<![\w/])(?:examples|tests|benchmarks|tools|templates|symgrad)/[\w/.]*\w", text)
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]
+    assert set(re.findall(r'pip install "\w*\.?\[(\w+)\]', text)) <= set(extras)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

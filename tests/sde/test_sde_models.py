@@ -99,6 +99,6 @@ def test_option_greeks_agree_with_black_and_scholes():
 
 
 def test_sphere_diffusion_is_drawn(tmp_path):
-    found, error, exact = numbers_after("Mean height", run("sphere_diffusion", "--output", tmp_path / "sphere.png"))
+    found, error, exact = numbers_after("Mean height", run("sphere_diffusion", "--picture", tmp_path / "sphere.png"))
     assert abs(found - exact) < 4 * error < 0.02
     assert (tmp_path / "sphere.png").read_bytes().startswith(b"\x89PNG")
