@@ -2,16 +2,20 @@
 
 Values are compared with the model as written. Derivatives are compared entry by entry with the derived equations,
 which generation has tested against differences. The evaluation shares no code with the module.
+
+What the module would choose for itself is given instead: the noise, the score's baseline, and a quadrature's rule.
 """
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -83,11 +87,16 @@ def check(
 
 
 class Call(NamedTuple):
-    """`run` takes a module, and gives what it returns under the keys of `expected`."""
+    """`run` takes a module, and gives what it returns under the keys of `expected`.
+
+    `given` has the kernel inputs that the module would choose, and `excuse` says why nothing may be compared.
+    """
 
     name: str
     run: Callable[[ModuleType], dict[str, Any]]
     expected: dict[str, Expected]
+    given: Mapping[str, np.ndarray] = {}
+    excuse: str = "nothing is finite at the points tried"
 
 
 class Checker:
@@ -96,12 +105,11 @@ class Checker:
     def __init__(self, model: Specification, dtype: str, cases: Sequence[Case] = CASES, smallest: int = 3) -> None:
         self.reference = Reference(derived := derive_jobs(model), dtype, smallest)
         self.model = model = derived.model
-        if leaves_of(derived, "rule"):
-            raise ValueError(f"{model.name} uses quadrature, whose nodes the module chooses, so it cannot be checked")
         self.calls: list[Call] = []
         for case in dict.fromkeys(map(self._applicable, cases)):
             point = self.reference.point(case.lengths, case.has_state)
-            self.calls += _Calls(model, self.reference, point, case.has_state).all()
+            calls = _Calls(model, self.reference, point, case.has_state)
+            self.calls += [call._replace(given=calls.given) for call in calls.all()]
 
     def _applicable(self, case: Case) -> Case:
         """The nearest case that the model can be called with."""
@@ -116,9 +124,19 @@ def compare(module: ModuleType, checker: Checker) -> list[Comparison]:
     return [_compared(call, module) for call in checker.calls]
 
 
+def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> contextlib.AbstractContextManager[Any]:
+    if "rule:point" in given:
+        rule = given["rule:point"].ravel()[:1], given["rule:weight"].ravel()[:1]
+        return mock.patch.object(module, "integrate", lambda evaluate, *_: evaluate(*rule))
+    if given:
+        baselines = {key: np.array(array, module.INTERFACE.dtype) for key, array in given.items()}
+        return mock.patch.object(module.INTERFACE, "with_baselines", lambda plan, arrays: arrays | baselines)
+    return contextlib.nullcontext()
+
+
 def _compared(call: Call, module: ModuleType) -> Comparison:
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), _giving(module, call.given):
             returned = call.run(module)
     except Exception as raised:  # Whatever the module raises is a finding.
         return Comparison(call.name, "FAILED", f"raised {type(raised).__name__}: {raised}")
@@ -130,10 +148,9 @@ def _compared(call: Call, module: ModuleType) -> Comparison:
         if expected.known.any():
             error, scale = expected.error_of(returned[key]), expected.scale or 1.0
             status = "FAILED" if error > expected.tolerance else "ok" if expected.is_sharp else "skipped"
+            key += ", which rounding alone can move too far to tell" * (status == "skipped")
             found.append(Comparison(call.name, status, key, error / scale, expected.tolerance / scale))
-    skipped = Comparison(
-        call.name, "skipped", "nothing is finite at the points tried" if call.expected else "not checked"
-    )
+    skipped = Comparison(call.name, "skipped", call.excuse)
     order = ("skipped", "ok", "FAILED")
     return max(found, key=lambda c: (order.index(c.status), c.error / (c.tolerance or 1)), default=skipped)
 
@@ -165,7 +182,10 @@ class _Calls:
                 for key, node in draws.items()
             }
         self.inputs |= options
-        self.suffix = "".join(f", {name}=" for name in options) + (", a batch" if self.is_batched else "")
+        chosen = [key for key in ("baseline:loss", "rule:point", "rule:weight") if key in point.inputs]
+        self.given = {key: self._argument(key, Level.ROW) for key in chosen}
+        self.suffix = "".join(f", {name}=" for name in options) + ", a batch" * self.is_batched
+        self.suffix += ", at one point of the rule" * ("rule:point" in chosen)
 
     def _argument(self, key: str, level: Level) -> np.ndarray:
         """An input as a caller gives it. What lies past an example's length would spoil any result that read it."""
@@ -190,10 +210,6 @@ class _Calls:
         levels = {f"grad:{n}": Level.ROW if x.leaf.role == "state" else x.level for n, x in leaves.items()}
         everything = tuple(leaves)
         jobs = self.reference.derived.jobs
-        if "pilot" in jobs:
-            # The derivatives depend on a baseline, for which the module draws samples of its own.
-            yield Call(f"derivatives by the score estimator{self.suffix}", lambda module: {}, {})
-            return
         if "loss" in results and leaves:
             roles = ("loss",) if "noise" in self.inputs else ("loss", "final")
             kept = {key: value for key, value in forward.items() if key.partition(":")[0] in roles}
@@ -208,7 +224,10 @@ class _Calls:
                 rows = self._expected("per_example", dict.fromkeys(own, Level.ROW))
                 run = functools.partial(self._gradient, per_example=True)
                 yield Call(f"gradient, per_example=True{self.suffix}", run, kept | rows)
-            if "curvature" in jobs and sum(value.size for value in self.params.values()) <= _MOST_HESSIAN_PARAMETERS:
+            if "curvature" in jobs and sum(value.size for value in self.params.values()) > _MOST_HESSIAN_PARAMETERS:
+                excuse = f"the model has over {_MOST_HESSIAN_PARAMETERS} parameters at these sizes"
+                yield Call(f"hessian{self.suffix}", lambda module: {}, {}, excuse=excuse)
+            elif "curvature" in jobs:
                 curvatures = self._expected("curvature", {f"curvature:{name}": Level.CALL for name in self.params})
                 yield Call(f"hessian{self.suffix}", self._hessian, curvatures)
         if "pullback" in jobs and leaves:

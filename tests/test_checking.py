@@ -43,7 +43,7 @@ def test_unusual_models_pass(body, dtype):
     assert report.passed, report
 
 
-@pytest.mark.parametrize("estimator", ["reparam", "price", "score", "exact"])
+@pytest.mark.parametrize("estimator", ["reparam", "price", "score", "exact", "quadrature"])
 @pytest.mark.parametrize(
     "body",
     [
@@ -54,10 +54,8 @@ def test_unusual_models_pass(body, dtype):
 )
 def test_models_with_draws_are_checked_at_given_noise(body, estimator):
     report = check(model_of(body.format(f"estimator={estimator!r}").split("; ")), "numpy")
-    assert report.passed, report
-    skipped = [comparison.call for comparison in report.comparisons if comparison.status == "skipped"]
-    assert all("score estimator" in call for call in skipped)
-    assert bool(skipped) == (estimator == "score")
+    assert {comparison.status for comparison in report.comparisons} == {"ok"}, report
+    assert "gradient, wrt=all" in str(report)
 
 
 def test_a_draw_at_each_step():
@@ -66,10 +64,21 @@ def test_a_draw_at_each_step():
     assert {comparison.status for comparison in report.comparisons} == {"ok"}, report
 
 
-def test_quadrature_is_refused_and_not_passed():
-    body = ["m = sg.param()", "xi = sg.normal(m, std=1, estimator='quadrature')", "loss = sg.tanh(xi)"]
-    with pytest.raises(ValueError, match="quadrature"):
-        check(model_of(body), "numpy")
+@pytest.mark.parametrize("estimator", ["score", "quadrature"])
+def test_a_corrupted_derivative_of_an_estimator_fails(estimator):
+    body = ["m, v = sg.param(), sg.param()", f"xi = sg.normal(m, var=v, estimator={estimator!r})", "loss = sg.sign(xi)"]
+    text = source_text(model := model_of(body), "numpy")
+    start = text.index("def gradient_")
+    corrupted = load_text(text[:start] + text[start:].replace("np.sign(", "1.001 * np.sign(", 1), "corrupted")
+    comparisons = compare(corrupted, Checker(model.__specification__, "float64"))
+    assert {c.call.partition(",")[0] for c in comparisons if c.status == "FAILED"} == {"gradient"}
+
+
+def test_what_is_skipped_says_why():
+    large = check(model_of(["a = sg.param(2001)", "loss = sg.sum(a**3)"]), "numpy")
+    assert "skipped  hessian: the model has over 2000 parameters" in str(large)
+    rough = check(model_of(["a = sg.param()", "loss = sg.sin(1e6 * sg.exp(a))"]), "numpy", "float32")
+    assert "rounding alone can move" in str(rough)
 
 
 def test_fixed_sizes_are_the_ones_checked():

@@ -77,6 +77,8 @@ class Reference:
         points = []
         for evaluation in Sampler(self.derived.model, written, nodes, frame).finite_points(given, _TRIES, _STYLES):
             inputs = {**evaluation.point.inputs, "weight:penalty": np.ones(())}
+            # All rows share a quadrature's rule.
+            inputs |= {key: np.full_like(a, a.flat[0]) for key, a in inputs.items() if key.startswith("rule:")}
             if self.derived.model.checks:
                 # A draw's covariance must be symmetric, whichever leaves it is made of.
                 square = [
