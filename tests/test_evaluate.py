@@ -10,7 +10,7 @@ import sympy
 
 import symgrad as sg
 from symgrad.calculus.jobs import derive_jobs
-from symgrad.language import elementwise
+from symgrad.language import elementwise, logarithms
 from symgrad.language.equations import Equations, Recurrence
 from symgrad.language.graph import INPUT, STATE, Level, constant
 from symgrad.language.timeline import final, sum_over_time
@@ -38,7 +38,9 @@ def floats(model, lengths, sizes=None, **inputs):
     return {key: value.astype(float) for key, value in results.items()}
 
 
-@pytest.mark.parametrize("op", elementwise.ELEMENTWISE.values(), ids=str)
+@pytest.mark.parametrize(
+    "op", [op for op in elementwise.ELEMENTWISE.values() if not isinstance(op, logarithms.Tail)], ids=str
+)
 def test_elementwise_operations_agree_with_numpy_at_the_edges(op):
     grids = [[x for x in EDGES if op.name != "trigamma" or math.isfinite(x)]] * len(op.arguments)
     if op is elementwise.where or op.name.startswith("logical"):

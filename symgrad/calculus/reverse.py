@@ -162,7 +162,7 @@ def _share(node: Node, cotangent: Node, position: int, guarded: bool) -> Node:
 
     def masked(x: Node, weight: Node) -> Node:
         # A finite entry stays, or forward mode over this would lose the second derivative where the first is 0.
-        is_not_finite = elementwise.isnan(elementwise.subtract(x, x))
+        is_not_finite = elementwise.is_not_finite(x)
         return elementwise.where(elementwise.logical_and(elementwise.equal(weight, 0), is_not_finite), 0, x)
 
     if node.op is not product:

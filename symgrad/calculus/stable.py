@@ -6,20 +6,37 @@ They are matched on the graph, so they are found across named lines.
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Callable
 
 import sympy
-from sympy import exp, log
+from sympy import cosh, erf, erfc, exp, log, tanh
 
-from ..language import arrays, elementwise
+from ..language import arrays, elementwise, logarithms
 from ..language.elementwise import from_sympy, x, y
 from ..language.equations import Equations
-from ..language.graph import INPUT, Level, Node
+from ..language.graph import INPUT, Level, Node, constant_value
 from ..language.softmax import log_softmax, logsumexp, softmax
+from .exponents import Exponents
 
-sigmoid, softplus = elementwise.sigmoid.head, elementwise.softplus.head
+sigmoid, softplus, expm1 = elementwise.sigmoid.head, elementwise.softplus.head, elementwise.expm1.head
 _WILDCARDS = {symbol: INPUT("wildcard", symbol.name, (), Level.CALL) for symbol in (x, y)}
+
+
+#: The name of the rules in `exponents.py`, which fit no one pattern.
+EXPONENTS = "exponents"
+
+
+class Use(enum.Enum):
+    #: Wherever it matches.
+    PLAIN = enum.auto()
+    #: Also for any constant multiple of what is written.
+    MULTIPLES = enum.auto()
+    #: It is the logarithm of a positive value, so also for a factor or a term inside a logarithm.
+    FACTORS = enum.auto()
+    #: Only where nothing else applies.
+    LAST = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +46,7 @@ class Identity:
     name: str
     written: sympy.Expr
     stable: sympy.Expr
+    use: Use = Use.PLAIN
 
     @functools.cached_property
     def pattern(self) -> Node:
@@ -36,10 +54,11 @@ class Identity:
 
     def apply(self, node: Node) -> Node | None:
         found: dict[Node, Node] = {}
-        if not _matches(self.pattern, node, found):
+        multiple = _line(node)[1] / _line(self.pattern)[1] if self.use is Use.MULTIPLES else sympy.S.One
+        if not _matches(self.pattern, node, found, multiple):
             return None
         bound = {symbol: found[wildcard] for symbol, wildcard in _WILDCARDS.items() if wildcard in found}
-        return from_sympy(self.stable, bound)
+        return elementwise.multiply(multiple, from_sympy(self.stable, bound))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +68,41 @@ class ArrayIdentity:
     name: str
     example: Callable[[Node], Node]
     apply: Callable[[Node], Node | None]
+    use: Use = Use.PLAIN
 
 
-def _matches(pattern: Node, node: Node, found: dict[Node, Node]) -> bool:
+def _line(node: Node) -> tuple[sympy.Expr, sympy.Expr, Node]:
+    """Numbers a and b, and a node u, such that `node` is a + b u."""
+    offset, slope = sympy.S.Zero, sympy.S.One
+    while node.op in elementwise.ARITHMETIC:
+        first, last = (constant_value(node.operands[k]) for k in (0, -1))
+        number, inner = (last, node.operands[0]) if first is None else (first, node.operands[-1])
+        if node.op is elementwise.negative:
+            slope = -slope
+        elif number is None or not number.is_Rational or number == 0:
+            break
+        elif node.op is elementwise.add:
+            offset += slope * number
+        elif node.op is elementwise.subtract:
+            offset, slope = (offset - slope * number, slope) if first is None else (offset + slope * number, -slope)
+        elif node.op is elementwise.multiply or first is None:
+            slope *= number if node.op is elementwise.multiply else 1 / number
+        else:
+            break
+        node = inner
+    return offset, slope, node
+
+
+def _matches(pattern: Node, node: Node, found: dict[Node, Node], multiple: sympy.Expr = sympy.S.One) -> bool:
+    """Whether `node` is a multiple of `pattern`. A line in a function, such as (1 + erf x) / 2, may be spelt anyhow."""
     if pattern.op is INPUT:
         return found.setdefault(pattern, node) is node
+    offset, slope, function = _line(pattern)
+    if function is not pattern and function.op is not INPUT:
+        *line, inner = _line(node)
+        return line == [multiple * offset, multiple * slope] and _matches(function, inner, found)
+    if pattern.op is elementwise.power and node.op is elementwise.multiply and len(set(node.operands)) == 1:
+        node = elementwise.power(node.operands[0], 2)
     if pattern.op is not node.op or pattern.attributes != node.attributes:
         return False
     commutes = node.op in (elementwise.add, elementwise.multiply)
@@ -97,18 +146,31 @@ def _share_of_sum(node: Node) -> Node | None:
 
 _exp, _log, _sum = elementwise.exp, elementwise.log, arrays.sum_of
 
+_reflected = erfc(-x, evaluate=False)
+
 IDENTITIES: tuple[Identity | ArrayIdentity, ...] = (
-    Identity("softplus", log(1 + exp(x)), softplus(x)),
+    Identity("softplus", log(1 + exp(x)), softplus(x), Use.FACTORS),
     Identity("logistic-ratio", exp(x) / (1 + exp(x)), sigmoid(x)),
     Identity("logistic-growth", y * exp(x) / (1 + exp(x)), y * sigmoid(x)),
     Identity("logistic", y / (1 + exp(x)), y * sigmoid(-x)),
     Identity("logistic-power", elementwise.power.head(1 + exp(x), -1), sigmoid(-x)),
-    Identity("log-sigmoid", log(sigmoid(x)), -softplus(-x)),
-    Identity("log-sigmoid-complement", log(1 - sigmoid(x)), -softplus(x)),
-    Identity("log1p", log(1 + x), elementwise.log1p.head(x)),
-    Identity("expm1", exp(x) - 1, elementwise.expm1.head(x)),
-    ArrayIdentity("log-softmax", lambda v: _log(softmax(v, [0])), _log_of_softmax),
-    ArrayIdentity("logsumexp", lambda v: _log(_sum(_exp(v))), _log_of_sum),
+    Identity("log-sigmoid", log(sigmoid(x)), -softplus(-x), Use.FACTORS),
+    Identity("log-sigmoid-complement", log(1 - sigmoid(x)), -softplus(x), Use.FACTORS),
+    Identity("log-softplus", log(softplus(x)), logarithms.log_softplus.head(x), Use.FACTORS),
+    Identity("expm1", exp(x) - 1, expm1(x), Use.MULTIPLES),
+    Identity("log1mexp", log(-expm1(x)), logarithms.log1mexp.head(x)),
+    Identity("log-expm1", log(expm1(x)), x + logarithms.log1mexp.head(-x)),
+    Identity("erf-lower-tail", 1 + erf(x), _reflected, Use.MULTIPLES),
+    Identity("erf-upper-tail", 1 - erf(x), erfc(x), Use.MULTIPLES),
+    Identity("erfc-complement", 2 - erfc(x), _reflected, Use.MULTIPLES),
+    Identity("log-erfc", log(erfc(x)), logarithms.log_erfc.head(x), Use.FACTORS),
+    Identity("log-half-erfc", log(erfc(x) / 2), logarithms.log_half_erfc.head(x), Use.FACTORS),
+    Identity("log-cosh", log(cosh(x)), logarithms.log_cosh.head(x), Use.FACTORS),
+    Identity("log-tanh-slope", log(1 - tanh(x) ** 2), -2 * logarithms.log_cosh.head(x), Use.FACTORS),
+    Identity("log1p", log(1 + x), elementwise.log1p.head(x), Use.LAST),
+    Identity("log1p-of-negative", log(1 - x), elementwise.log1p.head(-x), Use.LAST),
+    ArrayIdentity("log-softmax", lambda v: _log(softmax(v, [0])), _log_of_softmax, Use.FACTORS),
+    ArrayIdentity("logsumexp", lambda v: _log(_sum(_exp(v))), _log_of_sum, Use.FACTORS),
     ArrayIdentity("softmax", lambda v: elementwise.divide(_exp(v), _sum(_exp(v))), _share_of_sum),
 )
 
@@ -117,29 +179,29 @@ def stabilise(equations: Equations) -> tuple[Equations, list[str]]:
     """The equations in their stable forms, and the names of the identities used."""
     used: dict[str, None] = {}
 
+    def noted(name: str, replacement: Node | None) -> Node | None:
+        used.update({name: None} if replacement else {})
+        return replacement
+
+    def by_identity(node: Node, *uses: Use) -> Node | None:
+        forms = (noted(identity.name, identity.apply(node)) for identity in IDENTITIES if identity.use in uses)
+        return next(filter(None, forms), None)
+
+    def logarithm(node: Node) -> Node | None:
+        offset, slope, picked = _line(node)
+        if (offset, slope) == (1, -1) and isinstance(picked.op, arrays.View):
+            whole, *rest = picked.operands
+            complement = elementwise.subtract(1, whole)
+            inner = logarithm(by_identity(complement, Use.MULTIPLES) or complement)
+            return inner and picked.op.build([inner, *rest], picked.attributes)
+        return by_identity(_log(node), Use.FACTORS)
+
+    exponents = Exponents(logarithm)
+
     def stable_form(node: Node) -> Node | None:
-        for identity in IDENTITIES:
-            if replacement := identity.apply(node):
-                used[identity.name] = None
-                return replacement
-        return _through_selection(node, stable_form)
+        form = by_identity(node, Use.PLAIN, Use.MULTIPLES, Use.FACTORS)
+        if not form and node.op in (_log, elementwise.divide):
+            form = noted(EXPONENTS, exponents.logarithm(*node.operands) if node.op is _log else exponents.ratio(node))
+        return form or by_identity(node, Use.LAST)
 
     return equations.rewrite(stable_form), list(used)
-
-
-def _through_selection(node: Node, stable_form: Callable[[Node], Node | None]) -> Node | None:
-    """A log commutes with picking entries, so `log(softmax(z)[i])` is `log(softmax(z))[i]`."""
-    if node.op is not elementwise.log:
-        return None
-    (argument,) = node.operands
-    complement = argument.op is elementwise.subtract and argument is elementwise.subtract(1, argument.operands[1])
-    picked = argument.operands[1] if complement else argument
-    if isinstance(picked.op, arrays.View):
-        whole, *rest = picked.operands
-        inner = stable_form(_log(elementwise.subtract(1, whole) if complement else whole))
-        return inner and picked.op.build([inner, *rest], picked.attributes)
-    if picked.op is elementwise.where and not complement:
-        condition, *branches = picked.operands
-        forms = [stable_form(arrays.unstretched(_log(branch))) for branch in branches]
-        return elementwise.where(condition, *forms) if all(forms) else None
-    return None

@@ -207,6 +207,20 @@ COMPARISONS = (less, less_equal, greater, greater_equal, equal, not_equal)
 ARITHMETIC = (add, subtract, multiply, divide, negative)
 
 
+def is_not_finite(node: Node) -> Node:
+    return isnan(subtract(node, node))
+
+
+def guarded_value(node: Node) -> Node | None:
+    """x, if `node` is reverse mode's guard on x: 0 where x is not finite and its weight is 0, and x elsewhere."""
+    condition, kept = (node.operands[0], node.operands[2]) if node.op is where else (None, None)
+    return (
+        kept
+        if kept and condition and condition.op is logical_and and is_not_finite(kept) in condition.operands
+        else None
+    )
+
+
 def unfolded(expression: sympy.Expr) -> sympy.Expr:
     """`expression` with the table's own functions, such as sigmoid, replaced by their definitions."""
     for head, op in _BY_HEAD.items():

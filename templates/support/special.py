@@ -22,10 +22,14 @@ from .coefficients import (
     TRIGAMMA_FAR_TERMS,
     TRIGAMMA_POLE_TERMS,
 )
-from .elementary import EXP_UNDERFLOW, absolute, exp_parts, log, times_power_of_2
+from .elementary import EXP_OVERFLOW, EXP_UNDERFLOW, absolute, exp_parts, log, times_power_of_2
 from .floats import at_most, flip_sign, float_bits, multiply_add, polynomial_at, product_and_error, sum_and_error
 from .powers import wide_log
 from .staging import FLOAT64, Value, Variable, any_lane, lanewise, routine, when, where
+
+#: Where ERFC_TERMS end, and the series in 1 / x² that takes over.
+ERFC_REACH = 28
+ERFC_FAR_TERMS = [math.prod(0.5 - k for k in range(1, n + 1)) / math.sqrt(math.pi) for n in range(7)]
 
 
 def central_erf(x: Value) -> Value:
@@ -33,15 +37,20 @@ def central_erf(x: Value) -> Value:
     return multiply_add(x, polynomial_at(x * x, ERF_TERMS[x.bits]), x)
 
 
+def scaled_erfc_parts(x: Value) -> tuple[Value, Value]:
+    """p and d with exp(x²) erfc(x) = (1 + p) / d, for x from 1/2 to ERFC_REACH."""
+    p = polynomial_at((x - 3) / (x + 3), ERFC_TERMS[x.bits])
+    # The rounding of the divisor is made good in p. 0.85 stands for 1 / (1 + p).
+    divisor, divisor_error = sum_and_error(x + x, 1)
+    return p - divisor_error / (0.85 * divisor), divisor
+
+
 def outer_erfc(x: Value) -> Value:
     """erfc(x) for x ≥ 1/2."""
     x = at_most(x, math.sqrt(-EXP_UNDERFLOW[x.bits]))
     square, square_error = product_and_error(x, x)
     q, n = exp_parts(-square, -square_error)
-    p = polynomial_at((x - 3) / (x + 3), ERFC_TERMS[x.bits])
-    # (1 + p) (1 + q) / (1 + 2 x), with the rounding of the divisor made good in p. 0.85 stands for 1 / (1 + p).
-    divisor, divisor_error = sum_and_error(x + x, 1)
-    p -= divisor_error / (0.85 * divisor)
+    p, divisor = scaled_erfc_parts(x)
     return times_power_of_2((1 + (multiply_add(p, q, p) + q)) / divisor, n)
 
 
@@ -55,6 +64,19 @@ def erf(x: Value) -> Value:
 def erfc(x: Value) -> Value:
     outer = outer_erfc(absolute(x))
     return where(absolute(x) < 0.5, 1 - central_erf(x), where(x < 0, 2 - outer, outer))
+
+
+@routine
+def erfcx(x: Value) -> Value:
+    """exp(x²) erfc(x)."""
+    size = absolute(x)
+    p, divisor = scaled_erfc_parts(size)
+    far = polynomial_at(1 / (size * size), ERFC_FAR_TERMS) / size
+    outer = where(size > ERFC_REACH, far, (1 + p) / divisor)
+    bounded = at_most(size, math.sqrt(EXP_OVERFLOW[x.bits]))
+    q, n = exp_parts(*product_and_error(bounded, bounded))
+    grown, rest = times_power_of_2(1 + q, n), 1 - central_erf(x)
+    return where(size < 0.5, multiply_add(rest, q, rest), where(x < 0, 2 * grown - outer, outer))
 
 
 def gamma_ratio(x: Value) -> Value:

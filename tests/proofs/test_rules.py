@@ -118,7 +118,7 @@ def test_a_wrong_reverse_mode_does_not_give_bptt(monkeypatch):
 
 @pytest.mark.parametrize("rule", [r for r in stable.IDENTITIES if isinstance(r, stable.Identity)], ids=lambda r: r.name)
 def test_a_wrong_stable_form_is_caught(monkeypatch, rule):
-    monkeypatch.setattr(stable, "IDENTITIES", [dataclasses.replace(rule, stable=rule.stable.xreplace({x: -x}))])
+    monkeypatch.setattr(stable, "IDENTITIES", [dataclasses.replace(rule, stable=rule.stable.xreplace({x: 2 * x}))])
     assert_leaves_a_residual(f"stable-{rule.name}")
 
 

@@ -33,6 +33,12 @@ def exact_trigamma(x: gmpy2.mpfr) -> gmpy2.mpfr:
     return steps + 1 / y + 1 / (2 * y * y) + sum(b / y ** (2 * k + 3) for k, b in enumerate(BERNOULLI))
 
 
+def exact_erfcx(x: gmpy2.mpfr) -> gmpy2.mpfr:
+    if x > 1000:
+        return (1 - 1 / (2 * x * x) + 3 / (4 * x**4)) / x / gmpy2.sqrt(gmpy2.const_pi())
+    return gmpy2.exp(x * x) * gmpy2.erfc(x)
+
+
 BERNOULLI = [gmpy2.mpq(*map(int, mpmath.bernfrac(n))) for n in range(2, 20, 2)]
 MPFR_NAMES = "exp expm1 log log1p sqrt tanh sinh cosh sin cos tan asin acos atan atan2 erf erfc digamma"
 EXACT: dict[str, Callable[..., gmpy2.mpfr]] = {name: getattr(gmpy2, name) for name in MPFR_NAMES.split()} | {
@@ -41,9 +47,10 @@ EXACT: dict[str, Callable[..., gmpy2.mpfr]] = {name: getattr(gmpy2, name) for na
     "power": lambda x, y: x**y,
     "loggamma": lambda x: gmpy2.lgamma(x)[0],
     "trigamma": exact_trigamma,
+    "erfcx": exact_erfcx,
 }
 # MPFR is slow on the special functions.
-SAMPLES = dict.fromkeys(EXACT, 1500) | dict.fromkeys(("erf", "erfc", "loggamma", "digamma", "trigamma"), 400)
+SAMPLES = dict.fromkeys(EXACT, 1500) | dict.fromkeys(("erf", "erfc", "erfcx", "loggamma", "digamma", "trigamma"), 400)
 
 
 def edges(dtype: str) -> np.ndarray:

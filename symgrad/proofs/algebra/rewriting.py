@@ -17,14 +17,22 @@ Region = dict[sp.Symbol, sp.Expr]
 MOST_SPLITS = 6
 
 
+def _is_positive(factor: sp.Expr) -> bool:
+    """SymPy does not know that the erf of a real number lies between -1 and 1."""
+    term = factor.as_coeff_Add()[1]
+    error_function = -term if term.could_extract_minus_sign() else term
+    is_tail = isinstance(error_function, sp.erf) and error_function.args[0].is_real and factor - term == 1
+    return bool(is_tail or factor.is_positive)
+
+
 def _split_positive(expr: sp.Expr) -> tuple[dict[sp.Expr, int], sp.Expr]:
     """The factors known to be positive, which may leave a logarithm or a root, and the product of the rest."""
     positive: dict[sp.Expr, int] = {}
     rest = sp.S.One
     for factor, power in Field([expr]).factors(expr).items():
-        if factor.is_negative:
+        if _is_positive(-factor):
             factor, rest = -factor, rest * sp.S.NegativeOne**power
-        if factor.is_positive:
+        if _is_positive(factor):
             positive[factor] = positive.get(factor, 0) + power
         else:
             rest *= factor**power
@@ -111,14 +119,14 @@ def binds(expr: sp.Basic) -> bool:
     return expr.has(sp.Sum, sp.Product, sp.Integral, sp.Derivative, sp.Subs, sp.Limit)
 
 
-def regions(expr: sp.Basic, splits: int = MOST_SPLITS) -> Iterator[Region]:
-    """Substitutions that together cover the symbols' domain, boundaries included, and resolve the pieces of `expr`."""
+def regions(expr: sp.Basic, splits: int = MOST_SPLITS) -> Iterator[tuple[Region, sp.Basic]]:
+    """Substitutions that cover the symbols' domain, boundaries included, each with the piece of `expr` there."""
     parts = next(filter(None, map(_split, switches(expr))), []) if splits and not binds(expr) else []
     if not parts:
-        yield {}
+        yield {}, expr
     for outer in parts:
-        for inner in regions(expr.xreplace(outer), splits - 1):
-            yield inner | {x: value.xreplace(inner) for x, value in outer.items()}
+        for inner, piece in regions(expr.xreplace(outer), splits - 1):
+            yield inner | {x: value.xreplace(inner) for x, value in outer.items()}, piece
 
 
 def reduces(lhs: sp.Expr, rhs: sp.Expr = sp.S.Zero) -> bool:

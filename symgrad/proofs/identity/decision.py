@@ -63,8 +63,7 @@ def _proof(lhs: sp.Expr, rhs: sp.Expr) -> str | None:
     # The conditions come first, because a substitution can cancel a pole.
     problem = sp.Tuple(lhs, rhs, *(sp.Tuple(*domains.conditions(side)) for side in (lhs, rhs)))
     partial = somewhere = False
-    for region in regions(problem):
-        left, right, *needs = problem.xreplace(region)
+    for _, (left, right, *needs) in regions(problem):
         if any(0 in group for group in needs):
             partial = True
             if not all(0 in group for group in needs):

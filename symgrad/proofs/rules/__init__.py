@@ -39,7 +39,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     return claims | {
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-arithmetic": forms.simplification_claim,
-        "stable-selection": forms.selection_claim,
+        f"stable-{stable.EXPONENTS}": forms.exponents_claim,
     }
 
 

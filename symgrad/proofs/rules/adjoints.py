@@ -159,7 +159,7 @@ def _scalar_steps(modes: Modes, op: Elementwise) -> Iterator[Step]:
     for place, operand in enumerate(operands):
         x, slope = symbol(operand), value.diff(symbol(operand))
         found = [entry for node, (entry,) in adjoints if node is operand] + modes.tangent(example, {operand: seed})
-        for region in regions(sp.Tuple(value, *found)):
+        for region, _ in regions(sp.Tuple(value, *found)):
             claimed = [entry.xreplace(region) for entry in found]
             is_open = len(sp.Tuple(*op.arguments).xreplace(region).free_symbols) == len(operands)
             if is_open and not (convention and convention.everywhere):

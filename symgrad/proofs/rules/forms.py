@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...calculus.stable import ArrayIdentity, Identity, stabilise
+from ...calculus.exponents import is_shift
+from ...calculus.stable import EXPONENTS, IDENTITIES, ArrayIdentity, Identity, Use, stabilise
 from ...language import arrays, elementwise, linalg, products
-from ...language.elementwise import Elementwise, divide, exp, log, negative, sigmoid, subtract, unfolded
+from ...language.elementwise import Elementwise, add, divide, exp, log, multiply, negative, sigmoid, subtract, unfolded
 from ...language.equations import Equations, topological_order
 from ...language.graph import Level, Node, Operation, constant
 from ...language.softmax import max_of, softmax
@@ -27,15 +28,19 @@ KEEPS_THE_VALUE = "The graph that replaces it has the same value."
 Comparison = tuple[Any, Node | None, str]
 
 
+def _is_shift(node: Node) -> bool:
+    return node.op is max_of or is_shift(node)
+
+
 def _entry(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
-    if node.op is max_of:
+    if _is_shift(node):
         return sp.Symbol(f"shift{id(node)}{index}", real=True)
     return sp.Symbol("x", positive=True) if node.leaf.name == "positive" else symbol(node, point, index)
 
 
 def _value(node: Node) -> np.ndarray:
     """A maximum only ever shifts the entries here, so any number may stand for it."""
-    shifts = [part for part in topological_order([node]) if part.op is max_of]
+    shifts = [part for part in topological_order([node]) if _is_shift(part)]
     return Evaluation(entries=_entry, free=shifts).at(node)
 
 
@@ -45,9 +50,8 @@ def _claim(name: str, title: str, statement: str, scope: str, cases: Callable[[]
             if node is None or np.shape(truth) != _value(node).shape:
                 raise ValueError(f"the rule gives {node} for a value of shape {np.shape(truth)}")
             sides = sp.Tuple(sp.Tuple(*np.ravel(truth)), sp.Tuple(*map(distort, _value(node).flat)))
-            for region in regions(sides):
-                lhs, rhs = map(list, sides.xreplace(region))
-                yield Step(KEEPS_THE_VALUE, lhs, rhs, at, zero=True)
+            for _, (lhs, rhs) in regions(sides):
+                yield Step(KEEPS_THE_VALUE, list(lhs), list(rhs), at, zero=True)
 
     # A single region may be 0 = 0. The second mutant survives if all are.
     mutants = {"a form that is off by one": lambda v: v + 1, "a form that is twice too large": lambda v: 2 * v}
@@ -169,19 +173,37 @@ def stable_claim(identity: Identity | ArrayIdentity) -> Claim:
     )
 
 
-def selection_claim() -> Claim:
-    def cases() -> Iterator[Comparison]:
-        p, q = sigmoid(x()), subtract(1, sigmoid(x()))
-        picked = [
-            *(arrays.entry(softmax(x(3), [0]), 0, place) for place in range(3)),
-            arrays.transpose(softmax(x(2, 3), [1])),
-            subtract(1, arrays.entry(sigmoid(x(2)), 0, 1)),
-            elementwise.where(elementwise.greater(y(), 0), p, q),
-        ]
-        for node in map(log, picked):
-            stable = stabilise(Equations({"result": node}))[0].results["result"]
-            yield _value(node), None if stable is node else stable, Example(node).label
+def _with_exponentials() -> Iterator[Node]:
+    """Logarithms and ratios that between them use every rule of `Exponents`."""
+    a, b, w, v = x(), y(), variable("positive"), x(2)
+    p, q, weights = sigmoid(a), subtract(1, sigmoid(a)), exp(y(2))
+    normal = [divide(elementwise.erfc(end), 2) for end in (a, b)]
+    mixture, weighted = add(multiply(w, exp(a)), exp(b)), arrays.sum_of(multiply(w, exp(v)))
+    positives = (i.pattern.operands[0] for i in IDENTITIES if isinstance(i, Identity) and i.use is Use.FACTORS)
+    arguments = [
+        *(multiply(variable("w"), value) for value in positives),
+        *(arrays.entry(softmax(x(3), [0]), 0, place) for place in range(3)),
+        arrays.transpose(softmax(x(2, 3), [1])),
+        arrays.entry(multiply(weights, divide(exp(v), y(2))), 0, 1),
+        subtract(1, arrays.entry(sigmoid(v), 0, 1)),
+        elementwise.where(elementwise.greater(b, 0), p, multiply(w, q)),
+        divide(negative(exp(a)), multiply(b, elementwise.sqrt(multiply(w, exp(b))))),
+        multiply(elementwise.power(p, b), elementwise.power(multiply(w, exp(b)), 3)),
+        *(subtract(*pair) for pair in (normal, (p, sigmoid(b)), (exp(a), multiply(w, exp(b))))),
+        *(mixture, add(add(2, exp(a)), exp(b)), add(1, add(exp(a), exp(b))), weighted),
+        arrays.sum_of(multiply(w, exp(x(2, 2))), [1]),
+        *(products.matmul(y(2, 2), exp(v)), products.matmul(exp(v), y(2, 3))),
+    ]
+    yield from map(log, arguments)
+    yield from (divide(exp(a), mixture), divide(multiply(w, exp(v)), add(1, weighted)))
 
-    return _claim(
-        "stable-selection", "A logarithm commutes with picking entries", r"\log(y_i) = (\log y)_i", SMALL, cases
-    )
+
+def exponents_claim() -> Claim:
+    def cases() -> Iterator[Comparison]:
+        for node in _with_exponentials():
+            stable, used = stabilise(Equations({"result": node}))
+            yield _value(node), stable.results["result"] if EXPONENTS in used else None, Example(node).label
+
+    statement = r"\log \sum_i m_i e^{a_i} = s + \log \sum_i m_i e^{a_i - s}, \quad \log(y_i) = (\log y)_i, \quad \dots"
+    title = "Exponentials are kept apart under a logarithm, and in a ratio"
+    return _claim(f"stable-{EXPONENTS}", title, statement, f"{SMALL}; any shift", cases)

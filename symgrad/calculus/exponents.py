@@ -1,0 +1,146 @@
+"""Keeps the exponentials in a product or a sum apart, as one exponent, so that its logarithm or a ratio stays finite."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..language import arrays, elementwise
+from ..language.arrays import View, broadcast, sum_of, unstretched
+from ..language.elementwise import add, divide, exp, log, multiply, negative, subtract, where
+from ..language.graph import Node, constant, constant_value
+from ..language.logarithms import log1mexp
+from ..language.products import product
+from ..language.softmax import max_of
+from .signs import is_positive
+
+#: How many operations are looked through.
+_DEEPEST = 40
+#: Exponents from 0 to this are safe in float32. Shifting them would only push a term with a weight of 0 over the others.
+_SAFE_EXPONENT = 64
+_UNIT, _NONE = constant(1), constant(0)
+
+
+class Scaled(NamedTuple):
+    """mantissa * exp(exponent)."""
+
+    mantissa: Node
+    exponent: Node
+
+    def shifted(self, shift: Node) -> Node:
+        return multiply(self.mantissa, exp(subtract(self.exponent, shift)))
+
+    def logarithm(self) -> Node:
+        return self.exponent if self.mantissa is _UNIT else add(log(self.mantissa), self.exponent)
+
+
+def _shift(largest: Node) -> Node:
+    """Any number would do, so it needs no derivative."""
+    is_safe = elementwise.less_equal(elementwise.absolute(subtract(largest, _SAFE_EXPONENT // 2)), _SAFE_EXPONENT // 2)
+    is_left = elementwise.logical_or(is_safe, elementwise.is_not_finite(largest))
+    return elementwise.stop_gradient(where(is_left, 0, largest))
+
+
+def is_shift(node: Node) -> bool:
+    choice = node.operands[0] if node.op is elementwise.stop_gradient else node
+    return choice.op is where and node is _shift(choice.operands[2])
+
+
+class Exponents:
+    """`known` gives the stable logarithm of a positive value other than an exponential, if it has one."""
+
+    def __init__(self, known: Callable[[Node], Node | None] | None = None) -> None:
+        self.known = known
+        #: What finds only the exponentials that are written out. They alone can overflow.
+        self.written: Exponents = Exponents() if known else self
+        self.split = functools.cache(self._split)
+
+    def logarithm(self, node: Node) -> Node | None:
+        if node.op is subtract:
+            above, below = map(self.split, node.operands)
+            if above and below and above.mantissa is below.mantissa is _UNIT:
+                return add(above.exponent, log1mexp(subtract(below.exponent, above.exponent)))
+        if node.op is add and _UNIT in node.operands:
+            # With a mantissa of unknown sign, this is left to log1p.
+            rest = self.written.split(node.operands[node.operands[0] is _UNIT])
+            return elementwise.softplus(rest.logarithm()) if rest and is_positive(rest.mantissa) else None
+        scaled = self.split(node)
+        return scaled and broadcast(scaled.logarithm(), node.shape)
+
+    def ratio(self, node: Node) -> Node | None:
+        """For a quotient of exponentials whose divisor is a sum."""
+        divisor = node.operands[1]
+        while isinstance(divisor.op, View):
+            divisor = divisor.operands[0]
+        above, below = map(self.written.split, node.operands) if divisor.op in (add, sum_of) else (None, None)
+        return above and below and broadcast(divide(above.shifted(below.exponent), below.mantissa), node.shape)
+
+    def _split(self, node: Node, depth: int = _DEEPEST) -> Scaled | None:
+        """Each part broadcasts to the shape of `node`. None if it holds no exponential that can be kept apart."""
+        op = node.op
+        if op is exp:
+            return Scaled(_UNIT, *node.operands)
+        if self.known and (logarithm := self.known(node)):
+            return Scaled(_UNIT, logarithm)
+        if not depth:
+            return None
+        if op in (sum_of, product):
+            return self._of_reduction(node, [self.written.split(operand, depth - 1) for operand in node.operands])
+        if op in (add, subtract):
+            return self._of_sum(node, depth - 1)
+        if op is where:
+            condition, *branches = node.operands
+            a, b = (self.split(branch, depth - 1) for branch in branches)
+            return a and b and Scaled(*(p if p is q else where(condition, p, q) for p, q in zip(a, b, strict=True)))
+        if isinstance(op, View):
+            whole = self.split(node.operands[0], depth - 1)
+            return whole and Scaled(*(_viewed(node, part) for part in whole))
+        return self._of_product(node, depth - 1) if op in _PRODUCTS else None
+
+    def _of_product(self, node: Node, depth: int) -> Scaled | None:
+        op, last = node.op, node.operands[-1]
+        found = [self.split(operand, depth) for operand in node.operands[: 1 if op is elementwise.power else 2]]
+        if not any(found):
+            return None
+        a, *others = (scaled or Scaled(x, _NONE) for scaled, x in zip(found, node.operands, strict=False))
+        if op is negative:
+            return Scaled(negative(a.mantissa), a.exponent)
+        if op in (multiply, divide):
+            (b,) = others
+            return Scaled(op.build([a.mantissa, b.mantissa]), (add if op is multiply else subtract)(a[1], b[1]))
+        power = constant(1 / 2) if op is elementwise.sqrt else last
+        mantissa = _UNIT if a.mantissa is _UNIT else op.build([a.mantissa, *node.operands[1:]])
+        return Scaled(mantissa, elementwise.scale(power, a.exponent))
+
+    def _of_sum(self, node: Node, depth: int) -> Scaled | None:
+        can_overflow = any(self.written.split(operand, depth) for operand in node.operands)
+        a, b = (
+            Scaled(x, _NONE) if can_overflow and constant_value(x) is not None else self.split(x, depth)
+            for x in node.operands
+        )
+        if not (a and b):
+            return None
+        shift = _shift(elementwise.maximum(a.exponent, b.exponent))
+        return Scaled(node.op.build([a.shifted(shift), b.shifted(shift)]), shift)
+
+    @staticmethod
+    def _of_reduction(node: Node, found: list[Scaled | None]) -> Scaled | None:
+        """A sum over axes, or a matrix times a vector of exponentials."""
+        for position, (operand, terms) in enumerate(zip(node.operands, found, strict=True)):
+            if terms and (node.op is sum_of or node.attributes[position] == "k"):
+                axes = node.attributes[0] if node.op is sum_of else (0,)
+                shift = _shift(max_of(broadcast(terms.exponent, operand.shape), axes))
+                operands = list(node.operands)
+                operands[position] = broadcast(terms.shifted(arrays.spread(shift, operand.shape, axes)), operand.shape)
+                return Scaled(node.op.build(operands, node.attributes), shift)
+        return None
+
+
+_PRODUCTS = (multiply, divide, negative, elementwise.power, elementwise.sqrt)
+
+
+def _viewed(view: Node, part: Node) -> Node:
+    """The entries of `part` that a view picks from its own operand."""
+    whole, *rest = view.operands
+    return unstretched(view.op.build([broadcast(part, whole.shape), *rest], view.attributes)) if part.rank else part

@@ -1,0 +1,134 @@
+"""Expressions that lose everything when computed as written, against mpmath at a precision that keeps it."""
+
+import functools
+import types
+
+import mpmath as mp
+import numpy as np
+import pytest
+import sympy
+
+import symgrad as sg
+
+EXACT = types.SimpleNamespace(
+    **{name: getattr(mp, name) for name in ("exp", "log", "sqrt", "erf", "erfc", "cosh", "tanh", "sigmoid")},
+    softplus=lambda x: mp.log1p(mp.exp(x)),
+)
+NEAR = np.concatenate([np.random.default_rng(0).uniform(-5, 5, 60), [1e-12, -1e-5, 0.5, -0.5, 4]])
+TAILS = np.concatenate([NEAR, [-29, -17, -9, 9, 17, 29]])
+FAR = np.concatenate([TAILS, [-800, -110, 110, 800]])
+
+
+def normal(f, z):
+    return (1 + f.erf(z / f.sqrt(2))) / 2
+
+
+#: These are one function of x, so they are held to the bound of the elementary functions.
+FUNCTIONS = {
+    "log erfc": (lambda f, x: f.log(f.erfc(x)), TAILS),
+    "log of 1 + erf": (lambda f, x: f.log(1 + f.erf(x)), TAILS),
+    "log of half erfc": (lambda f, x: f.log(0.5 - 0.5 * f.erf(x)), TAILS),
+    "log cosh": (lambda f, x: f.log(f.cosh(x)), FAR),
+    "log of tanh's slope": (lambda f, x: f.log(1 - f.tanh(x) * f.tanh(x)), FAR),
+    "1 - exp": (lambda f, x: 1 - f.exp(x), TAILS),
+    "log of 1 - exp": (lambda f, x: f.log(1 - f.exp(-x)), abs(FAR)),
+    "log of 1 - x": (lambda f, x: f.log(1 - x), -abs(TAILS)),
+}
+COMPOSITES = {
+    "probit": (lambda f, x: f.log(normal(f, x)), FAR[FAR > -50]),
+    "censored": (lambda f, x: f.log(1 - normal(f, x)), FAR[FAR < 50]),
+    "probit in SymPy": (lambda f, x: f.log((sympy if f is sg else f).erfc(-x) / 2), TAILS),
+    "ordered probit": (lambda f, x: f.log(normal(f, x + 1) - normal(f, x)), TAILS[TAILS < 10]),
+    "ordered logit": (lambda f, x: f.log(f.sigmoid(x + 1) - f.sigmoid(x)), np.append(TAILS, [-800, 60])),
+    "log softplus": (lambda f, x: f.log(f.softplus(x)), FAR),
+    "inverse softplus": (lambda f, x: f.log(f.exp(x) - 1), abs(FAR)),
+    "two exponentials": (lambda f, x: f.log(f.exp(x) + f.exp(2 * x)), FAR),
+    "a reference class": (lambda f, x: f.log(1 + f.exp(x) + f.exp(x / 2)), FAR),
+    "a share": (lambda f, x: f.exp(x) / (f.exp(x) + 3 * f.exp(x + 1 / (1 + x * x))), TAILS * 4),
+    "a density": (lambda f, x: f.log(f.exp(-(x**2) / 2) / f.sqrt(7)), FAR),
+    "a mixture": (lambda f, x: f.log(f.sigmoid(x) * f.exp(-(x**2)) + (1 - f.sigmoid(x)) * f.exp(-2 * x**2)), TAILS),
+    "a Bernoulli mass": (lambda f, x: f.log(f.sigmoid(x) ** 0.25 * (1 - f.sigmoid(x)) ** 0.75), FAR),
+}
+FORMS = FUNCTIONS | COMPOSITES
+LENGTH = len(FAR)
+
+
+def points(name, dtype):
+    return np.resize(FORMS[name][1], LENGTH).astype(dtype)
+
+
+@functools.cache
+def exact(name, dtype):
+    """The values and the slopes."""
+    with mp.workprec(2500):
+        step, f = mp.ldexp(1, -100), functools.partial(FORMS[name][0], EXACT)
+        pairs = [(f(mp.mpf(x)), f(x + step)) for x in points(name, dtype).tolist()]
+        return np.array([(value, (ahead - value) / step) for value, ahead in pairs], float).T
+
+
+class Forms(sg.Model):
+    x = sg.data(len(FORMS))
+    y = sg.output(sg.concat(*(form(sg, entry) for (form, _), entry in zip(FORMS.values(), x, strict=True))))
+    loss = sg.sum(y)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_values_and_slopes(backend, dtype, subtests):
+    module, x = sg.compile(Forms, backend, dtype), np.transpose([points(name, dtype) for name in FORMS])
+    values, slopes, info = module.forward({}, x=x).outputs["y"], module.gradient({}, x=x, wrt="x").grad["x"], np.finfo(dtype)
+    for k, name in enumerate(FORMS):
+        with subtests.test(name):
+            value, slope = exact(name, dtype)
+            if name in FUNCTIONS and backend == "numba":
+                assert np.max(abs(values[:, k] - value) / np.spacing(abs(value).astype(dtype))) <= 4
+            floor = info.tiny if name in FUNCTIONS else 8 * info.eps
+            np.testing.assert_allclose(values[:, k], value, 500 * info.eps, floor)
+            np.testing.assert_allclose(slopes[:, k], slope, 500 * info.eps, 50 * floor)
+
+
+def test_a_probit_far_in_its_tail_and_its_hessian():
+    class Probit(sg.Model):
+        z = sg.param()
+        p = normal(sg, z)
+        loss = -sg.log(p)
+
+    module = sg.compile(Probit, "numpy")
+    with mp.workprec(200):
+        want = [float(mp.diff(lambda z: -mp.log(mp.ncdf(z)), -300, order)) for order in range(3)]
+    result = module.gradient({"z": -300})
+    np.testing.assert_allclose([result.loss, result.grad["z"], module.hessian({"z": -300}).item()], want, 1e-9)
+    assert module.hessian({"z": 300}) == 0
+
+
+def test_sums_of_exponentials_over_an_axis():
+    class Sums(sg.Model):
+        v, w, A = sg.param(2), sg.param(2), sg.param(2, 2)
+        weighted = sg.output(sg.log(sg.mean(w * sg.exp(v))))
+        mixture = sg.output(sg.log(sg.softmax(w) @ sg.exp(v)))
+        moved = sg.output(sg.log(A @ sg.exp(v)))
+        shares = sg.output(w * sg.exp(v) / (w @ sg.exp(v)))
+
+    v, w, A = np.array([0.5, -1]), np.array([0.25, 2]), np.array([[1, 2], [0, 3]])
+    for shift in (-2000, 2000):
+        outputs = sg.compile(Sums, "numpy").forward({"v": v + shift, "w": w, "A": A}).outputs
+        np.testing.assert_allclose(outputs["shares"], w * np.exp(v) / (w @ np.exp(v)), 1e-14)
+        for name, weights in {"weighted": w / 2, "mixture": np.exp(w) / np.exp(w).sum(), "moved": A}.items():
+            np.testing.assert_allclose(outputs[name], np.log(weights @ np.exp(v)) + shift, 1e-14)
+
+
+def test_an_ordered_response_with_infinite_outer_cuts():
+    class Ordered(sg.Model):
+        z, low, high = sg.param(), sg.data(), sg.data()
+        loss = sg.log(normal(sg, high - z) - normal(sg, low - z))
+
+    result = sg.compile(Ordered, "numpy").gradient({"z": 0}, low=[-np.inf, 0], high=[0, np.inf], per_example=True)
+    np.testing.assert_allclose([result.loss, *result.grad["z"]], [np.log(0.25), *np.sqrt(2 / np.pi) * np.array([-1, 1])])
+
+
+def test_an_entry_that_is_not_picked_may_lie_at_a_pole():
+    class Picked(sg.Model):
+        v = sg.param(2)
+        loss = sg.log((1 + v)[0]) + sg.log(1 + 2 * (-v)[0]) + sg.log((sg.exp(v) * (v + 1))[0])
+
+    np.testing.assert_allclose(sg.compile(Picked, "numpy").gradient({"v": [0, -1]}).grad["v"], [1, 0])
