@@ -81,7 +81,8 @@ def estimate(model: Specification, advice: Callable[[str], str] = shift_advice) 
     sampled = {draw: estimator for draw, estimator in judgement.estimators.items() if draw.leaf.role == "noise"}
     scored = [draw for draw, estimator in sampled.items() if estimator == "score" and draw in judgement.moving]
     no_density = 'has no variance in some direction, so "score" finds no density'
-    model = _with_checks(model, [(draw, test, no_density) for draw in scored for test in law_of(draw).degeneracies()])
+    degenerate = [(draw, test, no_density) for draw in scored for test in law_of(draw).degeneracies()]
+    model = _with_checks(model, degenerate + judgement.faults)
     theorems += [f"estimator-{estimator}" for estimator in sampled.values()]
     values = model.equations.rewrite(lambda node: _law(node).sample() if node.op is NORMAL else None)
     values = at_their_levels(values, written)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..language.draws import DIVERGENCE, NORMAL, estimator_of
+from ..language.elementwise import less_equal
 from ..language.equations import Equations
 from ..language.errors import ModelError, Source
 from ..language.graph import INPUT, Node
+from ..language.linalg import cholesky, diag
 from ..language.specification import Specification
+from .laws import Fault, is_singular
 from .smoothness import Break, Landscape, nodes_of
 
 #: The estimators that need no samples.
@@ -17,11 +20,15 @@ INTEGRATED = ("exact", "quadrature")
 
 
 class Judgement(NamedTuple):
-    """`estimators` has the draws that the loss reads. Of these, the `moving` ones have a law with a slope."""
+    """`estimators` has the draws that the loss reads. Of these, the `moving` ones have a law with a slope.
+
+    `faults` are conditions that must not hold at run time, each with its draw and what it means.
+    """
 
     estimators: dict[Node, str]
     moving: set[Node]
     undifferentiable: dict[str, str]
+    faults: list[tuple[Node, Node, str]]
 
 
 def draws_of(model: Specification, nodes: Sequence[Node]) -> list[Node]:
@@ -79,11 +86,27 @@ def shift_advice(name: str) -> str:
 def judge(model: Specification, advice: Callable[[str], str]) -> Judgement:
     """`advice` is the fix for a name that moves a jump."""
     if "loss" not in model.equations.results:
-        return Judgement({}, set(), {})
+        return Judgement({}, set(), {}, [])
     landscape = Landscape(model.equations, model.equations.results["loss"])
     estimators, leaves = choose(model, landscape), _differentiable_leaves(model, landscape)
     moving = nodes_of(landscape.moved(leaves.values(), ())) & estimators.keys()
-    return Judgement(estimators, moving, _moving_jumps(model, landscape, estimators, leaves, advice))
+    priced = [draw for draw, estimator in estimators.items() if estimator == "price" and draw in moving]
+    faults = [(draw, *fault) for draw in priced for fault in _missing_floors(model, landscape, draw)]
+    return Judgement(estimators, moving, _moving_jumps(model, landscape, estimators, leaves, advice), faults)
+
+
+def _missing_floors(model: Specification, landscape: Landscape, draw: Node) -> Iterator[Fault]:
+    """The kinks that only the values of a call can show, as that of sqrt(a + x**2) for a = 0."""
+    for root, floor in landscape.floors(nodes_of(landscape.reached([draw]))):
+        test, lack = less_equal(floor, 0), "positive"
+        if root.op is cholesky:
+            test, lack = is_singular(floor, diag(floor)), "positive definite"
+        name = _line(model, Break(root, root)).name
+        yield (
+            test,
+            f'can cross a kink of the `{root.op.name}` in `{name}`, so "price" would be biased: the part of its operand '
+            f"that the draw does not move is not {lack}",
+        )
 
 
 def choose(model: Specification, landscape: Landscape) -> dict[Node, str]:

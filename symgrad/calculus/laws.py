@@ -43,6 +43,13 @@ def _not_positive(x: Node) -> Node:
     return logical_not(greater(x, 0))
 
 
+def is_singular(matrix: Node, diagonal: Node) -> Node:
+    """For each pivot, whether it shows that `matrix` is not positive definite, to within rounding."""
+    # Rounding can leave a singular matrix with a tiny pivot, which is then lost beside its diagonal entry.
+    pivots = squared(linalg.diag(linalg.cholesky(matrix)))
+    return logical_not(greater(add(diagonal, multiply(PIVOT_MARGIN, pivots)), diagonal))
+
+
 class Law:
     """The law of a draw, or of the draw that a divergence is taken of."""
 
@@ -188,9 +195,7 @@ class Factor(Law):
         rows, columns = self.root().shape
         if rows != columns:
             yield greater(constant(rows), constant(columns))
-        # Rounding can leave a singular matrix with a tiny pivot, which is then lost beside its variance.
-        pivots, variances = squared(linalg.diag(linalg.cholesky(self.covariance()))), self.variances()
-        yield logical_not(greater(add(variances, multiply(PIVOT_MARGIN, pivots)), variances))
+        yield is_singular(self.covariance(), self.variances())
 
 
 class Covariance(Factor):

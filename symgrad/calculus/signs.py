@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
-from ..language import arrays, elementwise
+from ..language import arrays, elementwise, linalg
 from ..language.equations import topological_order
 from ..language.graph import Node, Operation, constant_value
+from ..language.products import product
+from ..language.shapes import Shape
 
 UNKNOWN, NONNEGATIVE, POSITIVE = range(3)
 _ALWAYS = {
@@ -23,12 +24,10 @@ _RANGES: dict[Operation, tuple[float, float]] = {
 }
 
 
-def sign_of(root: Node, is_generic: Callable[[Node], bool] = lambda node: False) -> int:
-    """A value that `is_generic` is taken not to be exactly 0."""
+def sign_of(root: Node) -> int:
     signs: dict[Node, int] = {}
     for node in topological_order([root]):
-        sign = _sign(node, [signs[operand] for operand in node.operands])
-        signs[node] = POSITIVE if sign and is_generic(node) else sign
+        signs[node] = _sign(node, [signs[operand] for operand in node.operands])
     return signs[root]
 
 
@@ -56,6 +55,20 @@ def is_nonnegative(node: Node) -> bool:
 
 def is_positive(node: Node) -> bool:
     return sign_of(node) == POSITIVE
+
+
+def is_semidefinite(node: Node, shape: Shape) -> bool:
+    """Whether it is a Gram matrix of this shape, a diagonal with no negative entry, or such a matrix scaled."""
+    op, operands = node.op, node.operands
+    if node.shape != shape:
+        return False
+    if op is product:
+        of_a, of_b, _ = node.attributes
+        return operands[0] is operands[1] and of_a.replace("i", "j") == of_b
+    if op is elementwise.where:
+        return node is linalg.eye(shape[0]) or (is_nonnegative(operands[1]) and node is linalg.diag(operands[1]))
+    orders = {elementwise.multiply: (operands, operands[::-1]), elementwise.divide: (operands,)}.get(op, ())  # type: ignore[call-overload]
+    return any(not scale.rank and is_nonnegative(scale) and is_semidefinite(matrix, shape) for matrix, scale in orders)
 
 
 def bounds_of(root: Node) -> tuple[float, float]:

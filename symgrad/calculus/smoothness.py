@@ -11,16 +11,17 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from ..language import elementwise
+from ..language.arrays import View, broadcast, sum_of
 from ..language.draws import NORMAL
 from ..language.elementwise import Elementwise, is_condition
 from ..language.equations import Equations, topological_order
-from ..language.graph import INPUT, STATE, Level, Node, Smoothness, constant_value
+from ..language.graph import STATE, Level, Node, Smoothness, constant_value
 from ..language.increments import PRODUCTS
 from ..language.linalg import cholesky
 from ..language.timeline import final
 from .pieces import pieces_meet
 from .reverse import carries_derivative
-from .signs import POSITIVE, bounds_of, is_nonnegative, sign_of
+from .signs import bounds_of, is_nonnegative, is_positive, is_semidefinite
 
 #: A node, and whether this is after the first step. A state starts as one thing and goes on as another.
 Place = tuple[Node, bool]
@@ -34,6 +35,7 @@ _MONOTONIC = {
 }
 #: How many operations after a kink may smooth it, as the square does in relu(x)**2.
 _SMOOTHING_DEPTH = 5
+_MOST_TERMS = 1000
 
 
 class Break(NamedTuple):
@@ -107,10 +109,15 @@ class Landscape:
     def kinks(self, varying: Container[Node]) -> Iterator[Break]:
         """Where a loss that has no jumps may have one in its slope."""
         for node in filter(varying.__contains__, self.nodes):
-            is_kinked = node.op.smoothness is Smoothness.KINK or _has_cusp(node, varying)
+            is_kinked = node.op.smoothness is Smoothness.KINK or _floors(node, varying) is None
             for switch in [node] if is_kinked else _switches(node):
                 if switch in varying and not self._is_smoothed(node, switch):
                     yield Break(node, switch)
+
+    def floors(self, varying: Container[Node]) -> Iterator[tuple[Node, Node]]:
+        """Each root that has no kink so long as a value is positive, or a matrix positive definite, with that value."""
+        for node in filter(varying.__contains__, self.nodes):
+            yield from ((node, floor) for floor in _floors(node, varying) or ())
 
     def _is_smoothed(self, kink: Node, switch: Node) -> bool:
         @functools.cache
@@ -127,41 +134,64 @@ class Landscape:
 
 def _switches(node: Node) -> list[Node]:
     """The simple conditions that the condition of a `where` joins."""
-    if node.op is not elementwise.where:
-        return []
-    condition, _, kept = node.operands
     # Reverse mode's guard acts only at a pole.
-    at_a_pole = elementwise.isnan(elementwise.subtract(kept, kept))
-    if condition.op is elementwise.logical_and and condition.operands[1] is at_a_pole:
+    if node.op is not elementwise.where or elementwise.guarded_value(node):
         return []
-    parts = [condition]
+    parts = [node.operands[0]]
     for part in parts:
         parts += [operand for operand in part.operands if part.op in _LOGIC and operand not in parts]
     return [part for part in parts if part.op not in _LOGIC]
 
 
-def _has_cusp(node: Node, varying: Container[Node]) -> bool:
-    """Whether the operand may touch the end of a function's domain and turn back, as in sqrt(x**2)."""
-    if node.op is cholesky:
-        # As with a + x**2 below, a term that does not vary is taken to keep the matrix from being singular.
-        (matrix,) = node.operands
-        has_floor = matrix.op is elementwise.add and not all(part in varying for part in matrix.operands)
-        return matrix in varying and not has_floor
-    if node.op not in (*_ARCS, elementwise.sqrt, elementwise.power) or node.operands[0] not in varying:
-        return False
+def _floors(node: Node, varying: Container[Node]) -> list[Node] | None:
+    """What keeps an operand from touching the end of a function's domain and turning back, as in sqrt(x**2).
+
+    These values do not vary, and must be positive. None if there are no such.
+    """
+    if node.op not in (*_ARCS, elementwise.sqrt, elementwise.power, cholesky) or node.operands[0] not in varying:
+        return []
     base, exponent = node.operands[0], constant_value(node.operands[-1])
+    if node.op is cholesky:
+        fixed, moving = _terms(base, varying)
+        return [broadcast(fixed, base.shape)] if fixed and all(is_semidefinite(t, base.shape) for t in moving) else None
     if exponent is not None and (exponent.is_nonpositive or (exponent - 1).is_nonnegative):
-        return False
+        return []
     low, high = bounds_of(base)
-    if node.op in _ARCS:
-        return (low <= -1 or high >= 1) and _may_turn(base, varying)
-    if low > 0 or sign_of(base, lambda part: part not in varying) == POSITIVE:
-        return False
-    # The least value of a + x**2 is a, which is taken not to be exactly 0.
-    for floor, rest in (base.operands, base.operands[::-1]) if base.op is elementwise.add else ():
-        if floor.op is INPUT and is_nonnegative(rest):
-            return False
-    return _may_turn(base, varying)
+    if (low > -1 and high < 1 if node.op in _ARCS else low > 0) or not _may_turn(base, varying):
+        return []
+    return None if node.op in _ARCS else _positive_given(base, varying)
+
+
+def _terms(root: Node, varying: Container[Node]) -> tuple[Node | None, list[Node]]:
+    """Of the terms of a sum: the total of those that do not vary, and the others."""
+    fixed, moving, pending = None, [], [root]
+    for node in pending:
+        if node not in varying:
+            fixed = elementwise.add(fixed, node) if fixed else node
+        elif node.op is elementwise.add and len(pending) < _MOST_TERMS:
+            pending += node.operands
+        else:
+            moving.append(node)
+    return fixed, moving
+
+
+def _positive_given(node: Node, varying: Container[Node]) -> list[Node] | None:
+    """Values that do not vary, and that make `node` positive if they are."""
+    if is_positive(node):
+        return []
+    if node not in varying:
+        return [node]
+    if node.op is elementwise.add:
+        fixed, moving = _terms(node, varying)
+        choices = (_positive_given(term, varying) for term in ([fixed] if fixed else moving))
+        return next((c for c in choices if c is not None), None) if all(map(is_nonnegative, moving)) else None
+    if node.op in (elementwise.multiply, elementwise.divide):
+        first, second = (_positive_given(operand, varying) for operand in node.operands)
+        return None if first is None or second is None else first + second
+    if node.op is elementwise.maximum:
+        return next(([operand] for operand in node.operands if operand not in varying), None)
+    is_kept = isinstance(node.op, View) or node.op in (sum_of, elementwise.sqrt, elementwise.power)
+    return _positive_given(node.operands[0], varying) if is_kept else None
 
 
 def _may_turn(node: Node, varying: Container[Node]) -> bool:

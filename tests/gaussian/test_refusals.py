@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 import pytest
 import sympy as sp
-from expectations import assert_agrees, compiled, estimated, scalar, step
+from expectations import POINT, assert_agrees, compiled, estimated, of_a_scalar, scalar, step
 
 import symgrad as sg
 from symgrad.calculus.jobs import derive_jobs
@@ -231,3 +231,31 @@ def test_price_refuses_the_factor_of_a_matrix_that_the_draw_can_make_singular():
 
     with pytest.raises(sg.ModelError, match="reparam"):
         sg.derive(Cusp)
+
+
+#: Each is |x| for a = 0.
+FLOORS = {
+    "a term": lambda x, a: sg.sqrt(a + x**2),
+    "a square": lambda x, a: (x * x + a**2) ** 0.5,
+    "a term of a sum": lambda x, a: sg.sqrt(sg.sum(sg.concat(x, x) ** 2 + a) / 2),
+    "a factor of a positive term": lambda x, a: sg.sqrt(x**2 + a**2 * sg.exp(0 * x)),
+    "a matrix": lambda x, a: sg.cholesky(sg.outer(x * np.array([1, 0]), x * np.array([1, 0])) + sg.diag([a, 1]))[0, 0],
+}
+
+
+@pytest.mark.parametrize("name", FLOORS)
+def test_price_checks_the_floor_under_a_root_in_each_call(name):
+    class Floor(sg.Model):
+        mu, C, a = sg.param(), sg.param(), sg.data()
+        xi = sg.normal(mu, var=C, estimator="price")
+        loss = FLOORS[name](xi, a)
+
+    module, options = compiled(Floor), {"samples": 20_000, "seed": 0, "stderr": True}
+    assert_agrees(module.gradient(POINT, a=1, **options), of_a_scalar(lambda x: np.sqrt(1 + x**2)))
+    with pytest.raises(ValueError, match=r'xi can cross a kink of the `\w+` in `loss`, so "price" would be biased'):
+        module.gradient(POINT, a=[1, 0], **options)
+
+
+def test_a_floor_does_not_help_a_matrix_that_can_cancel_it():
+    with pytest.raises(sg.ModelError, match="may have a kink"):
+        sg.derive(scalar(lambda x: sg.sum(sg.cholesky(sg.eye(1) + sg.cos(x) * sg.eye(1))), "price"))
