@@ -10,7 +10,7 @@ Besides the model's own inputs, a job reads these, which the module's wrapper pr
     direction:<parameter>          for `curvature`
     noise:<draw>                   standard normals
     baseline:loss                  the mean of the "pilot" job's result of that name, over other samples
-    rule:point, rule:weight        for quadrature
+    rule:point, rule:weight        for quadrature, and rule:start, rule:stop, rule:spacing for its "landmarks" job
 
 Its results are "loss", "output:<name>", "final:<state>", "grad:<name>" and "curvature:<parameter>", and last
 "check:<key>", which counts the arguments of draws, or the paths, that are not valid.
@@ -31,6 +31,7 @@ from ..language.specification import Specification
 from ..language.timeline import START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, final, total
 from .estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
 from .forward import forward
+from .landmarks import landmarks_job
 from .path_checks import LOSS_CHECK, can_omit_loss
 from .paths import has_paths, simulate
 from .reverse import Seed, adjoint_state, reverse
@@ -80,6 +81,8 @@ def derive_jobs(model: Specification) -> Derived:
     jobs = {name: _with_checks(name, job, values if name == "forward" else stable) for name, job in jobs.items()}
     if BASELINE in leaves:
         jobs["pilot"] = values.with_results({BASELINE.leaf.key: loss_of_a_row(values)})
+    if "estimator-quadrature" in theorems and (landmarks := landmarks_job(values)):
+        jobs["landmarks"] = landmarks
     results = {key: node for key, node in model.equations.results.items() if not key.startswith("check:")}
     model = model.with_equations(model.equations.with_results(results))
     objective = forward_job(_with_surrogate(stable, lambda surrogate: surrogate))

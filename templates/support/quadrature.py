@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from .machine import require_memory
 
 #: The relative error promised, and how far out the density is still a normal number, for each size of float.
 QUADRATURE_LIMITS = {8: (1e-7, 37.0), 4: (1e-4, 12.5)}
@@ -17,7 +19,10 @@ QUADRATURE_MARGIN = 20
 #: A panel is integrated in the first number of cells, and checked against the others. Their edges differ, so that a
 #: kink or a jump cannot hide from both.
 PANEL_CELLS = (4, 3, 2)
-MOST_PANELS = 50_000
+#: How often the line may be cut at landmarks, and how often each piece may then be halved, on average and in all.
+MOST_CUTS, HALVINGS_PER_PIECE, SPARE_HALVINGS = 50_000, 16, 2000
+#: From points, the ends of their interval and their widest gap: the results of the "landmarks" job.
+Landmarks = Callable[[np.ndarray, float, float, float], Sequence[float]]
 #: No edge lies at a round number, where a model is likeliest to have a pole.
 PANEL_OFFSET = 0.0123456789 * math.pi
 
@@ -40,15 +45,46 @@ def lobatto_cells(cells: int, points: int = 11) -> tuple[np.ndarray, np.ndarray]
 
 
 class Integration:
-    def __init__(self, evaluate: Callable[..., np.ndarray], dtype: Any, parts: Sequence[slice]) -> None:
+    def __init__(
+        self, evaluate: Callable[..., np.ndarray], dtype: Any, parts: Sequence[slice], landmarks: Landmarks | None
+    ) -> None:
         self.evaluate, self.parts, self.rounding = evaluate, parts, 16 * float(np.finfo(dtype).eps)
         self.promise, self.reach = QUADRATURE_LIMITS[np.dtype(dtype).itemsize]
+        self.landmarks, self.cuts = landmarks, 0
+
+    def blur(self, start: float, stop: float) -> float:
+        """How far rounding can move a point here."""
+        return self.rounding * max(1, -start, stop) / 4
 
     def over(self, start: float, stop: float, cells: int = PANEL_CELLS[0]) -> np.ndarray:
         nodes, weights = lobatto_cells(cells)
-        points = start + (stop - start) * nodes
+        # A jump at an end belongs to neither side.
+        margin = min(self.blur(start, stop), (stop - start) / 1024)
+        points = np.clip(start + (stop - start) * nodes, start + margin, stop - margin)
         density = np.exp(-(points**2) / 2) / math.sqrt(2 * math.pi)
         return np.array(self.evaluate(points, (stop - start) * weights * density), np.float64)
+
+    def too_rough(self, place: float) -> ValueError:
+        return ValueError(
+            f"quadrature cannot reach a relative error of {self.promise:g}: the loss is too rough or has a pole, "
+            f"about {place:.6g} standard deviations from a draw's mean"
+        )
+
+    def pieces(self, start: float, stop: float) -> Iterator[tuple[float, float]]:
+        """The interval, cut at each break of the integrand, and finely enough around each sharp turn."""
+        pending, nodes = [(start, stop)], lobatto_cells(PANEL_CELLS[0])[0]
+        while pending:
+            start, stop = pending.pop()
+            points, blur = start + (stop - start) * nodes, self.blur(start, stop)
+            low, high, spacing = start + blur, stop - blur, 1.01 * np.diff(points).max()
+            count, places, turns = self.landmarks(points, low, high, spacing) if self.landmarks else (0, 0, 0)
+            if count and high - low > blur:
+                cut, self.cuts = low + (high - low) * places / count, self.cuts + 1
+                pending += [(start, cut), (cut, stop)]
+            elif not turns:
+                yield start, stop
+            if self.cuts >= MOST_CUTS or (turns and high - low <= blur):
+                raise self.too_rough(start)
 
     def sizes(self, values: np.ndarray) -> np.ndarray:
         """The largest finite entry of each part."""
@@ -67,18 +103,20 @@ class Integration:
         return np.maximum(self.promise / QUADRATURE_MARGIN * self.sizes(total), self.rounding * mass) + 1e-300
 
     def first_panels(self) -> list[Panel]:
-        panels = [self.panel(a + PANEL_OFFSET, b + PANEL_OFFSET) for a, b in itertools.pairwise(range(-8, 9, 2))]
+        middle = itertools.pairwise(np.arange(-8, 9, 2) + PANEL_OFFSET)
+        panels = [self.panel(*piece) for ends in middle for piece in self.pieces(*ends)]
         edges = [edge for edge in (8, 10, 12, 16, 20, 25, 31) if edge < self.reach] + [self.reach]
         for side in (-1, 1):
             has_faded = False
             for inner, outer in itertools.pairwise(edges):
                 start, stop = sorted((side * inner + PANEL_OFFSET, side * outer + PANEL_OFFSET))
-                total, value = sum(panel.value for panel in panels), self.over(start, stop)
+                tails = {piece: self.over(*piece) for piece in self.pieces(start, stop)}
+                total, value = sum(panel.value for panel in panels), sum(tails.values())
                 if has_faded and np.any(np.isfinite(total) & ~np.isfinite(value)):
                     # The function overflows out here, beyond where it has ceased to matter.
                     break
                 # A tail counts as all error, so it is looked into only if it matters.
-                panels.append(Panel(start, stop, value, self.sizes(value)))
+                panels += [Panel(*piece, tail, self.sizes(tail)) for piece, tail in tails.items()]
                 allowed = self.allowed(total + value, self.mass(panels))
                 has_faded = bool(np.all(self.sizes(self.over(outer * side - 0.25, outer * side + 0.25, 1)) <= allowed))
             if not has_faded:
@@ -88,7 +126,8 @@ class Integration:
     def result(self) -> np.ndarray:
         panels = self.first_panels()
         while True:
-            total = np.sum([panel.value for panel in panels], axis=0)
+            total = np.asarray(sum(panel.value for panel in panels))
+            require_memory(2 * len(panels) * total.nbytes)
             mass = self.mass(panels)
             allowed = self.allowed(total, mass)
             if len(panels) > 500:
@@ -102,21 +141,21 @@ class Integration:
             for k in np.flatnonzero(worst >= max(worst.max() / 8, 1 / len(panels))):
                 start, stop, *_ = panels[k]
                 middle = (start + stop) / 2
-                if len(panels) >= MOST_PANELS or not start < middle < stop:
-                    raise ValueError(
-                        f"quadrature cannot reach a relative error of {self.promise:g}: the loss is too rough or has a "
-                        f"pole, about {middle:.6g} standard deviations from a draw's mean"
-                    )
+                if len(panels) >= HALVINGS_PER_PIECE * self.cuts + SPARE_HALVINGS or not start < middle < stop:
+                    raise self.too_rough(middle)
                 panels[k] = self.panel(start, middle)
                 panels.append(self.panel(middle, stop))
 
 
 def integrate(
-    evaluate: Callable[[np.ndarray, np.ndarray], np.ndarray], dtype: Any, parts: Sequence[slice]
+    evaluate: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    dtype: Any,
+    parts: Sequence[slice],
+    landmarks: Landmarks | None = None,
 ) -> np.ndarray:
     """The mean of a function of a standard normal, from `evaluate(points, weights)`, its weighted sum over points.
 
     The error in each of the `parts` is relative to that part's largest entry. An entry that is not finite stays so.
     """
     with np.errstate(all="ignore"):
-        return Integration(evaluate, dtype, parts).result()
+        return Integration(evaluate, dtype, parts, landmarks).result()

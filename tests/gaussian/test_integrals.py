@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 from expectations import POINT, assert_agrees, compiled, hermite_mean, of_a_scalar, scalar, step, with_slopes
 from symgrad.templates.support.quadrature import integrate
 
@@ -202,3 +203,56 @@ def test_exact_takes_a_power_of_an_outer_product():
 
     params = {"mu": np.array([0.3, -0.5]), "R": np.array([[1, 0.2], [-0.4, 0.7]]), "T": np.array([[1, 2], [0, -1.0]])}
     assert_agrees(compiled(Moments).gradient(params), with_slopes(mean, params))
+
+
+#: Functions of u that are 0 away from u = 0, with their areas.
+SPIKES = {
+    "a bell": (lambda u: sg.exp(-(u**2)), np.sqrt(np.pi)),
+    "two sigmoids": (lambda u: sg.sigmoid(u + 1) - sg.sigmoid(u - 1), 2),
+    "a steep pole": (lambda u: 1 / (1 + u**8), np.pi / 4 / np.sin(np.pi / 8)),
+    "a high power": (lambda u: sg.Max(1 - u**2 / 100, 0) ** 100, 10 * scipy.special.beta(0.5, 101)),
+    "a box": (lambda u: sg.where(abs(u) < 1, 1, 0), 2),
+    "a box from a square": (lambda u: sg.where(u**2 < 1, 1, 0), 2),
+    "two steps": (lambda u: sg.sum(sg.Heaviside(u + np.array([1, -1])) * np.array([1, -1])), 2),
+    "a tent": (lambda u: sg.relu(u + 1) - 2 * sg.relu(u) + sg.relu(u - 1), 1),
+    "a softmax": (lambda u: sg.softmax(sg.concat(u, -u))[0] * sg.softmax(sg.concat(u, -u))[1], 0.5),
+}
+
+
+@pytest.mark.parametrize("name", SPIKES)
+def test_quadrature_finds_a_narrow_spike(name):
+    f, area = SPIKES[name]
+
+    class Spike(sg.Model):
+        mu, C, at, width = sg.param(), sg.param(), sg.data(), sg.data()
+        xi = sg.normal(mu, var=C, estimator="quadrature")
+        loss = f((xi - at) / width) / (area * width) + sg.cos(xi)
+
+    def mean(mu, C):
+        return scipy.stats.norm.pdf(at, mu, np.sqrt(C)).sum() + len(at) * np.cos(mu) * np.exp(-C / 2)
+
+    at, module = np.array([0.777, -2.345]), compiled(Spike)
+    assert_agrees(module.gradient(POINT, at=at, width=5e-4), with_slopes(mean, POINT), 2e-7)
+    if name != "a tent":
+        assert module.forward(POINT, at=at, width=1e-6).loss == pytest.approx(mean(**POINT), 1e-7)
+
+
+@pytest.mark.parametrize(("backend", "dtype"), [("numpy", "float64"), ("numba", "float32")])
+def test_quadrature_of_a_sharp_likelihood_over_time(backend, dtype):
+    class Effect(sg.Model):
+        mu, y = sg.param(), sg.series()
+        b = sg.normal(mu, std=30, estimator="quadrature")
+        loss = sg.exp(-sg.sum_over_time((y - b) ** 2))
+
+    result = compiled(Effect, backend, dtype=dtype).gradient({"mu": 0}, y=np.full(100, 47.0))
+    want = np.sqrt(np.pi / 100) * scipy.stats.norm.pdf(47, 0, np.sqrt(900 + 1 / 200))
+    np.testing.assert_allclose(
+        [result.loss, result.grad["mu"]], [want, want * 47 / (900 + 1 / 200)], 1e-7 if dtype == "float64" else 1e-2
+    )
+
+
+def test_quadrature_refuses_a_turn_that_is_sharper_than_its_floats():
+    with pytest.raises(ValueError, match="too rough"):
+        compiled(scalar(lambda x: sg.sigmoid(1e20 * (x - 0.3)), "quadrature")).gradient(POINT)
+    flat = compiled(scalar(lambda x: sg.exp(-1 / x**2), "quadrature")).forward(POINT)
+    assert flat.loss == pytest.approx(of_a_scalar(lambda x: np.exp(-1 / x**2))["loss"], 1e-7)

@@ -104,7 +104,8 @@ def verify(derived: Derived) -> Verification:
         unchecked.setdefault(claim.job, []).extend(claim.results)
     untested = {miniature.rule: None for miniature, outcome in parts if outcome.undecided}
     tested = {miniature.rule for miniature, _ in parts} - untested.keys()
-    return Verification(tuple(derived.jobs), whole.points, len(tested), unchecked, tuple(untested), whole.is_shortened)
+    jobs = tuple(name for name in derived.jobs if name != "landmarks")
+    return Verification(jobs, whole.points, len(tested), unchecked, tuple(untested), whole.is_shortened)
 
 
 def _error(derived: Derived, fault: _Fault, culprit: Miniature | None, in_whole: bool) -> VerificationError:

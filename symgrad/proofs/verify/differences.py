@@ -67,7 +67,8 @@ class Subject:
 
     def __init__(self, derived: Derived) -> None:
         self.model, self.targets = derived.model, differentiable(derived.model)
-        self.jobs = {name: Interpreter(expand(job)) for name, job in derived.jobs.items()}
+        # Landmarks only place the points of a quadrature rule, and no result reads them.
+        self.jobs = {name: Interpreter(expand(job)) for name, job in derived.jobs.items() if name != "landmarks"}
         self.written = Interpreter(written := derived.written)
         results = {key: node for key, node in written.results.items() if not key.startswith("final:")}
         if "loss" in results:
