@@ -9,6 +9,7 @@ from random_models import model_of, random_body
 
 import symgrad as sg
 from symgrad.calculus.jobs import derive_jobs
+from symgrad.models.frame_bundle import FrameBundle
 from symgrad.models.garch import Garch
 from symgrad.models.lstm import LSTM
 from symgrad.models.rnn import RNN
@@ -89,7 +90,7 @@ def test_matrices_read_as_mathematics():
 
 
 def test_the_wrapper_s_plumbing_is_left_out():
-    assert not re.search("given|start|weight|scale", str(sg.derive(Garch)))
+    assert not re.search("given|start|weight|scale", " ".join(sg.derive(Garch).summary_lines()))
     assert "h[0] = omega + (alpha + beta)·u_1" in equations_of(Garch)
 
 
@@ -124,6 +125,21 @@ def test_the_lstm_rests_on_proved_rules_alone():
     rests_on = sg.derive(LSTM).rests_on
     assert {"derivative-sigmoid", "adjoint-slice", "adjoint-state", "stable-log-softmax"} <= rests_on.keys()
     assert set(rests_on.values()) == {"proved"}
+
+
+def test_a_module_also_rests_on_the_forms_in_which_it_computes():
+    body = ["A, z = sg.param(2, 2), sg.param(2)", "loss = sg.sum(sg.log(sg.erfc(sg.tril(A) @ sg.softmax(z))))"]
+    rests_on = sg.derive(model_of(body)).rests_on
+    computed = {f"expansion-{name}" for name in ("tril", "matmul", "softmax", "log_erfc", "erfc_hazard")}
+    assert computed | {"stable-log-erfc", "derivative-erfc_hazard"} <= rests_on.keys()
+    assert set(rests_on.values()) == {"proved"}
+    assert not {"expansion-eye", "expansion-logsumexp"} & rests_on.keys()
+
+
+def test_a_metric_leaves_no_zeros_or_unit_vectors_on_the_page():
+    lines = equations_of(FrameBundle)
+    assert len(lines) < 90
+    assert not re.search(r"·\[[01]; [01]\]|sum\(0\)|reshape", " ".join(lines))
 
 
 def test_a_long_model_stays_linear():

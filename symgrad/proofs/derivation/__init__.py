@@ -17,11 +17,12 @@ from ...language.increments import is_continuous
 from ...language.specification import Specification
 from ...language.timeline import TIME, final
 from ..rules import rule_status
-from ..rules.grounds import RECURSION, rules_of_cotangents
+from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_jobs
 from ..verify import Verification, verify
 from .formulas import LOSS, STEP, STEPS, Label
-from .lines import BEFORE, Line, Page, tidied
+from .lines import BEFORE, Line, Page
 from .notation import MathPrinter, TextPrinter
+from .tidying import folded, tidied
 
 FORMATS = ("text", "latex", "markdown")
 _SUMMARY_WIDTH = 116
@@ -58,7 +59,7 @@ class Derivation:
 
     def __init__(self, derived: Derived, verification: Verification | None = None) -> None:
         self._derived, self._verification = derived, verification
-        model, equations = derived.model, _without_plumbing(derived.objective)
+        model, equations = derived.model, folded(_without_plumbing(derived.objective))
         loss = equations.results.get("loss")
         seeds = [Seed(loss, constant(1), Level.CALL)] if loss else output_seeds(equations)
         whole, cotangents, gradients = gradients_of(model, equations, seeds)
@@ -95,8 +96,8 @@ class Derivation:
 
     @functools.cached_property
     def rests_on(self) -> dict[str, str]:
-        """The status of each rule that a backward line rests on: proved, tested, assumed, or failed."""
-        names = sorted({name for rules in self._rules.values() for name in rules})
+        """The status of each rule that the model's module rests on: proved, tested, assumed, or failed."""
+        names = sorted(rules_of_jobs(self._derived).union(*self._rules.values()))
         return {name: self._unproved if (status := rule_status(name)) == "assumed" else status for name in names}
 
     @functools.cached_property

@@ -154,13 +154,23 @@ def _moved(node: Node, named: Container[Node]) -> Form | None:
         return _form("entrywise", ones, x) if x.rank else _form("times", x, ones)
     if op is not arrays.reshape:
         return None
-    if x.op is arrays.slice_of and x not in named:
-        axis, start, length = x.attributes
-        if length == 1 and node.shape == x.shape[:axis] + x.shape[axis + 1 :]:
-            return _along(x.operands[0], axis, start)
+    if entry := _entry(node, named):
+        whole, axis, place = entry
+        if whole not in named and (outer := _entry(whole, named)):
+            return _form("index", outer[0], _form("list", *((place, outer[2]) if outer[1] else (outer[2], place))))
+        return _along(whole, axis, place)
     if x.rank == 1 and node.rank == 2:
         return _form("transpose", x) if node.shape[0] == 1 else _along(x, 1, _form("new axis"))
     return _form("reshape", x, *node.shape) if node.rank else _form("sum", x)
+
+
+def _entry(node: Node, named: Container[Node]) -> tuple[Node, int, sympy.Expr] | None:
+    """The array, the axis and the position, if `node` is one entry or one row or column."""
+    if node.op is not arrays.reshape or (x := node.operands[0]).op is not arrays.slice_of or x in named:
+        return None
+    axis, start, length = x.attributes
+    is_entry = length == 1 and node.shape == x.shape[:axis] + x.shape[axis + 1 :]
+    return (x.operands[0], axis, start) if is_entry else None
 
 
 def _along(x: Node, axis: int, key: Any) -> Form:

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ...calculus.reverse import adjoint_state
-from ...language import arrays, elementwise
+from ...language import arrays
 from ...language.equations import Equations, topological_order
-from ...language.graph import INPUT, STATE, Level, Node, constant, constant_value
+from ...language.graph import INPUT, STATE, Level, Node, constant
 from ...language.specification import Specification
-from ...language.timeline import final, total
+from ...language.timeline import final
 from .formulas import STEP, STEPS, Label, form_of
 
 #: An expression with more operations than this is broken into lines.
@@ -123,7 +123,8 @@ class Page:
         owners: dict[Node, Node] = {}
         for node in reversed(values):
             cotangent = cotangents.get(node)
-            if not cotangent or not node.operands or cotangent in known:
+            is_detour = node.op is arrays.slice_of and node not in self.labels
+            if not cotangent or not node.operands or cotangent in known or is_detour:
                 continue
             # Where several values have one cotangent, it takes the last name among them.
             if cotangent not in owners or (node in self.labels and owners[cotangent] not in self.labels):
@@ -144,7 +145,10 @@ class Page:
         lined = set(self.labels)
         for node in filter(shown.__contains__, order):
             own = parts.get(node, ())
-            lengths[node] = sum(lengths[part] for part in own if part not in lined) + max(len(own) - 1, bool(own))
+            inner = sum(lengths[part] for part in own if part not in lined)
+            # An entry of a name is as short as a name.
+            is_entry = not inner and (node.op is arrays.reshape or (node.op is arrays.slice_of and 1 in node.shape))
+            lengths[node] = inner + (0 if is_entry else max(len(own) - 1, bool(own)))
             if node not in lined and lengths[node] > (_SHORTEST if users[node] > 1 else _LONGEST):
                 lined |= {node, owners.get(node, node)}
         for node in order:
@@ -184,38 +188,3 @@ class Page:
 
 def _time(node: Node) -> str:
     return STEP * (node.level is Level.STEP)
-
-
-def tidied(equations: Equations, kept: Iterable[Node]) -> tuple[Equations, dict[Node, Node]]:
-    """The equations as one would write them, for one example and with no guards, and what became of each node."""
-    became: dict[Node, Node] = {}
-
-    def replacement(old: Node, operands: list[Node]) -> Node:
-        node = (elementwise.multiply if old.op is elementwise.scale else old.op).build(operands, old.attributes)
-        became[old] = _plainer(node, is_named=old.operands[-1] in equations.names if operands else False) or node
-        return became[old]
-
-    extra = {f"kept:{k}": node for k, node in enumerate(kept)}
-    return equations.with_results(equations.results | extra).rebuild(replacement), became
-
-
-def _plainer(node: Node, is_named: bool) -> Node | None:
-    """`is_named` says whether the last operand has a name, and so must stay as it is."""
-    if not node.operands:
-        return None
-    first, last = node.operands[0], node.operands[-1]
-    if node.op is elementwise.where and first.op is elementwise.logical_and:
-        return last if first.operands[1] is elementwise.isnan(elementwise.subtract(last, last)) else None
-    if node.op is arrays.scatter and constant_value(first) == -1:
-        return elementwise.negative(arrays.scatter(constant(1), last, *node.attributes))
-    if node.op is arrays.sum_of and not node.rank and not is_named:
-        inner = first.operands[0] if first.op is elementwise.negative else first
-        if inner.op is arrays.scatter and not inner.operands[0].rank:
-            return inner.operands[0] if inner is first else elementwise.negative(inner.operands[0])
-    if node.op is total and node.attributes[0] is Level.ROW:
-        return first
-    if node.op is elementwise.power and constant_value(last) == -1:
-        return elementwise.divide(1, first)
-    if node.op is elementwise.multiply and last.op is elementwise.divide and not is_named:
-        return elementwise.divide(first, last.operands[1]) if constant_value(last.operands[0]) == 1 else None
-    return None

@@ -1,15 +1,17 @@
-"""Which rules each cotangent rests on, under the names that they have among the proofs."""
+"""Which rules a module and each of its cotangents rest on, under the names that they have among the proofs."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from ...calculus import stable
+from ...calculus.jobs import Derived, differentiable
 from ...calculus.reverse import carries_derivative
-from ...language import arrays, elementwise
+from ...language import elementwise, linalg
 from ...language.equations import Equations, topological_order
 from ...language.graph import INPUT, Level, Node, Operation
+from ...language.products import product
 from ...language.shapes import ONE
 
 RECURSION = "adjoint-state"
@@ -32,14 +34,47 @@ def rules_of_cotangents(
     return rules
 
 
+def rules_of_jobs(derived: Derived) -> set[str]:
+    """What a module rests on: the forms in which it computes, and the derivatives of all that it differentiates."""
+    slopes = derived.jobs["gradient"] if "curvature" in derived.jobs else derived.objective
+    moved = slopes.dependents(differentiable(derived.model).values(), carries_derivative)
+    rules = {_derivative_rule(node.op) for node in moved if node.operands}
+    rules |= {"expansion-arithmetic", *(f"stable-{name}" for name in derived.identities)}
+    pending = [node for job in derived.jobs.values() for node in job.order()]
+    seen = set(pending)
+    for node in pending:
+        rules.update(f"expansion-{name}" for name in _composites(node))
+        if form := node.op.expansion(node):
+            rules.add(f"expansion-{node.op.name}")
+            parts = [form]
+            for part in parts:
+                parts += [] if part in seen else part.operands
+                pending += [part] * (part not in seen)
+                seen.add(part)
+    return rules
+
+
+def _composites(node: Node) -> Iterator[str]:
+    """The functions of the language that may have built `node` from other operations."""
+    if node.op is product:
+        yield "matmul" if "k" in node.attributes[0] else "outer"
+    if node.op is linalg.solve:
+        yield "solve"
+    if node.op is elementwise.where and node.rank == 2:
+        condition, chosen, _ = node.operands
+        if condition.operands[1:] == linalg.positions(node.shape)[1:]:
+            yield "tril" if condition.op is not elementwise.equal else "diag" if chosen.rank else "eye"
+
+
+def _derivative_rule(op: Operation) -> str:
+    return f"{'derivative' if isinstance(op, elementwise.Elementwise) else 'adjoint'}-{op.name}"
+
+
 def _rules_of(node: Node, operand: Node, stable_forms: Mapping[Operation, set[str]]) -> set[str]:
     is_elementwise = isinstance(node.op, elementwise.Elementwise)
-    rules = {f"{'derivative' if is_elementwise else 'adjoint'}-{node.op.name}", *stable_forms.get(node.op, ())}
+    rules = {_derivative_rule(node.op), *stable_forms.get(node.op, ())}
     if operand.level < node.level or (is_elementwise and operand.shape != node.shape):
         rules.add("adjoint-broadcasting")
-    if isinstance(node.op, arrays.View) or node.op is elementwise.where:
-        picked = operand.operands[0] if operand.op is elementwise.negative else operand
-        rules |= {"stable-selection"} if picked.op in stable_forms else set()
     return rules
 
 
