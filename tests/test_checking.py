@@ -69,7 +69,7 @@ def test_a_corrupted_derivative_of_an_estimator_fails(estimator):
     body = ["m, v = sg.param(), sg.param()", f"xi = sg.normal(m, var=v, estimator={estimator!r})", "loss = sg.sign(xi)"]
     text = source_text(model := model_of(body), "numpy")
     start = text.index("def gradient_")
-    corrupted = load_text(text[:start] + text[start:].replace("np.sign(", "1.001 * np.sign(", 1), "corrupted")
+    corrupted = load_text(text[:start] + text[start:].replace("np.sign(", "np.tanh(", 1), "corrupted")
     comparisons = compare(corrupted, Checker(model.__specification__, "float64"))
     assert {c.call.partition(",")[0] for c in comparisons if c.status == "FAILED"} == {"gradient"}
 

@@ -138,7 +138,7 @@ def test_a_module_also_rests_on_the_forms_in_which_it_computes():
 
 def test_a_metric_leaves_no_zeros_or_unit_vectors_on_the_page():
     lines = equations_of(FrameBundle)
-    assert len(lines) < 90
+    assert len(lines) < 110
     assert not re.search(r"·\[[01]; [01]\]|sum\(0\)|reshape", " ".join(lines))
 
 

@@ -104,8 +104,8 @@ def _missing_floors(model: Specification, landscape: Landscape, draw: Node) -> I
         name = _line(model, Break(root, root)).name
         yield (
             test,
-            f'can cross a kink of the `{root.op.name}` in `{name}`, so "price" would be biased: the part of its operand '
-            f"that the draw does not move is not {lack}",
+            f'can cross a kink of the `{root.op.name}` in `{name}`, so "price" would be biased: the part of its '
+            f"operand that the draw does not move is not {lack}",
         )
 
 

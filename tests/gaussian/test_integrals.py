@@ -237,18 +237,19 @@ def test_quadrature_finds_a_narrow_spike(name):
         assert module.forward(POINT, at=at, width=1e-6).loss == pytest.approx(mean(**POINT), 1e-7)
 
 
-@pytest.mark.parametrize(("backend", "dtype"), [("numpy", "float64"), ("numba", "float32")])
-def test_quadrature_of_a_sharp_likelihood_over_time(backend, dtype):
+@pytest.mark.parametrize(
+    ("backend", "dtype", "steps", "tolerance"), [("numba", "float64", 1000, 1e-7), ("numpy", "float32", 1, 1e-4)]
+)
+def test_quadrature_of_a_sharp_likelihood_over_time(backend, dtype, steps, tolerance):
     class Effect(sg.Model):
         mu, y = sg.param(), sg.series()
         b = sg.normal(mu, std=30, estimator="quadrature")
         loss = sg.exp(-sg.sum_over_time((y - b) ** 2))
 
-    result = compiled(Effect, backend, dtype=dtype).gradient({"mu": 0}, y=np.full(100, 47.0))
-    want = np.sqrt(np.pi / 100) * scipy.stats.norm.pdf(47, 0, np.sqrt(900 + 1 / 200))
-    np.testing.assert_allclose(
-        [result.loss, result.grad["mu"]], [want, want * 47 / (900 + 1 / 200)], 1e-7 if dtype == "float64" else 1e-2
-    )
+    result = compiled(Effect, backend, dtype=dtype).gradient({"mu": 0}, y=np.full(steps, 47.0))
+    variance = 900 + 1 / (2 * steps)
+    want = np.sqrt(np.pi / steps) * scipy.stats.norm.pdf(47, 0, np.sqrt(variance))
+    np.testing.assert_allclose([result.loss, result.grad["mu"]], [want, want * 47 / variance], tolerance)
 
 
 def test_quadrature_refuses_a_turn_that_is_sharper_than_its_floats():
