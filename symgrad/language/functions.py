@@ -12,7 +12,7 @@ import sympy
 from . import arrays, elementwise, linalg, products, timeline
 from . import softmax as exponentials
 from .errors import ModelError, checks_arguments
-from .graph import Node, constant
+from .graph import INPUT, Level, Node, constant
 from .shapes import ONE, as_shape, is_size, show
 from .spellings import FIXES
 from .values import Value, as_condition, as_node, as_value, wrap
@@ -130,7 +130,13 @@ def _axes(x: Node, axis: int | None) -> tuple[int, ...]:
 def _along_axes(name: str, op: Callable[[Node, tuple[int, ...]], Node], default: int | None) -> Callable[..., Value]:
     def function(x: Any, axis: int | None = default) -> Value:
         node = as_node(x)
-        return Value(op(node, _axes(node, axis)))
+        axes = _axes(node, axis)
+        if name != "sum" and node.op is INPUT and node.level is not Level.CALL and not axes:
+            raise ModelError(
+                f"this input is one number for each example and step, so its `sg.{name}` would be itself",
+                "use `sg.mean_over_time` and its kin for time; reduce over examples outside the model",
+            )
+        return Value(op(node, axes))
 
     return _named(name, function)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterator
 
 import sympy
@@ -40,6 +41,7 @@ def check_equations(model: Specification, body: Body) -> None:
             "move the terms that read inputs or states into `loss`",
             model.declared_at["penalty"],
         )
+    _check_spelling(model, body)
     _check_ownership(model, body)
     _check_causality(model, body)
     _check_noise_is_in_increments(model)
@@ -47,6 +49,16 @@ def check_equations(model: Specification, body: Body) -> None:
         _check_counting(results["loss"], model.declared_at["loss"])
         if is_continuous(model.equations):
             _check_integral(results["loss"], model.declared_at["loss"])
+
+
+def _check_spelling(model: Specification, body: Body) -> None:
+    """A line that nothing reads is dropped, and with it a loss or a penalty whose name is mistyped."""
+    used = set(model.equations.order())
+    unread = [name for node, name in body.names.items() if node.operands and node not in used]
+    for key in (key for key in ("loss", "penalty") if key not in model.equations.results):
+        for name in unread:
+            if difflib.SequenceMatcher(None, name.lower(), key).ratio() > 0.85:
+                raise ModelError("nothing reads this line", f"call it `{key}`, or remove it", model.declared_at[name])
 
 
 def _check_ownership(model: Specification, body: Body) -> None:

@@ -79,7 +79,24 @@ def _as_a_number(name: str) -> Callable[..., Any]:
     return operator
 
 
-class Condition(StandIn):
+class _MeetsNumPy:
+    """Without these, NumPy would take a vector for one number."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+        known: dict[str, Callable[..., Node]] = {op.numpy: op for op in ELEMENTWISE.values()}
+        op = {**known, "matmul": matmul}.get(ufunc.__name__)
+        if op is None or method != "__call__" or keywords or ufunc.__name__.startswith(("logical", "heaviside")):
+            self.__array_function__(ufunc)
+        return wrap(op(*map(as_node, operands)))
+
+    def __array_function__(self, function: Any, *arguments: Any) -> NoReturn:
+        raise ModelError(
+            f"`{function.__name__}` from numpy or scipy cannot take a model value",
+            FIXES.get(function.__name__, "write it with the operations that docs/language.md lists"),
+        )
+
+
+class Condition(StandIn, _MeetsNumPy):
     """A comparison of model values. It is a SymPy symbol because `Piecewise` accepts nothing else."""
 
     _iterable = False
@@ -90,6 +107,10 @@ class Condition(StandIn):
 
     def __getitem__(self, key: Any) -> Any:
         return wrap(indexed(self.node, key, as_node))
+
+    @property
+    def T(self) -> Any:
+        return wrap(transpose(self.node))
 
 
 def _operator(op: Callable[[Node, Node], Node]) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -106,7 +127,7 @@ def _operator(op: Callable[[Node, Node], Node]) -> tuple[Callable[..., Any], Cal
     return apply, lambda b, a: apply(a, b)
 
 
-class Value:
+class Value(_MeetsNumPy):
     """A scalar, vector or matrix of a model, for one example at one step."""
 
     # Together these make SymPy leave its operators to this class, and not iterate over it.
@@ -196,19 +217,6 @@ class Value:
         if self._stand_in is None:
             self.__dict__["_stand_in"] = StandIn.of(self.node)
         return self.__dict__["_stand_in"]
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-        known: dict[str, Callable[..., Node]] = {op.numpy: op for op in ELEMENTWISE.values()}
-        op = {**known, "matmul": matmul}.get(ufunc.__name__)
-        if op is None or method != "__call__" or keywords or ufunc.__name__.startswith(("logical", "heaviside")):
-            self.__array_function__(ufunc)
-        return wrap(op(*map(as_node, operands)))
-
-    def __array_function__(self, function: Any, *arguments: Any) -> NoReturn:
-        raise ModelError(
-            f"`{function.__name__}` from numpy or scipy cannot take a model value",
-            FIXES.get(function.__name__, "write it with the operations that docs/language.md lists"),
-        )
 
 
 def wrap(node: Node) -> Any:

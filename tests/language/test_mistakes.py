@@ -77,6 +77,7 @@ MISTAKES = {
     "real_number_as_an_index": Mistake("z = v[y]", "z", "an index must be", "index="),
     "time_axis_indexed": Mistake("z = y[0]", "z", "too many indices", "one step"),
     "uneven_split": Mistake("z = sg.split(M, 2)", "z", "length 3", "equal"),
+    "mean_of_a_scalar_series": Mistake("z = y - sg.mean(y)", "z", "itself", "sg.mean_over_time"),
     "axis_out_of_range": Mistake("z = sg.sum(v, axis=1)", "z", "axis 1", "own axes"),
     "logdet_of_an_oblong": Mistake("z = sg.logdet(M)", "z", "square", "same size"),
     "max_of_nothing": Mistake("z = sg.Max()", "z", "Max", "one value or more"),
@@ -98,6 +99,7 @@ MISTAKES = {
     "inside_scipy": Mistake("import scipy.stats; z = scipy.stats.norm.logpdf(y, a)  #!", "z", "truth", "sg.where"),
     # What other libraries spell differently.
     "method": Mistake("z = v.mean()", "z", "`mean`", "sg.mean(x)"),
+    "numpy_function_of_a_condition": Mistake("z = np.mean(v > 0)", "z", "`mean`", "sg.mean(x)"),
     "numpy_function": Mistake("z = np.linalg.norm(v)", "z", "`norm`", "sg.sqrt(sg.sum(x**2))"),
     "sympy_function": Mistake("z = sympy.log(sympy.factorial(y))", "z", "factorial", "sg.loggamma(x + 1)"),
     "lag_by_index": Mistake("z = y[-1]", "z", "indices", "before.next = y"),
@@ -139,6 +141,8 @@ MISTAKES = {
     "reduction_behind_names": Mistake(
         "z = v * y + sg.first(y)\nloss = sg.mean(z) / 2  #!", "loss", "every step", "sum_over_time"
     ),
+    "penalty_mistyped": Mistake("loss = a * y\npenality = a**2  #!", "penality", "nothing reads", "`penalty`"),
+    "loss_mistyped": Mistake("z = sg.output(a)\nLoss = a * y  #!", "Loss", "nothing reads", "`loss`"),
     "loss_is_a_vector": Mistake("loss = v", "loss", "scalar", "sg.sum"),
     "loss_is_text": Mistake("loss = 'a'", "loss", "str", "model values"),
     "penalty_reads_an_input": Mistake("loss = a\npenalty = a * y  #!", "penalty", "parameters alone", "`loss`"),

@@ -31,6 +31,17 @@ def test_arithmetic_on_a_condition_keeps_its_shape_and_time():
     assert built(Counted, "numpy").forward({"v": np.ones(3)}, y=np.ones(4)).loss == 12
 
 
+def test_a_condition_meets_an_array_entry_by_entry():
+    class Masked(sg.Model):
+        v, M = sg.param(2), sg.param(2, 2)
+        left = sg.output(np.array([3, 4]) * (v > 0))
+        product = sg.output(np.array([[1, 2], [3, 4]]) @ (v > 0))
+        turned = sg.output(sg.where((M > 0).T, 1, 0))
+
+    outputs = built(Masked, "numpy").forward({"v": [-1, 1], "M": [[0, 1], [0, 0]]}).outputs
+    assert [value.tolist() for value in outputs.values()] == [[0, 4], [2, 4], [[0, 0], [1, 0]]]
+
+
 def test_sympy_results_become_values_and_python_values_stay(backend):
     class Mixed(sg.Model):
         N = sg.size()
