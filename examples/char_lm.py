@@ -68,7 +68,7 @@ def parse_arguments():
     parser.add_argument("--encoding", default="utf-8-sig", help="default: UTF-8")
     parser.add_argument("--model", choices=MODELS, default="lstm")
     parser.add_argument("--hidden", type=int, help="the size of the state")
-    parser.add_argument("--seconds", type=float, default=45, help="time to train, compilation included (default: 45)")
+    parser.add_argument("--seconds", type=float, default=45, help="time to train (default: 45)")
     parser.add_argument("--updates", type=int, help="stop after so many, if time has not run out")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
