@@ -36,7 +36,13 @@ def print_numpy(job: PreparedJob, program: Program, names: Names, dtype: str) ->
 class _Printer(Expressions):
     def __init__(self, job: PreparedJob, program: Program, names: Names, dtype: str) -> None:
         super().__init__(job, program, names, dtype)
-        self.only_for = _guards(program, job.optional)
+        # Of a matrix's gradient, only the last product is saved: the rest is seldom needed for it alone.
+        sums = [key for key, level in job.levels.items() if level is Level.CALL and key.startswith("grad:")]
+        self.optional = (*job.optional, *(key for key in sums if program.equations.results[key].rank == 2))
+        last = needed_only_by(program, self.optional).items()
+        self.only_for = _guards(program, job.optional) | {
+            n: keys for n, keys in last if program.stage_of.get(n) == FINISH
+        }
         self.overwritten = overwritten(program, self.uses, self._is_absorbed)
         self.phrases: dict[Node, Phrase] = {}
         self.guard: Guard = ()
@@ -83,7 +89,7 @@ class _Printer(Expressions):
             self.guard = self.only_for.get(node, ())
             lines.append((self.guard, self._folding(node)))
         for key in (key for key, own in program.written_in.items() if own == stage):
-            self.guard = (key,) if key in self.job.optional else ()
+            self.guard = (key,) if key in self.optional else ()
             value = self._read(program.equations.results[key]).text
             lines.append((self.guard, f"{SERVER[stage.level]}.write({key!r}, {value})"))
         return lines
@@ -107,7 +113,7 @@ class _Printer(Expressions):
         ]
 
     def _either(self, guards: list[Guard]) -> Guard:
-        return tuple(key for key in self.job.optional if all(guards) and any(key in guard for guard in guards))
+        return tuple(key for key in self.optional if all(guards) and any(key in guard for guard in guards))
 
     def _footprint(self) -> str:
         nodes = [node for node in self.program.order if node.level is not Level.CALL]

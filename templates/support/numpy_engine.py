@@ -38,7 +38,7 @@ class ExampleGroup:
         return self.arrays[key]
 
     def wants(self, key: str) -> bool:
-        return key in self.results
+        return key in self.results or key in self.plan.sums
 
     def folded(self, name: str) -> Any:
         return self.folds[name].astype(self.real, copy=False)
@@ -52,6 +52,7 @@ class ExampleGroup:
         if self.count not in self.plan.launches:
             self.plan.launches[self.count] = self.engine.reserve(self.plan, Footprint(**footprint), self.count)
         parts = self.plan.launches[self.count]
+        require_memory(self.plan.result_bytes + parts.working_bytes)
         for start in range(0, max(self.count, 1), parts.rows):
             rows = Rows(self, range(start, min(start + parts.rows, self.count)), parts)
             yield rows
@@ -103,7 +104,6 @@ class NumpyEngine:
 
     def reserve(self, plan: Plan, footprint: Footprint, rows: int) -> Partition:
         parts = partition(footprint, rows, plan.steps, plan.sums_length, plan.dtype.itemsize)
-        require_memory(plan.result_bytes + parts.working_bytes)
         if (recycled := min(2 * plan.result_bytes + parts.working_bytes, MOST_RECYCLED_BYTES)) > self.recycled:
             self.recycled = np.empty(recycled, np.uint8).size
         return parts
