@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import math
@@ -17,9 +18,16 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from .interop.arguments import Signature
+from .interop.portable import as_keywords
+from .templates.support.conversion import as_count
+
 #: For each method, the decay of the running mean of the gradient, and of its square.
 _DECAYS = {"adam": (0.9, 0.999), "rmsprop": (0.0, 0.99)}
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+_REDRAW_SECONDS = 0.5
+#: An update passes over the parameters many times, so it takes as many as stay in cache.
+_NUMBERS_AT_ONCE = 2**15
 
 
 @dataclasses.dataclass
@@ -59,27 +67,32 @@ def fit(
         raise TypeError(f"fit takes a generated module, such as sg.compile(Model), and got {module!r}")
     if isinstance(batches, Mapping):
         raise TypeError("batches must be an iterable of dicts of inputs, and is one dict: pass it as keywords")
-    own_keywords = inspect.signature(fit).parameters.keys() - {"inputs"}
-    if batches is None and (hidden := own_keywords.intersection(module.DESCRIPTION.named("data", "series"))):
+    own_keywords = list(inspect.signature(fit).parameters)[:-1]
+    if batches is None and (hidden := set(own_keywords).intersection(module.DESCRIPTION.named("data", "series"))):
         raise TypeError(f"the input {min(hidden)} is named like an option of fit: pass the inputs as batches=[{{...}}]")
+    known = (*Signature(module.DESCRIPTION).keywords, "wrt")
+    if unknown := [name for name in inputs if name not in known]:
+        keywords = ", ".join(name for name in own_keywords if name not in ("module", "params"))
+        raise TypeError(f"fit has no keyword {unknown[0]}. Its own are {keywords}, and it passes on {', '.join(known)}")
     if method not in _DECAYS:
         raise ValueError(f"method must be {' or '.join(_DECAYS)}, and got {method!r}")
     _check_number("rate", 0 if callable(rate) else "None" if rate is None else rate, least=0)
-    for name, number in {"epochs": epochs, "updates": updates, "seconds": seconds}.items():
-        _check_number(name, number, least=0, is_whole=name != "seconds")
-    _check_number("batch_size", batch_size, least=1, is_whole=True)
+    _check_number("seconds", seconds, least=0)
+    counts = {"epochs": epochs, "updates": updates, "batch_size": batch_size, "seed": inputs.pop("seed", None)}
+    epochs, updates, batch_size, seed = (
+        None if count is None else as_count(name, count, int(name == "batch_size")) for name, count in counts.items()
+    )
     _check_number("clip", clip, least=sys.float_info.min)
     if carry_state and batch_size is not None:
         raise ValueError("carry_state needs `batches` that continue one another, and batch_size shuffles examples")
     if carry_state and module.DESCRIPTION.is_random:
         raise ValueError("carry_state cannot work on a sampled model, whose gradient keeps no state")
     interface = module.INTERFACE
-    trained = {name: array.copy() for name, array in interface.gather(params, {}, None, None).items()}
+    descent = _Descent(module, interface.gather(params, {}, None, None), method)
+    trained = descent.params
     if epochs is None and updates is None and seconds is None:
         epochs = 1
     # One seed for all updates would train on one fixed set of draws.
-    seed = inputs.pop("seed", None)
-    _check_number("seed", seed, least=0, is_whole=True)
     seeds = None if seed is None else np.random.default_rng(seed)
     if batches is None:
         one_epoch, per_epoch = _minibatches(interface, trained, inputs, batch_size, shuffle_seed)
@@ -89,14 +102,14 @@ def fit(
     else:
         one_epoch, per_epoch, shared = lambda: ((batch, 1.0) for batch in batches), _length(batches), inputs
     planned = 0 if 0 in (epochs, updates, seconds) else min(updates or math.inf, (epochs or math.inf) * per_epoch)
-    descent, state, started = _Descent(module, trained, method), None, monotonic()
+    state, started, redraw = None, 0.0, 0.0
     losses: list[float] = []
 
     # The bar shows the fraction done, which the updates or the seconds may set.
-    with tqdm(total=1.0, disable=not progress, mininterval=0.5, bar_format=_BAR) as bar:
+    with tqdm(total=1.0, disable=not progress, mininterval=0, miniters=0, bar_format=_BAR) as bar:
         for batch, share, is_first in _epochs(one_epoch, epochs):
-            done = max(len(losses) / planned if planned else 1, (monotonic() - started) / (seconds or math.inf))
-            bar.update(min(done, 1) - bar.n)
+            elapsed = monotonic() - started if losses else 0
+            done = max(len(losses) / planned if planned else 1, elapsed / (seconds or math.inf))
             if done >= 1:
                 break
             carried = {"state": state} if carry_state and not is_first else {}
@@ -105,19 +118,28 @@ def fit(
             if not math.isfinite(result.loss):
                 advice = "lower the rate, or look for NaN in the data" if losses else "check the data and `params`"
                 raise FloatingPointError(f"the loss is {result.loss} at update {len(losses) + 1}: {advice}")
+            # The first call may compile, which is no part of the training.
+            started = started if losses else monotonic()
             descent.step(result.grad, points, rate(done) if callable(rate) else rate, clip)
             state = result.state
             losses.append(result.loss / points)
-            bar.set_postfix_str(f"update {len(losses)}, loss {fmean(losses[-20:]):.4g}", refresh=False)
-        bar.update(1 - bar.n)
-    return Fit({**params, **trained}, losses)
+            if elapsed >= redraw:
+                redraw = elapsed + _REDRAW_SECONDS
+                _show(bar, done, losses)
+        _show(bar, 1, losses)
+    return Fit({**params, **{name: array.copy() for name, array in trained.items()}}, losses)
 
 
-def _check_number(name: str, number: Any, least: float, is_whole: bool = False) -> None:
+def _show(bar: Any, done: float, losses: list[float]) -> None:
+    bar.set_postfix_str(f"update {len(losses)}, loss {fmean(losses[-20:]):.4g}" if losses else "", refresh=False)
+    bar.update(done - bar.n)
+
+
+def _check_number(name: str, number: Any, least: float) -> None:
     if number is None:
         return
-    if not isinstance(number, numbers.Integral if is_whole else numbers.Real):
-        raise TypeError(f"{name} must be {'an int' if is_whole else 'a number'}, and got {number!r}")
+    if not isinstance(number, numbers.Real):
+        raise TypeError(f"{name} must be a number, and got {number!r}")
     if not float(number) >= least:
         raise ValueError(f"{name} must {'be positive' if least else 'not be negative'}, and got {number!r}")
 
@@ -152,12 +174,8 @@ def _minibatches(
     def one_epoch() -> Iterator[Any]:
         order = generator.permutation(plan.batch)
         for start in range(0, plan.batch, batch_size):
-            rows, batch = order[start : start + batch_size], dict(inputs)
-            for key in plan.batched:
-                role, _, name = key.rpartition(":")
-                option = {"start": "state"}.get(role, role)
-                batch[option or name] = {**batch[option], name: arrays[key][rows]} if role else arrays[key][rows]
-            yield batch, len(rows) / plan.batch
+            rows = order[start : start + batch_size]
+            yield as_keywords({key: arrays[key][rows] for key in plan.batched}, inputs), len(rows) / plan.batch
 
     return one_epoch, math.ceil(plan.batch / batch_size)
 
@@ -166,39 +184,71 @@ def _gradient(interface: Any, params: dict[str, Any], inputs: dict[str, Any], sh
     """A minibatch's result, with its share of the penalty, and how many examples and steps it holds."""
     plan, arrays = interface.prepare("gradient", params, inputs, inputs.pop("wrt", None))
     arrays["weight:penalty"] = np.array(share, plan.dtype)
-    steps = np.broadcast_to(arrays.get("lengths", max(plan.steps, 1)), plan.examples)
-    return interface.estimate(plan, arrays, stderr=False), max(int(steps.sum()), 1)
+    steps = arrays["lengths"].sum() if "lengths" in arrays else max(plan.steps, 1)
+    points = int(steps) * (1 if "lengths" in plan.batched else plan.examples)
+    return interface.estimate(plan, arrays, stderr=False), max(points, 1)
 
 
 class _Descent:
     """Adam, of which RMSprop is the case without momentum. Parameters are kept within their bounds."""
 
-    def __init__(self, module: ModuleType, params: dict[str, np.ndarray], method: str) -> None:
-        self.params, self.decays, self.count = params, _DECAYS[method], 0
-        self.fields = module.DESCRIPTION.fields
-        self.means, self.squares = ({name: np.zeros_like(p) for name, p in params.items()} for _ in self.decays)
+    def __init__(self, module: ModuleType, start: dict[str, np.ndarray], method: str) -> None:
+        self.decays, self.count = _DECAYS[method], 0
+        ends = itertools.accumulate((array.size for array in start.values()), initial=0)
+        self.places = dict(zip(start, itertools.pairwise(ends), strict=True))
+        #: The parameters end to end, their slopes, and the decaying sums of the slopes and of their squares.
+        self.flat = np.zeros((4, sum(array.size for array in start.values())), module.DESCRIPTION.dtype)
+        self.params, self.slopes = (
+            {name: row[slice(*place)].reshape(start[name].shape) for name, place in self.places.items()}
+            for row in self.flat[:2]
+        )
+        self.bounds = []
+        for name, array in self.params.items():
+            array[...], field = start[name], module.DESCRIPTION.fields[name]
+            sides = [(np.maximum, field.lower), (np.minimum, field.upper)]
+            self.bounds += [(name, keep, np.array(bound, array.dtype)) for keep, bound in sides if bound is not None]
+        self.pieces = functools.cache(self._pieces)
+
+    def _pieces(self, *names: str) -> list[tuple[np.ndarray, ...]]:
+        """The rows of `flat` for these parameters, joined where they are neighbours and cut where they are long."""
+        runs: list[list[int]] = []
+        for start, stop in sorted(self.places[name] for name in names):
+            runs.append([runs.pop()[0] if runs and runs[-1][1] == start else start, stop])
+        cuts = [
+            (k, min(k + _NUMBERS_AT_ONCE, stop)) for start, stop in runs for k in range(start, stop, _NUMBERS_AT_ONCE)
+        ]
+        return [tuple(self.flat[:, start:stop]) for start, stop in cuts]
 
     def step(self, grad: dict[str, np.ndarray], points: int, rate: float, clip: float | None) -> None:
-        grad = {name: slope for name, slope in grad.items() if name in self.params}
-        if not grad:
+        if not (names := [name for name in grad if name in self.params]):
             raise ValueError("wrt names no parameter, so there is nothing to train")
-        norm = math.sqrt(sum(float(np.vdot(slope, slope)) for slope in grad.values())) / points
+        for name in names:
+            self.slopes[name][...] = grad[name]
+        pieces = self.pieces(*names)
+        # `dot` would wake the threads of BLAS, which then spin on the cores that the module needs.
+        norm = math.sqrt(sum([float(np.einsum("i,i", slope, slope)) for _, slope, _, _ in pieces])) / points
         if not math.isfinite(norm):
             raise FloatingPointError(f"the gradient is not finite at update {self.count + 1}: lower the rate")
-        scale = min(1, clip / norm if clip and norm else 1) / points
         self.count += 1
         momentum, memory = self.decays
-        # Both running means start at 0, and these factors undo that bias.
-        spread = math.sqrt(1 - memory**self.count)
-        stride = rate * spread / (1 - momentum**self.count)
-        for name, slope in grad.items():
-            mean, square, field = self.means[name], self.squares[name], self.fields[name]
+        # These factors make means of the sums, whose weights fall short of their limits at first.
+        spread = math.sqrt((1 - memory**self.count) / (1 - memory))
+        stride = rate * spread * (1 - momentum) / (1 - momentum**self.count)
+        factors = [min(1, clip / norm if clip and norm else 1) / points, momentum, memory, 1e-8 * spread, stride]
+        # NumPy takes twice as long over a Python number.
+        scale, kept, remembered, floor, length = [np.array(factor, self.flat.dtype) for factor in factors]
+        for value, slope, total, squares in pieces:
             slope *= scale
-            mean *= momentum
-            mean += (1 - momentum) * slope
+            total *= kept
+            total += slope
             slope *= slope
-            square *= memory
-            square += (1 - memory) * slope
-            self.params[name] -= stride * mean / (np.sqrt(square) + 1e-8 * spread)
-            if field.lower is not None or field.upper is not None:
-                np.clip(self.params[name], field.lower, field.upper, out=self.params[name])
+            squares *= remembered
+            squares += slope
+            np.sqrt(squares, slope)
+            slope += floor
+            np.divide(total, slope, slope)
+            slope *= length
+            value -= slope
+        for name, keep, bound in self.bounds:
+            if name in grad:
+                keep(self.params[name], bound, out=self.params[name])

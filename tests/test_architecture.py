@@ -13,7 +13,7 @@ from modules import ROOT
 #: The compiler, the pipeline that drives it, what is built on that, and the ways in.
 ORDER = [
     *("language", "calculus", "proofs", "codegen"),
-    *("generation", "checking", "densities", "training", "interop", "notebooks"),
+    *("generation", "checking", "densities", "interop", "training", "notebooks"),
     *("loading", "cli", "__main__", "__init__"),
 ]
 

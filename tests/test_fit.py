@@ -109,6 +109,31 @@ def test_seconds_end_an_endless_stream(monkeypatch):
     assert 0 < len(counter(itertools.repeat({"x": [1]}), seconds=10)) <= 10
 
 
+def test_the_first_call_which_may_compile_is_not_timed(monkeypatch):
+    module, now = built(Counter, "numpy"), [0]
+    estimate = module.INTERFACE.estimate
+
+    def slow_at_first(*arguments, **keywords):
+        now[0] += 1 if now[0] else 100
+        return estimate(*arguments, **keywords)
+
+    monkeypatch.setattr("symgrad.training.monotonic", lambda: now[0])
+    monkeypatch.setattr(module.INTERFACE, "estimate", slow_at_first)
+    assert len(counter(itertools.repeat({"x": [1]}), seconds=10)) == 11
+
+
+def test_an_unknown_keyword_brings_up_those_of_fit():
+    with pytest.raises(TypeError, match=r"no keyword lr.* rate,"):
+        regression(lr=0.1)
+
+
+def test_an_update_is_the_same_in_pieces_of_any_size(monkeypatch):
+    whole = regression(updates=5, clip=0.1, rate=0.3).params
+    monkeypatch.setattr("symgrad.training._NUMBERS_AT_ONCE", 2)
+    for name, array in regression(updates=5, clip=0.1, rate=0.3).params.items():
+        np.testing.assert_allclose(array, whole[name], rtol=1e-12)
+
+
 def test_a_generator_that_runs_out_ends_training():
     assert len(counter(({"x": [1]} for _ in range(3)), updates=10)) == 3
 

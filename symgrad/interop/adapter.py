@@ -37,7 +37,7 @@ class Adapter(abc.ABC):
         return self._values(params, inputs, self.outputs + tuple(f"final:{name}" for name in self.signature.states))
 
     def _gives_loss(self, inputs: dict[str, Any]) -> bool:
-        return self.has_loss and all(name in inputs for name in self.signature.inputs)
+        return self.has_loss and not [name for name in self.signature.inputs if name not in inputs]
 
     def _values(self, params: Any, inputs: dict[str, Any], wanted: tuple[str, ...]) -> tuple[Any, Any]:
         arrays, options = self.signature.split(params, inputs)
@@ -47,7 +47,7 @@ class Adapter(abc.ABC):
             operands["seed"] = self._seed(options.pop("seed", None), all(key in arrays for key in self.signature.draws))
         if "duration" in self.signature.options:
             options["duration"] = as_duration(options.get("duration"))
-        fixed = tuple((name, v if name == "duration" else _count(name, v)) for name, v in options.items())
+        fixed = tuple([(name, v if name == "duration" else _count(name, v)) for name, v in options.items()])
         results = ("loss",) * self._gives_loss(inputs) + wanted
         call = Call(self.fingerprint, tuple(operands), fixed, results)
         values: dict[str, Any] = {}

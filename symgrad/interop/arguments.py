@@ -39,6 +39,7 @@ class Signature:
         self.states = model.named("state") + ("time",) * model.has_time
         self.draws = model.named("noise")
         self.options = ("steps", "threads") + ("duration",) * model.has_duration + ("samples", "seed") * model.is_random
+        self.keywords = (*self.inputs, *self.options, "lengths", *GROUPS.values())
         self.grouped = tuple(f"start:{name}" for name in self.states) + self.draws
         self.real = (
             *self.parameters,
@@ -50,15 +51,16 @@ class Signature:
         """The arrays, as they were given, and the options."""
         arrays: Arrays = {}
         options: dict[str, Any] = {}
+        is_dict = hasattr(params, "keys")
         for name in self.parameters:
-            if not hasattr(params, "keys") or name not in params:
-                came = f"has {list(params)}" if hasattr(params, "keys") else f"is a {type(params).__name__}"
+            if not is_dict or name not in params:
+                came = f"has {list(params)}" if is_dict else f"is a {type(params).__name__}"
                 raise TypeError(f"params must be a dict that holds {name}, and it {came}")
             arrays[name] = params[name]
         for name, given in inputs.items():
             if name in self.inputs:
                 arrays[name] = given
-            elif name not in (*self.options, "lengths", *GROUPS.values()):
+            elif name not in self.keywords:
                 expected = ", ".join(self.inputs) or "none"
                 raise TypeError(f"{name} is not an input or an option here; {self.name}'s inputs are: {expected}")
             elif given is not None and name in (*self.options, "lengths"):

@@ -9,7 +9,6 @@ Its operands are the module's arrays, a "seed" as two 32-bit words, and "cotange
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ import numpy as np
 
 from ..templates.support.description import PER_STEP
 from .arguments import Signature, plan_from_shapes
-from .portable import Arrays, final_states, prepare
+from .portable import Arrays, as_keywords, final_states
 
 #: The modules that have an adapter, by fingerprint.
 INTERFACES: dict[str, Any] = {}
@@ -50,6 +49,8 @@ class _Work(NamedTuple):
     slopes: dict[str, str]
     grads: dict[str, str]
     needs_forward: bool
+    #: The operands that are passed as keywords.
+    inputs: tuple[str, ...]
 
 
 @functools.lru_cache(1024)
@@ -59,38 +60,43 @@ def _work(call: Call) -> _Work:
         for role in ("slope", "grad")
     )
     others = set(call.results) - set(slopes) - set(grads) - ({"loss"} if slopes else set())
-    return _Work(INTERFACES[call.fingerprint], slopes, grads, bool(others))
+    interface = INTERFACES[call.fingerprint]
+    inputs = tuple(key for key in call.operands if key not in (*interface.parameters, "seed"))
+    return _Work(interface, slopes, grads, bool(others), inputs)
+
+
+def _at_once(plan: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(plan, *arguments)
 
 
 def evaluate(
     call: Call,
     operands: Sequence[np.ndarray],
     per_example: bool = False,
-    around: Callable[[Any], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+    run: Callable[..., Any] = _at_once,
 ) -> list[np.ndarray]:
-    """Runs only the jobs that the results need, on the operands' own memory, each inside `around(plan)`."""
-    interface, slopes, grads, needs_forward = _work(call)
-    given, options, found = dict(zip(call.operands, operands, strict=True)), dict(call.options), {}
+    """Runs only the jobs that the results need, on the operands' own memory, each through `run`."""
+    interface, slopes, grads, needs_forward, keys = _work(call)
+    given, found = dict(zip(call.operands, operands, strict=True)), {}
+    inputs = as_keywords({key: given[key] for key in keys}, call.options)
     if "seed" in given:
-        high, low = given.pop("seed").tolist()
-        options["seed"] = high * WORD + low
+        high, low = given["seed"].tolist()
+        inputs["seed"] = high * WORD + low
     if needs_forward:
-        plan, arrays = prepare(interface, "forward", given, options)
-        with around(plan):
-            sums, found = interface.run(plan, arrays)
+        plan, arrays = interface.prepare("forward", given, inputs.copy())
+        sums, found = run(plan, interface.run, arrays)
         found |= final_states(interface, plan, arrays, found) | {"loss": sums[:1].reshape(()) if len(sums) else None}
     if slopes:
         job = "per_example" if per_example and interface.parameters else "gradient"
-        plan, arrays = prepare(interface, job, given, options, tuple(slopes.values()))
-        with around(plan):
-            sums, results = interface.run(plan, arrays)
-        grad = interface.gradients(plan, sums, results)
-        found |= {key: grad[name] for key, name in slopes.items()} | {"loss": np.array(sums[0])}
+        plan, arrays = interface.prepare(job, given, inputs.copy(), tuple(slopes.values()))
+        sums, results = run(plan, interface.run, arrays)
+        grad, found["loss"] = interface.gradients(plan, sums, results), sums[0, ...].copy()
+        for key, name in slopes.items():
+            found[key] = grad[name]
     if grads:
         cotangents = _cotangents(given)
-        plan, arrays = prepare(interface, "forward", given, options, tuple(grads.values()))
-        with around(plan):
-            grad = interface.pullback(plan, arrays, {name: c.shape for name, c in cotangents.items()}, cotangents)
+        plan, arrays = interface.prepare("forward", given, inputs, tuple(grads.values()))
+        grad = run(plan, interface.pullback, arrays, {name: c.shape for name, c in cotangents.items()}, cotangents)
         found |= {key: grad[name] for key, name in grads.items()}
     return [found[key] for key in call.results]
 

@@ -68,7 +68,7 @@ def _eagerly(*operands: Any, call: Call, axes: Axes) -> list[Any]:
 
 def _through_callback(*operands: Any, call: Call, axes: Axes) -> Any:
     def fill(context: Any, buffers: Sequence[Any], *given: Any) -> None:
-        results = evaluate_mapped(call, axes, [np.asarray(buffer) for buffer in given])
+        results = evaluate_mapped(call, axes, list(map(np.asarray, given)))
         for buffer, result in zip(buffers, results, strict=True):
             np.asarray(buffer)[...] = result
 

@@ -18,16 +18,16 @@ Arrays = dict[str, Any]
 GROUPS = {"start": "state", "noise": "noise"}
 
 
-def prepare(interface: Any, job: str, arrays: Arrays, options: dict[str, Any], wrt: Any = None) -> tuple[Any, Arrays]:
-    """The module's plan and checked arguments, from arrays under the keys that its kernels know them by."""
-    inputs = dict(options)
+def as_keywords(arrays: Arrays, keywords: Any) -> dict[str, Any]:
+    """`keywords`, and arrays that are under their kernel keys as a caller gives them. Cotangents are left out."""
+    keywords = dict(keywords)
     for key, array in arrays.items():
         role, _, name = key.rpartition(":")
         if role in GROUPS:
-            inputs.setdefault(GROUPS[role], {})[name] = array
-        elif not role and name not in interface.parameters:
-            inputs[name] = array
-    return interface.prepare(job, arrays, inputs, wrt)
+            keywords[GROUPS[role]] = {**(keywords.get(GROUPS[role]) or {}), name: array}
+        elif not role:
+            keywords[name] = array
+    return keywords
 
 
 def final_states(interface: Any, plan: Any, arrays: Arrays, results: Arrays) -> Arrays:
@@ -76,7 +76,8 @@ def run_shard(
     module = load(*source)
     interface = module.INTERFACE
     try:
-        plan, arrays = prepare(interface, job, arrays, options, wrt)
+        inputs = {key: array for key, array in arrays.items() if key not in interface.parameters}
+        plan, arrays = interface.prepare(job, arrays, as_keywords(inputs, options), wrt)
     except ValueError as error:
         raise ValueError(f"{error}, in the shard that starts at example {first_example}") from None
     if first_example:

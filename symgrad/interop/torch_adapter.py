@@ -6,7 +6,6 @@ Eager code runs an `autograd.Function`, which costs least. `torch.compile` sees 
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -19,7 +18,7 @@ from torch import Tensor
 from ..templates.support.conversion import as_numbers
 from ..templates.support.planning import argument_name
 from .adapter import Adapter, seed_words
-from .calls import SECOND_DERIVATIVE, WORD, Call, evaluate, of_role, result_types
+from .calls import SECOND_DERIVATIVE, WORD, Call, evaluate, result_types
 from .openmp import asleep
 
 #: With fewer multiply-adds than this, waking PyTorch's threads again costs more than their spinning does.
@@ -38,11 +37,13 @@ class TorchAdapter(Adapter):
             given = torch.from_numpy(array)
         if not given.is_cpu:
             raise ValueError(f"{argument_name(key)} is on {given.device}, and symgrad runs on the CPU: use .cpu()")
+        if given.dtype is self.dtype and given.layout is torch.strided and key in self.signature.real:
+            return given
         if given.layout != torch.strided or given.is_complex():
             came = f"{given.layout} and {given.dtype}"
             raise TypeError(f"{argument_name(key)} must be a dense tensor of real numbers, and has {came}")
         if key in self.signature.real:
-            return given if given.dtype == self.dtype else given.to(self.dtype)
+            return given.to(self.dtype)
         if given.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"{argument_name(key)} requires a gradient, and none can be taken for it: use .detach()")
         return given.float() if given.dtype == torch.bfloat16 else given
@@ -55,7 +56,7 @@ class TorchAdapter(Adapter):
 
     def _apply(self, call: Call, operands: list[Tensor]) -> Sequence[Tensor]:
         if call.results == ("loss",) and torch.is_grad_enabled():
-            slopes = tuple(f"slope:{key}" for key, t in zip(call.operands, operands, strict=True) if t.requires_grad)
+            slopes = tuple(["slope:" + key for key, t in zip(call.operands, operands, strict=True) if t.requires_grad])
             call = Call(call.fingerprint, call.operands, call.options, call.results + slopes)
         return _traceable(call, operands) if torch.compiler.is_compiling() else _Function.apply(call, *operands)
 
@@ -66,16 +67,17 @@ def _native_copy(key: str, given: Any) -> np.ndarray:
 
 
 def _run(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
-    arrays = evaluate(call, [tensor.numpy(force=True) for tensor in operands], around=_with_free_cores)
-    return [torch.from_numpy(array) for array in arrays]
+    arrays = evaluate(call, [tensor.numpy(force=True) for tensor in operands], run=_with_free_cores)
+    return list(map(torch.from_numpy, arrays))
 
 
-def _with_free_cores(plan: Any) -> contextlib.AbstractContextManager[None]:
-    is_large = plan.work * plan.examples * plan.samples * max(plan.steps, 1) >= _LARGE_WORK
+def _with_free_cores(plan: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    is_large = plan.work * plan.examples * plan.samples * (plan.steps or 1) >= _LARGE_WORK
     # NumPy's products may need the OpenMP threads themselves.
     if is_large and plan.threads > 1 and "arrays" not in plan.job.kernels and torch.get_num_threads() > 1:
-        return asleep(torch._C.__file__)
-    return contextlib.nullcontext()
+        with asleep(torch._C.__file__):
+            return function(plan, *arguments)
+    return function(plan, *arguments)
 
 
 def _save(ctx: Any, call: Call, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
@@ -84,22 +86,22 @@ def _save(ctx: Any, call: Call, operands: Sequence[Tensor], results: Sequence[Te
     ctx.set_materialize_grads(False)
     # Saved so, an operand that is changed in place makes the backward pass raise.
     ctx.save_for_backward(*(results[1:] if ctx.has_slopes else operands))
-    clocks = [tensor for key, tensor in zip(call.results, results, strict=True) if key == "final:time"]
-    ctx.mark_non_differentiable(*(results[1:] if ctx.has_slopes else clocks))
+    if "final:time" in call.results:
+        ctx.mark_non_differentiable(results[call.results.index("final:time")])
 
 
 def _backward(ctx: Any, cotangents: Sequence[Tensor | None], run: Callable[..., list[Tensor]]) -> list[Tensor | None]:
     if torch.is_grad_enabled():
         raise RuntimeError(f"create_graph=True asks for a second derivative, and {SECOND_DERIVATIVE}")
     call, saved = ctx.call, ctx.saved_tensors
-    seeded = {key: tensor for key, tensor in zip(call.results, cotangents, strict=True) if tensor is not None}
+    seeded = {key: tensor for key, tensor in zip(call.results, cotangents, strict=False) if tensor is not None}
     if not seeded:
         grads = {}
     elif ctx.has_slopes:
-        grads = {key: slope * seeded["loss"] for key, slope in zip(of_role("slope", call.results), saved, strict=True)}
+        grads = {key: slope * seeded["loss"] for key, slope in zip(ctx.wrt, saved, strict=True)}
     else:
         grads = dict(zip(ctx.wrt, run(call.pullback(seeded, ctx.wrt), [*saved, *seeded.values()]), strict=True))
-    return [grads.get(key) for key in call.operands]
+    return list(map(grads.get, call.operands))
 
 
 class _Function(torch.autograd.Function):
@@ -107,7 +109,7 @@ class _Function(torch.autograd.Function):
     def forward(ctx: Any, call: Call, *operands: Tensor) -> tuple[Tensor, ...]:
         results = _run(call, operands)
         _save(ctx, call, operands, results)
-        return tuple(results)
+        return tuple(results[:1] if ctx.has_slopes else results)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -144,7 +146,13 @@ def _empty_results(call: str, operands: list[Tensor]) -> list[Tensor]:
     return [torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu") for shape, dtype in types]
 
 
+def _save_traced(ctx: Any, inputs: tuple[str, list[Tensor]], output: list[Tensor]) -> None:
+    """An operator can save only what it takes or gives, so the slopes are among its results."""
+    _save(ctx, _parsed(inputs[0]), inputs[1], output)
+    if ctx.has_slopes:
+        ctx.mark_non_differentiable(*output[1:])
+
+
 _operator.register_autograd(
-    lambda ctx, cotangents: (None, _backward(ctx, cotangents, _traceable)),
-    setup_context=lambda ctx, inputs, output: _save(ctx, _parsed(inputs[0]), inputs[1], output),
+    lambda ctx, cotangents: (None, _backward(ctx, cotangents, _traceable)), setup_context=_save_traced
 )
