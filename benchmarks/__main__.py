@@ -15,8 +15,8 @@ from .harness.running import others_seconds, run_suite
 from .suites import SUITES
 
 DOCS = store.ROOT / "docs"
-#: Seconds for each median.
-BUDGET, QUICK_BUDGET = 0.2, 0.05
+#: Seconds for each median of a quick run.
+QUICK_BUDGET = 0.05
 #: The share of a core that other programs may use during a suite. Beside one busy core, PyTorch's threads wait on one
 #: another for hundreds of times as long as they work.
 MOST_DISTURBANCE = 0.15
@@ -28,10 +28,13 @@ def parse() -> argparse.Namespace:
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}, or the part before a hyphen (default: all)")
     add("--only", metavar="PATTERN", default="", type=re.compile, help="the cases whose name this expression matches")
     add("--contender", metavar="NAME", help="time this one alone, against the others' stored figures; stores nothing")
-    add("--quick", action="store_true", help="shorter timings, without hopeless forms; stores nothing")
+    add("--rounds", metavar="N", type=int, default=2, help="how often each contender starts, in turn (default: 2)")
+    add("--quick", action="store_true", help="one round of shorter timings, without hopeless forms; stores nothing")
     add("--compile", action="store_true", help="fill the compilers' caches and time nothing")
     add("--stored", action="store_true", help="time nothing: print the stored tables, and redo the chart and the docs")
     options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error(f"--rounds must be at least 1, and is {options.rounds}")
     chosen = []
     for word in options.suites or SUITES:
         named = [name for name in SUITES if word in (name, name.partition("-")[0])]
@@ -55,15 +58,16 @@ def run(name: str, options: argparse.Namespace) -> bool:
     timed = [] if options.stored else [options.contender] if options.contender else list(suite.contenders)
     if options.compile and not suite.peers:
         return True
-    budget = 0 if options.compile else QUICK_BUDGET if options.quick else BUDGET
+    budget = 0 if options.compile else QUICK_BUDGET if options.quick else suite.budget
+    rounds = options.rounds if suite.peers and not (options.quick or options.compile) else 1
     start, others = time.perf_counter(), others_seconds()
-    fresh = run_suite(suite, cases, timed, budget, earlier if options.quick else {})
+    fresh = run_suite(suite, cases, timed, budget, rounds, earlier if options.quick else {})
     disturbance = (others_seconds() - others) / (time.perf_counter() - start) if timed else 0
     if options.compile:
         problems = tables.problems(suite, fresh)
         print(f"{name}: {'; '.join(problems) or 'compiled'}")
         return not problems
-    rows = store.merged(earlier, fresh, suite.peers if suite.charted else [])
+    rows = {case: earlier.get(case, {}) | figures for case, figures in fresh.items()}
     from_store = suite.contenders.keys() - timed if options.contender else ()
     print(f"## {name}: {suite.title}\n\n{tables.table(suite, rows, from_store)}\n", flush=True)
     if disturbance > MOST_DISTURBANCE:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 from .cells.problem import Network
 from .dlgm.problem import Latent
 from .gaussian.problem import Expectation
 from .harness.suite import Contender, Probe, Suite
+from .interfaces.problem import Problem, Use
 from .recursions.problem import PARAMS, Recursion
 from .sde.problem import Diffusion
 
@@ -24,6 +26,7 @@ ODD_SIZES = [(32, 100, 10, 50, 3), (20, 100, 30, 77, 7), (5, 200, 13, 100, 5)]
 FEW_SIZES = [SIZES[0], SIZES[3], SIZES[4], ODD_SIZES[1]]
 NETWORK = "Cell batch,steps,inputs,hidden,outputs"
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+ON_NUMPY = {"BENCHMARK_BACKEND": "numpy"}
 
 
 def networks(
@@ -60,11 +63,34 @@ OVERHEADS = [
     Probe("`symgrad generate lstm` (s)", "generation_seconds"),
     Probe("The LSTM's first result, with a cold cache (s)", "first_result_seconds", (False,)),
     Probe("The LSTM's first result in a later process (s)", "first_result_seconds", (True,)),
-    *(
-        Probe(f"Working memory, {case.name} (MB)", "working_megabytes", (case,))
-        for case in networks([(b, t, 16, 128, 4) for b, t in [(64, 100), (640, 100), (64, 1000), (64, 10000)]], "lstm")
-    ),
+    Probe("`symgrad generate`, 500 equations (s)", "large_model_seconds", ("generation",)),
+    Probe("The first result of those, with a cold cache (s)", "large_model_seconds", ("result",)),
 ]
+PROBLEMS = [
+    Problem("layers", 4, 20, 2, 6, "float64"),
+    Problem("layers", 32, 100, 32, 96, "float32"),
+    Problem("markov", 1, 100, 1, 3, "float32"),
+    Problem("mixture", 20_000, 0, 2, 5, "float64"),
+]
+#: The adapters come last, so that no framework is loaded while the others are timed.
+INTERFACES = ("forward", "gradient", "per_example", "wrt=x", "vjp", "hessian", "objective", "fit", "to_jax", "to_torch")
+#: Each case, and the sizes that are made ten times as large in turn.
+GROWING = {
+    Network("lstm", 32, 100, 16, 64, 4): ("steps", "batch"),
+    Recursion("garch", 200, 1000): ("steps", "series"),
+    Expectation("rosenbrock", "full", 8, 10**5): ("samples",),
+    Diffusion("coupled", 3, 4000, 50): ("steps", "paths"),
+}
+TENFOLD = {
+    (case, size): dataclasses.replace(case, **{size: 10 * getattr(case, size)})
+    for case, sizes in GROWING.items()
+    for size in sizes
+}
+WEIGHED = [own for case, sizes in GROWING.items() for own in (case, *(TENFOLD[case, size] for size in sizes))]
+BACK_ENDS = {
+    "Numba": Contender(entry("scaling"), is_peer=False),
+    "NumPy": Contender(entry("scaling"), ON_NUMPY, is_peer=False),
+}
 
 SUITES = {
     "cells": Suite(
@@ -102,6 +128,29 @@ SUITES = {
             for size in [(1, 100), (1, 10**4), (1, 10**6), (1000, 100), (1000, 10**4)]
         ],
         contenders("recursions", "jax"),
+    ),
+    "interfaces": Suite(
+        "Every interface, on other models",
+        "Call: model batch,steps,inputs,width",
+        # The wide layers have too many parameters for a dense Hessian.
+        [Use(name, own) for name in INTERFACES for own in PROBLEMS if name != "hessian" or own.width < 10],
+        contenders("interfaces", "jax")
+        | {"NumPy back end": Contender(entry("interfaces.with_symgrad:forms"), ON_NUMPY, is_peer=False)},
+        budget=0.04,
+    ),
+    "scaling": Suite(
+        "The time of a gradient at ten times the size, as a multiple",
+        "Case, and what grows",
+        [Probe(f"{case.name}: {size}", "time_ratio", (case, large)) for (case, size), large in TENFOLD.items()],
+        BACK_ENDS,
+        charted=False,
+    ),
+    "scaling-memory": Suite(
+        "The working memory of a gradient (MB)",
+        "Case",
+        [Probe(case.name, "working_megabytes", (case,)) for case in [*WEIGHED, Network("rnn", 1, 10**6, 1, 256, 1)]],
+        BACK_ENDS,
+        charted=False,
     ),
     "overheads": Suite("Overheads", "Measure", OVERHEADS, {"symgrad": Contender(entry("overheads"))}, charted=False),
     "gaussian": Suite(

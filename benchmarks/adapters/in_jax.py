@@ -20,7 +20,9 @@ from ..harness.suite import Form, Forms
 from . import RATE
 
 
-def training(gradient: Callable[..., Any], params: Arrays, data: Arrays, answer: Callable[[Any], Any]) -> Form:
+def training(
+    gradient: Callable[..., Any], params: Arrays, data: Arrays, answer: Callable[[Any], Any], **options: bool
+) -> Form:
     optimiser = optax.sgd(RATE)
 
     def step(params: Arrays, state: Any, data: Arrays) -> tuple[Any, ...]:
@@ -28,7 +30,7 @@ def training(gradient: Callable[..., Any], params: Arrays, data: Arrays, answer:
         updates, state = optimiser.update(grad, state)
         return loss, grad, optax.apply_updates(params, updates), state
 
-    return jitted(step, params, optimiser.init(params), data, answer=lambda result: answer(result[:2]))
+    return jitted(step, params, optimiser.init(params), data, answer=lambda result: answer(result[:2]), **options)
 
 
 def native(case: Network) -> Forms:
@@ -38,6 +40,5 @@ def native(case: Network) -> Forms:
 
 def adapted(case: Network) -> Forms:
     f = sg.to_jax(module_for(case))
-    form = training(jax.value_and_grad(lambda p, data: f(p, **data)["loss"]), case.params(), case.data(), named)
-    form.run()
-    return {"to_jax": lambda: form}
+    gradient = jax.value_and_grad(lambda p, data: f(p, **data)["loss"])
+    return {"to_jax": lambda: training(gradient, case.params(), case.data(), named, has_callback=True)}

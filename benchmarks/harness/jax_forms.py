@@ -64,9 +64,15 @@ def named(result: Any) -> Mapping[str, Any]:
     return {"loss": loss, **grad}
 
 
-def jitted(function: Callable[..., Any], *arguments: Any, answer: Callable[[Any], Mapping[str, Any]] = named) -> Form:
+def jitted(
+    function: Callable[..., Any],
+    *arguments: Any,
+    answer: Callable[[Any], Mapping[str, Any]] = named,
+    has_callback: bool = False,
+) -> Form:
+    """With a callback, only `jit` itself has a fast path for the call, and what is compiled ahead has none."""
     placed = jax.device_put(arguments)
-    compiled = jax.jit(function).lower(*placed).compile()
+    compiled = jax.jit(function) if has_callback else jax.jit(function).lower(*placed).compile()
 
     def run() -> Any:
         result = compiled(*placed)
@@ -74,4 +80,4 @@ def jitted(function: Callable[..., Any], *arguments: Any, answer: Callable[[Any]
         result[0].block_until_ready()
         return result
 
-    return Form(run, answer)
+    return Form(run, answer, is_cold=has_callback)

@@ -1,8 +1,10 @@
-"""Starts each contender in a process of its own, one after another."""
+"""Starts each contender in a process of its own, one after another, and the same number of times."""
 
 from __future__ import annotations
 
+import itertools
 import json
+import math
 import os
 import pickle
 import subprocess
@@ -42,13 +44,19 @@ def in_process(request: Request, environment: Mapping[str, str], label: str) -> 
     return figures + [lost] * (len(request.cases) - len(figures))
 
 
-def run_suite(suite: Suite, cases: Sequence[Case], contenders: Sequence[str], budget: float, earlier: Rows) -> Rows:
-    """Forms that were hopeless in the `earlier` rows are left out."""
+def run_suite(
+    suite: Suite, cases: Sequence[Case], contenders: Sequence[str], budget: float, rounds: int, earlier: Rows
+) -> Rows:
+    """Each contender's best figure of the rounds: JAX's time can differ severalfold between processes.
+
+    An error counts before any figure. Forms that were hopeless in a round, or in the `earlier` rows, are left out.
+    """
     rows: Rows = {case.name: {} for case in cases}
-    for name in contenders:
-        contender = suite.contenders[name]
-        work = [(case, hopeless_forms(earlier.get(case.name, {}).get(name, {}))) for case in cases]
+    for number, name in itertools.product(range(rounds), contenders):
+        contender, known = suite.contenders[name], rows if number else earlier
+        work = [(case, hopeless_forms(known.get(case.name, {}).get(name, {}))) for case in cases]
         figures = in_process(Request(contender.entry, work, budget), contender.environment, name)
         for case, figure in zip(cases, figures, strict=True):
-            rows[case.name][name] = figure
+            held = rows[case.name].get(name, figure)
+            rows[case.name][name] = min(held, figure, key=lambda own: own.get("value", -math.inf))
     return rows

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import platform
 import re
@@ -39,16 +38,6 @@ def machine() -> dict[str, Any]:
 def load() -> dict[str, Any]:
     """For each suite, its "machine" and its "rows"."""
     return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-
-
-def merged(earlier: Rows, fresh: Rows, peers: list[str]) -> Rows:
-    """The fresh figures, but each peer keeps its best time: JAX's can differ severalfold between processes."""
-    rows = {case: earlier.get(case, {}) | figures for case, figures in fresh.items()}
-    for case, row in rows.items():
-        for peer in peers:
-            if earlier.get(case, {}).get(peer, {}).get("value", math.inf) < row.get(peer, {}).get("value", 0):
-                row[peer] = earlier[case][peer]
-    return rows
 
 
 def save(suite: str, rows: Rows) -> None:

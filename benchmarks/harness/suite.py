@@ -36,6 +36,8 @@ class Form(NamedTuple):
     run: Callable[[], Any]
     #: Turns what the first `run` returned into arrays under the names "loss" and those of the parameters.
     answer: Callable[[Any], Mapping[str, Any]]
+    #: If so, the first `run` is not timed, because it compiles.
+    is_cold: bool = False
 
 
 #: Each form is built only if it is going to be timed.
@@ -60,6 +62,8 @@ class Suite:
     contenders: Mapping[str, Contender]
     #: Whether its peers are other tools, and not symgrad under other conditions.
     charted: bool = True
+    #: Seconds for each median.
+    budget: float = 0.2
 
     @property
     def peers(self) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,12 @@ import symgrad as sg
 
 from .suite import Form, Forms
 
+#: A contender chooses this through its environment.
+BACKEND = os.environ.get("BENCHMARK_BACKEND", "numba")
+
 
 @functools.cache
-def module_of(model: type[sg.Model], dtype: str, backend: str = "numba") -> Any:
+def module_of(model: type[sg.Model], dtype: str, backend: str = BACKEND) -> Any:
     return sg.compile(model, dtype=dtype, backend=backend)
 
 
@@ -25,5 +29,4 @@ def gradient_forms(
 ) -> Forms:
     """The one form: the public call, with its checks, packing and allocation."""
     run = functools.partial(module.gradient, params, **inputs)
-    run()
-    return {"gradient": lambda: Form(run, answer)}
+    return {"gradient": lambda: Form(run, answer, is_cold=True)}

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .agreement import sketch
-from .suite import Forms
+from .suite import Form, Forms
 
-#: A form this many times slower than the best is not timed again.
-HOPELESS = 1.6
+#: A form this many times slower than the best is left out of later rounds.
+HOPELESS = 3
 #: A call of this many seconds is timed once, and needs no call before it to warm the caches.
 LONG = 0.7
 
@@ -27,11 +27,18 @@ def median_seconds(run: Callable[[], Any], budget: float) -> float:
     return statistics.median(times)
 
 
+def ready(build: Callable[[], Form]) -> Form:
+    form = build()
+    if form.is_cold:
+        form.run()
+    return form
+
+
 def best_form(forms: Forms, budget: float) -> dict[str, Any]:
     """Screens every form, then times the fastest afresh, so that the figure is not the luckiest of several."""
     screened: dict[str, float] = {}
     for name, build in forms.items():
-        form, to_beat = build(), min(screened.values(), default=float("inf"))
+        form, to_beat = ready(build), min(screened.values(), default=float("inf"))
         start = time.perf_counter()
         first = form.run()
         seconds = time.perf_counter() - start

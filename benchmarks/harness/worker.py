@@ -10,7 +10,7 @@ import sys
 from typing import Any, NamedTuple
 
 from .suite import Case, Probe
-from .timing import best_form
+from .timing import best_form, ready
 
 
 class Request(NamedTuple):
@@ -29,7 +29,7 @@ def figure_of(request: Request, case: Case, left_out: dict[str, float]) -> dict[
     forms = {name: build for name, build in offered.items() if name not in left_out} or offered
     if not request.budget:
         for build in forms.values():
-            build()
+            ready(build)
         return {}
     figure = best_form(forms, request.budget)
     figure["forms"] = {name: left_out[name] for name in offered if name in left_out} | figure["forms"]

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import functools
-import multiprocessing
 import statistics
-import tracemalloc
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -38,19 +35,3 @@ def ragged_ratio(case: Network | Recursion) -> float:
     ragged = functools.partial(gradient, **data, lengths=lengths)
     full = functools.partial(gradient, **{name: array[:, : case.steps // 2].copy() for name, array in data.items()})
     return statistics.median(median_seconds(ragged, 0.02) / median_seconds(full, 0.02) for _ in range(5))
-
-
-def working_megabytes(case: Network) -> float:
-    """The peak of what one call allocates, in a new process, which has kept no workspace from a larger call."""
-    # This call fills Numba's cache, so that the compiler's memory is not counted.
-    gradient_of(case)(**case.data())
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_traced_peak, case).result() / 1e6
-
-
-def _traced_peak(case: Network) -> int:
-    gradient, data = gradient_of(case), case.data()
-    gradient(**{name: array[:1, :1] for name, array in data.items()})
-    tracemalloc.start()
-    gradient(**data)
-    return tracemalloc.get_traced_memory()[1]

@@ -1,4 +1,4 @@
-"""Times from the start of a process to its end, for the bundled LSTM."""
+"""Times from the start of a process to its end, for the bundled LSTM and for a model of 500 equations."""
 
 from __future__ import annotations
 
@@ -18,6 +18,21 @@ FIRST_RESULT = """
 import lstm, numpy
 lstm.gradient(lstm.init(D=32, H=64, K=16), x=numpy.ones((8, 10, 32)), label=numpy.zeros((8, 10), int))
 """
+LARGE_MODEL = """
+import symgrad as sg
+
+class Large(sg.Model):
+    H = sg.size()
+    W, a, b, x, h = sg.param(H, H), sg.param(H), sg.param(H), sg.series(H), sg.state(H)
+    z = W @ h + x
+    for k in range(166):
+        u = a * z + b
+        v = (sg.tanh, sg.sigmoid, sg.sin)[k % 3](u)
+        z = z + v / (k + 2)
+    h.next = z / 4
+    loss = sg.sum(h.next**2)
+"""
+LARGE_RESULT = "import large, numpy; large.gradient(large.init(H=16), x=numpy.ones((8, 10, 16)))"
 
 
 @contextlib.contextmanager
@@ -51,3 +66,15 @@ def first_result_seconds(is_cached: bool) -> float:
         run = functools.partial(python, "-c", FIRST_RESULT)
         cold = timeit.timeit(run, number=1)
         return median_seconds(run, 0) if is_cached else cold
+
+
+def large_model_seconds(what: str) -> float:
+    return _large_model()[what]
+
+
+@functools.cache
+def _large_model() -> dict[str, float]:
+    with fresh_folder() as python:
+        python("-c", f"open('model.py', 'w').write({LARGE_MODEL!r})")
+        commands = {"generation": ("-m", "symgrad", "generate", "model.py", "-o", "."), "result": ("-c", LARGE_RESULT)}
+        return {what: timeit.timeit(functools.partial(python, *words), number=1) for what, words in commands.items()}
