@@ -14,9 +14,10 @@ from ..language.equations import topological_order
 from ..language.errors import ModelError
 from ..language.graph import Node, constant_value
 from ..language.slopes import gradient_node
+from ..language.translation import from_sympy
 from . import geometry
 from .signs import is_positive
-from .symbolic import Reading, entry_at, is_zero
+from .symbolic import Reading, entry_at, reduces_to_zero
 
 #: The determinant is searched for factors up to this dimension.
 _LARGEST_FACTORED = 4
@@ -75,7 +76,7 @@ class ModelChart(Chart):
         self.states, self.bound, self._symbols = coordinates, dict[sympy.Symbol, Node](), dict[Node, sympy.Symbol]()
         self._reading, n = Reading(), len(coordinates)
         self._opened = sympy.Matrix(n, n, lambda i, j: self._reading.entries(entries[i][j]).item())
-        require_symmetric(self._opened, is_zero)
+        require_symmetric(self._opened, reduces_to_zero)
 
         def entry(i: int, j: int) -> sympy.Expr:
             return self._opened[i, j] if self._opened[i, j].is_number else self.symbol(entries[min(i, j)][max(i, j)])
@@ -90,7 +91,7 @@ class ModelChart(Chart):
         return symbol
 
     def node(self, expression: sympy.Expr) -> Node:
-        return elementwise.from_sympy(sympy.S(expression), self.bound)
+        return from_sympy(sympy.S(expression), self.bound)
 
     def kept(self, expression: sympy.Expr) -> sympy.Expr:
         return self.symbol(self.node(expression))
@@ -109,7 +110,7 @@ class ModelChart(Chart):
             positive.append(self._opened.det(method="berkowitz"))
         bound = {symbol: entry_at(*place) for symbol, place in self._reading.places.items()}
         factors = (f.as_base_exp()[0] for value in positive for f in sympy.Mul.make_args(sympy.factor(value)))
-        nodes = [elementwise.from_sympy(factor, bound) for factor in factors]
+        nodes = [from_sympy(factor, bound) for factor in factors]
         nodes = [node.operands[0] if node.op is elementwise.absolute else node for node in nodes]
         states = set(map(whole_of, self.states))
         return [n for n in dict.fromkeys(nodes) if states.intersection(topological_order([n])) and not is_positive(n)]

@@ -13,12 +13,13 @@ import sympy
 
 from ..language import arrays, elementwise
 from ..language.arrays import broadcast, sum_of
-from ..language.elementwise import add, from_sympy, greater, multiply, stop_gradient, subtract, where
+from ..language.elementwise import add, greater, multiply, stop_gradient, subtract, where
 from ..language.equations import topological_order
 from ..language.graph import Node, constant, constant_value
 from ..language.timeline import Fold
+from ..language.translation import from_sympy
 from .covariances import Unstructured, with_plain_entries
-from .expectation import Expectation, Intractable, is_zero
+from .expectation import Expectation, Intractable
 from .monomials import ALL_SIDES, Monomial, Monomials, Polynomial
 from .price import half_trace
 from .reverse import within_a_step
@@ -115,7 +116,7 @@ class ClosedForms(Expectation):
             return add(x, self.covariance(x, term.exponent)) if term.exponent else x
 
         def times(a: Node, b: Node) -> Node:
-            return constant(0) if is_zero(a) or is_zero(b) else multiply(a, b)
+            return constant(0) if constant(0) in (a, b) else multiply(a, b)
 
         @functools.cache
         def moment(factors: tuple[Node, ...], order: int) -> Node:

@@ -37,7 +37,7 @@ from .symbolic import as_ints
 
 #: A value for some of the states or the increments. The others have 0.
 Field = dict[Node, Node]
-ONE = constant(1)
+UNIT = constant(1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +78,7 @@ class System:
     def drift(self) -> Field:
         """Itô's drift, of every state."""
         corrections = [halved(self.mean_bend(wiener)) for wiener in self.wieners if is_stratonovich(wiener)]
-        drift = summed([self.moved_by({DT: ONE}), *corrections])
+        drift = summed([self.moved_by({DT: UNIT}), *corrections])
         return {state: drift.get(state) or arrays.zeros(state.shape) for state in self.states}
 
     def columns(self, wieners: Iterable[Node] | None = None) -> list[Field]:
@@ -97,7 +97,7 @@ class System:
         """Σⱼ (σⱼ·∇) σⱼ over the columns σⱼ of one dW: the mean of its bend along itself, for each unit of time."""
         bend = self.bend({wiener: wiener}, {wiener: wiener})
         is_diagonal = all(is_entrywise(part, wiener) for part in bend.values())
-        units = [arrays.broadcast(ONE, wiener.shape)] if is_diagonal else self._units(wiener)
+        units = [arrays.broadcast(UNIT, wiener.shape)] if is_diagonal else self._units(wiener)
         return summed(self.bend({wiener: unit}, {wiener: unit}) for unit in units)
 
     def _units(self, wiener: Node) -> list[Node]:
@@ -109,7 +109,7 @@ class System:
                 self.model.declared_at[wiener.leaf.name],
             )
         rows = np.eye(math.prod(as_ints(wiener.shape))).tolist()
-        return [TABLE.build([], (wiener.shape, tuple(row))) for row in rows] if wiener.rank else [ONE]
+        return [TABLE.build([], (wiener.shape, tuple(row))) for row in rows] if wiener.rank else [UNIT]
 
 
 def ito_system(model: Specification) -> System:
@@ -181,18 +181,18 @@ def halved(field: Field) -> Field:
 def times(a: Node, b: Node) -> Node:
     """The product, with the factors that are constant in time joined first, so that this is done before the loop."""
     (steady_a, moving_a), (steady_b, moving_b) = _factors(a), _factors(b)
-    if ONE in (steady_a, steady_b):
+    if UNIT in (steady_a, steady_b):
         return multiply(a, b)
     return multiply(multiply(steady_a, steady_b), multiply(moving_a, moving_b))
 
 
 def _factors(node: Node) -> tuple[Node, Node]:
     if node.level is not Level.STEP:
-        return node, ONE
+        return node, UNIT
     for steady, moving in (node.operands, node.operands[::-1]) if node.op is multiply else ():
         if steady.level is not Level.STEP:
             return steady, moving
-    return ONE, node
+    return UNIT, node
 
 
 def _part(increment: Node, values: Field) -> Node | None:

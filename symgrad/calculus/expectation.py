@@ -10,7 +10,7 @@ from ..language.arrays import zeros
 from ..language.elementwise import add
 from ..language.equations import Equations, substituted, topological_order
 from ..language.errors import ModelError
-from ..language.graph import Node, constant_value
+from ..language.graph import Node
 from ..language.linalg import solve
 from ..language.products import product
 from ..language.specification import Specification
@@ -110,7 +110,3 @@ class Expectation:
                 equations.source_of(fault.node, model.declared_at["loss"]),
             ) from None
         return equations.with_result("loss", substituted(mean, {draw: law_of(draw).mean for draw in self.draws}))
-
-
-def is_zero(node: Node) -> bool:
-    return constant_value(node) == 0

@@ -176,8 +176,6 @@ class Factor(Law):
         root = self.root()
         if root.shape[0] != root.shape[1]:
             return matmul(linalg.solve(self.covariance(), root), self.noise)
-        if root.level < self.noise.level:
-            return matmul(linalg.solve(transpose(root), linalg.eye(root.shape[0])), self.noise)
         return linalg.solve(transpose(root), self.noise)
 
     def variances(self) -> Node:

@@ -15,14 +15,14 @@ from ..language.errors import ModelError
 from ..language.graph import INPUT, Level, Node, constant
 from ..language.increments import is_stratonovich
 from ..language.timeline import DT
-from .diffusions import ONE, Field, System, halved, scaled, summed
-from .symbolic import Reading, is_zero
+from .diffusions import UNIT, Field, System, halved, scaled, summed
+from .symbolic import Reading, reduces_to_zero
 
 
 def step(system: System, dt: Node, dW: Field) -> Field:
     _require_commuting(system)
     corrections = [system.mean_bend(wiener) for wiener in system.wieners if not is_stratonovich(wiener)]
-    drift = summed([system.moved_by({DT: ONE}), scaled(summed(corrections), constant(-sympy.S.Half))])
+    drift = summed([system.moved_by({DT: UNIT}), scaled(summed(corrections), constant(-sympy.S.Half))])
     return summed([{x: x for x in system.states}, scaled(drift, dt), system.moved_by(dW), halved(system.bend(dW, dW))])
 
 
@@ -37,7 +37,7 @@ def _require_commuting(system: System) -> None:
         noisy = Equations({"gap": gap}).dependents([*u.values(), *v.values()])
         # The coefficients are first left closed, as they may be too long to open.
         readings = Reading(lambda node: node not in noisy), Reading()  # noqa: B023
-        if not any(all(map(is_zero, reading.entries(gap).flat)) for reading in readings):
+        if not any(all(map(reduces_to_zero, reading.entries(gap).flat)) for reading in readings):
             raise ModelError(
                 f"Milstein's scheme needs noise that commutes, and that is not shown for `{state.leaf.name}`: "
                 "(σⱼ·∇) σₖ must equal (σₖ·∇) σⱼ for all columns of the diffusion",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..language.arrays import sum_of
-from ..language.elementwise import add, greater, isnan, logical_and, logical_not, logical_or, subtract, where
+from ..language.elementwise import add, greater, is_not_finite, logical_and, logical_not, logical_or, where
 from ..language.equations import Equations, substituted
 from ..language.graph import INPUT, Level, Node
 from ..language.timeline import final, first, sum_over_time, total
@@ -30,10 +30,6 @@ def _counted(condition: Node) -> Node:
     return total(where(condition, 1, 0), Level.ROW, Level.CALL)
 
 
-def _is_not_finite(x: Node) -> Node:
-    return isnan(sum_of(subtract(x, x)))
-
-
 def _any(conditions: Iterable[Node]) -> Node:
     return functools.reduce(logical_or, conditions)
 
@@ -44,7 +40,7 @@ def path_checks(system: System) -> Iterator[Check]:
         yield from _chart_checks(system, manifold)
     for state in system.states:
         yield Check(
-            _counted(_is_not_finite(final(state))),
+            _counted(is_not_finite(sum_of(final(state)))),
             f"{state.leaf.name} is not finite at the end of at least {{count}} paths: take more steps, or keep it "
             "where its drift and diffusion are defined",
         )
@@ -64,7 +60,7 @@ def _chart_checks(system: System, manifold: Manifold) -> Iterator[Check]:
             last = sum_over_time(substituted(mark, {state: rule.next for state, rule in recurrences.items()}))
         return greater(add(sum_over_time(mark), last), 0)
 
-    is_invalid = _any(logical_or(logical_not(greater(pivot, 0)), _is_not_finite(pivot)) for pivot in manifold.pivots)
+    is_invalid = _any(logical_or(logical_not(greater(pivot, 0)), is_not_finite(pivot)) for pivot in manifold.pivots)
     at_start = substituted(where(is_invalid, 1, 0), {state: rule.init for state, rule in recurrences.items()})
     yield Check(
         _counted(greater(first(at_start) if at_start.level is Level.STEP else at_start, 0)),
@@ -84,7 +80,7 @@ def _chart_checks(system: System, manifold: Manifold) -> Iterator[Check]:
 def with_loss_check(equations: Equations) -> Equations:
     if "loss" not in equations.results:
         return equations
-    return equations.with_results(equations.results | {LOSS_CHECK: _counted(_is_not_finite(loss_of_a_row(equations)))})
+    return equations.with_results(equations.results | {LOSS_CHECK: _counted(is_not_finite(loss_of_a_row(equations)))})
 
 
 def can_omit_loss(equations: Equations) -> bool:

@@ -15,7 +15,7 @@ from ..language.increments import ADVANCE, GEOMETRIC, is_continuous, is_stratono
 from ..language.specification import Specification
 from ..language.timeline import DT, STEP_LENGTH
 from . import euler, milstein
-from .diffusions import ONE, Field, System, ito_system
+from .diffusions import UNIT, Field, System, ito_system
 from .estimators import Estimated, at_their_levels, chosen_estimators, estimate
 from .judgement import shift_advice
 from .path_checks import LOSS_CHECK, LOSS_MESSAGE, path_checks, with_loss_check
@@ -33,7 +33,8 @@ def simulate(model: Specification) -> Estimated:
     system, scheme = ito_system(model), model.options["scheme"]
     checks = {f"path{k}": check for k, check in enumerate(path_checks(system))}
     standard = {
-        w: NORMAL(w.leaf.name, arrays.zeros(w.shape), [ONE], "std", estimator_of(w), Level.STEP) for w in system.wieners
+        w: NORMAL(w.leaf.name, arrays.zeros(w.shape), [UNIT], "std", estimator_of(w), Level.STEP)
+        for w in system.wieners
     }
     leaving = SCHEMES[scheme](system, STEP_LENGTH, {w: multiply(sqrt(STEP_LENGTH), eps) for w, eps in standard.items()})
     counts = {f"check:{key}": check.count for key, check in checks.items()}

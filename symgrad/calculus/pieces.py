@@ -42,7 +42,7 @@ _PIECES: dict[Operation, Callable[..., tuple[Any, ...]]] = {
 }
 
 
-class _Reading:
+class _OneSide:
     """Nodes as SymPy expressions, with the choice `node` held on one side of its `switch`. Only `opened` nodes open."""
 
     def __init__(self, opened: set[Node], symbols: dict[Node, sympy.Symbol], node: Node, switch: Node, side: int):
@@ -104,7 +104,7 @@ def pieces_meet(whole: Node, node: Node, switch: Node, in_slope: bool) -> bool:
     # What is compared is first left closed, as it may be too long to open.
     for closed in (set(switch.operands), set()):
         opened, symbols = path | _nearby([*switch.operands, whole, node], closed), {}  # type: ignore[var-annotated]
-        below, above = (_Reading(opened, symbols, node, switch, side) for side in (0, 1))
+        below, above = (_OneSide(opened, symbols, node, switch, side) for side in (0, 1))
         gap = above.value(whole) - below.value(whole)
         gaps = [gap, *(gap.diff(symbol) for symbol in symbols.values() if in_slope)]
         if _vanishes(sympy.Tuple(*gaps), below.gap(switch), _MOST_SPLITS):

@@ -14,10 +14,11 @@ import sympy
 from sympy import cosh, erf, erfc, exp, log, tanh
 
 from ..language import arrays, elementwise, logarithms
-from ..language.elementwise import from_sympy, x, y
+from ..language.elementwise import x, y
 from ..language.equations import Equations
 from ..language.graph import INPUT, Level, Node, constant_value
 from ..language.softmax import log_softmax, logsumexp, softmax
+from ..language.translation import from_sympy
 from .exponents import Exponents
 
 sigmoid, softplus, expm1 = elementwise.sigmoid.head, elementwise.softplus.head, elementwise.expm1.head

@@ -97,5 +97,5 @@ def _applied(op: Elementwise, operands: list[sympy.Expr]) -> Any:
     return (op.name, *operands)
 
 
-def is_zero(expression: sympy.Expr) -> bool:
+def reduces_to_zero(expression: sympy.Expr) -> bool:
     return expression == 0 or sympy.expand(sympy.numer(sympy.together(expression))) == 0

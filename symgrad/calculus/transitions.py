@@ -14,7 +14,7 @@ from ..language.equations import substituted, topological_order
 from ..language.graph import INPUT, Level, Node
 from ..language.products import product
 from . import euler
-from .diffusions import ONE, Field, System, is_entrywise, times
+from .diffusions import UNIT, Field, System, is_entrywise, times
 from .laws import column
 
 
@@ -44,7 +44,7 @@ def transition(system: System, wieners: Sequence[Node], dt: Node) -> Transition:
     name, (state, *others) = ", ".join(w.leaf.name for w in wieners), parts
     is_single = not others and len(wieners) == 1
     if is_single and state.shape == wieners[0].shape and is_entrywise(parts[state], wieners[0]):
-        gain = system.moved_by({wieners[0]: arrays.broadcast(ONE, state.shape)})[state]
+        gain = system.moved_by({wieners[0]: arrays.broadcast(UNIT, state.shape)})[state]
         draw = NORMAL(name, means[state], [times(gain, sqrt(dt))], "std", "score", Level.STEP)
         return Transition(draw, {state: draw}, {})
 
@@ -79,5 +79,5 @@ def _written_matrix(part: Node, wiener: Node) -> Node | None:
     matrix = mixed.operands[position]
     if not is_entrywise(part, mixed):
         return None
-    gains = arrays.unstretched(substituted(part, {mixed: arrays.broadcast(ONE, mixed.shape)}))
+    gains = arrays.unstretched(substituted(part, {mixed: arrays.broadcast(UNIT, mixed.shape)}))
     return multiply(column(gains), matrix if mixed.attributes[position] == "ik" else arrays.transpose(matrix))

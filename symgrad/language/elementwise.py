@@ -1,4 +1,4 @@
-"""The table of elementwise operations, and the way from a SymPy expression to the graph.
+"""The table of elementwise operations.
 
 Each entry is a SymPy expression in the operands x, y, z. SymPy differentiates it, and writes the derivative in terms
 of the result r where it can. An entry gives its own `partials` only where SymPy's would overflow or is not a function.
@@ -7,7 +7,6 @@ of the result r where it can. An entry gives its own `partials` only where SymPy
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,13 +14,12 @@ import sympy
 from sympy import Eq, Piecewise, S
 
 from .arrays import broadcast, sum_to_shape, unstretched
-from .errors import ModelError
 from .graph import Node, Operation, Smoothness, constant, constant_value
 from .shapes import Shape, broadcast_shapes
+from .translation import BY_HEAD, branches, from_sympy
 
 x, y, z, r = sympy.symbols("x y z r", real=True)
 ELEMENTWISE: dict[str, Elementwise] = {}
-_BY_HEAD: dict[Any, Elementwise] = {}
 #: Up to this exponent, repeated multiplication stays within the error allowed to an elementary function.
 _LARGEST_UNROLLED_POWER = 6
 
@@ -49,7 +47,7 @@ class Elementwise(Operation):
         self.arguments = tuple(symbol for symbol in (x, y, z) if definition.has(symbol))
         self.head = head or sympy.Function(name, real=True)
         self.numpy, self.smoothness, self.singular = numpy or name, smoothness, singular
-        ELEMENTWISE[name] = _BY_HEAD[self.head] = self
+        ELEMENTWISE[name] = BY_HEAD[self.head] = self
 
     def __call__(self, *operands: Any) -> Node:
         return self.build([operand if isinstance(operand, Node) else constant(operand) for operand in operands])
@@ -82,7 +80,7 @@ class Elementwise(Operation):
         def product(slope: sympy.Expr) -> Node:
             # A branch with slope 0 must select, not multiply: `incoming` may be infinite there.
             if isinstance(slope, Piecewise):
-                return _branches(slope, product, lambda condition: from_sympy(condition, bound))
+                return branches(slope, product, lambda condition: from_sympy(condition, bound))
             return constant(0) if slope == 0 else times(incoming, from_sympy(slope, bound, reciprocals=True))
 
         return broadcast(product(self.partial(position)), node.shape)
@@ -223,7 +221,7 @@ def guarded_value(node: Node) -> Node | None:
 
 def unfolded(expression: sympy.Expr) -> sympy.Expr:
     """`expression` with the table's own functions, such as sigmoid, replaced by their definitions."""
-    for head, op in _BY_HEAD.items():
+    for head, op in BY_HEAD.items():
         if isinstance(head, sympy.core.function.UndefinedFunction) and expression.has(head):
             expression = expression.replace(head, sympy.Lambda(op.arguments, op.definition))
     return expression
@@ -256,99 +254,3 @@ def _simplified(op: Elementwise, operands: list[Node]) -> Node | None:
     if (op in (power, divide) and values[1] == 1) or (op is subtract and values[1] == 0):
         return a
     return None
-
-
-def _branches(
-    piecewise: Piecewise, value_of: Callable[[sympy.Expr], Node], condition_of: Callable[[sympy.Basic], Node]
-) -> Node:
-    """Nested `where`s. Where no branch applies the value is NaN, as in SymPy."""
-    result = constant(S.NaN)
-    for value, test in reversed(piecewise.args):
-        condition = None if test is S.true else condition_of(test)
-        known = True if condition is None else _known_truth(condition)
-        if known is not False:
-            result = value_of(value) if known else where(condition, value_of(value), result)
-    return result
-
-
-def _known_truth(condition: Node) -> bool | None:
-    values = [constant_value(operand) for operand in condition.operands]
-    are_known = all(value is not None and value.is_Rational for value in values)
-    if are_known and isinstance(condition.op, Logical) and condition.op in COMPARISONS:
-        return bool(condition.op.head(*values))
-    return None
-
-
-def from_sympy(expression: sympy.Basic, bound: dict[Any, Node], reciprocals: bool = False) -> Node:
-    """The graph of an elementwise expression whose symbols are `bound` to nodes, or are sizes.
-
-    With `reciprocals`, a quotient is a product with a reciprocal, which several slopes can then share.
-    """
-
-    @functools.cache
-    def convert(e: sympy.Basic) -> Node:
-        if e in bound:
-            return bound[e]
-        if isinstance(e, sympy.Expr) and not e.has_free(*bound) and not isinstance(e, Piecewise):
-            return _real_constant(e)
-        if e.is_Add:
-            return functools.reduce(add, map(convert, _in_stable_order(e)))
-        if e.is_Mul:
-            return product(e)
-        if e.is_Pow:
-            return sqrt(convert(e.base)) if e.exp == S.Half else power(convert(e.base), convert(e.exp))
-        if isinstance(e, Piecewise):
-            return _branches(e, convert, convert)
-        if isinstance(e, sympy.ITE):
-            return convert(e.to_nnf(simplify=False))
-        if isinstance(e, sympy.Heaviside):
-            step = heaviside(convert(e.args[0]))
-            return step if e.args[1] == S.Half else where(equal(convert(e.args[0]), 0), convert(e.args[1]), step)
-        if isinstance(e, sympy.polygamma) and e.args[0] in (0, 1):
-            return (trigamma if e.args[0] else digamma)(convert(e.args[1]))
-        if e.func not in _BY_HEAD:
-            raise ModelError(
-                f"{e.func.__name__} is not in symgrad's table of operations, or its value is not real",
-                "write it with the operations that docs/language.md lists",
-            )
-        op = _BY_HEAD[e.func]
-        if op in (maximum, minimum, logical_and, logical_or):
-            return functools.reduce(op, map(convert, _in_stable_order(e)))
-        return op(*map(convert, e.args))
-
-    def product(e: sympy.Mul) -> Node:
-        coefficient, rest = e.as_coeff_Mul()
-        if coefficient.is_negative:
-            return negative(convert(-e))
-        factors = list(sympy.Mul.make_args(rest))
-        exponential = next((factor for factor in factors if isinstance(factor, sympy.exp)), None)
-        if exponential is not None and coefficient.is_Float and abs(sympy.log(coefficient)) > 16:
-            # SymPy turns exp(u - 1000.0) into 5e-435 * exp(u), which no float can hold.
-            shift = sympy.log(sympy.Rational(coefficient)).evalf(15)
-            others = convert(rest / exponential)
-            return multiply(others, exp(add(convert(exponential.args[0]), shift)))
-        below = [f for f in factors if f.is_Pow and f.exp.is_negative and f.exp.is_Number and f.has_free(*bound)]
-        above = functools.reduce(multiply, [convert(f) for f in factors if f not in below], constant(coefficient))
-        if not below:
-            return above
-        denominator = functools.reduce(multiply, [convert(1 / factor) for factor in below])
-        return multiply(above, divide(1, denominator)) if reciprocals else divide(above, denominator)
-
-    return convert(expression)
-
-
-def _in_stable_order(e: sympy.Basic) -> list[sympy.Basic]:
-    """Positive terms first, so that the others become subtractions, and in no order that depends on a hash."""
-    keyed = [(term.is_Mul and term.args[0].is_negative is True, term.sort_key(), term) for term in e.args]
-    return [term for *_, term in sorted(keyed, key=operator.itemgetter(0, 1))]
-
-
-def _real_constant(e: sympy.Expr) -> Node:
-    if strangers := [symbol for symbol in e.free_symbols if not (symbol.is_integer and symbol.is_positive)]:
-        raise ModelError(
-            f"the SymPy symbol {min(map(str, strangers))} is not a value of the model",
-            "declare it with `sg.param`, `sg.data` or `sg.series`",
-        )
-    if e.is_extended_real is False or e is S.ComplexInfinity or e.atoms(sympy.core.function.AppliedUndef):
-        raise ModelError(f"the constant {e} is not a real number", "use real numbers only")
-    return constant(e.xreplace({number: sympy.Rational(number) for number in e.atoms(sympy.Float)}))

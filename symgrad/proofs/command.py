@@ -6,7 +6,7 @@ import difflib
 from pathlib import Path
 
 from . import report
-from .library import CLAIMS, TOPICS
+from .catalogue import CLAIMS, TOPICS
 
 
 def _require_known(names: list[str]) -> None:

@@ -8,7 +8,7 @@ import symgrad as sg
 from symgrad.calculus import closed_forms, covariances, estimators, laws, monomials, price, quadrature
 from symgrad.language.elementwise import multiply
 from symgrad.language.graph import constant
-from symgrad.proofs.library import CLAIMS
+from symgrad.proofs.catalogue import CLAIMS
 
 
 @pytest.mark.parametrize("name", [name for name in CLAIMS if name.startswith(("law-", "estimator-", "score"))])

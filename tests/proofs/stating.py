@@ -2,8 +2,8 @@
 
 import sympy as sp
 
+from symgrad.proofs.catalogue import CLAIMS
 from symgrad.proofs.checker import Step, holds
-from symgrad.proofs.library import CLAIMS
 
 
 def proved(name, scope=""):

@@ -11,8 +11,8 @@ from symgrad.proofs.algebra import generic
 from symgrad.proofs.algebra.indices import Axis, delta, tensor
 from symgrad.proofs.algebra.normal import Field
 from symgrad.proofs.algebra.rewriting import differ, elementary, reduces
+from symgrad.proofs.catalogue import CLAIMS
 from symgrad.proofs.checker import Claim, Step, Witness, holds
-from symgrad.proofs.library import CLAIMS
 
 x, y = sp.symbols("x y", real=True)
 SQUARE = Claim(

@@ -9,9 +9,9 @@ import sympy as sp
 
 from symgrad.language import elementwise
 from symgrad.proofs import report
+from symgrad.proofs.catalogue import CLAIMS
 from symgrad.proofs.command import run
 from symgrad.proofs.identity import Verdict
-from symgrad.proofs.library import CLAIMS
 from symgrad.proofs.rules import rule_claims
 from symgrad.proofs.typeset import mathml, plain
 

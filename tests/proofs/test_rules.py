@@ -11,7 +11,7 @@ from proofs.stating import proved
 from symgrad.calculus import reverse, stable
 from symgrad.language import arrays, elementwise, graph, linalg, products, softmax, timeline
 from symgrad.language.elementwise import multiply, r, x, y
-from symgrad.proofs.library import CLAIMS
+from symgrad.proofs.catalogue import CLAIMS
 from symgrad.proofs.rules import rule_claims, rule_status
 
 
@@ -136,7 +136,7 @@ def test_a_stable_form_that_fires_too_often_is_caught(monkeypatch):
 @pytest.fixture
 def tables():
     """Lets a test add operations, and takes them out again."""
-    kept = [(table, dict(table)) for table in (graph.OPERATIONS, elementwise.ELEMENTWISE, elementwise._BY_HEAD)]
+    kept = [(table, dict(table)) for table in (graph.OPERATIONS, elementwise.ELEMENTWISE, elementwise.BY_HEAD)]
     yield
     for table, entries in kept:
         table.clear()

@@ -8,7 +8,7 @@ from modules import built
 
 import symgrad as sg
 from symgrad.calculus import geometry
-from symgrad.proofs.library import CLAIMS
+from symgrad.proofs.catalogue import CLAIMS
 
 U, V, W = sp.symbols("u v w", real=True)
 

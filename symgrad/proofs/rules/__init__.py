@@ -48,7 +48,7 @@ def rule_status(name: str) -> str:
     """Check one claim, once in this process: "proved" or "failed", or "assumed" if no claim has this name."""
     if make := rule_claims().get(name):
         return make().check().status
-    # The library lists the rules in turn.
-    from ..library import CLAIMS
+    # Most models rest on no theorem, and need not wait for the library to load.
+    from ..library import THEOREMS
 
-    return CLAIMS[name].check().status if name in CLAIMS else "assumed"
+    return THEOREMS[name].check().status if name in THEOREMS else "assumed"

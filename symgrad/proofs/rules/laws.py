@@ -32,9 +32,9 @@ _CASES: dict[str, list[dict[str, tuple[int, ...]]]] = {
 
 def theorem(name: str) -> Any:
     """The formula of a claim in the library, which in turn lists these claims."""
-    from ..library import CLAIMS
+    from ..library import THEOREMS
 
-    return CLAIMS[name].formula
+    return THEOREMS[name].formula
 
 
 def entry(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
