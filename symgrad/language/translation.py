@@ -18,8 +18,12 @@ from .graph import OPERATIONS, Node, constant, constant_value
 BY_HEAD: dict[Any, Any] = {}
 
 
-def _op(name: str) -> Any:
-    return OPERATIONS[name]
+class _Table:
+    def __getattr__(self, name: str) -> Any:
+        return OPERATIONS[name]
+
+
+_table = _Table()
 
 
 def branches(
@@ -31,14 +35,14 @@ def branches(
         condition = None if test is S.true else condition_of(test)
         known = True if condition is None else _known_truth(condition)
         if known is not False:
-            result = value_of(value) if known else _op("where")(condition, value_of(value), result)
+            result = value_of(value) if known else _table.where(condition, value_of(value), result)
     return result
 
 
 def _known_truth(condition: Node) -> bool | None:
     values = [constant_value(operand) for operand in condition.operands]
     are_known = all(value is not None and value.is_Rational for value in values)
-    head = getattr(condition.op, "head", None)
+    head: Any = getattr(condition.op, "head", None)
     return bool(head(*values)) if are_known and head in Relational.ValidRelationOperator.values() else None
 
 
@@ -55,29 +59,29 @@ def from_sympy(expression: sympy.Basic, bound: dict[Any, Node], reciprocals: boo
         if isinstance(e, sympy.Expr) and not e.has_free(*bound) and not isinstance(e, Piecewise):
             return _real_constant(e)
         if e.is_Add:
-            return functools.reduce(_op("add"), map(convert, _in_stable_order(e)))
+            return functools.reduce(_table.add, map(convert, _in_stable_order(e)))
         if e.is_Mul:
             return product(e)
         if e.is_Pow:
-            return _op("sqrt")(convert(e.base)) if e.exp == S.Half else _op("power")(convert(e.base), convert(e.exp))
+            return _table.sqrt(convert(e.base)) if e.exp == S.Half else _table.power(convert(e.base), convert(e.exp))
         if isinstance(e, Piecewise):
             return branches(e, convert, convert)
         if isinstance(e, sympy.ITE):
             return convert(e.to_nnf(simplify=False))
         if isinstance(e, sympy.Heaviside):
-            step = _op("heaviside")(convert(e.args[0]))
+            step = _table.heaviside(convert(e.args[0]))
             return (
                 step
                 if e.args[1] == S.Half
-                else _op("where")(_op("equal")(convert(e.args[0]), 0), convert(e.args[1]), step)
+                else _table.where(_table.equal(convert(e.args[0]), 0), convert(e.args[1]), step)
             )
         if isinstance(e, sympy.polygamma):
             if e.args[0] not in (0, 1):
                 raise ModelError(
-                    "`loggamma` can be differentiated only twice, and the Hessian of a `digamma` needs a third derivative",
+                    "`loggamma` has only two derivatives here, and the Hessian of a `digamma` needs a third",
                     "keep what is differentiated out of `digamma`, or hold it with `sg.stop_gradient`",
                 )
-            return _op("trigamma" if e.args[0] else "digamma")(convert(e.args[1]))
+            return (_table.trigamma if e.args[0] else _table.digamma)(convert(e.args[1]))
         if e.func not in BY_HEAD:
             raise ModelError(
                 f"{e.func.__name__} is not in symgrad's table of operations, or its value is not real",
@@ -91,23 +95,23 @@ def from_sympy(expression: sympy.Basic, bound: dict[Any, Node], reciprocals: boo
     def product(e: sympy.Mul) -> Node:
         coefficient, rest = e.as_coeff_Mul()
         if coefficient.is_negative:
-            return _op("negative")(convert(-e))
+            return _table.negative(convert(-e))
         factors = list(sympy.Mul.make_args(rest))
         exponential = next((factor for factor in factors if isinstance(factor, sympy.exp)), None)
         if exponential is not None and coefficient.is_Float and abs(sympy.log(coefficient)) > 16:
             # SymPy turns exp(u - 1000.0) into 5e-435 * exp(u), which no float can hold.
             shift = sympy.log(sympy.Rational(coefficient)).evalf(15)
             others = convert(rest / exponential)
-            return _op("multiply")(others, _op("exp")(_op("add")(convert(exponential.args[0]), shift)))
+            return _table.multiply(others, _table.exp(_table.add(convert(exponential.args[0]), shift)))
         below = [f for f in factors if f.is_Pow and f.exp.is_negative and f.exp.is_Number and f.has_free(*bound)]
         above = functools.reduce(
-            _op("multiply"), [convert(f) for f in factors if f not in below], constant(coefficient)
+            _table.multiply, [convert(f) for f in factors if f not in below], constant(coefficient)
         )
         if not below:
             return above
-        denominator = functools.reduce(_op("multiply"), [convert(1 / factor) for factor in below])
+        denominator = functools.reduce(_table.multiply, [convert(1 / factor) for factor in below])
         return (
-            _op("multiply")(above, _op("divide")(1, denominator)) if reciprocals else _op("divide")(above, denominator)
+            _table.multiply(above, _table.divide(1, denominator)) if reciprocals else _table.divide(above, denominator)
         )
 
     return convert(expression)

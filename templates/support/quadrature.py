@@ -117,7 +117,7 @@ class Integration:
                     break
                 # A tail counts as all error, so it is looked into only if it matters.
                 panels += [Panel(*piece, tail, self.sizes(tail)) for piece, tail in tails.items()]
-                allowed = self.allowed(total + value, self.mass(panels))
+                allowed = self.allowed(np.add(total, value), self.mass(panels))
                 has_faded = bool(np.all(self.sizes(self.over(outer * side - 0.25, outer * side + 0.25, 1)) <= allowed))
             if not has_faded:
                 raise ValueError("quadrature cannot reach its tolerance: the loss grows too fast in a draw's tails")

@@ -31,7 +31,7 @@ _CASES: dict[str, list[dict[str, tuple[int, ...]]]] = {
 
 
 def theorem(name: str) -> Any:
-    """The formula of a claim in the library, which in turn lists these claims."""
+    """The formula of a claim in the library, which is loaded only if a model needs it."""
     from ..library import THEOREMS
 
     return THEOREMS[name].formula

@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 
 from ...calculus import euler, geometry, milstein
-from ...calculus.diffusions import ONE, Field, System, ito_system
+from ...calculus.diffusions import UNIT, Field, System, ito_system
 from ...calculus.laws import law_of
 from ...calculus.metric import BROWNIAN, Metric
 from ...calculus.transitions import transition
@@ -141,7 +141,7 @@ def _stratonovich_claim() -> Claim:
         scope=_SCOPE,
         formula=lambda system: system.drift,
         proof=proof,
-        mutants={"no correction": lambda system: system.moved_by({DT: ONE})},
+        mutants={"no correction": lambda system: system.moved_by({DT: UNIT})},
     )
 
 
@@ -171,7 +171,7 @@ def _transition_claim() -> Claim:
 
 def _brownian_claim() -> Claim:
     def proof(increments: Callable) -> Iterator[Step]:
-        # The library lists these claims in turn.
+        # Most models need not wait for the library to load.
         from ..library.metrics import Chart
 
         class Example(Model):
