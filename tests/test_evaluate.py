@@ -27,6 +27,13 @@ WITHOUT_NUMPY = {
     "trigamma": lambda x: scipy.special.polygamma(1, x),
     "sigmoid": scipy.special.expit,
     "softplus": lambda x: np.logaddexp(0, x),
+    "erfcx": scipy.special.erfcx,
+    "erfc_hazard": lambda x: 2 / np.sqrt(np.pi) / scipy.special.erfcx(x),
+    "log_erfc": lambda x: np.log(scipy.special.erfc(x)),
+    "log_half_erfc": lambda x: scipy.special.log_ndtr(-np.sqrt(2) * x),
+    "log_cosh": lambda x: np.log(np.cosh(x)),
+    "log1mexp": lambda x: np.log(-np.expm1(x)),
+    "log_softplus": lambda x: np.log(np.logaddexp(0, x)),
     "stop_gradient": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
     "heaviside": lambda x: np.heaviside(x, 0.5),
@@ -38,11 +45,10 @@ def floats(model, lengths, sizes=None, **inputs):
     return {key: value.astype(float) for key, value in results.items()}
 
 
-@pytest.mark.parametrize(
-    "op", [op for op in elementwise.ELEMENTWISE.values() if not isinstance(op, logarithms.Tail)], ids=str
-)
+@pytest.mark.parametrize("op", elementwise.ELEMENTWISE.values(), ids=str)
 def test_elementwise_operations_agree_with_numpy_at_the_edges(op):
-    grids = [[x for x in EDGES if op.name != "trigamma" or math.isfinite(x)]] * len(op.arguments)
+    is_finite_only = op is elementwise.trigamma or isinstance(op, logarithms.Tail)
+    grids = [[x for x in EDGES if math.isfinite(x) or not is_finite_only]] * len(op.arguments)
     if op is elementwise.where or op.name.startswith("logical"):
         grids = [[0.0, 1.0]] + (grids[1:] if op is elementwise.where else [[0.0, 1.0]] * (len(grids) - 1))
     operands = np.meshgrid(*grids)

@@ -29,6 +29,7 @@ from ..language.increments import (
 from ..language.specification import Specification
 from ..language.timeline import DT
 from .charts import whole_of
+from .exponents import is_shift
 from .forward import propagate
 from .metric import BROWNIAN, Manifold
 from .slopes import without_gradients
@@ -147,7 +148,7 @@ def _advances(leaving: Node, state: Node) -> bool:
 def require_smooth(equations: Equations, root: Node, states: Iterable[Node], what: str, source: Source) -> None:
     """Refuse a value whose slope in the states would miss some of its change."""
     varying = Equations({"root": root}).dependents(states)
-    hidden = [node for node in varying if node.op in (elementwise.stop_gradient, NORMAL, DIVERGENCE)]
+    hidden = [n for n in varying if n.op in (elementwise.stop_gradient, NORMAL, DIVERGENCE) and not is_shift(n)]
     if faults := hidden or [fault.node for fault in Landscape(equations, root).jumps(varying)]:
         raise ModelError(
             f"{what} must be differentiated in the states, and it reads them through a "

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ...calculus.exponents import is_shift
 from ...calculus.symbolic import as_ints
 from ...language import timeline
 from ...language.elementwise import ELEMENTWISE, Elementwise, Logical
@@ -74,6 +75,9 @@ class Evaluation:
         if op is INPUT or node in self.free:
             shape = as_ints(node.shape)
             return np.array([self.entries(node, point, index) for index in np.ndindex(shape)], object).reshape(shape)
+        if is_shift(node):
+            # Any shift gives the same values.
+            return np.zeros(as_ints(node.shape), int)
         if op is constant:
             return node.attributes[0]
         if op is TABLE:

@@ -70,7 +70,7 @@ def _piecewise(*branches: tuple[Any, Any]) -> Any:
     return NAN
 
 
-_SAME_NAME = "exp log sqrt sin cos tan sinh cosh tanh asin acos atan atan2 erf erfc"
+_SAME_NAME = "exp log sqrt sin cos tan sinh cosh tanh asin acos atan atan2 erf erfc const_pi"
 #: What SymPy's functions mean on real numbers.
 _MEANINGS: dict[str, Any] = {
     **{name: getattr(gmpy2, name) for name in _SAME_NAME.split()},
@@ -90,6 +90,9 @@ maximum = np.frompyfunc(_larger, 2, 1)
 
 
 class _Printer(StrPrinter):
+    def _print_Pi(self, pi: sympy.Expr) -> str:
+        return "const_pi()"
+
     def _print_Rational(self, number: sympy.Rational) -> str:
         return f"(mpfr({number.p}) / {number.q})"
 
