@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import defaultdict
 from typing import TypeAlias
 
@@ -29,6 +30,11 @@ class Nest:
                 return False
         return all(read == statement.target for read in self.read.get(statement.target.buffer, ()))
 
+    @property
+    def is_entrywise(self) -> bool:
+        """Whether its points and the entries of its one axis can come in any order."""
+        return len(self.loops) == 1 and self.loops[0].vector and not any(each.folded for each in self.assignments)
+
     def forwards(self, read: Read) -> bool:
         writers = self.written.get(read.buffer, ())
         return any(writer.target == read and not writer.adding and not writer.folded for writer in writers)
@@ -45,7 +51,20 @@ Unit: TypeAlias = Nest | Routine
 Part: TypeAlias = Routine | list[Unit]
 
 
-def fuse(statements: list[Statement]) -> list[Part]:
+def fuse(statements: list[Statement], wide: bool) -> list[Part]:
+    parts: list[Part] = []
+    for is_batched, run in itertools.groupby(_nested(statements), lambda unit: getattr(unit, "batched", False)):
+        units = list(run)
+        if is_batched:
+            parts += [unit for unit in units if isinstance(unit, Routine)]
+        elif wide and all(isinstance(unit, Nest) and unit.is_entrywise for unit in units):
+            parts += [[unit] for unit in units]
+        else:
+            parts.append(units)
+    return parts
+
+
+def _nested(statements: list[Statement]) -> list[Unit]:
     units: list[Unit] = []
     last_write: dict[Buffer, int] = {}
     last_read: dict[Buffer, int] = {}
@@ -56,15 +75,7 @@ def fuse(statements: list[Statement]) -> list[Part]:
         place = _place(statement, units, earliest)
         for accesses, buffers in ((last_read, reads), (last_write, statement.writes)):
             accesses.update({buffer: max(place, accesses.get(buffer, 0)) for buffer in buffers})
-    parts: list[Part] = []
-    for unit in units:
-        if isinstance(unit, Routine) and unit.batched:
-            parts.append(unit)
-        elif parts and isinstance(parts[-1], list):
-            parts[-1].append(unit)
-        else:
-            parts.append([unit])
-    return parts
+    return units
 
 
 def _place(statement: Statement, units: list[Unit], earliest: int) -> int:

@@ -41,7 +41,7 @@ class _Lowering(Entries):
         for node in program.order:
             if node in program.folded_in:
                 self._fold(node)
-            elif node in self.stored:
+            elif node in self.stored and not self._is_made_in_state(node):
                 self._compute(node, self._buffer(node), program.stage_of[node])
         for key, node in program.equations.results.items():
             self._write(key, node)
@@ -49,12 +49,22 @@ class _Lowering(Entries):
             start = Stage(program.stage_of[state].sweep, -1)
             self._copy(self._buffer(state), self.recurrences[state].init, start, self._guard(state))
         # States change last, and each from a value that no other's change can touch.
-        leaving = [self._leaving(state) for state in states]
-        for state, value in zip(states, leaving, strict=True):
+        made = [state for state in states if self._is_made_in_state(self.recurrences[state].next)]
+        for state, value in [(state, self._leaving(state)) for state in states if state not in made]:
             loops, index = loops_over(state.shape)
             update = Assignment(Read(self._buffer(state), index), value, loops, self._guard(state))
             self.stages[program.stage_of[state]].append(update)
+        for state in made:
+            self._compute(self.recurrences[state].next, self._buffer(state), program.stage_of[state])
         return dict(sorted(self.stages.items()))
+
+    def _is_made_in_state(self, node: Node) -> bool:
+        """A product that only becomes a state is written there, after all else in the step."""
+        if not (self.wide and is_shared_product(node) and len(self.uses[node]) == 1):
+            return False
+        ((user, stage),), vector = self.uses[node], node.operands[1]
+        is_next = isinstance(user, Node) and user.op is STATE and stage == self.program.stage_of[node] and stage.is_scan
+        return is_next and vector in self.stored and vector.level is Level.STEP and vector not in self.recomputed
 
     def _compute(self, node: Node, target: Buffer, stage: Stage) -> None:
         guard, op = self._guard(node), node.op
@@ -149,6 +159,11 @@ class _Lowering(Entries):
         own = self._memory(node, stage) if node.level is stage.level else None
         return own if own and own.kind != "argument" else self._held(node, stage, "rows")
 
+    def _is_in_rows(self, node: Node, stage: Stage) -> bool:
+        """Whether it is a vector that a matrix product keeps for all the points of `stage` anyway."""
+        users = [user for user, at in self.uses[node] if at == stage and isinstance(user, Node)]
+        return node.rank == 1 and node in self.stored and any(is_shared_product(u) or is_outer(u) for u in users)
+
     def _fold(self, node: Node) -> None:
         (x,), stage, guard = node.operands, self.program.folded_in[node], self._guard(node)
         is_batched = self.wide and node.op is timeline.total and is_outer(x) and x not in self.stored
@@ -158,6 +173,9 @@ class _Lowering(Entries):
         if is_batched:
             factors = [self._rows(factor, stage) for factor in x.operands]
             self.stages[stage].append(Routine("{0}.add({span}, {1}, {2})", [tally], factors, guard, batched=True))
+        elif self.wide and node.op is timeline.total and node.level is Level.CALL and self._is_in_rows(x, stage):
+            operands = [self._rows(x, stage)]
+            self.stages[stage].append(Routine("add_rows({span}, {0}, {1})", [tally], operands, guard, batched=True))
         elif node.op is timeline.total and x.op is arrays.scatter and x not in self.stored:
             terms, picks = x.operands
             # Two picks can name one entry, so they are never lanes of one vector.

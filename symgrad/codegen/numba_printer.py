@@ -16,9 +16,9 @@ _LIFETIMES = {Level.CALL: "SHARED", Level.ROW: "ROW", Level.STEP: "TAPE"}
 _LONGEST_PHRASE = 56
 
 
-def print_numba(statements: dict[Stage, list[Statement]], sums: list[str], names: Names, dtype: str) -> list[str]:
+def print_numba(statements: dict[Stage, list[Statement]], sums: list[str], names: Names, dtype: str, wide: bool) -> list[str]:
     """The body of the function that stages the statements against a `kernel`. `sums` is the order of its summands."""
-    return _Printer(statements, names, dtype).lines(sums)
+    return _Printer(statements, names, dtype, wide).lines(sums)
 
 
 def _units(parts: list[Part]) -> list[Unit]:
@@ -44,9 +44,9 @@ def _settled(expression: Expression, phrase: Phrase) -> str:
 
 
 class _Printer:
-    def __init__(self, statements: dict[Stage, list[Statement]], names: Names, dtype: str) -> None:
-        self.stages = {stage: fuse(each) for stage, each in statements.items()}
-        self.lifetimes, self.names, self.dtype = lifetimes(self.stages), names, dtype
+    def __init__(self, statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool) -> None:
+        self.stages = {stage: fuse(each, wide) for stage, each in statements.items()}
+        self.lifetimes, self.names, self.dtype, self.wide = lifetimes(self.stages), names, dtype, wide
         written, read = _accessed([part for parts in self.stages.values() for part in parts])
         self.buffers = list(dict.fromkeys(read + written))
         for buffer in sorted(self.buffers, key=lambda buffer: (buffer.kind != "argument", not buffer.hint)):
@@ -116,19 +116,23 @@ class _Printer:
     def _stage(self, stage: Stage, span: str) -> list[str]:
         lines = []
         for part in self.stages[stage]:
-            inner = [line for unit in _units([part]) for line in self._unit(unit, span)]
-            is_loop = isinstance(part, list) and stage.level is not Level.CALL
+            is_loop, (first, *others) = isinstance(part, list) and stage.level is not Level.CALL, _units([part])
+            if is_loop and self.wide and not others and isinstance(first, Nest) and first.is_entrywise:
+                lines += self._unit(first, span, with_points=True)
+                continue
+            inner = [line for unit in (first, *others) for line in self._unit(unit, span)]
             lines += [f"for {self.point} in {span}.points():", *indented(inner)] if is_loop else inner
         return lines
 
-    def _unit(self, unit: Unit, span: str) -> list[str]:
+    def _unit(self, unit: Unit, span: str, with_points: bool = False) -> list[str]:
         if isinstance(unit, Routine):
             lines = [unit.form.format(*map(self._name, unit.writes + unit.operands), span=span, point=self.point)]
         else:
-            lines = self._nest(unit)
+            lines = self._nest(unit, span * with_points)
         return [f"with kernel.wanted({', '.join(map(repr, unit.guard))}):", *indented(lines)] if unit.guard else lines
 
-    def _nest(self, nest: Nest) -> list[str]:
+    def _nest(self, nest: Nest, span: str) -> list[str]:
+        """With a `span`, its loop also runs over the points of that."""
         self.known, self.body, self.repeated = {}, [], Counter()
         assignments = [each for each in nest.assignments if not self._is_unread_part(each.target, nest)]
         for assignment in assignments:
@@ -148,8 +152,10 @@ class _Printer:
             closing[depth] += self._assign(assignment, Phrase(f"{running}.value"), nest)
         lines = self.body or ["pass"] * bool(nest.loops or nest.guard)
         for loop, before, after in reversed(list(zip(nest.loops, opening, closing, strict=True))):
-            steps = f"kernel.{'along' if loop.vector else 'each'}({self.names.size(loop.length)})"
-            lines = [*before, f"for {self.variables[loop.variable]} in {steps}:", *indented(lines), *after]
+            variable, length = self.variables[loop.variable], self.names.size(loop.length)
+            head = f"for {variable} in kernel.{'along' if loop.vector else 'each'}({length}):"
+            head = f"for {self.point}, {variable} in {span}.entries({length}):" if span else head
+            lines = [*before, head, *indented(lines), *after]
         return lines
 
     def _is_unread_part(self, target: Read, nest: Nest) -> bool:

@@ -147,8 +147,11 @@ class Argument:
 
     def __getitem__(self, key: Any) -> Value:
         offset, mask = self.place(key)
-        if isinstance(self.axes[0], Value) and isinstance(offset, Ramp):
-            # Work between the rows of a large input hides their order from the processor's own prefetcher.
+        ahead, by_step = point_and_entry(key)[0].ahead, self.axes[2]
+        # Work between the rows of a large input hides their order from the processor's own prefetcher.
+        if isinstance(offset, Ramp) and ahead is not None and not (isinstance(by_step, int) and by_step == 0):
+            prefetch(self.pointer, offset.start + ahead * by_step, level=2)
+        elif isinstance(offset, Ramp) and isinstance(self.axes[0], Value):
             prefetch(self.pointer, offset.start + VECTORS_AHEAD * offset.lanes)
         return load(self.pointer, offset, mask, unchanging=True)
 

@@ -148,10 +148,10 @@ def store(pointer: Value, offset: Any, number: Any, mask: Value | None = None) -
         call_llvm(name, ir.VoidType(), value.llvm, address, INT32(alignment), mask.llvm)
 
 
-def prefetch(pointer: Value, offset: Any) -> None:
-    """Asks for a line to be brought into the cache. Any address is safe."""
+def prefetch(pointer: Value, offset: Any, level: int = 1) -> None:
+    """Asks for a line to be brought into this level of the cache. Any address is safe."""
     address = pointer_to(advanced(pointer, offset), ir.IntType(8)).llvm
-    call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+    call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
 
 
 def fold_lanes(vector: Value, combine: Any) -> Value:

@@ -14,7 +14,8 @@ SHARED, POINT, ROW, BLOCK, TAPE = "shared", "point", "row", "block", "tape"
 class Point(NamedTuple):
     """`slots` is its place in the buffers of each lifetime, and `tape` the place of its block on the tape.
 
-    With several lanes, only those in `mask` exist, and `running` marks the rows that have not ended.
+    With several lanes, only those in `mask` exist, and `running` marks the rows that have not ended. The same
+    place in the next block is `ahead` steps away.
     """
 
     slots: dict[str, Any]
@@ -26,6 +27,7 @@ class Point(NamedTuple):
     lanes: int = 1
     mask: Value | None = None
     running: Value | None = None
+    ahead: Any = None
 
 
 def present_lanes(*indices: Any) -> Value | None:

@@ -12,6 +12,7 @@ from typing import Any
 from .memory import Ramp, advanced, fewer, lanes_below, load, parts_of, prefetch, register_lanes, store
 from .staging import (
     BOOL,
+    FLOAT64,
     INT64,
     Value,
     Variable,
@@ -169,6 +170,22 @@ def outer_products(
             right = advanced(b, start * b_row + column)
             one = staged(1, INT64)
             panel_product(advanced(c, column), c_row, left, one, a_row, right, b_row, rows, chunk, vectors, is_added)
+
+
+@outlined
+def sum_rows(total: Value, a: Value, a_row: Value, rows: Value, columns: Value) -> None:
+    """Adds the rows of A, in whole vectors, to a float64 `total`."""
+    element = a.element.pointee
+    lanes = register_lanes(element)
+    for first, count in balanced_cuts(rows, OUTER_CHUNK):
+        for column, vectors in panels_over(columns, lanes):
+            for width in each_case(vectors, range(1, widest_panel() + 1)):
+                sums = {Ramp(column + n * lanes, lanes): Variable(staged(0, element, lanes)) for n in range(width)}
+                for row in loop(first, first + count):
+                    for place, so_far in sums.items():
+                        so_far.value += load(a, place + row * a_row)
+                for place, so_far in sums.items():
+                    store(total, place, load(total, place) + so_far.value.to(FLOAT64))
 
 
 def interleaved(rows: list[Value]) -> list[Value]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from .buffers import Buffer, point_and_entry
+from .buffers import Buffer, Tally, point_and_entry
 from .memory import advanced, load, parts_of, register_lanes, store
 from .points import ROW, SHARED, Point
 from .staging import BOOL, FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
-from .tiles import outer_products, pack_panel, packed_height, packed_product, panel_product, panels_over
+from .tiles import outer_products, pack_panel, packed_height, packed_product, panel_product, panels_over, sum_rows
 
 #: A float32 sum of outer products moves to float64 after this many blocks.
 BLOCKS_BETWEEN_SPILLS = 128
@@ -70,6 +70,12 @@ def multiply_matrices(p: Point, result: Buffer, left: Any, right: Buffer, transp
     for column, vectors in panels_over(columns, register_lanes(result.element)):
         factors = a, a_row, a_inner, advanced(b, column), b_row
         panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
+
+
+def add_rows(span: Any, tally: Tally, vector: Buffer) -> None:
+    """Adds the vectors of all the points of `span` to a sum over the call."""
+    if not tally.kernel.replaying:
+        sum_rows(tally.long.pointer, first_row(vector, span), *counts(vector.point_stride, span.count, *vector.shape))
 
 
 class OuterTally:

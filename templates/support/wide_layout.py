@@ -12,7 +12,7 @@ from typing import Any
 
 from .buffers import Buffer
 from .kernel import Kernel
-from .memory import Ramp, fewer, load, more, parts_of, register_lanes, store, vectors_over
+from .memory import Ramp, fewer, lanes_below, load, more, parts_of, register_lanes, store, vectors_over
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .staging import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, staged, where
 from .tiles import TILE_ROWS
@@ -22,6 +22,8 @@ from .weights import OuterTally, Packed
 POINTS_IN_BLOCK = 96
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024
+#: Along a longer axis, going from point to point would skip through memory.
+MOST_VECTORS_OUTSIDE = 6
 
 
 class WideSpan:
@@ -34,12 +36,13 @@ class WideSpan:
         self.count, self.backward = rows * steps, False
         self.blocks: Any = 0
         self.position: Any = 0
+        self.ahead: Any = None
 
-    def point_at(self, step: Any, row: Any) -> Point:
-        place = self.start + step * self.rows + row
+    def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
+        place = self.start + (step * self.rows + row if number is None else number)
         example, sample, steps = (load(column.pointer, row) for column in self.kernel.row_table)
         slots = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}
-        return Point(slots, example, sample, self.step + step, steps, self.tape)
+        return Point(slots, example, sample, self.step + step, steps, self.tape, ahead=self.ahead)
 
     def first_point(self) -> Point:
         return self.point_at(0, 0)
@@ -48,18 +51,36 @@ class WideSpan:
         return ((row, self.step) for row in loop(0, self.rows))
 
     def points(self) -> Iterator[Point]:
-        for step in self.kernel.each(self.steps):
-            for row in loop(0, self.rows):
-                yield self.point_at(step, row)
+        return map(self._point, loop(0, self.count))
+
+    def _point(self, number: Value) -> Point:
+        # A multiplication that divides exactly, for numbers as small as these.
+        step = 0 if isinstance(self.steps, int) else number * parts_of(1 << 40, self.rows) >> 40
+        return self.point_at(step, number - step * self.rows, number)
+
+    def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
+        """A loop over the points and along an axis. The longer of the two runs inside."""
+        lanes = self.kernel.lanes
+        vectors = staged(parts_of(length, lanes), INT64)
+        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE)
+        across, along = is_short.to(INT64), (~is_short).to(INT64)
+        for outer in loop(0, where(is_short, vectors, self.count)):
+            for inner in loop(0, where(is_short, self.count, vectors)):
+                start = (outer * across + inner * along) * lanes
+                is_whole = isinstance(length, int) and length % lanes == 0
+                mask = None if is_whole else lanes_below(length - start, lanes)
+                yield self._point(outer * along + inner * across), Ramp(start, lanes, mask)
 
     def each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
-            yield WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            span.ahead = self.ahead
+            yield span
 
     def block(self, number: Value, backward: bool) -> WideSpan:
         block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
-        block.backward = backward
+        block.backward, block.ahead = backward, -block.steps if backward else block.steps
         return block
 
 
