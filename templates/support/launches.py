@@ -57,10 +57,11 @@ class Launch:
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, self.variant, self.keys)
+        variant = self.variant._replace(one_row=count == 1 and self.variant.across == ACROSS_ENTRIES)
+        probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
         # A small model recomputes faster than it reads a tape that has left the caches.
         if kernel(probe, -1, count) * (1 if self.variant.across == ACROSS_ENTRIES else 16) > MOST_WORKSPACE_BYTES:
-            kernel = self.compiled(self.plan, self.variant._replace(checkpointed=True), self.keys)
+            kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = kernel(probe, 0, count), self.plan.examples * self.plan.samples // max(count, 1)
         require_memory(self.plan.result_bytes + needed * max(1, min(threads, self.plan.threads)))
         return self.choices.setdefault(count, (kernel, needed))

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from .memory import Ramp, advanced, fewer, lanes_below, load, parts_of, prefetch, register_lanes, store
+from .memory import Ramp, advanced, fewer, lanes_below, load, parts_of, prefetch, register_lanes, store, vectors_over
 from .staging import (
     BOOL,
     FLOAT64,
@@ -70,6 +70,55 @@ def each_case(selector: Value, cases: range) -> Iterator[int]:
     builder.position_at_end(done)
 
 
+def multiply_tile(
+    c: Value,
+    c_row: Any,
+    a: Value,
+    a_row: Any,
+    a_inner: Any,
+    b: Value,
+    b_row: Any,
+    inner: Value,
+    adding: Value,
+    height: int,
+    width: int,
+    sums_in_flight: int = SUMS_IN_FLIGHT,
+) -> None:
+    element = c.element.pointee
+    lanes, cells = register_lanes(element), [(m, n) for m in range(height) for n in range(width)]
+    copies = min(4, parts_of(sums_in_flight, len(cells)))
+    sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
+
+    def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
+        right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
+        left = [load(a, m * a_row + k * a_inner) for m in range(height)]
+        for m, n in cells:
+            into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
+
+    with when(adding):
+        for m, n in cells:
+            prefetch(c, m * c_row + n * lanes)
+    whole = inner - inner % copies
+    for k in loop(0, whole, copies):
+        for offset, into in enumerate(sums):
+            add_term(into, k + offset)
+    for k in loop(whole, inner) if copies > 1 else ():
+        add_term(sums[0], k)
+    for cell in cells:
+        sums[0][cell].value = pairwise_sum([into[cell].value for into in sums])
+    places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
+    with when(adding):
+        for cell, place in places.items():
+            sums[0][cell].value += load(c, place)
+    for cell, place in places.items():
+        store(c, place, sums[0][cell].value)
+
+
+def pairwise_sum(terms: list[Value]) -> Value:
+    half = len(terms) // 2
+    return pairwise_sum(terms[:half]) + pairwise_sum(terms[half:]) if half else terms[0]
+
+
 @outlined
 def panel_product(
     c: Value,
@@ -85,42 +134,13 @@ def panel_product(
     adding: Value,
 ) -> None:
     """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides."""
-    element = c.element.pointee
-    lanes = register_lanes(element)
-
-    def tile(c: Value, a: Value, height: int, width: int) -> None:
-        cells = [(m, n) for m in range(height) for n in range(width)]
-        copies = min(4, parts_of(SUMS_IN_FLIGHT if height > 1 else SUMS_IN_FLIGHT // 2, len(cells)))
-        sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
-
-        def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
-            right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
-            left = [load(a, m * a_row + k * a_inner) for m in range(height)]
-            for m, n in cells:
-                into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
-
-        with when(adding):
-            for m, n in cells:
-                prefetch(c, m * c_row + n * lanes)
-        whole = inner - inner % copies
-        for k in loop(0, whole, copies):
-            for offset, into in enumerate(sums):
-                add_term(into, k + offset)
-        for k in loop(whole, inner) if copies > 1 else ():
-            add_term(sums[0], k)
-        for cell in cells:
-            sums[0][cell].value = sum((into[cell].value for into in sums[1:]), sums[0][cell].value)
-        places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
-        with when(adding):
-            for cell, place in places.items():
-                sums[0][cell].value += load(c, place)
-        for cell, place in places.items():
-            store(c, place, sums[0][cell].value)
-
     for width in each_case(vectors, range(1, widest_panel() + 1)):
         for first, count in balanced_cuts(rows, TILE_ROWS):
             for height in each_case(count, range(1, TILE_ROWS + 1)):
-                tile(advanced(c, first * c_row), advanced(a, first * a_row), height, width)
+                result, left = (advanced(c, first * c_row), c_row), (advanced(a, first * a_row), a_row, a_inner)
+                multiply_tile(
+                    *result, *left, b, b_row, inner, adding, height, width, SUMS_IN_FLIGHT // (1 + (height == 1))
+                )
 
 
 def packed_height(inner: Any, lanes: int) -> Any:
@@ -197,6 +217,20 @@ def interleaved(rows: list[Value]) -> list[Value]:
     for _ in range(len(rows).bit_length() - 1):
         rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
     return rows
+
+
+@outlined
+def dot_products(c: Value, a: Value, matrix: Value, row: Value, outputs: Value, inner: Value) -> None:
+    """c = matrix a, with no packing. `c` is written in whole vectors."""
+    element = c.element.pointee
+    lanes = register_lanes(element)
+    for first in loop(0, outputs, lanes):
+        sums = [(fewer(first + n, outputs - 1) * row, Variable(staged(0, element, lanes))) for n in range(lanes)]
+        for k in vectors_over(inner, lanes):
+            factor = load(a, k, k.mask)
+            for start, so_far in sums:
+                so_far.value += factor * load(matrix, k + start, k.mask)
+        store(c, Ramp(first, lanes), pairwise_sum(interleaved([so_far.value for _, so_far in sums])))
 
 
 @outlined

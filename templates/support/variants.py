@@ -22,6 +22,7 @@ class Variant(NamedTuple):
     given: tuple[str, ...] = ()
     #: The results of a float32 model that are float64.
     widened: tuple[str, ...] = ()
+    one_row: bool = False
     checkpointed: bool = False
 
 

@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from .buffers import Buffer, Tally, point_and_entry
 from .memory import advanced, load, parts_of, register_lanes, store
 from .points import ROW, SHARED, Point
 from .staging import BOOL, FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
-from .tiles import outer_products, pack_panel, packed_height, packed_product, panel_product, panels_over, sum_rows
+from .tiles import (
+    dot_products,
+    each_case,
+    multiply_tile,
+    outer_products,
+    pack_panel,
+    packed_height,
+    packed_product,
+    panel_product,
+    panels_over,
+    sum_rows,
+    widest_panel,
+)
 
 #: A float32 sum of outer products moves to float64 after this many blocks.
 BLOCKS_BETWEEN_SPILLS = 128
+#: What it costs to read one entry of a transposed matrix, in multiply-adds of a vector.
+COST_OF_GATHER = 8
 
 
 def counts(*numbers: Any) -> list[Value]:
@@ -47,17 +62,39 @@ class Packed:
         pack_panel(panel, self.matrix.pointer, *sizes, transposing=not self.transposed)
 
     def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
-        """For all the points of `span`. Every other product starts from the end, which is still in the cache."""
-        c, a, panels = first_row(result, span), first_row(vector, span), self.panels.pointer
+        """For all the points of `span`."""
+        c, a = first_row(result, span), first_row(vector, span)
         c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
+        if self.kernel.variant.one_row and not self.transposed:
+            multiply_once = functools.partial(self._multiply_unpacked, c, a)
+        else:
+            multiply_once = functools.partial(self._pack_and_multiply, c, c_row, a, a_row, rows)
+        with when(self.kernel.has_one_span, likely=False):
+            multiply_once()
         with when(~self.kernel.has_one_span):
-            packed_product(c, c_row, a, a_row, panels, rows, self.outputs, self.inputs, self.backward.value)
-            self.backward.value = ~self.backward.value
-        with when(self.kernel.has_one_span):
-            for column, vectors in panels_over(self.outputs, self.kernel.lanes):
-                self._pack_panel(panels, column, vectors)
-                width = vectors * self.kernel.lanes
-                packed_product(advanced(c, column), c_row, a, a_row, panels, rows, width, self.inputs, staged(0, BOOL))
+            vectors, is_done = parts_of(self.outputs, self.kernel.lanes), staged(0, BOOL)
+            if self.kernel.variant.one_row and span.is_step:
+                # The recurrence waits for this product, and a call would take as long as a small one does.
+                is_done = vectors <= widest_panel()
+                for width in each_case(vectors, range(1, widest_panel() + 1)):
+                    right = self.panels.pointer, width * self.kernel.lanes
+                    multiply_tile(c, 0, a, 0, 1, *right, self.inputs, staged(0, BOOL), 1, width)
+            with when(~is_done):
+                # Every other product starts from the end, which is still in the cache.
+                packed_product(
+                    c, c_row, a, a_row, self.panels.pointer, rows, self.outputs, self.inputs, self.backward.value
+                )
+                self.backward.value = ~self.backward.value
+
+    def _multiply_unpacked(self, c: Value, a: Value) -> None:
+        dot_products(c, a, self.matrix.pointer, *counts(self.matrix.strides[0]), self.outputs, self.inputs)
+
+    def _pack_and_multiply(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
+        panel = self.panels.pointer
+        for column, vectors in panels_over(self.outputs, self.kernel.lanes):
+            self._pack_panel(panel, column, vectors)
+            width = vectors * self.kernel.lanes
+            packed_product(advanced(c, column), c_row, a, a_row, panel, rows, width, self.inputs, staged(0, BOOL))
 
 
 def multiply_matrices(p: Point, result: Buffer, left: Any, right: Buffer, transposed: bool) -> None:
@@ -87,7 +124,9 @@ class OuterTally:
     def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         rows, columns = counts(rows, columns)
-        self.is_flipped = 4 * columns * parts_of(rows, kernel.lanes) < 3 * rows * parts_of(columns, kernel.lanes)
+        saved = rows * parts_of(columns, kernel.lanes) - columns * parts_of(rows, kernel.lanes)
+        points = kernel.steps + (kernel.steps == 0).to(INT64)
+        self.is_flipped = saved * points * (kernel.count if lifetime == SHARED else 1) > COST_OF_GATHER * rows * columns
         self.shape = (where(self.is_flipped, columns, rows), where(self.is_flipped, rows, columns))
         self.short = kernel.reserve(lifetime, self.shape, kernel.real_type)
         self.long = kernel.reserve(lifetime, self.shape, FLOAT64) if kernel.real_type == FLOAT32 else None

@@ -12,7 +12,7 @@ from typing import Any
 
 from .buffers import Buffer
 from .kernel import Kernel
-from .memory import Ramp, fewer, lanes_below, load, more, parts_of, register_lanes, store, vectors_over
+from .memory import Ramp, counted, fewer, lanes_below, load, more, parts_of, register_lanes, store, vectors_over
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .staging import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, staged, where
 from .tiles import TILE_ROWS
@@ -32,11 +32,13 @@ class WideSpan:
     def __init__(
         self, kernel: WideKernel, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
     ) -> None:
+        rows = 1 if kernel.variant.one_row else rows
         self.kernel, self.rows, self.steps, self.step, self.tape, self.start = kernel, rows, steps, step, tape, start
         self.count, self.backward = rows * steps, False
         self.blocks: Any = 0
         self.position: Any = 0
         self.ahead: Any = None
+        self.is_step = isinstance(steps, int)
 
     def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
         place = self.start + (step * self.rows + row if number is None else number)
@@ -51,16 +53,21 @@ class WideSpan:
         return ((row, self.step) for row in loop(0, self.rows))
 
     def points(self) -> Iterator[Point]:
-        return map(self._point, loop(0, self.count))
+        return map(self._point, counted(0, self.count))
 
     def _point(self, number: Value) -> Point:
         # A multiplication that divides exactly, for numbers as small as these.
-        step = 0 if isinstance(self.steps, int) else number * parts_of(1 << 40, self.rows) >> 40
+        if self.is_step or self.kernel.variant.one_row:
+            return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
+        step = number * parts_of(1 << 40, self.rows) >> 40
         return self.point_at(step, number - step * self.rows, number)
 
     def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
         """A loop over the points and along an axis. The longer of the two runs inside."""
         lanes = self.kernel.lanes
+        if isinstance(self.count, int):
+            yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
+            return
         vectors = staged(parts_of(length, lanes), INT64)
         is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE)
         across, along = is_short.to(INT64), (~is_short).to(INT64)
@@ -139,6 +146,9 @@ class WideKernel(Kernel):
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
         points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
         buffer.length = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        return buffer.lifetime in (SHARED, POINT) and not buffer.shape
 
     def groups(self) -> Iterator[WideSpan]:
         for start in loop(0, self.count, self.rows):
