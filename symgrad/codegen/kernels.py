@@ -10,6 +10,7 @@ import sympy
 from ..language.graph import Level
 from ..language.specification import Specification
 from .bundling import support_names
+from .costs import work
 from .lowering import lower
 from .naming import Names
 from .numba_printer import print_numba
@@ -18,8 +19,8 @@ from .numpy_regrouping import regrouped
 from .preparation import PreparedJob
 from .schedule import schedule
 
-#: Up to this length, an axis would leave most of a vector empty, so the lanes run across points.
-LONGEST_SMALL_AXIS = 8
+#: If all axes are as short as the first, lanes across points are sure to win. One past the second rules them out.
+LONGEST_SMALL_AXIS, LONGEST_AXIS_IN_LANES = 8, 64
 #: Forward mode may do this much more arithmetic than reverse mode, which also stores and reloads the path.
 _WORTH_OF_NO_TAPE = sympy.Rational(3, 2)
 
@@ -33,20 +34,21 @@ class KernelText(NamedTuple):
     lines: list[str]
 
 
-def layouts_for(model: Specification, backend: str, is_sampled: bool) -> tuple[str, ...]:
-    """A sampled model has rows enough for any vector, so it gets both layouts, and each call chooses."""
+def layouts_for(model: Specification, backend: str) -> tuple[str, ...]:
+    """Where there are two, each call chooses by its sizes."""
     if backend == "numpy":
         return ("arrays",)
     nodes = [node for node in model.equations.order() if node.level is not Level.CALL]
     lengths = {length for node in nodes for part in (node, *node.operands) for length in part.shape}
-    is_small = all(length.is_Integer and length <= LONGEST_SMALL_AXIS for length in lengths)
-    return ("lanes",) if is_small else ("wide", "lanes") if is_sampled else ("wide",)
+    if all(length.is_Integer and length <= LONGEST_SMALL_AXIS for length in lengths):
+        return ("lanes",)
+    return ("wide",) if any(n.is_Integer and n > LONGEST_AXIS_IN_LANES for n in lengths) else ("wide", "lanes")
 
 
 def is_tangent_better(jobs: dict[str, PreparedJob], layouts: tuple[str, ...]) -> bool:
     if "lanes" not in layouts:
         return False
-    gain = _WORTH_OF_NO_TAPE * jobs["gradient"].work() - jobs["tangent"].work()
+    gain = _WORTH_OF_NO_TAPE * work(jobs["gradient"]) - work(jobs["tangent"])
     return bool(gain.xreplace(dict.fromkeys(gain.free_symbols, LONGEST_SMALL_AXIS)) >= 0)
 
 

@@ -14,6 +14,7 @@ from ..calculus.jobs import Derived
 from ..language.graph import Level, Node
 from ..language.specification import Specification
 from .bundling import bundle
+from .costs import cost, footprint, work
 from .files import UNSIGNED, signed
 from .kernels import is_tangent_better, layouts_for, print_kernel
 from .naming import number_literal
@@ -86,9 +87,9 @@ def _job(model: Specification, job: PreparedJob, layouts: Sequence[str], dtype: 
         "inputs": {key: PER[node.level] for key, node in job.inputs.items()},
         "sums": tuple(key for key, level in job.levels.items() if level is Level.CALL),
         "results": {key: PER[level] for key, level in job.levels.items() if level is not Level.CALL},
-        "work": str(sympy.expand(job.work())),
-        "products": str(sympy.expand(job.products())),
-        "footprint": str(sympy.expand(job.footprint())),
+        "work": str(sympy.expand(work(job))),
+        "costs": {layout: str(sympy.expand(cost(job, layout))) for layout in layouts if layout != "arrays"},
+        "footprint": str(sympy.expand(footprint(job))),
         "kernels": [print_kernel(model, job, layout, dtype) for layout in layouts],
     }
 
@@ -98,7 +99,7 @@ def module_text(
 ) -> str:
     """`header` has the "equations" and the "evidence" for the docstring. `layouts` overrides the compiler's choice."""
     model, streams = derived.model, streams_of(derived)
-    layouts = layouts or layouts_for(model, backend, is_sampled=bool(streams))
+    layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
     jobs = {name: prepare(model, name, equations, tables, streams) for name, equations in derived.jobs.items()}
     if "tangent" in jobs and not is_tangent_better(jobs, layouts):

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 
-import sympy
-
 from ..calculus.expand import expand
 from ..calculus.jobs import Derived
-from ..language.elementwise import ELEMENTWISE, Elementwise, Logical, from_sympy
+from ..language.elementwise import ELEMENTWISE, Logical, from_sympy
 from ..language.equations import Equations
 from ..language.errors import ModelError
 from ..language.graph import INPUT, TABLE, Level, Node, constant_value
-from ..language.linalg import Factorisation
 from ..language.products import product
 from ..language.specification import Specification
 
@@ -38,34 +35,9 @@ class PreparedJob:
     #: For each draw, the stream of random numbers that it has in every job.
     streams: dict[str, int]
 
-    def work(self) -> sympy.Expr:
-        """Roughly what one point costs, in multiply-adds of a matrix product."""
-        return sympy.Add(*(_work(node) for node in self.equations.order() if node.level is not Level.CALL))
-
-    def products(self) -> sympy.Expr:
-        nodes = self.equations.order([node for key, node in self.equations.results.items() if key not in self.optional])
-        return sympy.Add(*(_work(node) for node in nodes if node.op is product and node.level is not Level.CALL))
-
-    def footprint(self) -> sympy.Expr:
-        nodes = [node for node in self.equations.order() if node.level is not Level.CALL and not is_outer(node)]
-        return sympy.Add(*(sympy.Mul(*node.shape) for node in nodes if node.op.name != "scatter" or node.rank < 2))
-
 
 def is_outer(node: Node) -> bool:
     return node.op is product and node.attributes[:2] == ("i", "j")
-
-
-def _work(node: Node) -> sympy.Expr:
-    entries = sympy.Mul(*node.shape)
-    if node.op is product and not is_outer(node):
-        return entries * node.operands[0].shape[node.attributes[0].index("k")]
-    if node.op is INPUT and node.leaf.role == "noise":
-        return 80 * entries
-    if isinstance(node.op, Factorisation):
-        return 8 * node.operands[0].shape[0] ** 3
-    if isinstance(node.op, Elementwise):
-        return entries * (3 if node.op.name in CHEAP else 24)
-    return entries if node.op is product or node.rank < 2 else sympy.S.One
 
 
 def prepare(

@@ -33,15 +33,15 @@ class Field(NamedTuple):
 class Job(NamedTuple):
     """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
 
-    `work` is roughly the multiply-adds of one point, `products` those in matrix products, and `footprint` the numbers
-    that it computes.
+    `work` is roughly the multiply-adds of one point, `costs` what they come to in each layout, and `footprint` the
+    numbers that it computes.
     """
 
     inputs: dict[str, str]
     sums: tuple[str, ...]
     results: dict[str, str]
     work: str
-    products: str
+    costs: dict[str, str]
     footprint: str
     kernels: dict[str, Callable[[Any], None]]
 

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .description import formula_value
+from .description import PER_ROW, formula_value
 from .machine import require_memory
 from .planning import Plan
 from .variants import ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, Variant
 
 #: Multiply-adds that outweigh handing them to another thread.
 WORK_FOR_A_THREAD = 1.5e6
-#: What the loops around one point cost in the wide layout, in the same unit.
-POINT_OVERHEAD = 1000
-#: With fewer rows than this, most lanes across rows would be empty.
-ROWS_FOR_LANES = 6
-#: A job that has both layouts takes its lanes from rows if a point's products and its values are no larger than this.
-MOST_PRODUCTS_IN_LANES, MOST_FOOTPRINT_IN_LANES = 1800, 4000
+#: The rows in a vector, how many of those one row costs when it goes alone, and what a sum costs to clear and fold.
+ROWS_IN_VECTOR, COST_OF_A_LONE_ROW, COST_OF_A_SUM_IN_LANES = 32, 6, 1000
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
 MOST_WORKSPACE_BYTES = 128 * 2**20
 NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
@@ -32,12 +29,8 @@ class Launch:
     def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
         job = plan.job
         self.is_sampled = plan.model.is_random or "rule:weight" in job.inputs
-        has_many_rows = plan.examples >= ROWS_FOR_LANES or self.is_sampled or not plan.model.has_time
-        products, footprint = (formula_value(formula, plan.sizes) for formula in (job.products, job.footprint))
-        suits_lanes = products <= MOST_PRODUCTS_IN_LANES and footprint <= MOST_FOOTPRINT_IN_LANES
-        suits_lanes = suits_lanes and plan.examples * plan.samples >= ROWS_FOR_LANES
-        is_wide = "wide" in job.kernels and not ("lanes" in job.kernels and suits_lanes)
-        across = ACROSS_ENTRIES if is_wide else ACROSS_ROWS if has_many_rows else ACROSS_STEPS
+        rows, costs = max(plan.examples * plan.samples, 1), self._costs(plan)
+        across = min(costs, key=costs.__getitem__)
         one_example = self.is_sampled and plan.examples == 1
         self.variant = Variant(across, ragged, self.is_sampled, one_example, plan.given, plan.widened)
         self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
@@ -46,14 +39,29 @@ class Launch:
         for key in self.keys:
             settings += [*plan.strides.get(key, (0, 0)), key in plan.results]
         self.settings = np.array(settings, np.int64)
-        # Work is counted in full vectors of float32, and a scan with no lanes is several times slower than that.
-        slowness = plan.dtype.itemsize / 4 * (4 if across == ACROSS_STEPS else 1)
-        self.row_work = (plan.work + POINT_OVERHEAD * is_wide) * slowness * max(plan.steps, 1)
+        self.row_work = costs[across] / rows
         # A vector of rows takes as long as one row, so rows are shared out no finer than that.
-        self.grain = 32 if across == ACROSS_ROWS else 1
+        self.grain = ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
         self.plan, self.compiled = plan, compiled
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
+
+    def _costs(self, plan: Plan) -> dict[str, float]:
+        """Of the whole call in each layout that it can take, in multiply-adds of float32."""
+        steps, rows = max(plan.steps, 1), max(plan.examples * plan.samples, 1)
+        of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.job.costs.items()}
+        costs, width = {}, plan.dtype.itemsize / 4
+        if "wide" in of_row:
+            costs[ACROSS_ENTRIES] = of_row["wide"] * rows + (width - 1) * plan.work * steps * rows
+        if "lanes" in of_row:
+            vectors = -(-rows // ROWS_IN_VECTOR)
+            # Each lane has sums of its own, which it also spills from time to time.
+            sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
+            sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
+            costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR + sums) * width
+            if plan.model.has_time and not self.is_sampled:
+                costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
+        return costs
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""

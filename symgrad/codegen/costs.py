@@ -1,0 +1,66 @@
+"""Roughly what one point of a job costs, as formulas in the sizes. The unit is a multiply-add of a large product."""
+
+from __future__ import annotations
+
+import sympy
+
+from ..language import arrays
+from ..language.elementwise import Elementwise
+from ..language.graph import INPUT, Level, Node
+from ..language.linalg import Factorisation
+from ..language.products import product
+from .preparation import CHEAP, PreparedJob, is_outer
+
+#: In the wide layout, to start a loop along an axis. With lanes, to gather one number of a row's input.
+_LOOP, _GATHER = 80, 40
+
+
+def work(job: PreparedJob) -> sympy.Expr:
+    """The arithmetic alone."""
+    return sympy.Add(*map(_arithmetic, _nodes(job)))
+
+
+def footprint(job: PreparedJob) -> sympy.Expr:
+    """The numbers that are computed."""
+    return sympy.Add(*(sympy.Mul(*node.shape) for node in _nodes(job) if not _is_only_summed(node)))
+
+
+def cost(job: PreparedJob, layout: str) -> sympy.Expr:
+    """With all that the layout adds, and for lanes with all of them filled. Optional results are left out."""
+    needed = [node for key, node in job.equations.results.items() if key not in job.optional or job.name != "gradient"]
+    nodes = [node for node in job.equations.order(needed) if node.level is not Level.CALL]
+    return sympy.Add(*map(_in_lanes if layout == "lanes" else _in_wide, nodes))
+
+
+def _nodes(job: PreparedJob) -> list[Node]:
+    return [node for node in job.equations.order() if node.level is not Level.CALL]
+
+
+def _is_only_summed(node: Node) -> bool:
+    return is_outer(node) or (node.op is arrays.scatter and node.rank == 2)
+
+
+def _arithmetic(node: Node) -> sympy.Expr:
+    entries = sympy.Mul(*node.shape)
+    if node.op is product and not is_outer(node):
+        return entries * node.operands[0].shape[node.attributes[0].index("k")]
+    if node.op is INPUT and node.leaf.role == "noise":
+        return 80 * entries
+    if isinstance(node.op, Factorisation):
+        return 8 * node.operands[0].shape[0] ** 3
+    if isinstance(node.op, Elementwise):
+        return entries * (3 if node.op.name in CHEAP else 24)
+    return entries if node.op is product or node.rank < 2 else sympy.S.One
+
+
+def _in_lanes(node: Node) -> sympy.Expr:
+    if node.op is INPUT and node.leaf.role in ("data", "cotangent") and node.level is Level.ROW:
+        return _GATHER * sympy.Mul(*node.shape)
+    # No product has a register tile.
+    return _arithmetic(node) * (4 if node.op is product else 1)
+
+
+def _in_wide(node: Node) -> sympy.Expr:
+    if isinstance(node.op, Factorisation):
+        return _arithmetic(node) + 8 * _LOOP * node.operands[0].shape[0] ** 2
+    return _arithmetic(node) + _LOOP * (1 if _is_only_summed(node) else sympy.Mul(*node.shape[:-1]))
