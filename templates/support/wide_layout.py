@@ -148,7 +148,7 @@ class WideKernel(Kernel):
         buffer.length = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
 
     def fits_registers(self, buffer: Buffer) -> bool:
-        return buffer.lifetime in (SHARED, POINT) and not buffer.shape
+        return buffer.lifetime in (SHARED, POINT) and not buffer.shape and isinstance(buffer.length, int)
 
     def groups(self) -> Iterator[WideSpan]:
         for start in loop(0, self.count, self.rows):
