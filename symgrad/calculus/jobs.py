@@ -27,6 +27,7 @@ from ..language import arrays, elementwise
 from ..language.equations import Equations
 from ..language.graph import INPUT, TABLE, Level, Node, constant
 from ..language.increments import is_continuous
+from ..language.products import product
 from ..language.specification import Specification
 from ..language.timeline import START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, final, total
 from .estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
@@ -77,7 +78,9 @@ def derive_jobs(model: Specification) -> Derived:
         if tangent := tangent_job(model, stable):
             jobs["tangent"] = tangent
     if stable.results_of("output"):
-        jobs["pullback"] = pullback_job(model, stable)
+        jobs["pullback"] = pullback_job(model, stable, _loss_seeds(stable, LOSS_WEIGHT))
+        if has_costly_loss(stable):
+            jobs["pullback_without_loss"] = pullback_job(model, stable, [])
     jobs = {name: _with_checks(name, job, values if name == "forward" else stable) for name, job in jobs.items()}
     if BASELINE in leaves:
         jobs["pilot"] = values.with_results({BASELINE.leaf.key: loss_of_a_row(values)})
@@ -92,7 +95,7 @@ def derive_jobs(model: Specification) -> Derived:
 
 def _with_checks(name: str, job: Equations, equations: Equations) -> Equations:
     checks = {f"check:{key}": count for key, count in equations.results_of("check").items()}
-    if LOSS_CHECK in checks and name in ("forward", "pullback") and can_omit_loss(equations):
+    if LOSS_CHECK in checks and name.startswith(("forward", "pullback")) and can_omit_loss(equations):
         del checks[LOSS_CHECK]
     return job.with_results(job.results | checks)
 
@@ -184,13 +187,20 @@ def gradient_job(model: Specification, equations: Equations, per_example: bool =
     return _with_gradients(model, equations, seeds, _values(equations, "final"), coarsest=coarsest)
 
 
+def has_costly_loss(equations: Equations) -> bool:
+    """Whether the loss alone needs a matrix product, which calls that do not want the loss had better leave out."""
+    kept = [node for key, node in equations.results.items() if key.startswith(("output:", "final:"))]
+    own = set(equations.order()) - set(equations.order(kept))
+    return any(node.op is product and node.level is not Level.CALL and node.rank for node in own)
+
+
 def output_seeds(equations: Equations) -> list[Seed]:
     levels = {name: (node, max(node.level, Level.ROW)) for name, node in equations.results_of("output").items()}
     return [Seed(node, INPUT("cotangent", name, node.shape, level), level) for name, (node, level) in levels.items()]
 
 
-def pullback_job(model: Specification, equations: Equations) -> Equations:
-    seeds = _loss_seeds(equations, LOSS_WEIGHT) + output_seeds(equations)
+def pullback_job(model: Specification, equations: Equations, loss_seeds: list[Seed]) -> Equations:
+    seeds = loss_seeds + output_seeds(equations)
     # A missing cotangent is 0, so what only some of the seeds depend on need not be finite.
     reaches = [set(equations.order([seed.node])) for seed in seeds if seed.level is not Level.CALL]
     return _with_gradients(model, equations, seeds, {}, optional=set.union(*reaches) - set.intersection(*reaches))

@@ -43,6 +43,7 @@ class Entries:
         self.job, self.program, self.wide = job, program, wide
         self.names, self.recurrences = program.equations.names, program.equations.recurrences
         self.stored, self.only_for = stored_nodes(program), needed_only_by(program, job.optional)
+        self.only_for_sums = needed_only_by(program, job.optional + job.optional_sums)
         self.uses, self.recomputed = program.uses(), recomputed_nodes(program)
         self.stages: dict[Stage, list[Statement]] = defaultdict(list)
         self.buffers: dict[object, Buffer] = {}

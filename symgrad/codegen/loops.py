@@ -11,13 +11,13 @@ import sympy
 from ..language.graph import Level
 from ..language.shapes import Shape
 
+#: The kinds of buffer. Each is the name of the kernel's method that makes it.
+KINDS = ("argument", "summand", "packed", "state", "noise", "buffer", "tally", "table_tally", "outer_tally")
+
 
 @dataclasses.dataclass(eq=False)
 class Buffer:
-    """`kind` is buffer, noise, state, argument, summand, tally, outer_tally or packed: the kernel method that makes it.
-
-    `level` is what it has one value for, and `key` the caller's name for it.
-    """
+    """`level` is what it has one value for, and `key` the caller's name for it."""
 
     kind: str
     hint: str

@@ -166,9 +166,13 @@ class _Lowering(Entries):
 
     def _fold(self, node: Node) -> None:
         (x,), stage, guard = node.operands, self.program.folded_in[node], self._guard(node)
+        if self.wide and node.rank == 2:
+            guard = self.only_for_sums.get(node, ())
         is_batched = self.wide and node.op is timeline.total and is_outer(x) and x not in self.stored
         hint, options = self._hint(node) and f"{self._hint(node)}_sum", 'fold="max"' * (node.op is timeline.peak)
-        tally = Buffer("outer_tally" if is_batched else "tally", hint, node.shape, node.level, options=options)
+        is_scattered = node.op is timeline.total and x.op is arrays.scatter and x not in self.stored
+        kind = "outer_tally" if is_batched else "table_tally" if self.wide and is_scattered and x.rank == 2 else "tally"
+        tally = Buffer(kind, hint, node.shape, node.level, options=options)
         self.buffers[node, "tally"] = tally
         if is_batched:
             factors = [self._rows(factor, stage) for factor in x.operands]
@@ -176,7 +180,7 @@ class _Lowering(Entries):
         elif self.wide and node.op is timeline.total and node.level is Level.CALL and self._is_in_rows(x, stage):
             operands = [self._rows(x, stage)]
             self.stages[stage].append(Routine("add_rows({span}, {0}, {1})", [tally], operands, guard, batched=True))
-        elif node.op is timeline.total and x.op is arrays.scatter and x not in self.stored:
+        elif is_scattered:
             terms, picks = x.operands
             # Two picks can name one entry, so they are never lanes of one vector.
             loops, index = loops_over(terms.shape, vector=-1 if picks.rank == terms.rank else terms.rank - 1)
@@ -198,7 +202,7 @@ class _Lowering(Entries):
     def _write(self, key: str, node: Node) -> None:
         level, is_optional = self.program.result_levels[key], key in self.job.optional
         target = Buffer("summand" if level is Level.CALL else "argument", key, node.shape, level, key)
-        stage, guard = self.program.written_in[key], (key,) * is_optional
+        stage, guard = self.program.written_in[key], (key,) * (is_optional or key in self.job.optional_sums)
         if self.wide or level is not Level.STEP:
             self._copy(target, node, stage, guard, adding=is_optional)
         else:

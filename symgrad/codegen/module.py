@@ -10,7 +10,8 @@ import jinja2
 import numpy as np
 import sympy
 
-from ..calculus.jobs import Derived
+from ..calculus.jobs import Derived, has_costly_loss
+from ..calculus.path_checks import can_omit_loss
 from ..language.graph import Level, Node
 from ..language.specification import Specification
 from .bundling import bundle
@@ -101,7 +102,10 @@ def module_text(
     model, streams = derived.model, streams_of(derived)
     layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
-    jobs = {name: prepare(model, name, equations, tables, streams) for name, equations in derived.jobs.items()}
+    wanted, forward = dict(derived.jobs), derived.jobs["forward"]
+    if has_costly_loss(forward) and can_omit_loss(forward):
+        wanted["forward_without_loss"] = forward.with_results({k: x for k, x in forward.results.items() if k != "loss"})
+    jobs = {name: prepare(model, name, equations, tables, streams) for name, equations in wanted.items()}
     if "tangent" in jobs and not is_tangent_better(jobs, layouts):
         del jobs["tangent"]
     read = {key for job in jobs.values() for key in job.inputs}

@@ -7,7 +7,20 @@ from collections import Counter
 
 from ..language.graph import Level
 from .fusion import Nest, Part, Unit, fuse, lifetimes
-from .loops import Apply, Assignment, Buffer, Count, Expression, Matches, Number, Position, Read, Routine, Statement
+from .loops import (
+    KINDS,
+    Apply,
+    Assignment,
+    Buffer,
+    Count,
+    Expression,
+    Matches,
+    Number,
+    Position,
+    Read,
+    Routine,
+    Statement,
+)
 from .naming import Names, number_literal
 from .phrases import Phrase, applied, indented, literal
 from .schedule import FINISH, SETUP, Stage
@@ -16,9 +29,9 @@ _LIFETIMES = {Level.CALL: "SHARED", Level.ROW: "ROW", Level.STEP: "TAPE"}
 _LONGEST_PHRASE = 56
 
 
-def print_numba(statements: dict[Stage, list[Statement]], sums: list[str], names: Names, dtype: str, wide: bool) -> list[str]:
-    """The body of the function that stages the statements against a `kernel`. `sums` is the order of its summands."""
-    return _Printer(statements, names, dtype, wide).lines(sums)
+def print_numba(statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool) -> list[str]:
+    """The body of the function that stages the statements against a `kernel`."""
+    return _Printer(statements, names, dtype, wide).lines()
 
 
 def _units(parts: list[Part]) -> list[Unit]:
@@ -62,7 +75,7 @@ class _Printer:
     def _name(self, buffer: Buffer) -> str:
         return self.names(buffer, buffer.hint)
 
-    def lines(self, sums: list[str]) -> list[str]:
+    def lines(self) -> list[str]:
         rows: list[str] = []
         sweeps = itertools.groupby((s for s in self.stages if s not in (SETUP, FINISH)), lambda s: (s.sweep, s.level))
         for (_, level), stages in sweeps:
@@ -71,17 +84,18 @@ class _Printer:
         setup, finish = (self._stage(stage, "") if stage in self.stages else [] for stage in (SETUP, FINISH))
         call = f"{self.point} = kernel.allocate()"
         again = [f"{self.point} = kernel.call"] * bool(groups)
-        return [*self._declarations(sums), call, *setup, "", *groups, "", *again, *finish]
+        return [*self._declarations(), call, *setup, "", *groups, "", *again, *finish]
 
-    def _declarations(self, sums: list[str]) -> list[str]:
-        def rank(buffer: Buffer) -> tuple[int, int]:
-            kinds = ["argument", "summand", "packed", "state", "noise", "buffer", "tally", "outer_tally"]
-            return kinds.index(buffer.kind), sums.index(buffer.key) if buffer.kind == "summand" else 0
-
+    def _declarations(self) -> list[str]:
         lines = []
-        for buffer in sorted(self.buffers, key=rank):
+        for buffer in sorted(self.buffers, key=lambda buffer: KINDS.index(buffer.kind)):
             lifetime = self.lifetimes.get(buffer) or _LIFETIMES[buffer.level]
-            leading = {"argument": [repr(buffer.key), lifetime], "summand": [], "packed": [], "state": []}
+            leading = {
+                "argument": [repr(buffer.key), lifetime],
+                "summand": [repr(buffer.key)],
+                "packed": [],
+                "state": [],
+            }
             arguments = [*leading.get(buffer.kind, [lifetime]), *self.names.shape(buffer.shape), buffer.options]
             if lifetime != "local":
                 lines.append(f"{self._name(buffer)} = kernel.{buffer.kind}({', '.join(filter(None, arguments))})")

@@ -32,6 +32,8 @@ class PreparedJob:
     levels: dict[str, Level]
     #: The results that are computed only if the caller asks for them, and that rows add to.
     optional: tuple[str, ...]
+    #: The sums that are left out unless the caller asks for them: the gradients of matrices.
+    optional_sums: tuple[str, ...]
     #: For each draw, the stream of random numbers that it has in every job.
     streams: dict[str, int]
 
@@ -44,7 +46,7 @@ def prepare(
     model: Specification, name: str, equations: Equations, tables: dict[Node, str], streams: dict[str, int]
 ) -> PreparedJob:
     """Constant arrays become inputs, and are added to `tables`. Sizes used as numbers become leaves."""
-    if streams and name != "forward":
+    if streams and not name.startswith("forward"):
         # Final states have a sample axis, and the memory of a gradient must not grow with the samples.
         equations = equations.with_results(
             {k: node for k, node in equations.results.items() if not k.startswith("final:")}
@@ -63,7 +65,9 @@ def prepare(
     # The points of a quadrature rule each add their share to every result.
     added = ("grad:", "baseline:", *("output:", "final:") * ("rule:weight" in inputs))
     optional = tuple(key for key, level in levels.items() if key.startswith(added) and level is not Level.CALL)
-    return PreparedJob(name, ready, inputs, levels, optional, streams)
+    summed = [key for key, level in levels.items() if key.startswith("grad:") and level is Level.CALL]
+    matrices = tuple(key for key in summed if ready.results[key].rank == 2)
+    return PreparedJob(name, ready, inputs, levels, optional, matrices, streams)
 
 
 def _level(model: Specification, job: str, key: str, node: Node) -> Level:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .conversion import as_indices, as_numbers, as_reals
-from .description import PER_STEP, Description
+from .description import PER_STEP, WITHOUT_LOSS, Description
 from .machine import require_memory
 from .planning import Plan, argument_name
 
@@ -101,12 +101,12 @@ class Caller:
     def _new_plan(
         self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any
     ) -> Plan:
-        model = self.model
-        if job not in model.jobs:
+        model, role = self.model, job.removesuffix(WITHOUT_LOSS)
+        if role not in model.jobs:
             lack = "loss" if "gradient" not in model.jobs else "hessian" if self.parameters else "parameters"
             raise TypeError(f"{model.name} has no {lack}")
         for name in self.is_index:
-            if name not in arrays and not (model.fields[name].optional and job in ("forward", "pullback")):
+            if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
                 raise TypeError(
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 # What an array has one value for.
 PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
+#: Ends the name of a job's leaner twin, which a model has if its loss is costly.
+WITHOUT_LOSS = "_without_loss"
 
 
 class Field(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 
 from .calls import Caller, Result
 from .conversion import as_count, as_duration, as_reals
-from .description import unknown_sizes
+from .description import WITHOUT_LOSS, unknown_sizes
 from .machine import require_memory
 from .planning import Plan
 
@@ -130,9 +130,8 @@ class Interface(Caller):
         if not is_plain and "pullback" not in self.model.jobs:
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
         steps = forward.steps if self.model.has_time else None
-        plan = self.plan(
-            "gradient" if is_plain else "pullback", arrays, forward.wrt, steps, forward.samples, forward.threads
-        )
+        job = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
+        plan = self.plan(job, arrays, forward.wrt, steps, forward.samples, forward.threads)
         if plan.is_large:
             self.require_room(plan, arrays)
         if not is_plain:

@@ -32,8 +32,16 @@ class Kernel:
     call = Point({POINT: 0})
 
     def __init__(
-        self, variant: Variant, size_count: int, arrays: dict[str, Value], available: Value, first: Value, count: Value
+        self,
+        variant: Variant,
+        size_count: int,
+        keys: list[str],
+        arrays: dict[str, Value],
+        available: Value,
+        first: Value,
+        count: Value,
     ) -> None:
+        self.keys = keys
         self.variant, self.arrays, self.available, self.first, self.count = variant, arrays, available, first, count
         self.real_type = arrays["call:sums"].element.pointee
         self.draws_per_counter = 128 // bit_width(self.real_type)
@@ -46,7 +54,6 @@ class Kernel:
         self.checkpoints: dict[Buffer, Buffer] = {}
         self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
         self.replaying = False
-        self.summed: Any = 0
 
     # Declarations
 
@@ -58,13 +65,12 @@ class Kernel:
         by_step = 0 if lifetime == ROW else math.prod(shape)
         return Argument(self, self.arrays[key], shape, (self._array_setting(key, 0), by_sample, by_step))
 
-    def summand(self, *shape: Any) -> Argument:
-        """The next of the results that are summed over the whole call. They lie end to end in one array."""
-        start, self.summed = self.summed, self.summed + math.prod(shape)
-        return Argument(self, advanced(self.arrays["call:sums"], start), shape, (0, 0, 0))
+    def summand(self, key: str, *shape: Any) -> Argument:
+        """A result that is summed over the whole call. They all lie in one array."""
+        return Argument(self, advanced(self.arrays["call:sums"], self._array_setting(key, 0)), shape, (0, 0, 0))
 
     def _array_setting(self, key: str, which: int) -> Value:
-        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * list(self.arrays).index(key)
+        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * self.keys.index(key)
         return self.setting(place + which)
 
     def reserve(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> Buffer:

@@ -20,6 +20,7 @@ WORK_FOR_A_THREAD = 1.5e6
 ROWS_IN_VECTOR, COST_OF_A_LONE_ROW, COST_OF_A_SUM_IN_LANES = 32, 6, 1000
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
 MOST_WORKSPACE_BYTES = 128 * 2**20
+WORK_FOR_A_BYTE = 18
 NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 
 
@@ -31,13 +32,15 @@ class Launch:
         self.is_sampled = plan.model.is_random or "rule:weight" in job.inputs
         rows, costs = max(plan.examples * plan.samples, 1), self._costs(plan)
         across = min(costs, key=costs.__getitem__)
-        one_example = self.is_sampled and plan.examples == 1
+        one_example = self.is_sampled and plan.examples == 1 and not ragged
         self.variant = Variant(across, ragged, self.is_sampled, one_example, plan.given, plan.widened)
         self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
         self.keys = [*self.inputs, *job.results, "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
             settings += [*plan.strides.get(key, (0, 0)), key in plan.results]
+        for key in job.sums:
+            settings += [plan.sums[key][0].start, 0, True] if key in plan.sums else [0, 0, False]
         self.settings = np.array(settings, np.int64)
         self.row_work = costs[across] / rows
         # A vector of rows takes as long as one row, so rows are shared out no finer than that.
@@ -67,11 +70,15 @@ class Launch:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
         variant = self.variant._replace(one_row=count == 1 and self.variant.across == ACROSS_ENTRIES)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        # A small model recomputes faster than it reads a tape that has left the caches.
-        if kernel(probe, -1, count) * (1 if self.variant.across == ACROSS_ENTRIES else 16) > MOST_WORKSPACE_BYTES:
+        tape = kernel(probe, -1, count)
+        # Cheap steps are recomputed faster than they are read from a tape that has left the caches.
+        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, 12) < WORK_FOR_A_BYTE * tape
+        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = kernel(probe, 0, count), self.plan.examples * self.plan.samples // max(count, 1)
-        require_memory(self.plan.result_bytes + needed * max(1, min(threads, self.plan.threads)))
+        threads = max(1, min(threads, self.plan.threads))
+        private = 8 * sum((math.prod(self.plan.results[key]) for key in self.plan.pooled), self.plan.sums_length)
+        require_memory(self.plan.result_bytes + needed * threads + private * (threads - 1))
         return self.choices.setdefault(count, (kernel, needed))
 
     def share_out(self, order: np.ndarray | None, samples: int, count: int) -> tuple[Any, list[tuple[int, int]]]:

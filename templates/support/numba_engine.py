@@ -28,7 +28,7 @@ INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:stop", "call:setti
 class NumbaEngine:
     def __init__(self, model: Description) -> None:
         self.model = model
-        self.kernels: dict[tuple[str, Variant], Callable[..., int]] = {}
+        self.kernels: dict[tuple[Any, Variant], Callable[..., int]] = {}
         #: What is free for the next call. Concurrent calls each take their own.
         self.workspaces: list[np.ndarray] = []
         self.workers: list[Worker] = []
@@ -43,15 +43,17 @@ class NumbaEngine:
         def run(pointers: list[Value], available: Value, first: Value, count: Value) -> None:
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
             equations(
-                (WideKernel if is_wide else LaneKernel)(variant, len(model.sizes), arrays, available, first, count)
+                (WideKernel if is_wide else LaneKernel)(
+                    variant, len(model.sizes), [*keys, *plan.job.sums], arrays, available, first, count
+                )
             )
 
-        if (plan.job_name, variant) not in self.kernels:
+        if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
-            self.kernels[plan.job_name, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
-        return self.kernels[plan.job_name, variant]
+            self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
+        return self.kernels[equations, variant]
 
     @functools.cached_property
     def watch(self) -> Callable[..., int]:

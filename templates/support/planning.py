@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .conversion import as_count
-from .description import PER_CALL, PER_STEP, Description, formula_value, infer_sizes, unknown_sizes
+from .description import PER_CALL, PER_STEP, WITHOUT_LOSS, Description, formula_value, infer_sizes, unknown_sizes
 from .machine import MODEST_BYTES, default_threads, require_memory
 
 #: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
@@ -45,8 +45,11 @@ class Plan:
         self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
         if job == "gradient" and "tangent" in model.jobs and set(wrt) <= set(model.named("param")):
             job = "tangent"
-        self.job_name, self.job = job, model.jobs[job]
+        self.job_name = job.removesuffix(WITHOUT_LOSS)
+        self.job = model.jobs.get(job) or model.jobs[self.job_name]
         self.has_loss = "loss" in self.job.sums and set(model.named("data", "series")) <= set(shapes)
+        if job == "forward" and not self.has_loss:
+            self.job = model.jobs.get(job + WITHOUT_LOSS, self.job)
 
         self.batched: set[str] = set()
         self.by_sample: set[str] = set()
@@ -220,7 +223,9 @@ class Plan:
         self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
         self.sums_length = 0
         for key in self.job.sums:
-            shape = self.model.shape_of(key, self.sizes)
+            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
+            if role == "grad" and len(shape) == 2 and name not in self.wrt:
+                continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
         self.checks = [(self.sums[key][0].start, text) for key, text in self.model.checks.items() if key in self.sums]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 # What the lanes of a vector run across: the entries of one point, rows, or the steps of one row.
 ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS = "entries", "rows", "steps"
-#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array:
-#: its stride between examples, its stride between samples, and whether it is wanted.
+#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
+#: its stride between examples (for a sum, its place), its stride between samples, and whether it is wanted.
 LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from .buffers import Buffer, Tally, point_and_entry
 from .memory import advanced, load, parts_of, register_lanes, store
 from .points import ROW, SHARED, Point
-from .staging import BOOL, FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
+from .staging import BOOL, FLOAT32, FLOAT64, INT32, INT64, Value, Variable, loop, staged, when, where
 from .tiles import (
     dot_products,
     each_case,
@@ -172,8 +172,6 @@ class OuterTally:
 
     def close(self) -> None:
         """Bring the whole sum into the short buffer."""
-        with when(self.added.value == 0):
-            self._zero()
         if self.long is not None:
             with when(self.spills.value > 0):
                 for run in self.short.runs(self.kernel.lanes):
@@ -192,4 +190,30 @@ class OuterTally:
             entry.value = self.short[point, column, row]
         with when(~self.is_flipped):
             entry.value = self.short[point, row, column]
-        return entry.value
+        return where(self.added.value > 0, entry.value, 0)
+
+
+class TableTally(Tally):
+    """A sum over the call to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
+
+    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
+        super().__init__(kernel, lifetime, (rows, columns), "sum")
+        self.is_touched = kernel.reserve(lifetime, (rows,), INT32)
+
+    def clear(self) -> None:
+        for run in self.is_touched.runs(self.kernel.lanes):
+            store(self.is_touched.pointer, run, 0)
+
+    def add(self, number: Any, point: Point, *entry: Any) -> None:
+        with when(self.is_touched[point, entry[0]] == 0):
+            self.is_touched[point, entry[0]] = 1
+            for run in self.kernel.along(self.long.shape[1]):
+                self.long[point, entry[0], run] = 0
+        super().add(number, point, *entry)
+
+    def __getitem__(self, key: Any) -> Value:
+        point, (row, column) = point_and_entry(key)
+        is_touched = self.is_touched[point, row] != 0
+        # Reading row 0 in place of the others spares their memory.
+        row = where(is_touched, row, 0) if isinstance(row, Value) else row
+        return where(is_touched, super().__getitem__((point, row, column)), 0)

@@ -10,13 +10,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from .buffers import Buffer
+from .buffers import Buffer, Tally
 from .kernel import Kernel
 from .memory import Ramp, counted, fewer, lanes_below, load, more, parts_of, register_lanes, store, vectors_over
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .staging import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, staged, where
 from .tiles import TILE_ROWS
-from .weights import OuterTally, Packed
+from .weights import OuterTally, Packed, TableTally
 
 #: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
 POINTS_IN_BLOCK = 96
@@ -59,7 +59,7 @@ class WideSpan:
         # A multiplication that divides exactly, for numbers as small as these.
         if self.is_step or self.kernel.variant.one_row:
             return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
-        step = number * parts_of(1 << 40, self.rows) >> 40
+        step = number * parts_of(1 << 32, self.rows) >> 32
         return self.point_at(step, number - step * self.rows, number)
 
     def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
@@ -80,13 +80,19 @@ class WideSpan:
 
     def each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
+            self.kernel.stop_if_asked()
             step = self.steps - 1 - turn if self.backward else turn
             span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
             span.ahead = self.ahead
             yield span
 
     def block(self, number: Value, backward: bool) -> WideSpan:
-        block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
+        if self.kernel.variant.ragged:
+            block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
+        else:
+            most = self.kernel.block_points // self.rows
+            step = number * most
+            block = WideSpan(self.kernel, self.rows, fewer(most, self.kernel.steps - step), step, step * self.rows)
         block.backward, block.ahead = backward, -block.steps if backward else block.steps
         return block
 
@@ -117,6 +123,10 @@ class WideKernel(Kernel):
         self.tallies.append(tally := OuterTally(self, lifetime, rows, columns))
         return tally
 
+    def table_tally(self, lifetime: str, rows: Any, columns: Any) -> Tally:
+        self.tallies.append(tally := TableTally(self, lifetime, rows, columns))
+        return tally
+
     def plan_blocks(self) -> None:
         is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
@@ -130,7 +140,8 @@ class WideKernel(Kernel):
         # A row that ends inside a block cuts it in two.
         self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
         self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
-        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in ("rows", "steps", "step", "tape")]
+        columns = ("rows", "steps", "step", "tape") * self.variant.ragged
+        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
 
     def lay_out(self, buffer: Buffer) -> None:
         size: Any = 1
@@ -164,7 +175,9 @@ class WideKernel(Kernel):
             yield group
         self._close(SHARED)
 
-    def _cut_into_blocks(self, rows: Value) -> Value:
+    def _cut_into_blocks(self, rows: Any) -> Value:
+        if not self.variant.ragged:
+            return parts_of(self.steps, self.block_points // rows)
         alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
 
         def shortest() -> Value:
@@ -172,6 +185,7 @@ class WideKernel(Kernel):
 
         for _ in repeat(lambda: alive.value > 0):
             for _ in repeat(lambda: step.value < shortest()):
+                self.stop_if_asked()
                 steps = fewer(shortest() - step.value, self.block_points // alive.value)
                 for column, number in zip(self.block_table, (alive.value, steps, step.value, tape.value), strict=True):
                     store(column.pointer, blocks.value, number)

@@ -207,10 +207,10 @@ class _Measurement:
             corners = [(a, b) for a in (1, -1) for b in (1, -1)]
             return sum(a * b * self._moved((a, first), (b, second))["loss"] for a, b in corners) / (4 * self.step**2)
         slopes, inputs = self.slopes(claim.names), self.point.inputs
-        if claim.job != "pullback":
+        if not claim.job.startswith("pullback"):
             return slopes[_ROWS if claim.job == "per_example" else "loss"]
         slope = precise.ZERO
-        if "loss" in slopes:
+        if "loss" in slopes and claim.job == "pullback":
             slope = slopes["loss"] + (precise.numbers(inputs["weight:loss"]) - 1) * np.sum(slopes[_ROWS])
         for name in self.subject.written.equations.results_of("output"):
             slope += np.sum(slopes[f"output:{name}"] * precise.numbers(inputs[f"cotangent:{name}"]))
