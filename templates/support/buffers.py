@@ -50,7 +50,9 @@ class Buffer:
         self.lifetime, self.shape, self.element, self.joined = lifetime, shape, element, joined
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
-        place = 0 if self.lifetime == SHARED else point.slots[self.lifetime] * self.point_stride
+        place = (
+            point.slots.get(SHARED, 0) if self.lifetime == SHARED else point.slots[self.lifetime] * self.point_stride
+        )
         if self.lifetime == TAPE:
             place = place + point.tape * self.block_stride
         return sum((index * stride for index, stride in zip(entry, self.strides, strict=True)), place)

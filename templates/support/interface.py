@@ -145,13 +145,15 @@ class Interface(Caller):
         plan, arrays = self.prepare("curvature", params, inputs)
         count = plan.sums_length - len(plan.checks)
         require_memory(count**2 * self.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
-        matrix, direction = np.empty((count, count), self.dtype), np.zeros(count, self.dtype)
+        matrix, directions = np.empty((count, count), self.dtype), np.zeros((count, plan.directions), self.dtype)
         for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
-            arrays[f"direction:{name}"] = direction[place].reshape(shape)
-        for k in range(count):
-            direction[k] = 1
-            matrix[:, k] = self.run(plan, arrays)[0][:count]
-            direction[k] = 0
+            arrays[f"direction:{name}"] = directions[place].reshape(shape if plan.directions == 1 else -1)
+        for first in range(0, count, plan.directions):
+            columns = slice(first, first + plan.directions)
+            np.fill_diagonal(directions[columns], 1)
+            sums = self.run(plan, arrays)[0].reshape(-1, plan.directions)
+            matrix[:, columns] = sums[:count, : count - first]
+            directions[columns] = 0
         return matrix
 
     def objective(self, params: Any, inputs: dict[str, Any]) -> Objective:

@@ -61,15 +61,15 @@ class Kernel:
         """The caller's array for an input or a result, which has one value for the call, each row or each step."""
         if lifetime == SHARED:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self._array_setting(key, 1) if self.variant.sampled else 0
+        by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
         by_step = 0 if lifetime == ROW else math.prod(shape)
-        return Argument(self, self.arrays[key], shape, (self._array_setting(key, 0), by_sample, by_step))
+        return Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
 
     def summand(self, key: str, *shape: Any) -> Argument:
         """A result that is summed over the whole call. They all lie in one array."""
-        return Argument(self, advanced(self.arrays["call:sums"], self._array_setting(key, 0)), shape, (0, 0, 0))
+        return Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
 
-    def _array_setting(self, key: str, which: int) -> Value:
+    def array_setting(self, key: str, which: int) -> Value:
         place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * self.keys.index(key)
         return self.setting(place + which)
 
@@ -143,7 +143,7 @@ class Kernel:
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""
-        return when(as_index(sum(self._array_setting(key, 2) for key in keys)) != 0)
+        return when(as_index(sum(self.array_setting(key, 2) for key in keys)) != 0)
 
     def sweep(
         self,

@@ -15,7 +15,7 @@ from .kernel import Kernel
 from .memory import Ramp, fewer, lanes_below, parts_of, register_lanes, vectors_over
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .staging import INT64, Value, Variable, loop, staged, target, when
-from .variants import ACROSS_ROWS
+from .variants import ACROSS_ROWS, ACROSS_STEPS
 
 LANE_POINTS_IN_BLOCK = 256
 #: A float32 sum in a lane moves to float64 after about this many terms.
@@ -34,9 +34,9 @@ class LaneSpan:
 
     def point_at(self, step: Any, row: Any = 0) -> Point:
         origin, kernel = self.origin, self.kernel
-        if kernel.across_rows:
+        if not kernel.across_steps:
             place = Ramp(step * kernel.lanes, kernel.lanes)
-            if kernel.variant.ragged:
+            if kernel.variant.ragged and kernel.across_rows:
                 running = origin.steps > origin.step + step
                 origin = origin._replace(mask=running, running=running)
         else:
@@ -52,7 +52,9 @@ class LaneSpan:
         if self.steps is None:
             yield self.origin
         else:
-            for step in loop(0, self.steps) if self.kernel.across_rows else vectors_over(self.steps, self.kernel.lanes):
+            for step in (
+                vectors_over(self.steps, self.kernel.lanes) if self.kernel.across_steps else loop(0, self.steps)
+            ):
                 yield self.point_at(step)
 
     def each_step(self) -> Iterator[LaneSpan]:
@@ -70,22 +72,25 @@ class LaneKernel(Kernel):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.across_rows = self.variant.across == ACROSS_ROWS
+        self.across_rows, self.across_steps = self.variant.across == ACROSS_ROWS, self.variant.across == ACROSS_STEPS
         # Two registers to a vector give a recurrence two chains of work, where there are the registers for it.
         self.lanes = register_lanes(self.real_type) * (2 if self.across_rows and target().registers == 32 else 1)
         self.row_lanes = self.lanes if self.across_rows else 1
-        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
         self.terms = Variable(staged(0, INT64))
 
     along = Kernel.each
 
     def plan_blocks(self) -> None:
+        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
         self.most_blocks = parts_of(self.steps, self.block_steps)
 
-    def lay_out(self, buffer: Buffer) -> None:
+    def pitch(self, buffer: Buffer) -> int:
         # The vector to spare keeps the entries of a point out of each other's sets in the cache.
         in_block = self.block_steps * self.row_lanes + self.lanes
-        pitch = {SHARED: 1, POINT: self.lanes, ROW: self.row_lanes}.get(buffer.lifetime, in_block)
+        return {SHARED: 1, POINT: self.lanes, ROW: self.row_lanes}.get(buffer.lifetime, in_block)
+
+    def lay_out(self, buffer: Buffer) -> None:
+        pitch = self.pitch(buffer)
         buffer.strides = [pitch * math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
         buffer.point_stride, buffer.block_stride = 1, pitch * math.prod(buffer.shape)
         buffer.length = buffer.block_stride * (self.most_blocks if buffer.lifetime == TAPE else 1)
@@ -94,18 +99,21 @@ class LaneKernel(Kernel):
         is_fixed = buffer.lifetime in (SHARED, POINT, ROW) and isinstance(buffer.length, int)
         return is_fixed and math.prod(buffer.shape) <= MOST_ENTRIES_ON_STACK
 
+    def origin_at(self, start: Any) -> Point:
+        """The rows of the group that begins at `start`, before their first step."""
+        position, mask = self.first + start, None
+        place: Any = 0
+        if self.across_rows:
+            place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
+            position = (place + position).indices()
+        example, sample, steps = self.locate(position, mask)
+        return Point({POINT: place, ROW: place}, example, sample, 0, steps, 0, self.row_lanes, mask)
+
     def groups(self) -> Iterator[LaneSpan]:
-        for start in loop(0, self.count, self.row_lanes):
+        for start in loop(0, self.count, self.lanes if self.across_rows else 1):
             self.stop_if_asked()
-            position, mask = self.first + start, None
-            place: Any = 0
-            if self.across_rows:
-                place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
-                position = (place + position).indices()
-            example, sample, steps = self.locate(position, mask)
-            origin = Point({POINT: place, ROW: place}, example, sample, 0, steps, 0, self.row_lanes, mask)
-            group = LaneSpan(self, origin)
-            group.longest = steps.lane(0)
+            group = LaneSpan(self, self.origin_at(start))
+            group.longest = group.origin.steps.lane(0)
             group.blocks = parts_of(group.longest, self.block_steps)
             for tally in self.tallies_for(ROW):
                 tally.clear()

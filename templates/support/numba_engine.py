@@ -11,18 +11,21 @@ import numpy as np
 
 from .compiling import compile_staged
 from .description import Description
+from .direction_layout import DirectionKernel
+from .kernel import Kernel
 from .lane_layout import LaneKernel
-from .launches import MOST_WORKSPACE_BYTES, NO_MAILBOX, NO_WORKSPACE, WORK_FOR_A_THREAD, Launch
+from .launches import MOST_WORKSPACE_BYTES, NO_MAILBOX, NO_WORKSPACE, Launch
 from .mailboxes import run_or_post, watch_mailbox
 from .planning import Plan
 from .staging import Value
-from .variants import ACROSS_ENTRIES, Variant
+from .variants import ACROSS_DIRECTIONS, ACROSS_ENTRIES, Variant
 from .wide_layout import WideKernel
 from .workers import Worker
 
 #: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
 WORK_OF_A_LONG_CALL = 5e9
 INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:stop", "call:settings")
+LAYOUTS: dict[str, type[Kernel]] = {ACROSS_ENTRIES: WideKernel, ACROSS_DIRECTIONS: DirectionKernel}
 
 
 class NumbaEngine:
@@ -43,7 +46,7 @@ class NumbaEngine:
         def run(pointers: list[Value], available: Value, first: Value, count: Value) -> None:
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
             equations(
-                (WideKernel if is_wide else LaneKernel)(
+                LAYOUTS.get(variant.across, LaneKernel)(
                     variant, len(model.sizes), [*keys, *plan.job.sums], arrays, available, first, count
                 )
             )
@@ -65,7 +68,7 @@ class NumbaEngine:
         launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
         samples = arrays["call:window"].item(0) if launch.is_sampled else 1
         count = (plan.examples if order is None else len(order)) * samples
-        is_brief = count * launch.row_work < 2 * WORK_FOR_A_THREAD
+        is_brief = count * launch.row_work < 2 * launch.least_share
         if not is_brief:
             order, shares = launch.share_out(order, samples, count)
         if ragged:
@@ -73,7 +76,7 @@ class NumbaEngine:
         flat = [arrays[key].ravel() for key in launch.inputs]
         for key in plan.job.results:
             flat.append(results[key].ravel() if key in results else self.nothing)
-        sums = np.empty(plan.sums_length, plan.dtype)
+        sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += sums, self.never, launch.settings
         if is_brief:
             self._run_here(launch, flat, 0, count)

@@ -10,7 +10,9 @@ import numpy as np
 
 from .conversion import as_count
 from .description import PER_CALL, PER_STEP, WITHOUT_LOSS, Description, formula_value, infer_sizes, unknown_sizes
+from .layout_costs import layout_costs
 from .machine import MODEST_BYTES, default_threads, require_memory
+from .variants import ACROSS_DIRECTIONS, BYTES_OF_DIRECTIONS
 
 #: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
 MOST_NUMBERS_IN_A_ROW = 2**50
@@ -51,6 +53,8 @@ class Plan:
         if job == "forward" and not self.has_loss:
             self.job = model.jobs.get(job + WITHOUT_LOSS, self.job)
 
+        self.is_sampled = model.is_random or "rule:weight" in self.job.inputs
+
         self.batched: set[str] = set()
         self.by_sample: set[str] = set()
         self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
@@ -79,6 +83,13 @@ class Plan:
         self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
         self.zero_for_each = np.broadcast_to(0, self.examples)
         self.work = float(formula_value(self.job.work, self.sizes))
+        self.costs = layout_costs(self)
+        self.across = min(self.costs, key=self.costs.__getitem__, default="")
+        #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
+        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        self.checks = [
+            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
+        ]
         #: What the engine has worked out for this plan, and the plans of other jobs on the same arguments.
         self.launches: dict[Any, Any] = {}
         self.others: dict[str, Plan] = {}
@@ -228,7 +239,6 @@ class Plan:
                 continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
-        self.checks = [(self.sums[key][0].start, text) for key, text in self.model.checks.items() if key in self.sums]
         #: The shapes of the results that are wanted, those that rows add to, and those in which several rows meet.
         self.results: dict[str, tuple[int, ...]] = {}
         self.added: list[str] = []
@@ -249,5 +259,4 @@ class Plan:
             self.by_sample |= {key} if has_sample_axis else set()
             if role in ("grad", "baseline") or "rule:weight" in self.job.inputs:
                 self.added.append(key)
-                has_samples = self.model.is_random or "rule:weight" in self.job.inputs
-                self.pooled += [key] * (has_samples or (not has_batch_axis and self.examples > 1))
+                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples > 1))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-# What the lanes of a vector run across: the entries of one point, rows, or the steps of one row.
-ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS = "entries", "rows", "steps"
+# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
+# which a Hessian is taken.
+ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
+BYTES_OF_DIRECTIONS = 64
 #: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
 #: its stride between examples (for a sum, its place), its stride between samples, and whether it is wanted.
 LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3

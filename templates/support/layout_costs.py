@@ -1,0 +1,37 @@
+"""What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .description import PER_ROW, formula_value
+from .variants import ACROSS_DIRECTIONS, ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, BYTES_OF_DIRECTIONS
+
+ROWS_IN_VECTOR = 32
+#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
+COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 6, 10
+#: To clear a sum in every lane, and to fold it.
+COST_OF_A_SUM_IN_LANES = 1000
+
+
+def layout_costs(plan: Any) -> dict[str, float]:
+    """A Hessian's cost is that of one of its columns."""
+    steps, rows = max(plan.steps, 1), max(plan.examples * plan.samples, 1)
+    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.job.costs.items()}
+    costs, width = {}, plan.dtype.itemsize / 4
+    if "wide" in of_row:
+        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * rows
+    if "lanes" in of_row:
+        vectors = -(-rows // ROWS_IN_VECTOR)
+        # Each lane has sums of its own, which it also spills from time to time.
+        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
+        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR + sums) * width
+        if plan.model.has_time and not plan.is_sampled:
+            costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
+        if plan.job_name == "curvature":
+            passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["lanes"] * rows * COST_OF_DIRECTIONS + sums
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
+    return costs
