@@ -10,6 +10,8 @@ from ..language.graph import INPUT, Level, Node
 from ..language.linalg import Factorisation
 from ..language.products import product
 from .preparation import CHEAP, PreparedJob, is_outer
+from .schedule import schedule
+from .storage import is_shared_product
 
 #: In the wide layout, to start a loop along an axis. With lanes, to gather one number of a row's input.
 _LOOP, _GATHER = 80, 40
@@ -30,6 +32,15 @@ def cost(job: PreparedJob, layout: str) -> sympy.Expr:
     needed = [node for key, node in job.equations.results.items() if key not in job.optional or job.name != "gradient"]
     nodes = [node for node in job.equations.order(needed) if node.level is not Level.CALL]
     return sympy.Add(*map(_in_lanes if layout == "lanes" else _in_wide, nodes))
+
+
+def weights(job: PreparedJob) -> tuple[sympy.Expr, sympy.Expr]:
+    """The entries of the matrices that all points multiply by: in all, and inside recurrences."""
+    stage_of = schedule(job.equations, job.levels, one_scan=False).stage_of
+    products = [node for node in stage_of if is_shared_product(node)]
+    matrices = ({node.operands[0] for node in products if not only or stage_of[node].is_scan} for only in (False, True))
+    in_all, recurrent = (sympy.Add(*(sympy.Mul(*matrix.shape) for matrix in each)) for each in matrices)
+    return in_all, recurrent
 
 
 def _nodes(job: PreparedJob) -> list[Node]:

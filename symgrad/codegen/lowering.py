@@ -203,7 +203,9 @@ class _Lowering(Entries):
         level, is_optional = self.program.result_levels[key], key in self.job.optional
         target = Buffer("summand" if level is Level.CALL else "argument", key, node.shape, level, key)
         stage, guard = self.program.written_in[key], (key,) * (is_optional or key in self.job.optional_sums)
-        if self.wide or level is not Level.STEP:
+        if level is Level.CALL and (tally := self.buffers.get((node, "tally"))) and tally.kind == "outer_tally":
+            self.stages[stage].append(Routine("{1}.copy_to({0})", [target], [tally], guard))
+        elif self.wide or level is not Level.STEP:
             self._copy(target, node, stage, guard, adding=is_optional)
         else:
             self._copy(block := Buffer("buffer", f"{key}_block", node.shape, level), node, stage, guard)

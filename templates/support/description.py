@@ -36,7 +36,7 @@ class Job(NamedTuple):
     """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
 
     `work` is roughly the multiply-adds of one point, `costs` what they come to in each layout, and `footprint` the
-    numbers that it computes.
+    numbers that it computes. `weights` counts those in shared matrix products: in all, and inside recurrences.
     """
 
     inputs: dict[str, str]
@@ -45,6 +45,7 @@ class Job(NamedTuple):
     work: str
     costs: dict[str, str]
     footprint: str
+    weights: tuple[str, str]
     kernels: dict[str, Callable[[Any], None]]
 
 

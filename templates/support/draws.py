@@ -10,11 +10,21 @@ from typing import Any
 
 from .buffers import Buffer
 from .fetching import entries_of, fetch_block
-from .memory import Ramp, as_index, fewer, lanes_below, more, parts_of, quotient_and_rest, store, vectors_over
+from .memory import (
+    Ramp,
+    as_index,
+    fewer,
+    interleaved,
+    lanes_below,
+    more,
+    parts_of,
+    quotient_and_rest,
+    store,
+    vectors_over,
+)
 from .philox import standard_normals
 from .points import Point
 from .staging import INT64, Value, loop, staged, when
-from .tiles import interleaved
 from .variants import Window
 
 

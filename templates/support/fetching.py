@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .buffers import Argument, Buffer
-from .memory import Ramp, counted, fewer, lanes_below, load, more, prefetch, register_lanes, store
+from .memory import Ramp, counted, fewer, interleaved, lanes_below, load, more, prefetch, register_lanes, store
 from .staging import loop, staged, where
-from .tiles import interleaved
 
 #: In vectors.
 PREFETCH_DISTANCE = 4

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .layout_costs import ROWS_IN_VECTOR
+from .layout_costs import ROWS_IN_VECTOR, suits_team
 from .machine import require_memory
 from .planning import Plan
 from .variants import ACROSS_ENTRIES, ACROSS_ROWS, Variant
@@ -28,9 +28,13 @@ class Launch:
     def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
         job, across, self.is_sampled = plan.job, plan.across, plan.is_sampled
         one_example = self.is_sampled and plan.examples == 1 and not ragged
-        self.variant = Variant(across, ragged, self.is_sampled, one_example, plan.given, plan.widened)
+        #: The threads that work together on each row.
+        self.team = plan.threads if across == ACROSS_ENTRIES and suits_team(plan) else 1
+        self.variant = Variant(
+            across, ragged, self.is_sampled, one_example, plan.given, plan.widened, team=self.team > 1
+        )
         self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
-        self.keys = [*self.inputs, *job.results, "call:sums", "call:stop", "call:settings"]
+        self.keys = [*self.inputs, *job.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
             settings += [*plan.strides.get(key, (0, 0)), key in plan.results]
@@ -38,7 +42,7 @@ class Launch:
             settings += [plan.sums[key][0].start, 0, True] if key in plan.sums else [0, 0, False]
         self.settings = np.array(settings, np.int64)
         self.row_work = plan.costs[across] * plan.directions / max(plan.examples * plan.samples, 1)
-        self.least_share = WORK_FOR_A_THREAD * (1 + plan.sums_length / SUMS_FOR_A_THREAD)
+        self.least_share = WORK_FOR_A_THREAD * (1 + plan.sums_length / SUMS_FOR_A_THREAD) * (self.team == 1)
         # A vector of rows takes as long as one row, so rows are shared out no finer than that.
         self.grain = ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
         self.plan, self.compiled = plan, compiled
@@ -63,7 +67,9 @@ class Launch:
     def share_out(self, order: np.ndarray | None, samples: int, count: int) -> tuple[Any, list[tuple[int, int]]]:
         """The order of the examples, and each thread's first row and number of rows."""
         grains = -(-count // self.grain)
-        shares = int(max(1, min(self.plan.threads, grains, count * self.row_work // self.least_share)))
+        shares = int(
+            max(1, min(self.plan.threads // self.team, grains, count * self.row_work // (self.least_share + 1)))
+        )
         if order is None or len(order) < shares:
             edges = [min(count, grains * k // shares * self.grain) for k in range(shares + 1)]
         else:

@@ -13,6 +13,8 @@ ROWS_IN_VECTOR = 32
 COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 6, 10
 #: To clear a sum in every lane, and to fold it.
 COST_OF_A_SUM_IN_LANES = 1000
+#: About what a core's own cache holds, and the points that repay a thread for packing and summing its own weights.
+OWN_CACHE_BYTES, POINTS_TO_PAY_FOR_A_COPY = 2**20, 40
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
@@ -35,3 +37,11 @@ def layout_costs(plan: Any) -> dict[str, float]:
             of_pass = of_row["lanes"] * rows * COST_OF_DIRECTIONS + sums
             costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
     return costs
+
+
+def suits_team(plan: Any) -> bool:
+    """Whether threads had better share out the weights than the rows, because each weight has so few uses."""
+    weights, recurrent = (formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.job.weights)
+    rows = plan.examples * plan.samples
+    has_few_points = rows == 1 or rows * max(plan.steps, 1) <= POINTS_TO_PAY_FOR_A_COPY * plan.threads
+    return (has_few_points and weights >= OWN_CACHE_BYTES) or rows * OWN_CACHE_BYTES <= recurrent * plan.threads

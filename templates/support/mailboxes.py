@@ -15,49 +15,59 @@ from .staging import INT64, Value, Variable, call_llvm, emitter, repeat, staged,
 
 # The states of a record, and where its parts lie.
 MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
-MAIL_STATE, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 8, 9
+MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
 # The roles in which a thread watches a mailbox.
 ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
 KERNEL_TYPE = ir.FunctionType(INT64, [INT64.as_pointer()])
 
 
+def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
+    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
+    module = emitter().module
+    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
+    task.linkage = "internal"
+    task.attributes.add("noinline")
+    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
+        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
+        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
+        inner.ret(INT64(0))
+    return task
+
+
+def store_words(record: Value, start: int, values: list[Value]) -> None:
+    for k, value in enumerate(values, start):
+        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
+
+
+def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
+    store_words(mailbox, MAIL_KERNEL, [Value(task), *values])
+    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
+
+
 def run_or_post(
     run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
 ) -> Value:
-    """`run(pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
+    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
 
     If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
     """
-    outer, (*pointers, mailbox) = emitter(), pointers
-    kernel = ir.Function(outer.module, KERNEL_TYPE, "staged.kernel")
-    kernel.linkage = "internal"
-    kernel.attributes.add("noinline")
-    words = [*(Value(outer.ptrtoint(pointer.llvm, INT64)) for pointer in pointers), lengths[-2], first, count]
-    with staging(inner := ir.IRBuilder(kernel.append_basic_block("entry")), target()):
-        own = [load(Value(kernel.args[0]), k) for k in range(len(words))]
-        run([Value(inner.inttoptr(word.llvm, p.llvm.type)) for word, p in zip(own, pointers, strict=False)], *own[-3:])
-        inner.ret(INT64(0))
-
-    returned = Variable(staged(0, INT64))
-    with outer.goto_entry_block():
-        record = Value(outer.alloca(INT64, len(words)))
+    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
+    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
+    with builder.goto_entry_block():
+        record = Value(builder.alloca(INT64, len(values)))
     with when(lengths[-1] == 0):
-        for k, word in enumerate(words):
-            store(record, k, word)
-        returned.value = Value(outer.call(kernel, [record.llvm]))
+        store_words(record, 0, values)
+        returned.value = Value(builder.call(kernel, [record.llvm]))
     with when(lengths[-1] != 0):
-        store(mailbox, MAIL_KERNEL, Value(outer.ptrtoint(kernel, INT64)))
-        for k, word in enumerate(words):
-            store(mailbox, MAIL_ARGUMENTS + k, word)
-        outer.store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
+        post_task(mailbox, kernel, values)
     return returned.value
 
 
 def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
     """Polls a mailbox so many times, and gives its state.
 
-    A worker runs each call that is posted, and then starts its count anew. The sender stops as soon as the
-    call is done, and may take it over if no worker has come for it.
+    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
+    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
     """
     builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
 
@@ -65,7 +75,8 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
         return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8))
 
     for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
-        idle.value += 1
+        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8)) != 0
+        idle.value += (~is_engaged).to(INT64)
         with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
             exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
             with when(Value(builder.extract_value(exchange, 1))):

@@ -18,6 +18,7 @@ from .staging import (
     emitter,
     lanewise,
     loop,
+    shuffle,
     staged,
     target,
     type_suffix,
@@ -161,3 +162,14 @@ def fold_lanes(vector: Value, combine: Any) -> Value:
         picks = (ir.Constant(vector_of(INT32, half), list(range(k, k + half))) for k in (0, half))
         vector = combine(*(Value(emitter().shuffle_vector(vector.llvm, vector.llvm, part)) for part in picks))
     return vector if vector.lanes == 1 else combine(vector.lane(0), vector.lane(1))
+
+
+def interleaved(rows: list[Value]) -> list[Value]:
+    """The first lane of each vector, then the second of each, and so on. For a square this is the transpose."""
+    lanes, half = rows[0].lanes, len(rows) // 2
+    low, high = (
+        [k + side for k in range(start, start + lanes // 2) for side in (0, lanes)] for start in (0, lanes // 2)
+    )
+    for _ in range(len(rows).bit_length() - 1):
+        rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
+    return rows

@@ -24,7 +24,7 @@ from .workers import Worker
 
 #: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
 WORK_OF_A_LONG_CALL = 5e9
-INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:stop", "call:settings")
+INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
 LAYOUTS: dict[str, type[Kernel]] = {ACROSS_ENTRIES: WideKernel, ACROSS_DIRECTIONS: DirectionKernel}
 
 
@@ -43,7 +43,8 @@ class NumbaEngine:
         model, is_wide = self.model, variant.across == ACROSS_ENTRIES
         equations = plan.job.kernels["wide" if is_wide else "lanes"]
 
-        def run(pointers: list[Value], available: Value, first: Value, count: Value) -> None:
+        def run(*values: Value) -> None:
+            *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
             equations(
                 LAYOUTS.get(variant.across, LaneKernel)(
@@ -77,12 +78,35 @@ class NumbaEngine:
         for key in plan.job.results:
             flat.append(results[key].ravel() if key in results else self.nothing)
         sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
-        flat += sums, self.never, launch.settings
+        flat += self.never, sums, self.never, launch.settings
         if is_brief:
             self._run_here(launch, flat, 0, count)
+        elif launch.team > 1:
+            self._run_in_team(launch, flat, count)
         else:
-            self._run_shared(launch, flat, shares, is_long=count * launch.row_work > WORK_OF_A_LONG_CALL * len(shares))
+            self._run_shared(launch, flat, shares)
         return sums
+
+    def _run_in_team(self, launch: Launch, flat: list[np.ndarray], count: int) -> None:
+        # Compiling comes first, since the team spins while it waits.
+        launch.choices.get(count) or launch.choose(flat, count)
+        team = [self._free_worker() for _ in range(launch.team - 1)]
+        flat[-4] = np.array([launch.team, *(worker.address for worker in team)])
+        try:
+            for worker in team:
+                worker.engage(True)
+            self._run_shared(launch, flat, [(0, count)])
+        finally:
+            for worker in team:
+                worker.engage(False)
+        # After an interrupt the kernel may still be running, so its team is never used again.
+        self.workers += reversed(team)
+
+    def _free_worker(self) -> Worker:
+        try:
+            return self.workers.pop()
+        except IndexError:
+            return Worker(self.watch, max(len(job.inputs) + len(job.results) for job in self.model.jobs.values()) + 16)
 
     def _run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
@@ -98,18 +122,15 @@ class NumbaEngine:
 
     def _post(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> Worker:
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        try:
-            worker = self.workers.pop()
-        except IndexError:
-            most_arrays = max(len(job.inputs) + len(job.results) for job in self.model.jobs.values())
-            worker = Worker(self.watch, most_arrays + 16)
+        worker = self._free_worker()
         if len(worker.workspace) < needed:
             worker.workspace = np.zeros(needed, np.uint8)
         worker.post(kernel, flat, first, count)
         return worker
 
-    def _run_shared(self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], is_long: bool) -> None:
+    def _run_shared(self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]]) -> None:
         """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
+        is_long = shares[0][1] * launch.row_work > WORK_OF_A_LONG_CALL
         flat[-2] = stop = np.zeros(1, np.int64)
         # All but the first share leave out the penalty, and add into arrays of their own.
         private, flats = [len(flat) - 3, *map(launch.keys.index, launch.plan.pooled)], [flat]

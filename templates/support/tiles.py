@@ -1,4 +1,4 @@
-"""The register-tiled matrix product, and the packing of weights for it.
+"""The register-tiled matrix product.
 
 The right factor is cut into panels a few vectors wide. A tile is a few rows of one panel, summed in registers.
 """
@@ -9,18 +9,14 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from .memory import Ramp, advanced, fewer, lanes_below, load, parts_of, prefetch, register_lanes, store, vectors_over
+from .memory import Ramp, advanced, fewer, load, parts_of, prefetch, register_lanes, store
 from .staging import (
-    BOOL,
-    FLOAT64,
-    INT64,
     Value,
     Variable,
     emitter,
     lanewise,
     loop,
     routine,
-    shuffle,
     staged,
     target,
     when,
@@ -28,11 +24,9 @@ from .staging import (
 )
 
 TILE_ROWS = 6
-#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row waits for
-#: its loads, and does better with half.
+#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
+#: matrix waits for its loads, and does better with half.
 SUMS_IN_FLIGHT = 8
-#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
-OUTER_CHUNK = 128
 
 outlined = functools.partial(routine, inlining="noinline")
 
@@ -41,19 +35,29 @@ def widest_panel() -> int:
     return 4 if target().registers == 32 else 2
 
 
-def balanced_cuts(count: Any, most: int, backward: Value | None = None) -> Iterator[tuple[Value, Value]]:
-    """A loop over (start, length) with lengths up to `most`. The last two share the rest, so that neither is tiny."""
+def balanced_cuts(
+    count: Any, most: int, backward: Value | None = None, part: Any = 0, parts: Any = 1
+) -> Iterator[tuple[Value, Value]]:
+    """A loop over (start, length) with lengths up to `most`, or over one of several `parts` of that loop.
+
+    The last two share the rest, so that neither is tiny.
+    """
     cuts = parts_of(count, most)
     last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
-    for turn in loop(0, cuts):
-        k = turn if backward is None else where(backward, cuts - 1 - turn, turn)
+    first, stop = share_of(cuts, part, parts)
+    for turn in loop(first, stop):
+        k = turn if backward is None else where(backward, first + stop - 1 - turn, turn)
         start = where(k == cuts - 1, last, k * most)
         yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
 
 
-def panels_over(columns: Any, lanes: int, backward: Value | None = None) -> Iterator[tuple[Value, Value]]:
-    """A loop over each panel's first column and its width in vectors."""
-    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), backward):
+def share_of(count: Any, part: Any, parts: Any) -> tuple[Any, Any]:
+    return count * part // parts, count * (part + 1) // parts
+
+
+def panels_over(columns: Any, lanes: int, *which: Any) -> Iterator[tuple[Value, Value]]:
+    """A loop over each panel's first column and its width in vectors. `which` is as for `balanced_cuts`."""
+    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), *which):
         yield start * lanes, vectors
 
 
@@ -141,118 +145,3 @@ def panel_product(
                 multiply_tile(
                     *result, *left, b, b_row, inner, adding, height, width, SUMS_IN_FLIGHT // (1 + (height == 1))
                 )
-
-
-def packed_height(inner: Any, lanes: int) -> Any:
-    """The rows that a packed panel has room for: transposing writes whole squares."""
-    return parts_of(inner, lanes) * lanes
-
-
-@outlined
-def packed_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    packed: Value,
-    rows: Value,
-    columns: Value,
-    inner: Value,
-    back: Value,
-) -> None:
-    """C = A B for a packed B, which is read from its end if `back`. Rows of C are written in whole vectors."""
-    lanes = register_lanes(c.element.pointee)
-    first, step = where(back, inner - 1, 0), where(back, -1, 1)
-    for column, vectors in panels_over(columns, lanes, back):
-        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
-        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes
-        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
-
-
-@outlined
-def outer_products(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    columns: Value,
-    count: Value,
-    adding: Value,
-) -> None:
-    """C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. Rows of B and C are used in whole vectors."""
-    lanes = register_lanes(c.element.pointee)
-    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
-        left, is_added = advanced(a, start * a_row), adding | (start > 0)
-        for column, vectors in panels_over(columns, lanes):
-            right = advanced(b, start * b_row + column)
-            one = staged(1, INT64)
-            panel_product(advanced(c, column), c_row, left, one, a_row, right, b_row, rows, chunk, vectors, is_added)
-
-
-@outlined
-def sum_rows(total: Value, a: Value, a_row: Value, rows: Value, columns: Value) -> None:
-    """Adds the rows of A, in whole vectors, to a float64 `total`."""
-    element = a.element.pointee
-    lanes = register_lanes(element)
-    for first, count in balanced_cuts(rows, OUTER_CHUNK):
-        for column, vectors in panels_over(columns, lanes):
-            for width in each_case(vectors, range(1, widest_panel() + 1)):
-                sums = {Ramp(column + n * lanes, lanes): Variable(staged(0, element, lanes)) for n in range(width)}
-                for row in loop(first, first + count):
-                    for place, so_far in sums.items():
-                        so_far.value += load(a, place + row * a_row)
-                for place, so_far in sums.items():
-                    store(total, place, load(total, place) + so_far.value.to(FLOAT64))
-
-
-def interleaved(rows: list[Value]) -> list[Value]:
-    """The first lane of each vector, then the second of each, and so on. For a square this is the transpose."""
-    lanes, half = rows[0].lanes, len(rows) // 2
-    low, high = (
-        [k + side for k in range(start, start + lanes // 2) for side in (0, lanes)] for start in (0, lanes // 2)
-    )
-    for _ in range(len(rows).bit_length() - 1):
-        rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
-    return rows
-
-
-@outlined
-def dot_products(c: Value, a: Value, matrix: Value, row: Value, outputs: Value, inner: Value) -> None:
-    """c = matrix a, with no packing. `c` is written in whole vectors."""
-    element = c.element.pointee
-    lanes = register_lanes(element)
-    for first in loop(0, outputs, lanes):
-        sums = [(fewer(first + n, outputs - 1) * row, Variable(staged(0, element, lanes))) for n in range(lanes)]
-        for k in vectors_over(inner, lanes):
-            factor = load(a, k, k.mask)
-            for start, so_far in sums:
-                so_far.value += factor * load(matrix, k + start, k.mask)
-        store(c, Ramp(first, lanes), pairwise_sum(interleaved([so_far.value for _, so_far in sums])))
-
-
-@outlined
-def pack_panel(
-    panel: Value,
-    matrix: Value,
-    row: Value,
-    column: Value,
-    width: Value,
-    columns: Value,
-    inner: Value,
-    *,
-    transposing: bool,
-) -> None:
-    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
-    lanes = register_lanes(panel.element.pointee)
-    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
-    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
-        if transposing:
-            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
-            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
-        else:
-            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
-        for offset, line in enumerate(lines):
-            store(panel, Ramp((k + offset) * width + n, lanes), line)

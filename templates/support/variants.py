@@ -25,6 +25,8 @@ class Variant(NamedTuple):
     #: The results of a float32 model that are float64.
     widened: tuple[str, ...] = ()
     one_row: bool = False
+    #: Whether threads share out the parts of large matrices, and not the rows.
+    team: bool = False
     checkpointed: bool = False
 
 

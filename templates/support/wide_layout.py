@@ -12,11 +12,12 @@ from typing import Any
 
 from .buffers import Buffer, Tally
 from .kernel import Kernel
+from .matrix_sums import OuterTally, TableTally
 from .memory import Ramp, counted, fewer, lanes_below, load, more, parts_of, register_lanes, store, vectors_over
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .staging import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, staged, where
 from .tiles import TILE_ROWS
-from .weights import OuterTally, Packed, TableTally
+from .weights import Packed
 
 #: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
 POINTS_IN_BLOCK = 96
@@ -80,7 +81,6 @@ class WideSpan:
 
     def each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
-            self.kernel.stop_if_asked()
             step = self.steps - 1 - turn if self.backward else turn
             span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
             span.ahead = self.ahead

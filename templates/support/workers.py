@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .mailboxes import MAIL_ARGUMENTS, MAIL_DONE, MAIL_POSTED, MAIL_STATE, ONLY_WAIT, SERVE, TAKE_OVER
+from .mailboxes import MAIL_ARGUMENTS, MAIL_DONE, MAIL_ENGAGED, MAIL_POSTED, MAIL_STATE, ONLY_WAIT, SERVE, TAKE_OVER
 
 #: A poll takes some tens of nanoseconds.
 WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
@@ -22,7 +22,7 @@ class Worker:
 
     def __init__(self, watch: Callable[..., int], words: int) -> None:
         self.watch, self.mailbox = watch, np.zeros(MAIL_ARGUMENTS + words, np.int64)
-        self.workspace = np.zeros(0, np.uint8)
+        self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
         #: The arrays of the call in the mailbox, which must outlive it whatever happens to the sender.
         self.held: Any = None
         self.is_asleep, self.alarm = False, queue.SimpleQueue[None]()
@@ -32,13 +32,22 @@ class Worker:
         while True:
             self.watch((self.mailbox,), WORKER_POLLS, SERVE)
             self.is_asleep = True
-            if self.mailbox[MAIL_STATE] != MAIL_POSTED:
+            if self.mailbox[MAIL_STATE] != MAIL_POSTED and not self.mailbox[MAIL_ENGAGED]:
                 self.alarm.get()
             self.is_asleep = False
 
     def post(self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int) -> None:
         self.held = (*flat, self.workspace, self.mailbox)
         kernel(self.held, first, count)
+        self._wake()
+
+    def engage(self, is_engaged: bool) -> None:
+        """While it is in a team it stays awake, for tasks that a kernel posts to its `address`."""
+        self.mailbox[MAIL_ENGAGED] = is_engaged
+        if is_engaged:
+            self._wake()
+
+    def _wake(self) -> None:
         if self.is_asleep:
             self.alarm.put(None)
 
