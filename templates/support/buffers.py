@@ -71,6 +71,7 @@ class Buffer:
 
     def runs(self, lanes: int) -> Iterator[Any]:
         """A loop over all of its memory."""
+        lanes = min(lanes, self.length) if isinstance(self.length, int) else lanes
         for k in counted(0, self.length // lanes, unrolled=64):
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
 

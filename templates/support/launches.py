@@ -18,7 +18,10 @@ from .variants import ACROSS_ENTRIES, ACROSS_ROWS, Variant
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
 MOST_WORKSPACE_BYTES = 128 * 2**20
-WORK_FOR_A_BYTE = 18
+#: A tape beyond the caches is worth keeping only if its rows took this many multiply-adds for each byte of it.
+WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
+#: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
+WORK_OF_A_LONG_CALL = 5e9
 NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 
 
@@ -42,38 +45,42 @@ class Launch:
             settings += [plan.sums[key][0].start, 0, True] if key in plan.sums else [0, 0, False]
         self.settings = np.array(settings, np.int64)
         self.row_work = plan.costs[across] * plan.directions / max(plan.examples * plan.samples, 1)
-        self.least_share = WORK_FOR_A_THREAD * (1 + plan.sums_length / SUMS_FOR_A_THREAD) * (self.team == 1)
+        self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
         # A vector of rows takes as long as one row, so rows are shared out no finer than that.
         self.grain = ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
         self.plan, self.compiled = plan, compiled
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
+        self.shares: dict[int, list[tuple[int, int]]] = {}
+        #: Where the arrays lie that each thread needs its own of, and where the penalty's weight does.
+        self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
+        self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        variant = self.variant._replace(one_row=count == 1 and self.variant.across == ACROSS_ENTRIES)
+        rows = self.plan.examples * self.plan.samples
+        one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
+        variant = self.variant._replace(one_row=one_row)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
         tape = kernel(probe, -1, count)
-        # Cheap steps are recomputed faster than they are read from a tape that has left the caches.
-        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, 12) < WORK_FOR_A_BYTE * tape
+        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
         if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
-        needed, threads = kernel(probe, 0, count), self.plan.examples * self.plan.samples // max(count, 1)
-        threads = max(1, min(threads, self.plan.threads))
+        needed, threads = kernel(probe, 0, count), max(1, min(rows // max(count, 1), self.plan.threads))
         private = 8 * sum((math.prod(self.plan.results[key]) for key in self.plan.pooled), self.plan.sums_length)
         require_memory(self.plan.result_bytes + needed * threads + private * (threads - 1))
         return self.choices.setdefault(count, (kernel, needed))
 
-    def share_out(self, order: np.ndarray | None, samples: int, count: int) -> tuple[Any, list[tuple[int, int]]]:
-        """The order of the examples, and each thread's first row and number of rows."""
-        grains = -(-count // self.grain)
-        shares = int(
-            max(1, min(self.plan.threads // self.team, grains, count * self.row_work // (self.least_share + 1)))
-        )
-        if order is None or len(order) < shares:
-            edges = [min(count, grains * k // shares * self.grain) for k in range(shares + 1)]
-        else:
-            # Dealing the examples out in turn gives each thread about the same number of steps.
-            hands = [order[k::shares] for k in range(shares)]
-            order, edges = np.concatenate(hands), [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
-        return order, [(first, last - first) for first, last in itertools.pairwise(edges)]
+    def shares_of(self, count: int) -> list[tuple[int, int]]:
+        """Each thread's first row and number of rows."""
+        grains, least = -(-count // self.grain), WORK_FOR_A_THREAD * (1 + self.plan.sums_length / SUMS_FOR_A_THREAD)
+        number = int(max(1, min(self.plan.threads // self.team, grains, count * self.row_work // least)))
+        edges = [min(count, grains * k // number * self.grain) for k in range(number + 1)]
+        return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
+
+
+def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
+    hands = [order[k::threads] for k in range(threads)]
+    edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
+    return np.concatenate(hands), [(first, last - first) for first, last in itertools.pairwise(edges)]

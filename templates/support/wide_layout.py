@@ -156,7 +156,8 @@ class WideKernel(Kernel):
         buffer.strides = [size, 1][2 - len(buffer.shape) :]
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
         points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
-        buffer.length = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
+        whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
+        buffer.length = 1 if buffer.lifetime in (SHARED, POINT) and not buffer.shape else whole_vectors
 
     def fits_registers(self, buffer: Buffer) -> bool:
         return buffer.lifetime in (SHARED, POINT) and not buffer.shape and isinstance(buffer.length, int)
