@@ -27,7 +27,7 @@ def test_any_number_of_threads_gives_the_same_result(problem, options):
         got = module.gradient(problem.params, **arguments, threads=threads)
         assert_same_result(got, want)
         assert_same_result(module.gradient(problem.params, **arguments, threads=threads), got, 0)
-    assert module.INTERFACE.engine.workers
+    assert module.INTERFACE.engine.threads.workers
 
 
 def test_python_threads_may_call_one_module_at_once(backend):
