@@ -147,8 +147,8 @@ class OuterTally:
         c, c_row = self.short.pointer, self.short.strides[0]
         if self.lifetime == SHARED:
             # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
-            factors = a, a_row, b, b_row, *self.shape, span.count
-            self.share(span.count, outer_products, c, c_row, *factors, self.added.value > 0)
+            sizes = *self.shape, span.count
+            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
         else:
             for row in loop(0, span.rows):
                 own = advanced(c, row * self.short.point_stride), c_row
