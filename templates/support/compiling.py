@@ -8,9 +8,11 @@ import functools
 import os
 import pickle
 import sys
+import threading
 import types as python_types
 import zlib
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import numba
@@ -19,7 +21,6 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from .machine import interruptibly
 from .staging import Target, Value, staging
 
 #: Each owns the machine code of one function.
@@ -44,6 +45,20 @@ def wait_for_compiler_at_exit_and_fork() -> None:
         # A child would inherit the lock, without the thread that could release it.
         release = global_compiler_lock.release
         os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=release, after_in_child=release)
+
+
+def interruptibly(compute: Callable[[], Any]) -> Any:
+    """Computes on another thread, which Ctrl-C leaves to finish. LLVM would delay the interrupt, or swallow it."""
+    outcome: Future[Any] = Future()
+
+    def settle() -> None:
+        try:
+            outcome.set_result(compute())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=settle, name="symgrad compiler", daemon=True).start()
+    return outcome.result()
 
 
 def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, details: Any) -> Callable[..., int]:

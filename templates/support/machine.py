@@ -7,30 +7,13 @@ import functools
 import math
 import os
 import re
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 #: Where Linux keeps `proc` and `sys`.
 SYSTEM_ROOT = Path("/")
 #: Finding out what memory is free takes as long as filling a megabyte, so a need below this is simply granted.
 MODEST_BYTES = 2**26
-
-
-def interruptibly(compute: Callable[[], Any]) -> Any:
-    """Computes on another thread, which Ctrl-C leaves to finish. A long call into C would delay it, or lose it."""
-    outcome: Future[Any] = Future()
-
-    def settle() -> None:
-        try:
-            outcome.set_result(compute())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=settle, name="symgrad helper", daemon=True).start()
-    return outcome.result()
 
 
 def system_text(path: str | PurePosixPath) -> str:
