@@ -30,6 +30,11 @@ BINARY = [
     "sg.where(({x} > 0.11) & ~({y} > 0.31), {x}, {y})",
     "sg.where(({x} < 0.11) | sg.Eq({y}, 7), sg.sin({y}), 0.5)",
 ]
+INTEGRABLE = [
+    *("{z} ** 2", "{z} ** 3", "sg.exp({z} / 2)", "sg.sin({z})", "{z} * sg.cos({z})", "sg.cosh({z} / 2)", "sg.erf({z})"),
+    *("sg.relu({z})", "sg.Abs({z} - 0.3)", "sg.Heaviside({z})", "sg.Max({z}, 0.2) ** 2", "sg.where({z} > 0.1, {z}, 1)"),
+    *("sg.softplus({z})", "sg.log(sg.sigmoid({z}))", "sg.tanh({z}) ** 2", "sg.sign({z}) * sg.exp({z} / 3)"),
+]
 ONE = sympy.Integer(1)
 
 
@@ -316,9 +321,42 @@ class DrawingWriter(Writer):
         return super().total(terms) + " * sg.dt" * (self.is_sde and any("step" in term.traits for term in terms))
 
 
-def random_body(seed, fixed=False, length=10, drawn=False):
+class IntegrableWriter(DrawingWriter):
+    """A loss of simple functions of affine maps of the draws, which closed forms or quadrature may take."""
+
+    moves, advance, total = Writer.moves, Writer.advance, Writer.total
+
+    def affine(self, xi):
+        self.barred = set() if "step" not in xi.traits else {"late"}
+        (n,), first, same = self.shape(1), xi.shape[:1], self.pick(xi.shape)
+        forms = [("{xi}", ()), ("{xi} * sg.cos({y}) + 0.2", xi.shape), ("sg.mean({xi} * sg.sin({y}))", xi.shape)]
+        if xi.shape:
+            forms += [("sg.sin({y}) @ {xi}", (n, *first)), ("{xi}[0] - {xi}[-1] * sg.cos({y})", ())]
+            forms += [("sg.concat({xi}, 2 * {xi})[1:] + sg.sin({y})", ()), ("{xi}[0] - sg.sin({y})", ())]
+        form, shape = self.random.choice(forms)
+        y = same if shape == xi.shape else self.pick(shape)
+        return f"({form.format(xi=xi, y=y)})", y
+
+    def loss(self, terms):
+        draws, self.barred = [], {"late"}
+        for _ in range(self.random.choice([1, 1, 2])):
+            draws.append(self.draw())
+            del self.values[-1], self.unused[-1]
+        pieces = []
+        for _ in range(self.random.randint(1, 2)):
+            (z, y), weight = self.affine(xi := self.random.choice(draws)), self.pick(())
+            piece = f"sg.mean({self.random.choice(INTEGRABLE).format(z=z)}) * sg.cos({weight})"
+            if self.random.random() < 0.2:
+                piece += f" * sg.mean({(other := self.random.choice(draws))})"
+                xi = xi._replace(traits=xi.traits | other.traits)
+            is_per_step = "step" in xi.traits | y.traits | weight.traits
+            pieces.append(f"sg.sum_over_time({piece})" if is_per_step else piece)
+        self.lines.append(f"loss = {' + '.join(pieces)}")
+
+
+def random_body(seed, fixed=False, length=10, writer=Writer):
     """The lines of a class body. With `fixed`, every dimension is a small int."""
-    return (DrawingWriter if drawn else Writer)(seed, fixed).body(length)
+    return writer(seed, fixed).body(length)
 
 
 def model_of(body, estimator="auto"):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from module.trials import Trial, arguments_of, differences, outcome, sweep_on
 from modules import built
-from random_models import model_of, random_body
+from random_models import DrawingWriter, IntegrableWriter, Writer, model_of, random_body
 from staged_kernels import can_run
 
 import symgrad as sg
@@ -24,7 +24,7 @@ def seeds(quick, slow):
 def first_valid(seed, drawn, length=8):
     """A model that is not refused, its text, and its module for NumPy."""
     for attempt in range(20):
-        body = random_body(1000 * seed + attempt, seed % 3 == 0, length, drawn)
+        body = random_body(1000 * seed + attempt, seed % 3 == 0, length, DrawingWriter if drawn else Writer)
         with contextlib.suppress(sg.ModelError):
             return (model := model_of(body)), "\n".join(body), built(model, "numpy")
     raise AssertionError("every model was refused")
@@ -47,6 +47,9 @@ def test_numba_agrees_with_numpy(seed):
         words = random_words(rng, description := module.DESCRIPTION)
         words += ["checkpointed"] * (words[0] != "forward" and description.has_time and rng.random() < 0.3)
         ranges = dict.fromkeys(description.sizes, (1, 49)) | {"batch": rng.choice([(1, 1), (1, 5), (6, 129), (2, 129)])}
+        # Over more steps, a slope of 1.5 would overflow float32.
+        ranges |= {"steps": (int("ragged" not in words), 129)} if description.has_time else {}
+        ranges |= {"samples": (2, 129)} if description.is_random else {}
         done = sweep_on(processor, module.__file__, plain.__file__, " ".join(words), ranges, 0.3, True)
         assert done.returncode == 0, f"{processor}\n{done.stderr[-1500:]}\n{text}"
 
@@ -105,11 +108,13 @@ def test_a_batch_is_the_sum_of_its_examples(seed):
                 assert not differences({name: slope}, {name: want}, 1e-10), text
 
 
-@pytest.mark.parametrize("seed", seeds([1], range(2, 100)))
+@pytest.mark.parametrize("seed", seeds([1, 2], range(3, 200)))
 def test_all_estimators_that_are_allowed_estimate_one_gradient(seed):
     rng, estimates = random.Random(seed), {}
     for attempt in range(100):
-        body = random_body(1000 * seed + attempt, seed % 3 == 0, 5, drawn=True)
+        body = random_body(
+            1000 * seed + attempt, seed % 3 == 0, *((5, DrawingWriter) if seed % 2 else (3, IntegrableWriter))
+        )
         # The score differentiates a draw's law whatever `stop_gradient` hides.
         if "ESTIMATOR" not in (text := "\n".join(body)) or "stop_gradient" in text or "\nloss" not in text:
             continue
@@ -125,5 +130,6 @@ def test_all_estimators_that_are_allowed_estimate_one_gradient(seed):
     for estimator, other in zip(list(estimates)[1:], others, strict=True):
         for key in (key for key in first if key.startswith(("loss", "grad"))):
             error = f"stderr[{key.removeprefix('grad[').removesuffix(']')}]"
-            allowed = 6 * (first[error] + other[error]) + 1e-6
+            # An event too rare to be drawn shows in no standard error.
+            allowed = 6 * (first[error] + other[error]) + 1 / sizes["samples"]
             assert np.all(abs(first[key] - other[key]) <= allowed), f"{estimator}, {key}\n{text}"
