@@ -56,6 +56,8 @@ class ExampleGroup:
         for start in range(0, max(self.count, 1), parts.rows):
             rows = Rows(self, range(start, min(start + parts.rows, self.count)), parts)
             yield rows
+            if rows.tape_bytes > MOST_RECYCLED_BYTES:
+                self.engine.last_tape = next((tape for tape, _ in reversed(rows.records.values()) if tape), None)
             # The sweeps that these hold refer back to the rows, and the tape should not wait for the collector.
             rows.records.clear()
             rows.keepers.clear()
@@ -101,6 +103,8 @@ def name_of_row(window: Window, order: np.ndarray | None, stream: int, row: int)
 class NumpyEngine:
     def __init__(self, model: Description) -> None:
         self.model, self.recycled = model, 0
+        #: glibc gives back only the top of its heap. While this lies there, the next long tape needs no new pages.
+        self.last_tape: Any = None
 
     def reserve(self, plan: Plan, footprint: Footprint, rows: int) -> Partition:
         parts = partition(footprint, rows, plan.steps, plan.sums_length, plan.dtype.itemsize)

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 #: What the values of a block take together, if nothing asks for more, and at most.
-BLOCK_BYTES, MOST_BLOCK_BYTES = 2**22, 2**26
+BLOCK_BYTES, MOST_BLOCK_BYTES = 2**23, 2**26
 #: Past this, the tape of a block is dropped, and computed again from the states that entered the block.
 MOST_TAPE_BYTES = 96 * 2**20
 #: Every block adds to the sums and reads the weights, so it computes this many numbers for each number of theirs.
