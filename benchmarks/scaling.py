@@ -51,6 +51,8 @@ def working_megabytes(case: Any) -> float:
         gradient_of(case),
     )
     gradient = runpy.run_path(run.func.__code__.co_filename)["gradient"]
+    # The NumPy engine frees this block without touching it, and it would be counted.
+    gradient.__globals__["MOST_RECYCLED_BYTES"] = 0
     tracemalloc.start()
     if BACKEND == "numba":
         gradient(*first.args, **first.keywords)

@@ -1,10 +1,12 @@
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch.nn import functional
 
-from ..harness.suite import Forms
-from ..harness.torch_forms import differentiated, leaves_of
+from ..harness.suite import Form, Forms
+from ..harness.torch_forms import compiled, differentiated, leaves_of
 from .problem import Latent
 
 
@@ -15,5 +17,8 @@ def forms(case: Latent) -> Forms:
         return case.free_energy(lambda w, x: functional.linear(x, p[w], p[w.lower()]), functional, torch.exp, v, noise)
 
     shared = differentiated(lambda: loss(torch.from_numpy(case.noise())), p).run()
-    form = differentiated(lambda: loss(torch.randn(case.batch, case.latent)), p)
-    return {"eager": lambda: form._replace(answer=lambda _: shared)}
+
+    def build(way: Callable[..., Form]) -> Form:
+        return way(lambda: loss(torch.randn(case.batch, case.latent)), p)._replace(answer=lambda _: shared)
+
+    return {"eager": lambda: build(differentiated), "compiled": lambda: build(compiled)}

@@ -11,4 +11,4 @@ def forms(case: Expectation) -> Forms:
     def total(p: dict[str, torch.Tensor], samples: int) -> torch.Tensor:
         return case.terms(case.draws(p, torch.randn(case.dimensions, samples)), torch.nn.functional.softplus).sum()
 
-    return sampled_forms(total, case.params(), case.samples, (10_000, 100_000))
+    return sampled_forms(total, case.params(), case.samples, (10_000, 100_000), compiles=True)

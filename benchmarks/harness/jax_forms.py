@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
-import platformdirs
 
+from .store import CACHE
 from .suite import Form, Forms
 
 # XLA reads these when it first computes. By default it keeps to 256-bit vectors, and makes one kernel of a loop only
@@ -21,7 +21,7 @@ os.environ["XLA_FLAGS"] = (
 )
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_cpu_enable_async_dispatch", False)
-jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("symgrad-benchmarks") / "jax"))
+jax.config.update("jax_compilation_cache_dir", str(CACHE / "jax"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

@@ -10,10 +10,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import platformdirs
 from llvmlite import binding
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "benchmarks" / "results.json"
+#: Where the peers keep what they have compiled.
+CACHE = platformdirs.user_cache_path("symgrad-benchmarks")
 PACKAGES = ("symgrad", "numba", "numpy", "jax", "torch", "diffrax", "torchsde", "optax", "distributed")
 
 #: A figure for each case and contender.

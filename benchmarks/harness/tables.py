@@ -63,7 +63,7 @@ def _columns(
         unmatched = "disagree" if disagreements(figures, case.tolerance) else ""
         columns["Speed-up"] = f"{ratio:.2f}" if ratio else unmatched
     for name in suite.contenders.keys() - {SUBJECT, *suite.peers} if suite.peers else ():
-        columns[f"{SUBJECT} / {name}"] = f"{own / values[name]:.2f}" if own and name in values else ""
+        columns[f"{SUBJECT} / {name}"] = digits(own / values[name]) if own and name in values else ""
     if case.flops:
         columns[f"{SUBJECT} GFLOP/s"] = f"{case.flops / own / 1e9:.0f}" if own else ""
     if suite.charted:
