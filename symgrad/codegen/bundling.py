@@ -54,7 +54,8 @@ def _library() -> _Library:
         start = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])]) - 1
         while lines[start - 1].startswith("#"):
             start -= 1
-        words = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+        targets = getattr(statement, "targets", [getattr(statement, "target", statement)])
+        words = [node for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
         is_block = isinstance(statement, ast.FunctionDef | ast.ClassDef)
         defined = (
             [getattr(statement, "name", "")] if is_block else [w.id for w in words if isinstance(w.ctx, ast.Store)]
