@@ -45,6 +45,7 @@ class Launch:
             settings += [plan.sums[key][0].start, 0, True] if key in plan.sums else [0, 0, False]
         self.settings = np.array(settings, np.int64)
         self.row_work = plan.costs[across] * plan.directions / max(plan.examples * plan.samples, 1)
+        #: A share of more rows makes the call a long one.
         self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
         # A vector of rows takes as long as one row, so rows are shared out no finer than that.
         self.grain = ROWS_IN_VECTOR if across == ACROSS_ROWS else 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -16,6 +17,8 @@ from .workers import Worker
 
 #: Counted from the end of a kernel's arrays.
 PLACE_OF_TEAM, PLACE_OF_STOP = -4, -2
+#: How long Ctrl-C may have to wait.
+BEARABLE_SECONDS = 0.25
 
 
 class Threads:
@@ -63,6 +66,7 @@ class Threads:
         """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
         is_long, flats, workers = shares[0][1] > launch.most_rows_at_once, [flat], []
         flat[PLACE_OF_STOP] = stop = np.zeros(1, np.int64)
+        deadline = time.monotonic() + BEARABLE_SECONDS
         # All but the first share leave out the penalty, and add into arrays of their own.
         for _ in range(1, len(shares)):
             flats.append(own := flat.copy())
@@ -88,6 +92,9 @@ class Threads:
                     if len(worker.workspace) > 2 * MOST_WORKSPACE_BYTES:
                         worker.workspace = NO_WORKSPACE
                     self.workers.append(worker)
+        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
+            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
+            launch.most_rows_at_once = shares[0][1]
         with np.errstate(all="ignore"):
             for own in flats[1:]:
                 for place in launch.private:

@@ -53,7 +53,8 @@ class Worker:
 
     def join(self, may_take_over: bool) -> None:
         """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
-        if self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER if may_take_over else ONLY_WAIT) != MAIL_DONE:
+        # A thread with no share of its own does not poll, since that would take a core from one that has.
+        if not may_take_over or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
             started = time.monotonic()
             while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
                 time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
