@@ -76,7 +76,11 @@ class Forms(sg.Model):
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
 def test_values_and_slopes(backend, dtype, subtests):
     module, x = sg.compile(Forms, backend, dtype), np.transpose([points(name, dtype) for name in FORMS])
-    values, slopes, info = module.forward({}, x=x).outputs["y"], module.gradient({}, x=x, wrt="x").grad["x"], np.finfo(dtype)
+    values, slopes, info = (
+        module.forward({}, x=x).outputs["y"],
+        module.gradient({}, x=x, wrt="x").grad["x"],
+        np.finfo(dtype),
+    )
     for k, name in enumerate(FORMS):
         with subtests.test(name):
             value, slope = exact(name, dtype)
@@ -123,7 +127,9 @@ def test_an_ordered_response_with_infinite_outer_cuts():
         loss = sg.log(normal(sg, high - z) - normal(sg, low - z))
 
     result = sg.compile(Ordered, "numpy").gradient({"z": 0}, low=[-np.inf, 0], high=[0, np.inf], per_example=True)
-    np.testing.assert_allclose([result.loss, *result.grad["z"]], [np.log(0.25), *np.sqrt(2 / np.pi) * np.array([-1, 1])])
+    np.testing.assert_allclose(
+        [result.loss, *result.grad["z"]], [np.log(0.25), *np.sqrt(2 / np.pi) * np.array([-1, 1])]
+    )
 
 
 def test_an_entry_that_is_not_picked_may_lie_at_a_pole():
@@ -132,3 +138,21 @@ def test_an_entry_that_is_not_picked_may_lie_at_a_pole():
         loss = sg.log((1 + v)[0]) + sg.log(1 + 2 * (-v)[0]) + sg.log((sg.exp(v) * (v + 1))[0])
 
     np.testing.assert_allclose(sg.compile(Picked, "numpy").gradient({"v": [0, -1]}).grad["v"], [1, 0])
+
+
+def test_a_mixture_s_gradient_serves_as_a_drift_and_a_diffusion():
+    class Wells(sg.Model, scheme="milstein"):
+        x, dW = sg.state(), sg.wiener()
+        slope = sg.grad(sg.log(sg.exp(x) + sg.exp(-x)), x)
+        x.d = slope * sg.dt + slope * dW
+        loss = x.final
+
+    class Plain(sg.Model, scheme="milstein"):
+        x, dW = sg.state(), sg.wiener()
+        x.d = sg.tanh(x) * sg.dt + sg.tanh(x) * dW
+        loss = x.final
+
+    options = {"state": {"x": 0.5}, "duration": 1, "steps": 4, "samples": 8, "seed": 0, "wrt": "x"}
+    found, want = (sg.compile(model, "numpy").gradient({}, **options).grad["x"] for model in (Wells, Plain))
+    assert found == pytest.approx(want, 1e-12)
+    assert not sg.fokker_planck(Wells).has(sympy.Piecewise)

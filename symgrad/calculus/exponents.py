@@ -6,9 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import sympy
+
 from ..language import arrays, elementwise
 from ..language.arrays import View, broadcast, sum_of, unstretched
-from ..language.elementwise import add, divide, exp, log, multiply, negative, subtract, where
+from ..language.elementwise import add, divide, exp, less, log, multiply, negative, subtract, where
 from ..language.graph import Node, constant, constant_value
 from ..language.logarithms import log1mexp
 from ..language.products import product
@@ -37,14 +39,14 @@ class Scaled(NamedTuple):
 
 def _shift(largest: Node) -> Node:
     """Any number would do, so it needs no derivative."""
-    is_safe = elementwise.less_equal(elementwise.absolute(subtract(largest, _SAFE_EXPONENT // 2)), _SAFE_EXPONENT // 2)
-    is_left = elementwise.logical_or(is_safe, elementwise.is_not_finite(largest))
-    return elementwise.stop_gradient(where(is_left, 0, largest))
+    size, middle = elementwise.absolute, _SAFE_EXPONENT // 2
+    is_needed = elementwise.logical_and(less(middle, size(subtract(largest, middle))), less(size(largest), sympy.oo))
+    return elementwise.stop_gradient(where(is_needed, largest, 0))
 
 
 def is_shift(node: Node) -> bool:
     choice = node.operands[0] if node.op is elementwise.stop_gradient else node
-    return choice.op is where and node is _shift(choice.operands[2])
+    return choice.op is where and node is _shift(choice.operands[1])
 
 
 class Exponents:

@@ -102,9 +102,20 @@ class Landscape:
         for node in self.nodes:
             if node.op in (elementwise.sign, elementwise.heaviside, elementwise.atan2) and node in varying:
                 yield Break(node, node if node.op is elementwise.atan2 else node.operands[0])
+            if node.op is elementwise.divide and (signed := self._signed(node)) in varying:
+                yield Break(node, signed)  # type: ignore[arg-type]
             for switch in _switches(node):
                 if switch in varying and not pieces_meet(node, node, switch, False):
                     yield Break(node, switch)
+
+    def _signed(self, quotient: Node) -> Node | None:
+        """u, if the quotient may hold its sign, as u / |u| and relu(u) / u do."""
+        above, below = quotient.operands
+        if inner := _size_of(below):
+            return inner if inner in topological_order([above]) else None
+        sizes = {user for later in (False, True) for (user, _), _ in self.users.get((below, later), ())}
+        sizes = {user for user in sizes if user.op in (elementwise.absolute, elementwise.relu)}
+        return below if sizes and sizes.intersection(topological_order([above])) else None
 
     def kinks(self, varying: Container[Node]) -> Iterator[Break]:
         """Where a loss that has no jumps may have one in its slope."""
@@ -130,6 +141,17 @@ class Landscape:
             return all(is_smooth_from(user, depth - 1) for user, k in users if carries_derivative(user, k or 0))
 
         return is_smooth_from(kink, _SMOOTHING_DEPTH)
+
+
+def _size_of(node: Node) -> Node | None:
+    """u, if `node` is |u| or the root of its square."""
+    if node.op is elementwise.absolute:
+        return node.operands[0]
+    square = node.operands[0] if node.op is elementwise.sqrt else node
+    if square is node or square.op not in (elementwise.power, elementwise.multiply):
+        return None
+    u, other = square.operands
+    return u if (other is u if square.op is elementwise.multiply else constant_value(other) == 2) else None
 
 
 def _switches(node: Node) -> list[Node]:

@@ -58,11 +58,15 @@ class Integration:
 
     def over(self, start: float, stop: float, cells: int = PANEL_CELLS[0]) -> np.ndarray:
         nodes, weights = lobatto_cells(cells)
-        # A jump at an end belongs to neither side.
-        margin = min(self.blur(start, stop), (stop - start) / 1024)
-        points = np.clip(start + (stop - start) * nodes, start + margin, stop - margin)
-        density = np.exp(-(points**2) / 2) / math.sqrt(2 * math.pi)
-        return np.array(self.evaluate(points, (stop - start) * weights * density), np.float64)
+        # A jump at an end belongs to neither side. The ends move further in if rounding still puts one on a pole.
+        widest = (stop - start) / 1024
+        for margin in dict.fromkeys([min(self.blur(start, stop), widest), widest]):
+            points = np.clip(start + (stop - start) * nodes, start + margin, stop - margin)
+            density = np.exp(-(points**2) / 2) / math.sqrt(2 * math.pi)
+            value = np.array(self.evaluate(points, (stop - start) * weights * density), np.float64)
+            if np.isfinite(value).all():
+                break
+        return value
 
     def too_rough(self, place: float) -> ValueError:
         return ValueError(
@@ -71,7 +75,10 @@ class Integration:
         )
 
     def pieces(self, start: float, stop: float) -> Iterator[tuple[float, float]]:
-        """The interval, cut at each break of the integrand, and finely enough around each sharp turn."""
+        """The interval, cut at each break of the integrand, and finely enough around each sharp turn.
+
+        A piece that is no wider than rounding is left out.
+        """
         pending, nodes = [(start, stop)], lobatto_cells(PANEL_CELLS[0])[0]
         while pending:
             start, stop = pending.pop()
@@ -81,7 +88,7 @@ class Integration:
             if count and high - low > blur:
                 cut, self.cuts = low + (high - low) * places / count, self.cuts + 1
                 pending += [(start, cut), (cut, stop)]
-            elif not turns:
+            elif high - low > blur:
                 yield start, stop
             if self.cuts >= MOST_CUTS or (turns and high - low <= blur):
                 raise self.too_rough(start)

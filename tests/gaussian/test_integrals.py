@@ -257,3 +257,10 @@ def test_quadrature_refuses_a_turn_that_is_sharper_than_its_floats():
         compiled(scalar(lambda x: sg.sigmoid(1e20 * (x - 0.3)), "quadrature")).gradient(POINT)
     flat = compiled(scalar(lambda x: sg.exp(-1 / x**2), "quadrature")).forward(POINT)
     assert flat.loss == pytest.approx(of_a_scalar(lambda x: np.exp(-1 / x**2))["loss"], 1e-7)
+
+
+@pytest.mark.parametrize("at", [0, 1000])
+def test_quadrature_puts_no_point_on_a_pole(at):
+    module = compiled(scalar(lambda x: sg.log((x - at) ** 2), "quadrature"))
+    want = of_a_scalar(lambda x: np.log(x**2))["loss"]
+    assert module.forward({"mu": at + 0.5, "C": 2}).loss == pytest.approx(want, 1e-7)

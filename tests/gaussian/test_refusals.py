@@ -30,6 +30,10 @@ LOSSES = {
     "roots that stay clear of 0": (lambda x: sg.sqrt(2 + sg.sin(x)) * sg.sqrt(1 - sg.tanh(x) ** 2), SMOOTH),
     "monotonic operands": (lambda x: sg.sqrt(sg.exp(2 * x + 9) - 1) + sg.asin(sg.erfc(x + 9)), SMOOTH),
     "an arc that stays clear of 1": (lambda x: sg.asin(0.5 * sg.sin(x)), SMOOTH),
+    "a sign as a quotient": (lambda x: (x - 1) / abs(x - 1), JUMP),
+    "a sign by a root": (lambda x: 2 * x / sg.sqrt(x**2), JUMP),
+    "a step as a quotient": (lambda x: sg.relu(x) / x, JUMP),
+    "softsign": (lambda x: x / (1 + abs(x)), SMOOTH),
     "relu": (sg.relu, KINK),
     "max": (lambda x: sg.max(sg.concat(x, 1)), KINK),
     "clip": (lambda x: sp.Min(sp.Max(x, 0), 1), KINK),
@@ -259,3 +263,11 @@ def test_price_checks_the_floor_under_a_root_in_each_call(name):
 def test_a_floor_does_not_help_a_matrix_that_can_cancel_it():
     with pytest.raises(sg.ModelError, match="may have a kink"):
         sg.derive(scalar(lambda x: sg.sum(sg.cholesky(sg.eye(1) + sg.cos(x) * sg.eye(1))), "price"))
+
+
+def test_reparam_gives_no_slope_of_0_for_a_variance_of_0():
+    origin, module = {"mu": 0, "C": 0}, compiled(scalar(lambda x: x**2))
+    assert module.forward(origin, samples=2).loss == 0
+    with pytest.raises(ValueError, match="xi has a variance of 0"):
+        module.gradient(origin, samples=2)
+    assert compiled(scalar(lambda x: x**2, "price")).gradient(origin, samples=2).grad["C"] == 1

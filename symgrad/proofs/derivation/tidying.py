@@ -84,7 +84,7 @@ def _plainer(node: Node, is_named: bool) -> Node | None:
         return kept
     if is_shift(node):
         # Any shift gives the same values, and the largest exponent is the one that is meant.
-        return elementwise.stop_gradient(first.operands[2])
+        return elementwise.stop_gradient(first.operands[1])
     if not is_named and (simpler := _picked(node) or _gathered(node)):
         return simpler
     if node.op is arrays.scatter and constant_value(first) == -1:
