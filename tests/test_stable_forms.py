@@ -156,3 +156,13 @@ def test_a_mixture_s_gradient_serves_as_a_drift_and_a_diffusion():
     found, want = (sg.compile(model, "numpy").gradient({}, **options).grad["x"] for model in (Wells, Plain))
     assert found == pytest.approx(want, 1e-12)
     assert not sg.fokker_planck(Wells).has(sympy.Piecewise)
+
+
+def test_a_value_that_is_only_repeated():
+    class Repeated(sg.Model):
+        a, k = sg.param(), sg.series(index=3)
+        alike = a + sg.zeros(3)
+        loss = sg.log(sg.exp(alike)[k]) + sg.logsumexp(alike)
+
+    result = sg.compile(Repeated, "numpy").gradient({"a": 1}, k=[0, 2])
+    np.testing.assert_allclose([result.loss, result.grad["a"]], [4 + 2 * np.log(3), 4])

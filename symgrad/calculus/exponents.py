@@ -1,4 +1,4 @@
-"""Keeps the exponentials in a product or a sum apart, as one exponent, so that its logarithm or a ratio stays finite."""
+"""Keeps the exponentials of a product or a sum apart, as one exponent, so that a logarithm or a ratio stays finite."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .signs import is_positive
 
 #: How many operations are looked through.
 _DEEPEST = 40
-#: Exponents from 0 to this are safe in float32. Shifting them would only push a term with a weight of 0 over the others.
+#: Exponents from 0 to this are safe in float32. A shift there could let a term of weight 0 drown the others.
 _SAFE_EXPONENT = 64
 _UNIT, _NONE = constant(1), constant(0)
 

@@ -203,6 +203,7 @@ def stabilise(equations: Equations) -> tuple[Equations, list[str]]:
         form = by_identity(node, Use.PLAIN, Use.MULTIPLES, Use.FACTORS)
         if not form and node.op in (_log, elementwise.divide):
             form = noted(EXPONENTS, exponents.logarithm(*node.operands) if node.op is _log else exponents.ratio(node))
-        return form or by_identity(node, Use.LAST)
+        # A form that drops an index or a condition may cease to vary in time, and a loss would then be miscounted.
+        return form if form and form.level is node.level else by_identity(node, Use.LAST)
 
     return equations.rewrite(stable_form), list(used)

@@ -201,8 +201,10 @@ def _function(node: Node, point: Point) -> Callable[..., Any] | None:
     if op is max_of:
         # NumPy's maximum of objects would drop a NaN.
         return lambda x: functools.reduce(lambda y, axis: precise.maximum.reduce(y, axis), node.attributes[0][::-1], x)
-    if definition := op.definition_in_graph(node):
-        return _composed(definition, node.operands, point)
+    if op.definition_in_graph(node):
+        # On its own operands a definition may simplify, and then read what they are made from.
+        operands = tuple(INPUT("operand", str(k), x.shape, Level.CALL) for k, x in enumerate(node.operands))
+        return _composed(op.definition_in_graph(op.build(operands, node.attributes)), operands, point)  # type: ignore[arg-type]
     attributes = (*point.resolved(node.attributes), *[precise.apply] * isinstance(op, Factorisation))
     if isinstance(op, View):
         return lambda *operands: np.asarray(op.meaning(*operands, *attributes))[()]
