@@ -27,6 +27,21 @@ def imported(path):
     return module
 
 
+def held_to(module, layout):
+    """A private copy that takes this layout wherever it has it, whatever it costs.
+
+    "team" is the layout across entries, with every matrix shared out among all the threads.
+    """
+    module, across = imported(module.__file__), "entries" if layout == "team" else layout
+    costs_of, compile_staged = module.layout_costs, getattr(module, "compile_staged", None)
+    module.layout_costs = lambda plan: {across: costs[across]} if across in (costs := costs_of(plan)) else costs
+    if layout == "team":
+        module.suits_team, module.WORK_FOR_A_PART = lambda plan: True, 1
+        # That number is compiled in, so this machine code must not be cached under the usual name.
+        module.compile_staged = lambda body, dtypes, name, details: compile_staged(body, dtypes, f"{name}_all", details)
+    return module
+
+
 def start(*arguments, cwd=None, **variables):
     """Starts Python, with bytecode and Numba's cache where they are by default."""
     hidden = ("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "NUMBA_CACHE_DIR", "NUMBA_NUM_THREADS")

@@ -31,8 +31,10 @@ def first_valid(seed, drawn, length=8):
 
 
 def random_words(rng, model):
-    job = rng.choice([job for job in ["forward", "per_example", "pullback", *["gradient"] * 3] if job in model.jobs])
-    options = ["mixed", *["inputs"] * (job != "forward"), *["ragged", "state"] * model.has_time]
+    jobs = ["forward", "per_example", "pullback", "curvature", *["gradient"] * 3]
+    job = rng.choice([job for job in jobs if job in model.jobs]).replace("curvature", "hessian")
+    options = ["mixed", *["inputs"] * (job not in ("forward", "hessian")), *["unlabelled"] * (job == "forward")]
+    options += [*["ragged", "state"] * model.has_time]
     options += ["noise", *["stderr"] * (job != "pullback")] * model.is_random
     return [job, *(option for option in options if rng.random() < 0.5)]
 
@@ -45,8 +47,14 @@ def test_numba_agrees_with_numpy(seed):
     processor = rng.choice(["host", "host", "haswell" if can_run("haswell") else "generic"])
     for _ in range(2):
         words = random_words(rng, description := module.DESCRIPTION)
+        words += [
+            rng.choice(["entries", "entries", "team", "rows", "steps", *["directions"] * 5 * ("hessian" in words)])
+        ]
         words += ["checkpointed"] * (words[0] != "forward" and description.has_time and rng.random() < 0.3)
-        ranges = dict.fromkeys(description.sizes, (1, 49)) | {"batch": rng.choice([(1, 1), (1, 5), (6, 129), (2, 129)])}
+        most = 3 if "hessian" in words else 49 if {"entries", "team"} & set(words) else 9
+        ranges = dict.fromkeys(description.sizes, (1, most)) | {
+            "batch": rng.choice([(1, 1), (1, 5), (6, 129), (2, 129)])
+        }
         # Over more steps, a slope of 1.5 would overflow float32.
         ranges |= {"steps": (int("ragged" not in words), 129)} if description.has_time else {}
         ranges |= {"samples": (2, 129)} if description.is_random else {}

@@ -1,6 +1,10 @@
+import functools
+
 import pytest
 from module.problems import LAYOUTS
-from modules import built
+from modules import built, held_to
+
+held_once = functools.cache(held_to)
 
 
 @pytest.fixture(params=LAYOUTS)
@@ -14,5 +18,5 @@ def problem(layout):
 
 
 @pytest.fixture
-def module(problem, backend):
-    return built(problem.model, backend)
+def module(problem, backend, layout):
+    return held_once(built(problem.model, backend), layout)

@@ -38,8 +38,8 @@ class Jumping(sg.Model):
     D, K = sg.size(), sg.size()
     W, s, x = sg.param(K, D), sg.param(K, init=1), sg.data(D)
 
-    xi = sg.normal(W @ x, std=s)
-    loss = sg.mean(sg.Heaviside(xi) * xi**2 + sg.sign(xi))
+    xi = sg.normal(W @ x, std=s, estimator="score")
+    loss = sg.mean(sg.Heaviside(xi) * xi**2 + sg.cos(xi))
 
 
 class Correlated(sg.Model):

@@ -1,7 +1,7 @@
 """Runs a compiled module between guard pages, at sizes around every boundary, and compares what it gives.
 
 The guards come from NumPy's allocator, so they stand around whatever the module makes: inputs, results, workspaces,
-and each thread's own sums. Of the engine this knows only the names of two thresholds, and that a workspace is an
+and each thread's own sums. Of the engine this knows only the names of a few thresholds, and that a workspace is an
 array of bytes whose length is checked before each use.
 """
 
@@ -12,11 +12,12 @@ import weakref
 import numpy as np
 from module.guards import guarded
 from module.trials import Trial, differences, expected, outcome
-from modules import imported
+from modules import held_to, imported
 
 #: Around each multiple of every width of vector, tile and block, up to several tiles.
 EDGES = sorted({*range(1, 19), *(edge + k for edge in (24, 32, 48, 64, 96, 128) for k in (-1, 0, 1))})
-LONG = (191, 192, 193, 255, 256, 257, 385, 513)
+LONG = (191, 192, 193, 255, 256, 257, 385, 513, 600)
+LAYOUTS = ("entries", "rows", "steps", "directions", "team")
 TOLERANCES = {"float64": 1e-10, "float32": 1e-3}
 
 
@@ -46,17 +47,17 @@ class Workspaces:
 
 
 class Guarded:
-    """A private copy of the module at `path`, all of whose arrays touch a guard at one end."""
+    """A private copy of a module, all of whose arrays touch a guard at one end."""
 
-    def __init__(self, path, at_end, words):
+    def __init__(self, plain, at_end, words):
         self.at_end, self.kernels = at_end, []
         with guarded(at_end):
-            self.module = module = imported(path)
-        plain = module.compile_staged
+            self.module = module = held_to(plain, next((word for word in words.split() if word in LAYOUTS), None))
+        compile_staged = module.compile_staged
 
         def recording(body, dtypes, name, details):
             self.kernels.append(f"{name} {details}")
-            return plain(body, dtypes, name, details)
+            return compile_staged(body, dtypes, name, details)
 
         module.np, module.compile_staged = Workspaces(), recording
         lowered = ["WORK_FOR_A_THREAD", *["MOST_WORKSPACE_BYTES"] * ("checkpointed" in words)]
@@ -77,6 +78,7 @@ def trials(model, words, ranges, share):
     unused |= {"samples": (1, 1)} if not model.is_random else {}
     whole = {"batch": (1, 513), "steps": (0, 513), "samples": (1 + ("stderr" in words), 513)}
     ranges = whole | dict.fromkeys(model.sizes, (1, 193)) | unused | ranges
+    threads = [2, 3, 4, 5] if "team" in words else [1, 1, 2, 3, 4]
     for name, (least, most) in ranges.items():
         edges = [edge for edge in (0, *EDGES, *LONG) if least <= edge <= most] if least < most else []
         for edge in rng.sample(edges, int(np.ceil(share * len(edges)))):
@@ -84,7 +86,7 @@ def trials(model, words, ranges, share):
                 other: rng.randint(max(low, min(1, high)), min(high, low + (18 if other in model.sizes else 6)))
                 for other, (low, high) in ranges.items()
             }
-            yield Trial(words, small | {name: edge, "threads": rng.choice([1, 1, 2, 3, 4])}, rng.randrange(2**32))
+            yield Trial(words, small | {name: edge, "threads": rng.choice(threads)}, rng.randrange(2**32))
 
 
 def is_delicate(plain, reference, trial, want):
@@ -96,9 +98,8 @@ def is_delicate(plain, reference, trial, want):
 
 def sweep(path, reference_path, words, ranges, share, may_be_delicate=False):
     """Gives the kernels that ran."""
-    sides = [Guarded(path, at_end, words) for at_end in (False, True)]
-    model = sides[0].module.DESCRIPTION
     plain, reference = imported(path), imported(reference_path)
+    model, sides = plain.DESCRIPTION, [Guarded(plain, at_end, words) for at_end in (False, True)]
     for trial in trials(model, words, ranges, share):
         # If a guard is touched, this is the last thing that the process says.
         print(model.name, model.dtype, trial, file=sys.stderr, flush=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from module.problems import LAYOUTS, SERIES, normals
 from module.references import assert_all_close, assert_close, assert_is_gradient, assert_same_result
-from modules import built
+from modules import built, held_to
 
 
 def test_forward(module, problem):
@@ -132,7 +132,7 @@ def test_objective_flattens_in_the_order_declared(module, problem):
 @pytest.mark.parametrize("empty", [{"batch": 0}, {"steps": 0}])
 def test_no_examples_or_no_steps_leave_only_the_penalty(backend, layout, empty):
     problem = LAYOUTS[layout](**empty)
-    module, values = built(problem.model, backend), problem.differentiable()
+    module, values = held_to(built(problem.model, backend), layout), problem.differentiable()
     result, W = module.gradient(problem.params, **problem.inputs, wrt=values), problem.params["W"]
     assert_close(result.loss, np.sum(W**2) / 10)
     assert_all_close(result.grad, {name: 0 * value for name, value in values.items()} | {"W": W / 5})

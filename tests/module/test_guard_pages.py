@@ -3,7 +3,6 @@
 `pytest -m slow` runs every case at every edge, in both dtypes and for each processor. Otherwise a part of that runs.
 """
 
-import re
 import signal
 import sys
 from pathlib import Path
@@ -16,100 +15,113 @@ from staged_kernels import PROCESSORS, can_run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
-FEW, MANY = {"batch": (1, 5)}, {"batch": (6, 513)}
 JOBS = [
     "forward",
-    "forward ragged state",
+    "forward unlabelled ragged state",
     "gradient",
-    "gradient inputs state",
+    "gradient inputs state mixed",
     "gradient inputs shared ragged",
     "per_example inputs ragged",
-    "pullback inputs",
+    "pullback inputs mixed",
     "gradient inputs checkpointed",
     "gradient inputs ragged checkpointed",
 ]
+TIMELESS_JOBS = ["forward", "gradient", "gradient inputs mixed", "per_example inputs", "pullback inputs mixed"]
 SAMPLED_JOBS = ["forward", "forward noise", "gradient", "gradient stderr", "gradient noise inputs", "per_example"]
 STEPPED_JOBS = ["gradient ragged inputs", "pullback noise inputs", "gradient inputs checkpointed"]
 INTEGRATED_JOBS = ["forward", "gradient inputs", "per_example"]
+
+
+def up_to(most, *names):
+    return dict.fromkeys(names, (1, most))
+
+
 #: A Hessian takes one run for each entry of the parameters.
-TINY = dict.fromkeys("DKMN", (1, 3)) | {"batch": (1, 33), "steps": (0, 17)}
-#: The model, the job, the range of each size that has one, and a pattern for each kernel that must be reached.
-CASES = [
-    *(("Layers", job, {}, ["_wide.*entries"]) for job in JOBS),
-    *(("Filter", job, FEW, ["_lanes.*steps"]) for job in JOBS),
-    *(("Filter", job, MANY, ["_lanes.*rows"]) for job in JOBS),
-    *(("LSTM", job, {}, ["_wide"]) for job in JOBS),
-    *(("LSTM", job, {"batch": (1, 1), "H": (1, 513)}, ["_wide"]) for job in JOBS),
-    *(("Matrices", job, {"N": (1, 65), "M": (1, 65)}, ["_wide"]) for job in JOBS),
-    *(("Timeless", job, {}, ["_wide"]) for job in ("forward", "gradient", "per_example inputs", "pullback inputs")),
-    *(("Garch", job, {}, ["tangent.*rows", "tangent.*steps"]) for job in ("gradient", "gradient ragged")),
-    ("Layers", "hessian ragged", TINY | {"H": (1, 9)}, ["curvature_wide"]),
-    ("Timeless", "hessian", TINY | {"H": (1, 65)}, ["curvature_wide"]),
-    ("Filter", "hessian", {}, ["curvature.*rows", "curvature.*steps"]),
-    *(("Noisy", job, {}, ["_wide", "_lanes"]) for job in SAMPLED_JOBS + STEPPED_JOBS),
-    *(("Langevin", job, {}, ["_wide", "_lanes"]) for job in [*SAMPLED_JOBS, "gradient noise", "gradient ragged"]),
-    *(("Reverting", job, {}, ["_lanes"]) for job in SAMPLED_JOBS + STEPPED_JOBS),
-    *(("Jumping", job, {}, ["pilot_wide", "pilot_lanes"]) for job in ("gradient inputs", "gradient stderr")),
-    *(("Correlated", job, {"K": (1, 65)}, ["_wide", "_lanes"]) for job in ("gradient", "gradient noise inputs")),
-    *(("Integrated", job, {"D": (1, 17), "batch": (1, 3)}, ["_wide"]) for job in INTEGRATED_JOBS),
-    *(("IntegratedScalar", job, {"batch": (1, 9)}, ["_lanes"]) for job in INTEGRATED_JOBS),
+TINY = up_to(3, *"DK") | {"H": (1, 9), "batch": (1, 33)}
+#: A model, its layouts, its jobs, and the range of each size that has one.
+TABLE = [
+    ("Layers", "entries team", JOBS, {}),
+    ("Layers", "rows steps", JOBS, up_to(17, *"DHK")),
+    ("Filter", "rows steps", JOBS, {}),
+    ("LSTM", "entries", JOBS, {}),
+    ("LSTM", "entries team", [f"{job} alone" for job in JOBS], {"batch": (1, 1), "H": (1, 600)}),
+    ("Matrices", "entries", JOBS, up_to(65, *"NM")),
+    ("Matrices", "rows steps", JOBS, up_to(9, *"NM")),
+    ("Timeless", "entries team rows", TIMELESS_JOBS, {}),
+    ("Garch", "rows steps", ["gradient", "gradient ragged"], {}),
+    ("Layers", "entries team rows steps directions", ["hessian ragged"], TINY | {"steps": (0, 17)}),
+    ("Timeless", "entries rows directions", ["hessian"], TINY | {"H": (1, 33)}),
+    ("Filter", "rows steps directions", ["hessian", "hessian ragged state checkpointed"], {}),
+    ("Noisy", "entries team rows", SAMPLED_JOBS + STEPPED_JOBS, up_to(65, "N")),
+    ("Langevin", "entries rows", [*SAMPLED_JOBS, "gradient noise", "gradient ragged"], up_to(65, *"ND")),
+    ("Reverting", "rows", SAMPLED_JOBS + STEPPED_JOBS, {}),
+    ("Jumping", "entries rows", ["gradient inputs", "gradient stderr"], {}),
+    ("Correlated", "entries rows", ["gradient", "gradient noise inputs"], up_to(33, "K")),
+    ("Integrated", "entries rows", INTEGRATED_JOBS, {"D": (1, 17), "batch": (1, 3)}),
+    ("IntegratedScalar", "rows", INTEGRATED_JOBS, {"batch": (1, 9)}),
 ]
+CASES = {
+    "-".join([model, layout, *job.split()]): (model, f"{layout} {job}", ranges)
+    for model, layouts, jobs, ranges in TABLE
+    for layout in layouts.split()
+    for job in jobs
+}
+#: For a word of a case's name, what must be among the kernels that it reached.
+REACHED = {
+    **{layout: f"across='{layout}'" for layout in ("entries", "rows", "steps", "directions")},
+    **{option: f"{option}=True" for option in ("team", "ragged", "checkpointed")},
+    **{"alone": "one_row=True", "hessian": "curvature", "Garch": "tangent", "Jumping": "pilot", "noise": "given=('"},
+}
 
 
 def swept(path, model, job, ranges, share, processor="host"):
     return sweep_on(processor, str(path), built(KINDS[model], "numpy").__file__, job, ranges, share)
 
 
-def assert_stays_inside(processor, dtype, model, job, ranges, kernels, share):
+def assert_stays_inside(processor, dtype, name, share):
     if not can_run(processor):
         pytest.skip(f"this machine cannot run code for {processor}")
+    model, job, ranges = CASES[name]
     done = swept(built(KINDS[model], "numba", dtype).__file__, model, job, ranges, share, processor)
     assert done.returncode == 0, done.stderr[-1500:]
-    for pattern in [*kernels, *["checkpointed=True"] * ("checkpointed" in job)]:
-        assert re.search(pattern, done.stdout), done.stdout
-
-
-def name_of(case):
-    return "-".join([case[0], *case[1].split(), *(f"{size}{a}to{b}" for size, (a, b) in list(case[2].items())[:1])])
+    assert [word for word in name.split("-") if REACHED.get(word, "") not in done.stdout] == [], done.stdout
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES, ids=name_of)
+@pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("processor", PROCESSORS)
-def test_every_kernel_stays_inside_its_arrays_at_every_edge(processor, dtype, case):
-    assert_stays_inside(processor, dtype, *case, share=1)
+def test_every_kernel_stays_inside_its_arrays_at_every_edge(processor, dtype, name):
+    assert_stays_inside(processor, dtype, name, share=1)
 
 
 #: Most go to the host in float64, whose kernels other tests compile anyway.
 QUICK = [
-    ("host", "float64", "Layers-forward"),
-    ("host", "float64", "Layers-pullback-inputs"),
-    ("host", "float64", "Layers-per_example-inputs-ragged"),
-    ("host", "float64", "Layers-gradient-inputs-ragged-checkpointed"),
-    ("host", "float64", "Timeless-hessian-D1to3"),
-    ("host", "float64", "Filter-pullback-inputs-batch1to5"),
-    ("host", "float64", "Filter-per_example-inputs-ragged-batch6to513"),
-    ("host", "float64", "Filter-gradient-inputs-ragged-checkpointed-batch6to513"),
-    ("host", "float64", "Noisy-gradient-noise-inputs"),
-    ("host", "float64", "IntegratedScalar-gradient-inputs-batch1to9"),
-    ("host", "float32", "LSTM-gradient-batch1to1"),
-    ("host", "float32", "Matrices-gradient-inputs-state-N1to65"),
-    ("host", "float32", "Jumping-gradient-stderr"),
-    ("host", "float32", "Reverting-gradient"),
-    ("haswell", "float32", "Layers-gradient-inputs-shared-ragged"),
-    ("haswell", "float32", "Filter-gradient-inputs-shared-ragged-batch6to513"),
-    ("haswell", "float64", "Garch-gradient"),
-    ("haswell", "float64", "Noisy-forward"),
-    ("generic", "float32", "Layers-gradient-inputs-shared-ragged"),
-    ("generic", "float64", "Filter-forward-batch1to5"),
+    ("host", "float64", "Layers-entries-pullback-inputs-mixed"),
+    ("host", "float64", "Layers-entries-per_example-inputs-ragged"),
+    ("host", "float64", "Layers-entries-gradient-inputs-ragged-checkpointed"),
+    ("host", "float64", "Layers-steps-forward-unlabelled-ragged-state"),
+    ("host", "float64", "Timeless-directions-hessian"),
+    ("host", "float64", "Filter-steps-pullback-inputs-mixed"),
+    ("host", "float64", "Filter-rows-per_example-inputs-ragged"),
+    ("host", "float64", "Filter-rows-gradient-inputs-ragged-checkpointed"),
+    ("host", "float64", "Noisy-entries-gradient-noise-inputs"),
+    ("host", "float64", "IntegratedScalar-rows-gradient-inputs"),
+    ("host", "float32", "LSTM-team-gradient-alone"),
+    ("host", "float32", "Timeless-entries-gradient-inputs-mixed"),
+    ("host", "float32", "Jumping-rows-gradient-stderr"),
+    ("host", "float32", "Reverting-rows-gradient-ragged-inputs"),
+    ("haswell", "float32", "Layers-entries-gradient-inputs-shared-ragged"),
+    ("haswell", "float32", "Filter-rows-gradient-inputs-shared-ragged"),
+    ("haswell", "float64", "Garch-steps-gradient"),
+    ("generic", "float32", "Timeless-entries-gradient"),
+    ("generic", "float64", "Filter-steps-forward"),
 ]
 
 
 @pytest.mark.parametrize(("processor", "dtype", "name"), QUICK)
 def test_kernels_stay_inside_their_arrays_and_are_right(processor, dtype, name):
-    (case,) = (case for case in CASES if name_of(case) == name)
-    assert_stays_inside(processor, dtype, *case, share=0.5)
+    assert_stays_inside(processor, dtype, name, share=0.4)
 
 
 #: What is added to a module to make its kernels wrong, and whether a guard or else a NaN must show it.
@@ -137,8 +149,8 @@ FAULTS = {
 def test_a_wrong_kernel_is_caught(fault, tmp_path):
     patch, touches_a_guard = FAULTS[fault]
     (path := tmp_path / "wrong.py").write_text(Path(built(KINDS["Timeless"]).__file__).read_text() + patch)
-    done = swept(path, "Timeless", "forward", {}, 0.1)
+    done = swept(path, "Timeless", "entries gradient", {}, 0.1)
     if touches_a_guard:
         assert -done.returncode in (signal.SIGSEGV, signal.SIGBUS), done.stderr[-1500:]
     else:
-        assert "loss is off by nan" in done.stderr
+        assert "grad[b] is off by nan" in done.stderr

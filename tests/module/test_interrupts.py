@@ -59,10 +59,13 @@ PATHS = "m.gradient(m.init(), level=1, duration=1, seed=0, {}).loss"
 CALLS = {
     "entries": (Mixing, {}, "mixing(m.gradient, 64, 4, n).loss", 10**8),
     "one_series_on_one_thread": (Mixing, {}, "mixing(m.gradient, 256, 1, n, threads=1).loss", 10**7),
+    "a_team": (Mixing, {}, "mixing(m.gradient, 600, 1, n, threads=3).loss", 10**7),
     "large_blocks": (Mixing, {}, "mixing(m.gradient, 2048, 48, n // 8).loss", 10**5),
     "steps": (Mixing, SMALL, "mixing(m.forward, 2, 1, n).loss", 10**11),
     "rows": (Mixing, SMALL, "mixing(m.forward, 2, 64, n).loss", 10**10),
     "vjp": (Mixing, SMALL, "mixing(m.vjp, 2, 1, n)[1]({'loss': 1})['W']", 10**11),
+    "hessian": (Mixing, SMALL, "mixing(m.hessian, 2, 1, n)", 10**11),
+    "wide_forward": (Mixing, {}, "mixing(m.forward, 64, 1, n).loss", 10**11),
     "objective": (Mixing, {}, "(f := mixing(m.objective, 64, 1, n))(f.x0)[0]", 10**8),
     "samples": (Jumping, {}, JUMPING.format(False), 10**11),
     "stderr": (Jumping, {}, JUMPING.format(True), 10**11),
@@ -101,7 +104,7 @@ FIRST_CALL = """
 from numba.core.codegen import JitEngine
 
 def announce(engine, plain=JitEngine.finalize_object):
-    if any("forward_wide" in module.name for module in engine._ee._modules):
+    if any("forward_" in module.name for module in engine._ee._modules):
         JitEngine.finalize_object = plain
         print("started", flush=True)
     plain(engine)

@@ -10,7 +10,7 @@ import pytest
 from module.kinds import Jumping, Reverting, Timeless
 from module.problems import LAYOUTS, normals
 from module.references import assert_same_result
-from modules import built, imported, printed
+from modules import built, held_to, imported, printed
 
 import symgrad as sg
 from symgrad.models.garch import Garch
@@ -40,8 +40,7 @@ def with_peak(function, *arguments, **keywords):
 @pytest.mark.parametrize("ragged", [False, True])
 def test_recomputing_from_checkpoints_equals_the_stored_path(layout, ragged):
     problem = LAYOUTS[layout](steps=700)
-    stored = built(problem.model)
-    recomputing = imported(stored.__file__)
+    stored, recomputing = (held_to(built(problem.model), layout) for _ in range(2))
     recomputing.MOST_WORKSPACE_BYTES = 1
     arguments = problem.inputs | {"wrt": problem.differentiable(), "lengths": problem.lengths() if ragged else None}
     assert_same_result(*(module.gradient(problem.params, **arguments) for module in (recomputing, stored)), 1e-12)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from module.problems import Layers, normals, wide
 from module.references import assert_close, assert_is_gradient, sigmoid, softmax
-from modules import built
+from modules import built, held_to
 
 import symgrad as sg
 from symgrad.models.garch import Garch
@@ -38,7 +38,7 @@ def lstm_step(p, x, h, c):
 
 @pytest.mark.parametrize(("model", "step"), [(RNN, rnn_step), (GRU, gru_step), (LSTM, lstm_step)])
 def test_bundled_cells(backend, model, step):
-    module, problem = built(model, backend), wide(batch=13, steps=9, D=7, K=10)
+    module, problem = held_to(built(model, backend), "entries"), wide(batch=13, steps=9, D=7, K=10)
     params = normals(0.2, **{name: value.shape for name, value in module.init(D=7, H=37, K=10).items()})
     x, label = problem.inputs["x"], problem.inputs["label"]
 
@@ -102,7 +102,7 @@ class MatrixKalman(sg.Model):
 
 @pytest.mark.parametrize(("N", "M", "fixed"), [(9, 5, False), (3, 2, True)])
 def test_matrix_states_with_solve_cholesky_and_logdet(backend, N, M, fixed):
-    module = built(MatrixKalman, backend, **({"N": N, "M": M} if fixed else {}))
+    module = held_to(built(MatrixKalman, backend, **({"N": N, "M": M} if fixed else {})), "entries")
     y = normals(y=(2, 6, M))["y"]
 
     def loss(p):
@@ -146,7 +146,8 @@ class Sums(sg.Model):
 def test_long_sums_in_float32_keep_their_accuracy(backend, sizes, batch, steps):
     # Added one by one in float32, these equal terms would be wrong by a percent.
     x, params = np.full((batch, steps, 2), 0.1, np.float32), {"W": np.eye(2), "b": np.ones(2)}
-    result, total = built(Sums, backend, "float32", **sizes).gradient(params, x=x), 0.1 * batch * steps
+    module = held_to(built(Sums, backend, "float32", **sizes), "entries")
+    result, total = module.gradient(params, x=x), 0.1 * batch * steps
     assert_close(result.loss, 4 * total, 1e-5)
     assert_close(result.grad["b"], np.full(2, total), 1e-5)
     assert_close(result.grad["W"], np.full((2, 2), total), 2e-4)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from modules import built, imported
+from modules import built, held_to
 
 import symgrad as sg
 
@@ -92,7 +92,7 @@ class Peaks(sg.Model):
 @pytest.mark.parametrize(("length", "fixed", "rows"), [(4, {"H": 4}, 2), (4, {"H": 4}, 20), (40, {}, 11)])
 @pytest.mark.parametrize("most_bytes", [2**30, 1])
 def test_a_maximum_keeps_its_gradient_when_values_are_recomputed(length, fixed, rows, most_bytes):
-    module = imported(built(Peaks, **fixed).__file__)
+    module = held_to(built(Peaks, **fixed), "entries")
     module.MOST_WORKSPACE_BYTES = most_bytes
     rng = np.random.default_rng(0)
     params = {

@@ -4,9 +4,9 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from module.problems import small, wide
+from module.problems import LAYOUTS, wide
 from module.references import assert_same_result
-from modules import ROOT, built, imported, printed
+from modules import ROOT, built, held_to, imported, printed
 
 
 @pytest.mark.parametrize(
@@ -14,11 +14,9 @@ from modules import ROOT, built, imported, printed
     [{}, {"ragged": True}, {"ragged": True, "per_example": True}, {"gain": 0.5}],
     ids=["full", "ragged", "per_example", "shared_input"],
 )
-@pytest.mark.parametrize(
-    "problem", [wide(batch=37), small(batch=101), small(batch=5)], ids=["entries", "rows", "steps"]
-)
-def test_any_number_of_threads_gives_the_same_result(problem, options):
-    module = imported(built(problem.model).__file__)
+def test_any_number_of_threads_gives_the_same_result(layout, options):
+    problem = LAYOUTS[layout](batch={"entries": 37, "rows": 101, "steps": 5}[layout])
+    module = held_to(built(problem.model), layout)
     module.WORK_FOR_A_THREAD = 1
     arguments = problem.inputs | options | {"wrt": problem.differentiable()}
     arguments["lengths"] = problem.lengths() if arguments.pop("ragged", False) else None
@@ -28,6 +26,28 @@ def test_any_number_of_threads_gives_the_same_result(problem, options):
         assert_same_result(got, want)
         assert_same_result(module.gradient(problem.params, **arguments, threads=threads), got, 0)
     assert module.INTERFACE.engine.threads.workers
+
+
+@pytest.mark.parametrize(("batch", "H"), [(1, 1), (1, 150), (7, 77)])
+def test_a_team_of_any_size_gives_the_bits_of_one_thread(batch, H):
+    problem = wide(batch=batch, steps=30, H=H, K=40)
+    module = held_to(built(problem.model), "team")
+    want = module.gradient(problem.params, **problem.inputs, threads=1)
+    for threads in (2, 3, 5, 2):
+        assert_same_result(module.gradient(problem.params, **problem.inputs, threads=threads), want, 0)
+    assert len(module.INTERFACE.engine.threads.workers) == 4
+
+
+def test_teams_serve_several_python_threads_at_once():
+    problems = [wide(batch=1, steps=20, H=100 + k) for k in range(12)]
+    module = held_to(built(problems[0].model), "team")
+
+    def gradient(problem, threads=3):
+        return module.gradient(problem.params, **problem.inputs, threads=threads)
+
+    with ThreadPoolExecutor(4) as pool:
+        for problem, result in zip(problems, pool.map(gradient, problems), strict=True):
+            assert_same_result(result, gradient(problem, threads=1), 0)
 
 
 def test_python_threads_may_call_one_module_at_once(backend):
@@ -53,11 +73,15 @@ def test_small_jobs_stay_on_one_thread_and_a_forked_child_gets_its_own():
         module, tiny, large = imported(sys.argv[1]), wide(), wide(batch=64, steps=50, H=64)
         module.gradient(tiny.params, **tiny.inputs)
         print(threading.active_count())
-        loss = module.gradient(large.params, **large.inputs).loss
+        module.gradient(large.params, **large.inputs)
         print(threading.active_count())
+        for_a_team = wide(batch=1, H=400)
+        losses = lambda: [module.gradient(each.params, **each.inputs).loss for each in (large, for_a_team)]
+        before = losses()
+        assert any(variant.team for _, variant in module.INTERFACE.engine.kernels)
         if not os.fork():
             signal.alarm(60)
-            os._exit(module.gradient(large.params, **large.inputs).loss != loss)
+            os._exit(losses() != before)
         print(os.wait()[1])
     """
     path = built(wide().model).__file__

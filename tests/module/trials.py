@@ -16,6 +16,7 @@ class Trial(NamedTuple):
     ragged: with lengths, and poison past them.      inputs: the gradient is also for inputs and states.
     shared: every other input has no batch axis.     state: from a given state.
     noise: the noise is given, and not seeded.       stderr, checkpointed: as they say.
+    unlabelled: without what only the loss reads.    entries, rows, steps, directions, team: in that layout.
     mixed: chance picks what has a batch axis, which states and cotangents are given, and what the gradient is for.
     """
 
@@ -53,6 +54,7 @@ def arguments_of(model, trial):
         return [name for name in names if not trial.has("mixed") or generator.random() < share]
 
     params, names = {name: random(name) for name in model.named("param")}, model.named("data", "series")
+    names = [name for name in names if not (model.fields[name].optional and trial.has("unlabelled"))]
     batched = names[::2] if trial.has("shared") else some(names)
     keywords = {name: random(name, *[batch] * (name in batched)) for name in names}
     if model.has_time:
