@@ -16,6 +16,9 @@ ONE_OF_TYPE = {np.dtype(kind): np.array(1, kind) for kind in (np.float32, np.flo
 TERMS_FOR_BLAS = 128
 #: With so few entries, a step that saves work costs more than it saves.
 FEW_ENTRIES = 4096
+#: A product of this many multiply-adds for each step is best taken step by step. BLAS then keeps it on one core, and
+#: its threads would save less than it costs to move the arrays between their caches.
+LEAST_FOR_A_STEP, MOST_FOR_A_STEP = 2**13, 2**16
 
 
 def logistic(x: Any, ceiling: Any, out: np.ndarray | None = None) -> Any:
@@ -48,6 +51,8 @@ def times(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """`vectors @ matrix` in as few products as can be, however many leading axes there are."""
     if has_rows_innermost(vectors, 1) and not vectors.flags.c_contiguous and matrix.ndim == 2:
         return narrow_dot(vectors, matrix)
+    if vectors.ndim == 3 and matrix.ndim == 2 and LEAST_FOR_A_STEP <= vectors.shape[1] * matrix.size <= MOST_FOR_A_STEP:
+        return vectors @ np.ascontiguousarray(matrix)
     return (vectors.reshape(-1, vectors.shape[-1]) @ matrix).reshape(vectors.shape[:-1] + matrix.shape[1:])
 
 
