@@ -148,7 +148,10 @@ SUITES = {
     "scaling-memory": Suite(
         "The working memory of a gradient (MB)",
         "Case",
-        [Probe(case.name, "working_megabytes", (case,)) for case in [*WEIGHED, Network("rnn", 1, 10**6, 1, 256, 1)]],
+        [
+            *(Probe(case.name, "working_megabytes", (case,)) for case in WEIGHED),
+            Probe("10⁶ steps of an elementwise cell, hidden 256, float64", "long_megabytes", (10**6, 256)),
+        ],
         BACK_ENDS,
         charted=False,
     ),
