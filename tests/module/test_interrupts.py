@@ -64,7 +64,7 @@ CALLS = {
     "steps": (Mixing, SMALL, "mixing(m.forward, 2, 1, n).loss", 10**11),
     "rows": (Mixing, SMALL, "mixing(m.forward, 2, 64, n).loss", 10**10),
     "vjp": (Mixing, SMALL, "mixing(m.vjp, 2, 1, n)[1]({'loss': 1})['W']", 10**11),
-    "hessian": (Mixing, SMALL, "mixing(m.hessian, 2, 1, n)", 10**11),
+    "hessian": (Mixing, SMALL, "mixing(m.hessian, 2, 1, n)", 10**8),
     "wide_forward": (Mixing, {}, "mixing(m.forward, 64, 1, n).loss", 10**11),
     "objective": (Mixing, {}, "(f := mixing(m.objective, 64, 1, n))(f.x0)[0]", 10**8),
     "samples": (Jumping, {}, JUMPING.format(False), 10**11),
