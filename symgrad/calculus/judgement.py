@@ -34,7 +34,10 @@ class Judgement(NamedTuple):
 def draws_of(model: Specification, nodes: Sequence[Node]) -> list[Node]:
     """The draws among `nodes`, in the order declared."""
     rank = {name: k for k, name in enumerate(model.settings)}
-    return sorted((node for node in nodes if node.op is NORMAL), key=lambda node: rank.get(node.leaf.name, len(rank)))
+    draws = [node for node in nodes if node.op is NORMAL]
+    noises = [draw.leaf for draw in draws if draw.leaf.role == "noise"]
+    assert len(noises) == len(set(noises)), "a rewrite has made two draws of one"
+    return sorted(draws, key=lambda node: rank.get(node.leaf.name, len(rank)))
 
 
 def declared_at(model: Specification, draw: Node) -> Source:

@@ -58,7 +58,12 @@ def _landmarks(node: Node) -> Iterator[Landmark]:
             yield Landmark("turn", multiply(operands[1], subtract(absolute(base), 1)))
     elif op in (softmax, log_softmax, logsumexp):
         yield Landmark("turn", log_softmax.build(operands, node.attributes))
-    elif isinstance(op, Elementwise) and len(operands) == 1 and op is not elementwise.negative and op.passes_derivative(0):
+    elif (
+        isinstance(op, Elementwise)
+        and len(operands) == 1
+        and op is not elementwise.negative
+        and op.passes_derivative(0)
+    ):
         yield Landmark("turn", operands[0])
 
 
@@ -80,7 +85,9 @@ def landmarks_job(values: Equations) -> Equations | None:
         lambda node: node.operands[0] if node.op is elementwise.stop_gradient and not is_shift(node) else None
     )
     moving = scope.dependents([POINT])
-    owners = {mark: node for node in _outside_shifts(scope.results["loss"]) if node in moving for mark in _landmarks(node)}
+    owners = {
+        mark: node for node in _outside_shifts(scope.results["loss"]) if node in moving for mark in _landmarks(node)
+    }
     slopes = propagate(scope.order(mark.value for mark in owners), {POINT: constant(1)})
     marks = [mark for mark in owners if mark.value in slopes]
     # Beside a pole, a turn may grow ever sharper while the integrand stays flat, as in exp(-1 / x**2).

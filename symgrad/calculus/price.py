@@ -19,6 +19,7 @@ from ..language.equations import Equations, Recurrence, substituted, topological
 from ..language.graph import INPUT, STATE, Level, Node, constant
 from ..language.products import product
 from ..language.timeline import total
+from .aside import with_draws_aside
 from .covariances import Covariances, Unstructured, with_plain_entries
 from .forward import forward, propagate
 from .laws import law_of
@@ -28,19 +29,16 @@ from .stable import stabilise
 
 def price_term(equations: Equations, draw: Node) -> tuple[Node, dict[Node, Recurrence]]:
     """The term for one row, and the recurrences of the states that it adds. `draw` must feed no draw."""
-    # The draw is set aside, so that the stable forms leave its arguments as they are.
-    variable = INPUT("variable", draw.leaf.name, draw.shape, draw.level)
-    scope = equations.with_results({"loss": equations.results["loss"]})
-    scope, _ = stabilise(scope.rewrite(lambda node: variable if node is draw else None))
-    scope = scope.rewrite(lambda node: draw if node is variable else None)
+    scope = with_draws_aside(equations.with_results({"loss": equations.results["loss"]}), lambda e: stabilise(e)[0])
     try:
-        return _structured(scope.rewrite(with_plain_entries), draw), {}
+        return _structured(with_draws_aside(scope, lambda e: e.rewrite(with_plain_entries)), draw), {}
     except Unstructured:
         return _probed(scope, draw)
 
 
 def _cotangents(scope: Equations, draw: Node) -> tuple[Equations, dict[Node, Node]]:
     loss = scope.results["loss"]
+    assert draw in scope.order()
     return reverse(scope, [Seed(loss, constant(1), max(loss.level, Level.ROW))], [draw], coarsest=Level.ROW)
 
 

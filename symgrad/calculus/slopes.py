@@ -12,6 +12,7 @@ from ..language.graph import INPUT, Node, Operation
 from ..language.increments import ADVANCE
 from ..language.slopes import GRADIENT
 from ..language.timeline import Fold
+from .aside import with_draws_aside
 from .reverse import within_a_step
 from .stable import stabilise
 
@@ -32,7 +33,7 @@ def without_gradients(equations: Equations, among: Container[Node] | None = None
 def gradient(scalar: Node, x: Node) -> Node:
     """The gradient at one step. It is taken of the stable form, which must not absorb `x`."""
     variable = INPUT("variable", "x", x.shape, x.level)
-    stable, _ = stabilise(Equations({"scalar": substituted(scalar, {x: variable})}))
+    stable = with_draws_aside(Equations({"scalar": substituted(scalar, {x: variable})}), lambda e: stabilise(e)[0])
     slope = within_a_step(stable.results["scalar"], variable).get(variable) or arrays.zeros(x.shape)
     return substituted(slope, {variable: x})
 

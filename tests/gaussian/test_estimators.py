@@ -193,3 +193,39 @@ def test_the_kl_of_shared_weights_can_be_the_penalty():
         penalty = sg.kl(w)
 
     assert_agrees(compiled(Regression).gradient({"mu": 2.0}, x=[1, 2, 3]), {"loss": 14 * 5 + 2, "mu": 14 * 4 + 2})
+
+
+#: Standard deviations that a stable form or an expansion rewrites.
+REWRITTEN = {
+    "softplus": lambda s: sg.log(1 + sg.exp(s)),
+    "softmax": lambda s: sg.softmax(sg.concat(s, 0))[0],
+    "outer": lambda s: sg.outer(sg.concat(s, 1), sg.concat(s, 1))[0, 1],
+}
+
+
+@pytest.mark.parametrize("estimator", ["price", "score", "exact"])
+@pytest.mark.parametrize("name", REWRITTEN)
+def test_a_draw_stays_one_draw_when_its_arguments_are_rewritten(name, estimator):
+    class Twice(sg.Model):
+        s, a = sg.param(), sg.param()
+        std = sg.output(REWRITTEN[name](s))
+        xi = sg.normal(0, std=std, estimator=estimator)
+        loss = xi * sg.grad(a * xi, a)
+
+    def mean(s):
+        return (
+            compiled(Twice).forward({"s": s, "a": 1}, **({} if estimator == "exact" else {"samples": 1})).outputs["std"]
+            ** 2
+        )
+
+    assert_agrees(estimated(Twice, {"s": 0.5, "a": 1}, estimator), with_slopes(mean, {"s": 0.5}))
+
+
+def test_price_for_a_draw_from_a_final_state():
+    class Encoded(sg.Model):
+        s, y, h = sg.param(), sg.series(), sg.state()
+        h.next = h + s * y
+        xi = sg.normal(0, std=h.final, estimator="price")
+        loss = xi**2
+
+    assert_agrees(estimated(Encoded, {"s": 0.5}, y=[1, 2]), {"loss": 2.25, "s": 9})
