@@ -164,6 +164,33 @@ def test_a_sequence_whose_checkpoints_would_not_fit_is_refused_with_its_size():
         built(Decay, "numpy").gradient({"a": np.ones(10**7)}, steps=10**6)
 
 
+def test_a_job_with_nothing_to_compute():
+    class Sign(sg.Model):
+        x = sg.series()
+        xi = sg.normal(x, std=1, estimator="score")
+        loss = sg.Heaviside(xi)
+
+    assert built(Sign, "numpy").forward({}, x=[50.0, -50.0], samples=4).loss == 1
+
+
+@pytest.mark.parametrize("count", [3, 5000])
+def test_a_discarded_infinity_adds_nothing_among_few_rows_or_many(count):
+    class Root(sg.Model):
+        a, x = sg.param(), sg.data()
+        loss = sg.where(x > 0, sg.sqrt(a * x), 0)
+
+    x = np.arange(count) % 3 - 1.0
+    assert built(Root, "numpy").gradient({"a": 1.0}, x=x).grad["a"] == np.sum(x > 0) / 2
+
+
+def test_the_gradient_of_some_matrices_is_that_among_all():
+    module, params, inputs = lstm_problem(3, 5)
+    some, every = (module.gradient(params, wrt=wrt, **inputs).grad for wrt in (("W", "C"), None))
+    assert list(some) == ["W", "C"]
+    for name in some:
+        np.testing.assert_array_equal(some[name], every[name])
+
+
 def test_a_bias_after_the_recurrent_product_is_added_outside_the_loop():
     lines = inspect.getsource(built(RNN, "numpy").gradient_arrays)
     assert lines.index("t2 += B") < lines.index("block.forward")

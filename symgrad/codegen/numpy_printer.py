@@ -78,7 +78,7 @@ class _Printer(Expressions):
             parts += map(_under_guards, each) if level is Level.ROW else self._sweep(sweep, each)
         body = _paragraphs(parts)
         loop = [f"for rows in group.cut({self._footprint()}):", *indented(body)] if body else []
-        return _paragraphs([_under_guards(setup), loop, _under_guards(finish)])
+        return _paragraphs([_under_guards(setup), loop, _under_guards(finish)]) or ["pass"]
 
     def _stage(self, stage: Stage, nodes: list[Node]) -> Lines:
         self.stage, program, lines = stage, self.program, []

@@ -34,8 +34,9 @@ def masked_product(a: Any, b: Any) -> Any:
     """`a * b`, but 0 wherever a factor is. That differs only where the plain product is NaN, which is rare."""
     product = a * b
     flat = product.ravel("K")
-    squares = flat.dot(flat)
-    return product if squares == squares else np.where((a == 0) | (b == 0), 0, product)
+    # `dot` is the quicker call, but BLAS would wake its threads for a long one.
+    digest = flat.dot(flat) if flat.size <= FEW_ENTRIES else np.minimum.reduce(flat)
+    return product if digest == digest else np.where((a == 0) | (b == 0), 0, product)
 
 
 def has_rows_innermost(x: np.ndarray, rank: int) -> bool:

@@ -41,7 +41,7 @@ class Rows(Points):
             function(block)
             if block.tape:
                 self.keepers.update(dict.fromkeys(block.tape, function))
-                self.tape_bytes += bytes_behind(block.tape) if len(starts) > 1 else 0
+                self.tape_bytes += bytes_behind(block.tape, self.group.arrays) if len(starts) > 1 else 0
                 self.records[function, start] = (block.tape, {}) if self.tape_bytes <= MOST_TAPE_BYTES else ({}, states)
             states = {name: path[0 if backward else -1].copy("K") for name, path in block.paths.items()}
         self.states |= states
@@ -69,9 +69,15 @@ class Rows(Points):
         return matrix if self.longest < FEWEST_STEPS else np.ascontiguousarray(matrix)
 
 
-def bytes_behind(tape: dict[str, np.ndarray]) -> int:
-    owners = (array.base if isinstance(array.base, np.ndarray) else array for array in tape.values())
-    return sum({id(owner): owner.nbytes for owner in owners}.values())
+def bytes_behind(tape: dict[str, np.ndarray], given: dict[str, np.ndarray]) -> int:
+    """What a tape keeps alive, apart from the arrays of the caller."""
+
+    def owners(arrays: dict[str, Any]) -> dict[int, np.ndarray]:
+        found = (array.base if isinstance(array.base, np.ndarray) else array for array in arrays.values())
+        return {id(owner): owner for owner in found}
+
+    held = owners(tape)
+    return sum(held[key].nbytes for key in held.keys() - owners(given).keys())
 
 
 class Block(Points):

@@ -235,7 +235,7 @@ class Plan:
         self.sums_length = 0
         for key in self.job.sums:
             shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role == "grad" and len(shape) == 2 and name not in self.wrt and self.job.costs:
+            if role == "grad" and len(shape) == 2 and name not in self.wrt:
                 continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
