@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import dis
 from types import CodeType
 from typing import Any
 
+from .bytecode import instructions
 from .errors import BodyNamespace, ModelError, Source, class_body, current_source
 from .graph import Node
 from .shapes import Size
 from .values import as_value, check_entries, holds_model_values
+from .watch import Watch
 
 #: What the functions of a generated module take besides the inputs.
 _OPTIONS = (
@@ -33,6 +34,8 @@ class Declaration:
 
 class Body(BodyNamespace):
     """The namespace of a model's class body. It records each assignment as one equation, with its file and line."""
+
+    watch: Watch
 
     def __init__(self) -> None:
         super().__init__()
@@ -87,10 +90,10 @@ def _check_scopes() -> None:
     """Refuse a comprehension or function that names a line of the model, which Python would look up elsewhere."""
     frame = class_body()
     assert frame is not None
-    own = {step.argval for step in dis.get_instructions(frame.f_code) if step.opname == "STORE_NAME"}
+    own = {step.argval for step in instructions(frame.f_code) if step.opname == "STORE_NAME"}
 
     def search(code: CodeType, outside: set[str]) -> None:
-        for step in dis.get_instructions(code):
+        for step in instructions(code):
             is_outer = step.opname == "LOAD_GLOBAL" or (step.opname == "LOAD_DEREF" and step.argval in outside)
             if is_outer and step.argval in own:
                 line = (step.positions and step.positions.lineno) or code.co_firstlineno

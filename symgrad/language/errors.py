@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import inspect
 import linecache
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
+
+from .bytecode import name_being_assigned
 
 _LIBRARIES = ("symgrad.", "sympy.", "numpy.", "scipy.", "functools")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -83,26 +84,18 @@ def module_of(frame: FrameType) -> str:
     return frame.f_globals.get("__name__", "")
 
 
-def _is_the_users(module: str) -> bool:
+@functools.cache
+def is_the_users(module: str) -> bool:
     return module.startswith("symgrad.models.") or not module.startswith(_LIBRARIES)
+
+
+def users_frame() -> FrameType:
+    return next(frame for frame in frames() if is_the_users(module_of(frame)))
 
 
 def current_source(name: str | None = None) -> Source:
     """The user's line that is running: in a helper function if the model called one."""
-    frame = next(frame for frame in frames() if _is_the_users(module_of(frame)))
-    return Source(frame.f_code.co_filename, frame.f_lineno, _name_being_assigned() if name is None else name)
-
-
-def _name_being_assigned() -> str:
-    """The target of the body's current statement, which Python does not tell until the value is ready."""
-    body, previous = class_body(), ""
-    if body is None:
-        return ""
-    for instruction in dis.get_instructions(body.f_code):
-        if instruction.offset >= body.f_lasti:
-            if instruction.opname == "STORE_NAME":
-                return instruction.argval
-            if instruction.opname == "STORE_ATTR":
-                return f"{previous}.{instruction.argval}"
-        previous = instruction.argval if instruction.opname.startswith("LOAD") else ""
-    return ""
+    frame = users_frame()
+    if name is None:
+        name = name_being_assigned(body) if (body := class_body()) else ""
+    return Source(frame.f_code.co_filename, frame.f_lineno, name)

@@ -12,10 +12,10 @@ import sympy
 from . import arrays, elementwise, linalg, products, timeline
 from . import softmax as exponentials
 from .errors import ModelError, checks_arguments
-from .graph import INPUT, Level, Node, constant
+from .graph import Node, constant
 from .shapes import ONE, as_shape, is_size, show
-from .spellings import FIXES
 from .values import Value, as_condition, as_node, as_value, wrap
+from .watch import check_choice
 
 time = Value(timeline.TIME)
 steps = Value(timeline.STEP_COUNT)
@@ -70,9 +70,7 @@ def _chosen_among(name: str, op: elementwise.Elementwise, operands: tuple[Any, .
     nodes = list(map(as_node, operands))
     if not nodes:
         raise ModelError(f"`sg.{name}` needs something to choose from", "give it one value or more")
-    if len(nodes) == 1 and nodes[0].rank:
-        rule = f"`sg.{name}` compares its arguments entry by entry, and would give this one back as it is"
-        raise ModelError(rule, FIXES[name.lower()])
+    check_choice(name, tuple(map(Value, nodes)))
     return Value(functools.reduce(op, nodes))
 
 
@@ -130,13 +128,7 @@ def _axes(x: Node, axis: int | None) -> tuple[int, ...]:
 def _along_axes(name: str, op: Callable[[Node, tuple[int, ...]], Node], default: int | None) -> Callable[..., Value]:
     def function(x: Any, axis: int | None = default) -> Value:
         node = as_node(x)
-        axes = _axes(node, axis)
-        if name != "sum" and node.op is INPUT and node.level is not Level.CALL and not axes:
-            raise ModelError(
-                f"this input is one number for each example and step, so its `sg.{name}` would be itself",
-                "use `sg.mean_over_time` and its kin for time; reduce over examples outside the model",
-            )
-        return Value(op(node, axes))
+        return Value(op(node, _axes(node, axis)))
 
     return _named(name, function)
 

@@ -13,6 +13,7 @@ from .shapes import size_symbol
 from .specification import Specification
 from .timeline import final
 from .values import as_node
+from .watch import Watch
 
 #: The class keywords, each with its choices. The first is the default.
 CLASS_KEYWORDS: dict[str, tuple[str, ...]] = {
@@ -32,11 +33,16 @@ class ModelType(type):
                 "a model cannot inherit equations from another",
                 "derive from `sg.Model`, and share equations through a helper function",
             )
-        return Body() if bases else {}
+        if not bases:
+            return {}
+        body = Body()
+        body.watch = Watch(body)
+        return body
 
     def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], /, **keywords: Any) -> ModelType:
         namespace = dict(body)
         if isinstance(body, Body):
+            body.watch.stop()
             namespace["__specification__"] = _specification(name, body, _options(name, keywords))
         return super().__new__(cls, name, bases, namespace)
 

@@ -52,9 +52,12 @@ def check_equations(model: Specification, body: Body) -> None:
 
 
 def _check_spelling(model: Specification, body: Body) -> None:
-    """A line that nothing reads is dropped, and with it a loss or a penalty whose name is mistyped."""
+    """A line that nothing reads is dropped, and with it a loss or a penalty whose name is mistyped.
+
+    A name such as `penalty_2` is no slip of the finger, and may be left unread on purpose.
+    """
     used = set(model.equations.order())
-    unread = [name for node, name in body.names.items() if node.operands and node not in used]
+    unread = [name for node, name in body.names.items() if node.operands and node not in used and name.isalpha()]
     for key in (key for key in ("loss", "penalty") if key not in model.equations.results):
         for name in unread:
             if difflib.SequenceMatcher(None, name.lower(), key).ratio() > 0.85:

@@ -47,6 +47,10 @@ _no_number = _refusal(
     "a model value is not a Python number, so `math` functions, `float` and `int` cannot take it",
     "use the function of the same name from `sg` or SymPy, such as `sg.exp`",
 )
+met_an_array = _refusal(
+    "an array met a SymPy function of a vector or matrix, and took that for one number",
+    "name the function's result first, or use the function from `sg`, such as `sg.exp`",
+)
 
 
 class StandIn(sympy.Dummy):
@@ -62,11 +66,6 @@ class StandIn(sympy.Dummy):
 
     _diff_wrt = property(_no_diff)
 
-    def _eval_transpose(self) -> StandIn:
-        if self.node.rank == 2:
-            raise ModelError("`sympy.transpose` takes a model's matrix for one number", "write `.T`")
-        return self
-
 
 def _as_a_number(name: str) -> Callable[..., Any]:
     """An operator of a condition. SymPy's would drop its shape and time, so only SymPy's own code gets that."""
@@ -81,6 +80,16 @@ def _as_a_number(name: str) -> Callable[..., Any]:
 
 class _MeetsNumPy:
     """Without these, NumPy would take a vector for one number."""
+
+    node: Node
+
+    @property
+    def __array_interface__(self) -> NoReturn:
+        refusal = ModelError if self.node.rank else UnknownAttribute
+        raise refusal(
+            "a NumPy array cannot hold a model's vector or matrix",
+            "use a list, `[x, y]`, and functions from `sg`, such as `sg.sum`",
+        )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         known: dict[str, Callable[..., Node]] = {op.numpy: op for op in ELEMENTWISE.values()}
@@ -244,16 +253,23 @@ def as_value(thing: Any) -> Any:
     return thing if isinstance(thing, Value | Condition) else wrap(_converted(thing))
 
 
+def hidden_rank(thing: object) -> int:
+    """The highest rank that a SymPy expression hides in this, or 0."""
+    if isinstance(thing, sympy.MatrixBase | sympy.NDimArray):
+        return hidden_rank(thing.tolist())
+    if isinstance(thing, sympy.Basic):
+        return max((symbol.node.rank for symbol in thing.atoms(StandIn)), default=0)
+    if isinstance(thing, np.ndarray):
+        return hidden_rank(thing.tolist()) if thing.dtype == object else 0
+    if isinstance(thing, list | tuple):
+        return max(map(hidden_rank, thing), default=0)
+    return 0
+
+
 def check_entries(thing: object) -> None:
     """NumPy and SymPy take a SymPy function's result for a scalar, and put all of it into each entry of an array."""
-    if isinstance(thing, sympy.MatrixBase | sympy.NDimArray):
-        thing = np.array(thing.tolist(), object)
-    for entry in thing.flat if isinstance(thing, np.ndarray) and thing.dtype == object else ():
-        if isinstance(entry, sympy.Basic) and any(symbol.node.rank for symbol in entry.atoms(StandIn)):
-            raise ModelError(
-                "an array met a SymPy function of a vector or matrix, and took that for one number",
-                "name the function's result first, or use the function from `sg`, such as `sg.exp`",
-            )
+    if isinstance(thing, np.ndarray | sympy.MatrixBase | sympy.NDimArray) and hidden_rank(thing):
+        met_an_array()
 
 
 def _converted(thing: Any) -> Node:

@@ -77,7 +77,6 @@ MISTAKES = {
     "real_number_as_an_index": Mistake("z = v[y]", "z", "an index must be", "index="),
     "time_axis_indexed": Mistake("z = y[0]", "z", "too many indices", "one step"),
     "uneven_split": Mistake("z = sg.split(M, 2)", "z", "length 3", "equal"),
-    "mean_of_a_scalar_series": Mistake("z = y - sg.mean(y)", "z", "itself", "sg.mean_over_time"),
     "axis_out_of_range": Mistake("z = sg.sum(v, axis=1)", "z", "axis 1", "own axes"),
     "logdet_of_an_oblong": Mistake("z = sg.logdet(M)", "z", "square", "same size"),
     "max_of_nothing": Mistake("z = sg.Max()", "z", "Max", "one value or more"),

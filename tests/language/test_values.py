@@ -184,3 +184,20 @@ def test_a_model_needs_neither_a_loss_nor_parameters(backend):
     assert pullback({"y": [4, 5, 6]})["x"].tolist() == [5, 6, 0]
     with pytest.raises(TypeError, match="no loss"):
         module.gradient({}, x=[1, 2, 3])
+
+
+def test_a_reduction_of_a_scalar_input_is_that_scalar():
+    class Scalars(sg.Model):
+        x, y = sg.data(), sg.series()
+        z = sg.output(sg.mean(y) + 10 * sg.max(x) + 100 * sg.logsumexp(x) + 1000 * sg.sum(y))
+
+    np.testing.assert_allclose(built(Scalars, "numpy").forward({}, x=2, y=[1, 3]).outputs["z"], [1221, 3223])
+
+
+def test_a_numbered_term_may_be_left_unread():
+    class Spare(sg.Model):
+        a = sg.param()
+        penalty_2 = a**2
+        loss = 3 * a
+
+    assert built(Spare, "numpy").forward({"a": 2}).loss == 6
