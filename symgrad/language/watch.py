@@ -39,7 +39,7 @@ class Watch:
         self._body = body
         self._last: _Result | None = None
         self._profiler: Any = sys.getprofile()
-        self._pass_on = self._profiler if callable(self._profiler) else None
+        self._pass_on: Any = self._profiler if callable(self._profiler) else None
         sys.setprofile(self._see)
 
     def stop(self) -> None:
@@ -66,7 +66,8 @@ class Watch:
             elif event == "c_call" and _is_numpys(thing) and hidden_rank(self._operands(frame)):
                 _refuse(thing.__name__)
             elif event == "c_exception" and thing in (sum, max, min):
-                if hidden_rank([operand for operand in self._operands(frame) if isinstance(operand, sympy.Basic)]):
+                expressions = [operand for operand in self._operands(frame) if isinstance(operand, sympy.Basic)]
+                if hidden_rank(expressions):
                     _refuse(thing.__name__)
         elif event == "call" and frame.f_code.co_name in _TRANSPOSES and hidden_rank(_arguments(frame)) == 2:
             raise ModelError("`sympy.transpose` takes a model's matrix for one number", "name it, and write `.T`")
@@ -102,10 +103,10 @@ class Watch:
 
 def check_choice(name: str, operands: tuple[Any, ...]) -> None:
     """`Max(v)` is a slip for `sg.max(v)`, whereas `Max(*parts)` may well be given one part."""
-    if len(operands) == 1 and (operands[0].node.rank if isinstance(operands[0], Value) else hidden_rank(operands)):
-        if bytecode.running(users_frame())[-1].opname != "CALL_FUNCTION_EX":
-            rule = f"`{name}` compares its arguments entry by entry, and would give this one back as it is"
-            raise ModelError(rule, FIXES[name.lower()])
+    rank = len(operands) == 1 and (operands[0].node.rank if isinstance(operands[0], Value) else hidden_rank(operands))
+    if rank and bytecode.running(users_frame())[-1].opname != "CALL_FUNCTION_EX":
+        rule = f"`{name}` compares its arguments entry by entry, and would give this one back as it is"
+        raise ModelError(rule, FIXES[name.lower()])
 
 
 def _arguments(frame: FrameType) -> list[Any]:
