@@ -76,14 +76,19 @@ def _evolve(
 
     # No density that the grid resolves has a relative grid error much below 1 / cells².
     tolerance = float(np.clip(0.01 / max(initial.shape) ** 2, 1e-11, 1e-7))
+    start = initial.ravel() / mass
+    # But that error grows with the change, which may be small, and along a state with no noise it can be third order.
+    change = 1 if varies else min(1, duration * (volume @ abs(rates_at(0.0).change(start))))
+    is_noisy = all(row.any() for row in coefficients(0.0)[1])
+    step_tolerance = max(tolerance * change * (1 if is_noisy else min(1, 1000 / max(initial.shape))), 1e-13)
     solver = BDF(
         lambda time, p: rates_at(time * varies).change(p),
         0.0,
-        initial.ravel() / mass,
+        start,
         duration,
         max_step=duration / FEWEST_STEPS if varies else np.inf,
-        rtol=tolerance,
-        atol=tolerance / volume.sum(),
+        rtol=step_tolerance,
+        atol=step_tolerance / volume.sum(),
         jac=(lambda time, p: rates_at(time).matrix()) if varies else rates_at(0.0).matrix(),
     )
     added, leaving = np.zeros(len(axes)), -rates_at(0.0).matrix().diagonal()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.integrate import BDF
 from scipy.linalg import expm, solve_continuous_lyapunov
+from scipy.sparse.linalg import expm_multiply
 from scipy.stats import lognorm, multivariate_normal, ncx2, norm
 
 import symgrad as sg
@@ -257,6 +258,16 @@ def test_the_rates_conserve_mass_and_are_not_negative_whatever_the_coefficients(
     np.testing.assert_allclose(volumes(axes).ravel() @ matrix, 0, atol=1e-12)
     assert (matrix - np.diag(np.diag(matrix))).min() == 0
     assert found.added.max() > 0.5
+
+
+@pytest.mark.parametrize(("noise", "cells", "duration"), [(0, 400, 1e-3), (0, 6400, 1e-2), (1, 6400, 1e-4)])
+def test_the_time_error_is_below_the_grid_error_however_little_happens(noise, cells, duration):
+    x = centres(-4, 4, cells)
+    start, truth = norm.pdf(x, 0, 0.5), norm.pdf(x, duration, np.sqrt(0.25 + noise * duration))
+    p = sg.density(scalar(lambda x: 1, lambda x: noise), {}, grid={"x": x}, initial=start, duration=duration)
+    matrix = rates([x], np.ones((1, cells)), np.full((1, 1, cells), float(noise))).matrix()
+    exact_in_time = expm_multiply(duration * matrix, start)
+    assert abs(p - exact_in_time).max() < abs(exact_in_time - truth).max() / 4
 
 
 def test_a_spike_is_carried_as_the_matrix_exponential_carries_it():
