@@ -164,7 +164,7 @@ class Caller:
         for key in plan.widened:
             results[key] = results[key].astype(self.dtype)
         for place, message in plan.checks:
-            if sums[place]:
+            if sums.item(place):
                 raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
         return sums, results
 
@@ -194,5 +194,8 @@ class Caller:
         if self.model.has_time:
             elapsed = arrays.get("lengths", plan.steps)
             time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
-            state["time"] = time if plan.batch is None else plan.zero_for_each + time
+            state["time"] = time
+            if plan.batch is not None:
+                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+                state["time"][...] = time
         return state

@@ -180,11 +180,13 @@ class Objective:
 
     def unpack(self, x: Any) -> dict[str, np.ndarray]:
         """The parameters that a flat vector stands for."""
-        flat = self._flat(x).copy()
+        return self._views(self._flat(x).copy())
+
+    def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
 
     def __call__(self, x: Any) -> tuple[float, np.ndarray]:
-        sums, _ = self.interface.run(self.plan, self.arrays | self.unpack(x))
+        sums, _ = self.interface.run(self.plan, self.arrays | self._views(self._flat(x)))
         return sums.item(0), sums[1 : 1 + len(self.x0)].astype(float, copy=False)
 
     @functools.cached_property

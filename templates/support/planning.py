@@ -12,10 +12,12 @@ from .conversion import as_count
 from .description import PER_CALL, PER_STEP, WITHOUT_LOSS, Description, formula_value, infer_sizes, unknown_sizes
 from .layout_costs import layout_costs
 from .machine import MODEST_BYTES, default_threads, require_memory
-from .variants import ACROSS_DIRECTIONS, BYTES_OF_DIRECTIONS
+from .variants import ACROSS_DIRECTIONS, BYTES_OF_DIRECTIONS, Window
 
 #: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
 MOST_NUMBERS_IN_A_ROW = 2**50
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
 
 
 def argument_name(key: str) -> str:
@@ -62,6 +64,12 @@ class Plan:
         self.batch = self._batch()
         self.steps = self._steps(steps)
         self.examples = 1 if self.batch is None else self.batch
+        if self.examples * self.samples > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.examples * self.samples}")
+        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
+        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
+        self.divisor = np.array(self.samples, self.dtype)
+        self.has_baselines = any(key.startswith("baseline:") for key in self.job.inputs)
         self.indices = {
             name: int(formula_value(field.index, self.sizes))
             for name, field in model.fields.items()
@@ -79,9 +87,8 @@ class Plan:
         if self.steps > (most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.job.footprint, self.sizes), 1)):
             raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
         self._lay_out_inputs()
-        #: For each gradient: its name, its key and, if it is among the sums, its index there and its shape.
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
         self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
-        self.zero_for_each = np.broadcast_to(0, self.examples)
         self.work = float(formula_value(self.job.work, self.sizes))
         self.costs = layout_costs(self)
         self.across = min(self.costs, key=self.costs.__getitem__, default="")
@@ -204,7 +211,7 @@ class Plan:
 
     def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
         place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape
+        return place if shape or place is None else (place.start, ...), shape if len(shape) == 2 else ()
 
     def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
         """Gives the whole shape of the array."""

@@ -29,14 +29,15 @@ ERROR_COPIES = 7
 PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
 #: What turns a seed into that of the pilot run.
 PILOT_SEED_MASK = 0x5851F42D4C957F2D
-#: Draws are counted by row in 48 bits.
-MOST_ROWS = 2**48
+PLACE_OF_SEED = Window._fields.index("seed")
 
 
 def seed_bits(seed: Any) -> int:
     """The seed as a signed 64-bit key. With none, it comes from the operating system."""
     if seed is None:
         return int.from_bytes(os.urandom(8), signed=True)
+    if type(seed) is int and 0 <= seed < 2**63:
+        return seed
     if as_count("seed", seed, 0) >= 2**64:
         raise ValueError(f"seed must be below 2**64, and got {seed}")
     return (int(seed) + 2**63) % 2**64 - 2**63
@@ -56,14 +57,12 @@ class SampledInterface(Interface):
         self, job: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
-        given = {} if noise is None else self._noise(noise)
+        given = None if noise is None else self._noise(noise)
         if job == "curvature":
             raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
-        plan, arrays = super().prepare(job, params, inputs, wrt, keep, given, samples)
-        if plan.examples * plan.samples > MOST_ROWS:
-            raise ValueError(f"samples times examples must be at most 2**48, and is {plan.examples * plan.samples}")
-        key = self.key_for(seed, arrays.get("start:time"))
-        arrays["call:window"] = np.array(Window(plan.samples, 0, key, plan.samples, 0))
+        plan, arrays = Interface.prepare(self, job, params, inputs, wrt, keep, given, samples)
+        arrays["call:window"] = window = plan.window.copy()
+        window[PLACE_OF_SEED] = self.key_for(seed, arrays["start:time"]) if "start:time" in arrays else seed_bits(seed)
         return plan, arrays
 
     def key_for(self, seed: Any, time: np.ndarray | None) -> int:
@@ -82,14 +81,20 @@ class SampledInterface(Interface):
         return {f"noise:{name}": as_reals(f"noise[{name!r}]", eps, self.dtype) for name, eps in noise.items()}
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        arrays = self.with_baselines(plan, arrays)
+        if plan.has_baselines:
+            arrays = self.with_baselines(plan, arrays)
         if plan.job_name == "pullback":
             # Each sample of an output has a cotangent of its own, and what all samples share must count once.
             shared = [key for key in arrays if key.startswith("cotangent:") and key not in plan.by_sample]
             return super().run(plan, arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]})
-        sums, results = self.run_window(plan, arrays, 0, plan.samples)
-        for array in [sums, *(results[key] for key in plan.added)] if plan.samples > 1 else ():
-            array /= plan.samples
+        if "weight:penalty" in plan.job.inputs:
+            sums, results = self.run_window(plan, arrays, 0, plan.samples)
+        else:
+            sums, results = Interface.run(self, plan, arrays)
+        if plan.samples > 1:
+            sums /= plan.divisor
+            for key in plan.added:
+                results[key] /= plan.divisor
         return sums, results
 
     def run_window(
@@ -104,7 +109,7 @@ class SampledInterface(Interface):
 
     def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
-        if not any(key.startswith("baseline:") for key in plan.job.inputs):
+        if not plan.has_baselines:
             return arrays
         count = min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
         count = min(count, plan.samples) if any(key.startswith("start:") for key in plan.by_sample) else count
@@ -117,7 +122,7 @@ class SampledInterface(Interface):
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
         if not stderr:
-            return super().estimate(plan, arrays, stderr)
+            return Interface.estimate(self, plan, arrays, stderr)
         averaged = plan.sums_length + sum(math.prod(plan.results[key]) for key in plan.added)
         require_memory(2 * plan.result_bytes + ERROR_COPIES * 8 * averaged, "this call, with stderr,")
         arrays = self.with_baselines(plan, arrays)
