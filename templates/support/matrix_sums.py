@@ -13,6 +13,7 @@ from .memory import (
     interleaved,
     lanes_below,
     load,
+    more,
     parts_of,
     register_lanes,
     store,
@@ -28,7 +29,7 @@ from .weights import WORK_TO_PACK, counts, first_row
 OUTER_CHUNK = 128
 #: A float32 sum of outer products moves to float64 after this many blocks.
 BLOCKS_BETWEEN_SPILLS = 128
-#: What it costs to transpose one entry, in multiply-adds of a vector.
+#: What it costs to transpose one entry, in halves of a multiply-add of vectors.
 COST_TO_TRANSPOSE = 2
 
 
@@ -107,6 +108,11 @@ def add_rows(span: Any, tally: Tally, vector: Buffer) -> None:
         sum_rows(tally.long.pointer, first_row(vector, span), *counts(vector.point_stride, span.count, *vector.shape))
 
 
+def cost_of_row(columns: Value, lanes: int) -> Value:
+    """Of one term, in halves of a multiply-add. A tile that is one vector wide waits for its loads."""
+    return more(2 * parts_of(columns, lanes), 3)
+
+
 class OuterTally:
     """The sum of `outer(left, right)` over points, for each row or for the whole call.
 
@@ -116,7 +122,7 @@ class OuterTally:
     def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         rows, columns = counts(rows, columns)
-        saved = rows * parts_of(columns, kernel.lanes) - columns * parts_of(rows, kernel.lanes)
+        saved = rows * cost_of_row(columns, kernel.lanes) - columns * cost_of_row(rows, kernel.lanes)
         points = kernel.steps + (kernel.steps == 0).to(INT64)
         self.is_flipped = (
             saved * points * (kernel.count if lifetime == SHARED else 1) > COST_TO_TRANSPOSE * rows * columns

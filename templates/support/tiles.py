@@ -6,7 +6,7 @@ The right factor is cut into panels a few vectors wide. A tile is a few rows of 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .memory import Ramp, advanced, fewer, load, parts_of, prefetch, register_lanes, store
@@ -61,7 +61,7 @@ def panels_over(columns: Any, lanes: int, *which: Any) -> Iterator[tuple[Value, 
         yield start * lanes, vectors
 
 
-def each_case(selector: Value, cases: range) -> Iterator[int]:
+def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
     """The body is staged for each case, and runs for the one that equals `selector`."""
     builder = emitter()
     done = builder.append_basic_block("chosen")

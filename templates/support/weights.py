@@ -7,6 +7,7 @@ from typing import Any
 
 from .buffers import Buffer
 from .memory import advanced, parts_of, register_lanes
+from .narrow_products import group_for, narrow_product, pack_narrow
 from .packing import dot_products, only_product, pack_panels, packed_height, packed_product
 from .points import SHARED, Point
 from .staging import BOOL, INT64, Value, Variable, staged, when, where
@@ -33,6 +34,12 @@ class Packed:
         self.vectors = parts_of(self.shape[0], kernel.lanes)
         numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
         self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
+        # A single row has no time for a second product, unless that is all that there is.
+        is_split = self.shape[0] * 4 <= kernel.lanes if kernel.variant.one_row else staged(1, BOOL)
+        self.group = where(is_split, group_for(self.shape[0], kernel.lanes), 1)
+        #: The columns in ordinary panels, and the place of the narrow one.
+        self.columns = where(self.group > 1, (self.vectors - 1) * kernel.lanes, self.shape[0])
+        self.narrow = self.columns * packed_height(inputs, kernel.lanes)
         self.share = functools.partial(share_matrix, kernel, numbers)
         self.backward = Variable(staged(0, BOOL))
         kernel.weights = kernel.weights + numbers
@@ -40,7 +47,21 @@ class Packed:
     def pack(self, matrix: Any, transposed: bool = False) -> None:
         self.source, self.transposing = (matrix.pointer, matrix.strides[0], *self.shape), not transposed
         with when(~self.kernel.has_one_span):
-            self.share(WORK_TO_PACK, pack_panels, self.panels.pointer, *self.source, transposing=self.transposing)
+            panels, (outputs, inputs), (row, one) = self.panels.pointer, self.shape, counts(matrix.strides[0], 1)
+            self.share(
+                WORK_TO_PACK,
+                pack_panels,
+                panels,
+                matrix.pointer,
+                row,
+                self.columns,
+                inputs,
+                transposing=self.transposing,
+            )
+            with when(self.group > 1):
+                by_term, by_column = (row, one) if transposed else (one, row)
+                source = advanced(matrix.pointer, self.columns * by_column), by_term, by_column
+                pack_narrow(advanced(panels, self.narrow), *source, outputs - self.columns, inputs, self.group)
 
     def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
         """For all the points of `span`."""
@@ -56,15 +77,18 @@ class Packed:
                 )
         if one_row and span.is_step:
             # The recurrence waits for this product, and a call would take as long as a small one does.
-            for width in each_case(where(is_done, 0, self.vectors), range(1, widest_panel() + 1)):
+            for width in each_case(where(is_done | (self.group > 1), 0, self.vectors), range(1, widest_panel() + 1)):
                 multiply_tile(
                     c, 0, a, 0, 1, panels, width * self.kernel.lanes, self.shape[1], staged(0, BOOL), 1, width
                 )
-            is_done |= self.vectors <= widest_panel()
+            is_done |= (self.vectors <= widest_panel()) & (self.group == 1)
         with when(~is_done):
             self.kernel.stop_if_asked()
             # Every other product starts from the end, which is still in the cache.
-            self.share(span.count, packed_product, *rows, panels, *self.shape, self.backward.value)
+            self.share(span.count, packed_product, *rows, panels, self.columns, self.shape[1], self.backward.value)
+            with when(self.group > 1):
+                narrow = advanced(panels, self.narrow), self.shape[1], self.group
+                narrow_product(advanced(c, self.columns), *counts(*rows[1:]), *narrow)
             self.backward.value = ~self.backward.value
 
 

@@ -23,8 +23,8 @@ from .weights import Packed
 POINTS_IN_BLOCK = 96
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024
-#: Along a longer axis, going from point to point would skip through memory.
-MOST_VECTORS_OUTSIDE = 6
+#: Along a longer axis, going from point to point would skip through memory: in a block, and in a step.
+MOST_VECTORS_OUTSIDE = (2, 6)
 
 
 class WideSpan:
@@ -70,7 +70,7 @@ class WideSpan:
             yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
             return
         vectors = staged(parts_of(length, lanes), INT64)
-        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE)
+        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE[self.is_step])
         across, along = is_short.to(INT64), (~is_short).to(INT64)
         for outer in loop(0, where(is_short, vectors, self.count)):
             for inner in loop(0, where(is_short, self.count, vectors)):
