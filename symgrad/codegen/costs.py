@@ -74,4 +74,4 @@ def _in_lanes(node: Node) -> sympy.Expr:
 def _in_wide(node: Node) -> sympy.Expr:
     if isinstance(node.op, Factorisation):
         return _arithmetic(node) + 8 * _LOOP * node.operands[0].shape[0] ** 2
-    return _arithmetic(node) + _LOOP * (1 if _is_only_summed(node) else sympy.Mul(*node.shape[:-1]))
+    return _arithmetic(node) + _LOOP * (1 if _is_only_summed(node) or node.rank < 2 else (node.shape[0] + 1) / 2)

@@ -6,12 +6,13 @@ import dataclasses
 
 from ..calculus.expand import expand
 from ..calculus.jobs import Derived
-from ..language.elementwise import ELEMENTWISE, Logical, from_sympy
+from ..language.elementwise import ELEMENTWISE, Logical
 from ..language.equations import Equations
 from ..language.errors import ModelError
 from ..language.graph import INPUT, TABLE, Level, Node, constant_value
 from ..language.products import product
 from ..language.specification import Specification
+from ..language.translation import from_sympy
 
 #: Operations that take a cycle or two, as against a division or an elementary function.
 CHEAP = frozenset(

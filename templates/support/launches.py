@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from .layout_costs import ROWS_IN_VECTOR, suits_team
+from .layout_costs import grain_of, suits_team, threads_for
 from .machine import require_memory
 from .planning import Plan
-from .variants import ACROSS_ENTRIES, ACROSS_ROWS, Variant
+from .variants import ACROSS_ENTRIES, Variant
 
-#: Multiply-adds that outweigh handing them to another thread, and the sums that cost as much again to take back.
-WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
 MOST_WORKSPACE_BYTES = 128 * 2**20
 #: A tape beyond the caches is worth keeping only if its rows took this many multiply-adds for each byte of it.
@@ -47,8 +45,6 @@ class Launch:
         self.row_work = plan.costs[across] * plan.directions / max(plan.examples * plan.samples, 1)
         #: A share of more rows makes the call a long one.
         self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
-        # A vector of rows takes as long as one row, so rows are shared out no finer than that.
-        self.grain = ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
         self.plan, self.compiled = plan, compiled
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
@@ -74,9 +70,10 @@ class Launch:
 
     def shares_of(self, count: int) -> list[tuple[int, int]]:
         """Each thread's first row and number of rows."""
-        grains, least = -(-count // self.grain), WORK_FOR_A_THREAD * (1 + self.plan.sums_length / SUMS_FOR_A_THREAD)
-        number = int(max(1, min(self.plan.threads // self.team, grains, count * self.row_work // least)))
-        edges = [min(count, grains * k // number * self.grain) for k in range(number + 1)]
+        across = self.variant.across
+        number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
+        grains = -(-count // grain_of(across))
+        edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
         return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
 
 

@@ -182,7 +182,7 @@ class OuterTally:
                         run,
                         load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64),
                     )
-            self.spills.value, self.added.value = 0, 1
+                self.spills.value, self.added.value = 0, 1
 
     def copy_to(self, result: Any) -> None:
         options = self.is_flipped, self.added.value > 0

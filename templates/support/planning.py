@@ -10,7 +10,7 @@ import numpy as np
 
 from .conversion import as_count
 from .description import PER_CALL, PER_STEP, WITHOUT_LOSS, Description, formula_value, infer_sizes, unknown_sizes
-from .layout_costs import layout_costs
+from .layout_costs import fastest_layout, layout_costs
 from .machine import MODEST_BYTES, default_threads, require_memory
 from .variants import ACROSS_DIRECTIONS, BYTES_OF_DIRECTIONS, Window
 
@@ -91,7 +91,7 @@ class Plan:
         self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
         self.work = float(formula_value(self.job.work, self.sizes))
         self.costs = layout_costs(self)
-        self.across = min(self.costs, key=self.costs.__getitem__, default="")
+        self.across = fastest_layout(self)
         #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
         self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
         self.checks = [
