@@ -177,11 +177,8 @@ class OuterTally:
         if self.long is not None:
             with when(self.spills.value > 0):
                 for run in self.short.runs(self.kernel.lanes):
-                    store(
-                        self.short.pointer,
-                        run,
-                        load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64),
-                    )
+                    total = load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64)
+                    store(self.short.pointer, run, total)
                 self.spills.value, self.added.value = 0, 1
 
     def copy_to(self, result: Any) -> None:

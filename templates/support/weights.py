@@ -30,66 +30,63 @@ class Packed:
     """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
 
     def __init__(self, kernel: Any, outputs: Any, inputs: Any) -> None:
-        self.kernel, self.shape = kernel, counts(outputs, inputs)
-        self.vectors = parts_of(self.shape[0], kernel.lanes)
+        self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
+        self.vectors = parts_of(self.outputs, kernel.lanes)
         numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
         self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
         # A single row has no time for a second product, unless that is all that there is.
-        is_split = self.shape[0] * 4 <= kernel.lanes if kernel.variant.one_row else staged(1, BOOL)
-        self.group = where(is_split, group_for(self.shape[0], kernel.lanes), 1)
-        #: The columns in ordinary panels, and the place of the narrow one.
-        self.columns = where(self.group > 1, (self.vectors - 1) * kernel.lanes, self.shape[0])
-        self.narrow = self.columns * packed_height(inputs, kernel.lanes)
+        is_split = self.outputs * 4 <= kernel.lanes if kernel.variant.one_row else staged(1, BOOL)
+        self.group = where(is_split, group_for(self.outputs, kernel.lanes), 1)
+        #: The columns in ordinary panels. The others are in a narrow one.
+        self.columns = where(self.group > 1, (self.vectors - 1) * kernel.lanes, self.outputs)
         self.share = functools.partial(share_matrix, kernel, numbers)
         self.backward = Variable(staged(0, BOOL))
         kernel.weights = kernel.weights + numbers
 
     def pack(self, matrix: Any, transposed: bool = False) -> None:
-        self.source, self.transposing = (matrix.pointer, matrix.strides[0], *self.shape), not transposed
+        """If one product serves all the rows, that does its own packing."""
+        self.matrix, self.transposing = (matrix.pointer, staged(matrix.strides[0], INT64)), not transposed
         with when(~self.kernel.has_one_span):
-            panels, (outputs, inputs), (row, one) = self.panels.pointer, self.shape, counts(matrix.strides[0], 1)
-            self.share(
-                WORK_TO_PACK,
-                pack_panels,
-                panels,
-                matrix.pointer,
-                row,
-                self.columns,
-                inputs,
-                transposing=self.transposing,
-            )
+            wide = self.panels.pointer, *self.matrix, self.columns, self.inputs
+            self.share(WORK_TO_PACK, pack_panels, *wide, transposing=self.transposing)
             with when(self.group > 1):
-                by_term, by_column = (row, one) if transposed else (one, row)
+                by_term, by_column = counts(matrix.strides[0], 1)[:: 1 if transposed else -1]
                 source = advanced(matrix.pointer, self.columns * by_column), by_term, by_column
-                pack_narrow(advanced(panels, self.narrow), *source, outputs - self.columns, inputs, self.group)
+                pack_narrow(self._narrow_panel(), *source, self.outputs - self.columns, self.inputs, self.group)
+
+    def _narrow_panel(self) -> Value:
+        return advanced(self.panels.pointer, self.columns * packed_height(self.inputs, self.kernel.lanes))
 
     def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
         """For all the points of `span`."""
-        c, a, panels = first_row(result, span), first_row(vector, span), self.panels.pointer
-        rows, one_row = (c, result.point_stride, a, vector.point_stride, span.count), self.kernel.variant.one_row
-        is_done = self.kernel.has_one_span
-        with when(is_done):
-            if one_row and self.transposing:
-                self.share(1, dot_products, c, a, *self.source)
-            else:
-                self.share(
-                    span.count + WORK_TO_PACK, only_product, *rows, panels, *self.source, transposing=self.transposing
-                )
-        if one_row and span.is_step:
+        c, a = first_row(result, span), first_row(vector, span)
+        c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
+        with when(is_done := self.kernel.has_one_span):
+            self._multiply_once(c, c_row, a, a_row, rows)
+        if self.kernel.variant.one_row and span.is_step:
             # The recurrence waits for this product, and a call would take as long as a small one does.
-            for width in each_case(where(is_done | (self.group > 1), 0, self.vectors), range(1, widest_panel() + 1)):
-                multiply_tile(
-                    c, 0, a, 0, 1, panels, width * self.kernel.lanes, self.shape[1], staged(0, BOOL), 1, width
-                )
-            is_done |= (self.vectors <= widest_panel()) & (self.group == 1)
+            is_one_tile = ~is_done & (self.group == 1) & (self.vectors <= widest_panel())
+            for width in each_case(where(is_one_tile, self.vectors, 0), range(1, widest_panel() + 1)):
+                right = self.panels.pointer, width * self.kernel.lanes
+                multiply_tile(c, 0, a, 0, 1, *right, self.inputs, staged(0, BOOL), 1, width)
+            is_done |= is_one_tile
         with when(~is_done):
             self.kernel.stop_if_asked()
             # Every other product starts from the end, which is still in the cache.
-            self.share(span.count, packed_product, *rows, panels, self.columns, self.shape[1], self.backward.value)
-            with when(self.group > 1):
-                narrow = advanced(panels, self.narrow), self.shape[1], self.group
-                narrow_product(advanced(c, self.columns), *counts(*rows[1:]), *narrow)
+            wide = self.panels.pointer, self.columns, self.inputs, self.backward.value
+            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide)
             self.backward.value = ~self.backward.value
+            with when(self.group > 1):
+                narrow = self._narrow_panel(), self.inputs, self.group
+                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow)
+
+    def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
+        source = *self.matrix, self.outputs, self.inputs
+        if self.kernel.variant.one_row and self.transposing:
+            self.share(1, dot_products, c, a, *source)
+        else:
+            factors = a, a_row, rows, self.panels.pointer, *source
+            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, transposing=self.transposing)
 
 
 def multiply_matrices(p: Point, result: Buffer, left: Any, right: Buffer, transposed: bool) -> None:

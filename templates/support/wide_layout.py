@@ -57,14 +57,14 @@ class WideSpan:
         return map(self._point, counted(0, self.count))
 
     def _point(self, number: Value) -> Point:
-        # A multiplication that divides exactly, for numbers as small as these.
         if self.is_step or self.kernel.variant.one_row:
             return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
+        # A multiplication that divides exactly, for numbers as small as these.
         step = number * parts_of(1 << 32, self.rows) >> 32
         return self.point_at(step, number - step * self.rows, number)
 
     def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
-        """A loop over the points and along an axis. The longer of the two runs inside."""
+        """A loop over the points and along an axis. If the axis is short, the points run inside."""
         lanes = self.kernel.lanes
         if isinstance(self.count, int):
             yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
