@@ -21,13 +21,13 @@ lint: $(VENV)/.installed-test
 generated: $(VENV)/.installed-test
 	$(BIN)/pytest tests/test_generated.py --update-generated
 
-$(VENV)/pyvenv.cfg:
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(VENV)/pyvenv.cfg
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable .
 	touch $@
 
-$(VENV)/.installed-test: pyproject.toml | $(VENV)/pyvenv.cfg
+$(VENV)/.installed-test: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable ".[test,examples]"
 	touch $@ $(VENV)/.installed
