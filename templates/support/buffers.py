@@ -136,6 +136,9 @@ class Tally:
 class Argument:
     """An array of the caller's, with the axes (example, sample, step, *shape). An axis that it lacks has stride 0."""
 
+    #: Whether several rows meet in it.
+    is_pooled: Value
+
     def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
         self.kernel, self.pointer, self.axes = kernel, pointer, axes
         self.strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -164,16 +167,24 @@ class Argument:
             store(self.pointer, offset, number, mask)
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
-        """Examples and samples that share an input add to one gradient, so lanes that are rows take turns."""
+        """Rows that share an input add to one gradient, so lanes that are rows take turns. Others just write."""
         if self.kernel.replaying:
             return
         offset, mask = self.place((point, *entry))
         number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
-        if isinstance(offset, Value) and offset.lanes > 1:
+        if not (isinstance(offset, Value) and offset.lanes > 1):
+            return self.add_run(offset, mask, number)
+        with when(~self.is_pooled):
+            store(self.pointer, offset, number, mask)
+        with when(self.is_pooled):
             terms, present = staged(number, number.element, offset.lanes), staged(mask, BOOL)
             for lane in counted(0, offset.lanes, unrolled=0):
                 with when(present.lane(lane)):
                     at = as_index(offset).lane(lane)
                     store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
-        else:
-            store(self.pointer, offset, load(self.pointer, offset, mask) + number, mask)
+
+    def add_run(self, offset: Any, mask: Value | None, number: Value) -> None:
+        total = Variable(staged(number, number.element, getattr(offset, "lanes", 1)).to(self.pointer.element.pointee))
+        with when(self.is_pooled):
+            total.value += load(self.pointer, offset, mask)
+        store(self.pointer, offset, total.value, mask)

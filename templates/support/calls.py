@@ -150,7 +150,7 @@ class Caller:
         is_whole = "lengths" not in arrays and (plan.steps or not self.model.has_time)
         results = {}
         for key, shape in plan.results.items():
-            results[key] = (np.empty if is_whole and key not in plan.added else np.zeros)(shape, self.dtype)
+            results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
         for key in plan.widened:
             results[key] = np.zeros(plan.results[key])
         if plan.defaults:

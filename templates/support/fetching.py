@@ -73,7 +73,9 @@ def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, addi
                 else:
                     series[p, *entry] = buffer[p, *entry]
         return
-    element = series.pointer.element.pointee
     for runs, places in squares_of(kernel, span, buffer, series, is_exact=True):
         for (run, mask), line in zip(runs, interleaved([load(buffer.pointer, at) for at in places]), strict=True):
-            store(series.pointer, run, load(series.pointer, run, mask) + line.to(element) if adding else line, mask)
+            if adding:
+                series.add_run(run, mask, line)
+            else:
+                store(series.pointer, run, line, mask)

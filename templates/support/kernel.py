@@ -17,7 +17,7 @@ from .buffers import Argument, Buffer, Running, Tally
 from .memory import advanced, as_index, counted, load, parts_of, pointer_to, quotient_and_rest, store
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .staging import INT64, Value, bit_width, emitter, loop, staged, when, where
-from .variants import LEADING_SETTINGS, SETTINGS_PER_ARRAY, Variant, Window
+from .variants import LEADING_SETTINGS, POOLED, SETTINGS_PER_ARRAY, Variant, Window
 
 CACHE_LINE = 64
 
@@ -63,7 +63,9 @@ class Kernel:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
         by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
         by_step = 0 if lifetime == ROW else math.prod(shape)
-        return Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
+        argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
+        argument.is_pooled = self.array_setting(key, 2) == POOLED
+        return argument
 
     def summand(self, key: str, *shape: Any) -> Argument:
         """A result that is summed over the whole call. They all lie in one array."""

@@ -12,7 +12,7 @@ import numpy as np
 from .layout_costs import grain_of, suits_team, threads_for
 from .machine import require_memory
 from .planning import Plan
-from .variants import ACROSS_ENTRIES, Variant
+from .variants import ACROSS_ENTRIES, POOLED, WANTED, Variant
 
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
 MOST_WORKSPACE_BYTES = 128 * 2**20
@@ -38,9 +38,12 @@ class Launch:
         self.keys = [*self.inputs, *job.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
-            settings += [*plan.strides.get(key, (0, 0)), key in plan.results]
+            settings += [
+                *plan.strides.get(key, (0, 0)),
+                POOLED if key in plan.pooled else WANTED * (key in plan.results),
+            ]
         for key in job.sums:
-            settings += [plan.sums[key][0].start, 0, True] if key in plan.sums else [0, 0, False]
+            settings += [plan.sums[key][0].start, 0, WANTED] if key in plan.sums else [0, 0, 0]
         self.settings = np.array(settings, np.int64)
         self.row_work = plan.costs[across] * plan.directions / max(plan.examples * plan.samples, 1)
         #: A share of more rows makes the call a long one.

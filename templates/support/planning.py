@@ -266,4 +266,4 @@ class Plan:
             self.by_sample |= {key} if has_sample_axis else set()
             if role in ("grad", "baseline") or "rule:weight" in self.job.inputs:
                 self.added.append(key)
-                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples > 1))
+                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))

@@ -9,8 +9,9 @@ from typing import NamedTuple
 ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
 BYTES_OF_DIRECTIONS = 64
 #: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
-#: its stride between examples (for a sum, its place), its stride between samples, and whether it is wanted.
+#: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
 LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
+WANTED, POOLED = 1, 2
 
 
 class Variant(NamedTuple):

@@ -23,6 +23,8 @@ from .weights import Packed
 POINTS_IN_BLOCK = 96
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024
+#: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
+ROWS_WITH_OWN_SUMS = 4
 #: Along a longer axis, going from point to point would skip through memory: in a block, and in a step.
 MOST_VECTORS_OUTSIDE = (2, 6)
 
@@ -131,9 +133,12 @@ class WideKernel(Kernel):
         is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
+        points = POINTS_IN_BLOCK
+        if any(isinstance(tally, OuterTally) for tally in self.tallies_for(ROW)):
+            most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
-        steps = more(POINTS_IN_BLOCK // self.rows, 1)
+        steps = more(points // self.rows, 1)
         if self.variant.checkpointed:
             steps = more(steps, lanewise("sqrt", self.steps.to(FLOAT64)).to(INT64) // 2)
         self.block_points = self.rows * steps
