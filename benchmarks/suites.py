@@ -97,11 +97,23 @@ SUITES = {
         "Recurrent cells, float32", NETWORK, networks(SIZES + ODD_SIZES), contenders("cells", "torch", "jax")
     ),
     "cells-peak": Suite(
-        "The processor's multiply-add peak, on all cores",
-        "GFLOP/s",
-        [Probe(dtype, "peak", (dtype,)) for dtype in ("float32", "float64")],
+        "The processor's limits",
+        "Limit",
+        [
+            *(
+                Probe(f"Multiply-adds on all cores, {dtype} (GFLOP/s)", "peak", (dtype,))
+                for dtype in ("float32", "float64")
+            ),
+            Probe("One core reading 256 KiB from its cache (GB/s)", "cache_bandwidth"),
+        ],
         {"processor": Contender(entry("cells.peak"), is_peer=False)},
         charted=False,
+    ),
+    "cells-large": Suite(
+        "Large cells with few series, float32",
+        NETWORK,
+        networks([(1, 100, 64, 256, 8), (1, 100, 128, 512, 8), (8, 20, 256, 1024, 8)], "gru lstm"),
+        contenders("cells", "torch", "jax"),
     ),
     "cells64": Suite(
         "Recurrent cells, float64", NETWORK, networks(FEW_SIZES, dtype="float64"), contenders("cells", "torch", "jax")

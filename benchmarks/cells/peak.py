@@ -1,42 +1,70 @@
-"""The most multiply-adds that the processor can do: independent chains on whole registers, on every core."""
+"""What the processor can do at most: multiply-adds on every core, and reads from the cache of one."""
 
 from __future__ import annotations
 
-import functools
+import operator
 import timeit
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
-import numba
+import numpy as np
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
-from symgrad.templates.support.staging import Target, Value, Variable, lanewise, loop, staged, staging
+from symgrad.templates.support.compiling import compile_staged
+from symgrad.templates.support.memory import Ramp, advanced, fold_lanes, load
+from symgrad.templates.support.staging import INT64, Target, Value, Variable, emitter, lanewise, loop
 
 from ..harness.store import cores
 
 #: Enough to hide the latency of two pipes, and few enough for sixteen registers.
 CHAINS = 12
 ROUNDS = 10**7
+CACHED_BYTES, PASSES = 2**18, 10**4
 
 
 def peak(dtype: str) -> float:
-    """GFLOP/s, at the best of several timings."""
-    real, processor = getattr(numba, dtype), Target.of(cpu_target.target_context)
-    lanes = processor.vector_bits // real.bitwidth
+    """GFLOP/s of independent chains on whole registers, at the best of several timings."""
 
-    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        with staging(builder, processor):
-            x = staged(Value(given[0]), given[0].type, lanes) + staged(list(range(lanes)), given[0].type) / 1000
-            chains = [Variable(x + k) for k in range(CHAINS)]
-            for _ in loop(0, ROUNDS):
-                for chain in chains:
-                    chain.value = lanewise("fmuladd", chain.value, x, x)
-            total = sum(chain.value for chain in chains)
-            return sum(total.lane(k) for k in range(lanes)).llvm
+    def multiply_add(data: Value, lanes: int) -> Any:
+        x = load(data, Ramp(0, lanes))
+        chains = [Variable(x + k) for k in range(CHAINS)]
+        for _ in loop(0, ROUNDS):
+            for chain in chains:
+                chain.value = lanewise("fmuladd", chain.value, x, x)
+        return sum(chain.value for chain in chains)
 
-    multiply_add = intrinsic(lambda typing_context, x: (real(real), generate))
-    kernel = numba.njit(real(real), nogil=True)(lambda x: multiply_add(x))
+    run, lanes = compiled(multiply_add, np.linspace(0.4, 0.6, 16, dtype=dtype))
     with ThreadPoolExecutor(cores()) as pool:
-        everywhere = functools.partial(pool.map, kernel, [0.5] * cores())
-        seconds = min(timeit.repeat(lambda: list(everywhere()), number=1, repeat=10))
+        seconds = min(timeit.repeat(lambda: list(pool.map(run, range(cores()))), number=1, repeat=10))
     return 2 * CHAINS * lanes * ROUNDS * cores() / seconds / 1e9
+
+
+def cache_bandwidth() -> float:
+    """GB/s at which one core reads an array that fits its second-level cache."""
+    count = CACHED_BYTES // 4
+
+    def add_up(data: Value, lanes: int) -> Any:
+        aligned = advanced(data, (0 - Value(emitter().ptrtoint(data.llvm, INT64)) >> 2) & 15)
+        sums = [Variable(load(aligned, Ramp(0, lanes))) for _ in range(8)]
+        for _ in loop(0, PASSES):
+            for start in loop(0, count, len(sums) * lanes):
+                for k, so_far in enumerate(sums):
+                    so_far.value += load(aligned, Ramp(start + k * lanes, lanes))
+        return sum(so_far.value for so_far in sums)
+
+    run, _ = compiled(add_up, np.ones(count + 16, np.float32))
+    return CACHED_BYTES * PASSES / min(timeit.repeat(lambda: run(0), number=1, repeat=10)) / 1e9
+
+
+def compiled(body: Callable[[Value, int], Any], data: np.ndarray) -> tuple[Callable[[int], int], int]:
+    """A function that runs `body` on `data` and whole vectors, and how many lanes those have."""
+    lanes = Target.of(cpu_target.target_context).vector_bits // (8 * data.itemsize)
+
+    def staged_body(pointers: list[Value], *_: Any) -> Value:
+        return fold_lanes(body(pointers[0], lanes), operator.add).to(INT64)
+
+    kernel = compile_staged(
+        staged_body, [data.dtype.name], body.__name__, (data.dtype.name, Path(__file__).read_text())
+    )
+    return lambda number: kernel((data,), number, 0), lanes

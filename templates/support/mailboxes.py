@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from .memory import advanced, load, store
+from .memory import advanced, load, prefetch, store
 from .staging import INT64, Value, Variable, call_llvm, emitter, repeat, staged, staging, target, when
 
 # The states of a record, and where its parts lie.
@@ -78,6 +78,9 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
         is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8)) != 0
         idle.value += (~is_engaged).to(INT64)
         with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
+            # Each line comes from another core, so they had better all come at once.
+            for line in (1, 2):
+                prefetch(mailbox, line * MAIL_KERNEL)
             exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
             with when(Value(builder.extract_value(exchange, 1))):
                 kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, KERNEL_TYPE.as_pointer())

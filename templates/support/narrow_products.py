@@ -5,7 +5,7 @@ A vector then holds a `group` of consecutive terms for each column, and these ar
 
 from __future__ import annotations
 
-from .memory import Ramp, advanced, fewer, lanes_below, load, parts_of, register_lanes, store
+from .memory import Ramp, advanced, fewer, load, parts_of, register_lanes, store
 from .staging import Value, Variable, loop, shuffle, staged, where
 from .tiles import each_case, outlined
 
@@ -60,7 +60,7 @@ def grouped_sums(rows: list[Value], panel: Value, inner: Value, group: int) -> l
         for row, so_far in zip(rows, sums, strict=True):
             left = load(row, Ramp(k, group))
             # What lies past the end of a row may be NaN.
-            left = where(lanes_below(inner - k, group), left, 0) if is_last else left
+            left = where(Ramp(k, group).indices() < inner, left, 0) if is_last else left
             so_far.value += shuffle(left, left, list(range(group)) * (lanes // group)) * right
 
     whole = inner - inner % (2 * group)
