@@ -61,11 +61,15 @@ class Expressions:
 
     def _is_absorbed(self, node: Node) -> bool:
         """Whether the one sum that reads a product takes its factors, so that it is never formed."""
-        if node.op is not multiply:
+        if node.op not in (multiply, arrays.sum_of):
             return is_absorbed(node, self.uses[node])
         (user, stage), *others = self.uses[node]
         if others or isinstance(user, str) or stage != self.program.stage_of[node]:
             return False
+        if node.op is arrays.sum_of:
+            (x,) = node.operands
+            is_summed = user.op is timeline.total and all(part.level is user.attributes[0] for part in x.operands)
+            return is_summed and not node.rank and x.op is multiply and self._is_absorbed(x)
         if user.op is timeline.total:
             return sorted(factor.rank for factor in node.operands) == [0, 1] and node.level is user.attributes[0]
         is_along_last = user.op is arrays.sum_of and user.attributes[0] == (node.rank - 1,)
@@ -187,6 +191,9 @@ class Expressions:
         over, to = node.attributes
         if not self._is_absorbed(x):
             return f"{SERVER[over]}.total({name}, {self._full(x, over)}, {PER[to]})"
+        if x.op is arrays.sum_of:
+            factors = ", ".join(self._full(factor, over) for factor in x.operands[0].operands)
+            return f"{SERVER[over]}.dot_total({name}, {factors}, {PER[to]})"
         arguments = [self._full(part, over, not x.op.passes_derivative(k)) for k, part in enumerate(x.operands)]
         arguments += [self.names.size(x.shape[0])] * (x.op is arrays.scatter)
         kind = "outer" if is_outer(x) else "scatter" if x.op is arrays.scatter else "weighted"

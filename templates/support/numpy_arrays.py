@@ -16,9 +16,6 @@ ONE_OF_TYPE = {np.dtype(kind): np.array(1, kind) for kind in (np.float32, np.flo
 TERMS_FOR_BLAS = 128
 #: With so few entries, a step that saves work costs more than it saves.
 FEW_ENTRIES = 4096
-#: A product of this many multiply-adds for each step is best taken step by step. BLAS then keeps it on one core, and
-#: its threads would save less than it costs to move the arrays between their caches.
-LEAST_FOR_A_STEP, MOST_FOR_A_STEP = 2**13, 2**16
 
 
 def logistic(x: Any, ceiling: Any, out: np.ndarray | None = None) -> Any:
@@ -52,8 +49,6 @@ def times(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """`vectors @ matrix` in as few products as can be, however many leading axes there are."""
     if has_rows_innermost(vectors, 1) and not vectors.flags.c_contiguous and matrix.ndim == 2:
         return narrow_dot(vectors, matrix)
-    if vectors.ndim == 3 and matrix.ndim == 2 and LEAST_FOR_A_STEP <= vectors.shape[1] * matrix.size <= MOST_FOR_A_STEP:
-        return vectors @ np.ascontiguousarray(matrix)
     return (vectors.reshape(-1, vectors.shape[-1]) @ matrix).reshape(vectors.shape[:-1] + matrix.shape[1:])
 
 
@@ -87,7 +82,7 @@ def dotted(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def long_sum(x: np.ndarray) -> np.ndarray:
-    """The sum along the first axis. It is pairwise, or a few terms at a time are added and those sums in float64."""
+    """The sum along the first axis. It is pairwise, or in float64, or a tree of a few terms at a time."""
     terms = TERMS_FOR_BLAS // 4
     if len(x) <= TERMS_FOR_BLAS or x.strides[0] == x.itemsize:
         return np.add.reduce(x)
@@ -95,7 +90,16 @@ def long_sum(x: np.ndarray) -> np.ndarray:
         return x.sum(0, np.float64)
     whole = len(x) // terms * terms
     partial = (few_ones(terms, x.dtype) @ x[:whole].reshape(terms, -1)).reshape(-1, *x.shape[1:])
-    return partial.sum(0, np.float64) + x[whole:].sum(0)
+    if whole < len(x):
+        partial[0] += np.add.reduce(x[whole:])
+    return long_sum(partial)
+
+
+def dot_sum(a: np.ndarray, b: np.ndarray) -> Any:
+    """The sum of `a * b` over all entries, with the accuracy of `long_sum`."""
+    a, b, terms = a.ravel(), b.ravel(), 4 * TERMS_FOR_BLAS
+    whole = len(a) // terms * terms
+    return long_sum(np.vecdot(a[:whole].reshape(-1, terms), b[:whole].reshape(-1, terms))) + a[whole:].dot(b[whole:])
 
 
 def weighted_sum(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:

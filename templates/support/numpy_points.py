@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .description import PER_CALL
-from .numpy_arrays import copy_parts, long_sum, repeated_as, weighted_sum
+from .numpy_arrays import copy_parts, dot_sum, dotted, long_sum, repeated_as, weighted_sum
 
 #: A total goes over to float64 after this many parts.
 PARTS_IN_OWN_TYPE = 32
@@ -138,6 +138,12 @@ class Points:
             return self.total(name, weights[..., None] * vectors, to)
         if not self.is_replay:
             self.group.folds.add(name, weighted_sum(self._flat(weights), self._flat(vectors)))
+
+    def dot_total(self, name: str, a: np.ndarray, b: np.ndarray, to: str) -> None:
+        if to != PER_CALL or self.is_narrow or self.running is not None:
+            return self.total(name, dotted(a, b), to)
+        if not self.is_replay:
+            self.group.folds.add(name, dot_sum(a, b))
 
     def scatter_total(self, name: str, value: np.ndarray, index: np.ndarray, length: int, to: str) -> None:
         if self.is_replay:
