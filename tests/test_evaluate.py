@@ -32,6 +32,8 @@ WITHOUT_NUMPY = {
     "log_erfc": lambda x: np.log(scipy.special.erfc(x)),
     "log_half_erfc": lambda x: scipy.special.log_ndtr(-np.sqrt(2) * x),
     "log_cosh": lambda x: np.log(np.cosh(x)),
+    "weighted_exp": np.exp,
+    "exp_odds": lambda x: np.exp(x) / (1 - np.exp(x)),
     "log1mexp": lambda x: np.log(-np.expm1(x)),
     "log_softplus": lambda x: np.log(np.logaddexp(0, x)),
     "stop_gradient": lambda x: x,

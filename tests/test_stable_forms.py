@@ -1,6 +1,7 @@
 """Expressions that lose everything when computed as written, against mpmath at a precision that keeps it."""
 
 import functools
+import itertools
 import types
 
 import mpmath as mp
@@ -9,6 +10,8 @@ import pytest
 import sympy
 
 import symgrad as sg
+from symgrad.calculus.stable import stabilise
+from symgrad.language.model import specification_of
 
 EXACT = types.SimpleNamespace(
     **{name: getattr(mp, name) for name in ("exp", "log", "sqrt", "erf", "erfc", "cosh", "tanh", "sigmoid")},
@@ -16,7 +19,7 @@ EXACT = types.SimpleNamespace(
 )
 NEAR = np.concatenate([np.random.default_rng(0).uniform(-5, 5, 60), [1e-12, -1e-5, 0.5, -0.5, 4]])
 TAILS = np.concatenate([NEAR, [-29, -17, -9, 9, 17, 29]])
-FAR = np.concatenate([TAILS, [-800, -110, 110, 800]])
+FAR = np.concatenate([TAILS, [-800, -720, -110, -95, 110, 800]])
 
 
 def normal(f, z):
@@ -42,6 +45,7 @@ COMPOSITES = {
     "ordered logit": (lambda f, x: f.log(f.sigmoid(x + 1) - f.sigmoid(x)), np.append(TAILS, [-800, 60])),
     "log softplus": (lambda f, x: f.log(f.softplus(x)), FAR),
     "inverse softplus": (lambda f, x: f.log(f.exp(x) - 1), abs(FAR)),
+    "a hazard's complement": (lambda f, x: f.log(1 - (1 - f.exp(-x))), abs(FAR)),
     "two exponentials": (lambda f, x: f.log(f.exp(x) + f.exp(2 * x)), FAR),
     "a reference class": (lambda f, x: f.log(1 + f.exp(x) + f.exp(x / 2)), FAR),
     "a share": (lambda f, x: f.exp(x) / (f.exp(x) + 3 * f.exp(x + 1 / (1 + x * x))), TAILS * 4),
@@ -166,3 +170,56 @@ def test_a_value_that_is_only_repeated():
 
     result = sg.compile(Repeated, "numpy").gradient({"a": 1}, k=[0, 2])
     np.testing.assert_allclose([result.loss, result.grad["a"]], [4 + 2 * np.log(3), 4])
+
+
+#: A function of the parameters a and b and an input w, and points at which it is ordinary though its parts are not.
+HARD = {
+    "log of 1 - exp": (lambda f, a, b, w: f.log(1 - f.exp(-a * w)) + b * a, [(1, 1, 100), (1, 1, 800)]),
+    "ordered logit": (lambda f, a, b, w: f.log(f.sigmoid(b - a) - f.sigmoid(w - a)), [(1, 2, -np.inf), (1, 2, -999)]),
+    "ordered probit": (lambda f, a, b, w: f.log(normal(f, b - a) - normal(f, w - a)), [(1, 2, -np.inf), (1, 2, -50)]),
+    "an open top": (lambda f, a, b, w: f.log(normal(f, w - a) - normal(f, b - a)), [(1, 0, np.inf)]),
+    "Weibull": (lambda f, a, b, w: f.log((w / f.exp(a)) ** b) - (w / f.exp(a)) ** b, [(9, 11, 1e4), (13.75, 60, 1e6)]),
+    "coefficients": (lambda f, a, b, w: f.log(w * f.exp(a) + f.exp(b)), [(1, 2, -1), (80, -30, 0)]),
+    "a mask": (lambda f, a, b, w: f.log(w * f.exp(a + w) + f.exp(b)), [(80, -30, 0), (0, -800, 0), (60, 60, 1)]),
+    "a masked share": (lambda f, a, b, w: f.exp(b) / (w * f.exp(a + w) + 2 * f.exp(b)), [(95, 0, 0), (60, 60, 1)]),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_second_derivatives_zero_weights_and_infinite_cuts(name):
+    f, cases = HARD[name]
+
+    class Hard(sg.Model):
+        a, b, w = sg.param(), sg.param(), sg.data()
+        loss = f(sg, a, b, w)
+
+    for dtype, (a, b, w) in itertools.product(["float32", "float64"], cases):
+        module, params = sg.compile(Hard, "numpy", dtype), {"a": a, "b": b}
+        result = module.gradient(params, w=w)
+        found = [result.loss, result.grad["a"], result.grad["b"], *module.hessian(params, w=w).flat]
+        with mp.workprec(200):
+            orders = [(0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (1, 1), (0, 2)]
+            want = [float(mp.diff(functools.partial(f, EXACT, w=mp.mpf(w)), (a, b), order)) for order in orders]
+        np.testing.assert_allclose(found, want, *[200 * np.finfo(dtype).eps] * 2)
+
+
+def test_a_masked_entry_does_not_drown_the_others():
+    class Masked(sg.Model, dtype="float32"):
+        z, mask = sg.data(3), sg.data(3)
+        shares = sg.output(mask * sg.exp(z) / (mask @ sg.exp(z)))
+        loss = sg.log(mask @ sg.exp(z))
+
+    inputs = {"z": [[0, 0, 100], [-500, -500, 0], [1, 1, np.inf]], "mask": [1, 3, 0]}
+    for module in (sg.compile(Masked, "numpy"), sg.compile(Masked, "numba")):
+        for found in module.forward({}, **inputs).outputs["shares"], module.gradient({}, **inputs, wrt="z").grad["z"]:
+            np.testing.assert_allclose(found, [[0.25, 0.75, 0]] * 3, 1e-6)
+
+
+def test_a_variance_with_positive_coefficients_is_computed_as_written():
+    class Garch(sg.Model):
+        a, b, c, y, h = sg.param(), sg.param(), sg.param(), sg.series(), sg.state()
+        h.next = sg.exp(a) + sg.sigmoid(b) * y**2 + sg.exp(c) * h
+        loss = sg.log(h.next) + y**2 / h.next
+
+    written = specification_of(Garch).equations
+    assert stabilise(written)[0].results == written.results

@@ -12,15 +12,16 @@ from ..language import arrays, elementwise
 from ..language.arrays import View, broadcast, sum_of, unstretched
 from ..language.elementwise import add, divide, exp, less, log, multiply, negative, subtract, where
 from ..language.graph import Node, constant, constant_value
-from ..language.logarithms import log1mexp
+from ..language.logarithms import log1mexp, weighted_exp
 from ..language.products import product
+from ..language.shapes import broadcast_shapes
 from ..language.softmax import max_of
 from .signs import is_positive
 
 #: How many operations are looked through.
 _DEEPEST = 40
-#: Exponents from 0 to this are safe in float32. A shift there could let a term of weight 0 drown the others.
-_SAFE_EXPONENT = 64
+#: Exponents from 0 to this are safe in float32, even in a second derivative.
+_SAFE_EXPONENT = 32
 _UNIT, _NONE = constant(1), constant(0)
 
 
@@ -31,22 +32,37 @@ class Scaled(NamedTuple):
     exponent: Node
 
     def shifted(self, shift: Node) -> Node:
-        return multiply(self.mantissa, exp(subtract(self.exponent, shift)))
+        gap = subtract(self.exponent, shift)
+        if is_positive(self.mantissa):
+            return multiply(self.mantissa, exp(gap))
+        return elementwise.scale(self.mantissa, weighted_exp(gap))
+
+    def bid(self, like: Node) -> Node:
+        """The shift that this term asks for, at no higher level or rank than `like`. A weight of 0 asks for none."""
+        if is_positive(self.mantissa):
+            return self.exponent
+        if self.mantissa.level <= like.level and broadcast_shapes(self.mantissa.shape, like.shape) == like.shape:
+            return where(elementwise.equal(self.mantissa, 0), -sympy.oo, self.exponent)
+        # To look at this weight would repeat the exponentials for each of its values.
+        return _cautious(self.exponent)
 
     def logarithm(self) -> Node:
         return self.exponent if self.mantissa is _UNIT else add(log(self.mantissa), self.exponent)
 
 
+def _cautious(exponent: Node) -> Node:
+    """The least shift that makes an exponent safe. With more, a term of weight 0 could drown the others."""
+    return subtract(exponent, elementwise.minimum(elementwise.relu(exponent), _SAFE_EXPONENT))
+
+
 def _shift(largest: Node) -> Node:
     """Any number would do, so it needs no derivative."""
-    size, middle = elementwise.absolute, _SAFE_EXPONENT // 2
-    is_needed = elementwise.logical_and(less(middle, size(subtract(largest, middle))), less(size(largest), sympy.oo))
-    return elementwise.stop_gradient(where(is_needed, largest, 0))
+    return elementwise.stop_gradient(where(less(elementwise.absolute(largest), sympy.oo), largest, 0))
 
 
 def is_shift(node: Node) -> bool:
-    choice = node.operands[0] if node.op is elementwise.stop_gradient else node
-    return choice.op is where and node is _shift(choice.operands[1])
+    choice = node.operands[0] if node.op is elementwise.stop_gradient else None
+    return choice is not None and choice.op is where and node is _shift(choice.operands[1])
 
 
 class Exponents:
@@ -81,7 +97,7 @@ class Exponents:
     def _split(self, node: Node, depth: int = _DEEPEST) -> Scaled | None:
         """Each part broadcasts to the shape of `node`. None if it holds no exponential that can be kept apart."""
         op = node.op
-        if op is exp:
+        if op in (exp, weighted_exp):
             return Scaled(_UNIT, *node.operands)
         if self.known and (logarithm := self.known(node)):
             return Scaled(_UNIT, logarithm)
@@ -108,12 +124,16 @@ class Exponents:
         a, *others = (scaled or Scaled(x, _NONE) for scaled, x in zip(found, node.operands, strict=False))
         if op is negative:
             return Scaled(negative(a.mantissa), a.exponent)
-        if op in (multiply, divide):
+        if others and op is not elementwise.power:
             (b,) = others
-            return Scaled(op.build([a.mantissa, b.mantissa]), (add if op is multiply else subtract)(a[1], b[1]))
+            return Scaled(op.build([a.mantissa, b.mantissa]), (subtract if op is divide else add)(a[1], b[1]))
         power = constant(1 / 2) if op is elementwise.sqrt else last
-        mantissa = _UNIT if a.mantissa is _UNIT else op.build([a.mantissa, *node.operands[1:]])
-        return Scaled(mantissa, elementwise.scale(power, a.exponent))
+        if is_positive(a.mantissa):
+            return Scaled(_UNIT, elementwise.scale(power, a.logarithm()))
+        if (n := constant_value(power)) is None or not (2 - abs(n)).is_nonnegative:
+            # The mantissa's power could overflow where that of the whole, such as (t / exp(a))**k, does not.
+            return None
+        return Scaled(op.build([a.mantissa, *node.operands[1:]]), elementwise.scale(power, a.exponent))
 
     def _of_sum(self, node: Node, depth: int) -> Scaled | None:
         can_overflow = any(self.written.split(operand, depth) for operand in node.operands)
@@ -123,7 +143,11 @@ class Exponents:
         )
         if not (a and b):
             return None
-        shift = _shift(elementwise.maximum(a.exponent, b.exponent))
+        largest = elementwise.maximum(a.exponent, b.exponent)
+        if largest.level < node.level:
+            # As in exp(a) + exp(b) * x**2, the exponentials are only coefficients. A shift would slow every point.
+            return None
+        shift = _shift(elementwise.maximum(a.bid(largest), b.bid(largest)))
         return Scaled(node.op.build([a.shifted(shift), b.shifted(shift)]), shift)
 
     @staticmethod
@@ -132,14 +156,17 @@ class Exponents:
         for position, (operand, terms) in enumerate(zip(node.operands, found, strict=True)):
             if terms and (node.op is sum_of or node.attributes[position] == "k"):
                 axes = node.attributes[0] if node.op is sum_of else (0,)
-                shift = _shift(max_of(broadcast(terms.exponent, operand.shape), axes))
+                bids = terms.bid(broadcast(terms.exponent, operand.shape))
+                if node.op is product and not is_positive(node.operands[1 - position]):
+                    bids = _cautious(bids)
+                shift = _shift(max_of(broadcast(bids, operand.shape), axes))
                 operands = list(node.operands)
                 operands[position] = broadcast(terms.shifted(arrays.spread(shift, operand.shape, axes)), operand.shape)
                 return Scaled(node.op.build(operands, node.attributes), shift)
         return None
 
 
-_PRODUCTS = (multiply, divide, negative, elementwise.power, elementwise.sqrt)
+_PRODUCTS = (multiply, elementwise.scale, divide, negative, elementwise.power, elementwise.sqrt)
 
 
 def _viewed(view: Node, part: Node) -> Node:

@@ -67,11 +67,11 @@ def _landmarks(node: Node) -> Iterator[Landmark]:
         yield Landmark("turn", operands[0])
 
 
-def _outside_shifts(root: Node) -> list[Node]:
+def _outside(shifts: set[Node], root: Node) -> list[Node]:
     """What `root` reads at this step, but for the shifts of stable forms, whose breaks cancel."""
     found, seen = [root], {root}
     for node in found:
-        found += (fresh := [x for x in dict.fromkeys(node.operands) if x not in seen and not is_shift(x)])
+        found += (fresh := [x for x in dict.fromkeys(node.operands) if x not in seen and x not in shifts])
         seen.update(fresh)
     return found
 
@@ -81,12 +81,17 @@ def landmarks_job(values: Equations) -> Equations | None:
 
     "places" adds up where they lie, as shares of the interval. "turns" counts those that a finer rule must resolve.
     """
-    scope = values.with_results({"loss": values.results["loss"]}).rewrite(
-        lambda node: node.operands[0] if node.op is elementwise.stop_gradient and not is_shift(node) else None
-    )
+    shifts: set[Node] = set()
+
+    def with_slope(node: Node) -> Node | None:
+        """A shift needs its slope too: the largest exponent, less its shift, is flat."""
+        shifts.update(node.operands if is_shift(node) else ())
+        return node.operands[0] if node.op is elementwise.stop_gradient else None
+
+    scope = values.with_results({"loss": values.results["loss"]}).rewrite(with_slope)
     moving = scope.dependents([POINT])
     owners = {
-        mark: node for node in _outside_shifts(scope.results["loss"]) if node in moving for mark in _landmarks(node)
+        mark: node for node in _outside(shifts, scope.results["loss"]) if node in moving for mark in _landmarks(node)
     }
     slopes = propagate(scope.order(mark.value for mark in owners), {POINT: constant(1)})
     marks = [mark for mark in owners if mark.value in slopes]

@@ -55,7 +55,7 @@ class Identity:
 
     def apply(self, node: Node) -> Node | None:
         found: dict[Node, Node] = {}
-        multiple = _line(node)[1] / _line(self.pattern)[1] if self.use is Use.MULTIPLES else sympy.S.One
+        multiple = line_of(node)[1] / line_of(self.pattern)[1] if self.use is Use.MULTIPLES else sympy.S.One
         if not _matches(self.pattern, node, found, multiple):
             return None
         bound = {symbol: found[wildcard] for symbol, wildcard in _WILDCARDS.items() if wildcard in found}
@@ -72,7 +72,7 @@ class ArrayIdentity:
     use: Use = Use.PLAIN
 
 
-def _line(node: Node) -> tuple[sympy.Expr, sympy.Expr, Node]:
+def line_of(node: Node) -> tuple[sympy.Expr, sympy.Expr, Node]:
     """Numbers a and b, and a node u, such that `node` is a + b u."""
     offset, slope = sympy.S.Zero, sympy.S.One
     while node.op in elementwise.ARITHMETIC:
@@ -98,9 +98,9 @@ def _matches(pattern: Node, node: Node, found: dict[Node, Node], multiple: sympy
     """Whether `node` is a multiple of `pattern`. A line in a function, such as (1 + erf x) / 2, may be spelt anyhow."""
     if pattern.op is INPUT:
         return found.setdefault(pattern, node) is node
-    offset, slope, function = _line(pattern)
+    offset, slope, function = line_of(pattern)
     if function is not pattern and function.op is not INPUT:
-        *line, inner = _line(node)
+        *line, inner = line_of(node)
         return line == [multiple * offset, multiple * slope] and _matches(function, inner, found)
     if pattern.op is elementwise.power and node.op is elementwise.multiply and len(set(node.operands)) == 1:
         node = elementwise.power(node.operands[0], 2)
@@ -159,6 +159,7 @@ IDENTITIES: tuple[Identity | ArrayIdentity, ...] = (
     Identity("log-sigmoid-complement", log(1 - sigmoid(x)), -softplus(x), Use.FACTORS),
     Identity("log-softplus", log(softplus(x)), logarithms.log_softplus.head(x), Use.FACTORS),
     Identity("expm1", exp(x) - 1, expm1(x), Use.MULTIPLES),
+    Identity("expm1-complement", 1 + expm1(x), exp(x), Use.MULTIPLES),
     Identity("log1mexp", log(-expm1(x)), logarithms.log1mexp.head(x)),
     Identity("log-expm1", log(expm1(x)), x + logarithms.log1mexp.head(-x)),
     Identity("erf-lower-tail", 1 + erf(x), _reflected, Use.MULTIPLES),
@@ -189,7 +190,7 @@ def stabilise(equations: Equations) -> tuple[Equations, list[str]]:
         return next(filter(None, forms), None)
 
     def logarithm(node: Node) -> Node | None:
-        offset, slope, picked = _line(node)
+        offset, slope, picked = line_of(node)
         if (offset, slope) == (1, -1) and isinstance(picked.op, arrays.View):
             whole, *rest = picked.operands
             complement = elementwise.subtract(1, whole)

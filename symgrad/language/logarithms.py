@@ -22,6 +22,7 @@ from .elementwise import (
     multiply,
     negative,
     r,
+    scale,
     sigmoid,
     sinh,
     softplus,
@@ -65,20 +66,28 @@ def _log_softplus(a: Node) -> Node:
     return where(equal(add(1, softplus(a)), 1), a, log(softplus(a)))
 
 
+#: An exponential that may overflow where its weight is 0.
+weighted_exp = Tail("weighted_exp", sympy.exp(x), (r,), computed_as=exp)
 erfcx = Tail("erfcx", sympy.exp(x**2) * sympy.erfc(x), (2 * x * r - _ERF_SLOPE,))
 erfc_hazard = Tail(
     "erfc_hazard",
     _ERF_SLOPE * sympy.exp(-(x**2)) / sympy.erfc(x),
-    (r * (r - 2 * x),),
+    (scale.head(r, r - 2 * x),),
     computed_as=lambda a: divide(_ERF_SLOPE, erfcx(a)),
 )
 log_erfc = Tail("log_erfc", sympy.log(sympy.erfc(x)), (-erfc_hazard.head(x),), computed_as=_log_erfc)
 log_half_erfc = Tail("log_half_erfc", sympy.log(sympy.erfc(x) / 2), (-erfc_hazard.head(x),), computed_as=_log_half_erfc)
 log_cosh = Tail("log_cosh", sympy.log(sympy.cosh(x)), (sympy.tanh(x),), computed_as=_log_cosh)
-log1mexp = Tail("log1mexp", sympy.log(1 - sympy.exp(x)), (-1 / expm1.head(-x),), computed_as=_log1mexp)
+exp_odds = Tail(
+    "exp_odds",
+    sympy.exp(x) / (1 - sympy.exp(x)),
+    (r * (1 + r),),
+    computed_as=lambda a: divide(1, expm1(subtract(0, a))),
+)
+log1mexp = Tail("log1mexp", sympy.log(1 - sympy.exp(x)), (-exp_odds.head(x),), computed_as=_log1mexp)
 log_softplus = Tail(
     "log_softplus",
     sympy.log(softplus.definition),
-    (Piecewise((1, Eq(1 + softplus.head(x), 1)), (sigmoid.head(x) / softplus.head(x), True)),),
+    (Piecewise((1, Eq(sigmoid.head(-x), 1)), (sigmoid.head(x) / softplus.head(x), True)),),
     computed_as=_log_softplus,
 )

@@ -252,6 +252,19 @@ def test_quadrature_of_a_sharp_likelihood_over_time(backend, dtype, steps, toler
     np.testing.assert_allclose([result.loss, result.grad["mu"]], [want, want * 47 / variance], tolerance)
 
 
+def test_quadrature_of_the_logarithm_of_a_narrow_mixture():
+    def exponents(x):
+        return sg.concat(-1e4 * (x - 1) ** 2, -1e4 * (x + 1) ** 2)
+
+    def mixture(x):
+        return sg.log(sg.exp(-1e4 * (x - 1) ** 2) + sg.exp(-1e4 * (x + 1) ** 2))
+
+    forms = mixture, lambda x: sg.log(sg.sum(sg.exp(exponents(x)) * np.ones(2))), lambda x: sg.logsumexp(exponents(x))
+    *results, want = (compiled(scalar(f, "quadrature")).gradient(POINT) for f in forms)
+    for result in results:
+        assert_agrees(result, {"loss": want.loss, **want.grad}, 2e-7)
+
+
 def test_quadrature_refuses_a_turn_that_is_sharper_than_its_floats():
     with pytest.raises(ValueError, match="too rough"):
         compiled(scalar(lambda x: sg.sigmoid(1e20 * (x - 0.3)), "quadrature")).gradient(POINT)
