@@ -11,21 +11,21 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..language.arrays import View, sum_of
+from ..language.arrays import sum_of
 from ..language.draws import DIVERGENCE, NORMAL, estimator_of
-from ..language.elementwise import add, equal, multiply, stop_gradient, subtract, where
-from ..language.equations import Equations, Recurrence, substituted, topological_order
+from ..language.elementwise import add, multiply, stop_gradient, subtract, where
+from ..language.equations import Equations, Recurrence, substituted
 from ..language.graph import INPUT, STATE, Level, Node
 from ..language.slopes import GRADIENT
 from ..language.specification import Specification
 from ..language.timeline import STEP_NUMBER, first, total
 from .closed_forms import ClosedForms
+from .crossings import crosses_zero
 from .expectation import Expectation
 from .judgement import INTEGRATED, Judgement, check_feeding, choose, draws_of, judge, shift_advice
 from .laws import Law, law_of
 from .price import price_term
 from .quadrature import WEIGHT, Marginal, Quadrature
-from .signs import is_nonnegative
 from .slopes import without_gradients
 from .smoothness import Landscape
 
@@ -90,23 +90,13 @@ def estimate(model: Specification, advice: Callable[[str], str] = shift_advice) 
     # Only derivatives suffer from these.
     followed = [draw for draw, estimator in sampled.items() if estimator == "reparam" and draw.attributes[1] == "var"]
     no_slope = 'has a variance of 0, where "reparam" cannot take its slope: give `std=`, or use "price"'
-    zeros = [(draw, equal(factor, 0), no_slope) for draw in followed for factor in _trained_factors(draw.operands[1])]
+    zeros = [(draw, test, no_slope) for draw in followed if (test := crosses_zero(draw.operands[1]))]
     model = _with_checks(model, zeros)
     return Estimated(
         dataclasses.replace(model, equations=values, undifferentiable=judgement.undifferentiable),
         at_their_levels(_estimating(model.equations, judgement, scored), written),
         list(dict.fromkeys(theorems)),
     )
-
-
-def _trained_factors(variance: Node) -> list[Node]:
-    """The factors that parameters alone make, and that can pass through 0 with a slope."""
-    factors = [variance]
-    for node in factors:
-        if node.level is not Level.CALL and (node.op is multiply or isinstance(node.op, View)):
-            factors += [operand for operand in node.operands if operand not in factors]
-    shared = [node for node in factors if node.level is Level.CALL and not is_nonnegative(node)]
-    return [x for x in shared if any(n.op is INPUT and n.leaf.role == "param" for n in topological_order([x]))]
 
 
 def _law(draw: Node) -> Law:

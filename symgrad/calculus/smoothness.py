@@ -15,13 +15,15 @@ from ..language.arrays import View, broadcast, sum_of
 from ..language.draws import NORMAL
 from ..language.elementwise import Elementwise, is_condition
 from ..language.equations import Equations, topological_order
-from ..language.graph import STATE, Level, Node, Smoothness, constant_value
+from ..language.graph import STATE, Level, Node, Smoothness, constant, constant_value
 from ..language.increments import PRODUCTS
 from ..language.linalg import cholesky
+from ..language.softmax import softmax
 from ..language.timeline import final
 from .pieces import pieces_meet
 from .reverse import carries_derivative
-from .signs import bounds_of, is_nonnegative, is_positive, is_semidefinite
+from .signs import NONNEGATIVE, bounds_of, is_nonnegative, is_positive, is_semidefinite, sign_of
+from .stable import line_of
 
 #: A node, and whether this is after the first step. A state starts as one thing and goes on as another.
 Place = tuple[Node, bool]
@@ -104,6 +106,8 @@ class Landscape:
                 yield Break(node, node if node.op is elementwise.atan2 else node.operands[0])
             if node.op is elementwise.divide and (signed := self._signed(node)) in varying:
                 yield Break(node, signed)  # type: ignore[arg-type]
+            if node.op is elementwise.power and _may_reach_zero_to_the_zero(node, varying):
+                yield Break(node, node.operands[1])
             for switch in _switches(node):
                 if switch in varying and not pieces_meet(node, node, switch, False):
                     yield Break(node, switch)
@@ -143,6 +147,15 @@ class Landscape:
         return is_smooth_from(kink, _SMOOTHING_DEPTH)
 
 
+def _may_reach_zero_to_the_zero(power: Node, varying: Container[Node]) -> bool:
+    """Whether the base may be 0 while the exponent comes to rest at 0, as in 0**relu(x)."""
+    base, exponent = power.operands
+    if exponent not in varying or is_positive(base) or sign_of(exponent) != NONNEGATIVE:
+        return False
+    clamps = (elementwise.relu, elementwise.maximum)
+    return any(part.op in clamps and part in varying for part in topological_order([exponent]))
+
+
 def _size_of(node: Node) -> Node | None:
     """u, if `node` is |u| or the root of its square."""
     if node.op is elementwise.absolute:
@@ -170,18 +183,44 @@ def _floors(node: Node, varying: Container[Node]) -> list[Node] | None:
 
     These values do not vary, and must be positive. None if there are no such.
     """
+    if node.op is elementwise.exp:
+        floors = [_floors_of_power(u, p, varying) for u, p in _powers_in(node.operands[0], varying)]
+        return None if None in floors else [floor for found in floors for floor in found or ()]
     if node.op not in (*_ARCS, elementwise.sqrt, elementwise.power, cholesky) or node.operands[0] not in varying:
         return []
-    base, exponent = node.operands[0], constant_value(node.operands[-1])
+    base = node.operands[0]
     if node.op is cholesky:
         fixed, moving = _terms(base, varying)
         return [broadcast(fixed, base.shape)] if fixed and all(is_semidefinite(t, base.shape) for t in moving) else None
-    if exponent is not None and (exponent.is_nonpositive or (exponent - 1).is_nonnegative):
+    if node.op in _ARCS:
+        low, high = bounds_of(base)
+        return [] if (low > -1 and high < 1) or not _may_turn(base, varying) else None
+    return _floors_of_power(base, constant(1 / 2) if node.op is elementwise.sqrt else node.operands[1], varying)
+
+
+def _floors_of_power(base: Node, exponent: Node, varying: Container[Node]) -> list[Node] | None:
+    n = constant_value(exponent)
+    if n is not None and (n.is_nonpositive or (n - 1).is_nonnegative):
         return []
-    low, high = bounds_of(base)
-    if (low > -1 and high < 1 if node.op in _ARCS else low > 0) or not _may_turn(base, varying):
-        return []
-    return None if node.op in _ARCS else _positive_given(base, varying)
+    return [] if bounds_of(base)[0] > 0 or not _may_turn(base, varying) else _positive_given(base, varying)
+
+
+def _powers_in(exponent: Node, varying: Container[Node]) -> Iterator[tuple[Node, Node]]:
+    """u and p, for each term p log(u) of an exponent."""
+    terms = [(exponent, constant(1))]
+    for term, factor in terms:
+        _, slope, inner = line_of(term)
+        factor = elementwise.multiply(factor, slope)
+        if inner not in varying or len(terms) > _MOST_TERMS:
+            continue
+        if inner.op is elementwise.log:
+            yield inner.operands[0], factor
+        elif inner.op in (elementwise.add, elementwise.subtract):
+            terms += [(inner.operands[0], factor), (inner.operands[1], inner.op(0, factor))]
+        elif inner.op is elementwise.multiply:
+            terms += [(x, inner.op(factor, other)) for x, other in (inner.operands, inner.operands[::-1])]
+        elif inner.op is elementwise.divide:
+            terms.append((inner.operands[0], inner.op(factor, inner.operands[1])))
 
 
 def _terms(root: Node, varying: Container[Node]) -> tuple[Node | None, list[Node]]:
@@ -199,7 +238,7 @@ def _terms(root: Node, varying: Container[Node]) -> tuple[Node | None, list[Node
 
 def _positive_given(node: Node, varying: Container[Node]) -> list[Node] | None:
     """Values that do not vary, and that make `node` positive if they are."""
-    if is_positive(node):
+    if node.op is softmax or is_positive(node):
         return []
     if node not in varying:
         return [node]

@@ -33,6 +33,12 @@ LOSSES = {
     "a sign as a quotient": (lambda x: (x - 1) / abs(x - 1), JUMP),
     "a sign by a root": (lambda x: 2 * x / sg.sqrt(x**2), JUMP),
     "a step as a quotient": (lambda x: sg.relu(x) / x, JUMP),
+    "0 to the 0": (lambda x: 0 ** sg.relu(x), JUMP),
+    "a clamped exponent": (lambda x: 2 ** sg.relu(x), KINK),
+    "a root by logarithms": (lambda x: sg.exp(sg.log(x**2) / 2 - x), KINK),
+    "a varying root by logarithms": (lambda x: sg.exp(sg.sigmoid(x) * sg.log(x**2)), KINK),
+    "smooth powers by logarithms": (lambda x: sg.exp(2 * sg.log(x**2) + x * sg.log(1 + x**2)), SMOOTH),
+    "a root of a probability": (lambda x: sg.sqrt(sg.softmax(sg.concat(x, 1))[0]), SMOOTH),
     "softsign": (lambda x: x / (1 + abs(x)), SMOOTH),
     "relu": (sg.relu, KINK),
     "max": (lambda x: sg.max(sg.concat(x, 1)), KINK),
@@ -271,3 +277,30 @@ def test_reparam_gives_no_slope_of_0_for_a_variance_of_0():
     with pytest.raises(ValueError, match="xi has a variance of 0"):
         module.gradient(origin, samples=2)
     assert compiled(scalar(lambda x: x**2, "price")).gradient(origin, samples=2).grad["C"] == 1
+
+
+@pytest.mark.parametrize(
+    ("variance", "fine", "lost"),
+    [
+        (lambda v, x: v[0] + v[1] * x**2, {"v": [0, 1], "x": 1}, {"v": [0, 0], "x": 1}),
+        (lambda v, x: v[0] * x**2 / 2, {"v": [1, 1], "x": 0}, {"v": [0, 1], "x": 1}),
+        (lambda v, x: v * np.array([1, 0]), {"v": [1, 0], "x": 0}, {"v": [0, 1], "x": 0}),
+        (lambda v, x: sg.concat(v[0], sg.stop_gradient(v[1])), {"v": [1, 0], "x": 0}, {"v": [0, 1], "x": 0}),
+        (lambda v, x: v[0] * v[1] ** 2, {"v": [1, 0], "x": 0}, {"v": [0, 1], "x": 0}),
+    ],
+)
+def test_a_variance_of_0_is_refused_only_where_it_has_a_slope(variance, fine, lost):
+    class Narrow(sg.Model):
+        v, x = sg.param(2), sg.data()
+        xi = sg.normal(sg.zeros(2), var=variance(v, x))
+        loss = sg.sum(xi**2) + 0 * x
+
+    class Mean(sg.Model):
+        v, x = sg.param(2), sg.data()
+        loss = sg.sum(variance(v, x) + sg.zeros(2)) + 0 * x
+
+    module, noise = compiled(Narrow), {"xi": np.ones((1, 2))}
+    want = compiled(Mean).gradient(fine, x=fine["x"]).grad["v"]
+    np.testing.assert_allclose(module.gradient(fine, x=fine["x"], noise=noise).grad["v"], want)
+    with pytest.raises(ValueError, match="xi has a variance of 0"):
+        module.gradient(lost, x=lost["x"], noise=noise)
