@@ -37,8 +37,7 @@ class _Printer(Expressions):
     def __init__(self, job: PreparedJob, program: Program, names: Names, dtype: str) -> None:
         super().__init__(job, program, names, dtype)
         # Of a matrix's gradient, only the last product is saved: the rest is seldom needed for it alone.
-        sums = [key for key, level in job.levels.items() if level is Level.CALL and key.startswith("grad:")]
-        self.optional = (*job.optional, *(key for key in sums if program.equations.results[key].rank == 2))
+        self.optional = job.optional + job.optional_sums
         last = needed_only_by(program, self.optional).items()
         self.only_for = _guards(program, job.optional) | {
             n: keys for n, keys in last if program.stage_of.get(n) == FINISH

@@ -49,9 +49,8 @@ class ExampleGroup:
 
     def cut(self, **footprint: int) -> Iterator[Rows]:
         """The rows, some at a time and longest first, for a job of this `Footprint`. There is at least one part."""
-        if self.count not in self.plan.launches:
-            self.plan.launches[self.count] = self.engine.reserve(self.plan, Footprint(**footprint), self.count)
-        parts = self.plan.launches[self.count]
+        if (parts := self.plan.launches.get(self.count)) is None:
+            parts = self.plan.launches[self.count] = self.engine.reserve(self.plan, Footprint(**footprint), self.count)
         require_memory(self.plan.result_bytes + parts.working_bytes)
         for start in range(0, max(self.count, 1), parts.rows):
             rows = Rows(self, range(start, min(start + parts.rows, self.count)), parts)
@@ -77,10 +76,10 @@ class ExampleGroup:
     def by_row(self, array: np.ndarray, key: str, per: str) -> np.ndarray:
         """`array` with the axes (example, sample, …), which have length 1 where it lacks them."""
         plan, (by_example, by_sample) = self.plan, self.plan.strides[key]
-        if key not in plan.launches:
-            plan.launches[key] = plan.row_shape(key, per)
+        if (own := plan.launches.get(key)) is None:
+            own = plan.launches[key] = plan.row_shape(key, per)
         samples = array.size if key.startswith("rule:") else plan.samples
-        shape = (plan.examples if by_example else 1, samples if by_sample else 1, *plan.launches[key])
+        shape = (plan.examples if by_example else 1, samples if by_sample else 1, *own)
         return array.reshape(shape) if array.size else np.zeros(shape, array.dtype)
 
     def noise(self, key: str, stream: int) -> NoiseTiles:
