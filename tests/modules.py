@@ -36,7 +36,7 @@ def held_to(module, layout):
     costs_of, compile_staged = module.layout_costs, getattr(module, "compile_staged", None)
     module.layout_costs = lambda plan: {across: costs[across]} if across in (costs := costs_of(plan)) else costs
     if layout == "team":
-        module.suits_team, module.WORK_FOR_A_PART = lambda plan: True, 1
+        module.team_size, module.WORK_FOR_A_PART = lambda plan: plan.threads, 1
         # That number is compiled in, so this machine code must not be cached under the usual name.
         module.compile_staged = lambda body, dtypes, name, details: compile_staged(body, dtypes, f"{name}_all", details)
     return module

@@ -33,7 +33,7 @@ from ..language.timeline import START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, fina
 from .estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
 from .forward import forward
 from .landmarks import landmarks_job
-from .path_checks import LOSS_CHECK, can_omit_loss
+from .path_checks import LOSS_CHECK, can_omit_loss, only_for_loss
 from .paths import has_paths, simulate
 from .reverse import Seed, adjoint_state, reverse
 from .stable import stabilise
@@ -189,9 +189,13 @@ def gradient_job(model: Specification, equations: Equations, per_example: bool =
 
 def has_costly_loss(equations: Equations) -> bool:
     """Whether the loss alone needs a matrix product, which calls that do not want the loss had better leave out."""
-    kept = [node for key, node in equations.results.items() if key.startswith(("output:", "final:"))]
-    own = set(equations.order()) - set(equations.order(kept))
-    return any(node.op is product and node.level is not Level.CALL and node.rank for node in own)
+    return any(node.op is product and node.level is not Level.CALL and node.rank for node in only_for_loss(equations))
+
+
+def forward_without_loss(forward: Equations) -> dict[str, Equations]:
+    """That job, if it is worth having. It is a part of the forward job, so it needs no check of its own."""
+    kept = forward.with_results({key: node for key, node in forward.results.items() if key != "loss"})
+    return {"forward_without_loss": kept} if has_costly_loss(forward) and can_omit_loss(forward) else {}
 
 
 def output_seeds(equations: Equations) -> list[Seed]:

@@ -83,8 +83,12 @@ def with_loss_check(equations: Equations) -> Equations:
     return equations.with_results(equations.results | {LOSS_CHECK: _counted(is_not_finite(loss_of_a_row(equations)))})
 
 
+def only_for_loss(equations: Equations) -> set[Node]:
+    """The nodes that no output and no final state needs."""
+    kept = [node for key, node in equations.results.items() if key.startswith(("output:", "final:"))]
+    return set(equations.order()) - set(equations.order(kept))
+
+
 def can_omit_loss(equations: Equations) -> bool:
     """Whether only the loss reads some input. `forward` and `vjp` may then be called without it."""
-    kept = [node for key, node in equations.results.items() if key.startswith(("output:", "final:"))]
-    own = set(equations.order()) - set(equations.order(kept))
-    return any(node.op is INPUT and node.leaf.role in ("data", "series") for node in own)
+    return any(node.op is INPUT and node.leaf.role in ("data", "series") for node in only_for_loss(equations))

@@ -28,7 +28,7 @@ from .loops import (
 )
 from .preparation import PreparedJob
 from .schedule import Program, Stage
-from .storage import needed_only_by, recomputed_nodes, stored_nodes
+from .storage import is_shared_product, needed_only_by, recomputed_nodes, stored_nodes
 
 
 def _broadcast_index(index: Index, shape: Shape) -> Index:
@@ -53,7 +53,15 @@ class Entries:
         return self.only_for.get(node, ())
 
     def _hint(self, node: Node) -> str:
-        return self.names.get(node) or (node.leaf.key if node.op in (INPUT, STATE) else "")
+        """The user's name for it, or for a product or a function one made from those of its operands."""
+        own, *parts = (
+            self.names.get(x) or (x.leaf.key if x.op in (INPUT, STATE) else "") for x in (node, *node.operands)
+        )
+        if own or not parts or not all(parts):
+            return own
+        if is_shared_product(node):
+            return ("_T_" if node.attributes[0] == "ki" else "_").join(parts)
+        return f"{node.op.name}_{parts[0]}" if len(parts) == 1 and node.op is not timeline.total else ""
 
     def _buffer(self, node: Node) -> Buffer:
         if node not in self.buffers:

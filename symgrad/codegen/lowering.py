@@ -169,7 +169,9 @@ class _Lowering(Entries):
         if self.wide and node.rank == 2:
             guard = self.only_for_sums.get(node, ())
         is_batched = self.wide and node.op is timeline.total and is_outer(x) and x not in self.stored
-        hint, options = self._hint(node) and f"{self._hint(node)}_sum", 'fold="max"' * (node.op is timeline.peak)
+        is_loss = node.op is timeline.total and node.level is Level.CALL and not node.shape
+        hint = self._hint(node) or (self._hint(x) if is_loss else "")
+        hint, options = hint and f"{hint}_sum", 'fold="max"' * (node.op is timeline.peak)
         is_scattered = node.op is timeline.total and x.op is arrays.scatter and x not in self.stored
         kind = "outer_tally" if is_batched else "table_tally" if self.wide and is_scattered and x.rank == 2 else "tally"
         tally = Buffer(kind, hint, node.shape, node.level, options=options)

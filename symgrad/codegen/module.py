@@ -10,8 +10,8 @@ import jinja2
 import numpy as np
 import sympy
 
-from ..calculus.jobs import Derived, has_costly_loss
-from ..calculus.path_checks import can_omit_loss
+from ..calculus.jobs import Derived, forward_without_loss
+from ..calculus.path_checks import only_for_loss
 from ..language.graph import Level, Node
 from ..language.specification import Specification
 from .bundling import bundle
@@ -59,13 +59,13 @@ def _as_docstring_text(text: str) -> str:
 
 def _fields(derived: Derived) -> dict[str, str]:
     model, forward = derived.model, derived.jobs["forward"]
-    values = [node for key, node in forward.results.items() if key.startswith(("output:", "final:"))]
-    always_read, sampled = set(forward.order(values)), forward.dependents(leaves_of(derived, "noise").values())
+    optional, sampled = only_for_loss(forward), forward.dependents(leaves_of(derived, "noise").values())
+    unread = set(model.leaves.values()) - set(forward.order())
     fields, reasons = {}, model.undifferentiable
     for name, node in model.declared("param", "data", "series", "state").items():
         leaf, options = node.leaf, dict(model.settings[name])
         options |= {"index": str(leaf.index)} if leaf.index is not None else {}
-        options |= {"optional": True} if leaf.role in ("data", "series") and node not in always_read else {}
+        options |= {"optional": True} if leaf.role in ("data", "series") and node in optional | unread else {}
         options |= {"no_gradient": reasons[name]} if name in reasons else {}
         level = Level.ROW if leaf.role == "state" else node.level
         fields[name] = _field(leaf.role, level, node, options | {"sampled": True} if node in sampled else options)
@@ -88,6 +88,7 @@ def _job(model: Specification, job: PreparedJob, layouts: Sequence[str], dtype: 
         "inputs": {key: PER[node.level] for key, node in job.inputs.items()},
         "sums": tuple(key for key, level in job.levels.items() if level is Level.CALL),
         "results": {key: PER[level] for key, level in job.levels.items() if level is not Level.CALL},
+        "added": job.optional,
         "work": str(sympy.expand(work(job))),
         "costs": {layout: str(sympy.expand(cost(job, layout))) for layout in layouts if layout != "arrays"},
         "footprint": str(sympy.expand(footprint(job))),
@@ -103,9 +104,7 @@ def module_text(
     model, streams = derived.model, streams_of(derived)
     layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
-    wanted, forward = dict(derived.jobs), derived.jobs["forward"]
-    if has_costly_loss(forward) and can_omit_loss(forward):
-        wanted["forward_without_loss"] = forward.with_results({k: x for k, x in forward.results.items() if k != "loss"})
+    wanted = derived.jobs | forward_without_loss(derived.jobs["forward"])
     jobs = {name: prepare(model, name, equations, tables, streams) for name, equations in wanted.items()}
     if "tangent" in jobs and not is_tangent_better(jobs, layouts):
         del jobs["tangent"]

@@ -22,6 +22,7 @@ from .loops import (
     Statement,
 )
 from .naming import Names, number_literal
+from .numpy_expressions import PER
 from .phrases import Phrase, applied, indented, literal
 from .schedule import FINISH, SETUP, Stage
 
@@ -54,6 +55,16 @@ def _settled(expression: Expression, phrase: Phrase) -> str:
         expression = expression.operands[0]
     is_product = isinstance(expression, Apply) and expression.op == "multiply"
     return f"rounded({phrase.text})" if is_product and not phrase.text.endswith(".value") else phrase.text
+
+
+def _with_guards_merged(lines: list[str]) -> list[str]:
+    """A `with` that repeats the one just before it is left out."""
+    merged, last = [], ""
+    for line in lines:
+        if not (line == last and line.startswith("with ")):
+            merged.append(line)
+        last = last if line.startswith(" ") else line
+    return merged
 
 
 class _Printer:
@@ -91,7 +102,7 @@ class _Printer:
         for buffer in sorted(self.buffers, key=lambda buffer: KINDS.index(buffer.kind)):
             lifetime = self.lifetimes.get(buffer) or _LIFETIMES[buffer.level]
             leading = {
-                "argument": [repr(buffer.key), lifetime],
+                "argument": [repr(buffer.key), PER[buffer.level]],
                 "summand": [repr(buffer.key)],
                 "packed": [],
                 "state": [],
@@ -136,7 +147,7 @@ class _Printer:
                 continue
             inner = [line for unit in (first, *others) for line in self._unit(unit, span)]
             lines += [f"for {self.point} in {span}.points():", *indented(inner)] if is_loop else inner
-        return lines
+        return _with_guards_merged(lines)
 
     def _unit(self, unit: Unit, span: str, with_points: bool = False) -> list[str]:
         if isinstance(unit, Routine):
@@ -186,7 +197,8 @@ class _Printer:
     def _assign(self, assignment: Assignment, value: Phrase, nest: Nest) -> list[str]:
         target, name = assignment.target, self._name(assignment.target.buffer)
         if assignment.adding:
-            return [f"{name}.add({value.text}, {self._subscript(target)})"]
+            method = "contribute" if target.buffer.kind == "argument" else "add"
+            return [f"{name}.{method}({value.text}, {self._subscript(target)})"]
         is_local = self.lifetimes.get(target.buffer) == "local"
         is_read_here = target in nest.read.get(target.buffer, ()) and target.buffer.kind == "buffer"
         if not is_local and not (is_read_here and not assignment.folded):

@@ -13,7 +13,7 @@ from typing import Any
 from llvmlite import ir
 
 from .elementary import maximum
-from .memory import Ramp, as_index, counted, fold_lanes, load, prefetch, store
+from .memory import Ramp, advanced, as_index, counted, fold_lanes, load, prefetch, store
 from .points import POINT, ROW, SHARED, TAPE, Point, present_lanes
 from .staging import BOOL, FLOAT32, FLOAT64, Value, Variable, staged, when, where
 
@@ -74,6 +74,10 @@ class Buffer:
         lanes = min(lanes, self.length) if isinstance(self.length, int) else lanes
         for k in counted(0, self.length // lanes, unrolled=64):
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
+
+
+def first_row(buffer: Buffer, span: Any) -> Value:
+    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
 
 
 class Running:
@@ -166,14 +170,14 @@ class Argument:
             offset, mask = self.place(key)
             store(self.pointer, offset, number, mask)
 
-    def add(self, number: Any, point: Point, *entry: Any) -> None:
+    def contribute(self, number: Any, point: Point, *entry: Any) -> None:
         """Rows that share an input add to one gradient, so lanes that are rows take turns. Others just write."""
         if self.kernel.replaying:
             return
         offset, mask = self.place((point, *entry))
         number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
         if not (isinstance(offset, Value) and offset.lanes > 1):
-            return self.add_run(offset, mask, number)
+            return self.contribute_run(offset, mask, number)
         with when(~self.is_pooled):
             store(self.pointer, offset, number, mask)
         with when(self.is_pooled):
@@ -183,7 +187,7 @@ class Argument:
                     at = as_index(offset).lane(lane)
                     store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
 
-    def add_run(self, offset: Any, mask: Value | None, number: Value) -> None:
+    def contribute_run(self, offset: Any, mask: Value | None, number: Value) -> None:
         total = Variable(staged(number, number.element, getattr(offset, "lanes", 1)).to(self.pointer.element.pointee))
         with when(self.is_pooled):
             total.value += load(self.pointer, offset, mask)

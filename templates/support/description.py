@@ -35,6 +35,7 @@ class Field(NamedTuple):
 class Job(NamedTuple):
     """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
 
+    Rows that share a place in one of the `added` results each add to it.
     `work` is roughly the multiply-adds of one point, `costs` what they come to in each layout, and `footprint` the
     numbers that it computes. `weights` counts those in shared matrix products: in all, and inside recurrences.
     """
@@ -42,6 +43,7 @@ class Job(NamedTuple):
     inputs: dict[str, str]
     sums: tuple[str, ...]
     results: dict[str, str]
+    added: tuple[str, ...]
     work: str
     costs: dict[str, str]
     footprint: str

@@ -25,10 +25,10 @@ class DirectionKernel(LaneKernel):
         self.lanes = self.row_lanes = BYTES_OF_DIRECTIONS * 8 // bit_width(self.real_type)
         self.call = Point(dict.fromkeys((SHARED, POINT, ROW), Ramp(0, self.lanes)), lanes=self.lanes)
 
-    def argument(self, key: str, lifetime: str, *shape: Any) -> Argument:
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
         if key.startswith("direction:"):
             return ByDirection(self, self.arrays[key], shape, (0, 0, 0))
-        return super().argument(key, lifetime, *shape)
+        return super().argument(key, per, *shape)
 
     def summand(self, key: str, *shape: Any) -> Argument:
         start = advanced(self.arrays["call:sums"], self.array_setting(key, 0) * self.lanes)

@@ -69,13 +69,13 @@ def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, addi
         for p in span.points():
             for entry in entries_of(kernel, buffer.shape):
                 if adding:
-                    series.add(buffer[p, *entry], p, *entry)
+                    series.contribute(buffer[p, *entry], p, *entry)
                 else:
                     series[p, *entry] = buffer[p, *entry]
         return
     for runs, places in squares_of(kernel, span, buffer, series, is_exact=True):
         for (run, mask), line in zip(runs, interleaved([load(buffer.pointer, at) for at in places]), strict=True):
             if adding:
-                series.add_run(run, mask, line)
+                series.contribute_run(run, mask, line)
             else:
                 store(series.pointer, run, line, mask)

@@ -14,6 +14,7 @@ from typing import Any
 from llvmlite import ir
 
 from .buffers import Argument, Buffer, Running, Tally
+from .description import PER_CALL, PER_ROW
 from .memory import advanced, as_index, counted, load, parts_of, pointer_to, quotient_and_rest, store
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .staging import INT64, Value, bit_width, emitter, loop, staged, when, where
@@ -57,12 +58,12 @@ class Kernel:
 
     # Declarations
 
-    def argument(self, key: str, lifetime: str, *shape: Any) -> Argument:
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
         """The caller's array for an input or a result, which has one value for the call, each row or each step."""
-        if lifetime == SHARED:
+        if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
         by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
-        by_step = 0 if lifetime == ROW else math.prod(shape)
+        by_step = 0 if per == PER_ROW else math.prod(shape)
         argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
         return argument

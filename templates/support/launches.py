@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .layout_costs import grain_of, suits_team, threads_for
+from .layout_costs import grain_of, team_size, threads_for
 from .machine import require_memory
 from .planning import Plan
 from .variants import ACROSS_ENTRIES, POOLED, WANTED, Variant
@@ -30,7 +30,7 @@ class Launch:
         job, across, self.is_sampled = plan.job, plan.across, plan.is_sampled
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
-        self.team = plan.threads if across == ACROSS_ENTRIES and suits_team(plan) else 1
+        self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
         self.variant = Variant(
             across, ragged, self.is_sampled, one_example, plan.given, plan.widened, team=self.team > 1
         )
@@ -45,20 +45,21 @@ class Launch:
         for key in job.sums:
             settings += [plan.sums[key][0].start, 0, WANTED] if key in plan.sums else [0, 0, 0]
         self.settings = np.array(settings, np.int64)
-        self.row_work = plan.costs[across] * plan.directions / max(plan.examples * plan.samples, 1)
+        self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
         #: A share of more rows makes the call a long one.
         self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
         self.plan, self.compiled = plan, compiled
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
         self.shares: dict[int, list[tuple[int, int]]] = {}
-        #: Where the arrays lie that each thread needs its own of, and where the penalty's weight does.
+        #: Where some arrays lie. Each thread needs its own of the private ones.
+        self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
         self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
         self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        rows = self.plan.examples * self.plan.samples
+        rows = self.plan.rows
         one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
         variant = self.variant._replace(one_row=one_row)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)

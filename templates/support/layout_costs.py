@@ -6,7 +6,14 @@ import math
 from typing import Any
 
 from .description import PER_ROW, formula_value
-from .variants import ACROSS_DIRECTIONS, ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, BYTES_OF_DIRECTIONS
+from .variants import (
+    ACROSS_DIRECTIONS,
+    ACROSS_ENTRIES,
+    ACROSS_ROWS,
+    ACROSS_STEPS,
+    BYTES_OF_DIRECTIONS,
+    CACHED_WEIGHT_BYTES,
+)
 
 ROWS_IN_VECTOR = 32
 #: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
@@ -17,13 +24,13 @@ COST_OF_A_SUM_IN_LANES = 1000
 CACHED_FOOTPRINT = 10_000
 #: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
-#: About what a core's own cache holds, and the points that repay a thread for packing and summing its own weights.
-OWN_CACHE_BYTES, POINTS_TO_PAY_FOR_A_COPY = 2**20, 40
+#: The points that repay a thread for packing and summing weights of its own.
+POINTS_TO_PAY_FOR_A_COPY = 40
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
     """A Hessian's cost is that of one of its columns."""
-    steps, rows = max(plan.steps, 1), max(plan.examples * plan.samples, 1)
+    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
     of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.job.costs.items()}
     costs, width = {}, plan.dtype.itemsize / 4
     if "wide" in of_row:
@@ -40,7 +47,8 @@ def layout_costs(plan: Any) -> dict[str, float]:
             costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
         if plan.job_name == "curvature":
             passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["lanes"] * rows * COST_OF_DIRECTIONS + sums
+            # Here no input is gathered.
+            of_pass = min(of_row["lanes"], 1.5 * plan.work * steps) * rows * COST_OF_DIRECTIONS + sums
             costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
     return costs
 
@@ -58,15 +66,16 @@ def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
 
 def fastest_layout(plan: Any) -> str:
     def time_in(across: str) -> float:
-        threads = threads_for(plan, across, plan.examples * plan.samples, plan.costs[across])
+        threads = threads_for(plan, across, plan.rows, plan.costs[across])
         return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
 
     return min(plan.costs, key=time_in, default="")
 
 
-def suits_team(plan: Any) -> bool:
-    """Whether threads had better share out the weights than the rows, because each weight has so few uses."""
+def team_size(plan: Any) -> int:
+    """The threads that share out the weights, if each weight has so few uses that this beats sharing out the rows."""
     weights, recurrent = (formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.job.weights)
-    rows = plan.examples * plan.samples
-    has_few_points = rows == 1 or rows * max(plan.steps, 1) <= POINTS_TO_PAY_FOR_A_COPY * plan.threads
-    return (has_few_points and weights >= OWN_CACHE_BYTES) or rows * OWN_CACHE_BYTES <= recurrent * plan.threads
+    team = int(min(plan.threads, 2 * weights // CACHED_WEIGHT_BYTES))
+    has_few_points = plan.rows == 1 or plan.rows * max(plan.steps, 1) <= POINTS_TO_PAY_FOR_A_COPY * team
+    has_few_rows = recurrent >= CACHED_WEIGHT_BYTES and plan.rows * CACHED_WEIGHT_BYTES <= recurrent * team
+    return team if (has_few_points or has_few_rows) and 0 < min(plan.threads, plan.rows) <= team else 1

@@ -18,6 +18,7 @@ MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
 MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
 # The roles in which a thread watches a mailbox.
 ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
+WORDS_IN_LINE = 8
 KERNEL_TYPE = ir.FunctionType(INT64, [INT64.as_pointer()])
 
 
@@ -80,7 +81,7 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
         with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
             # Each line comes from another core, so they had better all come at once.
             for line in (1, 2):
-                prefetch(mailbox, line * MAIL_KERNEL)
+                prefetch(mailbox, line * WORDS_IN_LINE)
             exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
             with when(Value(builder.extract_value(exchange, 1))):
                 kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, KERNEL_TYPE.as_pointer())

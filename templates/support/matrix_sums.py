@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from .buffers import Buffer, Tally, point_and_entry
+from .buffers import Buffer, Tally, first_row, point_and_entry
 from .memory import (
     Ramp,
     advanced,
+    counts,
     fewer,
     interleaved,
     lanes_below,
@@ -23,7 +24,7 @@ from .points import ROW, SHARED, Point
 from .staging import FLOAT32, FLOAT64, INT32, INT64, Value, Variable, loop, staged, when, where
 from .teams import share_matrix
 from .tiles import TILE_ROWS, balanced_cuts, each_case, outlined, panel_product, panels_over, share_of, widest_panel
-from .weights import WORK_TO_PACK, counts, first_row
+from .weights import WORK_TO_PACK
 
 #: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
 OUTER_CHUNK = 128
@@ -199,7 +200,7 @@ class OuterTally:
 
 
 class TableTally(Tally):
-    """A sum over the call to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
+    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
 
     def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
         super().__init__(kernel, lifetime, (rows, columns), "sum")

@@ -55,7 +55,7 @@ class Plan:
         if job == "forward" and not self.has_loss:
             self.job = model.jobs.get(job + WITHOUT_LOSS, self.job)
 
-        self.is_sampled = model.is_random or "rule:weight" in self.job.inputs
+        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.job.inputs)
 
         self.batched: set[str] = set()
         self.by_sample: set[str] = set()
@@ -64,8 +64,9 @@ class Plan:
         self.batch = self._batch()
         self.steps = self._steps(steps)
         self.examples = 1 if self.batch is None else self.batch
-        if self.examples * self.samples > MOST_ROWS:
-            raise ValueError(f"samples times examples must be at most 2**48, and is {self.examples * self.samples}")
+        self.rows = self.examples * self.samples
+        if self.rows > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
         #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
         self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
         self.divisor = np.array(self.samples, self.dtype)
@@ -246,7 +247,7 @@ class Plan:
                 continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
-        #: The shapes of the results that are wanted, those that rows add to, and those in which several rows meet.
+        #: The shapes of the results that are wanted, those that are averaged over samples, and those in which several rows meet.
         self.results: dict[str, tuple[int, ...]] = {}
         self.added: list[str] = []
         self.pooled: list[str] = []
@@ -264,6 +265,6 @@ class Plan:
                 has_sample_axis = source in self.by_sample
             self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
             self.by_sample |= {key} if has_sample_axis else set()
-            if role in ("grad", "baseline") or "rule:weight" in self.job.inputs:
+            if key in self.job.added:
                 self.added.append(key)
                 self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))

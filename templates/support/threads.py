@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,8 +14,8 @@ from .launches import MOST_WORKSPACE_BYTES, NO_MAILBOX, NO_WORKSPACE, Launch
 from .mailboxes import watch_mailbox
 from .workers import Worker
 
-#: Counted from the end of a kernel's arrays.
-PLACE_OF_TEAM, PLACE_OF_STOP = -4, -2
+#: Room in a mailbox for all but a job's inputs and results, and for the arguments of any task of a team.
+SPARE_WORDS = 16
 #: How long Ctrl-C may have to wait.
 BEARABLE_SECONDS = 0.25
 
@@ -27,12 +26,9 @@ class Threads:
         #: What is free for the next call. Concurrent calls each take their own.
         self.workspaces: list[np.ndarray] = []
         self.workers: list[Worker] = []
+        self.watch: Callable[..., int] | None = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.workers.clear)
-
-    @functools.cached_property
-    def watch(self) -> Callable[..., int]:
-        return compile_staged(watch_mailbox, ["int64"], f"watch_mailbox_{self.model.fingerprint}", ())
 
     def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
@@ -51,21 +47,15 @@ class Threads:
             # The team spins while it waits, so compiling comes first.
             launch.choose(flat, count)
         team = [self._free_worker() for _ in range(launch.team - 1)]
-        flat[PLACE_OF_TEAM] = np.array([launch.team, *(worker.address for worker in team)])
-        try:
-            for worker in team:
-                worker.engage(True)
-            self.run_shares(launch, flat, [(0, count)])
-        finally:
-            for worker in team:
-                worker.engage(False)
-        # After an interrupt the kernel may still be running, so its team is never used again.
-        self.workers += reversed(team)
+        flat[launch.team_place] = np.array([launch.team, *(worker.address for worker in team)])
+        self.run_shares(launch, flat, [(0, count)], team)
 
-    def run_shares(self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]]) -> None:
+    def run_shares(
+        self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], team: Sequence[Worker] = ()
+    ) -> None:
         """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
         is_long, flats, workers = shares[0][1] > launch.most_rows_at_once, [flat], []
-        flat[PLACE_OF_STOP] = stop = np.zeros(1, np.int64)
+        flat[launch.stop_place] = stop = np.zeros(1, np.int64)
         deadline = time.monotonic() + BEARABLE_SECONDS
         # All but the first share leave out the penalty, and add into arrays of their own.
         for _ in range(1, len(shares)):
@@ -75,6 +65,8 @@ class Threads:
             for place in launch.penalties:
                 own[place] = self.zero
         try:
+            for worker in team:
+                worker.engage(True)
             for k in range(not is_long, len(shares)):
                 workers.append(self._post(launch, flats[k], *shares[k]))
             if not is_long:
@@ -87,6 +79,11 @@ class Threads:
                 worker.join(may_take_over=True)
             raise
         finally:
+            for worker in team:
+                worker.engage(False)
+            # After a second interrupt a kernel may still be running, and then its threads are never used again.
+            if team and all(worker.held is None for worker in workers):
+                self.workers += team
             for worker in reversed(workers):
                 if worker.held is None:
                     if len(worker.workspace) > 2 * MOST_WORKSPACE_BYTES:
@@ -112,4 +109,8 @@ class Threads:
         try:
             return self.workers.pop()
         except IndexError:
-            return Worker(self.watch, max(len(job.inputs) + len(job.results) for job in self.model.jobs.values()) + 16)
+            name = f"watch_mailbox_{self.model.fingerprint}"
+            self.watch = self.watch or compile_staged(watch_mailbox, ["int64"], name, ())
+            return Worker(
+                self.watch, max(len(job.inputs) + len(job.results) for job in self.model.jobs.values()) + SPARE_WORDS
+            )

@@ -8,6 +8,8 @@ from typing import NamedTuple
 # which a Hessian is taken.
 ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
 BYTES_OF_DIRECTIONS = 64
+#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
+CACHED_WEIGHT_BYTES = 768 * 1024
 #: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
 #: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
 LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from .buffers import Buffer
-from .memory import advanced, parts_of, register_lanes
+from .buffers import Buffer, first_row
+from .memory import advanced, counts, parts_of, register_lanes
 from .narrow_products import group_for, narrow_product, pack_narrow
 from .packing import dot_products, only_product, pack_panels, packed_height, packed_product
 from .points import SHARED, Point
@@ -16,14 +16,6 @@ from .tiles import each_case, multiply_tile, panel_product, panels_over, widest_
 
 #: What it costs to copy one weight, in multiply-adds.
 WORK_TO_PACK = 12
-
-
-def counts(*numbers: Any) -> list[Value]:
-    return [staged(number, INT64) for number in numbers]
-
-
-def first_row(buffer: Buffer, span: Any) -> Value:
-    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
 
 
 class Packed:
