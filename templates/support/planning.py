@@ -247,7 +247,7 @@ class Plan:
                 continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
-        #: The shapes of the results that are wanted, those that are averaged over samples, and those in which several rows meet.
+        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
         self.results: dict[str, tuple[int, ...]] = {}
         self.added: list[str] = []
         self.pooled: list[str] = []
