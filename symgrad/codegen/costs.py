@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import sympy
 
 from ..language import arrays
@@ -27,11 +29,18 @@ def footprint(job: PreparedJob) -> sympy.Expr:
     return sympy.Add(*(sympy.Mul(*node.shape) for node in _nodes(job) if not _is_only_summed(node)))
 
 
-def cost(job: PreparedJob, layout: str) -> sympy.Expr:
+def costs(job: PreparedJob, layouts: Sequence[str]) -> dict[str, sympy.Expr]:
+    directions = ["directions"] * (job.name == "curvature" and "lanes" in layouts)
+    return {layout: _cost(job, layout) for layout in [*layouts, *directions] if layout != "arrays"}
+
+
+def _cost(job: PreparedJob, layout: str) -> sympy.Expr:
     """With all that the layout adds, and for lanes with all of them filled. Optional results are left out."""
     needed = [node for key, node in job.equations.results.items() if key not in job.optional or job.name != "gradient"]
     nodes = [node for node in job.equations.order(needed) if node.level is not Level.CALL]
-    return sympy.Add(*map(_in_lanes if layout == "lanes" else _in_wide, nodes))
+    gathered = [node for node in nodes if node.op is INPUT and node.leaf.role in ("data", "cotangent")]
+    gathers = [_GATHER * sympy.Mul(*node.shape) for node in gathered if node.level is Level.ROW and layout == "lanes"]
+    return sympy.Add(*gathers, *map(_in_wide if layout == "wide" else _in_lanes, nodes))
 
 
 def weights(job: PreparedJob) -> tuple[sympy.Expr, sympy.Expr]:
@@ -65,8 +74,6 @@ def _arithmetic(node: Node) -> sympy.Expr:
 
 
 def _in_lanes(node: Node) -> sympy.Expr:
-    if node.op is INPUT and node.leaf.role in ("data", "cotangent") and node.level is Level.ROW:
-        return _GATHER * sympy.Mul(*node.shape)
     # No product has a register tile.
     return _arithmetic(node) * (4 if node.op is product else 1)
 

@@ -15,7 +15,7 @@ from ..calculus.path_checks import only_for_loss
 from ..language.graph import Level, Node
 from ..language.specification import Specification
 from .bundling import bundle
-from .costs import cost, footprint, weights, work
+from .costs import costs, footprint, weights, work
 from .files import UNSIGNED, signed
 from .kernels import is_tangent_better, layouts_for, print_kernel
 from .naming import number_literal
@@ -90,7 +90,7 @@ def _job(model: Specification, job: PreparedJob, layouts: Sequence[str], dtype: 
         "results": {key: PER[level] for key, level in job.levels.items() if level is not Level.CALL},
         "added": job.optional,
         "work": str(sympy.expand(work(job))),
-        "costs": {layout: str(sympy.expand(cost(job, layout))) for layout in layouts if layout != "arrays"},
+        "costs": {layout: str(sympy.expand(cost)) for layout, cost in costs(job, layouts).items()},
         "footprint": str(sympy.expand(footprint(job))),
         "weights": tuple(str(sympy.expand(count)) for count in weights(job)),
         "kernels": [print_kernel(model, job, layout, dtype) for layout in layouts],

@@ -45,10 +45,9 @@ def layout_costs(plan: Any) -> dict[str, float]:
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width
         if plan.model.has_time and not plan.is_sampled:
             costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
-        if plan.job_name == "curvature":
+        if "directions" in of_row:
             passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            # Here no input is gathered.
-            of_pass = min(of_row["lanes"], 1.5 * plan.work * steps) * rows * COST_OF_DIRECTIONS + sums
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums
             costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
     return costs
 
