@@ -219,8 +219,10 @@ SPIKES = {
 }
 
 
-@pytest.mark.parametrize("name", SPIKES)
-def test_quadrature_finds_a_narrow_spike(name):
+@pytest.mark.parametrize(
+    ("name", "backend"), [*((n, "numpy") for n in SPIKES), ("a bell", "numba"), ("a box", "numba")]
+)
+def test_quadrature_finds_a_narrow_spike(name, backend):
     f, area = SPIKES[name]
 
     class Spike(sg.Model):
@@ -231,7 +233,7 @@ def test_quadrature_finds_a_narrow_spike(name):
     def mean(mu, C):
         return scipy.stats.norm.pdf(at, mu, np.sqrt(C)).sum() + len(at) * np.cos(mu) * np.exp(-C / 2)
 
-    at, module = np.array([0.777, -2.345]), compiled(Spike)
+    at, module = np.array([0.777, -2.345]), compiled(Spike, backend)
     assert_agrees(module.gradient(POINT, at=at, width=5e-4), with_slopes(mean, POINT), 2e-7)
     if name != "a tent":
         assert module.forward(POINT, at=at, width=1e-6).loss == pytest.approx(mean(**POINT), 1e-7)
