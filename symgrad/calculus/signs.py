@@ -24,11 +24,16 @@ _RANGES: dict[Operation, tuple[float, float]] = {
 }
 
 
-def sign_of(root: Node) -> int:
+def signs_under(root: Node) -> dict[Node, int]:
+    """For all that `root` reads, operands first."""
     signs: dict[Node, int] = {}
     for node in topological_order([root]):
         signs[node] = _sign(node, [signs[operand] for operand in node.operands])
-    return signs[root]
+    return signs
+
+
+def sign_of(root: Node) -> int:
+    return signs_under(root)[root]
 
 
 def _sign(node: Node, operands: list[int]) -> int:
