@@ -18,8 +18,7 @@ from .bundling import bundle
 from .costs import costs, footprint, weights, work
 from .files import UNSIGNED, signed
 from .kernels import is_tangent_better, layouts_for, print_kernel
-from .naming import number_literal
-from .numpy_expressions import PER
+from .naming import PER, number_literal
 from .phrases import as_tuple
 from .preparation import PreparedJob, leaves_of, output_level, prepare, streams_of
 

@@ -11,6 +11,11 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 import sympy
 
+from ..language.graph import Level
+
+#: How generated code spells what a value has one of.
+PER = {Level.CALL: "PER_CALL", Level.ROW: "PER_ROW", Level.STEP: "PER_STEP"}
+
 
 class Names:
     """Gives each thing an identifier as near to its hint as no other thing, keyword or reserved name forbids."""

@@ -21,8 +21,7 @@ from .loops import (
     Routine,
     Statement,
 )
-from .naming import Names, number_literal
-from .numpy_expressions import PER
+from .naming import PER, Names, number_literal
 from .phrases import Phrase, applied, indented, literal
 from .schedule import FINISH, SETUP, Stage
 

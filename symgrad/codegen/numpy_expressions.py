@@ -9,13 +9,12 @@ from ..language.elementwise import ELEMENTWISE, Elementwise, is_condition, multi
 from ..language.graph import INPUT, Level, Node, constant
 from ..language.products import product
 from ..language.softmax import max_of
-from .naming import Names, number_literal
+from .naming import PER, Names, number_literal
 from .phrases import Phrase, applied, as_tuple, literal
 from .preparation import PreparedJob, is_outer
 from .schedule import SETUP, Program
 from .storage import is_absorbed
 
-PER = {Level.CALL: "PER_CALL", Level.ROW: "PER_ROW", Level.STEP: "PER_STEP"}
 #: What the printed code calls the object that serves each level.
 SERVER = {Level.CALL: "group", Level.ROW: "rows", Level.STEP: "block"}
 _FUNCTIONS = {

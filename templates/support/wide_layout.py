@@ -24,8 +24,8 @@ from .weights import Packed
 POINTS_IN_BLOCK = 96
 #: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
 ROWS_WITH_OWN_SUMS = 4
-#: Along a longer axis, going from point to point would skip through memory: in a block, and in a step.
-MOST_VECTORS_OUTSIDE = (2, 6)
+#: Along a longer axis, going from point to point would skip through memory.
+MOST_VECTORS_OUTSIDE = 2
 
 
 class WideSpan:
@@ -71,7 +71,7 @@ class WideSpan:
             yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
             return
         vectors = staged(parts_of(length, lanes), INT64)
-        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE[self.is_step])
+        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE)
         across, along = is_short.to(INT64), (~is_short).to(INT64)
         for outer in loop(0, where(is_short, vectors, self.count)):
             for inner in loop(0, where(is_short, self.count, vectors)):
