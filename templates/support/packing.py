@@ -8,8 +8,8 @@ from __future__ import annotations
 from typing import Any
 
 from .memory import Ramp, advanced, fewer, interleaved, lanes_below, load, parts_of, register_lanes, store, vectors_over
-from .staging import BOOL, INT64, Value, Variable, loop, staged, where
-from .tiles import outlined, pairwise_sum, panel_product, panels_over, share_of
+from .staging import BOOL, INT64, Value, Variable, loop, staged, when, where
+from .tiles import TILE_ROWS, Errand, outlined, pairwise_sum, panel_product, panels_over, share_of
 
 
 def packed_height(inner: Any, lanes: int) -> Any:
@@ -71,16 +71,23 @@ def packed_product(
     columns: Value,
     inner: Value,
     back: Value,
+    wanted: Value,
+    pace: Value,
     part: Value,
     parts: Value,
 ) -> None:
-    """C = A B, where B is read from its end if `back`."""
+    """C = A B, where B is read from its end if `back`. Meanwhile the memory at `wanted` is fetched, at this `pace`."""
+    errand = Errand(wanted, pace := where(part == 0, pace, 0))
     lanes = register_lanes(c.element.pointee)
     first, step = where(back, inner - 1, 0), where(back, -1, 1)
     for column, vectors in panels_over(columns, lanes, back, part, parts):
         panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
-        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes
-        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
+        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
+        with when(pace == 0):
+            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL))
+        with when(pace != 0):
+            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL), errand.next.value, pace)
+            errand.next.value = advanced(errand.next.value, pace * inner * parts_of(rows, TILE_ROWS))
 
 
 @outlined

@@ -74,6 +74,17 @@ def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
     builder.position_at_end(done)
 
 
+class Errand:
+    """Memory that a product fetches into the cache as it goes: `pace` numbers for each term of a tile."""
+
+    def __init__(self, start: Value, pace: Value) -> None:
+        self.next, self.pace = Variable(start), pace
+
+    def advance(self) -> None:
+        prefetch(self.next.value, 0, level=2)
+        self.next.value = advanced(self.next.value, self.pace)
+
+
 def multiply_tile(
     c: Value,
     c_row: Any,
@@ -87,6 +98,7 @@ def multiply_tile(
     height: int,
     width: int,
     sums_in_flight: int = SUMS_IN_FLIGHT,
+    errand: Errand | None = None,
 ) -> None:
     element = c.element.pointee
     lanes, cells = register_lanes(element), [(m, n) for m in range(height) for n in range(width)]
@@ -96,6 +108,8 @@ def multiply_tile(
     def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
         right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
         left = [load(a, m * a_row + k * a_inner) for m in range(height)]
+        if errand and len(cells) > SUMS_IN_FLIGHT:
+            errand.advance()
         for m, n in cells:
             into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
 
@@ -136,12 +150,23 @@ def panel_product(
     inner: Value,
     vectors: Value,
     adding: Value,
+    *start_and_pace: Value,
 ) -> None:
-    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides."""
+    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides, and last may come an errand."""
+    errand = Errand(*start_and_pace) if start_and_pace else None
     for width in each_case(vectors, range(1, widest_panel() + 1)):
         for first, count in balanced_cuts(rows, TILE_ROWS):
             for height in each_case(count, range(1, TILE_ROWS + 1)):
                 result, left = (advanced(c, first * c_row), c_row), (advanced(a, first * a_row), a_row, a_inner)
                 multiply_tile(
-                    *result, *left, b, b_row, inner, adding, height, width, SUMS_IN_FLIGHT // (1 + (height == 1))
+                    *result,
+                    *left,
+                    b,
+                    b_row,
+                    inner,
+                    adding,
+                    height,
+                    width,
+                    SUMS_IN_FLIGHT // (1 + (height == 1)),
+                    errand,
                 )

@@ -6,16 +6,18 @@ import functools
 from typing import Any
 
 from .buffers import Buffer, first_row
-from .memory import advanced, counts, parts_of, register_lanes
+from .memory import advanced, counts, fewer, more, parts_of, register_lanes
 from .narrow_products import group_for, narrow_product, pack_narrow
 from .packing import dot_products, only_product, pack_panels, packed_height, packed_product
 from .points import SHARED, Point
-from .staging import BOOL, INT64, Value, Variable, staged, when, where
+from .staging import BOOL, INT64, Value, Variable, bit_width, staged, when, where
 from .teams import share_matrix
-from .tiles import each_case, multiply_tile, panel_product, panels_over, widest_panel
+from .tiles import TILE_ROWS, each_case, multiply_tile, panel_product, panels_over, widest_panel
 
 #: What it costs to copy one weight, in multiply-adds.
 WORK_TO_PACK = 12
+#: A longer tape leaves the caches before it is read.
+CACHED_TAPE_BYTES = 3 * 2**20
 
 
 class Packed:
@@ -65,12 +67,23 @@ class Packed:
         with when(~is_done):
             self.kernel.stop_if_asked()
             # Every other product starts from the end, which is still in the cache.
-            wide = self.panels.pointer, self.columns, self.inputs, self.backward.value
+            wide = self.panels.pointer, self.columns, self.inputs, self.backward.value, *self._errand(span)
             self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide)
             self.backward.value = ~self.backward.value
             with when(self.group > 1):
                 narrow = self._narrow_panel(), self.inputs, self.group
                 narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow)
+
+    def _errand(self, span: Any) -> tuple[Any, Any]:
+        """The first product of a step fetches the tape of the next step: from where, and at what pace."""
+        start, span.next_tape = span.next_tape, None
+        if start is None:
+            return self.panels.pointer, 0
+        tape, pace = self.kernel.tape, Variable(staged(0, INT64))
+        with when(tape.length * (bit_width(tape.element) // 8) > CACHED_TAPE_BYTES):
+            terms = parts_of(self.vectors, widest_panel()) * self.inputs * parts_of(span.rows, TILE_ROWS)
+            pace.value = fewer(parts_of(span.rows * tape.point_stride, more(terms, 1)), self.kernel.lanes)
+        return start, pace.value
 
     def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
         source = *self.matrix, self.outputs, self.inputs

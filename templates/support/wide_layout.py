@@ -13,7 +13,19 @@ from typing import Any
 from .buffers import Buffer, Tally
 from .kernel import Kernel
 from .matrix_sums import OuterTally, TableTally
-from .memory import Ramp, counted, fewer, lanes_below, load, more, parts_of, register_lanes, store, vectors_over
+from .memory import (
+    Ramp,
+    advanced,
+    counted,
+    fewer,
+    lanes_below,
+    load,
+    more,
+    parts_of,
+    register_lanes,
+    store,
+    vectors_over,
+)
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .staging import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, staged, where
 from .tiles import TILE_ROWS
@@ -40,6 +52,7 @@ class WideSpan:
         self.blocks: Any = 0
         self.position: Any = 0
         self.ahead: Any = None
+        self.next_tape: Value | None = None
         self.is_step = isinstance(steps, int)
 
     def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
@@ -84,7 +97,10 @@ class WideSpan:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
             span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
-            span.ahead = self.ahead
+            span.ahead, tape = self.ahead, self.kernel.tape
+            if tape and not self.kernel.variant.one_row:
+                place = self.tape + span.start + (-self.rows if self.backward else self.rows)
+                span.next_tape = advanced(tape.pointer, place * tape.point_stride)
             yield span
 
     def block(self, number: Value, backward: bool) -> WideSpan:
@@ -106,6 +122,9 @@ class WideKernel(Kernel):
         self.lanes = self.row_lanes = register_lanes(self.real_type)
         self.weights: Any = 0
         self.matrices: list[Packed] = []
+        #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
+        self.tape: Buffer | None = None
+        self.starts_on_tape: dict[Buffer, Any] = {}
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -146,6 +165,23 @@ class WideKernel(Kernel):
         self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
         columns = ("rows", "steps", "step", "tape") * self.variant.ragged
         self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
+        self._join_tapes()
+
+    def _join_tapes(self) -> None:
+        end: Any = 0
+        for buffer in [buffer for buffer in self.buffers if buffer.lifetime == TAPE and buffer.shape]:
+            self.buffers.remove(buffer)
+            self.lay_out(buffer)
+            self.starts_on_tape[buffer], end = end, end + buffer.point_stride
+        self.tape = self.reserve(TAPE, (end,), self.real_type) if self.starts_on_tape else None
+
+    def allocate(self) -> Point:
+        call = super().allocate()
+        for buffer, start in self.starts_on_tape.items():
+            assert self.tape
+            buffer.pointer = advanced(self.tape.pointer, start)
+            buffer.point_stride = buffer.block_stride = self.tape.point_stride
+        return call
 
     def lay_out(self, buffer: Buffer) -> None:
         size: Any = 1
