@@ -152,7 +152,7 @@ def panel_product(
     adding: Value,
     *start_and_pace: Value,
 ) -> None:
-    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides, and last may come an errand."""
+    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides. An errand may end them."""
     errand = Errand(*start_and_pace) if start_and_pace else None
     for width in each_case(vectors, range(1, widest_panel() + 1)):
         for first, count in balanced_cuts(rows, TILE_ROWS):
