@@ -86,16 +86,16 @@ Gradients:
     ∂L/∂b_mu2 = δmu2
     ∂L/∂W_d2 = δlog_d2·featuresᵀ
     ∂L/∂b_d2 = δlog_d2
-    ∂L/∂G2 = δh2·xi2ᵀ + 2·G2 / 2
-    ∂L/∂W_in2 = δu_4·h2ᵀ + 2·W_in2 / 2
-    ∂L/∂b_in2 = δu_4 + 2·b_in2 / 2
-    ∂L/∂W_out2 = δh1·hidden2ᵀ + 2·W_out2 / 2
-    ∂L/∂b_out2 = δh1 + 2·b_out2 / 2
-    ∂L/∂G1 = δh1·xi1ᵀ + 2·G1 / 2
-    ∂L/∂W_in1 = δu_5·h1ᵀ + 2·W_in1 / 2
-    ∂L/∂b_in1 = δu_5 + 2·b_in1 / 2
-    ∂L/∂W_out1 = δeta·hidden1ᵀ + 2·W_out1 / 2
-    ∂L/∂b_out1 = δeta + 2·b_out1 / 2
+    ∂L/∂G2 = δh2·xi2ᵀ + G2
+    ∂L/∂W_in2 = δu_4·h2ᵀ + W_in2
+    ∂L/∂b_in2 = δu_4 + b_in2
+    ∂L/∂W_out2 = δh1·hidden2ᵀ + W_out2
+    ∂L/∂b_out2 = δh1 + b_out2
+    ∂L/∂G1 = δh1·xi1ᵀ + G1
+    ∂L/∂W_in1 = δu_5·h1ᵀ + W_in1
+    ∂L/∂b_in1 = δu_5 + b_in1
+    ∂L/∂W_out1 = δeta·hidden1ᵀ + W_out1
+    ∂L/∂b_out1 = δeta + b_out1
 
 Tested to 1e-30 against high-precision differences: the model at 2 points, and 12 rules alone.
 
@@ -111,15 +111,23 @@ It rests on:
     derivative-negative: proved
     derivative-power: proved
     derivative-relu: proved
+    derivative-scale: proved
     derivative-softplus: proved
     derivative-subtract: proved
     estimator-reparam: proved
+    expansion-arithmetic: proved
+    expansion-matmul: proved
+    expansion-outer: proved
+    expansion-power: proved
+    expansion-relu: proved
+    expansion-scale: proved
     law-std: proved
 """
 # ruff: noqa: E501
 
 from __future__ import annotations
 
+import atexit
 import bisect
 import contextlib
 import contextvars
@@ -132,18 +140,23 @@ import operator
 import os
 import pickle
 import queue
+import re
+import sys
 import threading
 import time
 import types as python_types
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from fractions import Fraction
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
@@ -190,32 +203,32 @@ def objective(params, **inputs):
 
 def forward_wide(kernel):
     D, H, K1, K2 = kernel.sizes
-    G1 = kernel.argument("G1", SHARED, K1, K1)
-    W_in1 = kernel.argument("W_in1", SHARED, H, K1)
-    b_in1 = kernel.argument("b_in1", SHARED, H)
-    b_in2 = kernel.argument("b_in2", SHARED, H)
-    W_out1 = kernel.argument("W_out1", SHARED, D, H)
-    b_out1 = kernel.argument("b_out1", SHARED, D)
-    G2 = kernel.argument("G2", SHARED, K2, K2)
-    W_in2 = kernel.argument("W_in2", SHARED, H, K2)
-    W_out2 = kernel.argument("W_out2", SHARED, K1, H)
-    b_out2 = kernel.argument("b_out2", SHARED, K1)
-    W_features = kernel.argument("W_features", SHARED, H, D)
-    W_d1 = kernel.argument("W_d1", SHARED, K1, H)
-    W_mu1 = kernel.argument("W_mu1", SHARED, K1, H)
-    W_d2 = kernel.argument("W_d2", SHARED, K2, H)
-    W_mu2 = kernel.argument("W_mu2", SHARED, K2, H)
-    noise_xi1 = kernel.argument("noise:xi1", ROW, K1)
-    noise_xi2 = kernel.argument("noise:xi2", ROW, K2)
-    v = kernel.argument("v", ROW, D)
-    b_features = kernel.argument("b_features", SHARED, H)
-    b_d1 = kernel.argument("b_d1", SHARED, K1)
-    b_mu1 = kernel.argument("b_mu1", SHARED, K1)
-    b_d2 = kernel.argument("b_d2", SHARED, K2)
-    b_mu2 = kernel.argument("b_mu2", SHARED, K2)
-    weight_penalty = kernel.argument("weight:penalty", SHARED)
-    output_log_weight = kernel.argument("output:log_weight", ROW)
-    loss = kernel.summand()
+    G1 = kernel.argument("G1", PER_CALL, K1, K1)
+    W_in1 = kernel.argument("W_in1", PER_CALL, H, K1)
+    b_in1 = kernel.argument("b_in1", PER_CALL, H)
+    b_in2 = kernel.argument("b_in2", PER_CALL, H)
+    W_out1 = kernel.argument("W_out1", PER_CALL, D, H)
+    b_out1 = kernel.argument("b_out1", PER_CALL, D)
+    G2 = kernel.argument("G2", PER_CALL, K2, K2)
+    W_in2 = kernel.argument("W_in2", PER_CALL, H, K2)
+    W_out2 = kernel.argument("W_out2", PER_CALL, K1, H)
+    b_out2 = kernel.argument("b_out2", PER_CALL, K1)
+    W_features = kernel.argument("W_features", PER_CALL, H, D)
+    W_d1 = kernel.argument("W_d1", PER_CALL, K1, H)
+    W_mu1 = kernel.argument("W_mu1", PER_CALL, K1, H)
+    W_d2 = kernel.argument("W_d2", PER_CALL, K2, H)
+    W_mu2 = kernel.argument("W_mu2", PER_CALL, K2, H)
+    noise_xi1 = kernel.argument("noise:xi1", PER_ROW, K1)
+    noise_xi2 = kernel.argument("noise:xi2", PER_ROW, K2)
+    v = kernel.argument("v", PER_ROW, D)
+    b_features = kernel.argument("b_features", PER_CALL, H)
+    b_d1 = kernel.argument("b_d1", PER_CALL, K1)
+    b_mu1 = kernel.argument("b_mu1", PER_CALL, K1)
+    b_d2 = kernel.argument("b_d2", PER_CALL, K2)
+    b_mu2 = kernel.argument("b_mu2", PER_CALL, K2)
+    weight_penalty = kernel.argument("weight:penalty", PER_CALL)
+    output_log_weight = kernel.argument("output:log_weight", PER_ROW)
+    loss = kernel.summand("loss")
     W_features_packed = kernel.packed(H, D)
     W_d1_packed = kernel.packed(K1, H)
     W_mu1_packed = kernel.packed(K1, H)
@@ -230,83 +243,83 @@ def forward_wide(kernel):
     xi1_noise = kernel.noise(ROW, K1)
     xi2_noise = kernel.noise(ROW, K2)
     v_rows = kernel.buffer(ROW, D)
-    t1 = kernel.buffer(ROW, H)
+    W_features_v = kernel.buffer(ROW, H)
     features = kernel.buffer(ROW, H)
+    W_d1_features = kernel.buffer(ROW, K1)
     t2 = kernel.buffer(ROW, K1)
-    t4 = kernel.buffer(ROW, K1)
-    t7 = kernel.buffer(ROW, K1)
-    t6 = kernel.buffer(ROW, K1)
+    W_mu1_features = kernel.buffer(ROW, K1)
+    exp_log_d1 = kernel.buffer(ROW, K1)
     xi1 = kernel.buffer(ROW, K1)
-    t11 = kernel.buffer(ROW, K2)
-    t13 = kernel.buffer(ROW, K2)
-    t16 = kernel.buffer(ROW, K2)
-    t15 = kernel.buffer(ROW, K2)
+    W_d2_features = kernel.buffer(ROW, K2)
+    t8 = kernel.buffer(ROW, K2)
+    W_mu2_features = kernel.buffer(ROW, K2)
+    exp_log_d2 = kernel.buffer(ROW, K2)
     xi2 = kernel.buffer(ROW, K2)
     h2 = kernel.buffer(ROW, K2)
-    t20 = kernel.buffer(ROW, H)
+    W_in2_h2 = kernel.buffer(ROW, H)
     hidden2 = kernel.buffer(ROW, H)
-    t21 = kernel.buffer(ROW, K1)
-    t22 = kernel.buffer(ROW, K1)
+    W_out2_hidden2 = kernel.buffer(ROW, K1)
+    G1_xi1 = kernel.buffer(ROW, K1)
     h1 = kernel.buffer(ROW, K1)
-    t23 = kernel.buffer(ROW, H)
+    W_in1_h1 = kernel.buffer(ROW, H)
     hidden1 = kernel.buffer(ROW, H)
-    t24 = kernel.buffer(ROW, D)
-    t8 = kernel.buffer(ROW)
-    t5 = kernel.buffer(ROW)
-    t17 = kernel.buffer(ROW)
-    t14 = kernel.buffer(ROW)
+    W_out1_hidden1 = kernel.buffer(ROW, D)
+    t4 = kernel.buffer(ROW)
+    t3 = kernel.buffer(ROW)
     t10 = kernel.buffer(ROW)
-    t19 = kernel.buffer(ROW)
+    t9 = kernel.buffer(ROW)
+    t6 = kernel.buffer(ROW)
+    t12 = kernel.buffer(ROW)
     penalty = kernel.buffer(SHARED)
-    t26 = kernel.tally(SHARED)
+    loss_sum = kernel.tally(SHARED)
     p = kernel.allocate()
-    t29_so_far = kernel.running(p, "sum")
+    t15_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(K1):
-            t29_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
-    t29 = t29_so_far.value
-    t30_so_far = kernel.running(p, "sum")
+            t15_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
+    t15 = t15_so_far.value
+    t16_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K1):
-            t30_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
-    t30 = t30_so_far.value
-    t31_so_far = kernel.running(p, "sum")
-    t32_so_far = kernel.running(p, "sum")
+            t16_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
+    t16 = t16_so_far.value
+    t17_so_far = kernel.running(p, "sum")
+    t18_so_far = kernel.running(p, "sum")
     for j in kernel.along(H):
-        t31_so_far.add(b_in1[p, j] * b_in1[p, j], j)
-        t32_so_far.add(b_in2[p, j] * b_in2[p, j], j)
-    t31 = t31_so_far.value
-    t32 = t32_so_far.value
-    t33_so_far = kernel.running(p, "sum")
+        t17_so_far.add(b_in1[p, j] * b_in1[p, j], j)
+        t18_so_far.add(b_in2[p, j] * b_in2[p, j], j)
+    t17 = t17_so_far.value
+    t18 = t18_so_far.value
+    t19_so_far = kernel.running(p, "sum")
     for i in kernel.each(D):
         for j in kernel.along(H):
-            t33_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
-    t33 = t33_so_far.value
-    t34_so_far = kernel.running(p, "sum")
+            t19_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
+    t19 = t19_so_far.value
+    t20_so_far = kernel.running(p, "sum")
     for j in kernel.along(D):
-        t34_so_far.add(b_out1[p, j] * b_out1[p, j], j)
-    t34 = t34_so_far.value
-    t35_so_far = kernel.running(p, "sum")
+        t20_so_far.add(b_out1[p, j] * b_out1[p, j], j)
+    t20 = t20_so_far.value
+    t21_so_far = kernel.running(p, "sum")
     for i in kernel.each(K2):
         for j in kernel.along(K2):
-            t35_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
-    t35 = t35_so_far.value
-    t36_so_far = kernel.running(p, "sum")
+            t21_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
+    t21 = t21_so_far.value
+    t22_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K2):
-            t36_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
-    t36 = t36_so_far.value
-    t37_so_far = kernel.running(p, "sum")
+            t22_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
+    t22 = t22_so_far.value
+    t23_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(H):
-            t37_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
-    t37 = t37_so_far.value
-    t38_so_far = kernel.running(p, "sum")
+            t23_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
+    t23 = t23_so_far.value
+    t24_so_far = kernel.running(p, "sum")
     for j in kernel.along(K1):
-        t38_so_far.add(b_out2[p, j] * b_out2[p, j], j)
-    t38 = t38_so_far.value
-    t39 = t29 + t30 + t31 + t33 + t34 + t35 + t36 + t32 + t37 + t38
-    penalty[p] = t39 / 2.0
+        t24_so_far.add(b_out2[p, j] * b_out2[p, j], j)
+    t24 = t24_so_far.value
+    t25 = t15 + t16 + t17 + t19 + t20 + t21 + t22 + t18 + t23 + t24
+    penalty[p] = t25 / 2.0
     W_features_packed.pack(W_features)
     W_d1_packed.pack(W_d1)
     W_mu1_packed.pack(W_mu1)
@@ -322,354 +335,349 @@ def forward_wide(kernel):
     for group in kernel.groups():
         draw_normals(kernel, group, xi1_noise, noise_xi1, "noise:xi1", 0, per_step=False)
         draw_normals(kernel, group, xi2_noise, noise_xi2, "noise:xi2", 1, per_step=False)
+        for p, j in group.entries(D):
+            v_rows[p, j] = v[p, j]
+        W_features_packed.multiply(group, W_features_v, v_rows)
+        for p, j in group.entries(H):
+            features[p, j] = maximum(W_features_v[p, j] + b_features[p, j], 0.0)
+        W_d1_packed.multiply(group, W_d1_features, features)
         for p in group.points():
-            for j in kernel.along(D):
-                v_rows[p, j] = v[p, j]
-        W_features_packed.multiply(group, t1, v_rows)
-        for p in group.points():
-            for j in kernel.along(H):
-                features[p, j] = maximum(t1[p, j] + b_features[p, j], 0.0)
-        W_d1_packed.multiply(group, t2, features)
-        for p in group.points():
-            t5_so_far = kernel.running(p, "sum")
+            t3_so_far = kernel.running(p, "sum")
             for j in kernel.along(K1):
-                log_d1 = t2[p, j] + b_d1[p, j]
-                t3 = -log_d1 / 2.0
-                t4[p, j] = exp(t3)
-                t5_so_far.add(2.0 * t3, j)
-                t6[p, j] = exp(log_d1)
-            t5[p] = t5_so_far.value
-        W_mu1_packed.multiply(group, t7, features)
+                log_d1 = W_d1_features[p, j] + b_d1[p, j]
+                t1 = -log_d1 / 2.0
+                t2[p, j] = exp(t1)
+                t3_so_far.add(2.0 * t1, j)
+                exp_log_d1[p, j] = exp(log_d1)
+            t3[p] = t3_so_far.value
+        W_mu1_packed.multiply(group, W_mu1_features, features)
         for p in group.points():
-            t8_so_far = kernel.running(p, "sum")
+            t4_so_far = kernel.running(p, "sum")
+            t6_so_far = kernel.running(p, "sum")
+            for j in kernel.along(K1):
+                mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+                t4_so_far.add(t2[p, j] * t2[p, j] + mu1 * mu1 - 1.0, j)
+                xi1[p, j] = xi1_ = mu1 + t2[p, j] * xi1_noise[p, j]
+                t5 = xi1_ - mu1
+                log_d1 = W_d1_features[p, j] + b_d1[p, j]
+                t6_so_far.add(exp_log_d1[p, j] * (t5 * t5) - log_d1 - xi1_ * xi1_, j)
+            t4[p] = t4_so_far.value
+            t6[p] = t6_so_far.value
+        W_d2_packed.multiply(group, W_d2_features, features)
+        for p in group.points():
+            t9_so_far = kernel.running(p, "sum")
+            for j in kernel.along(K2):
+                log_d2 = W_d2_features[p, j] + b_d2[p, j]
+                t7 = -log_d2 / 2.0
+                t8[p, j] = exp(t7)
+                t9_so_far.add(2.0 * t7, j)
+                exp_log_d2[p, j] = exp(log_d2)
+            t9[p] = t9_so_far.value
+        W_mu2_packed.multiply(group, W_mu2_features, features)
+        for p in group.points():
             t10_so_far = kernel.running(p, "sum")
-            for j in kernel.along(K1):
-                mu1 = t7[p, j] + b_mu1[p, j]
-                t8_so_far.add(t4[p, j] * t4[p, j] + mu1 * mu1 - 1.0, j)
-                xi1[p, j] = xi1_ = mu1 + t4[p, j] * xi1_noise[p, j]
-                t9 = xi1_ - mu1
-                log_d1 = t2[p, j] + b_d1[p, j]
-                t10_so_far.add(t6[p, j] * (t9 * t9) - log_d1 - xi1_ * xi1_, j)
-            t8[p] = t8_so_far.value
+            t12_so_far = kernel.running(p, "sum")
+            for j in kernel.along(K2):
+                mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+                t10_so_far.add(t8[p, j] * t8[p, j] + mu2 * mu2 - 1.0, j)
+                xi2[p, j] = xi2_ = mu2 + t8[p, j] * xi2_noise[p, j]
+                t11 = xi2_ - mu2
+                log_d2 = W_d2_features[p, j] + b_d2[p, j]
+                t12_so_far.add(exp_log_d2[p, j] * (t11 * t11) - log_d2 - xi2_ * xi2_, j)
             t10[p] = t10_so_far.value
-        W_d2_packed.multiply(group, t11, features)
-        for p in group.points():
-            t14_so_far = kernel.running(p, "sum")
-            for j in kernel.along(K2):
-                log_d2 = t11[p, j] + b_d2[p, j]
-                t12 = -log_d2 / 2.0
-                t13[p, j] = exp(t12)
-                t14_so_far.add(2.0 * t12, j)
-                t15[p, j] = exp(log_d2)
-            t14[p] = t14_so_far.value
-        W_mu2_packed.multiply(group, t16, features)
-        for p in group.points():
-            t17_so_far = kernel.running(p, "sum")
-            t19_so_far = kernel.running(p, "sum")
-            for j in kernel.along(K2):
-                mu2 = t16[p, j] + b_mu2[p, j]
-                t17_so_far.add(t13[p, j] * t13[p, j] + mu2 * mu2 - 1.0, j)
-                xi2[p, j] = xi2_ = mu2 + t13[p, j] * xi2_noise[p, j]
-                t18 = xi2_ - mu2
-                log_d2 = t11[p, j] + b_d2[p, j]
-                t19_so_far.add(t15[p, j] * (t18 * t18) - log_d2 - xi2_ * xi2_, j)
-            t17[p] = t17_so_far.value
-            t19[p] = t19_so_far.value
+            t12[p] = t12_so_far.value
         G2_packed.multiply(group, h2, xi2)
-        W_in2_packed.multiply(group, t20, h2)
-        for p in group.points():
-            for j in kernel.along(H):
-                hidden2[p, j] = maximum(t20[p, j] + b_in2[p, j], 0.0)
-        W_out2_packed.multiply(group, t21, hidden2)
-        G1_packed.multiply(group, t22, xi1)
-        for p in group.points():
-            for j in kernel.along(K1):
-                h1[p, j] = t21[p, j] + b_out2[p, j] + t22[p, j]
-        W_in1_packed.multiply(group, t23, h1)
-        for p in group.points():
-            for j in kernel.along(H):
-                hidden1[p, j] = maximum(t23[p, j] + b_in1[p, j], 0.0)
-        W_out1_packed.multiply(group, t24, hidden1)
+        W_in2_packed.multiply(group, W_in2_h2, h2)
+        for p, j in group.entries(H):
+            hidden2[p, j] = maximum(W_in2_h2[p, j] + b_in2[p, j], 0.0)
+        W_out2_packed.multiply(group, W_out2_hidden2, hidden2)
+        G1_packed.multiply(group, G1_xi1, xi1)
+        for p, j in group.entries(K1):
+            h1[p, j] = W_out2_hidden2[p, j] + b_out2[p, j] + G1_xi1[p, j]
+        W_in1_packed.multiply(group, W_in1_h1, h1)
+        for p, j in group.entries(H):
+            hidden1[p, j] = maximum(W_in1_h1[p, j] + b_in1[p, j], 0.0)
+        W_out1_packed.multiply(group, W_out1_hidden1, hidden1)
         for p in group.points():
             misfit_so_far = kernel.running(p, "sum")
             for j in kernel.along(D):
-                eta = t24[p, j] + b_out1[p, j]
-                t25 = softplus(eta)
-                misfit_so_far.add(t25 - v[p, j] * eta, j)
+                eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                softplus_eta = softplus(eta)
+                misfit_so_far.add(softplus_eta - v[p, j] * eta, j)
             misfit = misfit_so_far.value
-            divergence = 0.5 * (t8[p] - t5[p]) + 0.5 * (t17[p] - t14[p])
-            t26.add(divergence + misfit, p)
-            t27 = t10[p] / 2.0
-            t28 = t19[p] / 2.0
-            log_ratio = t27 + t28
+            divergence = 0.5 * (t4[p] - t3[p]) + 0.5 * (t10[p] - t9[p])
+            loss_sum.add(divergence + misfit, p)
+            t13 = t6[p] / 2.0
+            t14 = t12[p] / 2.0
+            log_ratio = t13 + t14
             output_log_weight[p] = log_ratio - misfit
 
     p = kernel.call
-    t40 = where((weight_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, weight_penalty[p] * penalty[p])
-    loss[p] = t40 + t26[p]
+    t26 = where((weight_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, weight_penalty[p] * penalty[p])
+    loss[p] = t26 + loss_sum[p]
 
 
 def forward_lanes(kernel):
     D, H, K1, K2 = kernel.sizes
-    G1 = kernel.argument("G1", SHARED, K1, K1)
-    W_in1 = kernel.argument("W_in1", SHARED, H, K1)
-    b_in1 = kernel.argument("b_in1", SHARED, H)
-    b_in2 = kernel.argument("b_in2", SHARED, H)
-    W_out1 = kernel.argument("W_out1", SHARED, D, H)
-    b_out1 = kernel.argument("b_out1", SHARED, D)
-    G2 = kernel.argument("G2", SHARED, K2, K2)
-    W_in2 = kernel.argument("W_in2", SHARED, H, K2)
-    W_out2 = kernel.argument("W_out2", SHARED, K1, H)
-    b_out2 = kernel.argument("b_out2", SHARED, K1)
-    noise_xi1 = kernel.argument("noise:xi1", ROW, K1)
-    noise_xi2 = kernel.argument("noise:xi2", ROW, K2)
-    W_features = kernel.argument("W_features", SHARED, H, D)
-    v = kernel.argument("v", ROW, D)
-    b_features = kernel.argument("b_features", SHARED, H)
-    W_d1 = kernel.argument("W_d1", SHARED, K1, H)
-    W_mu1 = kernel.argument("W_mu1", SHARED, K1, H)
-    b_d1 = kernel.argument("b_d1", SHARED, K1)
-    b_mu1 = kernel.argument("b_mu1", SHARED, K1)
-    W_d2 = kernel.argument("W_d2", SHARED, K2, H)
-    W_mu2 = kernel.argument("W_mu2", SHARED, K2, H)
-    b_d2 = kernel.argument("b_d2", SHARED, K2)
-    b_mu2 = kernel.argument("b_mu2", SHARED, K2)
-    weight_penalty = kernel.argument("weight:penalty", SHARED)
-    output_log_weight = kernel.argument("output:log_weight", ROW)
-    loss = kernel.summand()
+    G1 = kernel.argument("G1", PER_CALL, K1, K1)
+    W_in1 = kernel.argument("W_in1", PER_CALL, H, K1)
+    b_in1 = kernel.argument("b_in1", PER_CALL, H)
+    b_in2 = kernel.argument("b_in2", PER_CALL, H)
+    W_out1 = kernel.argument("W_out1", PER_CALL, D, H)
+    b_out1 = kernel.argument("b_out1", PER_CALL, D)
+    G2 = kernel.argument("G2", PER_CALL, K2, K2)
+    W_in2 = kernel.argument("W_in2", PER_CALL, H, K2)
+    W_out2 = kernel.argument("W_out2", PER_CALL, K1, H)
+    b_out2 = kernel.argument("b_out2", PER_CALL, K1)
+    noise_xi1 = kernel.argument("noise:xi1", PER_ROW, K1)
+    noise_xi2 = kernel.argument("noise:xi2", PER_ROW, K2)
+    W_features = kernel.argument("W_features", PER_CALL, H, D)
+    v = kernel.argument("v", PER_ROW, D)
+    b_features = kernel.argument("b_features", PER_CALL, H)
+    W_d1 = kernel.argument("W_d1", PER_CALL, K1, H)
+    W_mu1 = kernel.argument("W_mu1", PER_CALL, K1, H)
+    b_d1 = kernel.argument("b_d1", PER_CALL, K1)
+    b_mu1 = kernel.argument("b_mu1", PER_CALL, K1)
+    W_d2 = kernel.argument("W_d2", PER_CALL, K2, H)
+    W_mu2 = kernel.argument("W_mu2", PER_CALL, K2, H)
+    b_d2 = kernel.argument("b_d2", PER_CALL, K2)
+    b_mu2 = kernel.argument("b_mu2", PER_CALL, K2)
+    weight_penalty = kernel.argument("weight:penalty", PER_CALL)
+    output_log_weight = kernel.argument("output:log_weight", PER_ROW)
+    loss = kernel.summand("loss")
     xi1_noise = kernel.noise(ROW, K1)
     xi2_noise = kernel.noise(ROW, K2)
-    t1 = kernel.buffer(POINT, H)
+    W_features_v = kernel.buffer(POINT, H)
     features = kernel.buffer(POINT, H)
-    t2 = kernel.buffer(POINT, K1)
-    t3 = kernel.buffer(POINT, K1)
+    W_d1_features = kernel.buffer(POINT, K1)
+    W_mu1_features = kernel.buffer(POINT, K1)
     xi1 = kernel.buffer(POINT, K1)
-    t11 = kernel.buffer(POINT, K2)
-    t12 = kernel.buffer(POINT, K2)
+    W_d2_features = kernel.buffer(POINT, K2)
+    W_mu2_features = kernel.buffer(POINT, K2)
     xi2 = kernel.buffer(POINT, K2)
     h2 = kernel.buffer(POINT, K2)
-    t20 = kernel.buffer(POINT, H)
+    W_in2_h2 = kernel.buffer(POINT, H)
     hidden2 = kernel.buffer(POINT, H)
-    t21 = kernel.buffer(POINT, K1)
-    t22 = kernel.buffer(POINT, K1)
+    W_out2_hidden2 = kernel.buffer(POINT, K1)
+    G1_xi1 = kernel.buffer(POINT, K1)
     h1 = kernel.buffer(POINT, K1)
-    t23 = kernel.buffer(POINT, H)
+    W_in1_h1 = kernel.buffer(POINT, H)
     hidden1 = kernel.buffer(POINT, H)
-    t24 = kernel.buffer(POINT, D)
+    W_out1_hidden1 = kernel.buffer(POINT, D)
     penalty = kernel.buffer(SHARED)
-    t26 = kernel.tally(SHARED)
+    loss_sum = kernel.tally(SHARED)
     p = kernel.allocate()
-    t29_so_far = kernel.running(p, "sum")
+    t15_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(K1):
-            t29_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
-    t29 = t29_so_far.value
-    t30_so_far = kernel.running(p, "sum")
+            t15_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
+    t15 = t15_so_far.value
+    t16_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K1):
-            t30_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
-    t30 = t30_so_far.value
-    t31_so_far = kernel.running(p, "sum")
-    t32_so_far = kernel.running(p, "sum")
+            t16_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
+    t16 = t16_so_far.value
+    t17_so_far = kernel.running(p, "sum")
+    t18_so_far = kernel.running(p, "sum")
     for j in kernel.along(H):
-        t31_so_far.add(b_in1[p, j] * b_in1[p, j], j)
-        t32_so_far.add(b_in2[p, j] * b_in2[p, j], j)
-    t31 = t31_so_far.value
-    t32 = t32_so_far.value
-    t33_so_far = kernel.running(p, "sum")
+        t17_so_far.add(b_in1[p, j] * b_in1[p, j], j)
+        t18_so_far.add(b_in2[p, j] * b_in2[p, j], j)
+    t17 = t17_so_far.value
+    t18 = t18_so_far.value
+    t19_so_far = kernel.running(p, "sum")
     for i in kernel.each(D):
         for j in kernel.along(H):
-            t33_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
-    t33 = t33_so_far.value
-    t34_so_far = kernel.running(p, "sum")
+            t19_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
+    t19 = t19_so_far.value
+    t20_so_far = kernel.running(p, "sum")
     for j in kernel.along(D):
-        t34_so_far.add(b_out1[p, j] * b_out1[p, j], j)
-    t34 = t34_so_far.value
-    t35_so_far = kernel.running(p, "sum")
+        t20_so_far.add(b_out1[p, j] * b_out1[p, j], j)
+    t20 = t20_so_far.value
+    t21_so_far = kernel.running(p, "sum")
     for i in kernel.each(K2):
         for j in kernel.along(K2):
-            t35_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
-    t35 = t35_so_far.value
-    t36_so_far = kernel.running(p, "sum")
+            t21_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
+    t21 = t21_so_far.value
+    t22_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K2):
-            t36_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
-    t36 = t36_so_far.value
-    t37_so_far = kernel.running(p, "sum")
+            t22_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
+    t22 = t22_so_far.value
+    t23_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(H):
-            t37_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
-    t37 = t37_so_far.value
-    t38_so_far = kernel.running(p, "sum")
+            t23_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
+    t23 = t23_so_far.value
+    t24_so_far = kernel.running(p, "sum")
     for j in kernel.along(K1):
-        t38_so_far.add(b_out2[p, j] * b_out2[p, j], j)
-    t38 = t38_so_far.value
-    t39 = t29 + t30 + t31 + t33 + t34 + t35 + t36 + t32 + t37 + t38
-    penalty[p] = t39 / 2.0
+        t24_so_far.add(b_out2[p, j] * b_out2[p, j], j)
+    t24 = t24_so_far.value
+    t25 = t15 + t16 + t17 + t19 + t20 + t21 + t22 + t18 + t23 + t24
+    penalty[p] = t25 / 2.0
 
     for group in kernel.groups():
         draw_normals(kernel, group, xi1_noise, noise_xi1, "noise:xi1", 0, per_step=False)
         draw_normals(kernel, group, xi2_noise, noise_xi2, "noise:xi2", 1, per_step=False)
         for p in group.points():
             for i in kernel.each(H):
-                t1_so_far = kernel.running(p, "sum")
+                W_features_v_so_far = kernel.running(p, "sum")
                 for j in kernel.along(D):
-                    t1_so_far.add(W_features[p, i, j] * v[p, j], j)
-                t1[p, i] = t1_so_far.value
+                    W_features_v_so_far.add(W_features[p, i, j] * v[p, j], j)
+                W_features_v[p, i] = W_features_v_so_far.value
             for j in kernel.along(H):
-                features[p, j] = maximum(t1[p, j] + b_features[p, j], 0.0)
+                features[p, j] = maximum(W_features_v[p, j] + b_features[p, j], 0.0)
             for i in kernel.each(K1):
-                t2_so_far = kernel.running(p, "sum")
-                t3_so_far = kernel.running(p, "sum")
+                W_d1_features_so_far = kernel.running(p, "sum")
+                W_mu1_features_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t2_so_far.add(W_d1[p, i, j] * features[p, j], j)
-                    t3_so_far.add(W_mu1[p, i, j] * features[p, j], j)
-                t2[p, i] = t2_so_far.value
-                t3[p, i] = t3_so_far.value
+                    W_d1_features_so_far.add(W_d1[p, i, j] * features[p, j], j)
+                    W_mu1_features_so_far.add(W_mu1[p, i, j] * features[p, j], j)
+                W_d1_features[p, i] = W_d1_features_so_far.value
+                W_mu1_features[p, i] = W_mu1_features_so_far.value
+            t3_so_far = kernel.running(p, "sum")
+            t4_so_far = kernel.running(p, "sum")
             t6_so_far = kernel.running(p, "sum")
-            t7_so_far = kernel.running(p, "sum")
-            t10_so_far = kernel.running(p, "sum")
             for j in kernel.along(K1):
-                log_d1 = t2[p, j] + b_d1[p, j]
-                t4 = -log_d1 / 2.0
-                t5 = exp(t4)
-                mu1 = t3[p, j] + b_mu1[p, j]
-                t6_so_far.add(t5 * t5 + mu1 * mu1 - 1.0, j)
-                t7_so_far.add(2.0 * t4, j)
-                xi1[p, j] = xi1_ = mu1 + t5 * xi1_noise[p, j]
-                t8 = exp(log_d1)
-                t9 = xi1_ - mu1
-                t10_so_far.add(t8 * (t9 * t9) - log_d1 - xi1_ * xi1_, j)
+                log_d1 = W_d1_features[p, j] + b_d1[p, j]
+                t1 = -log_d1 / 2.0
+                t2 = exp(t1)
+                mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+                t3_so_far.add(t2 * t2 + mu1 * mu1 - 1.0, j)
+                t4_so_far.add(2.0 * t1, j)
+                xi1[p, j] = xi1_ = mu1 + t2 * xi1_noise[p, j]
+                exp_log_d1 = exp(log_d1)
+                t5 = xi1_ - mu1
+                t6_so_far.add(exp_log_d1 * (t5 * t5) - log_d1 - xi1_ * xi1_, j)
+            t3 = t3_so_far.value
+            t4 = t4_so_far.value
             t6 = t6_so_far.value
-            t7 = t7_so_far.value
-            t10 = t10_so_far.value
             for i in kernel.each(K2):
-                t11_so_far = kernel.running(p, "sum")
-                t12_so_far = kernel.running(p, "sum")
+                W_d2_features_so_far = kernel.running(p, "sum")
+                W_mu2_features_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t11_so_far.add(W_d2[p, i, j] * features[p, j], j)
-                    t12_so_far.add(W_mu2[p, i, j] * features[p, j], j)
-                t11[p, i] = t11_so_far.value
-                t12[p, i] = t12_so_far.value
-            t15_so_far = kernel.running(p, "sum")
-            t16_so_far = kernel.running(p, "sum")
-            t19_so_far = kernel.running(p, "sum")
+                    W_d2_features_so_far.add(W_d2[p, i, j] * features[p, j], j)
+                    W_mu2_features_so_far.add(W_mu2[p, i, j] * features[p, j], j)
+                W_d2_features[p, i] = W_d2_features_so_far.value
+                W_mu2_features[p, i] = W_mu2_features_so_far.value
+            t9_so_far = kernel.running(p, "sum")
+            t10_so_far = kernel.running(p, "sum")
+            t12_so_far = kernel.running(p, "sum")
             for j in kernel.along(K2):
-                log_d2 = t11[p, j] + b_d2[p, j]
-                t13 = -log_d2 / 2.0
-                t14 = exp(t13)
-                mu2 = t12[p, j] + b_mu2[p, j]
-                t15_so_far.add(t14 * t14 + mu2 * mu2 - 1.0, j)
-                t16_so_far.add(2.0 * t13, j)
-                xi2[p, j] = xi2_ = mu2 + t14 * xi2_noise[p, j]
-                t17 = exp(log_d2)
-                t18 = xi2_ - mu2
-                t19_so_far.add(t17 * (t18 * t18) - log_d2 - xi2_ * xi2_, j)
-            t15 = t15_so_far.value
-            t16 = t16_so_far.value
-            t19 = t19_so_far.value
+                log_d2 = W_d2_features[p, j] + b_d2[p, j]
+                t7 = -log_d2 / 2.0
+                t8 = exp(t7)
+                mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+                t9_so_far.add(t8 * t8 + mu2 * mu2 - 1.0, j)
+                t10_so_far.add(2.0 * t7, j)
+                xi2[p, j] = xi2_ = mu2 + t8 * xi2_noise[p, j]
+                exp_log_d2 = exp(log_d2)
+                t11 = xi2_ - mu2
+                t12_so_far.add(exp_log_d2 * (t11 * t11) - log_d2 - xi2_ * xi2_, j)
+            t9 = t9_so_far.value
+            t10 = t10_so_far.value
+            t12 = t12_so_far.value
             for i in kernel.each(K2):
                 h2_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K2):
                     h2_so_far.add(G2[p, i, j] * xi2[p, j], j)
                 h2[p, i] = h2_so_far.value
             for i in kernel.each(H):
-                t20_so_far = kernel.running(p, "sum")
+                W_in2_h2_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K2):
-                    t20_so_far.add(W_in2[p, i, j] * h2[p, j], j)
-                t20[p, i] = t20_so_far.value
+                    W_in2_h2_so_far.add(W_in2[p, i, j] * h2[p, j], j)
+                W_in2_h2[p, i] = W_in2_h2_so_far.value
             for j in kernel.along(H):
-                hidden2[p, j] = maximum(t20[p, j] + b_in2[p, j], 0.0)
+                hidden2[p, j] = maximum(W_in2_h2[p, j] + b_in2[p, j], 0.0)
             for i in kernel.each(K1):
-                t21_so_far = kernel.running(p, "sum")
+                W_out2_hidden2_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t21_so_far.add(W_out2[p, i, j] * hidden2[p, j], j)
-                t21[p, i] = t21_so_far.value
+                    W_out2_hidden2_so_far.add(W_out2[p, i, j] * hidden2[p, j], j)
+                W_out2_hidden2[p, i] = W_out2_hidden2_so_far.value
             for i in kernel.each(K1):
-                t22_so_far = kernel.running(p, "sum")
+                G1_xi1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K1):
-                    t22_so_far.add(G1[p, i, j] * xi1[p, j], j)
-                t22[p, i] = t22_so_far.value
+                    G1_xi1_so_far.add(G1[p, i, j] * xi1[p, j], j)
+                G1_xi1[p, i] = G1_xi1_so_far.value
             for j in kernel.along(K1):
-                h1[p, j] = t21[p, j] + b_out2[p, j] + t22[p, j]
+                h1[p, j] = W_out2_hidden2[p, j] + b_out2[p, j] + G1_xi1[p, j]
             for i in kernel.each(H):
-                t23_so_far = kernel.running(p, "sum")
+                W_in1_h1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K1):
-                    t23_so_far.add(W_in1[p, i, j] * h1[p, j], j)
-                t23[p, i] = t23_so_far.value
+                    W_in1_h1_so_far.add(W_in1[p, i, j] * h1[p, j], j)
+                W_in1_h1[p, i] = W_in1_h1_so_far.value
             for j in kernel.along(H):
-                hidden1[p, j] = maximum(t23[p, j] + b_in1[p, j], 0.0)
+                hidden1[p, j] = maximum(W_in1_h1[p, j] + b_in1[p, j], 0.0)
             for i in kernel.each(D):
-                t24_so_far = kernel.running(p, "sum")
+                W_out1_hidden1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t24_so_far.add(W_out1[p, i, j] * hidden1[p, j], j)
-                t24[p, i] = t24_so_far.value
+                    W_out1_hidden1_so_far.add(W_out1[p, i, j] * hidden1[p, j], j)
+                W_out1_hidden1[p, i] = W_out1_hidden1_so_far.value
             misfit_so_far = kernel.running(p, "sum")
             for j in kernel.along(D):
-                eta = t24[p, j] + b_out1[p, j]
-                t25 = softplus(eta)
-                misfit_so_far.add(t25 - v[p, j] * eta, j)
+                eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                softplus_eta = softplus(eta)
+                misfit_so_far.add(softplus_eta - v[p, j] * eta, j)
             misfit = misfit_so_far.value
-            divergence = 0.5 * (t6 - t7) + 0.5 * (t15 - t16)
-            t26.add(divergence + misfit, p)
-            t27 = t10 / 2.0
-            t28 = t19 / 2.0
-            log_ratio = t27 + t28
+            divergence = 0.5 * (t3 - t4) + 0.5 * (t9 - t10)
+            loss_sum.add(divergence + misfit, p)
+            t13 = t6 / 2.0
+            t14 = t12 / 2.0
+            log_ratio = t13 + t14
             output_log_weight[p] = log_ratio - misfit
 
     p = kernel.call
-    t40 = where((weight_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, weight_penalty[p] * penalty[p])
-    loss[p] = t40 + t26[p]
+    t26 = where((weight_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, weight_penalty[p] * penalty[p])
+    loss[p] = t26 + loss_sum[p]
 
 
 def gradient_wide(kernel):
     D, H, K1, K2 = kernel.sizes
-    G1 = kernel.argument("G1", SHARED, K1, K1)
-    W_in1 = kernel.argument("W_in1", SHARED, H, K1)
-    b_in1 = kernel.argument("b_in1", SHARED, H)
-    b_in2 = kernel.argument("b_in2", SHARED, H)
-    W_out1 = kernel.argument("W_out1", SHARED, D, H)
-    b_out1 = kernel.argument("b_out1", SHARED, D)
-    G2 = kernel.argument("G2", SHARED, K2, K2)
-    W_in2 = kernel.argument("W_in2", SHARED, H, K2)
-    W_out2 = kernel.argument("W_out2", SHARED, K1, H)
-    b_out2 = kernel.argument("b_out2", SHARED, K1)
-    d_penalty = kernel.argument("weight:penalty", SHARED)
-    W_features = kernel.argument("W_features", SHARED, H, D)
-    W_d1 = kernel.argument("W_d1", SHARED, K1, H)
-    W_mu1 = kernel.argument("W_mu1", SHARED, K1, H)
-    W_d2 = kernel.argument("W_d2", SHARED, K2, H)
-    W_mu2 = kernel.argument("W_mu2", SHARED, K2, H)
-    noise_xi1 = kernel.argument("noise:xi1", ROW, K1)
-    noise_xi2 = kernel.argument("noise:xi2", ROW, K2)
-    v = kernel.argument("v", ROW, D)
-    b_features = kernel.argument("b_features", SHARED, H)
-    b_d1 = kernel.argument("b_d1", SHARED, K1)
-    b_mu1 = kernel.argument("b_mu1", SHARED, K1)
-    b_d2 = kernel.argument("b_d2", SHARED, K2)
-    b_mu2 = kernel.argument("b_mu2", SHARED, K2)
-    grad_v = kernel.argument("grad:v", ROW, D)
-    loss = kernel.summand()
-    grad_W_features = kernel.summand(H, D)
-    grad_b_features = kernel.summand(H)
-    grad_W_mu1 = kernel.summand(K1, H)
-    grad_b_mu1 = kernel.summand(K1)
-    grad_W_d1 = kernel.summand(K1, H)
-    grad_b_d1 = kernel.summand(K1)
-    grad_W_mu2 = kernel.summand(K2, H)
-    grad_b_mu2 = kernel.summand(K2)
-    grad_W_d2 = kernel.summand(K2, H)
-    grad_b_d2 = kernel.summand(K2)
-    grad_G2 = kernel.summand(K2, K2)
-    grad_W_in2 = kernel.summand(H, K2)
-    grad_b_in2 = kernel.summand(H)
-    grad_W_out2 = kernel.summand(K1, H)
-    grad_b_out2 = kernel.summand(K1)
-    grad_G1 = kernel.summand(K1, K1)
-    grad_W_in1 = kernel.summand(H, K1)
-    grad_b_in1 = kernel.summand(H)
-    grad_W_out1 = kernel.summand(D, H)
-    grad_b_out1 = kernel.summand(D)
+    G1 = kernel.argument("G1", PER_CALL, K1, K1)
+    W_in1 = kernel.argument("W_in1", PER_CALL, H, K1)
+    b_in1 = kernel.argument("b_in1", PER_CALL, H)
+    b_in2 = kernel.argument("b_in2", PER_CALL, H)
+    W_out1 = kernel.argument("W_out1", PER_CALL, D, H)
+    b_out1 = kernel.argument("b_out1", PER_CALL, D)
+    G2 = kernel.argument("G2", PER_CALL, K2, K2)
+    W_in2 = kernel.argument("W_in2", PER_CALL, H, K2)
+    W_out2 = kernel.argument("W_out2", PER_CALL, K1, H)
+    b_out2 = kernel.argument("b_out2", PER_CALL, K1)
+    d_penalty = kernel.argument("weight:penalty", PER_CALL)
+    W_features = kernel.argument("W_features", PER_CALL, H, D)
+    W_d1 = kernel.argument("W_d1", PER_CALL, K1, H)
+    W_mu1 = kernel.argument("W_mu1", PER_CALL, K1, H)
+    W_d2 = kernel.argument("W_d2", PER_CALL, K2, H)
+    W_mu2 = kernel.argument("W_mu2", PER_CALL, K2, H)
+    noise_xi1 = kernel.argument("noise:xi1", PER_ROW, K1)
+    noise_xi2 = kernel.argument("noise:xi2", PER_ROW, K2)
+    v = kernel.argument("v", PER_ROW, D)
+    b_features = kernel.argument("b_features", PER_CALL, H)
+    b_d1 = kernel.argument("b_d1", PER_CALL, K1)
+    b_mu1 = kernel.argument("b_mu1", PER_CALL, K1)
+    b_d2 = kernel.argument("b_d2", PER_CALL, K2)
+    b_mu2 = kernel.argument("b_mu2", PER_CALL, K2)
+    grad_v = kernel.argument("grad:v", PER_ROW, D)
+    loss = kernel.summand("loss")
+    grad_W_features = kernel.summand("grad:W_features", H, D)
+    grad_b_features = kernel.summand("grad:b_features", H)
+    grad_b_in2 = kernel.summand("grad:b_in2", H)
+    grad_b_in1 = kernel.summand("grad:b_in1", H)
+    grad_W_mu1 = kernel.summand("grad:W_mu1", K1, H)
+    grad_b_mu1 = kernel.summand("grad:b_mu1", K1)
+    grad_b_d1 = kernel.summand("grad:b_d1", K1)
+    grad_b_out2 = kernel.summand("grad:b_out2", K1)
+    grad_W_d1 = kernel.summand("grad:W_d1", K1, H)
+    grad_W_mu2 = kernel.summand("grad:W_mu2", K2, H)
+    grad_b_mu2 = kernel.summand("grad:b_mu2", K2)
+    grad_b_d2 = kernel.summand("grad:b_d2", K2)
+    grad_W_d2 = kernel.summand("grad:W_d2", K2, H)
+    grad_G2 = kernel.summand("grad:G2", K2, K2)
+    grad_W_in2 = kernel.summand("grad:W_in2", H, K2)
+    grad_W_out2 = kernel.summand("grad:W_out2", K1, H)
+    grad_G1 = kernel.summand("grad:G1", K1, K1)
+    grad_W_in1 = kernel.summand("grad:W_in1", H, K1)
+    grad_W_out1 = kernel.summand("grad:W_out1", D, H)
+    grad_b_out1 = kernel.summand("grad:b_out1", D)
     W_features_packed = kernel.packed(H, D)
     W_d1_packed = kernel.packed(K1, H)
     W_mu1_packed = kernel.packed(K1, H)
@@ -695,35 +703,35 @@ def gradient_wide(kernel):
     xi1_noise = kernel.noise(ROW, K1)
     xi2_noise = kernel.noise(ROW, K2)
     v_rows = kernel.buffer(ROW, D)
-    t1 = kernel.buffer(ROW, H)
+    W_features_v = kernel.buffer(ROW, H)
     features = kernel.buffer(ROW, H)
+    W_d1_features = kernel.buffer(ROW, K1)
     t2 = kernel.buffer(ROW, K1)
-    t4 = kernel.buffer(ROW, K1)
-    t6 = kernel.buffer(ROW, K1)
-    t8 = kernel.buffer(ROW, K2)
-    t10 = kernel.buffer(ROW, K2)
-    t12 = kernel.buffer(ROW, K2)
+    W_mu1_features = kernel.buffer(ROW, K1)
+    W_d2_features = kernel.buffer(ROW, K2)
+    t6 = kernel.buffer(ROW, K2)
+    W_mu2_features = kernel.buffer(ROW, K2)
     xi2 = kernel.buffer(ROW, K2)
     h2 = kernel.buffer(ROW, K2)
-    t14 = kernel.buffer(ROW, H)
+    W_in2_h2 = kernel.buffer(ROW, H)
     hidden2 = kernel.buffer(ROW, H)
     xi1 = kernel.buffer(ROW, K1)
-    t15 = kernel.buffer(ROW, K1)
-    t16 = kernel.buffer(ROW, K1)
+    W_out2_hidden2 = kernel.buffer(ROW, K1)
+    G1_xi1 = kernel.buffer(ROW, K1)
     h1 = kernel.buffer(ROW, K1)
-    t17 = kernel.buffer(ROW, H)
+    W_in1_h1 = kernel.buffer(ROW, H)
     hidden1 = kernel.buffer(ROW, H)
-    t18 = kernel.buffer(ROW, D)
-    d_eta = kernel.buffer(ROW, D)
+    W_out1_hidden1 = kernel.buffer(ROW, D)
+    t4 = kernel.buffer(ROW)
+    t3 = kernel.buffer(ROW)
+    t8 = kernel.buffer(ROW)
     t7 = kernel.buffer(ROW)
-    t5 = kernel.buffer(ROW)
-    t13 = kernel.buffer(ROW)
-    t11 = kernel.buffer(ROW)
+    d_eta = kernel.buffer(ROW, D)
     d_hidden1 = kernel.buffer(ROW, H)
-    t23 = kernel.buffer(ROW, H)
+    t9 = kernel.buffer(ROW, H)
     d_h1 = kernel.buffer(ROW, K1)
     d_hidden2 = kernel.buffer(ROW, H)
-    t25 = kernel.buffer(ROW, H)
+    t10 = kernel.buffer(ROW, H)
     d_h2 = kernel.buffer(ROW, K2)
     d_xi2 = kernel.buffer(ROW, K2)
     d_mu2 = kernel.buffer(ROW, K2)
@@ -731,84 +739,84 @@ def gradient_wide(kernel):
     d_xi1 = kernel.buffer(ROW, K1)
     d_mu1 = kernel.buffer(ROW, K1)
     d_log_d1 = kernel.buffer(ROW, K1)
-    t30 = kernel.buffer(ROW, H)
-    t31 = kernel.buffer(ROW, H)
-    t36 = kernel.buffer(ROW, H)
-    t37 = kernel.buffer(ROW, H)
-    t38 = kernel.buffer(ROW, H)
-    t39 = kernel.buffer(ROW, D)
+    W_mu2_T_d_mu2 = kernel.buffer(ROW, H)
+    W_d2_T_d_log_d2 = kernel.buffer(ROW, H)
+    W_mu1_T_d_mu1 = kernel.buffer(ROW, H)
+    W_d1_T_d_log_d1 = kernel.buffer(ROW, H)
+    t18 = kernel.buffer(ROW, H)
+    t19 = kernel.buffer(ROW, D)
     penalty = kernel.buffer(SHARED)
-    t57 = kernel.buffer(SHARED)
-    t22 = kernel.tally(SHARED)
+    t41 = kernel.buffer(SHARED)
+    loss_sum = kernel.tally(SHARED)
     d_b_features_sum = kernel.tally(SHARED, H)
-    t26 = kernel.tally(SHARED, H)
-    t24 = kernel.tally(SHARED, H)
+    t22 = kernel.tally(SHARED, H)
+    t27 = kernel.tally(SHARED, H)
     d_b_mu1_sum = kernel.tally(SHARED, K1)
     d_b_d1_sum = kernel.tally(SHARED, K1)
-    t35 = kernel.tally(SHARED, K1)
+    t24 = kernel.tally(SHARED, K1)
     d_b_mu2_sum = kernel.tally(SHARED, K2)
     d_b_d2_sum = kernel.tally(SHARED, K2)
-    t21 = kernel.tally(SHARED, D)
+    t29 = kernel.tally(SHARED, D)
     d_W_features_sum = kernel.outer_tally(SHARED, H, D)
     d_W_mu1_sum = kernel.outer_tally(SHARED, K1, H)
     d_W_d1_sum = kernel.outer_tally(SHARED, K1, H)
-    t42 = kernel.outer_tally(SHARED, K1, H)
     d_W_mu2_sum = kernel.outer_tally(SHARED, K2, H)
     d_W_d2_sum = kernel.outer_tally(SHARED, K2, H)
-    t40 = kernel.outer_tally(SHARED, K2, K2)
-    t41 = kernel.outer_tally(SHARED, H, K2)
-    t43 = kernel.outer_tally(SHARED, K1, K1)
-    t44 = kernel.outer_tally(SHARED, H, K1)
-    t45 = kernel.outer_tally(SHARED, D, H)
+    t20 = kernel.outer_tally(SHARED, K2, K2)
+    t21 = kernel.outer_tally(SHARED, H, K2)
+    t23 = kernel.outer_tally(SHARED, K1, H)
+    t25 = kernel.outer_tally(SHARED, K1, K1)
+    t26 = kernel.outer_tally(SHARED, H, K1)
+    t28 = kernel.outer_tally(SHARED, D, H)
     p = kernel.allocate()
-    t46_so_far = kernel.running(p, "sum")
+    t30_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(K1):
-            t46_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
-    t46 = t46_so_far.value
-    t47_so_far = kernel.running(p, "sum")
+            t30_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
+    t30 = t30_so_far.value
+    t31_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K1):
-            t47_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
-    t47 = t47_so_far.value
-    t48_so_far = kernel.running(p, "sum")
-    t49_so_far = kernel.running(p, "sum")
+            t31_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
+    t31 = t31_so_far.value
+    t32_so_far = kernel.running(p, "sum")
+    t33_so_far = kernel.running(p, "sum")
     for j in kernel.along(H):
-        t48_so_far.add(b_in1[p, j] * b_in1[p, j], j)
-        t49_so_far.add(b_in2[p, j] * b_in2[p, j], j)
-    t48 = t48_so_far.value
-    t49 = t49_so_far.value
-    t50_so_far = kernel.running(p, "sum")
+        t32_so_far.add(b_in1[p, j] * b_in1[p, j], j)
+        t33_so_far.add(b_in2[p, j] * b_in2[p, j], j)
+    t32 = t32_so_far.value
+    t33 = t33_so_far.value
+    t34_so_far = kernel.running(p, "sum")
     for i in kernel.each(D):
         for j in kernel.along(H):
-            t50_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
-    t50 = t50_so_far.value
-    t51_so_far = kernel.running(p, "sum")
+            t34_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
+    t34 = t34_so_far.value
+    t35_so_far = kernel.running(p, "sum")
     for j in kernel.along(D):
-        t51_so_far.add(b_out1[p, j] * b_out1[p, j], j)
-    t51 = t51_so_far.value
-    t52_so_far = kernel.running(p, "sum")
+        t35_so_far.add(b_out1[p, j] * b_out1[p, j], j)
+    t35 = t35_so_far.value
+    t36_so_far = kernel.running(p, "sum")
     for i in kernel.each(K2):
         for j in kernel.along(K2):
-            t52_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
-    t52 = t52_so_far.value
-    t53_so_far = kernel.running(p, "sum")
+            t36_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
+    t36 = t36_so_far.value
+    t37_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K2):
-            t53_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
-    t53 = t53_so_far.value
-    t54_so_far = kernel.running(p, "sum")
+            t37_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
+    t37 = t37_so_far.value
+    t38_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(H):
-            t54_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
-    t54 = t54_so_far.value
-    t55_so_far = kernel.running(p, "sum")
+            t38_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
+    t38 = t38_so_far.value
+    t39_so_far = kernel.running(p, "sum")
     for j in kernel.along(K1):
-        t55_so_far.add(b_out2[p, j] * b_out2[p, j], j)
-    t55 = t55_so_far.value
-    t56 = t46 + t47 + t48 + t50 + t51 + t52 + t53 + t49 + t54 + t55
-    penalty[p] = t56 / 2.0
-    t57[p] = d_penalty[p] * 0.5
+        t39_so_far.add(b_out2[p, j] * b_out2[p, j], j)
+    t39 = t39_so_far.value
+    t40 = t30 + t31 + t32 + t34 + t35 + t36 + t37 + t33 + t38 + t39
+    penalty[p] = t40 / 2.0
+    t41[p] = d_penalty[p] * 0.5
     W_features_packed.pack(W_features)
     W_d1_packed.pack(W_d1)
     W_mu1_packed.pack(W_mu1)
@@ -836,257 +844,265 @@ def gradient_wide(kernel):
     for group in kernel.groups():
         draw_normals(kernel, group, xi1_noise, noise_xi1, "noise:xi1", 0, per_step=False)
         draw_normals(kernel, group, xi2_noise, noise_xi2, "noise:xi2", 1, per_step=False)
+        for p, j in group.entries(D):
+            v_rows[p, j] = v[p, j]
+        W_features_packed.multiply(group, W_features_v, v_rows)
+        for p, j in group.entries(H):
+            features[p, j] = maximum(W_features_v[p, j] + b_features[p, j], 0.0)
+        W_d1_packed.multiply(group, W_d1_features, features)
         for p in group.points():
-            for j in kernel.along(D):
-                v_rows[p, j] = v[p, j]
-        W_features_packed.multiply(group, t1, v_rows)
-        for p in group.points():
-            for j in kernel.along(H):
-                features[p, j] = maximum(t1[p, j] + b_features[p, j], 0.0)
-        W_d1_packed.multiply(group, t2, features)
-        for p in group.points():
-            t5_so_far = kernel.running(p, "sum")
+            t3_so_far = kernel.running(p, "sum")
             for j in kernel.along(K1):
-                log_d1 = t2[p, j] + b_d1[p, j]
-                t3 = -log_d1 / 2.0
-                t4[p, j] = exp(t3)
-                t5_so_far.add(2.0 * t3, j)
-            t5[p] = t5_so_far.value
-        W_mu1_packed.multiply(group, t6, features)
+                log_d1 = W_d1_features[p, j] + b_d1[p, j]
+                t1 = -log_d1 / 2.0
+                t2[p, j] = exp(t1)
+                t3_so_far.add(2.0 * t1, j)
+            t3[p] = t3_so_far.value
+        W_mu1_packed.multiply(group, W_mu1_features, features)
+        for p in group.points():
+            t4_so_far = kernel.running(p, "sum")
+            for j in kernel.along(K1):
+                mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+                t4_so_far.add(t2[p, j] * t2[p, j] + mu1 * mu1 - 1.0, j)
+                xi1[p, j] = mu1 + t2[p, j] * xi1_noise[p, j]
+            t4[p] = t4_so_far.value
+        W_d2_packed.multiply(group, W_d2_features, features)
         for p in group.points():
             t7_so_far = kernel.running(p, "sum")
-            for j in kernel.along(K1):
-                mu1 = t6[p, j] + b_mu1[p, j]
-                t7_so_far.add(t4[p, j] * t4[p, j] + mu1 * mu1 - 1.0, j)
-                xi1[p, j] = mu1 + t4[p, j] * xi1_noise[p, j]
+            for j in kernel.along(K2):
+                log_d2 = W_d2_features[p, j] + b_d2[p, j]
+                t5 = -log_d2 / 2.0
+                t6[p, j] = exp(t5)
+                t7_so_far.add(2.0 * t5, j)
             t7[p] = t7_so_far.value
-        W_d2_packed.multiply(group, t8, features)
+        W_mu2_packed.multiply(group, W_mu2_features, features)
         for p in group.points():
-            t11_so_far = kernel.running(p, "sum")
+            t8_so_far = kernel.running(p, "sum")
             for j in kernel.along(K2):
-                log_d2 = t8[p, j] + b_d2[p, j]
-                t9 = -log_d2 / 2.0
-                t10[p, j] = exp(t9)
-                t11_so_far.add(2.0 * t9, j)
-            t11[p] = t11_so_far.value
-        W_mu2_packed.multiply(group, t12, features)
-        for p in group.points():
-            t13_so_far = kernel.running(p, "sum")
-            for j in kernel.along(K2):
-                mu2 = t12[p, j] + b_mu2[p, j]
-                t13_so_far.add(t10[p, j] * t10[p, j] + mu2 * mu2 - 1.0, j)
-                xi2[p, j] = mu2 + t10[p, j] * xi2_noise[p, j]
-            t13[p] = t13_so_far.value
+                mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+                t8_so_far.add(t6[p, j] * t6[p, j] + mu2 * mu2 - 1.0, j)
+                xi2[p, j] = mu2 + t6[p, j] * xi2_noise[p, j]
+            t8[p] = t8_so_far.value
         G2_packed.multiply(group, h2, xi2)
-        W_in2_packed.multiply(group, t14, h2)
-        for p in group.points():
-            for j in kernel.along(H):
-                hidden2[p, j] = maximum(t14[p, j] + b_in2[p, j], 0.0)
-        W_out2_packed.multiply(group, t15, hidden2)
-        G1_packed.multiply(group, t16, xi1)
-        for p in group.points():
-            for j in kernel.along(K1):
-                h1[p, j] = t15[p, j] + b_out2[p, j] + t16[p, j]
-        W_in1_packed.multiply(group, t17, h1)
-        for p in group.points():
-            for j in kernel.along(H):
-                hidden1[p, j] = maximum(t17[p, j] + b_in1[p, j], 0.0)
-        W_out1_packed.multiply(group, t18, hidden1)
+        W_in2_packed.multiply(group, W_in2_h2, h2)
+        for p, j in group.entries(H):
+            hidden2[p, j] = maximum(W_in2_h2[p, j] + b_in2[p, j], 0.0)
+        W_out2_packed.multiply(group, W_out2_hidden2, hidden2)
+        G1_packed.multiply(group, G1_xi1, xi1)
+        for p, j in group.entries(K1):
+            h1[p, j] = W_out2_hidden2[p, j] + b_out2[p, j] + G1_xi1[p, j]
+        W_in1_packed.multiply(group, W_in1_h1, h1)
+        for p, j in group.entries(H):
+            hidden1[p, j] = maximum(W_in1_h1[p, j] + b_in1[p, j], 0.0)
+        W_out1_packed.multiply(group, W_out1_hidden1, hidden1)
         for p in group.points():
             misfit_so_far = kernel.running(p, "sum")
             for j in kernel.along(D):
-                eta = t18[p, j] + b_out1[p, j]
-                t19 = softplus(eta)
-                misfit_so_far.add(t19 - v[p, j] * eta, j)
-                t20 = sigmoid(eta)
-                d_eta[p, j] = d_eta_ = t20 - v[p, j]
-                t21.add(d_eta_, p, j)
+                eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                softplus_eta = softplus(eta)
+                misfit_so_far.add(softplus_eta - v[p, j] * eta, j)
+                sigmoid_eta = sigmoid(eta)
+                d_eta[p, j] = sigmoid_eta - v[p, j]
             misfit = misfit_so_far.value
-            divergence = 0.5 * (t7[p] - t5[p]) + 0.5 * (t13[p] - t11[p])
-            t22.add(divergence + misfit, p)
+            divergence = 0.5 * (t4[p] - t3[p]) + 0.5 * (t8[p] - t7[p])
+            loss_sum.add(divergence + misfit, p)
         W_out1_T_packed.multiply(group, d_hidden1, d_eta)
-        for p in group.points():
-            for j in kernel.along(H):
-                t23[p, j] = t23_ = where(t17[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
-                t24.add(t23_, p, j)
-        W_in1_T_packed.multiply(group, d_h1, t23)
+        for p, j in group.entries(H):
+            t9[p, j] = where(W_in1_h1[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
+        W_in1_T_packed.multiply(group, d_h1, t9)
         W_out2_T_packed.multiply(group, d_hidden2, d_h1)
-        for p in group.points():
-            for j in kernel.along(H):
-                t25[p, j] = t25_ = where(t14[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
-                t26.add(t25_, p, j)
-        W_in2_T_packed.multiply(group, d_h2, t25)
+        for p, j in group.entries(H):
+            t10[p, j] = where(W_in2_h2[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
+        W_in2_T_packed.multiply(group, d_h2, t10)
         G2_T_packed.multiply(group, d_xi2, d_h2)
-        for p in group.points():
-            for j in kernel.along(K2):
-                mu2 = t12[p, j] + b_mu2[p, j]
-                t27 = rounded(0.5 * mu2)
-                d_mu2[p, j] = d_mu2_ = d_xi2[p, j] + t27 + t27
-                t28 = rounded(0.5 * t10[p, j])
-                t29 = (d_xi2[p, j] * xi2_noise[p, j] + t28 + t28) * t10[p, j] - 1.0
-                d_log_d2[p, j] = d_log_d2_ = rounded(-(t29 * 0.5))
-                d_b_mu2_sum.add(d_mu2_, p, j)
-                d_b_d2_sum.add(d_log_d2_, p, j)
-        W_mu2_T_packed.multiply(group, t30, d_mu2)
-        W_d2_T_packed.multiply(group, t31, d_log_d2)
+        for p, j in group.entries(K2):
+            mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+            t11 = rounded(0.5 * mu2)
+            d_mu2[p, j] = d_xi2[p, j] + t11 + t11
+            t12 = rounded(0.5 * t6[p, j])
+            t13 = (d_xi2[p, j] * xi2_noise[p, j] + t12 + t12) * t6[p, j] - 1.0
+            d_log_d2[p, j] = -(t13 * 0.5)
+        W_mu2_T_packed.multiply(group, W_mu2_T_d_mu2, d_mu2)
+        W_d2_T_packed.multiply(group, W_d2_T_d_log_d2, d_log_d2)
         G1_T_packed.multiply(group, d_xi1, d_h1)
-        for p in group.points():
-            for j in kernel.along(K1):
-                mu1 = t6[p, j] + b_mu1[p, j]
-                t32 = rounded(0.5 * mu1)
-                d_mu1[p, j] = d_mu1_ = d_xi1[p, j] + t32 + t32
-                t33 = rounded(0.5 * t4[p, j])
-                t34 = (d_xi1[p, j] * xi1_noise[p, j] + t33 + t33) * t4[p, j] - 1.0
-                d_log_d1[p, j] = d_log_d1_ = rounded(-(t34 * 0.5))
-                d_b_mu1_sum.add(d_mu1_, p, j)
-                d_b_d1_sum.add(d_log_d1_, p, j)
-                t35.add(d_h1[p, j], p, j)
-        W_mu1_T_packed.multiply(group, t36, d_mu1)
-        W_d1_T_packed.multiply(group, t37, d_log_d1)
-        for p in group.points():
-            for j in kernel.along(H):
-                d_features = t30[p, j] + t31[p, j] + t36[p, j] + t37[p, j]
-                t38[p, j] = t38_ = where(t1[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
-                d_b_features_sum.add(t38_, p, j)
+        for p, j in group.entries(K1):
+            mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+            t14 = rounded(0.5 * mu1)
+            d_mu1[p, j] = d_xi1[p, j] + t14 + t14
+            t15 = rounded(0.5 * t2[p, j])
+            t16 = (d_xi1[p, j] * xi1_noise[p, j] + t15 + t15) * t2[p, j] - 1.0
+            d_log_d1[p, j] = -(t16 * 0.5)
+        W_mu1_T_packed.multiply(group, W_mu1_T_d_mu1, d_mu1)
+        W_d1_T_packed.multiply(group, W_d1_T_d_log_d1, d_log_d1)
+        for p, j in group.entries(H):
+            t17 = W_mu2_T_d_mu2[p, j] + W_d2_T_d_log_d2[p, j] + W_mu1_T_d_mu1[p, j]
+            d_features = t17 + W_d1_T_d_log_d1[p, j]
+            t18[p, j] = where(W_features_v[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
         with kernel.wanted("grad:v"):
-            W_features_T_packed.multiply(group, t39, t38)
-        d_W_features_sum.add(group, t38, v_rows)
-        d_W_mu1_sum.add(group, d_mu1, features)
-        d_W_d1_sum.add(group, d_log_d1, features)
-        d_W_mu2_sum.add(group, d_mu2, features)
-        d_W_d2_sum.add(group, d_log_d2, features)
-        t40.add(group, d_h2, xi2)
-        t41.add(group, t25, h2)
-        t42.add(group, d_h1, hidden2)
-        t43.add(group, d_h1, xi1)
-        t44.add(group, t23, h1)
-        t45.add(group, d_eta, hidden1)
-        for p in group.points():
-            with kernel.wanted("grad:v"):
-                for j in kernel.along(D):
-                    eta = t18[p, j] + b_out1[p, j]
-                    grad_v.add(t39[p, j] - eta, p, j)
+            W_features_T_packed.multiply(group, t19, t18)
+        with kernel.wanted("grad:W_features"):
+            d_W_features_sum.add(group, t18, v_rows)
+        add_rows(group, d_b_features_sum, t18)
+        with kernel.wanted("grad:W_mu1"):
+            d_W_mu1_sum.add(group, d_mu1, features)
+        add_rows(group, d_b_mu1_sum, d_mu1)
+        with kernel.wanted("grad:W_d1"):
+            d_W_d1_sum.add(group, d_log_d1, features)
+        add_rows(group, d_b_d1_sum, d_log_d1)
+        with kernel.wanted("grad:W_mu2"):
+            d_W_mu2_sum.add(group, d_mu2, features)
+        add_rows(group, d_b_mu2_sum, d_mu2)
+        with kernel.wanted("grad:W_d2"):
+            d_W_d2_sum.add(group, d_log_d2, features)
+        add_rows(group, d_b_d2_sum, d_log_d2)
+        with kernel.wanted("grad:G2"):
+            t20.add(group, d_h2, xi2)
+        with kernel.wanted("grad:W_in2"):
+            t21.add(group, t10, h2)
+        add_rows(group, t22, t10)
+        with kernel.wanted("grad:W_out2"):
+            t23.add(group, d_h1, hidden2)
+        add_rows(group, t24, d_h1)
+        with kernel.wanted("grad:G1"):
+            t25.add(group, d_h1, xi1)
+        with kernel.wanted("grad:W_in1"):
+            t26.add(group, t9, h1)
+        add_rows(group, t27, t9)
+        with kernel.wanted("grad:W_out1"):
+            t28.add(group, d_eta, hidden1)
+        add_rows(group, t29, d_eta)
+        with kernel.wanted("grad:v"):
+            for p, j in group.entries(D):
+                eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                grad_v.contribute(t19[p, j] - eta, p, j)
 
     p = kernel.call
-    t58 = where((d_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, d_penalty[p] * penalty[p])
-    loss[p] = t58 + t22[p]
-    for i in kernel.each(H):
-        for j in kernel.along(D):
-            grad_W_features[p, i, j] = d_W_features_sum[p, i, j]
+    t42 = where((d_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, d_penalty[p] * penalty[p])
+    loss[p] = t42 + loss_sum[p]
+    with kernel.wanted("grad:W_features"):
+        d_W_features_sum.copy_to(grad_W_features)
     for j in kernel.along(H):
         grad_b_features[p, j] = d_b_features_sum[p, j]
-        grad_b_in2[p, j] = t57[p] * (2.0 * b_in2[p, j]) + t26[p, j]
-        grad_b_in1[p, j] = t57[p] * (2.0 * b_in1[p, j]) + t24[p, j]
-    for i in kernel.each(K1):
-        for j in kernel.along(H):
-            grad_W_mu1[p, i, j] = d_W_mu1_sum[p, i, j]
-            grad_W_d1[p, i, j] = d_W_d1_sum[p, i, j]
-            grad_W_out2[p, i, j] = t57[p] * (2.0 * W_out2[p, i, j]) + t42[p, i, j]
+        grad_b_in2[p, j] = t41[p] * (2.0 * b_in2[p, j]) + t22[p, j]
+        grad_b_in1[p, j] = t41[p] * (2.0 * b_in1[p, j]) + t27[p, j]
+    with kernel.wanted("grad:W_mu1"):
+        d_W_mu1_sum.copy_to(grad_W_mu1)
     for j in kernel.along(K1):
         grad_b_mu1[p, j] = d_b_mu1_sum[p, j]
         grad_b_d1[p, j] = d_b_d1_sum[p, j]
-        grad_b_out2[p, j] = t57[p] * (2.0 * b_out2[p, j]) + t35[p, j]
-    for i in kernel.each(K2):
-        for j in kernel.along(H):
-            grad_W_mu2[p, i, j] = d_W_mu2_sum[p, i, j]
-            grad_W_d2[p, i, j] = d_W_d2_sum[p, i, j]
+        grad_b_out2[p, j] = t41[p] * (2.0 * b_out2[p, j]) + t24[p, j]
+    with kernel.wanted("grad:W_d1"):
+        d_W_d1_sum.copy_to(grad_W_d1)
+    with kernel.wanted("grad:W_mu2"):
+        d_W_mu2_sum.copy_to(grad_W_mu2)
     for j in kernel.along(K2):
         grad_b_mu2[p, j] = d_b_mu2_sum[p, j]
         grad_b_d2[p, j] = d_b_d2_sum[p, j]
-    for i in kernel.each(K2):
-        for j in kernel.along(K2):
-            grad_G2[p, i, j] = t57[p] * (2.0 * G2[p, i, j]) + t40[p, i, j]
-    for i in kernel.each(H):
-        for j in kernel.along(K2):
-            grad_W_in2[p, i, j] = t57[p] * (2.0 * W_in2[p, i, j]) + t41[p, i, j]
-    for i in kernel.each(K1):
-        for j in kernel.along(K1):
-            grad_G1[p, i, j] = t57[p] * (2.0 * G1[p, i, j]) + t43[p, i, j]
-    for i in kernel.each(H):
-        for j in kernel.along(K1):
-            grad_W_in1[p, i, j] = t57[p] * (2.0 * W_in1[p, i, j]) + t44[p, i, j]
-    for i in kernel.each(D):
-        for j in kernel.along(H):
-            grad_W_out1[p, i, j] = t57[p] * (2.0 * W_out1[p, i, j]) + t45[p, i, j]
+    with kernel.wanted("grad:W_d2"):
+        d_W_d2_sum.copy_to(grad_W_d2)
+    with kernel.wanted("grad:G2"):
+        for i in kernel.each(K2):
+            for j in kernel.along(K2):
+                grad_G2[p, i, j] = t41[p] * (2.0 * G2[p, i, j]) + t20[p, i, j]
+    with kernel.wanted("grad:W_in2"):
+        for i in kernel.each(H):
+            for j in kernel.along(K2):
+                grad_W_in2[p, i, j] = t41[p] * (2.0 * W_in2[p, i, j]) + t21[p, i, j]
+    with kernel.wanted("grad:W_out2"):
+        for i in kernel.each(K1):
+            for j in kernel.along(H):
+                grad_W_out2[p, i, j] = t41[p] * (2.0 * W_out2[p, i, j]) + t23[p, i, j]
+    with kernel.wanted("grad:G1"):
+        for i in kernel.each(K1):
+            for j in kernel.along(K1):
+                grad_G1[p, i, j] = t41[p] * (2.0 * G1[p, i, j]) + t25[p, i, j]
+    with kernel.wanted("grad:W_in1"):
+        for i in kernel.each(H):
+            for j in kernel.along(K1):
+                grad_W_in1[p, i, j] = t41[p] * (2.0 * W_in1[p, i, j]) + t26[p, i, j]
+    with kernel.wanted("grad:W_out1"):
+        for i in kernel.each(D):
+            for j in kernel.along(H):
+                grad_W_out1[p, i, j] = t41[p] * (2.0 * W_out1[p, i, j]) + t28[p, i, j]
     for j in kernel.along(D):
-        grad_b_out1[p, j] = t57[p] * (2.0 * b_out1[p, j]) + t21[p, j]
+        grad_b_out1[p, j] = t41[p] * (2.0 * b_out1[p, j]) + t29[p, j]
 
 
 def gradient_lanes(kernel):
     D, H, K1, K2 = kernel.sizes
-    G1 = kernel.argument("G1", SHARED, K1, K1)
-    W_in1 = kernel.argument("W_in1", SHARED, H, K1)
-    b_in1 = kernel.argument("b_in1", SHARED, H)
-    b_in2 = kernel.argument("b_in2", SHARED, H)
-    W_out1 = kernel.argument("W_out1", SHARED, D, H)
-    b_out1 = kernel.argument("b_out1", SHARED, D)
-    G2 = kernel.argument("G2", SHARED, K2, K2)
-    W_in2 = kernel.argument("W_in2", SHARED, H, K2)
-    W_out2 = kernel.argument("W_out2", SHARED, K1, H)
-    b_out2 = kernel.argument("b_out2", SHARED, K1)
-    d_penalty = kernel.argument("weight:penalty", SHARED)
-    noise_xi1 = kernel.argument("noise:xi1", ROW, K1)
-    noise_xi2 = kernel.argument("noise:xi2", ROW, K2)
-    W_features = kernel.argument("W_features", SHARED, H, D)
-    v = kernel.argument("v", ROW, D)
-    b_features = kernel.argument("b_features", SHARED, H)
-    W_d1 = kernel.argument("W_d1", SHARED, K1, H)
-    W_mu1 = kernel.argument("W_mu1", SHARED, K1, H)
-    b_d1 = kernel.argument("b_d1", SHARED, K1)
-    b_mu1 = kernel.argument("b_mu1", SHARED, K1)
-    W_d2 = kernel.argument("W_d2", SHARED, K2, H)
-    W_mu2 = kernel.argument("W_mu2", SHARED, K2, H)
-    b_d2 = kernel.argument("b_d2", SHARED, K2)
-    b_mu2 = kernel.argument("b_mu2", SHARED, K2)
-    grad_v = kernel.argument("grad:v", ROW, D)
-    loss = kernel.summand()
-    grad_W_features = kernel.summand(H, D)
-    grad_b_features = kernel.summand(H)
-    grad_W_mu1 = kernel.summand(K1, H)
-    grad_b_mu1 = kernel.summand(K1)
-    grad_W_d1 = kernel.summand(K1, H)
-    grad_b_d1 = kernel.summand(K1)
-    grad_W_mu2 = kernel.summand(K2, H)
-    grad_b_mu2 = kernel.summand(K2)
-    grad_W_d2 = kernel.summand(K2, H)
-    grad_b_d2 = kernel.summand(K2)
-    grad_G2 = kernel.summand(K2, K2)
-    grad_W_in2 = kernel.summand(H, K2)
-    grad_b_in2 = kernel.summand(H)
-    grad_W_out2 = kernel.summand(K1, H)
-    grad_b_out2 = kernel.summand(K1)
-    grad_G1 = kernel.summand(K1, K1)
-    grad_W_in1 = kernel.summand(H, K1)
-    grad_b_in1 = kernel.summand(H)
-    grad_W_out1 = kernel.summand(D, H)
-    grad_b_out1 = kernel.summand(D)
+    G1 = kernel.argument("G1", PER_CALL, K1, K1)
+    W_in1 = kernel.argument("W_in1", PER_CALL, H, K1)
+    b_in1 = kernel.argument("b_in1", PER_CALL, H)
+    b_in2 = kernel.argument("b_in2", PER_CALL, H)
+    W_out1 = kernel.argument("W_out1", PER_CALL, D, H)
+    b_out1 = kernel.argument("b_out1", PER_CALL, D)
+    G2 = kernel.argument("G2", PER_CALL, K2, K2)
+    W_in2 = kernel.argument("W_in2", PER_CALL, H, K2)
+    W_out2 = kernel.argument("W_out2", PER_CALL, K1, H)
+    b_out2 = kernel.argument("b_out2", PER_CALL, K1)
+    d_penalty = kernel.argument("weight:penalty", PER_CALL)
+    noise_xi1 = kernel.argument("noise:xi1", PER_ROW, K1)
+    noise_xi2 = kernel.argument("noise:xi2", PER_ROW, K2)
+    W_features = kernel.argument("W_features", PER_CALL, H, D)
+    v = kernel.argument("v", PER_ROW, D)
+    b_features = kernel.argument("b_features", PER_CALL, H)
+    W_d1 = kernel.argument("W_d1", PER_CALL, K1, H)
+    W_mu1 = kernel.argument("W_mu1", PER_CALL, K1, H)
+    b_d1 = kernel.argument("b_d1", PER_CALL, K1)
+    b_mu1 = kernel.argument("b_mu1", PER_CALL, K1)
+    W_d2 = kernel.argument("W_d2", PER_CALL, K2, H)
+    W_mu2 = kernel.argument("W_mu2", PER_CALL, K2, H)
+    b_d2 = kernel.argument("b_d2", PER_CALL, K2)
+    b_mu2 = kernel.argument("b_mu2", PER_CALL, K2)
+    grad_v = kernel.argument("grad:v", PER_ROW, D)
+    loss = kernel.summand("loss")
+    grad_W_features = kernel.summand("grad:W_features", H, D)
+    grad_b_features = kernel.summand("grad:b_features", H)
+    grad_b_in2 = kernel.summand("grad:b_in2", H)
+    grad_b_in1 = kernel.summand("grad:b_in1", H)
+    grad_W_mu1 = kernel.summand("grad:W_mu1", K1, H)
+    grad_b_mu1 = kernel.summand("grad:b_mu1", K1)
+    grad_b_d1 = kernel.summand("grad:b_d1", K1)
+    grad_b_out2 = kernel.summand("grad:b_out2", K1)
+    grad_W_d1 = kernel.summand("grad:W_d1", K1, H)
+    grad_W_mu2 = kernel.summand("grad:W_mu2", K2, H)
+    grad_b_mu2 = kernel.summand("grad:b_mu2", K2)
+    grad_b_d2 = kernel.summand("grad:b_d2", K2)
+    grad_W_d2 = kernel.summand("grad:W_d2", K2, H)
+    grad_G2 = kernel.summand("grad:G2", K2, K2)
+    grad_W_in2 = kernel.summand("grad:W_in2", H, K2)
+    grad_W_out2 = kernel.summand("grad:W_out2", K1, H)
+    grad_G1 = kernel.summand("grad:G1", K1, K1)
+    grad_W_in1 = kernel.summand("grad:W_in1", H, K1)
+    grad_W_out1 = kernel.summand("grad:W_out1", D, H)
+    grad_b_out1 = kernel.summand("grad:b_out1", D)
     xi1_noise = kernel.noise(ROW, K1)
     xi2_noise = kernel.noise(ROW, K2)
-    t1 = kernel.buffer(POINT, H)
+    W_features_v = kernel.buffer(POINT, H)
     features = kernel.buffer(POINT, H)
+    W_d1_features = kernel.buffer(POINT, K1)
     t2 = kernel.buffer(POINT, K1)
-    t5 = kernel.buffer(POINT, K1)
-    t3 = kernel.buffer(POINT, K1)
-    t8 = kernel.buffer(POINT, K2)
-    t11 = kernel.buffer(POINT, K2)
-    t9 = kernel.buffer(POINT, K2)
+    W_mu1_features = kernel.buffer(POINT, K1)
+    W_d2_features = kernel.buffer(POINT, K2)
+    t6 = kernel.buffer(POINT, K2)
+    W_mu2_features = kernel.buffer(POINT, K2)
     xi2 = kernel.buffer(POINT, K2)
     h2 = kernel.buffer(POINT, K2)
-    t14 = kernel.buffer(POINT, H)
+    W_in2_h2 = kernel.buffer(POINT, H)
     hidden2 = kernel.buffer(POINT, H)
     xi1 = kernel.buffer(POINT, K1)
-    t15 = kernel.buffer(POINT, K1)
-    t16 = kernel.buffer(POINT, K1)
+    W_out2_hidden2 = kernel.buffer(POINT, K1)
+    G1_xi1 = kernel.buffer(POINT, K1)
     h1 = kernel.buffer(POINT, K1)
-    t17 = kernel.buffer(POINT, H)
+    W_in1_h1 = kernel.buffer(POINT, H)
     hidden1 = kernel.buffer(POINT, H)
-    t18 = kernel.buffer(POINT, D)
+    W_out1_hidden1 = kernel.buffer(POINT, D)
     d_eta = kernel.buffer(POINT, D)
     d_hidden1 = kernel.buffer(POINT, H)
-    t23 = kernel.buffer(POINT, H)
+    t10 = kernel.buffer(POINT, H)
     d_h1 = kernel.buffer(POINT, K1)
     d_hidden2 = kernel.buffer(POINT, H)
-    t25 = kernel.buffer(POINT, H)
+    t12 = kernel.buffer(POINT, H)
     d_h2 = kernel.buffer(POINT, K2)
     d_xi2 = kernel.buffer(POINT, K2)
     d_mu2 = kernel.buffer(POINT, K2)
@@ -1094,195 +1110,195 @@ def gradient_lanes(kernel):
     d_xi1 = kernel.buffer(POINT, K1)
     d_mu1 = kernel.buffer(POINT, K1)
     d_log_d1 = kernel.buffer(POINT, K1)
-    t30 = kernel.buffer(POINT, H)
-    t31 = kernel.buffer(POINT, H)
-    t36 = kernel.buffer(POINT, H)
-    t37 = kernel.buffer(POINT, H)
-    t38 = kernel.buffer(POINT, H)
-    t39 = kernel.buffer(POINT, D)
+    W_mu2_T_d_mu2 = kernel.buffer(POINT, H)
+    W_d2_T_d_log_d2 = kernel.buffer(POINT, H)
+    W_mu1_T_d_mu1 = kernel.buffer(POINT, H)
+    W_d1_T_d_log_d1 = kernel.buffer(POINT, H)
+    t22 = kernel.buffer(POINT, H)
+    t23 = kernel.buffer(POINT, D)
     penalty = kernel.buffer(SHARED)
-    t57 = kernel.buffer(SHARED)
-    t22 = kernel.tally(SHARED)
+    t41 = kernel.buffer(SHARED)
+    loss_sum = kernel.tally(SHARED)
     d_W_features_sum = kernel.tally(SHARED, H, D)
     d_b_features_sum = kernel.tally(SHARED, H)
-    t26 = kernel.tally(SHARED, H)
-    t24 = kernel.tally(SHARED, H)
+    t13 = kernel.tally(SHARED, H)
+    t11 = kernel.tally(SHARED, H)
     d_W_mu1_sum = kernel.tally(SHARED, K1, H)
-    d_W_d1_sum = kernel.tally(SHARED, K1, H)
-    t40 = kernel.tally(SHARED, K1, H)
     d_b_mu1_sum = kernel.tally(SHARED, K1)
     d_b_d1_sum = kernel.tally(SHARED, K1)
-    t35 = kernel.tally(SHARED, K1)
+    t20 = kernel.tally(SHARED, K1)
+    d_W_d1_sum = kernel.tally(SHARED, K1, H)
     d_W_mu2_sum = kernel.tally(SHARED, K2, H)
-    d_W_d2_sum = kernel.tally(SHARED, K2, H)
     d_b_mu2_sum = kernel.tally(SHARED, K2)
     d_b_d2_sum = kernel.tally(SHARED, K2)
-    t41 = kernel.tally(SHARED, K2, K2)
-    t42 = kernel.tally(SHARED, H, K2)
-    t43 = kernel.tally(SHARED, K1, K1)
-    t44 = kernel.tally(SHARED, H, K1)
-    t45 = kernel.tally(SHARED, D, H)
-    t21 = kernel.tally(SHARED, D)
+    d_W_d2_sum = kernel.tally(SHARED, K2, H)
+    t25 = kernel.tally(SHARED, K2, K2)
+    t26 = kernel.tally(SHARED, H, K2)
+    t24 = kernel.tally(SHARED, K1, H)
+    t27 = kernel.tally(SHARED, K1, K1)
+    t28 = kernel.tally(SHARED, H, K1)
+    t29 = kernel.tally(SHARED, D, H)
+    t9 = kernel.tally(SHARED, D)
     p = kernel.allocate()
-    t46_so_far = kernel.running(p, "sum")
+    t30_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(K1):
-            t46_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
-    t46 = t46_so_far.value
-    t47_so_far = kernel.running(p, "sum")
+            t30_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
+    t30 = t30_so_far.value
+    t31_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K1):
-            t47_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
-    t47 = t47_so_far.value
-    t48_so_far = kernel.running(p, "sum")
-    t49_so_far = kernel.running(p, "sum")
+            t31_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
+    t31 = t31_so_far.value
+    t32_so_far = kernel.running(p, "sum")
+    t33_so_far = kernel.running(p, "sum")
     for j in kernel.along(H):
-        t48_so_far.add(b_in1[p, j] * b_in1[p, j], j)
-        t49_so_far.add(b_in2[p, j] * b_in2[p, j], j)
-    t48 = t48_so_far.value
-    t49 = t49_so_far.value
-    t50_so_far = kernel.running(p, "sum")
+        t32_so_far.add(b_in1[p, j] * b_in1[p, j], j)
+        t33_so_far.add(b_in2[p, j] * b_in2[p, j], j)
+    t32 = t32_so_far.value
+    t33 = t33_so_far.value
+    t34_so_far = kernel.running(p, "sum")
     for i in kernel.each(D):
         for j in kernel.along(H):
-            t50_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
-    t50 = t50_so_far.value
-    t51_so_far = kernel.running(p, "sum")
+            t34_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
+    t34 = t34_so_far.value
+    t35_so_far = kernel.running(p, "sum")
     for j in kernel.along(D):
-        t51_so_far.add(b_out1[p, j] * b_out1[p, j], j)
-    t51 = t51_so_far.value
-    t52_so_far = kernel.running(p, "sum")
+        t35_so_far.add(b_out1[p, j] * b_out1[p, j], j)
+    t35 = t35_so_far.value
+    t36_so_far = kernel.running(p, "sum")
     for i in kernel.each(K2):
         for j in kernel.along(K2):
-            t52_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
-    t52 = t52_so_far.value
-    t53_so_far = kernel.running(p, "sum")
+            t36_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
+    t36 = t36_so_far.value
+    t37_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K2):
-            t53_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
-    t53 = t53_so_far.value
-    t54_so_far = kernel.running(p, "sum")
+            t37_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
+    t37 = t37_so_far.value
+    t38_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(H):
-            t54_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
-    t54 = t54_so_far.value
-    t55_so_far = kernel.running(p, "sum")
+            t38_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
+    t38 = t38_so_far.value
+    t39_so_far = kernel.running(p, "sum")
     for j in kernel.along(K1):
-        t55_so_far.add(b_out2[p, j] * b_out2[p, j], j)
-    t55 = t55_so_far.value
-    t56 = t46 + t47 + t48 + t50 + t51 + t52 + t53 + t49 + t54 + t55
-    penalty[p] = t56 / 2.0
-    t57[p] = d_penalty[p] * 0.5
+        t39_so_far.add(b_out2[p, j] * b_out2[p, j], j)
+    t39 = t39_so_far.value
+    t40 = t30 + t31 + t32 + t34 + t35 + t36 + t37 + t33 + t38 + t39
+    penalty[p] = t40 / 2.0
+    t41[p] = d_penalty[p] * 0.5
 
     for group in kernel.groups():
         draw_normals(kernel, group, xi1_noise, noise_xi1, "noise:xi1", 0, per_step=False)
         draw_normals(kernel, group, xi2_noise, noise_xi2, "noise:xi2", 1, per_step=False)
         for p in group.points():
             for i in kernel.each(H):
-                t1_so_far = kernel.running(p, "sum")
+                W_features_v_so_far = kernel.running(p, "sum")
                 for j in kernel.along(D):
-                    t1_so_far.add(W_features[p, i, j] * v[p, j], j)
-                t1[p, i] = t1_so_far.value
+                    W_features_v_so_far.add(W_features[p, i, j] * v[p, j], j)
+                W_features_v[p, i] = W_features_v_so_far.value
             for j in kernel.along(H):
-                features[p, j] = maximum(t1[p, j] + b_features[p, j], 0.0)
+                features[p, j] = maximum(W_features_v[p, j] + b_features[p, j], 0.0)
             for i in kernel.each(K1):
-                t2_so_far = kernel.running(p, "sum")
-                t3_so_far = kernel.running(p, "sum")
+                W_d1_features_so_far = kernel.running(p, "sum")
+                W_mu1_features_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t2_so_far.add(W_d1[p, i, j] * features[p, j], j)
-                    t3_so_far.add(W_mu1[p, i, j] * features[p, j], j)
-                t2[p, i] = t2_so_far.value
-                t3[p, i] = t3_so_far.value
-            t6_so_far = kernel.running(p, "sum")
-            t7_so_far = kernel.running(p, "sum")
+                    W_d1_features_so_far.add(W_d1[p, i, j] * features[p, j], j)
+                    W_mu1_features_so_far.add(W_mu1[p, i, j] * features[p, j], j)
+                W_d1_features[p, i] = W_d1_features_so_far.value
+                W_mu1_features[p, i] = W_mu1_features_so_far.value
+            t3_so_far = kernel.running(p, "sum")
+            t4_so_far = kernel.running(p, "sum")
             for j in kernel.along(K1):
-                log_d1 = t2[p, j] + b_d1[p, j]
-                t4 = -log_d1 / 2.0
-                t5[p, j] = t5_ = exp(t4)
-                mu1 = t3[p, j] + b_mu1[p, j]
-                t6_so_far.add(t5_ * t5_ + mu1 * mu1 - 1.0, j)
-                t7_so_far.add(2.0 * t4, j)
-                xi1[p, j] = mu1 + t5_ * xi1_noise[p, j]
-            t6 = t6_so_far.value
-            t7 = t7_so_far.value
+                log_d1 = W_d1_features[p, j] + b_d1[p, j]
+                t1 = -log_d1 / 2.0
+                t2[p, j] = t2_ = exp(t1)
+                mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+                t3_so_far.add(t2_ * t2_ + mu1 * mu1 - 1.0, j)
+                t4_so_far.add(2.0 * t1, j)
+                xi1[p, j] = mu1 + t2_ * xi1_noise[p, j]
+            t3 = t3_so_far.value
+            t4 = t4_so_far.value
             for i in kernel.each(K2):
-                t8_so_far = kernel.running(p, "sum")
-                t9_so_far = kernel.running(p, "sum")
+                W_d2_features_so_far = kernel.running(p, "sum")
+                W_mu2_features_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t8_so_far.add(W_d2[p, i, j] * features[p, j], j)
-                    t9_so_far.add(W_mu2[p, i, j] * features[p, j], j)
-                t8[p, i] = t8_so_far.value
-                t9[p, i] = t9_so_far.value
-            t12_so_far = kernel.running(p, "sum")
-            t13_so_far = kernel.running(p, "sum")
+                    W_d2_features_so_far.add(W_d2[p, i, j] * features[p, j], j)
+                    W_mu2_features_so_far.add(W_mu2[p, i, j] * features[p, j], j)
+                W_d2_features[p, i] = W_d2_features_so_far.value
+                W_mu2_features[p, i] = W_mu2_features_so_far.value
+            t7_so_far = kernel.running(p, "sum")
+            t8_so_far = kernel.running(p, "sum")
             for j in kernel.along(K2):
-                log_d2 = t8[p, j] + b_d2[p, j]
-                t10 = -log_d2 / 2.0
-                t11[p, j] = t11_ = exp(t10)
-                mu2 = t9[p, j] + b_mu2[p, j]
-                t12_so_far.add(t11_ * t11_ + mu2 * mu2 - 1.0, j)
-                t13_so_far.add(2.0 * t10, j)
-                xi2[p, j] = mu2 + t11_ * xi2_noise[p, j]
-            t12 = t12_so_far.value
-            t13 = t13_so_far.value
+                log_d2 = W_d2_features[p, j] + b_d2[p, j]
+                t5 = -log_d2 / 2.0
+                t6[p, j] = t6_ = exp(t5)
+                mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+                t7_so_far.add(t6_ * t6_ + mu2 * mu2 - 1.0, j)
+                t8_so_far.add(2.0 * t5, j)
+                xi2[p, j] = mu2 + t6_ * xi2_noise[p, j]
+            t7 = t7_so_far.value
+            t8 = t8_so_far.value
             for i in kernel.each(K2):
                 h2_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K2):
                     h2_so_far.add(G2[p, i, j] * xi2[p, j], j)
                 h2[p, i] = h2_so_far.value
             for i in kernel.each(H):
-                t14_so_far = kernel.running(p, "sum")
+                W_in2_h2_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K2):
-                    t14_so_far.add(W_in2[p, i, j] * h2[p, j], j)
-                t14[p, i] = t14_so_far.value
+                    W_in2_h2_so_far.add(W_in2[p, i, j] * h2[p, j], j)
+                W_in2_h2[p, i] = W_in2_h2_so_far.value
             for j in kernel.along(H):
-                hidden2[p, j] = maximum(t14[p, j] + b_in2[p, j], 0.0)
+                hidden2[p, j] = maximum(W_in2_h2[p, j] + b_in2[p, j], 0.0)
             for i in kernel.each(K1):
-                t15_so_far = kernel.running(p, "sum")
+                W_out2_hidden2_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t15_so_far.add(W_out2[p, i, j] * hidden2[p, j], j)
-                t15[p, i] = t15_so_far.value
+                    W_out2_hidden2_so_far.add(W_out2[p, i, j] * hidden2[p, j], j)
+                W_out2_hidden2[p, i] = W_out2_hidden2_so_far.value
             for i in kernel.each(K1):
-                t16_so_far = kernel.running(p, "sum")
+                G1_xi1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K1):
-                    t16_so_far.add(G1[p, i, j] * xi1[p, j], j)
-                t16[p, i] = t16_so_far.value
+                    G1_xi1_so_far.add(G1[p, i, j] * xi1[p, j], j)
+                G1_xi1[p, i] = G1_xi1_so_far.value
             for j in kernel.along(K1):
-                h1[p, j] = t15[p, j] + b_out2[p, j] + t16[p, j]
+                h1[p, j] = W_out2_hidden2[p, j] + b_out2[p, j] + G1_xi1[p, j]
             for i in kernel.each(H):
-                t17_so_far = kernel.running(p, "sum")
+                W_in1_h1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K1):
-                    t17_so_far.add(W_in1[p, i, j] * h1[p, j], j)
-                t17[p, i] = t17_so_far.value
+                    W_in1_h1_so_far.add(W_in1[p, i, j] * h1[p, j], j)
+                W_in1_h1[p, i] = W_in1_h1_so_far.value
             for j in kernel.along(H):
-                hidden1[p, j] = maximum(t17[p, j] + b_in1[p, j], 0.0)
+                hidden1[p, j] = maximum(W_in1_h1[p, j] + b_in1[p, j], 0.0)
             for i in kernel.each(D):
-                t18_so_far = kernel.running(p, "sum")
+                W_out1_hidden1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t18_so_far.add(W_out1[p, i, j] * hidden1[p, j], j)
-                t18[p, i] = t18_so_far.value
+                    W_out1_hidden1_so_far.add(W_out1[p, i, j] * hidden1[p, j], j)
+                W_out1_hidden1[p, i] = W_out1_hidden1_so_far.value
             misfit_so_far = kernel.running(p, "sum")
             for j in kernel.along(D):
-                eta = t18[p, j] + b_out1[p, j]
-                t19 = softplus(eta)
-                misfit_so_far.add(t19 - v[p, j] * eta, j)
-                t20 = sigmoid(eta)
-                d_eta[p, j] = d_eta_ = t20 - v[p, j]
-                t21.add(d_eta_, p, j)
+                eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                softplus_eta = softplus(eta)
+                misfit_so_far.add(softplus_eta - v[p, j] * eta, j)
+                sigmoid_eta = sigmoid(eta)
+                d_eta[p, j] = d_eta_ = sigmoid_eta - v[p, j]
+                t9.add(d_eta_, p, j)
             misfit = misfit_so_far.value
-            divergence = 0.5 * (t6 - t7) + 0.5 * (t12 - t13)
-            t22.add(divergence + misfit, p)
+            divergence = 0.5 * (t3 - t4) + 0.5 * (t7 - t8)
+            loss_sum.add(divergence + misfit, p)
             for i in kernel.along(H):
                 d_hidden1_so_far = kernel.running(p, "sum")
                 for j in kernel.each(D):
                     d_hidden1_so_far.add(W_out1[p, j, i] * d_eta[p, j], j)
                 d_hidden1[p, i] = d_hidden1_so_far.value
             for j in kernel.along(H):
-                t23[p, j] = t23_ = where(t17[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
-                t24.add(t23_, p, j)
+                t10[p, j] = t10_ = where(W_in1_h1[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
+                t11.add(t10_, p, j)
             for i in kernel.along(K1):
                 d_h1_so_far = kernel.running(p, "sum")
                 for j in kernel.each(H):
-                    d_h1_so_far.add(W_in1[p, j, i] * t23[p, j], j)
+                    d_h1_so_far.add(W_in1[p, j, i] * t10[p, j], j)
                 d_h1[p, i] = d_h1_so_far.value
             for i in kernel.along(H):
                 d_hidden2_so_far = kernel.running(p, "sum")
@@ -1290,12 +1306,12 @@ def gradient_lanes(kernel):
                     d_hidden2_so_far.add(W_out2[p, j, i] * d_h1[p, j], j)
                 d_hidden2[p, i] = d_hidden2_so_far.value
             for j in kernel.along(H):
-                t25[p, j] = t25_ = where(t14[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
-                t26.add(t25_, p, j)
+                t12[p, j] = t12_ = where(W_in2_h2[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
+                t13.add(t12_, p, j)
             for i in kernel.along(K2):
                 d_h2_so_far = kernel.running(p, "sum")
                 for j in kernel.each(H):
-                    d_h2_so_far.add(W_in2[p, j, i] * t25[p, j], j)
+                    d_h2_so_far.add(W_in2[p, j, i] * t12[p, j], j)
                 d_h2[p, i] = d_h2_so_far.value
             for i in kernel.along(K2):
                 d_xi2_so_far = kernel.running(p, "sum")
@@ -1303,180 +1319,198 @@ def gradient_lanes(kernel):
                     d_xi2_so_far.add(G2[p, j, i] * d_h2[p, j], j)
                 d_xi2[p, i] = d_xi2_so_far.value
             for j in kernel.along(K2):
-                mu2 = t9[p, j] + b_mu2[p, j]
-                t27 = rounded(0.5 * mu2)
-                d_mu2[p, j] = d_mu2_ = d_xi2[p, j] + t27 + t27
-                t28 = rounded(0.5 * t11[p, j])
-                t29 = (d_xi2[p, j] * xi2_noise[p, j] + t28 + t28) * t11[p, j] - 1.0
-                d_log_d2[p, j] = d_log_d2_ = rounded(-(t29 * 0.5))
+                mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+                t14 = rounded(0.5 * mu2)
+                d_mu2[p, j] = d_mu2_ = d_xi2[p, j] + t14 + t14
+                t15 = rounded(0.5 * t6[p, j])
+                t16 = (d_xi2[p, j] * xi2_noise[p, j] + t15 + t15) * t6[p, j] - 1.0
+                d_log_d2[p, j] = d_log_d2_ = rounded(-(t16 * 0.5))
                 d_b_mu2_sum.add(d_mu2_, p, j)
                 d_b_d2_sum.add(d_log_d2_, p, j)
             for i in kernel.along(H):
-                t30_so_far = kernel.running(p, "sum")
-                t31_so_far = kernel.running(p, "sum")
+                W_mu2_T_d_mu2_so_far = kernel.running(p, "sum")
+                W_d2_T_d_log_d2_so_far = kernel.running(p, "sum")
                 for j in kernel.each(K2):
-                    t30_so_far.add(W_mu2[p, j, i] * d_mu2[p, j], j)
-                    t31_so_far.add(W_d2[p, j, i] * d_log_d2[p, j], j)
-                t30[p, i] = t30_so_far.value
-                t31[p, i] = t31_so_far.value
+                    W_mu2_T_d_mu2_so_far.add(W_mu2[p, j, i] * d_mu2[p, j], j)
+                    W_d2_T_d_log_d2_so_far.add(W_d2[p, j, i] * d_log_d2[p, j], j)
+                W_mu2_T_d_mu2[p, i] = W_mu2_T_d_mu2_so_far.value
+                W_d2_T_d_log_d2[p, i] = W_d2_T_d_log_d2_so_far.value
             for i in kernel.along(K1):
                 d_xi1_so_far = kernel.running(p, "sum")
                 for j in kernel.each(K1):
                     d_xi1_so_far.add(G1[p, j, i] * d_h1[p, j], j)
                 d_xi1[p, i] = d_xi1_so_far.value
             for j in kernel.along(K1):
-                mu1 = t3[p, j] + b_mu1[p, j]
-                t32 = rounded(0.5 * mu1)
-                d_mu1[p, j] = d_mu1_ = d_xi1[p, j] + t32 + t32
-                t33 = rounded(0.5 * t5[p, j])
-                t34 = (d_xi1[p, j] * xi1_noise[p, j] + t33 + t33) * t5[p, j] - 1.0
-                d_log_d1[p, j] = d_log_d1_ = rounded(-(t34 * 0.5))
+                mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+                t17 = rounded(0.5 * mu1)
+                d_mu1[p, j] = d_mu1_ = d_xi1[p, j] + t17 + t17
+                t18 = rounded(0.5 * t2[p, j])
+                t19 = (d_xi1[p, j] * xi1_noise[p, j] + t18 + t18) * t2[p, j] - 1.0
+                d_log_d1[p, j] = d_log_d1_ = rounded(-(t19 * 0.5))
                 d_b_mu1_sum.add(d_mu1_, p, j)
                 d_b_d1_sum.add(d_log_d1_, p, j)
-                t35.add(d_h1[p, j], p, j)
+                t20.add(d_h1[p, j], p, j)
             for i in kernel.along(H):
-                t36_so_far = kernel.running(p, "sum")
-                t37_so_far = kernel.running(p, "sum")
+                W_mu1_T_d_mu1_so_far = kernel.running(p, "sum")
+                W_d1_T_d_log_d1_so_far = kernel.running(p, "sum")
                 for j in kernel.each(K1):
-                    t36_so_far.add(W_mu1[p, j, i] * d_mu1[p, j], j)
-                    t37_so_far.add(W_d1[p, j, i] * d_log_d1[p, j], j)
-                t36[p, i] = t36_so_far.value
-                t37[p, i] = t37_so_far.value
+                    W_mu1_T_d_mu1_so_far.add(W_mu1[p, j, i] * d_mu1[p, j], j)
+                    W_d1_T_d_log_d1_so_far.add(W_d1[p, j, i] * d_log_d1[p, j], j)
+                W_mu1_T_d_mu1[p, i] = W_mu1_T_d_mu1_so_far.value
+                W_d1_T_d_log_d1[p, i] = W_d1_T_d_log_d1_so_far.value
             for j in kernel.along(H):
-                d_features = t30[p, j] + t31[p, j] + t36[p, j] + t37[p, j]
-                t38[p, j] = t38_ = where(t1[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
-                d_b_features_sum.add(t38_, p, j)
+                t21 = W_mu2_T_d_mu2[p, j] + W_d2_T_d_log_d2[p, j] + W_mu1_T_d_mu1[p, j]
+                d_features = t21 + W_d1_T_d_log_d1[p, j]
+                t22[p, j] = t22_ = where(W_features_v[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
+                d_b_features_sum.add(t22_, p, j)
             with kernel.wanted("grad:v"):
                 for i in kernel.along(D):
-                    t39_so_far = kernel.running(p, "sum")
+                    t23_so_far = kernel.running(p, "sum")
                     for j in kernel.each(H):
-                        t39_so_far.add(W_features[p, j, i] * t38[p, j], j)
-                    t39[p, i] = t39_so_far.value
+                        t23_so_far.add(W_features[p, j, i] * t22[p, j], j)
+                    t23[p, i] = t23_so_far.value
             for i in kernel.each(H):
                 for j in kernel.along(D):
-                    d_W_features_sum.add(t38[p, i] * v[p, j], p, i, j)
+                    d_W_features_sum.add(t22[p, i] * v[p, j], p, i, j)
             for i in kernel.each(K1):
                 for j in kernel.along(H):
                     d_W_mu1_sum.add(d_mu1[p, i] * features[p, j], p, i, j)
                     d_W_d1_sum.add(d_log_d1[p, i] * features[p, j], p, i, j)
-                    t40.add(d_h1[p, i] * hidden2[p, j], p, i, j)
+                    t24.add(d_h1[p, i] * hidden2[p, j], p, i, j)
             for i in kernel.each(K2):
                 for j in kernel.along(H):
                     d_W_mu2_sum.add(d_mu2[p, i] * features[p, j], p, i, j)
                     d_W_d2_sum.add(d_log_d2[p, i] * features[p, j], p, i, j)
             for i in kernel.each(K2):
                 for j in kernel.along(K2):
-                    t41.add(d_h2[p, i] * xi2[p, j], p, i, j)
+                    t25.add(d_h2[p, i] * xi2[p, j], p, i, j)
             for i in kernel.each(H):
                 for j in kernel.along(K2):
-                    t42.add(t25[p, i] * h2[p, j], p, i, j)
+                    t26.add(t12[p, i] * h2[p, j], p, i, j)
             for i in kernel.each(K1):
                 for j in kernel.along(K1):
-                    t43.add(d_h1[p, i] * xi1[p, j], p, i, j)
+                    t27.add(d_h1[p, i] * xi1[p, j], p, i, j)
             for i in kernel.each(H):
                 for j in kernel.along(K1):
-                    t44.add(t23[p, i] * h1[p, j], p, i, j)
+                    t28.add(t10[p, i] * h1[p, j], p, i, j)
             for i in kernel.each(D):
                 for j in kernel.along(H):
-                    t45.add(d_eta[p, i] * hidden1[p, j], p, i, j)
+                    t29.add(d_eta[p, i] * hidden1[p, j], p, i, j)
             with kernel.wanted("grad:v"):
                 for j in kernel.along(D):
-                    eta = t18[p, j] + b_out1[p, j]
-                    grad_v.add(t39[p, j] - eta, p, j)
+                    eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                    grad_v.contribute(t23[p, j] - eta, p, j)
 
     p = kernel.call
-    t58 = where((d_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, d_penalty[p] * penalty[p])
-    loss[p] = t58 + t22[p]
-    for i in kernel.each(H):
-        for j in kernel.along(D):
-            grad_W_features[p, i, j] = d_W_features_sum[p, i, j]
+    t42 = where((d_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, d_penalty[p] * penalty[p])
+    loss[p] = t42 + loss_sum[p]
+    with kernel.wanted("grad:W_features"):
+        for i in kernel.each(H):
+            for j in kernel.along(D):
+                grad_W_features[p, i, j] = d_W_features_sum[p, i, j]
     for j in kernel.along(H):
         grad_b_features[p, j] = d_b_features_sum[p, j]
-        grad_b_in2[p, j] = t57[p] * (2.0 * b_in2[p, j]) + t26[p, j]
-        grad_b_in1[p, j] = t57[p] * (2.0 * b_in1[p, j]) + t24[p, j]
-    for i in kernel.each(K1):
-        for j in kernel.along(H):
-            grad_W_mu1[p, i, j] = d_W_mu1_sum[p, i, j]
-            grad_W_d1[p, i, j] = d_W_d1_sum[p, i, j]
-            grad_W_out2[p, i, j] = t57[p] * (2.0 * W_out2[p, i, j]) + t40[p, i, j]
+        grad_b_in2[p, j] = t41[p] * (2.0 * b_in2[p, j]) + t13[p, j]
+        grad_b_in1[p, j] = t41[p] * (2.0 * b_in1[p, j]) + t11[p, j]
+    with kernel.wanted("grad:W_mu1"):
+        for i in kernel.each(K1):
+            for j in kernel.along(H):
+                grad_W_mu1[p, i, j] = d_W_mu1_sum[p, i, j]
     for j in kernel.along(K1):
         grad_b_mu1[p, j] = d_b_mu1_sum[p, j]
         grad_b_d1[p, j] = d_b_d1_sum[p, j]
-        grad_b_out2[p, j] = t57[p] * (2.0 * b_out2[p, j]) + t35[p, j]
-    for i in kernel.each(K2):
-        for j in kernel.along(H):
-            grad_W_mu2[p, i, j] = d_W_mu2_sum[p, i, j]
-            grad_W_d2[p, i, j] = d_W_d2_sum[p, i, j]
+        grad_b_out2[p, j] = t41[p] * (2.0 * b_out2[p, j]) + t20[p, j]
+    with kernel.wanted("grad:W_d1"):
+        for i in kernel.each(K1):
+            for j in kernel.along(H):
+                grad_W_d1[p, i, j] = d_W_d1_sum[p, i, j]
+    with kernel.wanted("grad:W_mu2"):
+        for i in kernel.each(K2):
+            for j in kernel.along(H):
+                grad_W_mu2[p, i, j] = d_W_mu2_sum[p, i, j]
     for j in kernel.along(K2):
         grad_b_mu2[p, j] = d_b_mu2_sum[p, j]
         grad_b_d2[p, j] = d_b_d2_sum[p, j]
-    for i in kernel.each(K2):
-        for j in kernel.along(K2):
-            grad_G2[p, i, j] = t57[p] * (2.0 * G2[p, i, j]) + t41[p, i, j]
-    for i in kernel.each(H):
-        for j in kernel.along(K2):
-            grad_W_in2[p, i, j] = t57[p] * (2.0 * W_in2[p, i, j]) + t42[p, i, j]
-    for i in kernel.each(K1):
-        for j in kernel.along(K1):
-            grad_G1[p, i, j] = t57[p] * (2.0 * G1[p, i, j]) + t43[p, i, j]
-    for i in kernel.each(H):
-        for j in kernel.along(K1):
-            grad_W_in1[p, i, j] = t57[p] * (2.0 * W_in1[p, i, j]) + t44[p, i, j]
-    for i in kernel.each(D):
-        for j in kernel.along(H):
-            grad_W_out1[p, i, j] = t57[p] * (2.0 * W_out1[p, i, j]) + t45[p, i, j]
+    with kernel.wanted("grad:W_d2"):
+        for i in kernel.each(K2):
+            for j in kernel.along(H):
+                grad_W_d2[p, i, j] = d_W_d2_sum[p, i, j]
+    with kernel.wanted("grad:G2"):
+        for i in kernel.each(K2):
+            for j in kernel.along(K2):
+                grad_G2[p, i, j] = t41[p] * (2.0 * G2[p, i, j]) + t25[p, i, j]
+    with kernel.wanted("grad:W_in2"):
+        for i in kernel.each(H):
+            for j in kernel.along(K2):
+                grad_W_in2[p, i, j] = t41[p] * (2.0 * W_in2[p, i, j]) + t26[p, i, j]
+    with kernel.wanted("grad:W_out2"):
+        for i in kernel.each(K1):
+            for j in kernel.along(H):
+                grad_W_out2[p, i, j] = t41[p] * (2.0 * W_out2[p, i, j]) + t24[p, i, j]
+    with kernel.wanted("grad:G1"):
+        for i in kernel.each(K1):
+            for j in kernel.along(K1):
+                grad_G1[p, i, j] = t41[p] * (2.0 * G1[p, i, j]) + t27[p, i, j]
+    with kernel.wanted("grad:W_in1"):
+        for i in kernel.each(H):
+            for j in kernel.along(K1):
+                grad_W_in1[p, i, j] = t41[p] * (2.0 * W_in1[p, i, j]) + t28[p, i, j]
+    with kernel.wanted("grad:W_out1"):
+        for i in kernel.each(D):
+            for j in kernel.along(H):
+                grad_W_out1[p, i, j] = t41[p] * (2.0 * W_out1[p, i, j]) + t29[p, i, j]
     for j in kernel.along(D):
-        grad_b_out1[p, j] = t57[p] * (2.0 * b_out1[p, j]) + t21[p, j]
+        grad_b_out1[p, j] = t41[p] * (2.0 * b_out1[p, j]) + t9[p, j]
 
 
 def per_example_wide(kernel):
     D, H, K1, K2 = kernel.sizes
-    G1 = kernel.argument("G1", SHARED, K1, K1)
-    W_in1 = kernel.argument("W_in1", SHARED, H, K1)
-    b_in1 = kernel.argument("b_in1", SHARED, H)
-    b_in2 = kernel.argument("b_in2", SHARED, H)
-    W_out1 = kernel.argument("W_out1", SHARED, D, H)
-    b_out1 = kernel.argument("b_out1", SHARED, D)
-    G2 = kernel.argument("G2", SHARED, K2, K2)
-    W_in2 = kernel.argument("W_in2", SHARED, H, K2)
-    W_out2 = kernel.argument("W_out2", SHARED, K1, H)
-    b_out2 = kernel.argument("b_out2", SHARED, K1)
-    W_features = kernel.argument("W_features", SHARED, H, D)
-    W_d1 = kernel.argument("W_d1", SHARED, K1, H)
-    W_mu1 = kernel.argument("W_mu1", SHARED, K1, H)
-    W_d2 = kernel.argument("W_d2", SHARED, K2, H)
-    W_mu2 = kernel.argument("W_mu2", SHARED, K2, H)
-    noise_xi1 = kernel.argument("noise:xi1", ROW, K1)
-    noise_xi2 = kernel.argument("noise:xi2", ROW, K2)
-    v = kernel.argument("v", ROW, D)
-    b_features = kernel.argument("b_features", SHARED, H)
-    b_d1 = kernel.argument("b_d1", SHARED, K1)
-    b_mu1 = kernel.argument("b_mu1", SHARED, K1)
-    b_d2 = kernel.argument("b_d2", SHARED, K2)
-    b_mu2 = kernel.argument("b_mu2", SHARED, K2)
-    weight_penalty = kernel.argument("weight:penalty", SHARED)
-    grad_W_features = kernel.argument("grad:W_features", ROW, H, D)
-    grad_W_mu1 = kernel.argument("grad:W_mu1", ROW, K1, H)
-    grad_W_d1 = kernel.argument("grad:W_d1", ROW, K1, H)
-    grad_W_mu2 = kernel.argument("grad:W_mu2", ROW, K2, H)
-    grad_W_d2 = kernel.argument("grad:W_d2", ROW, K2, H)
-    grad_G2 = kernel.argument("grad:G2", ROW, K2, K2)
-    grad_W_in2 = kernel.argument("grad:W_in2", ROW, H, K2)
-    grad_W_out2 = kernel.argument("grad:W_out2", ROW, K1, H)
-    grad_G1 = kernel.argument("grad:G1", ROW, K1, K1)
-    grad_W_in1 = kernel.argument("grad:W_in1", ROW, H, K1)
-    grad_W_out1 = kernel.argument("grad:W_out1", ROW, D, H)
-    grad_v = kernel.argument("grad:v", ROW, D)
-    grad_b_features = kernel.argument("grad:b_features", ROW, H)
-    grad_b_mu1 = kernel.argument("grad:b_mu1", ROW, K1)
-    grad_b_d1 = kernel.argument("grad:b_d1", ROW, K1)
-    grad_b_mu2 = kernel.argument("grad:b_mu2", ROW, K2)
-    grad_b_d2 = kernel.argument("grad:b_d2", ROW, K2)
-    grad_b_in2 = kernel.argument("grad:b_in2", ROW, H)
-    grad_b_out2 = kernel.argument("grad:b_out2", ROW, K1)
-    grad_b_in1 = kernel.argument("grad:b_in1", ROW, H)
-    grad_b_out1 = kernel.argument("grad:b_out1", ROW, D)
-    loss = kernel.summand()
+    G1 = kernel.argument("G1", PER_CALL, K1, K1)
+    W_in1 = kernel.argument("W_in1", PER_CALL, H, K1)
+    b_in1 = kernel.argument("b_in1", PER_CALL, H)
+    b_in2 = kernel.argument("b_in2", PER_CALL, H)
+    W_out1 = kernel.argument("W_out1", PER_CALL, D, H)
+    b_out1 = kernel.argument("b_out1", PER_CALL, D)
+    G2 = kernel.argument("G2", PER_CALL, K2, K2)
+    W_in2 = kernel.argument("W_in2", PER_CALL, H, K2)
+    W_out2 = kernel.argument("W_out2", PER_CALL, K1, H)
+    b_out2 = kernel.argument("b_out2", PER_CALL, K1)
+    W_features = kernel.argument("W_features", PER_CALL, H, D)
+    W_d1 = kernel.argument("W_d1", PER_CALL, K1, H)
+    W_mu1 = kernel.argument("W_mu1", PER_CALL, K1, H)
+    W_d2 = kernel.argument("W_d2", PER_CALL, K2, H)
+    W_mu2 = kernel.argument("W_mu2", PER_CALL, K2, H)
+    noise_xi1 = kernel.argument("noise:xi1", PER_ROW, K1)
+    noise_xi2 = kernel.argument("noise:xi2", PER_ROW, K2)
+    v = kernel.argument("v", PER_ROW, D)
+    b_features = kernel.argument("b_features", PER_CALL, H)
+    b_d1 = kernel.argument("b_d1", PER_CALL, K1)
+    b_mu1 = kernel.argument("b_mu1", PER_CALL, K1)
+    b_d2 = kernel.argument("b_d2", PER_CALL, K2)
+    b_mu2 = kernel.argument("b_mu2", PER_CALL, K2)
+    weight_penalty = kernel.argument("weight:penalty", PER_CALL)
+    grad_W_features = kernel.argument("grad:W_features", PER_ROW, H, D)
+    grad_W_mu1 = kernel.argument("grad:W_mu1", PER_ROW, K1, H)
+    grad_W_d1 = kernel.argument("grad:W_d1", PER_ROW, K1, H)
+    grad_W_mu2 = kernel.argument("grad:W_mu2", PER_ROW, K2, H)
+    grad_W_d2 = kernel.argument("grad:W_d2", PER_ROW, K2, H)
+    grad_G2 = kernel.argument("grad:G2", PER_ROW, K2, K2)
+    grad_W_in2 = kernel.argument("grad:W_in2", PER_ROW, H, K2)
+    grad_W_out2 = kernel.argument("grad:W_out2", PER_ROW, K1, H)
+    grad_G1 = kernel.argument("grad:G1", PER_ROW, K1, K1)
+    grad_W_in1 = kernel.argument("grad:W_in1", PER_ROW, H, K1)
+    grad_W_out1 = kernel.argument("grad:W_out1", PER_ROW, D, H)
+    grad_v = kernel.argument("grad:v", PER_ROW, D)
+    grad_b_features = kernel.argument("grad:b_features", PER_ROW, H)
+    grad_b_mu1 = kernel.argument("grad:b_mu1", PER_ROW, K1)
+    grad_b_d1 = kernel.argument("grad:b_d1", PER_ROW, K1)
+    grad_b_mu2 = kernel.argument("grad:b_mu2", PER_ROW, K2)
+    grad_b_d2 = kernel.argument("grad:b_d2", PER_ROW, K2)
+    grad_b_in2 = kernel.argument("grad:b_in2", PER_ROW, H)
+    grad_b_out2 = kernel.argument("grad:b_out2", PER_ROW, K1)
+    grad_b_in1 = kernel.argument("grad:b_in1", PER_ROW, H)
+    grad_b_out1 = kernel.argument("grad:b_out1", PER_ROW, D)
+    loss = kernel.summand("loss")
     W_features_packed = kernel.packed(H, D)
     W_d1_packed = kernel.packed(K1, H)
     W_mu1_packed = kernel.packed(K1, H)
@@ -1502,29 +1536,29 @@ def per_example_wide(kernel):
     xi1_noise = kernel.noise(ROW, K1)
     xi2_noise = kernel.noise(ROW, K2)
     v_rows = kernel.buffer(ROW, D)
-    t1 = kernel.buffer(ROW, H)
+    W_features_v = kernel.buffer(ROW, H)
     features = kernel.buffer(ROW, H)
+    W_d1_features = kernel.buffer(ROW, K1)
     t2 = kernel.buffer(ROW, K1)
-    t4 = kernel.buffer(ROW, K1)
-    t6 = kernel.buffer(ROW, K1)
-    t8 = kernel.buffer(ROW, K2)
-    t10 = kernel.buffer(ROW, K2)
-    t12 = kernel.buffer(ROW, K2)
+    W_mu1_features = kernel.buffer(ROW, K1)
+    W_d2_features = kernel.buffer(ROW, K2)
+    t6 = kernel.buffer(ROW, K2)
+    W_mu2_features = kernel.buffer(ROW, K2)
     xi2 = kernel.buffer(ROW, K2)
     h2 = kernel.buffer(ROW, K2)
-    t14 = kernel.buffer(ROW, H)
+    W_in2_h2 = kernel.buffer(ROW, H)
     hidden2 = kernel.buffer(ROW, H)
     xi1 = kernel.buffer(ROW, K1)
-    t15 = kernel.buffer(ROW, K1)
-    t16 = kernel.buffer(ROW, K1)
+    W_out2_hidden2 = kernel.buffer(ROW, K1)
+    G1_xi1 = kernel.buffer(ROW, K1)
     h1 = kernel.buffer(ROW, K1)
-    t17 = kernel.buffer(ROW, H)
+    W_in1_h1 = kernel.buffer(ROW, H)
     hidden1 = kernel.buffer(ROW, H)
-    t18 = kernel.buffer(ROW, D)
+    W_out1_hidden1 = kernel.buffer(ROW, D)
+    t4 = kernel.buffer(ROW)
+    t3 = kernel.buffer(ROW)
+    t8 = kernel.buffer(ROW)
     t7 = kernel.buffer(ROW)
-    t5 = kernel.buffer(ROW)
-    t13 = kernel.buffer(ROW)
-    t11 = kernel.buffer(ROW)
     d_b_out1 = kernel.buffer(ROW, D)
     d_hidden1 = kernel.buffer(ROW, H)
     d_b_in1 = kernel.buffer(ROW, H)
@@ -1538,62 +1572,62 @@ def per_example_wide(kernel):
     d_xi1 = kernel.buffer(ROW, K1)
     d_b_mu1 = kernel.buffer(ROW, K1)
     d_b_d1 = kernel.buffer(ROW, K1)
-    t23 = kernel.buffer(ROW, H)
-    t26 = kernel.buffer(ROW, H)
-    t28 = kernel.buffer(ROW, H)
-    t31 = kernel.buffer(ROW, H)
+    W_mu2_T_d_b_mu2 = kernel.buffer(ROW, H)
+    W_d2_T_d_b_d2 = kernel.buffer(ROW, H)
+    W_mu1_T_d_b_mu1 = kernel.buffer(ROW, H)
+    W_d1_T_d_b_d1 = kernel.buffer(ROW, H)
     d_b_features = kernel.buffer(ROW, H)
-    t32 = kernel.buffer(ROW, D)
+    W_features_T_d_b_features = kernel.buffer(ROW, D)
     penalty = kernel.buffer(SHARED)
-    t20 = kernel.tally(SHARED)
+    loss_sum = kernel.tally(SHARED)
     p = kernel.allocate()
-    t33_so_far = kernel.running(p, "sum")
+    t16_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(K1):
-            t33_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
-    t33 = t33_so_far.value
-    t34_so_far = kernel.running(p, "sum")
+            t16_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
+    t16 = t16_so_far.value
+    t17_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K1):
-            t34_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
-    t34 = t34_so_far.value
-    t35_so_far = kernel.running(p, "sum")
-    t36_so_far = kernel.running(p, "sum")
+            t17_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
+    t17 = t17_so_far.value
+    t18_so_far = kernel.running(p, "sum")
+    t19_so_far = kernel.running(p, "sum")
     for j in kernel.along(H):
-        t35_so_far.add(b_in1[p, j] * b_in1[p, j], j)
-        t36_so_far.add(b_in2[p, j] * b_in2[p, j], j)
-    t35 = t35_so_far.value
-    t36 = t36_so_far.value
-    t37_so_far = kernel.running(p, "sum")
+        t18_so_far.add(b_in1[p, j] * b_in1[p, j], j)
+        t19_so_far.add(b_in2[p, j] * b_in2[p, j], j)
+    t18 = t18_so_far.value
+    t19 = t19_so_far.value
+    t20_so_far = kernel.running(p, "sum")
     for i in kernel.each(D):
         for j in kernel.along(H):
-            t37_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
-    t37 = t37_so_far.value
-    t38_so_far = kernel.running(p, "sum")
+            t20_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
+    t20 = t20_so_far.value
+    t21_so_far = kernel.running(p, "sum")
     for j in kernel.along(D):
-        t38_so_far.add(b_out1[p, j] * b_out1[p, j], j)
-    t38 = t38_so_far.value
-    t39_so_far = kernel.running(p, "sum")
+        t21_so_far.add(b_out1[p, j] * b_out1[p, j], j)
+    t21 = t21_so_far.value
+    t22_so_far = kernel.running(p, "sum")
     for i in kernel.each(K2):
         for j in kernel.along(K2):
-            t39_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
-    t39 = t39_so_far.value
-    t40_so_far = kernel.running(p, "sum")
+            t22_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
+    t22 = t22_so_far.value
+    t23_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K2):
-            t40_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
-    t40 = t40_so_far.value
-    t41_so_far = kernel.running(p, "sum")
+            t23_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
+    t23 = t23_so_far.value
+    t24_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(H):
-            t41_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
-    t41 = t41_so_far.value
-    t42_so_far = kernel.running(p, "sum")
+            t24_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
+    t24 = t24_so_far.value
+    t25_so_far = kernel.running(p, "sum")
     for j in kernel.along(K1):
-        t42_so_far.add(b_out2[p, j] * b_out2[p, j], j)
-    t42 = t42_so_far.value
-    t43 = t33 + t34 + t35 + t37 + t38 + t39 + t40 + t36 + t41 + t42
-    penalty[p] = t43 / 2.0
+        t25_so_far.add(b_out2[p, j] * b_out2[p, j], j)
+    t25 = t25_so_far.value
+    t26 = t16 + t17 + t18 + t20 + t21 + t22 + t23 + t19 + t24 + t25
+    penalty[p] = t26 / 2.0
     W_features_packed.pack(W_features)
     W_d1_packed.pack(W_d1)
     W_mu1_packed.pack(W_mu1)
@@ -1617,13 +1651,11 @@ def per_example_wide(kernel):
         G2_T_packed.pack(G2, transposed=True)
     with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
         W_mu2_T_packed.pack(W_mu2, transposed=True)
-    with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
         W_d2_T_packed.pack(W_d2, transposed=True)
     with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1"):
         G1_T_packed.pack(G1, transposed=True)
     with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
         W_mu1_T_packed.pack(W_mu1, transposed=True)
-    with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
         W_d1_T_packed.pack(W_d1, transposed=True)
     with kernel.wanted("grad:v"):
         W_features_T_packed.pack(W_features, transposed=True)
@@ -1631,297 +1663,283 @@ def per_example_wide(kernel):
     for group in kernel.groups():
         draw_normals(kernel, group, xi1_noise, noise_xi1, "noise:xi1", 0, per_step=False)
         draw_normals(kernel, group, xi2_noise, noise_xi2, "noise:xi2", 1, per_step=False)
+        for p, j in group.entries(D):
+            v_rows[p, j] = v[p, j]
+        W_features_packed.multiply(group, W_features_v, v_rows)
+        for p, j in group.entries(H):
+            features[p, j] = maximum(W_features_v[p, j] + b_features[p, j], 0.0)
+        W_d1_packed.multiply(group, W_d1_features, features)
         for p in group.points():
-            for j in kernel.along(D):
-                v_rows[p, j] = v[p, j]
-        W_features_packed.multiply(group, t1, v_rows)
-        for p in group.points():
-            for j in kernel.along(H):
-                features[p, j] = maximum(t1[p, j] + b_features[p, j], 0.0)
-        W_d1_packed.multiply(group, t2, features)
-        for p in group.points():
-            t5_so_far = kernel.running(p, "sum")
+            t3_so_far = kernel.running(p, "sum")
             for j in kernel.along(K1):
-                log_d1 = t2[p, j] + b_d1[p, j]
-                t3 = -log_d1 / 2.0
-                t4[p, j] = exp(t3)
-                t5_so_far.add(2.0 * t3, j)
-            t5[p] = t5_so_far.value
-        W_mu1_packed.multiply(group, t6, features)
+                log_d1 = W_d1_features[p, j] + b_d1[p, j]
+                t1 = -log_d1 / 2.0
+                t2[p, j] = exp(t1)
+                t3_so_far.add(2.0 * t1, j)
+            t3[p] = t3_so_far.value
+        W_mu1_packed.multiply(group, W_mu1_features, features)
+        for p in group.points():
+            t4_so_far = kernel.running(p, "sum")
+            for j in kernel.along(K1):
+                mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+                t4_so_far.add(t2[p, j] * t2[p, j] + mu1 * mu1 - 1.0, j)
+                xi1[p, j] = mu1 + t2[p, j] * xi1_noise[p, j]
+            t4[p] = t4_so_far.value
+        W_d2_packed.multiply(group, W_d2_features, features)
         for p in group.points():
             t7_so_far = kernel.running(p, "sum")
-            for j in kernel.along(K1):
-                mu1 = t6[p, j] + b_mu1[p, j]
-                t7_so_far.add(t4[p, j] * t4[p, j] + mu1 * mu1 - 1.0, j)
-                xi1[p, j] = mu1 + t4[p, j] * xi1_noise[p, j]
+            for j in kernel.along(K2):
+                log_d2 = W_d2_features[p, j] + b_d2[p, j]
+                t5 = -log_d2 / 2.0
+                t6[p, j] = exp(t5)
+                t7_so_far.add(2.0 * t5, j)
             t7[p] = t7_so_far.value
-        W_d2_packed.multiply(group, t8, features)
+        W_mu2_packed.multiply(group, W_mu2_features, features)
         for p in group.points():
-            t11_so_far = kernel.running(p, "sum")
+            t8_so_far = kernel.running(p, "sum")
             for j in kernel.along(K2):
-                log_d2 = t8[p, j] + b_d2[p, j]
-                t9 = -log_d2 / 2.0
-                t10[p, j] = exp(t9)
-                t11_so_far.add(2.0 * t9, j)
-            t11[p] = t11_so_far.value
-        W_mu2_packed.multiply(group, t12, features)
-        for p in group.points():
-            t13_so_far = kernel.running(p, "sum")
-            for j in kernel.along(K2):
-                mu2 = t12[p, j] + b_mu2[p, j]
-                t13_so_far.add(t10[p, j] * t10[p, j] + mu2 * mu2 - 1.0, j)
-                xi2[p, j] = mu2 + t10[p, j] * xi2_noise[p, j]
-            t13[p] = t13_so_far.value
+                mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+                t8_so_far.add(t6[p, j] * t6[p, j] + mu2 * mu2 - 1.0, j)
+                xi2[p, j] = mu2 + t6[p, j] * xi2_noise[p, j]
+            t8[p] = t8_so_far.value
         G2_packed.multiply(group, h2, xi2)
-        W_in2_packed.multiply(group, t14, h2)
-        for p in group.points():
-            for j in kernel.along(H):
-                hidden2[p, j] = maximum(t14[p, j] + b_in2[p, j], 0.0)
-        W_out2_packed.multiply(group, t15, hidden2)
-        G1_packed.multiply(group, t16, xi1)
-        for p in group.points():
-            for j in kernel.along(K1):
-                h1[p, j] = t15[p, j] + b_out2[p, j] + t16[p, j]
-        W_in1_packed.multiply(group, t17, h1)
-        for p in group.points():
-            for j in kernel.along(H):
-                hidden1[p, j] = maximum(t17[p, j] + b_in1[p, j], 0.0)
-        W_out1_packed.multiply(group, t18, hidden1)
+        W_in2_packed.multiply(group, W_in2_h2, h2)
+        for p, j in group.entries(H):
+            hidden2[p, j] = maximum(W_in2_h2[p, j] + b_in2[p, j], 0.0)
+        W_out2_packed.multiply(group, W_out2_hidden2, hidden2)
+        G1_packed.multiply(group, G1_xi1, xi1)
+        for p, j in group.entries(K1):
+            h1[p, j] = W_out2_hidden2[p, j] + b_out2[p, j] + G1_xi1[p, j]
+        W_in1_packed.multiply(group, W_in1_h1, h1)
+        for p, j in group.entries(H):
+            hidden1[p, j] = maximum(W_in1_h1[p, j] + b_in1[p, j], 0.0)
+        W_out1_packed.multiply(group, W_out1_hidden1, hidden1)
         for p in group.points():
             misfit_so_far = kernel.running(p, "sum")
             for j in kernel.along(D):
-                eta = t18[p, j] + b_out1[p, j]
-                t19 = softplus(eta)
-                misfit_so_far.add(t19 - v[p, j] * eta, j)
+                eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                softplus_eta = softplus(eta)
+                misfit_so_far.add(softplus_eta - v[p, j] * eta, j)
             misfit = misfit_so_far.value
-            divergence = 0.5 * (t7[p] - t5[p]) + 0.5 * (t13[p] - t11[p])
-            t20.add(divergence + misfit, p)
+            divergence = 0.5 * (t4[p] - t3[p]) + 0.5 * (t8[p] - t7[p])
+            loss_sum.add(divergence + misfit, p)
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1", "grad:W_out1", "grad:b_out1"):
                 for j in kernel.along(D):
-                    eta = t18[p, j] + b_out1[p, j]
-                    t21 = sigmoid(eta)
-                    d_b_out1[p, j] = t21 - v[p, j]
+                    eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                    sigmoid_eta = sigmoid(eta)
+                    d_b_out1[p, j] = sigmoid_eta - v[p, j]
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1"):
             W_out1_T_packed.multiply(group, d_hidden1, d_b_out1)
-        for p in group.points():
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1"):
-                for j in kernel.along(H):
-                    d_b_in1[p, j] = where(t17[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
+            for p, j in group.entries(H):
+                d_b_in1[p, j] = where(W_in1_h1[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1"):
             W_in1_T_packed.multiply(group, d_b_out2, d_b_in1)
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2"):
             W_out2_T_packed.multiply(group, d_hidden2, d_b_out2)
-        for p in group.points():
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2"):
-                for j in kernel.along(H):
-                    d_b_in2[p, j] = where(t14[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
+            for p, j in group.entries(H):
+                d_b_in2[p, j] = where(W_in2_h2[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2"):
             W_in2_T_packed.multiply(group, d_h2, d_b_in2)
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2"):
             G2_T_packed.multiply(group, d_xi2, d_h2)
-        for p in group.points():
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2"):
-                for j in kernel.along(K2):
-                    mu2 = t12[p, j] + b_mu2[p, j]
-                    t22 = rounded(0.5 * mu2)
-                    d_b_mu2[p, j] = d_xi2[p, j] + t22 + t22
+        with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2"):
+            for p, j in group.entries(K2):
+                mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+                t9 = rounded(0.5 * mu2)
+                d_b_mu2[p, j] = d_xi2[p, j] + t9 + t9
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
-            W_mu2_T_packed.multiply(group, t23, d_b_mu2)
-        for p in group.points():
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_d2", "grad:b_d2"):
-                for j in kernel.along(K2):
-                    t24 = rounded(0.5 * t10[p, j])
-                    t25 = (d_xi2[p, j] * xi2_noise[p, j] + t24 + t24) * t10[p, j] - 1.0
-                    d_b_d2[p, j] = -(t25 * 0.5)
+            W_mu2_T_packed.multiply(group, W_mu2_T_d_b_mu2, d_b_mu2)
+        with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_d2", "grad:b_d2"):
+            for p, j in group.entries(K2):
+                t10 = rounded(0.5 * t6[p, j])
+                t11 = (d_xi2[p, j] * xi2_noise[p, j] + t10 + t10) * t6[p, j] - 1.0
+                d_b_d2[p, j] = -(t11 * 0.5)
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
-            W_d2_T_packed.multiply(group, t26, d_b_d2)
+            W_d2_T_packed.multiply(group, W_d2_T_d_b_d2, d_b_d2)
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1"):
             G1_T_packed.multiply(group, d_xi1, d_b_out2)
-        for p in group.points():
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1"):
-                for j in kernel.along(K1):
-                    mu1 = t6[p, j] + b_mu1[p, j]
-                    t27 = rounded(0.5 * mu1)
-                    d_b_mu1[p, j] = d_xi1[p, j] + t27 + t27
+        with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1"):
+            for p, j in group.entries(K1):
+                mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+                t12 = rounded(0.5 * mu1)
+                d_b_mu1[p, j] = d_xi1[p, j] + t12 + t12
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
-            W_mu1_T_packed.multiply(group, t28, d_b_mu1)
-        for p in group.points():
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_d1", "grad:b_d1"):
-                for j in kernel.along(K1):
-                    t29 = rounded(0.5 * t4[p, j])
-                    t30 = (d_xi1[p, j] * xi1_noise[p, j] + t29 + t29) * t4[p, j] - 1.0
-                    d_b_d1[p, j] = -(t30 * 0.5)
+            W_mu1_T_packed.multiply(group, W_mu1_T_d_b_mu1, d_b_mu1)
+        with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_d1", "grad:b_d1"):
+            for p, j in group.entries(K1):
+                t13 = rounded(0.5 * t2[p, j])
+                t14 = (d_xi1[p, j] * xi1_noise[p, j] + t13 + t13) * t2[p, j] - 1.0
+                d_b_d1[p, j] = -(t14 * 0.5)
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
-            W_d1_T_packed.multiply(group, t31, d_b_d1)
-        for p in group.points():
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
-                for j in kernel.along(H):
-                    d_features = t23[p, j] + t26[p, j] + t28[p, j] + t31[p, j]
-                    d_b_features[p, j] = where(t1[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
+            W_d1_T_packed.multiply(group, W_d1_T_d_b_d1, d_b_d1)
+            for p, j in group.entries(H):
+                t15 = W_mu2_T_d_b_mu2[p, j] + W_d2_T_d_b_d2[p, j] + W_mu1_T_d_b_mu1[p, j]
+                d_features = t15 + W_d1_T_d_b_d1[p, j]
+                d_b_features[p, j] = where(W_features_v[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
         with kernel.wanted("grad:v"):
-            W_features_T_packed.multiply(group, t32, d_b_features)
+            W_features_T_packed.multiply(group, W_features_T_d_b_features, d_b_features)
         for p in group.points():
             with kernel.wanted("grad:W_features"):
                 for i in kernel.each(H):
                     for j in kernel.along(D):
                         d_W_features = rounded(d_b_features[p, i] * v[p, j])
-                        grad_W_features.add(d_W_features, p, i, j)
+                        grad_W_features.contribute(d_W_features, p, i, j)
             with kernel.wanted("grad:W_mu1"):
                 for i in kernel.each(K1):
                     for j in kernel.along(H):
                         d_W_mu1 = rounded(d_b_mu1[p, i] * features[p, j])
-                        grad_W_mu1.add(d_W_mu1, p, i, j)
+                        grad_W_mu1.contribute(d_W_mu1, p, i, j)
             with kernel.wanted("grad:W_d1"):
                 for i in kernel.each(K1):
                     for j in kernel.along(H):
                         d_W_d1 = rounded(d_b_d1[p, i] * features[p, j])
-                        grad_W_d1.add(d_W_d1, p, i, j)
+                        grad_W_d1.contribute(d_W_d1, p, i, j)
             with kernel.wanted("grad:W_mu2"):
                 for i in kernel.each(K2):
                     for j in kernel.along(H):
                         d_W_mu2 = rounded(d_b_mu2[p, i] * features[p, j])
-                        grad_W_mu2.add(d_W_mu2, p, i, j)
+                        grad_W_mu2.contribute(d_W_mu2, p, i, j)
             with kernel.wanted("grad:W_d2"):
                 for i in kernel.each(K2):
                     for j in kernel.along(H):
                         d_W_d2 = rounded(d_b_d2[p, i] * features[p, j])
-                        grad_W_d2.add(d_W_d2, p, i, j)
+                        grad_W_d2.contribute(d_W_d2, p, i, j)
             with kernel.wanted("grad:G2"):
                 for i in kernel.each(K2):
                     for j in kernel.along(K2):
                         d_G2 = rounded(d_h2[p, i] * xi2[p, j])
-                        grad_G2.add(d_G2, p, i, j)
+                        grad_G2.contribute(d_G2, p, i, j)
             with kernel.wanted("grad:W_in2"):
                 for i in kernel.each(H):
                     for j in kernel.along(K2):
                         d_W_in2 = rounded(d_b_in2[p, i] * h2[p, j])
-                        grad_W_in2.add(d_W_in2, p, i, j)
+                        grad_W_in2.contribute(d_W_in2, p, i, j)
             with kernel.wanted("grad:W_out2"):
                 for i in kernel.each(K1):
                     for j in kernel.along(H):
                         d_W_out2 = rounded(d_b_out2[p, i] * hidden2[p, j])
-                        grad_W_out2.add(d_W_out2, p, i, j)
+                        grad_W_out2.contribute(d_W_out2, p, i, j)
             with kernel.wanted("grad:G1"):
                 for i in kernel.each(K1):
                     for j in kernel.along(K1):
                         d_G1 = rounded(d_b_out2[p, i] * xi1[p, j])
-                        grad_G1.add(d_G1, p, i, j)
+                        grad_G1.contribute(d_G1, p, i, j)
             with kernel.wanted("grad:W_in1"):
                 for i in kernel.each(H):
                     for j in kernel.along(K1):
                         d_W_in1 = rounded(d_b_in1[p, i] * h1[p, j])
-                        grad_W_in1.add(d_W_in1, p, i, j)
+                        grad_W_in1.contribute(d_W_in1, p, i, j)
             with kernel.wanted("grad:W_out1"):
                 for i in kernel.each(D):
                     for j in kernel.along(H):
                         d_W_out1 = rounded(d_b_out1[p, i] * hidden1[p, j])
-                        grad_W_out1.add(d_W_out1, p, i, j)
+                        grad_W_out1.contribute(d_W_out1, p, i, j)
             with kernel.wanted("grad:v"):
                 for j in kernel.along(D):
-                    eta = t18[p, j] + b_out1[p, j]
-                    grad_v.add(t32[p, j] - eta, p, j)
+                    eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                    grad_v.contribute(W_features_T_d_b_features[p, j] - eta, p, j)
             with kernel.wanted("grad:b_features"):
                 for j in kernel.along(H):
-                    grad_b_features.add(d_b_features[p, j], p, j)
+                    grad_b_features.contribute(d_b_features[p, j], p, j)
             with kernel.wanted("grad:b_mu1"):
                 for j in kernel.along(K1):
-                    grad_b_mu1.add(d_b_mu1[p, j], p, j)
+                    grad_b_mu1.contribute(d_b_mu1[p, j], p, j)
             with kernel.wanted("grad:b_d1"):
                 for j in kernel.along(K1):
-                    grad_b_d1.add(d_b_d1[p, j], p, j)
+                    grad_b_d1.contribute(d_b_d1[p, j], p, j)
             with kernel.wanted("grad:b_mu2"):
                 for j in kernel.along(K2):
-                    grad_b_mu2.add(d_b_mu2[p, j], p, j)
+                    grad_b_mu2.contribute(d_b_mu2[p, j], p, j)
             with kernel.wanted("grad:b_d2"):
                 for j in kernel.along(K2):
-                    grad_b_d2.add(d_b_d2[p, j], p, j)
+                    grad_b_d2.contribute(d_b_d2[p, j], p, j)
             with kernel.wanted("grad:b_in2"):
                 for j in kernel.along(H):
-                    grad_b_in2.add(d_b_in2[p, j], p, j)
+                    grad_b_in2.contribute(d_b_in2[p, j], p, j)
             with kernel.wanted("grad:b_out2"):
                 for j in kernel.along(K1):
-                    grad_b_out2.add(d_b_out2[p, j], p, j)
+                    grad_b_out2.contribute(d_b_out2[p, j], p, j)
             with kernel.wanted("grad:b_in1"):
                 for j in kernel.along(H):
-                    grad_b_in1.add(d_b_in1[p, j], p, j)
+                    grad_b_in1.contribute(d_b_in1[p, j], p, j)
             with kernel.wanted("grad:b_out1"):
                 for j in kernel.along(D):
-                    grad_b_out1.add(d_b_out1[p, j], p, j)
+                    grad_b_out1.contribute(d_b_out1[p, j], p, j)
 
     p = kernel.call
-    t44 = where((weight_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, weight_penalty[p] * penalty[p])
-    loss[p] = t44 + t20[p]
+    t27 = where((weight_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, weight_penalty[p] * penalty[p])
+    loss[p] = t27 + loss_sum[p]
 
 
 def per_example_lanes(kernel):
     D, H, K1, K2 = kernel.sizes
-    G1 = kernel.argument("G1", SHARED, K1, K1)
-    W_in1 = kernel.argument("W_in1", SHARED, H, K1)
-    b_in1 = kernel.argument("b_in1", SHARED, H)
-    b_in2 = kernel.argument("b_in2", SHARED, H)
-    W_out1 = kernel.argument("W_out1", SHARED, D, H)
-    b_out1 = kernel.argument("b_out1", SHARED, D)
-    G2 = kernel.argument("G2", SHARED, K2, K2)
-    W_in2 = kernel.argument("W_in2", SHARED, H, K2)
-    W_out2 = kernel.argument("W_out2", SHARED, K1, H)
-    b_out2 = kernel.argument("b_out2", SHARED, K1)
-    noise_xi1 = kernel.argument("noise:xi1", ROW, K1)
-    noise_xi2 = kernel.argument("noise:xi2", ROW, K2)
-    W_features = kernel.argument("W_features", SHARED, H, D)
-    v = kernel.argument("v", ROW, D)
-    b_features = kernel.argument("b_features", SHARED, H)
-    W_d1 = kernel.argument("W_d1", SHARED, K1, H)
-    W_mu1 = kernel.argument("W_mu1", SHARED, K1, H)
-    b_d1 = kernel.argument("b_d1", SHARED, K1)
-    b_mu1 = kernel.argument("b_mu1", SHARED, K1)
-    W_d2 = kernel.argument("W_d2", SHARED, K2, H)
-    W_mu2 = kernel.argument("W_mu2", SHARED, K2, H)
-    b_d2 = kernel.argument("b_d2", SHARED, K2)
-    b_mu2 = kernel.argument("b_mu2", SHARED, K2)
-    weight_penalty = kernel.argument("weight:penalty", SHARED)
-    grad_W_features = kernel.argument("grad:W_features", ROW, H, D)
-    grad_W_mu1 = kernel.argument("grad:W_mu1", ROW, K1, H)
-    grad_W_d1 = kernel.argument("grad:W_d1", ROW, K1, H)
-    grad_W_mu2 = kernel.argument("grad:W_mu2", ROW, K2, H)
-    grad_W_d2 = kernel.argument("grad:W_d2", ROW, K2, H)
-    grad_G2 = kernel.argument("grad:G2", ROW, K2, K2)
-    grad_W_in2 = kernel.argument("grad:W_in2", ROW, H, K2)
-    grad_W_out2 = kernel.argument("grad:W_out2", ROW, K1, H)
-    grad_G1 = kernel.argument("grad:G1", ROW, K1, K1)
-    grad_W_in1 = kernel.argument("grad:W_in1", ROW, H, K1)
-    grad_W_out1 = kernel.argument("grad:W_out1", ROW, D, H)
-    grad_v = kernel.argument("grad:v", ROW, D)
-    grad_b_features = kernel.argument("grad:b_features", ROW, H)
-    grad_b_mu1 = kernel.argument("grad:b_mu1", ROW, K1)
-    grad_b_d1 = kernel.argument("grad:b_d1", ROW, K1)
-    grad_b_mu2 = kernel.argument("grad:b_mu2", ROW, K2)
-    grad_b_d2 = kernel.argument("grad:b_d2", ROW, K2)
-    grad_b_in2 = kernel.argument("grad:b_in2", ROW, H)
-    grad_b_out2 = kernel.argument("grad:b_out2", ROW, K1)
-    grad_b_in1 = kernel.argument("grad:b_in1", ROW, H)
-    grad_b_out1 = kernel.argument("grad:b_out1", ROW, D)
-    loss = kernel.summand()
+    G1 = kernel.argument("G1", PER_CALL, K1, K1)
+    W_in1 = kernel.argument("W_in1", PER_CALL, H, K1)
+    b_in1 = kernel.argument("b_in1", PER_CALL, H)
+    b_in2 = kernel.argument("b_in2", PER_CALL, H)
+    W_out1 = kernel.argument("W_out1", PER_CALL, D, H)
+    b_out1 = kernel.argument("b_out1", PER_CALL, D)
+    G2 = kernel.argument("G2", PER_CALL, K2, K2)
+    W_in2 = kernel.argument("W_in2", PER_CALL, H, K2)
+    W_out2 = kernel.argument("W_out2", PER_CALL, K1, H)
+    b_out2 = kernel.argument("b_out2", PER_CALL, K1)
+    noise_xi1 = kernel.argument("noise:xi1", PER_ROW, K1)
+    noise_xi2 = kernel.argument("noise:xi2", PER_ROW, K2)
+    W_features = kernel.argument("W_features", PER_CALL, H, D)
+    v = kernel.argument("v", PER_ROW, D)
+    b_features = kernel.argument("b_features", PER_CALL, H)
+    W_d1 = kernel.argument("W_d1", PER_CALL, K1, H)
+    W_mu1 = kernel.argument("W_mu1", PER_CALL, K1, H)
+    b_d1 = kernel.argument("b_d1", PER_CALL, K1)
+    b_mu1 = kernel.argument("b_mu1", PER_CALL, K1)
+    W_d2 = kernel.argument("W_d2", PER_CALL, K2, H)
+    W_mu2 = kernel.argument("W_mu2", PER_CALL, K2, H)
+    b_d2 = kernel.argument("b_d2", PER_CALL, K2)
+    b_mu2 = kernel.argument("b_mu2", PER_CALL, K2)
+    weight_penalty = kernel.argument("weight:penalty", PER_CALL)
+    grad_W_features = kernel.argument("grad:W_features", PER_ROW, H, D)
+    grad_W_mu1 = kernel.argument("grad:W_mu1", PER_ROW, K1, H)
+    grad_W_d1 = kernel.argument("grad:W_d1", PER_ROW, K1, H)
+    grad_W_mu2 = kernel.argument("grad:W_mu2", PER_ROW, K2, H)
+    grad_W_d2 = kernel.argument("grad:W_d2", PER_ROW, K2, H)
+    grad_G2 = kernel.argument("grad:G2", PER_ROW, K2, K2)
+    grad_W_in2 = kernel.argument("grad:W_in2", PER_ROW, H, K2)
+    grad_W_out2 = kernel.argument("grad:W_out2", PER_ROW, K1, H)
+    grad_G1 = kernel.argument("grad:G1", PER_ROW, K1, K1)
+    grad_W_in1 = kernel.argument("grad:W_in1", PER_ROW, H, K1)
+    grad_W_out1 = kernel.argument("grad:W_out1", PER_ROW, D, H)
+    grad_v = kernel.argument("grad:v", PER_ROW, D)
+    grad_b_features = kernel.argument("grad:b_features", PER_ROW, H)
+    grad_b_mu1 = kernel.argument("grad:b_mu1", PER_ROW, K1)
+    grad_b_d1 = kernel.argument("grad:b_d1", PER_ROW, K1)
+    grad_b_mu2 = kernel.argument("grad:b_mu2", PER_ROW, K2)
+    grad_b_d2 = kernel.argument("grad:b_d2", PER_ROW, K2)
+    grad_b_in2 = kernel.argument("grad:b_in2", PER_ROW, H)
+    grad_b_out2 = kernel.argument("grad:b_out2", PER_ROW, K1)
+    grad_b_in1 = kernel.argument("grad:b_in1", PER_ROW, H)
+    grad_b_out1 = kernel.argument("grad:b_out1", PER_ROW, D)
+    loss = kernel.summand("loss")
     xi1_noise = kernel.noise(ROW, K1)
     xi2_noise = kernel.noise(ROW, K2)
-    t1 = kernel.buffer(POINT, H)
+    W_features_v = kernel.buffer(POINT, H)
     features = kernel.buffer(POINT, H)
+    W_d1_features = kernel.buffer(POINT, K1)
     t2 = kernel.buffer(POINT, K1)
-    t5 = kernel.buffer(POINT, K1)
-    t3 = kernel.buffer(POINT, K1)
-    t8 = kernel.buffer(POINT, K2)
-    t11 = kernel.buffer(POINT, K2)
-    t9 = kernel.buffer(POINT, K2)
+    W_mu1_features = kernel.buffer(POINT, K1)
+    W_d2_features = kernel.buffer(POINT, K2)
+    t6 = kernel.buffer(POINT, K2)
+    W_mu2_features = kernel.buffer(POINT, K2)
     xi2 = kernel.buffer(POINT, K2)
     h2 = kernel.buffer(POINT, K2)
-    t14 = kernel.buffer(POINT, H)
+    W_in2_h2 = kernel.buffer(POINT, H)
     hidden2 = kernel.buffer(POINT, H)
     xi1 = kernel.buffer(POINT, K1)
-    t15 = kernel.buffer(POINT, K1)
-    t16 = kernel.buffer(POINT, K1)
+    W_out2_hidden2 = kernel.buffer(POINT, K1)
+    G1_xi1 = kernel.buffer(POINT, K1)
     h1 = kernel.buffer(POINT, K1)
-    t17 = kernel.buffer(POINT, H)
+    W_in1_h1 = kernel.buffer(POINT, H)
     hidden1 = kernel.buffer(POINT, H)
-    t18 = kernel.buffer(POINT, D)
+    W_out1_hidden1 = kernel.buffer(POINT, D)
     d_b_out1 = kernel.buffer(POINT, D)
     d_hidden1 = kernel.buffer(POINT, H)
     d_b_in1 = kernel.buffer(POINT, H)
@@ -1935,163 +1953,163 @@ def per_example_lanes(kernel):
     d_xi1 = kernel.buffer(POINT, K1)
     d_b_mu1 = kernel.buffer(POINT, K1)
     d_b_d1 = kernel.buffer(POINT, K1)
-    t23 = kernel.buffer(POINT, H)
-    t26 = kernel.buffer(POINT, H)
-    t28 = kernel.buffer(POINT, H)
-    t31 = kernel.buffer(POINT, H)
+    W_mu2_T_d_b_mu2 = kernel.buffer(POINT, H)
+    W_d2_T_d_b_d2 = kernel.buffer(POINT, H)
+    W_mu1_T_d_b_mu1 = kernel.buffer(POINT, H)
+    W_d1_T_d_b_d1 = kernel.buffer(POINT, H)
     d_b_features = kernel.buffer(POINT, H)
-    t32 = kernel.buffer(POINT, D)
+    W_features_T_d_b_features = kernel.buffer(POINT, D)
     penalty = kernel.buffer(SHARED)
-    t20 = kernel.tally(SHARED)
+    loss_sum = kernel.tally(SHARED)
     p = kernel.allocate()
-    t33_so_far = kernel.running(p, "sum")
+    t16_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(K1):
-            t33_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
-    t33 = t33_so_far.value
-    t34_so_far = kernel.running(p, "sum")
+            t16_so_far.add(G1[p, i, j] * G1[p, i, j], i, j)
+    t16 = t16_so_far.value
+    t17_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K1):
-            t34_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
-    t34 = t34_so_far.value
-    t35_so_far = kernel.running(p, "sum")
-    t36_so_far = kernel.running(p, "sum")
+            t17_so_far.add(W_in1[p, i, j] * W_in1[p, i, j], i, j)
+    t17 = t17_so_far.value
+    t18_so_far = kernel.running(p, "sum")
+    t19_so_far = kernel.running(p, "sum")
     for j in kernel.along(H):
-        t35_so_far.add(b_in1[p, j] * b_in1[p, j], j)
-        t36_so_far.add(b_in2[p, j] * b_in2[p, j], j)
-    t35 = t35_so_far.value
-    t36 = t36_so_far.value
-    t37_so_far = kernel.running(p, "sum")
+        t18_so_far.add(b_in1[p, j] * b_in1[p, j], j)
+        t19_so_far.add(b_in2[p, j] * b_in2[p, j], j)
+    t18 = t18_so_far.value
+    t19 = t19_so_far.value
+    t20_so_far = kernel.running(p, "sum")
     for i in kernel.each(D):
         for j in kernel.along(H):
-            t37_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
-    t37 = t37_so_far.value
-    t38_so_far = kernel.running(p, "sum")
+            t20_so_far.add(W_out1[p, i, j] * W_out1[p, i, j], i, j)
+    t20 = t20_so_far.value
+    t21_so_far = kernel.running(p, "sum")
     for j in kernel.along(D):
-        t38_so_far.add(b_out1[p, j] * b_out1[p, j], j)
-    t38 = t38_so_far.value
-    t39_so_far = kernel.running(p, "sum")
+        t21_so_far.add(b_out1[p, j] * b_out1[p, j], j)
+    t21 = t21_so_far.value
+    t22_so_far = kernel.running(p, "sum")
     for i in kernel.each(K2):
         for j in kernel.along(K2):
-            t39_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
-    t39 = t39_so_far.value
-    t40_so_far = kernel.running(p, "sum")
+            t22_so_far.add(G2[p, i, j] * G2[p, i, j], i, j)
+    t22 = t22_so_far.value
+    t23_so_far = kernel.running(p, "sum")
     for i in kernel.each(H):
         for j in kernel.along(K2):
-            t40_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
-    t40 = t40_so_far.value
-    t41_so_far = kernel.running(p, "sum")
+            t23_so_far.add(W_in2[p, i, j] * W_in2[p, i, j], i, j)
+    t23 = t23_so_far.value
+    t24_so_far = kernel.running(p, "sum")
     for i in kernel.each(K1):
         for j in kernel.along(H):
-            t41_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
-    t41 = t41_so_far.value
-    t42_so_far = kernel.running(p, "sum")
+            t24_so_far.add(W_out2[p, i, j] * W_out2[p, i, j], i, j)
+    t24 = t24_so_far.value
+    t25_so_far = kernel.running(p, "sum")
     for j in kernel.along(K1):
-        t42_so_far.add(b_out2[p, j] * b_out2[p, j], j)
-    t42 = t42_so_far.value
-    t43 = t33 + t34 + t35 + t37 + t38 + t39 + t40 + t36 + t41 + t42
-    penalty[p] = t43 / 2.0
+        t25_so_far.add(b_out2[p, j] * b_out2[p, j], j)
+    t25 = t25_so_far.value
+    t26 = t16 + t17 + t18 + t20 + t21 + t22 + t23 + t19 + t24 + t25
+    penalty[p] = t26 / 2.0
 
     for group in kernel.groups():
         draw_normals(kernel, group, xi1_noise, noise_xi1, "noise:xi1", 0, per_step=False)
         draw_normals(kernel, group, xi2_noise, noise_xi2, "noise:xi2", 1, per_step=False)
         for p in group.points():
             for i in kernel.each(H):
-                t1_so_far = kernel.running(p, "sum")
+                W_features_v_so_far = kernel.running(p, "sum")
                 for j in kernel.along(D):
-                    t1_so_far.add(W_features[p, i, j] * v[p, j], j)
-                t1[p, i] = t1_so_far.value
+                    W_features_v_so_far.add(W_features[p, i, j] * v[p, j], j)
+                W_features_v[p, i] = W_features_v_so_far.value
             for j in kernel.along(H):
-                features[p, j] = maximum(t1[p, j] + b_features[p, j], 0.0)
+                features[p, j] = maximum(W_features_v[p, j] + b_features[p, j], 0.0)
             for i in kernel.each(K1):
-                t2_so_far = kernel.running(p, "sum")
-                t3_so_far = kernel.running(p, "sum")
+                W_d1_features_so_far = kernel.running(p, "sum")
+                W_mu1_features_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t2_so_far.add(W_d1[p, i, j] * features[p, j], j)
-                    t3_so_far.add(W_mu1[p, i, j] * features[p, j], j)
-                t2[p, i] = t2_so_far.value
-                t3[p, i] = t3_so_far.value
-            t6_so_far = kernel.running(p, "sum")
-            t7_so_far = kernel.running(p, "sum")
+                    W_d1_features_so_far.add(W_d1[p, i, j] * features[p, j], j)
+                    W_mu1_features_so_far.add(W_mu1[p, i, j] * features[p, j], j)
+                W_d1_features[p, i] = W_d1_features_so_far.value
+                W_mu1_features[p, i] = W_mu1_features_so_far.value
+            t3_so_far = kernel.running(p, "sum")
+            t4_so_far = kernel.running(p, "sum")
             for j in kernel.along(K1):
-                log_d1 = t2[p, j] + b_d1[p, j]
-                t4 = -log_d1 / 2.0
-                t5[p, j] = t5_ = exp(t4)
-                mu1 = t3[p, j] + b_mu1[p, j]
-                t6_so_far.add(t5_ * t5_ + mu1 * mu1 - 1.0, j)
-                t7_so_far.add(2.0 * t4, j)
-                xi1[p, j] = mu1 + t5_ * xi1_noise[p, j]
-            t6 = t6_so_far.value
-            t7 = t7_so_far.value
+                log_d1 = W_d1_features[p, j] + b_d1[p, j]
+                t1 = -log_d1 / 2.0
+                t2[p, j] = t2_ = exp(t1)
+                mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+                t3_so_far.add(t2_ * t2_ + mu1 * mu1 - 1.0, j)
+                t4_so_far.add(2.0 * t1, j)
+                xi1[p, j] = mu1 + t2_ * xi1_noise[p, j]
+            t3 = t3_so_far.value
+            t4 = t4_so_far.value
             for i in kernel.each(K2):
-                t8_so_far = kernel.running(p, "sum")
-                t9_so_far = kernel.running(p, "sum")
+                W_d2_features_so_far = kernel.running(p, "sum")
+                W_mu2_features_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t8_so_far.add(W_d2[p, i, j] * features[p, j], j)
-                    t9_so_far.add(W_mu2[p, i, j] * features[p, j], j)
-                t8[p, i] = t8_so_far.value
-                t9[p, i] = t9_so_far.value
-            t12_so_far = kernel.running(p, "sum")
-            t13_so_far = kernel.running(p, "sum")
+                    W_d2_features_so_far.add(W_d2[p, i, j] * features[p, j], j)
+                    W_mu2_features_so_far.add(W_mu2[p, i, j] * features[p, j], j)
+                W_d2_features[p, i] = W_d2_features_so_far.value
+                W_mu2_features[p, i] = W_mu2_features_so_far.value
+            t7_so_far = kernel.running(p, "sum")
+            t8_so_far = kernel.running(p, "sum")
             for j in kernel.along(K2):
-                log_d2 = t8[p, j] + b_d2[p, j]
-                t10 = -log_d2 / 2.0
-                t11[p, j] = t11_ = exp(t10)
-                mu2 = t9[p, j] + b_mu2[p, j]
-                t12_so_far.add(t11_ * t11_ + mu2 * mu2 - 1.0, j)
-                t13_so_far.add(2.0 * t10, j)
-                xi2[p, j] = mu2 + t11_ * xi2_noise[p, j]
-            t12 = t12_so_far.value
-            t13 = t13_so_far.value
+                log_d2 = W_d2_features[p, j] + b_d2[p, j]
+                t5 = -log_d2 / 2.0
+                t6[p, j] = t6_ = exp(t5)
+                mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+                t7_so_far.add(t6_ * t6_ + mu2 * mu2 - 1.0, j)
+                t8_so_far.add(2.0 * t5, j)
+                xi2[p, j] = mu2 + t6_ * xi2_noise[p, j]
+            t7 = t7_so_far.value
+            t8 = t8_so_far.value
             for i in kernel.each(K2):
                 h2_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K2):
                     h2_so_far.add(G2[p, i, j] * xi2[p, j], j)
                 h2[p, i] = h2_so_far.value
             for i in kernel.each(H):
-                t14_so_far = kernel.running(p, "sum")
+                W_in2_h2_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K2):
-                    t14_so_far.add(W_in2[p, i, j] * h2[p, j], j)
-                t14[p, i] = t14_so_far.value
+                    W_in2_h2_so_far.add(W_in2[p, i, j] * h2[p, j], j)
+                W_in2_h2[p, i] = W_in2_h2_so_far.value
             for j in kernel.along(H):
-                hidden2[p, j] = maximum(t14[p, j] + b_in2[p, j], 0.0)
+                hidden2[p, j] = maximum(W_in2_h2[p, j] + b_in2[p, j], 0.0)
             for i in kernel.each(K1):
-                t15_so_far = kernel.running(p, "sum")
+                W_out2_hidden2_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t15_so_far.add(W_out2[p, i, j] * hidden2[p, j], j)
-                t15[p, i] = t15_so_far.value
+                    W_out2_hidden2_so_far.add(W_out2[p, i, j] * hidden2[p, j], j)
+                W_out2_hidden2[p, i] = W_out2_hidden2_so_far.value
             for i in kernel.each(K1):
-                t16_so_far = kernel.running(p, "sum")
+                G1_xi1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K1):
-                    t16_so_far.add(G1[p, i, j] * xi1[p, j], j)
-                t16[p, i] = t16_so_far.value
+                    G1_xi1_so_far.add(G1[p, i, j] * xi1[p, j], j)
+                G1_xi1[p, i] = G1_xi1_so_far.value
             for j in kernel.along(K1):
-                h1[p, j] = t15[p, j] + b_out2[p, j] + t16[p, j]
+                h1[p, j] = W_out2_hidden2[p, j] + b_out2[p, j] + G1_xi1[p, j]
             for i in kernel.each(H):
-                t17_so_far = kernel.running(p, "sum")
+                W_in1_h1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K1):
-                    t17_so_far.add(W_in1[p, i, j] * h1[p, j], j)
-                t17[p, i] = t17_so_far.value
+                    W_in1_h1_so_far.add(W_in1[p, i, j] * h1[p, j], j)
+                W_in1_h1[p, i] = W_in1_h1_so_far.value
             for j in kernel.along(H):
-                hidden1[p, j] = maximum(t17[p, j] + b_in1[p, j], 0.0)
+                hidden1[p, j] = maximum(W_in1_h1[p, j] + b_in1[p, j], 0.0)
             for i in kernel.each(D):
-                t18_so_far = kernel.running(p, "sum")
+                W_out1_hidden1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t18_so_far.add(W_out1[p, i, j] * hidden1[p, j], j)
-                t18[p, i] = t18_so_far.value
+                    W_out1_hidden1_so_far.add(W_out1[p, i, j] * hidden1[p, j], j)
+                W_out1_hidden1[p, i] = W_out1_hidden1_so_far.value
             misfit_so_far = kernel.running(p, "sum")
             for j in kernel.along(D):
-                eta = t18[p, j] + b_out1[p, j]
-                t19 = softplus(eta)
-                misfit_so_far.add(t19 - v[p, j] * eta, j)
+                eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                softplus_eta = softplus(eta)
+                misfit_so_far.add(softplus_eta - v[p, j] * eta, j)
             misfit = misfit_so_far.value
-            divergence = 0.5 * (t6 - t7) + 0.5 * (t12 - t13)
-            t20.add(divergence + misfit, p)
+            divergence = 0.5 * (t3 - t4) + 0.5 * (t7 - t8)
+            loss_sum.add(divergence + misfit, p)
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1", "grad:W_out1", "grad:b_out1"):
                 for j in kernel.along(D):
-                    eta = t18[p, j] + b_out1[p, j]
-                    t21 = sigmoid(eta)
-                    d_b_out1[p, j] = t21 - v[p, j]
+                    eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                    sigmoid_eta = sigmoid(eta)
+                    d_b_out1[p, j] = sigmoid_eta - v[p, j]
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1"):
                 for i in kernel.along(H):
                     d_hidden1_so_far = kernel.running(p, "sum")
@@ -2100,7 +2118,7 @@ def per_example_lanes(kernel):
                     d_hidden1[p, i] = d_hidden1_so_far.value
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1"):
                 for j in kernel.along(H):
-                    d_b_in1[p, j] = where(t17[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
+                    d_b_in1[p, j] = where(W_in1_h1[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1"):
                 for i in kernel.along(K1):
                     d_b_out2_so_far = kernel.running(p, "sum")
@@ -2115,7 +2133,7 @@ def per_example_lanes(kernel):
                     d_hidden2[p, i] = d_hidden2_so_far.value
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2"):
                 for j in kernel.along(H):
-                    d_b_in2[p, j] = where(t14[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
+                    d_b_in2[p, j] = where(W_in2_h2[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2"):
                 for i in kernel.along(K2):
                     d_h2_so_far = kernel.running(p, "sum")
@@ -2130,26 +2148,26 @@ def per_example_lanes(kernel):
                     d_xi2[p, i] = d_xi2_so_far.value
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2"):
                 for j in kernel.along(K2):
-                    mu2 = t9[p, j] + b_mu2[p, j]
-                    t22 = rounded(0.5 * mu2)
-                    d_b_mu2[p, j] = d_xi2[p, j] + t22 + t22
+                    mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+                    t9 = rounded(0.5 * mu2)
+                    d_b_mu2[p, j] = d_xi2[p, j] + t9 + t9
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
                 for i in kernel.along(H):
-                    t23_so_far = kernel.running(p, "sum")
+                    W_mu2_T_d_b_mu2_so_far = kernel.running(p, "sum")
                     for j in kernel.each(K2):
-                        t23_so_far.add(W_mu2[p, j, i] * d_b_mu2[p, j], j)
-                    t23[p, i] = t23_so_far.value
+                        W_mu2_T_d_b_mu2_so_far.add(W_mu2[p, j, i] * d_b_mu2[p, j], j)
+                    W_mu2_T_d_b_mu2[p, i] = W_mu2_T_d_b_mu2_so_far.value
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_d2", "grad:b_d2"):
                 for j in kernel.along(K2):
-                    t24 = rounded(0.5 * t11[p, j])
-                    t25 = (d_xi2[p, j] * xi2_noise[p, j] + t24 + t24) * t11[p, j] - 1.0
-                    d_b_d2[p, j] = -(t25 * 0.5)
+                    t10 = rounded(0.5 * t6[p, j])
+                    t11 = (d_xi2[p, j] * xi2_noise[p, j] + t10 + t10) * t6[p, j] - 1.0
+                    d_b_d2[p, j] = -(t11 * 0.5)
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
                 for i in kernel.along(H):
-                    t26_so_far = kernel.running(p, "sum")
+                    W_d2_T_d_b_d2_so_far = kernel.running(p, "sum")
                     for j in kernel.each(K2):
-                        t26_so_far.add(W_d2[p, j, i] * d_b_d2[p, j], j)
-                    t26[p, i] = t26_so_far.value
+                        W_d2_T_d_b_d2_so_far.add(W_d2[p, j, i] * d_b_d2[p, j], j)
+                    W_d2_T_d_b_d2[p, i] = W_d2_T_d_b_d2_so_far.value
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1"):
                 for i in kernel.along(K1):
                     d_xi1_so_far = kernel.running(p, "sum")
@@ -2158,178 +2176,179 @@ def per_example_lanes(kernel):
                     d_xi1[p, i] = d_xi1_so_far.value
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1"):
                 for j in kernel.along(K1):
-                    mu1 = t3[p, j] + b_mu1[p, j]
-                    t27 = rounded(0.5 * mu1)
-                    d_b_mu1[p, j] = d_xi1[p, j] + t27 + t27
+                    mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+                    t12 = rounded(0.5 * mu1)
+                    d_b_mu1[p, j] = d_xi1[p, j] + t12 + t12
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
                 for i in kernel.along(H):
-                    t28_so_far = kernel.running(p, "sum")
+                    W_mu1_T_d_b_mu1_so_far = kernel.running(p, "sum")
                     for j in kernel.each(K1):
-                        t28_so_far.add(W_mu1[p, j, i] * d_b_mu1[p, j], j)
-                    t28[p, i] = t28_so_far.value
+                        W_mu1_T_d_b_mu1_so_far.add(W_mu1[p, j, i] * d_b_mu1[p, j], j)
+                    W_mu1_T_d_b_mu1[p, i] = W_mu1_T_d_b_mu1_so_far.value
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_d1", "grad:b_d1"):
                 for j in kernel.along(K1):
-                    t29 = rounded(0.5 * t5[p, j])
-                    t30 = (d_xi1[p, j] * xi1_noise[p, j] + t29 + t29) * t5[p, j] - 1.0
-                    d_b_d1[p, j] = -(t30 * 0.5)
+                    t13 = rounded(0.5 * t2[p, j])
+                    t14 = (d_xi1[p, j] * xi1_noise[p, j] + t13 + t13) * t2[p, j] - 1.0
+                    d_b_d1[p, j] = -(t14 * 0.5)
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
                 for i in kernel.along(H):
-                    t31_so_far = kernel.running(p, "sum")
+                    W_d1_T_d_b_d1_so_far = kernel.running(p, "sum")
                     for j in kernel.each(K1):
-                        t31_so_far.add(W_d1[p, j, i] * d_b_d1[p, j], j)
-                    t31[p, i] = t31_so_far.value
+                        W_d1_T_d_b_d1_so_far.add(W_d1[p, j, i] * d_b_d1[p, j], j)
+                    W_d1_T_d_b_d1[p, i] = W_d1_T_d_b_d1_so_far.value
             with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
                 for j in kernel.along(H):
-                    d_features = t23[p, j] + t26[p, j] + t28[p, j] + t31[p, j]
-                    d_b_features[p, j] = where(t1[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
+                    t15 = W_mu2_T_d_b_mu2[p, j] + W_d2_T_d_b_d2[p, j] + W_mu1_T_d_b_mu1[p, j]
+                    d_features = t15 + W_d1_T_d_b_d1[p, j]
+                    d_b_features[p, j] = where(W_features_v[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
             with kernel.wanted("grad:v"):
                 for i in kernel.along(D):
-                    t32_so_far = kernel.running(p, "sum")
+                    W_features_T_d_b_features_so_far = kernel.running(p, "sum")
                     for j in kernel.each(H):
-                        t32_so_far.add(W_features[p, j, i] * d_b_features[p, j], j)
-                    t32[p, i] = t32_so_far.value
+                        W_features_T_d_b_features_so_far.add(W_features[p, j, i] * d_b_features[p, j], j)
+                    W_features_T_d_b_features[p, i] = W_features_T_d_b_features_so_far.value
             with kernel.wanted("grad:W_features"):
                 for i in kernel.each(H):
                     for j in kernel.along(D):
                         d_W_features = rounded(d_b_features[p, i] * v[p, j])
-                        grad_W_features.add(d_W_features, p, i, j)
+                        grad_W_features.contribute(d_W_features, p, i, j)
             with kernel.wanted("grad:W_mu1"):
                 for i in kernel.each(K1):
                     for j in kernel.along(H):
                         d_W_mu1 = rounded(d_b_mu1[p, i] * features[p, j])
-                        grad_W_mu1.add(d_W_mu1, p, i, j)
+                        grad_W_mu1.contribute(d_W_mu1, p, i, j)
             with kernel.wanted("grad:W_d1"):
                 for i in kernel.each(K1):
                     for j in kernel.along(H):
                         d_W_d1 = rounded(d_b_d1[p, i] * features[p, j])
-                        grad_W_d1.add(d_W_d1, p, i, j)
+                        grad_W_d1.contribute(d_W_d1, p, i, j)
             with kernel.wanted("grad:W_mu2"):
                 for i in kernel.each(K2):
                     for j in kernel.along(H):
                         d_W_mu2 = rounded(d_b_mu2[p, i] * features[p, j])
-                        grad_W_mu2.add(d_W_mu2, p, i, j)
+                        grad_W_mu2.contribute(d_W_mu2, p, i, j)
             with kernel.wanted("grad:W_d2"):
                 for i in kernel.each(K2):
                     for j in kernel.along(H):
                         d_W_d2 = rounded(d_b_d2[p, i] * features[p, j])
-                        grad_W_d2.add(d_W_d2, p, i, j)
+                        grad_W_d2.contribute(d_W_d2, p, i, j)
             with kernel.wanted("grad:G2"):
                 for i in kernel.each(K2):
                     for j in kernel.along(K2):
                         d_G2 = rounded(d_h2[p, i] * xi2[p, j])
-                        grad_G2.add(d_G2, p, i, j)
+                        grad_G2.contribute(d_G2, p, i, j)
             with kernel.wanted("grad:W_in2"):
                 for i in kernel.each(H):
                     for j in kernel.along(K2):
                         d_W_in2 = rounded(d_b_in2[p, i] * h2[p, j])
-                        grad_W_in2.add(d_W_in2, p, i, j)
+                        grad_W_in2.contribute(d_W_in2, p, i, j)
             with kernel.wanted("grad:W_out2"):
                 for i in kernel.each(K1):
                     for j in kernel.along(H):
                         d_W_out2 = rounded(d_b_out2[p, i] * hidden2[p, j])
-                        grad_W_out2.add(d_W_out2, p, i, j)
+                        grad_W_out2.contribute(d_W_out2, p, i, j)
             with kernel.wanted("grad:G1"):
                 for i in kernel.each(K1):
                     for j in kernel.along(K1):
                         d_G1 = rounded(d_b_out2[p, i] * xi1[p, j])
-                        grad_G1.add(d_G1, p, i, j)
+                        grad_G1.contribute(d_G1, p, i, j)
             with kernel.wanted("grad:W_in1"):
                 for i in kernel.each(H):
                     for j in kernel.along(K1):
                         d_W_in1 = rounded(d_b_in1[p, i] * h1[p, j])
-                        grad_W_in1.add(d_W_in1, p, i, j)
+                        grad_W_in1.contribute(d_W_in1, p, i, j)
             with kernel.wanted("grad:W_out1"):
                 for i in kernel.each(D):
                     for j in kernel.along(H):
                         d_W_out1 = rounded(d_b_out1[p, i] * hidden1[p, j])
-                        grad_W_out1.add(d_W_out1, p, i, j)
+                        grad_W_out1.contribute(d_W_out1, p, i, j)
             with kernel.wanted("grad:v"):
                 for j in kernel.along(D):
-                    eta = t18[p, j] + b_out1[p, j]
-                    grad_v.add(t32[p, j] - eta, p, j)
+                    eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                    grad_v.contribute(W_features_T_d_b_features[p, j] - eta, p, j)
             with kernel.wanted("grad:b_features"):
                 for j in kernel.along(H):
-                    grad_b_features.add(d_b_features[p, j], p, j)
+                    grad_b_features.contribute(d_b_features[p, j], p, j)
             with kernel.wanted("grad:b_mu1"):
                 for j in kernel.along(K1):
-                    grad_b_mu1.add(d_b_mu1[p, j], p, j)
+                    grad_b_mu1.contribute(d_b_mu1[p, j], p, j)
             with kernel.wanted("grad:b_d1"):
                 for j in kernel.along(K1):
-                    grad_b_d1.add(d_b_d1[p, j], p, j)
+                    grad_b_d1.contribute(d_b_d1[p, j], p, j)
             with kernel.wanted("grad:b_mu2"):
                 for j in kernel.along(K2):
-                    grad_b_mu2.add(d_b_mu2[p, j], p, j)
+                    grad_b_mu2.contribute(d_b_mu2[p, j], p, j)
             with kernel.wanted("grad:b_d2"):
                 for j in kernel.along(K2):
-                    grad_b_d2.add(d_b_d2[p, j], p, j)
+                    grad_b_d2.contribute(d_b_d2[p, j], p, j)
             with kernel.wanted("grad:b_in2"):
                 for j in kernel.along(H):
-                    grad_b_in2.add(d_b_in2[p, j], p, j)
+                    grad_b_in2.contribute(d_b_in2[p, j], p, j)
             with kernel.wanted("grad:b_out2"):
                 for j in kernel.along(K1):
-                    grad_b_out2.add(d_b_out2[p, j], p, j)
+                    grad_b_out2.contribute(d_b_out2[p, j], p, j)
             with kernel.wanted("grad:b_in1"):
                 for j in kernel.along(H):
-                    grad_b_in1.add(d_b_in1[p, j], p, j)
+                    grad_b_in1.contribute(d_b_in1[p, j], p, j)
             with kernel.wanted("grad:b_out1"):
                 for j in kernel.along(D):
-                    grad_b_out1.add(d_b_out1[p, j], p, j)
+                    grad_b_out1.contribute(d_b_out1[p, j], p, j)
 
     p = kernel.call
-    t44 = where((weight_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, weight_penalty[p] * penalty[p])
-    loss[p] = t44 + t20[p]
+    t27 = where((weight_penalty[p] == 0.0) | (penalty[p] == 0.0), 0.0, weight_penalty[p] * penalty[p])
+    loss[p] = t27 + loss_sum[p]
 
 
 def pullback_wide(kernel):
     D, H, K1, K2 = kernel.sizes
     real = kernel.real
-    W_features = kernel.argument("W_features", SHARED, H, D)
-    W_mu2 = kernel.argument("W_mu2", SHARED, K2, H)
-    W_d2 = kernel.argument("W_d2", SHARED, K2, H)
-    G2 = kernel.argument("G2", SHARED, K2, K2)
-    W_in2 = kernel.argument("W_in2", SHARED, H, K2)
-    W_out2 = kernel.argument("W_out2", SHARED, K1, H)
-    W_mu1 = kernel.argument("W_mu1", SHARED, K1, H)
-    W_d1 = kernel.argument("W_d1", SHARED, K1, H)
-    G1 = kernel.argument("G1", SHARED, K1, K1)
-    W_in1 = kernel.argument("W_in1", SHARED, H, K1)
-    W_out1 = kernel.argument("W_out1", SHARED, D, H)
-    d_divergence = kernel.argument("weight:loss", SHARED)
-    d_penalty = kernel.argument("weight:penalty", SHARED)
-    noise_xi1 = kernel.argument("noise:xi1", ROW, K1)
-    noise_xi2 = kernel.argument("noise:xi2", ROW, K2)
-    d_log_ratio = kernel.argument("cotangent:log_weight", ROW)
-    v = kernel.argument("v", ROW, D)
-    b_features = kernel.argument("b_features", SHARED, H)
-    b_d2 = kernel.argument("b_d2", SHARED, K2)
-    b_mu2 = kernel.argument("b_mu2", SHARED, K2)
-    b_in2 = kernel.argument("b_in2", SHARED, H)
-    b_d1 = kernel.argument("b_d1", SHARED, K1)
-    b_mu1 = kernel.argument("b_mu1", SHARED, K1)
-    b_out2 = kernel.argument("b_out2", SHARED, K1)
-    b_in1 = kernel.argument("b_in1", SHARED, H)
-    b_out1 = kernel.argument("b_out1", SHARED, D)
-    grad_v = kernel.argument("grad:v", ROW, D)
-    grad_W_features = kernel.summand(H, D)
-    grad_b_features = kernel.summand(H)
-    grad_W_mu1 = kernel.summand(K1, H)
-    grad_b_mu1 = kernel.summand(K1)
-    grad_W_d1 = kernel.summand(K1, H)
-    grad_b_d1 = kernel.summand(K1)
-    grad_W_mu2 = kernel.summand(K2, H)
-    grad_b_mu2 = kernel.summand(K2)
-    grad_W_d2 = kernel.summand(K2, H)
-    grad_b_d2 = kernel.summand(K2)
-    grad_G2 = kernel.summand(K2, K2)
-    grad_W_in2 = kernel.summand(H, K2)
-    grad_b_in2 = kernel.summand(H)
-    grad_W_out2 = kernel.summand(K1, H)
-    grad_b_out2 = kernel.summand(K1)
-    grad_G1 = kernel.summand(K1, K1)
-    grad_W_in1 = kernel.summand(H, K1)
-    grad_b_in1 = kernel.summand(H)
-    grad_W_out1 = kernel.summand(D, H)
-    grad_b_out1 = kernel.summand(D)
+    W_features = kernel.argument("W_features", PER_CALL, H, D)
+    W_mu2 = kernel.argument("W_mu2", PER_CALL, K2, H)
+    W_d2 = kernel.argument("W_d2", PER_CALL, K2, H)
+    G2 = kernel.argument("G2", PER_CALL, K2, K2)
+    W_in2 = kernel.argument("W_in2", PER_CALL, H, K2)
+    W_out2 = kernel.argument("W_out2", PER_CALL, K1, H)
+    W_mu1 = kernel.argument("W_mu1", PER_CALL, K1, H)
+    W_d1 = kernel.argument("W_d1", PER_CALL, K1, H)
+    G1 = kernel.argument("G1", PER_CALL, K1, K1)
+    W_in1 = kernel.argument("W_in1", PER_CALL, H, K1)
+    W_out1 = kernel.argument("W_out1", PER_CALL, D, H)
+    d_divergence = kernel.argument("weight:loss", PER_CALL)
+    d_penalty = kernel.argument("weight:penalty", PER_CALL)
+    noise_xi1 = kernel.argument("noise:xi1", PER_ROW, K1)
+    noise_xi2 = kernel.argument("noise:xi2", PER_ROW, K2)
+    d_log_ratio = kernel.argument("cotangent:log_weight", PER_ROW)
+    v = kernel.argument("v", PER_ROW, D)
+    b_features = kernel.argument("b_features", PER_CALL, H)
+    b_d2 = kernel.argument("b_d2", PER_CALL, K2)
+    b_mu2 = kernel.argument("b_mu2", PER_CALL, K2)
+    b_in2 = kernel.argument("b_in2", PER_CALL, H)
+    b_d1 = kernel.argument("b_d1", PER_CALL, K1)
+    b_mu1 = kernel.argument("b_mu1", PER_CALL, K1)
+    b_out2 = kernel.argument("b_out2", PER_CALL, K1)
+    b_in1 = kernel.argument("b_in1", PER_CALL, H)
+    b_out1 = kernel.argument("b_out1", PER_CALL, D)
+    grad_v = kernel.argument("grad:v", PER_ROW, D)
+    grad_W_features = kernel.summand("grad:W_features", H, D)
+    grad_b_features = kernel.summand("grad:b_features", H)
+    grad_b_in2 = kernel.summand("grad:b_in2", H)
+    grad_b_in1 = kernel.summand("grad:b_in1", H)
+    grad_W_mu1 = kernel.summand("grad:W_mu1", K1, H)
+    grad_b_mu1 = kernel.summand("grad:b_mu1", K1)
+    grad_b_d1 = kernel.summand("grad:b_d1", K1)
+    grad_b_out2 = kernel.summand("grad:b_out2", K1)
+    grad_W_d1 = kernel.summand("grad:W_d1", K1, H)
+    grad_W_mu2 = kernel.summand("grad:W_mu2", K2, H)
+    grad_b_mu2 = kernel.summand("grad:b_mu2", K2)
+    grad_b_d2 = kernel.summand("grad:b_d2", K2)
+    grad_W_d2 = kernel.summand("grad:W_d2", K2, H)
+    grad_G2 = kernel.summand("grad:G2", K2, K2)
+    grad_W_in2 = kernel.summand("grad:W_in2", H, K2)
+    grad_W_out2 = kernel.summand("grad:W_out2", K1, H)
+    grad_G1 = kernel.summand("grad:G1", K1, K1)
+    grad_W_in1 = kernel.summand("grad:W_in1", H, K1)
+    grad_W_out1 = kernel.summand("grad:W_out1", D, H)
+    grad_b_out1 = kernel.summand("grad:b_out1", D)
     W_features_packed = kernel.packed(H, D)
     W_mu2_packed = kernel.packed(K2, H)
     W_d2_packed = kernel.packed(K2, H)
@@ -2354,85 +2373,85 @@ def pullback_wide(kernel):
     W_features_T_packed = kernel.packed(D, H)
     xi2_noise = kernel.noise(ROW, K2)
     xi1_noise = kernel.noise(ROW, K1)
-    t19 = kernel.buffer(SHARED)
+    t14 = kernel.buffer(SHARED)
     d_misfit = kernel.buffer(ROW)
-    t2 = kernel.buffer(ROW)
-    t3 = kernel.buffer(ROW)
-    v_rows = kernel.buffer(ROW, D)
-    t6 = kernel.buffer(ROW, H)
-    features = kernel.buffer(ROW, H)
-    t8 = kernel.buffer(ROW, K2)
-    t7 = kernel.buffer(ROW, K2)
-    t10 = kernel.buffer(ROW, K2)
-    t5 = kernel.buffer(ROW)
-    t11 = kernel.buffer(ROW, K2)
-    xi2 = kernel.buffer(ROW, K2)
-    t17 = kernel.buffer(SHARED)
-    h2 = kernel.buffer(ROW, K2)
-    t24 = kernel.buffer(ROW, H)
-    hidden2 = kernel.buffer(ROW, H)
-    t27 = kernel.buffer(ROW, K1)
-    t26 = kernel.buffer(ROW, K1)
-    t29 = kernel.buffer(ROW, K1)
-    t30 = kernel.buffer(ROW, K1)
-    xi1 = kernel.buffer(ROW, K1)
-    t25 = kernel.buffer(ROW, K1)
-    t39 = kernel.buffer(ROW, K1)
-    h1 = kernel.buffer(ROW, K1)
-    t40 = kernel.buffer(ROW, H)
-    hidden1 = kernel.buffer(ROW, H)
-    t41 = kernel.buffer(ROW, D)
     t1 = kernel.buffer(ROW)
+    t2 = kernel.buffer(ROW)
+    v_rows = kernel.buffer(ROW, D)
+    W_features_v = kernel.buffer(ROW, H)
+    features = kernel.buffer(ROW, H)
+    W_d2_features = kernel.buffer(ROW, K2)
+    W_mu2_features = kernel.buffer(ROW, K2)
+    t6 = kernel.buffer(ROW, K2)
+    t4 = kernel.buffer(ROW)
+    exp_log_d2 = kernel.buffer(ROW, K2)
+    xi2 = kernel.buffer(ROW, K2)
+    t12 = kernel.buffer(SHARED)
+    h2 = kernel.buffer(ROW, K2)
+    W_in2_h2 = kernel.buffer(ROW, H)
+    hidden2 = kernel.buffer(ROW, H)
+    W_d1_features = kernel.buffer(ROW, K1)
+    W_mu1_features = kernel.buffer(ROW, K1)
+    t20 = kernel.buffer(ROW, K1)
+    exp_log_d1 = kernel.buffer(ROW, K1)
+    xi1 = kernel.buffer(ROW, K1)
+    W_out2_hidden2 = kernel.buffer(ROW, K1)
+    G1_xi1 = kernel.buffer(ROW, K1)
+    h1 = kernel.buffer(ROW, K1)
+    W_in1_h1 = kernel.buffer(ROW, H)
+    hidden1 = kernel.buffer(ROW, H)
+    W_out1_hidden1 = kernel.buffer(ROW, D)
+    negative_d_misfit = kernel.buffer(ROW)
     d_eta = kernel.buffer(ROW, D)
     d_hidden1 = kernel.buffer(ROW, H)
-    t44 = kernel.buffer(ROW, H)
+    t29 = kernel.buffer(ROW, H)
     d_h1 = kernel.buffer(ROW, K1)
     d_hidden2 = kernel.buffer(ROW, H)
-    t46 = kernel.buffer(ROW, H)
+    t30 = kernel.buffer(ROW, H)
     d_h2 = kernel.buffer(ROW, K2)
-    t4 = kernel.buffer(ROW)
-    t16 = kernel.buffer(ROW, K2)
-    t48 = kernel.buffer(ROW, K2)
-    t20 = kernel.buffer(ROW, K2)
-    t22 = kernel.buffer(ROW, K2)
-    t52 = kernel.buffer(SHARED)
-    t23 = kernel.buffer(ROW, K2)
+    t3 = kernel.buffer(ROW)
+    t11 = kernel.buffer(ROW, K2)
+    G2_T_d_h2 = kernel.buffer(ROW, K2)
+    t15 = kernel.buffer(ROW, K2)
+    t17 = kernel.buffer(ROW, K2)
+    t34 = kernel.buffer(SHARED)
+    t18 = kernel.buffer(ROW, K2)
     d_mu2 = kernel.buffer(ROW, K2)
     d_log_d2 = kernel.buffer(ROW, K2)
-    t34 = kernel.buffer(ROW, K1)
-    t56 = kernel.buffer(ROW, K1)
-    t35 = kernel.buffer(ROW, K1)
-    t37 = kernel.buffer(ROW, K1)
-    t38 = kernel.buffer(ROW, K1)
+    t24 = kernel.buffer(ROW, K1)
+    G1_T_d_h1 = kernel.buffer(ROW, K1)
+    t25 = kernel.buffer(ROW, K1)
+    t27 = kernel.buffer(ROW, K1)
+    t28 = kernel.buffer(ROW, K1)
     d_mu1 = kernel.buffer(ROW, K1)
     d_log_d1 = kernel.buffer(ROW, K1)
-    t54 = kernel.buffer(ROW, H)
-    t55 = kernel.buffer(ROW, H)
-    t62 = kernel.buffer(ROW, H)
-    t63 = kernel.buffer(ROW, H)
-    t64 = kernel.buffer(ROW, H)
-    t65 = kernel.buffer(ROW, D)
-    t72 = kernel.buffer(SHARED)
+    W_mu2_T_d_mu2 = kernel.buffer(ROW, H)
+    W_d2_T_d_log_d2 = kernel.buffer(ROW, H)
+    W_mu1_T_d_mu1 = kernel.buffer(ROW, H)
+    W_d1_T_d_log_d1 = kernel.buffer(ROW, H)
+    t41 = kernel.buffer(ROW, H)
+    t42 = kernel.buffer(ROW, D)
+    t53 = kernel.buffer(SHARED)
     d_b_features_sum = kernel.tally(SHARED, H)
-    t47 = kernel.tally(SHARED, H)
     t45 = kernel.tally(SHARED, H)
+    t50 = kernel.tally(SHARED, H)
     d_b_mu1_sum = kernel.tally(SHARED, K1)
     d_b_d1_sum = kernel.tally(SHARED, K1)
-    t61 = kernel.tally(SHARED, K1)
+    t47 = kernel.tally(SHARED, K1)
     d_b_mu2_sum = kernel.tally(SHARED, K2)
     d_b_d2_sum = kernel.tally(SHARED, K2)
-    t43 = kernel.tally(SHARED, D)
+    t52 = kernel.tally(SHARED, D)
     d_W_features_sum = kernel.outer_tally(SHARED, H, D)
     d_W_mu1_sum = kernel.outer_tally(SHARED, K1, H)
     d_W_d1_sum = kernel.outer_tally(SHARED, K1, H)
-    t68 = kernel.outer_tally(SHARED, K1, H)
     d_W_mu2_sum = kernel.outer_tally(SHARED, K2, H)
     d_W_d2_sum = kernel.outer_tally(SHARED, K2, H)
-    t66 = kernel.outer_tally(SHARED, K2, K2)
-    t67 = kernel.outer_tally(SHARED, H, K2)
-    t69 = kernel.outer_tally(SHARED, K1, K1)
-    t70 = kernel.outer_tally(SHARED, H, K1)
-    t71 = kernel.outer_tally(SHARED, D, H)
+    t43 = kernel.outer_tally(SHARED, K2, K2)
+    t44 = kernel.outer_tally(SHARED, H, K2)
+    t46 = kernel.outer_tally(SHARED, K1, H)
+    t48 = kernel.outer_tally(SHARED, K1, K1)
+    t49 = kernel.outer_tally(SHARED, H, K1)
+    t51 = kernel.outer_tally(SHARED, D, H)
     p = kernel.allocate()
     W_features_packed.pack(W_features)
     W_mu2_packed.pack(W_mu2)
@@ -2450,10 +2469,10 @@ def pullback_wide(kernel):
     W_out2_T_packed.pack(W_out2, transposed=True)
     W_in2_T_packed.pack(W_in2, transposed=True)
     G2_T_packed.pack(G2, transposed=True)
-    t19[p] = t19_ = rounded(d_divergence[p] * 0.5)
-    t17[p] = where(t19_ == 0.0, 1.0, real(0.0))
-    t52[p] = -t19_ * 2.0
-    t72[p] = d_penalty[p] * 0.5
+    t14[p] = t14_ = rounded(d_divergence[p] * 0.5)
+    t12[p] = where(t14_ == 0.0, 1.0, real(0.0))
+    t34[p] = -t14_ * 2.0
+    t53[p] = d_penalty[p] * 0.5
     W_mu2_T_packed.pack(W_mu2, transposed=True)
     W_d2_T_packed.pack(W_d2, transposed=True)
     G1_T_packed.pack(G1, transposed=True)
@@ -2467,434 +2486,440 @@ def pullback_wide(kernel):
         draw_normals(kernel, group, xi2_noise, noise_xi2, "noise:xi2", 1, per_step=False)
         for p in group.points():
             d_misfit[p] = d_misfit_ = d_divergence[p] - d_log_ratio[p]
-            t1[p] = -d_misfit_
-            t2[p] = t2_ = rounded(d_log_ratio[p] * 0.5)
-            t3[p] = t3_ = -t2_
-            t4[p] = where(t3_ == 0.0, 1.0, real(0.0))
-            t5[p] = where(t2_ == 0.0, 1.0, real(0.0))
+            negative_d_misfit[p] = -d_misfit_
+            t1[p] = t1_ = rounded(d_log_ratio[p] * 0.5)
+            t2[p] = t2_ = -t1_
+            t3[p] = where(t2_ == 0.0, 1.0, real(0.0))
+            t4[p] = where(t1_ == 0.0, 1.0, real(0.0))
             for j in kernel.along(D):
                 v_rows[p, j] = v[p, j]
-        W_features_packed.multiply(group, t6, v_rows)
-        for p in group.points():
-            for j in kernel.along(H):
-                features[p, j] = maximum(t6[p, j] + b_features[p, j], 0.0)
-        W_mu2_packed.multiply(group, t7, features)
-        W_d2_packed.multiply(group, t8, features)
-        for p in group.points():
-            for j in kernel.along(K2):
-                log_d2 = t8[p, j] + b_d2[p, j]
-                t9 = -log_d2 / 2.0
-                t10[p, j] = t10_ = exp(t9)
-                mu2 = t7[p, j] + b_mu2[p, j]
-                xi2[p, j] = xi2_ = mu2 + t10_ * xi2_noise[p, j]
-                t11[p, j] = t11_ = exp(log_d2)
-                t12 = t5[p] != 0.0
-                t13 = where(t12 | (t11_ == 0.0), 0.0, t2[p] * t11_)
-                t14 = xi2_ - mu2
-                t15 = rounded(2.0 * t14)
-                t16[p, j] = where((t13 == 0.0) | (t15 == 0.0), 0.0, t13 * t15)
-                t18 = t17[p] != 0.0
-                t20[p, j] = where(t18 | (mu2 == 0.0), 0.0, t19[p] * mu2)
-                t21 = rounded(t14 * t14)
-                t22[p, j] = where(t12 | (t21 == 0.0), 0.0, t2[p] * t21)
-                t23[p, j] = where(t18 | (t10_ == 0.0), 0.0, t19[p] * t10_)
+        W_features_packed.multiply(group, W_features_v, v_rows)
+        for p, j in group.entries(H):
+            features[p, j] = maximum(W_features_v[p, j] + b_features[p, j], 0.0)
+        W_mu2_packed.multiply(group, W_mu2_features, features)
+        W_d2_packed.multiply(group, W_d2_features, features)
+        for p, j in group.entries(K2):
+            log_d2 = W_d2_features[p, j] + b_d2[p, j]
+            t5 = -log_d2 / 2.0
+            t6[p, j] = t6_ = exp(t5)
+            mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+            xi2[p, j] = xi2_ = mu2 + t6_ * xi2_noise[p, j]
+            exp_log_d2[p, j] = exp_log_d2_ = exp(log_d2)
+            t7 = t4[p] != 0.0
+            t8 = where(t7 | (exp_log_d2_ == 0.0), 0.0, t1[p] * exp_log_d2_)
+            t9 = xi2_ - mu2
+            t10 = rounded(2.0 * t9)
+            t11[p, j] = where((t8 == 0.0) | (t10 == 0.0), 0.0, t8 * t10)
+            t13 = t12[p] != 0.0
+            t15[p, j] = where(t13 | (mu2 == 0.0), 0.0, t14[p] * mu2)
+            t16 = rounded(t9 * t9)
+            t17[p, j] = where(t7 | (t16 == 0.0), 0.0, t1[p] * t16)
+            t18[p, j] = where(t13 | (t6_ == 0.0), 0.0, t14[p] * t6_)
         G2_packed.multiply(group, h2, xi2)
-        W_in2_packed.multiply(group, t24, h2)
-        for p in group.points():
-            for j in kernel.along(H):
-                hidden2[p, j] = maximum(t24[p, j] + b_in2[p, j], 0.0)
-        W_out2_packed.multiply(group, t25, hidden2)
-        W_mu1_packed.multiply(group, t26, features)
-        W_d1_packed.multiply(group, t27, features)
-        for p in group.points():
-            for j in kernel.along(K1):
-                log_d1 = t27[p, j] + b_d1[p, j]
-                t28 = -log_d1 / 2.0
-                t29[p, j] = t29_ = exp(t28)
-                mu1 = t26[p, j] + b_mu1[p, j]
-                xi1[p, j] = xi1_ = mu1 + t29_ * xi1_noise[p, j]
-                t30[p, j] = t30_ = exp(log_d1)
-                t12 = t5[p] != 0.0
-                t31 = where(t12 | (t30_ == 0.0), 0.0, t2[p] * t30_)
-                t32 = xi1_ - mu1
-                t33 = rounded(2.0 * t32)
-                t34[p, j] = where((t31 == 0.0) | (t33 == 0.0), 0.0, t31 * t33)
-                t18 = t17[p] != 0.0
-                t35[p, j] = where(t18 | (mu1 == 0.0), 0.0, t19[p] * mu1)
-                t36 = rounded(t32 * t32)
-                t37[p, j] = where(t12 | (t36 == 0.0), 0.0, t2[p] * t36)
-                t38[p, j] = where(t18 | (t29_ == 0.0), 0.0, t19[p] * t29_)
-        G1_packed.multiply(group, t39, xi1)
-        for p in group.points():
-            for j in kernel.along(K1):
-                h1[p, j] = t25[p, j] + b_out2[p, j] + t39[p, j]
-        W_in1_packed.multiply(group, t40, h1)
-        for p in group.points():
-            for j in kernel.along(H):
-                hidden1[p, j] = maximum(t40[p, j] + b_in1[p, j], 0.0)
-        W_out1_packed.multiply(group, t41, hidden1)
-        for p in group.points():
-            for j in kernel.along(D):
-                eta = t41[p, j] + b_out1[p, j]
-                t42 = sigmoid(eta)
-                d_eta[p, j] = d_eta_ = t1[p] * v[p, j] + d_misfit[p] * t42
-                t43.add(d_eta_, p, j)
+        W_in2_packed.multiply(group, W_in2_h2, h2)
+        for p, j in group.entries(H):
+            hidden2[p, j] = maximum(W_in2_h2[p, j] + b_in2[p, j], 0.0)
+        W_out2_packed.multiply(group, W_out2_hidden2, hidden2)
+        W_mu1_packed.multiply(group, W_mu1_features, features)
+        W_d1_packed.multiply(group, W_d1_features, features)
+        for p, j in group.entries(K1):
+            log_d1 = W_d1_features[p, j] + b_d1[p, j]
+            t19 = -log_d1 / 2.0
+            t20[p, j] = t20_ = exp(t19)
+            mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+            xi1[p, j] = xi1_ = mu1 + t20_ * xi1_noise[p, j]
+            exp_log_d1[p, j] = exp_log_d1_ = exp(log_d1)
+            t7 = t4[p] != 0.0
+            t21 = where(t7 | (exp_log_d1_ == 0.0), 0.0, t1[p] * exp_log_d1_)
+            t22 = xi1_ - mu1
+            t23 = rounded(2.0 * t22)
+            t24[p, j] = where((t21 == 0.0) | (t23 == 0.0), 0.0, t21 * t23)
+            t13 = t12[p] != 0.0
+            t25[p, j] = where(t13 | (mu1 == 0.0), 0.0, t14[p] * mu1)
+            t26 = rounded(t22 * t22)
+            t27[p, j] = where(t7 | (t26 == 0.0), 0.0, t1[p] * t26)
+            t28[p, j] = where(t13 | (t20_ == 0.0), 0.0, t14[p] * t20_)
+        G1_packed.multiply(group, G1_xi1, xi1)
+        for p, j in group.entries(K1):
+            h1[p, j] = W_out2_hidden2[p, j] + b_out2[p, j] + G1_xi1[p, j]
+        W_in1_packed.multiply(group, W_in1_h1, h1)
+        for p, j in group.entries(H):
+            hidden1[p, j] = maximum(W_in1_h1[p, j] + b_in1[p, j], 0.0)
+        W_out1_packed.multiply(group, W_out1_hidden1, hidden1)
+        for p, j in group.entries(D):
+            eta = W_out1_hidden1[p, j] + b_out1[p, j]
+            sigmoid_eta = sigmoid(eta)
+            d_eta[p, j] = negative_d_misfit[p] * v[p, j] + d_misfit[p] * sigmoid_eta
         W_out1_T_packed.multiply(group, d_hidden1, d_eta)
-        for p in group.points():
-            for j in kernel.along(H):
-                t44[p, j] = t44_ = where(t40[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
-                t45.add(t44_, p, j)
-        W_in1_T_packed.multiply(group, d_h1, t44)
+        for p, j in group.entries(H):
+            t29[p, j] = where(W_in1_h1[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
+        W_in1_T_packed.multiply(group, d_h1, t29)
         W_out2_T_packed.multiply(group, d_hidden2, d_h1)
-        for p in group.points():
-            for j in kernel.along(H):
-                t46[p, j] = t46_ = where(t24[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
-                t47.add(t46_, p, j)
-        W_in2_T_packed.multiply(group, d_h2, t46)
-        G2_T_packed.multiply(group, t48, d_h2)
-        for p in group.points():
-            for j in kernel.along(K2):
-                t49 = rounded(2.0 * xi2[p, j])
-                t50 = where((t4[p] != 0.0) | (t49 == 0.0), 0.0, t3[p] * t49) + t16[p, j]
-                d_xi2 = t50 + t48[p, j]
-                d_mu2[p, j] = d_mu2_ = d_xi2 - t16[p, j] + t20[p, j] + t20[p, j]
-                t51 = where((t22[p, j] == 0.0) | (t11[p, j] == 0.0), 0.0, t22[p, j] * t11[p, j])
-                t53 = (d_xi2 * xi2_noise[p, j] + t23[p, j] + t23[p, j]) * t10[p, j]
-                d_log_d2[p, j] = d_log_d2_ = t51 - t2[p] - (t52[p] + t53) * 0.5
-                d_b_mu2_sum.add(d_mu2_, p, j)
-                d_b_d2_sum.add(d_log_d2_, p, j)
-        W_mu2_T_packed.multiply(group, t54, d_mu2)
-        W_d2_T_packed.multiply(group, t55, d_log_d2)
-        G1_T_packed.multiply(group, t56, d_h1)
-        for p in group.points():
-            for j in kernel.along(K1):
-                t57 = rounded(2.0 * xi1[p, j])
-                t58 = where((t4[p] != 0.0) | (t57 == 0.0), 0.0, t3[p] * t57) + t34[p, j]
-                d_xi1 = t58 + t56[p, j]
-                d_mu1[p, j] = d_mu1_ = d_xi1 - t34[p, j] + t35[p, j] + t35[p, j]
-                t59 = where((t37[p, j] == 0.0) | (t30[p, j] == 0.0), 0.0, t37[p, j] * t30[p, j])
-                t60 = (d_xi1 * xi1_noise[p, j] + t38[p, j] + t38[p, j]) * t29[p, j]
-                d_log_d1[p, j] = d_log_d1_ = t59 - t2[p] - (t52[p] + t60) * 0.5
-                d_b_mu1_sum.add(d_mu1_, p, j)
-                d_b_d1_sum.add(d_log_d1_, p, j)
-                t61.add(d_h1[p, j], p, j)
-        W_mu1_T_packed.multiply(group, t62, d_mu1)
-        W_d1_T_packed.multiply(group, t63, d_log_d1)
-        for p in group.points():
-            for j in kernel.along(H):
-                d_features = t54[p, j] + t55[p, j] + t62[p, j] + t63[p, j]
-                t64[p, j] = t64_ = where(t6[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
-                d_b_features_sum.add(t64_, p, j)
+        for p, j in group.entries(H):
+            t30[p, j] = where(W_in2_h2[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
+        W_in2_T_packed.multiply(group, d_h2, t30)
+        G2_T_packed.multiply(group, G2_T_d_h2, d_h2)
+        for p, j in group.entries(K2):
+            t31 = rounded(2.0 * xi2[p, j])
+            t32 = where((t3[p] != 0.0) | (t31 == 0.0), 0.0, t2[p] * t31) + t11[p, j]
+            d_xi2 = t32 + G2_T_d_h2[p, j]
+            d_mu2[p, j] = d_xi2 - t11[p, j] + t15[p, j] + t15[p, j]
+            t33 = where((t17[p, j] == 0.0) | (exp_log_d2[p, j] == 0.0), 0.0, t17[p, j] * exp_log_d2[p, j])
+            t35 = (d_xi2 * xi2_noise[p, j] + t18[p, j] + t18[p, j]) * t6[p, j]
+            d_log_d2[p, j] = t33 - t1[p] - (t34[p] + t35) * 0.5
+        W_mu2_T_packed.multiply(group, W_mu2_T_d_mu2, d_mu2)
+        W_d2_T_packed.multiply(group, W_d2_T_d_log_d2, d_log_d2)
+        G1_T_packed.multiply(group, G1_T_d_h1, d_h1)
+        for p, j in group.entries(K1):
+            t36 = rounded(2.0 * xi1[p, j])
+            t37 = where((t3[p] != 0.0) | (t36 == 0.0), 0.0, t2[p] * t36) + t24[p, j]
+            d_xi1 = t37 + G1_T_d_h1[p, j]
+            d_mu1[p, j] = d_xi1 - t24[p, j] + t25[p, j] + t25[p, j]
+            t38 = where((t27[p, j] == 0.0) | (exp_log_d1[p, j] == 0.0), 0.0, t27[p, j] * exp_log_d1[p, j])
+            t39 = (d_xi1 * xi1_noise[p, j] + t28[p, j] + t28[p, j]) * t20[p, j]
+            d_log_d1[p, j] = t38 - t1[p] - (t34[p] + t39) * 0.5
+        W_mu1_T_packed.multiply(group, W_mu1_T_d_mu1, d_mu1)
+        W_d1_T_packed.multiply(group, W_d1_T_d_log_d1, d_log_d1)
+        for p, j in group.entries(H):
+            t40 = W_mu2_T_d_mu2[p, j] + W_d2_T_d_log_d2[p, j] + W_mu1_T_d_mu1[p, j]
+            d_features = t40 + W_d1_T_d_log_d1[p, j]
+            t41[p, j] = where(W_features_v[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
         with kernel.wanted("grad:v"):
-            W_features_T_packed.multiply(group, t65, t64)
-        d_W_features_sum.add(group, t64, v_rows)
-        d_W_mu1_sum.add(group, d_mu1, features)
-        d_W_d1_sum.add(group, d_log_d1, features)
-        d_W_mu2_sum.add(group, d_mu2, features)
-        d_W_d2_sum.add(group, d_log_d2, features)
-        t66.add(group, d_h2, xi2)
-        t67.add(group, t46, h2)
-        t68.add(group, d_h1, hidden2)
-        t69.add(group, d_h1, xi1)
-        t70.add(group, t44, h1)
-        t71.add(group, d_eta, hidden1)
-        for p in group.points():
-            with kernel.wanted("grad:v"):
-                for j in kernel.along(D):
-                    eta = t41[p, j] + b_out1[p, j]
-                    grad_v.add(t1[p] * eta + t65[p, j], p, j)
+            W_features_T_packed.multiply(group, t42, t41)
+        with kernel.wanted("grad:W_features"):
+            d_W_features_sum.add(group, t41, v_rows)
+        add_rows(group, d_b_features_sum, t41)
+        with kernel.wanted("grad:W_mu1"):
+            d_W_mu1_sum.add(group, d_mu1, features)
+        add_rows(group, d_b_mu1_sum, d_mu1)
+        with kernel.wanted("grad:W_d1"):
+            d_W_d1_sum.add(group, d_log_d1, features)
+        add_rows(group, d_b_d1_sum, d_log_d1)
+        with kernel.wanted("grad:W_mu2"):
+            d_W_mu2_sum.add(group, d_mu2, features)
+        add_rows(group, d_b_mu2_sum, d_mu2)
+        with kernel.wanted("grad:W_d2"):
+            d_W_d2_sum.add(group, d_log_d2, features)
+        add_rows(group, d_b_d2_sum, d_log_d2)
+        with kernel.wanted("grad:G2"):
+            t43.add(group, d_h2, xi2)
+        with kernel.wanted("grad:W_in2"):
+            t44.add(group, t30, h2)
+        add_rows(group, t45, t30)
+        with kernel.wanted("grad:W_out2"):
+            t46.add(group, d_h1, hidden2)
+        add_rows(group, t47, d_h1)
+        with kernel.wanted("grad:G1"):
+            t48.add(group, d_h1, xi1)
+        with kernel.wanted("grad:W_in1"):
+            t49.add(group, t29, h1)
+        add_rows(group, t50, t29)
+        with kernel.wanted("grad:W_out1"):
+            t51.add(group, d_eta, hidden1)
+        add_rows(group, t52, d_eta)
+        with kernel.wanted("grad:v"):
+            for p, j in group.entries(D):
+                eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                grad_v.contribute(negative_d_misfit[p] * eta + t42[p, j], p, j)
 
     p = kernel.call
-    for i in kernel.each(H):
-        for j in kernel.along(D):
-            grad_W_features[p, i, j] = d_W_features_sum[p, i, j]
+    with kernel.wanted("grad:W_features"):
+        d_W_features_sum.copy_to(grad_W_features)
     for j in kernel.along(H):
         grad_b_features[p, j] = d_b_features_sum[p, j]
-        grad_b_in2[p, j] = t72[p] * (2.0 * b_in2[p, j]) + t47[p, j]
-        grad_b_in1[p, j] = t72[p] * (2.0 * b_in1[p, j]) + t45[p, j]
-    for i in kernel.each(K1):
-        for j in kernel.along(H):
-            grad_W_mu1[p, i, j] = d_W_mu1_sum[p, i, j]
-            grad_W_d1[p, i, j] = d_W_d1_sum[p, i, j]
-            grad_W_out2[p, i, j] = t72[p] * (2.0 * W_out2[p, i, j]) + t68[p, i, j]
+        grad_b_in2[p, j] = t53[p] * (2.0 * b_in2[p, j]) + t45[p, j]
+        grad_b_in1[p, j] = t53[p] * (2.0 * b_in1[p, j]) + t50[p, j]
+    with kernel.wanted("grad:W_mu1"):
+        d_W_mu1_sum.copy_to(grad_W_mu1)
     for j in kernel.along(K1):
         grad_b_mu1[p, j] = d_b_mu1_sum[p, j]
         grad_b_d1[p, j] = d_b_d1_sum[p, j]
-        grad_b_out2[p, j] = t72[p] * (2.0 * b_out2[p, j]) + t61[p, j]
-    for i in kernel.each(K2):
-        for j in kernel.along(H):
-            grad_W_mu2[p, i, j] = d_W_mu2_sum[p, i, j]
-            grad_W_d2[p, i, j] = d_W_d2_sum[p, i, j]
+        grad_b_out2[p, j] = t53[p] * (2.0 * b_out2[p, j]) + t47[p, j]
+    with kernel.wanted("grad:W_d1"):
+        d_W_d1_sum.copy_to(grad_W_d1)
+    with kernel.wanted("grad:W_mu2"):
+        d_W_mu2_sum.copy_to(grad_W_mu2)
     for j in kernel.along(K2):
         grad_b_mu2[p, j] = d_b_mu2_sum[p, j]
         grad_b_d2[p, j] = d_b_d2_sum[p, j]
-    for i in kernel.each(K2):
-        for j in kernel.along(K2):
-            grad_G2[p, i, j] = t72[p] * (2.0 * G2[p, i, j]) + t66[p, i, j]
-    for i in kernel.each(H):
-        for j in kernel.along(K2):
-            grad_W_in2[p, i, j] = t72[p] * (2.0 * W_in2[p, i, j]) + t67[p, i, j]
-    for i in kernel.each(K1):
-        for j in kernel.along(K1):
-            grad_G1[p, i, j] = t72[p] * (2.0 * G1[p, i, j]) + t69[p, i, j]
-    for i in kernel.each(H):
-        for j in kernel.along(K1):
-            grad_W_in1[p, i, j] = t72[p] * (2.0 * W_in1[p, i, j]) + t70[p, i, j]
-    for i in kernel.each(D):
-        for j in kernel.along(H):
-            grad_W_out1[p, i, j] = t72[p] * (2.0 * W_out1[p, i, j]) + t71[p, i, j]
+    with kernel.wanted("grad:W_d2"):
+        d_W_d2_sum.copy_to(grad_W_d2)
+    with kernel.wanted("grad:G2"):
+        for i in kernel.each(K2):
+            for j in kernel.along(K2):
+                grad_G2[p, i, j] = t53[p] * (2.0 * G2[p, i, j]) + t43[p, i, j]
+    with kernel.wanted("grad:W_in2"):
+        for i in kernel.each(H):
+            for j in kernel.along(K2):
+                grad_W_in2[p, i, j] = t53[p] * (2.0 * W_in2[p, i, j]) + t44[p, i, j]
+    with kernel.wanted("grad:W_out2"):
+        for i in kernel.each(K1):
+            for j in kernel.along(H):
+                grad_W_out2[p, i, j] = t53[p] * (2.0 * W_out2[p, i, j]) + t46[p, i, j]
+    with kernel.wanted("grad:G1"):
+        for i in kernel.each(K1):
+            for j in kernel.along(K1):
+                grad_G1[p, i, j] = t53[p] * (2.0 * G1[p, i, j]) + t48[p, i, j]
+    with kernel.wanted("grad:W_in1"):
+        for i in kernel.each(H):
+            for j in kernel.along(K1):
+                grad_W_in1[p, i, j] = t53[p] * (2.0 * W_in1[p, i, j]) + t49[p, i, j]
+    with kernel.wanted("grad:W_out1"):
+        for i in kernel.each(D):
+            for j in kernel.along(H):
+                grad_W_out1[p, i, j] = t53[p] * (2.0 * W_out1[p, i, j]) + t51[p, i, j]
     for j in kernel.along(D):
-        grad_b_out1[p, j] = t72[p] * (2.0 * b_out1[p, j]) + t43[p, j]
+        grad_b_out1[p, j] = t53[p] * (2.0 * b_out1[p, j]) + t52[p, j]
 
 
 def pullback_lanes(kernel):
     D, H, K1, K2 = kernel.sizes
     real = kernel.real
-    d_divergence = kernel.argument("weight:loss", SHARED)
-    d_penalty = kernel.argument("weight:penalty", SHARED)
-    noise_xi1 = kernel.argument("noise:xi1", ROW, K1)
-    noise_xi2 = kernel.argument("noise:xi2", ROW, K2)
-    d_log_ratio = kernel.argument("cotangent:log_weight", ROW)
-    W_features = kernel.argument("W_features", SHARED, H, D)
-    v = kernel.argument("v", ROW, D)
-    b_features = kernel.argument("b_features", SHARED, H)
-    W_mu2 = kernel.argument("W_mu2", SHARED, K2, H)
-    W_d2 = kernel.argument("W_d2", SHARED, K2, H)
-    b_d2 = kernel.argument("b_d2", SHARED, K2)
-    b_mu2 = kernel.argument("b_mu2", SHARED, K2)
-    G2 = kernel.argument("G2", SHARED, K2, K2)
-    W_in2 = kernel.argument("W_in2", SHARED, H, K2)
-    b_in2 = kernel.argument("b_in2", SHARED, H)
-    W_out2 = kernel.argument("W_out2", SHARED, K1, H)
-    W_mu1 = kernel.argument("W_mu1", SHARED, K1, H)
-    W_d1 = kernel.argument("W_d1", SHARED, K1, H)
-    b_d1 = kernel.argument("b_d1", SHARED, K1)
-    b_mu1 = kernel.argument("b_mu1", SHARED, K1)
-    G1 = kernel.argument("G1", SHARED, K1, K1)
-    b_out2 = kernel.argument("b_out2", SHARED, K1)
-    W_in1 = kernel.argument("W_in1", SHARED, H, K1)
-    b_in1 = kernel.argument("b_in1", SHARED, H)
-    W_out1 = kernel.argument("W_out1", SHARED, D, H)
-    b_out1 = kernel.argument("b_out1", SHARED, D)
-    grad_v = kernel.argument("grad:v", ROW, D)
-    grad_W_features = kernel.summand(H, D)
-    grad_b_features = kernel.summand(H)
-    grad_W_mu1 = kernel.summand(K1, H)
-    grad_b_mu1 = kernel.summand(K1)
-    grad_W_d1 = kernel.summand(K1, H)
-    grad_b_d1 = kernel.summand(K1)
-    grad_W_mu2 = kernel.summand(K2, H)
-    grad_b_mu2 = kernel.summand(K2)
-    grad_W_d2 = kernel.summand(K2, H)
-    grad_b_d2 = kernel.summand(K2)
-    grad_G2 = kernel.summand(K2, K2)
-    grad_W_in2 = kernel.summand(H, K2)
-    grad_b_in2 = kernel.summand(H)
-    grad_W_out2 = kernel.summand(K1, H)
-    grad_b_out2 = kernel.summand(K1)
-    grad_G1 = kernel.summand(K1, K1)
-    grad_W_in1 = kernel.summand(H, K1)
-    grad_b_in1 = kernel.summand(H)
-    grad_W_out1 = kernel.summand(D, H)
-    grad_b_out1 = kernel.summand(D)
+    d_divergence = kernel.argument("weight:loss", PER_CALL)
+    d_penalty = kernel.argument("weight:penalty", PER_CALL)
+    noise_xi1 = kernel.argument("noise:xi1", PER_ROW, K1)
+    noise_xi2 = kernel.argument("noise:xi2", PER_ROW, K2)
+    d_log_ratio = kernel.argument("cotangent:log_weight", PER_ROW)
+    W_features = kernel.argument("W_features", PER_CALL, H, D)
+    v = kernel.argument("v", PER_ROW, D)
+    b_features = kernel.argument("b_features", PER_CALL, H)
+    W_mu2 = kernel.argument("W_mu2", PER_CALL, K2, H)
+    W_d2 = kernel.argument("W_d2", PER_CALL, K2, H)
+    b_d2 = kernel.argument("b_d2", PER_CALL, K2)
+    b_mu2 = kernel.argument("b_mu2", PER_CALL, K2)
+    G2 = kernel.argument("G2", PER_CALL, K2, K2)
+    W_in2 = kernel.argument("W_in2", PER_CALL, H, K2)
+    b_in2 = kernel.argument("b_in2", PER_CALL, H)
+    W_out2 = kernel.argument("W_out2", PER_CALL, K1, H)
+    W_mu1 = kernel.argument("W_mu1", PER_CALL, K1, H)
+    W_d1 = kernel.argument("W_d1", PER_CALL, K1, H)
+    b_d1 = kernel.argument("b_d1", PER_CALL, K1)
+    b_mu1 = kernel.argument("b_mu1", PER_CALL, K1)
+    G1 = kernel.argument("G1", PER_CALL, K1, K1)
+    b_out2 = kernel.argument("b_out2", PER_CALL, K1)
+    W_in1 = kernel.argument("W_in1", PER_CALL, H, K1)
+    b_in1 = kernel.argument("b_in1", PER_CALL, H)
+    W_out1 = kernel.argument("W_out1", PER_CALL, D, H)
+    b_out1 = kernel.argument("b_out1", PER_CALL, D)
+    grad_v = kernel.argument("grad:v", PER_ROW, D)
+    grad_W_features = kernel.summand("grad:W_features", H, D)
+    grad_b_features = kernel.summand("grad:b_features", H)
+    grad_b_in2 = kernel.summand("grad:b_in2", H)
+    grad_b_in1 = kernel.summand("grad:b_in1", H)
+    grad_W_mu1 = kernel.summand("grad:W_mu1", K1, H)
+    grad_b_mu1 = kernel.summand("grad:b_mu1", K1)
+    grad_b_d1 = kernel.summand("grad:b_d1", K1)
+    grad_b_out2 = kernel.summand("grad:b_out2", K1)
+    grad_W_d1 = kernel.summand("grad:W_d1", K1, H)
+    grad_W_mu2 = kernel.summand("grad:W_mu2", K2, H)
+    grad_b_mu2 = kernel.summand("grad:b_mu2", K2)
+    grad_b_d2 = kernel.summand("grad:b_d2", K2)
+    grad_W_d2 = kernel.summand("grad:W_d2", K2, H)
+    grad_G2 = kernel.summand("grad:G2", K2, K2)
+    grad_W_in2 = kernel.summand("grad:W_in2", H, K2)
+    grad_W_out2 = kernel.summand("grad:W_out2", K1, H)
+    grad_G1 = kernel.summand("grad:G1", K1, K1)
+    grad_W_in1 = kernel.summand("grad:W_in1", H, K1)
+    grad_W_out1 = kernel.summand("grad:W_out1", D, H)
+    grad_b_out1 = kernel.summand("grad:b_out1", D)
     xi2_noise = kernel.noise(ROW, K2)
     xi1_noise = kernel.noise(ROW, K1)
-    t19 = kernel.buffer(SHARED)
-    t6 = kernel.buffer(POINT, H)
+    t14 = kernel.buffer(SHARED)
+    W_features_v = kernel.buffer(POINT, H)
     features = kernel.buffer(POINT, H)
-    t8 = kernel.buffer(POINT, K2)
-    t7 = kernel.buffer(POINT, K2)
-    t10 = kernel.buffer(POINT, K2)
-    t11 = kernel.buffer(POINT, K2)
+    W_d2_features = kernel.buffer(POINT, K2)
+    W_mu2_features = kernel.buffer(POINT, K2)
+    t6 = kernel.buffer(POINT, K2)
+    exp_log_d2 = kernel.buffer(POINT, K2)
     xi2 = kernel.buffer(POINT, K2)
-    t17 = kernel.buffer(SHARED)
+    t12 = kernel.buffer(SHARED)
     h2 = kernel.buffer(POINT, K2)
-    t24 = kernel.buffer(POINT, H)
+    W_in2_h2 = kernel.buffer(POINT, H)
     hidden2 = kernel.buffer(POINT, H)
-    t27 = kernel.buffer(POINT, K1)
-    t26 = kernel.buffer(POINT, K1)
-    t29 = kernel.buffer(POINT, K1)
-    t30 = kernel.buffer(POINT, K1)
+    W_d1_features = kernel.buffer(POINT, K1)
+    W_mu1_features = kernel.buffer(POINT, K1)
+    t20 = kernel.buffer(POINT, K1)
+    exp_log_d1 = kernel.buffer(POINT, K1)
     xi1 = kernel.buffer(POINT, K1)
-    t25 = kernel.buffer(POINT, K1)
-    t39 = kernel.buffer(POINT, K1)
+    W_out2_hidden2 = kernel.buffer(POINT, K1)
+    G1_xi1 = kernel.buffer(POINT, K1)
     h1 = kernel.buffer(POINT, K1)
-    t40 = kernel.buffer(POINT, H)
+    W_in1_h1 = kernel.buffer(POINT, H)
     hidden1 = kernel.buffer(POINT, H)
-    t41 = kernel.buffer(POINT, D)
+    W_out1_hidden1 = kernel.buffer(POINT, D)
     d_eta = kernel.buffer(POINT, D)
     d_hidden1 = kernel.buffer(POINT, H)
-    t44 = kernel.buffer(POINT, H)
+    t30 = kernel.buffer(POINT, H)
     d_h1 = kernel.buffer(POINT, K1)
     d_hidden2 = kernel.buffer(POINT, H)
-    t46 = kernel.buffer(POINT, H)
+    t32 = kernel.buffer(POINT, H)
     d_h2 = kernel.buffer(POINT, K2)
-    t16 = kernel.buffer(POINT, K2)
-    t48 = kernel.buffer(POINT, K2)
-    t20 = kernel.buffer(POINT, K2)
-    t22 = kernel.buffer(POINT, K2)
-    t52 = kernel.buffer(SHARED)
-    t23 = kernel.buffer(POINT, K2)
+    t11 = kernel.buffer(POINT, K2)
+    G2_T_d_h2 = kernel.buffer(POINT, K2)
+    t15 = kernel.buffer(POINT, K2)
+    t17 = kernel.buffer(POINT, K2)
+    t37 = kernel.buffer(SHARED)
+    t18 = kernel.buffer(POINT, K2)
     d_mu2 = kernel.buffer(POINT, K2)
     d_log_d2 = kernel.buffer(POINT, K2)
-    t34 = kernel.buffer(POINT, K1)
-    t56 = kernel.buffer(POINT, K1)
-    t35 = kernel.buffer(POINT, K1)
-    t37 = kernel.buffer(POINT, K1)
-    t38 = kernel.buffer(POINT, K1)
+    t24 = kernel.buffer(POINT, K1)
+    G1_T_d_h1 = kernel.buffer(POINT, K1)
+    t25 = kernel.buffer(POINT, K1)
+    t27 = kernel.buffer(POINT, K1)
+    t28 = kernel.buffer(POINT, K1)
     d_mu1 = kernel.buffer(POINT, K1)
     d_log_d1 = kernel.buffer(POINT, K1)
-    t54 = kernel.buffer(POINT, H)
-    t55 = kernel.buffer(POINT, H)
-    t62 = kernel.buffer(POINT, H)
-    t63 = kernel.buffer(POINT, H)
-    t64 = kernel.buffer(POINT, H)
-    t65 = kernel.buffer(POINT, D)
-    t72 = kernel.buffer(SHARED)
+    W_mu2_T_d_mu2 = kernel.buffer(POINT, H)
+    W_d2_T_d_log_d2 = kernel.buffer(POINT, H)
+    W_mu1_T_d_mu1 = kernel.buffer(POINT, H)
+    W_d1_T_d_log_d1 = kernel.buffer(POINT, H)
+    t45 = kernel.buffer(POINT, H)
+    t46 = kernel.buffer(POINT, D)
+    t53 = kernel.buffer(SHARED)
     d_W_features_sum = kernel.tally(SHARED, H, D)
     d_b_features_sum = kernel.tally(SHARED, H)
-    t47 = kernel.tally(SHARED, H)
-    t45 = kernel.tally(SHARED, H)
+    t33 = kernel.tally(SHARED, H)
+    t31 = kernel.tally(SHARED, H)
     d_W_mu1_sum = kernel.tally(SHARED, K1, H)
-    d_W_d1_sum = kernel.tally(SHARED, K1, H)
-    t66 = kernel.tally(SHARED, K1, H)
     d_b_mu1_sum = kernel.tally(SHARED, K1)
     d_b_d1_sum = kernel.tally(SHARED, K1)
-    t61 = kernel.tally(SHARED, K1)
+    t43 = kernel.tally(SHARED, K1)
+    d_W_d1_sum = kernel.tally(SHARED, K1, H)
     d_W_mu2_sum = kernel.tally(SHARED, K2, H)
-    d_W_d2_sum = kernel.tally(SHARED, K2, H)
     d_b_mu2_sum = kernel.tally(SHARED, K2)
     d_b_d2_sum = kernel.tally(SHARED, K2)
-    t67 = kernel.tally(SHARED, K2, K2)
-    t68 = kernel.tally(SHARED, H, K2)
-    t69 = kernel.tally(SHARED, K1, K1)
-    t70 = kernel.tally(SHARED, H, K1)
-    t71 = kernel.tally(SHARED, D, H)
-    t43 = kernel.tally(SHARED, D)
+    d_W_d2_sum = kernel.tally(SHARED, K2, H)
+    t48 = kernel.tally(SHARED, K2, K2)
+    t49 = kernel.tally(SHARED, H, K2)
+    t47 = kernel.tally(SHARED, K1, H)
+    t50 = kernel.tally(SHARED, K1, K1)
+    t51 = kernel.tally(SHARED, H, K1)
+    t52 = kernel.tally(SHARED, D, H)
+    t29 = kernel.tally(SHARED, D)
     p = kernel.allocate()
-    t19[p] = t19_ = rounded(d_divergence[p] * 0.5)
-    t17[p] = where(t19_ == 0.0, 1.0, real(0.0))
-    t52[p] = -t19_ * 2.0
-    t72[p] = d_penalty[p] * 0.5
+    t14[p] = t14_ = rounded(d_divergence[p] * 0.5)
+    t12[p] = where(t14_ == 0.0, 1.0, real(0.0))
+    t37[p] = -t14_ * 2.0
+    t53[p] = d_penalty[p] * 0.5
 
     for group in kernel.groups():
         draw_normals(kernel, group, xi1_noise, noise_xi1, "noise:xi1", 0, per_step=False)
         draw_normals(kernel, group, xi2_noise, noise_xi2, "noise:xi2", 1, per_step=False)
         for p in group.points():
             d_misfit = d_divergence[p] - d_log_ratio[p]
-            t1 = -d_misfit
-            t2 = rounded(d_log_ratio[p] * 0.5)
-            t3 = -t2
-            t4 = where(t3 == 0.0, 1.0, real(0.0))
-            t5 = where(t2 == 0.0, 1.0, real(0.0))
+            negative_d_misfit = -d_misfit
+            t1 = rounded(d_log_ratio[p] * 0.5)
+            t2 = -t1
+            t3 = where(t2 == 0.0, 1.0, real(0.0))
+            t4 = where(t1 == 0.0, 1.0, real(0.0))
             for i in kernel.each(H):
-                t6_so_far = kernel.running(p, "sum")
+                W_features_v_so_far = kernel.running(p, "sum")
                 for j in kernel.along(D):
-                    t6_so_far.add(W_features[p, i, j] * v[p, j], j)
-                t6[p, i] = t6_so_far.value
+                    W_features_v_so_far.add(W_features[p, i, j] * v[p, j], j)
+                W_features_v[p, i] = W_features_v_so_far.value
             for j in kernel.along(H):
-                features[p, j] = maximum(t6[p, j] + b_features[p, j], 0.0)
+                features[p, j] = maximum(W_features_v[p, j] + b_features[p, j], 0.0)
             for i in kernel.each(K2):
-                t7_so_far = kernel.running(p, "sum")
-                t8_so_far = kernel.running(p, "sum")
+                W_mu2_features_so_far = kernel.running(p, "sum")
+                W_d2_features_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t7_so_far.add(W_mu2[p, i, j] * features[p, j], j)
-                    t8_so_far.add(W_d2[p, i, j] * features[p, j], j)
-                t7[p, i] = t7_so_far.value
-                t8[p, i] = t8_so_far.value
+                    W_mu2_features_so_far.add(W_mu2[p, i, j] * features[p, j], j)
+                    W_d2_features_so_far.add(W_d2[p, i, j] * features[p, j], j)
+                W_mu2_features[p, i] = W_mu2_features_so_far.value
+                W_d2_features[p, i] = W_d2_features_so_far.value
             for j in kernel.along(K2):
-                log_d2 = t8[p, j] + b_d2[p, j]
-                t9 = -log_d2 / 2.0
-                t10[p, j] = t10_ = exp(t9)
-                mu2 = t7[p, j] + b_mu2[p, j]
-                xi2[p, j] = xi2_ = mu2 + t10_ * xi2_noise[p, j]
-                t11[p, j] = t11_ = exp(log_d2)
-                t12 = t5 != 0.0
-                t13 = where(t12 | (t11_ == 0.0), 0.0, t2 * t11_)
-                t14 = xi2_ - mu2
-                t15 = rounded(2.0 * t14)
-                t16[p, j] = where((t13 == 0.0) | (t15 == 0.0), 0.0, t13 * t15)
-                t18 = t17[p] != 0.0
-                t20[p, j] = where(t18 | (mu2 == 0.0), 0.0, t19[p] * mu2)
-                t21 = rounded(t14 * t14)
-                t22[p, j] = where(t12 | (t21 == 0.0), 0.0, t2 * t21)
-                t23[p, j] = where(t18 | (t10_ == 0.0), 0.0, t19[p] * t10_)
+                log_d2 = W_d2_features[p, j] + b_d2[p, j]
+                t5 = -log_d2 / 2.0
+                t6[p, j] = t6_ = exp(t5)
+                mu2 = W_mu2_features[p, j] + b_mu2[p, j]
+                xi2[p, j] = xi2_ = mu2 + t6_ * xi2_noise[p, j]
+                exp_log_d2[p, j] = exp_log_d2_ = exp(log_d2)
+                t7 = t4 != 0.0
+                t8 = where(t7 | (exp_log_d2_ == 0.0), 0.0, t1 * exp_log_d2_)
+                t9 = xi2_ - mu2
+                t10 = rounded(2.0 * t9)
+                t11[p, j] = where((t8 == 0.0) | (t10 == 0.0), 0.0, t8 * t10)
+                t13 = t12[p] != 0.0
+                t15[p, j] = where(t13 | (mu2 == 0.0), 0.0, t14[p] * mu2)
+                t16 = rounded(t9 * t9)
+                t17[p, j] = where(t7 | (t16 == 0.0), 0.0, t1 * t16)
+                t18[p, j] = where(t13 | (t6_ == 0.0), 0.0, t14[p] * t6_)
             for i in kernel.each(K2):
                 h2_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K2):
                     h2_so_far.add(G2[p, i, j] * xi2[p, j], j)
                 h2[p, i] = h2_so_far.value
             for i in kernel.each(H):
-                t24_so_far = kernel.running(p, "sum")
+                W_in2_h2_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K2):
-                    t24_so_far.add(W_in2[p, i, j] * h2[p, j], j)
-                t24[p, i] = t24_so_far.value
+                    W_in2_h2_so_far.add(W_in2[p, i, j] * h2[p, j], j)
+                W_in2_h2[p, i] = W_in2_h2_so_far.value
             for j in kernel.along(H):
-                hidden2[p, j] = maximum(t24[p, j] + b_in2[p, j], 0.0)
+                hidden2[p, j] = maximum(W_in2_h2[p, j] + b_in2[p, j], 0.0)
             for i in kernel.each(K1):
-                t25_so_far = kernel.running(p, "sum")
-                t26_so_far = kernel.running(p, "sum")
-                t27_so_far = kernel.running(p, "sum")
+                W_out2_hidden2_so_far = kernel.running(p, "sum")
+                W_mu1_features_so_far = kernel.running(p, "sum")
+                W_d1_features_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t25_so_far.add(W_out2[p, i, j] * hidden2[p, j], j)
-                    t26_so_far.add(W_mu1[p, i, j] * features[p, j], j)
-                    t27_so_far.add(W_d1[p, i, j] * features[p, j], j)
-                t25[p, i] = t25_so_far.value
-                t26[p, i] = t26_so_far.value
-                t27[p, i] = t27_so_far.value
+                    W_out2_hidden2_so_far.add(W_out2[p, i, j] * hidden2[p, j], j)
+                    W_mu1_features_so_far.add(W_mu1[p, i, j] * features[p, j], j)
+                    W_d1_features_so_far.add(W_d1[p, i, j] * features[p, j], j)
+                W_out2_hidden2[p, i] = W_out2_hidden2_so_far.value
+                W_mu1_features[p, i] = W_mu1_features_so_far.value
+                W_d1_features[p, i] = W_d1_features_so_far.value
             for j in kernel.along(K1):
-                log_d1 = t27[p, j] + b_d1[p, j]
-                t28 = -log_d1 / 2.0
-                t29[p, j] = t29_ = exp(t28)
-                mu1 = t26[p, j] + b_mu1[p, j]
-                xi1[p, j] = xi1_ = mu1 + t29_ * xi1_noise[p, j]
-                t30[p, j] = t30_ = exp(log_d1)
-                t12 = t5 != 0.0
-                t31 = where(t12 | (t30_ == 0.0), 0.0, t2 * t30_)
-                t32 = xi1_ - mu1
-                t33 = rounded(2.0 * t32)
-                t34[p, j] = where((t31 == 0.0) | (t33 == 0.0), 0.0, t31 * t33)
-                t18 = t17[p] != 0.0
-                t35[p, j] = where(t18 | (mu1 == 0.0), 0.0, t19[p] * mu1)
-                t36 = rounded(t32 * t32)
-                t37[p, j] = where(t12 | (t36 == 0.0), 0.0, t2 * t36)
-                t38[p, j] = where(t18 | (t29_ == 0.0), 0.0, t19[p] * t29_)
+                log_d1 = W_d1_features[p, j] + b_d1[p, j]
+                t19 = -log_d1 / 2.0
+                t20[p, j] = t20_ = exp(t19)
+                mu1 = W_mu1_features[p, j] + b_mu1[p, j]
+                xi1[p, j] = xi1_ = mu1 + t20_ * xi1_noise[p, j]
+                exp_log_d1[p, j] = exp_log_d1_ = exp(log_d1)
+                t7 = t4 != 0.0
+                t21 = where(t7 | (exp_log_d1_ == 0.0), 0.0, t1 * exp_log_d1_)
+                t22 = xi1_ - mu1
+                t23 = rounded(2.0 * t22)
+                t24[p, j] = where((t21 == 0.0) | (t23 == 0.0), 0.0, t21 * t23)
+                t13 = t12[p] != 0.0
+                t25[p, j] = where(t13 | (mu1 == 0.0), 0.0, t14[p] * mu1)
+                t26 = rounded(t22 * t22)
+                t27[p, j] = where(t7 | (t26 == 0.0), 0.0, t1 * t26)
+                t28[p, j] = where(t13 | (t20_ == 0.0), 0.0, t14[p] * t20_)
             for i in kernel.each(K1):
-                t39_so_far = kernel.running(p, "sum")
+                G1_xi1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K1):
-                    t39_so_far.add(G1[p, i, j] * xi1[p, j], j)
-                t39[p, i] = t39_so_far.value
+                    G1_xi1_so_far.add(G1[p, i, j] * xi1[p, j], j)
+                G1_xi1[p, i] = G1_xi1_so_far.value
             for j in kernel.along(K1):
-                h1[p, j] = t25[p, j] + b_out2[p, j] + t39[p, j]
+                h1[p, j] = W_out2_hidden2[p, j] + b_out2[p, j] + G1_xi1[p, j]
             for i in kernel.each(H):
-                t40_so_far = kernel.running(p, "sum")
+                W_in1_h1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K1):
-                    t40_so_far.add(W_in1[p, i, j] * h1[p, j], j)
-                t40[p, i] = t40_so_far.value
+                    W_in1_h1_so_far.add(W_in1[p, i, j] * h1[p, j], j)
+                W_in1_h1[p, i] = W_in1_h1_so_far.value
             for j in kernel.along(H):
-                hidden1[p, j] = maximum(t40[p, j] + b_in1[p, j], 0.0)
+                hidden1[p, j] = maximum(W_in1_h1[p, j] + b_in1[p, j], 0.0)
             for i in kernel.each(D):
-                t41_so_far = kernel.running(p, "sum")
+                W_out1_hidden1_so_far = kernel.running(p, "sum")
                 for j in kernel.along(H):
-                    t41_so_far.add(W_out1[p, i, j] * hidden1[p, j], j)
-                t41[p, i] = t41_so_far.value
+                    W_out1_hidden1_so_far.add(W_out1[p, i, j] * hidden1[p, j], j)
+                W_out1_hidden1[p, i] = W_out1_hidden1_so_far.value
             for j in kernel.along(D):
-                eta = t41[p, j] + b_out1[p, j]
-                t42 = sigmoid(eta)
-                d_eta[p, j] = d_eta_ = t1 * v[p, j] + d_misfit * t42
-                t43.add(d_eta_, p, j)
+                eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                sigmoid_eta = sigmoid(eta)
+                d_eta[p, j] = d_eta_ = negative_d_misfit * v[p, j] + d_misfit * sigmoid_eta
+                t29.add(d_eta_, p, j)
             for i in kernel.along(H):
                 d_hidden1_so_far = kernel.running(p, "sum")
                 for j in kernel.each(D):
                     d_hidden1_so_far.add(W_out1[p, j, i] * d_eta[p, j], j)
                 d_hidden1[p, i] = d_hidden1_so_far.value
             for j in kernel.along(H):
-                t44[p, j] = t44_ = where(t40[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
-                t45.add(t44_, p, j)
+                t30[p, j] = t30_ = where(W_in1_h1[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
+                t31.add(t30_, p, j)
             for i in kernel.along(K1):
                 d_h1_so_far = kernel.running(p, "sum")
                 for j in kernel.each(H):
-                    d_h1_so_far.add(W_in1[p, j, i] * t44[p, j], j)
+                    d_h1_so_far.add(W_in1[p, j, i] * t30[p, j], j)
                 d_h1[p, i] = d_h1_so_far.value
             for i in kernel.along(H):
                 d_hidden2_so_far = kernel.running(p, "sum")
@@ -2902,143 +2927,161 @@ def pullback_lanes(kernel):
                     d_hidden2_so_far.add(W_out2[p, j, i] * d_h1[p, j], j)
                 d_hidden2[p, i] = d_hidden2_so_far.value
             for j in kernel.along(H):
-                t46[p, j] = t46_ = where(t24[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
-                t47.add(t46_, p, j)
+                t32[p, j] = t32_ = where(W_in2_h2[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
+                t33.add(t32_, p, j)
             for i in kernel.along(K2):
                 d_h2_so_far = kernel.running(p, "sum")
                 for j in kernel.each(H):
-                    d_h2_so_far.add(W_in2[p, j, i] * t46[p, j], j)
+                    d_h2_so_far.add(W_in2[p, j, i] * t32[p, j], j)
                 d_h2[p, i] = d_h2_so_far.value
             for i in kernel.along(K2):
-                t48_so_far = kernel.running(p, "sum")
+                G2_T_d_h2_so_far = kernel.running(p, "sum")
                 for j in kernel.each(K2):
-                    t48_so_far.add(G2[p, j, i] * d_h2[p, j], j)
-                t48[p, i] = t48_so_far.value
+                    G2_T_d_h2_so_far.add(G2[p, j, i] * d_h2[p, j], j)
+                G2_T_d_h2[p, i] = G2_T_d_h2_so_far.value
             for j in kernel.along(K2):
-                t49 = rounded(2.0 * xi2[p, j])
-                t50 = where((t4 != 0.0) | (t49 == 0.0), 0.0, t3 * t49) + t16[p, j]
-                d_xi2 = t50 + t48[p, j]
-                d_mu2[p, j] = d_mu2_ = d_xi2 - t16[p, j] + t20[p, j] + t20[p, j]
-                t51 = where((t22[p, j] == 0.0) | (t11[p, j] == 0.0), 0.0, t22[p, j] * t11[p, j])
-                t53 = (d_xi2 * xi2_noise[p, j] + t23[p, j] + t23[p, j]) * t10[p, j]
-                d_log_d2[p, j] = d_log_d2_ = t51 - t2 - (t52[p] + t53) * 0.5
+                t34 = rounded(2.0 * xi2[p, j])
+                t35 = where((t3 != 0.0) | (t34 == 0.0), 0.0, t2 * t34) + t11[p, j]
+                d_xi2 = t35 + G2_T_d_h2[p, j]
+                d_mu2[p, j] = d_mu2_ = d_xi2 - t11[p, j] + t15[p, j] + t15[p, j]
+                t36 = where((t17[p, j] == 0.0) | (exp_log_d2[p, j] == 0.0), 0.0, t17[p, j] * exp_log_d2[p, j])
+                t38 = (d_xi2 * xi2_noise[p, j] + t18[p, j] + t18[p, j]) * t6[p, j]
+                d_log_d2[p, j] = d_log_d2_ = t36 - t1 - (t37[p] + t38) * 0.5
                 d_b_mu2_sum.add(d_mu2_, p, j)
                 d_b_d2_sum.add(d_log_d2_, p, j)
             for i in kernel.along(H):
-                t54_so_far = kernel.running(p, "sum")
-                t55_so_far = kernel.running(p, "sum")
+                W_mu2_T_d_mu2_so_far = kernel.running(p, "sum")
+                W_d2_T_d_log_d2_so_far = kernel.running(p, "sum")
                 for j in kernel.each(K2):
-                    t54_so_far.add(W_mu2[p, j, i] * d_mu2[p, j], j)
-                    t55_so_far.add(W_d2[p, j, i] * d_log_d2[p, j], j)
-                t54[p, i] = t54_so_far.value
-                t55[p, i] = t55_so_far.value
+                    W_mu2_T_d_mu2_so_far.add(W_mu2[p, j, i] * d_mu2[p, j], j)
+                    W_d2_T_d_log_d2_so_far.add(W_d2[p, j, i] * d_log_d2[p, j], j)
+                W_mu2_T_d_mu2[p, i] = W_mu2_T_d_mu2_so_far.value
+                W_d2_T_d_log_d2[p, i] = W_d2_T_d_log_d2_so_far.value
             for i in kernel.along(K1):
-                t56_so_far = kernel.running(p, "sum")
+                G1_T_d_h1_so_far = kernel.running(p, "sum")
                 for j in kernel.each(K1):
-                    t56_so_far.add(G1[p, j, i] * d_h1[p, j], j)
-                t56[p, i] = t56_so_far.value
+                    G1_T_d_h1_so_far.add(G1[p, j, i] * d_h1[p, j], j)
+                G1_T_d_h1[p, i] = G1_T_d_h1_so_far.value
             for j in kernel.along(K1):
-                t57 = rounded(2.0 * xi1[p, j])
-                t58 = where((t4 != 0.0) | (t57 == 0.0), 0.0, t3 * t57) + t34[p, j]
-                d_xi1 = t58 + t56[p, j]
-                d_mu1[p, j] = d_mu1_ = d_xi1 - t34[p, j] + t35[p, j] + t35[p, j]
-                t59 = where((t37[p, j] == 0.0) | (t30[p, j] == 0.0), 0.0, t37[p, j] * t30[p, j])
-                t60 = (d_xi1 * xi1_noise[p, j] + t38[p, j] + t38[p, j]) * t29[p, j]
-                d_log_d1[p, j] = d_log_d1_ = t59 - t2 - (t52[p] + t60) * 0.5
+                t39 = rounded(2.0 * xi1[p, j])
+                t40 = where((t3 != 0.0) | (t39 == 0.0), 0.0, t2 * t39) + t24[p, j]
+                d_xi1 = t40 + G1_T_d_h1[p, j]
+                d_mu1[p, j] = d_mu1_ = d_xi1 - t24[p, j] + t25[p, j] + t25[p, j]
+                t41 = where((t27[p, j] == 0.0) | (exp_log_d1[p, j] == 0.0), 0.0, t27[p, j] * exp_log_d1[p, j])
+                t42 = (d_xi1 * xi1_noise[p, j] + t28[p, j] + t28[p, j]) * t20[p, j]
+                d_log_d1[p, j] = d_log_d1_ = t41 - t1 - (t37[p] + t42) * 0.5
                 d_b_mu1_sum.add(d_mu1_, p, j)
                 d_b_d1_sum.add(d_log_d1_, p, j)
-                t61.add(d_h1[p, j], p, j)
+                t43.add(d_h1[p, j], p, j)
             for i in kernel.along(H):
-                t62_so_far = kernel.running(p, "sum")
-                t63_so_far = kernel.running(p, "sum")
+                W_mu1_T_d_mu1_so_far = kernel.running(p, "sum")
+                W_d1_T_d_log_d1_so_far = kernel.running(p, "sum")
                 for j in kernel.each(K1):
-                    t62_so_far.add(W_mu1[p, j, i] * d_mu1[p, j], j)
-                    t63_so_far.add(W_d1[p, j, i] * d_log_d1[p, j], j)
-                t62[p, i] = t62_so_far.value
-                t63[p, i] = t63_so_far.value
+                    W_mu1_T_d_mu1_so_far.add(W_mu1[p, j, i] * d_mu1[p, j], j)
+                    W_d1_T_d_log_d1_so_far.add(W_d1[p, j, i] * d_log_d1[p, j], j)
+                W_mu1_T_d_mu1[p, i] = W_mu1_T_d_mu1_so_far.value
+                W_d1_T_d_log_d1[p, i] = W_d1_T_d_log_d1_so_far.value
             for j in kernel.along(H):
-                d_features = t54[p, j] + t55[p, j] + t62[p, j] + t63[p, j]
-                t64[p, j] = t64_ = where(t6[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
-                d_b_features_sum.add(t64_, p, j)
+                t44 = W_mu2_T_d_mu2[p, j] + W_d2_T_d_log_d2[p, j] + W_mu1_T_d_mu1[p, j]
+                d_features = t44 + W_d1_T_d_log_d1[p, j]
+                t45[p, j] = t45_ = where(W_features_v[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
+                d_b_features_sum.add(t45_, p, j)
             with kernel.wanted("grad:v"):
                 for i in kernel.along(D):
-                    t65_so_far = kernel.running(p, "sum")
+                    t46_so_far = kernel.running(p, "sum")
                     for j in kernel.each(H):
-                        t65_so_far.add(W_features[p, j, i] * t64[p, j], j)
-                    t65[p, i] = t65_so_far.value
+                        t46_so_far.add(W_features[p, j, i] * t45[p, j], j)
+                    t46[p, i] = t46_so_far.value
             for i in kernel.each(H):
                 for j in kernel.along(D):
-                    d_W_features_sum.add(t64[p, i] * v[p, j], p, i, j)
+                    d_W_features_sum.add(t45[p, i] * v[p, j], p, i, j)
             for i in kernel.each(K1):
                 for j in kernel.along(H):
                     d_W_mu1_sum.add(d_mu1[p, i] * features[p, j], p, i, j)
                     d_W_d1_sum.add(d_log_d1[p, i] * features[p, j], p, i, j)
-                    t66.add(d_h1[p, i] * hidden2[p, j], p, i, j)
+                    t47.add(d_h1[p, i] * hidden2[p, j], p, i, j)
             for i in kernel.each(K2):
                 for j in kernel.along(H):
                     d_W_mu2_sum.add(d_mu2[p, i] * features[p, j], p, i, j)
                     d_W_d2_sum.add(d_log_d2[p, i] * features[p, j], p, i, j)
             for i in kernel.each(K2):
                 for j in kernel.along(K2):
-                    t67.add(d_h2[p, i] * xi2[p, j], p, i, j)
+                    t48.add(d_h2[p, i] * xi2[p, j], p, i, j)
             for i in kernel.each(H):
                 for j in kernel.along(K2):
-                    t68.add(t46[p, i] * h2[p, j], p, i, j)
+                    t49.add(t32[p, i] * h2[p, j], p, i, j)
             for i in kernel.each(K1):
                 for j in kernel.along(K1):
-                    t69.add(d_h1[p, i] * xi1[p, j], p, i, j)
+                    t50.add(d_h1[p, i] * xi1[p, j], p, i, j)
             for i in kernel.each(H):
                 for j in kernel.along(K1):
-                    t70.add(t44[p, i] * h1[p, j], p, i, j)
+                    t51.add(t30[p, i] * h1[p, j], p, i, j)
             for i in kernel.each(D):
                 for j in kernel.along(H):
-                    t71.add(d_eta[p, i] * hidden1[p, j], p, i, j)
+                    t52.add(d_eta[p, i] * hidden1[p, j], p, i, j)
             with kernel.wanted("grad:v"):
                 for j in kernel.along(D):
-                    eta = t41[p, j] + b_out1[p, j]
-                    grad_v.add(t1 * eta + t65[p, j], p, j)
+                    eta = W_out1_hidden1[p, j] + b_out1[p, j]
+                    grad_v.contribute(negative_d_misfit * eta + t46[p, j], p, j)
 
     p = kernel.call
-    for i in kernel.each(H):
-        for j in kernel.along(D):
-            grad_W_features[p, i, j] = d_W_features_sum[p, i, j]
+    with kernel.wanted("grad:W_features"):
+        for i in kernel.each(H):
+            for j in kernel.along(D):
+                grad_W_features[p, i, j] = d_W_features_sum[p, i, j]
     for j in kernel.along(H):
         grad_b_features[p, j] = d_b_features_sum[p, j]
-        grad_b_in2[p, j] = t72[p] * (2.0 * b_in2[p, j]) + t47[p, j]
-        grad_b_in1[p, j] = t72[p] * (2.0 * b_in1[p, j]) + t45[p, j]
-    for i in kernel.each(K1):
-        for j in kernel.along(H):
-            grad_W_mu1[p, i, j] = d_W_mu1_sum[p, i, j]
-            grad_W_d1[p, i, j] = d_W_d1_sum[p, i, j]
-            grad_W_out2[p, i, j] = t72[p] * (2.0 * W_out2[p, i, j]) + t66[p, i, j]
+        grad_b_in2[p, j] = t53[p] * (2.0 * b_in2[p, j]) + t33[p, j]
+        grad_b_in1[p, j] = t53[p] * (2.0 * b_in1[p, j]) + t31[p, j]
+    with kernel.wanted("grad:W_mu1"):
+        for i in kernel.each(K1):
+            for j in kernel.along(H):
+                grad_W_mu1[p, i, j] = d_W_mu1_sum[p, i, j]
     for j in kernel.along(K1):
         grad_b_mu1[p, j] = d_b_mu1_sum[p, j]
         grad_b_d1[p, j] = d_b_d1_sum[p, j]
-        grad_b_out2[p, j] = t72[p] * (2.0 * b_out2[p, j]) + t61[p, j]
-    for i in kernel.each(K2):
-        for j in kernel.along(H):
-            grad_W_mu2[p, i, j] = d_W_mu2_sum[p, i, j]
-            grad_W_d2[p, i, j] = d_W_d2_sum[p, i, j]
+        grad_b_out2[p, j] = t53[p] * (2.0 * b_out2[p, j]) + t43[p, j]
+    with kernel.wanted("grad:W_d1"):
+        for i in kernel.each(K1):
+            for j in kernel.along(H):
+                grad_W_d1[p, i, j] = d_W_d1_sum[p, i, j]
+    with kernel.wanted("grad:W_mu2"):
+        for i in kernel.each(K2):
+            for j in kernel.along(H):
+                grad_W_mu2[p, i, j] = d_W_mu2_sum[p, i, j]
     for j in kernel.along(K2):
         grad_b_mu2[p, j] = d_b_mu2_sum[p, j]
         grad_b_d2[p, j] = d_b_d2_sum[p, j]
-    for i in kernel.each(K2):
-        for j in kernel.along(K2):
-            grad_G2[p, i, j] = t72[p] * (2.0 * G2[p, i, j]) + t67[p, i, j]
-    for i in kernel.each(H):
-        for j in kernel.along(K2):
-            grad_W_in2[p, i, j] = t72[p] * (2.0 * W_in2[p, i, j]) + t68[p, i, j]
-    for i in kernel.each(K1):
-        for j in kernel.along(K1):
-            grad_G1[p, i, j] = t72[p] * (2.0 * G1[p, i, j]) + t69[p, i, j]
-    for i in kernel.each(H):
-        for j in kernel.along(K1):
-            grad_W_in1[p, i, j] = t72[p] * (2.0 * W_in1[p, i, j]) + t70[p, i, j]
-    for i in kernel.each(D):
-        for j in kernel.along(H):
-            grad_W_out1[p, i, j] = t72[p] * (2.0 * W_out1[p, i, j]) + t71[p, i, j]
+    with kernel.wanted("grad:W_d2"):
+        for i in kernel.each(K2):
+            for j in kernel.along(H):
+                grad_W_d2[p, i, j] = d_W_d2_sum[p, i, j]
+    with kernel.wanted("grad:G2"):
+        for i in kernel.each(K2):
+            for j in kernel.along(K2):
+                grad_G2[p, i, j] = t53[p] * (2.0 * G2[p, i, j]) + t48[p, i, j]
+    with kernel.wanted("grad:W_in2"):
+        for i in kernel.each(H):
+            for j in kernel.along(K2):
+                grad_W_in2[p, i, j] = t53[p] * (2.0 * W_in2[p, i, j]) + t49[p, i, j]
+    with kernel.wanted("grad:W_out2"):
+        for i in kernel.each(K1):
+            for j in kernel.along(H):
+                grad_W_out2[p, i, j] = t53[p] * (2.0 * W_out2[p, i, j]) + t47[p, i, j]
+    with kernel.wanted("grad:G1"):
+        for i in kernel.each(K1):
+            for j in kernel.along(K1):
+                grad_G1[p, i, j] = t53[p] * (2.0 * G1[p, i, j]) + t50[p, i, j]
+    with kernel.wanted("grad:W_in1"):
+        for i in kernel.each(H):
+            for j in kernel.along(K1):
+                grad_W_in1[p, i, j] = t53[p] * (2.0 * W_in1[p, i, j]) + t51[p, i, j]
+    with kernel.wanted("grad:W_out1"):
+        for i in kernel.each(D):
+            for j in kernel.along(H):
+                grad_W_out1[p, i, j] = t53[p] * (2.0 * W_out1[p, i, j]) + t52[p, i, j]
     for j in kernel.along(D):
-        grad_b_out1[p, j] = t72[p] * (2.0 * b_out1[p, j]) + t43[p, j]
+        grad_b_out1[p, j] = t53[p] * (2.0 * b_out1[p, j]) + t29[p, j]
 
 
 # ======================================================================================================================
@@ -3655,6 +3698,10 @@ def as_index(index: Any) -> Value:
     return index.indices() if isinstance(index, Ramp) else staged(index, INT64)
 
 
+def counts(*numbers: Any) -> list[Value]:
+    return [staged(number, INT64) for number in numbers]
+
+
 def register_lanes(element: ir.Type) -> int:
     return target().vector_bits // bit_width(element)
 
@@ -3748,10 +3795,10 @@ def store(pointer: Value, offset: Any, number: Any, mask: Value | None = None) -
         call_llvm(name, ir.VoidType(), value.llvm, address, INT32(alignment), mask.llvm)
 
 
-def prefetch(pointer: Value, offset: Any) -> None:
-    """Asks for a line to be brought into the cache. Any address is safe."""
+def prefetch(pointer: Value, offset: Any, level: int = 1) -> None:
+    """Asks for a line to be brought into this level of the cache. Any address is safe."""
     address = pointer_to(advanced(pointer, offset), ir.IntType(8)).llvm
-    call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+    call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
 
 
 def fold_lanes(vector: Value, combine: Any) -> Value:
@@ -3761,6 +3808,17 @@ def fold_lanes(vector: Value, combine: Any) -> Value:
         picks = (ir.Constant(vector_of(INT32, half), list(range(k, k + half))) for k in (0, half))
         vector = combine(*(Value(emitter().shuffle_vector(vector.llvm, vector.llvm, part)) for part in picks))
     return vector if vector.lanes == 1 else combine(vector.lane(0), vector.lane(1))
+
+
+def interleaved(rows: list[Value]) -> list[Value]:
+    """The first lane of each vector, then the second of each, and so on. For a square this is the transpose."""
+    lanes, half = rows[0].lanes, len(rows) // 2
+    low, high = (
+        [k + side for k in range(start, start + lanes // 2) for side in (0, lanes)] for start in (0, lanes // 2)
+    )
+    for _ in range(len(rows).bit_length() - 1):
+        rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
+    return rows
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3774,7 +3832,8 @@ SHARED, POINT, ROW, BLOCK, TAPE = "shared", "point", "row", "block", "tape"
 class Point(NamedTuple):
     """`slots` is its place in the buffers of each lifetime, and `tape` the place of its block on the tape.
 
-    With several lanes, only those in `mask` exist, and `running` marks the rows that have not ended.
+    With several lanes, only those in `mask` exist, and `running` marks the rows that have not ended. The same
+    place in the next block is `ahead` steps away.
     """
 
     slots: dict[str, Any]
@@ -3786,6 +3845,7 @@ class Point(NamedTuple):
     lanes: int = 1
     mask: Value | None = None
     running: Value | None = None
+    ahead: Any = None
 
 
 def present_lanes(*indices: Any) -> Value | None:
@@ -3832,7 +3892,9 @@ class Buffer:
         self.lifetime, self.shape, self.element, self.joined = lifetime, shape, element, joined
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
-        place = 0 if self.lifetime == SHARED else point.slots[self.lifetime] * self.point_stride
+        place = (
+            point.slots.get(SHARED, 0) if self.lifetime == SHARED else point.slots[self.lifetime] * self.point_stride
+        )
         if self.lifetime == TAPE:
             place = place + point.tape * self.block_stride
         return sum((index * stride for index, stride in zip(entry, self.strides, strict=True)), place)
@@ -3851,8 +3913,13 @@ class Buffer:
 
     def runs(self, lanes: int) -> Iterator[Any]:
         """A loop over all of its memory."""
+        lanes = min(lanes, self.length) if isinstance(self.length, int) else lanes
         for k in counted(0, self.length // lanes, unrolled=64):
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
+
+
+def first_row(buffer: Buffer, span: Any) -> Value:
+    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
 
 
 class Running:
@@ -3915,6 +3982,9 @@ class Tally:
 class Argument:
     """An array of the caller's, with the axes (example, sample, step, *shape). An axis that it lacks has stride 0."""
 
+    #: Whether several rows meet in it.
+    is_pooled: Value
+
     def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
         self.kernel, self.pointer, self.axes = kernel, pointer, axes
         self.strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -3929,8 +3999,11 @@ class Argument:
 
     def __getitem__(self, key: Any) -> Value:
         offset, mask = self.place(key)
-        if isinstance(self.axes[0], Value) and isinstance(offset, Ramp):
-            # Work between the rows of a large input hides their order from the processor's own prefetcher.
+        ahead, by_step = point_and_entry(key)[0].ahead, self.axes[2]
+        # Work between the rows of a large input hides their order from the processor's own prefetcher.
+        if isinstance(offset, Ramp) and ahead is not None and not (isinstance(by_step, int) and by_step == 0):
+            prefetch(self.pointer, offset.start + ahead * by_step, level=2)
+        elif isinstance(offset, Ramp) and isinstance(self.axes[0], Value):
             prefetch(self.pointer, offset.start + VECTORS_AHEAD * offset.lanes)
         return load(self.pointer, offset, mask, unchanging=True)
 
@@ -3939,20 +4012,87 @@ class Argument:
             offset, mask = self.place(key)
             store(self.pointer, offset, number, mask)
 
-    def add(self, number: Any, point: Point, *entry: Any) -> None:
-        """Examples and samples that share an input add to one gradient, so lanes that are rows take turns."""
+    def contribute(self, number: Any, point: Point, *entry: Any) -> None:
+        """Rows that share an input add to one gradient, so lanes that are rows take turns. Others just write."""
         if self.kernel.replaying:
             return
         offset, mask = self.place((point, *entry))
         number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
-        if isinstance(offset, Value) and offset.lanes > 1:
+        if not (isinstance(offset, Value) and offset.lanes > 1):
+            return self.contribute_run(offset, mask, number)
+        with when(~self.is_pooled):
+            store(self.pointer, offset, number, mask)
+        with when(self.is_pooled):
             terms, present = staged(number, number.element, offset.lanes), staged(mask, BOOL)
             for lane in counted(0, offset.lanes, unrolled=0):
                 with when(present.lane(lane)):
                     at = as_index(offset).lane(lane)
                     store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
-        else:
-            store(self.pointer, offset, load(self.pointer, offset, mask) + number, mask)
+
+    def contribute_run(self, offset: Any, mask: Value | None, number: Value) -> None:
+        total = Variable(staged(number, number.element, getattr(offset, "lanes", 1)).to(self.pointer.element.pointee))
+        with when(self.is_pooled):
+            total.value += load(self.pointer, offset, mask)
+        store(self.pointer, offset, total.value, mask)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What the machine, or the container that this process is in, has to give: processors and memory.
+
+#: Where Linux keeps `proc` and `sys`.
+SYSTEM_ROOT = Path("/")
+#: Finding out what memory is free takes as long as filling a megabyte, so a need below this is simply granted.
+MODEST_BYTES = 2**26
+
+
+def system_text(path: str | PurePosixPath) -> str:
+    """Empty where there is no such file."""
+    with contextlib.suppress(OSError):
+        return (SYSTEM_ROOT / path).read_text(errors="replace")
+    return ""
+
+
+def group_limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in `files` for this process's control group and each one above it, in either version of cgroups."""
+    for controllers, group in re.findall(r"^\d+:(.*?):/(.*)$", system_text("proc/self/cgroup"), re.MULTILINE):
+        if not controllers or controller in controllers.split(","):
+            mount = PurePosixPath("sys/fs/cgroup", controller if controllers else "")
+            for folder in (PurePosixPath(group), *PurePosixPath(group).parents):
+                words = " ".join(system_text(mount / folder / file) for file in files).split()
+                # No limit is written as "max" or as -1.
+                if words and all(map(str.isdecimal, words)):
+                    yield list(map(int, words))
+
+
+@functools.cache
+def processor_quotas() -> list[int]:
+    limits = group_limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return [math.ceil(quota / period) for quota, period in limits]
+
+
+def default_threads() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    chosen = os.environ.get("NUMBA_NUM_THREADS", "").strip()
+    if chosen and not chosen.isdecimal():
+        raise ValueError(f"NUMBA_NUM_THREADS must be a whole number, and is {chosen!r}")
+    return max(1, int(chosen or min([allowed, *processor_quotas()])))
+
+
+def free_bytes() -> float:
+    """On Linux, what the machine and the container have left. On another Unix, all that is installed."""
+    figures = re.findall(r"(\w+):\s+(\d+) kB", system_text("proc/meminfo") + system_text("proc/self/status"))
+    known = {name: int(kilobytes) * 1024 for name, kilobytes in figures}
+    if "MemAvailable" not in known:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    limits = group_limits("memory", "memory.max", "memory.limit_in_bytes")
+    left = [max(limit - known.get("RssAnon", 0), 0) for (limit,) in limits]
+    return min([known["MemAvailable"] + known.get("SwapFree", 0), *left])
+
+
+def require_memory(needed: float, what: str = "this call", fix: str = "pass fewer examples or steps at a time") -> None:
+    """Unix grants memory that it does not have, and kills the process that then uses it."""
+    if needed > MODEST_BYTES and needed > (free := free_bytes()):
+        raise MemoryError(f"{what} would need {needed / 2**30:,.2f} GiB, and {free / 2**30:,.2f} GiB is free: {fix}")
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3967,7 +4107,16 @@ def is_masked(given: Any) -> bool:
     return isinstance(given, np.ma.MaskedArray)
 
 
+def entry_count(given: Any) -> int:
+    """A short list can stand for a huge array, if it holds the same row many times."""
+    if isinstance(given, list | tuple | range):
+        return len(given) and len(given) * entry_count(given[0])
+    return given.size if isinstance(given, np.ndarray) else 1
+
+
 def as_numbers(name: str, given: Any) -> np.ndarray:
+    if isinstance(given, list | tuple | range):
+        require_memory(8 * entry_count(given), f"{name} as an array")
     if type(given) is not np.ndarray and is_masked(given):
         raise TypeError(f"{name} holds a masked array, whose mask would be ignored: use .filled(...), or lengths=")
     try:
@@ -3985,11 +4134,16 @@ def as_numbers(name: str, given: Any) -> np.ndarray:
 def as_reals(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
     if type(given) is float:
         return np.array(given, dtype)
-    return as_numbers(name, given).astype(dtype, copy=False)
+    array = as_numbers(name, given)
+    if array.dtype != dtype:
+        require_memory(array.size * dtype.itemsize, f"a converted copy of {name}")
+    return array.astype(dtype, copy=False)
 
 
 def as_indices(name: str, given: np.ndarray, bound: int, read: np.ndarray | None = None) -> np.ndarray:
     """Integers in range(bound). Entries outside `read`, if there is one, are padding and may be anything."""
+    if read is not None or given.dtype is not INDEX_TYPE:
+        require_memory(given.size * (given.itemsize + INDEX_TYPE.itemsize), f"a converted copy of {name}")
     used = given if read is None else np.where(read, given, 0)
     # Read as unsigned, a negative number is huge.
     if used.dtype is INDEX_TYPE and (not used.size or used.item(used.view(UNSIGNED_TYPE).argmax()) in range(bound)):
@@ -4023,6 +4177,8 @@ def as_duration(given: Any) -> float:
 
 # What an array has one value for.
 PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
+#: Ends the name of a job's leaner twin, which a model has if its loss is costly.
+WITHOUT_LOSS = "_without_loss"
 
 
 class Field(NamedTuple):
@@ -4046,16 +4202,19 @@ class Field(NamedTuple):
 class Job(NamedTuple):
     """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
 
-    `work` is roughly the multiply-adds of one point, `products` those in matrix products, and `footprint` the numbers
-    that it computes.
+    Rows that share a place in one of the `added` results each add to it.
+    `work` is roughly the multiply-adds of one point, `costs` what they come to in each layout, and `footprint` the
+    numbers that it computes. `weights` counts those in shared matrix products: in all, and inside recurrences.
     """
 
     inputs: dict[str, str]
     sums: tuple[str, ...]
     results: dict[str, str]
+    added: tuple[str, ...]
     work: str
-    products: str
+    costs: dict[str, str]
     footprint: str
+    weights: tuple[str, str]
     kernels: dict[str, Callable[[Any], None]]
 
 
@@ -4134,28 +4293,122 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the machine has to give: processors and memory.
+# What the Python side and a compiled kernel agree on.
+
+# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
+# which a Hessian is taken.
+ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
+BYTES_OF_DIRECTIONS = 64
+#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
+CACHED_WEIGHT_BYTES = 768 * 1024
+#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
+#: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
+LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
+WANTED, POOLED = 1, 2
 
 
-def default_threads() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    chosen = os.environ.get("NUMBA_NUM_THREADS", "").strip()
-    if chosen and not chosen.isdecimal():
-        raise ValueError(f"NUMBA_NUM_THREADS must be a whole number, and is {chosen!r}")
-    return max(1, int(chosen or allowed))
+class Variant(NamedTuple):
+    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
+
+    across: str
+    ragged: bool = False
+    sampled: bool = False
+    one_example: bool = False
+    #: The draws whose noise the caller gives.
+    given: tuple[str, ...] = ()
+    #: The results of a float32 model that are float64.
+    widened: tuple[str, ...] = ()
+    one_row: bool = False
+    #: Whether threads share out the parts of large matrices, and not the rows.
+    team: bool = False
+    checkpointed: bool = False
 
 
-def require_memory(needed: float) -> None:
-    """Unix grants memory that it does not have, and kills the process that then uses it."""
-    if hasattr(os, "sysconf") and needed > (present := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise MemoryError(
-            f"this call would need {needed / 2**30:.1f} GiB, and the machine has {present / 2**30:.1f} GiB: "
-            "pass fewer examples or steps at a time"
-        )
+class Window(NamedTuple):
+    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
+
+    samples: int
+    first_sample: int
+    seed: int
+    rows_per_example: int
+    first_row: int
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
+
+ROWS_IN_VECTOR = 32
+#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
+COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
+#: To clear a sum in every lane, and to fold it.
+COST_OF_A_SUM_IN_LANES = 1000
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+CACHED_FOOTPRINT = 10_000
+#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+#: The points that repay a thread for packing and summing weights of its own.
+POINTS_TO_PAY_FOR_A_COPY = 40
+
+
+def layout_costs(plan: Any) -> dict[str, float]:
+    """A Hessian's cost is that of one of its columns."""
+    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
+    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.job.costs.items()}
+    costs, width = {}, plan.dtype.itemsize / 4
+    if "wide" in of_row:
+        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
+        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
+    if "lanes" in of_row:
+        vectors = -(-rows // ROWS_IN_VECTOR)
+        # Each lane has sums of its own, which it also spills from time to time.
+        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
+        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
+        crowding = 1 + float(formula_value(plan.job.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width
+        if plan.model.has_time and not plan.is_sampled:
+            costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
+        if "directions" in of_row:
+            passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
+    return costs
+
+
+def grain_of(across: str) -> int:
+    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
+    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
+
+
+def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
+    """How many threads so many rows are worth."""
+    least = WORK_FOR_A_THREAD * (1 + plan.sums_length / SUMS_FOR_A_THREAD)
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+
+
+def fastest_layout(plan: Any) -> str:
+    def time_in(across: str) -> float:
+        threads = threads_for(plan, across, plan.rows, plan.costs[across])
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+
+    return min(plan.costs, key=time_in, default="")
+
+
+def team_size(plan: Any) -> int:
+    """The threads that share out the weights, if each weight has so few uses that this beats sharing out the rows."""
+    weights, recurrent = (formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.job.weights)
+    team = int(min(plan.threads, 2 * weights // CACHED_WEIGHT_BYTES))
+    has_few_points = plan.rows == 1 or plan.rows * max(plan.steps, 1) <= POINTS_TO_PAY_FOR_A_COPY * team
+    has_few_rows = recurrent >= CACHED_WEIGHT_BYTES and plan.rows * CACHED_WEIGHT_BYTES <= recurrent * team
+    return team if (has_few_points or has_few_rows) and 0 < min(plan.threads, plan.rows) <= team else 1
 
 
 # ----------------------------------------------------------------------------------------------------------------------
 # All that follows from the shapes and options of a call. It is worked out once and then reused.
+
+#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
+MOST_NUMBERS_IN_A_ROW = 2**50
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
 
 
 def argument_name(key: str) -> str:
@@ -4187,8 +4440,13 @@ class Plan:
         self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
         if job == "gradient" and "tangent" in model.jobs and set(wrt) <= set(model.named("param")):
             job = "tangent"
-        self.job_name, self.job = job, model.jobs[job]
+        self.job_name = job.removesuffix(WITHOUT_LOSS)
+        self.job = model.jobs.get(job) or model.jobs[self.job_name]
         self.has_loss = "loss" in self.job.sums and set(model.named("data", "series")) <= set(shapes)
+        if job == "forward" and not self.has_loss:
+            self.job = model.jobs.get(job + WITHOUT_LOSS, self.job)
+
+        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.job.inputs)
 
         self.batched: set[str] = set()
         self.by_sample: set[str] = set()
@@ -4197,6 +4455,13 @@ class Plan:
         self.batch = self._batch()
         self.steps = self._steps(steps)
         self.examples = 1 if self.batch is None else self.batch
+        self.rows = self.examples * self.samples
+        if self.rows > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
+        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
+        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
+        self.divisor = np.array(self.samples, self.dtype)
+        self.has_baselines = any(key.startswith("baseline:") for key in self.job.inputs)
         self.indices = {
             name: int(formula_value(field.index, self.sizes))
             for name, field in model.fields.items()
@@ -4207,12 +4472,23 @@ class Plan:
         #: The pooled results that are added up in float64, though the model is not.
         self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
         self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
         require_memory(self.result_bytes)
+        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
+        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
+        if self.steps > (most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.job.footprint, self.sizes), 1)):
+            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
         self._lay_out_inputs()
-        #: For each gradient: its name, its key and, if it is among the sums, its index there and its shape.
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
         self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
-        self.zero_for_each = np.broadcast_to(0, self.examples)
         self.work = float(formula_value(self.job.work, self.sizes))
+        self.costs = layout_costs(self)
+        self.across = fastest_layout(self)
+        #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
+        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        self.checks = [
+            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
+        ]
         #: What the engine has worked out for this plan, and the plans of other jobs on the same arguments.
         self.launches: dict[Any, Any] = {}
         self.others: dict[str, Plan] = {}
@@ -4327,7 +4603,7 @@ class Plan:
 
     def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
         place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape
+        return place if shape or place is None else (place.start, ...), shape if len(shape) == 2 else ()
 
     def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
         """Gives the whole shape of the array."""
@@ -4357,11 +4633,12 @@ class Plan:
         self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
         self.sums_length = 0
         for key in self.job.sums:
-            shape = self.model.shape_of(key, self.sizes)
+            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
+            if role == "grad" and len(shape) == 2 and name not in self.wrt:
+                continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
-        self.checks = [(self.sums[key][0].start, text) for key, text in self.model.checks.items() if key in self.sums]
-        #: The shapes of the results that are wanted, those that rows add to, and those in which several rows meet.
+        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
         self.results: dict[str, tuple[int, ...]] = {}
         self.added: list[str] = []
         self.pooled: list[str] = []
@@ -4379,10 +4656,9 @@ class Plan:
                 has_sample_axis = source in self.by_sample
             self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
             self.by_sample |= {key} if has_sample_axis else set()
-            if role in ("grad", "baseline") or "rule:weight" in self.job.inputs:
+            if key in self.job.added:
                 self.added.append(key)
-                has_samples = self.model.is_random or "rule:weight" in self.job.inputs
-                self.pooled += [key] * (has_samples or (not has_batch_axis and self.examples > 1))
+                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4476,12 +4752,12 @@ class Caller:
     def _new_plan(
         self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any
     ) -> Plan:
-        model = self.model
-        if job not in model.jobs:
+        model, role = self.model, job.removesuffix(WITHOUT_LOSS)
+        if role not in model.jobs:
             lack = "loss" if "gradient" not in model.jobs else "hessian" if self.parameters else "parameters"
             raise TypeError(f"{model.name} has no {lack}")
         for name in self.is_index:
-            if name not in arrays and not (model.fields[name].optional and job in ("forward", "pullback")):
+            if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
                 raise TypeError(
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
@@ -4493,6 +4769,17 @@ class Caller:
                 raise ValueError(reason)
         shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
         return Plan(model, job, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
+
+    def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:
+        """For the results, and for copies: of all arguments to `keep` them, or else of those with gaps or repeats."""
+        reads_strides = "arrays" in plan.job.kernels
+        copied = {
+            key: array.nbytes
+            for key, array in arrays.items()
+            if keep or not (array.flags.c_contiguous or (reads_strides and array.dtype == self.dtype))
+        }
+        what = f"this call, with its copy of {', '.join(map(argument_name, copied))}," if copied else "this call"
+        require_memory(plan.result_bytes + sum(copied.values()), what)
 
     def check(self, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
         """What the shapes do not tell: that lengths and indices are in range. They become int64."""
@@ -4514,7 +4801,7 @@ class Caller:
         is_whole = "lengths" not in arrays and (plan.steps or not self.model.has_time)
         results = {}
         for key, shape in plan.results.items():
-            results[key] = (np.empty if is_whole and key not in plan.added else np.zeros)(shape, self.dtype)
+            results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
         for key in plan.widened:
             results[key] = np.zeros(plan.results[key])
         if plan.defaults:
@@ -4528,7 +4815,7 @@ class Caller:
         for key in plan.widened:
             results[key] = results[key].astype(self.dtype)
         for place, message in plan.checks:
-            if sums[place]:
+            if sums.item(place):
                 raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
         return sums, results
 
@@ -4558,7 +4845,10 @@ class Caller:
         if self.model.has_time:
             elapsed = arrays.get("lengths", plan.steps)
             time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
-            state["time"] = time if plan.batch is None else plan.zero_for_each + time
+            state["time"] = time
+            if plan.batch is not None:
+                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+                state["time"][...] = time
         return state
 
 
@@ -4571,6 +4861,36 @@ DISPATCHERS: list[Any] = []
 
 def enter_staged(arrays, first, second):  # type: ignore[no-untyped-def]
     return staged_body(arrays, first, second)  # type: ignore[name-defined]  # noqa: F821
+
+
+def finish_compiling() -> None:
+    """An exit tears LLVM down under a thread that is using it, unless an uncaught Ctrl-C ends the process."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        with global_compiler_lock:
+            pass
+
+
+@functools.cache
+def wait_for_compiler_at_exit_and_fork() -> None:
+    atexit.register(finish_compiling)
+    if hasattr(os, "register_at_fork"):
+        # A child would inherit the lock, without the thread that could release it.
+        release = global_compiler_lock.release
+        os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=release, after_in_child=release)
+
+
+def interruptibly(compute: Callable[[], Any]) -> Any:
+    """Computes on another thread, which Ctrl-C leaves to finish. LLVM would delay the interrupt, or swallow it."""
+    outcome: Future[Any] = Future()
+
+    def settle() -> None:
+        try:
+            outcome.set_result(compute())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=settle, name="symgrad compiler", daemon=True).start()
+    return outcome.result()
 
 
 def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, details: Any) -> Callable[..., int]:
@@ -4598,202 +4918,394 @@ def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, det
     entry = python_types.FunctionType(enter_staged.__code__, {"__name__": "builtins", "staged_body": staged_body})
     processor = cpu_target.target_context.codegen().magic_tuple()
     entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor)).encode()):08x}"
+    wait_for_compiler_at_exit_and_fork()
+    return interruptibly(functools.partial(machine_code, entry, signature))
+
+
+@global_compiler_lock
+def machine_code(entry: Callable[..., int], signature: Any) -> Callable[..., int]:
     # Without Numba's reference counts, passing an array costs a third as much.
     options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    dispatcher = numba.njit(entry, error_model="numpy", fastmath={"contract"}, **options)
+    cached, uncached = (numba.njit(entry, error_model="numpy", fastmath={"contract"}, **options) for _ in range(2))
+    DISPATCHERS.append(cached)
     # Where no folder is writable, each process compiles for itself.
     with contextlib.suppress(RuntimeError):
-        dispatcher.enable_caching()
-    DISPATCHERS.append(dispatcher)
+        cached.enable_caching()
     try:
-        return dispatcher.compile(signature)
+        return cached.compile(signature)
     except (pickle.UnpicklingError, EOFError):
         # A file in the cache was cut short. This empties its index.
-        dispatcher.recompile()
-        return dispatcher.compile(signature)
+        cached.recompile()
+        return cached.compile(signature)
+    except OSError:
+        # The disk is full, or the cache is another user's.
+        DISPATCHERS.append(uncached)
+        return uncached.compile(signature)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# The register-tiled matrix product, and the packing of weights for it.
+# What the equations of a kernel are staged against: its arguments, its memory, and the order of its sweeps.
 
-TILE_ROWS = 6
-#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row waits for
-#: its loads, and does better with half.
-SUMS_IN_FLIGHT = 8
-#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
-OUTER_CHUNK = 128
-outlined = functools.partial(routine, inlining="noinline")
+CACHE_LINE = 64
 
 
-def widest_panel() -> int:
-    return 4 if target().registers == 32 else 2
+class Kernel:
+    """Runs the rows from `first` to `first + count`."""
+
+    #: The lanes of a vector, and whether each is a point of its own.
+    lanes: int
+    lanes_are_points: bool
+    #: The point at which what is done once a call is done.
+    call = Point({POINT: 0})
+
+    def __init__(
+        self,
+        variant: Variant,
+        size_count: int,
+        keys: list[str],
+        arrays: dict[str, Value],
+        available: Value,
+        first: Value,
+        count: Value,
+    ) -> None:
+        self.keys = keys
+        self.variant, self.arrays, self.available, self.first, self.count = variant, arrays, available, first, count
+        self.real_type = arrays["call:sums"].element.pointee
+        self.draws_per_counter = 128 // bit_width(self.real_type)
+        self.setting = functools.partial(load, arrays["call:settings"], unchanging=True)
+        self.steps = self.setting(0)
+        self.window: Any = [load(arrays["call:window"], k) for k in range(len(Window._fields) * variant.sampled)]
+        self.sizes = [self.setting(LEADING_SETTINGS + k) for k in range(size_count)]
+        self.buffers: list[Buffer] = []
+        self.tallies: list[Any] = []
+        self.checkpoints: dict[Buffer, Buffer] = {}
+        self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
+        self.replaying = False
+
+    # Declarations
+
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
+        """The caller's array for an input or a result, which has one value for the call, each row or each step."""
+        if per == PER_CALL:
+            return Argument(self, self.arrays[key], shape, (0, 0, 0))
+        by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
+        by_step = 0 if per == PER_ROW else math.prod(shape)
+        argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
+        argument.is_pooled = self.array_setting(key, 2) == POOLED
+        return argument
+
+    def summand(self, key: str, *shape: Any) -> Argument:
+        """A result that is summed over the whole call. They all lie in one array."""
+        return Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
+
+    def array_setting(self, key: str, which: int) -> Value:
+        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * self.keys.index(key)
+        return self.setting(place + which)
+
+    def reserve(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> Buffer:
+        lifetime = BLOCK if lifetime == TAPE and self.variant.checkpointed else lifetime
+        self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
+        return buffer
+
+    def buffer(self, lifetime: str, *shape: Any, joined: bool = False) -> Buffer:
+        return self.reserve(lifetime, shape, self.real_type, joined)
+
+    def noise(self, lifetime: str, *shape: Any) -> Buffer:
+        """A buffer for a draw made once, with no more padding than whole counters leave."""
+        buffer = self.buffer(lifetime, *shape)
+        buffer.dense_to = self.draws_per_counter
+        return buffer
+
+    def state(self, *shape: Any) -> Buffer:
+        state = self.buffer(ROW, *shape)
+        if self.variant.checkpointed:
+            self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
+        return state
+
+    def tally(self, lifetime: str, *shape: Any, fold: str = "sum") -> Tally:
+        self.tallies.append(tally := Tally(self, lifetime, shape, fold))
+        return tally
+
+    def allocate(self) -> Point:
+        """Place the buffers, or return from the kernel with the bytes needed. Gives the point of the call."""
+        self.plan_blocks()
+        for buffer in self.buffers:
+            self.lay_out(buffer)
+        for state, saved in self.checkpoints.items():
+            saved.length = state.length * self.most_blocks
+        memory, taped = self.arrays["call:workspace"], staged(0, INT64)
+        end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
+        for buffer in [*self.buffers, *self.checkpoints.values()]:
+            if self.fits_registers(buffer):
+                with emitter().goto_entry_block():
+                    slot = Value(emitter().alloca(ir.ArrayType(buffer.element, buffer.length)))
+                buffer.pointer = pointer_to(slot, buffer.element)
+            else:
+                buffer.pointer = pointer_to(advanced(memory, end), buffer.element)
+                # The vector to spare lets a run start at any entry.
+                size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
+                end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
+                taped = taped + size * int(buffer.lifetime == TAPE)
+        with when(self.available < end, likely=False):
+            emitter().ret(where(self.first < 0, taped, end + CACHE_LINE).llvm)
+        for tally in self.tallies_for(SHARED):
+            tally.clear()
+        return self.call
+
+    def tallies_for(self, lifetime: str) -> list[Any]:
+        return [tally for tally in self.tallies if tally.lifetime == lifetime]
+
+    # What the equations call
+
+    def real(self, number: Any) -> Value:
+        """A constant, a size or an index as a number of the kernel's type."""
+        return staged(number, self.real_type) if isinstance(number, float) else as_index(number).to(self.real_type)
+
+    index = staticmethod(as_index)
+
+    def each(self, count: Any) -> Iterator[Any]:
+        """A loop over an axis, one entry at a time."""
+        return counted(0, count)
+
+    def running(self, point: Point, fold: str) -> Running:
+        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes)
+
+    def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
+        """The body runs only if the caller asked for one of these results."""
+        return when(as_index(sum(self.array_setting(key, 2) for key in keys)) != 0)
+
+    def sweep(
+        self,
+        group: Any,
+        body: Callable[[Any], None],
+        states: Sequence[Buffer] = (),
+        backward: bool = False,
+        first_only: bool = False,
+        records: bool = False,
+        recalls: bool = False,
+    ) -> None:
+        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
+        for turn in loop(0, group.blocks if not first_only else (group.blocks > 0).to(INT64)):
+            self.stop_if_asked()
+            number = group.blocks - 1 - turn if backward else turn
+            block = group.block(number, backward)
+            if self.variant.checkpointed:
+                self.replaying = True
+                for earlier, earlier_states, was_backward in self.replays if recalls else ():
+                    self._move_states(earlier_states, number, saving=False)
+                    self.before_block()
+                    earlier(group.block(number, was_backward))
+                self.replaying = False
+                self._move_states(states if records else (), number, saving=True)
+            self.before_block()
+            body(block)
+            self.after(block)
+        if records:
+            self.replays.append((body, states, backward))
+        self.after_sweep()
+
+    def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
+        for state in states:
+            ends = [state.pointer, advanced(self.checkpoints[state].pointer, block * state.length)]
+            source, destination = ends if saving else ends[::-1]
+            for run in state.runs(self.row_lanes):
+                store(destination, run, load(source, run))
+
+    def stop_if_asked(self) -> None:
+        flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8)
+        with when(Value(flag) != 0, likely=False):
+            emitter().ret(INT64(0))
+
+    def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
+        """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
+        example, sample = position, as_index(0)
+        if self.variant.sampled:
+            samples, first_sample = self.window[:2]
+            example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
+            sample = sample + first_sample
+        if not self.variant.ragged:
+            return example, sample, self.steps
+        example = load(self.arrays["call:order"], example, mask)
+        return example, sample, load(self.arrays["lengths"], example, mask)
+
+    # What a layout provides, besides `groups` and `along`
+
+    most_blocks: Any
+    #: The lanes in which the buffers of rows are whole.
+    row_lanes: int
+
+    def plan_blocks(self) -> None:
+        raise NotImplementedError
+
+    def lay_out(self, buffer: Buffer) -> None:
+        raise NotImplementedError
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        return False
+
+    def before_block(self) -> None:
+        """Called before a block runs, or is replayed."""
+
+    def after(self, span: Any) -> None:
+        """Called when a block is done."""
+
+    def after_sweep(self) -> None:
+        """Called when all the blocks of a sweep are done."""
 
 
-def balanced_cuts(count: Any, most: int, backward: Value | None = None) -> Iterator[tuple[Value, Value]]:
-    """A loop over (start, length) with lengths up to `most`. The last two share the rest, so that neither is tiny."""
-    cuts = parts_of(count, most)
-    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
-    for turn in loop(0, cuts):
-        k = turn if backward is None else where(backward, cuts - 1 - turn, turn)
-        start = where(k == cuts - 1, last, k * most)
-        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
+# ----------------------------------------------------------------------------------------------------------------------
+# The layout for small models: each lane of a vector is a point, and what a row carries stays in registers.
+
+LANE_POINTS_IN_BLOCK = 256
+#: A float32 sum in a lane moves to float64 after about this many terms.
+TERMS_BETWEEN_SPILLS = 128
+#: Larger buffers would only make a stack frame that no register could help.
+MOST_ENTRIES_ON_STACK = 64
 
 
-def panels_over(columns: Any, lanes: int, backward: Value | None = None) -> Iterator[tuple[Value, Value]]:
-    """A loop over each panel's first column and its width in vectors."""
-    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), backward):
-        yield start * lanes, vectors
+class LaneSpan:
+    """The rows of `origin`: before or after time, or for `steps` steps from `start` in its block."""
 
+    def __init__(self, kernel: LaneKernel, origin: Point, steps: Any = None, backward: bool = False) -> None:
+        self.kernel, self.origin, self.steps, self.backward = kernel, origin, steps, backward
+        self.longest: Any = 0
+        self.blocks: Any = 0
 
-def each_case(selector: Value, cases: range) -> Iterator[int]:
-    """The body is staged for each case, and runs for the one that equals `selector`."""
-    builder = emitter()
-    done = builder.append_basic_block("chosen")
-    switch = builder.switch(selector.llvm, done)
-    for case in cases:
-        switch.add_case(case, block := builder.append_basic_block("case"))
-        builder.position_at_end(block)
-        yield case
-        builder.branch(done)
-    builder.position_at_end(done)
-
-
-@outlined
-def panel_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    a_inner: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    inner: Value,
-    vectors: Value,
-    adding: Value,
-) -> None:
-    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides."""
-    element = c.element.pointee
-    lanes = register_lanes(element)
-
-    def tile(c: Value, a: Value, height: int, width: int) -> None:
-        cells = [(m, n) for m in range(height) for n in range(width)]
-        copies = min(4, parts_of(SUMS_IN_FLIGHT if height > 1 else SUMS_IN_FLIGHT // 2, len(cells)))
-        sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
-
-        def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
-            right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
-            left = [load(a, m * a_row + k * a_inner) for m in range(height)]
-            for m, n in cells:
-                into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
-
-        with when(adding):
-            for m, n in cells:
-                prefetch(c, m * c_row + n * lanes)
-        whole = inner - inner % copies
-        for k in loop(0, whole, copies):
-            for offset, into in enumerate(sums):
-                add_term(into, k + offset)
-        for k in loop(whole, inner) if copies > 1 else ():
-            add_term(sums[0], k)
-        for cell in cells:
-            sums[0][cell].value = sum((into[cell].value for into in sums[1:]), sums[0][cell].value)
-        places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
-        with when(adding):
-            for cell, place in places.items():
-                sums[0][cell].value += load(c, place)
-        for cell, place in places.items():
-            store(c, place, sums[0][cell].value)
-
-    for width in each_case(vectors, range(1, widest_panel() + 1)):
-        for first, count in balanced_cuts(rows, TILE_ROWS):
-            for height in each_case(count, range(1, TILE_ROWS + 1)):
-                tile(advanced(c, first * c_row), advanced(a, first * a_row), height, width)
-
-
-def packed_height(inner: Any, lanes: int) -> Any:
-    """The rows that a packed panel has room for: transposing writes whole squares."""
-    return parts_of(inner, lanes) * lanes
-
-
-@outlined
-def packed_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    packed: Value,
-    rows: Value,
-    columns: Value,
-    inner: Value,
-    back: Value,
-) -> None:
-    """C = A B for a packed B, which is read from its end if `back`. Rows of C are written in whole vectors."""
-    lanes = register_lanes(c.element.pointee)
-    first, step = where(back, inner - 1, 0), where(back, -1, 1)
-    for column, vectors in panels_over(columns, lanes, back):
-        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
-        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes
-        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
-
-
-@outlined
-def outer_products(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    columns: Value,
-    count: Value,
-    adding: Value,
-) -> None:
-    """C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. Rows of B and C are used in whole vectors."""
-    lanes = register_lanes(c.element.pointee)
-    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
-        left, is_added = advanced(a, start * a_row), adding | (start > 0)
-        for column, vectors in panels_over(columns, lanes):
-            right = advanced(b, start * b_row + column)
-            one = staged(1, INT64)
-            panel_product(advanced(c, column), c_row, left, one, a_row, right, b_row, rows, chunk, vectors, is_added)
-
-
-def interleaved(rows: list[Value]) -> list[Value]:
-    """The first lane of each vector, then the second of each, and so on. For a square this is the transpose."""
-    lanes, half = rows[0].lanes, len(rows) // 2
-    low, high = (
-        [k + side for k in range(start, start + lanes // 2) for side in (0, lanes)] for start in (0, lanes // 2)
-    )
-    for _ in range(len(rows).bit_length() - 1):
-        rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
-    return rows
-
-
-@outlined
-def pack_panel(
-    panel: Value,
-    matrix: Value,
-    row: Value,
-    column: Value,
-    width: Value,
-    columns: Value,
-    inner: Value,
-    *,
-    transposing: bool,
-) -> None:
-    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
-    lanes = register_lanes(panel.element.pointee)
-    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
-    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
-        if transposing:
-            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
-            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
+    def point_at(self, step: Any, row: Any = 0) -> Point:
+        origin, kernel = self.origin, self.kernel
+        if not kernel.across_steps:
+            place = Ramp(step * kernel.lanes, kernel.lanes)
+            if kernel.variant.ragged and kernel.across_rows:
+                running = origin.steps > origin.step + step
+                origin = origin._replace(mask=running, running=running)
         else:
-            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
-        for offset, line in enumerate(lines):
-            store(panel, Ramp((k + offset) * width + n, lanes), line)
+            place = step
+            if isinstance(step, Ramp):
+                origin = origin._replace(slots={ROW: 0, POINT: Ramp(0, step.lanes)}, lanes=step.lanes, mask=step.mask)
+        return origin._replace(slots={**origin.slots, BLOCK: place, TAPE: place}, step=origin.step + step)
+
+    def rows_and_first_step(self) -> Iterator[tuple[int, Any]]:
+        yield 0, self.origin.step
+
+    def points(self) -> Iterator[Point]:
+        if self.steps is None:
+            yield self.origin
+        else:
+            for step in (
+                vectors_over(self.steps, self.kernel.lanes) if self.kernel.across_steps else loop(0, self.steps)
+            ):
+                yield self.point_at(step)
+
+    def each_step(self) -> Iterator[LaneSpan]:
+        for turn in loop(0, self.steps):
+            yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
+
+    def block(self, number: Value, backward: bool) -> LaneSpan:
+        start = number * self.kernel.block_steps
+        origin = self.origin._replace(step=start, tape=number)
+        return LaneSpan(self.kernel, origin, fewer(self.longest - start, self.kernel.block_steps), backward)
+
+
+class LaneKernel(Kernel):
+    lanes_are_points = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.across_rows, self.across_steps = self.variant.across == ACROSS_ROWS, self.variant.across == ACROSS_STEPS
+        # Two registers to a vector give a recurrence two chains of work, where there are the registers for it.
+        self.lanes = register_lanes(self.real_type) * (2 if self.across_rows and target().registers == 32 else 1)
+        self.row_lanes = self.lanes if self.across_rows else 1
+        self.terms = Variable(staged(0, INT64))
+
+    along = Kernel.each
+
+    def plan_blocks(self) -> None:
+        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
+        self.most_blocks = parts_of(self.steps, self.block_steps)
+
+    def pitch(self, buffer: Buffer) -> int:
+        # The vector to spare keeps the entries of a point out of each other's sets in the cache.
+        in_block = self.block_steps * self.row_lanes + self.lanes
+        return {SHARED: 1, POINT: self.lanes, ROW: self.row_lanes}.get(buffer.lifetime, in_block)
+
+    def lay_out(self, buffer: Buffer) -> None:
+        pitch = self.pitch(buffer)
+        buffer.strides = [pitch * math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
+        buffer.point_stride, buffer.block_stride = 1, pitch * math.prod(buffer.shape)
+        buffer.length = buffer.block_stride * (self.most_blocks if buffer.lifetime == TAPE else 1)
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        is_fixed = buffer.lifetime in (SHARED, POINT, ROW) and isinstance(buffer.length, int)
+        return is_fixed and math.prod(buffer.shape) <= MOST_ENTRIES_ON_STACK
+
+    def origin_at(self, start: Any) -> Point:
+        """The rows of the group that begins at `start`, before their first step."""
+        position, mask = self.first + start, None
+        place: Any = 0
+        if self.across_rows:
+            place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
+            position = (place + position).indices()
+        example, sample, steps = self.locate(position, mask)
+        return Point({POINT: place, ROW: place}, example, sample, 0, steps, 0, self.row_lanes, mask)
+
+    def groups(self) -> Iterator[LaneSpan]:
+        for start in loop(0, self.count, self.lanes if self.across_rows else 1):
+            self.stop_if_asked()
+            group = LaneSpan(self, self.origin_at(start))
+            group.longest = group.origin.steps.lane(0)
+            group.blocks = parts_of(group.longest, self.block_steps)
+            for tally in self.tallies_for(ROW):
+                tally.clear()
+            yield group
+            self._count_terms(1)
+        self._spill()
+
+    def after(self, span: LaneSpan) -> None:
+        self._count_terms(self.block_steps * self.row_lanes // self.lanes)
+
+    def _count_terms(self, terms: int) -> None:
+        self.terms.value += terms
+        with when(self.terms.value >= TERMS_BETWEEN_SPILLS, likely=False):
+            self._spill()
+
+    def _spill(self) -> None:
+        self.terms.value = 0
+        for tally in self.tallies_for(SHARED):
+            tally.spill()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The layout for the Hessian of a small model with few rows: each lane makes the whole call in its own direction.
+
+
+class ByDirection(Argument):
+    """An array for the whole call whose last axis is the lanes."""
+
+    def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
+        return Ramp(super().offset(point, entry) * self.kernel.lanes, self.kernel.lanes)
+
+
+class DirectionKernel(LaneKernel):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.lanes = self.row_lanes = BYTES_OF_DIRECTIONS * 8 // bit_width(self.real_type)
+        self.call = Point(dict.fromkeys((SHARED, POINT, ROW), Ramp(0, self.lanes)), lanes=self.lanes)
+
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
+        if key.startswith("direction:"):
+            return ByDirection(self, self.arrays[key], shape, (0, 0, 0))
+        return super().argument(key, per, *shape)
+
+    def summand(self, key: str, *shape: Any) -> Argument:
+        start = advanced(self.arrays["call:sums"], self.array_setting(key, 0) * self.lanes)
+        return ByDirection(self, start, shape, (0, 0, 0))
+
+    def pitch(self, buffer: Buffer) -> int:
+        return self.lanes if buffer.lifetime == SHARED else super().pitch(buffer)
+
+    def origin_at(self, start: Any) -> Point:
+        example, sample, steps = self.locate(self.first + start)
+        return self.call._replace(example=example, sample=sample, steps=steps)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4935,40 +5447,6 @@ def standard_normals(row: Value, block: Value, stream: int, seed: Value, element
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the Python side and a compiled kernel agree on.
-
-# What the lanes of a vector run across: the entries of one point, rows, or the steps of one row.
-ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS = "entries", "rows", "steps"
-#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array:
-#: its stride between examples, its stride between samples, and whether it is wanted.
-LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
-
-
-class Variant(NamedTuple):
-    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
-
-    across: str
-    ragged: bool = False
-    sampled: bool = False
-    one_example: bool = False
-    #: The draws whose noise the caller gives.
-    given: tuple[str, ...] = ()
-    #: The results of a float32 model that are float64.
-    widened: tuple[str, ...] = ()
-    checkpointed: bool = False
-
-
-class Window(NamedTuple):
-    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
-
-    samples: int
-    first_sample: int
-    seed: int
-    rows_per_example: int
-    first_row: int
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Fills a kernel's buffers with standard normals, which depend only on the seed, the row, the step and the entry.
 
 
@@ -5046,6 +5524,9 @@ class Interface(Caller):
             raise TypeError(f"init needs the sizes {', '.join(missing)}")
         if broken := model.broken_constraint(sizes):
             raise ValueError(broken)
+        counts = [math.prod(model.shape_of(name, sizes)) for name in self.parameters]
+        # Each matrix is first drawn in float64.
+        require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
         generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
         for name in self.parameters:
             shape, start = model.shape_of(name, sizes), model.fields[name].init
@@ -5080,13 +5561,15 @@ class Interface(Caller):
         arrays = self.gather(params, inputs, lengths, state)
         if noise:
             arrays |= noise
+        plan = self.plan(job, arrays, wrt, steps, samples, threads)
+        if plan.is_large:
+            self.require_room(plan, arrays, keep)
         if keep:
             arrays = {key: array.copy() for key, array in arrays.items()}
-        plan = self.plan(job, arrays, wrt, steps, samples, threads)
         if plan.indices or lengths is not None:
             self.check(plan, arrays)
         if duration is not None:
-            arrays["step:dt"] = np.array(duration / max(plan.steps, 1))
+            arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)
         return plan, arrays
 
     def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
@@ -5138,9 +5621,10 @@ class Interface(Caller):
         if not is_plain and "pullback" not in self.model.jobs:
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
         steps = forward.steps if self.model.has_time else None
-        plan = self.plan(
-            "gradient" if is_plain else "pullback", arrays, forward.wrt, steps, forward.samples, forward.threads
-        )
+        job = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
+        plan = self.plan(job, arrays, forward.wrt, steps, forward.samples, forward.threads)
+        if plan.is_large:
+            self.require_room(plan, arrays)
         if not is_plain:
             return self.gradients(plan, *self.run(plan, arrays | {"weight:loss": weight, "weight:penalty": weight}))
         grad = self.gradients(plan, *self.run(plan, arrays))
@@ -5151,14 +5635,16 @@ class Interface(Caller):
     def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
         plan, arrays = self.prepare("curvature", params, inputs)
         count = plan.sums_length - len(plan.checks)
-        require_memory(count**2 * self.dtype.itemsize)
-        matrix, direction = np.empty((count, count), self.dtype), np.zeros(count, self.dtype)
+        require_memory(count**2 * self.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
+        matrix, directions = np.empty((count, count), self.dtype), np.zeros((count, plan.directions), self.dtype)
         for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
-            arrays[f"direction:{name}"] = direction[place].reshape(shape)
-        for k in range(count):
-            direction[k] = 1
-            matrix[:, k] = self.run(plan, arrays)[0][:count]
-            direction[k] = 0
+            arrays[f"direction:{name}"] = directions[place].reshape(shape if plan.directions == 1 else -1)
+        for first in range(0, count, plan.directions):
+            columns = slice(first, first + plan.directions)
+            np.fill_diagonal(directions[columns], 1)
+            sums = self.run(plan, arrays)[0].reshape(-1, plan.directions)
+            matrix[:, columns] = sums[:count, : count - first]
+            directions[columns] = 0
         return matrix
 
     def objective(self, params: Any, inputs: dict[str, Any]) -> Objective:
@@ -5185,11 +5671,13 @@ class Objective:
 
     def unpack(self, x: Any) -> dict[str, np.ndarray]:
         """The parameters that a flat vector stands for."""
-        flat = self._flat(x).copy()
+        return self._views(self._flat(x).copy())
+
+    def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
 
     def __call__(self, x: Any) -> tuple[float, np.ndarray]:
-        sums, _ = self.interface.run(self.plan, self.arrays | self.unpack(x))
+        sums, _ = self.interface.run(self.plan, self.arrays | self._views(self._flat(x)))
         return sums.item(0), sums[1 : 1 + len(self.x0)].astype(float, copy=False)
 
     @functools.cached_property
@@ -5207,18 +5695,21 @@ class Objective:
 # Calls of a model with draws: the average over samples, and its standard error.
 
 ERROR_BLOCKS = 64
+#: The float64 copies of what is averaged that the running mean and scatter hold at once.
+ERROR_COPIES = 7
 #: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
 PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
 #: What turns a seed into that of the pilot run.
 PILOT_SEED_MASK = 0x5851F42D4C957F2D
-#: Draws are counted by row in 48 bits.
-MOST_ROWS = 2**48
+PLACE_OF_SEED = Window._fields.index("seed")
 
 
 def seed_bits(seed: Any) -> int:
     """The seed as a signed 64-bit key. With none, it comes from the operating system."""
     if seed is None:
         return int.from_bytes(os.urandom(8), signed=True)
+    if type(seed) is int and 0 <= seed < 2**63:
+        return seed
     if as_count("seed", seed, 0) >= 2**64:
         raise ValueError(f"seed must be below 2**64, and got {seed}")
     return (int(seed) + 2**63) % 2**64 - 2**63
@@ -5238,14 +5729,12 @@ class SampledInterface(Interface):
         self, job: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
-        given = {} if noise is None else self._noise(noise)
+        given = None if noise is None else self._noise(noise)
         if job == "curvature":
             raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
-        plan, arrays = super().prepare(job, params, inputs, wrt, keep, given, samples)
-        if plan.examples * plan.samples > MOST_ROWS:
-            raise ValueError(f"samples times examples must be at most 2**48, and is {plan.examples * plan.samples}")
-        key = self.key_for(seed, arrays.get("start:time"))
-        arrays["call:window"] = np.array(Window(plan.samples, 0, key, plan.samples, 0))
+        plan, arrays = Interface.prepare(self, job, params, inputs, wrt, keep, given, samples)
+        arrays["call:window"] = window = plan.window.copy()
+        window[PLACE_OF_SEED] = self.key_for(seed, arrays["start:time"]) if "start:time" in arrays else seed_bits(seed)
         return plan, arrays
 
     def key_for(self, seed: Any, time: np.ndarray | None) -> int:
@@ -5264,14 +5753,20 @@ class SampledInterface(Interface):
         return {f"noise:{name}": as_reals(f"noise[{name!r}]", eps, self.dtype) for name, eps in noise.items()}
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        arrays = self.with_baselines(plan, arrays)
+        if plan.has_baselines:
+            arrays = self.with_baselines(plan, arrays)
         if plan.job_name == "pullback":
             # Each sample of an output has a cotangent of its own, and what all samples share must count once.
             shared = [key for key in arrays if key.startswith("cotangent:") and key not in plan.by_sample]
             return super().run(plan, arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]})
-        sums, results = self.run_window(plan, arrays, 0, plan.samples)
-        for array in [sums, *(results[key] for key in plan.added)] if plan.samples > 1 else ():
-            array /= plan.samples
+        if "weight:penalty" in plan.job.inputs:
+            sums, results = self.run_window(plan, arrays, 0, plan.samples)
+        else:
+            sums, results = Interface.run(self, plan, arrays)
+        if plan.samples > 1:
+            sums /= plan.divisor
+            for key in plan.added:
+                results[key] /= plan.divisor
         return sums, results
 
     def run_window(
@@ -5286,7 +5781,7 @@ class SampledInterface(Interface):
 
     def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
-        if not any(key.startswith("baseline:") for key in plan.job.inputs):
+        if not plan.has_baselines:
             return arrays
         count = min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
         count = min(count, plan.samples) if any(key.startswith("start:") for key in plan.by_sample) else count
@@ -5299,7 +5794,9 @@ class SampledInterface(Interface):
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
         if not stderr:
-            return super().estimate(plan, arrays, stderr)
+            return Interface.estimate(self, plan, arrays, stderr)
+        averaged = plan.sums_length + sum(math.prod(plan.results[key]) for key in plan.added)
+        require_memory(2 * plan.result_bytes + ERROR_COPIES * 8 * averaged, "this call, with stderr,")
         arrays = self.with_baselines(plan, arrays)
         values: dict[str, np.ndarray] = {}
 
@@ -5367,333 +5864,14 @@ def unflattened(plan: Plan, flat: np.ndarray) -> tuple[np.ndarray, dict[str, np.
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the equations of a kernel are staged against: its arguments, its memory, and the order of its sweeps.
-
-CACHE_LINE = 64
-
-
-class Kernel:
-    """Runs the rows from `first` to `first + count`."""
-
-    #: The lanes of a vector, and whether each is a point of its own.
-    lanes: int
-    lanes_are_points: bool
-    #: The point at which what is done once a call is done.
-    call = Point({POINT: 0})
-
-    def __init__(
-        self, variant: Variant, size_count: int, arrays: dict[str, Value], available: Value, first: Value, count: Value
-    ) -> None:
-        self.variant, self.arrays, self.available, self.first, self.count = variant, arrays, available, first, count
-        self.real_type = arrays["call:sums"].element.pointee
-        self.draws_per_counter = 128 // bit_width(self.real_type)
-        self.setting = functools.partial(load, arrays["call:settings"], unchanging=True)
-        self.steps = self.setting(0)
-        self.window: Any = [load(arrays["call:window"], k) for k in range(len(Window._fields) * variant.sampled)]
-        self.sizes = [self.setting(LEADING_SETTINGS + k) for k in range(size_count)]
-        self.buffers: list[Buffer] = []
-        self.tallies: list[Any] = []
-        self.checkpoints: dict[Buffer, Buffer] = {}
-        self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
-        self.replaying = False
-        self.summed: Any = 0
-
-    # Declarations
-
-    def argument(self, key: str, lifetime: str, *shape: Any) -> Argument:
-        """The caller's array for an input or a result, which has one value for the call, each row or each step."""
-        if lifetime == SHARED:
-            return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self._array_setting(key, 1) if self.variant.sampled else 0
-        by_step = 0 if lifetime == ROW else math.prod(shape)
-        return Argument(self, self.arrays[key], shape, (self._array_setting(key, 0), by_sample, by_step))
-
-    def summand(self, *shape: Any) -> Argument:
-        """The next of the results that are summed over the whole call. They lie end to end in one array."""
-        start, self.summed = self.summed, self.summed + math.prod(shape)
-        return Argument(self, advanced(self.arrays["call:sums"], start), shape, (0, 0, 0))
-
-    def _array_setting(self, key: str, which: int) -> Value:
-        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * list(self.arrays).index(key)
-        return self.setting(place + which)
-
-    def reserve(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> Buffer:
-        lifetime = BLOCK if lifetime == TAPE and self.variant.checkpointed else lifetime
-        self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
-        return buffer
-
-    def buffer(self, lifetime: str, *shape: Any, joined: bool = False) -> Buffer:
-        return self.reserve(lifetime, shape, self.real_type, joined)
-
-    def noise(self, lifetime: str, *shape: Any) -> Buffer:
-        """A buffer for a draw made once, with no more padding than whole counters leave."""
-        buffer = self.buffer(lifetime, *shape)
-        buffer.dense_to = self.draws_per_counter
-        return buffer
-
-    def state(self, *shape: Any) -> Buffer:
-        state = self.buffer(ROW, *shape)
-        if self.variant.checkpointed:
-            self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
-        return state
-
-    def tally(self, lifetime: str, *shape: Any, fold: str = "sum") -> Tally:
-        self.tallies.append(tally := Tally(self, lifetime, shape, fold))
-        return tally
-
-    def allocate(self) -> Point:
-        """Place the buffers, or return from the kernel with the bytes needed. Gives the point of the call."""
-        self.plan_blocks()
-        for buffer in self.buffers:
-            self.lay_out(buffer)
-        for state, saved in self.checkpoints.items():
-            saved.length = state.length * self.most_blocks
-        memory, taped = self.arrays["call:workspace"], staged(0, INT64)
-        end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
-        for buffer in [*self.buffers, *self.checkpoints.values()]:
-            if self.fits_registers(buffer):
-                with emitter().goto_entry_block():
-                    slot = Value(emitter().alloca(ir.ArrayType(buffer.element, buffer.length)))
-                buffer.pointer = pointer_to(slot, buffer.element)
-            else:
-                buffer.pointer = pointer_to(advanced(memory, end), buffer.element)
-                # The vector to spare lets a run start at any entry.
-                size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
-                end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
-                taped = taped + size * int(buffer.lifetime == TAPE)
-        with when(self.available < end, likely=False):
-            emitter().ret(where(self.first < 0, taped, end + CACHE_LINE).llvm)
-        for tally in self.tallies_for(SHARED):
-            tally.clear()
-        return self.call
-
-    def tallies_for(self, lifetime: str) -> list[Any]:
-        return [tally for tally in self.tallies if tally.lifetime == lifetime]
-
-    # What the equations call
-
-    def real(self, number: Any) -> Value:
-        """A constant, a size or an index as a number of the kernel's type."""
-        return staged(number, self.real_type) if isinstance(number, float) else as_index(number).to(self.real_type)
-
-    index = staticmethod(as_index)
-
-    def each(self, count: Any) -> Iterator[Any]:
-        """A loop over an axis, one entry at a time."""
-        return counted(0, count)
-
-    def running(self, point: Point, fold: str) -> Running:
-        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes)
-
-    def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
-        """The body runs only if the caller asked for one of these results."""
-        return when(as_index(sum(self._array_setting(key, 2) for key in keys)) != 0)
-
-    def sweep(
-        self,
-        group: Any,
-        body: Callable[[Any], None],
-        states: Sequence[Buffer] = (),
-        backward: bool = False,
-        first_only: bool = False,
-        records: bool = False,
-        recalls: bool = False,
-    ) -> None:
-        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
-        for turn in loop(0, group.blocks if not first_only else (group.blocks > 0).to(INT64)):
-            self.stop_if_asked()
-            number = group.blocks - 1 - turn if backward else turn
-            block = group.block(number, backward)
-            if self.variant.checkpointed:
-                self.replaying = True
-                for earlier, earlier_states, was_backward in self.replays if recalls else ():
-                    self._move_states(earlier_states, number, saving=False)
-                    self.before_block()
-                    earlier(group.block(number, was_backward))
-                self.replaying = False
-                self._move_states(states if records else (), number, saving=True)
-            self.before_block()
-            body(block)
-            self.after(block)
-        if records:
-            self.replays.append((body, states, backward))
-        self.after_sweep()
-
-    def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
-        for state in states:
-            ends = [state.pointer, advanced(self.checkpoints[state].pointer, block * state.length)]
-            source, destination = ends if saving else ends[::-1]
-            for run in state.runs(self.row_lanes):
-                store(destination, run, load(source, run))
-
-    def stop_if_asked(self) -> None:
-        flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8)
-        with when(Value(flag) != 0, likely=False):
-            emitter().ret(INT64(0))
-
-    def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
-        """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
-        example, sample = position, as_index(0)
-        if self.variant.sampled:
-            samples, first_sample = self.window[:2]
-            example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
-            sample = sample + first_sample
-        if not self.variant.ragged:
-            return example, sample, self.steps
-        example = load(self.arrays["call:order"], example, mask)
-        return example, sample, load(self.arrays["lengths"], example, mask)
-
-    # What a layout provides, besides `groups` and `along`
-
-    most_blocks: Any
-    #: The lanes in which the buffers of rows are whole.
-    row_lanes: int
-
-    def plan_blocks(self) -> None:
-        raise NotImplementedError
-
-    def lay_out(self, buffer: Buffer) -> None:
-        raise NotImplementedError
-
-    def fits_registers(self, buffer: Buffer) -> bool:
-        return False
-
-    def before_block(self) -> None:
-        """Called before a block runs, or is replayed."""
-
-    def after(self, span: Any) -> None:
-        """Called when a block is done."""
-
-    def after_sweep(self) -> None:
-        """Called when all the blocks of a sweep are done."""
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The layout for small models: each lane of a vector is a point, and what a row carries stays in registers.
-
-LANE_POINTS_IN_BLOCK = 256
-#: A float32 sum in a lane moves to float64 after about this many terms.
-TERMS_BETWEEN_SPILLS = 128
-#: Larger buffers would only make a stack frame that no register could help.
-MOST_ENTRIES_ON_STACK = 64
-
-
-class LaneSpan:
-    """The rows of `origin`: before or after time, or for `steps` steps from `start` in its block."""
-
-    def __init__(self, kernel: LaneKernel, origin: Point, steps: Any = None, backward: bool = False) -> None:
-        self.kernel, self.origin, self.steps, self.backward = kernel, origin, steps, backward
-        self.longest: Any = 0
-        self.blocks: Any = 0
-
-    def point_at(self, step: Any, row: Any = 0) -> Point:
-        origin, kernel = self.origin, self.kernel
-        if kernel.across_rows:
-            place = Ramp(step * kernel.lanes, kernel.lanes)
-            if kernel.variant.ragged:
-                running = origin.steps > origin.step + step
-                origin = origin._replace(mask=running, running=running)
-        else:
-            place = step
-            if isinstance(step, Ramp):
-                origin = origin._replace(slots={ROW: 0, POINT: Ramp(0, step.lanes)}, lanes=step.lanes, mask=step.mask)
-        return origin._replace(slots={**origin.slots, BLOCK: place, TAPE: place}, step=origin.step + step)
-
-    def rows_and_first_step(self) -> Iterator[tuple[int, Any]]:
-        yield 0, self.origin.step
-
-    def points(self) -> Iterator[Point]:
-        if self.steps is None:
-            yield self.origin
-        else:
-            for step in loop(0, self.steps) if self.kernel.across_rows else vectors_over(self.steps, self.kernel.lanes):
-                yield self.point_at(step)
-
-    def each_step(self) -> Iterator[LaneSpan]:
-        for turn in loop(0, self.steps):
-            yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
-
-    def block(self, number: Value, backward: bool) -> LaneSpan:
-        start = number * self.kernel.block_steps
-        origin = self.origin._replace(step=start, tape=number)
-        return LaneSpan(self.kernel, origin, fewer(self.longest - start, self.kernel.block_steps), backward)
-
-
-class LaneKernel(Kernel):
-    lanes_are_points = True
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.across_rows = self.variant.across == ACROSS_ROWS
-        # Two registers to a vector give a recurrence two chains of work, where there are the registers for it.
-        self.lanes = register_lanes(self.real_type) * (2 if self.across_rows and target().registers == 32 else 1)
-        self.row_lanes = self.lanes if self.across_rows else 1
-        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
-        self.terms = Variable(staged(0, INT64))
-
-    along = Kernel.each
-
-    def plan_blocks(self) -> None:
-        self.most_blocks = parts_of(self.steps, self.block_steps)
-
-    def lay_out(self, buffer: Buffer) -> None:
-        # The vector to spare keeps the entries of a point out of each other's sets in the cache.
-        in_block = self.block_steps * self.row_lanes + self.lanes
-        pitch = {SHARED: 1, POINT: self.lanes, ROW: self.row_lanes}.get(buffer.lifetime, in_block)
-        buffer.strides = [pitch * math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
-        buffer.point_stride, buffer.block_stride = 1, pitch * math.prod(buffer.shape)
-        buffer.length = buffer.block_stride * (self.most_blocks if buffer.lifetime == TAPE else 1)
-
-    def fits_registers(self, buffer: Buffer) -> bool:
-        is_fixed = buffer.lifetime in (SHARED, POINT, ROW) and isinstance(buffer.length, int)
-        return is_fixed and math.prod(buffer.shape) <= MOST_ENTRIES_ON_STACK
-
-    def groups(self) -> Iterator[LaneSpan]:
-        for start in loop(0, self.count, self.row_lanes):
-            self.stop_if_asked()
-            position, mask = self.first + start, None
-            place: Any = 0
-            if self.across_rows:
-                place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
-                position = (place + position).indices()
-            example, sample, steps = self.locate(position, mask)
-            origin = Point({POINT: place, ROW: place}, example, sample, 0, steps, 0, self.row_lanes, mask)
-            group = LaneSpan(self, origin)
-            group.longest = steps.lane(0)
-            group.blocks = parts_of(group.longest, self.block_steps)
-            for tally in self.tallies_for(ROW):
-                tally.clear()
-            yield group
-            self._count_terms(1)
-        self._spill()
-
-    def after(self, span: LaneSpan) -> None:
-        self._count_terms(self.block_steps * self.row_lanes // self.lanes)
-
-    def _count_terms(self, terms: int) -> None:
-        self.terms.value += terms
-        with when(self.terms.value >= TERMS_BETWEEN_SPILLS, likely=False):
-            self._spill()
-
-    def _spill(self) -> None:
-        self.terms.value = 0
-        for tally in self.tallies_for(SHARED):
-            tally.spill()
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Which kernel runs a plan, with what settings and how much memory, and how its rows are shared among threads.
 
-#: Multiply-adds that outweigh handing them to another thread.
-WORK_FOR_A_THREAD = 1.5e6
-#: What the loops around one point cost in the wide layout, in the same unit.
-POINT_OVERHEAD = 1000
-#: With fewer rows than this, most lanes across rows would be empty.
-ROWS_FOR_LANES = 6
-#: A job that has both layouts takes its lanes from rows if a point's products and its values are no larger than this.
-MOST_PRODUCTS_IN_LANES, MOST_FOOTPRINT_IN_LANES = 1800, 4000
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
 MOST_WORKSPACE_BYTES = 128 * 2**20
+#: A tape beyond the caches is worth keeping only if its rows took this many multiply-adds for each byte of it.
+WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
+#: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
+WORK_OF_A_LONG_CALL = 5e9
 NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 
 
@@ -5701,52 +5879,65 @@ class Launch:
     """`compiled(plan, variant, keys)` gives a kernel that takes the arrays of `keys`, a workspace and a mailbox."""
 
     def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
-        job = plan.job
-        self.is_sampled = plan.model.is_random or "rule:weight" in job.inputs
-        has_many_rows = plan.examples >= ROWS_FOR_LANES or self.is_sampled or not plan.model.has_time
-        products, footprint = (formula_value(formula, plan.sizes) for formula in (job.products, job.footprint))
-        suits_lanes = products <= MOST_PRODUCTS_IN_LANES and footprint <= MOST_FOOTPRINT_IN_LANES
-        suits_lanes = suits_lanes and plan.examples * plan.samples >= ROWS_FOR_LANES
-        is_wide = "wide" in job.kernels and not ("lanes" in job.kernels and suits_lanes)
-        across = ACROSS_ENTRIES if is_wide else ACROSS_ROWS if has_many_rows else ACROSS_STEPS
-        one_example = self.is_sampled and plan.examples == 1
-        self.variant = Variant(across, ragged, self.is_sampled, one_example, plan.given, plan.widened)
+        job, across, self.is_sampled = plan.job, plan.across, plan.is_sampled
+        one_example = self.is_sampled and plan.examples == 1 and not ragged
+        #: The threads that work together on each row.
+        self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
+        self.variant = Variant(
+            across, ragged, self.is_sampled, one_example, plan.given, plan.widened, team=self.team > 1
+        )
         self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
-        self.keys = [*self.inputs, *job.results, "call:sums", "call:stop", "call:settings"]
+        self.keys = [*self.inputs, *job.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
-            settings += [*plan.strides.get(key, (0, 0)), key in plan.results]
+            settings += [
+                *plan.strides.get(key, (0, 0)),
+                POOLED if key in plan.pooled else WANTED * (key in plan.results),
+            ]
+        for key in job.sums:
+            settings += [plan.sums[key][0].start, 0, WANTED] if key in plan.sums else [0, 0, 0]
         self.settings = np.array(settings, np.int64)
-        # Work is counted in full vectors of float32, and a scan with no lanes is several times slower than that.
-        slowness = plan.dtype.itemsize / 4 * (4 if across == ACROSS_STEPS else 1)
-        self.row_work = (plan.work + POINT_OVERHEAD * is_wide) * slowness * max(plan.steps, 1)
-        # A vector of rows takes as long as one row, so rows are shared out no finer than that.
-        self.grain = 32 if across == ACROSS_ROWS else 1
+        self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
+        #: A share of more rows makes the call a long one.
+        self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
         self.plan, self.compiled = plan, compiled
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
+        self.shares: dict[int, list[tuple[int, int]]] = {}
+        #: Where some arrays lie. Each thread needs its own of the private ones.
+        self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
+        self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
+        self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, self.variant, self.keys)
-        # A small model recomputes faster than it reads a tape that has left the caches.
-        if kernel(probe, -1, count) * (1 if self.variant.across == ACROSS_ENTRIES else 16) > MOST_WORKSPACE_BYTES:
-            kernel = self.compiled(self.plan, self.variant._replace(checkpointed=True), self.keys)
-        needed, threads = kernel(probe, 0, count), self.plan.examples * self.plan.samples // max(count, 1)
-        require_memory(self.plan.result_bytes + needed * max(1, min(threads, self.plan.threads)))
+        rows = self.plan.rows
+        one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
+        variant = self.variant._replace(one_row=one_row)
+        probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
+        tape = kernel(probe, -1, count)
+        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
+        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
+            kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
+        needed, threads = kernel(probe, 0, count), max(1, min(rows // max(count, 1), self.plan.threads))
+        private = 8 * sum((math.prod(self.plan.results[key]) for key in self.plan.pooled), self.plan.sums_length)
+        require_memory(self.plan.result_bytes + needed * threads + private * (threads - 1))
         return self.choices.setdefault(count, (kernel, needed))
 
-    def share_out(self, order: np.ndarray | None, samples: int, count: int) -> tuple[Any, list[tuple[int, int]]]:
-        """The order of the examples, and each thread's first row and number of rows."""
-        grains = -(-count // self.grain)
-        shares = int(max(1, min(self.plan.threads, grains, count * self.row_work // WORK_FOR_A_THREAD)))
-        if order is None or len(order) < shares:
-            edges = [min(count, grains * k // shares * self.grain) for k in range(shares + 1)]
-        else:
-            # Dealing the examples out in turn gives each thread about the same number of steps.
-            hands = [order[k::shares] for k in range(shares)]
-            order, edges = np.concatenate(hands), [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
-        return order, [(first, last - first) for first, last in itertools.pairwise(edges)]
+    def shares_of(self, count: int) -> list[tuple[int, int]]:
+        """Each thread's first row and number of rows."""
+        across = self.variant.across
+        number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
+        grains = -(-count // grain_of(across))
+        edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
+        return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
+
+
+def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
+    hands = [order[k::threads] for k in range(threads)]
+    edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
+    return np.concatenate(hands), [(first, last - first) for first, last in itertools.pairwise(edges)]
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5754,49 +5945,60 @@ class Launch:
 
 # The states of a record, and where its parts lie.
 MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
-MAIL_STATE, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 8, 9
+MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
 # The roles in which a thread watches a mailbox.
 ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
+WORDS_IN_LINE = 8
 KERNEL_TYPE = ir.FunctionType(INT64, [INT64.as_pointer()])
+
+
+def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
+    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
+    module = emitter().module
+    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
+    task.linkage = "internal"
+    task.attributes.add("noinline")
+    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
+        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
+        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
+        inner.ret(INT64(0))
+    return task
+
+
+def store_words(record: Value, start: int, values: list[Value]) -> None:
+    for k, value in enumerate(values, start):
+        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
+
+
+def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
+    store_words(mailbox, MAIL_KERNEL, [Value(task), *values])
+    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
 
 
 def run_or_post(
     run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
 ) -> Value:
-    """`run(pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
+    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
 
     If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
     """
-    outer, (*pointers, mailbox) = emitter(), pointers
-    kernel = ir.Function(outer.module, KERNEL_TYPE, "staged.kernel")
-    kernel.linkage = "internal"
-    kernel.attributes.add("noinline")
-    words = [*(Value(outer.ptrtoint(pointer.llvm, INT64)) for pointer in pointers), lengths[-2], first, count]
-    with staging(inner := ir.IRBuilder(kernel.append_basic_block("entry")), target()):
-        own = [load(Value(kernel.args[0]), k) for k in range(len(words))]
-        run([Value(inner.inttoptr(word.llvm, p.llvm.type)) for word, p in zip(own, pointers, strict=False)], *own[-3:])
-        inner.ret(INT64(0))
-
-    returned = Variable(staged(0, INT64))
-    with outer.goto_entry_block():
-        record = Value(outer.alloca(INT64, len(words)))
+    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
+    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
+    with builder.goto_entry_block():
+        record = Value(builder.alloca(INT64, len(values)))
     with when(lengths[-1] == 0):
-        for k, word in enumerate(words):
-            store(record, k, word)
-        returned.value = Value(outer.call(kernel, [record.llvm]))
+        store_words(record, 0, values)
+        returned.value = Value(builder.call(kernel, [record.llvm]))
     with when(lengths[-1] != 0):
-        store(mailbox, MAIL_KERNEL, Value(outer.ptrtoint(kernel, INT64)))
-        for k, word in enumerate(words):
-            store(mailbox, MAIL_ARGUMENTS + k, word)
-        outer.store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
+        post_task(mailbox, kernel, values)
     return returned.value
 
 
 def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
     """Polls a mailbox so many times, and gives its state.
 
-    A worker runs each call that is posted, and then starts its count anew. The sender stops as soon as the
-    call is done, and may take it over if no worker has come for it.
+    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
+    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
     """
     builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
 
@@ -5804,8 +6006,12 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
         return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8))
 
     for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
-        idle.value += 1
+        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8)) != 0
+        idle.value += (~is_engaged).to(INT64)
         with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
+            # Each line comes from another core, so they had better all come at once.
+            for line in (1, 2):
+                prefetch(mailbox, line * WORDS_IN_LINE)
             exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
             with when(Value(builder.extract_value(exchange, 1))):
                 kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, KERNEL_TYPE.as_pointer())
@@ -5818,56 +6024,548 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Matrix products in the wide layout, and the sums of outer products that are a shared matrix's gradient.
+# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
 
-#: A float32 sum of outer products moves to float64 after this many blocks.
-BLOCKS_BETWEEN_SPILLS = 128
-
-
-def counts(*numbers: Any) -> list[Value]:
-    return [staged(number, INT64) for number in numbers]
+#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
+WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
 
 
-def first_row(buffer: Buffer, span: Any) -> Value:
-    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
+def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
+    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
+    values = tuple(staged(value, INT64) for value in values)
+    if not kernel.variant.team:
+        return body(*values, staged(0, INT64), staged(1, INT64), **options)
+    # The number of threads, and then the addresses of the others' mailboxes.
+    team = kernel.arrays["call:team"]
+    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
+    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
+
+    def mailbox(part: Value) -> Value:
+        return Value(emitter().inttoptr(load(team, part).llvm, INT64.as_pointer()))
+
+    for part in loop(1, parts):
+        post_task(mailbox(part), task, [*values, part, parts])
+    body(*values, staged(0, INT64), parts, **options)
+    for part in loop(1, parts):
+        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The register-tiled matrix product.
+
+TILE_ROWS = 6
+#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
+#: matrix waits for its loads, and does better with half.
+SUMS_IN_FLIGHT = 8
+outlined = functools.partial(routine, inlining="noinline")
+
+
+def widest_panel() -> int:
+    return 4 if target().registers == 32 else 2
+
+
+def balanced_cuts(
+    count: Any, most: int, backward: Value | None = None, part: Any = 0, parts: Any = 1
+) -> Iterator[tuple[Value, Value]]:
+    """A loop over (start, length) with lengths up to `most`, or over one of several `parts` of that loop.
+
+    The last two share the rest, so that neither is tiny.
+    """
+    cuts = parts_of(count, most)
+    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
+    first, stop = share_of(cuts, part, parts)
+    for turn in loop(first, stop):
+        k = turn if backward is None else where(backward, first + stop - 1 - turn, turn)
+        start = where(k == cuts - 1, last, k * most)
+        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
+
+
+def share_of(count: Any, part: Any, parts: Any) -> tuple[Any, Any]:
+    return count * part // parts, count * (part + 1) // parts
+
+
+def panels_over(columns: Any, lanes: int, *which: Any) -> Iterator[tuple[Value, Value]]:
+    """A loop over each panel's first column and its width in vectors. `which` is as for `balanced_cuts`."""
+    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), *which):
+        yield start * lanes, vectors
+
+
+def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
+    """The body is staged for each case, and runs for the one that equals `selector`."""
+    builder = emitter()
+    done = builder.append_basic_block("chosen")
+    switch = builder.switch(selector.llvm, done)
+    for case in cases:
+        switch.add_case(case, block := builder.append_basic_block("case"))
+        builder.position_at_end(block)
+        yield case
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+class Errand:
+    """Memory that a product fetches into the cache as it goes: `pace` numbers for each term of a tile."""
+
+    def __init__(self, start: Value, pace: Value) -> None:
+        self.next, self.pace = Variable(start), pace
+
+    def advance(self) -> None:
+        prefetch(self.next.value, 0, level=2)
+        self.next.value = advanced(self.next.value, self.pace)
+
+
+def multiply_tile(
+    c: Value,
+    c_row: Any,
+    a: Value,
+    a_row: Any,
+    a_inner: Any,
+    b: Value,
+    b_row: Any,
+    inner: Value,
+    adding: Value,
+    height: int,
+    width: int,
+    sums_in_flight: int = SUMS_IN_FLIGHT,
+    errand: Errand | None = None,
+) -> None:
+    element = c.element.pointee
+    lanes, cells = register_lanes(element), [(m, n) for m in range(height) for n in range(width)]
+    copies = min(4, parts_of(sums_in_flight, len(cells)))
+    sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
+
+    def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
+        right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
+        left = [load(a, m * a_row + k * a_inner) for m in range(height)]
+        if errand and len(cells) > SUMS_IN_FLIGHT:
+            errand.advance()
+        for m, n in cells:
+            into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
+
+    with when(adding):
+        for m, n in cells:
+            prefetch(c, m * c_row + n * lanes)
+    whole = inner - inner % copies
+    for k in loop(0, whole, copies):
+        for offset, into in enumerate(sums):
+            add_term(into, k + offset)
+    for k in loop(whole, inner) if copies > 1 else ():
+        add_term(sums[0], k)
+    for cell in cells:
+        sums[0][cell].value = pairwise_sum([into[cell].value for into in sums])
+    places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
+    with when(adding):
+        for cell, place in places.items():
+            sums[0][cell].value += load(c, place)
+    for cell, place in places.items():
+        store(c, place, sums[0][cell].value)
+
+
+def pairwise_sum(terms: list[Value]) -> Value:
+    half = len(terms) // 2
+    return pairwise_sum(terms[:half]) + pairwise_sum(terms[half:]) if half else terms[0]
+
+
+@outlined
+def panel_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    a_inner: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    inner: Value,
+    vectors: Value,
+    adding: Value,
+    *start_and_pace: Value,
+) -> None:
+    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides. An errand may end them."""
+    errand = Errand(*start_and_pace) if start_and_pace else None
+    for width in each_case(vectors, range(1, widest_panel() + 1)):
+        for first, count in balanced_cuts(rows, TILE_ROWS):
+            for height in each_case(count, range(1, TILE_ROWS + 1)):
+                result, left = (advanced(c, first * c_row), c_row), (advanced(a, first * a_row), a_row, a_inner)
+                multiply_tile(
+                    *result,
+                    *left,
+                    b,
+                    b_row,
+                    inner,
+                    adding,
+                    height,
+                    width,
+                    SUMS_IN_FLIGHT // (1 + (height == 1)),
+                    errand,
+                )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The last columns of a product, where they would leave half or more of a vector empty.
+
+NARROW_ROWS = 4
+
+
+def group_for(columns: Value, lanes: int) -> Value:
+    """1 if the last vector is well filled."""
+    rest = (columns - 1) % lanes + 1
+    return where(rest * 4 <= lanes, 4, where(rest * 2 <= lanes, 2, 1))
+
+
+@outlined
+def pack_narrow(
+    panel: Value, b: Value, b_term: Value, b_column: Value, columns: Value, inner: Value, group: Value
+) -> None:
+    lanes = register_lanes(panel.element.pointee)
+    lane = Ramp(0, lanes).indices()
+    column, within = lane >> (group >> 1), lane & (group - 1)
+    for number in loop(0, parts_of(inner, group)):
+        term = number * group + within
+        entries = load(b, term * b_term + column * b_column, (term < inner) & (column < columns))
+        store(panel, Ramp(number * lanes, lanes), entries)
+
+
+@outlined
+def narrow_product(
+    c: Value, c_row: Value, a: Value, a_row: Value, rows: Value, panel: Value, inner: Value, group: Value
+) -> None:
+    """One vector of each row of C = A B."""
+    lanes = register_lanes(c.element.pointee)
+    for size in each_case(group, [size for size in (2, 4) if size <= lanes]):
+        for first in loop(0, rows, NARROW_ROWS):
+            # Past the last row, that row is done again.
+            tile = [fewer(first + m, rows - 1) for m in range(NARROW_ROWS)]
+            for row, terms in zip(
+                tile, grouped_sums([advanced(a, row * a_row) for row in tile], panel, inner, size), strict=True
+            ):
+                for _ in range(size // 2):
+                    even, odd = ([(2 * lane + side) % lanes for lane in range(lanes)] for side in (0, 1))
+                    terms = shuffle(terms, terms, even) + shuffle(terms, terms, odd)
+                store(c, Ramp(row * c_row, lanes), terms)
+
+
+def grouped_sums(rows: list[Value], panel: Value, inner: Value, group: int) -> list[Value]:
+    element = panel.element.pointee
+    lanes = register_lanes(element)
+    first, second = ([Variable(staged(0, element, lanes)) for _ in rows] for _ in range(2))
+
+    def add_group(sums: list[Variable], k: Value, is_last: bool = False) -> None:
+        right = load(panel, Ramp(k * (lanes // group), lanes))
+        for row, so_far in zip(rows, sums, strict=True):
+            left = load(row, Ramp(k, group))
+            # What lies past the end of a row may be NaN.
+            left = where(Ramp(k, group).indices() < inner, left, 0) if is_last else left
+            so_far.value += shuffle(left, left, list(range(group)) * (lanes // group)) * right
+
+    whole = inner - inner % (2 * group)
+    for k in loop(0, whole, 2 * group):
+        add_group(first, k)
+        add_group(second, k + group)
+    for k in loop(whole, inner, group):
+        add_group(first, k, is_last=True)
+    return [one.value + other.value for one, other in zip(first, second, strict=True)]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Products of many vectors with one matrix, B, which is first packed panel by panel.
+
+
+def packed_height(inner: Any, lanes: int) -> Any:
+    """The rows that a packed panel has room for: transposing writes whole squares."""
+    return parts_of(inner, lanes) * lanes
+
+
+@outlined
+def pack_panel(
+    panel: Value,
+    matrix: Value,
+    row: Value,
+    column: Value,
+    width: Value,
+    columns: Value,
+    inner: Value,
+    *,
+    transposing: bool,
+) -> None:
+    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
+    lanes = register_lanes(panel.element.pointee)
+    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
+    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
+        if transposing:
+            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
+            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
+        else:
+            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
+        for offset, line in enumerate(lines):
+            store(panel, Ramp((k + offset) * width + n, lanes), line)
+
+
+@outlined
+def pack_panels(
+    packed: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    transposing: bool,
+) -> None:
+    lanes = register_lanes(packed.element.pointee)
+    for column, vectors in panels_over(columns, lanes, None, part, parts):
+        panel = advanced(packed, column * packed_height(inner, lanes))
+        pack_panel(panel, matrix, row, column, vectors * lanes, columns, inner, transposing=transposing)
+
+
+@outlined
+def packed_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    packed: Value,
+    columns: Value,
+    inner: Value,
+    back: Value,
+    wanted: Value,
+    pace: Value,
+    part: Value,
+    parts: Value,
+) -> None:
+    """C = A B, where B is read from its end if `back`. Meanwhile the memory at `wanted` is fetched, at this `pace`."""
+    errand = Errand(wanted, pace := where(part == 0, pace, 0))
+    lanes = register_lanes(c.element.pointee)
+    first, step = where(back, inner - 1, 0), where(back, -1, 1)
+    for column, vectors in panels_over(columns, lanes, back, part, parts):
+        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
+        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
+        with when(pace == 0):
+            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL))
+        with when(pace != 0):
+            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL), errand.next.value, pace)
+            errand.next.value = advanced(errand.next.value, pace * inner * parts_of(rows, TILE_ROWS))
+
+
+@outlined
+def only_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    packed: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    transposing: bool,
+) -> None:
+    """C = A B for a B that is used once. Its panels are packed in turn into one place, which stays in the cache."""
+    lanes = register_lanes(c.element.pointee)
+    place = Variable(staged(-1, INT64))
+    for column, vectors in panels_over(columns, lanes, None, part, parts):
+        place.value = where(place.value < 0, column, place.value)
+        panel, width = advanced(packed, place.value * packed_height(inner, lanes)), vectors * lanes
+        pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing)
+        factors = a, a_row, staged(1, INT64), panel, width
+        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
+
+
+@outlined
+def dot_products(
+    c: Value, a: Value, matrix: Value, row: Value, columns: Value, inner: Value, part: Value, parts: Value
+) -> None:
+    """c = matrix a, for one vector, with no packing."""
+    element = c.element.pointee
+    lanes = register_lanes(element)
+    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
+        starts = [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)]
+        sums = [Variable(staged(0, element, lanes)) for _ in starts]
+        for k in vectors_over(inner, lanes):
+            factor = load(a, k, k.mask)
+            for start, so_far in zip(starts, sums, strict=True):
+                so_far.value += factor * load(matrix, k + start, k.mask)
+        store(c, Ramp(vector * lanes, lanes), pairwise_sum(interleaved([so_far.value for so_far in sums])))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Matrix products in the wide layout.
+
+#: What it costs to copy one weight, in multiply-adds.
+WORK_TO_PACK = 12
+#: A longer tape leaves the caches before it is read.
+CACHED_TAPE_BYTES = 3 * 2**20
 
 
 class Packed:
-    """The matrix of a product `result = matrix @ vector`, laid out for the tiles.
-
-    If one product serves all the rows, each panel is packed just before its use, and never leaves the cache.
-    """
+    """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
 
     def __init__(self, kernel: Any, outputs: Any, inputs: Any) -> None:
         self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
-        self.height = packed_height(self.inputs, kernel.lanes)
-        numbers = parts_of(outputs, kernel.lanes) * kernel.lanes * self.height
+        self.vectors = parts_of(self.outputs, kernel.lanes)
+        numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
         self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
+        # A single row has no time for a second product, unless that is all that there is.
+        is_split = self.outputs * 4 <= kernel.lanes if kernel.variant.one_row else staged(1, BOOL)
+        self.group = where(is_split, group_for(self.outputs, kernel.lanes), 1)
+        #: The columns in ordinary panels. The others are in a narrow one.
+        self.columns = where(self.group > 1, (self.vectors - 1) * kernel.lanes, self.outputs)
+        self.share = functools.partial(share_matrix, kernel, numbers)
         self.backward = Variable(staged(0, BOOL))
         kernel.weights = kernel.weights + numbers
 
     def pack(self, matrix: Any, transposed: bool = False) -> None:
-        self.matrix, self.transposed = matrix, transposed
+        """If one product serves all the rows, that does its own packing."""
+        self.matrix, self.transposing = (matrix.pointer, staged(matrix.strides[0], INT64)), not transposed
         with when(~self.kernel.has_one_span):
-            for column, vectors in panels_over(self.outputs, self.kernel.lanes):
-                self._pack_panel(advanced(self.panels.pointer, column * self.height), column, vectors)
+            wide = self.panels.pointer, *self.matrix, self.columns, self.inputs
+            self.share(WORK_TO_PACK, pack_panels, *wide, transposing=self.transposing)
+            with when(self.group > 1):
+                by_term, by_column = counts(matrix.strides[0], 1)[:: 1 if transposed else -1]
+                source = advanced(matrix.pointer, self.columns * by_column), by_term, by_column
+                pack_narrow(self._narrow_panel(), *source, self.outputs - self.columns, self.inputs, self.group)
 
-    def _pack_panel(self, panel: Value, column: Value, vectors: Value) -> None:
-        sizes = counts(self.matrix.strides[0], column, vectors * self.kernel.lanes, self.outputs, self.inputs)
-        pack_panel(panel, self.matrix.pointer, *sizes, transposing=not self.transposed)
+    def _narrow_panel(self) -> Value:
+        return advanced(self.panels.pointer, self.columns * packed_height(self.inputs, self.kernel.lanes))
 
     def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
-        """For all the points of `span`. Every other product starts from the end, which is still in the cache."""
-        c, a, panels = first_row(result, span), first_row(vector, span), self.panels.pointer
+        """For all the points of `span`."""
+        c, a = first_row(result, span), first_row(vector, span)
         c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
-        with when(~self.kernel.has_one_span):
-            packed_product(c, c_row, a, a_row, panels, rows, self.outputs, self.inputs, self.backward.value)
+        with when(is_done := self.kernel.has_one_span):
+            self._multiply_once(c, c_row, a, a_row, rows)
+        if self.kernel.variant.one_row and span.is_step:
+            # The recurrence waits for this product, and a call would take as long as a small one does.
+            is_one_tile = ~is_done & (self.group == 1) & (self.vectors <= widest_panel())
+            for width in each_case(where(is_one_tile, self.vectors, 0), range(1, widest_panel() + 1)):
+                right = self.panels.pointer, width * self.kernel.lanes
+                multiply_tile(c, 0, a, 0, 1, *right, self.inputs, staged(0, BOOL), 1, width)
+            is_done |= is_one_tile
+        with when(~is_done):
+            self.kernel.stop_if_asked()
+            # Every other product starts from the end, which is still in the cache.
+            wide = self.panels.pointer, self.columns, self.inputs, self.backward.value, *self._errand(span)
+            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide)
             self.backward.value = ~self.backward.value
-        with when(self.kernel.has_one_span):
-            for column, vectors in panels_over(self.outputs, self.kernel.lanes):
-                self._pack_panel(panels, column, vectors)
-                width = vectors * self.kernel.lanes
-                packed_product(advanced(c, column), c_row, a, a_row, panels, rows, width, self.inputs, staged(0, BOOL))
+            with when(self.group > 1):
+                narrow = self._narrow_panel(), self.inputs, self.group
+                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow)
+
+    def _errand(self, span: Any) -> tuple[Any, Any]:
+        """The first product of a step fetches the tape of the next step: from where, and at what pace."""
+        start, span.next_tape = span.next_tape, None
+        if start is None:
+            return self.panels.pointer, 0
+        tape, pace = self.kernel.tape, Variable(staged(0, INT64))
+        with when(tape.length * (bit_width(tape.element) // 8) > CACHED_TAPE_BYTES):
+            terms = parts_of(self.vectors, widest_panel()) * self.inputs * parts_of(span.rows, TILE_ROWS)
+            pace.value = fewer(parts_of(span.rows * tape.point_stride, more(terms, 1)), self.kernel.lanes)
+        return start, pace.value
+
+    def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
+        source = *self.matrix, self.outputs, self.inputs
+        if self.kernel.variant.one_row and self.transposing:
+            self.share(1, dot_products, c, a, *source)
+        else:
+            factors = a, a_row, rows, self.panels.pointer, *source
+            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, transposing=self.transposing)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Sums over many points in the wide layout: the gradients of shared matrices, of biases and of embeddings.
+
+#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
+OUTER_CHUNK = 128
+#: A float32 sum of outer products moves to float64 after this many blocks.
+BLOCKS_BETWEEN_SPILLS = 128
+#: What it costs to transpose one entry, in halves of a multiply-add of vectors.
+COST_TO_TRANSPOSE = 2
+
+
+@outlined
+def outer_products(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    columns: Value,
+    count: Value,
+    adding: Value,
+    part: Value,
+    parts: Value,
+) -> None:
+    """Some rows of C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. B and C are used in whole vectors."""
+    lanes, one = register_lanes(c.element.pointee), staged(1, INT64)
+    first, stop = (fewer(tiles * TILE_ROWS, rows) for tiles in share_of(parts_of(rows, TILE_ROWS), part, parts))
+    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
+        left, is_added = advanced(a, start * a_row + first), adding | (start > 0)
+        for column, vectors in panels_over(columns, lanes):
+            factors = left, one, a_row, advanced(b, start * b_row + column), b_row
+            panel_product(advanced(c, first * c_row + column), c_row, *factors, stop - first, chunk, vectors, is_added)
+
+
+@outlined
+def copy_matrix(
+    result: Value,
+    c: Value,
+    c_row: Value,
+    rows: Value,
+    columns: Value,
+    is_flipped: Value,
+    is_set: Value,
+    part: Value,
+    parts: Value,
+) -> None:
+    """Some rows of C, or zeros if it is not set, into a dense `result` or into its transpose."""
+    lanes = register_lanes(c.element.pointee)
+    first, stop = (fewer(squares * lanes, rows) for squares in share_of(parts_of(rows, lanes), part, parts))
+    with when(~is_flipped):
+        for row in loop(first, stop):
+            for run in vectors_over(columns, lanes):
+                store(result, run + row * columns, where(is_set, load(c, run + row * c_row), 0), run.mask)
+    with when(is_flipped):
+        for row in loop(first, stop, lanes):
+            for column in loop(0, columns, lanes):
+                square = [load(c, Ramp(fewer(row + k, rows - 1) * c_row + column, lanes)) for k in range(lanes)]
+                for k, line in enumerate(interleaved(square)):
+                    mask = lanes_below(rows - row, lanes) & (column + k < columns)
+                    store(result, Ramp((column + k) * rows + row, lanes), where(is_set, line, 0), mask)
+
+
+@outlined
+def sum_rows(total: Value, a: Value, a_row: Value, rows: Value, columns: Value) -> None:
+    """Adds the rows of A, in whole vectors, to a float64 `total`."""
+    element = a.element.pointee
+    lanes = register_lanes(element)
+    for first, count in balanced_cuts(rows, OUTER_CHUNK):
+        for column, vectors in panels_over(columns, lanes):
+            for width in each_case(vectors, range(1, widest_panel() + 1)):
+                sums = {Ramp(column + n * lanes, lanes): Variable(staged(0, element, lanes)) for n in range(width)}
+                for row in loop(first, first + count):
+                    for place, so_far in sums.items():
+                        so_far.value += load(a, place + row * a_row)
+                for place, so_far in sums.items():
+                    store(total, place, load(total, place) + so_far.value.to(FLOAT64))
+
+
+def add_rows(span: Any, tally: Tally, vector: Buffer) -> None:
+    """Adds the vectors of all the points of `span` to a sum over the call."""
+    if not tally.kernel.replaying:
+        sum_rows(tally.long.pointer, first_row(vector, span), *counts(vector.point_stride, span.count, *vector.shape))
+
+
+def cost_of_row(columns: Value, lanes: int) -> Value:
+    """Of one term, in halves of a multiply-add. A tile that is one vector wide waits for its loads."""
+    return more(2 * parts_of(columns, lanes), 3)
 
 
 class OuterTally:
@@ -5879,11 +6577,16 @@ class OuterTally:
     def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         rows, columns = counts(rows, columns)
-        self.is_flipped = 4 * columns * parts_of(rows, kernel.lanes) < 3 * rows * parts_of(columns, kernel.lanes)
+        saved = rows * cost_of_row(columns, kernel.lanes) - columns * cost_of_row(rows, kernel.lanes)
+        points = kernel.steps + (kernel.steps == 0).to(INT64)
+        self.is_flipped = (
+            saved * points * (kernel.count if lifetime == SHARED else 1) > COST_TO_TRANSPOSE * rows * columns
+        )
         self.shape = (where(self.is_flipped, columns, rows), where(self.is_flipped, rows, columns))
         self.short = kernel.reserve(lifetime, self.shape, kernel.real_type)
         self.long = kernel.reserve(lifetime, self.shape, FLOAT64) if kernel.real_type == FLOAT32 else None
         self.added, self.spills = Variable(staged(0, INT64)), Variable(staged(0, INT64))
+        self.share = functools.partial(share_matrix, kernel, rows * columns)
         kernel.weights = kernel.weights + rows * columns
 
     def clear(self) -> None:
@@ -5905,12 +6608,13 @@ class OuterTally:
         c, c_row = self.short.pointer, self.short.strides[0]
         if self.lifetime == SHARED:
             # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
-            outer_products(c, c_row, a, a_row, b, b_row, *self.shape, span.count, self.added.value > 0)
+            sizes = *self.shape, span.count
+            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
         else:
             for row in loop(0, span.rows):
                 own = advanced(c, row * self.short.point_stride), c_row
                 factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
-                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0)
+                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
         self.added.value += 1
         if self.long is not None:
             with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
@@ -5925,17 +6629,18 @@ class OuterTally:
 
     def close(self) -> None:
         """Bring the whole sum into the short buffer."""
-        with when(self.added.value == 0):
-            self._zero()
         if self.long is not None:
             with when(self.spills.value > 0):
                 for run in self.short.runs(self.kernel.lanes):
-                    store(
-                        self.short.pointer,
-                        run,
-                        load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64),
-                    )
-            self.spills.value, self.added.value = 0, 1
+                    total = load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64)
+                    store(self.short.pointer, run, total)
+                self.spills.value, self.added.value = 0, 1
+
+    def copy_to(self, result: Any) -> None:
+        options = self.is_flipped, self.added.value > 0
+        self.share(
+            WORK_TO_PACK, copy_matrix, result.pointer, self.short.pointer, self.short.strides[0], *self.shape, *options
+        )
 
     def __getitem__(self, key: Any) -> Value:
         point, (row, column) = point_and_entry(key)
@@ -5945,7 +6650,190 @@ class OuterTally:
             entry.value = self.short[point, column, row]
         with when(~self.is_flipped):
             entry.value = self.short[point, row, column]
-        return entry.value
+        return where(self.added.value > 0, entry.value, 0)
+
+
+class TableTally(Tally):
+    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
+
+    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
+        super().__init__(kernel, lifetime, (rows, columns), "sum")
+        self.is_touched = kernel.reserve(lifetime, (rows,), INT32)
+
+    def clear(self) -> None:
+        for run in self.is_touched.runs(self.kernel.lanes):
+            store(self.is_touched.pointer, run, 0)
+
+    def add(self, number: Any, point: Point, *entry: Any) -> None:
+        with when(self.is_touched[point, entry[0]] == 0):
+            self.is_touched[point, entry[0]] = 1
+            for run in self.kernel.along(self.long.shape[1]):
+                self.long[point, entry[0], run] = 0
+        super().add(number, point, *entry)
+
+    def __getitem__(self, key: Any) -> Value:
+        point, (row, column) = point_and_entry(key)
+        is_touched = self.is_touched[point, row] != 0
+        # Reading row 0 in place of the others spares their memory.
+        row = where(is_touched, row, 0) if isinstance(row, Value) else row
+        return where(is_touched, super().__getitem__((point, row, column)), 0)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
+
+#: A poll takes some tens of nanoseconds.
+WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
+LONGEST_NAP = 0.02
+
+
+class Worker:
+    """A thread, its mailbox and its workspace. `watch` is `watch_mailbox`, compiled."""
+
+    def __init__(self, watch: Callable[..., int], words: int) -> None:
+        self.watch, self.mailbox = watch, np.zeros(MAIL_ARGUMENTS + words, np.int64)
+        self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
+        #: The arrays of the call in the mailbox, which must outlive it whatever happens to the sender.
+        self.held: Any = None
+        self.is_asleep, self.alarm = False, queue.SimpleQueue[None]()
+        threading.Thread(target=self._serve, name="symgrad worker", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            self.watch((self.mailbox,), WORKER_POLLS, SERVE)
+            self.is_asleep = True
+            if self.mailbox[MAIL_STATE] != MAIL_POSTED and not self.mailbox[MAIL_ENGAGED]:
+                self.alarm.get()
+            self.is_asleep = False
+
+    def post(self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int) -> None:
+        self.held = (*flat, self.workspace, self.mailbox)
+        kernel(self.held, first, count)
+        self._wake()
+
+    def engage(self, is_engaged: bool) -> None:
+        """While it is in a team it stays awake, for tasks that a kernel posts to its `address`."""
+        self.mailbox[MAIL_ENGAGED] = is_engaged
+        if is_engaged:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self.is_asleep:
+            self.alarm.put(None)
+
+    def join(self, may_take_over: bool) -> None:
+        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
+        # A thread with no share of its own does not poll, since that would take a core from one that has.
+        if not may_take_over or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
+            started = time.monotonic()
+            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
+                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
+        self.held = None
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Runs a kernel: on this thread, on several that each take their own rows through the whole job, or with a team.
+
+#: Room in a mailbox for all but a job's inputs and results, and for the arguments of any task of a team.
+SPARE_WORDS = 16
+#: How long Ctrl-C may have to wait.
+BEARABLE_SECONDS = 0.25
+
+
+class Threads:
+    def __init__(self, model: Description) -> None:
+        self.model, self.zero = model, np.zeros(1, model.dtype)
+        #: What is free for the next call. Concurrent calls each take their own.
+        self.workspaces: list[np.ndarray] = []
+        self.workers: list[Worker] = []
+        self.watch: Callable[..., int] | None = None
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.workers.clear)
+
+    def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        try:
+            workspace = self.workspaces.pop()
+        except IndexError:
+            workspace = NO_WORKSPACE
+        if len(workspace) < needed:
+            workspace = np.zeros(needed, np.uint8)
+        kernel((*flat, workspace, NO_MAILBOX), first, count)
+        if needed <= 2 * MOST_WORKSPACE_BYTES:
+            self.workspaces.append(workspace)
+
+    def run_in_team(self, launch: Launch, flat: list[np.ndarray], count: int) -> None:
+        if count not in launch.choices:
+            # The team spins while it waits, so compiling comes first.
+            launch.choose(flat, count)
+        team = [self._free_worker() for _ in range(launch.team - 1)]
+        flat[launch.team_place] = np.array([launch.team, *(worker.address for worker in team)])
+        self.run_shares(launch, flat, [(0, count)], team)
+
+    def run_shares(
+        self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], team: Sequence[Worker] = ()
+    ) -> None:
+        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
+        is_long, flats, workers = shares[0][1] > launch.most_rows_at_once, [flat], []
+        flat[launch.stop_place] = stop = np.zeros(1, np.int64)
+        deadline = time.monotonic() + BEARABLE_SECONDS
+        # All but the first share leave out the penalty, and add into arrays of their own.
+        for _ in range(1, len(shares)):
+            flats.append(own := flat.copy())
+            for k, place in enumerate(launch.private):
+                own[place] = (np.zeros if k else np.empty)(len(flat[place]), flat[place].dtype)
+            for place in launch.penalties:
+                own[place] = self.zero
+        try:
+            for worker in team:
+                worker.engage(True)
+            for k in range(not is_long, len(shares)):
+                workers.append(self._post(launch, flats[k], *shares[k]))
+            if not is_long:
+                self.run_here(launch, flat, *shares[0])
+            for worker in workers:
+                worker.join(may_take_over=not is_long)
+        except BaseException:
+            stop[0] = 1
+            for worker in workers:
+                worker.join(may_take_over=True)
+            raise
+        finally:
+            for worker in team:
+                worker.engage(False)
+            # After a second interrupt a kernel may still be running, and then its threads are never used again.
+            if team and all(worker.held is None for worker in workers):
+                self.workers += team
+            for worker in reversed(workers):
+                if worker.held is None:
+                    if len(worker.workspace) > 2 * MOST_WORKSPACE_BYTES:
+                        worker.workspace = NO_WORKSPACE
+                    self.workers.append(worker)
+        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
+            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
+            launch.most_rows_at_once = shares[0][1]
+        with np.errstate(all="ignore"):
+            for own in flats[1:]:
+                for place in launch.private:
+                    flat[place] += own[place]
+
+    def _post(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> Worker:
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        worker = self._free_worker()
+        if len(worker.workspace) < needed:
+            worker.workspace = np.zeros(needed, np.uint8)
+        worker.post(kernel, flat, first, count)
+        return worker
+
+    def _free_worker(self) -> Worker:
+        try:
+            return self.workers.pop()
+        except IndexError:
+            name = f"watch_mailbox_{self.model.fingerprint}"
+            self.watch = self.watch or compile_staged(watch_mailbox, ["int64"], name, ())
+            return Worker(
+                self.watch, max(len(job.inputs) + len(job.results) for job in self.model.jobs.values()) + SPARE_WORDS
+            )
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5953,8 +6841,10 @@ class OuterTally:
 
 #: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
 POINTS_IN_BLOCK = 96
-#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
-CACHED_WEIGHT_BYTES = 768 * 1024
+#: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
+ROWS_WITH_OWN_SUMS = 4
+#: Along a longer axis, going from point to point would skip through memory.
+MOST_VECTORS_OUTSIDE = 2
 
 
 class WideSpan:
@@ -5963,16 +6853,20 @@ class WideSpan:
     def __init__(
         self, kernel: WideKernel, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
     ) -> None:
+        rows = 1 if kernel.variant.one_row else rows
         self.kernel, self.rows, self.steps, self.step, self.tape, self.start = kernel, rows, steps, step, tape, start
         self.count, self.backward = rows * steps, False
         self.blocks: Any = 0
         self.position: Any = 0
+        self.ahead: Any = None
+        self.next_tape: Value | None = None
+        self.is_step = isinstance(steps, int)
 
-    def point_at(self, step: Any, row: Any) -> Point:
-        place = self.start + step * self.rows + row
+    def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
+        place = self.start + (step * self.rows + row if number is None else number)
         example, sample, steps = (load(column.pointer, row) for column in self.kernel.row_table)
         slots = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}
-        return Point(slots, example, sample, self.step + step, steps, self.tape)
+        return Point(slots, example, sample, self.step + step, steps, self.tape, ahead=self.ahead)
 
     def first_point(self) -> Point:
         return self.point_at(0, 0)
@@ -5981,18 +6875,49 @@ class WideSpan:
         return ((row, self.step) for row in loop(0, self.rows))
 
     def points(self) -> Iterator[Point]:
-        for step in self.kernel.each(self.steps):
-            for row in loop(0, self.rows):
-                yield self.point_at(step, row)
+        return map(self._point, counted(0, self.count))
+
+    def _point(self, number: Value) -> Point:
+        if self.is_step or self.kernel.variant.one_row:
+            return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
+        # A multiplication that divides exactly, for numbers as small as these.
+        step = number * parts_of(1 << 32, self.rows) >> 32
+        return self.point_at(step, number - step * self.rows, number)
+
+    def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
+        """A loop over the points and along an axis. If the axis is short, the points run inside."""
+        lanes = self.kernel.lanes
+        if isinstance(self.count, int):
+            yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
+            return
+        vectors = staged(parts_of(length, lanes), INT64)
+        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE)
+        across, along = is_short.to(INT64), (~is_short).to(INT64)
+        for outer in loop(0, where(is_short, vectors, self.count)):
+            for inner in loop(0, where(is_short, self.count, vectors)):
+                start = (outer * across + inner * along) * lanes
+                is_whole = isinstance(length, int) and length % lanes == 0
+                mask = None if is_whole else lanes_below(length - start, lanes)
+                yield self._point(outer * along + inner * across), Ramp(start, lanes, mask)
 
     def each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
-            yield WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            span.ahead, tape = self.ahead, self.kernel.tape
+            if tape and not self.kernel.variant.one_row:
+                place = self.tape + span.start + (-self.rows if self.backward else self.rows)
+                span.next_tape = advanced(tape.pointer, place * tape.point_stride)
+            yield span
 
     def block(self, number: Value, backward: bool) -> WideSpan:
-        block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
-        block.backward = backward
+        if self.kernel.variant.ragged:
+            block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
+        else:
+            most = self.kernel.block_points // self.rows
+            step = number * most
+            block = WideSpan(self.kernel, self.rows, fewer(most, self.kernel.steps - step), step, step * self.rows)
+        block.backward, block.ahead = backward, -block.steps if backward else block.steps
         return block
 
 
@@ -6004,6 +6929,9 @@ class WideKernel(Kernel):
         self.lanes = self.row_lanes = register_lanes(self.real_type)
         self.weights: Any = 0
         self.matrices: list[Packed] = []
+        #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
+        self.tape: Buffer | None = None
+        self.starts_on_tape: dict[Buffer, Any] = {}
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -6022,20 +6950,45 @@ class WideKernel(Kernel):
         self.tallies.append(tally := OuterTally(self, lifetime, rows, columns))
         return tally
 
+    def table_tally(self, lifetime: str, rows: Any, columns: Any) -> Tally:
+        self.tallies.append(tally := TableTally(self, lifetime, rows, columns))
+        return tally
+
     def plan_blocks(self) -> None:
         is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
+        points = POINTS_IN_BLOCK
+        if any(isinstance(tally, OuterTally) for tally in self.tallies_for(ROW)):
+            most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
-        steps = more(POINTS_IN_BLOCK // self.rows, 1)
+        steps = more(points // self.rows, 1)
         if self.variant.checkpointed:
             steps = more(steps, lanewise("sqrt", self.steps.to(FLOAT64)).to(INT64) // 2)
         self.block_points = self.rows * steps
         # A row that ends inside a block cuts it in two.
         self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
         self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
-        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in ("rows", "steps", "step", "tape")]
+        columns = ("rows", "steps", "step", "tape") * self.variant.ragged
+        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
+        self._join_tapes()
+
+    def _join_tapes(self) -> None:
+        end: Any = 0
+        for buffer in [buffer for buffer in self.buffers if buffer.lifetime == TAPE and buffer.shape]:
+            self.buffers.remove(buffer)
+            self.lay_out(buffer)
+            self.starts_on_tape[buffer], end = end, end + buffer.point_stride
+        self.tape = self.reserve(TAPE, (end,), self.real_type) if self.starts_on_tape else None
+
+    def allocate(self) -> Point:
+        call = super().allocate()
+        for buffer, start in self.starts_on_tape.items():
+            assert self.tape
+            buffer.pointer = advanced(self.tape.pointer, start)
+            buffer.point_stride = buffer.block_stride = self.tape.point_stride
+        return call
 
     def lay_out(self, buffer: Buffer) -> None:
         size: Any = 1
@@ -6050,7 +7003,11 @@ class WideKernel(Kernel):
         buffer.strides = [size, 1][2 - len(buffer.shape) :]
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
         points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
-        buffer.length = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
+        whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
+        buffer.length = 1 if buffer.lifetime in (SHARED, POINT) and not buffer.shape else whole_vectors
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        return buffer.lifetime in (SHARED, POINT) and not buffer.shape and isinstance(buffer.length, int)
 
     def groups(self) -> Iterator[WideSpan]:
         for start in loop(0, self.count, self.rows):
@@ -6066,7 +7023,9 @@ class WideKernel(Kernel):
             yield group
         self._close(SHARED)
 
-    def _cut_into_blocks(self, rows: Value) -> Value:
+    def _cut_into_blocks(self, rows: Any) -> Value:
+        if not self.variant.ragged:
+            return parts_of(self.steps, self.block_points // rows)
         alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
 
         def shortest() -> Value:
@@ -6074,6 +7033,7 @@ class WideKernel(Kernel):
 
         for _ in repeat(lambda: alive.value > 0):
             for _ in repeat(lambda: step.value < shortest()):
+                self.stop_if_asked()
                 steps = fewer(shortest() - step.value, self.block_points // alive.value)
                 for column, number in zip(self.block_table, (alive.value, steps, step.value, tape.value), strict=True):
                     store(column.pointer, blocks.value, number)
@@ -6093,86 +7053,39 @@ class WideKernel(Kernel):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
+# Compiles the kernels that a plan needs, and hands them its arrays.
 
-#: A poll takes some tens of nanoseconds.
-WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
-LONGEST_NAP = 0.02
-
-
-class Worker:
-    """A thread, its mailbox and its workspace. `watch` is `watch_mailbox`, compiled."""
-
-    def __init__(self, watch: Callable[..., int], words: int) -> None:
-        self.watch, self.mailbox = watch, np.zeros(MAIL_ARGUMENTS + words, np.int64)
-        self.workspace = np.zeros(0, np.uint8)
-        #: The arrays of the call in the mailbox, which must outlive it whatever happens to the sender.
-        self.held: Any = None
-        self.is_asleep, self.alarm = False, queue.SimpleQueue[None]()
-        threading.Thread(target=self._serve, name="symgrad worker", daemon=True).start()
-
-    def _serve(self) -> None:
-        while True:
-            self.watch((self.mailbox,), WORKER_POLLS, SERVE)
-            self.is_asleep = True
-            if self.mailbox[MAIL_STATE] != MAIL_POSTED:
-                self.alarm.get()
-            self.is_asleep = False
-
-    def post(self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int) -> None:
-        self.held = (*flat, self.workspace, self.mailbox)
-        kernel(self.held, first, count)
-        if self.is_asleep:
-            self.alarm.put(None)
-
-    def join(self, may_take_over: bool) -> None:
-        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
-        if self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER if may_take_over else ONLY_WAIT) != MAIL_DONE:
-            started = time.monotonic()
-            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
-                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
-        self.held = None
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Runs a plan on compiled kernels. Each thread takes its own rows through the whole job, and their sums are added.
-
-#: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
-WORK_OF_A_LONG_CALL = 5e9
-INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:stop", "call:settings")
+#: A flag that is never raised, or a team with nobody in it.
+NEVER = np.zeros(1, np.int64)
+INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
+LAYOUTS: dict[str, type[Kernel]] = {ACROSS_ENTRIES: WideKernel, ACROSS_DIRECTIONS: DirectionKernel}
 
 
 class NumbaEngine:
     def __init__(self, model: Description) -> None:
         self.model = model
-        self.kernels: dict[tuple[str, Variant], Callable[..., int]] = {}
-        #: What is free for the next call. Concurrent calls each take their own.
-        self.workspaces: list[np.ndarray] = []
-        self.workers: list[Worker] = []
-        self.nothing, self.zero, self.never = np.zeros(0, model.dtype), np.zeros(1, model.dtype), np.zeros(1, np.int64)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.workers.clear)
+        self.kernels: dict[tuple[Any, Variant], Callable[..., int]] = {}
+        self.threads, self.nothing = Threads(model), np.zeros(0, model.dtype)
 
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
         model, is_wide = self.model, variant.across == ACROSS_ENTRIES
         equations = plan.job.kernels["wide" if is_wide else "lanes"]
 
-        def run(pointers: list[Value], available: Value, first: Value, count: Value) -> None:
+        def run(*values: Value) -> None:
+            *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
             equations(
-                (WideKernel if is_wide else LaneKernel)(variant, len(model.sizes), arrays, available, first, count)
+                LAYOUTS.get(variant.across, LaneKernel)(
+                    variant, len(model.sizes), [*keys, *plan.job.sums], arrays, available, first, count
+                )
             )
 
-        if (plan.job_name, variant) not in self.kernels:
+        if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
-            self.kernels[plan.job_name, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
-        return self.kernels[plan.job_name, variant]
-
-    @functools.cached_property
-    def watch(self) -> Callable[..., int]:
-        return compile_staged(watch_mailbox, ["int64"], f"watch_mailbox_{self.model.fingerprint}", ())
+            self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
+        return self.kernels[equations, variant]
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
@@ -6180,81 +7093,23 @@ class NumbaEngine:
         launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
         samples = arrays["call:window"].item(0) if launch.is_sampled else 1
         count = (plan.examples if order is None else len(order)) * samples
-        is_brief = count * launch.row_work < 2 * WORK_FOR_A_THREAD
-        if not is_brief:
-            order, shares = launch.share_out(order, samples, count)
-        if ragged:
+        shares = launch.shares.get(count) or launch.shares_of(count)
+        if order is not None:
+            if 1 < len(shares) <= len(order):
+                order, shares = dealt_out(order, samples, len(shares))
             arrays = arrays | {"call:order": order}
         flat = [arrays[key].ravel() for key in launch.inputs]
         for key in plan.job.results:
             flat.append(results[key].ravel() if key in results else self.nothing)
-        sums = np.empty(plan.sums_length, plan.dtype)
-        flat += sums, self.never, launch.settings
-        if is_brief:
-            self._run_here(launch, flat, 0, count)
+        sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
+        flat += NEVER, sums, NEVER, launch.settings
+        if launch.team > 1:
+            self.threads.run_in_team(launch, flat, count)
+        elif len(shares) == 1 and count <= launch.most_rows_at_once:
+            self.threads.run_here(launch, flat, 0, count)
         else:
-            self._run_shared(launch, flat, shares, is_long=count * launch.row_work > WORK_OF_A_LONG_CALL * len(shares))
+            self.threads.run_shares(launch, flat, shares)
         return sums
-
-    def _run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        try:
-            workspace = self.workspaces.pop()
-        except IndexError:
-            workspace = NO_WORKSPACE
-        if len(workspace) < needed:
-            workspace = np.zeros(needed, np.uint8)
-        kernel((*flat, workspace, NO_MAILBOX), first, count)
-        if needed <= 2 * MOST_WORKSPACE_BYTES:
-            self.workspaces.append(workspace)
-
-    def _post(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> Worker:
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        try:
-            worker = self.workers.pop()
-        except IndexError:
-            most_arrays = max(len(job.inputs) + len(job.results) for job in self.model.jobs.values())
-            worker = Worker(self.watch, most_arrays + 16)
-        if len(worker.workspace) < needed:
-            worker.workspace = np.zeros(needed, np.uint8)
-        worker.post(kernel, flat, first, count)
-        return worker
-
-    def _run_shared(self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], is_long: bool) -> None:
-        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
-        flat[-2] = stop = np.zeros(1, np.int64)
-        # All but the first share leave out the penalty, and add into arrays of their own.
-        private, flats = [len(flat) - 3, *map(launch.keys.index, launch.plan.pooled)], [flat]
-        for _ in shares[1:]:
-            flats.append(own := flat.copy())
-            for place in private:
-                own[place] = (np.zeros if place != private[0] else np.empty)(len(flat[place]), flat[place].dtype)
-            if "weight:penalty" in launch.plan.job.inputs:
-                own[launch.keys.index("weight:penalty")] = self.zero
-        workers = []
-        try:
-            for k in range(not is_long, len(shares)):
-                workers.append(self._post(launch, flats[k], *shares[k]))
-            if not is_long:
-                self._run_here(launch, flat, *shares[0])
-            for worker in workers:
-                worker.join(may_take_over=not is_long)
-        except BaseException:
-            stop[0] = 1
-            for worker in workers:
-                worker.join(may_take_over=True)
-            raise
-        finally:
-            for worker in reversed(workers):
-                if worker.held is None:
-                    worker.workspace = (
-                        worker.workspace if len(worker.workspace) <= 2 * MOST_WORKSPACE_BYTES else NO_WORKSPACE
-                    )
-                    self.workers.append(worker)
-        with np.errstate(all="ignore"):
-            for own in flats[1:]:
-                for place in private:
-                    flat[place] += own[place]
 
 
 # ======================================================================================================================
@@ -6330,9 +7185,11 @@ DESCRIPTION = Description(
             results={
                 "output:log_weight": PER_ROW,
             },
+            added=(),
             work="2*D*H + 34*D + 4*H*K1 + 3*H*K2 + 18*H + K1**2 + 206*K1 + K2**2 + 200*K2 + 79",
-            products="2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2",
+            costs={"wide": "2*D*H + 34*D + 4*H*K1 + 3*H*K2 + 18*H + K1**2 + 206*K1 + K2**2 + 200*K2 + 6559", "lanes": "8*D*H + 74*D + 16*H*K1 + 12*H*K2 + 18*H + 4*K1**2 + 206*K1 + 4*K2**2 + 200*K2 + 79"},
             footprint="6*D + 9*H + 26*K1 + 23*K2 + 17",
+            weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
             kernels={
                 "wide": forward_wide,
                 "lanes": forward_lanes,
@@ -6369,9 +7226,11 @@ DESCRIPTION = Description(
             results={
                 "grad:v": PER_ROW,
             },
+            added=("grad:v",),
             work="6*D*H + 64*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 23",
-            products="5*D*H + 12*H*K1 + 9*H*K2 + 3*K1**2 + 3*K2**2",
+            costs={"wide": "5*D*H + 61*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 9223", "lanes": "20*D*H + 101*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 197*K1 + 12*K2**2 + 191*K2 + 23"},
             footprint="10*D + 24*H + 32*K1 + 29*K2 + 11",
+            weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
             kernels={
                 "wide": gradient_wide,
                 "lanes": gradient_lanes,
@@ -6428,9 +7287,11 @@ DESCRIPTION = Description(
                 "grad:W_out1": PER_ROW,
                 "grad:b_out1": PER_ROW,
             },
+            added=("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1", "grad:W_out1", "grad:b_out1"),
             work="6*D*H + 64*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 23",
-            products="2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2",
+            costs={"wide": "6*D*H + 64*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 9383", "lanes": "24*D*H + 104*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 197*K1 + 12*K2**2 + 191*K2 + 23"},
             footprint="10*D + 24*H + 32*K1 + 29*K2 + 11",
+            weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
             kernels={
                 "wide": per_example_wide,
                 "lanes": per_example_lanes,
@@ -6469,15 +7330,17 @@ DESCRIPTION = Description(
             results={
                 "grad:v": PER_ROW,
             },
+            added=("grad:v",),
             work="6*D*H + 43*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 311*K1 + 3*K2**2 + 305*K2 + 19",
-            products="5*D*H + 12*H*K1 + 9*H*K2 + 3*K1**2 + 3*K2**2",
+            costs={"wide": "6*D*H + 43*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 311*K1 + 3*K2**2 + 305*K2 + 14019", "lanes": "24*D*H + 83*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 311*K1 + 12*K2**2 + 305*K2 + 59"},
             footprint="10*D + 24*H + 63*K1 + 60*K2 + 7",
+            weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
             kernels={
                 "wide": pullback_wide,
                 "lanes": pullback_lanes,
             },
         ),
     },
-    fingerprint="86d2d160bb524ec5",
+    fingerprint="290bfbd878818f6c",
 )
 INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))

@@ -66,25 +66,36 @@ Tested to 1e-30 against high-precision differences: the model at 2 points, and 1
 
 It rests on:
     adjoint-broadcasting: proved
+    adjoint-concat: proved
+    adjoint-final: proved
     adjoint-log_softmax: proved
     adjoint-product: proved
     adjoint-slice: proved
+    adjoint-softmax: proved
     adjoint-state: proved
     adjoint-take: proved
     adjoint-total: proved
     derivative-add: proved
     derivative-multiply: proved
     derivative-negative: proved
+    derivative-power: proved
     derivative-sigmoid: proved
     derivative-subtract: proved
     derivative-tanh: proved
+    expansion-arithmetic: proved
+    expansion-log_softmax: proved
+    expansion-matmul: proved
+    expansion-outer: proved
+    expansion-power: proved
+    expansion-softmax: proved
+    stable-exponents: proved
     stable-log-softmax: proved
-    stable-selection: proved
 """
 # ruff: noqa: E501
 
 from __future__ import annotations
 
+import atexit
 import bisect
 import contextlib
 import contextvars
@@ -96,18 +107,23 @@ import operator
 import os
 import pickle
 import queue
+import re
+import sys
 import threading
 import time
 import types as python_types
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from fractions import Fraction
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
@@ -154,34 +170,106 @@ def objective(params, **inputs):
 
 def forward_wide(kernel):
     D, H, K = kernel.sizes
-    U = kernel.argument("U", SHARED, 3 * H, D)
-    W = kernel.argument("W", SHARED, 3 * H, H)
-    V = kernel.argument("V", SHARED, K, H)
-    start_h = kernel.argument("start:h", ROW, H)
-    x = kernel.argument("x", TAPE, D)
-    B = kernel.argument("B", SHARED, 3 * H)
-    A = kernel.argument("A", SHARED, 3 * H)
-    C = kernel.argument("C", SHARED, K)
-    label = kernel.argument("label", TAPE)
-    output_y = kernel.argument("output:y", TAPE, K)
-    final_h = kernel.argument("final:h", ROW, H)
-    loss = kernel.summand()
+    U = kernel.argument("U", PER_CALL, 3 * H, D)
+    W = kernel.argument("W", PER_CALL, 3 * H, H)
+    V = kernel.argument("V", PER_CALL, K, H)
+    start_h = kernel.argument("start:h", PER_ROW, H)
+    x = kernel.argument("x", PER_STEP, D)
+    B = kernel.argument("B", PER_CALL, 3 * H)
+    A = kernel.argument("A", PER_CALL, 3 * H)
+    C = kernel.argument("C", PER_CALL, K)
+    label = kernel.argument("label", PER_STEP)
+    output_y = kernel.argument("output:y", PER_STEP, K)
+    final_h = kernel.argument("final:h", PER_ROW, H)
+    loss = kernel.summand("loss")
     U_packed = kernel.packed(3 * H, D)
     W_packed = kernel.packed(3 * H, H)
     V_packed = kernel.packed(K, H)
     h = kernel.state(H)
     x_rows = kernel.buffer(BLOCK, D)
-    t1 = kernel.buffer(BLOCK, 3 * H)
-    t2 = kernel.buffer(ROW, 3 * H)
+    U_x = kernel.buffer(BLOCK, 3 * H)
+    W_h = kernel.buffer(ROW, 3 * H)
     h_next = kernel.buffer(BLOCK, H)
-    t5 = kernel.buffer(BLOCK, K)
+    V_h_next = kernel.buffer(BLOCK, K)
+    t3 = kernel.buffer(POINT, K)
     t6 = kernel.buffer(POINT, K)
-    t9 = kernel.buffer(POINT, K)
-    t12 = kernel.tally(SHARED)
+    loss_sum = kernel.tally(SHARED)
     p = kernel.allocate()
     U_packed.pack(U)
     W_packed.pack(W)
     V_packed.pack(V)
+
+    for group in kernel.groups():
+        for p, j in group.entries(H):
+            h[p, j] = start_h[p, j]
+
+        def forward_sweep(block):
+            for p, j in block.entries(D):
+                x_rows[p, j] = x[p, j]
+            U_packed.multiply(block, U_x, x_rows)
+            for step in block.each_step():
+                W_packed.multiply(step, W_h, h)
+                for p, j in step.entries(H):
+                    r = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
+                    t1 = U_x[p, 2 * H + j] + B[p, 2 * H + j] + r * (W_h[p, 2 * H + j] + A[p, 2 * H + j])
+                    n = tanh(t1)
+                    t2 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                    z = sigmoid(t2)
+                    h_next[p, j] = h_next_ = n + z * (h[p, j] - n)
+                    h[p, j] = h_next_
+            V_packed.multiply(block, V_h_next, h_next)
+            for p in block.points():
+                t4_so_far = kernel.running(p, "max")
+                for j in kernel.along(K):
+                    t3[p, j] = t3_ = V_h_next[p, j] + C[p, j]
+                    t4_so_far.add(t3_, j)
+                t4 = t4_so_far.value
+                t5 = where(absolute(t4) < np.inf, t4, 0.0)
+                t7_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t6[p, j] = t6_ = exp(t3[p, j] - t5)
+                    t7_so_far.add(t6_, j)
+                t7 = t7_so_far.value
+                t8 = log(t7)
+                loss_sum.add(-(t3[p, label[p]] - t5 - t8), p)
+                t9 = 1.0 / t7
+                for j in kernel.along(K):
+                    output_y[p, j] = t6[p, j] * t9
+
+        kernel.sweep(group, forward_sweep, [h])
+        for p, j in group.entries(H):
+            final_h_2 = h[p, j]
+            final_h[p, j] = final_h_2
+
+    p = kernel.call
+    loss[p] = loss_sum[p]
+
+
+def forward_lanes(kernel):
+    D, H, K = kernel.sizes
+    start_h = kernel.argument("start:h", PER_ROW, H)
+    x = kernel.argument("x", PER_STEP, D)
+    U = kernel.argument("U", PER_CALL, 3 * H, D)
+    W = kernel.argument("W", PER_CALL, 3 * H, H)
+    B = kernel.argument("B", PER_CALL, 3 * H)
+    A = kernel.argument("A", PER_CALL, 3 * H)
+    V = kernel.argument("V", PER_CALL, K, H)
+    C = kernel.argument("C", PER_CALL, K)
+    label = kernel.argument("label", PER_STEP)
+    output_y = kernel.argument("output:y", PER_STEP, K)
+    final_h = kernel.argument("final:h", PER_ROW, H)
+    loss = kernel.summand("loss")
+    h = kernel.state(H)
+    x_block = kernel.buffer(BLOCK, D)
+    U_x = kernel.buffer(BLOCK, 3 * H)
+    W_h = kernel.buffer(POINT, 3 * H)
+    h_next = kernel.buffer(BLOCK, H)
+    V_h_next = kernel.buffer(POINT, K)
+    t3 = kernel.buffer(POINT, K)
+    t6 = kernel.buffer(POINT, K)
+    output_y_block = kernel.buffer(BLOCK, K)
+    loss_sum = kernel.tally(SHARED)
+    p = kernel.allocate()
 
     for group in kernel.groups():
         for p in group.points():
@@ -189,72 +277,84 @@ def forward_wide(kernel):
                 h[p, j] = start_h[p, j]
 
         def forward_sweep(block):
+            fetch_block(kernel, block, x_block, x)
             for p in block.points():
-                for j in kernel.along(D):
-                    x_rows[p, j] = x[p, j]
-            U_packed.multiply(block, t1, x_rows)
+                for i in kernel.each(3 * H):
+                    U_x_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(D):
+                        U_x_so_far.add(U[p, i, j] * x_block[p, j], j)
+                    U_x[p, i] = U_x_so_far.value
             for step in block.each_step():
-                W_packed.multiply(step, t2, h)
                 for p in step.points():
+                    for i in kernel.each(3 * H):
+                        W_h_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(H):
+                            W_h_so_far.add(W[p, i, j] * h[p, j], j)
+                        W_h[p, i] = W_h_so_far.value
                     for j in kernel.along(H):
-                        r = sigmoid(t1[p, j] + B[p, j] + (t2[p, j] + A[p, j]))
-                        t3 = t1[p, 2 * H + j] + B[p, 2 * H + j] + r * (t2[p, 2 * H + j] + A[p, 2 * H + j])
-                        n = tanh(t3)
-                        t4 = t1[p, H + j] + B[p, H + j] + (t2[p, H + j] + A[p, H + j])
-                        z = sigmoid(t4)
+                        r = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
+                        t1 = U_x[p, 2 * H + j] + B[p, 2 * H + j] + r * (W_h[p, 2 * H + j] + A[p, 2 * H + j])
+                        n = tanh(t1)
+                        t2 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                        z = sigmoid(t2)
                         h_next[p, j] = h_next_ = n + z * (h[p, j] - n)
                         h[p, j] = h_next_
-            V_packed.multiply(block, t5, h_next)
             for p in block.points():
-                t7_so_far = kernel.running(p, "max")
+                for i in kernel.each(K):
+                    V_h_next_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(H):
+                        V_h_next_so_far.add(V[p, i, j] * h_next[p, j], j)
+                    V_h_next[p, i] = V_h_next_so_far.value
+                t4_so_far = kernel.running(p, "max")
                 for j in kernel.along(K):
-                    t6[p, j] = t6_ = t5[p, j] + C[p, j]
+                    t3[p, j] = t3_ = V_h_next[p, j] + C[p, j]
+                    t4_so_far.add(t3_, j)
+                t4 = t4_so_far.value
+                t5 = where(absolute(t4) < np.inf, t4, 0.0)
+                t7_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t6[p, j] = t6_ = exp(t3[p, j] - t5)
                     t7_so_far.add(t6_, j)
                 t7 = t7_so_far.value
-                t8 = where(absolute(t7) < np.inf, t7, 0.0)
-                t10_so_far = kernel.running(p, "sum")
+                t8 = log(t7)
+                loss_sum.add(-(t3[p, label[p]] - t5 - t8), p)
+                t9 = 1.0 / t7
                 for j in kernel.along(K):
-                    t9[p, j] = t9_ = exp(t6[p, j] - t8)
-                    t10_so_far.add(t9_, j)
-                t10 = t10_so_far.value
-                t11 = log(t10)
-                t12.add(-(t6[p, label[p]] - t8 - t11), p)
-                t13 = 1.0 / t10
-                for j in kernel.along(K):
-                    output_y[p, j] = t9[p, j] * t13
+                    output_y_block[p, j] = t6[p, j] * t9
+            deliver_block(kernel, block, output_y, output_y_block, adding=False)
 
         kernel.sweep(group, forward_sweep, [h])
         for p in group.points():
             for j in kernel.along(H):
-                t14 = h[p, j]
-                final_h[p, j] = t14
+                final_h_2 = h[p, j]
+                final_h[p, j] = final_h_2
 
     p = kernel.call
-    loss[p] = t12[p]
+    loss[p] = loss_sum[p]
 
 
 def gradient_wide(kernel):
     D, H, K = kernel.sizes
     real = kernel.real
-    U = kernel.argument("U", SHARED, 3 * H, D)
-    W = kernel.argument("W", SHARED, 3 * H, H)
-    V = kernel.argument("V", SHARED, K, H)
-    start_h = kernel.argument("start:h", ROW, H)
-    x = kernel.argument("x", TAPE, D)
-    B = kernel.argument("B", SHARED, 3 * H)
-    A = kernel.argument("A", SHARED, 3 * H)
-    C = kernel.argument("C", SHARED, K)
-    label = kernel.argument("label", TAPE)
-    final_h = kernel.argument("final:h", ROW, H)
-    grad_x = kernel.argument("grad:x", TAPE, D)
-    grad_h = kernel.argument("grad:h", ROW, H)
-    loss = kernel.summand()
-    grad_U = kernel.summand(3 * H, D)
-    grad_W = kernel.summand(3 * H, H)
-    grad_B = kernel.summand(3 * H)
-    grad_A = kernel.summand(3 * H)
-    grad_V = kernel.summand(K, H)
-    grad_C = kernel.summand(K)
+    U = kernel.argument("U", PER_CALL, 3 * H, D)
+    W = kernel.argument("W", PER_CALL, 3 * H, H)
+    V = kernel.argument("V", PER_CALL, K, H)
+    start_h = kernel.argument("start:h", PER_ROW, H)
+    x = kernel.argument("x", PER_STEP, D)
+    B = kernel.argument("B", PER_CALL, 3 * H)
+    A = kernel.argument("A", PER_CALL, 3 * H)
+    C = kernel.argument("C", PER_CALL, K)
+    label = kernel.argument("label", PER_STEP)
+    final_h = kernel.argument("final:h", PER_ROW, H)
+    grad_x = kernel.argument("grad:x", PER_STEP, D)
+    grad_h = kernel.argument("grad:h", PER_ROW, H)
+    loss = kernel.summand("loss")
+    grad_U = kernel.summand("grad:U", 3 * H, D)
+    grad_W = kernel.summand("grad:W", 3 * H, H)
+    grad_B = kernel.summand("grad:B", 3 * H)
+    grad_A = kernel.summand("grad:A", 3 * H)
+    grad_V = kernel.summand("grad:V", K, H)
+    grad_C = kernel.summand("grad:C", K)
     U_packed = kernel.packed(3 * H, D)
     W_packed = kernel.packed(3 * H, H)
     V_packed = kernel.packed(K, H)
@@ -264,28 +364,28 @@ def gradient_wide(kernel):
     h = kernel.state(H)
     carry_h = kernel.state(H)
     x_rows = kernel.buffer(BLOCK, D)
-    t1 = kernel.buffer(BLOCK, 3 * H)
-    t2 = kernel.buffer(ROW, 3 * H)
+    U_x = kernel.buffer(BLOCK, 3 * H)
+    W_h = kernel.buffer(ROW, 3 * H)
     r = kernel.buffer(TAPE, H)
     h_n = kernel.buffer(TAPE, H)
     n = kernel.buffer(TAPE, H)
     z = kernel.buffer(TAPE, H)
     h_next = kernel.buffer(TAPE, H)
-    t5 = kernel.buffer(BLOCK, K)
+    V_h_next = kernel.buffer(BLOCK, K)
+    t2 = kernel.buffer(POINT, K)
     t6 = kernel.buffer(POINT, K)
-    t10 = kernel.buffer(POINT, K)
-    t15 = kernel.buffer(BLOCK, K)
-    t16 = kernel.buffer(BLOCK, H)
+    t10 = kernel.buffer(BLOCK, K)
+    t11 = kernel.buffer(BLOCK, H)
     d_x_n = kernel.buffer(BLOCK, H)
     h_was = kernel.buffer(TAPE, H)
     d_x_r = kernel.buffer(BLOCK, H)
     d_x_z = kernel.buffer(BLOCK, H)
-    t17 = kernel.buffer(BLOCK, 3 * H, joined=True)
-    t18 = kernel.buffer(ROW, H)
-    t19 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t12 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t13 = kernel.buffer(ROW, H)
+    t14 = kernel.buffer(BLOCK, 3 * H, joined=True)
     x_rows_2 = kernel.buffer(BLOCK, D)
     d_x = kernel.buffer(BLOCK, D)
-    t13 = kernel.tally(SHARED)
+    loss_sum = kernel.tally(SHARED)
     d_B_sum = kernel.tally(SHARED, 3 * H)
     d_A_sum = kernel.tally(SHARED, 3 * H)
     d_C_sum = kernel.tally(SHARED, K)
@@ -302,24 +402,195 @@ def gradient_wide(kernel):
     W_T_packed.pack(W, transposed=True)
 
     for group in kernel.groups():
+        for p, j in group.entries(H):
+            h[p, j] = start_h[p, j]
+
+        def forward_sweep(block):
+            for p, j in block.entries(D):
+                x_rows[p, j] = x[p, j]
+            U_packed.multiply(block, U_x, x_rows)
+            for step in block.each_step():
+                W_packed.multiply(step, W_h, h)
+                for p, j in step.entries(H):
+                    r[p, j] = r_ = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
+                    h_n[p, j] = h_n_ = W_h[p, 2 * H + j] + A[p, 2 * H + j]
+                    n[p, j] = n_ = tanh(U_x[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
+                    t1 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                    z[p, j] = z_ = sigmoid(t1)
+                    h_next[p, j] = h_next_ = n_ + z_ * (h[p, j] - n_)
+                    h_was[p, j] = h[p, j]
+                    h[p, j] = h_next_
+
+        kernel.sweep(group, forward_sweep, [h], records=True)
+        for p, j in group.entries(H):
+            final_h_2 = h[p, j]
+            final_h[p, j] = final_h_2
+            carry_h[p, j] = 0.0
+
+        def backward_sweep(block):
+            V_packed.multiply(block, V_h_next, h_next)
+            for p in block.points():
+                t3_so_far = kernel.running(p, "max")
+                t4_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t2[p, j] = t2_ = V_h_next[p, j] + C[p, j]
+                    t3_so_far.add(t2_, j)
+                    t4_so_far.add(where(kernel.index(j) == label[p], -1.0, real(0.0)), j)
+                t3 = t3_so_far.value
+                t4 = t4_so_far.value
+                t5 = where(absolute(t3) < np.inf, t3, 0.0)
+                t7_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t6[p, j] = t6_ = exp(t2[p, j] - t5)
+                    t7_so_far.add(t6_, j)
+                t7 = t7_so_far.value
+                t8 = log(t7)
+                loss_sum.add(-(t2[p, label[p]] - t5 - t8), p)
+                t9 = 1.0 / t7
+                for j in kernel.along(K):
+                    y = t6[p, j] * t9
+                    t10[p, j] = where(kernel.index(j) == label[p], -1.0, real(0.0)) - y * t4
+            V_T_packed.multiply(block, t11, t10)
+            with kernel.wanted("grad:V"):
+                d_V_sum.add(block, t10, h_next)
+            add_rows(block, d_C_sum, t10)
+            for step in block.each_step():
+                for p, j in step.entries(H):
+                    d_h_next = carry_h[p, j] + t11[p, j]
+                    d_n = d_h_next - d_h_next * z[p, j]
+                    d_x_n[p, j] = d_x_n_ = rounded(d_n * (1.0 - n[p, j] * n[p, j]))
+                    d_r = d_x_n_ * h_n[p, j]
+                    d_x_r[p, j] = d_x_r_ = rounded(d_r * (r[p, j] * (1.0 - r[p, j])))
+                    d_z = d_h_next * (h_was[p, j] - n[p, j])
+                    d_x_z[p, j] = d_x_z_ = rounded(d_z * (z[p, j] * (1.0 - z[p, j])))
+                    t12[p, j] = d_x_r_
+                    t12[p, H + j] = d_x_z_
+                    t12[p, 2 * H + j] = d_x_n_ * r[p, j]
+                W_T_packed.multiply(step, t13, t12)
+                for p, j in step.entries(H):
+                    d_h_next = carry_h[p, j] + t11[p, j]
+                    d_h_new = d_h_next * z[p, j] + t13[p, j]
+                    carry_h[p, j] = d_h_new
+            for p, j in block.entries(H):
+                t14[p, j] = d_x_r[p, j]
+                t14[p, H + j] = d_x_z[p, j]
+                t14[p, 2 * H + j] = d_x_n[p, j]
+            for p, j in block.entries(D):
+                x_rows_2[p, j] = x[p, j]
+            with kernel.wanted("grad:U"):
+                d_U_sum.add(block, t14, x_rows_2)
+            with kernel.wanted("grad:W"):
+                d_W_sum.add(block, t12, h_was)
+            add_rows(block, d_B_sum, t14)
+            add_rows(block, d_A_sum, t12)
+            with kernel.wanted("grad:x"):
+                U_T_packed.multiply(block, d_x, t14)
+                for p, j in block.entries(D):
+                    grad_x.contribute(d_x[p, j], p, j)
+
+        kernel.sweep(group, backward_sweep, [carry_h], backward=True, recalls=True)
+        with kernel.wanted("grad:h"):
+            for p, j in group.entries(H):
+                final_carry_h = carry_h[p, j]
+                grad_h.contribute(final_carry_h, p, j)
+
+    p = kernel.call
+    loss[p] = loss_sum[p]
+    with kernel.wanted("grad:U"):
+        d_U_sum.copy_to(grad_U)
+    with kernel.wanted("grad:W"):
+        d_W_sum.copy_to(grad_W)
+    for j in kernel.along(3 * H):
+        grad_B[p, j] = d_B_sum[p, j]
+        grad_A[p, j] = d_A_sum[p, j]
+    with kernel.wanted("grad:V"):
+        d_V_sum.copy_to(grad_V)
+    for j in kernel.along(K):
+        grad_C[p, j] = d_C_sum[p, j]
+
+
+def gradient_lanes(kernel):
+    D, H, K = kernel.sizes
+    real = kernel.real
+    start_h = kernel.argument("start:h", PER_ROW, H)
+    x = kernel.argument("x", PER_STEP, D)
+    U = kernel.argument("U", PER_CALL, 3 * H, D)
+    W = kernel.argument("W", PER_CALL, 3 * H, H)
+    B = kernel.argument("B", PER_CALL, 3 * H)
+    A = kernel.argument("A", PER_CALL, 3 * H)
+    V = kernel.argument("V", PER_CALL, K, H)
+    C = kernel.argument("C", PER_CALL, K)
+    label = kernel.argument("label", PER_STEP)
+    final_h = kernel.argument("final:h", PER_ROW, H)
+    grad_x = kernel.argument("grad:x", PER_STEP, D)
+    grad_h = kernel.argument("grad:h", PER_ROW, H)
+    loss = kernel.summand("loss")
+    grad_U = kernel.summand("grad:U", 3 * H, D)
+    grad_W = kernel.summand("grad:W", 3 * H, H)
+    grad_B = kernel.summand("grad:B", 3 * H)
+    grad_A = kernel.summand("grad:A", 3 * H)
+    grad_V = kernel.summand("grad:V", K, H)
+    grad_C = kernel.summand("grad:C", K)
+    h = kernel.state(H)
+    carry_h = kernel.state(H)
+    x_block = kernel.buffer(BLOCK, D)
+    U_x = kernel.buffer(BLOCK, 3 * H)
+    W_h = kernel.buffer(POINT, 3 * H)
+    r = kernel.buffer(TAPE, H)
+    h_n = kernel.buffer(TAPE, H)
+    n = kernel.buffer(TAPE, H)
+    z = kernel.buffer(TAPE, H)
+    h_next = kernel.buffer(TAPE, H)
+    V_h_next = kernel.buffer(POINT, K)
+    t2 = kernel.buffer(POINT, K)
+    t6 = kernel.buffer(POINT, K)
+    t10 = kernel.buffer(POINT, K)
+    t11 = kernel.buffer(BLOCK, H)
+    d_x_n = kernel.buffer(BLOCK, H)
+    h_was = kernel.buffer(TAPE, H)
+    d_x_r = kernel.buffer(BLOCK, H)
+    d_x_z = kernel.buffer(BLOCK, H)
+    t12 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t13 = kernel.buffer(POINT, H)
+    t14 = kernel.buffer(POINT, 3 * H, joined=True)
+    x_block_2 = kernel.buffer(BLOCK, D)
+    d_x = kernel.buffer(POINT, D)
+    grad_x_block = kernel.buffer(BLOCK, D)
+    loss_sum = kernel.tally(SHARED)
+    d_U_sum = kernel.tally(SHARED, 3 * H, D)
+    d_W_sum = kernel.tally(SHARED, 3 * H, H)
+    d_B_sum = kernel.tally(SHARED, 3 * H)
+    d_A_sum = kernel.tally(SHARED, 3 * H)
+    d_V_sum = kernel.tally(SHARED, K, H)
+    d_C_sum = kernel.tally(SHARED, K)
+    p = kernel.allocate()
+
+    for group in kernel.groups():
         for p in group.points():
             for j in kernel.along(H):
                 h[p, j] = start_h[p, j]
 
         def forward_sweep(block):
+            fetch_block(kernel, block, x_block, x)
             for p in block.points():
-                for j in kernel.along(D):
-                    x_rows[p, j] = x[p, j]
-            U_packed.multiply(block, t1, x_rows)
+                for i in kernel.each(3 * H):
+                    U_x_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(D):
+                        U_x_so_far.add(U[p, i, j] * x_block[p, j], j)
+                    U_x[p, i] = U_x_so_far.value
             for step in block.each_step():
-                W_packed.multiply(step, t2, h)
                 for p in step.points():
+                    for i in kernel.each(3 * H):
+                        W_h_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(H):
+                            W_h_so_far.add(W[p, i, j] * h[p, j], j)
+                        W_h[p, i] = W_h_so_far.value
                     for j in kernel.along(H):
-                        r[p, j] = r_ = sigmoid(t1[p, j] + B[p, j] + (t2[p, j] + A[p, j]))
-                        h_n[p, j] = h_n_ = t2[p, 2 * H + j] + A[p, 2 * H + j]
-                        n[p, j] = n_ = tanh(t1[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
-                        t3 = t1[p, H + j] + B[p, H + j] + (t2[p, H + j] + A[p, H + j])
-                        z[p, j] = z_ = sigmoid(t3)
+                        r[p, j] = r_ = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
+                        h_n[p, j] = h_n_ = W_h[p, 2 * H + j] + A[p, 2 * H + j]
+                        n[p, j] = n_ = tanh(U_x[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
+                        t1 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                        z[p, j] = z_ = sigmoid(t1)
                         h_next[p, j] = h_next_ = n_ + z_ * (h[p, j] - n_)
                         h_was[p, j] = h[p, j]
                         h[p, j] = h_next_
@@ -327,96 +598,119 @@ def gradient_wide(kernel):
         kernel.sweep(group, forward_sweep, [h], records=True)
         for p in group.points():
             for j in kernel.along(H):
-                t4 = h[p, j]
-                final_h[p, j] = t4
+                final_h_2 = h[p, j]
+                final_h[p, j] = final_h_2
                 carry_h[p, j] = 0.0
 
         def backward_sweep(block):
-            V_packed.multiply(block, t5, h_next)
+            fetch_block(kernel, block, x_block_2, x)
             for p in block.points():
-                t7_so_far = kernel.running(p, "max")
-                t8_so_far = kernel.running(p, "sum")
+                for i in kernel.each(K):
+                    V_h_next_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(H):
+                        V_h_next_so_far.add(V[p, i, j] * h_next[p, j], j)
+                    V_h_next[p, i] = V_h_next_so_far.value
+                t3_so_far = kernel.running(p, "max")
+                t4_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K):
-                    t6[p, j] = t6_ = t5[p, j] + C[p, j]
+                    t2[p, j] = t2_ = V_h_next[p, j] + C[p, j]
+                    t3_so_far.add(t2_, j)
+                    t4_so_far.add(where(kernel.index(j) == label[p], -1.0, real(0.0)), j)
+                t3 = t3_so_far.value
+                t4 = t4_so_far.value
+                t5 = where(absolute(t3) < np.inf, t3, 0.0)
+                t7_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t6[p, j] = t6_ = exp(t2[p, j] - t5)
                     t7_so_far.add(t6_, j)
-                    t8_so_far.add(where(kernel.index(j) == label[p], -1.0, real(0.0)), j)
                 t7 = t7_so_far.value
-                t8 = t8_so_far.value
-                t9 = where(absolute(t7) < np.inf, t7, 0.0)
-                t11_so_far = kernel.running(p, "sum")
+                t8 = log(t7)
+                loss_sum.add(-(t2[p, label[p]] - t5 - t8), p)
+                t9 = 1.0 / t7
                 for j in kernel.along(K):
-                    t10[p, j] = t10_ = exp(t6[p, j] - t9)
-                    t11_so_far.add(t10_, j)
-                t11 = t11_so_far.value
-                t12 = log(t11)
-                t13.add(-(t6[p, label[p]] - t9 - t12), p)
-                t14 = 1.0 / t11
-                for j in kernel.along(K):
-                    y = t10[p, j] * t14
-                    t15[p, j] = t15_ = where(kernel.index(j) == label[p], -1.0, real(0.0)) - y * t8
-                    d_C_sum.add(t15_, p, j)
-            V_T_packed.multiply(block, t16, t15)
-            d_V_sum.add(block, t15, h_next)
+                    y = t6[p, j] * t9
+                    t10[p, j] = t10_ = where(kernel.index(j) == label[p], -1.0, real(0.0)) - y * t4
+                    d_C_sum.add(t10_, p, j)
+                for i in kernel.along(H):
+                    t11_so_far = kernel.running(p, "sum")
+                    for j in kernel.each(K):
+                        t11_so_far.add(V[p, j, i] * t10[p, j], j)
+                    t11[p, i] = t11_so_far.value
+                for i in kernel.each(K):
+                    for j in kernel.along(H):
+                        d_V_sum.add(t10[p, i] * h_next[p, j], p, i, j)
             for step in block.each_step():
                 for p in step.points():
                     for j in kernel.along(H):
-                        d_h_next = carry_h[p, j] + t16[p, j]
+                        d_h_next = carry_h[p, j] + t11[p, j]
                         d_n = d_h_next - d_h_next * z[p, j]
                         d_x_n[p, j] = d_x_n_ = rounded(d_n * (1.0 - n[p, j] * n[p, j]))
                         d_r = d_x_n_ * h_n[p, j]
                         d_x_r[p, j] = d_x_r_ = rounded(d_r * (r[p, j] * (1.0 - r[p, j])))
                         d_z = d_h_next * (h_was[p, j] - n[p, j])
                         d_x_z[p, j] = d_x_z_ = rounded(d_z * (z[p, j] * (1.0 - z[p, j])))
-                        t17[p, j] = d_x_r_
-                        t17[p, H + j] = d_x_z_
-                        t17[p, 2 * H + j] = d_x_n_ * r[p, j]
-                W_T_packed.multiply(step, t18, t17)
-                for p in step.points():
+                        t12[p, j] = d_x_r_
+                        t12[p, H + j] = d_x_z_
+                        t12[p, 2 * H + j] = d_x_n_ * r[p, j]
+                    for i in kernel.along(H):
+                        t13_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(3 * H):
+                            t13_so_far.add(W[p, j, i] * t12[p, j], j)
+                        t13[p, i] = t13_so_far.value
                     for j in kernel.along(H):
-                        d_h_next = carry_h[p, j] + t16[p, j]
-                        d_h_new = d_h_next * z[p, j] + t18[p, j]
+                        d_h_next = carry_h[p, j] + t11[p, j]
+                        d_h_new = d_h_next * z[p, j] + t13[p, j]
                         carry_h[p, j] = d_h_new
             for p in block.points():
                 for j in kernel.along(H):
-                    t19[p, j] = d_x_r[p, j]
-                    t19[p, H + j] = d_x_z[p, j]
-                    t19[p, 2 * H + j] = d_x_n[p, j]
-                for j in kernel.along(D):
-                    x_rows_2[p, j] = x[p, j]
-            d_U_sum.add(block, t19, x_rows_2)
-            d_W_sum.add(block, t17, h_was)
-            for p in block.points():
+                    t14[p, j] = d_x_r[p, j]
+                    t14[p, H + j] = d_x_z[p, j]
+                    t14[p, 2 * H + j] = d_x_n[p, j]
+                for i in kernel.each(3 * H):
+                    for j in kernel.along(D):
+                        d_U_sum.add(t14[p, i] * x_block_2[p, j], p, i, j)
+                for i in kernel.each(3 * H):
+                    for j in kernel.along(H):
+                        d_W_sum.add(t12[p, i] * h_was[p, j], p, i, j)
                 for j in kernel.along(3 * H):
-                    d_B_sum.add(t19[p, j], p, j)
-                    d_A_sum.add(t17[p, j], p, j)
-            with kernel.wanted("grad:x"):
-                U_T_packed.multiply(block, d_x, t19)
-            for p in block.points():
+                    d_B_sum.add(t14[p, j], p, j)
+                    d_A_sum.add(t12[p, j], p, j)
+                with kernel.wanted("grad:x"):
+                    for i in kernel.along(D):
+                        d_x_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(3 * H):
+                            d_x_so_far.add(U[p, j, i] * t14[p, j], j)
+                        d_x[p, i] = d_x_so_far.value
                 with kernel.wanted("grad:x"):
                     for j in kernel.along(D):
-                        grad_x.add(d_x[p, j], p, j)
+                        grad_x_block[p, j] = d_x[p, j]
+            with kernel.wanted("grad:x"):
+                deliver_block(kernel, block, grad_x, grad_x_block, adding=True)
 
         kernel.sweep(group, backward_sweep, [carry_h], backward=True, recalls=True)
         for p in group.points():
             with kernel.wanted("grad:h"):
                 for j in kernel.along(H):
-                    t20 = carry_h[p, j]
-                    grad_h.add(t20, p, j)
+                    final_carry_h = carry_h[p, j]
+                    grad_h.contribute(final_carry_h, p, j)
 
     p = kernel.call
-    loss[p] = t13[p]
-    for i in kernel.each(3 * H):
-        for j in kernel.along(D):
-            grad_U[p, i, j] = d_U_sum[p, i, j]
-    for i in kernel.each(3 * H):
-        for j in kernel.along(H):
-            grad_W[p, i, j] = d_W_sum[p, i, j]
+    loss[p] = loss_sum[p]
+    with kernel.wanted("grad:U"):
+        for i in kernel.each(3 * H):
+            for j in kernel.along(D):
+                grad_U[p, i, j] = d_U_sum[p, i, j]
+    with kernel.wanted("grad:W"):
+        for i in kernel.each(3 * H):
+            for j in kernel.along(H):
+                grad_W[p, i, j] = d_W_sum[p, i, j]
     for j in kernel.along(3 * H):
         grad_B[p, j] = d_B_sum[p, j]
         grad_A[p, j] = d_A_sum[p, j]
-    for i in kernel.each(K):
-        for j in kernel.along(H):
-            grad_V[p, i, j] = d_V_sum[p, i, j]
+    with kernel.wanted("grad:V"):
+        for i in kernel.each(K):
+            for j in kernel.along(H):
+                grad_V[p, i, j] = d_V_sum[p, i, j]
     for j in kernel.along(K):
         grad_C[p, j] = d_C_sum[p, j]
 
@@ -424,25 +718,25 @@ def gradient_wide(kernel):
 def per_example_wide(kernel):
     D, H, K = kernel.sizes
     real = kernel.real
-    U = kernel.argument("U", SHARED, 3 * H, D)
-    W = kernel.argument("W", SHARED, 3 * H, H)
-    V = kernel.argument("V", SHARED, K, H)
-    start_h = kernel.argument("start:h", ROW, H)
-    x = kernel.argument("x", TAPE, D)
-    B = kernel.argument("B", SHARED, 3 * H)
-    A = kernel.argument("A", SHARED, 3 * H)
-    C = kernel.argument("C", SHARED, K)
-    label = kernel.argument("label", TAPE)
-    final_h = kernel.argument("final:h", ROW, H)
-    grad_V = kernel.argument("grad:V", ROW, K, H)
-    grad_C = kernel.argument("grad:C", ROW, K)
-    grad_x = kernel.argument("grad:x", TAPE, D)
-    grad_U = kernel.argument("grad:U", ROW, 3 * H, D)
-    grad_W = kernel.argument("grad:W", ROW, 3 * H, H)
-    grad_B = kernel.argument("grad:B", ROW, 3 * H)
-    grad_A = kernel.argument("grad:A", ROW, 3 * H)
-    grad_h = kernel.argument("grad:h", ROW, H)
-    loss = kernel.summand()
+    U = kernel.argument("U", PER_CALL, 3 * H, D)
+    W = kernel.argument("W", PER_CALL, 3 * H, H)
+    V = kernel.argument("V", PER_CALL, K, H)
+    start_h = kernel.argument("start:h", PER_ROW, H)
+    x = kernel.argument("x", PER_STEP, D)
+    B = kernel.argument("B", PER_CALL, 3 * H)
+    A = kernel.argument("A", PER_CALL, 3 * H)
+    C = kernel.argument("C", PER_CALL, K)
+    label = kernel.argument("label", PER_STEP)
+    final_h = kernel.argument("final:h", PER_ROW, H)
+    grad_V = kernel.argument("grad:V", PER_ROW, K, H)
+    grad_C = kernel.argument("grad:C", PER_ROW, K)
+    grad_x = kernel.argument("grad:x", PER_STEP, D)
+    grad_U = kernel.argument("grad:U", PER_ROW, 3 * H, D)
+    grad_W = kernel.argument("grad:W", PER_ROW, 3 * H, H)
+    grad_B = kernel.argument("grad:B", PER_ROW, 3 * H)
+    grad_A = kernel.argument("grad:A", PER_ROW, 3 * H)
+    grad_h = kernel.argument("grad:h", PER_ROW, H)
+    loss = kernel.summand("loss")
     U_packed = kernel.packed(3 * H, D)
     W_packed = kernel.packed(3 * H, H)
     V_packed = kernel.packed(K, H)
@@ -452,33 +746,33 @@ def per_example_wide(kernel):
     h = kernel.state(H)
     carry_h = kernel.state(H)
     x_rows = kernel.buffer(BLOCK, D)
-    t1 = kernel.buffer(BLOCK, 3 * H)
-    t2 = kernel.buffer(ROW, 3 * H)
+    U_x = kernel.buffer(BLOCK, 3 * H)
+    W_h = kernel.buffer(ROW, 3 * H)
     r = kernel.buffer(TAPE, H)
     h_n = kernel.buffer(TAPE, H)
     n = kernel.buffer(TAPE, H)
     z = kernel.buffer(TAPE, H)
     h_next = kernel.buffer(BLOCK, H)
-    t4 = kernel.buffer(BLOCK, K)
+    V_h_next = kernel.buffer(BLOCK, K)
+    t2 = kernel.buffer(POINT, K)
     t5 = kernel.buffer(POINT, K)
-    t8 = kernel.buffer(POINT, K)
-    t12 = kernel.buffer(POINT)
-    t13 = kernel.buffer(POINT)
-    t14 = kernel.buffer(TAPE, K)
-    t16 = kernel.buffer(BLOCK, H)
+    t8 = kernel.buffer(POINT)
+    t9 = kernel.buffer(POINT)
+    t10 = kernel.buffer(TAPE, K)
+    t11 = kernel.buffer(BLOCK, H)
     d_x_n = kernel.buffer(BLOCK, H)
     h_was = kernel.buffer(TAPE, H)
     d_x_r = kernel.buffer(BLOCK, H)
     d_x_z = kernel.buffer(BLOCK, H)
-    t17 = kernel.buffer(BLOCK, 3 * H, joined=True)
-    t18 = kernel.buffer(ROW, H)
-    t19 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t12 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t13 = kernel.buffer(ROW, H)
+    t14 = kernel.buffer(BLOCK, 3 * H, joined=True)
     x_rows_2 = kernel.buffer(BLOCK, D)
     d_x = kernel.buffer(BLOCK, D)
     d_C_sum = kernel.tally(ROW, K)
     d_B_sum = kernel.tally(ROW, 3 * H)
     d_A_sum = kernel.tally(ROW, 3 * H)
-    t11 = kernel.tally(SHARED)
+    loss_sum = kernel.tally(SHARED)
     d_V_sum = kernel.outer_tally(ROW, K, H)
     d_U_sum = kernel.outer_tally(ROW, 3 * H, D)
     d_W_sum = kernel.outer_tally(ROW, 3 * H, H)
@@ -494,128 +788,116 @@ def per_example_wide(kernel):
         W_T_packed.pack(W, transposed=True)
 
     for group in kernel.groups():
-        for p in group.points():
-            for j in kernel.along(H):
-                h[p, j] = start_h[p, j]
+        for p, j in group.entries(H):
+            h[p, j] = start_h[p, j]
 
         def forward_sweep(block):
-            for p in block.points():
-                for j in kernel.along(D):
-                    x_rows[p, j] = x[p, j]
-            U_packed.multiply(block, t1, x_rows)
+            for p, j in block.entries(D):
+                x_rows[p, j] = x[p, j]
+            U_packed.multiply(block, U_x, x_rows)
             for step in block.each_step():
-                W_packed.multiply(step, t2, h)
-                for p in step.points():
-                    for j in kernel.along(H):
-                        r[p, j] = r_ = sigmoid(t1[p, j] + B[p, j] + (t2[p, j] + A[p, j]))
-                        h_n[p, j] = h_n_ = t2[p, 2 * H + j] + A[p, 2 * H + j]
-                        n[p, j] = n_ = tanh(t1[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
-                        t3 = t1[p, H + j] + B[p, H + j] + (t2[p, H + j] + A[p, H + j])
-                        z[p, j] = z_ = sigmoid(t3)
-                        h_next[p, j] = h_next_ = n_ + z_ * (h[p, j] - n_)
-                        h_was[p, j] = h[p, j]
-                        h[p, j] = h_next_
-            V_packed.multiply(block, t4, h_next)
+                W_packed.multiply(step, W_h, h)
+                for p, j in step.entries(H):
+                    r[p, j] = r_ = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
+                    h_n[p, j] = h_n_ = W_h[p, 2 * H + j] + A[p, 2 * H + j]
+                    n[p, j] = n_ = tanh(U_x[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
+                    t1 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                    z[p, j] = z_ = sigmoid(t1)
+                    h_next[p, j] = h_next_ = n_ + z_ * (h[p, j] - n_)
+                    h_was[p, j] = h[p, j]
+                    h[p, j] = h_next_
+            V_packed.multiply(block, V_h_next, h_next)
             for p in block.points():
-                t6_so_far = kernel.running(p, "max")
+                t3_so_far = kernel.running(p, "max")
                 for j in kernel.along(K):
-                    t5[p, j] = t5_ = t4[p, j] + C[p, j]
+                    t2[p, j] = t2_ = V_h_next[p, j] + C[p, j]
+                    t3_so_far.add(t2_, j)
+                t3 = t3_so_far.value
+                t4 = where(absolute(t3) < np.inf, t3, 0.0)
+                t6_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t5[p, j] = t5_ = exp(t2[p, j] - t4)
                     t6_so_far.add(t5_, j)
                 t6 = t6_so_far.value
-                t7 = where(absolute(t6) < np.inf, t6, 0.0)
-                t9_so_far = kernel.running(p, "sum")
-                for j in kernel.along(K):
-                    t8[p, j] = t8_ = exp(t5[p, j] - t7)
-                    t9_so_far.add(t8_, j)
-                t9 = t9_so_far.value
-                t10 = log(t9)
-                t11.add(-(t5[p, label[p]] - t7 - t10), p)
+                t7 = log(t6)
+                loss_sum.add(-(t2[p, label[p]] - t4 - t7), p)
                 with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:V", "grad:C", "grad:x", "grad:h"):
-                    t12[p] = 1.0 / t9
+                    t8[p] = 1.0 / t6
                 with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:V", "grad:C", "grad:x", "grad:h"):
-                    t13_so_far = kernel.running(p, "sum")
+                    t9_so_far = kernel.running(p, "sum")
                     for j in kernel.along(K):
-                        t13_so_far.add(where(kernel.index(j) == label[p], -1.0, real(0.0)), j)
-                    t13[p] = t13_so_far.value
+                        t9_so_far.add(where(kernel.index(j) == label[p], -1.0, real(0.0)), j)
+                    t9[p] = t9_so_far.value
                 with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:V", "grad:C", "grad:x", "grad:h"):
                     for j in kernel.along(K):
-                        y = t8[p, j] * t12[p]
-                        t14[p, j] = where(kernel.index(j) == label[p], -1.0, real(0.0)) - y * t13[p]
+                        y = t5[p, j] * t8[p]
+                        t10[p, j] = where(kernel.index(j) == label[p], -1.0, real(0.0)) - y * t9[p]
             with kernel.wanted("grad:V"):
-                d_V_sum.add(block, t14, h_next)
-            for p in block.points():
-                with kernel.wanted("grad:C"):
-                    for j in kernel.along(K):
-                        d_C_sum.add(t14[p, j], p, j)
+                d_V_sum.add(block, t10, h_next)
+            with kernel.wanted("grad:C"):
+                for p, j in block.entries(K):
+                    d_C_sum.add(t10[p, j], p, j)
 
         kernel.sweep(group, forward_sweep, [h], records=True)
         for p in group.points():
             for j in kernel.along(H):
-                t15 = h[p, j]
-                final_h[p, j] = t15
+                final_h_2 = h[p, j]
+                final_h[p, j] = final_h_2
             with kernel.wanted("grad:V"):
                 for i in kernel.each(K):
                     for j in kernel.along(H):
                         d_V = d_V_sum[p, i, j]
-                        grad_V.add(d_V, p, i, j)
+                        grad_V.contribute(d_V, p, i, j)
             with kernel.wanted("grad:C"):
                 for j in kernel.along(K):
                     d_C = d_C_sum[p, j]
-                    grad_C.add(d_C, p, j)
+                    grad_C.contribute(d_C, p, j)
             with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:x", "grad:h"):
                 for j in kernel.along(H):
                     carry_h[p, j] = 0.0
 
         def backward_sweep(block):
             with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:x", "grad:h"):
-                V_T_packed.multiply(block, t16, t14)
+                V_T_packed.multiply(block, t11, t10)
             for step in block.each_step():
-                for p in step.points():
-                    with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:x", "grad:h"):
-                        for j in kernel.along(H):
-                            d_h_next = carry_h[p, j] + t16[p, j]
-                            d_n = d_h_next - d_h_next * z[p, j]
-                            d_x_n[p, j] = d_x_n_ = rounded(d_n * (1.0 - n[p, j] * n[p, j]))
-                            d_r = d_x_n_ * h_n[p, j]
-                            d_x_r[p, j] = d_x_r_ = rounded(d_r * (r[p, j] * (1.0 - r[p, j])))
-                            d_z = d_h_next * (h_was[p, j] - n[p, j])
-                            d_x_z[p, j] = d_x_z_ = rounded(d_z * (z[p, j] * (1.0 - z[p, j])))
-                            t17[p, j] = d_x_r_
-                            t17[p, H + j] = d_x_z_
-                            t17[p, 2 * H + j] = d_x_n_ * r[p, j]
                 with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:x", "grad:h"):
-                    W_T_packed.multiply(step, t18, t17)
-                for p in step.points():
-                    with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:x", "grad:h"):
-                        for j in kernel.along(H):
-                            d_h_next = carry_h[p, j] + t16[p, j]
-                            d_h_new = d_h_next * z[p, j] + t18[p, j]
-                            carry_h[p, j] = d_h_new
-            for p in block.points():
-                with kernel.wanted("grad:U", "grad:B", "grad:x"):
-                    for j in kernel.along(H):
-                        t19[p, j] = d_x_r[p, j]
-                        t19[p, H + j] = d_x_z[p, j]
-                        t19[p, 2 * H + j] = d_x_n[p, j]
-                for j in kernel.along(D):
-                    x_rows_2[p, j] = x[p, j]
+                    for p, j in step.entries(H):
+                        d_h_next = carry_h[p, j] + t11[p, j]
+                        d_n = d_h_next - d_h_next * z[p, j]
+                        d_x_n[p, j] = d_x_n_ = rounded(d_n * (1.0 - n[p, j] * n[p, j]))
+                        d_r = d_x_n_ * h_n[p, j]
+                        d_x_r[p, j] = d_x_r_ = rounded(d_r * (r[p, j] * (1.0 - r[p, j])))
+                        d_z = d_h_next * (h_was[p, j] - n[p, j])
+                        d_x_z[p, j] = d_x_z_ = rounded(d_z * (z[p, j] * (1.0 - z[p, j])))
+                        t12[p, j] = d_x_r_
+                        t12[p, H + j] = d_x_z_
+                        t12[p, 2 * H + j] = d_x_n_ * r[p, j]
+                    W_T_packed.multiply(step, t13, t12)
+                    for p, j in step.entries(H):
+                        d_h_next = carry_h[p, j] + t11[p, j]
+                        d_h_new = d_h_next * z[p, j] + t13[p, j]
+                        carry_h[p, j] = d_h_new
+            with kernel.wanted("grad:U", "grad:B", "grad:x"):
+                for p, j in block.entries(H):
+                    t14[p, j] = d_x_r[p, j]
+                    t14[p, H + j] = d_x_z[p, j]
+                    t14[p, 2 * H + j] = d_x_n[p, j]
+            for p, j in block.entries(D):
+                x_rows_2[p, j] = x[p, j]
             with kernel.wanted("grad:U"):
-                d_U_sum.add(block, t19, x_rows_2)
+                d_U_sum.add(block, t14, x_rows_2)
             with kernel.wanted("grad:W"):
-                d_W_sum.add(block, t17, h_was)
-            for p in block.points():
-                with kernel.wanted("grad:B"):
-                    for j in kernel.along(3 * H):
-                        d_B_sum.add(t19[p, j], p, j)
-                with kernel.wanted("grad:A"):
-                    for j in kernel.along(3 * H):
-                        d_A_sum.add(t17[p, j], p, j)
+                d_W_sum.add(block, t12, h_was)
+            with kernel.wanted("grad:B"):
+                for p, j in block.entries(3 * H):
+                    d_B_sum.add(t14[p, j], p, j)
+            with kernel.wanted("grad:A"):
+                for p, j in block.entries(3 * H):
+                    d_A_sum.add(t12[p, j], p, j)
             with kernel.wanted("grad:x"):
-                U_T_packed.multiply(block, d_x, t19)
-            for p in block.points():
-                with kernel.wanted("grad:x"):
-                    for j in kernel.along(D):
-                        grad_x.add(d_x[p, j], p, j)
+                U_T_packed.multiply(block, d_x, t14)
+                for p, j in block.entries(D):
+                    grad_x.contribute(d_x[p, j], p, j)
 
         kernel.sweep(group, backward_sweep, [carry_h], backward=True, recalls=True)
         for p in group.points():
@@ -623,53 +905,291 @@ def per_example_wide(kernel):
                 for i in kernel.each(3 * H):
                     for j in kernel.along(D):
                         d_U = d_U_sum[p, i, j]
-                        grad_U.add(d_U, p, i, j)
+                        grad_U.contribute(d_U, p, i, j)
             with kernel.wanted("grad:W"):
                 for i in kernel.each(3 * H):
                     for j in kernel.along(H):
                         d_W = d_W_sum[p, i, j]
-                        grad_W.add(d_W, p, i, j)
+                        grad_W.contribute(d_W, p, i, j)
             with kernel.wanted("grad:B"):
                 for j in kernel.along(3 * H):
                     d_B = d_B_sum[p, j]
-                    grad_B.add(d_B, p, j)
+                    grad_B.contribute(d_B, p, j)
             with kernel.wanted("grad:A"):
                 for j in kernel.along(3 * H):
                     d_A = d_A_sum[p, j]
-                    grad_A.add(d_A, p, j)
+                    grad_A.contribute(d_A, p, j)
             with kernel.wanted("grad:h"):
                 for j in kernel.along(H):
-                    t20 = carry_h[p, j]
-                    grad_h.add(t20, p, j)
+                    final_carry_h = carry_h[p, j]
+                    grad_h.contribute(final_carry_h, p, j)
 
     p = kernel.call
-    loss[p] = t11[p]
+    loss[p] = loss_sum[p]
+
+
+def per_example_lanes(kernel):
+    D, H, K = kernel.sizes
+    real = kernel.real
+    start_h = kernel.argument("start:h", PER_ROW, H)
+    x = kernel.argument("x", PER_STEP, D)
+    U = kernel.argument("U", PER_CALL, 3 * H, D)
+    label = kernel.argument("label", PER_STEP)
+    W = kernel.argument("W", PER_CALL, 3 * H, H)
+    B = kernel.argument("B", PER_CALL, 3 * H)
+    A = kernel.argument("A", PER_CALL, 3 * H)
+    V = kernel.argument("V", PER_CALL, K, H)
+    C = kernel.argument("C", PER_CALL, K)
+    final_h = kernel.argument("final:h", PER_ROW, H)
+    grad_V = kernel.argument("grad:V", PER_ROW, K, H)
+    grad_C = kernel.argument("grad:C", PER_ROW, K)
+    grad_x = kernel.argument("grad:x", PER_STEP, D)
+    grad_U = kernel.argument("grad:U", PER_ROW, 3 * H, D)
+    grad_W = kernel.argument("grad:W", PER_ROW, 3 * H, H)
+    grad_B = kernel.argument("grad:B", PER_ROW, 3 * H)
+    grad_A = kernel.argument("grad:A", PER_ROW, 3 * H)
+    grad_h = kernel.argument("grad:h", PER_ROW, H)
+    loss = kernel.summand("loss")
+    h = kernel.state(H)
+    carry_h = kernel.state(H)
+    x_block = kernel.buffer(BLOCK, D)
+    U_x = kernel.buffer(BLOCK, 3 * H)
+    W_h = kernel.buffer(POINT, 3 * H)
+    r = kernel.buffer(TAPE, H)
+    h_n = kernel.buffer(TAPE, H)
+    n = kernel.buffer(TAPE, H)
+    z = kernel.buffer(TAPE, H)
+    h_next = kernel.buffer(BLOCK, H)
+    V_h_next = kernel.buffer(POINT, K)
+    t3 = kernel.buffer(POINT, K)
+    t6 = kernel.buffer(POINT, K)
+    t9 = kernel.buffer(POINT)
+    t1 = kernel.buffer(BLOCK)
+    t10 = kernel.buffer(TAPE, K)
+    t11 = kernel.buffer(BLOCK, H)
+    d_x_n = kernel.buffer(BLOCK, H)
+    h_was = kernel.buffer(TAPE, H)
+    d_x_r = kernel.buffer(BLOCK, H)
+    d_x_z = kernel.buffer(BLOCK, H)
+    t12 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t13 = kernel.buffer(POINT, H)
+    t14 = kernel.buffer(POINT, 3 * H, joined=True)
+    x_block_2 = kernel.buffer(BLOCK, D)
+    d_x = kernel.buffer(POINT, D)
+    grad_x_block = kernel.buffer(BLOCK, D)
+    d_V_sum = kernel.tally(ROW, K, H)
+    d_C_sum = kernel.tally(ROW, K)
+    d_U_sum = kernel.tally(ROW, 3 * H, D)
+    d_W_sum = kernel.tally(ROW, 3 * H, H)
+    d_B_sum = kernel.tally(ROW, 3 * H)
+    d_A_sum = kernel.tally(ROW, 3 * H)
+    loss_sum = kernel.tally(SHARED)
+    p = kernel.allocate()
+
+    for group in kernel.groups():
+        for p in group.points():
+            for j in kernel.along(H):
+                h[p, j] = start_h[p, j]
+
+        def forward_sweep(block):
+            fetch_block(kernel, block, x_block, x)
+            for p in block.points():
+                for i in kernel.each(3 * H):
+                    U_x_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(D):
+                        U_x_so_far.add(U[p, i, j] * x_block[p, j], j)
+                    U_x[p, i] = U_x_so_far.value
+                with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:V", "grad:C", "grad:x", "grad:h"):
+                    t1_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(K):
+                        t1_so_far.add(where(kernel.index(j) == label[p], -1.0, real(0.0)), j)
+                    t1[p] = t1_so_far.value
+            for step in block.each_step():
+                for p in step.points():
+                    for i in kernel.each(3 * H):
+                        W_h_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(H):
+                            W_h_so_far.add(W[p, i, j] * h[p, j], j)
+                        W_h[p, i] = W_h_so_far.value
+                    for j in kernel.along(H):
+                        r[p, j] = r_ = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
+                        h_n[p, j] = h_n_ = W_h[p, 2 * H + j] + A[p, 2 * H + j]
+                        n[p, j] = n_ = tanh(U_x[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
+                        t2 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                        z[p, j] = z_ = sigmoid(t2)
+                        h_next[p, j] = h_next_ = n_ + z_ * (h[p, j] - n_)
+                        h_was[p, j] = h[p, j]
+                        h[p, j] = h_next_
+            for p in block.points():
+                for i in kernel.each(K):
+                    V_h_next_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(H):
+                        V_h_next_so_far.add(V[p, i, j] * h_next[p, j], j)
+                    V_h_next[p, i] = V_h_next_so_far.value
+                t4_so_far = kernel.running(p, "max")
+                for j in kernel.along(K):
+                    t3[p, j] = t3_ = V_h_next[p, j] + C[p, j]
+                    t4_so_far.add(t3_, j)
+                t4 = t4_so_far.value
+                t5 = where(absolute(t4) < np.inf, t4, 0.0)
+                t7_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t6[p, j] = t6_ = exp(t3[p, j] - t5)
+                    t7_so_far.add(t6_, j)
+                t7 = t7_so_far.value
+                t8 = log(t7)
+                loss_sum.add(-(t3[p, label[p]] - t5 - t8), p)
+                with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:V", "grad:C", "grad:x", "grad:h"):
+                    t9[p] = 1.0 / t7
+                with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:V", "grad:C", "grad:x", "grad:h"):
+                    for j in kernel.along(K):
+                        y = t6[p, j] * t9[p]
+                        t10[p, j] = where(kernel.index(j) == label[p], -1.0, real(0.0)) - y * t1[p]
+                with kernel.wanted("grad:V"):
+                    for i in kernel.each(K):
+                        for j in kernel.along(H):
+                            d_V_sum.add(t10[p, i] * h_next[p, j], p, i, j)
+                with kernel.wanted("grad:C"):
+                    for j in kernel.along(K):
+                        d_C_sum.add(t10[p, j], p, j)
+
+        kernel.sweep(group, forward_sweep, [h], records=True)
+        for p in group.points():
+            for j in kernel.along(H):
+                final_h_2 = h[p, j]
+                final_h[p, j] = final_h_2
+            with kernel.wanted("grad:V"):
+                for i in kernel.each(K):
+                    for j in kernel.along(H):
+                        d_V = d_V_sum[p, i, j]
+                        grad_V.contribute(d_V, p, i, j)
+            with kernel.wanted("grad:C"):
+                for j in kernel.along(K):
+                    d_C = d_C_sum[p, j]
+                    grad_C.contribute(d_C, p, j)
+            with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:x", "grad:h"):
+                for j in kernel.along(H):
+                    carry_h[p, j] = 0.0
+
+        def backward_sweep(block):
+            fetch_block(kernel, block, x_block_2, x)
+            for p in block.points():
+                with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:x", "grad:h"):
+                    for i in kernel.along(H):
+                        t11_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(K):
+                            t11_so_far.add(V[p, j, i] * t10[p, j], j)
+                        t11[p, i] = t11_so_far.value
+            for step in block.each_step():
+                for p in step.points():
+                    with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:x", "grad:h"):
+                        for j in kernel.along(H):
+                            d_h_next = carry_h[p, j] + t11[p, j]
+                            d_n = d_h_next - d_h_next * z[p, j]
+                            d_x_n[p, j] = d_x_n_ = rounded(d_n * (1.0 - n[p, j] * n[p, j]))
+                            d_r = d_x_n_ * h_n[p, j]
+                            d_x_r[p, j] = d_x_r_ = rounded(d_r * (r[p, j] * (1.0 - r[p, j])))
+                            d_z = d_h_next * (h_was[p, j] - n[p, j])
+                            d_x_z[p, j] = d_x_z_ = rounded(d_z * (z[p, j] * (1.0 - z[p, j])))
+                            t12[p, j] = d_x_r_
+                            t12[p, H + j] = d_x_z_
+                            t12[p, 2 * H + j] = d_x_n_ * r[p, j]
+                    with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:x", "grad:h"):
+                        for i in kernel.along(H):
+                            t13_so_far = kernel.running(p, "sum")
+                            for j in kernel.each(3 * H):
+                                t13_so_far.add(W[p, j, i] * t12[p, j], j)
+                            t13[p, i] = t13_so_far.value
+                    with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:A", "grad:x", "grad:h"):
+                        for j in kernel.along(H):
+                            d_h_next = carry_h[p, j] + t11[p, j]
+                            d_h_new = d_h_next * z[p, j] + t13[p, j]
+                            carry_h[p, j] = d_h_new
+            for p in block.points():
+                with kernel.wanted("grad:U", "grad:B", "grad:x"):
+                    for j in kernel.along(H):
+                        t14[p, j] = d_x_r[p, j]
+                        t14[p, H + j] = d_x_z[p, j]
+                        t14[p, 2 * H + j] = d_x_n[p, j]
+                with kernel.wanted("grad:U"):
+                    for i in kernel.each(3 * H):
+                        for j in kernel.along(D):
+                            d_U_sum.add(t14[p, i] * x_block_2[p, j], p, i, j)
+                with kernel.wanted("grad:W"):
+                    for i in kernel.each(3 * H):
+                        for j in kernel.along(H):
+                            d_W_sum.add(t12[p, i] * h_was[p, j], p, i, j)
+                with kernel.wanted("grad:B"):
+                    for j in kernel.along(3 * H):
+                        d_B_sum.add(t14[p, j], p, j)
+                with kernel.wanted("grad:A"):
+                    for j in kernel.along(3 * H):
+                        d_A_sum.add(t12[p, j], p, j)
+                with kernel.wanted("grad:x"):
+                    for i in kernel.along(D):
+                        d_x_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(3 * H):
+                            d_x_so_far.add(U[p, j, i] * t14[p, j], j)
+                        d_x[p, i] = d_x_so_far.value
+                with kernel.wanted("grad:x"):
+                    for j in kernel.along(D):
+                        grad_x_block[p, j] = d_x[p, j]
+            with kernel.wanted("grad:x"):
+                deliver_block(kernel, block, grad_x, grad_x_block, adding=True)
+
+        kernel.sweep(group, backward_sweep, [carry_h], backward=True, recalls=True)
+        for p in group.points():
+            with kernel.wanted("grad:U"):
+                for i in kernel.each(3 * H):
+                    for j in kernel.along(D):
+                        d_U = d_U_sum[p, i, j]
+                        grad_U.contribute(d_U, p, i, j)
+            with kernel.wanted("grad:W"):
+                for i in kernel.each(3 * H):
+                    for j in kernel.along(H):
+                        d_W = d_W_sum[p, i, j]
+                        grad_W.contribute(d_W, p, i, j)
+            with kernel.wanted("grad:B"):
+                for j in kernel.along(3 * H):
+                    d_B = d_B_sum[p, j]
+                    grad_B.contribute(d_B, p, j)
+            with kernel.wanted("grad:A"):
+                for j in kernel.along(3 * H):
+                    d_A = d_A_sum[p, j]
+                    grad_A.contribute(d_A, p, j)
+            with kernel.wanted("grad:h"):
+                for j in kernel.along(H):
+                    final_carry_h = carry_h[p, j]
+                    grad_h.contribute(final_carry_h, p, j)
+
+    p = kernel.call
+    loss[p] = loss_sum[p]
 
 
 def curvature_wide(kernel):
     D, H, K = kernel.sizes
     real = kernel.real
-    U = kernel.argument("U", SHARED, 3 * H, D)
-    W = kernel.argument("W", SHARED, 3 * H, H)
-    V = kernel.argument("V", SHARED, K, H)
-    along_V = kernel.argument("direction:V", SHARED, K, H)
-    along_U = kernel.argument("direction:U", SHARED, 3 * H, D)
-    along_W = kernel.argument("direction:W", SHARED, 3 * H, H)
-    start_h = kernel.argument("start:h", ROW, H)
-    x = kernel.argument("x", TAPE, D)
-    B = kernel.argument("B", SHARED, 3 * H)
-    A = kernel.argument("A", SHARED, 3 * H)
-    along_B = kernel.argument("direction:B", SHARED, 3 * H)
-    along_A = kernel.argument("direction:A", SHARED, 3 * H)
-    C = kernel.argument("C", SHARED, K)
-    label = kernel.argument("label", TAPE)
-    along_C = kernel.argument("direction:C", SHARED, K)
-    curvature_U = kernel.summand(3 * H, D)
-    curvature_W = kernel.summand(3 * H, H)
-    curvature_B = kernel.summand(3 * H)
-    curvature_A = kernel.summand(3 * H)
-    curvature_V = kernel.summand(K, H)
-    curvature_C = kernel.summand(K)
+    U = kernel.argument("U", PER_CALL, 3 * H, D)
+    W = kernel.argument("W", PER_CALL, 3 * H, H)
+    V = kernel.argument("V", PER_CALL, K, H)
+    along_V = kernel.argument("direction:V", PER_CALL, K, H)
+    along_U = kernel.argument("direction:U", PER_CALL, 3 * H, D)
+    along_W = kernel.argument("direction:W", PER_CALL, 3 * H, H)
+    start_h = kernel.argument("start:h", PER_ROW, H)
+    x = kernel.argument("x", PER_STEP, D)
+    B = kernel.argument("B", PER_CALL, 3 * H)
+    A = kernel.argument("A", PER_CALL, 3 * H)
+    along_B = kernel.argument("direction:B", PER_CALL, 3 * H)
+    along_A = kernel.argument("direction:A", PER_CALL, 3 * H)
+    C = kernel.argument("C", PER_CALL, K)
+    label = kernel.argument("label", PER_STEP)
+    along_C = kernel.argument("direction:C", PER_CALL, K)
+    curvature_U = kernel.summand("curvature:U", 3 * H, D)
+    curvature_W = kernel.summand("curvature:W", 3 * H, H)
+    curvature_B = kernel.summand("curvature:B", 3 * H)
+    curvature_A = kernel.summand("curvature:A", 3 * H)
+    curvature_V = kernel.summand("curvature:V", K, H)
+    curvature_C = kernel.summand("curvature:C", K)
     U_packed = kernel.packed(3 * H, D)
     W_packed = kernel.packed(3 * H, H)
     along_U_packed = kernel.packed(3 * H, D)
@@ -685,8 +1205,8 @@ def curvature_wide(kernel):
     carry_h = kernel.state(H)
     along_carry_h = kernel.state(H)
     x_rows = kernel.buffer(BLOCK, D)
-    t1 = kernel.buffer(BLOCK, 3 * H)
-    t2 = kernel.buffer(ROW, 3 * H)
+    U_x = kernel.buffer(BLOCK, 3 * H)
+    W_h = kernel.buffer(ROW, 3 * H)
     r = kernel.buffer(TAPE, H)
     h_n = kernel.buffer(TAPE, H)
     n = kernel.buffer(TAPE, H)
@@ -694,41 +1214,41 @@ def curvature_wide(kernel):
     h_next = kernel.buffer(TAPE, H)
     x_rows_2 = kernel.buffer(BLOCK, D)
     h_was = kernel.buffer(TAPE, H)
-    t4 = kernel.buffer(BLOCK, 3 * H)
-    t5 = kernel.buffer(BLOCK, 3 * H)
-    t6 = kernel.buffer(ROW, 3 * H)
+    along_U_x = kernel.buffer(BLOCK, 3 * H)
+    along_W_h = kernel.buffer(BLOCK, 3 * H)
+    W_along_h = kernel.buffer(ROW, 3 * H)
     along_r = kernel.buffer(TAPE, H)
     along_h_n = kernel.buffer(TAPE, H)
     along_n = kernel.buffer(TAPE, H)
     along_z = kernel.buffer(TAPE, H)
     along_h_next = kernel.buffer(TAPE, H)
-    t11 = kernel.buffer(BLOCK, K)
-    t12 = kernel.buffer(POINT, K)
-    t16 = kernel.buffer(BLOCK, K)
-    t18 = kernel.buffer(BLOCK)
-    t14 = kernel.buffer(BLOCK)
-    t19 = kernel.buffer(BLOCK, K)
-    t20 = kernel.buffer(BLOCK, H)
+    V_h_next = kernel.buffer(BLOCK, K)
+    t6 = kernel.buffer(POINT, K)
+    t10 = kernel.buffer(BLOCK, K)
+    t12 = kernel.buffer(BLOCK)
+    t8 = kernel.buffer(BLOCK)
+    t13 = kernel.buffer(BLOCK, K)
+    t14 = kernel.buffer(BLOCK, H)
     d_n = kernel.buffer(BLOCK, H)
     d_x_n = kernel.buffer(BLOCK, H)
     d_z = kernel.buffer(BLOCK, H)
-    t21 = kernel.buffer(BLOCK, 3 * H, joined=True)
-    t22 = kernel.buffer(ROW, H)
-    t24 = kernel.buffer(BLOCK, K)
-    t25 = kernel.buffer(BLOCK, K)
-    t27 = kernel.buffer(BLOCK, K)
-    t23 = kernel.buffer(BLOCK, H)
-    t28 = kernel.buffer(BLOCK, H)
+    t15 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t16 = kernel.buffer(ROW, H)
+    along_V_h_next = kernel.buffer(BLOCK, K)
+    V_along_h_next = kernel.buffer(BLOCK, K)
+    t20 = kernel.buffer(BLOCK, K)
+    t17 = kernel.buffer(BLOCK, H)
+    t21 = kernel.buffer(BLOCK, H)
     carry_h_was = kernel.buffer(BLOCK, H)
-    t32 = kernel.buffer(ROW, H)
+    t25 = kernel.buffer(ROW, H)
     along_d_x_n = kernel.buffer(BLOCK, H)
     along_h_was = kernel.buffer(TAPE, H)
     along_d_x_r = kernel.buffer(BLOCK, H)
     along_d_x_z = kernel.buffer(BLOCK, H)
-    t36 = kernel.buffer(BLOCK, 3 * H, joined=True)
-    t31 = kernel.buffer(BLOCK, H)
-    t37 = kernel.buffer(ROW, H)
-    t38 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t29 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t24 = kernel.buffer(BLOCK, H)
+    t30 = kernel.buffer(ROW, H)
+    t31 = kernel.buffer(BLOCK, 3 * H, joined=True)
     x_rows_3 = kernel.buffer(BLOCK, D)
     along_d_W_sum = kernel.tally(SHARED, 3 * H, H)
     along_d_B_sum = kernel.tally(SHARED, 3 * H)
@@ -749,47 +1269,290 @@ def curvature_wide(kernel):
     W_T_packed.pack(W, transposed=True)
 
     for group in kernel.groups():
+        for p, j in group.entries(H):
+            h[p, j] = start_h[p, j]
+            along_h[p, j] = 0.0
+
+        def forward_sweep(block):
+            for p, j in block.entries(D):
+                x_rows[p, j] = x[p, j]
+            U_packed.multiply(block, U_x, x_rows)
+            for step in block.each_step():
+                W_packed.multiply(step, W_h, h)
+                for p, j in step.entries(H):
+                    r[p, j] = r_ = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
+                    h_n[p, j] = h_n_ = W_h[p, 2 * H + j] + A[p, 2 * H + j]
+                    n[p, j] = n_ = tanh(U_x[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
+                    t1 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                    z[p, j] = z_ = sigmoid(t1)
+                    h_next[p, j] = h_next_ = n_ + z_ * (h[p, j] - n_)
+                    h_was[p, j] = h[p, j]
+                    h[p, j] = h_next_
+            for p, j in block.entries(D):
+                x_rows_2[p, j] = x[p, j]
+            along_U_packed.multiply(block, along_U_x, x_rows_2)
+            along_W_packed.multiply(block, along_W_h, h_was)
+            for step in block.each_step():
+                W_packed.multiply(step, W_along_h, along_h)
+                for p, j in step.entries(H):
+                    t2 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
+                    along_r[p, j] = along_r_ = rounded(t2 * (r[p, j] * (1.0 - r[p, j])))
+                    along_h_n[p, j] = along_h_n_ = along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
+                    t3 = along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + (along_r_ * h_n[p, j] + along_h_n_ * r[p, j])
+                    along_n[p, j] = along_n_ = rounded(t3 * (1.0 - n[p, j] * n[p, j]))
+                    t4 = along_W_h[p, H + j] + W_along_h[p, H + j] + along_A[p, H + j]
+                    along_z[p, j] = along_z_ = rounded((along_U_x[p, H + j] + along_B[p, H + j] + t4) * (z[p, j] * (1.0 - z[p, j])))
+                    t5 = along_z_ * (h_was[p, j] - n[p, j]) + (along_h[p, j] - along_n_) * z[p, j]
+                    along_h_next[p, j] = along_h_next_ = along_n_ + t5
+                    along_h_was[p, j] = along_h[p, j]
+                    along_h[p, j] = along_h_next_
+
+        kernel.sweep(group, forward_sweep, [h, along_h], records=True)
+        for p, j in group.entries(H):
+            along_carry_h[p, j] = 0.0
+            carry_h[p, j] = 0.0
+
+        def backward_sweep(block):
+            V_packed.multiply(block, V_h_next, h_next)
+            for p in block.points():
+                t7_so_far = kernel.running(p, "max")
+                t8_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t6[p, j] = t6_ = V_h_next[p, j] + C[p, j]
+                    t7_so_far.add(t6_, j)
+                    t8_so_far.add(where(kernel.index(j) == label[p], -1.0, real(0.0)), j)
+                t7 = t7_so_far.value
+                t8[p] = t8_so_far.value
+                t9 = where(absolute(t7) < np.inf, t7, 0.0)
+                t11_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t10[p, j] = t10_ = exp(t6[p, j] - t9)
+                    t11_so_far.add(t10_, j)
+                t11 = t11_so_far.value
+                t12[p] = 1.0 / t11
+                for j in kernel.along(K):
+                    y = t10[p, j] * t12[p]
+                    t13[p, j] = where(kernel.index(j) == label[p], -1.0, real(0.0)) - y * t8[p]
+            V_T_packed.multiply(block, t14, t13)
+            for step in block.each_step():
+                for p, j in step.entries(H):
+                    carry_h_was[p, j] = carry_h[p, j]
+                    d_h_next = carry_h[p, j] + t14[p, j]
+                    d_n[p, j] = d_n_ = d_h_next - d_h_next * z[p, j]
+                    d_x_n[p, j] = d_x_n_ = rounded(d_n_ * (1.0 - n[p, j] * n[p, j]))
+                    d_z[p, j] = d_z_ = rounded(d_h_next * (h_was[p, j] - n[p, j]))
+                    d_r = d_x_n_ * h_n[p, j]
+                    t15[p, j] = d_r * (r[p, j] * (1.0 - r[p, j]))
+                    t15[p, H + j] = d_z_ * (z[p, j] * (1.0 - z[p, j]))
+                    t15[p, 2 * H + j] = d_x_n_ * r[p, j]
+                W_T_packed.multiply(step, t16, t15)
+                for p, j in step.entries(H):
+                    d_h_next = carry_h[p, j] + t14[p, j]
+                    d_h_new = d_h_next * z[p, j] + t16[p, j]
+                    carry_h[p, j] = d_h_new
+            along_V_T_packed.multiply(block, t17, t13)
+            along_V_packed.multiply(block, along_V_h_next, h_next)
+            V_packed.multiply(block, V_along_h_next, along_h_next)
+            for p in block.points():
+                t19_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    y = t10[p, j] * t12[p]
+                    t18 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                    t19_so_far.add(y * t18, j)
+                t19 = t19_so_far.value
+                for j in kernel.along(K):
+                    y = t10[p, j] * t12[p]
+                    t18 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                    along_y = y * (t18 - t19)
+                    t20[p, j] = -(along_y * t8[p])
+            V_T_packed.multiply(block, t21, t20)
+            for p in block.points():
+                for i in kernel.each(K):
+                    for j in kernel.along(H):
+                        t22 = rounded(t20[p, i] * h_next[p, j])
+                        t23 = rounded(t13[p, i] * along_h_next[p, j])
+                        along_d_V_sum.add(t22 + t23, p, i, j)
+            add_rows(block, along_d_C_sum, t20)
+            along_W_T_packed.multiply(block, t24, t15)
+            for step in block.each_step():
+                for p, j in step.entries(H):
+                    along_d_h_next = along_carry_h[p, j] + (t17[p, j] + t21[p, j])
+                    d_h_next_2 = carry_h_was[p, j] + t14[p, j]
+                    t25[p, j] = t25_ = along_d_h_next * z[p, j] + along_z[p, j] * d_h_next_2
+                    along_d_n = along_d_h_next - t25_
+                    along_d_x_n[p, j] = along_d_x_n_ = along_d_n * (1.0 - n[p, j] * n[p, j]) + -(along_n[p, j] * (2.0 * n[p, j])) * d_n[p, j]
+                    along_d_r = along_d_x_n_ * h_n[p, j] + along_h_n[p, j] * d_x_n[p, j]
+                    t26 = 1.0 - r[p, j]
+                    d_r = d_x_n[p, j] * h_n[p, j]
+                    along_d_x_r[p, j] = along_d_x_r_ = along_d_r * (r[p, j] * t26) + (along_r[p, j] * t26 + -along_r[p, j] * r[p, j]) * d_r
+                    along_d_z = along_d_h_next * (h_was[p, j] - n[p, j]) + (along_h_was[p, j] - along_n[p, j]) * d_h_next_2
+                    t27 = 1.0 - z[p, j]
+                    t28 = (along_z[p, j] * t27 + -along_z[p, j] * z[p, j]) * d_z[p, j]
+                    along_d_x_z[p, j] = along_d_x_z_ = along_d_z * (z[p, j] * t27) + t28
+                    t29[p, j] = along_d_x_r_
+                    t29[p, H + j] = along_d_x_z_
+                    t29[p, 2 * H + j] = along_d_x_n_ * r[p, j] + along_r[p, j] * d_x_n[p, j]
+                W_T_packed.multiply(step, t30, t29)
+                for p, j in step.entries(H):
+                    along_d_h_new = t25[p, j] + (t24[p, j] + t30[p, j])
+                    along_carry_h[p, j] = along_d_h_new
+            for p, j in block.entries(H):
+                t31[p, j] = along_d_x_r[p, j]
+                t31[p, H + j] = along_d_x_z[p, j]
+                t31[p, 2 * H + j] = along_d_x_n[p, j]
+            for p, j in block.entries(D):
+                x_rows_3[p, j] = x[p, j]
+            along_d_U_sum.add(block, t31, x_rows_3)
+            for p in block.points():
+                for i in kernel.each(3 * H):
+                    for j in kernel.along(H):
+                        t32 = rounded(t29[p, i] * h_was[p, j])
+                        t33 = rounded(t15[p, i] * along_h_was[p, j])
+                        along_d_W_sum.add(t32 + t33, p, i, j)
+            add_rows(block, along_d_B_sum, t31)
+            add_rows(block, along_d_A_sum, t29)
+
+        kernel.sweep(group, backward_sweep, [carry_h, along_carry_h], backward=True, recalls=True)
+
+    p = kernel.call
+    along_d_U_sum.copy_to(curvature_U)
+    for i in kernel.each(3 * H):
+        for j in kernel.along(H):
+            curvature_W[p, i, j] = along_d_W_sum[p, i, j]
+    for j in kernel.along(3 * H):
+        curvature_B[p, j] = along_d_B_sum[p, j]
+        curvature_A[p, j] = along_d_A_sum[p, j]
+    for i in kernel.each(K):
+        for j in kernel.along(H):
+            curvature_V[p, i, j] = along_d_V_sum[p, i, j]
+    for j in kernel.along(K):
+        curvature_C[p, j] = along_d_C_sum[p, j]
+
+
+def curvature_lanes(kernel):
+    D, H, K = kernel.sizes
+    real = kernel.real
+    start_h = kernel.argument("start:h", PER_ROW, H)
+    x = kernel.argument("x", PER_STEP, D)
+    U = kernel.argument("U", PER_CALL, 3 * H, D)
+    along_U = kernel.argument("direction:U", PER_CALL, 3 * H, D)
+    W = kernel.argument("W", PER_CALL, 3 * H, H)
+    along_W = kernel.argument("direction:W", PER_CALL, 3 * H, H)
+    B = kernel.argument("B", PER_CALL, 3 * H)
+    A = kernel.argument("A", PER_CALL, 3 * H)
+    along_B = kernel.argument("direction:B", PER_CALL, 3 * H)
+    along_A = kernel.argument("direction:A", PER_CALL, 3 * H)
+    V = kernel.argument("V", PER_CALL, K, H)
+    along_V = kernel.argument("direction:V", PER_CALL, K, H)
+    C = kernel.argument("C", PER_CALL, K)
+    label = kernel.argument("label", PER_STEP)
+    along_C = kernel.argument("direction:C", PER_CALL, K)
+    curvature_U = kernel.summand("curvature:U", 3 * H, D)
+    curvature_W = kernel.summand("curvature:W", 3 * H, H)
+    curvature_B = kernel.summand("curvature:B", 3 * H)
+    curvature_A = kernel.summand("curvature:A", 3 * H)
+    curvature_V = kernel.summand("curvature:V", K, H)
+    curvature_C = kernel.summand("curvature:C", K)
+    h = kernel.state(H)
+    along_h = kernel.state(H)
+    along_carry_h = kernel.state(H)
+    carry_h = kernel.state(H)
+    x_block = kernel.buffer(BLOCK, D)
+    U_x = kernel.buffer(BLOCK, 3 * H)
+    W_h = kernel.buffer(POINT, 3 * H)
+    r = kernel.buffer(TAPE, H)
+    h_n = kernel.buffer(TAPE, H)
+    n = kernel.buffer(TAPE, H)
+    z = kernel.buffer(TAPE, H)
+    along_U_x = kernel.buffer(BLOCK, 3 * H)
+    along_W_h = kernel.buffer(POINT, 3 * H)
+    W_along_h = kernel.buffer(POINT, 3 * H)
+    along_r = kernel.buffer(TAPE, H)
+    along_h_n = kernel.buffer(TAPE, H)
+    along_n = kernel.buffer(TAPE, H)
+    along_z = kernel.buffer(TAPE, H)
+    h_next = kernel.buffer(TAPE, H)
+    along_h_next = kernel.buffer(TAPE, H)
+    V_h_next = kernel.buffer(POINT, K)
+    t6 = kernel.buffer(POINT, K)
+    t10 = kernel.buffer(POINT, K)
+    along_V_h_next = kernel.buffer(POINT, K)
+    V_along_h_next = kernel.buffer(POINT, K)
+    t13 = kernel.buffer(POINT, K)
+    t18 = kernel.buffer(POINT, K)
+    t16 = kernel.buffer(BLOCK, H)
+    t19 = kernel.buffer(BLOCK, H)
+    t17 = kernel.buffer(BLOCK, H)
+    t22 = kernel.buffer(POINT, H)
+    along_d_x_n = kernel.buffer(BLOCK, H)
+    h_was = kernel.buffer(TAPE, H)
+    along_h_was = kernel.buffer(TAPE, H)
+    along_d_x_r = kernel.buffer(BLOCK, H)
+    along_d_x_z = kernel.buffer(BLOCK, H)
+    t30 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t29 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t31 = kernel.buffer(POINT, H)
+    t32 = kernel.buffer(POINT, H)
+    t33 = kernel.buffer(POINT, H)
+    t34 = kernel.buffer(POINT, 3 * H, joined=True)
+    x_block_2 = kernel.buffer(BLOCK, D)
+    along_d_U_sum = kernel.tally(SHARED, 3 * H, D)
+    along_d_W_sum = kernel.tally(SHARED, 3 * H, H)
+    along_d_B_sum = kernel.tally(SHARED, 3 * H)
+    along_d_A_sum = kernel.tally(SHARED, 3 * H)
+    along_d_V_sum = kernel.tally(SHARED, K, H)
+    along_d_C_sum = kernel.tally(SHARED, K)
+    p = kernel.allocate()
+
+    for group in kernel.groups():
         for p in group.points():
             for j in kernel.along(H):
                 h[p, j] = start_h[p, j]
                 along_h[p, j] = 0.0
 
         def forward_sweep(block):
+            fetch_block(kernel, block, x_block, x)
             for p in block.points():
-                for j in kernel.along(D):
-                    x_rows[p, j] = x[p, j]
-            U_packed.multiply(block, t1, x_rows)
+                for i in kernel.each(3 * H):
+                    U_x_so_far = kernel.running(p, "sum")
+                    along_U_x_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(D):
+                        U_x_so_far.add(U[p, i, j] * x_block[p, j], j)
+                        along_U_x_so_far.add(along_U[p, i, j] * x_block[p, j], j)
+                    U_x[p, i] = U_x_so_far.value
+                    along_U_x[p, i] = along_U_x_so_far.value
             for step in block.each_step():
-                W_packed.multiply(step, t2, h)
                 for p in step.points():
+                    for i in kernel.each(3 * H):
+                        W_h_so_far = kernel.running(p, "sum")
+                        along_W_h_so_far = kernel.running(p, "sum")
+                        W_along_h_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(H):
+                            W_h_so_far.add(W[p, i, j] * h[p, j], j)
+                            along_W_h_so_far.add(along_W[p, i, j] * h[p, j], j)
+                            W_along_h_so_far.add(W[p, i, j] * along_h[p, j], j)
+                        W_h[p, i] = W_h_so_far.value
+                        along_W_h[p, i] = along_W_h_so_far.value
+                        W_along_h[p, i] = W_along_h_so_far.value
                     for j in kernel.along(H):
-                        r[p, j] = r_ = sigmoid(t1[p, j] + B[p, j] + (t2[p, j] + A[p, j]))
-                        h_n[p, j] = h_n_ = t2[p, 2 * H + j] + A[p, 2 * H + j]
-                        n[p, j] = n_ = tanh(t1[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
-                        t3 = t1[p, H + j] + B[p, H + j] + (t2[p, H + j] + A[p, H + j])
-                        z[p, j] = z_ = sigmoid(t3)
-                        h_next[p, j] = h_next_ = n_ + z_ * (h[p, j] - n_)
+                        r[p, j] = r_ = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
+                        h_n[p, j] = h_n_ = W_h[p, 2 * H + j] + A[p, 2 * H + j]
+                        n[p, j] = n_ = tanh(U_x[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
+                        t1 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                        z[p, j] = z_ = sigmoid(t1)
+                        t2 = h[p, j] - n_
+                        h_next[p, j] = h_next_ = n_ + z_ * t2
+                        t3 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
+                        along_r[p, j] = along_r_ = rounded(t3 * (r_ * (1.0 - r_)))
+                        along_h_n[p, j] = along_h_n_ = along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
+                        t4 = along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + (along_r_ * h_n_ + along_h_n_ * r_)
+                        along_n[p, j] = along_n_ = rounded(t4 * (1.0 - n_ * n_))
+                        t5 = along_W_h[p, H + j] + W_along_h[p, H + j] + along_A[p, H + j]
+                        along_z[p, j] = along_z_ = rounded((along_U_x[p, H + j] + along_B[p, H + j] + t5) * (z_ * (1.0 - z_)))
+                        along_h_next[p, j] = along_h_next_ = along_n_ + (along_z_ * t2 + (along_h[p, j] - along_n_) * z_)
                         h_was[p, j] = h[p, j]
-                        h[p, j] = h_next_
-            for p in block.points():
-                for j in kernel.along(D):
-                    x_rows_2[p, j] = x[p, j]
-            along_U_packed.multiply(block, t4, x_rows_2)
-            along_W_packed.multiply(block, t5, h_was)
-            for step in block.each_step():
-                W_packed.multiply(step, t6, along_h)
-                for p in step.points():
-                    for j in kernel.along(H):
-                        t7 = t4[p, j] + along_B[p, j] + (t5[p, j] + t6[p, j] + along_A[p, j])
-                        along_r[p, j] = along_r_ = rounded(t7 * (r[p, j] * (1.0 - r[p, j])))
-                        along_h_n[p, j] = along_h_n_ = t5[p, 2 * H + j] + t6[p, 2 * H + j] + along_A[p, 2 * H + j]
-                        t8 = t4[p, 2 * H + j] + along_B[p, 2 * H + j] + (along_r_ * h_n[p, j] + along_h_n_ * r[p, j])
-                        along_n[p, j] = along_n_ = rounded(t8 * (1.0 - n[p, j] * n[p, j]))
-                        t9 = t4[p, H + j] + along_B[p, H + j] + (t5[p, H + j] + t6[p, H + j] + along_A[p, H + j])
-                        along_z[p, j] = along_z_ = rounded(t9 * (z[p, j] * (1.0 - z[p, j])))
-                        t10 = along_z_ * (h_was[p, j] - n[p, j]) + (along_h[p, j] - along_n_) * z[p, j]
-                        along_h_next[p, j] = along_h_next_ = along_n_ + t10
                         along_h_was[p, j] = along_h[p, j]
+                        h[p, j] = h_next_
                         along_h[p, j] = along_h_next_
 
         kernel.sweep(group, forward_sweep, [h, along_h], records=True)
@@ -799,110 +1562,128 @@ def curvature_wide(kernel):
                 carry_h[p, j] = 0.0
 
         def backward_sweep(block):
-            V_packed.multiply(block, t11, h_next)
-            for p in block.points():
-                t13_so_far = kernel.running(p, "max")
-                t14_so_far = kernel.running(p, "sum")
-                for j in kernel.along(K):
-                    t12[p, j] = t12_ = t11[p, j] + C[p, j]
-                    t13_so_far.add(t12_, j)
-                    t14_so_far.add(where(kernel.index(j) == label[p], -1.0, real(0.0)), j)
-                t13 = t13_so_far.value
-                t14[p] = t14_so_far.value
-                t15 = where(absolute(t13) < np.inf, t13, 0.0)
-                t17_so_far = kernel.running(p, "sum")
-                for j in kernel.along(K):
-                    t16[p, j] = t16_ = exp(t12[p, j] - t15)
-                    t17_so_far.add(t16_, j)
-                t17 = t17_so_far.value
-                t18[p] = 1.0 / t17
-                for j in kernel.along(K):
-                    y = t16[p, j] * t18[p]
-                    t19[p, j] = where(kernel.index(j) == label[p], -1.0, real(0.0)) - y * t14[p]
-            V_T_packed.multiply(block, t20, t19)
-            for step in block.each_step():
-                for p in step.points():
-                    for j in kernel.along(H):
-                        carry_h_was[p, j] = carry_h[p, j]
-                        d_h_next = carry_h[p, j] + t20[p, j]
-                        d_n[p, j] = d_n_ = d_h_next - d_h_next * z[p, j]
-                        d_x_n[p, j] = d_x_n_ = rounded(d_n_ * (1.0 - n[p, j] * n[p, j]))
-                        d_z[p, j] = d_z_ = rounded(d_h_next * (h_was[p, j] - n[p, j]))
-                        d_r = d_x_n_ * h_n[p, j]
-                        t21[p, j] = d_r * (r[p, j] * (1.0 - r[p, j]))
-                        t21[p, H + j] = d_z_ * (z[p, j] * (1.0 - z[p, j]))
-                        t21[p, 2 * H + j] = d_x_n_ * r[p, j]
-                W_T_packed.multiply(step, t22, t21)
-                for p in step.points():
-                    for j in kernel.along(H):
-                        d_h_next = carry_h[p, j] + t20[p, j]
-                        d_h_new = d_h_next * z[p, j] + t22[p, j]
-                        carry_h[p, j] = d_h_new
-            along_V_T_packed.multiply(block, t23, t19)
-            along_V_packed.multiply(block, t24, h_next)
-            V_packed.multiply(block, t25, along_h_next)
-            for p in block.points():
-                t26_so_far = kernel.running(p, "sum")
-                for j in kernel.along(K):
-                    y = t16[p, j] * t18[p]
-                    t26_so_far.add(y * (t24[p, j] + t25[p, j] + along_C[p, j]), j)
-                t26 = t26_so_far.value
-                for j in kernel.along(K):
-                    y = t16[p, j] * t18[p]
-                    along_y = y * (t24[p, j] + t25[p, j] + along_C[p, j] - t26)
-                    t27[p, j] = t27_ = rounded(-(along_y * t14[p]))
-                    along_d_C_sum.add(t27_, p, j)
-            V_T_packed.multiply(block, t28, t27)
+            fetch_block(kernel, block, x_block_2, x)
             for p in block.points():
                 for i in kernel.each(K):
+                    V_h_next_so_far = kernel.running(p, "sum")
+                    along_V_h_next_so_far = kernel.running(p, "sum")
+                    V_along_h_next_so_far = kernel.running(p, "sum")
                     for j in kernel.along(H):
-                        t29 = rounded(t27[p, i] * h_next[p, j])
-                        t30 = rounded(t19[p, i] * along_h_next[p, j])
-                        along_d_V_sum.add(t29 + t30, p, i, j)
-            along_W_T_packed.multiply(block, t31, t21)
+                        V_h_next_so_far.add(V[p, i, j] * h_next[p, j], j)
+                        along_V_h_next_so_far.add(along_V[p, i, j] * h_next[p, j], j)
+                        V_along_h_next_so_far.add(V[p, i, j] * along_h_next[p, j], j)
+                    V_h_next[p, i] = V_h_next_so_far.value
+                    along_V_h_next[p, i] = along_V_h_next_so_far.value
+                    V_along_h_next[p, i] = V_along_h_next_so_far.value
+                t7_so_far = kernel.running(p, "max")
+                t8_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t6[p, j] = t6_ = V_h_next[p, j] + C[p, j]
+                    t7_so_far.add(t6_, j)
+                    t8_so_far.add(where(kernel.index(j) == label[p], -1.0, real(0.0)), j)
+                t7 = t7_so_far.value
+                t8 = t8_so_far.value
+                t9 = where(absolute(t7) < np.inf, t7, 0.0)
+                t11_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t10[p, j] = t10_ = exp(t6[p, j] - t9)
+                    t11_so_far.add(t10_, j)
+                t11 = t11_so_far.value
+                t12 = 1.0 / t11
+                t15_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    y = rounded(t10[p, j] * t12)
+                    t13[p, j] = where(kernel.index(j) == label[p], -1.0, real(0.0)) - y * t8
+                    t14 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                    t15_so_far.add(y * t14, j)
+                t15 = t15_so_far.value
+                for i in kernel.along(H):
+                    t16_so_far = kernel.running(p, "sum")
+                    t17_so_far = kernel.running(p, "sum")
+                    for j in kernel.each(K):
+                        t16_so_far.add(along_V[p, j, i] * t13[p, j], j)
+                        t17_so_far.add(V[p, j, i] * t13[p, j], j)
+                    t16[p, i] = t16_so_far.value
+                    t17[p, i] = t17_so_far.value
+                for j in kernel.along(K):
+                    y = t10[p, j] * t12
+                    t14 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                    along_y = y * (t14 - t15)
+                    t18[p, j] = t18_ = rounded(-(along_y * t8))
+                    along_d_C_sum.add(t18_, p, j)
+                for i in kernel.along(H):
+                    t19_so_far = kernel.running(p, "sum")
+                    for j in kernel.each(K):
+                        t19_so_far.add(V[p, j, i] * t18[p, j], j)
+                    t19[p, i] = t19_so_far.value
+                for i in kernel.each(K):
+                    for j in kernel.along(H):
+                        t20 = rounded(t18[p, i] * h_next[p, j])
+                        t21 = rounded(t13[p, i] * along_h_next[p, j])
+                        along_d_V_sum.add(t20 + t21, p, i, j)
             for step in block.each_step():
                 for p in step.points():
                     for j in kernel.along(H):
-                        along_d_h_next = along_carry_h[p, j] + (t23[p, j] + t28[p, j])
-                        d_h_next_2 = carry_h_was[p, j] + t20[p, j]
-                        t32[p, j] = t32_ = along_d_h_next * z[p, j] + along_z[p, j] * d_h_next_2
-                        along_d_n = along_d_h_next - t32_
-                        along_d_x_n[p, j] = along_d_x_n_ = along_d_n * (1.0 - n[p, j] * n[p, j]) + -(along_n[p, j] * (2.0 * n[p, j])) * d_n[p, j]
-                        along_d_r = along_d_x_n_ * h_n[p, j] + along_h_n[p, j] * d_x_n[p, j]
-                        t33 = 1.0 - r[p, j]
-                        d_r = d_x_n[p, j] * h_n[p, j]
-                        along_d_x_r[p, j] = along_d_x_r_ = along_d_r * (r[p, j] * t33) + (along_r[p, j] * t33 + -along_r[p, j] * r[p, j]) * d_r
-                        along_d_z = along_d_h_next * (h_was[p, j] - n[p, j]) + (along_h_was[p, j] - along_n[p, j]) * d_h_next_2
-                        t34 = 1.0 - z[p, j]
-                        t35 = (along_z[p, j] * t34 + -along_z[p, j] * z[p, j]) * d_z[p, j]
-                        along_d_x_z[p, j] = along_d_x_z_ = along_d_z * (z[p, j] * t34) + t35
-                        t36[p, j] = along_d_x_r_
-                        t36[p, H + j] = along_d_x_z_
-                        t36[p, 2 * H + j] = along_d_x_n_ * r[p, j] + along_r[p, j] * d_x_n[p, j]
-                W_T_packed.multiply(step, t37, t36)
-                for p in step.points():
+                        along_d_h_next = along_carry_h[p, j] + (t16[p, j] + t19[p, j])
+                        d_h_next = carry_h[p, j] + t17[p, j]
+                        t22[p, j] = t22_ = along_d_h_next * z[p, j] + along_z[p, j] * d_h_next
+                        d_n = d_h_next - d_h_next * z[p, j]
+                        along_d_n = along_d_h_next - t22_
+                        t23 = 1.0 - n[p, j] * n[p, j]
+                        along_d_x_n[p, j] = along_d_x_n_ = along_d_n * t23 + -(along_n[p, j] * (2.0 * n[p, j])) * d_n
+                        d_x_n = rounded(d_n * t23)
+                        along_d_r = along_d_x_n_ * h_n[p, j] + along_h_n[p, j] * d_x_n
+                        t24 = 1.0 - r[p, j]
+                        t25 = rounded(r[p, j] * t24)
+                        d_r = rounded(d_x_n * h_n[p, j])
+                        along_d_x_r[p, j] = along_d_x_r_ = along_d_r * t25 + (along_r[p, j] * t24 + -along_r[p, j] * r[p, j]) * d_r
+                        t26 = h_was[p, j] - n[p, j]
+                        d_z = rounded(d_h_next * t26)
+                        along_d_z = along_d_h_next * t26 + (along_h_was[p, j] - along_n[p, j]) * d_h_next
+                        t27 = 1.0 - z[p, j]
+                        t28 = rounded(z[p, j] * t27)
+                        along_d_x_z[p, j] = along_d_x_z_ = along_d_z * t28 + (along_z[p, j] * t27 + -along_z[p, j] * z[p, j]) * d_z
+                        t29[p, j] = along_d_x_r_
+                        t29[p, H + j] = along_d_x_z_
+                        t29[p, 2 * H + j] = along_d_x_n_ * r[p, j] + along_r[p, j] * d_x_n
+                        t30[p, j] = d_r * t25
+                        t30[p, H + j] = d_z * t28
+                        t30[p, 2 * H + j] = d_x_n * r[p, j]
+                    for i in kernel.along(H):
+                        t31_so_far = kernel.running(p, "sum")
+                        t32_so_far = kernel.running(p, "sum")
+                        t33_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(3 * H):
+                            t31_so_far.add(along_W[p, j, i] * t30[p, j], j)
+                            t32_so_far.add(W[p, j, i] * t29[p, j], j)
+                            t33_so_far.add(W[p, j, i] * t30[p, j], j)
+                        t31[p, i] = t31_so_far.value
+                        t32[p, i] = t32_so_far.value
+                        t33[p, i] = t33_so_far.value
                     for j in kernel.along(H):
-                        along_d_h_new = t32[p, j] + (t31[p, j] + t37[p, j])
+                        along_d_h_new = t22[p, j] + (t31[p, j] + t32[p, j])
+                        d_h_next = carry_h[p, j] + t17[p, j]
+                        d_h_new = d_h_next * z[p, j] + t33[p, j]
                         along_carry_h[p, j] = along_d_h_new
+                        carry_h[p, j] = d_h_new
             for p in block.points():
                 for j in kernel.along(H):
-                    t38[p, j] = along_d_x_r[p, j]
-                    t38[p, H + j] = along_d_x_z[p, j]
-                    t38[p, 2 * H + j] = along_d_x_n[p, j]
-                for j in kernel.along(D):
-                    x_rows_3[p, j] = x[p, j]
-            along_d_U_sum.add(block, t38, x_rows_3)
-            for p in block.points():
+                    t34[p, j] = along_d_x_r[p, j]
+                    t34[p, H + j] = along_d_x_z[p, j]
+                    t34[p, 2 * H + j] = along_d_x_n[p, j]
+                for i in kernel.each(3 * H):
+                    for j in kernel.along(D):
+                        along_d_U_sum.add(t34[p, i] * x_block_2[p, j], p, i, j)
                 for i in kernel.each(3 * H):
                     for j in kernel.along(H):
-                        t39 = rounded(t36[p, i] * h_was[p, j])
-                        t40 = rounded(t21[p, i] * along_h_was[p, j])
-                        along_d_W_sum.add(t39 + t40, p, i, j)
+                        t35 = rounded(t29[p, i] * h_was[p, j])
+                        t36 = rounded(t30[p, i] * along_h_was[p, j])
+                        along_d_W_sum.add(t35 + t36, p, i, j)
                 for j in kernel.along(3 * H):
-                    along_d_B_sum.add(t38[p, j], p, j)
-                    along_d_A_sum.add(t36[p, j], p, j)
+                    along_d_B_sum.add(t34[p, j], p, j)
+                    along_d_A_sum.add(t29[p, j], p, j)
 
-        kernel.sweep(group, backward_sweep, [carry_h, along_carry_h], backward=True, recalls=True)
+        kernel.sweep(group, backward_sweep, [along_carry_h, carry_h], backward=True, recalls=True)
 
     p = kernel.call
     for i in kernel.each(3 * H):
@@ -924,25 +1705,25 @@ def curvature_wide(kernel):
 def pullback_wide(kernel):
     D, H, K = kernel.sizes
     real = kernel.real
-    U = kernel.argument("U", SHARED, 3 * H, D)
-    W = kernel.argument("W", SHARED, 3 * H, H)
-    V = kernel.argument("V", SHARED, K, H)
-    d_loss = kernel.argument("weight:loss", SHARED)
-    start_h = kernel.argument("start:h", ROW, H)
-    x = kernel.argument("x", TAPE, D)
-    B = kernel.argument("B", SHARED, 3 * H)
-    A = kernel.argument("A", SHARED, 3 * H)
-    d_y = kernel.argument("cotangent:y", TAPE, K)
-    label = kernel.argument("label", TAPE)
-    C = kernel.argument("C", SHARED, K)
-    grad_x = kernel.argument("grad:x", TAPE, D)
-    grad_h = kernel.argument("grad:h", ROW, H)
-    grad_U = kernel.summand(3 * H, D)
-    grad_W = kernel.summand(3 * H, H)
-    grad_B = kernel.summand(3 * H)
-    grad_A = kernel.summand(3 * H)
-    grad_V = kernel.summand(K, H)
-    grad_C = kernel.summand(K)
+    U = kernel.argument("U", PER_CALL, 3 * H, D)
+    W = kernel.argument("W", PER_CALL, 3 * H, H)
+    V = kernel.argument("V", PER_CALL, K, H)
+    d_loss = kernel.argument("weight:loss", PER_CALL)
+    start_h = kernel.argument("start:h", PER_ROW, H)
+    x = kernel.argument("x", PER_STEP, D)
+    B = kernel.argument("B", PER_CALL, 3 * H)
+    A = kernel.argument("A", PER_CALL, 3 * H)
+    d_y = kernel.argument("cotangent:y", PER_STEP, K)
+    label = kernel.argument("label", PER_STEP)
+    C = kernel.argument("C", PER_CALL, K)
+    grad_x = kernel.argument("grad:x", PER_STEP, D)
+    grad_h = kernel.argument("grad:h", PER_ROW, H)
+    grad_U = kernel.summand("grad:U", 3 * H, D)
+    grad_W = kernel.summand("grad:W", 3 * H, H)
+    grad_B = kernel.summand("grad:B", 3 * H)
+    grad_A = kernel.summand("grad:A", 3 * H)
+    grad_V = kernel.summand("grad:V", K, H)
+    grad_C = kernel.summand("grad:C", K)
     U_packed = kernel.packed(3 * H, D)
     W_packed = kernel.packed(3 * H, H)
     V_packed = kernel.packed(K, H)
@@ -952,30 +1733,30 @@ def pullback_wide(kernel):
     h = kernel.state(H)
     carry_h = kernel.state(H)
     x_rows = kernel.buffer(BLOCK, D)
-    t1 = kernel.buffer(BLOCK, 3 * H)
-    t2 = kernel.buffer(ROW, 3 * H)
+    U_x = kernel.buffer(BLOCK, 3 * H)
+    W_h = kernel.buffer(ROW, 3 * H)
     r = kernel.buffer(TAPE, H)
     h_n = kernel.buffer(TAPE, H)
     n = kernel.buffer(TAPE, H)
     z = kernel.buffer(TAPE, H)
     h_next = kernel.buffer(TAPE, H)
-    t5 = kernel.buffer(SHARED)
-    t11 = kernel.buffer(BLOCK, K)
-    t12 = kernel.buffer(POINT, K)
+    negative_d_loss = kernel.buffer(SHARED)
+    V_h_next = kernel.buffer(BLOCK, K)
+    t8 = kernel.buffer(POINT, K)
+    t11 = kernel.buffer(POINT, K)
+    t5 = kernel.buffer(BLOCK)
+    t6 = kernel.buffer(BLOCK)
+    t7 = kernel.buffer(BLOCK)
     t15 = kernel.buffer(POINT, K)
-    t8 = kernel.buffer(BLOCK)
-    t9 = kernel.buffer(BLOCK)
-    t10 = kernel.buffer(BLOCK)
-    t19 = kernel.buffer(POINT, K)
-    t22 = kernel.buffer(BLOCK, K)
-    t23 = kernel.buffer(BLOCK, H)
+    t18 = kernel.buffer(BLOCK, K)
+    t19 = kernel.buffer(BLOCK, H)
     d_x_n = kernel.buffer(BLOCK, H)
     h_was = kernel.buffer(TAPE, H)
     d_x_r = kernel.buffer(BLOCK, H)
     d_x_z = kernel.buffer(BLOCK, H)
-    t24 = kernel.buffer(BLOCK, 3 * H, joined=True)
-    t25 = kernel.buffer(ROW, H)
-    t26 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t20 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t21 = kernel.buffer(ROW, H)
+    t22 = kernel.buffer(BLOCK, 3 * H, joined=True)
     x_rows_2 = kernel.buffer(BLOCK, D)
     d_x = kernel.buffer(BLOCK, D)
     d_B_sum = kernel.tally(SHARED, 3 * H)
@@ -988,11 +1769,193 @@ def pullback_wide(kernel):
     U_packed.pack(U)
     W_packed.pack(W)
     V_packed.pack(V)
-    t5[p] = -d_loss[p]
+    negative_d_loss[p] = -d_loss[p]
     V_T_packed.pack(V, transposed=True)
     with kernel.wanted("grad:x"):
         U_T_packed.pack(U, transposed=True)
     W_T_packed.pack(W, transposed=True)
+
+    for group in kernel.groups():
+        for p, j in group.entries(H):
+            h[p, j] = start_h[p, j]
+
+        def forward_sweep(block):
+            for p, j in block.entries(D):
+                x_rows[p, j] = x[p, j]
+            U_packed.multiply(block, U_x, x_rows)
+            for step in block.each_step():
+                W_packed.multiply(step, W_h, h)
+                for p, j in step.entries(H):
+                    r[p, j] = r_ = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
+                    h_n[p, j] = h_n_ = W_h[p, 2 * H + j] + A[p, 2 * H + j]
+                    n[p, j] = n_ = tanh(U_x[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
+                    t1 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                    z[p, j] = z_ = sigmoid(t1)
+                    h_next[p, j] = h_next_ = n_ + z_ * (h[p, j] - n_)
+                    h_was[p, j] = h[p, j]
+                    h[p, j] = h_next_
+
+        kernel.sweep(group, forward_sweep, [h], records=True)
+        for p, j in group.entries(H):
+            carry_h[p, j] = 0.0
+
+        def backward_sweep(block):
+            for p in block.points():
+                t2_so_far = kernel.running(p, "sum")
+                t4_so_far = kernel.running(p, "sum")
+                t5_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t2_so_far.add(absolute(d_y[p, j]), j)
+                    t3 = where(kernel.index(j) == label[p], negative_d_loss[p], 0.0)
+                    t4_so_far.add(absolute(t3), j)
+                    t5_so_far.add(t3, j)
+                t2 = t2_so_far.value
+                t4 = t4_so_far.value
+                t5[p] = t5_so_far.value
+                t6[p] = where(t2 == 0.0, 1.0, real(0.0))
+                t7[p] = where(t4 == 0.0, 1.0, real(0.0))
+            V_packed.multiply(block, V_h_next, h_next)
+            for p in block.points():
+                t9_so_far = kernel.running(p, "max")
+                for j in kernel.along(K):
+                    t8[p, j] = t8_ = V_h_next[p, j] + C[p, j]
+                    t9_so_far.add(t8_, j)
+                t9 = t9_so_far.value
+                t10 = where(absolute(t9) < np.inf, t9, 0.0)
+                t12_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    t11[p, j] = t11_ = exp(t8[p, j] - t10)
+                    t12_so_far.add(t11_, j)
+                t12 = t12_so_far.value
+                t13 = 1.0 / t12
+                t14_so_far = kernel.running(p, "sum")
+                for j in kernel.along(K):
+                    y = rounded(t11[p, j] * t13)
+                    t14_so_far.add(y * d_y[p, j], j)
+                    t3 = where(kernel.index(j) == label[p], negative_d_loss[p], 0.0)
+                    t15[p, j] = t3 - y * t5[p]
+                t14 = t14_so_far.value
+                for j in kernel.along(K):
+                    y = t11[p, j] * t13
+                    t16 = rounded(y * (d_y[p, j] - t14))
+                    t17 = where((t7[p] != 0.0) & isnan(t15[p, j] - t15[p, j]), 0.0, t15[p, j])
+                    t18[p, j] = where((t6[p] != 0.0) & isnan(t16 - t16), 0.0, t16) + t17
+            V_T_packed.multiply(block, t19, t18)
+            with kernel.wanted("grad:V"):
+                d_V_sum.add(block, t18, h_next)
+            add_rows(block, d_C_sum, t18)
+            for step in block.each_step():
+                for p, j in step.entries(H):
+                    d_h_next = carry_h[p, j] + t19[p, j]
+                    d_n = d_h_next - d_h_next * z[p, j]
+                    d_x_n[p, j] = d_x_n_ = rounded(d_n * (1.0 - n[p, j] * n[p, j]))
+                    d_r = d_x_n_ * h_n[p, j]
+                    d_x_r[p, j] = d_x_r_ = rounded(d_r * (r[p, j] * (1.0 - r[p, j])))
+                    d_z = d_h_next * (h_was[p, j] - n[p, j])
+                    d_x_z[p, j] = d_x_z_ = rounded(d_z * (z[p, j] * (1.0 - z[p, j])))
+                    t20[p, j] = d_x_r_
+                    t20[p, H + j] = d_x_z_
+                    t20[p, 2 * H + j] = d_x_n_ * r[p, j]
+                W_T_packed.multiply(step, t21, t20)
+                for p, j in step.entries(H):
+                    d_h_next = carry_h[p, j] + t19[p, j]
+                    d_h_new = d_h_next * z[p, j] + t21[p, j]
+                    carry_h[p, j] = d_h_new
+            for p, j in block.entries(H):
+                t22[p, j] = d_x_r[p, j]
+                t22[p, H + j] = d_x_z[p, j]
+                t22[p, 2 * H + j] = d_x_n[p, j]
+            for p, j in block.entries(D):
+                x_rows_2[p, j] = x[p, j]
+            with kernel.wanted("grad:U"):
+                d_U_sum.add(block, t22, x_rows_2)
+            with kernel.wanted("grad:W"):
+                d_W_sum.add(block, t20, h_was)
+            add_rows(block, d_B_sum, t22)
+            add_rows(block, d_A_sum, t20)
+            with kernel.wanted("grad:x"):
+                U_T_packed.multiply(block, d_x, t22)
+                for p, j in block.entries(D):
+                    grad_x.contribute(d_x[p, j], p, j)
+
+        kernel.sweep(group, backward_sweep, [carry_h], backward=True, recalls=True)
+        with kernel.wanted("grad:h"):
+            for p, j in group.entries(H):
+                final_carry_h = carry_h[p, j]
+                grad_h.contribute(final_carry_h, p, j)
+
+    p = kernel.call
+    with kernel.wanted("grad:U"):
+        d_U_sum.copy_to(grad_U)
+    with kernel.wanted("grad:W"):
+        d_W_sum.copy_to(grad_W)
+    for j in kernel.along(3 * H):
+        grad_B[p, j] = d_B_sum[p, j]
+        grad_A[p, j] = d_A_sum[p, j]
+    with kernel.wanted("grad:V"):
+        d_V_sum.copy_to(grad_V)
+    for j in kernel.along(K):
+        grad_C[p, j] = d_C_sum[p, j]
+
+
+def pullback_lanes(kernel):
+    D, H, K = kernel.sizes
+    real = kernel.real
+    d_loss = kernel.argument("weight:loss", PER_CALL)
+    start_h = kernel.argument("start:h", PER_ROW, H)
+    x = kernel.argument("x", PER_STEP, D)
+    U = kernel.argument("U", PER_CALL, 3 * H, D)
+    W = kernel.argument("W", PER_CALL, 3 * H, H)
+    B = kernel.argument("B", PER_CALL, 3 * H)
+    A = kernel.argument("A", PER_CALL, 3 * H)
+    d_y = kernel.argument("cotangent:y", PER_STEP, K)
+    label = kernel.argument("label", PER_STEP)
+    V = kernel.argument("V", PER_CALL, K, H)
+    C = kernel.argument("C", PER_CALL, K)
+    grad_x = kernel.argument("grad:x", PER_STEP, D)
+    grad_h = kernel.argument("grad:h", PER_ROW, H)
+    grad_U = kernel.summand("grad:U", 3 * H, D)
+    grad_W = kernel.summand("grad:W", 3 * H, H)
+    grad_B = kernel.summand("grad:B", 3 * H)
+    grad_A = kernel.summand("grad:A", 3 * H)
+    grad_V = kernel.summand("grad:V", K, H)
+    grad_C = kernel.summand("grad:C", K)
+    h = kernel.state(H)
+    carry_h = kernel.state(H)
+    x_block = kernel.buffer(BLOCK, D)
+    U_x = kernel.buffer(BLOCK, 3 * H)
+    W_h = kernel.buffer(POINT, 3 * H)
+    r = kernel.buffer(TAPE, H)
+    h_n = kernel.buffer(TAPE, H)
+    n = kernel.buffer(TAPE, H)
+    z = kernel.buffer(TAPE, H)
+    h_next = kernel.buffer(TAPE, H)
+    y_block = kernel.buffer(BLOCK, K)
+    negative_d_loss = kernel.buffer(SHARED)
+    V_h_next = kernel.buffer(POINT, K)
+    t8 = kernel.buffer(POINT, K)
+    t11 = kernel.buffer(POINT, K)
+    t15 = kernel.buffer(POINT, K)
+    t18 = kernel.buffer(POINT, K)
+    t19 = kernel.buffer(BLOCK, H)
+    d_x_n = kernel.buffer(BLOCK, H)
+    h_was = kernel.buffer(TAPE, H)
+    d_x_r = kernel.buffer(BLOCK, H)
+    d_x_z = kernel.buffer(BLOCK, H)
+    t20 = kernel.buffer(BLOCK, 3 * H, joined=True)
+    t21 = kernel.buffer(POINT, H)
+    t22 = kernel.buffer(POINT, 3 * H, joined=True)
+    x_block_2 = kernel.buffer(BLOCK, D)
+    d_x = kernel.buffer(POINT, D)
+    grad_x_block = kernel.buffer(BLOCK, D)
+    d_U_sum = kernel.tally(SHARED, 3 * H, D)
+    d_W_sum = kernel.tally(SHARED, 3 * H, H)
+    d_B_sum = kernel.tally(SHARED, 3 * H)
+    d_A_sum = kernel.tally(SHARED, 3 * H)
+    d_V_sum = kernel.tally(SHARED, K, H)
+    d_C_sum = kernel.tally(SHARED, K)
+    p = kernel.allocate()
+    negative_d_loss[p] = -d_loss[p]
 
     for group in kernel.groups():
         for p in group.points():
@@ -1000,19 +1963,26 @@ def pullback_wide(kernel):
                 h[p, j] = start_h[p, j]
 
         def forward_sweep(block):
+            fetch_block(kernel, block, x_block, x)
             for p in block.points():
-                for j in kernel.along(D):
-                    x_rows[p, j] = x[p, j]
-            U_packed.multiply(block, t1, x_rows)
+                for i in kernel.each(3 * H):
+                    U_x_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(D):
+                        U_x_so_far.add(U[p, i, j] * x_block[p, j], j)
+                    U_x[p, i] = U_x_so_far.value
             for step in block.each_step():
-                W_packed.multiply(step, t2, h)
                 for p in step.points():
+                    for i in kernel.each(3 * H):
+                        W_h_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(H):
+                            W_h_so_far.add(W[p, i, j] * h[p, j], j)
+                        W_h[p, i] = W_h_so_far.value
                     for j in kernel.along(H):
-                        r[p, j] = r_ = sigmoid(t1[p, j] + B[p, j] + (t2[p, j] + A[p, j]))
-                        h_n[p, j] = h_n_ = t2[p, 2 * H + j] + A[p, 2 * H + j]
-                        n[p, j] = n_ = tanh(t1[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
-                        t3 = t1[p, H + j] + B[p, H + j] + (t2[p, H + j] + A[p, H + j])
-                        z[p, j] = z_ = sigmoid(t3)
+                        r[p, j] = r_ = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
+                        h_n[p, j] = h_n_ = W_h[p, 2 * H + j] + A[p, 2 * H + j]
+                        n[p, j] = n_ = tanh(U_x[p, 2 * H + j] + B[p, 2 * H + j] + r_ * h_n_)
+                        t1 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                        z[p, j] = z_ = sigmoid(t1)
                         h_next[p, j] = h_next_ = n_ + z_ * (h[p, j] - n_)
                         h_was[p, j] = h[p, j]
                         h[p, j] = h_next_
@@ -1023,107 +1993,131 @@ def pullback_wide(kernel):
                 carry_h[p, j] = 0.0
 
         def backward_sweep(block):
+            fetch_block(kernel, block, x_block_2, x)
+            fetch_block(kernel, block, y_block, d_y)
             for p in block.points():
+                t2_so_far = kernel.running(p, "sum")
                 t4_so_far = kernel.running(p, "sum")
-                t7_so_far = kernel.running(p, "sum")
-                t8_so_far = kernel.running(p, "sum")
+                t5_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K):
-                    t4_so_far.add(absolute(d_y[p, j]), j)
-                    t6 = where(kernel.index(j) == label[p], t5[p], 0.0)
-                    t7_so_far.add(absolute(t6), j)
-                    t8_so_far.add(t6, j)
+                    t2_so_far.add(absolute(y_block[p, j]), j)
+                    t3 = where(kernel.index(j) == label[p], negative_d_loss[p], 0.0)
+                    t4_so_far.add(absolute(t3), j)
+                    t5_so_far.add(t3, j)
+                t2 = t2_so_far.value
                 t4 = t4_so_far.value
-                t7 = t7_so_far.value
-                t8[p] = t8_so_far.value
-                t9[p] = where(t4 == 0.0, 1.0, real(0.0))
-                t10[p] = where(t7 == 0.0, 1.0, real(0.0))
-            V_packed.multiply(block, t11, h_next)
-            for p in block.points():
-                t13_so_far = kernel.running(p, "max")
+                t5 = t5_so_far.value
+                t6 = where(t2 == 0.0, 1.0, real(0.0))
+                t7 = where(t4 == 0.0, 1.0, real(0.0))
+                for i in kernel.each(K):
+                    V_h_next_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(H):
+                        V_h_next_so_far.add(V[p, i, j] * h_next[p, j], j)
+                    V_h_next[p, i] = V_h_next_so_far.value
+                t9_so_far = kernel.running(p, "max")
                 for j in kernel.along(K):
-                    t12[p, j] = t12_ = t11[p, j] + C[p, j]
-                    t13_so_far.add(t12_, j)
-                t13 = t13_so_far.value
-                t14 = where(absolute(t13) < np.inf, t13, 0.0)
-                t16_so_far = kernel.running(p, "sum")
+                    t8[p, j] = t8_ = V_h_next[p, j] + C[p, j]
+                    t9_so_far.add(t8_, j)
+                t9 = t9_so_far.value
+                t10 = where(absolute(t9) < np.inf, t9, 0.0)
+                t12_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K):
-                    t15[p, j] = t15_ = exp(t12[p, j] - t14)
-                    t16_so_far.add(t15_, j)
-                t16 = t16_so_far.value
-                t17 = 1.0 / t16
-                t18_so_far = kernel.running(p, "sum")
+                    t11[p, j] = t11_ = exp(t8[p, j] - t10)
+                    t12_so_far.add(t11_, j)
+                t12 = t12_so_far.value
+                t13 = 1.0 / t12
+                t14_so_far = kernel.running(p, "sum")
                 for j in kernel.along(K):
-                    y = rounded(t15[p, j] * t17)
-                    t18_so_far.add(y * d_y[p, j], j)
-                    t19[p, j] = where(kernel.index(j) == label[p], t5[p], 0.0) - y * t8[p]
-                t18 = t18_so_far.value
+                    y = rounded(t11[p, j] * t13)
+                    t14_so_far.add(y * y_block[p, j], j)
+                    t3 = where(kernel.index(j) == label[p], negative_d_loss[p], 0.0)
+                    t15[p, j] = t3 - y * t5
+                t14 = t14_so_far.value
                 for j in kernel.along(K):
-                    y = t15[p, j] * t17
-                    t20 = rounded(y * (d_y[p, j] - t18))
-                    t21 = where((t10[p] != 0.0) & isnan(t19[p, j] - t19[p, j]), 0.0, t19[p, j])
-                    t22[p, j] = t22_ = where((t9[p] != 0.0) & isnan(t20 - t20), 0.0, t20) + t21
-                    d_C_sum.add(t22_, p, j)
-            V_T_packed.multiply(block, t23, t22)
-            d_V_sum.add(block, t22, h_next)
+                    y = t11[p, j] * t13
+                    t16 = rounded(y * (y_block[p, j] - t14))
+                    t17 = where((t7 != 0.0) & isnan(t15[p, j] - t15[p, j]), 0.0, t15[p, j])
+                    t18[p, j] = t18_ = where((t6 != 0.0) & isnan(t16 - t16), 0.0, t16) + t17
+                    d_C_sum.add(t18_, p, j)
+                for i in kernel.along(H):
+                    t19_so_far = kernel.running(p, "sum")
+                    for j in kernel.each(K):
+                        t19_so_far.add(V[p, j, i] * t18[p, j], j)
+                    t19[p, i] = t19_so_far.value
+                for i in kernel.each(K):
+                    for j in kernel.along(H):
+                        d_V_sum.add(t18[p, i] * h_next[p, j], p, i, j)
             for step in block.each_step():
                 for p in step.points():
                     for j in kernel.along(H):
-                        d_h_next = carry_h[p, j] + t23[p, j]
+                        d_h_next = carry_h[p, j] + t19[p, j]
                         d_n = d_h_next - d_h_next * z[p, j]
                         d_x_n[p, j] = d_x_n_ = rounded(d_n * (1.0 - n[p, j] * n[p, j]))
                         d_r = d_x_n_ * h_n[p, j]
                         d_x_r[p, j] = d_x_r_ = rounded(d_r * (r[p, j] * (1.0 - r[p, j])))
                         d_z = d_h_next * (h_was[p, j] - n[p, j])
                         d_x_z[p, j] = d_x_z_ = rounded(d_z * (z[p, j] * (1.0 - z[p, j])))
-                        t24[p, j] = d_x_r_
-                        t24[p, H + j] = d_x_z_
-                        t24[p, 2 * H + j] = d_x_n_ * r[p, j]
-                W_T_packed.multiply(step, t25, t24)
-                for p in step.points():
+                        t20[p, j] = d_x_r_
+                        t20[p, H + j] = d_x_z_
+                        t20[p, 2 * H + j] = d_x_n_ * r[p, j]
+                    for i in kernel.along(H):
+                        t21_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(3 * H):
+                            t21_so_far.add(W[p, j, i] * t20[p, j], j)
+                        t21[p, i] = t21_so_far.value
                     for j in kernel.along(H):
-                        d_h_next = carry_h[p, j] + t23[p, j]
-                        d_h_new = d_h_next * z[p, j] + t25[p, j]
+                        d_h_next = carry_h[p, j] + t19[p, j]
+                        d_h_new = d_h_next * z[p, j] + t21[p, j]
                         carry_h[p, j] = d_h_new
             for p in block.points():
                 for j in kernel.along(H):
-                    t26[p, j] = d_x_r[p, j]
-                    t26[p, H + j] = d_x_z[p, j]
-                    t26[p, 2 * H + j] = d_x_n[p, j]
-                for j in kernel.along(D):
-                    x_rows_2[p, j] = x[p, j]
-            d_U_sum.add(block, t26, x_rows_2)
-            d_W_sum.add(block, t24, h_was)
-            for p in block.points():
+                    t22[p, j] = d_x_r[p, j]
+                    t22[p, H + j] = d_x_z[p, j]
+                    t22[p, 2 * H + j] = d_x_n[p, j]
+                for i in kernel.each(3 * H):
+                    for j in kernel.along(D):
+                        d_U_sum.add(t22[p, i] * x_block_2[p, j], p, i, j)
+                for i in kernel.each(3 * H):
+                    for j in kernel.along(H):
+                        d_W_sum.add(t20[p, i] * h_was[p, j], p, i, j)
                 for j in kernel.along(3 * H):
-                    d_B_sum.add(t26[p, j], p, j)
-                    d_A_sum.add(t24[p, j], p, j)
-            with kernel.wanted("grad:x"):
-                U_T_packed.multiply(block, d_x, t26)
-            for p in block.points():
+                    d_B_sum.add(t22[p, j], p, j)
+                    d_A_sum.add(t20[p, j], p, j)
+                with kernel.wanted("grad:x"):
+                    for i in kernel.along(D):
+                        d_x_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(3 * H):
+                            d_x_so_far.add(U[p, j, i] * t22[p, j], j)
+                        d_x[p, i] = d_x_so_far.value
                 with kernel.wanted("grad:x"):
                     for j in kernel.along(D):
-                        grad_x.add(d_x[p, j], p, j)
+                        grad_x_block[p, j] = d_x[p, j]
+            with kernel.wanted("grad:x"):
+                deliver_block(kernel, block, grad_x, grad_x_block, adding=True)
 
         kernel.sweep(group, backward_sweep, [carry_h], backward=True, recalls=True)
         for p in group.points():
             with kernel.wanted("grad:h"):
                 for j in kernel.along(H):
-                    t27 = carry_h[p, j]
-                    grad_h.add(t27, p, j)
+                    final_carry_h = carry_h[p, j]
+                    grad_h.contribute(final_carry_h, p, j)
 
     p = kernel.call
-    for i in kernel.each(3 * H):
-        for j in kernel.along(D):
-            grad_U[p, i, j] = d_U_sum[p, i, j]
-    for i in kernel.each(3 * H):
-        for j in kernel.along(H):
-            grad_W[p, i, j] = d_W_sum[p, i, j]
+    with kernel.wanted("grad:U"):
+        for i in kernel.each(3 * H):
+            for j in kernel.along(D):
+                grad_U[p, i, j] = d_U_sum[p, i, j]
+    with kernel.wanted("grad:W"):
+        for i in kernel.each(3 * H):
+            for j in kernel.along(H):
+                grad_W[p, i, j] = d_W_sum[p, i, j]
     for j in kernel.along(3 * H):
         grad_B[p, j] = d_B_sum[p, j]
         grad_A[p, j] = d_A_sum[p, j]
-    for i in kernel.each(K):
-        for j in kernel.along(H):
-            grad_V[p, i, j] = d_V_sum[p, i, j]
+    with kernel.wanted("grad:V"):
+        for i in kernel.each(K):
+            for j in kernel.along(H):
+                grad_V[p, i, j] = d_V_sum[p, i, j]
     for j in kernel.along(K):
         grad_C[p, j] = d_C_sum[p, j]
 
@@ -1754,6 +2748,10 @@ def as_index(index: Any) -> Value:
     return index.indices() if isinstance(index, Ramp) else staged(index, INT64)
 
 
+def counts(*numbers: Any) -> list[Value]:
+    return [staged(number, INT64) for number in numbers]
+
+
 def register_lanes(element: ir.Type) -> int:
     return target().vector_bits // bit_width(element)
 
@@ -1847,10 +2845,10 @@ def store(pointer: Value, offset: Any, number: Any, mask: Value | None = None) -
         call_llvm(name, ir.VoidType(), value.llvm, address, INT32(alignment), mask.llvm)
 
 
-def prefetch(pointer: Value, offset: Any) -> None:
-    """Asks for a line to be brought into the cache. Any address is safe."""
+def prefetch(pointer: Value, offset: Any, level: int = 1) -> None:
+    """Asks for a line to be brought into this level of the cache. Any address is safe."""
     address = pointer_to(advanced(pointer, offset), ir.IntType(8)).llvm
-    call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+    call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
 
 
 def fold_lanes(vector: Value, combine: Any) -> Value:
@@ -1860,6 +2858,17 @@ def fold_lanes(vector: Value, combine: Any) -> Value:
         picks = (ir.Constant(vector_of(INT32, half), list(range(k, k + half))) for k in (0, half))
         vector = combine(*(Value(emitter().shuffle_vector(vector.llvm, vector.llvm, part)) for part in picks))
     return vector if vector.lanes == 1 else combine(vector.lane(0), vector.lane(1))
+
+
+def interleaved(rows: list[Value]) -> list[Value]:
+    """The first lane of each vector, then the second of each, and so on. For a square this is the transpose."""
+    lanes, half = rows[0].lanes, len(rows) // 2
+    low, high = (
+        [k + side for k in range(start, start + lanes // 2) for side in (0, lanes)] for start in (0, lanes // 2)
+    )
+    for _ in range(len(rows).bit_length() - 1):
+        rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
+    return rows
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -1873,7 +2882,8 @@ SHARED, POINT, ROW, BLOCK, TAPE = "shared", "point", "row", "block", "tape"
 class Point(NamedTuple):
     """`slots` is its place in the buffers of each lifetime, and `tape` the place of its block on the tape.
 
-    With several lanes, only those in `mask` exist, and `running` marks the rows that have not ended.
+    With several lanes, only those in `mask` exist, and `running` marks the rows that have not ended. The same
+    place in the next block is `ahead` steps away.
     """
 
     slots: dict[str, Any]
@@ -1885,6 +2895,7 @@ class Point(NamedTuple):
     lanes: int = 1
     mask: Value | None = None
     running: Value | None = None
+    ahead: Any = None
 
 
 def present_lanes(*indices: Any) -> Value | None:
@@ -1931,7 +2942,9 @@ class Buffer:
         self.lifetime, self.shape, self.element, self.joined = lifetime, shape, element, joined
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
-        place = 0 if self.lifetime == SHARED else point.slots[self.lifetime] * self.point_stride
+        place = (
+            point.slots.get(SHARED, 0) if self.lifetime == SHARED else point.slots[self.lifetime] * self.point_stride
+        )
         if self.lifetime == TAPE:
             place = place + point.tape * self.block_stride
         return sum((index * stride for index, stride in zip(entry, self.strides, strict=True)), place)
@@ -1950,8 +2963,13 @@ class Buffer:
 
     def runs(self, lanes: int) -> Iterator[Any]:
         """A loop over all of its memory."""
+        lanes = min(lanes, self.length) if isinstance(self.length, int) else lanes
         for k in counted(0, self.length // lanes, unrolled=64):
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
+
+
+def first_row(buffer: Buffer, span: Any) -> Value:
+    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
 
 
 class Running:
@@ -2014,6 +3032,9 @@ class Tally:
 class Argument:
     """An array of the caller's, with the axes (example, sample, step, *shape). An axis that it lacks has stride 0."""
 
+    #: Whether several rows meet in it.
+    is_pooled: Value
+
     def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
         self.kernel, self.pointer, self.axes = kernel, pointer, axes
         self.strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -2028,8 +3049,11 @@ class Argument:
 
     def __getitem__(self, key: Any) -> Value:
         offset, mask = self.place(key)
-        if isinstance(self.axes[0], Value) and isinstance(offset, Ramp):
-            # Work between the rows of a large input hides their order from the processor's own prefetcher.
+        ahead, by_step = point_and_entry(key)[0].ahead, self.axes[2]
+        # Work between the rows of a large input hides their order from the processor's own prefetcher.
+        if isinstance(offset, Ramp) and ahead is not None and not (isinstance(by_step, int) and by_step == 0):
+            prefetch(self.pointer, offset.start + ahead * by_step, level=2)
+        elif isinstance(offset, Ramp) and isinstance(self.axes[0], Value):
             prefetch(self.pointer, offset.start + VECTORS_AHEAD * offset.lanes)
         return load(self.pointer, offset, mask, unchanging=True)
 
@@ -2038,20 +3062,87 @@ class Argument:
             offset, mask = self.place(key)
             store(self.pointer, offset, number, mask)
 
-    def add(self, number: Any, point: Point, *entry: Any) -> None:
-        """Examples and samples that share an input add to one gradient, so lanes that are rows take turns."""
+    def contribute(self, number: Any, point: Point, *entry: Any) -> None:
+        """Rows that share an input add to one gradient, so lanes that are rows take turns. Others just write."""
         if self.kernel.replaying:
             return
         offset, mask = self.place((point, *entry))
         number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
-        if isinstance(offset, Value) and offset.lanes > 1:
+        if not (isinstance(offset, Value) and offset.lanes > 1):
+            return self.contribute_run(offset, mask, number)
+        with when(~self.is_pooled):
+            store(self.pointer, offset, number, mask)
+        with when(self.is_pooled):
             terms, present = staged(number, number.element, offset.lanes), staged(mask, BOOL)
             for lane in counted(0, offset.lanes, unrolled=0):
                 with when(present.lane(lane)):
                     at = as_index(offset).lane(lane)
                     store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
-        else:
-            store(self.pointer, offset, load(self.pointer, offset, mask) + number, mask)
+
+    def contribute_run(self, offset: Any, mask: Value | None, number: Value) -> None:
+        total = Variable(staged(number, number.element, getattr(offset, "lanes", 1)).to(self.pointer.element.pointee))
+        with when(self.is_pooled):
+            total.value += load(self.pointer, offset, mask)
+        store(self.pointer, offset, total.value, mask)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What the machine, or the container that this process is in, has to give: processors and memory.
+
+#: Where Linux keeps `proc` and `sys`.
+SYSTEM_ROOT = Path("/")
+#: Finding out what memory is free takes as long as filling a megabyte, so a need below this is simply granted.
+MODEST_BYTES = 2**26
+
+
+def system_text(path: str | PurePosixPath) -> str:
+    """Empty where there is no such file."""
+    with contextlib.suppress(OSError):
+        return (SYSTEM_ROOT / path).read_text(errors="replace")
+    return ""
+
+
+def group_limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in `files` for this process's control group and each one above it, in either version of cgroups."""
+    for controllers, group in re.findall(r"^\d+:(.*?):/(.*)$", system_text("proc/self/cgroup"), re.MULTILINE):
+        if not controllers or controller in controllers.split(","):
+            mount = PurePosixPath("sys/fs/cgroup", controller if controllers else "")
+            for folder in (PurePosixPath(group), *PurePosixPath(group).parents):
+                words = " ".join(system_text(mount / folder / file) for file in files).split()
+                # No limit is written as "max" or as -1.
+                if words and all(map(str.isdecimal, words)):
+                    yield list(map(int, words))
+
+
+@functools.cache
+def processor_quotas() -> list[int]:
+    limits = group_limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return [math.ceil(quota / period) for quota, period in limits]
+
+
+def default_threads() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    chosen = os.environ.get("NUMBA_NUM_THREADS", "").strip()
+    if chosen and not chosen.isdecimal():
+        raise ValueError(f"NUMBA_NUM_THREADS must be a whole number, and is {chosen!r}")
+    return max(1, int(chosen or min([allowed, *processor_quotas()])))
+
+
+def free_bytes() -> float:
+    """On Linux, what the machine and the container have left. On another Unix, all that is installed."""
+    figures = re.findall(r"(\w+):\s+(\d+) kB", system_text("proc/meminfo") + system_text("proc/self/status"))
+    known = {name: int(kilobytes) * 1024 for name, kilobytes in figures}
+    if "MemAvailable" not in known:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    limits = group_limits("memory", "memory.max", "memory.limit_in_bytes")
+    left = [max(limit - known.get("RssAnon", 0), 0) for (limit,) in limits]
+    return min([known["MemAvailable"] + known.get("SwapFree", 0), *left])
+
+
+def require_memory(needed: float, what: str = "this call", fix: str = "pass fewer examples or steps at a time") -> None:
+    """Unix grants memory that it does not have, and kills the process that then uses it."""
+    if needed > MODEST_BYTES and needed > (free := free_bytes()):
+        raise MemoryError(f"{what} would need {needed / 2**30:,.2f} GiB, and {free / 2**30:,.2f} GiB is free: {fix}")
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -2066,7 +3157,16 @@ def is_masked(given: Any) -> bool:
     return isinstance(given, np.ma.MaskedArray)
 
 
+def entry_count(given: Any) -> int:
+    """A short list can stand for a huge array, if it holds the same row many times."""
+    if isinstance(given, list | tuple | range):
+        return len(given) and len(given) * entry_count(given[0])
+    return given.size if isinstance(given, np.ndarray) else 1
+
+
 def as_numbers(name: str, given: Any) -> np.ndarray:
+    if isinstance(given, list | tuple | range):
+        require_memory(8 * entry_count(given), f"{name} as an array")
     if type(given) is not np.ndarray and is_masked(given):
         raise TypeError(f"{name} holds a masked array, whose mask would be ignored: use .filled(...), or lengths=")
     try:
@@ -2084,11 +3184,16 @@ def as_numbers(name: str, given: Any) -> np.ndarray:
 def as_reals(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
     if type(given) is float:
         return np.array(given, dtype)
-    return as_numbers(name, given).astype(dtype, copy=False)
+    array = as_numbers(name, given)
+    if array.dtype != dtype:
+        require_memory(array.size * dtype.itemsize, f"a converted copy of {name}")
+    return array.astype(dtype, copy=False)
 
 
 def as_indices(name: str, given: np.ndarray, bound: int, read: np.ndarray | None = None) -> np.ndarray:
     """Integers in range(bound). Entries outside `read`, if there is one, are padding and may be anything."""
+    if read is not None or given.dtype is not INDEX_TYPE:
+        require_memory(given.size * (given.itemsize + INDEX_TYPE.itemsize), f"a converted copy of {name}")
     used = given if read is None else np.where(read, given, 0)
     # Read as unsigned, a negative number is huge.
     if used.dtype is INDEX_TYPE and (not used.size or used.item(used.view(UNSIGNED_TYPE).argmax()) in range(bound)):
@@ -2122,6 +3227,8 @@ def as_duration(given: Any) -> float:
 
 # What an array has one value for.
 PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
+#: Ends the name of a job's leaner twin, which a model has if its loss is costly.
+WITHOUT_LOSS = "_without_loss"
 
 
 class Field(NamedTuple):
@@ -2145,16 +3252,19 @@ class Field(NamedTuple):
 class Job(NamedTuple):
     """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
 
-    `work` is roughly the multiply-adds of one point, `products` those in matrix products, and `footprint` the numbers
-    that it computes.
+    Rows that share a place in one of the `added` results each add to it.
+    `work` is roughly the multiply-adds of one point, `costs` what they come to in each layout, and `footprint` the
+    numbers that it computes. `weights` counts those in shared matrix products: in all, and inside recurrences.
     """
 
     inputs: dict[str, str]
     sums: tuple[str, ...]
     results: dict[str, str]
+    added: tuple[str, ...]
     work: str
-    products: str
+    costs: dict[str, str]
     footprint: str
+    weights: tuple[str, str]
     kernels: dict[str, Callable[[Any], None]]
 
 
@@ -2233,28 +3343,122 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the machine has to give: processors and memory.
+# What the Python side and a compiled kernel agree on.
+
+# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
+# which a Hessian is taken.
+ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
+BYTES_OF_DIRECTIONS = 64
+#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
+CACHED_WEIGHT_BYTES = 768 * 1024
+#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
+#: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
+LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
+WANTED, POOLED = 1, 2
 
 
-def default_threads() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    chosen = os.environ.get("NUMBA_NUM_THREADS", "").strip()
-    if chosen and not chosen.isdecimal():
-        raise ValueError(f"NUMBA_NUM_THREADS must be a whole number, and is {chosen!r}")
-    return max(1, int(chosen or allowed))
+class Variant(NamedTuple):
+    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
+
+    across: str
+    ragged: bool = False
+    sampled: bool = False
+    one_example: bool = False
+    #: The draws whose noise the caller gives.
+    given: tuple[str, ...] = ()
+    #: The results of a float32 model that are float64.
+    widened: tuple[str, ...] = ()
+    one_row: bool = False
+    #: Whether threads share out the parts of large matrices, and not the rows.
+    team: bool = False
+    checkpointed: bool = False
 
 
-def require_memory(needed: float) -> None:
-    """Unix grants memory that it does not have, and kills the process that then uses it."""
-    if hasattr(os, "sysconf") and needed > (present := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise MemoryError(
-            f"this call would need {needed / 2**30:.1f} GiB, and the machine has {present / 2**30:.1f} GiB: "
-            "pass fewer examples or steps at a time"
-        )
+class Window(NamedTuple):
+    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
+
+    samples: int
+    first_sample: int
+    seed: int
+    rows_per_example: int
+    first_row: int
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
+
+ROWS_IN_VECTOR = 32
+#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
+COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
+#: To clear a sum in every lane, and to fold it.
+COST_OF_A_SUM_IN_LANES = 1000
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+CACHED_FOOTPRINT = 10_000
+#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+#: The points that repay a thread for packing and summing weights of its own.
+POINTS_TO_PAY_FOR_A_COPY = 40
+
+
+def layout_costs(plan: Any) -> dict[str, float]:
+    """A Hessian's cost is that of one of its columns."""
+    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
+    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.job.costs.items()}
+    costs, width = {}, plan.dtype.itemsize / 4
+    if "wide" in of_row:
+        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
+        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
+    if "lanes" in of_row:
+        vectors = -(-rows // ROWS_IN_VECTOR)
+        # Each lane has sums of its own, which it also spills from time to time.
+        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
+        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
+        crowding = 1 + float(formula_value(plan.job.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width
+        if plan.model.has_time and not plan.is_sampled:
+            costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
+        if "directions" in of_row:
+            passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
+    return costs
+
+
+def grain_of(across: str) -> int:
+    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
+    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
+
+
+def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
+    """How many threads so many rows are worth."""
+    least = WORK_FOR_A_THREAD * (1 + plan.sums_length / SUMS_FOR_A_THREAD)
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+
+
+def fastest_layout(plan: Any) -> str:
+    def time_in(across: str) -> float:
+        threads = threads_for(plan, across, plan.rows, plan.costs[across])
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+
+    return min(plan.costs, key=time_in, default="")
+
+
+def team_size(plan: Any) -> int:
+    """The threads that share out the weights, if each weight has so few uses that this beats sharing out the rows."""
+    weights, recurrent = (formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.job.weights)
+    team = int(min(plan.threads, 2 * weights // CACHED_WEIGHT_BYTES))
+    has_few_points = plan.rows == 1 or plan.rows * max(plan.steps, 1) <= POINTS_TO_PAY_FOR_A_COPY * team
+    has_few_rows = recurrent >= CACHED_WEIGHT_BYTES and plan.rows * CACHED_WEIGHT_BYTES <= recurrent * team
+    return team if (has_few_points or has_few_rows) and 0 < min(plan.threads, plan.rows) <= team else 1
 
 
 # ----------------------------------------------------------------------------------------------------------------------
 # All that follows from the shapes and options of a call. It is worked out once and then reused.
+
+#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
+MOST_NUMBERS_IN_A_ROW = 2**50
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
 
 
 def argument_name(key: str) -> str:
@@ -2286,8 +3490,13 @@ class Plan:
         self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
         if job == "gradient" and "tangent" in model.jobs and set(wrt) <= set(model.named("param")):
             job = "tangent"
-        self.job_name, self.job = job, model.jobs[job]
+        self.job_name = job.removesuffix(WITHOUT_LOSS)
+        self.job = model.jobs.get(job) or model.jobs[self.job_name]
         self.has_loss = "loss" in self.job.sums and set(model.named("data", "series")) <= set(shapes)
+        if job == "forward" and not self.has_loss:
+            self.job = model.jobs.get(job + WITHOUT_LOSS, self.job)
+
+        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.job.inputs)
 
         self.batched: set[str] = set()
         self.by_sample: set[str] = set()
@@ -2296,6 +3505,13 @@ class Plan:
         self.batch = self._batch()
         self.steps = self._steps(steps)
         self.examples = 1 if self.batch is None else self.batch
+        self.rows = self.examples * self.samples
+        if self.rows > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
+        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
+        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
+        self.divisor = np.array(self.samples, self.dtype)
+        self.has_baselines = any(key.startswith("baseline:") for key in self.job.inputs)
         self.indices = {
             name: int(formula_value(field.index, self.sizes))
             for name, field in model.fields.items()
@@ -2306,12 +3522,23 @@ class Plan:
         #: The pooled results that are added up in float64, though the model is not.
         self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
         self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
         require_memory(self.result_bytes)
+        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
+        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
+        if self.steps > (most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.job.footprint, self.sizes), 1)):
+            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
         self._lay_out_inputs()
-        #: For each gradient: its name, its key and, if it is among the sums, its index there and its shape.
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
         self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
-        self.zero_for_each = np.broadcast_to(0, self.examples)
         self.work = float(formula_value(self.job.work, self.sizes))
+        self.costs = layout_costs(self)
+        self.across = fastest_layout(self)
+        #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
+        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        self.checks = [
+            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
+        ]
         #: What the engine has worked out for this plan, and the plans of other jobs on the same arguments.
         self.launches: dict[Any, Any] = {}
         self.others: dict[str, Plan] = {}
@@ -2426,7 +3653,7 @@ class Plan:
 
     def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
         place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape
+        return place if shape or place is None else (place.start, ...), shape if len(shape) == 2 else ()
 
     def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
         """Gives the whole shape of the array."""
@@ -2456,11 +3683,12 @@ class Plan:
         self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
         self.sums_length = 0
         for key in self.job.sums:
-            shape = self.model.shape_of(key, self.sizes)
+            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
+            if role == "grad" and len(shape) == 2 and name not in self.wrt:
+                continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
-        self.checks = [(self.sums[key][0].start, text) for key, text in self.model.checks.items() if key in self.sums]
-        #: The shapes of the results that are wanted, those that rows add to, and those in which several rows meet.
+        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
         self.results: dict[str, tuple[int, ...]] = {}
         self.added: list[str] = []
         self.pooled: list[str] = []
@@ -2478,10 +3706,9 @@ class Plan:
                 has_sample_axis = source in self.by_sample
             self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
             self.by_sample |= {key} if has_sample_axis else set()
-            if role in ("grad", "baseline") or "rule:weight" in self.job.inputs:
+            if key in self.job.added:
                 self.added.append(key)
-                has_samples = self.model.is_random or "rule:weight" in self.job.inputs
-                self.pooled += [key] * (has_samples or (not has_batch_axis and self.examples > 1))
+                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -2575,12 +3802,12 @@ class Caller:
     def _new_plan(
         self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any
     ) -> Plan:
-        model = self.model
-        if job not in model.jobs:
+        model, role = self.model, job.removesuffix(WITHOUT_LOSS)
+        if role not in model.jobs:
             lack = "loss" if "gradient" not in model.jobs else "hessian" if self.parameters else "parameters"
             raise TypeError(f"{model.name} has no {lack}")
         for name in self.is_index:
-            if name not in arrays and not (model.fields[name].optional and job in ("forward", "pullback")):
+            if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
                 raise TypeError(
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
@@ -2592,6 +3819,17 @@ class Caller:
                 raise ValueError(reason)
         shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
         return Plan(model, job, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
+
+    def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:
+        """For the results, and for copies: of all arguments to `keep` them, or else of those with gaps or repeats."""
+        reads_strides = "arrays" in plan.job.kernels
+        copied = {
+            key: array.nbytes
+            for key, array in arrays.items()
+            if keep or not (array.flags.c_contiguous or (reads_strides and array.dtype == self.dtype))
+        }
+        what = f"this call, with its copy of {', '.join(map(argument_name, copied))}," if copied else "this call"
+        require_memory(plan.result_bytes + sum(copied.values()), what)
 
     def check(self, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
         """What the shapes do not tell: that lengths and indices are in range. They become int64."""
@@ -2613,7 +3851,7 @@ class Caller:
         is_whole = "lengths" not in arrays and (plan.steps or not self.model.has_time)
         results = {}
         for key, shape in plan.results.items():
-            results[key] = (np.empty if is_whole and key not in plan.added else np.zeros)(shape, self.dtype)
+            results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
         for key in plan.widened:
             results[key] = np.zeros(plan.results[key])
         if plan.defaults:
@@ -2627,7 +3865,7 @@ class Caller:
         for key in plan.widened:
             results[key] = results[key].astype(self.dtype)
         for place, message in plan.checks:
-            if sums[place]:
+            if sums.item(place):
                 raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
         return sums, results
 
@@ -2657,7 +3895,10 @@ class Caller:
         if self.model.has_time:
             elapsed = arrays.get("lengths", plan.steps)
             time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
-            state["time"] = time if plan.batch is None else plan.zero_for_each + time
+            state["time"] = time
+            if plan.batch is not None:
+                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+                state["time"][...] = time
         return state
 
 
@@ -2670,6 +3911,36 @@ DISPATCHERS: list[Any] = []
 
 def enter_staged(arrays, first, second):  # type: ignore[no-untyped-def]
     return staged_body(arrays, first, second)  # type: ignore[name-defined]  # noqa: F821
+
+
+def finish_compiling() -> None:
+    """An exit tears LLVM down under a thread that is using it, unless an uncaught Ctrl-C ends the process."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        with global_compiler_lock:
+            pass
+
+
+@functools.cache
+def wait_for_compiler_at_exit_and_fork() -> None:
+    atexit.register(finish_compiling)
+    if hasattr(os, "register_at_fork"):
+        # A child would inherit the lock, without the thread that could release it.
+        release = global_compiler_lock.release
+        os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=release, after_in_child=release)
+
+
+def interruptibly(compute: Callable[[], Any]) -> Any:
+    """Computes on another thread, which Ctrl-C leaves to finish. LLVM would delay the interrupt, or swallow it."""
+    outcome: Future[Any] = Future()
+
+    def settle() -> None:
+        try:
+            outcome.set_result(compute())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=settle, name="symgrad compiler", daemon=True).start()
+    return outcome.result()
 
 
 def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, details: Any) -> Callable[..., int]:
@@ -2697,414 +3968,29 @@ def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, det
     entry = python_types.FunctionType(enter_staged.__code__, {"__name__": "builtins", "staged_body": staged_body})
     processor = cpu_target.target_context.codegen().magic_tuple()
     entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor)).encode()):08x}"
+    wait_for_compiler_at_exit_and_fork()
+    return interruptibly(functools.partial(machine_code, entry, signature))
+
+
+@global_compiler_lock
+def machine_code(entry: Callable[..., int], signature: Any) -> Callable[..., int]:
     # Without Numba's reference counts, passing an array costs a third as much.
     options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    dispatcher = numba.njit(entry, error_model="numpy", fastmath={"contract"}, **options)
+    cached, uncached = (numba.njit(entry, error_model="numpy", fastmath={"contract"}, **options) for _ in range(2))
+    DISPATCHERS.append(cached)
     # Where no folder is writable, each process compiles for itself.
     with contextlib.suppress(RuntimeError):
-        dispatcher.enable_caching()
-    DISPATCHERS.append(dispatcher)
+        cached.enable_caching()
     try:
-        return dispatcher.compile(signature)
+        return cached.compile(signature)
     except (pickle.UnpicklingError, EOFError):
         # A file in the cache was cut short. This empties its index.
-        dispatcher.recompile()
-        return dispatcher.compile(signature)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The register-tiled matrix product, and the packing of weights for it.
-
-TILE_ROWS = 6
-#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row waits for
-#: its loads, and does better with half.
-SUMS_IN_FLIGHT = 8
-#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
-OUTER_CHUNK = 128
-outlined = functools.partial(routine, inlining="noinline")
-
-
-def widest_panel() -> int:
-    return 4 if target().registers == 32 else 2
-
-
-def balanced_cuts(count: Any, most: int, backward: Value | None = None) -> Iterator[tuple[Value, Value]]:
-    """A loop over (start, length) with lengths up to `most`. The last two share the rest, so that neither is tiny."""
-    cuts = parts_of(count, most)
-    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
-    for turn in loop(0, cuts):
-        k = turn if backward is None else where(backward, cuts - 1 - turn, turn)
-        start = where(k == cuts - 1, last, k * most)
-        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
-
-
-def panels_over(columns: Any, lanes: int, backward: Value | None = None) -> Iterator[tuple[Value, Value]]:
-    """A loop over each panel's first column and its width in vectors."""
-    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), backward):
-        yield start * lanes, vectors
-
-
-def each_case(selector: Value, cases: range) -> Iterator[int]:
-    """The body is staged for each case, and runs for the one that equals `selector`."""
-    builder = emitter()
-    done = builder.append_basic_block("chosen")
-    switch = builder.switch(selector.llvm, done)
-    for case in cases:
-        switch.add_case(case, block := builder.append_basic_block("case"))
-        builder.position_at_end(block)
-        yield case
-        builder.branch(done)
-    builder.position_at_end(done)
-
-
-@outlined
-def panel_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    a_inner: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    inner: Value,
-    vectors: Value,
-    adding: Value,
-) -> None:
-    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides."""
-    element = c.element.pointee
-    lanes = register_lanes(element)
-
-    def tile(c: Value, a: Value, height: int, width: int) -> None:
-        cells = [(m, n) for m in range(height) for n in range(width)]
-        copies = min(4, parts_of(SUMS_IN_FLIGHT if height > 1 else SUMS_IN_FLIGHT // 2, len(cells)))
-        sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
-
-        def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
-            right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
-            left = [load(a, m * a_row + k * a_inner) for m in range(height)]
-            for m, n in cells:
-                into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
-
-        with when(adding):
-            for m, n in cells:
-                prefetch(c, m * c_row + n * lanes)
-        whole = inner - inner % copies
-        for k in loop(0, whole, copies):
-            for offset, into in enumerate(sums):
-                add_term(into, k + offset)
-        for k in loop(whole, inner) if copies > 1 else ():
-            add_term(sums[0], k)
-        for cell in cells:
-            sums[0][cell].value = sum((into[cell].value for into in sums[1:]), sums[0][cell].value)
-        places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
-        with when(adding):
-            for cell, place in places.items():
-                sums[0][cell].value += load(c, place)
-        for cell, place in places.items():
-            store(c, place, sums[0][cell].value)
-
-    for width in each_case(vectors, range(1, widest_panel() + 1)):
-        for first, count in balanced_cuts(rows, TILE_ROWS):
-            for height in each_case(count, range(1, TILE_ROWS + 1)):
-                tile(advanced(c, first * c_row), advanced(a, first * a_row), height, width)
-
-
-def packed_height(inner: Any, lanes: int) -> Any:
-    """The rows that a packed panel has room for: transposing writes whole squares."""
-    return parts_of(inner, lanes) * lanes
-
-
-@outlined
-def packed_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    packed: Value,
-    rows: Value,
-    columns: Value,
-    inner: Value,
-    back: Value,
-) -> None:
-    """C = A B for a packed B, which is read from its end if `back`. Rows of C are written in whole vectors."""
-    lanes = register_lanes(c.element.pointee)
-    first, step = where(back, inner - 1, 0), where(back, -1, 1)
-    for column, vectors in panels_over(columns, lanes, back):
-        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
-        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes
-        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
-
-
-@outlined
-def outer_products(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    columns: Value,
-    count: Value,
-    adding: Value,
-) -> None:
-    """C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. Rows of B and C are used in whole vectors."""
-    lanes = register_lanes(c.element.pointee)
-    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
-        left, is_added = advanced(a, start * a_row), adding | (start > 0)
-        for column, vectors in panels_over(columns, lanes):
-            right = advanced(b, start * b_row + column)
-            one = staged(1, INT64)
-            panel_product(advanced(c, column), c_row, left, one, a_row, right, b_row, rows, chunk, vectors, is_added)
-
-
-def interleaved(rows: list[Value]) -> list[Value]:
-    """The first lane of each vector, then the second of each, and so on. For a square this is the transpose."""
-    lanes, half = rows[0].lanes, len(rows) // 2
-    low, high = (
-        [k + side for k in range(start, start + lanes // 2) for side in (0, lanes)] for start in (0, lanes // 2)
-    )
-    for _ in range(len(rows).bit_length() - 1):
-        rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
-    return rows
-
-
-@outlined
-def pack_panel(
-    panel: Value,
-    matrix: Value,
-    row: Value,
-    column: Value,
-    width: Value,
-    columns: Value,
-    inner: Value,
-    *,
-    transposing: bool,
-) -> None:
-    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
-    lanes = register_lanes(panel.element.pointee)
-    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
-    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
-        if transposing:
-            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
-            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
-        else:
-            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
-        for offset, line in enumerate(lines):
-            store(panel, Ramp((k + offset) * width + n, lanes), line)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# What the Python side and a compiled kernel agree on.
-
-# What the lanes of a vector run across: the entries of one point, rows, or the steps of one row.
-ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS = "entries", "rows", "steps"
-#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array:
-#: its stride between examples, its stride between samples, and whether it is wanted.
-LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
-
-
-class Variant(NamedTuple):
-    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
-
-    across: str
-    ragged: bool = False
-    sampled: bool = False
-    one_example: bool = False
-    #: The draws whose noise the caller gives.
-    given: tuple[str, ...] = ()
-    #: The results of a float32 model that are float64.
-    widened: tuple[str, ...] = ()
-    checkpointed: bool = False
-
-
-class Window(NamedTuple):
-    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
-
-    samples: int
-    first_sample: int
-    seed: int
-    rows_per_example: int
-    first_row: int
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The public functions of a generated module.
-
-
-class Interface(Caller):
-    def __reduce__(self) -> str:
-        return "INTERFACE"
-
-    def init(self, seed: Any, given: dict[str, Any]) -> dict[str, np.ndarray]:
-        model = self.model
-        sizes = {name: as_count(name, size, 1) for name, size in given.items()}
-        for name, size in sizes.items():
-            if name not in (*model.sizes, *model.fixed_sizes):
-                raise TypeError(f"{name} is not a size of {model.name}, whose sizes are {model.sizes}")
-            if size != model.fixed_sizes.get(name, size):
-                raise ValueError(f"{name} is fixed at {model.fixed_sizes[name]} in this module, and got {size}")
-        lengths = [length for name in self.parameters for length in model.fields[name].shape]
-        if missing := dict.fromkeys(name for length in lengths for name in unknown_sizes(length, sizes)):
-            raise TypeError(f"init needs the sizes {', '.join(missing)}")
-        if broken := model.broken_constraint(sizes):
-            raise ValueError(broken)
-        generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
-        for name in self.parameters:
-            shape, start = model.shape_of(name, sizes), model.fields[name].init
-            if start is None:
-                glorot = len(shape) == 2 and math.sqrt(6 / sum(shape))
-                start = generator.uniform(-glorot, glorot, shape) if glorot else 0
-            params[name] = self.spread(name, "init", start, shape).astype(self.dtype)
-        return params
-
-    @staticmethod
-    def spread(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
-        try:
-            return np.broadcast_to(numbers, shape)
-        except ValueError:
-            raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
-
-    def prepare(
-        self,
-        job: str,
-        params: Any,
-        inputs: dict[str, Any],
-        wrt: Any = None,
-        keep: bool = False,
-        noise: dict[str, np.ndarray] | None = None,
-        samples: Any = None,
-    ) -> tuple[Plan, dict[str, np.ndarray]]:
-        """`inputs` also holds the options. With `keep`, later changes to the caller's arrays have no effect."""
-        option = inputs.pop
-        lengths, state = option("lengths", None), option("state", None)
-        steps, threads = option("steps", None), option("threads", None)
-        duration = as_duration(option("duration", None)) if self.model.has_duration else None
-        arrays = self.gather(params, inputs, lengths, state)
-        if noise:
-            arrays |= noise
-        if keep:
-            arrays = {key: array.copy() for key, array in arrays.items()}
-        plan = self.plan(job, arrays, wrt, steps, samples, threads)
-        if plan.indices or lengths is not None:
-            self.check(plan, arrays)
-        if duration is not None:
-            arrays["step:dt"] = np.array(duration / max(plan.steps, 1))
-        return plan, arrays
-
-    def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
-        if plan.job_name == "forward":
-            outputs = {name: results[f"output:{name}"] for name in self.outputs}
-            return Result(
-                sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results)
-            )
-        state = None if self.model.is_random else self.final_state(plan, arrays, results)
-        return Result(sums.item(0), self.gradients(plan, sums, results), None, state)
-
-    def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
-        result = self.unpack(plan, arrays, *self.run(plan, arrays))
-        if stderr:
-            # Nothing here is sampled.
-            result.stderr = {"loss": 0.0} | {name: np.zeros_like(slope) for name, slope in (result.grad or {}).items()}
-        return result
-
-    def forward(self, params: Any, inputs: dict[str, Any], stderr: bool) -> Result:
-        return self.estimate(*self.prepare("forward", params, inputs), stderr)
-
-    def gradient(self, params: Any, inputs: dict[str, Any], wrt: Any, per_example: bool, stderr: bool) -> Result:
-        job = "per_example" if per_example and self.parameters else "gradient"
-        return self.estimate(*self.prepare(job, params, inputs, wrt), stderr)
-
-    def vjp(self, params: Any, inputs: dict[str, Any], wrt: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
-        plan, arrays = self.prepare("forward", params, inputs, wrt, keep=True)
-        result = self.estimate(plan, arrays, stderr=False)
-        shapes = {name: output.shape for name, output in result.outputs.items()} | (
-            {"loss": ()} if plan.has_loss else {}
-        )
-        return result, functools.partial(self.pullback, plan, arrays, shapes)
-
-    def pullback(
-        self, forward: Plan, arrays: dict[str, np.ndarray], shapes: dict[str, Any], cotangents: Any
-    ) -> dict[str, np.ndarray]:
-        if not isinstance(cotangents, Mapping):
-            raise TypeError(f"pullback takes a dict with keys among {list(shapes)}, not a {type(cotangents).__name__}")
-        given = {}
-        for name, cotangent in cotangents.items():
-            if name not in shapes:
-                raise ValueError(f"pullback got the key {name!r}, and this call returned {list(shapes)}")
-            given[name] = array = as_reals(f"the cotangent of {name}", cotangent, self.dtype)
-            if array.shape != shapes[name]:
-                raise ValueError(f"the cotangent of {name} must have the shape {shapes[name]}, and has {array.shape}")
-        weight = given.pop("loss", np.zeros((), self.dtype))
-        arrays = arrays | {f"cotangent:{name}": array for name, array in given.items()}
-        is_plain = not given and forward.has_loss
-        if not is_plain and "pullback" not in self.model.jobs:
-            raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
-        steps = forward.steps if self.model.has_time else None
-        plan = self.plan(
-            "gradient" if is_plain else "pullback", arrays, forward.wrt, steps, forward.samples, forward.threads
-        )
-        if not is_plain:
-            return self.gradients(plan, *self.run(plan, arrays | {"weight:loss": weight, "weight:penalty": weight}))
-        grad = self.gradients(plan, *self.run(plan, arrays))
-        for array in grad.values() if weight != 1 else ():
-            array[...] = array * weight if weight else 0
-        return grad
-
-    def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
-        plan, arrays = self.prepare("curvature", params, inputs)
-        count = plan.sums_length - len(plan.checks)
-        require_memory(count**2 * self.dtype.itemsize)
-        matrix, direction = np.empty((count, count), self.dtype), np.zeros(count, self.dtype)
-        for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
-            arrays[f"direction:{name}"] = direction[place].reshape(shape)
-        for k in range(count):
-            direction[k] = 1
-            matrix[:, k] = self.run(plan, arrays)[0][:count]
-            direction[k] = 0
-        return matrix
-
-    def objective(self, params: Any, inputs: dict[str, Any]) -> Objective:
-        return Objective(self, *self.prepare("gradient", params, inputs, keep=True))
-
-
-class Objective:
-    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants."""
-
-    def __init__(self, interface: Interface, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
-        self.interface, self.plan, self.arrays = interface, plan, arrays
-        # The sums are the loss and then the gradients, so each parameter lies one place earlier than its gradient.
-        self.places = {
-            name: (slice(place.start - 1, place.stop - 1), shape)
-            for name, (place, shape) in zip(interface.parameters, list(plan.sums.values())[1:], strict=False)
-        }
-        self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
-
-    def _flat(self, x: Any) -> np.ndarray:
-        flat = as_reals("x", x, self.interface.dtype)
-        if flat.shape != self.x0.shape:
-            raise ValueError(f"x must have the shape {self.x0.shape}, and has {flat.shape}")
-        return flat
-
-    def unpack(self, x: Any) -> dict[str, np.ndarray]:
-        """The parameters that a flat vector stands for."""
-        flat = self._flat(x).copy()
-        return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
-
-    def __call__(self, x: Any) -> tuple[float, np.ndarray]:
-        sums, _ = self.interface.run(self.plan, self.arrays | self.unpack(x))
-        return sums.item(0), sums[1 : 1 + len(self.x0)].astype(float, copy=False)
-
-    @functools.cached_property
-    def bounds(self) -> list[tuple[float | None, float | None]]:
-        """A (lower, upper) pair for each entry, with None for no bound."""
-        pairs: list[Any] = []
-        for name, (_, shape) in self.places.items():
-            field = self.interface.model.fields[name]
-            sides = [self.interface.spread(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
-            pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
-        return pairs
+        cached.recompile()
+        return cached.compile(signature)
+    except OSError:
+        # The disk is full, or the cache is another user's.
+        DISPATCHERS.append(uncached)
+        return uncached.compile(signature)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3123,8 +4009,16 @@ class Kernel:
     call = Point({POINT: 0})
 
     def __init__(
-        self, variant: Variant, size_count: int, arrays: dict[str, Value], available: Value, first: Value, count: Value
+        self,
+        variant: Variant,
+        size_count: int,
+        keys: list[str],
+        arrays: dict[str, Value],
+        available: Value,
+        first: Value,
+        count: Value,
     ) -> None:
+        self.keys = keys
         self.variant, self.arrays, self.available, self.first, self.count = variant, arrays, available, first, count
         self.real_type = arrays["call:sums"].element.pointee
         self.draws_per_counter = 128 // bit_width(self.real_type)
@@ -3137,25 +4031,25 @@ class Kernel:
         self.checkpoints: dict[Buffer, Buffer] = {}
         self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
         self.replaying = False
-        self.summed: Any = 0
 
     # Declarations
 
-    def argument(self, key: str, lifetime: str, *shape: Any) -> Argument:
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
         """The caller's array for an input or a result, which has one value for the call, each row or each step."""
-        if lifetime == SHARED:
+        if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self._array_setting(key, 1) if self.variant.sampled else 0
-        by_step = 0 if lifetime == ROW else math.prod(shape)
-        return Argument(self, self.arrays[key], shape, (self._array_setting(key, 0), by_sample, by_step))
+        by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
+        by_step = 0 if per == PER_ROW else math.prod(shape)
+        argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
+        argument.is_pooled = self.array_setting(key, 2) == POOLED
+        return argument
 
-    def summand(self, *shape: Any) -> Argument:
-        """The next of the results that are summed over the whole call. They lie end to end in one array."""
-        start, self.summed = self.summed, self.summed + math.prod(shape)
-        return Argument(self, advanced(self.arrays["call:sums"], start), shape, (0, 0, 0))
+    def summand(self, key: str, *shape: Any) -> Argument:
+        """A result that is summed over the whole call. They all lie in one array."""
+        return Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
 
-    def _array_setting(self, key: str, which: int) -> Value:
-        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * list(self.arrays).index(key)
+    def array_setting(self, key: str, which: int) -> Value:
+        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * self.keys.index(key)
         return self.setting(place + which)
 
     def reserve(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> Buffer:
@@ -3228,7 +4122,7 @@ class Kernel:
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""
-        return when(as_index(sum(self._array_setting(key, 2) for key in keys)) != 0)
+        return when(as_index(sum(self.array_setting(key, 2) for key in keys)) != 0)
 
     def sweep(
         self,
@@ -3329,9 +4223,9 @@ class LaneSpan:
 
     def point_at(self, step: Any, row: Any = 0) -> Point:
         origin, kernel = self.origin, self.kernel
-        if kernel.across_rows:
+        if not kernel.across_steps:
             place = Ramp(step * kernel.lanes, kernel.lanes)
-            if kernel.variant.ragged:
+            if kernel.variant.ragged and kernel.across_rows:
                 running = origin.steps > origin.step + step
                 origin = origin._replace(mask=running, running=running)
         else:
@@ -3347,7 +4241,9 @@ class LaneSpan:
         if self.steps is None:
             yield self.origin
         else:
-            for step in loop(0, self.steps) if self.kernel.across_rows else vectors_over(self.steps, self.kernel.lanes):
+            for step in (
+                vectors_over(self.steps, self.kernel.lanes) if self.kernel.across_steps else loop(0, self.steps)
+            ):
                 yield self.point_at(step)
 
     def each_step(self) -> Iterator[LaneSpan]:
@@ -3365,22 +4261,25 @@ class LaneKernel(Kernel):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.across_rows = self.variant.across == ACROSS_ROWS
+        self.across_rows, self.across_steps = self.variant.across == ACROSS_ROWS, self.variant.across == ACROSS_STEPS
         # Two registers to a vector give a recurrence two chains of work, where there are the registers for it.
         self.lanes = register_lanes(self.real_type) * (2 if self.across_rows and target().registers == 32 else 1)
         self.row_lanes = self.lanes if self.across_rows else 1
-        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
         self.terms = Variable(staged(0, INT64))
 
     along = Kernel.each
 
     def plan_blocks(self) -> None:
+        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
         self.most_blocks = parts_of(self.steps, self.block_steps)
 
-    def lay_out(self, buffer: Buffer) -> None:
+    def pitch(self, buffer: Buffer) -> int:
         # The vector to spare keeps the entries of a point out of each other's sets in the cache.
         in_block = self.block_steps * self.row_lanes + self.lanes
-        pitch = {SHARED: 1, POINT: self.lanes, ROW: self.row_lanes}.get(buffer.lifetime, in_block)
+        return {SHARED: 1, POINT: self.lanes, ROW: self.row_lanes}.get(buffer.lifetime, in_block)
+
+    def lay_out(self, buffer: Buffer) -> None:
+        pitch = self.pitch(buffer)
         buffer.strides = [pitch * math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
         buffer.point_stride, buffer.block_stride = 1, pitch * math.prod(buffer.shape)
         buffer.length = buffer.block_stride * (self.most_blocks if buffer.lifetime == TAPE else 1)
@@ -3389,18 +4288,21 @@ class LaneKernel(Kernel):
         is_fixed = buffer.lifetime in (SHARED, POINT, ROW) and isinstance(buffer.length, int)
         return is_fixed and math.prod(buffer.shape) <= MOST_ENTRIES_ON_STACK
 
+    def origin_at(self, start: Any) -> Point:
+        """The rows of the group that begins at `start`, before their first step."""
+        position, mask = self.first + start, None
+        place: Any = 0
+        if self.across_rows:
+            place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
+            position = (place + position).indices()
+        example, sample, steps = self.locate(position, mask)
+        return Point({POINT: place, ROW: place}, example, sample, 0, steps, 0, self.row_lanes, mask)
+
     def groups(self) -> Iterator[LaneSpan]:
-        for start in loop(0, self.count, self.row_lanes):
+        for start in loop(0, self.count, self.lanes if self.across_rows else 1):
             self.stop_if_asked()
-            position, mask = self.first + start, None
-            place: Any = 0
-            if self.across_rows:
-                place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
-                position = (place + position).indices()
-            example, sample, steps = self.locate(position, mask)
-            origin = Point({POINT: place, ROW: place}, example, sample, 0, steps, 0, self.row_lanes, mask)
-            group = LaneSpan(self, origin)
-            group.longest = steps.lane(0)
+            group = LaneSpan(self, self.origin_at(start))
+            group.longest = group.origin.steps.lane(0)
             group.blocks = parts_of(group.longest, self.block_steps)
             for tally in self.tallies_for(ROW):
                 tally.clear()
@@ -3423,18 +4325,309 @@ class LaneKernel(Kernel):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# The layout for the Hessian of a small model with few rows: each lane makes the whole call in its own direction.
+
+
+class ByDirection(Argument):
+    """An array for the whole call whose last axis is the lanes."""
+
+    def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
+        return Ramp(super().offset(point, entry) * self.kernel.lanes, self.kernel.lanes)
+
+
+class DirectionKernel(LaneKernel):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.lanes = self.row_lanes = BYTES_OF_DIRECTIONS * 8 // bit_width(self.real_type)
+        self.call = Point(dict.fromkeys((SHARED, POINT, ROW), Ramp(0, self.lanes)), lanes=self.lanes)
+
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
+        if key.startswith("direction:"):
+            return ByDirection(self, self.arrays[key], shape, (0, 0, 0))
+        return super().argument(key, per, *shape)
+
+    def summand(self, key: str, *shape: Any) -> Argument:
+        start = advanced(self.arrays["call:sums"], self.array_setting(key, 0) * self.lanes)
+        return ByDirection(self, start, shape, (0, 0, 0))
+
+    def pitch(self, buffer: Buffer) -> int:
+        return self.lanes if buffer.lifetime == SHARED else super().pitch(buffer)
+
+    def origin_at(self, start: Any) -> Point:
+        example, sample, steps = self.locate(self.first + start)
+        return self.call._replace(example=example, sample=sample, steps=steps)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Brings a block of a caller's series into a kernel's buffer, and takes one back.
+
+#: In vectors.
+PREFETCH_DISTANCE = 4
+
+
+def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """A loop over all the indices of a shape, with the last axis along the vector if the layout has it so."""
+    if not shape:
+        yield ()
+    else:
+        for head in (kernel.along if len(shape) == 1 else kernel.each)(shape[0]):
+            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
+
+
+def squares_of(
+    kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool
+) -> Iterator[tuple[list[Any], list[Ramp]]]:
+    """A loop over squares of rows by numbers: each row's run in the series with its mask, and each number's lanes.
+
+    A row's steps lie side by side in the series, so moving whole squares is several times faster than a gather.
+    Unless `is_exact`, the rows are equally long, and a lane with no row repeats the first.
+    """
+    side, size, origin = register_lanes(kernel.real_type), math.prod(buffer.shape), span.origin
+    first_entry = (0,) * len(buffer.shape)
+    starts = staged(series.place((origin, *first_entry))[0], origin.step.element, kernel.lanes)
+    starts = where(origin.mask, starts, starts.lane(0))
+    counts = where(origin.mask, fewer(origin.steps - origin.step, span.steps) * size, 0)
+    pitch = buffer.block_stride // size
+    for first_lane in counted(0, kernel.lanes // side, unrolled=0):
+        rows = [(starts.lane(first_lane * side + k), counts.lane(first_lane * side + k)) for k in range(side)]
+        corner = buffer.offset(span.point_at(0), first_entry).start + first_lane * side
+        for number in loop(0, span.steps * size, side):
+            masks = [lanes_below(more(count - number, 0), side) for _, count in rows[: side if is_exact else 1]]
+            runs = [(Ramp(start + number, side), mask) for (start, _), mask in zip(rows, itertools.cycle(masks))]
+            flat = [number + k for k in range(side)]
+            yield runs, [Ramp(corner + n % size * pitch + n // size * kernel.lanes, side) for n in flat]
+
+
+def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
+    if not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
+        for p in span.points():
+            for entry in entries_of(kernel, buffer.shape):
+                buffer[p, *entry] = series[p, *entry]
+        return
+    for runs, places in squares_of(kernel, span, buffer, series, kernel.variant.ragged):
+        for run, _ in runs:
+            # So many rows at once are more than the processor's own prefetcher follows.
+            prefetch(series.pointer, run.start + (-1 if span.backward else 1) * PREFETCH_DISTANCE * run.lanes)
+        for place, line in zip(places, interleaved([load(series.pointer, *run) for run in runs]), strict=True):
+            store(buffer.pointer, place, line)
+
+
+def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, adding: bool) -> None:
+    if kernel.replaying:
+        return
+    if not kernel.across_rows:
+        for p in span.points():
+            for entry in entries_of(kernel, buffer.shape):
+                if adding:
+                    series.contribute(buffer[p, *entry], p, *entry)
+                else:
+                    series[p, *entry] = buffer[p, *entry]
+        return
+    for runs, places in squares_of(kernel, span, buffer, series, is_exact=True):
+        for (run, mask), line in zip(runs, interleaved([load(buffer.pointer, at) for at in places]), strict=True):
+            if adding:
+                series.contribute_run(run, mask, line)
+            else:
+                store(series.pointer, run, line, mask)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The public functions of a generated module.
+
+
+class Interface(Caller):
+    def __reduce__(self) -> str:
+        return "INTERFACE"
+
+    def init(self, seed: Any, given: dict[str, Any]) -> dict[str, np.ndarray]:
+        model = self.model
+        sizes = {name: as_count(name, size, 1) for name, size in given.items()}
+        for name, size in sizes.items():
+            if name not in (*model.sizes, *model.fixed_sizes):
+                raise TypeError(f"{name} is not a size of {model.name}, whose sizes are {model.sizes}")
+            if size != model.fixed_sizes.get(name, size):
+                raise ValueError(f"{name} is fixed at {model.fixed_sizes[name]} in this module, and got {size}")
+        lengths = [length for name in self.parameters for length in model.fields[name].shape]
+        if missing := dict.fromkeys(name for length in lengths for name in unknown_sizes(length, sizes)):
+            raise TypeError(f"init needs the sizes {', '.join(missing)}")
+        if broken := model.broken_constraint(sizes):
+            raise ValueError(broken)
+        counts = [math.prod(model.shape_of(name, sizes)) for name in self.parameters]
+        # Each matrix is first drawn in float64.
+        require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
+        generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
+        for name in self.parameters:
+            shape, start = model.shape_of(name, sizes), model.fields[name].init
+            if start is None:
+                glorot = len(shape) == 2 and math.sqrt(6 / sum(shape))
+                start = generator.uniform(-glorot, glorot, shape) if glorot else 0
+            params[name] = self.spread(name, "init", start, shape).astype(self.dtype)
+        return params
+
+    @staticmethod
+    def spread(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
+        try:
+            return np.broadcast_to(numbers, shape)
+        except ValueError:
+            raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+
+    def prepare(
+        self,
+        job: str,
+        params: Any,
+        inputs: dict[str, Any],
+        wrt: Any = None,
+        keep: bool = False,
+        noise: dict[str, np.ndarray] | None = None,
+        samples: Any = None,
+    ) -> tuple[Plan, dict[str, np.ndarray]]:
+        """`inputs` also holds the options. With `keep`, later changes to the caller's arrays have no effect."""
+        option = inputs.pop
+        lengths, state = option("lengths", None), option("state", None)
+        steps, threads = option("steps", None), option("threads", None)
+        duration = as_duration(option("duration", None)) if self.model.has_duration else None
+        arrays = self.gather(params, inputs, lengths, state)
+        if noise:
+            arrays |= noise
+        plan = self.plan(job, arrays, wrt, steps, samples, threads)
+        if plan.is_large:
+            self.require_room(plan, arrays, keep)
+        if keep:
+            arrays = {key: array.copy() for key, array in arrays.items()}
+        if plan.indices or lengths is not None:
+            self.check(plan, arrays)
+        if duration is not None:
+            arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)
+        return plan, arrays
+
+    def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
+        if plan.job_name == "forward":
+            outputs = {name: results[f"output:{name}"] for name in self.outputs}
+            return Result(
+                sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results)
+            )
+        state = None if self.model.is_random else self.final_state(plan, arrays, results)
+        return Result(sums.item(0), self.gradients(plan, sums, results), None, state)
+
+    def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
+        result = self.unpack(plan, arrays, *self.run(plan, arrays))
+        if stderr:
+            # Nothing here is sampled.
+            result.stderr = {"loss": 0.0} | {name: np.zeros_like(slope) for name, slope in (result.grad or {}).items()}
+        return result
+
+    def forward(self, params: Any, inputs: dict[str, Any], stderr: bool) -> Result:
+        return self.estimate(*self.prepare("forward", params, inputs), stderr)
+
+    def gradient(self, params: Any, inputs: dict[str, Any], wrt: Any, per_example: bool, stderr: bool) -> Result:
+        job = "per_example" if per_example and self.parameters else "gradient"
+        return self.estimate(*self.prepare(job, params, inputs, wrt), stderr)
+
+    def vjp(self, params: Any, inputs: dict[str, Any], wrt: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
+        plan, arrays = self.prepare("forward", params, inputs, wrt, keep=True)
+        result = self.estimate(plan, arrays, stderr=False)
+        shapes = {name: output.shape for name, output in result.outputs.items()} | (
+            {"loss": ()} if plan.has_loss else {}
+        )
+        return result, functools.partial(self.pullback, plan, arrays, shapes)
+
+    def pullback(
+        self, forward: Plan, arrays: dict[str, np.ndarray], shapes: dict[str, Any], cotangents: Any
+    ) -> dict[str, np.ndarray]:
+        if not isinstance(cotangents, Mapping):
+            raise TypeError(f"pullback takes a dict with keys among {list(shapes)}, not a {type(cotangents).__name__}")
+        given = {}
+        for name, cotangent in cotangents.items():
+            if name not in shapes:
+                raise ValueError(f"pullback got the key {name!r}, and this call returned {list(shapes)}")
+            given[name] = array = as_reals(f"the cotangent of {name}", cotangent, self.dtype)
+            if array.shape != shapes[name]:
+                raise ValueError(f"the cotangent of {name} must have the shape {shapes[name]}, and has {array.shape}")
+        weight = given.pop("loss", np.zeros((), self.dtype))
+        arrays = arrays | {f"cotangent:{name}": array for name, array in given.items()}
+        is_plain = not given and forward.has_loss
+        if not is_plain and "pullback" not in self.model.jobs:
+            raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
+        steps = forward.steps if self.model.has_time else None
+        job = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
+        plan = self.plan(job, arrays, forward.wrt, steps, forward.samples, forward.threads)
+        if plan.is_large:
+            self.require_room(plan, arrays)
+        if not is_plain:
+            return self.gradients(plan, *self.run(plan, arrays | {"weight:loss": weight, "weight:penalty": weight}))
+        grad = self.gradients(plan, *self.run(plan, arrays))
+        for array in grad.values() if weight != 1 else ():
+            array[...] = array * weight if weight else 0
+        return grad
+
+    def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
+        plan, arrays = self.prepare("curvature", params, inputs)
+        count = plan.sums_length - len(plan.checks)
+        require_memory(count**2 * self.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
+        matrix, directions = np.empty((count, count), self.dtype), np.zeros((count, plan.directions), self.dtype)
+        for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
+            arrays[f"direction:{name}"] = directions[place].reshape(shape if plan.directions == 1 else -1)
+        for first in range(0, count, plan.directions):
+            columns = slice(first, first + plan.directions)
+            np.fill_diagonal(directions[columns], 1)
+            sums = self.run(plan, arrays)[0].reshape(-1, plan.directions)
+            matrix[:, columns] = sums[:count, : count - first]
+            directions[columns] = 0
+        return matrix
+
+    def objective(self, params: Any, inputs: dict[str, Any]) -> Objective:
+        return Objective(self, *self.prepare("gradient", params, inputs, keep=True))
+
+
+class Objective:
+    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants."""
+
+    def __init__(self, interface: Interface, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
+        self.interface, self.plan, self.arrays = interface, plan, arrays
+        # The sums are the loss and then the gradients, so each parameter lies one place earlier than its gradient.
+        self.places = {
+            name: (slice(place.start - 1, place.stop - 1), shape)
+            for name, (place, shape) in zip(interface.parameters, list(plan.sums.values())[1:], strict=False)
+        }
+        self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
+
+    def _flat(self, x: Any) -> np.ndarray:
+        flat = as_reals("x", x, self.interface.dtype)
+        if flat.shape != self.x0.shape:
+            raise ValueError(f"x must have the shape {self.x0.shape}, and has {flat.shape}")
+        return flat
+
+    def unpack(self, x: Any) -> dict[str, np.ndarray]:
+        """The parameters that a flat vector stands for."""
+        return self._views(self._flat(x).copy())
+
+    def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
+
+    def __call__(self, x: Any) -> tuple[float, np.ndarray]:
+        sums, _ = self.interface.run(self.plan, self.arrays | self._views(self._flat(x)))
+        return sums.item(0), sums[1 : 1 + len(self.x0)].astype(float, copy=False)
+
+    @functools.cached_property
+    def bounds(self) -> list[tuple[float | None, float | None]]:
+        """A (lower, upper) pair for each entry, with None for no bound."""
+        pairs: list[Any] = []
+        for name, (_, shape) in self.places.items():
+            field = self.interface.model.fields[name]
+            sides = [self.interface.spread(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
+            pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
+        return pairs
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # Which kernel runs a plan, with what settings and how much memory, and how its rows are shared among threads.
 
-#: Multiply-adds that outweigh handing them to another thread.
-WORK_FOR_A_THREAD = 1.5e6
-#: What the loops around one point cost in the wide layout, in the same unit.
-POINT_OVERHEAD = 1000
-#: With fewer rows than this, most lanes across rows would be empty.
-ROWS_FOR_LANES = 6
-#: A job that has both layouts takes its lanes from rows if a point's products and its values are no larger than this.
-MOST_PRODUCTS_IN_LANES, MOST_FOOTPRINT_IN_LANES = 1800, 4000
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
 MOST_WORKSPACE_BYTES = 128 * 2**20
+#: A tape beyond the caches is worth keeping only if its rows took this many multiply-adds for each byte of it.
+WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
+#: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
+WORK_OF_A_LONG_CALL = 5e9
 NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 
 
@@ -3442,52 +4635,65 @@ class Launch:
     """`compiled(plan, variant, keys)` gives a kernel that takes the arrays of `keys`, a workspace and a mailbox."""
 
     def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
-        job = plan.job
-        self.is_sampled = plan.model.is_random or "rule:weight" in job.inputs
-        has_many_rows = plan.examples >= ROWS_FOR_LANES or self.is_sampled or not plan.model.has_time
-        products, footprint = (formula_value(formula, plan.sizes) for formula in (job.products, job.footprint))
-        suits_lanes = products <= MOST_PRODUCTS_IN_LANES and footprint <= MOST_FOOTPRINT_IN_LANES
-        suits_lanes = suits_lanes and plan.examples * plan.samples >= ROWS_FOR_LANES
-        is_wide = "wide" in job.kernels and not ("lanes" in job.kernels and suits_lanes)
-        across = ACROSS_ENTRIES if is_wide else ACROSS_ROWS if has_many_rows else ACROSS_STEPS
-        one_example = self.is_sampled and plan.examples == 1
-        self.variant = Variant(across, ragged, self.is_sampled, one_example, plan.given, plan.widened)
+        job, across, self.is_sampled = plan.job, plan.across, plan.is_sampled
+        one_example = self.is_sampled and plan.examples == 1 and not ragged
+        #: The threads that work together on each row.
+        self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
+        self.variant = Variant(
+            across, ragged, self.is_sampled, one_example, plan.given, plan.widened, team=self.team > 1
+        )
         self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
-        self.keys = [*self.inputs, *job.results, "call:sums", "call:stop", "call:settings"]
+        self.keys = [*self.inputs, *job.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
-            settings += [*plan.strides.get(key, (0, 0)), key in plan.results]
+            settings += [
+                *plan.strides.get(key, (0, 0)),
+                POOLED if key in plan.pooled else WANTED * (key in plan.results),
+            ]
+        for key in job.sums:
+            settings += [plan.sums[key][0].start, 0, WANTED] if key in plan.sums else [0, 0, 0]
         self.settings = np.array(settings, np.int64)
-        # Work is counted in full vectors of float32, and a scan with no lanes is several times slower than that.
-        slowness = plan.dtype.itemsize / 4 * (4 if across == ACROSS_STEPS else 1)
-        self.row_work = (plan.work + POINT_OVERHEAD * is_wide) * slowness * max(plan.steps, 1)
-        # A vector of rows takes as long as one row, so rows are shared out no finer than that.
-        self.grain = 32 if across == ACROSS_ROWS else 1
+        self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
+        #: A share of more rows makes the call a long one.
+        self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
         self.plan, self.compiled = plan, compiled
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
+        self.shares: dict[int, list[tuple[int, int]]] = {}
+        #: Where some arrays lie. Each thread needs its own of the private ones.
+        self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
+        self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
+        self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, self.variant, self.keys)
-        # A small model recomputes faster than it reads a tape that has left the caches.
-        if kernel(probe, -1, count) * (1 if self.variant.across == ACROSS_ENTRIES else 16) > MOST_WORKSPACE_BYTES:
-            kernel = self.compiled(self.plan, self.variant._replace(checkpointed=True), self.keys)
-        needed, threads = kernel(probe, 0, count), self.plan.examples * self.plan.samples // max(count, 1)
-        require_memory(self.plan.result_bytes + needed * max(1, min(threads, self.plan.threads)))
+        rows = self.plan.rows
+        one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
+        variant = self.variant._replace(one_row=one_row)
+        probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
+        tape = kernel(probe, -1, count)
+        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
+        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
+            kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
+        needed, threads = kernel(probe, 0, count), max(1, min(rows // max(count, 1), self.plan.threads))
+        private = 8 * sum((math.prod(self.plan.results[key]) for key in self.plan.pooled), self.plan.sums_length)
+        require_memory(self.plan.result_bytes + needed * threads + private * (threads - 1))
         return self.choices.setdefault(count, (kernel, needed))
 
-    def share_out(self, order: np.ndarray | None, samples: int, count: int) -> tuple[Any, list[tuple[int, int]]]:
-        """The order of the examples, and each thread's first row and number of rows."""
-        grains = -(-count // self.grain)
-        shares = int(max(1, min(self.plan.threads, grains, count * self.row_work // WORK_FOR_A_THREAD)))
-        if order is None or len(order) < shares:
-            edges = [min(count, grains * k // shares * self.grain) for k in range(shares + 1)]
-        else:
-            # Dealing the examples out in turn gives each thread about the same number of steps.
-            hands = [order[k::shares] for k in range(shares)]
-            order, edges = np.concatenate(hands), [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
-        return order, [(first, last - first) for first, last in itertools.pairwise(edges)]
+    def shares_of(self, count: int) -> list[tuple[int, int]]:
+        """Each thread's first row and number of rows."""
+        across = self.variant.across
+        number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
+        grains = -(-count // grain_of(across))
+        edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
+        return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
+
+
+def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
+    hands = [order[k::threads] for k in range(threads)]
+    edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
+    return np.concatenate(hands), [(first, last - first) for first, last in itertools.pairwise(edges)]
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3495,49 +4701,60 @@ class Launch:
 
 # The states of a record, and where its parts lie.
 MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
-MAIL_STATE, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 8, 9
+MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
 # The roles in which a thread watches a mailbox.
 ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
+WORDS_IN_LINE = 8
 KERNEL_TYPE = ir.FunctionType(INT64, [INT64.as_pointer()])
+
+
+def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
+    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
+    module = emitter().module
+    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
+    task.linkage = "internal"
+    task.attributes.add("noinline")
+    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
+        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
+        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
+        inner.ret(INT64(0))
+    return task
+
+
+def store_words(record: Value, start: int, values: list[Value]) -> None:
+    for k, value in enumerate(values, start):
+        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
+
+
+def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
+    store_words(mailbox, MAIL_KERNEL, [Value(task), *values])
+    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
 
 
 def run_or_post(
     run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
 ) -> Value:
-    """`run(pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
+    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
 
     If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
     """
-    outer, (*pointers, mailbox) = emitter(), pointers
-    kernel = ir.Function(outer.module, KERNEL_TYPE, "staged.kernel")
-    kernel.linkage = "internal"
-    kernel.attributes.add("noinline")
-    words = [*(Value(outer.ptrtoint(pointer.llvm, INT64)) for pointer in pointers), lengths[-2], first, count]
-    with staging(inner := ir.IRBuilder(kernel.append_basic_block("entry")), target()):
-        own = [load(Value(kernel.args[0]), k) for k in range(len(words))]
-        run([Value(inner.inttoptr(word.llvm, p.llvm.type)) for word, p in zip(own, pointers, strict=False)], *own[-3:])
-        inner.ret(INT64(0))
-
-    returned = Variable(staged(0, INT64))
-    with outer.goto_entry_block():
-        record = Value(outer.alloca(INT64, len(words)))
+    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
+    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
+    with builder.goto_entry_block():
+        record = Value(builder.alloca(INT64, len(values)))
     with when(lengths[-1] == 0):
-        for k, word in enumerate(words):
-            store(record, k, word)
-        returned.value = Value(outer.call(kernel, [record.llvm]))
+        store_words(record, 0, values)
+        returned.value = Value(builder.call(kernel, [record.llvm]))
     with when(lengths[-1] != 0):
-        store(mailbox, MAIL_KERNEL, Value(outer.ptrtoint(kernel, INT64)))
-        for k, word in enumerate(words):
-            store(mailbox, MAIL_ARGUMENTS + k, word)
-        outer.store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
+        post_task(mailbox, kernel, values)
     return returned.value
 
 
 def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
     """Polls a mailbox so many times, and gives its state.
 
-    A worker runs each call that is posted, and then starts its count anew. The sender stops as soon as the
-    call is done, and may take it over if no worker has come for it.
+    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
+    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
     """
     builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
 
@@ -3545,8 +4762,12 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
         return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8))
 
     for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
-        idle.value += 1
+        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8)) != 0
+        idle.value += (~is_engaged).to(INT64)
         with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
+            # Each line comes from another core, so they had better all come at once.
+            for line in (1, 2):
+                prefetch(mailbox, line * WORDS_IN_LINE)
             exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
             with when(Value(builder.extract_value(exchange, 1))):
                 kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, KERNEL_TYPE.as_pointer())
@@ -3559,56 +4780,548 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Matrix products in the wide layout, and the sums of outer products that are a shared matrix's gradient.
+# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
 
-#: A float32 sum of outer products moves to float64 after this many blocks.
-BLOCKS_BETWEEN_SPILLS = 128
-
-
-def counts(*numbers: Any) -> list[Value]:
-    return [staged(number, INT64) for number in numbers]
+#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
+WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
 
 
-def first_row(buffer: Buffer, span: Any) -> Value:
-    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
+def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
+    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
+    values = tuple(staged(value, INT64) for value in values)
+    if not kernel.variant.team:
+        return body(*values, staged(0, INT64), staged(1, INT64), **options)
+    # The number of threads, and then the addresses of the others' mailboxes.
+    team = kernel.arrays["call:team"]
+    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
+    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
+
+    def mailbox(part: Value) -> Value:
+        return Value(emitter().inttoptr(load(team, part).llvm, INT64.as_pointer()))
+
+    for part in loop(1, parts):
+        post_task(mailbox(part), task, [*values, part, parts])
+    body(*values, staged(0, INT64), parts, **options)
+    for part in loop(1, parts):
+        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The register-tiled matrix product.
+
+TILE_ROWS = 6
+#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
+#: matrix waits for its loads, and does better with half.
+SUMS_IN_FLIGHT = 8
+outlined = functools.partial(routine, inlining="noinline")
+
+
+def widest_panel() -> int:
+    return 4 if target().registers == 32 else 2
+
+
+def balanced_cuts(
+    count: Any, most: int, backward: Value | None = None, part: Any = 0, parts: Any = 1
+) -> Iterator[tuple[Value, Value]]:
+    """A loop over (start, length) with lengths up to `most`, or over one of several `parts` of that loop.
+
+    The last two share the rest, so that neither is tiny.
+    """
+    cuts = parts_of(count, most)
+    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
+    first, stop = share_of(cuts, part, parts)
+    for turn in loop(first, stop):
+        k = turn if backward is None else where(backward, first + stop - 1 - turn, turn)
+        start = where(k == cuts - 1, last, k * most)
+        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
+
+
+def share_of(count: Any, part: Any, parts: Any) -> tuple[Any, Any]:
+    return count * part // parts, count * (part + 1) // parts
+
+
+def panels_over(columns: Any, lanes: int, *which: Any) -> Iterator[tuple[Value, Value]]:
+    """A loop over each panel's first column and its width in vectors. `which` is as for `balanced_cuts`."""
+    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), *which):
+        yield start * lanes, vectors
+
+
+def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
+    """The body is staged for each case, and runs for the one that equals `selector`."""
+    builder = emitter()
+    done = builder.append_basic_block("chosen")
+    switch = builder.switch(selector.llvm, done)
+    for case in cases:
+        switch.add_case(case, block := builder.append_basic_block("case"))
+        builder.position_at_end(block)
+        yield case
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+class Errand:
+    """Memory that a product fetches into the cache as it goes: `pace` numbers for each term of a tile."""
+
+    def __init__(self, start: Value, pace: Value) -> None:
+        self.next, self.pace = Variable(start), pace
+
+    def advance(self) -> None:
+        prefetch(self.next.value, 0, level=2)
+        self.next.value = advanced(self.next.value, self.pace)
+
+
+def multiply_tile(
+    c: Value,
+    c_row: Any,
+    a: Value,
+    a_row: Any,
+    a_inner: Any,
+    b: Value,
+    b_row: Any,
+    inner: Value,
+    adding: Value,
+    height: int,
+    width: int,
+    sums_in_flight: int = SUMS_IN_FLIGHT,
+    errand: Errand | None = None,
+) -> None:
+    element = c.element.pointee
+    lanes, cells = register_lanes(element), [(m, n) for m in range(height) for n in range(width)]
+    copies = min(4, parts_of(sums_in_flight, len(cells)))
+    sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
+
+    def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
+        right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
+        left = [load(a, m * a_row + k * a_inner) for m in range(height)]
+        if errand and len(cells) > SUMS_IN_FLIGHT:
+            errand.advance()
+        for m, n in cells:
+            into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
+
+    with when(adding):
+        for m, n in cells:
+            prefetch(c, m * c_row + n * lanes)
+    whole = inner - inner % copies
+    for k in loop(0, whole, copies):
+        for offset, into in enumerate(sums):
+            add_term(into, k + offset)
+    for k in loop(whole, inner) if copies > 1 else ():
+        add_term(sums[0], k)
+    for cell in cells:
+        sums[0][cell].value = pairwise_sum([into[cell].value for into in sums])
+    places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
+    with when(adding):
+        for cell, place in places.items():
+            sums[0][cell].value += load(c, place)
+    for cell, place in places.items():
+        store(c, place, sums[0][cell].value)
+
+
+def pairwise_sum(terms: list[Value]) -> Value:
+    half = len(terms) // 2
+    return pairwise_sum(terms[:half]) + pairwise_sum(terms[half:]) if half else terms[0]
+
+
+@outlined
+def panel_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    a_inner: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    inner: Value,
+    vectors: Value,
+    adding: Value,
+    *start_and_pace: Value,
+) -> None:
+    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides. An errand may end them."""
+    errand = Errand(*start_and_pace) if start_and_pace else None
+    for width in each_case(vectors, range(1, widest_panel() + 1)):
+        for first, count in balanced_cuts(rows, TILE_ROWS):
+            for height in each_case(count, range(1, TILE_ROWS + 1)):
+                result, left = (advanced(c, first * c_row), c_row), (advanced(a, first * a_row), a_row, a_inner)
+                multiply_tile(
+                    *result,
+                    *left,
+                    b,
+                    b_row,
+                    inner,
+                    adding,
+                    height,
+                    width,
+                    SUMS_IN_FLIGHT // (1 + (height == 1)),
+                    errand,
+                )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The last columns of a product, where they would leave half or more of a vector empty.
+
+NARROW_ROWS = 4
+
+
+def group_for(columns: Value, lanes: int) -> Value:
+    """1 if the last vector is well filled."""
+    rest = (columns - 1) % lanes + 1
+    return where(rest * 4 <= lanes, 4, where(rest * 2 <= lanes, 2, 1))
+
+
+@outlined
+def pack_narrow(
+    panel: Value, b: Value, b_term: Value, b_column: Value, columns: Value, inner: Value, group: Value
+) -> None:
+    lanes = register_lanes(panel.element.pointee)
+    lane = Ramp(0, lanes).indices()
+    column, within = lane >> (group >> 1), lane & (group - 1)
+    for number in loop(0, parts_of(inner, group)):
+        term = number * group + within
+        entries = load(b, term * b_term + column * b_column, (term < inner) & (column < columns))
+        store(panel, Ramp(number * lanes, lanes), entries)
+
+
+@outlined
+def narrow_product(
+    c: Value, c_row: Value, a: Value, a_row: Value, rows: Value, panel: Value, inner: Value, group: Value
+) -> None:
+    """One vector of each row of C = A B."""
+    lanes = register_lanes(c.element.pointee)
+    for size in each_case(group, [size for size in (2, 4) if size <= lanes]):
+        for first in loop(0, rows, NARROW_ROWS):
+            # Past the last row, that row is done again.
+            tile = [fewer(first + m, rows - 1) for m in range(NARROW_ROWS)]
+            for row, terms in zip(
+                tile, grouped_sums([advanced(a, row * a_row) for row in tile], panel, inner, size), strict=True
+            ):
+                for _ in range(size // 2):
+                    even, odd = ([(2 * lane + side) % lanes for lane in range(lanes)] for side in (0, 1))
+                    terms = shuffle(terms, terms, even) + shuffle(terms, terms, odd)
+                store(c, Ramp(row * c_row, lanes), terms)
+
+
+def grouped_sums(rows: list[Value], panel: Value, inner: Value, group: int) -> list[Value]:
+    element = panel.element.pointee
+    lanes = register_lanes(element)
+    first, second = ([Variable(staged(0, element, lanes)) for _ in rows] for _ in range(2))
+
+    def add_group(sums: list[Variable], k: Value, is_last: bool = False) -> None:
+        right = load(panel, Ramp(k * (lanes // group), lanes))
+        for row, so_far in zip(rows, sums, strict=True):
+            left = load(row, Ramp(k, group))
+            # What lies past the end of a row may be NaN.
+            left = where(Ramp(k, group).indices() < inner, left, 0) if is_last else left
+            so_far.value += shuffle(left, left, list(range(group)) * (lanes // group)) * right
+
+    whole = inner - inner % (2 * group)
+    for k in loop(0, whole, 2 * group):
+        add_group(first, k)
+        add_group(second, k + group)
+    for k in loop(whole, inner, group):
+        add_group(first, k, is_last=True)
+    return [one.value + other.value for one, other in zip(first, second, strict=True)]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Products of many vectors with one matrix, B, which is first packed panel by panel.
+
+
+def packed_height(inner: Any, lanes: int) -> Any:
+    """The rows that a packed panel has room for: transposing writes whole squares."""
+    return parts_of(inner, lanes) * lanes
+
+
+@outlined
+def pack_panel(
+    panel: Value,
+    matrix: Value,
+    row: Value,
+    column: Value,
+    width: Value,
+    columns: Value,
+    inner: Value,
+    *,
+    transposing: bool,
+) -> None:
+    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
+    lanes = register_lanes(panel.element.pointee)
+    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
+    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
+        if transposing:
+            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
+            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
+        else:
+            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
+        for offset, line in enumerate(lines):
+            store(panel, Ramp((k + offset) * width + n, lanes), line)
+
+
+@outlined
+def pack_panels(
+    packed: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    transposing: bool,
+) -> None:
+    lanes = register_lanes(packed.element.pointee)
+    for column, vectors in panels_over(columns, lanes, None, part, parts):
+        panel = advanced(packed, column * packed_height(inner, lanes))
+        pack_panel(panel, matrix, row, column, vectors * lanes, columns, inner, transposing=transposing)
+
+
+@outlined
+def packed_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    packed: Value,
+    columns: Value,
+    inner: Value,
+    back: Value,
+    wanted: Value,
+    pace: Value,
+    part: Value,
+    parts: Value,
+) -> None:
+    """C = A B, where B is read from its end if `back`. Meanwhile the memory at `wanted` is fetched, at this `pace`."""
+    errand = Errand(wanted, pace := where(part == 0, pace, 0))
+    lanes = register_lanes(c.element.pointee)
+    first, step = where(back, inner - 1, 0), where(back, -1, 1)
+    for column, vectors in panels_over(columns, lanes, back, part, parts):
+        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
+        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
+        with when(pace == 0):
+            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL))
+        with when(pace != 0):
+            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL), errand.next.value, pace)
+            errand.next.value = advanced(errand.next.value, pace * inner * parts_of(rows, TILE_ROWS))
+
+
+@outlined
+def only_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    packed: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    transposing: bool,
+) -> None:
+    """C = A B for a B that is used once. Its panels are packed in turn into one place, which stays in the cache."""
+    lanes = register_lanes(c.element.pointee)
+    place = Variable(staged(-1, INT64))
+    for column, vectors in panels_over(columns, lanes, None, part, parts):
+        place.value = where(place.value < 0, column, place.value)
+        panel, width = advanced(packed, place.value * packed_height(inner, lanes)), vectors * lanes
+        pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing)
+        factors = a, a_row, staged(1, INT64), panel, width
+        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
+
+
+@outlined
+def dot_products(
+    c: Value, a: Value, matrix: Value, row: Value, columns: Value, inner: Value, part: Value, parts: Value
+) -> None:
+    """c = matrix a, for one vector, with no packing."""
+    element = c.element.pointee
+    lanes = register_lanes(element)
+    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
+        starts = [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)]
+        sums = [Variable(staged(0, element, lanes)) for _ in starts]
+        for k in vectors_over(inner, lanes):
+            factor = load(a, k, k.mask)
+            for start, so_far in zip(starts, sums, strict=True):
+                so_far.value += factor * load(matrix, k + start, k.mask)
+        store(c, Ramp(vector * lanes, lanes), pairwise_sum(interleaved([so_far.value for so_far in sums])))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Matrix products in the wide layout.
+
+#: What it costs to copy one weight, in multiply-adds.
+WORK_TO_PACK = 12
+#: A longer tape leaves the caches before it is read.
+CACHED_TAPE_BYTES = 3 * 2**20
 
 
 class Packed:
-    """The matrix of a product `result = matrix @ vector`, laid out for the tiles.
-
-    If one product serves all the rows, each panel is packed just before its use, and never leaves the cache.
-    """
+    """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
 
     def __init__(self, kernel: Any, outputs: Any, inputs: Any) -> None:
         self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
-        self.height = packed_height(self.inputs, kernel.lanes)
-        numbers = parts_of(outputs, kernel.lanes) * kernel.lanes * self.height
+        self.vectors = parts_of(self.outputs, kernel.lanes)
+        numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
         self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
+        # A single row has no time for a second product, unless that is all that there is.
+        is_split = self.outputs * 4 <= kernel.lanes if kernel.variant.one_row else staged(1, BOOL)
+        self.group = where(is_split, group_for(self.outputs, kernel.lanes), 1)
+        #: The columns in ordinary panels. The others are in a narrow one.
+        self.columns = where(self.group > 1, (self.vectors - 1) * kernel.lanes, self.outputs)
+        self.share = functools.partial(share_matrix, kernel, numbers)
         self.backward = Variable(staged(0, BOOL))
         kernel.weights = kernel.weights + numbers
 
     def pack(self, matrix: Any, transposed: bool = False) -> None:
-        self.matrix, self.transposed = matrix, transposed
+        """If one product serves all the rows, that does its own packing."""
+        self.matrix, self.transposing = (matrix.pointer, staged(matrix.strides[0], INT64)), not transposed
         with when(~self.kernel.has_one_span):
-            for column, vectors in panels_over(self.outputs, self.kernel.lanes):
-                self._pack_panel(advanced(self.panels.pointer, column * self.height), column, vectors)
+            wide = self.panels.pointer, *self.matrix, self.columns, self.inputs
+            self.share(WORK_TO_PACK, pack_panels, *wide, transposing=self.transposing)
+            with when(self.group > 1):
+                by_term, by_column = counts(matrix.strides[0], 1)[:: 1 if transposed else -1]
+                source = advanced(matrix.pointer, self.columns * by_column), by_term, by_column
+                pack_narrow(self._narrow_panel(), *source, self.outputs - self.columns, self.inputs, self.group)
 
-    def _pack_panel(self, panel: Value, column: Value, vectors: Value) -> None:
-        sizes = counts(self.matrix.strides[0], column, vectors * self.kernel.lanes, self.outputs, self.inputs)
-        pack_panel(panel, self.matrix.pointer, *sizes, transposing=not self.transposed)
+    def _narrow_panel(self) -> Value:
+        return advanced(self.panels.pointer, self.columns * packed_height(self.inputs, self.kernel.lanes))
 
     def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
-        """For all the points of `span`. Every other product starts from the end, which is still in the cache."""
-        c, a, panels = first_row(result, span), first_row(vector, span), self.panels.pointer
+        """For all the points of `span`."""
+        c, a = first_row(result, span), first_row(vector, span)
         c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
-        with when(~self.kernel.has_one_span):
-            packed_product(c, c_row, a, a_row, panels, rows, self.outputs, self.inputs, self.backward.value)
+        with when(is_done := self.kernel.has_one_span):
+            self._multiply_once(c, c_row, a, a_row, rows)
+        if self.kernel.variant.one_row and span.is_step:
+            # The recurrence waits for this product, and a call would take as long as a small one does.
+            is_one_tile = ~is_done & (self.group == 1) & (self.vectors <= widest_panel())
+            for width in each_case(where(is_one_tile, self.vectors, 0), range(1, widest_panel() + 1)):
+                right = self.panels.pointer, width * self.kernel.lanes
+                multiply_tile(c, 0, a, 0, 1, *right, self.inputs, staged(0, BOOL), 1, width)
+            is_done |= is_one_tile
+        with when(~is_done):
+            self.kernel.stop_if_asked()
+            # Every other product starts from the end, which is still in the cache.
+            wide = self.panels.pointer, self.columns, self.inputs, self.backward.value, *self._errand(span)
+            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide)
             self.backward.value = ~self.backward.value
-        with when(self.kernel.has_one_span):
-            for column, vectors in panels_over(self.outputs, self.kernel.lanes):
-                self._pack_panel(panels, column, vectors)
-                width = vectors * self.kernel.lanes
-                packed_product(advanced(c, column), c_row, a, a_row, panels, rows, width, self.inputs, staged(0, BOOL))
+            with when(self.group > 1):
+                narrow = self._narrow_panel(), self.inputs, self.group
+                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow)
+
+    def _errand(self, span: Any) -> tuple[Any, Any]:
+        """The first product of a step fetches the tape of the next step: from where, and at what pace."""
+        start, span.next_tape = span.next_tape, None
+        if start is None:
+            return self.panels.pointer, 0
+        tape, pace = self.kernel.tape, Variable(staged(0, INT64))
+        with when(tape.length * (bit_width(tape.element) // 8) > CACHED_TAPE_BYTES):
+            terms = parts_of(self.vectors, widest_panel()) * self.inputs * parts_of(span.rows, TILE_ROWS)
+            pace.value = fewer(parts_of(span.rows * tape.point_stride, more(terms, 1)), self.kernel.lanes)
+        return start, pace.value
+
+    def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
+        source = *self.matrix, self.outputs, self.inputs
+        if self.kernel.variant.one_row and self.transposing:
+            self.share(1, dot_products, c, a, *source)
+        else:
+            factors = a, a_row, rows, self.panels.pointer, *source
+            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, transposing=self.transposing)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Sums over many points in the wide layout: the gradients of shared matrices, of biases and of embeddings.
+
+#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
+OUTER_CHUNK = 128
+#: A float32 sum of outer products moves to float64 after this many blocks.
+BLOCKS_BETWEEN_SPILLS = 128
+#: What it costs to transpose one entry, in halves of a multiply-add of vectors.
+COST_TO_TRANSPOSE = 2
+
+
+@outlined
+def outer_products(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    columns: Value,
+    count: Value,
+    adding: Value,
+    part: Value,
+    parts: Value,
+) -> None:
+    """Some rows of C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. B and C are used in whole vectors."""
+    lanes, one = register_lanes(c.element.pointee), staged(1, INT64)
+    first, stop = (fewer(tiles * TILE_ROWS, rows) for tiles in share_of(parts_of(rows, TILE_ROWS), part, parts))
+    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
+        left, is_added = advanced(a, start * a_row + first), adding | (start > 0)
+        for column, vectors in panels_over(columns, lanes):
+            factors = left, one, a_row, advanced(b, start * b_row + column), b_row
+            panel_product(advanced(c, first * c_row + column), c_row, *factors, stop - first, chunk, vectors, is_added)
+
+
+@outlined
+def copy_matrix(
+    result: Value,
+    c: Value,
+    c_row: Value,
+    rows: Value,
+    columns: Value,
+    is_flipped: Value,
+    is_set: Value,
+    part: Value,
+    parts: Value,
+) -> None:
+    """Some rows of C, or zeros if it is not set, into a dense `result` or into its transpose."""
+    lanes = register_lanes(c.element.pointee)
+    first, stop = (fewer(squares * lanes, rows) for squares in share_of(parts_of(rows, lanes), part, parts))
+    with when(~is_flipped):
+        for row in loop(first, stop):
+            for run in vectors_over(columns, lanes):
+                store(result, run + row * columns, where(is_set, load(c, run + row * c_row), 0), run.mask)
+    with when(is_flipped):
+        for row in loop(first, stop, lanes):
+            for column in loop(0, columns, lanes):
+                square = [load(c, Ramp(fewer(row + k, rows - 1) * c_row + column, lanes)) for k in range(lanes)]
+                for k, line in enumerate(interleaved(square)):
+                    mask = lanes_below(rows - row, lanes) & (column + k < columns)
+                    store(result, Ramp((column + k) * rows + row, lanes), where(is_set, line, 0), mask)
+
+
+@outlined
+def sum_rows(total: Value, a: Value, a_row: Value, rows: Value, columns: Value) -> None:
+    """Adds the rows of A, in whole vectors, to a float64 `total`."""
+    element = a.element.pointee
+    lanes = register_lanes(element)
+    for first, count in balanced_cuts(rows, OUTER_CHUNK):
+        for column, vectors in panels_over(columns, lanes):
+            for width in each_case(vectors, range(1, widest_panel() + 1)):
+                sums = {Ramp(column + n * lanes, lanes): Variable(staged(0, element, lanes)) for n in range(width)}
+                for row in loop(first, first + count):
+                    for place, so_far in sums.items():
+                        so_far.value += load(a, place + row * a_row)
+                for place, so_far in sums.items():
+                    store(total, place, load(total, place) + so_far.value.to(FLOAT64))
+
+
+def add_rows(span: Any, tally: Tally, vector: Buffer) -> None:
+    """Adds the vectors of all the points of `span` to a sum over the call."""
+    if not tally.kernel.replaying:
+        sum_rows(tally.long.pointer, first_row(vector, span), *counts(vector.point_stride, span.count, *vector.shape))
+
+
+def cost_of_row(columns: Value, lanes: int) -> Value:
+    """Of one term, in halves of a multiply-add. A tile that is one vector wide waits for its loads."""
+    return more(2 * parts_of(columns, lanes), 3)
 
 
 class OuterTally:
@@ -3620,11 +5333,16 @@ class OuterTally:
     def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         rows, columns = counts(rows, columns)
-        self.is_flipped = 4 * columns * parts_of(rows, kernel.lanes) < 3 * rows * parts_of(columns, kernel.lanes)
+        saved = rows * cost_of_row(columns, kernel.lanes) - columns * cost_of_row(rows, kernel.lanes)
+        points = kernel.steps + (kernel.steps == 0).to(INT64)
+        self.is_flipped = (
+            saved * points * (kernel.count if lifetime == SHARED else 1) > COST_TO_TRANSPOSE * rows * columns
+        )
         self.shape = (where(self.is_flipped, columns, rows), where(self.is_flipped, rows, columns))
         self.short = kernel.reserve(lifetime, self.shape, kernel.real_type)
         self.long = kernel.reserve(lifetime, self.shape, FLOAT64) if kernel.real_type == FLOAT32 else None
         self.added, self.spills = Variable(staged(0, INT64)), Variable(staged(0, INT64))
+        self.share = functools.partial(share_matrix, kernel, rows * columns)
         kernel.weights = kernel.weights + rows * columns
 
     def clear(self) -> None:
@@ -3646,12 +5364,13 @@ class OuterTally:
         c, c_row = self.short.pointer, self.short.strides[0]
         if self.lifetime == SHARED:
             # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
-            outer_products(c, c_row, a, a_row, b, b_row, *self.shape, span.count, self.added.value > 0)
+            sizes = *self.shape, span.count
+            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
         else:
             for row in loop(0, span.rows):
                 own = advanced(c, row * self.short.point_stride), c_row
                 factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
-                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0)
+                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
         self.added.value += 1
         if self.long is not None:
             with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
@@ -3666,17 +5385,18 @@ class OuterTally:
 
     def close(self) -> None:
         """Bring the whole sum into the short buffer."""
-        with when(self.added.value == 0):
-            self._zero()
         if self.long is not None:
             with when(self.spills.value > 0):
                 for run in self.short.runs(self.kernel.lanes):
-                    store(
-                        self.short.pointer,
-                        run,
-                        load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64),
-                    )
-            self.spills.value, self.added.value = 0, 1
+                    total = load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64)
+                    store(self.short.pointer, run, total)
+                self.spills.value, self.added.value = 0, 1
+
+    def copy_to(self, result: Any) -> None:
+        options = self.is_flipped, self.added.value > 0
+        self.share(
+            WORK_TO_PACK, copy_matrix, result.pointer, self.short.pointer, self.short.strides[0], *self.shape, *options
+        )
 
     def __getitem__(self, key: Any) -> Value:
         point, (row, column) = point_and_entry(key)
@@ -3686,7 +5406,190 @@ class OuterTally:
             entry.value = self.short[point, column, row]
         with when(~self.is_flipped):
             entry.value = self.short[point, row, column]
-        return entry.value
+        return where(self.added.value > 0, entry.value, 0)
+
+
+class TableTally(Tally):
+    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
+
+    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
+        super().__init__(kernel, lifetime, (rows, columns), "sum")
+        self.is_touched = kernel.reserve(lifetime, (rows,), INT32)
+
+    def clear(self) -> None:
+        for run in self.is_touched.runs(self.kernel.lanes):
+            store(self.is_touched.pointer, run, 0)
+
+    def add(self, number: Any, point: Point, *entry: Any) -> None:
+        with when(self.is_touched[point, entry[0]] == 0):
+            self.is_touched[point, entry[0]] = 1
+            for run in self.kernel.along(self.long.shape[1]):
+                self.long[point, entry[0], run] = 0
+        super().add(number, point, *entry)
+
+    def __getitem__(self, key: Any) -> Value:
+        point, (row, column) = point_and_entry(key)
+        is_touched = self.is_touched[point, row] != 0
+        # Reading row 0 in place of the others spares their memory.
+        row = where(is_touched, row, 0) if isinstance(row, Value) else row
+        return where(is_touched, super().__getitem__((point, row, column)), 0)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
+
+#: A poll takes some tens of nanoseconds.
+WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
+LONGEST_NAP = 0.02
+
+
+class Worker:
+    """A thread, its mailbox and its workspace. `watch` is `watch_mailbox`, compiled."""
+
+    def __init__(self, watch: Callable[..., int], words: int) -> None:
+        self.watch, self.mailbox = watch, np.zeros(MAIL_ARGUMENTS + words, np.int64)
+        self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
+        #: The arrays of the call in the mailbox, which must outlive it whatever happens to the sender.
+        self.held: Any = None
+        self.is_asleep, self.alarm = False, queue.SimpleQueue[None]()
+        threading.Thread(target=self._serve, name="symgrad worker", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            self.watch((self.mailbox,), WORKER_POLLS, SERVE)
+            self.is_asleep = True
+            if self.mailbox[MAIL_STATE] != MAIL_POSTED and not self.mailbox[MAIL_ENGAGED]:
+                self.alarm.get()
+            self.is_asleep = False
+
+    def post(self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int) -> None:
+        self.held = (*flat, self.workspace, self.mailbox)
+        kernel(self.held, first, count)
+        self._wake()
+
+    def engage(self, is_engaged: bool) -> None:
+        """While it is in a team it stays awake, for tasks that a kernel posts to its `address`."""
+        self.mailbox[MAIL_ENGAGED] = is_engaged
+        if is_engaged:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self.is_asleep:
+            self.alarm.put(None)
+
+    def join(self, may_take_over: bool) -> None:
+        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
+        # A thread with no share of its own does not poll, since that would take a core from one that has.
+        if not may_take_over or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
+            started = time.monotonic()
+            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
+                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
+        self.held = None
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Runs a kernel: on this thread, on several that each take their own rows through the whole job, or with a team.
+
+#: Room in a mailbox for all but a job's inputs and results, and for the arguments of any task of a team.
+SPARE_WORDS = 16
+#: How long Ctrl-C may have to wait.
+BEARABLE_SECONDS = 0.25
+
+
+class Threads:
+    def __init__(self, model: Description) -> None:
+        self.model, self.zero = model, np.zeros(1, model.dtype)
+        #: What is free for the next call. Concurrent calls each take their own.
+        self.workspaces: list[np.ndarray] = []
+        self.workers: list[Worker] = []
+        self.watch: Callable[..., int] | None = None
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.workers.clear)
+
+    def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        try:
+            workspace = self.workspaces.pop()
+        except IndexError:
+            workspace = NO_WORKSPACE
+        if len(workspace) < needed:
+            workspace = np.zeros(needed, np.uint8)
+        kernel((*flat, workspace, NO_MAILBOX), first, count)
+        if needed <= 2 * MOST_WORKSPACE_BYTES:
+            self.workspaces.append(workspace)
+
+    def run_in_team(self, launch: Launch, flat: list[np.ndarray], count: int) -> None:
+        if count not in launch.choices:
+            # The team spins while it waits, so compiling comes first.
+            launch.choose(flat, count)
+        team = [self._free_worker() for _ in range(launch.team - 1)]
+        flat[launch.team_place] = np.array([launch.team, *(worker.address for worker in team)])
+        self.run_shares(launch, flat, [(0, count)], team)
+
+    def run_shares(
+        self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], team: Sequence[Worker] = ()
+    ) -> None:
+        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
+        is_long, flats, workers = shares[0][1] > launch.most_rows_at_once, [flat], []
+        flat[launch.stop_place] = stop = np.zeros(1, np.int64)
+        deadline = time.monotonic() + BEARABLE_SECONDS
+        # All but the first share leave out the penalty, and add into arrays of their own.
+        for _ in range(1, len(shares)):
+            flats.append(own := flat.copy())
+            for k, place in enumerate(launch.private):
+                own[place] = (np.zeros if k else np.empty)(len(flat[place]), flat[place].dtype)
+            for place in launch.penalties:
+                own[place] = self.zero
+        try:
+            for worker in team:
+                worker.engage(True)
+            for k in range(not is_long, len(shares)):
+                workers.append(self._post(launch, flats[k], *shares[k]))
+            if not is_long:
+                self.run_here(launch, flat, *shares[0])
+            for worker in workers:
+                worker.join(may_take_over=not is_long)
+        except BaseException:
+            stop[0] = 1
+            for worker in workers:
+                worker.join(may_take_over=True)
+            raise
+        finally:
+            for worker in team:
+                worker.engage(False)
+            # After a second interrupt a kernel may still be running, and then its threads are never used again.
+            if team and all(worker.held is None for worker in workers):
+                self.workers += team
+            for worker in reversed(workers):
+                if worker.held is None:
+                    if len(worker.workspace) > 2 * MOST_WORKSPACE_BYTES:
+                        worker.workspace = NO_WORKSPACE
+                    self.workers.append(worker)
+        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
+            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
+            launch.most_rows_at_once = shares[0][1]
+        with np.errstate(all="ignore"):
+            for own in flats[1:]:
+                for place in launch.private:
+                    flat[place] += own[place]
+
+    def _post(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> Worker:
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        worker = self._free_worker()
+        if len(worker.workspace) < needed:
+            worker.workspace = np.zeros(needed, np.uint8)
+        worker.post(kernel, flat, first, count)
+        return worker
+
+    def _free_worker(self) -> Worker:
+        try:
+            return self.workers.pop()
+        except IndexError:
+            name = f"watch_mailbox_{self.model.fingerprint}"
+            self.watch = self.watch or compile_staged(watch_mailbox, ["int64"], name, ())
+            return Worker(
+                self.watch, max(len(job.inputs) + len(job.results) for job in self.model.jobs.values()) + SPARE_WORDS
+            )
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3694,8 +5597,10 @@ class OuterTally:
 
 #: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
 POINTS_IN_BLOCK = 96
-#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
-CACHED_WEIGHT_BYTES = 768 * 1024
+#: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
+ROWS_WITH_OWN_SUMS = 4
+#: Along a longer axis, going from point to point would skip through memory.
+MOST_VECTORS_OUTSIDE = 2
 
 
 class WideSpan:
@@ -3704,16 +5609,20 @@ class WideSpan:
     def __init__(
         self, kernel: WideKernel, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
     ) -> None:
+        rows = 1 if kernel.variant.one_row else rows
         self.kernel, self.rows, self.steps, self.step, self.tape, self.start = kernel, rows, steps, step, tape, start
         self.count, self.backward = rows * steps, False
         self.blocks: Any = 0
         self.position: Any = 0
+        self.ahead: Any = None
+        self.next_tape: Value | None = None
+        self.is_step = isinstance(steps, int)
 
-    def point_at(self, step: Any, row: Any) -> Point:
-        place = self.start + step * self.rows + row
+    def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
+        place = self.start + (step * self.rows + row if number is None else number)
         example, sample, steps = (load(column.pointer, row) for column in self.kernel.row_table)
         slots = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}
-        return Point(slots, example, sample, self.step + step, steps, self.tape)
+        return Point(slots, example, sample, self.step + step, steps, self.tape, ahead=self.ahead)
 
     def first_point(self) -> Point:
         return self.point_at(0, 0)
@@ -3722,18 +5631,49 @@ class WideSpan:
         return ((row, self.step) for row in loop(0, self.rows))
 
     def points(self) -> Iterator[Point]:
-        for step in self.kernel.each(self.steps):
-            for row in loop(0, self.rows):
-                yield self.point_at(step, row)
+        return map(self._point, counted(0, self.count))
+
+    def _point(self, number: Value) -> Point:
+        if self.is_step or self.kernel.variant.one_row:
+            return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
+        # A multiplication that divides exactly, for numbers as small as these.
+        step = number * parts_of(1 << 32, self.rows) >> 32
+        return self.point_at(step, number - step * self.rows, number)
+
+    def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
+        """A loop over the points and along an axis. If the axis is short, the points run inside."""
+        lanes = self.kernel.lanes
+        if isinstance(self.count, int):
+            yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
+            return
+        vectors = staged(parts_of(length, lanes), INT64)
+        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE)
+        across, along = is_short.to(INT64), (~is_short).to(INT64)
+        for outer in loop(0, where(is_short, vectors, self.count)):
+            for inner in loop(0, where(is_short, self.count, vectors)):
+                start = (outer * across + inner * along) * lanes
+                is_whole = isinstance(length, int) and length % lanes == 0
+                mask = None if is_whole else lanes_below(length - start, lanes)
+                yield self._point(outer * along + inner * across), Ramp(start, lanes, mask)
 
     def each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
-            yield WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            span.ahead, tape = self.ahead, self.kernel.tape
+            if tape and not self.kernel.variant.one_row:
+                place = self.tape + span.start + (-self.rows if self.backward else self.rows)
+                span.next_tape = advanced(tape.pointer, place * tape.point_stride)
+            yield span
 
     def block(self, number: Value, backward: bool) -> WideSpan:
-        block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
-        block.backward = backward
+        if self.kernel.variant.ragged:
+            block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
+        else:
+            most = self.kernel.block_points // self.rows
+            step = number * most
+            block = WideSpan(self.kernel, self.rows, fewer(most, self.kernel.steps - step), step, step * self.rows)
+        block.backward, block.ahead = backward, -block.steps if backward else block.steps
         return block
 
 
@@ -3745,6 +5685,9 @@ class WideKernel(Kernel):
         self.lanes = self.row_lanes = register_lanes(self.real_type)
         self.weights: Any = 0
         self.matrices: list[Packed] = []
+        #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
+        self.tape: Buffer | None = None
+        self.starts_on_tape: dict[Buffer, Any] = {}
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -3763,20 +5706,45 @@ class WideKernel(Kernel):
         self.tallies.append(tally := OuterTally(self, lifetime, rows, columns))
         return tally
 
+    def table_tally(self, lifetime: str, rows: Any, columns: Any) -> Tally:
+        self.tallies.append(tally := TableTally(self, lifetime, rows, columns))
+        return tally
+
     def plan_blocks(self) -> None:
         is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
+        points = POINTS_IN_BLOCK
+        if any(isinstance(tally, OuterTally) for tally in self.tallies_for(ROW)):
+            most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
-        steps = more(POINTS_IN_BLOCK // self.rows, 1)
+        steps = more(points // self.rows, 1)
         if self.variant.checkpointed:
             steps = more(steps, lanewise("sqrt", self.steps.to(FLOAT64)).to(INT64) // 2)
         self.block_points = self.rows * steps
         # A row that ends inside a block cuts it in two.
         self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
         self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
-        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in ("rows", "steps", "step", "tape")]
+        columns = ("rows", "steps", "step", "tape") * self.variant.ragged
+        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
+        self._join_tapes()
+
+    def _join_tapes(self) -> None:
+        end: Any = 0
+        for buffer in [buffer for buffer in self.buffers if buffer.lifetime == TAPE and buffer.shape]:
+            self.buffers.remove(buffer)
+            self.lay_out(buffer)
+            self.starts_on_tape[buffer], end = end, end + buffer.point_stride
+        self.tape = self.reserve(TAPE, (end,), self.real_type) if self.starts_on_tape else None
+
+    def allocate(self) -> Point:
+        call = super().allocate()
+        for buffer, start in self.starts_on_tape.items():
+            assert self.tape
+            buffer.pointer = advanced(self.tape.pointer, start)
+            buffer.point_stride = buffer.block_stride = self.tape.point_stride
+        return call
 
     def lay_out(self, buffer: Buffer) -> None:
         size: Any = 1
@@ -3791,7 +5759,11 @@ class WideKernel(Kernel):
         buffer.strides = [size, 1][2 - len(buffer.shape) :]
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
         points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
-        buffer.length = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
+        whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
+        buffer.length = 1 if buffer.lifetime in (SHARED, POINT) and not buffer.shape else whole_vectors
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        return buffer.lifetime in (SHARED, POINT) and not buffer.shape and isinstance(buffer.length, int)
 
     def groups(self) -> Iterator[WideSpan]:
         for start in loop(0, self.count, self.rows):
@@ -3807,7 +5779,9 @@ class WideKernel(Kernel):
             yield group
         self._close(SHARED)
 
-    def _cut_into_blocks(self, rows: Value) -> Value:
+    def _cut_into_blocks(self, rows: Any) -> Value:
+        if not self.variant.ragged:
+            return parts_of(self.steps, self.block_points // rows)
         alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
 
         def shortest() -> Value:
@@ -3815,6 +5789,7 @@ class WideKernel(Kernel):
 
         for _ in repeat(lambda: alive.value > 0):
             for _ in repeat(lambda: step.value < shortest()):
+                self.stop_if_asked()
                 steps = fewer(shortest() - step.value, self.block_points // alive.value)
                 for column, number in zip(self.block_table, (alive.value, steps, step.value, tape.value), strict=True):
                     store(column.pointer, blocks.value, number)
@@ -3834,86 +5809,39 @@ class WideKernel(Kernel):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
+# Compiles the kernels that a plan needs, and hands them its arrays.
 
-#: A poll takes some tens of nanoseconds.
-WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
-LONGEST_NAP = 0.02
-
-
-class Worker:
-    """A thread, its mailbox and its workspace. `watch` is `watch_mailbox`, compiled."""
-
-    def __init__(self, watch: Callable[..., int], words: int) -> None:
-        self.watch, self.mailbox = watch, np.zeros(MAIL_ARGUMENTS + words, np.int64)
-        self.workspace = np.zeros(0, np.uint8)
-        #: The arrays of the call in the mailbox, which must outlive it whatever happens to the sender.
-        self.held: Any = None
-        self.is_asleep, self.alarm = False, queue.SimpleQueue[None]()
-        threading.Thread(target=self._serve, name="symgrad worker", daemon=True).start()
-
-    def _serve(self) -> None:
-        while True:
-            self.watch((self.mailbox,), WORKER_POLLS, SERVE)
-            self.is_asleep = True
-            if self.mailbox[MAIL_STATE] != MAIL_POSTED:
-                self.alarm.get()
-            self.is_asleep = False
-
-    def post(self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int) -> None:
-        self.held = (*flat, self.workspace, self.mailbox)
-        kernel(self.held, first, count)
-        if self.is_asleep:
-            self.alarm.put(None)
-
-    def join(self, may_take_over: bool) -> None:
-        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
-        if self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER if may_take_over else ONLY_WAIT) != MAIL_DONE:
-            started = time.monotonic()
-            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
-                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
-        self.held = None
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Runs a plan on compiled kernels. Each thread takes its own rows through the whole job, and their sums are added.
-
-#: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
-WORK_OF_A_LONG_CALL = 5e9
-INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:stop", "call:settings")
+#: A flag that is never raised, or a team with nobody in it.
+NEVER = np.zeros(1, np.int64)
+INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
+LAYOUTS: dict[str, type[Kernel]] = {ACROSS_ENTRIES: WideKernel, ACROSS_DIRECTIONS: DirectionKernel}
 
 
 class NumbaEngine:
     def __init__(self, model: Description) -> None:
         self.model = model
-        self.kernels: dict[tuple[str, Variant], Callable[..., int]] = {}
-        #: What is free for the next call. Concurrent calls each take their own.
-        self.workspaces: list[np.ndarray] = []
-        self.workers: list[Worker] = []
-        self.nothing, self.zero, self.never = np.zeros(0, model.dtype), np.zeros(1, model.dtype), np.zeros(1, np.int64)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.workers.clear)
+        self.kernels: dict[tuple[Any, Variant], Callable[..., int]] = {}
+        self.threads, self.nothing = Threads(model), np.zeros(0, model.dtype)
 
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
         model, is_wide = self.model, variant.across == ACROSS_ENTRIES
         equations = plan.job.kernels["wide" if is_wide else "lanes"]
 
-        def run(pointers: list[Value], available: Value, first: Value, count: Value) -> None:
+        def run(*values: Value) -> None:
+            *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
             equations(
-                (WideKernel if is_wide else LaneKernel)(variant, len(model.sizes), arrays, available, first, count)
+                LAYOUTS.get(variant.across, LaneKernel)(
+                    variant, len(model.sizes), [*keys, *plan.job.sums], arrays, available, first, count
+                )
             )
 
-        if (plan.job_name, variant) not in self.kernels:
+        if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
-            self.kernels[plan.job_name, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
-        return self.kernels[plan.job_name, variant]
-
-    @functools.cached_property
-    def watch(self) -> Callable[..., int]:
-        return compile_staged(watch_mailbox, ["int64"], f"watch_mailbox_{self.model.fingerprint}", ())
+            self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
+        return self.kernels[equations, variant]
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
@@ -3921,81 +5849,23 @@ class NumbaEngine:
         launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
         samples = arrays["call:window"].item(0) if launch.is_sampled else 1
         count = (plan.examples if order is None else len(order)) * samples
-        is_brief = count * launch.row_work < 2 * WORK_FOR_A_THREAD
-        if not is_brief:
-            order, shares = launch.share_out(order, samples, count)
-        if ragged:
+        shares = launch.shares.get(count) or launch.shares_of(count)
+        if order is not None:
+            if 1 < len(shares) <= len(order):
+                order, shares = dealt_out(order, samples, len(shares))
             arrays = arrays | {"call:order": order}
         flat = [arrays[key].ravel() for key in launch.inputs]
         for key in plan.job.results:
             flat.append(results[key].ravel() if key in results else self.nothing)
-        sums = np.empty(plan.sums_length, plan.dtype)
-        flat += sums, self.never, launch.settings
-        if is_brief:
-            self._run_here(launch, flat, 0, count)
+        sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
+        flat += NEVER, sums, NEVER, launch.settings
+        if launch.team > 1:
+            self.threads.run_in_team(launch, flat, count)
+        elif len(shares) == 1 and count <= launch.most_rows_at_once:
+            self.threads.run_here(launch, flat, 0, count)
         else:
-            self._run_shared(launch, flat, shares, is_long=count * launch.row_work > WORK_OF_A_LONG_CALL * len(shares))
+            self.threads.run_shares(launch, flat, shares)
         return sums
-
-    def _run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        try:
-            workspace = self.workspaces.pop()
-        except IndexError:
-            workspace = NO_WORKSPACE
-        if len(workspace) < needed:
-            workspace = np.zeros(needed, np.uint8)
-        kernel((*flat, workspace, NO_MAILBOX), first, count)
-        if needed <= 2 * MOST_WORKSPACE_BYTES:
-            self.workspaces.append(workspace)
-
-    def _post(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> Worker:
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        try:
-            worker = self.workers.pop()
-        except IndexError:
-            most_arrays = max(len(job.inputs) + len(job.results) for job in self.model.jobs.values())
-            worker = Worker(self.watch, most_arrays + 16)
-        if len(worker.workspace) < needed:
-            worker.workspace = np.zeros(needed, np.uint8)
-        worker.post(kernel, flat, first, count)
-        return worker
-
-    def _run_shared(self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], is_long: bool) -> None:
-        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
-        flat[-2] = stop = np.zeros(1, np.int64)
-        # All but the first share leave out the penalty, and add into arrays of their own.
-        private, flats = [len(flat) - 3, *map(launch.keys.index, launch.plan.pooled)], [flat]
-        for _ in shares[1:]:
-            flats.append(own := flat.copy())
-            for place in private:
-                own[place] = (np.zeros if place != private[0] else np.empty)(len(flat[place]), flat[place].dtype)
-            if "weight:penalty" in launch.plan.job.inputs:
-                own[launch.keys.index("weight:penalty")] = self.zero
-        workers = []
-        try:
-            for k in range(not is_long, len(shares)):
-                workers.append(self._post(launch, flats[k], *shares[k]))
-            if not is_long:
-                self._run_here(launch, flat, *shares[0])
-            for worker in workers:
-                worker.join(may_take_over=not is_long)
-        except BaseException:
-            stop[0] = 1
-            for worker in workers:
-                worker.join(may_take_over=True)
-            raise
-        finally:
-            for worker in reversed(workers):
-                if worker.held is None:
-                    worker.workspace = (
-                        worker.workspace if len(worker.workspace) <= 2 * MOST_WORKSPACE_BYTES else NO_WORKSPACE
-                    )
-                    self.workers.append(worker)
-        with np.errstate(all="ignore"):
-            for own in flats[1:]:
-                for place in private:
-                    flat[place] += own[place]
 
 
 # ======================================================================================================================
@@ -4043,11 +5913,14 @@ DESCRIPTION = Description(
                 "final:h": PER_ROW,
                 "output:y": PER_STEP,
             },
+            added=(),
             work="3*D*H + D + 3*H**2 + H*K + 120*H + 36*K + 64",
-            products="3*D*H + 3*H**2 + H*K",
+            costs={"wide": "3*D*H + D + 3*H**2 + H*K + 120*H + 36*K + 3264", "lanes": "12*D*H + D + 12*H**2 + 4*H*K + 120*H + 36*K + 64"},
             footprint="D + 31*H + 6*K + 10",
+            weights=("3*D*H + 3*H**2 + H*K", "3*H**2"),
             kernels={
                 "wide": forward_wide,
+                "lanes": forward_lanes,
             },
         ),
         "gradient": Job(
@@ -4068,11 +5941,14 @@ DESCRIPTION = Description(
                 "grad:x": PER_STEP,
                 "grad:h": PER_ROW,
             },
+            added=("grad:x", "grad:h"),
             work="9*D*H + D + 9*H**2 + 3*H*K + 176*H + 43*K + 65",
-            products="6*D*H + 9*H**2 + 3*H*K",
+            costs={"wide": "6*D*H + D + 9*H**2 + 3*H*K + 175*H + 43*K + 5505", "lanes": "24*D*H + D + 36*H**2 + 12*H*K + 175*H + 43*K + 65"},
             footprint="2*D + 57*H + 9*K + 11",
+            weights=("3*D*H + 3*H**2 + H*K", "3*H**2"),
             kernels={
                 "wide": gradient_wide,
+                "lanes": gradient_lanes,
             },
         ),
         "per_example": Job(
@@ -4099,11 +5975,14 @@ DESCRIPTION = Description(
                 "grad:x": PER_STEP,
                 "grad:h": PER_ROW,
             },
+            added=("grad:U", "grad:W", "grad:B", "grad:A", "grad:V", "grad:C", "grad:x", "grad:h"),
             work="9*D*H + D + 9*H**2 + 3*H*K + 182*H + 44*K + 68",
-            products="3*D*H + 3*H**2 + H*K",
+            costs={"wide": "9*D*H + D + 9*H**2 + 3*H*K + 422*H + 84*K + 6028", "lanes": "36*D*H + D + 36*H**2 + 12*H*K + 182*H + 44*K + 68"},
             footprint="3*D*H + 2*D + 3*H**2 + H*K + 63*H + 10*K + 11",
+            weights=("3*D*H + 3*H**2 + H*K", "3*H**2"),
             kernels={
                 "wide": per_example_wide,
+                "lanes": per_example_lanes,
             },
         ),
         "curvature": Job(
@@ -4127,11 +6006,14 @@ DESCRIPTION = Description(
             sums=("curvature:U", "curvature:W", "curvature:B", "curvature:A", "curvature:V", "curvature:C"),
             results={
             },
+            added=(),
             work="9*D*H + D + 33*H**2 + 11*H*K + 365*H + 61*K + 38",
-            products="9*D*H + 24*H**2 + 8*H*K",
+            costs={"wide": "9*D*H + D + 33*H**2 + 11*H*K + 485*H + 101*K + 11718", "lanes": "36*D*H + D + 105*H**2 + 35*H*K + 365*H + 61*K + 38", "directions": "36*D*H + D + 105*H**2 + 35*H*K + 365*H + 61*K + 38"},
             footprint="D + 3*H**2 + H*K + 139*H + 17*K + 9",
+            weights=("6*D*H + 6*H**2 + 2*H*K", "3*H**2"),
             kernels={
                 "wide": curvature_wide,
+                "lanes": curvature_lanes,
             },
         ),
         "pullback": Job(
@@ -4153,14 +6035,17 @@ DESCRIPTION = Description(
                 "grad:x": PER_STEP,
                 "grad:h": PER_ROW,
             },
+            added=("grad:x", "grad:h"),
             work="9*D*H + D + 9*H**2 + 3*H*K + 175*H + 83*K + 46",
-            products="6*D*H + 9*H**2 + 3*H*K",
+            costs={"wide": "9*D*H + D + 9*H**2 + 3*H*K + 175*H + 83*K + 6846", "lanes": "36*D*H + D + 36*H**2 + 12*H*K + 175*H + 83*K + 46"},
             footprint="2*D + 56*H + 23*K + 13",
+            weights=("3*D*H + 3*H**2 + H*K", "3*H**2"),
             kernels={
                 "wide": pullback_wide,
+                "lanes": pullback_lanes,
             },
         ),
     },
-    fingerprint="6f262a0b8b318976",
+    fingerprint="04a03fab21640261",
 )
 INTERFACE = Interface(DESCRIPTION, NumbaEngine(DESCRIPTION))

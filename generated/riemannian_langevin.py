@@ -34,24 +34,20 @@ Forward:
     mean[t] = x[t-1][0]
     log_scale[t] = x[t-1][1]
     precision[t] = exp((−2)·log_scale[t])
-    u_1[t] = N·precision[t]
-    u_2[t] = [[1 / u_1[t]; 0]ᵀ; [0; 1/(2·N)]ᵀ]
-    u_3[t] = y − mean[t]
-    u_4[t] = 2·u_3[t]
-    u_5[t] = sum(u_3[t]²) / 2
+    u_1[t] = [[1 / (N·precision[t]); 0]ᵀ; [0; 1/(2·N)]ᵀ]
+    u_2[t] = y − mean[t]
+    u_3[t] = 2·u_2[t]
+    u_4[t] = sum(−(precision[t] / 2)·u_3[t])
+    u_5[t] = sum(u_2[t]²) / 2
     u_6[t] = u_5[t]·precision[t]
-    u_7[t] = [sum(−(precision[t] / 2)·u_4[t]); (−2)·u_6[t] + N]
-    u_8[t] = u_2[t]·u_7[t]
+    u_7[t] = [u_4[t]; (−2)·u_6[t] + N]
+    u_8[t] = u_1[t]·u_7[t]
     u_9[t] = (−u_8[t]) / (2·temperature)
-    u_10[t] = (1/2) / u_1[t]
-    u_11[t] = [0; (−2)·u_1[t]]
-    u_12[t] = u_10[t]·u_11[t][0]
-    u_13[t] = u_10[t]·u_12[t]
-    u_14[t] = −(1/N)·(u_11[t][1] / 4)
-    u_15[t] = u_10[t]·u_14[t]
-    u_16[t] = sqrt(dt)·noise_dW[t]
-    x[t] = x[t-1] + dt·(u_9[t] + [−u_13[t]; −u_15[t]]) + [u_1[t]^(−1/2)·u_16[t][0];
-        (sqrt(2)/(2·sqrt(N)))·u_16[t][1]]
+    u_10[t] = (1/2) / (N·precision[t])
+    u_11[t] = u_10[t]·(−1/2)·precision[t]
+    u_12[t] = sqrt(dt)·noise_dW[t]
+    x[t] = x[t-1] + dt·(u_9[t] + [0; u_11[t]]) + [(N·precision[t])^(−1/2)·u_12[t][0];
+        (sqrt(2)/(2·sqrt(N)))·u_12[t][1]]
     loss = exp(2·x[T][1])
     L = loss
 
@@ -59,22 +55,20 @@ Backward:
     δx[T] = [0; 2·loss]
     λx[T] = δx[T]
     δu_8[t] = −dt·λx[t] / (2·temperature)
-    δu_6[t] = (−2)·(u_2[t]ᵀ·δu_8[t])[1]
-    u_17[t] = −(u_2[t]ᵀ·δu_8[t])[0]
-    δu_3[t] = (δu_6[t]·precision[t] / 2)·u_4[t] + 2·u_17[t]·(precision[t] / 2)
-    δmean[t] = sum(−δu_3[t])
-    δu_13[t] = −(dt·λx[t])[0]
-    δu_15[t] = −(dt·λx[t])[1]
-    δu_1[t] = λx[t][0]·u_16[t][0]·(−1/2)·u_1[t]^(−3/2) + (−2)·[δu_13[t]·u_10[t]·u_10[t]; (1/N)·(−δu_15[t]·u_10[t]) /
-        4][1] + ((δu_15[t]·u_14[t] + δu_13[t]·u_12[t] + δu_13[t]·u_10[t]·u_11[t][0]) / 2 +
-        (δu_8[t]·u_7[t]ᵀ)[0][0])·(−u_1[t]^(−2))
-    δprecision[t] = δu_6[t]·u_5[t] + sum(u_17[t]·u_4[t]) / 2 + N·δu_1[t]
+    δu_6[t] = (−2)·(u_1[t]ᵀ·δu_8[t])[1]
+    δu_4[t] = (u_1[t]ᵀ·δu_8[t])[0]
+    δu_2[t] = (δu_6[t]·precision[t] / 2)·u_3[t] − 2·δu_4[t]·(precision[t] / 2)
+    δmean[t] = sum(−δu_2[t])
+    δu_11[t] = (dt·λx[t])[1]
+    δprecision[t] = (−1/2)·δu_11[t]·u_10[t] + δu_6[t]·u_5[t] + sum(−δu_4[t]·u_3[t]) / 2 +
+        N·(λx[t][0]·u_12[t][0]·(−1/2)·(N·precision[t])^(−3/2) − (δu_11[t]·(−1/2)·precision[t] / 2 +
+        (δu_8[t]·u_7[t]ᵀ)[0, 0])·(N·precision[t])^(−2))
     δlog_scale[t] = (−2)·δprecision[t]·precision[t]
     λx[t-1] = λx[t] + [δmean[t]; δlog_scale[t]]
 
 Gradients:
-    ∂L/∂temperature = 2·(Σ_t (dt·λx[t])ᵀ·(−u_9[t] / (2·temperature)))
-    ∂L/∂y = Σ_t δu_3[t] + (1/N)·λx[0][0]
+    ∂L/∂temperature = 2·(Σ_t sum(−(dt·λx[t]) ⊙ (u_9[t] / (2·temperature))))
+    ∂L/∂y = Σ_t δu_2[t] + (1/N)·λx[0][0]
     ∂L/∂x[0] = λx[0]
 
 Tested to 1e-30 against high-precision differences: the model at 2 points, and 16 rules alone.
@@ -96,7 +90,13 @@ It rests on:
     derivative-negative: proved
     derivative-power: proved
     derivative-subtract: proved
+    derivative-where: proved
     estimator-reparam: proved
+    expansion-arithmetic: proved
+    expansion-matmul: proved
+    expansion-outer: proved
+    expansion-power: proved
+    expansion-scale: proved
     generator-drift: proved
     law-std: proved
     metric-brownian: proved
@@ -106,6 +106,7 @@ It rests on:
 
 from __future__ import annotations
 
+import atexit
 import bisect
 import contextlib
 import contextvars
@@ -118,18 +119,23 @@ import operator
 import os
 import pickle
 import queue
+import re
+import sys
 import threading
 import time
 import types as python_types
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from fractions import Fraction
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
@@ -177,1300 +183,1300 @@ def objective(params, **inputs):
 def forward_wide(kernel):
     (N,) = kernel.sizes
     real = kernel.real
-    given_x = kernel.argument("given:x", SHARED)
-    temperature = kernel.argument("temperature", SHARED)
-    step_dt = kernel.argument("step:dt", SHARED)
-    y = kernel.argument("y", ROW, N)
-    start_x = kernel.argument("start:x", ROW, 2)
-    noise_dW = kernel.argument("noise:dW", TAPE, 2)
-    final_x = kernel.argument("final:x", ROW, 2)
-    loss_2 = kernel.summand()
-    check_path0 = kernel.summand()
-    check_path1 = kernel.summand()
-    check_loss = kernel.summand()
+    given_x = kernel.argument("given:x", PER_CALL)
+    temperature = kernel.argument("temperature", PER_CALL)
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    y = kernel.argument("y", PER_ROW, N)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    final_x = kernel.argument("final:x", PER_ROW, 2)
+    loss_2 = kernel.summand("loss")
+    check_path0 = kernel.summand("check:path0")
+    check_path1 = kernel.summand("check:path1")
+    check_loss = kernel.summand("check:loss")
     x = kernel.state(2)
-    t3 = kernel.buffer(SHARED)
+    t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t6 = kernel.buffer(SHARED)
-    t16 = kernel.buffer(SHARED)
-    t19 = kernel.buffer(SHARED)
+    t5 = kernel.buffer(SHARED)
+    t15 = kernel.buffer(SHARED)
+    sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(BLOCK, 2)
-    t21 = kernel.buffer(SHARED)
-    t11 = kernel.buffer(POINT, 2, joined=True)
-    t23 = kernel.buffer(SHARED, 2, joined=True)
-    t22 = kernel.buffer(POINT, 2, 2, joined=True)
-    t27 = kernel.buffer(POINT, 2, joined=True)
-    t28 = kernel.buffer(POINT, 2)
-    t29 = kernel.buffer(SHARED)
-    t15 = kernel.buffer(POINT, 2, joined=True)
-    t20 = kernel.buffer(POINT, 2, joined=True)
-    t31 = kernel.buffer(POINT, 2)
-    t33 = kernel.tally(SHARED)
-    t8 = kernel.tally(SHARED)
-    t34 = kernel.tally(SHARED)
-    t35 = kernel.tally(SHARED)
+    t19 = kernel.buffer(SHARED)
+    t10 = kernel.buffer(POINT, 2, joined=True)
+    t21 = kernel.buffer(SHARED, 2, joined=True)
+    t20 = kernel.buffer(POINT, 2, 2, joined=True)
+    t25 = kernel.buffer(POINT, 2, joined=True)
+    t26 = kernel.buffer(POINT, 2)
+    t27 = kernel.buffer(SHARED)
+    t14 = kernel.buffer(POINT, 2, joined=True)
+    t18 = kernel.buffer(POINT, 2, joined=True)
+    final_x_2 = kernel.buffer(POINT, 2)
+    loss_sum = kernel.tally(SHARED)
+    t7 = kernel.tally(SHARED)
+    t30 = kernel.tally(SHARED)
+    t31 = kernel.tally(SHARED)
     p = kernel.allocate()
-    t3[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
-    t36 = 0.5 / real(N)
-    t23[p, 0] = 0.0
-    t23[p, 1] = t36
-    t29[p] = 2.0 * temperature[p]
-    t16[p] = 1.0 / real(N)
-    t19[p] = sqrt(step_dt[p])
-    t37 = sqrt(real(N))
-    t21[p] = 0.7071067811865476 / t37
+    t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    t32 = 0.5 / real(N)
+    t21[p, 0] = 0.0
+    t21[p, 1] = t32
+    t27[p] = 2.0 * temperature[p]
+    t15[p] = 1.0 / real(N)
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    sqrt_size_N = sqrt(real(N))
+    t19[p] = 0.7071067811865476 / sqrt_size_N
 
     for group in kernel.groups():
         for p in group.points():
-            t1_so_far = kernel.running(p, "sum")
+            sum_y_so_far = kernel.running(p, "sum")
             for j in kernel.along(N):
-                t1_so_far.add(y[p, j], j)
-            t1 = t1_so_far.value
-            t2 = t1 / real(N)
-            x_init[p, 0] = t2
+                sum_y_so_far.add(y[p, j], j)
+            sum_y = sum_y_so_far.value
+            t1 = sum_y / real(N)
+            x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t4 = exp(-2.0 * where(t3[p] != 0.0, start_x[p, 1], x_init_))
-            t5 = rounded(real(N) * t4)
-            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
-            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
+            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
+            t4 = rounded(real(N) * t3)
+            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
+            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
             for j in kernel.along(2):
-                x[p, j] = where(t3[p] != 0.0, start_x[p, j], x_init[p, j])
+                x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
 
         def forward_sweep(block):
             draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
             for step in block.each_step():
                 for p in step.points():
                     precision = exp(-2.0 * x[p, 1])
-                    t9 = rounded(real(N) * precision)
-                    t10 = 1.0 / t9
-                    t11[p, 0] = t10
-                    t11[p, 1] = 0.0
-                    t12 = rounded(0.5 * precision)
-                    t13_ = real(0.0)
-                    t13__2 = rounded(t9 * -2.0)
-                    t14 = rounded(0.5 * t10)
-                    t15[p, 0] = -(t14 * (t14 * t13_))
-                    t15[p, 1] = -(t14 * -(0.25 * t13__2 * t16[p]))
-                    t17 = sqrt(t9)
-                    t18 = 1.0 / t17
-                    t20[p, 0] = t18 * (t19[p] * dW_noise[p, 0])
-                    t20[p, 1] = t21[p] * (t19[p] * dW_noise[p, 1])
+                    t8 = rounded(real(N) * precision)
+                    t9 = 1.0 / t8
+                    t10[p, 0] = t9
+                    t10[p, 1] = 0.0
+                    t11 = rounded(0.5 * precision)
+                    t12_ = real(0.0)
+                    t12__2 = rounded(t8 * -2.0)
+                    t13 = rounded(0.5 * t9)
+                    t14[p, 0] = -(t13 * (t13 * t12_))
+                    t14[p, 1] = -(t13 * -(0.25 * t12__2 * t15[p]))
+                    t16 = sqrt(t8)
+                    t17 = 1.0 / t16
+                    t18[p, 0] = t17 * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t18[p, 1] = t19[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     for j in kernel.along(2):
-                        t22[p, 0, j] = t11[p, j]
-                        t22[p, 1, j] = t23[p, j]
-                    t25_so_far = kernel.running(p, "sum")
-                    t26_so_far = kernel.running(p, "sum")
+                        t20[p, 0, j] = t10[p, j]
+                        t20[p, 1, j] = t21[p, j]
+                    t23_so_far = kernel.running(p, "sum")
+                    t24_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t24 = y[p, j] - x[p, 0]
-                        t25_so_far.add(-(t12 * (2.0 * t24)), j)
-                        t26_so_far.add(t24 * t24, j)
-                    t25 = t25_so_far.value
-                    t26 = t26_so_far.value
-                    t27[p, 0] = t25
-                    t27[p, 1] = 0.5 * t26 * precision * -2.0 + real(N)
+                        t22 = y[p, j] - x[p, 0]
+                        t23_so_far.add(-(t11 * (2.0 * t22)), j)
+                        t24_so_far.add(t22 * t22, j)
+                    t23 = t23_so_far.value
+                    t24 = t24_so_far.value
+                    t25[p, 0] = t23
+                    t25[p, 1] = 0.5 * t24 * precision * -2.0 + real(N)
                     for i in kernel.each(2):
-                        t28_so_far = kernel.running(p, "sum")
+                        t26_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t28_so_far.add(t22[p, i, j] * t27[p, j], j)
-                        t28[p, i] = t28_so_far.value
+                            t26_so_far.add(t20[p, i, j] * t25[p, j], j)
+                        t26[p, i] = t26_so_far.value
                     for j in kernel.along(2):
-                        t30 = -t28[p, j] / t29[p]
-                        x_next_new = x[p, j] + (t30 + t15[p, j]) * step_dt[p] + t20[p, j]
+                        t28 = -t26[p, j] / t27[p]
+                        x_next_new = x[p, j] + (t28 + t14[p, j]) * step_dt[p] + t18[p, j]
                         x[p, j] = x_next_new
 
         kernel.sweep(group, forward_sweep, [x])
         for p in group.points():
-            t32_so_far = kernel.running(p, "sum")
+            t29_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                t31[p, j] = t31_ = x[p, j]
-                t32_so_far.add(t31_ - t31_, j)
-                final_x[p, j] = t31_
-            t32 = t32_so_far.value
-            loss = exp(2.0 * t31[p, 1])
-            t33.add(loss, p)
-            t34.add(where(isnan(t32), 1.0, real(0.0)), p)
-            t35.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+                final_x_2[p, j] = final_x_2_ = x[p, j]
+                t29_so_far.add(final_x_2_, j)
+                final_x[p, j] = final_x_2_
+            t29 = t29_so_far.value
+            loss = exp(2.0 * final_x_2[p, 1])
+            loss_sum.add(loss, p)
+            t30.add(where(isnan(t29 - t29), 1.0, real(0.0)), p)
+            t31.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
 
     p = kernel.call
-    loss_2[p] = t33[p]
-    check_path0[p] = t8[p]
-    check_path1[p] = t34[p]
-    check_loss[p] = t35[p]
+    loss_2[p] = loss_sum[p]
+    check_path0[p] = t7[p]
+    check_path1[p] = t30[p]
+    check_loss[p] = t31[p]
 
 
 def forward_lanes(kernel):
     (N,) = kernel.sizes
     real = kernel.real
-    given_x = kernel.argument("given:x", SHARED)
-    temperature = kernel.argument("temperature", SHARED)
-    step_dt = kernel.argument("step:dt", SHARED)
-    y = kernel.argument("y", ROW, N)
-    start_x = kernel.argument("start:x", ROW, 2)
-    noise_dW = kernel.argument("noise:dW", TAPE, 2)
-    final_x = kernel.argument("final:x", ROW, 2)
-    loss_2 = kernel.summand()
-    check_path0 = kernel.summand()
-    check_path1 = kernel.summand()
-    check_loss = kernel.summand()
+    given_x = kernel.argument("given:x", PER_CALL)
+    temperature = kernel.argument("temperature", PER_CALL)
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    y = kernel.argument("y", PER_ROW, N)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    final_x = kernel.argument("final:x", PER_ROW, 2)
+    loss_2 = kernel.summand("loss")
+    check_path0 = kernel.summand("check:path0")
+    check_path1 = kernel.summand("check:path1")
+    check_loss = kernel.summand("check:loss")
     x = kernel.state(2)
-    t3 = kernel.buffer(SHARED)
+    t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t6 = kernel.buffer(SHARED)
-    t16 = kernel.buffer(SHARED)
-    t19 = kernel.buffer(SHARED)
+    t5 = kernel.buffer(SHARED)
+    t15 = kernel.buffer(SHARED)
+    sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(BLOCK, 2)
-    t21 = kernel.buffer(SHARED)
-    t11 = kernel.buffer(POINT, 2, joined=True)
-    t23 = kernel.buffer(SHARED, 2, joined=True)
-    t22 = kernel.buffer(POINT, 2, 2, joined=True)
-    t27 = kernel.buffer(POINT, 2, joined=True)
-    t28 = kernel.buffer(POINT, 2)
-    t29 = kernel.buffer(SHARED)
-    t15 = kernel.buffer(POINT, 2, joined=True)
-    t20 = kernel.buffer(POINT, 2, joined=True)
-    t31 = kernel.buffer(POINT, 2)
-    t33 = kernel.tally(SHARED)
-    t8 = kernel.tally(SHARED)
-    t34 = kernel.tally(SHARED)
-    t35 = kernel.tally(SHARED)
+    t19 = kernel.buffer(SHARED)
+    t10 = kernel.buffer(POINT, 2, joined=True)
+    t21 = kernel.buffer(SHARED, 2, joined=True)
+    t20 = kernel.buffer(POINT, 2, 2, joined=True)
+    t25 = kernel.buffer(POINT, 2, joined=True)
+    t26 = kernel.buffer(POINT, 2)
+    t27 = kernel.buffer(SHARED)
+    t14 = kernel.buffer(POINT, 2, joined=True)
+    t18 = kernel.buffer(POINT, 2, joined=True)
+    final_x_2 = kernel.buffer(POINT, 2)
+    loss_sum = kernel.tally(SHARED)
+    t7 = kernel.tally(SHARED)
+    t30 = kernel.tally(SHARED)
+    t31 = kernel.tally(SHARED)
     p = kernel.allocate()
-    t3[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
-    t36 = 0.5 / real(N)
-    t23[p, 0] = 0.0
-    t23[p, 1] = t36
-    t29[p] = 2.0 * temperature[p]
-    t16[p] = 1.0 / real(N)
-    t19[p] = sqrt(step_dt[p])
-    t37 = sqrt(real(N))
-    t21[p] = 0.7071067811865476 / t37
+    t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    t32 = 0.5 / real(N)
+    t21[p, 0] = 0.0
+    t21[p, 1] = t32
+    t27[p] = 2.0 * temperature[p]
+    t15[p] = 1.0 / real(N)
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    sqrt_size_N = sqrt(real(N))
+    t19[p] = 0.7071067811865476 / sqrt_size_N
 
     for group in kernel.groups():
         for p in group.points():
-            t1_so_far = kernel.running(p, "sum")
+            sum_y_so_far = kernel.running(p, "sum")
             for j in kernel.along(N):
-                t1_so_far.add(y[p, j], j)
-            t1 = t1_so_far.value
-            t2 = t1 / real(N)
-            x_init[p, 0] = t2
+                sum_y_so_far.add(y[p, j], j)
+            sum_y = sum_y_so_far.value
+            t1 = sum_y / real(N)
+            x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t4 = exp(-2.0 * where(t3[p] != 0.0, start_x[p, 1], x_init_))
-            t5 = rounded(real(N) * t4)
-            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
-            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
+            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
+            t4 = rounded(real(N) * t3)
+            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
+            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
             for j in kernel.along(2):
-                x[p, j] = where(t3[p] != 0.0, start_x[p, j], x_init[p, j])
+                x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
 
         def forward_sweep(block):
             draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
             for step in block.each_step():
                 for p in step.points():
                     precision = exp(-2.0 * x[p, 1])
-                    t9 = rounded(real(N) * precision)
-                    t10 = 1.0 / t9
-                    t11[p, 0] = t10
-                    t11[p, 1] = 0.0
-                    t12 = rounded(0.5 * precision)
-                    t13_ = real(0.0)
-                    t13__2 = rounded(t9 * -2.0)
-                    t14 = rounded(0.5 * t10)
-                    t15[p, 0] = -(t14 * (t14 * t13_))
-                    t15[p, 1] = -(t14 * -(0.25 * t13__2 * t16[p]))
-                    t17 = sqrt(t9)
-                    t18 = 1.0 / t17
-                    t20[p, 0] = t18 * (t19[p] * dW_noise[p, 0])
-                    t20[p, 1] = t21[p] * (t19[p] * dW_noise[p, 1])
+                    t8 = rounded(real(N) * precision)
+                    t9 = 1.0 / t8
+                    t10[p, 0] = t9
+                    t10[p, 1] = 0.0
+                    t11 = rounded(0.5 * precision)
+                    t12_ = real(0.0)
+                    t12__2 = rounded(t8 * -2.0)
+                    t13 = rounded(0.5 * t9)
+                    t14[p, 0] = -(t13 * (t13 * t12_))
+                    t14[p, 1] = -(t13 * -(0.25 * t12__2 * t15[p]))
+                    t16 = sqrt(t8)
+                    t17 = 1.0 / t16
+                    t18[p, 0] = t17 * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t18[p, 1] = t19[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     for j in kernel.along(2):
-                        t22[p, 0, j] = t11[p, j]
-                        t22[p, 1, j] = t23[p, j]
-                    t25_so_far = kernel.running(p, "sum")
-                    t26_so_far = kernel.running(p, "sum")
+                        t20[p, 0, j] = t10[p, j]
+                        t20[p, 1, j] = t21[p, j]
+                    t23_so_far = kernel.running(p, "sum")
+                    t24_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t24 = y[p, j] - x[p, 0]
-                        t25_so_far.add(-(t12 * (2.0 * t24)), j)
-                        t26_so_far.add(t24 * t24, j)
-                    t25 = t25_so_far.value
-                    t26 = t26_so_far.value
-                    t27[p, 0] = t25
-                    t27[p, 1] = 0.5 * t26 * precision * -2.0 + real(N)
+                        t22 = y[p, j] - x[p, 0]
+                        t23_so_far.add(-(t11 * (2.0 * t22)), j)
+                        t24_so_far.add(t22 * t22, j)
+                    t23 = t23_so_far.value
+                    t24 = t24_so_far.value
+                    t25[p, 0] = t23
+                    t25[p, 1] = 0.5 * t24 * precision * -2.0 + real(N)
                     for i in kernel.each(2):
-                        t28_so_far = kernel.running(p, "sum")
+                        t26_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t28_so_far.add(t22[p, i, j] * t27[p, j], j)
-                        t28[p, i] = t28_so_far.value
+                            t26_so_far.add(t20[p, i, j] * t25[p, j], j)
+                        t26[p, i] = t26_so_far.value
                     for j in kernel.along(2):
-                        t30 = -t28[p, j] / t29[p]
-                        x_next_new = x[p, j] + (t30 + t15[p, j]) * step_dt[p] + t20[p, j]
+                        t28 = -t26[p, j] / t27[p]
+                        x_next_new = x[p, j] + (t28 + t14[p, j]) * step_dt[p] + t18[p, j]
                         x[p, j] = x_next_new
 
         kernel.sweep(group, forward_sweep, [x])
         for p in group.points():
-            t32_so_far = kernel.running(p, "sum")
+            t29_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                t31[p, j] = t31_ = x[p, j]
-                t32_so_far.add(t31_ - t31_, j)
-                final_x[p, j] = t31_
-            t32 = t32_so_far.value
-            loss = exp(2.0 * t31[p, 1])
-            t33.add(loss, p)
-            t34.add(where(isnan(t32), 1.0, real(0.0)), p)
-            t35.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+                final_x_2[p, j] = final_x_2_ = x[p, j]
+                t29_so_far.add(final_x_2_, j)
+                final_x[p, j] = final_x_2_
+            t29 = t29_so_far.value
+            loss = exp(2.0 * final_x_2[p, 1])
+            loss_sum.add(loss, p)
+            t30.add(where(isnan(t29 - t29), 1.0, real(0.0)), p)
+            t31.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
 
     p = kernel.call
-    loss_2[p] = t33[p]
-    check_path0[p] = t8[p]
-    check_path1[p] = t34[p]
-    check_loss[p] = t35[p]
+    loss_2[p] = loss_sum[p]
+    check_path0[p] = t7[p]
+    check_path1[p] = t30[p]
+    check_loss[p] = t31[p]
 
 
 def gradient_wide(kernel):
     (N,) = kernel.sizes
     real = kernel.real
-    temperature = kernel.argument("temperature", SHARED)
-    given_x = kernel.argument("given:x", SHARED)
-    step_dt = kernel.argument("step:dt", SHARED)
-    y = kernel.argument("y", ROW, N)
-    start_x = kernel.argument("start:x", ROW, 2)
-    noise_dW = kernel.argument("noise:dW", TAPE, 2)
-    grad_y = kernel.argument("grad:y", ROW, N)
-    grad_x = kernel.argument("grad:x", ROW, 2)
-    loss_2 = kernel.summand()
-    grad_temperature = kernel.summand()
-    check_path0 = kernel.summand()
-    check_path1 = kernel.summand()
-    check_loss = kernel.summand()
+    temperature = kernel.argument("temperature", PER_CALL)
+    given_x = kernel.argument("given:x", PER_CALL)
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    y = kernel.argument("y", PER_ROW, N)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    grad_y = kernel.argument("grad:y", PER_ROW, N)
+    grad_x = kernel.argument("grad:x", PER_ROW, 2)
+    loss_2 = kernel.summand("loss")
+    grad_temperature = kernel.summand("grad:temperature")
+    check_path0 = kernel.summand("check:path0")
+    check_path1 = kernel.summand("check:path1")
+    check_loss = kernel.summand("check:loss")
     x = kernel.state(2)
     d_x_next = kernel.state(2)
-    t32 = kernel.buffer(SHARED)
-    t3 = kernel.buffer(SHARED)
+    t30 = kernel.buffer(SHARED)
+    t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t6 = kernel.buffer(SHARED)
+    t5 = kernel.buffer(SHARED)
     precision = kernel.buffer(TAPE)
-    t10 = kernel.buffer(TAPE)
-    t13 = kernel.buffer(TAPE, 2, joined=True)
-    t14 = kernel.buffer(SHARED)
-    t15 = kernel.buffer(TAPE)
-    t20 = kernel.buffer(SHARED)
+    t9 = kernel.buffer(TAPE)
+    t12 = kernel.buffer(TAPE, 2, joined=True)
+    t13 = kernel.buffer(SHARED)
+    t14 = kernel.buffer(TAPE)
+    sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(TAPE, 2)
-    t22 = kernel.buffer(SHARED)
-    t11 = kernel.buffer(POINT, 2, joined=True)
-    t24 = kernel.buffer(SHARED, 2, joined=True)
-    t12 = kernel.buffer(TAPE)
-    t26 = kernel.buffer(TAPE, N)
-    t29 = kernel.buffer(TAPE)
-    t23 = kernel.buffer(TAPE, 2, 2, joined=True)
-    t30 = kernel.buffer(TAPE, 2, joined=True)
-    t31 = kernel.buffer(POINT, 2)
-    t33 = kernel.buffer(TAPE, 2)
-    t17 = kernel.buffer(POINT, 2, joined=True)
-    t21 = kernel.buffer(POINT, 2, joined=True)
-    t34 = kernel.buffer(POINT, 2)
-    t39 = kernel.buffer(POINT, 2, joined=True)
-    t41 = kernel.buffer(SHARED)
-    t42 = kernel.buffer(POINT, 2)
-    t43 = kernel.buffer(POINT, 2)
-    t49 = kernel.buffer(BLOCK, N)
-    t40 = kernel.buffer(BLOCK)
-    t48 = kernel.buffer(POINT, 2, joined=True)
-    t51 = kernel.buffer(POINT, 2, 2)
-    t58 = kernel.buffer(POINT, 2, joined=True)
+    t20 = kernel.buffer(SHARED)
+    t10 = kernel.buffer(POINT, 2, joined=True)
+    t22 = kernel.buffer(SHARED, 2, joined=True)
+    t11 = kernel.buffer(TAPE)
+    t24 = kernel.buffer(TAPE, N)
+    t27 = kernel.buffer(TAPE)
+    t21 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t28 = kernel.buffer(TAPE, 2, joined=True)
+    t29 = kernel.buffer(POINT, 2)
+    t31 = kernel.buffer(TAPE, 2)
+    t16 = kernel.buffer(POINT, 2, joined=True)
+    t19 = kernel.buffer(POINT, 2, joined=True)
+    final_x = kernel.buffer(POINT, 2)
+    t35 = kernel.buffer(POINT, 2, joined=True)
+    t37 = kernel.buffer(SHARED)
+    t38 = kernel.buffer(POINT, 2)
+    t39 = kernel.buffer(POINT, 2)
+    t45 = kernel.buffer(BLOCK, N)
+    t36 = kernel.buffer(BLOCK)
+    t44 = kernel.buffer(POINT, 2, joined=True)
+    t47 = kernel.buffer(POINT, 2, 2)
+    t54 = kernel.buffer(POINT, 2, joined=True)
     d_x_next_was = kernel.buffer(BLOCK, 2)
-    t63 = kernel.buffer(POINT, 2)
-    t62 = kernel.buffer(POINT, N)
-    t64 = kernel.buffer(POINT)
-    t61 = kernel.tally(ROW, N)
-    t36 = kernel.tally(SHARED)
-    t60 = kernel.tally(SHARED)
-    t8 = kernel.tally(SHARED)
-    t37 = kernel.tally(SHARED)
-    t38 = kernel.tally(SHARED)
+    final_d_x_next = kernel.buffer(POINT, 2)
+    t58 = kernel.buffer(POINT, N)
+    t59 = kernel.buffer(POINT)
+    t57 = kernel.tally(ROW, N)
+    loss_sum = kernel.tally(SHARED)
+    t56 = kernel.tally(SHARED)
+    t7 = kernel.tally(SHARED)
+    t33 = kernel.tally(SHARED)
+    t34 = kernel.tally(SHARED)
     p = kernel.allocate()
-    t65 = 0.5 / real(N)
-    t24[p, 0] = 0.0
-    t24[p, 1] = t65
-    t32[p] = t32_ = rounded(2.0 * temperature[p])
-    t41[p] = 1.0 / t32_
-    t3[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t14[p] = 1.0 / real(N)
-    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
-    t20[p] = sqrt(step_dt[p])
-    t66 = sqrt(real(N))
-    t22[p] = 0.7071067811865476 / t66
+    t60 = 0.5 / real(N)
+    t22[p, 0] = 0.0
+    t22[p, 1] = t60
+    t30[p] = t30_ = rounded(2.0 * temperature[p])
+    t37[p] = 1.0 / t30_
+    t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t13[p] = 1.0 / real(N)
+    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    sqrt_size_N = sqrt(real(N))
+    t20[p] = 0.7071067811865476 / sqrt_size_N
 
     for group in kernel.groups():
         for p in group.points():
-            t1_so_far = kernel.running(p, "sum")
+            sum_y_so_far = kernel.running(p, "sum")
             for j in kernel.along(N):
-                t1_so_far.add(y[p, j], j)
-            t1 = t1_so_far.value
-            t2 = t1 / real(N)
-            x_init[p, 0] = t2
+                sum_y_so_far.add(y[p, j], j)
+            sum_y = sum_y_so_far.value
+            t1 = sum_y / real(N)
+            x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t4 = exp(-2.0 * where(t3[p] != 0.0, start_x[p, 1], x_init_))
-            t5 = rounded(real(N) * t4)
-            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
-            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
+            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
+            t4 = rounded(real(N) * t3)
+            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
+            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
             for j in kernel.along(2):
-                x[p, j] = where(t3[p] != 0.0, start_x[p, j], x_init[p, j])
+                x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
 
         def forward_sweep(block):
             draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
             for step in block.each_step():
                 for p in step.points():
                     precision[p] = precision_ = exp(-2.0 * x[p, 1])
-                    t9 = rounded(real(N) * precision_)
-                    t10[p] = t10_ = 1.0 / t9
-                    t11[p, 0] = t10_
-                    t11[p, 1] = 0.0
-                    t12[p] = 0.5 * precision_
-                    t13[p, 0] = t13_ = real(0.0)
-                    t13[p, 1] = t13__2 = rounded(t9 * -2.0)
-                    t15[p] = t15_ = rounded(-(0.25 * t13__2 * t14[p]))
-                    t16 = rounded(0.5 * t10_)
-                    t17[p, 0] = -(t16 * (t16 * t13_))
-                    t17[p, 1] = -(t16 * t15_)
-                    t18 = sqrt(t9)
-                    t19 = 1.0 / t18
-                    t21[p, 0] = t19 * (t20[p] * dW_noise[p, 0])
-                    t21[p, 1] = t22[p] * (t20[p] * dW_noise[p, 1])
+                    t8 = rounded(real(N) * precision_)
+                    t9[p] = t9_ = 1.0 / t8
+                    t10[p, 0] = t9_
+                    t10[p, 1] = 0.0
+                    t11[p] = 0.5 * precision_
+                    t12[p, 0] = t12_ = real(0.0)
+                    t12[p, 1] = t12__2 = rounded(t8 * -2.0)
+                    t14[p] = t14_ = rounded(-(0.25 * t12__2 * t13[p]))
+                    t15 = rounded(0.5 * t9_)
+                    t16[p, 0] = -(t15 * (t15 * t12_))
+                    t16[p, 1] = -(t15 * t14_)
+                    t17 = sqrt(t8)
+                    t18 = 1.0 / t17
+                    t19[p, 0] = t18 * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t19[p, 1] = t20[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     for j in kernel.along(2):
-                        t23[p, 0, j] = t11[p, j]
-                        t23[p, 1, j] = t24[p, j]
-                    t27_so_far = kernel.running(p, "sum")
-                    t28_so_far = kernel.running(p, "sum")
+                        t21[p, 0, j] = t10[p, j]
+                        t21[p, 1, j] = t22[p, j]
+                    t25_so_far = kernel.running(p, "sum")
+                    t26_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t25 = y[p, j] - x[p, 0]
-                        t26[p, j] = t26_ = rounded(2.0 * t25)
-                        t27_so_far.add(-(t12[p] * t26_), j)
-                        t28_so_far.add(t25 * t25, j)
-                    t27 = t27_so_far.value
-                    t28 = t28_so_far.value
-                    t29[p] = t29_ = rounded(0.5 * t28)
-                    t30[p, 0] = t27
-                    t30[p, 1] = t29_ * precision[p] * -2.0 + real(N)
+                        t23 = y[p, j] - x[p, 0]
+                        t24[p, j] = t24_ = rounded(2.0 * t23)
+                        t25_so_far.add(-(t11[p] * t24_), j)
+                        t26_so_far.add(t23 * t23, j)
+                    t25 = t25_so_far.value
+                    t26 = t26_so_far.value
+                    t27[p] = t27_ = rounded(0.5 * t26)
+                    t28[p, 0] = t25
+                    t28[p, 1] = t27_ * precision[p] * -2.0 + real(N)
                     for i in kernel.each(2):
-                        t31_so_far = kernel.running(p, "sum")
+                        t29_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t31_so_far.add(t23[p, i, j] * t30[p, j], j)
-                        t31[p, i] = t31_so_far.value
+                            t29_so_far.add(t21[p, i, j] * t28[p, j], j)
+                        t29[p, i] = t29_so_far.value
                     for j in kernel.along(2):
-                        t33[p, j] = t33_ = -t31[p, j] / t32[p]
-                        x_next_new = x[p, j] + (t33_ + t17[p, j]) * step_dt[p] + t21[p, j]
+                        t31[p, j] = t31_ = -t29[p, j] / t30[p]
+                        x_next_new = x[p, j] + (t31_ + t16[p, j]) * step_dt[p] + t19[p, j]
                         x[p, j] = x_next_new
 
         kernel.sweep(group, forward_sweep, [x], records=True)
         for p in group.points():
-            t35_so_far = kernel.running(p, "sum")
+            t32_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                t34[p, j] = t34_ = x[p, j]
-                t35_so_far.add(t34_ - t34_, j)
-            t35 = t35_so_far.value
-            loss = exp(2.0 * t34[p, 1])
-            t36.add(loss, p)
-            t37.add(where(isnan(t35), 1.0, real(0.0)), p)
-            t38.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
-            t39[p, 0] = 0.0
-            t39[p, 1] = loss * 2.0
+                final_x[p, j] = final_x_ = x[p, j]
+                t32_so_far.add(final_x_, j)
+            t32 = t32_so_far.value
+            loss = exp(2.0 * final_x[p, 1])
+            loss_sum.add(loss, p)
+            t33.add(where(isnan(t32 - t32), 1.0, real(0.0)), p)
+            t34.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+            t35[p, 0] = 0.0
+            t35[p, 1] = loss * 2.0
             for j in kernel.along(2):
-                d_x_next[p, j] = t39[p, j]
+                d_x_next[p, j] = t35[p, j]
 
         def backward_sweep(block):
             for p in block.points():
-                t40[p] = sqrt(t10[p])
+                t36[p] = sqrt(t9[p])
             for step in block.each_step():
                 for p in step.points():
                     for j in kernel.along(2):
                         d_x_next_was[p, j] = d_x_next[p, j]
-                        t42[p, j] = -(d_x_next[p, j] * step_dt[p] * t41[p])
+                        t38[p, j] = -(d_x_next[p, j] * step_dt[p] * t37[p])
                     for i in kernel.along(2):
-                        t43_so_far = kernel.running(p, "sum")
+                        t39_so_far = kernel.running(p, "sum")
                         for j in kernel.each(2):
-                            t43_so_far.add(t23[p, j, i] * t42[p, j], j)
-                        t43[p, i] = t43_so_far.value
-                    t44 = rounded(t43[p, 1] * -2.0 * precision[p] * 0.5)
-                    t45 = -t43[p, 0]
-                    t46 = rounded(t45 * t12[p] * 2.0)
-                    t16 = rounded(0.5 * t10[p])
-                    t47 = rounded(-(d_x_next[p, 0] * step_dt[p]) * t16)
-                    t48[p, 0] = t47 * t16
-                    t48[p, 1] = -(-(d_x_next[p, 1] * step_dt[p]) * t16) * t14[p] * 0.25
+                            t39_so_far.add(t21[p, j, i] * t38[p, j], j)
+                        t39[p, i] = t39_so_far.value
+                    t40 = rounded(t39[p, 1] * -2.0 * precision[p] * 0.5)
+                    t41 = -t39[p, 0]
+                    t42 = rounded(t41 * t11[p] * 2.0)
+                    t15 = rounded(0.5 * t9[p])
+                    t43 = rounded(-(d_x_next[p, 0] * step_dt[p]) * t15)
+                    t44[p, 0] = t43 * t15
+                    t44[p, 1] = -(-(d_x_next[p, 1] * step_dt[p]) * t15) * t13[p] * 0.25
                     d_mean_so_far = kernel.running(p, "sum")
-                    t50_so_far = kernel.running(p, "sum")
+                    t46_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t49[p, j] = t49_ = t44 * t26[p, j] + t46
-                        d_mean_so_far.add(-t49_, j)
-                        t50_so_far.add(t45 * t26[p, j], j)
+                        t45[p, j] = t45_ = t40 * t24[p, j] + t42
+                        d_mean_so_far.add(-t45_, j)
+                        t46_so_far.add(t41 * t24[p, j], j)
                     d_mean = d_mean_so_far.value
-                    t50 = t50_so_far.value
+                    t46 = t46_so_far.value
                     for i in kernel.each(2):
                         for j in kernel.along(2):
-                            t51[p, i, j] = t42[p, i] * t30[p, j]
-                    t52 = rounded(d_x_next[p, 0] * (t20[p] * dW_noise[p, 0]))
-                    t53 = rounded(-0.5 * (t10[p] * t40[p]))
-                    t54 = where((t52 == 0.0) | (t53 == 0.0), 0.0, t52 * t53) + t48[p, 1] * -2.0
-                    t55 = -(d_x_next[p, 0] * step_dt[p]) * (0.5 * t10[p] * t13[p, 0])
-                    t56 = -(d_x_next[p, 1] * step_dt[p]) * t15[p] + t55 + t47 * t13[p, 0]
-                    t57 = t54 + (t56 * 0.5 + t51[p, 0, 0]) * -(t10[p] * t10[p])
-                    t58[p, 0] = d_mean
-                    d_precision = t43[p, 1] * -2.0 * t29[p] + t50 * 0.5 + t57 * real(N)
-                    t58[p, 1] = d_precision * precision[p] * -2.0
+                            t47[p, i, j] = t38[p, i] * t28[p, j]
+                    t48 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
+                    t49 = rounded(-0.5 * (t9[p] * t36[p]))
+                    t50 = where((t48 == 0.0) | (t49 == 0.0), 0.0, t48 * t49) + t44[p, 1] * -2.0
+                    t51 = -(d_x_next[p, 0] * step_dt[p]) * (0.5 * t9[p] * t12[p, 0])
+                    t52 = -(d_x_next[p, 1] * step_dt[p]) * t14[p] + t51 + t43 * t12[p, 0]
+                    t53 = t50 + (t52 * 0.5 + t47[p, 0, 0]) * -(t9[p] * t9[p])
+                    t54[p, 0] = d_mean
+                    d_precision = t39[p, 1] * -2.0 * t27[p] + t46 * 0.5 + t53 * real(N)
+                    t54[p, 1] = d_precision * precision[p] * -2.0
                     for j in kernel.along(2):
-                        d_x_new = d_x_next[p, j] + t58[p, j]
+                        d_x_new = d_x_next[p, j] + t54[p, j]
                         d_x_next[p, j] = d_x_new
             for p in block.points():
-                t59_so_far = kernel.running(p, "sum")
+                t55_so_far = kernel.running(p, "sum")
                 for j in kernel.along(2):
-                    t59_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t33[p, j] * t41[p]), j)
-                t59 = t59_so_far.value
-                t60.add(t59, p)
+                    t55_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t31[p, j] * t37[p]), j)
+                t55 = t55_so_far.value
+                t56.add(t55, p)
                 with kernel.wanted("grad:y"):
                     for j in kernel.along(N):
-                        t61.add(t49[p, j], p, j)
+                        t57.add(t45[p, j], p, j)
 
         kernel.sweep(group, backward_sweep, [d_x_next], backward=True, recalls=True)
         for p in group.points():
             with kernel.wanted("grad:y"):
                 for j in kernel.along(N):
-                    t62[p, j] = t61[p, j]
+                    t58[p, j] = t57[p, j]
             with kernel.wanted("grad:y", "grad:x"):
                 for j in kernel.along(2):
-                    t63[p, j] = d_x_next[p, j]
+                    final_d_x_next[p, j] = d_x_next[p, j]
             with kernel.wanted("grad:y"):
-                d_x_init = where(t3[p] != 0.0, 0.0, t63[p, 0])
-                t64[p] = d_x_init * t14[p]
+                d_x_init = where(t2[p] != 0.0, 0.0, final_d_x_next[p, 0])
+                t59[p] = d_x_init * t13[p]
             with kernel.wanted("grad:y"):
                 for j in kernel.along(N):
-                    grad_y.add(t62[p, j] + t64[p], p, j)
+                    grad_y.contribute(t58[p, j] + t59[p], p, j)
             with kernel.wanted("grad:x"):
                 for j in kernel.along(2):
-                    grad_x.add(t63[p, j], p, j)
+                    grad_x.contribute(final_d_x_next[p, j], p, j)
 
     p = kernel.call
-    loss_2[p] = t36[p]
-    grad_temperature[p] = t60[p] * 2.0
-    check_path0[p] = t8[p]
-    check_path1[p] = t37[p]
-    check_loss[p] = t38[p]
+    loss_2[p] = loss_sum[p]
+    grad_temperature[p] = t56[p] * 2.0
+    check_path0[p] = t7[p]
+    check_path1[p] = t33[p]
+    check_loss[p] = t34[p]
 
 
 def gradient_lanes(kernel):
     (N,) = kernel.sizes
     real = kernel.real
-    temperature = kernel.argument("temperature", SHARED)
-    given_x = kernel.argument("given:x", SHARED)
-    step_dt = kernel.argument("step:dt", SHARED)
-    y = kernel.argument("y", ROW, N)
-    start_x = kernel.argument("start:x", ROW, 2)
-    noise_dW = kernel.argument("noise:dW", TAPE, 2)
-    grad_y = kernel.argument("grad:y", ROW, N)
-    grad_x = kernel.argument("grad:x", ROW, 2)
-    loss_2 = kernel.summand()
-    grad_temperature = kernel.summand()
-    check_path0 = kernel.summand()
-    check_path1 = kernel.summand()
-    check_loss = kernel.summand()
+    temperature = kernel.argument("temperature", PER_CALL)
+    given_x = kernel.argument("given:x", PER_CALL)
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    y = kernel.argument("y", PER_ROW, N)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    grad_y = kernel.argument("grad:y", PER_ROW, N)
+    grad_x = kernel.argument("grad:x", PER_ROW, 2)
+    loss_2 = kernel.summand("loss")
+    grad_temperature = kernel.summand("grad:temperature")
+    check_path0 = kernel.summand("check:path0")
+    check_path1 = kernel.summand("check:path1")
+    check_loss = kernel.summand("check:loss")
     x = kernel.state(2)
     d_x_next = kernel.state(2)
-    t32 = kernel.buffer(SHARED)
-    t3 = kernel.buffer(SHARED)
+    t30 = kernel.buffer(SHARED)
+    t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t6 = kernel.buffer(SHARED)
+    t5 = kernel.buffer(SHARED)
     precision = kernel.buffer(TAPE)
-    t10 = kernel.buffer(TAPE)
-    t13 = kernel.buffer(TAPE, 2, joined=True)
-    t14 = kernel.buffer(SHARED)
-    t15 = kernel.buffer(TAPE)
-    t20 = kernel.buffer(SHARED)
+    t9 = kernel.buffer(TAPE)
+    t12 = kernel.buffer(TAPE, 2, joined=True)
+    t13 = kernel.buffer(SHARED)
+    t14 = kernel.buffer(TAPE)
+    sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(TAPE, 2)
-    t22 = kernel.buffer(SHARED)
-    t11 = kernel.buffer(POINT, 2, joined=True)
-    t24 = kernel.buffer(SHARED, 2, joined=True)
-    t12 = kernel.buffer(TAPE)
-    t26 = kernel.buffer(TAPE, N)
-    t29 = kernel.buffer(TAPE)
-    t23 = kernel.buffer(TAPE, 2, 2, joined=True)
-    t30 = kernel.buffer(TAPE, 2, joined=True)
-    t31 = kernel.buffer(POINT, 2)
-    t33 = kernel.buffer(TAPE, 2)
-    t17 = kernel.buffer(POINT, 2, joined=True)
-    t21 = kernel.buffer(POINT, 2, joined=True)
-    t34 = kernel.buffer(POINT, 2)
-    t39 = kernel.buffer(POINT, 2, joined=True)
-    t41 = kernel.buffer(SHARED)
-    t42 = kernel.buffer(POINT, 2)
-    t43 = kernel.buffer(POINT, 2)
-    t49 = kernel.buffer(BLOCK, N)
-    t40 = kernel.buffer(BLOCK)
-    t48 = kernel.buffer(POINT, 2, joined=True)
-    t51 = kernel.buffer(POINT, 2, 2)
-    t58 = kernel.buffer(POINT, 2, joined=True)
+    t20 = kernel.buffer(SHARED)
+    t10 = kernel.buffer(POINT, 2, joined=True)
+    t22 = kernel.buffer(SHARED, 2, joined=True)
+    t11 = kernel.buffer(TAPE)
+    t24 = kernel.buffer(TAPE, N)
+    t27 = kernel.buffer(TAPE)
+    t21 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t28 = kernel.buffer(TAPE, 2, joined=True)
+    t29 = kernel.buffer(POINT, 2)
+    t31 = kernel.buffer(TAPE, 2)
+    t16 = kernel.buffer(POINT, 2, joined=True)
+    t19 = kernel.buffer(POINT, 2, joined=True)
+    final_x = kernel.buffer(POINT, 2)
+    t35 = kernel.buffer(POINT, 2, joined=True)
+    t37 = kernel.buffer(SHARED)
+    t38 = kernel.buffer(POINT, 2)
+    t39 = kernel.buffer(POINT, 2)
+    t45 = kernel.buffer(BLOCK, N)
+    t36 = kernel.buffer(BLOCK)
+    t44 = kernel.buffer(POINT, 2, joined=True)
+    t47 = kernel.buffer(POINT, 2, 2)
+    t54 = kernel.buffer(POINT, 2, joined=True)
     d_x_next_was = kernel.buffer(BLOCK, 2)
-    t63 = kernel.buffer(POINT, 2)
-    t62 = kernel.buffer(POINT, N)
-    t64 = kernel.buffer(POINT)
-    t61 = kernel.tally(ROW, N)
-    t36 = kernel.tally(SHARED)
-    t60 = kernel.tally(SHARED)
-    t8 = kernel.tally(SHARED)
-    t37 = kernel.tally(SHARED)
-    t38 = kernel.tally(SHARED)
+    final_d_x_next = kernel.buffer(POINT, 2)
+    t58 = kernel.buffer(POINT, N)
+    t59 = kernel.buffer(POINT)
+    t57 = kernel.tally(ROW, N)
+    loss_sum = kernel.tally(SHARED)
+    t56 = kernel.tally(SHARED)
+    t7 = kernel.tally(SHARED)
+    t33 = kernel.tally(SHARED)
+    t34 = kernel.tally(SHARED)
     p = kernel.allocate()
-    t65 = 0.5 / real(N)
-    t24[p, 0] = 0.0
-    t24[p, 1] = t65
-    t32[p] = t32_ = rounded(2.0 * temperature[p])
-    t41[p] = 1.0 / t32_
-    t3[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t14[p] = 1.0 / real(N)
-    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
-    t20[p] = sqrt(step_dt[p])
-    t66 = sqrt(real(N))
-    t22[p] = 0.7071067811865476 / t66
+    t60 = 0.5 / real(N)
+    t22[p, 0] = 0.0
+    t22[p, 1] = t60
+    t30[p] = t30_ = rounded(2.0 * temperature[p])
+    t37[p] = 1.0 / t30_
+    t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t13[p] = 1.0 / real(N)
+    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    sqrt_size_N = sqrt(real(N))
+    t20[p] = 0.7071067811865476 / sqrt_size_N
 
     for group in kernel.groups():
         for p in group.points():
-            t1_so_far = kernel.running(p, "sum")
+            sum_y_so_far = kernel.running(p, "sum")
             for j in kernel.along(N):
-                t1_so_far.add(y[p, j], j)
-            t1 = t1_so_far.value
-            t2 = t1 / real(N)
-            x_init[p, 0] = t2
+                sum_y_so_far.add(y[p, j], j)
+            sum_y = sum_y_so_far.value
+            t1 = sum_y / real(N)
+            x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t4 = exp(-2.0 * where(t3[p] != 0.0, start_x[p, 1], x_init_))
-            t5 = rounded(real(N) * t4)
-            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
-            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
+            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
+            t4 = rounded(real(N) * t3)
+            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
+            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
             for j in kernel.along(2):
-                x[p, j] = where(t3[p] != 0.0, start_x[p, j], x_init[p, j])
+                x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
 
         def forward_sweep(block):
             draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
             for step in block.each_step():
                 for p in step.points():
                     precision[p] = precision_ = exp(-2.0 * x[p, 1])
-                    t9 = rounded(real(N) * precision_)
-                    t10[p] = t10_ = 1.0 / t9
-                    t11[p, 0] = t10_
-                    t11[p, 1] = 0.0
-                    t12[p] = 0.5 * precision_
-                    t13[p, 0] = t13_ = real(0.0)
-                    t13[p, 1] = t13__2 = rounded(t9 * -2.0)
-                    t15[p] = t15_ = rounded(-(0.25 * t13__2 * t14[p]))
-                    t16 = rounded(0.5 * t10_)
-                    t17[p, 0] = -(t16 * (t16 * t13_))
-                    t17[p, 1] = -(t16 * t15_)
-                    t18 = sqrt(t9)
-                    t19 = 1.0 / t18
-                    t21[p, 0] = t19 * (t20[p] * dW_noise[p, 0])
-                    t21[p, 1] = t22[p] * (t20[p] * dW_noise[p, 1])
+                    t8 = rounded(real(N) * precision_)
+                    t9[p] = t9_ = 1.0 / t8
+                    t10[p, 0] = t9_
+                    t10[p, 1] = 0.0
+                    t11[p] = 0.5 * precision_
+                    t12[p, 0] = t12_ = real(0.0)
+                    t12[p, 1] = t12__2 = rounded(t8 * -2.0)
+                    t14[p] = t14_ = rounded(-(0.25 * t12__2 * t13[p]))
+                    t15 = rounded(0.5 * t9_)
+                    t16[p, 0] = -(t15 * (t15 * t12_))
+                    t16[p, 1] = -(t15 * t14_)
+                    t17 = sqrt(t8)
+                    t18 = 1.0 / t17
+                    t19[p, 0] = t18 * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t19[p, 1] = t20[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     for j in kernel.along(2):
-                        t23[p, 0, j] = t11[p, j]
-                        t23[p, 1, j] = t24[p, j]
-                    t27_so_far = kernel.running(p, "sum")
-                    t28_so_far = kernel.running(p, "sum")
+                        t21[p, 0, j] = t10[p, j]
+                        t21[p, 1, j] = t22[p, j]
+                    t25_so_far = kernel.running(p, "sum")
+                    t26_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t25 = y[p, j] - x[p, 0]
-                        t26[p, j] = t26_ = rounded(2.0 * t25)
-                        t27_so_far.add(-(t12[p] * t26_), j)
-                        t28_so_far.add(t25 * t25, j)
-                    t27 = t27_so_far.value
-                    t28 = t28_so_far.value
-                    t29[p] = t29_ = rounded(0.5 * t28)
-                    t30[p, 0] = t27
-                    t30[p, 1] = t29_ * precision[p] * -2.0 + real(N)
+                        t23 = y[p, j] - x[p, 0]
+                        t24[p, j] = t24_ = rounded(2.0 * t23)
+                        t25_so_far.add(-(t11[p] * t24_), j)
+                        t26_so_far.add(t23 * t23, j)
+                    t25 = t25_so_far.value
+                    t26 = t26_so_far.value
+                    t27[p] = t27_ = rounded(0.5 * t26)
+                    t28[p, 0] = t25
+                    t28[p, 1] = t27_ * precision[p] * -2.0 + real(N)
                     for i in kernel.each(2):
-                        t31_so_far = kernel.running(p, "sum")
+                        t29_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t31_so_far.add(t23[p, i, j] * t30[p, j], j)
-                        t31[p, i] = t31_so_far.value
+                            t29_so_far.add(t21[p, i, j] * t28[p, j], j)
+                        t29[p, i] = t29_so_far.value
                     for j in kernel.along(2):
-                        t33[p, j] = t33_ = -t31[p, j] / t32[p]
-                        x_next_new = x[p, j] + (t33_ + t17[p, j]) * step_dt[p] + t21[p, j]
+                        t31[p, j] = t31_ = -t29[p, j] / t30[p]
+                        x_next_new = x[p, j] + (t31_ + t16[p, j]) * step_dt[p] + t19[p, j]
                         x[p, j] = x_next_new
 
         kernel.sweep(group, forward_sweep, [x], records=True)
         for p in group.points():
-            t35_so_far = kernel.running(p, "sum")
+            t32_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                t34[p, j] = t34_ = x[p, j]
-                t35_so_far.add(t34_ - t34_, j)
-            t35 = t35_so_far.value
-            loss = exp(2.0 * t34[p, 1])
-            t36.add(loss, p)
-            t37.add(where(isnan(t35), 1.0, real(0.0)), p)
-            t38.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
-            t39[p, 0] = 0.0
-            t39[p, 1] = loss * 2.0
+                final_x[p, j] = final_x_ = x[p, j]
+                t32_so_far.add(final_x_, j)
+            t32 = t32_so_far.value
+            loss = exp(2.0 * final_x[p, 1])
+            loss_sum.add(loss, p)
+            t33.add(where(isnan(t32 - t32), 1.0, real(0.0)), p)
+            t34.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+            t35[p, 0] = 0.0
+            t35[p, 1] = loss * 2.0
             for j in kernel.along(2):
-                d_x_next[p, j] = t39[p, j]
+                d_x_next[p, j] = t35[p, j]
 
         def backward_sweep(block):
             for p in block.points():
-                t40[p] = sqrt(t10[p])
+                t36[p] = sqrt(t9[p])
             for step in block.each_step():
                 for p in step.points():
                     for j in kernel.along(2):
                         d_x_next_was[p, j] = d_x_next[p, j]
-                        t42[p, j] = -(d_x_next[p, j] * step_dt[p] * t41[p])
+                        t38[p, j] = -(d_x_next[p, j] * step_dt[p] * t37[p])
                     for i in kernel.along(2):
-                        t43_so_far = kernel.running(p, "sum")
+                        t39_so_far = kernel.running(p, "sum")
                         for j in kernel.each(2):
-                            t43_so_far.add(t23[p, j, i] * t42[p, j], j)
-                        t43[p, i] = t43_so_far.value
-                    t44 = rounded(t43[p, 1] * -2.0 * precision[p] * 0.5)
-                    t45 = -t43[p, 0]
-                    t46 = rounded(t45 * t12[p] * 2.0)
-                    t16 = rounded(0.5 * t10[p])
-                    t47 = rounded(-(d_x_next[p, 0] * step_dt[p]) * t16)
-                    t48[p, 0] = t47 * t16
-                    t48[p, 1] = -(-(d_x_next[p, 1] * step_dt[p]) * t16) * t14[p] * 0.25
+                            t39_so_far.add(t21[p, j, i] * t38[p, j], j)
+                        t39[p, i] = t39_so_far.value
+                    t40 = rounded(t39[p, 1] * -2.0 * precision[p] * 0.5)
+                    t41 = -t39[p, 0]
+                    t42 = rounded(t41 * t11[p] * 2.0)
+                    t15 = rounded(0.5 * t9[p])
+                    t43 = rounded(-(d_x_next[p, 0] * step_dt[p]) * t15)
+                    t44[p, 0] = t43 * t15
+                    t44[p, 1] = -(-(d_x_next[p, 1] * step_dt[p]) * t15) * t13[p] * 0.25
                     d_mean_so_far = kernel.running(p, "sum")
-                    t50_so_far = kernel.running(p, "sum")
+                    t46_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t49[p, j] = t49_ = t44 * t26[p, j] + t46
-                        d_mean_so_far.add(-t49_, j)
-                        t50_so_far.add(t45 * t26[p, j], j)
+                        t45[p, j] = t45_ = t40 * t24[p, j] + t42
+                        d_mean_so_far.add(-t45_, j)
+                        t46_so_far.add(t41 * t24[p, j], j)
                     d_mean = d_mean_so_far.value
-                    t50 = t50_so_far.value
+                    t46 = t46_so_far.value
                     for i in kernel.each(2):
                         for j in kernel.along(2):
-                            t51[p, i, j] = t42[p, i] * t30[p, j]
-                    t52 = rounded(d_x_next[p, 0] * (t20[p] * dW_noise[p, 0]))
-                    t53 = rounded(-0.5 * (t10[p] * t40[p]))
-                    t54 = where((t52 == 0.0) | (t53 == 0.0), 0.0, t52 * t53) + t48[p, 1] * -2.0
-                    t55 = -(d_x_next[p, 0] * step_dt[p]) * (0.5 * t10[p] * t13[p, 0])
-                    t56 = -(d_x_next[p, 1] * step_dt[p]) * t15[p] + t55 + t47 * t13[p, 0]
-                    t57 = t54 + (t56 * 0.5 + t51[p, 0, 0]) * -(t10[p] * t10[p])
-                    t58[p, 0] = d_mean
-                    d_precision = t43[p, 1] * -2.0 * t29[p] + t50 * 0.5 + t57 * real(N)
-                    t58[p, 1] = d_precision * precision[p] * -2.0
+                            t47[p, i, j] = t38[p, i] * t28[p, j]
+                    t48 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
+                    t49 = rounded(-0.5 * (t9[p] * t36[p]))
+                    t50 = where((t48 == 0.0) | (t49 == 0.0), 0.0, t48 * t49) + t44[p, 1] * -2.0
+                    t51 = -(d_x_next[p, 0] * step_dt[p]) * (0.5 * t9[p] * t12[p, 0])
+                    t52 = -(d_x_next[p, 1] * step_dt[p]) * t14[p] + t51 + t43 * t12[p, 0]
+                    t53 = t50 + (t52 * 0.5 + t47[p, 0, 0]) * -(t9[p] * t9[p])
+                    t54[p, 0] = d_mean
+                    d_precision = t39[p, 1] * -2.0 * t27[p] + t46 * 0.5 + t53 * real(N)
+                    t54[p, 1] = d_precision * precision[p] * -2.0
                     for j in kernel.along(2):
-                        d_x_new = d_x_next[p, j] + t58[p, j]
+                        d_x_new = d_x_next[p, j] + t54[p, j]
                         d_x_next[p, j] = d_x_new
             for p in block.points():
-                t59_so_far = kernel.running(p, "sum")
+                t55_so_far = kernel.running(p, "sum")
                 for j in kernel.along(2):
-                    t59_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t33[p, j] * t41[p]), j)
-                t59 = t59_so_far.value
-                t60.add(t59, p)
+                    t55_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t31[p, j] * t37[p]), j)
+                t55 = t55_so_far.value
+                t56.add(t55, p)
                 with kernel.wanted("grad:y"):
                     for j in kernel.along(N):
-                        t61.add(t49[p, j], p, j)
+                        t57.add(t45[p, j], p, j)
 
         kernel.sweep(group, backward_sweep, [d_x_next], backward=True, recalls=True)
         for p in group.points():
             with kernel.wanted("grad:y"):
                 for j in kernel.along(N):
-                    t62[p, j] = t61[p, j]
+                    t58[p, j] = t57[p, j]
             with kernel.wanted("grad:y", "grad:x"):
                 for j in kernel.along(2):
-                    t63[p, j] = d_x_next[p, j]
+                    final_d_x_next[p, j] = d_x_next[p, j]
             with kernel.wanted("grad:y"):
-                d_x_init = where(t3[p] != 0.0, 0.0, t63[p, 0])
-                t64[p] = d_x_init * t14[p]
+                d_x_init = where(t2[p] != 0.0, 0.0, final_d_x_next[p, 0])
+                t59[p] = d_x_init * t13[p]
             with kernel.wanted("grad:y"):
                 for j in kernel.along(N):
-                    grad_y.add(t62[p, j] + t64[p], p, j)
+                    grad_y.contribute(t58[p, j] + t59[p], p, j)
             with kernel.wanted("grad:x"):
                 for j in kernel.along(2):
-                    grad_x.add(t63[p, j], p, j)
+                    grad_x.contribute(final_d_x_next[p, j], p, j)
 
     p = kernel.call
-    loss_2[p] = t36[p]
-    grad_temperature[p] = t60[p] * 2.0
-    check_path0[p] = t8[p]
-    check_path1[p] = t37[p]
-    check_loss[p] = t38[p]
+    loss_2[p] = loss_sum[p]
+    grad_temperature[p] = t56[p] * 2.0
+    check_path0[p] = t7[p]
+    check_path1[p] = t33[p]
+    check_loss[p] = t34[p]
 
 
 def per_example_wide(kernel):
     (N,) = kernel.sizes
     real = kernel.real
-    temperature = kernel.argument("temperature", SHARED)
-    given_x = kernel.argument("given:x", SHARED)
-    step_dt = kernel.argument("step:dt", SHARED)
-    y = kernel.argument("y", ROW, N)
-    start_x = kernel.argument("start:x", ROW, 2)
-    noise_dW = kernel.argument("noise:dW", TAPE, 2)
-    grad_temperature = kernel.argument("grad:temperature", ROW)
-    grad_y = kernel.argument("grad:y", ROW, N)
-    grad_x = kernel.argument("grad:x", ROW, 2)
-    loss_2 = kernel.summand()
-    check_path0 = kernel.summand()
-    check_path1 = kernel.summand()
-    check_loss = kernel.summand()
+    temperature = kernel.argument("temperature", PER_CALL)
+    given_x = kernel.argument("given:x", PER_CALL)
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    y = kernel.argument("y", PER_ROW, N)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    grad_temperature = kernel.argument("grad:temperature", PER_ROW)
+    grad_y = kernel.argument("grad:y", PER_ROW, N)
+    grad_x = kernel.argument("grad:x", PER_ROW, 2)
+    loss_2 = kernel.summand("loss")
+    check_path0 = kernel.summand("check:path0")
+    check_path1 = kernel.summand("check:path1")
+    check_loss = kernel.summand("check:loss")
     x = kernel.state(2)
     d_x_next = kernel.state(2)
-    t32 = kernel.buffer(SHARED)
-    t3 = kernel.buffer(SHARED)
+    t30 = kernel.buffer(SHARED)
+    t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t6 = kernel.buffer(SHARED)
+    t5 = kernel.buffer(SHARED)
     precision = kernel.buffer(TAPE)
-    t10 = kernel.buffer(TAPE)
-    t13 = kernel.buffer(TAPE, 2, joined=True)
-    t14 = kernel.buffer(SHARED)
-    t15 = kernel.buffer(TAPE)
-    t20 = kernel.buffer(SHARED)
+    t9 = kernel.buffer(TAPE)
+    t12 = kernel.buffer(TAPE, 2, joined=True)
+    t13 = kernel.buffer(SHARED)
+    t14 = kernel.buffer(TAPE)
+    sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(TAPE, 2)
-    t22 = kernel.buffer(SHARED)
-    t11 = kernel.buffer(POINT, 2, joined=True)
-    t24 = kernel.buffer(SHARED, 2, joined=True)
-    t12 = kernel.buffer(TAPE)
-    t26 = kernel.buffer(TAPE, N)
-    t29 = kernel.buffer(TAPE)
-    t23 = kernel.buffer(TAPE, 2, 2, joined=True)
-    t30 = kernel.buffer(TAPE, 2, joined=True)
-    t31 = kernel.buffer(POINT, 2)
-    t33 = kernel.buffer(TAPE, 2)
-    t17 = kernel.buffer(POINT, 2, joined=True)
-    t21 = kernel.buffer(POINT, 2, joined=True)
-    t34 = kernel.buffer(POINT, 2)
-    t39 = kernel.buffer(POINT, 2, joined=True)
-    t41 = kernel.buffer(SHARED)
-    t42 = kernel.buffer(POINT, 2)
-    t43 = kernel.buffer(POINT, 2)
-    t45 = kernel.buffer(POINT)
-    t47 = kernel.buffer(POINT)
-    t44 = kernel.buffer(POINT)
-    t46 = kernel.buffer(POINT)
-    t49 = kernel.buffer(BLOCK, N)
-    t40 = kernel.buffer(BLOCK)
-    t48 = kernel.buffer(POINT, 2, joined=True)
-    t51 = kernel.buffer(POINT, 2, 2)
+    t20 = kernel.buffer(SHARED)
+    t10 = kernel.buffer(POINT, 2, joined=True)
+    t22 = kernel.buffer(SHARED, 2, joined=True)
+    t11 = kernel.buffer(TAPE)
+    t24 = kernel.buffer(TAPE, N)
+    t27 = kernel.buffer(TAPE)
+    t21 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t28 = kernel.buffer(TAPE, 2, joined=True)
+    t29 = kernel.buffer(POINT, 2)
+    t31 = kernel.buffer(TAPE, 2)
+    t16 = kernel.buffer(POINT, 2, joined=True)
+    t19 = kernel.buffer(POINT, 2, joined=True)
+    final_x = kernel.buffer(POINT, 2)
+    t35 = kernel.buffer(POINT, 2, joined=True)
+    t37 = kernel.buffer(SHARED)
+    t38 = kernel.buffer(POINT, 2)
+    t39 = kernel.buffer(POINT, 2)
+    t41 = kernel.buffer(POINT)
+    t43 = kernel.buffer(POINT)
+    t40 = kernel.buffer(POINT)
+    t42 = kernel.buffer(POINT)
+    t45 = kernel.buffer(BLOCK, N)
+    t36 = kernel.buffer(BLOCK)
+    t44 = kernel.buffer(POINT, 2, joined=True)
+    t47 = kernel.buffer(POINT, 2, 2)
     d_mean = kernel.buffer(POINT)
-    t50 = kernel.buffer(POINT)
-    t58 = kernel.buffer(POINT, 2, joined=True)
+    t46 = kernel.buffer(POINT)
+    t54 = kernel.buffer(POINT, 2, joined=True)
     d_x_next_was = kernel.buffer(BLOCK, 2)
-    t59 = kernel.buffer(POINT)
-    t64 = kernel.buffer(POINT, 2)
-    t63 = kernel.buffer(POINT, N)
-    t65 = kernel.buffer(POINT)
-    t60 = kernel.tally(ROW)
-    t61 = kernel.tally(ROW, N)
-    t36 = kernel.tally(SHARED)
-    t8 = kernel.tally(SHARED)
-    t37 = kernel.tally(SHARED)
-    t38 = kernel.tally(SHARED)
+    t55 = kernel.buffer(POINT)
+    final_d_x_next = kernel.buffer(POINT, 2)
+    t59 = kernel.buffer(POINT, N)
+    t60 = kernel.buffer(POINT)
+    t56 = kernel.tally(ROW)
+    t57 = kernel.tally(ROW, N)
+    loss_sum = kernel.tally(SHARED)
+    t7 = kernel.tally(SHARED)
+    t33 = kernel.tally(SHARED)
+    t34 = kernel.tally(SHARED)
     p = kernel.allocate()
-    t66 = 0.5 / real(N)
-    t24[p, 0] = 0.0
-    t24[p, 1] = t66
-    t32[p] = 2.0 * temperature[p]
-    t3[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t14[p] = 1.0 / real(N)
-    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
-    t20[p] = sqrt(step_dt[p])
-    t67 = sqrt(real(N))
-    t22[p] = 0.7071067811865476 / t67
+    t61 = 0.5 / real(N)
+    t22[p, 0] = 0.0
+    t22[p, 1] = t61
+    t30[p] = 2.0 * temperature[p]
+    t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t13[p] = 1.0 / real(N)
+    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    sqrt_size_N = sqrt(real(N))
+    t20[p] = 0.7071067811865476 / sqrt_size_N
     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-        t41[p] = 1.0 / t32[p]
+        t37[p] = 1.0 / t30[p]
 
     for group in kernel.groups():
         for p in group.points():
-            t1_so_far = kernel.running(p, "sum")
+            sum_y_so_far = kernel.running(p, "sum")
             for j in kernel.along(N):
-                t1_so_far.add(y[p, j], j)
-            t1 = t1_so_far.value
-            t2 = t1 / real(N)
-            x_init[p, 0] = t2
+                sum_y_so_far.add(y[p, j], j)
+            sum_y = sum_y_so_far.value
+            t1 = sum_y / real(N)
+            x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t4 = exp(-2.0 * where(t3[p] != 0.0, start_x[p, 1], x_init_))
-            t5 = rounded(real(N) * t4)
-            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
-            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
+            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
+            t4 = rounded(real(N) * t3)
+            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
+            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
             for j in kernel.along(2):
-                x[p, j] = where(t3[p] != 0.0, start_x[p, j], x_init[p, j])
+                x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
 
         def forward_sweep(block):
             draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
             for step in block.each_step():
                 for p in step.points():
                     precision[p] = precision_ = exp(-2.0 * x[p, 1])
-                    t9 = rounded(real(N) * precision_)
-                    t10[p] = t10_ = 1.0 / t9
-                    t11[p, 0] = t10_
-                    t11[p, 1] = 0.0
-                    t12[p] = 0.5 * precision_
-                    t13[p, 0] = t13_ = real(0.0)
-                    t13[p, 1] = t13__2 = rounded(t9 * -2.0)
-                    t15[p] = t15_ = rounded(-(0.25 * t13__2 * t14[p]))
-                    t16 = rounded(0.5 * t10_)
-                    t17[p, 0] = -(t16 * (t16 * t13_))
-                    t17[p, 1] = -(t16 * t15_)
-                    t18 = sqrt(t9)
-                    t19 = 1.0 / t18
-                    t21[p, 0] = t19 * (t20[p] * dW_noise[p, 0])
-                    t21[p, 1] = t22[p] * (t20[p] * dW_noise[p, 1])
+                    t8 = rounded(real(N) * precision_)
+                    t9[p] = t9_ = 1.0 / t8
+                    t10[p, 0] = t9_
+                    t10[p, 1] = 0.0
+                    t11[p] = 0.5 * precision_
+                    t12[p, 0] = t12_ = real(0.0)
+                    t12[p, 1] = t12__2 = rounded(t8 * -2.0)
+                    t14[p] = t14_ = rounded(-(0.25 * t12__2 * t13[p]))
+                    t15 = rounded(0.5 * t9_)
+                    t16[p, 0] = -(t15 * (t15 * t12_))
+                    t16[p, 1] = -(t15 * t14_)
+                    t17 = sqrt(t8)
+                    t18 = 1.0 / t17
+                    t19[p, 0] = t18 * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t19[p, 1] = t20[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     for j in kernel.along(2):
-                        t23[p, 0, j] = t11[p, j]
-                        t23[p, 1, j] = t24[p, j]
-                    t27_so_far = kernel.running(p, "sum")
-                    t28_so_far = kernel.running(p, "sum")
+                        t21[p, 0, j] = t10[p, j]
+                        t21[p, 1, j] = t22[p, j]
+                    t25_so_far = kernel.running(p, "sum")
+                    t26_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t25 = y[p, j] - x[p, 0]
-                        t26[p, j] = t26_ = rounded(2.0 * t25)
-                        t27_so_far.add(-(t12[p] * t26_), j)
-                        t28_so_far.add(t25 * t25, j)
-                    t27 = t27_so_far.value
-                    t28 = t28_so_far.value
-                    t29[p] = t29_ = rounded(0.5 * t28)
-                    t30[p, 0] = t27
-                    t30[p, 1] = t29_ * precision[p] * -2.0 + real(N)
+                        t23 = y[p, j] - x[p, 0]
+                        t24[p, j] = t24_ = rounded(2.0 * t23)
+                        t25_so_far.add(-(t11[p] * t24_), j)
+                        t26_so_far.add(t23 * t23, j)
+                    t25 = t25_so_far.value
+                    t26 = t26_so_far.value
+                    t27[p] = t27_ = rounded(0.5 * t26)
+                    t28[p, 0] = t25
+                    t28[p, 1] = t27_ * precision[p] * -2.0 + real(N)
                     for i in kernel.each(2):
-                        t31_so_far = kernel.running(p, "sum")
+                        t29_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t31_so_far.add(t23[p, i, j] * t30[p, j], j)
-                        t31[p, i] = t31_so_far.value
+                            t29_so_far.add(t21[p, i, j] * t28[p, j], j)
+                        t29[p, i] = t29_so_far.value
                     for j in kernel.along(2):
-                        t33[p, j] = t33_ = -t31[p, j] / t32[p]
-                        x_next_new = x[p, j] + (t33_ + t17[p, j]) * step_dt[p] + t21[p, j]
+                        t31[p, j] = t31_ = -t29[p, j] / t30[p]
+                        x_next_new = x[p, j] + (t31_ + t16[p, j]) * step_dt[p] + t19[p, j]
                         x[p, j] = x_next_new
 
         kernel.sweep(group, forward_sweep, [x], records=True)
         for p in group.points():
-            t35_so_far = kernel.running(p, "sum")
+            t32_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                t34[p, j] = t34_ = x[p, j]
-                t35_so_far.add(t34_ - t34_, j)
-            t35 = t35_so_far.value
-            loss = exp(2.0 * t34[p, 1])
-            t36.add(loss, p)
-            t37.add(where(isnan(t35), 1.0, real(0.0)), p)
-            t38.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+                final_x[p, j] = final_x_ = x[p, j]
+                t32_so_far.add(final_x_, j)
+            t32 = t32_so_far.value
+            loss = exp(2.0 * final_x[p, 1])
+            loss_sum.add(loss, p)
+            t33.add(where(isnan(t32 - t32), 1.0, real(0.0)), p)
+            t34.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
             with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                t39[p, 0] = 0.0
-                t39[p, 1] = loss * 2.0
+                t35[p, 0] = 0.0
+                t35[p, 1] = loss * 2.0
             with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                 for j in kernel.along(2):
-                    d_x_next[p, j] = t39[p, j]
+                    d_x_next[p, j] = t35[p, j]
 
         def backward_sweep(block):
             for p in block.points():
                 with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                    t40[p] = sqrt(t10[p])
+                    t36[p] = sqrt(t9[p])
             for step in block.each_step():
                 for p in step.points():
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         for j in kernel.along(2):
                             d_x_next_was[p, j] = d_x_next[p, j]
-                            t42[p, j] = -(d_x_next[p, j] * step_dt[p] * t41[p])
+                            t38[p, j] = -(d_x_next[p, j] * step_dt[p] * t37[p])
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         for i in kernel.along(2):
-                            t43_so_far = kernel.running(p, "sum")
+                            t39_so_far = kernel.running(p, "sum")
                             for j in kernel.each(2):
-                                t43_so_far.add(t23[p, j, i] * t42[p, j], j)
-                            t43[p, i] = t43_so_far.value
+                                t39_so_far.add(t21[p, j, i] * t38[p, j], j)
+                            t39[p, i] = t39_so_far.value
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                        t44[p] = t43[p, 1] * -2.0 * precision[p] * 0.5
-                        t45[p] = t45_ = -t43[p, 0]
-                        t46[p] = t45_ * t12[p] * 2.0
-                        t16 = rounded(0.5 * t10[p])
-                        t47[p] = t47_ = rounded(-(d_x_next[p, 0] * step_dt[p]) * t16)
-                        t48[p, 0] = t47_ * t16
-                        t48[p, 1] = -(-(d_x_next[p, 1] * step_dt[p]) * t16) * t14[p] * 0.25
+                        t40[p] = t39[p, 1] * -2.0 * precision[p] * 0.5
+                        t41[p] = t41_ = -t39[p, 0]
+                        t42[p] = t41_ * t11[p] * 2.0
+                        t15 = rounded(0.5 * t9[p])
+                        t43[p] = t43_ = rounded(-(d_x_next[p, 0] * step_dt[p]) * t15)
+                        t44[p, 0] = t43_ * t15
+                        t44[p, 1] = -(-(d_x_next[p, 1] * step_dt[p]) * t15) * t13[p] * 0.25
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         d_mean_so_far = kernel.running(p, "sum")
-                        t50_so_far = kernel.running(p, "sum")
+                        t46_so_far = kernel.running(p, "sum")
                         for j in kernel.along(N):
-                            t49[p, j] = t49_ = t44[p] * t26[p, j] + t46[p]
-                            d_mean_so_far.add(-t49_, j)
-                            t50_so_far.add(t45[p] * t26[p, j], j)
+                            t45[p, j] = t45_ = t40[p] * t24[p, j] + t42[p]
+                            d_mean_so_far.add(-t45_, j)
+                            t46_so_far.add(t41[p] * t24[p, j], j)
                         d_mean[p] = d_mean_so_far.value
-                        t50[p] = t50_so_far.value
+                        t46[p] = t46_so_far.value
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         for i in kernel.each(2):
                             for j in kernel.along(2):
-                                t51[p, i, j] = t42[p, i] * t30[p, j]
+                                t47[p, i, j] = t38[p, i] * t28[p, j]
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                        t52 = rounded(d_x_next[p, 0] * (t20[p] * dW_noise[p, 0]))
-                        t53 = rounded(-0.5 * (t10[p] * t40[p]))
-                        t54 = where((t52 == 0.0) | (t53 == 0.0), 0.0, t52 * t53) + t48[p, 1] * -2.0
-                        t55 = -(d_x_next[p, 0] * step_dt[p]) * (0.5 * t10[p] * t13[p, 0])
-                        t56 = -(d_x_next[p, 1] * step_dt[p]) * t15[p] + t55 + t47[p] * t13[p, 0]
-                        t57 = t54 + (t56 * 0.5 + t51[p, 0, 0]) * -(t10[p] * t10[p])
-                        t58[p, 0] = d_mean[p]
-                        d_precision = t43[p, 1] * -2.0 * t29[p] + t50[p] * 0.5 + t57 * real(N)
-                        t58[p, 1] = d_precision * precision[p] * -2.0
+                        t48 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
+                        t49 = rounded(-0.5 * (t9[p] * t36[p]))
+                        t50 = where((t48 == 0.0) | (t49 == 0.0), 0.0, t48 * t49) + t44[p, 1] * -2.0
+                        t51 = -(d_x_next[p, 0] * step_dt[p]) * (0.5 * t9[p] * t12[p, 0])
+                        t52 = -(d_x_next[p, 1] * step_dt[p]) * t14[p] + t51 + t43[p] * t12[p, 0]
+                        t53 = t50 + (t52 * 0.5 + t47[p, 0, 0]) * -(t9[p] * t9[p])
+                        t54[p, 0] = d_mean[p]
+                        d_precision = t39[p, 1] * -2.0 * t27[p] + t46[p] * 0.5 + t53 * real(N)
+                        t54[p, 1] = d_precision * precision[p] * -2.0
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         for j in kernel.along(2):
-                            d_x_new = d_x_next[p, j] + t58[p, j]
+                            d_x_new = d_x_next[p, j] + t54[p, j]
                             d_x_next[p, j] = d_x_new
             for p in block.points():
                 with kernel.wanted("grad:temperature"):
-                    t59_so_far = kernel.running(p, "sum")
+                    t55_so_far = kernel.running(p, "sum")
                     for j in kernel.along(2):
-                        t59_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t33[p, j] * t41[p]), j)
-                    t59[p] = t59_so_far.value
+                        t55_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t31[p, j] * t37[p]), j)
+                    t55[p] = t55_so_far.value
                 with kernel.wanted("grad:temperature"):
-                    t60.add(t59[p], p)
+                    t56.add(t55[p], p)
                 with kernel.wanted("grad:y"):
                     for j in kernel.along(N):
-                        t61.add(t49[p, j], p, j)
+                        t57.add(t45[p, j], p, j)
 
         kernel.sweep(group, backward_sweep, [d_x_next], backward=True, recalls=True)
         for p in group.points():
             with kernel.wanted("grad:temperature"):
-                t62 = t60[p]
-                grad_temperature.add(t62 * 2.0, p)
+                t58 = t56[p]
+                grad_temperature.contribute(t58 * 2.0, p)
             with kernel.wanted("grad:y"):
                 for j in kernel.along(N):
-                    t63[p, j] = t61[p, j]
+                    t59[p, j] = t57[p, j]
             with kernel.wanted("grad:y", "grad:x"):
                 for j in kernel.along(2):
-                    t64[p, j] = d_x_next[p, j]
+                    final_d_x_next[p, j] = d_x_next[p, j]
             with kernel.wanted("grad:y"):
-                d_x_init = where(t3[p] != 0.0, 0.0, t64[p, 0])
-                t65[p] = d_x_init * t14[p]
+                d_x_init = where(t2[p] != 0.0, 0.0, final_d_x_next[p, 0])
+                t60[p] = d_x_init * t13[p]
             with kernel.wanted("grad:y"):
                 for j in kernel.along(N):
-                    grad_y.add(t63[p, j] + t65[p], p, j)
+                    grad_y.contribute(t59[p, j] + t60[p], p, j)
             with kernel.wanted("grad:x"):
                 for j in kernel.along(2):
-                    grad_x.add(t64[p, j], p, j)
+                    grad_x.contribute(final_d_x_next[p, j], p, j)
 
     p = kernel.call
-    loss_2[p] = t36[p]
-    check_path0[p] = t8[p]
-    check_path1[p] = t37[p]
-    check_loss[p] = t38[p]
+    loss_2[p] = loss_sum[p]
+    check_path0[p] = t7[p]
+    check_path1[p] = t33[p]
+    check_loss[p] = t34[p]
 
 
 def per_example_lanes(kernel):
     (N,) = kernel.sizes
     real = kernel.real
-    temperature = kernel.argument("temperature", SHARED)
-    given_x = kernel.argument("given:x", SHARED)
-    step_dt = kernel.argument("step:dt", SHARED)
-    y = kernel.argument("y", ROW, N)
-    start_x = kernel.argument("start:x", ROW, 2)
-    noise_dW = kernel.argument("noise:dW", TAPE, 2)
-    grad_temperature = kernel.argument("grad:temperature", ROW)
-    grad_y = kernel.argument("grad:y", ROW, N)
-    grad_x = kernel.argument("grad:x", ROW, 2)
-    loss_2 = kernel.summand()
-    check_path0 = kernel.summand()
-    check_path1 = kernel.summand()
-    check_loss = kernel.summand()
+    temperature = kernel.argument("temperature", PER_CALL)
+    given_x = kernel.argument("given:x", PER_CALL)
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    y = kernel.argument("y", PER_ROW, N)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    grad_temperature = kernel.argument("grad:temperature", PER_ROW)
+    grad_y = kernel.argument("grad:y", PER_ROW, N)
+    grad_x = kernel.argument("grad:x", PER_ROW, 2)
+    loss_2 = kernel.summand("loss")
+    check_path0 = kernel.summand("check:path0")
+    check_path1 = kernel.summand("check:path1")
+    check_loss = kernel.summand("check:loss")
     x = kernel.state(2)
     d_x_next = kernel.state(2)
-    t32 = kernel.buffer(SHARED)
-    t3 = kernel.buffer(SHARED)
+    t30 = kernel.buffer(SHARED)
+    t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t6 = kernel.buffer(SHARED)
+    t5 = kernel.buffer(SHARED)
     precision = kernel.buffer(TAPE)
-    t10 = kernel.buffer(TAPE)
-    t13 = kernel.buffer(TAPE, 2, joined=True)
-    t14 = kernel.buffer(SHARED)
-    t15 = kernel.buffer(TAPE)
-    t20 = kernel.buffer(SHARED)
+    t9 = kernel.buffer(TAPE)
+    t12 = kernel.buffer(TAPE, 2, joined=True)
+    t13 = kernel.buffer(SHARED)
+    t14 = kernel.buffer(TAPE)
+    sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(TAPE, 2)
-    t22 = kernel.buffer(SHARED)
-    t11 = kernel.buffer(POINT, 2, joined=True)
-    t24 = kernel.buffer(SHARED, 2, joined=True)
-    t12 = kernel.buffer(TAPE)
-    t26 = kernel.buffer(TAPE, N)
-    t29 = kernel.buffer(TAPE)
-    t23 = kernel.buffer(TAPE, 2, 2, joined=True)
-    t30 = kernel.buffer(TAPE, 2, joined=True)
-    t31 = kernel.buffer(POINT, 2)
-    t33 = kernel.buffer(TAPE, 2)
-    t17 = kernel.buffer(POINT, 2, joined=True)
-    t21 = kernel.buffer(POINT, 2, joined=True)
-    t34 = kernel.buffer(POINT, 2)
-    t39 = kernel.buffer(POINT, 2, joined=True)
-    t41 = kernel.buffer(SHARED)
-    t42 = kernel.buffer(POINT, 2)
-    t43 = kernel.buffer(POINT, 2)
-    t45 = kernel.buffer(POINT)
-    t47 = kernel.buffer(POINT)
-    t44 = kernel.buffer(POINT)
-    t46 = kernel.buffer(POINT)
-    t49 = kernel.buffer(BLOCK, N)
-    t40 = kernel.buffer(BLOCK)
-    t48 = kernel.buffer(POINT, 2, joined=True)
-    t51 = kernel.buffer(POINT, 2, 2)
+    t20 = kernel.buffer(SHARED)
+    t10 = kernel.buffer(POINT, 2, joined=True)
+    t22 = kernel.buffer(SHARED, 2, joined=True)
+    t11 = kernel.buffer(TAPE)
+    t24 = kernel.buffer(TAPE, N)
+    t27 = kernel.buffer(TAPE)
+    t21 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t28 = kernel.buffer(TAPE, 2, joined=True)
+    t29 = kernel.buffer(POINT, 2)
+    t31 = kernel.buffer(TAPE, 2)
+    t16 = kernel.buffer(POINT, 2, joined=True)
+    t19 = kernel.buffer(POINT, 2, joined=True)
+    final_x = kernel.buffer(POINT, 2)
+    t35 = kernel.buffer(POINT, 2, joined=True)
+    t37 = kernel.buffer(SHARED)
+    t38 = kernel.buffer(POINT, 2)
+    t39 = kernel.buffer(POINT, 2)
+    t41 = kernel.buffer(POINT)
+    t43 = kernel.buffer(POINT)
+    t40 = kernel.buffer(POINT)
+    t42 = kernel.buffer(POINT)
+    t45 = kernel.buffer(BLOCK, N)
+    t36 = kernel.buffer(BLOCK)
+    t44 = kernel.buffer(POINT, 2, joined=True)
+    t47 = kernel.buffer(POINT, 2, 2)
     d_mean = kernel.buffer(POINT)
-    t50 = kernel.buffer(POINT)
-    t58 = kernel.buffer(POINT, 2, joined=True)
+    t46 = kernel.buffer(POINT)
+    t54 = kernel.buffer(POINT, 2, joined=True)
     d_x_next_was = kernel.buffer(BLOCK, 2)
-    t59 = kernel.buffer(POINT)
-    t64 = kernel.buffer(POINT, 2)
-    t63 = kernel.buffer(POINT, N)
-    t65 = kernel.buffer(POINT)
-    t60 = kernel.tally(ROW)
-    t61 = kernel.tally(ROW, N)
-    t36 = kernel.tally(SHARED)
-    t8 = kernel.tally(SHARED)
-    t37 = kernel.tally(SHARED)
-    t38 = kernel.tally(SHARED)
+    t55 = kernel.buffer(POINT)
+    final_d_x_next = kernel.buffer(POINT, 2)
+    t59 = kernel.buffer(POINT, N)
+    t60 = kernel.buffer(POINT)
+    t56 = kernel.tally(ROW)
+    t57 = kernel.tally(ROW, N)
+    loss_sum = kernel.tally(SHARED)
+    t7 = kernel.tally(SHARED)
+    t33 = kernel.tally(SHARED)
+    t34 = kernel.tally(SHARED)
     p = kernel.allocate()
-    t66 = 0.5 / real(N)
-    t24[p, 0] = 0.0
-    t24[p, 1] = t66
-    t32[p] = 2.0 * temperature[p]
-    t3[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t14[p] = 1.0 / real(N)
-    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
-    t20[p] = sqrt(step_dt[p])
-    t67 = sqrt(real(N))
-    t22[p] = 0.7071067811865476 / t67
+    t61 = 0.5 / real(N)
+    t22[p, 0] = 0.0
+    t22[p, 1] = t61
+    t30[p] = 2.0 * temperature[p]
+    t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t13[p] = 1.0 / real(N)
+    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    sqrt_size_N = sqrt(real(N))
+    t20[p] = 0.7071067811865476 / sqrt_size_N
     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-        t41[p] = 1.0 / t32[p]
+        t37[p] = 1.0 / t30[p]
 
     for group in kernel.groups():
         for p in group.points():
-            t1_so_far = kernel.running(p, "sum")
+            sum_y_so_far = kernel.running(p, "sum")
             for j in kernel.along(N):
-                t1_so_far.add(y[p, j], j)
-            t1 = t1_so_far.value
-            t2 = t1 / real(N)
-            x_init[p, 0] = t2
+                sum_y_so_far.add(y[p, j], j)
+            sum_y = sum_y_so_far.value
+            t1 = sum_y / real(N)
+            x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t4 = exp(-2.0 * where(t3[p] != 0.0, start_x[p, 1], x_init_))
-            t5 = rounded(real(N) * t4)
-            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
-            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
+            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
+            t4 = rounded(real(N) * t3)
+            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
+            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
             for j in kernel.along(2):
-                x[p, j] = where(t3[p] != 0.0, start_x[p, j], x_init[p, j])
+                x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
 
         def forward_sweep(block):
             draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
             for step in block.each_step():
                 for p in step.points():
                     precision[p] = precision_ = exp(-2.0 * x[p, 1])
-                    t9 = rounded(real(N) * precision_)
-                    t10[p] = t10_ = 1.0 / t9
-                    t11[p, 0] = t10_
-                    t11[p, 1] = 0.0
-                    t12[p] = 0.5 * precision_
-                    t13[p, 0] = t13_ = real(0.0)
-                    t13[p, 1] = t13__2 = rounded(t9 * -2.0)
-                    t15[p] = t15_ = rounded(-(0.25 * t13__2 * t14[p]))
-                    t16 = rounded(0.5 * t10_)
-                    t17[p, 0] = -(t16 * (t16 * t13_))
-                    t17[p, 1] = -(t16 * t15_)
-                    t18 = sqrt(t9)
-                    t19 = 1.0 / t18
-                    t21[p, 0] = t19 * (t20[p] * dW_noise[p, 0])
-                    t21[p, 1] = t22[p] * (t20[p] * dW_noise[p, 1])
+                    t8 = rounded(real(N) * precision_)
+                    t9[p] = t9_ = 1.0 / t8
+                    t10[p, 0] = t9_
+                    t10[p, 1] = 0.0
+                    t11[p] = 0.5 * precision_
+                    t12[p, 0] = t12_ = real(0.0)
+                    t12[p, 1] = t12__2 = rounded(t8 * -2.0)
+                    t14[p] = t14_ = rounded(-(0.25 * t12__2 * t13[p]))
+                    t15 = rounded(0.5 * t9_)
+                    t16[p, 0] = -(t15 * (t15 * t12_))
+                    t16[p, 1] = -(t15 * t14_)
+                    t17 = sqrt(t8)
+                    t18 = 1.0 / t17
+                    t19[p, 0] = t18 * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t19[p, 1] = t20[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     for j in kernel.along(2):
-                        t23[p, 0, j] = t11[p, j]
-                        t23[p, 1, j] = t24[p, j]
-                    t27_so_far = kernel.running(p, "sum")
-                    t28_so_far = kernel.running(p, "sum")
+                        t21[p, 0, j] = t10[p, j]
+                        t21[p, 1, j] = t22[p, j]
+                    t25_so_far = kernel.running(p, "sum")
+                    t26_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t25 = y[p, j] - x[p, 0]
-                        t26[p, j] = t26_ = rounded(2.0 * t25)
-                        t27_so_far.add(-(t12[p] * t26_), j)
-                        t28_so_far.add(t25 * t25, j)
-                    t27 = t27_so_far.value
-                    t28 = t28_so_far.value
-                    t29[p] = t29_ = rounded(0.5 * t28)
-                    t30[p, 0] = t27
-                    t30[p, 1] = t29_ * precision[p] * -2.0 + real(N)
+                        t23 = y[p, j] - x[p, 0]
+                        t24[p, j] = t24_ = rounded(2.0 * t23)
+                        t25_so_far.add(-(t11[p] * t24_), j)
+                        t26_so_far.add(t23 * t23, j)
+                    t25 = t25_so_far.value
+                    t26 = t26_so_far.value
+                    t27[p] = t27_ = rounded(0.5 * t26)
+                    t28[p, 0] = t25
+                    t28[p, 1] = t27_ * precision[p] * -2.0 + real(N)
                     for i in kernel.each(2):
-                        t31_so_far = kernel.running(p, "sum")
+                        t29_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t31_so_far.add(t23[p, i, j] * t30[p, j], j)
-                        t31[p, i] = t31_so_far.value
+                            t29_so_far.add(t21[p, i, j] * t28[p, j], j)
+                        t29[p, i] = t29_so_far.value
                     for j in kernel.along(2):
-                        t33[p, j] = t33_ = -t31[p, j] / t32[p]
-                        x_next_new = x[p, j] + (t33_ + t17[p, j]) * step_dt[p] + t21[p, j]
+                        t31[p, j] = t31_ = -t29[p, j] / t30[p]
+                        x_next_new = x[p, j] + (t31_ + t16[p, j]) * step_dt[p] + t19[p, j]
                         x[p, j] = x_next_new
 
         kernel.sweep(group, forward_sweep, [x], records=True)
         for p in group.points():
-            t35_so_far = kernel.running(p, "sum")
+            t32_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                t34[p, j] = t34_ = x[p, j]
-                t35_so_far.add(t34_ - t34_, j)
-            t35 = t35_so_far.value
-            loss = exp(2.0 * t34[p, 1])
-            t36.add(loss, p)
-            t37.add(where(isnan(t35), 1.0, real(0.0)), p)
-            t38.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+                final_x[p, j] = final_x_ = x[p, j]
+                t32_so_far.add(final_x_, j)
+            t32 = t32_so_far.value
+            loss = exp(2.0 * final_x[p, 1])
+            loss_sum.add(loss, p)
+            t33.add(where(isnan(t32 - t32), 1.0, real(0.0)), p)
+            t34.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
             with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                t39[p, 0] = 0.0
-                t39[p, 1] = loss * 2.0
+                t35[p, 0] = 0.0
+                t35[p, 1] = loss * 2.0
             with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                 for j in kernel.along(2):
-                    d_x_next[p, j] = t39[p, j]
+                    d_x_next[p, j] = t35[p, j]
 
         def backward_sweep(block):
             for p in block.points():
                 with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                    t40[p] = sqrt(t10[p])
+                    t36[p] = sqrt(t9[p])
             for step in block.each_step():
                 for p in step.points():
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         for j in kernel.along(2):
                             d_x_next_was[p, j] = d_x_next[p, j]
-                            t42[p, j] = -(d_x_next[p, j] * step_dt[p] * t41[p])
+                            t38[p, j] = -(d_x_next[p, j] * step_dt[p] * t37[p])
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         for i in kernel.along(2):
-                            t43_so_far = kernel.running(p, "sum")
+                            t39_so_far = kernel.running(p, "sum")
                             for j in kernel.each(2):
-                                t43_so_far.add(t23[p, j, i] * t42[p, j], j)
-                            t43[p, i] = t43_so_far.value
+                                t39_so_far.add(t21[p, j, i] * t38[p, j], j)
+                            t39[p, i] = t39_so_far.value
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                        t44[p] = t43[p, 1] * -2.0 * precision[p] * 0.5
-                        t45[p] = t45_ = -t43[p, 0]
-                        t46[p] = t45_ * t12[p] * 2.0
-                        t16 = rounded(0.5 * t10[p])
-                        t47[p] = t47_ = rounded(-(d_x_next[p, 0] * step_dt[p]) * t16)
-                        t48[p, 0] = t47_ * t16
-                        t48[p, 1] = -(-(d_x_next[p, 1] * step_dt[p]) * t16) * t14[p] * 0.25
+                        t40[p] = t39[p, 1] * -2.0 * precision[p] * 0.5
+                        t41[p] = t41_ = -t39[p, 0]
+                        t42[p] = t41_ * t11[p] * 2.0
+                        t15 = rounded(0.5 * t9[p])
+                        t43[p] = t43_ = rounded(-(d_x_next[p, 0] * step_dt[p]) * t15)
+                        t44[p, 0] = t43_ * t15
+                        t44[p, 1] = -(-(d_x_next[p, 1] * step_dt[p]) * t15) * t13[p] * 0.25
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         d_mean_so_far = kernel.running(p, "sum")
-                        t50_so_far = kernel.running(p, "sum")
+                        t46_so_far = kernel.running(p, "sum")
                         for j in kernel.along(N):
-                            t49[p, j] = t49_ = t44[p] * t26[p, j] + t46[p]
-                            d_mean_so_far.add(-t49_, j)
-                            t50_so_far.add(t45[p] * t26[p, j], j)
+                            t45[p, j] = t45_ = t40[p] * t24[p, j] + t42[p]
+                            d_mean_so_far.add(-t45_, j)
+                            t46_so_far.add(t41[p] * t24[p, j], j)
                         d_mean[p] = d_mean_so_far.value
-                        t50[p] = t50_so_far.value
+                        t46[p] = t46_so_far.value
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         for i in kernel.each(2):
                             for j in kernel.along(2):
-                                t51[p, i, j] = t42[p, i] * t30[p, j]
+                                t47[p, i, j] = t38[p, i] * t28[p, j]
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                        t52 = rounded(d_x_next[p, 0] * (t20[p] * dW_noise[p, 0]))
-                        t53 = rounded(-0.5 * (t10[p] * t40[p]))
-                        t54 = where((t52 == 0.0) | (t53 == 0.0), 0.0, t52 * t53) + t48[p, 1] * -2.0
-                        t55 = -(d_x_next[p, 0] * step_dt[p]) * (0.5 * t10[p] * t13[p, 0])
-                        t56 = -(d_x_next[p, 1] * step_dt[p]) * t15[p] + t55 + t47[p] * t13[p, 0]
-                        t57 = t54 + (t56 * 0.5 + t51[p, 0, 0]) * -(t10[p] * t10[p])
-                        t58[p, 0] = d_mean[p]
-                        d_precision = t43[p, 1] * -2.0 * t29[p] + t50[p] * 0.5 + t57 * real(N)
-                        t58[p, 1] = d_precision * precision[p] * -2.0
+                        t48 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
+                        t49 = rounded(-0.5 * (t9[p] * t36[p]))
+                        t50 = where((t48 == 0.0) | (t49 == 0.0), 0.0, t48 * t49) + t44[p, 1] * -2.0
+                        t51 = -(d_x_next[p, 0] * step_dt[p]) * (0.5 * t9[p] * t12[p, 0])
+                        t52 = -(d_x_next[p, 1] * step_dt[p]) * t14[p] + t51 + t43[p] * t12[p, 0]
+                        t53 = t50 + (t52 * 0.5 + t47[p, 0, 0]) * -(t9[p] * t9[p])
+                        t54[p, 0] = d_mean[p]
+                        d_precision = t39[p, 1] * -2.0 * t27[p] + t46[p] * 0.5 + t53 * real(N)
+                        t54[p, 1] = d_precision * precision[p] * -2.0
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         for j in kernel.along(2):
-                            d_x_new = d_x_next[p, j] + t58[p, j]
+                            d_x_new = d_x_next[p, j] + t54[p, j]
                             d_x_next[p, j] = d_x_new
             for p in block.points():
                 with kernel.wanted("grad:temperature"):
-                    t59_so_far = kernel.running(p, "sum")
+                    t55_so_far = kernel.running(p, "sum")
                     for j in kernel.along(2):
-                        t59_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t33[p, j] * t41[p]), j)
-                    t59[p] = t59_so_far.value
+                        t55_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t31[p, j] * t37[p]), j)
+                    t55[p] = t55_so_far.value
                 with kernel.wanted("grad:temperature"):
-                    t60.add(t59[p], p)
+                    t56.add(t55[p], p)
                 with kernel.wanted("grad:y"):
                     for j in kernel.along(N):
-                        t61.add(t49[p, j], p, j)
+                        t57.add(t45[p, j], p, j)
 
         kernel.sweep(group, backward_sweep, [d_x_next], backward=True, recalls=True)
         for p in group.points():
             with kernel.wanted("grad:temperature"):
-                t62 = t60[p]
-                grad_temperature.add(t62 * 2.0, p)
+                t58 = t56[p]
+                grad_temperature.contribute(t58 * 2.0, p)
             with kernel.wanted("grad:y"):
                 for j in kernel.along(N):
-                    t63[p, j] = t61[p, j]
+                    t59[p, j] = t57[p, j]
             with kernel.wanted("grad:y", "grad:x"):
                 for j in kernel.along(2):
-                    t64[p, j] = d_x_next[p, j]
+                    final_d_x_next[p, j] = d_x_next[p, j]
             with kernel.wanted("grad:y"):
-                d_x_init = where(t3[p] != 0.0, 0.0, t64[p, 0])
-                t65[p] = d_x_init * t14[p]
+                d_x_init = where(t2[p] != 0.0, 0.0, final_d_x_next[p, 0])
+                t60[p] = d_x_init * t13[p]
             with kernel.wanted("grad:y"):
                 for j in kernel.along(N):
-                    grad_y.add(t63[p, j] + t65[p], p, j)
+                    grad_y.contribute(t59[p, j] + t60[p], p, j)
             with kernel.wanted("grad:x"):
                 for j in kernel.along(2):
-                    grad_x.add(t64[p, j], p, j)
+                    grad_x.contribute(final_d_x_next[p, j], p, j)
 
     p = kernel.call
-    loss_2[p] = t36[p]
-    check_path0[p] = t8[p]
-    check_path1[p] = t37[p]
-    check_loss[p] = t38[p]
+    loss_2[p] = loss_sum[p]
+    check_path0[p] = t7[p]
+    check_path1[p] = t33[p]
+    check_loss[p] = t34[p]
 
 
 def tangent_wide(kernel):
     (N,) = kernel.sizes
     real = kernel.real
-    given_x = kernel.argument("given:x", SHARED)
-    temperature = kernel.argument("temperature", SHARED)
-    step_dt = kernel.argument("step:dt", SHARED)
-    y = kernel.argument("y", ROW, N)
-    start_x = kernel.argument("start:x", ROW, 2)
-    noise_dW = kernel.argument("noise:dW", TAPE, 2)
-    loss_2 = kernel.summand()
-    grad_temperature = kernel.summand()
-    check_path0 = kernel.summand()
-    check_path1 = kernel.summand()
-    check_loss = kernel.summand()
+    given_x = kernel.argument("given:x", PER_CALL)
+    temperature = kernel.argument("temperature", PER_CALL)
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    y = kernel.argument("y", PER_ROW, N)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    loss_2 = kernel.summand("loss")
+    grad_temperature = kernel.summand("grad:temperature")
+    check_path0 = kernel.summand("check:path0")
+    check_path1 = kernel.summand("check:path1")
+    check_loss = kernel.summand("check:loss")
     x = kernel.state(2)
     by_temperature_x = kernel.state(2)
-    t30 = kernel.buffer(SHARED)
-    t3 = kernel.buffer(SHARED)
+    t28 = kernel.buffer(SHARED)
+    t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t6 = kernel.buffer(SHARED)
+    t5 = kernel.buffer(SHARED)
     precision = kernel.buffer(BLOCK)
-    t10 = kernel.buffer(BLOCK)
-    t13 = kernel.buffer(BLOCK, 2, joined=True)
-    t14 = kernel.buffer(SHARED)
-    t15 = kernel.buffer(BLOCK)
-    t20 = kernel.buffer(SHARED)
+    t9 = kernel.buffer(BLOCK)
+    t12 = kernel.buffer(BLOCK, 2, joined=True)
+    t13 = kernel.buffer(SHARED)
+    t14 = kernel.buffer(BLOCK)
+    sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(BLOCK, 2)
-    t22 = kernel.buffer(SHARED)
-    t11 = kernel.buffer(POINT, 2, joined=True)
-    t24 = kernel.buffer(SHARED, 2, joined=True)
-    t12 = kernel.buffer(BLOCK)
-    t27 = kernel.buffer(BLOCK)
-    t23 = kernel.buffer(BLOCK, 2, 2, joined=True)
-    t28 = kernel.buffer(BLOCK, 2, joined=True)
-    t29 = kernel.buffer(POINT, 2)
-    t31 = kernel.buffer(BLOCK, 2)
-    t17 = kernel.buffer(POINT, 2, joined=True)
-    t21 = kernel.buffer(POINT, 2, joined=True)
-    t32 = kernel.buffer(BLOCK)
-    t35 = kernel.buffer(POINT, 2, joined=True)
-    t45 = kernel.buffer(POINT, 2, 2, joined=True)
+    t20 = kernel.buffer(SHARED)
+    t10 = kernel.buffer(POINT, 2, joined=True)
+    t22 = kernel.buffer(SHARED, 2, joined=True)
+    t11 = kernel.buffer(BLOCK)
+    t25 = kernel.buffer(BLOCK)
+    t21 = kernel.buffer(BLOCK, 2, 2, joined=True)
+    t26 = kernel.buffer(BLOCK, 2, joined=True)
+    t27 = kernel.buffer(POINT, 2)
+    t29 = kernel.buffer(BLOCK, 2)
+    t16 = kernel.buffer(POINT, 2, joined=True)
+    t19 = kernel.buffer(POINT, 2, joined=True)
+    t30 = kernel.buffer(BLOCK)
+    t33 = kernel.buffer(POINT, 2, joined=True)
+    t42 = kernel.buffer(POINT, 2, 2, joined=True)
     x_was = kernel.buffer(BLOCK, 2)
-    t50 = kernel.buffer(POINT, 2, joined=True)
-    t46 = kernel.buffer(POINT, 2)
-    t52 = kernel.buffer(POINT, 2)
-    t53 = kernel.buffer(SHARED)
-    t42 = kernel.buffer(POINT, 2, joined=True)
-    t44 = kernel.buffer(POINT, 2, joined=True)
-    t55 = kernel.buffer(POINT, 2)
-    t56 = kernel.buffer(POINT, 2)
-    t58 = kernel.tally(SHARED)
-    t59 = kernel.tally(SHARED)
-    t8 = kernel.tally(SHARED)
-    t60 = kernel.tally(SHARED)
-    t61 = kernel.tally(SHARED)
+    t47 = kernel.buffer(POINT, 2, joined=True)
+    t43 = kernel.buffer(POINT, 2)
+    t49 = kernel.buffer(POINT, 2)
+    t50 = kernel.buffer(SHARED)
+    t39 = kernel.buffer(POINT, 2, joined=True)
+    t41 = kernel.buffer(POINT, 2, joined=True)
+    final_x = kernel.buffer(POINT, 2)
+    final_by_temperature_x = kernel.buffer(POINT, 2)
+    loss_sum = kernel.tally(SHARED)
+    by_temperature_loss_sum = kernel.tally(SHARED)
+    t7 = kernel.tally(SHARED)
+    t53 = kernel.tally(SHARED)
+    t54 = kernel.tally(SHARED)
     p = kernel.allocate()
-    t3[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
-    t62 = 0.5 / real(N)
-    t24[p, 0] = 0.0
-    t24[p, 1] = t62
-    t30[p] = t30_ = rounded(2.0 * temperature[p])
-    t14[p] = 1.0 / real(N)
-    t20[p] = sqrt(step_dt[p])
-    t63 = sqrt(real(N))
-    t22[p] = 0.7071067811865476 / t63
-    t53[p] = 1.0 / t30_
+    t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    t55 = 0.5 / real(N)
+    t22[p, 0] = 0.0
+    t22[p, 1] = t55
+    t28[p] = t28_ = rounded(2.0 * temperature[p])
+    t13[p] = 1.0 / real(N)
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    sqrt_size_N = sqrt(real(N))
+    t20[p] = 0.7071067811865476 / sqrt_size_N
+    t50[p] = 1.0 / t28_
 
     for group in kernel.groups():
         for p in group.points():
-            t1_so_far = kernel.running(p, "sum")
+            sum_y_so_far = kernel.running(p, "sum")
             for j in kernel.along(N):
-                t1_so_far.add(y[p, j], j)
-            t1 = t1_so_far.value
-            t2 = t1 / real(N)
-            x_init[p, 0] = t2
+                sum_y_so_far.add(y[p, j], j)
+            sum_y = sum_y_so_far.value
+            t1 = sum_y / real(N)
+            x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t4 = exp(-2.0 * where(t3[p] != 0.0, start_x[p, 1], x_init_))
-            t5 = rounded(real(N) * t4)
-            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
-            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
+            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
+            t4 = rounded(real(N) * t3)
+            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
+            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
             for j in kernel.along(2):
-                x[p, j] = where(t3[p] != 0.0, start_x[p, j], x_init[p, j])
+                x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
                 by_temperature_x[p, j] = 0.0
 
         def forward_sweep(block):
@@ -1478,192 +1484,192 @@ def tangent_wide(kernel):
             for step in block.each_step():
                 for p in step.points():
                     precision[p] = precision_ = exp(-2.0 * x[p, 1])
-                    t9 = rounded(real(N) * precision_)
-                    t10[p] = t10_ = 1.0 / t9
-                    t11[p, 0] = t10_
-                    t11[p, 1] = 0.0
-                    t12[p] = 0.5 * precision_
-                    t13[p, 0] = t13_ = real(0.0)
-                    t13[p, 1] = t13__2 = rounded(t9 * -2.0)
-                    t15[p] = t15_ = rounded(-(0.25 * t13__2 * t14[p]))
-                    t16 = rounded(0.5 * t10_)
-                    t17[p, 0] = -(t16 * (t16 * t13_))
-                    t17[p, 1] = -(t16 * t15_)
-                    t18 = sqrt(t9)
-                    t19 = 1.0 / t18
-                    t21[p, 0] = t19 * (t20[p] * dW_noise[p, 0])
-                    t21[p, 1] = t22[p] * (t20[p] * dW_noise[p, 1])
+                    t8 = rounded(real(N) * precision_)
+                    t9[p] = t9_ = 1.0 / t8
+                    t10[p, 0] = t9_
+                    t10[p, 1] = 0.0
+                    t11[p] = 0.5 * precision_
+                    t12[p, 0] = t12_ = real(0.0)
+                    t12[p, 1] = t12__2 = rounded(t8 * -2.0)
+                    t14[p] = t14_ = rounded(-(0.25 * t12__2 * t13[p]))
+                    t15 = rounded(0.5 * t9_)
+                    t16[p, 0] = -(t15 * (t15 * t12_))
+                    t16[p, 1] = -(t15 * t14_)
+                    t17 = sqrt(t8)
+                    t18 = 1.0 / t17
+                    t19[p, 0] = t18 * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t19[p, 1] = t20[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     for j in kernel.along(2):
-                        t23[p, 0, j] = t11[p, j]
-                        t23[p, 1, j] = t24[p, j]
+                        t21[p, 0, j] = t10[p, j]
+                        t21[p, 1, j] = t22[p, j]
                         x_was[p, j] = x[p, j]
-                    t26_so_far = kernel.running(p, "sum")
-                    t27_so_far = kernel.running(p, "sum")
+                    t24_so_far = kernel.running(p, "sum")
+                    t25_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t25 = y[p, j] - x[p, 0]
-                        t26_so_far.add(-(t12[p] * (2.0 * t25)), j)
-                        t27_so_far.add(t25 * t25, j)
-                    t26 = t26_so_far.value
-                    t27[p] = t27_so_far.value
-                    t28[p, 0] = t26
-                    t28[p, 1] = 0.5 * t27[p] * precision[p] * -2.0 + real(N)
+                        t23 = y[p, j] - x[p, 0]
+                        t24_so_far.add(-(t11[p] * (2.0 * t23)), j)
+                        t25_so_far.add(t23 * t23, j)
+                    t24 = t24_so_far.value
+                    t25[p] = t25_so_far.value
+                    t26[p, 0] = t24
+                    t26[p, 1] = 0.5 * t25[p] * precision[p] * -2.0 + real(N)
                     for i in kernel.each(2):
-                        t29_so_far = kernel.running(p, "sum")
+                        t27_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t29_so_far.add(t23[p, i, j] * t28[p, j], j)
-                        t29[p, i] = t29_so_far.value
+                            t27_so_far.add(t21[p, i, j] * t26[p, j], j)
+                        t27[p, i] = t27_so_far.value
                     for j in kernel.along(2):
-                        t31[p, j] = t31_ = -t29[p, j] / t30[p]
-                        x_next_new = x[p, j] + (t31_ + t17[p, j]) * step_dt[p] + t21[p, j]
+                        t29[p, j] = t29_ = -t27[p, j] / t28[p]
+                        x_next_new = x[p, j] + (t29_ + t16[p, j]) * step_dt[p] + t19[p, j]
                         x[p, j] = x_next_new
             for p in block.points():
-                t32[p] = sqrt(t10[p])
+                t30[p] = sqrt(t9[p])
             for step in block.each_step():
                 for p in step.points():
                     by_temperature_precision = rounded(by_temperature_x[p, 1] * -2.0 * precision[p])
-                    t33 = rounded(by_temperature_precision * real(N))
-                    t34 = rounded(t33 * -(t10[p] * t10[p]))
-                    t35[p, 0] = t34
-                    t35[p, 1] = 0.0
-                    t36 = rounded(by_temperature_precision * 0.5)
-                    t37 = -by_temperature_x[p, 0]
-                    t38 = rounded(t37 * 2.0 * t12[p])
-                    t39_ = real(0.0)
-                    t39__2 = rounded(t33 * -2.0)
-                    t40 = rounded(t34 * 0.5)
-                    t16 = rounded(0.5 * t10[p])
-                    t41 = t40 * (t16 * t13[p, 0]) + (t40 * t13[p, 0] + t39_ * t16) * t16
-                    t42[p, 0] = -t41
-                    t42[p, 1] = -(t40 * t15[p] + -(t39__2 * 0.25 * t14[p]) * t16)
-                    t43 = rounded(-0.5 * (t10[p] * t32[p]))
-                    t44[p, 0] = where((t33 == 0.0) | (t43 == 0.0), 0.0, t33 * t43) * (t20[p] * dW_noise[p, 0])
-                    t44[p, 1] = 0.0
+                    t31 = rounded(by_temperature_precision * real(N))
+                    t32 = rounded(t31 * -(t9[p] * t9[p]))
+                    t33[p, 0] = t32
+                    t33[p, 1] = 0.0
+                    t34 = rounded(by_temperature_precision * 0.5)
+                    negative_by_temperature_mean = -by_temperature_x[p, 0]
+                    t35 = rounded(negative_by_temperature_mean * 2.0 * t11[p])
+                    t36_ = real(0.0)
+                    t36__2 = rounded(t31 * -2.0)
+                    t37 = rounded(t32 * 0.5)
+                    t15 = rounded(0.5 * t9[p])
+                    t38 = t37 * (t15 * t12[p, 0]) + (t37 * t12[p, 0] + t36_ * t15) * t15
+                    t39[p, 0] = -t38
+                    t39[p, 1] = -(t37 * t14[p] + -(t36__2 * 0.25 * t13[p]) * t15)
+                    t40 = rounded(-0.5 * (t9[p] * t30[p]))
+                    t41[p, 0] = where((t31 == 0.0) | (t40 == 0.0), 0.0, t31 * t40) * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t41[p, 1] = 0.0
                     for j in kernel.along(2):
-                        t45[p, 0, j] = t35[p, j]
-                        t45[p, 1, j] = 0.0
+                        t42[p, 0, j] = t33[p, j]
+                        t42[p, 1, j] = 0.0
                     for i in kernel.each(2):
-                        t46_so_far = kernel.running(p, "sum")
+                        t43_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t46_so_far.add(t45[p, i, j] * t28[p, j], j)
-                        t46[p, i] = t46_so_far.value
-                    t48_so_far = kernel.running(p, "sum")
-                    t49_so_far = kernel.running(p, "sum")
+                            t43_so_far.add(t42[p, i, j] * t26[p, j], j)
+                        t43[p, i] = t43_so_far.value
+                    t45_so_far = kernel.running(p, "sum")
+                    t46_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t47 = rounded(2.0 * (y[p, j] - x_was[p, 0]))
-                        t48_so_far.add(-(t36 * t47 + t38), j)
-                        t49_so_far.add(t37 * t47, j)
-                    t48 = t48_so_far.value
-                    t49 = t49_so_far.value
-                    t50[p, 0] = t48
+                        t44 = rounded(2.0 * (y[p, j] - x_was[p, 0]))
+                        t45_so_far.add(-(t34 * t44 + t35), j)
+                        t46_so_far.add(negative_by_temperature_mean * t44, j)
+                    t45 = t45_so_far.value
+                    t46 = t46_so_far.value
+                    t47[p, 0] = t45
                     by_temperature_precision = by_temperature_x[p, 1] * -2.0 * precision[p]
-                    t51 = t49 * 0.5 * precision[p] + by_temperature_precision * (0.5 * t27[p])
-                    t50[p, 1] = t51 * -2.0
+                    t48 = t46 * 0.5 * precision[p] + by_temperature_precision * (0.5 * t25[p])
+                    t47[p, 1] = t48 * -2.0
                     for i in kernel.each(2):
-                        t52_so_far = kernel.running(p, "sum")
+                        t49_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t52_so_far.add(t23[p, i, j] * t50[p, j], j)
-                        t52[p, i] = t52_so_far.value
+                            t49_so_far.add(t21[p, i, j] * t47[p, j], j)
+                        t49[p, i] = t49_so_far.value
                     for j in kernel.along(2):
-                        t54 = -(t46[p, j] + t52[p, j]) * t53[p] + 2.0 * -(t31[p, j] * t53[p])
-                        by_temperature_x_next_new = by_temperature_x[p, j] + (t54 + t42[p, j]) * step_dt[p] + t44[p, j]
+                        t51 = -(t43[p, j] + t49[p, j]) * t50[p] + 2.0 * -(t29[p, j] * t50[p])
+                        by_temperature_x_next_new = by_temperature_x[p, j] + (t51 + t39[p, j]) * step_dt[p] + t41[p, j]
                         by_temperature_x[p, j] = by_temperature_x_next_new
 
         kernel.sweep(group, forward_sweep, [x, by_temperature_x])
         for p in group.points():
-            t57_so_far = kernel.running(p, "sum")
+            t52_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                t55[p, j] = t55_ = x[p, j]
-                t56[p, j] = by_temperature_x[p, j]
-                t57_so_far.add(t55_ - t55_, j)
-            t57 = t57_so_far.value
-            loss = exp(2.0 * t55[p, 1])
-            t58.add(loss, p)
-            t59.add(t56[p, 1] * 2.0 * loss, p)
-            t60.add(where(isnan(t57), 1.0, real(0.0)), p)
-            t61.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+                final_x[p, j] = final_x_ = x[p, j]
+                final_by_temperature_x[p, j] = by_temperature_x[p, j]
+                t52_so_far.add(final_x_, j)
+            t52 = t52_so_far.value
+            loss = exp(2.0 * final_x[p, 1])
+            loss_sum.add(loss, p)
+            by_temperature_loss_sum.add(final_by_temperature_x[p, 1] * 2.0 * loss, p)
+            t53.add(where(isnan(t52 - t52), 1.0, real(0.0)), p)
+            t54.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
 
     p = kernel.call
-    loss_2[p] = t58[p]
-    grad_temperature[p] = t59[p]
-    check_path0[p] = t8[p]
-    check_path1[p] = t60[p]
-    check_loss[p] = t61[p]
+    loss_2[p] = loss_sum[p]
+    grad_temperature[p] = by_temperature_loss_sum[p]
+    check_path0[p] = t7[p]
+    check_path1[p] = t53[p]
+    check_loss[p] = t54[p]
 
 
 def tangent_lanes(kernel):
     (N,) = kernel.sizes
     real = kernel.real
-    given_x = kernel.argument("given:x", SHARED)
-    temperature = kernel.argument("temperature", SHARED)
-    step_dt = kernel.argument("step:dt", SHARED)
-    y = kernel.argument("y", ROW, N)
-    start_x = kernel.argument("start:x", ROW, 2)
-    noise_dW = kernel.argument("noise:dW", TAPE, 2)
-    loss_2 = kernel.summand()
-    grad_temperature = kernel.summand()
-    check_path0 = kernel.summand()
-    check_path1 = kernel.summand()
-    check_loss = kernel.summand()
+    given_x = kernel.argument("given:x", PER_CALL)
+    temperature = kernel.argument("temperature", PER_CALL)
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    y = kernel.argument("y", PER_ROW, N)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    loss_2 = kernel.summand("loss")
+    grad_temperature = kernel.summand("grad:temperature")
+    check_path0 = kernel.summand("check:path0")
+    check_path1 = kernel.summand("check:path1")
+    check_loss = kernel.summand("check:loss")
     x = kernel.state(2)
     by_temperature_x = kernel.state(2)
-    t52 = kernel.buffer(SHARED)
-    t3 = kernel.buffer(SHARED)
+    t49 = kernel.buffer(SHARED)
+    t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t6 = kernel.buffer(SHARED)
-    t14 = kernel.buffer(SHARED)
-    t21 = kernel.buffer(SHARED)
+    t5 = kernel.buffer(SHARED)
+    t13 = kernel.buffer(SHARED)
+    sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(BLOCK, 2)
-    t24 = kernel.buffer(SHARED)
-    t11 = kernel.buffer(POINT, 2, joined=True)
-    t38 = kernel.buffer(SHARED, 2, joined=True)
-    t27 = kernel.buffer(POINT, 2, joined=True)
-    t37 = kernel.buffer(POINT, 2, 2, joined=True)
-    t46 = kernel.buffer(POINT, 2, joined=True)
-    t39 = kernel.buffer(POINT, 2, 2, joined=True)
-    t48 = kernel.buffer(POINT, 2, joined=True)
-    t49 = kernel.buffer(POINT, 2)
-    t18 = kernel.buffer(POINT, 2, joined=True)
-    t23 = kernel.buffer(POINT, 2, joined=True)
-    t50 = kernel.buffer(POINT, 2)
-    t51 = kernel.buffer(POINT, 2)
-    t54 = kernel.buffer(SHARED)
+    t22 = kernel.buffer(SHARED)
+    t10 = kernel.buffer(POINT, 2, joined=True)
+    t35 = kernel.buffer(SHARED, 2, joined=True)
+    t25 = kernel.buffer(POINT, 2, joined=True)
+    t34 = kernel.buffer(POINT, 2, 2, joined=True)
+    t43 = kernel.buffer(POINT, 2, joined=True)
+    t36 = kernel.buffer(POINT, 2, 2, joined=True)
+    t45 = kernel.buffer(POINT, 2, joined=True)
+    t46 = kernel.buffer(POINT, 2)
+    t17 = kernel.buffer(POINT, 2, joined=True)
+    t21 = kernel.buffer(POINT, 2, joined=True)
+    t47 = kernel.buffer(POINT, 2)
+    t48 = kernel.buffer(POINT, 2)
+    t51 = kernel.buffer(SHARED)
+    t30 = kernel.buffer(POINT, 2, joined=True)
     t33 = kernel.buffer(POINT, 2, joined=True)
-    t36 = kernel.buffer(POINT, 2, joined=True)
-    t56 = kernel.buffer(POINT, 2)
-    t57 = kernel.buffer(POINT, 2)
-    t59 = kernel.tally(SHARED)
-    t60 = kernel.tally(SHARED)
-    t8 = kernel.tally(SHARED)
-    t61 = kernel.tally(SHARED)
-    t62 = kernel.tally(SHARED)
+    final_x = kernel.buffer(POINT, 2)
+    final_by_temperature_x = kernel.buffer(POINT, 2)
+    loss_sum = kernel.tally(SHARED)
+    by_temperature_loss_sum = kernel.tally(SHARED)
+    t7 = kernel.tally(SHARED)
+    t54 = kernel.tally(SHARED)
+    t55 = kernel.tally(SHARED)
     p = kernel.allocate()
-    t3[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
-    t63 = 0.5 / real(N)
-    t38[p, 0] = 0.0
-    t38[p, 1] = t63
-    t52[p] = t52_ = rounded(2.0 * temperature[p])
-    t14[p] = 1.0 / real(N)
-    t21[p] = sqrt(step_dt[p])
-    t64 = sqrt(real(N))
-    t24[p] = 0.7071067811865476 / t64
-    t54[p] = 1.0 / t52_
+    t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    t56 = 0.5 / real(N)
+    t35[p, 0] = 0.0
+    t35[p, 1] = t56
+    t49[p] = t49_ = rounded(2.0 * temperature[p])
+    t13[p] = 1.0 / real(N)
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    sqrt_size_N = sqrt(real(N))
+    t22[p] = 0.7071067811865476 / sqrt_size_N
+    t51[p] = 1.0 / t49_
 
     for group in kernel.groups():
         for p in group.points():
-            t1_so_far = kernel.running(p, "sum")
+            sum_y_so_far = kernel.running(p, "sum")
             for j in kernel.along(N):
-                t1_so_far.add(y[p, j], j)
-            t1 = t1_so_far.value
-            t2 = t1 / real(N)
-            x_init[p, 0] = t2
+                sum_y_so_far.add(y[p, j], j)
+            sum_y = sum_y_so_far.value
+            t1 = sum_y / real(N)
+            x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t4 = exp(-2.0 * where(t3[p] != 0.0, start_x[p, 1], x_init_))
-            t5 = rounded(real(N) * t4)
-            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
-            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
+            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
+            t4 = rounded(real(N) * t3)
+            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
+            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
             for j in kernel.along(2):
-                x[p, j] = where(t3[p] != 0.0, start_x[p, j], x_init[p, j])
+                x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
                 by_temperature_x[p, j] = 0.0
 
         def forward_sweep(block):
@@ -1671,105 +1677,105 @@ def tangent_lanes(kernel):
             for step in block.each_step():
                 for p in step.points():
                     precision = exp(-2.0 * x[p, 1])
-                    t9 = rounded(real(N) * precision)
-                    t10 = 1.0 / t9
-                    t11[p, 0] = t10
-                    t11[p, 1] = 0.0
-                    t12 = rounded(0.5 * precision)
-                    t13_ = real(0.0)
-                    t13__2 = rounded(t9 * -2.0)
-                    t15 = rounded(-(0.25 * t13__2 * t14[p]))
-                    t16 = rounded(0.5 * t10)
-                    t17 = rounded(t16 * t13_)
-                    t18[p, 0] = -(t16 * t17)
-                    t18[p, 1] = -(t16 * t15)
-                    t19 = sqrt(t9)
-                    t20 = 1.0 / t19
-                    t22 = rounded(t21[p] * dW_noise[p, 0])
-                    t23[p, 0] = t20 * t22
-                    t23[p, 1] = t24[p] * (t21[p] * dW_noise[p, 1])
+                    t8 = rounded(real(N) * precision)
+                    t9 = 1.0 / t8
+                    t10[p, 0] = t9
+                    t10[p, 1] = 0.0
+                    t11 = rounded(0.5 * precision)
+                    t12_ = real(0.0)
+                    t12__2 = rounded(t8 * -2.0)
+                    t14 = rounded(-(0.25 * t12__2 * t13[p]))
+                    t15 = rounded(0.5 * t9)
+                    t16 = rounded(t15 * t12_)
+                    t17[p, 0] = -(t15 * t16)
+                    t17[p, 1] = -(t15 * t14)
+                    t18 = sqrt(t8)
+                    t19 = 1.0 / t18
+                    t20 = rounded(sqrt_step_dt[p] * dW_noise[p, 0])
+                    t21[p, 0] = t19 * t20
+                    t21[p, 1] = t22[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     by_temperature_precision = rounded(by_temperature_x[p, 1] * -2.0 * precision)
-                    t25 = rounded(by_temperature_precision * real(N))
-                    t26 = rounded(t25 * -(t10 * t10))
-                    t27[p, 0] = t26
-                    t27[p, 1] = 0.0
-                    t28 = rounded(by_temperature_precision * 0.5)
-                    t29 = -by_temperature_x[p, 0]
-                    t30 = rounded(t29 * 2.0 * t12)
-                    t31_ = real(0.0)
-                    t31__2 = rounded(t25 * -2.0)
-                    t32 = rounded(t26 * 0.5)
-                    t33[p, 0] = -(t32 * t17 + (t32 * t13_ + t31_ * t16) * t16)
-                    t33[p, 1] = -(t32 * t15 + -(t31__2 * 0.25 * t14[p]) * t16)
-                    t34 = sqrt(t10)
-                    t35 = rounded(-0.5 * (t10 * t34))
-                    t36[p, 0] = where((t25 == 0.0) | (t35 == 0.0), 0.0, t25 * t35) * t22
-                    t36[p, 1] = 0.0
+                    t23 = rounded(by_temperature_precision * real(N))
+                    t24 = rounded(t23 * -(t9 * t9))
+                    t25[p, 0] = t24
+                    t25[p, 1] = 0.0
+                    t26 = rounded(by_temperature_precision * 0.5)
+                    negative_by_temperature_mean = -by_temperature_x[p, 0]
+                    t27 = rounded(negative_by_temperature_mean * 2.0 * t11)
+                    t28_ = real(0.0)
+                    t28__2 = rounded(t23 * -2.0)
+                    t29 = rounded(t24 * 0.5)
+                    t30[p, 0] = -(t29 * t16 + (t29 * t12_ + t28_ * t15) * t15)
+                    t30[p, 1] = -(t29 * t14 + -(t28__2 * 0.25 * t13[p]) * t15)
+                    t31 = sqrt(t9)
+                    t32 = rounded(-0.5 * (t9 * t31))
+                    t33[p, 0] = where((t23 == 0.0) | (t32 == 0.0), 0.0, t23 * t32) * t20
+                    t33[p, 1] = 0.0
                     for j in kernel.along(2):
-                        t37[p, 0, j] = t11[p, j]
-                        t37[p, 1, j] = t38[p, j]
-                        t39[p, 0, j] = t27[p, j]
-                        t39[p, 1, j] = 0.0
+                        t34[p, 0, j] = t10[p, j]
+                        t34[p, 1, j] = t35[p, j]
+                        t36[p, 0, j] = t25[p, j]
+                        t36[p, 1, j] = 0.0
+                    t39_so_far = kernel.running(p, "sum")
+                    t40_so_far = kernel.running(p, "sum")
+                    t41_so_far = kernel.running(p, "sum")
                     t42_so_far = kernel.running(p, "sum")
-                    t43_so_far = kernel.running(p, "sum")
-                    t44_so_far = kernel.running(p, "sum")
-                    t45_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t40 = y[p, j] - x[p, 0]
-                        t41 = rounded(2.0 * t40)
-                        t42_so_far.add(-(t12 * t41), j)
-                        t43_so_far.add(t40 * t40, j)
-                        t44_so_far.add(-(t28 * t41 + t30), j)
-                        t45_so_far.add(t29 * t41, j)
+                        t37 = y[p, j] - x[p, 0]
+                        t38 = rounded(2.0 * t37)
+                        t39_so_far.add(-(t11 * t38), j)
+                        t40_so_far.add(t37 * t37, j)
+                        t41_so_far.add(-(t26 * t38 + t27), j)
+                        t42_so_far.add(negative_by_temperature_mean * t38, j)
+                    t39 = t39_so_far.value
+                    t40 = t40_so_far.value
+                    t41 = t41_so_far.value
                     t42 = t42_so_far.value
-                    t43 = t43_so_far.value
-                    t44 = t44_so_far.value
-                    t45 = t45_so_far.value
-                    t46[p, 0] = t42
-                    t47 = rounded(0.5 * t43)
-                    t46[p, 1] = t47 * precision * -2.0 + real(N)
-                    t48[p, 0] = t44
+                    t43[p, 0] = t39
+                    t44 = rounded(0.5 * t40)
+                    t43[p, 1] = t44 * precision * -2.0 + real(N)
+                    t45[p, 0] = t41
                     by_temperature_precision = by_temperature_x[p, 1] * -2.0 * precision
-                    t48[p, 1] = (t45 * 0.5 * precision + by_temperature_precision * t47) * -2.0
+                    t45[p, 1] = (t42 * 0.5 * precision + by_temperature_precision * t44) * -2.0
                     for i in kernel.each(2):
-                        t49_so_far = kernel.running(p, "sum")
-                        t50_so_far = kernel.running(p, "sum")
-                        t51_so_far = kernel.running(p, "sum")
+                        t46_so_far = kernel.running(p, "sum")
+                        t47_so_far = kernel.running(p, "sum")
+                        t48_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t49_so_far.add(t37[p, i, j] * t46[p, j], j)
-                            t50_so_far.add(t39[p, i, j] * t46[p, j], j)
-                            t51_so_far.add(t37[p, i, j] * t48[p, j], j)
-                        t49[p, i] = t49_so_far.value
-                        t50[p, i] = t50_so_far.value
-                        t51[p, i] = t51_so_far.value
+                            t46_so_far.add(t34[p, i, j] * t43[p, j], j)
+                            t47_so_far.add(t36[p, i, j] * t43[p, j], j)
+                            t48_so_far.add(t34[p, i, j] * t45[p, j], j)
+                        t46[p, i] = t46_so_far.value
+                        t47[p, i] = t47_so_far.value
+                        t48[p, i] = t48_so_far.value
                     for j in kernel.along(2):
-                        t53 = -t49[p, j] / t52[p]
-                        x_next_new = x[p, j] + (t53 + t18[p, j]) * step_dt[p] + t23[p, j]
-                        t55 = -(t50[p, j] + t51[p, j]) * t54[p] + 2.0 * -(t53 * t54[p])
-                        by_temperature_x_next_new = by_temperature_x[p, j] + (t55 + t33[p, j]) * step_dt[p] + t36[p, j]
+                        t50 = -t46[p, j] / t49[p]
+                        x_next_new = x[p, j] + (t50 + t17[p, j]) * step_dt[p] + t21[p, j]
+                        t52 = -(t47[p, j] + t48[p, j]) * t51[p] + 2.0 * -(t50 * t51[p])
+                        by_temperature_x_next_new = by_temperature_x[p, j] + (t52 + t30[p, j]) * step_dt[p] + t33[p, j]
                         x[p, j] = x_next_new
                         by_temperature_x[p, j] = by_temperature_x_next_new
 
         kernel.sweep(group, forward_sweep, [x, by_temperature_x])
         for p in group.points():
-            t58_so_far = kernel.running(p, "sum")
+            t53_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                t56[p, j] = t56_ = x[p, j]
-                t57[p, j] = by_temperature_x[p, j]
-                t58_so_far.add(t56_ - t56_, j)
-            t58 = t58_so_far.value
-            loss = exp(2.0 * t56[p, 1])
-            t59.add(loss, p)
-            t60.add(t57[p, 1] * 2.0 * loss, p)
-            t61.add(where(isnan(t58), 1.0, real(0.0)), p)
-            t62.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+                final_x[p, j] = final_x_ = x[p, j]
+                final_by_temperature_x[p, j] = by_temperature_x[p, j]
+                t53_so_far.add(final_x_, j)
+            t53 = t53_so_far.value
+            loss = exp(2.0 * final_x[p, 1])
+            loss_sum.add(loss, p)
+            by_temperature_loss_sum.add(final_by_temperature_x[p, 1] * 2.0 * loss, p)
+            t54.add(where(isnan(t53 - t53), 1.0, real(0.0)), p)
+            t55.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
 
     p = kernel.call
-    loss_2[p] = t59[p]
-    grad_temperature[p] = t60[p]
-    check_path0[p] = t8[p]
-    check_path1[p] = t61[p]
-    check_loss[p] = t62[p]
+    loss_2[p] = loss_sum[p]
+    grad_temperature[p] = by_temperature_loss_sum[p]
+    check_path0[p] = t7[p]
+    check_path1[p] = t54[p]
+    check_loss[p] = t55[p]
 
 
 # ======================================================================================================================
@@ -2335,6 +2341,10 @@ def as_index(index: Any) -> Value:
     return index.indices() if isinstance(index, Ramp) else staged(index, INT64)
 
 
+def counts(*numbers: Any) -> list[Value]:
+    return [staged(number, INT64) for number in numbers]
+
+
 def register_lanes(element: ir.Type) -> int:
     return target().vector_bits // bit_width(element)
 
@@ -2428,10 +2438,10 @@ def store(pointer: Value, offset: Any, number: Any, mask: Value | None = None) -
         call_llvm(name, ir.VoidType(), value.llvm, address, INT32(alignment), mask.llvm)
 
 
-def prefetch(pointer: Value, offset: Any) -> None:
-    """Asks for a line to be brought into the cache. Any address is safe."""
+def prefetch(pointer: Value, offset: Any, level: int = 1) -> None:
+    """Asks for a line to be brought into this level of the cache. Any address is safe."""
     address = pointer_to(advanced(pointer, offset), ir.IntType(8)).llvm
-    call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+    call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
 
 
 def fold_lanes(vector: Value, combine: Any) -> Value:
@@ -2441,6 +2451,17 @@ def fold_lanes(vector: Value, combine: Any) -> Value:
         picks = (ir.Constant(vector_of(INT32, half), list(range(k, k + half))) for k in (0, half))
         vector = combine(*(Value(emitter().shuffle_vector(vector.llvm, vector.llvm, part)) for part in picks))
     return vector if vector.lanes == 1 else combine(vector.lane(0), vector.lane(1))
+
+
+def interleaved(rows: list[Value]) -> list[Value]:
+    """The first lane of each vector, then the second of each, and so on. For a square this is the transpose."""
+    lanes, half = rows[0].lanes, len(rows) // 2
+    low, high = (
+        [k + side for k in range(start, start + lanes // 2) for side in (0, lanes)] for start in (0, lanes // 2)
+    )
+    for _ in range(len(rows).bit_length() - 1):
+        rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
+    return rows
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -2454,7 +2475,8 @@ SHARED, POINT, ROW, BLOCK, TAPE = "shared", "point", "row", "block", "tape"
 class Point(NamedTuple):
     """`slots` is its place in the buffers of each lifetime, and `tape` the place of its block on the tape.
 
-    With several lanes, only those in `mask` exist, and `running` marks the rows that have not ended.
+    With several lanes, only those in `mask` exist, and `running` marks the rows that have not ended. The same
+    place in the next block is `ahead` steps away.
     """
 
     slots: dict[str, Any]
@@ -2466,6 +2488,7 @@ class Point(NamedTuple):
     lanes: int = 1
     mask: Value | None = None
     running: Value | None = None
+    ahead: Any = None
 
 
 def present_lanes(*indices: Any) -> Value | None:
@@ -2512,7 +2535,9 @@ class Buffer:
         self.lifetime, self.shape, self.element, self.joined = lifetime, shape, element, joined
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
-        place = 0 if self.lifetime == SHARED else point.slots[self.lifetime] * self.point_stride
+        place = (
+            point.slots.get(SHARED, 0) if self.lifetime == SHARED else point.slots[self.lifetime] * self.point_stride
+        )
         if self.lifetime == TAPE:
             place = place + point.tape * self.block_stride
         return sum((index * stride for index, stride in zip(entry, self.strides, strict=True)), place)
@@ -2531,8 +2556,13 @@ class Buffer:
 
     def runs(self, lanes: int) -> Iterator[Any]:
         """A loop over all of its memory."""
+        lanes = min(lanes, self.length) if isinstance(self.length, int) else lanes
         for k in counted(0, self.length // lanes, unrolled=64):
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
+
+
+def first_row(buffer: Buffer, span: Any) -> Value:
+    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
 
 
 class Running:
@@ -2595,6 +2625,9 @@ class Tally:
 class Argument:
     """An array of the caller's, with the axes (example, sample, step, *shape). An axis that it lacks has stride 0."""
 
+    #: Whether several rows meet in it.
+    is_pooled: Value
+
     def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
         self.kernel, self.pointer, self.axes = kernel, pointer, axes
         self.strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -2609,8 +2642,11 @@ class Argument:
 
     def __getitem__(self, key: Any) -> Value:
         offset, mask = self.place(key)
-        if isinstance(self.axes[0], Value) and isinstance(offset, Ramp):
-            # Work between the rows of a large input hides their order from the processor's own prefetcher.
+        ahead, by_step = point_and_entry(key)[0].ahead, self.axes[2]
+        # Work between the rows of a large input hides their order from the processor's own prefetcher.
+        if isinstance(offset, Ramp) and ahead is not None and not (isinstance(by_step, int) and by_step == 0):
+            prefetch(self.pointer, offset.start + ahead * by_step, level=2)
+        elif isinstance(offset, Ramp) and isinstance(self.axes[0], Value):
             prefetch(self.pointer, offset.start + VECTORS_AHEAD * offset.lanes)
         return load(self.pointer, offset, mask, unchanging=True)
 
@@ -2619,20 +2655,87 @@ class Argument:
             offset, mask = self.place(key)
             store(self.pointer, offset, number, mask)
 
-    def add(self, number: Any, point: Point, *entry: Any) -> None:
-        """Examples and samples that share an input add to one gradient, so lanes that are rows take turns."""
+    def contribute(self, number: Any, point: Point, *entry: Any) -> None:
+        """Rows that share an input add to one gradient, so lanes that are rows take turns. Others just write."""
         if self.kernel.replaying:
             return
         offset, mask = self.place((point, *entry))
         number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
-        if isinstance(offset, Value) and offset.lanes > 1:
+        if not (isinstance(offset, Value) and offset.lanes > 1):
+            return self.contribute_run(offset, mask, number)
+        with when(~self.is_pooled):
+            store(self.pointer, offset, number, mask)
+        with when(self.is_pooled):
             terms, present = staged(number, number.element, offset.lanes), staged(mask, BOOL)
             for lane in counted(0, offset.lanes, unrolled=0):
                 with when(present.lane(lane)):
                     at = as_index(offset).lane(lane)
                     store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
-        else:
-            store(self.pointer, offset, load(self.pointer, offset, mask) + number, mask)
+
+    def contribute_run(self, offset: Any, mask: Value | None, number: Value) -> None:
+        total = Variable(staged(number, number.element, getattr(offset, "lanes", 1)).to(self.pointer.element.pointee))
+        with when(self.is_pooled):
+            total.value += load(self.pointer, offset, mask)
+        store(self.pointer, offset, total.value, mask)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What the machine, or the container that this process is in, has to give: processors and memory.
+
+#: Where Linux keeps `proc` and `sys`.
+SYSTEM_ROOT = Path("/")
+#: Finding out what memory is free takes as long as filling a megabyte, so a need below this is simply granted.
+MODEST_BYTES = 2**26
+
+
+def system_text(path: str | PurePosixPath) -> str:
+    """Empty where there is no such file."""
+    with contextlib.suppress(OSError):
+        return (SYSTEM_ROOT / path).read_text(errors="replace")
+    return ""
+
+
+def group_limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in `files` for this process's control group and each one above it, in either version of cgroups."""
+    for controllers, group in re.findall(r"^\d+:(.*?):/(.*)$", system_text("proc/self/cgroup"), re.MULTILINE):
+        if not controllers or controller in controllers.split(","):
+            mount = PurePosixPath("sys/fs/cgroup", controller if controllers else "")
+            for folder in (PurePosixPath(group), *PurePosixPath(group).parents):
+                words = " ".join(system_text(mount / folder / file) for file in files).split()
+                # No limit is written as "max" or as -1.
+                if words and all(map(str.isdecimal, words)):
+                    yield list(map(int, words))
+
+
+@functools.cache
+def processor_quotas() -> list[int]:
+    limits = group_limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return [math.ceil(quota / period) for quota, period in limits]
+
+
+def default_threads() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    chosen = os.environ.get("NUMBA_NUM_THREADS", "").strip()
+    if chosen and not chosen.isdecimal():
+        raise ValueError(f"NUMBA_NUM_THREADS must be a whole number, and is {chosen!r}")
+    return max(1, int(chosen or min([allowed, *processor_quotas()])))
+
+
+def free_bytes() -> float:
+    """On Linux, what the machine and the container have left. On another Unix, all that is installed."""
+    figures = re.findall(r"(\w+):\s+(\d+) kB", system_text("proc/meminfo") + system_text("proc/self/status"))
+    known = {name: int(kilobytes) * 1024 for name, kilobytes in figures}
+    if "MemAvailable" not in known:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    limits = group_limits("memory", "memory.max", "memory.limit_in_bytes")
+    left = [max(limit - known.get("RssAnon", 0), 0) for (limit,) in limits]
+    return min([known["MemAvailable"] + known.get("SwapFree", 0), *left])
+
+
+def require_memory(needed: float, what: str = "this call", fix: str = "pass fewer examples or steps at a time") -> None:
+    """Unix grants memory that it does not have, and kills the process that then uses it."""
+    if needed > MODEST_BYTES and needed > (free := free_bytes()):
+        raise MemoryError(f"{what} would need {needed / 2**30:,.2f} GiB, and {free / 2**30:,.2f} GiB is free: {fix}")
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -2647,7 +2750,16 @@ def is_masked(given: Any) -> bool:
     return isinstance(given, np.ma.MaskedArray)
 
 
+def entry_count(given: Any) -> int:
+    """A short list can stand for a huge array, if it holds the same row many times."""
+    if isinstance(given, list | tuple | range):
+        return len(given) and len(given) * entry_count(given[0])
+    return given.size if isinstance(given, np.ndarray) else 1
+
+
 def as_numbers(name: str, given: Any) -> np.ndarray:
+    if isinstance(given, list | tuple | range):
+        require_memory(8 * entry_count(given), f"{name} as an array")
     if type(given) is not np.ndarray and is_masked(given):
         raise TypeError(f"{name} holds a masked array, whose mask would be ignored: use .filled(...), or lengths=")
     try:
@@ -2665,11 +2777,16 @@ def as_numbers(name: str, given: Any) -> np.ndarray:
 def as_reals(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
     if type(given) is float:
         return np.array(given, dtype)
-    return as_numbers(name, given).astype(dtype, copy=False)
+    array = as_numbers(name, given)
+    if array.dtype != dtype:
+        require_memory(array.size * dtype.itemsize, f"a converted copy of {name}")
+    return array.astype(dtype, copy=False)
 
 
 def as_indices(name: str, given: np.ndarray, bound: int, read: np.ndarray | None = None) -> np.ndarray:
     """Integers in range(bound). Entries outside `read`, if there is one, are padding and may be anything."""
+    if read is not None or given.dtype is not INDEX_TYPE:
+        require_memory(given.size * (given.itemsize + INDEX_TYPE.itemsize), f"a converted copy of {name}")
     used = given if read is None else np.where(read, given, 0)
     # Read as unsigned, a negative number is huge.
     if used.dtype is INDEX_TYPE and (not used.size or used.item(used.view(UNSIGNED_TYPE).argmax()) in range(bound)):
@@ -2703,6 +2820,8 @@ def as_duration(given: Any) -> float:
 
 # What an array has one value for.
 PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
+#: Ends the name of a job's leaner twin, which a model has if its loss is costly.
+WITHOUT_LOSS = "_without_loss"
 
 
 class Field(NamedTuple):
@@ -2726,16 +2845,19 @@ class Field(NamedTuple):
 class Job(NamedTuple):
     """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
 
-    `work` is roughly the multiply-adds of one point, `products` those in matrix products, and `footprint` the numbers
-    that it computes.
+    Rows that share a place in one of the `added` results each add to it.
+    `work` is roughly the multiply-adds of one point, `costs` what they come to in each layout, and `footprint` the
+    numbers that it computes. `weights` counts those in shared matrix products: in all, and inside recurrences.
     """
 
     inputs: dict[str, str]
     sums: tuple[str, ...]
     results: dict[str, str]
+    added: tuple[str, ...]
     work: str
-    products: str
+    costs: dict[str, str]
     footprint: str
+    weights: tuple[str, str]
     kernels: dict[str, Callable[[Any], None]]
 
 
@@ -2814,28 +2936,122 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the machine has to give: processors and memory.
+# What the Python side and a compiled kernel agree on.
+
+# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
+# which a Hessian is taken.
+ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
+BYTES_OF_DIRECTIONS = 64
+#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
+CACHED_WEIGHT_BYTES = 768 * 1024
+#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
+#: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
+LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
+WANTED, POOLED = 1, 2
 
 
-def default_threads() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    chosen = os.environ.get("NUMBA_NUM_THREADS", "").strip()
-    if chosen and not chosen.isdecimal():
-        raise ValueError(f"NUMBA_NUM_THREADS must be a whole number, and is {chosen!r}")
-    return max(1, int(chosen or allowed))
+class Variant(NamedTuple):
+    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
+
+    across: str
+    ragged: bool = False
+    sampled: bool = False
+    one_example: bool = False
+    #: The draws whose noise the caller gives.
+    given: tuple[str, ...] = ()
+    #: The results of a float32 model that are float64.
+    widened: tuple[str, ...] = ()
+    one_row: bool = False
+    #: Whether threads share out the parts of large matrices, and not the rows.
+    team: bool = False
+    checkpointed: bool = False
 
 
-def require_memory(needed: float) -> None:
-    """Unix grants memory that it does not have, and kills the process that then uses it."""
-    if hasattr(os, "sysconf") and needed > (present := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise MemoryError(
-            f"this call would need {needed / 2**30:.1f} GiB, and the machine has {present / 2**30:.1f} GiB: "
-            "pass fewer examples or steps at a time"
-        )
+class Window(NamedTuple):
+    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
+
+    samples: int
+    first_sample: int
+    seed: int
+    rows_per_example: int
+    first_row: int
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
+
+ROWS_IN_VECTOR = 32
+#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
+COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
+#: To clear a sum in every lane, and to fold it.
+COST_OF_A_SUM_IN_LANES = 1000
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+CACHED_FOOTPRINT = 10_000
+#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+#: The points that repay a thread for packing and summing weights of its own.
+POINTS_TO_PAY_FOR_A_COPY = 40
+
+
+def layout_costs(plan: Any) -> dict[str, float]:
+    """A Hessian's cost is that of one of its columns."""
+    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
+    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.job.costs.items()}
+    costs, width = {}, plan.dtype.itemsize / 4
+    if "wide" in of_row:
+        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
+        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
+    if "lanes" in of_row:
+        vectors = -(-rows // ROWS_IN_VECTOR)
+        # Each lane has sums of its own, which it also spills from time to time.
+        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
+        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
+        crowding = 1 + float(formula_value(plan.job.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width
+        if plan.model.has_time and not plan.is_sampled:
+            costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
+        if "directions" in of_row:
+            passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
+    return costs
+
+
+def grain_of(across: str) -> int:
+    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
+    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
+
+
+def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
+    """How many threads so many rows are worth."""
+    least = WORK_FOR_A_THREAD * (1 + plan.sums_length / SUMS_FOR_A_THREAD)
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+
+
+def fastest_layout(plan: Any) -> str:
+    def time_in(across: str) -> float:
+        threads = threads_for(plan, across, plan.rows, plan.costs[across])
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+
+    return min(plan.costs, key=time_in, default="")
+
+
+def team_size(plan: Any) -> int:
+    """The threads that share out the weights, if each weight has so few uses that this beats sharing out the rows."""
+    weights, recurrent = (formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.job.weights)
+    team = int(min(plan.threads, 2 * weights // CACHED_WEIGHT_BYTES))
+    has_few_points = plan.rows == 1 or plan.rows * max(plan.steps, 1) <= POINTS_TO_PAY_FOR_A_COPY * team
+    has_few_rows = recurrent >= CACHED_WEIGHT_BYTES and plan.rows * CACHED_WEIGHT_BYTES <= recurrent * team
+    return team if (has_few_points or has_few_rows) and 0 < min(plan.threads, plan.rows) <= team else 1
 
 
 # ----------------------------------------------------------------------------------------------------------------------
 # All that follows from the shapes and options of a call. It is worked out once and then reused.
+
+#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
+MOST_NUMBERS_IN_A_ROW = 2**50
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
 
 
 def argument_name(key: str) -> str:
@@ -2867,8 +3083,13 @@ class Plan:
         self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
         if job == "gradient" and "tangent" in model.jobs and set(wrt) <= set(model.named("param")):
             job = "tangent"
-        self.job_name, self.job = job, model.jobs[job]
+        self.job_name = job.removesuffix(WITHOUT_LOSS)
+        self.job = model.jobs.get(job) or model.jobs[self.job_name]
         self.has_loss = "loss" in self.job.sums and set(model.named("data", "series")) <= set(shapes)
+        if job == "forward" and not self.has_loss:
+            self.job = model.jobs.get(job + WITHOUT_LOSS, self.job)
+
+        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.job.inputs)
 
         self.batched: set[str] = set()
         self.by_sample: set[str] = set()
@@ -2877,6 +3098,13 @@ class Plan:
         self.batch = self._batch()
         self.steps = self._steps(steps)
         self.examples = 1 if self.batch is None else self.batch
+        self.rows = self.examples * self.samples
+        if self.rows > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
+        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
+        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
+        self.divisor = np.array(self.samples, self.dtype)
+        self.has_baselines = any(key.startswith("baseline:") for key in self.job.inputs)
         self.indices = {
             name: int(formula_value(field.index, self.sizes))
             for name, field in model.fields.items()
@@ -2887,12 +3115,23 @@ class Plan:
         #: The pooled results that are added up in float64, though the model is not.
         self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
         self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
         require_memory(self.result_bytes)
+        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
+        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
+        if self.steps > (most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.job.footprint, self.sizes), 1)):
+            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
         self._lay_out_inputs()
-        #: For each gradient: its name, its key and, if it is among the sums, its index there and its shape.
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
         self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
-        self.zero_for_each = np.broadcast_to(0, self.examples)
         self.work = float(formula_value(self.job.work, self.sizes))
+        self.costs = layout_costs(self)
+        self.across = fastest_layout(self)
+        #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
+        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        self.checks = [
+            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
+        ]
         #: What the engine has worked out for this plan, and the plans of other jobs on the same arguments.
         self.launches: dict[Any, Any] = {}
         self.others: dict[str, Plan] = {}
@@ -3007,7 +3246,7 @@ class Plan:
 
     def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
         place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape
+        return place if shape or place is None else (place.start, ...), shape if len(shape) == 2 else ()
 
     def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
         """Gives the whole shape of the array."""
@@ -3037,11 +3276,12 @@ class Plan:
         self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
         self.sums_length = 0
         for key in self.job.sums:
-            shape = self.model.shape_of(key, self.sizes)
+            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
+            if role == "grad" and len(shape) == 2 and name not in self.wrt:
+                continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
-        self.checks = [(self.sums[key][0].start, text) for key, text in self.model.checks.items() if key in self.sums]
-        #: The shapes of the results that are wanted, those that rows add to, and those in which several rows meet.
+        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
         self.results: dict[str, tuple[int, ...]] = {}
         self.added: list[str] = []
         self.pooled: list[str] = []
@@ -3059,10 +3299,9 @@ class Plan:
                 has_sample_axis = source in self.by_sample
             self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
             self.by_sample |= {key} if has_sample_axis else set()
-            if role in ("grad", "baseline") or "rule:weight" in self.job.inputs:
+            if key in self.job.added:
                 self.added.append(key)
-                has_samples = self.model.is_random or "rule:weight" in self.job.inputs
-                self.pooled += [key] * (has_samples or (not has_batch_axis and self.examples > 1))
+                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3156,12 +3395,12 @@ class Caller:
     def _new_plan(
         self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any
     ) -> Plan:
-        model = self.model
-        if job not in model.jobs:
+        model, role = self.model, job.removesuffix(WITHOUT_LOSS)
+        if role not in model.jobs:
             lack = "loss" if "gradient" not in model.jobs else "hessian" if self.parameters else "parameters"
             raise TypeError(f"{model.name} has no {lack}")
         for name in self.is_index:
-            if name not in arrays and not (model.fields[name].optional and job in ("forward", "pullback")):
+            if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
                 raise TypeError(
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
@@ -3173,6 +3412,17 @@ class Caller:
                 raise ValueError(reason)
         shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
         return Plan(model, job, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
+
+    def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:
+        """For the results, and for copies: of all arguments to `keep` them, or else of those with gaps or repeats."""
+        reads_strides = "arrays" in plan.job.kernels
+        copied = {
+            key: array.nbytes
+            for key, array in arrays.items()
+            if keep or not (array.flags.c_contiguous or (reads_strides and array.dtype == self.dtype))
+        }
+        what = f"this call, with its copy of {', '.join(map(argument_name, copied))}," if copied else "this call"
+        require_memory(plan.result_bytes + sum(copied.values()), what)
 
     def check(self, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
         """What the shapes do not tell: that lengths and indices are in range. They become int64."""
@@ -3194,7 +3444,7 @@ class Caller:
         is_whole = "lengths" not in arrays and (plan.steps or not self.model.has_time)
         results = {}
         for key, shape in plan.results.items():
-            results[key] = (np.empty if is_whole and key not in plan.added else np.zeros)(shape, self.dtype)
+            results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
         for key in plan.widened:
             results[key] = np.zeros(plan.results[key])
         if plan.defaults:
@@ -3208,7 +3458,7 @@ class Caller:
         for key in plan.widened:
             results[key] = results[key].astype(self.dtype)
         for place, message in plan.checks:
-            if sums[place]:
+            if sums.item(place):
                 raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
         return sums, results
 
@@ -3238,7 +3488,10 @@ class Caller:
         if self.model.has_time:
             elapsed = arrays.get("lengths", plan.steps)
             time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
-            state["time"] = time if plan.batch is None else plan.zero_for_each + time
+            state["time"] = time
+            if plan.batch is not None:
+                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+                state["time"][...] = time
         return state
 
 
@@ -3251,6 +3504,36 @@ DISPATCHERS: list[Any] = []
 
 def enter_staged(arrays, first, second):  # type: ignore[no-untyped-def]
     return staged_body(arrays, first, second)  # type: ignore[name-defined]  # noqa: F821
+
+
+def finish_compiling() -> None:
+    """An exit tears LLVM down under a thread that is using it, unless an uncaught Ctrl-C ends the process."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        with global_compiler_lock:
+            pass
+
+
+@functools.cache
+def wait_for_compiler_at_exit_and_fork() -> None:
+    atexit.register(finish_compiling)
+    if hasattr(os, "register_at_fork"):
+        # A child would inherit the lock, without the thread that could release it.
+        release = global_compiler_lock.release
+        os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=release, after_in_child=release)
+
+
+def interruptibly(compute: Callable[[], Any]) -> Any:
+    """Computes on another thread, which Ctrl-C leaves to finish. LLVM would delay the interrupt, or swallow it."""
+    outcome: Future[Any] = Future()
+
+    def settle() -> None:
+        try:
+            outcome.set_result(compute())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=settle, name="symgrad compiler", daemon=True).start()
+    return outcome.result()
 
 
 def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, details: Any) -> Callable[..., int]:
@@ -3278,202 +3561,394 @@ def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, det
     entry = python_types.FunctionType(enter_staged.__code__, {"__name__": "builtins", "staged_body": staged_body})
     processor = cpu_target.target_context.codegen().magic_tuple()
     entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor)).encode()):08x}"
+    wait_for_compiler_at_exit_and_fork()
+    return interruptibly(functools.partial(machine_code, entry, signature))
+
+
+@global_compiler_lock
+def machine_code(entry: Callable[..., int], signature: Any) -> Callable[..., int]:
     # Without Numba's reference counts, passing an array costs a third as much.
     options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    dispatcher = numba.njit(entry, error_model="numpy", fastmath={"contract"}, **options)
+    cached, uncached = (numba.njit(entry, error_model="numpy", fastmath={"contract"}, **options) for _ in range(2))
+    DISPATCHERS.append(cached)
     # Where no folder is writable, each process compiles for itself.
     with contextlib.suppress(RuntimeError):
-        dispatcher.enable_caching()
-    DISPATCHERS.append(dispatcher)
+        cached.enable_caching()
     try:
-        return dispatcher.compile(signature)
+        return cached.compile(signature)
     except (pickle.UnpicklingError, EOFError):
         # A file in the cache was cut short. This empties its index.
-        dispatcher.recompile()
-        return dispatcher.compile(signature)
+        cached.recompile()
+        return cached.compile(signature)
+    except OSError:
+        # The disk is full, or the cache is another user's.
+        DISPATCHERS.append(uncached)
+        return uncached.compile(signature)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# The register-tiled matrix product, and the packing of weights for it.
+# What the equations of a kernel are staged against: its arguments, its memory, and the order of its sweeps.
 
-TILE_ROWS = 6
-#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row waits for
-#: its loads, and does better with half.
-SUMS_IN_FLIGHT = 8
-#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
-OUTER_CHUNK = 128
-outlined = functools.partial(routine, inlining="noinline")
+CACHE_LINE = 64
 
 
-def widest_panel() -> int:
-    return 4 if target().registers == 32 else 2
+class Kernel:
+    """Runs the rows from `first` to `first + count`."""
+
+    #: The lanes of a vector, and whether each is a point of its own.
+    lanes: int
+    lanes_are_points: bool
+    #: The point at which what is done once a call is done.
+    call = Point({POINT: 0})
+
+    def __init__(
+        self,
+        variant: Variant,
+        size_count: int,
+        keys: list[str],
+        arrays: dict[str, Value],
+        available: Value,
+        first: Value,
+        count: Value,
+    ) -> None:
+        self.keys = keys
+        self.variant, self.arrays, self.available, self.first, self.count = variant, arrays, available, first, count
+        self.real_type = arrays["call:sums"].element.pointee
+        self.draws_per_counter = 128 // bit_width(self.real_type)
+        self.setting = functools.partial(load, arrays["call:settings"], unchanging=True)
+        self.steps = self.setting(0)
+        self.window: Any = [load(arrays["call:window"], k) for k in range(len(Window._fields) * variant.sampled)]
+        self.sizes = [self.setting(LEADING_SETTINGS + k) for k in range(size_count)]
+        self.buffers: list[Buffer] = []
+        self.tallies: list[Any] = []
+        self.checkpoints: dict[Buffer, Buffer] = {}
+        self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
+        self.replaying = False
+
+    # Declarations
+
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
+        """The caller's array for an input or a result, which has one value for the call, each row or each step."""
+        if per == PER_CALL:
+            return Argument(self, self.arrays[key], shape, (0, 0, 0))
+        by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
+        by_step = 0 if per == PER_ROW else math.prod(shape)
+        argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
+        argument.is_pooled = self.array_setting(key, 2) == POOLED
+        return argument
+
+    def summand(self, key: str, *shape: Any) -> Argument:
+        """A result that is summed over the whole call. They all lie in one array."""
+        return Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
+
+    def array_setting(self, key: str, which: int) -> Value:
+        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * self.keys.index(key)
+        return self.setting(place + which)
+
+    def reserve(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> Buffer:
+        lifetime = BLOCK if lifetime == TAPE and self.variant.checkpointed else lifetime
+        self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
+        return buffer
+
+    def buffer(self, lifetime: str, *shape: Any, joined: bool = False) -> Buffer:
+        return self.reserve(lifetime, shape, self.real_type, joined)
+
+    def noise(self, lifetime: str, *shape: Any) -> Buffer:
+        """A buffer for a draw made once, with no more padding than whole counters leave."""
+        buffer = self.buffer(lifetime, *shape)
+        buffer.dense_to = self.draws_per_counter
+        return buffer
+
+    def state(self, *shape: Any) -> Buffer:
+        state = self.buffer(ROW, *shape)
+        if self.variant.checkpointed:
+            self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
+        return state
+
+    def tally(self, lifetime: str, *shape: Any, fold: str = "sum") -> Tally:
+        self.tallies.append(tally := Tally(self, lifetime, shape, fold))
+        return tally
+
+    def allocate(self) -> Point:
+        """Place the buffers, or return from the kernel with the bytes needed. Gives the point of the call."""
+        self.plan_blocks()
+        for buffer in self.buffers:
+            self.lay_out(buffer)
+        for state, saved in self.checkpoints.items():
+            saved.length = state.length * self.most_blocks
+        memory, taped = self.arrays["call:workspace"], staged(0, INT64)
+        end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
+        for buffer in [*self.buffers, *self.checkpoints.values()]:
+            if self.fits_registers(buffer):
+                with emitter().goto_entry_block():
+                    slot = Value(emitter().alloca(ir.ArrayType(buffer.element, buffer.length)))
+                buffer.pointer = pointer_to(slot, buffer.element)
+            else:
+                buffer.pointer = pointer_to(advanced(memory, end), buffer.element)
+                # The vector to spare lets a run start at any entry.
+                size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
+                end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
+                taped = taped + size * int(buffer.lifetime == TAPE)
+        with when(self.available < end, likely=False):
+            emitter().ret(where(self.first < 0, taped, end + CACHE_LINE).llvm)
+        for tally in self.tallies_for(SHARED):
+            tally.clear()
+        return self.call
+
+    def tallies_for(self, lifetime: str) -> list[Any]:
+        return [tally for tally in self.tallies if tally.lifetime == lifetime]
+
+    # What the equations call
+
+    def real(self, number: Any) -> Value:
+        """A constant, a size or an index as a number of the kernel's type."""
+        return staged(number, self.real_type) if isinstance(number, float) else as_index(number).to(self.real_type)
+
+    index = staticmethod(as_index)
+
+    def each(self, count: Any) -> Iterator[Any]:
+        """A loop over an axis, one entry at a time."""
+        return counted(0, count)
+
+    def running(self, point: Point, fold: str) -> Running:
+        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes)
+
+    def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
+        """The body runs only if the caller asked for one of these results."""
+        return when(as_index(sum(self.array_setting(key, 2) for key in keys)) != 0)
+
+    def sweep(
+        self,
+        group: Any,
+        body: Callable[[Any], None],
+        states: Sequence[Buffer] = (),
+        backward: bool = False,
+        first_only: bool = False,
+        records: bool = False,
+        recalls: bool = False,
+    ) -> None:
+        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
+        for turn in loop(0, group.blocks if not first_only else (group.blocks > 0).to(INT64)):
+            self.stop_if_asked()
+            number = group.blocks - 1 - turn if backward else turn
+            block = group.block(number, backward)
+            if self.variant.checkpointed:
+                self.replaying = True
+                for earlier, earlier_states, was_backward in self.replays if recalls else ():
+                    self._move_states(earlier_states, number, saving=False)
+                    self.before_block()
+                    earlier(group.block(number, was_backward))
+                self.replaying = False
+                self._move_states(states if records else (), number, saving=True)
+            self.before_block()
+            body(block)
+            self.after(block)
+        if records:
+            self.replays.append((body, states, backward))
+        self.after_sweep()
+
+    def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
+        for state in states:
+            ends = [state.pointer, advanced(self.checkpoints[state].pointer, block * state.length)]
+            source, destination = ends if saving else ends[::-1]
+            for run in state.runs(self.row_lanes):
+                store(destination, run, load(source, run))
+
+    def stop_if_asked(self) -> None:
+        flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8)
+        with when(Value(flag) != 0, likely=False):
+            emitter().ret(INT64(0))
+
+    def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
+        """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
+        example, sample = position, as_index(0)
+        if self.variant.sampled:
+            samples, first_sample = self.window[:2]
+            example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
+            sample = sample + first_sample
+        if not self.variant.ragged:
+            return example, sample, self.steps
+        example = load(self.arrays["call:order"], example, mask)
+        return example, sample, load(self.arrays["lengths"], example, mask)
+
+    # What a layout provides, besides `groups` and `along`
+
+    most_blocks: Any
+    #: The lanes in which the buffers of rows are whole.
+    row_lanes: int
+
+    def plan_blocks(self) -> None:
+        raise NotImplementedError
+
+    def lay_out(self, buffer: Buffer) -> None:
+        raise NotImplementedError
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        return False
+
+    def before_block(self) -> None:
+        """Called before a block runs, or is replayed."""
+
+    def after(self, span: Any) -> None:
+        """Called when a block is done."""
+
+    def after_sweep(self) -> None:
+        """Called when all the blocks of a sweep are done."""
 
 
-def balanced_cuts(count: Any, most: int, backward: Value | None = None) -> Iterator[tuple[Value, Value]]:
-    """A loop over (start, length) with lengths up to `most`. The last two share the rest, so that neither is tiny."""
-    cuts = parts_of(count, most)
-    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
-    for turn in loop(0, cuts):
-        k = turn if backward is None else where(backward, cuts - 1 - turn, turn)
-        start = where(k == cuts - 1, last, k * most)
-        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
+# ----------------------------------------------------------------------------------------------------------------------
+# The layout for small models: each lane of a vector is a point, and what a row carries stays in registers.
+
+LANE_POINTS_IN_BLOCK = 256
+#: A float32 sum in a lane moves to float64 after about this many terms.
+TERMS_BETWEEN_SPILLS = 128
+#: Larger buffers would only make a stack frame that no register could help.
+MOST_ENTRIES_ON_STACK = 64
 
 
-def panels_over(columns: Any, lanes: int, backward: Value | None = None) -> Iterator[tuple[Value, Value]]:
-    """A loop over each panel's first column and its width in vectors."""
-    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), backward):
-        yield start * lanes, vectors
+class LaneSpan:
+    """The rows of `origin`: before or after time, or for `steps` steps from `start` in its block."""
 
+    def __init__(self, kernel: LaneKernel, origin: Point, steps: Any = None, backward: bool = False) -> None:
+        self.kernel, self.origin, self.steps, self.backward = kernel, origin, steps, backward
+        self.longest: Any = 0
+        self.blocks: Any = 0
 
-def each_case(selector: Value, cases: range) -> Iterator[int]:
-    """The body is staged for each case, and runs for the one that equals `selector`."""
-    builder = emitter()
-    done = builder.append_basic_block("chosen")
-    switch = builder.switch(selector.llvm, done)
-    for case in cases:
-        switch.add_case(case, block := builder.append_basic_block("case"))
-        builder.position_at_end(block)
-        yield case
-        builder.branch(done)
-    builder.position_at_end(done)
-
-
-@outlined
-def panel_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    a_inner: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    inner: Value,
-    vectors: Value,
-    adding: Value,
-) -> None:
-    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides."""
-    element = c.element.pointee
-    lanes = register_lanes(element)
-
-    def tile(c: Value, a: Value, height: int, width: int) -> None:
-        cells = [(m, n) for m in range(height) for n in range(width)]
-        copies = min(4, parts_of(SUMS_IN_FLIGHT if height > 1 else SUMS_IN_FLIGHT // 2, len(cells)))
-        sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
-
-        def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
-            right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
-            left = [load(a, m * a_row + k * a_inner) for m in range(height)]
-            for m, n in cells:
-                into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
-
-        with when(adding):
-            for m, n in cells:
-                prefetch(c, m * c_row + n * lanes)
-        whole = inner - inner % copies
-        for k in loop(0, whole, copies):
-            for offset, into in enumerate(sums):
-                add_term(into, k + offset)
-        for k in loop(whole, inner) if copies > 1 else ():
-            add_term(sums[0], k)
-        for cell in cells:
-            sums[0][cell].value = sum((into[cell].value for into in sums[1:]), sums[0][cell].value)
-        places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
-        with when(adding):
-            for cell, place in places.items():
-                sums[0][cell].value += load(c, place)
-        for cell, place in places.items():
-            store(c, place, sums[0][cell].value)
-
-    for width in each_case(vectors, range(1, widest_panel() + 1)):
-        for first, count in balanced_cuts(rows, TILE_ROWS):
-            for height in each_case(count, range(1, TILE_ROWS + 1)):
-                tile(advanced(c, first * c_row), advanced(a, first * a_row), height, width)
-
-
-def packed_height(inner: Any, lanes: int) -> Any:
-    """The rows that a packed panel has room for: transposing writes whole squares."""
-    return parts_of(inner, lanes) * lanes
-
-
-@outlined
-def packed_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    packed: Value,
-    rows: Value,
-    columns: Value,
-    inner: Value,
-    back: Value,
-) -> None:
-    """C = A B for a packed B, which is read from its end if `back`. Rows of C are written in whole vectors."""
-    lanes = register_lanes(c.element.pointee)
-    first, step = where(back, inner - 1, 0), where(back, -1, 1)
-    for column, vectors in panels_over(columns, lanes, back):
-        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
-        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes
-        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
-
-
-@outlined
-def outer_products(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    columns: Value,
-    count: Value,
-    adding: Value,
-) -> None:
-    """C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. Rows of B and C are used in whole vectors."""
-    lanes = register_lanes(c.element.pointee)
-    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
-        left, is_added = advanced(a, start * a_row), adding | (start > 0)
-        for column, vectors in panels_over(columns, lanes):
-            right = advanced(b, start * b_row + column)
-            one = staged(1, INT64)
-            panel_product(advanced(c, column), c_row, left, one, a_row, right, b_row, rows, chunk, vectors, is_added)
-
-
-def interleaved(rows: list[Value]) -> list[Value]:
-    """The first lane of each vector, then the second of each, and so on. For a square this is the transpose."""
-    lanes, half = rows[0].lanes, len(rows) // 2
-    low, high = (
-        [k + side for k in range(start, start + lanes // 2) for side in (0, lanes)] for start in (0, lanes // 2)
-    )
-    for _ in range(len(rows).bit_length() - 1):
-        rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
-    return rows
-
-
-@outlined
-def pack_panel(
-    panel: Value,
-    matrix: Value,
-    row: Value,
-    column: Value,
-    width: Value,
-    columns: Value,
-    inner: Value,
-    *,
-    transposing: bool,
-) -> None:
-    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
-    lanes = register_lanes(panel.element.pointee)
-    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
-    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
-        if transposing:
-            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
-            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
+    def point_at(self, step: Any, row: Any = 0) -> Point:
+        origin, kernel = self.origin, self.kernel
+        if not kernel.across_steps:
+            place = Ramp(step * kernel.lanes, kernel.lanes)
+            if kernel.variant.ragged and kernel.across_rows:
+                running = origin.steps > origin.step + step
+                origin = origin._replace(mask=running, running=running)
         else:
-            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
-        for offset, line in enumerate(lines):
-            store(panel, Ramp((k + offset) * width + n, lanes), line)
+            place = step
+            if isinstance(step, Ramp):
+                origin = origin._replace(slots={ROW: 0, POINT: Ramp(0, step.lanes)}, lanes=step.lanes, mask=step.mask)
+        return origin._replace(slots={**origin.slots, BLOCK: place, TAPE: place}, step=origin.step + step)
+
+    def rows_and_first_step(self) -> Iterator[tuple[int, Any]]:
+        yield 0, self.origin.step
+
+    def points(self) -> Iterator[Point]:
+        if self.steps is None:
+            yield self.origin
+        else:
+            for step in (
+                vectors_over(self.steps, self.kernel.lanes) if self.kernel.across_steps else loop(0, self.steps)
+            ):
+                yield self.point_at(step)
+
+    def each_step(self) -> Iterator[LaneSpan]:
+        for turn in loop(0, self.steps):
+            yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
+
+    def block(self, number: Value, backward: bool) -> LaneSpan:
+        start = number * self.kernel.block_steps
+        origin = self.origin._replace(step=start, tape=number)
+        return LaneSpan(self.kernel, origin, fewer(self.longest - start, self.kernel.block_steps), backward)
+
+
+class LaneKernel(Kernel):
+    lanes_are_points = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.across_rows, self.across_steps = self.variant.across == ACROSS_ROWS, self.variant.across == ACROSS_STEPS
+        # Two registers to a vector give a recurrence two chains of work, where there are the registers for it.
+        self.lanes = register_lanes(self.real_type) * (2 if self.across_rows and target().registers == 32 else 1)
+        self.row_lanes = self.lanes if self.across_rows else 1
+        self.terms = Variable(staged(0, INT64))
+
+    along = Kernel.each
+
+    def plan_blocks(self) -> None:
+        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
+        self.most_blocks = parts_of(self.steps, self.block_steps)
+
+    def pitch(self, buffer: Buffer) -> int:
+        # The vector to spare keeps the entries of a point out of each other's sets in the cache.
+        in_block = self.block_steps * self.row_lanes + self.lanes
+        return {SHARED: 1, POINT: self.lanes, ROW: self.row_lanes}.get(buffer.lifetime, in_block)
+
+    def lay_out(self, buffer: Buffer) -> None:
+        pitch = self.pitch(buffer)
+        buffer.strides = [pitch * math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
+        buffer.point_stride, buffer.block_stride = 1, pitch * math.prod(buffer.shape)
+        buffer.length = buffer.block_stride * (self.most_blocks if buffer.lifetime == TAPE else 1)
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        is_fixed = buffer.lifetime in (SHARED, POINT, ROW) and isinstance(buffer.length, int)
+        return is_fixed and math.prod(buffer.shape) <= MOST_ENTRIES_ON_STACK
+
+    def origin_at(self, start: Any) -> Point:
+        """The rows of the group that begins at `start`, before their first step."""
+        position, mask = self.first + start, None
+        place: Any = 0
+        if self.across_rows:
+            place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
+            position = (place + position).indices()
+        example, sample, steps = self.locate(position, mask)
+        return Point({POINT: place, ROW: place}, example, sample, 0, steps, 0, self.row_lanes, mask)
+
+    def groups(self) -> Iterator[LaneSpan]:
+        for start in loop(0, self.count, self.lanes if self.across_rows else 1):
+            self.stop_if_asked()
+            group = LaneSpan(self, self.origin_at(start))
+            group.longest = group.origin.steps.lane(0)
+            group.blocks = parts_of(group.longest, self.block_steps)
+            for tally in self.tallies_for(ROW):
+                tally.clear()
+            yield group
+            self._count_terms(1)
+        self._spill()
+
+    def after(self, span: LaneSpan) -> None:
+        self._count_terms(self.block_steps * self.row_lanes // self.lanes)
+
+    def _count_terms(self, terms: int) -> None:
+        self.terms.value += terms
+        with when(self.terms.value >= TERMS_BETWEEN_SPILLS, likely=False):
+            self._spill()
+
+    def _spill(self) -> None:
+        self.terms.value = 0
+        for tally in self.tallies_for(SHARED):
+            tally.spill()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The layout for the Hessian of a small model with few rows: each lane makes the whole call in its own direction.
+
+
+class ByDirection(Argument):
+    """An array for the whole call whose last axis is the lanes."""
+
+    def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
+        return Ramp(super().offset(point, entry) * self.kernel.lanes, self.kernel.lanes)
+
+
+class DirectionKernel(LaneKernel):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.lanes = self.row_lanes = BYTES_OF_DIRECTIONS * 8 // bit_width(self.real_type)
+        self.call = Point(dict.fromkeys((SHARED, POINT, ROW), Ramp(0, self.lanes)), lanes=self.lanes)
+
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
+        if key.startswith("direction:"):
+            return ByDirection(self, self.arrays[key], shape, (0, 0, 0))
+        return super().argument(key, per, *shape)
+
+    def summand(self, key: str, *shape: Any) -> Argument:
+        start = advanced(self.arrays["call:sums"], self.array_setting(key, 0) * self.lanes)
+        return ByDirection(self, start, shape, (0, 0, 0))
+
+    def pitch(self, buffer: Buffer) -> int:
+        return self.lanes if buffer.lifetime == SHARED else super().pitch(buffer)
+
+    def origin_at(self, start: Any) -> Point:
+        example, sample, steps = self.locate(self.first + start)
+        return self.call._replace(example=example, sample=sample, steps=steps)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3615,40 +4090,6 @@ def standard_normals(row: Value, block: Value, stream: int, seed: Value, element
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the Python side and a compiled kernel agree on.
-
-# What the lanes of a vector run across: the entries of one point, rows, or the steps of one row.
-ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS = "entries", "rows", "steps"
-#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array:
-#: its stride between examples, its stride between samples, and whether it is wanted.
-LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
-
-
-class Variant(NamedTuple):
-    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
-
-    across: str
-    ragged: bool = False
-    sampled: bool = False
-    one_example: bool = False
-    #: The draws whose noise the caller gives.
-    given: tuple[str, ...] = ()
-    #: The results of a float32 model that are float64.
-    widened: tuple[str, ...] = ()
-    checkpointed: bool = False
-
-
-class Window(NamedTuple):
-    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
-
-    samples: int
-    first_sample: int
-    seed: int
-    rows_per_example: int
-    first_row: int
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Fills a kernel's buffers with standard normals, which depend only on the seed, the row, the step and the entry.
 
 
@@ -3726,6 +4167,9 @@ class Interface(Caller):
             raise TypeError(f"init needs the sizes {', '.join(missing)}")
         if broken := model.broken_constraint(sizes):
             raise ValueError(broken)
+        counts = [math.prod(model.shape_of(name, sizes)) for name in self.parameters]
+        # Each matrix is first drawn in float64.
+        require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
         generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
         for name in self.parameters:
             shape, start = model.shape_of(name, sizes), model.fields[name].init
@@ -3760,13 +4204,15 @@ class Interface(Caller):
         arrays = self.gather(params, inputs, lengths, state)
         if noise:
             arrays |= noise
+        plan = self.plan(job, arrays, wrt, steps, samples, threads)
+        if plan.is_large:
+            self.require_room(plan, arrays, keep)
         if keep:
             arrays = {key: array.copy() for key, array in arrays.items()}
-        plan = self.plan(job, arrays, wrt, steps, samples, threads)
         if plan.indices or lengths is not None:
             self.check(plan, arrays)
         if duration is not None:
-            arrays["step:dt"] = np.array(duration / max(plan.steps, 1))
+            arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)
         return plan, arrays
 
     def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
@@ -3818,9 +4264,10 @@ class Interface(Caller):
         if not is_plain and "pullback" not in self.model.jobs:
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
         steps = forward.steps if self.model.has_time else None
-        plan = self.plan(
-            "gradient" if is_plain else "pullback", arrays, forward.wrt, steps, forward.samples, forward.threads
-        )
+        job = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
+        plan = self.plan(job, arrays, forward.wrt, steps, forward.samples, forward.threads)
+        if plan.is_large:
+            self.require_room(plan, arrays)
         if not is_plain:
             return self.gradients(plan, *self.run(plan, arrays | {"weight:loss": weight, "weight:penalty": weight}))
         grad = self.gradients(plan, *self.run(plan, arrays))
@@ -3831,14 +4278,16 @@ class Interface(Caller):
     def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
         plan, arrays = self.prepare("curvature", params, inputs)
         count = plan.sums_length - len(plan.checks)
-        require_memory(count**2 * self.dtype.itemsize)
-        matrix, direction = np.empty((count, count), self.dtype), np.zeros(count, self.dtype)
+        require_memory(count**2 * self.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
+        matrix, directions = np.empty((count, count), self.dtype), np.zeros((count, plan.directions), self.dtype)
         for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
-            arrays[f"direction:{name}"] = direction[place].reshape(shape)
-        for k in range(count):
-            direction[k] = 1
-            matrix[:, k] = self.run(plan, arrays)[0][:count]
-            direction[k] = 0
+            arrays[f"direction:{name}"] = directions[place].reshape(shape if plan.directions == 1 else -1)
+        for first in range(0, count, plan.directions):
+            columns = slice(first, first + plan.directions)
+            np.fill_diagonal(directions[columns], 1)
+            sums = self.run(plan, arrays)[0].reshape(-1, plan.directions)
+            matrix[:, columns] = sums[:count, : count - first]
+            directions[columns] = 0
         return matrix
 
     def objective(self, params: Any, inputs: dict[str, Any]) -> Objective:
@@ -3865,11 +4314,13 @@ class Objective:
 
     def unpack(self, x: Any) -> dict[str, np.ndarray]:
         """The parameters that a flat vector stands for."""
-        flat = self._flat(x).copy()
+        return self._views(self._flat(x).copy())
+
+    def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
 
     def __call__(self, x: Any) -> tuple[float, np.ndarray]:
-        sums, _ = self.interface.run(self.plan, self.arrays | self.unpack(x))
+        sums, _ = self.interface.run(self.plan, self.arrays | self._views(self._flat(x)))
         return sums.item(0), sums[1 : 1 + len(self.x0)].astype(float, copy=False)
 
     @functools.cached_property
@@ -3887,18 +4338,21 @@ class Objective:
 # Calls of a model with draws: the average over samples, and its standard error.
 
 ERROR_BLOCKS = 64
+#: The float64 copies of what is averaged that the running mean and scatter hold at once.
+ERROR_COPIES = 7
 #: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
 PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
 #: What turns a seed into that of the pilot run.
 PILOT_SEED_MASK = 0x5851F42D4C957F2D
-#: Draws are counted by row in 48 bits.
-MOST_ROWS = 2**48
+PLACE_OF_SEED = Window._fields.index("seed")
 
 
 def seed_bits(seed: Any) -> int:
     """The seed as a signed 64-bit key. With none, it comes from the operating system."""
     if seed is None:
         return int.from_bytes(os.urandom(8), signed=True)
+    if type(seed) is int and 0 <= seed < 2**63:
+        return seed
     if as_count("seed", seed, 0) >= 2**64:
         raise ValueError(f"seed must be below 2**64, and got {seed}")
     return (int(seed) + 2**63) % 2**64 - 2**63
@@ -3918,14 +4372,12 @@ class SampledInterface(Interface):
         self, job: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
-        given = {} if noise is None else self._noise(noise)
+        given = None if noise is None else self._noise(noise)
         if job == "curvature":
             raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
-        plan, arrays = super().prepare(job, params, inputs, wrt, keep, given, samples)
-        if plan.examples * plan.samples > MOST_ROWS:
-            raise ValueError(f"samples times examples must be at most 2**48, and is {plan.examples * plan.samples}")
-        key = self.key_for(seed, arrays.get("start:time"))
-        arrays["call:window"] = np.array(Window(plan.samples, 0, key, plan.samples, 0))
+        plan, arrays = Interface.prepare(self, job, params, inputs, wrt, keep, given, samples)
+        arrays["call:window"] = window = plan.window.copy()
+        window[PLACE_OF_SEED] = self.key_for(seed, arrays["start:time"]) if "start:time" in arrays else seed_bits(seed)
         return plan, arrays
 
     def key_for(self, seed: Any, time: np.ndarray | None) -> int:
@@ -3944,14 +4396,20 @@ class SampledInterface(Interface):
         return {f"noise:{name}": as_reals(f"noise[{name!r}]", eps, self.dtype) for name, eps in noise.items()}
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        arrays = self.with_baselines(plan, arrays)
+        if plan.has_baselines:
+            arrays = self.with_baselines(plan, arrays)
         if plan.job_name == "pullback":
             # Each sample of an output has a cotangent of its own, and what all samples share must count once.
             shared = [key for key in arrays if key.startswith("cotangent:") and key not in plan.by_sample]
             return super().run(plan, arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]})
-        sums, results = self.run_window(plan, arrays, 0, plan.samples)
-        for array in [sums, *(results[key] for key in plan.added)] if plan.samples > 1 else ():
-            array /= plan.samples
+        if "weight:penalty" in plan.job.inputs:
+            sums, results = self.run_window(plan, arrays, 0, plan.samples)
+        else:
+            sums, results = Interface.run(self, plan, arrays)
+        if plan.samples > 1:
+            sums /= plan.divisor
+            for key in plan.added:
+                results[key] /= plan.divisor
         return sums, results
 
     def run_window(
@@ -3966,7 +4424,7 @@ class SampledInterface(Interface):
 
     def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
-        if not any(key.startswith("baseline:") for key in plan.job.inputs):
+        if not plan.has_baselines:
             return arrays
         count = min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
         count = min(count, plan.samples) if any(key.startswith("start:") for key in plan.by_sample) else count
@@ -3979,7 +4437,9 @@ class SampledInterface(Interface):
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
         if not stderr:
-            return super().estimate(plan, arrays, stderr)
+            return Interface.estimate(self, plan, arrays, stderr)
+        averaged = plan.sums_length + sum(math.prod(plan.results[key]) for key in plan.added)
+        require_memory(2 * plan.result_bytes + ERROR_COPIES * 8 * averaged, "this call, with stderr,")
         arrays = self.with_baselines(plan, arrays)
         values: dict[str, np.ndarray] = {}
 
@@ -4047,333 +4507,14 @@ def unflattened(plan: Plan, flat: np.ndarray) -> tuple[np.ndarray, dict[str, np.
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the equations of a kernel are staged against: its arguments, its memory, and the order of its sweeps.
-
-CACHE_LINE = 64
-
-
-class Kernel:
-    """Runs the rows from `first` to `first + count`."""
-
-    #: The lanes of a vector, and whether each is a point of its own.
-    lanes: int
-    lanes_are_points: bool
-    #: The point at which what is done once a call is done.
-    call = Point({POINT: 0})
-
-    def __init__(
-        self, variant: Variant, size_count: int, arrays: dict[str, Value], available: Value, first: Value, count: Value
-    ) -> None:
-        self.variant, self.arrays, self.available, self.first, self.count = variant, arrays, available, first, count
-        self.real_type = arrays["call:sums"].element.pointee
-        self.draws_per_counter = 128 // bit_width(self.real_type)
-        self.setting = functools.partial(load, arrays["call:settings"], unchanging=True)
-        self.steps = self.setting(0)
-        self.window: Any = [load(arrays["call:window"], k) for k in range(len(Window._fields) * variant.sampled)]
-        self.sizes = [self.setting(LEADING_SETTINGS + k) for k in range(size_count)]
-        self.buffers: list[Buffer] = []
-        self.tallies: list[Any] = []
-        self.checkpoints: dict[Buffer, Buffer] = {}
-        self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
-        self.replaying = False
-        self.summed: Any = 0
-
-    # Declarations
-
-    def argument(self, key: str, lifetime: str, *shape: Any) -> Argument:
-        """The caller's array for an input or a result, which has one value for the call, each row or each step."""
-        if lifetime == SHARED:
-            return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self._array_setting(key, 1) if self.variant.sampled else 0
-        by_step = 0 if lifetime == ROW else math.prod(shape)
-        return Argument(self, self.arrays[key], shape, (self._array_setting(key, 0), by_sample, by_step))
-
-    def summand(self, *shape: Any) -> Argument:
-        """The next of the results that are summed over the whole call. They lie end to end in one array."""
-        start, self.summed = self.summed, self.summed + math.prod(shape)
-        return Argument(self, advanced(self.arrays["call:sums"], start), shape, (0, 0, 0))
-
-    def _array_setting(self, key: str, which: int) -> Value:
-        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * list(self.arrays).index(key)
-        return self.setting(place + which)
-
-    def reserve(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> Buffer:
-        lifetime = BLOCK if lifetime == TAPE and self.variant.checkpointed else lifetime
-        self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
-        return buffer
-
-    def buffer(self, lifetime: str, *shape: Any, joined: bool = False) -> Buffer:
-        return self.reserve(lifetime, shape, self.real_type, joined)
-
-    def noise(self, lifetime: str, *shape: Any) -> Buffer:
-        """A buffer for a draw made once, with no more padding than whole counters leave."""
-        buffer = self.buffer(lifetime, *shape)
-        buffer.dense_to = self.draws_per_counter
-        return buffer
-
-    def state(self, *shape: Any) -> Buffer:
-        state = self.buffer(ROW, *shape)
-        if self.variant.checkpointed:
-            self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
-        return state
-
-    def tally(self, lifetime: str, *shape: Any, fold: str = "sum") -> Tally:
-        self.tallies.append(tally := Tally(self, lifetime, shape, fold))
-        return tally
-
-    def allocate(self) -> Point:
-        """Place the buffers, or return from the kernel with the bytes needed. Gives the point of the call."""
-        self.plan_blocks()
-        for buffer in self.buffers:
-            self.lay_out(buffer)
-        for state, saved in self.checkpoints.items():
-            saved.length = state.length * self.most_blocks
-        memory, taped = self.arrays["call:workspace"], staged(0, INT64)
-        end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
-        for buffer in [*self.buffers, *self.checkpoints.values()]:
-            if self.fits_registers(buffer):
-                with emitter().goto_entry_block():
-                    slot = Value(emitter().alloca(ir.ArrayType(buffer.element, buffer.length)))
-                buffer.pointer = pointer_to(slot, buffer.element)
-            else:
-                buffer.pointer = pointer_to(advanced(memory, end), buffer.element)
-                # The vector to spare lets a run start at any entry.
-                size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
-                end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
-                taped = taped + size * int(buffer.lifetime == TAPE)
-        with when(self.available < end, likely=False):
-            emitter().ret(where(self.first < 0, taped, end + CACHE_LINE).llvm)
-        for tally in self.tallies_for(SHARED):
-            tally.clear()
-        return self.call
-
-    def tallies_for(self, lifetime: str) -> list[Any]:
-        return [tally for tally in self.tallies if tally.lifetime == lifetime]
-
-    # What the equations call
-
-    def real(self, number: Any) -> Value:
-        """A constant, a size or an index as a number of the kernel's type."""
-        return staged(number, self.real_type) if isinstance(number, float) else as_index(number).to(self.real_type)
-
-    index = staticmethod(as_index)
-
-    def each(self, count: Any) -> Iterator[Any]:
-        """A loop over an axis, one entry at a time."""
-        return counted(0, count)
-
-    def running(self, point: Point, fold: str) -> Running:
-        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes)
-
-    def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
-        """The body runs only if the caller asked for one of these results."""
-        return when(as_index(sum(self._array_setting(key, 2) for key in keys)) != 0)
-
-    def sweep(
-        self,
-        group: Any,
-        body: Callable[[Any], None],
-        states: Sequence[Buffer] = (),
-        backward: bool = False,
-        first_only: bool = False,
-        records: bool = False,
-        recalls: bool = False,
-    ) -> None:
-        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
-        for turn in loop(0, group.blocks if not first_only else (group.blocks > 0).to(INT64)):
-            self.stop_if_asked()
-            number = group.blocks - 1 - turn if backward else turn
-            block = group.block(number, backward)
-            if self.variant.checkpointed:
-                self.replaying = True
-                for earlier, earlier_states, was_backward in self.replays if recalls else ():
-                    self._move_states(earlier_states, number, saving=False)
-                    self.before_block()
-                    earlier(group.block(number, was_backward))
-                self.replaying = False
-                self._move_states(states if records else (), number, saving=True)
-            self.before_block()
-            body(block)
-            self.after(block)
-        if records:
-            self.replays.append((body, states, backward))
-        self.after_sweep()
-
-    def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
-        for state in states:
-            ends = [state.pointer, advanced(self.checkpoints[state].pointer, block * state.length)]
-            source, destination = ends if saving else ends[::-1]
-            for run in state.runs(self.row_lanes):
-                store(destination, run, load(source, run))
-
-    def stop_if_asked(self) -> None:
-        flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8)
-        with when(Value(flag) != 0, likely=False):
-            emitter().ret(INT64(0))
-
-    def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
-        """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
-        example, sample = position, as_index(0)
-        if self.variant.sampled:
-            samples, first_sample = self.window[:2]
-            example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
-            sample = sample + first_sample
-        if not self.variant.ragged:
-            return example, sample, self.steps
-        example = load(self.arrays["call:order"], example, mask)
-        return example, sample, load(self.arrays["lengths"], example, mask)
-
-    # What a layout provides, besides `groups` and `along`
-
-    most_blocks: Any
-    #: The lanes in which the buffers of rows are whole.
-    row_lanes: int
-
-    def plan_blocks(self) -> None:
-        raise NotImplementedError
-
-    def lay_out(self, buffer: Buffer) -> None:
-        raise NotImplementedError
-
-    def fits_registers(self, buffer: Buffer) -> bool:
-        return False
-
-    def before_block(self) -> None:
-        """Called before a block runs, or is replayed."""
-
-    def after(self, span: Any) -> None:
-        """Called when a block is done."""
-
-    def after_sweep(self) -> None:
-        """Called when all the blocks of a sweep are done."""
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The layout for small models: each lane of a vector is a point, and what a row carries stays in registers.
-
-LANE_POINTS_IN_BLOCK = 256
-#: A float32 sum in a lane moves to float64 after about this many terms.
-TERMS_BETWEEN_SPILLS = 128
-#: Larger buffers would only make a stack frame that no register could help.
-MOST_ENTRIES_ON_STACK = 64
-
-
-class LaneSpan:
-    """The rows of `origin`: before or after time, or for `steps` steps from `start` in its block."""
-
-    def __init__(self, kernel: LaneKernel, origin: Point, steps: Any = None, backward: bool = False) -> None:
-        self.kernel, self.origin, self.steps, self.backward = kernel, origin, steps, backward
-        self.longest: Any = 0
-        self.blocks: Any = 0
-
-    def point_at(self, step: Any, row: Any = 0) -> Point:
-        origin, kernel = self.origin, self.kernel
-        if kernel.across_rows:
-            place = Ramp(step * kernel.lanes, kernel.lanes)
-            if kernel.variant.ragged:
-                running = origin.steps > origin.step + step
-                origin = origin._replace(mask=running, running=running)
-        else:
-            place = step
-            if isinstance(step, Ramp):
-                origin = origin._replace(slots={ROW: 0, POINT: Ramp(0, step.lanes)}, lanes=step.lanes, mask=step.mask)
-        return origin._replace(slots={**origin.slots, BLOCK: place, TAPE: place}, step=origin.step + step)
-
-    def rows_and_first_step(self) -> Iterator[tuple[int, Any]]:
-        yield 0, self.origin.step
-
-    def points(self) -> Iterator[Point]:
-        if self.steps is None:
-            yield self.origin
-        else:
-            for step in loop(0, self.steps) if self.kernel.across_rows else vectors_over(self.steps, self.kernel.lanes):
-                yield self.point_at(step)
-
-    def each_step(self) -> Iterator[LaneSpan]:
-        for turn in loop(0, self.steps):
-            yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
-
-    def block(self, number: Value, backward: bool) -> LaneSpan:
-        start = number * self.kernel.block_steps
-        origin = self.origin._replace(step=start, tape=number)
-        return LaneSpan(self.kernel, origin, fewer(self.longest - start, self.kernel.block_steps), backward)
-
-
-class LaneKernel(Kernel):
-    lanes_are_points = True
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.across_rows = self.variant.across == ACROSS_ROWS
-        # Two registers to a vector give a recurrence two chains of work, where there are the registers for it.
-        self.lanes = register_lanes(self.real_type) * (2 if self.across_rows and target().registers == 32 else 1)
-        self.row_lanes = self.lanes if self.across_rows else 1
-        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
-        self.terms = Variable(staged(0, INT64))
-
-    along = Kernel.each
-
-    def plan_blocks(self) -> None:
-        self.most_blocks = parts_of(self.steps, self.block_steps)
-
-    def lay_out(self, buffer: Buffer) -> None:
-        # The vector to spare keeps the entries of a point out of each other's sets in the cache.
-        in_block = self.block_steps * self.row_lanes + self.lanes
-        pitch = {SHARED: 1, POINT: self.lanes, ROW: self.row_lanes}.get(buffer.lifetime, in_block)
-        buffer.strides = [pitch * math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
-        buffer.point_stride, buffer.block_stride = 1, pitch * math.prod(buffer.shape)
-        buffer.length = buffer.block_stride * (self.most_blocks if buffer.lifetime == TAPE else 1)
-
-    def fits_registers(self, buffer: Buffer) -> bool:
-        is_fixed = buffer.lifetime in (SHARED, POINT, ROW) and isinstance(buffer.length, int)
-        return is_fixed and math.prod(buffer.shape) <= MOST_ENTRIES_ON_STACK
-
-    def groups(self) -> Iterator[LaneSpan]:
-        for start in loop(0, self.count, self.row_lanes):
-            self.stop_if_asked()
-            position, mask = self.first + start, None
-            place: Any = 0
-            if self.across_rows:
-                place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
-                position = (place + position).indices()
-            example, sample, steps = self.locate(position, mask)
-            origin = Point({POINT: place, ROW: place}, example, sample, 0, steps, 0, self.row_lanes, mask)
-            group = LaneSpan(self, origin)
-            group.longest = steps.lane(0)
-            group.blocks = parts_of(group.longest, self.block_steps)
-            for tally in self.tallies_for(ROW):
-                tally.clear()
-            yield group
-            self._count_terms(1)
-        self._spill()
-
-    def after(self, span: LaneSpan) -> None:
-        self._count_terms(self.block_steps * self.row_lanes // self.lanes)
-
-    def _count_terms(self, terms: int) -> None:
-        self.terms.value += terms
-        with when(self.terms.value >= TERMS_BETWEEN_SPILLS, likely=False):
-            self._spill()
-
-    def _spill(self) -> None:
-        self.terms.value = 0
-        for tally in self.tallies_for(SHARED):
-            tally.spill()
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Which kernel runs a plan, with what settings and how much memory, and how its rows are shared among threads.
 
-#: Multiply-adds that outweigh handing them to another thread.
-WORK_FOR_A_THREAD = 1.5e6
-#: What the loops around one point cost in the wide layout, in the same unit.
-POINT_OVERHEAD = 1000
-#: With fewer rows than this, most lanes across rows would be empty.
-ROWS_FOR_LANES = 6
-#: A job that has both layouts takes its lanes from rows if a point's products and its values are no larger than this.
-MOST_PRODUCTS_IN_LANES, MOST_FOOTPRINT_IN_LANES = 1800, 4000
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
 MOST_WORKSPACE_BYTES = 128 * 2**20
+#: A tape beyond the caches is worth keeping only if its rows took this many multiply-adds for each byte of it.
+WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
+#: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
+WORK_OF_A_LONG_CALL = 5e9
 NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 
 
@@ -4381,52 +4522,65 @@ class Launch:
     """`compiled(plan, variant, keys)` gives a kernel that takes the arrays of `keys`, a workspace and a mailbox."""
 
     def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
-        job = plan.job
-        self.is_sampled = plan.model.is_random or "rule:weight" in job.inputs
-        has_many_rows = plan.examples >= ROWS_FOR_LANES or self.is_sampled or not plan.model.has_time
-        products, footprint = (formula_value(formula, plan.sizes) for formula in (job.products, job.footprint))
-        suits_lanes = products <= MOST_PRODUCTS_IN_LANES and footprint <= MOST_FOOTPRINT_IN_LANES
-        suits_lanes = suits_lanes and plan.examples * plan.samples >= ROWS_FOR_LANES
-        is_wide = "wide" in job.kernels and not ("lanes" in job.kernels and suits_lanes)
-        across = ACROSS_ENTRIES if is_wide else ACROSS_ROWS if has_many_rows else ACROSS_STEPS
-        one_example = self.is_sampled and plan.examples == 1
-        self.variant = Variant(across, ragged, self.is_sampled, one_example, plan.given, plan.widened)
+        job, across, self.is_sampled = plan.job, plan.across, plan.is_sampled
+        one_example = self.is_sampled and plan.examples == 1 and not ragged
+        #: The threads that work together on each row.
+        self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
+        self.variant = Variant(
+            across, ragged, self.is_sampled, one_example, plan.given, plan.widened, team=self.team > 1
+        )
         self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
-        self.keys = [*self.inputs, *job.results, "call:sums", "call:stop", "call:settings"]
+        self.keys = [*self.inputs, *job.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
-            settings += [*plan.strides.get(key, (0, 0)), key in plan.results]
+            settings += [
+                *plan.strides.get(key, (0, 0)),
+                POOLED if key in plan.pooled else WANTED * (key in plan.results),
+            ]
+        for key in job.sums:
+            settings += [plan.sums[key][0].start, 0, WANTED] if key in plan.sums else [0, 0, 0]
         self.settings = np.array(settings, np.int64)
-        # Work is counted in full vectors of float32, and a scan with no lanes is several times slower than that.
-        slowness = plan.dtype.itemsize / 4 * (4 if across == ACROSS_STEPS else 1)
-        self.row_work = (plan.work + POINT_OVERHEAD * is_wide) * slowness * max(plan.steps, 1)
-        # A vector of rows takes as long as one row, so rows are shared out no finer than that.
-        self.grain = 32 if across == ACROSS_ROWS else 1
+        self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
+        #: A share of more rows makes the call a long one.
+        self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
         self.plan, self.compiled = plan, compiled
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
+        self.shares: dict[int, list[tuple[int, int]]] = {}
+        #: Where some arrays lie. Each thread needs its own of the private ones.
+        self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
+        self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
+        self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, self.variant, self.keys)
-        # A small model recomputes faster than it reads a tape that has left the caches.
-        if kernel(probe, -1, count) * (1 if self.variant.across == ACROSS_ENTRIES else 16) > MOST_WORKSPACE_BYTES:
-            kernel = self.compiled(self.plan, self.variant._replace(checkpointed=True), self.keys)
-        needed, threads = kernel(probe, 0, count), self.plan.examples * self.plan.samples // max(count, 1)
-        require_memory(self.plan.result_bytes + needed * max(1, min(threads, self.plan.threads)))
+        rows = self.plan.rows
+        one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
+        variant = self.variant._replace(one_row=one_row)
+        probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
+        tape = kernel(probe, -1, count)
+        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
+        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
+            kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
+        needed, threads = kernel(probe, 0, count), max(1, min(rows // max(count, 1), self.plan.threads))
+        private = 8 * sum((math.prod(self.plan.results[key]) for key in self.plan.pooled), self.plan.sums_length)
+        require_memory(self.plan.result_bytes + needed * threads + private * (threads - 1))
         return self.choices.setdefault(count, (kernel, needed))
 
-    def share_out(self, order: np.ndarray | None, samples: int, count: int) -> tuple[Any, list[tuple[int, int]]]:
-        """The order of the examples, and each thread's first row and number of rows."""
-        grains = -(-count // self.grain)
-        shares = int(max(1, min(self.plan.threads, grains, count * self.row_work // WORK_FOR_A_THREAD)))
-        if order is None or len(order) < shares:
-            edges = [min(count, grains * k // shares * self.grain) for k in range(shares + 1)]
-        else:
-            # Dealing the examples out in turn gives each thread about the same number of steps.
-            hands = [order[k::shares] for k in range(shares)]
-            order, edges = np.concatenate(hands), [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
-        return order, [(first, last - first) for first, last in itertools.pairwise(edges)]
+    def shares_of(self, count: int) -> list[tuple[int, int]]:
+        """Each thread's first row and number of rows."""
+        across = self.variant.across
+        number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
+        grains = -(-count // grain_of(across))
+        edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
+        return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
+
+
+def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
+    hands = [order[k::threads] for k in range(threads)]
+    edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
+    return np.concatenate(hands), [(first, last - first) for first, last in itertools.pairwise(edges)]
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4434,49 +4588,60 @@ class Launch:
 
 # The states of a record, and where its parts lie.
 MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
-MAIL_STATE, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 8, 9
+MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
 # The roles in which a thread watches a mailbox.
 ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
+WORDS_IN_LINE = 8
 KERNEL_TYPE = ir.FunctionType(INT64, [INT64.as_pointer()])
+
+
+def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
+    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
+    module = emitter().module
+    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
+    task.linkage = "internal"
+    task.attributes.add("noinline")
+    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
+        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
+        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
+        inner.ret(INT64(0))
+    return task
+
+
+def store_words(record: Value, start: int, values: list[Value]) -> None:
+    for k, value in enumerate(values, start):
+        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
+
+
+def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
+    store_words(mailbox, MAIL_KERNEL, [Value(task), *values])
+    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
 
 
 def run_or_post(
     run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
 ) -> Value:
-    """`run(pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
+    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
 
     If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
     """
-    outer, (*pointers, mailbox) = emitter(), pointers
-    kernel = ir.Function(outer.module, KERNEL_TYPE, "staged.kernel")
-    kernel.linkage = "internal"
-    kernel.attributes.add("noinline")
-    words = [*(Value(outer.ptrtoint(pointer.llvm, INT64)) for pointer in pointers), lengths[-2], first, count]
-    with staging(inner := ir.IRBuilder(kernel.append_basic_block("entry")), target()):
-        own = [load(Value(kernel.args[0]), k) for k in range(len(words))]
-        run([Value(inner.inttoptr(word.llvm, p.llvm.type)) for word, p in zip(own, pointers, strict=False)], *own[-3:])
-        inner.ret(INT64(0))
-
-    returned = Variable(staged(0, INT64))
-    with outer.goto_entry_block():
-        record = Value(outer.alloca(INT64, len(words)))
+    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
+    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
+    with builder.goto_entry_block():
+        record = Value(builder.alloca(INT64, len(values)))
     with when(lengths[-1] == 0):
-        for k, word in enumerate(words):
-            store(record, k, word)
-        returned.value = Value(outer.call(kernel, [record.llvm]))
+        store_words(record, 0, values)
+        returned.value = Value(builder.call(kernel, [record.llvm]))
     with when(lengths[-1] != 0):
-        store(mailbox, MAIL_KERNEL, Value(outer.ptrtoint(kernel, INT64)))
-        for k, word in enumerate(words):
-            store(mailbox, MAIL_ARGUMENTS + k, word)
-        outer.store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
+        post_task(mailbox, kernel, values)
     return returned.value
 
 
 def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
     """Polls a mailbox so many times, and gives its state.
 
-    A worker runs each call that is posted, and then starts its count anew. The sender stops as soon as the
-    call is done, and may take it over if no worker has come for it.
+    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
+    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
     """
     builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
 
@@ -4484,8 +4649,12 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
         return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8))
 
     for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
-        idle.value += 1
+        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8)) != 0
+        idle.value += (~is_engaged).to(INT64)
         with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
+            # Each line comes from another core, so they had better all come at once.
+            for line in (1, 2):
+                prefetch(mailbox, line * WORDS_IN_LINE)
             exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
             with when(Value(builder.extract_value(exchange, 1))):
                 kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, KERNEL_TYPE.as_pointer())
@@ -4498,56 +4667,526 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Matrix products in the wide layout, and the sums of outer products that are a shared matrix's gradient.
+# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
 
-#: A float32 sum of outer products moves to float64 after this many blocks.
-BLOCKS_BETWEEN_SPILLS = 128
-
-
-def counts(*numbers: Any) -> list[Value]:
-    return [staged(number, INT64) for number in numbers]
+#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
+WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
 
 
-def first_row(buffer: Buffer, span: Any) -> Value:
-    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
+def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
+    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
+    values = tuple(staged(value, INT64) for value in values)
+    if not kernel.variant.team:
+        return body(*values, staged(0, INT64), staged(1, INT64), **options)
+    # The number of threads, and then the addresses of the others' mailboxes.
+    team = kernel.arrays["call:team"]
+    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
+    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
+
+    def mailbox(part: Value) -> Value:
+        return Value(emitter().inttoptr(load(team, part).llvm, INT64.as_pointer()))
+
+    for part in loop(1, parts):
+        post_task(mailbox(part), task, [*values, part, parts])
+    body(*values, staged(0, INT64), parts, **options)
+    for part in loop(1, parts):
+        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The register-tiled matrix product.
+
+TILE_ROWS = 6
+#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
+#: matrix waits for its loads, and does better with half.
+SUMS_IN_FLIGHT = 8
+outlined = functools.partial(routine, inlining="noinline")
+
+
+def widest_panel() -> int:
+    return 4 if target().registers == 32 else 2
+
+
+def balanced_cuts(
+    count: Any, most: int, backward: Value | None = None, part: Any = 0, parts: Any = 1
+) -> Iterator[tuple[Value, Value]]:
+    """A loop over (start, length) with lengths up to `most`, or over one of several `parts` of that loop.
+
+    The last two share the rest, so that neither is tiny.
+    """
+    cuts = parts_of(count, most)
+    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
+    first, stop = share_of(cuts, part, parts)
+    for turn in loop(first, stop):
+        k = turn if backward is None else where(backward, first + stop - 1 - turn, turn)
+        start = where(k == cuts - 1, last, k * most)
+        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
+
+
+def share_of(count: Any, part: Any, parts: Any) -> tuple[Any, Any]:
+    return count * part // parts, count * (part + 1) // parts
+
+
+def panels_over(columns: Any, lanes: int, *which: Any) -> Iterator[tuple[Value, Value]]:
+    """A loop over each panel's first column and its width in vectors. `which` is as for `balanced_cuts`."""
+    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), *which):
+        yield start * lanes, vectors
+
+
+def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
+    """The body is staged for each case, and runs for the one that equals `selector`."""
+    builder = emitter()
+    done = builder.append_basic_block("chosen")
+    switch = builder.switch(selector.llvm, done)
+    for case in cases:
+        switch.add_case(case, block := builder.append_basic_block("case"))
+        builder.position_at_end(block)
+        yield case
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+class Errand:
+    """Memory that a product fetches into the cache as it goes: `pace` numbers for each term of a tile."""
+
+    def __init__(self, start: Value, pace: Value) -> None:
+        self.next, self.pace = Variable(start), pace
+
+    def advance(self) -> None:
+        prefetch(self.next.value, 0, level=2)
+        self.next.value = advanced(self.next.value, self.pace)
+
+
+def multiply_tile(
+    c: Value,
+    c_row: Any,
+    a: Value,
+    a_row: Any,
+    a_inner: Any,
+    b: Value,
+    b_row: Any,
+    inner: Value,
+    adding: Value,
+    height: int,
+    width: int,
+    sums_in_flight: int = SUMS_IN_FLIGHT,
+    errand: Errand | None = None,
+) -> None:
+    element = c.element.pointee
+    lanes, cells = register_lanes(element), [(m, n) for m in range(height) for n in range(width)]
+    copies = min(4, parts_of(sums_in_flight, len(cells)))
+    sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
+
+    def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
+        right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
+        left = [load(a, m * a_row + k * a_inner) for m in range(height)]
+        if errand and len(cells) > SUMS_IN_FLIGHT:
+            errand.advance()
+        for m, n in cells:
+            into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
+
+    with when(adding):
+        for m, n in cells:
+            prefetch(c, m * c_row + n * lanes)
+    whole = inner - inner % copies
+    for k in loop(0, whole, copies):
+        for offset, into in enumerate(sums):
+            add_term(into, k + offset)
+    for k in loop(whole, inner) if copies > 1 else ():
+        add_term(sums[0], k)
+    for cell in cells:
+        sums[0][cell].value = pairwise_sum([into[cell].value for into in sums])
+    places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
+    with when(adding):
+        for cell, place in places.items():
+            sums[0][cell].value += load(c, place)
+    for cell, place in places.items():
+        store(c, place, sums[0][cell].value)
+
+
+def pairwise_sum(terms: list[Value]) -> Value:
+    half = len(terms) // 2
+    return pairwise_sum(terms[:half]) + pairwise_sum(terms[half:]) if half else terms[0]
+
+
+@outlined
+def panel_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    a_inner: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    inner: Value,
+    vectors: Value,
+    adding: Value,
+    *start_and_pace: Value,
+) -> None:
+    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides. An errand may end them."""
+    errand = Errand(*start_and_pace) if start_and_pace else None
+    for width in each_case(vectors, range(1, widest_panel() + 1)):
+        for first, count in balanced_cuts(rows, TILE_ROWS):
+            for height in each_case(count, range(1, TILE_ROWS + 1)):
+                result, left = (advanced(c, first * c_row), c_row), (advanced(a, first * a_row), a_row, a_inner)
+                multiply_tile(
+                    *result,
+                    *left,
+                    b,
+                    b_row,
+                    inner,
+                    adding,
+                    height,
+                    width,
+                    SUMS_IN_FLIGHT // (1 + (height == 1)),
+                    errand,
+                )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The last columns of a product, where they would leave half or more of a vector empty.
+
+NARROW_ROWS = 4
+
+
+def group_for(columns: Value, lanes: int) -> Value:
+    """1 if the last vector is well filled."""
+    rest = (columns - 1) % lanes + 1
+    return where(rest * 4 <= lanes, 4, where(rest * 2 <= lanes, 2, 1))
+
+
+@outlined
+def pack_narrow(
+    panel: Value, b: Value, b_term: Value, b_column: Value, columns: Value, inner: Value, group: Value
+) -> None:
+    lanes = register_lanes(panel.element.pointee)
+    lane = Ramp(0, lanes).indices()
+    column, within = lane >> (group >> 1), lane & (group - 1)
+    for number in loop(0, parts_of(inner, group)):
+        term = number * group + within
+        entries = load(b, term * b_term + column * b_column, (term < inner) & (column < columns))
+        store(panel, Ramp(number * lanes, lanes), entries)
+
+
+@outlined
+def narrow_product(
+    c: Value, c_row: Value, a: Value, a_row: Value, rows: Value, panel: Value, inner: Value, group: Value
+) -> None:
+    """One vector of each row of C = A B."""
+    lanes = register_lanes(c.element.pointee)
+    for size in each_case(group, [size for size in (2, 4) if size <= lanes]):
+        for first in loop(0, rows, NARROW_ROWS):
+            # Past the last row, that row is done again.
+            tile = [fewer(first + m, rows - 1) for m in range(NARROW_ROWS)]
+            for row, terms in zip(
+                tile, grouped_sums([advanced(a, row * a_row) for row in tile], panel, inner, size), strict=True
+            ):
+                for _ in range(size // 2):
+                    even, odd = ([(2 * lane + side) % lanes for lane in range(lanes)] for side in (0, 1))
+                    terms = shuffle(terms, terms, even) + shuffle(terms, terms, odd)
+                store(c, Ramp(row * c_row, lanes), terms)
+
+
+def grouped_sums(rows: list[Value], panel: Value, inner: Value, group: int) -> list[Value]:
+    element = panel.element.pointee
+    lanes = register_lanes(element)
+    first, second = ([Variable(staged(0, element, lanes)) for _ in rows] for _ in range(2))
+
+    def add_group(sums: list[Variable], k: Value, is_last: bool = False) -> None:
+        right = load(panel, Ramp(k * (lanes // group), lanes))
+        for row, so_far in zip(rows, sums, strict=True):
+            left = load(row, Ramp(k, group))
+            # What lies past the end of a row may be NaN.
+            left = where(Ramp(k, group).indices() < inner, left, 0) if is_last else left
+            so_far.value += shuffle(left, left, list(range(group)) * (lanes // group)) * right
+
+    whole = inner - inner % (2 * group)
+    for k in loop(0, whole, 2 * group):
+        add_group(first, k)
+        add_group(second, k + group)
+    for k in loop(whole, inner, group):
+        add_group(first, k, is_last=True)
+    return [one.value + other.value for one, other in zip(first, second, strict=True)]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Products of many vectors with one matrix, B, which is first packed panel by panel.
+
+
+def packed_height(inner: Any, lanes: int) -> Any:
+    """The rows that a packed panel has room for: transposing writes whole squares."""
+    return parts_of(inner, lanes) * lanes
+
+
+@outlined
+def pack_panel(
+    panel: Value,
+    matrix: Value,
+    row: Value,
+    column: Value,
+    width: Value,
+    columns: Value,
+    inner: Value,
+    *,
+    transposing: bool,
+) -> None:
+    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
+    lanes = register_lanes(panel.element.pointee)
+    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
+    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
+        if transposing:
+            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
+            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
+        else:
+            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
+        for offset, line in enumerate(lines):
+            store(panel, Ramp((k + offset) * width + n, lanes), line)
+
+
+@outlined
+def pack_panels(
+    packed: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    transposing: bool,
+) -> None:
+    lanes = register_lanes(packed.element.pointee)
+    for column, vectors in panels_over(columns, lanes, None, part, parts):
+        panel = advanced(packed, column * packed_height(inner, lanes))
+        pack_panel(panel, matrix, row, column, vectors * lanes, columns, inner, transposing=transposing)
+
+
+@outlined
+def packed_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    packed: Value,
+    columns: Value,
+    inner: Value,
+    back: Value,
+    wanted: Value,
+    pace: Value,
+    part: Value,
+    parts: Value,
+) -> None:
+    """C = A B, where B is read from its end if `back`. Meanwhile the memory at `wanted` is fetched, at this `pace`."""
+    errand = Errand(wanted, pace := where(part == 0, pace, 0))
+    lanes = register_lanes(c.element.pointee)
+    first, step = where(back, inner - 1, 0), where(back, -1, 1)
+    for column, vectors in panels_over(columns, lanes, back, part, parts):
+        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
+        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
+        with when(pace == 0):
+            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL))
+        with when(pace != 0):
+            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL), errand.next.value, pace)
+            errand.next.value = advanced(errand.next.value, pace * inner * parts_of(rows, TILE_ROWS))
+
+
+@outlined
+def only_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    packed: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    transposing: bool,
+) -> None:
+    """C = A B for a B that is used once. Its panels are packed in turn into one place, which stays in the cache."""
+    lanes = register_lanes(c.element.pointee)
+    place = Variable(staged(-1, INT64))
+    for column, vectors in panels_over(columns, lanes, None, part, parts):
+        place.value = where(place.value < 0, column, place.value)
+        panel, width = advanced(packed, place.value * packed_height(inner, lanes)), vectors * lanes
+        pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing)
+        factors = a, a_row, staged(1, INT64), panel, width
+        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
+
+
+@outlined
+def dot_products(
+    c: Value, a: Value, matrix: Value, row: Value, columns: Value, inner: Value, part: Value, parts: Value
+) -> None:
+    """c = matrix a, for one vector, with no packing."""
+    element = c.element.pointee
+    lanes = register_lanes(element)
+    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
+        starts = [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)]
+        sums = [Variable(staged(0, element, lanes)) for _ in starts]
+        for k in vectors_over(inner, lanes):
+            factor = load(a, k, k.mask)
+            for start, so_far in zip(starts, sums, strict=True):
+                so_far.value += factor * load(matrix, k + start, k.mask)
+        store(c, Ramp(vector * lanes, lanes), pairwise_sum(interleaved([so_far.value for so_far in sums])))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Matrix products in the wide layout.
+
+#: What it costs to copy one weight, in multiply-adds.
+WORK_TO_PACK = 12
+#: A longer tape leaves the caches before it is read.
+CACHED_TAPE_BYTES = 3 * 2**20
 
 
 class Packed:
-    """The matrix of a product `result = matrix @ vector`, laid out for the tiles.
-
-    If one product serves all the rows, each panel is packed just before its use, and never leaves the cache.
-    """
+    """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
 
     def __init__(self, kernel: Any, outputs: Any, inputs: Any) -> None:
         self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
-        self.height = packed_height(self.inputs, kernel.lanes)
-        numbers = parts_of(outputs, kernel.lanes) * kernel.lanes * self.height
+        self.vectors = parts_of(self.outputs, kernel.lanes)
+        numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
         self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
+        # A single row has no time for a second product, unless that is all that there is.
+        is_split = self.outputs * 4 <= kernel.lanes if kernel.variant.one_row else staged(1, BOOL)
+        self.group = where(is_split, group_for(self.outputs, kernel.lanes), 1)
+        #: The columns in ordinary panels. The others are in a narrow one.
+        self.columns = where(self.group > 1, (self.vectors - 1) * kernel.lanes, self.outputs)
+        self.share = functools.partial(share_matrix, kernel, numbers)
         self.backward = Variable(staged(0, BOOL))
         kernel.weights = kernel.weights + numbers
 
     def pack(self, matrix: Any, transposed: bool = False) -> None:
-        self.matrix, self.transposed = matrix, transposed
+        """If one product serves all the rows, that does its own packing."""
+        self.matrix, self.transposing = (matrix.pointer, staged(matrix.strides[0], INT64)), not transposed
         with when(~self.kernel.has_one_span):
-            for column, vectors in panels_over(self.outputs, self.kernel.lanes):
-                self._pack_panel(advanced(self.panels.pointer, column * self.height), column, vectors)
+            wide = self.panels.pointer, *self.matrix, self.columns, self.inputs
+            self.share(WORK_TO_PACK, pack_panels, *wide, transposing=self.transposing)
+            with when(self.group > 1):
+                by_term, by_column = counts(matrix.strides[0], 1)[:: 1 if transposed else -1]
+                source = advanced(matrix.pointer, self.columns * by_column), by_term, by_column
+                pack_narrow(self._narrow_panel(), *source, self.outputs - self.columns, self.inputs, self.group)
 
-    def _pack_panel(self, panel: Value, column: Value, vectors: Value) -> None:
-        sizes = counts(self.matrix.strides[0], column, vectors * self.kernel.lanes, self.outputs, self.inputs)
-        pack_panel(panel, self.matrix.pointer, *sizes, transposing=not self.transposed)
+    def _narrow_panel(self) -> Value:
+        return advanced(self.panels.pointer, self.columns * packed_height(self.inputs, self.kernel.lanes))
 
     def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
-        """For all the points of `span`. Every other product starts from the end, which is still in the cache."""
-        c, a, panels = first_row(result, span), first_row(vector, span), self.panels.pointer
+        """For all the points of `span`."""
+        c, a = first_row(result, span), first_row(vector, span)
         c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
-        with when(~self.kernel.has_one_span):
-            packed_product(c, c_row, a, a_row, panels, rows, self.outputs, self.inputs, self.backward.value)
+        with when(is_done := self.kernel.has_one_span):
+            self._multiply_once(c, c_row, a, a_row, rows)
+        if self.kernel.variant.one_row and span.is_step:
+            # The recurrence waits for this product, and a call would take as long as a small one does.
+            is_one_tile = ~is_done & (self.group == 1) & (self.vectors <= widest_panel())
+            for width in each_case(where(is_one_tile, self.vectors, 0), range(1, widest_panel() + 1)):
+                right = self.panels.pointer, width * self.kernel.lanes
+                multiply_tile(c, 0, a, 0, 1, *right, self.inputs, staged(0, BOOL), 1, width)
+            is_done |= is_one_tile
+        with when(~is_done):
+            self.kernel.stop_if_asked()
+            # Every other product starts from the end, which is still in the cache.
+            wide = self.panels.pointer, self.columns, self.inputs, self.backward.value, *self._errand(span)
+            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide)
             self.backward.value = ~self.backward.value
-        with when(self.kernel.has_one_span):
-            for column, vectors in panels_over(self.outputs, self.kernel.lanes):
-                self._pack_panel(panels, column, vectors)
-                width = vectors * self.kernel.lanes
-                packed_product(advanced(c, column), c_row, a, a_row, panels, rows, width, self.inputs, staged(0, BOOL))
+            with when(self.group > 1):
+                narrow = self._narrow_panel(), self.inputs, self.group
+                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow)
+
+    def _errand(self, span: Any) -> tuple[Any, Any]:
+        """The first product of a step fetches the tape of the next step: from where, and at what pace."""
+        start, span.next_tape = span.next_tape, None
+        if start is None:
+            return self.panels.pointer, 0
+        tape, pace = self.kernel.tape, Variable(staged(0, INT64))
+        with when(tape.length * (bit_width(tape.element) // 8) > CACHED_TAPE_BYTES):
+            terms = parts_of(self.vectors, widest_panel()) * self.inputs * parts_of(span.rows, TILE_ROWS)
+            pace.value = fewer(parts_of(span.rows * tape.point_stride, more(terms, 1)), self.kernel.lanes)
+        return start, pace.value
+
+    def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
+        source = *self.matrix, self.outputs, self.inputs
+        if self.kernel.variant.one_row and self.transposing:
+            self.share(1, dot_products, c, a, *source)
+        else:
+            factors = a, a_row, rows, self.panels.pointer, *source
+            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, transposing=self.transposing)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Sums over many points in the wide layout: the gradients of shared matrices, of biases and of embeddings.
+
+#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
+OUTER_CHUNK = 128
+#: A float32 sum of outer products moves to float64 after this many blocks.
+BLOCKS_BETWEEN_SPILLS = 128
+#: What it costs to transpose one entry, in halves of a multiply-add of vectors.
+COST_TO_TRANSPOSE = 2
+
+
+@outlined
+def outer_products(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    columns: Value,
+    count: Value,
+    adding: Value,
+    part: Value,
+    parts: Value,
+) -> None:
+    """Some rows of C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. B and C are used in whole vectors."""
+    lanes, one = register_lanes(c.element.pointee), staged(1, INT64)
+    first, stop = (fewer(tiles * TILE_ROWS, rows) for tiles in share_of(parts_of(rows, TILE_ROWS), part, parts))
+    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
+        left, is_added = advanced(a, start * a_row + first), adding | (start > 0)
+        for column, vectors in panels_over(columns, lanes):
+            factors = left, one, a_row, advanced(b, start * b_row + column), b_row
+            panel_product(advanced(c, first * c_row + column), c_row, *factors, stop - first, chunk, vectors, is_added)
+
+
+@outlined
+def copy_matrix(
+    result: Value,
+    c: Value,
+    c_row: Value,
+    rows: Value,
+    columns: Value,
+    is_flipped: Value,
+    is_set: Value,
+    part: Value,
+    parts: Value,
+) -> None:
+    """Some rows of C, or zeros if it is not set, into a dense `result` or into its transpose."""
+    lanes = register_lanes(c.element.pointee)
+    first, stop = (fewer(squares * lanes, rows) for squares in share_of(parts_of(rows, lanes), part, parts))
+    with when(~is_flipped):
+        for row in loop(first, stop):
+            for run in vectors_over(columns, lanes):
+                store(result, run + row * columns, where(is_set, load(c, run + row * c_row), 0), run.mask)
+    with when(is_flipped):
+        for row in loop(first, stop, lanes):
+            for column in loop(0, columns, lanes):
+                square = [load(c, Ramp(fewer(row + k, rows - 1) * c_row + column, lanes)) for k in range(lanes)]
+                for k, line in enumerate(interleaved(square)):
+                    mask = lanes_below(rows - row, lanes) & (column + k < columns)
+                    store(result, Ramp((column + k) * rows + row, lanes), where(is_set, line, 0), mask)
+
+
+def cost_of_row(columns: Value, lanes: int) -> Value:
+    """Of one term, in halves of a multiply-add. A tile that is one vector wide waits for its loads."""
+    return more(2 * parts_of(columns, lanes), 3)
 
 
 class OuterTally:
@@ -4559,11 +5198,16 @@ class OuterTally:
     def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         rows, columns = counts(rows, columns)
-        self.is_flipped = 4 * columns * parts_of(rows, kernel.lanes) < 3 * rows * parts_of(columns, kernel.lanes)
+        saved = rows * cost_of_row(columns, kernel.lanes) - columns * cost_of_row(rows, kernel.lanes)
+        points = kernel.steps + (kernel.steps == 0).to(INT64)
+        self.is_flipped = (
+            saved * points * (kernel.count if lifetime == SHARED else 1) > COST_TO_TRANSPOSE * rows * columns
+        )
         self.shape = (where(self.is_flipped, columns, rows), where(self.is_flipped, rows, columns))
         self.short = kernel.reserve(lifetime, self.shape, kernel.real_type)
         self.long = kernel.reserve(lifetime, self.shape, FLOAT64) if kernel.real_type == FLOAT32 else None
         self.added, self.spills = Variable(staged(0, INT64)), Variable(staged(0, INT64))
+        self.share = functools.partial(share_matrix, kernel, rows * columns)
         kernel.weights = kernel.weights + rows * columns
 
     def clear(self) -> None:
@@ -4585,12 +5229,13 @@ class OuterTally:
         c, c_row = self.short.pointer, self.short.strides[0]
         if self.lifetime == SHARED:
             # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
-            outer_products(c, c_row, a, a_row, b, b_row, *self.shape, span.count, self.added.value > 0)
+            sizes = *self.shape, span.count
+            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
         else:
             for row in loop(0, span.rows):
                 own = advanced(c, row * self.short.point_stride), c_row
                 factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
-                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0)
+                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
         self.added.value += 1
         if self.long is not None:
             with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
@@ -4605,17 +5250,18 @@ class OuterTally:
 
     def close(self) -> None:
         """Bring the whole sum into the short buffer."""
-        with when(self.added.value == 0):
-            self._zero()
         if self.long is not None:
             with when(self.spills.value > 0):
                 for run in self.short.runs(self.kernel.lanes):
-                    store(
-                        self.short.pointer,
-                        run,
-                        load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64),
-                    )
-            self.spills.value, self.added.value = 0, 1
+                    total = load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64)
+                    store(self.short.pointer, run, total)
+                self.spills.value, self.added.value = 0, 1
+
+    def copy_to(self, result: Any) -> None:
+        options = self.is_flipped, self.added.value > 0
+        self.share(
+            WORK_TO_PACK, copy_matrix, result.pointer, self.short.pointer, self.short.strides[0], *self.shape, *options
+        )
 
     def __getitem__(self, key: Any) -> Value:
         point, (row, column) = point_and_entry(key)
@@ -4625,7 +5271,190 @@ class OuterTally:
             entry.value = self.short[point, column, row]
         with when(~self.is_flipped):
             entry.value = self.short[point, row, column]
-        return entry.value
+        return where(self.added.value > 0, entry.value, 0)
+
+
+class TableTally(Tally):
+    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
+
+    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
+        super().__init__(kernel, lifetime, (rows, columns), "sum")
+        self.is_touched = kernel.reserve(lifetime, (rows,), INT32)
+
+    def clear(self) -> None:
+        for run in self.is_touched.runs(self.kernel.lanes):
+            store(self.is_touched.pointer, run, 0)
+
+    def add(self, number: Any, point: Point, *entry: Any) -> None:
+        with when(self.is_touched[point, entry[0]] == 0):
+            self.is_touched[point, entry[0]] = 1
+            for run in self.kernel.along(self.long.shape[1]):
+                self.long[point, entry[0], run] = 0
+        super().add(number, point, *entry)
+
+    def __getitem__(self, key: Any) -> Value:
+        point, (row, column) = point_and_entry(key)
+        is_touched = self.is_touched[point, row] != 0
+        # Reading row 0 in place of the others spares their memory.
+        row = where(is_touched, row, 0) if isinstance(row, Value) else row
+        return where(is_touched, super().__getitem__((point, row, column)), 0)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
+
+#: A poll takes some tens of nanoseconds.
+WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
+LONGEST_NAP = 0.02
+
+
+class Worker:
+    """A thread, its mailbox and its workspace. `watch` is `watch_mailbox`, compiled."""
+
+    def __init__(self, watch: Callable[..., int], words: int) -> None:
+        self.watch, self.mailbox = watch, np.zeros(MAIL_ARGUMENTS + words, np.int64)
+        self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
+        #: The arrays of the call in the mailbox, which must outlive it whatever happens to the sender.
+        self.held: Any = None
+        self.is_asleep, self.alarm = False, queue.SimpleQueue[None]()
+        threading.Thread(target=self._serve, name="symgrad worker", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            self.watch((self.mailbox,), WORKER_POLLS, SERVE)
+            self.is_asleep = True
+            if self.mailbox[MAIL_STATE] != MAIL_POSTED and not self.mailbox[MAIL_ENGAGED]:
+                self.alarm.get()
+            self.is_asleep = False
+
+    def post(self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int) -> None:
+        self.held = (*flat, self.workspace, self.mailbox)
+        kernel(self.held, first, count)
+        self._wake()
+
+    def engage(self, is_engaged: bool) -> None:
+        """While it is in a team it stays awake, for tasks that a kernel posts to its `address`."""
+        self.mailbox[MAIL_ENGAGED] = is_engaged
+        if is_engaged:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self.is_asleep:
+            self.alarm.put(None)
+
+    def join(self, may_take_over: bool) -> None:
+        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
+        # A thread with no share of its own does not poll, since that would take a core from one that has.
+        if not may_take_over or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
+            started = time.monotonic()
+            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
+                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
+        self.held = None
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Runs a kernel: on this thread, on several that each take their own rows through the whole job, or with a team.
+
+#: Room in a mailbox for all but a job's inputs and results, and for the arguments of any task of a team.
+SPARE_WORDS = 16
+#: How long Ctrl-C may have to wait.
+BEARABLE_SECONDS = 0.25
+
+
+class Threads:
+    def __init__(self, model: Description) -> None:
+        self.model, self.zero = model, np.zeros(1, model.dtype)
+        #: What is free for the next call. Concurrent calls each take their own.
+        self.workspaces: list[np.ndarray] = []
+        self.workers: list[Worker] = []
+        self.watch: Callable[..., int] | None = None
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.workers.clear)
+
+    def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        try:
+            workspace = self.workspaces.pop()
+        except IndexError:
+            workspace = NO_WORKSPACE
+        if len(workspace) < needed:
+            workspace = np.zeros(needed, np.uint8)
+        kernel((*flat, workspace, NO_MAILBOX), first, count)
+        if needed <= 2 * MOST_WORKSPACE_BYTES:
+            self.workspaces.append(workspace)
+
+    def run_in_team(self, launch: Launch, flat: list[np.ndarray], count: int) -> None:
+        if count not in launch.choices:
+            # The team spins while it waits, so compiling comes first.
+            launch.choose(flat, count)
+        team = [self._free_worker() for _ in range(launch.team - 1)]
+        flat[launch.team_place] = np.array([launch.team, *(worker.address for worker in team)])
+        self.run_shares(launch, flat, [(0, count)], team)
+
+    def run_shares(
+        self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], team: Sequence[Worker] = ()
+    ) -> None:
+        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
+        is_long, flats, workers = shares[0][1] > launch.most_rows_at_once, [flat], []
+        flat[launch.stop_place] = stop = np.zeros(1, np.int64)
+        deadline = time.monotonic() + BEARABLE_SECONDS
+        # All but the first share leave out the penalty, and add into arrays of their own.
+        for _ in range(1, len(shares)):
+            flats.append(own := flat.copy())
+            for k, place in enumerate(launch.private):
+                own[place] = (np.zeros if k else np.empty)(len(flat[place]), flat[place].dtype)
+            for place in launch.penalties:
+                own[place] = self.zero
+        try:
+            for worker in team:
+                worker.engage(True)
+            for k in range(not is_long, len(shares)):
+                workers.append(self._post(launch, flats[k], *shares[k]))
+            if not is_long:
+                self.run_here(launch, flat, *shares[0])
+            for worker in workers:
+                worker.join(may_take_over=not is_long)
+        except BaseException:
+            stop[0] = 1
+            for worker in workers:
+                worker.join(may_take_over=True)
+            raise
+        finally:
+            for worker in team:
+                worker.engage(False)
+            # After a second interrupt a kernel may still be running, and then its threads are never used again.
+            if team and all(worker.held is None for worker in workers):
+                self.workers += team
+            for worker in reversed(workers):
+                if worker.held is None:
+                    if len(worker.workspace) > 2 * MOST_WORKSPACE_BYTES:
+                        worker.workspace = NO_WORKSPACE
+                    self.workers.append(worker)
+        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
+            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
+            launch.most_rows_at_once = shares[0][1]
+        with np.errstate(all="ignore"):
+            for own in flats[1:]:
+                for place in launch.private:
+                    flat[place] += own[place]
+
+    def _post(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> Worker:
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        worker = self._free_worker()
+        if len(worker.workspace) < needed:
+            worker.workspace = np.zeros(needed, np.uint8)
+        worker.post(kernel, flat, first, count)
+        return worker
+
+    def _free_worker(self) -> Worker:
+        try:
+            return self.workers.pop()
+        except IndexError:
+            name = f"watch_mailbox_{self.model.fingerprint}"
+            self.watch = self.watch or compile_staged(watch_mailbox, ["int64"], name, ())
+            return Worker(
+                self.watch, max(len(job.inputs) + len(job.results) for job in self.model.jobs.values()) + SPARE_WORDS
+            )
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4633,8 +5462,10 @@ class OuterTally:
 
 #: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
 POINTS_IN_BLOCK = 96
-#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
-CACHED_WEIGHT_BYTES = 768 * 1024
+#: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
+ROWS_WITH_OWN_SUMS = 4
+#: Along a longer axis, going from point to point would skip through memory.
+MOST_VECTORS_OUTSIDE = 2
 
 
 class WideSpan:
@@ -4643,16 +5474,20 @@ class WideSpan:
     def __init__(
         self, kernel: WideKernel, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
     ) -> None:
+        rows = 1 if kernel.variant.one_row else rows
         self.kernel, self.rows, self.steps, self.step, self.tape, self.start = kernel, rows, steps, step, tape, start
         self.count, self.backward = rows * steps, False
         self.blocks: Any = 0
         self.position: Any = 0
+        self.ahead: Any = None
+        self.next_tape: Value | None = None
+        self.is_step = isinstance(steps, int)
 
-    def point_at(self, step: Any, row: Any) -> Point:
-        place = self.start + step * self.rows + row
+    def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
+        place = self.start + (step * self.rows + row if number is None else number)
         example, sample, steps = (load(column.pointer, row) for column in self.kernel.row_table)
         slots = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}
-        return Point(slots, example, sample, self.step + step, steps, self.tape)
+        return Point(slots, example, sample, self.step + step, steps, self.tape, ahead=self.ahead)
 
     def first_point(self) -> Point:
         return self.point_at(0, 0)
@@ -4661,18 +5496,49 @@ class WideSpan:
         return ((row, self.step) for row in loop(0, self.rows))
 
     def points(self) -> Iterator[Point]:
-        for step in self.kernel.each(self.steps):
-            for row in loop(0, self.rows):
-                yield self.point_at(step, row)
+        return map(self._point, counted(0, self.count))
+
+    def _point(self, number: Value) -> Point:
+        if self.is_step or self.kernel.variant.one_row:
+            return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
+        # A multiplication that divides exactly, for numbers as small as these.
+        step = number * parts_of(1 << 32, self.rows) >> 32
+        return self.point_at(step, number - step * self.rows, number)
+
+    def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
+        """A loop over the points and along an axis. If the axis is short, the points run inside."""
+        lanes = self.kernel.lanes
+        if isinstance(self.count, int):
+            yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
+            return
+        vectors = staged(parts_of(length, lanes), INT64)
+        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE)
+        across, along = is_short.to(INT64), (~is_short).to(INT64)
+        for outer in loop(0, where(is_short, vectors, self.count)):
+            for inner in loop(0, where(is_short, self.count, vectors)):
+                start = (outer * across + inner * along) * lanes
+                is_whole = isinstance(length, int) and length % lanes == 0
+                mask = None if is_whole else lanes_below(length - start, lanes)
+                yield self._point(outer * along + inner * across), Ramp(start, lanes, mask)
 
     def each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
-            yield WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            span.ahead, tape = self.ahead, self.kernel.tape
+            if tape and not self.kernel.variant.one_row:
+                place = self.tape + span.start + (-self.rows if self.backward else self.rows)
+                span.next_tape = advanced(tape.pointer, place * tape.point_stride)
+            yield span
 
     def block(self, number: Value, backward: bool) -> WideSpan:
-        block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
-        block.backward = backward
+        if self.kernel.variant.ragged:
+            block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
+        else:
+            most = self.kernel.block_points // self.rows
+            step = number * most
+            block = WideSpan(self.kernel, self.rows, fewer(most, self.kernel.steps - step), step, step * self.rows)
+        block.backward, block.ahead = backward, -block.steps if backward else block.steps
         return block
 
 
@@ -4684,6 +5550,9 @@ class WideKernel(Kernel):
         self.lanes = self.row_lanes = register_lanes(self.real_type)
         self.weights: Any = 0
         self.matrices: list[Packed] = []
+        #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
+        self.tape: Buffer | None = None
+        self.starts_on_tape: dict[Buffer, Any] = {}
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -4702,20 +5571,45 @@ class WideKernel(Kernel):
         self.tallies.append(tally := OuterTally(self, lifetime, rows, columns))
         return tally
 
+    def table_tally(self, lifetime: str, rows: Any, columns: Any) -> Tally:
+        self.tallies.append(tally := TableTally(self, lifetime, rows, columns))
+        return tally
+
     def plan_blocks(self) -> None:
         is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
+        points = POINTS_IN_BLOCK
+        if any(isinstance(tally, OuterTally) for tally in self.tallies_for(ROW)):
+            most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
-        steps = more(POINTS_IN_BLOCK // self.rows, 1)
+        steps = more(points // self.rows, 1)
         if self.variant.checkpointed:
             steps = more(steps, lanewise("sqrt", self.steps.to(FLOAT64)).to(INT64) // 2)
         self.block_points = self.rows * steps
         # A row that ends inside a block cuts it in two.
         self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
         self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
-        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in ("rows", "steps", "step", "tape")]
+        columns = ("rows", "steps", "step", "tape") * self.variant.ragged
+        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
+        self._join_tapes()
+
+    def _join_tapes(self) -> None:
+        end: Any = 0
+        for buffer in [buffer for buffer in self.buffers if buffer.lifetime == TAPE and buffer.shape]:
+            self.buffers.remove(buffer)
+            self.lay_out(buffer)
+            self.starts_on_tape[buffer], end = end, end + buffer.point_stride
+        self.tape = self.reserve(TAPE, (end,), self.real_type) if self.starts_on_tape else None
+
+    def allocate(self) -> Point:
+        call = super().allocate()
+        for buffer, start in self.starts_on_tape.items():
+            assert self.tape
+            buffer.pointer = advanced(self.tape.pointer, start)
+            buffer.point_stride = buffer.block_stride = self.tape.point_stride
+        return call
 
     def lay_out(self, buffer: Buffer) -> None:
         size: Any = 1
@@ -4730,7 +5624,11 @@ class WideKernel(Kernel):
         buffer.strides = [size, 1][2 - len(buffer.shape) :]
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
         points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
-        buffer.length = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
+        whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
+        buffer.length = 1 if buffer.lifetime in (SHARED, POINT) and not buffer.shape else whole_vectors
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        return buffer.lifetime in (SHARED, POINT) and not buffer.shape and isinstance(buffer.length, int)
 
     def groups(self) -> Iterator[WideSpan]:
         for start in loop(0, self.count, self.rows):
@@ -4746,7 +5644,9 @@ class WideKernel(Kernel):
             yield group
         self._close(SHARED)
 
-    def _cut_into_blocks(self, rows: Value) -> Value:
+    def _cut_into_blocks(self, rows: Any) -> Value:
+        if not self.variant.ragged:
+            return parts_of(self.steps, self.block_points // rows)
         alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
 
         def shortest() -> Value:
@@ -4754,6 +5654,7 @@ class WideKernel(Kernel):
 
         for _ in repeat(lambda: alive.value > 0):
             for _ in repeat(lambda: step.value < shortest()):
+                self.stop_if_asked()
                 steps = fewer(shortest() - step.value, self.block_points // alive.value)
                 for column, number in zip(self.block_table, (alive.value, steps, step.value, tape.value), strict=True):
                     store(column.pointer, blocks.value, number)
@@ -4773,86 +5674,39 @@ class WideKernel(Kernel):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
+# Compiles the kernels that a plan needs, and hands them its arrays.
 
-#: A poll takes some tens of nanoseconds.
-WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
-LONGEST_NAP = 0.02
-
-
-class Worker:
-    """A thread, its mailbox and its workspace. `watch` is `watch_mailbox`, compiled."""
-
-    def __init__(self, watch: Callable[..., int], words: int) -> None:
-        self.watch, self.mailbox = watch, np.zeros(MAIL_ARGUMENTS + words, np.int64)
-        self.workspace = np.zeros(0, np.uint8)
-        #: The arrays of the call in the mailbox, which must outlive it whatever happens to the sender.
-        self.held: Any = None
-        self.is_asleep, self.alarm = False, queue.SimpleQueue[None]()
-        threading.Thread(target=self._serve, name="symgrad worker", daemon=True).start()
-
-    def _serve(self) -> None:
-        while True:
-            self.watch((self.mailbox,), WORKER_POLLS, SERVE)
-            self.is_asleep = True
-            if self.mailbox[MAIL_STATE] != MAIL_POSTED:
-                self.alarm.get()
-            self.is_asleep = False
-
-    def post(self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int) -> None:
-        self.held = (*flat, self.workspace, self.mailbox)
-        kernel(self.held, first, count)
-        if self.is_asleep:
-            self.alarm.put(None)
-
-    def join(self, may_take_over: bool) -> None:
-        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
-        if self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER if may_take_over else ONLY_WAIT) != MAIL_DONE:
-            started = time.monotonic()
-            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
-                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
-        self.held = None
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Runs a plan on compiled kernels. Each thread takes its own rows through the whole job, and their sums are added.
-
-#: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
-WORK_OF_A_LONG_CALL = 5e9
-INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:stop", "call:settings")
+#: A flag that is never raised, or a team with nobody in it.
+NEVER = np.zeros(1, np.int64)
+INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
+LAYOUTS: dict[str, type[Kernel]] = {ACROSS_ENTRIES: WideKernel, ACROSS_DIRECTIONS: DirectionKernel}
 
 
 class NumbaEngine:
     def __init__(self, model: Description) -> None:
         self.model = model
-        self.kernels: dict[tuple[str, Variant], Callable[..., int]] = {}
-        #: What is free for the next call. Concurrent calls each take their own.
-        self.workspaces: list[np.ndarray] = []
-        self.workers: list[Worker] = []
-        self.nothing, self.zero, self.never = np.zeros(0, model.dtype), np.zeros(1, model.dtype), np.zeros(1, np.int64)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.workers.clear)
+        self.kernels: dict[tuple[Any, Variant], Callable[..., int]] = {}
+        self.threads, self.nothing = Threads(model), np.zeros(0, model.dtype)
 
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
         model, is_wide = self.model, variant.across == ACROSS_ENTRIES
         equations = plan.job.kernels["wide" if is_wide else "lanes"]
 
-        def run(pointers: list[Value], available: Value, first: Value, count: Value) -> None:
+        def run(*values: Value) -> None:
+            *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
             equations(
-                (WideKernel if is_wide else LaneKernel)(variant, len(model.sizes), arrays, available, first, count)
+                LAYOUTS.get(variant.across, LaneKernel)(
+                    variant, len(model.sizes), [*keys, *plan.job.sums], arrays, available, first, count
+                )
             )
 
-        if (plan.job_name, variant) not in self.kernels:
+        if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
-            self.kernels[plan.job_name, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
-        return self.kernels[plan.job_name, variant]
-
-    @functools.cached_property
-    def watch(self) -> Callable[..., int]:
-        return compile_staged(watch_mailbox, ["int64"], f"watch_mailbox_{self.model.fingerprint}", ())
+            self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
+        return self.kernels[equations, variant]
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
@@ -4860,81 +5714,23 @@ class NumbaEngine:
         launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
         samples = arrays["call:window"].item(0) if launch.is_sampled else 1
         count = (plan.examples if order is None else len(order)) * samples
-        is_brief = count * launch.row_work < 2 * WORK_FOR_A_THREAD
-        if not is_brief:
-            order, shares = launch.share_out(order, samples, count)
-        if ragged:
+        shares = launch.shares.get(count) or launch.shares_of(count)
+        if order is not None:
+            if 1 < len(shares) <= len(order):
+                order, shares = dealt_out(order, samples, len(shares))
             arrays = arrays | {"call:order": order}
         flat = [arrays[key].ravel() for key in launch.inputs]
         for key in plan.job.results:
             flat.append(results[key].ravel() if key in results else self.nothing)
-        sums = np.empty(plan.sums_length, plan.dtype)
-        flat += sums, self.never, launch.settings
-        if is_brief:
-            self._run_here(launch, flat, 0, count)
+        sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
+        flat += NEVER, sums, NEVER, launch.settings
+        if launch.team > 1:
+            self.threads.run_in_team(launch, flat, count)
+        elif len(shares) == 1 and count <= launch.most_rows_at_once:
+            self.threads.run_here(launch, flat, 0, count)
         else:
-            self._run_shared(launch, flat, shares, is_long=count * launch.row_work > WORK_OF_A_LONG_CALL * len(shares))
+            self.threads.run_shares(launch, flat, shares)
         return sums
-
-    def _run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        try:
-            workspace = self.workspaces.pop()
-        except IndexError:
-            workspace = NO_WORKSPACE
-        if len(workspace) < needed:
-            workspace = np.zeros(needed, np.uint8)
-        kernel((*flat, workspace, NO_MAILBOX), first, count)
-        if needed <= 2 * MOST_WORKSPACE_BYTES:
-            self.workspaces.append(workspace)
-
-    def _post(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> Worker:
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        try:
-            worker = self.workers.pop()
-        except IndexError:
-            most_arrays = max(len(job.inputs) + len(job.results) for job in self.model.jobs.values())
-            worker = Worker(self.watch, most_arrays + 16)
-        if len(worker.workspace) < needed:
-            worker.workspace = np.zeros(needed, np.uint8)
-        worker.post(kernel, flat, first, count)
-        return worker
-
-    def _run_shared(self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], is_long: bool) -> None:
-        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
-        flat[-2] = stop = np.zeros(1, np.int64)
-        # All but the first share leave out the penalty, and add into arrays of their own.
-        private, flats = [len(flat) - 3, *map(launch.keys.index, launch.plan.pooled)], [flat]
-        for _ in shares[1:]:
-            flats.append(own := flat.copy())
-            for place in private:
-                own[place] = (np.zeros if place != private[0] else np.empty)(len(flat[place]), flat[place].dtype)
-            if "weight:penalty" in launch.plan.job.inputs:
-                own[launch.keys.index("weight:penalty")] = self.zero
-        workers = []
-        try:
-            for k in range(not is_long, len(shares)):
-                workers.append(self._post(launch, flats[k], *shares[k]))
-            if not is_long:
-                self._run_here(launch, flat, *shares[0])
-            for worker in workers:
-                worker.join(may_take_over=not is_long)
-        except BaseException:
-            stop[0] = 1
-            for worker in workers:
-                worker.join(may_take_over=True)
-            raise
-        finally:
-            for worker in reversed(workers):
-                if worker.held is None:
-                    worker.workspace = (
-                        worker.workspace if len(worker.workspace) <= 2 * MOST_WORKSPACE_BYTES else NO_WORKSPACE
-                    )
-                    self.workers.append(worker)
-        with np.errstate(all="ignore"):
-            for own in flats[1:]:
-                for place in private:
-                    flat[place] += own[place]
 
 
 # ======================================================================================================================
@@ -4972,9 +5768,11 @@ DESCRIPTION = Description(
             results={
                 "final:x": PER_ROW,
             },
-            work="16*N + 585",
-            products="4",
-            footprint="6*N + 118",
+            added=(),
+            work="16*N + 582",
+            costs={"wide": "16*N + 8622", "lanes": "56*N + 594"},
+            footprint="6*N + 117",
+            weights=("0", "0"),
             kernels={
                 "wide": forward_wide,
                 "lanes": forward_lanes,
@@ -4994,9 +5792,11 @@ DESCRIPTION = Description(
                 "grad:y": PER_ROW,
                 "grad:x": PER_ROW,
             },
-            work="32*N + 834",
-            products="12",
-            footprint="12*N + 219",
+            added=("grad:y", "grad:x"),
+            work="32*N + 831",
+            costs={"wide": "28*N + 15658", "lanes": "68*N + 854"},
+            footprint="12*N + 218",
+            weights=("0", "0"),
             kernels={
                 "wide": gradient_wide,
                 "lanes": gradient_lanes,
@@ -5017,9 +5817,11 @@ DESCRIPTION = Description(
                 "grad:y": PER_ROW,
                 "grad:x": PER_ROW,
             },
-            work="32*N + 838",
-            products="4",
-            footprint="12*N + 221",
+            added=("grad:temperature", "grad:y", "grad:x"),
+            work="32*N + 835",
+            costs={"wide": "32*N + 16395", "lanes": "72*N + 871"},
+            footprint="12*N + 220",
+            weights=("0", "0"),
             kernels={
                 "wide": per_example_wide,
                 "lanes": per_example_lanes,
@@ -5037,15 +5839,17 @@ DESCRIPTION = Description(
             sums=("loss", "grad:temperature", "check:path0", "check:path1", "check:loss"),
             results={
             },
-            work="28*N + 841",
-            products="12",
-            footprint="10*N + 225",
+            added=(),
+            work="28*N + 838",
+            costs={"wide": "28*N + 15878", "lanes": "68*N + 874"},
+            footprint="10*N + 224",
+            weights=("0", "0"),
             kernels={
                 "wide": tangent_wide,
                 "lanes": tangent_lanes,
             },
         ),
     },
-    fingerprint="73d74c3c78e52e34",
+    fingerprint="e9237fd8ba9a6e75",
 )
 INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))
