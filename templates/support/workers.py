@@ -36,7 +36,9 @@ class Worker:
                 self.alarm.get()
             self.is_asleep = False
 
-    def post(self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int) -> None:
+    def post(self, kernel: Callable[..., int], needed: int, flat: list[np.ndarray], first: int, count: int) -> None:
+        if len(self.workspace) < needed:
+            self.workspace = np.zeros(needed, np.uint8)
         self.held = (*flat, self.workspace, self.mailbox)
         kernel(self.held, first, count)
         self._wake()
