@@ -5003,7 +5003,9 @@ class Worker:
                 self.alarm.get()
             self.is_asleep = False
 
-    def post(self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int) -> None:
+    def post(self, kernel: Callable[..., int], needed: int, flat: list[np.ndarray], first: int, count: int) -> None:
+        if len(self.workspace) < needed:
+            self.workspace = np.zeros(needed, np.uint8)
         self.held = (*flat, self.workspace, self.mailbox)
         kernel(self.held, first, count)
         self._wake()
@@ -5085,7 +5087,10 @@ class Threads:
             for worker in team:
                 worker.engage(True)
             for k in range(not is_long, len(shares)):
-                workers.append(self._post(launch, flats[k], *shares[k]))
+                kernel, needed = launch.choices.get(shares[k][1]) or launch.choose(flat, shares[k][1])
+                # It is listed before it starts, so that no interrupt can come between the two.
+                workers.append(self._free_worker())
+                workers[-1].post(kernel, needed, flats[k], *shares[k])
             if not is_long:
                 self.run_here(launch, flat, *shares[0])
             for worker in workers:
@@ -5113,14 +5118,6 @@ class Threads:
             for own in flats[1:]:
                 for place in launch.private:
                     flat[place] += own[place]
-
-    def _post(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> Worker:
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        worker = self._free_worker()
-        if len(worker.workspace) < needed:
-            worker.workspace = np.zeros(needed, np.uint8)
-        worker.post(kernel, flat, first, count)
-        return worker
 
     def _free_worker(self) -> Worker:
         try:
@@ -5541,6 +5538,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="e140fc646384bd59",
+    fingerprint="4e448134ecd5bb46",
 )
 INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))
