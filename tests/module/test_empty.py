@@ -40,3 +40,10 @@ def test_nothing_adds_up_to_zero(name, backend):
         f = module.objective(params, **keywords | changes)
         loss, slope = f(f.x0)
         assert (loss, slope.tolist()) == (0, [0] * len(f.x0))
+
+
+def test_an_input_that_no_example_shares_has_zero_gradient(problem, module):
+    inputs = {name: value[:0] for name, value in problem.inputs.items()} | {"x": problem.inputs["x"][0]}
+    # A block of that size is freed just before, so memory that is not cleared would show.
+    np.full(inputs["x"].shape, np.nan)
+    assert module.gradient(problem.params, **inputs, wrt="x").grad["x"].tolist() == (0 * abs(inputs["x"])).tolist()

@@ -86,3 +86,32 @@ def test_small_jobs_stay_on_one_thread_and_a_forked_child_gets_its_own():
     """
     path = built(wide().model).__file__
     assert printed(program, path, cwd=ROOT / "tests", NUMBA_NUM_THREADS=3).split() in (["1", n, "0"] for n in "23")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_another_thread_makes_the_first_worker_does_not_wait_for_it():
+    program = """
+        import os, signal, sys, threading
+        from module.problems import wide
+        from modules import imported
+
+        module, large = imported(sys.argv[1]), wide(batch=64, steps=50, H=64)
+        loss = lambda threads: module.gradient(large.params, **large.inputs, threads=threads).loss
+        before, plain, entered, forked = loss(1), module.compile_staged, threading.Event(), threading.Event()
+
+        def held_up(*arguments):
+            entered.set()
+            forked.wait()
+            return plain(*arguments)
+
+        module.compile_staged = held_up
+        threading.Thread(target=loss, args=[2]).start()
+        entered.wait()
+        module.compile_staged = plain
+        if not os.fork():
+            signal.alarm(30)
+            os._exit(abs(loss(2) - before) > 1e-6)
+        forked.set()
+        print(os.wait()[1])
+    """
+    assert printed(program, built(wide().model).__file__, cwd=ROOT / "tests").split() == ["0"]
