@@ -26,6 +26,7 @@ from .loops import (
     Statement,
     loops_over,
 )
+from .naming import own_name
 from .preparation import PreparedJob
 from .schedule import Program, Stage
 from .storage import is_shared_product, needed_only_by, recomputed_nodes, stored_nodes
@@ -54,9 +55,7 @@ class Entries:
 
     def _hint(self, node: Node) -> str:
         """The user's name for it, or for a product or a function one made from those of its operands."""
-        own, *parts = (
-            self.names.get(x) or (x.leaf.key if x.op in (INPUT, STATE) else "") for x in (node, *node.operands)
-        )
+        own, *parts = (own_name(x, self.names) for x in (node, *node.operands))
         if own or not parts or not all(parts):
             return own
         if is_shared_product(node):

@@ -6,15 +6,20 @@ import builtins
 import keyword
 import math
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 import sympy
 
-from ..language.graph import Level
+from ..language.graph import INPUT, STATE, Level, Node
 
 #: How generated code spells what a value has one of.
 PER = {Level.CALL: "PER_CALL", Level.ROW: "PER_ROW", Level.STEP: "PER_STEP"}
+
+
+def own_name(node: Node, names: Mapping[Node, str]) -> str:
+    """What the equations call a node, or nothing."""
+    return names.get(node) or (node.leaf.key if node.op in (INPUT, STATE) else "")
 
 
 class Names:

@@ -22,7 +22,7 @@ from .loops import (
     Statement,
 )
 from .naming import PER, Names, number_literal
-from .phrases import Phrase, applied, indented, literal
+from .phrases import Phrase, applied, indented, literal, with_guards_merged
 from .schedule import FINISH, SETUP, Stage
 
 _LIFETIMES = {Level.CALL: "SHARED", Level.ROW: "ROW", Level.STEP: "TAPE"}
@@ -54,16 +54,6 @@ def _settled(expression: Expression, phrase: Phrase) -> str:
         expression = expression.operands[0]
     is_product = isinstance(expression, Apply) and expression.op == "multiply"
     return f"rounded({phrase.text})" if is_product and not phrase.text.endswith(".value") else phrase.text
-
-
-def _with_guards_merged(lines: list[str]) -> list[str]:
-    """A `with` that repeats the one just before it is left out."""
-    merged, last = [], ""
-    for line in lines:
-        if not (line == last and line.startswith("with ")):
-            merged.append(line)
-        last = last if line.startswith(" ") else line
-    return merged
 
 
 class _Printer:
@@ -146,7 +136,7 @@ class _Printer:
                 continue
             inner = [line for unit in (first, *others) for line in self._unit(unit, span)]
             lines += [f"for {self.point} in {span}.points():", *indented(inner)] if is_loop else inner
-        return _with_guards_merged(lines)
+        return with_guards_merged(lines, "with ")
 
     def _unit(self, unit: Unit, span: str, with_points: bool = False) -> list[str]:
         if isinstance(unit, Routine):

@@ -11,10 +11,10 @@ import sympy
 from ..language.arrays import View, concat
 from ..language.elementwise import add, divide, is_condition, maximum, minimum, multiply, sigmoid, subtract
 from ..language.graph import INPUT, STATE, Level, Node
-from .naming import Names
+from .naming import Names, own_name
 from .numpy_expressions import SERVER, Expressions, function_name, takes_out
 from .numpy_places import ScanPlaces, is_plain_view, overwritten, scan_places, spent_operand
-from .phrases import Phrase, indented
+from .phrases import Phrase, indented, with_guards_merged
 from .preparation import PreparedJob
 from .schedule import FINISH, SETUP, Program, Stage
 from .storage import is_shared_product, needed_only_by
@@ -131,8 +131,7 @@ class _Printer(Expressions):
     def _name(self, node: Node) -> str:
         while node in self.overwritten:
             node = self.overwritten[node]
-        hint = self.program.equations.names.get(node) or (node.leaf.key if node.op in (INPUT, STATE) else "")
-        return self.names(node, hint)
+        return self.names(node, own_name(node, self.program.equations.names))
 
     def _named_after(self, node: Node, suffix: str) -> str:
         return self.names((node, suffix), f"{self._name(node)}_{suffix}")
@@ -316,10 +315,8 @@ def _paragraphs(parts: Iterable[list[str]]) -> list[str]:
 
 
 def _under_guards(lines: Lines) -> list[str]:
-    printed, current = [], ()
+    printed = []
     for guard, line in lines:
-        if guard and guard != current:
-            printed.append(f"if {' or '.join(f'group.wants({key!r})' for key in guard)}:")
-        printed.append("    " * bool(guard) + line)
-        current = guard  # type: ignore[assignment]
-    return printed
+        condition = " or ".join(f"group.wants({key!r})" for key in guard)
+        printed += [f"if {condition}:", f"    {line}"] if guard else [line]
+    return with_guards_merged(printed, "if ")

@@ -55,3 +55,13 @@ def as_tuple(parts: Sequence[str]) -> str:
 
 def indented(lines: Sequence[str], levels: int = 1) -> list[str]:
     return ["    " * levels + line if line else line for line in lines]
+
+
+def with_guards_merged(lines: list[str], opening: str) -> list[str]:
+    """A guard, which starts with `opening`, is left out if it repeats the one just before it."""
+    merged, last = [], ""
+    for line in lines:
+        if not (line == last and line.startswith(opening)):
+            merged.append(line)
+        last = last if line.startswith(" ") else line
+    return merged
