@@ -112,10 +112,10 @@ class Kernel:
         for buffer in [*self.buffers, *self.checkpoints.values()]:
             if self.fits_registers(buffer):
                 with emitter().goto_entry_block():
-                    slot = Value(emitter().alloca(ir.ArrayType(buffer.element, buffer.length)))
+                    slot = emitter().alloca(ir.ArrayType(buffer.element, buffer.length))
                 buffer.pointer = pointer_to(slot, buffer.element)
             else:
-                buffer.pointer = pointer_to(advanced(memory, end), buffer.element)
+                buffer.pointer = pointer_to(advanced(memory, end).llvm, buffer.element)
                 # The vector to spare lets a run start at any entry.
                 size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
                 end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
@@ -186,7 +186,7 @@ class Kernel:
                 store(destination, run, load(source, run))
 
     def stop_if_asked(self) -> None:
-        flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8)
+        flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8, typ=INT64)
         with when(Value(flag) != 0, likely=False):
             emitter().ret(INT64(0))
 

@@ -12,6 +12,7 @@ from .staging import (
     FLOAT64,
     INT32,
     INT64,
+    PointerTo,
     Value,
     bit_width,
     call_llvm,
@@ -105,11 +106,12 @@ def counted(start: Any, stop: Any, unrolled: int = 8) -> Iterator[Any]:
 
 
 def advanced(pointer: Value, offset: Any) -> Value:
-    return Value(emitter().gep(pointer.llvm, [staged(offset, INT64).llvm]))
+    return Value(emitter().gep(pointer.llvm, [staged(offset, INT64).llvm], source_etype=pointer.element.pointee))
 
 
-def pointer_to(pointer: Value, kind: ir.Type) -> Value:
-    return Value(emitter().bitcast(pointer.llvm, kind.as_pointer()))
+def pointer_to(address: ir.Value, kind: ir.Type) -> Value:
+    """Any of LLVM's pointers, as one to numbers of this kind."""
+    return Value(ir.FormattedConstant(PointerTo(kind), address.get_reference()))
 
 
 def _access(pointer: Value, offset: Any, mask: Value | None) -> tuple[ir.Value, ir.Type, bool, Value | None]:
@@ -117,7 +119,7 @@ def _access(pointer: Value, offset: Any, mask: Value | None) -> tuple[ir.Value, 
     element = pointer.element.pointee
     if isinstance(offset, Ramp) and offset.is_contiguous:
         kind = vector_of(element, offset.lanes)
-        return pointer_to(advanced(pointer, offset.start), kind).llvm, kind, True, mask
+        return pointer_to(advanced(pointer, offset.start).llvm, kind).llvm, kind, True, mask
     indices = as_index(offset)
     if indices.lanes == 1:
         return advanced(pointer, indices).llvm, element, True, None
@@ -131,7 +133,7 @@ def load(pointer: Value, offset: Any = 0, mask: Value | None = None, unchanging:
     address, kind, in_one_piece, mask = _access(pointer, offset, mask)
     alignment = bit_width(pointer.element.pointee) // 8
     if mask is None:
-        loaded = emitter().load(address, align=alignment)
+        loaded = emitter().load(address, align=alignment, typ=kind)
         if unchanging:
             loaded.set_metadata("invariant.load", emitter().module.add_metadata([]))
         return Value(loaded)
@@ -155,7 +157,7 @@ def store(pointer: Value, offset: Any, number: Any, mask: Value | None = None) -
 
 def prefetch(pointer: Value, offset: Any, level: int = 1) -> None:
     """Asks for a line to be brought into this level of the cache. Any address is safe."""
-    address = pointer_to(advanced(pointer, offset), ir.IntType(8)).llvm
+    address = advanced(pointer, offset).llvm
     call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
 
 

@@ -21,6 +21,17 @@ BOOL, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 ROUTINE_PREFIX = "routine"
 
 
+class PointerTo(ir.PointerType):
+    """LLVM's opaque pointer. What it points to is known only here, and goes with it through calls and variables."""
+
+    def __init__(self, pointee: ir.Type) -> None:
+        super().__init__()
+        self.pointee = pointee
+
+    def as_pointer(self, addrspace: int = 0) -> PointerTo:
+        return PointerTo(self)
+
+
 class Target(NamedTuple):
     """The processor that Numba compiles for."""
 
@@ -296,7 +307,8 @@ def routine(body: Callable[..., Any], inlining: str = "alwaysinline") -> Callabl
     @functools.wraps(body)
     def call(*values: Value, **constants: Any) -> Value | None:
         module, types = emitter().module, [x.llvm.type for x in values]
-        name = ".".join([ROUTINE_PREFIX, body.__name__, *map(type_suffix, types), *map(str, constants.values())])
+        suffixes = [f"p{type_suffix(kind.pointee)}" if kind.is_pointer else type_suffix(kind) for kind in types]
+        name = ".".join([ROUTINE_PREFIX, body.__name__, *suffixes, *map(str, constants.values())])
         returns = ir.VoidType() if body.__annotations__.get("return") in (None, "None") else types[0]
         if name not in module.globals:
             function = ir.Function(module, ir.FunctionType(returns, types), name)
