@@ -82,7 +82,9 @@ def _batch(operands: Sequence[Any], places: Sequence[int | None], *, call: Call,
     return CALL.bind(*moved, call=call, axes=(axis, *axes)), [0] * len(call.results)
 
 
-def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _prune(used: list[bool], *given: Any) -> tuple[list[bool], Any]:
+    """The equation comes last. Newer JAX first says which mutable operands are live, and a call has none."""
+    equation = given[-1]
     if not any(used):
         return [False] * len(equation.invars), None
     call = equation.params["call"]
