@@ -157,7 +157,7 @@ def store(pointer: Value, offset: Any, number: Any, mask: Value | None = None) -
 
 def prefetch(pointer: Value, offset: Any, level: int = 1) -> None:
     """Asks for a line to be brought into this level of the cache. Any address is safe."""
-    address = advanced(pointer, offset).llvm
+    address = pointer_to(advanced(pointer, offset).llvm, ir.IntType(8)).llvm
     call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
 
 
