@@ -7,11 +7,12 @@ against differences of those, and each module is compared with both, in high pre
 import numpy as np
 import plain_numpy
 import pytest
+from modules import imported
 from random_models import model_of, random_body
 
 from symgrad.calculus.jobs import derive_jobs
 from symgrad.checking import CASES, Case, Checker, compare
-from symgrad.codegen.files import fingerprint_of, import_file, write_module
+from symgrad.codegen.files import fingerprint_of, write_module
 from symgrad.generation import source_text
 from symgrad.language.graph import INPUT, OPERATIONS, STATE, Level
 from symgrad.proofs.numerical.evaluate import evaluate
@@ -43,7 +44,7 @@ def assert_reads_as_numpy(body):
 def assert_module_is_right(body, folder, layout, dtype="float64", cases=CASES, smallest=3):
     model = model_of(body)
     text = source_text(model, "numpy" if layout == "arrays" else "numba", dtype, layouts=(layout,))
-    module = import_file(write_module(folder / f"random_{fingerprint_of(text)}.py", text))
+    module = imported(write_module(folder / f"random_{fingerprint_of(text)}.py", text))
     comparisons = compare(module, Checker(model.__specification__, dtype, cases, smallest))
     failures = [str(comparison) for comparison in comparisons if comparison.status == "FAILED"]
     assert not failures, "\n".join([*failures, *body])

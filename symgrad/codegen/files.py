@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import glob
 import hashlib
-import importlib.util
+import importlib
 import keyword
 import re
 import sys
-import uuid
 from pathlib import Path
 from types import ModuleType
+
+import platformdirs
+
+from . import cache
 
 #: What stands for a module's fingerprint while that is being computed.
 UNSIGNED = "0" * 16
@@ -39,23 +42,20 @@ def write_module(path: Path, text: str, is_ours: bool = False) -> Path:
             raise FileExistsError(
                 f"{path} was not written by symgrad, or has been edited since: move it, or choose another directory"
             )
-        is_unchanged = existing == text
-    else:
-        is_unchanged = False
-    if not is_unchanged:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-        try:
-            draft.write_text(text, encoding="utf-8", newline="\n")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        # Python trusts bytecode whose source has the same size and second, and old machine code is only clutter.
-        for folder in {Path(importlib.util.cache_from_source(str(path))).parent, path.parent / "__pycache__"}:
-            for stale in folder.glob(f"{glob.escape(path.stem)}.*") if not is_ours else ():
-                stale.unlink(missing_ok=True)
-        importlib.invalidate_caches()
+        if existing == text:
+            return path
+    cache.replace_file(path, text.encode())
+    # Python trusts bytecode whose source has the same size and second, and old machine code is only clutter.
+    for folder in () if is_ours else cache.compiled_folders(path.parent):
+        for stale in folder.glob(f"{glob.escape(path.stem)}.*"):
+            stale.unlink(missing_ok=True)
+    importlib.invalidate_caches()
     return path
+
+
+def load_text(text: str, name: str) -> ModuleType:
+    """The module with this text, by way of the user's cache folder."""
+    return cache.load(platformdirs.user_cache_path("symgrad"), f"{name}_{fingerprint_of(text)}", text)
 
 
 def import_file(path: Path) -> ModuleType:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import sys
-import uuid
 import zlib
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +14,9 @@ import numpy as np
 Arrays = dict[str, Any]
 #: The options that are dicts of arrays, by the prefix of their keys.
 GROUPS = {"start": "state", "noise": "noise"}
+#: The code of the cache folder travels as text, so that its locks belong to the worker and not to one task.
+CACHE_TEXT = zlib.compress((Path(__file__).parent.parent / "codegen" / "cache.py").read_bytes())
+CACHE_NAME = f"symgrad_cache_{zlib.crc32(CACHE_TEXT):x}"
 
 
 def as_keywords(arrays: Arrays, keywords: Any) -> dict[str, Any]:
@@ -37,30 +38,13 @@ def final_states(interface: Any, plan: Any, arrays: Arrays, results: Arrays) -> 
 def load(name: str, compressed: bytes) -> ModuleType:
     """The module with this text. `name` holds a hash of it."""
     if name not in sys.modules:
-        text = zlib.decompress(compressed)
-        try:
-            # Numba keeps its machine code beside the file, so here that outlives the worker.
-            path = _written(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "symgrad"), name, text)
-        except (OSError, RuntimeError):
-            from distributed import get_worker
-
-            path = _written(Path(get_worker().local_directory), name, text)
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        sys.modules.setdefault(name, module)
+        if (cache := sys.modules.get(CACHE_NAME)) is None:
+            exec(zlib.decompress(CACHE_TEXT), vars(cache := ModuleType(CACHE_NAME)))
+            cache = sys.modules.setdefault(CACHE_NAME, cache)
+        # Numba keeps its machine code beside the file, so here that outlives the worker.
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "symgrad")
+        cache.load(folder, name, zlib.decompress(compressed).decode())
     return sys.modules[name]
-
-
-def _written(folder: Path, name: str, text: bytes) -> Path:
-    path = folder / f"{name}.py"
-    if not path.exists() or path.read_bytes() != text:
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = folder / f".{name}.{uuid.uuid4().hex}"
-        draft.write_bytes(text)
-        draft.replace(path)
-    return path
 
 
 def run_shard(

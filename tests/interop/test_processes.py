@@ -35,7 +35,7 @@ if __name__ == "__main__":
     "load",
     [
         "from generated import tagger as module",
-        "from symgrad.codegen.files import import_file; import pathlib; module = import_file(pathlib.Path({path!r}))",
+        "from symgrad.codegen.files import load_text; module = load_text(open({path!r}, 'rb').read().decode(), 'a')",
     ],
     ids=["imported", "compiled"],
 )
