@@ -63,7 +63,7 @@ def print_kernel(model: Specification, job: PreparedJob, layout: str, dtype: str
         words = set(re.findall(r"\w+", " ".join(body)))
         sizes = [size if size in words else "_" for size in sizes] * bool(words.intersection(sizes))
     else:
-        body = print_numba(lower(job, program, wide=layout == "wide"), names, dtype, wide=layout == "wide")
+        body = print_numba(lower(job, program, dtype, wide=layout == "wide"), names, dtype, wide=layout == "wide")
     head = [
         f"({', '.join(sizes)},) = {argument}.sizes" if len(sizes) == 1 else f"{', '.join(sizes)} = {argument}.sizes"
     ]

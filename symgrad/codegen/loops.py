@@ -122,6 +122,7 @@ class Assignment:
     """`target = value` inside `loops`, or `target += value` if `adding`.
 
     The last `folded` loops are folded by `fold` first. It runs only if a result in `guard` is wanted, or that is empty.
+    A sum that may be long has the formula for its number of `terms`.
     """
 
     target: Read
@@ -131,6 +132,7 @@ class Assignment:
     adding: bool = False
     fold: str = ""
     folded: int = 0
+    terms: str = ""
 
     @property
     def reads(self) -> list[Read]:

@@ -9,6 +9,7 @@ from ..language import arrays, linalg, timeline
 from ..language.elementwise import is_condition
 from ..language.graph import STATE, Level, Node
 from ..language.products import product
+from .accuracy import long_sum
 from .entries import Entries
 from .loops import (
     ONE,
@@ -29,12 +30,20 @@ from .schedule import SETUP, Program, Stage
 from .storage import is_shared_product
 
 
-def lower(job: PreparedJob, program: Program, wide: bool) -> dict[Stage, list[Statement]]:
+def lower(job: PreparedJob, program: Program, dtype: str, wide: bool) -> dict[Stage, list[Statement]]:
     """In the `wide` layout, products with shared matrices are batched over points."""
-    return _Lowering(job, program, wide).statements()
+    return _Lowering(job, program, dtype, wide).statements()
 
 
 class _Lowering(Entries):
+    def __init__(self, job: PreparedJob, program: Program, dtype: str, wide: bool) -> None:
+        super().__init__(job, program, wide)
+        self.dtype = dtype
+
+    def _terms_option(self, node: Node) -> str:
+        terms = long_sum(node, self.dtype)
+        return terms and f"terms={terms!r}"
+
     def statements(self) -> dict[Stage, list[Statement]]:
         program = self.program
         states = [node for node in program.order if node.op is STATE]
@@ -119,7 +128,8 @@ class _Lowering(Entries):
             term, kept = value(x, index), tuple(p for axis, p in enumerate(index) if axis not in folded)
         count = sum(index[axis].base is not None for axis in folded)
         fold = "max" if node.op.name == "max" else "sum"
-        self.stages[stage].append(Assignment(Read(target, kept), term, loops, self._guard(node), False, fold, count))
+        how = fold, count, long_sum(node, self.dtype)
+        self.stages[stage].append(Assignment(Read(target, kept), term, loops, self._guard(node), False, *how))
 
     def _multiply_matrices(self, node: Node, target: Buffer, stage: Stage) -> None:
         """The tiles read the right factor in whole vectors along its rows, so that one must be in a buffer."""
@@ -129,7 +139,9 @@ class _Lowering(Entries):
         if right is None or right.kind == "argument":
             made_in = SETUP if b.level is Level.CALL < stage.level else stage
             right = self._held(b, made_in, "copy" if of_b == "kj" else "T")
-        form = f"multiply_matrices({{point}}, {{0}}, {{1}}, {{2}}, transposed={of_a == 'ki'})"
+        terms = long_sum(node, self.dtype)
+        options = f"transposed={of_a == 'ki'}" + (terms and f", is_long=kernel.is_long({terms!r})")
+        form = f"multiply_matrices({{point}}, {{0}}, {{1}}, {{2}}, {options})"
         self.stages[stage].append(Routine(form, [target], [left, right], self._guard(node)))
 
     def _factorise(self, node: Node, target: Buffer, stage: Stage) -> None:
@@ -147,7 +159,8 @@ class _Lowering(Entries):
             source = self._memory(matrix, SETUP) or self._held(matrix, SETUP, "copy")
             hint = (self._hint(matrix) or "matrix") + "_T" * transposed + "_packed"
             shape = matrix.shape[::-1] if transposed else matrix.shape
-            packed = self.buffers[matrix, transposed] = Buffer("packed", hint, shape, Level.CALL)
+            packed = Buffer("packed", hint, shape, Level.CALL, options=self._terms_option(node))
+            self.buffers[matrix, transposed] = packed
             form = "{0}.pack({1}, transposed=True)" if transposed else "{0}.pack({1})"
             guards = [self._guard(user) for user, _ in self.uses[matrix] if _has_attributes(user, node.attributes)]  # type: ignore[arg-type]
             guard = tuple(dict.fromkeys(key for keys in guards for key in keys)) if all(guards) else ()
@@ -174,6 +187,8 @@ class _Lowering(Entries):
         hint, options = hint and f"{hint}_sum", 'fold="max"' * (node.op is timeline.peak)
         is_scattered = node.op is timeline.total and x.op is arrays.scatter and x not in self.stored
         kind = "outer_tally" if is_batched else "table_tally" if self.wide and is_scattered and x.rank == 2 else "tally"
+        if is_scattered and kind == "tally":
+            options = self._terms_option(x)
         tally = Buffer(kind, hint, node.shape, node.level, options=options)
         self.buffers[node, "tally"] = tally
         if is_batched:

@@ -160,7 +160,8 @@ class _Printer:
                 continue
             depth, target = len(nest.loops) - assignment.folded, assignment.target.buffer
             running = self.names((target, "running"), f"{self._name(target)}_so_far")
-            opening[depth].append(f"{running} = kernel.running({self.point}, {assignment.fold!r})")
+            terms = f", terms={assignment.terms!r}" if assignment.terms else ""
+            opening[depth].append(f"{running} = kernel.running({self.point}, {assignment.fold!r}{terms})")
             folded = [self.variables[loop.variable] for loop in nest.loops[depth:]]
             self.body.append(f"{running}.add({', '.join([value.text, *folded])})")
             closing[depth] += self._assign(assignment, Phrase(f"{running}.value"), nest)

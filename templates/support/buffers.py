@@ -81,36 +81,38 @@ def first_row(buffer: Buffer, span: Any) -> Value:
 
 
 class Running:
-    """A sum or a maximum over the entries of one point, kept in a register."""
+    """A sum or a maximum over the entries of one point, kept in a register. A long one is kept in float64."""
 
-    def __init__(self, fold: str, element: ir.Type, lanes: int) -> None:
+    def __init__(self, fold: str, element: ir.Type, lanes: int, is_long: bool) -> None:
         self.combine, self.neutral = FOLDS[fold]
-        self.so_far, self.across_lanes = Variable(staged(self.neutral, element, lanes)), False
+        self.element, self.across_lanes = element, False
+        self.so_far = Variable(staged(self.neutral, FLOAT64 if is_long else element, lanes))
 
     def add(self, number: Any, *folded: Any) -> None:
         """`folded` are the indices that the fold runs over."""
-        term, mask = staged(number, self.so_far.element), present_lanes(*folded)
+        term, mask = staged(number, self.element).to(self.so_far.element), present_lanes(*folded)
         self.across_lanes |= any(isinstance(index, Ramp) for index in folded)
         self.so_far.value = self.combine(self.so_far.value, term if mask is None else where(mask, term, self.neutral))
 
     @property
     def value(self) -> Value:
-        return fold_lanes(self.so_far.value, self.combine) if self.across_lanes else self.so_far.value
+        folded = fold_lanes(self.so_far.value, self.combine) if self.across_lanes else self.so_far.value
+        return folded.to(self.element)
 
 
 class Tally:
     """A sum or a maximum over points, for each row or for the whole call, in float64.
 
     Where lanes are points, each lane has a sum of its own. A float32 kernel then adds to a short float32 sum, which
-    it spills into the long one from time to time.
+    it spills into the long one from time to time, unless one point alone adds a long sum.
     """
 
-    def __init__(self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str) -> None:
+    def __init__(self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, is_long: bool = False) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         self.combine, self.neutral = FOLDS[fold]
         self.by_lane = kernel.lanes_are_points
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
-        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32:
+        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not is_long:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
 
     def clear(self) -> None:

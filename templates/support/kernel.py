@@ -96,8 +96,8 @@ class Kernel:
             self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
         return state
 
-    def tally(self, lifetime: str, *shape: Any, fold: str = "sum") -> Tally:
-        self.tallies.append(tally := Tally(self, lifetime, shape, fold))
+    def tally(self, lifetime: str, *shape: Any, fold: str = "sum", terms: str = "") -> Tally:
+        self.tallies.append(tally := Tally(self, lifetime, shape, fold, self.is_long(terms)))
         return tally
 
     def allocate(self) -> Point:
@@ -141,8 +141,12 @@ class Kernel:
         """A loop over an axis, one entry at a time."""
         return counted(0, count)
 
-    def running(self, point: Point, fold: str) -> Running:
-        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes)
+    def is_long(self, terms: str) -> bool:
+        """Whether a sum has too many terms for float32, given the formula for their number."""
+        return terms in self.variant.long_sums
+
+    def running(self, point: Point, fold: str, terms: str = "") -> Running:
+        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""

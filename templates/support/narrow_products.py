@@ -5,6 +5,10 @@ A vector then holds a `group` of consecutive terms for each column, and these ar
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
+from .long_sums import in_parts
 from .memory import Ramp, advanced, fewer, load, parts_of, register_lanes, store
 from .staging import Value, Variable, loop, shuffle, staged, where
 from .tiles import each_case, outlined
@@ -33,7 +37,16 @@ def pack_narrow(
 
 @outlined
 def narrow_product(
-    c: Value, c_row: Value, a: Value, a_row: Value, rows: Value, panel: Value, inner: Value, group: Value
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    panel: Value,
+    inner: Value,
+    group: Value,
+    *,
+    is_long: bool,
 ) -> None:
     """One vector of each row of C = A B."""
     lanes = register_lanes(c.element.pointee)
@@ -41,16 +54,17 @@ def narrow_product(
         for first in loop(0, rows, NARROW_ROWS):
             # Past the last row, that row is done again.
             tile = [fewer(first + m, rows - 1) for m in range(NARROW_ROWS)]
-            for row, terms in zip(
-                tile, grouped_sums([advanced(a, row * a_row) for row in tile], panel, inner, size), strict=True
-            ):
+            sums_of = functools.partial(grouped_sums, [advanced(a, row * a_row) for row in tile], panel, size)
+            sums = in_parts(inner, sums_of, NARROW_ROWS, lanes) if is_long else sums_of(0, inner)
+            for row, terms in zip(tile, sums, strict=True):
                 for _ in range(size // 2):
                     even, odd = ([(2 * lane + side) % lanes for lane in range(lanes)] for side in (0, 1))
                     terms = shuffle(terms, terms, even) + shuffle(terms, terms, odd)
                 store(c, Ramp(row * c_row, lanes), terms)
 
 
-def grouped_sums(rows: list[Value], panel: Value, inner: Value, group: int) -> list[Value]:
+def grouped_sums(rows: list[Value], panel: Value, group: int, start: Any, stop: Value) -> list[Value]:
+    """Of the terms from `start`, which is a multiple of two groups."""
     element = panel.element.pointee
     lanes = register_lanes(element)
     first, second = ([Variable(staged(0, element, lanes)) for _ in rows] for _ in range(2))
@@ -60,13 +74,13 @@ def grouped_sums(rows: list[Value], panel: Value, inner: Value, group: int) -> l
         for row, so_far in zip(rows, sums, strict=True):
             left = load(row, Ramp(k, group))
             # What lies past the end of a row may be NaN.
-            left = where(Ramp(k, group).indices() < inner, left, 0) if is_last else left
+            left = where(Ramp(k, group).indices() < stop, left, 0) if is_last else left
             so_far.value += shuffle(left, left, list(range(group)) * (lanes // group)) * right
 
-    whole = inner - inner % (2 * group)
-    for k in loop(0, whole, 2 * group):
+    whole = stop - stop % (2 * group)
+    for k in loop(start, whole, 2 * group):
         add_group(first, k)
         add_group(second, k + group)
-    for k in loop(whole, inner, group):
+    for k in loop(whole, stop, group):
         add_group(first, k, is_last=True)
     return [one.value + other.value for one, other in zip(first, second, strict=True)]

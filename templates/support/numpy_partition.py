@@ -32,6 +32,7 @@ class Partition(NamedTuple):
     is_narrow: bool
     #: The most that is held at once, with a full tape.
     working_bytes: int
+    longest_axis: int
 
 
 def partition(footprint: Footprint, rows: int, steps: int, sums: int, itemsize: int) -> Partition:
@@ -49,4 +50,5 @@ def partition(footprint: Footprint, rows: int, steps: int, sums: int, itemsize: 
     length = max(1, min(steps, length - length % FEWEST_STEPS or length))
     is_narrow = 0 < footprint.longest_axis <= min(LONGEST_NARROW_AXIS, size // NARROW_ROWS_PER_ENTRY)
     in_blocks = size * (row + step * length + states * (steps // length))
-    return Partition(size, length, is_narrow, in_blocks + min(size * step * (steps - length), MOST_TAPE_BYTES))
+    working_bytes = in_blocks + min(size * step * (steps - length), MOST_TAPE_BYTES)
+    return Partition(size, length, is_narrow, working_bytes, footprint.longest_axis)

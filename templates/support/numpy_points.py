@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .description import PER_CALL
-from .numpy_arrays import copy_parts, dot_sum, dotted, long_sum, repeated_as, weighted_sum
+from .numpy_arrays import copy_parts, dot_sum, dotted, long_sum, matrix_product, repeated_as, weighted_sum
 
 #: A total goes over to float64 after this many parts.
 PARTS_IN_OWN_TYPE = 32
@@ -127,11 +127,11 @@ class Points:
         if self.is_replay:
             return
         if to != PER_CALL:
-            self.folds.add(name, self.alive(left).transpose(1, 2, 0) @ self.alive(right).swapaxes(0, 1))
+            self.folds.add(name, matrix_product(self.alive(left).transpose(1, 2, 0), self.alive(right).swapaxes(0, 1)))
         elif self.is_narrow and self.times:
-            self.group.folds.add(name, long_sum(self.alive(left).swapaxes(1, 2) @ self.alive(right)))
+            self.group.folds.add(name, long_sum(matrix_product(self.alive(left).swapaxes(1, 2), self.alive(right))))
         else:
-            self.group.folds.add(name, self._flat(left).T @ self._flat(right))
+            self.group.folds.add(name, matrix_product(self._flat(left).T, self._flat(right)))
 
     def weighted_total(self, name: str, weights: np.ndarray, vectors: np.ndarray, to: str) -> None:
         if to != PER_CALL or self.is_narrow or self.running is not None:

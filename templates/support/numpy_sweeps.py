@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from .description import PER_ROW, PER_STEP
-from .numpy_arrays import narrow_dot
+from .numpy_arrays import matrix_product, narrow_dot
 from .numpy_partition import FEWEST_STEPS, MOST_TAPE_BYTES, Partition
 from .numpy_points import Folds, Points
+from .variants import LONG_SUM
 
 
 class Rows(Points):
@@ -22,7 +23,7 @@ class Rows(Points):
     def __init__(self, group: Any, span: range, parts: Partition) -> None:
         self.group, self.span, self.axes, self.places = group, span, (len(span),), group.places(span)
         self.is_narrow, self.block_steps, self.folds = parts.is_narrow, parts.steps, Folds()
-        self.dot = narrow_dot if self.is_narrow else np.ndarray.dot
+        self.dot = narrow_dot if self.is_narrow else matrix_product if parts.longest_axis > LONG_SUM else np.ndarray.dot
         lengths = group.arrays.get("lengths")
         self.lengths = None if lengths is None else self.full(lengths[self.places[0]])
         self.longest = group.plan.steps if self.lengths is None else int(self.lengths.max(initial=0))

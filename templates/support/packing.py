@@ -5,11 +5,13 @@ Rows of the result C are written in whole vectors. Each routine does one of seve
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+from .long_sums import in_parts, set_panel
 from .memory import Ramp, advanced, fewer, interleaved, lanes_below, load, parts_of, register_lanes, store, vectors_over
-from .staging import BOOL, INT64, Value, Variable, loop, staged, when, where
-from .tiles import TILE_ROWS, Errand, outlined, pairwise_sum, panel_product, panels_over, share_of
+from .staging import INT64, Value, Variable, loop, staged, when, where
+from .tiles import TILE_ROWS, Errand, outlined, pairwise_sum, panels_over, share_of
 
 
 def packed_height(inner: Any, lanes: int) -> Any:
@@ -75,6 +77,8 @@ def packed_product(
     pace: Value,
     part: Value,
     parts: Value,
+    *,
+    is_long: bool,
 ) -> None:
     """C = A B, where B is read from its end if `back`. Meanwhile the memory at `wanted` is fetched, at this `pace`."""
     errand = Errand(wanted, pace := where(part == 0, pace, 0))
@@ -84,9 +88,9 @@ def packed_product(
         panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
         factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
         with when(pace == 0):
-            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL))
+            set_panel(advanced(c, column), c_row, *factors, is_long=is_long)
         with when(pace != 0):
-            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL), errand.next.value, pace)
+            set_panel(advanced(c, column), c_row, *factors, errand=(errand.next.value, pace), is_long=is_long)
             errand.next.value = advanced(errand.next.value, pace * inner * parts_of(rows, TILE_ROWS))
 
 
@@ -106,6 +110,7 @@ def only_product(
     parts: Value,
     *,
     transposing: bool,
+    is_long: bool,
 ) -> None:
     """C = A B for a B that is used once. Its panels are packed in turn into one place, which stays in the cache."""
     lanes = register_lanes(c.element.pointee)
@@ -115,21 +120,35 @@ def only_product(
         panel, width = advanced(packed, place.value * packed_height(inner, lanes)), vectors * lanes
         pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing)
         factors = a, a_row, staged(1, INT64), panel, width
-        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
+        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=is_long)
 
 
 @outlined
 def dot_products(
-    c: Value, a: Value, matrix: Value, row: Value, columns: Value, inner: Value, part: Value, parts: Value
+    c: Value,
+    a: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    is_long: bool,
 ) -> None:
     """c = matrix a, for one vector, with no packing."""
     element = c.element.pointee
     lanes = register_lanes(element)
-    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
-        starts = [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)]
+
+    def products(starts: list[Value], first: Any, stop: Value) -> list[Value]:
         sums = [Variable(staged(0, element, lanes)) for _ in starts]
-        for k in vectors_over(inner, lanes):
-            factor = load(a, k, k.mask)
+        for k in vectors_over(stop - first, lanes):
+            factor = load(a, k + first, k.mask)
             for start, so_far in zip(starts, sums, strict=True):
-                so_far.value += factor * load(matrix, k + start, k.mask)
-        store(c, Ramp(vector * lanes, lanes), pairwise_sum(interleaved([so_far.value for so_far in sums])))
+                so_far.value += factor * load(matrix, k + first + start, k.mask)
+        return [pairwise_sum(interleaved([so_far.value for so_far in sums]))]
+
+    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
+        of_rows = functools.partial(products, [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)])
+        (found,) = in_parts(inner, of_rows, 1, lanes, chains=lanes) if is_long else of_rows(0, inner)
+        store(c, Ramp(vector * lanes, lanes), found)

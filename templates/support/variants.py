@@ -14,6 +14,8 @@ CACHED_WEIGHT_BYTES = 768 * 1024
 #: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
 LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
 WANTED, POOLED = 1, 2
+#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
+LONG_SUM, TERMS_IN_PART = 1024, 512
 
 
 class Variant(NamedTuple):
@@ -31,6 +33,8 @@ class Variant(NamedTuple):
     #: Whether threads share out the parts of large matrices, and not the rows.
     team: bool = False
     checkpointed: bool = False
+    #: Of the formulas for the number of terms in a sum, those that come to a long one.
+    long_sums: tuple[str, ...] = ()
 
 
 class Window(NamedTuple):

@@ -6,13 +6,14 @@ import functools
 from typing import Any
 
 from .buffers import Buffer, first_row
+from .long_sums import set_panel
 from .memory import advanced, counts, fewer, more, parts_of, register_lanes
 from .narrow_products import group_for, narrow_product, pack_narrow
 from .packing import dot_products, only_product, pack_panels, packed_height, packed_product
 from .points import SHARED, Point
 from .staging import BOOL, INT64, Value, Variable, bit_width, staged, when, where
 from .teams import share_matrix
-from .tiles import TILE_ROWS, each_case, multiply_tile, panel_product, panels_over, widest_panel
+from .tiles import TILE_ROWS, each_case, multiply_tile, panels_over, widest_panel
 
 #: What it costs to copy one weight, in multiply-adds.
 WORK_TO_PACK = 12
@@ -23,7 +24,8 @@ CACHED_TAPE_BYTES = 3 * 2**20
 class Packed:
     """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
 
-    def __init__(self, kernel: Any, outputs: Any, inputs: Any) -> None:
+    def __init__(self, kernel: Any, outputs: Any, inputs: Any, is_long: bool) -> None:
+        self.is_long = is_long
         self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
         self.vectors = parts_of(self.outputs, kernel.lanes)
         numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
@@ -57,7 +59,7 @@ class Packed:
         c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
         with when(is_done := self.kernel.has_one_span):
             self._multiply_once(c, c_row, a, a_row, rows)
-        if self.kernel.variant.one_row and span.is_step:
+        if self.kernel.variant.one_row and span.is_step and not self.is_long:
             # The recurrence waits for this product, and a call would take as long as a small one does.
             is_one_tile = ~is_done & (self.group == 1) & (self.vectors <= widest_panel())
             for width in each_case(where(is_one_tile, self.vectors, 0), range(1, widest_panel() + 1)):
@@ -68,11 +70,11 @@ class Packed:
             self.kernel.stop_if_asked()
             # Every other product starts from the end, which is still in the cache.
             wide = self.panels.pointer, self.columns, self.inputs, self.backward.value, *self._errand(span)
-            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide)
+            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide, is_long=self.is_long)
             self.backward.value = ~self.backward.value
             with when(self.group > 1):
                 narrow = self._narrow_panel(), self.inputs, self.group
-                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow)
+                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow, is_long=self.is_long)
 
     def _errand(self, span: Any) -> tuple[Any, Any]:
         """The first product of a step fetches the tape of the next step: from where, and at what pace."""
@@ -88,13 +90,16 @@ class Packed:
     def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
         source = *self.matrix, self.outputs, self.inputs
         if self.kernel.variant.one_row and self.transposing:
-            self.share(1, dot_products, c, a, *source)
+            self.share(1, dot_products, c, a, *source, is_long=self.is_long)
         else:
             factors = a, a_row, rows, self.panels.pointer, *source
-            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, transposing=self.transposing)
+            options = {"transposing": self.transposing, "is_long": self.is_long}
+            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, **options)
 
 
-def multiply_matrices(p: Point, result: Buffer, left: Any, right: Buffer, transposed: bool) -> None:
+def multiply_matrices(
+    p: Point, result: Buffer, left: Any, right: Buffer, transposed: bool, is_long: bool = False
+) -> None:
     """`left @ right`, or `left.T @ right`, at one point."""
     c, a, b = (advanced(matrix.pointer, matrix.offset(p, (0, 0))) for matrix in (result, left, right))
     c_row, a_row, a_inner, b_row = counts(
@@ -103,4 +108,4 @@ def multiply_matrices(p: Point, result: Buffer, left: Any, right: Buffer, transp
     rows, columns, inner = counts(*result.shape, right.shape[0])
     for column, vectors in panels_over(columns, register_lanes(result.element)):
         factors = a, a_row, a_inner, advanced(b, column), b_row
-        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
+        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=is_long)

@@ -130,8 +130,8 @@ class WideKernel(Kernel):
         """A loop over an axis, a vector of entries at a time."""
         return vectors_over(count, self.lanes)
 
-    def packed(self, outputs: Any, inputs: Any) -> Packed:
-        self.matrices.append(matrix := Packed(self, outputs, inputs))
+    def packed(self, outputs: Any, inputs: Any, terms: str = "") -> Packed:
+        self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
         return matrix
 
     def before_block(self) -> None:

@@ -1,0 +1,61 @@
+"""Finds what float32 could get wrong once an axis or a series is long: sums, and counts that are used as numbers."""
+
+from __future__ import annotations
+
+import sympy
+
+from ..language import arrays
+from ..language.elementwise import divide, maximum, multiply
+from ..language.equations import Equations
+from ..language.graph import Node
+from ..language.products import product
+from ..language.timeline import STEP_COUNT, TIME
+from ..templates.support.counting import STEPS
+from ..templates.support.variants import LONG_SUM
+
+
+def _terms(node: Node) -> sympy.Expr:
+    """The most terms that `node` adds into one of its entries."""
+    if node.op is arrays.sum_of:
+        return sympy.Mul(*(node.operands[0].shape[axis] for axis in node.attributes[0]))
+    if node.op is product and "k" in node.attributes[0]:
+        return node.operands[0].shape[node.attributes[0].index("k")]
+    return sympy.Mul(*node.operands[1].shape) if node.op is arrays.scatter else sympy.S.One
+
+
+def long_sum(node: Node, dtype: str) -> str:
+    """The formula for the number of terms that `node` adds, if they may be too many for `dtype`."""
+    terms = _terms(node)
+    return str(terms) if dtype == "float32" and (terms.free_symbols or terms > LONG_SUM) else ""
+
+
+def long_sums(equations: Equations, dtype: str) -> tuple[str, ...]:
+    return tuple(sorted({long_sum(node, dtype) for node in equations.order()} - {""}))
+
+
+def counters(equations: Equations, is_continuous: bool) -> dict[str, str]:
+    """The whole numbers that the model computes with: for the formula of each one's range, what and where it is."""
+    order = equations.order()
+    # Rounding a factor or a divisor, as of a mean, does no more harm than any other rounding.
+    in_arithmetic, beyond_scaling = set(equations.results.values()), set(equations.results.values())
+    for rule in equations.recurrences.values():
+        in_arithmetic.update(rule[:2])
+        beyond_scaling.update(rule[:2])
+    for node in reversed(order):
+        if isinstance(node.op, arrays.View):
+            in_arithmetic.update(node.operands[:1] if node in in_arithmetic else ())
+        else:
+            in_arithmetic.update(node.operands[:1] if node.op is arrays.scatter else node.operands)
+        if node.op not in (multiply, divide, maximum) or (node.op is maximum and node in beyond_scaling):
+            beyond_scaling.update(node.operands)
+    found: dict[str, str] = {}
+    for node in order:
+        if node.op is arrays.arange:
+            found.setdefault(str(node.shape[0]), "the positions that sg.arange, sg.eye, sg.diag or sg.tril count")
+        elif node in in_arithmetic and not node.operands and (bound := arrays.index_bound(node)) is not None:
+            found.setdefault(str(bound), f"the index {node.leaf.name}, which is used as a number,")
+        elif node is TIME and not is_continuous:
+            found.setdefault(STEPS, "sg.time")
+        elif node is STEP_COUNT and node in beyond_scaling:
+            found.setdefault(STEPS, "sg.steps")
+    return found
