@@ -8,6 +8,7 @@ from ..language import arrays
 from ..language.elementwise import divide, maximum, multiply
 from ..language.equations import Equations
 from ..language.graph import Node
+from ..language.increments import is_continuous
 from ..language.products import product
 from ..language.timeline import STEP_COUNT, TIME
 from ..templates.support.counting import STEPS
@@ -33,7 +34,7 @@ def long_sums(equations: Equations, dtype: str) -> tuple[str, ...]:
     return tuple(sorted({long_sum(node, dtype) for node in equations.order()} - {""}))
 
 
-def counters(equations: Equations, is_continuous: bool) -> dict[str, str]:
+def counters(equations: Equations) -> dict[str, str]:
     """The whole numbers that the model computes with: for the formula of each one's range, what and where it is."""
     order = equations.order()
     # Rounding a factor or a divisor, as of a mean, does no more harm than any other rounding.
@@ -54,7 +55,7 @@ def counters(equations: Equations, is_continuous: bool) -> dict[str, str]:
             found.setdefault(str(node.shape[0]), "the positions that sg.arange, sg.eye, sg.diag or sg.tril count")
         elif node in in_arithmetic and not node.operands and (bound := arrays.index_bound(node)) is not None:
             found.setdefault(str(bound), f"the index {node.leaf.name}, which is used as a number,")
-        elif node is TIME and not is_continuous:
+        elif node is TIME and not is_continuous(equations):
             found.setdefault(STEPS, "sg.time")
         elif node is STEP_COUNT and node in beyond_scaling:
             found.setdefault(STEPS, "sg.steps")

@@ -28,7 +28,7 @@ def require_exact_counters(plan: Any) -> None:
 def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
     """For a model that reads the clock, and resumes it."""
     start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
-    if start > (LAST_WHOLE_FLOAT32 - plan.steps) * step > 0:
+    if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:
         raise ValueError(
             f"state['time'] reaches {start:.10g}, where float32 cannot count steps of {step:g} for sg.time: count "
             f"from a nearer origin, or {IN_FLOAT64}"
