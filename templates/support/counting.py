@@ -1,4 +1,4 @@
-"""Refuses a call in which float32 would take two different counts, positions or times for the same."""
+"""What is too many for float32 in one call: the terms of a sum, or the counts and times that it must tell apart."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .description import formula_value
+from .variants import LONG_SUM
 
 #: Up to here, float32 holds every whole number.
 LAST_WHOLE_FLOAT32 = 2**24
@@ -15,8 +16,12 @@ STEPS = "<steps>"
 IN_FLOAT64 = 'generate the module with dtype="float64"'
 
 
+def long_sums_of(plan: Any) -> tuple[str, ...]:
+    return tuple(terms for terms in plan.job.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+
+
 def require_exact_counters(plan: Any) -> None:
-    for formula, what in plan.model.counters.items():
+    for formula, what in (plan.model.counters or {}).items():
         count = plan.steps if formula == STEPS else formula_value(formula, plan.sizes)
         if count > LAST_WHOLE_FLOAT32:
             raise ValueError(
@@ -26,7 +31,8 @@ def require_exact_counters(plan: Any) -> None:
 
 
 def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
-    """For a model that reads the clock, and resumes it."""
+    if not ("start:time" in plan.job.inputs and "start:time" in plan.shapes and plan.dtype == np.float32):
+        return
     start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
     if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:
         raise ValueError(
