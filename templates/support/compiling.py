@@ -21,6 +21,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from .memory import pointer_to
 from .staging import Target, Value, staging
 
 #: Each owns the machine code of one function.
@@ -74,7 +75,9 @@ def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, det
         parts = (builder.extract_value(given[0], k) for k in range(len(dtypes)))
         arrays = [context.make_array(kind)(context, builder, part) for kind, part in zip(flat, parts, strict=True)]
         with staging(builder, Target.of(context)):
-            pointers, lengths = [Value(array.data) for array in arrays], [Value(array.nitems) for array in arrays]
+            elements = [context.get_data_type(kind.dtype) for kind in flat]
+            pointers = [pointer_to(array.data, element) for array, element in zip(arrays, elements, strict=True)]
+            lengths = [Value(array.nitems) for array in arrays]
             return body(pointers, lengths, *map(Value, given[1:])).llvm
 
     @intrinsic

@@ -10,8 +10,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from .memory import advanced, load, prefetch, store
-from .staging import INT64, Value, Variable, call_llvm, emitter, repeat, staged, staging, target, when
+from .memory import advanced, load, pointer_to, prefetch, store
+from .staging import INT64, PointerTo, Value, Variable, call_llvm, emitter, repeat, staged, staging, target, when
 
 # The states of a record, and where its parts lie.
 MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
@@ -19,7 +19,7 @@ MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
 # The roles in which a thread watches a mailbox.
 ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
 WORDS_IN_LINE = 8
-KERNEL_TYPE = ir.FunctionType(INT64, [INT64.as_pointer()])
+KERNEL_TYPE = ir.FunctionType(INT64, [PointerTo(INT64)])
 
 
 def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
@@ -41,7 +41,7 @@ def store_words(record: Value, start: int, values: list[Value]) -> None:
 
 
 def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
-    store_words(mailbox, MAIL_KERNEL, [Value(task), *values])
+    store_words(mailbox, MAIL_KERNEL, [pointer_to(task, KERNEL_TYPE), *values])
     emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
 
 
@@ -55,7 +55,7 @@ def run_or_post(
     builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
     kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
     with builder.goto_entry_block():
-        record = Value(builder.alloca(INT64, len(values)))
+        record = pointer_to(builder.alloca(INT64, len(values)), INT64)
     with when(lengths[-1] == 0):
         store_words(record, 0, values)
         returned.value = Value(builder.call(kernel, [record.llvm]))
@@ -73,10 +73,10 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
     builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
 
     def state() -> Value:
-        return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8))
+        return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8, typ=INT64))
 
     for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
-        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8)) != 0
+        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8, typ=INT64)) != 0
         idle.value += (~is_engaged).to(INT64)
         with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
             # Each line comes from another core, so they had better all come at once.
@@ -84,7 +84,7 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
                 prefetch(mailbox, line * WORDS_IN_LINE)
             exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
             with when(Value(builder.extract_value(exchange, 1))):
-                kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, KERNEL_TYPE.as_pointer())
+                kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, PointerTo(KERNEL_TYPE))
                 builder.call(kernel, [advanced(mailbox, MAIL_ARGUMENTS).llvm])
                 builder.store_atomic(INT64(MAIL_DONE), mailbox.llvm, "seq_cst", 8)
                 idle.value = 0
