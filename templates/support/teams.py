@@ -11,7 +11,7 @@ from typing import Any
 
 from .mailboxes import TAKE_OVER, as_task, post_task, watch_mailbox
 from .memory import fewer, load, more
-from .staging import INT64, Value, emitter, loop, staged
+from .staging import INT64, PointerTo, Value, emitter, loop, staged
 
 #: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
 WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
@@ -28,7 +28,7 @@ def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None]
     task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
 
     def mailbox(part: Value) -> Value:
-        return Value(emitter().inttoptr(load(team, part).llvm, INT64.as_pointer()))
+        return Value(emitter().inttoptr(load(team, part).llvm, PointerTo(INT64)))
 
     for part in loop(1, parts):
         post_task(mailbox(part), task, [*values, part, parts])
