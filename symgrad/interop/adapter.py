@@ -6,6 +6,7 @@ import abc
 from types import ModuleType
 from typing import Any
 
+from ..codegen.files import load_text
 from ..templates.support.conversion import as_count, as_duration
 from .arguments import Signature, interface_of, source_of
 from .calls import INTERFACES, WORD, Call
@@ -80,8 +81,6 @@ class Adapter(abc.ABC):
 
 
 def _restored(kind: type[Adapter], text: str, name: str) -> Adapter:
-    from ..generation import load_text
-
     return kind(load_text(text, name.rpartition("_")[0]))
 
 

@@ -24,7 +24,7 @@ def interface_of(module: Any) -> Any:
 
 def source_of(module: ModuleType) -> tuple[str, str]:
     """The module's text, and a name for it that no other text has."""
-    text = Path(str(module.__file__)).read_text(encoding="utf-8")
+    text = getattr(module, "__source__", None) or Path(str(module.__file__)).read_text(encoding="utf-8")
     if module.DESCRIPTION.fingerprint not in text:
         raise RuntimeError(f"{module.__file__} has been generated again since it was imported: import it again")
     return text, f"{module_name(module.DESCRIPTION.name)}_{fingerprint_of(text)}"

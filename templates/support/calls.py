@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .conversion import as_indices, as_numbers, as_reals
+from .counting import require_moving_clock
 from .description import PER_STEP, WITHOUT_LOSS, Description
 from .machine import require_memory
 from .planning import Plan, argument_name
@@ -156,6 +157,7 @@ class Caller:
         if plan.defaults:
             arrays = plan.defaults | arrays
         if "start:time" in plan.shapes or self.model.has_duration:
+            require_moving_clock(plan, arrays)
             # The clock is kept exactly for the caller, and rounded only for the kernel.
             arrays = arrays | {
                 key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
@@ -175,7 +177,7 @@ class Caller:
         if alive < plan.examples:
             # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
             values = {
-                key: np.zeros_like(array) if key.startswith(("grad:", "baseline:")) else array
+                key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
             self.engine.run(plan, arrays, values, order[alive:])

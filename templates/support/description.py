@@ -49,6 +49,16 @@ class Job(NamedTuple):
     footprint: str
     weights: tuple[str, str]
     kernels: dict[str, Callable[[Any], None]]
+    #: The formula for the number of terms in each sum that may be too long for float32.
+    long_sums: tuple[str, ...] = ()
+
+
+class Watch(NamedTuple):
+    """What would make a sampled gradient for one of `names` wrong, and the message that refuses it."""
+
+    kind: str
+    names: tuple[str, ...]
+    message: str
 
 
 class Description(NamedTuple):
@@ -63,10 +73,13 @@ class Description(NamedTuple):
     has_duration: bool
     is_random: bool
     checks: dict[str, str]
+    watches: dict[str, Watch]
     fields: dict[str, Field]
     tables: dict[str, Any]
     jobs: dict[str, Job]
     fingerprint: str
+    #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
+    counters: dict[str, str] | None = None
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .conversion import as_count
+from .counting import require_exact_counters
 from .description import PER_CALL, PER_STEP, WITHOUT_LOSS, Description, formula_value, infer_sizes, unknown_sizes
 from .layout_costs import fastest_layout, layout_costs
 from .machine import MODEST_BYTES, default_threads, require_memory
@@ -63,6 +64,7 @@ class Plan:
         self.sizes = self._sizes()
         self.batch = self._batch()
         self.steps = self._steps(steps)
+        require_exact_counters(self)
         self.examples = 1 if self.batch is None else self.batch
         self.rows = self.examples * self.samples
         if self.rows > MOST_ROWS:
@@ -254,6 +256,8 @@ class Plan:
         for key, per in self.job.results.items():
             role, _, name = key.partition(":")
             if role == "grad" and name not in self.wrt:
+                continue
+            if role == "watch" and set(self.wrt).isdisjoint(self.model.watches[key].names):
                 continue
             field, has_batch_axis = self.model.field_of(key), self.batch is not None
             has_sample_axis = field.sampled
