@@ -40,10 +40,6 @@ class _Lowering(Entries):
         super().__init__(job, program, wide)
         self.dtype = dtype
 
-    def _terms_option(self, node: Node) -> str:
-        terms = long_sum(node, self.dtype)
-        return terms and f"terms={terms!r}"
-
     def statements(self) -> dict[Stage, list[Statement]]:
         program = self.program
         states = [node for node in program.order if node.op is STATE]
@@ -159,7 +155,8 @@ class _Lowering(Entries):
             source = self._memory(matrix, SETUP) or self._held(matrix, SETUP, "copy")
             hint = (self._hint(matrix) or "matrix") + "_T" * transposed + "_packed"
             shape = matrix.shape[::-1] if transposed else matrix.shape
-            packed = Buffer("packed", hint, shape, Level.CALL, options=self._terms_option(node))
+            terms = long_sum(node, self.dtype)
+            packed = Buffer("packed", hint, shape, Level.CALL, options=terms and f"terms={terms!r}")
             self.buffers[matrix, transposed] = packed
             form = "{0}.pack({1}, transposed=True)" if transposed else "{0}.pack({1})"
             guards = [self._guard(user) for user, _ in self.uses[matrix] if _has_attributes(user, node.attributes)]  # type: ignore[arg-type]
@@ -187,8 +184,8 @@ class _Lowering(Entries):
         hint, options = hint and f"{hint}_sum", 'fold="max"' * (node.op is timeline.peak)
         is_scattered = node.op is timeline.total and x.op is arrays.scatter and x not in self.stored
         kind = "outer_tally" if is_batched else "table_tally" if self.wide and is_scattered and x.rank == 2 else "tally"
-        if is_scattered and kind == "tally":
-            options = self._terms_option(x)
+        if is_scattered and kind == "tally" and _scatters_several(x):
+            options = "many_at_once=True"
         tally = Buffer(kind, hint, node.shape, node.level, options=options)
         self.buffers[node, "tally"] = tally
         if is_batched:

@@ -104,15 +104,17 @@ class Tally:
     """A sum or a maximum over points, for each row or for the whole call, in float64.
 
     Where lanes are points, each lane has a sum of its own. A float32 kernel then adds to a short float32 sum, which
-    it spills into the long one from time to time, unless one point alone adds a long sum.
+    it spills into the long one from time to time, unless a point can add `many_at_once` to one entry.
     """
 
-    def __init__(self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, is_long: bool = False) -> None:
+    def __init__(
+        self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, many_at_once: bool = False
+    ) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         self.combine, self.neutral = FOLDS[fold]
         self.by_lane = kernel.lanes_are_points
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
-        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not is_long:
+        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not many_at_once:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
 
     def clear(self) -> None:

@@ -96,8 +96,8 @@ class Kernel:
             self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
         return state
 
-    def tally(self, lifetime: str, *shape: Any, fold: str = "sum", terms: str = "") -> Tally:
-        self.tallies.append(tally := Tally(self, lifetime, shape, fold, self.is_long(terms)))
+    def tally(self, lifetime: str, *shape: Any, fold: str = "sum", many_at_once: bool = False) -> Tally:
+        self.tallies.append(tally := Tally(self, lifetime, shape, fold, many_at_once))
         return tally
 
     def allocate(self) -> Point:

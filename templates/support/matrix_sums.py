@@ -161,7 +161,8 @@ class OuterTally:
                 own = advanced(c, row * self.short.point_stride), c_row
                 factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
                 outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
-        self.added.value += 1
+        # Between checkpoints a block grows with the series, and then counts as several.
+        self.added.value += parts_of(span.count, OUTER_CHUNK) if self.kernel.variant.checkpointed else 1
         if self.long is not None:
             with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
                 self._spill(self.long)

@@ -100,9 +100,7 @@ def few_ones(length: int, dtype: np.dtype) -> np.ndarray:
 
 def is_pairwise(x: np.ndarray, axis: int) -> bool:
     """Whether NumPy is sure to sum along this axis in its innermost loop. Along any other it adds term by term."""
-    return x.ndim == 1 or (
-        x.strides[axis] == x.itemsize and min(x.strides) > 0 and (x.flags.forc or sorted(x.strides)[1] > x.itemsize)
-    )
+    return x.ndim == 1 or (x.strides[axis] == x.itemsize and (x.flags.forc or sorted(x.strides)[1] > x.itemsize))
 
 
 def summed(x: np.ndarray, axis: int = -1) -> np.ndarray:
