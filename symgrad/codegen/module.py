@@ -14,6 +14,7 @@ from ..calculus.jobs import Derived, forward_without_loss
 from ..calculus.path_checks import only_for_loss
 from ..language.graph import Level, Node
 from ..language.specification import Specification
+from .accuracy import counters, long_sums
 from .bundling import bundle
 from .costs import costs, footprint, weights, work
 from .files import UNSIGNED, signed
@@ -92,6 +93,7 @@ def _job(model: Specification, job: PreparedJob, layouts: Sequence[str], dtype: 
         "costs": {layout: str(sympy.expand(cost)) for layout, cost in costs(job, layouts).items()},
         "footprint": str(sympy.expand(footprint(job))),
         "weights": tuple(str(sympy.expand(count)) for count in weights(job)),
+        "long_sums": long_sums(job.equations, dtype),
         "kernels": [print_kernel(model, job, layout, dtype) for layout in layouts],
     }
 
@@ -122,6 +124,7 @@ def module_text(
         "has_rule": bool(leaves_of(derived, "rule")),
         "has_duration": bool(leaves_of(derived, "step")),
         "checks": {f"check:{key}": message for key, message in model.checks.items()},
+        "counters": counters(model.equations) if dtype == "float32" else {},
         "tables": {
             key: np.reshape(node.attributes[1], tuple(map(int, node.shape))).tolist()
             for node, name in tables.items()
