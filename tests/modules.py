@@ -37,9 +37,16 @@ def held_to(module, layout):
     module.layout_costs = lambda plan: {across: costs[across]} if across in (costs := costs_of(plan)) else costs
     if layout == "team":
         module.team_size, module.WORK_FOR_A_PART = lambda plan: plan.threads, 1
+        module.allowed_processors = lambda: 64
         # That number is compiled in, so this machine code must not be cached under the usual name.
         module.compile_staged = lambda body, dtypes, name, details: compile_staged(body, dtypes, f"{name}_all", details)
     return module
+
+
+def own_pool(module):
+    """Parts a private copy from the threads and workspaces that the other modules share."""
+    module.INTERFACE.engine.threads.pool = pool = module.Pool()
+    return pool
 
 
 def start(*arguments, cwd=None, **variables):

@@ -6,22 +6,24 @@ import atexit
 import contextlib
 import functools
 import os
-import pickle
 import sys
 import threading
 import types as python_types
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
 import numba
 from llvmlite import ir
+from llvmlite.binding import ffi, newpassmanagers
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.extending import intrinsic
 
+from .kernel_cache import KernelCache, report_uncached
 from .memory import pointer_to
+from .pool import once_in_process
 from .staging import Target, Value, staging
 
 #: Each owns the machine code of one function.
@@ -39,7 +41,6 @@ def finish_compiling() -> None:
             pass
 
 
-@functools.cache
 def wait_for_compiler_at_exit_and_fork() -> None:
     atexit.register(finish_compiling)
     if hasattr(os, "register_at_fork"):
@@ -84,31 +85,51 @@ def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, det
     def staged_body(typing_context, arrays, first, second):  # type: ignore[no-untyped-def]
         return signature, generate
 
-    # Numba's cache goes by names. This one is unique to the code and the processor, and it claims a module that every
-    # process has, so that it does not matter under which name this file is imported.
+    # Numba's cache goes by names. This one is unique to the code, the processor and the optimiser's settings. It claims
+    # a module that every process has, so that it does not matter under which name this file is imported.
     entry = python_types.FunctionType(enter_staged.__code__, {"__name__": "builtins", "staged_body": staged_body})
     processor = cpu_target.target_context.codegen().magic_tuple()
-    entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor)).encode()):08x}"
-    wait_for_compiler_at_exit_and_fork()
+    optimiser = numba.config.OPT, numba.config.LOOP_VECTORIZE, numba.config.SLP_VECTORIZE  # type: ignore[attr-defined]
+    entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor, optimiser)).encode()):08x}"
+    once_in_process("compiler hooks", wait_for_compiler_at_exit_and_fork)
     return interruptibly(functools.partial(machine_code, entry, signature))
 
 
 @global_compiler_lock
 def machine_code(entry: Callable[..., int], signature: Any) -> Callable[..., int]:
     # Without Numba's reference counts, passing an array costs a third as much.
-    options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    cached, uncached = (numba.njit(entry, error_model="numpy", fastmath={"contract"}, **options) for _ in range(2))
-    DISPATCHERS.append(cached)
-    # Where no folder is writable, each process compiles for itself.
-    with contextlib.suppress(RuntimeError):
-        cached.enable_caching()
+    options = {"nopython": True, "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
+    # Staged code has no Python to step through or run. So NUMBA_DEBUGINFO is overruled, and `njit`, which would
+    # obey NUMBA_DISABLE_JIT, is passed by.
+    dispatcher = CPUDispatcher(
+        entry, targetoptions=options | {"error_model": "numpy", "fastmath": {"contract"}, "debug": False}
+    )
+    DISPATCHERS.append(dispatcher)
     try:
-        return cached.compile(signature)
-    except (pickle.UnpicklingError, EOFError):
-        # A file in the cache was cut short. This empties its index.
-        cached.recompile()
-        return cached.compile(signature)
-    except OSError:
-        # The disk is full, or the cache is another user's.
-        DISPATCHERS.append(uncached)
-        return uncached.compile(signature)
+        dispatcher._cache = KernelCache(entry)
+    except (RuntimeError, OSError):
+        report_uncached(f"for {entry.__code__.co_filename}")
+    with freeing_pass_managers():
+        entry_point = dispatcher.compile(signature)
+    drop_llvm_modules(dispatcher.overloads[signature.args].library)
+    return entry_point
+
+
+@contextlib.contextmanager
+def freeing_pass_managers() -> Iterator[None]:
+    """llvmlite leaks megabytes for each kernel, because the empty `_dispose` of one base class hides the other's."""
+    kinds = newpassmanagers.ModulePassManager, newpassmanagers.FunctionPassManager
+    leaking = [kind for kind in kinds if kind._dispose is ffi.ObjectRef._dispose]
+    for kind in leaking:
+        kind._dispose = newpassmanagers.NewPassManager._dispose
+    try:
+        yield
+    finally:
+        for kind in leaking:
+            del kind._dispose
+
+
+def drop_llvm_modules(library: Any) -> None:
+    """Numba keeps two for good, to inline and inspect. They take megabytes, and the machine code needs neither."""
+    library.codegen._engine._ee.remove_module(library._final_module)
+    library._final_module = library._shared_module = None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .layout_costs import grain_of, team_size, threads_for
-from .machine import require_memory
+from .machine import allowed_processors, require_memory
 from .planning import Plan
 from .variants import ACROSS_ENTRIES, POOLED, WANTED, Variant
 
@@ -20,6 +20,8 @@ MOST_WORKSPACE_BYTES = 128 * 2**20
 WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
 #: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
 WORK_OF_A_LONG_CALL = 5e9
+#: `threads=` settles the shares, and so the bits, up to this number or the processors. More would only cost time.
+MOST_SHARES = 64
 NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 
 
@@ -31,6 +33,7 @@ class Launch:
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
         self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
+        self.processors = allowed_processors()
         self.variant = Variant(
             across, ragged, self.is_sampled, one_example, plan.given, plan.widened, team=self.team > 1
         )
@@ -67,15 +70,21 @@ class Launch:
         is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
         if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
-        needed, threads = kernel(probe, 0, count), max(1, min(rows // max(count, 1), self.plan.threads))
+        needed, threads = (
+            kernel(probe, 0, count),
+            max(1, min(rows // max(count, 1), self.plan.threads, self.processors)),
+        )
         private = 8 * sum((math.prod(self.plan.results[key]) for key in self.plan.pooled), self.plan.sums_length)
-        require_memory(self.plan.result_bytes + needed * threads + private * (threads - 1))
+        require_memory(
+            self.plan.result_bytes + needed * threads + private * (threads - 1 + (self.plan.threads > self.processors))
+        )
         return self.choices.setdefault(count, (kernel, needed))
 
     def shares_of(self, count: int) -> list[tuple[int, int]]:
         """Each thread's first row and number of rows."""
         across = self.variant.across
         number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
+        number = min(number, max(self.processors, MOST_SHARES))
         grains = -(-count // grain_of(across))
         edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
         return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])

@@ -15,6 +15,7 @@ from .numpy_partition import Footprint, Partition, partition
 from .numpy_points import Folds
 from .numpy_sweeps import Rows
 from .planning import Plan
+from .pool import Pool, once_in_process
 from .variants import Window
 
 #: Once glibc has freed a block of up to this size, it keeps twice as much for reuse, which spares the page faults.
@@ -56,7 +57,9 @@ class ExampleGroup:
             rows = Rows(self, range(start, min(start + parts.rows, self.count)), parts)
             yield rows
             if rows.tape_bytes > MOST_RECYCLED_BYTES:
-                self.engine.last_tape = next((tape for tape, _ in reversed(rows.records.values()) if tape), None)
+                # glibc gives back only the top of its heap. While this lies there, the next tape needs no new pages.
+                pool = self.engine.pool
+                pool.leave(pool.last_tape, next((tape for tape, _ in reversed(rows.records.values()) if tape), None))
             # The sweeps that these hold refer back to the rows, and the tape should not wait for the collector.
             rows.records.clear()
             rows.keepers.clear()
@@ -101,9 +104,7 @@ def name_of_row(window: Window, order: np.ndarray | None, stream: int, row: int)
 
 class NumpyEngine:
     def __init__(self, model: Description) -> None:
-        self.model, self.recycled = model, 0
-        #: glibc gives back only the top of its heap. While this lies there, the next long tape needs no new pages.
-        self.last_tape: Any = None
+        self.model, self.recycled, self.pool = model, 0, once_in_process("pool", Pool)
 
     def reserve(self, plan: Plan, footprint: Footprint, rows: int) -> Partition:
         parts = partition(footprint, rows, plan.steps, plan.sums_length, plan.dtype.itemsize)

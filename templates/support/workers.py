@@ -5,7 +5,8 @@ from __future__ import annotations
 import queue
 import threading
 import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,29 +19,40 @@ LONGEST_NAP = 0.02
 
 
 class Worker:
-    """A thread, its mailbox and its workspace. `watch` is `watch_mailbox`, compiled."""
+    """A thread, its mailbox and its workspace. The thread ends once this is dropped and has no call to finish.
+
+    `watch` is `watch_mailbox`, compiled.
+    """
 
     def __init__(self, watch: Callable[..., int], words: int) -> None:
-        self.watch, self.mailbox = watch, np.zeros(MAIL_ARGUMENTS + words, np.int64)
+        self.watch, self.words, self.mailbox = watch, words, np.zeros(MAIL_ARGUMENTS + words, np.int64)
         self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
-        #: The arrays of the call in the mailbox, which must outlive it whatever happens to the sender.
+        #: The arrays and the team of the call in the mailbox, which must outlive it whatever happens to the sender.
         self.held: Any = None
-        self.is_asleep, self.alarm = False, queue.SimpleQueue[None]()
-        threading.Thread(target=self._serve, name="symgrad worker", daemon=True).start()
+        self.is_asleep, self.alarm, self.has_thread = False, queue.SimpleQueue[Any](), True
+        arguments = weakref.ref(self, self.alarm.put), self.alarm
+        try:
+            threading.Thread(target=self._serve, args=arguments, name="symgrad worker", daemon=True).start()
+        except RuntimeError:
+            # Python is exiting, or the system allows no more threads. The sender then takes each call back.
+            self.has_thread = False
 
-    def _serve(self) -> None:
-        while True:
-            self.watch((self.mailbox,), WORKER_POLLS, SERVE)
-            self.is_asleep = True
-            if self.mailbox[MAIL_STATE] != MAIL_POSTED and not self.mailbox[MAIL_ENGAGED]:
-                self.alarm.get()
-            self.is_asleep = False
+    @staticmethod
+    def _serve(reference: weakref.ref[Worker], alarm: queue.SimpleQueue[Any]) -> None:
+        while worker := reference():
+            worker.is_asleep = False
+            worker.watch((worker.mailbox,), WORKER_POLLS, SERVE)
+            worker.is_asleep = True
+            if worker.mailbox[MAIL_STATE] != MAIL_POSTED and not worker.mailbox[MAIL_ENGAGED]:
+                del worker
+                alarm.get()
 
-    def post(self, kernel: Callable[..., int], needed: int, flat: list[np.ndarray], first: int, count: int) -> None:
-        if len(self.workspace) < needed:
-            self.workspace = np.zeros(needed, np.uint8)
-        self.held = (*flat, self.workspace, self.mailbox)
-        kernel(self.held, first, count)
+    def post(
+        self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int, team: Sequence[Worker]
+    ) -> None:
+        arrays = (*flat, self.workspace, self.mailbox)
+        self.held = arrays, team
+        kernel(arrays, first, count)
         self._wake()
 
     def engage(self, is_engaged: bool) -> None:
@@ -56,7 +68,8 @@ class Worker:
     def join(self, may_take_over: bool) -> None:
         """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
         # A thread with no share of its own does not poll, since that would take a core from one that has.
-        if not may_take_over or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
+        only_waits = not may_take_over and self.has_thread
+        if only_waits or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
             started = time.monotonic()
             while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
                 time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))

@@ -12,7 +12,7 @@ import weakref
 import numpy as np
 from module.guards import guarded
 from module.trials import Trial, differences, expected, outcome
-from modules import held_to, imported
+from modules import held_to, imported, own_pool
 
 #: Around each multiple of every width of vector, tile and block, up to several tiles.
 EDGES = sorted({*range(1, 19), *(edge + k for edge in (24, 32, 48, 64, 96, 128) for k in (-1, 0, 1))})
@@ -53,7 +53,8 @@ class Guarded:
         self.at_end, self.kernels = at_end, []
         with guarded(at_end):
             self.module = module = held_to(plain, next((word for word in words.split() if word in LAYOUTS), None))
-        compile_staged = module.compile_staged
+        own_pool(module)
+        module.allowed_processors, compile_staged = lambda: 64, module.compile_staged
 
         def recording(body, dtypes, name, details):
             self.kernels.append(f"{name} {details}")

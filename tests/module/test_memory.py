@@ -10,7 +10,7 @@ import pytest
 from module.kinds import Jumping, Reverting, Timeless
 from module.problems import LAYOUTS, normals
 from module.references import assert_same_result
-from modules import built, held_to, imported, printed
+from modules import built, held_to, imported, own_pool, printed
 
 import symgrad as sg
 from symgrad.models.garch import Garch
@@ -154,6 +154,49 @@ def test_the_limits_of_a_container_are_respected(container, free, threads, tmp_p
     assert (module.free_bytes(), module.default_threads()) == (free * GIB, threads)
 
 
+def group(folder, version, limit, used, **figures):
+    """The files of a control group, from figures in GiB."""
+    names = ("memory.limit_in_bytes", "memory.usage_in_bytes") if version == 1 else ("memory.max", "memory.current")
+    unlimited = 2**63 - 4096 if version == 1 else "max"
+    return {
+        f"{folder}/{names[0]}": f"{limit * GIB if limit else unlimited}\n",
+        f"{folder}/{names[1]}": f"{used * GIB}\n",
+        f"{folder}/memory.stat": "".join(f"{name} {amount * GIB}\n" for name, amount in figures.items()),
+    }
+
+
+V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
+IN_V1, IN_V2 = {"proc/self/cgroup": "4:memory:/pod/job\n0::/\n"}, {"proc/self/cgroup": "0::/pod/job\n"}
+#: A container's files, and the GiB that it has left. This process uses a quarter of one.
+NEIGHBOURS = {
+    "v2": (IN_V2 | group(f"{V2}/pod/job", 2, 8, 7, anon=7), 1),
+    "v2_page_cache": (IN_V2 | group(f"{V2}/pod/job", 2, 8, 8, active_file=2, inactive_file=3, slab_reclaimable=1), 6),
+    "v2_shared_memory": (IN_V2 | group(f"{V2}/pod/job", 2, 8, 7, file=6, shmem=5, inactive_file=1), 2),
+    "v2_full_parent": (IN_V2 | group(f"{V2}/pod/job", 2, 8, 1) | group(f"{V2}/pod", 2, 16, 14), 2),
+    "v2_only_a_parent": (IN_V2 | group(f"{V2}/pod/job", 2, None, 1) | group(f"{V2}/pod", 2, 8, 5), 3),
+    "v2_own_namespace": ({"proc/self/cgroup": "0::/\n"} | group(V2, 2, 4, 3), 1),
+    "v2_over_its_limit": (IN_V2 | group(f"{V2}/pod/job", 2, 4, 5), 0),
+    "v2_no_limit": (IN_V2 | group(f"{V2}/pod/job", 2, None, 50), 9),
+    "v1": (IN_V1 | group(V1, 1, 8, 7, total_rss=7), 1),
+    "v1_page_cache": (IN_V1 | group(V1, 1, 8, 8, inactive_file=0, total_inactive_file=3, total_active_file=1), 4),
+    "v1_full_parent": (IN_V1 | group(f"{V1}/pod/job", 1, None, 1) | group(f"{V1}/pod", 1, 16, 14), 2),
+    "v1_hidden_parent": (IN_V1 | group(V1, 1, None, 3, hierarchical_memory_limit=4), 1),
+    "v1_below_the_mounted_group": (
+        IN_V1
+        | {"proc/self/mountinfo": "40 36 0:36 /pod /groups/ram rw shared:9 - cgroup cgroup rw,memory\n"}
+        | group("groups/ram", 1, 8, 3)
+        | group("groups/ram/job", 1, 4, 2),
+        2,
+    ),
+}
+
+
+@pytest.mark.parametrize("container", NEIGHBOURS)
+def test_what_other_processes_use_of_a_container_is_not_free(container, tmp_path):
+    files, free = NEIGHBOURS[container]
+    assert on_machine(built(Decay, "numpy"), MACHINE | files, tmp_path).free_bytes() == free * GIB
+
+
 def repeated(value, *shape):
     return np.broadcast_to(value, shape)
 
@@ -209,6 +252,17 @@ def test_a_call_that_once_fitted_is_refused_when_the_memory_has_gone(tmp_path):
     (tmp_path / "proc/meminfo").write_text("MemAvailable: 1024 kB")
     with pytest.raises(MemoryError, match=r"0\.09 GiB"):
         module.forward(A, steps=2**15)
+
+
+def test_a_workspace_that_was_given_up_is_not_taken_again_when_the_memory_has_gone(tmp_path):
+    module = on_machine(built(Decay), MACHINE, tmp_path)
+    module.gradient(A, steps=5000)
+    module.MODEST_BYTES = 0
+    (tmp_path / "proc/meminfo").write_text("MemAvailable: 1 kB")
+    module.gradient(A, steps=5000)
+    own_pool(module)
+    with pytest.raises(MemoryError):
+        module.gradient(A, steps=5000)
 
 
 @pytest.mark.parametrize("steps", [10**16, 10**19])

@@ -54,6 +54,7 @@ def test_code_held_to_avx2_uses_its_registers_and_no_wider_ones(tmp_path):
     program = """
         import runpy, sys
         module = runpy.run_path(sys.argv[1])
+        module["forward"].__globals__["drop_llvm_modules"] = lambda _: None
         module["forward"]({"W": [[1]]}, x=[1])
         (code,) = module["DISPATCHERS"][0].inspect_asm().values()
         print("ymm" in code, "zmm" in code)
