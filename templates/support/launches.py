@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .counting import long_sums_of
 from .layout_costs import grain_of, team_size, threads_for
 from .machine import allowed_processors, require_memory
 from .planning import Plan
@@ -35,7 +36,14 @@ class Launch:
         self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
         self.processors = allowed_processors()
         self.variant = Variant(
-            across, ragged, self.is_sampled, one_example, plan.given, plan.widened, team=self.team > 1
+            across,
+            ragged,
+            self.is_sampled,
+            one_example,
+            plan.given,
+            plan.widened,
+            team=self.team > 1,
+            long_sums=long_sums_of(plan),
         )
         self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
         self.keys = [*self.inputs, *job.results, "call:team", "call:sums", "call:stop", "call:settings"]

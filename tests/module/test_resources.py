@@ -30,44 +30,49 @@ def eventually(condition):
 
 def test_modules_that_are_kept_share_their_memory_and_threads_and_give_them_up_when_idle(backend):
     program = """
-        import runpy, sys, threading, time, tracemalloc, numpy as np
-
-        def call(module):
-            return module["gradient"]({"W": np.eye(64)}, state={"h": np.zeros((64, 64))}, steps=1500, threads=2).loss
+        import runpy, sys, threading, time, tracemalloc, types, numpy as np
 
         def report():
             domain = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
             arrays = tracemalloc.take_snapshot().filter_traces([domain]).traces
             print(sum(array.size for array in arrays), threading.active_count())
 
-        modules = [runpy.run_path(sys.argv[1]) for _ in range(3)]
-        modules[0]["gradient"].__globals__["IDLE_SECONDS"] = 1
-        before = [call(module) for module in modules]
-        while threading.active_count() > 1:
-            time.sleep(0.01)
+        def call(module):
+            return module["gradient"]({"W": np.eye(64)}, state={"h": np.zeros((64, 64))}, steps=400, threads=2).loss
+
+        def wait_idly():
+            now[0] += 3
+            while threading.active_count() > 1:
+                time.sleep(0.01)
+
+        modules, now = [runpy.run_path(sys.argv[1])["gradient"].__globals__ for _ in range(3)], [0]
+        for module in modules:
+            module["time"] = types.SimpleNamespace(monotonic=lambda: now[0], sleep=lambda _: time.sleep(0.001))
+            module["MOST_RECYCLED_BYTES"] = module["SMALL_WORKSPACE_BYTES"] = 0
+        (before,) = set(map(call, modules))
+        wait_idly()
         tracemalloc.start()
         for module in modules:
-            assert call(module) == before[0]
+            assert call(module) == before
             report()
-        while threading.active_count() > 1:
-            time.sleep(0.01)
+        wait_idly()
         report()
     """
     first, *later, idle = np.loadtxt(printed(program, built(Echo, backend).__file__).splitlines())
-    assert first[0] > 2**21 and first[1] > 1
-    assert np.all(np.array(later) <= first + [2**18, 0])
+    assert first[0] > 2**20 and first[1] > 1
+    assert [(held - first[0] < 2**18, threads) for held, threads in later] == [(True, first[1])] * 2
     assert idle[0] < 2**18
 
 
 def test_a_worker_of_one_model_serves_a_model_with_more_arguments():
-    problem = wide(batch=16)
+    problem = wide(batch=37)
     small, large = (held_to(built(model), "entries") for model in (Echo, problem.model))
     large.INTERFACE.engine.threads.pool = pool = own_pool(small)
     for module in (small, large):
         module.WORK_FOR_A_THREAD, module.allowed_processors = 1, lambda: 2
     words = []
     for _ in range(2):
-        small.gradient({"W": np.eye(2)}, state={"h": np.zeros((4, 2))}, steps=3, threads=2)
+        small.gradient({"W": np.eye(64)}, state={"h": np.zeros((4, 64))}, steps=3, threads=2)
         words += [worker.words for _, worker in pool.workers]
         large.gradient(problem.params, **problem.inputs, threads=2)
         words += [worker.words for _, worker in pool.workers]
@@ -122,7 +127,7 @@ def test_a_threaded_call_works_as_python_exits():
         import atexit, runpy, sys, numpy as np
 
         module = runpy.run_path(sys.argv[1])
-        call = lambda: module["forward"]({"W": np.eye(64)}, state={"h": np.zeros((64, 64))}, steps=50, threads=2).loss
+        call = lambda: module["gradient"]({"W": np.eye(64)}, state={"h": np.zeros((64, 64))}, steps=9, threads=2).loss
         atexit.register(lambda: print(call()))
         print(call())
     """
