@@ -31,9 +31,10 @@ from ..language.timeline import DT
 from .charts import whole_of
 from .exponents import is_shift
 from .forward import propagate
+from .landscape import Landscape
 from .metric import BROWNIAN, Manifold
+from .singularities import Singularities
 from .slopes import without_gradients
-from .smoothness import Landscape
 from .symbolic import as_ints
 
 #: A value for some of the states or the increments. The others have 0.
@@ -45,7 +46,8 @@ UNIT = constant(1)
 class System:
     """dx = drift dt + noise(dW), for each state x that has a `.d`. Its nodes hold no `sg.grad`, and belong to `model`.
 
-    `metric` is that of `Metric.brownian`, if the increments came from one. `claims` are what the metrics rest on.
+    `metric` is that of `Metric.brownian`, if the increments came from one. `claims` are what the metrics rest on,
+    and `charted` all the values that they are made of or give.
     """
 
     model: Specification
@@ -53,6 +55,7 @@ class System:
     manifolds: list[Manifold]
     metric: Manifold | None
     claims: list[str]
+    charted: set[Node]
 
     @property
     def states(self) -> list[Node]:
@@ -119,7 +122,7 @@ def ito_system(model: Specification) -> System:
     marks = [node for node in written.order() if node.op is GEOMETRIC]
     advances = [rule.next for state, rule in written.recurrences.items() if _advances(rule.next, state)]
     # These ride along as results, so that they are rewritten with the rest.
-    kept = {f"kept:{k}": node for k, node in enumerate(dict.fromkeys(x for m in marks for x in m.operands[1:]))}
+    kept = {f"kept:{k}": node for k, node in enumerate(dict.fromkeys(x for m in marks for x in m.operands))}
     equations = written.with_results(written.results | kept)
     equations = equations.rewrite(lambda node: node.operands[0] if node.op is GEOMETRIC else None)
     needed = [*(equations.recurrences[a.operands[0]].next for a in advances), *map(equations.results.get, kept)]
@@ -138,6 +141,7 @@ def ito_system(model: Specification) -> System:
         list(dict.fromkeys(manifolds.values())),
         brownian.pop() if len(brownian) == 1 else None,
         list(dict.fromkeys(claim for mark in marks for claim in mark.attributes[1])),
+        set(topological_order(became.values())),
     )
 
 
@@ -149,7 +153,7 @@ def require_smooth(equations: Equations, root: Node, states: Iterable[Node], wha
     """Refuse a value whose slope in the states would miss some of its change."""
     varying = Equations({"root": root}).dependents(states)
     hidden = [n for n in varying if n.op in (elementwise.stop_gradient, NORMAL, DIVERGENCE) and not is_shift(n)]
-    if faults := hidden or [fault.node for fault in Landscape(equations, root).jumps(varying)]:
+    if faults := hidden or [fault.node for fault in Singularities(Landscape(equations, root), varying).jumps()]:
         raise ModelError(
             f"{what} must be differentiated in the states, and it reads them through a "
             f"`{min(node.op.name for node in faults)}`, whose slope would miss some of the change",

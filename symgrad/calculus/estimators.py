@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..language.arrays import sum_of
@@ -22,12 +22,16 @@ from ..language.timeline import STEP_NUMBER, first, total
 from .closed_forms import ClosedForms
 from .crossings import crosses_zero
 from .expectation import Expectation
-from .judgement import INTEGRATED, Judgement, check_feeding, choose, draws_of, judge, shift_advice
+from .hazards import Hazard
+from .judgement import INTEGRATED, Judgement, check_feeding, choose, draws_of, is_scored_in_vain, judge, shift_advice
+from .landscape import Landscape
 from .laws import Law, law_of
+from .leaps import leap_counts
 from .price import price_term
 from .quadrature import WEIGHT, Marginal, Quadrature
+from .singularities import Singularities
 from .slopes import without_gradients
-from .smoothness import Landscape
+from .smoothness import kinks
 
 BASELINE = INPUT("baseline", "loss", (), Level.ROW)
 
@@ -36,11 +40,13 @@ class Estimated(NamedTuple):
     """`model` gives the values, each draw following its noise. `equations` give the derivatives too.
 
     Both have a result "check:<key>" for each of the model's checks. `theorems` names the claims that were used.
+    `equations` also have a result "leap:<k>" for each of the `hazards` that samples must be seen to cross.
     """
 
     model: Specification
     equations: Equations
     theorems: list[str]
+    hazards: Sequence[Hazard] = ()
 
 
 def is_plain(equations: Equations) -> bool:
@@ -67,18 +73,22 @@ def _integrated(model: Specification) -> tuple[Specification, list[str]]:
     return model, theorems
 
 
-def chosen_estimators(model: Specification) -> dict[str, str]:
-    """What `estimate` would choose for each draw that the loss reads, by name."""
+def chosen_estimators(model: Specification, charted: set[Node], is_wary: bool) -> tuple[dict[str, str], bool]:
+    """What would be chosen for each draw that the loss reads, by name, and whether a score would be taken in vain."""
     if "loss" not in model.equations.results:
-        return {}
+        return {}, False
     model, _ = _integrated(model)
     landscape = Landscape(model.equations, model.equations.results["loss"])
-    return {draw.leaf.name: estimator for draw, estimator in choose(model, landscape).items()}
+    estimators = choose(model, landscape, charted, is_wary)
+    in_vain = is_scored_in_vain(model, landscape, estimators, charted)
+    return {draw.leaf.name: estimator for draw, estimator in estimators.items()}, in_vain
 
 
-def estimate(model: Specification, advice: Callable[[str], str] = shift_advice) -> Estimated:
+def estimate(
+    model: Specification, advice: Callable[[str], str] = shift_advice, charted: set[Node] | None = None
+) -> Estimated:
     written, (model, theorems) = model.equations, _integrated(model)
-    judgement = judge(model, advice)
+    judgement = judge(model, advice, charted or set())
     sampled = {draw: estimator for draw, estimator in judgement.estimators.items() if draw.leaf.role == "noise"}
     scored = [draw for draw, estimator in sampled.items() if estimator == "score" and draw in judgement.moving]
     no_density = 'has no variance in some direction, so "score" finds no density'
@@ -92,10 +102,16 @@ def estimate(model: Specification, advice: Callable[[str], str] = shift_advice) 
     no_slope = 'has a variance of 0, where "reparam" cannot take its slope: give `std=`, or use "price"'
     zeros = [(draw, test, no_slope) for draw in followed if (test := crosses_zero(draw.operands[1]))]
     model = _with_checks(model, zeros)
+    watched = model.equations
+    for k, hazard in enumerate(judgement.hazards):
+        if hazard.singularity:
+            counts, watched = leap_counts(watched, hazard.singularity)
+            watched = watched.with_results(watched.results | {f"leap:{k}": counts})
     return Estimated(
         dataclasses.replace(model, equations=values, undifferentiable=judgement.undifferentiable),
-        at_their_levels(_estimating(model.equations, judgement, scored), written),
+        at_their_levels(_estimating(watched, judgement, scored), written),
         list(dict.fromkeys(theorems)),
+        judgement.hazards,
     )
 
 
@@ -118,8 +134,8 @@ def _bare_jumps(model: Specification, forms: Expectation) -> list[tuple[Node, No
     equations = model.equations
     draws, landscape = draws_of(model, equations.order()), Landscape(equations, equations.results["loss"])
     others, varying = {draw for draw in draws if draw not in forms.draws}, equations.dependents(forms.draws)
-    if others and not any(landscape.jumps(varying)):
-        others = {draw for draw in others if estimator_of(draw) == "price" and any(landscape.kinks(varying))}
+    if others and not any(Singularities(landscape, varying).jumps()):
+        others = {draw for draw in others if estimator_of(draw) == "price" and any(kinks(landscape, varying))}
     means = {draw: law_of(draw).mean for draw in draws if estimator_of(draw) in INTEGRATED}
     problem = 'has a variance of 0 at a jump or kink that another draw can cross, so "exact" would lose its slope'
     return [

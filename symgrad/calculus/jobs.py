@@ -19,7 +19,7 @@ Its results are "loss", "output:<name>", "final:<state>", "grad:<name>" and "cur
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import sympy
 
@@ -32,6 +32,7 @@ from ..language.specification import Specification
 from ..language.timeline import START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, final, total
 from .estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
 from .forward import forward
+from .hazards import Hazard
 from .landmarks import landmarks_job
 from .path_checks import LOSS_CHECK, can_omit_loss, only_for_loss
 from .paths import has_paths, simulate
@@ -57,6 +58,9 @@ class Derived:
     identities: list[str]
     objective: Equations
     theorems: list[str]
+    #: What each call must watch for, and the results "leap:<k>" that count the samples which cross those places.
+    hazards: Sequence[Hazard]
+    leaps: Equations
 
 
 def derive_jobs(model: Specification) -> Derived:
@@ -64,7 +68,9 @@ def derive_jobs(model: Specification) -> Derived:
     resumable = _resumable(model.equations)
     rewrite = simulate if has_paths(resumable) else None if is_plain(resumable) else estimate
     estimated = rewrite(model.with_equations(resumable)) if rewrite else Estimated(model, resumable, [])
-    model, written, theorems = estimated
+    model, written, theorems, hazards = estimated
+    leaps = written.with_results({f"leap:{k}": counts for k, counts in written.results_of("leap").items()})
+    written = written.with_results({key: node for key, node in written.results.items() if key not in leaps.results})
     stable, identities = stabilise(written)
     values = stabilise(model.equations)[0] if rewrite else stable
     jobs = {"forward": forward_job(values)}
@@ -90,7 +96,7 @@ def derive_jobs(model: Specification) -> Derived:
     model = model.with_equations(model.equations.with_results(results))
     objective = forward_job(_with_surrogate(stable, lambda surrogate: surrogate))
     written = _with_surrogate(written, lambda term: elementwise.subtract(term, elementwise.stop_gradient(term)))
-    return Derived(model, forward_job(written), jobs, identities, objective, theorems)
+    return Derived(model, forward_job(written), jobs, identities, objective, theorems, hazards, leaps)
 
 
 def _with_checks(name: str, job: Equations, equations: Equations) -> Equations:

@@ -9,11 +9,15 @@ from ..language.draws import DIVERGENCE, NORMAL, estimator_of
 from ..language.elementwise import less_equal
 from ..language.equations import Equations
 from ..language.errors import ModelError, Source
-from ..language.graph import INPUT, Node
+from ..language.graph import Node
 from ..language.linalg import cholesky, diag
 from ..language.specification import Specification
+from .hazards import Hazard, Movers, hazards_of
+from .landscape import Landscape, nodes_of
 from .laws import Fault, is_singular
-from .smoothness import Break, Landscape, nodes_of
+from .leaps import narrow_turns
+from .singularities import Singularities
+from .smoothness import Break, floors, kinks
 
 #: The estimators that need no samples.
 INTEGRATED = ("exact", "quadrature")
@@ -29,6 +33,7 @@ class Judgement(NamedTuple):
     moving: set[Node]
     undifferentiable: dict[str, str]
     faults: list[tuple[Node, Node, str]]
+    hazards: list[Hazard]
 
 
 def draws_of(model: Specification, nodes: Sequence[Node]) -> list[Node]:
@@ -86,21 +91,51 @@ def shift_advice(name: str) -> str:
     )
 
 
-def judge(model: Specification, advice: Callable[[str], str]) -> Judgement:
-    """`advice` is the fix for a name that moves a jump."""
+def judge(model: Specification, advice: Callable[[str], str], charted: set[Node]) -> Judgement:
+    """`advice` is the fix for a name that moves a jump. `charted` are the values that a metric gave."""
     if "loss" not in model.equations.results:
-        return Judgement({}, set(), {}, [])
+        return Judgement({}, set(), {}, [], list(hazards_of(model, {}, charted)))
     landscape = Landscape(model.equations, model.equations.results["loss"])
-    estimators, leaves = choose(model, landscape), _differentiable_leaves(model, landscape)
-    moving = nodes_of(landscape.moved(leaves.values(), ())) & estimators.keys()
+    estimators = choose(model, landscape, charted)
+    if is_scored_in_vain(model, landscape, estimators, charted):
+        estimators = choose(model, landscape, charted, is_wary=False)
+    movers = Movers(model, landscape, _scored(estimators))
+    moving = nodes_of(landscape.moved(movers.leaves.values(), ())) & estimators.keys()
+    followed = [draw for draw in estimators if draw in moving and draw.leaf.role == "noise" and draw not in movers.cuts]
+    faults = [(draw, *fault) for draw in followed for fault in _steps_by_scale(model, landscape, draw)]
     priced = [draw for draw, estimator in estimators.items() if estimator == "price" and draw in moving]
-    faults = [(draw, *fault) for draw in priced for fault in _missing_floors(model, landscape, draw)]
-    return Judgement(estimators, moving, _moving_jumps(model, landscape, estimators, leaves, advice), faults)
+    faults += [(draw, *fault) for draw in priced for fault in _missing_floors(model, landscape, draw)]
+    undifferentiable = _moving_jumps(model, estimators, movers, advice, charted)
+    return Judgement(estimators, moving, undifferentiable, faults, list(hazards_of(model, estimators, charted)))
+
+
+def _scored(estimators: dict[Node, str]) -> set[Node]:
+    return {draw for draw, estimator in estimators.items() if estimator == "score"}
+
+
+def is_scored_in_vain(
+    model: Specification, landscape: Landscape, estimators: dict[Node, str], charted: set[Node]
+) -> bool:
+    """Whether a parameter moves a likely jump other than through a law, so that the score would not see that."""
+    scored = _scored(estimators)
+    movers = Movers(model, landscape, scored)
+    found = Singularities(landscape, nodes_of(landscape.reached(scored)), charted)
+    names = (name for own in found if own.likely_jump for name in movers.of(own.zero.gaps))
+    return any(movers.leaves[name].leaf.role == "param" for name in names)
+
+
+def _steps_by_scale(model: Specification, landscape: Landscape, draw: Node) -> Iterator[Fault]:
+    for node, test in narrow_turns(landscape, draw):
+        yield (
+            test,
+            f"is spread so widely that the `{node.op.name}` in `{_line(model, Break(node, node)).name}` is a step for "
+            'its samples, whose slopes would miss it: widen the turn, or give the draw the estimator "score"',
+        )
 
 
 def _missing_floors(model: Specification, landscape: Landscape, draw: Node) -> Iterator[Fault]:
     """The kinks that only the values of a call can show, as that of sqrt(a + x**2) for a = 0."""
-    for root, floor in landscape.floors(nodes_of(landscape.reached([draw]))):
+    for root, floor in floors(landscape, nodes_of(landscape.reached([draw]))):
         test, lack = less_equal(floor, 0), "positive"
         if root.op is cholesky:
             test, lack = is_singular(floor, diag(floor)), "positive definite"
@@ -112,22 +147,27 @@ def _missing_floors(model: Specification, landscape: Landscape, draw: Node) -> I
         )
 
 
-def choose(model: Specification, landscape: Landscape) -> dict[Node, str]:
-    """The draws are judged last to first: the expectation over a "score" draw is smooth in all that its law reads."""
-    estimators = {draw: estimator_of(draw) for draw in draws_of(model, landscape.nodes)}
-    scored = {draw for draw, estimator in estimators.items() if estimator == "score"}
+def choose(model: Specification, landscape: Landscape, charted: set[Node], is_wary: bool = True) -> dict[Node, str]:
+    """The draws are judged last to first: the expectation over a "score" draw is smooth in all that its law reads.
 
-    def varying_with(draw: Node) -> set[Node]:
-        return nodes_of(landscape.reached([draw], lambda node, _: node not in scored))
+    If it `is_wary`, "auto" takes the score for what is likely to jump. Otherwise that is left to be watched.
+    """
+    estimators = {draw: estimator_of(draw) for draw in draws_of(model, landscape.nodes)}
+    scored = _scored(estimators)
+
+    def met_by(draw: Node) -> Singularities:
+        return Singularities(
+            landscape, nodes_of(landscape.reached([draw], lambda node, _: node not in scored)), charted
+        )
 
     for draw in reversed([draw for draw, estimator in estimators.items() if estimator == "auto"]):
-        estimators[draw] = "score" if any(landscape.jumps(varying_with(draw))) else "reparam"
+        estimators[draw] = "score" if any(met_by(draw).jumps(likely=is_wary)) else "reparam"
         scored |= {draw} if estimators[draw] == "score" else set()
     for draw in reversed([draw for draw in estimators if estimator_of(draw) in ("reparam", "price")]):
-        varying = varying_with(draw)
-        for fault in landscape.jumps(varying):
+        met = met_by(draw)
+        for fault in met.jumps():
             raise _biased(model, draw, fault, "may jump", "continuous", '"score"')
-        for fault in landscape.kinks(varying) if estimators[draw] == "price" else ():
+        for fault in kinks(landscape, met.varying) if estimators[draw] == "price" else ():
             raise _biased(model, draw, fault, "may have a kink", "continuous, with a continuous gradient", '"reparam"')
     return estimators
 
@@ -146,26 +186,20 @@ def _biased(model: Specification, draw: Node, fault: Break, does: str, need: str
     )
 
 
-def _differentiable_leaves(model: Specification, landscape: Landscape) -> dict[str, Node]:
-    inputs = [node for node in landscape.nodes if node.op is INPUT and node.leaf.index is None]
-    by_name = {node.leaf.name: node for node in inputs if node.leaf.role in ("param", "data", "series", "start")}
-    return {name: by_name[name] for name in model.leaves if name in by_name}
-
-
 def _moving_jumps(
-    model: Specification,
-    landscape: Landscape,
-    estimators: dict[Node, str],
-    leaves: dict[str, Node],
-    advice: Callable[[str], str],
+    model: Specification, estimators: dict[Node, str], movers: Movers, advice: Callable[[str], str], charted: set[Node]
 ) -> dict[str, str]:
     """No estimator sees a jump move across the samples. A parameter that moves one is refused, and an input listed."""
+    landscape, found = movers.landscape, {}
     random = landscape.reached(estimators)
-    scored = {draw for draw, estimator in estimators.items() if estimator == "score"}
-    jumps, found = list(landscape.jumps(nodes_of(random))), {}
-    for name, leaf in leaves.items() if jumps else ():
-        both = nodes_of(random & landscape.moved([leaf], scored))
-        if fault := next((jump for jump in jumps if jump.switch in both), None):
+    met = Singularities(landscape, nodes_of(random), charted)
+    jumps = list(met.jumps())
+    if any(draw.leaf.role == "rule" for draw in estimators):
+        # A rule has no samples to watch. It resolves a turn, however narrow, and not a jump.
+        jumps += [Break(own.node, own.zero.gaps[0]) for own in met if own.likely_jump and own.zero.is_exact]
+    for name, leaf in movers.leaves.items() if jumps else ():
+        both = nodes_of(random & landscape.moved([leaf], movers.cuts))
+        if fault := next((jump for jump in jumps if not both.isdisjoint(landscape.parts_of([jump.switch]))), None):
             error = ModelError(
                 f"a draw can cross the jump of this `{fault.node.op.name}`, and `{name}` moves that jump, so the "
                 f"gradient for `{name}` would be biased",

@@ -39,13 +39,19 @@ def simulate(model: Specification) -> Estimated:
     leaving = SCHEMES[scheme](system, STEP_LENGTH, {w: multiply(sqrt(STEP_LENGTH), eps) for w, eps in standard.items()})
     counts = {f"check:{key}": check.count for key, check in checks.items()}
 
-    transitions, obstacles = _transitions(system, chosen_estimators(_stepped(system, leaving, counts)))
-    stepped = _stepped(system, leaving | {x: n for t in transitions for x, n in t.leaving.items()}, counts)
-    # A joint draw is named after all of its Wiener processes.
-    lines = {t.draw.leaf.name: system.line_of(next(iter(t.leaving))) for t in transitions}
-    stepped = dataclasses.replace(stepped, declared_at=lines | stepped.declared_at)
+    def scored(is_wary: bool) -> tuple[Specification, list[Transition], list[str]]:
+        estimators, _ = chosen_estimators(_stepped(system, leaving, counts), system.charted, is_wary)
+        transitions, obstacles = _transitions(system, estimators)
+        stepped = _stepped(system, leaving | {x: n for t in transitions for x, n in t.leaving.items()}, counts)
+        # A joint draw is named after all of its Wiener processes.
+        lines = {t.draw.leaf.name: system.line_of(next(iter(t.leaving))) for t in transitions}
+        return dataclasses.replace(stepped, declared_at=lines | stepped.declared_at), transitions, obstacles
+
+    stepped, transitions, obstacles = scored(is_wary=True)
+    if transitions and chosen_estimators(stepped, system.charted, is_wary=True)[1]:
+        stepped, transitions, obstacles = scored(is_wary=False)
     advice = _advice(obstacles) if system.wieners else shift_advice
-    values, equations, theorems = estimate(stepped, advice)
+    values, equations, theorems, hazards = estimate(stepped, advice, system.charted)
 
     def finished(plain: Equations) -> Equations:
         plain = plain.rewrite({joint: parts for t in transitions for joint, parts in t.noise.items()}.get)
@@ -58,7 +64,7 @@ def simulate(model: Specification) -> Estimated:
     theorems += ["scheme-stratonovich"] * any(map(is_stratonovich, system.wieners))
     theorems += ["scheme-transition"] * bool(transitions)
     values = dataclasses.replace(values, equations=finished(values.equations), checks=messages)
-    return Estimated(values, equations, theorems)
+    return Estimated(values, equations, theorems, hazards)
 
 
 def _stepped(system: System, leaving: Field, counts: dict[str, Node]) -> Specification:

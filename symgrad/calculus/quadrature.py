@@ -18,12 +18,13 @@ from ..language.elementwise import (
     where,
 )
 from ..language.equations import Equations, substituted, topological_order
-from ..language.graph import INPUT, Level, Node, constant, constant_value
+from ..language.graph import INPUT, Level, Node, Smoothness, constant, constant_value
 from ..language.timeline import Fold
 from .expectation import Expectation, Intractable
 from .forward import propagate
+from .landscape import Landscape, nodes_of
 from .laws import Variance
-from .smoothness import Landscape, nodes_of
+from .singularities import Singularities
 
 POINT, WEIGHT = (INPUT("rule", name, (), Level.ROW) for name in ("point", "weight"))
 
@@ -66,7 +67,9 @@ class Quadrature(Expectation):
         marginal = NORMAL(name, argument, scales, "var", "reparam", argument.level, role="rule")
         term = substituted(node, {argument: marginal})
         landscape = Landscape(self.equations, term)
-        if not any(landscape.jumps(nodes_of(landscape.reached([marginal])))):
+        met = Singularities(landscape, nodes_of(landscape.reached([marginal])))
+        # The score costs a rule no accuracy, so it is taken wherever continuity is not proved.
+        if not any(met.jumps()) and not any(own.likely_jump or own.breaks is Smoothness.JUMP for own in met):
             return term
         marginal = NORMAL(name, argument, scales, "var", "score", argument.level, role="rule")
         term = substituted(node, {argument: marginal})
@@ -77,7 +80,7 @@ class Quadrature(Expectation):
         landscape = Landscape(self.equations, root)
         varying = nodes_of(landscape.reached([argument]))
         is_entrywise = all(isinstance(node.op, Elementwise) for node in varying - {argument})
-        for _, switch in landscape.jumps(varying):
+        for _, switch in Singularities(landscape, varying).jumps(likely=True):
             gap = subtract(*switch.operands) if switch.op in COMPARISONS else switch
             if not (self.is_affine(gap) and (is_entrywise or gap.shape == argument.shape == ())):
                 continue

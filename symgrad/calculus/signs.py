@@ -1,12 +1,10 @@
-"""What the form of an expression shows about its sign and its range."""
+"""What the form of an expression shows about its sign."""
 
 from __future__ import annotations
 
-import math
-
 from ..language import arrays, elementwise, linalg
 from ..language.equations import topological_order
-from ..language.graph import Node, Operation, constant_value
+from ..language.graph import Node, constant_value
 from ..language.products import product
 from ..language.shapes import Shape
 
@@ -14,13 +12,6 @@ UNKNOWN, NONNEGATIVE, POSITIVE = range(3)
 _ALWAYS = {
     **dict.fromkeys([elementwise.exp, elementwise.softplus, elementwise.sigmoid, elementwise.cosh], POSITIVE),
     **dict.fromkeys([elementwise.absolute, elementwise.relu, elementwise.sqrt], NONNEGATIVE),
-}
-#: An end that a function never reaches is moved in by a little.
-_NEAR = 2.0**-40
-_RANGES: dict[Operation, tuple[float, float]] = {
-    **dict.fromkeys([elementwise.sin, elementwise.cos], (-1, 1)),
-    **dict.fromkeys([elementwise.tanh, elementwise.erf], (_NEAR - 1, 1 - _NEAR)),
-    elementwise.sigmoid: (_NEAR, 1 - _NEAR),
 }
 
 
@@ -74,32 +65,3 @@ def is_semidefinite(node: Node, shape: Shape) -> bool:
         return node is linalg.eye(shape[0]) or (is_nonnegative(operands[1]) and node is linalg.diag(operands[1]))
     orders = {elementwise.multiply: (operands, operands[::-1]), elementwise.divide: (operands,)}.get(op, ())  # type: ignore[call-overload]
     return any(not scale.rank and is_nonnegative(scale) and is_semidefinite(matrix, shape) for matrix, scale in orders)
-
-
-def bounds_of(root: Node) -> tuple[float, float]:
-    """An interval that holds every entry."""
-    bounds: dict[Node, tuple[float, float]] = {}
-    for node in topological_order([root]):
-        bounds[node] = _bounds(node, [bounds[operand] for operand in node.operands])
-    return bounds[root]
-
-
-def _bounds(node: Node, operands: list[tuple[float, float]]) -> tuple[float, float]:
-    op, value = node.op, constant_value(node)
-    if value is not None and value.is_number and value.is_finite:
-        return float(value), float(value)
-    if isinstance(op, arrays.View):
-        return operands[0]
-    if op in _RANGES:
-        return _RANGES[op]
-    if op in elementwise.ARITHMETIC or (op is elementwise.power and constant_value(node.operands[1]) == 2):
-        (a, b), (c, d) = operands[0], operands[-1]
-        if op is elementwise.negative:
-            return -b, -a
-        if op in (elementwise.add, elementwise.subtract):
-            return (a + c, b + d) if op is elementwise.add else (a - d, b - c)
-        if op is elementwise.power:
-            return 0, max(a * a, b * b)
-        if op is elementwise.multiply and math.isfinite(a + b + c + d):
-            return min(a * c, a * d, b * c, b * d), max(a * c, a * d, b * c, b * d)
-    return -math.inf, math.inf

@@ -1,40 +1,32 @@
-"""Finds where a loss jumps or has a kink as a function of some of its values, through named lines and states.
-
-Poles are not examined, nor is what `stop_gradient` hides.
-"""
+"""Finds the operations at which a loss jumps or has a kink, as a function of some of its values."""
 
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from ..language import elementwise
 from ..language.arrays import View, broadcast, sum_of
 from ..language.draws import NORMAL
 from ..language.elementwise import Elementwise, is_condition
-from ..language.equations import Equations, topological_order
-from ..language.graph import STATE, Level, Node, Smoothness, constant, constant_value
+from ..language.equations import topological_order
+from ..language.facts import facts_of
+from ..language.graph import Node, Smoothness, constant, constant_value
 from ..language.increments import PRODUCTS
 from ..language.linalg import cholesky
 from ..language.softmax import softmax
 from ..language.timeline import final
+from .landscape import Landscape
 from .pieces import pieces_meet
+from .ranges import Ranges
 from .reverse import carries_derivative
-from .signs import NONNEGATIVE, bounds_of, is_nonnegative, is_positive, is_semidefinite, sign_of
+from .signs import is_nonnegative, is_positive, is_semidefinite
 from .stable import line_of
 
-#: A node, and whether this is after the first step. A state starts as one thing and goes on as another.
-Place = tuple[Node, bool]
 _LOGIC = (elementwise.logical_and, elementwise.logical_or, elementwise.logical_not)
 _ARCS = (elementwise.asin, elementwise.acos)
 _SUMS = (elementwise.add, elementwise.subtract, elementwise.negative)
-_MONOTONIC = {
-    *elementwise.ARITHMETIC,
-    *(elementwise.exp, elementwise.log, elementwise.sqrt, elementwise.sinh, elementwise.tanh, elementwise.atan),
-    *(elementwise.erf, elementwise.erfc, elementwise.sigmoid, elementwise.softplus),
-}
 #: How many operations after a kink may smooth it, as the square does in relu(x)**2.
 _SMOOTHING_DEPTH = 5
 _MOST_TERMS = 1000
@@ -47,124 +39,55 @@ class Break(NamedTuple):
     switch: Node
 
 
-def _place(node: Node, later: bool) -> Place:
-    return node, later and node.level is Level.STEP
+def jumps(landscape: Landscape, varying: Container[Node]) -> Iterator[Break]:
+    """The jumps of single operations that a change in the `varying` nodes can cross."""
+    for node in filter(varying.__contains__, landscape.nodes):
+        if node.op is elementwise.where:
+            switches = filter(varying.__contains__, _switches(node))
+            yield from (Break(node, switch) for switch in switches if not pieces_meet(node, node, switch, False))
+        elif node.op.smoothness is Smoothness.JUMP and not is_condition(node):
+            yield Break(node, node.operands[0] if len(node.operands) == 1 else node)
+        elif node.op is elementwise.power and _may_reach_zero_to_the_zero(landscape, node, varying):
+            yield Break(node, node.operands[1])
 
 
-def nodes_of(places: Iterable[Place]) -> set[Node]:
-    return {node for node, _ in places}
+def kinks(landscape: Landscape, varying: Container[Node]) -> Iterator[Break]:
+    """Where a loss that has no jumps may have one in its slope."""
+    for node in filter(varying.__contains__, landscape.nodes):
+        is_kinked = node.op.smoothness is Smoothness.KINK or _floors(landscape.ranges, node, varying) is None
+        for switch in [node] if is_kinked else _switches(node):
+            if switch in varying and not _is_smoothed(landscape, node, switch):
+                yield Break(node, switch)
 
 
-class Landscape:
-    """All that `root` reads, at this step or an earlier one."""
-
-    def __init__(self, equations: Equations, root: Node) -> None:
-        self.root, self.nodes = root, [root]
-        #: What reads each place, and as which operand. A state or its final value reads as no operand.
-        self.users: dict[Place, list[tuple[Place, int | None]]] = defaultdict(list)
-        seen = {root}
-        for node in self.nodes:
-            for origin, user, position in dict.fromkeys(self._edges(equations, node)):
-                self.users[origin].append((user, position))
-                if origin[0] not in seen:
-                    seen.add(origin[0])
-                    self.nodes.append(origin[0])
-
-    @staticmethod
-    def _edges(equations: Equations, node: Node) -> Iterator[tuple[Place, Place, int | None]]:
-        for later in (False, True):
-            if node.op is STATE:
-                rule = equations.recurrences[node]
-                yield (rule.init, False), (node, False), None
-                yield _place(rule.next, later), (node, True), None
-            elif node.op is final:
-                # An example with no steps adds nothing to the loss, so this is never the start.
-                yield _place(equations.recurrences[node.operands[0]].next, later), (node, False), None
-            elif node.op is not elementwise.stop_gradient:
-                for position, operand in enumerate(node.operands):
-                    yield _place(operand, later), _place(node, later), position
-
-    def reached(self, origins: Iterable[Node], through: Callable[[Node, int], bool] | None = None) -> set[Place]:
-        """The places that depend on `origins`, by the operands that `through` allows."""
-        pending = [_place(origin, later) for origin in origins for later in (False, True)]
-        found = set(pending)
-        for place in pending:
-            for user, position in self.users.get(place, ()):
-                if user not in found and (position is None or through is None or through(user[0], position)):
-                    found.add(user)
-                    pending.append(user)
-        return found
-
-    def moved(self, origins: Iterable[Node], cuts: Container[Node]) -> set[Place]:
-        """The values that have a slope in `origins`, and the conditions on them, other than through the `cuts`."""
-        return self.reached(origins, lambda n, k: n not in cuts and (carries_derivative(n, k) or is_condition(n)))
-
-    def jumps(self, varying: Container[Node]) -> Iterator[Break]:
-        """The jumps that a change in the `varying` nodes can cross."""
-        for node in self.nodes:
-            if node.op in (elementwise.sign, elementwise.heaviside, elementwise.atan2) and node in varying:
-                yield Break(node, node if node.op is elementwise.atan2 else node.operands[0])
-            if node.op is elementwise.divide and (signed := self._signed(node)) in varying:
-                yield Break(node, signed)  # type: ignore[arg-type]
-            if node.op is elementwise.power and _may_reach_zero_to_the_zero(node, varying):
-                yield Break(node, node.operands[1])
-            for switch in _switches(node):
-                if switch in varying and not pieces_meet(node, node, switch, False):
-                    yield Break(node, switch)
-
-    def _signed(self, quotient: Node) -> Node | None:
-        """u, if the quotient may hold its sign, as u / |u| and relu(u) / u do."""
-        above, below = quotient.operands
-        if inner := _size_of(below):
-            return inner if inner in topological_order([above]) else None
-        sizes = {user for later in (False, True) for (user, _), _ in self.users.get((below, later), ())}
-        sizes = {user for user in sizes if user.op in (elementwise.absolute, elementwise.relu)}
-        return below if sizes and sizes.intersection(topological_order([above])) else None
-
-    def kinks(self, varying: Container[Node]) -> Iterator[Break]:
-        """Where a loss that has no jumps may have one in its slope."""
-        for node in filter(varying.__contains__, self.nodes):
-            is_kinked = node.op.smoothness is Smoothness.KINK or _floors(node, varying) is None
-            for switch in [node] if is_kinked else _switches(node):
-                if switch in varying and not self._is_smoothed(node, switch):
-                    yield Break(node, switch)
-
-    def floors(self, varying: Container[Node]) -> Iterator[tuple[Node, Node]]:
-        """Each root that has no kink so long as a value is positive, or a matrix positive definite, with that value."""
-        for node in filter(varying.__contains__, self.nodes):
-            yield from ((node, floor) for floor in _floors(node, varying) or ())
-
-    def _is_smoothed(self, kink: Node, switch: Node) -> bool:
-        @functools.cache
-        def is_smooth_from(node: Node, depth: int) -> bool:
-            if pieces_meet(node, kink, switch, True):
-                return True
-            users = [(user, k) for later in (False, True) for (user, _), k in self.users.get((node, later), ())]
-            if node is self.root or not depth or not all(isinstance(user.op, Elementwise) for user, _ in users):
-                return False
-            return all(is_smooth_from(user, depth - 1) for user, k in users if carries_derivative(user, k or 0))
-
-        return is_smooth_from(kink, _SMOOTHING_DEPTH)
+def floors(landscape: Landscape, varying: Container[Node]) -> Iterator[tuple[Node, Node]]:
+    """Each root that has no kink so long as a value is positive, or a matrix positive definite, with that value."""
+    for node in filter(varying.__contains__, landscape.nodes):
+        yield from ((node, floor) for floor in _floors(landscape.ranges, node, varying) or ())
 
 
-def _may_reach_zero_to_the_zero(power: Node, varying: Container[Node]) -> bool:
+def _is_smoothed(landscape: Landscape, kink: Node, switch: Node) -> bool:
+    @functools.cache
+    def is_smooth_from(node: Node, depth: int) -> bool:
+        if pieces_meet(node, kink, switch, True):
+            return True
+        users = landscape.users_of(node)
+        if node is landscape.root or not depth or not all(isinstance(user.op, Elementwise) for user, _ in users):
+            return False
+        return all(is_smooth_from(user, depth - 1) for user, k in users if carries_derivative(user, k or 0))
+
+    return is_smooth_from(kink, _SMOOTHING_DEPTH)
+
+
+def _may_reach_zero_to_the_zero(landscape: Landscape, power: Node, varying: Container[Node]) -> bool:
     """Whether the base may be 0 while the exponent comes to rest at 0, as in 0**relu(x)."""
-    base, exponent = power.operands
-    if exponent not in varying or is_positive(base) or sign_of(exponent) != NONNEGATIVE:
+    if power.operands[1] not in varying:
         return False
-    clamps = (elementwise.relu, elementwise.maximum)
-    return any(part.op in clamps and part in varying for part in topological_order([exponent]))
-
-
-def _size_of(node: Node) -> Node | None:
-    """u, if `node` is |u| or the root of its square."""
-    if node.op is elementwise.absolute:
-        return node.operands[0]
-    square = node.operands[0] if node.op is elementwise.sqrt else node
-    if square is node or square.op not in (elementwise.power, elementwise.multiply):
-        return None
-    u, other = square.operands
-    return u if (other is u if square.op is elementwise.multiply else constant_value(other) == 2) else None
+    base, exponent = map(landscape.ranges.of, power.operands)
+    is_kinked = any(
+        p.op.smoothness is not Smoothness.SMOOTH and p in varying for p in topological_order([power.operands[1]])
+    )
+    return base.holds(0) and exponent.sign > 0 and exponent.holds(0) and is_kinked
 
 
 def _switches(node: Node) -> list[Node]:
@@ -178,13 +101,13 @@ def _switches(node: Node) -> list[Node]:
     return [part for part in parts if part.op not in _LOGIC]
 
 
-def _floors(node: Node, varying: Container[Node]) -> list[Node] | None:
+def _floors(ranges: Ranges, node: Node, varying: Container[Node]) -> list[Node] | None:
     """What keeps an operand from touching the end of a function's domain and turning back, as in sqrt(x**2).
 
     These values do not vary, and must be positive. None if there are no such.
     """
     if node.op is elementwise.exp:
-        floors = [_floors_of_power(u, p, varying) for u, p in _powers_in(node.operands[0], varying)]
+        floors = [_floors_of_power(ranges, u, p, varying) for u, p in powers_in(node.operands[0], varying)]
         return None if None in floors else [floor for found in floors for floor in found or ()]
     if node.op not in (*_ARCS, elementwise.sqrt, elementwise.power, cholesky) or node.operands[0] not in varying:
         return []
@@ -193,19 +116,18 @@ def _floors(node: Node, varying: Container[Node]) -> list[Node] | None:
         fixed, moving = _terms(base, varying)
         return [broadcast(fixed, base.shape)] if fixed and all(is_semidefinite(t, base.shape) for t in moving) else None
     if node.op in _ARCS:
-        low, high = bounds_of(base)
-        return [] if (low > -1 and high < 1) or not _may_turn(base, varying) else None
-    return _floors_of_power(base, constant(1 / 2) if node.op is elementwise.sqrt else node.operands[1], varying)
+        return [] if not any(map(ranges.of(base).holds, (-1, 1))) or not _may_turn(base, varying) else None
+    return _floors_of_power(ranges, base, constant(1 / 2) if node.op is elementwise.sqrt else node.operands[1], varying)
 
 
-def _floors_of_power(base: Node, exponent: Node, varying: Container[Node]) -> list[Node] | None:
+def _floors_of_power(ranges: Ranges, base: Node, exponent: Node, varying: Container[Node]) -> list[Node] | None:
     n = constant_value(exponent)
     if n is not None and (n.is_nonpositive or (n - 1).is_nonnegative):
         return []
-    return [] if bounds_of(base)[0] > 0 or not _may_turn(base, varying) else _positive_given(base, varying)
+    return [] if not ranges.of(base).holds(0) or not _may_turn(base, varying) else _positive_given(base, varying)
 
 
-def _powers_in(exponent: Node, varying: Container[Node]) -> Iterator[tuple[Node, Node]]:
+def powers_in(exponent: Node, varying: Container[Node]) -> Iterator[tuple[Node, Node]]:
     """u and p, for each term p log(u) of an exponent."""
     terms = [(exponent, constant(1))]
     for term, factor in terms:
@@ -257,16 +179,19 @@ def _positive_given(node: Node, varying: Container[Node]) -> list[Node] | None:
 
 def _may_turn(node: Node, varying: Container[Node]) -> bool:
     """Whether it is anything but a monotonic function of a value that is affine in the draw."""
+    while node.op in elementwise.ARITHMETIC or ((facts := facts_of(node)) and facts.trend):
+        moving = [operand for operand in node.operands if operand in varying]
+        if len(moving) != 1:
+            break
+        (node,) = moving
+    return not is_affine(node, varying)
 
-    def moving(part: Node) -> list[Node]:
-        return [operand for operand in part.operands if operand in varying]
 
-    while node.op in _MONOTONIC and len(moving(node)) == 1:
-        (node,) = moving(node)
+def is_affine(node: Node, varying: Container[Node]) -> bool:
+    """In the draws that it reads."""
     for part in (part for part in topological_order([node]) if part in varying and part.op is not NORMAL):
+        moving = [operand for operand in part.operands if operand in varying]
         is_scaled = part.op in PRODUCTS or (part.op is elementwise.divide and part.operands[1] not in varying)
-        if not (
-            (part.op.linear and part.op is not final) or part.op in _SUMS or (is_scaled and len(moving(part)) == 1)
-        ):
-            return True
-    return False
+        if not ((part.op.linear and part.op is not final) or part.op in _SUMS or (is_scaled and len(moving) == 1)):
+            return False
+    return True

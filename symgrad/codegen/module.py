@@ -12,6 +12,7 @@ import sympy
 
 from ..calculus.jobs import Derived, forward_without_loss
 from ..calculus.path_checks import only_for_loss
+from ..calculus.watches import with_watches
 from ..language.graph import Level, Node
 from ..language.specification import Specification
 from .accuracy import counters, long_sums
@@ -102,6 +103,7 @@ def module_text(
     derived: Derived, backend: str, dtype: str, header: dict[str, Any], layouts: tuple[str, ...] | None = None
 ) -> str:
     """`header` has the "equations" and the "evidence" for the docstring. `layouts` overrides the compiler's choice."""
+    derived, watches = with_watches(derived)
     model, streams = derived.model, streams_of(derived)
     layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
@@ -119,7 +121,8 @@ def module_text(
         "sizes": tuple(size.name for size in model.sizes),
         "constraints": tuple(map(str, model.size_constraints())),
         "inputs": list(model.declared("data", "series")),
-        "fields": _fields(derived),
+        "fields": _fields(derived) | dict.fromkeys(watches, '"watch", PER_ROW, ("4",)'),
+        "watches": watches,
         "is_random": bool(streams),
         "has_rule": bool(leaves_of(derived, "rule")),
         "has_duration": bool(leaves_of(derived, "step")),

@@ -6,6 +6,7 @@ import dataclasses
 
 from ..calculus.expand import expand
 from ..calculus.jobs import Derived
+from ..calculus.leaps import TWIN
 from ..language.elementwise import ELEMENTWISE, Logical
 from ..language.equations import Equations
 from ..language.errors import ModelError
@@ -64,7 +65,7 @@ def prepare(
     levels = {key: _level(model, name, key, node) for key, node in ready.results.items()}
     inputs = {node.leaf.key: node for node in ready.order() if node.op is INPUT and node.leaf.role != "size"}
     # The points of a quadrature rule each add their share to every result.
-    added = ("grad:", "baseline:", *("output:", "final:") * ("rule:weight" in inputs))
+    added = ("grad:", "baseline:", "watch:", *("output:", "final:") * ("rule:weight" in inputs))
     optional = tuple(key for key, level in levels.items() if key.startswith(added) and level is not Level.CALL)
     summed = [key for key, level in levels.items() if key.startswith("grad:") and level is Level.CALL]
     matrices = tuple(key for key in summed if ready.results[key].rank == 2)
@@ -75,7 +76,7 @@ def _level(model: Specification, job: str, key: str, node: Node) -> Level:
     role, _, name = key.partition(":")
     if role == "output":
         return output_level(model, name)
-    if role in ("final", "baseline") or (role == "grad" and model.leaves[name].leaf.role == "state"):
+    if role in ("final", "baseline", "watch") or (role == "grad" and model.leaves[name].leaf.role == "state"):
         return Level.ROW
     if role == "grad":
         return max(model.leaves[name].level, Level.ROW if job == "per_example" else Level.CALL)
@@ -93,7 +94,8 @@ def leaves_of(derived: Derived, *roles: str) -> dict[str, Node]:
 
 
 def streams_of(derived: Derived) -> dict[str, int]:
-    draws = sorted(leaves_of(derived, "noise"))
+    # Twins come last, so that watching a model does not change its draws.
+    draws = sorted(leaves_of(derived, "noise"), key=lambda key: (key.endswith(TWIN), key))
     if len(draws) > _MOST_DRAWS:
         source = derived.model.declared_at[""]
         raise ModelError(f"a model has at most {_MOST_DRAWS} draws", "join scalar draws into a vector", source)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import sympy
@@ -21,8 +21,13 @@ class Recurrence(NamedTuple):
     backward: bool = False
 
 
-def topological_order(roots: Iterable[Node], recurrences: Mapping[Node, Recurrence] | None = None) -> list[Node]:
-    """All that `roots` depend on, operands first. With `recurrences`, that includes what their states depend on."""
+def topological_order(
+    roots: Iterable[Node], recurrences: Mapping[Node, Recurrence] | None = None, known: Container[Node] = ()
+) -> list[Node]:
+    """All that `roots` depend on, operands first. With `recurrences`, that includes what their states depend on.
+
+    The search stops at the `known` nodes, and leaves them out.
+    """
     order: list[Node] = []
     seen: set[Node] = set()
     pending = list(roots)
@@ -34,7 +39,7 @@ def topological_order(roots: Iterable[Node], recurrences: Mapping[Node, Recurren
                 order.append(node)
                 if recurrences and node in recurrences:
                     pending.extend(recurrences[node][:2])
-            elif node not in seen:
+            elif node not in seen and node not in known:
                 seen.add(node)
                 stack.append((node, True))
                 stack.extend((operand, False) for operand in reversed(node.operands))

@@ -21,6 +21,7 @@ from .interface import Interface
 from .machine import require_memory
 from .planning import Plan
 from .variants import Window
+from .watching import judge_watches
 
 ERROR_BLOCKS = 64
 #: The float64 copies of what is averaged that the running mean and scatter hold at once.
@@ -86,7 +87,10 @@ class SampledInterface(Interface):
         if plan.job_name == "pullback":
             # Each sample of an output has a cotangent of its own, and what all samples share must count once.
             shared = [key for key in arrays if key.startswith("cotangent:") and key not in plan.by_sample]
-            return super().run(plan, arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]})
+            arrays = arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]}
+            sums, results = super().run(plan, arrays)
+            judge_watches(plan, results, 1)
+            return sums, results
         if "weight:penalty" in plan.job.inputs:
             sums, results = self.run_window(plan, arrays, 0, plan.samples)
         else:
@@ -95,7 +99,15 @@ class SampledInterface(Interface):
             sums /= plan.divisor
             for key in plan.added:
                 results[key] /= plan.divisor
+        if self.model.watches:
+            judge_watches(plan, results, plan.samples)
         return sums, results
+
+    def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
+        # Means that were put together from windows have not been judged yet.
+        if self.model.watches:
+            judge_watches(plan, results, plan.samples)
+        return Interface.unpack(self, plan, arrays, sums, results)
 
     def run_window(
         self, plan: Plan, arrays: dict[str, np.ndarray], first: int, count: int

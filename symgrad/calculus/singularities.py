@@ -1,0 +1,236 @@
+"""Finds each place that a draw can reach at which continuity, or a bound on the slope, is not proved.
+
+A function is continuous with a bounded slope, between its breaks, so long as its operands stay clear of its poles and
+roots and it is not steepened without bound. What the ranges cannot clear is listed here, to be watched in each call.
+That a place is a `likely_jump` only steers the choice of estimator, so no result rests on it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+import sympy
+
+from ..language import arrays, elementwise
+from ..language.draws import NORMAL
+from ..language.elementwise import absolute, add, divide, multiply, subtract, where
+from ..language.equations import topological_order
+from ..language.facts import facts_of, in_operand, spelt_out
+from ..language.graph import Level, Node, Smoothness, constant, constant_value
+from ..language.linalg import cholesky, diag, logdet, solve
+from ..language.softmax import log_softmax, logsumexp, max_of, softmax
+from .landscape import Landscape, nodes_of
+from .laws import law_of
+from .ranges import Range
+from .smoothness import Break, jumps
+from .squashing import Fate, Squashing
+from .stable import line_of
+from .zeros import NARROW, Zero, Zeros
+
+JUMP, KINK = Smoothness.JUMP, Smoothness.KINK
+#: A ramp is no jump to speak of unless the model's constants make it this high.
+_LOWEST_RAMP = 0.01
+
+
+class Landmark(NamedTuple):
+    """Near the zeros of `operand` an operation goes as this `power` of it: 0 for a logarithm, and None for a turn.
+
+    A turn is where a function goes over from one way to another. Made steep enough, it `breaks` like this.
+    """
+
+    operand: Node
+    power: float | None
+    breaks: Smoothness = JUMP
+    #: Whether a negative operand gives NaN.
+    ends_domain: bool = False
+    #: An exponent that only a call can show to make a pole.
+    exponent: Node | None = None
+    #: For a turn, whether it leads to ever larger values, which something else must squash to make a jump.
+    is_open: bool = False
+
+    @property
+    def measure(self) -> Node:
+        """What is least at the place. A turn lasts while its operand is below 1."""
+        return absolute(self.operand) if self.power is not None else add(1, absolute(self.operand))
+
+
+class Singularity(NamedTuple):
+    """At `zero` the operation `node` may break in this way, or be unbounded in its slope, or both."""
+
+    node: Node
+    landmark: Landmark
+    zero: Zero
+    breaks: Smoothness | None
+    is_unbounded: bool
+    likely_jump: bool
+    #: A jump that is as sure as that of `sign`, or that no samples could show.
+    is_jump: bool
+    #: A power whose exponent is not meant to be negative, so that it is enough to see that it is not.
+    needs_only_its_exponent: bool
+
+
+def turns(node: Node) -> bool:
+    """Whether it is a bounded function that a steep operand makes a step of."""
+    facts = facts_of(node)
+    return facts is not None and facts.sharpened is JUMP and Range.of_set(facts.values).is_bounded
+
+
+def _break(mark: Landmark, zero: Zero, fate: Fate) -> Smoothness | None:
+    """What samples that pass over the place would miss."""
+    if not zero.can_cross:
+        # Only a factor that vanishes with it can differ on the two sides of a place that is just touched.
+        return JUMP if fate is Fate.CANCELLED and (mark.power or 0) < 0 else None
+    if mark.power is None:
+        return KINK if mark.is_open and fate < Fate.SQUASHED else mark.breaks
+    if mark.power > 0:
+        return KINK if not zero.is_exact and mark.power * zero.degree < 2 else None
+    return None if fate <= Fate.INFINITE else JUMP
+
+
+def _contest(node: Node) -> Node:
+    """Each entry less the midpoint of the largest two, which changes sign where another entry takes the lead."""
+    (entries,), (axes,) = node.operands, node.attributes
+    leader = arrays.spread(max_of(entries, axes), entries.shape, axes)
+    second = max_of(where(elementwise.equal(entries, leader), -sympy.oo, entries), axes)
+    return subtract(entries, divide(add(leader, arrays.spread(second, entries.shape, axes)), 2))
+
+
+class Singularities:
+    def __init__(self, landscape: Landscape, varying: Container[Node], charted: Container[Node] = ()) -> None:
+        """The poles of the `charted` nodes are those of a metric, which no path may cross."""
+        self.landscape, self.zeros, self.charted = landscape, Zeros(landscape, varying), charted
+        self.varies = self.zeros.varies
+        self.varying = varying
+        self.nodes = list(filter(varying.__contains__, landscape.nodes))
+
+    def __iter__(self) -> Iterator[Singularity]:
+        marks = [*((node, mark) for node in self.nodes for mark in self._landmarks(node)), *self._ramps()]
+        places = [(node, mark, zero) for node, mark in marks for zero in self._zeros_of(mark)]
+        squashing = Squashing(self.landscape, self.zeros, [node for node, mark, _ in places if (mark.power or 0) < 0])
+        for node, mark, zero in places:
+            if fate := squashing.fate(node, mark.operand, zero, mark.power or 0):
+                found = self._judged(node, mark, zero, fate)
+                yield from [found] if found.breaks is not None or found.is_unbounded else ()
+
+    def _landmarks(self, node: Node) -> Iterator[Landmark]:
+        op, operands = node.op, node.operands
+        if form := spelt_out(node):
+            for part in topological_order([form], known=operands):
+                yield from self._landmarks(part) if self.varies(part) else ()
+        elif facts := facts_of(node):
+            ends_domain = facts.domain != sympy.S.Reals
+            if facts.pole is not None:
+                yield Landmark(in_operand(facts.pole, node), 0 if ends_domain else -1, ends_domain=ends_domain)
+            if facts.root is not None:
+                yield Landmark(in_operand(facts.root, node), 0.5, KINK, ends_domain=True)
+            if facts.sharpened is not Smoothness.SMOOTH and self._may_be_steep(operands[0]):
+                yield Landmark(
+                    operands[0], None, facts.sharpened, is_open=not self.landscape.ranges.of(node).is_bounded
+                )
+        elif op is divide:
+            yield Landmark(operands[1], -1)
+        elif op is elementwise.power:
+            yield from self._of_power(*operands)
+        elif op in (softmax, log_softmax, logsumexp):
+            if self._may_be_steep(operands[0]):
+                yield Landmark(_contest(node), None, JUMP if op is softmax else KINK)
+        elif op is NORMAL and node.attributes[1] in ("var", "cov"):
+            yield from self._landmarks(law_of(node).root()) if self.varies(operands[1]) else ()  # type: ignore[attr-defined]
+        elif op is solve and self.varies(operands[0]):
+            is_needed = not any(user.op in (logdet, cholesky) for user, _ in self.landscape.users_of(operands[0]))
+            yield self._of_determinant(operands[0], -1, ends_domain=not is_needed)
+        elif op in (logdet, cholesky):
+            yield self._of_determinant(operands[0], 0 if op is logdet else 0.5, ends_domain=True)
+
+    def jumps(self, likely: bool = False) -> Iterator[Break]:
+        """All that is known to jump, and perhaps all that is `likely` to."""
+        yield from jumps(self.landscape, self.varying)
+        factors = (node for node in self.nodes if node.op is cholesky and node not in self.charted)
+        squashing = Squashing(self.landscape, self.zeros, [])
+        yield from (Break(node, node.operands[0]) for node in factors if squashing.has_a_touching_pivot(node))
+        yield from (Break(own.node, own.zero.gaps[0]) for own in self if own.is_jump or (likely and own.likely_jump))
+
+    def _of_power(self, base: Node, exponent: Node) -> Iterator[Landmark]:
+        n = constant_value(exponent)
+        if not self.varies(base):
+            yield from [Landmark(exponent, None, is_open=True)] if self._may_be_steep(exponent) else ()
+        elif n is None or not n.is_number:
+            yield Landmark(base, -1, exponent=exponent)
+        elif not (n.is_integer and n >= 0):
+            yield Landmark(base, float(n), JUMP if n < 0 else KINK, ends_domain=not n.is_integer)
+
+    @staticmethod
+    def _of_determinant(matrix: Node, power: float, ends_domain: bool) -> Landmark:
+        """Only its sign is needed. The product keeps the zero from being read through the choice."""
+        sign = where(elementwise.isnan(logdet(matrix)), -1, 1)
+        return Landmark(add(sign, multiply(0, arrays.sum_of(diag(matrix)))), power, ends_domain=ends_domain)
+
+    def _may_be_steep(self, operand: Node) -> bool:
+        size, has_width = self.zeros.spreads.of(operand)
+        return has_width or size * NARROW > 1
+
+    def _ramps(self) -> Iterator[tuple[Node, Landmark]]:
+        """Two breaks of one value that lie close together, as those of a tight call spread do, make a steep ramp."""
+        places: dict[Node, dict[sympy.Expr, Node]] = defaultdict(dict)
+        for node in self.nodes:
+            if node.op in (elementwise.maximum, elementwise.minimum, *elementwise.COMPARISONS[:4]):
+                gap = subtract(*node.operands)
+            elif node.op in (elementwise.relu, elementwise.softplus, absolute):
+                (gap,) = node.operands
+            else:
+                continue
+            offset, slope, inner = line_of(gap)
+            if inner.op in (elementwise.maximum, elementwise.minimum, elementwise.relu):
+                # A second limit on a value that has one is a break of that value too.
+                inner = next(filter(self.varies, inner.operands))
+                shift, scale, inner = line_of(inner)
+                offset, slope = offset + slope * shift, slope * scale
+            places[inner].setdefault(-offset / slope, node)
+        for inner, nodes in places.items():
+            for low, high in itertools.pairwise(sorted(nodes)):
+                size, has_width = self.zeros.spreads.of(inner)
+                if has_width or (
+                    high - low < NARROW * size and self._gain(nodes[low]) * (high - low) > _LOWEST_RAMP * size
+                ):
+                    yield nodes[low], Landmark(divide(subtract(inner, low), high - low), None)
+
+    def _gain(self, node: Node) -> float:
+        """The largest spread of what reads `node`."""
+        return max(self.zeros.spreads.of(user).size for user in nodes_of(self.landscape.reached([node])))
+
+    def _zeros_of(self, mark: Landmark) -> list[Zero]:
+        if mark.ends_domain:
+            return list(self.zeros.at_the_end_of_a_domain(mark.operand))
+        zeros = self.zeros.of(mark.operand)
+        if mark.power is not None:
+            return zeros
+        # What is the same on both sides of a turn makes a spike, and no step.
+        crossed = [zero for zero in zeros if zero.entries == 1 and not zero.is_even]
+        return list(self.zeros.raised(crossed, constant(1), mark.operand))
+
+    def _judged(self, node: Node, mark: Landmark, zero: Zero, fate: Fate) -> Singularity:
+        is_sure = zero.is_expected and not (zero.has_floor or zero.has_width) and self._is_one_condition(zero)
+        breaks = None if node in self.charted else _break(mark, zero, fate)
+        # The slope of log|x| has no mean, though its value has one, and that is all that the score needs.
+        is_logarithm = mark.power == 0 and fate is Fate.INFINITE and zero.can_cross and node not in self.charted
+        is_shown = breaks is JUMP and mark.exponent is None and (mark.power is None or fate >= Fate.SQUASHED)
+        return Singularity(
+            node,
+            mark,
+            zero,
+            breaks,
+            is_unbounded=mark.power is not None and mark.power * zero.degree < 1 and not zero.has_width,
+            likely_jump=is_sure and (is_shown or is_logarithm),
+            is_jump=is_sure and is_shown and fate is Fate.CANCELLED and zero.is_exact,
+            needs_only_its_exponent=mark.exponent is not None
+            and self.landscape.usual_ranges.of(mark.exponent).sign > 0,
+        )
+
+    def _is_one_condition(self, zero: Zero) -> bool:
+        """Samples pass through such a place. They go round one that takes two conditions, as the origin of a plane."""
+        draws = [node for node in self.landscape.equations.order(zero.gaps) if node.op is NORMAL and self.varies(node)]
+        is_scalar = len(draws) == 1 and draws[0].level is Level.ROW and sympy.Mul(*draws[0].leaf.shape) == 1
+        return zero.entries == 1 or is_scalar

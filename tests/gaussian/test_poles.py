@@ -1,0 +1,301 @@
+"""Poles and narrow turns: "auto" gives the right slope, or the call is refused. What is tame pays nothing."""
+
+import numpy as np
+import pytest
+from expectations import POINT, assert_agrees, compiled, estimated, of_a_scalar, scalar, step, with_slopes
+from scipy.stats import norm
+
+import symgrad as sg
+from symgrad.calculus.jobs import derive_jobs
+from symgrad.language.model import specification_of
+
+RUN = {"samples": 20_000, "seed": 0, "stderr": True}
+
+
+def derived(model):
+    return derive_jobs(specification_of(model))
+
+
+def clip(x, low, high):
+    return sg.Min(sg.Max(x, low), high)
+
+
+#: Each is in effect a step from the first number to the second, where x passes 0.
+STEPS = {
+    "a softened sign": (lambda x: x / (abs(x) + 1e-12), -1, 1),
+    "a softened root": (lambda x: x / sg.sqrt(x * x + 1e-12), -1, 1),
+    "a floor by Max": (lambda x: x / sg.Max(abs(x), 1e-12), -1, 1),
+    "a floor on one side": (lambda x: sg.relu(x) / sg.Max(x, 1e-12), 0, 1),
+    "a negative power": (lambda x: x * (x**2) ** -0.5, -1, 1),
+    "a power by logarithms": (lambda x: x * sg.exp(-sg.log(x**2) / 2), -1, 1),
+    "a steep tanh": (lambda x: sg.tanh(1e12 * x), -1, 1),
+    "a steep sigmoid": (lambda x: sg.sigmoid(x / 1e-9), 0, 1),
+    "a steep erf": (lambda x: sg.erf(1e6 * x), -1, 1),
+    "a steep logistic": (lambda x: 1 / (1 + sg.exp(-1e6 * x)), 0, 1),
+    "a steep decay": (lambda x: sg.exp(-1e9 * sg.relu(x)), 1, 0),
+    "a steep softmax": (lambda x: sg.softmax(sg.concat(1e9 * x, 0))[0], 0, 1),
+    "a steep clip": (lambda x: clip(1e9 * x, 0, 1), 0, 1),
+    "a narrow clip": (lambda x: clip(x, 0, 1e-9) / 1e-9, 0, 1),
+    "a call spread": (lambda x: (sg.relu(x + 1e-6) - sg.relu(x)) / 1e-6, 0, 1),
+    "a smooth call spread": (lambda x: sg.softplus(1e9 * x + 1) - sg.softplus(1e9 * x), 0, 1),
+    "a ramp of branches": (lambda x: sg.where(x > 1e-9, 1, sg.where(x < 0, 0, x / 1e-9)), 0, 1),
+    "a direction on a line": (lambda x: (sg.concat(x, 0 * x) / sg.sqrt(sg.sum(sg.concat(x, 0 * x) ** 2)))[0], -1, 1),
+    "a pivot that touches 0": (lambda x: sg.cholesky([[x * x, x], [x, 2]])[1, 0], -1, 1),
+}
+#: With the places at which they jump.
+SQUASHED = {
+    "tanh": (lambda m, x: m.tanh(1 / x), [0]),
+    "a clip": (lambda m, x: m.Min(m.Max(1 / x, -1), 1), [0]),
+    "a tangent": (lambda m, x: m.tanh(m.tan(x)), np.pi * np.arange(-3.5, 4)),
+    "a cubic": (lambda m, x: m.tanh(1 / (x**3 - x)), [-1, 0, 1]),
+    "a difference": (lambda m, x: m.tanh(1 / (m.exp(x) - 1)), [0]),
+    "a multiple": (lambda m, x: (2 * x - 2) / abs(x - 1), [1]),
+    "an expanded square": (lambda m, x: (x - 1) / m.sqrt(x**2 - 2 * x + 1 + 0 * x), [1]),
+    "a cosine that touches 1": (lambda m, x: m.sin(x) / m.sqrt(1 - m.cos(x)), 2 * np.pi * np.arange(-1, 2)),
+    "a logarithm": (lambda m, x: m.log(abs(x)), [0]),
+}
+TAME = {
+    "softsign": lambda x: x / (1 + abs(x)),
+    "a bounded quotient": lambda x: x / (1 + x * x),
+    "a denominator that only nears 0": lambda x: sg.tanh(1 / sg.exp(x)),
+    "a likelihood": lambda x: (1 - x) ** 2 / sg.softplus(x) ** 2 + sg.log(sg.softplus(x)),
+    "a guarded logarithm": lambda x: sg.log(1 - sg.sigmoid(x) + 1e-12) + sg.log(1 - sg.tanh(x) ** 2 + 1e-6),
+    "a safe denominator": lambda x: 1 / sg.where(x > 1, x, 1),
+    "a pole in the other branch": lambda x: sg.where(x > 1, 1 / x, 1),
+    "a norm": lambda x: sg.sqrt(x * x + 1e-12),
+    "a narrow kernel": lambda x: sg.exp(-x * x / 2e-4),
+    "a large notional": lambda x: 1e6 * sg.relu(x),
+    "a firm sigmoid": lambda x: sg.sigmoid(100 * x),
+    "two guards": lambda x: sg.relu(x) + 1 / (1 + sg.Max(x, 1e-8)),
+    "a gamma function": lambda x: sg.loggamma(sg.exp(x)),
+}
+
+
+class Plain:
+    """The same functions on numbers."""
+
+    tanh, tan, exp, sin, cos, log, Min, Max = np.tanh, np.tan, np.exp, np.sin, np.cos, np.log, min, max
+
+    @staticmethod
+    def sqrt(x):
+        return np.sqrt(max(x, 1e-300))
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_in_disguise_has_the_slope_of_a_step(name):
+    f, below, above = STEPS[name]
+    want = with_slopes(lambda mu, C: below + (above - below) * norm.cdf(mu / np.sqrt(C)), POINT)
+    assert_agrees(estimated(scalar(f), POINT, samples=20_000), want)
+
+
+@pytest.mark.parametrize("name", SQUASHED)
+def test_a_squashed_pole_is_a_jump(name):
+    f, breaks = SQUASHED[name]
+    want = of_a_scalar(lambda x: f(Plain, x), breaks=breaks)
+    assert_agrees(estimated(scalar(lambda x: f(sg, x)), POINT, samples=20_000), want)
+
+
+def test_a_singular_matrix_is_a_pole():
+    model = scalar(lambda x: sg.atan(sg.solve([[x, 1], [1, 2]], [1, 0])[0]))
+    assert_agrees(estimated(model, POINT), of_a_scalar(lambda x: np.arctan(2 / (2 * x - 1)), breaks=[0.5]))
+
+
+def test_quadrature_sees_a_squashed_pole_that_a_parameter_moves():
+    class Moved(sg.Model):
+        mu, c = sg.param(), sg.param()
+        xi = sg.normal(mu, std=1, estimator="quadrature")
+        loss = sg.atan(1 / (xi - c))
+
+    want = of_a_scalar(lambda x: np.arctan(1 / x), mu=0.3, C=1)["mu"]
+    assert_agrees(compiled(Moved).gradient({"mu": 0.5, "c": 0.2}), {"mu": want, "c": -want}, 1e-6)
+
+
+@pytest.mark.parametrize("name", TAME)
+def test_what_is_proved_tame_is_followed_and_not_watched(name):
+    found = derived(scalar(TAME[name]))
+    assert "estimator-reparam" in found.theorems and not found.hazards
+
+
+@pytest.mark.parametrize(
+    ("f", "plain"),
+    [
+        (lambda x: sg.sin(x) / x, lambda x: np.sinc(x / np.pi)),
+        (lambda x: x * x / abs(x), abs),
+        (lambda x: x * sg.log(abs(x)), lambda x: x * np.log(abs(x))),
+        (lambda x: sg.log(x + 30) + 1 / (x + 30), lambda x: np.log(x + 30) + 1 / (x + 30)),
+    ],
+)
+def test_a_pole_that_is_removed_or_out_of_reach_is_followed(f, plain):
+    assert "estimator-reparam" in derived(scalar(f, "auto")).theorems
+    assert_agrees(estimated(scalar(f), POINT, samples=20_000), of_a_scalar(plain))
+
+
+class Bearing(sg.Model):
+    """The score would not see the observer move the pole."""
+
+    mu, observer = sg.param(2), sg.param()
+    p = sg.normal(mu, std=1)
+    angle = sg.atan(p[1] / (p[0] - observer))
+    loss = angle
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_pole_that_a_parameter_moves_is_refused_where_samples_cross_it(backend, dtype):
+    module = compiled(Bearing, backend, dtype=dtype)
+    far = module.gradient({"mu": [100, 0], "observer": 0}, **RUN)
+    assert_agrees(far, {"mu": [0, 0.01]}, tolerance=1e-3)
+    for options in RUN, {"samples": 16, "seed": 0}:
+        with pytest.raises(ValueError, match=r"(?s)`angle`.*pass over a pole.*gradient for observer"):
+            module.gradient({"mu": [0.3, 1], "observer": 0}, wrt="observer", **options)
+
+
+def test_reparam_by_request_is_watched_too():
+    module = compiled(scalar(lambda x: sg.tanh(1 / x), "reparam"))
+    assert module.gradient({"mu": 10, "C": 1}, **RUN).grad["mu"] == pytest.approx(-0.0102, rel=0.01)
+    with pytest.raises(ValueError, match="pass over a pole"):
+        module.gradient(POINT, **RUN)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, w: x / (abs(x) + w),
+        lambda x, w: x / sg.sqrt(x**2 + w**2),
+        lambda x, w: sg.tanh(x / w),
+        lambda x, w: 2 * sg.softmax(sg.concat(x, -x) / w)[0] - 1,
+        lambda x, w: clip(x / w, -1, 1),
+    ],
+)
+def test_a_width_from_an_input_is_judged_in_each_call(f):
+    class Soft(sg.Model):
+        mu, w = sg.param(), sg.data()
+        x = sg.normal(mu, std=1)
+        loss = f(x, w)
+
+    module = compiled(Soft)
+    assert_agrees(module.gradient({"mu": 0.3}, w=0.003, **RUN), {"mu": 2 * norm.pdf(0.3)}, 0.03, precision=0.2)
+    with pytest.raises(ValueError, match="pass over a pole or a sharp turn"):
+        module.gradient({"mu": 0.3}, w=1e-9, **RUN)
+
+
+def test_parameters_alone_may_make_a_step():
+    class Steep(sg.Model):
+        mu, k = sg.param(), sg.param()
+        x = sg.normal(mu, std=1)
+        loss = sg.tanh(k * x)
+
+    module = compiled(Steep)
+    assert not derived(Steep).hazards
+    assert module.gradient({"mu": 50, "k": 1e9}, **RUN).grad["mu"] == 0
+    with pytest.raises(ValueError, match="`tanh` in `loss` is a step"):
+        module.gradient({"mu": 0.3, "k": 1e9}, **RUN)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_direction_jumps_just_where_it_has_one_dimension(dtype):
+    class Normalised(sg.Model):
+        D = sg.size()
+        mu = sg.param(D)
+        z = sg.normal(mu, std=1)
+        centred = z - sg.mean(z)
+        loss = (centred / sg.sqrt(sg.mean(centred**2) + 1e-12))[0]
+
+    module = compiled(Normalised, dtype=dtype)
+    # Three entries less their mean lie in a plane, where the slope of the mean cosine is that of a Rayleigh law.
+    assert_agrees(module.gradient({"mu": np.zeros(3)}, **RUN), {"mu": np.array([2, -1, -1]) * np.sqrt(np.pi / 24)})
+    with pytest.raises(ValueError, match="pass over a pole"):
+        module.gradient({"mu": [0.3, 0]}, **RUN)
+
+
+def test_a_negative_parameter_may_bring_a_pole_into_reach():
+    class Saturating(sg.Model):
+        mu, K = sg.param(), sg.param()
+        z = sg.normal(mu, std=1)
+        loss = sg.tanh(1 / (K + sg.exp(z)))
+
+    module = compiled(Saturating)
+    want = of_a_scalar(lambda z: np.tanh(1 / (1 + np.exp(z))), mu=0, C=1)["mu"]
+    assert_agrees(module.gradient({"mu": 0, "K": 1}, **RUN), {"mu": want}, precision=0.001)
+    with pytest.raises(ValueError, match="pass over a pole"):
+        module.gradient({"mu": 0, "K": -1}, **RUN)
+
+
+def test_an_exponent_may_make_a_pole():
+    class Signed(sg.Model):
+        mu, p = sg.param(), sg.data()
+        x = sg.normal(mu, std=1)
+        loss = x * abs(x) ** p
+
+    assert_agrees(compiled(Signed).gradient({"mu": 0}, p=1, **RUN), {"mu": 4 * norm.pdf(0)})
+    with pytest.raises(ValueError, match="pass over a pole"):
+        compiled(Signed).gradient({"mu": 0}, p=-1, **RUN)
+
+
+def test_price_sees_a_kink_that_a_tiny_constant_softens():
+    with pytest.raises(ValueError, match="sharp turn"):
+        estimated(scalar(lambda x: sg.sqrt(x**2 + 1e-16), "price"), POINT, samples=1000)
+    with pytest.raises(ValueError, match="sharp turn"):
+        estimated(scalar(lambda x: sg.softplus(1e9 * x) / 1e9, "price"), POINT, samples=1000)
+
+
+def test_a_bearing_of_a_path_takes_the_transition_density():
+    class Drifting(sg.Model):
+        a = sg.param()
+        x, dW = sg.state(), sg.wiener()
+        x.d = a * sg.dt + dW
+        loss = sg.atan(1 / x.final)
+
+    want = of_a_scalar(lambda x: np.arctan(1 / x), mu=0.3, C=1)["mu"]
+    assert_agrees(compiled(Drifting).gradient({"a": 0.3}, duration=1, steps=3, **RUN), {"a": want})
+
+
+def test_a_price_keeps_clear_of_0_and_is_followed():
+    class Inverse(sg.Model):
+        s = sg.param()
+        S, dW = sg.state(), sg.wiener()
+        S.init, S.d = 1, s * S * dW
+        loss = sg.tanh(1 / S.final)
+
+    assert "scheme-transition" not in derived(Inverse).theorems
+    assert compiled(Inverse).gradient({"s": 0.2}, duration=1, steps=20, **RUN).stderr["s"] < 0.005
+
+
+def test_a_path_may_not_step_over_a_pole_of_its_drift():
+    class Repelled(sg.Model):
+        start = sg.param()
+        x, dW = sg.state(), sg.wiener()
+        x.init, x.d = start, sg.dt / x + dW
+        loss = sg.tanh(x.final)
+
+    module, run = compiled(Repelled), {"duration": 1, "steps": 4, **RUN}
+    assert module.gradient({"start": 8}, **run).grad["start"] > 0
+    with pytest.raises(ValueError, match="pass over a pole"):
+        module.gradient({"start": 0.5}, **run)
+
+
+class Payoffs(sg.Model):
+    mu, size = sg.param(), sg.param()
+    x = sg.normal(mu, std=1)
+    digital, angle, call = sg.output(size * step(x)), sg.output(sg.atan(1 / x)), sg.output(sg.relu(x))
+
+
+def test_a_pullback_is_refused_just_where_it_would_miss_a_jump(backend):
+    module, ones, params = compiled(Payoffs, backend), np.full(1000, 1e-3), {"mu": 0.3, "size": 2}
+    result, pullback = module.vjp(params, samples=1000, seed=0)
+    share = result.outputs["digital"].mean() / 2
+    assert pullback({"call": ones, "digital": 0 * ones})["mu"] == pytest.approx(share)
+    for name in "digital", "angle":
+        with pytest.raises(ValueError, match=f"output `{name}` jumps.*mu moves"):
+            pullback({name: ones})
+    assert module.vjp(params, samples=1000, seed=0, wrt="size")[1]({"digital": ones})["size"] == pytest.approx(share)
+
+
+def test_a_pullback_sees_a_jump_that_a_state_carries():
+    class Counted(sg.Model):
+        a = sg.param()
+        x, above, dW = sg.state(), sg.state(), sg.wiener()
+        x.d, above.d = a * sg.dt + dW, step(x) * sg.dt
+        time_above = sg.output(above.final)
+
+    with pytest.raises(ValueError, match="output `time_above` jumps"):
+        compiled(Counted).vjp({"a": 0}, duration=1, steps=3, samples=8, seed=0)[1]({"time_above": np.ones(8)})
