@@ -16,6 +16,8 @@ LOGISTIC_CEILING = 40
 ONE_OF_TYPE = {np.dtype(kind): np.array(1, kind) for kind in (np.float32, np.float64)}
 #: BLAS adds far faster than `sum`, and is as accurate for this many terms.
 TERMS_FOR_BLAS = 128
+#: NumPy 2.0 sums pairwise only within buffers of 8192 terms, and adds those one by one.
+MOST_PAIRWISE_TERMS = 8192 * TERMS_FOR_BLAS
 #: With so few entries, a step that saves work costs more than it saves.
 FEW_ENTRIES = 4096
 #: For a result of more than a few entries BLAS sums in parts of its own, so ours can hold this many of those.
@@ -100,7 +102,8 @@ def few_ones(length: int, dtype: np.dtype) -> np.ndarray:
 
 def is_pairwise(x: np.ndarray, axis: int) -> bool:
     """Whether NumPy is sure to sum along this axis in its innermost loop. Along any other it adds term by term."""
-    return x.ndim == 1 or (x.strides[axis] == x.itemsize and (x.flags.forc or sorted(x.strides)[1] > x.itemsize))
+    is_inner = x.ndim == 1 or (x.strides[axis] == x.itemsize and (x.flags.forc or sorted(x.strides)[1] > x.itemsize))
+    return is_inner and x.shape[axis] <= MOST_PAIRWISE_TERMS
 
 
 def summed(x: np.ndarray, axis: int = -1) -> np.ndarray:
