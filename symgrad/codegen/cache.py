@@ -165,7 +165,7 @@ def _hold(path: Path) -> None:
 
 def _hold_again() -> None:
     """A forked child inherits no locks, and may outlive its parent."""
-    for path in list(_HELD):
+    for path in filter(os.path.exists, list(_HELD)):
         _hold(path)
 
 

@@ -81,6 +81,8 @@ def left_in_group(group: PurePosixPath, own_bytes: int) -> float:
     # Version 1 also tells of limits above the groups that a container can see, and has totals for the groups below.
     limit = min(*limits, figures.get("hierarchical_memory_limit", math.inf))
     reclaimable = sum(figures.get(f"total_{name}", figures.get(name, 0)) for name in RECLAIMABLE)
+    # Version 1 does not break down the kernel's memory, which is mostly its cache of names of files.
+    reclaimable += sum(group_numbers(group, "memory.kmem.usage_in_bytes"))
     used = sum(group_numbers(group, "memory.current", "memory.usage_in_bytes")) - reclaimable
     return max(limit - max(used, own_bytes), 0)
 

@@ -28,6 +28,13 @@ def new_workspace(needed: int, threads: int = 1) -> np.ndarray:
     return np.zeros(needed, np.uint8)
 
 
+@np.errstate(all="ignore")
+def add_shares(flat: list[np.ndarray], others: list[list[np.ndarray]], places: list[int]) -> None:
+    for own in others:
+        for place in places:
+            flat[place] += own[place]
+
+
 class Threads:
     def __init__(self, model: Description) -> None:
         self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
@@ -73,10 +80,7 @@ class Threads:
                 for place in launch.penalties:
                     own[place] = self.zero
             self._run_at_once(launch, others if start else [flat, *others], some, team, is_long)
-            with np.errstate(all="ignore"):
-                for own in others:
-                    for place in launch.private:
-                        flat[place] += own[place]
+            add_shares(flat, others, launch.private)
         if is_long and not launch.variant.ragged and time.monotonic() < deadline:
             # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
             launch.most_rows_at_once = shares[0][1]

@@ -179,6 +179,7 @@ NEIGHBOURS = {
     "v2_no_limit": (IN_V2 | group(f"{V2}/pod/job", 2, None, 50), 9),
     "v1": (IN_V1 | group(V1, 1, 8, 7, total_rss=7), 1),
     "v1_page_cache": (IN_V1 | group(V1, 1, 8, 8, inactive_file=0, total_inactive_file=3, total_active_file=1), 4),
+    "v1_kernel_cache": (IN_V1 | group(V1, 1, 8, 7) | {f"{V1}/memory.kmem.usage_in_bytes": f"{2 * GIB}\n"}, 3),
     "v1_full_parent": (IN_V1 | group(f"{V1}/pod/job", 1, None, 1) | group(f"{V1}/pod", 1, 16, 14), 2),
     "v1_hidden_parent": (IN_V1 | group(V1, 1, None, 3, hierarchical_memory_limit=4), 1),
     "v1_below_the_mounted_group": (
