@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+
+import sympy
 
 from ..language import arrays, elementwise
+from ..language.elementwise import Elementwise, equal, multiply, scale, where
 from ..language.equations import Equations, Recurrence
-from ..language.graph import STATE, Level, Node, constant
-from .reverse import carries_derivative, steep_nodes
+from ..language.graph import STATE, Level, Node, constant, constant_value
+from ..language.softmax import logsumexp
+from .singular_points import SingularPoints, carries_derivative, clamped
 
 
 def forward(equations: Equations, directions: Mapping[Node, Node], label: str) -> tuple[Equations, dict[Node, Node]]:
@@ -19,21 +23,28 @@ def forward(equations: Equations, directions: Mapping[Node, Node], label: str) -
     order, active = equations.order(), equations.dependents(directions, carries_derivative)
     states = [node for node in order if node.op is STATE and node in active]
     seeds = {state: STATE(label, state.leaf.key, state.shape, Level.STEP) for state in states}
-    tangents = propagate(order, {**seeds, **directions}, equations.dependents(steep_nodes(order, active)))
+    points = SingularPoints(equations, active, equations.results.values())
+    tangents = propagate(order, {**seeds, **directions}, points)
 
     recurrences, names = dict(equations.recurrences), dict(equations.names)
     for state in states:
         init, leaving, backward = equations.recurrences[state]
         zeros = arrays.zeros(state.shape)
         recurrences[tangents[state]] = Recurrence(tangents.get(init, zeros), tangents.get(leaving, zeros), backward)
+    # An infinite value was taken to stand still, but a loss that is not finite has no slope.
+    stilled = equations.dependents([*points.infinite, *(node for node in order if node.op is logsumexp)])
+    if (loss := equations.results.get("loss")) in stilled and loss in tangents:
+        tangents[loss] = where(elementwise.is_not_finite(loss), sympy.nan, tangents[loss])
     for node, name in equations.names.items():
         if node in tangents and arrays.unstretched(tangents[node]).op is not constant:
             names.setdefault(tangents[node], f"{label}:{name}")
     return Equations(equations.results, recurrences, names, equations.sources), tangents
 
 
-def propagate(order: Sequence[Node], seeds: Mapping[Node, Node], guarded: Container[Node] = ()) -> dict[Node, Node]:
-    """One sweep along `order`, with states as leaves. The `guarded` nodes may get a tangent that is not finite."""
+def propagate(
+    order: Sequence[Node], seeds: Mapping[Node, Node], points: SingularPoints | None = None
+) -> dict[Node, Node]:
+    """One sweep along `order`, with states as leaves."""
     tangents = dict(seeds)
     for node in order:
         moving = [k for k, operand in enumerate(node.operands) if operand in tangents and carries_derivative(node, k)]
@@ -50,7 +61,31 @@ def propagate(order: Sequence[Node], seeds: Mapping[Node, Node], guarded: Contai
             chosen = elementwise.where(condition, *(tangents.get(branch, 0) for branch in branches))
             tangents[node] = arrays.broadcast(chosen, node.shape)
         else:
-            options = {"guarded": True} if node in guarded and isinstance(node.op, elementwise.Elementwise) else {}
-            shares = [node.op.tangent(node, tangents[node.operands[k]], k, **options) for k in moving]
+            shares = [_share(node, tangents[node.operands[k]], k, points) for k in moving]
             tangents[node] = functools.reduce(elementwise.add, shares)
     return tangents
+
+
+def _share(node: Node, tangent: Node, position: int, points: SingularPoints | None) -> Node:
+    """The tangent rule, with what `singular_points` says of 0 times an infinite slope."""
+    op = node.op
+    if points and node in points.clamps:
+        return clamped(node, points.clamps[node], tangent)
+    if not (points and isinstance(op, Elementwise) and (node in points.infinite or node in points.after_edges)):
+        return op.tangent(node, tangent, position)
+    is_edge = points.edges.get(node) is node.operands[position]
+
+    def times(incoming: Node, slope: Node) -> Node:
+        if node in points.infinite and constant_value(slope) is None:
+            is_still = equal(elementwise.absolute(node), sympy.oo)
+            if is_edge:
+                is_still = elementwise.logical_and(is_still, elementwise.logical_not(op.at_edge(node)))
+            slope = where(is_still, 0, slope)
+        if node not in points.after_edges:
+            return (scale if op.masks(node) else multiply)(incoming, slope)
+        if op is scale or points.stays_zero(slope):
+            return scale(incoming, slope)
+        plain = multiply(incoming, slope)
+        return where(equal(incoming, 0), 0, plain) if is_edge or op.masks(node) or op.edge is not None else plain
+
+    return op.tangent(node, tangent, position, times)

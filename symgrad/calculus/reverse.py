@@ -10,12 +10,11 @@ from typing import NamedTuple
 import sympy
 
 from ..language import arrays, elementwise
-from ..language.elementwise import Elementwise
 from ..language.equations import Equations, Recurrence, topological_order
 from ..language.graph import INPUT, STATE, Level, Node, constant
-from ..language.products import product
 from ..language.timeline import Fold, final, total
-from .signs import is_positive
+from .guards import Guards
+from .singular_points import SingularPoints, carries_derivative
 
 
 class Seed(NamedTuple):
@@ -24,10 +23,6 @@ class Seed(NamedTuple):
     node: Node
     cotangent: Node
     level: Level
-
-
-def carries_derivative(node: Node, position: int) -> bool:
-    return node.op.passes_derivative(position)
 
 
 def reverse(
@@ -48,23 +43,28 @@ def reverse(
     carries = {
         state: adjoint_state(state) for state in _influences(scope, seeds) if state in active and state.op is STATE
     }
+    points = SingularPoints(scope, active, [seed.node for seed in seeds if not _is_output(seed)])
     seeds = list(seeds)
     for state, carry in carries.items():
         init, leaving, _ = equations.recurrences[state]
         seeds += [Seed(leaving, carry, Level.STEP), Seed(init, final(carry), Level.ROW)]
-    steep = [operand for node in steep_nodes(order, active) for operand in node.operands]
-    guarded = {*scope.order(discardable(order) + steep), *_unread_at_the_end(scope, order), *optional}
-    cotangents = backpropagate(order, seeds, active, guarded, lambda level: max(level, coarsest))
+    guards = Guards(points, {*scope.order(discardable(order)), *_unread_at_the_end(scope, order), *optional})
+    cotangents = backpropagate(order, seeds, active, guards, lambda level: max(level, coarsest))
 
     recurrences, names = dict(equations.recurrences), dict(equations.names)
     for state, carry in carries.items():
         zeros = arrays.zeros(state.shape)
         backward = not equations.recurrences[state].backward
         recurrences[carry] = Recurrence(cotangents.get(final(state), zeros), cotangents.get(state, zeros), backward)
+    recurrences |= guards.recurrences(recurrences)
     for node, name in equations.names.items():
         if node in cotangents and arrays.unstretched(cotangents[node]).op is not constant:
             names.setdefault(cotangents[node], f"d:{name}")
     return Equations(equations.results, recurrences, names, equations.sources), cotangents
+
+
+def _is_output(seed: Seed) -> bool:
+    return seed.cotangent.op is INPUT and seed.cotangent.leaf.role == "cotangent"
 
 
 def _unread_at_the_end(scope: Equations, order: Sequence[Node]) -> set[Node]:
@@ -79,21 +79,15 @@ def _unread_at_the_end(scope: Equations, order: Sequence[Node]) -> set[Node]:
     return unread
 
 
-def steep_nodes(order: Sequence[Node], active: set[Node]) -> list[Node]:
-    """The roots and their kin, whose slope can be infinite where their value is finite."""
-    singular = [node for node in order if isinstance(node.op, Elementwise) and node.op.can_be_singular(node)]
-    is_root = {node: node.op in (elementwise.sqrt, elementwise.power) for node in singular if node in active}
-    return [node for node in is_root if not (is_root[node] and is_positive(node.operands[0]))]
-
-
 def within_a_step(scalar: Node, x: Node) -> dict[Node, Node]:
     """The cotangents between `x` and `scalar` at one point, with the states held fixed. No fold may lie between."""
     order, active = topological_order([scalar]), {x}
     for node in order:
         if any(operand in active and carries_derivative(node, k) for k, operand in enumerate(node.operands)):
             active.add(node)
-    guarded = set(topological_order(discardable(order)))
-    return backpropagate(order, [Seed(scalar, constant(1), Level.STEP)], active, guarded, lambda level: Level.STEP)
+    points = SingularPoints(Equations({"scalar": scalar}), active, [scalar])
+    guards = Guards(points, set(topological_order(discardable(order))))
+    return backpropagate(order, [Seed(scalar, constant(1), Level.STEP)], active, guards, lambda level: Level.STEP)
 
 
 def adjoint_state(state: Node) -> Node:
@@ -123,7 +117,7 @@ def backpropagate(
     order: Sequence[Node],
     seeds: Sequence[Seed],
     active: set[Node],
-    guarded: set[Node],
+    guards: Guards,
     counted_at: Callable[[Level], Level],
 ) -> dict[Node, Node]:
     """One sweep against `order`, with states as leaves. A value of some level has a cotangent `counted_at` another."""
@@ -149,32 +143,8 @@ def backpropagate(
             level = node.op.level_folded(node) if isinstance(node.op, Fold) else node.level
             for position, operand in enumerate(node.operands):
                 if operand in active and carries_derivative(node, position):
-                    give(operand, _share(node, cotangent, position, node in guarded), level)
+                    give(operand, guards.share(node, cotangent, position), level)
     return cotangents
-
-
-def _share(node: Node, cotangent: Node, position: int, guarded: bool) -> Node:
-    """The adjoint rule. For a guarded node, a cotangent of 0 gives 0 even if the node's operands are not finite."""
-    if isinstance(node.op, Elementwise):
-        return node.op.adjoint(node, cotangent, position, guarded)
-    if not guarded or node.op.linear or isinstance(node.op, Fold):
-        return node.op.adjoint(node, cotangent, position)
-
-    def masked(x: Node, weight: Node) -> Node:
-        # A finite entry stays, or forward mode over this would lose the second derivative where the first is 0.
-        is_not_finite = elementwise.is_not_finite(x)
-        return elementwise.where(elementwise.logical_and(elementwise.equal(weight, 0), is_not_finite), 0, x)
-
-    if node.op is not product:
-        return masked(node.op.adjoint(node, cotangent, position), arrays.sum_of(elementwise.absolute(cotangent)))
-    # Masking the factor and not the result keeps a weight gradient a plain product.
-    factors, own, result = list(node.operands), node.attributes[1 - position], node.attributes[2]
-    if (factor := factors[1 - position]).level is not Level.CALL:
-        # A row or a column of the factor meets only some entries of the cotangent.
-        weight = arrays.sum_of(elementwise.absolute(cotangent), [k for k, at in enumerate(result) if at not in own])
-        along = arrays.spread(weight, factor.shape, [k for k, at in enumerate(own) if at not in result])
-        factors[1 - position] = masked(factor, along)
-    return product.adjoint(product.build(factors, node.attributes), cotangent, position)
 
 
 def _joined(node: Node, axis: int, pieces: list[tuple[sympy.Expr, Node]]) -> list[Node]:

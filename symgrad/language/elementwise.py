@@ -22,12 +22,15 @@ x, y, z, r = sympy.symbols("x y z r", real=True)
 ELEMENTWISE: dict[str, Elementwise] = {}
 #: Up to this exponent, repeated multiplication stays within the error allowed to an elementary function.
 _LARGEST_UNROLLED_POWER = 6
+#: Multiplies a cotangent or a tangent by a slope.
+Times = Callable[[Node, Node], Node]
 
 
 class Elementwise(Operation):
     """`head` is the SymPy function that stands for the operation, and `numpy` the NumPy function that computes it.
 
-    A `singular` slope can be infinite where the value is finite. `computed_as` builds it from other operations.
+    At an `edge` a slope is infinite though the operands are finite: the value is finite there if it is `singular`, and
+    has a pole if not. `computed_as` builds it from other operations.
     """
 
     def __init__(
@@ -40,13 +43,14 @@ class Elementwise(Operation):
         numpy: str | None = None,
         smoothness: Smoothness = Smoothness.SMOOTH,
         singular: bool = False,
+        edge: sympy.Basic | None = None,
         computed_as: Callable[..., Node | None] | None = None,
     ) -> None:
         super().__init__(name)
         self.definition, self.own_partials, self.computed_as = definition, partials, computed_as
         self.arguments = tuple(symbol for symbol in (x, y, z) if definition.has(symbol))
         self.head = head or sympy.Function(name, real=True)
-        self.numpy, self.smoothness, self.singular = numpy or name, smoothness, singular
+        self.numpy, self.smoothness, self.singular, self.edge = numpy or name, smoothness, singular, edge
         ELEMENTWISE[name] = BY_HEAD[self.head] = self
 
     def __call__(self, *operands: Any) -> Node:
@@ -72,10 +76,10 @@ class Elementwise(Operation):
     def passes_derivative(self, position: int) -> bool:
         return self.partial(position) != 0
 
-    def chain(self, node: Node, incoming: Node, position: int, guarded: bool = False) -> Node:
-        """`incoming` times the slope. If `guarded`, 0 times what is not finite is 0."""
-        bound = {**dict(zip(self.arguments, node.operands, strict=False)), r: node}
-        times = scale if guarded or self is scale or self.can_be_singular(node) else multiply
+    def chain(self, node: Node, incoming: Node, position: int, times: Times | None = None) -> Node:
+        """`incoming` times the slope. `times` says what 0 times a number that is not finite is."""
+        bound = self._bound(node)
+        times = times or (scale if self.masks(node) else multiply)
 
         def product(slope: sympy.Expr) -> Node:
             # A branch with slope 0 must select, not multiply: `incoming` may be infinite there.
@@ -85,15 +89,26 @@ class Elementwise(Operation):
 
         return broadcast(product(self.partial(position)), node.shape)
 
+    def _bound(self, node: Node) -> dict[sympy.Symbol, Node]:
+        return {**dict(zip(self.arguments, node.operands, strict=False)), r: node}
+
+    def masks(self, node: Node) -> bool:
+        """Whether its slope is multiplied with `scale` unless the caller knows better."""
+        return self is scale or self.can_be_singular(node)
+
+    def at_edge(self, node: Node) -> Node:
+        """The condition that `node` is at its edge."""
+        return from_sympy(self.edge, self._bound(node))
+
     def can_be_singular(self, node: Node) -> bool:
         exponent = constant_value(node.operands[1]) if self is power else None
         return self.singular and not (exponent is not None and exponent.is_integer)
 
-    def adjoint(self, node: Node, cotangent: Node, position: int, guarded: bool = False) -> Node:
-        return sum_to_shape(self.chain(node, cotangent, position, guarded), node.operands[position].shape)
+    def adjoint(self, node: Node, cotangent: Node, position: int, times: Times | None = None) -> Node:
+        return sum_to_shape(self.chain(node, cotangent, position, times), node.operands[position].shape)
 
-    def tangent(self, node: Node, tangent: Node, position: int, guarded: bool = False) -> Node:
-        return self.chain(node, tangent, position, guarded)
+    def tangent(self, node: Node, tangent: Node, position: int, times: Times | None = None) -> Node:
+        return self.chain(node, tangent, position, times)
 
 
 class Logical(Elementwise):
@@ -147,29 +162,38 @@ KINK, JUMP = Smoothness.KINK, Smoothness.JUMP
 add = Elementwise("add", x + y, head=sympy.Add)
 subtract = Elementwise("subtract", x - y)
 multiply = Elementwise("multiply", x * y, head=sympy.Mul)
-divide = Elementwise("divide", x / y, (1 / y, -r / y))
+divide = Elementwise("divide", x / y, (1 / y, -r / y), edge=Eq(y, 0))
 negative = Elementwise("negative", -x)
 #: A product that is 0 wherever a factor is, even if the other is not finite.
 scale = Elementwise("scale", x * y, computed_as=_masked_product)
 power = Elementwise(
     "power",
     x**y,
-    (scale.head(y, x ** (y - 1)), Piecewise((0, Eq(x, 0)), (r * sympy.log(x), True))),
+    (scale.head(y, x ** (y - 1)), Piecewise((0, Eq(x, 0)), (scale.head(r, sympy.log(x)), True))),
     singular=True,
+    edge=Eq(x, 0),
     computed_as=_power_by_products,
 )
-sqrt = Elementwise("sqrt", sympy.sqrt(x), (1 / (2 * r),), singular=True)
-exp, log = _function(sympy.exp), _function(sympy.log)
+sqrt = Elementwise("sqrt", sympy.sqrt(x), (1 / (2 * r),), singular=True, edge=Eq(x, 0))
+exp, log = _function(sympy.exp), _function(sympy.log, edge=Eq(x, 0))
 expm1 = Elementwise("expm1", sympy.exp(x) - 1)
-log1p = Elementwise("log1p", sympy.log(1 + x))
+log1p = Elementwise("log1p", sympy.log(1 + x), edge=Eq(x, -1))
 sin, cos, tan = _function(sympy.sin), _function(sympy.cos), _function(sympy.tan)
 sinh, cosh, tanh = _function(sympy.sinh), _function(sympy.cosh), _function(sympy.tanh)
-asin = _function(sympy.asin, numpy="arcsin", singular=True)
-acos = _function(sympy.acos, numpy="arccos", singular=True)
+asin = _function(sympy.asin, numpy="arcsin", singular=True, edge=Eq(x, 1) | Eq(x, -1))
+acos = _function(sympy.acos, numpy="arccos", singular=True, edge=asin.edge)
 atan = _function(sympy.atan, numpy="arctan")
-atan2 = Elementwise("atan2", sympy.atan2(x, y), head=sympy.atan2, numpy="arctan2", smoothness=JUMP, singular=True)
+atan2 = Elementwise(
+    "atan2",
+    sympy.atan2(x, y),
+    head=sympy.atan2,
+    numpy="arctan2",
+    smoothness=JUMP,
+    singular=True,
+    edge=Eq(x, 0) & Eq(y, 0),
+)
 erf, erfc = _function(sympy.erf), _function(sympy.erfc)
-loggamma = _function(sympy.loggamma)
+loggamma = _function(sympy.loggamma, edge=Eq(x, 0))
 digamma = Elementwise("digamma", sympy.polygamma(0, x))
 trigamma = Elementwise("trigamma", sympy.polygamma(1, x))
 sigmoid = Elementwise("sigmoid", 1 / (1 + sympy.exp(-x)), (r * (1 - r),))

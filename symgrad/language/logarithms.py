@@ -38,8 +38,8 @@ _LOG_2, _ERF_SLOPE = sympy.log(2), 2 / sympy.sqrt(sympy.pi)
 class Tail(Elementwise):
     """An infinite operand, such as the outer cut of an ordered response, must pass on a cotangent of 0."""
 
-    def chain(self, node: Node, incoming: Node, position: int, guarded: bool = False) -> Node:
-        return super().chain(node, incoming, position, guarded=True)
+    def masks(self, node: Node) -> bool:
+        return True
 
 
 def _log_erfc(a: Node) -> Node:
@@ -84,7 +84,7 @@ exp_odds = Tail(
     (r * (1 + r),),
     computed_as=lambda a: divide(1, expm1(subtract(0, a))),
 )
-log1mexp = Tail("log1mexp", sympy.log(1 - sympy.exp(x)), (-exp_odds.head(x),), computed_as=_log1mexp)
+log1mexp = Tail("log1mexp", sympy.log(1 - sympy.exp(x)), (-exp_odds.head(x),), edge=Eq(x, 0), computed_as=_log1mexp)
 log_softplus = Tail(
     "log_softplus",
     sympy.log(softplus.definition),

@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 
 from .arrays import Reduction, spread, sum_of
-from .elementwise import absolute, add, divide, equal, exp, less, log, multiply, scale, subtract, where
+from .elementwise import Times, absolute, add, divide, equal, exp, less, log, multiply, scale, subtract, where
 from .graph import Node, Operation, Smoothness
 from .shapes import Shape
 
@@ -69,7 +69,8 @@ class _LogSumExp(Reduction):
         return scale(_repeated(cotangent, node), softmax.build(node.operands, node.attributes))
 
     def tangent(self, node: Node, tangent: Node, position: int) -> Node:
-        return sum_of(scale(tangent, softmax.build(node.operands, node.attributes)), node.attributes[0])
+        shares = where(equal(_repeated(node, node), -sympy.oo), 0, softmax.build(node.operands, node.attributes))
+        return sum_of(multiply(tangent, shares), node.attributes[0])
 
 
 class _Normaliser(Operation):
@@ -88,8 +89,8 @@ class _Softmax(_Normaliser):
         _, centred, total = _shifted(node)
         return multiply(exp(centred), _repeated(divide(1, total), node))
 
-    def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
-        return multiply(node, subtract(cotangent, _summed(multiply(node, cotangent), node)))
+    def adjoint(self, node: Node, cotangent: Node, position: int, times: Times = multiply) -> Node:
+        return times(node, subtract(cotangent, _summed(times(node, cotangent), node)))
 
     # The Jacobian is symmetric.
     tangent = adjoint  # type: ignore[assignment]

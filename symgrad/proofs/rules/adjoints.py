@@ -170,8 +170,9 @@ def _scalar_steps(modes: Modes, op: Elementwise) -> Iterator[Step]:
                 says, allowed = "Both modes follow the convention", _one_sided(slope, x, region)
                 truth = next((side for side in allowed if reduces(side * symbol(seed), claimed[0])), allowed[0])
             if truth is not None:
-                may_be_flat = op.smoothness is not Smoothness.SMOOTH or convention is not None
-                yield Step(f"{says}.", [truth * symbol(seed)] * len(claimed), claimed, _describe(region), may_be_flat)
+                incoming = symbol(seed).xreplace(region)
+                may_be_flat = op.smoothness is not Smoothness.SMOOTH or convention is not None or incoming == 0
+                yield Step(f"{says}.", [truth * incoming] * len(claimed), claimed, _describe(region), may_be_flat)
 
 
 def _describe(region: Region) -> str:
