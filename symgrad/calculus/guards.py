@@ -28,10 +28,14 @@ from .singular_points import SingularPoints, clamped
 
 
 class Guards:
-    """The `discardable` nodes may get a cotangent of 0 while they are not finite."""
+    """The `discardable` nodes may get a cotangent of 0 while they are not finite.
 
-    def __init__(self, points: SingularPoints, discardable: set[Node]) -> None:
+    Shares that are `analysed` for jumps afterwards leave out the masks that would look like one.
+    """
+
+    def __init__(self, points: SingularPoints, discardable: set[Node], analysed: bool = False) -> None:
         self._points = points
+        self._vanishing = set() if analysed else points.vanishing_products
         self._guarded = discardable | points.before_edges | points.infinite
         self._reach = Reach(points, through_time=not discardable.isdisjoint(filter(points.is_open, points.edges)))
 
@@ -84,7 +88,7 @@ class Guards:
             factors = [other, node.operands[1]] if position else [node.operands[0], other]
             return product.adjoint(product.build(factors, node.attributes), incoming, position)
 
-        if node not in self._points.vanishing_products:
+        if node not in self._vanishing:
             return adjoint(cotangent, factor)
         # An entry of the cotangent that is not finite spoils only what it reaches through a factor other than 0.
         # Unlike `Abs`, this size has a slope at 0, so forward mode over it sees a factor of 0 that moves.

@@ -86,7 +86,7 @@ def within_a_step(scalar: Node, x: Node) -> dict[Node, Node]:
         if any(operand in active and carries_derivative(node, k) for k, operand in enumerate(node.operands)):
             active.add(node)
     points = SingularPoints(Equations({"scalar": scalar}), active, [scalar])
-    guards = Guards(points, set(topological_order(discardable(order))))
+    guards = Guards(points, set(topological_order(discardable(order))), analysed=True)
     return backpropagate(order, [Seed(scalar, constant(1), Level.STEP)], active, guards, lambda level: Level.STEP)
 
 

@@ -234,13 +234,17 @@ def is_not_finite(node: Node) -> Node:
 
 
 def guarded_value(node: Node) -> Node | None:
-    """x, if `node` is reverse mode's guard on x: 0 where x is not finite and its weight is 0, and x elsewhere."""
-    condition, kept = (node.operands[0], node.operands[2]) if node.op is where else (None, None)
-    return (
-        kept
-        if kept and condition and condition.op is logical_and and is_not_finite(kept) in condition.operands
-        else None
-    )
+    """x, if `node` is one of reverse mode's guards on x, which differ from x only where something is not finite."""
+    if node.op is add:
+        kept, marks = node.operands
+        return kept if marks.op in (multiply, scale) and constant(S.NaN) in marks.operands[1:] else None
+    if node.op is not where:
+        return None
+    condition, chosen, kept = node.operands
+    if chosen is kept or (kept.op is scale and chosen is multiply(*kept.operands)):
+        return kept
+    tests = condition.operands if condition.op is logical_and else (condition,)
+    return kept if is_not_finite(kept) in tests else None
 
 
 def unfolded(expression: sympy.Expr) -> sympy.Expr:
