@@ -101,7 +101,7 @@ def machine_code(entry: Callable[..., int], signature: Any) -> Callable[..., int
     options = {"nopython": True, "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
     # Staged code has no Python to step through or run. So NUMBA_DEBUGINFO is overruled, and `njit`, which would
     # obey NUMBA_DISABLE_JIT, is passed by.
-    dispatcher = CPUDispatcher(
+    dispatcher: Any = CPUDispatcher(
         entry, targetoptions=options | {"error_model": "numpy", "fastmath": {"contract"}, "debug": False}
     )
     DISPATCHERS.append(dispatcher)
