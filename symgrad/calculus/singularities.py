@@ -110,9 +110,14 @@ class Singularities:
         marks = [*((node, mark) for node in self.nodes for mark in self._landmarks(node)), *self._ramps()]
         places = [(node, mark, zero) for node, mark in marks for zero in self._zeros_of(mark)]
         squashing = Squashing(self.landscape, self.zeros, [node for node, mark, _ in places if (mark.power or 0) < 0])
+        # A pole that the metric itself squashes leaves no trace in its pivots.
+        squashed = topological_order(node for node in self.nodes if node in self.charted and turns(node))
+        walls = {
+            zero.pins for node, mark, zero in places if mark.power and node in self.charted and node not in squashed
+        }
         for node, mark, zero in places:
             if fate := squashing.fate(node, mark.operand, zero, mark.power or 0):
-                found = self._judged(node, mark, zero, fate)
+                found = self._judged(node, mark, zero, fate, zero.pins in walls)
                 yield from [found] if found.breaks is not None or found.is_unbounded else ()
 
     def _landmarks(self, node: Node) -> Iterator[Landmark]:
@@ -211,11 +216,11 @@ class Singularities:
         crossed = [zero for zero in zeros if zero.entries == 1 and not zero.is_even]
         return list(self.zeros.raised(crossed, constant(1), mark.operand))
 
-    def _judged(self, node: Node, mark: Landmark, zero: Zero, fate: Fate) -> Singularity:
+    def _judged(self, node: Node, mark: Landmark, zero: Zero, fate: Fate, is_wall: bool) -> Singularity:
         is_sure = zero.is_expected and not (zero.has_floor or zero.has_width) and self._is_one_condition(zero)
-        breaks = None if node in self.charted else _break(mark, zero, fate)
+        breaks = None if is_wall else _break(mark, zero, fate)
         # The slope of log|x| has no mean, though its value has one, and that is all that the score needs.
-        is_logarithm = mark.power == 0 and fate is Fate.INFINITE and zero.can_cross and node not in self.charted
+        is_logarithm = mark.power == 0 and fate is Fate.INFINITE and zero.can_cross and not is_wall
         is_shown = breaks is JUMP and mark.exponent is None and (mark.power is None or fate >= Fate.SQUASHED)
         return Singularity(
             node,

@@ -79,9 +79,8 @@ class Squashing:
                 is_late = has_fed_back or node in feedback
                 fate = Fate.INFINITE if position is None else self._through(user, position, zero)
                 fates.append(min(fate, Fate.UNKNOWN) if is_late else fate)
-                if (
-                    step := (user, is_late, is_logarithmic and position is not None and fate is Fate.INFINITE)
-                ) not in seen:
+                step = user, is_late, is_logarithmic and position is not None and fate is Fate.INFINITE
+                if step not in seen:
                     seen.add(step)
                     pending.append(step)
         return max(fates) if is_read else Fate.REMOVED if is_removed else Fate.DISCARDED

@@ -159,21 +159,22 @@ def test_reparam_by_request_is_watched_too():
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x, w: x / (abs(x) + w),
-        lambda x, w: x / sg.sqrt(x**2 + w**2),
-        lambda x, w: sg.tanh(x / w),
-        lambda x, w: 2 * sg.softmax(sg.concat(x, -x) / w)[0] - 1,
-        lambda x, w: clip(x / w, -1, 1),
+        lambda m, x, w: x / (abs(x) + w),
+        lambda m, x, w: x / m.sqrt(x**2 + w**2),
+        lambda m, x, w: m.tanh(x / w),
+        lambda m, x, w: m.Min(m.Max(x / w, -1), 1),
+        lambda m, x, w: 2 * sg.softmax(sg.concat(x, -x) / w)[0] - 1 if m is sg else np.tanh(x / w),
     ],
 )
 def test_a_width_from_an_input_is_judged_in_each_call(f):
     class Soft(sg.Model):
         mu, w = sg.param(), sg.data()
         x = sg.normal(mu, std=1)
-        loss = f(x, w)
+        loss = f(sg, x, w)
 
     module = compiled(Soft)
-    assert_agrees(module.gradient({"mu": 0.3}, w=0.003, **RUN), {"mu": 2 * norm.pdf(0.3)}, 0.03, precision=0.2)
+    want = of_a_scalar(lambda x: f(Plain, x, 0.05), mu=0.3, C=1, breaks=(-0.05, 0.05))["mu"]
+    assert_agrees(module.gradient({"mu": 0.3}, w=0.05, **RUN), {"mu": want})
     with pytest.raises(ValueError, match="pass over a pole or a sharp turn"):
         module.gradient({"mu": 0.3}, w=1e-9, **RUN)
 
