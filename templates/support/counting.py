@@ -17,7 +17,7 @@ IN_FLOAT64 = 'generate the module with dtype="float64"'
 
 
 def long_sums_of(plan: Any) -> tuple[str, ...]:
-    return tuple(terms for terms in getattr(plan.job, "long_sums", ()) if formula_value(terms, plan.sizes) > LONG_SUM)
+    return tuple(terms for terms in plan.job.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
 
 
 def require_exact_counters(plan: Any) -> None:

@@ -32,7 +32,7 @@ class Partition(NamedTuple):
     is_narrow: bool
     #: The most that is held at once, with a full tape.
     working_bytes: int
-    longest_axis: int
+    longest_axis: int = 0
 
 
 def partition(footprint: Footprint, rows: int, steps: int, sums: int, itemsize: int) -> Partition:

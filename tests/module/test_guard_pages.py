@@ -124,6 +124,28 @@ def test_kernels_stay_inside_their_arrays_and_are_right(processor, dtype, name):
     assert_stays_inside(processor, dtype, name, share=0.4)
 
 
+LONG_SUMS = [
+    ("host", "Timeless-entries-gradient-inputs-mixed"),
+    *(
+        pytest.param(processor, name, marks=pytest.mark.slow)
+        for processor in PROCESSORS
+        for name in ("LSTM-team-gradient-alone", "Matrices-entries-gradient", "Layers-rows-gradient")
+    ),
+]
+
+
+@pytest.mark.parametrize(("processor", "name"), LONG_SUMS)
+def test_kernels_for_long_sums_stay_inside_their_arrays_and_are_right(processor, name, tmp_path):
+    if not can_run(processor):
+        pytest.skip(f"this machine cannot run code for {processor}")
+    model, job, ranges = CASES[name]
+    text = Path(built(KINDS[model], "numba", "float32").__file__).read_text()
+    (path := tmp_path / "all_long.py").write_text(text + "LONG_SUM, TERMS_IN_PART = 0, 8")
+    done = swept(path, model, job, ranges, 0.4, processor)
+    assert done.returncode == 0, done.stderr[-1500:]
+    assert "long_sums=('" in done.stdout
+
+
 #: What is added to a module to make its kernels wrong, and whether a guard or else a NaN must show it.
 FAULTS = {
     "a read past the end of an input": (
