@@ -71,17 +71,12 @@ def _run(path: Path) -> dict[str, Any]:
         sys.path.remove(folder)
 
 
-#: SymPy's own objects raise errors with these words before symgrad can see the mistake.
+#: Python, SymPy and NumPy raise errors with these words on an expression in sizes, which is no model value.
 _ADVICE = {
-    **dict.fromkeys(
-        ("not subscriptable", "for @", "has no attribute 'T'", "truth value of Relational"),
-        "a SymPy function's result is not yet a model value; name it first, or use `sg`'s function",
-    ),
     **dict.fromkeys(
         ("Cannot convert expression to float", "loop of ufunc"),
         "`math` and NumPy cannot take a SymPy expression; use the function of the same name from `sg`",
     ),
-    "not a matrix": "SymPy's matrix functions take no model value; use `sg.logdet`, `sg.solve`, `sg.diag` or `.T`",
     "for ^": "write `**` for a power",
 }
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from types import CodeType
+import unicodedata
 from typing import Any
 
-from .bytecode import instructions
+from . import source as text
 from .errors import BodyNamespace, ModelError, Source, class_body, current_source
 from .graph import Node
 from .shapes import Size
-from .values import as_value, check_entries, holds_model_values
-from .watch import Watch
+from .values import Value, as_value, holds_stand_ins
 
 #: What the functions of a generated module take besides the inputs.
 _OPTIONS = (
@@ -35,8 +34,6 @@ class Declaration:
 class Body(BodyNamespace):
     """The namespace of a model's class body. It records each assignment as one equation, with its file and line."""
 
-    watch: Watch
-
     def __init__(self) -> None:
         super().__init__()
         self.declarations: list[Declaration] = []
@@ -45,10 +42,18 @@ class Body(BodyNamespace):
         self.assigned_at: dict[str, Source] = {}
         self._unbound: dict[int, Declaration] = {}
         self._declared: dict[str, Declaration] = {}
+        self._hidden: set[str] = set()
+        self.targets = {}
+
+    def __getitem__(self, name: str) -> Any:
+        return super().__getitem__(as_python_reads(name))
 
     def __setitem__(self, name: str, thing: Any) -> None:
+        name = as_python_reads(name)
         if name == "__module__":
-            _check_scopes()
+            self._read_statement()
+        elif name in self._hidden:
+            raise _hidden_name(current_source(name))
         if name in self._declared and thing is not self[name]:
             earlier = self._declared[name]
             fix = f"write `{name}.next = …`" if earlier.role == "state" else "give this value a name of its own"
@@ -59,11 +64,23 @@ class Body(BodyNamespace):
             self._declared[name] = declaration
             if isinstance(thing, Size):
                 thing.label = name
-        check_entries(thing)
-        if holds_model_values(thing) and not getattr(thing, "is_Matrix", False):
+        if isinstance(thing, Value) or (holds_stand_ins(thing) and not thing.is_Matrix):
             thing = as_value(thing)
             self.record(thing.node, source)
         super().__setitem__(name, thing)
+
+    def _read_statement(self) -> None:
+        """Refuses a comprehension or function that names a line of the model, which Python would look up elsewhere."""
+        frame = class_body()
+        assert frame is not None
+        if statement := text.class_statement(frame):
+            self.targets = text.targets(statement)
+            for read in text.hidden_reads(statement):
+                raise _hidden_name(Source(frame.f_code.co_filename, read.lineno, read.id))
+        else:
+            # With no text to read, only a name that Python would find outside, and so use in silence, is refused.
+            outside = {*frame.f_globals, *frame.f_builtins, *frame.f_code.co_freevars}
+            self._hidden = text.names_in_inner_scopes(frame.f_code) & outside
 
     def record(self, node: Node, source: Source) -> None:
         self.names.setdefault(node, source.name)
@@ -86,28 +103,18 @@ def current_body() -> Body:
     return frame.f_locals  # type: ignore[return-value]
 
 
-def _check_scopes() -> None:
-    """Refuse a comprehension or function that names a line of the model, which Python would look up elsewhere."""
-    frame = class_body()
-    assert frame is not None
-    own = {step.argval for step in instructions(frame.f_code) if step.opname == "STORE_NAME"}
+def as_python_reads(name: str) -> str:
+    """Python normalises the names in a program, such as a micro sign to a Greek mu, but not those in strings."""
+    return unicodedata.normalize("NFKC", name)
 
-    def search(code: CodeType, outside: set[str]) -> None:
-        for step in instructions(code):
-            is_outer = step.opname == "LOAD_GLOBAL" or (step.opname == "LOAD_DEREF" and step.argval in outside)
-            if is_outer and step.argval in own:
-                line = (step.positions and step.positions.lineno) or code.co_firstlineno
-                raise ModelError(
-                    f"Python hides a class's names from the comprehensions and functions in it, so `{step.argval}` "
-                    "is not the model's here",
-                    "use a `for` loop, or pass the value to the function as an argument",
-                    Source(code.co_filename, line, step.argval),
-                )
-        for inner in code.co_consts:
-            if isinstance(inner, CodeType):
-                search(inner, outside & set(inner.co_freevars))
 
-    search(frame.f_code, set(frame.f_code.co_freevars))
+def _hidden_name(source: Source) -> ModelError:
+    return ModelError(
+        f"Python hides a class's names from the comprehensions and functions in it, so `{source.name}` is not the "
+        "model's there",
+        "use a `for` loop, or pass the value to the function as an argument",
+        source,
+    )
 
 
 def check_declarations(body: Body) -> None:

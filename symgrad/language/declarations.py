@@ -35,11 +35,10 @@ def param(*shape: Any, init: Any = None, lower: Any = None, upper: Any = None) -
     dimensions = as_shape(shape)
     given = {"init": init, "lower": lower, "upper": upper}
     options = {name: _numbers(name, value, dimensions) for name, value in given.items() if value is not None}
-    if np.any(np.greater(options.get("lower", -np.inf), options.get("upper", np.inf))):
+    low, high = options.get("lower", -np.inf), options.get("upper", np.inf)
+    if np.any(np.greater(low, high)):
         raise ModelError("`lower` is above `upper`", "swap them")
-    if "init" in options and np.any(
-        np.clip(options["init"], options.get("lower"), options.get("upper")) != options["init"]
-    ):
+    if "init" in options and np.any(np.less(options["init"], low) | np.greater(options["init"], high)):
         raise ModelError("`init` is outside the bounds", "put it between `lower` and `upper`")
     return _input("param", dimensions, Level.CALL, **options)
 

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
 
-from .bytecode import name_being_assigned
-
 _LIBRARIES = ("symgrad.", "sympy.", "numpy.", "scipy.", "functools")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -64,7 +62,9 @@ def checks_arguments(function: _Function) -> _Function:
 
 
 class BodyNamespace(dict[str, object]):
-    """Marks the frame that runs a model's class body."""
+    """Marks the frame that runs a model's class body. `targets` has the name that each of its lines assigns."""
+
+    targets: dict[int, str]
 
 
 def frames() -> Iterator[FrameType]:
@@ -80,22 +80,14 @@ def class_body() -> FrameType | None:
     return next((frame for frame in bodies if isinstance(frame.f_locals, BodyNamespace)), None)
 
 
-def module_of(frame: FrameType) -> str:
-    return frame.f_globals.get("__name__", "")
-
-
-@functools.cache
-def is_the_users(module: str) -> bool:
+def _is_the_users(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__") or ""
     return module.startswith("symgrad.models.") or not module.startswith(_LIBRARIES)
-
-
-def users_frame() -> FrameType:
-    return next(frame for frame in frames() if is_the_users(module_of(frame)))
 
 
 def current_source(name: str | None = None) -> Source:
     """The user's line that is running: in a helper function if the model called one."""
-    frame = users_frame()
+    frame = next(filter(_is_the_users, frames()))
     if name is None:
-        name = name_being_assigned(body) if (body := class_body()) else ""
+        name = cast(BodyNamespace, body.f_locals).targets.get(body.f_lineno, "") if (body := class_body()) else ""
     return Source(frame.f_code.co_filename, frame.f_lineno, name)

@@ -1,21 +1,27 @@
-"""The functions that a model calls as `sg.<name>`."""
+"""The functions that a model calls as `sg.<name>`, or by their names in SymPy."""
 
 from __future__ import annotations
 
 import functools
 import numbers
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import sympy
+from sympy.core.function import AppliedUndef
 
 from . import arrays, elementwise, linalg, products, timeline
 from . import softmax as exponentials
+from .algorithms import run_algorithms_on_symbols
+from .dispatch import hand_over
 from .errors import ModelError, checks_arguments
-from .graph import Node, constant
+from .graph import Node, constant, constant_value
+from .matrices import let_matrices_hold_scalars
 from .shapes import ONE, as_shape, is_size, show
+from .spellings import FIXES
+from .translation import BY_HEAD, from_sympy
 from .values import Value, as_condition, as_node, as_value, wrap
-from .watch import check_choice
 
 time = Value(timeline.TIME)
 steps = Value(timeline.STEP_COUNT)
@@ -70,7 +76,9 @@ def _chosen_among(name: str, op: elementwise.Elementwise, operands: tuple[Any, .
     nodes = list(map(as_node, operands))
     if not nodes:
         raise ModelError(f"`sg.{name}` needs something to choose from", "give it one value or more")
-    check_choice(name, tuple(map(Value, nodes)))
+    if len(nodes) == 1 and nodes[0].rank:
+        rule = f"`{name}` compares its arguments entry by entry, and would give this one back as it is"
+        raise ModelError(rule, FIXES[name.lower()])
     return Value(functools.reduce(op, nodes))
 
 
@@ -89,8 +97,9 @@ def Min(*operands: Any) -> Value:
 @checks_arguments
 def Heaviside(x: Any, at_zero: Any = sympy.S.Half) -> Value:
     """0 below zero and 1 above it."""
-    tie = as_node(at_zero)
-    return as_value(sympy.Heaviside(Value(as_node(x)), tie.attributes[0] if tie.op is constant else Value(tie)))
+    node, tie = as_node(x), as_node(at_zero)
+    step = elementwise.heaviside(node)
+    return Value(step if tie is constant(sympy.S.Half) else elementwise.where(elementwise.equal(node, 0), tie, step))
 
 
 @checks_arguments
@@ -206,3 +215,72 @@ def eye(length: Any) -> Value:
 def arange(length: Any) -> Value:
     """0, 1, …, length - 1, as real numbers."""
     return Value(arrays.arange(*as_shape([length])))
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if base is sympy.E:
+        return exp(exponent)
+    return sqrt(base) if exponent is sympy.S.Half else as_value(base) ** exponent
+
+
+def _logarithm(x: Any, base: Any = None) -> Any:
+    return log(x) if base is None else log(x) / log(base)
+
+
+def _polygamma(order: Any, x: Any) -> Any:
+    if (known := constant_value(as_node(order))) is None:
+        raise ModelError("the order of `polygamma` must be a constant", "give 0 or 1")
+    return Value(from_sympy(sympy.polygamma(known, elementwise.x), {elementwise.x: as_node(x)}))
+
+
+def _folded(python: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda first, *others: functools.reduce(python, others, Value(as_node(first)))
+
+
+def _joined(op: elementwise.Logical, neutral: bool) -> Callable[..., Any]:
+    """A chain may start from the constant that changes nothing, as a sum does from 0."""
+
+    def join(*parts: Any) -> Any:
+        nodes = [_decided(part) for part in parts if part is not neutral]
+        return wrap(functools.reduce(op, nodes))
+
+    return join
+
+
+def _decided(condition: Any) -> Node:
+    """SymPy decides `N > 0` for a size, and rightly. It is Python's constants that may be a slip for `Eq`."""
+    if condition is sympy.true or condition is sympy.false:
+        return elementwise.equal(int(bool(condition)), 1)
+    return as_condition(condition)
+
+
+def _sympys_piecewise(*branches: Any) -> Value:
+    pairs = [tuple(branch) if isinstance(branch, sympy.Tuple | list) else branch for branch in branches]
+    for position, pair in enumerate(pairs):
+        if isinstance(pair, tuple) and len(pair) == 2:
+            holds = pair[1] is True or pair[1] is sympy.true
+            if not (holds and position == len(pairs) - 1):
+                pairs[position] = pair[0], wrap(_decided(sympy.true if holds else pair[1]))
+    return Piecewise(*pairs)
+
+
+hand_over(
+    {
+        **{head: _elementwise(op) for head, op in BY_HEAD.items() if not issubclass(head, AppliedUndef)},
+        sympy.Add: _folded(operator.add),
+        sympy.Mul: _folded(operator.mul),
+        sympy.Pow: _power,
+        sympy.log: _logarithm,
+        sympy.polygamma: _polygamma,
+        sympy.Max: Max,
+        sympy.Min: Min,
+        sympy.Heaviside: Heaviside,
+        sympy.Piecewise: _sympys_piecewise,
+        sympy.And: _joined(elementwise.logical_and, True),
+        sympy.Or: _joined(elementwise.logical_or, False),
+        sympy.Not: lambda condition: wrap(elementwise.logical_not(as_condition(condition))),
+        **dict.fromkeys((sympy.transpose, sympy.adjoint), lambda x: as_value(x).T),
+    }
+)
+let_matrices_hold_scalars()
+run_algorithms_on_symbols()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any, ClassVar, NoReturn
 
-from . import rules
+from . import functions, rules  # noqa: F401  Importing `functions` makes SymPy hand model values over.
 from .body import Body, check_declarations
 from .equations import Equations
 from .errors import ModelError, current_source
@@ -13,7 +13,6 @@ from .shapes import size_symbol
 from .specification import Specification
 from .timeline import final
 from .values import as_node
-from .watch import Watch
 
 #: The class keywords, each with its choices. The first is the default.
 CLASS_KEYWORDS: dict[str, tuple[str, ...]] = {
@@ -33,16 +32,11 @@ class ModelType(type):
                 "a model cannot inherit equations from another",
                 "derive from `sg.Model`, and share equations through a helper function",
             )
-        if not bases:
-            return {}
-        body = Body()
-        body.watch = Watch(body)
-        return body
+        return Body() if bases else {}
 
     def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], /, **keywords: Any) -> ModelType:
         namespace = dict(body)
         if isinstance(body, Body):
-            body.watch.stop()
             namespace["__specification__"] = _specification(name, body, _options(name, keywords))
         return super().__new__(cls, name, bases, namespace)
 

@@ -61,6 +61,7 @@ RECIPES = {
 #: For these the recipe gives the logarithm, as the value itself soon overflows.
 LOGARITHMS = ("det", "gamma", "factorial", "beta", "binomial", "binom")
 
+LISTED = "write it with the operations that docs/language.md lists"
 LAG = "keep an earlier value in a state: after `before.next = y`, `before` lags `y` and `before.final` is its last"
 FIXES = {
     **{

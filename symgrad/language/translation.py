@@ -13,6 +13,7 @@ from sympy.core.relational import Relational
 
 from .errors import ModelError
 from .graph import OPERATIONS, Node, constant, constant_value
+from .spellings import FIXES, LISTED
 
 #: The operation that each SymPy function stands for.
 BY_HEAD: dict[Any, Any] = {}
@@ -24,6 +25,10 @@ class _Table:
 
 
 _table = _Table()
+
+
+def not_in_the_table(name: str) -> ModelError:
+    return ModelError(f"{name} is not in symgrad's table of operations", FIXES.get(name, LISTED))
 
 
 def branches(
@@ -83,10 +88,7 @@ def from_sympy(expression: sympy.Basic, bound: dict[Any, Node], reciprocals: boo
                 )
             return (_table.trigamma if e.args[0] else _table.digamma)(convert(e.args[1]))
         if e.func not in BY_HEAD:
-            raise ModelError(
-                f"{e.func.__name__} is not in symgrad's table of operations, or its value is not real",
-                "write it with the operations that docs/language.md lists",
-            )
+            raise not_in_the_table(e.func.__name__)
         op = BY_HEAD[e.func]
         if isinstance(e, sympy.Max | sympy.Min | sympy.And | sympy.Or):
             return functools.reduce(op, map(convert, _in_stable_order(e)))

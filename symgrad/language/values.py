@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
+import operator
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import sympy
+from sympy.core.function import Application, AppliedUndef
 from sympy.logic.boolalg import BooleanAtom
 
 from . import elementwise
 from .arrays import stack, transpose
-from .elementwise import ELEMENTWISE, from_sympy, is_condition
-from .errors import ModelError, UnknownAttribute, WrongType, frames, module_of
+from .elementwise import ELEMENTWISE, is_condition
+from .equations import topological_order
+from .errors import ModelError, UnknownAttribute, WrongType
 from .graph import TABLE, Level, Node, constant
 from .indexing import indexed
 from .products import matmul
-from .shapes import as_shape, show
-from .spellings import FIXES, LAG
+from .shapes import Size, as_shape, show
+from .spellings import FIXES, LAG, LISTED
+from .translation import from_sympy, not_in_the_table
 
-_GO_BETWEENS = (__name__, ModelError.__module__)
-
-
-def _caller() -> str:
-    """The module whose code is handling a value."""
-    return next(module for module in map(module_of, frames()) if module not in _GO_BETWEENS)
+#: Every class of value and of stand-in. A set of types is the quickest test that SymPy's constructors can make.
+MODEL_TYPES: set[type] = set()
 
 
-def _refusal(rule: str, fix: str) -> Callable[..., NoReturn]:
+def _refusal(rule: str, fix: str, error: type[ModelError] = ModelError) -> Callable[..., NoReturn]:
     def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
-        raise ModelError(rule, fix)
+        raise error(rule, fix)
 
     return refuse
 
@@ -38,6 +40,7 @@ def _refusal(rule: str, fix: str) -> Callable[..., NoReturn]:
 _no_truth = _refusal(
     "a model value has no truth value, so `if`, `and`, `or`, `not`, `max`, `min` and `a < x < b` cannot read it",
     "use `sg.where`, join conditions with `&`, `|` and `~`, and use `sg.Max`, `sg.Min` or `sg.max`",
+    WrongType,
 )
 _no_caret = _refusal("`^` is not a power in Python", "write `**`")
 _no_diff = _refusal(
@@ -46,42 +49,85 @@ _no_diff = _refusal(
 _no_number = _refusal(
     "a model value is not a Python number, so `math` functions, `float` and `int` cannot take it",
     "use the function of the same name from `sg` or SymPy, such as `sg.exp`",
+    WrongType,
 )
-met_an_array = _refusal(
-    "an array met a SymPy function of a vector or matrix, and took that for one number",
-    "name the function's result first, or use the function from `sg`, such as `sg.exp`",
+_no_variable = _refusal(
+    "SymPy cannot see how a model's values depend on one another, so none is a variable for it",
+    "write the formula as a Python function of that value, or in SymPy symbols and put the value in with `.subs`",
 )
 
 
-class StandIn(sympy.Dummy):
-    """What SymPy sees of a model value: an opaque real symbol."""
-
+class _OfAModel:
     node: Node
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        MODEL_TYPES.add(cls)
+
+
+class StandIn(sympy.Dummy, _OfAModel):
+    """A model value where SymPy needs an expression, as in a matrix: an opaque real symbol, equal for equal nodes."""
+
+    indexes: ClassVar[weakref.WeakKeyDictionary[Node, int]] = weakref.WeakKeyDictionary()
+    _counter = itertools.count()
+    #: The SymPy class and the arguments whose result it stands for, if SymPy's own code asked for it.
+    made_by: tuple[type | None, tuple[Any, ...]]
 
     @classmethod
-    def of(cls, node: Node) -> Any:
-        symbol = cls("value", real=True)
-        symbol.node = node
+    def of(cls, node: Node, made_by: tuple[type | None, tuple[Any, ...]] = (None, ())) -> StandIn:
+        kind = ArrayStandIn if node.rank else StandIn
+        symbol = kind("value", cls.indexes.setdefault(node, next(cls._counter)), real=True)
+        symbol.node, symbol.made_by = node, made_by
         return symbol
 
+    def __neg__(self) -> Any:
+        return sympy.Mul(-1, self)
+
+    def __bool__(self) -> bool:
+        """SymPy asks this of a matrix's entries, to leave out its zeros."""
+        return _no_truth() if is_condition(self.node) else True
+
+    def _eval_subs(self, old: Any, new: Any) -> None:
+        if isinstance(old, StandIn) and old.node in topological_order([self.node]):
+            _no_variable()
+
     _diff_wrt = property(_no_diff)
+    series = nseries = coeff = _no_variable
+    __xor__ = __rxor__ = _no_caret
+    __float__ = __int__ = __complex__ = _no_number
 
 
-def _as_a_number(name: str) -> Callable[..., Any]:
-    """An operator of a condition. SymPy's would drop its shape and time, so only SymPy's own code gets that."""
+class _Array(_OfAModel):
+    """Axes, and the protocols without which NumPy would take a vector for one number."""
 
-    def operator(condition: Condition, *others: Any) -> Any:
-        if _caller().startswith("sympy."):
-            return getattr(StandIn, name)(condition, *others)
-        return getattr(Value(as_node(condition)), name)(*others)
+    # Together these make SymPy leave its operators to the model, and not iterate over it.
+    _op_priority = 100.0
+    _iterable = False
 
-    return operator
+    def __getitem__(self, key: Any) -> Any:
+        return wrap(indexed(self.node, key, as_node))
 
+    def __iter__(self) -> Iterator[Any]:
+        if not self.node.rank or not self.node.shape[0].is_Integer:
+            raise ModelError(
+                f"Python cannot loop over a value of shape {show(self.node.shape)}",
+                "use `sg.sum`, `sg.max` or `sg.split` in place of `sum`, `max` or unpacking",
+            )
+        return (self[position] for position in range(self.node.shape[0]))
 
-class _MeetsNumPy:
-    """Without these, NumPy would take a vector for one number."""
+    def __matmul__(self, other: Any) -> Value:
+        return Value(matmul(as_node(self), as_node(other)))
 
-    node: Node
+    def __rmatmul__(self, other: Any) -> Value:
+        return Value(matmul(as_node(other), as_node(self)))
+
+    @property
+    def T(self) -> Any:
+        return wrap(transpose(self.node))
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(int(length) if length.is_Integer else length for length in self.node.shape)
 
     @property
     def __array_interface__(self) -> NoReturn:
@@ -96,68 +142,52 @@ class _MeetsNumPy:
         op = {**known, "matmul": matmul}.get(ufunc.__name__)
         if op is None or method != "__call__" or keywords or ufunc.__name__.startswith(("logical", "heaviside")):
             self.__array_function__(ufunc)
-        return wrap(op(*map(as_node, operands)))
+        return _result(op(*map(as_node, operands)), *operands)
 
     def __array_function__(self, function: Any, *arguments: Any) -> NoReturn:
         raise ModelError(
             f"`{function.__name__}` from numpy or scipy cannot take a model value",
-            FIXES.get(function.__name__, "write it with the operations that docs/language.md lists"),
+            FIXES.get(function.__name__, LISTED),
         )
 
 
-class Condition(StandIn, _MeetsNumPy):
-    """A comparison of model values. It is a SymPy symbol because `Piecewise` accepts nothing else."""
-
-    _iterable = False
-    __bool__ = _no_truth
-    __add__, __radd__, __sub__, __rsub__ = map(_as_a_number, ("__add__", "__radd__", "__sub__", "__rsub__"))
-    __mul__, __rmul__, __pow__, __rpow__ = map(_as_a_number, ("__mul__", "__rmul__", "__pow__", "__rpow__"))
-    __truediv__, __rtruediv__, __neg__ = map(_as_a_number, ("__truediv__", "__rtruediv__", "__neg__"))
-
-    def __getitem__(self, key: Any) -> Any:
-        return wrap(indexed(self.node, key, as_node))
-
-    @property
-    def T(self) -> Any:
-        return wrap(transpose(self.node))
+class ArrayStandIn(StandIn, _Array):
+    """What `sympify` and `subs` make of a vector or matrix."""
 
 
-def _operator(op: Callable[[Node, Node], Node]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _operator(op: Callable[[Node, Node], Node], python: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], ...]:
     def apply(a: Any, b: Any) -> Any:
+        if _is_left_to_sympy(a, b) or _is_left_to_sympy(b, a):
+            return python(*(x._sympy_() if isinstance(x, Value) else x for x in (a, b)))
         left, right = as_node(a), as_node(b)
-        differs_in_sympy = op is elementwise.multiply or (op is not matmul and left.shape != right.shape)
+        differs_in_sympy = op is elementwise.multiply or left.shape != right.shape
         if differs_in_sympy and left.rank and right.rank and any(isinstance(x, sympy.MatrixBase) for x in (a, b)):
             raise ModelError(
                 "a SymPy matrix does not broadcast and its `*` is a matrix product, unlike a model value's",
                 "write `@` for a matrix product, and a list or a NumPy array in place of the SymPy matrix",
             )
-        return wrap(op(left, right))
+        return _result(op(left, right), a, b)
 
     return apply, lambda b, a: apply(a, b)
 
 
-class Value(_MeetsNumPy):
+class Value(_Array):
     """A scalar, vector or matrix of a model, for one example at one step."""
 
-    # Together these make SymPy leave its operators to this class, and not iterate over it.
-    _op_priority = 100.0
-    _iterable = False
-
     def __init__(self, node: Node) -> None:
-        self.__dict__.update(node=node, _stand_in=None)
+        self.__dict__.update(node=node)
 
-    node: Node
-    _stand_in: StandIn | None
-
-    __add__, __radd__ = _operator(elementwise.add)
-    __sub__, __rsub__ = _operator(elementwise.subtract)
-    __mul__, __rmul__ = _operator(elementwise.multiply)
-    __truediv__, __rtruediv__ = _operator(elementwise.divide)
-    __pow__, __rpow__ = _operator(elementwise.power)
-    __matmul__, __rmatmul__ = _operator(matmul)
-    __lt__, __gt__ = _operator(elementwise.less)[0], _operator(elementwise.greater)[0]
-    __le__, __ge__ = _operator(elementwise.less_equal)[0], _operator(elementwise.greater_equal)[0]
-    __eq__, __ne__ = _operator(elementwise.equal)[0], _operator(elementwise.not_equal)[0]
+    __add__, __radd__ = _operator(elementwise.add, operator.add)
+    __sub__, __rsub__ = _operator(elementwise.subtract, operator.sub)
+    __mul__, __rmul__ = _operator(elementwise.multiply, operator.mul)
+    __truediv__, __rtruediv__ = _operator(elementwise.divide, operator.truediv)
+    __pow__, __rpow__ = _operator(elementwise.power, operator.pow)
+    __lt__ = _operator(elementwise.less, sympy.Lt)[0]
+    __le__ = _operator(elementwise.less_equal, sympy.Le)[0]
+    __gt__ = _operator(elementwise.greater, sympy.Gt)[0]
+    __ge__ = _operator(elementwise.greater_equal, sympy.Ge)[0]
+    __eq__ = _operator(elementwise.equal, sympy.Eq)[0]
+    __ne__ = _operator(elementwise.not_equal, sympy.Ne)[0]
     __hash__ = object.__hash__
     __bool__ = _no_truth
     __xor__ = __rxor__ = _no_caret
@@ -174,39 +204,16 @@ class Value(_MeetsNumPy):
     diff = _no_diff
 
     def __neg__(self) -> Value:
-        return Value(elementwise.negative(self.node))
+        return _result(elementwise.negative(as_node(self)), self)
 
     def __pos__(self) -> Value:
-        return Value(self.node)
+        return _result(as_node(self), self)
 
     def __abs__(self) -> Value:
-        return Value(elementwise.absolute(self.node))
-
-    def __getitem__(self, key: Any) -> Value:
-        return Value(indexed(self.node, key, as_node))
+        return _result(elementwise.absolute(as_node(self)), self)
 
     def __len__(self) -> NoReturn:
         raise WrongType("`len` cannot take a model value, whose length may not be known yet", "use `.shape[0]`")
-
-    def __iter__(self) -> Iterator[Value]:
-        if not self.node.rank or not self.node.shape[0].is_Integer:
-            raise ModelError(
-                f"Python cannot loop over a value of shape {show(self.node.shape)}",
-                "use `sg.sum`, `sg.max` or `sg.split` in place of `sum`, `max` or unpacking",
-            )
-        return (self[position] for position in range(self.node.shape[0]))
-
-    @property
-    def T(self) -> Value:
-        return Value(transpose(self.node))
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        if _caller().startswith("sympy.matrices"):
-            # `sympy.diag` takes whatever has a shape for one of its own matrices.
-            refusal = ModelError if self.node.rank else UnknownAttribute
-            raise refusal("a SymPy matrix can hold only scalar values", "use `sg.diag`, `sg.concat` or a list")
-        return tuple(int(length) if length.is_Integer else length for length in self.node.shape)
 
     def __getattr__(self, name: str) -> Any:
         attributes = "a value has `.T` and `.shape`, and a state also `.init`, `.next` and `.final`"
@@ -223,17 +230,68 @@ class Value(_MeetsNumPy):
         return f"<model value of shape {show(self.node.shape)}>"
 
     def _sympy_(self) -> StandIn:
-        if self._stand_in is None:
-            self.__dict__["_stand_in"] = StandIn.of(self.node)
-        return self.__dict__["_stand_in"]
+        return StandIn.of(self.node)
+
+
+class Condition(Value):
+    """Entries that are true or false. As numbers they are 1 or 0."""
+
+    def __and__(self, other: Any) -> Any:
+        return sympy.And(self, other)
+
+    def __or__(self, other: Any) -> Any:
+        return sympy.Or(self, other)
+
+    def __invert__(self) -> Any:
+        return sympy.Not(self)
+
+    __rand__, __ror__ = __and__, __or__
+    __xor__ = __rxor__ = _refusal("`^` does not join conditions here", "write `p != q` for exactly one of the two")
+
+
+class SympyResult(Value):
+    """What a SymPy function gives, until it is named. With SymPy's own symbols it makes a SymPy expression."""
+
+    def __getattr__(self, name: str) -> Any:
+        is_a_rewrite = name in ("doit", "evalf", "expand", "factor", "simplify", "subs")
+        return getattr(self._sympy_(), name) if is_a_rewrite else super().__getattr__(name)
+
+
+class SympyScalar(SympyResult):
+    """A SymPy matrix that it scales is still one, so that `exp(a) * A * B` is a matrix product, as in SymPy."""
+
+    __iter__ = None  # type: ignore[assignment]  # SymPy's arrays refuse to be scaled by what has one.
 
 
 def wrap(node: Node) -> Any:
-    return Condition.of(node) if is_condition(node) else Value(node)
+    return Condition(node) if is_condition(node) else Value(node)
 
 
-def holds_model_values(thing: object) -> bool:
-    return isinstance(thing, Value) or (isinstance(thing, sympy.Basic) and thing.has(StandIn))
+def sympy_result(node: Node) -> Any:
+    return Condition(node) if is_condition(node) else SympyResult(node) if node.rank else SympyScalar(node)
+
+
+def _result(node: Node, *operands: Any) -> Any:
+    are_sympys = {isinstance(operand, SympyResult) for operand in operands if isinstance(operand, Value)}
+    return sympy_result(node) if are_sympys == {True} else wrap(node)
+
+
+def is_symbolic(thing: object) -> bool:
+    """Whether it holds what only SymPy can compute with, such as a symbol that `subs` or `Sum` will yet replace."""
+    if not isinstance(thing, sympy.Basic) or isinstance(thing, StandIn):
+        return False
+    has_variables = not all(isinstance(symbol, Size | StandIn) for symbol in thing.free_symbols)
+    return has_variables or thing.has(sympy.I, sympy.zoo, AppliedUndef, sympy.MatrixExpr)
+
+
+def _is_left_to_sympy(value: object, other: object) -> bool:
+    scales_a_matrix = isinstance(value, SympyScalar) and isinstance(other, sympy.MatrixBase | sympy.NDimArray)
+    return scales_a_matrix or (isinstance(value, SympyResult) and is_symbolic(other))
+
+
+def holds_stand_ins(thing: object) -> bool:
+    """A program that has made none is spared the search."""
+    return bool(StandIn.indexes) and isinstance(thing, sympy.Basic | sympy.MatrixBase) and thing.has(StandIn)
 
 
 def as_node(thing: Any) -> Node:
@@ -250,26 +308,7 @@ def as_condition(thing: Any) -> Node:
 
 
 def as_value(thing: Any) -> Any:
-    return thing if isinstance(thing, Value | Condition) else wrap(_converted(thing))
-
-
-def hidden_rank(thing: object) -> int:
-    """The highest rank that a SymPy expression hides in this, or 0."""
-    if isinstance(thing, sympy.MatrixBase | sympy.NDimArray):
-        return hidden_rank(thing.tolist())
-    if isinstance(thing, sympy.Basic):
-        return max((symbol.node.rank for symbol in thing.atoms(StandIn)), default=0)
-    if isinstance(thing, np.ndarray):
-        return hidden_rank(thing.tolist()) if thing.dtype == object else 0
-    if isinstance(thing, list | tuple):
-        return max(map(hidden_rank, thing), default=0)
-    return 0
-
-
-def check_entries(thing: object) -> None:
-    """NumPy and SymPy take a SymPy function's result for a scalar, and put all of it into each entry of an array."""
-    if isinstance(thing, np.ndarray | sympy.MatrixBase | sympy.NDimArray) and hidden_rank(thing):
-        met_an_array()
+    return thing if isinstance(thing, Value) and not isinstance(thing, SympyResult) else wrap(_converted(thing))
 
 
 def _converted(thing: Any) -> Node:
@@ -280,7 +319,6 @@ def _converted(thing: Any) -> Node:
             f"this condition is already the constant {thing}: Python or SymPy decided it before symgrad saw it",
             "write `Eq(a, b)` or `Ne(a, b)` in place of `==` or `!=`, and use Python's `if` for a true constant",
         )
-    check_entries(thing)
     if isinstance(thing, sympy.MatrixBase | sympy.NDimArray):
         return _array(thing.tolist())
     if isinstance(thing, sympy.Basic):
@@ -296,31 +334,22 @@ def _converted(thing: Any) -> Node:
 
 
 def _from_expression(expression: sympy.Basic) -> Node:
-    """Conditions inside it stay conditions where SymPy tests them, and become 1 or 0 where it computes with them."""
-    numeric: dict[Any, Any] = {}
+    """One that holds stand-ins is built again, from values, so that its constructor hands them over or refuses."""
+    if not holds_stand_ins(expression):
+        return from_sympy(expression, {})
+    if not isinstance(expression, Application | sympy.Add | sympy.Mul | sympy.Pow | sympy.Rel) or isinstance(
+        expression, AppliedUndef
+    ):
+        raise not_in_the_table(expression.func.__name__)
 
-    def with_numbers(e: sympy.Basic) -> sympy.Basic:
-        tests = isinstance(e, sympy.logic.boolalg.BooleanFunction)
-        parts = [
-            numeric.setdefault(part, StandIn.of(as_node(part)))
-            if isinstance(part, Condition) and not tests and not (position and isinstance(e, sympy.Tuple))
-            else with_numbers(part)
-            for position, part in enumerate(e.args)
-        ]
-        return e.func(*parts) if any(new is not old for new, old in zip(parts, e.args, strict=True)) else e
+    def operand(part: sympy.Basic) -> Any:
+        if isinstance(part, sympy.Tuple):
+            return tuple(map(operand, part))
+        if part.is_Matrix:
+            raise ModelError(f"`{expression.func.__name__}` cannot take a SymPy matrix", "use its `.applyfunc`")
+        return part if isinstance(part, BooleanAtom | sympy.Number) else as_value(part)
 
-    if expression.has(Condition):
-        expression = with_numbers(expression)
-    for test in expression.atoms(sympy.logic.boolalg.BooleanFunction, sympy.Piecewise):
-        for operand in [pair.cond for pair in test.args] if isinstance(test, sympy.Piecewise) else test.args:
-            if isinstance(operand, StandIn):
-                as_condition(operand)
-    for call in sorted(expression.atoms(sympy.Function), key=sympy.default_sort_key):
-        if (name := call.func.__name__) in FIXES and call.has(StandIn):
-            raise ModelError(f"{name} is not in symgrad's table of operations", FIXES[name])
-    if expression.has(sympy.Xor):
-        _no_caret()
-    return from_sympy(expression, {symbol: symbol.node for symbol in expression.atoms(StandIn)})
+    return _converted(expression.func(*map(operand, expression.args)))
 
 
 def _array(entries: Any) -> Node:

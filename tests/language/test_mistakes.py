@@ -49,7 +49,6 @@ MISTAKES = {
     "sympy_diff": Mistake("loss = sympy.diff(a**2, a)", "loss", "sympy.diff", "sg.grad"),
     "sympy_diff_of_a_sympy_result": Mistake("loss = sympy.sin(a).diff(a)", "loss", "sympy.diff", "sg.grad"),
     "constant_condition": Mistake("loss = sg.where(1 > 0, a, 0)", "loss", "constant", "`if`"),
-    "equality_of_a_sympy_result": Mistake("loss = sg.where(sympy.sin(a) == 0, 1, a)", "loss", "constant", "Eq"),
     "equality_of_a_size": Mistake("loss = sg.where(N == 3, 1, a)", "loss", "constant", "Eq"),
     "number_as_a_condition": Mistake("loss = sg.where(a, 1, 0)", "loss", "condition", "compare"),
     "builtin_max": Mistake("loss = max(a, 0)", "loss", "`max`", "sg.Max"),
@@ -83,14 +82,9 @@ MISTAKES = {
     "init_of_the_wrong_shape": Mistake("u = sg.param(2, init=[1, 2, 3])", "u", "(3,)", "equal"),
     "crossed_bounds": Mistake("u = sg.param(lower=1, upper=0)", "u", "above", "swap"),
     "mistake_in_a_helper": Mistake("def f(p, q):\n    return p @ q  #!\nz = f(M, M)", "z", "(3, 4)", "`.T`"),
-    "array_times_a_sympy_result": Mistake(
-        "loss = sg.sum(np.ones(4) * sympy.exp(M[0]))", "loss", "one number", "sg.exp"
-    ),
-    "sympy_result_minus_an_array": Mistake("z = sympy.exp(M[0]) - np.ones(4)", "z", "one number", "sg.exp"),
-    "sympy_matrix_times_a_sympy_result": Mistake("z = sympy.eye(4) * sympy.exp(M[0])", "z", "one number", "sg.exp"),
+    "sympy_matrix_times_a_sympy_result": Mistake("z = sympy.eye(4) * sympy.exp(M[0])", "z", "matrix product", "`@`"),
     "sympy_matrix_times_a_vector": Mistake("z = sympy.eye(4) * M[0]", "z", "matrix product", "`@`"),
     "sympy_column_plus_a_vector": Mistake("z = M[0] + sympy.ones(4, 1)", "z", "broadcast", "list"),
-    "sympy_transpose": Mistake("z = sympy.transpose(M)", "z", "one number", "`.T`"),
     "sympy_diag_of_a_vector": Mistake("z = sympy.diag(v)", "z", "only scalar", "sg.diag"),
     "largest_of_one_vector": Mistake("z = sg.Max(v)", "z", "entry by entry", "sg.max(x)"),
     "piecewise_without_pairs": Mistake("z = sg.Piecewise(a, 0)", "z", "pairs", "True"),
@@ -115,6 +109,8 @@ MISTAKES = {
     "declared_twice": Mistake("a = sg.param()", "a", "already the param of line 12", "name of its own"),
     "declaration_rebound": Mistake("y = y - a", "y", "already the series", "name of its own"),
     "comprehension": Mistake("loss = sum(a * i for i in range(3))", "a", "comprehensions", "`for` loop"),
+    "function_that_reads_a_line": Mistake("def f(x):\n    return a * x  #!", "a", "comprehensions", "argument"),
+    "nested_comprehension": Mistake("z = [[i * y for i in range(j)] for j in range(2)]", "y", "hides", "`for` loop"),
     "input_named_like_an_option": Mistake("lengths = sg.data()", "lengths", "generated module", "another name"),
     "parameter_named_loss": Mistake("loss = sg.param()", "loss", "generated module", "another name"),
     # States.
