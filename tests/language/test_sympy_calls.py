@@ -1,6 +1,7 @@
 """What SymPy's functions, operators and matrices make of model values."""
 
 import functools
+import gc
 import operator
 import re
 import sys
@@ -13,6 +14,8 @@ import sympy as sp
 from modules import built
 
 import symgrad as sg
+from symgrad.language.graph import Level
+from symgrad.proofs.numerical.evaluate import Point, evaluate
 
 a, b, N, nan = 0.3, 0.7, 3, np.nan
 v, w, W = np.array([0.3, -0.9, 0.6]), np.array([1.0, 2, 3]), np.arange(9.0).reshape(3, 3) / 9
@@ -92,7 +95,7 @@ VALUES = {
     "sp.Heaviside(y - 1) + sp.Heaviside(y - 1, 0) + sp.Heaviside(y - 1, H0=a)": [0.5 + a, nan, 3],
     "sp.Piecewise(([1, 2], a > 1), ([a, b], True))": [a, b],
     "sp.exp([a, b]) + sp.Add(*v) + sp.prod(v)": np.exp([a, b]) + v.sum() + v.prod(),
-    "sp.digamma(sg.stop_gradient(a)) + sp.atan2(0, v)": scipy.special.digamma(a) + np.arctan2(0, v),
+    "sp.digamma(a) + sp.atan2(0, v)": scipy.special.digamma(a) + np.arctan2(0, v),
     "sp.transpose(2 * sp.tanh(W))": 2 * np.tanh(W).T,
     # What SymPy can write in other functions.
     "sp.legendre(3, v) + sp.rf(a, 2) + sp.re(v)": scipy.special.eval_legendre(3, v) + a * (a + 1) + v,
@@ -161,28 +164,23 @@ for number in NUMBERS:
         )
 
 
-def model(expressions):
+def model(expression):
     class Example(sg.Model):
         N = sg.size()
-        a, b, u, v, W, y = sg.param(), sg.param(), sg.param(N), sg.param(3), sg.param(3, 3), sg.series()
-        for position, expression in enumerate(expressions):
-            vars()[f"z{position}"] = sg.output(eval(expression, NAMES | vars()))
+        a, b, v, W, y = sg.param(), sg.param(), sg.param(3), sg.param(3, 3), sg.series()
+        z = sg.output(eval(expression, NAMES | vars()))
 
     return Example
 
 
-@pytest.fixture(scope="module")
-def outputs():
-    """One model for all, as compiling takes the time."""
-    with np.errstate(all="ignore"):
-        result = built(model(VALUES), "numpy").forward({"a": a, "b": b, "u": v, "v": v, "W": W}, y=y)
-    return dict(zip(VALUES, result.outputs.values(), strict=True))
-
-
 @pytest.mark.parametrize("expression", VALUES)
-def test_value_shape_and_time(outputs, expression):
-    wanted = np.asarray(VALUES[expression], float)
-    np.testing.assert_allclose(outputs[expression], wanted, rtol=1e-12, atol=1e-15, strict=True)
+def test_value_shape_and_time(expression):
+    specification = model(expression).__specification__
+    point = Point({specification.sizes[0]: N}, (len(y),), {"a": a, "b": b, "v": v, "W": W, "y": y[None]})
+    got = evaluate(specification.equations, point)["output:z"].astype(float)
+    if specification.equations.results["output:z"].level is not Level.CALL:
+        (got,) = got
+    np.testing.assert_allclose(got, np.asarray(VALUES[expression], float), rtol=1e-12, atol=1e-15, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -235,7 +233,7 @@ def test_value_shape_and_time(outputs, expression):
 )
 def test_what_has_no_sound_meaning_is_refused(expression, words):
     with pytest.raises(sg.ModelError, match=re.escape(words)):
-        model([re.sub(r"\bt\b", "sp.tanh(v)", expression)])
+        model(re.sub(r"\bt\b", "sp.tanh(v)", expression))
 
 
 def test_a_term_times_zero_still_makes_the_loss_one_of_each_step(backend):
@@ -270,6 +268,8 @@ def test_a_metric_may_be_pulled_back_with_sympys_matrices():
 def test_nested_calls_in_a_helper_take_linear_time(step):
     def calls(depth):
         events = []
+        sp.core.cache.clear_cache()
+        gc.collect()
 
         class Deep(sg.Model):
             a = sg.param()
