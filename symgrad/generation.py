@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from .calculus.jobs import derive_jobs
+from .calculus.jobs import Derived, derive_jobs
 from .codegen.files import fingerprint_of, import_file, module_name, write_module
 from .codegen.module import module_text
 from .language.model import CLASS_KEYWORDS, Model, specification_of
 from .language.rules import check_sizes_are_known
 from .language.specification import Specification
 from .proofs.derivation import Derivation, derivation
-from .proofs.verify import VerificationError, verify
+from .proofs.verify import Verification, VerificationError, verify
+from .proofs.verify.gaps import withholding
 
 
 def derive(model: type[Model]) -> Derivation:
@@ -38,6 +39,12 @@ def settled(
     return fixed, backend, dtype
 
 
+def verified_jobs(model: Specification) -> tuple[Derived, Verification]:
+    """The jobs that a module may hold, which are those that passed their test."""
+    verification = verify(derived := derive_jobs(model), model)
+    return withholding(derived, verification.unchecked), verification
+
+
 def source_text(
     model: type[Model],
     backend: str | None = None,
@@ -47,8 +54,7 @@ def source_text(
 ) -> str:
     """Derives, verifies and prints the module. `layouts` overrides the compiler's choice of schedule."""
     fixed, backend, dtype = settled(model, backend, dtype, sizes)
-    derived = derive_jobs(fixed)
-    verification = verify(derived)
+    derived, verification = verified_jobs(fixed)
     shown = derivation(derived, verification)
     for name, status in shown.rests_on.items():
         if status == "failed":

@@ -27,7 +27,7 @@ def written(text):
 
 
 def verified(model):
-    return verify(derive_jobs(model.__specification__))
+    return verify(derive_jobs(model.__specification__), model.__specification__)
 
 
 def refusal(model):
@@ -242,8 +242,8 @@ def test_only_what_could_not_be_decided_is_listed():
     assert "forward" not in verification.unchecked
     assert "grad:a" not in verification.unchecked.get("gradient", [])
     verification = verified(written("a = sg.param(); loss = a**2; out = sg.output(sg.log(-1 - a**2))"))
-    assert set(verification.unchecked) == {"forward", "pullback"}
-    assert "NOT tested, for want of a finite and regular point: forward (output:out)" in verification.summary
+    assert set(verification.unchecked) == {"forward"}
+    assert "for want of a finite and regular point to test at: forward (output:out)" in verification.summary
 
 
 def test_long_axes_are_shortened_and_still_show_a_wrong_slice(monkeypatch):

@@ -42,14 +42,17 @@ def small_sizes(model: Specification, smallest: int = 2) -> dict[sympy.Symbol, i
     raise ValueError(f"found no sizes for {model.name} that make these whole and not negative: {listed}")
 
 
-def shortened(nodes: Sequence[Node], forward: Sequence[Node], sizes: dict[sympy.Symbol, int]) -> dict[int, int]:
+def shortened(
+    nodes: Sequence[Node], forward: Sequence[Node], sizes: dict[sympy.Symbol, int], passes: int = 1, kept: int = 0
+) -> dict[int, int]:
     """Small stand-ins for the large lengths and positions in `nodes`, such that slices and joins still fit.
 
-    There are none if the `forward` nodes are cheap as they are.
+    There are none if so many `passes` over the `forward` nodes are cheap as they are, and none for up to `kept`.
     """
     plain = Point(sizes, (), {})
     entries = {node: math.prod(plain.resolved(node.shape)) for node in forward}
-    if sum(entries[operand] - 1 for node in forward for operand in node.operands) <= _AFFORDABLE_ENTRIES:
+    numbers = sum(entries[operand] - 1 for node in forward for operand in node.operands)
+    if numbers * max(1, passes // 4) <= _AFFORDABLE_ENTRIES:
         return {}
     # Imported here because it is slow to import, and most models never need it.
     from scipy.optimize import Bounds, LinearConstraint, milp
@@ -65,7 +68,7 @@ def shortened(nodes: Sequence[Node], forward: Sequence[Node], sizes: dict[sympy.
         np.ones(len(column)),
         constraints=LinearConstraint(relations, 0, 0),
         integrality=np.ones(len(column)),
-        bounds=Bounds([min(n, _SHORTEST) for n in column], list(column)),
+        bounds=Bounds([min(n, max(_SHORTEST, kept)) for n in column], list(column)),
     )
     return {n: short for n, k in column.items() if (short := round(solution.x[k])) != n}
 

@@ -201,14 +201,21 @@ def _function(node: Node, point: Point) -> Callable[..., Any] | None:
     if op is max_of:
         # NumPy's maximum of objects would drop a NaN.
         return lambda x: functools.reduce(lambda y, axis: precise.maximum.reduce(y, axis), node.attributes[0][::-1], x)
-    if op.definition_in_graph(node):
-        # On its own operands a definition may simplify, and then read what they are made from.
-        operands = tuple(INPUT("operand", str(k), x.shape, Level.CALL) for k, x in enumerate(node.operands))
-        return _composed(op.definition_in_graph(op.build(operands, node.attributes)), operands, point)  # type: ignore[arg-type]
+    if definition := definition_of(node):
+        return _composed(*definition, point)
     attributes = (*point.resolved(node.attributes), *[precise.apply] * isinstance(op, Factorisation))
     if isinstance(op, View):
         return lambda *operands: np.asarray(op.meaning(*operands, *attributes))[()]
     return lambda *operands: precise.numbers(op.meaning(*operands, *attributes))
+
+
+def definition_of(node: Node) -> tuple[Node, tuple[Node, ...]] | None:
+    """For an operation with no meaning of its own, its textbook form and the operands of that."""
+    if not node.op.definition_in_graph(node):
+        return None
+    # On its own operands a definition may simplify, and then read what they are made from.
+    operands = tuple(INPUT("operand", str(k), x.shape, Level.CALL) for k, x in enumerate(node.operands))
+    return node.op.definition_in_graph(node.op.build(operands, node.attributes)), operands  # type: ignore[return-value]
 
 
 def _composed(part: Node, operands: tuple[Node, ...], point: Point) -> Callable[..., Any]:

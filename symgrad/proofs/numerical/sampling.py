@@ -11,9 +11,12 @@ import gmpy2
 import numpy as np
 
 from ...calculus.jobs import LOSS_WEIGHT, direction_of, output_seeds
-from ...language import elementwise
+from ...language import elementwise, linalg
+from ...language.equations import Equations
 from ...language.graph import INPUT, Node
 from ...language.specification import Specification
+from . import precise
+from .domain import Goal, Search, keys_of
 from .evaluate import Evaluation, Interpreter, Point
 
 #: The style of whole numbers, which land on kinks and ties.
@@ -30,6 +33,10 @@ STYLES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     TIES: lambda u: np.floor(3 * u) - 1,
 }
 _MISSING_SHARE = 0.25
+#: The inputs that say how a call is made or what is asked of it, and not where the model is evaluated.
+_FIXED_ROLES = ("given", "weight", "cotangent", "direction", "difference")
+#: The style that each attempt of a search starts from, and the steps that it takes.
+_STARTING_STYLES, _SEARCH_STEPS = ("usual", "positive", "small", "large", "wide", "negative"), 16
 
 
 def generator(*seeds: Any) -> np.random.Generator:
@@ -51,7 +58,7 @@ class Sampler:
     def finite_points(self, given: bool, tries: int, styles: Sequence[str] = tuple(STYLES)) -> Iterator[Evaluation]:
         """The written model at points where its results are finite, with its states' starts `given` or not.
 
-        If there is none, it yields the best point at which some of the results are.
+        If sampling finds none, it searches. If that fails too, it yields the point at which the least is not finite.
         """
         rng, best, fewest = generator("search", given), dict.fromkeys(self.leaves, styles[0]), math.inf
         suspects, fallback = list(self.leaves), None
@@ -70,11 +77,68 @@ class Sampler:
                 suspects = self._keys(faults[:1]) or list(self.leaves)
             if not faults:
                 yield evaluation
-        if fewest and fallback:
-            yield fallback
+        if fewest:
+            for point in self.solved_points(given, self.written.equations):
+                fallback = None
+                yield self.written.run(point)
+            if fallback:
+                yield fallback
+
+    def solved_points(
+        self, given: bool, equations: Equations, attempts: int = len(_STARTING_STYLES), fixed: Mapping[str, Any] = {}
+    ) -> Iterator[Point]:
+        """Points where `equations` are finite and pass their checks, from a search that leaves `fixed` inputs alone.
+
+        The last attempt ignores bounds, as the module's functions do.
+        """
+        for attempt, style in enumerate(_STARTING_STYLES[:attempts]):
+            search = self._search(equations, given, fixed, has_bounds=attempt < max(attempts - 1, 2))
+            start = self.admitted(self._point(dict.fromkeys(self.leaves, style), given, attempt), equations)
+            if point := search.run(start.with_inputs(fixed), generator("domain", given, attempt), _SEARCH_STEPS):
+                yield point
+
+    def point_with(self, goal: Goal, start: Point) -> Point | None:
+        """A point in the domain where some entry of a choice is on one side."""
+        given = any(np.any(start.inputs[key]) for key in self.leaves if key.startswith(("given:", "start:")))
+        search = self._search(self.written.equations, given, {}, has_bounds=False, goal=goal)
+        return search.run(start, generator("side"), _SEARCH_STEPS // 4)
+
+    def without_weight_where_not_finite(self, evaluation: Evaluation) -> Point:
+        """The point, with no cotangent for the entries of outputs that have no value there."""
+        point, cotangents = evaluation.point, {}
+        for seed in output_seeds(self.written.equations):
+            key, is_finite = seed.cotangent.leaf.key, precise.is_finite(evaluation.array(seed.node, seed.level))
+            cotangents[key] = np.where(is_finite, point.inputs[key], 0)
+        return point.with_inputs(cotangents)
+
+    def admitted(self, point: Point, equations: Equations) -> Point:
+        """With the matrices that a draw's covariance is made of symmetric, as the checks in `equations` require."""
+        keys = _symmetric_keys(equations)
+        return point.with_inputs({key: (point.inputs[key] + point.inputs[key].swapaxes(-1, -2)) / 2 for key in keys})
+
+    def _search(
+        self, equations: Equations, given: bool, fixed: Mapping[str, Any], has_bounds: bool, goal: Goal | None = None
+    ) -> Search:
+        symmetric, roles = _symmetric_keys(equations), _FIXED_ROLES if given else (*_FIXED_ROLES, "start")
+        reals = [key for key, node in self.leaves.items() if node.leaf.index is None and node.leaf.role not in roles]
+
+        def admitted(key: str, variants: np.ndarray) -> np.ndarray:
+            if has_bounds:
+                settings = self._settings(self.leaves[key])
+                lower, upper = settings.get("lower", -np.inf), settings.get("upper", np.inf)
+                variants = np.clip(variants, np.expand_dims(lower, -1), np.expand_dims(upper, -1))
+            if key in symmetric:
+                return (variants + variants.swapaxes(-2, -3)) / 2
+            return np.abs(variants) if key == "step:dt" else variants
+
+        return Search(equations, [key for key in reals if key not in fixed], admitted, goal)
+
+    def _settings(self, node: Node) -> dict[str, np.ndarray]:
+        options, shape = self.model.settings.get(node.leaf.key, {}), self.frame.array_shape(node)
+        return {name: _fitted(options[name], shape) for name in ("init", "lower", "upper") if name in options}
 
     def _keys(self, roots: Sequence[Node]) -> list[str]:
-        return [node.leaf.key for node in self.written.equations.order(roots) if node.op is INPUT]
+        return keys_of(self.written.equations.order(roots))
 
     def _faults(self, evaluation: Evaluation) -> list[Node]:
         """The nodes that are not finite, if that shows in a result."""
@@ -117,8 +181,7 @@ class Sampler:
             value = np.where(
                 np.eye(shape[-2], shape[-1]) * is_dominant, value, value / shape[-1] ** (2 if is_dominant else 0.5)
             )
-        options = self.model.settings.get(node.leaf.key, {})
-        settings = {name: _fitted(options[name], shape) for name in ("init", "lower", "upper") if name in options}
+        settings = self._settings(node)
         if style == "usual" and "init" in settings:
             value = np.where(settings["init"] == 0, value / 10, settings["init"] * (1 + value / 10))
         lower, upper = settings.get("lower", -np.inf), settings.get("upper", np.inf)
@@ -126,6 +189,12 @@ class Sampler:
             inside = np.where(np.isfinite(lower), lower + abs(value), upper - abs(value))
             inside = np.where(np.isfinite(upper - lower), lower + (upper - lower) * uniform, inside)
         return np.where((lower <= value) & (value <= upper), value, inside)
+
+
+def _symmetric_keys(equations: Equations) -> list[str]:
+    checked = equations.order(equations.results_of("check").values())
+    factored = equations.order(node for node in checked if node.op is linalg.cholesky)
+    return keys_of([node for node in factored if node.rank == 2 and node.shape[0] == node.shape[1]])
 
 
 def _fitted(setting: Any, shape: tuple[int, ...]) -> np.ndarray:

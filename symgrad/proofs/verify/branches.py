@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gmpy2
@@ -38,28 +38,31 @@ def held(equations: Equations) -> tuple[Equations, dict[str, Node]]:
     def fixed(node: Node) -> Node:
         return keys.setdefault(node, INPUT("held", str(len(keys)), node.shape, node.level))
 
-    def replacement(node: Node, operands: list[Node]) -> Node:
-        op = node.op
-        if op in _STEPS or isinstance(op, elementwise.Logical):
-            return fixed(node)
-        if op is elementwise.relu:
-            return where(less_equal(fixed(*node.operands), 0), 0, *operands)
-        if op is elementwise.absolute:
-            return multiply(sign(fixed(*node.operands)), *operands)
-        if op in (elementwise.maximum, elementwise.minimum):
-            (x, y), (a, b) = operands, map(fixed, node.operands)
-            beats = greater if op is elementwise.maximum else less
-            return where(beats(a, b), x, where(beats(b, a), y, divide(add(x, y), 2)))
-        if op is max_of:
-            (x,), (axes,) = operands, node.attributes
-            wins = equal(fixed(*node.operands), spread(fixed(node), x.shape, axes))
-            return divide(sum_of(where(wins, x, 0), axes), sum_of(where(wins, 1, 0), axes))
-        if op is timeline.peak:
-            wins = equal(fixed(*node.operands), fixed(node))
-            return divide(*(timeline.sum_over_time(where(wins, x, 0)) for x in (*operands, 1)))
-        return op.build(operands, node.attributes)
+    smooth = equations.rebuild(lambda node, operands: on_held_side(node, operands, fixed))
+    return smooth, {leaf.leaf.key: node for node, leaf in keys.items()}
 
-    return equations.rebuild(replacement), {leaf.leaf.key: node for node, leaf in keys.items()}
+
+def on_held_side(node: Node, operands: list[Node], fixed: Callable[[Node], Node]) -> Node:
+    """`node` on new operands, choosing as it did on the old ones. `fixed` gives what holds an old value."""
+    op = node.op
+    if op in _STEPS or isinstance(op, elementwise.Logical):
+        return fixed(node)
+    if op is elementwise.relu:
+        return where(less_equal(fixed(*node.operands), 0), 0, *operands)
+    if op is elementwise.absolute:
+        return multiply(sign(fixed(*node.operands)), *operands)
+    if op in (elementwise.maximum, elementwise.minimum):
+        (x, y), (a, b) = operands, map(fixed, node.operands)
+        beats = greater if op is elementwise.maximum else less
+        return where(beats(a, b), x, where(beats(b, a), y, divide(add(x, y), 2)))
+    if op is max_of:
+        (x,), (axes,) = operands, node.attributes
+        wins = equal(fixed(*node.operands), spread(fixed(node), x.shape, axes))
+        return divide(sum_of(where(wins, x, 0), axes), sum_of(where(wins, 1, 0), axes))
+    if op is timeline.peak:
+        wins = equal(fixed(*node.operands), fixed(node))
+        return divide(*(timeline.sum_over_time(where(wins, x, 0)) for x in (*operands, 1)))
+    return op.build(operands, node.attributes)
 
 
 def choices(order: Sequence[Node]) -> list[Node]:

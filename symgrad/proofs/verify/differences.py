@@ -5,9 +5,11 @@ A gap is an error only if both of its sides stay put when the precision rises, a
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import enum
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gmpy2
@@ -16,13 +18,17 @@ import numpy as np
 from ...calculus.estimators import BASELINE
 from ...calculus.expand import expand
 from ...calculus.jobs import Derived, differentiable
+from ...language.draws import NORMAL, estimator_of
 from ...language.elementwise import add
+from ...language.equations import Equations
 from ...language.graph import INPUT, STATE, Level, Node
+from ...language.specification import Specification
 from ...language.timeline import total
 from ..numerical import precise
-from ..numerical.evaluate import Interpreter, Point
+from ..numerical.evaluate import Evaluation, Interpreter, Point
 from ..numerical.sampling import generator
 from . import branches
+from .literal import DIFFERENCE, literal
 
 #: The precisions tried in turn. Differences take a step of a quarter of the bits, and are right to half of them.
 PRECISIONS = (precise.BITS, 2 * precise.BITS, 8 * precise.BITS)
@@ -38,11 +44,15 @@ class Verdict(enum.IntEnum):
 
 
 class Claim(NamedTuple):
-    """That a job's results are right: one `value`, or else the derivatives for `names` along a random direction."""
+    """That a job's results are right: one `value`, or else the derivatives for `names` along a random direction.
+
+    One that `is_literal` is judged against the literal reading of the model, and so tests the rewrites.
+    """
 
     job: str
     value: str = ""
     names: tuple[str, ...] = ()
+    is_literal: bool = False
 
     @property
     def results(self) -> list[str]:
@@ -65,16 +75,21 @@ class Pair(NamedTuple):
 class Subject:
     """A model's jobs in the form that is compiled, and the written equations that they must agree with."""
 
-    def __init__(self, derived: Derived) -> None:
-        self.model, self.targets = derived.model, differentiable(derived.model)
+    def __init__(self, derived: Derived, source: Specification | None = None) -> None:
+        self.model, self.targets, self.source = derived.model, differentiable(derived.model), source
+        self.is_pathwise = is_pathwise(derived)
         # Landmarks only place the points of a quadrature rule, and no result reads them.
         self.jobs = {name: Interpreter(expand(job)) for name, job in derived.jobs.items() if name != "landmarks"}
-        self.written = Interpreter(written := derived.written)
+        self._literals: dict[Any, Subject] = {}
+        self._refer_to(derived.written, has_pilot="pilot" in derived.jobs)
+
+    def _refer_to(self, written: Equations, has_pilot: bool = False) -> None:
+        self.written = Interpreter(written)
         results = {key: node for key, node in written.results.items() if not key.startswith("final:")}
         if "loss" in results:
             (summed,) = (n for n in written.order([results["loss"]]) if n.op is total and n.level is Level.CALL)
             results[_ROWS] = total(summed.operands[0], summed.attributes[0], Level.ROW)
-        if "pilot" in derived.jobs:
+        if has_pilot:
             self.written = Interpreter(written.with_results(written.results | {BASELINE.leaf.key: results[_ROWS]}))
         # The gradient for a state is that for its start, whether the caller gave the start or `.init` did.
         recurrences = {
@@ -83,7 +98,32 @@ class Subject:
         smooth, self.held = branches.held(dataclasses.replace(written, results=results, recurrences=recurrences))
         self.smooth = Interpreter(smooth)
 
-    def claims(self) -> list[Claim]:
+    def literal(self, frame: Point) -> Subject:
+        """The same jobs, held to the literal reading of the model at these sizes."""
+        key = (*frame.sizes.items(), *frame.shortened.items())
+        if key not in self._literals:
+            assert self.source is not None
+            self._literals[key] = other = copy.copy(self)
+            other._refer_to(literal(self.source, frame))
+        return self._literals[key]
+
+    def _literal_claims(self, frame: Point) -> list[Claim]:
+        """Of the values at given noise, and of the gradient if it follows the noise. Means are left to `check`."""
+        if self.source is None:
+            return []
+        written, ours = literal(self.source, frame), self.written.equations
+        # Equal nodes are one object, so a model that no rewrite touches needs no second test.
+        if written.results == ours.results and written.recurrences.items() <= ours.recurrences.items():
+            return []
+        estimators = {estimator_of(node) for node in self.source.equations.order() if node.op is NORMAL}
+        integrated = written.results if "quadrature" in estimators else ["loss"] if "exact" in estimators else []
+        claims = [Claim("forward", key, is_literal=True) for key in written.results if key not in integrated]
+        if self.is_pathwise and self.targets:
+            jobs = [job for job in ("gradient", "pullback") if job in self.jobs]
+            claims += [Claim(job, names=tuple(self.targets), is_literal=True) for job in jobs]
+        return claims
+
+    def claims(self, frame: Point) -> list[Claim]:
         parameters = tuple(self.model.declared("param"))
         others = tuple(name for name in self.targets if name not in parameters)
         claims = []
@@ -93,7 +133,12 @@ class Subject:
             claims += [Claim(name, key) for key in values if key in needed or key in job.equations.results]
             groups = [] if needed else [parameters] if name in ("tangent", "curvature") else [parameters, others]
             claims += [Claim(name, names=group) for group in groups if group]
-        return claims
+        return claims + self._literal_claims(frame)
+
+    def needs(self, claim: Claim) -> list[str]:
+        """The results of the model that must be finite for a claim to be decided."""
+        results = self.written.equations.results
+        return [claim.value] if claim.value else ["loss"] if "loss" in results else list(results)
 
     def expected(self, claim: Claim, position: int) -> tuple[Node, Level]:
         """A node with the shape of one of a claim's results, and the finest level at which that may vary."""
@@ -108,6 +153,11 @@ class Subject:
         return _shift(node) if node.op is STATE else node
 
 
+def is_pathwise(derived: Derived) -> bool:
+    """Whether the gradient is the derivative of the loss with the noise held fixed."""
+    return all(name == "estimator-reparam" for name in derived.theorems if name.startswith("estimator-"))
+
+
 def _shift(state: Node) -> Node:
     return INPUT("shift", state.leaf.key, state.shape, Level.ROW)
 
@@ -116,14 +166,25 @@ class Trial:
     """Judges claims at one point."""
 
     def __init__(self, subject: Subject, point: Point) -> None:
-        self.at = functools.cache(functools.partial(_Measurement, subject, point))
+        job = functools.cache(lambda name, bits: subject.jobs[name].run(point, bits))
+        self.at = functools.cache(
+            lambda bits, is_literal: _Measurement(subject.literal(point) if is_literal else subject, point, bits, job)
+        )
+
+    def is_finite(self) -> bool:
+        """Whether the loss has a value here, or without one, whether some result has."""
+        with precise.precision(PRECISIONS[0]):
+            measurement = self.at(PRECISIONS[0], False)
+        results = measurement.subject.written.equations.results
+        nodes = [results["loss"]] if "loss" in results else results.values()
+        return any(all(map(gmpy2.is_finite, measurement.written.entries(node))) for node in nodes)
 
     def judge(self, claim: Claim) -> tuple[Verdict, Pair | None]:
         """The verdict, and the numbers that differ if any do."""
         earlier: dict[int, Pair] = {}
         for bits in PRECISIONS:
             with precise.precision(bits):
-                measurement = self.at(bits)
+                measurement = self.at(bits, claim.is_literal)
                 pairs = dict(enumerate(measurement.pairs(claim)))
                 # Where the written model has no value, a stable form may have any.
                 known = {k: pair for k, pair in pairs.items() if gmpy2.is_finite(pair.measured)}
@@ -164,7 +225,9 @@ def _is_settled(pair: Pair, earlier: Pair) -> bool:
 class _Measurement:
     """The jobs and the differences at one point and one precision, each computed when it is first needed."""
 
-    def __init__(self, subject: Subject, point: Point, bits: int) -> None:
+    def __init__(self, subject: Subject, point: Point, bits: int, job: Callable[[str, int], Evaluation]) -> None:
+        # The literal reading's own differences lie inside those taken here, and may nest.
+        point = point.with_inputs({DIFFERENCE.leaf.key: np.array(2.0 ** -(bits // 5))})
         self.subject, self.point, self.bits = subject, point, bits
         self.written = subject.written.run(point, bits)
         self.step = gmpy2.mul_2exp(gmpy2.mpfr(1), -bits // 4)
@@ -173,7 +236,7 @@ class _Measurement:
             {key: self.written.array(node) for key, node in subject.held.items()}
             | {shift.leaf.key: np.zeros(point.array_shape(shift)) for shift in shifts}
         )
-        self.job = functools.cache(lambda name: subject.jobs[name].run(point, bits))
+        self.job = lambda name: job(name, bits)
         self.slopes = functools.cache(self._slopes)
 
     @functools.cached_property
@@ -213,7 +276,10 @@ class _Measurement:
         if "loss" in slopes and claim.job == "pullback":
             slope = slopes["loss"] + (precise.numbers(inputs["weight:loss"]) - 1) * np.sum(slopes[_ROWS])
         for name in self.subject.written.equations.results_of("output"):
-            slope += np.sum(slopes[f"output:{name}"] * precise.numbers(inputs[f"cotangent:{name}"]))
+            cotangent = inputs[f"cotangent:{name}"]
+            slope += np.sum(
+                np.where(cotangent == 0, precise.ZERO, slopes[f"output:{name}"] * precise.numbers(cotangent))
+            )
         return slope
 
     def _slopes(self, names: tuple[str, ...]) -> dict[str, Any]:

@@ -1,0 +1,44 @@
+"""Other sizes and lengths, for a model whose domain the usual small ones miss, as that of log(N - 10) does."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+
+from ...language.graph import Node, constant_value
+from ...language.specification import Specification
+from ...language.timeline import STEP_COUNT
+from .dimensions import shortened, small_sizes
+from .evaluate import Point
+
+#: No frame is tried in which one pass over the equations would read more numbers.
+_MOST_ENTRIES, _LARGEST_COUNT = 400_000, 1000
+
+
+def other_frames(model: Specification, nodes: Sequence[Node], forward: Sequence[Node], usual: Point) -> Iterator[Point]:
+    """The cheapest come first. `nodes` are all that will be evaluated, and `forward` those of one pass."""
+    values = [value for node in forward if (value := constant_value(node)) is not None]
+    # A constant can bound a size or the steps only if the equations read those as numbers.
+    is_counted = STEP_COUNT in forward or any(value.free_symbols for value in values)
+    values = [*(values if is_counted else ()), *(length for node in forward for length in node.shape)]
+    numbers = {abs(n) for value in values for n in value.atoms() if n.is_Rational}
+    counts = sorted({8, 32, *(int(number) + 2 for number in numbers if 6 < number < _LARGEST_COUNT)})
+
+    def frame(sizes: dict, steps: int) -> Point:
+        lengths = tuple(length + steps for length in usual.lengths)
+        return Point(sizes, lengths, {}, shortened(nodes, forward, sizes) if usual.shortened else {})
+
+    frames = [dataclasses.replace(usual, shortened={})] if usual.shortened else []
+    if len(model.sizes) > 1:
+        frames.append(frame(small_sizes(dataclasses.replace(model, sizes=model.sizes[::-1])), 0))
+    for count in counts:
+        larger = [small_sizes(model, count)] if model.sizes else []
+        frames += [frame(sizes, 0) for sizes in larger]
+        if model.has_time:
+            frames += [frame(sizes, count) for sizes in [dict(usual.sizes), *larger]]
+
+    def entries(frame: Point) -> int:
+        return sum(math.prod(frame.array_shape(node)) for node in forward)
+
+    yield from sorted((frame for frame in frames if entries(frame) <= _MOST_ENTRIES), key=entries)[:8]

@@ -1,0 +1,123 @@
+"""How far inside its domain each operation is, at each variant of a point. A margin is positive inside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...language import elementwise, linalg
+from ...language.arrays import View
+from ...language.equations import Equations
+from ...language.graph import Level, Node, constant_value
+from .floats import FloatEvaluation
+
+#: The exponential of this, and its square, are ordinary float64 numbers.
+_LARGEST_EXPONENT = 300
+
+
+def _stacked(matrix: np.ndarray, spectrum: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    matrices = np.moveaxis(matrix, (0, 1), (-2, -1))
+    is_finite = np.isfinite(matrices).all((-2, -1))[..., None]
+    return np.moveaxis(np.where(is_finite, spectrum(np.where(is_finite[..., None], matrices, 0)), np.nan), -1, 0)
+
+
+def _eigenvalues(matrix: np.ndarray) -> np.ndarray:
+    return _stacked(matrix + matrix.swapaxes(0, 1), np.linalg.eigvalsh)
+
+
+def _distance_to_singular(matrix: np.ndarray) -> np.ndarray:
+    """With the sign of the determinant."""
+    return _stacked(matrix, lambda a: np.linalg.slogdet(a)[0][..., None] * np.linalg.svdvals(a)[..., -1:])
+
+
+def _within(limit: float) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda x: np.stack([limit - x, limit + x])
+
+
+#: The margins of an operation, from its first operand.
+_DOMAINS: dict[Any, Callable[[np.ndarray], np.ndarray]] = {
+    **dict.fromkeys((elementwise.log, elementwise.sqrt, elementwise.power), np.positive),
+    elementwise.log1p: lambda x: 1 + x,
+    **dict.fromkeys((elementwise.asin, elementwise.acos), _within(1)),
+    linalg.cholesky: _eigenvalues,
+    linalg.logdet: _distance_to_singular,
+}
+#: Where an operation neither overflows nor rounds to its limit.
+_RANGES: dict[Any, Callable[[np.ndarray], np.ndarray]] = {
+    **dict.fromkeys(
+        (elementwise.exp, elementwise.expm1, elementwise.sinh, elementwise.cosh), _within(_LARGEST_EXPONENT)
+    ),
+    **dict.fromkeys((elementwise.sigmoid, elementwise.softplus), _within(30)),
+    elementwise.tanh: _within(15),
+    **dict.fromkeys((elementwise.erf, elementwise.erfc), _within(5)),
+}
+#: What is 0 on one side of a kink or a step.
+_ONE_SIDED = (elementwise.relu, elementwise.heaviside, elementwise.sign)
+
+
+def has_domain(node: Node) -> bool:
+    exponent = constant_value(node.operands[1]) if node.op is elementwise.power else None
+    return node.op in _DOMAINS and not (exponent is not None and exponent.is_integer)
+
+
+def has_range(node: Node) -> bool:
+    return node.op in _RANGES
+
+
+def margin(node: Node, evaluation: FloatEvaluation) -> np.ndarray:
+    """Of a node that has a domain or a range."""
+    return (_DOMAINS.get(node.op) or _RANGES[node.op])(evaluation.values[node.operands[0]])
+
+
+def side(node: Node, evaluation: FloatEvaluation) -> np.ndarray:
+    """Positive where a condition holds, or where the first operand of a choice is the larger."""
+    op, values = node.op, [evaluation.values[operand] for operand in node.operands]
+    if op is elementwise.logical_not:
+        return -side(node.operands[0], evaluation)
+    if op in (elementwise.logical_and, elementwise.logical_or):
+        joined = np.minimum if op is elementwise.logical_and else np.maximum
+        return joined(*(side(operand, evaluation) for operand in node.operands))
+    if op is elementwise.isnan or isinstance(op, View):
+        return evaluation.values[node] - 0.5
+    gap = values[0] - (values[1] if len(values) == 2 else 0)
+    if op in (elementwise.equal, elementwise.not_equal):
+        return np.where(gap == 0, 1, -abs(gap)) * (1 if op is elementwise.equal else -1)
+    return -gap if op in (elementwise.less, elementwise.less_equal) else gap
+
+
+def by_variant(values: np.ndarray, level: Level, evaluation: FloatEvaluation, count: int) -> np.ndarray:
+    """All the entries that some row reads, with one column for each of `count` variants."""
+    if level is Level.STEP:
+        is_alive = evaluation.is_alive[..., 0]
+        values = np.broadcast_to(values, (*values.shape[:-3], *is_alive.shape, values.shape[-1]))[..., is_alive, :]
+    return np.broadcast_to(values, (*values.shape[:-1], count)).reshape(-1, count)
+
+
+def blamed(equations: Equations, evaluation: FloatEvaluation, count: int) -> dict[Node, np.ndarray]:
+    """For each variant, how many entries of a node are not finite, if that shows in a result."""
+    faults = {}
+    for node, values in evaluation.values.items():
+        if not (is_finite := np.isfinite(values)).all():
+            faults[node] = by_variant(~is_finite, node.level, evaluation, count).sum(0)
+    pending = [(node, faults[node] > 0) for node in equations.results.values() if node in faults]
+    shows: dict[Node, Any] = {}
+    for node, reached in pending:
+        if (reached & ~shows.get(node, np.False_)).any():
+            shows[node] = reached | shows.get(node, False)
+            pending += [(x, shows[node] & (faults[x] > 0)) for x in equations.origins(node) if x in faults]
+    return {node: faults[node] * shows[node] for node in faults if node in shows}
+
+
+def escapes(node: Node, evaluation: FloatEvaluation) -> Iterator[tuple[Node, np.ndarray]]:
+    """The choices that put `node` on a flat or an infinite branch, each with the sign of the side that would not."""
+    values = [evaluation.values[operand] for operand in node.operands]
+    if node.op is elementwise.where:
+        first, second = (np.isfinite(value) * (1 + (value != 0)) for value in values[1:])
+        yield node.operands[0], np.sign(first - second)[..., :1]
+    elif node.op in _ONE_SIDED:
+        yield node, np.ones(1)
+    elif node.op in (elementwise.maximum, elementwise.minimum):
+        is_fixed = [constant_value(operand) is not None for operand in node.operands]
+        yield node, np.full(1, (is_fixed[1] - is_fixed[0]) * (1 if node.op is elementwise.maximum else -1))

@@ -1,0 +1,86 @@
+"""What becomes of results that no point could decide: the module withholds them, or is not written."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+from collections.abc import Mapping
+
+import gmpy2
+
+from ...calculus.jobs import Derived
+from ...language.errors import ModelError, Source
+from ...language.graph import Node
+from ...language.timeline import Fold
+from ..numerical import margins
+from ..numerical.dimensions import shortened, small_sizes
+from ..numerical.evaluate import Interpreter, Point
+from ..numerical.sampling import Sampler
+
+_NO_POINT = "no point was found where"
+
+
+def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived:
+    """The jobs less an untested Hessian, and the untested gradients for inputs. Any other gap is a `ModelError`."""
+    model, reasons = derived.model, {}
+    gaps = [(job, key) for job, keys in unchecked.items() for key in keys if job != "curvature"]
+    for _, key in sorted(gaps, key=lambda gap: gap[1].startswith("grad:")):
+        role, _, name = key.partition(":")
+        if role != "grad":
+            raise _not_finite(derived, key if key in derived.written.results else "loss")
+        if name in model.declared("param"):
+            raise ModelError(
+                f"{_NO_POINT} the gradient for `{name}` is finite and regular, so it cannot be tested",
+                "keep what it feeds off poles and off roots of 0, as by adding a small constant under the root, or "
+                "hold that use of it with `sg.stop_gradient`",
+                _place(derived, _culprit(derived, "loss", model.leaves[name]), model.declared_at[name]),
+            )
+        reasons[name] = f"wrt cannot name {name}: {_NO_POINT} its gradient is finite and regular, so it is not tested"
+    jobs = {name: job for name, job in derived.jobs.items() if name != "curvature" or name not in unchecked}
+    model = dataclasses.replace(model, undifferentiable=model.undifferentiable | reasons)
+    return dataclasses.replace(derived, model=model, jobs=jobs)
+
+
+def _not_finite(derived: Derived, key: str) -> ModelError:
+    name, culprit = key.rpartition(":")[2], _culprit(derived, key)
+    cause = f": the search failed at the `{culprit.op.name}` here" if culprit and culprit.operands else ""
+    return ModelError(
+        f"{_NO_POINT} `{name}` is finite, so its equations cannot be tested{cause}",
+        "mend the line if it is never defined; else give parameters an `init=` or bounds inside their domain, and "
+        "rescale inputs that must lie in a remote or narrow range",
+        _place(derived, culprit, derived.model.declared_at.get(name) or derived.model.declared_at[""]),
+    )
+
+
+def _place(derived: Derived, node: Node | None, default: Source) -> Source:
+    return derived.written.source_of(node, default) if node else default
+
+
+def _culprit(derived: Derived, key: str, leaf: Node | None = None) -> Node | None:
+    """The operation at which a result stops being finite, or with a `leaf`, at which its slope does."""
+    written = derived.written
+    written = written.with_results({key: written.results[key]} if key in written.results else written.results)
+    interpreter, sizes = Interpreter(written), small_sizes(derived.model)
+    frame = Point(sizes, (3, 2), {}, shortened(interpreter.order, interpreter.order, sizes))
+    sampler = Sampler(derived.model, interpreter, interpreter.order, frame)
+    evaluation = next(sampler.finite_points(True, 8))
+
+    def is_finite(node: Node) -> bool:
+        return all(map(gmpy2.is_finite, evaluation.entries(node)))
+
+    if leaf:
+        moved = written.dependents([leaf])
+        edges = (node for node in written.order() if node in moved and margins.has_domain(node))
+        return next((node for node in edges if not is_finite(node) or 0 in evaluation.entries(node)), None)
+    path = [node for node in written.results.values() if not is_finite(node)]
+    for node in path:
+        path += [origin for origin in written.origins(node) if not is_finite(origin) and origin not in path]
+    # The first that cannot be finite together with those before it.
+    suspects = [node for node in written.order() if node in path and node.operands and not isinstance(node.op, Fold)]
+
+    def is_hopeless(count: int) -> bool:
+        part = written.with_results({str(k): node for k, node in enumerate(suspects[: count + 1])})
+        return not any(sampler.solved_points(True, part, attempts=2))
+
+    place = bisect.bisect_left(range(len(suspects)), True, key=is_hopeless)
+    return suspects[place] if place < len(suspects) else None

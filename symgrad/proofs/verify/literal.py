@@ -1,0 +1,212 @@
+"""A second reading of a model, from the textbook definitions of its clock, draws, increments and inner gradients.
+
+It shares nothing with `calculus`. Where a definition has a derivative, it takes central differences along each entry,
+so its equations hold only for the sizes of one point.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+
+import sympy
+
+from ...language import arrays, linalg, timeline
+from ...language.arrays import broadcast, sum_of, transpose, zeros
+from ...language.draws import DIVERGENCE, NORMAL
+from ...language.elementwise import (
+    Elementwise,
+    add,
+    divide,
+    equal,
+    log,
+    multiply,
+    not_equal,
+    scale,
+    sqrt,
+    subtract,
+    where,
+)
+from ...language.equations import Equations, topological_order
+from ...language.graph import INPUT, Level, Node, constant
+from ...language.increments import ADVANCE, GEOMETRIC, WIENER, is_stratonovich
+from ...language.products import matmul, outer
+from ...language.shapes import Shape
+from ...language.slopes import GRADIENT
+from ...language.specification import Specification
+from ...language.timeline import DT, START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, total
+from ..numerical.evaluate import Point
+from .branches import on_held_side
+
+#: The step of the differences.
+DIFFERENCE = INPUT("difference", "step", (), Level.CALL)
+_HALF = sympy.S.Half
+Field = Mapping[Node, Node]
+
+
+def literal(model: Specification, frame: Point) -> Equations:
+    """Plain equations for the results of `forward`, with the inputs that the jobs have."""
+    equations = model.equations.rewrite(lambda node: node.operands[0] if node.op is GEOMETRIC else None)
+    equations = equations.rewrite(lambda node: _gradient(*node.operands, frame) if node.op is GRADIENT else None)
+    equations = _with_corrections(equations, model.options["scheme"], frame)
+    is_timed = any(node is DT or node.op is ADVANCE for node in model.equations.order())
+    clock = add(START_TIME, multiply(STEP_NUMBER, STEP_LENGTH) if is_timed else STEP_NUMBER)
+
+    def plain(node: Node) -> Node | None:
+        if node.op is WIENER:
+            return multiply(sqrt(STEP_LENGTH), _noise(node))
+        if node.op is ADVANCE:
+            return add(*node.operands)
+        if node.op is NORMAL:
+            return broadcast(add(node.operands[0], _deviation(node)), node.shape)
+        if node.op is DIVERGENCE:
+            return _at_level_of(node, _divergence(node))
+        return {TIME: clock, DT: _at_level_of(DT, STEP_LENGTH)}.get(node)
+
+    return _as_called(equations.rewrite(plain))
+
+
+def differenced(model: Specification) -> list[Node]:
+    """The values along each of whose entries `literal` takes a difference."""
+    order = model.equations.order()
+    return [node.operands[1] for node in order if node.op is GRADIENT] + _corrected(order, model.options["scheme"])
+
+
+def mixed_noises(model: Specification) -> list[Node]:
+    """The Wiener processes for whose entries the compiler may write a term each, which no stand-in length would fit."""
+    order = model.equations.order()
+    increments = Equations({str(k): node.operands[1] for k, node in enumerate(order) if node.op is ADVANCE})
+    wieners = _corrected(order, model.options["scheme"])
+    return [w for w in wieners if not all(isinstance(x.op, Elementwise) for x in increments.dependents([w]) - {w})]
+
+
+def _as_called(equations: Equations) -> Equations:
+    """With the starts that a caller gives, and the loss of the whole call."""
+    recurrences, results = {}, dict(equations.results)
+    for state, rule in equations.recurrences.items():
+        start = INPUT("start", state.leaf.key, state.shape, Level.ROW)
+        is_given = not_equal(INPUT("given", state.leaf.key, (), Level.CALL), 0)
+        # A start that is not given is 0.
+        init = start if rule.init is zeros(state.shape) else where(is_given, start, rule.init)
+        recurrences[state] = rule._replace(init=init)
+    if loss := results.get("loss"):
+        results["loss"] = total(loss, max(loss.level, Level.ROW), Level.CALL)
+    if penalty := results.pop("penalty", None):
+        results["loss"] = add(scale(INPUT("weight", "penalty", (), Level.CALL), penalty), results["loss"])
+    return Equations(results, recurrences, equations.names, equations.sources)
+
+
+def _at_level_of(written: Node, value: Node) -> Node:
+    """What is written for each step is counted at each."""
+    return add(value, multiply(0, STEP_NUMBER)) if written.level is Level.STEP else value
+
+
+def _noise(draw: Node) -> Node:
+    return INPUT.build((), (draw.leaf,))
+
+
+def _deviation(draw: Node) -> Node:
+    form, noise, scales = draw.attributes[1], _noise(draw), draw.operands[1:]
+    if form in ("std", "var"):
+        return multiply(scales[0] if form == "std" else sqrt(scales[0]), noise)
+    if form in ("cov", "factor"):
+        return matmul(scales[0] if form == "factor" else linalg.cholesky(scales[0]), noise)
+    # R = (I - η / (1 + √η) D⁻¹uuᵀ) D^-½, with η = 1 / (1 + uᵀD⁻¹u).
+    d, u = (broadcast(part, draw.shape) for part in scales)
+    eta = divide(1, add(1, matmul(u, divide(u, d))))
+    shrinking = multiply(divide(eta, add(1, sqrt(eta))), outer(divide(u, d), u))
+    return matmul(subtract(linalg.eye(draw.shape[0]), shrinking), divide(noise, sqrt(d)))
+
+
+def _divergence(node: Node) -> Node:
+    """½ (tr C - log det C + μᵀμ - d)."""
+    (mean, *scales), form, shape = node.operands, node.attributes[1], node.leaf.shape
+    if form in ("std", "var"):
+        variances = broadcast(multiply(scales[0], scales[0]) if form == "std" else scales[0], shape)
+        logarithm = sum_of(log(variances))
+    else:
+        if form == "precision":
+            d, u = (broadcast(part, shape) for part in scales)
+            covariance = linalg.solve(add(linalg.diag(d), outer(u, u)), linalg.eye(shape[0]))
+        elif form == "factor":
+            covariance = matmul(scales[0], transpose(scales[0]))
+        else:
+            covariance = linalg.symmetric_part(scales[0])
+        variances, logarithm = linalg.diag(covariance), linalg.logdet(covariance)
+    return multiply(_HALF, subtract(sum_of(add(subtract(variances, 1), multiply(mean, mean))), logarithm))
+
+
+def _units(shape: Shape, frame: Point) -> Iterator[Node]:
+    """For each entry, the array that is 1 there and 0 elsewhere."""
+    positions = linalg.positions(shape) if len(shape) == 2 else tuple(map(arrays.arange, shape))
+    for index in itertools.product(*map(range, frame.resolved(shape))):
+        marks = (where(equal(position, k), 1, 0) for position, k in zip(positions, index, strict=True))
+        yield functools.reduce(multiply, marks, constant(1))
+
+
+def _replaced(root: Node, replacements: Field, rebuilt: Callable[[Node, list[Node]], Node]) -> Node:
+    """At this step alone: states and reductions over time stay as they are."""
+    new = dict(replacements)
+    for node in topological_order([root]):
+        if node not in new:
+            operands = [new[operand] for operand in node.operands]
+            is_kept = tuple(operands) == node.operands or isinstance(node.op, timeline.Fold)
+            new[node] = node if is_kept else rebuilt(node, operands)
+    return new[root]
+
+
+def _slope(value: Node, direction: Field) -> Node:
+    """The derivative of `value` as some nodes move along a direction, with each choice held as it is."""
+
+    def moved(sense: Elementwise) -> Node:
+        places = {x: sense(x, multiply(DIFFERENCE, along)) for x, along in direction.items()}
+        return _replaced(value, places, lambda node, operands: on_held_side(node, operands, lambda held: held))
+
+    return divide(subtract(moved(add), moved(subtract)), multiply(2, DIFFERENCE))
+
+
+def _gradient(scalar: Node, x: Node, frame: Point) -> Node:
+    terms = (where(equal(unit, 1), _slope(scalar, {x: unit}), 0) for unit in _units(x.shape, frame))
+    return functools.reduce(add, terms)
+
+
+def _corrected(order: list[Node], scheme: str) -> list[Node]:
+    """Euler's step corrects the drift for Stratonovich's noise, and Milstein's for Itô's."""
+    return [node for node in order if node.op is WIENER and is_stratonovich(node) == (scheme == "euler")]
+
+
+def _with_corrections(equations: Equations, scheme: str, frame: Point) -> Equations:
+    """Euler's step adds ½ (σ·∇) σ dt for each column σ of Stratonovich's noise.
+
+    Milstein's adds ½ (N·∇) N for the whole noise N, less ½ (σ·∇) σ dt for each column of Itô's.
+    """
+    order = equations.order()
+    wieners = [node for node in order if node.op is WIENER]
+    increments = {node.operands[0]: node.operands[1] for node in order if node.op is ADVANCE}
+    corrections = dict.fromkeys(increments, constant(0))
+
+    def rebuilt(node: Node, operands: list[Node]) -> Node:
+        # A term that is left out adds nothing, even if its coefficient is not finite.
+        is_left_out = node.op is multiply and any(x is zeros(x.shape) for x in operands)
+        return zeros(node.shape) if is_left_out else node.op.build(operands, node.attributes)
+
+    def add_bend(values: Field, weight: Node) -> None:
+        given = {DT: constant(0), **{w: values.get(w) or zeros(w.shape) for w in wieners}}
+        noise = {state: _replaced(increment, given, rebuilt) for state, increment in increments.items()}
+        for state, part in noise.items():
+            corrections[state] = add(corrections[state], multiply(weight, _slope(part, noise)))
+
+    for wiener in _corrected(order, scheme):
+        for unit in _units(wiener.shape, frame):
+            add_bend({wiener: unit}, multiply(_HALF if scheme == "euler" else -_HALF, DT))
+    if scheme == "milstein":
+        add_bend({wiener: wiener for wiener in wieners}, constant(_HALF))
+
+    def corrected(node: Node) -> Node | None:
+        if node.op is not ADVANCE:
+            return None
+        state, increment = node.operands
+        return ADVANCE.build([state, add(increment, corrections[state])], node.attributes)
+
+    return equations.rewrite(corrected)
