@@ -9,10 +9,9 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import platformdirs
 
 from .calculus.jobs import Derived, derive_jobs
-from .codegen.files import fingerprint_of, import_file, module_name, write_module
+from .codegen.files import load_text, module_name, write_module
 from .codegen.module import module_text
 from .language.model import CLASS_KEYWORDS, Model, specification_of
 from .language.rules import check_sizes_are_known
@@ -81,13 +80,6 @@ def compile(
 ) -> ModuleType:
     """The model's module, imported. It is kept in the user's cache folder under a hash of its text."""
     return load_text(source_text(model, backend, dtype, sizes), module_name(model.__name__))
-
-
-def load_text(text: str, name: str) -> ModuleType:
-    path = platformdirs.user_cache_path("symgrad") / f"{name}_{fingerprint_of(text)}.py"
-    if not path.exists() or path.read_text(encoding="utf-8", errors="replace") != text:
-        write_module(path, text, is_ours=True)
-    return import_file(path)
 
 
 def _dtype_name(dtype: Any) -> Any:

@@ -134,8 +134,8 @@ def test_score_refuses_a_factor_of_low_rank():
         xi = sg.normal(0, factor=R, estimator="score")
         loss = sg.sum(xi**2)
 
-    with pytest.raises(ValueError, match="xi has no variance in some direction"):
-        compiled(Flat).gradient({"R": ROOT[:, :2]}, samples=4)
+    with pytest.raises(sg.ModelError, match="xi has no variance in some direction"):
+        compiled(Flat)
 
 
 @pytest.mark.parametrize("form", ["factor", "cov"])

@@ -11,7 +11,9 @@ import sympy
 
 from ...calculus.jobs import Derived
 from ...language import elementwise
+from ...language.draws import NORMAL
 from ...language.graph import Node
+from ...language.increments import WIENER
 from ...language.specification import Specification
 from ..numerical.dimensions import shortened
 from ..numerical.domain import Goal
@@ -20,7 +22,7 @@ from ..numerical.frames import other_frames
 from ..numerical.sampling import Sampler
 from . import branches
 from .differences import Claim, Pair, Subject, Trial, Verdict
-from .literal import differenced, mixed_noises
+from .literal import differenced, mixed_noises, noise_of
 
 #: The steps in each row.
 _LENGTHS = (3, 2)
@@ -66,7 +68,8 @@ class _Examination:
         self.subject = subject = Subject(derived, model)
         self.model, self.written = derived.model, subject.written
         self.nodes = list(dict.fromkeys(node for job in (self.written, *subject.jobs.values()) for node in job.order))
-        self.nodes += model.equations.order() if model else []
+        as_written = model.equations.order() if model else []
+        self.nodes += [*as_written, *(noise_of(node) for node in as_written if node.op in (NORMAL, WIENER))]
         plain = Point(sizes, _LENGTHS, {})
         copies = sum(math.prod(plain.resolved(x.shape)) for x in differenced(model)) if model else 0
         kept = [n for x in mixed_noises(model) for n in plain.resolved(x.shape)] if model else []
@@ -78,6 +81,7 @@ class _Examination:
         self.claims = self.undecided = subject.claims(self.frame)
         self.choices = branches.choices(self.written.order)
         self.wanted: set[object] = {*self.starts, *itertools.product(self.choices, sides)}
+        self.seeks_ties = 0 in sides
         self.seen: set[object] = set()
         self.points: list[Point] = []
         # Work is counted in nodes and not in seconds, so that the outcome is the same on every machine.
@@ -85,7 +89,9 @@ class _Examination:
 
     def outcome(self) -> Outcome:
         self._require_shapes()
-        tries, trials = min(16, max(8, 20_000 // self.cost)), min(6, max(2, 2000 // self.cost))
+        trials = min(6, max(2, 2000 // self.cost))
+        # Ties are met only by chance. Other sides are searched for.
+        tries = min(40 if self.seeks_ties else 16, max(8, 20_000 // self.cost))
         sampled = _interleaved({given: self.sampler.finite_points(given, tries) for given in self.starts})
         self._judge_at(sampled, trials)
         if self.undecided:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import gmpy2
 
 from ...calculus.jobs import Derived
+from ...language.equations import Equations
 from ...language.errors import ModelError, Source
 from ...language.graph import Node
 from ...language.timeline import Fold
@@ -29,6 +30,7 @@ def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived
         if role != "grad":
             raise _not_finite(derived, key if key in derived.written.results else "loss")
         if name in model.declared("param"):
+            _require_valid_draws(derived)
             raise ModelError(
                 f"{_NO_POINT} the gradient for `{name}` is finite and regular, so it cannot be tested",
                 "keep what it feeds off poles and off roots of 0, as by adding a small constant under the root, or "
@@ -39,6 +41,27 @@ def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived
     jobs = {name: job for name, job in derived.jobs.items() if name != "curvature" or name not in unchecked}
     model = dataclasses.replace(model, undifferentiable=model.undifferentiable | reasons)
     return dataclasses.replace(derived, model=model, jobs=jobs)
+
+
+def _require_valid_draws(derived: Derived) -> None:
+    """A check of the module's own that fails at every point says more than a gradient that is never finite."""
+    job, lines = derived.jobs["forward"], derived.model.declared_at
+    for key, count in job.results_of("check").items():
+        alone = job.with_results({f"check:{key}": count})
+        if not any(_sampler(derived, alone).solved_points(True, alone, attempts=2)):
+            problem = derived.model.checks[key].replace("at least {count} ", "")
+            raise ModelError(
+                f"at every point tried, {problem}, and the gradient cannot be tested",
+                "mend those arguments, or choose another estimator",
+                next((line for draw, line in lines.items() if f"the draw {draw} " in problem), lines[""]),
+            )
+
+
+def _sampler(derived: Derived, equations: Equations) -> Sampler:
+    interpreter, sizes = Interpreter(equations), small_sizes(derived.model)
+    nodes = [*interpreter.order, *derived.model.leaves.values()]
+    frame = Point(sizes, (3, 2), {}, shortened(nodes, interpreter.order, sizes))
+    return Sampler(derived.model, interpreter, nodes, frame)
 
 
 def _not_finite(derived: Derived, key: str) -> ModelError:
@@ -60,9 +83,7 @@ def _culprit(derived: Derived, key: str, leaf: Node | None = None) -> Node | Non
     """The operation at which a result stops being finite, or with a `leaf`, at which its slope does."""
     written = derived.written
     written = written.with_results({key: written.results[key]} if key in written.results else written.results)
-    interpreter, sizes = Interpreter(written), small_sizes(derived.model)
-    frame = Point(sizes, (3, 2), {}, shortened(interpreter.order, interpreter.order, sizes))
-    sampler = Sampler(derived.model, interpreter, interpreter.order, frame)
+    sampler = _sampler(derived, written)
     evaluation = next(sampler.finite_points(True, 8))
 
     def is_finite(node: Node) -> bool:
