@@ -33,6 +33,8 @@ from .zeros import NARROW, Zero, Zeros
 JUMP, KINK = Smoothness.JUMP, Smoothness.KINK
 #: A ramp is no jump to speak of unless the model's constants make it this high.
 _LOWEST_RAMP = 0.01
+#: The units of a state are not known, and watching a root costs little, so only a large floor is trusted to tame one.
+_WIDEST_UNDER_A_ROOT = 0.125
 
 
 class Landmark(NamedTuple):
@@ -86,7 +88,7 @@ def _break(mark: Landmark, zero: Zero, fate: Fate) -> Smoothness | None:
     if mark.power is None:
         return KINK if mark.is_open and fate < Fate.SQUASHED else mark.breaks
     if mark.power > 0:
-        return KINK if not zero.is_exact and mark.power * zero.degree < 2 else None
+        return KINK if not zero.is_exact and zero.width < NARROW and mark.power * zero.degree < 2 else None
     return None if fate <= Fate.INFINITE else JUMP
 
 
@@ -102,7 +104,7 @@ class Singularities:
     def __init__(self, landscape: Landscape, varying: Container[Node], charted: Container[Node] = ()) -> None:
         """The poles of the `charted` nodes are those of a metric, which no path may cross."""
         self.landscape, self.zeros, self.charted = landscape, Zeros(landscape, varying), charted
-        self.varies = self.zeros.varies
+        self.varies, self.zeros_of_roots = self.zeros.varies, Zeros(landscape, varying, _WIDEST_UNDER_A_ROOT)
         self.varying = varying
         self.nodes = list(filter(varying.__contains__, landscape.nodes))
 
@@ -208,12 +210,12 @@ class Singularities:
 
     def _zeros_of(self, mark: Landmark) -> list[Zero]:
         if mark.ends_domain:
-            return list(self.zeros.at_the_end_of_a_domain(mark.operand))
-        zeros = self.zeros.of(mark.operand)
+            zeros = self.zeros_of_roots if (mark.power or 0) > 0 else self.zeros
+            return list(zeros.at_the_end_of_a_domain(mark.operand))
         if mark.power is not None:
-            return zeros
+            return self.zeros.of(mark.operand)
         # What is the same on both sides of a turn makes a spike, and no step.
-        crossed = [zero for zero in zeros if zero.entries == 1 and not zero.is_even]
+        crossed = [zero for zero in self.zeros.of(mark.operand) if zero.entries == 1 and not zero.is_even]
         return list(self.zeros.raised(crossed, constant(1), mark.operand))
 
     def _judged(self, node: Node, mark: Landmark, zero: Zero, fate: Fate, is_wall: bool) -> Singularity:

@@ -85,7 +85,9 @@ def _at(node: Node, value: Node | None = None, **facts: bool) -> Zero:
 
 
 class Zeros:
-    def __init__(self, landscape: Landscape, varying: Container[Node]) -> None:
+    def __init__(self, landscape: Landscape, varying: Container[Node], widest: float = NARROW) -> None:
+        """A floor that reaches further than `widest` clears the zero that it lies over."""
+        self.widest = widest
         self.landscape, self.spreads = landscape, Spreads(set(landscape.equations.order([landscape.root])), varying)
         self.varies = self.spreads.varies
         self.known: dict[Node, list[Zero]] = {}
@@ -242,7 +244,7 @@ class Zeros:
         is_known = math.isfinite(sizes.high)
         for zero in zeros:
             width = zero.width + min(sizes.low / (spread or 1), 1) ** (1 / zero.degree)
-            if width < NARROW:
+            if width < self.widest:
                 yield zero._replace(width=width, has_floor=zero.has_floor or not is_known or sizes.low < sizes.high)
             elif has_width:
                 yield zero._replace(has_width=True)

@@ -94,6 +94,16 @@ def test_the_root_in_a_law_is_watched():
         compiled(Discrete).gradient({"v0": 0.04}, steps=50, samples=10_000, seed=0)
 
 
+def test_a_floor_that_is_small_in_the_units_of_the_state_is_watched():
+    class InBasisPoints(sg.Model):
+        v0, v, dW = sg.param(), sg.state(), sg.wiener()
+        v.init, v.d = v0, 1.5 * (400 - sg.relu(v)) * sg.dt + 90 * sg.sqrt(sg.Max(v, 0.001)) * dW
+        loss = sg.relu(v.final)
+
+    with pytest.raises(ValueError, match=SWAMPED):
+        compiled(InBasisPoints).gradient({"v0": 400}, **YEAR)
+
+
 def test_the_gradient_of_a_matrix_is_watched(backend):
     class Network(sg.Model):
         D = sg.size()
