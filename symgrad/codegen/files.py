@@ -7,7 +7,6 @@ import hashlib
 import importlib
 import keyword
 import re
-import sys
 from pathlib import Path
 from types import ModuleType
 
@@ -34,9 +33,9 @@ def module_name(class_name: str) -> str:
     return re.sub(r"\W", "_", name) + "_" * keyword.iskeyword(name)
 
 
-def write_module(path: Path, text: str, is_ours: bool = False) -> Path:
+def write_module(path: Path, text: str) -> Path:
     """Replaces `path` in one step, unless it holds anything but an unedited generated module."""
-    if path.exists() and not is_ours:
+    if path.exists():
         existing = path.read_text(encoding="utf-8", errors="replace")
         if not _FINGERPRINT.search(existing) or signed(existing) != existing:
             raise FileExistsError(
@@ -46,7 +45,7 @@ def write_module(path: Path, text: str, is_ours: bool = False) -> Path:
             return path
     cache.replace_file(path, text.encode())
     # Python trusts bytecode whose source has the same size and second, and old machine code is only clutter.
-    for folder in () if is_ours else cache.compiled_folders(path.parent):
+    for folder in cache.compiled_folders(path.parent):
         for stale in folder.glob(f"{glob.escape(path.stem)}.*"):
             stale.unlink(missing_ok=True)
     importlib.invalidate_caches()
@@ -56,14 +55,3 @@ def write_module(path: Path, text: str, is_ours: bool = False) -> Path:
 def load_text(text: str, name: str) -> ModuleType:
     """The module with this text, by way of the user's cache folder."""
     return cache.load(platformdirs.user_cache_path("symgrad"), f"{name}_{fingerprint_of(text)}", text)
-
-
-def import_file(path: Path) -> ModuleType:
-    """The module at `path`, whose name is unique to its text.
-
-    Its folder joins the end of `sys.path`, so that a spawned process can unpickle its functions and results.
-    """
-    if (folder := str(path.parent)) not in sys.path:
-        sys.path.append(folder)
-    importlib.invalidate_caches()
-    return importlib.import_module(path.stem)
