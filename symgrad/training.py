@@ -9,7 +9,7 @@ import itertools
 import math
 import numbers
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from time import monotonic
 from types import ModuleType
@@ -18,9 +18,11 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from .interop.arguments import Signature
+from .interop.arguments import Signature, current_interface_of
 from .interop.portable import as_keywords
 from .templates.support.conversion import as_count
+from .templates.support.labels import HIDDEN_AXES, OF_EXAMPLES, Labels, require_agreement
+from .templates.support.spelling import AnySpelling, known_as
 
 #: For each method, the decay of the running mean of the gradient, and of its square.
 _DECAYS = {"adam": (0.9, 0.999), "rmsprop": (0.0, 0.99)}
@@ -65,13 +67,14 @@ def fit(
     """
     if not hasattr(module, "INTERFACE"):
         raise TypeError(f"fit takes a generated module, such as sg.compile(Model), and got {module!r}")
+    interface = current_interface_of(module, "sg.fit")
     if isinstance(batches, Mapping):
         raise TypeError("batches must be an iterable of dicts of inputs, and is one dict: pass it as keywords")
     own_keywords = list(inspect.signature(fit).parameters)[:-1]
     if batches is None and (hidden := set(own_keywords).intersection(module.DESCRIPTION.named("data", "series"))):
         raise TypeError(f"the input {min(hidden)} is named like an option of fit: pass the inputs as batches=[{{...}}]")
     known = (*Signature(module.DESCRIPTION).keywords, "wrt")
-    if unknown := [name for name in inputs if name not in known]:
+    if unknown := [name for name in inputs if known_as(name, known) not in known]:
         keywords = ", ".join(name for name in own_keywords if name not in ("module", "params"))
         raise TypeError(f"fit has no keyword {unknown[0]}. Its own are {keywords}, and it passes on {', '.join(known)}")
     if method not in _DECAYS:
@@ -87,15 +90,15 @@ def fit(
         raise ValueError("carry_state needs `batches` that continue one another, and batch_size shuffles examples")
     if carry_state and module.DESCRIPTION.is_random:
         raise ValueError("carry_state cannot work on a sampled model, whose gradient keeps no state")
-    interface = module.INTERFACE
-    descent = _Descent(module, interface.gather(params, {}, None, None), method)
+    start = interface.gather(params, {}, None, None)
+    descent, labels = _Descent(module, start, method), _LabelsSeen(getattr(start, "labels", ()), carry_state)
     trained = descent.params
     if epochs is None and updates is None and seconds is None:
         epochs = 1
     # One seed for all updates would train on one fixed set of draws.
     seeds = None if seed is None else np.random.default_rng(seed)
     if batches is None:
-        one_epoch, per_epoch = _minibatches(interface, trained, inputs, batch_size, shuffle_seed)
+        one_epoch, per_epoch = _minibatches(interface, params, inputs, batch_size, shuffle_seed)
         shared: dict[str, Any] = {}
     elif batch_size is not None:
         raise ValueError("batch_size cuts up arrays, and `batches` are already cut: give only one of the two")
@@ -114,7 +117,11 @@ def fit(
                 break
             carried = {"state": state} if carry_state and not is_first else {}
             drawn = {"seed": int(seeds.integers(2**63))} if seeds else {}
-            result, points = _gradient(interface, trained, {**shared, **drawn, **batch, **carried}, share)
+            given = {**shared, **drawn, **batch, **carried}
+            plan, arrays = interface.prepare("gradient", trained, given, given.pop("wrt", None))
+            if type(arrays) is not dict:
+                labels.check(arrays.labels)
+            result, points = _gradient(interface, plan, arrays, share)
             if not math.isfinite(result.loss):
                 advice = "lower the rate, or look for NaN in the data" if losses else "check the data and `params`"
                 raise FloatingPointError(f"the loss is {result.loss} at update {len(losses) + 1}: {advice}")
@@ -127,7 +134,28 @@ def fit(
                 redraw = elapsed + _REDRAW_SECONDS
                 _show(bar, done, losses)
         _show(bar, 1, losses)
-    return Fit({**params, **{name: array.copy() for name, array in trained.items()}}, losses)
+    spellings = getattr(start, "spellings", {})
+    fitted = {**params, **{spellings.get(name, name): array.copy() for name, array in trained.items()}}
+    is_respelled = spellings or not set(module.DESCRIPTION.other_spellings).isdisjoint(trained)
+    return Fit(AnySpelling(fitted) if is_respelled else fitted, losses)
+
+
+class _LabelsSeen:
+    """A batch must have the parameters' columns and the first batch's, and to carry state its examples too."""
+
+    def __init__(self, of_parameters: Sequence[Labels], carry_state: bool) -> None:
+        self.of_parameters, self.carry_state = of_parameters, carry_state
+        self.first: dict[tuple[str, int], Labels] = {}
+
+    def check(self, labelled: Sequence[Labels]) -> None:
+        if self.of_parameters:
+            require_agreement([*self.of_parameters, *(own for own in labelled if own.axis not in HIDDEN_AXES)])
+        for own in labelled:
+            is_carried = self.carry_state and own.axis == OF_EXAMPLES
+            if is_carried or (own.axis not in HIDDEN_AXES and own.are_names):
+                own = own._replace(example=None)
+                first = self.first.setdefault((own.key, own.number), own._replace(word=f"first batch's {own.word}"))
+                require_agreement([first, own])
 
 
 def _show(bar: Any, done: float, losses: list[float]) -> None:
@@ -161,28 +189,32 @@ def _epochs(one_epoch: Callable[[], Iterator[Any]], epochs: int | None) -> Itera
 
 
 def _minibatches(
-    interface: Any, params: dict[str, Any], inputs: dict[str, Any], batch_size: int | None, seed: int | None
+    interface: Any, params: Any, inputs: dict[str, Any], batch_size: int | None, seed: int | None
 ) -> tuple[Callable[[], Iterator[Any]], float]:
     options = dict(inputs)
     plan, arrays = interface.prepare("gradient", params, options, options.pop("wrt", None))
     if batch_size is not None and plan.batch is None:
         raise ValueError("batch_size needs inputs with a batch axis, and none has one")
+    # The inputs are converted once. A part of the lengths may add up to the steps, so those are stated.
+    passed_on = ("wrt", *Signature(interface.model).options)
+    options = {name: given for name, given in inputs.items() if name in passed_on}
+    options |= {"steps": plan.steps} if plan.end_to_end else {}
+    whole = as_keywords({key: arrays[key] for key in plan.shapes if key not in interface.parameters}, options)
     if batch_size is None:
-        return lambda: iter([(inputs, 1.0)]), 1
+        return lambda: iter([(whole, 1.0)]), 1
     generator = np.random.default_rng(seed)
 
     def one_epoch() -> Iterator[Any]:
         order = generator.permutation(plan.batch)
         for start in range(0, plan.batch, batch_size):
             rows = order[start : start + batch_size]
-            yield as_keywords({key: arrays[key][rows] for key in plan.batched}, inputs), len(rows) / plan.batch
+            yield as_keywords({key: arrays[key][rows] for key in plan.batched}, whole), len(rows) / plan.batch
 
     return one_epoch, math.ceil(plan.batch / batch_size)
 
 
-def _gradient(interface: Any, params: dict[str, Any], inputs: dict[str, Any], share: float) -> tuple[Any, int]:
+def _gradient(interface: Any, plan: Any, arrays: dict[str, Any], share: float) -> tuple[Any, int]:
     """A minibatch's result, with its share of the penalty, and how many examples and steps it holds."""
-    plan, arrays = interface.prepare("gradient", params, inputs, inputs.pop("wrt", None))
     arrays["weight:penalty"] = np.array(share, plan.dtype)
     steps = arrays["lengths"].sum() if "lengths" in arrays else max(plan.steps, 1)
     points = int(steps) * (1 if "lengths" in plan.batched else plan.examples)

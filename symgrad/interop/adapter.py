@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
 from ..codegen.files import load_text
+from ..templates.support.arguments import Framework, converted
 from ..templates.support.conversion import as_count, as_duration
+from ..templates.support.spelling import as_typed, known_as
 from .arguments import Signature, interface_of, source_of
 from .calls import INTERFACES, WORD, Call
 
 
 class Adapter(abc.ABC):
     """A generated module as a differentiable function. Inputs and options are those of the module's `forward`."""
+
+    #: The framework's array type and functions.
+    framework: Framework
 
     def __init__(self, module: ModuleType) -> None:
         model = interface_of(module).model
@@ -38,10 +44,14 @@ class Adapter(abc.ABC):
         return self._values(params, inputs, self.outputs + tuple(f"final:{name}" for name in self.signature.states))
 
     def _gives_loss(self, inputs: dict[str, Any]) -> bool:
-        return self.has_loss and not [name for name in self.signature.inputs if name not in inputs]
+        missing = [name for name in self.signature.inputs if name not in inputs]
+        return self.has_loss and not (missing and any(known_as(name, inputs) not in inputs for name in missing))
 
     def _values(self, params: Any, inputs: dict[str, Any], wanted: tuple[str, ...]) -> tuple[Any, Any]:
         arrays, options = self.signature.split(params, inputs)
+        spellings = {**self.signature.spellings, **getattr(arrays, "spellings", {})}
+        if not self._are_ready(arrays.values()):
+            arrays = self._converted(arrays, options.get("steps"))
         operands = {key: self._operand(key, given) for key, given in arrays.items()}
         if self.signature.draws:
             # The seed is settled once, so that the backward pass makes the same draws.
@@ -55,11 +65,18 @@ class Adapter(abc.ABC):
         state: dict[str, Any] = {}
         for key, value in zip(results, self._apply(call, list(operands.values())), strict=False):
             (state if key.startswith("final:") else values)[key.split(":")[-1]] = value
-        return values, state
+        return (as_typed(values, spellings), as_typed(state, spellings)) if spellings else (values, state)
+
+    def _are_ready(self, arrays: Iterable[Any]) -> bool:
+        """Whether the module can be left to convert them when it runs."""
+        return all(isinstance(array, self.framework.array_type) for array in arrays)
+
+    def _converted(self, arrays: dict[str, Any], steps: Any) -> dict[str, Any]:
+        return converted(self.signature.model, arrays, steps, framework=self.framework)
 
     @abc.abstractmethod
     def _operand(self, key: str, given: Any) -> Any:
-        """The framework's array, in the module's dtype if it is one that can be differentiated."""
+        """The framework's array. It is converted only where that is exact, so that the module sees what it rounds."""
 
     @abc.abstractmethod
     def _seed(self, given: Any, has_all_noise: bool) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..codegen.files import fingerprint_of, module_name
+from ..templates.support.arguments import by_key, draw_names, state_names
 from .portable import GROUPS, Arrays
 
 
@@ -20,6 +21,14 @@ def interface_of(module: Any) -> Any:
     if not hasattr(module, "INTERFACE"):
         raise TypeError(f"an adapter takes a generated module, such as sg.compile(Model), and got {module!r}")
     return module.INTERFACE
+
+
+def current_interface_of(module: Any, user: str) -> Any:
+    """For what relies on how a module reads its arguments."""
+    interface = interface_of(module)
+    if not hasattr(interface.model, "other_spellings"):
+        raise TypeError(f"{module.__name__} is from an older symgrad: generate it again to use it with {user}")
+    return interface
 
 
 def source_of(module: ModuleType) -> tuple[str, str]:
@@ -34,13 +43,15 @@ class Signature:
     """What a model's calls may hold. It is plain data, which `torch.compile` can trace through."""
 
     def __init__(self, model: Any) -> None:
-        self.name, self.parameters = model.name, model.named("param")
+        self.model, self.name, self.parameters = model, model.name, model.named("param")
         self.inputs, self.series = model.named("data", "series"), model.named("series")
-        self.states = model.named("state") + ("time",) * model.has_time
+        self.states = tuple(state_names(model))
         self.draws = model.named("noise")
         self.options = ("steps", "threads") + ("duration",) * model.has_duration + ("samples", "seed") * model.is_random
         self.keywords = (*self.inputs, *self.options, "lengths", *GROUPS.values())
-        self.grouped = tuple(f"start:{name}" for name in self.states) + self.draws
+        self.groups = {"start": self.states, "noise": tuple(draw_names(model))}
+        #: An older module has none.
+        self.spellings = {name: name for name in getattr(model, "other_spellings", ())}
         self.real = (
             *self.parameters,
             *(name for name in self.inputs if not model.fields[name].index),
@@ -49,35 +60,35 @@ class Signature:
 
     def split(self, params: Any, inputs: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
         """The arrays, as they were given, and the options."""
-        arrays: Arrays = {}
-        options: dict[str, Any] = {}
-        is_dict = hasattr(params, "keys")
-        for name in self.parameters:
-            if not is_dict or name not in params:
-                came = f"has {list(params)}" if is_dict else f"is a {type(params).__name__}"
-                raise TypeError(f"params must be a dict that holds {name}, and it {came}")
-            arrays[name] = params[name]
-        for name, given in inputs.items():
-            if name in self.inputs:
-                arrays[name] = given
-            elif name not in self.keywords:
-                expected = ", ".join(self.inputs) or "none"
-                raise TypeError(f"{name} is not an input or an option here; {self.name}'s inputs are: {expected}")
-            elif given is not None and name in (*self.options, "lengths"):
-                (options if name in self.options else arrays)[name] = given
-        for role, option in GROUPS.items():
-            if inputs.get(option) is not None:
-                arrays.update(self._group(role, option, inputs[option]))
+        options = {name: inputs[name] for name in self.options if inputs.get(name) is not None}
+        arrays = self._plainly_named(params, inputs)
+        if arrays is None:
+            named = {name: given for name, given in inputs.items() if name in self.inputs or name not in self.keywords}
+            arrays = by_key(self.model, params, named, inputs.get("lengths"), inputs.get("state"), inputs.get("noise"))
         return arrays, options
 
-    def _group(self, role: str, option: str, given: Any) -> Arrays:
-        known = [key[len(role) + 1 :] for key in self.grouped if key.startswith(f"{role}:")]
-        if not isinstance(given, Mapping):
-            raise TypeError(f"{option} must be a dict with keys among {known}, and is a {type(given).__name__}")
-        for name in given:
-            if name not in known:
-                raise ValueError(f"{option} has the key {name!r}, and {self.name} has only {known}")
-        return {f"{role}:{name}": array for name, array in given.items()}
+    def _plainly_named(self, params: Any, inputs: dict[str, Any]) -> Arrays | None:
+        """None if a name is missing, unknown or spelled otherwise."""
+        if not hasattr(params, "keys"):
+            return None if self.parameters else self._plainly_named({}, inputs)
+        arrays: Arrays = {}
+        for name in self.parameters:
+            if name not in params:
+                return None
+            arrays[name] = params[name]
+        if len(params) > len(arrays) and not all(str(name).isascii() for name in params.keys()):  # noqa: SIM118
+            return None
+        for name, given in inputs.items():
+            if name not in self.keywords:
+                return None
+            if name in self.inputs or (name == "lengths" and given is not None):
+                arrays[name] = given
+        for role, option in GROUPS.items():
+            if (group := inputs.get(option)) is not None:
+                if not isinstance(group, Mapping) or not all(name in self.groups[role] for name in group):
+                    return None
+                arrays.update({f"{role}:{name}": array for name, array in group.items()})
+        return arrays
 
     def takes_steps_from_lengths(self, keys: Iterable[str], options: Mapping[str, Any]) -> bool:
         return "lengths" in keys and "steps" not in options and not any(name in keys for name in self.series)

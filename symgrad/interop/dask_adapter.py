@@ -14,10 +14,13 @@ import dask
 import dask.array
 import numpy as np
 
-from ..templates.support.conversion import as_count, as_numbers
-from ..templates.support.planning import argument_name
+from ..templates.support.arguments import Framework, converted
+from ..templates.support.conversion import as_count
+from ..templates.support.description import argument_name
+from ..templates.support.ragged import refuse_end_to_end
+from ..templates.support.spelling import respelled, typed_names
 from . import portable
-from .arguments import Signature, interface_of, plan_from_shapes, source_of
+from .arguments import Signature, current_interface_of, plan_from_shapes, source_of
 from .calls import of_role
 from .portable import Arrays
 
@@ -29,7 +32,7 @@ _run_shard = runpy.run_path(portable.__file__, run_name="symgrad_shard")["run_sh
 
 class Sharded:
     def __init__(self, module: ModuleType, client: Any, shards: int | None = None) -> None:
-        self.interface = interface_of(module)
+        self.interface = current_interface_of(module, "sg.to_dask")
         if not hasattr(client, "nthreads"):
             raise TypeError(f"client must be a dask.distributed.Client, and is a {type(client).__name__}")
         self.module, self.client, self.signature = module, client, Signature(module.DESCRIPTION)
@@ -48,6 +51,9 @@ class Sharded:
         arrays, options = self._arguments(params, inputs)
         job = "per_example" if per_example and self.signature.parameters else "gradient"
         plan = plan_from_shapes(self.interface, job, {key: a.shape for key, a in arrays.items()}, options, wrt)
+        if plan.end_to_end:
+            refuse_end_to_end(plan.end_to_end, self._values(arrays["lengths"]), plan.steps)
+            options["steps"] = plan.steps
         shards = self.shards or max(1, sum(self.client.nthreads().values()))
         edges, parts = _split_examples(plan, arrays, shards)
         groups = self._split_samples(plan, -(-shards // len(parts)), stderr)
@@ -61,19 +67,28 @@ class Sharded:
         totals = list(itertools.chain(*self.client.compute(calls, sync=True, optimize_graph=False)))
         windows = list(itertools.chain(*groups))
         by_window = [_joined(plan, totals[k :: len(windows)]) for k in range(len(windows))]
-        return self._result(plan, windows, by_window, stderr)
+        return respelled(self._result(plan, windows, by_window, stderr), typed_names(plan, arrays))
+
+    def _values(self, given: Any) -> Any:
+        return self.client.compute(given, sync=True) if dask.is_dask_collection(given) else given
 
     def _arguments(self, params: Any, inputs: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
         given, options = self.signature.split(params, inputs)
-        arrays = {key: _as_array(key, array) for key, array in given.items()}
+        for key, array in given.items():
+            if not isinstance(array, dask.array.Array):
+                # A lazy table has its labels only once it is computed.
+                given[key] = self._values(array)
+            elif np.isnan(array.size):
+                raise ValueError(
+                    f"{argument_name(key)} has chunks of unknown size: call its compute_chunk_sizes() first"
+                )
+        framework = Framework(dask.array.Array, dask.array, dask.array.asarray, self._values)
+        arrays = converted(self.signature.model, given, options.get("steps"), framework=framework)
         # What a shard would otherwise settle for itself.
         if self.signature.takes_steps_from_lengths(arrays, options):
-            lengths = arrays["lengths"]
-            lengths = self.client.compute(lengths, sync=True) if dask.is_dask_collection(lengths) else lengths
-            options["steps"] = max(0, np.max(lengths, initial=0))
+            options["steps"] = max(0, np.max(self._values(arrays["lengths"]), initial=0))
         if self.signature.draws:
-            clock = arrays.get("start:time")
-            clock = self.client.compute(clock, sync=True) if dask.is_dask_collection(clock) else clock
+            clock = self._values(arrays.get("start:time"))
             options["seed"] = self.interface.key_for(options.get("seed"), clock) % 2**64
         return arrays, {"threads": 1} | options
 
@@ -97,14 +112,6 @@ class Sharded:
         if stderr:
             result.stderr = {"loss": 0.0} | {name: np.zeros_like(slope) for name, slope in result.grad.items()}
         return result
-
-
-def _as_array(key: str, given: Any) -> Any:
-    if not isinstance(given, dask.array.Array):
-        return as_numbers(argument_name(key), given)
-    if np.isnan(given.size):
-        raise ValueError(f"{argument_name(key)} has chunks of unknown size: call its compute_chunk_sizes() first")
-    return given
 
 
 def _ranges(length: int, count: int) -> list[tuple[int, int]]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NoReturn
 
 import jax
@@ -17,8 +18,9 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 
-from ..templates.support.conversion import as_numbers
-from ..templates.support.planning import argument_name
+from ..templates.support.arguments import Framework
+from ..templates.support.description import argument_name
+from ..templates.support.spelling import AnySpelling
 from .adapter import Adapter, seed_words
 from .arguments import Signature
 from .calls import INTERFACES, SECOND_DERIVATIVE, WORD, Call
@@ -27,7 +29,27 @@ from .mapping import Axis, evaluate_mapped, mapped_types
 Axes = tuple[Axis, ...]
 
 
+def _values(array: Any) -> np.ndarray | None:
+    return None if isinstance(array, jax.core.Tracer) else np.asarray(array)
+
+
+@functools.cache
+def _register_as_dict(kind: type) -> None:
+    jax.tree_util.register_pytree_node(
+        kind,
+        lambda named: ([named[name] for name in sorted(named)], tuple(sorted(named))),
+        lambda names, values: kind(zip(names, values, strict=True)),
+    )
+
+
 class JaxAdapter(Adapter):
+    framework = Framework(jax.Array, jnp, jnp.asarray, _values)
+
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module)
+        _register_as_dict(AnySpelling)
+        _register_as_dict(getattr(module, "AnySpelling", AnySpelling))
+
     def _operand(self, key: str, given: Any) -> Any:
         dtype = np.dtype(self.module.DESCRIPTION.dtype)
         if jax.dtypes.canonicalize_dtype(dtype) != dtype:
@@ -36,10 +58,14 @@ class JaxAdapter(Adapter):
                 'dtype="float32", or call jax.config.update("jax_enable_x64", True)'
             )
         if not isinstance(given, jax.Array):
-            given = as_numbers(argument_name(key), given)
+            narrow = given.astype(jax.dtypes.canonicalize_dtype(given.dtype.newbyteorder("=")))
+            if given.dtype.kind in "iu" and (narrow != given).any():
+                raise ValueError(f"{argument_name(key)} has integers beyond {narrow.dtype}, which JAX would wrap")
+            given = narrow
         elif jnp.iscomplexobj(given):
             raise TypeError(f"{argument_name(key)} must hold real numbers, and got values of type {given.dtype}")
-        return jnp.asarray(given, dtype if key in self.signature.real or key in self.signature.draws else None)
+        is_real = key in self.signature.real or key in self.signature.draws
+        return jnp.asarray(given, dtype if is_real and given.dtype.itemsize < dtype.itemsize else None)
 
     def _seed(self, given: Any, has_all_noise: bool) -> Any:
         if given is None and not has_all_noise:
@@ -125,7 +151,10 @@ def _transpose(cotangents: Sequence[Any], *given: Any, call: Call, axes: Axes, w
         transposed = tuple(axis.transposed(pullback) for axis in axes)
         grads = CALL.bind(*operands, *seeded.values(), call=pullback, axes=transposed)
     # A tangent that is known to be zero takes no cotangent.
-    wanted = [grad if ad.is_undefined_primal(t) else None for grad, t in zip(grads, given[-len(wrt) :], strict=True)]
+    wanted = [
+        grad.astype(t.aval.dtype) if grad is not None and ad.is_undefined_primal(t) else None
+        for grad, t in zip(grads, given[-len(wrt) :], strict=True)
+    ]
     return [None] * (len(given) - len(wrt)) + wanted
 
 

@@ -46,12 +46,13 @@ def evaluate_mapped(call: Call, axes: Sequence[Axis], operands: Sequence[np.ndar
 
 def _loop(call: Call, axes: Sequence[Axis], operands: Sequence[np.ndarray]) -> list[np.ndarray]:
     axis = axes[0]
-    totals = [np.zeros(*kind) for kind in mapped_types(call, axes, [array.shape for array in operands])]
+    types = dict(zip(call.results, mapped_types(call, axes, [array.shape for array in operands]), strict=True))
+    totals = [np.zeros(shape, np.float64 if key in axis.summed else dtype) for key, (shape, dtype) in types.items()]
     for k in range(axis.size):
         own = [a[k, ...] if key in axis.operands else a for key, a in zip(call.operands, operands, strict=True)]
         for key, total, result in zip(call.results, totals, evaluate_mapped(call, axes[1:], own), strict=True):
             total[... if key in axis.summed else k] += result
-    return totals
+    return [total.astype(dtype, copy=False) for total, (_, dtype) in zip(totals, types.values(), strict=True)]
 
 
 def _batchable(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> tuple[str, ...]:
@@ -86,4 +87,8 @@ def _as_batch(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> list[np
         elif key not in axis.operands and key not in parameters and (key in apart or key.startswith("cotangent:")):
             array = np.broadcast_to(array, (axis.size, *array.shape))
         batch.append(array)
+    if "lengths" in axis.operands:
+        # A series that is not mapped is shared, whatever the lengths add up to.
+        steps = forward_plan(call, _inner_shapes(call, [axis], [array.shape for array in operands])).steps
+        call = call._replace(options=(*call.options, ("steps", steps)))
     return evaluate(call, batch, per_example=True)

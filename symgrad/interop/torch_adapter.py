@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..templates.support.conversion import as_numbers
-from ..templates.support.planning import argument_name
+from ..templates.support.arguments import Framework
+from ..templates.support.description import argument_name
 from .adapter import Adapter, seed_words
 from .calls import SECOND_DERIVATIVE, WORD, Call, evaluate, result_types
 from .openmp import asleep
@@ -25,16 +25,45 @@ from .openmp import asleep
 _LARGE_WORK = 3e7
 
 
+def _as_tensor(given: Any) -> Tensor:
+    if isinstance(given, Tensor):
+        return given
+    # Autograd cannot see a later change to anything but a tensor, so this is a copy.
+    is_traced = torch.compiler.is_compiling()
+    return torch.from_numpy(
+        np.asarray(given) if is_traced else np.array(given, given.dtype.newbyteorder("="), order="C")
+    )
+
+
+def _traced_shape(given: Any) -> tuple[int, ...] | None:
+    """That of a number or a rectangular list of numbers, which the compiler can convert. None for anything else."""
+    if not isinstance(given, list | tuple):
+        return () if isinstance(given, int | float) else None
+    shapes = [_traced_shape(part) for part in given] or [()]
+    return None if shapes[0] is None or any(shape != shapes[0] for shape in shapes) else (len(given), *shapes[0])
+
+
 class TorchAdapter(Adapter):
+    framework = Framework(Tensor, torch, _as_tensor, lambda tensor: tensor.numpy(force=True))
+
     def __init__(self, module: ModuleType) -> None:
         super().__init__(module)
         self.dtype = getattr(torch, module.DESCRIPTION.dtype)
 
+    def _are_ready(self, arrays: Iterable[Any]) -> bool:
+        others = [array for array in arrays if not isinstance(array, Tensor)]
+        if others and torch.compiler.is_compiling():
+            return all(isinstance(array, np.ndarray) or _traced_shape(array) is not None for array in others)
+        return not others
+
+    def _converted(self, arrays: dict[str, Any], steps: Any) -> dict[str, Any]:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(Adapter._converted)(self, arrays, steps)
+        return super()._converted(arrays, steps)
+
     def _operand(self, key: str, given: Any) -> Tensor:
         if not isinstance(given, Tensor):
-            # Autograd cannot see a later change to anything but a tensor, so this is a copy.
-            array = np.asarray(given) if torch.compiler.is_compiling() else _native_copy(key, given)
-            given = torch.from_numpy(array)
+            given = _as_tensor(given)
         if not given.is_cpu:
             raise ValueError(f"{argument_name(key)} is on {given.device}, and symgrad runs on the CPU: use .cpu()")
         if given.dtype is self.dtype and given.layout is torch.strided and key in self.signature.real:
@@ -43,7 +72,7 @@ class TorchAdapter(Adapter):
             came = f"{given.layout} and {given.dtype}"
             raise TypeError(f"{argument_name(key)} must be a dense tensor of real numbers, and has {came}")
         if key in self.signature.real:
-            return given.to(self.dtype)
+            return given.to(self.dtype) if given.dtype.itemsize < self.dtype.itemsize else given
         if given.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"{argument_name(key)} requires a gradient, and none can be taken for it: use .detach()")
         return given.float() if given.dtype == torch.bfloat16 else given
@@ -59,11 +88,6 @@ class TorchAdapter(Adapter):
             slopes = tuple(["slope:" + key for key, t in zip(call.operands, operands, strict=True) if t.requires_grad])
             call = Call(call.fingerprint, call.operands, call.options, call.results + slopes)
         return _traceable(call, operands) if torch.compiler.is_compiling() else _Function.apply(call, *operands)
-
-
-def _native_copy(key: str, given: Any) -> np.ndarray:
-    array = as_numbers(argument_name(key), given)
-    return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
 def _run(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:

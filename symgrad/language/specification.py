@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import linecache
+import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,6 +52,17 @@ class Specification:
             for node in [*self.equations.order(), *self.leaves.values()]
         )
 
+    @property
+    def other_spellings(self) -> tuple[str, ...]:
+        """The names that Python has normalised, as it does `ℓ` to `l`. Without their source, those beyond ASCII."""
+
+        def is_normalised(name: str, source: Source) -> bool:
+            words = re.findall(r"[\w\x80-\U0010ffff]+", linecache.getline(source.file, source.line))
+            typed = [word for word in words if unicodedata.normalize("NFKC", word) == name]
+            return any(word != name for word in typed) if typed else not name.isascii()
+
+        return tuple(name for name, source in self.declared_at.items() if is_normalised(name, source))
+
     def size_constraints(self) -> list[sympy.Expr]:
         """Expressions in the sizes that must be whole and not negative, where that is not already certain."""
         needed: list[sympy.Expr] = []
@@ -76,6 +90,7 @@ class Specification:
     def with_fixed_sizes(self, fixed: Mapping[str, int]) -> Specification:
         """The same model with some sizes fixed in the code."""
         known = {size.name: size for size in self.sizes}
+        fixed = {name if name in known else unicodedata.normalize("NFKC", name): n for name, n in fixed.items()}
         for name, value in fixed.items():
             if name not in known:
                 raise ValueError(f"{self.name} has no size {name!r}; its sizes are: {', '.join(known) or 'none'}")

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from .conversion import as_indices, as_numbers, as_reals
+from .arguments import as_clock, by_key, converted, draw_names
+from .conversion import NUMBER_TYPES, as_indices, as_numbers, plain_array
 from .counting import require_moving_clock
-from .description import PER_STEP, WITHOUT_LOSS, Description
+from .description import PER_STEP, WITHOUT_LOSS, Description, argument_name
 from .machine import require_memory
-from .planning import Plan, argument_name
+from .planning import Plan
+from .spelling import known_as
 
 #: A program that keeps changing its shapes starts its plans afresh after this many.
 MOST_PLANS = 256
@@ -40,48 +42,66 @@ class Caller:
         self.parameters, self.states = model.named("param"), model.named("state")
         self.finals, self.outputs = [(name, f"final:{name}") for name in self.states], model.named("output")
         self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
+        self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
+        self.draws = {name: f"noise:{name}" for name in draw_names(model)}
         self.plans: dict[Any, Plan] = {}
 
-    def gather(self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any) -> dict[str, np.ndarray]:
-        arrays, dtype, ndarray = {}, self.dtype, np.ndarray
-        for name in self.parameters:
-            try:
-                given = params[name]
-            except (KeyError, IndexError, TypeError):
-                came = f"has {list(params)}" if isinstance(params, Mapping) else f"is a {type(params).__name__}"
-                raise TypeError(f"params must be a dict that holds {name}, and it {came}") from None
-            arrays[name] = given if type(given) is ndarray and given.dtype is dtype else as_reals(name, given, dtype)
-        for name, given in inputs.items():
-            if name not in self.is_index:
-                expected = ", ".join(self.is_index) or "none"
-                raise TypeError(f"{name} is not an input or an option here; {self.model.name}'s inputs are: {expected}")
-            if self.is_index[name]:
-                arrays[name] = as_numbers(name, given)
-            else:
-                arrays[name] = (
-                    given if type(given) is ndarray and given.dtype is dtype else as_reals(name, given, dtype)
-                )
-        if lengths is not None:
-            arrays["lengths"] = as_numbers("lengths", lengths)
-            if arrays["lengths"].dtype == bool:
-                raise TypeError("lengths must hold the number of steps of each example, and got a mask of booleans")
-        if state is not None:
-            self._gather_state(state, arrays)
+    def gather(
+        self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any = None, steps: Any = None
+    ) -> dict[str, np.ndarray]:
+        """A plain dict if the arguments are plain numbers and arrays of the model's dtype, and else `Arguments`."""
+        try:
+            arrays = self._gather_plain(params, inputs, lengths, state, noise)
+        except (KeyError, IndexError, TypeError):
+            arrays = None
+        if arrays is None:
+            return converted(self.model, by_key(self.model, params, inputs, lengths, state, noise), steps)
         return arrays
 
-    def _gather_state(self, state: Any, arrays: dict[str, np.ndarray]) -> None:
-        known = self.states + ("time",) * self.model.has_time
-        if not isinstance(state, Mapping):
-            raise TypeError(f"state must be a dict with keys among {known}, and is a {type(state).__name__}")
-        for name, given in state.items():
-            if name not in known:
-                raise ValueError(f"state has the key {name!r}, and {self.model.name} has only {known}")
-            label = f"state[{name!r}]"
-            if name == "time":
-                time = as_numbers(label, given)
-                arrays["start:time"] = time.astype(np.float64 if time.dtype.kind == "f" else np.int64)
+    def _gather_plain(self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any) -> Any:
+        """The short way. At anything else, mistakes included, it gives None or raises."""
+        arrays, dtype, ndarray = {}, self.dtype, np.ndarray
+        for name in self.parameters:
+            given = params[name]
+            if (type(given) is not ndarray or given.dtype is not dtype) and (
+                given := plain_array(given, dtype)
+            ) is None:
+                return None
+            arrays[name] = given
+        # A further key could be a second spelling of a parameter.
+        if len(params) > self.count and not "".join(params).isascii():
+            return None
+        for name, given in inputs.items():
+            if self.is_index[name]:
+                if type(given) is not ndarray or given.dtype.kind not in "iu":
+                    return None
+            elif (type(given) is not ndarray or given.dtype is not dtype) and (
+                given := plain_array(given, dtype)
+            ) is None:
+                return None
+            arrays[name] = given
+        if lengths is not None:
+            if type(lengths) not in (ndarray, list) or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i":
+                return None
+            arrays["lengths"] = lengths
+        if state is not None and not self._gather_group(state, self.starts, arrays):
+            return None
+        return arrays if noise is None or self._gather_group(noise, self.draws, arrays) else None
+
+    def _gather_group(self, group: Any, keys: dict[str, str], arrays: dict[str, Any]) -> bool:
+        if type(group) is not dict:
+            return False
+        for name, given in group.items():
+            if name == "time" and keys is self.starts and self.model.has_time:
+                time = np.asarray(given) if type(given) in NUMBER_TYPES else given
+                if type(time) is not np.ndarray or time.dtype.kind not in "fi":
+                    return False
+                arrays["start:time"] = as_clock(time)
+            elif (array := plain_array(given, self.dtype)) is None:
+                return False
             else:
-                arrays[f"start:{name}"] = as_reals(label, given, self.dtype)
+                arrays[keys[name]] = array
+        return True
 
     def plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any) -> Plan:
         if wrt is not None:
@@ -112,8 +132,8 @@ class Caller:
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
         allowed = (*self.parameters, *(name for name in self.is_index if not self.is_index[name]), *self.states)
-        for name in wrt or ():
-            if name not in allowed:
+        for typed in wrt or ():
+            if (name := known_as(typed, allowed)) not in allowed:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
             if reason := model.fields[name].no_gradient:
                 raise ValueError(reason)

@@ -2,20 +2,46 @@
 
 from __future__ import annotations
 
+import datetime
+import math
 import numbers
 from typing import Any
 
 import numpy as np
 
 from .machine import require_memory
+from .rounding import EXACT_UP_TO, cast_checked, largest_size, require_exact
+from .tables import column_names, column_values, columns_of, integers_of, is_column, is_from, is_missing, is_one_block
 
-INDEX_TYPE, UNSIGNED_TYPE = np.dtype(np.int64), np.dtype(np.uint64)
+INDEX_TYPE, UNSIGNED_TYPE, WIDEST_TYPE = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.float64)
+NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
+DURATION_TYPES = (datetime.timedelta, np.timedelta64)
+#: So small a number fits either dtype, and so large a one too.
+SMALLEST_PLAIN, LARGEST_PLAIN = 2.0**-126, 2.0**24
 
 
-def is_masked(given: Any) -> bool:
-    if isinstance(given, list | tuple):
-        return any(is_masked(part) for part in given if type(part) not in (float, int))
-    return isinstance(given, np.ma.MaskedArray)
+def is_date(entry: Any) -> bool:
+    return isinstance(entry, datetime.date | np.datetime64) or is_from(entry, "pandas", "Period")
+
+
+def is_number(given: Any) -> bool:
+    """NumPy counts its durations among the integers."""
+    return type(given) is float or (isinstance(given, numbers.Real) and not isinstance(given, bool | np.timedelta64))
+
+
+def not_numbers(name: str, entry: Any) -> TypeError:
+    if is_date(entry):
+        came = 'dates: subtract an origin and divide by a unit, as in (t - t0) / np.timedelta64(1, "D"), or drop them'
+    elif isinstance(entry, (datetime.time, *DURATION_TYPES)):
+        came = 'times or durations: give them in a unit, as in d / np.timedelta64(1, "s")'
+    elif isinstance(entry, str | bytes):
+        came = f"text, such as {str(entry)[:40]!r}: parse numbers, and give categories as codes or as 0/1 columns"
+    else:
+        fixes = [
+            f": use its .{method}()" for method in ("toarray", "collect", "to_dataarray") if hasattr(entry, method)
+        ]
+        came = type(entry).__name__ + "".join(fixes[:1])
+    return TypeError(f"{name} must hold real numbers, and got {came}")
 
 
 def entry_count(given: Any) -> int:
@@ -25,30 +51,93 @@ def entry_count(given: Any) -> int:
     return given.size if isinstance(given, np.ndarray) else 1
 
 
-def as_numbers(name: str, given: Any) -> np.ndarray:
-    if isinstance(given, list | tuple | range):
-        require_memory(8 * entry_count(given), f"{name} as an array")
-    if type(given) is not np.ndarray and is_masked(given):
+def as_numbers(name: str, given: Any, dtype: np.dtype = WIDEST_TYPE) -> np.ndarray:
+    """A missing entry is NaN. Integers that become floats here, beside other floats, must be exact in `dtype`."""
+    if type(given) is np.ndarray and given.dtype.kind in "fiub":
+        return given
+    if isinstance(given, list | tuple | range) or type(given) in NUMBER_TYPES:
+        return list_as_numbers(name, given, dtype)
+    if isinstance(given, np.ma.MaskedArray):
         raise TypeError(f"{name} holds a masked array, whose mask would be ignored: use .filled(...), or lengths=")
-    try:
-        array = np.asarray(given)
-    except ValueError as error:
-        raise ValueError(f"{name} must be rectangular: pad unequal sequences and pass lengths=") from error
-    if array.dtype == object and all(isinstance(entry, numbers.Real) for entry in array.flat):
-        array = array.astype(float)
+    if column_names(given) is not None and not is_one_block(given):
+        return table_as_numbers(name, given, dtype)
+    array = column_values(given)
+    if array.dtype == object:
+        if array.ndim or isinstance(given, numbers.Number):
+            return list_as_numbers(name, array.tolist(), dtype)
+        if isinstance(array.item(), numbers.Number):
+            return as_numbers(name, array.item(), dtype)
     if array.dtype.kind not in "fiub":
-        came = type(given).__name__ if array.dtype == object and not array.ndim else f"values of type {array.dtype}"
-        raise TypeError(f"{name} must hold real numbers, and got {came}")
+        raise not_numbers(name, array.flat[0] if array.size else np.zeros((), array.dtype)[()])
+    if array.dtype.kind == "f" and is_column(given) and largest_size(array) >= EXACT_UP_TO[dtype.itemsize]:
+        require_exact_entries(name, integers_of(given), dtype)
     return array
 
 
-def as_reals(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
-    if type(given) is float:
+def list_as_numbers(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
+    require_memory(8 * entry_count(given), f"{name} as an array")
+    nested = with_plain_entries(name, given, dtype)
+    try:
+        array = np.asarray(nested)
+    except ValueError as error:
+        raise ValueError(
+            f"{name} must be rectangular. Only a series may be a list of examples, which differ in their steps alone"
+        ) from error
+    if array.dtype == object or (array.dtype.kind == "f" and largest_size(array) >= EXACT_UP_TO[dtype.itemsize]):
+        require_exact_entries(name, np.array(nested, object).flat, dtype)
+    return array.astype(float) if array.dtype == object else array
+
+
+def require_exact_entries(name: str, entries: Any, dtype: np.dtype) -> None:
+    require_exact(name, np.array([int(e) for e in entries if isinstance(e, int | np.integer)], object), dtype)
+
+
+def with_plain_entries(name: str, given: Any, dtype: np.dtype) -> Any:
+    """Nested lists that hold nothing but numbers and arrays of numbers."""
+    if isinstance(given, list | tuple):
+        if NUMBER_TYPES.issuperset(map(type, given)):
+            return given
+        return [with_plain_entries(name, part, dtype) for part in given]
+    if type(given) in NUMBER_TYPES or isinstance(given, range):
+        return given
+    if is_missing(given):
+        return math.nan
+    if isinstance(given, numbers.Number) and not isinstance(given, complex | np.generic):
+        # A decimal or a fraction.
+        exact: Any = given
+        return int(exact) if math.isfinite(exact) and exact == int(exact) else float(exact)
+    return as_numbers(name, given, dtype)
+
+
+def table_as_numbers(name: str, table: Any, dtype: np.dtype) -> np.ndarray:
+    """Column by column: asked for a whole table, libraries give dates and missing values as numbers."""
+    names = [f"the column {label!r} of {name}" for label in column_names(table)]
+    require_memory(16 * len(table) * len(names), f"{name} as an array")
+    columns = [as_numbers(own, column, dtype) for own, column in zip(names, columns_of(table), strict=True)]
+    for own, column in zip(names, columns, strict=True):
+        if column.ndim != 1:
+            raise TypeError(f"{own} must hold one number in each row, and holds arrays: pass that column alone")
+    array = np.stack(columns, axis=1) if columns else np.zeros((len(table), 0))
+    for own, column in zip(names, columns, strict=True):
+        if array.dtype.kind == "f" and column.dtype.kind in "iu":
+            require_exact(own, column, dtype)
+    return array
+
+
+def plain_array(given: Any, dtype: np.dtype) -> np.ndarray | None:
+    """None for all but a number or an array that needs no closer look."""
+    if type(given) is dtype.type or (type(given) is float and dtype is WIDEST_TYPE):
         return np.array(given, dtype)
-    array = as_numbers(name, given)
-    if array.dtype != dtype:
-        require_memory(array.size * dtype.itemsize, f"a converted copy of {name}")
-    return array.astype(dtype, copy=False)
+    if type(given) is np.ndarray:
+        return given if given.dtype == dtype else None
+    if type(given) in NUMBER_TYPES and (SMALLEST_PLAIN <= abs(given) <= LARGEST_PLAIN or not given):
+        return np.array(given, dtype)
+    return None
+
+
+def as_reals(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
+    array = plain_array(given, dtype)
+    return cast_checked(name, as_numbers(name, given, dtype), dtype) if array is None else array
 
 
 def as_indices(name: str, given: np.ndarray, bound: int, read: np.ndarray | None = None) -> np.ndarray:
@@ -68,15 +157,15 @@ def as_indices(name: str, given: np.ndarray, bound: int, read: np.ndarray | None
 
 def as_count(name: str, given: Any, least: int) -> int:
     """A float is accepted if it is whole, as in `steps=1e6`."""
-    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not float(given).is_integer():
+    if not is_number(given) or not float(given).is_integer():
         raise TypeError(f"{name} must be a whole number, and got {given!r}")
     if given < least:
         raise ValueError(f"{name} must be at least {least}, and got {given!r}")
-    return int(given)  # type: ignore[call-overload]
+    return int(given)
 
 
 def as_duration(given: Any) -> float:
-    if not isinstance(given, numbers.Real) or isinstance(given, bool):
+    if not is_number(given):
         raise TypeError(f"duration must be the time to simulate, a number, and got {given!r}")
     if not 0 <= float(given) < np.inf:
         raise ValueError(f"duration must be finite and not negative, and got {given!r}")

@@ -14,6 +14,14 @@ PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 WITHOUT_LOSS = "_without_loss"
 
 
+def argument_name(key: str) -> str:
+    """How the caller knows an array."""
+    role, _, name = key.rpartition(":")
+    if role in ("start", "noise"):
+        return f"{'state' if role == 'start' else role}[{name!r}]"
+    return f"the cotangent of {name}" if role == "cotangent" else name
+
+
 class Field(NamedTuple):
     """A parameter, input, state or output. Lengths are formulas in the sizes. Only the loss reads an `optional` one.
 
@@ -62,7 +70,10 @@ class Watch(NamedTuple):
 
 
 class Description(NamedTuple):
-    """`constraints` are formulas that must be whole and not negative. `checks` say what each "check:" sum counts."""
+    """`constraints` are formulas that must be whole and not negative. `checks` say what each "check:" sum counts.
+
+    `other_spellings` are the names that Python has normalised from what their author typed.
+    """
 
     name: str
     dtype: str
@@ -72,6 +83,7 @@ class Description(NamedTuple):
     has_time: bool
     has_duration: bool
     is_random: bool
+    other_spellings: tuple[str, ...]
     checks: dict[str, str]
     watches: dict[str, Watch]
     fields: dict[str, Field]

@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from .arguments import converted
 from .calls import Caller, Result
-from .conversion import as_count, as_duration, as_reals
+from .conversion import as_count, as_duration, as_numbers, plain_array
 from .description import WITHOUT_LOSS, unknown_sizes
 from .machine import require_memory
 from .planning import Plan
+from .ragged import refuse_end_to_end
+from .spelling import as_typed, respelled, spellings_in, typed_names
+from .starts import broadcast_setting, starting_value
 
 
 class Interface(Caller):
@@ -22,7 +26,8 @@ class Interface(Caller):
 
     def init(self, seed: Any, given: dict[str, Any]) -> dict[str, np.ndarray]:
         model = self.model
-        sizes = {name: as_count(name, size, 1) for name, size in given.items()}
+        typed = spellings_in("init", given, (*model.sizes, *model.fixed_sizes))
+        sizes = {name: as_count(own, given[own], 1) for name, own in typed.items()}
         for name, size in sizes.items():
             if name not in (*model.sizes, *model.fixed_sizes):
                 raise TypeError(f"{name} is not a size of {model.name}, whose sizes are {model.sizes}")
@@ -38,19 +43,8 @@ class Interface(Caller):
         require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
         generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
         for name in self.parameters:
-            shape, start = model.shape_of(name, sizes), model.fields[name].init
-            if start is None:
-                glorot = len(shape) == 2 and math.sqrt(6 / sum(shape))
-                start = generator.uniform(-glorot, glorot, shape) if glorot else 0
-            params[name] = self.spread(name, "init", start, shape).astype(self.dtype)
-        return params
-
-    @staticmethod
-    def spread(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
-        try:
-            return np.broadcast_to(numbers, shape)
-        except ValueError:
-            raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+            params[name] = starting_value(name, model.fields[name], model.shape_of(name, sizes), self.dtype, generator)
+        return as_typed(params, {name: name for name in model.other_spellings})
 
     def prepare(
         self,
@@ -59,7 +53,7 @@ class Interface(Caller):
         inputs: dict[str, Any],
         wrt: Any = None,
         keep: bool = False,
-        noise: dict[str, np.ndarray] | None = None,
+        noise: Any = None,
         samples: Any = None,
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         """`inputs` also holds the options. With `keep`, later changes to the caller's arrays have no effect."""
@@ -67,16 +61,19 @@ class Interface(Caller):
         lengths, state = option("lengths", None), option("state", None)
         steps, threads = option("steps", None), option("threads", None)
         duration = as_duration(option("duration", None)) if self.model.has_duration else None
-        arrays = self.gather(params, inputs, lengths, state)
         if noise:
-            arrays |= noise
+            noise = {name.removeprefix("noise:"): eps for name, eps in noise.items()}
+        arrays = self.gather(params, inputs, lengths, state, noise, steps)
         plan = self.plan(job, arrays, wrt, steps, samples, threads)
         if plan.is_large:
             self.require_room(plan, arrays, keep)
         if keep:
-            arrays = {key: array.copy() for key, array in arrays.items()}
+            for key, array in arrays.items():
+                arrays[key] = array.copy()
         if plan.indices or lengths is not None:
             self.check(plan, arrays)
+            if plan.end_to_end:
+                refuse_end_to_end(plan.end_to_end, arrays["lengths"], plan.steps)
         if duration is not None:
             arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)
         return plan, arrays
@@ -98,11 +95,15 @@ class Interface(Caller):
         return result
 
     def forward(self, params: Any, inputs: dict[str, Any], stderr: bool) -> Result:
-        return self.estimate(*self.prepare("forward", params, inputs), stderr)
+        plan, arrays = self.prepare("forward", params, inputs)
+        result = self.estimate(plan, arrays, stderr)
+        return result if type(arrays) is dict and not plan.spellings else respelled(result, typed_names(plan, arrays))
 
     def gradient(self, params: Any, inputs: dict[str, Any], wrt: Any, per_example: bool, stderr: bool) -> Result:
         job = "per_example" if per_example and self.parameters else "gradient"
-        return self.estimate(*self.prepare(job, params, inputs, wrt), stderr)
+        plan, arrays = self.prepare(job, params, inputs, wrt)
+        result = self.estimate(plan, arrays, stderr)
+        return result if type(arrays) is dict and not plan.spellings else respelled(result, typed_names(plan, arrays))
 
     def vjp(self, params: Any, inputs: dict[str, Any], wrt: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
         plan, arrays = self.prepare("forward", params, inputs, wrt, keep=True)
@@ -110,18 +111,42 @@ class Interface(Caller):
         shapes = {name: output.shape for name, output in result.outputs.items()} | (
             {"loss": ()} if plan.has_loss else {}
         )
-        return result, functools.partial(self.pullback, plan, arrays, shapes)
+        if type(arrays) is dict and not plan.spellings:
+            return result, functools.partial(self.pullback, plan, arrays, shapes)
+        return respelled(result, typed_names(plan, arrays)), functools.partial(
+            self.pullback_as_typed, plan, arrays, shapes
+        )
+
+    def pullback_as_typed(
+        self, forward: Plan, arrays: Any, shapes: dict[str, Any], cotangents: Any
+    ) -> dict[str, np.ndarray]:
+        return as_typed(self.pullback(forward, arrays, shapes, cotangents), typed_names(forward, arrays))
+
+    def cotangents(self, forward: Plan, arrays: Any, shapes: dict[str, Any], given: Any) -> dict[str, np.ndarray]:
+        """Arrays with the shapes of the call's results, by name. Their labels and lengths must be the call's."""
+        if not isinstance(given, Mapping):
+            raise TypeError(f"pullback takes a dict with keys among {list(shapes)}, not a {type(given).__name__}")
+        found: dict[str, Any] = {}
+        for name, cotangent in given.items():
+            if name not in shapes or (array := plain_array(cotangent, self.dtype)) is None:
+                break
+            found[name] = array
+        else:
+            return found
+        typed = spellings_in("pullback", given, shapes)
+        for name in typed:
+            if name not in shapes:
+                raise ValueError(f"pullback got the key {name!r}, and this call returned {list(shapes)}")
+        keyed = {f"cotangent:{name}": given[own] for name, own in typed.items()}
+        keyed["lengths"] = arrays.get("lengths", np.array(forward.steps))
+        found = converted(self.model, keyed, forward.steps, getattr(arrays, "labels", ()))
+        return {name: found[f"cotangent:{name}"] for name in typed}
 
     def pullback(
         self, forward: Plan, arrays: dict[str, np.ndarray], shapes: dict[str, Any], cotangents: Any
     ) -> dict[str, np.ndarray]:
-        if not isinstance(cotangents, Mapping):
-            raise TypeError(f"pullback takes a dict with keys among {list(shapes)}, not a {type(cotangents).__name__}")
-        given = {}
-        for name, cotangent in cotangents.items():
-            if name not in shapes:
-                raise ValueError(f"pullback got the key {name!r}, and this call returned {list(shapes)}")
-            given[name] = array = as_reals(f"the cotangent of {name}", cotangent, self.dtype)
+        given = self.cotangents(forward, arrays, shapes, cotangents)
+        for name, array in given.items():
             if array.shape != shapes[name]:
                 raise ValueError(f"the cotangent of {name} must have the shape {shapes[name]}, and has {array.shape}")
         weight = given.pop("loss", np.zeros((), self.dtype))
@@ -173,14 +198,15 @@ class Objective:
         self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
 
     def _flat(self, x: Any) -> np.ndarray:
-        flat = as_reals("x", x, self.interface.dtype)
+        # An optimiser may try a point that overflows, and turns back from the loss that it gets there.
+        flat = as_numbers("x", x).astype(self.interface.dtype, copy=False)
         if flat.shape != self.x0.shape:
             raise ValueError(f"x must have the shape {self.x0.shape}, and has {flat.shape}")
         return flat
 
     def unpack(self, x: Any) -> dict[str, np.ndarray]:
         """The parameters that a flat vector stands for."""
-        return self._views(self._flat(x).copy())
+        return as_typed(self._views(self._flat(x).copy()), typed_names(self.plan, self.arrays))
 
     def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
@@ -195,6 +221,6 @@ class Objective:
         pairs: list[Any] = []
         for name, (_, shape) in self.places.items():
             field = self.interface.model.fields[name]
-            sides = [self.interface.spread(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
+            sides = [broadcast_setting(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
             pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
         return pairs

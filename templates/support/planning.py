@@ -10,23 +10,25 @@ import numpy as np
 
 from .conversion import as_count
 from .counting import require_exact_counters
-from .description import PER_CALL, PER_STEP, WITHOUT_LOSS, Description, formula_value, infer_sizes, unknown_sizes
+from .description import (
+    PER_CALL,
+    PER_STEP,
+    WITHOUT_LOSS,
+    Description,
+    argument_name,
+    formula_value,
+    infer_sizes,
+    unknown_sizes,
+)
 from .layout_costs import fastest_layout, layout_costs
 from .machine import MODEST_BYTES, default_threads, require_memory
+from .spelling import known_as
 from .variants import ACROSS_DIRECTIONS, BYTES_OF_DIRECTIONS, Window
 
 #: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
 MOST_NUMBERS_IN_A_ROW = 2**50
 #: Draws are counted by row in 48 bits.
 MOST_ROWS = 2**48
-
-
-def argument_name(key: str) -> str:
-    """How the caller knows an array."""
-    role, _, name = key.rpartition(":")
-    return {"start": f"state[{name!r}]", "noise": f"noise[{name!r}]", "cotangent": f"the cotangent of {name}"}.get(
-        role, name
-    )
 
 
 class Plan:
@@ -45,6 +47,10 @@ class Plan:
         samples: Any,
         threads: Any,
     ) -> None:
+        #: The names that results must know by other spellings too, each with the key that it has there.
+        self.spellings = {name: name for name in model.other_spellings}
+        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
+        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
         self.model, self.shapes, self.wrt = model, shapes, wrt
         self.dtype = np.dtype(model.dtype)
         self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
@@ -65,6 +71,9 @@ class Plan:
         self.batch = self._batch()
         self.steps = self._steps(steps)
         require_exact_counters(self)
+        #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
+        is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
+        self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
         self.examples = 1 if self.batch is None else self.batch
         self.rows = self.examples * self.samples
         if self.rows > MOST_ROWS:

@@ -1,0 +1,198 @@
+"""The arguments of a call as people give them, made into the arrays that the kernels know, under their keys."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .conversion import as_count, as_numbers
+from .description import PER_STEP, Description, argument_name
+from .labels import Labels, check_labels, labels_in
+from .ragged import Examples, common_lengths, examples_in
+from .rounding import cast_checked, require_differences
+from .spelling import spellings_in
+
+
+class Arguments(dict[str, Any]):
+    """Arrays by key, with the `labels` that they came with, and the `spellings` of names that were typed otherwise."""
+
+    labels: Sequence[Labels] = ()
+    spellings: Mapping[str, str] = {}
+
+
+class Framework(NamedTuple):
+    """Another library's arrays, which stay as they are.
+
+    `adopt` makes one of a NumPy array, and `values` gives one to NumPy, or None while it is traced.
+    """
+
+    array_type: Any
+    xp: Any
+    adopt: Callable[[Any], Any]
+    values: Callable[[Any], np.ndarray | None]
+
+
+def state_names(model: Description) -> list[str]:
+    return [*model.named("state"), "time"] if model.has_time else [*model.named("state")]
+
+
+def draw_names(model: Description) -> list[str]:
+    return [key.partition(":")[2] for key in model.named("noise") if "." not in key]
+
+
+def by_key(model: Description, params: Any, inputs: Mapping[str, Any], lengths: Any, state: Any, noise: Any) -> Any:
+    """The arguments as they were given, in a flat dict."""
+    given, spellings = Arguments(), {}
+
+    def names_in(what: str, typed: Any, known: Collection[str]) -> dict[Any, Any]:
+        found = spellings_in(what, typed, known)
+        spellings.update({name: own for name, own in found.items() if name != own})
+        return found
+
+    parameters, expected = model.named("param"), model.named("data", "series")
+    keys = list(params.keys()) if hasattr(params, "keys") else None
+    typed = names_in("params", keys or (), parameters)
+    for name in parameters:
+        try:
+            given[name] = params[typed.get(name, name)]
+        except (KeyError, IndexError, TypeError):
+            came = f"is a {type(params).__name__}" if keys is None else f"has {keys}"
+            raise TypeError(f"params must be a dict that holds {name}, and it {came}") from None
+    for name, own in names_in("the call", inputs, expected).items():
+        if name not in expected:
+            listed = ", ".join(expected) or "none"
+            raise TypeError(f"{name} is not an input or an option here; {model.name}'s inputs are: {listed}")
+        given[name] = inputs[own]
+    if lengths is not None:
+        given["lengths"] = lengths
+    for option, role, group in [("state", "start", state), ("noise", "noise", noise)]:
+        if group is None:
+            continue
+        known = state_names(model) if option == "state" else draw_names(model)
+        if not isinstance(group, Mapping):
+            raise TypeError(f"{option} must be a dict with keys among {known}, and is a {type(group).__name__}")
+        for name, own in names_in(option, group, known).items():
+            if name not in known:
+                raise ValueError(f"{option} has the key {name!r}, and {model.name} has only {known}")
+            given[f"{role}:{name}"] = group[own]
+    given.spellings = spellings
+    return given
+
+
+def converted(
+    model: Description,
+    given: Mapping[str, Any],
+    steps: Any = None,
+    earlier: Sequence[Labels] = (),
+    framework: Framework | None = None,
+) -> Arguments:
+    """Real arrays take the model's dtype. Ragged series are padded, and give the lengths if there are none."""
+    dtype, arrays, listed, labelled = np.dtype(model.dtype), Arguments(), {}, []
+
+    def as_array(key: str, part: Any) -> Any:
+        is_theirs = framework is not None and isinstance(part, framework.array_type)
+        return part if is_theirs else as_numbers(argument_name(key), part, dtype)
+
+    for key, own in given.items():
+        if type(own) is np.ndarray and own.dtype.kind in "fiub":
+            arrays[key] = own
+            continue
+        field = model.field_of(key)
+        if field.per == PER_STEP and (examples := examples_in(key, own, field, functools.partial(as_array, key))):
+            listed[key], arrays[key], ndim = examples, None, examples.longest.ndim + 1
+        else:
+            arrays[key] = as_array(key, own)
+            ndim = arrays[key].ndim
+        labelled += labels_in(model, key, own, ndim)
+    lengths = arrays.get("lengths")
+    if framework and isinstance(lengths, framework.array_type):
+        lengths = framework.values(lengths)
+    if lengths is not None and lengths.dtype == bool:
+        raise TypeError("lengths must hold the number of steps of each example, and got a mask of booleans")
+    width = 0
+    if any(examples.is_ragged for examples in listed.values()):
+        if lengths is None and "lengths" in arrays:
+            raise TypeError("lengths that are traced cannot be compared with a list of unequal series: leave them out")
+        own_lengths, width = common_lengths(listed, lengths), padded_steps(model, arrays, listed, steps)
+        if lengths is None:
+            arrays["lengths"] = lengths = np.array(own_lengths, np.int64)
+    for key, examples in listed.items():
+        if framework and any(isinstance(part, framework.array_type) for part in examples.parts):
+            examples.parts = [framework.adopt(part) for part in examples.parts]
+            examples.longest = framework.adopt(examples.longest)
+            arrays[key] = framework.xp.stack(examples.padded(width, framework.xp))
+        else:
+            arrays[key] = as_array(key, examples.padded(width, np))
+    if labelled:
+        check_labels(model, labelled, {key: tuple(array.shape) for key, array in arrays.items()}, earlier)
+    for key, array in arrays.items():
+        if type(array) is not np.ndarray:
+            continue
+        if key == "start:time":
+            arrays[key] = as_clock(array)
+        elif array.dtype != dtype and key != "lengths" and not model.field_of(key).index:
+            arrays[key] = in_model_dtype(model, key, array, lengths, labelled)
+    arrays.labels, arrays.spellings = labelled, getattr(given, "spellings", {})
+    return arrays
+
+
+def as_clock(time: np.ndarray) -> np.ndarray:
+    return time.astype(np.float64 if time.dtype.kind == "f" else np.int64)
+
+
+def padded_steps(model: Description, arrays: Mapping[str, Any], listed: Mapping[str, Examples], steps: Any) -> int:
+    """As many as the longest example has. `steps=` may ask for more, and so may a padded array if there are lengths."""
+    name = argument_name(next(key for key, examples in listed.items() if examples.is_ragged))
+    most = max(*(max(own.lengths) for own in listed.values()), 0 if steps is None else as_count("steps", steps, 0))
+    for key, array in arrays.items():
+        field = model.field_of(key)
+        if key not in listed and field.per == PER_STEP and array.ndim > len(field.shape):
+            if (count := array.shape[-1 - len(field.shape)]) > most and "lengths" not in arrays:
+                raise ValueError(
+                    f"{argument_name(key)} has {count} steps, and the longest example of {name} has {most}: if the "
+                    "rest is padding, add lengths="
+                )
+            most = max(most, count)
+    return most
+
+
+def steps_read(shape: tuple[int, ...], lengths: np.ndarray, has_batch_axis: bool) -> np.ndarray | None:
+    """A mask of this shape, which ends in the steps. None if the lengths do not fit it, which the plan will say."""
+    if not has_batch_axis or not lengths.ndim:
+        return np.broadcast_to(np.arange(shape[-1]) < lengths.max(initial=0), shape)
+    if lengths.shape != shape[:1]:
+        return None
+    return np.broadcast_to(np.arange(shape[-1]) < lengths.reshape(-1, *[1] * (len(shape) - 1)), shape)
+
+
+def in_model_dtype(
+    model: Description, key: str, array: np.ndarray, lengths: np.ndarray | None, labelled: Sequence[Labels]
+) -> np.ndarray:
+    field, name, dtype = model.field_of(key), argument_name(key), np.dtype(model.dtype)
+    outer = array.shape[: max(array.ndim - len(field.shape), 0)]
+    is_series, read = field.per == PER_STEP and bool(outer), None
+    if is_series and lengths is not None:
+        read = steps_read(outer, lengths, len(outer) > 1 + field.sampled)
+    narrow = cast_checked(name, array, dtype, read)
+    if field.role not in ("data", "series") or array.dtype.kind != "f" or array.itemsize <= dtype.itemsize:
+        return narrow
+    used = array if read is None else array[read]
+    columns = array.shape[-1] if field.shape and array.ndim > 1 and used.size > array.shape[-1] else 1
+    has_steps = is_series and len(field.shape) < 2 and (columns > 1 or math.prod(array.shape[len(outer) :]) == 1)
+
+    def name_of(column: int | None) -> str:
+        if column is None or columns == 1:
+            return name
+        own = [own.values for own in labelled if (own.key, own.number, own.word) == (key, array.ndim - 1, "columns")]
+        return f"the column {own[0][column] if own else column!r} of {name}"
+
+    def series() -> np.ndarray:
+        return (np.arange(math.prod(outer)) if read is None else np.flatnonzero(read)) // outer[-1]
+
+    if used.size:
+        require_differences(name_of, used.reshape(-1, columns), dtype, series if has_steps else None)
+    return narrow

@@ -1,0 +1,122 @@
+"""Numbers in a module's dtype, or an error where rounding them would lose more than their last digits."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .machine import require_memory
+
+#: Every whole number up to this is exact, by the dtype's size in bytes.
+EXACT_UP_TO = {4: 2**24, 8: 2**53}
+#: The share of a column's range, and of the usual gap between time stamps, that rounding may take.
+SHARE_OF_RANGE, SHARE_OF_GAP = 1e-3, 1e-2
+#: Below this size, values that lie close together are mostly a signal at rest. Only their collapse is refused.
+LARGE_OFFSET, SHARE_IN_A_COLLAPSE = 2**10, 2**-4
+#: Values whose range is below this share of their size would gain from another origin.
+NARROW_RANGE = 2**-4
+#: Differences below this share of the values are float64's own rounding.
+FLOAT64_NOISE = 2**-46
+#: So few points show for most columns that their range is wide.
+POINTS_TO_SCREEN = 8
+
+
+def rounding_error(name: str, loss: str, dtype: np.dtype, fix: str) -> ValueError:
+    wider = ', generate the module with dtype="float64"' if dtype.itemsize < 8 else ""
+    return ValueError(f"{name} {loss}: {fix}{wider}, or accept the loss with .astype(np.{dtype})")
+
+
+def largest_size(array: np.ndarray) -> Any:
+    """It leaves NaN out."""
+    return max(np.fmax.reduce(array, None, initial=0).item(), -np.fmin.reduce(array, None, initial=0).item())
+
+
+def require_exact(name: str, integers: np.ndarray, dtype: np.dtype) -> None:
+    """An integer may be an id or a time stamp, whose last digit counts as much as its first."""
+    limit = EXACT_UP_TO[dtype.itemsize]
+    if integers.dtype != object and largest_size(integers) <= limit:
+        return
+    large = integers[(integers > limit) | (integers < -limit)]
+    odd_factors = abs(large // (large & -large))
+    for value in large[(odd_factors > limit) | (abs(large) > sys.float_info.max)][:1]:
+        loss = f"has the integer {value}, which {dtype} cannot hold"
+        raise rounding_error(name, loss, dtype, "subtract an origin from time stamps and number ids from 0")
+
+
+def cast_checked(name: str, array: np.ndarray, dtype: np.dtype, read: np.ndarray | None = None) -> np.ndarray:
+    """Entries outside `read`, a mask of the leading axes, are padding and may be anything."""
+    if array.dtype == dtype:
+        return array
+    require_memory(array.size * dtype.itemsize, f"a converted copy of {name}")
+    if array.dtype.kind in "iu" and array.itemsize >= dtype.itemsize:
+        require_exact(name, array if read is None else array[read], dtype)
+    if array.dtype.kind != "f" or array.itemsize <= dtype.itemsize:
+        return array.astype(dtype)
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return array.astype(dtype)
+    except FloatingPointError:
+        with np.errstate(all="ignore"):
+            narrow = array.astype(dtype)
+    overflows = np.isinf(narrow) & np.isfinite(array)
+    for value in (array[overflows] if read is None else array[read][overflows[read]])[:1]:
+        raise rounding_error(name, f"has {value!s}, which is infinite in {dtype}", dtype, "change its unit")
+    return narrow
+
+
+def require_differences(
+    name_of: Callable[[int | None], str], points: np.ndarray, dtype: np.dtype, series: Callable[[], np.ndarray] | None
+) -> None:
+    """Refuses floats that `dtype` cannot tell apart. `points` has a column for each quantity.
+
+    If they are the steps of series, `series` gives the number of the one that each belongs to.
+    """
+    top = largest_size(points)
+    if 0 < top < float(np.finfo(dtype).tiny):
+        loss = f"has no value larger than {top:.3g}, which is too small for {dtype}"
+        raise rounding_error(name_of(None), loss, dtype, "change its unit")
+    if not top:
+        return
+    with np.errstate(all="ignore"):
+        few = points[:: max(1, len(points) // POINTS_TO_SCREEN)]
+        low, high = np.minimum.reduce(few), np.maximum.reduce(few)
+        narrow = NARROW_RANGE if series else float(np.finfo(dtype).eps) / SHARE_OF_RANGE
+        is_clear = high - low >= narrow * np.maximum(high, -low)
+        if top > EXACT_UP_TO[dtype.itemsize]:
+            is_clear &= np.fmax.reduce(np.abs(points)) <= EXACT_UP_TO[dtype.itemsize]
+        for column in (~is_clear).nonzero()[0].tolist():
+            if lost := lost_in_rounding(points[:, column], dtype, series):
+                raise rounding_error(name_of(column), lost, dtype, "subtract an origin, such as its first value")
+
+
+def lost_in_rounding(values: np.ndarray, dtype: np.dtype, series: Callable[[], np.ndarray] | None) -> str | None:
+    is_finite = np.isfinite(values)
+    values = values[is_finite]
+    errors = np.abs(values.astype(dtype) - values)
+    if not (error := errors.max(initial=0)):
+        return None
+    low, high, worst = values.min(), values.max(), values[errors.argmax()]
+    size, limit = max(high, -low), EXACT_UP_TO[dtype.itemsize]
+    moves = f"and {dtype} would move {worst!s} by {error:.3g}"
+    if size < np.finfo(dtype).tiny:
+        return None
+    if high - low > FLOAT64_NOISE * size:
+        is_collapse = len(values) > 2 and error > SHARE_IN_A_COLLAPSE * (high - low)
+        if is_collapse or (size >= LARGE_OFFSET and error > SHARE_OF_RANGE * (high - low)):
+            return f"has values within {high - low:.3g} of each other, {moves}"
+    if series and size >= LARGE_OFFSET and (size > limit or high - low < NARROW_RANGE * size):
+        gaps = np.diff(values)[np.diff(series()[is_finite]) == 0]
+        gaps = gaps[np.abs(gaps) > FLOAT64_NOISE * size]
+        is_clock = len(gaps) and ((gaps > 0).all() or (gaps < 0).all())
+        if is_clock and error > SHARE_OF_GAP * (gap := np.median(np.abs(gaps))):
+            return f"moves in steps of about {gap:.3g}, {moves}"
+    # Ids and time stamps become floats once a value is missing. A number as round as 1e12 is neither.
+    if limit < size < EXACT_UP_TO[8] and (values == np.rint(values)).all() and float(f"{worst:.6g}") != worst:
+        distinct = np.unique(values[values != 0])
+        is_one_era = distinct[-1] - distinct[0] < size / 2
+        if is_one_era or not np.diff(distinct.astype(dtype)).all():
+            return f"has whole numbers like ids or time stamps, {moves}"
+    return None
