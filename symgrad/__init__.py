@@ -1,10 +1,8 @@
 """symgrad turns the equations of a model into a checked gradient and a fast, standalone module."""
 
-import difflib
-
 import lazy_loader
 
-from .language.spellings import FIXES
+from .language.spellings import FIXES, mistyped
 from .notebooks import register_display
 
 # The public names are listed in __init__.pyi, and imported on first use so that the command line starts at once.
@@ -13,9 +11,10 @@ _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
-        close = " or ".join(f"`sg.{known}`" for known in difflib.get_close_matches(name, __all__, cutoff=0.75))
+        close = " or ".join(f"`sg.{known}`" for known in mistyped(name, __all__))
         fix = FIXES.get(name, f"did you mean {close}?" if close else "docs/language.md lists the operations")
-        raise AttributeError(f"symgrad has no `{name}`: {fix}")
+        # With a name and no object, Python adds no guess of its own, such as `exp` for `expm`.
+        raise AttributeError(f"symgrad has no `{name}`: {fix}", name=name)
     return _load(name)
 
 

@@ -11,10 +11,13 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 import sympy
 
+from ..language.body import as_python_reads
 from ..language.graph import INPUT, STATE, Level, Node
 
 #: How generated code spells what a value has one of.
 PER = {Level.CALL: "PER_CALL", Level.ROW: "PER_ROW", Level.STEP: "PER_STEP"}
+#: The variables that the printers write by name. They are set aside before a user's name is given out.
+_OWN_VARIABLES = ("kernel", "group", "rows", "block", "step", "real")
 
 
 def own_name(node: Node, names: Mapping[Node, str]) -> str:
@@ -26,13 +29,13 @@ class Names:
     """Gives each thing an identifier as near to its hint as no other thing, keyword or reserved name forbids."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
-        self.taken = {*reserved, *keyword.kwlist, *vars(builtins), "l", "I", "O"}
+        self.taken = {*reserved, *_OWN_VARIABLES, *keyword.kwlist, *vars(builtins), "l", "I", "O"}
         self.given: dict[Hashable, str] = {}
         self.counts: dict[str, int] = {}
 
     def __call__(self, thing: Hashable, hint: str = "") -> str:
         if thing not in self.given:
-            stem = re.sub(r"[:.]", "_", hint).lstrip("_") or "t"
+            stem = re.sub(r"[:.]", "_", as_python_reads(hint)).lstrip("_") or "t"
             name = stem if hint else ""
             while not name.isidentifier() or name in self.taken:
                 self.counts[stem] = count = self.counts.get(stem, bool(hint)) + 1

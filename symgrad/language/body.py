@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import keyword
 import unicodedata
 from typing import Any
 
@@ -49,25 +50,27 @@ class Body(BodyNamespace):
         return super().__getitem__(as_python_reads(name))
 
     def __setitem__(self, name: str, thing: Any) -> None:
-        name = as_python_reads(name)
-        if name == "__module__":
+        key = as_python_reads(name)
+        if key == "__module__":
             self._read_statement()
-        elif name in self._hidden:
+        elif key in self._hidden:
             raise _hidden_name(current_source(name))
-        if name in self._declared and thing is not self[name]:
-            earlier = self._declared[name]
-            fix = f"write `{name}.next = …`" if earlier.role == "state" else "give this value a name of its own"
-            raise ModelError(f"`{name}` is already the {earlier.role} of line {earlier.source.line}", fix)
+        if earlier := self._declared.get(key):
+            if thing is not self[key]:
+                fix = f"write `{name}.next = …`" if earlier.role == "state" else "give this value a name of its own"
+                raise ModelError(f"`{name}` is already the {earlier.role} of line {earlier.source.line}", fix)
+        elif isinstance(thing, Size):
+            name = key  # Python will read it in the module's formulas.
         self.assigned_at[name] = source = current_source(name)
         if declaration := self._unbound.pop(id(thing), None):
             declaration.name, declaration.source = name, source
-            self._declared[name] = declaration
+            self._declared[key] = declaration
             if isinstance(thing, Size):
                 thing.label = name
         if isinstance(thing, Value) or (holds_stand_ins(thing) and not thing.is_Matrix):
             thing = as_value(thing)
             self.record(thing.node, source)
-        super().__setitem__(name, thing)
+        super().__setitem__(key, thing)
 
     def _read_statement(self) -> None:
         """Refuses a comprehension or function that names a line of the model, which Python would look up elsewhere."""
@@ -126,7 +129,10 @@ def check_declarations(body: Body) -> None:
                 f"give it a line of its own, `name = sg.{role}(…)`, and use that name",
                 declaration.source,
             )
-        if name in ("loss", "penalty", *_RESERVED.get(role, ())):
+        # Only `vars()` can bind these. A colon parts a key's role from its name.
+        if ":" in name or (role == "size" and (keyword.iskeyword(name) or not name.isidentifier())):
+            raise ModelError(f"no `sg.{role}` can be called {name!r}", "choose a Python name", declaration.source)
+        if as_python_reads(name) in ("loss", "penalty", *_RESERVED.get(role, ())):
             raise ModelError(
                 f"`{name}` has a meaning of its own in the generated module, so no `sg.{role}` can be called that",
                 "choose another name",

@@ -38,6 +38,10 @@ class ModelError(Exception):
 class UnknownAttribute(ModelError, AttributeError):
     """Also an AttributeError, because SymPy and NumPy probe their operands with `hasattr`."""
 
+    def __init__(self, rule: str, fix: str, source: Source | None = None) -> None:
+        super().__init__(rule, fix, source)
+        self.name = ""  # Or Python adds a guess of its own, such as `shape` for `reshape`.
+
 
 class WrongType(ModelError, TypeError):
     """Also a TypeError, because Python, SymPy and NumPy probe their operands with `len` and `float`."""

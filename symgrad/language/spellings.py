@@ -1,4 +1,18 @@
-"""How a model spells what NumPy, SciPy, PyTorch and SymPy call by other names. Refusals quote it."""
+"""How a model spells what NumPy, SciPy, PyTorch and SymPy call by other names. Refusals quote it.
+
+People paste these, so each holds out to overflow and at infinities, in its slope too. That is why some are long.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+#: From 100 on, Stirling's series gives the difference of two terms that would cancel.
+_LOG_BETA = (
+    "(lambda a, b: sg.loggamma(a) + sg.where(b < 100, sg.loggamma(b) - sg.loggamma(a + b), a - a * sg.log(b)"
+    " - (a + b - 0.5) * sg.log(1 + a / b) + a / (a + b) / b / 12))"
+    "(sg.where({0} < {1}, {0}, {1}), sg.where({0} < {1}, {1}, {0}))"
+)
 
 #: Each recipe, with the names that people reach for. x and y are values, and A is a square matrix.
 RECIPES = {
@@ -6,71 +20,112 @@ RECIPES = {
     "sg.mean(x)": "mean average",
     "sg.max(x)": "max amax",
     "-sg.max(-x)": "min amin",
+    "-sg.max_over_time(-x)": "min_over_time",
     "sg.mean((x - sg.mean(x))**2)": "var",
     "sg.sqrt(sg.mean((x - sg.mean(x))**2))": "std",
     "sg.sqrt(sg.sum(x**2))": "norm",
-    "sg.tril(sg.ones(*x.shape, *x.shape)) @ x": "cumsum",
+    "sg.sum(sg.where(sg.arange(*x.shape)[:, None] >= sg.arange(*x.shape), x, 0), axis=1)": "cumsum",
     "sg.logsumexp(x)": "logsumexp",
     "sg.softmax(x)": "softmax",
     "sg.log_softmax(x)": "log_softmax",
-    "x @ y": "dot matmul inner vdot",
-    "sg.concat(x, y)": "concatenate cat hstack append",
+    "x @ y": "dot matmul",
+    "x @ y.T": "inner",
+    "sg.sum(x * y)": "vdot",
+    "sg.concat(x, y)": "concatenate cat append",
+    "sg.concat(x, y, axis=-1)": "hstack",
     "[x, y]": "stack vstack array",
     "sg.zeros(*x.shape)": "zeros_like",
     "sg.ones(*x.shape)": "ones_like",
-    "A.T": "transpose t",
+    "A.T": "transpose",
     "sg.sum(sg.diag(A))": "trace",
     "sg.tril(A.T).T": "triu",
     "sg.solve(A, sg.eye(A.shape[0]))": "inv inverse",
-    "sg.logdet(A)": "det slogdet",
+    "sg.logdet(A)": "det",
+    "sg.where(sg.isnan(sg.logdet(A)), sg.logdet(A * (1 - 2 * (sg.arange(A.shape[0]) == 0))), sg.logdet(A))": "slogdet",
     "sg.outer(x, y)": "outer",
     "sg.diag(A)": "diag diagonal",
     "sg.solve(A, x)": "solve",
     "sg.cholesky(A)": "cholesky",
     "sg.where(x > y, x, y)": "where",
     "sg.Abs(x)": "abs absolute",
+    "sg.Heaviside(x, y)": "heaviside",
     "sg.Max(x, y)": "maximum",
     "sg.Min(x, y)": "minimum",
     "sg.Min(sg.Max(x, -1), 1)": "clip clamp",
-    "x**2": "square pow power",
+    "x**2": "square",
+    "x**y": "pow power",
     "sg.log(1 + x)": "log1p",
+    "sg.log(x) / sg.log(2)": "log2",
+    "sg.log(x) / sg.log(10)": "log10",
     "sg.exp(x) - 1": "expm1",
-    "y + sg.softplus(x - y)": "logaddexp",
+    "sg.log(sg.exp(x) + sg.exp(y))": "logaddexp",
     "sg.sigmoid(x)": "expit logistic",
     "sg.log(sg.sigmoid(x))": "log_expit log_sigmoid logsigmoid",
     "sg.log(x / (1 - x))": "logit",
     "sg.erfc(-x / sg.sqrt(2)) / 2": "ndtr",
-    "x * sg.erfc(-x / sg.sqrt(2)) / 2": "gelu",
-    "x * sg.sigmoid(x)": "silu swish",
-    "sg.Max(x, x / 100)": "leaky_relu",
+    "sg.log(sg.erfc(-x / sg.sqrt(2)) / 2)": "log_ndtr",
+    "sg.Max(x, -50) * (sg.erfc(-x / sg.sqrt(2)) / 2)": "gelu",
+    "sg.Max(x, -800) * sg.sigmoid(x)": "silu swish",
+    "sg.Max(x, 0) + sg.Min(x, 0) / 100": "leaky_relu",
     "sg.loggamma(x)": "gammaln lgamma gamma",
     "sg.loggamma(x + 1)": "factorial",
-    "sg.loggamma(x) + sg.loggamma(y) - sg.loggamma(x + y)": "betaln beta",
-    "sg.loggamma(x + 1) - sg.loggamma(y + 1) - sg.loggamma(x - y + 1)": "binomial binom",
+    _LOG_BETA.format("x", "y"): "betaln beta",
+    f"-sg.log(1 + x) - {_LOG_BETA.format('y + 1', 'x - y + 1')}": "binomial binom",
     "1 / sg.cos(x)": "sec",
     "1 / sg.sin(x)": "csc",
     "1 / sg.tan(x)": "cot",
-    "1 / sg.cosh(x)": "sech",
+    "sg.exp(-sg.log(sg.cosh(x)))": "sech",
     "1 / sg.tanh(x)": "coth",
-    "sg.log(x + sg.sqrt(x**2 + 1))": "asinh arcsinh",
-    "sg.log(x + sg.sqrt(x**2 - 1))": "acosh arccosh",
+    "sg.asin(x)": "arcsin",
+    "sg.acos(x)": "arccos",
+    "sg.atan(x)": "arctan",
+    "sg.atan2(x, y)": "arctan2",
+    "(lambda a, s: s * sg.where(a < 1e8, sg.log(1 + (a + a**2 / (1 + sg.sqrt(1 + a**2)))), sg.log(a) + sg.log(2)))"
+    "(sg.where(x < 0, -x, x), sg.where(x < 0, -1, 1))": "asinh arcsinh",
+    "2 * sg.log(sg.sqrt((x + 1) / 2) + sg.sqrt((x - 1) / 2))": "acosh arccosh",
     "(sg.log(1 + x) - sg.log(1 - x)) / 2": "atanh arctanh",
     "sg.stop_gradient(x)": "detach",
     "sympy.pi": "pi",
 }
 #: For these the recipe gives the logarithm, as the value itself soon overflows.
 LOGARITHMS = ("det", "gamma", "factorial", "beta", "binomial", "binom")
+#: Which of a name's meanings the recipe has.
+_SENSES = {
+    **dict.fromkeys(LOGARITHMS, " for its logarithm, where it is positive"),
+    **dict.fromkeys(("var", "std"), ", which divides by the number of entries"),
+    **dict.fromkeys(("append", "vstack"), " for vectors"),
+    **dict.fromkeys(("clip", "clamp"), " for the bounds -1 and 1"),
+    "cumsum": " along a vector; a sum along time is a state",
+    "slogdet": " for the logarithm of the determinant's absolute value",
+    "leaky_relu": " for a slope of 0.01 below 0",
+}
 
 LISTED = "write it with the operations that docs/language.md lists"
 LAG = "keep an earlier value in a state: after `before.next = y`, `before` lags `y` and `before.final` is its last"
 FIXES = {
-    **{
-        name: f"write `{recipe}`" + " for its logarithm" * (name in LOGARITHMS)
-        for recipe, names in RECIPES.items()
-        for name in names.split()
-    },
+    **{name: f"write `{recipe}`{_SENSES.get(name, '')}" for recipe, names in RECIPES.items() for name in names.split()},
     **dict.fromkeys(("lag", "shift", "prev", "previous"), LAG),
     "last": f"read a state's `.final`, or {LAG}",
     **dict.fromkeys(("reshape", "flatten", "ravel", "view"), "use `x[:, None]`, slices, `sg.split` or `sg.concat`"),
     **dict.fromkeys(("dW", "brownian"), "declare `dW = sg.wiener()`"),
 }
+
+
+def mistyped(name: str, known: Iterable[str]) -> list[str]:
+    """Those of `known` that `name` is a slip for.
+
+    A letter that is added or changed makes another function, as in `expm`, `asinh` and `isinf`, and is no slip.
+    """
+
+    def slips(word: str) -> set[str]:
+        inner = range(1, len(word) - 1) if len(word) > 4 else ()
+        dropped = {word[:k] + word[k + 1 :] for k in inner}
+        swapped = {word[:k] + word[k + 1] + word[k] + word[k + 2 :] for k in inner}
+        doubled = {word[: k + 1] + word[k:] for k in inner}
+        return {word} | dropped | swapped | doubled
+
+    return [word for word in known if _letters(name) in slips(_letters(word))]
+
+
+def _letters(name: str) -> str:
+    return name.lower().replace("_", "")

@@ -46,7 +46,7 @@ things = [
 for thing in things:
     print(srepr(thing), srepr(pickle.loads(pickle.dumps(thing))), srepr(copy.deepcopy(thing)))
 for head in (Add, Pow, sin, Max, Piecewise, Eq, Lt, And, Integral, Trace, Matrix.inv, Matrix.diag, Expr.series):
-    print(list(inspect.signature(head).parameters), len(head.__doc__), head.__new__.__qualname__, head.__new__.__module__)
+    print(*inspect.signature(head).parameters, len(head.__doc__), head.__new__.__qualname__, head.__new__.__module__)
 for mistake in (lambda: sin(x, y), lambda: sin(x, k=1), lambda: Piecewise(), lambda: Piecewise(x), lambda: nan < 1):
     try:
         mistake()
