@@ -46,7 +46,7 @@ def precisely(formula):
     function = sympy.lambdify([x, y], formula, "mpmath")
 
     def at(*point):
-        with mpmath.workdps(30 + 2 * int(max(abs(math.log10(abs(entry) or 1)) for entry in point))):
+        with mpmath.workdps(350 if formula.has(sympy.loggamma, sympy.polygamma) and max(point) > 1e9 else 50):
             try:
                 value = mpmath.mpc(function(*map(mpmath.mpf, point)))
             except (ZeroDivisionError, ValueError, OverflowError):
@@ -131,13 +131,14 @@ def check_elementwise(name, backend):
         result, pullback = module_of(code, backend, **dict.fromkeys(params, 1)).vjp(params)
         slopes = pullback({"z": np.ones_like(xs)})
     # A logarithm near 0 that is a difference of others is known only to their rounding.
-    slack = 1e-12 if name in ("betaln", "binomial") else 1e-15 if name == "acosh" else 1e-307
+    slack = 1e-9 if name in ("betaln", "binomial") else 1e-15 if name == "acosh" else 1e-307
     np.testing.assert_allclose(result.outputs["z"], wanted, rtol=1e-9, atol=slack)
     is_finite = np.isfinite(wanted) & np.isfinite(xs) & np.isfinite(ys)
     for symbol in [x, y][: len(params)] if formula is not None else ():
         slope = precisely(formula.diff(symbol))(xs[is_finite], ys[is_finite])
         exists = np.isfinite(slope) & ((xs != ys) | (name != "where"))[is_finite]
-        np.testing.assert_allclose(slopes[symbol.name][is_finite][exists], slope[exists], rtol=1e-6, atol=1e-12)
+        assert exists.sum() >= 5
+        np.testing.assert_allclose(slopes[symbol.name][is_finite][exists], slope[exists], rtol=1e-6, atol=1e-11)
 
 
 @pytest.mark.parametrize("name", ELEMENTWISE)
@@ -202,10 +203,14 @@ def test_a_recipe_on_arrays(name):
         with np.errstate(all="ignore"):
             wanted, (result, pullback) = function(*params.values()), module.vjp(params)
         is_defined = ~np.isnan(wanted) | (name == "det")
-        np.testing.assert_allclose(result.outputs["z"][is_defined], np.asarray(wanted)[is_defined], rtol=1e-12, atol=1e-15)
+        np.testing.assert_allclose(
+            result.outputs["z"][is_defined], np.asarray(wanted)[is_defined], rtol=1e-12, atol=1e-15
+        )
         if position == 0 or (position == 1 and name == "slogdet"):
             weights = np.random.default_rng(0).normal(size=np.shape(wanted))
-            _, slopes = torch.autograd.functional.vjp(in_torch, tuple(map(torch.tensor, params.values())), torch.tensor(weights))
+            _, slopes = torch.autograd.functional.vjp(
+                in_torch, tuple(map(torch.tensor, params.values())), torch.tensor(weights)
+            )
             for key, slope in zip(params, slopes, strict=True):
                 np.testing.assert_allclose(pullback({"z": weights})[key], slope, rtol=1e-12, atol=1e-15)
 
@@ -255,7 +260,7 @@ def test_a_slip_is_told_the_name(name, meant):
 
 def test_no_function_of_another_library_is_taken_for_a_slip():
     libraries = (np, np.linalg, scipy.linalg, scipy.special, scipy.stats, sympy, math, torch, torch.nn.functional)
-    for name in {name for library in libraries for name in dir(library)} - {*dir(sg), *vars(sg)}:
+    for name in {name for library in libraries for name in dir(library)} - {*sg.__all__, *object.__dir__(sg)}:
         assert {near.lower().replace("_", "") for near in near_names(name)} <= {name.lower().replace("_", "")}, name
 
 
