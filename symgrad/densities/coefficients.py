@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ from ..language.timeline import DT, STEP_COUNT, STEP_NUMBER, TIME, Fold
 from ..proofs.algebra.exact import Evaluation, Point
 
 MEASURES = ("coordinates", "volume")
+_SWITCHES = (sympy.Piecewise, sympy.Max, sympy.Min, sympy.Abs, sympy.sign, sympy.Heaviside)
+#: An expression with more operations gets a line of its own, or one that is read twice would double with each line.
+_LONGEST = 60
 
 
 class Chart(NamedTuple):
@@ -30,6 +34,25 @@ class Chart(NamedTuple):
 
     pivots: sympy.Matrix
     walls: sympy.Matrix
+
+
+class Lines(dict[sympy.Symbol, sympy.Expr]):
+    """Symbols that stand for expressions, each in terms of those before it."""
+
+    def behind(self, expressions: Iterable[sympy.Expr]) -> list[tuple[sympy.Symbol, sympy.Expr]]:
+        """The lines that `expressions` need, in order."""
+        needed = self._reached(expressions)
+        return [line for line in self.items() if line[0] in needed]
+
+    def read_by(self, expressions: Iterable[sympy.Expr]) -> set[sympy.Symbol]:
+        return self._reached(expressions) - self.keys()
+
+    def _reached(self, expressions: Iterable[sympy.Expr]) -> set[sympy.Symbol]:
+        reached = sympy.Tuple(*expressions).free_symbols
+        for symbol in reversed(self):
+            if symbol in reached:
+                reached |= self[symbol].free_symbols
+        return reached
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +65,13 @@ class Coefficients:
     diffusion: sympy.Matrix
     determinant: sympy.Expr
     charts: list[Chart]
+    lines: Lines
+
+    def moments(self) -> dict[tuple[int, ...], sympy.Expr]:
+        """The drift of state i under (i,), and the entry of σσᵀ under (i, j) for i ≤ j."""
+        covariance, states = self.diffusion * self.diffusion.T, range(len(self.states))
+        pairs = itertools.combinations_with_replacement(states, 2)
+        return {(i,): self.drift[i] for i in states} | {pair: covariance[pair] for pair in pairs}
 
 
 def symbols_of(leaf: Node) -> list[sympy.Symbol]:
@@ -53,7 +83,7 @@ def unused_name(name: str, model: Specification) -> str:
 
 
 def coefficients_of(model: Specification, against: str, names: Sequence[str] | None = None) -> Coefficients:
-    """For the scalar states in `names`, by default all. No other state may move them."""
+    """For the scalar states in `names`, which no other state may move. By default for all, and with no `lines`."""
     if against not in MEASURES:
         raise ValueError(f"against must be {' or '.join(map(repr, MEASURES))}, and got {against!r}")
     system = ito_system(model)
@@ -62,7 +92,7 @@ def coefficients_of(model: Specification, against: str, names: Sequence[str] | N
         raise ModelError(
             "only an SDE has a Fokker–Planck equation, and no state has a `.d`", fix, model.declared_at[""]
         )
-    reader = _Reader(system)
+    reader = _Reader(system, makes_lines=names is not None)
     reader.require_readable(system.states)
     places = {x.name: (x, state, k) for state in system.states for k, x in enumerate(symbols_of(state))}
     if unknown := [name for name in names or () if name not in places]:
@@ -76,7 +106,7 @@ def coefficients_of(model: Specification, against: str, names: Sequence[str] | N
     both = sympy.Matrix(rows)
     determinant = _determinant(system, reader, states) if against == "volume" else sympy.S.One
     others = {x for state in reader.states_read for x in symbols_of(state)} - set(states)
-    if missing := sorted(map(str, sympy.Tuple(*both, determinant).free_symbols & others)):
+    if missing := sorted(map(str, reader.lines.read_by([*both, determinant]) & others)):
         raise ValueError(
             f"the density of {', '.join(map(str, states))} has no equation of its own, as it depends on the state "
             f"{missing[0]}: that needs a `.d`, and a place in any grid"
@@ -86,7 +116,7 @@ def coefficients_of(model: Specification, against: str, names: Sequence[str] | N
         for manifold in system.manifolds
         if set(reader.matrix(manifold.coordinates)) & set(states)
     ]
-    return Coefficients(states, reader.time, both[:, 0], both[:, 1:], determinant, charts)
+    return Coefficients(states, reader.time, both[:, 0], both[:, 1:], determinant, charts, reader.lines)
 
 
 def _determinant(system: System, reader: _Reader, states: sympy.Matrix) -> sympy.Expr:
@@ -97,7 +127,7 @@ def _determinant(system: System, reader: _Reader, states: sympy.Matrix) -> sympy
     if not set(coordinates) <= set(states):
         raise ValueError(f"against='volume' needs all of the metric's coordinates: {', '.join(map(str, coordinates))}")
     determinant = reader.matrix([manifold.matrix]).reshape(len(coordinates), len(coordinates)).det("berkowitz")
-    if determinant.has(reader.time):
+    if reader.time in reader.lines.read_by([determinant]):
         raise ValueError("against='volume' needs a metric whose volume is constant in time")
     return determinant
 
@@ -126,8 +156,10 @@ def _fault(node: Node) -> tuple[str, str] | None:
 class _Reader(Evaluation):
     """Reads nodes at one instant, with a symbol for each entry of a state, parameter or input, and one for time."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, makes_lines: bool) -> None:
         super().__init__()
+        self.lines, self._makes_lines = Lines(), makes_lines
+        self._symbols: dict[sympy.Expr, sympy.Symbol] = {}
         self.model, self.states_read = system.model, set(system.states)
         self.time = _symbol(unused_name("t", self.model), ())
 
@@ -142,6 +174,19 @@ class _Reader(Evaluation):
                 raise ModelError(*fault, self.model.equations.source_of(node, self.model.declared_at[""]))
 
     def _compute(self, node: Node, point: Point) -> Any:
+        value = self._written_out(node, point)
+        return np.frompyfunc(self._shortened, 1, 1)(np.asarray(value, object)) if self._makes_lines else value
+
+    def _shortened(self, value: Any) -> Any:
+        """A symbol for what is long, or switches: SymPy would multiply out nested cases, and solve their conditions."""
+        value = sympy.S(value)
+        if not value.free_symbols or not (value.has(*_SWITCHES) or sympy.count_ops(value) > _LONGEST):
+            return value
+        symbol = self._symbols.setdefault(value, sympy.Dummy(real=True))
+        self.lines[symbol] = value
+        return symbol
+
+    def _written_out(self, node: Node, point: Point) -> Any:
         if node is TIME:
             return self.time
         if node.op is STATE:

@@ -6,23 +6,27 @@ import functools
 import itertools
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.integrate import BDF
 from scipy.sparse import eye_array
 from scipy.sparse.linalg import spsolve
 
+from .fields import place
+from .partition import Piece
 from .rates import Rates, rates, volumes
 
 #: The largest share of the diffusion that may be the grid's own, averaged over the mass and the time.
 MOST_ADDED = 1e-3
 #: The largest share of the mass that may be negative at the end, before it is set to 0.
 MOST_NEGATIVE = 1e-3
-#: Coefficients that vary in time are read at least this often, as error control cannot see between its steps.
-FEWEST_STEPS = 200
+#: The largest change of the density, relative to its peak, that a feature between the centres may be able to make.
+MOST_HIDDEN = 1e-3
+#: Such features are looked for at the start of each piece of time, and about this often in all as they vary.
+LOOKS_BETWEEN_CENTRES = 32
 #: Over more jumps than this for a unit of mass, a slow change could be lost in their rounding.
 MOST_JUMPS = 1e15
 #: The solver squares rates.
@@ -30,18 +34,22 @@ FASTEST_RATE = 1e150
 #: Rounding stalls the solver once the density is at rest, so that is tested for at this interval of steps.
 STEPS_BETWEEN_TESTS = 100
 
-#: The drift and σσᵀ at the cells' centres, at one time.
-Coefficients = Callable[[float], tuple[np.ndarray, np.ndarray]]
+
+class Problem(NamedTuple):
+    """`coefficients(time)` gives the drift and σσᵀ at the centres, and `hidden(time, …)` what lies between them."""
+
+    grid: Mapping[str, np.ndarray]
+    coefficients: Callable[[float], tuple[np.ndarray, np.ndarray]]
+    hidden: Callable[[float, np.ndarray, np.ndarray], np.ndarray]
+    pieces: Sequence[Piece]
 
 
-def evolve(
-    grid: Mapping[str, np.ndarray], coefficients: Coefficients, initial: np.ndarray, duration: float, varies: bool
-) -> np.ndarray:
-    """The density against the coordinates after `duration`. The coefficients are read once, unless one `varies`."""
+def evolve(problem: Problem, initial: np.ndarray) -> np.ndarray:
+    """The density against the coordinates after the last piece."""
     # SciPy cannot be interrupted while it factors a matrix, which takes seconds on a large grid. Waiting can.
     stop, solver = threading.Event(), ThreadPoolExecutor(1)
     try:
-        return solver.submit(_evolve, grid, coefficients, initial, duration, varies, stop).result()
+        return solver.submit(_evolve, problem, initial, stop).result()
     finally:
         stop.set()
         solver.shutdown(wait=False)
@@ -53,89 +61,145 @@ def bytes_needed(shape: tuple[int, ...]) -> float:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _evolve(
-    grid: Mapping[str, np.ndarray],
-    coefficients: Coefficients,
-    initial: np.ndarray,
-    duration: float,
-    varies: bool,
-    stop: threading.Event,
-) -> np.ndarray:
-    axes = list(grid.values())
-    volume = volumes(axes).ravel()
-    mass = volume @ initial.ravel()
-    if duration == 0 or mass == 0:
-        return initial.copy()
+def _evolve(problem: Problem, initial: np.ndarray, stop: threading.Event) -> np.ndarray:
+    run = _Run(problem, initial, stop)
+    p = run.final()
+    # An average over the duration hides a short spell of added diffusion. Twice as much shows what it did.
+    if run.worst_share > MOST_ADDED and run.volume @ abs(_Run(problem, initial, stop, 2).final() - p) > MOST_ADDED:
+        raise ValueError(run.worst_cause())
+    # This removes time error and, along a state with no noise, grid error.
+    p = np.maximum(p, 0)
+    return (p * (run.mass / (run.volume @ p))).reshape(initial.shape)
 
-    @functools.lru_cache(maxsize=2)
-    def rates_at(time: float) -> Rates:
-        found = rates(axes, *coefficients(time))
-        if not (np.isfinite(mass) and abs(found.gains).max() * abs(found.flows).max() < FASTEST_RATE):
+
+class _Run:
+    """One pass through all the pieces, for a unit of mass. `excess` multiplies the diffusion that the grid adds."""
+
+    def __init__(self, problem: Problem, initial: np.ndarray, stop: threading.Event, excess: float = 1) -> None:
+        self.problem, self.stop, self.excess, self.shape = problem, stop, excess, initial.shape
+        self.axes, self.duration = list(problem.grid.values()), problem.pieces[-1].stop
+        self.volume = volumes(self.axes).ravel()
+        self.mass = self.volume @ initial.ravel()
+        self.start = initial.ravel() / self.mass
+        # No density that the grid resolves has a relative grid error much below 1 / cells².
+        self.tolerance = float(np.clip(0.01 / max(self.shape) ** 2, 1e-11, 1e-7))
+        self.rates_at = functools.lru_cache(maxsize=4)(self._rates_at)
+        self.added, self.jumps, self.worst_share = np.zeros(len(self.axes)), 0.0, 0.0
+        self.worst_cause: Callable[[], str] = str
+
+    def _rates_at(self, time: float) -> Rates:
+        found = rates(self.axes, *self.problem.coefficients(time), self.excess)
+        fastest = abs(found.gains.data).max(initial=0) * abs(found.flows.data).max(initial=0)
+        if not (np.isfinite(self.mass) and fastest < FASTEST_RATE):
             raise ValueError("the grid's spacing and the coefficients give rates beyond float64: rescale the states")
         return found
 
-    # No density that the grid resolves has a relative grid error much below 1 / cells².
-    tolerance = float(np.clip(0.01 / max(initial.shape) ** 2, 1e-11, 1e-7))
-    start = initial.ravel() / mass
-    # But that error grows with the change, which may be small, and along a state with no noise it can be third order.
-    change = 1 if varies else min(1, duration * (volume @ abs(rates_at(0.0).change(start))))
-    is_noisy = all(row.any() for row in coefficients(0.0)[1])
-    step_tolerance = max(tolerance * change * (1 if is_noisy else min(1, 1000 / max(initial.shape))), 1e-13)
-    solver = BDF(
-        lambda time, p: rates_at(time * varies).change(p),
-        0.0,
-        start,
-        duration,
-        max_step=duration / FEWEST_STEPS if varies else np.inf,
-        rtol=step_tolerance,
-        atol=step_tolerance / volume.sum(),
-        jac=(lambda time, p: rates_at(time).matrix()) if varies else rates_at(0.0).matrix(),
-    )
-    added, leaving = np.zeros(len(axes)), -rates_at(0.0).matrix().diagonal()
-    for step in itertools.count(1):
-        if stop.is_set():
-            raise KeyboardInterrupt
-        message = solver.step()
-        if solver.status == "failed":
-            raise ValueError(f"the density cannot be followed past time {solver.t:.6g}: {message}")
-        now, masses = rates_at(solver.t * varies), volume * solver.y
-        is_tested = not varies and solver.status == "running" and step % STEPS_BETWEEN_TESTS == 0
-        rest = duration - solver.t if is_tested and _stays(now, solver.y, volume, duration, tolerance) else 0
-        if (solver.t + rest) * (leaving @ masses) > MOST_JUMPS or not abs(masses.sum() - 1) < 1e-6:
-            raise ValueError(
-                f"the density cannot be followed for a time of {duration:.6g}: rounding could outweigh its change, so "
-                "shorten the duration"
-            )
-        added += now.added @ masses * ((solver.step_size + rest) / duration)
-        if added.max() > MOST_ADDED:
-            worst = int(added.argmax())
-            raise ValueError(_cause(grid, worst, *coefficients(solver.t), masses))
-        is_last = rest or solver.status == "finished"
-        if -np.minimum(masses, 0).sum() > (MOST_NEGATIVE if is_last else 1):
-            raise ValueError(
-                f"near {_place(grid, np.unravel_index(masses.argmin(), initial.shape))} at time {solver.t:.4g}, the "
-                "density is too sharp for this grid along a state that has no noise to smooth it. Refine that "
-                "state's spacing, or start from a smoother density"
-            )
-        if is_last:
-            break
+    def final(self) -> np.ndarray:
+        p = self.start
+        for piece in self.problem.pieces:
+            p = self._across(piece, p)
+        self._require_little_negative(p, self.duration, MOST_NEGATIVE)
+        return p
 
-    # This removes time error and, along a state with no noise, grid error.
-    p = np.maximum(solver.y, 0)
-    return (p * (mass / (volume @ p))).reshape(initial.shape)
+    def _across(self, piece: Piece, p: np.ndarray) -> np.ndarray:
+        solver, length = self._solver(piece, p), piece.stop - piece.start
+        looked_at, hidden = -np.inf, np.zeros(0)
+        for step in itertools.count(1):
+            if self.stop.is_set():
+                raise KeyboardInterrupt
+            solver.max_step = piece.longest_step(solver.t)
+            message = solver.step()
+            if solver.status == "failed":
+                raise ValueError(f"the density cannot be followed past time {piece.start + solver.t:.6g}: {message}")
+            time = piece.time_at(solver.t)
+            is_tested = not piece.varies and solver.status == "running" and step % STEPS_BETWEEN_TESTS == 0
+            is_at_rest = is_tested and _stays(self.rates_at(time), solver.y, self.volume, length, self.tolerance)
+            self._account(time, solver.y, solver.step_size + (length - solver.t if is_at_rest else 0))
+            progress = np.interp(time, piece.edges, np.arange(len(piece.edges)))
+            if self.excess == 1 and progress >= looked_at + self._intervals_between_looks:
+                looked_at, hidden = progress, self.problem.hidden(time, *self.problem.coefficients(time))
+            self._require_nothing_hidden(hidden, solver.y)
+            if is_at_rest or solver.status == "finished":
+                break
+        return solver.y
+
+    @functools.cached_property
+    def _intervals_between_looks(self) -> float:
+        return sum(len(piece.edges) - 1 for piece in self.problem.pieces) / LOOKS_BETWEEN_CENTRES
+
+    def _solver(self, piece: Piece, p: np.ndarray) -> BDF:
+        """It counts time from the piece's start, where floats are densest."""
+        length = piece.stop - piece.start
+
+        def rates_after(elapsed: float) -> Rates:
+            return self.rates_at(piece.time_at(elapsed))
+
+        # The grid error grows with the change, which may be small, and along a state with no noise can be third order.
+        change, is_noisy = 0.0, True
+        for elapsed, weight in piece.samples():
+            change += weight * (self.volume @ abs(rates_after(elapsed).change(p)))
+            is_noisy &= all(row.any() for row in self.problem.coefficients(piece.time_at(elapsed))[1])
+        share = min(1, change) * (1 if is_noisy else min(1, 1000 / max(self.shape)))
+        # Where a push is taken back its grid error cancels, while the time error of each step stays.
+        tolerance = max(self.tolerance * share / (min(len(piece.edges) + 8, 100) if piece.varies else 1), 1e-13)
+        return BDF(
+            lambda elapsed, p: rates_after(elapsed).change(p),
+            0.0,
+            p,
+            length,
+            max_step=piece.longest_step(0.0),
+            rtol=tolerance,
+            atol=tolerance / self.volume.sum(),
+            jac=(lambda elapsed, p: rates_after(elapsed).matrix()) if piece.varies else rates_after(0.0).matrix(),
+        )
+
+    def _account(self, time: float, p: np.ndarray, spent: float) -> None:
+        """Refuses a run that rounding, added diffusion or negative values have spoilt."""
+        now, masses = self.rates_at(time), self.volume * p
+        self.jumps += spent * (now.leaving @ masses)
+        if self.jumps > MOST_JUMPS or not abs(masses.sum() - 1) < 1e-6:
+            raise ValueError(
+                f"the density cannot be followed for a time of {self.duration:.6g}: rounding could outweigh its "
+                "change, so shorten the duration"
+            )
+
+        def cause(axis: Any) -> str:
+            return _cause(self.problem.grid, int(axis), *self.problem.coefficients(time), masses)
+
+        shares = now.added @ masses
+        self.added += shares * (spent / self.duration)
+        if self.excess == 1 and self.added.max() > MOST_ADDED:
+            raise ValueError(cause(self.added.argmax()))
+        if shares.max() > self.worst_share:
+            self.worst_share, self.worst_cause = shares.max(), lambda: f"at time {time:.4g}, {cause(shares.argmax())}"
+        self._require_little_negative(p, time, 1)
+
+    def _require_little_negative(self, p: np.ndarray, time: float, most: float) -> None:
+        masses = self.volume * p
+        if -np.minimum(masses, 0).sum() > most:
+            raise ValueError(
+                f"near {self._place(masses.argmin())} at time {time:.4g}, the density is too sharp for this grid along "
+                "a state that has no noise to smooth it. Refine that state's spacing, or start from a smoother density"
+            )
+
+    def _require_nothing_hidden(self, hidden: np.ndarray, p: np.ndarray) -> None:
+        if hidden.any() and (felt := hidden.reshape(len(hidden), -1) * p / p.max()).max() > MOST_HIDDEN:
+            axis, cell = np.unravel_index(felt.argmax(), felt.shape)
+            raise ValueError(
+                f"near {self._place(cell)}, the drift or the diffusion has a feature that is narrower than the "
+                f"cells. Refine the spacing of `{list(self.problem.grid)[axis]}` there, or widen the feature"
+            )
+
+    def _place(self, cell: Any) -> str:
+        return place(self.problem.grid, self.axes, np.unravel_index(cell, self.shape))
 
 
 def _stays(now: Rates, p: np.ndarray, volume: np.ndarray, duration: float, tolerance: float) -> bool:
     """Whether one implicit step over the whole duration, which shows even the slowest change, moves no mass."""
-    leaving = -(matrix := now.matrix()).diagonal()
-    rate = max(1 / duration, leaving @ (volume * p) / MOST_JUMPS)
-    change = spsolve(rate * eye_array(len(p), format="csc") - matrix, now.change(p))
+    rate = max(1 / duration, now.leaving @ (volume * p) / MOST_JUMPS)
+    change = spsolve(rate * eye_array(len(p), format="csc") - now.matrix(), now.change(p))
     # Rounding can only rescale a density that is at rest.
     return bool(volume @ abs(change - p * (volume @ change)) < tolerance)
-
-
-def _place(grid: Mapping[str, np.ndarray], index: tuple[Any, ...]) -> str:
-    return ", ".join(f"{name} = {axis[i]:.4g}" for (name, axis), i in zip(grid.items(), index, strict=True))
 
 
 def _cause(grid: Mapping[str, np.ndarray], k: int, drift: np.ndarray, covariance: np.ndarray, mass: np.ndarray) -> str:
@@ -144,10 +208,10 @@ def _cause(grid: Mapping[str, np.ndarray], k: int, drift: np.ndarray, covariance
     index = np.unravel_index((rates(axes, drift, covariance).added[k] * mass).argmax(), drift.shape[1:])
     h, a = drift[:, *index], covariance[:, :, *index]
     spacing = [np.gradient(axis)[i] for axis, i in zip(axes, index, strict=True)]
-    place = _place(grid, index)
+    where = place(grid, axes, index)
     if not covariance[k, k].any():
-        return f"near {place}, mass meets a wall of `{names[k]}`, which has no noise to reflect it. Widen its grid"
-    start = f"near {place}, this grid cannot be second order and keep the density from going negative: "
+        return f"near {where}, mass meets a wall of `{names[k]}`, which has no noise to reflect it. Widen its grid"
+    start = f"near {where}, this grid cannot be second order and keep the density from going negative: "
     if a[k, k] == 0:
         return f"{start}`{names[k]}` has a drift and no noise there, and noise elsewhere. Make a histogram of paths"
     if len(axes) == 2 and abs(a[0, 1]) / spacing[1 - k] > abs(h[k]):

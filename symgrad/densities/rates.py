@@ -9,9 +9,9 @@ A state with no noise is the exception. No linear scheme for it is both second o
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -20,7 +20,8 @@ import scipy.sparse
 Links = list[tuple[np.ndarray, np.ndarray]]
 
 
-class Rates(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Rates:
     """dp/dt = gains @ flows @ p, for p flat: the net flow between each pair of neighbours, and what each cell gains.
 
     Where central differences would give a negative rate, the least diffusion that prevents it is added. `added[k]` is
@@ -34,6 +35,11 @@ class Rates(NamedTuple):
     def matrix(self) -> scipy.sparse.csc_array:
         return (self.gains @ self.flows).tocsc()
 
+    @functools.cached_property
+    def leaving(self) -> np.ndarray:
+        """The rate at which mass leaves each cell."""
+        return -(self.gains @ self.flows).diagonal()
+
     def change(self, p: np.ndarray) -> np.ndarray:
         """The flows are formed first, so that their rounding moves mass and does not make any."""
         return self.gains @ (self.flows @ p)
@@ -44,8 +50,8 @@ def volumes(axes: Sequence[np.ndarray]) -> np.ndarray:
     return functools.reduce(np.multiply.outer, map(np.gradient, axes))
 
 
-def rates(axes: Sequence[np.ndarray], drift: np.ndarray, covariance: np.ndarray) -> Rates:
-    """`drift[i]` and `covariance[i, j]` hold h and σσᵀ at the cells' centres."""
+def rates(axes: Sequence[np.ndarray], drift: np.ndarray, covariance: np.ndarray, excess: float = 1) -> Rates:
+    """`drift[i]` and `covariance[i, j]` hold h and σσᵀ at the cells' centres. `excess` multiplies what is added."""
     volume, D = volumes(axes), covariance / 2
     cells = np.arange(volume.size).reshape(volume.shape)
     links, added = [], np.zeros((len(axes), *volume.shape))
@@ -60,7 +66,7 @@ def rates(axes: Sequence[np.ndarray], drift: np.ndarray, covariance: np.ndarray)
             share[[0, -1]] = h[0][[0, -1]] != 0
             continue
         up, down, genuine = _along_first_axis([axes[i] for i in order], h, D_k, diagonal.transpose(order))
-        extra = np.maximum(0, -np.minimum(up, down))
+        extra = excess * np.maximum(0, -np.minimum(up, down))
         links.append([(line[:-1], up + extra), (line[1:], -down - extra)])
         share[1:] = _ratio(extra, extra + genuine)
         share[:-1] = np.maximum(share[:-1], share[1:])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ from ..language.model import Model, specification_of
 from ..language.specification import Specification
 from ..templates.support.conversion import as_duration, as_reals
 from ..templates.support.machine import require_memory
-from .coefficients import Coefficients, coefficients_of, symbols_of
-from .evolution import bytes_needed, evolve
+from .coefficients import coefficients_of, symbols_of
+from .evolution import Problem, bytes_needed, evolve
+from .fields import Fields
+from .gaps import hidden_features
+from .partition import pieces_of
 
 _FLOAT = np.dtype(np.float64)
 
@@ -39,7 +43,7 @@ def density(
     general, axes, duration = specification_of(model), _axes(grid), as_duration(duration)
     shape = tuple(map(len, axes.values()))
     require_memory(bytes_needed(shape), f"a grid of {' × '.join(map(str, shape))} cells", "use fewer cells")
-    start = _start(initial, shape)
+    start = _start(initial, axes)
     if unknown := [name for name in data if name not in general.declared("data")]:
         raise TypeError(f"density got the argument {unknown[0]!r}, which is not data of {general.name}")
     if not isinstance(params, Mapping):
@@ -48,19 +52,25 @@ def density(
     arrays = {name: as_reals(name, value, _FLOAT) for name, value in given.items()}
     fixed = general.with_fixed_sizes(_sizes_shown(general, arrays) | dict(sizes or {}))
     sde = coefficients_of(fixed, against, list(axes))
-    field = _Fields(sde, axes, _values(fixed, arrays))
+    fields = Fields(sde, list(axes.values()), _values(fixed, arrays))
 
     for chart in sde.charts:
-        field.require_inside(*chart)
-    drift, diffusion = field.of("the drift", sde.drift), field.of("the diffusion", sde.diffusion)
-    volume = field.of("the metric's volume", [sympy.sqrt(sde.determinant)])(0.0)[0]
+        fields.require_inside(*chart, [0.0])
+    drift, diffusion = fields.of("the drift", sde.drift), fields.of("the diffusion", sde.diffusion)
+    volume = fields.of("the metric's volume", [sympy.sqrt(sde.determinant)])(0.0)[0]
 
     def coefficients(time: float) -> tuple[np.ndarray, np.ndarray]:
         sigma = diffusion(time).reshape(*sde.diffusion.shape, *start.shape)
         return drift(time), np.einsum("ik...,jk...->ij...", sigma, sigma)
 
-    varies = sde.drift.has(sde.time) or sde.diffusion.has(sde.time)
-    return evolve(axes, coefficients, start * volume, duration, varies) / volume
+    if duration == 0 or not start.any():
+        return start.copy()
+    coefficients(0.0)
+    pieces = pieces_of(fields, duration)
+    for chart in sde.charts:
+        fields.require_inside(*chart, (piece.time_at(edge - piece.start) for piece in pieces for edge in piece.edges))
+    problem = Problem(axes, coefficients, functools.partial(hidden_features, fields), pieces)
+    return evolve(problem, start * volume) / volume
 
 
 def _axes(grid: Any) -> dict[str, np.ndarray]:
@@ -73,13 +83,30 @@ def _axes(grid: Any) -> dict[str, np.ndarray]:
     return axes
 
 
-def _start(initial: Any, shape: tuple[int, ...]) -> np.ndarray:
-    start = as_reals("initial", initial, _FLOAT)
+def _start(initial: Any, axes: Mapping[str, np.ndarray]) -> np.ndarray:
+    start, shape = as_reals("initial", initial, _FLOAT), tuple(map(len, axes.values()))
     if start.shape != shape:
         raise ValueError(f"initial must have the grid's shape {shape}, and has {start.shape}")
     if not (np.isfinite(start) & (start >= 0)).all():
         raise ValueError("initial must be finite and not negative")
+    _require_labels_to_agree(initial, axes)
     return start
+
+
+def _require_labels_to_agree(table: Any, axes: Mapping[str, np.ndarray]) -> None:
+    """A table is read by position, so its labels must not name another state, or other places than the centres."""
+    # xarray has `dims`, and pandas `axes`.
+    indexes = [table[name] for name in table.dims] if hasattr(table, "dims") else getattr(table, "axes", ())
+    for (name, centres), index in zip(axes.items(), indexes, strict=False):
+        labels = np.asarray(index)
+        are_places = labels.dtype.kind in "fiu" and not np.array_equal(labels, np.arange(len(labels)))
+        if (index.name != name and index.name in axes) or (
+            are_places and not (abs(labels - centres) < np.gradient(centres) / 2).all()
+        ):
+            raise ValueError(
+                f"the index of initial along `{name}` is not grid[{name!r}]: order its axes as {', '.join(axes)} and "
+                "label them with the centres, or pass `initial.to_numpy()` to have it read by position"
+            )
 
 
 def _sizes_shown(model: Specification, arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
@@ -99,44 +126,3 @@ def _values(model: Specification, arrays: Mapping[str, np.ndarray]) -> dict[symp
             raise ValueError(f"{name} must have the shape {shape}, and has {array.shape}")
         values.update(zip(symbols_of(leaf), array.flat, strict=True))
     return values
-
-
-class _Fields:
-    """Turns expressions into arrays over the grid."""
-
-    def __init__(self, sde: Coefficients, axes: Mapping[str, np.ndarray], values: dict[sympy.Symbol, Any]) -> None:
-        self.time, self.mesh = sde.time, dict(zip(sde.states, np.meshgrid(*axes.values(), indexing="ij"), strict=True))
-        self.values, self.shape = values | self.mesh, tuple(map(len, axes.values()))
-
-    def of(self, what: str, expressions: Iterable[sympy.Expr]) -> Callable[[float], np.ndarray]:
-        """A function of time, with one leading axis for the expressions."""
-        entries = list(expressions)
-        read = sorted(sympy.Tuple(*entries).free_symbols - {self.time}, key=str)
-        if missing := [symbol.name.partition("[")[0] for symbol in read if symbol not in self.values]:
-            raise ValueError(f"{what} reads {missing[0]}, which is not given")
-        function = sympy.lambdify([self.time, *read], entries, ["scipy", "numpy"], cse=True, docstring_limit=0)
-
-        def at(time: float) -> np.ndarray:
-            result = np.empty((len(entries), *self.shape))
-            # A branch that `where` discards may be NaN.
-            with np.errstate(all="ignore"):
-                for k, entry in enumerate(function(np.float64(time), *map(self.values.get, read))):
-                    result[k] = np.where(np.imag(entry) == 0, np.real(entry), np.nan)
-            self._require(np.isfinite(result), f"at time {time:.4g}, {what} is not finite")
-            return result
-
-        return at
-
-    def require_inside(self, pivots: sympy.Matrix, walls: sympy.Matrix) -> None:
-        """Tests what the grid's states and the parameters decide of a metric, at time 0."""
-        known = {self.time, *self.values}
-        decided = ([entry for entry in part if entry.free_symbols <= known] for part in (pivots, walls))
-        pivot_values, wall_values = (self.of("the metric", part)(0.0) for part in decided)
-        self._require(pivot_values > 0, "the metric is not positive definite")
-        first_cell = wall_values[:, *[slice(1)] * len(self.shape)]
-        self._require(np.sign(wall_values) == np.sign(first_cell), "the grid leaves the metric's chart")
-
-    def _require(self, holds: np.ndarray, fault: str) -> None:
-        if not holds.all():
-            cell = tuple(np.argwhere(~holds)[0][1:])
-            raise ValueError(f"{fault} at " + ", ".join(f"{x} = {values[cell]:.4g}" for x, values in self.mesh.items()))

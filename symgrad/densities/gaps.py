@@ -1,0 +1,78 @@
+"""Looks between the centres for a feature of the coefficients that their values at the centres miss or overstate."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import sympy
+
+from .bisection import UnresolvedError, bisected, in_batches
+from .fields import Fields
+
+#: The search stops at what could change the density by this share.
+_NEGLIGIBLE = 1e-5
+#: Points at which a resolved interval is read, besides its ends.
+_INNER = np.array([0.25, 0.5, 0.75])
+
+
+def hidden_features(fields: Fields, time: float, drift: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """For each axis and cell, about how large a share of the density a narrow feature there could change."""
+    hidden = np.zeros(drift.shape)
+    for k, state in enumerate(fields.sde.states):
+        spacing = np.gradient(fields.axes[k]).reshape(-1, *[1] * (drift.ndim - 2 - k))
+        for key, entry in fields.sde.moments().items():
+            if state not in fields.sde.lines.read_by([entry]):
+                continue
+            # The integral over a cell that would change the density by about its own size.
+            i, j = key[0], key[-1]
+            if len(key) == 1:
+                unit = covariance[i, i] / 2 + abs(drift[i]) * spacing
+            else:
+                unit = np.sqrt(covariance[i, i] * covariance[j, j]) * spacing
+            found = _along(fields, k, entry, time, np.moveaxis(unit, k, 0).reshape(len(spacing), -1), key == (k, k))
+            np.moveaxis(hidden[k], k, 0).flat = np.maximum(np.moveaxis(hidden[k], k, 0).ravel(), found.ravel())
+    return hidden
+
+
+@np.errstate(all="ignore")
+def _along(fields: Fields, k: int, entry: sympy.Expr, time: float, unit: np.ndarray, divides: bool) -> np.ndarray:
+    """Arrays have axis k first, and any other second. The density is inverse to an entry that `divides`."""
+    state, centres, others = fields.sde.states[k], fields.axes[k], math.prod(fields.shape) // fields.shape[k]
+
+    def gap_of(places: np.ndarray) -> np.ndarray:
+        return np.minimum(centres.searchsorted(places, "right"), len(centres) - 1) - 1
+
+    def fails(ends: np.ndarray) -> np.ndarray:
+        (found,), gap = fields.enclosures([entry], state, ends, time), gap_of(ends[0])
+        doubt, lengths = np.reshape(found.doubt, (len(gap) if found.degree else 1, -1)), (ends[1] - ends[0])[:, None]
+        return (doubt * lengths > _NEGLIGIBLE * np.maximum(unit[gap], unit[gap + 1])).any(1)
+
+    def values_at(places: np.ndarray) -> np.ndarray:
+        (found,) = fields.enclosures([entry], state, np.concatenate([places, places]), time)
+        return np.broadcast_to(found.ends[0].reshape(places.size, -1), (places.size, others)).T
+
+    try:
+        (starts, stops), _ = bisected(np.stack([centres[:-1], centres[1:]]), fails, others)
+    except UnresolvedError:
+        return np.ones(unit.shape)
+    if len(starts) < len(centres):
+        return np.zeros(unit.shape)
+    inner = starts[:, None] + np.outer(stops - starts, _INNER)
+    places = np.unique(np.concatenate([starts, inner.ravel(), centres]))
+    values = in_batches(values_at, places[None], others).T
+    firsts, gap = places.searchsorted(centres), gap_of(places)
+    sampled, share = values[firsts], ((places - centres[gap]) / np.diff(centres)[gap])[:, None]
+    chord = sampled[gap] * (1 - share) + sampled[gap + 1] * share
+    missed = np.nan_to_num(abs(values - chord) * (np.fmax(chord / values, 1) if divides else 1), nan=np.inf)
+    areas = np.add.reduceat(missed * np.gradient(places)[:, None], firsts[:-1])
+
+    # Around each centre: how far the entry goes out and back between the neighbours, against how it moves beyond them.
+    travel = np.add.reduceat(np.nan_to_num(abs(np.diff(values, axis=0)), nan=np.inf), firsts[:-1])
+    travel, areas = (np.pad(part, ((1, 1), (0, 0))) for part in (travel, areas))
+    padded, moves = (
+        np.pad(part, ((n, n), (0, 0)), "edge") for n, part in ((1, sampled), (2, np.diff(sampled, axis=0)))
+    )
+    detour = (travel[:-1] + travel[1:] - abs(padded[2:] - padded[:-2])) / 2
+    is_narrow = detour > 2 * (abs(moves[:-3]) + abs(moves[3:]))
+    return np.where(is_narrow, np.nan_to_num(np.minimum((areas[:-1] + areas[1:]) / unit, 1)), 0)
