@@ -5,6 +5,7 @@ import re
 import pytest
 import sympy
 from latex2mathml.converter import convert
+from printed_lines import assert_the_text_computes_the_gradient
 from random_models import model_of, random_body
 
 import symgrad as sg
@@ -73,6 +74,81 @@ def test_the_printed_lines_compute_the_gradient(loss):
     want = evaluate(derive_jobs(model.__specification__).jobs["gradient"], Point({}, (0,), point))
     got = {"loss": names["L"], **{f"grad:{name}": names[f"grad_{name}"] for name in point}}
     assert {key: float(got[key]) for key in want} == pytest.approx({key: float(want[key]) for key in want}, rel=1e-12)
+
+
+@pytest.mark.parametrize("seed", [0, 3, 6, 10, 13, 21, 29, 34, 57, 95])
+def test_the_text_of_a_random_model_computes_its_gradient(seed, monkeypatch):
+    monkeypatch.setattr(module, "rule_status", lambda name: "proved")
+    assert assert_the_text_computes_the_gradient(model_of(random_body(seed, fixed=seed % 2)))
+
+
+DECLARED = [
+    "N = sg.size()",
+    "W, V, v, w, a = sg.param(3, 2), sg.param(3, 3), sg.param(5), sg.param(2), sg.param()",
+    "c, y, z, k = sg.data(), sg.series(), sg.param(N), sg.data(index=3)",
+]
+ODD_LOSSES = [
+    "sg.sum(sg.Min(W, sg.outer(c * sg.ones(3), w)))",
+    "sg.sum(sg.Max(W, (y * sg.ones(3, 3)) @ W)) + sg.sum(sg.where(a > 0, (c * sg.ones(2, 3)) @ W, 0))",
+    "sg.sum(sg.relu(sg.sqrt((c**2 * sg.ones(3, 2)) @ w**2))) + sg.max(sg.outer(w, y * sg.ones(N)))",
+    "sg.sum(sg.Max(sg.solve(V + 3 * sg.eye(3), c * sg.ones(3)), 0)) + sg.sum(V @ sg.zeros(3) + 0 * W[:, 0])",
+    "v[2] ** 2 + v[-1] * W[1, 0] + sg.sum(V[1:, :1] * W[k]) + sg.sum(sg.concat(0 * w, v) ** 2)",
+    "sg.sum(sg.softmax(W, axis=None) * w) + sg.sum(sg.log_softmax(W, axis=0) ** 2) + sg.logsumexp(W)",
+    "sg.sum(sg.exp(V).T @ W) + sg.exp(a) ** 2 + sg.Heaviside(a) ** 3 + sg.Max(a, a) - sg.Abs(-a)",
+    "a * 0.1 * 0.3 * 1e-300 * 1e290 + (-0.1) ** 2 * a + a ** -0.1 + sg.sum(z) * (N - 0.1) / N**2 - 1e-7 * N * a",
+    "a * sympy.E + sympy.pi ** -a + a * sympy.sqrt(0.1 * N) + sympy.Rational(1, 3**50) * a + sg.Min(a, sympy.oo)",
+    "sg.sum(sg.log(sg.ones(3, 3) @ sg.exp(W))) + sg.logsumexp(c * sg.ones(4) + a) + sg.log(sg.exp(a) + 9 * sg.exp(c))",
+    "sg.sum(sg.diag(a * sg.ones(3)) @ W) + sg.sum(sg.tril(w * sg.ones(3, 2))) + sg.sum(sg.diag(sg.ones(3, 1) * V[0]))",
+    "sg.sum(sg.tril(V[:1]) * V[:, :1]) + sg.sum(sg.eye(1) * a + sg.diag(w[:1]) + sg.diag(V[:1, :1]))",
+    "sg.sum_over_time(a + 0 * y) + sg.first(a * y) * sg.max_over_time(a * y) + sg.mean_over_time(c * a)",
+]
+
+
+@pytest.mark.parametrize("loss", ODD_LOSSES)
+def test_an_odd_model_prints_what_is_true(loss):
+    model = model_of(["import sympy", *DECLARED, f"loss = {loss}"])
+    assert assert_the_text_computes_the_gradient(model) > 6
+    for latex in (sg.derive(model)._repr_latex_(), model_latex(model.__specification__)):
+        assert "\\" not in convert(latex.strip("$"))
+
+
+def test_a_state_whose_next_value_is_the_same_at_each_step():
+    body = ["a, y, h = sg.param(), sg.series(), sg.state()", "h.next = sg.tanh(a)", "loss = (h * y + h.next) * h.final"]
+    assert assert_the_text_computes_the_gradient(model_of(body)) == 4
+
+
+def test_extreme_constants_and_long_chains_of_views_print():
+    body = ["import sympy", "A = sg.param(1, 500)", "v = A", "for _ in range(20): v = v" + "[:, 1:]" * 20]
+    body += ["B = __import__('functools').reduce(lambda x, _: x[:, 1:], range(400), A)"]
+    body += ["loss = sg.sum(B + v) * sympy.Integer(10) ** 5000 / sympy.Integer(7) ** 6000"]
+    assert "e+5000" in sg.derive(model_of(body))._summary_lines().__repr__()
+
+
+def test_a_fault_of_the_printer_stops_no_module_and_hides_no_failed_proof(monkeypatch):
+    model, rests_on = model_of(["a = sg.param()", "loss = sg.tanh(a)"]), sg.derive(RNN).rests_on
+    monkeypatch.setattr(module, "laid_out", lambda derived: 1 / 0)
+    assert sg.derive(RNN).rests_on == rests_on
+    compiled = sg.compile(model, backend="numpy")
+    assert compiled.gradient({"a": 0}).grad["a"] == 1
+    assert "could not be printed (ZeroDivisionError)" in compiled.__doc__
+    monkeypatch.setattr(module, "rule_status", lambda name: "failed" if name == "derivative-tanh" else "proved")
+    with pytest.raises(Exception, match="derivative-tanh fails its proof"):
+        sg.compile(model, backend="numpy")
+
+
+def test_no_name_looks_like_another_or_like_the_notation():
+    class Alike(sg.Model):
+        T = sg.size()
+        δz, delta_z, theta, θ, e, noise_xi = (sg.param(), sg.param(), sg.param(), sg.param(), sg.param(T), sg.series())
+        xi = sg.normal(δz, std=1, estimator="reparam")
+        z = sg.sin(delta_z * theta) * sg.mean(e) * xi
+        loss = sg.exp(z * θ * noise_xi) ** 2
+
+    text, latex = str(sg.derive(Alike)), sg.derive(Alike)._repr_latex_()
+    for part in ("δ(z) = ", "∂L/∂δz = ", "noise_xi_", "t = 1, ..., 𝒯"):
+        assert part in text
+    for part in (r"\delta_{z} &=", r"\mathrm{delta\_z}", r"\mathrm{theta}", r"\exp\left("):
+        assert part in latex
 
 
 def test_matrices_read_as_mathematics():

@@ -8,21 +8,17 @@ import textwrap
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...calculus.jobs import PENALTY_WEIGHT, Derived, differentiable, gradients_of, output_seeds
-from ...calculus.reverse import Seed, adjoint_state
-from ...language import arrays, elementwise
-from ...language.equations import Equations
-from ...language.graph import INPUT, STATE, Level, Node, constant
+from ...calculus.jobs import Derived
+from ...language.graph import INPUT
 from ...language.increments import is_continuous
 from ...language.specification import Specification
-from ...language.timeline import TIME, final
+from ...language.timeline import TIME
 from ..rules import rule_status
-from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_jobs
 from ..verify import Verification, verify
 from .formulas import LOSS, STEP, STEPS, Label
+from .layout import laid_out, rules_of_module
 from .lines import BEFORE, Line, Page
 from .notation import MathPrinter, TextPrinter
-from .tidying import folded, tidied
 
 FORMATS = ("text", "latex", "markdown")
 _SUMMARY_WIDTH = 116
@@ -59,46 +55,25 @@ class Derivation:
 
     def __init__(self, derived: Derived, verification: Verification | None = None) -> None:
         self._derived, self._verification = derived, verification
-        model, equations = derived.model, folded(_without_plumbing(derived.objective))
-        loss = equations.results.get("loss")
-        seeds = [Seed(loss, constant(1), Level.CALL)] if loss else output_seeds(equations)
-        whole, cotangents, gradients = gradients_of(model, equations, seeds)
 
-        results = {key: node for key, node in equations.results.items() if key != "loss"} | (
-            {LOSS: loss} if loss else {}
-        )
-        named = Equations(results, whole.recurrences, equations.names)
-        shown, became = tidied(named, [*cotangents.values(), *gradients.values()])
-        self._page = page = Page(
-            model,
-            shown,
-            {became[node]: became[cotangent] for node, cotangent in cotangents.items() if node in became},
-            {model.leaves[name]: became[gradient] for name, gradient in gradients.items()},
-        )
+    @functools.cached_property
+    def _layout(self) -> tuple[Page, dict[Label, set[str]]]:
+        return laid_out(self._derived)
 
-        def has_a_line(node: Node) -> bool:
-            own, label = page.labels.get(became[node]), page.labels.get(became[cotangents[node]])
-            return own is not None and label == own._replace(kind="cotangent")
-
-        lined = {node for node in equations.order() if node in cotangents and has_a_line(node)}
-        rules = rules_of_cotangents(equations, derived.identities, cotangents, lined)
-        by_label = {page.labels[became[cotangents[node]]]: rules[node] for node in lined}
-        for name, node in differentiable(model).items():
-            if node.op is STATE:
-                by_label[Label(name, BEFORE, "carry")] = rules[node] | {RECURSION}
-                by_label[Label(name, STEPS, "carry")] = rules[final(node)] | {RECURSION}
-                by_label[Label(name, "0", "gradient")] = (
-                    {RECURSION} if adjoint_state(node) in whole.recurrences else set()
-                )
-            else:
-                by_label[page.labels[node]._replace(kind="gradient")] = rules[node]
-        self._rules = _with_temporaries(page, {label: {*own, *derived.theorems} for label, own in by_label.items()})
+    @property
+    def _page(self) -> Page:
+        return self._layout[0]
 
     @functools.cached_property
     def rests_on(self) -> dict[str, str]:
-        """The status of each rule that the model's module rests on: proved, tested, assumed, or failed."""
-        names = sorted(rules_of_jobs(self._derived).union(*self._rules.values()))
-        return {name: self._unproved if (status := rule_status(name)) == "assumed" else status for name in names}
+        """The status of each rule that the model's module rests on: proved, tested, assumed, or failed.
+
+        It is read from the equations and not from the page, so no fault of the printer can hide a rule.
+        """
+        return {name: self._status(name) for name in sorted(rules_of_module(self._derived))}
+
+    def _status(self, rule: str) -> str:
+        return self._unproved if (status := rule_status(rule)) == "assumed" else status
 
     @functools.cached_property
     def _unproved(self) -> str:
@@ -106,7 +81,7 @@ class Derivation:
 
     def _sections(self, printer: TextPrinter | MathPrinter, marked: bool = True) -> dict[str, list[Row]]:
         def status(line: Line) -> str:
-            statuses = {self.rests_on[name] for name in self._rules[line.left]}
+            statuses = set(map(self._status, self._layout[1][line.left]))
             return max(statuses, key=list(_STATUSES).index, default="proved")
 
         sections = {"Forward": _rows(self._page.forward, printer)}
@@ -122,7 +97,7 @@ class Derivation:
             return around % printer.reference(Label(name, time, kind))
 
         model, kinds = self._derived.model, {line.left.kind for line in self._page.backward}
-        steps = f", and steps {shown(STEP)} = 1, ..., {shown(STEPS)}" * model.has_time
+        steps = f", and steps {shown(STEP)} = 1, ..., {shown(STEPS)}" if model.has_time else ""
         sentences = [f"The equations are for one example{steps}."]
         if "loss" not in self._derived.written.results:
             sentences.append(f"{shown(LOSS)} is the sum of the outputs, each weighted by its cotangent.")
@@ -145,8 +120,14 @@ class Derivation:
         return " ".join(sentences)
 
     def summary_lines(self) -> list[str]:
-        """The equations in plain text, wrapped for a module's docstring."""
-        printer = TextPrinter(self._page.labels)
+        """The equations in plain text, wrapped for a module's docstring. The module does not depend on them."""
+        try:
+            return self._summary_lines()
+        except Exception as error:
+            return [f"The equations could not be printed ({type(error).__name__}). `symgrad derive` shows why."]
+
+    def _summary_lines(self) -> list[str]:
+        printer = TextPrinter(self._page.labels, self._derived.model.sizes)
         lines = textwrap.wrap(self._legend(printer), _SUMMARY_WIDTH)
         for title, rows in self._sections(printer, marked=False).items():
             lines += ["", f"{title}:"]
@@ -166,7 +147,7 @@ class Derivation:
         return {f"{status.title()} ({_STATUSES[status]}):": names for status, names in groups.items() if names}
 
     def _text(self) -> Iterable[str]:
-        model, printer = self._derived.model, TextPrinter(self._page.labels)
+        model, printer = self._derived.model, TextPrinter(self._page.labels, self._derived.model.sizes)
         yield from (model.name, model.doc, textwrap.fill(self._introduction(printer), _SUMMARY_WIDTH))
         for title, rows in self._sections(printer).items():
             width = max(len(row.left) for row in rows)
@@ -177,7 +158,7 @@ class Derivation:
             yield "\n  ".join([title, *wrapped])
 
     def _latex(self) -> Iterable[str]:
-        model, printer = self._derived.model, MathPrinter(self._page.labels)
+        model, printer = self._derived.model, MathPrinter(self._page.labels, self._derived.model.sizes)
         name, doc = (text.translate(str.maketrans(_LATEX_ESCAPES)) for text in (model.name, model.doc))
         yield from (rf"\section*{{{name}}}", doc, self._introduction(printer, "$%s$"))
         for title, rows in self._sections(printer).items():
@@ -186,7 +167,7 @@ class Derivation:
             yield f"{title} {', '.join(names).translate(str.maketrans(_LATEX_ESCAPES))}."
 
     def _markdown(self) -> Iterable[str]:
-        model, printer = self._derived.model, MathPrinter(self._page.labels)
+        model, printer = self._derived.model, MathPrinter(self._page.labels, self._derived.model.sizes)
         yield from (f"## {_markdown_text(model.name)}", _markdown_text(model.doc), self._introduction(printer, "$%s$"))
         for title, rows in self._sections(printer).items():
             yield from (f"### {title}", f"$$\n{_aligned(rows)}\n$$")
@@ -202,7 +183,7 @@ class Derivation:
         return self.render("markdown")
 
     def _repr_latex_(self) -> str:
-        sections = self._sections(MathPrinter(self._page.labels))
+        sections = self._sections(MathPrinter(self._page.labels, self._derived.model.sizes))
         return f"$${_aligned([row for rows in sections.values() for row in rows])}$$"
 
 
@@ -216,46 +197,15 @@ def model_latex(model: Specification) -> str:
     page = Page(model, model.equations, {}, {})
     # In an SDE, `sg.time` does not count the steps.
     labels = page.labels | ({TIME: Label("time", BEFORE)} if is_continuous(model.equations) else {})
-    return f"$${_aligned(_rows(page.forward, MathPrinter(labels)))}$$"
-
-
-def _without_plumbing(equations: Equations) -> Equations:
-    """The equations of a plain call: each state starts at its `.init`, the clock at 0, and the penalty counts once."""
-
-    def plain(node: Node) -> Node | None:
-        if node is PENALTY_WEIGHT:
-            return constant(1)
-        if node.op is INPUT and node.leaf.role == "start":
-            return arrays.zeros(node.shape)
-        choice = arrays.unstretched(node)
-        tested = choice.operands[0].operands[:1] if choice.op is elementwise.where else ()
-        if tested and tested[0].op is INPUT and tested[0].leaf.role == "given":
-            return arrays.broadcast(choice.operands[2], node.shape)
-        return None
-
-    return equations.rewrite(plain)
-
-
-def _with_temporaries(page: Page, rules: dict[Label, set[str]]) -> dict[Label, set[str]]:
-    """The rules of every backward line. One that only abbreviates has those of the lines that read it."""
-    lines = page.backward + page.gradients
-    found = {line.left: set(rules.get(line.left, ())) for line in lines}
-    for line in reversed(lines):
-        for label in map(page.labels.__getitem__, page.read_by(line)):
-            if label in found and label not in rules:
-                found[label] |= found[line.left]
-    return found
+    return f"$${_aligned(_rows(page.forward, MathPrinter(labels, model.sizes)))}$$"
 
 
 def _rows(lines: list[Line], printer: TextPrinter | MathPrinter) -> list[Row]:
-    return [
-        Row(printer.reference(line.left), (printer.definition if line.defines else printer.reference)(line.node))
-        for line in lines
-    ]
+    return [Row(printer.reference(line.left), printer.right_side(line.node, line.defines)) for line in lines]
 
 
 def _aligned(rows: list[Row], environment: str = "aligned") -> str:
-    lines = [f"{row.left} &= {row.right}" + rf" && \text{{{row.status}}}" * bool(row.status) for row in rows]
+    lines = [f"{row.left} &= {row.right}" + (rf" && \text{{{row.status}}}" if row.status else "") for row in rows]
     return "\n".join([rf"\begin{{{environment}}}", " \\\\\n".join(lines), rf"\end{{{environment}}}"])
 
 

@@ -32,7 +32,7 @@ class Label(NamedTuple):
 class Form(NamedTuple):
     """`parts` are nodes, forms, labels and SymPy expressions. A `kind` with no notation is a function."""
 
-    kind: Any
+    kind: str
     parts: tuple[Any, ...] = ()
 
     def nodes(self) -> list[Node]:
@@ -40,7 +40,7 @@ class Form(NamedTuple):
         return [part for parts in nested for part in parts if isinstance(part, Node)]
 
 
-def _form(kind: Any, *parts: Any) -> Form:
+def _form(kind: str, *parts: Any) -> Form:
     return Form(kind, parts)
 
 
@@ -76,8 +76,12 @@ def form_of(node: Node, named: Container[Node]) -> Form:
     if op.linear and (moved := _moved(node, named)):
         return moved
     extras = [a for a in node.attributes if isinstance(a, sympy.Expr)]
-    if node.attributes and isinstance(axes := node.attributes[0], tuple) and len(axes) < operands[0].rank:
-        extras += [_form("axis", sympy.Integer(axis)) for axis in axes]
+    if operands and node.attributes and isinstance(axes := node.attributes[0], tuple) and operands[0].rank > 1:
+        # Without an axis a reduction reads as over all entries, and a softmax as along the last axis.
+        if len(axes) == 1:
+            extras.append(_form("axis", sympy.Integer(axes[0])))
+        elif node.shape == operands[0].shape:
+            extras.append(_form("axis", _form("new axis")))
     return _form(op.name, *operands, *extras)
 
 
@@ -117,7 +121,7 @@ def _elementwise(node: Node, op: Elementwise) -> Form:
             return _form("indicator", a)
     if op in elementwise.ARITHMETIC or op is elementwise.where or isinstance(op, elementwise.Logical):
         return _form(op.name, *node.operands)
-    return _form(sympy.sqrt if op is elementwise.sqrt else op.head, *node.operands)
+    return _form(op.head.__name__, *node.operands)
 
 
 def _product(node: Node) -> Form:
@@ -144,13 +148,13 @@ def _moved(node: Node, named: Container[Node]) -> Form | None:
         axis, start, length = node.attributes
         return _along(x, axis, _form("range", start, start + length))
     if op is arrays.concat:
-        is_lifted = [part.op is arrays.reshape and not part.operands[0].rank for part in node.operands]
+        is_lifted = [part not in named and _is_one_number(part) for part in node.operands]
         parts = [part.operands[0] if lifted else part for part, lifted in zip(node.operands, is_lifted, strict=True)]
         return _form("row" if node.attributes[0] else "column", *parts)
     if op is arrays.broadcast:
         ones = _form("ones", _form("list", *node.shape))
         if constant_value(x) in (0, 1):
-            return ones if constant_value(x) else _form("same", x)
+            return ones if constant_value(x) else _form("zeros", _form("list", *node.shape))
         return _form("entrywise", ones, x) if x.rank else _form("times", x, ones)
     if op is not arrays.reshape:
         return None
@@ -162,6 +166,10 @@ def _moved(node: Node, named: Container[Node]) -> Form | None:
     if x.rank == 1 and node.rank == 2:
         return _form("transpose", x) if node.shape[0] == 1 else _along(x, 1, _form("new axis"))
     return _form("reshape", x, *node.shape) if node.rank else _form("sum", x)
+
+
+def _is_one_number(node: Node) -> bool:
+    return node.op in (arrays.reshape, arrays.broadcast) and set(node.shape) == {1} and not node.operands[0].rank
 
 
 def _entry(node: Node, named: Container[Node]) -> tuple[Node, int, sympy.Expr] | None:

@@ -45,15 +45,25 @@ class Page:
     ) -> None:
         self.labels: dict[Node, Label] = {}
         self._copies: collections.Counter[str] = collections.Counter()
-        self._equations, self._order = equations, equations.order()
+        # A state that only served a guard is no longer read.
+        own = [state for state in equations.recurrences if state.leaf.role in ("state", "carry")]
+        self._equations, self._order = equations, equations.order([*equations.results.values(), *own, *equations.names])
+        outputs = equations.results_of("output")
+        self._users_names = {
+            *equations.names.values(),
+            *model.leaves,
+            *model.settings,
+            *outputs,
+            *map(str, model.sizes),
+        }
         # A temporary's name starts with a letter that starts none of the user's.
-        taken = {name.rstrip("0123456789_") for name in [*equations.names.values(), *model.leaves, *model.settings]}
+        taken = {name.rstrip("0123456789_") for name in self._users_names}
         prefix = next(name for n in itertools.count(1) for name in (c * n for c in "uvwab") if name not in taken)
         self._temporaries = (f"{prefix}_{k}" for k in itertools.count(1))
 
         forward = self._forward_statements(model)
         carried = {
-            state.leaf.name: rule
+            self.labels[adjoint_state(state)].name: rule
             for state in equations.recurrences
             if (rule := equations.recurrences.get(adjoint_state(state)))
         }
@@ -78,20 +88,23 @@ class Page:
             if node.op in (INPUT, STATE):
                 self.labels[node] = self._leaf_label(node)
             elif node.op is final:
-                label = self._leaf_label(node.operands[0])
-                self.labels[node] = label._replace(time="0" if label.kind == "carry" else STEPS)
+                (state,) = node.operands
+                self.labels[node] = self._leaf_label(state)._replace(time="0" if self._runs_backward(state) else STEPS)
         self._written_without_a_line = set(self.labels)
         self._copies.update(model.leaves.keys())
-        states = {state: rule for state, rule in equations.recurrences.items() if state.leaf.role != "carry"}
-        for state, rule in states.items():
-            starts.append((Label(state.leaf.name, "0"), rule.init))
-            statements.append((Label(state.leaf.name, STEP), rule.next))
+        for state, rule in equations.recurrences.items():
+            if state in self.labels and state.leaf.role != "carry":
+                starts.append((self.labels[state]._replace(time=STEPS if rule.backward else "0"), rule.init))
+                statements.append((self.labels[state]._replace(time=BEFORE if rule.backward else STEP), rule.next))
         of_state = {
-            f"{label.name}.{'init' if label.time == '0' else 'next'}": label for label, _ in starts + statements
+            (f"{label.name}.{'init' if label.time == '0' else 'next'}", node): label
+            for label, node in starts + statements
+            # A new state that is the same at each step has one cotangent for all of them.
+            if label.time == "0" or node.level is Level.STEP
         }
         for node, name in equations.names.items():
             if node not in self.labels and arrays.unstretched(node).op is not constant:
-                self.labels[node] = of_state.get(name) or self._new(name, node)
+                self.labels[node] = of_state.get((name, node)) or self._new(name, node)
         for key, node in equations.results.items():
             name = key.removeprefix("output:")
             if ":" not in name and self.labels.get(node, Label("")).name != name:
@@ -99,14 +112,24 @@ class Page:
         named = [(label, node) for node, label in self.labels.items() if node not in self._written_without_a_line]
         return list(dict.fromkeys(starts + named + statements))
 
-    @staticmethod
-    def _leaf_label(node: Node) -> Label:
+    def _leaf_label(self, node: Node) -> Label:
         role, name = node.leaf.role, node.leaf.name
-        if node.op is STATE:
-            return Label(name, STEP, "carry") if role == "carry" else Label(name, BEFORE)
+        if role == "carry":
+            # It bears the key of its state, which holds the role of one that is not the user's.
+            return Label(self._unused(name.replace(":", "_")) if ":" in name else name, STEP, "carry")
         if role == "cotangent":
             return Label(name, _time(node), "seed")
-        return Label(name if role in ("param", "data", "series", "step") else f"{role}_{name}", _time(node))
+        if role not in ("param", "data", "series", "state"):
+            name = self._unused(name if role == "step" else f"{role}_{name}".replace(":", "_"))
+        if node.op is STATE:
+            return Label(name, STEP if self._runs_backward(node) else BEFORE)
+        return Label(name, _time(node))
+
+    def _runs_backward(self, state: Node) -> bool:
+        return state in self._equations.recurrences and self._equations.recurrences[state].backward
+
+    def _unused(self, name: str) -> str:
+        return self._unused(f"{name}_") if name in self._users_names else name
 
     def _new(self, name: str, node: Node) -> Label:
         self._copies[name] += 1
@@ -124,7 +147,8 @@ class Page:
         for node in reversed(values):
             cotangent = cotangents.get(node)
             is_detour = node.op is arrays.slice_of and node not in self.labels
-            if not cotangent or not node.operands or cotangent in known or is_detour:
+            # That of a final state is the carry, while δh[T] would say what δh[t] does at the last step.
+            if not cotangent or not node.operands or cotangent in known or is_detour or node.op is final:
                 continue
             # Where several values have one cotangent, it takes the last name among them.
             if cotangent not in owners or (node in self.labels and owners[cotangent] not in self.labels):
@@ -147,7 +171,8 @@ class Page:
             own = parts.get(node, ())
             inner = sum(lengths[part] for part in own if part not in lined)
             # An entry of a name is as short as a name.
-            is_entry = not inner and (node.op is arrays.reshape or (node.op is arrays.slice_of and 1 in node.shape))
+            is_view = node.op is arrays.reshape or (node.op is arrays.slice_of and 1 in node.shape)
+            is_entry = is_view and all(part in lined or not part.operands for part in own)
             lengths[node] = inner + (0 if is_entry else max(len(own) - 1, bool(own)))
             if node not in lined and lengths[node] > (_SHORTEST if users[node] > 1 else _LONGEST):
                 lined |= {node, owners.get(node, node)}
@@ -169,7 +194,7 @@ class Page:
                     lines.append(Line(self.labels[node], node, True))
                 elif node not in self._written and node not in self._written_without_a_line:
                     self._written.add(node)
-                    stack += [(node, True)] * (node in self.labels)
+                    stack += [(node, True)] if node in self.labels else []
                     stack += [(part, False) for part in reversed(form_of(node, self.labels).nodes())]
             if self.labels.get(root) != left:
                 lines.append(Line(left, root, False))
@@ -187,4 +212,4 @@ class Page:
 
 
 def _time(node: Node) -> str:
-    return STEP * (node.level is Level.STEP)
+    return STEP if node.level is Level.STEP else ""

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import collections
 import enum
+import functools
 import re
+import sys
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sympy
 from sympy.printing.latex import LatexPrinter, greek_letters_set, translate
 from sympy.printing.str import StrPrinter
 
-from ...language.graph import Node
+from ...language import arrays
+from ...language.graph import Node, constant
 from .formulas import LOSS, STEP, STEPS, Form, Label, form_of
 
 #: The characters that LaTeX's mathematics mode would read as markup.
@@ -61,6 +65,7 @@ _FORMS: dict[str, tuple[str, str, Binding, tuple[Binding, ...]]] = {
     "new axis": ("None", r"\mathrm{None}", ATOM, ()),
     "axis": ("axis=%s", r"\mathrm{axis}{=}%s", ATOM, _ANY),
     "unit": ("onehot(%s)", r"\mathbf{e}_{%s}", ATOM, _ANY),
+    "zeros": ("zeros(%s)", r"\mathbf{0}_{%s}", ATOM, _ANY),
     "ones": ("ones(%s)", r"\mathbf{1}_{%s}", ATOM, _ANY),
     "identity": ("eye(%s)", r"\mathbf{I}_{%s}", ATOM, _ANY),
     "indicator": ("[%s]", r"\left[%s\right]", ATOM, _ANY),
@@ -95,10 +100,14 @@ _KINDS = {
     "gradient": ("∂ℒ/∂%s", r"\frac{\partial ℒ}{\partial %s}"),
     "seed": ("cotangent(%s)", r"\operatorname{cotangent}\left(%s\right)"),
 }
+_LATEX_FUNCTIONS = {"sqrt": r"\sqrt{%s}", "Abs": r"\left|%s\right|", "loggamma": r"\log\Gamma\left(%s\right)"} | {
+    name: rf"\{name.lower()}\left(%s\right)"
+    for name in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "Max", "Min")
+}
 
 
 class _Printed(sympy.Symbol):
-    """Text that is already printed, for SymPy to put inside one of its functions."""
+    """Text that is already printed, for SymPy to put inside a constant."""
 
 
 class _Notation:
@@ -108,17 +117,19 @@ class _Notation:
     parentheses: str
     _print: Any
 
-    def __init__(self, labels: Mapping[Node, Label]) -> None:
+    def __init__(self, labels: Mapping[Node, Label], sizes: Iterable[sympy.Symbol]) -> None:
         super().__init__()
         self.labels = labels
-        taken = {label.name for label in labels.values()}
+        self._names = taken = {label.name for label in labels.values()} | {size.name for size in sizes}
         self._letters = {
             ord(own): others[self.column] if plain in taken else plain for own, (plain, *others) in _LETTERS.items()
         }
 
-    def definition(self, node: Node) -> str:
-        """A node written out, even if it has a label."""
-        return self.reference(form_of(node, self.labels), SUM)
+    def right_side(self, node: Node, defines: bool) -> str:
+        """A line that `defines` a node writes it out. Zeros take their shape from the left side."""
+        if arrays.unstretched(node) is constant(0):
+            return "0"
+        return self.reference(form_of(node, self.labels), SUM) if defines else self.reference(node)
 
     def reference(self, part: Any, needed: Binding = LOGIC) -> str:
         text, binding = self._bound(part)
@@ -149,58 +160,84 @@ class _Notation:
         return templates[self.column] % printed, binding  # type: ignore[operator]
 
     def _number(self, value: sympy.Expr) -> tuple[str, Binding]:
-        """A constant. One that was a float is shown as that float, and not as its exact fraction."""
-        floats = {n: _Printed(self._float(float(n))) for n in value.atoms(sympy.Rational) if _was_float(n)}
+        """A constant. A long fraction, as floats and their products are, is shown to the precision of a float."""
+        floats = {n: _decimal(n) for n in value.atoms(sympy.Rational) if max(abs(n.p), n.q) > 10**9}
         is_negative = value.is_Number and value.is_extended_negative
         binding = SUM if value.is_Add or is_negative or value.could_extract_minus_sign() else QUOTIENT
         if value.is_Atom and binding is not SUM and (not value.is_Rational or value.q == 1 or value in floats):
-            binding = PRODUCT if value in floats and "e" in repr(float(value)) else ATOM
+            binding = PRODUCT if value in floats and "e" in floats[value] else ATOM
         elif value.is_Mul and binding is not SUM and value.as_numer_denom()[1] == 1:
             binding = PRODUCT
-        return self._print(value.xreplace(floats)), binding
+        return self._print(value.xreplace({n: self._printed(text) for n, text in floats.items()})), binding
+
+    def _printed(self, decimal: str) -> sympy.Expr:
+        """The sign stays outside the symbol, so that SymPy sees where parentheses are needed."""
+        return -self._printed(decimal[1:]) if decimal[0] == "-" else _Printed(self._float(decimal))
 
     def _print__Printed(self, printed: _Printed, **options: Any) -> str:
         return printed.name
 
-    def _float(self, number: float) -> str:
-        return repr(number)
+    def _print_Exp1(self, e: sympy.Expr) -> str:
+        return self._function("exp", ["1"])
+
+    def _float(self, decimal: str) -> str:
+        return decimal
 
     def _label(self, label: Label) -> tuple[str, Binding]:
         raise NotImplementedError
 
-    def _function(self, head: Any, arguments: list[str]) -> str:
+    def _function(self, name: str, arguments: list[str]) -> str:
         raise NotImplementedError
 
 
-def _was_float(number: sympy.Rational) -> bool:
-    return max(abs(number.p), number.q) > 10**9 and sympy.Rational(float(number)) == number
+def _decimal(number: sympy.Rational) -> str:
+    near = float(number)
+    return repr(near) if sys.float_info.min <= abs(near) < sympy.oo else str(number.evalf(17))
 
 
 class TextPrinter(_Notation, StrPrinter):
     column, parentheses = 0, "(%s)"
 
     def _label(self, label: Label) -> tuple[str, Binding]:
-        name = label.name + f"#{label.copy}" * (label.copy > 1) + f"[{label.time}]" * bool(label.time)
-        return _KINDS[label.kind][0] % name, ATOM
+        name = label.name + (f"#{label.copy}" if label.copy > 1 else "") + (f"[{label.time}]" if label.time else "")
+        template = _KINDS[label.kind][0]
+        # The user may have named something δv, which is not the cotangent of v.
+        is_taken = label.kind != "value" and template % label.name in self._names
+        return template % (f"({name})" if is_taken else name), ATOM
 
-    def _function(self, head: Any, arguments: list[str]) -> str:
-        return f"{getattr(head, '__name__', head)}({', '.join(arguments)})"
+    def _function(self, name: str, arguments: list[str]) -> str:
+        return f"{name}({', '.join(arguments)})"
 
     def _number(self, value: sympy.Expr) -> tuple[str, Binding]:
         text, binding = super()._number(value)
         return text.replace("**", "^").replace("*", "·").replace("-", "−"), binding
 
     def _print_Pi(self, pi: sympy.Expr) -> str:
-        return "π"
+        return "acos(−1)" if "π" in self._names else "π"
 
 
 class MathPrinter(_Notation, LatexPrinter):
     column, parentheses = 1, r"\left(%s\right)"
 
+    @functools.cached_property
+    def _latex_names(self) -> dict[str, str]:
+        """A name stays text where it would look like another, or like a cotangent or a carry."""
+
+        def look(latex: str) -> str:
+            return re.sub(r"[{}]", "", latex)
+
+        usual = {name: latex_name(name) for name in self._names}
+        marked = [_KINDS[kind][1] % latex for kind in ("cotangent", "carry") for latex in usual.values()]
+        looks = collections.Counter(map(look, [*usual.values(), *marked]))
+        return {name: latex if looks[look(latex)] == 1 else _as_text(name) for name, latex in usual.items()}
+
+    def _print_Pi(self, pi: sympy.Expr) -> str:
+        return r"\arccos(-1)" if self._names & {"pi", "π"} else r"\pi"
+
     def _label(self, label: Label) -> tuple[str, Binding]:
-        name = latex_name(label.name)
+        name = self._latex_names.get(label.name) or latex_name(label.name)
         name = rf"{name}\#{label.copy}" if label.copy > 1 else name
-        template, time = _KINDS[label.kind][1], f"^{{({label.time})}}" * bool(label.time)
+        template, time = _KINDS[label.kind][1], f"^{{({label.time})}}" if label.time else ""
         text = template % name + time if template.endswith("_{%s}") else template % (name + time)
         return text, POWER if time or label.copy > 1 else ATOM
 
@@ -220,17 +257,20 @@ class MathPrinter(_Notation, LatexPrinter):
             ), PRODUCT
         return super()._templated(kind, parts)
 
-    def _function(self, head: Any, arguments: list[str]) -> str:
-        if isinstance(head, str | sympy.core.function.UndefinedFunction):
-            name = escaped(getattr(head, "__name__", str(head)))
-            return rf"\operatorname{{{name}}}\left({', '.join(arguments)}\right)"
-        return self._print(head(*map(_Printed, arguments), evaluate=False))
+    def _function(self, name: str, arguments: list[str]) -> str:
+        usual = rf"\operatorname{{{escaped(name)}}}\left(%s\right)"
+        return _LATEX_FUNCTIONS.get(name, usual) % ", ".join(arguments)
 
-    def _float(self, number: float) -> str:
-        return re.sub(r"e\+?(-?)0*(\d+)", r" \\cdot 10^{\1\2}", repr(number))
+    def _float(self, decimal: str) -> str:
+        return re.sub(r"e\+?(-?)0*(\d+)", r" \\cdot 10^{\1\2}", decimal)
+
+    def _print_Pow(self, power: sympy.Pow) -> str:
+        if isinstance(power.base, _Printed):
+            return f"{self.parentheses % power.base.name}^{{{self._print(power.exp)}}}"
+        return super()._print_Pow(power)
 
     def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> str:
-        return latex_name(symbol.name)
+        return self._latex_names[symbol.name]
 
 
 def escaped(text: str) -> str:
@@ -246,13 +286,17 @@ def escaped(text: str) -> str:
     return "".join(map(letter, text))
 
 
+def _as_text(name: str) -> str:
+    return rf"\mathrm{{{escaped(name)}}}"
+
+
 def latex_name(name: str) -> str:
     """A letter or a Greek letter's name, with at most one subscript, is mathematics. Any other name stays text."""
 
     def word(text: str) -> str:
         if text.lower() in greek_letters_set and text[1:].islower():
             return translate(text)
-        return escaped(text) if len(text) == 1 or text.isdigit() else rf"\mathrm{{{escaped(text)}}}"
+        return escaped(text) if len(text) == 1 or text.isdigit() else _as_text(text)
 
     match = re.fullmatch(r"([^\W_]+)_([^\W_]+)", name)
     if match and not word(match[1]).startswith(r"\mathrm"):

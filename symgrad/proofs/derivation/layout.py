@@ -1,0 +1,94 @@
+"""From a model's derived equations to a page, and the rules behind the module and behind each backward line."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from ...calculus.jobs import PENALTY_WEIGHT, Derived, differentiable, gradients_of, output_seeds
+from ...calculus.reverse import Seed, adjoint_state, carries_derivative
+from ...language import arrays, elementwise
+from ...language.equations import Equations
+from ...language.graph import INPUT, STATE, Level, Node, constant
+from ...language.timeline import final
+from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_jobs
+from .formulas import LOSS, STEPS, Label
+from .lines import BEFORE, Page
+from .tidying import folded, tidied
+
+
+def rules_of_module(derived: Derived) -> set[str]:
+    equations = derived.objective
+    moved = equations.dependents(differentiable(derived.model).values(), carries_derivative)
+    of_cotangents = rules_of_cotangents(equations, derived.identities, moved, moved)
+    return rules_of_jobs(derived).union(derived.theorems, *of_cotangents.values())
+
+
+def laid_out(derived: Derived) -> tuple[Page, dict[Label, set[str]]]:
+    """The page, and the rules that give each of its backward lines."""
+    model, equations = derived.model, folded(_without_plumbing(derived.objective))
+    loss = equations.results.get("loss")
+    seeds = [Seed(loss, constant(1), Level.CALL)] if loss else output_seeds(equations)
+    whole, cotangents, gradients = gradients_of(model, equations, seeds)
+
+    results = {key: node for key, node in equations.results.items() if key != "loss"} | ({LOSS: loss} if loss else {})
+    named = Equations(results, whole.recurrences, equations.names)
+    shown, became = tidied(named, [*cotangents.values(), *gradients.values()])
+    page = Page(
+        model,
+        shown,
+        _of_one_value(cotangents, became),
+        {model.leaves[name]: became[gradient] for name, gradient in gradients.items()},
+    )
+
+    def has_a_line(node: Node) -> bool:
+        own, label = page.labels.get(became[node]), page.labels.get(became[cotangents[node]])
+        return own is not None and label == own._replace(kind="cotangent")
+
+    lined = {node for node in equations.order() if node in cotangents and has_a_line(node)}
+    rules = rules_of_cotangents(equations, derived.identities, cotangents, lined)
+    by_label = {page.labels[became[cotangents[node]]]: rules[node] for node in lined}
+    for name, node in differentiable(model).items():
+        if node.op is STATE:
+            by_label[Label(name, BEFORE, "carry")] = rules[node] | {RECURSION}
+            by_label[Label(name, STEPS, "carry")] = rules[final(node)] | {RECURSION}
+            by_label[Label(name, "0", "gradient")] = {RECURSION} if adjoint_state(node) in whole.recurrences else set()
+        else:
+            by_label[page.labels[node]._replace(kind="gradient")] = rules[node]
+    return page, _with_temporaries(page, {label: {*own, *derived.theorems} for label, own in by_label.items()})
+
+
+def _of_one_value(cotangents: Mapping[Node, Node], became: Mapping[Node, Node]) -> dict[Node, Node]:
+    """The cotangents on the page. Where values with different ones have merged, none is that of the whole."""
+    found = defaultdict(set)
+    for node in cotangents.keys() & became.keys():
+        found[became[node]].add(became[cotangents[node]])
+    return {node: own.pop() for node, own in found.items() if len(own) == 1}
+
+
+def _without_plumbing(equations: Equations) -> Equations:
+    """The equations of a plain call: each state starts at its `.init`, the clock at 0, and the penalty counts once."""
+
+    def plain(node: Node) -> Node | None:
+        if node is PENALTY_WEIGHT:
+            return constant(1)
+        if node.op is INPUT and node.leaf.role == "start":
+            return arrays.zeros(node.shape)
+        choice = arrays.unstretched(node)
+        tested = choice.operands[0].operands[:1] if choice.op is elementwise.where else ()
+        if tested and tested[0].op is INPUT and tested[0].leaf.role == "given":
+            return arrays.broadcast(choice.operands[2], node.shape)
+        return None
+
+    return equations.rewrite(plain)
+
+
+def _with_temporaries(page: Page, rules: dict[Label, set[str]]) -> dict[Label, set[str]]:
+    """The rules of every backward line. One that only abbreviates has those of the lines that read it."""
+    lines = page.backward + page.gradients
+    found = {line.left: set(rules.get(line.left, ())) for line in lines}
+    for line in reversed(lines):
+        for label in map(page.labels.__getitem__, page.read_by(line)):
+            if label in found and label not in rules:
+                found[label] |= found[line.left]
+    return found

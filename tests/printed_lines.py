@@ -1,0 +1,258 @@
+"""Reads a printed derivation as a person would, and computes with it. It shares nothing with the printer."""
+
+import functools
+import re
+
+import numpy as np
+import scipy.special
+import sympy
+
+from symgrad.calculus.jobs import derive_jobs
+from symgrad.language.elementwise import ELEMENTWISE
+from symgrad.language.graph import INPUT, Level
+from symgrad.proofs.derivation import derivation
+from symgrad.proofs.numerical.evaluate import Point, evaluate
+
+TOKEN = r"∂L/∂|Σ_t|max_t|⁻¹|\^⊙|\d+\.?\d*(?:e[−+]?\d+)?|(?:(?![²ᵀ])\w)+(?:\.[a-z]+)?(?:#\d+)?|\S"
+RELATIONS = {"<": np.less, ">": np.greater, "≤": np.less_equal, "≥": np.greater_equal, "=": np.equal, "≠": np.not_equal}
+CONSTANTS = {"π": np.pi, "oo": np.inf, "nan": np.nan}
+
+
+class RowVector(np.ndarray):
+    """The transpose of a vector."""
+
+
+def transposed(x):
+    return x[None].view(RowVector) if np.ndim(x) == 1 else np.asarray(x).T
+
+
+def times(a, b):
+    if not np.ndim(a) or not np.ndim(b):
+        return a * b
+    if np.ndim(a) == 1:
+        return np.outer(a, b[0])
+    product = np.asarray(a) @ np.asarray(b)
+    if isinstance(a, RowVector):
+        return product[0] if np.ndim(b) == 1 else product.view(RowVector)
+    return product
+
+
+def scatter(x, index, length):
+    result = np.zeros((int(length), *np.shape(x)[np.ndim(index) :]))
+    np.add.at(result, np.asarray(index, int), x)
+    return result
+
+
+def whole(numbers):
+    return tuple(map(int, numbers))
+
+
+def elementwise(op):
+    function = sympy.lambdify(op.arguments, op.definition, "scipy")
+    return lambda *arguments: function(*(np.asarray(x, float) for x in np.broadcast_arrays(*arguments)))
+
+
+FUNCTIONS = {op.head.__name__: op for op in ELEMENTWISE.values()} | ELEMENTWISE
+ARRAY_FUNCTIONS = {
+    **{name: getattr(np, name) for name in ("sum", "max", "where", "isnan", "diag", "tril")},
+    **{name: functools.partial(getattr(scipy.special, name), axis=-1) for name in ("softmax", "log_softmax")},
+    "logsumexp": scipy.special.logsumexp,
+    "ones": lambda *shape: np.ones(whole(shape)),
+    "zeros": lambda *shape: np.zeros(whole(shape)),
+    "eye": lambda n: np.eye(int(n)),
+    "arange": lambda n: np.arange(n),
+    "reshape": lambda x, *shape: np.reshape(np.asarray(x), whole(shape)),
+    "scatter": scatter,
+    "logdet": lambda x: np.log(np.linalg.det(x)),
+    "cholesky": lambda x: np.linalg.cholesky((x + x.T) / 2),
+}
+
+
+class Reader:
+    """`inputs` maps a name to its value, or a name that ends in [t] to one for each step. Indices have `bounds`."""
+
+    def __init__(self, text, inputs, bounds, shapes, steps):
+        pairs = re.findall(r"(?m)^  [a-z ]{7} +(\S+) = (.*)$", text)
+        self.lines, self.inputs, self.bounds, self.steps = dict(pairs), inputs, bounds, steps
+        self.shapes = shapes
+        assert len(self.lines) == len(pairs), "a name has two lines"
+        self.timed = {left.rpartition("[")[0] for left in [*self.lines, *inputs]}
+        self.value = functools.cache(self._value)
+
+    def _value(self, name, step=None):
+        if step is None:
+            if name in self.inputs:
+                return self.inputs[name]
+            return self.steps if name == "T" else CONSTANTS[name] if name in CONSTANTS else self._line(name, None)
+        if f"{name}[t]" in self.inputs:
+            return self.inputs[f"{name}[t]"][step - 1]
+        if step == 0 and f"{name}[0]" in self.lines:
+            return self._line(f"{name}[0]", None)
+        if step == self.steps and f"{name}[T]" in self.lines:
+            return self._line(f"{name}[T]", None)
+        return self._line(f"{name}[t]", step) if f"{name}[t]" in self.lines else self._line(f"{name}[t-1]", step + 1)
+
+    def _line(self, left, step):
+        if self.lines[left] == "0":
+            return np.zeros(self.shapes.get(re.sub(r"^(λ|∂L/∂)|\[.*", "", left), ()))
+        parser = Parser(self, re.findall(TOKEN, self.lines[left]))
+        formula = parser.logic()
+        assert parser.tokens == [""], self.lines[left]
+        with np.errstate(all="ignore"):
+            return np.asarray(formula(step), float)
+
+
+def joined(function, *parts):
+    return lambda t: function(*(part(t) for part in parts))
+
+
+class Parser:
+    """Each method reads one level of precedence, and gives a function of the step."""
+
+    def __init__(self, reader, tokens):
+        self.reader, self.tokens = reader, [*tokens, ""]
+
+    def takes(self, *expected):
+        found = self.tokens[: len(expected)] == list(expected)
+        del self.tokens[: len(expected) if found else 0]
+        return found
+
+    def chain(self, operators, operand):
+        left = operand()
+        while self.tokens[0] in operators:
+            left = joined(operators[self.tokens.pop(0)], left, operand())
+        return left
+
+    def logic(self):
+        return self.chain({"and": np.logical_and, "or": np.logical_or}, lambda: self.chain(RELATIONS, self.sum))
+
+    def sum(self):
+        return self.chain({"+": np.add, "−": np.subtract}, self.prefix)
+
+    def prefix(self):
+        if self.tokens[0] in ("Σ_t", "max_t"):
+            fold, body = np.sum if self.tokens.pop(0) == "Σ_t" else np.max, self.prefix()
+            return lambda t: fold([body(step + 1) for step in range(self.reader.steps)], 0)
+        if self.tokens[0] in ("−", "not"):
+            return joined(np.negative if self.tokens.pop(0) == "−" else np.logical_not, self.prefix())
+        return self.chain({"·": times, "/": np.divide, "⊙": np.multiply}, self.power)
+
+    def power(self):
+        x = self.atom()
+        while True:
+            if self.tokens[0] in (marks := {"²": np.square, "ᵀ": transposed, "⁻¹": np.linalg.inv}):
+                x = joined(marks[self.tokens.pop(0)], x)
+            elif self.takes("^") or self.takes("^⊙"):
+                x = joined(np.float_power, x, self.power())
+            elif self.takes("["):
+                x = joined(lambda x, *key: np.asarray(x)[key], x, *self.listed(self.key, ",", "]"))
+            else:
+                return x
+
+    def key(self):
+        if self.takes(":"):
+            return lambda t: slice(None)
+        if self.takes("None"):
+            return lambda t: None
+        start = self.sum()
+        if self.takes(":"):
+            return joined(lambda *ends: slice(*whole(ends)), start, self.sum())
+        return joined(lambda k: np.asarray(k).astype(int), start)
+
+    def listed(self, item, between, closing=None):
+        items = [item()]
+        while self.takes(between):
+            items.append(item())
+        assert closing is None or self.takes(closing), self.tokens
+        return items
+
+    def atom(self):
+        token = self.tokens.pop(0)
+        if token[0].isdigit():
+            return lambda t: np.float64(token.replace("−", "-"))
+        if token == "(":
+            return self.listed(self.logic, ",", ")")[0]
+        if token == "[":
+            return self.array()
+        if token == "cotangent" and self.takes("("):
+            self.tokens[0] = f"cotangent:{self.tokens[0]}"
+            return self.listed(self.atom, ",", ")")[0]
+        if self.takes("("):
+            return self.call(token)
+        name, reader = token + self.tokens.pop(0) if token == "∂L/∂" else token, self.reader
+        if name not in reader.timed:
+            return lambda t: t if name == "t" else reader.value(name)
+        clocks = {"t": lambda t: t, "t - 1": lambda t: t - 1, "0": lambda t: 0, "T": lambda t: reader.steps}
+        clock = next(clock for text, clock in clocks.items() if self.takes("[", *text.split(), "]"))
+        return lambda t: reader.value(name, clock(t))
+
+    def array(self):
+        rows = self.listed(lambda: self.listed(self.logic, ","), ";", "]")
+        if len(rows) == len(rows[0]) == 1:
+            return joined(lambda x: np.asarray(x, float), rows[0][0])
+        rows = [
+            row[0] if len(row) == 1 else joined(lambda *x: np.hstack([*map(np.atleast_2d, x)]), *row) for row in rows
+        ]
+        return joined(lambda *x: (np.vstack if max(map(np.ndim, x)) == 2 else np.hstack)([*map(np.asarray, x)]), *rows)
+
+    def call(self, name):
+        options, bound = {}, self.reader.bounds.get(self.tokens[0])
+
+        def argument():
+            if self.takes("axis", "="):
+                options["axis"] = None if self.takes("None") else int(self.tokens.pop(0))
+                return None
+            return self.logic()
+
+        arguments = list(filter(None, self.listed(argument, ",", ")")))
+        if name == "onehot":
+            return joined(lambda k: np.eye(bound)[int(k)], *arguments)
+        if name == "first":
+            return lambda t: arguments[0](1)
+        function = ARRAY_FUNCTIONS.get(name) or elementwise(FUNCTIONS[name])
+        return joined(lambda *x: function(*map(np.asarray, x), **options), *arguments)
+
+
+def assert_the_text_computes_the_gradient(model):
+    """Against the job that the module runs, for one example of three steps."""
+    derived, generator = derive_jobs(model.__specification__), np.random.default_rng(0)
+    job, sizes = derived.jobs.get("gradient") or derived.jobs["pullback"], derived.model.sizes
+    point = Point({size: 2 + k for k, size in enumerate(sizes)}, (3,), {})
+    shown, bounds = {size.name: length for size, length in point.sizes.items()}, {}
+    for node in (
+        node for node in job.order([*job.results.values(), *derived.model.leaves.values()]) if node.op is INPUT
+    ):
+        (role, name, *_, index), shape = node.leaf, point.array_shape(node)
+        if role in ("start", "given", "weight"):
+            point.inputs[node.leaf.key] = np.full(shape, float(role == "weight"))
+            continue
+        bounds[name] = index and point.resolved(index)
+        value = np.asarray(generator.integers(bounds[name], size=shape) if index else generator.uniform(-0.5, 1, shape))
+        point.inputs[node.leaf.key] = value = np.asarray(abs(value) / 10) if role == "step" else value
+        name = (
+            name
+            if role in ("param", "data", "series", "step")
+            else node.leaf.key
+            if role == "cotangent"
+            else f"{role}_{name}"
+        )
+        shown[name + ("[t]" if node.level is Level.STEP else "")] = value[0] if node.level else value
+    shapes = {name: point.resolved(node.shape) for name, node in derived.model.leaves.items()}
+    reader, compared = Reader(str(derivation(derived)), shown, bounds, shapes, 3), 0
+    for key, want in evaluate(job, point).items():
+        role, _, name = key.partition(":")
+        if role != "grad" and (key != "loss" or derived.theorems):
+            continue
+        level = job.results[key].level
+        want = want.astype(float)[0] if level else want.astype(float)
+        left = f"∂L/∂{name}" if name else "L"
+        if f"{left}[t]" in reader.lines:
+            got = np.stack([reader.value(left, step) for step in (1, 2, 3)])
+            got = got if level is Level.STEP else got[0]
+        else:
+            got = reader.value(left, 0 if left in reader.timed else None)
+        assert got.shape == want.shape, left
+        # The page leaves out the guards that keep a discarded NaN from spreading.
+        np.testing.assert_allclose(np.where(np.isnan(got), want, got), want, rtol=1e-7, atol=1e-9, err_msg=left)
+        compared += np.isfinite(got).any()
+    return compared
