@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .conversion import as_count, as_numbers
-from .description import PER_STEP, Description, argument_name
+from .description import PER_CALL, PER_STEP, Description, argument_name
 from .labels import Labels, check_labels, labels_in
 from .ragged import Examples, common_lengths, examples_in
 from .rounding import cast_checked, require_differences
 from .spelling import spellings_in
+from .tables import in_memory
 
 
 class Arguments(dict[str, Any]):
@@ -101,7 +102,7 @@ def converted(
         if type(own) is np.ndarray and own.dtype.kind in "fiub":
             arrays[key] = own
             continue
-        field = model.field_of(key)
+        field, own = model.field_of(key), in_memory(own)
         if field.per == PER_STEP and (examples := examples_in(key, own, field, functools.partial(as_array, key))):
             listed[key], arrays[key], ndim = examples, None, examples.longest.ndim + 1
         else:
@@ -173,6 +174,8 @@ def in_model_dtype(
     model: Description, key: str, array: np.ndarray, lengths: np.ndarray | None, labelled: Sequence[Labels]
 ) -> np.ndarray:
     field, name, dtype = model.field_of(key), argument_name(key), np.dtype(model.dtype)
+    if field.per == PER_CALL:
+        return cast_checked(name, array, dtype)
     outer = array.shape[: max(array.ndim - len(field.shape), 0)]
     is_series, read = field.per == PER_STEP and bool(outer), None
     if is_series and lengths is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .arguments import as_clock, by_key, converted, draw_names
+from .arguments import as_clock, by_key, converted, draw_names, in_model_dtype
 from .conversion import NUMBER_TYPES, as_indices, as_numbers, plain_array
 from .counting import require_moving_clock
 from .description import PER_STEP, WITHOUT_LOSS, Description, argument_name
@@ -34,6 +34,10 @@ class Result:
         return f"Result(loss={self.loss}, {', '.join(parts)})"
 
 
+class NotPlain(TypeError):
+    """An argument needs a closer look."""
+
+
 class Caller:
     """Takes a model's arguments to its engine. Arrays go by the keys that the kernels know them by."""
 
@@ -49,59 +53,61 @@ class Caller:
     def gather(
         self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any = None, steps: Any = None
     ) -> dict[str, np.ndarray]:
-        """A plain dict if the arguments are plain numbers and arrays of the model's dtype, and else `Arguments`."""
+        """A plain dict if the arguments are plain numbers and NumPy arrays, and else `Arguments`."""
         try:
-            arrays = self._gather_plain(params, inputs, lengths, state, noise)
-        except (KeyError, IndexError, TypeError):
-            arrays = None
-        if arrays is None:
-            return converted(self.model, by_key(self.model, params, inputs, lengths, state, noise), steps)
-        return arrays
+            return self._gather_plain(params, inputs, lengths, state, noise)
+        except (LookupError, TypeError):
+            pass
+        return converted(self.model, by_key(self.model, params, inputs, lengths, state, noise), steps)
 
     def _gather_plain(self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any) -> Any:
-        """The short way. At anything else, mistakes included, it gives None or raises."""
+        """The short way. It raises at anything else, and leaves it to the long way to name a mistake."""
         arrays, dtype, ndarray = {}, self.dtype, np.ndarray
         for name in self.parameters:
             given = params[name]
-            if (type(given) is not ndarray or given.dtype is not dtype) and (
-                given := plain_array(given, dtype)
-            ) is None:
-                return None
+            if type(given) is not ndarray or given.dtype is not dtype:
+                given = self._plain(name, given, None)
             arrays[name] = given
         # A further key could be a second spelling of a parameter.
         if len(params) > self.count and not "".join(params).isascii():
-            return None
+            raise NotPlain
+        if lengths is not None and (
+            type(lengths) not in (ndarray, list) or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i"
+        ):
+            raise NotPlain
         for name, given in inputs.items():
             if self.is_index[name]:
-                if type(given) is not ndarray or given.dtype.kind not in "iu":
-                    return None
-            elif (type(given) is not ndarray or given.dtype is not dtype) and (
-                given := plain_array(given, dtype)
-            ) is None:
-                return None
+                if type(given) is not ndarray or given.dtype.kind not in "fiub":
+                    raise NotPlain
+            elif type(given) is not ndarray or given.dtype is not dtype:
+                given = self._plain(name, given, lengths)
             arrays[name] = given
         if lengths is not None:
-            if type(lengths) not in (ndarray, list) or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i":
-                return None
             arrays["lengths"] = lengths
-        if state is not None and not self._gather_group(state, self.starts, arrays):
-            return None
-        return arrays if noise is None or self._gather_group(noise, self.draws, arrays) else None
+        if state is not None:
+            self._gather_group(state, self.starts, arrays)
+        if noise is not None:
+            self._gather_group(noise, self.draws, arrays)
+        return arrays
 
-    def _gather_group(self, group: Any, keys: dict[str, str], arrays: dict[str, Any]) -> bool:
+    def _plain(self, key: str, given: Any, lengths: np.ndarray | None) -> np.ndarray:
+        if (array := plain_array(given, self.dtype)) is not None:
+            return array
+        if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
+            raise NotPlain
+        return in_model_dtype(self.model, key, given, lengths, ())
+
+    def _gather_group(self, group: Any, keys: dict[str, str], arrays: dict[str, Any]) -> None:
         if type(group) is not dict:
-            return False
+            raise NotPlain
         for name, given in group.items():
             if name == "time" and keys is self.starts and self.model.has_time:
                 time = np.asarray(given) if type(given) in NUMBER_TYPES else given
                 if type(time) is not np.ndarray or time.dtype.kind not in "fi":
-                    return False
+                    raise NotPlain
                 arrays["start:time"] = as_clock(time)
-            elif (array := plain_array(given, self.dtype)) is None:
-                return False
             else:
-                arrays[keys[name]] = array
-        return True
+                arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"))
 
     def plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any) -> Plan:
         if wrt is not None:

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from .machine import require_memory
-from .rounding import EXACT_UP_TO, cast_checked, largest_size, require_exact
+from .machine import MODEST_BYTES, require_memory
+from .rounding import EXACT_UP_TO, SMALLEST_NORMAL, cast_checked, largest_size, require_exact
 from .tables import column_names, column_values, columns_of, integers_of, is_column, is_from, is_missing, is_one_block
 
 INDEX_TYPE, UNSIGNED_TYPE, WIDEST_TYPE = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.float64)
 NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 DURATION_TYPES = (datetime.timedelta, np.timedelta64)
-#: So small a number fits either dtype, and so large a one too.
-SMALLEST_PLAIN, LARGEST_PLAIN = 2.0**-126, 2.0**24
+#: A number with a size between these fits either dtype.
+SMALLEST_PLAIN, LARGEST_PLAIN = SMALLEST_NORMAL[4], EXACT_UP_TO[4]
 
 
 def is_date(entry: Any) -> bool:
@@ -125,11 +125,23 @@ def table_as_numbers(name: str, table: Any, dtype: np.dtype) -> np.ndarray:
 
 
 def plain_array(given: Any, dtype: np.dtype) -> np.ndarray | None:
-    """None for all but a number or an array that needs no closer look."""
-    if type(given) is dtype.type or (type(given) is float and dtype is WIDEST_TYPE):
+    """None for all but numbers, arrays and flat lists that `dtype` holds exactly, and one number of ordinary size."""
+    kind = type(given)
+    if kind is dtype.type or (kind is float and dtype is WIDEST_TYPE):
         return np.array(given, dtype)
-    if type(given) is np.ndarray:
-        return given if given.dtype == dtype else None
+    if kind is list and (kinds := set(map(type, given))) <= NUMBER_TYPES:
+        given, kind = np.array(given), np.ndarray
+        if kinds - {float} and given.dtype.kind == "f" and largest_size(given) >= LARGEST_PLAIN:
+            return None
+    if kind is np.ndarray and given.dtype.kind in "fiub":
+        if given.dtype == dtype:
+            return given
+        if given.ndim:
+            is_exact = given.itemsize < dtype.itemsize or (
+                given.dtype.kind != "f" and largest_size(given) <= LARGEST_PLAIN
+            )
+            return given.astype(dtype) if is_exact and given.nbytes < MODEST_BYTES // 8 else None
+        given = given.item()
     if type(given) in NUMBER_TYPES and (SMALLEST_PLAIN <= abs(given) <= LARGEST_PLAIN or not given):
         return np.array(given, dtype)
     return None

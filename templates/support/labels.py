@@ -13,7 +13,7 @@ import numpy as np
 
 from .conversion import DURATION_TYPES, NUMBER_TYPES, is_date
 from .description import PER_CALL, PER_STEP, Description, argument_name
-from .tables import axis_labels, listed_parts
+from .tables import axis_labels, is_missing, listed_parts
 
 #: The axes that a model's equations never show. No size has such a name.
 OF_EXAMPLES, OF_SAMPLES, OF_STEPS = "the examples", "the samples", "the steps"
@@ -42,6 +42,10 @@ class Labels(NamedTuple):
 
     def __str__(self) -> str:
         return f"the {self.word} of {argument_name(self.key)}{''.join(f'[{k}]' for k in self.place)}"
+
+    @property
+    def role(self) -> str:
+        return self.axis if self.axis in HIDDEN_AXES else f"the axis of size {self.axis}"
 
     @property
     def first(self) -> Any:
@@ -93,15 +97,21 @@ def labels_in(model: Description, key: str, given: Any, ndim: int) -> list[Label
     return list(search(given, ())) if len(axes) == ndim else []
 
 
+def is_same_label(a: Any, b: Any) -> bool:
+    if is_missing(a) or is_missing(b):
+        return a is b
+    return bool(a == b or (a != a and b != b))
+
+
 def are_equal(one: Any, other: Any) -> bool:
     if hasattr(one, "equals") and one.equals(other):
         return True
-    return len(one) == len(other) and all(a == b for a, b in zip(one, other, strict=True))
+    return len(one) == len(other) and all(map(is_same_label, one, other))
 
 
 def disagreement(one: Labels, other: Labels) -> ValueError:
     pairs = enumerate(itertools.zip_longest(one.values, other.values))
-    k, (a, b) = next((k, pair) for k, pair in pairs if not are_equal(pair[:1], pair[1:]))
+    k, (a, b) = next((k, pair) for k, pair in pairs if not is_same_label(*pair))
     return ValueError(
         f"{one} and {other} disagree, with {a} against {b} at position {k}: give them one index, with the same labels "
         f"in the same order (by .loc or .reindex), {BY_POSITION}"
@@ -172,27 +182,49 @@ def require_agreement(labelled: Sequence[Labels]) -> None:
 
 
 def require_time_along_steps(model: Description, labelled: Sequence[Labels], shapes: Mapping[str, Any]) -> None:
-    """A series has its steps after its examples, where a table of several series usually has them in its rows."""
+    """A batch of series has its steps second, where a table of several series usually has them in its rows."""
     timed = [own for own in labelled if model.field_of(own.key).per == PER_STEP and any(own.levels_of_time())]
     in_order = {own.key for own in timed if own.axis == OF_STEPS}
     for own in timed:
         name, shape = argument_name(own.key), shapes[own.key]
         if own.key in in_order or (own.axis == OF_EXAMPLES and is_batch_shown(model, shape, shapes)):
             continue
-        read_as = own.axis if own.axis in HIDDEN_AXES else f"the axis of size {own.axis}"
         raise ValueError(
-            f"{own} counts time, but a series has the axes (batch, steps, *shape), so it would be read as {read_as}: "
+            f"{own} counts time, but a series has the axes (batch, steps, *shape), so it would be read as {own.role}: "
             f"move it to the steps, as {name}.T does for a table with a series in each column, {BY_POSITION}"
         )
-    steps = [own for own in labelled if own.axis == OF_STEPS]
-    for one, other in itertools.product((own for own in labelled if own.axis == OF_EXAMPLES), steps):
-        is_one_title = one.title is not None and one.title == other.title
-        has_labels = one.values is not None and other.values is not None and len(one.values) > 1
-        is_same = is_one_title or (has_labels and are_equal(one.values, other.values) and not one.are_positions)
-        if is_same and one.key != other.key and not any(own.key == one.key and own.title == one.title for own in steps):
+    for own in labelled:
+        if own.axis == OF_STEPS and own.word == "columns" and own.are_names and own.key not in in_order:
+            shape, name = shapes[own.key], argument_name(own.key)
+            rows = [other for other in labelled if other.key == own.key and other.axis == OF_EXAMPLES]
+            is_tall = own.number == 1 and shape[0] > shape[1] > 1 and all(other.are_positions for other in rows)
+            if (
+                is_tall
+                and not re.search(r"\d", "".join(map(str, own.values)))
+                and not is_batch_shown(model, shape, shapes)
+            ):
+                raise ValueError(
+                    f"{own} would be read as steps in time, though they have names such as {own.first!r}: pass "
+                    f"np.asarray({name}).T if each column is a series, or np.asarray({name}) if each row is"
+                )
+
+
+def require_one_meaning(labelled: Sequence[Labels]) -> None:
+    """What is the examples or the steps of one argument must not be another axis of the next."""
+    by_axis = {(own.key, own.axis): own for own in labelled if not own.is_parameter}
+    for one, other in itertools.permutations(by_axis.values(), 2):
+        if one.axis not in (OF_EXAMPLES, OF_STEPS) or one.key == other.key or one.axis == other.axis:
+            continue
+        # The axis of the second argument that should be the one to match.
+        twin, is_same = by_axis.get((other.key, one.axis)), one.title is not None and one.title == other.title
+        if other.axis not in (OF_EXAMPLES, OF_STEPS):
+            is_same = is_same and twin is not None
+        elif not is_same and twin is None and one.values is not None and other.values is not None:
+            is_same = len(one.values) > 1 and are_equal(one.values, other.values) and not one.are_positions
+        if is_same and not (twin and twin.title == one.title):
             raise ValueError(
-                f"{one} would be read as the examples, and {other}, which is the same, as the steps: give each series "
-                f"the axes (batch, steps, *shape), and declare what varies in time as a series, {BY_POSITION}"
+                f"{one} would be read as {one.role}, and {other}, which is the same, as {other.role}: order the axes "
+                f"as (batch, steps, *shape), and declare what varies in time as a series, {BY_POSITION}"
             )
 
 
@@ -231,6 +263,7 @@ def check_labels(
 ) -> None:
     """`earlier` are labels that these must agree with, and that have passed already."""
     require_time_along_steps(model, labelled, shapes)
+    require_one_meaning(labelled)
     require_agreement([*earlier, *labelled])
     if model.named("state") or "start:time" in model.jobs["forward"].inputs:
         for own in labelled:

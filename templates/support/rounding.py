@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,9 @@ NARROW_RANGE = 2**-4
 FLOAT64_NOISE = 2**-46
 #: So few points show for most columns that their range is wide.
 POINTS_TO_SCREEN = 8
+#: To look through so few numbers takes less time than to trap an overflow.
+FEW_NUMBERS = 256
+SMALLEST_NORMAL = {4: 2.0**-126, 8: 2.0**-1022}
 
 
 def rounding_error(name: str, loss: str, dtype: np.dtype, fix: str) -> ValueError:
@@ -29,9 +33,19 @@ def rounding_error(name: str, loss: str, dtype: np.dtype, fix: str) -> ValueErro
     return ValueError(f"{name} {loss}: {fix}{wider}, or accept the loss with .astype(np.{dtype})")
 
 
+def range_of(array: np.ndarray) -> tuple[Any, Any]:
+    """The least and the greatest entry, leaving NaN out."""
+    if not array.size:
+        return 0, 0
+    # For a small array this takes a fifth of the time of a reduction.
+    if array.flags.c_contiguous and not math.isnan(high := array.item(array.argmax())):
+        return array.item(array.argmin()), high
+    return np.fmin.reduce(array, None).item(), np.fmax.reduce(array, None).item()
+
+
 def largest_size(array: np.ndarray) -> Any:
-    """It leaves NaN out."""
-    return max(np.fmax.reduce(array, None, initial=0).item(), -np.fmin.reduce(array, None, initial=0).item())
+    low, high = range_of(array)
+    return max(high, -low)
 
 
 def require_exact(name: str, integers: np.ndarray, dtype: np.dtype) -> None:
@@ -55,6 +69,8 @@ def cast_checked(name: str, array: np.ndarray, dtype: np.dtype, read: np.ndarray
         require_exact(name, array if read is None else array[read], dtype)
     if array.dtype.kind != "f" or array.itemsize <= dtype.itemsize:
         return array.astype(dtype)
+    if array.size <= FEW_NUMBERS and largest_size(array) <= EXACT_UP_TO[dtype.itemsize]:
+        return array.astype(dtype)
     try:
         with np.errstate(all="ignore", over="raise"):
             return array.astype(dtype)
@@ -74,19 +90,21 @@ def require_differences(
 
     If they are the steps of series, `series` gives the number of the one that each belongs to.
     """
-    top = largest_size(points)
-    if 0 < top < float(np.finfo(dtype).tiny):
+    least, greatest = range_of(points)
+    top, limit = max(greatest, -least), EXACT_UP_TO[dtype.itemsize]
+    if 0 < top < SMALLEST_NORMAL[dtype.itemsize]:
         loss = f"has no value larger than {top:.3g}, which is too small for {dtype}"
         raise rounding_error(name_of(None), loss, dtype, "change its unit")
-    if not top:
+    narrow = NARROW_RANGE if series else 2 / limit / SHARE_OF_RANGE
+    is_wide = greatest - least >= narrow * top and top <= limit
+    if not top or (points.shape[1] == 1 and is_wide) or (points.size == 1 and top <= limit):
         return
     with np.errstate(all="ignore"):
         few = points[:: max(1, len(points) // POINTS_TO_SCREEN)]
         low, high = np.minimum.reduce(few), np.maximum.reduce(few)
-        narrow = NARROW_RANGE if series else float(np.finfo(dtype).eps) / SHARE_OF_RANGE
         is_clear = high - low >= narrow * np.maximum(high, -low)
-        if top > EXACT_UP_TO[dtype.itemsize]:
-            is_clear &= np.fmax.reduce(np.abs(points)) <= EXACT_UP_TO[dtype.itemsize]
+        if top > limit:
+            is_clear &= np.fmax.reduce(np.abs(points)) <= limit
         for column in (~is_clear).nonzero()[0].tolist():
             if lost := lost_in_rounding(points[:, column], dtype, series):
                 raise rounding_error(name_of(column), lost, dtype, "subtract an origin, such as its first value")
@@ -101,7 +119,7 @@ def lost_in_rounding(values: np.ndarray, dtype: np.dtype, series: Callable[[], n
     low, high, worst = values.min(), values.max(), values[errors.argmax()]
     size, limit = max(high, -low), EXACT_UP_TO[dtype.itemsize]
     moves = f"and {dtype} would move {worst!s} by {error:.3g}"
-    if size < np.finfo(dtype).tiny:
+    if size < SMALLEST_NORMAL[dtype.itemsize]:
         return None
     if high - low > FLOAT64_NOISE * size:
         is_collapse = len(values) > 2 and error > SHARE_IN_A_COLLAPSE * (high - low)

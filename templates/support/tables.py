@@ -24,10 +24,16 @@ def is_from(given: Any, library: str, *classes: str) -> bool:
 
 def is_column(given: Any) -> bool:
     return (
-        is_from(given, "pandas", "Series")
+        is_from(given, "pandas", "Series", "Index")
+        or is_from(given, "pandas.api.extensions", "ExtensionArray")
         or is_from(given, "polars", "Series")
         or is_from(given, "pyarrow", "Array", "ChunkedArray")
     )
+
+
+def in_memory(given: Any) -> Any:
+    """A lazy table has its labels only once it is computed."""
+    return given.compute() if is_from(given, "dask.dataframe", "DataFrame", "Series") else given
 
 
 def is_missing(entry: Any) -> bool:
@@ -69,7 +75,7 @@ def integers_of(column: Any) -> list[Any]:
     """The entries of a column of integers, which NumPy rounds to floats if one of them is missing."""
     if hasattr(column, "to_pylist"):
         return column.to_pylist() if "int" in str(column.type) else []
-    return column.to_list() if "float" not in str(column.dtype).lower() else []
+    return list(column) if "float" not in str(column.dtype).lower() else []
 
 
 def listed_parts(given: Any) -> Any:
@@ -90,9 +96,10 @@ def axis_labels(given: Any) -> dict[int, AxisLabels]:
         return {1: AxisLabels("columns", list(names))}
     found = {}
     # As in xarray.
-    for axis, title in enumerate(getattr(given, "dims", ()) if hasattr(given, "coords") else ()):
+    dims = getattr(given, "dims", None)
+    for axis, title in enumerate(dims if isinstance(dims, tuple | list) else ()):
         index = getattr(given, "indexes", {}).get(title)
-        if index is None and title in given.coords:
+        if index is None and title in getattr(given, "coords", ()):
             index = list(np.asarray(given.coords[title]))
         found[axis] = AxisLabels(f"dimension {title!r}", index, title)
     return found

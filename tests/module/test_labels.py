@@ -1,5 +1,6 @@
 """Labels that agree change nothing. Those that show a misalignment are refused."""
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -41,6 +42,8 @@ def labelled(table, *dims):
     [
         {"y": Y.set_axis([11, 12, 13])},
         {"y": Y.reset_index(drop=True)},
+        {"y": Y.set_axis(pd.Index([10, None, 12], dtype="Int64"))},
+        {"y": dask.dataframe.from_pandas(Y[::-1], sort=False)},
         {"x": X.set_axis(list("pqr")), "y": Y.set_axis(list("stu"))},
         {"x": X.set_axis(DAYS[:3]), "y": Y.set_axis(DAYS[1:])},
         {"x": X.set_axis(["a", "c"], axis=1)},
@@ -141,6 +144,16 @@ def test_a_table_whose_rows_are_dates_must_be_turned(index):
     assert gaps(table.T) == pytest.approx(np.sum(np.diff(PANEL, axis=0) ** 2))
 
 
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_named_columns_are_not_taken_for_steps(library):
+    table = library(dict(zip(["gold", "oil", "wheat"], PANEL.T, strict=True)))
+    with pytest.raises(ValueError, match=r"steps in time.*'gold'.*np.asarray\(t\).T"):
+        gaps(table)
+    assert gaps(np.asarray(table).T) == gaps(PANEL.T)
+    numbered = library(dict(zip(["t1", "t2", "t3"], PANEL.T, strict=True)))
+    assert gaps(table, lengths=[3] * 4) == gaps(numbered) == gaps(PANEL)
+
+
 def test_days_may_be_the_examples_where_something_shows_it():
     table, want = pd.DataFrame(PANEL, DAYS), gaps(PANEL)
     assert gaps(table.rename_axis(columns="hour")) == gaps(table, lengths=[3] * 4) == want
@@ -156,6 +169,8 @@ def test_named_dimensions_must_be_in_the_order_of_the_axes():
     square = xr.DataArray(np.ones((3, 3), int), dims=["i", "j"])
     with pytest.raises(ValueError, match=r"read as the examples.*as the steps"):
         on_numpy(Filter).forward(FILTER_PARAMS, x=np.ones((3, 2)), y=square, kind=square.T, gain=1)
+    with pytest.raises(ValueError, match=r"'unit' of y would be read as the examples.*axis of size 2"):
+        regression(x=xr.DataArray(np.eye(2), dims=["feature", "unit"]), y=xr.DataArray([1, 2], dims="unit"))
 
 
 def test_dates_must_run_forward():
@@ -200,7 +215,7 @@ def test_each_example_in_a_list_has_labels_of_its_own():
 
 def test_a_column_of_a_series_is_not_taken_for_examples():
     table = pd.DataFrame(PANEL, DAYS, ["a", "b", "y"])
-    with pytest.raises(ValueError, match="index of gain would be read as the examples"):
+    with pytest.raises(ValueError, match=r"read as the steps, and the index of gain.* as the examples"):
         filtered(table[["a", "b"]], table.y, gain=table.a)
 
 

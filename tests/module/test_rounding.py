@@ -127,6 +127,8 @@ NANOSECONDS = [EPOCH * 10**9, EPOCH * 10**9 + 1]
         [np.array(NANOSECONDS), np.ones(3)],
         list(map(Decimal, NANOSECONDS)),
         pd.Series([*NANOSECONDS, None], dtype="Int64"),
+        pd.array([*NANOSECONDS, None], dtype="Int64"),
+        pd.Series([*NANOSECONDS, None], dtype=object).astype("category"),
         pl.Series([*NANOSECONDS, None]),
         pa.chunked_array([NANOSECONDS, [None]], pa.int64()),
         pl.DataFrame({"a": NANOSECONDS, "b": [0.5, 1.0]}),
