@@ -54,7 +54,7 @@ def is_tangent_better(jobs: dict[str, PreparedJob], layouts: tuple[str, ...]) ->
 
 def print_kernel(model: Specification, job: PreparedJob, layout: str, dtype: str) -> KernelText:
     argument = "group" if layout == "arrays" else "kernel"
-    names = Names({*support_names(), "kernel", "group", "block", "step", "real"})
+    names = Names(support_names())
     sizes = [names(size, size.name) for size in model.sizes]
     names.given.update({size.name: name for size, name in zip(model.sizes, sizes, strict=True)})
     program = schedule(job.equations, job.levels, one_scan=layout == "lanes")

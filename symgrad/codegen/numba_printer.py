@@ -65,7 +65,7 @@ class _Printer:
         for buffer in sorted(self.buffers, key=lambda buffer: (buffer.kind != "argument", not buffer.hint)):
             if buffer.hint:
                 self._name(buffer)
-        self.point = names("point", "p")
+        self.point = names(("loop", "point"), "p")
         self.variables = {variable: names(("loop", variable), variable) for variable in "jik"}
         #: What is in a variable inside the current nest, and the lines that put it there.
         self.known: dict[Expression, Phrase] = {}
