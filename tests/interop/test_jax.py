@@ -135,6 +135,17 @@ def test_float64_is_refused_when_jax_has_it_off():
     assert_same(ours, native, 1e-5)
 
 
+def test_a_long_loop_of_float32_calls_keeps_its_sum():
+    f = sg.to_jax(built(Decay, "numpy", "float32"))
+
+    def total(rate):
+        # Each mapped call is a batch, so they cannot be joined into one.
+        paths = jax.vmap(lambda start: f({"rate": rate}, start=start, steps=1)["path"])(jnp.full((3000, 1), 0.1))
+        return paths.sum()
+
+    assert jax.grad(total)(1.0) == pytest.approx(300, 1e-6)
+
+
 def test_gradients_have_the_dtype_of_their_arguments():
     params, reals, label = problem()
     ours, native = (jax.jit(slopes(f))(params, reals, label) for f in both(dtype="float32"))
