@@ -77,7 +77,7 @@ class Metric:
     def _result(self, expression: sympy.Expr, *claims: str) -> Any:
         if not isinstance(chart := self._chart, ModelChart):
             return chart.kept(expression)
-        return 0 if expression == 0 else Value(self._manifold.marked(chart.node(expression), *claims))
+        return 0 if expression == 0 else Value(self._manifold.marked(chart.node(expression), "metric-members", *claims))
 
     @functools.cached_property
     def christoffel(self) -> Any:
@@ -117,7 +117,8 @@ class Metric:
         for i in self._indices:
             terms = [(geometry.drift(chart, i) / 2, DT), *((chart.root(i, j), noises[j]) for j in range(i + 1))]
             increment = functools.reduce(add, (multiply(chart.node(rate), by) for rate, by in terms if rate != 0))
-            increments.append(self._manifold.marked(increment, BROWNIAN, "generator-drift"))
+            members = ["metric-members"] if len(self._indices) > 2 else []
+            increments.append(self._manifold.marked(increment, BROWNIAN, "generator-drift", *members))
         return Value(arrays.stack(increments)) if self._is_vector else tuple(map(Value, increments))
 
 

@@ -9,13 +9,13 @@ import hashlib
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from .calls import Result
-from .conversion import as_count, as_reals
+from .conversion import as_count
 from .description import PER_STEP
 from .interface import Interface
 from .machine import require_memory
@@ -58,10 +58,9 @@ class SampledInterface(Interface):
         self, job: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
-        given = None if noise is None else self._noise(noise)
         if job == "curvature":
             raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
-        plan, arrays = Interface.prepare(self, job, params, inputs, wrt, keep, given, samples)
+        plan, arrays = Interface.prepare(self, job, params, inputs, wrt, keep, noise, samples)
         arrays["call:window"] = window = plan.window.copy()
         window[PLACE_OF_SEED] = self.key_for(seed, arrays["start:time"]) if "start:time" in arrays else seed_bits(seed)
         return plan, arrays
@@ -71,15 +70,6 @@ class SampledInterface(Interface):
         fields, key = self.model.fields, seed_bits(seed)
         is_resumed = time is not None and any(fields[draw].per == PER_STEP for draw in self.model.named("noise"))
         return resumed_seed(key, np.asarray(time)) if is_resumed else key
-
-    def _noise(self, noise: Any) -> dict[str, np.ndarray]:
-        draws = [key.partition(":")[2] for key in self.model.named("noise") if "." not in key]
-        if not isinstance(noise, Mapping):
-            raise TypeError(f"noise must be a dict with keys among {draws}, and is a {type(noise).__name__}")
-        for name in noise:
-            if name not in draws:
-                raise ValueError(f"noise has the key {name!r}, and {self.model.name} draws {draws}")
-        return {f"noise:{name}": as_reals(f"noise[{name!r}]", eps, self.dtype) for name, eps in noise.items()}
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         if plan.has_baselines:
