@@ -8,6 +8,7 @@ import contextlib
 import os
 import signal
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +23,7 @@ def _size(text: str) -> tuple[str, int]:
     name, _, value = text.partition("=")
     if not value.strip().isdecimal():
         raise argparse.ArgumentTypeError(f"expected one size for each --size, as in H=128, and got {text!r}")
-    return name.strip(), int(value)
+    return unicodedata.normalize("NFKC", name.strip()), int(value)
 
 
 def _folder(text: str) -> Path:
@@ -48,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     derive = command(_derive, "print the backward equations, each marked proved, tested or assumed")
     derive.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     derive.add_argument("--format", choices=("text", "latex", "markdown"), default="text")
-    check = command(_check, "run the generated module against an independent high-precision evaluation")
+    check = command(_check, "run the generated module against an independent evaluation of the model")
     check.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     for builds in (generate, check):
         builds.add_argument("--backend", choices=("numba", "numpy"), help="default: the model's, else numba")

@@ -5,11 +5,13 @@ import types
 import numpy as np
 import pytest
 from random_models import model_of
+from test_domains import DOMAINS, written
 
 import symgrad as sg
 from symgrad import checking, cli
 from symgrad.checking import Checker, Report, check, compare
-from symgrad.generation import load_text, source_text
+from symgrad.codegen.files import load_text
+from symgrad.generation import source_text
 from symgrad.models.garch import Garch
 from symgrad.models.kalman import Kalman
 from symgrad.models.rnn import RNN
@@ -151,7 +153,22 @@ def test_each_corruption_fails_just_the_calls_that_it_touches(rnn, name):
     assert all(call.startswith(calls) for call in failed)
 
 
-def test_a_model_that_is_never_finite_does_not_pass():
-    report = check(model_of(["a = sg.param()", "loss = sg.sqrt(-1 - a**2)"]), "numpy")
-    assert not report.passed
-    assert "NOT CHECKED" in str(report)
+def test_a_function_that_cannot_be_compared_fails_the_command(tmp_path, capsys):
+    (path := tmp_path / "huge.py").write_text(
+        "import symgrad as sg\nclass Huge(sg.Model):\n    a = sg.param()\n    loss = sg.exp(100 + a**2)\n"
+    )
+    assert cli.main(["check", str(path), "--backend", "numpy"]) == 0
+    assert cli.main(["check", str(path), "--backend", "numpy", "--dtype", "float32"]) == 1
+    assert "NOT CHECKED: forward, gradient" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["distant", "ordered cuts", "a covariance", "the steps", "a size", "the clock"])
+def test_a_model_is_checked_in_its_domain(name):
+    report = check(written(DOMAINS[name]), "numpy")
+    assert report.passed, report
+
+
+def test_a_distant_branch_is_checked():
+    model = written("a, x = sg.param(), sg.data(); loss = sg.where(x > 1990, sg.sin(a), a * x)")
+    corrupted = load_text(source_text(model, "numpy").replace("np.cos(", "np.sin("), "corrupted")
+    assert not Report("", compare(corrupted, Checker(model.__specification__, "float64"))).passed

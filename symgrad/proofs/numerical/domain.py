@@ -84,10 +84,7 @@ class Search:
 
     def _to_goal(self, evaluation: FloatEvaluation, count: int) -> np.ndarray:
         assert self.goal is not None
-        choice, sense = self.goal
-        return np.fmax.reduce(
-            margins.by_variant(sense * margins.side(choice, evaluation), choice.level, evaluation, count)
-        )
+        return margins.furthest(*self.goal, evaluation, count)
 
     def _margins(self, here: FloatEvaluation, culprits: list[Node]) -> Callable[[FloatEvaluation, int], np.ndarray]:
         """What gives the margins that matter here, as a matrix with a column for each variant."""

@@ -51,6 +51,11 @@ class Point:
         outer = (len(self.lengths), max(self.lengths, default=0))
         return outer[: node.level if level is None else level] + self.resolved(node.shape)
 
+    @property
+    def has_starts(self) -> bool:
+        """Whether the caller says where the states or the clock start."""
+        return any(np.any(value) for key, value in self.inputs.items() if key.startswith(("given:", "start:")))
+
     def with_inputs(self, inputs: Mapping[str, Any]) -> Point:
         return dataclasses.replace(self, inputs={**self.inputs, **inputs})
 

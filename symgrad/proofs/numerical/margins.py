@@ -87,6 +87,11 @@ def side(node: Node, evaluation: FloatEvaluation) -> np.ndarray:
     return -gap if op in (elementwise.less, elementwise.less_equal) else gap
 
 
+def furthest(choice: Node, sense: int, evaluation: FloatEvaluation, count: int) -> np.ndarray:
+    """For each variant, how far the entry of a choice that goes furthest is on one side."""
+    return np.fmax.reduce(by_variant(sense * side(choice, evaluation), choice.level, evaluation, count))
+
+
 def by_variant(values: np.ndarray, level: Level, evaluation: FloatEvaluation, count: int) -> np.ndarray:
     """All the entries that some row reads, with one column for each of `count` variants."""
     if level is Level.STEP:

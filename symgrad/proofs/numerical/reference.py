@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import sympy
 
 from ...calculus.expand import expand
 from ...calculus.jobs import Derived
 from ...language.arrays import sum_of
-from ...language.elementwise import add, subtract
-from ...language.graph import INPUT, Level
+from ...language.elementwise import COMPARISONS, absolute, add, maximum, minimum, relu, subtract
+from ...language.graph import Level
 from ...language.products import product
 from ...language.timeline import total
+from . import margins
 from .dimensions import small_sizes
+from .domain import Goal
 from .evaluate import Interpreter, Point
+from .floats import FloatInterpreter
+from .frames import other_frames
 from .sampling import STYLES, TIES, Sampler
 
 #: The equations are also run with this many bits fewer than the dtype has, to see what rounding does to each result.
@@ -28,7 +36,8 @@ _LEAST_TOLERANCE = 32
 _SHARP = 0.01
 #: About 2 GB of high-precision numbers.
 _MOST_ENTRIES = 20_000_000
-_TRIES = 24
+_TRIES, _STEPS, _MOST_GOALS = 24, 4, 4
+_CHOICES = (*COMPARISONS, maximum, minimum, relu, absolute)
 _SUMS = (add, subtract, sum_of, product, total)
 #: In floating point, rounding would decide the ties that whole numbers bring.
 _STYLES = tuple(style for style in STYLES if style != TIES)
@@ -59,48 +68,114 @@ class Expected:
 
 
 class Reference:
-    """A model's jobs in high precision. Sizes that the model leaves open start from `smallest`."""
+    """A model's jobs in high precision. Open sizes start from `smallest`, if the model's domain allows."""
 
     def __init__(self, derived: Derived, dtype: str, smallest: int) -> None:
         self.derived, self.float, self.sizes = derived, np.finfo(dtype), small_sizes(derived.model, smallest)
-        self.exact = {name: Interpreter(job) for name, job in (derived.jobs | {"forward": derived.written}).items()}
-        self.compiled = {name: Interpreter(expand(job)) for name, job in derived.jobs.items()}
+        self.exact: dict[str, Any] = {
+            name: Interpreter(job) for name, job in (derived.jobs | {"forward": derived.written}).items()
+        }
+        self.compiled: dict[str, Any] = {name: Interpreter(expand(job)) for name, job in derived.jobs.items()}
+        self.written, self.nodes = self.exact["forward"], [node for job in self.exact.values() for node in job.order]
+        #: A number of steps at which the model is finite.
+        self.steps = _STEPS
+        self._require_small(usual := Point(self.sizes, (_STEPS,), {}))
+        for frame in itertools.chain([usual], other_frames(derived.model, self.nodes, self.written.order, usual)):
+            if self._has_domain(frame):
+                self.sizes, self.steps = dict(frame.sizes), max(frame.lengths)
+                break
 
-    def point(self, lengths: tuple[int, ...], given: bool) -> Point:
-        """A point that the dtype holds exactly, where the model is finite and well conditioned if it is anywhere."""
-        frame, written = Point(self.sizes, lengths, {}), self.exact["forward"]
-        order = self.compiled.get("gradient", written).order
+    def _has_domain(self, frame: Point) -> bool:
+        written, sampler = self.derived.written, self.sampler(frame)
+        parts = [written.with_results({key: node}) for key, node in written.results.items()]
+        return all(any(sampler.solved_points(True, part, attempts=3)) for part in parts)
+
+    def _require_small(self, frame: Point) -> None:
+        order = self.compiled.get("gradient", self.written).order
         if sum(math.prod(frame.array_shape(node)) for node in order) > _MOST_ENTRIES:
             raise ValueError(f"{self.derived.model.name} is too large to evaluate in high precision; use smaller sizes")
-        nodes = [node for job in self.exact.values() for node in job.order]
-        levels = {key: node.level for key, node in self.derived.written.results.items()}
+
+    def evaluated_by(self, kind: type[FloatInterpreter], sizes: dict[sympy.Symbol, int]) -> Reference:
+        """The same at other sizes, by another interpreter, which is exact only for the forms that are compiled."""
+        other = copy.copy(self)
+        other.exact = other.compiled = {name: kind(job.equations) for name, job in self.compiled.items()}
+        other.sizes = sizes
+        return other
+
+    def sampler(self, frame: Point) -> Sampler:
+        return Sampler(self.derived.model, self.written, self.nodes, frame)
+
+    def point(self, lengths: tuple[int, ...], given: bool) -> Point:
+        """A point that the dtype holds exactly, where the model is finite and well conditioned if it is anywhere.
+
+        Its rows are longer, and its states given, if the domain needs that.
+        """
         points = []
-        for evaluation in Sampler(self.derived.model, written, nodes, frame).finite_points(given, _TRIES, _STYLES):
-            inputs = {**evaluation.point.inputs, "weight:penalty": np.ones(())}
-            # All rows share a quadrature's rule.
-            inputs |= {key: np.full_like(a, a.flat[0]) for key, a in inputs.items() if key.startswith("rule:")}
-            if self.derived.model.checks:
-                # A draw's covariance must be symmetric, whichever leaves it is made of.
-                square = [
-                    node.leaf.key
-                    for node in nodes
-                    if node.op is INPUT and node.shape == node.shape[:1] * 2 and node.rank
-                ]
-                inputs |= {key: np.minimum(inputs[key], inputs[key].swapaxes(-1, -2)) for key in square}
-            rounded = {key: a.astype(self.float.dtype) if a.dtype.kind == "f" else a for key, a in inputs.items()}
-            point = frame.with_inputs({key: a.astype(inputs[key].dtype) for key, a in rounded.items()})
-            values = self.expected("forward", point, levels).values()
-            faults = sum(not (value.is_sharp and value.known.all()) for value in values)
-            points.append((faults + len(levels) * self._is_refused(point), point))
+        for point in self._candidates(lengths, given):
+            points.append((self.faults(point := self.representable(point)), point))
             if not points[-1][0]:
                 break
-        return min(points, key=lambda pair: pair[0])[1]
+        point = min(points, key=lambda pair: pair[0])[1]
+        return self.sampler(point).without_weight_where_not_finite(self.written.run(point, self.float.nmant + 1))
+
+    def _candidates(self, lengths: tuple[int, ...], given: bool) -> Iterator[Point]:
+        def sampler_for(more: int) -> Sampler:
+            frame = Point(self.sizes, tuple(n and n + self.steps - _STEPS + more for n in lengths), {})
+            self._require_small(frame)
+            return self.sampler(frame)
+
+        forward, sampler = self.compiled["forward"].equations, sampler_for(0)
+        yield from (sampler.admitted(found.point, forward) for found in sampler.finite_points(given, _TRIES, _STYLES))
+        yield from sampler.solved_points(given, forward)
+        if self.derived.model.has_time:
+            yield from sampler_for(_STEPS - 1).solved_points(given, forward, attempts=2)
+            yield from () if given else sampler.solved_points(True, forward, attempts=2)
+
+    def further_points(self, points: Sequence[Point]) -> Iterator[Point]:
+        """For results that are finite at none of `points`, and for sides of choices that none of them takes."""
+        written, sampler = self.derived.written, self.sampler(points[0])
+        evaluations = list(map(FloatInterpreter(written).run, points))
+        for key, node in written.results.items():
+            if not any(np.isfinite(evaluation.entries(node)).all() for evaluation in evaluations):
+                for point in itertools.islice(sampler.solved_points(True, written.with_results({key: node}), 3), 1):
+                    point = self.representable(point)
+                    yield sampler.without_weight_where_not_finite(self.written.run(point))
+
+        def is_unseen(goal: Goal) -> bool:
+            with np.errstate(all="ignore"):
+                return not any(margins.furthest(*goal, evaluation, 1).item() > 0 for evaluation in evaluations)
+
+        goals = (Goal(node, sense) for node in self.written.order if node.op in _CHOICES for sense in (-1, 1))
+        for goal in itertools.islice(filter(is_unseen, goals), _MOST_GOALS):
+            if (found := sampler.point_with(goal, points[0])) and not self.faults(found := self.representable(found)):
+                evaluations.append(FloatInterpreter(written).run(found))
+                yield found
+
+    def representable(self, point: Point) -> Point:
+        """The nearest point that a caller can give."""
+        inputs = {key: np.asarray(value) for key, value in point.inputs.items()} | {"weight:penalty": np.ones(())}
+        # All rows share a quadrature's rule.
+        inputs |= {key: np.full_like(a, a.flat[0]) for key, a in inputs.items() if key.startswith("rule:")}
+        for key, value in inputs.items():
+            # A multiple of the step must be exact, as `duration` is divided by the steps again.
+            dtype = np.float32 if key == "step:dt" else self.float.dtype
+            with np.errstate(over="ignore"):
+                inputs[key] = value.astype(dtype).astype(float) if value.dtype.kind == "f" else value
+        return point.with_inputs(inputs)
+
+    def faults(self, point: Point) -> int:
+        """How many of the model's results have no reliable value there."""
+        levels = {key: node.level for key, node in self.derived.written.results.items()}
+        values = self.expected("forward", point, levels).values()
+        return sum(not (value.is_sharp and value.known.all()) for value in values) + len(levels) * self._is_refused(
+            point
+        )
 
     def _is_refused(self, point: Point) -> bool:
         """Whether the arguments of a draw are not valid there."""
         forward = self.compiled["forward"]
         counts = forward.equations.results_of("check").values()
-        return bool(counts) and any(any(forward.run(point).entries(count)) for count in counts)
+        return bool(counts) and any(map(any, map(forward.run(point).entries, counts)))
 
     def expected(self, job: str, point: Point, levels: Mapping[str, Level]) -> dict[str, Expected]:
         """The results of a job that `levels` names, each laid out at its level."""
@@ -133,5 +208,5 @@ class Reference:
         order = equations.order([equations.results[key]])
         terms = [operand for node in order if node.op in _SUMS for operand in node.operands]
         evaluation = compiled.run(point, self.float.nmant + 1) if terms else None
-        sizes = (abs(float(number)) for term in terms if evaluation for number in evaluation.entries(term))
-        return max(filter(math.isfinite, sizes), default=0.0)
+        sizes = (np.abs(np.asarray(evaluation.entries(term), float)) for term in terms if evaluation)
+        return max((float(np.max(size, where=np.isfinite(size), initial=0)) for size in sizes), default=0.0)

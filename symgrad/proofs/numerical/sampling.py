@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -85,22 +86,28 @@ class Sampler:
                 yield fallback
 
     def solved_points(
-        self, given: bool, equations: Equations, attempts: int = len(_STARTING_STYLES), fixed: Mapping[str, Any] = {}
+        self,
+        given: bool,
+        equations: Equations,
+        attempts: int = len(_STARTING_STYLES),
+        fixed: Mapping[str, Any] = {},
+        lengths: tuple[int, ...] | None = None,
     ) -> Iterator[Point]:
         """Points where `equations` are finite and pass their checks, from a search that leaves `fixed` inputs alone.
 
-        The last attempt ignores bounds, as the module's functions do.
+        Those may have more rows, of these `lengths`, which share the other inputs. The last attempt ignores bounds, as
+        the module's functions do.
         """
         for attempt, style in enumerate(_STARTING_STYLES[:attempts]):
             search = self._search(equations, given, fixed, has_bounds=attempt < max(attempts - 1, 2))
             start = self.admitted(self._point(dict.fromkeys(self.leaves, style), given, attempt), equations)
-            if point := search.run(start.with_inputs(fixed), generator("domain", given, attempt), _SEARCH_STEPS):
+            start = dataclasses.replace(start.with_inputs(fixed), lengths=lengths or start.lengths)
+            if point := search.run(start, generator("domain", given, attempt), _SEARCH_STEPS):
                 yield point
 
     def point_with(self, goal: Goal, start: Point) -> Point | None:
         """A point in the domain where some entry of a choice is on one side."""
-        given = any(np.any(start.inputs[key]) for key in self.leaves if key.startswith(("given:", "start:")))
-        search = self._search(self.written.equations, given, {}, has_bounds=False, goal=goal)
+        search = self._search(self.written.equations, start.has_starts, {}, has_bounds=False, goal=goal)
         return search.run(start, generator("side"), _SEARCH_STEPS // 4)
 
     def without_weight_where_not_finite(self, evaluation: Evaluation) -> Point:

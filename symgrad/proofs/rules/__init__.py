@@ -10,7 +10,7 @@ from ...language.draws import FORMS
 from ...language.elementwise import Elementwise, trigamma
 from ...language.graph import OPERATIONS, STATE, Operation
 from ..checker import Claim
-from . import adjoints, estimators, facts, forms, laws, schemes
+from . import adjoints, estimators, facts, forms, laws, schemes, unbiased
 
 
 def _overrides(op: Operation, method: str) -> bool:
@@ -35,7 +35,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     claims |= {
         f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS
     }
-    claims |= schemes.CLAIMS | facts.CLAIMS
+    claims |= schemes.CLAIMS | facts.CLAIMS | unbiased.CLAIMS
     return claims | {
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-arithmetic": forms.simplification_claim,

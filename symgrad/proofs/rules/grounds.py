@@ -13,6 +13,7 @@ from ...language.equations import Equations, topological_order
 from ...language.graph import INPUT, Level, Node, Operation
 from ...language.products import product
 from ...language.shapes import ONE
+from . import unbiased
 
 RECURSION = "adjoint-state"
 
@@ -40,6 +41,9 @@ def rules_of_jobs(derived: Derived) -> set[str]:
     moved = slopes.dependents(differentiable(derived.model).values(), carries_derivative)
     rules = {_derivative_rule(node.op) for node in moved if node.operands}
     rules |= {"expansion-arithmetic", *(f"stable-{name}" for name in derived.identities)}
+    rules.update(derived.theorems)
+    if any(node.level is Level.STEP for node in derived.written.order()):
+        rules |= {f"{name}-steps" for name in derived.theorems} & unbiased.CLAIMS.keys()
     pending = [node for job in derived.jobs.values() for node in job.order()]
     seen = set(pending)
     for node in pending:

@@ -5,6 +5,7 @@ A step reads only the coefficients and their first derivatives at one point, so 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,8 +16,9 @@ from ...calculus import euler, geometry, milstein
 from ...calculus.diffusions import UNIT, Field, System, ito_system
 from ...calculus.laws import law_of
 from ...calculus.metric import BROWNIAN, Metric
+from ...calculus.slopes import without_gradients
 from ...calculus.transitions import transition
-from ...language.declarations import param, state
+from ...language.declarations import output, param, state
 from ...language.draws import wiener
 from ...language.elementwise import multiply, sqrt
 from ...language.equations import substituted
@@ -200,10 +202,68 @@ def _brownian_claim() -> Claim:
     )
 
 
+def _outputs(model: type[Model]) -> dict[str, sp.Matrix]:
+    """At the first step. The states are the symbols x_0_0_k, and the parameters P_i_j."""
+    equations = without_gradients(ito_system(model.__specification__).model.equations)
+    evaluation, outputs = Evaluation(free=equations.recurrences), equations.results_of("output")
+    return {name: sp.Matrix(np.ravel(evaluation.at(node, (0, 0)))) for name, node in outputs.items()}
+
+
+def _members_claim() -> Claim:
+    def proof(kind: type[Metric]) -> Iterator[Step]:
+        from ..library.metrics import Chart
+
+        places = list(itertools.product((0, 1), repeat=3))
+
+        def matrix_of(P: Any, x: Any) -> list[list[Any]]:
+            a, b, c = (P[k, 0] + x[0] * P[k, 1] + x[1] * P[k, 2] for k in range(3))
+            return [[a, b], [b, c]]
+
+        class Surface(Model):
+            P, x = param(3, 3), state(2)
+            g = kind(x, matrix_of(P, x))
+            x.next = x
+            symbols = output(list(map(g.christoffel.get, places)))
+            drift, laplacian = output(g.drift), output(g.laplacian(x[0] ** 2 * x[1]))
+
+        class Solid(Model):
+            P, x = param(3, 3), state(3)
+            x.next = x
+            inverse = output(kind(x, P + P.T).inverse)
+
+        P = sp.Matrix(3, 3, lambda i, j: sp.Symbol(f"P_{i}_{j}", real=True))
+        x, found = sp.symbols("x_0_0_:2", real=True), _outputs(Surface)
+        chart = Chart(list(x), sp.Matrix(matrix_of(P, x)))
+        yield Step("The symbols are Christoffel's.", found["symbols"], [chart.christoffel(*at) for at in places])
+        yield Step("The drift is that of generator-drift.", found["drift"], [geometry.drift(chart, i) for i in (0, 1)])
+        truth = geometry.laplacian(chart, x[0] ** 2 * x[1])
+        yield Step("The operator is that of laplace-beltrami.", found["laplacian"], truth)
+        yield Step("The inverse is right.", _outputs(Solid)["inverse"].reshape(3, 3) * (P + P.T), sp.eye(3))
+
+    class Halved(Metric):
+        @property
+        def christoffel(self) -> Any:
+            return {place: symbol / 2 for place, symbol in super().christoffel.items()}
+
+    return Claim(
+        name="metric-members",
+        title="What a metric gives in a model",
+        statement=[
+            r"\Gamma^i_{jk}, \quad b^i = -g^{jk} \Gamma^i_{jk}, \quad \Delta f, \quad g^{ij} g_{jk} = \delta^i_k"
+        ],
+        hypotheses=["The metric $g$ is smooth and positive definite."],
+        scope="generic values and slopes of the metric; n = 2, and n = 3 for the inverse",
+        formula=Metric,
+        proof=proof,
+        mutants={"half the symbols": Halved},
+    )
+
+
 CLAIMS: dict[str, Callable[[], Claim]] = {
     "scheme-euler": _euler_claim,
     "scheme-milstein": _milstein_claim,
     "scheme-stratonovich": _stratonovich_claim,
     "scheme-transition": _transition_claim,
     BROWNIAN: _brownian_claim,
+    "metric-members": _members_claim,
 }

@@ -11,9 +11,7 @@ import sympy
 
 from ...calculus.jobs import Derived
 from ...language import elementwise
-from ...language.draws import NORMAL
-from ...language.graph import Node
-from ...language.increments import WIENER
+from ...language.graph import INPUT, Node
 from ...language.specification import Specification
 from ..numerical.dimensions import shortened
 from ..numerical.domain import Goal
@@ -22,7 +20,7 @@ from ..numerical.frames import other_frames
 from ..numerical.sampling import Sampler
 from . import branches
 from .differences import Claim, Pair, Subject, Trial, Verdict
-from .literal import differenced, mixed_noises, noise_of
+from .literal import differenced, mixed_noises
 
 #: The steps in each row.
 _LENGTHS = (3, 2)
@@ -68,17 +66,19 @@ class _Examination:
         self.subject = subject = Subject(derived, model)
         self.model, self.written = derived.model, subject.written
         self.nodes = list(dict.fromkeys(node for job in (self.written, *subject.jobs.values()) for node in job.order))
-        as_written = model.equations.order() if model else []
-        self.nodes += [*as_written, *(noise_of(node) for node in as_written if node.op in (NORMAL, WIENER))]
+        self.nodes += model.equations.order() if model else []
         plain = Point(sizes, _LENGTHS, {})
         copies = sum(math.prod(plain.resolved(x.shape)) for x in differenced(model)) if model else 0
         kept = [n for x in mixed_noises(model) for n in plain.resolved(x.shape)] if model else []
         short = shortened(self.nodes, self.written.order, sizes, max(copies, 1), max(kept, default=0))
         self.frame = Point(sizes, _LENGTHS, {}, short)
+        self.claims = self.undecided = subject.claims(self.frame)
+        if any(claim.is_literal for claim in self.claims):
+            # A rewrite that fails to read an input must still be held to it.
+            self.nodes += [node for node in subject.literal(self.frame).written.order if node.op is INPUT]
         self.sampler = Sampler(self.model, self.written, self.nodes, self.frame)
         self.starts = (True, False) if any(key.startswith("start:") for key in self.sampler.leaves) else (True,)
 
-        self.claims = self.undecided = subject.claims(self.frame)
         self.choices = branches.choices(self.written.order)
         self.wanted: set[object] = {*self.starts, *itertools.product(self.choices, sides)}
         self.seeks_ties = 0 in sides

@@ -55,7 +55,7 @@ def literal(model: Specification, frame: Point) -> Equations:
 
     def plain(node: Node) -> Node | None:
         if node.op is WIENER:
-            return multiply(sqrt(STEP_LENGTH), noise_of(node))
+            return multiply(sqrt(STEP_LENGTH), _noise(node))
         if node.op is ADVANCE:
             return add(*node.operands)
         if node.op is NORMAL:
@@ -102,12 +102,12 @@ def _at_level_of(written: Node, value: Node) -> Node:
     return add(value, multiply(0, STEP_NUMBER)) if written.level is Level.STEP else value
 
 
-def noise_of(draw: Node) -> Node:
+def _noise(draw: Node) -> Node:
     return INPUT.build((), (draw.leaf,))
 
 
 def _deviation(draw: Node) -> Node:
-    form, noise, scales = draw.attributes[1], noise_of(draw), draw.operands[1:]
+    form, noise, scales = draw.attributes[1], _noise(draw), draw.operands[1:]
     if form in ("std", "var"):
         return multiply(scales[0] if form == "std" else sqrt(scales[0]), noise)
     if form in ("cov", "factor"):

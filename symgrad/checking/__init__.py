@@ -1,0 +1,35 @@
+"""Runs a generated module against evaluations of its model that share no code with it.
+
+`calls` compares each public function entry by entry, with what the module would choose given instead. `routes` does
+so for larger calls in each layout, with threads and with checkpoints. `means` and `draws` leave the module to its own
+random numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..generation import compile, settled, verified_jobs
+from ..language.model import Model
+from .calls import CASES, Case, Checker, compare
+from .draws import compare_draws
+from .means import compare_means
+from .report import Comparison, Report
+from .routes import compare_routes
+
+__all__ = ["CASES", "Case", "Checker", "Comparison", "Report", "check", "compare"]
+
+
+def check(
+    model: type[Model], backend: str | None = None, dtype: Any = None, sizes: Mapping[str, int] | None = None
+) -> Report:
+    """Generate the model's module, and compare what it returns with what the model means."""
+    specification, backend, dtype = settled(model, backend, dtype, sizes)
+    module, (derived, _) = compile(model, backend, dtype, sizes), verified_jobs(specification)
+    checker = Checker(specification, dtype, derived=derived)
+    comparisons = compare(module, checker) + compare_routes(module, checker, backend)
+    comparisons += compare_means(module, specification, checker.reference)
+    if module.DESCRIPTION.is_random:
+        comparisons += compare_draws(backend, dtype)
+    return Report(f"{specification.name} ({backend}, {dtype}) against an independent evaluation", comparisons)

@@ -1,0 +1,351 @@
+"""Calls of each public function of a module, and what they should return.
+
+Values are compared with the model, and derivatives entry by entry with the derived equations, both of which generation
+has tested. What the module would choose for itself is given instead: the noise, the score's baseline, and a
+quadrature's rule.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from ..calculus.jobs import Derived, derive_jobs, differentiable
+from ..calculus.path_checks import only_for_loss
+from ..codegen.preparation import leaves_of, output_level
+from ..language.graph import Level
+from ..language.specification import Specification
+from ..proofs.numerical.evaluate import Point
+from ..proofs.numerical.reference import Expected, Reference
+from .report import FAILED, OK, SKIPPED, Comparison, raised, worst
+
+#: `hessian` makes one pass for each parameter.
+_MOST_HESSIAN_PARAMETERS = 2000
+
+
+class Case(NamedTuple):
+    """A kind of call: the steps in each example, and whether `state=` is given. One example has no batch axis."""
+
+    lengths: tuple[int, ...]
+    has_state: bool = False
+
+
+CASES = (Case((3, 3)), Case((4, 1, 3, 2, 4), has_state=True), Case((4,)))
+
+
+class Call(NamedTuple):
+    """`run` takes a module, and gives what it returns under the keys of `expected`.
+
+    `given` has the kernel inputs that the module would choose, and `excuse` says why nothing may be compared. A result
+    that rounding can move far may still fail, unless it `must_be_sharp`.
+    """
+
+    name: str
+    run: Callable[[ModuleType], dict[str, Any]]
+    expected: dict[str, Expected]
+    given: Mapping[str, np.ndarray] = {}
+    excuse: str = "nothing is finite at the points tried"
+    must_be_sharp: bool = False
+
+
+class Checker:
+    """Calls to make, and what they should return. One checker serves any number of modules of its model."""
+
+    def __init__(
+        self,
+        model: Specification,
+        dtype: str,
+        cases: Sequence[Case] = CASES,
+        smallest: int = 3,
+        derived: Derived | None = None,
+    ) -> None:
+        self.reference = reference = Reference(derived or derive_jobs(model), dtype, smallest)
+        self.model = reference.derived.model
+        self.has_inputs = bool(self.model.declared("data", "series"))
+        cases = list(dict.fromkeys(map(self._applicable, cases)))
+        points = [reference.point(case.lengths, case.has_state) for case in cases]
+        #: A point with one example.
+        self.single = next((point for point in points if len(point.lengths) == 1), None)
+        self.calls: list[Call] = []
+        for case, point in zip(cases, points, strict=True):
+            self.calls += Calls(reference, point, case.has_state).all()
+        self.calls += Calls(reference, points[0], cases[0].has_state).rarer() if cases else ()
+        for point in reference.further_points(points) if cases else ():
+            calls = Calls(reference, point)
+            self.calls += filter(None, [calls.forward(), calls.gradient() or calls.pullback()])
+
+    def _applicable(self, case: Case) -> Case:
+        """The nearest case that the model can be called with."""
+        model = self.model
+        lengths = case.lengths if model.has_time else (0,) * len(case.lengths)
+        has_state = case.has_state and model.has_time
+        return Case(lengths if self.has_inputs or len(set(lengths)) > 1 else lengths[:1], has_state)
+
+
+def compare(module: ModuleType, checker: Checker) -> list[Comparison]:
+    return [compared(call, module)._replace(is_needed=bool(call.expected)) for call in checker.calls]
+
+
+def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> contextlib.AbstractContextManager[Any]:
+    if "rule:point" in given:
+        rule = given["rule:point"].ravel()[:1], given["rule:weight"].ravel()[:1]
+        return mock.patch.object(module, "integrate", lambda evaluate, *_: evaluate(*rule))
+    if not given:
+        return contextlib.nullcontext()
+    arrays, interface = {key: np.array(array, module.INTERFACE.dtype) for key, array in given.items()}, module.INTERFACE
+    baselines = {key: array for key, array in arrays.items() if key.startswith("baseline:")}
+    probes, noise_of = {key: array for key, array in arrays.items() if key.startswith("noise:")}, interface._noise
+    return mock.patch.multiple(
+        interface, with_baselines=lambda plan, own: own | baselines, _noise=lambda noise: noise_of(noise) | probes
+    )
+
+
+def unwatched(module: ModuleType) -> contextlib.AbstractContextManager[Any]:
+    """A module may refuse a gradient that so few samples cannot estimate, which is not what is compared here."""
+
+    def drop_watches(plan: Any, results: dict[str, Any], samples: int) -> None:
+        for key in [key for key in results if key.startswith("watch:")]:
+            del results[key]
+
+    is_watched = module.DESCRIPTION.watches
+    return mock.patch.object(module, "judge_watches", drop_watches) if is_watched else contextlib.nullcontext()
+
+
+def compared(call: Call, module: ModuleType) -> Comparison:
+    try:
+        with np.errstate(all="ignore"), _giving(module, call.given), unwatched(module):
+            returned = call.run(module)
+    except Exception as error:  # Whatever the module raises is a finding, if the model has a value there.
+        is_defined = any(expected.known.any() for expected in call.expected.values())
+        return raised(call.name, error) if is_defined else Comparison(call.name, SKIPPED, call.excuse)
+    found = []
+    for key, expected in call.expected.items():
+        if key not in returned or np.shape(returned[key]) != expected.values.shape:
+            got = f"has the shape {np.shape(returned[key])}" if key in returned else "is missing"
+            return Comparison(call.name, FAILED, f"{key} {got}, and should have the shape {expected.values.shape}")
+        if expected.known.any():
+            gap, scale = expected.error_of(returned[key]), expected.scale or 1.0
+            is_wrong = gap > expected.tolerance and (expected.is_sharp or not call.must_be_sharp)
+            status = FAILED if is_wrong else OK if expected.is_sharp else SKIPPED
+            label = f"{key}, which rounding alone can move too far to tell" if status == SKIPPED else key
+            found.append(Comparison(call.name, status, label, gap / scale, expected.tolerance / scale))
+    return worst(found, Comparison(call.name, SKIPPED, call.excuse))
+
+
+class Calls:
+    """The calls of each public function at one point. `state=` is given if asked for, or if the point has one."""
+
+    def __init__(self, reference: Reference, point: Point, has_state: bool = False, threads: int | None = None) -> None:
+        self.model, self.reference, self.point = reference.derived.model, reference, point
+        model, self.is_batched = self.model, len(point.lengths) > 1
+        self.params = {name: point.inputs[name] for name in model.declared("param")}
+        self.inputs = {
+            name: self._argument(name, node.level) for name, node in model.declared("data", "series").items()
+        }
+        options: dict[str, Any] = {"threads": threads} if threads else {}
+        if len(set(point.lengths)) > 1:
+            options["lengths"] = point.lengths
+        if model.has_time and not model.declared("series"):
+            options["steps"] = max(point.lengths)
+        if "step:dt" in point.inputs:
+            options["duration"] = float(point.inputs["step:dt"]) * max(point.lengths)
+        if has_state or point.has_starts:
+            starts = (name for name in (*model.declared("state"), "time") if f"start:{name}" in point.inputs)
+            options["state"] = {name: self._argument(f"start:{name}", Level.ROW) for name in starts}
+        if self.is_batched and not self.inputs and "lengths" not in options:
+            options["state"] = {"time": np.zeros(len(point.lengths))} | options.get("state", {})
+        chosen = [key for key in ("baseline:loss", "rule:point", "rule:weight") if key in point.inputs]
+        self.given = {key: self._argument(key, Level.ROW) for key in chosen}
+        # A sampled model takes one sample, whose noise is given. Callers cannot give that of an estimator.
+        for key, node in leaves_of(reference.derived, "noise").items():
+            noise = np.expand_dims(self._argument(key, node.level), int(self.is_batched))
+            if "." in key:
+                self.given[key] = noise
+            else:
+                options.setdefault("noise", {})[node.leaf.name] = noise
+        self.inputs |= options
+        words = [f"{name}=" for name in options if name != "threads"]
+        words += [f"{len(point.lengths)} examples"] if self.is_batched else []
+        words += [f"{max(point.lengths)} steps"] if model.has_time else []
+        words += ["at one point of the rule"] if "rule:point" in chosen else []
+        self.suffix = "".join(f", {word}" for word in words)
+
+        results, leaves = reference.derived.written.results, differentiable(model)
+        self.value_levels = {key: Level.CALL if key == "loss" else Level.ROW for key in results}
+        self.value_levels |= {f"output:{y}": output_level(model, y) for y in model.equations.results_of("output")}
+        self.slope_levels = {f"grad:{n}": Level.ROW if x.leaf.role == "state" else x.level for n, x in leaves.items()}
+        self.everything, self.has_loss = tuple(leaves), "loss" in results
+
+    def _argument(self, key: str, level: Level) -> np.ndarray:
+        """An input as a caller gives it. What lies past an example's length would spoil any result that read it."""
+        array = np.array(self.point.inputs[key])
+        for row, length in enumerate(self.point.lengths if level is Level.STEP else ()):
+            array[row, length:] = np.nan if array.dtype.kind == "f" else -1
+        return array if self.is_batched else array[0]
+
+    def _expected(self, job: str, levels: Mapping[str, Level], point: Point | None = None) -> dict[str, Expected]:
+        expected = self.reference.expected(job, point or self.point, levels)
+        return {
+            key: value if self.is_batched or levels[key] is Level.CALL else value.first_row()
+            for key, value in expected.items()
+        }
+
+    def _call(self, name: str, run: Callable[..., Any], expected: dict[str, Expected], **options: Any) -> Call:
+        return Call(name + self.suffix, functools.partial(run, **options), expected, self.given)
+
+    @functools.cached_property
+    def _values(self) -> dict[str, Expected]:
+        values, inputs = self._expected("forward", self.value_levels), self.point.inputs
+        if self.model.has_time:
+            time = inputs.get("start:time", 0) + np.array(self.point.lengths) * inputs.get("step:dt", 1.0)
+            clock = Expected(time, np.isfinite(time), 4 * float(self.reference.float.eps) * np.abs(time).max())
+            values["final:time"] = clock if self.is_batched else clock.first_row()
+        return values
+
+    @functools.cached_property
+    def _slopes(self) -> dict[str, Expected]:
+        return self._expected("gradient", self.slope_levels)
+
+    def _beside_gradient(self) -> dict[str, Expected]:
+        roles = ("loss",) if "noise" in self.inputs else ("loss", "final")
+        return {key: value for key, value in self._values.items() if key.partition(":")[0] in roles}
+
+    def all(self) -> Iterator[Call]:
+        calls = [self.forward(), self.gradient(), self.gradient(of_parameters=True), self.per_example()]
+        return filter(None, [*calls, self.hessian(), self.pullback()])
+
+    def rarer(self) -> Iterator[Call]:
+        """Calls that have kernels or wrappers of their own, and need only one case."""
+        jobs, unread = self.reference.derived.jobs, only_for_loss(self.reference.derived.jobs["forward"])
+        if self.has_loss and self.params:
+            slopes = {f"grad:{name}": self._slopes[f"grad:{name}"] for name in self.params}
+            yield self._call("objective", self._objective, {"loss": self._values["loss"], **slopes})
+        if self.has_loss and (call := self.pullback(has_loss=False)):
+            yield call
+        labels = [name for name, node in self.model.declared("data", "series").items() if node in unread]
+        # Some other input must still show the batch and the steps.
+        if (
+            labels
+            and set(self.model.declared("series") or self.model.declared("data")) - set(labels)
+            and "pullback" in jobs
+        ):
+            values = {key: value for key, value in self._values.items() if key != "loss"}
+            yield self._call("forward, without what only the loss reads", self._forward, values, left_out=labels)
+
+    def forward(self) -> Call:
+        return self._call("forward", self._forward, self._values)
+
+    def gradient(self, of_parameters: bool = False) -> Call | None:
+        names = tuple(self.params) if of_parameters else self.everything
+        if not self.has_loss or not names:
+            return None
+        expected = self._beside_gradient() | {f"grad:{name}": self._slopes[f"grad:{name}"] for name in names}
+        if of_parameters:
+            return self._call("gradient", self._gradient, expected)
+        return self._call("gradient, wrt=all", self._gradient, expected, wrt=names)
+
+    def repeated(self, examples: int, samples: int) -> Call | None:
+        """The gradient for many copies of this point's one example, which share all inputs that they can."""
+        names = [name for name in self.everything if name not in self.model.declared("state")]
+        inputs, given = dict(self.inputs), dict(self.given)
+        own = next(iter(self.model.declared("data", "series")), None)
+        if self.model.has_time:
+            state, own = inputs.get("state", {}), None
+            inputs["state"] = state | {"time": np.full(examples, state.get("time", 0.0))}
+        elif own:
+            inputs[own] = np.stack([inputs[own]] * examples)
+        else:
+            examples = 1
+        if self.is_batched or not (self.has_loss and names):
+            return None
+        if "noise" in inputs:
+            inputs["noise"] = {name: np.repeat(noise, samples, 0) for name, noise in inputs["noise"].items()}
+            given = {key: np.repeat(a, samples, 0) if key.startswith("noise:") else a for key, a in given.items()}
+        given |= {key: np.full(examples, a) for key, a in given.items() if key.startswith("baseline:")}
+        # Each copy bears its share of the penalty.
+        point = self.point.with_inputs({"weight:penalty": np.array(1 / examples)})
+        levels = {"loss": Level.CALL} | {f"grad:{name}": self.slope_levels[f"grad:{name}"] for name in names}
+        expected = self._expected("gradient", levels, point)
+        rounding = examples * samples * float(self.reference.float.eps)
+        for key, one in expected.items():
+            values = np.stack([one.values] * examples) if key == f"grad:{own}" else one.values * examples
+            tolerance = (one.tolerance + rounding * one.scale) * (1 if key == f"grad:{own}" else examples)
+            expected[key] = Expected(np.asarray(values), np.broadcast_to(one.known, values.shape), tolerance)
+        name = f"gradient, {examples} examples that share inputs" + (
+            f", {samples} samples" if "noise" in inputs else ""
+        )
+        return Call(name, lambda module: keyed(module.gradient(self.params, **inputs, wrt=names)), expected, given)
+
+    def per_example(self) -> Call | None:
+        if not (self.has_loss and self.params and self.is_batched):
+            return None
+        rows = self._expected("per_example", {f"grad:{name}": Level.ROW for name in self.params})
+        return self._call(
+            "gradient, per_example=True", self._gradient, self._beside_gradient() | rows, per_example=True
+        )
+
+    def hessian(self, most_parameters: int = _MOST_HESSIAN_PARAMETERS) -> Call | None:
+        if "curvature" not in self.reference.derived.jobs:
+            return None
+        if sum(value.size for value in self.params.values()) > most_parameters:
+            excuse = f"the model has over {most_parameters} parameters at these sizes"
+            return self._call("hessian", lambda module: {}, {})._replace(excuse=excuse)
+        curvatures = self._expected("curvature", {f"curvature:{name}": Level.CALL for name in self.params})
+        return self._call("hessian", self._hessian, curvatures)
+
+    def pullback(self, has_loss: bool = True) -> Call | None:
+        if "pullback" not in self.reference.derived.jobs or not self.everything:
+            return None
+        weight = self.point.inputs["weight:loss"] * float(has_loss)
+        point = self.point.with_inputs({"weight:loss": weight, "weight:penalty": weight})
+        name = "vjp, wrt=all" if has_loss else "vjp, of the outputs alone"
+        return self._call(name, self._pullback, self._expected("pullback", self.slope_levels, point), has_loss=has_loss)
+
+    def _forward(self, module: ModuleType, left_out: Sequence[str] = ()) -> dict[str, Any]:
+        inputs = {name: value for name, value in self.inputs.items() if name not in left_out}
+        results = keyed(module.forward(self.params, **inputs))
+        written, axis = self.reference.derived.written, int(self.is_batched)
+        sampled = written.dependents(leaves_of(self.reference.derived, "noise").values())
+        return {
+            key: np.squeeze(a, axis) if key != "loss" and written.results.get(key) in sampled else a
+            for key, a in results.items()
+        }
+
+    def _gradient(self, module: ModuleType, **options: Any) -> dict[str, Any]:
+        return keyed(module.gradient(self.params, **self.inputs, **options))
+
+    def _objective(self, module: ModuleType) -> dict[str, Any]:
+        function = module.objective(self.params, **self.inputs)
+        loss, slopes = function(function.x0)
+        return {"loss": loss} | {f"grad:{name}": slope for name, slope in self._split(slopes).items()}
+
+    def _pullback(self, module: ModuleType, has_loss: bool) -> dict[str, Any]:
+        result, pullback = module.vjp(self.params, **self.inputs, wrt=self.everything)
+        cotangents = {"loss": self.point.inputs["weight:loss"]} if has_loss and result.loss is not None else {}
+        for name, output in result.outputs.items():
+            cotangents[name] = np.reshape(self.point.inputs[f"cotangent:{name}"], np.shape(output))
+        return {f"grad:{name}": slope for name, slope in pullback(cotangents).items()}
+
+    def _hessian(self, module: ModuleType) -> dict[str, Any]:
+        """The matrix times the point's direction, which a wrong entry anywhere changes."""
+        direction = np.concatenate([self.point.inputs[f"direction:{name}"].ravel() for name in self.params])
+        product = module.hessian(self.params, **self.inputs).astype(float) @ direction
+        return {f"curvature:{name}": part for name, part in self._split(product).items()}
+
+    def _split(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        shapes = {name: value.shape for name, value in self.params.items()}
+        parts = np.split(flat, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1])
+        return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+
+
+def keyed(result: Any) -> dict[str, Any]:
+    parts = {"output": result.outputs, "final": result.state, "grad": result.grad}
+    named = {f"{role}:{name}": value for role, values in parts.items() for name, value in (values or {}).items()}
+    return named if result.loss is None else {"loss": result.loss, **named}

@@ -1,0 +1,311 @@
+"""Compares what a module estimates, by its own draws or rule, with the mean of the model as it was written.
+
+The model is read literally and sampled by NumPy's generator. Its slopes are differences of its mean at common noise,
+which no estimator enters, with a step long enough for paths to cross a jump. All seeds are fixed.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..calculus.jobs import differentiable
+from ..language import elementwise
+from ..language.draws import NORMAL
+from ..language.graph import INPUT
+from ..language.increments import WIENER
+from ..language.specification import Specification
+from ..proofs.numerical.domain import keys_of
+from ..proofs.numerical.evaluate import Point
+from ..proofs.numerical.floats import FloatEvaluation, FloatInterpreter
+from ..proofs.numerical.reference import Reference
+from ..proofs.numerical.sampling import generator
+from ..proofs.verify.literal import DIFFERENCE, literal
+from .calls import Calls, keyed, unwatched
+from .report import FAILED, OK, SKIPPED, Comparison, raised, worst
+
+#: Both sides are means of so many independent batches, whose spread gives the standard error.
+_BATCHES = 32
+#: In standard errors. Student's t with 31 degrees of freedom passes it once in ten million.
+_ALLOWED = 7
+#: The numbers that the interpreter computes at one point, and the bounds on the samples of a batch.
+_WORK, _FEWEST_SAMPLES, _MOST_SAMPLES = 3e8, 64, 2048
+#: Relative to each entry. A disagreement must outlast the shorter steps, unless they are too noisy to tell.
+_STEP, _SHORTENINGS, _INNER_STEP = 0.04, (1, 8, 64), 2.0**-14
+#: A variance that fewer samples than this make up is itself unreliable.
+_FEWEST_EFFECTIVE = 12
+#: A tolerance beyond this share of the value says too little to count as a pass.
+_SHARP = 0.5
+_MOST_DIRECTIONS, _WIDENING = 6, 3.0
+#: Each result is compared at this many points where it is sharp, if the first so many hold them.
+_SHARP_POINTS, _MOST_POINTS = 2, 5
+#: A baseline that is not independent biases most where samples are fewest.
+_CALLS_OF_TWO_SAMPLES = 32
+_FORWARD, _GRADIENT = "forward, against the model's mean", "gradient, against differences of the model's mean"
+_FEW_SAMPLES = "gradient, samples=2, against the same"
+
+
+class Mean(NamedTuple):
+    """`slack` bounds what is not chance, such as the error of a difference. `size` is that of a usual sample."""
+
+    value: float
+    error: float
+    slack: float = 0.0
+    is_reliable: bool = True
+    size: float = 0.0
+
+    @classmethod
+    def of(cls, samples: Any, slack: float = 0.0) -> Mean:
+        samples = np.ravel(samples)
+        mean, squares = samples.mean(), (samples - samples.mean()) ** 2
+        # Differences of a constant are rounding alone.
+        is_constant = squares.mean() <= (1e-6 * mean) ** 2
+        is_reliable = is_constant or squares.sum() ** 2 >= _FEWEST_EFFECTIVE * (squares**2).sum()
+        error = math.sqrt(squares.mean() / (len(samples) - 1))
+        return cls(mean, error, slack, is_reliable and np.isfinite(mean), np.abs(samples).mean())
+
+
+def compare_means(module: ModuleType, model: Specification, reference: Reference) -> list[Comparison]:
+    """Nothing, for a model with no draws."""
+    if not any(node.op in (NORMAL, WIENER) for node in model.equations.order()):
+        return []
+    written, found = _Written(model, reference), defaultdict[tuple[str, str], list[Comparison]](list)
+    excuse, tried = "no point was found where all samples are finite", 0
+
+    def is_wanted(call: str, key: str) -> bool:
+        return sum(comparison.status != SKIPPED for comparison in found[call, key]) < _SHARP_POINTS
+
+    with np.errstate(all="ignore"):
+        for point in written.points():
+            try:
+                for key, comparison in _AtPoint(module, written, point).comparisons(is_wanted):
+                    found[comparison.call, key].append(comparison)
+            except ValueError as refusal:
+                # The module may refuse paths that leave a chart, or a sum that a few of them swamp.
+                excuse = f"the module refuses the points tried: {refusal}"
+                continue
+            except Exception as error:  # Whatever else it raises is a finding.
+                return [raised("mean", error)]
+            if (tried := tried + 1) == _MOST_POINTS or not any(itertools.starmap(is_wanted, found)):
+                break
+    results = [worst(each, Comparison(call, SKIPPED, f"{key}: {excuse}")) for (call, key), each in found.items()]
+    sharp = [result for result in results if result.status != SKIPPED]
+    lines = [worst((c for c in sharp if c.call == call), sharp[0]) for call in dict.fromkeys(c.call for c in sharp)]
+    return lines + [result for result in results if result.status == SKIPPED] or [Comparison("mean", SKIPPED, excuse)]
+
+
+class _Written:
+    """The literal reading of a model, for one example."""
+
+    def __init__(self, model: Specification, reference: Reference) -> None:
+        self.reference = reference
+        self.frame = frame = Point(reference.sizes, (reference.steps if model.has_time else 0,), {})
+        self.equations = equations = literal(model, frame)
+        self.interpreter = FloatInterpreter(equations)
+        order = self.interpreter.order
+        self.noises = {node.leaf.key: node for node in order if node.op is INPUT and node.leaf.role == "noise"}
+        self.sampled = equations.dependents(self.noises.values())
+        self.is_integrated = bool({"estimator-exact", "estimator-quadrature"} & set(reference.derived.theorems))
+        # What `stop_gradient` hides is no part of the slope, so the mean has nothing to say of the leaves behind it.
+        hidden = keys_of(equations.order(node for node in order if node.op is elementwise.stop_gradient))
+        leaves = differentiable(reference.derived.model).items() if "loss" in equations.results else ()
+        read = keys_of(equations.order([equations.results["loss"]])) if leaves else []
+        names = [name for name, node in leaves if name in read and name not in hidden]
+        self.groups = [names[k::_MOST_DIRECTIONS] for k in range(min(len(names), _MOST_DIRECTIONS))]
+        entries = sum(math.prod(frame.array_shape(node)) for node in order if node in self.sampled)
+        affordable = _WORK / _BATCHES / max(entries, 1) / (1 + 4 * len(self.groups))
+        self.samples = int(np.clip(affordable, _FEWEST_SAMPLES, _MOST_SAMPLES))
+
+    def noise(self, batch: int) -> tuple[dict[str, np.ndarray], Any]:
+        """Standard normals, and their weights. A closed form counts rare events, so half of them then reach further."""
+        rng = generator("mean", batch)
+        noise = {key: rng.standard_normal((*self.frame.array_shape(x), self.samples)) for key, x in self.noises.items()}
+        if not self.is_integrated:
+            return noise, 1.0
+        noise = {key: eps * np.resize([1, _WIDENING], self.samples) for key, eps in noise.items()}
+        flat = np.concatenate([eps.reshape(-1, self.samples) for eps in noise.values()])
+        ratio = np.exp((flat**2).sum(0) * (1 - _WIDENING**-2) / 2 - len(flat) * math.log(_WIDENING))
+        return noise, 2 / (1 + ratio)
+
+    def run(self, point: Point, noise: Mapping[str, np.ndarray], inner_step: float = _INNER_STEP) -> FloatEvaluation:
+        return self.interpreter.run(point.with_inputs({DIFFERENCE.leaf.key: inner_step}), variants=noise)
+
+    def points(self) -> Iterator[Point]:
+        """Points that stay in the domain however far the noise reaches."""
+        rows, reach = 24, 6 * (_WIDENING if self.is_integrated else 1)
+        wide = dataclasses.replace(self.frame, lengths=self.frame.lengths * rows)
+        fixed: dict[str, Any] = {DIFFERENCE.leaf.key: np.array(_INNER_STEP)}
+        for key, node in self.noises.items():
+            eps = generator(key).standard_normal(wide.array_shape(node))
+            # Each row is as far out as any sample will be.
+            length = np.sqrt((eps**2).reshape(rows, -1).sum(1)).reshape(-1, *[1] * (eps.ndim - 1))
+            fixed[key] = eps / length * math.hypot(reach, math.sqrt(eps[0].size))
+        sampler, forward = self.reference.sampler(self.frame), self.reference.compiled["forward"].equations
+        # The module's own checks, such as that of a chart, must pass too.
+        searched = self.equations if self.is_integrated else forward
+        for given in (False, True)[: 1 + bool(self.equations.recurrences)]:
+            for point in sampler.solved_points(given, searched, fixed=fixed, lengths=wide.lengths):
+                inputs = {key: value for key, value in point.inputs.items() if key not in fixed}
+                noise = {key: np.zeros(self.frame.array_shape(x)) for key, x in sampler.leaves.items() if key in fixed}
+                yield self.reference.representable(sampler.admitted(self.frame.with_inputs(inputs | noise), forward))
+
+
+class _AtPoint:
+    def __init__(self, module: ModuleType, written: _Written, point: Point) -> None:
+        self.module, self.written, self.point = module, written, point
+        self.calls = calls = Calls(written.reference, point)
+        self.inputs = {name: value for name, value in calls.inputs.items() if name != "noise"}
+        self.rounding = 1e3 * float(written.reference.float.eps) + 1e-6
+        self.noises = [written.noise(batch) for batch in range(_BATCHES)]
+        results, self.levels = written.equations.results, calls.value_levels
+        shown = [key for key, node in results.items() if key == "loss" or node in written.sampled]
+        batches = [self._values(written.run(point, noise), shown) for noise, _ in self.noises]
+        self.values = {key: np.concatenate([batch[key] for batch in batches], axis=1) for key in shown}
+        self.weights = np.concatenate([np.broadcast_to(weights, written.samples) for _, weights in self.noises])
+
+    def _values(self, evaluation: FloatEvaluation, keys: list[str]) -> dict[str, np.ndarray]:
+        """With a row for each entry, in the module's order, and a column for each sample."""
+        values, samples = {}, self.written.samples
+        for key in keys:
+            value = np.moveaxis(evaluation.at_level(self.written.equations.results[key], self.levels[key]), -3, 0)
+            values[key] = np.broadcast_to(value, (*value.shape[:-1], samples)).reshape(-1, samples)
+        return values
+
+    def _called(self, function: str, seed: int, samples: int, **options: Any) -> dict[str, Any]:
+        if self.module.DESCRIPTION.is_random:
+            options |= {"samples": samples, "seed": seed}
+        return keyed(getattr(self.module, function)(self.calls.params, **self.inputs, **options))
+
+    def _batches(self, function: str, samples: int, **options: Any) -> list[dict[str, Any]]:
+        if not self.module.DESCRIPTION.is_random:
+            return [self._called(function, 0, 0, **options)] * _BATCHES
+        return [self._called(function, seed, samples, **options) for seed in range(_BATCHES)]
+
+    def comparisons(self, is_wanted: Callable[[str, str], bool]) -> Iterator[tuple[str, Comparison]]:
+        """Of each result that is still wanted, under its key."""
+        if not all(np.isfinite(values).any() for values in self.values.values()):
+            return
+        samples, groups = self.written.samples, self.written.groups
+        if keys := [key for key in self.values if is_wanted(_FORWARD, key)]:
+            forward = self._batches("forward", samples)
+            yield from ((key, self._of_value(_FORWARD, key, forward)) for key in keys)
+        wrt, slopes = [name for group in groups for name in group], list(map(self._slopes, groups))
+        for call in (_GRADIENT, _FEW_SAMPLES) if "pilot" in self.module.DESCRIPTION.jobs else (_GRADIENT,):
+            batches = None
+            for direction, slope in slopes:
+                if is_wanted(call, key := ", ".join(f"grad:{name}" for name in direction)):
+                    batches = batches or self._gradients(call, wrt)
+                    yield key, self._of_slope(call, key, direction, slope, batches)
+
+    def _gradients(self, call: str, wrt: list[str]) -> list[dict[str, Any]]:
+        if call == _GRADIENT:
+            return self._batches("gradient", min(8 * self.written.samples, 2 * _MOST_SAMPLES), wrt=wrt)
+        seeds = np.arange(_BATCHES * _CALLS_OF_TWO_SAMPLES).reshape(_BATCHES, -1).tolist()
+        with unwatched(self.module):
+            batches = [[self._called("gradient", seed, 2, wrt=wrt) for seed in batch] for batch in seeds]
+        return [{key: np.mean([result[key] for result in batch], axis=0) for key in batch[0]} for batch in batches]
+
+    def _of_value(self, name: str, key: str, batches: list[dict[str, Any]]) -> Comparison:
+        values = self.values[key]
+        if key == "loss":
+            truth = Mean.of(values * self.weights, self.rounding * np.abs(values * self.weights).mean())
+            is_seen = values.std() > 0 or self.written.equations.results[key] not in self.written.sampled
+            truth = truth._replace(is_reliable=truth.is_reliable and is_seen)
+            return _compared(name, key, [batch[key] for batch in batches], truth)
+        # A bounded function of each entry tells its place and its spread, whatever its tails are.
+        centre, spread = np.median(values, axis=1, keepdims=True), values.std(1, keepdims=True)
+        spread = spread + 1e3 * self.rounding * np.abs(centre) + 1e-30
+
+        def features(entries: np.ndarray) -> np.ndarray:
+            squashed = np.tanh((entries - centre) / spread)
+            signs = generator(key).choice([-1, 1], (len(values), 1))
+            return np.stack([(signs * squashed).mean(0), (squashed**2).mean(0), squashed.mean(0) ** 2])
+
+        own = np.array([features(np.reshape(batch[key], (-1, len(values))).T).mean(1) for batch in batches])
+        truths = [Mean.of(feature * self.weights, 2e-3) for feature in features(values)]
+        found = [_compared(name, key, own[:, k], truth._replace(size=0.5)) for k, truth in enumerate(truths)]
+        return worst(found, found[0])
+
+    def _slopes(self, names: list[str]) -> tuple[dict[str, np.ndarray], Callable[[int], Mean]]:
+        """A direction, and what gives the slope along it with a step shortened by some factor."""
+        direction, known = {}, dict[int, Mean]()
+        for name in names:
+            entries, rng = self.point.inputs[name], generator("direction", name)
+            size = np.nan_to_num(np.maximum(np.abs(entries), 0.3), nan=0)
+            direction[name] = size * rng.uniform(0.5, 1, entries.shape) * rng.choice([-1, 1], entries.shape)
+        forward = self.written.reference.compiled["forward"].equations
+        moved = self.written.reference.sampler(self.written.frame).admitted(self.point.with_inputs(direction), forward)
+        direction = {name: moved.inputs[name] for name in names}
+
+        def slope(shortening: int) -> Mean:
+            if shortening not in known:
+                steps = (_STEP / shortening / 4**k for k in range(8))
+                means = (self._difference(direction, step) for step in steps)
+                known[shortening] = next(filter(None, means), Mean(math.nan, 0, 0, False))
+            return known[shortening]
+
+        return direction, slope
+
+    def _difference(self, direction: Mapping[str, np.ndarray], step: float) -> Mean | None:
+        """None if the step leaves the domain."""
+        losses = []
+        for (noise, _), k in itertools.product(self.noises, (2, -2, 1, -1)):
+            moved = {name: self.point.inputs[name] + k * step * along for name, along in direction.items()}
+            evaluation = self.written.run(self.point.with_inputs(moved), noise, abs(k) * _INNER_STEP)
+            losses.append(self._values(evaluation, ["loss"])["loss"])
+            if not np.isfinite(losses[-1]).all():
+                return None
+        far, far_back, near, near_back = (np.ravel(losses[k::4]) * self.weights for k in range(4))
+        here = self.values["loss"][0] * self.weights
+        slopes = (near - near_back) / (2 * step)
+        # The third and fourth differences show the error of the first, whether it comes from a bend or a kink.
+        third = slopes - (far - far_back) / (4 * step)
+        fourth = (2 * (near + near_back - 2 * here) - (far + far_back - 2 * here) / 2) / step
+        # An event too rare to be sampled may still count.
+        unseen = (self.rounding + 10 / len(here)) * np.abs(slopes).mean() + self.rounding * np.abs(here).mean()
+        mean = Mean.of(slopes, 1.5 * abs(third.mean()) + abs(fourth.mean()) / 2 + unseen)
+        return mean._replace(is_reliable=mean.is_reliable and bool(slopes.any()))
+
+    def _of_slope(
+        self,
+        name: str,
+        key: str,
+        direction: Mapping[str, np.ndarray],
+        slope: Callable[[int], Mean],
+        batches: list[dict],
+    ) -> Comparison:
+        own = [
+            sum(np.sum(batch[f"grad:{name}"] * along, where=along != 0) for name, along in direction.items())
+            for batch in batches
+        ]
+        # A step that is long for this loss would only widen the tolerance.
+        is_long = slope(1).slack > _ALLOWED * slope(1).error + 0.01 * slope(1).size
+        lengths = _SHORTENINGS[1:] if is_long and slope(_SHORTENINGS[1]).is_reliable else _SHORTENINGS
+        truth = slope(lengths[0])
+        first, gap = _compared(name, key, own, truth), abs(np.mean(own) - truth.value)
+        for other in map(slope, lengths[1:] if first.status == FAILED else ()):
+            closer = _compared(name, key, own, other)
+            if closer.status != FAILED and abs(other.value - truth.value) > max(gap / 2, 4 * other.error):
+                return closer
+        return first
+
+
+def _compared(name: str, key: str, batches: Any, truth: Mean) -> Comparison:
+    """Errors are relative to the size of a sample."""
+    if not truth.is_reliable:
+        return Comparison(name, SKIPPED, f"{key}, whose mean a few samples decide")
+    own = Mean.of(np.asarray(batches, float))
+    error, tolerance = abs(own.value - truth.value), _ALLOWED * math.hypot(own.error, truth.error) + truth.slack
+    scale = truth.size or 1.0
+    if not error <= tolerance:
+        return Comparison(name, FAILED, key, error / scale, tolerance / scale)
+    if tolerance > _SHARP * scale:
+        return Comparison(name, SKIPPED, f"{key}, which is too noisy to tell", error / scale, tolerance / scale)
+    return Comparison(name, OK, key, error / scale, tolerance / scale)

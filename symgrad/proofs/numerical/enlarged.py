@@ -1,0 +1,79 @@
+"""Points with many rows or steps, and what a module should return there. Those are too large for high precision."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...language.graph import Level
+from .dimensions import small_sizes
+from .evaluate import Point
+from .floats import FloatInterpreter
+from .reference import Reference
+from .sampling import Sampler, generator
+
+#: A pass over a gradient's equations holds at most this many numbers.
+_MOST_ENTRIES = 12_000_000
+#: The rows of the point whose entries are repeated, and how far each copy is moved so that none ties with another.
+_SEEDLING_ROWS, _JITTERS = 4, (1e-2, 0)
+
+
+def enlarged(
+    small: Reference, rows: int, steps: int, smallest: int, is_ragged: bool, is_batched: bool
+) -> tuple[Reference, Point] | None:
+    """A point as near that large as keeps the model finite and well conditioned, and the reference for it."""
+    model = small.derived.model
+    rows = rows if is_batched or model.has_time else 1
+    for sizes, count in _ever_smaller(small, smallest, steps if model.has_time else 0):
+        reference = small.evaluated_by(FloatInterpreter, sizes)
+        lengths = (
+            generator("lengths").integers(min(count, small.steps - 1), count + 1, rows)
+            if is_ragged
+            else np.full(rows, count)
+        )
+        frame = Point(sizes, (count, *lengths[1:].tolist()), {})
+        order = reference.compiled.get("gradient", reference.exact["forward"]).order
+        if sum(math.prod(frame.array_shape(node)) for node in order) > _MOST_ENTRIES:
+            continue
+        for given in (is_ragged, not is_ragged) if model.has_time else (False,):
+            for point in _repeated_points(reference, frame, given):
+                if not reference.faults(point):
+                    return reference, point
+    return None
+
+
+def _ever_smaller(small: Reference, smallest: int, steps: int) -> Iterator[tuple[dict, int]]:
+    all_sizes = [small_sizes(small.derived.model, smallest), small.sizes]
+    counts = dict.fromkeys([steps, min(steps, 37), min(steps, 19), min(steps, small.steps)])
+    return ((sizes, count) for count in counts for sizes in all_sizes[all_sizes[0] == all_sizes[1] :])
+
+
+def _repeated_points(reference: Reference, frame: Point, given: bool) -> Iterator[Point]:
+    """Rows and steps are picked from a small point in the domain, so that they are in it too."""
+    steps = max(frame.lengths)
+    seedling = Point(frame.sizes, (min(steps, reference.steps),) * _SEEDLING_ROWS, {})
+    sampler, forward = reference.sampler(seedling), reference.compiled["forward"].equations
+    for attempt, small in enumerate(sampler.solved_points(given, forward, attempts=3)):
+        for jitter in _JITTERS:
+            inputs = _repeated(sampler, small, frame, jitter, generator("picks", attempt))
+            if "step:dt" in inputs:
+                inputs["step:dt"] = inputs["step:dt"] / 2 ** (steps // 8).bit_length()
+            yield reference.representable(sampler.admitted(frame.with_inputs(inputs), forward))
+
+
+def _repeated(sampler: Sampler, small: Point, frame: Point, jitter: float, rng: np.random.Generator) -> dict:
+    rows = rng.integers(_SEEDLING_ROWS, size=len(frame.lengths))
+    steps = rng.integers(max(*small.lengths, 1), size=(len(rows), max(frame.lengths)))
+    inputs = {}
+    for key, node in sampler.leaves.items():
+        value = small.inputs[key]
+        if node.level is not Level.CALL:
+            value = value[rows] if node.level is Level.ROW else value[rows[:, None], steps]
+            if node.leaf.role == "noise" and jitter:
+                value = rng.uniform(-1, 1, value.shape)
+            elif node.leaf.index is None and key != "start:time":
+                value = value * (1 + jitter * rng.uniform(-1, 1, value.shape))
+        inputs[key] = value
+    return inputs
