@@ -73,7 +73,7 @@ def test_a_corrupted_derivative_of_an_estimator_fails(estimator):
     start = text.index("def gradient_")
     corrupted = load_text(text[:start] + text[start:].replace("np.sign(", "np.tanh(", 1), "corrupted")
     comparisons = compare(corrupted, Checker(model.__specification__, "float64"))
-    assert {c.call.partition(",")[0] for c in comparisons if c.status == "FAILED"} == {"gradient"}
+    assert {c.call.partition(",")[0] for c in comparisons if c.status == "FAILED"} == {"gradient", "objective"}
 
 
 def test_what_is_skipped_says_why():
@@ -162,7 +162,7 @@ def test_a_function_that_cannot_be_compared_fails_the_command(tmp_path, capsys):
     assert "NOT CHECKED: forward, gradient" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["distant", "ordered cuts", "a covariance", "the steps", "a size", "the clock"])
+@pytest.mark.parametrize("name", ["distant", "ordered cuts", "positive definite", "the steps", "a size", "the clock"])
 def test_a_model_is_checked_in_its_domain(name):
     report = check(written(DOMAINS[name]), "numpy")
     assert report.passed, report

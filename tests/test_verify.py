@@ -208,6 +208,8 @@ VALID = {
     "an awkward domain": "h.next = h + sg.log(a - 50) * sg.sqrt(-b); loss = sg.acos(u) * h",
     "the clock": "h.next = sg.where(sg.time > 0, a * h, u); loss = h * b * sg.time / sg.steps; penalty = a**2 * b",
     "a flat loss and an output": "h.next = a * h + u; out = sg.output(h); loss = sg.sign(b)",
+    "an inner gradient on a kink": "h.next = h - a * sg.grad(sg.relu(h) + sg.Abs(h) + h * u, h); loss = b * h",
+    "a gradient of a gradient": "v = sg.tanh(a * u); h.next = sg.grad(sg.grad(v**3, u) * b, v); loss = h",
     "outputs alone": "h.next = a * h + u; out = sg.output(h); once = sg.output(a * b)",
 }
 

@@ -43,6 +43,8 @@ _STEP, _SHORTENINGS, _INNER_STEP = 0.04, (1, 8, 64), 2.0**-14
 _FEWEST_EFFECTIVE = 12
 #: A tolerance beyond this share of the value says too little to count as a pass.
 _SHARP = 0.5
+#: More points are tried until one has a tolerance this low.
+_SOUGHT = 0.15
 _MOST_DIRECTIONS, _WIDENING = 6, 3.0
 #: Each result is compared at this many points where it is sharp, if the first so many hold them.
 _SHARP_POINTS, _MOST_POINTS = 2, 5
@@ -80,7 +82,10 @@ def compare_means(module: ModuleType, model: Specification, reference: Reference
     excuse, tried = "no point was found where all samples are finite", 0
 
     def is_wanted(call: str, key: str) -> bool:
-        return sum(comparison.status != SKIPPED for comparison in found[call, key]) < _SHARP_POINTS
+        sharp = [comparison for comparison in found[call, key] if comparison.status != SKIPPED]
+        if call == _FEW_SAMPLES:
+            return tried < _SHARP_POINTS
+        return len(sharp) < _SHARP_POINTS or min(comparison.tolerance for comparison in sharp) > _SOUGHT
 
     with np.errstate(all="ignore"):
         for point in written.points():
@@ -93,12 +98,14 @@ def compare_means(module: ModuleType, model: Specification, reference: Reference
                 continue
             except Exception as error:  # Whatever else it raises is a finding.
                 return [raised("mean", error)]
-            if (tried := tried + 1) == _MOST_POINTS or not any(itertools.starmap(is_wanted, found)):
+            has_failed = any(comparison.status == FAILED for each in found.values() for comparison in each)
+            if (tried := tried + 1) == _MOST_POINTS or has_failed or not any(itertools.starmap(is_wanted, found)):
                 break
     results = [worst(each, Comparison(call, SKIPPED, f"{key}: {excuse}")) for (call, key), each in found.items()]
     sharp = [result for result in results if result.status != SKIPPED]
     lines = [worst((c for c in sharp if c.call == call), sharp[0]) for call in dict.fromkeys(c.call for c in sharp)]
-    return lines + [result for result in results if result.status == SKIPPED] or [Comparison("mean", SKIPPED, excuse)]
+    lines += [result for result in results if result.status == SKIPPED and result.call != _FEW_SAMPLES]
+    return lines or [Comparison("mean", SKIPPED, excuse)]
 
 
 class _Written:

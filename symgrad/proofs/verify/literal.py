@@ -1,7 +1,7 @@
 """A second reading of a model, from the textbook definitions of its clock, draws, increments and inner gradients.
 
-It shares nothing with `calculus`. Where a definition has a derivative, it takes central differences along each entry,
-so its equations hold only for the sizes of one point.
+It shares no rewrite with `calculus`, but in one corner that has no definition of its own. Where a definition has a
+derivative, it takes central differences along each entry, so its equations hold only for the sizes of one point.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import sympy
 
+from ...calculus.slopes import gradient
 from ...language import arrays, linalg, timeline
 from ...language.arrays import broadcast, sum_of, transpose, zeros
 from ...language.draws import DIVERGENCE, NORMAL
@@ -48,7 +49,7 @@ Field = Mapping[Node, Node]
 def literal(model: Specification, frame: Point) -> Equations:
     """Plain equations for the results of `forward`, with the inputs that the jobs have."""
     equations = model.equations.rewrite(lambda node: node.operands[0] if node.op is GEOMETRIC else None)
-    equations = equations.rewrite(lambda node: _gradient(*node.operands, frame) if node.op is GRADIENT else None)
+    equations = _with_gradients(equations, frame)
     equations = _with_corrections(equations, model.options["scheme"], frame)
     is_timed = any(node is DT or node.op is ADVANCE for node in model.equations.order())
     clock = add(START_TIME, multiply(STEP_NUMBER, STEP_LENGTH) if is_timed else STEP_NUMBER)
@@ -164,6 +165,26 @@ def _slope(value: Node, direction: Field) -> Node:
         return _replaced(value, places, lambda node, operands: on_held_side(node, operands, lambda held: held))
 
     return divide(subtract(moved(add), moved(subtract)), multiply(2, DIFFERENCE))
+
+
+def _with_gradients(equations: Equations, frame: Point) -> Equations:
+    """A gradient may be differentiated again for a line that lies on its own path.
+
+    How it depends on that line is settled only by the form in which it is derived, so that form is taken.
+    """
+    formal = set()
+    for outer in (node for node in equations.order() if node.op is GRADIENT):
+        scalar, line = outer.operands
+        for inner in (node for node in topological_order([scalar]) if node.op is GRADIENT):
+            if line in topological_order(inner.operands[:1]) and inner.operands[1] in topological_order(line.operands):
+                formal.add(inner)
+
+    def replacement(node: Node, operands: list[Node]) -> Node:
+        if node.op is not GRADIENT:
+            return node.op.build(operands, node.attributes)
+        return gradient(*operands) if node in formal else _gradient(operands[0], operands[1], frame)
+
+    return equations.rebuild(replacement)
 
 
 def _gradient(scalar: Node, x: Node, frame: Point) -> Node:
