@@ -33,18 +33,20 @@ def find_models(*references: str) -> list[Any]:
 
 
 def _models_of(reference: str, files: dict[Path, dict[str, Any]]) -> list[Any]:
-    from .language.model import ModelType
+    from .language.body import as_python_reads
+    from .language.model import Model, ModelType
 
     file, colon, wanted = reference.rpartition(":")
     if not (colon and wanted.isidentifier()):
         file, wanted = reference, ""
+    wanted = as_python_reads(wanted)
     if file in bundled_names():
         namespace = vars(importlib.import_module(f"symgrad.models.{file}"))
     elif Path(file).is_file():
         namespace = files[Path(file).resolve()] = files.get(Path(file).resolve()) or _run(Path(file))
     else:
         raise ModelFileError(f"{file} is neither a file nor a bundled model ({', '.join(bundled_names())})")
-    models = {name: thing for name, thing in namespace.items() if isinstance(thing, ModelType) and name != "Model"}
+    models = {name: thing for name, thing in namespace.items() if isinstance(thing, ModelType) and thing is not Model}
     if wanted and wanted not in models:
         raise ModelFileError(f"{file} has no model called {wanted}; it has: {', '.join(models) or 'none'}")
     own = [model for model in models.values() if model.__module__ == namespace["__name__"]]

@@ -18,7 +18,7 @@ _OPTIONS = (
     *("params", "lengths", "state", "wrt", "per_example", "steps", "duration"),
     *("samples", "seed", "noise", "stderr", "threads"),
 )
-_RESERVED = {"data": _OPTIONS, "series": _OPTIONS, "size": ("seed",), "state": ("time",)}
+_RESERVED = {"data": _OPTIONS, "series": _OPTIONS, "param": ("lengths",), "size": ("seed",), "state": ("time",)}
 
 
 @dataclasses.dataclass(eq=False)

@@ -112,6 +112,10 @@ MISTAKES = {
     "function_that_reads_a_line": Mistake("def f(x):\n    return a * x  #!", "a", "comprehensions", "argument"),
     "nested_comprehension": Mistake("z = [[i * y for i in range(j)] for j in range(2)]", "y", "hides", "`for` loop"),
     "input_named_like_an_option": Mistake("lengths = sg.data()", "lengths", "generated module", "another name"),
+    "parameter_named_lengths": Mistake("lengths = sg.param()", "lengths", "generated module", "another name"),
+    "size_named_like_a_keyword": Mistake("vars()['in'] = sg.size()", "in", "'in'", "Python name"),
+    "name_with_a_colon": Mistake("vars()['grad:a'] = sg.param()", "grad:a", "'grad:a'", "Python name"),
+    "two_spellings_of_a_name": Mistake("l = sg.param()\nvars()['ℓ'] = sg.param()  #!", "vars()['ℓ']", "already", "own"),
     "parameter_named_loss": Mistake("loss = sg.param()", "loss", "generated module", "another name"),
     # States.
     "state_without_next": Mistake("h = sg.state()  #!\nloss = h", "h", "exactly one `.next`", "h.next ="),
@@ -145,7 +149,7 @@ MISTAKES = {
 
 
 def refusal_of(path, text):
-    path.write_text(text)
+    path.write_text(text, encoding="utf-8")
     with pytest.raises(sg.ModelError) as refusal:
         runpy.run_path(str(path))
     return refusal.value
@@ -188,6 +192,24 @@ def test_a_size_that_no_array_settles_is_refused_unless_fixed(tmp_path):
     with pytest.raises(sg.ModelError, match=r"(?s)in `H`.*--size H="):
         sg.generate(Hidden, tmp_path)
     assert sg.compile(Hidden, backend="numpy", sizes={"H": 3}).forward({"a": 2}).loss == 6
+
+
+def test_with_no_source_a_comprehension_still_cannot_read_a_global_for_a_line():
+    program = "class Shadowed(sg.Model):\n    a = sg.param()\n    loss = sum(a * i for i in range(3))"
+    with pytest.raises(sg.ModelError, match="hides"):
+        exec(program, {"sg": sg, "a": 2})
+
+
+def test_inner_scopes_may_use_a_lines_name_for_their_own():
+    class Scoped(sg.Model):
+        T, mean, v = sg.size(), sg.param(), sg.param(2)
+
+        def spread(v, mean=mean):
+            return sg.mean([(T - mean) ** 2 for T in v.T])
+
+        loss = spread(v) + sum(mean for mean in [mean])
+
+    assert sg.compile(Scoped, "numpy", sizes={"T": 1}).forward({"mean": 1, "v": [0, 4]}).loss == 6
 
 
 def test_a_model_has_no_instances():

@@ -232,7 +232,7 @@ def test_each_name_is_offered_a_tested_recipe(name):
 def test_logaddexp_sums_the_paths_of_a_lattice_that_starts_unreachable(backend):
     class Lattice(sg.Model):
         scores, seen, alive = sg.param(4), sg.series(4), sg.state(4)
-        alive.init = [0, -inf, -inf, -inf]
+        alive.init = (0, -inf, -inf, -inf)
         x, y = alive, sg.concat(-inf, alive[:3])
         alive.next = eval(advice("logaddexp")) + scores * seen
         loss = -alive.final[3]
