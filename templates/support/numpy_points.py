@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from .description import PER_CALL
-from .numpy_arrays import copy_parts, dot_sum, dotted, long_sum, matrix_product, repeated_as, weighted_sum
+from .numpy_arrays import copy_parts, repeated_as
+from .numpy_sums import dot_sum, dotted, long_sum, matrix_product, weighted_sum
 
 #: A total goes over to float64 after this many parts.
 PARTS_IN_OWN_TYPE = 32

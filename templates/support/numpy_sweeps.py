@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .description import PER_ROW, PER_STEP
-from .numpy_arrays import matrix_product, narrow_dot
 from .numpy_partition import FEWEST_STEPS, MOST_TAPE_BYTES, Partition
 from .numpy_points import Folds, Points
+from .numpy_sums import matrix_product, narrow_dot
 from .variants import LONG_SUM
 
 
