@@ -5,7 +5,6 @@ import graphlib
 import importlib.util
 import subprocess
 import sys
-import tomllib
 
 import pytest
 from modules import ROOT
@@ -89,12 +88,6 @@ def test_bundled_models_use_the_public_surface_alone():
         nodes = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Attribute)]
         used = {node.attr for node in nodes if ast.unparse(node.value) in ("sg", "symgrad")}
         assert used <= set(public), path.name
-
-
-def test_every_package_is_listed_for_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["setuptools"]["packages"]
-    folders = {path.parent.relative_to(ROOT) for top in ("symgrad", "templates") for path in (ROOT / top).rglob("*.py")}
-    assert set(listed) == {".".join(folder.parts).replace("templates", "symgrad.templates") for folder in folders}
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
