@@ -10,18 +10,17 @@ import sympy
 
 from ..language import arrays, elementwise
 from ..language.arrays import View, broadcast, sum_of, unstretched
-from ..language.elementwise import add, divide, exp, less, log, multiply, negative, subtract, where
+from ..language.elementwise import add, divide, equal, exp, expm1, less, log, multiply, negative, subtract, where
 from ..language.graph import Node, constant, constant_value
-from ..language.logarithms import log1mexp, weighted_exp
+from ..language.logarithms import log1mexp, log_erfc, log_half_erfc, weighted_exp
 from ..language.products import product
-from ..language.shapes import broadcast_shapes
 from ..language.softmax import max_of
 from .signs import is_positive
 
 #: How many operations are looked through.
 _DEEPEST = 40
-#: Exponents from 0 to this are safe in float32, even in a second derivative.
-_SAFE_EXPONENT = 32
+#: Up to this many rows of a matrix, each gets a shift of its own, at the price of its own exponentials.
+FEW_ROWS = 16
 _UNIT, _NONE = constant(1), constant(0)
 
 
@@ -37,22 +36,15 @@ class Scaled(NamedTuple):
             return multiply(self.mantissa, exp(gap))
         return elementwise.scale(self.mantissa, weighted_exp(gap))
 
-    def bid(self, like: Node) -> Node:
-        """The shift that this term asks for, at no higher level or rank than `like`. A weight of 0 asks for none."""
-        if is_positive(self.mantissa):
-            return self.exponent
-        if self.mantissa.level <= like.level and broadcast_shapes(self.mantissa.shape, like.shape) == like.shape:
-            return where(elementwise.equal(self.mantissa, 0), -sympy.oo, self.exponent)
-        # To look at this weight would repeat the exponentials for each of its values.
-        return _cautious(self.exponent)
+    def bid(self) -> Node:
+        """The shift that this term asks for. A weight of 0 asks for none, or it could drown the others."""
+        return self.exponent if is_positive(self.mantissa) else where(equal(self.mantissa, 0), -sympy.oo, self.exponent)
 
     def logarithm(self) -> Node:
+        if self.mantissa.op is divide and is_positive(above := self.mantissa.operands[0]):
+            # The slope of a quotient holds the square of its divisor, which may overflow.
+            return subtract(Scaled(above, self.exponent).logarithm(), log(self.mantissa.operands[1]))
         return self.exponent if self.mantissa is _UNIT else add(log(self.mantissa), self.exponent)
-
-
-def _cautious(exponent: Node) -> Node:
-    """The least shift that makes an exponent safe. With more, a term of weight 0 could drown the others."""
-    return subtract(exponent, elementwise.minimum(elementwise.relu(exponent), _SAFE_EXPONENT))
 
 
 def _shift(largest: Node) -> Node:
@@ -66,19 +58,24 @@ def is_shift(node: Node) -> bool:
 
 
 class Exponents:
-    """`known` gives the stable logarithm of a positive value other than an exponential, if it has one."""
+    """`known` gives the stable logarithm of a positive value other than an exponential, if it has one.
 
-    def __init__(self, known: Callable[[Node], Node | None] | None = None) -> None:
-        self.known = known
+    An `eager` one splits every sum that holds an exponential, whatever that costs.
+    """
+
+    def __init__(self, known: Callable[[Node], Node | None] | None = None, eager: bool = False) -> None:
+        self.known, self.is_eager = known, eager
         #: What finds only the exponentials that are written out. They alone can overflow.
         self.written: Exponents = Exponents() if known else self
+        self.eager: Exponents = self if eager else Exponents(eager=True)
         self.split = functools.cache(self._split)
 
     def logarithm(self, node: Node) -> Node | None:
         if node.op is subtract:
             above, below = map(self.split, node.operands)
             if above and below and above.mantissa is below.mantissa is _UNIT:
-                return add(above.exponent, log1mexp(subtract(below.exponent, above.exponent)))
+                larger, smaller = _in_lower_tail(above.exponent, below.exponent)
+                return add(larger, log1mexp(subtract(smaller, where(equal(larger, -sympy.oo), 0, larger))))
         if node.op is add and _UNIT in node.operands:
             # With a mantissa of unknown sign, this is left to log1p.
             rest = self.written.split(node.operands[node.operands[0] is _UNIT])
@@ -91,7 +88,8 @@ class Exponents:
         divisor = node.operands[1]
         while isinstance(divisor.op, View):
             divisor = divisor.operands[0]
-        above, below = map(self.written.split, node.operands) if divisor.op in (add, sum_of) else (None, None)
+        above = self.written.split(node.operands[0]) if divisor.op in (add, sum_of) else None
+        below = above and self.eager.split(node.operands[1])
         return above and below and broadcast(divide(above.shifted(below.exponent), below.mantissa), node.shape)
 
     def _split(self, node: Node, depth: int = _DEEPEST) -> Scaled | None:
@@ -104,7 +102,7 @@ class Exponents:
         if not depth:
             return None
         if op in (sum_of, product):
-            return self._of_reduction(node, [self.written.split(operand, depth - 1) for operand in node.operands])
+            return (self._of_total if op is sum_of else self._of_matrix_product)(node, depth - 1)
         if op in (add, subtract):
             return self._of_sum(node, depth - 1)
         if op is where:
@@ -121,6 +119,8 @@ class Exponents:
         found = [self.split(operand, depth) for operand in node.operands[: 1 if op is elementwise.power else 2]]
         if not any(found):
             return None
+        # A factor that kept its exponentials would overflow or underflow once those of the other are taken away.
+        found = [scaled or self.eager.split(x, depth) for scaled, x in zip(found, node.operands, strict=False)]
         a, *others = (scaled or Scaled(x, _NONE) for scaled, x in zip(found, node.operands, strict=False))
         if op is negative:
             return Scaled(negative(a.mantissa), a.exponent)
@@ -138,32 +138,70 @@ class Exponents:
     def _of_sum(self, node: Node, depth: int) -> Scaled | None:
         can_overflow = any(self.written.split(operand, depth) for operand in node.operands)
         a, b = (
-            Scaled(x, _NONE) if can_overflow and constant_value(x) is not None else self.split(x, depth)
+            self.split(x, depth)
+            or (Scaled(x, _NONE) if can_overflow and (self.is_eager or constant_value(x) is not None) else None)
             for x in node.operands
         )
         if not (a and b):
             return None
-        largest = elementwise.maximum(a.exponent, b.exponent)
-        if largest.level < node.level:
+        if max(a.exponent.level, b.exponent.level) < node.level and not self.is_eager:
             # As in exp(a) + exp(b) * x**2, the exponentials are only coefficients. A shift would slow every point.
             return None
-        shift = _shift(elementwise.maximum(a.bid(largest), b.bid(largest)))
+        if node.op is subtract and a.mantissa is b.mantissa:
+            ends = _in_lower_tail(a.exponent, b.exponent)
+            shift = _shift(elementwise.maximum(*ends))
+            return Scaled(multiply(a.mantissa, subtract(*(expm1(subtract(end, shift)) for end in ends))), shift)
+        shift = _shift(elementwise.maximum(a.bid(), b.bid()))
         return Scaled(node.op.build([a.shifted(shift), b.shifted(shift)]), shift)
 
-    @staticmethod
-    def _of_reduction(node: Node, found: list[Scaled | None]) -> Scaled | None:
-        """A sum over axes, or a matrix times a vector of exponentials."""
-        for position, (operand, terms) in enumerate(zip(node.operands, found, strict=True)):
-            if terms and (node.op is sum_of or node.attributes[position] == "k"):
-                axes = node.attributes[0] if node.op is sum_of else (0,)
-                bids = terms.bid(broadcast(terms.exponent, operand.shape))
-                if node.op is product and not is_positive(node.operands[1 - position]):
-                    bids = _cautious(bids)
-                shift = _shift(max_of(broadcast(bids, operand.shape), axes))
-                operands = list(node.operands)
-                operands[position] = broadcast(terms.shifted(arrays.spread(shift, operand.shape, axes)), operand.shape)
-                return Scaled(node.op.build(operands, node.attributes), shift)
-        return None
+    def _of_total(self, node: Node, depth: int) -> Scaled | None:
+        """A sum over axes."""
+        (operand,), (axes,) = node.operands, node.attributes
+        if not (terms := self.written.split(operand, depth)):
+            return None
+        shift = _shift(max_of(broadcast(terms.bid(), operand.shape), axes))
+        shifted = terms.shifted(arrays.spread(shift, operand.shape, axes))
+        return Scaled(sum_of(broadcast(shifted, operand.shape), axes), shift)
+
+    def _of_matrix_product(self, node: Node, depth: int) -> Scaled | None:
+        """A matrix times a vector of exponentials."""
+        matrix, vector = node.operands
+        if node.attributes[1] != "k" or not (terms := self.written.split(vector, depth)):
+            return None
+        if node.shape[0].is_Integer and node.shape[0] <= FEW_ROWS:
+            axis = node.attributes[0].index("k")
+            return self._of_total(
+                sum_of(multiply(matrix, arrays.spread(vector, matrix.shape, [1 - axis])), [axis]), depth
+            )
+        # A row may weigh only the small terms, so the shift lowers them only if the largest would overflow.
+        largest = max_of(broadcast(terms.bid(), vector.shape))
+        shift = _shift(where(less(exp(largest), sympy.oo), elementwise.minimum(largest, 0), largest))
+        sums = product.build([matrix, broadcast(terms.shifted(shift), vector.shape)], node.attributes)
+        # Each sum is then brought to 1, as a second derivative holds its square.
+        size = _shift(log(elementwise.absolute(sums)))
+        return Scaled(divide(sums, exp(size)), add(size, shift))
+
+
+def _tail_of(exponent: Node) -> tuple[Callable[[Node], Node], Node] | None:
+    """log F and p, if `exponent` is log F(p) for a falling function with F(p) + F(-p) constant."""
+    if exponent.op in (log_erfc, log_half_erfc):
+        return exponent.op, exponent.operands[0]  # type: ignore[return-value]
+    is_logistic = exponent.op is negative and exponent.operands[0].op is elementwise.softplus
+    return (_log_logistic_tail, exponent.operands[0].operands[0]) if is_logistic else None
+
+
+def _log_logistic_tail(p: Node) -> Node:
+    return negative(elementwise.softplus(p))
+
+
+def _in_lower_tail(first: Node, second: Node) -> tuple[Node, Node]:
+    """Exponents whose exponentials differ by as much. F(p) - F(q) is F(-q) - F(-p), and small terms cancel less."""
+    tails = _tail_of(first), _tail_of(second)
+    if not (tails[0] and tails[1]) or tails[0][0] is not tails[1][0]:
+        return first, second
+    (logarithm, p), (_, q) = tails[0], tails[1]
+    is_upper = less(add(p, q), 0)
+    return logarithm(where(is_upper, negative(q), p)), logarithm(where(is_upper, negative(p), q))
 
 
 _PRODUCTS = (multiply, elementwise.scale, divide, negative, elementwise.power, elementwise.sqrt)

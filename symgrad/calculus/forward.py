@@ -83,9 +83,12 @@ def _share(node: Node, tangent: Node, position: int, points: SingularPoints | No
             slope = where(is_still, 0, slope)
         if node not in points.after_edges:
             return (scale if op.masks(node) else multiply)(incoming, slope)
-        if op is scale or points.stays_zero(slope):
+        is_cut, can_be_steep = points.stays_zero(slope), op.masks(node) or op.edge is not None
+        if op is scale or (is_cut and can_be_steep):
             return scale(incoming, slope)
-        plain = multiply(incoming, slope)
-        return where(equal(incoming, 0), 0, plain) if is_edge or op.masks(node) or op.edge is not None else plain
+        share = multiply(incoming, slope)
+        if can_be_steep or (is_cut and not constant_value(slope)):
+            return where(equal(incoming if can_be_steep else slope, 0), 0, share)
+        return share
 
     return op.tangent(node, tangent, position, times)

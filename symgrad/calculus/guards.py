@@ -19,7 +19,7 @@ from ..language.elementwise import (
     where,
 )
 from ..language.equations import Recurrence
-from ..language.graph import Level, Node, constant
+from ..language.graph import Level, Node
 from ..language.products import product
 from ..language.softmax import log_softmax, logsumexp, softmax
 from ..language.timeline import Fold
@@ -94,7 +94,7 @@ class Guards:
         # Unlike `Abs`, this size has a slope at 0, so forward mode over it sees a factor of 0 that moves.
         is_spoiled, size = is_not_finite(cotangent), where(elementwise.less(factor, 0), negative(factor), factor)
         marks = adjoint(where(is_spoiled, 1, 0), size)
-        return elementwise.add(adjoint(where(is_spoiled, 0, cotangent), factor), scale(marks, constant(sympy.nan)))
+        return multiply(adjoint(where(is_spoiled, 0, cotangent), factor), elementwise.add(1, scale(marks, sympy.nan)))
 
 
 def _masked(x: Node, weight: Node) -> Node:

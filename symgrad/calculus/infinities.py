@@ -23,7 +23,7 @@ from .signs import is_positive
 #: These are finite at both infinities.
 _BOUNDED = {
     *(elementwise.tanh, elementwise.sigmoid, elementwise.erf, elementwise.erfc, elementwise.atan, elementwise.atan2),
-    softmax,
+    *(logarithms.logistic, softmax),
 }
 #: These are finite at one infinity, or may leave an infinite entry out.
 _LEVELLING = {
@@ -57,6 +57,10 @@ class Infinities:
         reciprocals = [node for node in self._order if node.op is divide and constant_value(node.operands[0])]
         poles += [node for node in reciprocals if not self._sources[node.operands[1]]]
         return self._upstream(poles, lambda node, k: node.op in factors)
+
+    def has_source(self, node: Node) -> bool:
+        """Whether an infinity can reach it, absorbed or not."""
+        return bool(self._sources[node])
 
     def _upstream(self, roots: Iterable[Node], through: Callable[[Node, int], bool]) -> set[Node]:
         found = set(roots)

@@ -16,7 +16,8 @@ from collections.abc import Iterable
 from ..language import arrays, elementwise
 from ..language.elementwise import Elementwise, divide, maximum, minimum, multiply, power
 from ..language.equations import Equations, topological_order
-from ..language.graph import STATE, Node, constant_value
+from ..language.graph import STATE, Node, constant, constant_value
+from ..language.logarithms import weighted_exp
 from ..language.products import product
 from .infinities import Infinities
 from .signs import is_positive
@@ -40,14 +41,17 @@ class SingularPoints:
         self.infinite = {node for node in candidates if node in self._infinities.absorbed and node.op not in _SUMS}
         #: Each node that can be at an edge, with the operand that is then at rest or not.
         self.edges = {node: x for node in candidates if (x := self._edge_operand(node)) in active and x}
-        #: The maxima and minima that hold an operand at its edge, like `Max(s, 0)` under a root, each with the position
-        #: of its bound. At a tie the bound wins: half of an infinite slope would spoil a distance of 0.
-        self.clamps = {clamp: k for node, x in self.edges.items() for clamp, k in _clamps(node, x)}
+        #: The maxima and minima that hold an operand at its edge, like `Max(s, 0)` under a root, each with its
+        #: bound. At a tie the bound wins: half of an infinite slope would spoil a distance of 0.
+        self.clamps = dict(pair for node, x in self.edges.items() for pair in _clamps(node, x))
 
     @functools.cached_property
     def before_edges(self) -> set[Node]:
         """The nodes whose cotangent may not be finite."""
-        return set(self._equations.order(self.edges.values()))
+        masked = [node for node in self._equations.order() if node.op is elementwise.scale]
+        # The factor of 0 in 0 log 0 has an infinite cotangent.
+        factors = [x for node in masked if any(map(self._is_unbounded, node.operands)) for x in node.operands]
+        return set(self._equations.order([*self.edges.values(), *factors]))
 
     @functools.cached_property
     def after_edges(self) -> set[Node]:
@@ -82,6 +86,9 @@ class SingularPoints:
                 self._varies[node] = is_carry or node in self.after_edges or any(map(self._varies.get, carried))
         return self._varies[root]
 
+    def _is_unbounded(self, factor: Node) -> bool:
+        return factor.op is not weighted_exp and self._infinities.has_source(factor)
+
     def _edge_operand(self, node: Node) -> Node | None:
         op = node.op
         assert isinstance(op, Elementwise)
@@ -98,19 +105,21 @@ class SingularPoints:
         return x
 
 
-def _clamps(node: Node, x: Node) -> Iterable[tuple[Node, int]]:
+def _clamps(node: Node, x: Node) -> Iterable[tuple[Node, Node]]:
     """The clamps that `x` is made of, by views and by factors."""
     bounds = (-1, 1) if node.op in _TWO_EDGES else (0,) if node.op in (elementwise.sqrt, power) else ()
     pending = [x]
     for part in pending:
         if part.op in (maximum, minimum):
-            yield from ((part, k) for k, bound in enumerate(part.operands) if constant_value(bound) in bounds)
+            yield from ((part, bound) for bound in part.operands if constant_value(bound) in bounds)
+        if part.op is elementwise.relu and 0 in bounds:
+            yield part, constant(0)
         is_factor = part.op in (multiply, divide) and 0 in bounds
         if is_factor or part.op in (maximum, minimum) or isinstance(part.op, arrays.View):
             pending += [operand for operand in part.operands if operand not in pending]
 
 
-def clamped(node: Node, bound: int, incoming: Node) -> Node:
+def clamped(node: Node, bound: Node, incoming: Node) -> Node:
     """`incoming`, where the clamp `node` lets its other operand through."""
-    is_held = elementwise.equal(node, node.operands[bound])
+    is_held = elementwise.equal(node, bound)
     return arrays.broadcast(elementwise.where(is_held, 0, incoming), node.shape)

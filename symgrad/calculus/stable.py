@@ -30,6 +30,8 @@ EXPONENTS = "exponents"
 
 
 class Use(enum.Enum):
+    #: Before any other has changed what is written.
+    FIRST = enum.auto()
     #: Wherever it matches.
     PLAIN = enum.auto()
     #: Also for any constant multiple of what is written.
@@ -104,9 +106,10 @@ def _matches(pattern: Node, node: Node, found: dict[Node, Node], multiple: sympy
         return line == [multiple * offset, multiple * slope] and _matches(function, inner, found)
     if pattern.op is elementwise.power and node.op is elementwise.multiply and len(set(node.operands)) == 1:
         node = elementwise.power(node.operands[0], 2)
-    if pattern.op is not node.op or pattern.attributes != node.attributes:
+    op = elementwise.multiply if node.op is elementwise.scale else node.op
+    if pattern.op is not op or pattern.attributes != node.attributes:
         return False
-    commutes = node.op in (elementwise.add, elementwise.multiply)
+    commutes = op in (elementwise.add, elementwise.multiply)
     for operands in (node.operands, node.operands[::-1])[: 1 + commutes]:
         trial = dict(found)
         if all(_matches(part, operand, trial) for part, operand in zip(pattern.operands, operands, strict=True)):
@@ -145,6 +148,27 @@ def _share_of_sum(node: Node) -> Node | None:
     return softmax(exponents, *summed.attributes) if is_aligned else None
 
 
+def _entropy(node: Node) -> Node | None:
+    """A product of some p and a factor that holds log p is given its limit at p = 0."""
+    if node.op is not elementwise.multiply:
+        return None
+    pairs = ((line_of(a), b) for a, b in (node.operands, node.operands[::-1]))
+    is_entropy = any(offset == 0 and _holds_logarithm(factor, p) for (offset, _, p), factor in pairs)
+    return elementwise.scale(*node.operands) if is_entropy else None
+
+
+def _holds_logarithm(node: Node, p: Node, depth: int = 3) -> bool:
+    node = line_of(node)[2]
+    if p.op is elementwise.exp and node is line_of(p.operands[0])[2]:
+        return True
+    if node.op is elementwise.log:
+        (inner,) = node.operands
+        return inner is p or (inner.op in (elementwise.multiply, elementwise.divide) and p in inner.operands)
+    if node.op in (elementwise.add, elementwise.subtract):
+        return depth > 0 and any(_holds_logarithm(term, p, depth - 1) for term in node.operands)
+    return p.op is softmax and node.op is log_softmax and (node.operands, node.attributes) == (p.operands, p.attributes)
+
+
 _exp, _log, _sum = elementwise.exp, elementwise.log, arrays.sum_of
 
 _reflected = erfc(-x, evaluate=False)
@@ -153,7 +177,7 @@ IDENTITIES: tuple[Identity | ArrayIdentity, ...] = (
     Identity("softplus", log(1 + exp(x)), softplus(x), Use.FACTORS),
     Identity("logistic-ratio", exp(x) / (1 + exp(x)), sigmoid(x)),
     Identity("logistic-growth", y * exp(x) / (1 + exp(x)), y * sigmoid(x)),
-    Identity("logistic", y / (1 + exp(x)), y * sigmoid(-x)),
+    Identity("logistic", y / (1 + exp(x)), y * sigmoid(-x), Use.LAST),
     Identity("logistic-power", elementwise.power.head(1 + exp(x), -1), sigmoid(-x)),
     Identity("log-sigmoid", log(sigmoid(x)), -softplus(-x), Use.FACTORS),
     Identity("log-sigmoid-complement", log(1 - sigmoid(x)), -softplus(x), Use.FACTORS),
@@ -173,6 +197,7 @@ IDENTITIES: tuple[Identity | ArrayIdentity, ...] = (
     Identity("log1p-of-negative", log(1 - x), elementwise.log1p.head(-x), Use.LAST),
     ArrayIdentity("log-softmax", lambda v: _log(softmax(v, [0])), _log_of_softmax, Use.FACTORS),
     ArrayIdentity("logsumexp", lambda v: _log(_sum(_exp(v))), _log_of_sum, Use.FACTORS),
+    ArrayIdentity("entropy", lambda v: elementwise.multiply(_exp(v), v), _entropy, Use.FIRST),
     ArrayIdentity("softmax", lambda v: elementwise.divide(_exp(v), _sum(_exp(v))), _share_of_sum),
 )
 
@@ -207,4 +232,18 @@ def stabilise(equations: Equations) -> tuple[Equations, list[str]]:
         # A form that drops an index or a condition may cease to vary in time, and a loss would then be miscounted.
         return form if form and form.level is node.level else by_identity(node, Use.LAST)
 
-    return equations.rewrite(stable_form), list(used)
+    def with_quotients_noted(node: Node) -> Node | None:
+        form = stable_form(node)
+        if form and node.op in (elementwise.divide, elementwise.power):
+            parts = (form, *form.operands)
+            quotients.update(part for part in parts if part.op is elementwise.sigmoid and part not in node.operands)
+        return form
+
+    # The identities know the sigmoid, so its more careful twin comes in last.
+    quotients: set[Node] = set()
+    stable = equations.rewrite(lambda node: by_identity(node, Use.FIRST)).rewrite(with_quotients_noted)
+    if quotients:
+        stable = stable.rebuild(
+            lambda old, new: (logarithms.logistic if old in quotients else old.op).build(new, old.attributes)
+        )
+    return stable, list(used)

@@ -235,9 +235,9 @@ def is_not_finite(node: Node) -> Node:
 
 def guarded_value(node: Node) -> Node | None:
     """x, if `node` is one of reverse mode's guards on x, which differ from x only where something is not finite."""
-    if node.op is add:
-        kept, marks = node.operands
-        return kept if marks.op in (multiply, scale) and constant(S.NaN) in marks.operands[1:] else None
+    if node.op is multiply and node.operands[1].op is add:
+        kept, marks = node.operands[0], node.operands[1].operands[1]
+        return kept if marks.op in (multiply, scale) and marks.operands[1] is constant(S.NaN) else None
     if node.op is not where:
         return None
     condition, chosen, kept = node.operands

@@ -66,6 +66,8 @@ def _log_softplus(a: Node) -> Node:
     return where(equal(add(1, softplus(a)), 1), a, log(softplus(a)))
 
 
+#: The sigmoid that stands for a written quotient, whose slope keeps its digits where the value is near 1.
+logistic = Elementwise("logistic", sigmoid.definition, (r * sigmoid.head(-x),), computed_as=sigmoid)
 #: An exponential that may overflow where its weight is 0.
 weighted_exp = Tail("weighted_exp", sympy.exp(x), (r,), computed_as=exp)
 erfcx = Tail("erfcx", sympy.exp(x**2) * sympy.erfc(x), (2 * x * r - _ERF_SLOPE,))

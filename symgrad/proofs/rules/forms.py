@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...calculus.exponents import is_shift
+from ...calculus.exponents import FEW_ROWS, is_shift
 from ...calculus.stable import EXPONENTS, IDENTITIES, ArrayIdentity, Identity, Use, stabilise
 from ...language import arrays, elementwise, linalg, products
 from ...language.elementwise import Elementwise, add, divide, exp, log, multiply, negative, sigmoid, subtract, unfolded
@@ -195,6 +195,9 @@ def _with_exponentials() -> Iterator[Node]:
         *(mixture, add(add(2, exp(a)), exp(b)), add(1, add(exp(a), exp(b))), weighted),
         arrays.sum_of(multiply(w, exp(x(2, 2))), [1]),
         *(products.matmul(y(2, 2), exp(v)), products.matmul(exp(v), y(2, 3))),
+        arrays.entry(products.matmul(y(FEW_ROWS + 1, 2), exp(v)), 0, 1),
+        multiply(w, subtract(*normal)),
+        divide(exp(a), add(w, exp(b))),
     ]
     yield from map(log, arguments)
     yield from (divide(exp(a), mixture), divide(multiply(w, exp(v)), add(1, weighted)))
