@@ -10,7 +10,7 @@ from typing import Any
 from ..codegen.files import load_text
 from ..templates.support.arguments import Framework, converted
 from ..templates.support.conversion import as_count, as_duration
-from ..templates.support.spelling import as_typed, known_as
+from ..templates.support.spelling import as_typed
 from .arguments import Signature, interface_of, source_of
 from .calls import INTERFACES, WORD, Call
 
@@ -34,21 +34,20 @@ class Adapter(abc.ABC):
 
     def loss(self, params: Any, /, **inputs: Any) -> Any:
         """The loss alone, whose gradient comes from the same pass. The outputs' backward pass repeats the forward."""
-        if not self._gives_loss(inputs):
-            needed = f"needs the inputs {', '.join(self.signature.inputs)} for its" if self.has_loss else "has no"
-            raise TypeError(f"{self.signature.name} {needed} loss")
-        return self._values(params, inputs, ())[0]["loss"]
+        return self._values(params, inputs, (), needs_loss=True)[0]["loss"]
 
     def with_state(self, params: Any, /, **inputs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """The dict, and the final state to pass as the next `state=`. A gradient that reaches that state raises."""
         return self._values(params, inputs, self.outputs + tuple(f"final:{name}" for name in self.signature.states))
 
-    def _gives_loss(self, inputs: dict[str, Any]) -> bool:
-        missing = [name for name in self.signature.inputs if name not in inputs]
-        return self.has_loss and not (missing and any(known_as(name, inputs) not in inputs for name in missing))
-
-    def _values(self, params: Any, inputs: dict[str, Any], wanted: tuple[str, ...]) -> tuple[Any, Any]:
+    def _values(
+        self, params: Any, inputs: dict[str, Any], wanted: tuple[str, ...], needs_loss: bool = False
+    ) -> tuple[Any, Any]:
         arrays, options = self.signature.split(params, inputs)
+        gives_loss = self.has_loss and not [name for name in self.signature.inputs if name not in arrays]
+        if needs_loss and not gives_loss:
+            needed = f"needs the inputs {', '.join(self.signature.inputs)} for its" if self.has_loss else "has no"
+            raise TypeError(f"{self.signature.name} {needed} loss")
         spellings = {**self.signature.spellings, **getattr(arrays, "spellings", {})}
         if not self._are_ready(arrays.values()):
             arrays = self._converted(arrays, options.get("steps"))
@@ -59,7 +58,7 @@ class Adapter(abc.ABC):
         if "duration" in self.signature.options:
             options["duration"] = as_duration(options.get("duration"))
         fixed = tuple([(name, v if name == "duration" else _count(name, v)) for name, v in options.items()])
-        results = ("loss",) * self._gives_loss(inputs) + wanted
+        results = ("loss", *wanted) if gives_loss else wanted
         call = Call(self.fingerprint, tuple(operands), fixed, results)
         values: dict[str, Any] = {}
         state: dict[str, Any] = {}

@@ -58,7 +58,7 @@ class JaxAdapter(Adapter):
                 'dtype="float32", or call jax.config.update("jax_enable_x64", True)'
             )
         if not isinstance(given, jax.Array):
-            narrow = given.astype(jax.dtypes.canonicalize_dtype(given.dtype.newbyteorder("=")))
+            narrow = given.astype(jax.dtypes.canonicalize_dtype(given.dtype.newbyteorder("=")), copy=False)
             if given.dtype.kind in "iu" and (narrow != given).any():
                 raise ValueError(f"{argument_name(key)} has integers beyond {narrow.dtype}, which JAX would wrap")
             given = narrow

@@ -13,7 +13,7 @@ from .conversion import as_count, as_numbers
 from .description import PER_CALL, PER_STEP, Description, argument_name
 from .labels import Labels, check_labels, labels_in
 from .ragged import Examples, common_lengths, examples_in
-from .rounding import cast_checked, require_differences
+from .rounding import InputColumns, cast_checked, require_columns_apart, require_differences
 from .spelling import spellings_in
 from .tables import in_memory
 
@@ -130,13 +130,15 @@ def converted(
             arrays[key] = as_array(key, examples.padded(width, np))
     if labelled:
         check_labels(model, labelled, {key: tuple(array.shape) for key, array in arrays.items()}, earlier)
+    large: list[InputColumns] = []
     for key, array in arrays.items():
         if type(array) is not np.ndarray:
             continue
         if key == "start:time":
             arrays[key] = as_clock(array)
         elif array.dtype != dtype and key != "lengths" and not model.field_of(key).index:
-            arrays[key] = in_model_dtype(model, key, array, lengths, labelled)
+            arrays[key] = in_model_dtype(model, key, array, lengths, labelled, large)
+    require_columns_apart(large, dtype)
     arrays.labels, arrays.spellings = labelled, getattr(given, "spellings", {})
     return arrays
 
@@ -171,8 +173,14 @@ def steps_read(shape: tuple[int, ...], lengths: np.ndarray, has_batch_axis: bool
 
 
 def in_model_dtype(
-    model: Description, key: str, array: np.ndarray, lengths: np.ndarray | None, labelled: Sequence[Labels]
+    model: Description,
+    key: str,
+    array: np.ndarray,
+    lengths: np.ndarray | None,
+    labelled: Sequence[Labels],
+    large: list[InputColumns],
 ) -> np.ndarray:
+    """`large` collects the inputs that `require_columns_apart` must see."""
     field, name, dtype = model.field_of(key), argument_name(key), np.dtype(model.dtype)
     if field.per == PER_CALL:
         return cast_checked(name, array, dtype)
@@ -197,5 +205,7 @@ def in_model_dtype(
         return (np.arange(math.prod(outer)) if read is None else np.flatnonzero(read)) // outer[-1]
 
     if used.size:
-        require_differences(name_of, used.reshape(-1, columns), dtype, series if has_steps else None)
+        require_differences(
+            InputColumns(used.reshape(-1, columns), name_of, series if has_steps else None), dtype, large
+        )
     return narrow

@@ -14,6 +14,7 @@ from .counting import require_moving_clock
 from .description import PER_STEP, WITHOUT_LOSS, Description, argument_name
 from .machine import require_memory
 from .planning import Plan
+from .rounding import InputColumns, require_columns_apart
 from .spelling import known_as
 
 #: A program that keeps changing its shapes starts its plans afresh after this many.
@@ -66,7 +67,7 @@ class Caller:
         for name in self.parameters:
             given = params[name]
             if type(given) is not ndarray or given.dtype is not dtype:
-                given = self._plain(name, given, None)
+                given = self._plain(name, given, None, [])
             arrays[name] = given
         # A further key could be a second spelling of a parameter.
         if len(params) > self.count and not "".join(params).isascii():
@@ -75,13 +76,16 @@ class Caller:
             type(lengths) not in (ndarray, list) or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i"
         ):
             raise NotPlain
+        large: list[InputColumns] = []
         for name, given in inputs.items():
             if self.is_index[name]:
                 if type(given) is not ndarray or given.dtype.kind not in "fiub":
                     raise NotPlain
             elif type(given) is not ndarray or given.dtype is not dtype:
-                given = self._plain(name, given, lengths)
+                given = self._plain(name, given, lengths, large)
             arrays[name] = given
+        if large:
+            require_columns_apart(large, dtype)
         if lengths is not None:
             arrays["lengths"] = lengths
         if state is not None:
@@ -90,12 +94,12 @@ class Caller:
             self._gather_group(noise, self.draws, arrays)
         return arrays
 
-    def _plain(self, key: str, given: Any, lengths: np.ndarray | None) -> np.ndarray:
+    def _plain(self, key: str, given: Any, lengths: np.ndarray | None, large: list[InputColumns]) -> np.ndarray:
         if (array := plain_array(given, self.dtype)) is not None:
             return array
         if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
             raise NotPlain
-        return in_model_dtype(self.model, key, given, lengths, ())
+        return in_model_dtype(self.model, key, given, lengths, (), large)
 
     def _gather_group(self, group: Any, keys: dict[str, str], arrays: dict[str, Any]) -> None:
         if type(group) is not dict:
@@ -107,7 +111,7 @@ class Caller:
                     raise NotPlain
                 arrays["start:time"] = as_clock(time)
             else:
-                arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"))
+                arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"), [])
 
     def plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any) -> Plan:
         if wrt is not None:

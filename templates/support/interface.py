@@ -61,8 +61,6 @@ class Interface(Caller):
         lengths, state = option("lengths", None), option("state", None)
         steps, threads = option("steps", None), option("threads", None)
         duration = as_duration(option("duration", None)) if self.model.has_duration else None
-        if noise:
-            noise = {name.removeprefix("noise:"): eps for name, eps in noise.items()}
         arrays = self.gather(params, inputs, lengths, state, noise, steps)
         plan = self.plan(job, arrays, wrt, steps, samples, threads)
         if plan.is_large:

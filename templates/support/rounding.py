@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,18 +83,27 @@ def cast_checked(name: str, array: np.ndarray, dtype: np.dtype, read: np.ndarray
     return narrow
 
 
-def require_differences(
-    name_of: Callable[[int | None], str], points: np.ndarray, dtype: np.dtype, series: Callable[[], np.ndarray] | None
-) -> None:
-    """Refuses floats that `dtype` cannot tell apart. `points` has a column for each quantity.
+class InputColumns(NamedTuple):
+    """An input's floats, with a column for each quantity. `name_of` names a column, or for None the input.
 
     If they are the steps of series, `series` gives the number of the one that each belongs to.
     """
+
+    values: np.ndarray
+    name_of: Callable[[int | None], str]
+    series: Callable[[], np.ndarray] | None
+
+
+def require_differences(given: InputColumns, dtype: np.dtype, large: list[InputColumns]) -> None:
+    """Refuses a column whose values `dtype` cannot tell apart. An input far from 0 is added to `large`."""
+    points, name_of, series = given
     least, greatest = range_of(points)
     top, limit = max(greatest, -least), EXACT_UP_TO[dtype.itemsize]
     if 0 < top < SMALLEST_NORMAL[dtype.itemsize]:
         loss = f"has no value larger than {top:.3g}, which is too small for {dtype}"
         raise rounding_error(name_of(None), loss, dtype, "change its unit")
+    if top >= LARGE_OFFSET and len(points) > 2:
+        large.append(given)
     narrow = NARROW_RANGE if series else 2 / limit / SHARE_OF_RANGE
     is_wide = greatest - least >= narrow * top and top <= limit
     if not top or (points.shape[1] == 1 and is_wide) or (points.size == 1 and top <= limit):
@@ -108,6 +117,27 @@ def require_differences(
         for column in (~is_clear).nonzero()[0].tolist():
             if lost := lost_in_rounding(points[:, column], dtype, series):
                 raise rounding_error(name_of(column), lost, dtype, "subtract an origin, such as its first value")
+
+
+def require_columns_apart(large: list[InputColumns], dtype: np.dtype) -> None:
+    """Refuses two columns whose difference `dtype` would lose, such as the starts and the ends of events."""
+    for count in {len(own.values) for own in large}:
+        inputs = [own for own in large if len(own.values) == count]
+        names = [(own.name_of, column) for own in inputs for column in range(own.values.shape[1])]
+        if len(names) < 2:
+            continue
+        few = np.concatenate([own.values[:: max(1, count // POINTS_TO_SCREEN)] for own in inputs], axis=1)
+        with np.errstate(all="ignore"):
+            order = np.argsort(np.sort(few, axis=0)[len(few) // 2])
+            few = few[:, order]
+            gaps = np.sort(np.abs(np.diff(few)), axis=0)[len(few) // 2]
+            sizes, errors = np.fmin.reduce(np.abs(few))[1:], np.fmax.reduce(np.abs(few.astype(dtype) - few))
+            errors = np.maximum(errors[1:], errors[:-1])
+            is_lost = (sizes >= LARGE_OFFSET) & (gaps > FLOAT64_NOISE * sizes) & (errors > SHARE_OF_GAP * gaps)
+        for k in np.flatnonzero(is_lost)[:1]:
+            one, other = (name_of(column) for name_of, column in (names[order[k]], names[order[k + 1]]))
+            loss = f"and {other} differ by about {gaps[k]:.3g}, and {dtype} would move them by {errors[k]:.3g}"
+            raise rounding_error(one, loss, dtype, "pass their difference")
 
 
 def lost_in_rounding(values: np.ndarray, dtype: np.dtype, series: Callable[[], np.ndarray] | None) -> str | None:

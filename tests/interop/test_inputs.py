@@ -116,6 +116,12 @@ def test_compiled_torch_code_reads_tables_and_lists():
         compiled(X.set_axis(pd.date_range("2020", periods=3)))
 
 
+def test_torch_compiles_one_graph_around_lists_arrays_and_further_parameters():
+    f, w = sg.to_torch(on_numpy(Regression)), torch.ones(2)
+    compiled = torch.compile(lambda p, x: f(p, x=x)["fitted"], backend="eager", fullgraph=True)
+    assert compiled({"w": w, "other": w}, [[1, 2.0]]) == compiled({"w": w}, np.array([1, 2])) == 3
+
+
 def test_mapped_lengths_read_a_shared_series_from_its_start():
     f, t = sg.to_jax(on_numpy(Filter)), {name: PADDED[name][2] for name in ("x", "y", "kind", "gain")}
     got = jax.vmap(lambda n: f(FILTER_PARAMS, **t, lengths=n)["path"])(jnp.array([1, 3]))

@@ -84,6 +84,16 @@ def test_every_door_names_the_column(door, stamps):
         DOORS[door](on_numpy(Regression, "float32"), {"w": [1, 2]}, inputs)
 
 
+def test_two_columns_whose_difference_would_be_lost():
+    module, params = on_numpy(Regression, "float32"), {"w": np.array([1, 0], np.float32)}
+    start, other = EPOCH + 1e7 * NOISE[:50], NOISE[50:100]
+    with pytest.raises(ValueError, match=r"column 0 of x and y differ by about 30, and float32"):
+        module.forward(params, x=np.c_[start, other], y=start + 30)
+    with pytest.raises(ValueError, match=r"column 'start' of x and the column 'end' of x differ"):
+        module.forward(params, x=pd.DataFrame({"end": start + 30, "start": start}))
+    assert module.forward(params, x=np.c_[start, start + 1e7 * other], y=start).loss == 0
+
+
 def test_the_fixes_work():
     assert gaps(LOST["seconds"] - EPOCH) == gaps(LOST["seconds"], "float64") == 49
     assert gaps(LOST["seconds"].astype(np.float32)) == 0
