@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
+import warnings
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
@@ -15,6 +16,7 @@ _FUNCTIONS = ast.Lambda | ast.FunctionDef
 def class_statement(frame: FrameType) -> ast.ClassDef | None:
     """The statement whose body is running. Python keeps no text of what `exec` is given."""
     code = frame.f_code
+    linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, frame.f_globals))
     return _class_statements(text).get((code.co_name, code.co_firstlineno))
 
@@ -22,11 +24,12 @@ def class_statement(frame: FrameType) -> ast.ClassDef | None:
 @functools.lru_cache(maxsize=4)
 def _class_statements(text: str) -> dict[tuple[str, int], ast.ClassDef]:
     try:
-        tree = ast.parse(text)
+        with warnings.catch_warnings(action="ignore"):  # Python has given them once already.
+            tree = ast.parse(text)
     except SyntaxError:  # The file was edited after it was loaded, or is a notebook's.
         return {}
     classes = (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
-    return {(node.name, [*node.decorator_list, node][0].lineno): node for node in classes}
+    return {(node.name, min([node.lineno, *(line.lineno for line in node.decorator_list)])): node for node in classes}
 
 
 def targets(statement: ast.ClassDef) -> dict[int, str]:
@@ -50,11 +53,16 @@ def hidden_reads(statement: ast.ClassDef) -> Iterator[ast.Name]:
     return (read for node in nodes for read in _free_reads(node) if read.id in own)
 
 
-def names_in_inner_scopes(code: CodeType) -> set[str]:
-    """What its comprehensions and functions may read from outside. Attributes' names are among them."""
+def names_in_inner_scopes(body: CodeType) -> set[str]:
+    """All that its comprehensions and functions may read from outside, and more: the names of attributes, for one."""
+    # From Python 3.12 on, a comprehension is part of the body's own code, and its variables are the only locals there.
+    return _names_below(body) | ({*body.co_names, *body.co_freevars} if body.co_varnames else set())
+
+
+def _names_below(code: CodeType) -> set[str]:
     inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     outside = {name for scope in inner for name in (*scope.co_names, *scope.co_freevars)}
-    return outside.union(*(names_in_inner_scopes(scope) - set(scope.co_cellvars) for scope in inner))
+    return outside.union(*(_names_below(scope) - set(scope.co_cellvars) for scope in inner))
 
 
 def _parts(node: ast.AST) -> tuple[list[ast.AST], list[ast.AST]]:

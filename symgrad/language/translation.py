@@ -99,12 +99,6 @@ def from_sympy(expression: sympy.Basic, bound: dict[Any, Node], reciprocals: boo
         if coefficient.is_negative:
             return _table.negative(convert(-e))
         factors = list(sympy.Mul.make_args(rest))
-        exponential = next((factor for factor in factors if isinstance(factor, sympy.exp)), None)
-        if exponential is not None and coefficient.is_Float and abs(sympy.log(coefficient)) > 16:
-            # SymPy turns exp(u - 1000.0) into 5e-435 * exp(u), which no float can hold.
-            shift = sympy.log(sympy.Rational(coefficient)).evalf(15)
-            others = convert(rest / exponential)
-            return _table.multiply(others, _table.exp(_table.add(convert(exponential.args[0]), shift)))
         below = [f for f in factors if f.is_Pow and f.exp.is_negative and f.exp.is_Number and f.has_free(*bound)]
         above = functools.reduce(
             _table.multiply, [convert(f) for f in factors if f not in below], constant(coefficient)

@@ -194,8 +194,16 @@ def test_a_size_that_no_array_settles_is_refused_unless_fixed(tmp_path):
     assert sg.compile(Hidden, backend="numpy", sizes={"H": 3}).forward({"a": 2}).loss == 6
 
 
-def test_with_no_source_a_comprehension_still_cannot_read_a_global_for_a_line():
-    program = "class Shadowed(sg.Model):\n    a = sg.param()\n    loss = sum(a * i for i in range(3))"
+def test_a_file_that_is_mended_is_read_again(tmp_path):
+    path = tmp_path / "wrong.py"
+    assert "hides" in str(refusal_of(path, HEAD + "    loss = sum(a * i for i in range(3))"))
+    path.write_text(HEAD + "    loss = 3 * a")
+    assert runpy.run_path(str(path))["Wrong"].loss.shape == ()
+
+
+@pytest.mark.parametrize("terms", ["a * i for i in range(3)", "[a * i for i in range(3)]"])
+def test_with_no_source_a_comprehension_still_cannot_read_a_global_for_a_line(terms):
+    program = f"class Shadowed(sg.Model):\n    a = sg.param()\n    loss = sum({terms})"
     with pytest.raises(sg.ModelError, match="hides"):
         exec(program, {"sg": sg, "a": 2})
 
