@@ -25,12 +25,14 @@ from symgrad.calculus import (
 )
 from symgrad.calculus.charts import Chart
 from symgrad.calculus.expectation import Expectation
-from symgrad.checking import Checker, compare, draws, routes
+from symgrad.calculus.jobs import derive_jobs
+from symgrad.checking import CASES, Checker, compare, draws, routes
 from symgrad.checking.means import compare_means
 from symgrad.codegen.files import load_text, signed
 from symgrad.codegen.module import module_text
 from symgrad.generation import source_text, verified_jobs
 from symgrad.language.elementwise import negative
+from symgrad.proofs.numerical.reference import Reference
 from symgrad.proofs.rules import rule_claims
 from symgrad.proofs.verify import VerificationError
 
@@ -104,6 +106,10 @@ REWRITES = {
         DRAW.format("precision=(v, C[0])", "sg.kl(z)"),
         *(estimators, "_integrated", "law_of(node).divergence()", "multiply(2, law_of(node).divergence())"),
     ),
+    "an output of a scored draw is held": (
+        DRAW.format("std=v", "sg.sign(z[0]); y = sg.output(z**2)"),
+        *(estimators, "_with_followed_outputs", "if not outputs:", "if True:"),
+    ),
     "a followed draw is held": (
         DRAW.format("std=v", "z @ z"),
         estimators,
@@ -171,7 +177,7 @@ def statuses(comparisons):
 
 
 def means_of(model, old="", new=""):
-    reference = Checker(model.__specification__, "float64", cases=[]).reference
+    reference = Reference(derive_jobs(model.__specification__), "float64", 3)
     return compare_means(changed(text_of(model), old, new), model.__specification__, reference)
 
 
@@ -286,7 +292,7 @@ ROUTES = {
 @functools.cache
 def cell(backend):
     model = written(CELL)
-    return source_text(model, backend), Checker(model.__specification__, "float64", cases=[])
+    return source_text(model, backend), Checker(model.__specification__, "float64", CASES[:1])
 
 
 @pytest.mark.parametrize("name", ROUTES)

@@ -28,6 +28,8 @@ from .report import FAILED, OK, SKIPPED, Comparison, raised, worst
 
 #: `hessian` makes one pass for each parameter.
 _MOST_HESSIAN_PARAMETERS = 2000
+#: A check does not pass unless some call of each of these is sharp.
+_NEEDED = ("forward", "gradient", "vjp")
 
 
 class Case(NamedTuple):
@@ -71,13 +73,14 @@ class Checker:
         self.has_inputs = bool(self.model.declared("data", "series"))
         cases = list(dict.fromkeys(map(self._applicable, cases)))
         points = [reference.point(case.lengths, case.has_state) for case in cases]
+        self.points = points
         #: A point with one example.
         self.single = next((point for point in points if len(point.lengths) == 1), None)
         self.calls: list[Call] = []
         for case, point in zip(cases, points, strict=True):
             self.calls += Calls(reference, point, case.has_state).all()
-        self.calls += Calls(reference, points[0], cases[0].has_state).rarer() if cases else ()
-        for point in reference.further_points(points) if cases else ():
+        self.calls += Calls(reference, points[0], cases[0].has_state).rarer()
+        for point in reference.further_points(points):
             calls = Calls(reference, point)
             self.calls += filter(None, [calls.forward(), calls.gradient() or calls.pullback()])
 
@@ -90,12 +93,15 @@ class Checker:
 
 
 def compare(module: ModuleType, checker: Checker) -> list[Comparison]:
-    return [compared(call, module)._replace(is_needed=bool(call.expected)) for call in checker.calls]
+    comparisons = [compared(call, module)._replace(is_needed=call.name.startswith(_NEEDED)) for call in checker.calls]
+    results = [(key, expected.known.any()) for call in checker.calls for key, expected in call.expected.items()]
+    unknown = dict.fromkeys(key for key, _ in results if (key, True) not in results)
+    return comparisons + [Comparison(key, SKIPPED, "it is finite at no point tried", is_needed=True) for key in unknown]
 
 
 def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> contextlib.AbstractContextManager[Any]:
     if "rule:point" in given:
-        rule = given["rule:point"].ravel()[:1], given["rule:weight"].ravel()[:1]
+        rule = given["rule:point"], given["rule:weight"]
         return mock.patch.object(module, "integrate", lambda evaluate, *_: evaluate(*rule))
     if not given:
         return contextlib.nullcontext()
@@ -145,8 +151,8 @@ class Calls:
     def __init__(self, reference: Reference, point: Point, has_state: bool = False, threads: int | None = None) -> None:
         self.model, self.reference, self.point = reference.derived.model, reference, point
         model, self.is_batched = self.model, len(point.lengths) > 1
-        self.params = {name: point.inputs[name] for name in model.declared("param")}
-        self.inputs = {
+        self.params = {name: point.inputs[name].astype(reference.float.dtype) for name in model.declared("param")}
+        self.inputs: dict[str, Any] = {
             name: self._argument(name, node.level) for name, node in model.declared("data", "series").items()
         }
         options: dict[str, Any] = {"threads": threads} if threads else {}
@@ -163,6 +169,8 @@ class Calls:
             options["state"] = {"time": np.zeros(len(point.lengths))} | options.get("state", {})
         chosen = [key for key in ("baseline:loss", "rule:point", "rule:weight") if key in point.inputs]
         self.given = {key: self._argument(key, Level.ROW) for key in chosen}
+        # All rows have the same point of a rule.
+        self.given |= {key: a.ravel()[:1].astype(float) for key, a in self.given.items() if key.startswith("rule:")}
         # A sampled model takes one sample, whose noise is given. Callers cannot give that of an estimator.
         for key, node in leaves_of(reference.derived, "noise").items():
             noise = np.expand_dims(self._argument(key, node.level), int(self.is_batched))
@@ -186,6 +194,7 @@ class Calls:
     def _argument(self, key: str, level: Level) -> np.ndarray:
         """An input as a caller gives it. What lies past an example's length would spoil any result that read it."""
         array = np.array(self.point.inputs[key])
+        array = array.astype(self.reference.float.dtype) if array.dtype.kind == "f" else array
         for row, length in enumerate(self.point.lengths if level is Level.STEP else ()):
             array[row, length:] = np.nan if array.dtype.kind == "f" else -1
         return array if self.is_batched else array[0]
@@ -262,13 +271,16 @@ class Calls:
         elif own:
             inputs[own] = np.stack([inputs[own]] * examples)
         else:
-            examples = 1
+            examples, samples = 1, examples * samples
         if self.is_batched or not (self.has_loss and names):
             return None
         if "noise" in inputs:
             inputs["noise"] = {name: np.repeat(noise, samples, 0) for name, noise in inputs["noise"].items()}
             given = {key: np.repeat(a, samples, 0) if key.startswith("noise:") else a for key, a in given.items()}
         given |= {key: np.full(examples, a) for key, a in given.items() if key.startswith("baseline:")}
+        if "rule:point" in given:
+            given["rule:point"] = np.repeat(given["rule:point"], samples)
+            given["rule:weight"] = np.repeat(given["rule:weight"] / samples, samples)
         # Each copy bears its share of the penalty.
         point = self.point.with_inputs({"weight:penalty": np.array(1 / examples)})
         levels = {"loss": Level.CALL} | {f"grad:{name}": self.slope_levels[f"grad:{name}"] for name in names}

@@ -16,7 +16,7 @@ import numpy as np
 from ..proofs.numerical.enlarged import enlarged
 from ..proofs.numerical.reference import Expected
 from .calls import Call, Calls, Checker, compared, keyed, unwatched
-from .report import SKIPPED, Comparison
+from .report import Comparison
 
 THREADS = 3
 #: The rows, the steps and the least size of a call. Each passes a few vectors, tiles or blocks, and fills none evenly.
@@ -93,12 +93,13 @@ def _numpy_routes(module: ModuleType) -> Iterator[Route]:
     for name, is_narrow in (("blocks", False), ("narrow blocks", True)):
         yield Route(name, settings := {"partition": in_blocks(is_narrow)}, calls)
         if module.DESCRIPTION.has_time:
-            settings = settings | {"MOST_TAPE_BYTES": 0}
-            yield Route(f"{name}, checkpoints", settings, (("gradient", True),), is_checkpointed=True)
+            yield Route(
+                f"{name}, checkpoints", {**settings, "MOST_TAPE_BYTES": 0}, (("gradient", True),), is_checkpointed=True
+            )
 
 
 def compare_routes(module: ModuleType, checker: Checker, backend: str) -> list[Comparison]:
-    comparisons, cases, made = [], dict[Any, Calls | None](), dict[Any, Call | None]()
+    comparisons, cases, made = [], dict[Any, Calls](), dict[Any, Call | None]()
     single = checker.single
     repeated = [Calls(checker.reference, single, threads=THREADS).repeated(MANY_ROWS[0], 3)] if single else []
     for route in (_numba_routes if backend == "numba" else _numpy_routes)(module):
@@ -109,10 +110,10 @@ def compare_routes(module: ModuleType, checker: Checker, backend: str) -> list[C
                 continue
             if (case := (route.size, is_ragged and checker.model.has_time)) not in cases:
                 found = enlarged(checker.reference, *route.size, is_ragged=case[1], is_batched=checker.has_inputs)
-                cases[case] = found and Calls(*found, threads=THREADS)
-            if (calls := cases[case]) is None:
-                comparisons.append(Comparison(f"{function}, {route.name}", SKIPPED, "no larger point is reliable"))
-                continue
+                # Where no larger point is reliable, the route is still taken.
+                found = found or (checker.reference, max(checker.points, key=lambda point: len(point.lengths)))
+                cases[case] = Calls(*found, threads=THREADS)
+            calls = cases[case]
             if (case, function) not in made:
                 made[case, function] = _call_of(function, calls, module)
             if call := made[case, function]:

@@ -15,7 +15,7 @@ from .reference import Reference
 from .sampling import Sampler, generator
 
 #: A pass over a gradient's equations holds at most this many numbers.
-_MOST_ENTRIES = 12_000_000
+_MOST_ENTRIES, _FEW_ROWS = 12_000_000, 7
 #: The rows of the point whose entries are repeated, and how far each copy is moved so that none ties with another.
 _SEEDLING_ROWS, _JITTERS = 4, (1e-2, 0)
 
@@ -25,8 +25,8 @@ def enlarged(
 ) -> tuple[Reference, Point] | None:
     """A point as near that large as keeps the model finite and well conditioned, and the reference for it."""
     model = small.derived.model
-    rows = rows if is_batched or model.has_time else 1
-    for sizes, count in _ever_smaller(small, smallest, steps if model.has_time else 0):
+    most = rows if is_batched or model.has_time else 1
+    for rows, sizes, count in _ever_smaller(small, most, smallest, steps if model.has_time else 0):
         reference = small.evaluated_by(FloatInterpreter, sizes)
         lengths = (
             generator("lengths").integers(min(count, small.steps - 1), count + 1, rows)
@@ -44,10 +44,14 @@ def enlarged(
     return None
 
 
-def _ever_smaller(small: Reference, smallest: int, steps: int) -> Iterator[tuple[dict, int]]:
-    all_sizes = [small_sizes(small.derived.model, smallest), small.sizes]
-    counts = dict.fromkeys([steps, min(steps, 37), min(steps, 19), min(steps, small.steps)])
-    return ((sizes, count) for count in counts for sizes in all_sizes[all_sizes[0] == all_sizes[1] :])
+def _ever_smaller(small: Reference, rows: int, smallest: int, steps: int) -> Iterator[tuple[int, dict, int]]:
+    larger = small_sizes(small.derived.model, smallest)
+    counts = list(dict.fromkeys([steps, min(steps, 37), min(steps, 19), min(steps, small.steps)]))
+    for count in counts:
+        for sizes in [larger] if larger == small.sizes else [larger, small.sizes]:
+            yield rows, sizes, count
+    if rows > _FEW_ROWS:
+        yield from ((_FEW_ROWS, small.sizes, count) for count in counts)
 
 
 def _repeated_points(reference: Reference, frame: Point, given: bool) -> Iterator[Point]:

@@ -74,10 +74,10 @@ class FloatInterpreter:
         values = evaluation.values
 
         def function_of(node: Node) -> Callable[..., np.ndarray]:
-            if isinstance(node.op, timeline.Fold):
-                function = functools.partial(self._folded, node, evaluation)
-            else:
-                function = _function(node, point, variants)
+            is_fold = isinstance(node.op, timeline.Fold)
+            function = (
+                functools.partial(self._folded, node, evaluation) if is_fold else _function(node, point, variants)
+            )
             return function if bits >= BITS else lambda *operands: _rounded(function(*operands), bits, exponent)
 
         with np.errstate(all="ignore"):
@@ -128,7 +128,8 @@ def _rounded(value: np.ndarray, bits: int, exponent: int) -> np.ndarray:
     if value.dtype == bool:
         return value
     fraction, power = np.frexp(value)
-    return np.where(power > exponent, value * np.inf, np.ldexp(np.rint(fraction * 2.0**bits), power - bits))
+    rounded = np.ldexp(np.rint(fraction * 2.0**bits), power - bits)
+    return np.where(power > exponent, value * np.inf, np.where(power < -exponent, value * 0, rounded))
 
 
 def _everywhere(value: Any) -> Callable[[], np.ndarray]:

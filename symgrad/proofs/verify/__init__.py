@@ -10,7 +10,10 @@ from __future__ import annotations
 import dataclasses
 
 from ...calculus.jobs import Derived
+from ...language.elementwise import COMPARISONS
+from ...language.equations import Equations
 from ...language.errors import Source
+from ...language.graph import Node
 from ...language.specification import Specification
 from ..numerical.dimensions import small_sizes
 from .differences import TOLERANCE
@@ -90,9 +93,16 @@ def verify(derived: Derived, model: Specification | None = None) -> Verification
     untested = {miniature.rule: None for miniature, outcome in parts if outcome.undecided}
     tested = {miniature.rule for miniature, _ in parts} - untested.keys()
     jobs = tuple(name for name in derived.jobs if name != "landmarks")
-    lines = (derived.written.source_of(node, derived.model.declared_at[""]) for node in whole.unreached)
-    unreached = tuple(dict.fromkeys(line.name for line in lines))
+    # The rewrites bring conditions of their own, which guard against what should not happen.
+    written = (model or derived.model).equations
+    conditions = [node for node in written.order() if node.op in COMPARISONS] if whole.unreached else []
+    own = _lines_of(written, conditions, derived.model)
+    unreached = tuple(name for name in _lines_of(derived.written, whole.unreached, derived.model) if name in own)
     return Verification(jobs, whole.points, len(tested), unchecked, tuple(untested), whole.is_shortened, unreached)
+
+
+def _lines_of(equations: Equations, nodes: list[Node], model: Specification) -> list[str]:
+    return list(dict.fromkeys(equations.source_of(node, model.declared_at[""]).name for node in nodes))
 
 
 def _error(derived: Derived, fault: Fault, culprit: Miniature | None, in_whole: bool) -> VerificationError:

@@ -80,6 +80,10 @@ def sides(nodes: Sequence[Node], evaluation: Evaluation) -> set[tuple[Node, int]
             winners = sum(a == b for a, b in _compared(node, evaluation))
             found |= {(node, -1), (node, 1), (node, 0 if winners > len(evaluation.entries(node)) else 1)}
         else:
+            if node.op in elementwise.COMPARISONS:
+                # A tie takes one of the two branches.
+                sense = -1 if node.op in (less, less_equal) else 1
+                found |= {(node, sense if holds else -sense) for holds in evaluation.entries(node)}
             found |= {(node, (a > b) - (a < b)) for a, b in _compared(node, evaluation) if a == a and b == b}
     return found
 

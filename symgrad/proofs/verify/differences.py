@@ -17,7 +17,7 @@ import numpy as np
 
 from ...calculus.estimators import BASELINE
 from ...calculus.expand import expand
-from ...calculus.jobs import Derived, differentiable
+from ...calculus.jobs import LOSS_WEIGHT, Derived, differentiable
 from ...language.draws import NORMAL, estimator_of
 from ...language.elementwise import add
 from ...language.equations import Equations
@@ -118,9 +118,10 @@ class Subject:
         estimators = {estimator_of(node) for node in self.source.equations.order() if node.op is NORMAL}
         integrated = written.results if "quadrature" in estimators else ["loss"] if "exact" in estimators else []
         claims = [Claim("forward", key, is_literal=True) for key in written.results if key not in integrated]
-        if self.is_pathwise and self.targets:
-            jobs = [job for job in ("gradient", "pullback") if job in self.jobs]
-            claims += [Claim(job, names=tuple(self.targets), is_literal=True) for job in jobs]
+        # An output follows its noise whatever the estimator is.
+        followed = ("gradient", "pullback") if self.is_pathwise else () if "quadrature" in estimators else ("pullback",)
+        names = tuple(self.targets)
+        claims += [Claim(job, names=names, is_literal=True) for job in followed if job in self.jobs and names]
         return claims
 
     def claims(self, frame: Point) -> list[Claim]:
@@ -167,9 +168,16 @@ class Trial:
 
     def __init__(self, subject: Subject, point: Point) -> None:
         job = functools.cache(lambda name, bits: subject.jobs[name].run(point, bits))
-        self.at = functools.cache(
-            lambda bits, is_literal: _Measurement(subject.literal(point) if is_literal else subject, point, bits, job)
-        )
+
+        def measurement(bits: int, is_literal: bool) -> _Measurement:
+            if not is_literal or subject.is_pathwise:
+                return _Measurement(subject.literal(point) if is_literal else subject, point, bits, job)
+            unweighted = point.with_inputs({LOSS_WEIGHT.leaf.key: np.zeros(())})
+            return _Measurement(
+                subject.literal(point), unweighted, bits, lambda name, bits: subject.jobs[name].run(unweighted, bits)
+            )
+
+        self.at = functools.cache(measurement)
 
     def is_finite(self) -> bool:
         """Whether the loss has a value here, or without one, whether some result has."""
@@ -236,7 +244,7 @@ class _Measurement:
             {key: self.written.array(node) for key, node in subject.held.items()}
             | {shift.leaf.key: np.zeros(point.array_shape(shift)) for shift in shifts}
         )
-        self.job = lambda name: job(name, bits)
+        self.job = functools.cache(lambda name: job(name, bits))
         self.slopes = functools.cache(self._slopes)
 
     @functools.cached_property

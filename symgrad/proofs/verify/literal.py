@@ -173,8 +173,8 @@ def _with_gradients(equations: Equations, frame: Point) -> Equations:
     How it depends on that line is settled only by the form in which it is derived, so that form is taken.
     """
     formal = set()
-    for outer in (node for node in equations.order() if node.op is GRADIENT):
-        scalar, line = outer.operands
+    for again in (node for node in equations.order() if node.op is GRADIENT):
+        scalar, line = again.operands
         for inner in (node for node in topological_order([scalar]) if node.op is GRADIENT):
             if line in topological_order(inner.operands[:1]) and inner.operands[1] in topological_order(line.operands):
                 formal.add(inner)
