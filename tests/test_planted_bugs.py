@@ -305,7 +305,9 @@ def test_each_route_is_reached(name, monkeypatch):
         return [found._replace(calls=found.calls[:1])]
 
     monkeypatch.setattr(routes, f"_{backend}_routes", one_call)
-    assert statuses(routes.compare_routes(changed(text, old, new), checker, backend)) == {"FAILED"}
+    (comparison,) = routes.compare_routes(changed(text, old, new), checker, backend)
+    assert comparison.status == "FAILED"
+    assert comparison.error > comparison.tolerance or backend == "numpy", comparison
 
 
 def test_a_clock_that_is_returned_wrong():

@@ -43,6 +43,10 @@ def private_copy(module: ModuleType, settings: Mapping[str, Any]) -> ModuleType:
     if unknown := settings.keys() - vars(copy).keys():
         raise LookupError(f"the module has no {', '.join(unknown)}, by which the check reaches this route")
     vars(copy).update(settings)
+    if "WORK_FOR_A_PART" in settings:
+        # That threshold is compiled in, so this machine code must not be cached under the usual name.
+        usual = copy.compile_staged
+        vars(copy)["compile_staged"] = lambda body, dtypes, name, details: usual(body, dtypes, f"{name}_all", details)
     return copy
 
 
@@ -76,12 +80,7 @@ def _numba_routes(module: ModuleType) -> Iterator[Route]:
     if "lanes" in texts:
         yield Route("lanes across directions", in_layout(module, "directions"), (("hessian", True),), LONG_ROWS)
     if "wide" in texts and "WORK_FOR_A_PART" in vars(module):
-
-        def compile_staged(body: Any, dtypes: Any, name: str, details: Any) -> Any:
-            # The threshold is compiled in, so this machine code must not be cached under the usual name.
-            return module.compile_staged(body, dtypes, f"{name}_all", details)
-
-        team = {"team_size": lambda plan: THREADS, "WORK_FOR_A_PART": 1, "compile_staged": compile_staged}
+        team = {"team_size": lambda plan: THREADS, "WORK_FOR_A_PART": 1}
         yield Route("a team", in_layout(module, "entries") | team, (("gradient", False),))
 
 
