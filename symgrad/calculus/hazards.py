@@ -13,8 +13,9 @@ from ..language.specification import Specification
 from .landscape import Landscape, nodes_of
 from .singularities import Singularities, Singularity
 
-#: A jump that is always refused, one that samples must be seen to cross, and a slope that may swamp a sum.
-JUMP, LEAP, SWAMP = "jump", "leap", "swamp"
+#: A jump that is always refused; a place that a sample and its twin must be seen to cross; a turn that the samples of
+#: an example must be seen to lie on both sides of; and a slope that may swamp a sum.
+JUMP, LEAP, STRADDLE, SWAMP = "jump", "leap", "straddle", "swamp"
 
 
 class Hazard(NamedTuple):
@@ -24,7 +25,8 @@ class Hazard(NamedTuple):
     result: str
     names: tuple[str, ...]
     message: str
-    singularity: Singularity | None = None
+    #: The singularity of a leap, or the value that is straddled.
+    place: Singularity | Node | None = None
 
 
 class Movers:
@@ -60,13 +62,20 @@ def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[N
         met = Singularities(landscape, varying, charted)
         priced = nodes_of(landscape.reached(taken["price"]))
 
-        def hazard(kind: str, node: Node, places: list[Node], found: Singularity | None = None) -> Iterator[Hazard]:
+        def hazard(
+            kind: str, node: Node, places: list[Node], found: Singularity | Node | None = None
+        ) -> Iterator[Hazard]:
             if names := movers.of(places):  # noqa: B023
                 yield Hazard(kind, key, names, _message(model, kind, key, node), found)  # noqa: B023
 
         for node, switch in () if key == "loss" else met.jumps():
             yield from hazard(JUMP, node, [switch])
+        straddled = dict(met.turns_of_paths())
+        for node, operand in straddled.items():
+            yield from hazard(STRADDLE, node, [operand], operand)
         for found in met:
+            if found.node in straddled and found.landmark.power is None:
+                continue
             if found.breaks is Smoothness.JUMP or (found.breaks is Smoothness.KINK and found.node in priced):
                 yield from hazard(LEAP, found.node, found.zero.gaps, found)
             if found.is_unbounded:

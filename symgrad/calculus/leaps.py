@@ -96,6 +96,12 @@ def leap_counts(equations: Equations, found: Singularity) -> tuple[Node, Equatio
     return arrays.stack([_per_row(count, leaps.shape) for count in counts]), equations
 
 
+def side_counts(operand: Node) -> Node:
+    """Whether a row lies above a turn, whether below, and how far within it. One number for a row needs no twin."""
+    within = divide(1, add(1, multiply(operand, operand)))
+    return arrays.stack([where(greater(operand, 0), 1, 0), where(less(operand, 0), 1, 0), within, constant(0)])
+
+
 def narrow_turns(landscape: Landscape, draw: Node) -> Iterator[tuple[Node, Node]]:
     """Each function that parameters alone could make a step of, as k does in tanh(k x), and the test that they do.
 

@@ -7,8 +7,7 @@ That a place is a `likely_jump` only steers the choice of estimator, so no resul
 
 from __future__ import annotations
 
-import itertools
-from collections import defaultdict
+import functools
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
@@ -22,17 +21,16 @@ from ..language.facts import facts_of, in_operand, spelt_out
 from ..language.graph import Level, Node, Smoothness, constant, constant_value
 from ..language.linalg import cholesky, diag, logdet, solve
 from ..language.softmax import log_softmax, logsumexp, max_of, softmax
-from .landscape import Landscape, nodes_of
+from ..language.timeline import Fold
+from .landscape import Landscape
 from .laws import law_of
+from .ramps import ramps
 from .ranges import Range
 from .smoothness import Break, jumps
 from .squashing import Fate, Squashing
-from .stable import line_of
 from .zeros import NARROW, Zero, Zeros
 
 JUMP, KINK = Smoothness.JUMP, Smoothness.KINK
-#: A ramp is no jump to speak of unless the model's constants make it this high.
-_LOWEST_RAMP = 0.01
 #: The units of a state are not known, and watching a root costs little, so only a large floor is trusted to tame one.
 _WIDEST_UNDER_A_ROOT = 0.125
 
@@ -109,7 +107,7 @@ class Singularities:
         self.nodes = list(filter(varying.__contains__, landscape.nodes))
 
     def __iter__(self) -> Iterator[Singularity]:
-        marks = [*((node, mark) for node in self.nodes for mark in self._landmarks(node)), *self._ramps()]
+        marks = [*((node, mark) for node in self.nodes for mark in self._landmarks(node)), *self._ramps]
         places = [(node, mark, zero) for node, mark in marks for zero in self._zeros_of(mark)]
         squashing = Squashing(self.landscape, self.zeros, [node for node, mark, _ in places if (mark.power or 0) < 0])
         # A pole that the metric itself squashes leaves no trace in its pivots.
@@ -179,34 +177,19 @@ class Singularities:
         size, has_width = self.zeros.spreads.of(operand)
         return has_width or size * NARROW > 1
 
-    def _ramps(self) -> Iterator[tuple[Node, Landmark]]:
-        """Two breaks of one value that lie close together, as those of a tight call spread do, make a steep ramp."""
-        places: dict[Node, dict[sympy.Expr, Node]] = defaultdict(dict)
-        for node in self.nodes:
-            if node.op in (elementwise.maximum, elementwise.minimum, *elementwise.COMPARISONS[:4]):
-                gap = subtract(*node.operands)
-            elif node.op in (elementwise.relu, elementwise.softplus, absolute):
-                (gap,) = node.operands
-            else:
-                continue
-            offset, slope, inner = line_of(gap)
-            if inner.op in (elementwise.maximum, elementwise.minimum, elementwise.relu):
-                # A second limit on a value that has one is a break of that value too.
-                inner = next(filter(self.varies, inner.operands))
-                shift, scale, inner = line_of(inner)
-                offset, slope = offset + slope * shift, slope * scale
-            places[inner].setdefault(-offset / slope, node)
-        for inner, nodes in places.items():
-            for low, high in itertools.pairwise(sorted(nodes)):
-                size, has_width = self.zeros.spreads.of(inner)
-                if has_width or (
-                    high - low < NARROW * size and self._gain(nodes[low]) * (high - low) > _LOWEST_RAMP * size
-                ):
-                    yield nodes[low], Landmark(divide(subtract(inner, low), high - low), None)
+    @functools.cached_property
+    def _ramps(self) -> list[tuple[Node, Landmark]]:
+        found = ramps(self.landscape, self.nodes, self.zeros.spreads)
+        return [(node, Landmark(along, None)) for node, along in found]
 
-    def _gain(self, node: Node) -> float:
-        """The largest spread of what reads `node`."""
-        return max(self.zeros.spreads.of(user).size for user in nodes_of(self.landscape.reached([node])))
+    def turns_of_paths(self) -> Iterator[tuple[Node, Node]]:
+        """Each turn of one number that a whole path gives, with that number. No constant tells how far it spreads."""
+        bounded = [(node, node.operands[0]) for node in self.nodes if turns(node)]
+        for node, operand in [*bounded, *((node, mark.operand) for node, mark in self._ramps)]:
+            is_of_a_path = operand.level is Level.ROW and any(
+                isinstance(x.op, Fold) for x in topological_order([operand])
+            )
+            yield from [(node, operand)] if is_of_a_path and not operand.rank else ()
 
     def _zeros_of(self, mark: Landmark) -> list[Zero]:
         if mark.ends_domain:

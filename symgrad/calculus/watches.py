@@ -21,7 +21,7 @@ _GRADIENTS = ("gradient", "per_example", "tangent", "pullback", "pullback_withou
 
 
 class Watch(NamedTuple):
-    """As the module has it. `kind` is "leap", "swamp", or "swamp each" where each example has a sum of its own."""
+    """As the module has it. `kind` is a hazard's, or "swamp each" where each example has a sum of its own."""
 
     kind: str
     names: tuple[str, ...]
@@ -54,7 +54,10 @@ def _watches(derived: Derived, name: str) -> Iterator[tuple[Watch, Node]]:
                 if hazard.kind != JUMP
                 else arrays.stack(list(map(constant, (1, 1, 0, 0))))
             )
-            yield Watch(LEAP, hazard.names, hazard.message), multiply(is_asked, counts)
+            yield (
+                Watch(LEAP if hazard.kind == JUMP else hazard.kind, hazard.names, hazard.message),
+                multiply(is_asked, counts),
+            )
     for leaf, hazard in steep.items():
         for kind, size in _path_sizes(job.results.get(f"grad:{leaf}")):
             yield Watch(kind, (leaf,), hazard.message), _moments(size)

@@ -14,6 +14,8 @@ SWAMPED = 0.03
 ENOUGH_PATHS, FEW_PATHS = 16, 4
 #: A turn is resolved if this many samples are to be expected within it.
 ENOUGH_HITS = 10
+#: With fewer, it is narrow if they are under this share of those on its less likely side.
+FEW_WITHIN = 1e-3
 
 
 def judge_watches(plan: Plan, results: dict[str, np.ndarray], samples: int) -> None:
@@ -22,19 +24,30 @@ def judge_watches(plan: Plan, results: dict[str, np.ndarray], samples: int) -> N
         kind, names, message = plan.model.watches[key]
         totals = samples * results.pop(key).reshape(-1, 4).T.astype(np.float64)
         with np.errstate(all="ignore"):
-            is_wrong = is_leapt(*totals.sum(1), plan.dtype) if kind == "leap" else is_swamped(*totals, kind != "swamp")  # type: ignore[call-arg]
+            if kind == "leap":
+                is_wrong = is_leapt(totals.sum(1), plan.dtype)
+            else:
+                is_wrong = is_straddled(totals) if kind == "straddle" else is_swamped(totals, each=kind != "swamp")
         if is_wrong:
             raise ValueError(message.replace("{name}", next(name for name in plan.wrt if name in names)))
 
 
-def is_leapt(narrow: float, leaps: float, hits: float, tests: float, dtype: np.dtype) -> bool:
+def is_leapt(totals: np.ndarray, dtype: np.dtype) -> bool:
     """In a plane, rounding lets a few lines seem to run through the origin."""
+    narrow, leaps, hits, tests = totals
     by_chance = 2 + 10 * np.sqrt(np.finfo(dtype).eps) * tests if tests else 0
     return bool(narrow > max(by_chance, leaps / 4) and not hits >= ENOUGH_HITS)
 
 
-def is_swamped(paths: np.ndarray, fourth_roots: np.ndarray, roots: np.ndarray, squares: np.ndarray, each: bool) -> bool:
+def is_straddled(totals: np.ndarray) -> bool:
+    """Whether the samples of some example lie on both sides of a turn, and next to none within it."""
+    above, below, hits, _ = totals
+    return bool((hits < np.minimum(ENOUGH_HITS, np.minimum(above, below) * FEW_WITHIN)).any())
+
+
+def is_swamped(totals: np.ndarray, each: bool) -> bool:
     """From each example's sums of powers. Paths that add 0, or next to it, change neither measure of the others."""
+    paths, fourth_roots, roots, squares = totals
     count, ordinary = fourth_roots**2 / roots, (roots / fourth_roots) ** 4
     is_lopsided = (paths >= ENOUGH_PATHS) & (count <= FEW_PATHS)
     is_heavy = is_lopsided | (squares > HEAVY**2 * count * ordinary**2)

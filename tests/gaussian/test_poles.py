@@ -162,6 +162,7 @@ def test_reparam_by_request_is_watched_too():
         lambda m, x, w: x / (abs(x) + w),
         lambda m, x, w: x / m.sqrt(x**2 + w**2),
         lambda m, x, w: m.tanh(x / w),
+        lambda m, x, w: (m.Max(x + w, 0) - m.Max(x - w, 0)) / w - 1,
         lambda m, x, w: m.Min(m.Max(x / w, -1), 1),
         lambda m, x, w: 2 * sg.softmax(sg.concat(x, -x) / w)[0] - 1 if m is sg else np.tanh(x / w),
     ],
@@ -259,6 +260,37 @@ def test_a_price_keeps_clear_of_0_and_is_followed():
 
     assert "scheme-transition" not in derived(Inverse).theorems
     assert compiled(Inverse).gradient({"s": 0.2}, duration=1, steps=20, **RUN).stderr["s"] < 0.005
+
+
+@pytest.mark.parametrize(
+    "payoff",
+    [
+        lambda S, K, k: sg.sigmoid(k * (S - K)),
+        lambda S, K, k: sg.sigmoid((S - K) / 0.01),
+        lambda S, K, k: (sg.relu(S - (K - 0.01)) - sg.relu(S - (K + 0.01))) * 50,
+    ],
+)
+def test_a_smoothed_digital_is_judged_in_the_units_of_its_path(payoff):
+    class Digital(sg.Model):
+        s, K, k = sg.param(), sg.param(), sg.data()
+        S, dW = sg.state(), sg.wiener()
+        S.d = s * dW
+        loss = payoff(S.final, K, k)
+
+    module, run = compiled(Digital), {"k": 100, "duration": 1, "steps": 2, **RUN}
+    assert_agrees(module.gradient({"s": 1, "K": 0}, **run), {"K": -norm.pdf(0)}, precision=0.04)
+    with pytest.raises(ValueError, match="pass over a pole or a sharp turn"):
+        module.gradient({"s": 1e4, "K": 0}, **run)
+
+
+def test_a_call_and_a_put_at_one_strike_make_no_ramp():
+    class Straddle(sg.Model):
+        s, call, put = sg.param(), sg.data(), sg.data()
+        S, dW = sg.state(), sg.wiener()
+        S.init, S.d = 1, s * dW
+        loss = (sg.relu(S.final - call) + sg.relu(put - S.final)) / call
+
+    assert not derived(Straddle).hazards
 
 
 def test_a_path_may_not_step_over_a_pole_of_its_drift():
