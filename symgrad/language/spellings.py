@@ -48,6 +48,7 @@ RECIPES = {
     "sg.cholesky(A)": "cholesky",
     "sg.where(x > y, x, y)": "where",
     "sg.Abs(x)": "abs absolute",
+    "sg.sign(x)": "sgn",
     "sg.Heaviside(x, y)": "heaviside",
     "sg.Max(x, y)": "maximum",
     "sg.Min(x, y)": "minimum",

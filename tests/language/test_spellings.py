@@ -59,6 +59,7 @@ def precisely(formula):
 #: For each recipe's first name: the library's function, and a formula whose derivatives are the slopes.
 ELEMENTWISE = {
     "abs": (np.abs, abs(x)),
+    "sgn": (np.sign, sympy.S.Zero),
     "heaviside": (np.heaviside, None),
     "maximum": (np.maximum, sympy.Max(x, y)),
     "minimum": (np.minimum, sympy.Min(x, y)),
@@ -260,8 +261,11 @@ def test_a_slip_is_told_the_name(name, meant):
 
 def test_no_function_of_another_library_is_taken_for_a_slip():
     libraries = (np, np.linalg, scipy.linalg, scipy.special, scipy.stats, sympy, math, torch, torch.nn.functional)
-    for name in {name for library in libraries for name in dir(library)} - {*sg.__all__, *object.__dir__(sg)}:
-        assert {near.lower().replace("_", "") for near in near_names(name)} <= {name.lower().replace("_", "")}, name
+    names = {name for library in libraries for name in dir(library)} - {*sg.__all__, *object.__dir__(sg)}
+    offered = {
+        (name.lower().replace("_", ""), near.lower().replace("_", "")) for name in names for near in near_names(name)
+    }
+    assert [(name, near) for name, near in offered if name != near] == []
 
 
 @pytest.mark.parametrize("expression", ["sg.expm", "sg.time.reshape"])
