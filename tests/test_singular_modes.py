@@ -203,6 +203,12 @@ REGULAR = {
     "two halves of a square": ("u = a - 0.75; cost = b * (Max(u, 0) ** 2 + Max(-u, 0) ** 2)", {}),
     "a divergence": ("p = exp(mask) * (a + b * z); cost = sg.sum(p * log(p / z) - p * (log(p) - a))", MASK),
     "Matérn by Abs": ("r = Abs(a - 0.75); cost = b * (1 + r) * exp(-r)", {}),
+    "a sum of exponentials by hand": ("cost = (Max(2 * a, b) + log(1 + exp(-Abs(b - 2 * a)))) ** 2", {}),
+    "a sum of exponentials in order": ("m = Max(2 * a, b); cost = (m + log(1 + exp(Min(b, 2 * a) - m))) ** 2", {}),
+    "the size of a square": ("cost = b * exp(Abs((a - 0.75) ** 2))", {}),
+    "the peak of a sinc": ("u = a - 0.75; cost = b * where(u == 0, 1, sin(u) / u)", {}),
+    "forces with no self": ("s = ((x[:, None] - x) / a) ** 2; cost = sg.sum(where(s > 0, b / sqrt(s), 0))", LINE),
+    "a kink in time": ("h = state(2); h.next = h / 2 + [a - 0.75, 1.5 - b]; cost = sg.sum(cos(Abs(h))) * b", {}),
     "Huber's loss": ("r = Abs(a - 0.75); q = Min(r, 1); cost = b * q * (r - q / 2)", {}),
     "softplus by hand": ("z = a - 0.75; cost = b * (Max(z, 0) + log(1 + exp(-Abs(z))))", {}),
 }

@@ -1,8 +1,12 @@
 """Where a zero meets an infinity or a NaN, every route to a gradient gives the same finite answer."""
 
+import math
+
 import numpy as np
 import pytest
-from modules import built, held_to
+from modules import ROOT, built, held_to, printed
+from scipy.optimize import approx_fprime
+from scipy.spatial.distance import cdist
 
 import symgrad as sg
 
@@ -48,6 +52,59 @@ def test_forward_and_reverse_mode_agree(backend, model, rain, slope):
         assert module.gradient(params, rain=rain, **options).grad["k"] == pytest.approx(slope, rel=1e-14)
     # The Hessian of the norm is 14, which no product of its slopes at 0 can tell.
     assert np.isfinite(module.hessian(params, rain=rain)).all() == (model is not Norm)
+
+
+class Awkward(sg.Model):
+    """States that cannot be reached yet, a bound at infinity, and distances of 0 that are found by cancellation."""
+
+    K = sg.size()
+    a, b = sg.param(), sg.param()
+    A, X, start, high, f = sg.data(K, K), sg.data(K, 2), sg.data(K), sg.series(), sg.state(K)
+    Z = X / b
+    norms = sg.sum(Z**2, axis=1)
+    r = sg.sqrt(3 * sg.Max(norms[:, None] + norms - 2 * Z @ Z.T, 0))
+    f.init = start
+    f.next = sg.log(sg.exp(f) @ A) + sg.sum((1 + r) * sg.exp(-r), axis=0) + sg.log(sg.erf((high - a) / b) + 2)
+    loss = sg.logsumexp(f.final)
+
+
+AWKWARD = {
+    "A": (np.eye(4) + np.eye(4, k=1)) / 2,
+    "X": np.array([[0, 0], [0.5, 0], [0.5, 0], [2, 1.25]]),
+    "start": [0, -np.inf, -np.inf, -np.inf],
+    "high": [np.inf, 1],
+}
+
+
+def assert_awkward_gradient(module):
+    def loss(a, b):
+        r = 3**0.5 * cdist(AWKWARD["X"], AWKWARD["X"]) / b
+        p = np.exp(AWKWARD["start"])
+        for high in AWKWARD["high"]:
+            p = p @ AWKWARD["A"] * np.exp(((1 + r) * np.exp(-r)).sum(0)) * (math.erf((high - a) / b) + 2)
+        return np.log(p.sum())
+
+    slopes = approx_fprime([0.25, 2], lambda point: loss(*point))
+    for options in ({}, {"wrt": ("a", "b", "start")}):
+        found = module.gradient({"a": 0.25, "b": 2}, **AWKWARD, **options).grad
+        np.testing.assert_allclose([found["a"], found["b"]], slopes, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("backend", "dtype", "layout"),
+    [("numpy", "float32", ""), ("numba", "float64", "entries"), ("numba", "float32", "rows")],
+)
+def test_the_kernels_bear_infinities_and_distances_of_zero(backend, dtype, layout):
+    module = built(Awkward, backend, dtype)
+    assert_awkward_gradient(held_to(module, layout) if layout else module)
+
+
+def test_so_do_they_without_fused_multiply_adds():
+    program = """
+        from module.test_singular_points import Awkward, assert_awkward_gradient, built
+        assert_awkward_gradient(built(Awkward, K=4))
+    """
+    printed(program, cwd=ROOT / "tests", NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
 
 
 def test_a_discarded_row_of_a_product_adds_nothing(backend):
