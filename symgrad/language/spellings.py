@@ -120,7 +120,7 @@ def mistyped(name: str, known: Iterable[str]) -> list[str]:
 
     def slips(word: str) -> set[str]:
         inner = range(1, len(word) - 1) if len(word) > 3 else ()
-        dropped = {word[:k] + word[k + 1 :] for k in inner}
+        dropped = {word[:k] + word[k + 1 :] for k in inner if len(word) > 4}
         swapped = {word[:k] + word[k + 1] + word[k] + word[k + 2 :] for k in inner}
         doubled = {word[: k + 1] + word[k:] for k in inner}
         return {word} | dropped | swapped | doubled
