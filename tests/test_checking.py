@@ -60,8 +60,9 @@ def test_models_with_draws_are_checked_at_given_noise(body, estimator):
     assert "gradient, wrt=all" in str(report)
 
 
-def test_a_draw_at_each_step():
-    body = "a = sg.param(); x = sg.series(); h = sg.state(); xi = sg.normal(a * h, std=0.5); h.next = sg.sin(xi + x)"
+@pytest.mark.parametrize("law", ["a * h, std=0.5", "0, std=a, per_step=True, estimator='price'"])
+def test_a_draw_at_each_step(law):
+    body = f"a = sg.param(); x = sg.series(); h = sg.state(); xi = sg.normal({law}); h.next = sg.sin(xi + x + h)"
     report = check(model_of([*body.split("; "), "y = sg.output(h.next)", "loss = y**2"]), "numpy")
     assert {comparison.status for comparison in report.comparisons} == {"ok"}, report
 

@@ -107,10 +107,14 @@ def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> contextlib.A
         return contextlib.nullcontext()
     arrays, interface = {key: np.array(array, module.INTERFACE.dtype) for key, array in given.items()}, module.INTERFACE
     baselines = {key: array for key, array in arrays.items() if key.startswith("baseline:")}
-    probes, noise_of = {key: array for key, array in arrays.items() if key.startswith("noise:")}, interface._noise
-    return mock.patch.multiple(
-        interface, with_baselines=lambda plan, own: own | baselines, _noise=lambda noise: noise_of(noise) | probes
-    )
+    gather = interface.gather
+
+    def with_probes(*arguments: Any) -> dict[str, np.ndarray]:
+        gathered = gather(*arguments)
+        gathered.update({key: array for key, array in arrays.items() if key.startswith("noise:")})
+        return gathered
+
+    return mock.patch.multiple(interface, with_baselines=lambda plan, own: own | baselines, gather=with_probes)
 
 
 def unwatched(module: ModuleType) -> contextlib.AbstractContextManager[Any]:

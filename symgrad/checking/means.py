@@ -31,12 +31,12 @@ from ..proofs.verify.literal import DIFFERENCE, literal
 from .calls import Calls, keyed, unwatched
 from .report import FAILED, OK, SKIPPED, Comparison, raised, worst
 
-#: Both sides are means of so many independent batches, whose spread gives the standard error.
+#: The module's mean is that of so many independent batches, whose spread gives its standard error.
 _BATCHES = 32
 #: In standard errors. Student's t with 31 degrees of freedom passes it once in ten million.
 _ALLOWED = 7
-#: The numbers that the interpreter computes at one point, and the bounds on the samples of a batch.
-_WORK, _FEWEST_SAMPLES, _MOST_SAMPLES = 3e8, 64, 2048
+#: The numbers that the interpreter computes at one point and holds at once, and the bounds on its samples.
+_WORK, _HELD, _FEWEST_SAMPLES, _MOST_SAMPLES = 1.5e8, 2e6, 2048, 65536
 #: Relative to each entry. A disagreement must outlast the shorter steps, unless they are too noisy to tell.
 _STEP, _SHORTENINGS, _INNER_STEP = 0.04, (1, 8, 64), 2.0**-14
 #: A variance that fewer samples than this make up is itself unreliable.
@@ -99,7 +99,11 @@ def compare_means(module: ModuleType, model: Specification, reference: Reference
             except Exception as error:  # Whatever else it raises is a finding.
                 return [raised("mean", error)]
             has_failed = any(comparison.status == FAILED for each in found.values() for comparison in each)
-            if (tried := tried + 1) == _MOST_POINTS or has_failed or not any(itertools.starmap(is_wanted, found)):
+            if (
+                (tried := tried + 1) == written.most_points
+                or has_failed
+                or not any(itertools.starmap(is_wanted, found))
+            ):
                 break
     results = [worst(each, Comparison(call, SKIPPED, f"{key}: {excuse}")) for (call, key), each in found.items()]
     sharp = [result for result in results if result.status != SKIPPED]
@@ -127,12 +131,15 @@ class _Written:
         names = [name for name, node in leaves if name in read and name not in hidden]
         self.groups = [names[k::_MOST_DIRECTIONS] for k in range(min(len(names), _MOST_DIRECTIONS))]
         entries = sum(math.prod(frame.array_shape(node)) for node in order if node in self.sampled)
-        affordable = _WORK / _BATCHES / max(entries, 1) / (1 + 4 * len(self.groups))
-        self.samples = int(np.clip(affordable, _FEWEST_SAMPLES, _MOST_SAMPLES))
+        total = np.clip(_WORK / max(entries, 1) / (1 + 4 * len(self.groups)), _FEWEST_SAMPLES, _MOST_SAMPLES)
+        #: The samples are evaluated in so many runs, of an even number each.
+        self.runs = math.ceil(total * max(entries, 1) / _HELD)
+        self.samples = 2 * math.ceil(total / self.runs / 2)
+        self.most_points = _MOST_POINTS if total == _MOST_SAMPLES else _SHARP_POINTS + 1
 
-    def noise(self, batch: int) -> tuple[dict[str, np.ndarray], Any]:
+    def noise(self, run: int) -> tuple[dict[str, np.ndarray], Any]:
         """Standard normals, and their weights. A closed form counts rare events, so half of them then reach further."""
-        rng = generator("mean", batch)
+        rng = generator("mean", run)
         noise = {key: rng.standard_normal((*self.frame.array_shape(x), self.samples)) for key, x in self.noises.items()}
         if not self.is_integrated:
             return noise, 1.0
@@ -170,7 +177,7 @@ class _AtPoint:
         self.calls = calls = Calls(written.reference, point)
         self.inputs = {name: value for name, value in calls.inputs.items() if name != "noise"}
         self.rounding = 1e3 * float(written.reference.float.eps) + 1e-6
-        self.noises = [written.noise(batch) for batch in range(_BATCHES)]
+        self.noises = [written.noise(run) for run in range(written.runs)]
         results, self.levels = written.equations.results, calls.value_levels
         shown = [key for key, node in results.items() if key == "loss" or node in written.sampled]
         batches = [self._values(written.run(point, noise), shown) for noise, _ in self.noises]
@@ -199,9 +206,9 @@ class _AtPoint:
         """Of each result that is still wanted, under its key."""
         if not all(np.isfinite(values).any() for values in self.values.values()):
             return
-        samples, groups = self.written.samples, self.written.groups
+        groups = self.written.groups
         if keys := [key for key in self.values if is_wanted(_FORWARD, key)]:
-            forward = self._batches("forward", samples)
+            forward = self._batches("forward", len(self.weights) // _BATCHES)
             yield from ((key, self._of_value(_FORWARD, key, forward)) for key in keys)
         wrt, slopes = [name for group in groups for name in group], list(map(self._slopes, groups))
         for call in (_GRADIENT, _FEW_SAMPLES) if "pilot" in self.module.DESCRIPTION.jobs else (_GRADIENT,):
@@ -213,7 +220,7 @@ class _AtPoint:
 
     def _gradients(self, call: str, wrt: list[str]) -> list[dict[str, Any]]:
         if call == _GRADIENT:
-            return self._batches("gradient", min(8 * self.written.samples, 2 * _MOST_SAMPLES), wrt=wrt)
+            return self._batches("gradient", 2 * len(self.weights) // _BATCHES, wrt=wrt)
         seeds = np.arange(_BATCHES * _CALLS_OF_TWO_SAMPLES).reshape(_BATCHES, -1).tolist()
         with unwatched(self.module):
             batches = [[self._called("gradient", seed, 2, wrt=wrt) for seed in batch] for batch in seeds]

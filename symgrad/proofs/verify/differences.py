@@ -21,7 +21,7 @@ from ...calculus.jobs import LOSS_WEIGHT, Derived, differentiable
 from ...language.draws import NORMAL, estimator_of
 from ...language.elementwise import add
 from ...language.equations import Equations
-from ...language.graph import INPUT, STATE, Level, Node
+from ...language.graph import INPUT, STATE, Level, Node, Smoothness
 from ...language.specification import Specification
 from ...language.timeline import total
 from ..numerical import precise
@@ -205,7 +205,7 @@ class Trial:
                     if not any(gmpy2.is_finite(pair.derived) for pair in apart.values()):
                         break
                     apart = {k: pair for k, pair in apart.items() if gmpy2.is_finite(pair.derived)}
-                if bits == PRECISIONS[-1] and not measurement.doubts.is_singular:
+                if bits == PRECISIONS[-1] and not measurement.is_excused(claim):
                     for k, pair in apart.items():
                         if _is_settled(pair, earlier[k]):
                             return Verdict.DIFFERS, pair
@@ -253,6 +253,12 @@ class _Measurement:
         # A stable form rounds differently, so it can break a tie that the written form keeps.
         computed = branches.doubts(self.subject.jobs["forward"].order, self.job("forward"), self.bits)
         return branches.Doubts(written.is_singular or computed.is_singular, written.is_spoiled)
+
+    def is_excused(self, claim: Claim) -> bool:
+        """On a kink a Hessian takes one side, and the differences hold the gradient's slope."""
+        kinks = [node for node in branches.choices(self.subject.written.order) if node.op.smoothness is Smoothness.KINK]
+        is_on_a_kink = claim.job == "curvature" and any(side == 0 for _, side in branches.sides(kinks, self.written))
+        return is_on_a_kink or self.doubts.is_singular
 
     def pairs(self, claim: Claim) -> list[Pair]:
         results, job = self.subject.jobs[claim.job].equations.results, self.job(claim.job)
