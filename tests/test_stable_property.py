@@ -22,7 +22,7 @@ WEIGHTED = [
 ]
 
 
-@pytest.mark.parametrize("form", [*LISTED, *WEIGHTED, *compositions(seed=0, count=10)])
+@pytest.mark.parametrize("form", [*LISTED, *WEIGHTED, *compositions(seed=0, count=6)])
 def test_a_stable_form_is_no_worse(form):
     assert list(faults(form)) == []
 

@@ -11,16 +11,16 @@ import sympy
 from ..language import arrays, elementwise
 from ..language.arrays import View, broadcast, sum_of, unstretched
 from ..language.elementwise import add, divide, equal, exp, expm1, less, log, multiply, negative, subtract, where
-from ..language.graph import Node, constant, constant_value
+from ..language.graph import INPUT, Node, constant, constant_value
 from ..language.logarithms import log1mexp, log_erfc, log_half_erfc, weighted_exp
 from ..language.products import product
-from ..language.softmax import max_of
+from ..language.softmax import max_of, softmax
 from .signs import is_positive
 
 #: How many operations are looked through.
 _DEEPEST = 40
 #: Up to this many rows of a matrix, each gets a shift of its own, at the price of its own exponentials.
-FEW_ROWS = 16
+FEW_ROWS = 8
 _UNIT, _NONE = constant(1), constant(0)
 
 
@@ -168,7 +168,7 @@ class Exponents:
         matrix, vector = node.operands
         if node.attributes[1] != "k" or not (terms := self.written.split(vector, depth)):
             return None
-        if node.shape[0].is_Integer and node.shape[0] <= FEW_ROWS:
+        if node.shape[0].is_Integer and node.shape[0] <= FEW_ROWS and not _is_dense(matrix):
             axis = node.attributes[0].index("k")
             return self._of_total(
                 sum_of(multiply(matrix, arrays.spread(vector, matrix.shape, [1 - axis])), [axis]), depth
@@ -180,6 +180,12 @@ class Exponents:
         # Each sum is then brought to 1, as a second derivative holds its square.
         size = _shift(log(elementwise.absolute(sums)))
         return Scaled(divide(sums, exp(size)), add(size, shift))
+
+
+def _is_dense(matrix: Node) -> bool:
+    """Whether it is a positive function of a parameter, so that every row weighs the largest term."""
+    inner = matrix.operands[0] if matrix.op in (exp, softmax) else None
+    return inner is not None and inner.op is INPUT and inner.leaf.role == "param"
 
 
 def _tail_of(exponent: Node) -> tuple[Callable[[Node], Node], Node] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import sympy
 
@@ -43,8 +43,13 @@ class Guards:
         """The further states that the shares read."""
         return self._reach.recurrences(adjoints)
 
-    def share(self, node: Node, cotangent: Node, position: int) -> Node:
-        """What the cotangent of `node` adds to that of one operand."""
+    def share(self, node: Node, cotangent: Node, position: int, summed: Callable[[Node], Node]) -> Node:
+        """What the cotangent of `node` adds to that of one operand, `summed` over the points that share the operand."""
+        if node.op is product and node in self._guarded:
+            return self._of_product(node, cotangent, position, summed)
+        return summed(self._at_one_point(node, cotangent, position))
+
+    def _at_one_point(self, node: Node, cotangent: Node, position: int) -> Node:
         op, points, operand = node.op, self._points, node.operands[position]
         if node in points.clamps:
             return arrays.sum_to_shape(clamped(node, points.clamps[node], cotangent), operand.shape)
@@ -54,8 +59,6 @@ class Guards:
             return op.adjoint(node, cotangent, position, scale if node in self._guarded else None)
         if node not in self._guarded or op.linear or op is logsumexp or isinstance(op, Fold):
             return op.adjoint(node, cotangent, position)
-        if op is product:
-            return self._of_product(node, cotangent, position)
         if op is softmax and node in points.before_edges:
             share = softmax.adjoint(node, cotangent, position, scale)
         else:
@@ -75,7 +78,7 @@ class Guards:
         is_open = logical_and(is_open, elementwise.not_equal(reach, 0)) if reach else is_open
         return lambda incoming, slope: where(is_open, multiply(incoming, slope), scale(incoming, slope))
 
-    def _of_product(self, node: Node, cotangent: Node, position: int) -> Node:
+    def _of_product(self, node: Node, cotangent: Node, position: int, summed: Callable[[Node], Node]) -> Node:
         # Masking the factor and not the result keeps a weight gradient a plain product.
         factor, own, result = node.operands[1 - position], node.attributes[1 - position], node.attributes[2]
         if factor.level is not Level.CALL:
@@ -86,7 +89,7 @@ class Guards:
 
         def adjoint(incoming: Node, other: Node) -> Node:
             factors = [other, node.operands[1]] if position else [node.operands[0], other]
-            return product.adjoint(product.build(factors, node.attributes), incoming, position)
+            return summed(product.adjoint(product.build(factors, node.attributes), incoming, position))
 
         if node not in self._vanishing:
             return adjoint(cotangent, factor)

@@ -124,11 +124,11 @@ def backpropagate(
     shares: dict[Node, list[Node]] = defaultdict(list)
     slices: dict[tuple[Node, int], list[tuple[sympy.Expr, Node]]] = defaultdict(list)
 
-    def give(node: Node, share: Node, level: Level) -> None:
-        shares[node].append(total(arrays.broadcast(share, node.shape), counted_at(level), counted_at(node.level)))
+    def summed(node: Node, level: Level, share: Node) -> Node:
+        return total(arrays.broadcast(share, node.shape), counted_at(level), counted_at(node.level))
 
-    for seed in seeds:
-        give(*seed)
+    for node, cotangent, level in seeds:
+        shares[node].append(summed(node, level, cotangent))
     cotangents: dict[Node, Node] = {}
     for node in reversed(order):
         for axis in range(node.rank):
@@ -143,7 +143,9 @@ def backpropagate(
             level = node.op.level_folded(node) if isinstance(node.op, Fold) else node.level
             for position, operand in enumerate(node.operands):
                 if operand in active and carries_derivative(node, position):
-                    give(operand, guards.share(node, cotangent, position), level)
+                    shares[operand].append(
+                        guards.share(node, cotangent, position, functools.partial(summed, operand, level))
+                    )
     return cotangents
 
 

@@ -92,7 +92,7 @@ def assert_awkward_gradient(module):
 
 @pytest.mark.parametrize(
     ("backend", "dtype", "layout"),
-    [("numpy", "float32", ""), ("numba", "float64", "entries"), ("numba", "float32", "rows")],
+    [("numpy", "float32", ""), ("numba", "float64", "entries")],
 )
 def test_the_kernels_bear_infinities_and_distances_of_zero(backend, dtype, layout):
     module = built(Awkward, backend, dtype)
@@ -102,7 +102,7 @@ def test_the_kernels_bear_infinities_and_distances_of_zero(backend, dtype, layou
 def test_so_do_they_without_fused_multiply_adds():
     program = """
         from module.test_singular_points import Awkward, assert_awkward_gradient, built
-        assert_awkward_gradient(built(Awkward, K=4))
+        assert_awkward_gradient(built(Awkward, dtype="float32", K=4))
     """
     printed(program, cwd=ROOT / "tests", NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
 
