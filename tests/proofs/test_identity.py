@@ -14,6 +14,8 @@ x, y, w = sp.symbols("x y w", real=True)
 p, q = sp.symbols("p q", positive=True)
 z, k, n, f = sp.Symbol("z"), sp.Symbol("k"), sp.Symbol("n", integer=True, positive=True), sp.Function("f")
 unbounded = sp.Symbol("u", extended_real=True)
+natural, g = sp.Symbol("m", integer=True, nonnegative=True), sp.Function("g")
+TAIL = sp.Integral(exp(-k), (k, 0, sp.oo))
 
 
 @pytest.mark.parametrize(
@@ -37,6 +39,16 @@ unbounded = sp.Symbol("u", extended_real=True)
         (sp.Sum(k, (k, 1, n)), n * (n + 1) / 2),
         (sp.Derivative(x * f(x), x), f(x) + x * f(x).diff(x)),
         (sp.Derivative(sqrt(1 + x**2), x), x / sqrt(1 + x**2)),
+        (sp.Derivative(z**n, z), n * z ** (n - 1)),
+        (sp.Derivative(x ** (n + 1), x, 2), (n + 1) * n * x ** (n - 1)),
+        (sp.Derivative(sin(x) ** n, x), n * sin(x) ** (n - 1) * cos(x)),
+        (sp.Derivative(f(x) ** n, x), n * f(x) ** (n - 1) * f(x).diff(x)),
+        (sp.Derivative(x**-n, x), -n * x ** (-n - 1)),
+        (sp.Derivative(tan(x), x), 1 / cos(x) ** 2),
+        (sp.Derivative(f(x) / g(x), x), (f(x).diff(x) * g(x) - f(x) * g(x).diff(x)) / g(x) ** 2),
+        (sp.Derivative(f(g(x)) + f(x**2), x), f(g(x)).diff(x) + f(x**2).diff(x)),
+        (sp.Derivative(f(x), (x, n)) * (x + 1), x * sp.Derivative(f(x), (x, n)) + sp.Derivative(f(x), (x, n))),
+        (sp.UnevaluatedExpr(x) * y, x * y),
         (sp.Integral(2.0 * k, (k, 0, x)), x**2),
         (0.1 * x, x / 10),
         (sp.Float("0.1", 30) * x, x / 10),
@@ -79,6 +91,9 @@ def test_proved(lhs, rhs):
         ((x - 1.0) / (x - 1), 1, {x: 1}),
         (sp.Derivative(x**2 / 2, x) / x, 1, {x: 0}),
         (sp.Integral(2 * k, (k, 0, x)) / x**2, 1, {x: 0}),
+        (sp.Derivative(x**n, x), n * x**n / x, {n: 1, x: 0}),
+        ((x**2 + x) / (x * sp.gamma(x + 1)), (x + 1) / sp.gamma(x + 1), {x: 0}),
+        ((sp.arg(x) + 1) ** 2 - sp.arg(x) ** 2 - 2 * sp.arg(x), 1, {x: 0}),
     ],
     ids=str,
 )
@@ -103,6 +118,16 @@ def test_true_on_part_of_the_domain_is_refuted(lhs, rhs, point):
         (sin(Max(z, 0)) ** 2 + cos(Max(z, 0)) ** 2, 1),
         (sin(sp.oo), cos(sp.oo)),
         ((unbounded + 1) ** 2 - unbounded**2, 2 * unbounded + 1),
+        (sp.Derivative(x**natural, x), natural * x ** (natural - 1)),
+        (sp.Derivative(x**n, x, 2), n * (n - 1) * x ** (n - 2)),
+        (sp.Derivative(f(x) ** n, x), n * f(x) ** n * f(x).diff(x) / f(x)),
+        (sp.Derivative(x + 1 / y, x), 1),
+        (sp.Derivative(sp.atan(1 / x), x), -1 / (1 + x**2)),
+        (sp.Sum(x**k, (k, 0, n)), (1 - x ** (n + 1)) / (1 - x)),
+        (sp.Mul(sp.Limit(1 / x, x, 1), x, 1 / x, evaluate=False), sp.Limit(1 / x, x, 1)),
+        (Piecewise((TAIL, x > 0), (0, True)), Piecewise((2 * TAIL, x > 0), (0, True))),
+        (x**-y, x**-y * Piecewise((2, sp.Eq(x, 0)), (1, True))),
+        ((sp.DiracDelta(x) + 1) ** 2 - sp.DiracDelta(x) ** 2 - 2 * sp.DiracDelta(x), 1),
         (sp.Integral(p**x, (p, 1, 2)), (2 ** (x + 1) - 1) / (x + 1)),
     ],
     ids=str,
@@ -116,6 +141,11 @@ def test_false_but_out_of_reach_is_not_proved(lhs, rhs):
     [
         (sp.atan(p) + sp.atan(1 / p), pi / 2),
         (sp.floor(sin(x) ** 2 + cos(x) ** 2), 1),
+        (sp.Derivative(x**natural, x), Piecewise((0, sp.Eq(natural, 0)), (natural * x ** (natural - 1), True))),
+        (sp.Derivative(x**n, x, 2), Piecewise((0, sp.Eq(n, 1)), (n * (n - 1) * x ** (n - 2), True))),
+        (Piecewise((1, sp.Ei(p) < sp.oo), (0, True)), 1),
+        (sp.Limit(sin(x) / x, x, 0), 1),
+        (TAIL, 1),
         (sp.loggamma(p), log(sp.gamma(p))),
         (sqrt(5 + 2 * sqrt(6)), sqrt(2) + sqrt(3)),
     ],

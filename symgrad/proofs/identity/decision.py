@@ -15,6 +15,7 @@ from sympy.core.function import AppliedUndef
 
 from ..algebra.rewriting import binds, differ, reduces, regions, switches
 from . import domains
+from .operators import carried_out
 
 Point = dict[sp.Symbol, sp.Expr]
 Decision = tuple[str, str, Point | None]
@@ -30,30 +31,18 @@ def _exact(number: sp.Float) -> sp.Rational:
     return sp.Rational(repr(float(number)) if sp.Float(float(number)) == number else str(number))
 
 
-def _can_be_carried_out(expr: sp.Basic) -> bool:
-    """SymPy's closed forms hold only for most values of a parameter. These hold for all."""
-    if isinstance(expr, sp.Derivative):
-        return domains.is_total(expr.expr) and domains.is_smooth(expr.expr, expr.variables)
-    if not isinstance(expr, sp.Sum | sp.Integral) or any(len(limit) != 3 for limit in expr.limits):
-        return False
-    if isinstance(expr, sp.Sum) and not all(
-        first.is_integer and last.is_integer and (last - first + 1).is_nonnegative for _, first, last in expr.limits
-    ):
-        return False
-    is_polynomial = expr.function.is_polynomial(*expr.free_symbols, *expr.variables)
-    return bool(is_polynomial) and all(map(domains.is_total, expr.args))
-
-
 def _prepared(expr: sp.Basic) -> sp.Basic:
     """`expr` with exact numbers, and with its derivatives, sums and integrals carried out where that is safe."""
     if expr.is_Float:
         return _exact(expr)
+    if isinstance(expr, sp.UnevaluatedExpr):
+        return _prepared(expr.args[0])
     arguments = tuple(map(_prepared, expr.args))
     if arguments != expr.args:
         # Evaluation would cancel (x - 1.0)/(x - 1), and its pole with it.
         with sp.evaluate(False):
             expr = expr.func(*arguments)
-    return expr.doit(deep=False) if _can_be_carried_out(expr) else expr
+    return carried_out(expr)
 
 
 def _proof(lhs: sp.Expr, rhs: sp.Expr) -> str | None:

@@ -12,7 +12,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from ..algebra.normal import NOT_NUMBERS, Field
-from ..algebra.rewriting import elementary
+from ..algebra.rewriting import binds, elementary
 
 ENTIRE = (sp.Add, sp.Mul, AppliedUndef, sp.exp, sp.sin, sp.cos, sp.sinh, sp.cosh, sp.erf, sp.erfc)
 MEROMORPHIC = (*ENTIRE, sp.tan, sp.sec, sp.cot, sp.csc, sp.tanh, sp.sech, sp.coth, sp.csch)
@@ -25,6 +25,8 @@ EVERYWHERE = (
 # Each function is defined except where this is zero.
 POLES = {
     sp.log: lambda x: x,
+    sp.arg: lambda x: x,
+    sp.DiracDelta: lambda x, *order: x,
     sp.tan: sp.cos,
     sp.sec: sp.cos,
     sp.cot: sp.sin,
@@ -44,7 +46,8 @@ class defined(sp.Function):
 
     @classmethod
     def eval(cls, value: sp.Expr) -> sp.Expr | None:
-        if value.has(*NOT_NUMBERS):
+        # A limit of an integral, or the base in zoo**y, may be infinite while the value is not.
+        if value.is_number and value.has(*NOT_NUMBERS) and not binds(value):
             return sp.S.Zero
         return sp.S.One if value.is_Rational or (value.is_Function and value.is_finite) else None
 
@@ -61,9 +64,14 @@ def conditions(expr: sp.Basic) -> Iterator[sp.Expr]:
         return
     if expr in NOT_NUMBERS:
         yield sp.S.Zero
-    if not getattr(expr, "bound_symbols", ()):
+    if _is_a_slope_of_an_unknown(expr):
+        yield from conditions(expr.point if isinstance(expr, sp.Subs) else expr.expr)
+        return
+    if not _has_a_variable_of_its_own(expr):
         for argument in expr.args:
-            yield from conditions(argument)
+            # An infinite bound may be compared with.
+            if not (expr.is_Relational and argument in (sp.oo, -sp.oo)):
+                yield from conditions(argument)
     if expr.func in POLES:
         yield POLES[expr.func](*expr.args)
     elif expr.is_Pow and not expr.exp.is_nonnegative:
@@ -73,6 +81,31 @@ def conditions(expr: sp.Basic) -> Iterator[sp.Expr]:
             yield defined(expr)
     elif isinstance(expr, sp.Expr) and expr.args and not expr.is_Pow and not isinstance(expr, EVERYWHERE):
         yield defined(expr)
+
+
+def _is_a_slope_of_an_unknown(expr: sp.Basic) -> bool:
+    """An undefined function is taken to be smooth."""
+    slope = expr.expr if isinstance(expr, sp.Subs) else expr
+    if not (isinstance(slope, sp.Derivative) and isinstance(slope.expr, AppliedUndef)):
+        return False
+    variables = [variable for variable, _ in slope.variable_count]
+    return all(argument in variables or not argument.has(*variables) for argument in slope.expr.args)
+
+
+def _has_a_variable_of_its_own(expr: sp.Basic) -> bool:
+    """The poles of what a limit, an integral or a transform runs over are not its own."""
+    if expr.is_Add or expr.is_Mul or expr.is_Pow or expr.is_Atom:
+        return False
+    return bool(getattr(expr, "bound_symbols", ()) or sp.Tuple(*expr.args).free_symbols - expr.free_symbols)
+
+
+def are_defined_alike(a: sp.Basic, b: sp.Basic) -> bool:
+    """Whether the two are known to be defined at the same points."""
+    try:
+        first, second = zeros(conditions(a), conditions(b))
+    except (ArithmeticError, TypeError, ValueError, sp.PolynomialError):
+        return False
+    return first == second
 
 
 def is_total(expr: sp.Basic) -> bool:
@@ -90,7 +123,7 @@ def is_smooth(expr: sp.Basic, variables: Sequence[sp.Expr]) -> bool:
             return bool(part.args[0].is_positive)
         if isinstance(part, sp.atan | sp.asinh):
             return bool(part.args[0].is_real)
-        return isinstance(part, MEROMORPHIC)
+        return isinstance(part, (*MEROMORPHIC, sp.Tuple)) or _is_a_slope_of_an_unknown(part)
 
     parts = (part for part in sp.preorder_traversal(expr) if part.args and part.has(*variables))
     return all(map(is_smooth_at_the_top, parts))
@@ -114,7 +147,9 @@ def _never_zero(expr: sp.Expr) -> bool:
 
 def zeros(*groups: Iterable[sp.Expr]) -> list[set[sp.Expr]]:
     """For each group of conditions, the irreducible factors that might vanish, written alike in all groups."""
-    rewritten = [[elementary(c) for c in group if not _never_zero(c)] for group in groups]
+    # Written as x gamma(x), gamma(x + 1) would seem to vanish at 0.
+    masked = ((c.replace(sp.gamma, lambda x: sp.exp(sp.loggamma(x))) for c in group) for group in groups)
+    rewritten = [[elementary(c) for c in group if not _never_zero(c)] for group in masked]
     field = Field(c for group in rewritten for c in group)
     return [
         {f for c in group for f, power in field.factors(c).items() if power > 0 and not _never_zero(f)}
