@@ -14,14 +14,15 @@ import sympy
 from ..calculus.diffusions import System, ito_system
 from ..calculus.symbolic import as_ints
 from ..language.draws import DIVERGENCE, NORMAL
-from ..language.elementwise import isnan
+from ..language.elementwise import isnan, softplus
 from ..language.equations import topological_order
 from ..language.errors import ModelError
-from ..language.graph import INPUT, STATE, TABLE, Level, Node, constant_value
+from ..language.graph import INPUT, STATE, TABLE, Level, Node, constant, constant_value
 from ..language.softmax import max_of
 from ..language.specification import Specification
 from ..language.timeline import DT, STEP_COUNT, STEP_NUMBER, TIME, Fold
 from ..proofs.algebra.exact import Evaluation, Point
+from ..templates.support.spelling import known_as
 
 MEASURES = ("coordinates", "volume")
 _SWITCHES = (sympy.Piecewise, sympy.Max, sympy.Min, sympy.Abs, sympy.sign, sympy.Heaviside)
@@ -95,6 +96,7 @@ def coefficients_of(model: Specification, against: str, names: Sequence[str] | N
     reader = _Reader(system, makes_lines=names is not None)
     reader.require_readable(system.states)
     places = {x.name: (x, state, k) for state in system.states for k, x in enumerate(symbols_of(state))}
+    names = names and [known_as(name, places) for name in names]
     if unknown := [name for name in names or () if name not in places]:
         raise ValueError(f"grid names {unknown[0]!r}, and the states with a `.d` are: {', '.join(places)}")
     chosen = [places[name] for name in names or places]
@@ -134,6 +136,11 @@ def _determinant(system: System, reader: _Reader, states: sympy.Matrix) -> sympy
 
 def _symbol(name: str, index: tuple[int, ...]) -> sympy.Symbol:
     return sympy.Symbol(name + (str(list(index)) if index else ""), real=True)
+
+
+def _softplus(x: sympy.Expr) -> sympy.Expr:
+    """Without overflow, however steep it is."""
+    return sympy.Piecewise((x + sympy.log(1 + sympy.exp(-x)), x > 0), (sympy.log(1 + sympy.exp(x)), True))
 
 
 def _fault(node: Node) -> tuple[str, str] | None:
@@ -194,7 +201,10 @@ class _Reader(Evaluation):
         if node.op in (STATE, INPUT):
             return np.array(symbols_of(node), object).reshape(as_ints(node.shape))
         if node.op is TABLE:
-            return np.reshape(node.attributes[1], as_ints(node.shape)).astype(object)
+            # With a float, SymPy would write exp(x - 1000.0) as 5e-435 exp(x).
+            return np.reshape([constant_value(constant(entry)) for entry in node.attributes[1]], as_ints(node.shape))
+        if node.op is softplus and self._makes_lines:
+            return np.frompyfunc(_softplus, 1, 1)(self.at(node.operands[0], point))
         if node.op is max_of:
             larger, entries = np.frompyfunc(sympy.Max, 2, 1), self.at(node.operands[0], point)
             return functools.reduce(larger.reduce, node.attributes[0][::-1], entries)

@@ -24,6 +24,7 @@ class Enclosure(NamedTuple):
     """The values at the two `ends`, on a first axis, and bounds on the `value` and the `slope` between them.
 
     It `switches` where some of its doubt comes from a jump or a kink. A `degree` of 0 marks a constant.
+    Where it `is_nan` throughout, a comparison with it is decided.
     """
 
     ends: Any
@@ -32,6 +33,7 @@ class Enclosure(NamedTuple):
     doubt: Any = 0.0
     switches: Any = np.False_
     degree: float = 0
+    is_nan: Any = np.False_
 
 
 def _constant(value: Any) -> Enclosure:
@@ -65,10 +67,13 @@ class Enclosures:
         for symbol, expression in lines:
             self._known[symbol] = self.of(expression)
 
+    @np.errstate(all="ignore")
     def of(self, expression: sympy.Basic) -> Enclosure:
+        return self._of(expression)
+
+    def _of(self, expression: sympy.Basic) -> Enclosure:
         if expression not in self._known:
-            with np.errstate(all="ignore"):
-                self._known[expression] = self._compute(expression)
+            self._known[expression] = self._compute(expression)
         return self._known[expression]
 
     def _compute(self, expr: Any) -> Enclosure:
@@ -81,11 +86,11 @@ class Enclosures:
         if isinstance(expr, sympy.Piecewise):
             chosen = _constant(np.nan)
             for value, condition in reversed(expr.args):
-                chosen = self._choice(self.of(condition), self.of(value), chosen)
+                chosen = self._choice(self._of(condition), self._of(value), chosen)
             return chosen
         if (plainer := _in_plainer_terms(expr)) is not None:
-            return self.of(plainer)
-        parts = [self.of(argument) for argument in expr.args]
+            return self._of(plainer)
+        parts = [self._of(argument) for argument in expr.args]
         if expr.is_Add or expr.is_Mul or isinstance(expr, sympy.And):
             # With the constants first, the fewest operations are on intervals.
             parts.sort(key=lambda part: part.degree)
@@ -108,8 +113,9 @@ class Enclosures:
             return self._function(expr.func, parts[0])
         raise ValueError(f"a density cannot bound `{expr.func}` in the drift or the diffusion: write it another way")
 
-    def _made(self, ends: Any, value: Interval, slope: Interval, doubt: Any, switches: Any, degree: float) -> Enclosure:
+    def _made(self, *parts: Any) -> Enclosure:
         """The slope narrows the bounds, which would otherwise not see that t - t is 0."""
+        ends, value, slope, doubt, switches, *rest = parts
         first, last = (ends, ends) if np.ndim(ends) <= self._span.high.ndim else ends
         rise = slope * self._span
         ahead, behind = rise + first, last - rise
@@ -119,13 +125,13 @@ class Enclosures:
         value = value.hull(Interval.spanning(first, last))
         width = value.width
         doubt = np.where(np.isfinite(width), np.fmin(doubt, width), np.inf)
-        return Enclosure(ends, value, _ZERO.where(width == 0, slope), doubt, switches & (doubt > 0), degree)
+        return Enclosure(ends, value, _ZERO.where(width == 0, slope), doubt, switches & (doubt > 0), *rest)
 
     def _sum(self, a: Enclosure, b: Enclosure) -> Enclosure:
         if not (degree := max(a.degree, b.degree)):
             return _constant(a.ends + b.ends)
         bounds = a.value + b.value, a.slope + b.slope
-        return self._made(a.ends + b.ends, *bounds, a.doubt + b.doubt, a.switches | b.switches, degree)
+        return self._made(a.ends + b.ends, *bounds, a.doubt + b.doubt, a.switches | b.switches, degree, _nan(a, b))
 
     def _product(self, a: Enclosure, b: Enclosure) -> Enclosure:
         if not (degree := a.degree + b.degree):
@@ -134,7 +140,7 @@ class Enclosures:
         if a.degree and b.degree and degree > _MILD_DEGREE:
             doubt = np.where(_relative_width(a) + _relative_width(b) <= 1, doubt, np.inf)
         bounds = a.value * b.value, a.value * b.slope + a.slope * b.value
-        return self._made(product(a.ends, b.ends), *bounds, doubt, a.switches | b.switches, degree)
+        return self._made(product(a.ends, b.ends), *bounds, doubt, a.switches | b.switches, degree, _nan(a, b))
 
     def _power(self, base: Enclosure, n: Any) -> Enclosure:
         if not base.degree:
@@ -161,7 +167,10 @@ class Enclosures:
         # A pole is a switch, and no slope leads across it.
         is_pole = ~np.isfinite(value.width)
         chained = _UNBOUNDED.where(is_pole, steepness * u.slope)
-        return self._made(function.at(u.ends), value, chained, doubt, u.switches | is_pole, degree)
+        # Each domain is an interval that holds 0 or ends there.
+        is_outside = np.isnan(function.at(u.value.low)) & np.isnan(function.at(u.value.high)) & (abs(u.value).low > 0)
+        ends = function.at(u.ends)
+        return self._made(ends, value, chained, doubt, u.switches | is_pole, degree, is_outside | u.is_nan)
 
     def _larger(self, a: Enclosure, b: Enclosure, value: Interval | None = None) -> Enclosure:
         if not (a.degree or b.degree):
@@ -169,7 +178,7 @@ class Enclosures:
         lead = self._sum(a, _negated(b)).value
         value = value or Interval(np.maximum(a.value.low, b.value.low), np.maximum(a.value.high, b.value.high))
         either = Enclosure(np.maximum(a.ends, b.ends), value, a.slope.hull(b.slope), degree=max(a.degree, b.degree))
-        return self._selected(lead.low >= 0, a, lead.high <= 0, b, either)
+        return self._selected(lead.low >= 0, a, lead.high <= 0, b, either._replace(is_nan=_nan(a, b)))
 
     def _choice(self, condition: Enclosure, a: Enclosure, b: Enclosure) -> Enclosure:
         ends, degree = np.where(condition.ends == 1, a.ends, b.ends), max(a.degree, b.degree, min(condition.degree, 1))
@@ -183,7 +192,8 @@ class Enclosures:
         slope = a.slope.where(is_a, b.slope.where(is_b, either.slope))
         doubt = np.where(is_a, a.doubt, np.where(is_b, b.doubt, np.inf))
         switches = np.where(is_a, a.switches, np.where(is_b, b.switches, True))
-        return self._made(either.ends, value, slope, doubt, switches, either.degree)
+        is_nan = (is_a & _nan(a)) | (is_b & _nan(b)) | either.is_nan
+        return self._made(either.ends, value, slope, doubt, switches, either.degree, is_nan)
 
     def _comparison(self, relation: str, lead: Enclosure) -> Enclosure:
         holds = _RELATIONS[relation]
@@ -192,6 +202,7 @@ class Enclosures:
         low, high = lead.value.low, lead.value.high
         truths = [holds(place, 0) for place in (low, np.clip(0, low, high), high)]
         value = Interval.spanning(*np.asarray(truths, float)).where(low <= high, Interval(0.0, 1.0))
+        value = Interval.of(holds(np.nan, 0)).where(lead.is_nan, value)
         return self._made(holds(lead.ends, 0).astype(float), value, _UNBOUNDED, np.inf, np.True_, 1)
 
 
@@ -207,6 +218,10 @@ _RELATIONS = {
 
 def _negated(a: Enclosure) -> Enclosure:
     return a._replace(ends=-a.ends, value=-a.value, slope=-a.slope) if a.degree else _constant(-a.ends)
+
+
+def _nan(*parts: Enclosure) -> Any:
+    return functools.reduce(np.logical_or, (part.is_nan if part.degree else np.isnan(part.ends) for part in parts))
 
 
 def _relative_width(a: Enclosure) -> Any:

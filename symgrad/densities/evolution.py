@@ -25,8 +25,8 @@ MOST_ADDED = 1e-3
 MOST_NEGATIVE = 1e-3
 #: The largest change of the density, relative to its peak, that a feature between the centres may be able to make.
 MOST_HIDDEN = 1e-3
-#: Such features are looked for at the start of each piece of time, and about this often in all as they vary.
-LOOKS_BETWEEN_CENTRES = 32
+#: Such features are looked for in each resolved interval of time, and about this often at least as they vary.
+LOOKS_BETWEEN_CENTRES = 8
 #: Over more jumps than this for a unit of mass, a slow change could be lost in their rounding.
 MOST_JUMPS = 1e15
 #: The solver squares rates.
@@ -85,10 +85,11 @@ class _Run:
         self.tolerance = float(np.clip(0.01 / max(self.shape) ** 2, 1e-11, 1e-7))
         self.rates_at = functools.lru_cache(maxsize=4)(self._rates_at)
         self.added, self.jumps, self.worst_share = np.zeros(len(self.axes)), 0.0, 0.0
+        self._last: Rates | None = None
         self.worst_cause: Callable[[], str] = str
 
     def _rates_at(self, time: float) -> Rates:
-        found = rates(self.axes, *self.problem.coefficients(time), self.excess)
+        self._last = found = rates(self.axes, *self.problem.coefficients(time), self.excess, self._last)
         fastest = abs(found.gains.data).max(initial=0) * abs(found.flows.data).max(initial=0)
         if not (np.isfinite(self.mass) and fastest < FASTEST_RATE):
             raise ValueError("the grid's spacing and the coefficients give rates beyond float64: rescale the states")
@@ -125,7 +126,7 @@ class _Run:
 
     @functools.cached_property
     def _intervals_between_looks(self) -> float:
-        return sum(len(piece.edges) - 1 for piece in self.problem.pieces) / LOOKS_BETWEEN_CENTRES
+        return min(1, sum(len(piece.edges) - 1 for piece in self.problem.pieces) / LOOKS_BETWEEN_CENTRES)
 
     def _solver(self, piece: Piece, p: np.ndarray) -> BDF:
         """It counts time from the piece's start, where floats are densest."""
@@ -141,7 +142,7 @@ class _Run:
             is_noisy &= all(row.any() for row in self.problem.coefficients(piece.time_at(elapsed))[1])
         share = min(1, change) * (1 if is_noisy else min(1, 1000 / max(self.shape)))
         # Where a push is taken back its grid error cancels, while the time error of each step stays.
-        tolerance = max(self.tolerance * share / (min(len(piece.edges) + 8, 100) if piece.varies else 1), 1e-13)
+        tolerance = max(self.tolerance * share / (min(len(piece.edges), 20) if piece.varies else 1), 1e-13)
         return BDF(
             lambda elapsed, p: rates_after(elapsed).change(p),
             0.0,

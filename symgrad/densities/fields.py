@@ -47,6 +47,11 @@ class Fields:
         found = Enclosures({**self.values, self.sde.time: time}, self.sde.lines.behind(expressions), (variable, ends))
         return [found.of(expression) for expression in expressions]
 
+    def moved(self, expression: sympy.Expr, state: sympy.Symbol, places: np.ndarray, time: float) -> np.ndarray:
+        """Its values with one state at `places`, on a first axis, and not at the centres."""
+        values = {**self.values, self.sde.time: time, state: places.reshape(-1, *[1] * len(self.shape))}
+        return Enclosures(values, self.sde.lines.behind([expression])).of(expression).ends
+
     def require_inside(self, pivots: sympy.Matrix, walls: sympy.Matrix, times: Iterable[float]) -> None:
         """Tests what the grid's states and the parameters decide of a metric."""
         known = {self.sde.time, *self.values}

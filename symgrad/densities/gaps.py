@@ -11,7 +11,7 @@ from .bisection import UnresolvedError, bisected, in_batches
 from .fields import Fields
 
 #: The search stops at what could change the density by this share.
-_NEGLIGIBLE = 1e-5
+_NEGLIGIBLE = 1e-4
 #: Points at which a resolved interval is read, besides its ends.
 _INNER = np.array([0.25, 0.5, 0.75])
 
@@ -45,12 +45,12 @@ def _along(fields: Fields, k: int, entry: sympy.Expr, time: float, unit: np.ndar
 
     def fails(ends: np.ndarray) -> np.ndarray:
         (found,), gap = fields.enclosures([entry], state, ends, time), gap_of(ends[0])
-        doubt, lengths = np.reshape(found.doubt, (len(gap) if found.degree else 1, -1)), (ends[1] - ends[0])[:, None]
-        return (doubt * lengths > _NEGLIGIBLE * np.maximum(unit[gap], unit[gap + 1])).any(1)
+        areas = found.doubt * (ends[1] - ends[0]).reshape(-1, *[1] * len(fields.shape))
+        return (areas.reshape(len(gap), -1) > _NEGLIGIBLE * np.maximum(unit[gap], unit[gap + 1])).any(1)
 
     def values_at(places: np.ndarray) -> np.ndarray:
-        (found,) = fields.enclosures([entry], state, np.concatenate([places, places]), time)
-        return np.broadcast_to(found.ends[0].reshape(places.size, -1), (places.size, others)).T
+        found = fields.moved(entry, state, places[0], time)
+        return np.broadcast_to(found.reshape(places.size, -1), (places.size, others)).T
 
     try:
         (starts, stops), _ = bisected(np.stack([centres[:-1], centres[1:]]), fails, others)

@@ -50,8 +50,17 @@ def volumes(axes: Sequence[np.ndarray]) -> np.ndarray:
     return functools.reduce(np.multiply.outer, map(np.gradient, axes))
 
 
-def rates(axes: Sequence[np.ndarray], drift: np.ndarray, covariance: np.ndarray, excess: float = 1) -> Rates:
-    """`drift[i]` and `covariance[i, j]` hold h and σσᵀ at the cells' centres. `excess` multiplies what is added."""
+def rates(
+    axes: Sequence[np.ndarray],
+    drift: np.ndarray,
+    covariance: np.ndarray,
+    excess: float = 1,
+    earlier: Rates | None = None,
+) -> Rates:
+    """`drift[i]` and `covariance[i, j]` hold h and σσᵀ at the cells' centres. `excess` multiplies what is added.
+
+    `earlier` rates on the same grid lend their gains, which do not depend on the coefficients.
+    """
     volume, D = volumes(axes), covariance / 2
     cells = np.arange(volume.size).reshape(volume.shape)
     links, added = [], np.zeros((len(axes), *volume.shape))
@@ -76,20 +85,24 @@ def rates(axes: Sequence[np.ndarray], drift: np.ndarray, covariance: np.ndarray,
             flow = (diagonal + sign * D[0, 1]) / 2
             links.append([(cells[start], flow[start]), (cells[end], -flow[end])])
 
+    gains = earlier.gains if earlier else _gains(links, volume)
+    return Rates(gains, _as_rows(links, volume.size), added.reshape(len(axes), -1))
+
+
+def _gains(links: Sequence[Links], volume: np.ndarray) -> scipy.sparse.csr_array:
     ends = [
         [(first, -1 / volume.flat[first]), (second, 1 / volume.flat[second])] for (first, _), (second, _), *_ in links
     ]
-    return Rates(_as_rows(ends, volume.size).T.tocsr(), _as_rows(links, volume.size), added.reshape(len(axes), -1))
+    return _as_rows(ends, volume.size).T.tocsr()
 
 
 def _as_rows(links: Sequence[Links], cells: int) -> scipy.sparse.csr_array:
     """A row for each pair of neighbours."""
-    blocks = []
-    for terms in links:
-        columns, weights = (np.stack(parts, -1).ravel() for parts in zip(*terms, strict=True))
-        starts = np.arange(0, len(columns) + 1, len(terms))
-        blocks.append(scipy.sparse.csr_array((weights, columns, starts), shape=(len(starts) - 1, cells)))
-    rows = scipy.sparse.vstack(blocks, format="csr")
+    columns, weights = (
+        np.concatenate([np.stack([term[part] for term in terms], -1).ravel() for terms in links]) for part in (0, 1)
+    )
+    counts = np.repeat([len(terms) for terms in links], [terms[0][0].size for terms in links])
+    rows = scipy.sparse.csr_array((weights, columns, np.append(0, counts.cumsum())), shape=(len(counts), cells))
     rows.sum_duplicates()
     rows.eliminate_zeros()
     return rows

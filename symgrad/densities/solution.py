@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,10 @@ from ..calculus.symbolic import as_ints
 from ..language.model import Model, specification_of
 from ..language.specification import Specification
 from ..templates.support.conversion import as_duration, as_reals
+from ..templates.support.labels import BY_POSITION, Labels, require_agreement
 from ..templates.support.machine import require_memory
+from ..templates.support.spelling import spellings_in
+from ..templates.support.tables import axis_labels
 from .coefficients import coefficients_of, symbols_of
 from .evolution import Problem, bytes_needed, evolve
 from .fields import Fields
@@ -44,13 +47,11 @@ def density(
     shape = tuple(map(len, axes.values()))
     require_memory(bytes_needed(shape), f"a grid of {' × '.join(map(str, shape))} cells", "use fewer cells")
     start = _start(initial, axes)
-    if unknown := [name for name in data if name not in general.declared("data")]:
-        raise TypeError(f"density got the argument {unknown[0]!r}, which is not data of {general.name}")
-    if not isinstance(params, Mapping):
-        raise TypeError(f"params must be a dict of arrays, and got {type(params).__name__}")
-    given = {name: params[name] for name in general.declared("param") if name in params} | data
+    given = _given(general, params, data)
     arrays = {name: as_reals(name, value, _FLOAT) for name, value in given.items()}
-    fixed = general.with_fixed_sizes(_sizes_shown(general, arrays) | dict(sizes or {}))
+    _require_inputs_to_agree(general, given)
+    stated = _respelled("sizes", sizes or {}, [size.name for size in general.sizes])
+    fixed = general.with_fixed_sizes(_sizes_shown(general, arrays) | stated)
     sde = coefficients_of(fixed, against, list(axes))
     fields = Fields(sde, list(axes.values()), _values(fixed, arrays))
 
@@ -71,6 +72,32 @@ def density(
         fields.require_inside(*chart, (piece.time_at(edge - piece.start) for piece in pieces for edge in piece.edges))
     problem = Problem(axes, coefficients, functools.partial(hidden_features, fields), pieces)
     return evolve(problem, start * volume) / volume
+
+
+def _respelled(what: str, typed: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    return {name: typed[key] for name, key in spellings_in(what, typed, known).items()}
+
+
+def _given(model: Specification, params: Any, data: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters and the data, under the model's names."""
+    data = _respelled("the call", data, model.declared("data"))
+    if unknown := [name for name in data if name not in model.declared("data")]:
+        raise TypeError(f"density got the argument {unknown[0]!r}, which is not data of {model.name}")
+    if not isinstance(params, Mapping):
+        raise TypeError(f"params must be a dict of arrays, and got {type(params).__name__}")
+    params = _respelled("params", params, model.declared("param"))
+    return {name: params[name] for name in model.declared("param") if name in params} | data
+
+
+def _require_inputs_to_agree(model: Specification, given: Mapping[str, Any]) -> None:
+    require_agreement(
+        [
+            Labels(name, str(leaf.shape[axis]), axis, (), None, leaf.leaf.role == "param", *labels)
+            for name, leaf in model.leaves.items()
+            for axis, labels in axis_labels(given.get(name)).items()
+            if axis < leaf.rank
+        ]
+    )
 
 
 def _axes(grid: Any) -> dict[str, np.ndarray]:
@@ -95,17 +122,15 @@ def _start(initial: Any, axes: Mapping[str, np.ndarray]) -> np.ndarray:
 
 def _require_labels_to_agree(table: Any, axes: Mapping[str, np.ndarray]) -> None:
     """A table is read by position, so its labels must not name another state, or other places than the centres."""
-    # xarray has `dims`, and pandas `axes`.
-    indexes = [table[name] for name in table.dims] if hasattr(table, "dims") else getattr(table, "axes", ())
-    for (name, centres), index in zip(axes.items(), indexes, strict=False):
-        labels = np.asarray(index)
+    for axis, (word, values, title) in axis_labels(table).items():
+        (name, centres), labels = list(axes.items())[axis], np.asarray(values)
         are_places = labels.dtype.kind in "fiu" and not np.array_equal(labels, np.arange(len(labels)))
-        if (index.name != name and index.name in axes) or (
+        if (title != name and title in axes) or (
             are_places and not (abs(labels - centres) < np.gradient(centres) / 2).all()
         ):
             raise ValueError(
-                f"the index of initial along `{name}` is not grid[{name!r}]: order its axes as {', '.join(axes)} and "
-                "label them with the centres, or pass `initial.to_numpy()` to have it read by position"
+                f"the {word} of initial and grid[{name!r}] disagree: order its axes as {', '.join(axes)} and label "
+                f"them with the centres, {BY_POSITION}"
             )
 
 

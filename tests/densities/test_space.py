@@ -84,5 +84,18 @@ def test_a_table_is_read_by_position_only_if_its_labels_agree():
     for same in (table, pd.DataFrame(START), START.tolist()):
         np.testing.assert_array_equal(on_the_plane(same), on_the_plane(START))
     for other in (table.T, table[::-1], table.reset_index(drop=True)[::-1]):
-        with pytest.raises(ValueError, match="index of initial along `x`"):
+        with pytest.raises(ValueError, match=r"index of initial and grid\['x'\] disagree"):
             on_the_plane(other)
+
+
+def test_parameters_and_data_are_matched_by_any_spelling_and_not_against_their_labels():
+    class Pulled(sg.Model):
+        μ, weights = sg.param(2), sg.data(2)
+        x, dW = sg.state(), sg.wiener()
+        x.d = μ @ weights * sg.dt + dW
+
+    weights, options = pd.Series({"a": 1, "b": 0}), {"grid": {"x": X}, "initial": norm.pdf(X, 0, 0.3), "duration": 0.1}
+    p = sg.density(Pulled, {"\N{MICRO SIGN}": pd.Series({"a": 1, "b": 2})}, weights=weights, **options)
+    assert np.average(X, weights=p) == pytest.approx(0.1)
+    with pytest.raises(ValueError, match=r"index of .* disagree"):
+        sg.density(Pulled, {"μ": pd.Series({"b": 2, "a": 1})}, weights=weights, **options)

@@ -57,6 +57,9 @@ PULSES = {
     "tanh": (lambda t: 5 * (sg.tanh((t - 0.3) * 1e6) - sg.tanh((t - 0.3001) * 1e6)), 1e-3),
     "Lorentzian": (lambda t: 10 / (1 + ((t - 0.3) / 1e-5) ** 2), 1e-4 * (np.arctan(3e4) + np.arctan(7e4))),
     "power": (lambda t: 10 * sg.sin(PI * t + 0.1) ** 10**8, 10 * (2e-8 / PI) ** 0.5),
+    "softplus": (lambda t: sg.softplus(1e4 * (t - 0.3)) / 1e4, 0.245 + PI**2 / 6e8),
+    "table": (lambda t: sg.sum(sg.exp(-sg.Abs(1e4 * t - sg.ones(2) * [3e3, 7e3])) * [5, 0.1]), 1.02e-3),
+    "outside a domain": (lambda t: sg.where(sg.sqrt(t - 0.5) < 0.01, 10, 0), 1e-3),
     "guarded": (lambda t: sg.where(t > 0, sg.sin(t) / t, 1) / 2, 0.946083070367 / 2),
     "root": (lambda t: sg.sqrt(t) / 2, 1 / 3),
 }
@@ -78,7 +81,7 @@ def test_switches_come_from_parameters_and_data_through_named_lines():
         rate = sg.sum(sg.where(is_on, doses / width, 0))
         x.d = rate * sg.dt + sg.sqrt(rate / 10) * dW
 
-    p = solved(Dosed, {"width": 1e-6}, 1000, times=[0, 5.013, 777.7, 2000], doses=[0.5, 0.25, 0.125, 9])
+    p = solved(Dosed, {"width": 1e-6}, 1000, times=[0, 5.013, 777.7, np.inf, np.nan], doses=[0.5, 0.25, 0.125, 9, 9])
     assert moments(p) == pytest.approx((0.875, 0.09 + 0.0875), abs=1e-6)
 
 
