@@ -67,7 +67,8 @@ class Caller:
         for name in self.parameters:
             given = params[name]
             if type(given) is not ndarray or given.dtype is not dtype:
-                given = self._plain(name, given, None, [])
+                array = plain_array(given, dtype)
+                given = self._plain(name, given, None, []) if array is None else array
             arrays[name] = given
         # A further key could be a second spelling of a parameter.
         if len(params) > self.count and not "".join(params).isascii():

@@ -17,7 +17,7 @@ INDEX_TYPE, UNSIGNED_TYPE, WIDEST_TYPE = np.dtype(np.int64), np.dtype(np.uint64)
 NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 DURATION_TYPES = (datetime.timedelta, np.timedelta64)
 #: A number with a size between these fits either dtype.
-SMALLEST_PLAIN, LARGEST_PLAIN = SMALLEST_NORMAL[4], EXACT_UP_TO[4]
+SMALLEST_PLAIN, LARGEST_PLAIN = SMALLEST_NORMAL[4], float(EXACT_UP_TO[4])
 
 
 def is_date(entry: Any) -> bool:
@@ -127,7 +127,9 @@ def table_as_numbers(name: str, table: Any, dtype: np.dtype) -> np.ndarray:
 def plain_array(given: Any, dtype: np.dtype) -> np.ndarray | None:
     """None for all but numbers, arrays and flat lists that `dtype` holds exactly, and one number of ordinary size."""
     kind = type(given)
-    if kind is dtype.type or (kind is float and dtype is WIDEST_TYPE):
+    if (
+        kind is float and (dtype is WIDEST_TYPE or SMALLEST_PLAIN <= abs(given) <= LARGEST_PLAIN)
+    ) or kind is dtype.type:
         return np.array(given, dtype)
     if kind is list and (kinds := set(map(type, given))) <= NUMBER_TYPES:
         given, kind = np.array(given), np.ndarray
