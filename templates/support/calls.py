@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .arguments import as_clock, by_key, converted, draw_names, in_model_dtype
-from .conversion import NUMBER_TYPES, as_indices, as_numbers, plain_array
+from .conversion import LARGEST_PLAIN, NUMBER_TYPES, as_indices, as_numbers, plain_array
 from .counting import require_moving_clock
 from .description import PER_STEP, WITHOUT_LOSS, Description, argument_name
 from .machine import require_memory
@@ -67,8 +67,8 @@ class Caller:
         for name in self.parameters:
             given = params[name]
             if type(given) is not ndarray or given.dtype is not dtype:
-                array = plain_array(given, dtype)
-                given = self._plain(name, given, None, []) if array is None else array
+                is_small = type(given) is float and -LARGEST_PLAIN < given < LARGEST_PLAIN
+                given = np.array(given, dtype) if is_small else self._plain(name, given, None, [])
             arrays[name] = given
         # A further key could be a second spelling of a parameter.
         if len(params) > self.count and not "".join(params).isascii():
