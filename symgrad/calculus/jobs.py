@@ -34,6 +34,7 @@ from .estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
 from .forward import forward
 from .hazards import Hazard
 from .landmarks import landmarks_job
+from .one_sided import one_sided
 from .path_checks import LOSS_CHECK, can_omit_loss, only_for_loss
 from .paths import has_paths, simulate
 from .reverse import Seed, adjoint_state, reverse
@@ -80,7 +81,8 @@ def derive_jobs(model: Specification) -> Derived:
         if model.declared("param"):
             jobs["per_example"] = gradient_job(model, stable, per_example=True)
             if not any(leaf.leaf.role in ("noise", "rule") for leaf in leaves):
-                jobs["curvature"] = curvature_job(model, jobs["gradient"])
+                sided = one_sided(stable, model.declared("param").values())
+                jobs["curvature"] = curvature_job(model, gradient_job(model, sided))
         if tangent := tangent_job(model, stable):
             jobs["tangent"] = tangent
     if stable.results_of("output"):
