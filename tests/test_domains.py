@@ -49,6 +49,7 @@ DOMAINS = {
     "a plateau": HEAD + "loss = a * sg.log(sg.relu(x - 1990)) + b / sg.Max(y - 4e4, 0)",
     "an indicator": HEAD + "loss = -sg.log(sg.where((y > 2000) & (y < a), 1 / (a - 2000), 0))",
     "overflow": HEAD + "loss = sg.exp(sg.exp(5000 - x)) * a + sg.log(sg.exp(-((y - 9000) ** 2) * b**2))",
+    "an index": "a, year = sg.param(), sg.series(index=2030); loss = a * sg.log(year - 1990)",
     "the clock": HEAD + "loss = a * sg.log(sg.time - 1990) * x",
     "the steps": HEAD + "loss = a * x * sg.log(sg.steps - 20)",
     "a size": "N = sg.size(); v = sg.param(N); loss = sg.sum(v**2) * sg.log(N - 10)",
@@ -99,6 +100,17 @@ def test_a_model_that_cannot_be_tested_is_refused_at_its_line(lines, culprit, tm
         sg.generate(written(HEAD + lines), tmp_path)
     assert caught.value.source.name == culprit
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ("loss = sg.where(sg.sin(x) > 2, a, b)", "one side of a condition in loss"),
+        ("h = sg.state(); h.next = h + x; loss = a * sg.log(h)", "only with `state=`"),
+    ],
+)
+def test_a_part_that_no_point_reaches_is_named(lines, words):
+    assert words in verified_jobs(written(HEAD + lines).__specification__)[1].summary
 
 
 def test_what_cannot_be_tested_is_withheld():

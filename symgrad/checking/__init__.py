@@ -1,6 +1,6 @@
 """Runs a generated module against evaluations of its model that share no code with it.
 
-`calls` compares each public function entry by entry, with what the module would choose given instead. `routes` does
+`checker` compares each public function entry by entry, with what the module would choose given instead. `routes` does
 so for larger calls in each layout, with threads and with checkpoints. `means` and `draws` leave the module to its own
 random numbers.
 """
@@ -12,7 +12,7 @@ from typing import Any
 
 from ..generation import compile, settled, verified_jobs
 from ..language.model import Model
-from .calls import CASES, Case, Checker, compare
+from .checker import CASES, Case, Checker, compare
 from .draws import compare_draws
 from .means import compare_means
 from .report import Comparison, Report

@@ -7,39 +7,23 @@ quadrature's rule.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 
-from ..calculus.jobs import Derived, derive_jobs, differentiable
+from ..calculus.jobs import differentiable
 from ..calculus.path_checks import only_for_loss
 from ..codegen.preparation import leaves_of, output_level
 from ..language.graph import Level
-from ..language.specification import Specification
 from ..proofs.numerical.evaluate import Point
 from ..proofs.numerical.reference import Expected, Reference
-from .report import FAILED, OK, SKIPPED, Comparison, raised, worst
 
 #: `hessian` makes one pass for each parameter.
 _MOST_HESSIAN_PARAMETERS = 2000
-#: A check does not pass unless some call of each of these is sharp.
-_NEEDED = ("forward", "gradient", "vjp")
-
-
-class Case(NamedTuple):
-    """A kind of call: the steps in each example, and whether `state=` is given. One example has no batch axis."""
-
-    lengths: tuple[int, ...]
-    has_state: bool = False
-
-
-CASES = (Case((3, 3)), Case((4, 1, 3, 2, 4), has_state=True), Case((4,)))
 
 
 class Call(NamedTuple):
@@ -55,98 +39,6 @@ class Call(NamedTuple):
     given: Mapping[str, np.ndarray] = {}
     excuse: str = "nothing is finite at the points tried"
     must_be_sharp: bool = False
-
-
-class Checker:
-    """Calls to make, and what they should return. One checker serves any number of modules of its model."""
-
-    def __init__(
-        self,
-        model: Specification,
-        dtype: str,
-        cases: Sequence[Case] = CASES,
-        smallest: int = 3,
-        derived: Derived | None = None,
-    ) -> None:
-        self.reference = reference = Reference(derived or derive_jobs(model), dtype, smallest)
-        self.model = reference.derived.model
-        self.has_inputs = bool(self.model.declared("data", "series"))
-        cases = list(dict.fromkeys(map(self._applicable, cases)))
-        points = [reference.point(case.lengths, case.has_state) for case in cases]
-        self.points = points
-        #: A point with one example.
-        self.single = next((point for point in points if len(point.lengths) == 1), None)
-        self.calls: list[Call] = []
-        for case, point in zip(cases, points, strict=True):
-            self.calls += Calls(reference, point, case.has_state).all()
-        self.calls += Calls(reference, points[0], cases[0].has_state).rarer()
-        for point in reference.further_points(points):
-            calls = Calls(reference, point)
-            self.calls += filter(None, [calls.forward(), calls.gradient() or calls.pullback()])
-
-    def _applicable(self, case: Case) -> Case:
-        """The nearest case that the model can be called with."""
-        model = self.model
-        lengths = case.lengths if model.has_time else (0,) * len(case.lengths)
-        has_state = case.has_state and model.has_time
-        return Case(lengths if self.has_inputs or len(set(lengths)) > 1 else lengths[:1], has_state)
-
-
-def compare(module: ModuleType, checker: Checker) -> list[Comparison]:
-    comparisons = [compared(call, module)._replace(is_needed=call.name.startswith(_NEEDED)) for call in checker.calls]
-    results = [(key, expected.known.any()) for call in checker.calls for key, expected in call.expected.items()]
-    unknown = dict.fromkeys(key for key, _ in results if (key, True) not in results)
-    return comparisons + [Comparison(key, SKIPPED, "it is finite at no point tried", is_needed=True) for key in unknown]
-
-
-def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> contextlib.AbstractContextManager[Any]:
-    if "rule:point" in given:
-        rule = given["rule:point"], given["rule:weight"]
-        return mock.patch.object(module, "integrate", lambda evaluate, *_: evaluate(*rule))
-    if not given:
-        return contextlib.nullcontext()
-    arrays, interface = {key: np.array(array, module.INTERFACE.dtype) for key, array in given.items()}, module.INTERFACE
-    baselines = {key: array for key, array in arrays.items() if key.startswith("baseline:")}
-    gather = interface.gather
-
-    def with_probes(*arguments: Any) -> dict[str, np.ndarray]:
-        gathered = gather(*arguments)
-        gathered.update({key: array for key, array in arrays.items() if key.startswith("noise:")})
-        return gathered
-
-    return mock.patch.multiple(interface, with_baselines=lambda plan, own: own | baselines, gather=with_probes)
-
-
-def unwatched(module: ModuleType) -> contextlib.AbstractContextManager[Any]:
-    """A module may refuse a gradient that so few samples cannot estimate, which is not what is compared here."""
-
-    def drop_watches(plan: Any, results: dict[str, Any], samples: int) -> None:
-        for key in [key for key in results if key.startswith("watch:")]:
-            del results[key]
-
-    is_watched = module.DESCRIPTION.watches
-    return mock.patch.object(module, "judge_watches", drop_watches) if is_watched else contextlib.nullcontext()
-
-
-def compared(call: Call, module: ModuleType) -> Comparison:
-    try:
-        with np.errstate(all="ignore"), _giving(module, call.given), unwatched(module):
-            returned = call.run(module)
-    except Exception as error:  # Whatever the module raises is a finding, if the model has a value there.
-        is_defined = any(expected.known.any() for expected in call.expected.values())
-        return raised(call.name, error) if is_defined else Comparison(call.name, SKIPPED, call.excuse)
-    found = []
-    for key, expected in call.expected.items():
-        if key not in returned or np.shape(returned[key]) != expected.values.shape:
-            got = f"has the shape {np.shape(returned[key])}" if key in returned else "is missing"
-            return Comparison(call.name, FAILED, f"{key} {got}, and should have the shape {expected.values.shape}")
-        if expected.known.any():
-            gap, scale = expected.error_of(returned[key]), expected.scale or 1.0
-            is_wrong = gap > expected.tolerance and (expected.is_sharp or not call.must_be_sharp)
-            status = FAILED if is_wrong else OK if expected.is_sharp else SKIPPED
-            label = f"{key}, which rounding alone can move too far to tell" if status == SKIPPED else key
-            found.append(Comparison(call.name, status, label, gap / scale, expected.tolerance / scale))
-    return worst(found, Comparison(call.name, SKIPPED, call.excuse))
 
 
 class Calls:

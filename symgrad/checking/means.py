@@ -6,7 +6,6 @@ which no estimator enters, with a step long enough for paths to cross a jump. Al
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 from collections import defaultdict
@@ -16,42 +15,40 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..calculus.jobs import differentiable
-from ..language import elementwise
 from ..language.draws import NORMAL
-from ..language.graph import INPUT
 from ..language.increments import WIENER
 from ..language.specification import Specification
-from ..proofs.numerical.domain import keys_of
 from ..proofs.numerical.evaluate import Point
-from ..proofs.numerical.floats import FloatEvaluation, FloatInterpreter
+from ..proofs.numerical.floats import FloatEvaluation
 from ..proofs.numerical.reference import Reference
 from ..proofs.numerical.sampling import generator
-from ..proofs.verify.literal import DIFFERENCE, literal
-from .calls import Calls, keyed, unwatched
+from .calls import Calls, keyed
+from .checker import unwatched
 from .report import FAILED, OK, SKIPPED, Comparison, raised, worst
+from .simulation import INNER_STEP, Simulation
 
 #: The module's mean is that of so many independent batches, whose spread gives its standard error.
 _BATCHES = 32
 #: In standard errors. Student's t with 31 degrees of freedom passes it once in ten million.
 _ALLOWED = 7
-#: The numbers that the interpreter computes at one point and holds at once, and the bounds on its samples.
-_WORK, _HELD, _FEWEST_SAMPLES, _MOST_SAMPLES = 1.5e8, 2e6, 2048, 65536
 #: Relative to each entry. A disagreement must outlast the shorter steps, unless they are too noisy to tell.
-_STEP, _SHORTENINGS, _INNER_STEP = 0.04, (1, 8, 64), 2.0**-14
+_STEP, _SHORTENINGS = 0.1, (1, 8, 64)
 #: A variance that fewer samples than this make up is itself unreliable.
 _FEWEST_EFFECTIVE = 12
 #: A tolerance beyond this share of the value says too little to count as a pass.
 _SHARP = 0.5
 #: More points are tried until one has a tolerance this low.
 _SOUGHT = 0.15
-_MOST_DIRECTIONS, _WIDENING = 6, 3.0
 #: Each result is compared at this many points where it is sharp, if the first so many hold them.
 _SHARP_POINTS, _MOST_POINTS = 2, 5
 #: A baseline that is not independent biases most where samples are fewest.
-_CALLS_OF_TWO_SAMPLES = 32
+_CALLS_OF_TWO_SAMPLES = 1024
 _FORWARD, _GRADIENT = "forward, against the model's mean", "gradient, against differences of the model's mean"
 _FEW_SAMPLES = "gradient, samples=2, against the same"
+
+
+class _Refusal(Exception):
+    """A module may refuse paths that leave a chart, or a sum that a few of them swamp."""
 
 
 class Mean(NamedTuple):
@@ -78,13 +75,16 @@ def compare_means(module: ModuleType, model: Specification, reference: Reference
     """Nothing, for a model with no draws."""
     if not any(node.op in (NORMAL, WIENER) for node in model.equations.order()):
         return []
-    written, found = _Written(model, reference), defaultdict[tuple[str, str], list[Comparison]](list)
+    written, found = Simulation(model, reference), defaultdict[tuple[str, str], list[Comparison]](list)
     excuse, tried = "no point was found where all samples are finite", 0
+    most_points = _MOST_POINTS if written.is_cheap else _SHARP_POINTS + 1
 
     def is_wanted(call: str, key: str) -> bool:
         sharp = [comparison for comparison in found[call, key] if comparison.status != SKIPPED]
         if call == _FEW_SAMPLES:
-            return tried < _SHARP_POINTS
+            # They are slow, and can tell only where many samples have just told well.
+            is_telling = any(c.status == OK and c.tolerance < 2 * _SOUGHT for c in found.get((_GRADIENT, key), [])[-1:])
+            return is_telling and not sharp and len(found[call, key]) < _SHARP_POINTS
         return len(sharp) < _SHARP_POINTS or min(comparison.tolerance for comparison in sharp) > _SOUGHT
 
     with np.errstate(all="ignore"):
@@ -92,18 +92,14 @@ def compare_means(module: ModuleType, model: Specification, reference: Reference
             try:
                 for key, comparison in _AtPoint(module, written, point).comparisons(is_wanted):
                     found[comparison.call, key].append(comparison)
-            except ValueError as refusal:
-                # The module may refuse paths that leave a chart, or a sum that a few of them swamp.
+            except _Refusal as refusal:
                 excuse = f"the module refuses the points tried: {refusal}"
                 continue
             except Exception as error:  # Whatever else it raises is a finding.
                 return [raised("mean", error)]
             has_failed = any(comparison.status == FAILED for each in found.values() for comparison in each)
-            if (
-                (tried := tried + 1) == written.most_points
-                or has_failed
-                or not any(itertools.starmap(is_wanted, found))
-            ):
+            tried += 1
+            if has_failed or tried == most_points or not any(itertools.starmap(is_wanted, found)):
                 break
     results = [worst(each, Comparison(call, SKIPPED, f"{key}: {excuse}")) for (call, key), each in found.items()]
     sharp = [result for result in results if result.status != SKIPPED]
@@ -112,67 +108,8 @@ def compare_means(module: ModuleType, model: Specification, reference: Reference
     return lines or [Comparison("mean", SKIPPED, excuse)]
 
 
-class _Written:
-    """The literal reading of a model, for one example."""
-
-    def __init__(self, model: Specification, reference: Reference) -> None:
-        self.reference = reference
-        self.frame = frame = Point(reference.sizes, (reference.steps if model.has_time else 0,), {})
-        self.equations = equations = literal(model, frame)
-        self.interpreter = FloatInterpreter(equations)
-        order = self.interpreter.order
-        self.noises = {node.leaf.key: node for node in order if node.op is INPUT and node.leaf.role == "noise"}
-        self.sampled = equations.dependents(self.noises.values())
-        self.is_integrated = bool({"estimator-exact", "estimator-quadrature"} & set(reference.derived.theorems))
-        # What `stop_gradient` hides is no part of the slope, so the mean has nothing to say of the leaves behind it.
-        hidden = keys_of(equations.order(node for node in order if node.op is elementwise.stop_gradient))
-        leaves = differentiable(reference.derived.model).items() if "loss" in equations.results else ()
-        read = keys_of(equations.order([equations.results["loss"]])) if leaves else []
-        names = [name for name, node in leaves if name in read and name not in hidden]
-        self.groups = [names[k::_MOST_DIRECTIONS] for k in range(min(len(names), _MOST_DIRECTIONS))]
-        entries = sum(math.prod(frame.array_shape(node)) for node in order if node in self.sampled)
-        total = np.clip(_WORK / max(entries, 1) / (1 + 4 * len(self.groups)), _FEWEST_SAMPLES, _MOST_SAMPLES)
-        #: The samples are evaluated in so many runs, of an even number each.
-        self.runs = math.ceil(total * max(entries, 1) / _HELD)
-        self.samples = 2 * math.ceil(total / self.runs / 2)
-        self.most_points = _MOST_POINTS if total == _MOST_SAMPLES else _SHARP_POINTS + 1
-
-    def noise(self, run: int) -> tuple[dict[str, np.ndarray], Any]:
-        """Standard normals, and their weights. A closed form counts rare events, so half of them then reach further."""
-        rng = generator("mean", run)
-        noise = {key: rng.standard_normal((*self.frame.array_shape(x), self.samples)) for key, x in self.noises.items()}
-        if not self.is_integrated:
-            return noise, 1.0
-        noise = {key: eps * np.resize([1, _WIDENING], self.samples) for key, eps in noise.items()}
-        flat = np.concatenate([eps.reshape(-1, self.samples) for eps in noise.values()])
-        ratio = np.exp((flat**2).sum(0) * (1 - _WIDENING**-2) / 2 - len(flat) * math.log(_WIDENING))
-        return noise, 2 / (1 + ratio)
-
-    def run(self, point: Point, noise: Mapping[str, np.ndarray], inner_step: float = _INNER_STEP) -> FloatEvaluation:
-        return self.interpreter.run(point.with_inputs({DIFFERENCE.leaf.key: inner_step}), variants=noise)
-
-    def points(self) -> Iterator[Point]:
-        """Points that stay in the domain however far the noise reaches."""
-        rows, reach = 24, 6 * (_WIDENING if self.is_integrated else 1)
-        wide = dataclasses.replace(self.frame, lengths=self.frame.lengths * rows)
-        fixed: dict[str, Any] = {DIFFERENCE.leaf.key: np.array(_INNER_STEP)}
-        for key, node in self.noises.items():
-            eps = generator(key).standard_normal(wide.array_shape(node))
-            # Each row is as far out as any sample will be.
-            length = np.sqrt((eps**2).reshape(rows, -1).sum(1)).reshape(-1, *[1] * (eps.ndim - 1))
-            fixed[key] = eps / length * math.hypot(reach, math.sqrt(eps[0].size))
-        sampler, forward = self.reference.sampler(self.frame), self.reference.compiled["forward"].equations
-        # The module's own checks, such as that of a chart, must pass too.
-        searched = self.equations if self.is_integrated else forward
-        for given in (False, True)[: 1 + bool(self.equations.recurrences)]:
-            for point in sampler.solved_points(given, searched, fixed=fixed, lengths=wide.lengths):
-                inputs = {key: value for key, value in point.inputs.items() if key not in fixed}
-                noise = {key: np.zeros(self.frame.array_shape(x)) for key, x in sampler.leaves.items() if key in fixed}
-                yield self.reference.representable(sampler.admitted(self.frame.with_inputs(inputs | noise), forward))
-
-
 class _AtPoint:
-    def __init__(self, module: ModuleType, written: _Written, point: Point) -> None:
+    def __init__(self, module: ModuleType, written: Simulation, point: Point) -> None:
         self.module, self.written, self.point = module, written, point
         self.calls = calls = Calls(written.reference, point)
         self.inputs = {name: value for name, value in calls.inputs.items() if name != "noise"}
@@ -195,7 +132,10 @@ class _AtPoint:
     def _called(self, function: str, seed: int, samples: int, **options: Any) -> dict[str, Any]:
         if self.module.DESCRIPTION.is_random:
             options |= {"samples": samples, "seed": seed}
-        return keyed(getattr(self.module, function)(self.calls.params, **self.inputs, **options))
+        try:
+            return keyed(getattr(self.module, function)(self.calls.params, **self.inputs, **options))
+        except ValueError as refusal:
+            raise _Refusal(refusal) from None
 
     def _batches(self, function: str, samples: int, **options: Any) -> list[dict[str, Any]]:
         if not self.module.DESCRIPTION.is_random:
@@ -221,10 +161,8 @@ class _AtPoint:
     def _gradients(self, call: str, wrt: list[str]) -> list[dict[str, Any]]:
         if call == _GRADIENT:
             return self._batches("gradient", 2 * len(self.weights) // _BATCHES, wrt=wrt)
-        seeds = np.arange(_BATCHES * _CALLS_OF_TWO_SAMPLES).reshape(_BATCHES, -1).tolist()
         with unwatched(self.module):
-            batches = [[self._called("gradient", seed, 2, wrt=wrt) for seed in batch] for batch in seeds]
-        return [{key: np.mean([result[key] for result in batch], axis=0) for key in batch[0]} for batch in batches]
+            return [self._called("gradient", seed, 2, wrt=wrt) for seed in range(_CALLS_OF_TWO_SAMPLES)]
 
     def _of_value(self, name: str, key: str, batches: list[dict[str, Any]]) -> Comparison:
         values = self.values[key]
@@ -272,7 +210,7 @@ class _AtPoint:
         losses = []
         for (noise, _), k in itertools.product(self.noises, (2, -2, 1, -1)):
             moved = {name: self.point.inputs[name] + k * step * along for name, along in direction.items()}
-            evaluation = self.written.run(self.point.with_inputs(moved), noise, abs(k) * _INNER_STEP)
+            evaluation = self.written.run(self.point.with_inputs(moved), noise, abs(k) * INNER_STEP)
             losses.append(self._values(evaluation, ["loss"])["loss"])
             if not np.isfinite(losses[-1]).all():
                 return None
@@ -313,9 +251,10 @@ class _AtPoint:
 
 def _compared(name: str, key: str, batches: Any, truth: Mean) -> Comparison:
     """Errors are relative to the size of a sample."""
-    if not truth.is_reliable:
-        return Comparison(name, SKIPPED, f"{key}, whose mean a few samples decide")
     own = Mean.of(np.asarray(batches, float))
+    # Calls of so few samples may all miss a rare event.
+    if not truth.is_reliable or (name == _FEW_SAMPLES and not (own.is_reliable and own.error)):
+        return Comparison(name, SKIPPED, f"{key}, whose mean a few samples decide")
     error, tolerance = abs(own.value - truth.value), _ALLOWED * math.hypot(own.error, truth.error) + truth.slack
     scale = truth.size or 1.0
     if not error <= tolerance:

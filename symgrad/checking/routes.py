@@ -15,7 +15,8 @@ import numpy as np
 
 from ..proofs.numerical.enlarged import enlarged
 from ..proofs.numerical.reference import Expected
-from .calls import Call, Calls, Checker, compared, keyed, unwatched
+from .calls import Call, Calls, keyed
+from .checker import Checker, compared, unwatched
 from .report import Comparison
 
 THREADS = 3

@@ -127,9 +127,11 @@ class Sampler:
         self, equations: Equations, given: bool, fixed: Mapping[str, Any], has_bounds: bool, goal: Goal | None = None
     ) -> Search:
         symmetric, roles = _symmetric_keys(equations), _FIXED_ROLES if given else (*_FIXED_ROLES, "start")
-        reals = [key for key, node in self.leaves.items() if node.leaf.index is None and node.leaf.role not in roles]
+        unknowns = [key for key, node in self.leaves.items() if node.leaf.role not in roles and key not in fixed]
 
         def admitted(key: str, variants: np.ndarray) -> np.ndarray:
+            if (bound := self.leaves[key].leaf.index) is not None:
+                return np.clip(np.rint(np.nan_to_num(variants)), 0, self.frame.resolved(bound) - 1).astype(int)
             if has_bounds:
                 settings = self._settings(self.leaves[key])
                 lower, upper = settings.get("lower", -np.inf), settings.get("upper", np.inf)
@@ -138,7 +140,7 @@ class Sampler:
                 return (variants + variants.swapaxes(-2, -3)) / 2
             return np.abs(variants) if key == "step:dt" else variants
 
-        return Search(equations, [key for key in reals if key not in fixed], admitted, goal)
+        return Search(equations, unknowns, admitted, goal)
 
     def _settings(self, node: Node) -> dict[str, np.ndarray]:
         options, shape = self.model.settings.get(node.leaf.key, {}), self.frame.array_shape(node)

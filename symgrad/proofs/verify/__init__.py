@@ -47,6 +47,7 @@ class Verification:
     unchecked_rules: tuple[str, ...]
     is_shortened: bool
     unreached: tuple[str, ...] = ()
+    needs_starts: bool = False
 
     @property
     def is_complete(self) -> bool:
@@ -60,6 +61,8 @@ class Verification:
             text = f"Tested to {TOLERANCE:g} against high-precision differences: the model at {where}, and {rules}."
         else:
             text = f"The model as a whole is NOT tested: no point was found where it is finite. Tested: {rules}."
+        if self.needs_starts:
+            text += " It was finite only with `state=`, so not tested from its own starts."
         if self.unreached:
             text += f" No point was found on one side of a condition in {_listed(list(self.unreached))}."
         if self.points and (gaps := [f"{job} ({_listed(results)})" for job, results in self.unchecked.items()]):
@@ -98,7 +101,9 @@ def verify(derived: Derived, model: Specification | None = None) -> Verification
     conditions = [node for node in written.order() if node.op in COMPARISONS] if whole.unreached else []
     own = _lines_of(written, conditions, derived.model)
     unreached = tuple(name for name in _lines_of(derived.written, whole.unreached, derived.model) if name in own)
-    return Verification(jobs, whole.points, len(tested), unchecked, tuple(untested), whole.is_shortened, unreached)
+    return Verification(
+        jobs, whole.points, len(tested), unchecked, tuple(untested), whole.is_shortened, unreached, whole.needs_starts
+    )
 
 
 def _lines_of(equations: Equations, nodes: list[Node], model: Specification) -> list[str]:

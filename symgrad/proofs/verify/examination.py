@@ -37,12 +37,16 @@ class Fault(Exception):
 
 
 class Outcome(NamedTuple):
-    """`unreached` are the conditions that came out the same at every point."""
+    """`unreached` are the conditions that came out the same at every point.
+
+    A model `needs_starts` if it was finite only where the caller gives them.
+    """
 
     points: int
     undecided: list[Claim]
     unreached: list[Node]
     is_shortened: bool
+    needs_starts: bool = False
     fault: Fault | None = None
 
 
@@ -56,7 +60,7 @@ def examine(
     try:
         return _Examination(derived, dict(sizes), model, sides).outcome()
     except Fault as fault:
-        return Outcome(0, [], [], False, fault)
+        return Outcome(0, [], [], False, fault=fault)
 
 
 class _Examination:
@@ -84,6 +88,7 @@ class _Examination:
         self.seeks_ties = 0 in sides
         self.seen: set[object] = set()
         self.points: list[Point] = []
+        self.finite_starts: set[bool] = set()
         # Work is counted in nodes and not in seconds, so that the outcome is the same on every machine.
         self.cost = len(self.written.order)
 
@@ -100,7 +105,9 @@ class _Examination:
             self._judge_at(self._points_on_unseen_sides(), _MOST_GOALS)
         conditions = [node for node in self.choices if node.op in elementwise.COMPARISONS]
         unreached = [node for node in conditions if not {(node, -1), (node, 1)} <= self.seen]
-        return Outcome(len(self.points), self.undecided, unreached, any(point.shortened for point in self.points))
+        is_shortened = any(point.shortened for point in self.points)
+        needs_starts = self.finite_starts == {True} != set(self.starts)
+        return Outcome(len(self.points), self.undecided, unreached, is_shortened, needs_starts)
 
     def _remote_points(self) -> Iterator[tuple[bool, Evaluation]]:
         """Points in the domain of each result that is still undecided, and then those at other sizes and lengths."""
@@ -131,8 +138,9 @@ class _Examination:
             if not self.undecided and features <= self.seen:
                 continue
             point = self.sampler.without_weight_where_not_finite(evaluation)
-            if self._judged(Trial(self.subject, point), is_new_start=given not in self.seen):
+            if self._judged(trial := Trial(self.subject, point), is_new_start=given not in self.seen):
                 self.points.append(point)
+                self.finite_starts |= {given} if trial.is_finite() else set()
             self.seen |= features
             trials -= 1
             if not trials or (not self.undecided and (until_decided or self.wanted <= self.seen)):

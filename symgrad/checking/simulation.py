@@ -1,0 +1,89 @@
+"""Samples a model as it was written, with NumPy's generator, at points where every sample is finite."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..calculus.jobs import differentiable
+from ..language import elementwise
+from ..language.graph import INPUT
+from ..language.specification import Specification
+from ..proofs.numerical.domain import keys_of
+from ..proofs.numerical.evaluate import Point
+from ..proofs.numerical.floats import FloatEvaluation, FloatInterpreter
+from ..proofs.numerical.reference import Reference
+from ..proofs.numerical.sampling import generator
+from ..proofs.verify.literal import DIFFERENCE, literal
+
+#: The numbers that the interpreter computes at one point and holds at once, and the bounds on its samples.
+_WORK, _HELD, _FEWEST_SAMPLES, _MOST_SAMPLES = 1.5e8, 2e6, 2048, 65536
+#: That of the differences which stand for `sg.grad` and for the slopes in a scheme.
+INNER_STEP = 2.0**-14
+#: The leaves are moved in at most so many groups.
+_MOST_DIRECTIONS = 6
+#: How much further half of the noise reaches, for a model that is integrated.
+_WIDENING = 3.0
+
+
+class Simulation:
+    """The literal reading of a model, for one example."""
+
+    def __init__(self, model: Specification, reference: Reference) -> None:
+        self.reference = reference
+        self.frame = frame = Point(reference.sizes, (reference.steps if model.has_time else 0,), {})
+        self.equations = equations = literal(model, frame)
+        self.interpreter = FloatInterpreter(equations)
+        order = self.interpreter.order
+        self.noises = {node.leaf.key: node for node in order if node.op is INPUT and node.leaf.role == "noise"}
+        self.sampled = equations.dependents(self.noises.values())
+        self.is_integrated = bool({"estimator-exact", "estimator-quadrature"} & set(reference.derived.theorems))
+        # What `stop_gradient` hides is no part of the slope, so the mean has nothing to say of the leaves behind it.
+        hidden = keys_of(equations.order(node for node in order if node.op is elementwise.stop_gradient))
+        leaves = differentiable(reference.derived.model).items() if "loss" in equations.results else ()
+        read = keys_of(equations.order([equations.results["loss"]])) if leaves else []
+        names = [name for name, node in leaves if name in read and name not in hidden]
+        self.groups = [names[k::_MOST_DIRECTIONS] for k in range(min(len(names), _MOST_DIRECTIONS))]
+        entries = sum(math.prod(frame.array_shape(node)) for node in order if node in self.sampled)
+        total = np.clip(_WORK / max(entries, 1) / (1 + 4 * len(self.groups)), _FEWEST_SAMPLES, _MOST_SAMPLES)
+        #: The samples are evaluated in so many runs, of an even number each.
+        self.runs = math.ceil(total * max(entries, 1) / _HELD)
+        self.samples = 2 * math.ceil(total / self.runs / 2)
+        self.is_cheap = total == _MOST_SAMPLES
+
+    def noise(self, run: int) -> tuple[dict[str, np.ndarray], Any]:
+        """Standard normals, and their weights. A closed form counts rare events, so half of them then reach further."""
+        rng = generator("mean", run)
+        noise = {key: rng.standard_normal((*self.frame.array_shape(x), self.samples)) for key, x in self.noises.items()}
+        if not self.is_integrated:
+            return noise, 1.0
+        noise = {key: eps * np.resize([1, _WIDENING], self.samples) for key, eps in noise.items()}
+        flat = np.concatenate([eps.reshape(-1, self.samples) for eps in noise.values()])
+        ratio = np.exp((flat**2).sum(0) * (1 - _WIDENING**-2) / 2 - len(flat) * math.log(_WIDENING))
+        return noise, 2 / (1 + ratio)
+
+    def run(self, point: Point, noise: Mapping[str, np.ndarray], inner_step: float = INNER_STEP) -> FloatEvaluation:
+        return self.interpreter.run(point.with_inputs({DIFFERENCE.leaf.key: inner_step}), variants=noise)
+
+    def points(self) -> Iterator[Point]:
+        """Points that stay in the domain however far the noise reaches."""
+        rows, reach = 24, 6 * (_WIDENING if self.is_integrated else 1)
+        wide = dataclasses.replace(self.frame, lengths=self.frame.lengths * rows)
+        fixed: dict[str, Any] = {DIFFERENCE.leaf.key: np.array(INNER_STEP)}
+        for key, node in self.noises.items():
+            eps = generator(key).standard_normal(wide.array_shape(node))
+            # Each row is as far out as any sample will be.
+            length = np.sqrt((eps**2).reshape(rows, -1).sum(1)).reshape(-1, *[1] * (eps.ndim - 1))
+            fixed[key] = eps / length * math.hypot(reach, math.sqrt(eps[0].size))
+        sampler, forward = self.reference.sampler(self.frame), self.reference.compiled["forward"].equations
+        # The module's own checks, such as that of a chart, must pass too.
+        searched = self.equations if self.is_integrated else forward
+        for given in (False, True)[: 1 + bool(self.equations.recurrences)]:
+            for point in sampler.solved_points(given, searched, fixed=fixed, lengths=wide.lengths):
+                inputs = {key: value for key, value in point.inputs.items() if key not in fixed}
+                noise = {key: np.zeros(self.frame.array_shape(x)) for key, x in sampler.leaves.items() if key in fixed}
+                yield self.reference.representable(sampler.admitted(self.frame.with_inputs(inputs | noise), forward))
