@@ -73,22 +73,22 @@ def _share(node: Node, tangent: Node, position: int, points: SingularPoints | No
         return clamped(node, points.clamps[node], tangent)
     if not (points and isinstance(op, Elementwise) and (node in points.infinite or node in points.after_edges)):
         return op.tangent(node, tangent, position)
-    is_edge = points.edges.get(node) is node.operands[position]
+    return op.tangent(node, tangent, position, functools.partial(_times, node, position, points))
 
-    def times(incoming: Node, slope: Node) -> Node:
-        if node in points.infinite and constant_value(slope) is None:
-            is_still = equal(elementwise.absolute(node), sympy.oo)
-            if is_edge:
-                is_still = elementwise.logical_and(is_still, elementwise.logical_not(op.at_edge(node)))
-            slope = where(is_still, 0, slope)
-        if node not in points.after_edges:
-            return (scale if op.masks(node) else multiply)(incoming, slope)
-        is_cut, can_be_steep = points.stays_zero(slope), op.masks(node) or op.edge is not None
-        if op is scale or (is_cut and can_be_steep):
-            return scale(incoming, slope)
-        share = multiply(incoming, slope)
-        if can_be_steep or (is_cut and not constant_value(slope)):
-            return where(equal(incoming if can_be_steep else slope, 0), 0, share)
-        return share
 
-    return op.tangent(node, tangent, position, times)
+def _times(node: Node, position: int, points: SingularPoints, tangent: Node, slope: Node) -> Node:
+    """A tangent times a slope, where either may be infinite."""
+    op, is_after = node.op, node in points.after_edges
+    assert isinstance(op, Elementwise)
+    zeros = [tangent] if op.masks(node) or (is_after and op.edge is not None) else []
+    if op is scale or (points.stays_zero(slope) and not constant_value(slope) if is_after else op.masks(node)):
+        zeros.append(slope)
+    if node in points.infinite and constant_value(slope) is None:
+        is_still = equal(elementwise.absolute(node), sympy.oo)
+        if points.edges.get(node) is node.operands[position]:
+            is_still = elementwise.logical_and(is_still, elementwise.logical_not(op.at_edge(node)))
+        slope = where(is_still, 0, slope)
+    if zeros == [tangent, slope]:
+        return scale(tangent, slope)
+    share = multiply(tangent, slope)
+    return where(functools.reduce(elementwise.logical_or, [equal(x, 0) for x in zeros]), 0, share) if zeros else share

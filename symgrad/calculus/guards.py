@@ -34,10 +34,10 @@ class Guards:
     """
 
     def __init__(self, points: SingularPoints, discardable: set[Node], analysed: bool = False) -> None:
-        self._points = points
+        self._points, self._discardable = points, discardable
         self._vanishing = set() if analysed else points.vanishing_products
         self._guarded = discardable | points.before_edges | points.infinite
-        self._reach = Reach(points, through_time=not discardable.isdisjoint(filter(points.is_open, points.edges)))
+        self._reach = Reach(points, through_time=any(map(points.is_open, discardable)))
 
     def recurrences(self, adjoints: Mapping[Node, Recurrence]) -> dict[Node, Recurrence]:
         """The further states that the shares read."""
@@ -71,7 +71,10 @@ class Guards:
         """There a cotangent of 0 gives NaN, unless it is 0 beside the edge too."""
         if self._points.stays_zero(cotangent):
             return scale
-        reach = self._reach.of(cotangent)
+        # A weight of 0 is worth looking for after a root only: after a pole, any other weight gives NaN anyway.
+        is_root = node.op.singular  # type: ignore[attr-defined]
+        can_be_cut = is_root or node in self._discardable or node in self._points.before_indices
+        reach = self._reach.of(cotangent) if can_be_cut else None
         if reach is None and node not in self._guarded:
             return multiply
         is_open = node.op.at_edge(node)  # type: ignore[attr-defined]

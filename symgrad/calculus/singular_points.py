@@ -54,6 +54,12 @@ class SingularPoints:
         return set(self._equations.order([*self.edges.values(), *factors]))
 
     @functools.cached_property
+    def before_indices(self) -> set[Node]:
+        """The nodes of which some entries may not be read."""
+        picks = [node for node in self._equations.order() if node.op in (arrays.slice_of, arrays.take)]
+        return set(self._equations.order(node.operands[0] for node in picks))
+
+    @functools.cached_property
     def after_edges(self) -> set[Node]:
         """The nodes whose tangent may not be finite."""
         return self._equations.dependents(filter(self.is_open, self.edges), carries_derivative)
@@ -98,9 +104,9 @@ class SingularPoints:
         if op is power and (exponent := constant_value(node.operands[1])) is not None and (exponent - 1).is_positive:
             return None
         if op in (elementwise.sqrt, power, divide):
-            is_nonzero = node in self._infinities.nonzero or x in self._infinities.nonzero
             # An exponential is positive only until its operand is infinite.
-            if is_nonzero or (is_positive(x) and self._infinities.absorbed.isdisjoint(topological_order([x]))):
+            is_above = is_positive(x) and self._infinities.absorbed.isdisjoint(topological_order([x]))
+            if is_above or x in self._infinities.nonzero:
                 return None
         return x
 

@@ -69,7 +69,9 @@ class _LogSumExp(Reduction):
         return scale(_repeated(cotangent, node), softmax.build(node.operands, node.attributes))
 
     def tangent(self, node: Node, tangent: Node, position: int) -> Node:
-        shares = where(equal(_repeated(node, node), -sympy.oo), 0, softmax.build(node.operands, node.attributes))
+        shares = where(
+            _repeated(equal(absolute(node), sympy.oo), node), 0, softmax.build(node.operands, node.attributes)
+        )
         return sum_of(multiply(tangent, shares), node.attributes[0])
 
 
