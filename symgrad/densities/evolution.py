@@ -7,7 +7,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +49,11 @@ def evolve(problem: Problem, initial: np.ndarray) -> np.ndarray:
     # SciPy cannot be interrupted while it factors a matrix, which takes seconds on a large grid. Waiting can.
     stop, solver = threading.Event(), ThreadPoolExecutor(1)
     try:
-        return solver.submit(_evolve, problem, initial, stop).result()
+        solving = solver.submit(_evolve, problem, initial, stop)
+        # One long wait would sleep through a signal that came just before it.
+        while not wait([solving], 0.1).done:
+            pass
+        return solving.result()
     finally:
         stop.set()
         solver.shutdown(wait=False)

@@ -139,6 +139,6 @@ FUNCTIONS: dict[Any, Function] = {
 def slope_of(head: Any, *orders: sympy.Integer) -> Callable[[Interval], Interval]:
     """Bounds on the derivative of a function over an interval."""
     u = sympy.Symbol("u")
-    names = {head.__name__: function.image for head, function in FUNCTIONS.items()}
+    names: dict[str, Any] = {head.__name__: function.image for head, function in FUNCTIONS.items()}
     names |= {"sqrt": lambda u: u**0.5, "pi": np.pi, "polygamma": lambda order, u: polygamma(order).image(u)}
     return sympy.lambdify(u, head(*orders, u).diff(u), [names], docstring_limit=0)
