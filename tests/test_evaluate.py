@@ -26,6 +26,7 @@ WITHOUT_NUMPY = {
     "digamma": lambda x: scipy.special.digamma(x),
     "trigamma": lambda x: scipy.special.polygamma(1, x),
     "sigmoid": scipy.special.expit,
+    "logistic": scipy.special.expit,
     "softplus": lambda x: np.logaddexp(0, x),
     "erfcx": scipy.special.erfcx,
     "erfc_hazard": lambda x: 2 / np.sqrt(np.pi) / scipy.special.erfcx(x),
