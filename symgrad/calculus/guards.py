@@ -30,14 +30,17 @@ from .singular_points import SingularPoints, clamped
 class Guards:
     """The `discardable` nodes may get a cotangent of 0 while they are not finite.
 
+    A choice on the way to the loss can leave out the `dropped` ones, and the others lie under a shift.
     Shares that are `analysed` for jumps afterwards leave out the masks that would look like one.
     """
 
-    def __init__(self, points: SingularPoints, discardable: set[Node], analysed: bool = False) -> None:
-        self._points, self._discardable = points, discardable
+    def __init__(
+        self, points: SingularPoints, discardable: set[Node], dropped: set[Node], analysed: bool = False
+    ) -> None:
+        self._points, self._dropped = points, dropped
         self._vanishing = set() if analysed else points.vanishing_products
         self._guarded = discardable | points.before_edges | points.infinite
-        self._reach = Reach(points, through_time=any(map(points.is_open, discardable)))
+        self._reach = Reach(points, through_time=any(map(points.is_open, dropped)))
 
     def recurrences(self, adjoints: Mapping[Node, Recurrence]) -> dict[Node, Recurrence]:
         """The further states that the shares read."""
@@ -73,7 +76,7 @@ class Guards:
             return scale
         # A weight of 0 is worth looking for after a root only: after a pole, any other weight gives NaN anyway.
         is_root = node.op.singular  # type: ignore[attr-defined]
-        can_be_cut = is_root or node in self._discardable or node in self._points.before_indices
+        can_be_cut = is_root or node in self._dropped or node in self._points.before_indices
         reach = self._reach.of(cotangent) if can_be_cut else None
         if reach is None and node not in self._guarded:
             return multiply

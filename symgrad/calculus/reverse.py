@@ -40,15 +40,16 @@ def reverse(
     """
     scope = equations.with_results({str(k): seed.node for k, seed in enumerate(seeds)})
     order, active = scope.order(), scope.dependents(targets, carries_derivative)
-    carries = {
-        state: adjoint_state(state) for state in _influences(scope, seeds) if state in active and state.op is STATE
-    }
+    influences = _influences(scope, seeds)
+    carries = {state: adjoint_state(state) for state in influences if state in active and state.op is STATE}
     points = SingularPoints(scope, active, [seed.node for seed in seeds if not _is_output(seed)])
     seeds = list(seeds)
     for state, carry in carries.items():
         init, leaving, _ = equations.recurrences[state]
         seeds += [Seed(leaving, carry, Level.STEP), Seed(init, final(carry), Level.ROW)]
-    guards = Guards(points, {*scope.order(discardable(order)), *_unread_at_the_end(scope, order), *optional})
+    unread = {*_unread_at_the_end(scope, order), *optional}
+    dropped = unread.union(scope.order(discardable(influences)))
+    guards = Guards(points, dropped.union(scope.order(discardable(order))), dropped)
     cotangents = backpropagate(order, seeds, active, guards, lambda level: max(level, coarsest))
 
     recurrences, names = dict(equations.recurrences), dict(equations.names)
@@ -86,7 +87,8 @@ def within_a_step(scalar: Node, x: Node) -> dict[Node, Node]:
         if any(operand in active and carries_derivative(node, k) for k, operand in enumerate(node.operands)):
             active.add(node)
     points = SingularPoints(Equations({"scalar": scalar}), active, [scalar])
-    guards = Guards(points, set(topological_order(discardable(order))), analysed=True)
+    dropped = set(topological_order(discardable(order)))
+    guards = Guards(points, dropped, dropped, analysed=True)
     return backpropagate(order, [Seed(scalar, constant(1), Level.STEP)], active, guards, lambda level: Level.STEP)
 
 
