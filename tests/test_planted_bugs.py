@@ -194,7 +194,11 @@ MEANS = {
         "loss_of_a_row(equations), BASELINE",
         "BASELINE, loss_of_a_row(equations)",
     ),
-    "a jump is followed": (STEP.format("score"), estimators, "_estimating", "if scored:", "if False:"),
+    "a jump is taken for smooth": (
+        STEP.format("score").replace("3, 2)", "3, 2) + z**2"),
+        *(estimators, "_estimating", 'in ("score", "price")}', "in ()}; scored = []"),
+    ),
+    "a jump is not scored": (STEP.format("score"), estimators, "_estimating", "if scored:", "if False:"),
     "a closed form's variance": (WAVE.format("exact"), Expectation, "covariance", "(add, parts)", "(add, parts * 2)"),
     "a rule's variance": (WAVE.format("quadrature"), Expectation, "covariance", "(add, parts)", "(add, parts * 2)"),
     "a rule's jump": (
@@ -207,6 +211,13 @@ MEANS = {
 }
 
 
+AWKWARD = [
+    "a = sg.param(); z = sg.normal(0, std=1); loss = z**2 + a + sg.sin(900 * a) / 100",
+    "a = sg.param(); z = sg.normal(0, std=1, estimator='exact'); loss = z**2 + sg.where(z > 4.3, 1e4 * a, 0)",
+    "a, m = sg.param(), sg.param(); z = sg.normal(m, std=1); loss = sg.sign(z - sg.stop_gradient(a)) + a**2",
+]
+
+
 @pytest.mark.parametrize("name", MEANS)
 def test_the_mean_shows_a_wrong_estimator(name, monkeypatch):
     model, *bug = MEANS[name]
@@ -214,7 +225,9 @@ def test_the_mean_shows_a_wrong_estimator(name, monkeypatch):
     assert "FAILED" in statuses(means_of(written(model)))
 
 
-@pytest.mark.parametrize("model", dict.fromkeys(model for model, *_ in MEANS.values()), ids=lambda text: text[-60:])
+@pytest.mark.parametrize(
+    "model", [*dict.fromkeys(model for model, *_ in MEANS.values()), *AWKWARD], ids=lambda text: text[-60:]
+)
 def test_the_mean_passes_a_right_one(model):
     assert statuses(means_of(written(model))) - {"skipped"} == {"ok"}
 

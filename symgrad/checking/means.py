@@ -31,8 +31,8 @@ from .simulation import INNER_STEP, Simulation
 _BATCHES = 32
 #: In standard errors. Student's t with 31 degrees of freedom passes it once in ten million.
 _ALLOWED = 7
-#: Relative to each entry. A disagreement must outlast the shorter steps, unless they are too noisy to tell.
-_STEP, _SHORTENINGS = 0.1, (1, 8, 64)
+#: Relative to each entry. A disagreement must outlast the shorter steps.
+_STEP, _SHORTENINGS = 0.1, (1, 8, 64, 512, 4096)
 #: A variance that fewer samples than this make up is itself unreliable.
 _FEWEST_EFFECTIVE = 12
 #: A tolerance beyond this share of the value says too little to count as a pass.
@@ -59,6 +59,7 @@ class Mean(NamedTuple):
     slack: float = 0.0
     is_reliable: bool = True
     size: float = 0.0
+    samples: Any = None
 
     @classmethod
     def of(cls, samples: Any, slack: float = 0.0) -> Mean:
@@ -68,7 +69,11 @@ class Mean(NamedTuple):
         is_constant = squares.mean() <= (1e-6 * mean) ** 2
         is_reliable = is_constant or squares.sum() ** 2 >= _FEWEST_EFFECTIVE * (squares**2).sum()
         error = math.sqrt(squares.mean() / (len(samples) - 1))
-        return cls(mean, error, slack, is_reliable and np.isfinite(mean), np.abs(samples).mean())
+        return cls(mean, error, slack, is_reliable and np.isfinite(mean), np.abs(samples).mean(), samples)
+
+    @property
+    def width(self) -> float:
+        return _ALLOWED * self.error + self.slack if self.is_reliable else math.inf
 
 
 def compare_means(module: ModuleType, model: Specification, reference: Reference) -> list[Comparison]:
@@ -237,14 +242,18 @@ class _AtPoint:
             sum(np.sum(batch[f"grad:{name}"] * along, where=along != 0) for name, along in direction.items())
             for batch in batches
         ]
-        # A step that is long for this loss would only widen the tolerance.
+        # A step that is long for this loss only widens the tolerance.
         is_long = slope(1).slack > _ALLOWED * slope(1).error + 0.01 * slope(1).size
-        lengths = _SHORTENINGS[1:] if is_long and slope(_SHORTENINGS[1]).is_reliable else _SHORTENINGS
-        truth = slope(lengths[0])
-        first, gap = _compared(name, key, own, truth), abs(np.mean(own) - truth.value)
+        lengths = _SHORTENINGS[1:] if is_long and slope(_SHORTENINGS[1]).width < slope(1).width else _SHORTENINGS
+        first = _compared(name, key, own, truth := slope(lengths[0]))
         for other in map(slope, lengths[1:] if first.status == FAILED else ()):
-            closer = _compared(name, key, own, other)
-            if closer.status != FAILED and abs(other.value - truth.value) > max(gap / 2, 4 * other.error):
+            # A loss that wiggles within the step misleads most samples. A jump that a short step misses moves few.
+            gap, closer = abs(np.mean(own) - truth.value), _compared(name, key, own, other)
+            if (
+                other.is_reliable
+                and closer.status != FAILED
+                and np.median(abs(other.samples - truth.samples)) > gap / 8
+            ):
                 return closer
         return first
 

@@ -21,7 +21,7 @@ from ..proofs.numerical.sampling import generator
 from ..proofs.verify.literal import DIFFERENCE, literal
 
 #: The numbers that the interpreter computes at one point and holds at once, and the bounds on its samples.
-_WORK, _HELD, _FEWEST_SAMPLES, _MOST_SAMPLES = 1.5e8, 2e6, 2048, 65536
+_WORK, _HELD, _FEWEST_SAMPLES, _MOST_SAMPLES = 1.5e8, 2e6, 2**11, 2**18
 #: That of the differences which stand for `sg.grad` and for the slopes in a scheme.
 INNER_STEP = 2.0**-14
 #: The leaves are moved in at most so many groups.
@@ -53,7 +53,7 @@ class Simulation:
         #: The samples are evaluated in so many runs, of an even number each.
         self.runs = math.ceil(total * max(entries, 1) / _HELD)
         self.samples = 2 * math.ceil(total / self.runs / 2)
-        self.is_cheap = total == _MOST_SAMPLES
+        self.is_cheap = total >= _MOST_SAMPLES / 4
 
     def noise(self, run: int) -> tuple[dict[str, np.ndarray], Any]:
         """Standard normals, and their weights. A closed form counts rare events, so half of them then reach further."""
