@@ -190,6 +190,9 @@ REGULAR = {
     "expanded Matérn 1/2": (EXPANDED + "K = exp(-sqrt(Max(s, 0)))" + GAUSSIAN, GRID),
     "expanded Matérn 5/2": (EXPANDED + "r = sqrt(5 * Max(s, 0)); K = (1 + r + r**2 / 3) * exp(-r)" + GAUSSIAN, GRID),
     "expanded RBF": (EXPANDED + "K = exp(-(sqrt(relu(s)) ** 2))" + GAUSSIAN, GRID),
+    "expanded under Abs": (EXPANDED + "K = exp(-sqrt(Abs(s)))" + GAUSSIAN, GRID),
+    "expanded under a choice": (EXPANDED + "K = exp(-where(s > 0, sqrt(s), 0))" + GAUSSIAN, GRID),
+    "an expanded peak": ("r = sqrt(Max(a**2 + b**2 / 4 - a * b, 0)); cost = (1 + r) * exp(-r)", {}),
     "a great circle": ("cost = b * exp(-acos(Min(Max(cos(a * t) + a - a, -1), 1)))", {"t": 0}),
     "a squared norm": ("cost = sqrt((a - 0.75) ** 2 + (b - 1.5) ** 2) ** 2", {}),
     "a smooth peak": ("r = sqrt(3 * (a - 0.75) ** 2); cost = b * (1 + r) * exp(-r)", {}),
@@ -212,7 +215,7 @@ REGULAR = {
     "Huber's loss": ("r = Abs(a - 0.75); q = Min(r, 1); cost = b * q * (r - q / 2)", {}),
     "softplus by hand": ("z = a - 0.75; cost = b * (Max(z, 0) + log(1 + exp(-Abs(z))))", {}),
 }
-MAY_LACK_A_HESSIAN = ("expanded", "peak", "norm", "great circle", "fourth power", "its operand")
+MAY_LACK_A_HESSIAN = ("peak", "norm", "fourth power", "its operand")
 
 
 @pytest.mark.parametrize("name", REGULAR)
