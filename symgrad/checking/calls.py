@@ -186,9 +186,8 @@ class Calls:
             values = np.stack([one.values] * examples) if key == f"grad:{own}" else one.values * examples
             tolerance = (one.tolerance + rounding * one.scale) * (1 if key == f"grad:{own}" else examples)
             expected[key] = Expected(np.asarray(values), np.broadcast_to(one.known, values.shape), tolerance)
-        name = f"gradient, {examples} examples that share inputs" + (
-            f", {samples} samples" if "noise" in inputs else ""
-        )
+        name = f"gradient, {examples} examples that share inputs" if examples > 1 else "gradient"
+        name += f", {samples} samples" if "noise" in inputs else ""
         return Call(name, lambda module: keyed(module.gradient(self.params, **inputs, wrt=names)), expected, given)
 
     def per_example(self) -> Call | None:
