@@ -29,6 +29,8 @@ DOMAINS = {
     "a ring": HEAD + "r = a**2 + b**2; loss = sg.log(r - 2500) + sg.log(2501 - r) + sg.log(-a * b)",
     "extreme values": HEAD + "z = 1 + c * (y - 5000 - a) / b; loss = sg.log(b) + sg.log(z) + z ** (-1 / c) + sg.log(c)",
     "truncated": HEAD + PHI + "loss = sg.log(Phi((x - a) / b) - Phi((1990 - a) / b)) + sg.log(b) + sg.log(2020 - x)",
+    "infinite bounds": HEAD + PHI + "low, high = [-float('inf'), 1], [1, float('inf')]; "
+    "loss = sg.sum(sg.log(Phi((high - a) / b) - Phi((low - a) / b)))",
     "ordered cuts": PHI + "t = sg.param(12); x = sg.data(); loss = sg.sum(sg.log(Phi(t[1:] - x) - Phi(t[:-1] - x)))",
     "ordered and bounded": "t = sg.param(9); loss = sg.sum(sg.log(t[1:] - t[:-1]) + sg.asin(t[1:] - 100))",
     "a simplex": "p = sg.param(30); loss = sg.sum(sg.log(p - 0.03)) + sg.log(1 - sg.sum(p))",

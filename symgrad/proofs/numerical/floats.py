@@ -16,6 +16,7 @@ import numpy as np
 from ...language import arrays, elementwise, linalg, timeline
 from ...language.equations import Equations, topological_order
 from ...language.graph import INPUT, STATE, TABLE, Level, Node, constant
+from ...language.logarithms import erfcx
 from ...language.products import product
 from ...language.softmax import log_softmax, logsumexp, max_of, softmax
 from . import precise
@@ -198,6 +199,8 @@ def _elementwise(op: elementwise.Elementwise) -> Callable[..., np.ndarray]:
     import scipy.special
     import sympy
 
+    if op is erfcx:
+        return scipy.special.erfcx
     special = {"polygamma": scipy.special.polygamma, "loggamma": scipy.special.gammaln}
     return sympy.lambdify(op.arguments, op.definition, [special, "scipy"], docstring_limit=0)
 

@@ -15,6 +15,7 @@ from gmpy2 import mpfr
 from sympy.printing.str import StrPrinter
 
 from ...language import elementwise
+from ...language.logarithms import erfcx
 
 BITS = 320
 ZERO, NAN = mpfr(0), mpfr("nan")
@@ -103,6 +104,9 @@ def function(op: elementwise.Elementwise, on_arrays: bool = False) -> Callable[.
     if on_arrays:
         return np.frompyfunc(function(op), len(op.arguments), 1)
     defined = sympy.lambdify(op.arguments, op.definition, [_MEANINGS], _Printer, docstring_limit=0)
+    if op is erfcx:
+        # Its definition is infinity times 0 there.
+        return lambda x: ZERO if gmpy2.is_infinite(x) and x > 0 else defined(x)
     return (lambda x, y: ZERO if x == 0 or y == 0 else defined(x, y)) if op is elementwise.scale else defined
 
 
