@@ -18,6 +18,8 @@ LISTED = [
 WEIGHTED = [
     *("log(u @ exp(v))", "log(A @ exp(v))[0]", "log(exp(v) @ softmax(A))[1]", "log(B @ exp(v))[2]"),
     *("(u * exp(v) / (u @ exp(v)))[0]", "log(w * exp(a) / (w * exp(a) + (1 - w) * exp(b)))"),
+    "log(w * exp(a) / (exp(b) - 1))",
+    "log(w * cosh(c) / (w * cosh(c) + sigmoid(a)))",
     *("log(exp(a) / (w + exp(b)))", "log(sigmoid(a) ** w * (1 - sigmoid(a)) ** (1 - w))"),
 ]
 
@@ -37,6 +39,7 @@ def test_nor_with_weights_that_vary_faster_than_the_exponents(form):
     [
         ("log(Phi(b) - Phi(a))", {"a": [20, 45, -46], "b": [21, 46, -45]}),
         ("log((Phi(b) - Phi(a)) / (1 - Phi(c)))", {"a": [20, 45], "b": [21, 46], "c": [19, 44]}),
+        ("log((Phi(v)[1:] - Phi(v)[:-1])[1])", {"v": [[0, 45, 46], [-47, -46, -45]]}),
         ("log(sigmoid(b) - sigmoid(a))", {"a": [150, 900, -901], "b": [151, 901, -900]}),
         ("log(A @ exp(v))", {"v": [[80, -50, 0], [900, -800, 0]], "A": [np.eye(3)] * 2}),
         ("log(u @ exp(v))", {"v": [[900, -800, -801]], "u": [[0, 1, 2]]}),

@@ -41,9 +41,12 @@ class Scaled(NamedTuple):
         return self.exponent if is_positive(self.mantissa) else where(equal(self.mantissa, 0), -sympy.oo, self.exponent)
 
     def logarithm(self) -> Node:
-        if self.mantissa.op is divide and is_positive(above := self.mantissa.operands[0]):
+        if self.mantissa.op is divide:
             # The slope of a quotient holds the square of its divisor, which may overflow.
-            return subtract(Scaled(above, self.exponent).logarithm(), log(self.mantissa.operands[1]))
+            above, below = self.mantissa.operands
+            if not (is_positive(above) or is_positive(below)):
+                above, below = multiply(above, elementwise.sign(below)), elementwise.absolute(below)
+            return subtract(Scaled(above, self.exponent).logarithm(), log(below))
         return self.exponent if self.mantissa is _UNIT else add(log(self.mantissa), self.exponent)
 
 
@@ -66,8 +69,8 @@ class Exponents:
     def __init__(self, known: Callable[[Node], Node | None] | None = None, eager: bool = False) -> None:
         self.known, self.is_eager = known, eager
         #: What finds only the exponentials that are written out. They alone can overflow.
-        self.written: Exponents = Exponents() if known else self
-        self.eager: Exponents = self if eager else Exponents(eager=True)
+        self.written: Exponents = Exponents(eager=eager) if known else self
+        self.eager: Exponents = self if eager else Exponents(known, eager=True)
         self.split = functools.cache(self._split)
 
     def logarithm(self, node: Node) -> Node | None:
@@ -89,7 +92,7 @@ class Exponents:
         while isinstance(divisor.op, View):
             divisor = divisor.operands[0]
         above = self.written.split(node.operands[0]) if divisor.op in (add, sum_of) else None
-        below = above and self.eager.split(node.operands[1])
+        below = above and self.written.eager.split(node.operands[1])
         return above and below and broadcast(divide(above.shifted(below.exponent), below.mantissa), node.shape)
 
     def _split(self, node: Node, depth: int = _DEEPEST) -> Scaled | None:
@@ -136,7 +139,7 @@ class Exponents:
         return Scaled(op.build([a.mantissa, *node.operands[1:]]), elementwise.scale(power, a.exponent))
 
     def _of_sum(self, node: Node, depth: int) -> Scaled | None:
-        can_overflow = any(self.written.split(operand, depth) for operand in node.operands)
+        can_overflow = any((self if self.is_eager else self.written).split(x, depth) for x in node.operands)
         a, b = (
             self.split(x, depth)
             or (Scaled(x, _NONE) if can_overflow and (self.is_eager or constant_value(x) is not None) else None)
@@ -190,6 +193,9 @@ def _is_dense(matrix: Node) -> bool:
 
 def _tail_of(exponent: Node) -> tuple[Callable[[Node], Node], Node] | None:
     """log F and p, if `exponent` is log F(p) for a falling function with F(p) + F(-p) constant."""
+    if isinstance(exponent.op, View):
+        whole = _tail_of(exponent.operands[0])
+        return whole and (whole[0], _viewed(exponent, whole[1]))
     if exponent.op in (log_erfc, log_half_erfc):
         return exponent.op, exponent.operands[0]  # type: ignore[return-value]
     is_logistic = exponent.op is negative and exponent.operands[0].op is elementwise.softplus
