@@ -6,7 +6,6 @@ tried on every model. The truth is a one-sided difference of the model as writte
 
 import collections
 import functools
-from unittest import mock
 
 import gmpy2
 import numpy as np
@@ -17,7 +16,6 @@ from symgrad.calculus.expand import expand
 from symgrad.calculus.jobs import derive_jobs
 from symgrad.language.elementwise import multiply, scale
 from symgrad.language.graph import INPUT
-from symgrad.language.logarithms import erfcx
 from symgrad.language.model import specification_of
 from symgrad.proofs.numerical import precise
 from symgrad.proofs.numerical.evaluate import Interpreter, Point
@@ -37,19 +35,11 @@ def model_of(text, params, data):
     return scope["Case"]
 
 
-def with_the_limits_of_erfcx(function, op, on_arrays=False):
-    """Its definition is 0 times infinity at an infinite operand, where the kernels have its limit."""
-    if op is not erfcx:
-        return function(op, on_arrays)
-    return np.frompyfunc(lambda x: precise.ZERO if x == inf else function(op)(x), 1, 1)
-
-
 def run(equations, inputs, bits=53, exponent=1024):
     point = Point({}, (STEPS,), {})
     leaves = [node for node in equations.order() if node.op is INPUT]
     given = {n.leaf.key: np.broadcast_to(inputs.get(n.leaf.key, 0.0), point.array_shape(n)) for n in leaves}
-    with mock.patch.object(precise, "function", functools.partial(with_the_limits_of_erfcx, precise.function)):
-        evaluation = Interpreter(equations).run(point.with_inputs(given), bits, exponent)
+    evaluation = Interpreter(equations).run(point.with_inputs(given), bits, exponent)
     return {key: evaluation.array(node) for key, node in equations.results.items()}
 
 

@@ -11,6 +11,7 @@ import sympy
 from ..language import arrays, elementwise
 from ..language.arrays import View, broadcast, sum_of, unstretched
 from ..language.elementwise import add, divide, equal, exp, expm1, less, log, multiply, negative, subtract, where
+from ..language.equations import topological_order
 from ..language.graph import INPUT, Node, constant, constant_value
 from ..language.logarithms import log1mexp, log_erfc, log_half_erfc, weighted_exp
 from ..language.products import product
@@ -44,10 +45,19 @@ class Scaled(NamedTuple):
         if self.mantissa.op is divide:
             # The slope of a quotient holds the square of its divisor, which may overflow.
             above, below = self.mantissa.operands
-            if not (is_positive(above) or is_positive(below)):
-                above, below = multiply(above, elementwise.sign(below)), elementwise.absolute(below)
-            return subtract(Scaled(above, self.exponent).logarithm(), log(below))
+            if is_positive(above):
+                return subtract(Scaled(above, self.exponent).logarithm(), log(below))
+            if _can_be_vast(below):
+                signed = Scaled(multiply(above, elementwise.sign(below)), self.exponent)
+                return subtract(signed.logarithm(), log(elementwise.absolute(below)))
         return self.exponent if self.mantissa is _UNIT else add(log(self.mantissa), self.exponent)
+
+
+def _can_be_vast(mantissa: Node) -> bool:
+    """Whether it holds an exponential that no shift keeps small."""
+    parts = topological_order([mantissa])
+    grows = any(part.op in (exp, expm1, elementwise.sinh, elementwise.cosh) for part in parts)
+    return grows and not any(map(is_shift, parts))
 
 
 def _shift(largest: Node) -> Node:

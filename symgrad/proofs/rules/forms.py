@@ -198,6 +198,7 @@ def _with_exponentials() -> Iterator[Node]:
         arrays.entry(products.matmul(y(FEW_ROWS + 1, 2), exp(v)), 0, 1),
         multiply(w, subtract(*normal)),
         divide(exp(a), add(w, exp(b))),
+        divide(multiply(negative(w), exp(a)), negative(elementwise.atan(exp(b)))),
     ]
     yield from map(log, arguments)
     yield from (divide(exp(a), mixture), divide(multiply(w, exp(v)), add(1, weighted)))
