@@ -91,7 +91,10 @@ def estimate(
     judgement = judge(model, advice, charted or set())
     sampled = {draw: estimator for draw, estimator in judgement.estimators.items() if draw.leaf.role == "noise"}
     scored = [draw for draw, estimator in sampled.items() if estimator == "score" and draw in judgement.moving]
-    no_density = 'has no variance in some direction, so "score" finds no density'
+    no_density = (
+        'has no variance in some direction, so "score" finds no density. "auto" takes that where the loss may jump: '
+        'give the draw some variance, smooth the jump, or ask for "reparam" if it is a pole that is out of reach'
+    )
     degenerate = [(draw, test, no_density) for draw in scored for test in law_of(draw).degeneracies()]
     model = _with_checks(model, degenerate + judgement.faults)
     theorems += [f"estimator-{estimator}" for estimator in sampled.values()]

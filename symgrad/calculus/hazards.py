@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from ..language.draws import NORMAL
 from ..language.errors import ModelError
-from ..language.graph import INPUT, Node, Smoothness
+from ..language.graph import INPUT, STATE, Level, Node, Smoothness
 from ..language.specification import Specification
 from .landscape import Landscape, nodes_of
 from .singularities import Singularities, Singularity
+from .smoothness import is_affine
 
 #: A jump that is always refused; a place that a sample and its twin must be seen to cross; a turn that the samples of
 #: an example must be seen to lie on both sides of; and a slope that may swamp a sum.
@@ -70,6 +71,8 @@ def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[N
 
         for node, switch in () if key == "loss" else met.jumps():
             yield from hazard(JUMP, node, [switch])
+        for state in _compounding(landscape, set(draws) - taken["score"]):
+            yield from hazard(SWAMP, state, [state])
         straddled = dict(met.turns_of_paths())
         for node, operand in straddled.items():
             yield from hazard(STRADDLE, node, [operand], operand)
@@ -82,10 +85,26 @@ def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[N
                 yield from hazard(SWAMP, found.node, [found.landmark.operand])
 
 
+def _compounding(landscape: Landscape, draws: set[Node]) -> Iterator[Node]:
+    """The states that bend a draw again at each step, with no new noise to blur it. Their slope has no bound."""
+    once, anew = (
+        nodes_of(landscape.reached(d for d in draws if d.level is level)) for level in (Level.ROW, Level.STEP)
+    )
+    for state in (node for node in landscape.nodes if node.op is STATE and node in once and node not in anew):
+        own = nodes_of(landscape.reached([state]))
+        if not is_affine(landscape.equations.recurrences[state].next, own):
+            yield state
+
+
 def _message(model: Specification, kind: str, key: str, node: Node) -> str:
     """The module fills in {name}."""
     output, operation = key.partition(":")[2], "sqrt" if node.op is NORMAL else node.op.name
-    if kind == SWAMP:
+    if node.op is STATE:
+        rule = (
+            f"a few paths swamp the gradient for {{name}}: the steps of `{node.leaf.name}` drive close paths far apart"
+        )
+        fix = 'take fewer steps, or give the draw the estimator "score" and let {name} act through its mean or scale'
+    elif kind == SWAMP:
         rule = (
             f"a few paths swamp the gradient for {{name}}: they come close to where the slope of this `{operation}` "
             "is unbounded"
@@ -112,5 +131,6 @@ def _message(model: Specification, kind: str, key: str, node: Node) -> str:
             'widen the turn, or keep the draw clear of it; or give the draw the estimator "score", and let {name} '
             "act through its mean or scale alone"
         )
+    node = model.equations.recurrences[node].next if node.op is STATE else node
     default = model.declared_at[output or "loss"]
     return str(ModelError(rule, fix, model.equations.source_of(node, default)))

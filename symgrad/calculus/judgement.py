@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ..language.draws import DIVERGENCE, NORMAL, estimator_of
 from ..language.elementwise import less_equal
-from ..language.equations import Equations
+from ..language.equations import Equations, topological_order
 from ..language.errors import ModelError, Source
-from ..language.graph import Node
+from ..language.graph import Node, Smoothness
 from ..language.linalg import cholesky, diag
 from ..language.specification import Specification
 from .hazards import Hazard, Movers, hazards_of
@@ -116,8 +116,18 @@ def _scored(estimators: dict[Node, str]) -> set[Node]:
 def is_scored_in_vain(
     model: Specification, landscape: Landscape, estimators: dict[Node, str], charted: set[Node]
 ) -> bool:
-    """Whether a parameter moves a likely jump other than through a law, so that the score would not see that."""
+    """Whether a parameter moves a likely jump other than through a law, so that the score would not see that.
+
+    Nor does it help where a clamp can leave the draw with no density.
+    """
     scored = _scored(estimators)
+    random = nodes_of(landscape.reached(estimators))
+    scales = topological_order(draw.operands[1] for draw in scored)
+    if any(
+        node.op.smoothness is Smoothness.KINK and node in random and landscape.ranges.of(node).holds(0)
+        for node in scales
+    ):
+        return True
     movers = Movers(model, landscape, scored)
     found = Singularities(landscape, nodes_of(landscape.reached(scored)), charted)
     names = (name for own in found if own.likely_jump for name in movers.of(own.zero.gaps))

@@ -26,7 +26,7 @@ Terms = dict[Node, sympy.Expr]
 
 
 def ramps(landscape: Landscape, nodes: list[Node], spreads: Spreads) -> Iterator[tuple[Node, Node]]:
-    """One break of each, and a value that goes from 0 to 1 along it."""
+    """One break of each, and a value that goes from -2 to 2 along it, as a sigmoid's operand does along its own."""
     breaks: dict[frozenset[tuple[Node, sympy.Expr]], list[tuple[Node, Terms, Terms]]] = defaultdict(list)
     for node in nodes:
         terms = _terms(gap, spreads) if (gap := _gap(node)) else {}
@@ -46,7 +46,7 @@ def ramps(landscape: Landscape, nodes: list[Node], spreads: Spreads) -> Iterator
                 height = max(spreads.of(user).size for user in after) * spreads.of(width).size
                 is_step = number != 0 and (has_width or height > _LOWEST * size)
             if is_step:
-                yield node, divide(_sum(moving | first), width)
+                yield node, subtract(divide(multiply(4, _sum(moving | first)), width), 2)
 
 
 def _leaves(root: Node) -> set[Node]:

@@ -28,11 +28,11 @@ from .ramps import ramps
 from .ranges import Range
 from .smoothness import Break, jumps
 from .squashing import Fate, Squashing
-from .zeros import NARROW, Zero, Zeros
+from .zeros import NARROW, WIDE, Zero, Zeros
 
 JUMP, KINK = Smoothness.JUMP, Smoothness.KINK
-#: The units of a state are not known, and watching a root costs little, so only a large floor is trusted to tame one.
-_WIDEST_UNDER_A_ROOT = 0.125
+#: A turn of this share of the spread is resolved by many samples and missed by few, so it is watched.
+_FIRM = 2.0**-7
 
 
 class Landmark(NamedTuple):
@@ -78,21 +78,36 @@ def turns(node: Node) -> bool:
     return facts is not None and facts.sharpened is JUMP and Range.of_set(facts.values).is_bounded
 
 
+def _counts(mark: Landmark, zero: Zero) -> bool:
+    """A state's units are not known and watching a root costs little, so only a wide floor is trusted under one."""
+    widest = WIDE if (mark.power or 0) > 0 else _FIRM if zero.entries == 1 and mark.power != 0 else NARROW
+    return zero.has_width or zero.width < widest
+
+
+def _exponent(node: Node) -> Node | None:
+    """u, if `node` is exp(u) with a weight."""
+    while node.op in (multiply, divide):
+        node = next(
+            (x for x in node.operands[: 1 + (node.op is multiply)] if x.op is elementwise.exp), node.operands[0]
+        )
+    return node.operands[0] if node.op is elementwise.exp else None
+
+
 def _break(mark: Landmark, zero: Zero, fate: Fate) -> Smoothness | None:
     """What samples that pass over the place would miss."""
     if not zero.can_cross:
         # Only a factor that vanishes with it can differ on the two sides of a place that is just touched.
         return JUMP if fate is Fate.CANCELLED and (mark.power or 0) < 0 else None
     if mark.power is None:
-        return KINK if mark.is_open and fate < Fate.SQUASHED else mark.breaks
+        # A steep kink that is squashed is a step, as in exp(-softplus(k x)).
+        return JUMP if fate is Fate.SQUASHED else KINK if mark.is_open else mark.breaks
     if mark.power > 0:
         return KINK if not zero.is_exact and zero.width < NARROW and mark.power * zero.degree < 2 else None
     return None if fate <= Fate.INFINITE else JUMP
 
 
-def _contest(node: Node) -> Node:
+def _contest(entries: Node, axes: tuple[int, ...]) -> Node:
     """Each entry less the midpoint of the largest two, which changes sign where another entry takes the lead."""
-    (entries,), (axes,) = node.operands, node.attributes
     leader = arrays.spread(max_of(entries, axes), entries.shape, axes)
     second = max_of(where(elementwise.equal(entries, leader), -sympy.oo, entries), axes)
     return subtract(entries, divide(add(leader, arrays.spread(second, entries.shape, axes)), 2))
@@ -102,13 +117,12 @@ class Singularities:
     def __init__(self, landscape: Landscape, varying: Container[Node], charted: Container[Node] = ()) -> None:
         """The poles of the `charted` nodes are those of a metric, which no path may cross."""
         self.landscape, self.zeros, self.charted = landscape, Zeros(landscape, varying), charted
-        self.varies, self.zeros_of_roots = self.zeros.varies, Zeros(landscape, varying, _WIDEST_UNDER_A_ROOT)
-        self.varying = varying
+        self.varying, self.varies = varying, self.zeros.varies
         self.nodes = list(filter(varying.__contains__, landscape.nodes))
 
     def __iter__(self) -> Iterator[Singularity]:
         marks = [*((node, mark) for node in self.nodes for mark in self._landmarks(node)), *self._ramps]
-        places = [(node, mark, zero) for node, mark in marks for zero in self._zeros_of(mark)]
+        places = [(node, mark, zero) for node, mark in marks for zero in self._zeros_of(mark) if _counts(mark, zero)]
         squashing = Squashing(self.landscape, self.zeros, [node for node, mark, _ in places if (mark.power or 0) < 0])
         # A pole that the metric itself squashes leaves no trace in its pivots.
         squashed = topological_order(node for node in self.nodes if node in self.charted and turns(node))
@@ -116,7 +130,7 @@ class Singularities:
             zero.pins for node, mark, zero in places if mark.power and node in self.charted and node not in squashed
         }
         for node, mark, zero in places:
-            if fate := squashing.fate(node, mark.operand, zero, mark.power or 0):
+            if fate := squashing.fate(node, mark.operand, zero, mark.power):
                 found = self._judged(node, mark, zero, fate, zero.pins in walls)
                 yield from [found] if found.breaks is not None or found.is_unbounded else ()
 
@@ -141,7 +155,9 @@ class Singularities:
             yield from self._of_power(*operands)
         elif op in (softmax, log_softmax, logsumexp):
             if self._may_be_steep(operands[0]):
-                yield Landmark(_contest(node), None, JUMP if op is softmax else KINK)
+                yield Landmark(_contest(operands[0], *node.attributes), None, JUMP if op is softmax else KINK)
+        elif op in (add, arrays.sum_of) and all(exponents := list(map(_exponent, operands))):
+            yield from self._of_exponentials(node, exponents)  # type: ignore[arg-type]
         elif op is NORMAL and node.attributes[1] in ("var", "cov"):
             yield from self._landmarks(law_of(node).root()) if self.varies(operands[1]) else ()  # type: ignore[attr-defined]
         elif op is solve and self.varies(operands[0]):
@@ -157,6 +173,13 @@ class Singularities:
         squashing = Squashing(self.landscape, self.zeros, [])
         yield from (Break(node, node.operands[0]) for node in factors if squashing.has_a_touching_pivot(node))
         yield from (Break(own.node, own.zero.gaps[0]) for own in self if own.is_jump or (likely and own.likely_jump))
+
+    def _of_exponentials(self, total: Node, exponents: list[Node]) -> Iterator[Landmark]:
+        """Their sum turns where another term takes the lead, which makes a step of each term's share."""
+        if any(map(self._may_be_steep, exponents)):
+            entries = arrays.broadcast(exponents[0], total.operands[0].shape)
+            lead = subtract(*exponents) if total.op is add else _contest(entries, *total.attributes)
+            yield Landmark(lead, None, is_open=True)
 
     def _of_power(self, base: Node, exponent: Node) -> Iterator[Landmark]:
         n = constant_value(exponent)
@@ -175,7 +198,7 @@ class Singularities:
 
     def _may_be_steep(self, operand: Node) -> bool:
         size, has_width = self.zeros.spreads.of(operand)
-        return has_width or size * NARROW > 1
+        return has_width or size * _FIRM > 1
 
     @functools.cached_property
     def _ramps(self) -> list[tuple[Node, Landmark]]:
@@ -193,8 +216,7 @@ class Singularities:
 
     def _zeros_of(self, mark: Landmark) -> list[Zero]:
         if mark.ends_domain:
-            zeros = self.zeros_of_roots if (mark.power or 0) > 0 else self.zeros
-            return list(zeros.at_the_end_of_a_domain(mark.operand))
+            return list(self.zeros.at_the_end_of_a_domain(mark.operand))
         if mark.power is not None:
             return self.zeros.of(mark.operand)
         # What is the same on both sides of a turn makes a spike, and no step.
@@ -202,17 +224,19 @@ class Singularities:
         return list(self.zeros.raised(crossed, constant(1), mark.operand))
 
     def _judged(self, node: Node, mark: Landmark, zero: Zero, fate: Fate, is_wall: bool) -> Singularity:
-        is_sure = zero.is_expected and not (zero.has_floor or zero.has_width) and self._is_one_condition(zero)
+        is_narrow = zero.width < NARROW and not zero.has_width
+        is_sure = zero.is_expected and is_narrow and not zero.has_floor and self._is_one_condition(zero)
         breaks = None if is_wall else _break(mark, zero, fate)
-        # The slope of log|x| has no mean, though its value has one, and that is all that the score needs.
-        is_logarithm = mark.power == 0 and fate is Fate.INFINITE and zero.can_cross and not is_wall
+        # The slope of log|x| has no mean, though its value has one. A floor under a logarithm is mostly a precaution.
+        is_logarithm = mark.power == 0 and fate is Fate.INFINITE and zero.can_cross and zero.is_exact and not is_wall
+        is_steep = mark.power is not None and mark.power * zero.degree < 1
         is_shown = breaks is JUMP and mark.exponent is None and (mark.power is None or fate >= Fate.SQUASHED)
         return Singularity(
             node,
             mark,
             zero,
             breaks,
-            is_unbounded=mark.power is not None and mark.power * zero.degree < 1 and not zero.has_width,
+            is_unbounded=is_steep and (is_narrow or (mark.power or 0) > 0),
             likely_jump=is_sure and (is_shown or is_logarithm),
             is_jump=is_sure and is_shown and fate is Fate.CANCELLED and zero.is_exact,
             needs_only_its_exponent=mark.exponent is not None

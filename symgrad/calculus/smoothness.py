@@ -12,7 +12,7 @@ from ..language.draws import NORMAL
 from ..language.elementwise import Elementwise, is_condition
 from ..language.equations import topological_order
 from ..language.facts import facts_of
-from ..language.graph import Node, Smoothness, constant, constant_value
+from ..language.graph import STATE, Node, Smoothness, constant, constant_value
 from ..language.increments import PRODUCTS
 from ..language.linalg import cholesky
 from ..language.softmax import softmax
@@ -27,7 +27,7 @@ from .stable import line_of
 _LOGIC = (elementwise.logical_and, elementwise.logical_or, elementwise.logical_not)
 _ARCS = (elementwise.asin, elementwise.acos)
 _SUMS = (elementwise.add, elementwise.subtract, elementwise.negative)
-#: How many operations after a kink may smooth it, as the square does in relu(x)**2.
+#: How many operations after a break may mend it, as the square does in relu(x)**2 and the factor in x sign(x).
 _SMOOTHING_DEPTH = 5
 _MOST_TERMS = 1000
 
@@ -42,21 +42,27 @@ class Break(NamedTuple):
 def jumps(landscape: Landscape, varying: Container[Node]) -> Iterator[Break]:
     """The jumps of single operations that a change in the `varying` nodes can cross."""
     for node in filter(varying.__contains__, landscape.nodes):
-        if node.op is elementwise.where:
-            switches = filter(varying.__contains__, _switches(node))
-            yield from (Break(node, switch) for switch in switches if not pieces_meet(node, node, switch, False))
-        elif node.op.smoothness is Smoothness.JUMP and not is_condition(node):
-            yield Break(node, node.operands[0] if len(node.operands) == 1 else node)
+        if node.op is elementwise.atan2:
+            above, across = map(landscape.ranges.of, node.operands)
+            yield from [Break(node, node)] if above.holds(0) and (across.holds(0) or across.low < 0) else ()
+        elif _is_a_step(node) or node.op is elementwise.where:
+            for switch in filter(varying.__contains__, [node] if _is_a_step(node) else _switches(node)):
+                if not _is_smoothed(landscape, node, switch, in_slope=False):
+                    yield Break(node, node.operands[0] if switch is node else switch)
         elif node.op is elementwise.power and _may_reach_zero_to_the_zero(landscape, node, varying):
             yield Break(node, node.operands[1])
+
+
+def _is_a_step(node: Node) -> bool:
+    return node.op.smoothness is Smoothness.JUMP and len(node.operands) == 1 and not is_condition(node)
 
 
 def kinks(landscape: Landscape, varying: Container[Node]) -> Iterator[Break]:
     """Where a loss that has no jumps may have one in its slope."""
     for node in filter(varying.__contains__, landscape.nodes):
         is_kinked = node.op.smoothness is Smoothness.KINK or _floors(landscape.ranges, node, varying) is None
-        for switch in [node] if is_kinked else _switches(node):
-            if switch in varying and not _is_smoothed(landscape, node, switch):
+        for switch in [node] if is_kinked or _is_a_step(node) else _switches(node):
+            if switch in varying and not _is_smoothed(landscape, node, switch, in_slope=True):
                 yield Break(node, switch)
 
 
@@ -66,10 +72,10 @@ def floors(landscape: Landscape, varying: Container[Node]) -> Iterator[tuple[Nod
         yield from ((node, floor) for floor in _floors(landscape.ranges, node, varying) or ())
 
 
-def _is_smoothed(landscape: Landscape, kink: Node, switch: Node) -> bool:
+def _is_smoothed(landscape: Landscape, kink: Node, switch: Node, in_slope: bool) -> bool:
     @functools.cache
     def is_smooth_from(node: Node, depth: int) -> bool:
-        if pieces_meet(node, kink, switch, True):
+        if pieces_meet(node, kink, switch, in_slope):
             return True
         users = landscape.users_of(node)
         if node is landscape.root or not depth or not all(isinstance(user.op, Elementwise) for user, _ in users):
@@ -184,12 +190,12 @@ def _may_turn(node: Node, varying: Container[Node]) -> bool:
         if len(moving) != 1:
             break
         (node,) = moving
-    return not is_affine(node, varying)
+    return not is_affine(node, varying) or any(x.op is STATE and x in varying for x in topological_order([node]))
 
 
 def is_affine(node: Node, varying: Container[Node]) -> bool:
-    """In the draws that it reads."""
-    for part in (part for part in topological_order([node]) if part in varying and part.op is not NORMAL):
+    """In the draws and states that it reads."""
+    for part in (part for part in topological_order([node]) if part in varying and part.op not in (NORMAL, STATE)):
         moving = [operand for operand in part.operands if operand in varying]
         is_scaled = part.op in PRODUCTS or (part.op is elementwise.divide and part.operands[1] not in varying)
         if not ((part.op.linear and part.op is not final) or part.op in _SUMS or (is_scaled and len(moving) == 1)):

@@ -10,7 +10,7 @@ from ..language import elementwise
 from ..language.draws import NORMAL
 from ..language.equations import topological_order
 from ..language.facts import facts_of
-from ..language.graph import TABLE, Node, constant_value
+from ..language.graph import TABLE, Node, Smoothness, constant_value
 from ..language.products import product
 from .ranges import Range
 
@@ -74,7 +74,12 @@ class Spreads:
         if (facts := facts_of(node)) and (
             Range.of_set(facts.values).is_bounded or op in (elementwise.exp, elementwise.log)
         ):
-            return Spread()
+            # A bounded turn hands on its steepness, which the next one multiplies.
+            return Spread(
+                max(a, 1)
+                if facts.sharpened is Smoothness.JUMP and self._varies[node] and op is not elementwise.exp
+                else 1
+            )
         return Spread(max((own.size for own in moving), default=1), has_width)
 
 

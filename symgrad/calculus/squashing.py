@@ -57,9 +57,9 @@ class Squashing:
     def unbounded(self) -> set[Node]:
         return self._after(self.poles)
 
-    def fate(self, pole: Node, operand: Node, zero: Zero, power: float) -> Fate:
-        """Of the value of `pole`, which goes as this `power` of its `operand` at a zero of that."""
-        if pole.op is divide and self._outweighs(pole.operands[0], zero, -power * zero.degree):
+    def fate(self, pole: Node, operand: Node, zero: Zero, power: float | None) -> Fate:
+        """Of the value of `pole`, which goes as this `power` of its `operand` at a zero of that, or turns there."""
+        if power and pole.op is divide and self._outweighs(pole.operands[0], zero, -power * zero.degree):
             return Fate.REMOVED
         equations = self.landscape.equations
         # What is seen only after the pole has fed its own state is no sign: every long path would show one.
@@ -77,7 +77,7 @@ class Squashing:
                     is_removed = True
                     continue
                 is_late = has_fed_back or node in feedback
-                fate = Fate.INFINITE if position is None else self._through(user, position, zero)
+                fate = Fate.INFINITE if position is None else self._through(user, position, zero, power is None)
                 fates.append(min(fate, Fate.UNKNOWN) if is_late else fate)
                 step = user, is_late, is_logarithmic and position is not None and fate is Fate.INFINITE
                 if step not in seen:
@@ -96,15 +96,16 @@ class Squashing:
         """Whether `factor` vanishes at the place to a higher order, so that the quotient is continuous there."""
         return any(own.pins == zero.pins and own.is_exact and own.degree > order for own in self.zeros.of(factor))
 
-    def _through(self, user: Node, position: int, zero: Zero) -> Fate:
+    def _through(self, user: Node, position: int, zero: Zero, is_turn: bool) -> Fate:
         op, others = user.op, [x for k, x in enumerate(user.operands) if k != position]
         if op in PRODUCTS or (op is divide and position == 0):
-            return self._of_factors(user, others if op is not divide else (), zero)
+            return self._of_factors(user, others if op is not divide and not is_turn else (), zero)
         if op in (add, subtract):
             return Fate.UNKNOWN if user in self.rough and self.unbounded.issuperset(others) else Fate.INFINITE
         if op.linear or (op is NORMAL and position == 0) or _keeps_infinity(user, position):
             return Fate.INFINITE
-        return Fate.SQUASHED if op is divide or self.landscape.ranges.of(user).is_bounded else Fate.UNKNOWN
+        own = self.landscape.ranges.of(user)
+        return Fate.SQUASHED if op is divide or own.is_bounded or (is_turn and op is elementwise.exp) else Fate.UNKNOWN
 
     def _of_factors(self, node: Node, factors: list[Node] | tuple[Node, ...], zero: Zero) -> Fate:
         """Infinity times 0 may be anything."""

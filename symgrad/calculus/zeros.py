@@ -24,6 +24,8 @@ from .stable import line_of
 
 #: A feature of this share of a draw's spread is met by too few samples for a mean of slopes to see it.
 NARROW = 2.0**-11
+#: A floor that reaches this far clears the zero that it lies over.
+WIDE = 0.125
 _MOST_ZEROS = 16
 _LIMITS = (elementwise.maximum, elementwise.minimum)
 _STEPS = sympy.Dummy("steps", integer=True, positive=True)
@@ -85,9 +87,7 @@ def _at(node: Node, value: Node | None = None, **facts: bool) -> Zero:
 
 
 class Zeros:
-    def __init__(self, landscape: Landscape, varying: Container[Node], widest: float = NARROW) -> None:
-        """A floor that reaches further than `widest` clears the zero that it lies over."""
-        self.widest = widest
+    def __init__(self, landscape: Landscape, varying: Container[Node]) -> None:
         self.landscape, self.spreads = landscape, Spreads(set(landscape.equations.order([landscape.root])), varying)
         self.varies = self.spreads.varies
         self.known: dict[Node, list[Zero]] = {}
@@ -244,8 +244,11 @@ class Zeros:
         is_known = math.isfinite(sizes.high)
         for zero in zeros:
             width = zero.width + min(sizes.low / (spread or 1), 1) ** (1 / zero.degree)
-            if width < self.widest:
-                yield zero._replace(width=width, has_floor=zero.has_floor or not is_known or sizes.low < sizes.high)
+            if width < WIDE:
+                has_floor = zero.has_floor or not is_known or sizes.low < sizes.high
+                yield zero._replace(
+                    width=width, has_floor=has_floor, has_width=zero.has_width or (has_width and width >= NARROW)
+                )
             elif has_width:
                 yield zero._replace(has_width=True)
 

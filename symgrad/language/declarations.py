@@ -31,7 +31,7 @@ def _input(role: str, shape: Shape, level: Level, index: Any = None, **options: 
 
 @checks_arguments
 def param(*shape: Any, init: Any = None, lower: Any = None, upper: Any = None) -> Value:
-    """A value shared by all examples. `init` defaults to Glorot for a matrix, else 0. Bounds go to optimisers."""
+    """A value shared by all examples. `init` defaults to Glorot for a matrix, else 0, moved inside the bounds."""
     dimensions = as_shape(shape)
     given = {"init": init, "lower": lower, "upper": upper}
     options = {name: _numbers(name, value, dimensions) for name, value in given.items() if value is not None}

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 #: Ends the name of a job's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
+#: With fewer paths than this, nothing shows that a few of them swamp the rest.
+ENOUGH_PATHS = 16
 
 
 def argument_name(key: str) -> str:
@@ -67,6 +69,9 @@ class Watch(NamedTuple):
     kind: str
     names: tuple[str, ...]
     message: str
+
+    def bears_on(self, wrt: tuple[str, ...], samples: int) -> bool:
+        return not set(wrt).isdisjoint(self.names) and (samples >= ENOUGH_PATHS or not self.kind.startswith("swamp"))
 
 
 class Description(NamedTuple):

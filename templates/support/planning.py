@@ -266,7 +266,7 @@ class Plan:
             role, _, name = key.partition(":")
             if role == "grad" and name not in self.wrt:
                 continue
-            if role == "watch" and set(self.wrt).isdisjoint(self.model.watches[key].names):
+            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
                 continue
             field, has_batch_axis = self.model.field_of(key), self.batch is not None
             has_sample_axis = field.sampled

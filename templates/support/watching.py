@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
+from .description import ENOUGH_PATHS
 from .planning import Plan
 
 #: Paths are heavy-tailed if their root mean square is this many times an ordinary path's size. Gaussian ones give 1.5.
 HEAVY = 10
 #: Heavy tails swamp a sum once their noise is this share of what the ordinary paths come to.
 SWAMPED = 0.03
-#: Out of this many paths that count, it is no accident if the first few outweigh the rest even in their fourth roots.
-ENOUGH_PATHS, FEW_PATHS = 16, 4
-#: A turn is resolved if this many samples are to be expected within it.
-ENOUGH_HITS = 10
-#: With fewer, it is narrow if they are under this share of those on its less likely side.
-FEW_WITHIN = 1e-3
+#: It is no accident if this few of enough paths outweigh the rest even in their fourth roots.
+FEW_PATHS = 4
+#: A turn is missed if many samples pass it and under a few lie within it. A very narrow one needs more to be trusted.
+MANY_PASSING, FEW_HITS, ENOUGH_HITS = 100, 3, 10
+#: A turn is very narrow if the samples within it are under this share of those that pass it.
+NARROW_SHARE = 1e-3
 
 
 def judge_watches(plan: Plan, results: dict[str, np.ndarray], samples: int) -> None:
@@ -36,13 +37,16 @@ def is_leapt(totals: np.ndarray, dtype: np.dtype) -> bool:
     """In a plane, rounding lets a few lines seem to run through the origin."""
     narrow, leaps, hits, tests = totals
     by_chance = 2 + 10 * np.sqrt(np.finfo(dtype).eps) * tests if tests else 0
-    return bool(narrow > max(by_chance, leaps / 4) and not hits >= ENOUGH_HITS)
+    is_missed = leaps >= MANY_PASSING + by_chance and hits < FEW_HITS
+    return bool(is_missed or (narrow > max(by_chance, leaps / 4) and not hits >= ENOUGH_HITS))
 
 
 def is_straddled(totals: np.ndarray) -> bool:
     """Whether the samples of some example lie on both sides of a turn, and next to none within it."""
     above, below, hits, _ = totals
-    return bool((hits < np.minimum(ENOUGH_HITS, np.minimum(above, below) * FEW_WITHIN)).any())
+    passing = np.minimum(above, below)
+    is_missed = (passing >= MANY_PASSING) & (hits < FEW_HITS)
+    return bool((is_missed | (hits < np.minimum(ENOUGH_HITS, passing * NARROW_SHARE))).any())
 
 
 def is_swamped(totals: np.ndarray, each: bool) -> bool:

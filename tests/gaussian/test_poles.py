@@ -20,6 +20,10 @@ def clip(x, low, high):
     return sg.Min(sg.Max(x, low), high)
 
 
+def narrow_components(x):
+    return -((x - np.array([1, -1])) ** 2) / 2e-4
+
+
 #: Each is in effect a step from the first number to the second, where x passes 0.
 STEPS = {
     "a softened sign": (lambda x: x / (abs(x) + 1e-12), -1, 1),
@@ -34,6 +38,10 @@ STEPS = {
     "a steep logistic": (lambda x: 1 / (1 + sg.exp(-1e6 * x)), 0, 1),
     "a steep decay": (lambda x: sg.exp(-1e9 * sg.relu(x)), 1, 0),
     "a steep softmax": (lambda x: sg.softmax(sg.concat(1e9 * x, 0))[0], 0, 1),
+    "a steep sigmoid by softplus": (lambda x: sg.exp(-sg.softplus(-1e6 * x)), 0, 1),
+    "two firm turns": (lambda x: sg.sigmoid(1000 * sg.tanh(1000 * x)), 0, 1),
+    "a share by logarithms": (lambda x: sg.exp(sg.log_softmax(narrow_components(x))[0]), 0, 1),
+    "a share of a sum": (lambda x: (sg.exp(u := narrow_components(x)) / sg.sum(sg.exp(u)))[0], 0, 1),
     "a steep clip": (lambda x: clip(1e9 * x, 0, 1), 0, 1),
     "a narrow clip": (lambda x: clip(x, 0, 1e-9) / 1e-9, 0, 1),
     "a call spread": (lambda x: (sg.relu(x + 1e-6) - sg.relu(x)) / 1e-6, 0, 1),
@@ -238,6 +246,54 @@ def test_price_sees_a_kink_that_a_tiny_constant_softens():
         estimated(scalar(lambda x: sg.sqrt(x**2 + 1e-16), "price"), POINT, samples=1000)
     with pytest.raises(ValueError, match="sharp turn"):
         estimated(scalar(lambda x: sg.softplus(1e9 * x) / 1e9, "price"), POINT, samples=1000)
+
+
+def test_a_firm_turn_needs_enough_samples():
+    module = compiled(scalar(lambda x: sg.sigmoid(1000 * x)))
+    want = with_slopes(lambda mu, C: norm.cdf(mu / np.sqrt(C)), POINT)
+    assert_agrees(module.gradient(POINT, **RUN | {"samples": 200_000}), want)
+    with pytest.raises(ValueError, match="sharp turn"):
+        module.gradient(POINT, samples=1000, seed=0)
+
+
+def test_a_floor_that_is_a_precaution_changes_nothing():
+    class Kelly(sg.Model):
+        f = sg.param()
+        wealth, dW = sg.state(), sg.wiener()
+        wealth.init, wealth.d = 1, f * wealth * (0.05 * sg.dt + 0.2 * dW)
+        loss = -sg.log(sg.Max(wealth.final, 1e-8))
+
+    assert_agrees(compiled(Kelly).gradient({"f": 0}, duration=1, steps=10, **RUN), {"f": -0.05}, precision=0.002)
+
+
+def test_a_diffusion_with_a_clamp_is_not_scored_for_a_pole():
+    class Rate(sg.Model):
+        k = sg.param()
+        r, x, dW = sg.state(), sg.state(), sg.wiener(2)
+        r.init, r.d = 1, k * (1 - r) * sg.dt + sg.sqrt(sg.Max(r, 0)) * dW[0]
+        x.init, x.d = 50, r * sg.dt + dW[1]
+        loss = sg.atan(1 / x.final)
+
+    assert "scheme-transition" not in derived(Rate).theorems
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda x: x * sg.Heaviside(x), lambda x: x > 0),
+        (lambda x: x * (x > 0), lambda x: x > 0),
+        (lambda x: sg.sign(x) * abs(x) ** 1.5, lambda x: 1.5 * abs(x) ** 0.5),
+        (lambda x: sg.atan2(1, x), lambda x: -1 / (1 + x * x)),
+    ],
+)
+def test_a_jump_that_is_mended_does_not_stop_a_pullback(f, slope):
+    class Continuous(sg.Model):
+        mu = sg.param()
+        x = sg.normal(mu, std=1)
+        y, seen = sg.output(f(x)), sg.output(+x)
+
+    result, pullback = compiled(Continuous).vjp({"mu": 0.3}, samples=100, seed=0)
+    assert pullback({"y": np.ones(100)})["mu"] == pytest.approx(slope(result.outputs["seen"]).sum())
 
 
 def test_a_bearing_of_a_path_takes_the_transition_density():

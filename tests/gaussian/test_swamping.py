@@ -104,6 +104,20 @@ def test_a_floor_that_is_small_in_the_units_of_the_state_is_watched():
         compiled(InBasisPoints).gradient({"v0": 400}, **YEAR)
 
 
+def test_the_divide_between_two_attractors_is_watched():
+    class Bistable(sg.Model):
+        mu, x = sg.param(), sg.state()
+        start = sg.normal(mu, std=0.3)
+        x.init, x.d = start, (x - x**3) * sg.dt
+        loss = x.final
+
+    module, run = compiled(Bistable), {"steps": 100, "samples": 4000, "seed": 0}
+    ahead, behind = (module.forward({"mu": mu}, duration=1, **run).loss for mu in (0.1001, 0.0999))
+    assert module.gradient({"mu": 0.1}, duration=1, **run).grad["mu"] == pytest.approx((ahead - behind) / 2e-4)
+    with pytest.raises(ValueError, match=f"{SWAMPED} for mu: the steps of `x`"):
+        module.gradient({"mu": 0.1}, duration=20, **run)
+
+
 def test_the_gradient_of_a_matrix_is_watched(backend):
     class Network(sg.Model):
         D = sg.size()
