@@ -12,7 +12,7 @@ import sympy
 from ..language import elementwise
 from ..language.elementwise import add, divide, maximum, minimum, multiply, relu, subtract
 from ..language.equations import topological_order
-from ..language.graph import INPUT, Node, constant, constant_value
+from ..language.graph import INPUT, Node, Smoothness, constant, constant_value
 from .landscape import Landscape, nodes_of
 from .spreads import Spreads
 from .stable import line_of
@@ -37,7 +37,9 @@ def ramps(landscape: Landscape, nodes: list[Node], spreads: Spreads) -> Iterator
             breaks[frozenset(moving.items())].append((node, moving, fixed))
     for found in breaks.values():
         found.sort(key=lambda own: own[2].get(_ONE, 0))
-        for (node, moving, first), (_, _, second) in itertools.pairwise(found):
+        for (node, moving, first), (other, _, second) in itertools.pairwise(found):
+            if _in_pieces(landscape, node, spreads).isdisjoint(_in_pieces(landscape, other, spreads)):
+                continue
             width = _sum({x: first.get(x, 0) - second.get(x, 0) for x in first | second})
             after, (size, has_width) = nodes_of(landscape.reached([node])), spreads.of(_sum(moving))
             if (number := constant_value(width)) is None:
@@ -47,6 +49,19 @@ def ramps(landscape: Landscape, nodes: list[Node], spreads: Spreads) -> Iterator
                 is_step = number != 0 and (has_width or height > _LOWEST * size)
             if is_step:
                 yield node, subtract(divide(multiply(4, _sum(moving | first)), width), 2)
+
+
+def _in_pieces(landscape: Landscape, node: Node, spreads: Spreads) -> set[Node]:
+    """What is linear in `node`, or in pieces that are, within a step. Breaks make a ramp only if they meet there."""
+    found = [node]
+    for part in found:
+        for user, position in landscape.users_of(part):
+            is_scaled = user.op in (multiply, divide) and sum(map(spreads.varies, user.operands)) == 1
+            is_joined = user.op.linear or user.op in (add, subtract, elementwise.negative)
+            is_piecewise = user.op.smoothness is not Smoothness.SMOOTH
+            if position is not None and user not in found and (is_scaled or is_joined or is_piecewise):
+                found.append(user)
+    return set(found)
 
 
 def _leaves(root: Node) -> set[Node]:
