@@ -30,106 +30,106 @@ The equations are for one example, and steps t = 1, ..., T. δv is ∂L/∂v. Fo
 
 Forward:
     x[0] = start
-    frame[0] = diag([1; 1 / sin(start[0])]) / radius
-    u_1 = (1/2) / radius²
-    u_2[t] = x[t-1][0]
-    u_3[t] = radius·sin(u_2[t])
-    u_4[t] = 2·u_3[t]·radius
-    u_5[t] = u_4[t]·cos(u_2[t])
-    u_6[t] = u_1·u_5[t]
-    u_7[t] = (u_5[t] / 2) / u_3[t]²
-    u_8[t] = [[0; −u_6[t]·frame[t-1][1, 0]]ᵀ; [u_7[t]·frame[t-1][1, 0]; u_7[t]·frame[t-1][0, 0]]ᵀ]
-    u_9[t] = u_8[t]·frame[t-1]
-    u_10[t] = −u_9[t]
-    u_11[t] = [[0; −u_6[t]·frame[t-1][1, 1]]ᵀ; [u_7[t]·frame[t-1][1, 1]; u_7[t]·frame[t-1][0, 1]]ᵀ]
-    u_12[t] = u_11[t]·frame[t-1]
-    u_13[t] = −u_12[t]
-    u_14[t] = sqrt(dt)·noise_dW[t]
-    x[t] = x[t-1] + (dt / 2)·(u_10[t][:, 0] + u_13[t][:, 1]) + frame[t-1]·u_14[t]
-    u_15[t] = frame[t-1][0, 0]·cos(u_2[t])
-    u_16[t] = u_15[t]·radius
-    u_17[t] = 2·u_16[t]
-    u_18[t] = u_17[t]·radius
-    u_19[t] = frame[t-1][0, 0]·sin(u_2[t])
-    u_20[t] = u_18[t]·cos(u_2[t]) − u_19[t]·u_4[t]
-    u_21[t] = u_16[t]·2·u_3[t]
-    u_22[t] = (u_3[t]²)^(−2)
-    u_23[t] = (u_20[t] / 2) / u_3[t]² − u_21[t]·u_22[t]·(u_5[t] / 2)
-    u_24[t] = [[0; −u_20[t]·u_1·frame[t-1][1, 0] − u_10[t][1, 0]·u_6[t]]ᵀ; [u_23[t]·frame[t-1][1, 0] + u_10[t][1,
-        0]·u_7[t]; u_23[t]·frame[t-1][0, 0] + u_10[t][0, 0]·u_7[t]]ᵀ]
-    u_25[t] = frame[t-1][0, 1]·cos(u_2[t])
-    u_26[t] = u_25[t]·radius
-    u_27[t] = 2·u_26[t]
-    u_28[t] = u_27[t]·radius
-    u_29[t] = frame[t-1][0, 1]·sin(u_2[t])
-    u_30[t] = u_28[t]·cos(u_2[t]) − u_29[t]·u_4[t]
-    u_31[t] = −u_30[t]·u_1·frame[t-1][1, 1] − u_13[t][1, 1]·u_6[t]
-    u_32[t] = u_26[t]·2·u_3[t]
-    u_33[t] = (u_30[t] / 2) / u_3[t]² − u_32[t]·u_22[t]·(u_5[t] / 2)
-    u_34[t] = u_33[t]·frame[t-1][1, 1] + u_13[t][1, 1]·u_7[t]
-    u_35[t] = u_33[t]·frame[t-1][0, 1] + u_13[t][0, 1]·u_7[t]
-    u_36[t] = [[0; u_31[t]]ᵀ; [u_34[t]; u_35[t]]ᵀ]
-    u_37[t] = u_36[t]·frame[t-1] + u_11[t]·u_13[t]
-    u_38[t] = (frame[t-1]·u_14[t])[1]
-    u_39[t] = (frame[t-1]·u_14[t])[0]
-    u_40[t] = [[0; −u_6[t]·u_38[t]]ᵀ; [u_7[t]·u_38[t]; u_7[t]·u_39[t]]ᵀ]
-    frame[t] = frame[t-1] + (dt / 2)·(−(u_24[t]·frame[t-1] + u_8[t]·u_10[t]) − u_37[t]) − u_40[t]·frame[t-1]
+    u_1 = 1 / sin(start[0])
+    frame[0] = diag([1; u_1]) / radius
+    u_2 = (1/2) / radius²
+    u_3[t] = x[t-1][0]
+    u_4[t] = radius·sin(u_3[t])
+    u_5[t] = 2·u_4[t]·radius
+    u_6[t] = u_5[t]·cos(u_3[t])
+    u_7[t] = u_2·u_6[t]
+    u_8[t] = (u_6[t] / 2) / u_4[t]²
+    u_9[t] = [[0; −u_7[t]·frame[t-1][1, 0]]ᵀ; [u_8[t]·frame[t-1][1, 0]; u_8[t]·frame[t-1][0, 0]]ᵀ]
+    u_10[t] = u_9[t]·frame[t-1]
+    u_11[t] = −u_10[t]
+    u_12[t] = [[0; −u_7[t]·frame[t-1][1, 1]]ᵀ; [u_8[t]·frame[t-1][1, 1]; u_8[t]·frame[t-1][0, 1]]ᵀ]
+    u_13[t] = u_12[t]·frame[t-1]
+    u_14[t] = −u_13[t]
+    u_15[t] = sqrt(dt)·noise_dW[t]
+    x[t] = x[t-1] + (dt / 2)·(u_11[t][:, 0] + u_14[t][:, 1]) + frame[t-1]·u_15[t]
+    u_16[t] = frame[t-1][0, 0]·cos(u_3[t])
+    u_17[t] = u_16[t]·radius
+    u_18[t] = 2·u_17[t]
+    u_19[t] = u_18[t]·radius
+    u_20[t] = frame[t-1][0, 0]·sin(u_3[t])
+    u_21[t] = u_19[t]·cos(u_3[t]) − u_20[t]·u_5[t]
+    u_22[t] = u_17[t]·2·u_4[t]
+    u_23[t] = (u_4[t]²)^(−2)
+    u_24[t] = (u_21[t] / 2) / u_4[t]² − u_22[t]·u_23[t]·(u_6[t] / 2)
+    u_25[t] = [[0; −u_21[t]·u_2·frame[t-1][1, 0] − u_11[t][1, 0]·u_7[t]]ᵀ; [u_24[t]·frame[t-1][1, 0] + u_11[t][1,
+        0]·u_8[t]; u_24[t]·frame[t-1][0, 0] + u_11[t][0, 0]·u_8[t]]ᵀ]
+    u_26[t] = frame[t-1][0, 1]·cos(u_3[t])
+    u_27[t] = u_26[t]·radius
+    u_28[t] = 2·u_27[t]
+    u_29[t] = u_28[t]·radius
+    u_30[t] = frame[t-1][0, 1]·sin(u_3[t])
+    u_31[t] = u_29[t]·cos(u_3[t]) − u_30[t]·u_5[t]
+    u_32[t] = −u_31[t]·u_2·frame[t-1][1, 1] − u_14[t][1, 1]·u_7[t]
+    u_33[t] = u_27[t]·2·u_4[t]
+    u_34[t] = (u_31[t] / 2) / u_4[t]² − u_33[t]·u_23[t]·(u_6[t] / 2)
+    u_35[t] = u_34[t]·frame[t-1][1, 1] + u_14[t][1, 1]·u_8[t]
+    u_36[t] = u_34[t]·frame[t-1][0, 1] + u_14[t][0, 1]·u_8[t]
+    u_37[t] = [[0; u_32[t]]ᵀ; [u_35[t]; u_36[t]]ᵀ]
+    u_38[t] = u_37[t]·frame[t-1] + u_12[t]·u_14[t]
+    u_39[t] = (frame[t-1]·u_15[t])[1]
+    u_40[t] = (frame[t-1]·u_15[t])[0]
+    u_41[t] = [[0; −u_7[t]·u_39[t]]ᵀ; [u_8[t]·u_39[t]; u_8[t]·u_40[t]]ᵀ]
+    frame[t] = frame[t-1] + (dt / 2)·(−(u_25[t]·frame[t-1] + u_9[t]·u_11[t]) − u_38[t]) − u_41[t]·frame[t-1]
     loss = cos(x[T][0])
     L = loss
 
 Backward:
-    δx[T] = [−sin(x[T][0]); 0]
-    λx[T] = δx[T]
+    λx[T] = [−sin(x[T][0]); 0]
     λframe[T] = 0
-    δu_37[t] = −(dt / 2)·λframe[t]
-    δu_35[t] = (δu_37[t]·frame[t-1]ᵀ)[1, 1]
-    δu_34[t] = (δu_37[t]·frame[t-1]ᵀ)[1, 0]
-    δu_33[t] = δu_35[t]·frame[t-1][0, 1] + δu_34[t]·frame[t-1][1, 1]
-    δu_31[t] = (δu_37[t]·frame[t-1]ᵀ)[0, 1]
-    δu_30[t] = (δu_33[t] / u_3[t]²) / 2 − δu_31[t]·frame[t-1][1, 1]·u_1
-    δu_23[t] = δu_35[t]·frame[t-1][0, 0] + δu_34[t]·frame[t-1][1, 0]
-    δu_20[t] = (δu_23[t] / u_3[t]²) / 2 − δu_31[t]·frame[t-1][1, 0]·u_1
-    u_41[t] = δu_33[t]·(u_5[t] / 2)
-    u_42[t] = δu_23[t]·(u_5[t] / 2)
-    δu_40[t] = (−λframe[t])·frame[t-1]ᵀ
-    u_43[t] = ((dt / 2)·λx[t] + [δu_35[t]·u_7[t]; δu_34[t]·u_7[t] − δu_31[t]·u_6[t]])[:, None]
-    δu_12[t] = −(u_11[t]ᵀ·δu_37[t] + [0, u_43[t]])
-    δu_11[t] = δu_37[t]·u_13[t]ᵀ + δu_12[t]·frame[t-1]ᵀ
-    δu_9[t] = −(u_8[t]ᵀ·δu_37[t] + [u_43[t], 0])
-    δu_8[t] = δu_37[t]·u_10[t]ᵀ + δu_9[t]·frame[t-1]ᵀ
-    δu_7[t] = δu_40[t][1, 1]·u_39[t] + δu_40[t][1, 0]·u_38[t] + δu_35[t]·u_13[t][0, 1] + δu_34[t]·u_13[t][1, 1] +
-        δu_35[t]·u_10[t][0, 0] + δu_34[t]·u_10[t][1, 0] + δu_11[t][1, 1]·frame[t-1][0, 1] + δu_11[t][1,
-        0]·frame[t-1][1, 1] + δu_8[t][1, 1]·frame[t-1][0, 0] + δu_8[t][1, 0]·frame[t-1][1, 0]
-    δu_6[t] = −δu_40[t][0, 1]·u_38[t] − δu_31[t]·u_13[t][1, 1] − δu_31[t]·u_10[t][1, 0] − δu_11[t][0,
-        1]·frame[t-1][1, 1] − δu_8[t][0, 1]·frame[t-1][1, 0]
-    δu_5[t] = (−δu_33[t]·u_32[t]·u_22[t] − δu_23[t]·u_21[t]·u_22[t] + δu_7[t] / u_3[t]²) / 2 + δu_6[t]·u_1
-    δu_4[t] = −δu_30[t]·u_29[t] − δu_20[t]·u_19[t] + δu_5[t]·cos(u_2[t])
-    δu_3[t] = ((−u_41[t]·u_32[t] − u_42[t]·u_21[t])·(−2)·(u_3[t]²)^(−3) − (δu_33[t]·(u_30[t] / 2) +
-        δu_23[t]·(u_20[t] / 2) + δu_7[t]·(u_5[t] / 2))·u_22[t])·2·u_3[t] + 2·(−u_41[t]·u_22[t]·u_26[t] −
-        u_42[t]·u_22[t]·u_16[t] + δu_4[t]·radius)
-    δu_28[t] = δu_30[t]·cos(u_2[t])
-    δu_26[t] = 2·δu_28[t]·radius − u_41[t]·u_22[t]·2·u_3[t]
-    δu_18[t] = δu_20[t]·cos(u_2[t])
-    δu_16[t] = 2·δu_18[t]·radius − u_42[t]·u_22[t]·2·u_3[t]
-    δu_2[t] = (−δu_30[t]·u_4[t]·frame[t-1][0, 1] − δu_20[t]·u_4[t]·frame[t-1][0, 0] + δu_3[t]·radius)·cos(u_2[t]) −
-        (δu_30[t]·u_28[t] + δu_26[t]·radius·frame[t-1][0, 1] + δu_20[t]·u_18[t] + δu_16[t]·radius·frame[t-1][0, 0] +
-        δu_5[t]·u_4[t])·sin(u_2[t])
-    λx[t-1] = λx[t] + [δu_2[t]; 0]
-    u_44[t] = [[δu_35[t]·u_23[t] − δu_20[t]·u_4[t]·sin(u_2[t]) + δu_16[t]·radius·cos(u_2[t]) + δu_8[t][1, 1]·u_7[t];
-        δu_34[t]·u_23[t] − δu_31[t]·u_20[t]·u_1 + δu_8[t][1, 0]·u_7[t] − δu_8[t][0, 1]·u_6[t]][:, None],
-        [δu_35[t]·u_33[t] − δu_30[t]·u_4[t]·sin(u_2[t]) + δu_26[t]·radius·cos(u_2[t]) + δu_11[t][1, 1]·u_7[t];
-        δu_34[t]·u_33[t] − δu_31[t]·u_30[t]·u_1 + δu_11[t][1, 0]·u_7[t] − δu_11[t][0, 1]·u_6[t]][:, None]]
-    λframe[t-1] = u_40[t]ᵀ·(−λframe[t]) + λframe[t] + u_36[t]ᵀ·δu_37[t] + u_24[t]ᵀ·δu_37[t] + (λx[t] + [δu_40[t][1,
-        1]·u_7[t]; δu_40[t][1, 0]·u_7[t] − δu_40[t][0, 1]·u_6[t]])·u_14[t]ᵀ + u_11[t]ᵀ·δu_12[t] + u_8[t]ᵀ·δu_9[t] +
-        u_44[t]
-    u_45 = Σ_t δu_28[t]·u_27[t] + Σ_t δu_26[t]·u_25[t] + Σ_t δu_18[t]·u_17[t] + Σ_t δu_16[t]·u_15[t] +
-        sum(−λframe[0] ⊙ (frame[0] / radius)) + Σ_t δu_4[t]·2·u_3[t] + Σ_t δu_3[t]·sin(u_2[t]) − ((Σ_t
-        (−δu_31[t]·frame[t-1][1, 1]·u_30[t]) + Σ_t (−δu_31[t]·frame[t-1][1, 0]·u_20[t]) + Σ_t δu_6[t]·u_5[t]) /
+    δu_38[t] = −(dt / 2)·λframe[t]
+    δu_36[t] = (δu_38[t]·frame[t-1]ᵀ)[1, 1]
+    δu_35[t] = (δu_38[t]·frame[t-1]ᵀ)[1, 0]
+    δu_34[t] = δu_36[t]·frame[t-1][0, 1] + δu_35[t]·frame[t-1][1, 1]
+    δu_32[t] = (δu_38[t]·frame[t-1]ᵀ)[0, 1]
+    δu_31[t] = (δu_34[t] / u_4[t]²) / 2 − δu_32[t]·frame[t-1][1, 1]·u_2
+    δu_24[t] = δu_36[t]·frame[t-1][0, 0] + δu_35[t]·frame[t-1][1, 0]
+    δu_21[t] = (δu_24[t] / u_4[t]²) / 2 − δu_32[t]·frame[t-1][1, 0]·u_2
+    u_42[t] = δu_34[t]·(u_6[t] / 2)
+    u_43[t] = δu_24[t]·(u_6[t] / 2)
+    δu_41[t] = (−λframe[t])·frame[t-1]ᵀ
+    u_44[t] = ((dt / 2)·λx[t] + [δu_36[t]·u_8[t]; δu_35[t]·u_8[t] − δu_32[t]·u_7[t]])[:, None]
+    δu_13[t] = −(u_12[t]ᵀ·δu_38[t] + [zeros(2, 1), u_44[t]])
+    δu_12[t] = δu_38[t]·u_14[t]ᵀ + δu_13[t]·frame[t-1]ᵀ
+    δu_10[t] = −(u_9[t]ᵀ·δu_38[t] + [u_44[t], zeros(2, 1)])
+    δu_9[t] = δu_38[t]·u_11[t]ᵀ + δu_10[t]·frame[t-1]ᵀ
+    δu_8[t] = δu_41[t][1, 1]·u_40[t] + δu_41[t][1, 0]·u_39[t] + δu_36[t]·u_14[t][0, 1] + δu_35[t]·u_14[t][1, 1] +
+        δu_36[t]·u_11[t][0, 0] + δu_35[t]·u_11[t][1, 0] + δu_12[t][1, 1]·frame[t-1][0, 1] + δu_12[t][1,
+        0]·frame[t-1][1, 1] + δu_9[t][1, 1]·frame[t-1][0, 0] + δu_9[t][1, 0]·frame[t-1][1, 0]
+    δu_7[t] = −δu_41[t][0, 1]·u_39[t] − δu_32[t]·u_14[t][1, 1] − δu_32[t]·u_11[t][1, 0] − δu_12[t][0,
+        1]·frame[t-1][1, 1] − δu_9[t][0, 1]·frame[t-1][1, 0]
+    δu_6[t] = (−δu_34[t]·u_33[t]·u_23[t] − δu_24[t]·u_22[t]·u_23[t] + δu_8[t] / u_4[t]²) / 2 + δu_7[t]·u_2
+    δu_5[t] = −δu_31[t]·u_30[t] − δu_21[t]·u_20[t] + δu_6[t]·cos(u_3[t])
+    δu_4[t] = ((−u_42[t]·u_33[t] − u_43[t]·u_22[t])·(−2)·(u_4[t]²)^(−3) − (δu_34[t]·(u_31[t] / 2) +
+        δu_24[t]·(u_21[t] / 2) + δu_8[t]·(u_6[t] / 2))·u_23[t])·2·u_4[t] + 2·(−u_42[t]·u_23[t]·u_27[t] −
+        u_43[t]·u_23[t]·u_17[t] + δu_5[t]·radius)
+    δu_29[t] = δu_31[t]·cos(u_3[t])
+    δu_27[t] = 2·δu_29[t]·radius − u_42[t]·u_23[t]·2·u_4[t]
+    δu_19[t] = δu_21[t]·cos(u_3[t])
+    δu_17[t] = 2·δu_19[t]·radius − u_43[t]·u_23[t]·2·u_4[t]
+    δu_3[t] = (−δu_31[t]·u_5[t]·frame[t-1][0, 1] − δu_21[t]·u_5[t]·frame[t-1][0, 0] + δu_4[t]·radius)·cos(u_3[t]) −
+        (δu_31[t]·u_29[t] + δu_27[t]·radius·frame[t-1][0, 1] + δu_21[t]·u_19[t] + δu_17[t]·radius·frame[t-1][0, 0] +
+        δu_6[t]·u_5[t])·sin(u_3[t])
+    λx[t-1] = λx[t] + [δu_3[t]; 0]
+    u_45[t] = [[δu_36[t]·u_24[t] − δu_21[t]·u_5[t]·sin(u_3[t]) + δu_17[t]·radius·cos(u_3[t]) + δu_9[t][1, 1]·u_8[t];
+        δu_35[t]·u_24[t] − δu_32[t]·u_21[t]·u_2 + δu_9[t][1, 0]·u_8[t] − δu_9[t][0, 1]·u_7[t]][:, None],
+        [δu_36[t]·u_34[t] − δu_31[t]·u_5[t]·sin(u_3[t]) + δu_27[t]·radius·cos(u_3[t]) + δu_12[t][1, 1]·u_8[t];
+        δu_35[t]·u_34[t] − δu_32[t]·u_31[t]·u_2 + δu_12[t][1, 0]·u_8[t] − δu_12[t][0, 1]·u_7[t]][:, None]]
+    λframe[t-1] = u_41[t]ᵀ·(−λframe[t]) + λframe[t] + u_37[t]ᵀ·δu_38[t] + u_25[t]ᵀ·δu_38[t] + (λx[t] + [δu_41[t][1,
+        1]·u_8[t]; δu_41[t][1, 0]·u_8[t] − δu_41[t][0, 1]·u_7[t]])·u_15[t]ᵀ + u_12[t]ᵀ·δu_13[t] + u_9[t]ᵀ·δu_10[t] +
+        u_45[t]
+    u_46 = Σ_t δu_29[t]·u_28[t] + Σ_t δu_27[t]·u_26[t] + Σ_t δu_19[t]·u_18[t] + Σ_t δu_17[t]·u_16[t] +
+        sum(−λframe[0] ⊙ (frame[0] / radius)) + Σ_t δu_5[t]·2·u_4[t] + Σ_t δu_4[t]·sin(u_3[t]) − ((Σ_t
+        (−δu_32[t]·frame[t-1][1, 1]·u_31[t]) + Σ_t (−δu_32[t]·frame[t-1][1, 0]·u_21[t]) + Σ_t δu_7[t]·u_6[t]) /
         2)·(radius²)^(−2)·2·radius
 
 Gradients:
-    ∂L/∂radius = u_45
-    ∂L/∂start = λx[0] + [−diag(λframe[0] / radius)[1]·sin(start[0])^(−2)·cos(start[0]); 0]
+    ∂L/∂radius = u_46
+    ∂L/∂start = λx[0] + [−diag(λframe[0] / radius)[1]·(u_1 / sin(start[0]))·cos(start[0]); 0]
     ∂L/∂x[0] = λx[0]
     ∂L/∂frame[0] = λframe[0]
 
@@ -161,6 +161,7 @@ It rests on:
     expansion-power: proved
     expansion-scale: proved
     law-std: proved
+    metric-members: proved
     parallel-transport: proved
     scheme-euler: proved
     scheme-stratonovich: proved
@@ -173,9 +174,11 @@ import atexit
 import bisect
 import contextlib
 import contextvars
+import datetime
 import functools
 import hashlib
 import itertools
+import logging
 import math
 import numbers
 import operator
@@ -187,19 +190,25 @@ import sys
 import threading
 import time
 import types as python_types
+import unicodedata
+import weakref
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from concurrent.futures import Future
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import llvmlite
 import numba
 import numpy as np
 from llvmlite import ir
+from llvmlite.binding import ffi, newpassmanagers
 from numba.core import cgutils
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.extending import intrinsic
 
 __all__ = ["Result", "forward", "gradient", "hessian", "init", "objective", "vjp"]
@@ -540,6 +549,20 @@ def gradient_lanes(kernel):
     table_0 = kernel.argument("table:0", PER_CALL, 2)
     grad_x = kernel.argument("grad:x", PER_ROW, 2)
     grad_frame = kernel.argument("grad:frame", PER_ROW, 2, 2)
+    watch_gradient_0 = kernel.argument("watch:gradient.0", PER_ROW, 4)
+    watch_gradient_1 = kernel.argument("watch:gradient.1", PER_ROW, 4)
+    watch_gradient_2 = kernel.argument("watch:gradient.2", PER_ROW, 4)
+    watch_gradient_3 = kernel.argument("watch:gradient.3", PER_ROW, 4)
+    watch_gradient_4 = kernel.argument("watch:gradient.4", PER_ROW, 4)
+    watch_gradient_5 = kernel.argument("watch:gradient.5", PER_ROW, 4)
+    watch_gradient_6 = kernel.argument("watch:gradient.6", PER_ROW, 4)
+    watch_gradient_7 = kernel.argument("watch:gradient.7", PER_ROW, 4)
+    watch_gradient_8 = kernel.argument("watch:gradient.8", PER_ROW, 4)
+    watch_gradient_9 = kernel.argument("watch:gradient.9", PER_ROW, 4)
+    watch_gradient_10 = kernel.argument("watch:gradient.10", PER_ROW, 4)
+    watch_gradient_11 = kernel.argument("watch:gradient.11", PER_ROW, 4)
+    watch_gradient_12 = kernel.argument("watch:gradient.12", PER_ROW, 4)
+    watch_gradient_13 = kernel.argument("watch:gradient.13", PER_ROW, 4)
     loss_2 = kernel.summand("loss")
     grad_radius = kernel.summand("grad:radius")
     check_path0 = kernel.summand("check:path0")
@@ -552,10 +575,10 @@ def gradient_lanes(kernel):
     x = kernel.state(2)
     d_frame_next = kernel.state(2, 2)
     d_x_next = kernel.state(2)
-    t178 = kernel.buffer(SHARED)
-    t180 = kernel.buffer(SHARED)
-    t182 = kernel.buffer(SHARED)
-    t181 = kernel.buffer(SHARED, 2, joined=True)
+    t251 = kernel.buffer(SHARED)
+    t253 = kernel.buffer(SHARED)
+    t255 = kernel.buffer(SHARED)
+    t254 = kernel.buffer(SHARED, 2, joined=True)
     t1 = kernel.buffer(SHARED)
     t5 = kernel.buffer(SHARED)
     t8 = kernel.buffer(SHARED)
@@ -650,53 +673,79 @@ def gradient_lanes(kernel):
     t160 = kernel.buffer(POINT, 2, joined=True)
     final_d_frame_next = kernel.buffer(POINT, 2, 2)
     final_d_x_next = kernel.buffer(POINT, 2)
-    t183 = kernel.buffer(SHARED)
-    t190 = kernel.buffer(SHARED, 2)
-    t184 = kernel.buffer(SHARED)
-    t193 = kernel.buffer(SHARED, 2, joined=True)
+    t214 = kernel.buffer(POINT)
+    t238 = kernel.buffer(POINT)
+    t242 = kernel.buffer(POINT)
+    t246 = kernel.buffer(POINT)
+    t193 = kernel.buffer(POINT, 4, joined=True)
+    t198 = kernel.buffer(POINT, 4, joined=True)
+    t203 = kernel.buffer(POINT, 4, joined=True)
+    t208 = kernel.buffer(POINT, 4, joined=True)
+    t213 = kernel.buffer(POINT, 4, joined=True)
+    t217 = kernel.buffer(POINT, 4, joined=True)
+    t222 = kernel.buffer(POINT, 4, joined=True)
+    t227 = kernel.buffer(POINT, 4, joined=True)
+    t232 = kernel.buffer(POINT, 4, joined=True)
+    t237 = kernel.buffer(POINT, 4, joined=True)
+    t241 = kernel.buffer(POINT, 4, joined=True)
+    t245 = kernel.buffer(POINT, 4, joined=True)
+    t249 = kernel.buffer(POINT, 4, joined=True)
+    t256 = kernel.buffer(SHARED)
+    t263 = kernel.buffer(SHARED, 2)
+    t257 = kernel.buffer(SHARED)
+    t266 = kernel.buffer(SHARED, 2, joined=True)
     t11 = kernel.tally(ROW)
     t73 = kernel.tally(ROW)
     t75 = kernel.tally(ROW)
     t76 = kernel.tally(ROW)
+    t179 = kernel.tally(ROW)
+    t180 = kernel.tally(ROW)
+    t181 = kernel.tally(ROW)
+    t182 = kernel.tally(ROW)
+    t183 = kernel.tally(ROW)
+    t184 = kernel.tally(ROW)
+    t185 = kernel.tally(ROW)
+    t186 = kernel.tally(ROW)
+    t187 = kernel.tally(ROW)
     d_frame_init_sum = kernel.tally(SHARED, 2, 2)
     loss_sum = kernel.tally(SHARED)
     t167 = kernel.tally(SHARED)
     t168 = kernel.tally(SHARED)
     t169 = kernel.tally(SHARED)
     t170 = kernel.tally(SHARED)
-    t171 = kernel.tally(SHARED)
     t172 = kernel.tally(SHARED)
     t173 = kernel.tally(SHARED)
-    t174 = kernel.tally(SHARED)
     t175 = kernel.tally(SHARED)
+    t177 = kernel.tally(SHARED)
+    t178 = kernel.tally(SHARED)
     t7 = kernel.tally(SHARED)
     t87 = kernel.tally(SHARED)
     t88 = kernel.tally(SHARED)
     t92 = kernel.tally(SHARED)
     t89 = kernel.tally(SHARED)
-    t176 = kernel.tally(SHARED, 2)
+    t188 = kernel.tally(SHARED, 2)
     p = kernel.allocate()
     t67[p] = 0.5 * step_dt[p]
-    t177 = rounded(radius[p] * radius[p])
-    t178[p] = t178_ = 1.0 / t177
-    t33[p] = 0.5 * t178_
+    t250 = rounded(radius[p] * radius[p])
+    t251[p] = t251_ = 1.0 / t250
+    t33[p] = 0.5 * t251_
     t8[p] = where(given_frame[p] != 0.0, 1.0, real(0.0))
-    t179 = sin(start[p, 0])
-    t180[p] = t180_ = 1.0 / t179
-    t181[p, 0] = 1.0
-    t181[p, 1] = t180_
-    t182[p] = t182_ = 1.0 / radius[p]
+    t252 = sin(start[p, 0])
+    t253[p] = t253_ = 1.0 / t252
+    t254[p, 0] = 1.0
+    t254[p, 1] = t253_
+    t255[p] = t255_ = 1.0 / radius[p]
     sqrt_step_dt[p] = sqrt(step_dt[p])
     t1[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t183[p] = where(t182_ == 0.0, 1.0, real(0.0))
-    t184[p] = cos(start[p, 0])
-    t185 = where(~(t177 > 0.0), 1.0, real(0.0))
-    t186 = t185 != 0.0
-    t5[p] = where(t186 | isnan(t177 - t177), 1.0, real(0.0))
-    t10[p] = where(t186, 1.0, real(0.0))
+    t256[p] = where(t255_ == 0.0, 1.0, real(0.0))
+    t257[p] = cos(start[p, 0])
+    t258 = where(~(t250 > 0.0), 1.0, real(0.0))
+    t259 = t258 != 0.0
+    t5[p] = where(t259 | isnan(t250 - t250), 1.0, real(0.0))
+    t10[p] = where(t259, 1.0, real(0.0))
     for i in kernel.each(2):
         for j in kernel.along(2):
-            frame_init[p, i, j] = where(real(i) == real(j), t181[p, j], 0.0) / radius[p]
+            frame_init[p, i, j] = where(real(i) == real(j), t254[p, j], 0.0) / radius[p]
 
     for group in kernel.groups():
         for p in group.points():
@@ -1035,11 +1084,32 @@ def gradient_lanes(kernel):
                 t168.add(t103[p] * (t12[p, 0] * t19[p]), p)
                 t169.add(t105[p, 0] * t19[p] * t26[p], p)
                 t170.add(t109[p] * (t13[p, 0] * t19[p]), p)
-                t171.add(t142[p] * (2.0 * (radius[p] * t15[p])), p)
-                t172.add(t149[p] * t15[p], p)
-                t173.add(-(t94[p, 0, 1] * t12[p, 1]) * t43[p, 0], p)
-                t174.add(-(t94[p, 0, 1] * t13[p, 1]) * t44[p, 0], p)
-                t175.add(t137[p] * t24[p, 0], p)
+                t171 = rounded(t142[p] * (2.0 * (radius[p] * t15[p])))
+                t172.add(t171, p)
+                t173.add(t149[p] * t15[p], p)
+                t174 = rounded(-(t94[p, 0, 1] * t12[p, 1]) * t43[p, 0])
+                t175.add(t174, p)
+                t176 = rounded(-(t94[p, 0, 1] * t13[p, 1]) * t44[p, 0])
+                t177.add(t176, p)
+                t178.add(t137[p] * t24[p, 0], p)
+                with kernel.wanted("watch:gradient.0"):
+                    t179.add(t149[p] * t15[p], p)
+                with kernel.wanted("watch:gradient.1"):
+                    t180.add(t171, p)
+                with kernel.wanted("watch:gradient.2"):
+                    t181.add(t109[p] * (t13[p, 0] * t19[p]), p)
+                with kernel.wanted("watch:gradient.3"):
+                    t182.add(t137[p] * t24[p, 0], p)
+                with kernel.wanted("watch:gradient.4"):
+                    t183.add(t105[p, 0] * t19[p] * t26[p], p)
+                with kernel.wanted("watch:gradient.6"):
+                    t184.add(t174, p)
+                with kernel.wanted("watch:gradient.7"):
+                    t185.add(t176, p)
+                with kernel.wanted("watch:gradient.8"):
+                    t186.add(t99[p, 0] * t19[p] * t21[p], p)
+                with kernel.wanted("watch:gradient.9"):
+                    t187.add(t103[p] * (t12[p, 0] * t19[p]), p)
 
         kernel.sweep(group, backward_sweep, [d_frame_next, d_x_next], backward=True, recalls=True)
         for p in group.points():
@@ -1049,7 +1119,138 @@ def gradient_lanes(kernel):
                     d_frame_init_sum.add(where(t8[p] != 0.0, 0.0, final_d_frame_next_), p, i, j)
             for j in kernel.along(2):
                 final_d_x_next[p, j] = final_d_x_next_ = d_x_next[p, j]
-                t176.add(where(t1[p] != 0.0, 0.0, final_d_x_next_), p, j)
+                t188.add(where(t1[p] != 0.0, 0.0, final_d_x_next_), p, j)
+            with kernel.wanted("watch:gradient.0"):
+                t189 = t179[p]
+                t190 = absolute(t189)
+                t191 = sqrt(t190)
+                t192 = sqrt(t191)
+                t193[p, 0] = where(t190 != 0.0, 1.0, real(0.0))
+                t193[p, 1] = t192
+                t193[p, 2] = t191
+                t193[p, 3] = t190 * t190
+            with kernel.wanted("watch:gradient.1"):
+                t194 = t180[p]
+                t195 = absolute(t194)
+                t196 = sqrt(t195)
+                t197 = sqrt(t196)
+                t198[p, 0] = where(t195 != 0.0, 1.0, real(0.0))
+                t198[p, 1] = t197
+                t198[p, 2] = t196
+                t198[p, 3] = t195 * t195
+            with kernel.wanted("watch:gradient.2"):
+                t199 = t181[p]
+                t200 = absolute(t199)
+                t201 = sqrt(t200)
+                t202 = sqrt(t201)
+                t203[p, 0] = where(t200 != 0.0, 1.0, real(0.0))
+                t203[p, 1] = t202
+                t203[p, 2] = t201
+                t203[p, 3] = t200 * t200
+            with kernel.wanted("watch:gradient.3"):
+                t204 = t182[p]
+                t205 = absolute(t204)
+                t206 = sqrt(t205)
+                t207 = sqrt(t206)
+                t208[p, 0] = where(t205 != 0.0, 1.0, real(0.0))
+                t208[p, 1] = t207
+                t208[p, 2] = t206
+                t208[p, 3] = t205 * t205
+            with kernel.wanted("watch:gradient.4"):
+                t209 = t183[p]
+                t210 = absolute(t209)
+                t211 = sqrt(t210)
+                t212 = sqrt(t211)
+                t213[p, 0] = where(t210 != 0.0, 1.0, real(0.0))
+                t213[p, 1] = t212
+                t213[p, 2] = t211
+                t213[p, 3] = t210 * t210
+            with kernel.wanted("watch:gradient.5", "watch:gradient.11"):
+                t214_so_far = kernel.running(p, "sum")
+                for i in kernel.each(2):
+                    for j in kernel.along(2):
+                        t214_so_far.add(absolute(where(t8[p] != 0.0, 0.0, final_d_frame_next[p, i, j])), i, j)
+                t214[p] = t214_so_far.value
+            with kernel.wanted("watch:gradient.5", "watch:gradient.11"):
+                t215 = sqrt(t214[p])
+                t216 = sqrt(t215)
+                t217[p, 0] = where(t214[p] != 0.0, 1.0, real(0.0))
+                t217[p, 1] = t216
+                t217[p, 2] = t215
+                t217[p, 3] = t214[p] * t214[p]
+            with kernel.wanted("watch:gradient.6"):
+                t218 = t184[p]
+                t219 = absolute(t218)
+                t220 = sqrt(t219)
+                t221 = sqrt(t220)
+                t222[p, 0] = where(t219 != 0.0, 1.0, real(0.0))
+                t222[p, 1] = t221
+                t222[p, 2] = t220
+                t222[p, 3] = t219 * t219
+            with kernel.wanted("watch:gradient.7"):
+                t223 = t185[p]
+                t224 = absolute(t223)
+                t225 = sqrt(t224)
+                t226 = sqrt(t225)
+                t227[p, 0] = where(t224 != 0.0, 1.0, real(0.0))
+                t227[p, 1] = t226
+                t227[p, 2] = t225
+                t227[p, 3] = t224 * t224
+            with kernel.wanted("watch:gradient.8"):
+                t228 = t186[p]
+                t229 = absolute(t228)
+                t230 = sqrt(t229)
+                t231 = sqrt(t230)
+                t232[p, 0] = where(t229 != 0.0, 1.0, real(0.0))
+                t232[p, 1] = t231
+                t232[p, 2] = t230
+                t232[p, 3] = t229 * t229
+            with kernel.wanted("watch:gradient.9"):
+                t233 = t187[p]
+                t234 = absolute(t233)
+                t235 = sqrt(t234)
+                t236 = sqrt(t235)
+                t237[p, 0] = where(t234 != 0.0, 1.0, real(0.0))
+                t237[p, 1] = t236
+                t237[p, 2] = t235
+                t237[p, 3] = t234 * t234
+            with kernel.wanted("watch:gradient.10"):
+                t238_so_far = kernel.running(p, "sum")
+                for j in kernel.along(2):
+                    t238_so_far.add(absolute(where(t1[p] != 0.0, 0.0, final_d_x_next[p, j])), j)
+                t238[p] = t238_so_far.value
+            with kernel.wanted("watch:gradient.10"):
+                t239 = sqrt(t238[p])
+                t240 = sqrt(t239)
+                t241[p, 0] = where(t238[p] != 0.0, 1.0, real(0.0))
+                t241[p, 1] = t240
+                t241[p, 2] = t239
+                t241[p, 3] = t238[p] * t238[p]
+            with kernel.wanted("watch:gradient.12"):
+                t242_so_far = kernel.running(p, "sum")
+                for j in kernel.along(2):
+                    t242_so_far.add(absolute(final_d_x_next[p, j]), j)
+                t242[p] = t242_so_far.value
+            with kernel.wanted("watch:gradient.12"):
+                t243 = sqrt(t242[p])
+                t244 = sqrt(t243)
+                t245[p, 0] = where(t242[p] != 0.0, 1.0, real(0.0))
+                t245[p, 1] = t244
+                t245[p, 2] = t243
+                t245[p, 3] = t242[p] * t242[p]
+            with kernel.wanted("watch:gradient.13"):
+                t246_so_far = kernel.running(p, "sum")
+                for i in kernel.each(2):
+                    for j in kernel.along(2):
+                        t246_so_far.add(absolute(final_d_frame_next[p, i, j]), i, j)
+                t246[p] = t246_so_far.value
+            with kernel.wanted("watch:gradient.13"):
+                t247 = sqrt(t246[p])
+                t248 = sqrt(t247)
+                t249[p, 0] = where(t246[p] != 0.0, 1.0, real(0.0))
+                t249[p, 1] = t248
+                t249[p, 2] = t247
+                t249[p, 3] = t246[p] * t246[p]
             with kernel.wanted("grad:x"):
                 for j in kernel.along(2):
                     grad_x.contribute(final_d_x_next[p, j], p, j)
@@ -1057,35 +1258,77 @@ def gradient_lanes(kernel):
                 for i in kernel.each(2):
                     for j in kernel.along(2):
                         grad_frame.contribute(final_d_frame_next[p, i, j], p, i, j)
+            with kernel.wanted("watch:gradient.0"):
+                for j in kernel.along(4):
+                    watch_gradient_0.contribute(t193[p, j], p, j)
+            with kernel.wanted("watch:gradient.1"):
+                for j in kernel.along(4):
+                    watch_gradient_1.contribute(t198[p, j], p, j)
+            with kernel.wanted("watch:gradient.2"):
+                for j in kernel.along(4):
+                    watch_gradient_2.contribute(t203[p, j], p, j)
+            with kernel.wanted("watch:gradient.3"):
+                for j in kernel.along(4):
+                    watch_gradient_3.contribute(t208[p, j], p, j)
+            with kernel.wanted("watch:gradient.4"):
+                for j in kernel.along(4):
+                    watch_gradient_4.contribute(t213[p, j], p, j)
+            with kernel.wanted("watch:gradient.5"):
+                for j in kernel.along(4):
+                    watch_gradient_5.contribute(t217[p, j], p, j)
+            with kernel.wanted("watch:gradient.6"):
+                for j in kernel.along(4):
+                    watch_gradient_6.contribute(t222[p, j], p, j)
+            with kernel.wanted("watch:gradient.7"):
+                for j in kernel.along(4):
+                    watch_gradient_7.contribute(t227[p, j], p, j)
+            with kernel.wanted("watch:gradient.8"):
+                for j in kernel.along(4):
+                    watch_gradient_8.contribute(t232[p, j], p, j)
+            with kernel.wanted("watch:gradient.9"):
+                for j in kernel.along(4):
+                    watch_gradient_9.contribute(t237[p, j], p, j)
+            with kernel.wanted("watch:gradient.10"):
+                for j in kernel.along(4):
+                    watch_gradient_10.contribute(t241[p, j], p, j)
+            with kernel.wanted("watch:gradient.11"):
+                for j in kernel.along(4):
+                    watch_gradient_11.contribute(t217[p, j], p, j)
+            with kernel.wanted("watch:gradient.12"):
+                for j in kernel.along(4):
+                    watch_gradient_12.contribute(t245[p, j], p, j)
+            with kernel.wanted("watch:gradient.13"):
+                for j in kernel.along(4):
+                    watch_gradient_13.contribute(t249[p, j], p, j)
 
     p = kernel.call
-    t188_so_far = kernel.running(p, "sum")
+    t261_so_far = kernel.running(p, "sum")
     for i in kernel.each(2):
         for j in kernel.along(2):
-            t187 = rounded(-(frame_init[p, i, j] * t182[p]))
-            t188_so_far.add(where((d_frame_init_sum[p, i, j] == 0.0) | (t187 == 0.0), 0.0, d_frame_init_sum[p, i, j] * t187), i, j)
-    t188 = t188_so_far.value
+            t260 = rounded(-(frame_init[p, i, j] * t255[p]))
+            t261_so_far.add(where((d_frame_init_sum[p, i, j] == 0.0) | (t260 == 0.0), 0.0, d_frame_init_sum[p, i, j] * t260), i, j)
+    t261 = t261_so_far.value
     for i in kernel.along(2):
-        t190_so_far = kernel.running(p, "sum")
+        t263_so_far = kernel.running(p, "sum")
         for j in kernel.each(2):
-            t189 = where((d_frame_init_sum[p, j, i] == 0.0) | (t183[p] != 0.0), 0.0, d_frame_init_sum[p, j, i] * t182[p])
-            t190_so_far.add(where(real(j) == real(i), t189, 0.0), j)
-        t190[p, i] = t190_so_far.value
-    t191 = rounded(-(t180[p] * t180[p]))
-    t192 = where((t190[p, 1] == 0.0) | (t191 == 0.0), 0.0, t190[p, 1] * t191)
-    t193[p, 0] = where((t192 == 0.0) | (t184[p] == 0.0), 0.0, t192 * t184[p])
-    t193[p, 1] = 0.0
+            t262 = where((d_frame_init_sum[p, j, i] == 0.0) | (t256[p] != 0.0), 0.0, d_frame_init_sum[p, j, i] * t255[p])
+            t263_so_far.add(where(real(j) == real(i), t262, 0.0), j)
+        t263[p, i] = t263_so_far.value
+    t264 = rounded(-(t253[p] * t253[p]))
+    t265 = where((t263[p, 1] == 0.0) | (t264 == 0.0), 0.0, t263[p, 1] * t264)
+    t266[p, 0] = where((t265 == 0.0) | (t257[p] == 0.0), 0.0, t265 * t257[p])
+    t266[p, 1] = 0.0
     loss_2[p] = loss_sum[p]
-    t194 = t167[p] + t168[p] + t169[p] + t170[p] + t188 + t171[p] + t172[p]
-    t195 = (t173[p] + t174[p] + t175[p]) * 0.5 * -(t178[p] * t178[p])
-    grad_radius[p] = t194 + t195 * (2.0 * radius[p])
+    t267 = t167[p] + t168[p] + t169[p] + t170[p] + t261 + t172[p] + t173[p]
+    t268 = (t175[p] + t177[p] + t178[p]) * 0.5 * -(t251[p] * t251[p])
+    grad_radius[p] = t267 + t268 * (2.0 * radius[p])
     check_path0[p] = t7[p]
     check_path1[p] = t87[p]
     check_path2[p] = t88[p]
     check_path3[p] = t92[p]
     check_loss[p] = t89[p]
     for j in kernel.along(2):
-        grad_start[p, j] = t176[p, j] + t193[p, j]
+        grad_start[p, j] = t188[p, j] + t266[p, j]
 
 
 def per_example_lanes(kernel):
@@ -1104,6 +1347,10 @@ def per_example_lanes(kernel):
     grad_start = kernel.argument("grad:start", PER_ROW, 2)
     grad_x = kernel.argument("grad:x", PER_ROW, 2)
     grad_frame = kernel.argument("grad:frame", PER_ROW, 2, 2)
+    watch_per_example_0 = kernel.argument("watch:per_example.0", PER_ROW, 4)
+    watch_per_example_1 = kernel.argument("watch:per_example.1", PER_ROW, 4)
+    watch_per_example_2 = kernel.argument("watch:per_example.2", PER_ROW, 4)
+    watch_per_example_3 = kernel.argument("watch:per_example.3", PER_ROW, 4)
     loss_2 = kernel.summand("loss")
     check_path0 = kernel.summand("check:path0")
     check_path1 = kernel.summand("check:path1")
@@ -1114,12 +1361,12 @@ def per_example_lanes(kernel):
     x = kernel.state(2)
     d_frame_next = kernel.state(2, 2)
     d_x_next = kernel.state(2)
-    t206 = kernel.buffer(SHARED, 2, joined=True)
+    t222 = kernel.buffer(SHARED, 2, joined=True)
     frame_init = kernel.buffer(SHARED, 2, 2)
-    t190 = kernel.buffer(SHARED)
+    t193 = kernel.buffer(SHARED)
     t187 = kernel.buffer(SHARED, 2, 2)
-    t194 = kernel.buffer(SHARED)
     t197 = kernel.buffer(SHARED)
+    t200 = kernel.buffer(SHARED)
     t1 = kernel.buffer(SHARED)
     t5 = kernel.buffer(SHARED)
     t8 = kernel.buffer(SHARED)
@@ -1219,10 +1466,6 @@ def per_example_lanes(kernel):
     t161 = kernel.buffer(POINT, 2, joined=True)
     final_d_frame_next = kernel.buffer(POINT, 2, 2)
     t186 = kernel.buffer(SHARED, 2, 2)
-    t189 = kernel.buffer(SHARED)
-    t192 = kernel.buffer(POINT, 2)
-    t193 = kernel.buffer(SHARED)
-    t196 = kernel.buffer(SHARED)
     t177 = kernel.buffer(POINT)
     t178 = kernel.buffer(POINT)
     t179 = kernel.buffer(POINT)
@@ -1233,10 +1476,22 @@ def per_example_lanes(kernel):
     t183 = kernel.buffer(POINT)
     t184 = kernel.buffer(POINT)
     t185 = kernel.buffer(POINT)
-    t200 = kernel.buffer(SHARED)
-    t201 = kernel.buffer(SHARED)
+    t190 = kernel.buffer(SHARED)
+    t191 = kernel.buffer(SHARED)
+    t192 = kernel.buffer(SHARED)
+    t195 = kernel.buffer(POINT, 2)
+    t196 = kernel.buffer(SHARED)
+    t199 = kernel.buffer(SHARED)
+    d_radius = kernel.buffer(POINT)
     final_d_x_next = kernel.buffer(POINT, 2)
-    t198 = kernel.buffer(POINT, 2, joined=True)
+    t201 = kernel.buffer(POINT, 2, joined=True)
+    t206 = kernel.buffer(POINT)
+    t210 = kernel.buffer(POINT)
+    t214 = kernel.buffer(POINT)
+    t205 = kernel.buffer(POINT, 4, joined=True)
+    t209 = kernel.buffer(POINT, 4, joined=True)
+    t213 = kernel.buffer(POINT, 4, joined=True)
+    t217 = kernel.buffer(POINT, 4, joined=True)
     t11 = kernel.tally(ROW)
     t73 = kernel.tally(ROW)
     t75 = kernel.tally(ROW)
@@ -1258,38 +1513,38 @@ def per_example_lanes(kernel):
     t89 = kernel.tally(SHARED)
     p = kernel.allocate()
     t67[p] = 0.5 * step_dt[p]
-    t202 = rounded(radius[p] * radius[p])
-    t203 = 1.0 / t202
-    t33[p] = 0.5 * t203
+    t218 = rounded(radius[p] * radius[p])
+    t219 = 1.0 / t218
+    t33[p] = 0.5 * t219
     t8[p] = where(given_frame[p] != 0.0, 1.0, real(0.0))
-    t204 = sin(start[p, 0])
-    t205 = 1.0 / t204
-    t206[p, 0] = 1.0
-    t206[p, 1] = t205
+    t220 = sin(start[p, 0])
+    t221 = 1.0 / t220
+    t222[p, 0] = 1.0
+    t222[p, 1] = t221
     sqrt_step_dt[p] = sqrt(step_dt[p])
     t1[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t207 = where(~(t202 > 0.0), 1.0, real(0.0))
-    t208 = t207 != 0.0
-    t5[p] = where(t208 | isnan(t202 - t202), 1.0, real(0.0))
-    t10[p] = where(t208, 1.0, real(0.0))
+    t223 = where(~(t218 > 0.0), 1.0, real(0.0))
+    t224 = t223 != 0.0
+    t5[p] = where(t224 | isnan(t218 - t218), 1.0, real(0.0))
+    t10[p] = where(t224, 1.0, real(0.0))
     for i in kernel.each(2):
         for j in kernel.along(2):
-            frame_init[p, i, j] = where(real(i) == real(j), t206[p, j], 0.0) / radius[p]
-    with kernel.wanted("grad:radius", "grad:start"):
-        t190[p] = 1.0 / radius[p]
-    with kernel.wanted("grad:radius"):
+            frame_init[p, i, j] = where(real(i) == real(j), t222[p, j], 0.0) / radius[p]
+    with kernel.wanted("grad:radius", "grad:start", "watch:per_example.0", "watch:per_example.1"):
+        t193[p] = 1.0 / radius[p]
+    with kernel.wanted("grad:radius", "watch:per_example.0"):
         for i in kernel.each(2):
             for j in kernel.along(2):
-                t187[p, i, j] = t187_ = rounded(-(frame_init[p, i, j] * t190[p]))
+                t187[p, i, j] = t187_ = rounded(-(frame_init[p, i, j] * t193[p]))
                 t186[p, i, j] = where(t187_ == 0.0, 1.0, real(0.0))
-        t200[p] = -(t203 * t203)
-        t201[p] = 2.0 * radius[p]
-    with kernel.wanted("grad:start"):
-        t189[p] = where(t190[p] == 0.0, 1.0, real(0.0))
-        t194[p] = t194_ = rounded(-(t205 * t205))
-        t193[p] = where(t194_ == 0.0, 1.0, real(0.0))
-        t197[p] = t197_ = cos(start[p, 0])
+        t190[p] = -(t219 * t219)
+        t191[p] = 2.0 * radius[p]
+    with kernel.wanted("grad:start", "watch:per_example.1"):
+        t192[p] = where(t193[p] == 0.0, 1.0, real(0.0))
+        t197[p] = t197_ = rounded(-(t221 * t221))
         t196[p] = where(t197_ == 0.0, 1.0, real(0.0))
+        t200[p] = t200_ = cos(start[p, 0])
+        t199[p] = where(t200_ == 0.0, 1.0, real(0.0))
 
     for group in kernel.groups():
         for p in group.points():
@@ -1469,26 +1724,26 @@ def per_example_lanes(kernel):
                     t90_so_far.add(final_frame, i, j)
             t90 = t90_so_far.value
             t91.add(where(isnan(t90 - t90), 1.0, real(0.0)), p)
-            with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+            with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                 t92[p, 0] = -t80
                 t92[p, 1] = 0.0
-            with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+            with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                 for i in kernel.each(2):
                     for j in kernel.along(2):
                         d_frame_next[p, i, j] = 0.0
-            with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+            with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                 for j in kernel.along(2):
                     d_x_next[p, j] = t92[p, j]
 
         def backward_sweep(block):
             for step in block.each_step():
                 for p in step.points():
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         for i in kernel.each(2):
                             for j in kernel.along(2):
                                 t93[p, i, j] = -(d_frame_next[p, i, j] * t67[p])
                                 negative_d_frame_next[p, i, j] = -d_frame_next[p, i, j]
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         for i in kernel.each(2):
                             for j in kernel.each(2):
                                 t94_so_far = kernel.running(p, "sum")
@@ -1504,7 +1759,7 @@ def per_example_lanes(kernel):
                                 t95[p, i, j] = t95_so_far.value
                                 t96[p, i, j] = t96_so_far.value
                                 t97[p, i, j] = t97_so_far.value
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         t98[p] = t98_ = t94[p, 1, 1] * t12[p, 0] + t94[p, 1, 0] * t12[p, 1]
                         t99[p, 0] = t99_ = t98_ * t18[p] * 0.5 + -(t94[p, 0, 1] * t12[p, 1]) * t33[p]
                         t100 = rounded(t94[p, 1, 1] * t12[p, 1])
@@ -1530,7 +1785,7 @@ def per_example_lanes(kernel):
                         t110[p, 1] = t94[p, 1, 1] * t39 + t94[p, 1, 0] * t36 + t94[p, 0, 1] * t34
                         t111[p, 0] = t95[p, 1, 1] * t36
                         t111[p, 1] = t95[p, 1, 1] * t39 + t95[p, 1, 0] * t36 + t95[p, 0, 1] * t34
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         for i in kernel.each(2):
                             for j in kernel.along(2):
                                 t112_so_far = kernel.running(p, "sum")
@@ -1549,11 +1804,11 @@ def per_example_lanes(kernel):
                                 t114[p, i, j] = t114_so_far.value
                                 t115[p, i, j] = t115_so_far.value
                                 t116[p, i, j] = t116_so_far.value
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         for j in kernel.along(2):
                             t117[p, j] = d_x_next[p, j] * t67[p] + t110[p, j]
                             t118[p, j] = d_x_next[p, j] + t111[p, j]
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         for i in kernel.each(2):
                             for j in kernel.along(2):
                                 t119 = rounded(t117[p, i] * table_1[p, j])
@@ -1561,7 +1816,7 @@ def per_example_lanes(kernel):
                                 t121 = rounded(t117[p, i] * table_0[p, j])
                                 t122[p, i, j] = -(t113[p, i, j] + t121)
                                 t123[p, i, j] = t118[p, i] * (sqrt_step_dt[p] * dW_noise[p, j])
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         for i in kernel.each(2):
                             for j in kernel.each(2):
                                 t124_so_far = kernel.running(p, "sum")
@@ -1571,7 +1826,7 @@ def per_example_lanes(kernel):
                                     t125_so_far.add(t122[p, i, k] * frame_was[p, j, k], k)
                                 t124[p, i, j] = t124_so_far.value
                                 t125[p, i, j] = t125_so_far.value
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         t126 = t95[p, 1, 1] * t14[p, 0] + t95[p, 1, 0] * t14[p, 1] + t94[p, 1, 1] * t60[p, 0]
                         t127 = t126 + t94[p, 1, 0] * t60[p, 1] + t94[p, 1, 1] * t62[p, 0]
                         t128 = t96[p, 1, 1] + t124[p, 1, 1]
@@ -1617,7 +1872,7 @@ def per_example_lanes(kernel):
                         t160 = t150_ * radius[p] - (t151 * t12[p, 0] + t155 * t13[p, 0])
                         t161[p, 0] = (t159 + t156 * t13[p, 0] + t141_ * t23[p]) * t42 + t160 * t19[p]
                         t161[p, 1] = 0.0
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         for i in kernel.each(2):
                             for j in kernel.along(2):
                                 t162_so_far = kernel.running(p, "sum")
@@ -1627,7 +1882,7 @@ def per_example_lanes(kernel):
                                     t163_so_far.add(t54[p, k, i] * t122[p, k, j], k)
                                 t162[p, i, j] = t162_so_far.value
                                 t163[p, i, j] = t163_so_far.value
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         for i in kernel.each(2):
                             for j in kernel.along(2):
                                 t164 = rounded(t153[p, i] * table_1[p, j])
@@ -1636,12 +1891,12 @@ def per_example_lanes(kernel):
                                 t167 = t166 + t123[p, i, j] + t162[p, i, j] + t164 + t163[p, i, j]
                                 d_frame_new = t167 + t165
                                 d_frame_next[p, i, j] = d_frame_new
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame"):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         for j in kernel.along(2):
                             d_x_new = d_x_next[p, j] + t161[p, j]
                             d_x_next[p, j] = d_x_new
             for p in block.points():
-                with kernel.wanted("grad:radius"):
+                with kernel.wanted("grad:radius", "watch:per_example.0"):
                     t168.add(t99[p, 0] * t19[p] * t21[p], p)
                     t169.add(t103[p] * (t12[p, 0] * t19[p]), p)
                     t170.add(t105[p, 0] * t19[p] * t26[p], p)
@@ -1654,7 +1909,7 @@ def per_example_lanes(kernel):
 
         kernel.sweep(group, backward_sweep, [d_frame_next, d_x_next], backward=True, recalls=True)
         for p in group.points():
-            with kernel.wanted("grad:radius"):
+            with kernel.wanted("grad:radius", "watch:per_example.0"):
                 t177[p] = t168[p]
                 t178[p] = t169[p]
                 t179[p] = t170[p]
@@ -1664,38 +1919,86 @@ def per_example_lanes(kernel):
                 t183[p] = t174[p]
                 t184[p] = t175[p]
                 t185[p] = t176[p]
-            with kernel.wanted("grad:radius", "grad:start", "grad:frame"):
+            with kernel.wanted("grad:radius", "grad:start", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.3"):
                 for i in kernel.each(2):
                     for j in kernel.along(2):
                         final_d_frame_next[p, i, j] = d_frame_next[p, i, j]
-            with kernel.wanted("grad:radius"):
+            with kernel.wanted("grad:radius", "watch:per_example.0"):
                 t188_so_far = kernel.running(p, "sum")
                 for i in kernel.each(2):
                     for j in kernel.along(2):
                         d_frame_init = where(t8[p] != 0.0, 0.0, final_d_frame_next[p, i, j])
                         t188_so_far.add(where((d_frame_init == 0.0) | (t186[p, i, j] != 0.0), 0.0, d_frame_init * t187[p, i, j]), i, j)
                 t188[p] = t188_so_far.value
-            with kernel.wanted("grad:start", "grad:x"):
+            with kernel.wanted("grad:radius", "watch:per_example.0"):
+                t189 = t177[p] + t178[p] + t179[p] + t180[p] + t188[p] + t181[p]
+                d_radius[p] = t189 + t182[p] + (t183[p] + t184[p] + t185[p]) * 0.5 * t190[p] * t191[p]
+            with kernel.wanted("grad:start", "grad:x", "watch:per_example.1", "watch:per_example.2"):
                 for j in kernel.along(2):
                     final_d_x_next[p, j] = d_x_next[p, j]
-            with kernel.wanted("grad:start"):
+            with kernel.wanted("grad:start", "watch:per_example.1"):
                 for i in kernel.along(2):
-                    t192_so_far = kernel.running(p, "sum")
+                    t195_so_far = kernel.running(p, "sum")
                     for j in kernel.each(2):
                         d_frame_init_2 = where(t8[p] != 0.0, 0.0, final_d_frame_next[p, j, i])
-                        t191 = where((d_frame_init_2 == 0.0) | (t189[p] != 0.0), 0.0, d_frame_init_2 * t190[p])
-                        t192_so_far.add(where(real(j) == real(i), t191, 0.0), j)
-                    t192[p, i] = t192_so_far.value
-            with kernel.wanted("grad:start"):
-                t195 = where((t192[p, 1] == 0.0) | (t193[p] != 0.0), 0.0, t192[p, 1] * t194[p])
-                t198[p, 0] = where((t195 == 0.0) | (t196[p] != 0.0), 0.0, t195 * t197[p])
-                t198[p, 1] = 0.0
+                        t194 = where((d_frame_init_2 == 0.0) | (t192[p] != 0.0), 0.0, d_frame_init_2 * t193[p])
+                        t195_so_far.add(where(real(j) == real(i), t194, 0.0), j)
+                    t195[p, i] = t195_so_far.value
+            with kernel.wanted("grad:start", "watch:per_example.1"):
+                t198 = where((t195[p, 1] == 0.0) | (t196[p] != 0.0), 0.0, t195[p, 1] * t197[p])
+                t201[p, 0] = where((t198 == 0.0) | (t199[p] != 0.0), 0.0, t198 * t200[p])
+                t201[p, 1] = 0.0
+            with kernel.wanted("watch:per_example.0"):
+                t202 = absolute(d_radius[p])
+                t203 = sqrt(t202)
+                t204 = sqrt(t203)
+                t205[p, 0] = where(t202 != 0.0, 1.0, real(0.0))
+                t205[p, 1] = t204
+                t205[p, 2] = t203
+                t205[p, 3] = t202 * t202
+            with kernel.wanted("watch:per_example.1"):
+                t206_so_far = kernel.running(p, "sum")
+                for j in kernel.along(2):
+                    d_start = where(t1[p] != 0.0, 0.0, final_d_x_next[p, j]) + t201[p, j]
+                    t206_so_far.add(absolute(d_start), j)
+                t206[p] = t206_so_far.value
+            with kernel.wanted("watch:per_example.1"):
+                t207 = sqrt(t206[p])
+                t208 = sqrt(t207)
+                t209[p, 0] = where(t206[p] != 0.0, 1.0, real(0.0))
+                t209[p, 1] = t208
+                t209[p, 2] = t207
+                t209[p, 3] = t206[p] * t206[p]
+            with kernel.wanted("watch:per_example.2"):
+                t210_so_far = kernel.running(p, "sum")
+                for j in kernel.along(2):
+                    t210_so_far.add(absolute(final_d_x_next[p, j]), j)
+                t210[p] = t210_so_far.value
+            with kernel.wanted("watch:per_example.2"):
+                t211 = sqrt(t210[p])
+                t212 = sqrt(t211)
+                t213[p, 0] = where(t210[p] != 0.0, 1.0, real(0.0))
+                t213[p, 1] = t212
+                t213[p, 2] = t211
+                t213[p, 3] = t210[p] * t210[p]
+            with kernel.wanted("watch:per_example.3"):
+                t214_so_far = kernel.running(p, "sum")
+                for i in kernel.each(2):
+                    for j in kernel.along(2):
+                        t214_so_far.add(absolute(final_d_frame_next[p, i, j]), i, j)
+                t214[p] = t214_so_far.value
+            with kernel.wanted("watch:per_example.3"):
+                t215 = sqrt(t214[p])
+                t216 = sqrt(t215)
+                t217[p, 0] = where(t214[p] != 0.0, 1.0, real(0.0))
+                t217[p, 1] = t216
+                t217[p, 2] = t215
+                t217[p, 3] = t214[p] * t214[p]
             with kernel.wanted("grad:radius"):
-                t199 = t177[p] + t178[p] + t179[p] + t180[p] + t188[p] + t181[p]
-                grad_radius.contribute(t199 + t182[p] + (t183[p] + t184[p] + t185[p]) * 0.5 * t200[p] * t201[p], p)
+                grad_radius.contribute(d_radius[p], p)
             with kernel.wanted("grad:start"):
                 for j in kernel.along(2):
-                    grad_start.contribute(where(t1[p] != 0.0, 0.0, final_d_x_next[p, j]) + t198[p, j], p, j)
+                    grad_start.contribute(where(t1[p] != 0.0, 0.0, final_d_x_next[p, j]) + t201[p, j], p, j)
             with kernel.wanted("grad:x"):
                 for j in kernel.along(2):
                     grad_x.contribute(final_d_x_next[p, j], p, j)
@@ -1703,6 +2006,18 @@ def per_example_lanes(kernel):
                 for i in kernel.each(2):
                     for j in kernel.along(2):
                         grad_frame.contribute(final_d_frame_next[p, i, j], p, i, j)
+            with kernel.wanted("watch:per_example.0"):
+                for j in kernel.along(4):
+                    watch_per_example_0.contribute(t205[p, j], p, j)
+            with kernel.wanted("watch:per_example.1"):
+                for j in kernel.along(4):
+                    watch_per_example_1.contribute(t209[p, j], p, j)
+            with kernel.wanted("watch:per_example.2"):
+                for j in kernel.along(4):
+                    watch_per_example_2.contribute(t213[p, j], p, j)
+            with kernel.wanted("watch:per_example.3"):
+                for j in kernel.along(4):
+                    watch_per_example_3.contribute(t217[p, j], p, j)
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
@@ -1713,8 +2028,2223 @@ def per_example_lanes(kernel):
     check_loss[p] = t89[p]
 
 
+def tangent_lanes(kernel):
+    real = kernel.real
+    radius = kernel.argument("radius", PER_CALL)
+    given_x = kernel.argument("given:x", PER_CALL)
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    given_frame = kernel.argument("given:frame", PER_CALL)
+    start = kernel.argument("start", PER_CALL, 2)
+    by_start_0_start = kernel.argument("table:0", PER_CALL, 2)
+    by_start_1_start = kernel.argument("table:1", PER_CALL, 2)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    start_frame = kernel.argument("start:frame", PER_ROW, 2, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    watch_tangent_0 = kernel.argument("watch:tangent.0", PER_ROW, 4)
+    watch_tangent_1 = kernel.argument("watch:tangent.1", PER_ROW, 4)
+    watch_tangent_2 = kernel.argument("watch:tangent.2", PER_ROW, 4)
+    watch_tangent_3 = kernel.argument("watch:tangent.3", PER_ROW, 4)
+    loss_2 = kernel.summand("loss")
+    grad_radius = kernel.summand("grad:radius")
+    check_path0 = kernel.summand("check:path0")
+    check_path1 = kernel.summand("check:path1")
+    check_path2 = kernel.summand("check:path2")
+    check_path3 = kernel.summand("check:path3")
+    check_loss = kernel.summand("check:loss")
+    grad_start = kernel.summand("grad:start", 2)
+    x = kernel.state(2)
+    by_radius_x = kernel.state(2)
+    by_start_0_x = kernel.state(2)
+    by_start_1_x = kernel.state(2)
+    frame = kernel.state(2, 2)
+    by_radius_frame = kernel.state(2, 2)
+    by_start_0_frame = kernel.state(2, 2)
+    by_start_1_frame = kernel.state(2, 2)
+    t1 = kernel.buffer(SHARED)
+    t338 = kernel.buffer(SHARED, 2, joined=True)
+    t10 = kernel.buffer(SHARED)
+    frame_init = kernel.buffer(SHARED, 2, 2)
+    t342 = kernel.buffer(SHARED, 2, joined=True)
+    t344 = kernel.buffer(SHARED, 2, joined=True)
+    t5 = kernel.buffer(SHARED)
+    t8 = kernel.buffer(SHARED, 2)
+    t9 = kernel.buffer(SHARED, 2)
+    t11 = kernel.buffer(SHARED, 2, 2)
+    t12 = kernel.buffer(SHARED, 2, 2)
+    t13 = kernel.buffer(SHARED, 2, 2)
+    t14 = kernel.buffer(SHARED)
+    sqrt_step_dt = kernel.buffer(SHARED)
+    dW_noise = kernel.buffer(BLOCK, 2)
+    t17 = kernel.buffer(BLOCK)
+    t19 = kernel.buffer(BLOCK)
+    t31 = kernel.buffer(SHARED)
+    t23 = kernel.buffer(POINT, 2, joined=True)
+    t30 = kernel.buffer(POINT, 2, joined=True)
+    t32 = kernel.buffer(SHARED)
+    t46 = kernel.buffer(POINT, 2, joined=True)
+    t55 = kernel.buffer(POINT, 2, joined=True)
+    t16 = kernel.buffer(BLOCK, 2)
+    t75 = kernel.buffer(POINT, 2)
+    t76 = kernel.buffer(POINT, 2)
+    t78 = kernel.buffer(POINT, 2)
+    t79 = kernel.buffer(POINT, 2)
+    t81 = kernel.buffer(POINT, 2)
+    t82 = kernel.buffer(POINT, 2)
+    t84 = kernel.buffer(POINT, 2)
+    t85 = kernel.buffer(POINT, 2)
+    t105 = kernel.buffer(POINT, 2, joined=True)
+    t116 = kernel.buffer(POINT, 2, joined=True)
+    t77 = kernel.buffer(POINT, 2)
+    t126 = kernel.buffer(POINT, 2, joined=True)
+    t133 = kernel.buffer(POINT, 2, joined=True)
+    t80 = kernel.buffer(POINT, 2)
+    t141 = kernel.buffer(POINT, 2, joined=True)
+    t147 = kernel.buffer(POINT, 2, joined=True)
+    t83 = kernel.buffer(POINT, 2)
+    t155 = kernel.buffer(POINT, 2, joined=True)
+    t161 = kernel.buffer(POINT, 2, joined=True)
+    t86 = kernel.buffer(POINT, 2)
+    t24 = kernel.buffer(POINT, 2, joined=True)
+    t89 = kernel.buffer(POINT, 2, joined=True)
+    t26 = kernel.buffer(POINT, 2, joined=True)
+    t91 = kernel.buffer(POINT, 2, joined=True)
+    t34 = kernel.buffer(POINT, 2, joined=True)
+    t92 = kernel.buffer(POINT, 2, joined=True)
+    t43 = kernel.buffer(POINT, 2, joined=True)
+    t93 = kernel.buffer(POINT, 2, joined=True)
+    t47 = kernel.buffer(POINT, 2, joined=True)
+    t95 = kernel.buffer(POINT, 2, joined=True)
+    t52 = kernel.buffer(POINT, 2, joined=True)
+    t96 = kernel.buffer(POINT, 2, joined=True)
+    t56 = kernel.buffer(POINT, 2, joined=True)
+    t98 = kernel.buffer(POINT, 2, joined=True)
+    t61 = kernel.buffer(POINT, 2, joined=True)
+    t99 = kernel.buffer(POINT, 2, joined=True)
+    t64 = kernel.buffer(POINT, 2, joined=True)
+    t122 = kernel.buffer(POINT, 2, joined=True)
+    t68 = kernel.buffer(POINT, 2, joined=True)
+    t136 = kernel.buffer(POINT, 2, joined=True)
+    t71 = kernel.buffer(POINT, 2, joined=True)
+    t150 = kernel.buffer(POINT, 2, joined=True)
+    t74 = kernel.buffer(POINT, 2, joined=True)
+    t164 = kernel.buffer(POINT, 2, joined=True)
+    t165 = kernel.buffer(POINT, 2, 2, joined=True)
+    t166 = kernel.buffer(POINT, 2, 2, joined=True)
+    t167 = kernel.buffer(POINT, 2, 2, joined=True)
+    t168 = kernel.buffer(POINT, 2, 2, joined=True)
+    t169 = kernel.buffer(POINT, 2, 2, joined=True)
+    t170 = kernel.buffer(POINT, 2, 2, joined=True)
+    t171 = kernel.buffer(POINT, 2, 2, joined=True)
+    t172 = kernel.buffer(POINT, 2, 2, joined=True)
+    t173 = kernel.buffer(POINT, 2, 2, joined=True)
+    t174 = kernel.buffer(POINT, 2, 2, joined=True)
+    t175 = kernel.buffer(POINT, 2, 2, joined=True)
+    t176 = kernel.buffer(POINT, 2, 2, joined=True)
+    t177 = kernel.buffer(POINT, 2, 2)
+    t198 = kernel.buffer(POINT, 2, 2)
+    t178 = kernel.buffer(POINT, 2, 2)
+    t200 = kernel.buffer(POINT, 2, 2)
+    t179 = kernel.buffer(POINT, 2, 2)
+    t180 = kernel.buffer(POINT, 2, 2)
+    t202 = kernel.buffer(POINT, 2, 2)
+    t181 = kernel.buffer(POINT, 2, 2)
+    t182 = kernel.buffer(POINT, 2, 2)
+    t204 = kernel.buffer(POINT, 2, 2)
+    t183 = kernel.buffer(POINT, 2, 2)
+    t184 = kernel.buffer(POINT, 2, 2)
+    t206 = kernel.buffer(POINT, 2, 2)
+    t185 = kernel.buffer(POINT, 2, 2)
+    t186 = kernel.buffer(POINT, 2, 2)
+    t208 = kernel.buffer(POINT, 2, 2)
+    t187 = kernel.buffer(POINT, 2, 2)
+    t188 = kernel.buffer(POINT, 2, 2)
+    t210 = kernel.buffer(POINT, 2, 2)
+    t189 = kernel.buffer(POINT, 2, 2)
+    t190 = kernel.buffer(POINT, 2, 2)
+    t212 = kernel.buffer(POINT, 2, 2)
+    t199 = kernel.buffer(POINT, 2)
+    t201 = kernel.buffer(POINT, 2)
+    t203 = kernel.buffer(POINT, 2)
+    t205 = kernel.buffer(POINT, 2)
+    t207 = kernel.buffer(POINT, 2)
+    t209 = kernel.buffer(POINT, 2)
+    t211 = kernel.buffer(POINT, 2)
+    t213 = kernel.buffer(POINT, 2)
+    t62 = kernel.buffer(POINT, 2, joined=True)
+    t215 = kernel.buffer(POINT, 2, joined=True)
+    t63 = kernel.buffer(POINT, 2, joined=True)
+    t217 = kernel.buffer(POINT, 2, joined=True)
+    t65 = kernel.buffer(POINT, 2, joined=True)
+    t225 = kernel.buffer(POINT, 2, joined=True)
+    t67 = kernel.buffer(POINT, 2, joined=True)
+    t232 = kernel.buffer(POINT, 2, joined=True)
+    t69 = kernel.buffer(POINT, 2, joined=True)
+    t238 = kernel.buffer(POINT, 2, joined=True)
+    t70 = kernel.buffer(POINT, 2, joined=True)
+    t243 = kernel.buffer(POINT, 2, joined=True)
+    t72 = kernel.buffer(POINT, 2, joined=True)
+    t249 = kernel.buffer(POINT, 2, joined=True)
+    t73 = kernel.buffer(POINT, 2, joined=True)
+    t254 = kernel.buffer(POINT, 2, joined=True)
+    t263 = kernel.buffer(SHARED)
+    t255 = kernel.buffer(POINT, 2, 2, joined=True)
+    t256 = kernel.buffer(POINT, 2, 2, joined=True)
+    t257 = kernel.buffer(POINT, 2, 2, joined=True)
+    t258 = kernel.buffer(POINT, 2, 2, joined=True)
+    t259 = kernel.buffer(POINT, 2, 2, joined=True)
+    t260 = kernel.buffer(POINT, 2, 2, joined=True)
+    t261 = kernel.buffer(POINT, 2, 2, joined=True)
+    t262 = kernel.buffer(POINT, 2, 2, joined=True)
+    t264 = kernel.buffer(POINT, 2, 2)
+    t265 = kernel.buffer(POINT, 2, 2)
+    t266 = kernel.buffer(POINT, 2, 2)
+    t267 = kernel.buffer(POINT, 2, 2)
+    t191 = kernel.buffer(POINT, 2, 2)
+    t268 = kernel.buffer(POINT, 2, 2)
+    t269 = kernel.buffer(POINT, 2, 2)
+    t270 = kernel.buffer(POINT, 2, 2)
+    t271 = kernel.buffer(POINT, 2, 2)
+    t272 = kernel.buffer(POINT, 2, 2)
+    t273 = kernel.buffer(POINT, 2, 2)
+    t274 = kernel.buffer(POINT, 2, 2)
+    t275 = kernel.buffer(POINT, 2, 2)
+    t192 = kernel.buffer(POINT, 2, 2)
+    t193 = kernel.buffer(POINT, 2, 2)
+    t276 = kernel.buffer(POINT, 2, 2)
+    t277 = kernel.buffer(POINT, 2, 2)
+    t278 = kernel.buffer(POINT, 2, 2)
+    t279 = kernel.buffer(POINT, 2, 2)
+    t280 = kernel.buffer(POINT, 2, 2)
+    t281 = kernel.buffer(POINT, 2, 2)
+    t282 = kernel.buffer(POINT, 2, 2)
+    t283 = kernel.buffer(POINT, 2, 2)
+    t194 = kernel.buffer(POINT, 2, 2)
+    t195 = kernel.buffer(POINT, 2, 2)
+    t284 = kernel.buffer(POINT, 2, 2)
+    t285 = kernel.buffer(POINT, 2, 2)
+    t286 = kernel.buffer(POINT, 2, 2)
+    t287 = kernel.buffer(POINT, 2, 2)
+    t288 = kernel.buffer(POINT, 2, 2)
+    t289 = kernel.buffer(POINT, 2, 2)
+    t290 = kernel.buffer(POINT, 2, 2)
+    t291 = kernel.buffer(POINT, 2, 2)
+    t196 = kernel.buffer(POINT, 2, 2)
+    t197 = kernel.buffer(POINT, 2, 2)
+    final_x = kernel.buffer(POINT, 2)
+    final_by_radius_x = kernel.buffer(POINT, 2)
+    final_by_start_0_x = kernel.buffer(POINT, 2)
+    final_by_start_1_x = kernel.buffer(POINT, 2)
+    t321 = kernel.buffer(POINT, 4, joined=True)
+    t324 = kernel.buffer(POINT, 4, joined=True)
+    t327 = kernel.buffer(POINT, 4, joined=True)
+    t331 = kernel.buffer(POINT, 4, joined=True)
+    t349 = kernel.buffer(SHARED, 2, joined=True)
+    t15 = kernel.tally(ROW)
+    t299 = kernel.tally(ROW)
+    t301 = kernel.tally(ROW)
+    t302 = kernel.tally(ROW)
+    loss_sum = kernel.tally(SHARED)
+    by_start_0_loss_sum = kernel.tally(SHARED)
+    by_start_1_loss_sum = kernel.tally(SHARED)
+    by_radius_loss_sum = kernel.tally(SHARED)
+    t7 = kernel.tally(SHARED)
+    t314 = kernel.tally(SHARED)
+    t315 = kernel.tally(SHARED)
+    t318 = kernel.tally(SHARED)
+    t316 = kernel.tally(SHARED)
+    p = kernel.allocate()
+    t332 = rounded(radius[p] * radius[p])
+    t333 = where(~(t332 > 0.0), 1.0, real(0.0))
+    t334 = t333 != 0.0
+    t5[p] = where(t334 | isnan(t332 - t332), 1.0, real(0.0))
+    t1[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t14[p] = where(t334, 1.0, real(0.0))
+    t263[p] = 0.5 * step_dt[p]
+    t335 = 1.0 / t332
+    t32[p] = 0.5 * t335
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    t31[p] = 2.0 * radius[p] * -(t335 * t335) * 0.5
+    t10[p] = where(given_frame[p] != 0.0, 1.0, real(0.0))
+    t336 = sin(start[p, 0])
+    t337 = 1.0 / t336
+    t338[p, 0] = 1.0
+    t338[p, 1] = t337
+    t339 = 1.0 / radius[p]
+    t340 = cos(start[p, 0])
+    t341 = where(absolute(t336) == np.inf, 0.0, t340)
+    t342[p, 0] = 0.0
+    t343 = rounded(-(t337 * t337))
+    t342[p, 1] = by_start_0_start[p, 0] * t341 * t343
+    t344[p, 0] = 0.0
+    t344[p, 1] = by_start_1_start[p, 0] * t341 * t343
+    for j in kernel.along(2):
+        t345 = t1[p] != 0.0
+        t8[p, j] = where(t345, 0.0, by_start_0_start[p, j])
+        t9[p, j] = where(t345, 0.0, by_start_1_start[p, j])
+    for i in kernel.each(2):
+        for j in kernel.along(2):
+            t346 = real(i) == real(j)
+            frame_init[p, i, j] = frame_init_ = where(t346, t338[p, j], 0.0) / radius[p]
+            t347 = t10[p] != 0.0
+            by_radius_frame_init = -(frame_init_ * t339)
+            t11[p, i, j] = where(t347, 0.0, by_radius_frame_init)
+            by_start_0_frame_init = where(t346, t342[p, j], 0.0) * t339
+            t12[p, i, j] = where(t347, 0.0, by_start_0_frame_init)
+            by_start_1_frame_init = where(t346, t344[p, j], 0.0) * t339
+            t13[p, i, j] = where(t347, 0.0, by_start_1_frame_init)
+
+    for group in kernel.groups():
+        for p in group.points():
+            t2 = sin(where(t1[p] != 0.0, start_x[p, 0], start[p, 0]))
+            t3 = rounded(radius[p] * t2)
+            t4 = rounded(t3 * t3)
+            t6 = where((t5[p] != 0.0) | (~(t4 > 0.0) | isnan(t4 - t4)), 1.0, real(0.0))
+            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
+            for j in kernel.along(2):
+                x[p, j] = where(t1[p] != 0.0, start_x[p, j], start[p, j])
+                by_radius_x[p, j] = 0.0
+                by_start_0_x[p, j] = t8[p, j]
+                by_start_1_x[p, j] = t9[p, j]
+            for i in kernel.each(2):
+                for j in kernel.along(2):
+                    frame[p, i, j] = where(t10[p] != 0.0, start_frame[p, i, j], frame_init[p, i, j])
+                    by_radius_frame[p, i, j] = t11[p, i, j]
+                    by_start_0_frame[p, i, j] = t12[p, i, j]
+                    by_start_1_frame[p, i, j] = t13[p, i, j]
+
+        def forward_sweep(block):
+            draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
+            for p in block.points():
+                t15.add(t14[p], p)
+                for j in kernel.along(2):
+                    t16[p, j] = sqrt_step_dt[p] * dW_noise[p, j]
+            for step in block.each_step():
+                for p in step.points():
+                    t17[p] = t17_ = sin(x[p, 0])
+                    t18 = rounded(radius[p] * t17_)
+                    t19[p] = t19_ = rounded(t18 * t18)
+                    t20 = rounded(2.0 * t18)
+                    t21 = rounded(t20 * radius[p])
+                    t22 = cos(x[p, 0])
+                    t23[p, 0] = t23_ = rounded(t21 * t22)
+                    t23[p, 1] = t23__2 = real(0.0)
+                    t24[p, 0] = 0.0
+                    t25 = 1.0 / t19_
+                    t26[p, 0] = 0.0
+                    t27 = t17_ + by_radius_x[p, 0] * t22 * radius[p]
+                    t28 = t27 * 2.0 * radius[p] + t20
+                    t29 = -t17_
+                    t30[p, 0] = t30_ = t28 * t22 + by_radius_x[p, 0] * t29 * t21
+                    t30[p, 1] = t30__2 = real(0.0)
+                    t33 = -(t31[p] * t23_ + t30_ * t32[p])
+                    t34[p, 0] = 0.0
+                    t35 = rounded(t27 * t20)
+                    t36 = rounded(t25 * t25)
+                    t37 = rounded(-t36)
+                    t38 = rounded(t35 * t37)
+                    t39 = rounded(0.5 * t23_)
+                    t40 = t30_ * 0.5 * t25 + t38 * t39
+                    t41 = rounded(0.5 * t23__2)
+                    t42 = t30__2 * 0.5 * t25 + t38 * t41
+                    t43[p, 0] = 0.0
+                    t44 = rounded(by_start_0_x[p, 0] * t22 * radius[p])
+                    t45 = rounded(t44 * 2.0)
+                    t46[p, 0] = t46_ = t45 * radius[p] * t22 + by_start_0_x[p, 0] * t29 * t21
+                    t46[p, 1] = t46__2 = real(0.0)
+                    t47[p, 0] = 0.0
+                    t48 = rounded(t44 * t20)
+                    t49 = rounded(t48 * t37)
+                    t50 = t46_ * 0.5 * t25 + t49 * t39
+                    t51 = t46__2 * 0.5 * t25 + t49 * t41
+                    t52[p, 0] = 0.0
+                    t53 = rounded(by_start_1_x[p, 0] * t22 * radius[p])
+                    t54 = rounded(t53 * 2.0)
+                    t55[p, 0] = t55_ = t54 * radius[p] * t22 + by_start_1_x[p, 0] * t29 * t21
+                    t55[p, 1] = t55__2 = real(0.0)
+                    t56[p, 0] = 0.0
+                    t57 = rounded(t53 * t20)
+                    t58 = rounded(t57 * t37)
+                    t59 = t55_ * 0.5 * t25 + t58 * t39
+                    t60 = t55__2 * 0.5 * t25 + t58 * t41
+                    t61[p, 0] = 0.0
+                    t62[p, 0] = 0.0
+                    t63[p, 0] = 0.0
+                    t64[p, 0] = 0.0
+                    t65[p, 0] = 0.0
+                    t66 = rounded(-2.0 * (t36 * t25))
+                    t67[p, 0] = 0.0
+                    t68[p, 0] = 0.0
+                    t69[p, 0] = 0.0
+                    t70[p, 0] = 0.0
+                    t71[p, 0] = 0.0
+                    t72[p, 0] = 0.0
+                    t73[p, 0] = 0.0
+                    t74[p, 0] = 0.0
+                    for i in kernel.each(2):
+                        t75_so_far = kernel.running(p, "sum")
+                        t76_so_far = kernel.running(p, "sum")
+                        t77_so_far = kernel.running(p, "sum")
+                        t78_so_far = kernel.running(p, "sum")
+                        t79_so_far = kernel.running(p, "sum")
+                        t80_so_far = kernel.running(p, "sum")
+                        t81_so_far = kernel.running(p, "sum")
+                        t82_so_far = kernel.running(p, "sum")
+                        t83_so_far = kernel.running(p, "sum")
+                        t84_so_far = kernel.running(p, "sum")
+                        t85_so_far = kernel.running(p, "sum")
+                        t86_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(2):
+                            t75_so_far.add(frame[p, i, j] * by_start_0_start[p, j], j)
+                            t76_so_far.add(frame[p, i, j] * by_start_1_start[p, j], j)
+                            t77_so_far.add(frame[p, i, j] * t16[p, j], j)
+                            t78_so_far.add(by_radius_frame[p, i, j] * by_start_0_start[p, j], j)
+                            t79_so_far.add(by_radius_frame[p, i, j] * by_start_1_start[p, j], j)
+                            t80_so_far.add(by_radius_frame[p, i, j] * t16[p, j], j)
+                            t81_so_far.add(by_start_0_frame[p, i, j] * by_start_0_start[p, j], j)
+                            t82_so_far.add(by_start_0_frame[p, i, j] * by_start_1_start[p, j], j)
+                            t83_so_far.add(by_start_0_frame[p, i, j] * t16[p, j], j)
+                            t84_so_far.add(by_start_1_frame[p, i, j] * by_start_0_start[p, j], j)
+                            t85_so_far.add(by_start_1_frame[p, i, j] * by_start_1_start[p, j], j)
+                            t86_so_far.add(by_start_1_frame[p, i, j] * t16[p, j], j)
+                        t75[p, i] = t75_so_far.value
+                        t76[p, i] = t76_so_far.value
+                        t77[p, i] = t77_so_far.value
+                        t78[p, i] = t78_so_far.value
+                        t79[p, i] = t79_so_far.value
+                        t80[p, i] = t80_so_far.value
+                        t81[p, i] = t81_so_far.value
+                        t82[p, i] = t82_so_far.value
+                        t83[p, i] = t83_so_far.value
+                        t84[p, i] = t84_so_far.value
+                        t85[p, i] = t85_so_far.value
+                        t86[p, i] = t86_so_far.value
+                    t87 = rounded(-(t32[p] * t23[p, 0]))
+                    t24[p, 1] = t87 * t75[p, 1]
+                    t39 = rounded(0.5 * t23[p, 0])
+                    t88 = rounded(t39 * t25)
+                    t89[p, 0] = t88 * t75[p, 1]
+                    t41 = rounded(0.5 * t23[p, 1])
+                    t90 = rounded(t41 * t25)
+                    t89[p, 1] = t88 * t75[p, 0] + t90 * t75[p, 1]
+                    t26[p, 1] = t87 * t76[p, 1]
+                    t91[p, 0] = t88 * t76[p, 1]
+                    t91[p, 1] = t88 * t76[p, 0] + t90 * t76[p, 1]
+                    t34[p, 1] = t33 * t75[p, 1] + t78[p, 1] * t87
+                    t92[p, 0] = t40 * t75[p, 1] + t78[p, 1] * t88
+                    t92[p, 1] = t40 * t75[p, 0] + t78[p, 0] * t88 + (t42 * t75[p, 1] + t78[p, 1] * t90)
+                    t43[p, 1] = t33 * t76[p, 1] + t79[p, 1] * t87
+                    t93[p, 0] = t40 * t76[p, 1] + t79[p, 1] * t88
+                    t93[p, 1] = t40 * t76[p, 0] + t79[p, 0] * t88 + (t42 * t76[p, 1] + t79[p, 1] * t90)
+                    t94 = rounded(-(t46[p, 0] * t32[p]))
+                    t47[p, 1] = t94 * t75[p, 1] + t81[p, 1] * t87
+                    t95[p, 0] = t50 * t75[p, 1] + t81[p, 1] * t88
+                    t95[p, 1] = t50 * t75[p, 0] + t81[p, 0] * t88 + (t51 * t75[p, 1] + t81[p, 1] * t90)
+                    t52[p, 1] = t94 * t76[p, 1] + t82[p, 1] * t87
+                    t96[p, 0] = t50 * t76[p, 1] + t82[p, 1] * t88
+                    t96[p, 1] = t50 * t76[p, 0] + t82[p, 0] * t88 + (t51 * t76[p, 1] + t82[p, 1] * t90)
+                    t97 = rounded(-(t55[p, 0] * t32[p]))
+                    t56[p, 1] = t97 * t75[p, 1] + t84[p, 1] * t87
+                    t98[p, 0] = t59 * t75[p, 1] + t84[p, 1] * t88
+                    t98[p, 1] = t59 * t75[p, 0] + t84[p, 0] * t88 + (t60 * t75[p, 1] + t84[p, 1] * t90)
+                    t61[p, 1] = t97 * t76[p, 1] + t85[p, 1] * t87
+                    t99[p, 0] = t59 * t76[p, 1] + t85[p, 1] * t88
+                    t99[p, 1] = t59 * t76[p, 0] + t85[p, 0] * t88 + (t60 * t76[p, 1] + t85[p, 1] * t90)
+                    t100 = rounded(t75[p, 0] * t22)
+                    t101 = rounded(t100 * radius[p])
+                    t102 = rounded(t101 * 2.0)
+                    t103 = rounded(t102 * radius[p])
+                    t29 = -t17[p]
+                    t104 = rounded(t75[p, 0] * t29)
+                    t105[p, 0] = t105_ = t103 * t22 + t104 * t21
+                    t105[p, 1] = t105__2 = real(0.0)
+                    t20 = rounded(2.0 * (radius[p] * t17[p]))
+                    t106 = rounded(t101 * t20)
+                    t37 = rounded(-(t25 * t25))
+                    t107 = rounded(t106 * t37)
+                    t108 = rounded(t105_ * 0.5)
+                    t109 = t108 * t25 + t107 * t39
+                    t110 = t105__2 * 0.5 * t25 + t107 * t41
+                    t111 = rounded(t76[p, 0] * t22)
+                    t112 = rounded(t111 * radius[p])
+                    t113 = rounded(t112 * 2.0)
+                    t114 = rounded(t113 * radius[p])
+                    t115 = rounded(t76[p, 0] * t29)
+                    t116[p, 0] = t116_ = t114 * t22 + t115 * t21
+                    t116[p, 1] = t116__2 = real(0.0)
+                    t117 = rounded(t112 * t20)
+                    t118 = rounded(t117 * t37)
+                    t119 = rounded(t116_ * 0.5)
+                    t120 = t119 * t25 + t118 * t39
+                    t121 = t116__2 * 0.5 * t25 + t118 * t41
+                    t64[p, 1] = t87 * t77[p, 1]
+                    t122[p, 0] = t88 * t77[p, 1]
+                    t122[p, 1] = t88 * t77[p, 0] + t90 * t77[p, 1]
+                    t123 = rounded(by_radius_x[p, 0] * t29)
+                    t124 = (t78[p, 0] * t22 + t123 * t75[p, 0]) * radius[p] + t100
+                    t125 = rounded(-(by_radius_x[p, 0] * t22))
+                    t126[p, 0] = t126_ = (t124 * 2.0 * radius[p] + t102) * t22 + t123 * t103 + ((t78[p, 0] * t29 + t125 * t75[p, 0]) * t21 + t28 * t104)
+                    t126[p, 1] = 0.0
+                    t127 = rounded(t27 * 2.0)
+                    t128 = rounded(-(t35 * t66))
+                    t129 = (t124 * t20 + t127 * t101) * t37 + t128 * t106
+                    t130 = rounded(t30[p, 0] * 0.5)
+                    t131 = t126_ * 0.5 * t25 + t38 * t108 + (t129 * t39 + t130 * t107)
+                    t132 = (t79[p, 0] * t22 + t123 * t76[p, 0]) * radius[p] + t111
+                    t133[p, 0] = t133_ = (t132 * 2.0 * radius[p] + t113) * t22 + t123 * t114 + ((t79[p, 0] * t29 + t125 * t76[p, 0]) * t21 + t28 * t115)
+                    t133[p, 1] = 0.0
+                    t134 = (t132 * t20 + t127 * t112) * t37 + t128 * t117
+                    t135 = t133_ * 0.5 * t25 + t38 * t119 + (t134 * t39 + t130 * t118)
+                    t68[p, 1] = t33 * t77[p, 1] + t80[p, 1] * t87
+                    t136[p, 0] = t40 * t77[p, 1] + t80[p, 1] * t88
+                    t136[p, 1] = t40 * t77[p, 0] + t80[p, 0] * t88 + (t42 * t77[p, 1] + t80[p, 1] * t90)
+                    t137 = rounded(by_start_0_x[p, 0] * t29)
+                    t138 = rounded((t81[p, 0] * t22 + t137 * t75[p, 0]) * radius[p])
+                    t139 = rounded(-(by_start_0_x[p, 0] * t22))
+                    t140 = rounded(t45 * radius[p])
+                    t141[p, 0] = t141_ = t138 * 2.0 * radius[p] * t22 + t137 * t103 + ((t81[p, 0] * t29 + t139 * t75[p, 0]) * t21 + t140 * t104)
+                    t141[p, 1] = 0.0
+                    t142 = rounded(-(t48 * t66))
+                    t143 = (t138 * t20 + t45 * t101) * t37 + t142 * t106
+                    t144 = rounded(t46[p, 0] * 0.5)
+                    t145 = t141_ * 0.5 * t25 + t49 * t108 + (t143 * t39 + t144 * t107)
+                    t146 = rounded((t82[p, 0] * t22 + t137 * t76[p, 0]) * radius[p])
+                    t147[p, 0] = t147_ = t146 * 2.0 * radius[p] * t22 + t137 * t114 + ((t82[p, 0] * t29 + t139 * t76[p, 0]) * t21 + t140 * t115)
+                    t147[p, 1] = 0.0
+                    t148 = (t146 * t20 + t45 * t112) * t37 + t142 * t117
+                    t149 = t147_ * 0.5 * t25 + t49 * t119 + (t148 * t39 + t144 * t118)
+                    t71[p, 1] = t94 * t77[p, 1] + t83[p, 1] * t87
+                    t150[p, 0] = t50 * t77[p, 1] + t83[p, 1] * t88
+                    t150[p, 1] = t50 * t77[p, 0] + t83[p, 0] * t88 + (t51 * t77[p, 1] + t83[p, 1] * t90)
+                    t151 = rounded(by_start_1_x[p, 0] * t29)
+                    t152 = rounded((t84[p, 0] * t22 + t151 * t75[p, 0]) * radius[p])
+                    t153 = rounded(-(by_start_1_x[p, 0] * t22))
+                    t154 = rounded(t54 * radius[p])
+                    t155[p, 0] = t155_ = t152 * 2.0 * radius[p] * t22 + t151 * t103 + ((t84[p, 0] * t29 + t153 * t75[p, 0]) * t21 + t154 * t104)
+                    t155[p, 1] = 0.0
+                    t156 = rounded(-(t57 * t66))
+                    t157 = (t152 * t20 + t54 * t101) * t37 + t156 * t106
+                    t158 = rounded(t55[p, 0] * 0.5)
+                    t159 = t155_ * 0.5 * t25 + t58 * t108 + (t157 * t39 + t158 * t107)
+                    t160 = rounded((t85[p, 0] * t22 + t151 * t76[p, 0]) * radius[p])
+                    t161[p, 0] = t161_ = t160 * 2.0 * radius[p] * t22 + t151 * t114 + ((t85[p, 0] * t29 + t153 * t76[p, 0]) * t21 + t154 * t115)
+                    t161[p, 1] = 0.0
+                    t162 = (t160 * t20 + t54 * t112) * t37 + t156 * t117
+                    t163 = t161_ * 0.5 * t25 + t58 * t119 + (t162 * t39 + t158 * t118)
+                    t74[p, 1] = t97 * t77[p, 1] + t86[p, 1] * t87
+                    t164[p, 0] = t59 * t77[p, 1] + t86[p, 1] * t88
+                    t164[p, 1] = t59 * t77[p, 0] + t86[p, 0] * t88 + (t60 * t77[p, 1] + t86[p, 1] * t90)
+                    for j in kernel.along(2):
+                        t165[p, 0, j] = t24[p, j]
+                        t165[p, 1, j] = t89[p, j]
+                        t166[p, 0, j] = t26[p, j]
+                        t166[p, 1, j] = t91[p, j]
+                        t167[p, 0, j] = t34[p, j]
+                        t167[p, 1, j] = t92[p, j]
+                        t168[p, 0, j] = t43[p, j]
+                        t168[p, 1, j] = t93[p, j]
+                        t169[p, 0, j] = t47[p, j]
+                        t169[p, 1, j] = t95[p, j]
+                        t170[p, 0, j] = t52[p, j]
+                        t170[p, 1, j] = t96[p, j]
+                        t171[p, 0, j] = t56[p, j]
+                        t171[p, 1, j] = t98[p, j]
+                        t172[p, 0, j] = t61[p, j]
+                        t172[p, 1, j] = t99[p, j]
+                        t173[p, 0, j] = t64[p, j]
+                        t173[p, 1, j] = t122[p, j]
+                        t174[p, 0, j] = t68[p, j]
+                        t174[p, 1, j] = t136[p, j]
+                        t175[p, 0, j] = t71[p, j]
+                        t175[p, 1, j] = t150[p, j]
+                        t176[p, 0, j] = t74[p, j]
+                        t176[p, 1, j] = t164[p, j]
+                    for i in kernel.each(2):
+                        for j in kernel.along(2):
+                            t177_so_far = kernel.running(p, "sum")
+                            t178_so_far = kernel.running(p, "sum")
+                            t179_so_far = kernel.running(p, "sum")
+                            t180_so_far = kernel.running(p, "sum")
+                            t181_so_far = kernel.running(p, "sum")
+                            t182_so_far = kernel.running(p, "sum")
+                            t183_so_far = kernel.running(p, "sum")
+                            t184_so_far = kernel.running(p, "sum")
+                            t185_so_far = kernel.running(p, "sum")
+                            t186_so_far = kernel.running(p, "sum")
+                            t187_so_far = kernel.running(p, "sum")
+                            t188_so_far = kernel.running(p, "sum")
+                            t189_so_far = kernel.running(p, "sum")
+                            t190_so_far = kernel.running(p, "sum")
+                            t191_so_far = kernel.running(p, "sum")
+                            t192_so_far = kernel.running(p, "sum")
+                            t193_so_far = kernel.running(p, "sum")
+                            t194_so_far = kernel.running(p, "sum")
+                            t195_so_far = kernel.running(p, "sum")
+                            t196_so_far = kernel.running(p, "sum")
+                            t197_so_far = kernel.running(p, "sum")
+                            for k in kernel.each(2):
+                                t177_so_far.add(t165[p, i, k] * frame[p, k, j], k)
+                                t178_so_far.add(t166[p, i, k] * frame[p, k, j], k)
+                                t179_so_far.add(t167[p, i, k] * frame[p, k, j], k)
+                                t180_so_far.add(t165[p, i, k] * by_radius_frame[p, k, j], k)
+                                t181_so_far.add(t168[p, i, k] * frame[p, k, j], k)
+                                t182_so_far.add(t166[p, i, k] * by_radius_frame[p, k, j], k)
+                                t183_so_far.add(t169[p, i, k] * frame[p, k, j], k)
+                                t184_so_far.add(t165[p, i, k] * by_start_0_frame[p, k, j], k)
+                                t185_so_far.add(t170[p, i, k] * frame[p, k, j], k)
+                                t186_so_far.add(t166[p, i, k] * by_start_0_frame[p, k, j], k)
+                                t187_so_far.add(t171[p, i, k] * frame[p, k, j], k)
+                                t188_so_far.add(t165[p, i, k] * by_start_1_frame[p, k, j], k)
+                                t189_so_far.add(t172[p, i, k] * frame[p, k, j], k)
+                                t190_so_far.add(t166[p, i, k] * by_start_1_frame[p, k, j], k)
+                                t191_so_far.add(t173[p, i, k] * frame[p, k, j], k)
+                                t192_so_far.add(t174[p, i, k] * frame[p, k, j], k)
+                                t193_so_far.add(t173[p, i, k] * by_radius_frame[p, k, j], k)
+                                t194_so_far.add(t175[p, i, k] * frame[p, k, j], k)
+                                t195_so_far.add(t173[p, i, k] * by_start_0_frame[p, k, j], k)
+                                t196_so_far.add(t176[p, i, k] * frame[p, k, j], k)
+                                t197_so_far.add(t173[p, i, k] * by_start_1_frame[p, k, j], k)
+                            t177[p, i, j] = t177_so_far.value
+                            t178[p, i, j] = t178_so_far.value
+                            t179[p, i, j] = t179_so_far.value
+                            t180[p, i, j] = t180_so_far.value
+                            t181[p, i, j] = t181_so_far.value
+                            t182[p, i, j] = t182_so_far.value
+                            t183[p, i, j] = t183_so_far.value
+                            t184[p, i, j] = t184_so_far.value
+                            t185[p, i, j] = t185_so_far.value
+                            t186[p, i, j] = t186_so_far.value
+                            t187[p, i, j] = t187_so_far.value
+                            t188[p, i, j] = t188_so_far.value
+                            t189[p, i, j] = t189_so_far.value
+                            t190[p, i, j] = t190_so_far.value
+                            t191[p, i, j] = t191_so_far.value
+                            t192[p, i, j] = t192_so_far.value
+                            t193[p, i, j] = t193_so_far.value
+                            t194[p, i, j] = t194_so_far.value
+                            t195[p, i, j] = t195_so_far.value
+                            t196[p, i, j] = t196_so_far.value
+                            t197[p, i, j] = t197_so_far.value
+                    for i in kernel.each(2):
+                        t199_so_far = kernel.running(p, "sum")
+                        t201_so_far = kernel.running(p, "sum")
+                        t203_so_far = kernel.running(p, "sum")
+                        t205_so_far = kernel.running(p, "sum")
+                        t207_so_far = kernel.running(p, "sum")
+                        t209_so_far = kernel.running(p, "sum")
+                        t211_so_far = kernel.running(p, "sum")
+                        t213_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(2):
+                            t198[p, i, j] = t198_ = -t177[p, i, j]
+                            t199_so_far.add(t198_ * by_start_0_start[p, j], j)
+                            t200[p, i, j] = t200_ = -t178[p, i, j]
+                            t201_so_far.add(t200_ * by_start_1_start[p, j], j)
+                            t202[p, i, j] = t202_ = -(t179[p, i, j] + t180[p, i, j])
+                            t203_so_far.add(t202_ * by_start_0_start[p, j], j)
+                            t204[p, i, j] = t204_ = -(t181[p, i, j] + t182[p, i, j])
+                            t205_so_far.add(t204_ * by_start_1_start[p, j], j)
+                            t206[p, i, j] = t206_ = -(t183[p, i, j] + t184[p, i, j])
+                            t207_so_far.add(t206_ * by_start_0_start[p, j], j)
+                            t208[p, i, j] = t208_ = -(t185[p, i, j] + t186[p, i, j])
+                            t209_so_far.add(t208_ * by_start_1_start[p, j], j)
+                            t210[p, i, j] = t210_ = -(t187[p, i, j] + t188[p, i, j])
+                            t211_so_far.add(t210_ * by_start_0_start[p, j], j)
+                            t212[p, i, j] = t212_ = -(t189[p, i, j] + t190[p, i, j])
+                            t213_so_far.add(t212_ * by_start_1_start[p, j], j)
+                        t199[p, i] = t199_so_far.value
+                        t201[p, i] = t201_so_far.value
+                        t203[p, i] = t203_so_far.value
+                        t205[p, i] = t205_so_far.value
+                        t207[p, i] = t207_so_far.value
+                        t209[p, i] = t209_so_far.value
+                        t211[p, i] = t211_so_far.value
+                        t213[p, i] = t213_so_far.value
+                    t214 = rounded(-(t105[p, 0] * t32[p]))
+                    t87 = rounded(-(t32[p] * t23[p, 0]))
+                    t62[p, 1] = t214 * t75[p, 1] + t199[p, 1] * t87
+                    t88 = rounded(0.5 * t23[p, 0] * t25)
+                    t215[p, 0] = t109 * t75[p, 1] + t199[p, 1] * t88
+                    t41 = rounded(0.5 * t23[p, 1])
+                    t90 = rounded(t41 * t25)
+                    t215[p, 1] = t109 * t75[p, 0] + t199[p, 0] * t88 + (t110 * t75[p, 1] + t199[p, 1] * t90)
+                    t216 = rounded(-(t116[p, 0] * t32[p]))
+                    t63[p, 1] = t216 * t76[p, 1] + t201[p, 1] * t87
+                    t217[p, 0] = t120 * t76[p, 1] + t201[p, 1] * t88
+                    t217[p, 1] = t120 * t76[p, 0] + t201[p, 0] * t88 + (t121 * t76[p, 1] + t201[p, 1] * t90)
+                    t218 = -(t126[p, 0] * t32[p] + t31[p] * t105[p, 0]) * t75[p, 1] + t78[p, 1] * t214
+                    t65[p, 1] = t218 + (t203[p, 1] * t87 + t33 * t199[p, 1])
+                    t219 = t131 * t75[p, 0] + t78[p, 0] * t109 + (t203[p, 0] * t88 + t40 * t199[p, 0])
+                    t220 = rounded(t105[p, 1] * 0.5)
+                    t221 = rounded(t30[p, 1] * 0.5)
+                    t222 = t126[p, 1] * 0.5 * t25 + t38 * t220 + (t129 * t41 + t221 * t107)
+                    t223 = t222 * t75[p, 1] + t78[p, 1] * t110 + (t203[p, 1] * t90 + t42 * t199[p, 1])
+                    t224 = t219 + t223
+                    t225[p, 0] = t131 * t75[p, 1] + t78[p, 1] * t109 + (t203[p, 1] * t88 + t40 * t199[p, 1])
+                    t225[p, 1] = t224
+                    t226 = -(t133[p, 0] * t32[p] + t31[p] * t116[p, 0]) * t76[p, 1] + t79[p, 1] * t216
+                    t67[p, 1] = t226 + (t205[p, 1] * t87 + t33 * t201[p, 1])
+                    t227 = t135 * t76[p, 0] + t79[p, 0] * t120 + (t205[p, 0] * t88 + t40 * t201[p, 0])
+                    t228 = rounded(t116[p, 1] * 0.5)
+                    t229 = t133[p, 1] * 0.5 * t25 + t38 * t228 + (t134 * t41 + t221 * t118)
+                    t230 = t229 * t76[p, 1] + t79[p, 1] * t121 + (t205[p, 1] * t90 + t42 * t201[p, 1])
+                    t231 = t227 + t230
+                    t232[p, 0] = t135 * t76[p, 1] + t79[p, 1] * t120 + (t205[p, 1] * t88 + t40 * t201[p, 1])
+                    t232[p, 1] = t231
+                    t94 = rounded(-(t46[p, 0] * t32[p]))
+                    t69[p, 1] = -(t141[p, 0] * t32[p]) * t75[p, 1] + t81[p, 1] * t214 + (t207[p, 1] * t87 + t94 * t199[p, 1])
+                    t233 = t145 * t75[p, 0] + t81[p, 0] * t109 + (t207[p, 0] * t88 + t50 * t199[p, 0])
+                    t234 = rounded(t46[p, 1] * 0.5)
+                    t235 = t141[p, 1] * 0.5 * t25 + t49 * t220 + (t143 * t41 + t234 * t107)
+                    t236 = t235 * t75[p, 1] + t81[p, 1] * t110 + (t207[p, 1] * t90 + t51 * t199[p, 1])
+                    t237 = t233 + t236
+                    t238[p, 0] = t145 * t75[p, 1] + t81[p, 1] * t109 + (t207[p, 1] * t88 + t50 * t199[p, 1])
+                    t238[p, 1] = t237
+                    t70[p, 1] = -(t147[p, 0] * t32[p]) * t76[p, 1] + t82[p, 1] * t216 + (t209[p, 1] * t87 + t94 * t201[p, 1])
+                    t239 = t149 * t76[p, 0] + t82[p, 0] * t120 + (t209[p, 0] * t88 + t50 * t201[p, 0])
+                    t240 = t147[p, 1] * 0.5 * t25 + t49 * t228 + (t148 * t41 + t234 * t118)
+                    t241 = t240 * t76[p, 1] + t82[p, 1] * t121 + (t209[p, 1] * t90 + t51 * t201[p, 1])
+                    t242 = t239 + t241
+                    t243[p, 0] = t149 * t76[p, 1] + t82[p, 1] * t120 + (t209[p, 1] * t88 + t50 * t201[p, 1])
+                    t243[p, 1] = t242
+                    t97 = rounded(-(t55[p, 0] * t32[p]))
+                    t72[p, 1] = -(t155[p, 0] * t32[p]) * t75[p, 1] + t84[p, 1] * t214 + (t211[p, 1] * t87 + t97 * t199[p, 1])
+                    t244 = t159 * t75[p, 0] + t84[p, 0] * t109 + (t211[p, 0] * t88 + t59 * t199[p, 0])
+                    t245 = rounded(t55[p, 1] * 0.5)
+                    t246 = t155[p, 1] * 0.5 * t25 + t58 * t220 + (t157 * t41 + t245 * t107)
+                    t247 = t246 * t75[p, 1] + t84[p, 1] * t110 + (t211[p, 1] * t90 + t60 * t199[p, 1])
+                    t248 = t244 + t247
+                    t249[p, 0] = t159 * t75[p, 1] + t84[p, 1] * t109 + (t211[p, 1] * t88 + t59 * t199[p, 1])
+                    t249[p, 1] = t248
+                    t73[p, 1] = -(t161[p, 0] * t32[p]) * t76[p, 1] + t85[p, 1] * t216 + (t213[p, 1] * t87 + t97 * t201[p, 1])
+                    t250 = t163 * t76[p, 0] + t85[p, 0] * t120 + (t213[p, 0] * t88 + t59 * t201[p, 0])
+                    t251 = t161[p, 1] * 0.5 * t25 + t58 * t228 + (t162 * t41 + t245 * t118)
+                    t252 = t251 * t76[p, 1] + t85[p, 1] * t121 + (t213[p, 1] * t90 + t60 * t201[p, 1])
+                    t253 = t250 + t252
+                    t254[p, 0] = t163 * t76[p, 1] + t85[p, 1] * t120 + (t213[p, 1] * t88 + t59 * t201[p, 1])
+                    t254[p, 1] = t253
+                    for j in kernel.along(2):
+                        t255[p, 0, j] = t62[p, j]
+                        t255[p, 1, j] = t215[p, j]
+                        t256[p, 0, j] = t63[p, j]
+                        t256[p, 1, j] = t217[p, j]
+                        t257[p, 0, j] = t65[p, j]
+                        t257[p, 1, j] = t225[p, j]
+                        t258[p, 0, j] = t67[p, j]
+                        t258[p, 1, j] = t232[p, j]
+                        t259[p, 0, j] = t69[p, j]
+                        t259[p, 1, j] = t238[p, j]
+                        t260[p, 0, j] = t70[p, j]
+                        t260[p, 1, j] = t243[p, j]
+                        t261[p, 0, j] = t72[p, j]
+                        t261[p, 1, j] = t249[p, j]
+                        t262[p, 0, j] = t73[p, j]
+                        t262[p, 1, j] = t254[p, j]
+                        x_next_new = x[p, j] + t263[p] * (t199[p, j] + t201[p, j]) + t77[p, j]
+                        by_radius_x_next_new = by_radius_x[p, j] + (t203[p, j] + t205[p, j]) * t263[p] + t80[p, j]
+                        by_start_0_x_next_new = by_start_0_x[p, j] + (t207[p, j] + t209[p, j]) * t263[p] + t83[p, j]
+                        by_start_1_x_next_new = by_start_1_x[p, j] + (t211[p, j] + t213[p, j]) * t263[p] + t86[p, j]
+                        x[p, j] = x_next_new
+                        by_radius_x[p, j] = by_radius_x_next_new
+                        by_start_0_x[p, j] = by_start_0_x_next_new
+                        by_start_1_x[p, j] = by_start_1_x_next_new
+                    for i in kernel.each(2):
+                        for j in kernel.along(2):
+                            t264_so_far = kernel.running(p, "sum")
+                            t265_so_far = kernel.running(p, "sum")
+                            t266_so_far = kernel.running(p, "sum")
+                            t267_so_far = kernel.running(p, "sum")
+                            t268_so_far = kernel.running(p, "sum")
+                            t269_so_far = kernel.running(p, "sum")
+                            t270_so_far = kernel.running(p, "sum")
+                            t271_so_far = kernel.running(p, "sum")
+                            t272_so_far = kernel.running(p, "sum")
+                            t273_so_far = kernel.running(p, "sum")
+                            t274_so_far = kernel.running(p, "sum")
+                            t275_so_far = kernel.running(p, "sum")
+                            t276_so_far = kernel.running(p, "sum")
+                            t277_so_far = kernel.running(p, "sum")
+                            t278_so_far = kernel.running(p, "sum")
+                            t279_so_far = kernel.running(p, "sum")
+                            t280_so_far = kernel.running(p, "sum")
+                            t281_so_far = kernel.running(p, "sum")
+                            t282_so_far = kernel.running(p, "sum")
+                            t283_so_far = kernel.running(p, "sum")
+                            t284_so_far = kernel.running(p, "sum")
+                            t285_so_far = kernel.running(p, "sum")
+                            t286_so_far = kernel.running(p, "sum")
+                            t287_so_far = kernel.running(p, "sum")
+                            t288_so_far = kernel.running(p, "sum")
+                            t289_so_far = kernel.running(p, "sum")
+                            t290_so_far = kernel.running(p, "sum")
+                            t291_so_far = kernel.running(p, "sum")
+                            for k in kernel.each(2):
+                                t264_so_far.add(t255[p, i, k] * frame[p, k, j], k)
+                                t265_so_far.add(t165[p, i, k] * t198[p, k, j], k)
+                                t266_so_far.add(t256[p, i, k] * frame[p, k, j], k)
+                                t267_so_far.add(t166[p, i, k] * t200[p, k, j], k)
+                                t268_so_far.add(t257[p, i, k] * frame[p, k, j], k)
+                                t269_so_far.add(t255[p, i, k] * by_radius_frame[p, k, j], k)
+                                t270_so_far.add(t167[p, i, k] * t198[p, k, j], k)
+                                t271_so_far.add(t165[p, i, k] * t202[p, k, j], k)
+                                t272_so_far.add(t258[p, i, k] * frame[p, k, j], k)
+                                t273_so_far.add(t256[p, i, k] * by_radius_frame[p, k, j], k)
+                                t274_so_far.add(t168[p, i, k] * t200[p, k, j], k)
+                                t275_so_far.add(t166[p, i, k] * t204[p, k, j], k)
+                                t276_so_far.add(t259[p, i, k] * frame[p, k, j], k)
+                                t277_so_far.add(t255[p, i, k] * by_start_0_frame[p, k, j], k)
+                                t278_so_far.add(t169[p, i, k] * t198[p, k, j], k)
+                                t279_so_far.add(t165[p, i, k] * t206[p, k, j], k)
+                                t280_so_far.add(t260[p, i, k] * frame[p, k, j], k)
+                                t281_so_far.add(t256[p, i, k] * by_start_0_frame[p, k, j], k)
+                                t282_so_far.add(t170[p, i, k] * t200[p, k, j], k)
+                                t283_so_far.add(t166[p, i, k] * t208[p, k, j], k)
+                                t284_so_far.add(t261[p, i, k] * frame[p, k, j], k)
+                                t285_so_far.add(t255[p, i, k] * by_start_1_frame[p, k, j], k)
+                                t286_so_far.add(t171[p, i, k] * t198[p, k, j], k)
+                                t287_so_far.add(t165[p, i, k] * t210[p, k, j], k)
+                                t288_so_far.add(t262[p, i, k] * frame[p, k, j], k)
+                                t289_so_far.add(t256[p, i, k] * by_start_1_frame[p, k, j], k)
+                                t290_so_far.add(t172[p, i, k] * t200[p, k, j], k)
+                                t291_so_far.add(t166[p, i, k] * t212[p, k, j], k)
+                            t264[p, i, j] = t264_so_far.value
+                            t265[p, i, j] = t265_so_far.value
+                            t266[p, i, j] = t266_so_far.value
+                            t267[p, i, j] = t267_so_far.value
+                            t268[p, i, j] = t268_so_far.value
+                            t269[p, i, j] = t269_so_far.value
+                            t270[p, i, j] = t270_so_far.value
+                            t271[p, i, j] = t271_so_far.value
+                            t272[p, i, j] = t272_so_far.value
+                            t273[p, i, j] = t273_so_far.value
+                            t274[p, i, j] = t274_so_far.value
+                            t275[p, i, j] = t275_so_far.value
+                            t276[p, i, j] = t276_so_far.value
+                            t277[p, i, j] = t277_so_far.value
+                            t278[p, i, j] = t278_so_far.value
+                            t279[p, i, j] = t279_so_far.value
+                            t280[p, i, j] = t280_so_far.value
+                            t281[p, i, j] = t281_so_far.value
+                            t282[p, i, j] = t282_so_far.value
+                            t283[p, i, j] = t283_so_far.value
+                            t284[p, i, j] = t284_so_far.value
+                            t285[p, i, j] = t285_so_far.value
+                            t286[p, i, j] = t286_so_far.value
+                            t287[p, i, j] = t287_so_far.value
+                            t288[p, i, j] = t288_so_far.value
+                            t289[p, i, j] = t289_so_far.value
+                            t290[p, i, j] = t290_so_far.value
+                            t291[p, i, j] = t291_so_far.value
+                    for i in kernel.each(2):
+                        for j in kernel.along(2):
+                            t292 = -(t264[p, i, j] + t265[p, i, j]) - (t266[p, i, j] + t267[p, i, j])
+                            frame_next_new = frame[p, i, j] + t263[p] * t292 - t191[p, i, j]
+                            t293 = t268[p, i, j] + t269[p, i, j] + (t270[p, i, j] + t271[p, i, j])
+                            t294 = t272[p, i, j] + t273[p, i, j] + (t274[p, i, j] + t275[p, i, j])
+                            by_radius_frame_next_new = by_radius_frame[p, i, j] + (-t293 - t294) * t263[p] - (t192[p, i, j] + t193[p, i, j])
+                            t295 = t276[p, i, j] + t277[p, i, j] + (t278[p, i, j] + t279[p, i, j])
+                            t296 = t280[p, i, j] + t281[p, i, j] + (t282[p, i, j] + t283[p, i, j])
+                            by_start_0_frame_next_new = by_start_0_frame[p, i, j] + (-t295 - t296) * t263[p] - (t194[p, i, j] + t195[p, i, j])
+                            t297 = t284[p, i, j] + t285[p, i, j] + (t286[p, i, j] + t287[p, i, j])
+                            t298 = t288[p, i, j] + t289[p, i, j] + (t290[p, i, j] + t291[p, i, j])
+                            by_start_1_frame_next_new = by_start_1_frame[p, i, j] + (-t297 - t298) * t263[p] - (t196[p, i, j] + t197[p, i, j])
+                            frame[p, i, j] = frame_next_new
+                            by_radius_frame[p, i, j] = by_radius_frame_next_new
+                            by_start_0_frame[p, i, j] = by_start_0_frame_next_new
+                            by_start_1_frame[p, i, j] = by_start_1_frame_next_new
+            for p in block.points():
+                t299.add(where(~(t19[p] > 0.0), 1.0, real(0.0)), p)
+                t300 = t17[p] > 0.0
+                t301.add(where(t300, 1.0, real(0.0)), p)
+                t302.add(where(~t300, 1.0, real(0.0)), p)
+
+        kernel.sweep(group, forward_sweep, [x, by_radius_x, by_start_0_x, by_start_1_x, frame, by_radius_frame, by_start_0_frame, by_start_1_frame])
+        for p in group.points():
+            t303_so_far = kernel.running(p, "sum")
+            for j in kernel.along(2):
+                final_x[p, j] = final_x_ = x[p, j]
+                final_by_radius_x[p, j] = by_radius_x[p, j]
+                final_by_start_0_x[p, j] = by_start_0_x[p, j]
+                final_by_start_1_x[p, j] = by_start_1_x[p, j]
+                t303_so_far.add(final_x_, j)
+            t303 = t303_so_far.value
+            loss = cos(final_x[p, 0])
+            loss_sum.add(loss, p)
+            t304 = sin(final_x[p, 0])
+            t305 = -t304
+            by_radius_loss_sum.add(final_by_radius_x[p, 0] * t305, p)
+            by_start_0_loss_sum.add(final_by_start_0_x[p, 0] * t305, p)
+            by_start_1_loss_sum.add(final_by_start_1_x[p, 0] * t305, p)
+            t306 = t15[p]
+            t307 = t299[p]
+            t308 = t301[p]
+            t309 = t302[p]
+            t310 = rounded(radius[p] * t304)
+            t311 = (t306 + t14[p] > 0.0) | (t307 + where(~(t310 * t310 > 0.0), 1.0, real(0.0)) > 0.0)
+            t312 = t304 > 0.0
+            t313 = (t308 + where(t312, 1.0, real(0.0)) > 0.0) & (t309 + where(~t312, 1.0, real(0.0)) > 0.0)
+            t314.add(where(t311 | t313, 1.0, real(0.0)), p)
+            t315.add(where(isnan(t303 - t303), 1.0, real(0.0)), p)
+            t316.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+            t317_so_far = kernel.running(p, "sum")
+            for i in kernel.each(2):
+                for j in kernel.along(2):
+                    final_frame = frame[p, i, j]
+                    t317_so_far.add(final_frame, i, j)
+            t317 = t317_so_far.value
+            t318.add(where(isnan(t317 - t317), 1.0, real(0.0)), p)
+            with kernel.wanted("watch:tangent.0"):
+                by_radius_loss = final_by_radius_x[p, 0] * -t304
+                absolute_by_radius_loss = absolute(by_radius_loss)
+                t319 = sqrt(absolute_by_radius_loss)
+                t320 = sqrt(t319)
+                t321[p, 0] = where(absolute_by_radius_loss != 0.0, 1.0, real(0.0))
+                t321[p, 1] = t320
+                t321[p, 2] = t319
+                t321[p, 3] = absolute_by_radius_loss * absolute_by_radius_loss
+            with kernel.wanted("watch:tangent.1"):
+                by_start_0_loss = final_by_start_0_x[p, 0] * -t304
+                absolute_by_start_0_loss = absolute(by_start_0_loss)
+                t322 = sqrt(absolute_by_start_0_loss)
+                t323 = sqrt(t322)
+                t324[p, 0] = where(absolute_by_start_0_loss != 0.0, 1.0, real(0.0))
+                t324[p, 1] = t323
+                t324[p, 2] = t322
+                t324[p, 3] = absolute_by_start_0_loss * absolute_by_start_0_loss
+            with kernel.wanted("watch:tangent.2"):
+                by_start_1_loss = final_by_start_1_x[p, 0] * -t304
+                absolute_by_start_1_loss = absolute(by_start_1_loss)
+                t325 = sqrt(absolute_by_start_1_loss)
+                t326 = sqrt(t325)
+                t327[p, 0] = where(absolute_by_start_1_loss != 0.0, 1.0, real(0.0))
+                t327[p, 1] = t326
+                t327[p, 2] = t325
+                t327[p, 3] = absolute_by_start_1_loss * absolute_by_start_1_loss
+            with kernel.wanted("watch:tangent.3"):
+                t328 = absolute(loss)
+                t329 = sqrt(t328)
+                t330 = sqrt(t329)
+                t331[p, 0] = where(t328 != 0.0, 1.0, real(0.0))
+                t331[p, 1] = t330
+                t331[p, 2] = t329
+                t331[p, 3] = t328 * t328
+            with kernel.wanted("watch:tangent.0"):
+                for j in kernel.along(4):
+                    watch_tangent_0.contribute(t321[p, j], p, j)
+            with kernel.wanted("watch:tangent.1"):
+                for j in kernel.along(4):
+                    watch_tangent_1.contribute(t324[p, j], p, j)
+            with kernel.wanted("watch:tangent.2"):
+                for j in kernel.along(4):
+                    watch_tangent_2.contribute(t327[p, j], p, j)
+            with kernel.wanted("watch:tangent.3"):
+                for j in kernel.along(4):
+                    watch_tangent_3.contribute(t331[p, j], p, j)
+
+    p = kernel.call
+    t348 = isnan(loss_sum[p] - loss_sum[p])
+    t349[p, 0] = where(t348, np.nan, by_start_0_loss_sum[p])
+    t349[p, 1] = where(t348, np.nan, by_start_1_loss_sum[p])
+    loss_2[p] = loss_sum[p]
+    grad_radius[p] = by_radius_loss_sum[p]
+    check_path0[p] = t7[p]
+    check_path1[p] = t314[p]
+    check_path2[p] = t315[p]
+    check_path3[p] = t318[p]
+    check_loss[p] = t316[p]
+    for j in kernel.along(2):
+        grad_start[p, j] = t349[p, j]
+
+
 # ======================================================================================================================
 # Support code.
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What the machine, or the container that this process is in, has to give: processors and memory.
+
+#: Where Linux keeps `proc` and `sys`.
+SYSTEM_ROOT = Path("/")
+#: Finding out what memory is free takes as long as filling a megabyte, so a need below this is simply granted.
+MODEST_BYTES = 2**26
+#: Shared memory and tmpfs count as files in a group's other figures, but not in these.
+RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
+
+
+def system_text(path: str | PurePosixPath) -> str:
+    """Empty where there is no such file."""
+    with contextlib.suppress(OSError):
+        return (SYSTEM_ROOT / path).read_text(errors="replace")
+    return ""
+
+
+def system_figures(*paths: str | PurePosixPath) -> dict[str, int]:
+    """The numbers in files whose lines each have a name and a number, with kilobytes as bytes."""
+    lines = re.findall(r"^(\w+):?\s+(\d+)( kB)?$", "\n".join(map(system_text, paths)), re.MULTILINE)
+    return {name: int(number) * (1024 if unit else 1) for name, number, unit in lines}
+
+
+def control_groups(controller: str) -> Iterator[PurePosixPath]:
+    """The folders of this process's control group and each one above it, in either version of cgroups."""
+    mounts = re.findall(
+        r"^\S+ \S+ \S+ (\S+) /(\S+) .* - (cgroup2?) \S+ (\S+)$", system_text("proc/self/mountinfo"), re.MULTILINE
+    )
+    for controllers, group in re.findall(r"^\d+:(.*?):(/.*)$", system_text("proc/self/cgroup"), re.MULTILINE):
+        if controllers and controller not in controllers.split(","):
+            continue
+        top, own = PurePosixPath("sys/fs/cgroup", controller if controllers else ""), PurePosixPath(group[1:])
+        # A container may mount a group other than the root, and anywhere.
+        for root, point, version, options in mounts:
+            has_controller = controller in options.split(",") if controllers else version == "cgroup2"
+            if has_controller and PurePosixPath(group).is_relative_to(root):
+                top, own = PurePosixPath(point), PurePosixPath(group).relative_to(root)
+        yield from (top / folder for folder in (own, *own.parents))
+
+
+def group_numbers(group: PurePosixPath, *files: str) -> list[int]:
+    """Empty where there is no limit, which is written as "max" or as -1."""
+    words = " ".join(system_text(group / file) for file in files).split()
+    return list(map(int, words)) if all(map(str.isdecimal, words)) else []
+
+
+@functools.cache
+def processor_quotas() -> list[int]:
+    limits = (
+        group_numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us") for group in control_groups("cpu")
+    )
+    return [math.ceil(quota / period) for quota, period in filter(None, limits)]
+
+
+def allowed_processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_threads() -> int:
+    chosen = os.environ.get("NUMBA_NUM_THREADS", "").strip()
+    if chosen and not chosen.isdecimal():
+        raise ValueError(f"NUMBA_NUM_THREADS must be a whole number, and is {chosen!r}")
+    return max(1, int(chosen or min([allowed_processors(), *processor_quotas()])))
+
+
+def left_in_group(group: PurePosixPath, own_bytes: int) -> float:
+    """Its limit, less what all its processes use. The page cache of files is given back on demand, so it is free."""
+    if not (limits := group_numbers(group, "memory.max", "memory.limit_in_bytes")):
+        return math.inf
+    figures = system_figures(group / "memory.stat")
+    # Version 1 also tells of limits above the groups that a container can see, and has totals for the groups below.
+    limit = min(*limits, figures.get("hierarchical_memory_limit", math.inf))
+    reclaimable = sum(figures.get(f"total_{name}", figures.get(name, 0)) for name in RECLAIMABLE)
+    # Version 1 does not break down the kernel's memory, which is mostly its cache of names of files.
+    reclaimable += sum(group_numbers(group, "memory.kmem.usage_in_bytes"))
+    used = sum(group_numbers(group, "memory.current", "memory.usage_in_bytes")) - reclaimable
+    return max(limit - max(used, own_bytes), 0)
+
+
+def free_bytes() -> float:
+    """On Linux, what the machine and the container have left. On another Unix, all that is installed."""
+    known = system_figures("proc/meminfo", "proc/self/status")
+    if "MemAvailable" not in known:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    left = [left_in_group(group, known.get("RssAnon", 0)) for group in control_groups("memory")]
+    return min([known["MemAvailable"] + known.get("SwapFree", 0), *left])
+
+
+def require_memory(needed: float, what: str = "this call", fix: str = "pass fewer examples or steps at a time") -> None:
+    """Unix grants memory that it does not have, and kills the process that then uses it."""
+    if needed > MODEST_BYTES and needed > (free := free_bytes()):
+        raise MemoryError(f"{what} would need {needed / 2**30:,.2f} GiB, and {free / 2**30:,.2f} GiB is free: {fix}")
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Numbers in a module's dtype, or an error where rounding them would lose more than their last digits.
+
+#: Every whole number up to this is exact, by the dtype's size in bytes.
+EXACT_UP_TO = {4: 2**24, 8: 2**53}
+#: The share of a column's range, and of the usual gap between time stamps, that rounding may take.
+SHARE_OF_RANGE, SHARE_OF_GAP = 1e-3, 1e-2
+#: Below this size, values that lie close together are mostly a signal at rest. Only their collapse is refused.
+LARGE_OFFSET, SHARE_IN_A_COLLAPSE = 2**10, 2**-4
+#: Values whose range is below this share of their size would gain from another origin.
+NARROW_RANGE = 2**-4
+#: Differences below this share of the values are float64's own rounding.
+FLOAT64_NOISE = 2**-46
+#: So few points show for most columns that their range is wide.
+POINTS_TO_SCREEN = 8
+#: To look through so few numbers takes less time than to trap an overflow.
+FEW_NUMBERS = 256
+SMALLEST_NORMAL = {4: 2.0**-126, 8: 2.0**-1022}
+
+
+def rounding_error(name: str, loss: str, dtype: np.dtype, fix: str) -> ValueError:
+    wider = ', generate the module with dtype="float64"' if dtype.itemsize < 8 else ""
+    return ValueError(f"{name} {loss}: {fix}{wider}, or accept the loss with .astype(np.{dtype})")
+
+
+def range_of(array: np.ndarray) -> tuple[Any, Any]:
+    """The least and the greatest entry, leaving NaN out."""
+    if not array.size:
+        return 0, 0
+    # For a small array this takes a fifth of the time of a reduction.
+    if array.flags.c_contiguous and not math.isnan(high := array.item(array.argmax())):
+        return array.item(array.argmin()), high
+    return np.fmin.reduce(array, None).item(), np.fmax.reduce(array, None).item()
+
+
+def largest_size(array: np.ndarray) -> Any:
+    low, high = range_of(array)
+    return max(high, -low)
+
+
+def require_exact(name: str, integers: np.ndarray, dtype: np.dtype) -> None:
+    """An integer may be an id or a time stamp, whose last digit counts as much as its first."""
+    limit = EXACT_UP_TO[dtype.itemsize]
+    if integers.dtype != object and largest_size(integers) <= limit:
+        return
+    large = integers[(integers > limit) | (integers < -limit)]
+    odd_factors = abs(large // (large & -large))
+    for value in large[(odd_factors > limit) | (abs(large) > sys.float_info.max)][:1]:
+        loss = f"has the integer {value}, which {dtype} cannot hold"
+        raise rounding_error(name, loss, dtype, "subtract an origin from time stamps and number ids from 0")
+
+
+def cast_checked(name: str, array: np.ndarray, dtype: np.dtype, read: np.ndarray | None = None) -> np.ndarray:
+    """Entries outside `read`, a mask of the leading axes, are padding and may be anything."""
+    if array.dtype == dtype:
+        return array
+    require_memory(array.size * dtype.itemsize, f"a converted copy of {name}")
+    if array.dtype.kind in "iu" and array.itemsize >= dtype.itemsize:
+        require_exact(name, array if read is None else array[read], dtype)
+    if array.dtype.kind != "f" or array.itemsize <= dtype.itemsize:
+        return array.astype(dtype)
+    if array.size <= FEW_NUMBERS and largest_size(array) <= EXACT_UP_TO[dtype.itemsize]:
+        return array.astype(dtype)
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return array.astype(dtype)
+    except FloatingPointError:
+        with np.errstate(all="ignore"):
+            narrow = array.astype(dtype)
+    overflows = np.isinf(narrow) & np.isfinite(array)
+    for value in (array[overflows] if read is None else array[read][overflows[read]])[:1]:
+        raise rounding_error(name, f"has {value!s}, which is infinite in {dtype}", dtype, "change its unit")
+    return narrow
+
+
+class InputColumns(NamedTuple):
+    """An input's floats, with a column for each quantity. `name_of` names a column, or for None the input.
+
+    If they are the steps of series, `series` gives the number of the one that each belongs to.
+    """
+
+    values: np.ndarray
+    name_of: Callable[[int | None], str]
+    series: Callable[[], np.ndarray] | None
+
+
+def require_differences(given: InputColumns, dtype: np.dtype, large: list[InputColumns]) -> None:
+    """Refuses a column whose values `dtype` cannot tell apart. An input far from 0 is added to `large`."""
+    points, name_of, series = given
+    least, greatest = range_of(points)
+    top, limit = max(greatest, -least), EXACT_UP_TO[dtype.itemsize]
+    if 0 < top < SMALLEST_NORMAL[dtype.itemsize]:
+        loss = f"has no value larger than {top:.3g}, which is too small for {dtype}"
+        raise rounding_error(name_of(None), loss, dtype, "change its unit")
+    if top >= LARGE_OFFSET and len(points) > 2:
+        large.append(given)
+    narrow = NARROW_RANGE if series else 2 / limit / SHARE_OF_RANGE
+    is_wide = greatest - least >= narrow * top and top <= limit
+    if not top or (points.shape[1] == 1 and is_wide) or (points.size == 1 and top <= limit):
+        return
+    with np.errstate(all="ignore"):
+        few = points[:: max(1, len(points) // POINTS_TO_SCREEN)]
+        low, high = np.minimum.reduce(few), np.maximum.reduce(few)
+        is_clear = high - low >= narrow * np.maximum(high, -low)
+        if top > limit:
+            is_clear &= np.fmax.reduce(np.abs(points)) <= limit
+        for column in (~is_clear).nonzero()[0].tolist():
+            if lost := lost_in_rounding(points[:, column], dtype, series):
+                raise rounding_error(name_of(column), lost, dtype, "subtract an origin, such as its first value")
+
+
+def require_columns_apart(large: list[InputColumns], dtype: np.dtype) -> None:
+    """Refuses two columns whose difference `dtype` would lose, such as the starts and the ends of events."""
+    for count in {len(own.values) for own in large}:
+        inputs = [own for own in large if len(own.values) == count]
+        names = [(own.name_of, column) for own in inputs for column in range(own.values.shape[1])]
+        if len(names) < 2:
+            continue
+        few = np.concatenate([own.values[:: max(1, count // POINTS_TO_SCREEN)] for own in inputs], axis=1)
+        with np.errstate(all="ignore"):
+            order = np.argsort(np.sort(few, axis=0)[len(few) // 2])
+            few = few[:, order]
+            gaps = np.sort(np.abs(np.diff(few)), axis=0)[len(few) // 2]
+            sizes, errors = np.fmin.reduce(np.abs(few))[1:], np.fmax.reduce(np.abs(few.astype(dtype) - few))
+            errors = np.maximum(errors[1:], errors[:-1])
+            is_lost = (sizes >= LARGE_OFFSET) & (gaps > FLOAT64_NOISE * sizes) & (errors > SHARE_OF_GAP * gaps)
+        for k in np.flatnonzero(is_lost)[:1]:
+            one, other = (name_of(column) for name_of, column in (names[order[k]], names[order[k + 1]]))
+            loss = f"and {other} differ by about {gaps[k]:.3g}, and {dtype} would move them by {errors[k]:.3g}"
+            raise rounding_error(one, loss, dtype, "pass their difference")
+
+
+def lost_in_rounding(values: np.ndarray, dtype: np.dtype, series: Callable[[], np.ndarray] | None) -> str | None:
+    is_finite = np.isfinite(values)
+    values = values[is_finite]
+    errors = np.abs(values.astype(dtype) - values)
+    if not (error := errors.max(initial=0)):
+        return None
+    low, high, worst = values.min(), values.max(), values[errors.argmax()]
+    size, limit = max(high, -low), EXACT_UP_TO[dtype.itemsize]
+    moves = f"and {dtype} would move {worst!s} by {error:.3g}"
+    if size < SMALLEST_NORMAL[dtype.itemsize]:
+        return None
+    if high - low > FLOAT64_NOISE * size:
+        is_collapse = len(values) > 2 and error > SHARE_IN_A_COLLAPSE * (high - low)
+        if is_collapse or (size >= LARGE_OFFSET and error > SHARE_OF_RANGE * (high - low)):
+            return f"has values within {high - low:.3g} of each other, {moves}"
+    if series and size >= LARGE_OFFSET and (size > limit or high - low < NARROW_RANGE * size):
+        gaps = np.diff(values)[np.diff(series()[is_finite]) == 0]
+        gaps = gaps[np.abs(gaps) > FLOAT64_NOISE * size]
+        is_clock = len(gaps) and ((gaps > 0).all() or (gaps < 0).all())
+        if is_clock and error > SHARE_OF_GAP * (gap := np.median(np.abs(gaps))):
+            return f"moves in steps of about {gap:.3g}, {moves}"
+    # Ids and time stamps become floats once a value is missing. A number as round as 1e12 is neither.
+    if limit < size < EXACT_UP_TO[8] and (values == np.rint(values)).all() and float(f"{worst:.6g}") != worst:
+        distinct = np.unique(values[values != 0])
+        is_one_era = distinct[-1] - distinct[0] < size / 2
+        if is_one_era or not np.diff(distinct.astype(dtype)).all():
+            return f"has whole numbers like ids or time stamps, {moves}"
+    return None
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What the tables and labelled arrays of other libraries hold. None of those libraries is imported here.
+
+
+class AxisLabels(NamedTuple):
+    """`word` is what its library calls the labels, and `title` the name that the axis has, if any."""
+
+    word: str
+    values: Any
+    title: Any = None
+
+
+def is_from(given: Any, library: str, *classes: str) -> bool:
+    """Nobody holds an object of a library that has not been imported."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(given, tuple(getattr(module, name, ()) for name in classes))
+
+
+def is_column(given: Any) -> bool:
+    return (
+        is_from(given, "pandas", "Series", "Index")
+        or is_from(given, "pandas.api.extensions", "ExtensionArray")
+        or is_from(given, "polars", "Series")
+        or is_from(given, "pyarrow", "Array", "ChunkedArray")
+    )
+
+
+def in_memory(given: Any) -> Any:
+    """A lazy table has its labels only once it is computed."""
+    return given.compute() if is_from(given, "dask.dataframe", "DataFrame", "Series") else given
+
+
+def is_missing(entry: Any) -> bool:
+    return entry is None or entry is getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def column_names(given: Any) -> Any:
+    """None for what is not a table."""
+    if isinstance(given, np.ndarray):
+        return given.dtype.names if given.ndim == 1 else None
+    if is_from(given, "pandas", "DataFrame") or is_from(given, "polars", "DataFrame"):
+        return given.columns
+    if is_from(given, "pyarrow", "Table", "RecordBatch"):
+        return given.column_names
+    return given.struct.fields if is_from(given, "polars", "Series") and hasattr(given.dtype, "fields") else None
+
+
+def columns_of(table: Any) -> list[Any]:
+    if is_from(table, "pandas", "DataFrame"):
+        return [column for _, column in table.items()]
+    if is_from(table, "pyarrow", "Table", "RecordBatch"):
+        return table.columns
+    table = table.struct.unnest() if is_from(table, "polars", "Series") else table
+    return [table[name] for name in column_names(table)]
+
+
+def is_one_block(table: Any) -> bool:
+    """Whether all of its columns have one NumPy type of number."""
+    types = set(table.dtypes) if is_from(table, "pandas", "DataFrame") else ()
+    return len(types) == 1 and all(isinstance(own, np.dtype) and own.kind in "fiub" for own in types)
+
+
+def column_values(column: Any) -> np.ndarray:
+    # In chunks, pyarrow gives a missing category as another one.
+    return np.asarray(column.combine_chunks() if is_from(column, "pyarrow", "ChunkedArray") else column)
+
+
+def integers_of(column: Any) -> list[Any]:
+    """The entries of a column of integers, which NumPy rounds to floats if one of them is missing."""
+    if hasattr(column, "to_pylist"):
+        return column.to_pylist() if "int" in str(column.type) else []
+    return list(column) if "float" not in str(column.dtype).lower() else []
+
+
+def listed_parts(given: Any) -> Any:
+    """The entries of a list, or of a column whose cells may hold arrays. None for anything else."""
+    if isinstance(given, list | tuple):
+        return given
+    if is_column(given) and column_names(given) is None:
+        given = column_values(given)
+    return given.tolist() if type(given) is np.ndarray and given.dtype == object and given.ndim == 1 else None
+
+
+def axis_labels(given: Any) -> dict[int, AxisLabels]:
+    """By the number of the axis."""
+    if is_from(given, "pandas", "Series", "DataFrame"):
+        labelled = zip(("index", "columns"), given.axes, strict=False)
+        return {axis: AxisLabels(word, index, index.name) for axis, (word, index) in enumerate(labelled)}
+    if (names := column_names(given)) is not None:
+        return {1: AxisLabels("columns", list(names))}
+    found = {}
+    # As in xarray.
+    dims = getattr(given, "dims", None)
+    for axis, title in enumerate(dims if isinstance(dims, tuple | list) else ()):
+        index = getattr(given, "indexes", {}).get(title)
+        if index is None and title in getattr(given, "coords", ()):
+            index = list(np.asarray(given.coords[title]))
+        found[axis] = AxisLabels(f"dimension {title!r}", index, title)
+    return found
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Whatever a caller gives for an array, as an array of the right type, or an error that names it.
+
+INDEX_TYPE, UNSIGNED_TYPE, WIDEST_TYPE = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.float64)
+NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
+DURATION_TYPES = (datetime.timedelta, np.timedelta64)
+#: A number with a size between these fits either dtype.
+SMALLEST_PLAIN, LARGEST_PLAIN = SMALLEST_NORMAL[4], float(EXACT_UP_TO[4])
+
+
+def is_date(entry: Any) -> bool:
+    return isinstance(entry, datetime.date | np.datetime64) or is_from(entry, "pandas", "Period")
+
+
+def is_number(given: Any) -> bool:
+    """NumPy counts its durations among the integers."""
+    return type(given) is float or (isinstance(given, numbers.Real) and not isinstance(given, bool | np.timedelta64))
+
+
+def not_numbers(name: str, entry: Any) -> TypeError:
+    if is_date(entry):
+        came = 'dates: subtract an origin and divide by a unit, as in (t - t0) / np.timedelta64(1, "D"), or drop them'
+    elif isinstance(entry, (datetime.time, *DURATION_TYPES)):
+        came = 'times or durations: give them in a unit, as in d / np.timedelta64(1, "s")'
+    elif isinstance(entry, str | bytes):
+        came = f"text, such as {str(entry)[:40]!r}: parse numbers, and give categories as codes or as 0/1 columns"
+    else:
+        fixes = [
+            f": use its .{method}()" for method in ("toarray", "collect", "to_dataarray") if hasattr(entry, method)
+        ]
+        came = type(entry).__name__ + "".join(fixes[:1])
+    return TypeError(f"{name} must hold real numbers, and got {came}")
+
+
+def entry_count(given: Any) -> int:
+    """A short list can stand for a huge array, if it holds the same row many times."""
+    if isinstance(given, list | tuple | range):
+        return len(given) and len(given) * entry_count(given[0])
+    return given.size if isinstance(given, np.ndarray) else 1
+
+
+def as_numbers(name: str, given: Any, dtype: np.dtype = WIDEST_TYPE) -> np.ndarray:
+    """A missing entry is NaN. Integers that become floats here, beside other floats, must be exact in `dtype`."""
+    if type(given) is np.ndarray and given.dtype.kind in "fiub":
+        return given
+    if isinstance(given, list | tuple | range) or type(given) in NUMBER_TYPES:
+        return list_as_numbers(name, given, dtype)
+    if isinstance(given, np.ma.MaskedArray):
+        raise TypeError(f"{name} holds a masked array, whose mask would be ignored: use .filled(...), or lengths=")
+    if column_names(given) is not None and not is_one_block(given):
+        return table_as_numbers(name, given, dtype)
+    array = column_values(given)
+    if array.dtype == object:
+        if array.ndim or isinstance(given, numbers.Number):
+            return list_as_numbers(name, array.tolist(), dtype)
+        if isinstance(array.item(), numbers.Number):
+            return as_numbers(name, array.item(), dtype)
+    if array.dtype.kind not in "fiub":
+        raise not_numbers(name, array.flat[0] if array.size else np.zeros((), array.dtype)[()])
+    if array.dtype.kind == "f" and is_column(given) and largest_size(array) >= EXACT_UP_TO[dtype.itemsize]:
+        require_exact_entries(name, integers_of(given), dtype)
+    return array
+
+
+def list_as_numbers(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
+    require_memory(8 * entry_count(given), f"{name} as an array")
+    nested = with_plain_entries(name, given, dtype)
+    try:
+        array = np.asarray(nested)
+    except ValueError as error:
+        raise ValueError(
+            f"{name} must be rectangular. Only a series may be a list of examples, which differ in their steps alone"
+        ) from error
+    if array.dtype == object or (array.dtype.kind == "f" and largest_size(array) >= EXACT_UP_TO[dtype.itemsize]):
+        require_exact_entries(name, np.array(nested, object).flat, dtype)
+    return array.astype(float) if array.dtype == object else array
+
+
+def require_exact_entries(name: str, entries: Any, dtype: np.dtype) -> None:
+    require_exact(name, np.array([int(e) for e in entries if isinstance(e, int | np.integer)], object), dtype)
+
+
+def with_plain_entries(name: str, given: Any, dtype: np.dtype) -> Any:
+    """Nested lists that hold nothing but numbers and arrays of numbers."""
+    if isinstance(given, list | tuple):
+        if NUMBER_TYPES.issuperset(map(type, given)):
+            return given
+        return [with_plain_entries(name, part, dtype) for part in given]
+    if type(given) in NUMBER_TYPES or isinstance(given, range):
+        return given
+    if is_missing(given):
+        return math.nan
+    if isinstance(given, numbers.Number) and not isinstance(given, complex | np.generic):
+        # A decimal or a fraction.
+        exact: Any = given
+        return int(exact) if math.isfinite(exact) and exact == int(exact) else float(exact)
+    return as_numbers(name, given, dtype)
+
+
+def table_as_numbers(name: str, table: Any, dtype: np.dtype) -> np.ndarray:
+    """Column by column: asked for a whole table, libraries give dates and missing values as numbers."""
+    names = [f"the column {label!r} of {name}" for label in column_names(table)]
+    require_memory(16 * len(table) * len(names), f"{name} as an array")
+    columns = [as_numbers(own, column, dtype) for own, column in zip(names, columns_of(table), strict=True)]
+    for own, column in zip(names, columns, strict=True):
+        if column.ndim != 1:
+            raise TypeError(f"{own} must hold one number in each row, and holds arrays: pass that column alone")
+    array = np.stack(columns, axis=1) if columns else np.zeros((len(table), 0))
+    for own, column in zip(names, columns, strict=True):
+        if array.dtype.kind == "f" and column.dtype.kind in "iu":
+            require_exact(own, column, dtype)
+    return array
+
+
+def plain_array(given: Any, dtype: np.dtype) -> np.ndarray | None:
+    """None for all but numbers, arrays and flat lists that `dtype` holds exactly, and one number of ordinary size."""
+    kind = type(given)
+    if (
+        kind is float and (dtype is WIDEST_TYPE or SMALLEST_PLAIN <= abs(given) <= LARGEST_PLAIN)
+    ) or kind is dtype.type:
+        return np.array(given, dtype)
+    if kind is list and (kinds := set(map(type, given))) <= NUMBER_TYPES:
+        given, kind = np.array(given), np.ndarray
+        if kinds - {float} and given.dtype.kind == "f" and largest_size(given) >= LARGEST_PLAIN:
+            return None
+    if kind is np.ndarray and given.dtype.kind in "fiub":
+        if given.dtype == dtype:
+            return given
+        if given.ndim:
+            is_exact = given.itemsize < dtype.itemsize or (
+                given.dtype.kind != "f" and largest_size(given) <= LARGEST_PLAIN
+            )
+            return given.astype(dtype) if is_exact and given.nbytes < MODEST_BYTES // 8 else None
+        given = given.item()
+    if type(given) in NUMBER_TYPES and (SMALLEST_PLAIN <= abs(given) <= LARGEST_PLAIN or not given):
+        return np.array(given, dtype)
+    return None
+
+
+def as_indices(name: str, given: np.ndarray, bound: int, read: np.ndarray | None = None) -> np.ndarray:
+    """Integers in range(bound). Entries outside `read`, if there is one, are padding and may be anything."""
+    if read is not None or given.dtype is not INDEX_TYPE:
+        require_memory(given.size * (given.itemsize + INDEX_TYPE.itemsize), f"a converted copy of {name}")
+    used = given if read is None else np.where(read, given, 0)
+    # Read as unsigned, a negative number is huge.
+    if used.dtype is INDEX_TYPE and (not used.size or used.item(used.view(UNSIGNED_TYPE).argmax()) in range(bound)):
+        return given if given.dtype is INDEX_TYPE else used
+    is_valid = (used >= 0) & (used < bound) & (used == np.floor(used))
+    if not is_valid.all():
+        place = tuple(map(int, np.unravel_index(np.argmin(is_valid), used.shape)))
+        raise ValueError(f"{name} must hold whole numbers in range({bound}), and has {used[place]} at {place}")
+    return used.astype(np.int64)
+
+
+def as_count(name: str, given: Any, least: int) -> int:
+    """A float is accepted if it is whole, as in `steps=1e6`."""
+    if not is_number(given) or not float(given).is_integer():
+        raise TypeError(f"{name} must be a whole number, and got {given!r}")
+    if given < least:
+        raise ValueError(f"{name} must be at least {least}, and got {given!r}")
+    return int(given)
+
+
+def as_duration(given: Any) -> float:
+    if not is_number(given):
+        raise TypeError(f"duration must be the time to simulate, a number, and got {given!r}")
+    if not 0 <= float(given) < np.inf:
+        raise ValueError(f"duration must be finite and not negative, and got {given!r}")
+    return float(given)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# How a generated module describes its model to the code that checks arguments and runs kernels.
+
+# What an array has one value for.
+PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
+#: Ends the name of a job's leaner twin, which a model has if its loss is costly.
+WITHOUT_LOSS = "_without_loss"
+#: With fewer paths than this, nothing shows that a few of them swamp the rest.
+ENOUGH_PATHS = 16
+
+
+def argument_name(key: str) -> str:
+    """How the caller knows an array."""
+    role, _, name = key.rpartition(":")
+    if role in ("start", "noise"):
+        return f"{'state' if role == 'start' else role}[{name!r}]"
+    return f"the cotangent of {name}" if role == "cotangent" else name
+
+
+class Field(NamedTuple):
+    """A parameter, input, state or output. Lengths are formulas in the sizes. Only the loss reads an `optional` one.
+
+    One that is `sampled` depends on draws, so it has a sample axis. `no_gradient` says why `wrt` cannot name it.
+    """
+
+    role: str
+    per: str
+    shape: tuple[str, ...] = ()
+    index: str | None = None  # type: ignore[assignment]
+    optional: bool = False
+    sampled: bool = False
+    no_gradient: str = ""
+    init: Any = None
+    lower: Any = None
+    upper: Any = None
+
+
+class Job(NamedTuple):
+    """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
+
+    Rows that share a place in one of the `added` results each add to it.
+    `work` is roughly the multiply-adds of one point, `costs` what they come to in each layout, and `footprint` the
+    numbers that it computes. `weights` counts those in shared matrix products: in all, and inside recurrences.
+    """
+
+    inputs: dict[str, str]
+    sums: tuple[str, ...]
+    results: dict[str, str]
+    added: tuple[str, ...]
+    work: str
+    costs: dict[str, str]
+    footprint: str
+    weights: tuple[str, str]
+    kernels: dict[str, Callable[[Any], None]]
+    #: The formula for the number of terms in each sum that may be too long for float32.
+    long_sums: tuple[str, ...] = ()
+
+
+class Watch(NamedTuple):
+    """What would make a sampled gradient for one of `names` wrong, and the message that refuses it."""
+
+    kind: str
+    names: tuple[str, ...]
+    message: str
+
+    def bears_on(self, wrt: tuple[str, ...], samples: int) -> bool:
+        return not set(wrt).isdisjoint(self.names) and (samples >= ENOUGH_PATHS or not self.kind.startswith("swamp"))
+
+
+class Description(NamedTuple):
+    """`constraints` are formulas that must be whole and not negative. `checks` say what each "check:" sum counts.
+
+    `other_spellings` are the names that Python has normalised from what their author typed.
+    """
+
+    name: str
+    dtype: str
+    sizes: tuple[str, ...]
+    fixed_sizes: dict[str, int]
+    constraints: tuple[str, ...]
+    has_time: bool
+    has_duration: bool
+    is_random: bool
+    other_spellings: tuple[str, ...]
+    checks: dict[str, str]
+    watches: dict[str, Watch]
+    fields: dict[str, Field]
+    tables: dict[str, Any]
+    jobs: dict[str, Job]
+    fingerprint: str
+    #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
+    counters: dict[str, str] | None = None
+
+    def named(self, *roles: str) -> tuple[str, ...]:
+        return tuple(name for name, field in self.fields.items() if field.role in roles)
+
+    def shape_of(self, key: str, sizes: dict[str, int]) -> tuple[int, ...]:
+        """The shape for one point of a field, or of a key such as "grad:W" that belongs to it."""
+        return tuple(int(formula_value(length, sizes)) for length in self.field_of(key).shape)
+
+    def field_of(self, key: str) -> Field:
+        role, _, name = key.rpartition(":")
+        if key in ("lengths", "start:time"):
+            return Field(role, PER_ROW)
+        is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature")
+        return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
+
+    def broken_constraint(self, sizes: dict[str, int]) -> str | None:
+        for formula in self.constraints:
+            if unknown_sizes(formula, sizes):
+                continue
+            value = formula_value(formula, sizes)
+            if value < 0 or value != int(value):
+                given = ", ".join(f"{name} = {sizes[name]}" for name in parsed_formula(formula).co_names)
+                return f"{self.name} needs {formula} to be whole and not negative, and it is {value} for {given}"
+        return None
+
+
+@functools.cache
+def parsed_formula(formula: str) -> Any:
+    """Formulas are arithmetic on sizes, written by the generator. Nothing from a caller ever comes here."""
+    return compile(formula, "<size>", "eval")
+
+
+def unknown_sizes(formula: str, sizes: dict[str, int]) -> list[str]:
+    return [name for name in parsed_formula(formula).co_names if name not in sizes]
+
+
+def formula_value(formula: str, sizes: dict[str, int]) -> Any:
+    return eval(parsed_formula(formula), {}, {name: Fraction(size) for name, size in sizes.items()})
+
+
+def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int], dict[str, str]]:
+    """From (formula, length, array name) triples: each size that they settle, and the array that settled it."""
+    sizes: dict[str, int] = {}
+    origins: dict[str, str] = {}
+    pending = sorted(lengths, key=lambda triple: not triple[0].isidentifier())
+    while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
+        formula, length, origin = solvable
+        (name,) = unknown_sizes(formula, sizes)
+
+        def value_at(size: int, formula: str = formula, name: str = name) -> Any:
+            return formula_value(formula, {**sizes, name: size})
+
+        sense = 1 if value_at(2) > value_at(1) else -1
+        place = bisect.bisect_left(range(1, 2**40), sense * length, key=lambda size: sense * value_at(size))
+        sizes[name], origins[name] = (max(length, 1) if formula == name else place + 1), origin
+    return sizes, origins
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Arrays are matched by position. Where their labels tell another story, the call is refused.
+
+#: The axes that a model's equations never show. No size has such a name.
+OF_EXAMPLES, OF_SAMPLES, OF_STEPS = "the examples", "the samples", "the steps"
+HIDDEN_AXES = (OF_EXAMPLES, OF_SAMPLES, OF_STEPS)
+TIME_TITLE = r"(?i)(.*[_ ])?(t|(date)?time(stamp)?|date|step|period|year|quarter|month|week|day|hour|minute|second)s?"
+#: Dates that were read as text: those that sort as text does, and the others.
+SORTABLE_DATE, OTHER_DATE = r"\d{4}(-\d\d(-\d\d([ T].*)?)?|Q\d)", r"\d\d?[/.]\d\d?[/.]\d{4}( .*)?|\d{4}/\d\d?/\d\d?"
+BY_POSITION = "or pass .to_numpy() to go by position"
+
+
+class Labels(NamedTuple):
+    """Those of one `axis` of an argument: a hidden one, or the formula of its size. `values` may be None.
+
+    `place` is where the labelled object lies in the lists that hold it, and `example` the one that it is part of.
+    """
+
+    key: str
+    axis: str
+    number: int
+    place: tuple[int, ...]
+    example: int | None
+    is_parameter: bool
+    word: str
+    values: Any
+    title: Any
+
+    def __str__(self) -> str:
+        return f"the {self.word} of {argument_name(self.key)}{''.join(f'[{k}]' for k in self.place)}"
+
+    @property
+    def role(self) -> str:
+        return self.axis if self.axis in HIDDEN_AXES else f"the axis of size {self.axis}"
+
+    @property
+    def first(self) -> Any:
+        return None if self.values is None else next(iter(self.values[:1]), None)
+
+    @property
+    def are_names(self) -> bool:
+        return isinstance(self.first, str)
+
+    @property
+    def are_positions(self) -> bool:
+        """Whether they are what pandas gives where nobody chose any."""
+        return isinstance(self.first, numbers.Integral) and np.array_equal(self.values, np.arange(len(self.values)))
+
+    def levels_of_time(self) -> list[bool]:
+        """For each level of the labels, whether its title or its values say that it counts time."""
+        titles = getattr(self.values, "names", ())
+        levels = zip(titles, self.first or (), strict=False) if len(titles) > 1 else [(self.title, self.first)]
+        return [
+            is_date(label)
+            or isinstance(label, (datetime.time, *DURATION_TYPES))
+            or bool(isinstance(label, str) and re.fullmatch(f"{SORTABLE_DATE}|{OTHER_DATE}", label))
+            or bool(re.fullmatch(TIME_TITLE, str(title)))
+            for title, label in levels
+        ]
+
+
+def labels_in(model: Description, key: str, given: Any, ndim: int) -> list[Labels]:
+    """`ndim` is that of the array that `given` has become."""
+    field = model.field_of(key)
+    axes = [OF_STEPS, *field.shape] if field.per == PER_STEP else [*field.shape]
+    if field.sampled and (ndim > len(axes) + 1 or not key.startswith("start:")):
+        axes.insert(0, OF_SAMPLES)
+    if field.per != PER_CALL and ndim > len(axes):
+        axes.insert(0, OF_EXAMPLES)
+
+    def search(part: Any, place: tuple[int, ...]) -> Iterator[Labels]:
+        example = place[0] if place and axes[0] == OF_EXAMPLES else None
+        if not isinstance(part, list | tuple):
+            for axis, labels in axis_labels(part).items():
+                number = len(place) + axis
+                yield Labels(key, axes[number], number, place, example, field.role == "param", *labels)
+        for k, inner in enumerate((listed_parts(part) or ()) if len(place) + 1 < ndim else ()):
+            is_row = isinstance(inner, list) and len(place) + 2 == ndim
+            if not is_row and type(inner) not in NUMBER_TYPES:
+                yield from search(inner, (*place, k))
+
+    # The wrong number of axes has a message of its own.
+    return list(search(given, ())) if len(axes) == ndim else []
+
+
+def is_same_label(a: Any, b: Any) -> bool:
+    if is_missing(a) or is_missing(b):
+        return a is b
+    return bool(a == b or (a != a and b != b))
+
+
+def are_equal(one: Any, other: Any) -> bool:
+    if hasattr(one, "equals") and one.equals(other):
+        return True
+    return len(one) == len(other) and all(map(is_same_label, one, other))
+
+
+def disagreement(one: Labels, other: Labels) -> ValueError:
+    pairs = enumerate(itertools.zip_longest(one.values, other.values))
+    k, (a, b) = next((k, pair) for k, pair in pairs if not is_same_label(*pair))
+    return ValueError(
+        f"{one} and {other} disagree, with {a} against {b} at position {k}: give them one index, with the same labels "
+        f"in the same order (by .loc or .reindex), {BY_POSITION}"
+    )
+
+
+def clash_on_hidden_axis(one: Labels, other: Labels) -> bool:
+    """A series in a list may be shorter than one that all examples share. Other lengths are left to the shapes."""
+    length = min(len(one.values), len(other.values))
+    if len(one.values) != len(other.values):
+        if one.axis != OF_STEPS or one.example == other.example:
+            return False
+        one, other = one._replace(values=one.values[:length]), other._replace(values=other.values[:length])
+    if are_equal(one.values, other.values):
+        return False
+    if any(a.are_positions and not isinstance(b.first, numbers.Real) for a, b in [(one, other), (other, one)]):
+        return False
+    # Steps that are columns often bear the name of their table: x1, x2, … beside y1, y2, …
+    if "columns" in (one.word, other.word) and not (is_date(one.first) and is_date(other.first)):
+        return not set(one.values).isdisjoint(other.values)
+    return True
+
+
+def clash_on_own_axis(one: Labels, other: Labels, inputs: Sequence[Labels]) -> bool:
+    """Axes of one size need not meet in the equations, so only labels that they share can show a mistake."""
+    if (one.axis != other.axis and not (one.are_names and other.are_names)) or are_equal(one.values, other.values):
+        return False
+    ours, theirs = set(one.values), set(other.values)
+    if one.axis == other.axis and len(one.values) == len(other.values):
+        if ours == theirs:
+            return True
+        is_suspect = not ours.isdisjoint(theirs)
+    else:
+        # As where a parameter has an intercept before the columns of its input.
+        is_nested = (
+            one.axis != other.axis and one.is_parameter != other.is_parameter and not (ours - theirs and theirs - ours)
+        )
+        is_suspect = is_nested and [a for a in one.values if a in theirs] != [b for b in other.values if b in ours]
+    if not is_suspect or (one.key, one.number) == (other.key, other.number):
+        return is_suspect
+    if one.is_parameter != other.is_parameter:
+        parameter = one if one.is_parameter else other
+        return not any(are_equal(parameter.values, own.values) for own in inputs)
+    # Two tables may well have some columns in common, and so may their parameters.
+    return not (one.is_parameter or one.word == other.word == "columns")
+
+
+def require_agreement(labelled: Sequence[Labels]) -> None:
+    labelled = sorted((own for own in labelled if own.values is not None), key=lambda own: own.example is not None)
+    inputs = [own for own in labelled if not own.is_parameter and own.axis not in HIDDEN_AXES]
+    by_example: dict[int | None, list[Labels]] = {None: []}
+    first_names: dict[tuple[str, int], Labels] = {}
+    for own in labelled:
+        is_hidden = own.axis in HIDDEN_AXES
+        earlier = by_example[None] + (by_example.setdefault(own.example, []) if own.example is not None else [])
+        if not is_hidden and own.are_names:
+            earlier.append(first := first_names.setdefault((own.key, own.number), own))
+            if own is not first and first.example == own.example and are_equal(first.values, own.values):
+                continue
+        for other in earlier:
+            if is_hidden or other.axis in HIDDEN_AXES:
+                is_clash = own.axis == other.axis and clash_on_hidden_axis(other, own)
+            else:
+                is_clash = clash_on_own_axis(other, own, inputs)
+            if is_clash:
+                raise disagreement(other, own)
+        by_example[own.example].append(own)
+
+
+def require_time_along_steps(model: Description, labelled: Sequence[Labels], shapes: Mapping[str, Any]) -> None:
+    """A batch of series has its steps second, where a table of several series usually has them in its rows."""
+    timed = [own for own in labelled if model.field_of(own.key).per == PER_STEP and any(own.levels_of_time())]
+    in_order = {own.key for own in timed if own.axis == OF_STEPS}
+    for own in timed:
+        name, shape = argument_name(own.key), shapes[own.key]
+        if own.key in in_order or (own.axis == OF_EXAMPLES and is_batch_shown(model, shape, shapes)):
+            continue
+        raise ValueError(
+            f"{own} counts time, but a series has the axes (batch, steps, *shape), so it would be read as {own.role}: "
+            f"move it to the steps, as {name}.T does for a table with a series in each column, {BY_POSITION}"
+        )
+    for own in labelled:
+        if own.axis == OF_STEPS and own.word == "columns" and own.are_names and own.key not in in_order:
+            shape, name = shapes[own.key], argument_name(own.key)
+            rows = [other for other in labelled if other.key == own.key and other.axis == OF_EXAMPLES]
+            is_tall = own.number == 1 and shape[0] > shape[1] > 1 and all(other.are_positions for other in rows)
+            if (
+                is_tall
+                and not re.search(r"\d", "".join(map(str, own.values)))
+                and not is_batch_shown(model, shape, shapes)
+            ):
+                raise ValueError(
+                    f"{own} would be read as steps in time, though they have names such as {own.first!r}: pass "
+                    f"np.asarray({name}).T if each column is a series, or np.asarray({name}) if each row is"
+                )
+
+
+def require_one_meaning(labelled: Sequence[Labels]) -> None:
+    """What is the examples or the steps of one argument must not be another axis of the next."""
+    by_axis = {(own.key, own.axis): own for own in labelled if not own.is_parameter}
+    for one, other in itertools.permutations(by_axis.values(), 2):
+        if one.axis not in (OF_EXAMPLES, OF_STEPS) or one.key == other.key or one.axis == other.axis:
+            continue
+        # The axis of the second argument that should be the one to match.
+        twin, is_same = by_axis.get((other.key, one.axis)), one.title is not None and one.title == other.title
+        if other.axis not in (OF_EXAMPLES, OF_STEPS):
+            is_same = is_same and twin is not None
+        elif not is_same and twin is None and one.values is not None and other.values is not None:
+            is_same = len(one.values) > 1 and are_equal(one.values, other.values) and not one.are_positions
+        if is_same and not (twin and twin.title == one.title):
+            raise ValueError(
+                f"{one} would be read as {one.role}, and {other}, which is the same, as {other.role}: order the axes "
+                f"as (batch, steps, *shape), and declare what varies in time as a series, {BY_POSITION}"
+            )
+
+
+def is_batch_shown(model: Description, shape: tuple[int, ...], shapes: Mapping[str, Any]) -> bool:
+    """Whether an argument without steps has as many examples as the first axis of `shape`, and as no other axis."""
+    fields = {key: model.field_of(key) for key in shapes}
+    rows = [key for key, field in fields.items() if field.per not in (PER_CALL, PER_STEP)]
+    counts = [shapes[key][0] for key in rows if len(shapes[key]) > len(fields[key].shape)]
+    return shape[0] in counts and shape[0] not in shape[1:]
+
+
+def require_one_series_in_order(steps: Labels) -> None:
+    values, levels = steps.values, steps.levels_of_time()
+    if values is None or len(values) < 2:
+        return
+    columns = [values.get_level_values(k) for k in range(len(levels))] if len(levels) > 1 else [values]
+    is_panel = len(levels) > 1 and not any(column.is_unique for column in columns)
+    if is_panel and any(column.nunique() > 1 for column, is_time in zip(columns, levels, strict=True) if not is_time):
+        raise ValueError(
+            f"{steps} has several levels, as several series in one column have, and it would be read as the steps of "
+            f"one: pass a list of them, such as [part for _, part in table.groupby(level=...)], {BY_POSITION}"
+        )
+    for column in columns:
+        if is_date(column[0]) or (isinstance(column[0], str) and re.fullmatch(SORTABLE_DATE, column[0])):
+            is_sorted = getattr(column, "is_monotonic_increasing", None)
+            if not (all(a <= b for a, b in itertools.pairwise(column)) if is_sorted is None else is_sorted):
+                raise ValueError(
+                    f"the dates in {steps} do not run forward in time, and steps are taken in the order given: sort "
+                    f"one series by .sort_index(), pass several as a list, {BY_POSITION}"
+                )
+            return
+
+
+def check_labels(
+    model: Description, labelled: Sequence[Labels], shapes: Mapping[str, Any], earlier: Sequence[Labels] = ()
+) -> None:
+    """`earlier` are labels that these must agree with, and that have passed already."""
+    require_time_along_steps(model, labelled, shapes)
+    require_one_meaning(labelled)
+    require_agreement([*earlier, *labelled])
+    if model.named("state") or "start:time" in model.jobs["forward"].inputs:
+        for own in labelled:
+            if own.axis == OF_STEPS:
+                require_one_series_in_order(own)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Series of unequal lengths: a list of them becomes one padded array, and gives the `lengths`.
+
+
+class Examples:
+    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`."""
+
+    def __init__(self, name: str, parts: list[Any], axis: int) -> None:
+        self.parts, self.axis = parts, axis
+        self.lengths = [part.shape[axis] if part.ndim > axis else 0 for part in parts]
+        self.longest = parts[self.lengths.index(max(self.lengths))]
+        for number, part in enumerate(parts):
+            if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
+                raise ValueError(
+                    f"the examples of {name} may differ only in their steps, and {name}[{number}] has the shape "
+                    f"{tuple(part.shape)} where another has {tuple(self.longest.shape)}"
+                )
+        self.is_ragged = len(set(self.lengths)) > 1
+
+    def shape_with(self, steps: int) -> tuple[int, ...]:
+        return (*self.longest.shape[: self.axis], steps, *self.longest.shape[self.axis + 1 :])
+
+    def padded(self, steps: int, xp: Any) -> list[Any]:
+        """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
+        require_memory(16 * len(self.parts) * math.prod(self.shape_with(steps)), "the padded series")
+        padded = []
+        for part, length in zip(self.parts, self.lengths, strict=True):
+            if length < steps:
+                zeros = xp.zeros(self.shape_with(steps - length), dtype=(part if length else self.longest).dtype)
+                part = xp.concatenate([part, zeros], axis=self.axis) if length else zeros
+            padded.append(part)
+        return padded
+
+
+def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], Any]) -> Examples | None:
+    """None unless `given` is a list with a whole series in each entry."""
+    parts, axis = listed_parts(given), int(field.sampled)
+    if not parts or not hasattr(parts[0], "__len__"):
+        return None
+    first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
+    if first is None or first.ndim != axis + 1 + len(field.shape):
+        return None
+    return Examples(argument_name(key), list(map(as_array, parts)), axis)
+
+
+def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
+    """Those of the ragged series. `given` lengths may stop short of them, and show that a list is padded."""
+    first, lengths = next((key, own.lengths) for key, own in listed.items() if own.is_ragged)
+    for key, own in listed.items():
+        name, other = argument_name(key), argument_name(first)
+        if len(own.lengths) != len(lengths):
+            raise ValueError(f"{name} has {len(own.lengths)} examples, and {other} has {len(lengths)}")
+        if own.lengths != lengths and (own.is_ragged or given is None):
+            k = int(np.argmax(np.not_equal(own.lengths, lengths)))
+            raise ValueError(
+                f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
+                "must have equal lengths. If one is padded, pass it as an array, or add lengths="
+            )
+    if given is not None and given.shape in ((), (len(lengths),)):
+        for k in np.flatnonzero(given > lengths)[:1]:
+            wanted = given[k] if given.ndim else given
+            raise ValueError(f"{argument_name(first)}[{k}] has {lengths[k]} steps, and the call's lengths ask {wanted}")
+    return lengths
+
+
+def refuse_end_to_end(name: str, lengths: np.ndarray, steps: int) -> None:
+    """For a call in which no series has a batch axis."""
+    if lengths.sum() == steps > lengths.max(initial=0):
+        raise ValueError(
+            f"{name} has no batch axis and lengths add up to its {steps} steps, so it could be several series end to "
+            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum(lengths)[:-1]) for "
+            f"the first, or add steps={steps} for the second"
+        )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Python normalises the names in a model (NFKC) but not the keys of a dict, so "ℓ" must find what it calls `l`.
+
+
+def known_as(name: Any, known: Collection[Any]) -> Any:
+    """The one of `known` that Python takes for the same name, or else `name` itself."""
+    if not isinstance(name, str) or name in known:
+        return name
+    normal = unicodedata.normalize("NFKC", name)
+    return next((own for own in known if isinstance(own, str) and unicodedata.normalize("NFKC", own) == normal), name)
+
+
+def spellings_in(what: str, typed: Iterable[Any], known: Collection[str]) -> dict[Any, Any]:
+    """Each name that was typed, under the model's own spelling of it."""
+    found: dict[Any, Any] = {}
+    for name in typed:
+        if (other := found.setdefault(known_as(name, known), name)) != name:
+            raise ValueError(
+                f"{what} has both {other!r} ({other!a}) and {name!r} ({name!a}), which are one name to Python: keep one"
+            )
+    return found
+
+
+class AnySpelling(dict[Any, Any]):
+    """A dict that finds a name under each of its spellings. It is pickled as a plain dict."""
+
+    get, update, setdefault = Mapping.get, MutableMapping.update, MutableMapping.setdefault  # type: ignore[assignment]
+
+    def __missing__(self, name: Any) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        return self[known_as(name, self.keys())]
+
+    def __contains__(self, name: Any) -> bool:
+        return known_as(name, self.keys()) in self.keys()
+
+    def __setitem__(self, name: Any, value: Any) -> None:
+        super().__setitem__(known_as(name, self.keys()), value)
+
+    def __delitem__(self, name: Any) -> None:
+        super().__delitem__(known_as(name, self.keys()))
+
+    def pop(self, name: Any, *default: Any) -> Any:
+        return super().pop(known_as(name, self.keys()), *default)
+
+    def copy(self) -> AnySpelling:
+        return AnySpelling(self)
+
+    def __ior__(self, other: Any) -> AnySpelling:  # type: ignore[override]
+        self.update(other)
+        return self
+
+    def __or__(self, other: Any) -> AnySpelling:  # type: ignore[override]
+        return self.copy().__ior__(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def as_typed(named: dict[str, Any], spellings: Mapping[str, str]) -> dict[str, Any]:
+    """It stays a plain dict unless one of its names has another spelling."""
+    if spellings.keys().isdisjoint(named):
+        return named
+    return AnySpelling({spellings.get(name, name): value for name, value in named.items()})
+
+
+def typed_names(plan: Any, arrays: Any) -> dict[str, str]:
+    """The spellings in the model, in `wrt` and in the arguments of a call."""
+    return {**plan.spellings, **getattr(arrays, "spellings", {})}
+
+
+def respelled(result: Any, spellings: Mapping[str, str]) -> Any:
+    """The `Result`, with the keys that the caller typed."""
+    for part in ("grad", "outputs", "state", "stderr") if spellings else ():
+        if (named := getattr(result, part)) is not None:
+            setattr(result, part, as_typed(named, spellings))
+    return result
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The arguments of a call as people give them, made into the arrays that the kernels know, under their keys.
+
+
+class Arguments(dict[str, Any]):
+    """Arrays by key, with the `labels` that they came with, and the `spellings` of names that were typed otherwise."""
+
+    labels: Sequence[Labels] = ()
+    spellings: Mapping[str, str] = {}
+
+
+class Framework(NamedTuple):
+    """Another library's arrays, which stay as they are.
+
+    `adopt` makes one of a NumPy array, and `values` gives one to NumPy, or None while it is traced.
+    """
+
+    array_type: Any
+    xp: Any
+    adopt: Callable[[Any], Any]
+    values: Callable[[Any], np.ndarray | None]
+
+
+def state_names(model: Description) -> list[str]:
+    return [*model.named("state"), "time"] if model.has_time else [*model.named("state")]
+
+
+def draw_names(model: Description) -> list[str]:
+    return [key.partition(":")[2] for key in model.named("noise") if "." not in key]
+
+
+def by_key(model: Description, params: Any, inputs: Mapping[str, Any], lengths: Any, state: Any, noise: Any) -> Any:
+    """The arguments as they were given, in a flat dict."""
+    given, spellings = Arguments(), {}
+
+    def names_in(what: str, typed: Any, known: Collection[str]) -> dict[Any, Any]:
+        found = spellings_in(what, typed, known)
+        spellings.update({name: own for name, own in found.items() if name != own})
+        return found
+
+    parameters, expected = model.named("param"), model.named("data", "series")
+    keys = list(params.keys()) if hasattr(params, "keys") else None
+    typed = names_in("params", keys or (), parameters)
+    for name in parameters:
+        try:
+            given[name] = params[typed.get(name, name)]
+        except (KeyError, IndexError, TypeError):
+            came = f"is a {type(params).__name__}" if keys is None else f"has {keys}"
+            raise TypeError(f"params must be a dict that holds {name}, and it {came}") from None
+    for name, own in names_in("the call", inputs, expected).items():
+        if name not in expected:
+            listed = ", ".join(expected) or "none"
+            raise TypeError(f"{name} is not an input or an option here; {model.name}'s inputs are: {listed}")
+        given[name] = inputs[own]
+    if lengths is not None:
+        given["lengths"] = lengths
+    for option, role, group in [("state", "start", state), ("noise", "noise", noise)]:
+        if group is None:
+            continue
+        known = state_names(model) if option == "state" else draw_names(model)
+        if not isinstance(group, Mapping):
+            raise TypeError(f"{option} must be a dict with keys among {known}, and is a {type(group).__name__}")
+        for name, own in names_in(option, group, known).items():
+            if name not in known:
+                raise ValueError(f"{option} has the key {name!r}, and {model.name} has only {known}")
+            given[f"{role}:{name}"] = group[own]
+    given.spellings = spellings
+    return given
+
+
+def converted(
+    model: Description,
+    given: Mapping[str, Any],
+    steps: Any = None,
+    earlier: Sequence[Labels] = (),
+    framework: Framework | None = None,
+) -> Arguments:
+    """Real arrays take the model's dtype. Ragged series are padded, and give the lengths if there are none."""
+    dtype, arrays, listed, labelled = np.dtype(model.dtype), Arguments(), {}, []
+
+    def as_array(key: str, part: Any) -> Any:
+        is_theirs = framework is not None and isinstance(part, framework.array_type)
+        return part if is_theirs else as_numbers(argument_name(key), part, dtype)
+
+    for key, own in given.items():
+        if type(own) is np.ndarray and own.dtype.kind in "fiub":
+            arrays[key] = own
+            continue
+        field, own = model.field_of(key), in_memory(own)
+        if field.per == PER_STEP and (examples := examples_in(key, own, field, functools.partial(as_array, key))):
+            listed[key], arrays[key], ndim = examples, None, examples.longest.ndim + 1
+        else:
+            arrays[key] = as_array(key, own)
+            ndim = arrays[key].ndim
+        labelled += labels_in(model, key, own, ndim)
+    lengths = arrays.get("lengths")
+    if framework and isinstance(lengths, framework.array_type):
+        lengths = framework.values(lengths)
+    if lengths is not None and lengths.dtype == bool:
+        raise TypeError("lengths must hold the number of steps of each example, and got a mask of booleans")
+    width = 0
+    if any(examples.is_ragged for examples in listed.values()):
+        if lengths is None and "lengths" in arrays:
+            raise TypeError("lengths that are traced cannot be compared with a list of unequal series: leave them out")
+        own_lengths, width = common_lengths(listed, lengths), padded_steps(model, arrays, listed, steps)
+        if lengths is None:
+            arrays["lengths"] = lengths = np.array(own_lengths, np.int64)
+    for key, examples in listed.items():
+        if framework and any(isinstance(part, framework.array_type) for part in examples.parts):
+            examples.parts = [framework.adopt(part) for part in examples.parts]
+            examples.longest = framework.adopt(examples.longest)
+            arrays[key] = framework.xp.stack(examples.padded(width, framework.xp))
+        else:
+            arrays[key] = as_array(key, examples.padded(width, np))
+    if labelled:
+        check_labels(model, labelled, {key: tuple(array.shape) for key, array in arrays.items()}, earlier)
+    large: list[InputColumns] = []
+    for key, array in arrays.items():
+        if type(array) is not np.ndarray:
+            continue
+        if key == "start:time":
+            arrays[key] = as_clock(array)
+        elif array.dtype != dtype and key != "lengths" and not model.field_of(key).index:
+            arrays[key] = in_model_dtype(model, key, array, lengths, labelled, large)
+    require_columns_apart(large, dtype)
+    arrays.labels, arrays.spellings = labelled, getattr(given, "spellings", {})
+    return arrays
+
+
+def as_clock(time: np.ndarray) -> np.ndarray:
+    return time.astype(np.float64 if time.dtype.kind == "f" else np.int64)
+
+
+def padded_steps(model: Description, arrays: Mapping[str, Any], listed: Mapping[str, Examples], steps: Any) -> int:
+    """As many as the longest example has. `steps=` may ask for more, and so may a padded array if there are lengths."""
+    name = argument_name(next(key for key, examples in listed.items() if examples.is_ragged))
+    most = max(*(max(own.lengths) for own in listed.values()), 0 if steps is None else as_count("steps", steps, 0))
+    for key, array in arrays.items():
+        field = model.field_of(key)
+        if key not in listed and field.per == PER_STEP and array.ndim > len(field.shape):
+            if (count := array.shape[-1 - len(field.shape)]) > most and "lengths" not in arrays:
+                raise ValueError(
+                    f"{argument_name(key)} has {count} steps, and the longest example of {name} has {most}: if the "
+                    "rest is padding, add lengths="
+                )
+            most = max(most, count)
+    return most
+
+
+def steps_read(shape: tuple[int, ...], lengths: np.ndarray, has_batch_axis: bool) -> np.ndarray | None:
+    """A mask of this shape, which ends in the steps. None if the lengths do not fit it, which the plan will say."""
+    if not has_batch_axis or not lengths.ndim:
+        return np.broadcast_to(np.arange(shape[-1]) < lengths.max(initial=0), shape)
+    if lengths.shape != shape[:1]:
+        return None
+    return np.broadcast_to(np.arange(shape[-1]) < lengths.reshape(-1, *[1] * (len(shape) - 1)), shape)
+
+
+def in_model_dtype(
+    model: Description,
+    key: str,
+    array: np.ndarray,
+    lengths: np.ndarray | None,
+    labelled: Sequence[Labels],
+    large: list[InputColumns],
+) -> np.ndarray:
+    """`large` collects the inputs that `require_columns_apart` must see."""
+    field, name, dtype = model.field_of(key), argument_name(key), np.dtype(model.dtype)
+    if field.per == PER_CALL:
+        return cast_checked(name, array, dtype)
+    outer = array.shape[: max(array.ndim - len(field.shape), 0)]
+    is_series, read = field.per == PER_STEP and bool(outer), None
+    if is_series and lengths is not None:
+        read = steps_read(outer, lengths, len(outer) > 1 + field.sampled)
+    narrow = cast_checked(name, array, dtype, read)
+    if field.role not in ("data", "series") or array.dtype.kind != "f" or array.itemsize <= dtype.itemsize:
+        return narrow
+    used = array if read is None else array[read]
+    columns = array.shape[-1] if field.shape and array.ndim > 1 and used.size > array.shape[-1] else 1
+    has_steps = is_series and len(field.shape) < 2 and (columns > 1 or math.prod(array.shape[len(outer) :]) == 1)
+
+    def name_of(column: int | None) -> str:
+        if column is None or columns == 1:
+            return name
+        own = [own.values for own in labelled if (own.key, own.number, own.word) == (key, array.ndim - 1, "columns")]
+        return f"the column {own[0][column] if own else column!r} of {name}"
+
+    def series() -> np.ndarray:
+        return (np.arange(math.prod(outer)) if read is None else np.flatnonzero(read)) // outer[-1]
+
+    if used.size:
+        require_differences(
+            InputColumns(used.reshape(-1, columns), name_of, series if has_steps else None), dtype, large
+        )
+    return narrow
+
 
 # ----------------------------------------------------------------------------------------------------------------------
 # Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
@@ -1781,6 +4311,17 @@ HALF_TURN_COS_TERMS = {
 FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
 BOOL, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 ROUTINE_PREFIX = "routine"
+
+
+class PointerTo(ir.PointerType):
+    """LLVM's opaque pointer. What it points to is known only here, and goes with it through calls and variables."""
+
+    def __init__(self, pointee: ir.Type) -> None:
+        super().__init__()
+        self.pointee = pointee
+
+    def as_pointer(self, addrspace: int = 0) -> PointerTo:
+        return PointerTo(self)
 
 
 class Target(NamedTuple):
@@ -2058,7 +4599,8 @@ def routine(body: Callable[..., Any], inlining: str = "alwaysinline") -> Callabl
     @functools.wraps(body)
     def call(*values: Value, **constants: Any) -> Value | None:
         module, types = emitter().module, [x.llvm.type for x in values]
-        name = ".".join([ROUTINE_PREFIX, body.__name__, *map(type_suffix, types), *map(str, constants.values())])
+        suffixes = [f"p{type_suffix(kind.pointee)}" if kind.is_pointer else type_suffix(kind) for kind in types]
+        name = ".".join([ROUTINE_PREFIX, body.__name__, *suffixes, *map(str, constants.values())])
         returns = ir.VoidType() if body.__annotations__.get("return") in (None, "None") else types[0]
         if name not in module.globals:
             function = ir.Function(module, ir.FunctionType(returns, types), name)
@@ -2238,11 +4780,12 @@ def counted(start: Any, stop: Any, unrolled: int = 8) -> Iterator[Any]:
 
 
 def advanced(pointer: Value, offset: Any) -> Value:
-    return Value(emitter().gep(pointer.llvm, [staged(offset, INT64).llvm]))
+    return Value(emitter().gep(pointer.llvm, [staged(offset, INT64).llvm], source_etype=pointer.element.pointee))
 
 
-def pointer_to(pointer: Value, kind: ir.Type) -> Value:
-    return Value(emitter().bitcast(pointer.llvm, kind.as_pointer()))
+def pointer_to(address: ir.Value, kind: ir.Type) -> Value:
+    """Any of LLVM's pointers, as one to numbers of this kind."""
+    return Value(ir.FormattedConstant(PointerTo(kind), address.get_reference()))
 
 
 def _access(pointer: Value, offset: Any, mask: Value | None) -> tuple[ir.Value, ir.Type, bool, Value | None]:
@@ -2250,7 +4793,7 @@ def _access(pointer: Value, offset: Any, mask: Value | None) -> tuple[ir.Value, 
     element = pointer.element.pointee
     if isinstance(offset, Ramp) and offset.is_contiguous:
         kind = vector_of(element, offset.lanes)
-        return pointer_to(advanced(pointer, offset.start), kind).llvm, kind, True, mask
+        return pointer_to(advanced(pointer, offset.start).llvm, kind).llvm, kind, True, mask
     indices = as_index(offset)
     if indices.lanes == 1:
         return advanced(pointer, indices).llvm, element, True, None
@@ -2264,7 +4807,7 @@ def load(pointer: Value, offset: Any = 0, mask: Value | None = None, unchanging:
     address, kind, in_one_piece, mask = _access(pointer, offset, mask)
     alignment = bit_width(pointer.element.pointee) // 8
     if mask is None:
-        loaded = emitter().load(address, align=alignment)
+        loaded = emitter().load(address, align=alignment, typ=kind)
         if unchanging:
             loaded.set_metadata("invariant.load", emitter().module.add_metadata([]))
         return Value(loaded)
@@ -2288,7 +4831,7 @@ def store(pointer: Value, offset: Any, number: Any, mask: Value | None = None) -
 
 def prefetch(pointer: Value, offset: Any, level: int = 1) -> None:
     """Asks for a line to be brought into this level of the cache. Any address is safe."""
-    address = pointer_to(advanced(pointer, offset), ir.IntType(8)).llvm
+    address = pointer_to(advanced(pointer, offset).llvm, ir.IntType(8)).llvm
     call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
 
 
@@ -2414,36 +4957,40 @@ def first_row(buffer: Buffer, span: Any) -> Value:
 
 
 class Running:
-    """A sum or a maximum over the entries of one point, kept in a register."""
+    """A sum or a maximum over the entries of one point, kept in a register. A long one is kept in float64."""
 
-    def __init__(self, fold: str, element: ir.Type, lanes: int) -> None:
+    def __init__(self, fold: str, element: ir.Type, lanes: int, is_long: bool) -> None:
         self.combine, self.neutral = FOLDS[fold]
-        self.so_far, self.across_lanes = Variable(staged(self.neutral, element, lanes)), False
+        self.element, self.across_lanes = element, False
+        self.so_far = Variable(staged(self.neutral, FLOAT64 if is_long else element, lanes))
 
     def add(self, number: Any, *folded: Any) -> None:
         """`folded` are the indices that the fold runs over."""
-        term, mask = staged(number, self.so_far.element), present_lanes(*folded)
+        term, mask = staged(number, self.element).to(self.so_far.element), present_lanes(*folded)
         self.across_lanes |= any(isinstance(index, Ramp) for index in folded)
         self.so_far.value = self.combine(self.so_far.value, term if mask is None else where(mask, term, self.neutral))
 
     @property
     def value(self) -> Value:
-        return fold_lanes(self.so_far.value, self.combine) if self.across_lanes else self.so_far.value
+        folded = fold_lanes(self.so_far.value, self.combine) if self.across_lanes else self.so_far.value
+        return folded.to(self.element)
 
 
 class Tally:
     """A sum or a maximum over points, for each row or for the whole call, in float64.
 
     Where lanes are points, each lane has a sum of its own. A float32 kernel then adds to a short float32 sum, which
-    it spills into the long one from time to time.
+    it spills into the long one from time to time, unless a point can add `many_at_once` to one entry.
     """
 
-    def __init__(self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str) -> None:
+    def __init__(
+        self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, many_at_once: bool = False
+    ) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         self.combine, self.neutral = FOLDS[fold]
         self.by_lane = kernel.lanes_are_points
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
-        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32:
+        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not many_at_once:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
 
     def clear(self) -> None:
@@ -2528,262 +5075,6 @@ class Argument:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the machine, or the container that this process is in, has to give: processors and memory.
-
-#: Where Linux keeps `proc` and `sys`.
-SYSTEM_ROOT = Path("/")
-#: Finding out what memory is free takes as long as filling a megabyte, so a need below this is simply granted.
-MODEST_BYTES = 2**26
-
-
-def system_text(path: str | PurePosixPath) -> str:
-    """Empty where there is no such file."""
-    with contextlib.suppress(OSError):
-        return (SYSTEM_ROOT / path).read_text(errors="replace")
-    return ""
-
-
-def group_limits(controller: str, *files: str) -> Iterator[list[int]]:
-    """The numbers in `files` for this process's control group and each one above it, in either version of cgroups."""
-    for controllers, group in re.findall(r"^\d+:(.*?):/(.*)$", system_text("proc/self/cgroup"), re.MULTILINE):
-        if not controllers or controller in controllers.split(","):
-            mount = PurePosixPath("sys/fs/cgroup", controller if controllers else "")
-            for folder in (PurePosixPath(group), *PurePosixPath(group).parents):
-                words = " ".join(system_text(mount / folder / file) for file in files).split()
-                # No limit is written as "max" or as -1.
-                if words and all(map(str.isdecimal, words)):
-                    yield list(map(int, words))
-
-
-@functools.cache
-def processor_quotas() -> list[int]:
-    limits = group_limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-    return [math.ceil(quota / period) for quota, period in limits]
-
-
-def default_threads() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    chosen = os.environ.get("NUMBA_NUM_THREADS", "").strip()
-    if chosen and not chosen.isdecimal():
-        raise ValueError(f"NUMBA_NUM_THREADS must be a whole number, and is {chosen!r}")
-    return max(1, int(chosen or min([allowed, *processor_quotas()])))
-
-
-def free_bytes() -> float:
-    """On Linux, what the machine and the container have left. On another Unix, all that is installed."""
-    figures = re.findall(r"(\w+):\s+(\d+) kB", system_text("proc/meminfo") + system_text("proc/self/status"))
-    known = {name: int(kilobytes) * 1024 for name, kilobytes in figures}
-    if "MemAvailable" not in known:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
-    limits = group_limits("memory", "memory.max", "memory.limit_in_bytes")
-    left = [max(limit - known.get("RssAnon", 0), 0) for (limit,) in limits]
-    return min([known["MemAvailable"] + known.get("SwapFree", 0), *left])
-
-
-def require_memory(needed: float, what: str = "this call", fix: str = "pass fewer examples or steps at a time") -> None:
-    """Unix grants memory that it does not have, and kills the process that then uses it."""
-    if needed > MODEST_BYTES and needed > (free := free_bytes()):
-        raise MemoryError(f"{what} would need {needed / 2**30:,.2f} GiB, and {free / 2**30:,.2f} GiB is free: {fix}")
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Whatever a caller gives for an array, as an array of the right type, or an error that names it.
-
-INDEX_TYPE, UNSIGNED_TYPE = np.dtype(np.int64), np.dtype(np.uint64)
-
-
-def is_masked(given: Any) -> bool:
-    if isinstance(given, list | tuple):
-        return any(is_masked(part) for part in given if type(part) not in (float, int))
-    return isinstance(given, np.ma.MaskedArray)
-
-
-def entry_count(given: Any) -> int:
-    """A short list can stand for a huge array, if it holds the same row many times."""
-    if isinstance(given, list | tuple | range):
-        return len(given) and len(given) * entry_count(given[0])
-    return given.size if isinstance(given, np.ndarray) else 1
-
-
-def as_numbers(name: str, given: Any) -> np.ndarray:
-    if isinstance(given, list | tuple | range):
-        require_memory(8 * entry_count(given), f"{name} as an array")
-    if type(given) is not np.ndarray and is_masked(given):
-        raise TypeError(f"{name} holds a masked array, whose mask would be ignored: use .filled(...), or lengths=")
-    try:
-        array = np.asarray(given)
-    except ValueError as error:
-        raise ValueError(f"{name} must be rectangular: pad unequal sequences and pass lengths=") from error
-    if array.dtype == object and all(isinstance(entry, numbers.Real) for entry in array.flat):
-        array = array.astype(float)
-    if array.dtype.kind not in "fiub":
-        came = type(given).__name__ if array.dtype == object and not array.ndim else f"values of type {array.dtype}"
-        raise TypeError(f"{name} must hold real numbers, and got {came}")
-    return array
-
-
-def as_reals(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
-    if type(given) is float:
-        return np.array(given, dtype)
-    array = as_numbers(name, given)
-    if array.dtype != dtype:
-        require_memory(array.size * dtype.itemsize, f"a converted copy of {name}")
-    return array.astype(dtype, copy=False)
-
-
-def as_indices(name: str, given: np.ndarray, bound: int, read: np.ndarray | None = None) -> np.ndarray:
-    """Integers in range(bound). Entries outside `read`, if there is one, are padding and may be anything."""
-    if read is not None or given.dtype is not INDEX_TYPE:
-        require_memory(given.size * (given.itemsize + INDEX_TYPE.itemsize), f"a converted copy of {name}")
-    used = given if read is None else np.where(read, given, 0)
-    # Read as unsigned, a negative number is huge.
-    if used.dtype is INDEX_TYPE and (not used.size or used.item(used.view(UNSIGNED_TYPE).argmax()) in range(bound)):
-        return given if given.dtype is INDEX_TYPE else used
-    is_valid = (used >= 0) & (used < bound) & (used == np.floor(used))
-    if not is_valid.all():
-        place = tuple(map(int, np.unravel_index(np.argmin(is_valid), used.shape)))
-        raise ValueError(f"{name} must hold whole numbers in range({bound}), and has {used[place]} at {place}")
-    return used.astype(np.int64)
-
-
-def as_count(name: str, given: Any, least: int) -> int:
-    """A float is accepted if it is whole, as in `steps=1e6`."""
-    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not float(given).is_integer():
-        raise TypeError(f"{name} must be a whole number, and got {given!r}")
-    if given < least:
-        raise ValueError(f"{name} must be at least {least}, and got {given!r}")
-    return int(given)  # type: ignore[call-overload]
-
-
-def as_duration(given: Any) -> float:
-    if not isinstance(given, numbers.Real) or isinstance(given, bool):
-        raise TypeError(f"duration must be the time to simulate, a number, and got {given!r}")
-    if not 0 <= float(given) < np.inf:
-        raise ValueError(f"duration must be finite and not negative, and got {given!r}")
-    return float(given)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# How a generated module describes its model to the code that checks arguments and runs kernels.
-
-# What an array has one value for.
-PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
-#: Ends the name of a job's leaner twin, which a model has if its loss is costly.
-WITHOUT_LOSS = "_without_loss"
-
-
-class Field(NamedTuple):
-    """A parameter, input, state or output. Lengths are formulas in the sizes. Only the loss reads an `optional` one.
-
-    One that is `sampled` depends on draws, so it has a sample axis. `no_gradient` says why `wrt` cannot name it.
-    """
-
-    role: str
-    per: str
-    shape: tuple[str, ...] = ()
-    index: str | None = None  # type: ignore[assignment]
-    optional: bool = False
-    sampled: bool = False
-    no_gradient: str = ""
-    init: Any = None
-    lower: Any = None
-    upper: Any = None
-
-
-class Job(NamedTuple):
-    """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
-
-    Rows that share a place in one of the `added` results each add to it.
-    `work` is roughly the multiply-adds of one point, `costs` what they come to in each layout, and `footprint` the
-    numbers that it computes. `weights` counts those in shared matrix products: in all, and inside recurrences.
-    """
-
-    inputs: dict[str, str]
-    sums: tuple[str, ...]
-    results: dict[str, str]
-    added: tuple[str, ...]
-    work: str
-    costs: dict[str, str]
-    footprint: str
-    weights: tuple[str, str]
-    kernels: dict[str, Callable[[Any], None]]
-
-
-class Description(NamedTuple):
-    """`constraints` are formulas that must be whole and not negative. `checks` say what each "check:" sum counts."""
-
-    name: str
-    dtype: str
-    sizes: tuple[str, ...]
-    fixed_sizes: dict[str, int]
-    constraints: tuple[str, ...]
-    has_time: bool
-    has_duration: bool
-    is_random: bool
-    checks: dict[str, str]
-    fields: dict[str, Field]
-    tables: dict[str, Any]
-    jobs: dict[str, Job]
-    fingerprint: str
-
-    def named(self, *roles: str) -> tuple[str, ...]:
-        return tuple(name for name, field in self.fields.items() if field.role in roles)
-
-    def shape_of(self, key: str, sizes: dict[str, int]) -> tuple[int, ...]:
-        """The shape for one point of a field, or of a key such as "grad:W" that belongs to it."""
-        return tuple(int(formula_value(length, sizes)) for length in self.field_of(key).shape)
-
-    def field_of(self, key: str) -> Field:
-        role, _, name = key.rpartition(":")
-        if key in ("lengths", "start:time"):
-            return Field(role, PER_ROW)
-        is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature")
-        return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
-
-    def broken_constraint(self, sizes: dict[str, int]) -> str | None:
-        for formula in self.constraints:
-            if unknown_sizes(formula, sizes):
-                continue
-            value = formula_value(formula, sizes)
-            if value < 0 or value != int(value):
-                given = ", ".join(f"{name} = {sizes[name]}" for name in parsed_formula(formula).co_names)
-                return f"{self.name} needs {formula} to be whole and not negative, and it is {value} for {given}"
-        return None
-
-
-@functools.cache
-def parsed_formula(formula: str) -> Any:
-    """Formulas are arithmetic on sizes, written by the generator. Nothing from a caller ever comes here."""
-    return compile(formula, "<size>", "eval")
-
-
-def unknown_sizes(formula: str, sizes: dict[str, int]) -> list[str]:
-    return [name for name in parsed_formula(formula).co_names if name not in sizes]
-
-
-def formula_value(formula: str, sizes: dict[str, int]) -> Any:
-    return eval(parsed_formula(formula), {}, {name: Fraction(size) for name, size in sizes.items()})
-
-
-def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int], dict[str, str]]:
-    """From (formula, length, array name) triples: each size that they settle, and the array that settled it."""
-    sizes: dict[str, int] = {}
-    origins: dict[str, str] = {}
-    pending = sorted(lengths, key=lambda triple: not triple[0].isidentifier())
-    while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
-        formula, length, origin = solvable
-        (name,) = unknown_sizes(formula, sizes)
-
-        def value_at(size: int, formula: str = formula, name: str = name) -> Any:
-            return formula_value(formula, {**sizes, name: size})
-
-        sense = 1 if value_at(2) > value_at(1) else -1
-        place = bisect.bisect_left(range(1, 2**40), sense * length, key=lambda size: sense * value_at(size))
-        sizes[name], origins[name] = (max(length, 1) if formula == name else place + 1), origin
-    return sizes, origins
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # What the Python side and a compiled kernel agree on.
 
 # What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
@@ -2796,6 +5087,8 @@ CACHED_WEIGHT_BYTES = 768 * 1024
 #: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
 LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
 WANTED, POOLED = 1, 2
+#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
+LONG_SUM, TERMS_IN_PART = 1024, 512
 
 
 class Variant(NamedTuple):
@@ -2813,6 +5106,8 @@ class Variant(NamedTuple):
     #: Whether threads share out the parts of large matrices, and not the rows.
     team: bool = False
     checkpointed: bool = False
+    #: Of the formulas for the number of terms in a sum, those that come to a long one.
+    long_sums: tuple[str, ...] = ()
 
 
 class Window(NamedTuple):
@@ -2823,6 +5118,41 @@ class Window(NamedTuple):
     seed: int
     rows_per_example: int
     first_row: int
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What is too many for float32 in one call: the terms of a sum, or the counts and times that it must tell apart.
+
+#: Up to here, float32 holds every whole number.
+LAST_WHOLE_FLOAT32 = 2**24
+#: Stands for the number of steps, where a formula in the sizes could.
+STEPS = "<steps>"
+IN_FLOAT64 = 'generate the module with dtype="float64"'
+
+
+def long_sums_of(plan: Any) -> tuple[str, ...]:
+    return tuple(terms for terms in plan.job.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+
+
+def require_exact_counters(plan: Any) -> None:
+    for formula, what in (plan.model.counters or {}).items():
+        count = plan.steps if formula == STEPS else formula_value(formula, plan.sizes)
+        if count > LAST_WHOLE_FLOAT32:
+            raise ValueError(
+                f"in {plan.model.name}, {what} can reach {count}, and float32 skips whole numbers past 2**24: "
+                + IN_FLOAT64
+            )
+
+
+def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
+    if not ("start:time" in plan.job.inputs and "start:time" in plan.shapes and plan.dtype == np.float32):
+        return
+    start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
+    if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:
+        raise ValueError(
+            f"state['time'] reaches {start:.10g}, where float32 cannot count steps of {step:g} for sg.time: count "
+            f"from a nearer origin, or {IN_FLOAT64}"
+        )
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -2902,14 +5232,6 @@ MOST_NUMBERS_IN_A_ROW = 2**50
 MOST_ROWS = 2**48
 
 
-def argument_name(key: str) -> str:
-    """How the caller knows an array."""
-    role, _, name = key.rpartition(":")
-    return {"start": f"state[{name!r}]", "noise": f"noise[{name!r}]", "cotangent": f"the cotangent of {name}"}.get(
-        role, name
-    )
-
-
 class Plan:
     """`shapes` has the shape of each array given, under its kernel key, and `lengths` if there are any.
 
@@ -2926,6 +5248,10 @@ class Plan:
         samples: Any,
         threads: Any,
     ) -> None:
+        #: The names that results must know by other spellings too, each with the key that it has there.
+        self.spellings = {name: name for name in model.other_spellings}
+        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
+        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
         self.model, self.shapes, self.wrt = model, shapes, wrt
         self.dtype = np.dtype(model.dtype)
         self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
@@ -2945,6 +5271,10 @@ class Plan:
         self.sizes = self._sizes()
         self.batch = self._batch()
         self.steps = self._steps(steps)
+        require_exact_counters(self)
+        #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
+        is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
+        self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
         self.examples = 1 if self.batch is None else self.batch
         self.rows = self.examples * self.samples
         if self.rows > MOST_ROWS:
@@ -3137,6 +5467,8 @@ class Plan:
             role, _, name = key.partition(":")
             if role == "grad" and name not in self.wrt:
                 continue
+            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
+                continue
             field, has_batch_axis = self.model.field_of(key), self.batch is not None
             has_sample_axis = field.sampled
             if role == "grad":
@@ -3173,6 +5505,10 @@ class Result:
         return f"Result(loss={self.loss}, {', '.join(parts)})"
 
 
+class NotPlain(TypeError):
+    """An argument needs a closer look."""
+
+
 class Caller:
     """Takes a model's arguments to its engine. Arrays go by the keys that the kernels know them by."""
 
@@ -3181,48 +5517,72 @@ class Caller:
         self.parameters, self.states = model.named("param"), model.named("state")
         self.finals, self.outputs = [(name, f"final:{name}") for name in self.states], model.named("output")
         self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
+        self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
+        self.draws = {name: f"noise:{name}" for name in draw_names(model)}
         self.plans: dict[Any, Plan] = {}
 
-    def gather(self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any) -> dict[str, np.ndarray]:
+    def gather(
+        self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any = None, steps: Any = None
+    ) -> dict[str, np.ndarray]:
+        """A plain dict if the arguments are plain numbers and NumPy arrays, and else `Arguments`."""
+        try:
+            return self._gather_plain(params, inputs, lengths, state, noise)
+        except (LookupError, TypeError):
+            pass
+        return converted(self.model, by_key(self.model, params, inputs, lengths, state, noise), steps)
+
+    def _gather_plain(self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any) -> Any:
+        """The short way. It raises at anything else, and leaves it to the long way to name a mistake."""
         arrays, dtype, ndarray = {}, self.dtype, np.ndarray
         for name in self.parameters:
-            try:
-                given = params[name]
-            except (KeyError, IndexError, TypeError):
-                came = f"has {list(params)}" if isinstance(params, Mapping) else f"is a {type(params).__name__}"
-                raise TypeError(f"params must be a dict that holds {name}, and it {came}") from None
-            arrays[name] = given if type(given) is ndarray and given.dtype is dtype else as_reals(name, given, dtype)
+            given = params[name]
+            if type(given) is not ndarray or given.dtype is not dtype:
+                is_small = type(given) is float and -LARGEST_PLAIN < given < LARGEST_PLAIN
+                given = np.array(given, dtype) if is_small else self._plain(name, given, None, [])
+            arrays[name] = given
+        # A further key could be a second spelling of a parameter.
+        if len(params) > self.count and not "".join(params).isascii():
+            raise NotPlain
+        if lengths is not None and (
+            type(lengths) not in (ndarray, list) or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i"
+        ):
+            raise NotPlain
+        large: list[InputColumns] = []
         for name, given in inputs.items():
-            if name not in self.is_index:
-                expected = ", ".join(self.is_index) or "none"
-                raise TypeError(f"{name} is not an input or an option here; {self.model.name}'s inputs are: {expected}")
             if self.is_index[name]:
-                arrays[name] = as_numbers(name, given)
-            else:
-                arrays[name] = (
-                    given if type(given) is ndarray and given.dtype is dtype else as_reals(name, given, dtype)
-                )
+                if type(given) is not ndarray or given.dtype.kind not in "fiub":
+                    raise NotPlain
+            elif type(given) is not ndarray or given.dtype is not dtype:
+                given = self._plain(name, given, lengths, large)
+            arrays[name] = given
+        if large:
+            require_columns_apart(large, dtype)
         if lengths is not None:
-            arrays["lengths"] = as_numbers("lengths", lengths)
-            if arrays["lengths"].dtype == bool:
-                raise TypeError("lengths must hold the number of steps of each example, and got a mask of booleans")
+            arrays["lengths"] = lengths
         if state is not None:
-            self._gather_state(state, arrays)
+            self._gather_group(state, self.starts, arrays)
+        if noise is not None:
+            self._gather_group(noise, self.draws, arrays)
         return arrays
 
-    def _gather_state(self, state: Any, arrays: dict[str, np.ndarray]) -> None:
-        known = self.states + ("time",) * self.model.has_time
-        if not isinstance(state, Mapping):
-            raise TypeError(f"state must be a dict with keys among {known}, and is a {type(state).__name__}")
-        for name, given in state.items():
-            if name not in known:
-                raise ValueError(f"state has the key {name!r}, and {self.model.name} has only {known}")
-            label = f"state[{name!r}]"
-            if name == "time":
-                time = as_numbers(label, given)
-                arrays["start:time"] = time.astype(np.float64 if time.dtype.kind == "f" else np.int64)
+    def _plain(self, key: str, given: Any, lengths: np.ndarray | None, large: list[InputColumns]) -> np.ndarray:
+        if (array := plain_array(given, self.dtype)) is not None:
+            return array
+        if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
+            raise NotPlain
+        return in_model_dtype(self.model, key, given, lengths, (), large)
+
+    def _gather_group(self, group: Any, keys: dict[str, str], arrays: dict[str, Any]) -> None:
+        if type(group) is not dict:
+            raise NotPlain
+        for name, given in group.items():
+            if name == "time" and keys is self.starts and self.model.has_time:
+                time = np.asarray(given) if type(given) in NUMBER_TYPES else given
+                if type(time) is not np.ndarray or time.dtype.kind not in "fi":
+                    raise NotPlain
+                arrays["start:time"] = as_clock(time)
             else:
-                arrays[f"start:{name}"] = as_reals(label, given, self.dtype)
+                arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"), [])
 
     def plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any) -> Plan:
         if wrt is not None:
@@ -3253,8 +5613,8 @@ class Caller:
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
         allowed = (*self.parameters, *(name for name in self.is_index if not self.is_index[name]), *self.states)
-        for name in wrt or ():
-            if name not in allowed:
+        for typed in wrt or ():
+            if (name := known_as(typed, allowed)) not in allowed:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
             if reason := model.fields[name].no_gradient:
                 raise ValueError(reason)
@@ -3298,6 +5658,7 @@ class Caller:
         if plan.defaults:
             arrays = plan.defaults | arrays
         if "start:time" in plan.shapes or self.model.has_duration:
+            require_moving_clock(plan, arrays)
             # The clock is kept exactly for the caller, and rounded only for the kernel.
             arrays = arrays | {
                 key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
@@ -3317,7 +5678,7 @@ class Caller:
         if alive < plan.examples:
             # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
             values = {
-                key: np.zeros_like(array) if key.startswith(("grad:", "baseline:")) else array
+                key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
             self.engine.run(plan, arrays, values, order[alive:])
@@ -3344,6 +5705,105 @@ class Caller:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Machine code on disk. Numba would run a damaged file unchecked, so each kernel has one file with a checksum.
+
+
+class KernelFile(IndexDataCacheFile):
+    """A kernel has one signature, so it needs no index. The checksum also covers its name and all that made it."""
+
+    def __init__(self, folder: str, name: str, source_stamp: Any) -> None:
+        super().__init__(folder, name, source_stamp)
+        self.path = Path(folder, f"{name}.nbc")
+        self.identity = name, source_stamp, numba.__version__, llvmlite.__version__
+
+    def sealed(self, key: Any, pickled: bytes) -> bytes:
+        return pickled + hashlib.sha256(repr((self.identity, key)).encode() + pickled).digest()
+
+    def load(self, key: Any) -> Any:
+        with contextlib.suppress(OSError):
+            content = self.path.read_bytes()
+            if content == self.sealed(key, pickled := content[: -hashlib.sha256().digest_size]):
+                return pickle.loads(pickled)
+        return None
+
+    def save(self, key: Any, data: Any) -> None:
+        with self._open_for_write(str(self.path)) as file:
+            file.write(self.sealed(key, self._dump(data)))
+
+
+class KernelCache(FunctionCache):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = KernelFile(self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp())
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except OSError as error:
+            report_uncached(f"in {self.cache_path} ({error.strerror})")
+
+
+@functools.cache
+def report_uncached(where: str) -> None:
+    logging.getLogger("symgrad").warning(
+        "symgrad cannot keep machine code %s, so every process compiles again: set NUMBA_CACHE_DIR to a folder that "
+        "can be written and has room",
+        where,
+    )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
+
+Shared = TypeVar("Shared")
+#: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
+IDLE_SECONDS = 2.0
+
+
+def once_in_process(name: str, make: Callable[[], Shared]) -> Shared:
+    """Modules cannot import each other, so they meet in `sys`. The number changes whenever what they share does."""
+    shared = vars(sys).setdefault("_symgrad_shared_1", {})
+    return shared[name] if name in shared else shared.setdefault(name, make())
+
+
+class Pool:
+    """Each shelf holds what is free, with the time at which it was left. Concurrent calls each take their own."""
+
+    def __init__(self) -> None:
+        self.shelves: list[deque[tuple[float, Any]]] = [deque(), deque(), deque(maxlen=1)]
+        self.workers, self.workspaces, self.last_tape = self.shelves
+        #: Workspaces too small to be worth a thread that gives them up.
+        self.small_workspaces: list[Any] = []
+        self.is_swept = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
+
+    def leave(self, shelf: deque[tuple[float, Any]], item: Any) -> None:
+        shelf.append((time.monotonic(), item))
+        if not self.is_swept:
+            # Where no thread can start, the next call tries again.
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=self._sweep, name="symgrad sweeper", daemon=True).start()
+
+    def _sweep(self) -> None:
+        # The flag falls before the last look, so that nothing can be left unseen.
+        while any(self.shelves) and not self.is_swept:
+            self.is_swept = True
+            time.sleep(IDLE_SECONDS / 2)
+            for shelf in self.shelves:
+                with contextlib.suppress(IndexError):
+                    while shelf[0][0] < time.monotonic() - IDLE_SECONDS:
+                        shelf.popleft()
+            self.is_swept = False
+
+    def _forget(self) -> None:
+        """A forked child has none of the threads."""
+        self.is_swept = False
+        for shelf in self.shelves:
+            shelf.clear()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # Turns staged code into machine code through Numba, which also keeps it on disk.
 
 #: Each owns the machine code of one function.
@@ -3361,7 +5821,6 @@ def finish_compiling() -> None:
             pass
 
 
-@functools.cache
 def wait_for_compiler_at_exit_and_fork() -> None:
     atexit.register(finish_compiling)
     if hasattr(os, "register_at_fork"):
@@ -3397,41 +5856,63 @@ def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, det
         parts = (builder.extract_value(given[0], k) for k in range(len(dtypes)))
         arrays = [context.make_array(kind)(context, builder, part) for kind, part in zip(flat, parts, strict=True)]
         with staging(builder, Target.of(context)):
-            pointers, lengths = [Value(array.data) for array in arrays], [Value(array.nitems) for array in arrays]
+            elements = [context.get_data_type(kind.dtype) for kind in flat]
+            pointers = [pointer_to(array.data, element) for array, element in zip(arrays, elements, strict=True)]
+            lengths = [Value(array.nitems) for array in arrays]
             return body(pointers, lengths, *map(Value, given[1:])).llvm
 
     @intrinsic
     def staged_body(typing_context, arrays, first, second):  # type: ignore[no-untyped-def]
         return signature, generate
 
-    # Numba's cache goes by names. This one is unique to the code and the processor, and it claims a module that every
-    # process has, so that it does not matter under which name this file is imported.
+    # Numba's cache goes by names. This one is unique to the code, the processor and the optimiser's settings. It claims
+    # a module that every process has, so that it does not matter under which name this file is imported.
     entry = python_types.FunctionType(enter_staged.__code__, {"__name__": "builtins", "staged_body": staged_body})
     processor = cpu_target.target_context.codegen().magic_tuple()
-    entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor)).encode()):08x}"
-    wait_for_compiler_at_exit_and_fork()
+    optimiser = numba.config.OPT, numba.config.LOOP_VECTORIZE, numba.config.SLP_VECTORIZE  # type: ignore[attr-defined]
+    entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor, optimiser)).encode()):08x}"
+    once_in_process("compiler hooks", wait_for_compiler_at_exit_and_fork)
     return interruptibly(functools.partial(machine_code, entry, signature))
 
 
 @global_compiler_lock
 def machine_code(entry: Callable[..., int], signature: Any) -> Callable[..., int]:
     # Without Numba's reference counts, passing an array costs a third as much.
-    options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    cached, uncached = (numba.njit(entry, error_model="numpy", fastmath={"contract"}, **options) for _ in range(2))
-    DISPATCHERS.append(cached)
-    # Where no folder is writable, each process compiles for itself.
-    with contextlib.suppress(RuntimeError):
-        cached.enable_caching()
+    options = {"nopython": True, "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
+    # Staged code has no Python to step through or run. So NUMBA_DEBUGINFO is overruled, and `njit`, which would
+    # obey NUMBA_DISABLE_JIT, is passed by.
+    dispatcher: Any = CPUDispatcher(
+        entry, targetoptions=options | {"error_model": "numpy", "fastmath": {"contract"}, "debug": False}
+    )
+    DISPATCHERS.append(dispatcher)
     try:
-        return cached.compile(signature)
-    except (pickle.UnpicklingError, EOFError):
-        # A file in the cache was cut short. This empties its index.
-        cached.recompile()
-        return cached.compile(signature)
-    except OSError:
-        # The disk is full, or the cache is another user's.
-        DISPATCHERS.append(uncached)
-        return uncached.compile(signature)
+        dispatcher._cache = KernelCache(entry)
+    except (RuntimeError, OSError):
+        report_uncached(f"for {entry.__code__.co_filename}")
+    with freeing_pass_managers():
+        entry_point = dispatcher.compile(signature)
+    drop_llvm_modules(dispatcher.overloads[signature.args].library)
+    return entry_point
+
+
+@contextlib.contextmanager
+def freeing_pass_managers() -> Iterator[None]:
+    """llvmlite leaks megabytes for each kernel, because the empty `_dispose` of one base class hides the other's."""
+    kinds = newpassmanagers.ModulePassManager, newpassmanagers.FunctionPassManager
+    leaking = [kind for kind in kinds if kind._dispose is ffi.ObjectRef._dispose]
+    for kind in leaking:
+        kind._dispose = newpassmanagers.NewPassManager._dispose
+    try:
+        yield
+    finally:
+        for kind in leaking:
+            del kind._dispose
+
+
+def drop_llvm_modules(library: Any) -> None:
+    """Numba keeps two for good, to inline and inspect. They take megabytes, and the machine code needs neither."""
+    library.codegen._engine._ee.remove_module(library._final_module)
+    library._final_module = library._shared_module = None
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3513,8 +5994,8 @@ class Kernel:
             self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
         return state
 
-    def tally(self, lifetime: str, *shape: Any, fold: str = "sum") -> Tally:
-        self.tallies.append(tally := Tally(self, lifetime, shape, fold))
+    def tally(self, lifetime: str, *shape: Any, fold: str = "sum", many_at_once: bool = False) -> Tally:
+        self.tallies.append(tally := Tally(self, lifetime, shape, fold, many_at_once))
         return tally
 
     def allocate(self) -> Point:
@@ -3529,10 +6010,10 @@ class Kernel:
         for buffer in [*self.buffers, *self.checkpoints.values()]:
             if self.fits_registers(buffer):
                 with emitter().goto_entry_block():
-                    slot = Value(emitter().alloca(ir.ArrayType(buffer.element, buffer.length)))
+                    slot = emitter().alloca(ir.ArrayType(buffer.element, buffer.length))
                 buffer.pointer = pointer_to(slot, buffer.element)
             else:
-                buffer.pointer = pointer_to(advanced(memory, end), buffer.element)
+                buffer.pointer = pointer_to(advanced(memory, end).llvm, buffer.element)
                 # The vector to spare lets a run start at any entry.
                 size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
                 end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
@@ -3558,8 +6039,12 @@ class Kernel:
         """A loop over an axis, one entry at a time."""
         return counted(0, count)
 
-    def running(self, point: Point, fold: str) -> Running:
-        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes)
+    def is_long(self, terms: str) -> bool:
+        """Whether a sum has too many terms for float32, given the formula for their number."""
+        return terms in self.variant.long_sums
+
+    def running(self, point: Point, fold: str, terms: str = "") -> Running:
+        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""
@@ -3603,7 +6088,7 @@ class Kernel:
                 store(destination, run, load(source, run))
 
     def stop_if_asked(self) -> None:
-        flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8)
+        flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8, typ=INT64)
         with when(Value(flag) != 0, likely=False):
             emitter().ret(INT64(0))
 
@@ -3995,6 +6480,51 @@ def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# The value that a parameter starts from.
+
+#: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
+LEAST_SHARE_OF_BOUND = 2**-10
+#: The share of its room that a random start fills, so that no entry lies close to a bound.
+SHARE_OF_ROOM = 0.9
+
+
+def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        return np.broadcast_to(numbers, shape)
+    except ValueError:
+        raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+
+
+def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
+    """What was declared, or else Glorot uniform for a matrix and 0 for the rest, moved inside the bounds."""
+    glorot = math.sqrt(6 / sum(shape)) if len(shape) == 2 else 0
+    if field.init is not None:
+        start = broadcast_setting(name, "init", field.init, shape)
+    else:
+        start = generator.uniform(-glorot, glorot, shape) if glorot else np.zeros(shape)
+    if field.lower is None and field.upper is None:
+        return start.astype(dtype)
+    lower = np.asarray(-np.inf if field.lower is None else field.lower)
+    upper = np.asarray(np.inf if field.upper is None else field.upper)
+    broadcast_setting(name, "lower", lower, shape)
+    broadcast_setting(name, "upper", upper, shape)
+    if field.init is None:
+        start = moved_inside(start, glorot, lower, upper)
+    # Rounding must not cross a bound.
+    nearest = start.astype(dtype)
+    inward = np.where(nearest < lower, np.inf, np.where(nearest > upper, -np.inf, nearest))
+    return np.asarray(np.nextafter(nearest, np.where(lower < upper, inward, nearest).astype(dtype)))
+
+
+def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """`start` lies within `reach` of 0. Where the bounds cut into that range, it takes the nearest one inside them."""
+    room = np.maximum(reach or 1, LEAST_SHARE_OF_BOUND * np.abs(np.clip(0, lower, upper)))
+    room = np.minimum(room, upper / 2 - lower / 2)
+    moved = np.clip(0, lower + room, upper - room) + SHARE_OF_ROOM * room * start / (reach or 1)
+    return np.where((lower < -reach) & (reach < upper), start, moved)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # The public functions of a generated module.
 
 
@@ -4004,7 +6534,8 @@ class Interface(Caller):
 
     def init(self, seed: Any, given: dict[str, Any]) -> dict[str, np.ndarray]:
         model = self.model
-        sizes = {name: as_count(name, size, 1) for name, size in given.items()}
+        typed = spellings_in("init", given, (*model.sizes, *model.fixed_sizes))
+        sizes = {name: as_count(own, given[own], 1) for name, own in typed.items()}
         for name, size in sizes.items():
             if name not in (*model.sizes, *model.fixed_sizes):
                 raise TypeError(f"{name} is not a size of {model.name}, whose sizes are {model.sizes}")
@@ -4020,19 +6551,8 @@ class Interface(Caller):
         require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
         generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
         for name in self.parameters:
-            shape, start = model.shape_of(name, sizes), model.fields[name].init
-            if start is None:
-                glorot = len(shape) == 2 and math.sqrt(6 / sum(shape))
-                start = generator.uniform(-glorot, glorot, shape) if glorot else 0
-            params[name] = self.spread(name, "init", start, shape).astype(self.dtype)
-        return params
-
-    @staticmethod
-    def spread(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
-        try:
-            return np.broadcast_to(numbers, shape)
-        except ValueError:
-            raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+            params[name] = starting_value(name, model.fields[name], model.shape_of(name, sizes), self.dtype, generator)
+        return as_typed(params, {name: name for name in model.other_spellings})
 
     def prepare(
         self,
@@ -4041,7 +6561,7 @@ class Interface(Caller):
         inputs: dict[str, Any],
         wrt: Any = None,
         keep: bool = False,
-        noise: dict[str, np.ndarray] | None = None,
+        noise: Any = None,
         samples: Any = None,
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         """`inputs` also holds the options. With `keep`, later changes to the caller's arrays have no effect."""
@@ -4049,16 +6569,17 @@ class Interface(Caller):
         lengths, state = option("lengths", None), option("state", None)
         steps, threads = option("steps", None), option("threads", None)
         duration = as_duration(option("duration", None)) if self.model.has_duration else None
-        arrays = self.gather(params, inputs, lengths, state)
-        if noise:
-            arrays |= noise
+        arrays = self.gather(params, inputs, lengths, state, noise, steps)
         plan = self.plan(job, arrays, wrt, steps, samples, threads)
         if plan.is_large:
             self.require_room(plan, arrays, keep)
         if keep:
-            arrays = {key: array.copy() for key, array in arrays.items()}
+            for key, array in arrays.items():
+                arrays[key] = array.copy()
         if plan.indices or lengths is not None:
             self.check(plan, arrays)
+            if plan.end_to_end:
+                refuse_end_to_end(plan.end_to_end, arrays["lengths"], plan.steps)
         if duration is not None:
             arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)
         return plan, arrays
@@ -4080,11 +6601,15 @@ class Interface(Caller):
         return result
 
     def forward(self, params: Any, inputs: dict[str, Any], stderr: bool) -> Result:
-        return self.estimate(*self.prepare("forward", params, inputs), stderr)
+        plan, arrays = self.prepare("forward", params, inputs)
+        result = self.estimate(plan, arrays, stderr)
+        return result if type(arrays) is dict and not plan.spellings else respelled(result, typed_names(plan, arrays))
 
     def gradient(self, params: Any, inputs: dict[str, Any], wrt: Any, per_example: bool, stderr: bool) -> Result:
         job = "per_example" if per_example and self.parameters else "gradient"
-        return self.estimate(*self.prepare(job, params, inputs, wrt), stderr)
+        plan, arrays = self.prepare(job, params, inputs, wrt)
+        result = self.estimate(plan, arrays, stderr)
+        return result if type(arrays) is dict and not plan.spellings else respelled(result, typed_names(plan, arrays))
 
     def vjp(self, params: Any, inputs: dict[str, Any], wrt: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
         plan, arrays = self.prepare("forward", params, inputs, wrt, keep=True)
@@ -4092,18 +6617,42 @@ class Interface(Caller):
         shapes = {name: output.shape for name, output in result.outputs.items()} | (
             {"loss": ()} if plan.has_loss else {}
         )
-        return result, functools.partial(self.pullback, plan, arrays, shapes)
+        if type(arrays) is dict and not plan.spellings:
+            return result, functools.partial(self.pullback, plan, arrays, shapes)
+        return respelled(result, typed_names(plan, arrays)), functools.partial(
+            self.pullback_as_typed, plan, arrays, shapes
+        )
+
+    def pullback_as_typed(
+        self, forward: Plan, arrays: Any, shapes: dict[str, Any], cotangents: Any
+    ) -> dict[str, np.ndarray]:
+        return as_typed(self.pullback(forward, arrays, shapes, cotangents), typed_names(forward, arrays))
+
+    def cotangents(self, forward: Plan, arrays: Any, shapes: dict[str, Any], given: Any) -> dict[str, np.ndarray]:
+        """Arrays with the shapes of the call's results, by name. Their labels and lengths must be the call's."""
+        if not isinstance(given, Mapping):
+            raise TypeError(f"pullback takes a dict with keys among {list(shapes)}, not a {type(given).__name__}")
+        found: dict[str, Any] = {}
+        for name, cotangent in given.items():
+            if name not in shapes or (array := plain_array(cotangent, self.dtype)) is None:
+                break
+            found[name] = array
+        else:
+            return found
+        typed = spellings_in("pullback", given, shapes)
+        for name in typed:
+            if name not in shapes:
+                raise ValueError(f"pullback got the key {name!r}, and this call returned {list(shapes)}")
+        keyed = {f"cotangent:{name}": given[own] for name, own in typed.items()}
+        keyed["lengths"] = arrays.get("lengths", np.array(forward.steps))
+        found = converted(self.model, keyed, forward.steps, getattr(arrays, "labels", ()))
+        return {name: found[f"cotangent:{name}"] for name in typed}
 
     def pullback(
         self, forward: Plan, arrays: dict[str, np.ndarray], shapes: dict[str, Any], cotangents: Any
     ) -> dict[str, np.ndarray]:
-        if not isinstance(cotangents, Mapping):
-            raise TypeError(f"pullback takes a dict with keys among {list(shapes)}, not a {type(cotangents).__name__}")
-        given = {}
-        for name, cotangent in cotangents.items():
-            if name not in shapes:
-                raise ValueError(f"pullback got the key {name!r}, and this call returned {list(shapes)}")
-            given[name] = array = as_reals(f"the cotangent of {name}", cotangent, self.dtype)
+        given = self.cotangents(forward, arrays, shapes, cotangents)
+        for name, array in given.items():
             if array.shape != shapes[name]:
                 raise ValueError(f"the cotangent of {name} must have the shape {shapes[name]}, and has {array.shape}")
         weight = given.pop("loss", np.zeros((), self.dtype))
@@ -4155,14 +6704,15 @@ class Objective:
         self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
 
     def _flat(self, x: Any) -> np.ndarray:
-        flat = as_reals("x", x, self.interface.dtype)
+        # An optimiser may try a point that overflows, and turns back from the loss that it gets there.
+        flat = as_numbers("x", x).astype(self.interface.dtype, copy=False)
         if flat.shape != self.x0.shape:
             raise ValueError(f"x must have the shape {self.x0.shape}, and has {flat.shape}")
         return flat
 
     def unpack(self, x: Any) -> dict[str, np.ndarray]:
         """The parameters that a flat vector stands for."""
-        return self._views(self._flat(x).copy())
+        return as_typed(self._views(self._flat(x).copy()), typed_names(self.plan, self.arrays))
 
     def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
@@ -4177,9 +6727,65 @@ class Objective:
         pairs: list[Any] = []
         for name, (_, shape) in self.places.items():
             field = self.interface.model.fields[name]
-            sides = [self.interface.spread(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
+            sides = [broadcast_setting(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
             pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
         return pairs
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Judges a sampled gradient by the sums that its kernel kept beside it, and refuses one that cannot be trusted.
+
+#: Paths are heavy-tailed if their root mean square is this many times an ordinary path's size. Gaussian ones give 1.5.
+HEAVY = 10
+#: Heavy tails swamp a sum once their noise is this share of what the ordinary paths come to.
+SWAMPED = 0.03
+#: It is no accident if this few of enough paths outweigh the rest even in their fourth roots.
+FEW_PATHS = 4
+#: A turn is missed if many samples pass it and under a few lie within it. A very narrow one needs more to be trusted.
+MANY_PASSING, FEW_HITS, ENOUGH_HITS = 100, 3, 10
+#: A turn is very narrow if the samples within it are under this share of those that pass it.
+NARROW_SHARE = 1e-3
+
+
+def judge_watches(plan: Plan, results: dict[str, np.ndarray], samples: int) -> None:
+    """Takes the watches out of `results`. Each is a mean over this many `samples`."""
+    for key in [key for key in results if key.startswith("watch:")]:
+        kind, names, message = plan.model.watches[key]
+        totals = samples * results.pop(key).reshape(-1, 4).T.astype(np.float64)
+        with np.errstate(all="ignore"):
+            if kind == "leap":
+                is_wrong = is_leapt(totals.sum(1), plan.dtype)
+            else:
+                is_wrong = is_straddled(totals) if kind == "straddle" else is_swamped(totals, each=kind != "swamp")
+        if is_wrong:
+            raise ValueError(message.replace("{name}", next(name for name in plan.wrt if name in names)))
+
+
+def is_leapt(totals: np.ndarray, dtype: np.dtype) -> bool:
+    """In a plane, rounding lets a few lines seem to run through the origin."""
+    narrow, leaps, hits, tests = totals
+    by_chance = 2 + 10 * np.sqrt(np.finfo(dtype).eps) * tests if tests else 0
+    is_missed = leaps >= MANY_PASSING + by_chance and hits < FEW_HITS
+    return bool(is_missed or (narrow > max(by_chance, leaps / 4) and not hits >= ENOUGH_HITS))
+
+
+def is_straddled(totals: np.ndarray) -> bool:
+    """Whether the samples of some example lie on both sides of a turn, and next to none within it."""
+    above, below, hits, _ = totals
+    passing = np.minimum(above, below)
+    is_missed = (passing >= MANY_PASSING) & (hits < FEW_HITS)
+    return bool((is_missed | (hits < np.minimum(ENOUGH_HITS, passing * NARROW_SHARE))).any())
+
+
+def is_swamped(totals: np.ndarray, each: bool) -> bool:
+    """From each example's sums of powers. Paths that add 0, or next to it, change neither measure of the others."""
+    paths, fourth_roots, roots, squares = totals
+    count, ordinary = fourth_roots**2 / roots, (roots / fourth_roots) ** 4
+    is_lopsided = (paths >= ENOUGH_PATHS) & (count <= FEW_PATHS)
+    is_heavy = is_lopsided | (squares > HEAVY**2 * count * ordinary**2)
+    if each:
+        return bool((is_heavy & (np.sqrt(squares) > SWAMPED * count * ordinary)).any())
+    return bool(np.sqrt(squares[is_heavy].sum()) > SWAMPED * np.nansum(count * ordinary))
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4220,10 +6826,9 @@ class SampledInterface(Interface):
         self, job: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
-        given = None if noise is None else self._noise(noise)
         if job == "curvature":
             raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
-        plan, arrays = Interface.prepare(self, job, params, inputs, wrt, keep, given, samples)
+        plan, arrays = Interface.prepare(self, job, params, inputs, wrt, keep, noise, samples)
         arrays["call:window"] = window = plan.window.copy()
         window[PLACE_OF_SEED] = self.key_for(seed, arrays["start:time"]) if "start:time" in arrays else seed_bits(seed)
         return plan, arrays
@@ -4234,22 +6839,16 @@ class SampledInterface(Interface):
         is_resumed = time is not None and any(fields[draw].per == PER_STEP for draw in self.model.named("noise"))
         return resumed_seed(key, np.asarray(time)) if is_resumed else key
 
-    def _noise(self, noise: Any) -> dict[str, np.ndarray]:
-        draws = [key.partition(":")[2] for key in self.model.named("noise") if "." not in key]
-        if not isinstance(noise, Mapping):
-            raise TypeError(f"noise must be a dict with keys among {draws}, and is a {type(noise).__name__}")
-        for name in noise:
-            if name not in draws:
-                raise ValueError(f"noise has the key {name!r}, and {self.model.name} draws {draws}")
-        return {f"noise:{name}": as_reals(f"noise[{name!r}]", eps, self.dtype) for name, eps in noise.items()}
-
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         if plan.has_baselines:
             arrays = self.with_baselines(plan, arrays)
         if plan.job_name == "pullback":
             # Each sample of an output has a cotangent of its own, and what all samples share must count once.
             shared = [key for key in arrays if key.startswith("cotangent:") and key not in plan.by_sample]
-            return super().run(plan, arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]})
+            arrays = arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]}
+            sums, results = super().run(plan, arrays)
+            judge_watches(plan, results, 1)
+            return sums, results
         if "weight:penalty" in plan.job.inputs:
             sums, results = self.run_window(plan, arrays, 0, plan.samples)
         else:
@@ -4258,7 +6857,15 @@ class SampledInterface(Interface):
             sums /= plan.divisor
             for key in plan.added:
                 results[key] /= plan.divisor
+        if self.model.watches:
+            judge_watches(plan, results, plan.samples)
         return sums, results
+
+    def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
+        # Means that were put together from windows have not been judged yet.
+        if self.model.watches:
+            judge_watches(plan, results, plan.samples)
+        return Interface.unpack(self, plan, arrays, sums, results)
 
     def run_window(
         self, plan: Plan, arrays: dict[str, np.ndarray], first: int, count: int
@@ -4363,6 +6970,8 @@ MOST_WORKSPACE_BYTES = 128 * 2**20
 WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
 #: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
 WORK_OF_A_LONG_CALL = 5e9
+#: `threads=` settles the shares, and so the bits, up to this number or the processors. More would only cost time.
+MOST_SHARES = 64
 NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 
 
@@ -4374,8 +6983,16 @@ class Launch:
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
         self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
+        self.processors = allowed_processors()
         self.variant = Variant(
-            across, ragged, self.is_sampled, one_example, plan.given, plan.widened, team=self.team > 1
+            across,
+            ragged,
+            self.is_sampled,
+            one_example,
+            plan.given,
+            plan.widened,
+            team=self.team > 1,
+            long_sums=long_sums_of(plan),
         )
         self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
         self.keys = [*self.inputs, *job.results, "call:team", "call:sums", "call:stop", "call:settings"]
@@ -4410,15 +7027,21 @@ class Launch:
         is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
         if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
-        needed, threads = kernel(probe, 0, count), max(1, min(rows // max(count, 1), self.plan.threads))
+        needed, threads = (
+            kernel(probe, 0, count),
+            max(1, min(rows // max(count, 1), self.plan.threads, self.processors)),
+        )
         private = 8 * sum((math.prod(self.plan.results[key]) for key in self.plan.pooled), self.plan.sums_length)
-        require_memory(self.plan.result_bytes + needed * threads + private * (threads - 1))
+        require_memory(
+            self.plan.result_bytes + needed * threads + private * (threads - 1 + (self.plan.threads > self.processors))
+        )
         return self.choices.setdefault(count, (kernel, needed))
 
     def shares_of(self, count: int) -> list[tuple[int, int]]:
         """Each thread's first row and number of rows."""
         across = self.variant.across
         number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
+        number = min(number, max(self.processors, MOST_SHARES))
         grains = -(-count // grain_of(across))
         edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
         return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
@@ -4429,116 +7052,6 @@ def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray
     hands = [order[k::threads] for k in range(threads)]
     edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
     return np.concatenate(hands), [(first, last - first) for first, last in itertools.pairwise(edges)]
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# How a kernel is called, here or on another thread, without Python in between.
-
-# The states of a record, and where its parts lie.
-MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
-MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
-# The roles in which a thread watches a mailbox.
-ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
-WORDS_IN_LINE = 8
-KERNEL_TYPE = ir.FunctionType(INT64, [INT64.as_pointer()])
-
-
-def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
-    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
-    module = emitter().module
-    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
-    task.linkage = "internal"
-    task.attributes.add("noinline")
-    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
-        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
-        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
-        inner.ret(INT64(0))
-    return task
-
-
-def store_words(record: Value, start: int, values: list[Value]) -> None:
-    for k, value in enumerate(values, start):
-        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
-
-
-def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
-    store_words(mailbox, MAIL_KERNEL, [Value(task), *values])
-    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
-
-
-def run_or_post(
-    run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
-) -> Value:
-    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
-
-    If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
-    """
-    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
-    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
-    with builder.goto_entry_block():
-        record = Value(builder.alloca(INT64, len(values)))
-    with when(lengths[-1] == 0):
-        store_words(record, 0, values)
-        returned.value = Value(builder.call(kernel, [record.llvm]))
-    with when(lengths[-1] != 0):
-        post_task(mailbox, kernel, values)
-    return returned.value
-
-
-def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
-    """Polls a mailbox so many times, and gives its state.
-
-    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
-    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
-    """
-    builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
-
-    def state() -> Value:
-        return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8))
-
-    for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
-        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8)) != 0
-        idle.value += (~is_engaged).to(INT64)
-        with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
-            # Each line comes from another core, so they had better all come at once.
-            for line in (1, 2):
-                prefetch(mailbox, line * WORDS_IN_LINE)
-            exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
-            with when(Value(builder.extract_value(exchange, 1))):
-                kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, KERNEL_TYPE.as_pointer())
-                builder.call(kernel, [advanced(mailbox, MAIL_ARGUMENTS).llvm])
-                builder.store_atomic(INT64(MAIL_DONE), mailbox.llvm, "seq_cst", 8)
-                idle.value = 0
-        if target().is_x86:
-            call_llvm("llvm.x86.sse2.pause", ir.VoidType())
-    return state()
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
-
-#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
-WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
-
-
-def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
-    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
-    values = tuple(staged(value, INT64) for value in values)
-    if not kernel.variant.team:
-        return body(*values, staged(0, INT64), staged(1, INT64), **options)
-    # The number of threads, and then the addresses of the others' mailboxes.
-    team = kernel.arrays["call:team"]
-    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
-    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
-
-    def mailbox(part: Value) -> Value:
-        return Value(emitter().inttoptr(load(team, part).llvm, INT64.as_pointer()))
-
-    for part in loop(1, parts):
-        post_task(mailbox(part), task, [*values, part, parts])
-    body(*values, staged(0, INT64), parts, **options)
-    for part in loop(1, parts):
-        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4693,6 +7206,172 @@ def panel_product(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Float32 sums of many terms, which are added a part at a time and gathered in float64.
+
+
+def in_parts(
+    terms: Value, sums_of: Callable[[Any, Value], list[Value]], count: int, lanes: int, chains: int = 1
+) -> list[Value]:
+    """The `count` vectors of `sums_of(0, terms)`, which deals the terms out to so many `chains` of additions."""
+    totals = [Variable(staged(0, FLOAT64, lanes)) for _ in range(count)]
+    for start in loop(0, terms, TERMS_IN_PART * chains):
+        parts = sums_of(start, fewer(start + TERMS_IN_PART * chains, terms))
+        for total, part in zip(totals, parts, strict=True):
+            total.value += part.to(FLOAT64)
+    return [total.value.to(part.element) for total, part in zip(totals, parts, strict=True)]
+
+
+@outlined
+def long_panel_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    a_inner: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    inner: Value,
+    vectors: Value,
+    *errand: Value,
+) -> None:
+    """C = A B for one panel of B, as `panel_product` has it."""
+    lanes = register_lanes(c.element.pointee)
+    totals = pointer_to(emitter().alloca(ir.ArrayType(FLOAT64, TILE_ROWS * widest_panel() * lanes)), FLOAT64)
+    for first, height in balanced_cuts(rows, TILE_ROWS):
+        tile = advanced(c, first * c_row)
+        for start, terms in balanced_cuts(inner, TERMS_IN_PART):
+            left, right = advanced(a, first * a_row + start * a_inner), advanced(b, start * b_row)
+            ahead = (advanced(errand[0], errand[1] * (first // TILE_ROWS * inner + start)), errand[1]) if errand else ()
+            factors = left, a_row, a_inner, right, b_row
+            panel_product(tile, c_row, *factors, height, terms, vectors, staged(0, BOOL), *ahead)
+            for row in loop(0, height):
+                for n in loop(0, vectors):
+                    own, kept = Ramp(row * c_row + n * lanes, lanes), Ramp((row * vectors + n) * lanes, lanes)
+                    total = where(start > 0, load(totals, kept), 0) + load(tile, own).to(FLOAT64)
+                    store(totals, kept, total)
+                    store(tile, own, total)
+
+
+def set_panel(*arguments: Value, errand: tuple[Value, ...] = (), is_long: bool) -> None:
+    """C = A B for one panel of B."""
+    if is_long:
+        long_panel_product(*arguments, *errand)
+    else:
+        panel_product(*arguments, staged(0, BOOL), *errand)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# How a kernel is called, here or on another thread, without Python in between.
+
+# The states of a record, and where its parts lie.
+MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
+MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
+# The roles in which a thread watches a mailbox.
+ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
+WORDS_IN_LINE = 8
+KERNEL_TYPE = ir.FunctionType(INT64, [PointerTo(INT64)])
+
+
+def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
+    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
+    module = emitter().module
+    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
+    task.linkage = "internal"
+    task.attributes.add("noinline")
+    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
+        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
+        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
+        inner.ret(INT64(0))
+    return task
+
+
+def store_words(record: Value, start: int, values: list[Value]) -> None:
+    for k, value in enumerate(values, start):
+        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
+
+
+def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
+    store_words(mailbox, MAIL_KERNEL, [pointer_to(task, KERNEL_TYPE), *values])
+    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
+
+
+def run_or_post(
+    run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
+) -> Value:
+    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
+
+    If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
+    """
+    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
+    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
+    with builder.goto_entry_block():
+        record = pointer_to(builder.alloca(INT64, len(values)), INT64)
+    with when(lengths[-1] == 0):
+        store_words(record, 0, values)
+        returned.value = Value(builder.call(kernel, [record.llvm]))
+    with when(lengths[-1] != 0):
+        post_task(mailbox, kernel, values)
+    return returned.value
+
+
+def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
+    """Polls a mailbox so many times, and gives its state.
+
+    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
+    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
+    """
+    builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
+
+    def state() -> Value:
+        return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8, typ=INT64))
+
+    for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
+        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8, typ=INT64)) != 0
+        idle.value += (~is_engaged).to(INT64)
+        with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
+            # Each line comes from another core, so they had better all come at once.
+            for line in (1, 2):
+                prefetch(mailbox, line * WORDS_IN_LINE)
+            exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
+            with when(Value(builder.extract_value(exchange, 1))):
+                kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, PointerTo(KERNEL_TYPE))
+                builder.call(kernel, [advanced(mailbox, MAIL_ARGUMENTS).llvm])
+                builder.store_atomic(INT64(MAIL_DONE), mailbox.llvm, "seq_cst", 8)
+                idle.value = 0
+        if target().is_x86:
+            call_llvm("llvm.x86.sse2.pause", ir.VoidType())
+    return state()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
+
+#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
+WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
+
+
+def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
+    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
+    values = tuple(staged(value, INT64) for value in values)
+    if not kernel.variant.team:
+        return body(*values, staged(0, INT64), staged(1, INT64), **options)
+    # The number of threads, and then the addresses of the others' mailboxes.
+    team = kernel.arrays["call:team"]
+    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
+    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
+
+    def mailbox(part: Value) -> Value:
+        return Value(emitter().inttoptr(load(team, part).llvm, PointerTo(INT64)))
+
+    for part in loop(1, parts):
+        post_task(mailbox(part), task, [*values, part, parts])
+    body(*values, staged(0, INT64), parts, **options)
+    for part in loop(1, parts):
+        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # The last columns of a product, where they would leave half or more of a vector empty.
 
 NARROW_ROWS = 4
@@ -4719,7 +7398,16 @@ def pack_narrow(
 
 @outlined
 def narrow_product(
-    c: Value, c_row: Value, a: Value, a_row: Value, rows: Value, panel: Value, inner: Value, group: Value
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    panel: Value,
+    inner: Value,
+    group: Value,
+    *,
+    is_long: bool,
 ) -> None:
     """One vector of each row of C = A B."""
     lanes = register_lanes(c.element.pointee)
@@ -4727,16 +7415,17 @@ def narrow_product(
         for first in loop(0, rows, NARROW_ROWS):
             # Past the last row, that row is done again.
             tile = [fewer(first + m, rows - 1) for m in range(NARROW_ROWS)]
-            for row, terms in zip(
-                tile, grouped_sums([advanced(a, row * a_row) for row in tile], panel, inner, size), strict=True
-            ):
+            sums_of = functools.partial(grouped_sums, [advanced(a, row * a_row) for row in tile], panel, size)
+            sums = in_parts(inner, sums_of, NARROW_ROWS, lanes) if is_long else sums_of(0, inner)
+            for row, terms in zip(tile, sums, strict=True):
                 for _ in range(size // 2):
                     even, odd = ([(2 * lane + side) % lanes for lane in range(lanes)] for side in (0, 1))
                     terms = shuffle(terms, terms, even) + shuffle(terms, terms, odd)
                 store(c, Ramp(row * c_row, lanes), terms)
 
 
-def grouped_sums(rows: list[Value], panel: Value, inner: Value, group: int) -> list[Value]:
+def grouped_sums(rows: list[Value], panel: Value, group: int, start: Any, stop: Value) -> list[Value]:
+    """Of the terms from `start`, which is a multiple of two groups."""
     element = panel.element.pointee
     lanes = register_lanes(element)
     first, second = ([Variable(staged(0, element, lanes)) for _ in rows] for _ in range(2))
@@ -4746,14 +7435,14 @@ def grouped_sums(rows: list[Value], panel: Value, inner: Value, group: int) -> l
         for row, so_far in zip(rows, sums, strict=True):
             left = load(row, Ramp(k, group))
             # What lies past the end of a row may be NaN.
-            left = where(Ramp(k, group).indices() < inner, left, 0) if is_last else left
+            left = where(Ramp(k, group).indices() < stop, left, 0) if is_last else left
             so_far.value += shuffle(left, left, list(range(group)) * (lanes // group)) * right
 
-    whole = inner - inner % (2 * group)
-    for k in loop(0, whole, 2 * group):
+    whole = stop - stop % (2 * group)
+    for k in loop(start, whole, 2 * group):
         add_group(first, k)
         add_group(second, k + group)
-    for k in loop(whole, inner, group):
+    for k in loop(whole, stop, group):
         add_group(first, k, is_last=True)
     return [one.value + other.value for one, other in zip(first, second, strict=True)]
 
@@ -4825,6 +7514,8 @@ def packed_product(
     pace: Value,
     part: Value,
     parts: Value,
+    *,
+    is_long: bool,
 ) -> None:
     """C = A B, where B is read from its end if `back`. Meanwhile the memory at `wanted` is fetched, at this `pace`."""
     errand = Errand(wanted, pace := where(part == 0, pace, 0))
@@ -4834,9 +7525,9 @@ def packed_product(
         panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
         factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
         with when(pace == 0):
-            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL))
+            set_panel(advanced(c, column), c_row, *factors, is_long=is_long)
         with when(pace != 0):
-            panel_product(advanced(c, column), c_row, *factors, staged(0, BOOL), errand.next.value, pace)
+            set_panel(advanced(c, column), c_row, *factors, errand=(errand.next.value, pace), is_long=is_long)
             errand.next.value = advanced(errand.next.value, pace * inner * parts_of(rows, TILE_ROWS))
 
 
@@ -4856,6 +7547,7 @@ def only_product(
     parts: Value,
     *,
     transposing: bool,
+    is_long: bool,
 ) -> None:
     """C = A B for a B that is used once. Its panels are packed in turn into one place, which stays in the cache."""
     lanes = register_lanes(c.element.pointee)
@@ -4865,24 +7557,38 @@ def only_product(
         panel, width = advanced(packed, place.value * packed_height(inner, lanes)), vectors * lanes
         pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing)
         factors = a, a_row, staged(1, INT64), panel, width
-        panel_product(advanced(c, column), c_row, *factors, rows, inner, vectors, staged(0, BOOL))
+        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=is_long)
 
 
 @outlined
 def dot_products(
-    c: Value, a: Value, matrix: Value, row: Value, columns: Value, inner: Value, part: Value, parts: Value
+    c: Value,
+    a: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    is_long: bool,
 ) -> None:
     """c = matrix a, for one vector, with no packing."""
     element = c.element.pointee
     lanes = register_lanes(element)
-    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
-        starts = [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)]
+
+    def products(starts: list[Value], first: Any, stop: Value) -> list[Value]:
         sums = [Variable(staged(0, element, lanes)) for _ in starts]
-        for k in vectors_over(inner, lanes):
-            factor = load(a, k, k.mask)
+        for k in vectors_over(stop - first, lanes):
+            factor = load(a, k + first, k.mask)
             for start, so_far in zip(starts, sums, strict=True):
-                so_far.value += factor * load(matrix, k + start, k.mask)
-        store(c, Ramp(vector * lanes, lanes), pairwise_sum(interleaved([so_far.value for so_far in sums])))
+                so_far.value += factor * load(matrix, k + first + start, k.mask)
+        return [pairwise_sum(interleaved([so_far.value for so_far in sums]))]
+
+    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
+        of_rows = functools.partial(products, [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)])
+        (found,) = in_parts(inner, of_rows, 1, lanes, chains=lanes) if is_long else of_rows(0, inner)
+        store(c, Ramp(vector * lanes, lanes), found)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4897,7 +7603,8 @@ CACHED_TAPE_BYTES = 3 * 2**20
 class Packed:
     """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
 
-    def __init__(self, kernel: Any, outputs: Any, inputs: Any) -> None:
+    def __init__(self, kernel: Any, outputs: Any, inputs: Any, is_long: bool) -> None:
+        self.is_long = is_long
         self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
         self.vectors = parts_of(self.outputs, kernel.lanes)
         numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
@@ -4931,7 +7638,7 @@ class Packed:
         c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
         with when(is_done := self.kernel.has_one_span):
             self._multiply_once(c, c_row, a, a_row, rows)
-        if self.kernel.variant.one_row and span.is_step:
+        if self.kernel.variant.one_row and span.is_step and not self.is_long:
             # The recurrence waits for this product, and a call would take as long as a small one does.
             is_one_tile = ~is_done & (self.group == 1) & (self.vectors <= widest_panel())
             for width in each_case(where(is_one_tile, self.vectors, 0), range(1, widest_panel() + 1)):
@@ -4942,11 +7649,11 @@ class Packed:
             self.kernel.stop_if_asked()
             # Every other product starts from the end, which is still in the cache.
             wide = self.panels.pointer, self.columns, self.inputs, self.backward.value, *self._errand(span)
-            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide)
+            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide, is_long=self.is_long)
             self.backward.value = ~self.backward.value
             with when(self.group > 1):
                 narrow = self._narrow_panel(), self.inputs, self.group
-                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow)
+                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow, is_long=self.is_long)
 
     def _errand(self, span: Any) -> tuple[Any, Any]:
         """The first product of a step fetches the tape of the next step: from where, and at what pace."""
@@ -4962,10 +7669,11 @@ class Packed:
     def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
         source = *self.matrix, self.outputs, self.inputs
         if self.kernel.variant.one_row and self.transposing:
-            self.share(1, dot_products, c, a, *source)
+            self.share(1, dot_products, c, a, *source, is_long=self.is_long)
         else:
             factors = a, a_row, rows, self.panels.pointer, *source
-            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, transposing=self.transposing)
+            options = {"transposing": self.transposing, "is_long": self.is_long}
+            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, **options)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5084,7 +7792,8 @@ class OuterTally:
                 own = advanced(c, row * self.short.point_stride), c_row
                 factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
                 outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
-        self.added.value += 1
+        # Between checkpoints a block grows with the series, and then counts as several.
+        self.added.value += parts_of(span.count, OUTER_CHUNK) if self.kernel.variant.checkpointed else 1
         if self.long is not None:
             with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
                 self._spill(self.long)
@@ -5157,29 +7866,40 @@ LONGEST_NAP = 0.02
 
 
 class Worker:
-    """A thread, its mailbox and its workspace. `watch` is `watch_mailbox`, compiled."""
+    """A thread, its mailbox and its workspace. The thread ends once this is dropped and has no call to finish.
+
+    `watch` is `watch_mailbox`, compiled.
+    """
 
     def __init__(self, watch: Callable[..., int], words: int) -> None:
-        self.watch, self.mailbox = watch, np.zeros(MAIL_ARGUMENTS + words, np.int64)
+        self.watch, self.words, self.mailbox = watch, words, np.zeros(MAIL_ARGUMENTS + words, np.int64)
         self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
-        #: The arrays of the call in the mailbox, which must outlive it whatever happens to the sender.
+        #: The arrays and the team of the call in the mailbox, which must outlive it whatever happens to the sender.
         self.held: Any = None
-        self.is_asleep, self.alarm = False, queue.SimpleQueue[None]()
-        threading.Thread(target=self._serve, name="symgrad worker", daemon=True).start()
+        self.is_asleep, self.alarm, self.has_thread = False, queue.SimpleQueue[Any](), True
+        arguments = weakref.ref(self, self.alarm.put), self.alarm
+        try:
+            threading.Thread(target=self._serve, args=arguments, name="symgrad worker", daemon=True).start()
+        except RuntimeError:
+            # Python is exiting, or the system allows no more threads. The sender then takes each call back.
+            self.has_thread = False
 
-    def _serve(self) -> None:
-        while True:
-            self.watch((self.mailbox,), WORKER_POLLS, SERVE)
-            self.is_asleep = True
-            if self.mailbox[MAIL_STATE] != MAIL_POSTED and not self.mailbox[MAIL_ENGAGED]:
-                self.alarm.get()
-            self.is_asleep = False
+    @staticmethod
+    def _serve(reference: weakref.ref[Worker], alarm: queue.SimpleQueue[Any]) -> None:
+        while worker := reference():
+            worker.is_asleep = False
+            worker.watch((worker.mailbox,), WORKER_POLLS, SERVE)
+            worker.is_asleep = True
+            if worker.mailbox[MAIL_STATE] != MAIL_POSTED and not worker.mailbox[MAIL_ENGAGED]:
+                del worker
+                alarm.get()
 
-    def post(self, kernel: Callable[..., int], needed: int, flat: list[np.ndarray], first: int, count: int) -> None:
-        if len(self.workspace) < needed:
-            self.workspace = np.zeros(needed, np.uint8)
-        self.held = (*flat, self.workspace, self.mailbox)
-        kernel(self.held, first, count)
+    def post(
+        self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int, team: Sequence[Worker]
+    ) -> None:
+        arrays = (*flat, self.workspace, self.mailbox)
+        self.held = arrays, team
+        kernel(arrays, first, count)
         self._wake()
 
     def engage(self, is_engaged: bool) -> None:
@@ -5195,7 +7915,8 @@ class Worker:
     def join(self, may_take_over: bool) -> None:
         """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
         # A thread with no share of its own does not poll, since that would take a core from one that has.
-        if not may_take_over or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
+        only_waits = not may_take_over and self.has_thread
+        if only_waits or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
             started = time.monotonic()
             while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
                 time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
@@ -5209,66 +7930,98 @@ class Worker:
 SPARE_WORDS = 16
 #: How long Ctrl-C may have to wait.
 BEARABLE_SECONDS = 0.25
+SMALL_WORKSPACE_BYTES = 2**22
+
+
+def new_workspace(needed: int, threads: int = 1) -> np.ndarray:
+    """For one of so many threads. The memory that a plan once found may have gone since its workspaces did."""
+    require_memory(needed * threads)
+    return np.zeros(needed, np.uint8)
+
+
+@np.errstate(all="ignore")
+def add_shares(flat: list[np.ndarray], others: list[list[np.ndarray]], places: list[int]) -> None:
+    for own in others:
+        for place in places:
+            flat[place] += own[place]
 
 
 class Threads:
     def __init__(self, model: Description) -> None:
-        self.model, self.zero = model, np.zeros(1, model.dtype)
-        #: What is free for the next call. Concurrent calls each take their own.
-        self.workspaces: list[np.ndarray] = []
-        self.workers: list[Worker] = []
+        self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
+        self.words = max(len(job.inputs) + len(job.results) for job in model.jobs.values()) + SPARE_WORDS
         self.watch: Callable[..., int] | None = None
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.workers.clear)
 
     def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        pool, is_small = self.pool, needed <= SMALL_WORKSPACE_BYTES
         try:
-            workspace = self.workspaces.pop()
+            workspace = pool.small_workspaces.pop() if is_small else pool.workspaces.pop()[1]
         except IndexError:
             workspace = NO_WORKSPACE
         if len(workspace) < needed:
-            workspace = np.zeros(needed, np.uint8)
+            workspace = new_workspace(needed)
         kernel((*flat, workspace, NO_MAILBOX), first, count)
-        if needed <= 2 * MOST_WORKSPACE_BYTES:
-            self.workspaces.append(workspace)
+        if is_small:
+            pool.small_workspaces.append(workspace)
+        elif needed <= 2 * MOST_WORKSPACE_BYTES:
+            pool.leave(pool.workspaces, workspace)
 
     def run_in_team(self, launch: Launch, flat: list[np.ndarray], count: int) -> None:
         if count not in launch.choices:
             # The team spins while it waits, so compiling comes first.
             launch.choose(flat, count)
-        team = [self._free_worker() for _ in range(launch.team - 1)]
-        flat[launch.team_place] = np.array([launch.team, *(worker.address for worker in team)])
+        team = [self._free_worker() for _ in range(min(launch.team, launch.processors) - 1)]
+        flat[launch.team_place] = np.array([1 + len(team), *(worker.address for worker in team)])
         self.run_shares(launch, flat, [(0, count)], team)
 
     def run_shares(
         self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], team: Sequence[Worker] = ()
     ) -> None:
+        """No more shares run at once than there are processors. Their sums are added in order all the same."""
+        is_long, deadline = shares[0][1] > launch.most_rows_at_once, time.monotonic() + BEARABLE_SECONDS
+        flat[launch.stop_place] = np.zeros(1, np.int64)
+        for start in range(0, len(shares), launch.processors):
+            some, others = shares[start : start + launch.processors], []
+            # All but the first share leave out the penalty, and add into arrays of their own.
+            for _ in range(start == 0, len(some)):
+                others.append(own := flat.copy())
+                for k, place in enumerate(launch.private):
+                    own[place] = (np.zeros if k else np.empty)(len(flat[place]), flat[place].dtype)
+                for place in launch.penalties:
+                    own[place] = self.zero
+            self._run_at_once(launch, others if start else [flat, *others], some, team, is_long)
+            add_shares(flat, others, launch.private)
+        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
+            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
+            launch.most_rows_at_once = shares[0][1]
+
+    def _run_at_once(
+        self,
+        launch: Launch,
+        flats: list[list[np.ndarray]],
+        shares: list[tuple[int, int]],
+        team: Sequence[Worker],
+        is_long: bool,
+    ) -> None:
         """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
-        is_long, flats, workers = shares[0][1] > launch.most_rows_at_once, [flat], []
-        flat[launch.stop_place] = stop = np.zeros(1, np.int64)
-        deadline = time.monotonic() + BEARABLE_SECONDS
-        # All but the first share leave out the penalty, and add into arrays of their own.
-        for _ in range(1, len(shares)):
-            flats.append(own := flat.copy())
-            for k, place in enumerate(launch.private):
-                own[place] = (np.zeros if k else np.empty)(len(flat[place]), flat[place].dtype)
-            for place in launch.penalties:
-                own[place] = self.zero
+        workers, pool = [], self.pool
         try:
             for worker in team:
                 worker.engage(True)
             for k in range(not is_long, len(shares)):
-                kernel, needed = launch.choices.get(shares[k][1]) or launch.choose(flat, shares[k][1])
+                kernel, needed = launch.choices.get(shares[k][1]) or launch.choose(flats[0], shares[k][1])
                 # It is listed before it starts, so that no interrupt can come between the two.
-                workers.append(self._free_worker())
-                workers[-1].post(kernel, needed, flats[k], *shares[k])
+                workers.append(worker := self._free_worker())
+                if len(worker.workspace) < needed:
+                    worker.workspace = new_workspace(needed, len(shares) - k)
+                worker.post(kernel, flats[k], *shares[k], team)
             if not is_long:
-                self.run_here(launch, flat, *shares[0])
+                self.run_here(launch, flats[0], *shares[0])
             for worker in workers:
-                worker.join(may_take_over=not is_long)
+                worker.join(not is_long)
         except BaseException:
-            stop[0] = 1
+            flats[0][launch.stop_place][0] = 1
             for worker in workers:
                 worker.join(may_take_over=True)
             raise
@@ -5277,29 +8030,24 @@ class Threads:
                 worker.engage(False)
             # After a second interrupt a kernel may still be running, and then its threads are never used again.
             if team and all(worker.held is None for worker in workers):
-                self.workers += team
+                workers += team
             for worker in reversed(workers):
-                if worker.held is None:
+                if worker.held is None and worker.has_thread:
                     if len(worker.workspace) > 2 * MOST_WORKSPACE_BYTES:
                         worker.workspace = NO_WORKSPACE
-                    self.workers.append(worker)
-        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
-            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
-            launch.most_rows_at_once = shares[0][1]
-        with np.errstate(all="ignore"):
-            for own in flats[1:]:
-                for place in launch.private:
-                    flat[place] += own[place]
+                    pool.leave(pool.workers, worker)
 
     def _free_worker(self) -> Worker:
         try:
-            return self.workers.pop()
+            worker = self.pool.workers.pop()[1]
         except IndexError:
-            name = f"watch_mailbox_{self.model.fingerprint}"
-            self.watch = self.watch or compile_staged(watch_mailbox, ["int64"], name, ())
-            return Worker(
-                self.watch, max(len(job.inputs) + len(job.results) for job in self.model.jobs.values()) + SPARE_WORDS
-            )
+            worker = None
+        # One that a smaller model made may have too small a mailbox, and then gives way to a new one.
+        if worker and worker.words >= self.words:
+            return worker
+        name = f"watch_mailbox_{self.model.fingerprint}"
+        self.watch = self.watch or compile_staged(watch_mailbox, ["int64"], name, ())
+        return Worker(self.watch, self.words)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5403,8 +8151,8 @@ class WideKernel(Kernel):
         """A loop over an axis, a vector of entries at a time."""
         return vectors_over(count, self.lanes)
 
-    def packed(self, outputs: Any, inputs: Any) -> Packed:
-        self.matrices.append(matrix := Packed(self, outputs, inputs))
+    def packed(self, outputs: Any, inputs: Any, terms: str = "") -> Packed:
+        self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
         return matrix
 
     def before_block(self) -> None:
@@ -5666,13 +8414,60 @@ DESCRIPTION = Description(
     has_time=True,
     has_duration=True,
     is_random=True,
+    other_spellings=(),
     checks={"check:path0": "the metric g on (x) is not finite and positive definite at the start", "check:path1": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more", "check:path2": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:path3": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss": "the loss is not finite on at least {count} paths"},
+    watches={
+        "watch:gradient.0": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.1": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.2": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.3": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.4": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.5": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.6": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.7": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.8": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.9": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.10": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.11": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.12": Watch("swamp each", ("x",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.13": Watch("swamp each", ("frame",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:per_example.0": Watch("swamp each", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:per_example.1": Watch("swamp each", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:per_example.2": Watch("swamp each", ("x",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:per_example.3": Watch("swamp each", ("frame",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:tangent.0": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:tangent.1": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:tangent.2": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:tangent.3": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+    },
     fields={
         "radius": Field("param", PER_CALL, init=1.0, lower=1e-06),
         "start": Field("param", PER_CALL, ("2",), init=[1.5707963267948966, 0.0]),
         "x": Field("state", PER_ROW, ("2",), sampled=True),
         "frame": Field("state", PER_ROW, ("2", "2"), sampled=True),
         "noise:dW": Field("noise", PER_STEP, ("2",), sampled=True),
+        "watch:gradient.0": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.1": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.2": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.3": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.4": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.5": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.6": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.7": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.8": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.9": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.10": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.11": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.12": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.13": Field("watch", PER_ROW, ("4",)),
+        "watch:per_example.0": Field("watch", PER_ROW, ("4",)),
+        "watch:per_example.1": Field("watch", PER_ROW, ("4",)),
+        "watch:per_example.2": Field("watch", PER_ROW, ("4",)),
+        "watch:per_example.3": Field("watch", PER_ROW, ("4",)),
+        "watch:tangent.0": Field("watch", PER_ROW, ("4",)),
+        "watch:tangent.1": Field("watch", PER_ROW, ("4",)),
+        "watch:tangent.2": Field("watch", PER_ROW, ("4",)),
+        "watch:tangent.3": Field("watch", PER_ROW, ("4",)),
     },
     tables={
         "table:0": [1.0, 0.0],
@@ -5723,11 +8518,25 @@ DESCRIPTION = Description(
             results={
                 "grad:x": PER_ROW,
                 "grad:frame": PER_ROW,
+                "watch:gradient.0": PER_ROW,
+                "watch:gradient.1": PER_ROW,
+                "watch:gradient.2": PER_ROW,
+                "watch:gradient.3": PER_ROW,
+                "watch:gradient.4": PER_ROW,
+                "watch:gradient.5": PER_ROW,
+                "watch:gradient.6": PER_ROW,
+                "watch:gradient.7": PER_ROW,
+                "watch:gradient.8": PER_ROW,
+                "watch:gradient.9": PER_ROW,
+                "watch:gradient.10": PER_ROW,
+                "watch:gradient.11": PER_ROW,
+                "watch:gradient.12": PER_ROW,
+                "watch:gradient.13": PER_ROW,
             },
-            added=("grad:x", "grad:frame"),
-            work="2159",
+            added=("grad:x", "grad:frame", "watch:gradient.0", "watch:gradient.1", "watch:gradient.2", "watch:gradient.3", "watch:gradient.4", "watch:gradient.5", "watch:gradient.6", "watch:gradient.7", "watch:gradient.8", "watch:gradient.9", "watch:gradient.10", "watch:gradient.11", "watch:gradient.12", "watch:gradient.13"),
+            work="3080",
             costs={"lanes": "2759"},
-            footprint="835",
+            footprint="1038",
             weights=("0", "0"),
             kernels={
                 "lanes": gradient_lanes,
@@ -5752,17 +8561,50 @@ DESCRIPTION = Description(
                 "grad:start": PER_ROW,
                 "grad:x": PER_ROW,
                 "grad:frame": PER_ROW,
+                "watch:per_example.0": PER_ROW,
+                "watch:per_example.1": PER_ROW,
+                "watch:per_example.2": PER_ROW,
+                "watch:per_example.3": PER_ROW,
             },
-            added=("grad:radius", "grad:start", "grad:x", "grad:frame"),
-            work="2338",
-            costs={"lanes": "2938"},
-            footprint="906",
+            added=("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"),
+            work="2628",
+            costs={"lanes": "3228"},
+            footprint="970",
             weights=("0", "0"),
             kernels={
                 "lanes": per_example_lanes,
             },
         ),
+        "tangent": Job(
+            inputs={
+                "radius": PER_CALL,
+                "given:x": PER_CALL,
+                "start:x": PER_ROW,
+                "start": PER_CALL,
+                "step:dt": PER_CALL,
+                "table:0": PER_CALL,
+                "table:1": PER_CALL,
+                "noise:dW": PER_STEP,
+                "given:frame": PER_CALL,
+                "start:frame": PER_ROW,
+            },
+            sums=("loss", "grad:radius", "grad:start", "check:path0", "check:path1", "check:path2", "check:path3", "check:loss"),
+            results={
+                "watch:tangent.0": PER_ROW,
+                "watch:tangent.1": PER_ROW,
+                "watch:tangent.2": PER_ROW,
+                "watch:tangent.3": PER_ROW,
+            },
+            added=("watch:tangent.0", "watch:tangent.1", "watch:tangent.2", "watch:tangent.3"),
+            work="4547",
+            costs={"lanes": "5963"},
+            footprint="1859",
+            weights=("0", "0"),
+            kernels={
+                "lanes": tangent_lanes,
+            },
+        ),
     },
-    fingerprint="ceb7019057b5cecb",
+    fingerprint="538c3d4930218df8",
 )
 INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))
