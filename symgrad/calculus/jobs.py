@@ -37,6 +37,7 @@ from .landmarks import landmarks_job
 from .one_sided import one_sided
 from .path_checks import LOSS_CHECK, can_omit_loss, only_for_loss
 from .paths import has_paths, simulate
+from .removable import with_continued_slopes
 from .reverse import Seed, adjoint_state, reverse
 from .stable import stabilise
 
@@ -72,6 +73,7 @@ def derive_jobs(model: Specification) -> Derived:
     model, written, theorems, hazards = estimated
     leaps = written.with_results({f"leap:{k}": counts for k, counts in written.results_of("leap").items()})
     written = written.with_results({key: node for key, node in written.results.items() if key not in leaps.results})
+    written = with_continued_slopes(written)
     stable, identities = stabilise(written)
     values = stabilise(model.equations)[0] if rewrite else stable
     jobs = {"forward": forward_job(values)}
