@@ -1,4 +1,4 @@
-"""A choice that fills in a removable singularity has the function's slope there, and mirrored kinks its Hessian."""
+"""A choice that fills in a removable singularity has the function's slope there, and so have kinks that cancel."""
 
 import mpmath
 import numpy as np
@@ -67,3 +67,31 @@ def test_a_choice_that_leaves_no_slope_keeps_that_of_its_branch(f):
 )
 def test_mirrored_relus_have_the_hessian_of_their_sum(f):
     np.testing.assert_allclose(sg.compile(model_of(f), backend="numpy").hessian({"k": 0}, y=0), [[2]])
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda k, y: sg.relu(k) - k * y + sg.log(1 + sg.exp(-abs(k))), 0.5),
+        (lambda k, y: sg.relu(k - y) - sg.relu(y - k), 1),
+        (lambda k, y: sg.relu(k) + sg.Min(k, 0) + y, 1),
+        (lambda k, y: sg.relu(k) + sg.relu(2 * k) + abs(k - 1) + y, -1),
+    ],
+)
+def test_kinks_that_cancel_leave_the_slope_of_their_sum(f, slope):
+    assert sg.compile(model_of(f), backend="numpy").gradient({"k": 0}, y=0).grad["k"] == slope
+
+
+@pytest.mark.parametrize("f", [lambda e: sg.where(e == 0, 0, e**2), lambda e: e**2 * (e != 0)])
+def test_a_choice_at_a_tie_passes_verification(f):
+    module = sg.compile(model_of(lambda k, y: f(y - k)), backend="numpy")
+    np.testing.assert_allclose(module.hessian({"k": 1}, y=[1, 2]), [[4]])
+
+
+def test_the_hessian_of_a_logarithm_squares_no_large_number(backend):
+    class LogLogistic(sg.Model, dtype="float32"):
+        a, b, t = sg.param(), sg.param(), sg.data()
+        loss = sg.log(1 + (t / a) ** b)
+
+    found = sg.compile(LogLogistic, backend=backend).hessian({"a": 1, "b": 10}, t=500)
+    np.testing.assert_allclose(found, [[10, -1], [-1, 0]], atol=1e-4)

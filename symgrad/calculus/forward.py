@@ -8,23 +8,26 @@ from collections.abc import Mapping, Sequence
 import sympy
 
 from ..language import arrays, elementwise
-from ..language.elementwise import Elementwise, equal, multiply, scale, where
+from ..language.elementwise import Elementwise, divide, equal, multiply, scale, where
 from ..language.equations import Equations, Recurrence
 from ..language.graph import STATE, Level, Node, constant, constant_value
 from ..language.softmax import logsumexp
 from .singular_points import SingularPoints, carries_derivative, clamped
 
 
-def forward(equations: Equations, directions: Mapping[Node, Node], label: str) -> tuple[Equations, dict[Node, Node]]:
+def forward(
+    equations: Equations, directions: Mapping[Node, Node], label: str, is_of_slopes: bool = False
+) -> tuple[Equations, dict[Node, Node]]:
     """The tangent of every node that moves when each key of `directions` moves along its value.
 
     `label` tells this direction's states and names from those of other directions in the same equations.
+    Where it `is_of_slopes`, the quotients are those of a gradient, whose divisors may be too large or small to square.
     """
     order, active = equations.order(), equations.dependents(directions, carries_derivative)
     states = [node for node in order if node.op is STATE and node in active]
     seeds = {state: STATE(label, state.leaf.key, state.shape, Level.STEP) for state in states}
     points = SingularPoints(equations, active, equations.results.values())
-    tangents = propagate(order, {**seeds, **directions}, points)
+    tangents = propagate(order, {**seeds, **directions}, points, is_of_slopes)
 
     recurrences, names = dict(equations.recurrences), dict(equations.names)
     for state in states:
@@ -42,7 +45,7 @@ def forward(equations: Equations, directions: Mapping[Node, Node], label: str) -
 
 
 def propagate(
-    order: Sequence[Node], seeds: Mapping[Node, Node], points: SingularPoints | None = None
+    order: Sequence[Node], seeds: Mapping[Node, Node], points: SingularPoints | None = None, is_of_slopes: bool = False
 ) -> dict[Node, Node]:
     """One sweep along `order`, with states as leaves."""
     tangents = dict(seeds)
@@ -61,19 +64,22 @@ def propagate(
             chosen = elementwise.where(condition, *(tangents.get(branch, 0) for branch in branches))
             tangents[node] = arrays.broadcast(chosen, node.shape)
         else:
-            shares = [_share(node, tangents[node.operands[k]], k, points) for k in moving]
+            shares = [_share(node, tangents[node.operands[k]], k, points, is_of_slopes) for k in moving]
             tangents[node] = functools.reduce(elementwise.add, shares)
     return tangents
 
 
-def _share(node: Node, tangent: Node, position: int, points: SingularPoints | None) -> Node:
+def _share(node: Node, tangent: Node, position: int, points: SingularPoints | None, is_of_slopes: bool) -> Node:
     """The tangent rule, with what `singular_points` says of 0 times an infinite slope."""
     op = node.op
     if points and node in points.clamps:
         return clamped(node, points.clamps[node], tangent)
-    if not (points and isinstance(op, Elementwise) and (node in points.infinite or node in points.after_edges)):
-        return op.tangent(node, tangent, position)
-    return op.tangent(node, tangent, position, functools.partial(_times, node, position, points))
+    is_masked = points and isinstance(op, Elementwise) and (node in points.infinite or node in points.after_edges)
+    times = functools.partial(_times, node, position, points) if points and is_masked else None
+    if is_of_slopes and op is divide and position == 1:
+        relative = divide.tangent(node, tangent, 0, times)
+        return (times or multiply)(relative, elementwise.negative(node))
+    return op.tangent(node, tangent, position, times) if times else op.tangent(node, tangent, position)  # type: ignore[call-arg]
 
 
 def _times(node: Node, position: int, points: SingularPoints, tangent: Node, slope: Node) -> Node:

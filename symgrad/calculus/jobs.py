@@ -40,6 +40,7 @@ from .paths import has_paths, simulate
 from .removable import with_continued_slopes
 from .reverse import Seed, adjoint_state, reverse
 from .stable import stabilise
+from .ties import with_shared_ties
 
 LOSS_WEIGHT = INPUT("weight", "loss", (), Level.CALL)
 PENALTY_WEIGHT = INPUT("weight", "penalty", (), Level.CALL)
@@ -73,7 +74,7 @@ def derive_jobs(model: Specification) -> Derived:
     model, written, theorems, hazards = estimated
     leaps = written.with_results({f"leap:{k}": counts for k, counts in written.results_of("leap").items()})
     written = written.with_results({key: node for key, node in written.results.items() if key not in leaps.results})
-    written = with_continued_slopes(written)
+    written = with_continued_slopes(with_shared_ties(written))
     stable, identities = stabilise(written)
     values = stabilise(model.equations)[0] if rewrite else stable
     jobs = {"forward": forward_job(values)}
@@ -229,7 +230,7 @@ def curvature_job(model: Specification, gradient: Equations) -> Equations:
     parameters = model.declared("param")
     slopes = gradient.with_results({name: gradient.results[f"grad:{name}"] for name in parameters})
     directions = {node: direction_of(node) for node in parameters.values()}
-    derived, tangents = forward(slopes, directions, "along")
+    derived, tangents = forward(slopes, directions, "along", is_of_slopes=True)
     return derived.with_results(
         {
             f"curvature:{name}": tangents.get(slope) or arrays.zeros(slope.shape)

@@ -37,7 +37,6 @@ from ..language.equations import Equations
 from ..language.graph import STATE, Node, Smoothness, constant, constant_value
 from ..language.products import product
 from .singular_points import SingularPoints, carries_derivative
-from .stable import line_of
 
 #: How far two other points lie, for each unit of a parameter. The near one decides ties, and float32 must tell it from
 #: this one. The far one tells a distance that is always 0, but for rounding, from one that moves.
@@ -56,8 +55,7 @@ def one_sided(equations: Equations, parameters: Iterable[Node]) -> Equations:
     kinks = [node for node in active if node.op in (absolute, maximum, minimum, relu)]
     # All ties must fall to one side together, or the pieces would not add up to the function.
     guards = {guard for guard in _guards(order) if not active.isdisjoint(guard.operands)}
-    consistent = _lone_relus(kinks) | points.clamps.keys()
-    is_curved = _is_curved(equations, [node for node in kinks if node not in consistent])
+    is_curved = _is_curved(equations, [node for node in kinks if node.op is not relu and node not in points.clamps])
     sided = {*guards, *kinks} if guards or is_curved else set()
     under_roots = set(equations.order(x for node, x in points.edges.items() if node.op in (sqrt, power)))
     flat = {node for node in under_roots & active if node.op is power and _may_pass_2(node.operands[1])}
@@ -88,19 +86,6 @@ def one_sided(equations: Equations, parameters: Iterable[Node]) -> Equations:
     rebuilt = equations.rebuild(replacement)
     recurrences = near_equations.recurrences | far_equations.recurrences | rebuilt.recurrences
     return dataclasses.replace(rebuilt, recurrences=recurrences)
-
-
-def _lone_relus(kinks: list[Node]) -> set[Node]:
-    """A relu takes one side at its tie already, unless another is its mirror image and takes the other."""
-    sides: dict[Node, tuple[frozenset[Node], Node, bool]] = {}
-    for node in (node for node in kinks if node.op is relu):
-        _, slope, inner = line_of(node.operands[0])
-        terms = inner.operands if inner.op is subtract else (inner,)
-        sides[node] = frozenset(terms), terms[0], slope.is_positive
-    ways = {
-        node: (terms, (first is min(terms, key=id)) == is_rising) for node, (terms, first, is_rising) in sides.items()
-    }
-    return {node for node, (terms, way) in ways.items() if (terms, not way) not in ways.values()}
 
 
 def _pair(operands: list[Node]) -> tuple[Node, Node]:

@@ -136,7 +136,10 @@ class Caller:
         model, role = self.model, job.removesuffix(WITHOUT_LOSS)
         if role not in model.jobs:
             lack = "loss" if "gradient" not in model.jobs else "hessian" if self.parameters else "parameters"
-            raise TypeError(f"{model.name} has no {lack}")
+            reason = (
+                ": no point was found at which it is finite, so it could not be tested" if lack == "hessian" else ""
+            )
+            raise TypeError(f"{model.name} has no {lack}{reason}")
         for name in self.is_index:
             if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
                 raise TypeError(

@@ -88,6 +88,12 @@ def sides(nodes: Sequence[Node], evaluation: Evaluation) -> set[tuple[Node, int]
     return found
 
 
+def has_a_tie(nodes: Sequence[Node], evaluation: Evaluation) -> bool:
+    """The Hessian there is that of a side, which differences with the choices held do not give."""
+    ties = {(equal, 1), (elementwise.not_equal, -1)}
+    return any(side == 0 or (node.op, side) in ties for node, side in sides(nodes, evaluation))
+
+
 def _compared(node: Node, evaluation: Evaluation) -> Iterator[tuple[Any, Any]]:
     """The pairs of numbers whose order decides a choice."""
     for frame in evaluation.frames[Level.STEP if node.op is timeline.peak else node.level].values():

@@ -21,7 +21,7 @@ from ...calculus.jobs import LOSS_WEIGHT, Derived, differentiable
 from ...language.draws import NORMAL, estimator_of
 from ...language.elementwise import add
 from ...language.equations import Equations
-from ...language.graph import INPUT, STATE, Level, Node, Smoothness
+from ...language.graph import INPUT, STATE, Level, Node
 from ...language.specification import Specification
 from ...language.timeline import total
 from ..numerical import precise
@@ -256,8 +256,8 @@ class _Measurement:
 
     def is_excused(self, claim: Claim) -> bool:
         """On a kink a Hessian takes one side, and the differences hold the gradient's slope."""
-        kinks = [node for node in branches.choices(self.subject.written.order) if node.op.smoothness is Smoothness.KINK]
-        is_on_a_kink = claim.job == "curvature" and any(side == 0 for _, side in branches.sides(kinks, self.written))
+        kinks = branches.choices(self.subject.written.order)
+        is_on_a_kink = claim.job == "curvature" and branches.has_a_tie(kinks, self.written)
         return is_on_a_kink or self.doubts.is_singular
 
     def pairs(self, claim: Claim) -> list[Pair]:

@@ -33,8 +33,7 @@ def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived
             _require_valid_draws(derived)
             raise ModelError(
                 f"{_NO_POINT} the gradient for `{name}` is finite and regular, so it cannot be tested",
-                "keep what it feeds off poles and off roots of 0, as by adding a small constant under the root, or "
-                "hold that use of it with `sg.stop_gradient`",
+                "keep what it feeds off poles; for a distance that can be 0, write `sqrt(Max(s, 0))`",
                 _place(derived, _culprit(derived, "loss", model.leaves[name]), model.declared_at[name]),
             )
         reasons[name] = f"wrt cannot name {name}: {_NO_POINT} its gradient is finite and regular, so it is not tested"
