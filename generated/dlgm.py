@@ -5882,7 +5882,10 @@ class Caller:
         model, role = self.model, job.removesuffix(WITHOUT_LOSS)
         if role not in model.jobs:
             lack = "loss" if "gradient" not in model.jobs else "hessian" if self.parameters else "parameters"
-            raise TypeError(f"{model.name} has no {lack}")
+            reason = (
+                ": no point was found at which it is finite, so it could not be tested" if lack == "hessian" else ""
+            )
+            raise TypeError(f"{model.name} has no {lack}{reason}")
         for name in self.is_index:
             if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
                 raise TypeError(
@@ -8248,7 +8251,6 @@ class Threads:
     def __init__(self, model: Description) -> None:
         self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
         self.words = max(len(job.inputs) + len(job.results) for job in model.jobs.values()) + SPARE_WORDS
-        self.watch: Callable[..., int] | None = None
 
     def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
@@ -8344,8 +8346,7 @@ class Threads:
         if worker and worker.words >= self.words:
             return worker
         name = f"watch_mailbox_{self.model.fingerprint}"
-        self.watch = self.watch or compile_staged(watch_mailbox, ["int64"], name, ())
-        return Worker(self.watch, self.words)
+        return Worker(once_in_process("watch", lambda: compile_staged(watch_mailbox, ["int64"], name, ())), self.words)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -8856,6 +8857,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="00a787b90d016e33",
+    fingerprint="ca3dbe86dd95c7c0",
 )
 INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))

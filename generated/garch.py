@@ -542,7 +542,7 @@ def curvature_lanes(kernel):
     t12 = kernel.buffer(SHARED)
     t11 = kernel.buffer(SHARED)
     along_e = kernel.buffer(SHARED)
-    t42 = kernel.buffer(SHARED)
+    t41 = kernel.buffer(SHARED)
     y_block = kernel.buffer(BLOCK)
     t9 = kernel.buffer(SHARED)
     t7 = kernel.buffer(ROW)
@@ -558,29 +558,29 @@ def curvature_lanes(kernel):
     t18 = kernel.buffer(BLOCK)
     along_d_h_next_was = kernel.buffer(TAPE)
     d_h_next_was = kernel.buffer(TAPE)
-    t26 = kernel.buffer(SHARED)
-    t28 = kernel.buffer(SHARED)
-    t32 = kernel.buffer(ROW)
-    t34 = kernel.buffer(ROW)
+    t25 = kernel.buffer(SHARED)
+    t27 = kernel.buffer(SHARED)
+    t31 = kernel.buffer(ROW)
+    t33 = kernel.buffer(ROW)
     y_block_4 = kernel.buffer(BLOCK)
-    t41 = kernel.buffer(SHARED)
+    t40 = kernel.buffer(SHARED)
     t4 = kernel.tally(ROW)
     t5 = kernel.tally(ROW)
     along_d_mu_sum = kernel.tally(SHARED)
     along_d_h_next_sum = kernel.tally(SHARED)
     along_d_h_init_sum = kernel.tally(SHARED)
+    t22 = kernel.tally(SHARED)
+    t35 = kernel.tally(SHARED)
     t23 = kernel.tally(SHARED)
-    t36 = kernel.tally(SHARED)
-    t24 = kernel.tally(SHARED)
     p = kernel.allocate()
     t9[p] = where(given_h[p] != 0.0, 1.0, real(0.0))
     t12[p] = t12_ = alpha[p] + beta[p]
-    t26[p] = where(t12_ == 0.0, 1.0, real(0.0))
+    t25[p] = where(t12_ == 0.0, 1.0, real(0.0))
     t11[p] = t11_ = along_alpha[p] + along_beta[p]
-    t28[p] = where(t11_ == 0.0, 1.0, real(0.0))
+    t27[p] = where(t11_ == 0.0, 1.0, real(0.0))
     along_e[p] = along_e_ = -along_mu[p]
-    t42[p] = t42_ = rounded(along_e_ * 2.0)
-    t41[p] = where(t42_ == 0.0, 1.0, real(0.0))
+    t41[p] = t41_ = rounded(along_e_ * 2.0)
+    t40[p] = where(t41_ == 0.0, 1.0, real(0.0))
 
     for group in kernel.groups():
         for p in group.points():
@@ -630,7 +630,7 @@ def curvature_lanes(kernel):
             fetch_block(kernel, block, y_block_3, y)
             for p in block.points():
                 t15[p] = t15_ = 1.0 / h_was[p]
-                t16[p] = along_h_was[p] * -(t15_ * t15_)
+                t16[p] = along_h_was[p] * t15_ * -t15_
                 e_3 = y_block_3[p] - mu[p]
                 t17[p] = e_3 * e_3 / h_was[p]
                 t18[p] = 1.0 / (6.283185307179586 * h_was[p])
@@ -640,18 +640,17 @@ def curvature_lanes(kernel):
                     d_h_next_was[p] = d_h_next[p]
                     t19 = along_d_h_next[p] * beta[p] + along_beta[p] * d_h_next[p]
                     e_3 = y_block_3[p] - mu[p]
-                    t20 = rounded(-(t17[p] * t15[p]))
-                    t21 = (along_e[p] * (2.0 * e_3) * t15[p] + along_h_was[p] * t20) * t15[p]
-                    t22 = along_h_was[p] * 6.283185307179586 * -(t18[p] * t18[p]) * 0.5
-                    along_d_h_new = t19 + -(t21 + t16[p] * t17[p]) * 0.5 + t22 * 6.283185307179586
-                    d_h_new = d_h_next[p] * beta[p] + 0.5 * t20 + 0.5 * t18[p] * 6.283185307179586
+                    t20 = along_e[p] * (2.0 * e_3) * t15[p] + along_h_was[p] * t15[p] * -t17[p]
+                    t21 = along_h_was[p] * 6.283185307179586 * t18[p] * -t18[p] * 0.5
+                    along_d_h_new = t19 + -(t20 * t15[p] + t16[p] * t17[p]) * 0.5 + t21 * 6.283185307179586
+                    d_h_new = d_h_next[p] * beta[p] + 0.5 * -(t17[p] * t15[p]) + 0.5 * t18[p] * 6.283185307179586
                     along_d_h_next[p] = along_d_h_new
                     d_h_next[p] = d_h_new
             for p in block.points():
                 along_d_h_next_sum.add(along_d_h_next_was[p], p)
                 e_3 = y_block_3[p] - mu[p]
-                t23.add(along_d_h_next_was[p] * (e_3 * e_3) + along_e[p] * (2.0 * e_3) * d_h_next_was[p], p)
-                t24.add(along_d_h_next_was[p] * h_was[p] + along_h_was[p] * d_h_next_was[p], p)
+                t22.add(along_d_h_next_was[p] * (e_3 * e_3) + along_e[p] * (2.0 * e_3) * d_h_next_was[p], p)
+                t23.add(along_d_h_next_was[p] * h_was[p] + along_h_was[p] * d_h_next_was[p], p)
 
         kernel.sweep(group, backward_sweep, [along_d_h_next, d_h_next], backward=True, records=True, recalls=True)
         for p in group.points():
@@ -659,28 +658,28 @@ def curvature_lanes(kernel):
             final_d_h_next = d_h_next[p]
             t10 = t9[p] != 0.0
             along_d_h_init = where(t10, 0.0, final_along_d_h_next)
-            t25 = along_d_h_init == 0.0
-            t27 = t26[p] != 0.0
+            t24 = along_d_h_init == 0.0
+            t26 = t25[p] != 0.0
             d_h_init = where(t10, 0.0, final_d_h_next)
-            t29 = d_h_init == 0.0
-            t30 = where(t25 | t27, 0.0, along_d_h_init * t12[p]) + where((t28[p] != 0.0) | t29, 0.0, t11[p] * d_h_init)
-            t31 = t1[p] == 0.0
-            t32[p] = where((t30 == 0.0) | t31, 0.0, t30 * t1[p])
-            t33 = where(t29 | t27, 0.0, d_h_init * t12[p])
-            t34[p] = where((t33 == 0.0) | t31, 0.0, t33 * t1[p])
+            t28 = d_h_init == 0.0
+            t29 = where(t24 | t26, 0.0, along_d_h_init * t12[p]) + where((t27[p] != 0.0) | t28, 0.0, t11[p] * d_h_init)
+            t30 = t1[p] == 0.0
+            t31[p] = where((t29 == 0.0) | t30, 0.0, t29 * t1[p])
+            t32 = where(t28 | t26, 0.0, d_h_init * t12[p])
+            t33[p] = where((t32 == 0.0) | t30, 0.0, t32 * t1[p])
             along_d_h_init_sum.add(along_d_h_init, p)
-            t35 = rounded(t8[p] * t1[p])
-            t36.add(where(t25 | (t7[p] == 0.0), 0.0, along_d_h_init * t7[p]) + where((t35 == 0.0) | t29, 0.0, t35 * d_h_init), p)
+            t34 = rounded(t8[p] * t1[p])
+            t35.add(where(t24 | (t7[p] == 0.0), 0.0, along_d_h_init * t7[p]) + where((t34 == 0.0) | t28, 0.0, t34 * d_h_init), p)
 
         def forward_sweep_3(block):
             fetch_block(kernel, block, y_block_4, y)
             for p in block.points():
-                t37 = along_d_h_next_was[p] * alpha[p] + along_alpha[p] * d_h_next_was[p]
-                t38 = t37 + t32[p] + t16[p] * 0.5
-                t39 = d_h_next_was[p] * alpha[p] + t34[p] + 0.5 * t15[p]
+                t36 = along_d_h_next_was[p] * alpha[p] + along_alpha[p] * d_h_next_was[p]
+                t37 = t36 + t31[p] + t16[p] * 0.5
+                t38 = d_h_next_was[p] * alpha[p] + t33[p] + 0.5 * t15[p]
                 e_4 = y_block_4[p] - mu[p]
-                t40 = rounded(2.0 * e_4)
-                along_d_y = where((t38 == 0.0) | (t40 == 0.0), 0.0, t38 * t40) + where((t41[p] != 0.0) | (t39 == 0.0), 0.0, t42[p] * t39)
+                t39 = rounded(2.0 * e_4)
+                along_d_y = where((t37 == 0.0) | (t39 == 0.0), 0.0, t37 * t39) + where((t40[p] != 0.0) | (t38 == 0.0), 0.0, t41[p] * t38)
                 along_d_mu_sum.add(-along_d_y, p)
 
         kernel.sweep(group, forward_sweep_3, recalls=True)
@@ -688,8 +687,8 @@ def curvature_lanes(kernel):
     p = kernel.call
     curvature_mu[p] = along_d_mu_sum[p]
     curvature_omega[p] = along_d_h_next_sum[p] + along_d_h_init_sum[p]
-    curvature_alpha[p] = t23[p] + t36[p]
-    curvature_beta[p] = t24[p] + t36[p]
+    curvature_alpha[p] = t22[p] + t35[p]
+    curvature_beta[p] = t23[p] + t35[p]
 
 
 def tangent_lanes(kernel):
@@ -3606,7 +3605,10 @@ class Caller:
         model, role = self.model, job.removesuffix(WITHOUT_LOSS)
         if role not in model.jobs:
             lack = "loss" if "gradient" not in model.jobs else "hessian" if self.parameters else "parameters"
-            raise TypeError(f"{model.name} has no {lack}")
+            reason = (
+                ": no point was found at which it is finite, so it could not be tested" if lack == "hessian" else ""
+            )
+            raise TypeError(f"{model.name} has no {lack}{reason}")
         for name in self.is_index:
             if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
                 raise TypeError(
@@ -5599,7 +5601,6 @@ class Threads:
     def __init__(self, model: Description) -> None:
         self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
         self.words = max(len(job.inputs) + len(job.results) for job in model.jobs.values()) + SPARE_WORDS
-        self.watch: Callable[..., int] | None = None
 
     def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
@@ -5695,8 +5696,7 @@ class Threads:
         if worker and worker.words >= self.words:
             return worker
         name = f"watch_mailbox_{self.model.fingerprint}"
-        self.watch = self.watch or compile_staged(watch_mailbox, ["int64"], name, ())
-        return Worker(self.watch, self.words)
+        return Worker(once_in_process("watch", lambda: compile_staged(watch_mailbox, ["int64"], name, ())), self.words)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -6099,9 +6099,9 @@ DESCRIPTION = Description(
             results={
             },
             added=(),
-            work="479",
-            costs={"lanes": "479", "directions": "479"},
-            footprint="132",
+            work="482",
+            costs={"lanes": "482", "directions": "482"},
+            footprint="133",
             weights=("0", "0"),
             kernels={
                 "lanes": curvature_lanes,
@@ -6157,6 +6157,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="cac9fe15050af662",
+    fingerprint="9e383f5152c2aeb1",
 )
 INTERFACE = Interface(DESCRIPTION, NumbaEngine(DESCRIPTION))

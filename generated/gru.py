@@ -4933,7 +4933,10 @@ class Caller:
         model, role = self.model, job.removesuffix(WITHOUT_LOSS)
         if role not in model.jobs:
             lack = "loss" if "gradient" not in model.jobs else "hessian" if self.parameters else "parameters"
-            raise TypeError(f"{model.name} has no {lack}")
+            reason = (
+                ": no point was found at which it is finite, so it could not be tested" if lack == "hessian" else ""
+            )
+            raise TypeError(f"{model.name} has no {lack}{reason}")
         for name in self.is_index:
             if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
                 raise TypeError(
@@ -6948,7 +6951,6 @@ class Threads:
     def __init__(self, model: Description) -> None:
         self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
         self.words = max(len(job.inputs) + len(job.results) for job in model.jobs.values()) + SPARE_WORDS
-        self.watch: Callable[..., int] | None = None
 
     def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
@@ -7044,8 +7046,7 @@ class Threads:
         if worker and worker.words >= self.words:
             return worker
         name = f"watch_mailbox_{self.model.fingerprint}"
-        self.watch = self.watch or compile_staged(watch_mailbox, ["int64"], name, ())
-        return Worker(self.watch, self.words)
+        return Worker(once_in_process("watch", lambda: compile_staged(watch_mailbox, ["int64"], name, ())), self.words)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -7505,6 +7506,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="f4be17b39c2f1cb4",
+    fingerprint="c06845c75abe50ae",
 )
 INTERFACE = Interface(DESCRIPTION, NumbaEngine(DESCRIPTION))

@@ -601,32 +601,32 @@ def curvature_lanes(kernel):
     t3 = kernel.buffer(TAPE)
     v = kernel.buffer(TAPE)
     along_v = kernel.buffer(TAPE)
-    t9 = kernel.buffer(BLOCK)
-    t11 = kernel.buffer(BLOCK)
-    y_block_2 = kernel.buffer(BLOCK)
-    t16 = kernel.buffer(BLOCK)
-    t15 = kernel.buffer(BLOCK)
-    t22 = kernel.buffer(BLOCK)
-    t30 = kernel.buffer(SHARED)
-    t32 = kernel.buffer(SHARED)
-    t23 = kernel.buffer(BLOCK)
-    t8 = kernel.buffer(BLOCK)
     t10 = kernel.buffer(BLOCK)
-    t14 = kernel.buffer(BLOCK)
+    t12 = kernel.buffer(BLOCK)
+    y_block_2 = kernel.buffer(BLOCK)
     t17 = kernel.buffer(BLOCK)
+    t16 = kernel.buffer(BLOCK)
+    t23 = kernel.buffer(BLOCK)
+    t31 = kernel.buffer(SHARED)
+    t33 = kernel.buffer(SHARED)
+    t24 = kernel.buffer(BLOCK)
+    t8 = kernel.buffer(BLOCK)
+    t11 = kernel.buffer(BLOCK)
+    t15 = kernel.buffer(BLOCK)
+    t18 = kernel.buffer(BLOCK)
     t6 = kernel.buffer(BLOCK)
     t7 = kernel.buffer(BLOCK)
-    t19 = kernel.buffer(BLOCK)
     t20 = kernel.buffer(BLOCK)
     t21 = kernel.buffer(BLOCK)
+    t22 = kernel.buffer(BLOCK)
     along_d_F = kernel.buffer(BLOCK)
     along_d_P_next_was = kernel.buffer(BLOCK)
-    t58 = kernel.tally(SHARED)
+    t59 = kernel.tally(SHARED)
     along_d_F_sum = kernel.tally(SHARED)
     along_d_q_sum = kernel.tally(SHARED)
     p = kernel.allocate()
-    t30[p] = where(r[p] == 0.0, 1.0, real(0.0))
-    t32[p] = where(along_r[p] == 0.0, 1.0, real(0.0))
+    t31[p] = where(r[p] == 0.0, 1.0, real(0.0))
+    t33[p] = where(along_r[p] == 0.0, 1.0, real(0.0))
 
     for group in kernel.groups():
         for p in group.points():
@@ -646,7 +646,7 @@ def curvature_lanes(kernel):
                     t1[p] = t1_ = P[p] / F_
                     t2[p] = t2_ = 1.0 / F_
                     along_F[p] = along_F_ = along_P[p] + along_r[p]
-                    t3[p] = t3_ = along_P[p] * t2_ + along_F_ * -(t1_ * t2_)
+                    t3[p] = t3_ = along_P[p] * t2_ + along_F_ * t2_ * -t1_
                     v[p] = v_ = y_block[p] - a[p]
                     along_v[p] = along_v_ = -along_a[p]
                     seen = ~isnan(y_block[p])
@@ -681,71 +681,72 @@ def curvature_lanes(kernel):
                 along_gain = where(t4, 0.0, t3[p])
                 t7[p] = where(along_gain == 0.0, 1.0, real(0.0))
                 t8[p] = where(-(t1[p] * t2[p]) == 0.0, 1.0, real(0.0))
-                t9[p] = t9_ = rounded(along_F[p] * -(t2[p] * t2[p]))
-                t10[p] = -(t3[p] * t2[p] + t9_ * t1[p])
-                t11[p] = t11_ = v[p] * v[p] / F[p]
-                t12 = rounded(2.0 * v[p])
-                t13 = (along_v[p] * t12 * t2[p] + along_F[p] * -(t11_ * t2[p])) * t2[p]
-                t14[p] = -(t13 + t9_ * t11_)
+                t9 = rounded(along_F[p] * t2[p])
+                t10[p] = t10_ = rounded(t9 * -t2[p])
+                t11[p] = -(t3[p] * t2[p] + t10_ * t1[p])
+                t12[p] = t12_ = v[p] * v[p] / F[p]
+                t13 = rounded(2.0 * v[p])
+                t14 = (along_v[p] * t13 * t2[p] + t9 * -t12_) * t2[p] + t10_ * t12_
+                t15[p] = -t14
                 seen_2 = ~isnan(y_block_2[p])
-                t15[p] = t15_ = rounded(where(seen_2 & ~t4, 1.0, real(0.0)) * 0.5)
-                t16[p] = t16_ = 1.0 / (6.283185307179586 * F[p])
-                t17[p] = along_F[p] * 6.283185307179586 * -(t16_ * t16_)
-                t18 = t15_ == 0.0
-                t19[p] = where((t9_ == 0.0) | t18, 0.0, t9_ * t15_)
-                t20[p] = where(t12 == 0.0, 1.0, real(0.0))
-                t21[p] = where(t18 | (t2[p] == 0.0), 0.0, t15_ * t2[p])
+                t16[p] = t16_ = rounded(where(seen_2 & ~t4, 1.0, real(0.0)) * 0.5)
+                t17[p] = t17_ = 1.0 / (6.283185307179586 * F[p])
+                t18[p] = along_F[p] * 6.283185307179586 * t17_ * -t17_
+                t19 = t16_ == 0.0
+                t20[p] = where((t10_ == 0.0) | t19, 0.0, t10_ * t16_)
+                t21[p] = where(t13 == 0.0, 1.0, real(0.0))
+                t22[p] = where(t19 | (t2[p] == 0.0), 0.0, t16_ * t2[p])
             for step in block.each_step():
                 for p in step.points():
                     seen_2 = ~isnan(y_block_2[p])
-                    t22[p] = t22_ = where(seen_2, along_d_P_next[p], 0.0)
-                    t23[p] = t23_ = where(seen_2, d_P_next[p], 0.0)
-                    t24 = where(seen_2, along_d_a_next[p], 0.0)
-                    t25 = where(seen_2, d_a_next[p], 0.0)
-                    t26 = t24 == 0.0
-                    t27 = v[p] == 0.0
-                    t28 = t25 == 0.0
-                    t29 = where(t26 | t27, 0.0, t24 * v[p]) + where((along_v[p] == 0.0) | t28, 0.0, along_v[p] * t25)
-                    t31 = t30[p] != 0.0
-                    t33 = t23_ == 0.0
-                    t34 = where((t22_ == 0.0) | t31, 0.0, t22_ * r[p]) + where((t32[p] != 0.0) | t33, 0.0, along_r[p] * t23_)
-                    along_d_gain = t29 + t34
+                    t23[p] = t23_ = where(seen_2, along_d_P_next[p], 0.0)
+                    t24[p] = t24_ = where(seen_2, d_P_next[p], 0.0)
+                    t25 = where(seen_2, along_d_a_next[p], 0.0)
+                    t26 = where(seen_2, d_a_next[p], 0.0)
+                    t27 = t25 == 0.0
+                    t28 = v[p] == 0.0
+                    t29 = t26 == 0.0
+                    t30 = where(t27 | t28, 0.0, t25 * v[p]) + where((along_v[p] == 0.0) | t29, 0.0, along_v[p] * t26)
+                    t32 = t31[p] != 0.0
+                    t34 = t24_ == 0.0
+                    t35 = where((t23_ == 0.0) | t32, 0.0, t23_ * r[p]) + where((t33[p] != 0.0) | t34, 0.0, along_r[p] * t24_)
+                    along_d_gain = t30 + t35
                     t4 = diffuse[p] != 0.0
-                    t35 = where(t4, 0.0, along_d_gain)
-                    t36 = where(t35 == 0.0, 1.0, real(0.0))
-                    d_gain = where(t28 | t27, 0.0, t25 * v[p]) + where(t33 | t31, 0.0, t23_ * r[p])
-                    t37 = where(t4, 0.0, d_gain)
-                    t38 = t36 != 0.0
-                    t39 = t8[p] != 0.0
-                    t40 = rounded(-(t1[p] * t2[p]))
-                    t41 = t37 == 0.0
-                    t42 = where(t38 | t39, 0.0, t35 * t40) + where((t10[p] == 0.0) | t41, 0.0, t10[p] * t37)
-                    t18 = t15[p] == 0.0
-                    t43 = where((t17[p] == 0.0) | t18, 0.0, t17[p] * t15[p]) * 6.283185307179586
-                    along_d_F[p] = along_d_F_ = t42 + where((t14[p] == 0.0) | t18, 0.0, t14[p] * t15[p]) + t43
+                    t36 = where(t4, 0.0, along_d_gain)
+                    t37 = where(t36 == 0.0, 1.0, real(0.0))
+                    d_gain = where(t29 | t28, 0.0, t26 * v[p]) + where(t34 | t32, 0.0, t24_ * r[p])
+                    t38 = where(t4, 0.0, d_gain)
+                    t39 = t37 != 0.0
+                    t40 = t8[p] != 0.0
+                    t41 = rounded(-(t1[p] * t2[p]))
+                    t42 = t38 == 0.0
+                    t43 = where(t39 | t40, 0.0, t36 * t41) + where((t11[p] == 0.0) | t42, 0.0, t11[p] * t38)
+                    t19 = t16[p] == 0.0
+                    t44 = where((t18[p] == 0.0) | t19, 0.0, t18[p] * t16[p]) * 6.283185307179586
+                    along_d_F[p] = along_d_F_ = t43 + where((t15[p] == 0.0) | t19, 0.0, t15[p] * t16[p]) + t44
                     along_d_P_next_was[p] = along_d_P_next[p]
-                    t44 = t2[p] == 0.0
-                    t45 = where(seen_2, 0.0, d_P_next[p]) + where(t41 | t44, 0.0, t37 * t2[p])
-                    t46 = rounded(-(t11[p] * t2[p]))
-                    t47 = where(t41 | t39, 0.0, t37 * t40) + where(t18 | (t46 == 0.0), 0.0, t15[p] * t46)
-                    t48 = where(t18 | (t16[p] == 0.0), 0.0, t15[p] * t16[p]) * 6.283185307179586
-                    d_F = t47 + t48
-                    d_P = t45 + d_F
-                    t49 = t6[p] != 0.0
+                    t45 = t2[p] == 0.0
+                    t46 = where(seen_2, 0.0, d_P_next[p]) + where(t42 | t45, 0.0, t38 * t2[p])
+                    t47 = rounded(-(t12[p] * t2[p]))
+                    t48 = where(t42 | t40, 0.0, t38 * t41) + where(t19 | (t47 == 0.0), 0.0, t16[p] * t47)
+                    t49 = where(t19 | (t17[p] == 0.0), 0.0, t16[p] * t17[p]) * 6.283185307179586
+                    d_F = t48 + t49
+                    d_P = t46 + d_F
+                    t50 = t6[p] != 0.0
                     gain = where(t4, 1.0, t1[p])
                     along_gain = where(t4, 0.0, t3[p])
-                    t50 = where(t26 | t49, 0.0, t24 * gain) + where((t7[p] != 0.0) | t28, 0.0, along_gain * t25)
-                    t51 = t20[p] != 0.0
-                    t12 = rounded(2.0 * v[p])
-                    t52 = rounded(along_v[p] * 2.0)
-                    t53 = t21[p] == 0.0
-                    t54 = where((t19[p] == 0.0) | t51, 0.0, t19[p] * t12) + where((t52 == 0.0) | t53, 0.0, t52 * t21[p])
-                    along_d_y = t50 + t54
-                    t55 = where(t38 | t44, 0.0, t35 * t2[p]) + where((t9[p] == 0.0) | t41, 0.0, t9[p] * t37)
-                    along_d_P_new = where(seen_2, 0.0, along_d_P_next[p]) + t55 + along_d_F_
-                    along_d_a_new = where(seen_2, 0.0, along_d_a_next[p]) + t24 - along_d_y
-                    d_y = where(t28 | t49, 0.0, t25 * gain) + where(t53 | t51, 0.0, t21[p] * t12)
-                    d_a_new = where(seen_2, 0.0, d_a_next[p]) + t25 - d_y
+                    t51 = where(t27 | t50, 0.0, t25 * gain) + where((t7[p] != 0.0) | t29, 0.0, along_gain * t26)
+                    t52 = t21[p] != 0.0
+                    t13 = rounded(2.0 * v[p])
+                    t53 = rounded(along_v[p] * 2.0)
+                    t54 = t22[p] == 0.0
+                    t55 = where((t20[p] == 0.0) | t52, 0.0, t20[p] * t13) + where((t53 == 0.0) | t54, 0.0, t53 * t22[p])
+                    along_d_y = t51 + t55
+                    t56 = where(t39 | t45, 0.0, t36 * t2[p]) + where((t10[p] == 0.0) | t42, 0.0, t10[p] * t38)
+                    along_d_P_new = where(seen_2, 0.0, along_d_P_next[p]) + t56 + along_d_F_
+                    along_d_a_new = where(seen_2, 0.0, along_d_a_next[p]) + t25 - along_d_y
+                    d_y = where(t29 | t50, 0.0, t26 * gain) + where(t54 | t52, 0.0, t22[p] * t13)
+                    d_a_new = where(seen_2, 0.0, d_a_next[p]) + t26 - d_y
                     along_d_P_next[p] = along_d_P_new
                     d_P_next[p] = d_P
                     along_d_a_next[p] = along_d_a_new
@@ -753,17 +754,17 @@ def curvature_lanes(kernel):
             for p in block.points():
                 t4 = diffuse[p] != 0.0
                 gain = where(t4, 1.0, t1[p])
-                t56 = where((t22[p] == 0.0) | (t6[p] != 0.0), 0.0, t22[p] * gain)
+                t57 = where((t23[p] == 0.0) | (t6[p] != 0.0), 0.0, t23[p] * gain)
                 along_gain = where(t4, 0.0, t3[p])
-                t57 = where((t7[p] != 0.0) | (t23[p] == 0.0), 0.0, along_gain * t23[p])
-                t58.add(t56 + t57, p)
+                t58 = where((t7[p] != 0.0) | (t24[p] == 0.0), 0.0, along_gain * t24[p])
+                t59.add(t57 + t58, p)
                 along_d_F_sum.add(along_d_F[p], p)
                 along_d_q_sum.add(along_d_P_next_was[p], p)
 
         kernel.sweep(group, backward_sweep, [along_d_P_next, d_P_next, along_d_a_next, d_a_next], backward=True, recalls=True)
 
     p = kernel.call
-    curvature_r[p] = t58[p] + along_d_F_sum[p]
+    curvature_r[p] = t59[p] + along_d_F_sum[p]
     curvature_q[p] = along_d_q_sum[p]
 
 
@@ -3671,7 +3672,10 @@ class Caller:
         model, role = self.model, job.removesuffix(WITHOUT_LOSS)
         if role not in model.jobs:
             lack = "loss" if "gradient" not in model.jobs else "hessian" if self.parameters else "parameters"
-            raise TypeError(f"{model.name} has no {lack}")
+            reason = (
+                ": no point was found at which it is finite, so it could not be tested" if lack == "hessian" else ""
+            )
+            raise TypeError(f"{model.name} has no {lack}{reason}")
         for name in self.is_index:
             if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
                 raise TypeError(
@@ -5664,7 +5668,6 @@ class Threads:
     def __init__(self, model: Description) -> None:
         self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
         self.words = max(len(job.inputs) + len(job.results) for job in model.jobs.values()) + SPARE_WORDS
-        self.watch: Callable[..., int] | None = None
 
     def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
@@ -5760,8 +5763,7 @@ class Threads:
         if worker and worker.words >= self.words:
             return worker
         name = f"watch_mailbox_{self.model.fingerprint}"
-        self.watch = self.watch or compile_staged(watch_mailbox, ["int64"], name, ())
-        return Worker(self.watch, self.words)
+        return Worker(once_in_process("watch", lambda: compile_staged(watch_mailbox, ["int64"], name, ())), self.words)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -6166,9 +6168,9 @@ DESCRIPTION = Description(
             results={
             },
             added=(),
-            work="697",
-            costs={"lanes": "697", "directions": "697"},
-            footprint="213",
+            work="703",
+            costs={"lanes": "703", "directions": "703"},
+            footprint="215",
             weights=("0", "0"),
             kernels={
                 "lanes": curvature_lanes,
@@ -6226,6 +6228,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="f6dd58a2a8d11d92",
+    fingerprint="690dcef3c29b38b8",
 )
 INTERFACE = Interface(DESCRIPTION, NumbaEngine(DESCRIPTION))

@@ -13,7 +13,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Points the user's cache at a temporary folder. Workers and subprocesses inherit it, and so share kernels."""
     if not hasattr(config, "workerinput"):
-        os.environ["XDG_CACHE_HOME"] = cache = tempfile.mkdtemp(prefix="symgrad-tests-")
+        cache = tempfile.mkdtemp(prefix="symgrad-")
+        # Hypothesis parses every loaded module for constants, unless it lies in a folder of this name.
+        os.environ["XDG_CACHE_HOME"] = os.path.join(cache, "tests")
         config.add_cleanup(functools.partial(shutil.rmtree, cache, ignore_errors=True))
 
 

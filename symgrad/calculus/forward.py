@@ -76,10 +76,18 @@ def _share(node: Node, tangent: Node, position: int, points: SingularPoints | No
         return clamped(node, points.clamps[node], tangent)
     is_masked = points and isinstance(op, Elementwise) and (node in points.infinite or node in points.after_edges)
     times = functools.partial(_times, node, position, points) if points and is_masked else None
-    if is_of_slopes and op is divide and position == 1:
-        relative = divide.tangent(node, tangent, 0, times)
-        return (times or multiply)(relative, elementwise.negative(node))
+    if is_of_slopes and (exponent := _negative_power(node, position)):
+        step = times or multiply
+        return step(step(tangent, divide(1, node.operands[position])), multiply(exponent, node))
     return op.tangent(node, tangent, position, times) if times else op.tangent(node, tangent, position)  # type: ignore[call-arg]
+
+
+def _negative_power(node: Node, position: int) -> sympy.Expr | None:
+    """n, if `node` goes as a negative power n of this operand."""
+    if node.op is divide:
+        return sympy.S.NegativeOne if position == 1 else None
+    exponent = constant_value(node.operands[1]) if node.op is elementwise.power else None
+    return exponent if exponent is not None and exponent.is_negative else None
 
 
 def _times(node: Node, position: int, points: SingularPoints, tangent: Node, slope: Node) -> Node:

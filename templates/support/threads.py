@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -39,7 +39,6 @@ class Threads:
     def __init__(self, model: Description) -> None:
         self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
         self.words = max(len(job.inputs) + len(job.results) for job in model.jobs.values()) + SPARE_WORDS
-        self.watch: Callable[..., int] | None = None
 
     def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
@@ -135,5 +134,4 @@ class Threads:
         if worker and worker.words >= self.words:
             return worker
         name = f"watch_mailbox_{self.model.fingerprint}"
-        self.watch = self.watch or compile_staged(watch_mailbox, ["int64"], name, ())
-        return Worker(self.watch, self.words)
+        return Worker(once_in_process("watch", lambda: compile_staged(watch_mailbox, ["int64"], name, ())), self.words)

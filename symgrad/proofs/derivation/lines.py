@@ -119,6 +119,8 @@ class Page:
             return Label(self._unused(name.replace(":", "_")) if ":" in name else name, STEP, "carry")
         if role == "cotangent":
             return Label(name, _time(node), "seed")
+        if role == "step" and self._equations.names.get(node) == name:
+            return Label(name)
         if role not in ("param", "data", "series", "state"):
             name = self._unused(name if role == "step" else f"{role}_{name}".replace(":", "_"))
         if node.op is STATE:

@@ -125,11 +125,20 @@ class Reference:
             return self.sampler(frame)
 
         forward, sampler = self.compiled["forward"].equations, sampler_for(0)
-        yield from (sampler.admitted(found.point, forward) for found in sampler.finite_points(given, _TRIES, _STYLES))
-        yield from sampler.solved_points(given, forward)
-        if self.derived.model.has_time:
+        is_in_domain = False
+        found = (sampler.admitted(own.point, forward) for own in sampler.finite_points(given, _TRIES, _STYLES))
+        for point in itertools.chain(found, sampler.solved_points(given, forward)):
+            is_in_domain = is_in_domain or self._is_finite(point)
+            yield point
+        if self.derived.model.has_time and not is_in_domain:
             yield from sampler_for(_STEPS - 1).solved_points(given, forward, attempts=2)
             yield from () if given else sampler.solved_points(True, forward, attempts=2)
+
+    def _is_finite(self, point: Point) -> bool:
+        written = self.derived.written
+        evaluation = FloatInterpreter(written).run(point)
+        is_finite = all(np.isfinite(evaluation.entries(node)).all() for node in written.results.values())
+        return is_finite and not self._is_refused(point)
 
     def further_points(self, points: Sequence[Point]) -> Iterator[Point]:
         """For results that are finite at none of `points`, and for sides of choices that none of them takes."""
