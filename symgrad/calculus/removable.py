@@ -60,7 +60,8 @@ def _as_functions(
     variable: Node, tie: sympy.Expr, roots: list[Node]
 ) -> tuple[sympy.Symbol, list[sympy.Expr], dict[sympy.Expr, Node]] | None:
     """A step from the tie, the `roots` as smooth functions of it, and the nodes of their other symbols."""
-    step, bound = sympy.Symbol("step", real=True), {}
+    step = sympy.Symbol("step", real=True)
+    bound: dict[sympy.Expr, Node] = {}
     order = topological_order(roots)
     reading = Equations(dict(zip("ab", roots, strict=True))).dependents([variable])
     # The branches may spell a logarithm or an exponential differently, so their outermost lines are read too.
