@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,6 +21,8 @@ from .language.specification import Specification
 from .proofs.derivation import Derivation, derivation
 from .proofs.verify import Verification, VerificationError, verify
 from .proofs.verify.gaps import withholding
+
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 def derive(model: type[Model]) -> Derivation:
@@ -44,6 +48,21 @@ def verified_jobs(model: Specification) -> tuple[Derived, Verification]:
     return withholding(derived, verification.unchecked), verification
 
 
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Nearly all that the pipeline makes lives to its end, so Python's frequent search for garbage only costs time."""
+    usual = gc.get_threshold()
+    is_outermost = 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS
+    if is_outermost:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        if is_outermost:
+            gc.set_threshold(*usual)
+
+
+@_collecting_seldom()
 def source_text(
     model: type[Model],
     backend: str | None = None,

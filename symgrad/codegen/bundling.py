@@ -17,7 +17,7 @@ _EXTRA_IMPORTS = "from scipy import special"
 class _Definition(NamedTuple):
     file: str
     text: str
-    uses: frozenset[str]
+    statement: ast.stmt
     is_block: bool
 
 
@@ -65,7 +65,7 @@ def _library() -> _Library:
             assert not defined or name not in library.defining, f"the support code defines {name} twice"
             library.defining[name].append(len(library.definitions))
         text = "\n".join(lines[start : statement.end_lineno])
-        library.definitions.append(_Definition(file, text, _global_names(text), is_block))
+        library.definitions.append(_Definition(file, text, statement, is_block))
 
     def visit(file: str) -> None:
         if file not in library.titles:
@@ -78,8 +78,13 @@ def _library() -> _Library:
     return library
 
 
-def _global_names(text: str) -> frozenset[str]:
-    """The names that a top-level statement can look up in its module, annotations included."""
+@functools.cache
+def _uses(statement: ast.stmt) -> frozenset[str]:
+    return _global_names(ast.Module([statement], []))
+
+
+def _global_names(module: ast.Module) -> frozenset[str]:
+    """The names that top-level statements can look up in their module, annotations included."""
 
     def free(scope: ast.AST) -> set[str]:
         used: set[str] = set()
@@ -96,7 +101,7 @@ def _global_names(text: str) -> frozenset[str]:
             pending += ast.iter_child_nodes(node)
         return used - bound if isinstance(scope, ast.FunctionDef | ast.Lambda) else used
 
-    return frozenset(free(ast.parse(text)))
+    return frozenset(free(module))
 
 
 def support_names() -> set[str]:
@@ -107,12 +112,12 @@ def support_names() -> set[str]:
 def bundle(code: str) -> tuple[str, str]:
     """The imports and the support code that `code` needs."""
     library = _library()
-    needed, chosen = sorted(_global_names(code)), set()
+    needed, chosen = sorted(_global_names(ast.parse(code))), set()
     for name in needed:
         for number in library.defining.get(name, ()):
             if number not in chosen:
                 chosen.add(number)
-                needed += sorted(library.definitions[number].uses)
+                needed += sorted(_uses(library.definitions[number].statement))
     text, previous = "", None
     for definition in (library.definitions[number] for number in sorted(chosen)):
         if previous is None or previous.file != definition.file:
