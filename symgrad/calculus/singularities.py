@@ -226,10 +226,14 @@ class Singularities:
     def _judged(self, node: Node, mark: Landmark, zero: Zero, fate: Fate, is_wall: bool) -> Singularity:
         is_narrow = zero.width < NARROW and not zero.has_width
         is_sure = zero.is_expected and is_narrow and not zero.has_floor and self._is_one_condition(zero)
-        breaks = None if is_wall else _break(mark, zero, fate)
+        dimensions = self._dimensions(zero)
+        breaks = None if is_wall or dimensions > 1 else _break(mark, zero, fate)
         # The slope of log|x| has no mean, though its value has one. A floor under a logarithm is mostly a precaution.
         is_logarithm = mark.power == 0 and fate is Fate.INFINITE and zero.can_cross and zero.is_exact and not is_wall
         is_steep = mark.power is not None and mark.power * zero.degree < 1
+        if is_steep and dimensions > 1:
+            # The square of a slope that goes as r**(p - 1) has a mean in more than 2 (1 - p) dimensions.
+            is_steep = dimensions <= 2 * (1 - (mark.power or 0) * zero.degree)
         is_shown = breaks is JUMP and mark.exponent is None and (mark.power is None or fate >= Fate.SQUASHED)
         return Singularity(
             node,
@@ -242,6 +246,15 @@ class Singularities:
             needs_only_its_exponent=mark.exponent is not None
             and self.landscape.usual_ranges.of(mark.exponent).sign > 0,
         )
+
+    def _dimensions(self, zero: Zero) -> int:
+        """How many independent directions are proved to lead away from the place, as from the origin of a draw."""
+        (draw, _), *others = zero.pins
+        is_whole = (
+            not others and draw.op is NORMAL and zero.entries.is_Integer and zero.entries == sympy.Mul(*draw.shape)
+        )
+        is_free = is_whole and law_of(draw).is_diagonal and not self.landscape.ranges.of(draw.operands[1]).holds(0)
+        return int(zero.entries) if is_free else 1
 
     def _is_one_condition(self, zero: Zero) -> bool:
         """Samples pass through such a place. They go round one that takes two conditions, as the origin of a plane."""

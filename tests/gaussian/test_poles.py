@@ -217,6 +217,16 @@ def test_a_direction_jumps_just_where_it_has_one_dimension(dtype):
         module.gradient({"mu": [0.3, 0]}, **RUN)
 
 
+@pytest.mark.parametrize(("length", "kinds"), [(16, set()), (2, {"swamp"})])
+def test_the_origin_of_a_whole_draw_needs_no_twin(length, kinds):
+    class Direction(sg.Model):
+        mu, s = sg.param(length), sg.param(length)
+        z = sg.normal(mu, std=sg.exp(s))
+        loss = z[0] / sg.sqrt(z @ z)
+
+    assert {hazard.kind for hazard in derived(Direction).hazards} == kinds
+
+
 def test_a_negative_parameter_may_bring_a_pole_into_reach():
     class Saturating(sg.Model):
         mu, K = sg.param(), sg.param()
