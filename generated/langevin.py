@@ -1271,8 +1271,7 @@ def tangent_wide(kernel):
     t13[p] = where(t9_ == 0.0, 1.0, real(0.0))
     t5[p] = where(t3_ == 0.0, 1.0, real(0.0))
     t43 = 1.0 / t42
-    t44 = where(2.0 == real(0.0), 0.0, 2.0 * (0.5 * t43)) * sqrt_step_dt
-    t16[p] = where(sqrt_step_dt == 0.0, 0.0, t44)
+    t16[p] = where(sqrt_step_dt == 0.0, 0.0, 2.0 * (0.5 * t43) * sqrt_step_dt)
 
     for group in kernel.groups():
         for p, j in group.entries(D):
@@ -1392,9 +1391,9 @@ def tangent_wide(kernel):
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
-    t45 = isnan(loss_sum[p] - loss_sum[p])
-    grad_variance[p] = where(t45, np.nan, by_variance_loss_sum[p])
-    grad_prior[p] = where(t45, np.nan, by_prior_loss_sum[p])
+    t44 = isnan(loss_sum[p] - loss_sum[p])
+    grad_variance[p] = where(t44, np.nan, by_variance_loss_sum[p])
+    grad_prior[p] = where(t44, np.nan, by_prior_loss_sum[p])
     grad_temperature[p] = by_temperature_loss_sum[p]
     check_path0[p] = t40[p]
     check_loss[p] = t41[p]
@@ -1471,8 +1470,7 @@ def tangent_lanes(kernel):
     t24[p] = where(t17_ == 0.0, 1.0, real(0.0))
     t11[p] = where(t5_ == 0.0, 1.0, real(0.0))
     t44 = 1.0 / t43
-    t45 = where(2.0 == real(0.0), 0.0, 2.0 * (0.5 * t44)) * sqrt_step_dt
-    t27[p] = where(sqrt_step_dt == 0.0, 0.0, t45)
+    t27[p] = where(sqrt_step_dt == 0.0, 0.0, 2.0 * (0.5 * t44) * sqrt_step_dt)
 
     for group in kernel.groups():
         for p in group.points():
@@ -1585,9 +1583,9 @@ def tangent_lanes(kernel):
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
-    t46 = isnan(loss_sum[p] - loss_sum[p])
-    grad_variance[p] = where(t46, np.nan, by_variance_loss_sum[p])
-    grad_prior[p] = where(t46, np.nan, by_prior_loss_sum[p])
+    t45 = isnan(loss_sum[p] - loss_sum[p])
+    grad_variance[p] = where(t45, np.nan, by_variance_loss_sum[p])
+    grad_prior[p] = where(t45, np.nan, by_prior_loss_sum[p])
     grad_temperature[p] = by_temperature_loss_sum[p]
     check_path0[p] = t41[p]
     check_loss[p] = t42[p]
@@ -7038,6 +7036,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="e39ba2a9aa0c485d",
+    fingerprint="8bb7ac3efda479c4",
 )
 INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))

@@ -104,5 +104,5 @@ def _times(node: Node, position: int, points: SingularPoints, tangent: Node, slo
         slope = where(is_still, 0, slope)
     if zeros == [tangent, slope]:
         return scale(tangent, slope)
-    share = multiply(tangent, slope)
+    share, zeros = multiply(tangent, slope), [x for x in zeros if not constant_value(arrays.unstretched(x))]
     return where(functools.reduce(elementwise.logical_or, [equal(x, 0) for x in zeros]), 0, share) if zeros else share
