@@ -49,6 +49,8 @@ def jumps(landscape: Landscape, varying: Container[Node]) -> Iterator[Break]:
             for switch in filter(varying.__contains__, [node] if _is_a_step(node) else _switches(node)):
                 if not _is_smoothed(landscape, node, switch, in_slope=False):
                     yield Break(node, node.operands[0] if switch is node else switch)
+        elif node.op.smoothness is Smoothness.JUMP and not is_condition(node):
+            yield Break(node, node)
         elif node.op is elementwise.power and _may_reach_zero_to_the_zero(landscape, node, varying):
             yield Break(node, node.operands[1])
 

@@ -155,7 +155,11 @@ class Entries:
         if op is arrays.reshape:
             proper = iter([position for position, length in zip(index, node.shape, strict=True) if length != 1])
             return value(x, tuple(Position() if length == 1 else next(proper) for length in x.shape))
-        return value(x, index[::-1] if op is arrays.transpose else _broadcast_index(index, x.shape))
+        if op is arrays.transpose:
+            return value(x, index[::-1])
+        if op is arrays.broadcast:
+            return value(x, _broadcast_index(index, x.shape))
+        raise NotImplementedError(f"the operation {op.name} has no lowering")
 
     @staticmethod
     def _source(node: Node, index: Index) -> Expression:
