@@ -8606,6 +8606,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="d950a47dbd208cc8",
+    fingerprint="a2badd0fff8bcc4b",
 )
 INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))

@@ -95,3 +95,13 @@ def test_the_hessian_of_a_logarithm_squares_no_large_number(backend):
 
     found = sg.compile(LogLogistic, backend=backend).hessian({"a": 1, "b": 10}, t=500)
     np.testing.assert_allclose(found, [[10, -1], [-1, 0]], atol=1e-4)
+
+
+def test_the_slope_at_the_tie_reaches_a_path():
+    class Reverting(sg.Model):
+        k, x, dW = sg.param(), sg.state(), sg.wiener()
+        x.d = sg.where(k == 0, 1, (sg.exp(k) - 1) / k) * sg.dt + dW
+        loss = x.final
+
+    result = sg.compile(Reverting, backend="numpy").gradient({"k": 0}, duration=2, steps=3, samples=2)
+    assert result.grad["k"] == pytest.approx(1)

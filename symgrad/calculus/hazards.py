@@ -133,4 +133,4 @@ def _message(model: Specification, kind: str, key: str, node: Node) -> str:
         )
     node = model.equations.recurrences[node].next if node.op is STATE else node
     default = model.declared_at[output or "loss"]
-    return str(ModelError(rule, fix, model.equations.source_of(node, default)))
+    return ModelError(rule, fix, model.equations.source_of(node, default)).for_a_module()

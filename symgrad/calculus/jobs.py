@@ -66,15 +66,19 @@ class Derived:
     leaps: Equations
 
 
+def with_slopes_at_ties(model: Specification) -> Specification:
+    """The same values, written so that each operation's own slope at a tie gives the model's."""
+    return model.with_equations(with_continued_slopes(with_shared_ties(model.equations)))
+
+
 def derive_jobs(model: Specification) -> Derived:
-    model = dataclasses.replace(model, checks={}, undifferentiable={})
+    model = dataclasses.replace(with_slopes_at_ties(model), checks={}, undifferentiable={})
     resumable = _resumable(model.equations)
     rewrite = simulate if has_paths(resumable) else None if is_plain(resumable) else estimate
     estimated = rewrite(model.with_equations(resumable)) if rewrite else Estimated(model, resumable, [])
     model, written, theorems, hazards = estimated
     leaps = written.with_results({f"leap:{k}": counts for k, counts in written.results_of("leap").items()})
     written = written.with_results({key: node for key, node in written.results.items() if key not in leaps.results})
-    written = with_continued_slopes(with_shared_ties(written))
     stable, identities = stabilise(written)
     values = stabilise(model.equations)[0] if rewrite else stable
     jobs = {"forward": forward_job(values)}

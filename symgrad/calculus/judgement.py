@@ -218,5 +218,5 @@ def _moving_jumps(
             )
             if leaf.leaf.role == "param":
                 raise error
-            found[name] = str(error)
+            found[name] = error.for_a_module()
     return found

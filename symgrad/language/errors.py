@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import linecache
+import os
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
@@ -29,9 +30,16 @@ class ModelError(Exception):
         self.rule, self.fix, self.source = rule, fix, source
 
     def __str__(self) -> str:
+        return self._text(self.source.file)
+
+    def for_a_module(self) -> str:
+        """The message with no folders, which would make a module's text depend on where it was generated."""
+        return self._text(os.path.basename(self.source.file))
+
+    def _text(self, shown: str) -> str:
         file, line, name = self.source
         text = linecache.getline(file, line).strip()
-        parts = [f"{file}, line {line}" + (f", in `{name}`" if name else "") + f": {self.rule}"]
+        parts = [f"{shown}, line {line}" + (f", in `{name}`" if name else "") + f": {self.rule}"]
         return "\n".join(parts + [f"    {text}"] * bool(text) + [f"Fix: {self.fix}"])
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from ...calculus.jobs import Derived
+from ...calculus.jobs import Derived, with_slopes_at_ties
 from ...language.elementwise import COMPARISONS
 from ...language.equations import Equations
 from ...language.errors import Source
@@ -82,7 +82,7 @@ def _listed(names: list[str]) -> str:
 
 def verify(derived: Derived, model: Specification | None = None) -> Verification:
     """Test every job, and raise `VerificationError` if one is wrong. With the `model` as written, test the rewrites."""
-    sizes = small_sizes(derived.model)
+    sizes, model = small_sizes(derived.model), model and with_slopes_at_ties(model)
     whole = examine(derived, sizes, model)
     parts = [(miniature, examine(miniature.derived, sizes, sides=(-1, 0, 1))) for miniature in miniatures(derived)]
     faulty = [(miniature, outcome.fault) for miniature, outcome in parts if outcome.fault]
