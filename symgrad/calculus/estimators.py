@@ -26,7 +26,7 @@ from .hazards import Hazard
 from .judgement import INTEGRATED, Judgement, check_feeding, choose, draws_of, is_scored_in_vain, judge, shift_advice
 from .landscape import Landscape
 from .laws import Law, law_of
-from .leaps import leap_counts, side_counts
+from .leaps import leap_counts
 from .price import price_term
 from .quadrature import WEIGHT, Marginal, Quadrature
 from .singularities import Singularities
@@ -108,7 +108,7 @@ def estimate(
     watched = model.equations
     for k, hazard in enumerate(judgement.hazards):
         if isinstance(hazard.place, Node):
-            watched = watched.with_results(watched.results | {f"leap:{k}": side_counts(hazard.place)})
+            watched = watched.with_results(watched.results | {f"leap:{k}": hazard.place})
         elif hazard.place:
             counts, watched = leap_counts(watched, hazard.place)
             watched = watched.with_results(watched.results | {f"leap:{k}": counts})

@@ -10,13 +10,15 @@ from ..language.draws import NORMAL
 from ..language.errors import ModelError
 from ..language.graph import INPUT, STATE, Level, Node, Smoothness
 from ..language.specification import Specification
+from .cancelling import cancelling_kinks
 from .landscape import Landscape, nodes_of
+from .leaps import side_counts
 from .singularities import Singularities, Singularity
 from .smoothness import is_affine
 
 #: A jump that is always refused; a place that a sample and its twin must be seen to cross; a turn that the samples of
-#: an example must be seen to lie on both sides of; and a slope that may swamp a sum.
-JUMP, LEAP, STRADDLE, SWAMP = "jump", "leap", "straddle", "swamp"
+#: an example must be seen to lie on both sides of; kinks whose slopes may cancel; and a slope that may swamp a sum.
+JUMP, LEAP, STRADDLE, CANCEL, SWAMP = "jump", "leap", "straddle", "cancel", "swamp"
 
 
 class Hazard(NamedTuple):
@@ -26,7 +28,7 @@ class Hazard(NamedTuple):
     result: str
     names: tuple[str, ...]
     message: str
-    #: The singularity of a leap, or the value that is straddled.
+    #: The singularity of a leap, or else the numbers that a row adds to the watch.
     place: Singularity | Node | None = None
 
 
@@ -75,7 +77,9 @@ def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[N
             yield from hazard(SWAMP, state, [state])
         straddled = dict(met.turns_of_paths())
         for node, operand in straddled.items():
-            yield from hazard(STRADDLE, node, [operand], operand)
+            yield from hazard(STRADDLE, node, [operand], side_counts(operand))
+        for node, number, sizes in cancelling_kinks(landscape, varying):
+            yield from hazard(CANCEL, node, [number], sizes)
         for found in met:
             if found.node in straddled and found.landmark.power is None:
                 continue

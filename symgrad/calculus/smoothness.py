@@ -197,9 +197,11 @@ def _may_turn(node: Node, varying: Container[Node]) -> bool:
 
 def is_affine(node: Node, varying: Container[Node]) -> bool:
     """In the draws and states that it reads."""
-    for part in (part for part in topological_order([node]) if part in varying and part.op not in (NORMAL, STATE)):
-        moving = [operand for operand in part.operands if operand in varying]
-        is_scaled = part.op in PRODUCTS or (part.op is elementwise.divide and part.operands[1] not in varying)
-        if not ((part.op.linear and part.op is not final) or part.op in _SUMS or (is_scaled and len(moving) == 1)):
-            return False
-    return True
+    parts = (part for part in topological_order([node]) if part in varying and part.op not in (NORMAL, STATE))
+    return all(is_affine_in_operands(part, varying) for part in parts)
+
+
+def is_affine_in_operands(node: Node, varying: Container[Node]) -> bool:
+    moving = [operand for operand in node.operands if operand in varying]
+    is_scaled = node.op in PRODUCTS or (node.op is elementwise.divide and node.operands[1] not in varying)
+    return (node.op.linear and node.op is not final) or node.op in _SUMS or (is_scaled and len(moving) == 1)

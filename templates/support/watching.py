@@ -27,6 +27,8 @@ def judge_watches(plan: Plan, results: dict[str, np.ndarray], samples: int) -> N
         with np.errstate(all="ignore"):
             if kind == "leap":
                 is_wrong = is_leapt(totals.sum(1), plan.dtype)
+            elif kind == "cancel":
+                is_wrong = is_cancelled(totals)
             else:
                 is_wrong = is_straddled(totals) if kind == "straddle" else is_swamped(totals, each=kind != "swamp")
         if is_wrong:
@@ -47,6 +49,13 @@ def is_straddled(totals: np.ndarray) -> bool:
     passing = np.minimum(above, below)
     is_missed = (passing >= MANY_PASSING) & (hits < FEW_HITS)
     return bool((is_missed | (hits < np.minimum(ENOUGH_HITS, passing * NARROW_SHARE))).any())
+
+
+def is_cancelled(totals: np.ndarray) -> bool:
+    """Whether large slopes act on many samples of some example and not on many others, and cancel in all but a few."""
+    samples, gross, squares, net = totals
+    acting, hits = gross**2 / squares, net * gross / squares
+    return bool(((np.minimum(acting, samples - acting) >= MANY_PASSING) & (hits < FEW_HITS)).any())
 
 
 def is_swamped(totals: np.ndarray, each: bool) -> bool:

@@ -349,6 +349,28 @@ def test_a_smoothed_digital_is_judged_in_the_units_of_its_path(payoff):
         module.gradient({"s": 1e4, "K": 0}, **run)
 
 
+@pytest.mark.parametrize(
+    "book",
+    [
+        lambda S, K, w: w @ sg.Max(S - K, 0),
+        lambda S, K, w: w[0] * sg.relu(S - K[0]) + w[1] * sg.relu(S - K[1]),
+        lambda S, K, w: w @ (sg.Max(S, K) - K),
+    ],
+)
+def test_inputs_may_make_a_step_of_a_book_of_options(book):
+    class Book(sg.Model):
+        start, K, w = sg.param(), sg.data(2), sg.data(2)
+        S, dW = sg.state(), sg.wiener()
+        S.init, S.d = start, dW
+        loss = book(S.final, K, w)
+
+    module, run = compiled(Book), {"duration": 1, "steps": 2, **RUN}
+    wide = module.gradient({"start": 0}, K=[-1, 1], w=[1, -1], **run)
+    assert_agrees(wide, {"start": norm.cdf(1) - norm.cdf(-1)})
+    with pytest.raises(ValueError, match="sharp turn"):
+        module.gradient({"start": 0}, K=[-1e-5, 1e-5], w=[5e4, -5e4], **run)
+
+
 def test_a_call_and_a_put_at_one_strike_make_no_ramp():
     class Straddle(sg.Model):
         s, call, put = sg.param(), sg.data(), sg.data()
@@ -356,7 +378,8 @@ def test_a_call_and_a_put_at_one_strike_make_no_ramp():
         S.init, S.d = 1, s * dW
         loss = (sg.relu(S.final - call) + sg.relu(put - S.final)) / call
 
-    assert not derived(Straddle).hazards
+    result = compiled(Straddle).gradient({"s": 0.2}, call=1, put=1, duration=1, steps=2, **RUN)
+    assert_agrees(result, {"s": 2 * norm.pdf(0)})
 
 
 def test_a_path_may_not_step_over_a_pole_of_its_drift():
