@@ -5317,7 +5317,7 @@ HEAVY = 10
 #: Heavy tails swamp a sum once their noise is this share of what the ordinary paths come to.
 SWAMPED = 0.03
 #: It is no accident if this few of enough paths outweigh the rest even in their fourth roots.
-FEW_PATHS = 4
+FEW_PATHS = 5
 #: A turn is missed if many samples pass it and under a few lie within it. A very narrow one needs more to be trusted.
 MANY_PASSING, FEW_HITS, ENOUGH_HITS = 100, 3, 10
 #: A turn is very narrow if the samples within it are under this share of those that pass it.
@@ -5332,6 +5332,8 @@ def judge_watches(plan: Plan, results: dict[str, np.ndarray], samples: int) -> N
         with np.errstate(all="ignore"):
             if kind == "leap":
                 is_wrong = is_leapt(totals.sum(1), plan.dtype)
+            elif kind == "cancel":
+                is_wrong = is_cancelled(totals)
             else:
                 is_wrong = is_straddled(totals) if kind == "straddle" else is_swamped(totals, each=kind != "swamp")
         if is_wrong:
@@ -5352,6 +5354,13 @@ def is_straddled(totals: np.ndarray) -> bool:
     passing = np.minimum(above, below)
     is_missed = (passing >= MANY_PASSING) & (hits < FEW_HITS)
     return bool((is_missed | (hits < np.minimum(ENOUGH_HITS, passing * NARROW_SHARE))).any())
+
+
+def is_cancelled(totals: np.ndarray) -> bool:
+    """Whether large slopes act on many samples of some example and not on many others, and cancel in all but a few."""
+    samples, gross, squares, net = totals
+    acting, hits = gross**2 / squares, net * gross / squares
+    return bool(((np.minimum(acting, samples - acting) >= MANY_PASSING) & (hits < FEW_HITS)).any())
 
 
 def is_swamped(totals: np.ndarray, each: bool) -> bool:
@@ -7036,6 +7045,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="8bb7ac3efda479c4",
+    fingerprint="9862752b86fabf9f",
 )
 INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))

@@ -12,7 +12,7 @@ HEAVY = 10
 #: Heavy tails swamp a sum once their noise is this share of what the ordinary paths come to.
 SWAMPED = 0.03
 #: It is no accident if this few of enough paths outweigh the rest even in their fourth roots.
-FEW_PATHS = 4
+FEW_PATHS = 5
 #: A turn is missed if many samples pass it and under a few lie within it. A very narrow one needs more to be trusted.
 MANY_PASSING, FEW_HITS, ENOUGH_HITS = 100, 3, 10
 #: A turn is very narrow if the samples within it are under this share of those that pass it.
