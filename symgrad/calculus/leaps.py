@@ -29,7 +29,8 @@ from ..language.elementwise import (
     where,
 )
 from ..language.equations import Equations, substituted, topological_order
-from ..language.graph import STATE, Level, Node, Smoothness, constant
+from ..language.graph import STATE, Level, Node, constant
+from ..language.products import product
 from ..language.timeline import total
 from .landscape import Landscape, nodes_of
 from .laws import law_of
@@ -112,15 +113,9 @@ def narrow_turns(landscape: Landscape, draw: Node) -> Iterator[tuple[Node, Node]
         return
     reach = multiply(_DEVIATIONS, sqrt(law.variances()))
     for node in filter(varying.__contains__, landscape.nodes):
-        if turns(node) and all(_is_entrywise(part) for part in topological_order(node.operands, known=[draw])):
+        if turns(node) and all(part.op is not product for part in topological_order(node.operands, known=[draw])):
             (operand,) = node.operands
             low, high = (substituted(operand, {draw: side(law.mean, reach)}) for side in (subtract, add))
             if low.level is Level.CALL and is_affine(operand, varying):
                 is_steep = greater(absolute(subtract(high, low)), 2 * _DEVIATIONS / _TOO_NARROW)
                 yield node, logical_and(is_steep, less(multiply(low, high), 0))
-
-
-def _is_entrywise(node: Node) -> bool:
-    return (
-        not node.operands or node.op.linear or (node.op.smoothness is Smoothness.SMOOTH and node.op.name != "product")
-    )
