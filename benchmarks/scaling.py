@@ -1,4 +1,4 @@
-"""How symgrad's time and memory grow with the size of a job."""
+"""How symgrad's time and memory grow with the size of a entry_point."""
 
 from __future__ import annotations
 

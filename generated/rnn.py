@@ -179,7 +179,7 @@ def forward_wide(kernel):
     V_h_next = kernel.buffer(BLOCK, K)
     t1 = kernel.buffer(POINT, K)
     t4 = kernel.buffer(POINT, K)
-    loss_sum = kernel.tally(SHARED)
+    loss_sum = kernel.accumulator(SHARED)
     p = kernel.allocate()
     U_packed.pack(U)
     W_packed.pack(W)
@@ -249,7 +249,7 @@ def forward_lanes(kernel):
     t1 = kernel.buffer(POINT, K)
     t4 = kernel.buffer(POINT, K)
     output_y_block = kernel.buffer(BLOCK, K)
-    loss_sum = kernel.tally(SHARED)
+    loss_sum = kernel.accumulator(SHARED)
     p = kernel.allocate()
 
     for group in kernel.groups():
@@ -351,12 +351,12 @@ def gradient_wide(kernel):
     x_rows_2 = kernel.buffer(BLOCK, D)
     h_was = kernel.buffer(TAPE, H)
     d_x = kernel.buffer(BLOCK, D)
-    loss_sum = kernel.tally(SHARED)
-    d_B_sum = kernel.tally(SHARED, H)
-    d_C_sum = kernel.tally(SHARED, K)
-    d_U_sum = kernel.outer_tally(SHARED, H, D)
-    d_W_sum = kernel.outer_tally(SHARED, H, H)
-    d_V_sum = kernel.outer_tally(SHARED, K, H)
+    loss_sum = kernel.accumulator(SHARED)
+    d_B_sum = kernel.accumulator(SHARED, H)
+    d_C_sum = kernel.accumulator(SHARED, K)
+    d_U_sum = kernel.outer_accumulator(SHARED, H, D)
+    d_W_sum = kernel.outer_accumulator(SHARED, H, H)
+    d_V_sum = kernel.outer_accumulator(SHARED, K, H)
     p = kernel.allocate()
     U_packed.pack(U)
     W_packed.pack(W)
@@ -489,12 +489,12 @@ def gradient_lanes(kernel):
     h_was = kernel.buffer(TAPE, H)
     d_x = kernel.buffer(POINT, D)
     grad_x_block = kernel.buffer(BLOCK, D)
-    loss_sum = kernel.tally(SHARED)
-    d_U_sum = kernel.tally(SHARED, H, D)
-    d_W_sum = kernel.tally(SHARED, H, H)
-    d_B_sum = kernel.tally(SHARED, H)
-    d_V_sum = kernel.tally(SHARED, K, H)
-    d_C_sum = kernel.tally(SHARED, K)
+    loss_sum = kernel.accumulator(SHARED)
+    d_U_sum = kernel.accumulator(SHARED, H, D)
+    d_W_sum = kernel.accumulator(SHARED, H, H)
+    d_B_sum = kernel.accumulator(SHARED, H)
+    d_V_sum = kernel.accumulator(SHARED, K, H)
+    d_C_sum = kernel.accumulator(SHARED, K)
     p = kernel.allocate()
 
     for group in kernel.groups():
@@ -670,12 +670,12 @@ def per_example_wide(kernel):
     x_rows_2 = kernel.buffer(BLOCK, D)
     h_was = kernel.buffer(TAPE, H)
     d_x = kernel.buffer(BLOCK, D)
-    d_C_sum = kernel.tally(ROW, K)
-    d_B_sum = kernel.tally(ROW, H)
-    loss_sum = kernel.tally(SHARED)
-    d_V_sum = kernel.outer_tally(ROW, K, H)
-    d_U_sum = kernel.outer_tally(ROW, H, D)
-    d_W_sum = kernel.outer_tally(ROW, H, H)
+    d_C_sum = kernel.accumulator(ROW, K)
+    d_B_sum = kernel.accumulator(ROW, H)
+    loss_sum = kernel.accumulator(SHARED)
+    d_V_sum = kernel.outer_accumulator(ROW, K, H)
+    d_U_sum = kernel.outer_accumulator(ROW, H, D)
+    d_W_sum = kernel.outer_accumulator(ROW, H, H)
     p = kernel.allocate()
     U_packed.pack(U)
     W_packed.pack(W)
@@ -839,12 +839,12 @@ def per_example_lanes(kernel):
     h_was = kernel.buffer(TAPE, H)
     d_x = kernel.buffer(POINT, D)
     grad_x_block = kernel.buffer(BLOCK, D)
-    d_V_sum = kernel.tally(ROW, K, H)
-    d_C_sum = kernel.tally(ROW, K)
-    d_U_sum = kernel.tally(ROW, H, D)
-    d_W_sum = kernel.tally(ROW, H, H)
-    d_B_sum = kernel.tally(ROW, H)
-    loss_sum = kernel.tally(SHARED)
+    d_V_sum = kernel.accumulator(ROW, K, H)
+    d_C_sum = kernel.accumulator(ROW, K)
+    d_U_sum = kernel.accumulator(ROW, H, D)
+    d_W_sum = kernel.accumulator(ROW, H, H)
+    d_B_sum = kernel.accumulator(ROW, H)
+    loss_sum = kernel.accumulator(SHARED)
     p = kernel.allocate()
 
     for group in kernel.groups():
@@ -1065,11 +1065,11 @@ def curvature_wide(kernel):
     W_T_along_d_z = kernel.buffer(ROW, H)
     x_rows_3 = kernel.buffer(BLOCK, D)
     along_h_was = kernel.buffer(TAPE, H)
-    along_d_W_sum = kernel.tally(SHARED, H, H)
-    along_d_B_sum = kernel.tally(SHARED, H)
-    along_d_V_sum = kernel.tally(SHARED, K, H)
-    along_d_C_sum = kernel.tally(SHARED, K)
-    along_d_U_sum = kernel.outer_tally(SHARED, H, D)
+    along_d_W_sum = kernel.accumulator(SHARED, H, H)
+    along_d_B_sum = kernel.accumulator(SHARED, H)
+    along_d_V_sum = kernel.accumulator(SHARED, K, H)
+    along_d_C_sum = kernel.accumulator(SHARED, K)
+    along_d_U_sum = kernel.outer_accumulator(SHARED, H, D)
     p = kernel.allocate()
     U_packed.pack(U)
     W_packed.pack(W)
@@ -1255,11 +1255,11 @@ def curvature_lanes(kernel):
     x_block_2 = kernel.buffer(BLOCK, D)
     h_was = kernel.buffer(TAPE, H)
     along_h_was = kernel.buffer(TAPE, H)
-    along_d_U_sum = kernel.tally(SHARED, H, D)
-    along_d_W_sum = kernel.tally(SHARED, H, H)
-    along_d_B_sum = kernel.tally(SHARED, H)
-    along_d_V_sum = kernel.tally(SHARED, K, H)
-    along_d_C_sum = kernel.tally(SHARED, K)
+    along_d_U_sum = kernel.accumulator(SHARED, H, D)
+    along_d_W_sum = kernel.accumulator(SHARED, H, H)
+    along_d_B_sum = kernel.accumulator(SHARED, H)
+    along_d_V_sum = kernel.accumulator(SHARED, K, H)
+    along_d_C_sum = kernel.accumulator(SHARED, K)
     p = kernel.allocate()
 
     for group in kernel.groups():
@@ -1467,11 +1467,11 @@ def pullback_wide(kernel):
     x_rows_2 = kernel.buffer(BLOCK, D)
     h_was = kernel.buffer(TAPE, H)
     d_x = kernel.buffer(BLOCK, D)
-    d_B_sum = kernel.tally(SHARED, H)
-    d_C_sum = kernel.tally(SHARED, K)
-    d_U_sum = kernel.outer_tally(SHARED, H, D)
-    d_W_sum = kernel.outer_tally(SHARED, H, H)
-    d_V_sum = kernel.outer_tally(SHARED, K, H)
+    d_B_sum = kernel.accumulator(SHARED, H)
+    d_C_sum = kernel.accumulator(SHARED, K)
+    d_U_sum = kernel.outer_accumulator(SHARED, H, D)
+    d_W_sum = kernel.outer_accumulator(SHARED, H, H)
+    d_V_sum = kernel.outer_accumulator(SHARED, K, H)
     p = kernel.allocate()
     U_packed.pack(U)
     W_packed.pack(W)
@@ -1623,11 +1623,11 @@ def pullback_lanes(kernel):
     h_was = kernel.buffer(TAPE, H)
     d_x = kernel.buffer(POINT, D)
     grad_x_block = kernel.buffer(BLOCK, D)
-    d_U_sum = kernel.tally(SHARED, H, D)
-    d_W_sum = kernel.tally(SHARED, H, H)
-    d_B_sum = kernel.tally(SHARED, H)
-    d_V_sum = kernel.tally(SHARED, K, H)
-    d_C_sum = kernel.tally(SHARED, K)
+    d_U_sum = kernel.accumulator(SHARED, H, D)
+    d_W_sum = kernel.accumulator(SHARED, H, H)
+    d_B_sum = kernel.accumulator(SHARED, H)
+    d_V_sum = kernel.accumulator(SHARED, K, H)
+    d_C_sum = kernel.accumulator(SHARED, K)
     p = kernel.allocate()
     negative_d_loss[p] = -d_loss[p]
 
@@ -2313,7 +2313,7 @@ def as_duration(given: Any) -> float:
 
 # What an array has one value for.
 PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
-#: Ends the name of a job's leaner twin, which a model has if its loss is costly.
+#: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
 #: With fewer paths than this, nothing shows that a few of them swamp the rest.
 ENOUGH_PATHS = 16
@@ -2345,7 +2345,7 @@ class Field(NamedTuple):
     upper: Any = None
 
 
-class Job(NamedTuple):
+class EntryPoint(NamedTuple):
     """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
 
     Rows that share a place in one of the `added` results each add to it.
@@ -2396,7 +2396,7 @@ class Description(NamedTuple):
     watches: dict[str, Watch]
     fields: dict[str, Field]
     tables: dict[str, Any]
-    jobs: dict[str, Job]
+    entry_points: dict[str, EntryPoint]
     fingerprint: str
     #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
     counters: dict[str, str] | None = None
@@ -2711,7 +2711,7 @@ def check_labels(
     require_time_along_steps(model, labelled, shapes)
     require_one_meaning(labelled)
     require_agreement([*earlier, *labelled])
-    if model.named("state") or "start:time" in model.jobs["forward"].inputs:
+    if model.named("state") or "start:time" in model.entry_points["forward"].inputs:
         for own in labelled:
             if own.axis == OF_STEPS:
                 require_one_series_in_order(own)
@@ -3069,38 +3069,996 @@ def in_model_dtype(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
+# What the Python side and a compiled kernel agree on.
 
-# log(2), as a sum
-LOG_2_PIECES = {
-    32: (0.69314575, 1.4286068e-06),
-    64: (0.6931471805601177, -1.7239444525614835e-13),
-}  # fmt: skip
-# exp(r) = 1 + r + r² P(r)
-EXP_TERMS = {
-    32: (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882514),
-    64: (0.5000000000000006, 0.16666666666666588, 0.04166666666657657, 0.008333333333389635, 0.0013888888931630618,
-         0.0001984126971890465, 2.480150518907147e-05, 2.7557407543230486e-06, 2.7626073519184495e-07,
-         2.5053807822481223e-08),
-}  # fmt: skip
-# exp(r) = 1 + r P(r), between the entries of a table of 2**(j / n) that fills two registers
-EXP_STEP_TERMS = {
-    32: (1.0000147, 0.5000049),
-    64: (1.0000000000000022, 0.5000000000000008, 0.16666666662839935, 0.041666666658372216, 0.008333496360984035,
-         0.001388914523024615),
-}  # fmt: skip
-# h coth(h) = 1 + h² P(h²)
-COTH_TERMS = {
-    32: (0.3333325, -0.02213393),
-    64: (0.33333333333333204, -0.022222222221609488, 0.002116402022537135, -0.00021163393417421934,
-         2.1187049050159044e-05),
-}  # fmt: skip
-# 2 atanh(s) = 2 s + s³ P(s²)
-LOG_TERMS = {
-    32: (0.6666695, 0.39957827, 0.30360562),
-    64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
-         0.15250188999860065, 0.1536818763337374),
-}  # fmt: skip
+# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
+# which a Hessian is taken.
+ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
+BYTES_OF_DIRECTIONS = 64
+#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
+CACHED_WEIGHT_BYTES = 768 * 1024
+#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
+#: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
+LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
+WANTED, POOLED = 1, 2
+#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
+LONG_SUM, TERMS_IN_PART = 1024, 512
+
+
+class Variant(NamedTuple):
+    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
+
+    across: str
+    ragged: bool = False
+    sampled: bool = False
+    one_example: bool = False
+    #: The draws whose noise the caller gives.
+    given: tuple[str, ...] = ()
+    #: The results of a float32 model that are float64.
+    widened: tuple[str, ...] = ()
+    one_row: bool = False
+    #: Whether threads share out the parts of large matrices, and not the rows.
+    team: bool = False
+    checkpointed: bool = False
+    #: Of the formulas for the number of terms in a sum, those that come to a long one.
+    long_sums: tuple[str, ...] = ()
+
+
+class Window(NamedTuple):
+    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
+
+    samples: int
+    first_sample: int
+    seed: int
+    rows_per_example: int
+    first_row: int
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What is too many for float32 in one call: the terms of a sum, or the counts and times that it must tell apart.
+
+#: Up to here, float32 holds every whole number.
+LAST_WHOLE_FLOAT32 = 2**24
+#: Stands for the number of steps, where a formula in the sizes could.
+STEPS = "<steps>"
+IN_FLOAT64 = 'generate the module with dtype="float64"'
+
+
+def long_sums_of(plan: Any) -> tuple[str, ...]:
+    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+
+
+def require_exact_counters(plan: Any) -> None:
+    for formula, what in (plan.model.counters or {}).items():
+        count = plan.steps if formula == STEPS else formula_value(formula, plan.sizes)
+        if count > LAST_WHOLE_FLOAT32:
+            raise ValueError(
+                f"in {plan.model.name}, {what} can reach {count}, and float32 skips whole numbers past 2**24: "
+                + IN_FLOAT64
+            )
+
+
+def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
+    if not ("start:time" in plan.entry_point.inputs and "start:time" in plan.shapes and plan.dtype == np.float32):
+        return
+    start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
+    if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:
+        raise ValueError(
+            f"state['time'] reaches {start:.10g}, where float32 cannot count steps of {step:g} for sg.time: count "
+            f"from a nearer origin, or {IN_FLOAT64}"
+        )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
+
+ROWS_IN_VECTOR = 32
+#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
+COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
+#: To clear a sum in every lane, and to fold it.
+COST_OF_A_SUM_IN_LANES = 1000
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+CACHED_FOOTPRINT = 10_000
+#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+#: The points that repay a thread for packing and summing weights of its own.
+POINTS_TO_PAY_FOR_A_COPY = 40
+
+
+def layout_costs(plan: Any) -> dict[str, float]:
+    """A Hessian's cost is that of one of its columns."""
+    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
+    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
+    costs, width = {}, plan.dtype.itemsize / 4
+    if "wide" in of_row:
+        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
+        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
+    if "lanes" in of_row:
+        vectors = -(-rows // ROWS_IN_VECTOR)
+        # Each lane has sums of its own, which it also spills from time to time.
+        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
+        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width
+        if plan.model.has_time and not plan.is_sampled:
+            costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
+        if "directions" in of_row:
+            passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
+    return costs
+
+
+def grain_of(across: str) -> int:
+    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
+    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
+
+
+def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
+    """How many threads so many rows are worth."""
+    least = WORK_FOR_A_THREAD * (1 + plan.sums_length / SUMS_FOR_A_THREAD)
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+
+
+def fastest_layout(plan: Any) -> str:
+    def time_in(across: str) -> float:
+        threads = threads_for(plan, across, plan.rows, plan.costs[across])
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+
+    return min(plan.costs, key=time_in, default="")
+
+
+def team_size(plan: Any) -> int:
+    """The threads that share out the weights, if each weight has so few uses that this beats sharing out the rows."""
+    weights, recurrent = (
+        formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.entry_point.weights
+    )
+    team = int(min(plan.threads, 2 * weights // CACHED_WEIGHT_BYTES))
+    has_few_points = plan.rows == 1 or plan.rows * max(plan.steps, 1) <= POINTS_TO_PAY_FOR_A_COPY * team
+    has_few_rows = recurrent >= CACHED_WEIGHT_BYTES and plan.rows * CACHED_WEIGHT_BYTES <= recurrent * team
+    return team if (has_few_points or has_few_rows) and 0 < min(plan.threads, plan.rows) <= team else 1
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# All that follows from the shapes and options of a call. It is worked out once and then reused.
+
+#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
+MOST_NUMBERS_IN_A_ROW = 2**50
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
+
+
+class Plan:
+    """`shapes` has the shape of each array given, under its kernel key, and `lengths` if there are any.
+
+    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
+    """
+
+    def __init__(
+        self,
+        model: Description,
+        entry_point: str,
+        shapes: dict[str, tuple[int, ...]],
+        wrt: tuple[str, ...],
+        steps: Any,
+        samples: Any,
+        threads: Any,
+    ) -> None:
+        #: The names that results must know by other spellings too, each with the key that it has there.
+        self.spellings = {name: name for name in model.other_spellings}
+        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
+        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
+        self.model, self.shapes, self.wrt = model, shapes, wrt
+        self.dtype = np.dtype(model.dtype)
+        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
+        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
+            entry_point = "tangent"
+        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
+        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
+        self.has_loss = "loss" in self.entry_point.sums and set(model.named("data", "series")) <= set(shapes)
+        if entry_point == "forward" and not self.has_loss:
+            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
+
+        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.entry_point.inputs)
+
+        self.batched: set[str] = set()
+        self.by_sample: set[str] = set()
+        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
+        self.sizes = self._sizes()
+        self.batch = self._batch()
+        self.steps = self._steps(steps)
+        require_exact_counters(self)
+        #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
+        is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
+        self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
+        self.examples = 1 if self.batch is None else self.batch
+        self.rows = self.examples * self.samples
+        if self.rows > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
+        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
+        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
+        self.divisor = np.array(self.samples, self.dtype)
+        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
+        self.indices = {
+            name: int(formula_value(field.index, self.sizes))
+            for name, field in model.fields.items()
+            if field.index and name in shapes
+        }
+        self.strides: dict[str, tuple[int, int]] = {}
+        self._lay_out_results()
+        #: The pooled results that are added up in float64, though the model is not.
+        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
+        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
+        require_memory(self.result_bytes)
+        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
+        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
+        if self.steps > (
+            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
+        ):
+            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
+        self._lay_out_inputs()
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
+        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
+        self.work = float(formula_value(self.entry_point.work, self.sizes))
+        self.costs = layout_costs(self)
+        self.across = fastest_layout(self)
+        #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
+        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        self.checks = [
+            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
+        ]
+        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
+        self.launches: dict[Any, Any] = {}
+        self.others: dict[str, Plan] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"launches": {}, "others": {}}
+
+    def for_entry_point(self, entry_point: str) -> Plan:
+        if entry_point not in self.others:
+            steps = self.steps if self.model.has_time else None
+            self.others[entry_point] = Plan(
+                self.model, entry_point, self.shapes, self.wrt, steps, self.samples, self.threads
+            )
+        return self.others[entry_point]
+
+    def per(self, key: str) -> str:
+        return self.model.field_of(key).per
+
+    def _formulas(self, key: str) -> tuple[str, ...]:
+        return self.model.field_of(key).shape
+
+    def _read_axes(self, samples: int | None) -> int:
+        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
+        undecided = []
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
+            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
+                raise self._wrong_shape(key)
+            if field.sampled and is_start and extra == 1:
+                undecided.append(key)
+            elif extra:
+                self.by_sample |= {key} if field.sampled else set()
+                self.batched |= {key} if extra > field.sampled else set()
+        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
+        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
+        if not samples and self.model.is_random:
+            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
+        has_batch = bool(self.batched)
+        for key in undecided:
+            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
+            could_be_samples = not has_batch and self.shapes[key][0] == samples
+            if could_be_samples and "start:time" not in self.shapes:
+                raise ValueError(
+                    f"the first axis of {argument_name(key)} could be examples or samples: add state['time'], with a "
+                    "batch axis for the first and as a scalar for the second"
+                )
+            (self.by_sample if could_be_samples else self.batched).add(key)
+        return samples or 1
+
+    def _wrong_shape(self, key: str, because: str = "") -> ValueError:
+        def written(axes: list[str]) -> str:
+            return f"({', '.join(axes)}{',' * (len(axes) == 1)})"
+
+        field = self.model.field_of(key)
+        axes = ["samples"] * field.sampled + ["steps"] * (field.per == PER_STEP) + list(field.shape)
+        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
+        return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
+
+    def _sizes(self) -> dict[str, int]:
+        lengths = [
+            (formula, length, key)
+            for key, shape in self.shapes.items()
+            for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
+        ]
+        sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
+        # A size that only an input left out would have settled can be anything that the model allows.
+        for name in self.model.sizes:
+            if name not in sizes:
+                allowed = (size for size in range(1, 4096) if not self.model.broken_constraint({**sizes, name: size}))
+                sizes[name], origins[name] = next(allowed, 1), "default"
+        for formula, length, key in lengths:
+            if formula_value(formula, sizes) != length:
+                known = [f"{name} = {sizes[name]} from {origins[name]}" for name in unknown_sizes(formula, {})]
+                raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
+        if broken := self.model.broken_constraint(sizes):
+            raise ValueError(broken)
+        return sizes
+
+    def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
+        for (first, expected), (other, count) in itertools.pairwise(counts.items()):
+            if count != expected:
+                raise ValueError(
+                    f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
+                )
+        return next(iter(counts.values()), None)
+
+    def _batch(self) -> int | None:
+        counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
+        columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
+        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
+        if columns and len(columns) == len(counts):
+            name, count = argument_name(columns[0]), counts[columns[0]]
+            raise ValueError(
+                f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
+                f"step: pass {name}[:, 0] for the first, or add lengths=[1] * {count} for the second"
+            )
+        return self._agreed("examples", counts)
+
+    def _steps(self, given: Any) -> int:
+        if not self.model.has_time:
+            if given is not None or "lengths" in self.shapes:
+                raise TypeError(f"{self.model.name} has no time axis, so it takes neither steps nor lengths")
+            return 0
+        per_step = [key for key in self.shapes if self.per(key) == PER_STEP]
+        counts = {key: self.shapes[key][-1 - len(self._formulas(key))] for key in per_step}
+        steps = self._agreed("steps", counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
+        if steps is None:
+            raise TypeError(f"no series gives {self.model.name} its number of steps: pass steps=")
+        return steps
+
+    def row_shape(self, key: str, per: str) -> tuple[int, ...]:
+        return (self.steps,) * (per == PER_STEP) + self.model.shape_of(key, self.sizes)
+
+    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
+        place, shape = self.sums.get(key, (None, ()))
+        return place if shape or place is None else (place.start, ...), shape if len(shape) == 2 else ()
+
+    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
+        """Gives the whole shape of the array."""
+        shape = (self.samples,) * has_sample_axis + (own := self.row_shape(key, per))
+        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
+        return (self.examples,) * has_batch_axis + shape
+
+    def _lay_out_inputs(self) -> None:
+        """What the caller leaves out is 0, shared by all examples."""
+        self.defaults: dict[str, np.ndarray] = {}
+        for key, per in self.entry_point.inputs.items():
+            role, _, name = key.rpartition(":")
+            has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
+            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
+            if role == "table":
+                self.defaults[key] = np.array(self.model.tables[key], self.dtype)
+            elif role in ("weight", "given"):
+                self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
+            elif key not in self.shapes:
+                is_index = self.model.field_of(key).index
+                self.defaults[key] = np.zeros(0 if role == "noise" else shape, np.int64 if is_index else self.dtype)
+        #: The draws whose noise the caller gave. A pilot run must be independent of them.
+        self.given = tuple(k for k in self.shapes if k.startswith("noise:") and self.entry_name != "pilot")
+
+    def _lay_out_results(self) -> None:
+        #: Where each sum lies in the one array that holds them all, and its shape.
+        self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.sums_length = 0
+        for key in self.entry_point.sums:
+            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
+            if role == "grad" and len(shape) == 2 and name not in self.wrt:
+                continue
+            self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
+            self.sums_length += math.prod(shape)
+        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
+        self.results: dict[str, tuple[int, ...]] = {}
+        self.added: list[str] = []
+        self.pooled: list[str] = []
+        for key, per in self.entry_point.results.items():
+            role, _, name = key.partition(":")
+            if role == "grad" and name not in self.wrt:
+                continue
+            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
+                continue
+            field, has_batch_axis = self.model.field_of(key), self.batch is not None
+            has_sample_axis = field.sampled
+            if role == "grad":
+                source = f"start:{name}" if field.role == "state" else name
+                has_batch_axis = (
+                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
+                )
+                has_sample_axis = source in self.by_sample
+            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
+            self.by_sample |= {key} if has_sample_axis else set()
+            if key in self.entry_point.added:
+                self.added.append(key)
+                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# One call of a model: its arguments checked and converted before any kernel runs, and its results unpacked.
+
+#: A program that keeps changing its shapes starts its plans afresh after this many.
+MOST_PLANS = 256
+SHAPE_OF = operator.attrgetter("shape")
+
+
+class Result:
+    """What a call returns. `grad`, `outputs`, `state` and `stderr` are dicts of fresh arrays."""
+
+    __slots__ = ("grad", "loss", "outputs", "state", "stderr")
+
+    def __init__(self, loss: float | None, grad: Any, outputs: Any, state: Any, stderr: Any = None) -> None:
+        self.loss, self.grad, self.outputs, self.state, self.stderr = loss, grad, outputs, state, stderr
+
+    def __repr__(self) -> str:
+        parts = [f"{name}={list(held)}" for name in self.__slots__ if isinstance(held := getattr(self, name), dict)]
+        return f"Result(loss={self.loss}, {', '.join(parts)})"
+
+
+class NotPlain(TypeError):
+    """An argument needs a closer look."""
+
+
+class Caller:
+    """Takes a model's arguments to its engine. Arrays go by the keys that the kernels know them by."""
+
+    def __init__(self, model: Description, engine: Any) -> None:
+        self.model, self.engine, self.dtype = model, engine, np.dtype(model.dtype)
+        self.parameters, self.states = model.named("param"), model.named("state")
+        self.finals, self.outputs = [(name, f"final:{name}") for name in self.states], model.named("output")
+        self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
+        self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
+        self.draws = {name: f"noise:{name}" for name in draw_names(model)}
+        self.plans: dict[Any, Plan] = {}
+
+    def gather(
+        self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any = None, steps: Any = None
+    ) -> dict[str, np.ndarray]:
+        """A plain dict if the arguments are plain numbers and NumPy arrays, and else `Arguments`."""
+        try:
+            return self._gather_plain(params, inputs, lengths, state, noise)
+        except (LookupError, TypeError):
+            pass
+        return converted(self.model, by_key(self.model, params, inputs, lengths, state, noise), steps)
+
+    def _gather_plain(self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any) -> Any:
+        """The short way. It raises at anything else, and leaves it to the long way to name a mistake."""
+        arrays, dtype, ndarray = {}, self.dtype, np.ndarray
+        for name in self.parameters:
+            given = params[name]
+            if type(given) is not ndarray or given.dtype is not dtype:
+                is_small = type(given) is float and -LARGEST_PLAIN < given < LARGEST_PLAIN
+                given = np.array(given, dtype) if is_small else self._plain(name, given, None, [])
+            arrays[name] = given
+        # A further key could be a second spelling of a parameter.
+        if len(params) > self.count and not "".join(params).isascii():
+            raise NotPlain
+        if lengths is not None and (
+            type(lengths) not in (ndarray, list) or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i"
+        ):
+            raise NotPlain
+        large: list[InputColumns] = []
+        for name, given in inputs.items():
+            if self.is_index[name]:
+                if type(given) is not ndarray or given.dtype.kind not in "fiub":
+                    raise NotPlain
+            elif type(given) is not ndarray or given.dtype is not dtype:
+                given = self._plain(name, given, lengths, large)
+            arrays[name] = given
+        if large:
+            require_columns_apart(large, dtype)
+        if lengths is not None:
+            arrays["lengths"] = lengths
+        if state is not None:
+            self._gather_group(state, self.starts, arrays)
+        if noise is not None:
+            self._gather_group(noise, self.draws, arrays)
+        return arrays
+
+    def _plain(self, key: str, given: Any, lengths: np.ndarray | None, large: list[InputColumns]) -> np.ndarray:
+        if (array := plain_array(given, self.dtype)) is not None:
+            return array
+        if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
+            raise NotPlain
+        return in_model_dtype(self.model, key, given, lengths, (), large)
+
+    def _gather_group(self, group: Any, keys: dict[str, str], arrays: dict[str, Any]) -> None:
+        if type(group) is not dict:
+            raise NotPlain
+        for name, given in group.items():
+            if name == "time" and keys is self.starts and self.model.has_time:
+                time = np.asarray(given) if type(given) in NUMBER_TYPES else given
+                if type(time) is not np.ndarray or time.dtype.kind not in "fi":
+                    raise NotPlain
+                arrays["start:time"] = as_clock(time)
+            else:
+                arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"), [])
+
+    def plan(
+        self, entry_point: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any
+    ) -> Plan:
+        if wrt is not None:
+            wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
+        if steps is None and "lengths" in arrays and not any(name in arrays for name in self.model.named("series")):
+            steps = max(0, np.max(arrays["lengths"], initial=0))
+        key = (entry_point, wrt, steps, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
+        try:
+            return self.plans[key]
+        except (KeyError, TypeError):
+            plan = self._new_plan(entry_point, arrays, wrt, steps, samples, threads)
+        if len(self.plans) >= MOST_PLANS:
+            for old in list(self.plans.values()):
+                old.launches.clear()
+            self.plans.clear()
+        return self.plans.setdefault(key, plan)
+
+    def _new_plan(
+        self, entry_point: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any
+    ) -> Plan:
+        model, role = self.model, entry_point.removesuffix(WITHOUT_LOSS)
+        if role not in model.entry_points:
+            lack = "loss" if "gradient" not in model.entry_points else "hessian" if self.parameters else "parameters"
+            reason = (
+                ": no point was found at which it is finite, so it could not be tested" if lack == "hessian" else ""
+            )
+            raise TypeError(f"{model.name} has no {lack}{reason}")
+        for name in self.is_index:
+            if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
+                raise TypeError(
+                    f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
+                )
+        allowed = (*self.parameters, *(name for name in self.is_index if not self.is_index[name]), *self.states)
+        for typed in wrt or ():
+            if (name := known_as(typed, allowed)) not in allowed:
+                raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
+            if reason := model.fields[name].no_gradient:
+                raise ValueError(reason)
+        shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
+        return Plan(model, entry_point, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
+
+    def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:
+        """For the results, and for copies: of all arguments to `keep` them, or else of those with gaps or repeats."""
+        reads_strides = "arrays" in plan.entry_point.kernels
+        copied = {
+            key: array.nbytes
+            for key, array in arrays.items()
+            if keep or not (array.flags.c_contiguous or (reads_strides and array.dtype == self.dtype))
+        }
+        what = f"this call, with its copy of {', '.join(map(argument_name, copied))}," if copied else "this call"
+        require_memory(plan.result_bytes + sum(copied.values()), what)
+
+    def check(self, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
+        """What the shapes do not tell: that lengths and indices are in range. They become int64."""
+        read = None
+        if "lengths" in arrays:
+            lengths = as_indices("lengths", arrays["lengths"], plan.steps + 1)
+            arrays["lengths"] = lengths
+            read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
+        for name, bound in plan.indices.items():
+            field = self.model.fields[name]
+            own: Any = None
+            if read is not None and field.per == PER_STEP:
+                own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
+                own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
+            arrays[name] = as_indices(name, arrays[name], bound, own)
+
+    def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
+        is_whole = "lengths" not in arrays and (plan.steps or not self.model.has_time)
+        results = {}
+        for key, shape in plan.results.items():
+            results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
+        for key in plan.widened:
+            results[key] = np.zeros(plan.results[key])
+        if plan.defaults:
+            arrays = plan.defaults | arrays
+        if "start:time" in plan.shapes or self.model.has_duration:
+            require_moving_clock(plan, arrays)
+            # The clock is kept exactly for the caller, and rounded only for the kernel.
+            arrays = arrays | {
+                key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
+            }
+        sums = self.engine.run(plan, arrays, results, None) if is_whole else self._run_ragged(plan, arrays, results)
+        for key in plan.widened:
+            results[key] = results[key].astype(self.dtype)
+        for place, message in plan.checks:
+            if sums.item(place):
+                raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
+        return sums, results
+
+    def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
+        lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
+        arrays, order = {**arrays, "lengths": lengths}, np.argsort(-lengths, kind="stable")
+        alive = np.count_nonzero(lengths)
+        if alive < plan.examples:
+            # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
+            values = {
+                key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
+                for key, array in results.items()
+            }
+            self.engine.run(plan, arrays, values, order[alive:])
+        return self.engine.run(plan, arrays, results, order[:alive])
+
+    def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        grad = {}
+        for name, key, place, shape in plan.gradients:
+            grad[name] = results[key] if place is None else sums[place].reshape(shape) if shape else sums[place]
+        return grad
+
+    def final_state(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> dict[str, Any]:
+        state: dict[str, Any] = {}
+        for name, key in self.finals:
+            state[name] = results[key]
+        if self.model.has_time:
+            elapsed = arrays.get("lengths", plan.steps)
+            time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
+            state["time"] = time
+            if plan.batch is not None:
+                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+                state["time"][...] = time
+        return state
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The value that a parameter starts from.
+
+#: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
+LEAST_SHARE_OF_BOUND = 2**-10
+#: The share of its room that a random start fills, so that no entry lies close to a bound.
+SHARE_OF_ROOM = 0.9
+
+
+def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        return np.broadcast_to(numbers, shape)
+    except ValueError:
+        raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+
+
+def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
+    """What was declared, or else Glorot uniform for a matrix and 0 for the rest, moved inside the bounds."""
+    glorot = math.sqrt(6 / sum(shape)) if len(shape) == 2 else 0
+    if field.init is not None:
+        start = broadcast_setting(name, "init", field.init, shape)
+    else:
+        start = generator.uniform(-glorot, glorot, shape) if glorot else np.zeros(shape)
+    if field.lower is None and field.upper is None:
+        return start.astype(dtype)
+    lower = np.asarray(-np.inf if field.lower is None else field.lower)
+    upper = np.asarray(np.inf if field.upper is None else field.upper)
+    broadcast_setting(name, "lower", lower, shape)
+    broadcast_setting(name, "upper", upper, shape)
+    if field.init is None:
+        start = moved_inside(start, glorot, lower, upper)
+    # Rounding must not cross a bound.
+    nearest = start.astype(dtype)
+    inward = np.where(nearest < lower, np.inf, np.where(nearest > upper, -np.inf, nearest))
+    return np.asarray(np.nextafter(nearest, np.where(lower < upper, inward, nearest).astype(dtype)))
+
+
+def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """`start` lies within `reach` of 0. Where the bounds cut into that range, it takes the nearest one inside them."""
+    room = np.maximum(reach or 1, LEAST_SHARE_OF_BOUND * np.abs(np.clip(0, lower, upper)))
+    room = np.minimum(room, upper / 2 - lower / 2)
+    moved = np.clip(0, lower + room, upper - room) + SHARE_OF_ROOM * room * start / (reach or 1)
+    return np.where((lower < -reach) & (reach < upper), start, moved)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The public functions of a generated module.
+
+
+class Interface(Caller):
+    def __reduce__(self) -> str:
+        return "INTERFACE"
+
+    def init(self, seed: Any, given: dict[str, Any]) -> dict[str, np.ndarray]:
+        model = self.model
+        typed = spellings_in("init", given, (*model.sizes, *model.fixed_sizes))
+        sizes = {name: as_count(own, given[own], 1) for name, own in typed.items()}
+        for name, size in sizes.items():
+            if name not in (*model.sizes, *model.fixed_sizes):
+                raise TypeError(f"{name} is not a size of {model.name}, whose sizes are {model.sizes}")
+            if size != model.fixed_sizes.get(name, size):
+                raise ValueError(f"{name} is fixed at {model.fixed_sizes[name]} in this module, and got {size}")
+        lengths = [length for name in self.parameters for length in model.fields[name].shape]
+        if missing := dict.fromkeys(name for length in lengths for name in unknown_sizes(length, sizes)):
+            raise TypeError(f"init needs the sizes {', '.join(missing)}")
+        if broken := model.broken_constraint(sizes):
+            raise ValueError(broken)
+        counts = [math.prod(model.shape_of(name, sizes)) for name in self.parameters]
+        # Each matrix is first drawn in float64.
+        require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
+        generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
+        for name in self.parameters:
+            params[name] = starting_value(name, model.fields[name], model.shape_of(name, sizes), self.dtype, generator)
+        return as_typed(params, {name: name for name in model.other_spellings})
+
+    def prepare(
+        self,
+        entry_point: str,
+        params: Any,
+        inputs: dict[str, Any],
+        wrt: Any = None,
+        keep: bool = False,
+        noise: Any = None,
+        samples: Any = None,
+    ) -> tuple[Plan, dict[str, np.ndarray]]:
+        """`inputs` also holds the options. With `keep`, later changes to the caller's arrays have no effect."""
+        option = inputs.pop
+        lengths, state = option("lengths", None), option("state", None)
+        steps, threads = option("steps", None), option("threads", None)
+        duration = as_duration(option("duration", None)) if self.model.has_duration else None
+        arrays = self.gather(params, inputs, lengths, state, noise, steps)
+        plan = self.plan(entry_point, arrays, wrt, steps, samples, threads)
+        if plan.is_large:
+            self.require_room(plan, arrays, keep)
+        if keep:
+            for key, array in arrays.items():
+                arrays[key] = array.copy()
+        if plan.indices or lengths is not None:
+            self.check(plan, arrays)
+            if plan.end_to_end:
+                refuse_end_to_end(plan.end_to_end, arrays["lengths"], plan.steps)
+        if duration is not None:
+            arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)
+        return plan, arrays
+
+    def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
+        if plan.entry_name == "forward":
+            outputs = {name: results[f"output:{name}"] for name in self.outputs}
+            return Result(
+                sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results)
+            )
+        state = None if self.model.is_random else self.final_state(plan, arrays, results)
+        return Result(sums.item(0), self.gradients(plan, sums, results), None, state)
+
+    def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
+        result = self.unpack(plan, arrays, *self.run(plan, arrays))
+        if stderr:
+            # Nothing here is sampled.
+            result.stderr = {"loss": 0.0} | {name: np.zeros_like(slope) for name, slope in (result.grad or {}).items()}
+        return result
+
+    def forward(self, params: Any, inputs: dict[str, Any], stderr: bool) -> Result:
+        plan, arrays = self.prepare("forward", params, inputs)
+        result = self.estimate(plan, arrays, stderr)
+        return result if type(arrays) is dict and not plan.spellings else respelled(result, typed_names(plan, arrays))
+
+    def gradient(self, params: Any, inputs: dict[str, Any], wrt: Any, per_example: bool, stderr: bool) -> Result:
+        entry_point = "per_example" if per_example and self.parameters else "gradient"
+        plan, arrays = self.prepare(entry_point, params, inputs, wrt)
+        result = self.estimate(plan, arrays, stderr)
+        return result if type(arrays) is dict and not plan.spellings else respelled(result, typed_names(plan, arrays))
+
+    def vjp(self, params: Any, inputs: dict[str, Any], wrt: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
+        plan, arrays = self.prepare("forward", params, inputs, wrt, keep=True)
+        result = self.estimate(plan, arrays, stderr=False)
+        shapes = {name: output.shape for name, output in result.outputs.items()} | (
+            {"loss": ()} if plan.has_loss else {}
+        )
+        if type(arrays) is dict and not plan.spellings:
+            return result, functools.partial(self.pullback, plan, arrays, shapes)
+        return respelled(result, typed_names(plan, arrays)), functools.partial(
+            self.pullback_as_typed, plan, arrays, shapes
+        )
+
+    def pullback_as_typed(
+        self, forward: Plan, arrays: Any, shapes: dict[str, Any], cotangents: Any
+    ) -> dict[str, np.ndarray]:
+        return as_typed(self.pullback(forward, arrays, shapes, cotangents), typed_names(forward, arrays))
+
+    def cotangents(self, forward: Plan, arrays: Any, shapes: dict[str, Any], given: Any) -> dict[str, np.ndarray]:
+        """Arrays with the shapes of the call's results, by name. Their labels and lengths must be the call's."""
+        if not isinstance(given, Mapping):
+            raise TypeError(f"pullback takes a dict with keys among {list(shapes)}, not a {type(given).__name__}")
+        found: dict[str, Any] = {}
+        for name, cotangent in given.items():
+            if name not in shapes or (array := plain_array(cotangent, self.dtype)) is None:
+                break
+            found[name] = array
+        else:
+            return found
+        typed = spellings_in("pullback", given, shapes)
+        for name in typed:
+            if name not in shapes:
+                raise ValueError(f"pullback got the key {name!r}, and this call returned {list(shapes)}")
+        keyed = {f"cotangent:{name}": given[own] for name, own in typed.items()}
+        keyed["lengths"] = arrays.get("lengths", np.array(forward.steps))
+        found = converted(self.model, keyed, forward.steps, getattr(arrays, "labels", ()))
+        return {name: found[f"cotangent:{name}"] for name in typed}
+
+    def pullback(
+        self, forward: Plan, arrays: dict[str, np.ndarray], shapes: dict[str, Any], cotangents: Any
+    ) -> dict[str, np.ndarray]:
+        given = self.cotangents(forward, arrays, shapes, cotangents)
+        for name, array in given.items():
+            if array.shape != shapes[name]:
+                raise ValueError(f"the cotangent of {name} must have the shape {shapes[name]}, and has {array.shape}")
+        weight = given.pop("loss", np.zeros((), self.dtype))
+        arrays = arrays | {f"cotangent:{name}": array for name, array in given.items()}
+        is_plain = not given and forward.has_loss
+        if not is_plain and "pullback" not in self.model.entry_points:
+            raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
+        steps = forward.steps if self.model.has_time else None
+        entry_point = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
+        plan = self.plan(entry_point, arrays, forward.wrt, steps, forward.samples, forward.threads)
+        if plan.is_large:
+            self.require_room(plan, arrays)
+        if not is_plain:
+            return self.gradients(plan, *self.run(plan, arrays | {"weight:loss": weight, "weight:penalty": weight}))
+        grad = self.gradients(plan, *self.run(plan, arrays))
+        for array in grad.values() if weight != 1 else ():
+            array[...] = array * weight if weight else 0
+        return grad
+
+    def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
+        plan, arrays = self.prepare("curvature", params, inputs)
+        count = plan.sums_length - len(plan.checks)
+        require_memory(count**2 * self.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
+        matrix, directions = np.empty((count, count), self.dtype), np.zeros((count, plan.directions), self.dtype)
+        for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
+            arrays[f"direction:{name}"] = directions[place].reshape(shape if plan.directions == 1 else -1)
+        for first in range(0, count, plan.directions):
+            columns = slice(first, first + plan.directions)
+            np.fill_diagonal(directions[columns], 1)
+            sums = self.run(plan, arrays)[0].reshape(-1, plan.directions)
+            matrix[:, columns] = sums[:count, : count - first]
+            directions[columns] = 0
+        return matrix
+
+    def objective(self, params: Any, inputs: dict[str, Any]) -> Objective:
+        return Objective(self, *self.prepare("gradient", params, inputs, keep=True))
+
+
+class Objective:
+    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants."""
+
+    def __init__(self, interface: Interface, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
+        self.interface, self.plan, self.arrays = interface, plan, arrays
+        # The sums are the loss and then the gradients, so each parameter lies one place earlier than its gradient.
+        self.places = {
+            name: (slice(place.start - 1, place.stop - 1), shape)
+            for name, (place, shape) in zip(interface.parameters, list(plan.sums.values())[1:], strict=False)
+        }
+        self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
+
+    def _flat(self, x: Any) -> np.ndarray:
+        # An optimiser may try a point that overflows, and turns back from the loss that it gets there.
+        flat = as_numbers("x", x).astype(self.interface.dtype, copy=False)
+        if flat.shape != self.x0.shape:
+            raise ValueError(f"x must have the shape {self.x0.shape}, and has {flat.shape}")
+        return flat
+
+    def unpack(self, x: Any) -> dict[str, np.ndarray]:
+        """The parameters that a flat vector stands for."""
+        return as_typed(self._views(self._flat(x).copy()), typed_names(self.plan, self.arrays))
+
+    def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
+
+    def __call__(self, x: Any) -> tuple[float, np.ndarray]:
+        sums, _ = self.interface.run(self.plan, self.arrays | self._views(self._flat(x)))
+        return sums.item(0), sums[1 : 1 + len(self.x0)].astype(float, copy=False)
+
+    @functools.cached_property
+    def bounds(self) -> list[tuple[float | None, float | None]]:
+        """A (lower, upper) pair for each entry, with None for no bound."""
+        pairs: list[Any] = []
+        for name, (_, shape) in self.places.items():
+            field = self.interface.model.fields[name]
+            sides = [broadcast_setting(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
+            pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
+        return pairs
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
+
+Shared = TypeVar("Shared")
+#: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
+IDLE_SECONDS = 2.0
+
+
+def once_in_process(name: str, make: Callable[[], Shared]) -> Shared:
+    """Modules cannot import each other, so they meet in `sys`. The number changes whenever what they share does."""
+    shared = vars(sys).setdefault("_symgrad_shared_1", {})
+    return shared[name] if name in shared else shared.setdefault(name, make())
+
+
+class Pool:
+    """Each shelf holds what is free, with the time at which it was left. Concurrent calls each take their own."""
+
+    def __init__(self) -> None:
+        self.shelves: list[deque[tuple[float, Any]]] = [deque(), deque(), deque(maxlen=1)]
+        self.workers, self.workspaces, self.last_tape = self.shelves
+        #: Workspaces too small to be worth a thread that gives them up.
+        self.small_workspaces: list[Any] = []
+        self.is_swept = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
+
+    def leave(self, shelf: deque[tuple[float, Any]], item: Any) -> None:
+        shelf.append((time.monotonic(), item))
+        if not self.is_swept:
+            # Where no thread can start, the next call tries again.
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=self._sweep, name="symgrad sweeper", daemon=True).start()
+
+    def _sweep(self) -> None:
+        # The flag falls before the last look, so that nothing can be left unseen.
+        while any(self.shelves) and not self.is_swept:
+            self.is_swept = True
+            time.sleep(IDLE_SECONDS / 2)
+            for shelf in self.shelves:
+                with contextlib.suppress(IndexError):
+                    while shelf[0][0] < time.monotonic() - IDLE_SECONDS:
+                        shelf.popleft()
+            self.is_swept = False
+
+    def _forget(self) -> None:
+        """A forked child has none of the threads."""
+        self.is_swept = False
+        for shelf in self.shelves:
+            shelf.clear()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Machine code on disk. Numba would run a damaged file unchecked, so each kernel has one file with a checksum.
+
+
+class KernelFile(IndexDataCacheFile):
+    """A kernel has one signature, so it needs no index. The checksum also covers its name and all that made it."""
+
+    def __init__(self, folder: str, name: str, source_stamp: Any) -> None:
+        super().__init__(folder, name, source_stamp)
+        self.path = Path(folder, f"{name}.nbc")
+        self.identity = name, source_stamp, numba.__version__, llvmlite.__version__
+
+    def sealed(self, key: Any, pickled: bytes) -> bytes:
+        return pickled + hashlib.sha256(repr((self.identity, key)).encode() + pickled).digest()
+
+    def load(self, key: Any) -> Any:
+        with contextlib.suppress(OSError):
+            content = self.path.read_bytes()
+            if content == self.sealed(key, pickled := content[: -hashlib.sha256().digest_size]):
+                return pickle.loads(pickled)
+        return None
+
+    def save(self, key: Any, data: Any) -> None:
+        with self._open_for_write(str(self.path)) as file:
+            file.write(self.sealed(key, self._dump(data)))
+
+
+class KernelCache(FunctionCache):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = KernelFile(self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp())
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except OSError as error:
+            report_uncached(f"in {self.cache_path} ({error.strerror})")
+
+
+@functools.cache
+def report_uncached(where: str) -> None:
+    logging.getLogger("symgrad").warning(
+        "symgrad cannot keep machine code %s, so every process compiles again: set NUMBA_CACHE_DIR to a folder that "
+        "can be written and has room",
+        where,
+    )
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3415,6 +4373,311 @@ def routine(body: Callable[..., Any], inlining: str = "alwaysinline") -> Callabl
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Staged loads and stores: of one number, of a run of them, or of one for each lane.
+
+
+class Ramp:
+    """The indices start, start + stride, … of a vector's lanes. Only the lanes in `mask`, if there is one, exist."""
+
+    def __init__(self, start: Any, lanes: int, mask: Value | None = None, stride: Any = 1) -> None:
+        self.start, self.lanes, self.mask, self.stride = start, lanes, mask, stride
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other, Ramp):
+            return Ramp(self.start + other.start, self.lanes, self.mask, self.stride + other.stride)
+        if isinstance(other, Value) and other.lanes > 1:
+            return self.indices() + other
+        return Ramp(self.start + other, self.lanes, self.mask, self.stride)
+
+    def __mul__(self, factor: Any) -> Ramp:
+        return Ramp(self.start * factor, self.lanes, self.mask, self.stride * factor)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def indices(self) -> Value:
+        return staged(list(range(self.lanes)), INT64) * self.stride + self.start
+
+    @property
+    def is_contiguous(self) -> bool:
+        return isinstance(self.stride, int) and self.stride == 1
+
+
+def as_index(index: Any) -> Value:
+    return index.indices() if isinstance(index, Ramp) else staged(index, INT64)
+
+
+def counts(*numbers: Any) -> list[Value]:
+    return [staged(number, INT64) for number in numbers]
+
+
+def register_lanes(element: ir.Type) -> int:
+    return target().vector_bits // bit_width(element)
+
+
+def fewer(a: Any, b: Any) -> Any:
+    """The smaller of two counts, either of which may be staged."""
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else lanewise("smin", a, b)
+
+
+def more(a: Any, b: Any) -> Any:
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else lanewise("smax", a, b)
+
+
+def parts_of(count: Any, part: Any) -> Any:
+    """How many parts it takes to hold `count`."""
+    return (count + (part - 1)) // part
+
+
+def quotient_and_rest(number: Value, divisor: Value) -> tuple[Value, Value]:
+    """Vectors have no integer division. This is exact for numbers from 0 to 2**50."""
+    quotient = ((number.to(FLOAT64) + 0.5) * (1 / divisor.to(FLOAT64))).to(INT64)
+    return quotient, number - quotient * divisor
+
+
+def lanes_below(count: Any, lanes: int) -> Value | None:
+    """The mask of the first `count` lanes, or None if that is sure to be all of them."""
+    if isinstance(count, int) and count >= lanes:
+        return None
+    return staged(list(range(lanes)), INT32) < staged(fewer(count, lanes), INT64).to(INT32)
+
+
+def vectors_over(count: Any, lanes: int) -> Iterator[Ramp]:
+    """A loop over range(count), a vector at a time."""
+    is_whole = isinstance(count, int) and count % lanes == 0
+    for start in [0] if isinstance(count, int) and count <= lanes else loop(0, count, lanes):
+        yield Ramp(start, lanes, None if is_whole else lanes_below(count - start, lanes))
+
+
+def counted(start: Any, stop: Any, unrolled: int = 8) -> Iterator[Any]:
+    """A loop, which is written out if it is fixed and short, so that what it indexes can live in registers."""
+    is_short = isinstance(start, int) and isinstance(stop, int) and stop - start <= unrolled
+    return iter(range(start, stop)) if is_short else loop(start, stop)
+
+
+def advanced(pointer: Value, offset: Any) -> Value:
+    return Value(emitter().gep(pointer.llvm, [staged(offset, INT64).llvm], source_etype=pointer.element.pointee))
+
+
+def pointer_to(address: ir.Value, kind: ir.Type) -> Value:
+    """Any of LLVM's pointers, as one to numbers of this kind."""
+    return Value(ir.FormattedConstant(PointerTo(kind), address.get_reference()))
+
+
+def _access(pointer: Value, offset: Any, mask: Value | None) -> tuple[ir.Value, ir.Type, bool, Value | None]:
+    """The address or addresses, the type that is moved, whether it lies in one piece, and the mask if it needs one."""
+    element = pointer.element.pointee
+    if isinstance(offset, Ramp) and offset.is_contiguous:
+        kind = vector_of(element, offset.lanes)
+        return pointer_to(advanced(pointer, offset.start).llvm, kind).llvm, kind, True, mask
+    indices = as_index(offset)
+    if indices.lanes == 1:
+        return advanced(pointer, indices).llvm, element, True, None
+    addresses = emitter().gep(pointer.llvm, [indices.llvm], source_etype=element)
+    addresses.type = vector_of(pointer.llvm.type, indices.lanes)
+    return addresses, vector_of(element, indices.lanes), False, staged(1, BOOL, indices.lanes) if mask is None else mask
+
+
+def load(pointer: Value, offset: Any = 0, mask: Value | None = None, unchanging: bool = False) -> Value:
+    """Lanes outside the mask are not read, and are 0. An `unchanging` number may be read once for a whole loop."""
+    address, kind, in_one_piece, mask = _access(pointer, offset, mask)
+    alignment = bit_width(pointer.element.pointee) // 8
+    if mask is None:
+        loaded = emitter().load(address, align=alignment, typ=kind)
+        if unchanging:
+            loaded.set_metadata("invariant.load", emitter().module.add_metadata([]))
+        return Value(loaded)
+    name = f"llvm.masked.{'load' if in_one_piece else 'gather'}.{type_suffix(kind)}.{type_suffix(address.type)}"
+    return Value(call_llvm(name, kind, address, INT32(alignment), mask.llvm, ir.Constant(kind, None)))
+
+
+def store(pointer: Value, offset: Any, number: Any, mask: Value | None = None) -> None:
+    """Lanes outside the mask are not written. A scalar address takes the first lane of a vector."""
+    address, kind, in_one_piece, mask = _access(pointer, offset, mask)
+    element, lanes = pointer.element.pointee, getattr(kind, "count", 1)
+    value = staged(number, element, lanes).to(element)
+    value = value.lane(0) if lanes == 1 else value
+    alignment = bit_width(element) // 8
+    if mask is None:
+        emitter().store(value.llvm, address, align=alignment)
+    else:
+        name = f"llvm.masked.{'store' if in_one_piece else 'scatter'}.{type_suffix(kind)}.{type_suffix(address.type)}"
+        call_llvm(name, ir.VoidType(), value.llvm, address, INT32(alignment), mask.llvm)
+
+
+def prefetch(pointer: Value, offset: Any, level: int = 1) -> None:
+    """Asks for a line to be brought into this level of the cache. Any address is safe."""
+    address = pointer_to(advanced(pointer, offset).llvm, ir.IntType(8)).llvm
+    call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
+
+
+def fold_lanes(vector: Value, combine: Any) -> Value:
+    """One number from all lanes, combined pairwise."""
+    while vector.lanes > 2:
+        half = vector.lanes // 2
+        picks = (ir.Constant(vector_of(INT32, half), list(range(k, k + half))) for k in (0, half))
+        vector = combine(*(Value(emitter().shuffle_vector(vector.llvm, vector.llvm, part)) for part in picks))
+    return vector if vector.lanes == 1 else combine(vector.lane(0), vector.lane(1))
+
+
+def interleaved(rows: list[Value]) -> list[Value]:
+    """The first lane of each vector, then the second of each, and so on. For a square this is the transpose."""
+    lanes, half = rows[0].lanes, len(rows) // 2
+    low, high = (
+        [k + side for k in range(start, start + lanes // 2) for side in (0, lanes)] for start in (0, lanes // 2)
+    )
+    for _ in range(len(rows).bit_length() - 1):
+        rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
+    return rows
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Turns staged code into machine code through Numba, which also keeps it on disk.
+
+#: Each owns the machine code of one function.
+DISPATCHERS: list[Any] = []
+
+
+def enter_staged(arrays, first, second):  # type: ignore[no-untyped-def]
+    return staged_body(arrays, first, second)  # type: ignore[name-defined]  # noqa: F821
+
+
+def finish_compiling() -> None:
+    """An exit tears LLVM down under a thread that is using it, unless an uncaught Ctrl-C ends the process."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        with global_compiler_lock:
+            pass
+
+
+def wait_for_compiler_at_exit_and_fork() -> None:
+    atexit.register(finish_compiling)
+    if hasattr(os, "register_at_fork"):
+        # A child would inherit the lock, without the thread that could release it.
+        release = global_compiler_lock.release
+        os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=release, after_in_child=release)
+
+
+def interruptibly(compute: Callable[[], Any]) -> Any:
+    """Computes on another thread, which Ctrl-C leaves to finish. LLVM would delay the interrupt, or swallow it."""
+    outcome: Future[Any] = Future()
+
+    def settle() -> None:
+        try:
+            outcome.set_result(compute())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=settle, name="symgrad compiler", daemon=True).start()
+    return outcome.result()
+
+
+def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, details: Any) -> Callable[..., int]:
+    """A function of a tuple of flat, contiguous arrays and two integers. It checks no types, and releases the GIL.
+
+    `body` is staged on the arrays' pointers, their lengths and the integers. `name` and `details` must settle its code.
+    """
+    int64 = numba.types.int64
+    flat = numba.types.Tuple([getattr(numba.types, dtype)[::1] for dtype in dtypes])
+    signature = int64(flat, int64, int64)
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, given: list[ir.Value]) -> ir.Value:
+        parts = (builder.extract_value(given[0], k) for k in range(len(dtypes)))
+        arrays = [context.make_array(kind)(context, builder, part) for kind, part in zip(flat, parts, strict=True)]
+        with staging(builder, Target.of(context)):
+            elements = [context.get_data_type(kind.dtype) for kind in flat]
+            pointers = [pointer_to(array.data, element) for array, element in zip(arrays, elements, strict=True)]
+            lengths = [Value(array.nitems) for array in arrays]
+            return body(pointers, lengths, *map(Value, given[1:])).llvm
+
+    @intrinsic
+    def staged_body(typing_context, arrays, first, second):  # type: ignore[no-untyped-def]
+        return signature, generate
+
+    # Numba's cache goes by names. This one is unique to the code, the processor and the optimiser's settings. It claims
+    # a module that every process has, so that it does not matter under which name this file is imported.
+    entry = python_types.FunctionType(enter_staged.__code__, {"__name__": "builtins", "staged_body": staged_body})
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    optimiser = numba.config.OPT, numba.config.LOOP_VECTORIZE, numba.config.SLP_VECTORIZE  # type: ignore[attr-defined]
+    entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor, optimiser)).encode()):08x}"
+    once_in_process("compiler hooks", wait_for_compiler_at_exit_and_fork)
+    return interruptibly(functools.partial(machine_code, entry, signature))
+
+
+@global_compiler_lock
+def machine_code(entry: Callable[..., int], signature: Any) -> Callable[..., int]:
+    # Without Numba's reference counts, passing an array costs a third as much.
+    options = {"nopython": True, "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
+    # Staged code has no Python to step through or run. So NUMBA_DEBUGINFO is overruled, and `njit`, which would
+    # obey NUMBA_DISABLE_JIT, is passed by.
+    dispatcher: Any = CPUDispatcher(
+        entry, targetoptions=options | {"error_model": "numpy", "fastmath": {"contract"}, "debug": False}
+    )
+    DISPATCHERS.append(dispatcher)
+    try:
+        dispatcher._cache = KernelCache(entry)
+    except (RuntimeError, OSError):
+        report_uncached(f"for {entry.__code__.co_filename}")
+    with freeing_pass_managers():
+        entry_point = dispatcher.compile(signature)
+    drop_llvm_modules(dispatcher.overloads[signature.args].library)
+    return entry_point
+
+
+@contextlib.contextmanager
+def freeing_pass_managers() -> Iterator[None]:
+    """llvmlite leaks megabytes for each kernel, because the empty `_dispose` of one base class hides the other's."""
+    kinds = newpassmanagers.ModulePassManager, newpassmanagers.FunctionPassManager
+    leaking = [kind for kind in kinds if kind._dispose is ffi.ObjectRef._dispose]
+    for kind in leaking:
+        kind._dispose = newpassmanagers.NewPassManager._dispose
+    try:
+        yield
+    finally:
+        for kind in leaking:
+            del kind._dispose
+
+
+def drop_llvm_modules(library: Any) -> None:
+    """Numba keeps two for good, to inline and inspect. They take megabytes, and the machine code needs neither."""
+    library.codegen._engine._ee.remove_module(library._final_module)
+    library._final_module = library._shared_module = None
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
+
+# log(2), as a sum
+LOG_2_PIECES = {
+    32: (0.69314575, 1.4286068e-06),
+    64: (0.6931471805601177, -1.7239444525614835e-13),
+}  # fmt: skip
+# exp(r) = 1 + r + r² P(r)
+EXP_TERMS = {
+    32: (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882514),
+    64: (0.5000000000000006, 0.16666666666666588, 0.04166666666657657, 0.008333333333389635, 0.0013888888931630618,
+         0.0001984126971890465, 2.480150518907147e-05, 2.7557407543230486e-06, 2.7626073519184495e-07,
+         2.5053807822481223e-08),
+}  # fmt: skip
+# exp(r) = 1 + r P(r), between the entries of a table of 2**(j / n) that fills two registers
+EXP_STEP_TERMS = {
+    32: (1.0000147, 0.5000049),
+    64: (1.0000000000000022, 0.5000000000000008, 0.16666666662839935, 0.041666666658372216, 0.008333496360984035,
+         0.001388914523024615),
+}  # fmt: skip
+# h coth(h) = 1 + h² P(h²)
+COTH_TERMS = {
+    32: (0.3333325, -0.02213393),
+    64: (0.33333333333333204, -0.022222222221609488, 0.002116402022537135, -0.00021163393417421934,
+         2.1187049050159044e-05),
+}  # fmt: skip
+# 2 atanh(s) = 2 s + s³ P(s²)
+LOG_TERMS = {
+    32: (0.6666695, 0.39957827, 0.30360562),
+    64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
+         0.15250188999860065, 0.1536818763337374),
+}  # fmt: skip
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # What the elementary functions are built from: the bits of a float, polynomials and sums that keep their error.
 
 FRACTION_BITS = {32: 23, 64: 52}
@@ -3658,164 +4921,6 @@ def log(x: Value) -> Value:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Staged loads and stores: of one number, of a run of them, or of one for each lane.
-
-
-class Ramp:
-    """The indices start, start + stride, … of a vector's lanes. Only the lanes in `mask`, if there is one, exist."""
-
-    def __init__(self, start: Any, lanes: int, mask: Value | None = None, stride: Any = 1) -> None:
-        self.start, self.lanes, self.mask, self.stride = start, lanes, mask, stride
-
-    def __add__(self, other: Any) -> Any:
-        if isinstance(other, Ramp):
-            return Ramp(self.start + other.start, self.lanes, self.mask, self.stride + other.stride)
-        if isinstance(other, Value) and other.lanes > 1:
-            return self.indices() + other
-        return Ramp(self.start + other, self.lanes, self.mask, self.stride)
-
-    def __mul__(self, factor: Any) -> Ramp:
-        return Ramp(self.start * factor, self.lanes, self.mask, self.stride * factor)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def indices(self) -> Value:
-        return staged(list(range(self.lanes)), INT64) * self.stride + self.start
-
-    @property
-    def is_contiguous(self) -> bool:
-        return isinstance(self.stride, int) and self.stride == 1
-
-
-def as_index(index: Any) -> Value:
-    return index.indices() if isinstance(index, Ramp) else staged(index, INT64)
-
-
-def counts(*numbers: Any) -> list[Value]:
-    return [staged(number, INT64) for number in numbers]
-
-
-def register_lanes(element: ir.Type) -> int:
-    return target().vector_bits // bit_width(element)
-
-
-def fewer(a: Any, b: Any) -> Any:
-    """The smaller of two counts, either of which may be staged."""
-    return min(a, b) if isinstance(a, int) and isinstance(b, int) else lanewise("smin", a, b)
-
-
-def more(a: Any, b: Any) -> Any:
-    return max(a, b) if isinstance(a, int) and isinstance(b, int) else lanewise("smax", a, b)
-
-
-def parts_of(count: Any, part: Any) -> Any:
-    """How many parts it takes to hold `count`."""
-    return (count + (part - 1)) // part
-
-
-def quotient_and_rest(number: Value, divisor: Value) -> tuple[Value, Value]:
-    """Vectors have no integer division. This is exact for numbers from 0 to 2**50."""
-    quotient = ((number.to(FLOAT64) + 0.5) * (1 / divisor.to(FLOAT64))).to(INT64)
-    return quotient, number - quotient * divisor
-
-
-def lanes_below(count: Any, lanes: int) -> Value | None:
-    """The mask of the first `count` lanes, or None if that is sure to be all of them."""
-    if isinstance(count, int) and count >= lanes:
-        return None
-    return staged(list(range(lanes)), INT32) < staged(fewer(count, lanes), INT64).to(INT32)
-
-
-def vectors_over(count: Any, lanes: int) -> Iterator[Ramp]:
-    """A loop over range(count), a vector at a time."""
-    is_whole = isinstance(count, int) and count % lanes == 0
-    for start in [0] if isinstance(count, int) and count <= lanes else loop(0, count, lanes):
-        yield Ramp(start, lanes, None if is_whole else lanes_below(count - start, lanes))
-
-
-def counted(start: Any, stop: Any, unrolled: int = 8) -> Iterator[Any]:
-    """A loop, which is written out if it is fixed and short, so that what it indexes can live in registers."""
-    is_short = isinstance(start, int) and isinstance(stop, int) and stop - start <= unrolled
-    return iter(range(start, stop)) if is_short else loop(start, stop)
-
-
-def advanced(pointer: Value, offset: Any) -> Value:
-    return Value(emitter().gep(pointer.llvm, [staged(offset, INT64).llvm], source_etype=pointer.element.pointee))
-
-
-def pointer_to(address: ir.Value, kind: ir.Type) -> Value:
-    """Any of LLVM's pointers, as one to numbers of this kind."""
-    return Value(ir.FormattedConstant(PointerTo(kind), address.get_reference()))
-
-
-def _access(pointer: Value, offset: Any, mask: Value | None) -> tuple[ir.Value, ir.Type, bool, Value | None]:
-    """The address or addresses, the type that is moved, whether it lies in one piece, and the mask if it needs one."""
-    element = pointer.element.pointee
-    if isinstance(offset, Ramp) and offset.is_contiguous:
-        kind = vector_of(element, offset.lanes)
-        return pointer_to(advanced(pointer, offset.start).llvm, kind).llvm, kind, True, mask
-    indices = as_index(offset)
-    if indices.lanes == 1:
-        return advanced(pointer, indices).llvm, element, True, None
-    addresses = emitter().gep(pointer.llvm, [indices.llvm], source_etype=element)
-    addresses.type = vector_of(pointer.llvm.type, indices.lanes)
-    return addresses, vector_of(element, indices.lanes), False, staged(1, BOOL, indices.lanes) if mask is None else mask
-
-
-def load(pointer: Value, offset: Any = 0, mask: Value | None = None, unchanging: bool = False) -> Value:
-    """Lanes outside the mask are not read, and are 0. An `unchanging` number may be read once for a whole loop."""
-    address, kind, in_one_piece, mask = _access(pointer, offset, mask)
-    alignment = bit_width(pointer.element.pointee) // 8
-    if mask is None:
-        loaded = emitter().load(address, align=alignment, typ=kind)
-        if unchanging:
-            loaded.set_metadata("invariant.load", emitter().module.add_metadata([]))
-        return Value(loaded)
-    name = f"llvm.masked.{'load' if in_one_piece else 'gather'}.{type_suffix(kind)}.{type_suffix(address.type)}"
-    return Value(call_llvm(name, kind, address, INT32(alignment), mask.llvm, ir.Constant(kind, None)))
-
-
-def store(pointer: Value, offset: Any, number: Any, mask: Value | None = None) -> None:
-    """Lanes outside the mask are not written. A scalar address takes the first lane of a vector."""
-    address, kind, in_one_piece, mask = _access(pointer, offset, mask)
-    element, lanes = pointer.element.pointee, getattr(kind, "count", 1)
-    value = staged(number, element, lanes).to(element)
-    value = value.lane(0) if lanes == 1 else value
-    alignment = bit_width(element) // 8
-    if mask is None:
-        emitter().store(value.llvm, address, align=alignment)
-    else:
-        name = f"llvm.masked.{'store' if in_one_piece else 'scatter'}.{type_suffix(kind)}.{type_suffix(address.type)}"
-        call_llvm(name, ir.VoidType(), value.llvm, address, INT32(alignment), mask.llvm)
-
-
-def prefetch(pointer: Value, offset: Any, level: int = 1) -> None:
-    """Asks for a line to be brought into this level of the cache. Any address is safe."""
-    address = pointer_to(advanced(pointer, offset).llvm, ir.IntType(8)).llvm
-    call_llvm("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
-
-
-def fold_lanes(vector: Value, combine: Any) -> Value:
-    """One number from all lanes, combined pairwise."""
-    while vector.lanes > 2:
-        half = vector.lanes // 2
-        picks = (ir.Constant(vector_of(INT32, half), list(range(k, k + half))) for k in (0, half))
-        vector = combine(*(Value(emitter().shuffle_vector(vector.llvm, vector.llvm, part)) for part in picks))
-    return vector if vector.lanes == 1 else combine(vector.lane(0), vector.lane(1))
-
-
-def interleaved(rows: list[Value]) -> list[Value]:
-    """The first lane of each vector, then the second of each, and so on. For a square this is the transpose."""
-    lanes, half = rows[0].lanes, len(rows) // 2
-    low, high = (
-        [k + side for k in range(start, start + lanes // 2) for side in (0, lanes)] for start in (0, lanes // 2)
-    )
-    for _ in range(len(rows).bit_length() - 1):
-        rows = [shuffle(rows[k], rows[k + half], picks) for k in range(half) for picks in (low, high)]
-    return rows
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Where a kernel is: a point is one row at one step, or a vector of such.
 
 # How long a buffer keeps a value: for the call; for one point; for each row in flight; for each point of a block of
@@ -3936,7 +5041,7 @@ class Running:
         return folded.to(self.element)
 
 
-class Tally:
+class Accumulator:
     """A sum or a maximum over points, for each row or for the whole call, in float64.
 
     Where lanes are points, each lane has a sum of its own. A float32 kernel then adds to a short float32 sum, which
@@ -4035,847 +5140,834 @@ class Argument:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the Python side and a compiled kernel agree on.
+# The register-tiled matrix product.
 
-# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
-# which a Hessian is taken.
-ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
-BYTES_OF_DIRECTIONS = 64
-#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
-CACHED_WEIGHT_BYTES = 768 * 1024
-#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
-#: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
-LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
-WANTED, POOLED = 1, 2
-#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
-LONG_SUM, TERMS_IN_PART = 1024, 512
+TILE_ROWS = 6
+#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
+#: matrix waits for its loads, and does better with half.
+SUMS_IN_FLIGHT = 8
+outlined = functools.partial(routine, inlining="noinline")
 
 
-class Variant(NamedTuple):
-    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
-
-    across: str
-    ragged: bool = False
-    sampled: bool = False
-    one_example: bool = False
-    #: The draws whose noise the caller gives.
-    given: tuple[str, ...] = ()
-    #: The results of a float32 model that are float64.
-    widened: tuple[str, ...] = ()
-    one_row: bool = False
-    #: Whether threads share out the parts of large matrices, and not the rows.
-    team: bool = False
-    checkpointed: bool = False
-    #: Of the formulas for the number of terms in a sum, those that come to a long one.
-    long_sums: tuple[str, ...] = ()
+def widest_panel() -> int:
+    return 4 if target().registers == 32 else 2
 
 
-class Window(NamedTuple):
-    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
+def balanced_cuts(
+    count: Any, most: int, backward: Value | None = None, part: Any = 0, parts: Any = 1
+) -> Iterator[tuple[Value, Value]]:
+    """A loop over (start, length) with lengths up to `most`, or over one of several `parts` of that loop.
 
-    samples: int
-    first_sample: int
-    seed: int
-    rows_per_example: int
-    first_row: int
+    The last two share the rest, so that neither is tiny.
+    """
+    cuts = parts_of(count, most)
+    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
+    first, stop = share_of(cuts, part, parts)
+    for turn in loop(first, stop):
+        k = turn if backward is None else where(backward, first + stop - 1 - turn, turn)
+        start = where(k == cuts - 1, last, k * most)
+        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
+
+
+def share_of(count: Any, part: Any, parts: Any) -> tuple[Any, Any]:
+    return count * part // parts, count * (part + 1) // parts
+
+
+def panels_over(columns: Any, lanes: int, *which: Any) -> Iterator[tuple[Value, Value]]:
+    """A loop over each panel's first column and its width in vectors. `which` is as for `balanced_cuts`."""
+    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), *which):
+        yield start * lanes, vectors
+
+
+def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
+    """The body is staged for each case, and runs for the one that equals `selector`."""
+    builder = emitter()
+    done = builder.append_basic_block("chosen")
+    switch = builder.switch(selector.llvm, done)
+    for case in cases:
+        switch.add_case(case, block := builder.append_basic_block("case"))
+        builder.position_at_end(block)
+        yield case
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+class Prefetcher:
+    """Memory that a product fetches into the cache as it goes: `pace` numbers for each term of a tile."""
+
+    def __init__(self, start: Value, pace: Value) -> None:
+        self.next, self.pace = Variable(start), pace
+
+    def advance(self) -> None:
+        prefetch(self.next.value, 0, level=2)
+        self.next.value = advanced(self.next.value, self.pace)
+
+
+def multiply_tile(
+    c: Value,
+    c_row: Any,
+    a: Value,
+    a_row: Any,
+    a_inner: Any,
+    b: Value,
+    b_row: Any,
+    inner: Value,
+    adding: Value,
+    height: int,
+    width: int,
+    sums_in_flight: int = SUMS_IN_FLIGHT,
+    prefetcher: Prefetcher | None = None,
+) -> None:
+    element = c.element.pointee
+    lanes, cells = register_lanes(element), [(m, n) for m in range(height) for n in range(width)]
+    copies = min(4, parts_of(sums_in_flight, len(cells)))
+    sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
+
+    def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
+        right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
+        left = [load(a, m * a_row + k * a_inner) for m in range(height)]
+        if prefetcher and len(cells) > SUMS_IN_FLIGHT:
+            prefetcher.advance()
+        for m, n in cells:
+            into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
+
+    with when(adding):
+        for m, n in cells:
+            prefetch(c, m * c_row + n * lanes)
+    whole = inner - inner % copies
+    for k in loop(0, whole, copies):
+        for offset, into in enumerate(sums):
+            add_term(into, k + offset)
+    for k in loop(whole, inner) if copies > 1 else ():
+        add_term(sums[0], k)
+    for cell in cells:
+        sums[0][cell].value = pairwise_sum([into[cell].value for into in sums])
+    places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
+    with when(adding):
+        for cell, place in places.items():
+            sums[0][cell].value += load(c, place)
+    for cell, place in places.items():
+        store(c, place, sums[0][cell].value)
+
+
+def pairwise_sum(terms: list[Value]) -> Value:
+    half = len(terms) // 2
+    return pairwise_sum(terms[:half]) + pairwise_sum(terms[half:]) if half else terms[0]
+
+
+@outlined
+def panel_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    a_inner: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    inner: Value,
+    vectors: Value,
+    adding: Value,
+    *start_and_pace: Value,
+) -> None:
+    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides. A prefetcher may end them."""
+    prefetcher = Prefetcher(*start_and_pace) if start_and_pace else None
+    for width in each_case(vectors, range(1, widest_panel() + 1)):
+        for first, count in balanced_cuts(rows, TILE_ROWS):
+            for height in each_case(count, range(1, TILE_ROWS + 1)):
+                result, left = (advanced(c, first * c_row), c_row), (advanced(a, first * a_row), a_row, a_inner)
+                multiply_tile(
+                    *result,
+                    *left,
+                    b,
+                    b_row,
+                    inner,
+                    adding,
+                    height,
+                    width,
+                    SUMS_IN_FLIGHT // (1 + (height == 1)),
+                    prefetcher,
+                )
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What is too many for float32 in one call: the terms of a sum, or the counts and times that it must tell apart.
-
-#: Up to here, float32 holds every whole number.
-LAST_WHOLE_FLOAT32 = 2**24
-#: Stands for the number of steps, where a formula in the sizes could.
-STEPS = "<steps>"
-IN_FLOAT64 = 'generate the module with dtype="float64"'
+# Float32 sums of many terms, which are added a part at a time and gathered in float64.
 
 
-def long_sums_of(plan: Any) -> tuple[str, ...]:
-    return tuple(terms for terms in plan.job.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+def in_parts(
+    terms: Value, sums_of: Callable[[Any, Value], list[Value]], count: int, lanes: int, chains: int = 1
+) -> list[Value]:
+    """The `count` vectors of `sums_of(0, terms)`, which deals the terms out to so many `chains` of additions."""
+    totals = [Variable(staged(0, FLOAT64, lanes)) for _ in range(count)]
+    for start in loop(0, terms, TERMS_IN_PART * chains):
+        parts = sums_of(start, fewer(start + TERMS_IN_PART * chains, terms))
+        for total, part in zip(totals, parts, strict=True):
+            total.value += part.to(FLOAT64)
+    return [total.value.to(part.element) for total, part in zip(totals, parts, strict=True)]
 
 
-def require_exact_counters(plan: Any) -> None:
-    for formula, what in (plan.model.counters or {}).items():
-        count = plan.steps if formula == STEPS else formula_value(formula, plan.sizes)
-        if count > LAST_WHOLE_FLOAT32:
-            raise ValueError(
-                f"in {plan.model.name}, {what} can reach {count}, and float32 skips whole numbers past 2**24: "
-                + IN_FLOAT64
+@outlined
+def long_panel_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    a_inner: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    inner: Value,
+    vectors: Value,
+    *prefetcher: Value,
+) -> None:
+    """C = A B for one panel of B, as `panel_product` has it."""
+    lanes = register_lanes(c.element.pointee)
+    totals = pointer_to(emitter().alloca(ir.ArrayType(FLOAT64, TILE_ROWS * widest_panel() * lanes)), FLOAT64)
+    for first, height in balanced_cuts(rows, TILE_ROWS):
+        tile = advanced(c, first * c_row)
+        for start, terms in balanced_cuts(inner, TERMS_IN_PART):
+            left, right = advanced(a, first * a_row + start * a_inner), advanced(b, start * b_row)
+            ahead = (
+                (advanced(prefetcher[0], prefetcher[1] * (first // TILE_ROWS * inner + start)), prefetcher[1])
+                if prefetcher
+                else ()
             )
+            factors = left, a_row, a_inner, right, b_row
+            panel_product(tile, c_row, *factors, height, terms, vectors, staged(0, BOOL), *ahead)
+            for row in loop(0, height):
+                for n in loop(0, vectors):
+                    own, kept = Ramp(row * c_row + n * lanes, lanes), Ramp((row * vectors + n) * lanes, lanes)
+                    total = where(start > 0, load(totals, kept), 0) + load(tile, own).to(FLOAT64)
+                    store(totals, kept, total)
+                    store(tile, own, total)
 
 
-def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
-    if not ("start:time" in plan.job.inputs and "start:time" in plan.shapes and plan.dtype == np.float32):
-        return
-    start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
-    if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:
-        raise ValueError(
-            f"state['time'] reaches {start:.10g}, where float32 cannot count steps of {step:g} for sg.time: count "
-            f"from a nearer origin, or {IN_FLOAT64}"
+def set_panel(*arguments: Value, prefetcher: tuple[Value, ...] = (), is_long: bool) -> None:
+    """C = A B for one panel of B."""
+    if is_long:
+        long_panel_product(*arguments, *prefetcher)
+    else:
+        panel_product(*arguments, staged(0, BOOL), *prefetcher)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The last columns of a product, where they would leave half or more of a vector empty.
+
+NARROW_ROWS = 4
+
+
+def group_for(columns: Value, lanes: int) -> Value:
+    """1 if the last vector is well filled."""
+    rest = (columns - 1) % lanes + 1
+    return where(rest * 4 <= lanes, 4, where(rest * 2 <= lanes, 2, 1))
+
+
+@outlined
+def pack_narrow(
+    panel: Value, b: Value, b_term: Value, b_column: Value, columns: Value, inner: Value, group: Value
+) -> None:
+    lanes = register_lanes(panel.element.pointee)
+    lane = Ramp(0, lanes).indices()
+    column, within = lane >> (group >> 1), lane & (group - 1)
+    for number in loop(0, parts_of(inner, group)):
+        term = number * group + within
+        entries = load(b, term * b_term + column * b_column, (term < inner) & (column < columns))
+        store(panel, Ramp(number * lanes, lanes), entries)
+
+
+@outlined
+def narrow_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    panel: Value,
+    inner: Value,
+    group: Value,
+    *,
+    is_long: bool,
+) -> None:
+    """One vector of each row of C = A B."""
+    lanes = register_lanes(c.element.pointee)
+    for size in each_case(group, [size for size in (2, 4) if size <= lanes]):
+        for first in loop(0, rows, NARROW_ROWS):
+            # Past the last row, that row is done again.
+            tile = [fewer(first + m, rows - 1) for m in range(NARROW_ROWS)]
+            sums_of = functools.partial(grouped_sums, [advanced(a, row * a_row) for row in tile], panel, size)
+            sums = in_parts(inner, sums_of, NARROW_ROWS, lanes) if is_long else sums_of(0, inner)
+            for row, terms in zip(tile, sums, strict=True):
+                for _ in range(size // 2):
+                    even, odd = ([(2 * lane + side) % lanes for lane in range(lanes)] for side in (0, 1))
+                    terms = shuffle(terms, terms, even) + shuffle(terms, terms, odd)
+                store(c, Ramp(row * c_row, lanes), terms)
+
+
+def grouped_sums(rows: list[Value], panel: Value, group: int, start: Any, stop: Value) -> list[Value]:
+    """Of the terms from `start`, which is a multiple of two groups."""
+    element = panel.element.pointee
+    lanes = register_lanes(element)
+    first, second = ([Variable(staged(0, element, lanes)) for _ in rows] for _ in range(2))
+
+    def add_group(sums: list[Variable], k: Value, is_last: bool = False) -> None:
+        right = load(panel, Ramp(k * (lanes // group), lanes))
+        for row, so_far in zip(rows, sums, strict=True):
+            left = load(row, Ramp(k, group))
+            # What lies past the end of a row may be NaN.
+            left = where(Ramp(k, group).indices() < stop, left, 0) if is_last else left
+            so_far.value += shuffle(left, left, list(range(group)) * (lanes // group)) * right
+
+    whole = stop - stop % (2 * group)
+    for k in loop(start, whole, 2 * group):
+        add_group(first, k)
+        add_group(second, k + group)
+    for k in loop(whole, stop, group):
+        add_group(first, k, is_last=True)
+    return [one.value + other.value for one, other in zip(first, second, strict=True)]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Products of many vectors with one matrix, B, which is first packed panel by panel.
+
+
+def packed_height(inner: Any, lanes: int) -> Any:
+    """The rows that a packed panel has room for: transposing writes whole squares."""
+    return parts_of(inner, lanes) * lanes
+
+
+@outlined
+def pack_panel(
+    panel: Value,
+    matrix: Value,
+    row: Value,
+    column: Value,
+    width: Value,
+    columns: Value,
+    inner: Value,
+    *,
+    transposing: bool,
+) -> None:
+    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
+    lanes = register_lanes(panel.element.pointee)
+    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
+    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
+        if transposing:
+            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
+            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
+        else:
+            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
+        for offset, line in enumerate(lines):
+            store(panel, Ramp((k + offset) * width + n, lanes), line)
+
+
+@outlined
+def pack_panels(
+    packed: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    transposing: bool,
+) -> None:
+    lanes = register_lanes(packed.element.pointee)
+    for column, vectors in panels_over(columns, lanes, None, part, parts):
+        panel = advanced(packed, column * packed_height(inner, lanes))
+        pack_panel(panel, matrix, row, column, vectors * lanes, columns, inner, transposing=transposing)
+
+
+@outlined
+def packed_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    packed: Value,
+    columns: Value,
+    inner: Value,
+    back: Value,
+    wanted: Value,
+    pace: Value,
+    part: Value,
+    parts: Value,
+    *,
+    is_long: bool,
+) -> None:
+    """C = A B, where B is read from its end if `back`. Meanwhile the memory at `wanted` is fetched, at this `pace`."""
+    prefetcher = Prefetcher(wanted, pace := where(part == 0, pace, 0))
+    lanes = register_lanes(c.element.pointee)
+    first, step = where(back, inner - 1, 0), where(back, -1, 1)
+    for column, vectors in panels_over(columns, lanes, back, part, parts):
+        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
+        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
+        with when(pace == 0):
+            set_panel(advanced(c, column), c_row, *factors, is_long=is_long)
+        with when(pace != 0):
+            set_panel(advanced(c, column), c_row, *factors, prefetcher=(prefetcher.next.value, pace), is_long=is_long)
+            prefetcher.next.value = advanced(prefetcher.next.value, pace * inner * parts_of(rows, TILE_ROWS))
+
+
+@outlined
+def only_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    packed: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    transposing: bool,
+    is_long: bool,
+) -> None:
+    """C = A B for a B that is used once. Its panels are packed in turn into one place, which stays in the cache."""
+    lanes = register_lanes(c.element.pointee)
+    place = Variable(staged(-1, INT64))
+    for column, vectors in panels_over(columns, lanes, None, part, parts):
+        place.value = where(place.value < 0, column, place.value)
+        panel, width = advanced(packed, place.value * packed_height(inner, lanes)), vectors * lanes
+        pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing)
+        factors = a, a_row, staged(1, INT64), panel, width
+        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=is_long)
+
+
+@outlined
+def dot_products(
+    c: Value,
+    a: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    is_long: bool,
+) -> None:
+    """c = matrix a, for one vector, with no packing."""
+    element = c.element.pointee
+    lanes = register_lanes(element)
+
+    def products(starts: list[Value], first: Any, stop: Value) -> list[Value]:
+        sums = [Variable(staged(0, element, lanes)) for _ in starts]
+        for k in vectors_over(stop - first, lanes):
+            factor = load(a, k + first, k.mask)
+            for start, so_far in zip(starts, sums, strict=True):
+                so_far.value += factor * load(matrix, k + first + start, k.mask)
+        return [pairwise_sum(interleaved([so_far.value for so_far in sums]))]
+
+    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
+        of_rows = functools.partial(products, [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)])
+        (found,) = in_parts(inner, of_rows, 1, lanes, chains=lanes) if is_long else of_rows(0, inner)
+        store(c, Ramp(vector * lanes, lanes), found)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# How a kernel is called, here or on another thread, without Python in between.
+
+# The states of a record, and where its parts lie.
+MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
+MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
+# The roles in which a thread watches a mailbox.
+ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
+WORDS_IN_LINE = 8
+KERNEL_TYPE = ir.FunctionType(INT64, [PointerTo(INT64)])
+
+
+def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
+    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
+    module = emitter().module
+    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
+    task.linkage = "internal"
+    task.attributes.add("noinline")
+    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
+        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
+        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
+        inner.ret(INT64(0))
+    return task
+
+
+def store_words(record: Value, start: int, values: list[Value]) -> None:
+    for k, value in enumerate(values, start):
+        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
+
+
+def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
+    store_words(mailbox, MAIL_KERNEL, [pointer_to(task, KERNEL_TYPE), *values])
+    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
+
+
+def run_or_post(
+    run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
+) -> Value:
+    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
+
+    If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
+    """
+    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
+    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
+    with builder.goto_entry_block():
+        record = pointer_to(builder.alloca(INT64, len(values)), INT64)
+    with when(lengths[-1] == 0):
+        store_words(record, 0, values)
+        returned.value = Value(builder.call(kernel, [record.llvm]))
+    with when(lengths[-1] != 0):
+        post_task(mailbox, kernel, values)
+    return returned.value
+
+
+def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
+    """Polls a mailbox so many times, and gives its state.
+
+    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
+    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
+    """
+    builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
+
+    def state() -> Value:
+        return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8, typ=INT64))
+
+    for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
+        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8, typ=INT64)) != 0
+        idle.value += (~is_engaged).to(INT64)
+        with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
+            # Each line comes from another core, so they had better all come at once.
+            for line in (1, 2):
+                prefetch(mailbox, line * WORDS_IN_LINE)
+            exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
+            with when(Value(builder.extract_value(exchange, 1))):
+                kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, PointerTo(KERNEL_TYPE))
+                builder.call(kernel, [advanced(mailbox, MAIL_ARGUMENTS).llvm])
+                builder.store_atomic(INT64(MAIL_DONE), mailbox.llvm, "seq_cst", 8)
+                idle.value = 0
+        if target().is_x86:
+            call_llvm("llvm.x86.sse2.pause", ir.VoidType())
+    return state()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
+
+#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
+WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
+
+
+def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
+    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
+    values = tuple(staged(value, INT64) for value in values)
+    if not kernel.variant.team:
+        return body(*values, staged(0, INT64), staged(1, INT64), **options)
+    # The number of threads, and then the addresses of the others' mailboxes.
+    team = kernel.arrays["call:team"]
+    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
+    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
+
+    def mailbox(part: Value) -> Value:
+        return Value(emitter().inttoptr(load(team, part).llvm, PointerTo(INT64)))
+
+    for part in loop(1, parts):
+        post_task(mailbox(part), task, [*values, part, parts])
+    body(*values, staged(0, INT64), parts, **options)
+    for part in loop(1, parts):
+        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Matrix products in the wide layout.
+
+#: What it costs to copy one weight, in multiply-adds.
+WORK_TO_PACK = 12
+#: A longer tape leaves the caches before it is read.
+CACHED_TAPE_BYTES = 3 * 2**20
+
+
+class Packed:
+    """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
+
+    def __init__(self, kernel: Any, outputs: Any, inputs: Any, is_long: bool) -> None:
+        self.is_long = is_long
+        self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
+        self.vectors = parts_of(self.outputs, kernel.lanes)
+        numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
+        self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
+        # A single row has no time for a second product, unless that is all that there is.
+        is_split = self.outputs * 4 <= kernel.lanes if kernel.variant.one_row else staged(1, BOOL)
+        self.group = where(is_split, group_for(self.outputs, kernel.lanes), 1)
+        #: The columns in ordinary panels. The others are in a narrow one.
+        self.columns = where(self.group > 1, (self.vectors - 1) * kernel.lanes, self.outputs)
+        self.share = functools.partial(share_matrix, kernel, numbers)
+        self.backward = Variable(staged(0, BOOL))
+        kernel.weights = kernel.weights + numbers
+
+    def pack(self, matrix: Any, transposed: bool = False) -> None:
+        """If one product serves all the rows, that does its own packing."""
+        self.matrix, self.transposing = (matrix.pointer, staged(matrix.strides[0], INT64)), not transposed
+        with when(~self.kernel.has_one_span):
+            wide = self.panels.pointer, *self.matrix, self.columns, self.inputs
+            self.share(WORK_TO_PACK, pack_panels, *wide, transposing=self.transposing)
+            with when(self.group > 1):
+                by_term, by_column = counts(matrix.strides[0], 1)[:: 1 if transposed else -1]
+                source = advanced(matrix.pointer, self.columns * by_column), by_term, by_column
+                pack_narrow(self._narrow_panel(), *source, self.outputs - self.columns, self.inputs, self.group)
+
+    def _narrow_panel(self) -> Value:
+        return advanced(self.panels.pointer, self.columns * packed_height(self.inputs, self.kernel.lanes))
+
+    def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
+        """For all the points of `span`."""
+        c, a = first_row(result, span), first_row(vector, span)
+        c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
+        with when(is_done := self.kernel.has_one_span):
+            self._multiply_once(c, c_row, a, a_row, rows)
+        if self.kernel.variant.one_row and span.is_step and not self.is_long:
+            # The recurrence waits for this product, and a call would take as long as a small one does.
+            is_one_tile = ~is_done & (self.group == 1) & (self.vectors <= widest_panel())
+            for width in each_case(where(is_one_tile, self.vectors, 0), range(1, widest_panel() + 1)):
+                right = self.panels.pointer, width * self.kernel.lanes
+                multiply_tile(c, 0, a, 0, 1, *right, self.inputs, staged(0, BOOL), 1, width)
+            is_done |= is_one_tile
+        with when(~is_done):
+            self.kernel.stop_if_asked()
+            # Every other product starts from the end, which is still in the cache.
+            wide = self.panels.pointer, self.columns, self.inputs, self.backward.value, *self._prefetcher(span)
+            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide, is_long=self.is_long)
+            self.backward.value = ~self.backward.value
+            with when(self.group > 1):
+                narrow = self._narrow_panel(), self.inputs, self.group
+                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow, is_long=self.is_long)
+
+    def _prefetcher(self, span: Any) -> tuple[Any, Any]:
+        """The first product of a step fetches the tape of the next step: from where, and at what pace."""
+        start, span.next_tape = span.next_tape, None
+        if start is None:
+            return self.panels.pointer, 0
+        tape, pace = self.kernel.tape, Variable(staged(0, INT64))
+        with when(tape.length * (bit_width(tape.element) // 8) > CACHED_TAPE_BYTES):
+            terms = parts_of(self.vectors, widest_panel()) * self.inputs * parts_of(span.rows, TILE_ROWS)
+            pace.value = fewer(parts_of(span.rows * tape.point_stride, more(terms, 1)), self.kernel.lanes)
+        return start, pace.value
+
+    def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
+        source = *self.matrix, self.outputs, self.inputs
+        if self.kernel.variant.one_row and self.transposing:
+            self.share(1, dot_products, c, a, *source, is_long=self.is_long)
+        else:
+            factors = a, a_row, rows, self.panels.pointer, *source
+            options = {"transposing": self.transposing, "is_long": self.is_long}
+            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, **options)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Sums over many points in the wide layout: the gradients of shared matrices, of biases and of embeddings.
+
+#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
+OUTER_CHUNK = 128
+#: A float32 sum of outer products moves to float64 after this many blocks.
+BLOCKS_BETWEEN_SPILLS = 128
+#: What it costs to transpose one entry, in halves of a multiply-add of vectors.
+COST_TO_TRANSPOSE = 2
+
+
+@outlined
+def outer_products(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    columns: Value,
+    count: Value,
+    adding: Value,
+    part: Value,
+    parts: Value,
+) -> None:
+    """Some rows of C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. B and C are used in whole vectors."""
+    lanes, one = register_lanes(c.element.pointee), staged(1, INT64)
+    first, stop = (fewer(tiles * TILE_ROWS, rows) for tiles in share_of(parts_of(rows, TILE_ROWS), part, parts))
+    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
+        left, is_added = advanced(a, start * a_row + first), adding | (start > 0)
+        for column, vectors in panels_over(columns, lanes):
+            factors = left, one, a_row, advanced(b, start * b_row + column), b_row
+            panel_product(advanced(c, first * c_row + column), c_row, *factors, stop - first, chunk, vectors, is_added)
+
+
+@outlined
+def copy_matrix(
+    result: Value,
+    c: Value,
+    c_row: Value,
+    rows: Value,
+    columns: Value,
+    is_flipped: Value,
+    is_set: Value,
+    part: Value,
+    parts: Value,
+) -> None:
+    """Some rows of C, or zeros if it is not set, into a dense `result` or into its transpose."""
+    lanes = register_lanes(c.element.pointee)
+    first, stop = (fewer(squares * lanes, rows) for squares in share_of(parts_of(rows, lanes), part, parts))
+    with when(~is_flipped):
+        for row in loop(first, stop):
+            for run in vectors_over(columns, lanes):
+                store(result, run + row * columns, where(is_set, load(c, run + row * c_row), 0), run.mask)
+    with when(is_flipped):
+        for row in loop(first, stop, lanes):
+            for column in loop(0, columns, lanes):
+                square = [load(c, Ramp(fewer(row + k, rows - 1) * c_row + column, lanes)) for k in range(lanes)]
+                for k, line in enumerate(interleaved(square)):
+                    mask = lanes_below(rows - row, lanes) & (column + k < columns)
+                    store(result, Ramp((column + k) * rows + row, lanes), where(is_set, line, 0), mask)
+
+
+@outlined
+def sum_rows(total: Value, a: Value, a_row: Value, rows: Value, columns: Value) -> None:
+    """Adds the rows of A, in whole vectors, to a float64 `total`."""
+    element = a.element.pointee
+    lanes = register_lanes(element)
+    for first, count in balanced_cuts(rows, OUTER_CHUNK):
+        for column, vectors in panels_over(columns, lanes):
+            for width in each_case(vectors, range(1, widest_panel() + 1)):
+                sums = {Ramp(column + n * lanes, lanes): Variable(staged(0, element, lanes)) for n in range(width)}
+                for row in loop(first, first + count):
+                    for place, so_far in sums.items():
+                        so_far.value += load(a, place + row * a_row)
+                for place, so_far in sums.items():
+                    store(total, place, load(total, place) + so_far.value.to(FLOAT64))
+
+
+def add_rows(span: Any, accumulator: Accumulator, vector: Buffer) -> None:
+    """Adds the vectors of all the points of `span` to a sum over the call."""
+    if not accumulator.kernel.replaying:
+        sum_rows(
+            accumulator.long.pointer, first_row(vector, span), *counts(vector.point_stride, span.count, *vector.shape)
         )
 
 
-# ----------------------------------------------------------------------------------------------------------------------
-# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
-
-ROWS_IN_VECTOR = 32
-#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
-COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
-#: To clear a sum in every lane, and to fold it.
-COST_OF_A_SUM_IN_LANES = 1000
-#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
-CACHED_FOOTPRINT = 10_000
-#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
-WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
-#: The points that repay a thread for packing and summing weights of its own.
-POINTS_TO_PAY_FOR_A_COPY = 40
+def cost_of_row(columns: Value, lanes: int) -> Value:
+    """Of one term, in halves of a multiply-add. A tile that is one vector wide waits for its loads."""
+    return more(2 * parts_of(columns, lanes), 3)
 
 
-def layout_costs(plan: Any) -> dict[str, float]:
-    """A Hessian's cost is that of one of its columns."""
-    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
-    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.job.costs.items()}
-    costs, width = {}, plan.dtype.itemsize / 4
-    if "wide" in of_row:
-        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
-        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
-    if "lanes" in of_row:
-        vectors = -(-rows // ROWS_IN_VECTOR)
-        # Each lane has sums of its own, which it also spills from time to time.
-        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
-        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.job.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
-        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width
-        if plan.model.has_time and not plan.is_sampled:
-            costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
-        if "directions" in of_row:
-            passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums
-            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
-    return costs
+class OuterAccumulator:
+    """The sum of `outer(left, right)` over points, for each row or for the whole call.
 
-
-def grain_of(across: str) -> int:
-    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
-    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
-
-
-def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
-    """How many threads so many rows are worth."""
-    least = WORK_FOR_A_THREAD * (1 + plan.sums_length / SUMS_FOR_A_THREAD)
-    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
-
-
-def fastest_layout(plan: Any) -> str:
-    def time_in(across: str) -> float:
-        threads = threads_for(plan, across, plan.rows, plan.costs[across])
-        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
-
-    return min(plan.costs, key=time_in, default="")
-
-
-def team_size(plan: Any) -> int:
-    """The threads that share out the weights, if each weight has so few uses that this beats sharing out the rows."""
-    weights, recurrent = (formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.job.weights)
-    team = int(min(plan.threads, 2 * weights // CACHED_WEIGHT_BYTES))
-    has_few_points = plan.rows == 1 or plan.rows * max(plan.steps, 1) <= POINTS_TO_PAY_FOR_A_COPY * team
-    has_few_rows = recurrent >= CACHED_WEIGHT_BYTES and plan.rows * CACHED_WEIGHT_BYTES <= recurrent * team
-    return team if (has_few_points or has_few_rows) and 0 < min(plan.threads, plan.rows) <= team else 1
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# All that follows from the shapes and options of a call. It is worked out once and then reused.
-
-#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
-MOST_NUMBERS_IN_A_ROW = 2**50
-#: Draws are counted by row in 48 bits.
-MOST_ROWS = 2**48
-
-
-class Plan:
-    """`shapes` has the shape of each array given, under its kernel key, and `lengths` if there are any.
-
-    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
+    It is kept transposed if that fills the vectors much better.
     """
 
-    def __init__(
-        self,
-        model: Description,
-        job: str,
-        shapes: dict[str, tuple[int, ...]],
-        wrt: tuple[str, ...],
-        steps: Any,
-        samples: Any,
-        threads: Any,
-    ) -> None:
-        #: The names that results must know by other spellings too, each with the key that it has there.
-        self.spellings = {name: name for name in model.other_spellings}
-        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
-        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
-        self.model, self.shapes, self.wrt = model, shapes, wrt
-        self.dtype = np.dtype(model.dtype)
-        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
-        if job == "gradient" and "tangent" in model.jobs and set(wrt) <= set(model.named("param")):
-            job = "tangent"
-        self.job_name = job.removesuffix(WITHOUT_LOSS)
-        self.job = model.jobs.get(job) or model.jobs[self.job_name]
-        self.has_loss = "loss" in self.job.sums and set(model.named("data", "series")) <= set(shapes)
-        if job == "forward" and not self.has_loss:
-            self.job = model.jobs.get(job + WITHOUT_LOSS, self.job)
-
-        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.job.inputs)
-
-        self.batched: set[str] = set()
-        self.by_sample: set[str] = set()
-        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
-        self.sizes = self._sizes()
-        self.batch = self._batch()
-        self.steps = self._steps(steps)
-        require_exact_counters(self)
-        #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
-        is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
-        self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
-        self.examples = 1 if self.batch is None else self.batch
-        self.rows = self.examples * self.samples
-        if self.rows > MOST_ROWS:
-            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
-        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
-        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
-        self.divisor = np.array(self.samples, self.dtype)
-        self.has_baselines = any(key.startswith("baseline:") for key in self.job.inputs)
-        self.indices = {
-            name: int(formula_value(field.index, self.sizes))
-            for name, field in model.fields.items()
-            if field.index and name in shapes
-        }
-        self.strides: dict[str, tuple[int, int]] = {}
-        self._lay_out_results()
-        #: The pooled results that are added up in float64, though the model is not.
-        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
-        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
-        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
-        require_memory(self.result_bytes)
-        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
-        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
-        if self.steps > (most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.job.footprint, self.sizes), 1)):
-            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
-        self._lay_out_inputs()
-        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
-        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
-        self.work = float(formula_value(self.job.work, self.sizes))
-        self.costs = layout_costs(self)
-        self.across = fastest_layout(self)
-        #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
-        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
-        self.checks = [
-            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
-        ]
-        #: What the engine has worked out for this plan, and the plans of other jobs on the same arguments.
-        self.launches: dict[Any, Any] = {}
-        self.others: dict[str, Plan] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"launches": {}, "others": {}}
-
-    def for_job(self, job: str) -> Plan:
-        if job not in self.others:
-            steps = self.steps if self.model.has_time else None
-            self.others[job] = Plan(self.model, job, self.shapes, self.wrt, steps, self.samples, self.threads)
-        return self.others[job]
-
-    def per(self, key: str) -> str:
-        return self.model.field_of(key).per
-
-    def _formulas(self, key: str) -> tuple[str, ...]:
-        return self.model.field_of(key).shape
-
-    def _read_axes(self, samples: int | None) -> int:
-        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
-        undecided = []
-        for key, shape in self.shapes.items():
-            field = self.model.field_of(key)
-            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
-            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
-                raise self._wrong_shape(key)
-            if field.sampled and is_start and extra == 1:
-                undecided.append(key)
-            elif extra:
-                self.by_sample |= {key} if field.sampled else set()
-                self.batched |= {key} if extra > field.sampled else set()
-        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
-        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
-        if not samples and self.model.is_random:
-            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
-        has_batch = bool(self.batched)
-        for key in undecided:
-            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
-            could_be_samples = not has_batch and self.shapes[key][0] == samples
-            if could_be_samples and "start:time" not in self.shapes:
-                raise ValueError(
-                    f"the first axis of {argument_name(key)} could be examples or samples: add state['time'], with a "
-                    "batch axis for the first and as a scalar for the second"
-                )
-            (self.by_sample if could_be_samples else self.batched).add(key)
-        return samples or 1
-
-    def _wrong_shape(self, key: str, because: str = "") -> ValueError:
-        def written(axes: list[str]) -> str:
-            return f"({', '.join(axes)}{',' * (len(axes) == 1)})"
-
-        field = self.model.field_of(key)
-        axes = ["samples"] * field.sampled + ["steps"] * (field.per == PER_STEP) + list(field.shape)
-        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
-        return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
-
-    def _sizes(self) -> dict[str, int]:
-        lengths = [
-            (formula, length, key)
-            for key, shape in self.shapes.items()
-            for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
-        ]
-        sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
-        # A size that only an input left out would have settled can be anything that the model allows.
-        for name in self.model.sizes:
-            if name not in sizes:
-                allowed = (size for size in range(1, 4096) if not self.model.broken_constraint({**sizes, name: size}))
-                sizes[name], origins[name] = next(allowed, 1), "default"
-        for formula, length, key in lengths:
-            if formula_value(formula, sizes) != length:
-                known = [f"{name} = {sizes[name]} from {origins[name]}" for name in unknown_sizes(formula, {})]
-                raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
-        if broken := self.model.broken_constraint(sizes):
-            raise ValueError(broken)
-        return sizes
-
-    def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
-        for (first, expected), (other, count) in itertools.pairwise(counts.items()):
-            if count != expected:
-                raise ValueError(
-                    f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
-                )
-        return next(iter(counts.values()), None)
-
-    def _batch(self) -> int | None:
-        counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
-        columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
-        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
-        if columns and len(columns) == len(counts):
-            name, count = argument_name(columns[0]), counts[columns[0]]
-            raise ValueError(
-                f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
-                f"step: pass {name}[:, 0] for the first, or add lengths=[1] * {count} for the second"
-            )
-        return self._agreed("examples", counts)
-
-    def _steps(self, given: Any) -> int:
-        if not self.model.has_time:
-            if given is not None or "lengths" in self.shapes:
-                raise TypeError(f"{self.model.name} has no time axis, so it takes neither steps nor lengths")
-            return 0
-        per_step = [key for key in self.shapes if self.per(key) == PER_STEP]
-        counts = {key: self.shapes[key][-1 - len(self._formulas(key))] for key in per_step}
-        steps = self._agreed("steps", counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
-        if steps is None:
-            raise TypeError(f"no series gives {self.model.name} its number of steps: pass steps=")
-        return steps
-
-    def row_shape(self, key: str, per: str) -> tuple[int, ...]:
-        return (self.steps,) * (per == PER_STEP) + self.model.shape_of(key, self.sizes)
-
-    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
-        place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape if len(shape) == 2 else ()
-
-    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
-        """Gives the whole shape of the array."""
-        shape = (self.samples,) * has_sample_axis + (own := self.row_shape(key, per))
-        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
-        return (self.examples,) * has_batch_axis + shape
-
-    def _lay_out_inputs(self) -> None:
-        """What the caller leaves out is 0, shared by all examples."""
-        self.defaults: dict[str, np.ndarray] = {}
-        for key, per in self.job.inputs.items():
-            role, _, name = key.rpartition(":")
-            has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
-            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
-            if role == "table":
-                self.defaults[key] = np.array(self.model.tables[key], self.dtype)
-            elif role in ("weight", "given"):
-                self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
-            elif key not in self.shapes:
-                is_index = self.model.field_of(key).index
-                self.defaults[key] = np.zeros(0 if role == "noise" else shape, np.int64 if is_index else self.dtype)
-        #: The draws whose noise the caller gave. A pilot run must be independent of them.
-        self.given = tuple(k for k in self.shapes if k.startswith("noise:") and self.job_name != "pilot")
-
-    def _lay_out_results(self) -> None:
-        #: Where each sum lies in the one array that holds them all, and its shape.
-        self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        self.sums_length = 0
-        for key in self.job.sums:
-            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role == "grad" and len(shape) == 2 and name not in self.wrt:
-                continue
-            self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
-            self.sums_length += math.prod(shape)
-        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
-        self.results: dict[str, tuple[int, ...]] = {}
-        self.added: list[str] = []
-        self.pooled: list[str] = []
-        for key, per in self.job.results.items():
-            role, _, name = key.partition(":")
-            if role == "grad" and name not in self.wrt:
-                continue
-            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
-                continue
-            field, has_batch_axis = self.model.field_of(key), self.batch is not None
-            has_sample_axis = field.sampled
-            if role == "grad":
-                source = f"start:{name}" if field.role == "state" else name
-                has_batch_axis = (
-                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
-                )
-                has_sample_axis = source in self.by_sample
-            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
-            self.by_sample |= {key} if has_sample_axis else set()
-            if key in self.job.added:
-                self.added.append(key)
-                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# One call of a model: its arguments checked and converted before any kernel runs, and its results unpacked.
-
-#: A program that keeps changing its shapes starts its plans afresh after this many.
-MOST_PLANS = 256
-SHAPE_OF = operator.attrgetter("shape")
-
-
-class Result:
-    """What a call returns. `grad`, `outputs`, `state` and `stderr` are dicts of fresh arrays."""
-
-    __slots__ = ("grad", "loss", "outputs", "state", "stderr")
-
-    def __init__(self, loss: float | None, grad: Any, outputs: Any, state: Any, stderr: Any = None) -> None:
-        self.loss, self.grad, self.outputs, self.state, self.stderr = loss, grad, outputs, state, stderr
-
-    def __repr__(self) -> str:
-        parts = [f"{name}={list(held)}" for name in self.__slots__ if isinstance(held := getattr(self, name), dict)]
-        return f"Result(loss={self.loss}, {', '.join(parts)})"
-
-
-class NotPlain(TypeError):
-    """An argument needs a closer look."""
-
-
-class Caller:
-    """Takes a model's arguments to its engine. Arrays go by the keys that the kernels know them by."""
-
-    def __init__(self, model: Description, engine: Any) -> None:
-        self.model, self.engine, self.dtype = model, engine, np.dtype(model.dtype)
-        self.parameters, self.states = model.named("param"), model.named("state")
-        self.finals, self.outputs = [(name, f"final:{name}") for name in self.states], model.named("output")
-        self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
-        self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
-        self.draws = {name: f"noise:{name}" for name in draw_names(model)}
-        self.plans: dict[Any, Plan] = {}
-
-    def gather(
-        self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any = None, steps: Any = None
-    ) -> dict[str, np.ndarray]:
-        """A plain dict if the arguments are plain numbers and NumPy arrays, and else `Arguments`."""
-        try:
-            return self._gather_plain(params, inputs, lengths, state, noise)
-        except (LookupError, TypeError):
-            pass
-        return converted(self.model, by_key(self.model, params, inputs, lengths, state, noise), steps)
-
-    def _gather_plain(self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any) -> Any:
-        """The short way. It raises at anything else, and leaves it to the long way to name a mistake."""
-        arrays, dtype, ndarray = {}, self.dtype, np.ndarray
-        for name in self.parameters:
-            given = params[name]
-            if type(given) is not ndarray or given.dtype is not dtype:
-                is_small = type(given) is float and -LARGEST_PLAIN < given < LARGEST_PLAIN
-                given = np.array(given, dtype) if is_small else self._plain(name, given, None, [])
-            arrays[name] = given
-        # A further key could be a second spelling of a parameter.
-        if len(params) > self.count and not "".join(params).isascii():
-            raise NotPlain
-        if lengths is not None and (
-            type(lengths) not in (ndarray, list) or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i"
-        ):
-            raise NotPlain
-        large: list[InputColumns] = []
-        for name, given in inputs.items():
-            if self.is_index[name]:
-                if type(given) is not ndarray or given.dtype.kind not in "fiub":
-                    raise NotPlain
-            elif type(given) is not ndarray or given.dtype is not dtype:
-                given = self._plain(name, given, lengths, large)
-            arrays[name] = given
-        if large:
-            require_columns_apart(large, dtype)
-        if lengths is not None:
-            arrays["lengths"] = lengths
-        if state is not None:
-            self._gather_group(state, self.starts, arrays)
-        if noise is not None:
-            self._gather_group(noise, self.draws, arrays)
-        return arrays
-
-    def _plain(self, key: str, given: Any, lengths: np.ndarray | None, large: list[InputColumns]) -> np.ndarray:
-        if (array := plain_array(given, self.dtype)) is not None:
-            return array
-        if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
-            raise NotPlain
-        return in_model_dtype(self.model, key, given, lengths, (), large)
-
-    def _gather_group(self, group: Any, keys: dict[str, str], arrays: dict[str, Any]) -> None:
-        if type(group) is not dict:
-            raise NotPlain
-        for name, given in group.items():
-            if name == "time" and keys is self.starts and self.model.has_time:
-                time = np.asarray(given) if type(given) in NUMBER_TYPES else given
-                if type(time) is not np.ndarray or time.dtype.kind not in "fi":
-                    raise NotPlain
-                arrays["start:time"] = as_clock(time)
-            else:
-                arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"), [])
-
-    def plan(self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any) -> Plan:
-        if wrt is not None:
-            wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
-        if steps is None and "lengths" in arrays and not any(name in arrays for name in self.model.named("series")):
-            steps = max(0, np.max(arrays["lengths"], initial=0))
-        key = (job, wrt, steps, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
-        try:
-            return self.plans[key]
-        except (KeyError, TypeError):
-            plan = self._new_plan(job, arrays, wrt, steps, samples, threads)
-        if len(self.plans) >= MOST_PLANS:
-            for old in list(self.plans.values()):
-                old.launches.clear()
-            self.plans.clear()
-        return self.plans.setdefault(key, plan)
-
-    def _new_plan(
-        self, job: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any
-    ) -> Plan:
-        model, role = self.model, job.removesuffix(WITHOUT_LOSS)
-        if role not in model.jobs:
-            lack = "loss" if "gradient" not in model.jobs else "hessian" if self.parameters else "parameters"
-            reason = (
-                ": no point was found at which it is finite, so it could not be tested" if lack == "hessian" else ""
-            )
-            raise TypeError(f"{model.name} has no {lack}{reason}")
-        for name in self.is_index:
-            if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
-                raise TypeError(
-                    f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
-                )
-        allowed = (*self.parameters, *(name for name in self.is_index if not self.is_index[name]), *self.states)
-        for typed in wrt or ():
-            if (name := known_as(typed, allowed)) not in allowed:
-                raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
-            if reason := model.fields[name].no_gradient:
-                raise ValueError(reason)
-        shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
-        return Plan(model, job, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
-
-    def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:
-        """For the results, and for copies: of all arguments to `keep` them, or else of those with gaps or repeats."""
-        reads_strides = "arrays" in plan.job.kernels
-        copied = {
-            key: array.nbytes
-            for key, array in arrays.items()
-            if keep or not (array.flags.c_contiguous or (reads_strides and array.dtype == self.dtype))
-        }
-        what = f"this call, with its copy of {', '.join(map(argument_name, copied))}," if copied else "this call"
-        require_memory(plan.result_bytes + sum(copied.values()), what)
-
-    def check(self, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
-        """What the shapes do not tell: that lengths and indices are in range. They become int64."""
-        read = None
-        if "lengths" in arrays:
-            lengths = as_indices("lengths", arrays["lengths"], plan.steps + 1)
-            arrays["lengths"] = lengths
-            read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
-        for name, bound in plan.indices.items():
-            field = self.model.fields[name]
-            own: Any = None
-            if read is not None and field.per == PER_STEP:
-                own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
-                own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
-            arrays[name] = as_indices(name, arrays[name], bound, own)
-
-    def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
-        is_whole = "lengths" not in arrays and (plan.steps or not self.model.has_time)
-        results = {}
-        for key, shape in plan.results.items():
-            results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
-        for key in plan.widened:
-            results[key] = np.zeros(plan.results[key])
-        if plan.defaults:
-            arrays = plan.defaults | arrays
-        if "start:time" in plan.shapes or self.model.has_duration:
-            require_moving_clock(plan, arrays)
-            # The clock is kept exactly for the caller, and rounded only for the kernel.
-            arrays = arrays | {
-                key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
-            }
-        sums = self.engine.run(plan, arrays, results, None) if is_whole else self._run_ragged(plan, arrays, results)
-        for key in plan.widened:
-            results[key] = results[key].astype(self.dtype)
-        for place, message in plan.checks:
-            if sums.item(place):
-                raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
-        return sums, results
-
-    def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
-        lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
-        arrays, order = {**arrays, "lengths": lengths}, np.argsort(-lengths, kind="stable")
-        alive = np.count_nonzero(lengths)
-        if alive < plan.examples:
-            # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
-            values = {
-                key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
-                for key, array in results.items()
-            }
-            self.engine.run(plan, arrays, values, order[alive:])
-        return self.engine.run(plan, arrays, results, order[:alive])
-
-    def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        grad = {}
-        for name, key, place, shape in plan.gradients:
-            grad[name] = results[key] if place is None else sums[place].reshape(shape) if shape else sums[place]
-        return grad
-
-    def final_state(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> dict[str, Any]:
-        state: dict[str, Any] = {}
-        for name, key in self.finals:
-            state[name] = results[key]
-        if self.model.has_time:
-            elapsed = arrays.get("lengths", plan.steps)
-            time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
-            state["time"] = time
-            if plan.batch is not None:
-                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
-                state["time"][...] = time
-        return state
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Machine code on disk. Numba would run a damaged file unchecked, so each kernel has one file with a checksum.
-
-
-class KernelFile(IndexDataCacheFile):
-    """A kernel has one signature, so it needs no index. The checksum also covers its name and all that made it."""
-
-    def __init__(self, folder: str, name: str, source_stamp: Any) -> None:
-        super().__init__(folder, name, source_stamp)
-        self.path = Path(folder, f"{name}.nbc")
-        self.identity = name, source_stamp, numba.__version__, llvmlite.__version__
-
-    def sealed(self, key: Any, pickled: bytes) -> bytes:
-        return pickled + hashlib.sha256(repr((self.identity, key)).encode() + pickled).digest()
-
-    def load(self, key: Any) -> Any:
-        with contextlib.suppress(OSError):
-            content = self.path.read_bytes()
-            if content == self.sealed(key, pickled := content[: -hashlib.sha256().digest_size]):
-                return pickle.loads(pickled)
-        return None
-
-    def save(self, key: Any, data: Any) -> None:
-        with self._open_for_write(str(self.path)) as file:
-            file.write(self.sealed(key, self._dump(data)))
-
-
-class KernelCache(FunctionCache):
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._cache_file = KernelFile(self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp())
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        try:
-            super().save_overload(signature, compiled)
-        except OSError as error:
-            report_uncached(f"in {self.cache_path} ({error.strerror})")
-
-
-@functools.cache
-def report_uncached(where: str) -> None:
-    logging.getLogger("symgrad").warning(
-        "symgrad cannot keep machine code %s, so every process compiles again: set NUMBA_CACHE_DIR to a folder that "
-        "can be written and has room",
-        where,
-    )
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
-
-Shared = TypeVar("Shared")
-#: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
-IDLE_SECONDS = 2.0
-
-
-def once_in_process(name: str, make: Callable[[], Shared]) -> Shared:
-    """Modules cannot import each other, so they meet in `sys`. The number changes whenever what they share does."""
-    shared = vars(sys).setdefault("_symgrad_shared_1", {})
-    return shared[name] if name in shared else shared.setdefault(name, make())
-
-
-class Pool:
-    """Each shelf holds what is free, with the time at which it was left. Concurrent calls each take their own."""
-
-    def __init__(self) -> None:
-        self.shelves: list[deque[tuple[float, Any]]] = [deque(), deque(), deque(maxlen=1)]
-        self.workers, self.workspaces, self.last_tape = self.shelves
-        #: Workspaces too small to be worth a thread that gives them up.
-        self.small_workspaces: list[Any] = []
-        self.is_swept = False
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget)
-
-    def leave(self, shelf: deque[tuple[float, Any]], item: Any) -> None:
-        shelf.append((time.monotonic(), item))
-        if not self.is_swept:
-            # Where no thread can start, the next call tries again.
-            with contextlib.suppress(RuntimeError):
-                threading.Thread(target=self._sweep, name="symgrad sweeper", daemon=True).start()
-
-    def _sweep(self) -> None:
-        # The flag falls before the last look, so that nothing can be left unseen.
-        while any(self.shelves) and not self.is_swept:
-            self.is_swept = True
-            time.sleep(IDLE_SECONDS / 2)
-            for shelf in self.shelves:
-                with contextlib.suppress(IndexError):
-                    while shelf[0][0] < time.monotonic() - IDLE_SECONDS:
-                        shelf.popleft()
-            self.is_swept = False
-
-    def _forget(self) -> None:
-        """A forked child has none of the threads."""
-        self.is_swept = False
-        for shelf in self.shelves:
-            shelf.clear()
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Turns staged code into machine code through Numba, which also keeps it on disk.
-
-#: Each owns the machine code of one function.
-DISPATCHERS: list[Any] = []
-
-
-def enter_staged(arrays, first, second):  # type: ignore[no-untyped-def]
-    return staged_body(arrays, first, second)  # type: ignore[name-defined]  # noqa: F821
-
-
-def finish_compiling() -> None:
-    """An exit tears LLVM down under a thread that is using it, unless an uncaught Ctrl-C ends the process."""
-    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-        with global_compiler_lock:
-            pass
-
-
-def wait_for_compiler_at_exit_and_fork() -> None:
-    atexit.register(finish_compiling)
-    if hasattr(os, "register_at_fork"):
-        # A child would inherit the lock, without the thread that could release it.
-        release = global_compiler_lock.release
-        os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=release, after_in_child=release)
-
-
-def interruptibly(compute: Callable[[], Any]) -> Any:
-    """Computes on another thread, which Ctrl-C leaves to finish. LLVM would delay the interrupt, or swallow it."""
-    outcome: Future[Any] = Future()
-
-    def settle() -> None:
-        try:
-            outcome.set_result(compute())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=settle, name="symgrad compiler", daemon=True).start()
-    return outcome.result()
-
-
-def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, details: Any) -> Callable[..., int]:
-    """A function of a tuple of flat, contiguous arrays and two integers. It checks no types, and releases the GIL.
-
-    `body` is staged on the arrays' pointers, their lengths and the integers. `name` and `details` must settle its code.
-    """
-    int64 = numba.types.int64
-    flat = numba.types.Tuple([getattr(numba.types, dtype)[::1] for dtype in dtypes])
-    signature = int64(flat, int64, int64)
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, given: list[ir.Value]) -> ir.Value:
-        parts = (builder.extract_value(given[0], k) for k in range(len(dtypes)))
-        arrays = [context.make_array(kind)(context, builder, part) for kind, part in zip(flat, parts, strict=True)]
-        with staging(builder, Target.of(context)):
-            elements = [context.get_data_type(kind.dtype) for kind in flat]
-            pointers = [pointer_to(array.data, element) for array, element in zip(arrays, elements, strict=True)]
-            lengths = [Value(array.nitems) for array in arrays]
-            return body(pointers, lengths, *map(Value, given[1:])).llvm
-
-    @intrinsic
-    def staged_body(typing_context, arrays, first, second):  # type: ignore[no-untyped-def]
-        return signature, generate
-
-    # Numba's cache goes by names. This one is unique to the code, the processor and the optimiser's settings. It claims
-    # a module that every process has, so that it does not matter under which name this file is imported.
-    entry = python_types.FunctionType(enter_staged.__code__, {"__name__": "builtins", "staged_body": staged_body})
-    processor = cpu_target.target_context.codegen().magic_tuple()
-    optimiser = numba.config.OPT, numba.config.LOOP_VECTORIZE, numba.config.SLP_VECTORIZE  # type: ignore[attr-defined]
-    entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor, optimiser)).encode()):08x}"
-    once_in_process("compiler hooks", wait_for_compiler_at_exit_and_fork)
-    return interruptibly(functools.partial(machine_code, entry, signature))
-
-
-@global_compiler_lock
-def machine_code(entry: Callable[..., int], signature: Any) -> Callable[..., int]:
-    # Without Numba's reference counts, passing an array costs a third as much.
-    options = {"nopython": True, "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    # Staged code has no Python to step through or run. So NUMBA_DEBUGINFO is overruled, and `njit`, which would
-    # obey NUMBA_DISABLE_JIT, is passed by.
-    dispatcher: Any = CPUDispatcher(
-        entry, targetoptions=options | {"error_model": "numpy", "fastmath": {"contract"}, "debug": False}
-    )
-    DISPATCHERS.append(dispatcher)
-    try:
-        dispatcher._cache = KernelCache(entry)
-    except (RuntimeError, OSError):
-        report_uncached(f"for {entry.__code__.co_filename}")
-    with freeing_pass_managers():
-        entry_point = dispatcher.compile(signature)
-    drop_llvm_modules(dispatcher.overloads[signature.args].library)
-    return entry_point
-
-
-@contextlib.contextmanager
-def freeing_pass_managers() -> Iterator[None]:
-    """llvmlite leaks megabytes for each kernel, because the empty `_dispose` of one base class hides the other's."""
-    kinds = newpassmanagers.ModulePassManager, newpassmanagers.FunctionPassManager
-    leaking = [kind for kind in kinds if kind._dispose is ffi.ObjectRef._dispose]
-    for kind in leaking:
-        kind._dispose = newpassmanagers.NewPassManager._dispose
-    try:
-        yield
-    finally:
-        for kind in leaking:
-            del kind._dispose
-
-
-def drop_llvm_modules(library: Any) -> None:
-    """Numba keeps two for good, to inline and inspect. They take megabytes, and the machine code needs neither."""
-    library.codegen._engine._ee.remove_module(library._final_module)
-    library._final_module = library._shared_module = None
+    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
+        self.kernel, self.lifetime = kernel, lifetime
+        rows, columns = counts(rows, columns)
+        saved = rows * cost_of_row(columns, kernel.lanes) - columns * cost_of_row(rows, kernel.lanes)
+        points = kernel.steps + (kernel.steps == 0).to(INT64)
+        self.is_flipped = (
+            saved * points * (kernel.count if lifetime == SHARED else 1) > COST_TO_TRANSPOSE * rows * columns
+        )
+        self.shape = (where(self.is_flipped, columns, rows), where(self.is_flipped, rows, columns))
+        self.short = kernel.reserve(lifetime, self.shape, kernel.real_type)
+        self.long = kernel.reserve(lifetime, self.shape, FLOAT64) if kernel.real_type == FLOAT32 else None
+        self.added, self.spills = Variable(staged(0, INT64)), Variable(staged(0, INT64))
+        self.share = functools.partial(share_matrix, kernel, rows * columns)
+        kernel.weights = kernel.weights + rows * columns
+
+    def clear(self) -> None:
+        self.added.value = self.spills.value = 0
+        if self.lifetime == ROW:
+            self._zero()
+
+    def _zero(self) -> None:
+        for run in self.short.runs(self.kernel.lanes):
+            store(self.short.pointer, run, 0)
+
+    def add(self, span: Any, left: Buffer, right: Buffer) -> None:
+        if self.kernel.replaying:
+            return
+        sides = [(first_row(side, span), staged(side.point_stride, INT64)) for side in (left, right)]
+        (a, a_row), (b, b_row) = (
+            [where(self.is_flipped, y, x) for x, y in zip(*pair, strict=True)] for pair in (sides, sides[::-1])
+        )
+        c, c_row = self.short.pointer, self.short.strides[0]
+        if self.lifetime == SHARED:
+            # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
+            sizes = *self.shape, span.count
+            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
+        else:
+            for row in loop(0, span.rows):
+                own = advanced(c, row * self.short.point_stride), c_row
+                factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
+                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
+        # Between checkpoints a block grows with the series, and then counts as several.
+        self.added.value += parts_of(span.count, OUTER_CHUNK) if self.kernel.variant.checkpointed else 1
+        if self.long is not None:
+            with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
+                self._spill(self.long)
+
+    def _spill(self, long: Buffer) -> None:
+        for run in self.short.runs(self.kernel.lanes):
+            earlier = where(self.spills.value > 0, load(long.pointer, run), 0)
+            store(long.pointer, run, earlier + load(self.short.pointer, run).to(FLOAT64))
+            store(self.short.pointer, run, 0)
+        self.added.value, self.spills.value = 0, self.spills.value + 1
+
+    def close(self) -> None:
+        """Bring the whole sum into the short buffer."""
+        if self.long is not None:
+            with when(self.spills.value > 0):
+                for run in self.short.runs(self.kernel.lanes):
+                    total = load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64)
+                    store(self.short.pointer, run, total)
+                self.spills.value, self.added.value = 0, 1
+
+    def copy_to(self, result: Any) -> None:
+        options = self.is_flipped, self.added.value > 0
+        self.share(
+            WORK_TO_PACK, copy_matrix, result.pointer, self.short.pointer, self.short.strides[0], *self.shape, *options
+        )
+
+    def __getitem__(self, key: Any) -> Value:
+        point, (row, column) = point_and_entry(key)
+        lanes = max(getattr(index, "lanes", 1) for index in (row, column))
+        entry = Variable(staged(0, self.kernel.real_type, lanes))
+        with when(self.is_flipped):
+            entry.value = self.short[point, column, row]
+        with when(~self.is_flipped):
+            entry.value = self.short[point, row, column]
+        return where(self.added.value > 0, entry.value, 0)
+
+
+class TableAccumulator(Accumulator):
+    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
+
+    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
+        super().__init__(kernel, lifetime, (rows, columns), "sum")
+        self.is_touched = kernel.reserve(lifetime, (rows,), INT32)
+
+    def clear(self) -> None:
+        for run in self.is_touched.runs(self.kernel.lanes):
+            store(self.is_touched.pointer, run, 0)
+
+    def add(self, number: Any, point: Point, *entry: Any) -> None:
+        with when(self.is_touched[point, entry[0]] == 0):
+            self.is_touched[point, entry[0]] = 1
+            for run in self.kernel.along(self.long.shape[1]):
+                self.long[point, entry[0], run] = 0
+        super().add(number, point, *entry)
+
+    def __getitem__(self, key: Any) -> Value:
+        point, (row, column) = point_and_entry(key)
+        is_touched = self.is_touched[point, row] != 0
+        # Reading row 0 in place of the others spares their memory.
+        row = where(is_touched, row, 0) if isinstance(row, Value) else row
+        return where(is_touched, super().__getitem__((point, row, column)), 0)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4912,7 +6004,7 @@ class Kernel:
         self.window: Any = [load(arrays["call:window"], k) for k in range(len(Window._fields) * variant.sampled)]
         self.sizes = [self.setting(LEADING_SETTINGS + k) for k in range(size_count)]
         self.buffers: list[Buffer] = []
-        self.tallies: list[Any] = []
+        self.accumulators: list[Any] = []
         self.checkpoints: dict[Buffer, Buffer] = {}
         self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
         self.replaying = False
@@ -4957,9 +6049,9 @@ class Kernel:
             self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
         return state
 
-    def tally(self, lifetime: str, *shape: Any, fold: str = "sum", many_at_once: bool = False) -> Tally:
-        self.tallies.append(tally := Tally(self, lifetime, shape, fold, many_at_once))
-        return tally
+    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", many_at_once: bool = False) -> Accumulator:
+        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, many_at_once))
+        return accumulator
 
     def allocate(self) -> Point:
         """Place the buffers, or return from the kernel with the bytes needed. Gives the point of the call."""
@@ -4983,12 +6075,12 @@ class Kernel:
                 taped = taped + size * int(buffer.lifetime == TAPE)
         with when(self.available < end, likely=False):
             emitter().ret(where(self.first < 0, taped, end + CACHE_LINE).llvm)
-        for tally in self.tallies_for(SHARED):
-            tally.clear()
+        for accumulator in self.accumulators_for(SHARED):
+            accumulator.clear()
         return self.call
 
-    def tallies_for(self, lifetime: str) -> list[Any]:
-        return [tally for tally in self.tallies if tally.lifetime == lifetime]
+    def accumulators_for(self, lifetime: str) -> list[Any]:
+        return [accumulator for accumulator in self.accumulators if accumulator.lifetime == lifetime]
 
     # What the equations call
 
@@ -5193,8 +6285,8 @@ class LaneKernel(Kernel):
             group = LaneSpan(self, self.origin_at(start))
             group.longest = group.origin.steps.lane(0)
             group.blocks = parts_of(group.longest, self.block_steps)
-            for tally in self.tallies_for(ROW):
-                tally.clear()
+            for accumulator in self.accumulators_for(ROW):
+                accumulator.clear()
             yield group
             self._count_terms(1)
         self._spill()
@@ -5209,8 +6301,8 @@ class LaneKernel(Kernel):
 
     def _spill(self) -> None:
         self.terms.value = 0
-        for tally in self.tallies_for(SHARED):
-            tally.spill()
+        for accumulator in self.accumulators_for(SHARED):
+            accumulator.spill()
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5318,1368 +6410,6 @@ def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, addi
                 series.contribute_run(run, mask, line)
             else:
                 store(series.pointer, run, line, mask)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The value that a parameter starts from.
-
-#: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
-LEAST_SHARE_OF_BOUND = 2**-10
-#: The share of its room that a random start fills, so that no entry lies close to a bound.
-SHARE_OF_ROOM = 0.9
-
-
-def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
-    try:
-        return np.broadcast_to(numbers, shape)
-    except ValueError:
-        raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
-
-
-def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
-    """What was declared, or else Glorot uniform for a matrix and 0 for the rest, moved inside the bounds."""
-    glorot = math.sqrt(6 / sum(shape)) if len(shape) == 2 else 0
-    if field.init is not None:
-        start = broadcast_setting(name, "init", field.init, shape)
-    else:
-        start = generator.uniform(-glorot, glorot, shape) if glorot else np.zeros(shape)
-    if field.lower is None and field.upper is None:
-        return start.astype(dtype)
-    lower = np.asarray(-np.inf if field.lower is None else field.lower)
-    upper = np.asarray(np.inf if field.upper is None else field.upper)
-    broadcast_setting(name, "lower", lower, shape)
-    broadcast_setting(name, "upper", upper, shape)
-    if field.init is None:
-        start = moved_inside(start, glorot, lower, upper)
-    # Rounding must not cross a bound.
-    nearest = start.astype(dtype)
-    inward = np.where(nearest < lower, np.inf, np.where(nearest > upper, -np.inf, nearest))
-    return np.asarray(np.nextafter(nearest, np.where(lower < upper, inward, nearest).astype(dtype)))
-
-
-def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """`start` lies within `reach` of 0. Where the bounds cut into that range, it takes the nearest one inside them."""
-    room = np.maximum(reach or 1, LEAST_SHARE_OF_BOUND * np.abs(np.clip(0, lower, upper)))
-    room = np.minimum(room, upper / 2 - lower / 2)
-    moved = np.clip(0, lower + room, upper - room) + SHARE_OF_ROOM * room * start / (reach or 1)
-    return np.where((lower < -reach) & (reach < upper), start, moved)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The public functions of a generated module.
-
-
-class Interface(Caller):
-    def __reduce__(self) -> str:
-        return "INTERFACE"
-
-    def init(self, seed: Any, given: dict[str, Any]) -> dict[str, np.ndarray]:
-        model = self.model
-        typed = spellings_in("init", given, (*model.sizes, *model.fixed_sizes))
-        sizes = {name: as_count(own, given[own], 1) for name, own in typed.items()}
-        for name, size in sizes.items():
-            if name not in (*model.sizes, *model.fixed_sizes):
-                raise TypeError(f"{name} is not a size of {model.name}, whose sizes are {model.sizes}")
-            if size != model.fixed_sizes.get(name, size):
-                raise ValueError(f"{name} is fixed at {model.fixed_sizes[name]} in this module, and got {size}")
-        lengths = [length for name in self.parameters for length in model.fields[name].shape]
-        if missing := dict.fromkeys(name for length in lengths for name in unknown_sizes(length, sizes)):
-            raise TypeError(f"init needs the sizes {', '.join(missing)}")
-        if broken := model.broken_constraint(sizes):
-            raise ValueError(broken)
-        counts = [math.prod(model.shape_of(name, sizes)) for name in self.parameters]
-        # Each matrix is first drawn in float64.
-        require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
-        generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
-        for name in self.parameters:
-            params[name] = starting_value(name, model.fields[name], model.shape_of(name, sizes), self.dtype, generator)
-        return as_typed(params, {name: name for name in model.other_spellings})
-
-    def prepare(
-        self,
-        job: str,
-        params: Any,
-        inputs: dict[str, Any],
-        wrt: Any = None,
-        keep: bool = False,
-        noise: Any = None,
-        samples: Any = None,
-    ) -> tuple[Plan, dict[str, np.ndarray]]:
-        """`inputs` also holds the options. With `keep`, later changes to the caller's arrays have no effect."""
-        option = inputs.pop
-        lengths, state = option("lengths", None), option("state", None)
-        steps, threads = option("steps", None), option("threads", None)
-        duration = as_duration(option("duration", None)) if self.model.has_duration else None
-        arrays = self.gather(params, inputs, lengths, state, noise, steps)
-        plan = self.plan(job, arrays, wrt, steps, samples, threads)
-        if plan.is_large:
-            self.require_room(plan, arrays, keep)
-        if keep:
-            for key, array in arrays.items():
-                arrays[key] = array.copy()
-        if plan.indices or lengths is not None:
-            self.check(plan, arrays)
-            if plan.end_to_end:
-                refuse_end_to_end(plan.end_to_end, arrays["lengths"], plan.steps)
-        if duration is not None:
-            arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)
-        return plan, arrays
-
-    def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
-        if plan.job_name == "forward":
-            outputs = {name: results[f"output:{name}"] for name in self.outputs}
-            return Result(
-                sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results)
-            )
-        state = None if self.model.is_random else self.final_state(plan, arrays, results)
-        return Result(sums.item(0), self.gradients(plan, sums, results), None, state)
-
-    def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
-        result = self.unpack(plan, arrays, *self.run(plan, arrays))
-        if stderr:
-            # Nothing here is sampled.
-            result.stderr = {"loss": 0.0} | {name: np.zeros_like(slope) for name, slope in (result.grad or {}).items()}
-        return result
-
-    def forward(self, params: Any, inputs: dict[str, Any], stderr: bool) -> Result:
-        plan, arrays = self.prepare("forward", params, inputs)
-        result = self.estimate(plan, arrays, stderr)
-        return result if type(arrays) is dict and not plan.spellings else respelled(result, typed_names(plan, arrays))
-
-    def gradient(self, params: Any, inputs: dict[str, Any], wrt: Any, per_example: bool, stderr: bool) -> Result:
-        job = "per_example" if per_example and self.parameters else "gradient"
-        plan, arrays = self.prepare(job, params, inputs, wrt)
-        result = self.estimate(plan, arrays, stderr)
-        return result if type(arrays) is dict and not plan.spellings else respelled(result, typed_names(plan, arrays))
-
-    def vjp(self, params: Any, inputs: dict[str, Any], wrt: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
-        plan, arrays = self.prepare("forward", params, inputs, wrt, keep=True)
-        result = self.estimate(plan, arrays, stderr=False)
-        shapes = {name: output.shape for name, output in result.outputs.items()} | (
-            {"loss": ()} if plan.has_loss else {}
-        )
-        if type(arrays) is dict and not plan.spellings:
-            return result, functools.partial(self.pullback, plan, arrays, shapes)
-        return respelled(result, typed_names(plan, arrays)), functools.partial(
-            self.pullback_as_typed, plan, arrays, shapes
-        )
-
-    def pullback_as_typed(
-        self, forward: Plan, arrays: Any, shapes: dict[str, Any], cotangents: Any
-    ) -> dict[str, np.ndarray]:
-        return as_typed(self.pullback(forward, arrays, shapes, cotangents), typed_names(forward, arrays))
-
-    def cotangents(self, forward: Plan, arrays: Any, shapes: dict[str, Any], given: Any) -> dict[str, np.ndarray]:
-        """Arrays with the shapes of the call's results, by name. Their labels and lengths must be the call's."""
-        if not isinstance(given, Mapping):
-            raise TypeError(f"pullback takes a dict with keys among {list(shapes)}, not a {type(given).__name__}")
-        found: dict[str, Any] = {}
-        for name, cotangent in given.items():
-            if name not in shapes or (array := plain_array(cotangent, self.dtype)) is None:
-                break
-            found[name] = array
-        else:
-            return found
-        typed = spellings_in("pullback", given, shapes)
-        for name in typed:
-            if name not in shapes:
-                raise ValueError(f"pullback got the key {name!r}, and this call returned {list(shapes)}")
-        keyed = {f"cotangent:{name}": given[own] for name, own in typed.items()}
-        keyed["lengths"] = arrays.get("lengths", np.array(forward.steps))
-        found = converted(self.model, keyed, forward.steps, getattr(arrays, "labels", ()))
-        return {name: found[f"cotangent:{name}"] for name in typed}
-
-    def pullback(
-        self, forward: Plan, arrays: dict[str, np.ndarray], shapes: dict[str, Any], cotangents: Any
-    ) -> dict[str, np.ndarray]:
-        given = self.cotangents(forward, arrays, shapes, cotangents)
-        for name, array in given.items():
-            if array.shape != shapes[name]:
-                raise ValueError(f"the cotangent of {name} must have the shape {shapes[name]}, and has {array.shape}")
-        weight = given.pop("loss", np.zeros((), self.dtype))
-        arrays = arrays | {f"cotangent:{name}": array for name, array in given.items()}
-        is_plain = not given and forward.has_loss
-        if not is_plain and "pullback" not in self.model.jobs:
-            raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
-        steps = forward.steps if self.model.has_time else None
-        job = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
-        plan = self.plan(job, arrays, forward.wrt, steps, forward.samples, forward.threads)
-        if plan.is_large:
-            self.require_room(plan, arrays)
-        if not is_plain:
-            return self.gradients(plan, *self.run(plan, arrays | {"weight:loss": weight, "weight:penalty": weight}))
-        grad = self.gradients(plan, *self.run(plan, arrays))
-        for array in grad.values() if weight != 1 else ():
-            array[...] = array * weight if weight else 0
-        return grad
-
-    def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
-        plan, arrays = self.prepare("curvature", params, inputs)
-        count = plan.sums_length - len(plan.checks)
-        require_memory(count**2 * self.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
-        matrix, directions = np.empty((count, count), self.dtype), np.zeros((count, plan.directions), self.dtype)
-        for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
-            arrays[f"direction:{name}"] = directions[place].reshape(shape if plan.directions == 1 else -1)
-        for first in range(0, count, plan.directions):
-            columns = slice(first, first + plan.directions)
-            np.fill_diagonal(directions[columns], 1)
-            sums = self.run(plan, arrays)[0].reshape(-1, plan.directions)
-            matrix[:, columns] = sums[:count, : count - first]
-            directions[columns] = 0
-        return matrix
-
-    def objective(self, params: Any, inputs: dict[str, Any]) -> Objective:
-        return Objective(self, *self.prepare("gradient", params, inputs, keep=True))
-
-
-class Objective:
-    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants."""
-
-    def __init__(self, interface: Interface, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
-        self.interface, self.plan, self.arrays = interface, plan, arrays
-        # The sums are the loss and then the gradients, so each parameter lies one place earlier than its gradient.
-        self.places = {
-            name: (slice(place.start - 1, place.stop - 1), shape)
-            for name, (place, shape) in zip(interface.parameters, list(plan.sums.values())[1:], strict=False)
-        }
-        self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
-
-    def _flat(self, x: Any) -> np.ndarray:
-        # An optimiser may try a point that overflows, and turns back from the loss that it gets there.
-        flat = as_numbers("x", x).astype(self.interface.dtype, copy=False)
-        if flat.shape != self.x0.shape:
-            raise ValueError(f"x must have the shape {self.x0.shape}, and has {flat.shape}")
-        return flat
-
-    def unpack(self, x: Any) -> dict[str, np.ndarray]:
-        """The parameters that a flat vector stands for."""
-        return as_typed(self._views(self._flat(x).copy()), typed_names(self.plan, self.arrays))
-
-    def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
-
-    def __call__(self, x: Any) -> tuple[float, np.ndarray]:
-        sums, _ = self.interface.run(self.plan, self.arrays | self._views(self._flat(x)))
-        return sums.item(0), sums[1 : 1 + len(self.x0)].astype(float, copy=False)
-
-    @functools.cached_property
-    def bounds(self) -> list[tuple[float | None, float | None]]:
-        """A (lower, upper) pair for each entry, with None for no bound."""
-        pairs: list[Any] = []
-        for name, (_, shape) in self.places.items():
-            field = self.interface.model.fields[name]
-            sides = [broadcast_setting(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
-            pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
-        return pairs
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Which kernel runs a plan, with what settings and how much memory, and how its rows are shared among threads.
-
-#: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
-MOST_WORKSPACE_BYTES = 128 * 2**20
-#: A tape beyond the caches is worth keeping only if its rows took this many multiply-adds for each byte of it.
-WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
-#: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
-WORK_OF_A_LONG_CALL = 5e9
-#: `threads=` settles the shares, and so the bits, up to this number or the processors. More would only cost time.
-MOST_SHARES = 64
-NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
-
-
-class Launch:
-    """`compiled(plan, variant, keys)` gives a kernel that takes the arrays of `keys`, a workspace and a mailbox."""
-
-    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
-        job, across, self.is_sampled = plan.job, plan.across, plan.is_sampled
-        one_example = self.is_sampled and plan.examples == 1 and not ragged
-        #: The threads that work together on each row.
-        self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
-        self.processors = allowed_processors()
-        self.variant = Variant(
-            across,
-            ragged,
-            self.is_sampled,
-            one_example,
-            plan.given,
-            plan.widened,
-            team=self.team > 1,
-            long_sums=long_sums_of(plan),
-        )
-        self.inputs = [*job.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
-        self.keys = [*self.inputs, *job.results, "call:team", "call:sums", "call:stop", "call:settings"]
-        settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
-        for key in self.keys:
-            settings += [
-                *plan.strides.get(key, (0, 0)),
-                POOLED if key in plan.pooled else WANTED * (key in plan.results),
-            ]
-        for key in job.sums:
-            settings += [plan.sums[key][0].start, 0, WANTED] if key in plan.sums else [0, 0, 0]
-        self.settings = np.array(settings, np.int64)
-        self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
-        #: A share of more rows makes the call a long one.
-        self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
-        self.plan, self.compiled = plan, compiled
-        #: For a number of rows, the kernel and the bytes of workspace that it needs.
-        self.choices: dict[int, tuple[Callable[..., int], int]] = {}
-        self.shares: dict[int, list[tuple[int, int]]] = {}
-        #: Where some arrays lie. Each thread needs its own of the private ones.
-        self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
-        self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
-        self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
-
-    def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
-        """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        rows = self.plan.rows
-        one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
-        variant = self.variant._replace(one_row=one_row)
-        probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        tape = kernel(probe, -1, count)
-        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
-        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
-            kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
-        needed, threads = (
-            kernel(probe, 0, count),
-            max(1, min(rows // max(count, 1), self.plan.threads, self.processors)),
-        )
-        private = 8 * sum((math.prod(self.plan.results[key]) for key in self.plan.pooled), self.plan.sums_length)
-        require_memory(
-            self.plan.result_bytes + needed * threads + private * (threads - 1 + (self.plan.threads > self.processors))
-        )
-        return self.choices.setdefault(count, (kernel, needed))
-
-    def shares_of(self, count: int) -> list[tuple[int, int]]:
-        """Each thread's first row and number of rows."""
-        across = self.variant.across
-        number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
-        number = min(number, max(self.processors, MOST_SHARES))
-        grains = -(-count // grain_of(across))
-        edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
-        return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
-
-
-def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
-    """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
-    hands = [order[k::threads] for k in range(threads)]
-    edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
-    return np.concatenate(hands), [(first, last - first) for first, last in itertools.pairwise(edges)]
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The register-tiled matrix product.
-
-TILE_ROWS = 6
-#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
-#: matrix waits for its loads, and does better with half.
-SUMS_IN_FLIGHT = 8
-outlined = functools.partial(routine, inlining="noinline")
-
-
-def widest_panel() -> int:
-    return 4 if target().registers == 32 else 2
-
-
-def balanced_cuts(
-    count: Any, most: int, backward: Value | None = None, part: Any = 0, parts: Any = 1
-) -> Iterator[tuple[Value, Value]]:
-    """A loop over (start, length) with lengths up to `most`, or over one of several `parts` of that loop.
-
-    The last two share the rest, so that neither is tiny.
-    """
-    cuts = parts_of(count, most)
-    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
-    first, stop = share_of(cuts, part, parts)
-    for turn in loop(first, stop):
-        k = turn if backward is None else where(backward, first + stop - 1 - turn, turn)
-        start = where(k == cuts - 1, last, k * most)
-        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
-
-
-def share_of(count: Any, part: Any, parts: Any) -> tuple[Any, Any]:
-    return count * part // parts, count * (part + 1) // parts
-
-
-def panels_over(columns: Any, lanes: int, *which: Any) -> Iterator[tuple[Value, Value]]:
-    """A loop over each panel's first column and its width in vectors. `which` is as for `balanced_cuts`."""
-    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), *which):
-        yield start * lanes, vectors
-
-
-def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
-    """The body is staged for each case, and runs for the one that equals `selector`."""
-    builder = emitter()
-    done = builder.append_basic_block("chosen")
-    switch = builder.switch(selector.llvm, done)
-    for case in cases:
-        switch.add_case(case, block := builder.append_basic_block("case"))
-        builder.position_at_end(block)
-        yield case
-        builder.branch(done)
-    builder.position_at_end(done)
-
-
-class Errand:
-    """Memory that a product fetches into the cache as it goes: `pace` numbers for each term of a tile."""
-
-    def __init__(self, start: Value, pace: Value) -> None:
-        self.next, self.pace = Variable(start), pace
-
-    def advance(self) -> None:
-        prefetch(self.next.value, 0, level=2)
-        self.next.value = advanced(self.next.value, self.pace)
-
-
-def multiply_tile(
-    c: Value,
-    c_row: Any,
-    a: Value,
-    a_row: Any,
-    a_inner: Any,
-    b: Value,
-    b_row: Any,
-    inner: Value,
-    adding: Value,
-    height: int,
-    width: int,
-    sums_in_flight: int = SUMS_IN_FLIGHT,
-    errand: Errand | None = None,
-) -> None:
-    element = c.element.pointee
-    lanes, cells = register_lanes(element), [(m, n) for m in range(height) for n in range(width)]
-    copies = min(4, parts_of(sums_in_flight, len(cells)))
-    sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
-
-    def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
-        right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
-        left = [load(a, m * a_row + k * a_inner) for m in range(height)]
-        if errand and len(cells) > SUMS_IN_FLIGHT:
-            errand.advance()
-        for m, n in cells:
-            into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
-
-    with when(adding):
-        for m, n in cells:
-            prefetch(c, m * c_row + n * lanes)
-    whole = inner - inner % copies
-    for k in loop(0, whole, copies):
-        for offset, into in enumerate(sums):
-            add_term(into, k + offset)
-    for k in loop(whole, inner) if copies > 1 else ():
-        add_term(sums[0], k)
-    for cell in cells:
-        sums[0][cell].value = pairwise_sum([into[cell].value for into in sums])
-    places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
-    with when(adding):
-        for cell, place in places.items():
-            sums[0][cell].value += load(c, place)
-    for cell, place in places.items():
-        store(c, place, sums[0][cell].value)
-
-
-def pairwise_sum(terms: list[Value]) -> Value:
-    half = len(terms) // 2
-    return pairwise_sum(terms[:half]) + pairwise_sum(terms[half:]) if half else terms[0]
-
-
-@outlined
-def panel_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    a_inner: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    inner: Value,
-    vectors: Value,
-    adding: Value,
-    *start_and_pace: Value,
-) -> None:
-    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides. An errand may end them."""
-    errand = Errand(*start_and_pace) if start_and_pace else None
-    for width in each_case(vectors, range(1, widest_panel() + 1)):
-        for first, count in balanced_cuts(rows, TILE_ROWS):
-            for height in each_case(count, range(1, TILE_ROWS + 1)):
-                result, left = (advanced(c, first * c_row), c_row), (advanced(a, first * a_row), a_row, a_inner)
-                multiply_tile(
-                    *result,
-                    *left,
-                    b,
-                    b_row,
-                    inner,
-                    adding,
-                    height,
-                    width,
-                    SUMS_IN_FLIGHT // (1 + (height == 1)),
-                    errand,
-                )
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Float32 sums of many terms, which are added a part at a time and gathered in float64.
-
-
-def in_parts(
-    terms: Value, sums_of: Callable[[Any, Value], list[Value]], count: int, lanes: int, chains: int = 1
-) -> list[Value]:
-    """The `count` vectors of `sums_of(0, terms)`, which deals the terms out to so many `chains` of additions."""
-    totals = [Variable(staged(0, FLOAT64, lanes)) for _ in range(count)]
-    for start in loop(0, terms, TERMS_IN_PART * chains):
-        parts = sums_of(start, fewer(start + TERMS_IN_PART * chains, terms))
-        for total, part in zip(totals, parts, strict=True):
-            total.value += part.to(FLOAT64)
-    return [total.value.to(part.element) for total, part in zip(totals, parts, strict=True)]
-
-
-@outlined
-def long_panel_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    a_inner: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    inner: Value,
-    vectors: Value,
-    *errand: Value,
-) -> None:
-    """C = A B for one panel of B, as `panel_product` has it."""
-    lanes = register_lanes(c.element.pointee)
-    totals = pointer_to(emitter().alloca(ir.ArrayType(FLOAT64, TILE_ROWS * widest_panel() * lanes)), FLOAT64)
-    for first, height in balanced_cuts(rows, TILE_ROWS):
-        tile = advanced(c, first * c_row)
-        for start, terms in balanced_cuts(inner, TERMS_IN_PART):
-            left, right = advanced(a, first * a_row + start * a_inner), advanced(b, start * b_row)
-            ahead = (advanced(errand[0], errand[1] * (first // TILE_ROWS * inner + start)), errand[1]) if errand else ()
-            factors = left, a_row, a_inner, right, b_row
-            panel_product(tile, c_row, *factors, height, terms, vectors, staged(0, BOOL), *ahead)
-            for row in loop(0, height):
-                for n in loop(0, vectors):
-                    own, kept = Ramp(row * c_row + n * lanes, lanes), Ramp((row * vectors + n) * lanes, lanes)
-                    total = where(start > 0, load(totals, kept), 0) + load(tile, own).to(FLOAT64)
-                    store(totals, kept, total)
-                    store(tile, own, total)
-
-
-def set_panel(*arguments: Value, errand: tuple[Value, ...] = (), is_long: bool) -> None:
-    """C = A B for one panel of B."""
-    if is_long:
-        long_panel_product(*arguments, *errand)
-    else:
-        panel_product(*arguments, staged(0, BOOL), *errand)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# How a kernel is called, here or on another thread, without Python in between.
-
-# The states of a record, and where its parts lie.
-MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
-MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
-# The roles in which a thread watches a mailbox.
-ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
-WORDS_IN_LINE = 8
-KERNEL_TYPE = ir.FunctionType(INT64, [PointerTo(INT64)])
-
-
-def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
-    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
-    module = emitter().module
-    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
-    task.linkage = "internal"
-    task.attributes.add("noinline")
-    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
-        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
-        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
-        inner.ret(INT64(0))
-    return task
-
-
-def store_words(record: Value, start: int, values: list[Value]) -> None:
-    for k, value in enumerate(values, start):
-        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
-
-
-def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
-    store_words(mailbox, MAIL_KERNEL, [pointer_to(task, KERNEL_TYPE), *values])
-    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
-
-
-def run_or_post(
-    run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
-) -> Value:
-    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
-
-    If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
-    """
-    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
-    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
-    with builder.goto_entry_block():
-        record = pointer_to(builder.alloca(INT64, len(values)), INT64)
-    with when(lengths[-1] == 0):
-        store_words(record, 0, values)
-        returned.value = Value(builder.call(kernel, [record.llvm]))
-    with when(lengths[-1] != 0):
-        post_task(mailbox, kernel, values)
-    return returned.value
-
-
-def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
-    """Polls a mailbox so many times, and gives its state.
-
-    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
-    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
-    """
-    builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
-
-    def state() -> Value:
-        return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8, typ=INT64))
-
-    for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
-        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8, typ=INT64)) != 0
-        idle.value += (~is_engaged).to(INT64)
-        with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
-            # Each line comes from another core, so they had better all come at once.
-            for line in (1, 2):
-                prefetch(mailbox, line * WORDS_IN_LINE)
-            exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
-            with when(Value(builder.extract_value(exchange, 1))):
-                kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, PointerTo(KERNEL_TYPE))
-                builder.call(kernel, [advanced(mailbox, MAIL_ARGUMENTS).llvm])
-                builder.store_atomic(INT64(MAIL_DONE), mailbox.llvm, "seq_cst", 8)
-                idle.value = 0
-        if target().is_x86:
-            call_llvm("llvm.x86.sse2.pause", ir.VoidType())
-    return state()
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
-
-#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
-WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
-
-
-def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
-    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
-    values = tuple(staged(value, INT64) for value in values)
-    if not kernel.variant.team:
-        return body(*values, staged(0, INT64), staged(1, INT64), **options)
-    # The number of threads, and then the addresses of the others' mailboxes.
-    team = kernel.arrays["call:team"]
-    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
-    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
-
-    def mailbox(part: Value) -> Value:
-        return Value(emitter().inttoptr(load(team, part).llvm, PointerTo(INT64)))
-
-    for part in loop(1, parts):
-        post_task(mailbox(part), task, [*values, part, parts])
-    body(*values, staged(0, INT64), parts, **options)
-    for part in loop(1, parts):
-        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The last columns of a product, where they would leave half or more of a vector empty.
-
-NARROW_ROWS = 4
-
-
-def group_for(columns: Value, lanes: int) -> Value:
-    """1 if the last vector is well filled."""
-    rest = (columns - 1) % lanes + 1
-    return where(rest * 4 <= lanes, 4, where(rest * 2 <= lanes, 2, 1))
-
-
-@outlined
-def pack_narrow(
-    panel: Value, b: Value, b_term: Value, b_column: Value, columns: Value, inner: Value, group: Value
-) -> None:
-    lanes = register_lanes(panel.element.pointee)
-    lane = Ramp(0, lanes).indices()
-    column, within = lane >> (group >> 1), lane & (group - 1)
-    for number in loop(0, parts_of(inner, group)):
-        term = number * group + within
-        entries = load(b, term * b_term + column * b_column, (term < inner) & (column < columns))
-        store(panel, Ramp(number * lanes, lanes), entries)
-
-
-@outlined
-def narrow_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    rows: Value,
-    panel: Value,
-    inner: Value,
-    group: Value,
-    *,
-    is_long: bool,
-) -> None:
-    """One vector of each row of C = A B."""
-    lanes = register_lanes(c.element.pointee)
-    for size in each_case(group, [size for size in (2, 4) if size <= lanes]):
-        for first in loop(0, rows, NARROW_ROWS):
-            # Past the last row, that row is done again.
-            tile = [fewer(first + m, rows - 1) for m in range(NARROW_ROWS)]
-            sums_of = functools.partial(grouped_sums, [advanced(a, row * a_row) for row in tile], panel, size)
-            sums = in_parts(inner, sums_of, NARROW_ROWS, lanes) if is_long else sums_of(0, inner)
-            for row, terms in zip(tile, sums, strict=True):
-                for _ in range(size // 2):
-                    even, odd = ([(2 * lane + side) % lanes for lane in range(lanes)] for side in (0, 1))
-                    terms = shuffle(terms, terms, even) + shuffle(terms, terms, odd)
-                store(c, Ramp(row * c_row, lanes), terms)
-
-
-def grouped_sums(rows: list[Value], panel: Value, group: int, start: Any, stop: Value) -> list[Value]:
-    """Of the terms from `start`, which is a multiple of two groups."""
-    element = panel.element.pointee
-    lanes = register_lanes(element)
-    first, second = ([Variable(staged(0, element, lanes)) for _ in rows] for _ in range(2))
-
-    def add_group(sums: list[Variable], k: Value, is_last: bool = False) -> None:
-        right = load(panel, Ramp(k * (lanes // group), lanes))
-        for row, so_far in zip(rows, sums, strict=True):
-            left = load(row, Ramp(k, group))
-            # What lies past the end of a row may be NaN.
-            left = where(Ramp(k, group).indices() < stop, left, 0) if is_last else left
-            so_far.value += shuffle(left, left, list(range(group)) * (lanes // group)) * right
-
-    whole = stop - stop % (2 * group)
-    for k in loop(start, whole, 2 * group):
-        add_group(first, k)
-        add_group(second, k + group)
-    for k in loop(whole, stop, group):
-        add_group(first, k, is_last=True)
-    return [one.value + other.value for one, other in zip(first, second, strict=True)]
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Products of many vectors with one matrix, B, which is first packed panel by panel.
-
-
-def packed_height(inner: Any, lanes: int) -> Any:
-    """The rows that a packed panel has room for: transposing writes whole squares."""
-    return parts_of(inner, lanes) * lanes
-
-
-@outlined
-def pack_panel(
-    panel: Value,
-    matrix: Value,
-    row: Value,
-    column: Value,
-    width: Value,
-    columns: Value,
-    inner: Value,
-    *,
-    transposing: bool,
-) -> None:
-    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
-    lanes = register_lanes(panel.element.pointee)
-    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
-    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
-        if transposing:
-            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
-            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
-        else:
-            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
-        for offset, line in enumerate(lines):
-            store(panel, Ramp((k + offset) * width + n, lanes), line)
-
-
-@outlined
-def pack_panels(
-    packed: Value,
-    matrix: Value,
-    row: Value,
-    columns: Value,
-    inner: Value,
-    part: Value,
-    parts: Value,
-    *,
-    transposing: bool,
-) -> None:
-    lanes = register_lanes(packed.element.pointee)
-    for column, vectors in panels_over(columns, lanes, None, part, parts):
-        panel = advanced(packed, column * packed_height(inner, lanes))
-        pack_panel(panel, matrix, row, column, vectors * lanes, columns, inner, transposing=transposing)
-
-
-@outlined
-def packed_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    rows: Value,
-    packed: Value,
-    columns: Value,
-    inner: Value,
-    back: Value,
-    wanted: Value,
-    pace: Value,
-    part: Value,
-    parts: Value,
-    *,
-    is_long: bool,
-) -> None:
-    """C = A B, where B is read from its end if `back`. Meanwhile the memory at `wanted` is fetched, at this `pace`."""
-    errand = Errand(wanted, pace := where(part == 0, pace, 0))
-    lanes = register_lanes(c.element.pointee)
-    first, step = where(back, inner - 1, 0), where(back, -1, 1)
-    for column, vectors in panels_over(columns, lanes, back, part, parts):
-        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
-        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
-        with when(pace == 0):
-            set_panel(advanced(c, column), c_row, *factors, is_long=is_long)
-        with when(pace != 0):
-            set_panel(advanced(c, column), c_row, *factors, errand=(errand.next.value, pace), is_long=is_long)
-            errand.next.value = advanced(errand.next.value, pace * inner * parts_of(rows, TILE_ROWS))
-
-
-@outlined
-def only_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    rows: Value,
-    packed: Value,
-    matrix: Value,
-    row: Value,
-    columns: Value,
-    inner: Value,
-    part: Value,
-    parts: Value,
-    *,
-    transposing: bool,
-    is_long: bool,
-) -> None:
-    """C = A B for a B that is used once. Its panels are packed in turn into one place, which stays in the cache."""
-    lanes = register_lanes(c.element.pointee)
-    place = Variable(staged(-1, INT64))
-    for column, vectors in panels_over(columns, lanes, None, part, parts):
-        place.value = where(place.value < 0, column, place.value)
-        panel, width = advanced(packed, place.value * packed_height(inner, lanes)), vectors * lanes
-        pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing)
-        factors = a, a_row, staged(1, INT64), panel, width
-        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=is_long)
-
-
-@outlined
-def dot_products(
-    c: Value,
-    a: Value,
-    matrix: Value,
-    row: Value,
-    columns: Value,
-    inner: Value,
-    part: Value,
-    parts: Value,
-    *,
-    is_long: bool,
-) -> None:
-    """c = matrix a, for one vector, with no packing."""
-    element = c.element.pointee
-    lanes = register_lanes(element)
-
-    def products(starts: list[Value], first: Any, stop: Value) -> list[Value]:
-        sums = [Variable(staged(0, element, lanes)) for _ in starts]
-        for k in vectors_over(stop - first, lanes):
-            factor = load(a, k + first, k.mask)
-            for start, so_far in zip(starts, sums, strict=True):
-                so_far.value += factor * load(matrix, k + first + start, k.mask)
-        return [pairwise_sum(interleaved([so_far.value for so_far in sums]))]
-
-    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
-        of_rows = functools.partial(products, [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)])
-        (found,) = in_parts(inner, of_rows, 1, lanes, chains=lanes) if is_long else of_rows(0, inner)
-        store(c, Ramp(vector * lanes, lanes), found)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Matrix products in the wide layout.
-
-#: What it costs to copy one weight, in multiply-adds.
-WORK_TO_PACK = 12
-#: A longer tape leaves the caches before it is read.
-CACHED_TAPE_BYTES = 3 * 2**20
-
-
-class Packed:
-    """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
-
-    def __init__(self, kernel: Any, outputs: Any, inputs: Any, is_long: bool) -> None:
-        self.is_long = is_long
-        self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
-        self.vectors = parts_of(self.outputs, kernel.lanes)
-        numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
-        self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
-        # A single row has no time for a second product, unless that is all that there is.
-        is_split = self.outputs * 4 <= kernel.lanes if kernel.variant.one_row else staged(1, BOOL)
-        self.group = where(is_split, group_for(self.outputs, kernel.lanes), 1)
-        #: The columns in ordinary panels. The others are in a narrow one.
-        self.columns = where(self.group > 1, (self.vectors - 1) * kernel.lanes, self.outputs)
-        self.share = functools.partial(share_matrix, kernel, numbers)
-        self.backward = Variable(staged(0, BOOL))
-        kernel.weights = kernel.weights + numbers
-
-    def pack(self, matrix: Any, transposed: bool = False) -> None:
-        """If one product serves all the rows, that does its own packing."""
-        self.matrix, self.transposing = (matrix.pointer, staged(matrix.strides[0], INT64)), not transposed
-        with when(~self.kernel.has_one_span):
-            wide = self.panels.pointer, *self.matrix, self.columns, self.inputs
-            self.share(WORK_TO_PACK, pack_panels, *wide, transposing=self.transposing)
-            with when(self.group > 1):
-                by_term, by_column = counts(matrix.strides[0], 1)[:: 1 if transposed else -1]
-                source = advanced(matrix.pointer, self.columns * by_column), by_term, by_column
-                pack_narrow(self._narrow_panel(), *source, self.outputs - self.columns, self.inputs, self.group)
-
-    def _narrow_panel(self) -> Value:
-        return advanced(self.panels.pointer, self.columns * packed_height(self.inputs, self.kernel.lanes))
-
-    def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
-        """For all the points of `span`."""
-        c, a = first_row(result, span), first_row(vector, span)
-        c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
-        with when(is_done := self.kernel.has_one_span):
-            self._multiply_once(c, c_row, a, a_row, rows)
-        if self.kernel.variant.one_row and span.is_step and not self.is_long:
-            # The recurrence waits for this product, and a call would take as long as a small one does.
-            is_one_tile = ~is_done & (self.group == 1) & (self.vectors <= widest_panel())
-            for width in each_case(where(is_one_tile, self.vectors, 0), range(1, widest_panel() + 1)):
-                right = self.panels.pointer, width * self.kernel.lanes
-                multiply_tile(c, 0, a, 0, 1, *right, self.inputs, staged(0, BOOL), 1, width)
-            is_done |= is_one_tile
-        with when(~is_done):
-            self.kernel.stop_if_asked()
-            # Every other product starts from the end, which is still in the cache.
-            wide = self.panels.pointer, self.columns, self.inputs, self.backward.value, *self._errand(span)
-            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide, is_long=self.is_long)
-            self.backward.value = ~self.backward.value
-            with when(self.group > 1):
-                narrow = self._narrow_panel(), self.inputs, self.group
-                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow, is_long=self.is_long)
-
-    def _errand(self, span: Any) -> tuple[Any, Any]:
-        """The first product of a step fetches the tape of the next step: from where, and at what pace."""
-        start, span.next_tape = span.next_tape, None
-        if start is None:
-            return self.panels.pointer, 0
-        tape, pace = self.kernel.tape, Variable(staged(0, INT64))
-        with when(tape.length * (bit_width(tape.element) // 8) > CACHED_TAPE_BYTES):
-            terms = parts_of(self.vectors, widest_panel()) * self.inputs * parts_of(span.rows, TILE_ROWS)
-            pace.value = fewer(parts_of(span.rows * tape.point_stride, more(terms, 1)), self.kernel.lanes)
-        return start, pace.value
-
-    def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
-        source = *self.matrix, self.outputs, self.inputs
-        if self.kernel.variant.one_row and self.transposing:
-            self.share(1, dot_products, c, a, *source, is_long=self.is_long)
-        else:
-            factors = a, a_row, rows, self.panels.pointer, *source
-            options = {"transposing": self.transposing, "is_long": self.is_long}
-            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, **options)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Sums over many points in the wide layout: the gradients of shared matrices, of biases and of embeddings.
-
-#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
-OUTER_CHUNK = 128
-#: A float32 sum of outer products moves to float64 after this many blocks.
-BLOCKS_BETWEEN_SPILLS = 128
-#: What it costs to transpose one entry, in halves of a multiply-add of vectors.
-COST_TO_TRANSPOSE = 2
-
-
-@outlined
-def outer_products(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    columns: Value,
-    count: Value,
-    adding: Value,
-    part: Value,
-    parts: Value,
-) -> None:
-    """Some rows of C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. B and C are used in whole vectors."""
-    lanes, one = register_lanes(c.element.pointee), staged(1, INT64)
-    first, stop = (fewer(tiles * TILE_ROWS, rows) for tiles in share_of(parts_of(rows, TILE_ROWS), part, parts))
-    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
-        left, is_added = advanced(a, start * a_row + first), adding | (start > 0)
-        for column, vectors in panels_over(columns, lanes):
-            factors = left, one, a_row, advanced(b, start * b_row + column), b_row
-            panel_product(advanced(c, first * c_row + column), c_row, *factors, stop - first, chunk, vectors, is_added)
-
-
-@outlined
-def copy_matrix(
-    result: Value,
-    c: Value,
-    c_row: Value,
-    rows: Value,
-    columns: Value,
-    is_flipped: Value,
-    is_set: Value,
-    part: Value,
-    parts: Value,
-) -> None:
-    """Some rows of C, or zeros if it is not set, into a dense `result` or into its transpose."""
-    lanes = register_lanes(c.element.pointee)
-    first, stop = (fewer(squares * lanes, rows) for squares in share_of(parts_of(rows, lanes), part, parts))
-    with when(~is_flipped):
-        for row in loop(first, stop):
-            for run in vectors_over(columns, lanes):
-                store(result, run + row * columns, where(is_set, load(c, run + row * c_row), 0), run.mask)
-    with when(is_flipped):
-        for row in loop(first, stop, lanes):
-            for column in loop(0, columns, lanes):
-                square = [load(c, Ramp(fewer(row + k, rows - 1) * c_row + column, lanes)) for k in range(lanes)]
-                for k, line in enumerate(interleaved(square)):
-                    mask = lanes_below(rows - row, lanes) & (column + k < columns)
-                    store(result, Ramp((column + k) * rows + row, lanes), where(is_set, line, 0), mask)
-
-
-@outlined
-def sum_rows(total: Value, a: Value, a_row: Value, rows: Value, columns: Value) -> None:
-    """Adds the rows of A, in whole vectors, to a float64 `total`."""
-    element = a.element.pointee
-    lanes = register_lanes(element)
-    for first, count in balanced_cuts(rows, OUTER_CHUNK):
-        for column, vectors in panels_over(columns, lanes):
-            for width in each_case(vectors, range(1, widest_panel() + 1)):
-                sums = {Ramp(column + n * lanes, lanes): Variable(staged(0, element, lanes)) for n in range(width)}
-                for row in loop(first, first + count):
-                    for place, so_far in sums.items():
-                        so_far.value += load(a, place + row * a_row)
-                for place, so_far in sums.items():
-                    store(total, place, load(total, place) + so_far.value.to(FLOAT64))
-
-
-def add_rows(span: Any, tally: Tally, vector: Buffer) -> None:
-    """Adds the vectors of all the points of `span` to a sum over the call."""
-    if not tally.kernel.replaying:
-        sum_rows(tally.long.pointer, first_row(vector, span), *counts(vector.point_stride, span.count, *vector.shape))
-
-
-def cost_of_row(columns: Value, lanes: int) -> Value:
-    """Of one term, in halves of a multiply-add. A tile that is one vector wide waits for its loads."""
-    return more(2 * parts_of(columns, lanes), 3)
-
-
-class OuterTally:
-    """The sum of `outer(left, right)` over points, for each row or for the whole call.
-
-    It is kept transposed if that fills the vectors much better.
-    """
-
-    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
-        self.kernel, self.lifetime = kernel, lifetime
-        rows, columns = counts(rows, columns)
-        saved = rows * cost_of_row(columns, kernel.lanes) - columns * cost_of_row(rows, kernel.lanes)
-        points = kernel.steps + (kernel.steps == 0).to(INT64)
-        self.is_flipped = (
-            saved * points * (kernel.count if lifetime == SHARED else 1) > COST_TO_TRANSPOSE * rows * columns
-        )
-        self.shape = (where(self.is_flipped, columns, rows), where(self.is_flipped, rows, columns))
-        self.short = kernel.reserve(lifetime, self.shape, kernel.real_type)
-        self.long = kernel.reserve(lifetime, self.shape, FLOAT64) if kernel.real_type == FLOAT32 else None
-        self.added, self.spills = Variable(staged(0, INT64)), Variable(staged(0, INT64))
-        self.share = functools.partial(share_matrix, kernel, rows * columns)
-        kernel.weights = kernel.weights + rows * columns
-
-    def clear(self) -> None:
-        self.added.value = self.spills.value = 0
-        if self.lifetime == ROW:
-            self._zero()
-
-    def _zero(self) -> None:
-        for run in self.short.runs(self.kernel.lanes):
-            store(self.short.pointer, run, 0)
-
-    def add(self, span: Any, left: Buffer, right: Buffer) -> None:
-        if self.kernel.replaying:
-            return
-        sides = [(first_row(side, span), staged(side.point_stride, INT64)) for side in (left, right)]
-        (a, a_row), (b, b_row) = (
-            [where(self.is_flipped, y, x) for x, y in zip(*pair, strict=True)] for pair in (sides, sides[::-1])
-        )
-        c, c_row = self.short.pointer, self.short.strides[0]
-        if self.lifetime == SHARED:
-            # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
-            sizes = *self.shape, span.count
-            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
-        else:
-            for row in loop(0, span.rows):
-                own = advanced(c, row * self.short.point_stride), c_row
-                factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
-                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
-        # Between checkpoints a block grows with the series, and then counts as several.
-        self.added.value += parts_of(span.count, OUTER_CHUNK) if self.kernel.variant.checkpointed else 1
-        if self.long is not None:
-            with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
-                self._spill(self.long)
-
-    def _spill(self, long: Buffer) -> None:
-        for run in self.short.runs(self.kernel.lanes):
-            earlier = where(self.spills.value > 0, load(long.pointer, run), 0)
-            store(long.pointer, run, earlier + load(self.short.pointer, run).to(FLOAT64))
-            store(self.short.pointer, run, 0)
-        self.added.value, self.spills.value = 0, self.spills.value + 1
-
-    def close(self) -> None:
-        """Bring the whole sum into the short buffer."""
-        if self.long is not None:
-            with when(self.spills.value > 0):
-                for run in self.short.runs(self.kernel.lanes):
-                    total = load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64)
-                    store(self.short.pointer, run, total)
-                self.spills.value, self.added.value = 0, 1
-
-    def copy_to(self, result: Any) -> None:
-        options = self.is_flipped, self.added.value > 0
-        self.share(
-            WORK_TO_PACK, copy_matrix, result.pointer, self.short.pointer, self.short.strides[0], *self.shape, *options
-        )
-
-    def __getitem__(self, key: Any) -> Value:
-        point, (row, column) = point_and_entry(key)
-        lanes = max(getattr(index, "lanes", 1) for index in (row, column))
-        entry = Variable(staged(0, self.kernel.real_type, lanes))
-        with when(self.is_flipped):
-            entry.value = self.short[point, column, row]
-        with when(~self.is_flipped):
-            entry.value = self.short[point, row, column]
-        return where(self.added.value > 0, entry.value, 0)
-
-
-class TableTally(Tally):
-    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
-
-    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
-        super().__init__(kernel, lifetime, (rows, columns), "sum")
-        self.is_touched = kernel.reserve(lifetime, (rows,), INT32)
-
-    def clear(self) -> None:
-        for run in self.is_touched.runs(self.kernel.lanes):
-            store(self.is_touched.pointer, run, 0)
-
-    def add(self, number: Any, point: Point, *entry: Any) -> None:
-        with when(self.is_touched[point, entry[0]] == 0):
-            self.is_touched[point, entry[0]] = 1
-            for run in self.kernel.along(self.long.shape[1]):
-                self.long[point, entry[0], run] = 0
-        super().add(number, point, *entry)
-
-    def __getitem__(self, key: Any) -> Value:
-        point, (row, column) = point_and_entry(key)
-        is_touched = self.is_touched[point, row] != 0
-        # Reading row 0 in place of the others spares their memory.
-        row = where(is_touched, row, 0) if isinstance(row, Value) else row
-        return where(is_touched, super().__getitem__((point, row, column)), 0)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
-
-#: A poll takes some tens of nanoseconds.
-WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
-LONGEST_NAP = 0.02
-
-
-class Worker:
-    """A thread, its mailbox and its workspace. The thread ends once this is dropped and has no call to finish.
-
-    `watch` is `watch_mailbox`, compiled.
-    """
-
-    def __init__(self, watch: Callable[..., int], words: int) -> None:
-        self.watch, self.words, self.mailbox = watch, words, np.zeros(MAIL_ARGUMENTS + words, np.int64)
-        self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
-        #: The arrays and the team of the call in the mailbox, which must outlive it whatever happens to the sender.
-        self.held: Any = None
-        self.is_asleep, self.alarm, self.has_thread = False, queue.SimpleQueue[Any](), True
-        arguments = weakref.ref(self, self.alarm.put), self.alarm
-        try:
-            threading.Thread(target=self._serve, args=arguments, name="symgrad worker", daemon=True).start()
-        except RuntimeError:
-            # Python is exiting, or the system allows no more threads. The sender then takes each call back.
-            self.has_thread = False
-
-    @staticmethod
-    def _serve(reference: weakref.ref[Worker], alarm: queue.SimpleQueue[Any]) -> None:
-        while worker := reference():
-            worker.is_asleep = False
-            worker.watch((worker.mailbox,), WORKER_POLLS, SERVE)
-            worker.is_asleep = True
-            if worker.mailbox[MAIL_STATE] != MAIL_POSTED and not worker.mailbox[MAIL_ENGAGED]:
-                del worker
-                alarm.get()
-
-    def post(
-        self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int, team: Sequence[Worker]
-    ) -> None:
-        arrays = (*flat, self.workspace, self.mailbox)
-        self.held = arrays, team
-        kernel(arrays, first, count)
-        self._wake()
-
-    def engage(self, is_engaged: bool) -> None:
-        """While it is in a team it stays awake, for tasks that a kernel posts to its `address`."""
-        self.mailbox[MAIL_ENGAGED] = is_engaged
-        if is_engaged:
-            self._wake()
-
-    def _wake(self) -> None:
-        if self.is_asleep:
-            self.alarm.put(None)
-
-    def join(self, may_take_over: bool) -> None:
-        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
-        # A thread with no share of its own does not poll, since that would take a core from one that has.
-        only_waits = not may_take_over and self.has_thread
-        if only_waits or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
-            started = time.monotonic()
-            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
-                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
-        self.held = None
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Runs a kernel: on this thread, on several that each take their own rows through the whole job, or with a team.
-
-#: Room in a mailbox for all but a job's inputs and results, and for the arguments of any task of a team.
-SPARE_WORDS = 16
-#: How long Ctrl-C may have to wait.
-BEARABLE_SECONDS = 0.25
-SMALL_WORKSPACE_BYTES = 2**22
-
-
-def new_workspace(needed: int, threads: int = 1) -> np.ndarray:
-    """For one of so many threads. The memory that a plan once found may have gone since its workspaces did."""
-    require_memory(needed * threads)
-    return np.zeros(needed, np.uint8)
-
-
-@np.errstate(all="ignore")
-def add_shares(flat: list[np.ndarray], others: list[list[np.ndarray]], places: list[int]) -> None:
-    for own in others:
-        for place in places:
-            flat[place] += own[place]
-
-
-class Threads:
-    def __init__(self, model: Description) -> None:
-        self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
-        self.words = max(len(job.inputs) + len(job.results) for job in model.jobs.values()) + SPARE_WORDS
-
-    def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        pool, is_small = self.pool, needed <= SMALL_WORKSPACE_BYTES
-        try:
-            workspace = pool.small_workspaces.pop() if is_small else pool.workspaces.pop()[1]
-        except IndexError:
-            workspace = NO_WORKSPACE
-        if len(workspace) < needed:
-            workspace = new_workspace(needed)
-        kernel((*flat, workspace, NO_MAILBOX), first, count)
-        if is_small:
-            pool.small_workspaces.append(workspace)
-        elif needed <= 2 * MOST_WORKSPACE_BYTES:
-            pool.leave(pool.workspaces, workspace)
-
-    def run_in_team(self, launch: Launch, flat: list[np.ndarray], count: int) -> None:
-        if count not in launch.choices:
-            # The team spins while it waits, so compiling comes first.
-            launch.choose(flat, count)
-        team = [self._free_worker() for _ in range(min(launch.team, launch.processors) - 1)]
-        flat[launch.team_place] = np.array([1 + len(team), *(worker.address for worker in team)])
-        self.run_shares(launch, flat, [(0, count)], team)
-
-    def run_shares(
-        self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], team: Sequence[Worker] = ()
-    ) -> None:
-        """No more shares run at once than there are processors. Their sums are added in order all the same."""
-        is_long, deadline = shares[0][1] > launch.most_rows_at_once, time.monotonic() + BEARABLE_SECONDS
-        flat[launch.stop_place] = np.zeros(1, np.int64)
-        for start in range(0, len(shares), launch.processors):
-            some, others = shares[start : start + launch.processors], []
-            # All but the first share leave out the penalty, and add into arrays of their own.
-            for _ in range(start == 0, len(some)):
-                others.append(own := flat.copy())
-                for k, place in enumerate(launch.private):
-                    own[place] = (np.zeros if k else np.empty)(len(flat[place]), flat[place].dtype)
-                for place in launch.penalties:
-                    own[place] = self.zero
-            self._run_at_once(launch, others if start else [flat, *others], some, team, is_long)
-            add_shares(flat, others, launch.private)
-        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
-            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
-            launch.most_rows_at_once = shares[0][1]
-
-    def _run_at_once(
-        self,
-        launch: Launch,
-        flats: list[list[np.ndarray]],
-        shares: list[tuple[int, int]],
-        team: Sequence[Worker],
-        is_long: bool,
-    ) -> None:
-        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
-        workers, pool = [], self.pool
-        try:
-            for worker in team:
-                worker.engage(True)
-            for k in range(not is_long, len(shares)):
-                kernel, needed = launch.choices.get(shares[k][1]) or launch.choose(flats[0], shares[k][1])
-                # It is listed before it starts, so that no interrupt can come between the two.
-                workers.append(worker := self._free_worker())
-                if len(worker.workspace) < needed:
-                    worker.workspace = new_workspace(needed, len(shares) - k)
-                worker.post(kernel, flats[k], *shares[k], team)
-            if not is_long:
-                self.run_here(launch, flats[0], *shares[0])
-            for worker in workers:
-                worker.join(not is_long)
-        except BaseException:
-            flats[0][launch.stop_place][0] = 1
-            for worker in workers:
-                worker.join(may_take_over=True)
-            raise
-        finally:
-            for worker in team:
-                worker.engage(False)
-            # After a second interrupt a kernel may still be running, and then its threads are never used again.
-            if team and all(worker.held is None for worker in workers):
-                workers += team
-            for worker in reversed(workers):
-                if worker.held is None and worker.has_thread:
-                    if len(worker.workspace) > 2 * MOST_WORKSPACE_BYTES:
-                        worker.workspace = NO_WORKSPACE
-                    pool.leave(pool.workers, worker)
-
-    def _free_worker(self) -> Worker:
-        try:
-            worker = self.pool.workers.pop()[1]
-        except IndexError:
-            worker = None
-        # One that a smaller model made may have too small a mailbox, and then gives way to a new one.
-        if worker and worker.words >= self.words:
-            return worker
-        name = f"watch_mailbox_{self.model.fingerprint}"
-        return Worker(once_in_process("watch", lambda: compile_staged(watch_mailbox, ["int64"], name, ())), self.words)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -6792,20 +6522,20 @@ class WideKernel(Kernel):
         for matrix in self.matrices:
             matrix.backward.value = 0
 
-    def outer_tally(self, lifetime: str, rows: Any, columns: Any) -> OuterTally:
-        self.tallies.append(tally := OuterTally(self, lifetime, rows, columns))
-        return tally
+    def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
+        self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
+        return accumulator
 
-    def table_tally(self, lifetime: str, rows: Any, columns: Any) -> Tally:
-        self.tallies.append(tally := TableTally(self, lifetime, rows, columns))
-        return tally
+    def table_accumulator(self, lifetime: str, rows: Any, columns: Any) -> Accumulator:
+        self.accumulators.append(accumulator := TableAccumulator(self, lifetime, rows, columns))
+        return accumulator
 
     def plan_blocks(self) -> None:
         is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
         points = POINTS_IN_BLOCK
-        if any(isinstance(tally, OuterTally) for tally in self.tallies_for(ROW)):
+        if any(isinstance(accumulator, OuterAccumulator) for accumulator in self.accumulators_for(ROW)):
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
@@ -6864,8 +6594,8 @@ class WideKernel(Kernel):
                 for column, number in zip(self.row_table, self.locate(group.position + row), strict=True):
                     store(column.pointer, row, number)
             group.blocks = self._cut_into_blocks(group.rows)
-            for tally in self.tallies_for(ROW):
-                tally.clear()
+            for accumulator in self.accumulators_for(ROW):
+                accumulator.clear()
             yield group
         self._close(SHARED)
 
@@ -6893,9 +6623,296 @@ class WideKernel(Kernel):
         self._close(ROW)
 
     def _close(self, lifetime: str) -> None:
-        for tally in self.tallies_for(lifetime):
-            if isinstance(tally, OuterTally):
-                tally.close()
+        for accumulator in self.accumulators_for(lifetime):
+            if isinstance(accumulator, OuterAccumulator):
+                accumulator.close()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Which kernel runs a plan, with what settings and how much memory, and how its rows are shared among threads.
+
+#: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
+MOST_WORKSPACE_BYTES = 128 * 2**20
+#: A tape beyond the caches is worth keeping only if its rows took this many multiply-adds for each byte of it.
+WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
+#: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
+WORK_OF_A_LONG_CALL = 5e9
+#: `threads=` settles the shares, and so the bits, up to this number or the processors. More would only cost time.
+MOST_SHARES = 64
+NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
+
+
+class Launch:
+    """`compiled(plan, variant, keys)` gives a kernel that takes the arrays of `keys`, a workspace and a mailbox."""
+
+    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
+        entry_point, across, self.is_sampled = plan.entry_point, plan.across, plan.is_sampled
+        one_example = self.is_sampled and plan.examples == 1 and not ragged
+        #: The threads that work together on each row.
+        self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
+        self.processors = allowed_processors()
+        self.variant = Variant(
+            across,
+            ragged,
+            self.is_sampled,
+            one_example,
+            plan.given,
+            plan.widened,
+            team=self.team > 1,
+            long_sums=long_sums_of(plan),
+        )
+        self.inputs = [*entry_point.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
+        self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
+        settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
+        for key in self.keys:
+            settings += [
+                *plan.strides.get(key, (0, 0)),
+                POOLED if key in plan.pooled else WANTED * (key in plan.results),
+            ]
+        for key in entry_point.sums:
+            settings += [plan.sums[key][0].start, 0, WANTED] if key in plan.sums else [0, 0, 0]
+        self.settings = np.array(settings, np.int64)
+        self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
+        #: A share of more rows makes the call a long one.
+        self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
+        self.plan, self.compiled = plan, compiled
+        #: For a number of rows, the kernel and the bytes of workspace that it needs.
+        self.choices: dict[int, tuple[Callable[..., int], int]] = {}
+        self.shares: dict[int, list[tuple[int, int]]] = {}
+        #: Where some arrays lie. Each thread needs its own of the private ones.
+        self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
+        self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
+        self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
+
+    def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
+        """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
+        rows = self.plan.rows
+        one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
+        variant = self.variant._replace(one_row=one_row)
+        probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
+        tape = kernel(probe, -1, count)
+        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
+        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
+            kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
+        needed, threads = (
+            kernel(probe, 0, count),
+            max(1, min(rows // max(count, 1), self.plan.threads, self.processors)),
+        )
+        private = 8 * sum((math.prod(self.plan.results[key]) for key in self.plan.pooled), self.plan.sums_length)
+        require_memory(
+            self.plan.result_bytes + needed * threads + private * (threads - 1 + (self.plan.threads > self.processors))
+        )
+        return self.choices.setdefault(count, (kernel, needed))
+
+    def shares_of(self, count: int) -> list[tuple[int, int]]:
+        """Each thread's first row and number of rows."""
+        across = self.variant.across
+        number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
+        number = min(number, max(self.processors, MOST_SHARES))
+        grains = -(-count // grain_of(across))
+        edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
+        return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
+
+
+def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
+    hands = [order[k::threads] for k in range(threads)]
+    edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
+    return np.concatenate(hands), [(first, last - first) for first, last in itertools.pairwise(edges)]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
+
+#: A poll takes some tens of nanoseconds.
+WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
+LONGEST_NAP = 0.02
+
+
+class Worker:
+    """A thread, its mailbox and its workspace. The thread ends once this is dropped and has no call to finish.
+
+    `watch` is `watch_mailbox`, compiled.
+    """
+
+    def __init__(self, watch: Callable[..., int], words: int) -> None:
+        self.watch, self.words, self.mailbox = watch, words, np.zeros(MAIL_ARGUMENTS + words, np.int64)
+        self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
+        #: The arrays and the team of the call in the mailbox, which must outlive it whatever happens to the sender.
+        self.held: Any = None
+        self.is_asleep, self.alarm, self.has_thread = False, queue.SimpleQueue[Any](), True
+        arguments = weakref.ref(self, self.alarm.put), self.alarm
+        try:
+            threading.Thread(target=self._serve, args=arguments, name="symgrad worker", daemon=True).start()
+        except RuntimeError:
+            # Python is exiting, or the system allows no more threads. The sender then takes each call back.
+            self.has_thread = False
+
+    @staticmethod
+    def _serve(reference: weakref.ref[Worker], alarm: queue.SimpleQueue[Any]) -> None:
+        while worker := reference():
+            worker.is_asleep = False
+            worker.watch((worker.mailbox,), WORKER_POLLS, SERVE)
+            worker.is_asleep = True
+            if worker.mailbox[MAIL_STATE] != MAIL_POSTED and not worker.mailbox[MAIL_ENGAGED]:
+                del worker
+                alarm.get()
+
+    def post(
+        self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int, team: Sequence[Worker]
+    ) -> None:
+        arrays = (*flat, self.workspace, self.mailbox)
+        self.held = arrays, team
+        kernel(arrays, first, count)
+        self._wake()
+
+    def engage(self, is_engaged: bool) -> None:
+        """While it is in a team it stays awake, for tasks that a kernel posts to its `address`."""
+        self.mailbox[MAIL_ENGAGED] = is_engaged
+        if is_engaged:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self.is_asleep:
+            self.alarm.put(None)
+
+    def join(self, may_take_over: bool) -> None:
+        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
+        # A thread with no share of its own does not poll, since that would take a core from one that has.
+        only_waits = not may_take_over and self.has_thread
+        if only_waits or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
+            started = time.monotonic()
+            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
+                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
+        self.held = None
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Runs a kernel: on this thread, on several that each take their own rows through all of it, or with a team.
+
+#: Room in a mailbox for all but an entry point's inputs and results, and for the arguments of any task of a team.
+SPARE_WORDS = 16
+#: How long Ctrl-C may have to wait.
+BEARABLE_SECONDS = 0.25
+SMALL_WORKSPACE_BYTES = 2**22
+
+
+def new_workspace(needed: int, threads: int = 1) -> np.ndarray:
+    """For one of so many threads. The memory that a plan once found may have gone since its workspaces did."""
+    require_memory(needed * threads)
+    return np.zeros(needed, np.uint8)
+
+
+@np.errstate(all="ignore")
+def add_shares(flat: list[np.ndarray], others: list[list[np.ndarray]], places: list[int]) -> None:
+    for own in others:
+        for place in places:
+            flat[place] += own[place]
+
+
+class Threads:
+    def __init__(self, model: Description) -> None:
+        self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
+        self.words = (
+            max(len(entry_point.inputs) + len(entry_point.results) for entry_point in model.entry_points.values())
+            + SPARE_WORDS
+        )
+
+    def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        pool, is_small = self.pool, needed <= SMALL_WORKSPACE_BYTES
+        try:
+            workspace = pool.small_workspaces.pop() if is_small else pool.workspaces.pop()[1]
+        except IndexError:
+            workspace = NO_WORKSPACE
+        if len(workspace) < needed:
+            workspace = new_workspace(needed)
+        kernel((*flat, workspace, NO_MAILBOX), first, count)
+        if is_small:
+            pool.small_workspaces.append(workspace)
+        elif needed <= 2 * MOST_WORKSPACE_BYTES:
+            pool.leave(pool.workspaces, workspace)
+
+    def run_in_team(self, launch: Launch, flat: list[np.ndarray], count: int) -> None:
+        if count not in launch.choices:
+            # The team spins while it waits, so compiling comes first.
+            launch.choose(flat, count)
+        team = [self._free_worker() for _ in range(min(launch.team, launch.processors) - 1)]
+        flat[launch.team_place] = np.array([1 + len(team), *(worker.address for worker in team)])
+        self.run_shares(launch, flat, [(0, count)], team)
+
+    def run_shares(
+        self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], team: Sequence[Worker] = ()
+    ) -> None:
+        """No more shares run at once than there are processors. Their sums are added in order all the same."""
+        is_long, deadline = shares[0][1] > launch.most_rows_at_once, time.monotonic() + BEARABLE_SECONDS
+        flat[launch.stop_place] = np.zeros(1, np.int64)
+        for start in range(0, len(shares), launch.processors):
+            some, others = shares[start : start + launch.processors], []
+            # All but the first share leave out the penalty, and add into arrays of their own.
+            for _ in range(start == 0, len(some)):
+                others.append(own := flat.copy())
+                for k, place in enumerate(launch.private):
+                    own[place] = (np.zeros if k else np.empty)(len(flat[place]), flat[place].dtype)
+                for place in launch.penalties:
+                    own[place] = self.zero
+            self._run_at_once(launch, others if start else [flat, *others], some, team, is_long)
+            add_shares(flat, others, launch.private)
+        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
+            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
+            launch.most_rows_at_once = shares[0][1]
+
+    def _run_at_once(
+        self,
+        launch: Launch,
+        flats: list[list[np.ndarray]],
+        shares: list[tuple[int, int]],
+        team: Sequence[Worker],
+        is_long: bool,
+    ) -> None:
+        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
+        workers, pool = [], self.pool
+        try:
+            for worker in team:
+                worker.engage(True)
+            for k in range(not is_long, len(shares)):
+                kernel, needed = launch.choices.get(shares[k][1]) or launch.choose(flats[0], shares[k][1])
+                # It is listed before it starts, so that no interrupt can come between the two.
+                workers.append(worker := self._free_worker())
+                if len(worker.workspace) < needed:
+                    worker.workspace = new_workspace(needed, len(shares) - k)
+                worker.post(kernel, flats[k], *shares[k], team)
+            if not is_long:
+                self.run_here(launch, flats[0], *shares[0])
+            for worker in workers:
+                worker.join(not is_long)
+        except BaseException:
+            flats[0][launch.stop_place][0] = 1
+            for worker in workers:
+                worker.join(may_take_over=True)
+            raise
+        finally:
+            for worker in team:
+                worker.engage(False)
+            # After a second interrupt a kernel may still be running, and then its threads are never used again.
+            if team and all(worker.held is None for worker in workers):
+                workers += team
+            for worker in reversed(workers):
+                if worker.held is None and worker.has_thread:
+                    if len(worker.workspace) > 2 * MOST_WORKSPACE_BYTES:
+                        worker.workspace = NO_WORKSPACE
+                    pool.leave(pool.workers, worker)
+
+    def _free_worker(self) -> Worker:
+        try:
+            worker = self.pool.workers.pop()[1]
+        except IndexError:
+            worker = None
+        # One that a smaller model made may have too small a mailbox, and then gives way to a new one.
+        if worker and worker.words >= self.words:
+            return worker
+        name = f"watch_mailbox_{self.model.fingerprint}"
+        return Worker(once_in_process("watch", lambda: compile_staged(watch_mailbox, ["int64"], name, ())), self.words)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -6915,14 +6932,14 @@ class NumbaEngine:
 
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
         model, is_wide = self.model, variant.across == ACROSS_ENTRIES
-        equations = plan.job.kernels["wide" if is_wide else "lanes"]
+        equations = plan.entry_point.kernels["wide" if is_wide else "lanes"]
 
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
             equations(
                 LAYOUTS.get(variant.across, LaneKernel)(
-                    variant, len(model.sizes), [*keys, *plan.job.sums], arrays, available, first, count
+                    variant, len(model.sizes), [*keys, *plan.entry_point.sums], arrays, available, first, count
                 )
             )
 
@@ -6945,7 +6962,7 @@ class NumbaEngine:
                 order, shares = dealt_out(order, samples, len(shares))
             arrays = arrays | {"call:order": order}
         flat = [arrays[key].ravel() for key in launch.inputs]
-        for key in plan.job.results:
+        for key in plan.entry_point.results:
             flat.append(results[key].ravel() if key in results else self.nothing)
         sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings
@@ -6987,8 +7004,8 @@ DESCRIPTION = Description(
     },
     tables={
     },
-    jobs={
-        "forward": Job(
+    entry_points={
+        "forward": EntryPoint(
             inputs={
                 "V": PER_CALL,
                 "U": PER_CALL,
@@ -7014,7 +7031,7 @@ DESCRIPTION = Description(
                 "lanes": forward_lanes,
             },
         ),
-        "gradient": Job(
+        "gradient": EntryPoint(
             inputs={
                 "V": PER_CALL,
                 "U": PER_CALL,
@@ -7041,7 +7058,7 @@ DESCRIPTION = Description(
                 "lanes": gradient_lanes,
             },
         ),
-        "per_example": Job(
+        "per_example": EntryPoint(
             inputs={
                 "V": PER_CALL,
                 "U": PER_CALL,
@@ -7073,7 +7090,7 @@ DESCRIPTION = Description(
                 "lanes": per_example_lanes,
             },
         ),
-        "curvature": Job(
+        "curvature": EntryPoint(
             inputs={
                 "direction:V": PER_CALL,
                 "label": PER_STEP,
@@ -7102,7 +7119,7 @@ DESCRIPTION = Description(
                 "lanes": curvature_lanes,
             },
         ),
-        "pullback": Job(
+        "pullback": EntryPoint(
             inputs={
                 "V": PER_CALL,
                 "cotangent:y": PER_STEP,
@@ -7131,6 +7148,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="95badebfb3f70351",
+    fingerprint="d90aa0f52d82d16a",
 )
 INTERFACE = Interface(DESCRIPTION, NumbaEngine(DESCRIPTION))

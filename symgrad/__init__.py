@@ -2,8 +2,8 @@
 
 import lazy_loader
 
-from .language.spellings import FIXES, mistyped
 from .notebooks import register_display
+from .spellings import FIXES, mistyped
 
 # The public names are listed in __init__.pyi, and imported on first use so that the command line starts at once.
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

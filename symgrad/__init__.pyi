@@ -1,6 +1,8 @@
-from .calculus.metric import Metric as Metric
+from .calculus.diffusions.metric import Metric as Metric
 from .densities.equation import fokker_planck as fokker_planck
 from .densities.solution import density as density
+from .errors import ModelError as ModelError
+from .fitting.descent import fit as fit
 from .generation import compile as compile
 from .generation import derive as derive
 from .generation import generate as generate
@@ -16,7 +18,6 @@ from .language.declarations import state as state
 from .language.draws import kl as kl
 from .language.draws import normal as normal
 from .language.draws import wiener as wiener
-from .language.errors import ModelError as ModelError
 from .language.functions import Abs as Abs
 from .language.functions import Eq as Eq
 from .language.functions import Heaviside as Heaviside
@@ -75,4 +76,3 @@ from .language.functions import zeros as zeros
 from .language.model import Model as Model
 from .language.slopes import grad as grad
 from .proofs.identity import prove as prove
-from .training import fit as fit

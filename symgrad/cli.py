@@ -120,7 +120,7 @@ def _models(arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from .language.errors import ModelError
+    from .errors import ModelError
     from .proofs.verify import VerificationError
 
     # Derivations and proofs hold mathematical signs, which a pipe on Windows would otherwise refuse.

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from .calculus.jobs import Derived, derive_jobs
+from .calculus.entry_points import Derived, derive_entry_points
 from .codegen.files import load_text, module_name, write_module
 from .codegen.module import module_text
+from .ir.specification import Specification
 from .language.model import CLASS_KEYWORDS, Model, specification_of
 from .language.rules import check_sizes_are_known
-from .language.specification import Specification
 from .proofs.derivation import Derivation, derivation
 from .proofs.verify import Verification, VerificationError, verify
 from .proofs.verify.gaps import withholding
@@ -27,7 +27,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 def derive(model: type[Model]) -> Derivation:
     """The model's forward and backward equations, in its own names. They display as mathematics in a notebook."""
-    return derivation(derive_jobs(specification_of(model)))
+    return derivation(derive_entry_points(specification_of(model)))
 
 
 def settled(
@@ -42,9 +42,9 @@ def settled(
     return fixed, backend, dtype
 
 
-def verified_jobs(model: Specification) -> tuple[Derived, Verification]:
-    """The jobs that a module may hold, which are those that passed their test."""
-    verification = verify(derived := derive_jobs(model), model)
+def verified_entry_points(model: Specification) -> tuple[Derived, Verification]:
+    """The entry points that a module may hold, which are those that passed their test."""
+    verification = verify(derived := derive_entry_points(model), model)
     return withholding(derived, verification.unchecked), verification
 
 
@@ -72,7 +72,7 @@ def source_text(
 ) -> str:
     """Derives, verifies and prints the module. `layouts` overrides the compiler's choice of schedule."""
     fixed, backend, dtype = settled(model, backend, dtype, sizes)
-    derived, verification = verified_jobs(fixed)
+    derived, verification = verified_entry_points(fixed)
     shown = derivation(derived, verification)
     for name, status in shown.rests_on.items():
         if status == "failed":

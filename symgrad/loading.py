@@ -57,7 +57,7 @@ def _models_of(reference: str, files: dict[Path, dict[str, Any]]) -> list[Any]:
 
 def _run(path: Path) -> dict[str, Any]:
     """Runs the file from its source, never from bytecode, with its own folder on the path as for a script."""
-    from .language.errors import ModelError
+    from .errors import ModelError
 
     sys.path.insert(0, folder := str(path.resolve().parent))
     try:

@@ -7,9 +7,9 @@ import numpy as np
 import scipy.special
 import sympy
 
-from symgrad.calculus.jobs import derive_jobs
-from symgrad.language.elementwise import ELEMENTWISE
-from symgrad.language.graph import INPUT, Level
+from symgrad.calculus.entry_points import derive_entry_points
+from symgrad.ir.graph import INPUT, Level
+from symgrad.ir.operations.elementwise import ELEMENTWISE
 from symgrad.proofs.derivation import derivation
 from symgrad.proofs.numerical.evaluate import Point, evaluate
 
@@ -214,13 +214,15 @@ class Parser:
 
 
 def assert_the_text_computes_the_gradient(model):
-    """Against the job that the module runs, for one example of three steps."""
-    derived, generator = derive_jobs(model.__specification__), np.random.default_rng(0)
-    job, sizes = derived.jobs.get("gradient") or derived.jobs["pullback"], derived.model.sizes
+    """Against the entry point that the module runs, for one example of three steps."""
+    derived, generator = derive_entry_points(model.__specification__), np.random.default_rng(0)
+    entry_point, sizes = derived.entry_points.get("gradient") or derived.entry_points["pullback"], derived.model.sizes
     point = Point({size: 2 + k for k, size in enumerate(sizes)}, (3,), {})
     shown, bounds = {size.name: length for size, length in point.sizes.items()}, {}
     for node in (
-        node for node in job.order([*job.results.values(), *derived.model.leaves.values()]) if node.op is INPUT
+        node
+        for node in entry_point.order([*entry_point.results.values(), *derived.model.leaves.values()])
+        if node.op is INPUT
     ):
         (role, name, *_, index), shape = node.leaf, point.array_shape(node)
         if role in ("start", "given", "weight"):
@@ -239,11 +241,11 @@ def assert_the_text_computes_the_gradient(model):
         shown[name + ("[t]" if node.level is Level.STEP else "")] = value[0] if node.level else value
     shapes = {name: point.resolved(node.shape) for name, node in derived.model.leaves.items()}
     reader, compared = Reader(str(derivation(derived)), shown, bounds, shapes, 3), 0
-    for key, want in evaluate(job, point).items():
+    for key, want in evaluate(entry_point, point).items():
         role, _, name = key.partition(":")
         if role != "grad" and (key != "loss" or derived.theorems):
             continue
-        level = job.results[key].level
+        level = entry_point.results[key].level
         want = want.astype(float)[0] if level else want.astype(float)
         left = f"∂L/∂{name}" if name else "L"
         if f"{left}[t]" in reader.lines:

@@ -7,8 +7,8 @@ from unittest import mock
 import numpy as np
 
 import symgrad as sg
-from symgrad.calculus import jobs
-from symgrad.calculus.exponents import FEW_ROWS
+from symgrad.calculus import entry_points
+from symgrad.calculus.stable.exponents import FEW_ROWS
 from symgrad.codegen.module import module_text
 from symgrad.generation import load_text
 from symgrad.language.model import specification_of
@@ -63,9 +63,9 @@ def derived(form, is_stable, weights):
         value = sg.output(sg.sum_over_time(sg.sum(eval(form, NAMES, dict(vars())))) + 0 * sg.sum_over_time(step))
         loss = value
 
-    as_written = mock.patch.object(jobs, "stabilise", lambda equations: (equations, []))
+    as_written = mock.patch.object(entry_points, "stabilise", lambda equations: (equations, []))
     with contextlib.nullcontext() if is_stable else as_written:
-        return jobs.derive_jobs(specification_of(Form))
+        return entry_points.derive_entry_points(specification_of(Form))
 
 
 def with_one_step(equations, inputs):
@@ -83,8 +83,8 @@ def computed(equations, backend, dtype, inputs):
 
 
 def precise(written, inputs):
-    gradient, rows = written.jobs["gradient"], len(next(iter(inputs.values())))
-    results = {"value": written.jobs["forward"].results["output:value"]}
+    gradient, rows = written.entry_points["gradient"], len(next(iter(inputs.values())))
+    results = {"value": written.entry_points["forward"].results["output:value"]}
     results |= {name: gradient.results[f"grad:{name}"] for name in inputs}
     point = Point(
         {}, (1,) * rows, {name: array.astype(float) for name, array in with_one_step(written, inputs).items()}

@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
-from symgrad.templates.support.staging import FLOAT32, FLOAT64, INT64, Target, Value, loop, staging, vector_of
+from symgrad.templates.support.staging.values import FLOAT32, FLOAT64, INT64, Target, Value, loop, staging, vector_of
 
 ELEMENTS = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64}
 PROCESSORS = ("host", "haswell", "generic")

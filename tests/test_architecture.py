@@ -11,15 +11,15 @@ from modules import ROOT
 
 #: The compiler, the pipeline that drives it, what is built on that, and the ways in.
 ORDER = [
-    *("language", "calculus", "proofs", "codegen"),
-    *("generation", "checking", "densities", "interop", "training", "notebooks"),
+    *("errors", "spellings", "ir", "language", "calculus", "proofs", "codegen"),
+    *("generation", "checking", "densities", "interop", "fitting", "notebooks"),
     *("loading", "cli", "__main__", "__init__"),
 ]
 
 
-def imports_of(path, package, walk):
-    """The full name of everything that a file imports. `ast.walk` looks inside functions too."""
-    for node in walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imports_of(path, package):
+    """The full name of everything that a file imports, inside its functions too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -27,12 +27,12 @@ def imports_of(path, package, walk):
             yield from (f"{source}.{alias.name}" for alias in node.names)
 
 
-def imports_in(paths, walk=ast.walk):
+def imports_in(paths):
     assert paths
     return [
         (path.relative_to(ROOT).as_posix(), name)
         for path in paths
-        for name in imports_of(path, ".".join(path.relative_to(ROOT).parent.parts), walk)
+        for name in imports_of(path, ".".join(path.relative_to(ROOT).parent.parts))
     ]
 
 
@@ -61,17 +61,14 @@ def test_every_part_has_its_place_in_the_order():
     assert parts == {*ORDER, "models"}
 
 
-def test_no_files_import_each_other_in_a_circle_as_they_load():
+def test_no_files_import_each_other_in_a_circle():
     paths = [*files_of(""), *(ROOT / "templates").rglob("*.py")]
     modules = {".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path for path in paths}
 
     def module_of(name):
         return name if name in modules else name.rpartition(".")[0]
 
-    graph = {
-        own: {module_of(name) for _, name in imports_in([path], ast.iter_child_nodes)} - {own}
-        for own, path in modules.items()
-    }
+    graph = {own: {module_of(name) for _, name in imports_in([path])} - {own} for own, path in modules.items()}
     graphlib.TopologicalSorter(graph).prepare()
 
 

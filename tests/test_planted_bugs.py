@@ -9,29 +9,19 @@ import pytest
 from random_models import model_of
 
 import symgrad as sg
-from symgrad.calculus import (
-    diffusions,
-    estimators,
-    euler,
-    jobs,
-    laws,
-    metric,
-    milstein,
-    paths,
-    price,
-    quadrature,
-    slopes,
-    transitions,
-)
-from symgrad.calculus.charts import Chart
-from symgrad.calculus.expectation import Expectation
-from symgrad.calculus.jobs import derive_jobs
+from symgrad.calculus import entry_points
+from symgrad.calculus.derivatives import inner_gradients
+from symgrad.calculus.diffusions import euler, metric, milstein, paths, systems, transitions
+from symgrad.calculus.diffusions.charts import Chart
+from symgrad.calculus.draws import estimators, laws, price, quadrature
+from symgrad.calculus.draws.expectation import Expectation
+from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.checking import CASES, Checker, compare, draws, routes
 from symgrad.checking.means import compare_means
 from symgrad.codegen.files import load_text, signed
 from symgrad.codegen.module import module_text
-from symgrad.generation import source_text, verified_jobs
-from symgrad.language.elementwise import negative
+from symgrad.generation import source_text, verified_entry_points
+from symgrad.ir.operations.elementwise import negative
 from symgrad.proofs.numerical.reference import Reference
 from symgrad.proofs.rules import rule_claims
 from symgrad.proofs.verify import VerificationError
@@ -71,13 +61,19 @@ def milsteins(text):
 #: The model, the function, and the change to its source.
 REWRITES = {
     "dW is dt times the noise": (ITO, paths, "simulate", "sqrt(STEP_LENGTH)", "STEP_LENGTH"),
-    "the sign of sg.grad": (DESCENT, slopes, "gradient", "substituted(slope,", "substituted(negative(slope),"),
-    "the clock ignores dt": (ITO, jobs, "_resumable", "if is_continuous(equations)", "if False"),
-    "the clock does not resume": (CLOCK, jobs, "_resumable", "elementwise.add(START_TIME, elapsed)", "elapsed"),
-    "a given start is ignored": (CLOCK, jobs, "_resumable", "given, start, rule.init", "given, rule.init, rule.init"),
+    "the sign of sg.grad": (DESCENT, inner_gradients, "gradient", "substituted(slope,", "substituted(negative(slope),"),
+    "the clock ignores dt": (ITO, entry_points, "_resumable", "if is_continuous(equations)", "if False"),
+    "the clock does not resume": (CLOCK, entry_points, "_resumable", "elementwise.add(START_TIME, elapsed)", "elapsed"),
+    "a given start is ignored": (
+        CLOCK,
+        entry_points,
+        "_resumable",
+        "given, start, rule.init",
+        "given, rule.init, rule.init",
+    ),
     "the penalty is lost": (
         CLOCK,
-        jobs,
+        entry_points,
         "_loss_seeds",
         "and penalty",
         "and False",
@@ -90,7 +86,7 @@ REWRITES = {
     "the scheme is ignored": (milsteins(ITO), paths, "simulate", "SCHEMES[scheme]", "euler.step"),
     "Milstein's term is not halved": (milsteins(ITO), milstein, "step", "halved(system", "(system"),
     "Milstein corrects the wrong noise": (milsteins(STRATONOVICH), milstein, "step", "if not is_str", "if is_str"),
-    "Stratonovich's term is not halved": (STRATONOVICH, diffusions.System, "drift", "halved(self", "(self"),
+    "Stratonovich's term is not halved": (STRATONOVICH, systems.System, "drift", "halved(self", "(self"),
     "the transition lacks its root": (DIGITAL, transitions, "transition", "sqrt(dt)", "dt"),
     "a variance is taken for a scale": (DRAW.format("var=v", "z @ z"), laws.Variance, "root", "sqrt(", "("),
     "the wrong law": (DRAW.format("std=v", "z @ z"), laws, "law_of", "node.attributes[1]", "'var'"),
@@ -124,8 +120,8 @@ REWRITES = {
 def test_generation_stops_a_wrong_rewrite(name, monkeypatch, tmp_path):
     model, *bug = REWRITES[name]
     model = written(model) if isinstance(model, str) else model
-    verified_jobs(model.__specification__)
-    monkeypatch.setattr(slopes, "negative", negative, raising=False)
+    verified_entry_points(model.__specification__)
+    monkeypatch.setattr(inner_gradients, "negative", negative, raising=False)
     plant(monkeypatch, *bug)
     with pytest.raises(VerificationError, match="failed verification"):
         sg.generate(model, tmp_path)
@@ -163,7 +159,7 @@ def test_a_model_with_steps_rests_on_that_proof(estimator):
 
 def text_of(model, backend="numpy"):
     """With no proof in the way, so that `check` must find the bug by itself."""
-    derived, _ = verified_jobs(model.__specification__)
+    derived, _ = verified_entry_points(model.__specification__)
     return module_text(derived, backend, "float64", {"equations": [], "evidence": []})
 
 
@@ -177,7 +173,7 @@ def statuses(comparisons):
 
 
 def means_of(model, old="", new=""):
-    reference = Reference(derive_jobs(model.__specification__), "float64", 3)
+    reference = Reference(derive_entry_points(model.__specification__), "float64", 3)
     return compare_means(changed(text_of(model), old, new), model.__specification__, reference)
 
 

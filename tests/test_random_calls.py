@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from module.trials import Trial, arguments_of, differences, outcome, sweep_on
+from harness.trials import Trial, arguments_of, differences, outcome, sweep_on
 from modules import built
 from random_models import DrawingWriter, IntegrableWriter, Writer, model_of, random_body
 from staged_kernels import can_run
@@ -31,12 +31,18 @@ def first_valid(seed, drawn, length=8):
 
 
 def random_words(rng, model):
-    jobs = ["forward", "per_example", "pullback", "curvature", *["gradient"] * 3]
-    job = rng.choice([job for job in jobs if job in model.jobs]).replace("curvature", "hessian")
-    options = ["mixed", *["inputs"] * (job not in ("forward", "hessian")), *["unlabelled"] * (job == "forward")]
+    entry_points = ["forward", "per_example", "pullback", "curvature", *["gradient"] * 3]
+    entry_point = rng.choice(
+        [entry_point for entry_point in entry_points if entry_point in model.entry_points]
+    ).replace("curvature", "hessian")
+    options = [
+        "mixed",
+        *["inputs"] * (entry_point not in ("forward", "hessian")),
+        *["unlabelled"] * (entry_point == "forward"),
+    ]
     options += [*["ragged", "state"] * model.has_time]
-    options += ["noise", *["stderr"] * (job != "pullback")] * model.is_random
-    return [job, *(option for option in options if rng.random() < 0.5)]
+    options += ["noise", *["stderr"] * (entry_point != "pullback")] * model.is_random
+    return [entry_point, *(option for option in options if rng.random() < 0.5)]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -93,7 +99,7 @@ def test_a_batch_is_the_sum_of_its_examples(seed):
     rng, (_, text, module) = random.Random(seed), first_valid(seed, drawn=seed % 2)
     model = module.DESCRIPTION
     # An estimator's own draws go by the row, so with those only the values can be compared.
-    has_slopes = "gradient" in model.jobs and "pilot" not in model.jobs
+    has_slopes = "gradient" in model.entry_points and "pilot" not in model.entry_points
     for turn in range(4):
         words = ["noise", "inputs", *(word for word in ("shared", "ragged", "state") if rng.random() < 0.6)]
         params, keywords = arguments_of(

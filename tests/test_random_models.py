@@ -10,11 +10,11 @@ import pytest
 from modules import imported
 from random_models import model_of, random_body
 
-from symgrad.calculus.jobs import derive_jobs
+from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.checking import CASES, Case, Checker, compare
 from symgrad.codegen.files import fingerprint_of, write_module
 from symgrad.generation import source_text
-from symgrad.language.graph import INPUT, OPERATIONS, STATE, Level
+from symgrad.ir.graph import INPUT, OPERATIONS, STATE, Level
 from symgrad.proofs.numerical.evaluate import evaluate
 from symgrad.proofs.numerical.reference import Reference
 
@@ -25,7 +25,7 @@ SEEDS = range(200)
 
 def assert_reads_as_numpy(body):
     model = model_of(body).__specification__
-    reference = Reference(derived := derive_jobs(model), "float64", 2)
+    reference = Reference(derived := derive_entry_points(model), "float64", 2)
     point = reference.point((3,), given=False)
     leaves = {}
     for name, node in model.leaves.items():
@@ -54,8 +54,8 @@ def assert_module_is_right(body, folder, layout, dtype="float64", cases=CASES, s
 def test_the_models_cover_the_table_of_operations():
     used = set()
     for seed in SEEDS:
-        derived = derive_jobs(model_of(random_body(seed)).__specification__)
-        used |= {node.op.name for job in derived.jobs.values() for node in job.order()}
+        derived = derive_entry_points(model_of(random_body(seed)).__specification__)
+        used |= {node.op.name for entry_point in derived.entry_points.values() for node in entry_point.order()}
     # Draws and their kin are rewritten into these tables' operations, and `sg.time` and `sg.dt` into inputs.
     tables = ("graph", "elementwise", "arrays", "products", "softmax", "linalg", "timeline")
     assert {name for name, op in OPERATIONS.items() if type(op).__module__.endswith(tables)} - used == {"dt", "time"}

@@ -1,4 +1,4 @@
-"""Recompute templates/support/coefficients.py: `python tools/fit_polynomials.py`.
+"""Recompute templates/support/functions/coefficients.py: `python tools/fit_polynomials.py`.
 
 Each polynomial minimises the largest weighted error on its interval. The weight turns an error of the polynomial into
 one of the function that it serves, which is printed in units of 2**-precision.
@@ -17,7 +17,7 @@ import numpy as np
 from mpmath import asin, atan, cos, cot, coth, erf, erfc, exp, expm1, log, loggamma, pi, psi, sin, sqrt
 
 mp.mp.dps = 70
-OUTPUT = Path(__file__).parent.parent / "templates" / "support" / "coefficients.py"
+OUTPUT = Path(__file__).parent.parent / "templates" / "support" / "functions" / "coefficients.py"
 PRECISION = {32: 24, 64: 53}
 GRID_POINTS = 600
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 from numba.core.registry import cpu_target
-from symgrad.templates.support.compiling import compile_staged
-from symgrad.templates.support.memory import Ramp, advanced, fold_lanes, load
-from symgrad.templates.support.staging import INT64, Target, Value, Variable, emitter, lanewise, loop
+from symgrad.templates.support.staging.compiling import compile_staged
+from symgrad.templates.support.staging.memory import Ramp, advanced, fold_lanes, load
+from symgrad.templates.support.staging.values import INT64, Target, Value, Variable, emitter, lanewise, loop
 
 from ..harness.store import cores
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from ..language.equations import Equations
-from ..language.graph import Node
+from ..ir.equations import Equations
+from ..ir.graph import Node
 
 
 def expand(equations: Equations) -> Equations:

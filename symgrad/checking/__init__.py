@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..generation import compile, settled, verified_jobs
+from ..generation import compile, settled, verified_entry_points
 from ..language.model import Model
 from .checker import CASES, Case, Checker, compare
 from .draws import compare_draws
@@ -26,7 +26,7 @@ def check(
 ) -> Report:
     """Generate the model's module, and compare what it returns with what the model means."""
     specification, backend, dtype = settled(model, backend, dtype, sizes)
-    module, (derived, _) = compile(model, backend, dtype, sizes), verified_jobs(specification)
+    module, (derived, _) = compile(model, backend, dtype, sizes), verified_entry_points(specification)
     checker = Checker(specification, dtype, derived=derived)
     comparisons = compare(module, checker) + compare_routes(module, checker, backend)
     comparisons += compare_means(module, specification, checker.reference)

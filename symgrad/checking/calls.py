@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..calculus.jobs import differentiable
-from ..calculus.path_checks import only_for_loss
+from ..calculus.diffusions.path_checks import only_for_loss
+from ..calculus.entry_points import differentiable
 from ..codegen.preparation import leaves_of, output_level
-from ..language.graph import Level
+from ..ir.graph import Level
 from ..proofs.numerical.evaluate import Point
 from ..proofs.numerical.reference import Expected, Reference
 
@@ -95,8 +95,10 @@ class Calls:
             array[row, length:] = np.nan if array.dtype.kind == "f" else -1
         return array if self.is_batched else array[0]
 
-    def _expected(self, job: str, levels: Mapping[str, Level], point: Point | None = None) -> dict[str, Expected]:
-        expected = self.reference.expected(job, point or self.point, levels)
+    def _expected(
+        self, entry_point: str, levels: Mapping[str, Level], point: Point | None = None
+    ) -> dict[str, Expected]:
+        expected = self.reference.expected(entry_point, point or self.point, levels)
         return {
             key: value if self.is_batched or levels[key] is Level.CALL else value.first_row()
             for key, value in expected.items()
@@ -128,7 +130,10 @@ class Calls:
 
     def rarer(self) -> Iterator[Call]:
         """Calls that have kernels or wrappers of their own, and need only one case."""
-        jobs, unread = self.reference.derived.jobs, only_for_loss(self.reference.derived.jobs["forward"])
+        entry_points, unread = (
+            self.reference.derived.entry_points,
+            only_for_loss(self.reference.derived.entry_points["forward"]),
+        )
         if self.has_loss and self.params:
             slopes = {f"grad:{name}": self._slopes[f"grad:{name}"] for name in self.params}
             yield self._call("objective", self._objective, {"loss": self._values["loss"], **slopes})
@@ -139,7 +144,7 @@ class Calls:
         if (
             labels
             and set(self.model.declared("series") or self.model.declared("data")) - set(labels)
-            and "pullback" in jobs
+            and "pullback" in entry_points
         ):
             values = {key: value for key, value in self._values.items() if key != "loss"}
             yield self._call("forward, without what only the loss reads", self._forward, values, left_out=labels)
@@ -199,7 +204,7 @@ class Calls:
         )
 
     def hessian(self, most_parameters: int = _MOST_HESSIAN_PARAMETERS) -> Call | None:
-        if "curvature" not in self.reference.derived.jobs:
+        if "curvature" not in self.reference.derived.entry_points:
             return None
         if sum(value.size for value in self.params.values()) > most_parameters:
             excuse = f"the model has over {most_parameters} parameters at these sizes"
@@ -208,7 +213,7 @@ class Calls:
         return self._call("hessian", self._hessian, curvatures)
 
     def pullback(self, has_loss: bool = True) -> Call | None:
-        if "pullback" not in self.reference.derived.jobs or not self.everything:
+        if "pullback" not in self.reference.derived.entry_points or not self.everything:
             return None
         weight = self.point.inputs["weight:loss"] * float(has_loss)
         point = self.point.with_inputs({"weight:loss": weight, "weight:penalty": weight})

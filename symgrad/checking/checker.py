@@ -10,8 +10,8 @@ from unittest import mock
 
 import numpy as np
 
-from ..calculus.jobs import Derived, derive_jobs
-from ..language.specification import Specification
+from ..calculus.entry_points import Derived, derive_entry_points
+from ..ir.specification import Specification
 from ..proofs.numerical.reference import Reference
 from .calls import Call, Calls
 from .report import FAILED, OK, SKIPPED, Comparison, raised, worst
@@ -41,7 +41,7 @@ class Checker:
         smallest: int = 3,
         derived: Derived | None = None,
     ) -> None:
-        self.reference = reference = Reference(derived or derive_jobs(model), dtype, smallest)
+        self.reference = reference = Reference(derived or derive_entry_points(model), dtype, smallest)
         self.model = reference.derived.model
         self.has_inputs = bool(self.model.declared("data", "series"))
         cases = list(dict.fromkeys(map(self._applicable, cases)))

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..ir.operations.increments import WIENER
+from ..ir.specification import Specification
 from ..language.draws import NORMAL
-from ..language.increments import WIENER
-from ..language.specification import Specification
 from ..proofs.numerical.evaluate import Point
 from ..proofs.numerical.floats import FloatEvaluation
 from ..proofs.numerical.reference import Reference
@@ -156,7 +156,7 @@ class _AtPoint:
             forward = self._batches("forward", len(self.weights) // _BATCHES)
             yield from ((key, self._of_value(_FORWARD, key, forward)) for key in keys)
         wrt, slopes = [name for group in groups for name in group], list(map(self._slopes, groups))
-        for call in (_GRADIENT, _FEW_SAMPLES) if "pilot" in self.module.DESCRIPTION.jobs else (_GRADIENT,):
+        for call in (_GRADIENT, _FEW_SAMPLES) if "pilot" in self.module.DESCRIPTION.entry_points else (_GRADIENT,):
             batches = None
             for direction, slope in slopes:
                 if is_wanted(call, key := ", ".join(f"grad:{name}" for name in direction)):

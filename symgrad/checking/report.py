@@ -57,7 +57,7 @@ class Report:
     def __str__(self) -> str:
         counts = {status: sum(c.status == status for c in self.comparisons) for status in (OK, FAILED, SKIPPED)}
         verdict = "passed" if self.passed else FAILED if counts[FAILED] else f"NOT CHECKED: {', '.join(self.unchecked)}"
-        tally = ", ".join(f"{count} {status.lower()}" for status, count in counts.items() if count)
-        return "\n".join([self.title, *(f"  {line}" for line in self.comparisons), f"{verdict} ({tally})"])
+        accumulator = ", ".join(f"{count} {status.lower()}" for status, count in counts.items() if count)
+        return "\n".join([self.title, *(f"  {line}" for line in self.comparisons), f"{verdict} ({accumulator})"])
 
     __repr__ = __str__

@@ -52,7 +52,7 @@ def private_copy(module: ModuleType, settings: Mapping[str, Any]) -> ModuleType:
 
 
 def in_layout(module: ModuleType, across: str) -> dict[str, Any]:
-    """The settings for one layout wherever a job has it, and for as many threads as a call allows."""
+    """The settings for one layout wherever an entry point has it, and for as many threads as a call allows."""
     costs_of = module.layout_costs
 
     def layout_costs(plan: Any) -> dict[str, float]:
@@ -63,7 +63,10 @@ def in_layout(module: ModuleType, across: str) -> dict[str, Any]:
 
 def _numba_routes(module: ModuleType) -> Iterator[Route]:
     model = module.DESCRIPTION
-    texts, is_sampled = model.jobs["forward"].kernels, model.is_random or "rule:point" in model.jobs["forward"].inputs
+    texts, is_sampled = (
+        model.entry_points["forward"].kernels,
+        model.is_random or "rule:point" in model.entry_points["forward"].inputs,
+    )
     layouts = {
         "entries": "wide" in texts,
         "rows": "lanes" in texts,
@@ -124,11 +127,11 @@ def compare_routes(module: ModuleType, checker: Checker, backend: str) -> list[C
 
 def _call_of(function: str, calls: Calls, module: ModuleType) -> Call | None:
     """None if the module has no such function."""
-    jobs = module.DESCRIPTION.jobs
+    entry_points = module.DESCRIPTION.entry_points
     if function == "tangent":
-        call = calls.gradient(of_parameters=True) if "tangent" in jobs else None
+        call = calls.gradient(of_parameters=True) if "tangent" in entry_points else None
     elif function == "hessian":
-        call = calls.hessian(most_parameters=64) if "curvature" in jobs else None
+        call = calls.hessian(most_parameters=64) if "curvature" in entry_points else None
     else:
         call = calls.forward() if function == "forward" else calls.gradient() or calls.pullback()
     # Over many steps, rounding can grow without bound.
@@ -137,7 +140,7 @@ def _call_of(function: str, calls: Calls, module: ModuleType) -> Call | None:
 
 def _seeded(call: Call, calls: Calls, module: ModuleType) -> Iterator[Call]:
     """Steps that are computed again must get the draws that they had."""
-    if not module.DESCRIPTION.is_random or "gradient" not in module.DESCRIPTION.jobs:
+    if not module.DESCRIPTION.is_random or "gradient" not in module.DESCRIPTION.entry_points:
         return
     inputs = {name: value for name, value in calls.inputs.items() if name != "noise"} | {"samples": 2, "seed": 0}
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..calculus.jobs import differentiable
-from ..language import elementwise
-from ..language.graph import INPUT
-from ..language.specification import Specification
+from ..calculus.entry_points import differentiable
+from ..ir.graph import INPUT
+from ..ir.operations import elementwise
+from ..ir.specification import Specification
 from ..proofs.numerical.domain import keys_of
 from ..proofs.numerical.evaluate import Point
 from ..proofs.numerical.floats import FloatEvaluation, FloatInterpreter

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import sympy
 
-from ..language import arrays
-from ..language.elementwise import divide, maximum, multiply
-from ..language.equations import Equations
-from ..language.graph import Node
-from ..language.increments import is_continuous
-from ..language.products import product
-from ..language.timeline import STEP_COUNT, TIME
-from ..templates.support.counting import STEPS
-from ..templates.support.variants import LONG_SUM
+from ..ir.equations import Equations
+from ..ir.graph import Node
+from ..ir.operations import arrays
+from ..ir.operations.elementwise import divide, maximum, multiply
+from ..ir.operations.increments import is_continuous
+from ..ir.operations.products import product
+from ..ir.operations.timeline import STEP_COUNT, TIME
+from ..templates.support.interface.counting import STEPS
+from ..templates.support.layouts.variants import LONG_SUM
 
 
 def _terms(node: Node) -> sympy.Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib.util
 import re
 import sys
 from collections import defaultdict
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 #: Third-party names that only printed equations use.
 _EXTRA_IMPORTS = "from scipy import special"
+_PARTS = ("interface", "numpy", "staging", "functions", "matrices", "layouts", "threads")
 
 
 class _Definition(NamedTuple):
@@ -32,7 +34,7 @@ class _Library(NamedTuple):
 @functools.cache
 def _library() -> _Library:
     """All the support files, each after those that it imports."""
-    folder = resources.files("symgrad.templates.support")
+    folder = resources.files("symgrad.templates")
     library = _Library([], defaultdict(list), {}, {})
 
     def read(file: str, text: str) -> None:
@@ -40,7 +42,9 @@ def _library() -> _Library:
         library.titles[file] = (ast.get_docstring(tree) or "").split("\n\n")[0]
         for statement in tree.body[bool(library.titles[file]) :]:
             if isinstance(statement, ast.ImportFrom) and statement.level:
-                visit(str(statement.module))
+                visit(
+                    importlib.util.resolve_name("." * statement.level + str(statement.module), file.rpartition(".")[0])
+                )
             elif isinstance(statement, ast.ImportFrom):
                 library.imports.update(
                     {a.asname or a.name: (str(statement.module), ast.unparse(a)) for a in statement.names}
@@ -69,12 +73,13 @@ def _library() -> _Library:
 
     def visit(file: str) -> None:
         if file not in library.titles:
-            read(file, folder.joinpath(f"{file}.py").read_text(encoding="utf-8"))
+            read(file, folder.joinpath(f"{file.replace('.', '/')}.py").read_text(encoding="utf-8"))
 
     read("", _EXTRA_IMPORTS)
-    for name in sorted(entry.name for entry in folder.iterdir()):
-        if name.endswith(".py") and not name.startswith("_"):
-            visit(name.removesuffix(".py"))
+    for part in _PARTS:
+        for name in sorted(entry.name for entry in folder.joinpath("support", part).iterdir()):
+            if name.endswith(".py") and not name.startswith("_"):
+                visit(f"support.{part}.{name.removesuffix('.py')}")
     return library
 
 

@@ -1,4 +1,4 @@
-"""Roughly what one point of a job costs, as formulas in the sizes. The unit is a multiply-add of a large product."""
+"""Roughly what one row costs at one step, as formulas in the sizes. The unit is a multiply-add of a large product."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import sympy
 
-from ..language import arrays
-from ..language.elementwise import Elementwise
-from ..language.graph import INPUT, Level, Node
-from ..language.linalg import Factorisation
-from ..language.products import product
-from .preparation import CHEAP, PreparedJob, is_outer
+from ..ir.graph import INPUT, Level, Node
+from ..ir.operations import arrays
+from ..ir.operations.elementwise import Elementwise
+from ..ir.operations.linalg import Factorisation
+from ..ir.operations.products import product
+from .preparation import CHEAP, PreparedEntryPoint, is_outer
 from .schedule import schedule
 from .storage import is_shared_product
 
@@ -19,41 +19,45 @@ from .storage import is_shared_product
 _LOOP, _GATHER = 80, 40
 
 
-def work(job: PreparedJob) -> sympy.Expr:
+def work(entry_point: PreparedEntryPoint) -> sympy.Expr:
     """The arithmetic alone."""
-    return sympy.Add(*map(_arithmetic, _nodes(job)))
+    return sympy.Add(*map(_arithmetic, _nodes(entry_point)))
 
 
-def footprint(job: PreparedJob) -> sympy.Expr:
+def footprint(entry_point: PreparedEntryPoint) -> sympy.Expr:
     """The numbers that are computed."""
-    return sympy.Add(*(sympy.Mul(*node.shape) for node in _nodes(job) if not _is_only_summed(node)))
+    return sympy.Add(*(sympy.Mul(*node.shape) for node in _nodes(entry_point) if not _is_only_summed(node)))
 
 
-def costs(job: PreparedJob, layouts: Sequence[str]) -> dict[str, sympy.Expr]:
-    directions = ["directions"] * (job.name == "curvature" and "lanes" in layouts)
-    return {layout: _cost(job, layout) for layout in [*layouts, *directions] if layout != "arrays"}
+def costs(entry_point: PreparedEntryPoint, layouts: Sequence[str]) -> dict[str, sympy.Expr]:
+    directions = ["directions"] * (entry_point.name == "curvature" and "lanes" in layouts)
+    return {layout: _cost(entry_point, layout) for layout in [*layouts, *directions] if layout != "arrays"}
 
 
-def _cost(job: PreparedJob, layout: str) -> sympy.Expr:
+def _cost(entry_point: PreparedEntryPoint, layout: str) -> sympy.Expr:
     """With all that the layout adds, and for lanes with all of them filled. Optional results are left out."""
-    needed = [node for key, node in job.equations.results.items() if key not in job.optional or job.name != "gradient"]
-    nodes = [node for node in job.equations.order(needed) if node.level is not Level.CALL]
+    needed = [
+        node
+        for key, node in entry_point.equations.results.items()
+        if key not in entry_point.optional or entry_point.name != "gradient"
+    ]
+    nodes = [node for node in entry_point.equations.order(needed) if node.level is not Level.CALL]
     gathered = [node for node in nodes if node.op is INPUT and node.leaf.role in ("data", "cotangent")]
     gathers = [_GATHER * sympy.Mul(*node.shape) for node in gathered if node.level is Level.ROW and layout == "lanes"]
     return sympy.Add(*gathers, *map(_in_wide if layout == "wide" else _in_lanes, nodes))
 
 
-def weights(job: PreparedJob) -> tuple[sympy.Expr, sympy.Expr]:
+def weights(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
     """The entries of the matrices that all points multiply by: in all, and inside recurrences."""
-    stage_of = schedule(job.equations, job.levels, one_scan=False).stage_of
+    stage_of = schedule(entry_point.equations, entry_point.levels, one_scan=False).stage_of
     products = [node for node in stage_of if is_shared_product(node)]
     matrices = ({node.operands[0] for node in products if not only or stage_of[node].is_scan} for only in (False, True))
     in_all, recurrent = (sympy.Add(*(sympy.Mul(*matrix.shape) for matrix in each)) for each in matrices)
     return in_all, recurrent
 
 
-def _nodes(job: PreparedJob) -> list[Node]:
-    return [node for node in job.equations.order() if node.level is not Level.CALL]
+def _nodes(entry_point: PreparedEntryPoint) -> list[Node]:
+    return [node for node in entry_point.equations.order() if node.level is not Level.CALL]
 
 
 def _is_only_summed(node: Node) -> bool:

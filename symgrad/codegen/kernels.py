@@ -1,4 +1,4 @@
-"""Chooses the schedules of each job, and prints a function for each."""
+"""Chooses the schedules of each entry point, and prints a function for each."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import sympy
 
-from ..language.graph import Level
-from ..language.specification import Specification
+from ..ir.graph import Level
+from ..ir.specification import Specification
 from .bundling import support_names
 from .costs import work
-from .lowering import lower
 from .naming import Names
-from .numba_printer import print_numba
-from .numpy_printer import print_numpy
-from .numpy_regrouping import regrouped
-from .preparation import PreparedJob
+from .numba.lowering import lower
+from .numba.printer import print_numba
+from .numpy.printer import print_numpy
+from .numpy.regrouping import regrouped
+from .preparation import PreparedEntryPoint
 from .schedule import schedule
 
 #: If all axes are as short as the first, lanes across points are sure to win. One past the second rules them out.
@@ -45,27 +45,31 @@ def layouts_for(model: Specification, backend: str) -> tuple[str, ...]:
     return ("wide",) if any(n.is_Integer and n > LONGEST_AXIS_IN_LANES for n in lengths) else ("wide", "lanes")
 
 
-def is_tangent_better(jobs: dict[str, PreparedJob], layouts: tuple[str, ...]) -> bool:
+def is_tangent_better(entry_points: dict[str, PreparedEntryPoint], layouts: tuple[str, ...]) -> bool:
     if "lanes" not in layouts:
         return False
-    gain = _WORTH_OF_NO_TAPE * work(jobs["gradient"]) - work(jobs["tangent"])
+    gain = _WORTH_OF_NO_TAPE * work(entry_points["gradient"]) - work(entry_points["tangent"])
     return bool(gain.xreplace(dict.fromkeys(gain.free_symbols, LONGEST_SMALL_AXIS)) >= 0)
 
 
-def print_kernel(model: Specification, job: PreparedJob, layout: str, dtype: str) -> KernelText:
+def print_kernel(model: Specification, entry_point: PreparedEntryPoint, layout: str, dtype: str) -> KernelText:
     argument = "group" if layout == "arrays" else "kernel"
     names = Names(support_names())
     sizes = [names(size, size.name) for size in model.sizes]
     names.given.update({size.name: name for size, name in zip(model.sizes, sizes, strict=True)})
-    program = schedule(job.equations, job.levels, one_scan=layout == "lanes")
+    program = schedule(entry_point.equations, entry_point.levels, one_scan=layout == "lanes")
     if layout == "arrays":
-        body = print_numpy(job, regrouped(program), names, dtype)
+        body = print_numpy(entry_point, regrouped(program), names, dtype)
         words = set(re.findall(r"\w+", " ".join(body)))
         sizes = [size if size in words else "_" for size in sizes] * bool(words.intersection(sizes))
     else:
-        body = print_numba(lower(job, program, dtype, wide=layout == "wide"), names, dtype, wide=layout == "wide")
+        body = print_numba(
+            lower(entry_point, program, dtype, wide=layout == "wide"), names, dtype, wide=layout == "wide"
+        )
     head = [
         f"({', '.join(sizes)},) = {argument}.sizes" if len(sizes) == 1 else f"{', '.join(sizes)} = {argument}.sizes"
     ]
     head = head * bool(sizes) + [f"real = {argument}.real"] * any("real" in line for line in body)
-    return KernelText(layout, f"{job.name}_{layout}", argument, [line.replace("'", '"') for line in head + body])
+    return KernelText(
+        layout, f"{entry_point.name}_{layout}", argument, [line.replace("'", '"') for line in head + body]
+    )

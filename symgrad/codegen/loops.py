@@ -8,11 +8,21 @@ from typing import NamedTuple, TypeAlias
 
 import sympy
 
-from ..language.graph import Level
-from ..language.shapes import Shape
+from ..ir.graph import Level
+from ..ir.shapes import Shape
 
 #: The kinds of buffer. Each is the name of the kernel's method that makes it.
-KINDS = ("argument", "summand", "packed", "state", "noise", "buffer", "tally", "table_tally", "outer_tally")
+KINDS = (
+    "argument",
+    "summand",
+    "packed",
+    "state",
+    "noise",
+    "buffer",
+    "accumulator",
+    "table_accumulator",
+    "outer_accumulator",
+)
 
 
 @dataclasses.dataclass(eq=False)

@@ -10,11 +10,11 @@ import jinja2
 import numpy as np
 import sympy
 
-from ..calculus.jobs import Derived, forward_without_loss
-from ..calculus.path_checks import only_for_loss
-from ..calculus.watches import with_watches
-from ..language.graph import Level, Node
-from ..language.specification import Specification
+from ..calculus.diffusions.path_checks import only_for_loss
+from ..calculus.draws.watches import with_watches
+from ..calculus.entry_points import Derived, forward_without_loss
+from ..ir.graph import Level, Node
+from ..ir.specification import Specification
 from .accuracy import counters, long_sums
 from .bundling import bundle
 from .costs import costs, footprint, weights, work
@@ -22,7 +22,7 @@ from .files import UNSIGNED, signed
 from .kernels import is_tangent_better, layouts_for, print_kernel
 from .naming import PER, number_literal
 from .phrases import as_tuple
-from .preparation import PreparedJob, leaves_of, output_level, prepare, streams_of
+from .preparation import PreparedEntryPoint, leaves_of, output_level, prepare, streams_of
 
 
 @functools.cache
@@ -59,7 +59,7 @@ def _as_docstring_text(text: str) -> str:
 
 
 def _fields(derived: Derived) -> dict[str, str]:
-    model, forward = derived.model, derived.jobs["forward"]
+    model, forward = derived.model, derived.entry_points["forward"]
     optional, sampled = only_for_loss(forward), forward.dependents(leaves_of(derived, "noise").values())
     unread = set(model.leaves.values()) - set(forward.order())
     fields, reasons = {}, model.undifferentiable
@@ -84,18 +84,20 @@ def _field(role: str, level: Level, node: Node, options: dict[str, Any]) -> str:
     )
 
 
-def _job(model: Specification, job: PreparedJob, layouts: Sequence[str], dtype: str) -> dict[str, Any]:
+def _entry_point(
+    model: Specification, entry_point: PreparedEntryPoint, layouts: Sequence[str], dtype: str
+) -> dict[str, Any]:
     return {
-        "inputs": {key: PER[node.level] for key, node in job.inputs.items()},
-        "sums": tuple(key for key, level in job.levels.items() if level is Level.CALL),
-        "results": {key: PER[level] for key, level in job.levels.items() if level is not Level.CALL},
-        "added": job.optional,
-        "work": str(sympy.expand(work(job))),
-        "costs": {layout: str(sympy.expand(cost)) for layout, cost in costs(job, layouts).items()},
-        "footprint": str(sympy.expand(footprint(job))),
-        "weights": tuple(str(sympy.expand(count)) for count in weights(job)),
-        "long_sums": long_sums(job.equations, dtype),
-        "kernels": [print_kernel(model, job, layout, dtype) for layout in layouts],
+        "inputs": {key: PER[node.level] for key, node in entry_point.inputs.items()},
+        "sums": tuple(key for key, level in entry_point.levels.items() if level is Level.CALL),
+        "results": {key: PER[level] for key, level in entry_point.levels.items() if level is not Level.CALL},
+        "added": entry_point.optional,
+        "work": str(sympy.expand(work(entry_point))),
+        "costs": {layout: str(sympy.expand(cost)) for layout, cost in costs(entry_point, layouts).items()},
+        "footprint": str(sympy.expand(footprint(entry_point))),
+        "weights": tuple(str(sympy.expand(count)) for count in weights(entry_point)),
+        "long_sums": long_sums(entry_point.equations, dtype),
+        "kernels": [print_kernel(model, entry_point, layout, dtype) for layout in layouts],
     }
 
 
@@ -107,11 +109,11 @@ def module_text(
     model, streams = derived.model, streams_of(derived)
     layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
-    wanted = derived.jobs | forward_without_loss(derived.jobs["forward"])
-    jobs = {name: prepare(model, name, equations, tables, streams) for name, equations in wanted.items()}
-    if "tangent" in jobs and not is_tangent_better(jobs, layouts):
-        del jobs["tangent"]
-    read = {key for job in jobs.values() for key in job.inputs}
+    wanted = derived.entry_points | forward_without_loss(derived.entry_points["forward"])
+    entry_points = {name: prepare(model, name, equations, tables, streams) for name, equations in wanted.items()}
+    if "tangent" in entry_points and not is_tangent_better(entry_points, layouts):
+        del entry_points["tangent"]
+    read = {key for entry_point in entry_points.values() for key in entry_point.inputs}
     context = {
         **header,
         "model": model,
@@ -133,7 +135,9 @@ def module_text(
             for node, name in tables.items()
             if (key := f"table:{name}") in read
         },
-        "jobs": {name: _job(model, job, layouts, dtype) for name, job in jobs.items()},
+        "entry_points": {
+            name: _entry_point(model, entry_point, layouts, dtype) for name, entry_point in entry_points.items()
+        },
     }
     render = _templates().get_template
     code, binding = render("kernels.py.j2").render(context), render("description.py.j2").render(context)

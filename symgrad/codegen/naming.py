@@ -11,8 +11,8 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 import sympy
 
+from ..ir.graph import INPUT, STATE, Level, Node
 from ..language.body import as_python_reads
-from ..language.graph import INPUT, STATE, Level, Node
 
 #: How generated code spells what a value has one of.
 PER = {Level.CALL: "PER_CALL", Level.ROW: "PER_ROW", Level.STEP: "PER_STEP"}

@@ -1,19 +1,19 @@
-"""Readies a job's equations for scheduling, and says what its kernel reads and writes."""
+"""Readies an entry point's equations for scheduling, and says what its kernel reads and writes."""
 
 from __future__ import annotations
 
 import dataclasses
 
+from ..calculus.draws.leaps import TWIN
+from ..calculus.entry_points import Derived
 from ..calculus.expand import expand
-from ..calculus.jobs import Derived
-from ..calculus.leaps import TWIN
-from ..language.elementwise import ELEMENTWISE, Logical
-from ..language.equations import Equations
-from ..language.errors import ModelError
-from ..language.graph import INPUT, TABLE, Level, Node, constant_value
-from ..language.products import product
-from ..language.specification import Specification
-from ..language.translation import from_sympy
+from ..errors import ModelError
+from ..ir.equations import Equations
+from ..ir.graph import INPUT, TABLE, Level, Node, constant_value
+from ..ir.operations.elementwise import ELEMENTWISE, Logical
+from ..ir.operations.products import product
+from ..ir.specification import Specification
+from ..ir.translation import from_sympy
 
 #: Operations that take a cycle or two, as against a division or an elementary function.
 CHEAP = frozenset(
@@ -25,7 +25,7 @@ _MOST_DRAWS = 256
 
 
 @dataclasses.dataclass(frozen=True)
-class PreparedJob:
+class PreparedEntryPoint:
     """`inputs` are the leaves that arrive as arrays, by key. `levels` says what each result has one value for."""
 
     name: str
@@ -36,7 +36,7 @@ class PreparedJob:
     optional: tuple[str, ...]
     #: The sums that are left out unless the caller asks for them: the gradients of matrices.
     optional_sums: tuple[str, ...]
-    #: For each draw, the stream of random numbers that it has in every job.
+    #: For each draw, the stream of random numbers that it has in every entry point.
     streams: dict[str, int]
 
 
@@ -46,7 +46,7 @@ def is_outer(node: Node) -> bool:
 
 def prepare(
     model: Specification, name: str, equations: Equations, tables: dict[Node, str], streams: dict[str, int]
-) -> PreparedJob:
+) -> PreparedEntryPoint:
     """Constant arrays become inputs, and are added to `tables`. Sizes used as numbers become leaves."""
     if streams and not name.startswith("forward"):
         # Final states have a sample axis, and the memory of a gradient must not grow with the samples.
@@ -69,17 +69,17 @@ def prepare(
     optional = tuple(key for key, level in levels.items() if key.startswith(added) and level is not Level.CALL)
     summed = [key for key, level in levels.items() if key.startswith("grad:") and level is Level.CALL]
     matrices = tuple(key for key in summed if ready.results[key].rank == 2)
-    return PreparedJob(name, ready, inputs, levels, optional, matrices, streams)
+    return PreparedEntryPoint(name, ready, inputs, levels, optional, matrices, streams)
 
 
-def _level(model: Specification, job: str, key: str, node: Node) -> Level:
+def _level(model: Specification, entry_point: str, key: str, node: Node) -> Level:
     role, _, name = key.partition(":")
     if role == "output":
         return output_level(model, name)
     if role in ("final", "baseline", "watch") or (role == "grad" and model.leaves[name].leaf.role == "state"):
         return Level.ROW
     if role == "grad":
-        return max(model.leaves[name].level, Level.ROW if job == "per_example" else Level.CALL)
+        return max(model.leaves[name].level, Level.ROW if entry_point == "per_example" else Level.CALL)
     return Level.CALL
 
 
@@ -88,8 +88,8 @@ def output_level(model: Specification, name: str) -> Level:
 
 
 def leaves_of(derived: Derived, *roles: str) -> dict[str, Node]:
-    """The inputs of these roles that any job reads, by key."""
-    nodes = [node for equations in derived.jobs.values() for node in equations.order() if node.op is INPUT]
+    """The inputs of these roles that any entry point reads, by key."""
+    nodes = [node for equations in derived.entry_points.values() for node in equations.order() if node.op is INPUT]
     return {node.leaf.key: node for node in nodes if node.leaf.role in roles}
 
 

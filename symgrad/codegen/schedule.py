@@ -12,9 +12,9 @@ import sys
 from collections import defaultdict
 from typing import NamedTuple
 
-from ..language.equations import Equations
-from ..language.graph import STATE, Level, Node
-from ..language.timeline import Fold, final
+from ..ir.equations import Equations
+from ..ir.graph import STATE, Level, Node
+from ..ir.operations.timeline import Fold, final
 
 
 class Stage(NamedTuple):

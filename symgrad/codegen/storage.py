@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..language import arrays
-from ..language.elementwise import Elementwise
-from ..language.graph import STATE, Level, Node
-from ..language.products import product
-from ..language.softmax import max_of
-from ..language.timeline import peak, total
+from ..ir.graph import STATE, Level, Node
+from ..ir.operations import arrays
+from ..ir.operations.elementwise import Elementwise
+from ..ir.operations.products import product
+from ..ir.operations.softmax import max_of
+from ..ir.operations.timeline import peak, total
 from .preparation import CHEAP, is_outer
 from .schedule import Program, Stage
 

@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
-from ..calculus.diffusions import System, ito_system
-from ..calculus.symbolic import as_ints
+from ..calculus.analysis.symbolic import as_ints
+from ..calculus.diffusions.systems import System, ito_system
+from ..errors import ModelError
+from ..ir.equations import topological_order
+from ..ir.graph import INPUT, STATE, TABLE, Level, Node, constant, constant_value
+from ..ir.operations.elementwise import isnan, softplus
+from ..ir.operations.softmax import max_of
+from ..ir.operations.timeline import DT, STEP_COUNT, STEP_NUMBER, TIME, Fold
+from ..ir.specification import Specification
 from ..language.draws import DIVERGENCE, NORMAL
-from ..language.elementwise import isnan, softplus
-from ..language.equations import topological_order
-from ..language.errors import ModelError
-from ..language.graph import INPUT, STATE, TABLE, Level, Node, constant, constant_value
-from ..language.softmax import max_of
-from ..language.specification import Specification
-from ..language.timeline import DT, STEP_COUNT, STEP_NUMBER, TIME, Fold
-from ..proofs.algebra.exact import Evaluation, Point
-from ..templates.support.spelling import known_as
+from ..proofs.algebra.exact import Evaluation, Place
+from ..templates.support.interface.spelling import known_as
 
 MEASURES = ("coordinates", "volume")
 _SWITCHES = (sympy.Piecewise, sympy.Max, sympy.Min, sympy.Abs, sympy.sign, sympy.Heaviside)
@@ -180,7 +180,7 @@ class _Reader(Evaluation):
             if fault := _fault(node):
                 raise ModelError(*fault, self.model.equations.source_of(node, self.model.declared_at[""]))
 
-    def _compute(self, node: Node, point: Point) -> Any:
+    def _compute(self, node: Node, point: Place) -> Any:
         value = self._written_out(node, point)
         return np.frompyfunc(self._shortened, 1, 1)(np.asarray(value, object)) if self._makes_lines else value
 
@@ -193,7 +193,7 @@ class _Reader(Evaluation):
         self.lines[symbol] = value
         return symbol
 
-    def _written_out(self, node: Node, point: Point) -> Any:
+    def _written_out(self, node: Node, point: Place) -> Any:
         if node is TIME:
             return self.time
         if node.op is STATE:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import sympy
 
-from ..calculus.symbolic import as_ints
+from ..calculus.analysis.symbolic import as_ints
+from ..ir.specification import Specification
 from ..language.model import Model, specification_of
-from ..language.specification import Specification
-from ..templates.support.conversion import as_duration, as_reals
-from ..templates.support.labels import BY_POSITION, Labels, require_agreement
-from ..templates.support.machine import require_memory
-from ..templates.support.spelling import spellings_in
-from ..templates.support.tables import axis_labels
+from ..templates.support.interface.conversion import as_duration, as_reals
+from ..templates.support.interface.labels import BY_POSITION, Labels, require_agreement
+from ..templates.support.interface.spelling import spellings_in
+from ..templates.support.interface.tables import axis_labels
+from ..templates.support.threads.machine import require_memory
 from .coefficients import coefficients_of, symbols_of
 from .evolution import Problem, bytes_needed, evolve
 from .fields import Fields

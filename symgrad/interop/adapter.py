@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import Any
 
 from ..codegen.files import load_text
-from ..templates.support.arguments import Framework, converted
-from ..templates.support.conversion import as_count, as_duration
-from ..templates.support.spelling import as_typed
+from ..templates.support.interface.arguments import Framework, converted
+from ..templates.support.interface.conversion import as_count, as_duration
+from ..templates.support.interface.spelling import as_typed
 from .arguments import Signature, interface_of, source_of
 from .calls import INTERFACES, WORD, Call
 
@@ -25,7 +25,7 @@ class Adapter(abc.ABC):
         model = interface_of(module).model
         INTERFACES[model.fingerprint] = module.INTERFACE
         self.module, self.fingerprint, self.signature = module, model.fingerprint, Signature(model)
-        self.has_loss = "loss" in model.jobs["forward"].sums
+        self.has_loss = "loss" in model.entry_points["forward"].sums
         self.outputs = tuple(f"output:{name}" for name in model.named("output"))
 
     def __call__(self, params: Any, /, **inputs: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ An array's key is the name of a parameter or an input, "lengths", "start:<state>
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,13 +14,16 @@ from typing import Any
 import numpy as np
 
 from ..codegen.files import fingerprint_of, module_name
-from ..templates.support.arguments import by_key, draw_names, state_names
+from ..templates.support.interface.arguments import by_key, draw_names, state_names
 from .portable import GROUPS, Arrays
 
 
 def interface_of(module: Any) -> Any:
     if not hasattr(module, "INTERFACE"):
         raise TypeError(f"an adapter takes a generated module, such as sg.compile(Model), and got {module!r}")
+    if "jobs" in module.Description._fields:
+        # A pickle of format 1 holds its module, which has these names for the entry points.
+        module.Description.entry_points, module.Plan.entry_point = module.Description.jobs, property(attrgetter("job"))
     return module.INTERFACE
 
 
@@ -95,8 +99,10 @@ class Signature:
 
 
 def plan_from_shapes(
-    interface: Any, job: str, shapes: Mapping[str, tuple[int, ...]], options: Mapping[str, Any], wrt: Any = None
+    interface: Any, entry_point: str, shapes: Mapping[str, tuple[int, ...]], options: Mapping[str, Any], wrt: Any = None
 ) -> Any:
     """The module's plan for arrays whose values are not at hand."""
     blanks = {key: np.broadcast_to(0, shape) for key, shape in shapes.items()}
-    return interface.plan(job, blanks, wrt, options.get("steps"), options.get("samples"), options.get("threads"))
+    return interface.plan(
+        entry_point, blanks, wrt, options.get("steps"), options.get("samples"), options.get("threads")
+    )

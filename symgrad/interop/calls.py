@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..templates.support.description import PER_STEP
+from ..templates.support.interface.description import PER_STEP
 from .arguments import Signature, plan_from_shapes
 from .portable import Arrays, as_keywords, final_states
 
@@ -75,7 +75,7 @@ def evaluate(
     per_example: bool = False,
     run: Callable[..., Any] = _at_once,
 ) -> list[np.ndarray]:
-    """Runs only the jobs that the results need, on the operands' own memory, each through `run`."""
+    """Runs only the entry points that the results need, on the operands' own memory, each through `run`."""
     interface, slopes, grads, needs_forward, keys = _work(call)
     given, found = dict(zip(call.operands, operands, strict=True)), {}
     inputs = as_keywords({key: given[key] for key in keys}, call.options)
@@ -87,8 +87,8 @@ def evaluate(
         sums, found = run(plan, interface.run, arrays)
         found |= final_states(interface, plan, arrays, found) | {"loss": sums[:1].reshape(()) if len(sums) else None}
     if slopes:
-        job = "per_example" if per_example and interface.parameters else "gradient"
-        plan, arrays = interface.prepare(job, given, inputs.copy(), tuple(slopes.values()))
+        entry_point = "per_example" if per_example and interface.parameters else "gradient"
+        plan, arrays = interface.prepare(entry_point, given, inputs.copy(), tuple(slopes.values()))
         sums, results = run(plan, interface.run, arrays)
         grad, found["loss"] = interface.gradients(plan, sums, results), sums[0, ...].copy()
         for key, name in slopes.items():
@@ -140,7 +140,7 @@ def result_types(call: Call, shapes: Sequence[Shape], peek: Callable[[Any], int]
             int(length)
     examples = () if batch is None else (batch,)
     found: dict[str, Shape] = {"loss": (), "final:time": examples}
-    for key, per in plan.job.results.items():
+    for key, per in plan.entry_point.results.items():
         axes = examples + (plan.samples,) * (key in plan.by_sample) + (steps,) * (per == PER_STEP)
         found[key] = axes + plan.model.shape_of(key, plan.sizes)
     found |= {f"{role}:{key}": tuple(shape) for role in ("slope", "grad") for key, shape in given.items()}

@@ -14,11 +14,11 @@ import dask
 import dask.array
 import numpy as np
 
-from ..templates.support.arguments import Framework, converted
-from ..templates.support.conversion import as_count
-from ..templates.support.description import argument_name
-from ..templates.support.ragged import refuse_end_to_end
-from ..templates.support.spelling import respelled, typed_names
+from ..templates.support.interface.arguments import Framework, converted
+from ..templates.support.interface.conversion import as_count
+from ..templates.support.interface.description import argument_name
+from ..templates.support.interface.ragged import refuse_end_to_end
+from ..templates.support.interface.spelling import respelled, typed_names
 from . import portable
 from .arguments import Signature, current_interface_of, plan_from_shapes, source_of
 from .calls import of_role
@@ -49,8 +49,8 @@ class Sharded:
         `threads=` is for each shard, and by default 1.
         """
         arrays, options = self._arguments(params, inputs)
-        job = "per_example" if per_example and self.signature.parameters else "gradient"
-        plan = plan_from_shapes(self.interface, job, {key: a.shape for key, a in arrays.items()}, options, wrt)
+        entry_point = "per_example" if per_example and self.signature.parameters else "gradient"
+        plan = plan_from_shapes(self.interface, entry_point, {key: a.shape for key, a in arrays.items()}, options, wrt)
         if plan.end_to_end:
             refuse_end_to_end(plan.end_to_end, self._values(arrays["lengths"]), plan.steps)
             options["steps"] = plan.steps
@@ -58,7 +58,9 @@ class Sharded:
         edges, parts = _split_examples(plan, arrays, shards)
         groups = self._split_samples(plan, -(-shards // len(parts)), stderr)
         tasks = [
-            dask.delayed(functools.partial(_run_shard, self.source, job, options, plan.wrt, first, windows), "symgrad")
+            dask.delayed(
+                functools.partial(_run_shard, self.source, entry_point, options, plan.wrt, first, windows), "symgrad"
+            )
             for first in edges
             for windows in groups
         ]

@@ -18,9 +18,9 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 
-from ..templates.support.arguments import Framework
-from ..templates.support.description import argument_name
-from ..templates.support.spelling import AnySpelling
+from ..templates.support.interface.arguments import Framework
+from ..templates.support.interface.description import argument_name
+from ..templates.support.interface.spelling import AnySpelling
 from .adapter import Adapter, seed_words
 from .arguments import Signature
 from .calls import INTERFACES, SECOND_DERIVATIVE, WORD, Call

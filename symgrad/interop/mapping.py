@@ -65,7 +65,7 @@ def _batchable(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> tuple[
     if is_different or axis.operands & parameters or not axis.operands & set(plan.shapes):
         return ()
     # Each mapped call has the penalty, and a batch has it once.
-    has_penalty = "weight:penalty" in plan.job.inputs
+    has_penalty = "weight:penalty" in plan.entry_point.inputs
     weights = dict(zip(call.operands, operands, strict=True)).get("cotangent:loss")
     if grads := of_role("grad", call.results):
         has_one_weight = weights is None or (not has_penalty and (weights == weights.flat[0]).all())

@@ -49,7 +49,7 @@ def load(name: str, compressed: bytes) -> ModuleType:
 
 def run_shard(
     source: tuple[str, bytes],
-    job: str,
+    entry_point: str,
     options: dict[str, Any],
     wrt: tuple[str, ...],
     first_example: int,
@@ -61,7 +61,7 @@ def run_shard(
     interface = module.INTERFACE
     try:
         inputs = {key: array for key, array in arrays.items() if key not in interface.parameters}
-        plan, arrays = interface.prepare(job, arrays, as_keywords(inputs, options), wrt)
+        plan, arrays = interface.prepare(entry_point, arrays, as_keywords(inputs, options), wrt)
     except ValueError as error:
         raise ValueError(f"{error}, in the shard that starts at example {first_example}") from None
     if first_example:

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..templates.support.arguments import Framework
-from ..templates.support.description import argument_name
+from ..templates.support.interface.arguments import Framework
+from ..templates.support.interface.description import argument_name
 from .adapter import Adapter, seed_words
 from .calls import SECOND_DERIVATIVE, WORD, Call, evaluate, result_types
 from .openmp import asleep
@@ -98,7 +98,7 @@ def _run(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
 def _with_free_cores(plan: Any, function: Callable[..., Any], *arguments: Any) -> Any:
     is_large = plan.work * plan.examples * plan.samples * (plan.steps or 1) >= _LARGE_WORK
     # NumPy's products may need the OpenMP threads themselves.
-    if is_large and plan.threads > 1 and "arrays" not in plan.job.kernels and torch.get_num_threads() > 1:
+    if is_large and plan.threads > 1 and "arrays" not in plan.entry_point.kernels and torch.get_num_threads() > 1:
         with asleep(torch._C.__file__):
             return function(plan, *arguments)
     return function(plan, *arguments)

@@ -1,1 +1,1 @@
-"""Model, declarations, shapes and the table of operations."""
+"""What the body of a model sees: `Model`, declarations, values and functions."""

@@ -13,8 +13,8 @@ from typing import Any
 import sympy
 from sympy.matrices.dense import DenseMatrix
 
+from ..ir.graph import Node, constant_value
 from .dispatch import tied, with_stand_ins
-from .graph import Node, constant_value
 from .values import StandIn, as_node, holds_stand_ins, is_symbolic
 
 _OF_MATRICES = (

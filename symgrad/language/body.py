@@ -7,10 +7,10 @@ import keyword
 import unicodedata
 from typing import Any
 
+from ..errors import BodyNamespace, ModelError, Source, class_body, current_source
+from ..ir.graph import Node
+from ..ir.shapes import Size
 from . import source as text
-from .errors import BodyNamespace, ModelError, Source, class_body, current_source
-from .graph import Node
-from .shapes import Size
 from .values import Value, as_value, holds_stand_ins
 
 #: What the functions of a generated module take besides the inputs.

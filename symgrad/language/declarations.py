@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import broadcast, zeros
+from ..errors import ModelError, Source, checks_arguments, current_source
+from ..ir.equations import Recurrence
+from ..ir.graph import INPUT, STATE, Level, Node
+from ..ir.operations.arrays import broadcast, zeros
+from ..ir.operations.increments import ADVANCE, check_increment
+from ..ir.operations.timeline import final
+from ..ir.shapes import Shape, Size, as_shape, show
 from .body import current_body
-from .equations import Recurrence
-from .errors import ModelError, Source, checks_arguments, current_source
-from .graph import INPUT, STATE, Level, Node
-from .increments import ADVANCE, check_increment
-from .shapes import Shape, Size, as_shape, show
-from .timeline import final
 from .values import Value, as_node
 
 

@@ -19,11 +19,11 @@ from sympy.core.relational import _Inequality
 from sympy.functions.elementary.miscellaneous import MinMaxBase
 from sympy.logic.boolalg import BooleanAtom, BooleanFunction
 
-from . import elementwise
-from .errors import ModelError
-from .graph import Node, constant, constant_value
-from .spellings import FIXES
-from .translation import from_sympy, not_in_the_table
+from ..errors import ModelError
+from ..ir.graph import Node, constant, constant_value
+from ..ir.operations import elementwise
+from ..ir.translation import from_sympy, not_in_the_table
+from ..spellings import FIXES
 from .values import MODEL_TYPES, StandIn, Value, as_condition, as_node, as_value, is_symbolic, sympy_result, wrap
 
 _Functions = Mapping[type, Callable[..., Any]]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..errors import ModelError, checks_arguments
+from ..ir.graph import Leaf, Level, Node, Operation
+from ..ir.operations.increments import WIENER
+from ..ir.shapes import Shape, as_shape, broadcast_shapes, show
 from .body import current_body
-from .errors import ModelError, checks_arguments
-from .graph import Leaf, Level, Node, Operation
-from .increments import WIENER
-from .shapes import Shape, as_shape, broadcast_shapes, show
 from .values import Value, as_node
 
 ESTIMATORS = ("auto", "reparam", "price", "score", "quadrature", "exact")

@@ -11,16 +11,16 @@ from typing import Any
 import sympy
 from sympy.core.function import AppliedUndef
 
-from . import arrays, elementwise, linalg, products, timeline
-from . import softmax as exponentials
+from ..errors import ModelError, checks_arguments
+from ..ir.graph import Node, constant, constant_value
+from ..ir.operations import arrays, elementwise, linalg, products, timeline
+from ..ir.operations import softmax as exponentials
+from ..ir.shapes import ONE, as_shape, is_size, show
+from ..ir.translation import BY_HEAD, from_sympy
+from ..spellings import FIXES
 from .algorithms import run_algorithms_on_symbols
 from .dispatch import hand_over
-from .errors import ModelError, checks_arguments
-from .graph import Node, constant, constant_value
 from .matrices import let_matrices_hold_scalars
-from .shapes import ONE, as_shape, is_size, show
-from .spellings import FIXES
-from .translation import BY_HEAD, from_sympy
 from .values import Value, as_condition, as_node, as_value, wrap
 
 time = Value(timeline.TIME)

@@ -7,11 +7,11 @@ from typing import Any
 
 import sympy
 
-from .arrays import entry, reshape, slice_of, take, transpose
-from .errors import ModelError
-from .graph import Level, Node
-from .shapes import ONE, is_size, show
-from .spellings import LAG
+from ..errors import ModelError
+from ..ir.graph import Level, Node
+from ..ir.operations.arrays import entry, reshape, slice_of, take, transpose
+from ..ir.shapes import ONE, is_size, show
+from ..spellings import LAG
 
 
 def indexed(x: Node, key: Any, as_node: Callable[[Any], Node]) -> Node:

@@ -13,8 +13,8 @@ import sympy
 from sympy.matrices.repmatrix import RepMatrix
 from sympy.matrices.sparse import SparseRepMatrix
 
+from ..errors import ModelError
 from .dispatch import holds_a_value, leaves, with_stand_ins
-from .errors import ModelError
 from .values import ArrayStandIn, holds_stand_ins
 
 

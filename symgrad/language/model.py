@@ -5,13 +5,13 @@ from __future__ import annotations
 import inspect
 from typing import Any, ClassVar, NoReturn
 
+from ..errors import ModelError, current_source
+from ..ir.equations import Equations
+from ..ir.operations.timeline import final
+from ..ir.shapes import size_symbol
+from ..ir.specification import Specification
 from . import functions, rules  # noqa: F401  Importing `functions` makes SymPy hand model values over.
 from .body import Body, check_declarations
-from .equations import Equations
-from .errors import ModelError, current_source
-from .shapes import size_symbol
-from .specification import Specification
-from .timeline import final
 from .values import as_node
 
 #: The class keywords, each with its choices. The first is the default.

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 
 import sympy
 
-from . import elementwise
-from .arrays import View, concat, sum_of
+from ..errors import ModelError, Source
+from ..ir.equations import topological_order
+from ..ir.graph import INPUT, STATE, Level, Node, constant_value
+from ..ir.operations import elementwise
+from ..ir.operations.arrays import View, concat, sum_of
+from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, orders_in
+from ..ir.operations.timeline import Fold
+from ..ir.shapes import show
+from ..ir.specification import Specification
 from .body import Body
 from .draws import DIVERGENCE, NORMAL
-from .equations import topological_order
-from .errors import ModelError, Source
-from .graph import INPUT, STATE, Level, Node, constant_value
-from .increments import ADVANCE, WIENER, Order, is_continuous, orders_in
-from .shapes import show
-from .specification import Specification
-from .timeline import Fold
 
 
 def check_equations(model: Specification, body: Body) -> None:

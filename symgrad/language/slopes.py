@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import arrays, elementwise
-from .equations import topological_order
-from .errors import ModelError, checks_arguments
-from .graph import Node, Operation, constant
-from .shapes import Shape, show
+from ..errors import ModelError, checks_arguments
+from ..ir.equations import topological_order
+from ..ir.graph import Node, Operation, constant
+from ..ir.operations import arrays, elementwise
+from ..ir.shapes import Shape, show
 from .values import Value, as_node
 
 

@@ -14,17 +14,17 @@ import sympy
 from sympy.core.function import Application, AppliedUndef
 from sympy.logic.boolalg import BooleanAtom
 
-from . import elementwise
-from .arrays import stack, transpose
-from .elementwise import ELEMENTWISE, is_condition
-from .equations import topological_order
-from .errors import ModelError, UnknownAttribute, WrongType
-from .graph import TABLE, Level, Node, constant
+from ..errors import ModelError, UnknownAttribute, WrongType
+from ..ir.equations import topological_order
+from ..ir.graph import TABLE, Level, Node, constant
+from ..ir.operations import elementwise
+from ..ir.operations.arrays import stack, transpose
+from ..ir.operations.elementwise import ELEMENTWISE, is_condition
+from ..ir.operations.products import matmul
+from ..ir.shapes import Size, as_shape, show
+from ..ir.translation import from_sympy, not_in_the_table
+from ..spellings import FIXES, LAG, LISTED
 from .indexing import indexed
-from .products import matmul
-from .shapes import Size, as_shape, show
-from .spellings import FIXES, LAG, LISTED
-from .translation import from_sympy, not_in_the_table
 
 #: Every class of value and of stand-in. A set of types is the quickest test that SymPy's constructors can make.
 MODEL_TYPES: set[type] = set()

@@ -16,6 +16,7 @@ import sympy as sp
 from .algebra.indices import Total, canonical
 from .algebra.normal import Field
 from .algebra.rewriting import differ, reduces
+from .report import Result
 
 
 class Step(NamedTuple):
@@ -66,27 +67,6 @@ def holds(step: Step) -> bool:
     if not left or (not step.zero and all(map(field.equal, left))):
         raise VacuousStep(f"both sides are zero in: {step.says}")
     return True
-
-
-@dataclasses.dataclass
-class Result:
-    """What checking a claim found. `steps` gives the cases in which each step held."""
-
-    claim: Statement
-    status: str = "failed"
-    reason: str = ""
-    steps: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    rejected: list[str] = dataclasses.field(default_factory=list)
-    values: tuple[sp.Basic, sp.Basic] | None = None
-
-    @property
-    def as_stated(self) -> bool:
-        return self.status == self.claim.expected
-
-    def _repr_html_(self) -> str:
-        from .report import as_fragment
-
-        return as_fragment(self)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)

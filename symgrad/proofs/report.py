@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,11 +11,30 @@ from typing import Any
 
 import jinja2
 
-from .checker import Refutation, Result
 from .typeset import latex, mathml, plain, prose_as_html, prose_as_text
 
 # A page that holds this is symgrad's own, and may be replaced.
 SIGNATURE = '<meta name="generator" content="symgrad prove">'
+
+
+@dataclasses.dataclass
+class Result:
+    """What checking a claim found. `steps` gives the cases in which each step held, and `values` a counterexample."""
+
+    claim: Any
+    status: str = "failed"
+    reason: str = ""
+    steps: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    rejected: list[str] = dataclasses.field(default_factory=list)
+    values: tuple[Any, Any] | None = None
+
+    @property
+    def as_stated(self) -> bool:
+        return self.status == self.claim.expected
+
+    def _repr_html_(self) -> str:
+        page: Any = _template().make_module({"topics": {}, "signature": SIGNATURE})
+        return str(page.article(self))
 
 
 def summary(results: Iterable[Result]) -> str:
@@ -22,7 +42,7 @@ def summary(results: Iterable[Result]) -> str:
 
 
 def counterexample(result: Result) -> str | None:
-    if result.values is None or not isinstance(result.claim, Refutation):
+    if result.values is None:
         return None
     true, false = map(latex, result.values)
     return f"For {result.claim.case}, the true value is ${true}$ and this form gives ${false}$."
@@ -53,7 +73,7 @@ def _details(result: Result) -> Iterator[str]:
     for heading, items in sections(result).items():
         yield f"  {heading}"
         yield from (f"    - {prose_as_text(item)}" for item in items)
-    if isinstance(result.claim, Refutation):
+    if result.claim.expected == "refuted":
         yield f"  The true form is {result.claim.correct.name}."
     yield ""
 
@@ -106,9 +126,3 @@ def _template() -> jinja2.Template:
 def as_page(topics: Mapping[str, Sequence[Result]]) -> str:
     """One page that needs no other file, no script and no network."""
     return _template().render(topics=topics, signature=SIGNATURE)
-
-
-def as_fragment(result: Result) -> str:
-    """One claim, for a notebook."""
-    page: Any = _template().make_module({"topics": {}, "signature": SIGNATURE})
-    return str(page.article(result))

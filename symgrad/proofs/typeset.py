@@ -8,12 +8,17 @@ from collections.abc import Callable
 from xml.etree import ElementTree
 
 import sympy as sp
-from latex2mathml.converter import convert_to_element
 from markupsafe import Markup, escape
 from sympy.printing.latex import LatexPrinter
 
-from .derivation.notation import MATH_ESCAPES
-
+#: The characters that LaTeX's mathematics mode would read as markup.
+MATH_ESCAPES = {c: "\\" + c for c in "_{}#$%& "} | {
+    "\\": r"\backslash ",
+    "<": r"\lt ",
+    ">": r"\gt ",
+    "^": r"\wedge ",
+    "~": r"\sim ",
+}
 _MATHEMATICAL_NAME = re.compile(r"\\?[^\W_]+([_^]([^\W_]+|\{[^\W_]+\}))*")
 _SPACED = set("=+−⊙∘⇒→≥≤≠<>~∣‖")
 _RAISED = {"⊤": "ᵀ", "−⊤": "⁻ᵀ", "−1": "⁻¹", "′": "′", "2": "²"}
@@ -41,6 +46,9 @@ def latex(expr: sp.Basic) -> str:
 
 
 def _tree(source: str, display: str) -> ElementTree.Element:
+    # Imported here because generation, which loads this file, prints no HTML.
+    from latex2mathml.converter import convert_to_element
+
     root = convert_to_element(source, display=display)
     for node in root.iter():
         # The converter leaves character references in the text, and its own serialiser escapes nothing.

@@ -5,7 +5,7 @@ import pytest
 import sympy
 
 from symgrad.densities.enclosures import Enclosures
-from symgrad.language.elementwise import ELEMENTWISE, Logical
+from symgrad.ir.operations.elementwise import ELEMENTWISE, Logical
 
 t = sympy.Symbol("t", real=True)
 

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 import torch
 from dask.distributed import Client
+from harness.given import FILTER_PARAMS, Filter, Gaps, Regression, on_numpy, unequal_series
 from interop.cases import assert_same
-from module.given import FILTER_PARAMS, Filter, Gaps, Regression, on_numpy, unequal_series
 
 import symgrad as sg
 

@@ -19,12 +19,12 @@ def x64():
 
 
 @pytest.fixture
-def jobs(monkeypatch):
-    """The jobs that the model without a penalty runs, each with its batch size."""
+def entry_points(monkeypatch):
+    """The entry points that the model without a penalty runs, each with its batch size."""
     interface, seen = tagger(penalised=False).INTERFACE, []
     run = interface.run
     monkeypatch.setattr(
-        interface, "run", lambda plan, arrays: seen.append((plan.job_name, plan.batch)) or run(plan, arrays)
+        interface, "run", lambda plan, arrays: seen.append((plan.entry_name, plan.batch)) or run(plan, arrays)
     )
     return seen
 
@@ -121,9 +121,9 @@ def test_jacrev_checkpoint_and_scan():
         (lambda f: jax.grad(lambda *a: jax.vmap(f, (None, 0, 0))(*a)["loss"].mean()), [("gradient", 3)]),
     ],
 )
-def test_jit_runs_only_the_batched_jobs_that_it_needs(jobs, transform, expected):
+def test_jit_runs_only_the_batched_entry_points_that_it_needs(entry_points, transform, expected):
     jax.block_until_ready(jax.jit(transform(both(penalised=False)[0]))(*problem()))
-    assert jobs == expected
+    assert entry_points == expected
 
 
 def test_float64_is_refused_when_jax_has_it_off():

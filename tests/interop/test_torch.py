@@ -54,7 +54,7 @@ def test_a_loss_alone_takes_one_pass(monkeypatch, outputs):
         assert_same(torch.autograd.grad(3 * loss, [*params.values(), *reals.values()], retain_graph=True), want)
     with torch.no_grad():
         assert_same(f.loss(params, **inputs), loss)
-    assert [plan.job_name for plan, _ in runs] == ["gradient", "forward"]
+    assert [plan.entry_name for plan, _ in runs] == ["gradient", "forward"]
 
 
 def test_kernels_work_on_the_tensors_own_memory(monkeypatch):

@@ -17,7 +17,7 @@ import torch
 from modules import built
 
 import symgrad as sg
-from symgrad.language.spellings import LOGARITHMS, RECIPES
+from symgrad.spellings import LOGARITHMS, RECIPES
 
 inf, x, y = math.inf, *sympy.symbols("x y", real=True)
 SIZES = [1e-300, 1e-20, 1e-9, 0.3, 1 - 1e-9, 1, 1 + 1e-9, 2.5, 40, 99, 101, 800, 1e5, 1e9, 1e20, 1e200, 1.7e308, inf]

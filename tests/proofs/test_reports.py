@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import sympy as sp
 
-from symgrad.language import elementwise
+from symgrad.ir.operations import elementwise
 from symgrad.proofs import report
 from symgrad.proofs.catalogue import CLAIMS
 from symgrad.proofs.command import run

@@ -8,9 +8,11 @@ import pytest
 import sympy as sp
 from proofs.stating import proved
 
-from symgrad.calculus import reverse, stable
-from symgrad.language import arrays, elementwise, graph, linalg, products, softmax, timeline
-from symgrad.language.elementwise import multiply, r, x, y
+from symgrad.calculus import stable
+from symgrad.calculus.derivatives import reverse
+from symgrad.ir import graph
+from symgrad.ir.operations import arrays, elementwise, linalg, products, softmax, timeline
+from symgrad.ir.operations.elementwise import multiply, r, x, y
 from symgrad.proofs.catalogue import CLAIMS
 from symgrad.proofs.rules import rule_claims, rule_status
 

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...calculus.exponents import is_shift
-from ...calculus.symbolic import as_ints
-from ...language import timeline
-from ...language.elementwise import ELEMENTWISE, Elementwise, Logical
-from ...language.equations import Recurrence
-from ...language.graph import INPUT, STATE, TABLE, Level, Node, constant
-from ...language.linalg import Factorisation
+from ...calculus.analysis.symbolic import as_ints
+from ...calculus.stable.exponents import is_shift
+from ...ir.equations import Recurrence
+from ...ir.graph import INPUT, STATE, TABLE, Level, Node, constant
+from ...ir.operations import timeline
+from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, Logical
+from ...ir.operations.linalg import Factorisation
 
 # (), (row,) or (row, step), as a value's level is the call, the row or the step.
-Point = tuple[int, ...]
+Place = tuple[int, ...]
 # The entry of an input at a point and an index.
-Entries = Callable[[Node, Point, tuple[int, ...]], sp.Expr]
+Entries = Callable[[Node, Place, tuple[int, ...]], sp.Expr]
 
 
 def variable(name: str, *shape: Any, level: Level = Level.CALL, index: int | None = None) -> Node:
@@ -28,7 +28,7 @@ def variable(name: str, *shape: Any, level: Level = Level.CALL, index: int | Non
     return INPUT("proof", name, tuple(map(sp.S, shape)), level, index and sp.S(index))
 
 
-def symbol(node: Node, point: Point = (), index: tuple[int, ...] = ()) -> sp.Symbol:
+def symbol(node: Node, point: Place = (), index: tuple[int, ...] = ()) -> sp.Symbol:
     return sp.Symbol("_".join(map(str, (node.leaf.name, *point, *index))), real=True)
 
 
@@ -51,9 +51,9 @@ class Evaluation:
         free: Iterable[Node] = (),
     ) -> None:
         self.recurrences, self.lengths, self.entries, self.free = recurrences or {}, lengths, entries, set(free)
-        self._known: dict[tuple[Node, Point], np.ndarray] = {}
+        self._known: dict[tuple[Node, Place], np.ndarray] = {}
 
-    def points(self, level: Level, within: Point = ()) -> list[Point]:
+    def points(self, level: Level, within: Place = ()) -> list[Place]:
         steps = [(row, step) for row, length in enumerate(self.lengths) for step in range(length)]
         return list(dict.fromkeys(point[:level] for point in steps if point[: len(within)] == within))
 
@@ -61,7 +61,7 @@ class Evaluation:
         """Every entry of `node` at every point of `level`, by default its own."""
         return [x for point in self.points(node.level if level is None else level) for x in self.at(node, point).flat]
 
-    def at(self, node: Node, point: Point = ()) -> np.ndarray:
+    def at(self, node: Node, point: Place = ()) -> np.ndarray:
         key = node, point[: node.level]
         if key not in self._known:
             value = np.asarray(np.frompyfunc(sp.S, 1, 1)(np.asarray(self._compute(*key), object)), object)
@@ -70,7 +70,7 @@ class Evaluation:
             self._known[key] = value
         return self._known[key]
 
-    def _compute(self, node: Node, point: Point) -> Any:
+    def _compute(self, node: Node, point: Place) -> Any:
         op = node.op
         if op is INPUT or node in self.free:
             shape = as_ints(node.shape)
@@ -102,7 +102,7 @@ class Evaluation:
         before = step + 1 if backward else step - 1
         return self.at(leaving, (row, before)) if before in range(self.lengths[row]) else self.at(init, (row,))
 
-    def _fold(self, node: Node, point: Point) -> Any:
+    def _fold(self, node: Node, point: Place) -> Any:
         (x,) = node.operands
         if node.op is timeline.final:
             (row,) = point

@@ -8,11 +8,11 @@ import textwrap
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...calculus.jobs import Derived
-from ...language.graph import INPUT
-from ...language.increments import is_continuous
-from ...language.specification import Specification
-from ...language.timeline import TIME
+from ...calculus.entry_points import Derived
+from ...ir.graph import INPUT
+from ...ir.operations.increments import is_continuous
+from ...ir.operations.timeline import TIME
+from ...ir.specification import Specification
 from ..rules import rule_status
 from ..verify import Verification, verify
 from .formulas import LOSS, STEP, STEPS, Label

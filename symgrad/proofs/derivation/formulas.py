@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
-from ...language import arrays, elementwise, linalg, timeline
-from ...language.elementwise import Elementwise
-from ...language.graph import TABLE, Node, constant, constant_value
-from ...language.increments import ADVANCE, GEOMETRIC, WIENER
-from ...language.products import product
+from ...ir.graph import TABLE, Node, constant, constant_value
+from ...ir.operations import arrays, elementwise, linalg, timeline
+from ...ir.operations.elementwise import Elementwise
+from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER
+from ...ir.operations.products import product
 
 #: A constant array with more entries than this is shown by its shape.
 _LARGEST_TABLE = 16

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from ...calculus.jobs import PENALTY_WEIGHT, Derived, differentiable, gradients_of, output_seeds
-from ...calculus.reverse import Seed, adjoint_state, carries_derivative
-from ...language import arrays, elementwise
-from ...language.equations import Equations
-from ...language.graph import INPUT, STATE, Level, Node, constant
-from ...language.timeline import final
-from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_jobs
+from ...calculus.derivatives.reverse import Seed, adjoint_state, carries_derivative
+from ...calculus.entry_points import PENALTY_WEIGHT, Derived, differentiable, gradients_of, output_seeds
+from ...ir.equations import Equations
+from ...ir.graph import INPUT, STATE, Level, Node, constant
+from ...ir.operations import arrays, elementwise
+from ...ir.operations.timeline import final
+from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_entry_points
 from .formulas import LOSS, STEPS, Label
 from .lines import BEFORE, Page
 from .tidying import folded, tidied
@@ -21,7 +21,7 @@ def rules_of_module(derived: Derived) -> set[str]:
     equations = derived.objective
     moved = equations.dependents(differentiable(derived.model).values(), carries_derivative)
     of_cotangents = rules_of_cotangents(equations, derived.identities, moved, moved)
-    return rules_of_jobs(derived).union(derived.theorems, *of_cotangents.values())
+    return rules_of_entry_points(derived).union(derived.theorems, *of_cotangents.values())
 
 
 def laid_out(derived: Derived) -> tuple[Page, dict[Label, set[str]]]:

@@ -7,12 +7,12 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ...calculus.reverse import adjoint_state
-from ...language import arrays
-from ...language.equations import Equations, topological_order
-from ...language.graph import INPUT, STATE, Level, Node, constant
-from ...language.specification import Specification
-from ...language.timeline import final
+from ...calculus.derivatives.reverse import adjoint_state
+from ...ir.equations import Equations, topological_order
+from ...ir.graph import INPUT, STATE, Level, Node, constant
+from ...ir.operations import arrays
+from ...ir.operations.timeline import final
+from ...ir.specification import Specification
 from .formulas import STEP, STEPS, Label, form_of
 
 #: An expression with more operations than this is broken into lines.

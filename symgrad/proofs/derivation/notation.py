@@ -15,18 +15,10 @@ import sympy
 from sympy.printing.latex import LatexPrinter, greek_letters_set, translate
 from sympy.printing.str import StrPrinter
 
-from ...language import arrays
-from ...language.graph import Node, constant
+from ...ir.graph import Node, constant
+from ...ir.operations import arrays
+from ..typeset import MATH_ESCAPES
 from .formulas import LOSS, STEP, STEPS, Form, Label, form_of
-
-#: The characters that LaTeX's mathematics mode would read as markup.
-MATH_ESCAPES = {c: "\\" + c for c in "_{}#$%& "} | {
-    "\\": r"\backslash ",
-    "<": r"\lt ",
-    ">": r"\gt ",
-    "^": r"\wedge ",
-    "~": r"\sim ",
-}
 
 
 class Binding(enum.IntEnum):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...calculus.exponents import is_shift
-from ...language import arrays, elementwise
-from ...language.equations import Equations
-from ...language.graph import TABLE, Level, Node, constant, constant_value
-from ...language.products import product
-from ...language.timeline import total
+from ...calculus.stable.exponents import is_shift
+from ...ir.equations import Equations
+from ...ir.graph import TABLE, Level, Node, constant, constant_value
+from ...ir.operations import arrays, elementwise
+from ...ir.operations.products import product
+from ...ir.operations.timeline import total
 
 
 def folded(equations: Equations) -> Equations:

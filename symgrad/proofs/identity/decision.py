@@ -17,8 +17,8 @@ from ..algebra.rewriting import binds, differ, reduces, regions, switches
 from . import domains
 from .operators import carried_out
 
-Point = dict[sp.Symbol, sp.Expr]
-Decision = tuple[str, str, Point | None]
+Assignment = dict[sp.Symbol, sp.Expr]
+Decision = tuple[str, str, Assignment | None]
 
 _SIZES = [sp.S(1), sp.S(2), sp.S.Half, sp.S(3), sp.Rational(7, 5), sp.S(4), sp.S(10), sp.Rational(1, 100), sp.pi]
 _REAL = [sp.S.Zero, *(sign * size for size in _SIZES for sign in (1, -1))]
@@ -71,7 +71,7 @@ def _admits(symbol: sp.Symbol, value: sp.Expr) -> bool:
     return value.is_number and all(getattr(value, f"is_{fact}") is truth for fact, truth in symbol.assumptions0.items())
 
 
-def _special_values(symbol: sp.Symbol, quantities: list[sp.Expr], point: Point) -> Iterator[sp.Expr]:
+def _special_values(symbol: sp.Symbol, quantities: list[sp.Expr], point: Assignment) -> Iterator[sp.Expr]:
     """Where one of `quantities` vanishes as `symbol` alone moves, and on either side."""
     for quantity in quantities:
         line = quantity.xreplace({x: value for x, value in point.items() if x != symbol})
@@ -81,7 +81,7 @@ def _special_values(symbol: sp.Symbol, quantities: list[sp.Expr], point: Point) 
                     yield from (root, root + 1, root - 1)
 
 
-def _points(lhs: sp.Expr, rhs: sp.Expr) -> Iterator[Point]:
+def _points(lhs: sp.Expr, rhs: sp.Expr) -> Iterator[Assignment]:
     """Plain values first, then the poles and the ties, which no fixed list would meet."""
     both = sp.Tuple(lhs, rhs)
     choices = {x: [value for value in VALUES if _admits(x, value)] for x in sp.ordered(both.free_symbols)}
@@ -98,7 +98,7 @@ def _points(lhs: sp.Expr, rhs: sp.Expr) -> Iterator[Point]:
         yield from (point | {x: value} for value in _special_values(x, quantities, point) if _admits(x, value))
 
 
-def _value(expr: sp.Expr, point: Point) -> sp.Expr | None:
+def _value(expr: sp.Expr, point: Assignment) -> sp.Expr | None:
     """The exact value at `point`, or None where it is undefined. SymPy alone would take 1/(1/0) for 0."""
     for condition in domains.conditions(expr):
         number = condition.subs(point, simultaneous=True)

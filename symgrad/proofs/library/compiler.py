@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...calculus.reverse import Seed, reverse
-from ...language.elementwise import add, multiply
-from ...language.equations import Equations, Recurrence
-from ...language.graph import STATE, Level, Node, Operation
-from ...language.products import matmul
-from ...language.shapes import Shape
-from ..algebra.exact import Evaluation, Point, variable
+from ...calculus.derivatives.reverse import Seed, reverse
+from ...ir.equations import Equations, Recurrence
+from ...ir.graph import STATE, Level, Node, Operation
+from ...ir.operations.elementwise import add, multiply
+from ...ir.operations.products import matmul
+from ...ir.shapes import Shape
+from ..algebra.exact import Evaluation, Place, variable
 from ..algebra.generic import function
 from ..checker import Step, claim
 from . import recurrent
@@ -56,7 +56,7 @@ def _derived(sizes: dict[str, int]) -> tuple[Equations, dict[str, Node]]:
     return derived, {name: cotangents[v[name]] for name in AXES}
 
 
-def _entry(network: Unrolled, node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
+def _entry(network: Unrolled, node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
     name, t = node.leaf.name, point[1] if point else 0
     return network.variable(name, t)(*index) if name in AXES else getattr(network.steps[t], name)(*index)
 

@@ -7,17 +7,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ..algebra.generic import (
-    along,
-    determinant,
-    differential,
-    expectation,
-    function,
-    gradient,
-    inner,
-    inverse,
-    matrix,
-)
+from ..algebra.generic import along, determinant, differential, expectation, function, gradient, inner, inverse, matrix
 from ..checker import Step, Witness, claim, refutation
 from . import gaussian
 from .densities import gaussians, log_density

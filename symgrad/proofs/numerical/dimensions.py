@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import sympy
 
-from ...language import arrays
-from ...language.graph import Node
-from ...language.specification import Specification
+from ...ir.graph import Node
+from ...ir.operations import arrays
+from ...ir.specification import Specification
 from .evaluate import Point
 
 #: Axes are shortened if one pass over the equations would otherwise read more numbers than this.
@@ -30,11 +30,11 @@ def small_sizes(model: Specification, smallest: int = 2) -> dict[sympy.Symbol, i
 
     numbers = {number for bound in constraints for number in bound.atoms(sympy.Rational)}
     multiple = math.lcm(*(number.q for number in numbers))
-    landmarks = {abs(number.p) * k + extra for number in numbers for k in (1, multiple) for extra in range(4)}
+    breakpoints = {abs(number.p) * k + extra for number in numbers for k in (1, multiple) for extra in range(4)}
     for _ in range(4 * len(sizes) + 1):
         if faults(sizes)[:2] == (0, 0):
             return sizes
-        nearby = {*range(1, 13), *landmarks, *(k * n for n in sizes.values() for k in (1, 2, 3, 4))}
+        nearby = {*range(1, 13), *breakpoints, *(k * n for n in sizes.values() for k in (1, 2, 3, 4))}
         candidates = sorted({rounded for n in nearby for rounded in (n, n + -n % multiple) if n})
         trials = [{**sizes, size: n} for n in candidates for size in sizes]
         sizes = min(trials, key=lambda trial: (faults(trial), 1 in trial.values()), default=sizes)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...language.equations import Equations
-from ...language.graph import INPUT, TABLE, Node, constant_value
+from ...ir.equations import Equations
+from ...ir.graph import INPUT, TABLE, Node, constant_value
 from . import margins
 from .evaluate import Point
 from .floats import FloatEvaluation, FloatInterpreter
@@ -55,7 +55,7 @@ class Search:
         self.bounded = [node for node in order if margins.has_domain(node)]
         self.unknowns = [key for key in keys_of(order) if key in unknowns]
         numbers = {abs(number) for node in order for number in _constants(node) if 0 < abs(number) < math.inf}
-        self.landmarks = np.array(sorted(numbers | {1.0}))
+        self.breakpoints = np.array(sorted(numbers | {1.0}))
 
     def run(self, start: Point, rng: np.random.Generator, steps: int) -> Point | None:
         """A point in the domain, or None if these steps reach none."""
@@ -153,7 +153,7 @@ class Search:
         """One or two whole inputs, moved to near a constant of the model, or between two."""
         moved = now.copy()
         for key in rng.permutation(list(places))[: rng.integers(1, 3)]:
-            a, b = rng.choice(self.landmarks, 2) * rng.choice([1, 1, -1])
+            a, b = rng.choice(self.breakpoints, 2) * rng.choice([1, 1, -1])
             uniform = rng.random(len(old := now[places[key]]))
             near = a * (1 + rng.choice([-1, 1]) * 10.0 ** -rng.integers(0, 4) * uniform)
             options = [near, a + (b - a) * uniform, near * b, 1 / near, a + 0 * old, old * 10.0 ** rng.integers(-6, 7)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...language.graph import Level
+from ...ir.graph import Level
 from .dimensions import small_sizes
 from .evaluate import Point
 from .floats import FloatInterpreter

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import sympy
 
-from ...language import elementwise, timeline
-from ...language.arrays import View
-from ...language.equations import Equations
-from ...language.graph import INPUT, STATE, TABLE, Level, Node, constant
-from ...language.linalg import Factorisation
-from ...language.softmax import max_of
+from ...ir.equations import Equations
+from ...ir.graph import INPUT, STATE, TABLE, Level, Node, constant
+from ...ir.operations import elementwise, timeline
+from ...ir.operations.arrays import View
+from ...ir.operations.linalg import Factorisation
+from ...ir.operations.softmax import max_of
 from . import precise
 
 #: The values of the nodes at one point of a level, with those of the coarser levels.

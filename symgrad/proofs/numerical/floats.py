@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from ...language import arrays, elementwise, linalg, timeline
-from ...language.equations import Equations, topological_order
-from ...language.graph import INPUT, STATE, TABLE, Level, Node, constant
-from ...language.logarithms import erfcx
-from ...language.products import product
-from ...language.softmax import log_softmax, logsumexp, max_of, softmax
+from ...ir.equations import Equations, topological_order
+from ...ir.graph import INPUT, STATE, TABLE, Level, Node, constant
+from ...ir.operations import arrays, elementwise, linalg, timeline
+from ...ir.operations.logarithms import erfcx
+from ...ir.operations.products import product
+from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
 from . import precise
 from .evaluate import Interpreter, Point, definition_of
 

@@ -6,9 +6,9 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-from ...language.graph import Node, constant_value
-from ...language.specification import Specification
-from ...language.timeline import STEP_COUNT
+from ...ir.graph import Node, constant_value
+from ...ir.operations.timeline import STEP_COUNT
+from ...ir.specification import Specification
 from .dimensions import shortened, small_sizes
 from .evaluate import Point
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...language import elementwise, linalg
-from ...language.arrays import View
-from ...language.equations import Equations
-from ...language.graph import Level, Node, constant_value
+from ...ir.equations import Equations
+from ...ir.graph import Level, Node, constant_value
+from ...ir.operations import elementwise, linalg
+from ...ir.operations.arrays import View
 from .floats import FloatEvaluation
 
 #: The exponential of this, and its square, are ordinary float64 numbers.

@@ -14,8 +14,8 @@ import sympy
 from gmpy2 import mpfr
 from sympy.printing.str import StrPrinter
 
-from ...language import elementwise
-from ...language.logarithms import erfcx
+from ...ir.operations import elementwise
+from ...ir.operations.logarithms import erfcx
 
 BITS = 320
 ZERO, NAN = mpfr(0), mpfr("nan")

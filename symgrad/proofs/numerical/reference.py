@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import sympy
 
+from ...calculus.entry_points import Derived
 from ...calculus.expand import expand
-from ...calculus.jobs import Derived
-from ...language.arrays import sum_of
-from ...language.elementwise import COMPARISONS, absolute, add, maximum, minimum, relu, subtract
-from ...language.graph import Level
-from ...language.products import product
-from ...language.timeline import total
+from ...ir.graph import Level
+from ...ir.operations.arrays import sum_of
+from ...ir.operations.elementwise import COMPARISONS, absolute, add, maximum, minimum, relu, subtract
+from ...ir.operations.products import product
+from ...ir.operations.timeline import total
 from . import margins
 from .dimensions import small_sizes
 from .domain import Goal
@@ -68,15 +68,21 @@ class Expected:
 
 
 class Reference:
-    """A model's jobs in high precision. Open sizes start from `smallest`, if the model's domain allows."""
+    """A model's entry points in high precision. Open sizes start from `smallest`, if the model's domain allows."""
 
     def __init__(self, derived: Derived, dtype: str, smallest: int) -> None:
         self.derived, self.float, self.sizes = derived, np.finfo(dtype), small_sizes(derived.model, smallest)
         self.exact: dict[str, Any] = {
-            name: Interpreter(job) for name, job in (derived.jobs | {"forward": derived.written}).items()
+            name: Interpreter(entry_point)
+            for name, entry_point in (derived.entry_points | {"forward": derived.written}).items()
         }
-        self.compiled: dict[str, Any] = {name: Interpreter(expand(job)) for name, job in derived.jobs.items()}
-        self.written, self.nodes = self.exact["forward"], [node for job in self.exact.values() for node in job.order]
+        self.compiled: dict[str, Any] = {
+            name: Interpreter(expand(entry_point)) for name, entry_point in derived.entry_points.items()
+        }
+        self.written, self.nodes = (
+            self.exact["forward"],
+            [node for entry_point in self.exact.values() for node in entry_point.order],
+        )
         #: A number of steps at which the model is finite.
         self.steps = _STEPS
         self._require_small(usual := Point(self.sizes, (_STEPS,), {}))
@@ -98,7 +104,9 @@ class Reference:
     def evaluated_by(self, kind: type[FloatInterpreter], sizes: dict[sympy.Symbol, int]) -> Reference:
         """The same at other sizes, by another interpreter, which is exact only for the forms that are compiled."""
         other = copy.copy(self)
-        other.exact = other.compiled = {name: kind(job.equations) for name, job in self.compiled.items()}
+        other.exact = other.compiled = {
+            name: kind(entry_point.equations) for name, entry_point in self.compiled.items()
+        }
         other.sizes = sizes
         return other
 
@@ -186,19 +194,23 @@ class Reference:
         counts = forward.equations.results_of("check").values()
         return bool(counts) and any(map(any, map(forward.run(point).entries, counts)))
 
-    def expected(self, job: str, point: Point, levels: Mapping[str, Level]) -> dict[str, Expected]:
-        """The results of a job that `levels` names, each laid out at its level."""
+    def expected(self, entry_point: str, point: Point, levels: Mapping[str, Level]) -> dict[str, Expected]:
+        """The results of an entry point that `levels` names, each laid out at its level."""
 
         def arrays(interpreter: Interpreter, *arithmetic: int) -> dict[str, np.ndarray]:
             evaluation, results = interpreter.run(point, *arithmetic), interpreter.equations.results
             return {key: evaluation.array(results[key], levels[key]).astype(float) for key in levels if key in results}
 
         # A module may take its gradient in forward mode, which rounds differently.
-        routes = [self.compiled[name] for name in (job, *["tangent"] * (job == "gradient")) if name in self.compiled]
+        routes = [
+            self.compiled[name]
+            for name in (entry_point, *["tangent"] * (entry_point == "gradient"))
+            if name in self.compiled
+        ]
         bits = self.float.nmant + 1
         rough = [arrays(route, bits - fewer, self.float.maxexp - 4) for route in routes for fewer in _BITS_DROPPED]
         expected = {}
-        for key, values in arrays(self.exact[job]).items():
+        for key, values in arrays(self.exact[entry_point]).items():
             with np.errstate(invalid="ignore"):
                 drift = np.max([np.abs(results[key] - values) for results in rough if key in results], axis=0)
             known = np.asarray(np.isfinite(drift))
@@ -207,13 +219,13 @@ class Reference:
             expected[key] = result = Expected(values, known, float(tolerance))
             if result.scale < float(self.float.eps) ** 2:
                 # Terms that cancel to 0 often do so exactly in all the rough runs, yet need not in the module.
-                noise = _LEAST_TOLERANCE * float(self.float.eps) * self._largest_term(job, key, point)
+                noise = _LEAST_TOLERANCE * float(self.float.eps) * self._largest_term(entry_point, key, point)
                 expected[key] = Expected(values, known, max(result.tolerance, noise))
         return expected
 
-    def _largest_term(self, job: str, key: str, point: Point) -> float:
+    def _largest_term(self, entry_point: str, key: str, point: Point) -> float:
         """The largest number that is added or subtracted on the way to a result."""
-        equations = (compiled := self.compiled[job]).equations
+        equations = (compiled := self.compiled[entry_point]).equations
         order = equations.order([equations.results[key]])
         terms = [operand for node in order if node.op in _SUMS for operand in node.operands]
         evaluation = compiled.run(point, self.float.nmant + 1) if terms else None

@@ -11,11 +11,11 @@ from typing import Any
 import gmpy2
 import numpy as np
 
-from ...calculus.jobs import LOSS_WEIGHT, direction_of, output_seeds
-from ...language import elementwise, linalg
-from ...language.equations import Equations
-from ...language.graph import INPUT, Node
-from ...language.specification import Specification
+from ...calculus.entry_points import LOSS_WEIGHT, direction_of, output_seeds
+from ...ir.equations import Equations
+from ...ir.graph import INPUT, Node
+from ...ir.operations import elementwise, linalg
+from ...ir.specification import Specification
 from . import precise
 from .domain import Goal, Search, keys_of
 from .evaluate import Evaluation, Interpreter, Point
@@ -49,7 +49,7 @@ class Sampler:
 
     def __init__(self, model: Specification, written: Interpreter, nodes: Sequence[Node], frame: Point) -> None:
         self.model, self.written, self.frame = model, written, frame
-        # A job that fails to read one of its seeds must still be held to it.
+        # An entry point that fails to read one of its seeds must still be held to it.
         seeds = [LOSS_WEIGHT, *(seed.cotangent for seed in output_seeds(written.equations))]
         seeds += map(direction_of, model.declared("param").values())
         self.leaves = {node.leaf.key: node for node in [*model.leaves.values(), *seeds, *nodes] if node.op is INPUT}

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 
 from ...calculus import stable
+from ...ir.graph import OPERATIONS, STATE, Operation
+from ...ir.operations.elementwise import Elementwise, trigamma
 from ...language.draws import FORMS
-from ...language.elementwise import Elementwise, trigamma
-from ...language.graph import OPERATIONS, STATE, Operation
 from ..checker import Claim
 from . import adjoints, estimators, facts, forms, laws, schemes, unbiased
 

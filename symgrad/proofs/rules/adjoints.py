@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ...calculus.forward import forward
-from ...calculus.reverse import Seed, reverse
-from ...language import arrays, elementwise
-from ...language.elementwise import Elementwise
-from ...language.equations import Equations
-from ...language.graph import Node, Operation, Smoothness
-from ...language.timeline import Fold
+from ...calculus.derivatives.forward import forward
+from ...calculus.derivatives.reverse import Seed, reverse
+from ...ir.equations import Equations
+from ...ir.graph import Node, Operation, Smoothness
+from ...ir.operations import arrays, elementwise
+from ...ir.operations.elementwise import Elementwise
+from ...ir.operations.timeline import Fold
 from ..algebra.exact import Evaluation, symbol, variable
 from ..algebra.generic import along, differential, inner, partial
 from ..algebra.rewriting import Region, reduces, regions, switches

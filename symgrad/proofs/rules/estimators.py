@@ -1,6 +1,6 @@
 """Claims that the gradient which the compiler derives with each estimator is the formula of its theorem.
 
-Each runs the compiler on small models, and evaluates the gradient job that comes out on generic entries.
+Each runs the compiler on small models, and evaluates the gradient entry point that comes out on generic entries.
 """
 
 from __future__ import annotations
@@ -12,16 +12,16 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from ...calculus.estimators import BASELINE, estimate
-from ...calculus.jobs import gradient_job
-from ...calculus.laws import law_of
-from ...calculus.quadrature import POINT, WEIGHT
+from ...calculus.draws.estimators import BASELINE, estimate
+from ...calculus.draws.laws import law_of
+from ...calculus.draws.quadrature import POINT, WEIGHT
+from ...calculus.entry_points import gradient_entry_point
+from ...ir.graph import INPUT, Node
 from ...language import functions as sg
 from ...language.declarations import param
 from ...language.draws import NORMAL, normal
-from ...language.graph import INPUT, Node
 from ...language.model import Model, specification_of
-from ..algebra.exact import Evaluation, Point
+from ..algebra.exact import Evaluation, Place
 from ..algebra.generic import along, differential, gradient, hessian, inner, inverse
 from ..checker import Claim, Step
 from .laws import covariance_of, entry, matrix_of, theorem
@@ -47,7 +47,7 @@ class Case:
         self.xi = sp.Matrix(sp.symbols(f"xi:{len(self.mean)}", real=True))
         self.parameters = {name: matrix_of(self.model.leaves[name]) for name in ("mu", "a", form)}
         self.changes = {x: sp.Symbol(f"d{x}", real=True) for part in self.parameters.values() for x in part}
-        self.job = gradient_job(*estimate(self.model)[:2])
+        self.entry_point = gradient_entry_point(*estimate(self.model)[:2])
 
     def d(self, value: Any) -> Any:
         """The change of an expression or a matrix when every parameter moves."""
@@ -55,7 +55,7 @@ class Case:
 
     @functools.cached_property
     def f(self) -> sp.Expr:
-        def entries(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
+        def entries(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
             return next(symbols) if node is self.draw else entry(node, point, index)
 
         symbols = iter(self.xi)
@@ -65,20 +65,22 @@ class Case:
         return expression.xreplace(along(self.xi, matrix_of(self.law.sample())))
 
     def derived(self, given: Mapping[tuple[str, tuple[int, ...]], Any] = {}) -> tuple[sp.Expr, sp.Expr]:
-        """The job's loss, and its gradient paired with the changes. `given` has entries of some inputs."""
+        """The entry point's loss, and its gradient paired with the changes. `given` has entries of some inputs."""
 
-        def entries(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
+        def entries(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
             if node.op is not INPUT:
                 return sp.Symbol(f"shift{id(node)}{index}", real=True)
             return sp.S(given.get((node.leaf.key, index), entry(node, point, index)))
 
         # A maximum only shifts exponents here, so any number may stand for it.
-        evaluation = Evaluation(entries=entries, free=[node for node in self.job.order() if node.op.name == "max"])
+        evaluation = Evaluation(
+            entries=entries, free=[node for node in self.entry_point.order() if node.op.name == "max"]
+        )
         pairs = [
-            inner(matrix_of(self.job.results[f"grad:{name}"], evaluation), map(self.changes.get, symbols))
+            inner(matrix_of(self.entry_point.results[f"grad:{name}"], evaluation), map(self.changes.get, symbols))
             for name, symbols in self.parameters.items()
         ]
-        return matrix_of(self.job.results["loss"], evaluation)[0], sp.Add(*pairs)
+        return matrix_of(self.entry_point.results["loss"], evaluation)[0], sp.Add(*pairs)
 
 
 def _wave(x: Any, a: Any) -> Any:
@@ -118,7 +120,7 @@ def _price(error: int) -> Iterator[Step]:
         case = Case("price", *arguments)
         slopes = gradient(case.f, case.xi), hessian(case.f, case.xi), case.d(case.f)
         truth = case.at_the_sample(theorem("theorem3")(*slopes, case.d(case.mean), case.d(case.C)))
-        probes = [node for node in case.job.order() if node.op is INPUT and node.leaf.name.endswith(".probe")]
+        probes = [node for node in case.entry_point.order() if node.op is INPUT and node.leaf.name.endswith(".probe")]
         places = [(node.leaf.key, index) for node in probes for index in itertools.product(*map(range, node.shape))]
         signs = itertools.product((-1, 1), repeat=len(places))
         found = [case.derived(dict(zip(places, choice, strict=True)))[1] for choice in signs]
@@ -151,7 +153,7 @@ def _exact(error: int) -> Iterator[Step]:
     t = sp.Symbol("t", positive=True)
     for arguments in _INTEGRANDS:
         case = Case("exact", *arguments)
-        mean = matrix_of(case.job.results["loss"])[0] + error
+        mean = matrix_of(case.entry_point.results["loss"])[0] + error
         start, small = case.f.xreplace(along(case.xi, case.mean)), mean.xreplace({x: t * x for x in set(case.C) - {0}})
         for region in _open_regions(start, case.mean[0]):
             limit = _without_variance(small.xreplace(region), t)

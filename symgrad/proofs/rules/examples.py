@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import sympy as sp
 
-from ...language import arrays, elementwise, linalg, timeline
-from ...language.equations import Equations, Recurrence
-from ...language.graph import INPUT, STATE, Level, Node, Operation
-from ...language.products import product
-from ...language.shapes import show
-from ..algebra.exact import Evaluation, Point, symbol, variable
+from ...ir.equations import Equations, Recurrence
+from ...ir.graph import INPUT, STATE, Level, Node, Operation
+from ...ir.operations import arrays, elementwise, linalg, timeline
+from ...ir.operations.products import product
+from ...ir.shapes import show
+from ..algebra.exact import Evaluation, Place, symbol, variable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Example:
         return " with ".join(shapes) + steps
 
     def evaluation(self, equations: Equations) -> Evaluation:
-        def entry(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
+        def entry(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
             return symbol(node, point, index).xreplace(self.given)
 
         return Evaluation(equations.recurrences, self.lengths, entry)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 import sympy as sp
 from sympy.calculus.util import function_range
 
-from ...language.elementwise import Elementwise, x
-from ...language.facts import FACTS, Facts
-from ...language.graph import Smoothness
+from ...ir.graph import Smoothness
+from ...ir.operations.elementwise import Elementwise, x
+from ...ir.operations.facts import FACTS, Facts
 from ..checker import Claim, Step
 
 

@@ -9,14 +9,25 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...calculus.exponents import FEW_ROWS, is_shift
 from ...calculus.stable import EXPONENTS, IDENTITIES, ArrayIdentity, Identity, Use, stabilise
-from ...language import arrays, elementwise, linalg, products
-from ...language.elementwise import Elementwise, add, divide, exp, log, multiply, negative, sigmoid, subtract, unfolded
-from ...language.equations import Equations, topological_order
-from ...language.graph import Level, Node, Operation, constant
-from ...language.softmax import max_of, softmax
-from ..algebra.exact import Evaluation, Point, symbol, variable
+from ...calculus.stable.exponents import FEW_ROWS, is_shift
+from ...ir.equations import Equations, topological_order
+from ...ir.graph import Level, Node, Operation, constant
+from ...ir.operations import arrays, elementwise, linalg, products
+from ...ir.operations.elementwise import (
+    Elementwise,
+    add,
+    divide,
+    exp,
+    log,
+    multiply,
+    negative,
+    sigmoid,
+    subtract,
+    unfolded,
+)
+from ...ir.operations.softmax import max_of, softmax
+from ..algebra.exact import Evaluation, Place, symbol, variable
 from ..algebra.generic import inverse
 from ..algebra.rewriting import regions
 from ..checker import Claim, Step
@@ -32,7 +43,7 @@ def _is_shift(node: Node) -> bool:
     return node.op is max_of or is_shift(node)
 
 
-def _entry(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
+def _entry(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
     if _is_shift(node):
         return sp.Symbol(f"shift{id(node)}{index}", real=True)
     return sp.Symbol("x", positive=True) if node.leaf.name == "positive" else symbol(node, point, index)

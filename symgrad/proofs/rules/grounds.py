@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 
 from ...calculus import stable
-from ...calculus.jobs import Derived, differentiable
-from ...calculus.reverse import carries_derivative
-from ...language import elementwise, linalg
-from ...language.equations import Equations, topological_order
-from ...language.graph import INPUT, Level, Node, Operation
-from ...language.products import product
-from ...language.shapes import ONE
+from ...calculus.derivatives.reverse import carries_derivative
+from ...calculus.entry_points import Derived, differentiable
+from ...ir.equations import Equations, topological_order
+from ...ir.graph import INPUT, Level, Node, Operation
+from ...ir.operations import elementwise, linalg
+from ...ir.operations.products import product
+from ...ir.shapes import ONE
 from . import unbiased
 
 RECURSION = "adjoint-state"
@@ -35,16 +35,16 @@ def rules_of_cotangents(
     return rules
 
 
-def rules_of_jobs(derived: Derived) -> set[str]:
+def rules_of_entry_points(derived: Derived) -> set[str]:
     """What a module rests on: the forms in which it computes, and the derivatives of all that it differentiates."""
-    slopes = derived.jobs["gradient"] if "curvature" in derived.jobs else derived.objective
+    slopes = derived.entry_points["gradient"] if "curvature" in derived.entry_points else derived.objective
     moved = slopes.dependents(differentiable(derived.model).values(), carries_derivative)
     rules = {_derivative_rule(node.op) for node in moved if node.operands}
     rules |= {"expansion-arithmetic", *(f"stable-{name}" for name in derived.identities)}
     rules.update(derived.theorems)
     if any(node.level is Level.STEP for node in derived.written.order()):
         rules |= {f"{name}-steps" for name in derived.theorems} & unbiased.CLAIMS.keys()
-    pending = [node for job in derived.jobs.values() for node in job.order()]
+    pending = [node for entry_point in derived.entry_points.values() for node in entry_point.order()]
     seen = set(pending)
     for node in pending:
         rules.update(f"expansion-{name}" for name in _composites(node))

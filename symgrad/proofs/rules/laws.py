@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...calculus.laws import LAWS, Law
-from ...calculus.reverse import within_a_step
+from ...calculus.derivatives.reverse import within_a_step
+from ...calculus.draws.laws import LAWS, Law
+from ...ir.graph import Level, Node
+from ...ir.operations.elementwise import multiply
 from ...language.draws import NORMAL
-from ...language.elementwise import multiply
-from ...language.graph import Level, Node
-from ..algebra.exact import Evaluation, Point, symbol, variable
+from ..algebra.exact import Evaluation, Place, symbol, variable
 from ..algebra.generic import determinant, differential, inner, inverse
 from ..checker import Claim, Step
 from .examples import Example
@@ -37,7 +37,7 @@ def theorem(name: str) -> Any:
     return THEOREMS[name].formula
 
 
-def entry(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
+def entry(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
     name = node.leaf.name
     own = symbol(node, point, tuple(sorted(index)) if name == "cov" else index)
     return sp.Symbol(own.name, positive=True) if name in _POSITIVE else own

@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...calculus import euler, geometry, milstein
-from ...calculus.diffusions import UNIT, Field, System, ito_system
-from ...calculus.laws import law_of
-from ...calculus.metric import BROWNIAN, Metric
-from ...calculus.slopes import without_gradients
-from ...calculus.transitions import transition
+from ...calculus.derivatives.inner_gradients import without_gradients
+from ...calculus.diffusions import euler, geometry, milstein
+from ...calculus.diffusions.metric import BROWNIAN, Metric
+from ...calculus.diffusions.systems import UNIT, System, VectorField, ito_system
+from ...calculus.diffusions.transitions import transition
+from ...calculus.draws.laws import law_of
+from ...ir.equations import substituted
+from ...ir.graph import INPUT, Node
+from ...ir.operations.elementwise import multiply, sqrt
+from ...ir.operations.increments import is_stratonovich
+from ...ir.operations.timeline import DT, STEP_LENGTH
 from ...language.declarations import output, param, state
 from ...language.draws import wiener
-from ...language.elementwise import multiply, sqrt
-from ...language.equations import substituted
 from ...language.functions import dt
-from ...language.graph import INPUT, Node
-from ...language.increments import is_stratonovich
 from ...language.model import Model
-from ...language.timeline import DT, STEP_LENGTH
-from ..algebra.exact import Evaluation, Point, symbol
+from ..algebra.exact import Evaluation, Place, symbol
 from ..checker import Claim, Step
 
 #: For each kind of noise, the shape of dW and the term. All but the first commute.
@@ -57,7 +57,7 @@ class _Sde:
     def vector(self, nodes: list[Node]) -> sp.Matrix:
         return sp.Matrix([entry for node in nodes for entry in np.ravel(self.evaluation.at(node, (0, 0)))])
 
-    def of_states(self, field: Field) -> sp.Matrix:
+    def of_states(self, field: VectorField) -> sp.Matrix:
         return self.vector([field[x] for x in self.system.states])
 
     def bend(self, noise: sp.Matrix) -> sp.Matrix:
@@ -66,14 +66,14 @@ class _Sde:
     def mean_bend(self) -> sp.Matrix:
         return sum((self.bend(self.diffusion[:, j]) for j in range(len(self.dW))), sp.zeros(len(self.x), 1))
 
-    def stepped_by(self, step: Callable[[System, Node, Field], Field]) -> sp.Matrix:
+    def stepped_by(self, step: Callable[[System, Node, VectorField], VectorField]) -> sp.Matrix:
         return self.of_states(step(self.system, STEP_LENGTH, {w: w for w in self.system.wieners}))
 
     def euler(self) -> sp.Matrix:
         return self.x + self.drift * _STEP + self.diffusion * self.dW
 
 
-def _entry(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
+def _entry(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
     return _STEP if node in (DT, STEP_LENGTH) else symbol(node, point, index)
 
 

@@ -13,14 +13,14 @@ from typing import Any
 
 import sympy as sp
 
-from ...calculus.estimators import estimate
-from ...calculus.jobs import gradient_job
+from ...calculus.draws.estimators import estimate
+from ...calculus.entry_points import gradient_entry_point
+from ...ir.equations import Equations
+from ...ir.graph import INPUT, Node
 from ...language.declarations import param, state
 from ...language.draws import normal
-from ...language.equations import Equations
-from ...language.graph import INPUT, Node
 from ...language.model import Model, specification_of
-from ..algebra.exact import Evaluation, Point, symbol
+from ..algebra.exact import Evaluation, Place, symbol
 from ..algebra.generic import gradient
 from ..checker import Claim, Step
 
@@ -36,17 +36,17 @@ def _mean(polynomial: sp.Expr, normals: Sequence[sp.Symbol]) -> sp.Expr:
     return sp.Add(*(term * math.prod(map(moment, powers)) for powers, term in sp.Poly(polynomial, *normals).terms()))
 
 
-def _slopes(job: Equations, names: str) -> sp.Matrix:
+def _slopes(entry_point: Equations, names: str) -> sp.Matrix:
     """The derived gradient, averaged over any random signs."""
-    probes = [node for node in job.order() if node.op is INPUT and node.leaf.name.endswith(".probe")]
+    probes = [node for node in entry_point.order() if node.op is INPUT and node.leaf.name.endswith(".probe")]
     places = [(node, point) for node in probes for point in Evaluation(lengths=(_STEPS,)).points(node.level)]
 
     def with_signs(signs: tuple[int, ...]) -> sp.Matrix:
-        def entries(node: Node, point: Point, index: tuple[int, ...]) -> sp.Expr:
+        def entries(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
             return sp.S(signs[places.index((node, point))]) if node in probes else symbol(node, point, index)
 
-        evaluation = Evaluation(job.recurrences, (_STEPS,), entries)
-        return sp.Matrix([evaluation.at(job.results[f"grad:{name}"]).item() for name in names])
+        evaluation = Evaluation(entry_point.recurrences, (_STEPS,), entries)
+        return sp.Matrix([evaluation.at(entry_point.results[f"grad:{name}"]).item() for name in names])
 
     slopes = list(map(with_signs, itertools.product((-1, 1), repeat=len(places))))
     return functools.reduce(sp.Matrix.add, slopes) / len(slopes)
@@ -66,7 +66,7 @@ def _sides(estimator: str) -> tuple[sp.Matrix, sp.Matrix]:
     for noise in normals:
         h = a * h + mean_of(m, h) + s * noise
         loss += h**2
-    slopes = _slopes(gradient_job(*estimate(specification_of(Walk))[:2]), "msa")
+    slopes = _slopes(gradient_entry_point(*estimate(specification_of(Walk))[:2]), "msa")
     return slopes.applyfunc(lambda slope: _mean(slope, normals)), gradient(_mean(loss, normals), sp.Matrix(parameters))
 
 

@@ -9,12 +9,23 @@ from typing import Any
 import gmpy2
 import numpy as np
 
-from ...language import elementwise, timeline
-from ...language.arrays import spread, sum_of
-from ...language.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, multiply, sign, where
-from ...language.equations import Equations
-from ...language.graph import INPUT, Level, Node, constant_value
-from ...language.softmax import max_of
+from ...ir.equations import Equations
+from ...ir.graph import INPUT, Level, Node, constant_value
+from ...ir.operations import elementwise, timeline
+from ...ir.operations.arrays import spread, sum_of
+from ...ir.operations.elementwise import (
+    Elementwise,
+    add,
+    divide,
+    equal,
+    greater,
+    less,
+    less_equal,
+    multiply,
+    sign,
+    where,
+)
+from ...ir.operations.softmax import max_of
 from ..numerical.evaluate import Evaluation
 
 #: No float is further from 1 than this many powers of two.

@@ -15,15 +15,15 @@ from typing import Any, NamedTuple
 import gmpy2
 import numpy as np
 
-from ...calculus.estimators import BASELINE
+from ...calculus.draws.estimators import BASELINE
+from ...calculus.entry_points import LOSS_WEIGHT, Derived, differentiable
 from ...calculus.expand import expand
-from ...calculus.jobs import LOSS_WEIGHT, Derived, differentiable
+from ...ir.equations import Equations
+from ...ir.graph import INPUT, STATE, Level, Node
+from ...ir.operations.elementwise import add
+from ...ir.operations.timeline import total
+from ...ir.specification import Specification
 from ...language.draws import NORMAL, estimator_of
-from ...language.elementwise import add
-from ...language.equations import Equations
-from ...language.graph import INPUT, STATE, Level, Node
-from ...language.specification import Specification
-from ...language.timeline import total
 from ..numerical import precise
 from ..numerical.evaluate import Evaluation, Interpreter, Point
 from ..numerical.sampling import generator
@@ -44,19 +44,19 @@ class Verdict(enum.IntEnum):
 
 
 class Claim(NamedTuple):
-    """That a job's results are right: one `value`, or else the derivatives for `names` along a random direction.
+    """That some results are right: one `value`, or else the derivatives for `names` along a random direction.
 
     One that `is_literal` is judged against the literal reading of the model, and so tests the rewrites.
     """
 
-    job: str
+    entry_point: str
     value: str = ""
     names: tuple[str, ...] = ()
     is_literal: bool = False
 
     @property
     def results(self) -> list[str]:
-        role = "curvature" if self.job == "curvature" else "grad"
+        role = "curvature" if self.entry_point == "curvature" else "grad"
         return [self.value] if self.value else [f"{role}:{name}" for name in self.names]
 
 
@@ -73,15 +73,19 @@ class Pair(NamedTuple):
 
 
 class Subject:
-    """A model's jobs in the form that is compiled, and the written equations that they must agree with."""
+    """A model's entry points in the form that is compiled, and the written equations that they must agree with."""
 
     def __init__(self, derived: Derived, source: Specification | None = None) -> None:
         self.model, self.targets, self.source = derived.model, differentiable(derived.model), source
         self.is_pathwise = is_pathwise(derived)
-        # Landmarks only place the points of a quadrature rule, and no result reads them.
-        self.jobs = {name: Interpreter(expand(job)) for name, job in derived.jobs.items() if name != "landmarks"}
+        # Breakpoints only place the points of a quadrature rule, and no result reads them.
+        self.entry_points = {
+            name: Interpreter(expand(entry_point))
+            for name, entry_point in derived.entry_points.items()
+            if name != "breakpoints"
+        }
         self._literals: dict[Any, Subject] = {}
-        self._refer_to(derived.written, has_pilot="pilot" in derived.jobs)
+        self._refer_to(derived.written, has_pilot="pilot" in derived.entry_points)
 
     def _refer_to(self, written: Equations, has_pilot: bool = False) -> None:
         self.written = Interpreter(written)
@@ -99,7 +103,7 @@ class Subject:
         self.smooth = Interpreter(smooth)
 
     def literal(self, frame: Point) -> Subject:
-        """The same jobs, held to the literal reading of the model at these sizes."""
+        """The same entry points, held to the literal reading of the model at these sizes."""
         key = (*frame.sizes.items(), *frame.shortened.items())
         if key not in self._literals:
             assert self.source is not None
@@ -121,17 +125,21 @@ class Subject:
         # An output follows its noise whatever the estimator is.
         followed = ("gradient", "pullback") if self.is_pathwise else () if "quadrature" in estimators else ("pullback",)
         names = tuple(self.targets)
-        claims += [Claim(job, names=names, is_literal=True) for job in followed if job in self.jobs and names]
+        claims += [
+            Claim(entry_point, names=names, is_literal=True)
+            for entry_point in followed
+            if entry_point in self.entry_points and names
+        ]
         return claims
 
     def claims(self, frame: Point) -> list[Claim]:
         parameters = tuple(self.model.declared("param"))
         others = tuple(name for name in self.targets if name not in parameters)
         claims = []
-        for name, job in self.jobs.items():
+        for name, entry_point in self.entry_points.items():
             values = self.written.equations.results
             needed = {"forward": values.keys() - {BASELINE.leaf.key}, "pilot": {BASELINE.leaf.key}}.get(name, ())
-            claims += [Claim(name, key) for key in values if key in needed or key in job.equations.results]
+            claims += [Claim(name, key) for key in values if key in needed or key in entry_point.equations.results]
             groups = [] if needed else [parameters] if name in ("tangent", "curvature") else [parameters, others]
             claims += [Claim(name, names=group) for group in groups if group]
         return claims + self._literal_claims(frame)
@@ -147,7 +155,7 @@ class Subject:
             node = self.written.equations.results[claim.value]
             return node, node.level
         node = self.moved_leaf(claim.names[position])
-        return node, max(node.level, Level.ROW if claim.job == "per_example" else Level.CALL)
+        return node, max(node.level, Level.ROW if claim.entry_point == "per_example" else Level.CALL)
 
     def moved_leaf(self, name: str) -> Node:
         node = self.targets[name]
@@ -167,14 +175,17 @@ class Trial:
     """Judges claims at one point."""
 
     def __init__(self, subject: Subject, point: Point) -> None:
-        job = functools.cache(lambda name, bits: subject.jobs[name].run(point, bits))
+        entry_point = functools.cache(lambda name, bits: subject.entry_points[name].run(point, bits))
 
         def measurement(bits: int, is_literal: bool) -> _Measurement:
             if not is_literal or subject.is_pathwise:
-                return _Measurement(subject.literal(point) if is_literal else subject, point, bits, job)
+                return _Measurement(subject.literal(point) if is_literal else subject, point, bits, entry_point)
             unweighted = point.with_inputs({LOSS_WEIGHT.leaf.key: np.zeros(())})
             return _Measurement(
-                subject.literal(point), unweighted, bits, lambda name, bits: subject.jobs[name].run(unweighted, bits)
+                subject.literal(point),
+                unweighted,
+                bits,
+                lambda name, bits: subject.entry_points[name].run(unweighted, bits),
             )
 
         self.at = functools.cache(measurement)
@@ -231,9 +242,11 @@ def _is_settled(pair: Pair, earlier: Pair) -> bool:
 
 
 class _Measurement:
-    """The jobs and the differences at one point and one precision, each computed when it is first needed."""
+    """The entry points and the differences at one point and one precision, each computed when it is first needed."""
 
-    def __init__(self, subject: Subject, point: Point, bits: int, job: Callable[[str, int], Evaluation]) -> None:
+    def __init__(
+        self, subject: Subject, point: Point, bits: int, entry_point: Callable[[str, int], Evaluation]
+    ) -> None:
         # The literal reading's own differences lie inside those taken here, and may nest.
         point = point.with_inputs({DIFFERENCE.leaf.key: np.array(2.0 ** -(bits // 5))})
         self.subject, self.point, self.bits = subject, point, bits
@@ -244,50 +257,53 @@ class _Measurement:
             {key: self.written.array(node) for key, node in subject.held.items()}
             | {shift.leaf.key: np.zeros(point.array_shape(shift)) for shift in shifts}
         )
-        self.job = functools.cache(lambda name: job(name, bits))
+        self.entry_point = functools.cache(lambda name: entry_point(name, bits))
         self.slopes = functools.cache(self._slopes)
 
     @functools.cached_property
     def doubts(self) -> branches.Doubts:
         written = branches.doubts(self.subject.written.order, self.written, self.bits)
         # A stable form rounds differently, so it can break a tie that the written form keeps.
-        computed = branches.doubts(self.subject.jobs["forward"].order, self.job("forward"), self.bits)
+        computed = branches.doubts(self.subject.entry_points["forward"].order, self.entry_point("forward"), self.bits)
         return branches.Doubts(written.is_singular or computed.is_singular, written.is_spoiled)
 
     def is_excused(self, claim: Claim) -> bool:
         """On a kink a Hessian takes one side, and the differences hold the gradient's slope."""
         kinks = branches.choices(self.subject.written.order)
-        is_on_a_kink = claim.job == "curvature" and branches.has_a_tie(kinks, self.written)
+        is_on_a_kink = claim.entry_point == "curvature" and branches.has_a_tie(kinks, self.written)
         return is_on_a_kink or self.doubts.is_singular
 
     def pairs(self, claim: Claim) -> list[Pair]:
-        results, job = self.subject.jobs[claim.job].equations.results, self.job(claim.job)
+        results, entry_point = (
+            self.subject.entry_points[claim.entry_point].equations.results,
+            self.entry_point(claim.entry_point),
+        )
         if claim.value:
             node, level = self.subject.expected(claim, 0)
-            derived, measured = job.entries(results[claim.value], level), self.written.entries(node, level)
+            derived, measured = entry_point.entries(results[claim.value], level), self.written.entries(node, level)
             return [Pair(a, b, abs(b)) for a, b in zip(derived, measured, strict=True)]
-        by_row = claim.job == "per_example"
+        by_row = claim.entry_point == "per_example"
         terms = []
         for position, (name, key) in enumerate(zip(claim.names, claim.results, strict=True)):
             _, level = self.subject.expected(claim, position)
             direction = self._direction(name)
-            products = np.where(direction == 0, precise.ZERO, job.array(results[key], level) * direction)
+            products = np.where(direction == 0, precise.ZERO, entry_point.array(results[key], level) * direction)
             terms.append(products.reshape(len(self.point.lengths) if by_row else 1, -1))
         rows = zip(np.concatenate(terms, axis=1), np.ravel(self._measured(claim)), strict=True)
         return [Pair(row.sum(), measured, np.abs(row).sum()) for row, measured in rows]
 
     def _measured(self, claim: Claim) -> Any:
         """The derivative that a claim is about, from differences alone."""
-        if claim.job == "curvature":
+        if claim.entry_point == "curvature":
             first = {name: self._direction(name) for name in claim.names}
             second = {name: self.point.inputs[f"direction:{name}"] for name in self.subject.model.declared("param")}
             corners = [(a, b) for a in (1, -1) for b in (1, -1)]
             return sum(a * b * self._moved((a, first), (b, second))["loss"] for a, b in corners) / (4 * self.step**2)
         slopes, inputs = self.slopes(claim.names), self.point.inputs
-        if not claim.job.startswith("pullback"):
-            return slopes[_ROWS if claim.job == "per_example" else "loss"]
+        if not claim.entry_point.startswith("pullback"):
+            return slopes[_ROWS if claim.entry_point == "per_example" else "loss"]
         slope = precise.ZERO
-        if "loss" in slopes and claim.job == "pullback":
+        if "loss" in slopes and claim.entry_point == "pullback":
             slope = slopes["loss"] + (precise.numbers(inputs["weight:loss"]) - 1) * np.sum(slopes[_ROWS])
         for name in self.subject.written.equations.results_of("output"):
             cotangent = inputs[f"cotangent:{name}"]

@@ -1,4 +1,4 @@
-"""Judges every claim about one model's jobs, at as few points as decide them all and show each side of each choice."""
+"""Judges every claim about one model, at as few points as decide them all and show each side of each choice."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import sympy
 
-from ...calculus.jobs import Derived
-from ...language import elementwise
-from ...language.graph import INPUT, Node
-from ...language.specification import Specification
+from ...calculus.entry_points import Derived
+from ...ir.graph import INPUT, Node
+from ...ir.operations import elementwise
+from ...ir.specification import Specification
 from ..numerical.dimensions import shortened
 from ..numerical.domain import Goal
 from ..numerical.evaluate import Evaluation, Point
@@ -69,7 +69,11 @@ class _Examination:
     ) -> None:
         self.subject = subject = Subject(derived, model)
         self.model, self.written = derived.model, subject.written
-        self.nodes = list(dict.fromkeys(node for job in (self.written, *subject.jobs.values()) for node in job.order))
+        self.nodes = list(
+            dict.fromkeys(
+                node for entry_point in (self.written, *subject.entry_points.values()) for node in entry_point.order
+            )
+        )
         self.nodes += model.equations.order() if model else []
         plain = Point(sizes, _LENGTHS, {})
         copies = sum(math.prod(plain.resolved(x.shape)) for x in differenced(model)) if model else 0
@@ -149,7 +153,7 @@ class _Examination:
     def _require_shapes(self) -> None:
         """A result may be missing, or have the wrong shape, or vary along an axis that it should be summed over."""
         for claim in self.claims:
-            results = self.subject.jobs[claim.job].equations.results
+            results = self.subject.entry_points[claim.entry_point].equations.results
             for k, key in enumerate(() if claim.is_literal else claim.results):
                 like, level = self.subject.expected(claim, k)
                 if key not in results or results[key].shape != like.shape or results[key].level > level:

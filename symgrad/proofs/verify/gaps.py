@@ -8,11 +8,11 @@ from collections.abc import Mapping
 
 import gmpy2
 
-from ...calculus.jobs import Derived
-from ...language.equations import Equations
-from ...language.errors import ModelError, Source
-from ...language.graph import Node
-from ...language.timeline import Fold
+from ...calculus.entry_points import Derived
+from ...errors import ModelError, Source
+from ...ir.equations import Equations
+from ...ir.graph import Node
+from ...ir.operations.timeline import Fold
 from ..numerical import margins
 from ..numerical.dimensions import shortened, small_sizes
 from ..numerical.evaluate import Interpreter, Point
@@ -22,9 +22,9 @@ _NO_POINT = "no point was found where"
 
 
 def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived:
-    """The jobs less an untested Hessian, and the untested gradients for inputs. Any other gap is a `ModelError`."""
+    """The entry points less an untested Hessian, and the untested gradients for inputs. Any other gap raises."""
     model, reasons = derived.model, {}
-    gaps = [(job, key) for job, keys in unchecked.items() for key in keys if job != "curvature"]
+    gaps = [(entry_point, key) for entry_point, keys in unchecked.items() for key in keys if entry_point != "curvature"]
     for _, key in sorted(gaps, key=lambda gap: gap[1].startswith("grad:")):
         role, _, name = key.partition(":")
         if role != "grad":
@@ -37,16 +37,20 @@ def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived
                 _place(derived, _culprit(derived, "loss", model.leaves[name]), model.declared_at[name]),
             )
         reasons[name] = f"wrt cannot name {name}: {_NO_POINT} its gradient is finite and regular, so it is not tested"
-    jobs = {name: job for name, job in derived.jobs.items() if name != "curvature" or name not in unchecked}
+    entry_points = {
+        name: entry_point
+        for name, entry_point in derived.entry_points.items()
+        if name != "curvature" or name not in unchecked
+    }
     model = dataclasses.replace(model, undifferentiable=model.undifferentiable | reasons)
-    return dataclasses.replace(derived, model=model, jobs=jobs)
+    return dataclasses.replace(derived, model=model, entry_points=entry_points)
 
 
 def _require_valid_draws(derived: Derived) -> None:
     """A check of the module's own that fails at every point says more than a gradient that is never finite."""
-    job, lines = derived.jobs["forward"], derived.model.declared_at
-    for key, count in job.results_of("check").items():
-        alone = job.with_results({f"check:{key}": count})
+    entry_point, lines = derived.entry_points["forward"], derived.model.declared_at
+    for key, count in entry_point.results_of("check").items():
+        alone = entry_point.with_results({f"check:{key}": count})
         if not any(_sampler(derived, alone).solved_points(True, alone, attempts=2)):
             problem = derived.model.checks[key].replace("at least {count} ", "")
             raise ModelError(

@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterator, Mapping
 
 import sympy
 
-from ...calculus.slopes import gradient
-from ...language import arrays, linalg, timeline
-from ...language.arrays import broadcast, sum_of, transpose, zeros
-from ...language.draws import DIVERGENCE, NORMAL
-from ...language.elementwise import (
+from ...calculus.derivatives.inner_gradients import gradient
+from ...ir.equations import Equations, topological_order
+from ...ir.graph import INPUT, Level, Node, constant
+from ...ir.operations import arrays, linalg, timeline
+from ...ir.operations.arrays import broadcast, sum_of, transpose, zeros
+from ...ir.operations.elementwise import (
     Elementwise,
     add,
     divide,
@@ -29,25 +30,24 @@ from ...language.elementwise import (
     subtract,
     where,
 )
-from ...language.equations import Equations, topological_order
-from ...language.graph import INPUT, Level, Node, constant
-from ...language.increments import ADVANCE, GEOMETRIC, WIENER, is_stratonovich
-from ...language.products import matmul, outer
-from ...language.shapes import Shape
+from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER, is_stratonovich
+from ...ir.operations.products import matmul, outer
+from ...ir.operations.timeline import DT, START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, total
+from ...ir.shapes import Shape
+from ...ir.specification import Specification
+from ...language.draws import DIVERGENCE, NORMAL
 from ...language.slopes import GRADIENT
-from ...language.specification import Specification
-from ...language.timeline import DT, START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, total
 from ..numerical.evaluate import Point
 from .branches import on_held_side
 
 #: The step of the differences.
 DIFFERENCE = INPUT("difference", "step", (), Level.CALL)
 _HALF = sympy.S.Half
-Field = Mapping[Node, Node]
+VectorField = Mapping[Node, Node]
 
 
 def literal(model: Specification, frame: Point) -> Equations:
-    """Plain equations for the results of `forward`, with the inputs that the jobs have."""
+    """Plain equations for the results of `forward`, with the inputs that the entry points have."""
     equations = model.equations.rewrite(lambda node: node.operands[0] if node.op is GEOMETRIC else None)
     equations = _with_gradients(equations, frame)
     equations = _with_corrections(equations, model.options["scheme"], frame)
@@ -146,7 +146,7 @@ def _units(shape: Shape, frame: Point) -> Iterator[Node]:
         yield functools.reduce(multiply, marks, constant(1))
 
 
-def _replaced(root: Node, replacements: Field, rebuilt: Callable[[Node, list[Node]], Node]) -> Node:
+def _replaced(root: Node, replacements: VectorField, rebuilt: Callable[[Node, list[Node]], Node]) -> Node:
     """At this step alone: states and reductions over time stay as they are."""
     new = dict(replacements)
     for node in topological_order([root]):
@@ -157,7 +157,7 @@ def _replaced(root: Node, replacements: Field, rebuilt: Callable[[Node, list[Nod
     return new[root]
 
 
-def _slope(value: Node, direction: Field) -> Node:
+def _slope(value: Node, direction: VectorField) -> Node:
     """The derivative of `value` as some nodes move along a direction, with each choice held as it is."""
 
     def moved(sense: Elementwise) -> Node:
@@ -212,7 +212,7 @@ def _with_corrections(equations: Equations, scheme: str, frame: Point) -> Equati
         is_left_out = node.op is multiply and any(x is zeros(x.shape) for x in operands)
         return zeros(node.shape) if is_left_out else node.op.build(operands, node.attributes)
 
-    def add_bend(values: Field, weight: Node) -> None:
+    def add_bend(values: VectorField, weight: Node) -> None:
         given = {DT: constant(0), **{w: values.get(w) or zeros(w.shape) for w in wieners}}
         noise = {state: _replaced(increment, given, rebuilt) for state, increment in increments.items()}
         for state, part in noise.items():

@@ -1,0 +1,89 @@
+"""What a value reads, and what depends on what among that, through named lines and states."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator
+
+from ...ir.equations import Equations, topological_order
+from ...ir.graph import STATE, Level, Node
+from ...ir.operations import elementwise
+from ...ir.operations.elementwise import is_condition
+from ...ir.operations.timeline import final
+from ..derivatives.reverse import carries_derivative
+from .ranges import NONNEGATIVE, Ranges
+
+#: A node, and whether this is after the first step. A state starts as one thing and goes on as another.
+Place = tuple[Node, bool]
+
+
+def _place(node: Node, later: bool) -> Place:
+    return node, later and node.level is Level.STEP
+
+
+def nodes_of(places: Iterable[Place]) -> set[Node]:
+    return {node for node, _ in places}
+
+
+class Landscape:
+    """All that `root` reads, at this step or an earlier one, but for what `stop_gradient` hides."""
+
+    def __init__(self, equations: Equations, root: Node) -> None:
+        self.equations, self.root, self.nodes = equations, root, [root]
+        #: What reads each place, and as which operand. A state or its final value reads as no operand.
+        self.users: dict[Place, list[tuple[Place, int | None]]] = defaultdict(list)
+        seen = {root}
+        for node in self.nodes:
+            for origin, user, position in dict.fromkeys(self._edges(equations, node)):
+                self.users[origin].append((user, position))
+                if origin[0] not in seen:
+                    seen.add(origin[0])
+                    self.nodes.append(origin[0])
+
+    @staticmethod
+    def _edges(equations: Equations, node: Node) -> Iterator[tuple[Place, Place, int | None]]:
+        for later in (False, True):
+            if node.op is STATE:
+                rule = equations.recurrences[node]
+                yield (rule.init, False), (node, False), None
+                yield _place(rule.next, later), (node, True), None
+            elif node.op is final:
+                # An example with no steps adds nothing to the loss, so this is never the start.
+                yield _place(equations.recurrences[node.operands[0]].next, later), (node, False), None
+            elif node.op is not elementwise.stop_gradient:
+                for position, operand in enumerate(node.operands):
+                    yield _place(operand, later), _place(node, later), position
+
+    def reached(self, origins: Iterable[Node], through: Callable[[Node, int], bool] | None = None) -> set[Place]:
+        """The places that depend on `origins`, by the operands that `through` allows."""
+        pending = [_place(origin, later) for origin in origins for later in (False, True)]
+        found = set(pending)
+        for place in pending:
+            for user, position in self.users.get(place, ()):
+                if user not in found and (position is None or through is None or through(user[0], position)):
+                    found.add(user)
+                    pending.append(user)
+        return found
+
+    def moved(self, origins: Iterable[Node], cuts: Container[Node]) -> set[Place]:
+        """The values that have a slope in `origins`, and the conditions on them, other than through the `cuts`."""
+        return self.reached(origins, lambda n, k: n not in cuts and (carries_derivative(n, k) or is_condition(n)))
+
+    def parts_of(self, values: Iterable[Node]) -> set[Node]:
+        """The nodes here that the values are, or are made from."""
+        roots, own = list(values), set(self.nodes)
+        return own & {*roots, *(operand for node in topological_order(roots, known=own) for operand in node.operands)}
+
+    def users_of(self, node: Node) -> list[tuple[Node, int | None]]:
+        found = ((user, k) for later in (False, True) for (user, _), k in self.users.get((node, later), ()))
+        return list(dict.fromkeys(found))
+
+    @functools.cached_property
+    def ranges(self) -> Ranges:
+        return Ranges(self.equations)
+
+    @functools.cached_property
+    def usual_ranges(self) -> Ranges:
+        """The ranges if no parameter or input is negative. They show what a model is likely to mean, and no more."""
+        return Ranges(self.equations, NONNEGATIVE)

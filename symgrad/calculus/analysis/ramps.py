@@ -1,0 +1,99 @@
+"""Finds the ramps between two breaks of one value, as in a clip or a call spread. A narrow one is in effect a step."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+import sympy
+
+from ...ir.equations import topological_order
+from ...ir.graph import INPUT, Node, Smoothness, constant, constant_value
+from ...ir.operations import elementwise
+from ...ir.operations.elementwise import add, divide, maximum, minimum, multiply, relu, subtract
+from ..stable import line_of
+from .dependences import Landscape, nodes_of
+from .spreads import Spreads
+
+#: A ramp is no step to speak of unless the model's constants make it this high.
+_LOWEST = 0.01
+_MOST_TERMS = 32
+_ONE = constant(1)
+#: A weighted sum of nodes, in which a number is a weight on 1.
+Terms = dict[Node, sympy.Expr]
+
+
+def ramps(landscape: Landscape, nodes: list[Node], spreads: Spreads) -> Iterator[tuple[Node, Node]]:
+    """One break of each, and a value that goes from -2 to 2 along it, as a sigmoid's operand does along its own."""
+    breaks: dict[frozenset[tuple[Node, sympy.Expr]], list[tuple[Node, Terms, Terms]]] = defaultdict(list)
+    for node in nodes:
+        terms = _terms(gap, spreads) if (gap := _gap(node)) else {}
+        if moving := {x: weight for x, weight in terms.items() if spreads.varies(x)}:
+            lead = next(iter(moving.values()))
+            fixed = {x: weight / lead for x, weight in terms.items() if x not in moving}
+            moving = {x: weight / lead for x, weight in moving.items()}
+            breaks[frozenset(moving.items())].append((node, moving, fixed))
+    for found in breaks.values():
+        found.sort(key=lambda own: own[2].get(_ONE, 0))
+        for (node, moving, first), (other, _, second) in itertools.pairwise(found):
+            if _in_pieces(landscape, node, spreads).isdisjoint(_in_pieces(landscape, other, spreads)):
+                continue
+            width = _sum({x: first.get(x, 0) - second.get(x, 0) for x in first | second})
+            after, (size, has_width) = nodes_of(landscape.reached([node])), spreads.of(_sum(moving))
+            if (number := constant_value(width)) is None:
+                is_step = any(user.op is divide and _leaves(user.operands[1]) == _leaves(width) for user in after)
+            else:
+                height = max(spreads.of(user).size for user in after) * spreads.of(width).size
+                is_step = number != 0 and (has_width or height > _LOWEST * size)
+            if is_step:
+                yield node, subtract(divide(multiply(4, _sum(moving | first)), width), 2)
+
+
+def _in_pieces(landscape: Landscape, node: Node, spreads: Spreads) -> set[Node]:
+    """What is linear in `node`, or in pieces that are, within a step. Breaks make a ramp only if they meet there."""
+    found = [node]
+    for part in found:
+        for user, position in landscape.users_of(part):
+            is_scaled = user.op in (multiply, divide) and sum(map(spreads.varies, user.operands)) == 1
+            is_joined = user.op.linear or user.op in (add, subtract, elementwise.negative)
+            is_piecewise = user.op.smoothness is not Smoothness.SMOOTH
+            if position is not None and user not in found and (is_scaled or is_joined or is_piecewise):
+                found.append(user)
+    return set(found)
+
+
+def _leaves(root: Node) -> set[Node]:
+    return {node for node in topological_order([root]) if node.op is INPUT}
+
+
+def _gap(node: Node) -> Node | None:
+    """What is 0 where `node` goes over from one piece to another."""
+    if node.op in (maximum, minimum, *elementwise.COMPARISONS[:4]):
+        return subtract(*node.operands)
+    return node.operands[0] if node.op in (relu, elementwise.softplus, elementwise.absolute) else None
+
+
+def _terms(gap: Node, spreads: Spreads) -> Terms:
+    """A second limit on a value that has one is a break of that value too, so limits are looked through."""
+    terms: Terms = defaultdict(lambda: sympy.S.Zero)
+    pending = [(gap, sympy.S.One)]
+    for node, weight in pending:
+        offset, slope, inner = line_of(node)
+        terms[_ONE] += weight * offset
+        number, weight = constant_value(inner), weight * slope
+        limited = [x for x in inner.operands if spreads.varies(x)] if inner.op in (maximum, minimum, relu) else []
+        if number is not None and number.is_Rational:
+            terms[_ONE] += weight * number
+        elif inner.op in (add, subtract) and len(pending) < _MOST_TERMS:
+            pending += [(inner.operands[0], weight), (inner.operands[1], weight if inner.op is add else -weight)]
+        elif len(limited) == 1:
+            pending.append((limited[0], weight))
+        else:
+            terms[inner] += weight
+    return {x: weight for x, weight in terms.items() if weight}
+
+
+def _sum(terms: Terms) -> Node:
+    return functools.reduce(add, (multiply(weight, x) for x, weight in terms.items() if weight), constant(0))

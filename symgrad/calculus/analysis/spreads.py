@@ -1,0 +1,87 @@
+"""How far a value moves with the draws, as far as the constants in a model tell. Parameters and inputs count as 1."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container
+from typing import NamedTuple
+
+from ...ir.equations import topological_order
+from ...ir.graph import TABLE, Node, Smoothness, constant_value
+from ...ir.operations import elementwise
+from ...ir.operations.facts import facts_of
+from ...ir.operations.products import product
+from ...language.draws import NORMAL
+from .ranges import Range
+
+_LARGEST = 1e150
+
+
+class Spread(NamedTuple):
+    """For a value that does not vary, `size` is its magnitude.
+
+    One that `has_width` is divided by a parameter or an input, such as a temperature, which may make it any size.
+    """
+
+    size: float = 1
+    has_width: bool = False
+
+
+class Spreads:
+    """A value varies if it is among `varying`, or is not among the `judged` nodes and reads one that varies."""
+
+    def __init__(self, judged: Container[Node], varying: Container[Node]) -> None:
+        self.judged, self.varying = judged, varying
+        self.known: dict[Node, Spread] = {}
+        self._varies: dict[Node, bool] = {}
+
+    def varies(self, root: Node) -> bool:
+        self.of(root)
+        return self._varies[root]
+
+    def of(self, root: Node) -> Spread:
+        for node in topological_order([root], known=self.known):
+            is_new = node not in self.judged
+            self._varies[node] = node in self.varying or (is_new and any(map(self._varies.get, node.operands)))
+            size, has_width = self._spread(node, [self.known[operand] for operand in node.operands])
+            self.known[node] = Spread(min(size, _LARGEST), has_width and self._varies[node])
+        return self.known[root]
+
+    def _spread(self, node: Node, operands: list[Spread]) -> Spread:
+        op, value = node.op, constant_value(node)
+        if op is TABLE or (value is not None and value.is_number):
+            numbers = node.attributes[1] if op is TABLE else [float(value)]  # type: ignore[arg-type]
+            return Spread(max((abs(number) for number in numbers if math.isfinite(number)), default=0))
+        if not operands:
+            return Spread()
+        (a, _), (b, _) = operands[0], operands[-1]
+        moving = [own for own, x in zip(operands, node.operands, strict=True) if self._varies[x] is self._varies[node]]
+        has_width = any(own.has_width for own in moving)
+        if op is NORMAL:
+            power = {"var": 0.5, "cov": 0.5, "precision": -0.5}.get(node.attributes[1], 1)
+            return Spread(max(_raised(operands[1].size, power), a if self._varies[node.operands[0]] else 0))
+        if op in (elementwise.multiply, elementwise.scale, product):
+            return Spread(a * b, has_width and op is not product)
+        if op is elementwise.divide:
+            below = node.operands[1]
+            return Spread(a * _raised(b, -1), has_width or not (self._varies[below] or constant_value(below)))
+        if op in (elementwise.power, elementwise.sqrt):
+            exponent = 0.5 if op is elementwise.sqrt else constant_value(node.operands[1])
+            is_known = isinstance(exponent, float) or (exponent is not None and exponent.is_number)
+            return Spread(_raised(a, float(exponent)) if is_known else 1, has_width)  # type: ignore[arg-type]
+        if op is elementwise.where:
+            return Spread(max(own.size for own in operands[1:]), has_width)
+        if (facts := facts_of(node)) and (
+            Range.of_set(facts.values).is_bounded or op in (elementwise.exp, elementwise.log)
+        ):
+            # A bounded turn hands on its steepness, which the next one multiplies.
+            return Spread(
+                max(a, 1)
+                if facts.sharpened is Smoothness.JUMP and self._varies[node] and op is not elementwise.exp
+                else 1
+            )
+        return Spread(max((own.size for own in moving), default=1), has_width)
+
+
+def _raised(size: float, power: float) -> float:
+    return math.exp(min(power * math.log(size or 1), math.log(_LARGEST)))

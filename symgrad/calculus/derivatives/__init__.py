@@ -1,0 +1,1 @@
+"""Reverse and forward mode, and their slopes at singular points."""

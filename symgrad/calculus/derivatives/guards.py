@@ -1,0 +1,111 @@
+"""Reverse mode's adjoint rules, with the masks that keep a value that is not finite from spoiling the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import sympy
+
+from ...ir.equations import Recurrence
+from ...ir.graph import Level, Node
+from ...ir.operations import arrays, elementwise
+from ...ir.operations.elementwise import (
+    Elementwise,
+    Times,
+    equal,
+    is_not_finite,
+    logical_and,
+    multiply,
+    negative,
+    scale,
+    where,
+)
+from ...ir.operations.products import product
+from ...ir.operations.softmax import log_softmax, logsumexp, softmax
+from ...ir.operations.timeline import Fold
+from .reach import Reach
+from .singular_points import SingularPoints, clamped
+
+
+class Guards:
+    """The `discardable` nodes may get a cotangent of 0 while they are not finite.
+
+    A choice on the way to the loss can leave out the `dropped` ones, and the others lie under a shift.
+    Shares that are `analysed` for jumps afterwards leave out the masks that would look like one.
+    """
+
+    def __init__(
+        self, points: SingularPoints, discardable: set[Node], dropped: set[Node], analysed: bool = False
+    ) -> None:
+        self._points, self._dropped = points, dropped
+        self._vanishing = set() if analysed else points.vanishing_products
+        self._guarded = discardable | points.before_edges | points.infinite
+        self._reach = Reach(points, through_time=any(map(points.is_open, dropped)))
+
+    def recurrences(self, adjoints: Mapping[Node, Recurrence]) -> dict[Node, Recurrence]:
+        """The further states that the shares read."""
+        return self._reach.recurrences(adjoints)
+
+    def share(self, node: Node, cotangent: Node, position: int, summed: Callable[[Node], Node]) -> Node:
+        """What the cotangent of `node` adds to that of one operand, `summed` over the points that share the operand."""
+        if node.op is product and node in self._guarded:
+            return self._of_product(node, cotangent, position, summed)
+        return summed(self._at_one_point(node, cotangent, position))
+
+    def _at_one_point(self, node: Node, cotangent: Node, position: int) -> Node:
+        op, points, operand = node.op, self._points, node.operands[position]
+        if node in points.clamps:
+            return arrays.sum_to_shape(clamped(node, points.clamps[node], cotangent), operand.shape)
+        if isinstance(op, Elementwise):
+            if points.is_open(node) and (points.edges[node] is operand or op is elementwise.atan2):
+                return op.adjoint(node, cotangent, position, self._at_edge(node, cotangent))
+            return op.adjoint(node, cotangent, position, scale if node in self._guarded else None)
+        if node not in self._guarded or op.linear or op is logsumexp or isinstance(op, Fold):
+            return op.adjoint(node, cotangent, position)
+        if op is softmax and node in points.before_edges:
+            share = softmax.adjoint(node, cotangent, position, scale)
+        else:
+            share = op.adjoint(node, cotangent, position)
+        axes = node.attributes[0] if op in (softmax, log_softmax) else tuple(range(node.rank))
+        weight = arrays.sum_of(elementwise.absolute(cotangent), axes)
+        return _masked(share, arrays.spread(weight, share.shape, axes) if weight.rank else weight)
+
+    def _at_edge(self, node: Node, cotangent: Node) -> Times:
+        """There a cotangent of 0 gives NaN, unless it is 0 beside the edge too."""
+        if self._points.stays_zero(cotangent):
+            return scale
+        # A weight of 0 is worth looking for after a root only: after a pole, any other weight gives NaN anyway.
+        is_root = node.op.singular  # type: ignore[attr-defined]
+        can_be_cut = is_root or node in self._dropped or node in self._points.before_indices
+        reach = self._reach.of(cotangent) if can_be_cut else None
+        if reach is None and node not in self._guarded:
+            return multiply
+        is_open = node.op.at_edge(node)  # type: ignore[attr-defined]
+        is_open = logical_and(is_open, elementwise.not_equal(reach, 0)) if reach else is_open
+        return lambda incoming, slope: where(is_open, multiply(incoming, slope), scale(incoming, slope))
+
+    def _of_product(self, node: Node, cotangent: Node, position: int, summed: Callable[[Node], Node]) -> Node:
+        # Masking the factor and not the result keeps a weight gradient a plain product.
+        factor, own, result = node.operands[1 - position], node.attributes[1 - position], node.attributes[2]
+        if factor.level is not Level.CALL:
+            # A row or a column of the factor meets only some entries of the cotangent.
+            weight = arrays.sum_of(elementwise.absolute(cotangent), [k for k, at in enumerate(result) if at not in own])
+            along = arrays.spread(weight, factor.shape, [k for k, at in enumerate(own) if at not in result])
+            factor = _masked(factor, along)
+
+        def adjoint(incoming: Node, other: Node) -> Node:
+            factors = [other, node.operands[1]] if position else [node.operands[0], other]
+            return summed(product.adjoint(product.build(factors, node.attributes), incoming, position))
+
+        if node not in self._vanishing:
+            return adjoint(cotangent, factor)
+        # An entry of the cotangent that is not finite spoils only what it reaches through a factor other than 0.
+        # Unlike `Abs`, this size has a slope at 0, so forward mode over it sees a factor of 0 that moves.
+        is_spoiled, size = is_not_finite(cotangent), where(elementwise.less(factor, 0), negative(factor), factor)
+        marks = adjoint(where(is_spoiled, 1, 0), size)
+        return multiply(adjoint(where(is_spoiled, 0, cotangent), factor), elementwise.add(1, scale(marks, sympy.nan)))
+
+
+def _masked(x: Node, weight: Node) -> Node:
+    # A finite entry stays, or forward mode over this would lose the second derivative where the first is 0.
+    return where(logical_and(equal(weight, 0), is_not_finite(x)), 0, x)

@@ -1,0 +1,152 @@
+"""Which values can be infinite while the loss is finite, such as an open bound or the logarithm of a probability of 0.
+
+Only their slopes need care, so a model that has none pays nothing. The answer may leave out a value: the gradient is
+then NaN where that value is infinite.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from ...ir.equations import Equations
+from ...ir.graph import INPUT, STATE, TABLE, Level, Node, Smoothness, constant_value
+from ...ir.operations import arrays, elementwise, logarithms
+from ...ir.operations.elementwise import Elementwise, divide, power
+from ...ir.operations.linalg import Factorisation
+from ...ir.operations.products import product
+from ...ir.operations.softmax import log_softmax, logsumexp, softmax
+from ..analysis.signs import is_positive
+from ..stable.exponents import is_shift
+
+#: These are finite at both infinities.
+_BOUNDED = {
+    *(elementwise.tanh, elementwise.sigmoid, elementwise.erf, elementwise.erfc, elementwise.atan, elementwise.atan2),
+    *(logarithms.logistic, softmax),
+}
+#: These are finite at one infinity, or may leave an infinite entry out.
+_LEVELLING = {
+    *(elementwise.exp, elementwise.expm1, elementwise.softplus, elementwise.relu, logsumexp, log_softmax),
+    *(logarithms.weighted_exp, logarithms.erfcx, logarithms.erfc_hazard, logarithms.log_erfc, logarithms.log_half_erfc),
+    *(logarithms.exp_odds, logarithms.log1mexp, arrays.slice_of, arrays.take),
+}
+
+
+class Infinities:
+    """`absorbed` holds the values that can be infinite and that a function then makes finite.
+
+    `losses` are taken to be finite, and so are the paths of an SDE and all that goes into or out of a matrix product.
+    """
+
+    def __init__(self, equations: Equations, losses: Iterable[Node]) -> None:
+        self._equations, self._order = equations, equations.order()
+        noisy = equations.dependents(node for node in self._order if node.op is INPUT and node.leaf.role == "noise")
+        paths = [node for node in noisy if node.op is STATE]
+        mixed = [part for node in self._order if _mixes(node) for part in (node, *node.operands)]
+        self.finite = self._upstream([*losses, *paths, *mixed], _needs_finite)
+        self._sources = self._find_sources()
+        ends = [x for node in self._order for k, x in enumerate(node.operands) if self._absorbs(node, k)]
+        self.absorbed = self._upstream(ends, lambda node, k: bool(self._passed_on(node, k)))
+
+    @functools.cached_property
+    def nonzero(self) -> set[Node]:
+        """What cannot be 0, because the loss divides by it or takes its logarithm, or as the reciprocal of a number."""
+        poles = [node.operands[-1] for node in self.finite if node.op in (divide, elementwise.log)]
+        factors = {elementwise.multiply, elementwise.sqrt, elementwise.negative, arrays.broadcast, arrays.reshape}
+        reciprocals = [node for node in self._order if node.op is divide and constant_value(node.operands[0])]
+        poles += [node for node in reciprocals if not self._sources[node.operands[1]]]
+        return self._upstream(poles, lambda node, k: node.op in factors)
+
+    def has_source(self, node: Node) -> bool:
+        """Whether an infinity can reach it, absorbed or not."""
+        return bool(self._sources[node])
+
+    def _upstream(self, roots: Iterable[Node], through: Callable[[Node, int], bool]) -> set[Node]:
+        found = set(roots)
+        pending = list(found)
+        while pending:
+            node = pending.pop()
+            fresh = {x for k, x in enumerate(self._equations.origins(node)) if through(node, k)} - found
+            found |= fresh
+            pending.extend(fresh)
+        return found
+
+    def _find_sources(self) -> dict[Node, frozenset[Node]]:
+        """For each value, the inputs, constants and poles from which an infinity can reach it."""
+        self._sources = defaultdict(frozenset)
+        open_nodes = [node for node in self._order if node not in self.finite]
+        self._sources.update({node: frozenset([node]) for node in open_nodes if self._is_source(node)})
+        is_changed = True
+        while is_changed:
+            is_changed = False
+            for node in open_nodes:
+                passed = (self._passed_on(node, k) for k in range(len(self._equations.origins(node))))
+                merged = self._sources[node].union(*passed)
+                is_changed |= merged != self._sources[node]
+                self._sources[node] = merged
+        return self._sources
+
+    def _is_source(self, node: Node) -> bool:
+        if node.op is INPUT:
+            return node.leaf.role in ("param", "data", "series") and node.leaf.index is None
+        if node.op is TABLE:
+            return any(abs(entry) == float("inf") for entry in node.attributes[1])
+        if (value := constant_value(node)) is not None:
+            return bool(value.is_infinite)
+        if node.op in (divide, power):
+            return self._has_pole(node)
+        is_pole = isinstance(node.op, Elementwise) and node.op.edge is not None and not node.op.singular
+        return is_pole or node.op in (logsumexp, log_softmax)
+
+    def _has_pole(self, node: Node) -> bool:
+        below = node.operands[node.op is divide]
+        if (node.op is power and _is_rising(node)) or (not below.operands and constant_value(below) is not None):
+            return False
+        # A quotient that feeds its own divisor, as a filter's gain does, does not come back from a pole.
+        return not is_positive(below) and (node.level is not Level.STEP or node not in self._equations.order([below]))
+
+    def _passed_on(self, node: Node, position: int) -> frozenset[Node]:
+        """The sources of one origin that can make `node` infinite."""
+        op, sources = node.op, self._sources[self._equations.origins(node)[position]]
+        is_step = op.smoothness is Smoothness.JUMP and not op.passes_derivative(position)
+        if not sources or op in _BOUNDED or is_step or (op is divide and position == 1) or is_shift(node):
+            return frozenset()
+        if op is arrays.sum_of:
+            # An input that is summed is a measurement, not a bound.
+            return frozenset(x for x in sources if x.op is not INPUT)
+        # An infinite parameter is looked for only in what is computed once for the call.
+        return sources if node.level is Level.CALL else frozenset(x for x in sources if not _is_parameter(x))
+
+    def _absorbs(self, node: Node, position: int) -> bool:
+        sources = self._sources[node.operands[position]]
+        if node.op is divide:
+            return position == 1 and bool(sources - self._sources[node.operands[0]])
+        return bool(sources) and _levels_off(node, position) and node.op.passes_derivative(position)
+
+
+def _mixes(node: Node) -> bool:
+    return node.op is product or isinstance(node.op, Factorisation)
+
+
+def _is_parameter(node: Node) -> bool:
+    return node.op is INPUT and node.leaf.role == "param"
+
+
+def _is_rising(node: Node) -> bool:
+    exponent = constant_value(node.operands[1])
+    return exponent is not None and bool(exponent.is_positive)
+
+
+def _levels_off(node: Node, position: int) -> bool:
+    if node.op is power:
+        return not _is_rising(node)
+    return node.op in _BOUNDED or node.op in _LEVELLING or (node.op is divide and position == 1)
+
+
+def _needs_finite(node: Node, position: int) -> bool:
+    """Whether `node` is finite only if all of this origin is."""
+    if node.op in (elementwise.absolute, elementwise.stop_gradient):
+        return True
+    is_choice = node.op.smoothness is not Smoothness.SMOOTH or node.op.name in ("scale", "first")
+    return not is_choice and not _levels_off(node, position)

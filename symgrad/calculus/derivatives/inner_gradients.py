@@ -1,0 +1,54 @@
+"""Replaces each `sg.grad` by the equations that reverse mode gives for it."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from ...errors import ModelError
+from ...ir.equations import Equations, substituted, topological_order
+from ...ir.graph import INPUT, Node, Operation
+from ...ir.operations import arrays
+from ...ir.operations.increments import ADVANCE
+from ...ir.operations.timeline import Fold
+from ...language.draws import NORMAL
+from ...language.slopes import GRADIENT
+from ..draws.aside import with_draws_aside
+from ..stable import stabilise
+from .reverse import within_a_step
+
+_THROUGH: dict[Operation, str] = {NORMAL: "a draw", ADVANCE: "the step of an SDE"}
+
+
+def without_gradients(equations: Equations, among: Container[Node] | None = None) -> Equations:
+    """All are checked, and those `among` some nodes replaced."""
+    found = [node for node in equations.order() if node.op is GRADIENT]
+    for node in found:
+        _check_path(equations, node)
+    chosen = {node for node in found if among is None or node in among}
+    return equations.rebuild(
+        lambda node, operands: gradient(*operands) if node in chosen else node.op.build(operands, node.attributes)
+    )
+
+
+def gradient(scalar: Node, x: Node) -> Node:
+    """The gradient at one step. It is taken of the stable form, which must not absorb `x`."""
+    variable = INPUT("variable", "x", x.shape, x.level)
+    stable = with_draws_aside(Equations({"scalar": substituted(scalar, {x: variable})}), lambda e: stabilise(e)[0])
+    slope = within_a_step(stable.results["scalar"], variable).get(variable) or arrays.zeros(x.shape)
+    return substituted(slope, {variable: x})
+
+
+def _check_path(equations: Equations, node: Node) -> None:
+    scalar, x = node.operands
+    between = topological_order([substituted(scalar, {x: INPUT("variable", "x", x.shape, x.level)})])
+    obstacles = [part for part in between if isinstance(part.op, Fold) or part.op in _THROUGH]
+    moved = equations.dependents([x]) if obstacles else set()
+    for part in obstacles:
+        reads_x = any(leaf.op is INPUT and leaf.leaf.role == "variable" for leaf in topological_order([part]))
+        if reads_x or (part in moved and part.op not in _THROUGH):
+            raise ModelError(
+                "`sg.grad` differentiates within one step, and here the scalar depends on the variable through "
+                + _THROUGH.get(part.op, "`.final` or a reduction over time"),
+                "differentiate for that value itself, or let `gradient` derive this",
+                equations.source_of(node),
+            )

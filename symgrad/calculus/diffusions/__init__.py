@@ -1,0 +1,1 @@
+"""Rewrites SDEs and metrics into plain equations with noise at each step."""

@@ -1,0 +1,94 @@
+"""Counts the paths whose values mean nothing, so that a call raises and does not average them in."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ...ir.equations import Equations, substituted
+from ...ir.graph import INPUT, Level, Node
+from ...ir.operations.arrays import sum_of
+from ...ir.operations.elementwise import add, greater, is_not_finite, logical_and, logical_not, logical_or, where
+from ...ir.operations.timeline import final, first, sum_over_time, total
+from ..analysis.signs import is_positive
+from ..draws.estimators import loss_of_a_row
+from .charts import whole_of
+from .metric import Manifold
+from .systems import System
+
+LOSS_CHECK = "check:loss"
+LOSS_MESSAGE = "the loss is not finite on at least {count} paths"
+
+
+class Check(NamedTuple):
+    count: Node  # type: ignore[assignment]
+    message: str
+
+
+def _counted(condition: Node) -> Node:
+    return total(where(condition, 1, 0), Level.ROW, Level.CALL)
+
+
+def _any(conditions: Iterable[Node]) -> Node:
+    return functools.reduce(logical_or, conditions)
+
+
+def path_checks(system: System) -> Iterator[Check]:
+    """Causes come before their effects. A sum that is not finite stays so, so a state is examined only at the end."""
+    for manifold in system.manifolds:
+        yield from _chart_checks(system, manifold)
+    for state in system.states:
+        yield Check(
+            _counted(is_not_finite(sum_of(final(state)))),
+            f"{state.leaf.name} is not finite at the end of at least {{count}} paths: take more steps, or keep it "
+            "where its drift and diffusion are defined",
+        )
+
+
+def _chart_checks(system: System, manifold: Manifold) -> Iterator[Check]:
+    recurrences = system.model.equations.recurrences
+    states = dict.fromkeys(map(whole_of, manifold.coordinates))
+    label = f" {manifold.name}" * manifold.name.isidentifier()
+    name = f"the metric{label} on ({', '.join(state.leaf.name for state in states)})"
+
+    def ever(condition: Node) -> Node:
+        """Whether it holds on entering some step, or after the last."""
+        mark = where(condition, 1, 0)
+        last = substituted(mark, {state: final(state) for state in recurrences})
+        if last.level is Level.STEP:
+            last = sum_over_time(substituted(mark, {state: rule.next for state, rule in recurrences.items()}))
+        return greater(add(sum_over_time(mark), last), 0)
+
+    is_invalid = _any(logical_or(logical_not(greater(pivot, 0)), is_not_finite(pivot)) for pivot in manifold.pivots)
+    at_start = substituted(where(is_invalid, 1, 0), {state: rule.init for state, rule in recurrences.items()})
+    yield Check(
+        _counted(greater(first(at_start) if at_start.level is Level.STEP else at_start, 0)),
+        f"{name} is not finite and positive definite at the start",
+    )
+    exits = [ever(logical_not(greater(pivot, 0))) for pivot in manifold.pivots if not is_positive(pivot)]
+    for wall in manifold.walls if states.keys() <= set(system.states) else ():
+        exits.append(logical_and(ever(greater(wall, 0)), ever(logical_not(greater(wall, 0)))))
+    if exits:
+        yield Check(
+            _counted(_any(exits)),
+            f"at least {{count}} paths left the chart of {name}, where it is positive definite: take more steps or a "
+            "shorter duration, or use coordinates that cover more",
+        )
+
+
+def with_loss_check(equations: Equations) -> Equations:
+    if "loss" not in equations.results:
+        return equations
+    return equations.with_results(equations.results | {LOSS_CHECK: _counted(is_not_finite(loss_of_a_row(equations)))})
+
+
+def only_for_loss(equations: Equations) -> set[Node]:
+    """The nodes that no output and no final state needs."""
+    kept = [node for key, node in equations.results.items() if key.startswith(("output:", "final:"))]
+    return set(equations.order()) - set(equations.order(kept))
+
+
+def can_omit_loss(equations: Equations) -> bool:
+    """Whether only the loss reads some input. `forward` and `vjp` may then be called without it."""
+    return any(node.op is INPUT and node.leaf.role in ("data", "series") for node in only_for_loss(equations))

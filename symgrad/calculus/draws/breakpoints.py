@@ -1,0 +1,125 @@
+"""Finds where a quadrature's integrand breaks or turns sharply, so that no spike can hide between the rule's points.
+
+Every spike comes from the operand of some function passing through that function's narrow active range. From a point
+nearby, the operand's value and slope show this, however flat the integrand itself is there.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...ir.equations import Equations
+from ...ir.graph import INPUT, Level, Node, constant, constant_value
+from ...ir.operations import arrays, elementwise
+from ...ir.operations.elementwise import (
+    Elementwise,
+    absolute,
+    add,
+    divide,
+    less,
+    logical_and,
+    multiply,
+    subtract,
+    where,
+)
+from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
+from ...ir.operations.timeline import peak, total
+from ..derivatives.forward import propagate
+from ..stable.exponents import is_shift
+from .quadrature import POINT
+
+#: The ends of the interval that is searched, and the widest gap between its points.
+START, STOP, SPACING = (INPUT("rule", name, (), Level.ROW) for name in ("start", "stop", "spacing"))
+#: A higher power can turn any peak of its base into a spike.
+_MILD_POWER = 16
+
+_BREAK_AT_ZERO = (elementwise.absolute, elementwise.relu, elementwise.sign, elementwise.heaviside, elementwise.atan2)
+_POLE_AT_ZERO = (elementwise.log, elementwise.sqrt, elementwise.loggamma, elementwise.digamma, elementwise.trigamma)
+_BREAK_AT_A_TIE = (elementwise.maximum, elementwise.minimum, *elementwise.COMPARISONS[:4])
+
+
+class Breakpoint(NamedTuple):
+    """Where `value` is 0 the integrand has a "break" or a "pole". At a "turn" it changes while |value| is below 1."""
+
+    kind: str
+    value: Node
+
+
+def _breakpoints(node: Node) -> Iterator[Breakpoint]:
+    op, operands = node.op, node.operands
+    if op in _BREAK_AT_ZERO:
+        yield from (Breakpoint("break", operand) for operand in operands)
+    elif op in _BREAK_AT_A_TIE:
+        yield Breakpoint("break", subtract(*operands))
+    elif op in (max_of, peak):
+        largest = node if op is peak else arrays.spread(node, operands[0].shape, *node.attributes)
+        yield Breakpoint("break", subtract(operands[0], largest))
+    elif op in (*_POLE_AT_ZERO, divide):
+        yield Breakpoint("pole", operands[-1])
+    elif op in (elementwise.log1p, elementwise.tan):
+        yield Breakpoint("pole", add(1, *operands) if op is elementwise.log1p else elementwise.cos(*operands))
+    elif op is elementwise.power:
+        base, exponent = operands[0], constant_value(operands[1])
+        if exponent is None or not (exponent.is_integer and exponent.is_nonnegative):
+            yield Breakpoint("pole", base)
+        if exponent is None or not (_MILD_POWER - abs(exponent)).is_nonnegative:
+            yield Breakpoint("turn", multiply(operands[1], subtract(absolute(base), 1)))
+    elif op in (softmax, log_softmax, logsumexp):
+        yield Breakpoint("turn", log_softmax.build(operands, node.attributes))
+    elif (
+        isinstance(op, Elementwise)
+        and len(operands) == 1
+        and op is not elementwise.negative
+        and op.passes_derivative(0)
+    ):
+        yield Breakpoint("turn", operands[0])
+
+
+def _outside(shifts: set[Node], root: Node) -> list[Node]:
+    """What `root` reads at this step, but for the shifts of stable forms, whose breaks cancel."""
+    found, seen = [root], {root}
+    for node in found:
+        found += (fresh := [x for x in dict.fromkeys(node.operands) if x not in seen and x not in shifts])
+        seen.update(fresh)
+    return found
+
+
+def breakpoints_entry_point(values: Equations) -> Equations | None:
+    """Counts, over the points of the rule, the breakpoints that lie closer than the next point.
+
+    "places" adds up where they lie, as shares of the interval. "turns" counts those that a finer rule must resolve.
+    """
+    shifts: set[Node] = set()
+
+    def with_slope(node: Node) -> Node | None:
+        """A shift needs its slope too: the largest exponent, less its shift, is flat."""
+        shifts.update(node.operands if is_shift(node) else ())
+        return node.operands[0] if node.op is elementwise.stop_gradient else None
+
+    scope = values.with_results({"loss": values.results["loss"]}).rewrite(with_slope)
+    moving = scope.dependents([POINT])
+    owners = {
+        mark: node for node in _outside(shifts, scope.results["loss"]) if node in moving for mark in _breakpoints(node)
+    }
+    slopes = propagate(scope.order(mark.value for mark in owners), {POINT: constant(1)})
+    marks = [mark for mark in owners if mark.value in slopes]
+    # Beside a pole, a turn may grow ever sharper while the integrand stays flat, as in exp(-1 / x**2).
+    unbounded = scope.dependents(owners[mark] for mark in marks if mark.kind == "pole")
+
+    terms: dict[str, list[Node]] = {"count": [], "places": [], "turns": []}
+    for kind, value in marks:
+        reach = multiply(absolute(slopes[value]), SPACING)
+        if kind == "turn":
+            is_near, place = less(add(1, absolute(value)), reach), constant(1 / 2)
+        else:
+            place = divide(subtract(subtract(POINT, START), divide(value, slopes[value])), subtract(STOP, START))
+            tests = less(absolute(value), reach), elementwise.not_equal(value, 0), less(0, place), less(place, 1)
+            is_near = functools.reduce(logical_and, tests)
+        shares = {"count": 1, "places": place, "turns": int(kind == "turn" and value not in unbounded)}
+        for name, share in shares.items():
+            terms[name].append(total(arrays.sum_of(where(is_near, share, 0)), is_near.level, Level.CALL))
+    if not marks:
+        return None
+    return scope.with_results({f"breakpoints:{name}": functools.reduce(add, parts) for name, parts in terms.items()})

@@ -1,0 +1,245 @@
+"""Rewrites a model with draws, divergences and inner gradients into plain equations, before it is differentiated.
+
+An estimator that does not follow the samples cuts their derivative with `stop_gradient`, and adds to a result
+"surrogate". The gradient is that of the loss plus the surrogate, whose own value means nothing.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ...ir.equations import Equations, Recurrence, substituted
+from ...ir.graph import INPUT, STATE, Level, Node
+from ...ir.operations.arrays import sum_of
+from ...ir.operations.elementwise import add, multiply, stop_gradient, subtract, where
+from ...ir.operations.timeline import STEP_NUMBER, first, total
+from ...ir.specification import Specification
+from ...language.draws import DIVERGENCE, NORMAL, estimator_of
+from ...language.slopes import GRADIENT
+from ..analysis.dependences import Landscape
+from ..analysis.singularities import Singularities
+from ..analysis.smoothness import kinks
+from ..derivatives.crossings import crosses_zero
+from ..derivatives.inner_gradients import without_gradients
+from .choice import (
+    INTEGRATED,
+    Choices,
+    check_feeding,
+    choose,
+    choose_estimators,
+    draws_of,
+    is_scored_in_vain,
+    shift_advice,
+)
+from .closed_forms import ClosedForms
+from .expectation import Expectation
+from .hazards import Hazard
+from .laws import Law, law_of
+from .leaps import leap_counts
+from .price import price_term
+from .quadrature import WEIGHT, Marginal, Quadrature
+
+BASELINE = INPUT("baseline", "loss", (), Level.ROW)
+
+
+class Estimated(NamedTuple):
+    """`model` gives the values, each draw following its noise. `equations` give the derivatives too.
+
+    Both have a result "check:<key>" for each of the model's checks. `theorems` names the claims that were used.
+    `equations` also have a result "leap:<k>" for each of the `hazards` that samples must be seen to cross.
+    """
+
+    model: Specification
+    equations: Equations
+    theorems: list[str]
+    hazards: Sequence[Hazard] = ()
+
+
+def is_plain(equations: Equations) -> bool:
+    return not any(node.op in (NORMAL, DIVERGENCE, GRADIENT) for node in equations.order())
+
+
+def _integrated(model: Specification) -> tuple[Specification, list[str]]:
+    """The model with only the draws that are sampled, and the claims that were used."""
+    check_feeding(model)
+    written, laws = model.equations, [node for node in model.equations.order() if node.op in (NORMAL, DIVERGENCE)]
+    theorems = [f"law-{node.attributes[1]}" for node in laws]
+    model = _with_checks(model, [(node, *fault) for node in laws for fault in _faults(node)])
+    equations = model.equations.rewrite(lambda node: law_of(node).divergence() if node.op is DIVERGENCE else None)
+    model = model.with_equations(without_gradients(equations))
+    for estimator in ("exact", "quadrature"):
+        if draws := [draw for draw in draws_of(model, model.equations.order()) if estimator_of(draw) == estimator]:
+            expectation = ClosedForms(draws) if estimator == "exact" else Quadrature(draws, model.equations)
+            integrated = model.with_equations(expectation.applied(model))
+            model = _with_checks(integrated, _bare_jumps(model, expectation))
+            theorems.append(f"estimator-{estimator}")
+    model = model.with_equations(at_their_levels(model.equations, written))
+    if "estimator-quadrature" in theorems:
+        model = model.with_equations(_weighted(model.equations))
+    return model, theorems
+
+
+def chosen_estimators(model: Specification, charted: set[Node], is_wary: bool) -> tuple[dict[str, str], bool]:
+    """What would be chosen for each draw that the loss reads, by name, and whether a score would be taken in vain."""
+    if "loss" not in model.equations.results:
+        return {}, False
+    model, _ = _integrated(model)
+    landscape = Landscape(model.equations, model.equations.results["loss"])
+    estimators = choose(model, landscape, charted, is_wary)
+    in_vain = is_scored_in_vain(model, landscape, estimators, charted)
+    return {draw.leaf.name: estimator for draw, estimator in estimators.items()}, in_vain
+
+
+def estimate(
+    model: Specification, advice: Callable[[str], str] = shift_advice, charted: set[Node] | None = None
+) -> Estimated:
+    written, (model, theorems) = model.equations, _integrated(model)
+    choices = choose_estimators(model, advice, charted or set())
+    sampled = {draw: estimator for draw, estimator in choices.estimators.items() if draw.leaf.role == "noise"}
+    scored = [draw for draw, estimator in sampled.items() if estimator == "score" and draw in choices.moving]
+    no_density = (
+        'has no variance in some direction, so "score" finds no density. "auto" takes that where the loss may jump: '
+        'give the draw some variance, smooth the jump, or ask for "reparam" if it is a pole that is out of reach'
+    )
+    degenerate = [(draw, test, no_density) for draw in scored for test in law_of(draw).degeneracies()]
+    model = _with_checks(model, degenerate + choices.faults)
+    theorems += [f"estimator-{estimator}" for estimator in sampled.values()]
+    values = model.equations.rewrite(lambda node: _law(node).sample() if node.op is NORMAL else None)
+    values = at_their_levels(values, written)
+    # Only derivatives suffer from these.
+    followed = [draw for draw, estimator in sampled.items() if estimator == "reparam" and draw.attributes[1] == "var"]
+    no_slope = 'has a variance of 0, where "reparam" cannot take its slope: give `std=`, or use "price"'
+    zeros = [(draw, test, no_slope) for draw in followed if (test := crosses_zero(draw.operands[1]))]
+    model = _with_checks(model, zeros)
+    watched = model.equations
+    for k, hazard in enumerate(choices.hazards):
+        if isinstance(hazard.place, Node):
+            watched = watched.with_results(watched.results | {f"leap:{k}": hazard.place})
+        elif hazard.place:
+            counts, watched = leap_counts(watched, hazard.place)
+            watched = watched.with_results(watched.results | {f"leap:{k}": counts})
+    return Estimated(
+        dataclasses.replace(model, equations=values, undifferentiable=choices.undifferentiable),
+        at_their_levels(_estimating(watched, choices, scored), written),
+        list(dict.fromkeys(theorems)),
+        choices.hazards,
+    )
+
+
+def _law(draw: Node) -> Law:
+    return Marginal(draw) if draw.leaf.role == "rule" else law_of(draw)
+
+
+def _faults(node: Node) -> list[tuple[Node, str]]:
+    faults = list(law_of(node).faults())
+    if node.op is NORMAL and node.attributes[1:] == ("var", "quadrature"):
+        problem = 'has a variance of 0, where "quadrature" cannot take its slope'
+        faults += [(test, problem) for test in law_of(node).degeneracies()]
+    return faults
+
+
+def _bare_jumps(model: Specification, forms: Expectation) -> list[tuple[Node, Node, str]]:
+    """An "exact" draw with no variance leaves a jump or a kink as it is, where no other estimator would see it."""
+    if not isinstance(forms, ClosedForms):
+        return []
+    equations = model.equations
+    draws, landscape = draws_of(model, equations.order()), Landscape(equations, equations.results["loss"])
+    others, varying = {draw for draw in draws if draw not in forms.draws}, equations.dependents(forms.draws)
+    if others and not any(Singularities(landscape, varying).jumps()):
+        others = {draw for draw in others if estimator_of(draw) == "price" and any(kinks(landscape, varying))}
+    means = {draw: law_of(draw).mean for draw in draws if estimator_of(draw) in INTEGRATED}
+    problem = 'has a variance of 0 at a jump or kink that another draw can cross, so "exact" would lose its slope'
+    return [
+        (next(draw for draw in forms.draws if draw in forms.draws_in(gap)), substituted(is_bare, means), problem)
+        for is_bare, gap in forms.bare_steps
+        if forms.draws_in(gap) and others.intersection(equations.order([gap]))
+    ]
+
+
+def _with_checks(model: Specification, faults: list[tuple[Node, Node, str]]) -> Specification:
+    checks, results = dict(model.checks), dict(model.equations.results)
+    for draw, test, problem in faults:
+        if (message := f"the draw {draw.leaf.name} {problem}") not in checks.values():
+            checks[str(len(checks))] = message
+        key = f"check:{list(checks.values()).index(message)}"
+        count = total(sum_of(where(test, 1, 0)), test.level, Level.CALL)
+        results[key] = add(results[key], count) if results.get(key, count) is not count else count
+    return dataclasses.replace(model, checks=checks, equations=model.equations.with_results(results))
+
+
+def at_their_levels(equations: Equations, written: Equations) -> Equations:
+    """A result that was written for each step is still counted at each, though its expectation may be constant."""
+    for key, node in written.results.items():
+        if node.level is Level.STEP and equations.results[key].level is not Level.STEP:
+            equations = equations.with_result(key, add(equations.results[key], multiply(0, STEP_NUMBER)))
+    return equations
+
+
+def _weighted(equations: Equations) -> Equations:
+    """The results are summed over the points of the rule."""
+    kept = ("penalty", "check")
+    results = equations.results
+    return equations.with_results(
+        {key: node if key.partition(":")[0] in kept else multiply(WEIGHT, node) for key, node in results.items()}
+    )
+
+
+def loss_of_a_row(equations: Equations) -> Node:
+    return total(equations.results["loss"], equations.results["loss"].level, Level.ROW)
+
+
+def _estimating(equations: Equations, choices: Choices, scored: list[Node]) -> Equations:
+    cut = {draw: estimator for draw, estimator in choices.estimators.items() if estimator in ("score", "price")}
+    terms, recurrences, names = [], dict(equations.recurrences), dict(equations.names)
+    for draw in (draw for draw, estimator in cut.items() if estimator == "price" and draw in choices.moving):
+        term, added = price_term(equations, draw)
+        terms.append(term)
+        recurrences |= added
+    if scored:
+        score = functools.reduce(add, (total(law_of(draw).score(), draw.level, Level.ROW) for draw in scored))
+        terms.append(multiply(stop_gradient(subtract(loss_of_a_row(equations), BASELINE)), score))
+    results = equations.results | ({"surrogate": functools.reduce(add, terms)} if terms else {})
+    equations = _with_followed_outputs(Equations(results, recurrences, names, equations.sources), cut)
+
+    # The draws are known by their noise, as a stable form may have changed their arguments.
+    by_noise = {draw.leaf: estimator for draw, estimator in cut.items() if draw.leaf.role == "noise"}
+
+    def replacement(node: Node) -> Node | None:
+        if node.op is not NORMAL:
+            return None
+        law, estimator = _law(node), by_noise.get(node.leaf, estimator_of(node))
+        if estimator == "price" and node.leaf in by_noise:
+            return add(law.mean, stop_gradient(law.deviation()))
+        is_held = estimator == "score" and (node.leaf in by_noise or node.leaf.role == "rule")
+        return law.held_sample() if is_held else law.sample()
+
+    return equations.rewrite(replacement)
+
+
+def _with_followed_outputs(equations: Equations, cut: dict[Node, str]) -> Equations:
+    """An output is differentiated along its samples, so it reads copies of the cut draws and the states they feed."""
+    fed = equations.dependents(cut)
+    outputs = {key: node for key, node in equations.results.items() if key.startswith("output:") and node in fed}
+    if not outputs:
+        return equations
+    copies = {
+        state: STATE("followed", f"{state.leaf.key}_followed", state.shape, state.level)
+        for state in fed
+        if state.op is STATE
+    }
+
+    def followed(node: Node, operands: list[Node]) -> Node:
+        new = copies.get(node) or node.op.build(operands, node.attributes)
+        return law_of(new).sample() if node in cut else new
+
+    apart = equations.with_results(outputs).rebuild(followed)
+    recurrences = dict(equations.recurrences)
+    for state in (state for state in equations.recurrences if copies.get(state) in apart.recurrences):
+        # A copy starts from the state's first value, so that the gradient for the start passes through the state.
+        rule = apart.recurrences[copies[state]]
+        start = add(subtract(first(state), equations.recurrences[state].init), rule.init)
+        recurrences[copies[state]] = Recurrence(start, rule.next)
+    return Equations(equations.results | apart.results, recurrences, equations.names, equations.sources)

@@ -1,0 +1,140 @@
+"""What could make a sampled gradient wrong, and can be known only from the samples of a call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ...errors import ModelError
+from ...ir.graph import INPUT, STATE, Level, Node, Smoothness
+from ...ir.specification import Specification
+from ...language.draws import NORMAL
+from ..analysis.dependences import Landscape, nodes_of
+from ..analysis.singularities import Singularities, Singularity
+from ..analysis.smoothness import is_affine
+from .cancelling import cancelling_kinks
+from .leaps import side_counts
+
+#: A jump that is always refused; a place that a sample and its twin must be seen to cross; a turn that the samples of
+#: an example must be seen to lie on both sides of; kinks whose slopes may cancel; and a slope that may swamp a sum.
+JUMP, LEAP, STRADDLE, CANCEL, SWAMP = "jump", "leap", "straddle", "cancel", "swamp"
+
+
+class Hazard(NamedTuple):
+    """It bears on the gradient of one `result`, the loss or an output, for these `names`."""
+
+    kind: str
+    result: str
+    names: tuple[str, ...]
+    message: str
+    #: The singularity of a leap, or else the numbers that a row adds to the watch.
+    place: Singularity | Node | None = None
+
+
+class Movers:
+    """Which parameters, inputs and starting values move a value, other than through the `cuts`."""
+
+    def __init__(self, model: Specification, landscape: Landscape, cuts: set[Node]) -> None:
+        self.landscape, self.cuts = landscape, cuts
+        inputs = [node for node in landscape.nodes if node.op is INPUT and node.leaf.index is None]
+        by_name = {node.leaf.name: node for node in inputs if node.leaf.role in ("param", "data", "series", "start")}
+        self.leaves = {name: by_name[name] for name in model.leaves if name in by_name}
+
+    @functools.cached_property
+    def _moved(self) -> dict[str, set[Node]]:
+        return {name: nodes_of(self.landscape.moved([leaf], self.cuts)) for name, leaf in self.leaves.items()}
+
+    def of(self, values: Iterable[Node]) -> tuple[str, ...]:
+        """The values may be made from those of the landscape."""
+        parts = self.landscape.parts_of(values)
+        return tuple(name for name, moved in self._moved.items() if not moved.isdisjoint(parts))
+
+
+def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[Node]) -> Iterator[Hazard]:
+    """An output is differentiated along its samples, whatever the `estimators` of the loss's draws."""
+    for key, root in model.equations.results.items():
+        if key != "loss" and not key.startswith("output:"):
+            continue
+        landscape = Landscape(model.equations, root)
+        draws = [node for node in landscape.nodes if node.op is NORMAL and node.leaf.role == "noise"]
+        taken = {
+            kind: {draw for draw in draws if key == "loss" and estimators[draw] == kind} for kind in ("score", "price")
+        }
+        movers, varying = Movers(model, landscape, taken["score"]), nodes_of(landscape.reached(draws))
+        met = Singularities(landscape, varying, charted)
+        priced = nodes_of(landscape.reached(taken["price"]))
+
+        def hazard(
+            kind: str, node: Node, places: list[Node], found: Singularity | Node | None = None
+        ) -> Iterator[Hazard]:
+            if names := movers.of(places):  # noqa: B023
+                yield Hazard(kind, key, names, _message(model, kind, key, node), found)  # noqa: B023
+
+        for node, switch in () if key == "loss" else met.jumps():
+            yield from hazard(JUMP, node, [switch])
+        for state in _compounding(landscape, set(draws) - taken["score"]):
+            yield from hazard(SWAMP, state, [state])
+        straddled = dict(met.turns_of_paths())
+        for node, operand in straddled.items():
+            yield from hazard(STRADDLE, node, [operand], side_counts(operand))
+        for node, number, sizes in cancelling_kinks(landscape, varying):
+            yield from hazard(CANCEL, node, [number], sizes)
+        for found in met:
+            if found.node in straddled and found.breakpoint.power is None:
+                continue
+            if found.breaks is Smoothness.JUMP or (found.breaks is Smoothness.KINK and found.node in priced):
+                yield from hazard(LEAP, found.node, found.zero.gaps, found)
+            if found.is_unbounded:
+                yield from hazard(SWAMP, found.node, [found.breakpoint.operand])
+
+
+def _compounding(landscape: Landscape, draws: set[Node]) -> Iterator[Node]:
+    """The states that bend a draw again at each step, with no new noise to blur it. Their slope has no bound."""
+    once, anew = (
+        nodes_of(landscape.reached(d for d in draws if d.level is level)) for level in (Level.ROW, Level.STEP)
+    )
+    for state in (node for node in landscape.nodes if node.op is STATE and node in once and node not in anew):
+        own = nodes_of(landscape.reached([state]))
+        if not is_affine(landscape.equations.recurrences[state].next, own):
+            yield state
+
+
+def _message(model: Specification, kind: str, key: str, node: Node) -> str:
+    """The module fills in {name}."""
+    output, operation = key.partition(":")[2], "sqrt" if node.op is NORMAL else node.op.name
+    if node.op is STATE:
+        rule = (
+            f"a few paths swamp the gradient for {{name}}: the steps of `{node.leaf.name}` drive close paths far apart"
+        )
+        fix = 'take fewer steps, or give the draw the estimator "score" and let {name} act through its mean or scale'
+    elif kind == SWAMP:
+        rule = (
+            f"a few paths swamp the gradient for {{name}}: they come close to where the slope of this `{operation}` "
+            "is unbounded"
+        )
+        fix = (
+            "keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; "
+            "leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"
+        )
+    elif output:
+        rule = (
+            f"the output `{output}` jumps in a draw at this `{operation}`, and {{name}} moves the draw across that "
+            "jump, so a pullback along the samples would miss the slope of their mean"
+        )
+        fix = (
+            f'write what you do with `{output}` in the `loss`, where "auto" sees the jump; smooth the jump; or hold '
+            "it with `sg.stop_gradient`"
+        )
+    else:
+        rule = (
+            f"the samples pass over a pole or a sharp turn of this `{operation}`, too narrow for them to meet, so "
+            "the gradient for {name} would be biased"
+        )
+        fix = (
+            'widen the turn, or keep the draw clear of it; or give the draw the estimator "score", and let {name} '
+            "act through its mean or scale alone"
+        )
+    node = model.equations.recurrences[node].next if node.op is STATE else node
+    default = model.declared_at[output or "loss"]
+    return ModelError(rule, fix, model.equations.source_of(node, default)).for_a_module()

@@ -1,0 +1,121 @@
+"""Counts the samples that pass over a singular place.
+
+Each sample gets a twin, with noise of its own. A continuous value that has one sign for a sample and the other for its
+twin is 0 somewhere between them. For several values at once, the line between the two must run through the origin.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+import sympy
+
+from ...ir.equations import Equations, substituted, topological_order
+from ...ir.graph import STATE, Level, Node, constant
+from ...ir.operations import arrays
+from ...ir.operations.elementwise import (
+    absolute,
+    add,
+    divide,
+    greater,
+    less,
+    less_equal,
+    logical_and,
+    maximum,
+    multiply,
+    power,
+    sqrt,
+    subtract,
+    where,
+)
+from ...ir.operations.products import product
+from ...ir.operations.timeline import total
+from ...language.draws import NORMAL
+from ..analysis.dependences import Landscape, nodes_of
+from ..analysis.singularities import Singularity, turns
+from ..analysis.smoothness import is_affine
+from ..analysis.zeros import NARROW
+from .laws import law_of
+
+#: Ends the name of a twin's noise.
+TWIN = ".twin"
+#: With no count of the samples to go by, a turn is refused if it is this share of the spread or less.
+_TOO_NARROW = sympy.Rational(1, 10**4)
+_DEVIATIONS = 3
+
+
+def _twins(equations: Equations, nodes: list[Node]) -> tuple[list[Node], Equations]:
+    """The same values on other noise, and the equations with the states that this takes."""
+    scope = equations.with_results({str(k): node for k, node in enumerate(nodes)})
+    random = scope.dependents(node for node in scope.order() if node.op is NORMAL)
+
+    def twin(node: Node, operands: list[Node]) -> Node:
+        if node.op is STATE and node in random:
+            return STATE("twin", node.leaf.key, node.shape, node.level)
+        if node.op is NORMAL:
+            noise = node.leaf._replace(name=node.leaf.name + TWIN)
+            return NORMAL.build(operands, (noise, node.attributes[1], "reparam"))
+        return node.op.build(operands, node.attributes)
+
+    twins = scope.rebuild(twin)
+    return list(twins.results.values()), dataclasses.replace(
+        equations, recurrences=twins.recurrences | equations.recurrences
+    )
+
+
+def _per_row(x: Node, shape: tuple[sympy.Expr, ...]) -> Node:
+    return total(arrays.sum_of(arrays.broadcast(x, shape)), x.level, Level.ROW)
+
+
+def leap_counts(equations: Equations, found: Singularity) -> tuple[Node, Equations]:
+    """For each row: its leaps over a narrow place, all its leaps, the samples to be expected within the place, and the
+    tests that could pass by chance. The equations gain the twins' states."""
+    zero, mark = found.zero, found.breakpoint
+    if found.needs_only_its_exponent:
+        assert mark.exponent is not None
+        count = _per_row(where(less_equal(mark.exponent, -1), 1, 0), mark.exponent.shape)
+        return arrays.stack([count, count, constant(0), constant(0)]), equations
+    (other_measure, other_square, *other_gaps), equations = _twins(equations, [mark.measure, zero.square, *zero.gaps])
+    products = {multiply(gap, gap): multiply(gap, other) for gap, other in zip(zero.gaps, other_gaps, strict=True)}
+    lengths = multiply(sqrt(zero.square), sqrt(other_square))
+    # The two point opposite ways if their product is minus that of their lengths, to within a few roundings.
+    is_opposite = less_equal(add(lengths, divide(add(substituted(zero.square, products), lengths), 16)), lengths)
+    leaps = logical_and(is_opposite, greater(add(zero.square, other_square), 0))
+    if mark.exponent is not None:
+        leaps = logical_and(leaps, less_equal(mark.exponent, -1))
+    width = constant(0)
+    if not zero.is_exact:
+        width = power(divide(zero.pinned(mark.measure), maximum(mark.measure, other_measure)), 1 / zero.degree)
+    is_narrow = logical_and(leaps, less(width, NARROW / 2)) if not zero.is_exact else leaps
+    counts = [
+        where(is_narrow, 1, 0),
+        where(leaps, 1, 0),
+        where(leaps, width, 0),
+        where(leaps, *[int(zero.entries != 1)] * 2),
+    ]
+    return arrays.stack([_per_row(count, leaps.shape) for count in counts]), equations
+
+
+def side_counts(operand: Node) -> Node:
+    """Whether a row lies above a turn, whether below, and how far within it. One number for a row needs no twin."""
+    within = divide(1, add(1, multiply(operand, operand)))
+    return arrays.stack([where(greater(operand, 0), 1, 0), where(less(operand, 0), 1, 0), within, constant(0)])
+
+
+def narrow_turns(landscape: Landscape, draw: Node) -> Iterator[tuple[Node, Node]]:
+    """Each function that parameters alone could make a step of, as k does in tanh(k x), and the test that they do.
+
+    It is made once for a call, so that it costs the samples nothing.
+    """
+    varying, law = nodes_of(landscape.reached([draw])), law_of(draw)
+    if any(operand.level is not Level.CALL for operand in draw.operands) or not law.is_diagonal:
+        return
+    reach = multiply(_DEVIATIONS, sqrt(law.variances()))
+    for node in filter(varying.__contains__, landscape.nodes):
+        if turns(node) and all(part.op is not product for part in topological_order(node.operands, known=[draw])):
+            (operand,) = node.operands
+            low, high = (substituted(operand, {draw: side(law.mean, reach)}) for side in (subtract, add))
+            if low.level is Level.CALL and is_affine(operand, varying):
+                is_steep = greater(absolute(subtract(high, low)), 2 * _DEVIATIONS / _TOO_NARROW)
+                yield node, logical_and(is_steep, less(multiply(low, high), 0))

@@ -1,0 +1,112 @@
+"""Adds to the entry points of a sampled model the sums by which a call judges its own gradient.
+
+They come after verification, and change no other result. A model with no hazards gets none.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...ir.graph import INPUT, Level, Node, constant
+from ...ir.operations import arrays
+from ...ir.operations.elementwise import absolute, add, multiply, not_equal, sqrt, where
+from ...ir.operations.products import product
+from ...ir.operations.timeline import total
+from ..entry_points import LOSS_WEIGHT, Derived
+from .hazards import JUMP, LEAP, SWAMP, Hazard
+
+_GRADIENTS = ("gradient", "per_example", "tangent", "pullback", "pullback_without_loss")
+
+
+class Watch(NamedTuple):
+    """As the module has it. `kind` is a hazard's, or "swamp each" where each example has a sum of its own."""
+
+    kind: str
+    names: tuple[str, ...]
+    message: str
+
+
+def with_watches(derived: Derived) -> tuple[Derived, dict[str, Watch]]:
+    """Each watch is a result "watch:<key>" of four numbers for a row."""
+    entry_points, watches = dict(derived.entry_points), {}
+    for name in (name for name in _GRADIENTS if name in entry_points and derived.hazards):
+        entry_point, results = entry_points[name], {}
+        for k, (watch, numbers) in enumerate(dict.fromkeys(_watches(derived, name))):
+            watches[f"watch:{name}.{k}"], results[f"watch:{name}.{k}"] = watch, numbers
+        recurrences = derived.leaps.recurrences | entry_point.recurrences
+        entry_points[name] = dataclasses.replace(
+            entry_point, results=entry_point.results | results, recurrences=recurrences
+        )
+    return dataclasses.replace(derived, entry_points=entry_points), watches
+
+
+def _watches(derived: Derived, name: str) -> Iterator[tuple[Watch, Node]]:
+    entry_point = derived.entry_points[name]
+    infinite_slopes: dict[str, Hazard] = {}
+    for k, hazard in enumerate(derived.hazards):
+        if (is_asked := _is_asked(hazard, name, derived)) is None:
+            continue
+        if hazard.kind == SWAMP:
+            infinite_slopes = dict.fromkeys(hazard.names, hazard) | infinite_slopes
+        else:
+            counts = (
+                derived.leaps.results[f"leap:{k}"]
+                if hazard.kind != JUMP
+                else arrays.stack(list(map(constant, (1, 1, 0, 0))))
+            )
+            yield (
+                Watch(LEAP if hazard.kind == JUMP else hazard.kind, hazard.names, hazard.message),
+                multiply(is_asked, counts),
+            )
+    for leaf, hazard in infinite_slopes.items():
+        for kind, size in _path_sizes(entry_point.results.get(f"grad:{leaf}")):
+            yield Watch(kind, (leaf,), hazard.message), _moments(size)
+
+
+def _is_asked(hazard: Hazard, entry_point: str, derived: Derived) -> Node | None:
+    """1 for a row whose gradient holds that of the hazard's result, and 0 otherwise. None if no row's does."""
+    if hazard.result == "loss":
+        if entry_point == "pullback":
+            return where(not_equal(LOSS_WEIGHT, 0), 1, 0)
+        return None if entry_point.startswith("pullback") else constant(1)
+    if not entry_point.startswith("pullback"):
+        return None
+    output = derived.model.equations.results[hazard.result]
+    level = max(output.level, Level.ROW)
+    cotangent = INPUT("cotangent", hazard.result.partition(":")[2], output.shape, level)
+    return where(not_equal(total(arrays.sum_of(absolute(cotangent)), level, Level.ROW), 0), 1, 0)
+
+
+def _path_sizes(gradient: Node | None) -> Iterator[tuple[str, Node]]:
+    """The size of a row's part in each sum over rows that goes into a gradient."""
+    if gradient is None:
+        return
+    if gradient.level is not Level.CALL:
+        yield f"{SWAMP} each", _size_in_a_row(gradient, gradient.level)
+        return
+    pending = [gradient]
+    for node in pending:
+        if node.op is total:
+            yield SWAMP, _size_in_a_row(node.operands[0], node.attributes[0])
+        else:
+            pending += [operand for operand in dict.fromkeys(node.operands) if operand not in pending]
+
+
+def _size_in_a_row(term: Node, level: Level) -> Node:
+    return total(_size(term), level, Level.ROW) if term.rank else absolute(total(term, level, Level.ROW))
+
+
+def _size(term: Node) -> Node:
+    """The sum of its entries' sizes, or a bound on that which forms no matrix."""
+    if term.op is product and term.rank == 2 and term.operands[0].rank == 1:
+        return multiply(*map(_size, term.operands))
+    if term.op is add and term.rank == 2:
+        return add(*map(_size, term.operands))
+    return _size(term.operands[0]) if term.op is arrays.scatter else arrays.sum_of(absolute(term))
+
+
+def _moments(size: Node) -> Node:
+    """Its powers 0, 1/4, 1/2 and 2. The low ones tell the size of an ordinary path, whatever the largest is."""
+    return arrays.stack([where(not_equal(size, 0), 1, 0), sqrt(sqrt(size)), sqrt(size), multiply(size, size)])

@@ -1,0 +1,267 @@
+"""The equations behind each function of a generated module.
+
+Besides the model's own inputs, an entry point reads these, which the module's wrapper provides:
+
+    start:<state>, given:<state>   where a state starts, and 1 if the caller gave that
+    start:time                     where `sg.time` resumes
+    step:dt                        the length of an SDE's step
+    weight:loss, weight:penalty    what the loss and the penalty are multiplied by
+    cotangent:<output>             for `pullback`
+    direction:<parameter>          for `curvature`
+    noise:<draw>                   standard normals
+    baseline:loss                  the mean of the "pilot" entry point's result of that name, over other samples
+    rule:point, rule:weight        for quadrature, and rule:start, rule:stop, rule:spacing to find its "breakpoints"
+
+Its results are "loss", "output:<name>", "final:<state>", "grad:<name>" and "curvature:<parameter>", and last
+"check:<key>", which counts the arguments of draws, or the paths, that are not valid.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import sympy
+
+from ..ir.equations import Equations
+from ..ir.graph import INPUT, TABLE, Level, Node, constant
+from ..ir.operations import arrays, elementwise
+from ..ir.operations.increments import is_continuous
+from ..ir.operations.products import product
+from ..ir.operations.timeline import START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, final, total
+from ..ir.specification import Specification
+from .derivatives.forward import forward
+from .derivatives.one_sided import one_sided
+from .derivatives.removable import with_continued_slopes
+from .derivatives.reverse import Seed, adjoint_state, reverse
+from .derivatives.ties import with_shared_ties
+from .diffusions.path_checks import LOSS_CHECK, can_omit_loss, only_for_loss
+from .diffusions.paths import has_paths, simulate
+from .draws.breakpoints import breakpoints_entry_point
+from .draws.estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
+from .draws.hazards import Hazard
+from .stable import stabilise
+
+LOSS_WEIGHT = INPUT("weight", "loss", (), Level.CALL)
+PENALTY_WEIGHT = INPUT("weight", "penalty", (), Level.CALL)
+#: Forward mode is derived as a rival to reverse mode for at most this many scalar parameters.
+FEW_PARAMETERS = 12
+
+
+@dataclasses.dataclass(frozen=True)
+class Derived:
+    """`written` is the model with no identity applied, which the other entry points are checked against.
+
+    `objective` is `forward` with the loss that is differentiated, and `theorems` what its estimators rest on.
+    """
+
+    model: Specification
+    written: Equations
+    entry_points: dict[str, Equations]
+    identities: list[str]
+    objective: Equations
+    theorems: list[str]
+    #: What each call must watch for, and the results "leap:<k>" that count the samples which cross those places.
+    hazards: Sequence[Hazard]
+    leaps: Equations
+
+
+def with_slopes_at_ties(model: Specification) -> Specification:
+    """The same values, written so that each operation's own slope at a tie gives the model's."""
+    return model.with_equations(with_continued_slopes(with_shared_ties(model.equations)))
+
+
+def derive_entry_points(model: Specification) -> Derived:
+    model = dataclasses.replace(with_slopes_at_ties(model), checks={}, undifferentiable={})
+    resumable = _resumable(model.equations)
+    rewrite = simulate if has_paths(resumable) else None if is_plain(resumable) else estimate
+    estimated = rewrite(model.with_equations(resumable)) if rewrite else Estimated(model, resumable, [])
+    model, written, theorems, hazards = estimated
+    leaps = written.with_results({f"leap:{k}": counts for k, counts in written.results_of("leap").items()})
+    written = written.with_results({key: node for key, node in written.results.items() if key not in leaps.results})
+    stable, identities = stabilise(written)
+    values = stabilise(model.equations)[0] if rewrite else stable
+    entry_points = {"forward": forward_entry_point(values)}
+    leaves = {node for node in stable.order() if node.op is INPUT}
+    if "loss" in stable.results:
+        entry_points["gradient"] = gradient_entry_point(model, stable)
+        if model.declared("param"):
+            entry_points["per_example"] = gradient_entry_point(model, stable, per_example=True)
+            if not any(leaf.leaf.role in ("noise", "rule") for leaf in leaves):
+                sided = one_sided(stable, model.declared("param").values())
+                entry_points["curvature"] = curvature_entry_point(model, gradient_entry_point(model, sided))
+        if tangent := tangent_entry_point(model, stable):
+            entry_points["tangent"] = tangent
+    if stable.results_of("output"):
+        entry_points["pullback"] = pullback_entry_point(model, stable, _loss_seeds(stable, LOSS_WEIGHT))
+        if has_costly_loss(stable):
+            entry_points["pullback_without_loss"] = pullback_entry_point(model, stable, [])
+    entry_points = {
+        name: _with_checks(name, entry_point, values if name == "forward" else stable)
+        for name, entry_point in entry_points.items()
+    }
+    if BASELINE in leaves:
+        entry_points["pilot"] = values.with_results({BASELINE.leaf.key: loss_of_a_row(values)})
+    if "estimator-quadrature" in theorems and (breakpoints := breakpoints_entry_point(values)):
+        entry_points["breakpoints"] = breakpoints
+    results = {key: node for key, node in model.equations.results.items() if not key.startswith("check:")}
+    model = model.with_equations(model.equations.with_results(results))
+    objective = forward_entry_point(_with_surrogate(stable, lambda surrogate: surrogate))
+    written = _with_surrogate(written, lambda term: elementwise.subtract(term, elementwise.stop_gradient(term)))
+    return Derived(model, forward_entry_point(written), entry_points, identities, objective, theorems, hazards, leaps)
+
+
+def _with_checks(name: str, entry_point: Equations, equations: Equations) -> Equations:
+    checks = {f"check:{key}": count for key, count in equations.results_of("check").items()}
+    if LOSS_CHECK in checks and name.startswith(("forward", "pullback")) and can_omit_loss(equations):
+        del checks[LOSS_CHECK]
+    return entry_point.with_results(entry_point.results | checks)
+
+
+def _with_surrogate(equations: Equations, term_for: Callable[[Node], Node]) -> Equations:
+    """The equations with a loss that has the estimators' derivative."""
+    results = dict(equations.results)
+    if surrogate := results.pop("surrogate", None):
+        results["loss"] = elementwise.add(loss_of_a_row(equations), term_for(surrogate))
+    return equations.with_results(results)
+
+
+def _resumable(equations: Equations) -> Equations:
+    """Let the caller say where the states and the clock start."""
+    elapsed = elementwise.multiply(STEP_NUMBER, STEP_LENGTH) if is_continuous(equations) else STEP_NUMBER
+    equations = equations.rewrite({TIME: elementwise.add(START_TIME, elapsed)}.get)
+    recurrences = {}
+    for state, rule in equations.recurrences.items():
+        start = INPUT("start", state.leaf.key, state.shape, Level.ROW)
+        if rule.init is not arrays.zeros(state.shape):
+            given = elementwise.not_equal(INPUT("given", state.leaf.key, (), Level.CALL), 0)
+            start = elementwise.where(given, start, rule.init)
+        recurrences[state] = rule._replace(init=start)
+    return dataclasses.replace(equations, recurrences=recurrences)
+
+
+def _loss_seeds(equations: Equations, weight: Node | None = None, penalty: bool = True) -> list[Seed]:
+    results, seeds = equations.results, []
+    if "loss" in results:
+        seeds.append(Seed(results["loss"], weight or constant(1), max(results["loss"].level, Level.ROW)))
+    if "surrogate" in results:
+        seeds.append(Seed(results["surrogate"], weight or constant(1), Level.ROW))
+    if "penalty" in results and penalty:
+        seeds.append(Seed(results["penalty"], PENALTY_WEIGHT, Level.CALL))
+    return seeds
+
+
+def _values(equations: Equations, *roles: str) -> dict[str, Node]:
+    """The loss of the whole call, and the model's results of the given roles."""
+    results = {key: node for key, node in equations.results.items() if key.partition(":")[0] in roles}
+    if "loss" not in equations.results:
+        return results
+    counted = {key: node for key, node in equations.results.items() if key != "surrogate"}
+    return {"loss": _summed(_loss_seeds(equations.with_results(counted))), **results}
+
+
+def _summed(seeds: list[Seed]) -> Node:
+    result = constant(0)
+    for node, weight, level in seeds:
+        result = elementwise.add(elementwise.scale(weight, total(node, level, Level.CALL)), result)
+    return result
+
+
+def forward_entry_point(equations: Equations) -> Equations:
+    return equations.with_results(_values(equations, "output", "final"))
+
+
+def differentiable(model: Specification) -> dict[str, Node]:
+    """What `wrt=` may name, each with the leaf that stands for it."""
+    real = {name: node for name, node in model.leaves.items() if node.leaf.index is None}
+    return {name: node for name, node in real.items() if name not in model.undifferentiable}
+
+
+def gradients_of(
+    model: Specification, equations: Equations, seeds: list[Seed], **options: object
+) -> tuple[Equations, dict[Node, Node], dict[str, Node]]:
+    """What `reverse` gives, and the gradient for each name that `wrt=` may hold."""
+    targets, gradients = differentiable(model), {}
+    derived, cotangents = reverse(equations, seeds, targets.values(), **options)  # type: ignore[arg-type]
+    for name, node in targets.items():
+        if node.leaf.role == "state":
+            gradient = final(adjoint_state(node)) if adjoint_state(node) in derived.recurrences else None
+        else:
+            gradient = cotangents.get(node)
+        gradients[name] = gradient or arrays.zeros(node.shape)
+    return derived, cotangents, gradients
+
+
+def _with_gradients(
+    model: Specification, equations: Equations, seeds: list[Seed], results: dict[str, Node], **options: object
+) -> Equations:
+    derived, _, gradients = gradients_of(model, equations, seeds, **options)
+    return derived.with_results(results | {f"grad:{name}": gradient for name, gradient in gradients.items()})
+
+
+def gradient_entry_point(model: Specification, equations: Equations, per_example: bool = False) -> Equations:
+    seeds = _loss_seeds(equations, penalty=not per_example)
+    coarsest = Level.ROW if per_example else Level.CALL
+    return _with_gradients(model, equations, seeds, _values(equations, "final"), coarsest=coarsest)
+
+
+def has_costly_loss(equations: Equations) -> bool:
+    """Whether the loss alone needs a matrix product, which calls that do not want the loss had better leave out."""
+    return any(node.op is product and node.level is not Level.CALL and node.rank for node in only_for_loss(equations))
+
+
+def forward_without_loss(forward: Equations) -> dict[str, Equations]:
+    """That entry point, if it is worth having. It is a part of `forward`, so it needs no check of its own."""
+    kept = forward.with_results({key: node for key, node in forward.results.items() if key != "loss"})
+    return {"forward_without_loss": kept} if has_costly_loss(forward) and can_omit_loss(forward) else {}
+
+
+def output_seeds(equations: Equations) -> list[Seed]:
+    levels = {name: (node, max(node.level, Level.ROW)) for name, node in equations.results_of("output").items()}
+    return [Seed(node, INPUT("cotangent", name, node.shape, level), level) for name, (node, level) in levels.items()]
+
+
+def pullback_entry_point(model: Specification, equations: Equations, loss_seeds: list[Seed]) -> Equations:
+    seeds = loss_seeds + output_seeds(equations)
+    # A missing cotangent is 0, so what only some of the seeds depend on need not be finite.
+    reaches = [set(equations.order([seed.node])) for seed in seeds if seed.level is not Level.CALL]
+    return _with_gradients(model, equations, seeds, {}, optional=set.union(*reaches) - set.intersection(*reaches))
+
+
+def direction_of(parameter: Node) -> Node:
+    return INPUT("direction", parameter.leaf.name, parameter.shape, Level.CALL)
+
+
+def curvature_entry_point(model: Specification, gradient: Equations) -> Equations:
+    """The Hessian times one direction: forward mode over reverse mode."""
+    parameters = model.declared("param")
+    slopes = gradient.with_results({name: gradient.results[f"grad:{name}"] for name in parameters})
+    directions = {node: direction_of(node) for node in parameters.values()}
+    derived, tangents = forward(slopes, directions, "along", is_of_slopes=True)
+    return derived.with_results(
+        {
+            f"curvature:{name}": tangents.get(slope) or arrays.zeros(slope.shape)
+            for name, slope in slopes.results.items()
+        }
+    )
+
+
+def tangent_entry_point(model: Specification, equations: Equations) -> Equations | None:
+    """The parameters' gradient by forward mode, which stores no path. It needs states and few parameters."""
+    parameters = model.declared("param")
+    count = sympy.Add(*(sympy.Mul(*node.shape) for node in parameters.values()))
+    if not equations.recurrences or not count.is_Integer or not 0 < count <= FEW_PARAMETERS:
+        return None
+    results, objective = _values(equations, "final"), _summed(_loss_seeds(equations))
+    derived = equations.with_results({"loss": objective})
+    for name, node in parameters.items():
+        entries, slopes = int(sympy.Mul(*node.shape)), []
+        for k in range(entries):
+            unit = tuple(float(position == k) for position in range(entries))
+            direction = TABLE.build([], (node.shape, unit)) if node.rank else constant(1)
+            derived, tangents = forward(derived, {node: direction}, f"by_{name}" + f".{k}" * bool(node.rank))
+            slopes.append(tangents.get(objective, constant(0)))
+        for length in reversed(node.shape):
+            slopes = [arrays.stack(slopes[k : k + int(length)]) for k in range(0, len(slopes), int(length))]
+        (results[f"grad:{name}"],) = slopes
+    return derived.with_results(results)

@@ -1,0 +1,172 @@
+"""Where a statement finds one entry of a value: in a buffer, in a copy that is made for it, or by its formula."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+
+from ...ir.graph import INPUT, STATE, Level, Node, constant
+from ...ir.operations import arrays, timeline
+from ...ir.operations.elementwise import Elementwise, is_condition
+from ...ir.operations.products import product
+from ...ir.shapes import Shape, size_symbol
+from ..loops import (
+    ZERO,
+    Apply,
+    Assignment,
+    Buffer,
+    Count,
+    Expression,
+    Index,
+    Matches,
+    Number,
+    Position,
+    Read,
+    Routine,
+    Statement,
+    loops_over,
+)
+from ..naming import own_name
+from ..preparation import PreparedEntryPoint
+from ..schedule import Program, Stage
+from ..storage import is_shared_product, needed_only_by, recomputed_nodes, stored_nodes
+
+
+def _broadcast_index(index: Index, shape: Shape) -> Index:
+    own = index[len(index) - len(shape) :]
+    return tuple(Position() if length == 1 else position for position, length in zip(own, shape, strict=True))
+
+
+class Entries:
+    """The buffers of a program, and the statements of each stage so far."""
+
+    def __init__(self, entry_point: PreparedEntryPoint, program: Program, wide: bool) -> None:
+        self.entry_point, self.program, self.wide = entry_point, program, wide
+        self.names, self.recurrences = program.equations.names, program.equations.recurrences
+        self.stored, self.only_for = stored_nodes(program), needed_only_by(program, entry_point.optional)
+        self.only_for_sums = needed_only_by(program, entry_point.optional + entry_point.optional_sums)
+        self.uses, self.recomputed = program.uses(), recomputed_nodes(program)
+        self.stages: dict[Stage, list[Statement]] = defaultdict(list)
+        self.buffers: dict[object, Buffer] = {}
+        self.brought: dict[tuple[Node, Stage], Buffer] = {}
+
+    def _guard(self, node: Node) -> tuple[str, ...]:
+        return self.only_for.get(node, ())
+
+    def _hint(self, node: Node) -> str:
+        """The user's name for it, or for a product or a function one made from those of its operands."""
+        own, *parts = (own_name(x, self.names) for x in (node, *node.operands))
+        if own or not parts or not all(parts):
+            return own
+        if is_shared_product(node):
+            return ("_T_" if node.attributes[0] == "ki" else "_").join(parts)
+        return f"{node.op.name}_{parts[0]}" if len(parts) == 1 and node.op is not timeline.total else ""
+
+    def _buffer(self, node: Node) -> Buffer:
+        if node not in self.buffers:
+            kind = {INPUT: "argument", STATE: "state"}.get(node.op, "buffer")  # type: ignore[call-overload]
+            key, options = node.leaf.key if node.op is INPUT else "", "joined=True" * (node.op is arrays.concat)
+            self.buffers[node] = Buffer(kind, self._hint(node), node.shape, node.level, key, options)
+        return self.buffers[node]
+
+    def _copy(self, target: Buffer, node: Node, stage: Stage, guard: tuple[str, ...], adding: bool = False) -> None:
+        loops, index = loops_over(node.shape)
+        value = self._value(node, index, stage)
+        self.stages[stage].append(Assignment(Read(target, index), value, loops, guard, adding))
+
+    def _held(self, node: Node, stage: Stage, suffix: str, source: Buffer | None = None) -> Buffer:
+        """A copy of `node` that is made in `stage`: of the entries in `source` if given, and transposed for "T"."""
+        if (node, stage, suffix) not in self.buffers:
+            hint = self._hint(node) and f"{self._hint(node)}_{suffix}"
+            sense = -1 if suffix == "T" else 1
+            copy = self.buffers[node, stage, suffix] = Buffer("buffer", hint, node.shape[::sense], stage.level)
+            loops, index = loops_over(copy.shape)
+            value = self._value(node, index[::sense], stage) if source is None else Read(source, index)
+            self.stages[stage].append(Assignment(Read(copy, index), value, loops, self._guard(node)))
+        return self.buffers[node, stage, suffix]
+
+    def _brought_in(self, node: Node, stage: Stage) -> Buffer:
+        """Noise is drawn, and a series fetched, for many points at once: at the start of the rows or of a block."""
+        per_step, key, is_noise = node.level is Level.STEP, node.leaf.key, node.leaf.role == "noise"
+        start = Stage(stage.sweep, 0) if per_step else Stage(0, -1)
+        # Noise costs more to draw again than to keep on the tape.
+        for (brought, at), buffer in self.brought.items():
+            if brought is node and (at == start or (is_noise and at < start)):
+                return buffer
+        form = "fetch_block(kernel, {span}, {0}, {1})"
+        if is_noise:
+            form = (
+                f"draw_normals(kernel, {{span}}, {{0}}, {{1}}, {key!r}, {self.entry_point.streams[key]}, {per_step=})"
+            )
+        hint = f"{node.leaf.name}_{'noise' if is_noise else 'block'}"
+        buffer = self.brought[node, start] = Buffer("buffer" if per_step else "noise", hint, node.shape, node.level)
+        self.stages[start].insert(0, Routine(form, [buffer], [self._buffer(node)], batched=True))
+        return buffer
+
+    def _memory(self, node: Node, stage: Stage) -> Buffer | None:
+        """Where a statement in `stage` finds `node`, unless it must compute it."""
+        if node.op is STATE and stage != self.program.stage_of[node]:
+            return self._held(node, self.program.stage_of[node], "was", self._buffer(node))
+        is_fetched = node.level is Level.STEP and not self.wide
+        if node.op is INPUT and node.leaf.index is None and (node.leaf.role == "noise" or is_fetched):
+            return self._brought_in(node, stage)
+        if node in self.recomputed and stage.sweep > self.program.stage_of[node].sweep:
+            return None
+        is_array = node.op is INPUT and node.leaf.role != "size"
+        return self._buffer(node) if is_array or node.op is STATE or node in self.stored else None
+
+    def _value(self, node: Node, index: Index, stage: Stage) -> Expression:
+        """One entry of `node`."""
+        if node.op is timeline.total and node.level is Level.CALL:
+            return Read(self.buffers[node, "accumulator"], index)
+        if buffer := self._memory(node, stage):
+            read = Read(buffer, index)
+            if is_condition(node):
+                return Apply("not_equal", (read, ZERO))
+            return Count(Position(read)) if node.op is INPUT and node.leaf.index is not None else read
+        return self._formula(node, index, stage)
+
+    def _position(self, node: Node, index: Index, stage: Stage) -> Position:
+        """One entry of an integer input."""
+        value = self._value(node, index, stage)
+        assert isinstance(value, Count) and isinstance(value.of, Position)
+        return value.of
+
+    def _formula(self, node: Node, index: Index, stage: Stage) -> Expression:
+        """One entry of `node`, from its operands."""
+        op, value = node.op, functools.partial(self._value, stage=stage)
+        if isinstance(op, Elementwise):
+            operands = tuple(value(x, _broadcast_index(index, x.shape)) for x in node.operands)
+            return Apply(op.name, operands, self.names.get(node, ""))
+        if not node.operands:
+            return self._source(node, index)
+        x = node.operands[0]
+        if op is product:
+            return Apply("multiply", (value(x, index[:1]), value(node.operands[1], index[1:])))
+        if op is timeline.final:
+            return Read(self._buffer(x), index)
+        if op is arrays.scatter:
+            chosen = Matches(index[0], self._position(node.operands[1], (), stage))
+            return Apply("where", (chosen, value(x, index[1:]), ZERO))
+        if op is arrays.take:
+            rank = node.operands[1].rank
+            return value(x, (self._position(node.operands[1], index[:rank], stage), *index[rank:]))
+        if op is arrays.slice_of:
+            axis, start, _ = node.attributes
+            return value(x, (*index[:axis], index[axis].shifted(start), *index[axis + 1 :]))
+        if op is arrays.reshape:
+            proper = iter([position for position, length in zip(index, node.shape, strict=True) if length != 1])
+            return value(x, tuple(Position() if length == 1 else next(proper) for length in x.shape))
+        if op is arrays.transpose:
+            return value(x, index[::-1])
+        if op is arrays.broadcast:
+            return value(x, _broadcast_index(index, x.shape))
+        raise NotImplementedError(f"the operation {op.name} has no lowering")
+
+    @staticmethod
+    def _source(node: Node, index: Index) -> Expression:
+        if node.op is constant:
+            return Number(node.attributes[0])
+        if node.op is INPUT:
+            return Count(Position(None, size_symbol(node.leaf.name)))
+        return Count(index[0] if node.op is arrays.arange else "step" if node is timeline.STEP_NUMBER else "steps")

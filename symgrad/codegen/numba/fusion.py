@@ -1,0 +1,124 @@
+"""Fuses the statements of a stage into as few loops as their dependences allow, and gives each buffer its lifetime."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from typing import TypeAlias
+
+from ...ir.graph import Level
+from ..loops import Assignment, Buffer, Loop, Read, Routine, Statement
+from ..schedule import Stage
+
+
+@dataclasses.dataclass(eq=False)
+class Nest:
+    """Assignments that share their loops. One reads what another wrote only at the same entry, from a register."""
+
+    loops: tuple[Loop, ...]
+    guard: tuple[str, ...]
+    assignments: list[Assignment] = dataclasses.field(default_factory=list)
+    written: dict[Buffer, list[Assignment]] = dataclasses.field(default_factory=dict)
+    read: dict[Buffer, list[Read]] = dataclasses.field(default_factory=dict)
+
+    def accepts(self, statement: Assignment) -> bool:
+        if (statement.loops, statement.guard) != (self.loops, self.guard):
+            return False
+        for read in statement.reads:
+            if read.buffer in self.written and not self.forwards(read):
+                return False
+        return all(read == statement.target for read in self.read.get(statement.target.buffer, ()))
+
+    @property
+    def is_entrywise(self) -> bool:
+        """Whether its points and the entries of its one axis can come in any order."""
+        return len(self.loops) == 1 and self.loops[0].vector and not any(each.folded for each in self.assignments)
+
+    def forwards(self, read: Read) -> bool:
+        writers = self.written.get(read.buffer, ())
+        return any(writer.target == read and not writer.adding and not writer.folded for writer in writers)
+
+    def append(self, statement: Assignment) -> None:
+        self.assignments.append(statement)
+        self.written.setdefault(statement.target.buffer, []).append(statement)
+        for read in statement.reads:
+            self.read.setdefault(read.buffer, []).append(read)
+
+
+Unit: TypeAlias = Nest | Routine
+#: A batched routine, or the units inside one loop over points.
+Part: TypeAlias = Routine | list[Unit]
+
+
+def fuse(statements: list[Statement], wide: bool) -> list[Part]:
+    parts: list[Part] = []
+    for is_batched, run in itertools.groupby(_nested(statements), lambda unit: getattr(unit, "batched", False)):
+        units = list(run)
+        if is_batched:
+            parts += [unit for unit in units if isinstance(unit, Routine)]
+        elif wide and all(isinstance(unit, Nest) and unit.is_entrywise for unit in units):
+            parts += [[unit] for unit in units]
+        else:
+            parts.append(units)
+    return parts
+
+
+def _nested(statements: list[Statement]) -> list[Unit]:
+    units: list[Unit] = []
+    last_write: dict[Buffer, int] = {}
+    last_read: dict[Buffer, int] = {}
+    for statement in statements:
+        reads = [read.buffer for read in statement.reads]
+        hazards = [last_write.get(buffer, 0) for buffer in reads + statement.writes]
+        earliest = max(hazards + [last_read.get(buffer, 0) for buffer in statement.writes])
+        place = _place(statement, units, earliest)
+        for accesses, buffers in ((last_read, reads), (last_write, statement.writes)):
+            accesses.update({buffer: max(place, accesses.get(buffer, 0)) for buffer in buffers})
+    return units
+
+
+def _place(statement: Statement, units: list[Unit], earliest: int) -> int:
+    """Adds `statement` to the first nest that can take it, or at the end."""
+    if isinstance(statement, Routine):
+        units.append(statement)
+        return len(units) - 1
+    for place in range(earliest, len(units)):
+        if isinstance(unit := units[place], Nest) and unit.accepts(statement):
+            unit.append(statement)
+            return place
+    units.append(nest := Nest(statement.loops, statement.guard))
+    nest.append(statement)
+    return len(units) - 1
+
+
+def lifetimes(stages: dict[Stage, list[Part]]) -> dict[Buffer, str]:
+    """How long each working buffer keeps a value. "local" is a variable, for a value that is never in memory."""
+    touched: dict[Buffer, list[tuple[Stage, int, Unit, bool]]] = defaultdict(list)
+    for stage, parts in stages.items():
+        for number, part in enumerate(parts):
+            for unit in part if isinstance(part, list) else [part]:
+                if isinstance(unit, Routine):
+                    accesses = [(buffer, True) for buffer in unit.writes + unit.operands]
+                else:
+                    accesses = [(buffer, False) for buffer in unit.written]
+                    accesses += [(b, not all(map(unit.forwards, reads))) for b, reads in unit.read.items()]
+                for buffer, needs_memory in accesses:
+                    touched[buffer].append((stage, number, unit, needs_memory))
+    return {buffer: _lifetime(buffer, places) for buffer, places in touched.items() if buffer.kind == "buffer"}
+
+
+def _lifetime(buffer: Buffer, places: list[tuple[Stage, int, Unit, bool]]) -> str:
+    stages, units = {stage for stage, *_ in places}, [unit for _, _, unit, _ in places]
+    is_batched = any(isinstance(unit, Routine) and unit.batched for unit in units)
+    if len({(stage, number) for stage, number, *_ in places}) == 1 and not is_batched:
+        in_nests = all(isinstance(unit, Nest) for unit in units)
+        is_plain_scalar = in_nests and not buffer.shape and not units[0].guard
+        if is_plain_scalar or not any(needs_memory for *_, needs_memory in places):
+            return "local"
+        return "SHARED" if buffer.level is Level.CALL else "POINT"
+    if buffer.level is not Level.STEP:
+        return "SHARED" if buffer.level is Level.CALL else "ROW"
+    if len(stages) == 1 and min(stages).is_scan:
+        return "ROW"
+    return "BLOCK" if len({stage.sweep for stage in stages}) == 1 else "TAPE"

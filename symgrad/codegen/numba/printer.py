@@ -1,0 +1,231 @@
+"""Prints the loop IR as a staged kernel, which the layouts in the support code turn into vector instructions."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+
+from ...ir.graph import Level
+from ..loops import (
+    KINDS,
+    Apply,
+    Assignment,
+    Buffer,
+    Count,
+    Expression,
+    Matches,
+    Number,
+    Position,
+    Read,
+    Routine,
+    Statement,
+)
+from ..naming import PER, Names, number_literal
+from ..phrases import Phrase, applied, indented, literal, with_guards_merged
+from ..schedule import FINISH, SETUP, Stage
+from .fusion import Nest, Part, Unit, fuse, lifetimes
+
+_LIFETIMES = {Level.CALL: "SHARED", Level.ROW: "ROW", Level.STEP: "TAPE"}
+_LONGEST_PHRASE = 56
+
+
+def print_numba(statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool) -> list[str]:
+    """The body of the function that stages the statements against a `kernel`."""
+    return _Printer(statements, names, dtype, wide).lines()
+
+
+def _units(parts: list[Part]) -> list[Unit]:
+    return [unit for part in parts for unit in (part if isinstance(part, list) else [part])]
+
+
+def _accessed(parts: list[Part]) -> tuple[list[Buffer], list[Buffer]]:
+    """The buffers that are written, and those that are read."""
+    written: list[Buffer] = []
+    read: list[Buffer] = []
+    for unit in _units(parts):
+        written += unit.writes if isinstance(unit, Routine) else unit.written
+        read += unit.operands if isinstance(unit, Routine) else unit.read
+    return written, read
+
+
+def _settled(expression: Expression, phrase: Phrase) -> str:
+    """The text of a value with several uses, of which none may fuse with its last product."""
+    while isinstance(expression, Apply) and expression.op == "negative":
+        expression = expression.operands[0]
+    is_product = isinstance(expression, Apply) and expression.op == "multiply"
+    return f"rounded({phrase.text})" if is_product and not phrase.text.endswith(".value") else phrase.text
+
+
+class _Printer:
+    def __init__(self, statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool) -> None:
+        self.stages = {stage: fuse(each, wide) for stage, each in statements.items()}
+        self.lifetimes, self.names, self.dtype, self.wide = lifetimes(self.stages), names, dtype, wide
+        written, read = _accessed([part for parts in self.stages.values() for part in parts])
+        self.buffers = list(dict.fromkeys(read + written))
+        for buffer in sorted(self.buffers, key=lambda buffer: (buffer.kind != "argument", not buffer.hint)):
+            if buffer.hint:
+                self._name(buffer)
+        self.point = names(("loop", "point"), "p")
+        self.variables = {variable: names(("loop", variable), variable) for variable in "jik"}
+        #: What is in a variable inside the current nest, and the lines that put it there.
+        self.known: dict[Expression, Phrase] = {}
+        self.body: list[str] = []
+        self.repeated: Counter[Expression] = Counter()
+
+    def _name(self, buffer: Buffer) -> str:
+        return self.names(buffer, buffer.hint)
+
+    def lines(self) -> list[str]:
+        rows: list[str] = []
+        sweeps = itertools.groupby((s for s in self.stages if s not in (SETUP, FINISH)), lambda s: (s.sweep, s.level))
+        for (_, level), stages in sweeps:
+            rows += self._stage(next(stages), "group") if level is Level.ROW else self._sweep(list(stages))
+        groups = ["for group in kernel.groups():", *indented(rows)] if rows else []
+        setup, finish = (self._stage(stage, "") if stage in self.stages else [] for stage in (SETUP, FINISH))
+        call = f"{self.point} = kernel.allocate()"
+        again = [f"{self.point} = kernel.call"] * bool(groups)
+        return [*self._declarations(), call, *setup, "", *groups, "", *again, *finish]
+
+    def _declarations(self) -> list[str]:
+        lines = []
+        for buffer in sorted(self.buffers, key=lambda buffer: KINDS.index(buffer.kind)):
+            lifetime = self.lifetimes.get(buffer) or _LIFETIMES[buffer.level]
+            leading = {
+                "argument": [repr(buffer.key), PER[buffer.level]],
+                "summand": [repr(buffer.key)],
+                "packed": [],
+                "state": [],
+            }
+            arguments = [*leading.get(buffer.kind, [lifetime]), *self.names.shape(buffer.shape), buffer.options]
+            if lifetime != "local":
+                lines.append(f"{self._name(buffer)} = kernel.{buffer.kind}({', '.join(filter(None, arguments))})")
+        return lines
+
+    def _sweep(self, stages: list[Stage]) -> list[str]:
+        body: list[str] = []
+        for stage in stages:
+            if stage.is_scan:
+                body += ["for step in block.each_step():", *indented(self._stage(stage, "step"))]
+            else:
+                body += self._stage(stage, "block")
+        written, read = _accessed([part for stage in stages for part in self.stages[stage]])
+        states = [self._name(buffer) for buffer in dict.fromkeys(written) if buffer.kind == "state"]
+        taped = [buffer for buffer in written + read if self.lifetimes.get(buffer) == "TAPE"]
+        lasting = [buffer for buffer in written if buffer.kind != "buffer" or buffer in taped]
+        flags = {
+            "backward": stages[0].is_backward and bool(states),
+            "first_only": all(buffer.kind == "accumulator" and buffer.key == "first" for buffer in lasting),
+            "records": any(buffer in written for buffer in taped),
+            "recalls": any(buffer not in written for buffer in taped),
+        }
+        name = self.names(stages[0], "backward_sweep" if flags["backward"] else "forward_sweep")
+        arguments = [
+            "group",
+            name,
+            *[f"[{', '.join(states)}]"] * bool(states),
+            *(f"{f}=True" for f in flags if flags[f]),
+        ]
+        return ["", f"def {name}(block):", *indented(body), "", f"kernel.sweep({', '.join(arguments)})"]
+
+    def _stage(self, stage: Stage, span: str) -> list[str]:
+        lines = []
+        for part in self.stages[stage]:
+            is_loop, (first, *others) = isinstance(part, list) and stage.level is not Level.CALL, _units([part])
+            if is_loop and self.wide and not others and isinstance(first, Nest) and first.is_entrywise:
+                lines += self._unit(first, span, with_points=True)
+                continue
+            inner = [line for unit in (first, *others) for line in self._unit(unit, span)]
+            lines += [f"for {self.point} in {span}.points():", *indented(inner)] if is_loop else inner
+        return with_guards_merged(lines, "with ")
+
+    def _unit(self, unit: Unit, span: str, with_points: bool = False) -> list[str]:
+        if isinstance(unit, Routine):
+            lines = [unit.form.format(*map(self._name, unit.writes + unit.operands), span=span, point=self.point)]
+        else:
+            lines = self._nest(unit, span * with_points)
+        return [f"with kernel.wanted({', '.join(map(repr, unit.guard))}):", *indented(lines)] if unit.guard else lines
+
+    def _nest(self, nest: Nest, span: str) -> list[str]:
+        """With a `span`, its loop also runs over the points of that."""
+        self.known, self.body, self.repeated = {}, [], Counter()
+        assignments = [each for each in nest.assignments if not self._is_unread_part(each.target, nest)]
+        for assignment in assignments:
+            self._count(assignment.value)
+        opening: list[list[str]] = [[] for _ in nest.loops]
+        closing: list[list[str]] = [[] for _ in nest.loops]
+        for assignment in assignments:
+            value = self._phrase(assignment.value, is_whole=True)
+            if not assignment.folded:
+                self.body += self._assign(assignment, value, nest)
+                continue
+            depth, target = len(nest.loops) - assignment.folded, assignment.target.buffer
+            running = self.names((target, "running"), f"{self._name(target)}_so_far")
+            terms = f", terms={assignment.terms!r}" if assignment.terms else ""
+            opening[depth].append(f"{running} = kernel.running({self.point}, {assignment.fold!r}{terms})")
+            folded = [self.variables[loop.variable] for loop in nest.loops[depth:]]
+            self.body.append(f"{running}.add({', '.join([value.text, *folded])})")
+            closing[depth] += self._assign(assignment, Phrase(f"{running}.value"), nest)
+        lines = self.body or ["pass"] * bool(nest.loops or nest.guard)
+        for loop, before, after in reversed(list(zip(nest.loops, opening, closing, strict=True))):
+            variable, length = self.variables[loop.variable], self.names.size(loop.length)
+            head = f"for {variable} in kernel.{'along' if loop.vector else 'each'}({length}):"
+            head = f"for {self.point}, {variable} in {span}.entries({length}):" if span else head
+            lines = [*before, head, *indented(lines), *after]
+        return lines
+
+    def _is_unread_part(self, target: Read, nest: Nest) -> bool:
+        """An array that is never in memory is read only in the nests that write it, and not always all of it."""
+        is_local_array = self.lifetimes.get(target.buffer) == "local" and bool(target.buffer.shape)
+        return is_local_array and target not in nest.read.get(target.buffer, ())
+
+    def _count(self, expression: Expression) -> None:
+        self.repeated[expression] += 1
+        if isinstance(expression, Apply) and self.repeated[expression] == 1:
+            for operand in expression.operands:
+                self._count(operand)
+
+    def _assign(self, assignment: Assignment, value: Phrase, nest: Nest) -> list[str]:
+        target, name = assignment.target, self._name(assignment.target.buffer)
+        if assignment.adding:
+            method = "contribute" if target.buffer.kind == "argument" else "add"
+            return [f"{name}.{method}({value.text}, {self._subscript(target)})"]
+        is_local = self.lifetimes.get(target.buffer) == "local"
+        is_read_here = target in nest.read.get(target.buffer, ()) and target.buffer.kind == "buffer"
+        if not is_local and not (is_read_here and not assignment.folded):
+            return [f"{name}[{self._subscript(target)}] = {value.text}"]
+        is_only = is_local and len(nest.written[target.buffer]) == 1
+        variable = name if is_only else self.names((target, id(nest)), f"{name}_")
+        self.known[target] = Phrase(variable)
+        stored = "" if is_local else f"{name}[{self._subscript(target)}] = "
+        return [f"{stored}{variable} = {_settled(assignment.value, value.typed())}"]
+
+    def _subscript(self, read: Read) -> str:
+        return ", ".join([self.point, *map(self._position, read.index)])
+
+    def _position(self, position: Position) -> str:
+        base = position.base
+        text = self._phrase(base).text if isinstance(base, Read) else base and self.variables[base]
+        offset = self.names.size(position.offset)
+        return offset if not text else text if position.offset == 0 else f"{offset} + {text}"
+
+    def _phrase(self, expression: Expression, is_whole: bool = False) -> Phrase:
+        if expression in self.known:
+            return self.known[expression]
+        match expression:
+            case Number(value):
+                return literal(number_literal(value, self.dtype))
+            case Count(of):
+                return Phrase(f"real({f'{self.point}.{of}' if isinstance(of, str) else self._position(of)})")
+            case Matches(left, right):
+                return Phrase(f"kernel.index({self._position(left)}) == {self._position(right)}", 1)
+            case Read(buffer, _) if self.lifetimes.get(buffer) == "local":
+                return Phrase(self._name(buffer))
+            case Read(buffer, _):
+                return Phrase(f"{self._name(buffer)}[{self._subscript(expression)}]")
+        phrase = applied(expression.op, [self._phrase(operand) for operand in expression.operands], str)
+        is_worth_a_name = expression.label or len(phrase.text) > _LONGEST_PHRASE
+        if self.repeated[expression] > 1 or (is_worth_a_name and not is_whole):
+            self.known[expression] = Phrase(self.names(expression, expression.label))
+            text = _settled(expression, phrase) if self.repeated[expression] > 1 else phrase.text
+            self.body.append(f"{self.known[expression].text} = {text}")
+        return self.known.get(expression, phrase)

@@ -1,0 +1,1 @@
+"""Finds the parameters that minimise a module's loss."""

@@ -1,0 +1,155 @@
+"""A set of equations: results, the recurrences that close their loops, and the user's names for the nodes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import sympy
+
+from ..errors import Source
+from .graph import Leaf, Node
+
+
+class Recurrence(NamedTuple):
+    """A state starts at `init`, and leaves each step as `next`. A backward one runs from the last step to the first."""
+
+    init: Node
+    next: Node
+    backward: bool = False
+
+
+def topological_order(
+    roots: Iterable[Node], recurrences: Mapping[Node, Recurrence] | None = None, known: Container[Node] = ()
+) -> list[Node]:
+    """All that `roots` depend on, operands first. With `recurrences`, that includes what their states depend on.
+
+    The search stops at the `known` nodes, and leaves them out.
+    """
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = list(roots)
+    for root in pending:
+        stack = [(root, False)]
+        while stack:
+            node, operands_done = stack.pop()
+            if operands_done:
+                order.append(node)
+                if recurrences and node in recurrences:
+                    pending.extend(recurrences[node][:2])
+            elif node not in seen and node not in known:
+                seen.add(node)
+                stack.append((node, True))
+                stack.extend((operand, False) for operand in reversed(node.operands))
+    return order
+
+
+def substituted(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    """`root` with some nodes replaced, at this step. The states stay as they are."""
+    new = dict(replacements)
+    for node in topological_order([root]):
+        if node not in new:
+            operands = tuple(new[operand] for operand in node.operands)
+            new[node] = node if operands == node.operands else node.op.build(operands, node.attributes)
+    return new[root]
+
+
+@dataclasses.dataclass(frozen=True)
+class Equations:
+    """`results` are keyed "loss", "penalty", or "<role>:<name>" with a role such as output, final or grad.
+
+    A derived node's name has a prefix: "d:z" is the cotangent of z.
+    """
+
+    results: dict[str, Node]
+    recurrences: dict[Node, Recurrence] = dataclasses.field(default_factory=dict)
+    names: dict[Node, str] = dataclasses.field(default_factory=dict)
+    sources: dict[Node, Source] = dataclasses.field(default_factory=dict)
+
+    def order(self, roots: Iterable[Node] | None = None) -> list[Node]:
+        """Every node that the roots (by default the results) depend on, at this step or an earlier one."""
+        return topological_order(self.results.values() if roots is None else roots, self.recurrences)
+
+    def origins(self, node: Node) -> tuple[Node, ...]:
+        """Its operands or, for a state, where it starts and what it becomes."""
+        return self.recurrences[node][:2] if node in self.recurrences else node.operands
+
+    def results_of(self, role: str) -> dict[str, Node]:
+        prefix = f"{role}:"
+        return {key.removeprefix(prefix): node for key, node in self.results.items() if key.startswith(prefix)}
+
+    def with_results(self, results: dict[str, Node]) -> Equations:
+        return dataclasses.replace(self, results=results)
+
+    def with_result(self, key: str, node: Node) -> Equations:
+        """One result replaced by a node that takes over its name and its line."""
+        old = self.results[key]
+        names, sources = dict(self.names), dict(self.sources)
+        if old.operands and old in sources:
+            names.setdefault(node, names[old])
+            sources.setdefault(node, sources[old])
+        return Equations({**self.results, key: node}, self.recurrences, names, sources)
+
+    def dependents(self, origins: Iterable[Node], through: Callable[[Node, int], bool] | None = None) -> set[Node]:
+        """`origins` and all that depends on them, at this step or a later one, by the operands `through` allows."""
+        users = defaultdict(list)
+        for node in self.order():
+            for position, origin in enumerate(self.origins(node)):
+                if through is None or node in self.recurrences or through(node, position):
+                    users[origin].append(node)
+        found = set(origins)
+        pending = list(found)
+        while pending:
+            fresh = set(users[pending.pop()]) - found
+            found |= fresh
+            pending.extend(fresh)
+        return found
+
+    def rewrite(self, change: Callable[[Node], Node | None]) -> Equations:
+        """Rebuild from the leaves up. `change` sees each node on its new operands, and may replace it."""
+        return self.rebuild(lambda node, operands: change(new := node.op.build(operands, node.attributes)) or new)
+
+    def rebuild(self, replacement: Callable[[Node, list[Node]], Node]) -> Equations:
+        """Replace each node, given the old node and its new operands. Names and sources follow their nodes."""
+        new: dict[Node, Node] = {}
+        for node in self.order():
+            new[node] = replacement(node, [new[operand] for operand in node.operands])
+        recurrences = {
+            new[state]: Recurrence(new[rule.init], new[rule.next], rule.backward)
+            for state, rule in self.recurrences.items()
+            if state in new
+        }
+        return Equations(
+            {key: new[node] for key, node in self.results.items()},
+            recurrences,
+            _carried_over(self.names, new),
+            _carried_over(self.sources, new),
+        )
+
+    def source_of(self, node: Node, default: Source | None = None) -> Source:
+        """The line that holds `node`: its own if it is named, else that of the first named value built from it."""
+        users = self.dependents([node])
+        holders = (named for named in self.sources if named in users and node in topological_order([named]))
+        source = self.sources.get(node) or next(map(self.sources.get, holders), default)
+        assert source is not None
+        return source
+
+
+def _carried_over(labels: dict[Node, Any], new: dict[Node, Node]) -> dict[Node, Any]:
+    carried: dict[Node, Any] = {}
+    for node, label in labels.items():
+        if node in new:
+            carried.setdefault(new[node], label)
+    return carried
+
+
+def with_sizes(value: Any, sizes: Mapping[sympy.Symbol, sympy.Expr]) -> Any:
+    """An attribute, or a nest of them, with sizes replaced."""
+    if isinstance(value, sympy.Basic):
+        return value.xreplace(sizes)
+    if isinstance(value, tuple):
+        parts = [with_sizes(part, sizes) for part in value]
+        return Leaf(*parts) if isinstance(value, Leaf) else tuple(parts)
+    return value

@@ -1,0 +1,1 @@
+"""The table of operations. Each owns its shape, meaning, derivatives and facts."""

@@ -1,0 +1,98 @@
+"""Shapes: tuples of SymPy expressions in the model's sizes."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import sympy
+
+from ..errors import ModelError, WrongType
+
+Shape: TypeAlias = tuple[sympy.Expr, ...]
+ONE = sympy.Integer(1)
+MAX_RANK = 2
+
+
+class Size(sympy.Dummy):
+    """A dimension whose class statement is still running. It becomes a plain symbol once it has its name."""
+
+    label = "size"
+
+    def _sympystr(self, printer: Any) -> str:
+        return self.label
+
+    def __index__(self) -> int:
+        raise ModelError(
+            f"the size {self.label} is not known until the module is called, so Python cannot count with it",
+            "use a plain int for this dimension, or what takes a size: `sg.zeros`, `sg.ones`, `sg.eye`, `sg.sum`",
+        )
+
+    def __float__(self) -> float:
+        raise WrongType(
+            f"the size {self.label} is not known until the module is called, so `math` and `float` cannot take it",
+            "use the function of the same name from `sg` or SymPy, such as `sg.sqrt`",
+        )
+
+    def sqrt(self) -> sympy.Expr:
+        """What `np.sqrt` calls, as in the scale of an attention score."""
+        return sympy.sqrt(self)
+
+
+def size_symbol(name: str) -> sympy.Symbol:
+    return sympy.Symbol(name, integer=True, positive=True)
+
+
+def is_size(value: object) -> bool:
+    """Whether this is a whole number, or a polynomial in sizes."""
+    if isinstance(value, numbers.Integral):
+        return not isinstance(value, bool)
+    if not isinstance(value, sympy.Expr) or not value.free_symbols or value.has(sympy.Float):
+        return False
+    return all(symbol.is_integer for symbol in value.free_symbols) and bool(value.is_polynomial())
+
+
+def as_shape(dimensions: Iterable[Any]) -> Shape:
+    """What a user gave as a shape: `(H, D)` or `((H, D),)`."""
+    listed = list(dimensions)
+    if len(listed) == 1 and isinstance(listed[0], tuple | list):
+        listed = list(listed[0])
+    for dimension in listed:
+        if not is_size(dimension) or sympy.S(dimension).is_nonpositive:
+            raise ModelError(
+                f"a dimension must be a positive whole number or a size, not {dimension!r}",
+                "write an int, a name declared with `sg.size()`, or a sum or product of them"
+                + "; a starting value goes in `init=`" * isinstance(dimension, float),
+            )
+    return checked_rank(tuple(sympy.expand(dimension) for dimension in listed))
+
+
+def checked_rank(shape: Shape) -> Shape:
+    if len(shape) > MAX_RANK:
+        raise ModelError(
+            f"a value has at most {MAX_RANK} axes, and this one has the shape {show(shape)}",
+            "leave out the batch, time and sample axes: a model describes one example at one step",
+        )
+    return shape
+
+
+def show(shape: Shape) -> str:
+    return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's rule. Only a dimension that is fixed at 1 stretches."""
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    rank = max(map(len, shapes))
+    result = []
+    for dimensions in zip(*((ONE,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        proper = set(dimensions) - {ONE}
+        if len(proper) > 1:
+            raise ModelError(
+                f"the shapes {' and '.join(show(shape) for shape in shapes if shape)} do not broadcast",
+                "declare matching dimensions with the same size, or use `@` for a matrix product",
+            )
+        result.append(proper.pop() if proper else ONE)
+    return tuple(result)

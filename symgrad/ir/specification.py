@@ -1,0 +1,106 @@
+"""A finished model: its declarations and equations, under their final names."""
+
+from __future__ import annotations
+
+import dataclasses
+import linecache
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+import sympy
+
+from ..errors import Source
+from .equations import Equations, with_sizes
+from .graph import Leaf, Level, Node
+from .operations.arrays import slice_of
+from .operations.timeline import STEP_COUNT, Fold
+
+
+@dataclasses.dataclass(frozen=True)
+class Specification:
+    """`leaves` are the parameters, inputs and states, in the order declared, and `settings` their keywords.
+
+    The equations' results are "loss" and "penalty" if there are any, "output:<name>" and "final:<state>".
+    Once the draws are replaced, `checks` has the message for each result "check:<key>" of an entry point, and
+    `undifferentiable` says for some leaves why no unbiased gradient can be taken for them.
+    """
+
+    name: str
+    doc: str
+    options: dict[str, Any]
+    sizes: tuple[sympy.Symbol, ...]
+    leaves: dict[str, Node]
+    settings: dict[str, dict[str, Any]]
+    declared_at: dict[str, Source]
+    equations: Equations
+    fixed_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
+    checks: dict[str, str] = dataclasses.field(default_factory=dict)
+    undifferentiable: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def declared(self, *roles: str) -> dict[str, Node]:
+        return {name: node for name, node in self.leaves.items() if node.leaf.role in roles}
+
+    def with_equations(self, equations: Equations) -> Specification:
+        return dataclasses.replace(self, equations=equations)
+
+    @property
+    def has_time(self) -> bool:
+        return any(
+            node.level is Level.STEP or node is STEP_COUNT or isinstance(node.op, Fold)
+            for node in [*self.equations.order(), *self.leaves.values()]
+        )
+
+    @property
+    def other_spellings(self) -> tuple[str, ...]:
+        """The names that Python has normalised, as it does `ℓ` to `l`. Without their source, those beyond ASCII."""
+
+        def is_normalised(name: str, source: Source) -> bool:
+            words = re.findall(r"[\w\x80-\U0010ffff]+", linecache.getline(source.file, source.line))
+            typed = [word for word in words if unicodedata.normalize("NFKC", word) == name]
+            return any(word != name for word in typed) if typed else not name.isascii()
+
+        return tuple(name for name, source in self.declared_at.items() if is_normalised(name, source))
+
+    def size_constraints(self) -> list[sympy.Expr]:
+        """Expressions in the sizes that must be whole and not negative, where that is not already certain."""
+        needed: list[sympy.Expr] = []
+        for node in [*self.leaves.values(), *self.equations.order()]:
+            needed += slice_of.bounds(node.operands[0], *node.attributes) if node.op is slice_of else []
+            needed += [length - 1 for length in node.shape]
+        return [bound for bound in dict.fromkeys(needed) if not (bound.is_integer and bound.is_nonnegative)]
+
+    def renamed(self, sizes: Mapping[sympy.Symbol, sympy.Expr], names: Mapping[str, str]) -> Specification:
+        """The same model with sizes replaced and leaves renamed."""
+
+        def replacement(node: Node, operands: list[Node]) -> Node:
+            attributes = with_sizes(node.attributes, sizes)
+            if attributes and isinstance(leaf := attributes[0], Leaf):
+                attributes = (leaf._replace(name=names.get(leaf.name, leaf.name)), *attributes[1:])
+            return node.op.build(operands, attributes)
+
+        return dataclasses.replace(
+            self,
+            sizes=tuple(new for size in self.sizes if (new := size.xreplace(sizes)).is_Symbol),
+            leaves={name: replacement(node, []) for name, node in self.leaves.items()},
+            equations=self.equations.rebuild(replacement),
+        )
+
+    def with_fixed_sizes(self, fixed: Mapping[str, int]) -> Specification:
+        """The same model with some sizes fixed in the code."""
+        known = {size.name: size for size in self.sizes}
+        fixed = {name if name in known else unicodedata.normalize("NFKC", name): n for name, n in fixed.items()}
+        for name, value in fixed.items():
+            if name not in known:
+                raise ValueError(f"{self.name} has no size {name!r}; its sizes are: {', '.join(known) or 'none'}")
+            if not hasattr(value, "__index__") or value < 1:
+                raise ValueError(f"the size {name} must be a positive whole number, not {value!r}")
+        values = {known[name]: sympy.Integer(value) for name, value in fixed.items()}
+        for bound in self.size_constraints():
+            if (value := bound.xreplace(values)).is_negative or value.is_integer is False:
+                raise ValueError(
+                    f"{self.name} needs {bound} to be whole and not negative, and these sizes give {value}"
+                )
+        resized = self.renamed(values, {}) if fixed else self
+        return dataclasses.replace(resized, fixed_sizes={name: int(fixed[name]) for name in known if name in fixed})

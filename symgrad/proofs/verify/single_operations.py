@@ -1,0 +1,113 @@
+"""Models of one operation each. They test a model's rules apart from its scales, its dead branches and its domain."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import sympy
+
+from ...calculus import stable
+from ...calculus.entry_points import Derived, derive_entry_points
+from ...errors import Source
+from ...ir.equations import Equations, Recurrence
+from ...ir.graph import INPUT, STATE, Level, Node, constant
+from ...ir.operations import arrays, elementwise, timeline
+from ...ir.operations.elementwise import add, greater, multiply
+from ...ir.shapes import Shape
+from ..rules.grounds import written_form
+
+
+class OperationCheck(NamedTuple):
+    """`rule` says what it tests, and `node` is one place where the model uses that."""
+
+    rule: str
+    derived: Derived
+    node: Node | None = None
+
+    def source(self, whole: Derived) -> Source | None:
+        equations = whole.entry_points["forward"]
+        users = equations.dependents([self.node]) if self.node else set()
+        named = [node for node in equations.order() if node in users and node in equations.sources]
+        return equations.sources.get(self.node) or (equations.sources[named[0]] if named else None)  # type: ignore[arg-type]
+
+
+def operation_checks(whole: Derived) -> Iterator[OperationCheck]:
+    """One for each way in which the model uses an operation, each identity applied, and the recursion over time."""
+    equations = whole.entry_points["forward"]
+    uses: dict[Any, Node] = {}
+    for node in equations.order():
+        if node.operands and node.op is not timeline.final and not isinstance(node.op, elementwise.Logical):
+            uses.setdefault(_kind(node), node)
+    # Every check's loss is a sum of products, so a fault in those is looked for first.
+    for node in sorted(uses.values(), key=lambda node: node.op not in (multiply, arrays.sum_of)):
+        if node.op is not timeline.total or node.level is not Level.CALL:
+            yield OperationCheck(f"the operation `{node.op.name}`", _model_of(whole, _isolated(node)), node)
+    for identity in stable.IDENTITIES:
+        if identity.name in whole.identities:
+            form = _with_parameters(written_form(identity))
+            yield OperationCheck(f"the stable form `{identity.name}`", _model_of(whole, form))
+    if equations.recurrences:
+        yield OperationCheck("the recursion over time", _recursion(whole))
+
+
+def _kind(node: Node) -> Any:
+    """What a rule can depend on: all but lengths, positions and constants other than an exponent."""
+    shapes = tuple(tuple(length == 1 for length in operand.shape) for operand in (node, *node.operands[:3]))
+    attributes = () if isinstance(node.op, arrays.View) else node.attributes
+    return node.op, shapes, tuple(a for a in attributes if not isinstance(a, sympy.Expr)), _exponent(node)
+
+
+def _exponent(node: Node) -> Node | None:
+    return node.operands[1] if node.op is elementwise.power and node.operands[1].op is constant else None
+
+
+def _parameter(name: str, shape: Shape) -> Node:
+    return INPUT("param", name, shape, Level.CALL)
+
+
+def _with_parameters(pattern: Node) -> Node:
+    equations = Equations({"": pattern})
+    return equations.rewrite(lambda node: _parameter(node.leaf.name, node.shape) if node.op is INPUT else None).results[
+        ""
+    ]
+
+
+def _isolated(node: Node) -> Node:
+    """The same operation, on fresh leaves."""
+    operands = [_parameter(f"operand{k}", operand.shape) for k, operand in enumerate(node.operands)]
+    if node.op is elementwise.where:
+        operands[0] = greater(operands[0], 0)
+    elif node.op in (arrays.take, arrays.scatter):
+        index = node.operands[1]
+        operands[1] = INPUT("data", "index", index.shape, Level.ROW, arrays.index_bound(index))
+    elif isinstance(node.op, timeline.Fold):
+        operands[0] = multiply(operands[0], INPUT("series", "series", node.shape, Level.STEP))
+    elif exponent := _exponent(node):
+        operands[1] = exponent
+    return node.op.build(operands, node.attributes)
+
+
+def _model_of(whole: Derived, value: Node) -> Derived:
+    # With the weights among the parameters, the curvature holds the value's tangent as well as its adjoint's.
+    loss = arrays.sum_of(multiply(_parameter("weights", value.shape), value))
+    derived = _derived(whole, Equations({"loss": loss}))
+    return dataclasses.replace(
+        derived,
+        entry_points={name: entry_point for name, entry_point in derived.entry_points.items() if name != "per_example"},
+    )
+
+
+def _recursion(whole: Derived) -> Derived:
+    a, b = _parameter("a", ()), _parameter("b", ())
+    h, x = STATE("state", "h", (), Level.STEP), INPUT("series", "x", (), Level.STEP)
+    leaving, last = add(multiply(a, multiply(h, h)), x), timeline.final(h)
+    loss = add(timeline.sum_over_time(multiply(h, leaving)), multiply(last, last))
+    results = {"loss": loss, "output:y": leaving, "final:h": last}
+    return _derived(whole, Equations(results, {h: Recurrence(multiply(a, b), leaving)}))
+
+
+def _derived(whole: Derived, equations: Equations) -> Derived:
+    leaves = {node.leaf.key: node for node in equations.order() if node.op in (INPUT, STATE)}
+    return derive_entry_points(dataclasses.replace(whole.model, leaves=leaves, settings={}, equations=equations))

@@ -1,0 +1,239 @@
+"""One call of a model: its arguments checked and converted before any kernel runs, and its results unpacked."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..threads.machine import require_memory
+from .arguments import as_clock, by_key, converted, draw_names, in_model_dtype
+from .conversion import LARGEST_PLAIN, NUMBER_TYPES, as_indices, as_numbers, plain_array
+from .counting import require_moving_clock
+from .description import PER_STEP, WITHOUT_LOSS, Description, argument_name
+from .planning import Plan
+from .rounding import InputColumns, require_columns_apart
+from .spelling import known_as
+
+#: A program that keeps changing its shapes starts its plans afresh after this many.
+MOST_PLANS = 256
+SHAPE_OF = operator.attrgetter("shape")
+
+
+class Result:
+    """What a call returns. `grad`, `outputs`, `state` and `stderr` are dicts of fresh arrays."""
+
+    __slots__ = ("grad", "loss", "outputs", "state", "stderr")
+
+    def __init__(self, loss: float | None, grad: Any, outputs: Any, state: Any, stderr: Any = None) -> None:
+        self.loss, self.grad, self.outputs, self.state, self.stderr = loss, grad, outputs, state, stderr
+
+    def __repr__(self) -> str:
+        parts = [f"{name}={list(held)}" for name in self.__slots__ if isinstance(held := getattr(self, name), dict)]
+        return f"Result(loss={self.loss}, {', '.join(parts)})"
+
+
+class NotPlain(TypeError):
+    """An argument needs a closer look."""
+
+
+class Caller:
+    """Takes a model's arguments to its engine. Arrays go by the keys that the kernels know them by."""
+
+    def __init__(self, model: Description, engine: Any) -> None:
+        self.model, self.engine, self.dtype = model, engine, np.dtype(model.dtype)
+        self.parameters, self.states = model.named("param"), model.named("state")
+        self.finals, self.outputs = [(name, f"final:{name}") for name in self.states], model.named("output")
+        self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
+        self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
+        self.draws = {name: f"noise:{name}" for name in draw_names(model)}
+        self.plans: dict[Any, Plan] = {}
+
+    def gather(
+        self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any = None, steps: Any = None
+    ) -> dict[str, np.ndarray]:
+        """A plain dict if the arguments are plain numbers and NumPy arrays, and else `Arguments`."""
+        try:
+            return self._gather_plain(params, inputs, lengths, state, noise)
+        except (LookupError, TypeError):
+            pass
+        return converted(self.model, by_key(self.model, params, inputs, lengths, state, noise), steps)
+
+    def _gather_plain(self, params: Any, inputs: dict[str, Any], lengths: Any, state: Any, noise: Any) -> Any:
+        """The short way. It raises at anything else, and leaves it to the long way to name a mistake."""
+        arrays, dtype, ndarray = {}, self.dtype, np.ndarray
+        for name in self.parameters:
+            given = params[name]
+            if type(given) is not ndarray or given.dtype is not dtype:
+                is_small = type(given) is float and -LARGEST_PLAIN < given < LARGEST_PLAIN
+                given = np.array(given, dtype) if is_small else self._plain(name, given, None, [])
+            arrays[name] = given
+        # A further key could be a second spelling of a parameter.
+        if len(params) > self.count and not "".join(params).isascii():
+            raise NotPlain
+        if lengths is not None and (
+            type(lengths) not in (ndarray, list) or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i"
+        ):
+            raise NotPlain
+        large: list[InputColumns] = []
+        for name, given in inputs.items():
+            if self.is_index[name]:
+                if type(given) is not ndarray or given.dtype.kind not in "fiub":
+                    raise NotPlain
+            elif type(given) is not ndarray or given.dtype is not dtype:
+                given = self._plain(name, given, lengths, large)
+            arrays[name] = given
+        if large:
+            require_columns_apart(large, dtype)
+        if lengths is not None:
+            arrays["lengths"] = lengths
+        if state is not None:
+            self._gather_group(state, self.starts, arrays)
+        if noise is not None:
+            self._gather_group(noise, self.draws, arrays)
+        return arrays
+
+    def _plain(self, key: str, given: Any, lengths: np.ndarray | None, large: list[InputColumns]) -> np.ndarray:
+        if (array := plain_array(given, self.dtype)) is not None:
+            return array
+        if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
+            raise NotPlain
+        return in_model_dtype(self.model, key, given, lengths, (), large)
+
+    def _gather_group(self, group: Any, keys: dict[str, str], arrays: dict[str, Any]) -> None:
+        if type(group) is not dict:
+            raise NotPlain
+        for name, given in group.items():
+            if name == "time" and keys is self.starts and self.model.has_time:
+                time = np.asarray(given) if type(given) in NUMBER_TYPES else given
+                if type(time) is not np.ndarray or time.dtype.kind not in "fi":
+                    raise NotPlain
+                arrays["start:time"] = as_clock(time)
+            else:
+                arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"), [])
+
+    def plan(
+        self, entry_point: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any
+    ) -> Plan:
+        if wrt is not None:
+            wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
+        if steps is None and "lengths" in arrays and not any(name in arrays for name in self.model.named("series")):
+            steps = max(0, np.max(arrays["lengths"], initial=0))
+        key = (entry_point, wrt, steps, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
+        try:
+            return self.plans[key]
+        except (KeyError, TypeError):
+            plan = self._new_plan(entry_point, arrays, wrt, steps, samples, threads)
+        if len(self.plans) >= MOST_PLANS:
+            for old in list(self.plans.values()):
+                old.launches.clear()
+            self.plans.clear()
+        return self.plans.setdefault(key, plan)
+
+    def _new_plan(
+        self, entry_point: str, arrays: dict[str, np.ndarray], wrt: Any, steps: Any, samples: Any, threads: Any
+    ) -> Plan:
+        model, role = self.model, entry_point.removesuffix(WITHOUT_LOSS)
+        if role not in model.entry_points:
+            lack = "loss" if "gradient" not in model.entry_points else "hessian" if self.parameters else "parameters"
+            reason = (
+                ": no point was found at which it is finite, so it could not be tested" if lack == "hessian" else ""
+            )
+            raise TypeError(f"{model.name} has no {lack}{reason}")
+        for name in self.is_index:
+            if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
+                raise TypeError(
+                    f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
+                )
+        allowed = (*self.parameters, *(name for name in self.is_index if not self.is_index[name]), *self.states)
+        for typed in wrt or ():
+            if (name := known_as(typed, allowed)) not in allowed:
+                raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
+            if reason := model.fields[name].no_gradient:
+                raise ValueError(reason)
+        shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
+        return Plan(model, entry_point, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
+
+    def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:
+        """For the results, and for copies: of all arguments to `keep` them, or else of those with gaps or repeats."""
+        reads_strides = "arrays" in plan.entry_point.kernels
+        copied = {
+            key: array.nbytes
+            for key, array in arrays.items()
+            if keep or not (array.flags.c_contiguous or (reads_strides and array.dtype == self.dtype))
+        }
+        what = f"this call, with its copy of {', '.join(map(argument_name, copied))}," if copied else "this call"
+        require_memory(plan.result_bytes + sum(copied.values()), what)
+
+    def check(self, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
+        """What the shapes do not tell: that lengths and indices are in range. They become int64."""
+        read = None
+        if "lengths" in arrays:
+            lengths = as_indices("lengths", arrays["lengths"], plan.steps + 1)
+            arrays["lengths"] = lengths
+            read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
+        for name, bound in plan.indices.items():
+            field = self.model.fields[name]
+            own: Any = None
+            if read is not None and field.per == PER_STEP:
+                own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
+                own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
+            arrays[name] = as_indices(name, arrays[name], bound, own)
+
+    def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
+        is_whole = "lengths" not in arrays and (plan.steps or not self.model.has_time)
+        results = {}
+        for key, shape in plan.results.items():
+            results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
+        for key in plan.widened:
+            results[key] = np.zeros(plan.results[key])
+        if plan.defaults:
+            arrays = plan.defaults | arrays
+        if "start:time" in plan.shapes or self.model.has_duration:
+            require_moving_clock(plan, arrays)
+            # The clock is kept exactly for the caller, and rounded only for the kernel.
+            arrays = arrays | {
+                key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
+            }
+        sums = self.engine.run(plan, arrays, results, None) if is_whole else self._run_ragged(plan, arrays, results)
+        for key in plan.widened:
+            results[key] = results[key].astype(self.dtype)
+        for place, message in plan.checks:
+            if sums.item(place):
+                raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
+        return sums, results
+
+    def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
+        lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
+        arrays, order = {**arrays, "lengths": lengths}, np.argsort(-lengths, kind="stable")
+        alive = np.count_nonzero(lengths)
+        if alive < plan.examples:
+            # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
+            values = {
+                key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
+                for key, array in results.items()
+            }
+            self.engine.run(plan, arrays, values, order[alive:])
+        return self.engine.run(plan, arrays, results, order[:alive])
+
+    def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        grad = {}
+        for name, key, place, shape in plan.gradients:
+            grad[name] = results[key] if place is None else sums[place].reshape(shape) if shape else sums[place]
+        return grad
+
+    def final_state(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> dict[str, Any]:
+        state: dict[str, Any] = {}
+        for name, key in self.finals:
+            state[name] = results[key]
+        if self.model.has_time:
+            elapsed = arrays.get("lengths", plan.steps)
+            time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
+            state["time"] = time
+            if plan.batch is not None:
+                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+                state["time"][...] = time
+        return state

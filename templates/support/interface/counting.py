@@ -1,0 +1,41 @@
+"""What is too many for float32 in one call: the terms of a sum, or the counts and times that it must tell apart."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..layouts.variants import LONG_SUM
+from .description import formula_value
+
+#: Up to here, float32 holds every whole number.
+LAST_WHOLE_FLOAT32 = 2**24
+#: Stands for the number of steps, where a formula in the sizes could.
+STEPS = "<steps>"
+IN_FLOAT64 = 'generate the module with dtype="float64"'
+
+
+def long_sums_of(plan: Any) -> tuple[str, ...]:
+    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+
+
+def require_exact_counters(plan: Any) -> None:
+    for formula, what in (plan.model.counters or {}).items():
+        count = plan.steps if formula == STEPS else formula_value(formula, plan.sizes)
+        if count > LAST_WHOLE_FLOAT32:
+            raise ValueError(
+                f"in {plan.model.name}, {what} can reach {count}, and float32 skips whole numbers past 2**24: "
+                + IN_FLOAT64
+            )
+
+
+def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
+    if not ("start:time" in plan.entry_point.inputs and "start:time" in plan.shapes and plan.dtype == np.float32):
+        return
+    start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
+    if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:
+        raise ValueError(
+            f"state['time'] reaches {start:.10g}, where float32 cannot count steps of {step:g} for sg.time: count "
+            f"from a nearer origin, or {IN_FLOAT64}"
+        )

@@ -1,0 +1,155 @@
+"""How a generated module describes its model to the code that checks arguments and runs kernels."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+# What an array has one value for.
+PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
+#: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
+WITHOUT_LOSS = "_without_loss"
+#: With fewer paths than this, nothing shows that a few of them swamp the rest.
+ENOUGH_PATHS = 16
+
+
+def argument_name(key: str) -> str:
+    """How the caller knows an array."""
+    role, _, name = key.rpartition(":")
+    if role in ("start", "noise"):
+        return f"{'state' if role == 'start' else role}[{name!r}]"
+    return f"the cotangent of {name}" if role == "cotangent" else name
+
+
+class Field(NamedTuple):
+    """A parameter, input, state or output. Lengths are formulas in the sizes. Only the loss reads an `optional` one.
+
+    One that is `sampled` depends on draws, so it has a sample axis. `no_gradient` says why `wrt` cannot name it.
+    """
+
+    role: str
+    per: str
+    shape: tuple[str, ...] = ()
+    index: str | None = None  # type: ignore[assignment]
+    optional: bool = False
+    sampled: bool = False
+    no_gradient: str = ""
+    init: Any = None
+    lower: Any = None
+    upper: Any = None
+
+
+class EntryPoint(NamedTuple):
+    """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
+
+    Rows that share a place in one of the `added` results each add to it.
+    `work` is roughly the multiply-adds of one point, `costs` what they come to in each layout, and `footprint` the
+    numbers that it computes. `weights` counts those in shared matrix products: in all, and inside recurrences.
+    """
+
+    inputs: dict[str, str]
+    sums: tuple[str, ...]
+    results: dict[str, str]
+    added: tuple[str, ...]
+    work: str
+    costs: dict[str, str]
+    footprint: str
+    weights: tuple[str, str]
+    kernels: dict[str, Callable[[Any], None]]
+    #: The formula for the number of terms in each sum that may be too long for float32.
+    long_sums: tuple[str, ...] = ()
+
+
+class Watch(NamedTuple):
+    """What would make a sampled gradient for one of `names` wrong, and the message that refuses it."""
+
+    kind: str
+    names: tuple[str, ...]
+    message: str
+
+    def bears_on(self, wrt: tuple[str, ...], samples: int) -> bool:
+        return not set(wrt).isdisjoint(self.names) and (samples >= ENOUGH_PATHS or not self.kind.startswith("swamp"))
+
+
+class Description(NamedTuple):
+    """`constraints` are formulas that must be whole and not negative. `checks` say what each "check:" sum counts.
+
+    `other_spellings` are the names that Python has normalised from what their author typed.
+    """
+
+    name: str
+    dtype: str
+    sizes: tuple[str, ...]
+    fixed_sizes: dict[str, int]
+    constraints: tuple[str, ...]
+    has_time: bool
+    has_duration: bool
+    is_random: bool
+    other_spellings: tuple[str, ...]
+    checks: dict[str, str]
+    watches: dict[str, Watch]
+    fields: dict[str, Field]
+    tables: dict[str, Any]
+    entry_points: dict[str, EntryPoint]
+    fingerprint: str
+    #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
+    counters: dict[str, str] | None = None
+
+    def named(self, *roles: str) -> tuple[str, ...]:
+        return tuple(name for name, field in self.fields.items() if field.role in roles)
+
+    def shape_of(self, key: str, sizes: dict[str, int]) -> tuple[int, ...]:
+        """The shape for one point of a field, or of a key such as "grad:W" that belongs to it."""
+        return tuple(int(formula_value(length, sizes)) for length in self.field_of(key).shape)
+
+    def field_of(self, key: str) -> Field:
+        role, _, name = key.rpartition(":")
+        if key in ("lengths", "start:time"):
+            return Field(role, PER_ROW)
+        is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature")
+        return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
+
+    def broken_constraint(self, sizes: dict[str, int]) -> str | None:
+        for formula in self.constraints:
+            if unknown_sizes(formula, sizes):
+                continue
+            value = formula_value(formula, sizes)
+            if value < 0 or value != int(value):
+                given = ", ".join(f"{name} = {sizes[name]}" for name in parsed_formula(formula).co_names)
+                return f"{self.name} needs {formula} to be whole and not negative, and it is {value} for {given}"
+        return None
+
+
+@functools.cache
+def parsed_formula(formula: str) -> Any:
+    """Formulas are arithmetic on sizes, written by the generator. Nothing from a caller ever comes here."""
+    return compile(formula, "<size>", "eval")
+
+
+def unknown_sizes(formula: str, sizes: dict[str, int]) -> list[str]:
+    return [name for name in parsed_formula(formula).co_names if name not in sizes]
+
+
+def formula_value(formula: str, sizes: dict[str, int]) -> Any:
+    return eval(parsed_formula(formula), {}, {name: Fraction(size) for name, size in sizes.items()})
+
+
+def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int], dict[str, str]]:
+    """From (formula, length, array name) triples: each size that they settle, and the array that settled it."""
+    sizes: dict[str, int] = {}
+    origins: dict[str, str] = {}
+    pending = sorted(lengths, key=lambda triple: not triple[0].isidentifier())
+    while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
+        formula, length, origin = solvable
+        (name,) = unknown_sizes(formula, sizes)
+
+        def value_at(size: int, formula: str = formula, name: str = name) -> Any:
+            return formula_value(formula, {**sizes, name: size})
+
+        sense = 1 if value_at(2) > value_at(1) else -1
+        place = bisect.bisect_left(range(1, 2**40), sense * length, key=lambda size: sense * value_at(size))
+        sizes[name], origins[name] = (max(length, 1) if formula == name else place + 1), origin
+    return sizes, origins

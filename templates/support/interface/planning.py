@@ -1,0 +1,287 @@
+"""All that follows from the shapes and options of a call. It is worked out once and then reused."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from ..layouts.costs import fastest_layout, layout_costs
+from ..layouts.variants import ACROSS_DIRECTIONS, BYTES_OF_DIRECTIONS, Window
+from ..threads.machine import MODEST_BYTES, default_threads, require_memory
+from .conversion import as_count
+from .counting import require_exact_counters
+from .description import (
+    PER_CALL,
+    PER_STEP,
+    WITHOUT_LOSS,
+    Description,
+    argument_name,
+    formula_value,
+    infer_sizes,
+    unknown_sizes,
+)
+from .spelling import known_as
+
+#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
+MOST_NUMBERS_IN_A_ROW = 2**50
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
+
+
+class Plan:
+    """`shapes` has the shape of each array given, under its kernel key, and `lengths` if there are any.
+
+    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
+    """
+
+    def __init__(
+        self,
+        model: Description,
+        entry_point: str,
+        shapes: dict[str, tuple[int, ...]],
+        wrt: tuple[str, ...],
+        steps: Any,
+        samples: Any,
+        threads: Any,
+    ) -> None:
+        #: The names that results must know by other spellings too, each with the key that it has there.
+        self.spellings = {name: name for name in model.other_spellings}
+        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
+        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
+        self.model, self.shapes, self.wrt = model, shapes, wrt
+        self.dtype = np.dtype(model.dtype)
+        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
+        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
+            entry_point = "tangent"
+        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
+        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
+        self.has_loss = "loss" in self.entry_point.sums and set(model.named("data", "series")) <= set(shapes)
+        if entry_point == "forward" and not self.has_loss:
+            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
+
+        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.entry_point.inputs)
+
+        self.batched: set[str] = set()
+        self.by_sample: set[str] = set()
+        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
+        self.sizes = self._sizes()
+        self.batch = self._batch()
+        self.steps = self._steps(steps)
+        require_exact_counters(self)
+        #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
+        is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
+        self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
+        self.examples = 1 if self.batch is None else self.batch
+        self.rows = self.examples * self.samples
+        if self.rows > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
+        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
+        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
+        self.divisor = np.array(self.samples, self.dtype)
+        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
+        self.indices = {
+            name: int(formula_value(field.index, self.sizes))
+            for name, field in model.fields.items()
+            if field.index and name in shapes
+        }
+        self.strides: dict[str, tuple[int, int]] = {}
+        self._lay_out_results()
+        #: The pooled results that are added up in float64, though the model is not.
+        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
+        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
+        require_memory(self.result_bytes)
+        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
+        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
+        if self.steps > (
+            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
+        ):
+            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
+        self._lay_out_inputs()
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
+        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
+        self.work = float(formula_value(self.entry_point.work, self.sizes))
+        self.costs = layout_costs(self)
+        self.across = fastest_layout(self)
+        #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
+        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        self.checks = [
+            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
+        ]
+        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
+        self.launches: dict[Any, Any] = {}
+        self.others: dict[str, Plan] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"launches": {}, "others": {}}
+
+    def for_entry_point(self, entry_point: str) -> Plan:
+        if entry_point not in self.others:
+            steps = self.steps if self.model.has_time else None
+            self.others[entry_point] = Plan(
+                self.model, entry_point, self.shapes, self.wrt, steps, self.samples, self.threads
+            )
+        return self.others[entry_point]
+
+    def per(self, key: str) -> str:
+        return self.model.field_of(key).per
+
+    def _formulas(self, key: str) -> tuple[str, ...]:
+        return self.model.field_of(key).shape
+
+    def _read_axes(self, samples: int | None) -> int:
+        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
+        undecided = []
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
+            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
+                raise self._wrong_shape(key)
+            if field.sampled and is_start and extra == 1:
+                undecided.append(key)
+            elif extra:
+                self.by_sample |= {key} if field.sampled else set()
+                self.batched |= {key} if extra > field.sampled else set()
+        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
+        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
+        if not samples and self.model.is_random:
+            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
+        has_batch = bool(self.batched)
+        for key in undecided:
+            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
+            could_be_samples = not has_batch and self.shapes[key][0] == samples
+            if could_be_samples and "start:time" not in self.shapes:
+                raise ValueError(
+                    f"the first axis of {argument_name(key)} could be examples or samples: add state['time'], with a "
+                    "batch axis for the first and as a scalar for the second"
+                )
+            (self.by_sample if could_be_samples else self.batched).add(key)
+        return samples or 1
+
+    def _wrong_shape(self, key: str, because: str = "") -> ValueError:
+        def written(axes: list[str]) -> str:
+            return f"({', '.join(axes)}{',' * (len(axes) == 1)})"
+
+        field = self.model.field_of(key)
+        axes = ["samples"] * field.sampled + ["steps"] * (field.per == PER_STEP) + list(field.shape)
+        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
+        return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
+
+    def _sizes(self) -> dict[str, int]:
+        lengths = [
+            (formula, length, key)
+            for key, shape in self.shapes.items()
+            for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
+        ]
+        sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
+        # A size that only an input left out would have settled can be anything that the model allows.
+        for name in self.model.sizes:
+            if name not in sizes:
+                allowed = (size for size in range(1, 4096) if not self.model.broken_constraint({**sizes, name: size}))
+                sizes[name], origins[name] = next(allowed, 1), "default"
+        for formula, length, key in lengths:
+            if formula_value(formula, sizes) != length:
+                known = [f"{name} = {sizes[name]} from {origins[name]}" for name in unknown_sizes(formula, {})]
+                raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
+        if broken := self.model.broken_constraint(sizes):
+            raise ValueError(broken)
+        return sizes
+
+    def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
+        for (first, expected), (other, count) in itertools.pairwise(counts.items()):
+            if count != expected:
+                raise ValueError(
+                    f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
+                )
+        return next(iter(counts.values()), None)
+
+    def _batch(self) -> int | None:
+        counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
+        columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
+        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
+        if columns and len(columns) == len(counts):
+            name, count = argument_name(columns[0]), counts[columns[0]]
+            raise ValueError(
+                f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
+                f"step: pass {name}[:, 0] for the first, or add lengths=[1] * {count} for the second"
+            )
+        return self._agreed("examples", counts)
+
+    def _steps(self, given: Any) -> int:
+        if not self.model.has_time:
+            if given is not None or "lengths" in self.shapes:
+                raise TypeError(f"{self.model.name} has no time axis, so it takes neither steps nor lengths")
+            return 0
+        per_step = [key for key in self.shapes if self.per(key) == PER_STEP]
+        counts = {key: self.shapes[key][-1 - len(self._formulas(key))] for key in per_step}
+        steps = self._agreed("steps", counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
+        if steps is None:
+            raise TypeError(f"no series gives {self.model.name} its number of steps: pass steps=")
+        return steps
+
+    def row_shape(self, key: str, per: str) -> tuple[int, ...]:
+        return (self.steps,) * (per == PER_STEP) + self.model.shape_of(key, self.sizes)
+
+    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
+        place, shape = self.sums.get(key, (None, ()))
+        return place if shape or place is None else (place.start, ...), shape if len(shape) == 2 else ()
+
+    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
+        """Gives the whole shape of the array."""
+        shape = (self.samples,) * has_sample_axis + (own := self.row_shape(key, per))
+        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
+        return (self.examples,) * has_batch_axis + shape
+
+    def _lay_out_inputs(self) -> None:
+        """What the caller leaves out is 0, shared by all examples."""
+        self.defaults: dict[str, np.ndarray] = {}
+        for key, per in self.entry_point.inputs.items():
+            role, _, name = key.rpartition(":")
+            has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
+            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
+            if role == "table":
+                self.defaults[key] = np.array(self.model.tables[key], self.dtype)
+            elif role in ("weight", "given"):
+                self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
+            elif key not in self.shapes:
+                is_index = self.model.field_of(key).index
+                self.defaults[key] = np.zeros(0 if role == "noise" else shape, np.int64 if is_index else self.dtype)
+        #: The draws whose noise the caller gave. A pilot run must be independent of them.
+        self.given = tuple(k for k in self.shapes if k.startswith("noise:") and self.entry_name != "pilot")
+
+    def _lay_out_results(self) -> None:
+        #: Where each sum lies in the one array that holds them all, and its shape.
+        self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.sums_length = 0
+        for key in self.entry_point.sums:
+            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
+            if role == "grad" and len(shape) == 2 and name not in self.wrt:
+                continue
+            self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
+            self.sums_length += math.prod(shape)
+        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
+        self.results: dict[str, tuple[int, ...]] = {}
+        self.added: list[str] = []
+        self.pooled: list[str] = []
+        for key, per in self.entry_point.results.items():
+            role, _, name = key.partition(":")
+            if role == "grad" and name not in self.wrt:
+                continue
+            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
+                continue
+            field, has_batch_axis = self.model.field_of(key), self.batch is not None
+            has_sample_axis = field.sampled
+            if role == "grad":
+                source = f"start:{name}" if field.role == "state" else name
+                has_batch_axis = (
+                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
+                )
+                has_sample_axis = source in self.by_sample
+            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
+            self.by_sample |= {key} if has_sample_axis else set()
+            if key in self.entry_point.added:
+                self.added.append(key)
+                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))

@@ -1,0 +1,84 @@
+"""Series of unequal lengths: a list of them becomes one padded array, and gives the `lengths`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..threads.machine import require_memory
+from .description import Field, argument_name
+from .tables import listed_parts
+
+
+class Examples:
+    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`."""
+
+    def __init__(self, name: str, parts: list[Any], axis: int) -> None:
+        self.parts, self.axis = parts, axis
+        self.lengths = [part.shape[axis] if part.ndim > axis else 0 for part in parts]
+        self.longest = parts[self.lengths.index(max(self.lengths))]
+        for number, part in enumerate(parts):
+            if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
+                raise ValueError(
+                    f"the examples of {name} may differ only in their steps, and {name}[{number}] has the shape "
+                    f"{tuple(part.shape)} where another has {tuple(self.longest.shape)}"
+                )
+        self.is_ragged = len(set(self.lengths)) > 1
+
+    def shape_with(self, steps: int) -> tuple[int, ...]:
+        return (*self.longest.shape[: self.axis], steps, *self.longest.shape[self.axis + 1 :])
+
+    def padded(self, steps: int, xp: Any) -> list[Any]:
+        """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
+        require_memory(16 * len(self.parts) * math.prod(self.shape_with(steps)), "the padded series")
+        padded = []
+        for part, length in zip(self.parts, self.lengths, strict=True):
+            if length < steps:
+                zeros = xp.zeros(self.shape_with(steps - length), dtype=(part if length else self.longest).dtype)
+                part = xp.concatenate([part, zeros], axis=self.axis) if length else zeros
+            padded.append(part)
+        return padded
+
+
+def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], Any]) -> Examples | None:
+    """None unless `given` is a list with a whole series in each entry."""
+    parts, axis = listed_parts(given), int(field.sampled)
+    if not parts or not hasattr(parts[0], "__len__"):
+        return None
+    first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
+    if first is None or first.ndim != axis + 1 + len(field.shape):
+        return None
+    return Examples(argument_name(key), list(map(as_array, parts)), axis)
+
+
+def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
+    """Those of the ragged series. `given` lengths may stop short of them, and show that a list is padded."""
+    first, lengths = next((key, own.lengths) for key, own in listed.items() if own.is_ragged)
+    for key, own in listed.items():
+        name, other = argument_name(key), argument_name(first)
+        if len(own.lengths) != len(lengths):
+            raise ValueError(f"{name} has {len(own.lengths)} examples, and {other} has {len(lengths)}")
+        if own.lengths != lengths and (own.is_ragged or given is None):
+            k = int(np.argmax(np.not_equal(own.lengths, lengths)))
+            raise ValueError(
+                f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
+                "must have equal lengths. If one is padded, pass it as an array, or add lengths="
+            )
+    if given is not None and given.shape in ((), (len(lengths),)):
+        for k in np.flatnonzero(given > lengths)[:1]:
+            wanted = given[k] if given.ndim else given
+            raise ValueError(f"{argument_name(first)}[{k}] has {lengths[k]} steps, and the call's lengths ask {wanted}")
+    return lengths
+
+
+def refuse_end_to_end(name: str, lengths: np.ndarray, steps: int) -> None:
+    """For a call in which no series has a batch axis."""
+    if lengths.sum() == steps > lengths.max(initial=0):
+        raise ValueError(
+            f"{name} has no batch axis and lengths add up to its {steps} steps, so it could be several series end to "
+            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum(lengths)[:-1]) for "
+            f"the first, or add steps={steps} for the second"
+        )

@@ -1,0 +1,193 @@
+"""Calls of a model with draws: the average over samples, and its standard error.
+
+A row is one sample of one example. A kernel run covers a window of the samples of every example.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..layouts.variants import Window
+from ..threads.machine import require_memory
+from .calls import Result
+from .conversion import as_count
+from .description import PER_STEP
+from .planning import Plan
+from .public import Interface
+from .watching import judge_watches
+
+ERROR_BLOCKS = 64
+#: The float64 copies of what is averaged that the running mean and scatter hold at once.
+ERROR_COPIES = 7
+#: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
+PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
+#: What turns a seed into that of the pilot run.
+PILOT_SEED_MASK = 0x5851F42D4C957F2D
+PLACE_OF_SEED = Window._fields.index("seed")
+
+
+def seed_bits(seed: Any) -> int:
+    """The seed as a signed 64-bit key. With none, it comes from the operating system."""
+    if seed is None:
+        return int.from_bytes(os.urandom(8), signed=True)
+    if type(seed) is int and 0 <= seed < 2**63:
+        return seed
+    if as_count("seed", seed, 0) >= 2**64:
+        raise ValueError(f"seed must be below 2**64, and got {seed}")
+    return (int(seed) + 2**63) % 2**64 - 2**63
+
+
+def resumed_seed(seed: int, time: np.ndarray) -> int:
+    """Steps are counted from 0 in each call, so one that starts at a later time must not repeat their draws."""
+    if not time.any():
+        return seed
+    clock = time.astype("<f8").ravel()
+    clock = clock[:1] if (clock == clock[0]).all() else clock
+    return seed ^ int.from_bytes(hashlib.blake2b(clock.tobytes(), digest_size=8).digest(), signed=True)
+
+
+class SampledInterface(Interface):
+    def prepare(  # type: ignore[override]
+        self, entry_point: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
+    ) -> tuple[Plan, dict[str, np.ndarray]]:
+        samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
+        if entry_point == "curvature":
+            raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
+        plan, arrays = Interface.prepare(self, entry_point, params, inputs, wrt, keep, noise, samples)
+        arrays["call:window"] = window = plan.window.copy()
+        window[PLACE_OF_SEED] = self.key_for(seed, arrays["start:time"]) if "start:time" in arrays else seed_bits(seed)
+        return plan, arrays
+
+    def key_for(self, seed: Any, time: np.ndarray | None) -> int:
+        """What the generator is keyed on, for a call that starts at `time`."""
+        fields, key = self.model.fields, seed_bits(seed)
+        is_resumed = time is not None and any(fields[draw].per == PER_STEP for draw in self.model.named("noise"))
+        return resumed_seed(key, np.asarray(time)) if is_resumed else key
+
+    def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        if plan.has_baselines:
+            arrays = self.with_baselines(plan, arrays)
+        if plan.entry_name == "pullback":
+            # Each sample of an output has a cotangent of its own, and what all samples share must count once.
+            shared = [key for key in arrays if key.startswith("cotangent:") and key not in plan.by_sample]
+            arrays = arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]}
+            sums, results = super().run(plan, arrays)
+            judge_watches(plan, results, 1)
+            return sums, results
+        if "weight:penalty" in plan.entry_point.inputs:
+            sums, results = self.run_window(plan, arrays, 0, plan.samples)
+        else:
+            sums, results = Interface.run(self, plan, arrays)
+        if plan.samples > 1:
+            sums /= plan.divisor
+            for key in plan.added:
+                results[key] /= plan.divisor
+        if self.model.watches:
+            judge_watches(plan, results, plan.samples)
+        return sums, results
+
+    def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
+        # Means that were put together from windows have not been judged yet.
+        if self.model.watches:
+            judge_watches(plan, results, plan.samples)
+        return Interface.unpack(self, plan, arrays, sums, results)
+
+    def run_window(
+        self, plan: Plan, arrays: dict[str, np.ndarray], first: int, count: int
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The totals over `count` samples from the `first`. The penalty counts once for each."""
+        window, weight = arrays["call:window"].copy(), arrays.get("weight:penalty", 1)
+        window[:2] = count, first
+        return super().run(
+            plan, arrays | {"call:window": window, "weight:penalty": np.array(count * weight, self.dtype)}
+        )
+
+    def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
+        if not plan.has_baselines:
+            return arrays
+        count = min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
+        count = min(count, plan.samples) if any(key.startswith("start:") for key in plan.by_sample) else count
+        own = Window(*arrays["call:window"].tolist())
+        first_example = own.first_row // own.rows_per_example
+        window = Window(count, 0, own.seed ^ PILOT_SEED_MASK, count, first_example * count)
+        _, totals = super().run(plan.for_entry_point("pilot"), arrays | {"call:window": np.array(window)})
+        # A baseline may be any finite number, and one that is not would spoil samples that are.
+        return arrays | {key: np.nan_to_num(total / count, posinf=0, neginf=0) for key, total in totals.items()}
+
+    def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
+        if not stderr:
+            return Interface.estimate(self, plan, arrays, stderr)
+        averaged = plan.sums_length + sum(math.prod(plan.results[key]) for key in plan.added)
+        require_memory(2 * plan.result_bytes + ERROR_COPIES * 8 * averaged, "this call, with stderr,")
+        arrays = self.with_baselines(plan, arrays)
+        values: dict[str, np.ndarray] = {}
+
+        def blocks() -> Iterator[tuple[int, np.ndarray]]:
+            for first, count in error_blocks(plan.samples):
+                try:
+                    sums, results = self.run_window(plan, arrays, first, count)
+                except ValueError as fault:
+                    raise self._fault_of_all_samples(plan, arrays) or fault from None
+                for key in results.keys() - set(plan.added):
+                    place = (slice(None),) * (plan.batch is not None) + (slice(first, first + count),)
+                    place = place if key in plan.by_sample else (...,)  # type: ignore[assignment]
+                    values.setdefault(key, results[key])[place] = results[key][place]
+                yield count, flattened(plan, sums, results)
+
+        return self.summarise(plan, arrays, blocks(), values)
+
+    def _fault_of_all_samples(self, plan: Plan, arrays: dict[str, np.ndarray]) -> ValueError | None:
+        """A failed check counts paths, and one block has only some of them."""
+        try:
+            self.run_window(plan, arrays, 0, plan.samples)
+        except ValueError as fault:
+            return fault
+        return None
+
+    def summarise(
+        self,
+        plan: Plan,
+        arrays: dict[str, np.ndarray],
+        blocks: Iterable[tuple[int, np.ndarray]],
+        values: dict[str, Any],
+    ) -> Result:
+        """The mean and its standard error, from each block's number of samples and flattened totals."""
+        seen, number, mean, scatter = 0, 0, np.zeros(()), np.zeros(())
+        with np.errstate(invalid="ignore"):
+            for count, totals in blocks:
+                seen, number, gap = seen + count, number + 1, totals / count - mean
+                mean = mean + gap * (count / seen)
+                scatter = scatter + count * gap * (totals / count - mean)
+            errors = unflattened(plan, np.sqrt(np.maximum(scatter, 0) / ((number - 1) * seen)))
+        sums, results = unflattened(plan, mean)
+        result = self.unpack(plan, arrays, sums, values | results)
+        result.stderr = {"loss": errors[0].item(0)} if plan.has_loss else {}
+        result.stderr |= {} if result.grad is None else self.gradients(plan, *errors)
+        return result
+
+
+def error_blocks(samples: int) -> list[tuple[int, int]]:
+    """The first sample and the number of samples of each block that a standard error is taken from."""
+    if samples < 2:
+        raise ValueError(f"stderr needs at least 2 samples, and got {samples}")
+    blocks = min(samples, ERROR_BLOCKS)
+    return [(a, b - a) for a, b in itertools.pairwise(samples * k // blocks for k in range(blocks + 1))]
+
+
+def flattened(plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> np.ndarray:
+    """All that is averaged over samples, in one float64 vector."""
+    return np.concatenate([sums, *(results[key].ravel() for key in plan.added)], dtype=np.float64)
+
+
+def unflattened(plan: Plan, flat: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    lengths = [plan.sums_length, *(int(np.prod(plan.results[key])) for key in plan.added)]
+    sums, *parts, _ = np.split(flat.astype(plan.dtype), list(itertools.accumulate(lengths)))
+    return sums, {key: part.reshape(plan.results[key]) for key, part in zip(plan.added, parts, strict=True)}

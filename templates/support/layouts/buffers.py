@@ -1,0 +1,198 @@
+"""What a kernel's equations index: its own buffers and sums, and the caller's arrays.
+
+All are indexed as `name[point, *entry]`.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import ir
+
+from ..functions.elementary import maximum
+from ..staging.memory import Ramp, advanced, as_index, counted, fold_lanes, load, prefetch, store
+from ..staging.values import BOOL, FLOAT32, FLOAT64, Value, Variable, staged, when, where
+from .points import POINT, ROW, SHARED, TAPE, Point, present_lanes
+
+#: How each fold combines two numbers, and the number that leaves the other unchanged.
+FOLDS: dict[str, tuple[Any, float]] = {"sum": (operator.add, -0.0), "max": (maximum, -math.inf)}
+
+VECTORS_AHEAD = 48
+
+
+def point_and_entry(key: Any) -> tuple[Point, tuple[Any, ...]]:
+    return (key, ()) if isinstance(key, Point) else (key[0], key[1:])
+
+
+def is_scattered(offset: Any) -> bool:
+    return not (isinstance(offset, Ramp) and offset.is_contiguous)
+
+
+class Buffer:
+    """Working memory. It has room for whole vectors, so a run is read and written with no mask.
+
+    A `joined` buffer is written in parts, and there a vector must not spill into the next part.
+    """
+
+    pointer: Value
+    #: Set by the kernel's layout: the distances between entries and between points, and the numbers held in all.
+    strides: list[Any]
+    point_stride: Any
+    block_stride: Any
+    length: Any
+    #: If not 0, the multiple that the last axis is padded to, in place of whole vectors.
+    dense_to = 0
+
+    def __init__(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> None:
+        self.lifetime, self.shape, self.element, self.joined = lifetime, shape, element, joined
+
+    def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
+        place = (
+            point.slots.get(SHARED, 0) if self.lifetime == SHARED else point.slots[self.lifetime] * self.point_stride
+        )
+        if self.lifetime == TAPE:
+            place = place + point.tape * self.block_stride
+        return sum((index * stride for index, stride in zip(entry, self.strides, strict=True)), place)
+
+    def __getitem__(self, key: Any) -> Value:
+        point, entry = point_and_entry(key)
+        offset = self.offset(point, entry)
+        return load(self.pointer, offset, present_lanes(*entry) if is_scattered(offset) else None)
+
+    def __setitem__(self, key: Any, number: Any) -> None:
+        point, entry = point_and_entry(key)
+        offset = self.offset(point, entry)
+        if self.lifetime == ROW and point.running is not None:
+            number = where(point.running, number, self[key])
+        store(self.pointer, offset, number, present_lanes(*entry) if self.joined or is_scattered(offset) else None)
+
+    def runs(self, lanes: int) -> Iterator[Any]:
+        """A loop over all of its memory."""
+        lanes = min(lanes, self.length) if isinstance(self.length, int) else lanes
+        for k in counted(0, self.length // lanes, unrolled=64):
+            yield Ramp(k * lanes, lanes) if lanes > 1 else k
+
+
+def first_row(buffer: Buffer, span: Any) -> Value:
+    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
+
+
+class Running:
+    """A sum or a maximum over the entries of one point, kept in a register. A long one is kept in float64."""
+
+    def __init__(self, fold: str, element: ir.Type, lanes: int, is_long: bool) -> None:
+        self.combine, self.neutral = FOLDS[fold]
+        self.element, self.across_lanes = element, False
+        self.so_far = Variable(staged(self.neutral, FLOAT64 if is_long else element, lanes))
+
+    def add(self, number: Any, *folded: Any) -> None:
+        """`folded` are the indices that the fold runs over."""
+        term, mask = staged(number, self.element).to(self.so_far.element), present_lanes(*folded)
+        self.across_lanes |= any(isinstance(index, Ramp) for index in folded)
+        self.so_far.value = self.combine(self.so_far.value, term if mask is None else where(mask, term, self.neutral))
+
+    @property
+    def value(self) -> Value:
+        folded = fold_lanes(self.so_far.value, self.combine) if self.across_lanes else self.so_far.value
+        return folded.to(self.element)
+
+
+class Accumulator:
+    """A sum or a maximum over points, for each row or for the whole call, in float64.
+
+    Where lanes are points, each lane has a sum of its own. A float32 kernel then adds to a short float32 sum, which
+    it spills into the long one from time to time, unless a point can add `many_at_once` to one entry.
+    """
+
+    def __init__(
+        self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, many_at_once: bool = False
+    ) -> None:
+        self.kernel, self.lifetime = kernel, lifetime
+        self.combine, self.neutral = FOLDS[fold]
+        self.by_lane = kernel.lanes_are_points
+        self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
+        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not many_at_once:
+            self.short = kernel.reserve(POINT, shape, FLOAT32)
+
+    def clear(self) -> None:
+        for buffer in dict.fromkeys([self.long, self.short]):
+            for run in buffer.runs(self.kernel.lanes):
+                store(buffer.pointer, run, self.neutral)
+
+    def add(self, number: Any, point: Point, *entry: Any) -> None:
+        if not self.kernel.replaying:
+            before = self.short[point, *entry]
+            after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
+            self.short[point, *entry] = after if point.mask is None else where(point.mask, after, before)
+
+    def spill(self) -> None:
+        for run in self.long.runs(self.kernel.lanes) if self.short is not self.long else ():
+            store(self.long.pointer, run, load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64))
+            store(self.short.pointer, run, 0)
+
+    def __getitem__(self, key: Any) -> Value:
+        point, entry = point_and_entry(key)
+        if self.by_lane and point.lanes == 1:
+            all_lanes = Point({POINT: Ramp(0, self.kernel.lanes)})
+            return fold_lanes(self.long[all_lanes, *entry], self.combine).to(self.kernel.real_type)
+        return self.long[key].to(self.kernel.real_type)
+
+
+class Argument:
+    """An array of the caller's, with the axes (example, sample, step, *shape). An axis that it lacks has stride 0."""
+
+    #: Whether several rows meet in it.
+    is_pooled: Value
+
+    def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
+        self.kernel, self.pointer, self.axes = kernel, pointer, axes
+        self.strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+    def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
+        terms = zip((point.example, point.sample, point.step, *entry), (*self.axes, *self.strides), strict=True)
+        return sum(index * stride for index, stride in terms if not (isinstance(stride, int) and stride == 0))
+
+    def place(self, key: Any) -> tuple[Any, Value | None]:
+        point, entry = point_and_entry(key)
+        return self.offset(point, entry), present_lanes(point, *entry)
+
+    def __getitem__(self, key: Any) -> Value:
+        offset, mask = self.place(key)
+        ahead, by_step = point_and_entry(key)[0].ahead, self.axes[2]
+        # Work between the rows of a large input hides their order from the processor's own prefetcher.
+        if isinstance(offset, Ramp) and ahead is not None and not (isinstance(by_step, int) and by_step == 0):
+            prefetch(self.pointer, offset.start + ahead * by_step, level=2)
+        elif isinstance(offset, Ramp) and isinstance(self.axes[0], Value):
+            prefetch(self.pointer, offset.start + VECTORS_AHEAD * offset.lanes)
+        return load(self.pointer, offset, mask, unchanging=True)
+
+    def __setitem__(self, key: Any, number: Any) -> None:
+        if not self.kernel.replaying:
+            offset, mask = self.place(key)
+            store(self.pointer, offset, number, mask)
+
+    def contribute(self, number: Any, point: Point, *entry: Any) -> None:
+        """Rows that share an input add to one gradient, so lanes that are rows take turns. Others just write."""
+        if self.kernel.replaying:
+            return
+        offset, mask = self.place((point, *entry))
+        number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
+        if not (isinstance(offset, Value) and offset.lanes > 1):
+            return self.contribute_run(offset, mask, number)
+        with when(~self.is_pooled):
+            store(self.pointer, offset, number, mask)
+        with when(self.is_pooled):
+            terms, present = staged(number, number.element, offset.lanes), staged(mask, BOOL)
+            for lane in counted(0, offset.lanes, unrolled=0):
+                with when(present.lane(lane)):
+                    at = as_index(offset).lane(lane)
+                    store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
+
+    def contribute_run(self, offset: Any, mask: Value | None, number: Value) -> None:
+        total = Variable(staged(number, number.element, getattr(offset, "lanes", 1)).to(self.pointer.element.pointee))
+        with when(self.is_pooled):
+            total.value += load(self.pointer, offset, mask)
+        store(self.pointer, offset, total.value, mask)

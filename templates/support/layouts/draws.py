@@ -1,0 +1,81 @@
+"""Fills a kernel's buffers with standard normals, which depend only on the seed, the row, the step and the entry.
+
+One counter gives four draws in float32 and two in float64. They go to neighbouring steps of one entry, or for a draw
+made once, to neighbouring entries.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..functions.philox import standard_normals
+from ..staging.memory import (
+    Ramp,
+    as_index,
+    fewer,
+    interleaved,
+    lanes_below,
+    more,
+    parts_of,
+    quotient_and_rest,
+    store,
+    vectors_over,
+)
+from ..staging.values import INT64, Value, loop, staged, when
+from .buffers import Buffer
+from .fetching import entries_of, fetch_block
+from .points import Point
+from .variants import Window
+
+
+def draw_normals(kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int, per_step: bool) -> None:
+    """For all the points of `span`. If the caller gave this draw's noise, that is copied instead."""
+    if key in kernel.variant.given:
+        fetch_block(kernel, span, buffer, given)
+        return
+    window: Any = Window(*kernel.window)
+
+    def normals(p: Point, counter: Any) -> list[Value]:
+        row = window.first_row + p.example * window.rows_per_example + p.sample
+        return standard_normals(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
+
+    draw = draw_by_step if per_step else draw_in_lanes if kernel.lanes_are_points else draw_end_to_end
+    draw(kernel, span, buffer, normals, kernel.draws_per_counter)
+
+
+def draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+    rows, columns = (1, 1, *buffer.shape)[-2:]
+    for row, start in span.rows_and_first_step():
+        for turn in loop(start // batch, parts_of(start + span.steps, batch)):
+            for entry in entries_of(kernel, buffer.shape):
+                i, j = (0, 0, *entry)[-2:]
+                for k, draw in enumerate(normals(span.point_at(0, row), (turn * rows + i) * columns + j)):
+                    step = turn * batch + k - start
+                    if kernel.lanes_are_points:
+                        # These blocks start at a multiple of the batch, and have room for all of it.
+                        buffer[span.point_at(step, row), *entry] = draw
+                    else:
+                        with when((step >= 0) & (step < span.steps)):
+                            buffer[span.point_at(step, row), *entry] = draw
+
+
+def draw_in_lanes(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+    rows, columns = (1, 1, *buffer.shape)[-2:]
+    counters, rank = parts_of(columns, batch), len(buffer.shape)
+    for i in kernel.each(rows):
+        for counter in kernel.each(counters):
+            # Going backward, a draw past the end lands on the last entry and is then overwritten.
+            for k, draw in reversed(list(enumerate(normals(span.origin, i * counters + counter)))):
+                buffer[span.origin, *(i, fewer(counter * batch + k, columns - 1))[2 - rank :]] = draw
+
+
+def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+    """The buffer is dense, so a vector runs on from one row's counters into the next's, and no lane is idle."""
+    counters = staged(buffer.point_stride // batch, INT64)
+    for run in vectors_over(span.rows * counters, 2 * kernel.lanes):
+        row, counter = quotient_and_rest(run.indices(), counters)
+        example, sample, _ = kernel.locate(span.position + row, run.mask)
+        for k, line in enumerate(interleaved(normals(Point({}, example, sample), counter))):
+            first = run.start * batch + k * run.lanes
+            mask = lanes_below(more(span.rows * buffer.point_stride - first, 0), run.lanes)
+            store(buffer.pointer, Ramp(first, run.lanes), line, mask)

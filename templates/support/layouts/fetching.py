@@ -1,0 +1,81 @@
+"""Brings a block of a caller's series into a kernel's buffer, and takes one back."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from ..staging.memory import Ramp, counted, fewer, interleaved, lanes_below, load, more, prefetch, register_lanes, store
+from ..staging.values import loop, staged, where
+from .buffers import Argument, Buffer
+
+#: In vectors.
+PREFETCH_DISTANCE = 4
+
+
+def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """A loop over all the indices of a shape, with the last axis along the vector if the layout has it so."""
+    if not shape:
+        yield ()
+    else:
+        for head in (kernel.along if len(shape) == 1 else kernel.each)(shape[0]):
+            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
+
+
+def squares_of(
+    kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool
+) -> Iterator[tuple[list[Any], list[Ramp]]]:
+    """A loop over squares of rows by numbers: each row's run in the series with its mask, and each number's lanes.
+
+    A row's steps lie side by side in the series, so moving whole squares is several times faster than a gather.
+    Unless `is_exact`, the rows are equally long, and a lane with no row repeats the first.
+    """
+    side, size, origin = register_lanes(kernel.real_type), math.prod(buffer.shape), span.origin
+    first_entry = (0,) * len(buffer.shape)
+    starts = staged(series.place((origin, *first_entry))[0], origin.step.element, kernel.lanes)
+    starts = where(origin.mask, starts, starts.lane(0))
+    counts = where(origin.mask, fewer(origin.steps - origin.step, span.steps) * size, 0)
+    pitch = buffer.block_stride // size
+    for first_lane in counted(0, kernel.lanes // side, unrolled=0):
+        rows = [(starts.lane(first_lane * side + k), counts.lane(first_lane * side + k)) for k in range(side)]
+        corner = buffer.offset(span.point_at(0), first_entry).start + first_lane * side
+        for number in loop(0, span.steps * size, side):
+            masks = [lanes_below(more(count - number, 0), side) for _, count in rows[: side if is_exact else 1]]
+            runs = [(Ramp(start + number, side), mask) for (start, _), mask in zip(rows, itertools.cycle(masks))]
+            flat = [number + k for k in range(side)]
+            yield runs, [Ramp(corner + n % size * pitch + n // size * kernel.lanes, side) for n in flat]
+
+
+def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
+    if not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
+        for p in span.points():
+            for entry in entries_of(kernel, buffer.shape):
+                buffer[p, *entry] = series[p, *entry]
+        return
+    for runs, places in squares_of(kernel, span, buffer, series, kernel.variant.ragged):
+        for run, _ in runs:
+            # So many rows at once are more than the processor's own prefetcher follows.
+            prefetch(series.pointer, run.start + (-1 if span.backward else 1) * PREFETCH_DISTANCE * run.lanes)
+        for place, line in zip(places, interleaved([load(series.pointer, *run) for run in runs]), strict=True):
+            store(buffer.pointer, place, line)
+
+
+def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, adding: bool) -> None:
+    if kernel.replaying:
+        return
+    if not kernel.across_rows:
+        for p in span.points():
+            for entry in entries_of(kernel, buffer.shape):
+                if adding:
+                    series.contribute(buffer[p, *entry], p, *entry)
+                else:
+                    series[p, *entry] = buffer[p, *entry]
+        return
+    for runs, places in squares_of(kernel, span, buffer, series, is_exact=True):
+        for (run, mask), line in zip(runs, interleaved([load(buffer.pointer, at) for at in places]), strict=True):
+            if adding:
+                series.contribute_run(run, mask, line)
+            else:
+                store(series.pointer, run, line, mask)

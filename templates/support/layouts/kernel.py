@@ -1,0 +1,231 @@
+"""What the equations of a kernel are staged against: its arguments, its memory, and the order of its sweeps.
+
+The subclasses decide what the lanes of a vector run across, so one text of the equations serves every layout.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from ..interface.description import PER_CALL, PER_ROW
+from ..staging.memory import advanced, as_index, counted, load, parts_of, pointer_to, quotient_and_rest, store
+from ..staging.values import INT64, Value, bit_width, emitter, loop, staged, when, where
+from .buffers import Accumulator, Argument, Buffer, Running
+from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
+from .variants import LEADING_SETTINGS, POOLED, SETTINGS_PER_ARRAY, Variant, Window
+
+CACHE_LINE = 64
+
+
+class Kernel:
+    """Runs the rows from `first` to `first + count`."""
+
+    #: The lanes of a vector, and whether each is a point of its own.
+    lanes: int
+    lanes_are_points: bool
+    #: The point at which what is done once a call is done.
+    call = Point({POINT: 0})
+
+    def __init__(
+        self,
+        variant: Variant,
+        size_count: int,
+        keys: list[str],
+        arrays: dict[str, Value],
+        available: Value,
+        first: Value,
+        count: Value,
+    ) -> None:
+        self.keys = keys
+        self.variant, self.arrays, self.available, self.first, self.count = variant, arrays, available, first, count
+        self.real_type = arrays["call:sums"].element.pointee
+        self.draws_per_counter = 128 // bit_width(self.real_type)
+        self.setting = functools.partial(load, arrays["call:settings"], unchanging=True)
+        self.steps = self.setting(0)
+        self.window: Any = [load(arrays["call:window"], k) for k in range(len(Window._fields) * variant.sampled)]
+        self.sizes = [self.setting(LEADING_SETTINGS + k) for k in range(size_count)]
+        self.buffers: list[Buffer] = []
+        self.accumulators: list[Any] = []
+        self.checkpoints: dict[Buffer, Buffer] = {}
+        self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
+        self.replaying = False
+
+    # Declarations
+
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
+        """The caller's array for an input or a result, which has one value for the call, each row or each step."""
+        if per == PER_CALL:
+            return Argument(self, self.arrays[key], shape, (0, 0, 0))
+        by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
+        by_step = 0 if per == PER_ROW else math.prod(shape)
+        argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
+        argument.is_pooled = self.array_setting(key, 2) == POOLED
+        return argument
+
+    def summand(self, key: str, *shape: Any) -> Argument:
+        """A result that is summed over the whole call. They all lie in one array."""
+        return Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
+
+    def array_setting(self, key: str, which: int) -> Value:
+        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * self.keys.index(key)
+        return self.setting(place + which)
+
+    def reserve(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> Buffer:
+        lifetime = BLOCK if lifetime == TAPE and self.variant.checkpointed else lifetime
+        self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
+        return buffer
+
+    def buffer(self, lifetime: str, *shape: Any, joined: bool = False) -> Buffer:
+        return self.reserve(lifetime, shape, self.real_type, joined)
+
+    def noise(self, lifetime: str, *shape: Any) -> Buffer:
+        """A buffer for a draw made once, with no more padding than whole counters leave."""
+        buffer = self.buffer(lifetime, *shape)
+        buffer.dense_to = self.draws_per_counter
+        return buffer
+
+    def state(self, *shape: Any) -> Buffer:
+        state = self.buffer(ROW, *shape)
+        if self.variant.checkpointed:
+            self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
+        return state
+
+    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", many_at_once: bool = False) -> Accumulator:
+        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, many_at_once))
+        return accumulator
+
+    def allocate(self) -> Point:
+        """Place the buffers, or return from the kernel with the bytes needed. Gives the point of the call."""
+        self.plan_blocks()
+        for buffer in self.buffers:
+            self.lay_out(buffer)
+        for state, saved in self.checkpoints.items():
+            saved.length = state.length * self.most_blocks
+        memory, taped = self.arrays["call:workspace"], staged(0, INT64)
+        end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
+        for buffer in [*self.buffers, *self.checkpoints.values()]:
+            if self.fits_registers(buffer):
+                with emitter().goto_entry_block():
+                    slot = emitter().alloca(ir.ArrayType(buffer.element, buffer.length))
+                buffer.pointer = pointer_to(slot, buffer.element)
+            else:
+                buffer.pointer = pointer_to(advanced(memory, end).llvm, buffer.element)
+                # The vector to spare lets a run start at any entry.
+                size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
+                end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
+                taped = taped + size * int(buffer.lifetime == TAPE)
+        with when(self.available < end, likely=False):
+            emitter().ret(where(self.first < 0, taped, end + CACHE_LINE).llvm)
+        for accumulator in self.accumulators_for(SHARED):
+            accumulator.clear()
+        return self.call
+
+    def accumulators_for(self, lifetime: str) -> list[Any]:
+        return [accumulator for accumulator in self.accumulators if accumulator.lifetime == lifetime]
+
+    # What the equations call
+
+    def real(self, number: Any) -> Value:
+        """A constant, a size or an index as a number of the kernel's type."""
+        return staged(number, self.real_type) if isinstance(number, float) else as_index(number).to(self.real_type)
+
+    index = staticmethod(as_index)
+
+    def each(self, count: Any) -> Iterator[Any]:
+        """A loop over an axis, one entry at a time."""
+        return counted(0, count)
+
+    def is_long(self, terms: str) -> bool:
+        """Whether a sum has too many terms for float32, given the formula for their number."""
+        return terms in self.variant.long_sums
+
+    def running(self, point: Point, fold: str, terms: str = "") -> Running:
+        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
+
+    def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
+        """The body runs only if the caller asked for one of these results."""
+        return when(as_index(sum(self.array_setting(key, 2) for key in keys)) != 0)
+
+    def sweep(
+        self,
+        group: Any,
+        body: Callable[[Any], None],
+        states: Sequence[Buffer] = (),
+        backward: bool = False,
+        first_only: bool = False,
+        records: bool = False,
+        recalls: bool = False,
+    ) -> None:
+        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
+        for turn in loop(0, group.blocks if not first_only else (group.blocks > 0).to(INT64)):
+            self.stop_if_asked()
+            number = group.blocks - 1 - turn if backward else turn
+            block = group.block(number, backward)
+            if self.variant.checkpointed:
+                self.replaying = True
+                for earlier, earlier_states, was_backward in self.replays if recalls else ():
+                    self._move_states(earlier_states, number, saving=False)
+                    self.before_block()
+                    earlier(group.block(number, was_backward))
+                self.replaying = False
+                self._move_states(states if records else (), number, saving=True)
+            self.before_block()
+            body(block)
+            self.after(block)
+        if records:
+            self.replays.append((body, states, backward))
+        self.after_sweep()
+
+    def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
+        for state in states:
+            ends = [state.pointer, advanced(self.checkpoints[state].pointer, block * state.length)]
+            source, destination = ends if saving else ends[::-1]
+            for run in state.runs(self.row_lanes):
+                store(destination, run, load(source, run))
+
+    def stop_if_asked(self) -> None:
+        flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8, typ=INT64)
+        with when(Value(flag) != 0, likely=False):
+            emitter().ret(INT64(0))
+
+    def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
+        """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
+        example, sample = position, as_index(0)
+        if self.variant.sampled:
+            samples, first_sample = self.window[:2]
+            example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
+            sample = sample + first_sample
+        if not self.variant.ragged:
+            return example, sample, self.steps
+        example = load(self.arrays["call:order"], example, mask)
+        return example, sample, load(self.arrays["lengths"], example, mask)
+
+    # What a layout provides, besides `groups` and `along`
+
+    most_blocks: Any
+    #: The lanes in which the buffers of rows are whole.
+    row_lanes: int
+
+    def plan_blocks(self) -> None:
+        raise NotImplementedError
+
+    def lay_out(self, buffer: Buffer) -> None:
+        raise NotImplementedError
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        return False
+
+    def before_block(self) -> None:
+        """Called before a block runs, or is replayed."""
+
+    def after(self, span: Any) -> None:
+        """Called when a block is done."""
+
+    def after_sweep(self) -> None:
+        """Called when all the blocks of a sweep are done."""

@@ -1,0 +1,245 @@
+"""The layout for large models: the lanes of a vector are the entries of one point.
+
+A group of rows goes through time in blocks. All the rows of a block are alive in all of its steps, so its points lie
+side by side and one matrix product serves them all.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from ..matrices.sums import OuterAccumulator, TableAccumulator
+from ..matrices.tiles import TILE_ROWS
+from ..matrices.weights import Packed
+from ..staging.memory import (
+    Ramp,
+    advanced,
+    counted,
+    fewer,
+    lanes_below,
+    load,
+    more,
+    parts_of,
+    register_lanes,
+    store,
+    vectors_over,
+)
+from ..staging.values import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, staged, where
+from .buffers import Accumulator, Buffer
+from .kernel import Kernel
+from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
+from .variants import CACHED_WEIGHT_BYTES
+
+#: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
+POINTS_IN_BLOCK = 96
+#: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
+ROWS_WITH_OWN_SUMS = 4
+#: Along a longer axis, going from point to point would skip through memory.
+MOST_VECTORS_OUTSIDE = 2
+
+
+class WideSpan:
+    """`steps` steps of the first `rows` rows of a group. `start` is the place of its first point in the block."""
+
+    def __init__(
+        self, kernel: WideKernel, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
+    ) -> None:
+        rows = 1 if kernel.variant.one_row else rows
+        self.kernel, self.rows, self.steps, self.step, self.tape, self.start = kernel, rows, steps, step, tape, start
+        self.count, self.backward = rows * steps, False
+        self.blocks: Any = 0
+        self.position: Any = 0
+        self.ahead: Any = None
+        self.next_tape: Value | None = None
+        self.is_step = isinstance(steps, int)
+
+    def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
+        place = self.start + (step * self.rows + row if number is None else number)
+        example, sample, steps = (load(column.pointer, row) for column in self.kernel.row_table)
+        slots = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}
+        return Point(slots, example, sample, self.step + step, steps, self.tape, ahead=self.ahead)
+
+    def first_point(self) -> Point:
+        return self.point_at(0, 0)
+
+    def rows_and_first_step(self) -> Iterator[tuple[Value, Any]]:
+        return ((row, self.step) for row in loop(0, self.rows))
+
+    def points(self) -> Iterator[Point]:
+        return map(self._point, counted(0, self.count))
+
+    def _point(self, number: Value) -> Point:
+        if self.is_step or self.kernel.variant.one_row:
+            return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
+        # A multiplication that divides exactly, for numbers as small as these.
+        step = number * parts_of(1 << 32, self.rows) >> 32
+        return self.point_at(step, number - step * self.rows, number)
+
+    def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
+        """A loop over the points and along an axis. If the axis is short, the points run inside."""
+        lanes = self.kernel.lanes
+        if isinstance(self.count, int):
+            yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
+            return
+        vectors = staged(parts_of(length, lanes), INT64)
+        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE)
+        across, along = is_short.to(INT64), (~is_short).to(INT64)
+        for outer in loop(0, where(is_short, vectors, self.count)):
+            for inner in loop(0, where(is_short, self.count, vectors)):
+                start = (outer * across + inner * along) * lanes
+                is_whole = isinstance(length, int) and length % lanes == 0
+                mask = None if is_whole else lanes_below(length - start, lanes)
+                yield self._point(outer * along + inner * across), Ramp(start, lanes, mask)
+
+    def each_step(self) -> Iterator[WideSpan]:
+        for turn in loop(0, self.steps):
+            step = self.steps - 1 - turn if self.backward else turn
+            span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            span.ahead, tape = self.ahead, self.kernel.tape
+            if tape and not self.kernel.variant.one_row:
+                place = self.tape + span.start + (-self.rows if self.backward else self.rows)
+                span.next_tape = advanced(tape.pointer, place * tape.point_stride)
+            yield span
+
+    def block(self, number: Value, backward: bool) -> WideSpan:
+        if self.kernel.variant.ragged:
+            block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
+        else:
+            most = self.kernel.block_points // self.rows
+            step = number * most
+            block = WideSpan(self.kernel, self.rows, fewer(most, self.kernel.steps - step), step, step * self.rows)
+        block.backward, block.ahead = backward, -block.steps if backward else block.steps
+        return block
+
+
+class WideKernel(Kernel):
+    lanes_are_points = False
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.lanes = self.row_lanes = register_lanes(self.real_type)
+        self.weights: Any = 0
+        self.matrices: list[Packed] = []
+        #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
+        self.tape: Buffer | None = None
+        self.starts_on_tape: dict[Buffer, Any] = {}
+
+    def along(self, count: Any) -> Iterator[Ramp]:
+        """A loop over an axis, a vector of entries at a time."""
+        return vectors_over(count, self.lanes)
+
+    def packed(self, outputs: Any, inputs: Any, terms: str = "") -> Packed:
+        self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
+        return matrix
+
+    def before_block(self) -> None:
+        # A replay must add up each product in the order in which the first run did.
+        for matrix in self.matrices:
+            matrix.backward.value = 0
+
+    def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
+        self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
+        return accumulator
+
+    def table_accumulator(self, lifetime: str, rows: Any, columns: Any) -> Accumulator:
+        self.accumulators.append(accumulator := TableAccumulator(self, lifetime, rows, columns))
+        return accumulator
+
+    def plan_blocks(self) -> None:
+        is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
+        without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
+        most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
+        points = POINTS_IN_BLOCK
+        if any(isinstance(accumulator, OuterAccumulator) for accumulator in self.accumulators_for(ROW)):
+            most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
+        self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
+        self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
+        steps = more(points // self.rows, 1)
+        if self.variant.checkpointed:
+            steps = more(steps, lanewise("sqrt", self.steps.to(FLOAT64)).to(INT64) // 2)
+        self.block_points = self.rows * steps
+        # A row that ends inside a block cuts it in two.
+        self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
+        self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
+        columns = ("rows", "steps", "step", "tape") * self.variant.ragged
+        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
+        self._join_tapes()
+
+    def _join_tapes(self) -> None:
+        end: Any = 0
+        for buffer in [buffer for buffer in self.buffers if buffer.lifetime == TAPE and buffer.shape]:
+            self.buffers.remove(buffer)
+            self.lay_out(buffer)
+            self.starts_on_tape[buffer], end = end, end + buffer.point_stride
+        self.tape = self.reserve(TAPE, (end,), self.real_type) if self.starts_on_tape else None
+
+    def allocate(self) -> Point:
+        call = super().allocate()
+        for buffer, start in self.starts_on_tape.items():
+            assert self.tape
+            buffer.pointer = advanced(self.tape.pointer, start)
+            buffer.point_stride = buffer.block_stride = self.tape.point_stride
+        return call
+
+    def lay_out(self, buffer: Buffer) -> None:
+        size: Any = 1
+        if buffer.dense_to:
+            size = parts_of((1, *buffer.shape)[-1], buffer.dense_to) * buffer.dense_to
+        elif buffer.shape:
+            vectors = parts_of(buffer.shape[-1], self.lanes)
+            # Rows a multiple of eight cache lines apart would all compete for a few sets of the cache.
+            is_aligned = vectors % 8 == 0
+            vectors = vectors + (is_aligned.to(INT64) if isinstance(is_aligned, Value) else is_aligned)
+            size = vectors * self.lanes
+        buffer.strides = [size, 1][2 - len(buffer.shape) :]
+        buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
+        points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
+        whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
+        buffer.length = 1 if buffer.lifetime in (SHARED, POINT) and not buffer.shape else whole_vectors
+
+    def fits_registers(self, buffer: Buffer) -> bool:
+        return buffer.lifetime in (SHARED, POINT) and not buffer.shape and isinstance(buffer.length, int)
+
+    def groups(self) -> Iterator[WideSpan]:
+        for start in loop(0, self.count, self.rows):
+            self.stop_if_asked()
+            group = WideSpan(self, fewer(self.rows, self.count - start))
+            group.position = self.first + start
+            for row in loop(0, group.rows):
+                for column, number in zip(self.row_table, self.locate(group.position + row), strict=True):
+                    store(column.pointer, row, number)
+            group.blocks = self._cut_into_blocks(group.rows)
+            for accumulator in self.accumulators_for(ROW):
+                accumulator.clear()
+            yield group
+        self._close(SHARED)
+
+    def _cut_into_blocks(self, rows: Any) -> Value:
+        if not self.variant.ragged:
+            return parts_of(self.steps, self.block_points // rows)
+        alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
+
+        def shortest() -> Value:
+            return load(self.row_table[2].pointer, alive.value - 1)
+
+        for _ in repeat(lambda: alive.value > 0):
+            for _ in repeat(lambda: step.value < shortest()):
+                self.stop_if_asked()
+                steps = fewer(shortest() - step.value, self.block_points // alive.value)
+                for column, number in zip(self.block_table, (alive.value, steps, step.value, tape.value), strict=True):
+                    store(column.pointer, blocks.value, number)
+                step.value += steps
+                tape.value += steps * alive.value
+                blocks.value += 1
+            alive.value -= 1
+        return blocks.value
+
+    def after_sweep(self) -> None:
+        self._close(ROW)
+
+    def _close(self, lifetime: str) -> None:
+        for accumulator in self.accumulators_for(lifetime):
+            if isinstance(accumulator, OuterAccumulator):
+                accumulator.close()

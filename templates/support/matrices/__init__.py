@@ -1,0 +1,1 @@
+"""Matrix products, their sums over points, and factorisations."""

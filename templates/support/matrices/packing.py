@@ -1,0 +1,165 @@
+"""Products of many vectors with one matrix, B, which is first packed panel by panel.
+
+Rows of the result C are written in whole vectors. Each routine does one of several `parts` of the columns.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from ..staging.memory import (
+    Ramp,
+    advanced,
+    fewer,
+    interleaved,
+    lanes_below,
+    load,
+    parts_of,
+    register_lanes,
+    store,
+    vectors_over,
+)
+from ..staging.values import INT64, Value, Variable, loop, staged, when, where
+from .long_sums import in_parts, set_panel
+from .tiles import TILE_ROWS, Prefetcher, outlined, pairwise_sum, panels_over, share_of
+
+
+def packed_height(inner: Any, lanes: int) -> Any:
+    """The rows that a packed panel has room for: transposing writes whole squares."""
+    return parts_of(inner, lanes) * lanes
+
+
+@outlined
+def pack_panel(
+    panel: Value,
+    matrix: Value,
+    row: Value,
+    column: Value,
+    width: Value,
+    columns: Value,
+    inner: Value,
+    *,
+    transposing: bool,
+) -> None:
+    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
+    lanes = register_lanes(panel.element.pointee)
+    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
+    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
+        if transposing:
+            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
+            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
+        else:
+            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
+        for offset, line in enumerate(lines):
+            store(panel, Ramp((k + offset) * width + n, lanes), line)
+
+
+@outlined
+def pack_panels(
+    packed: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    transposing: bool,
+) -> None:
+    lanes = register_lanes(packed.element.pointee)
+    for column, vectors in panels_over(columns, lanes, None, part, parts):
+        panel = advanced(packed, column * packed_height(inner, lanes))
+        pack_panel(panel, matrix, row, column, vectors * lanes, columns, inner, transposing=transposing)
+
+
+@outlined
+def packed_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    packed: Value,
+    columns: Value,
+    inner: Value,
+    back: Value,
+    wanted: Value,
+    pace: Value,
+    part: Value,
+    parts: Value,
+    *,
+    is_long: bool,
+) -> None:
+    """C = A B, where B is read from its end if `back`. Meanwhile the memory at `wanted` is fetched, at this `pace`."""
+    prefetcher = Prefetcher(wanted, pace := where(part == 0, pace, 0))
+    lanes = register_lanes(c.element.pointee)
+    first, step = where(back, inner - 1, 0), where(back, -1, 1)
+    for column, vectors in panels_over(columns, lanes, back, part, parts):
+        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
+        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
+        with when(pace == 0):
+            set_panel(advanced(c, column), c_row, *factors, is_long=is_long)
+        with when(pace != 0):
+            set_panel(advanced(c, column), c_row, *factors, prefetcher=(prefetcher.next.value, pace), is_long=is_long)
+            prefetcher.next.value = advanced(prefetcher.next.value, pace * inner * parts_of(rows, TILE_ROWS))
+
+
+@outlined
+def only_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    rows: Value,
+    packed: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    transposing: bool,
+    is_long: bool,
+) -> None:
+    """C = A B for a B that is used once. Its panels are packed in turn into one place, which stays in the cache."""
+    lanes = register_lanes(c.element.pointee)
+    place = Variable(staged(-1, INT64))
+    for column, vectors in panels_over(columns, lanes, None, part, parts):
+        place.value = where(place.value < 0, column, place.value)
+        panel, width = advanced(packed, place.value * packed_height(inner, lanes)), vectors * lanes
+        pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing)
+        factors = a, a_row, staged(1, INT64), panel, width
+        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=is_long)
+
+
+@outlined
+def dot_products(
+    c: Value,
+    a: Value,
+    matrix: Value,
+    row: Value,
+    columns: Value,
+    inner: Value,
+    part: Value,
+    parts: Value,
+    *,
+    is_long: bool,
+) -> None:
+    """c = matrix a, for one vector, with no packing."""
+    element = c.element.pointee
+    lanes = register_lanes(element)
+
+    def products(starts: list[Value], first: Any, stop: Value) -> list[Value]:
+        sums = [Variable(staged(0, element, lanes)) for _ in starts]
+        for k in vectors_over(stop - first, lanes):
+            factor = load(a, k + first, k.mask)
+            for start, so_far in zip(starts, sums, strict=True):
+                so_far.value += factor * load(matrix, k + first + start, k.mask)
+        return [pairwise_sum(interleaved([so_far.value for so_far in sums]))]
+
+    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
+        of_rows = functools.partial(products, [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)])
+        (found,) = in_parts(inner, of_rows, 1, lanes, chains=lanes) if is_long else of_rows(0, inner)
+        store(c, Ramp(vector * lanes, lanes), found)

@@ -1,0 +1,1 @@
+"""What the NumPy back end's equations run on."""

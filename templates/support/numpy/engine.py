@@ -1,0 +1,121 @@
+"""Runs a plan on NumPy. The equations go through a group of examples some rows at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..interface.description import PER_STEP, Description
+from ..interface.planning import Plan
+from ..layouts.variants import Window
+from ..threads.machine import require_memory
+from ..threads.pool import Pool, once_in_process
+from .noise import NoiseTiles
+from .partition import Footprint, Partition, partition
+from .points import Folds
+from .sweeps import Rows
+
+#: Once glibc has freed a block of up to this size, it keeps twice as much for reuse, which spares the page faults.
+MOST_RECYCLED_BYTES = 2**25 - 2**16
+
+
+class ExampleGroup:
+    """What the equations read their parameters from and write their sums to. A row is one sample of one example."""
+
+    def __init__(
+        self, engine: NumpyEngine, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None
+    ) -> None:
+        self.engine, self.plan, self.arrays, self.results, self.order = engine, plan, arrays, results, order
+        self.real, self.sizes = plan.dtype.type, [plan.sizes[name] for name in plan.model.sizes]
+        self.window = Window(*arrays["call:window"].tolist() if "call:window" in arrays else (1, 0, 0, 1, 0))
+        self.count = (plan.examples if order is None else len(order)) * self.window.samples
+        self.sums, self.folds = np.empty(plan.sums_length, plan.dtype), Folds()
+        self.noises: dict[str, NoiseTiles] = {}
+
+    def read(self, key: str) -> np.ndarray:
+        return self.arrays[key]
+
+    def wants(self, key: str) -> bool:
+        return key in self.results or key in self.plan.sums
+
+    def folded(self, name: str) -> Any:
+        return self.folds[name].astype(self.real, copy=False)
+
+    def write(self, key: str, value: Any) -> None:
+        place, shape = self.plan.sums[key]
+        self.sums[place].reshape(shape)[...] = value
+
+    def cut(self, **footprint: int) -> Iterator[Rows]:
+        """The rows, some at a time and longest first, for equations of this `Footprint`. There is at least one part."""
+        if (parts := self.plan.launches.get(self.count)) is None:
+            parts = self.plan.launches[self.count] = self.engine.reserve(self.plan, Footprint(**footprint), self.count)
+        require_memory(self.plan.result_bytes + parts.working_bytes)
+        for start in range(0, max(self.count, 1), parts.rows):
+            rows = Rows(self, range(start, min(start + parts.rows, self.count)), parts)
+            yield rows
+            if rows.tape_bytes > MOST_RECYCLED_BYTES:
+                # glibc gives back only the top of its heap. While this lies there, the next tape needs no new pages.
+                pool = self.engine.pool
+                pool.leave(pool.last_tape, next((tape for tape, _ in reversed(rows.records.values()) if tape), None))
+            # The sweeps that these hold refer back to the rows, and the tape should not wait for the collector.
+            rows.records.clear()
+            rows.keepers.clear()
+
+    def places(self, span: range) -> tuple[Any, Any]:
+        """The example and the sample of each row: as a number and a slice where those can say it."""
+        samples, first = self.window[:2]
+        if span and samples == 1 and self.order is None:
+            return slice(span.start, span.stop), first
+        if span and span.start // samples == span[-1] // samples:
+            example, sample = divmod(span.start, samples)
+            example = example if self.order is None else int(self.order[example])
+            return example, slice(first + sample, first + sample + len(span))
+        examples, own = np.divmod(np.arange(span.start, span.stop), max(samples, 1))
+        return examples if self.order is None else self.order[examples], first + own
+
+    def by_row(self, array: np.ndarray, key: str, per: str) -> np.ndarray:
+        """`array` with the axes (example, sample, …), which have length 1 where it lacks them."""
+        plan, (by_example, by_sample) = self.plan, self.plan.strides[key]
+        if (own := plan.launches.get(key)) is None:
+            own = plan.launches[key] = plan.row_shape(key, per)
+        samples = array.size if key.startswith("rule:") else plan.samples
+        shape = (plan.examples if by_example else 1, samples if by_sample else 1, *own)
+        return array.reshape(shape) if array.size else np.zeros(shape, array.dtype)
+
+    def noise(self, key: str, stream: int) -> NoiseTiles:
+        if key not in self.noises:
+            steps = max(self.plan.steps, 1) if self.plan.entry_point.inputs[key] == PER_STEP else 1
+            shape = self.plan.model.shape_of(key, self.plan.sizes)
+            name = functools.partial(name_of_row, self.window, self.order, stream)
+            self.noises[key] = NoiseTiles(steps, self.count, shape, self.real, name)
+        return self.noises[key]
+
+
+def name_of_row(window: Window, order: np.ndarray | None, stream: int, row: int) -> str:
+    example, sample = divmod(row, window.samples)
+    example = example if order is None else order[example]
+    return (
+        f"{window.seed} {stream} {window.first_row + example * window.rows_per_example + window.first_sample + sample}"
+    )
+
+
+class NumpyEngine:
+    def __init__(self, model: Description) -> None:
+        self.model, self.recycled, self.pool = model, 0, once_in_process("pool", Pool)
+
+    def reserve(self, plan: Plan, footprint: Footprint, rows: int) -> Partition:
+        parts = partition(footprint, rows, plan.steps, plan.sums_length, plan.dtype.itemsize)
+        if (recycled := min(2 * plan.result_bytes + parts.working_bytes, MOST_RECYCLED_BYTES)) > self.recycled:
+            self.recycled = np.empty(recycled, np.uint8).size
+        return parts
+
+    def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
+        """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
+        group = ExampleGroup(self, plan, arrays, results, order)
+        # A branch that `where` discards may overflow, and what is really NaN shows in the results.
+        with np.errstate(all="ignore"):
+            plan.entry_point.kernels["arrays"](group)
+        return group.sums

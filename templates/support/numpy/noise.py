@@ -1,0 +1,47 @@
+"""Standard normals that do not depend on how a call is cut into blocks, so that every sweep gets the same."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from .partition import FEWEST_STEPS
+
+#: About this many normals repay seeding the generator.
+NORMALS_IN_A_TILE = 4096
+
+
+def tiles_over(span: range, length: int) -> Iterator[tuple[int, slice, slice]]:
+    """The start of each tile that `span` meets, and where their common part lies in the tile and in the span."""
+    for start in range(span.start - span.start % length, span.stop, length):
+        low, high = max(start, span.start), min(start + length, span.stop)
+        yield start, slice(low - start, high - start), slice(low - span.start, high - span.start)
+
+
+class NoiseTiles:
+    """One draw over all steps and rows. `key` gives what no other seed, draw or row shares."""
+
+    def __init__(self, steps: int, rows: int, shape: tuple[int, ...], real: type, key: Callable[[int], str]) -> None:
+        self.steps, self.rows, self.shape, self.real, self.key = steps, rows, shape, real, key
+        points = 2 ** (NORMALS_IN_A_TILE // math.prod(shape) // 2).bit_length()
+        self.tile_rows = max(1, min(rows, points // min(steps, FEWEST_STEPS)))
+        self.tile_steps = max(FEWEST_STEPS, points // self.tile_rows)
+        self.generator = np.random.Generator(np.random.SFC64(0))
+        self.latest: tuple[tuple[int, int], np.ndarray] = (-1, -1), np.zeros(0)
+
+    def fill(self, normals: np.ndarray, steps: range, rows: range) -> None:
+        for first_step, in_tile, in_block in tiles_over(steps, self.tile_steps):
+            for first_row, of_tile, of_block in tiles_over(rows, self.tile_rows):
+                normals[in_block, of_block] = self._tile(first_step, first_row)[in_tile, of_tile]
+
+    def _tile(self, step: int, row: int) -> np.ndarray:
+        if self.latest[0] != (step, row):
+            words = np.frombuffer(hashlib.blake2s(f"{self.key(row)} {step}".encode()).digest(), "<u8")
+            state = {"bit_generator": "SFC64", "state": {"state": words}, "has_uint32": 0, "uinteger": 0}
+            self.generator.bit_generator.state = state
+            shape = (min(self.tile_steps, self.steps - step), min(self.tile_rows, self.rows - row), *self.shape)
+            self.latest = (step, row), self.generator.standard_normal(shape, self.real)
+        return self.latest[1]

@@ -1,0 +1,163 @@
+"""How NumPy's equations read, write and add up values that have a leading axis of rows, or of steps and rows."""
+
+from __future__ import annotations
+
+import collections
+import math
+from typing import Any
+
+import numpy as np
+
+from ..interface.description import PER_CALL
+from .arrays import copy_parts, repeated_as
+from .sums import dot_sum, dotted, long_sum, matrix_product, weighted_sum
+
+#: A total goes over to float64 after this many parts.
+PARTS_IN_OWN_TYPE = 32
+
+
+class Folds(dict):  # type: ignore[type-arg]
+    """Totals in the making, by name."""
+
+    def __init__(self) -> None:
+        self.parts: dict[str, int] = collections.defaultdict(int)
+
+    def add(self, name: str, part: Any) -> None:
+        """`part` must be a fresh array."""
+        self.parts[name] += 1
+        if name not in self:
+            self[name] = part
+        elif self.parts[name] == PARTS_IN_OWN_TYPE:
+            self[name] = np.add(self[name], part, dtype=np.float64)
+        else:
+            self[name] += part
+
+
+class Points:
+    """Some rows, or some steps of those. `places` are their examples and samples, and `times` indexes their steps."""
+
+    group: Any
+    per: str
+    axes: tuple[int, ...]
+    span: range
+    places: tuple[Any, Any]
+    is_narrow: bool
+    #: The totals of each row.
+    folds: Folds
+    steps, times = range(1), ()
+    #: Whether each row takes each step, unless all do.
+    running: np.ndarray | None = None
+    #: A block that is computed again for its tape has already given its results.
+    is_replay = False
+
+    def empty(self, axes: tuple[int, ...], shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
+        """An array whose leading `axes` end with the rows. If it is narrow, each step of it is in Fortran's order."""
+        if not (self.is_narrow and shape):
+            return np.empty(axes + shape, dtype or self.group.real)
+        array = np.empty(axes[:-1] + shape[::-1] + axes[-1:], dtype or self.group.real)
+        return array.transpose(*range(len(axes) - 1), *range(array.ndim - 1, len(axes) - 2, -1))
+
+    def full(self, value: Any, *shape: int) -> np.ndarray:
+        return value if value.shape == self.axes + shape else repeated_as(value, self.axes + shape)
+
+    def alive(self, value: np.ndarray, otherwise: Any = 0) -> np.ndarray:
+        """`value` at the steps that each row takes."""
+        if self.running is None:
+            return value
+        return np.where(self.running.reshape(self.axes + (1,) * (value.ndim - 2)), value, otherwise)
+
+    def _index(self, key: str) -> tuple[Any, ...]:
+        by_example, by_sample = self.group.plan.strides[key]
+        return (self.places[0] if by_example else 0, self.places[1] if by_sample else 0, *self.times)
+
+    def read(self, key: str) -> np.ndarray:
+        whole, index = self.group.by_row(self.group.arrays[key], key, self.per), self._index(key)
+        given, shape = whole[index], whole.shape[len(index) :]
+        if given.ndim < whole.ndim - 1:
+            return self.alive(self.full(given[:, None] if self.times else given, *shape))
+        if not self.times:
+            return np.asfortranarray(given) if self.is_narrow else given
+        value = self.empty(self.axes, shape, given.dtype)
+        copy_parts(value, given.swapaxes(0, 1))
+        if self.running is not None:
+            value[~self.running] = 0
+        return value
+
+    def draw(self, key: str, stream: int) -> np.ndarray:
+        if key in self.group.plan.given:
+            return self.read(key)
+        noise = self.group.noise(key, stream)
+        normals = self.empty(self.axes, noise.shape)
+        noise.fill(normals if self.times else normals[None], self.steps, self.span)
+        return normals
+
+    def write(self, key: str, value: Any) -> None:
+        if self.is_replay or not self.span:
+            return
+        whole, index = self.group.by_row(self.group.results[key], key, self.per), self._index(key)
+        value = self.alive(self.full(np.asarray(value), *whole.shape[len(index) :]))
+        value, kinds = value.swapaxes(0, 1) if self.times else value, set(map(type, index[:2]))
+        if key not in self.group.plan.pooled:
+            whole[index] = value[0] if kinds == {int} else value
+        elif np.ndarray not in kinds:
+            whole[index] += long_sum(value) if kinds == {int} else value
+        else:
+            # `add.at` is slow, so each run of rows that meet in one place is summed first.
+            examples, samples = np.broadcast_arrays(*index[:2])
+            starts = np.flatnonzero(np.diff(examples, prepend=-1) | np.diff(samples, prepend=-1))
+            runs = np.add.reduceat(value, starts, dtype=np.float64)
+            np.add.at(whole, (examples[starts], samples[starts], *self.times), runs)
+
+    def _flat(self, value: np.ndarray) -> np.ndarray:
+        """`value` with one leading axis, for all rows or for all the steps that they take."""
+        if self.running is not None:
+            return value[self.running]
+        return value.reshape(math.prod(self.axes), *value.shape[len(self.axes) :])
+
+    def total(self, name: str, value: np.ndarray, to: str) -> None:
+        if self.is_replay:
+            return
+        if to != PER_CALL:
+            self.folds.add(name, long_sum(self.alive(value)))
+        elif self.is_narrow and self.times:
+            self.group.folds.add(name, long_sum(long_sum(self.alive(value))))
+        else:
+            self.group.folds.add(name, long_sum(self._flat(value)))
+
+    def outer_total(self, name: str, left: np.ndarray, right: np.ndarray, to: str) -> None:
+        if self.is_replay:
+            return
+        if to != PER_CALL:
+            self.folds.add(name, matrix_product(self.alive(left).transpose(1, 2, 0), self.alive(right).swapaxes(0, 1)))
+        elif self.is_narrow and self.times:
+            self.group.folds.add(name, long_sum(matrix_product(self.alive(left).swapaxes(1, 2), self.alive(right))))
+        else:
+            self.group.folds.add(name, matrix_product(self._flat(left).T, self._flat(right)))
+
+    def weighted_total(self, name: str, weights: np.ndarray, vectors: np.ndarray, to: str) -> None:
+        if to != PER_CALL or self.is_narrow or self.running is not None:
+            return self.total(name, weights[..., None] * vectors, to)
+        if not self.is_replay:
+            self.group.folds.add(name, weighted_sum(self._flat(weights), self._flat(vectors)))
+
+    def dot_total(self, name: str, a: np.ndarray, b: np.ndarray, to: str) -> None:
+        if to != PER_CALL or self.is_narrow or self.running is not None:
+            return self.total(name, dotted(a, b), to)
+        if not self.is_replay:
+            self.group.folds.add(name, dot_sum(a, b))
+
+    def scatter_total(self, name: str, value: np.ndarray, index: np.ndarray, length: int, to: str) -> None:
+        if self.is_replay:
+            return
+        shape = value.shape[index.ndim :]
+        rows: tuple[int, ...]
+        if to == PER_CALL:
+            folds, rows, value, index = self.group.folds, (), self._flat(value), self._flat(index)
+        else:
+            folds, rows, value = self.folds, (len(self.span),), self.alive(value)
+            index = index + length * np.arange(len(self.span)).reshape(-1, *[1] * (index.ndim - 2))
+        if name not in folds:
+            folds[name] = np.zeros((*rows, length, *shape))
+        # `add.at` is fast only along one axis, and in one type.
+        places = index.reshape(-1, 1) * math.prod(shape) + np.arange(math.prod(shape))
+        np.add.at(folds[name].reshape(-1), places.ravel(), value.astype(np.float64, "C").ravel())

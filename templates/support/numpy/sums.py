@@ -1,0 +1,128 @@
+"""Sums and products on NumPy, by the quickest way that keeps float32 accurate."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..layouts.variants import LONG_SUM, TERMS_IN_PART
+
+#: BLAS adds far faster than `sum`, and is as accurate for this many terms.
+TERMS_FOR_BLAS = 128
+#: NumPy 2.0 sums pairwise only within buffers of 8192 terms, and adds those one by one.
+MOST_PAIRWISE_TERMS = 8192 * TERMS_FOR_BLAS
+#: With so few entries, a step that saves work costs more than it saves.
+FEW_ENTRIES = 4096
+#: For a result of more than a few entries BLAS sums in parts of its own, so ours can hold this many of those.
+PARTS_FOR_BLAS = 32
+#: The parts of a long product that are held at once have about this many entries.
+ENTRIES_IN_PARTS = 2**18
+
+
+def has_rows_innermost(x: np.ndarray, rank: int) -> bool:
+    return x.ndim > rank and x.shape[-1 - rank] > 1 and x.strides[-1 - rank] == x.itemsize
+
+
+def is_long_sum(x: np.ndarray, axis: int) -> bool:
+    return x.shape[axis] > LONG_SUM and x.dtype == np.float32
+
+
+def matrix_product(a: np.ndarray, b: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """`a @ b`, for matrices or stacks of them. A long inner axis is cut into parts, which are added in float64."""
+    if not is_long_sum(a, -1):
+        return np.matmul(a, b, out)
+    (rows, inner), columns = a.shape[-2:], b.shape[-1]
+    is_blocked = min(rows, columns) > 1 and rows * columns > FEW_ENTRIES
+    terms = TERMS_IN_PART * PARTS_FOR_BLAS if is_blocked else TERMS_IN_PART
+    whole = (inner - 1) // terms * terms
+    out = np.matmul(a[..., whole:], b[..., whole:, :], out)
+    if whole and out.size:
+        total, at_once = out.astype(np.float64), terms * max(ENTRIES_IN_PARTS // out.size, 1)
+        for start in range(0, whole, at_once):
+            cut = slice(start, min(start + at_once, whole))
+            left = a[..., cut].reshape(*a.shape[:-1], -1, terms).swapaxes(-2, -3)
+            total += (left @ b[..., cut, :].reshape(*b.shape[:-2], -1, terms, columns)).sum(-3, np.float64)
+        out[...] = total
+    return out
+
+
+def narrow_dot(vectors: np.ndarray, matrix: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """`vectors @ matrix`, with the rows innermost."""
+    return np.matmul(matrix.T, vectors.mT, out=None if out is None else out.mT).mT
+
+
+def times(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """`vectors @ matrix` in as few products as can be, however many leading axes there are."""
+    if is_long_sum(vectors, -1):
+        flat = matrix_product(vectors.reshape(-1, len(matrix)), matrix.reshape(len(matrix), -1))
+        return flat.reshape(vectors.shape[:-1] + matrix.shape[1:])
+    if has_rows_innermost(vectors, 1) and not vectors.flags.c_contiguous and matrix.ndim == 2:
+        return narrow_dot(vectors, matrix)
+    return (vectors.reshape(-1, vectors.shape[-1]) @ matrix).reshape(vectors.shape[:-1] + matrix.shape[1:])
+
+
+def stacked_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a @ b`. BLAS would take one point at a time, which is slow for many small matrices."""
+    if is_long_sum(a, -1) or not (has_rows_innermost(a, 2) or has_rows_innermost(b, 2)):
+        return matrix_product(a, b)
+    if a.ndim == 2:
+        return (a @ b.swapaxes(-1, -3)).swapaxes(-1, -3)
+    return stacked_product(b.mT, a.mT).mT if b.ndim == 2 else np.einsum("...ik,...kj->...ij", a, b)
+
+
+@functools.cache
+def few_ones(length: int, dtype: np.dtype) -> np.ndarray:
+    return np.ones(length, dtype)
+
+
+def is_pairwise(x: np.ndarray, axis: int) -> bool:
+    """Whether NumPy is sure to sum along this axis in its innermost loop. Along any other it adds term by term."""
+    is_inner = x.ndim == 1 or (x.strides[axis] == x.itemsize and (x.flags.forc or sorted(x.strides)[1] > x.itemsize))
+    return is_inner and x.shape[axis] <= MOST_PAIRWISE_TERMS
+
+
+def summed(x: np.ndarray, axis: int = -1) -> np.ndarray:
+    """The sum along the last axis, or the one before."""
+    if x.shape[axis] > TERMS_FOR_BLAS or not x.flags.c_contiguous:
+        if is_long_sum(x, axis) and not is_pairwise(x, axis):
+            return long_sum(np.moveaxis(x, axis, 0)).astype(x.dtype, copy=False)
+        return np.add.reduce(x, axis)
+    ones = few_ones(x.shape[axis], x.dtype)
+    return ones @ x if axis == -2 else x.dot(ones) if x.ndim <= 2 else times(x, ones)
+
+
+def dotted(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The sum of `a * b` along the last axis, which both have in full."""
+    if a.shape[-1] > 4 * TERMS_FOR_BLAS or not a.flags.c_contiguous or not b.flags.c_contiguous:
+        return summed(a * b) if is_long_sum(a, -1) else np.add.reduce(a * b, -1)
+    return times(a, b) if b.ndim == 1 else times(b, a) if a.ndim == 1 else np.vecdot(a, b)
+
+
+def long_sum(x: np.ndarray) -> np.ndarray:
+    """The sum along the first axis. It is pairwise, or in float64, or a tree of a few terms at a time."""
+    terms = TERMS_FOR_BLAS // 4
+    if len(x) <= TERMS_FOR_BLAS or is_pairwise(x, 0):
+        return np.add.reduce(x)
+    if not (x.size and x.flags.c_contiguous):
+        return x.sum(0, np.float64)
+    whole = len(x) // terms * terms
+    partial = (few_ones(terms, x.dtype) @ x[:whole].reshape(terms, -1)).reshape(-1, *x.shape[1:])
+    if whole < len(x):
+        partial[0] += np.add.reduce(x[whole:])
+    return long_sum(partial)
+
+
+def dot_sum(a: np.ndarray, b: np.ndarray) -> Any:
+    """The sum of `a * b` over all entries, with the accuracy of `long_sum`."""
+    a, b, terms = a.ravel(), b.ravel(), 4 * TERMS_FOR_BLAS
+    whole = len(a) // terms * terms
+    return long_sum(np.vecdot(a[:whole].reshape(-1, terms), b[:whole].reshape(-1, terms))) + a[whole:].dot(b[whole:])
+
+
+def weighted_sum(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """`weights @ vectors`, with the accuracy of `long_sum`."""
+    whole, width = len(weights) // TERMS_FOR_BLAS * TERMS_FOR_BLAS, vectors.shape[1]
+    partial = weights[:whole].reshape(-1, 1, TERMS_FOR_BLAS) @ vectors[:whole].reshape(-1, TERMS_FOR_BLAS, width)
+    return long_sum(partial[:, 0]) + weights[whole:] @ vectors[whole:]

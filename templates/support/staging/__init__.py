@@ -1,0 +1,1 @@
+"""Python that leaves LLVM instructions behind, and its compilation."""

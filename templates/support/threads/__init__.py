@@ -1,0 +1,1 @@
+"""Runs compiled kernels, on one thread or several."""

@@ -1,0 +1,78 @@
+"""Compiles the kernels that a plan needs, and hands them its arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..interface.description import Description
+from ..interface.planning import Plan
+from ..layouts.directions import DirectionKernel
+from ..layouts.kernel import Kernel
+from ..layouts.lanes import LaneKernel
+from ..layouts.variants import ACROSS_DIRECTIONS, ACROSS_ENTRIES, Variant
+from ..layouts.wide import WideKernel
+from ..staging.compiling import compile_staged
+from ..staging.values import Value
+from .launches import Launch, dealt_out
+from .mailboxes import run_or_post
+from .running import Threads
+
+#: A flag that is never raised, or a team with nobody in it.
+NEVER = np.zeros(1, np.int64)
+INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
+LAYOUTS: dict[str, type[Kernel]] = {ACROSS_ENTRIES: WideKernel, ACROSS_DIRECTIONS: DirectionKernel}
+
+
+class NumbaEngine:
+    def __init__(self, model: Description) -> None:
+        self.model = model
+        self.kernels: dict[tuple[Any, Variant], Callable[..., int]] = {}
+        self.threads, self.nothing = Threads(model), np.zeros(0, model.dtype)
+
+    def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
+        model, is_wide = self.model, variant.across == ACROSS_ENTRIES
+        equations = plan.entry_point.kernels["wide" if is_wide else "lanes"]
+
+        def run(*values: Value) -> None:
+            *pointers, available, first, count = values
+            arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
+            equations(
+                LAYOUTS.get(variant.across, LaneKernel)(
+                    variant, len(model.sizes), [*keys, *plan.entry_point.sums], arrays, available, first, count
+                )
+            )
+
+        if (equations, variant) not in self.kernels:
+            dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
+            dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
+            name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
+            self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
+        return self.kernels[equations, variant]
+
+    def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
+        """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
+        ragged = order is not None
+        launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
+        samples = arrays["call:window"].item(0) if launch.is_sampled else 1
+        count = (plan.examples if order is None else len(order)) * samples
+        shares = launch.shares.get(count) or launch.shares_of(count)
+        if order is not None:
+            if 1 < len(shares) <= len(order):
+                order, shares = dealt_out(order, samples, len(shares))
+            arrays = arrays | {"call:order": order}
+        flat = [arrays[key].ravel() for key in launch.inputs]
+        for key in plan.entry_point.results:
+            flat.append(results[key].ravel() if key in results else self.nothing)
+        sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
+        flat += NEVER, sums, NEVER, launch.settings
+        if launch.team > 1:
+            self.threads.run_in_team(launch, flat, count)
+        elif len(shares) == 1 and count <= launch.most_rows_at_once:
+            self.threads.run_here(launch, flat, 0, count)
+        else:
+            self.threads.run_shares(launch, flat, shares)
+        return sums

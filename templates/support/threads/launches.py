@@ -1,0 +1,105 @@
+"""Which kernel runs a plan, with what settings and how much memory, and how its rows are shared among threads."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..interface.counting import long_sums_of
+from ..interface.planning import Plan
+from ..layouts.costs import grain_of, team_size, threads_for
+from ..layouts.variants import ACROSS_ENTRIES, POOLED, WANTED, Variant
+from .machine import allowed_processors, require_memory
+
+#: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
+MOST_WORKSPACE_BYTES = 128 * 2**20
+#: A tape beyond the caches is worth keeping only if its rows took this many multiply-adds for each byte of it.
+WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
+#: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
+WORK_OF_A_LONG_CALL = 5e9
+#: `threads=` settles the shares, and so the bits, up to this number or the processors. More would only cost time.
+MOST_SHARES = 64
+NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
+
+
+class Launch:
+    """`compiled(plan, variant, keys)` gives a kernel that takes the arrays of `keys`, a workspace and a mailbox."""
+
+    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
+        entry_point, across, self.is_sampled = plan.entry_point, plan.across, plan.is_sampled
+        one_example = self.is_sampled and plan.examples == 1 and not ragged
+        #: The threads that work together on each row.
+        self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
+        self.processors = allowed_processors()
+        self.variant = Variant(
+            across,
+            ragged,
+            self.is_sampled,
+            one_example,
+            plan.given,
+            plan.widened,
+            team=self.team > 1,
+            long_sums=long_sums_of(plan),
+        )
+        self.inputs = [*entry_point.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
+        self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
+        settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
+        for key in self.keys:
+            settings += [
+                *plan.strides.get(key, (0, 0)),
+                POOLED if key in plan.pooled else WANTED * (key in plan.results),
+            ]
+        for key in entry_point.sums:
+            settings += [plan.sums[key][0].start, 0, WANTED] if key in plan.sums else [0, 0, 0]
+        self.settings = np.array(settings, np.int64)
+        self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
+        #: A share of more rows makes the call a long one.
+        self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
+        self.plan, self.compiled = plan, compiled
+        #: For a number of rows, the kernel and the bytes of workspace that it needs.
+        self.choices: dict[int, tuple[Callable[..., int], int]] = {}
+        self.shares: dict[int, list[tuple[int, int]]] = {}
+        #: Where some arrays lie. Each thread needs its own of the private ones.
+        self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
+        self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
+        self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
+
+    def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
+        """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
+        rows = self.plan.rows
+        one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
+        variant = self.variant._replace(one_row=one_row)
+        probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
+        tape = kernel(probe, -1, count)
+        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
+        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
+            kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
+        needed, threads = (
+            kernel(probe, 0, count),
+            max(1, min(rows // max(count, 1), self.plan.threads, self.processors)),
+        )
+        private = 8 * sum((math.prod(self.plan.results[key]) for key in self.plan.pooled), self.plan.sums_length)
+        require_memory(
+            self.plan.result_bytes + needed * threads + private * (threads - 1 + (self.plan.threads > self.processors))
+        )
+        return self.choices.setdefault(count, (kernel, needed))
+
+    def shares_of(self, count: int) -> list[tuple[int, int]]:
+        """Each thread's first row and number of rows."""
+        across = self.variant.across
+        number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
+        number = min(number, max(self.processors, MOST_SHARES))
+        grains = -(-count // grain_of(across))
+        edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
+        return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
+
+
+def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
+    hands = [order[k::threads] for k in range(threads)]
+    edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
+    return np.concatenate(hands), [(first, last - first) for first, last in itertools.pairwise(edges)]

@@ -1,0 +1,80 @@
+"""A model for each kind of kernel."""
+
+from harness.problems import Filter, Layers
+from support.interface.test_sampling import Noisy
+
+import symgrad as sg
+from symgrad.models.garch import Garch
+from symgrad.models.langevin import Langevin
+from symgrad.models.lstm import LSTM
+
+
+class Matrices(sg.Model):
+    """A state that is a matrix, with products, factorisations, slices and reductions over time."""
+
+    N, M = sg.size(), sg.size()
+    A, B = sg.param(N, N), sg.param(M, N)
+    x, picks, P = sg.series(M), sg.series(M, index=N), sg.state(N, M)
+
+    P.init = B.T * sg.max_over_time(x)
+    P.next = sg.tanh(A @ P + B.T * x)
+    S = P.next @ P.next.T / M + sg.eye(N)
+    y = sg.output(sg.solve(S, x @ B)[picks])
+    loss = sg.sum_over_time(sg.mean(y**2) + sg.logdet(S) + sg.mean(sg.cholesky(S))) + sg.mean(P.final[0] ** 2)
+
+
+class Timeless(sg.Model):
+    D, H, K = sg.size(), sg.size(), sg.size()
+    U, V, b = sg.param(H, D), sg.param(H, K), sg.param(H)
+    x, label = sg.data(D), sg.data(index=K)
+
+    y = sg.output(sg.log_softmax(sg.tanh(U @ x + b) @ V))
+    loss = -y[label]
+
+
+class Jumping(sg.Model):
+    """The score estimator, and so a pilot run."""
+
+    D, K = sg.size(), sg.size()
+    W, s, x = sg.param(K, D), sg.param(K, init=1), sg.data(D)
+
+    xi = sg.normal(W @ x, std=s, estimator="score")
+    loss = sg.mean(sg.Heaviside(xi) * xi**2 + sg.cos(xi))
+
+
+class Correlated(sg.Model):
+    K = sg.size()
+    R, x = sg.param(K, K), sg.data(K)
+
+    xi = sg.normal(x, cov=R @ R.T + sg.eye(K), estimator="price")
+    loss = sg.mean(sg.cos(xi))
+
+
+class Integrated(sg.Model):
+    D = sg.size()
+    m, s, x = sg.param(D), sg.param(D, init=0.5), sg.data(D)
+
+    w = sg.normal(m, std=s, estimator="quadrature")
+    loss = sg.softplus(x @ w / D)
+
+
+class IntegratedScalar(sg.Model):
+    s, x = sg.param(init=0.5), sg.data()
+
+    w = sg.normal(x, std=s, estimator="quadrature")
+    loss = sg.softplus(w)
+
+
+class Reverting(sg.Model, scheme="milstein"):
+    k, s, level = sg.param(init=1), sg.param(init=0.5), sg.data()
+    x, dW = sg.state(), sg.wiener()
+
+    x.init = 1
+    x.d = k * (level - x) * sg.dt + s * sg.cos(x) * dW
+    path = sg.output(x)
+    loss = x.final**2
+
+
+PLAIN = (Layers, Filter, LSTM, Garch, Matrices, Timeless)
+DRAWN = (Noisy, Jumping, Correlated, Integrated, IntegratedScalar, Reverting, Langevin)
+KINDS = {model.__name__: model for model in PLAIN + DRAWN}

@@ -1,0 +1,111 @@
+"""Runs a compiled module between guard pages, at sizes around every boundary, and compares what it gives.
+
+The guards come from NumPy's allocator, so they stand around whatever the module makes: inputs, results, workspaces,
+and each thread's own sums. Of the engine this knows only the names of a few thresholds, and that a workspace is an
+array of bytes whose length is checked before each use.
+"""
+
+import random
+import sys
+import weakref
+
+import numpy as np
+from harness.guards import guarded
+from harness.trials import Trial, differences, expected, outcome
+from modules import held_to, imported, own_pool
+
+#: Around each multiple of every width of vector, tile and block, up to several tiles.
+EDGES = sorted({*range(1, 19), *(edge + k for edge in (24, 32, 48, 64, 96, 128) for k in (-1, 0, 1))})
+LONG = (191, 192, 193, 255, 256, 257, 385, 513, 600)
+LAYOUTS = ("entries", "rows", "steps", "directions", "team")
+TOLERANCES = {"float64": 1e-10, "float32": 1e-3}
+
+
+class Workspaces:
+    """Stands for NumPy in a module. Its workspaces start as NaN, so a stale read shows, and serve only one call."""
+
+    def __init__(self):
+        self.made = []
+
+    def __getattr__(self, name):
+        return getattr(np, name)
+
+    def zeros(self, shape, dtype=float, make=np.zeros):
+        if np.dtype(dtype) != np.uint8:
+            return make(shape, dtype)
+        self.made.append(weakref.ref(workspace := np.empty(shape, dtype)))
+        return workspace
+
+    def empty(self, shape, dtype=float):
+        return self.zeros(shape, dtype, np.empty)
+
+    def drop(self):
+        assert self.made, "no workspace was seen"
+        while self.made:
+            if (workspace := self.made.pop()()) is not None:
+                workspace.resize(0, refcheck=False)
+
+
+class Guarded:
+    """A private copy of a module, all of whose arrays touch a guard at one end."""
+
+    def __init__(self, plain, at_end, words):
+        self.at_end, self.kernels = at_end, []
+        with guarded(at_end):
+            self.module = module = held_to(plain, next((word for word in words.split() if word in LAYOUTS), None))
+        own_pool(module)
+        module.allowed_processors, compile_staged = lambda: 64, module.compile_staged
+
+        def recording(body, dtypes, name, details):
+            self.kernels.append(f"{name} {details}")
+            return compile_staged(body, dtypes, name, details)
+
+        module.np, module.compile_staged = Workspaces(), recording
+        lowered = ["WORK_FOR_A_THREAD", *["MOST_WORKSPACE_BYTES"] * ("checkpointed" in words)]
+        assert set(lowered) <= set(vars(module))
+        vars(module).update(dict.fromkeys(lowered, 1))
+
+    def outcome(self, trial):
+        with guarded(self.at_end):
+            got = outcome(self.module, trial)
+        self.module.np.drop()
+        return got
+
+
+def trials(model, words, ranges, share):
+    """Each size passes the edges in its range, or a `share` of them, while the others are small and random."""
+    rng = random.Random(f"{model.name} {words}")
+    unused = {"steps": (0, 0)} if not model.has_time else {}
+    unused |= {"samples": (1, 1)} if not model.is_random else {}
+    whole = {"batch": (1, 513), "steps": (0, 513), "samples": (1 + ("stderr" in words), 513)}
+    ranges = whole | dict.fromkeys(model.sizes, (1, 193)) | unused | ranges
+    threads = [2, 3, 4, 5] if "team" in words else [1, 1, 2, 3, 4]
+    for name, (least, most) in ranges.items():
+        edges = [edge for edge in (0, *EDGES, *LONG) if least <= edge <= most] if least < most else []
+        for edge in rng.sample(edges, int(np.ceil(share * len(edges)))):
+            small = {
+                other: rng.randint(max(low, min(1, high)), min(high, low + (18 if other in model.sizes else 6)))
+                for other, (low, high) in ranges.items()
+            }
+            yield Trial(words, small | {name: edge, "threads": rng.choice(threads)}, rng.randrange(2**32))
+
+
+def is_delicate(plain, reference, trial, want):
+    """Whether the answer moves by a good part of the tolerance when each argument moves by a few roundings."""
+    dtype = plain.DESCRIPTION.dtype
+    nudged = (expected(plain, reference, trial._replace(nudge=k * np.finfo(dtype).eps)) for k in (1, -2, 4, -8))
+    return any(differences(other, want, TOLERANCES[dtype] / 10) for other in nudged)
+
+
+def sweep(path, reference_path, words, ranges, share, may_be_delicate=False):
+    """Gives the kernels that ran."""
+    plain, reference = imported(path), imported(reference_path)
+    model, sides = plain.DESCRIPTION, [Guarded(plain, at_end, words) for at_end in (False, True)]
+    for trial in trials(model, words, ranges, share):
+        # If a guard is touched, this is the last thing that the process says.
+        print(model.name, model.dtype, trial, file=sys.stderr, flush=True)
+        want = expected(plain, reference, trial)
+        for side in sides:
+            wrong = differences(side.outcome(trial), want, TOLERANCES[model.dtype])
+            assert not wrong or (may_be_delicate and is_delicate(plain, reference, trial, want)), wrong
+    return sides[0].kernels

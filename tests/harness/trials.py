@@ -1,0 +1,165 @@
+"""Calls of any generated module on random arguments of chosen sizes, made from the module's own description."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from modules import ROOT, finish, start
+from staged_kernels import ELEMENTS, Kernel
+from symgrad.templates.support.functions.philox import standard_normals
+
+
+class Trial(NamedTuple):
+    """`sizes` has the model's, and batch, steps, samples and threads. `words` name an entry point and then its options.
+
+    ragged: with lengths, and poison past them.      inputs: the gradient is also for inputs and states.
+    shared: every other input has no batch axis.     state: from a given state.
+    noise: the noise is given, and not seeded.       stderr, checkpointed: as they say.
+    unlabelled: without what only the loss reads.    entries, rows, steps, directions, team: in that layout.
+    mixed: chance picks what has a batch axis, which states and cotangents are given, and what the gradient is for.
+    """
+
+    words: str
+    sizes: dict
+    seed: int = 0
+    #: A relative change of every real argument.
+    nudge: float = 0
+
+    def has(self, word):
+        return word in self.words.split()
+
+
+def draws_of(model):
+    return [key for key in model.named("noise") if "." not in key]
+
+
+def arguments_of(model, trial):
+    """The parameters, and the keywords. Every real number is a float32, so both dtypes get the same."""
+    generator, sizes = np.random.default_rng(trial.seed), trial.sizes
+    batch, steps = sizes["batch"], sizes["steps"]
+
+    def random(key, *axes):
+        field = model.fields[key]
+        shape = (*axes, *[steps] * (field.per == "step" and field.role != "state"), *model.shape_of(key, sizes))
+        if field.index:
+            return generator.integers(eval(field.index, dict(sizes)), size=shape)
+        values = generator.standard_normal(shape)
+        if field.role == "param":
+            values *= 0.6 / math.sqrt(max(shape) if len(shape) == 2 else 1)
+            values = values if field.init is None else field.init * (1 + np.tanh(values) / 10)
+        return np.array(np.float64(np.float32(values)) * (1 + float(trial.nudge)), model.dtype)
+
+    def some(names, share=0.6):
+        return [name for name in names if not trial.has("mixed") or generator.random() < share]
+
+    params, names = {name: random(name) for name in model.named("param")}, model.named("data", "series")
+    names = [name for name in names if not (model.fields[name].optional and trial.has("unlabelled"))]
+    batched = names[::2] if trial.has("shared") else some(names)
+    keywords = {name: random(name, *[batch] * (name in batched)) for name in names}
+    if model.has_time:
+        keywords |= {"steps": steps} | ({"duration": min(0.01 * steps, 1)} if model.has_duration else {})
+        if trial.has("state"):
+            states = some(model.named("state"))
+            keywords["state"] = {name: abs(random(name, *[batch] * len(some([name])))) for name in states}
+            keywords["state"] |= {"time": np.arange(batch) % 3}
+        elif steps == 1 and batched and all(keywords[name].ndim == 2 for name in batched):
+            # Something must show that a column is a batch.
+            keywords["state"] = {"time": np.zeros(batch, int)}
+        if trial.has("ragged"):
+            keywords["lengths"] = generator.integers(steps + 1, size=batch)
+            for name in set(model.named("series")) & set(batched):
+                is_index = model.fields[name].index
+                keywords[name][np.arange(steps) >= keywords["lengths"][:, None]] = 2**40 if is_index else np.nan
+    if model.is_random:
+        keywords |= {"samples": sizes["samples"], "seed": trial.seed}
+        if trial.has("noise"):
+            keywords["noise"] = {
+                key.partition(":")[2]: random(key, *[batch] * len(some([key])), sizes["samples"])
+                for key in draws_of(model)
+            }
+    if trial.has("inputs"):
+        fields = {name: model.fields[name] for name in (*params, *names, *model.named("state"))}
+        keywords["wrt"] = some(name for name, field in fields.items() if not (field.index or field.no_gradient))
+    return params, keywords | {"threads": sizes["threads"]} | ({"stderr": True} if trial.has("stderr") else {})
+
+
+@functools.cache
+def generator_of(dtype):
+    return Kernel(lambda *words: standard_normals(*words, ELEMENTS[dtype]), [("int64", 4)] * 4)
+
+
+def seeded_noise(module, trial):
+    """The draws that a Numba module should make, placed by plain indexing. The generator has tests of its own."""
+    model, sizes, noise = module.DESCRIPTION, trial.sizes, {}
+    options = " ".join(set(trial.words.split()) - {"inputs", "stderr"})
+    plan, arrays = module.INTERFACE.prepare("forward", *arguments_of(model, trial._replace(words=options)))
+    seed = module.INTERFACE.key_for(trial.seed, arrays.get("start:time"))
+    rows = (plan.samples,) if plan.batch is None else (plan.batch, plan.samples)
+    each = 16 // np.dtype(model.dtype).itemsize
+    for key in draws_of(model):
+        shape, steps = model.shape_of(key, sizes), (sizes["steps"],) * (model.fields[key].per == "step")
+        height, width = (1, 1, *shape)[-2:]
+        row, t, i, j = np.indices((math.prod(rows), math.prod(steps), height, width)).reshape(4, -1)
+        counter, which = ((t // each * height + i) * width + j, t) if steps else (i * -(-width // each) + j // each, j)
+        normals = generator_of(model.dtype)(row, counter, sorted(model.named("noise")).index(key), seed)
+        noise[key.partition(":")[2]] = normals[which % each, np.arange(len(row))].reshape(*rows, *steps, *shape)
+    return noise
+
+
+def outcome(module, trial, **changes):
+    """All that the call gives, as one flat dict."""
+    params, keywords = arguments_of(module.DESCRIPTION, trial)
+    keywords |= changes
+    if trial.has("hessian"):
+        return {"hessian": module.hessian(params, **keywords)}
+    if trial.has("forward"):
+        result = module.forward(params, **keywords)
+    elif trial.has("pullback"):
+        result, pullback = module.vjp(params, **keywords)
+        cotangents = {name: np.cos(np.arange(y.size)).reshape(y.shape) for name, y in result.outputs.items()}
+        cotangents |= {} if result.loss is None else {"loss": 0.5}
+        left_out = list(cotangents)[trial.seed % 4 :][: trial.has("mixed") and len(cotangents) > 1]
+        result.grad = pullback({name: value for name, value in cotangents.items() if name not in left_out})
+    else:
+        result = module.gradient(params, **keywords, per_example=trial.has("per_example"))
+    parts = {part: getattr(result, part) or {} for part in ("grad", "outputs", "state", "stderr")}
+    flat = {f"{part}[{name}]": value for part, values in parts.items() for name, value in values.items()}
+    return flat | ({} if result.loss is None else {"loss": result.loss})
+
+
+def expected(module, reference, trial):
+    """What `reference`, the NumPy back end, gives for the same draws.
+
+    An estimator's own draws cannot be given. Then the gradient is that of `module` itself, on one thread.
+    """
+    model = module.DESCRIPTION
+    if not model.is_random:
+        return outcome(reference, trial)
+    want = outcome(reference, trial, **({} if trial.has("noise") else {"noise": seeded_noise(module, trial)}))
+    if "pilot" in model.entry_points or len(draws_of(model)) < len(model.named("noise")):
+        own = outcome(module, trial, threads=1)
+        want |= {key: own[key] for key in own if key.startswith(("grad", "stderr")) and key != "stderr[loss]"}
+    return want
+
+
+def differences(got, want, tolerance):
+    """A line for each array that has a NaN, or is off by over `tolerance` times its largest entry, or 1."""
+    assert got.keys() == want.keys()
+    lines = []
+    for key in want:
+        assert np.shape(got[key]) == np.shape(want[key]), key
+        gaps = np.subtract(got[key], want[key], out=np.zeros(np.shape(want[key])), where=got[key] != want[key])
+        error = np.max(np.abs(gaps), initial=0) / np.max(np.abs(want[key]), initial=1, where=np.isfinite(want[key]))
+        lines += [] if error <= tolerance else [f"{key} is off by {error:.2g}"]
+    return lines
+
+
+def sweep_on(processor, *arguments):
+    """Runs `sweeps.sweep` in a process that a guard may kill. It prints the kernels that it reached."""
+    program = (
+        "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        f"from harness.sweeps import sweep; print(*sweep{arguments}, sep='\\n')"
+    )
+    held = {} if processor == "host" else {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": ""}
+    return finish(start("-c", program, cwd=ROOT / "tests", OPENBLAS_NUM_THREADS=1, **held), seconds=900)

@@ -1,0 +1,225 @@
+"""The elementary and special functions against MPFR, as compiled for three processors."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+
+import gmpy2
+import mpmath
+import numpy as np
+import pytest
+from staged_kernels import PROCESSORS, Kernel, can_run, on_processor, register_lanes
+from symgrad.templates.support.functions import elementary, powers, special, trigonometric
+from symgrad.templates.support.staging.values import Value
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+DTYPES = ("float32", "float64")
+INF, NAN = math.inf, math.nan
+STAGED = vars(elementary) | vars(trigonometric) | vars(powers) | vars(special)
+
+
+def exact_trigamma(x: gmpy2.mpfr) -> gmpy2.mpfr:
+    if not gmpy2.is_finite(x):
+        return gmpy2.mpfr(0 if x > 0 else NAN)
+    if x <= 0:
+        if gmpy2.is_integer(x):
+            return gmpy2.inf()
+        pi = gmpy2.const_pi()
+        return (pi / gmpy2.sin(pi * (x - gmpy2.rint(x)))) ** 2 - exact_trigamma(1 - x)
+    steps, y = sum(1 / (x + k) ** 2 for k in range(30)), x + 30
+    return steps + 1 / y + 1 / (2 * y * y) + sum(b / y ** (2 * k + 3) for k, b in enumerate(BERNOULLI))
+
+
+def exact_erfcx(x: gmpy2.mpfr) -> gmpy2.mpfr:
+    if x > 1000:
+        return (1 - 1 / (2 * x * x) + 3 / (4 * x**4)) / x / gmpy2.sqrt(gmpy2.const_pi())
+    return gmpy2.exp(x * x) * gmpy2.erfc(x)
+
+
+BERNOULLI = [gmpy2.mpq(*map(int, mpmath.bernfrac(n))) for n in range(2, 20, 2)]
+MPFR_NAMES = "exp expm1 log log1p sqrt tanh sinh cosh sin cos tan asin acos atan atan2 erf erfc digamma"
+EXACT: dict[str, Callable[..., gmpy2.mpfr]] = {name: getattr(gmpy2, name) for name in MPFR_NAMES.split()} | {
+    "sigmoid": lambda x: 1 / (1 + gmpy2.exp(-x)),
+    "softplus": lambda x: (x if x > 0 else 0) + gmpy2.log1p(gmpy2.exp(-abs(x))),
+    "power": lambda x, y: x**y,
+    "loggamma": lambda x: gmpy2.lgamma(x)[0],
+    "trigamma": exact_trigamma,
+    "erfcx": exact_erfcx,
+}
+# MPFR is slow on the special functions.
+SAMPLES = dict.fromkeys(EXACT, 1500) | dict.fromkeys(("erf", "erfc", "erfcx", "loggamma", "digamma", "trigamma"), 400)
+
+
+def edges(dtype: str) -> np.ndarray:
+    info = np.finfo(dtype)
+    sizes = [0, info.smallest_subnormal, info.tiny, 1e-20, 0.5, 1, 2, 2.5, 3, 800, 2 / info.eps - 1, info.max, INF, NAN]
+    return np.array([sign * size for size in sizes for sign in (1, -1)], dtype)
+
+
+def around(centres: object, dtype: str) -> np.ndarray:
+    """The floats at 0, 1, 2, 4, … places on either side of each centre."""
+    x = np.array(centres, dtype)[:, None]
+    places = np.array([0, *(sign * 2**k for k in (0, 1, 2, 5, 10, 15, 20) for sign in (1, -1))])
+    return (x + places * np.spacing(x)).astype(dtype).ravel()
+
+
+def hard_angles(dtype: str) -> np.ndarray:
+    """Floats close to a multiple of π/2 in each binade: the continued fraction of π/2 finds the closest."""
+    digits, angles = np.finfo(dtype).nmant + 1, []
+    with gmpy2.context(precision=1400):
+        for exponent in [*range(1, 45), *range(45, np.finfo(dtype).maxexp, 17)]:
+            rest, numerators = gmpy2.const_pi() * gmpy2.exp2(digits - exponent - 1), [0, 1]
+            while numerators[-1] < 2**digits:
+                numerators.append(int(gmpy2.floor(rest)) * numerators[-1] + numerators[-2])
+                rest = 1 / gmpy2.frac(rest)
+            angles += [math.ldexp(numerator, exponent - digits) for numerator in numerators[-4:-1]]
+    return np.array(angles, dtype)
+
+
+@functools.cache
+def arguments(name: str, dtype: str) -> tuple[np.ndarray, ...]:
+    random, size, info = np.random.default_rng(0), SAMPLES[name], np.finfo(dtype)
+    lowest, normal, highest = (math.log(x) for x in (info.smallest_subnormal, info.tiny, info.max))
+
+    def anything() -> np.ndarray:
+        return np.frombuffer(random.bytes(size * info.bits // 8), dtype)
+
+    def scattered(octaves: int) -> np.ndarray:
+        return random.choice([-1, 1], size) * 2 ** random.uniform(-octaves, octaves, size)
+
+    if name in ("atan2", "power"):
+        pairs = [np.array(list(itertools.product(edges(dtype), repeat=2))).T, (anything(), anything())]
+        pairs += [(scattered(2), scattered(2)), (scattered(8), np.round(scattered(6)))]
+        for x in (abs(anything()), random.uniform(0.7, 1.6, size), 1 + scattered(20) / 2**21):
+            pairs.append((x, random.uniform(lowest - 2, highest + 2, size) / np.log(x)))
+        return tuple(np.concatenate(column).astype(dtype) for column in zip(*pairs, strict=True))
+    parts = [edges(dtype), anything(), scattered(40), *(random.uniform(-end, end, size) for end in (1, 4, 30))]
+    parts += [around([-3, -2, -1, -0.5, -0.25, 0.5, 0.75, 1, 1.4616321449683623, 1.5, 2, 3], dtype)]
+    if name in ("sin", "cos", "tan"):
+        parts += [hard_angles(dtype), around(np.arange(1, 40) * np.pi / 4, dtype)]
+    elif name in ("exp", "expm1", "sinh", "cosh", "sigmoid", "softplus"):
+        parts += [random.uniform(lowest - 2, end, size) for end in (normal, highest + 2)]
+        parts += [around([lowest, lowest - math.log(2), highest, highest + math.log(2)], dtype)]
+    elif name == "erfc":
+        parts += [np.sqrt(-random.uniform(lowest, normal + 5, size))]
+    else:
+        parts += [random.uniform(0, 4, size) * info.tiny, random.uniform(0, 4, size) / math.sqrt(info.max)]
+    return (np.concatenate(parts).astype(dtype),)
+
+
+@functools.cache
+def expected(name: str, dtype: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rounded results, what each lacks in ulp, and the ulp in which errors are counted."""
+    columns = arguments(name, dtype)
+    with gmpy2.context(precision=90):
+        exact = [EXACT[name](*map(gmpy2.mpfr, row)) for row in zip(*(x.tolist() for x in columns), strict=True)]
+        rounded = np.array([float(y) for y in exact]).astype(dtype)
+        scale = abs(rounded)
+        if name in ("loggamma", "digamma") and dtype == "float64":
+            for i in np.flatnonzero((columns[0] < 0) & np.isfinite(rounded)):
+                scale[i] = max(1, scale[i], abs(float(EXACT[name](1 - gmpy2.mpfr(columns[0][i])))))
+        ulp = np.spacing(np.minimum(scale, np.nextafter(np.finfo(dtype).max, 0))).astype(float)
+        lack = [float((y - near) / unit) for y, near, unit in zip(exact, rounded.tolist(), ulp.tolist(), strict=True)]
+    return rounded, np.array(lack), ulp
+
+
+def ulp_errors(name: str, dtype: str, found: np.ndarray) -> np.ndarray:
+    """Infinite where a NaN, an infinity or the sign of a zero is wrong."""
+    rounded, lack, ulp = expected(name, dtype)
+    errors = abs((found.astype(float) - rounded) / ulp - lack)
+    errors[(found == rounded) & np.isinf(found) | np.isnan(found) & np.isnan(rounded)] = 0
+    errors[np.isnan(errors) | (found == 0) & (np.signbit(found) != np.signbit(rounded))] = INF
+    return errors
+
+
+def evaluate(cases: dict[tuple[str, str], tuple[np.ndarray, ...]]) -> dict[tuple[str, str], np.ndarray]:
+    """One row of results for each number of lanes."""
+    results = {}
+    for (name, dtype), columns in cases.items():
+        widths = (1, register_lanes(dtype), register_lanes(dtype) * (2 if dtype == "float64" else 4))
+        kernels = [Kernel(STAGED[name], [(dtype, lanes)] * len(columns)) for lanes in widths]
+        results[name, dtype] = np.array([kernel(*columns) for kernel in kernels])
+    return results
+
+
+EXACT_VALUES = {
+    "exp": {0: 1, -800: 0, 800: INF},
+    "expm1": {-800: -1},
+    "log": {1: 0},
+    "softplus": {800: 800, -800: 0},
+    "sigmoid": {0: 0.5, -800: 0, 800: 1, -INF: 0, INF: 1},
+    "tanh": {INF: 1, -INF: -1, 800: 1, 1e-20: 1e-20},
+    "cos": {0: 1},
+    "cosh": {0: 1},
+    "acos": {1: 0},
+    "erf": {INF: 1, -INF: -1},
+    "erfc": {0: 1, INF: 0, -INF: 2},
+    "loggamma": {1: 0, 2: 0},
+    "power": {(0, 2): 0, (NAN, 0): 1, (800, 0): 1, (1, NAN): 1, (2, 3): 8, (-3, 2): 9, (3, 1): 3, (2, -1): 0.5},
+}
+RANGES = {"sigmoid": (0, 1), "erfc": (0, 2), "cosh": (1, INF), "softplus": (0, INF), "expm1": (-1, INF)}
+RANGES |= dict.fromkeys(("tanh", "sin", "cos", "erf"), (-1, 1))
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_accuracy(processor: str, subtests: pytest.Subtests) -> None:
+    if not can_run(processor):
+        pytest.skip("needs AVX2")
+    cases = {case: arguments(*case) for case in itertools.product(EXACT, DTYPES)}
+    for (name, dtype), rows in on_processor(processor, evaluate, cases).items():
+        with subtests.test(function=name, dtype=dtype):
+            points = np.array(cases[name, dtype]).T
+            for found in rows:
+                errors = ulp_errors(name, dtype, found)
+                assert errors.max() <= 4, f"{found[errors.argmax()]} at {points[errors.argmax()].tolist()}"
+            low, high = RANGES.get(name, (-INF, INF))
+            assert not np.any((rows < low) | (rows > high))
+            for point, value in EXACT_VALUES.get(name, {}).items():
+                index = np.isclose(points, np.array(point, dtype), rtol=0, atol=0, equal_nan=True).all(axis=1)
+                assert set(rows[:, index].ravel()) == {np.array(value, dtype)[()]}, point
+
+
+PIECEWISE = {
+    "absolute": np.abs,
+    "sign": lambda x: np.where(x == 0, x, np.sign(x)),
+    "heaviside": lambda x: np.heaviside(x, 0.5),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("lanes", [1, 16])
+def test_piecewise_functions_are_exact(dtype: str, lanes: int) -> None:
+    x = edges(dtype)
+    for name, exact in PIECEWISE.items():
+        found = Kernel(STAGED[name], [(dtype, lanes)])(x)
+        np.testing.assert_array_equal(found, exact(x))
+        np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(exact(x)[found == 0]))
+    np.testing.assert_array_equal(Kernel(lambda v: elementary.isnan(v).to(v.element), [(dtype, lanes)])(x), np.isnan(x))
+    a, b = np.array(list(itertools.product(x, x))).T
+    for name in ("maximum", "minimum"):
+        np.testing.assert_array_equal(Kernel(STAGED[name], [(dtype, lanes)] * 2)(a, b), getattr(np, name)(a, b))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("name", "exact"), [(f.__name__.replace("arc", "a"), f) for f in (np.maximum, np.minimum, np.arctan2, np.power)]
+)
+def test_a_scalar_or_a_number_may_meet_a_vector(name: str, exact: np.ufunc, dtype: str) -> None:
+    def mixed(vector: Value, scalar: Value) -> list[Value]:
+        return [STAGED[name](*pair) for pair in ((vector, scalar), (scalar, vector), (vector, 2), (1.5, vector))]
+
+    x = np.linspace(0.25, 4, 8)
+    found = Kernel(mixed, [(dtype, 8), (dtype, 1)])(x, 1.25)
+    wanted = [exact(x, 1.25), exact(1.25, x), exact(x, 2), exact(1.5, x)]
+    np.testing.assert_allclose(found, wanted, rtol=8 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("name", ["sin", "tan", "loggamma", "digamma", "trigamma"])
+def test_a_lane_that_branches_leaves_the_others_alone(name: str) -> None:
+    kernel = Kernel(STAGED[name], [("float64", 8)])
+    x = np.array([0.1, 0.7, 1.5, 2.5, 5.0, 80.0])
+    for garbage in (NAN, INF, -INF, 1e300, -1e300, -2.5):
+        np.testing.assert_array_equal(kernel([garbage, *x, garbage])[1:-1], kernel(x))

@@ -1,0 +1,190 @@
+"""No kernel reads or writes outside its arrays. Numba checks no bounds on raw pointers, so the hardware does here.
+
+`pytest -m slow` runs every case at every edge, in both dtypes and for each processor. Otherwise a part of that runs.
+"""
+
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from harness.kinds import KINDS
+from harness.trials import sweep_on
+from modules import built
+from staged_kernels import PROCESSORS, can_run
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+
+ENTRY_POINTS = [
+    "forward",
+    "forward unlabelled ragged state",
+    "gradient",
+    "gradient inputs state mixed",
+    "gradient inputs shared ragged",
+    "per_example inputs ragged",
+    "pullback inputs mixed",
+    "gradient inputs checkpointed",
+    "gradient inputs ragged checkpointed",
+]
+TIMELESS_ENTRY_POINTS = ["forward", "gradient", "gradient inputs mixed", "per_example inputs", "pullback inputs mixed"]
+SAMPLED_ENTRY_POINTS = [
+    "forward",
+    "forward noise",
+    "gradient",
+    "gradient stderr",
+    "gradient noise inputs",
+    "per_example",
+]
+STEPPED_ENTRY_POINTS = ["gradient ragged inputs", "pullback noise inputs", "gradient inputs checkpointed"]
+INTEGRATED_ENTRY_POINTS = ["forward", "gradient inputs", "per_example"]
+
+
+def up_to(most, *names):
+    return dict.fromkeys(names, (1, most))
+
+
+#: A Hessian takes one run for each entry of the parameters.
+TINY = up_to(3, *"DK") | {"H": (1, 9), "batch": (1, 33)}
+#: A model, its layouts, its entry points, and the range of each size that has one.
+TABLE = [
+    ("Layers", "entries team", ENTRY_POINTS, {}),
+    ("Layers", "rows steps", ENTRY_POINTS, up_to(17, *"DHK")),
+    ("Filter", "rows steps", ENTRY_POINTS, {}),
+    ("LSTM", "entries", ENTRY_POINTS, {}),
+    (
+        "LSTM",
+        "entries team",
+        [f"{entry_point} alone" for entry_point in ENTRY_POINTS],
+        {"batch": (1, 1), "H": (1, 600)},
+    ),
+    ("Matrices", "entries", ENTRY_POINTS, up_to(65, *"NM")),
+    ("Matrices", "rows steps", ENTRY_POINTS, up_to(9, *"NM")),
+    ("Timeless", "entries team rows", TIMELESS_ENTRY_POINTS, {}),
+    ("Garch", "rows steps", ["gradient", "gradient ragged"], {}),
+    ("Layers", "entries team rows steps directions", ["hessian ragged"], TINY | {"steps": (0, 17)}),
+    ("Timeless", "entries rows directions", ["hessian"], TINY | {"H": (1, 33)}),
+    ("Filter", "rows steps directions", ["hessian", "hessian ragged state checkpointed"], {}),
+    ("Noisy", "entries team rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, up_to(65, "N")),
+    ("Langevin", "entries rows", [*SAMPLED_ENTRY_POINTS, "gradient noise", "gradient ragged"], up_to(65, *"ND")),
+    ("Reverting", "rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, {}),
+    ("Jumping", "entries rows", ["gradient inputs", "gradient stderr"], {}),
+    ("Correlated", "entries rows", ["gradient", "gradient noise inputs"], up_to(33, "K")),
+    ("Integrated", "entries rows", INTEGRATED_ENTRY_POINTS, {"D": (1, 17), "batch": (1, 3)}),
+    ("IntegratedScalar", "rows", INTEGRATED_ENTRY_POINTS, {"batch": (1, 9)}),
+]
+CASES = {
+    "-".join([model, layout, *entry_point.split()]): (model, f"{layout} {entry_point}", ranges)
+    for model, layouts, entry_points, ranges in TABLE
+    for layout in layouts.split()
+    for entry_point in entry_points
+}
+#: For a word of a case's name, what must be among the kernels that it reached.
+REACHED = {
+    **{layout: f"across='{layout}'" for layout in ("entries", "rows", "steps", "directions")},
+    **{option: f"{option}=True" for option in ("team", "ragged", "checkpointed")},
+    **{"alone": "one_row=True", "hessian": "curvature", "Garch": "tangent", "Jumping": "pilot", "noise": "given=('"},
+}
+
+
+def swept(path, model, entry_point, ranges, share, processor="host"):
+    return sweep_on(processor, str(path), built(KINDS[model], "numpy").__file__, entry_point, ranges, share)
+
+
+def assert_stays_inside(processor, dtype, name, share):
+    if not can_run(processor):
+        pytest.skip(f"this machine cannot run code for {processor}")
+    model, entry_point, ranges = CASES[name]
+    done = swept(built(KINDS[model], "numba", dtype).__file__, model, entry_point, ranges, share, processor)
+    assert done.returncode == 0, done.stderr[-1500:]
+    assert [word for word in name.split("-") if REACHED.get(word, "") not in done.stdout] == [], done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_every_kernel_stays_inside_its_arrays_at_every_edge(processor, dtype, name):
+    assert_stays_inside(processor, dtype, name, share=1)
+
+
+#: Most go to the host in float64, whose kernels other tests compile anyway.
+QUICK = [
+    ("host", "float64", "Layers-entries-pullback-inputs-mixed"),
+    ("host", "float64", "Layers-entries-per_example-inputs-ragged"),
+    ("host", "float64", "Layers-entries-gradient-inputs-ragged-checkpointed"),
+    ("host", "float64", "Layers-steps-forward-unlabelled-ragged-state"),
+    ("host", "float64", "Timeless-directions-hessian"),
+    ("host", "float64", "Filter-steps-pullback-inputs-mixed"),
+    ("host", "float64", "Filter-rows-per_example-inputs-ragged"),
+    ("host", "float64", "Filter-rows-gradient-inputs-ragged-checkpointed"),
+    ("host", "float64", "Noisy-entries-gradient-noise-inputs"),
+    ("host", "float64", "IntegratedScalar-rows-gradient-inputs"),
+    ("host", "float32", "LSTM-team-gradient-alone"),
+    ("host", "float32", "Timeless-entries-gradient-inputs-mixed"),
+    ("host", "float32", "Jumping-rows-gradient-stderr"),
+    ("host", "float32", "Reverting-rows-gradient-ragged-inputs"),
+    ("haswell", "float32", "Layers-entries-gradient-inputs-shared-ragged"),
+    ("haswell", "float32", "Filter-rows-gradient-inputs-shared-ragged"),
+    ("haswell", "float64", "Garch-steps-gradient"),
+    ("generic", "float32", "Timeless-entries-gradient"),
+    ("generic", "float64", "Filter-steps-forward"),
+]
+
+
+@pytest.mark.parametrize(("processor", "dtype", "name"), QUICK)
+def test_kernels_stay_inside_their_arrays_and_are_right(processor, dtype, name):
+    assert_stays_inside(processor, dtype, name, share=0.4)
+
+
+LONG_SUMS = [
+    ("host", "Timeless-entries-gradient-inputs-mixed"),
+    *(
+        pytest.param(processor, name, marks=pytest.mark.slow)
+        for processor in PROCESSORS
+        for name in ("LSTM-team-gradient-alone", "Matrices-entries-gradient", "Layers-rows-gradient")
+    ),
+]
+
+
+@pytest.mark.parametrize(("processor", "name"), LONG_SUMS)
+def test_kernels_for_long_sums_stay_inside_their_arrays_and_are_right(processor, name, tmp_path):
+    if not can_run(processor):
+        pytest.skip(f"this machine cannot run code for {processor}")
+    model, entry_point, ranges = CASES[name]
+    text = Path(built(KINDS[model], "numba", "float32").__file__).read_text()
+    (path := tmp_path / "all_long.py").write_text(text + "LONG_SUM, TERMS_IN_PART = 0, 8")
+    done = swept(path, model, entry_point, ranges, 0.4, processor)
+    assert done.returncode == 0, done.stderr[-1500:]
+    assert "long_sums=('" in done.stdout
+
+
+#: What is added to a module to make its kernels wrong, and whether a guard or else a NaN must show it.
+FAULTS = {
+    "a read past the end of an input": (
+        "plain = Argument.__getitem__\n"
+        "Argument.__getitem__ = lambda self, key: plain(self, key) + 0 * load(self.pointer, self.place(key)[0])",
+        True,
+    ),
+    "a write before the start of a result": (
+        "plain = Argument.__setitem__\n"
+        "Argument.__setitem__ = lambda self, *given: [plain(self, *given), store(self.pointer, -1, 0)]",
+        True,
+    ),
+    "a write past the end of the workspace": (
+        "plain = Kernel.allocate\n"
+        "Kernel.allocate = lambda k: [plain(k), store(k.arrays['call:workspace'], k.available, 0)][0]",
+        True,
+    ),
+    "a sum that is never cleared": ("Accumulator.clear = lambda self: None", False),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_wrong_kernel_is_caught(fault, tmp_path):
+    patch, touches_a_guard = FAULTS[fault]
+    (path := tmp_path / "wrong.py").write_text(Path(built(KINDS["Timeless"]).__file__).read_text() + patch)
+    done = swept(path, "Timeless", "entries gradient", {}, 0.1)
+    if touches_a_guard:
+        assert -done.returncode in (signal.SIGSEGV, signal.SIGBUS), done.stderr[-1500:]
+    else:
+        assert "grad[b] is off by nan" in done.stderr
