@@ -133,15 +133,14 @@ Gradients:
     ∂L/∂x[0] = λx[0]
     ∂L/∂frame[0] = λframe[0]
 
-Tested to 1e-30 against high-precision differences: the model at 2 points, and 18 rules alone.
+Tested to 1e-30 against high-precision differences: the model at 2 points, and 16 rules alone.
 
 It rests on:
     adjoint-broadcasting: proved
     adjoint-concat: proved
+    adjoint-contraction: proved
     adjoint-final: proved
-    adjoint-product: proved
-    adjoint-reshape: proved
-    adjoint-slice: proved
+    adjoint-gather: proved
     adjoint-state: proved
     adjoint-total: proved
     derivative-add: proved
@@ -6448,6 +6447,9 @@ class Buffer:
             number = where(point.running, number, self[key])
         store(self.pointer, offset, number, present_lanes(*entry) if self.joined or is_scattered(offset) else None)
 
+    def add(self, number: Any, *key: Any) -> None:
+        self[key] += staged(number, self.element).to(self.element)
+
     def runs(self, lanes: int) -> Iterator[Any]:
         """A loop over all of its memory."""
         lanes = min(lanes, self.length) if isinstance(self.length, int) else lanes
@@ -7448,8 +7450,8 @@ class Kernel:
         self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
         return buffer
 
-    def buffer(self, lifetime: str, *shape: Any, joined: bool = False) -> Buffer:
-        return self.reserve(lifetime, shape, self.real_type, joined)
+    def buffer(self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "") -> Buffer:
+        return self.reserve(lifetime, shape, FLOAT64 if self.is_long(terms) else self.real_type, joined)
 
     def noise(self, lifetime: str, *shape: Any) -> Buffer:
         """A buffer for a draw made once, with no more padding than whole counters leave."""
@@ -7507,6 +7509,10 @@ class Kernel:
     def each(self, count: Any) -> Iterator[Any]:
         """A loop over an axis, one entry at a time."""
         return counted(0, count)
+
+    def rolled(self, count: Any) -> Iterator[Any]:
+        """The same, but never written out."""
+        return loop(0, count)
 
     def is_long(self, terms: str) -> bool:
         """Whether a sum has too many terms for float32, given the formula for their number."""
@@ -7765,7 +7771,7 @@ def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]
     if not shape:
         yield ()
     else:
-        for head in (kernel.along if len(shape) == 1 else kernel.each)(shape[0]):
+        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape), 3) - 1](shape[0]):
             yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
 
 
@@ -7826,13 +7832,18 @@ def draw_normals(kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, s
     draw(kernel, span, buffer, normals, kernel.draws_per_counter)
 
 
+def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
+    """The place of `entry` in the array number `first`, among arrays that lie end to end."""
+    for index, length in zip(entry, shape, strict=True):
+        first = first * length + index
+    return first
+
+
 def draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
-    rows, columns = (1, 1, *buffer.shape)[-2:]
     for row, start in span.rows_and_first_step():
         for turn in loop(start // batch, parts_of(start + span.steps, batch)):
             for entry in entries_of(kernel, buffer.shape):
-                i, j = (0, 0, *entry)[-2:]
-                for k, draw in enumerate(normals(span.point_at(0, row), (turn * rows + i) * columns + j)):
+                for k, draw in enumerate(normals(span.point_at(0, row), flat_index(turn, entry, buffer.shape))):
                     step = turn * batch + k - start
                     if kernel.lanes_are_points:
                         # These blocks start at a multiple of the batch, and have room for all of it.
@@ -7843,13 +7854,12 @@ def draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: in
 
 
 def draw_in_lanes(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
-    rows, columns = (1, 1, *buffer.shape)[-2:]
-    counters, rank = parts_of(columns, batch), len(buffer.shape)
-    for i in kernel.each(rows):
-        for counter in kernel.each(counters):
-            # Going backward, a draw past the end lands on the last entry and is then overwritten.
-            for k, draw in reversed(list(enumerate(normals(span.origin, i * counters + counter)))):
-                buffer[span.origin, *(i, fewer(counter * batch + k, columns - 1))[2 - rank :]] = draw
+    *outer, columns = buffer.shape or (1,)
+    counters = (*outer, parts_of(columns, batch))
+    for *head, counter in entries_of(kernel, counters):
+        # Going backward, a draw past the end lands on the last entry and is then overwritten.
+        for k, draw in reversed(list(enumerate(normals(span.origin, flat_index(0, (*head, counter), counters))))):
+            buffer[span.origin, *(*head, fewer(counter * batch + k, columns - 1))[: len(buffer.shape)]] = draw
 
 
 def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
@@ -8028,7 +8038,8 @@ class WideKernel(Kernel):
             is_aligned = vectors % 8 == 0
             vectors = vectors + (is_aligned.to(INT64) if isinstance(is_aligned, Value) else is_aligned)
             size = vectors * self.lanes
-        buffer.strides = [size, 1][2 - len(buffer.shape) :]
+        outer = buffer.shape[:-1]
+        buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
         points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
         whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
@@ -8630,6 +8641,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="b0d5f465547a3cba",
+    fingerprint="51d6fcf2240a7051",
 )
 INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))

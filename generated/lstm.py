@@ -65,18 +65,17 @@ Gradients:
     ∂L/∂h[0] = λh[0]
     ∂L/∂c[0] = λc[0]
 
-Tested to 1e-30 against high-precision differences: the model at 2 points, and 12 rules alone.
+Tested to 1e-30 against high-precision differences: the model at 2 points, and 11 rules alone.
 
 It rests on:
     adjoint-broadcasting: proved
     adjoint-concat: proved
+    adjoint-contraction: proved
     adjoint-final: proved
+    adjoint-gather: proved
     adjoint-log_softmax: proved
-    adjoint-product: proved
-    adjoint-slice: proved
     adjoint-softmax: proved
     adjoint-state: proved
-    adjoint-take: proved
     adjoint-total: proved
     derivative-add: proved
     derivative-multiply: proved
@@ -5464,6 +5463,9 @@ class Buffer:
             number = where(point.running, number, self[key])
         store(self.pointer, offset, number, present_lanes(*entry) if self.joined or is_scattered(offset) else None)
 
+    def add(self, number: Any, *key: Any) -> None:
+        self[key] += staged(number, self.element).to(self.element)
+
     def runs(self, lanes: int) -> Iterator[Any]:
         """A loop over all of its memory."""
         lanes = min(lanes, self.length) if isinstance(self.length, int) else lanes
@@ -6488,8 +6490,8 @@ class Kernel:
         self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
         return buffer
 
-    def buffer(self, lifetime: str, *shape: Any, joined: bool = False) -> Buffer:
-        return self.reserve(lifetime, shape, self.real_type, joined)
+    def buffer(self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "") -> Buffer:
+        return self.reserve(lifetime, shape, FLOAT64 if self.is_long(terms) else self.real_type, joined)
 
     def noise(self, lifetime: str, *shape: Any) -> Buffer:
         """A buffer for a draw made once, with no more padding than whole counters leave."""
@@ -6547,6 +6549,10 @@ class Kernel:
     def each(self, count: Any) -> Iterator[Any]:
         """A loop over an axis, one entry at a time."""
         return counted(0, count)
+
+    def rolled(self, count: Any) -> Iterator[Any]:
+        """The same, but never written out."""
+        return loop(0, count)
 
     def is_long(self, terms: str) -> bool:
         """Whether a sum has too many terms for float32, given the formula for their number."""
@@ -6805,7 +6811,7 @@ def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]
     if not shape:
         yield ()
     else:
-        for head in (kernel.along if len(shape) == 1 else kernel.each)(shape[0]):
+        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape), 3) - 1](shape[0]):
             yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
 
 
@@ -7030,7 +7036,8 @@ class WideKernel(Kernel):
             is_aligned = vectors % 8 == 0
             vectors = vectors + (is_aligned.to(INT64) if isinstance(is_aligned, Value) else is_aligned)
             size = vectors * self.lanes
-        buffer.strides = [size, 1][2 - len(buffer.shape) :]
+        outer = buffer.shape[:-1]
+        buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
         points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
         whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
@@ -7614,6 +7621,6 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="7c2a261cce6204ea",
+    fingerprint="d4aedad1d107a6d7",
 )
 INTERFACE = Interface(DESCRIPTION, NumbaEngine(DESCRIPTION))

@@ -19,6 +19,22 @@ def pytest_configure(config):
         config.add_cleanup(functools.partial(shutil.rmtree, cache, ignore_errors=True))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def validated_graphs():
+    """Every node that a test makes, and the equations after every rewrite, must pass the validator."""
+    from symgrad.ir.equations import Equations
+    from symgrad.ir.graph import Node
+    from symgrad.ir.validation import validate, validate_node
+
+    def checked(make, check):
+        return lambda self, *arguments, **keywords: make(self, *arguments, **keywords) or check(self)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Node, "__init__", checked(Node.__init__, validate_node))
+        patch.setattr(Equations, "__init__", checked(Equations.__init__, validate))
+        yield
+
+
 @pytest.fixture(params=["numba", "numpy"])
 def backend(request):
     return request.param

@@ -8,8 +8,9 @@ import scipy.special
 import sympy
 
 from symgrad.calculus.entry_points import derive_entry_points
-from symgrad.ir.graph import INPUT, Level
+from symgrad.ir.graph import INPUT
 from symgrad.ir.operations.elementwise import ELEMENTWISE
+from symgrad.ir.types import Level
 from symgrad.proofs.derivation import derivation
 from symgrad.proofs.numerical.evaluate import Point, evaluate
 

@@ -14,7 +14,8 @@ from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.checking import CASES, Case, Checker, compare
 from symgrad.codegen.files import fingerprint_of, write_module
 from symgrad.generation import source_text
-from symgrad.ir.graph import INPUT, OPERATIONS, STATE, Level
+from symgrad.ir.graph import INPUT, OPERATIONS, STATE
+from symgrad.ir.types import Level
 from symgrad.proofs.numerical.evaluate import evaluate
 from symgrad.proofs.numerical.reference import Reference
 

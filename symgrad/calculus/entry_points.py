@@ -24,12 +24,13 @@ from collections.abc import Callable, Sequence
 import sympy
 
 from ..ir.equations import Equations
-from ..ir.graph import INPUT, TABLE, Level, Node, constant
+from ..ir.graph import INPUT, TABLE, Node, constant
 from ..ir.operations import arrays, elementwise
 from ..ir.operations.increments import is_continuous
 from ..ir.operations.products import product
 from ..ir.operations.timeline import START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, final, total
 from ..ir.specification import Specification
+from ..ir.types import Level, Role, role_of
 from .derivatives.forward import forward
 from .derivatives.one_sided import one_sided
 from .derivatives.removable import with_continued_slopes
@@ -42,8 +43,8 @@ from .draws.estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a
 from .draws.hazards import Hazard
 from .stable import stabilise
 
-LOSS_WEIGHT = INPUT("weight", "loss", (), Level.CALL)
-PENALTY_WEIGHT = INPUT("weight", "penalty", (), Level.CALL)
+LOSS_WEIGHT = INPUT(Role.WEIGHT, "loss", (), Level.CALL)
+PENALTY_WEIGHT = INPUT(Role.WEIGHT, "penalty", (), Level.CALL)
 #: Forward mode is derived as a rival to reverse mode for at most this many scalar parameters.
 FEW_PARAMETERS = 12
 
@@ -77,7 +78,7 @@ def derive_entry_points(model: Specification) -> Derived:
     rewrite = simulate if has_paths(resumable) else None if is_plain(resumable) else estimate
     estimated = rewrite(model.with_equations(resumable)) if rewrite else Estimated(model, resumable, [])
     model, written, theorems, hazards = estimated
-    leaps = written.with_results({f"leap:{k}": counts for k, counts in written.results_of("leap").items()})
+    leaps = written.with_results({Role.LEAP.of(k): counts for k, counts in written.results_of(Role.LEAP).items()})
     written = written.with_results({key: node for key, node in written.results.items() if key not in leaps.results})
     stable, identities = stabilise(written)
     values = stabilise(model.equations)[0] if rewrite else stable
@@ -85,14 +86,14 @@ def derive_entry_points(model: Specification) -> Derived:
     leaves = {node for node in stable.order() if node.op is INPUT}
     if "loss" in stable.results:
         entry_points["gradient"] = gradient_entry_point(model, stable)
-        if model.declared("param"):
+        if model.declared(Role.PARAM):
             entry_points["per_example"] = gradient_entry_point(model, stable, per_example=True)
-            if not any(leaf.leaf.role in ("noise", "rule") for leaf in leaves):
-                sided = one_sided(stable, model.declared("param").values())
+            if not any(leaf.leaf.role in (Role.NOISE, Role.RULE) for leaf in leaves):
+                sided = one_sided(stable, model.declared(Role.PARAM).values())
                 entry_points["curvature"] = curvature_entry_point(model, gradient_entry_point(model, sided))
         if tangent := tangent_entry_point(model, stable):
             entry_points["tangent"] = tangent
-    if stable.results_of("output"):
+    if stable.results_of(Role.OUTPUT):
         entry_points["pullback"] = pullback_entry_point(model, stable, _loss_seeds(stable, LOSS_WEIGHT))
         if has_costly_loss(stable):
             entry_points["pullback_without_loss"] = pullback_entry_point(model, stable, [])
@@ -104,7 +105,7 @@ def derive_entry_points(model: Specification) -> Derived:
         entry_points["pilot"] = values.with_results({BASELINE.leaf.key: loss_of_a_row(values)})
     if "estimator-quadrature" in theorems and (breakpoints := breakpoints_entry_point(values)):
         entry_points["breakpoints"] = breakpoints
-    results = {key: node for key, node in model.equations.results.items() if not key.startswith("check:")}
+    results = {key: node for key, node in model.equations.results.items() if role_of(key) is not Role.CHECK}
     model = model.with_equations(model.equations.with_results(results))
     objective = forward_entry_point(_with_surrogate(stable, lambda surrogate: surrogate))
     written = _with_surrogate(written, lambda term: elementwise.subtract(term, elementwise.stop_gradient(term)))
@@ -112,7 +113,7 @@ def derive_entry_points(model: Specification) -> Derived:
 
 
 def _with_checks(name: str, entry_point: Equations, equations: Equations) -> Equations:
-    checks = {f"check:{key}": count for key, count in equations.results_of("check").items()}
+    checks = {Role.CHECK.of(key): count for key, count in equations.results_of(Role.CHECK).items()}
     if LOSS_CHECK in checks and name.startswith(("forward", "pullback")) and can_omit_loss(equations):
         del checks[LOSS_CHECK]
     return entry_point.with_results(entry_point.results | checks)
@@ -132,9 +133,9 @@ def _resumable(equations: Equations) -> Equations:
     equations = equations.rewrite({TIME: elementwise.add(START_TIME, elapsed)}.get)
     recurrences = {}
     for state, rule in equations.recurrences.items():
-        start = INPUT("start", state.leaf.key, state.shape, Level.ROW)
+        start = INPUT(Role.START, state.leaf.key, state.shape, Level.ROW)
         if rule.init is not arrays.zeros(state.shape):
-            given = elementwise.not_equal(INPUT("given", state.leaf.key, (), Level.CALL), 0)
+            given = elementwise.not_equal(INPUT(Role.GIVEN, state.leaf.key, (), Level.CALL), 0)
             start = elementwise.where(given, start, rule.init)
         recurrences[state] = rule._replace(init=start)
     return dataclasses.replace(equations, recurrences=recurrences)
@@ -143,7 +144,7 @@ def _resumable(equations: Equations) -> Equations:
 def _loss_seeds(equations: Equations, weight: Node | None = None, penalty: bool = True) -> list[Seed]:
     results, seeds = equations.results, []
     if "loss" in results:
-        seeds.append(Seed(results["loss"], weight or constant(1), max(results["loss"].level, Level.ROW)))
+        seeds.append(Seed(results["loss"], weight or constant(1), results["loss"].level | Level.ROW))
     if "surrogate" in results:
         seeds.append(Seed(results["surrogate"], weight or constant(1), Level.ROW))
     if "penalty" in results and penalty:
@@ -151,9 +152,9 @@ def _loss_seeds(equations: Equations, weight: Node | None = None, penalty: bool 
     return seeds
 
 
-def _values(equations: Equations, *roles: str) -> dict[str, Node]:
+def _values(equations: Equations, *roles: Role) -> dict[str, Node]:
     """The loss of the whole call, and the model's results of the given roles."""
-    results = {key: node for key, node in equations.results.items() if key.partition(":")[0] in roles}
+    results = {key: node for key, node in equations.results.items() if role_of(key) in roles}
     if "loss" not in equations.results:
         return results
     counted = {key: node for key, node in equations.results.items() if key != "surrogate"}
@@ -168,7 +169,7 @@ def _summed(seeds: list[Seed]) -> Node:
 
 
 def forward_entry_point(equations: Equations) -> Equations:
-    return equations.with_results(_values(equations, "output", "final"))
+    return equations.with_results(_values(equations, Role.OUTPUT, Role.FINAL))
 
 
 def differentiable(model: Specification) -> dict[str, Node]:
@@ -184,7 +185,7 @@ def gradients_of(
     targets, gradients = differentiable(model), {}
     derived, cotangents = reverse(equations, seeds, targets.values(), **options)  # type: ignore[arg-type]
     for name, node in targets.items():
-        if node.leaf.role == "state":
+        if node.leaf.role is Role.STATE:
             gradient = final(adjoint_state(node)) if adjoint_state(node) in derived.recurrences else None
         else:
             gradient = cotangents.get(node)
@@ -196,13 +197,13 @@ def _with_gradients(
     model: Specification, equations: Equations, seeds: list[Seed], results: dict[str, Node], **options: object
 ) -> Equations:
     derived, _, gradients = gradients_of(model, equations, seeds, **options)
-    return derived.with_results(results | {f"grad:{name}": gradient for name, gradient in gradients.items()})
+    return derived.with_results(results | {Role.GRAD.of(name): gradient for name, gradient in gradients.items()})
 
 
 def gradient_entry_point(model: Specification, equations: Equations, per_example: bool = False) -> Equations:
     seeds = _loss_seeds(equations, penalty=not per_example)
     coarsest = Level.ROW if per_example else Level.CALL
-    return _with_gradients(model, equations, seeds, _values(equations, "final"), coarsest=coarsest)
+    return _with_gradients(model, equations, seeds, _values(equations, Role.FINAL), coarsest=coarsest)
 
 
 def has_costly_loss(equations: Equations) -> bool:
@@ -217,8 +218,8 @@ def forward_without_loss(forward: Equations) -> dict[str, Equations]:
 
 
 def output_seeds(equations: Equations) -> list[Seed]:
-    levels = {name: (node, max(node.level, Level.ROW)) for name, node in equations.results_of("output").items()}
-    return [Seed(node, INPUT("cotangent", name, node.shape, level), level) for name, (node, level) in levels.items()]
+    levels = {name: (node, node.level | Level.ROW) for name, node in equations.results_of(Role.OUTPUT).items()}
+    return [Seed(node, INPUT(Role.COTANGENT, name, node.shape, level), level) for name, (node, level) in levels.items()]
 
 
 def pullback_entry_point(model: Specification, equations: Equations, loss_seeds: list[Seed]) -> Equations:
@@ -229,18 +230,18 @@ def pullback_entry_point(model: Specification, equations: Equations, loss_seeds:
 
 
 def direction_of(parameter: Node) -> Node:
-    return INPUT("direction", parameter.leaf.name, parameter.shape, Level.CALL)
+    return INPUT(Role.DIRECTION, parameter.leaf.name, parameter.shape, Level.CALL)
 
 
 def curvature_entry_point(model: Specification, gradient: Equations) -> Equations:
     """The Hessian times one direction: forward mode over reverse mode."""
-    parameters = model.declared("param")
-    slopes = gradient.with_results({name: gradient.results[f"grad:{name}"] for name in parameters})
+    parameters = model.declared(Role.PARAM)
+    slopes = gradient.with_results({name: gradient.results[Role.GRAD.of(name)] for name in parameters})
     directions = {node: direction_of(node) for node in parameters.values()}
     derived, tangents = forward(slopes, directions, "along", is_of_slopes=True)
     return derived.with_results(
         {
-            f"curvature:{name}": tangents.get(slope) or arrays.zeros(slope.shape)
+            Role.CURVATURE.of(name): tangents.get(slope) or arrays.zeros(slope.shape)
             for name, slope in slopes.results.items()
         }
     )
@@ -248,11 +249,11 @@ def curvature_entry_point(model: Specification, gradient: Equations) -> Equation
 
 def tangent_entry_point(model: Specification, equations: Equations) -> Equations | None:
     """The parameters' gradient by forward mode, which stores no path. It needs states and few parameters."""
-    parameters = model.declared("param")
+    parameters = model.declared(Role.PARAM)
     count = sympy.Add(*(sympy.Mul(*node.shape) for node in parameters.values()))
     if not equations.recurrences or not count.is_Integer or not 0 < count <= FEW_PARAMETERS:
         return None
-    results, objective = _values(equations, "final"), _summed(_loss_seeds(equations))
+    results, objective = _values(equations, Role.FINAL), _summed(_loss_seeds(equations))
     derived = equations.with_results({"loss": objective})
     for name, node in parameters.items():
         entries, slopes = int(sympy.Mul(*node.shape)), []
@@ -263,5 +264,5 @@ def tangent_entry_point(model: Specification, equations: Equations) -> Equations
             slopes.append(tangents.get(objective, constant(0)))
         for length in reversed(node.shape):
             slopes = [arrays.stack(slopes[k : k + int(length)]) for k in range(0, len(slopes), int(length))]
-        (results[f"grad:{name}"],) = slopes
+        (results[Role.GRAD.of(name)],) = slopes
     return derived.with_results(results)

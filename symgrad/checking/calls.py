@@ -18,7 +18,7 @@ import numpy as np
 from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.entry_points import differentiable
 from ..codegen.preparation import leaves_of, output_level
-from ..ir.graph import Level
+from ..ir.types import Level, Role, role_of
 from ..proofs.numerical.evaluate import Point
 from ..proofs.numerical.reference import Expected, Reference
 
@@ -47,28 +47,28 @@ class Calls:
     def __init__(self, reference: Reference, point: Point, has_state: bool = False, threads: int | None = None) -> None:
         self.model, self.reference, self.point = reference.derived.model, reference, point
         model, self.is_batched = self.model, len(point.lengths) > 1
-        self.params = {name: point.inputs[name].astype(reference.float.dtype) for name in model.declared("param")}
+        self.params = {name: point.inputs[name].astype(reference.float.dtype) for name in model.declared(Role.PARAM)}
         self.inputs: dict[str, Any] = {
-            name: self._argument(name, node.level) for name, node in model.declared("data", "series").items()
+            name: self._argument(name, node.level) for name, node in model.declared(Role.DATA, Role.SERIES).items()
         }
         options: dict[str, Any] = {"threads": threads} if threads else {}
         if len(set(point.lengths)) > 1:
             options["lengths"] = point.lengths
-        if model.has_time and not model.declared("series"):
+        if model.has_time and not model.declared(Role.SERIES):
             options["steps"] = max(point.lengths)
         if "step:dt" in point.inputs:
             options["duration"] = float(point.inputs["step:dt"]) * max(point.lengths)
         if has_state or point.has_starts:
-            starts = (name for name in (*model.declared("state"), "time") if f"start:{name}" in point.inputs)
-            options["state"] = {name: self._argument(f"start:{name}", Level.ROW) for name in starts}
+            starts = (name for name in (*model.declared(Role.STATE), "time") if Role.START.of(name) in point.inputs)
+            options["state"] = {name: self._argument(Role.START.of(name), Level.ROW) for name in starts}
         if self.is_batched and not self.inputs and "lengths" not in options:
             options["state"] = {"time": np.zeros(len(point.lengths))} | options.get("state", {})
         chosen = [key for key in ("baseline:loss", "rule:point", "rule:weight") if key in point.inputs]
         self.given = {key: self._argument(key, Level.ROW) for key in chosen}
         # All rows have the same point of a rule.
-        self.given |= {key: a.ravel()[:1].astype(float) for key, a in self.given.items() if key.startswith("rule:")}
+        self.given |= {key: a.ravel()[:1].astype(float) for key, a in self.given.items() if role_of(key) is Role.RULE}
         # A sampled model takes one sample, whose noise is given. Callers cannot give that of an estimator.
-        for key, node in leaves_of(reference.derived, "noise").items():
+        for key, node in leaves_of(reference.derived, Role.NOISE).items():
             noise = np.expand_dims(self._argument(key, node.level), int(self.is_batched))
             if "." in key:
                 self.given[key] = noise
@@ -83,8 +83,12 @@ class Calls:
 
         results, leaves = reference.derived.written.results, differentiable(model)
         self.value_levels = {key: Level.CALL if key == "loss" else Level.ROW for key in results}
-        self.value_levels |= {f"output:{y}": output_level(model, y) for y in model.equations.results_of("output")}
-        self.slope_levels = {f"grad:{n}": Level.ROW if x.leaf.role == "state" else x.level for n, x in leaves.items()}
+        self.value_levels |= {
+            Role.OUTPUT.of(y): output_level(model, y) for y in model.equations.results_of(Role.OUTPUT)
+        }
+        self.slope_levels = {
+            Role.GRAD.of(n): Level.ROW if x.leaf.role is Role.STATE else x.level for n, x in leaves.items()
+        }
         self.everything, self.has_loss = tuple(leaves), "loss" in results
 
     def _argument(self, key: str, level: Level) -> np.ndarray:
@@ -122,7 +126,7 @@ class Calls:
 
     def _beside_gradient(self) -> dict[str, Expected]:
         roles = ("loss",) if "noise" in self.inputs else ("loss", "final")
-        return {key: value for key, value in self._values.items() if key.partition(":")[0] in roles}
+        return {key: value for key, value in self._values.items() if role_of(key) in roles}
 
     def all(self) -> Iterator[Call]:
         calls = [self.forward(), self.gradient(), self.gradient(of_parameters=True), self.per_example()]
@@ -135,15 +139,15 @@ class Calls:
             only_for_loss(self.reference.derived.entry_points["forward"]),
         )
         if self.has_loss and self.params:
-            slopes = {f"grad:{name}": self._slopes[f"grad:{name}"] for name in self.params}
+            slopes = {Role.GRAD.of(name): self._slopes[Role.GRAD.of(name)] for name in self.params}
             yield self._call("objective", self._objective, {"loss": self._values["loss"], **slopes})
         if self.has_loss and (call := self.pullback(has_loss=False)):
             yield call
-        labels = [name for name, node in self.model.declared("data", "series").items() if node in unread]
+        labels = [name for name, node in self.model.declared(Role.DATA, Role.SERIES).items() if node in unread]
         # Some other input must still show the batch and the steps.
         if (
             labels
-            and set(self.model.declared("series") or self.model.declared("data")) - set(labels)
+            and set(self.model.declared(Role.SERIES) or self.model.declared(Role.DATA)) - set(labels)
             and "pullback" in entry_points
         ):
             values = {key: value for key, value in self._values.items() if key != "loss"}
@@ -156,16 +160,16 @@ class Calls:
         names = tuple(self.params) if of_parameters else self.everything
         if not self.has_loss or not names:
             return None
-        expected = self._beside_gradient() | {f"grad:{name}": self._slopes[f"grad:{name}"] for name in names}
+        expected = self._beside_gradient() | {Role.GRAD.of(name): self._slopes[Role.GRAD.of(name)] for name in names}
         if of_parameters:
             return self._call("gradient", self._gradient, expected)
         return self._call("gradient, wrt=all", self._gradient, expected, wrt=names)
 
     def repeated(self, examples: int, samples: int) -> Call | None:
         """The gradient for many copies of this point's one example, which share all inputs that they can."""
-        names = [name for name in self.everything if name not in self.model.declared("state")]
+        names = [name for name in self.everything if name not in self.model.declared(Role.STATE)]
         inputs, given = dict(self.inputs), dict(self.given)
-        own = next(iter(self.model.declared("data", "series")), None)
+        own = next(iter(self.model.declared(Role.DATA, Role.SERIES)), None)
         if self.model.has_time:
             state, own = inputs.get("state", {}), None
             inputs["state"] = state | {"time": np.full(examples, state.get("time", 0.0))}
@@ -177,19 +181,19 @@ class Calls:
             return None
         if "noise" in inputs:
             inputs["noise"] = {name: np.repeat(noise, samples, 0) for name, noise in inputs["noise"].items()}
-            given = {key: np.repeat(a, samples, 0) if key.startswith("noise:") else a for key, a in given.items()}
-        given |= {key: np.full(examples, a) for key, a in given.items() if key.startswith("baseline:")}
+            given = {key: np.repeat(a, samples, 0) if role_of(key) is Role.NOISE else a for key, a in given.items()}
+        given |= {key: np.full(examples, a) for key, a in given.items() if role_of(key) is Role.BASELINE}
         if "rule:point" in given:
             given["rule:point"] = np.repeat(given["rule:point"], samples)
             given["rule:weight"] = np.repeat(given["rule:weight"] / samples, samples)
         # Each copy bears its share of the penalty.
         point = self.point.with_inputs({"weight:penalty": np.array(1 / examples)})
-        levels = {"loss": Level.CALL} | {f"grad:{name}": self.slope_levels[f"grad:{name}"] for name in names}
+        levels = {"loss": Level.CALL} | {Role.GRAD.of(name): self.slope_levels[Role.GRAD.of(name)] for name in names}
         expected = self._expected("gradient", levels, point)
         rounding = examples * samples * float(self.reference.float.eps)
         for key, one in expected.items():
-            values = np.stack([one.values] * examples) if key == f"grad:{own}" else one.values * examples
-            tolerance = (one.tolerance + rounding * one.scale) * (1 if key == f"grad:{own}" else examples)
+            values = np.stack([one.values] * examples) if key == Role.GRAD.of(own) else one.values * examples
+            tolerance = (one.tolerance + rounding * one.scale) * (1 if key == Role.GRAD.of(own) else examples)
             expected[key] = Expected(np.asarray(values), np.broadcast_to(one.known, values.shape), tolerance)
         name = f"gradient, {examples} examples that share inputs" if examples > 1 else "gradient"
         name += f", {samples} samples" if "noise" in inputs else ""
@@ -198,7 +202,7 @@ class Calls:
     def per_example(self) -> Call | None:
         if not (self.has_loss and self.params and self.is_batched):
             return None
-        rows = self._expected("per_example", {f"grad:{name}": Level.ROW for name in self.params})
+        rows = self._expected("per_example", {Role.GRAD.of(name): Level.ROW for name in self.params})
         return self._call(
             "gradient, per_example=True", self._gradient, self._beside_gradient() | rows, per_example=True
         )
@@ -209,7 +213,7 @@ class Calls:
         if sum(value.size for value in self.params.values()) > most_parameters:
             excuse = f"the model has over {most_parameters} parameters at these sizes"
             return self._call("hessian", lambda module: {}, {})._replace(excuse=excuse)
-        curvatures = self._expected("curvature", {f"curvature:{name}": Level.CALL for name in self.params})
+        curvatures = self._expected("curvature", {Role.CURVATURE.of(name): Level.CALL for name in self.params})
         return self._call("hessian", self._hessian, curvatures)
 
     def pullback(self, has_loss: bool = True) -> Call | None:
@@ -224,7 +228,7 @@ class Calls:
         inputs = {name: value for name, value in self.inputs.items() if name not in left_out}
         results = keyed(module.forward(self.params, **inputs))
         written, axis = self.reference.derived.written, int(self.is_batched)
-        sampled = written.dependents(leaves_of(self.reference.derived, "noise").values())
+        sampled = written.dependents(leaves_of(self.reference.derived, Role.NOISE).values())
         return {
             key: np.squeeze(a, axis) if key != "loss" and written.results.get(key) in sampled else a
             for key, a in results.items()
@@ -236,20 +240,20 @@ class Calls:
     def _objective(self, module: ModuleType) -> dict[str, Any]:
         function = module.objective(self.params, **self.inputs)
         loss, slopes = function(function.x0)
-        return {"loss": loss} | {f"grad:{name}": slope for name, slope in self._split(slopes).items()}
+        return {"loss": loss} | {Role.GRAD.of(name): slope for name, slope in self._split(slopes).items()}
 
     def _pullback(self, module: ModuleType, has_loss: bool) -> dict[str, Any]:
         result, pullback = module.vjp(self.params, **self.inputs, wrt=self.everything)
         cotangents = {"loss": self.point.inputs["weight:loss"]} if has_loss and result.loss is not None else {}
         for name, output in result.outputs.items():
-            cotangents[name] = np.reshape(self.point.inputs[f"cotangent:{name}"], np.shape(output))
-        return {f"grad:{name}": slope for name, slope in pullback(cotangents).items()}
+            cotangents[name] = np.reshape(self.point.inputs[Role.COTANGENT.of(name)], np.shape(output))
+        return {Role.GRAD.of(name): slope for name, slope in pullback(cotangents).items()}
 
     def _hessian(self, module: ModuleType) -> dict[str, Any]:
         """The matrix times the point's direction, which a wrong entry anywhere changes."""
-        direction = np.concatenate([self.point.inputs[f"direction:{name}"].ravel() for name in self.params])
+        direction = np.concatenate([self.point.inputs[Role.DIRECTION.of(name)].ravel() for name in self.params])
         product = module.hessian(self.params, **self.inputs).astype(float) @ direction
-        return {f"curvature:{name}": part for name, part in self._split(product).items()}
+        return {Role.CURVATURE.of(name): part for name, part in self._split(product).items()}
 
     def _split(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         shapes = {name: value.shape for name, value in self.params.items()}

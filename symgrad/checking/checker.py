@@ -12,6 +12,7 @@ import numpy as np
 
 from ..calculus.entry_points import Derived, derive_entry_points
 from ..ir.specification import Specification
+from ..ir.types import Role, role_of
 from ..proofs.numerical.reference import Reference
 from .calls import Call, Calls
 from .report import FAILED, OK, SKIPPED, Comparison, raised, worst
@@ -43,7 +44,7 @@ class Checker:
     ) -> None:
         self.reference = reference = Reference(derived or derive_entry_points(model), dtype, smallest)
         self.model = reference.derived.model
-        self.has_inputs = bool(self.model.declared("data", "series"))
+        self.has_inputs = bool(self.model.declared(Role.DATA, Role.SERIES))
         cases = list(dict.fromkeys(map(self._applicable, cases)))
         points = [reference.point(case.lengths, case.has_state) for case in cases]
         self.points = points
@@ -79,12 +80,12 @@ def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> contextlib.A
     if not given:
         return contextlib.nullcontext()
     arrays, interface = {key: np.array(array, module.INTERFACE.dtype) for key, array in given.items()}, module.INTERFACE
-    baselines = {key: array for key, array in arrays.items() if key.startswith("baseline:")}
+    baselines = {key: array for key, array in arrays.items() if role_of(key) is Role.BASELINE}
     gather = interface.gather
 
     def with_probes(*arguments: Any) -> dict[str, np.ndarray]:
         gathered = gather(*arguments)
-        gathered.update({key: array for key, array in arrays.items() if key.startswith("noise:")})
+        gathered.update({key: array for key, array in arrays.items() if role_of(key) is Role.NOISE})
         return gathered
 
     return mock.patch.multiple(interface, with_baselines=lambda plan, own: own | baselines, gather=with_probes)
@@ -94,7 +95,7 @@ def unwatched(module: ModuleType) -> contextlib.AbstractContextManager[Any]:
     """A module may refuse a gradient that so few samples cannot estimate, which is not what is compared here."""
 
     def drop_watches(plan: Any, results: dict[str, Any], samples: int) -> None:
-        for key in [key for key in results if key.startswith("watch:")]:
+        for key in [key for key in results if role_of(key) is Role.WATCH]:
             del results[key]
 
     is_watched = module.DESCRIPTION.watches

@@ -17,6 +17,7 @@ import numpy as np
 
 from ..ir.operations.increments import WIENER
 from ..ir.specification import Specification
+from ..ir.types import Role
 from ..language.draws import NORMAL
 from ..proofs.numerical.evaluate import Point
 from ..proofs.numerical.floats import FloatEvaluation
@@ -159,7 +160,7 @@ class _AtPoint:
         for call in (_GRADIENT, _FEW_SAMPLES) if "pilot" in self.module.DESCRIPTION.entry_points else (_GRADIENT,):
             batches = None
             for direction, slope in slopes:
-                if is_wanted(call, key := ", ".join(f"grad:{name}" for name in direction)):
+                if is_wanted(call, key := ", ".join(Role.GRAD.of(name) for name in direction)):
                     batches = batches or self._gradients(call, wrt)
                     yield key, self._of_slope(call, key, direction, slope, batches)
 
@@ -239,7 +240,7 @@ class _AtPoint:
         batches: list[dict],
     ) -> Comparison:
         own = [
-            sum(np.sum(batch[f"grad:{name}"] * along, where=along != 0) for name, along in direction.items())
+            sum(np.sum(batch[Role.GRAD.of(name)] * along, where=along != 0) for name, along in direction.items())
             for batch in batches
         ]
         # A step that is long for this loss only widens the tolerance.

@@ -13,6 +13,7 @@ from ..calculus.entry_points import differentiable
 from ..ir.graph import INPUT
 from ..ir.operations import elementwise
 from ..ir.specification import Specification
+from ..ir.types import Role
 from ..proofs.numerical.domain import keys_of
 from ..proofs.numerical.evaluate import Point
 from ..proofs.numerical.floats import FloatEvaluation, FloatInterpreter
@@ -39,7 +40,7 @@ class Simulation:
         self.equations = equations = literal(model, frame)
         self.interpreter = FloatInterpreter(equations)
         order = self.interpreter.order
-        self.noises = {node.leaf.key: node for node in order if node.op is INPUT and node.leaf.role == "noise"}
+        self.noises = {node.leaf.key: node for node in order if node.op is INPUT and node.leaf.role is Role.NOISE}
         self.sampled = equations.dependents(self.noises.values())
         self.is_integrated = bool({"estimator-exact", "estimator-quadrature"} & set(reference.derived.theorems))
         # What `stop_gradient` hides is no part of the slope, so the mean has nothing to say of the leaves behind it.

@@ -9,29 +9,19 @@ from ..ir.graph import Node
 from ..ir.operations import arrays
 from ..ir.operations.elementwise import divide, maximum, multiply
 from ..ir.operations.increments import is_continuous
-from ..ir.operations.products import product
 from ..ir.operations.timeline import STEP_COUNT, TIME
 from ..templates.support.interface.counting import STEPS
 from ..templates.support.layouts.variants import LONG_SUM
 
 
-def _terms(node: Node) -> sympy.Expr:
-    """The most terms that `node` adds into one of its entries."""
-    if node.op is arrays.sum_of:
-        return sympy.Mul(*(node.operands[0].shape[axis] for axis in node.attributes[0]))
-    if node.op is product and "k" in node.attributes[0]:
-        return node.operands[0].shape[node.attributes[0].index("k")]
-    return sympy.Mul(*node.operands[1].shape) if node.op is arrays.scatter else sympy.S.One
-
-
-def long_sum(node: Node, dtype: str) -> str:
-    """The formula for the number of terms that `node` adds, if they may be too many for `dtype`."""
-    terms = _terms(node)
-    return str(terms) if dtype == "float32" and (terms.free_symbols or terms > LONG_SUM) else ""
+def long_sum(node: Node, dtype: str) -> sympy.Expr | None:
+    """The number of terms that `node` adds into one entry, if they may be too many for `dtype`."""
+    terms = node.op.terms(node)
+    return terms if dtype == "float32" and (terms.free_symbols or terms > LONG_SUM) else None
 
 
 def long_sums(equations: Equations, dtype: str) -> tuple[str, ...]:
-    return tuple(sorted({long_sum(node, dtype) for node in equations.order()} - {""}))
+    return tuple(sorted({str(terms) for node in equations.order() if (terms := long_sum(node, dtype))}))
 
 
 def counters(equations: Equations) -> dict[str, str]:
@@ -43,7 +33,7 @@ def counters(equations: Equations) -> dict[str, str]:
         in_arithmetic.update(rule[:2])
         beyond_scaling.update(rule[:2])
     for node in reversed(order):
-        if isinstance(node.op, arrays.View):
+        if node.op is arrays.gather:
             in_arithmetic.update(node.operands[:1] if node in in_arithmetic else ())
         else:
             in_arithmetic.update(node.operands[:1] if node.op is arrays.scatter else node.operands)

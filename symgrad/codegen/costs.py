@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import sympy
 
-from ..ir.graph import INPUT, Level, Node
+from ..ir.graph import INPUT, Node
 from ..ir.operations import arrays
 from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.linalg import Factorisation
 from ..ir.operations.products import product
+from ..ir.types import Level, Role
 from .preparation import CHEAP, PreparedEntryPoint, is_outer
 from .schedule import schedule
 from .storage import is_shared_product
@@ -42,7 +43,7 @@ def _cost(entry_point: PreparedEntryPoint, layout: str) -> sympy.Expr:
         if key not in entry_point.optional or entry_point.name != "gradient"
     ]
     nodes = [node for node in entry_point.equations.order(needed) if node.level is not Level.CALL]
-    gathered = [node for node in nodes if node.op is INPUT and node.leaf.role in ("data", "cotangent")]
+    gathered = [node for node in nodes if node.op is INPUT and node.leaf.role in (Role.DATA, Role.COTANGENT)]
     gathers = [_GATHER * sympy.Mul(*node.shape) for node in gathered if node.level is Level.ROW and layout == "lanes"]
     return sympy.Add(*gathers, *map(_in_wide if layout == "wide" else _in_lanes, nodes))
 
@@ -61,20 +62,20 @@ def _nodes(entry_point: PreparedEntryPoint) -> list[Node]:
 
 
 def _is_only_summed(node: Node) -> bool:
-    return is_outer(node) or (node.op is arrays.scatter and node.rank == 2)
+    return is_outer(node) or (node.op is arrays.scatter and node.rank > 1 and len(node.operands) > 1)
 
 
 def _arithmetic(node: Node) -> sympy.Expr:
     entries = sympy.Mul(*node.shape)
-    if node.op is product and not is_outer(node):
-        return entries * node.operands[0].shape[node.attributes[0].index("k")]
-    if node.op is INPUT and node.leaf.role == "noise":
+    if node.op is product:
+        return entries * node.op.terms(node)
+    if node.op is INPUT and node.leaf.role is Role.NOISE:
         return 80 * entries
     if isinstance(node.op, Factorisation):
         return 8 * node.operands[0].shape[0] ** 3
     if isinstance(node.op, Elementwise):
         return entries * (3 if node.op.name in CHEAP else 24)
-    return entries if node.op is product or node.rank < 2 else sympy.S.One
+    return entries if node.rank < 2 else sympy.S.One
 
 
 def _in_lanes(node: Node) -> sympy.Expr:
@@ -85,4 +86,6 @@ def _in_lanes(node: Node) -> sympy.Expr:
 def _in_wide(node: Node) -> sympy.Expr:
     if isinstance(node.op, Factorisation):
         return _arithmetic(node) + 8 * _LOOP * node.operands[0].shape[0] ** 2
-    return _arithmetic(node) + _LOOP * (1 if _is_only_summed(node) or node.rank < 2 else (node.shape[0] + 1) / 2)
+    return _arithmetic(node) + _LOOP * (
+        1 if _is_only_summed(node) or node.rank < 2 else (sympy.Mul(*node.shape[:-1]) + 1) / 2
+    )

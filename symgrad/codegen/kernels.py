@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import sympy
 
-from ..ir.graph import Level
 from ..ir.specification import Specification
+from ..ir.types import Level
 from .bundling import support_names
 from .costs import work
 from .naming import Names

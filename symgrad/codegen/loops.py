@@ -3,57 +3,77 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import sympy
 
-from ..ir.graph import Level
+from ..ir.index_maps import Coordinate, position
 from ..ir.shapes import Shape
+from ..ir.types import Level
 
-#: The kinds of buffer. Each is the name of the kernel's method that makes it.
-KINDS = (
-    "argument",
-    "summand",
-    "packed",
-    "state",
-    "noise",
-    "buffer",
-    "accumulator",
-    "table_accumulator",
-    "outer_accumulator",
-)
+#: An option of a buffer or a routine. An expression is a count in the sizes, and None is left out.
+Constant: TypeAlias = bool | int | str | sympy.Expr | None
+#: The variables of the loops in one nest.
+VARIABLES = "ijkmnabcdefghqrs"
+
+
+class Kind(enum.Enum):
+    """The kinds of buffer, in the order in which they are declared."""
+
+    ARGUMENT = enum.auto()
+    SUMMAND = enum.auto()
+    PACKED = enum.auto()
+    STATE = enum.auto()
+    NOISE = enum.auto()
+    BUFFER = enum.auto()
+    ACCUMULATOR = enum.auto()
+    TABLE_ACCUMULATOR = enum.auto()
+    OUTER_ACCUMULATOR = enum.auto()
 
 
 @dataclasses.dataclass(eq=False)
 class Buffer:
     """`level` is what it has one value for, and `key` the caller's name for it."""
 
-    kind: str
+    kind: Kind
     hint: str
     shape: Shape
     level: Level
     key: str = ""
-    options: str = ""
+    options: dict[str, Constant] = dataclasses.field(default_factory=dict)
 
 
 class Loop(NamedTuple):
-    """In the wide layout, the loop that is a `vector` takes several entries at once."""
+    """In the wide layout, the loop that is a `vector` takes several entries at once.
+
+    A short, fixed loop is written out, unless it is `rolled`.
+    """
 
     variable: str
     length: sympy.Expr
     vector: bool
+    rolled: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Position:
-    """An index: a loop variable, or an entry of an integer input, or nothing, plus an offset."""
+    """An index: an offset, plus multiples of loop variables and of entries of integer inputs."""
 
-    base: str | Read | None = None
+    terms: tuple[tuple[str | Read, sympy.Expr], ...] = ()
     offset: sympy.Expr = sympy.S.Zero
 
-    def shifted(self, offset: sympy.Expr) -> Position:
-        return Position(self.base, self.offset + offset)
+    @classmethod
+    def of(cls, base: str | Read) -> Position:
+        return cls(((base, sympy.S.One),))
+
+    def __add__(self, other: Position | sympy.Expr) -> Position:
+        other = other if isinstance(other, Position) else Position((), other)
+        return Position(self.terms + other.terms, self.offset + other.offset)
+
+    def __mul__(self, factor: sympy.Expr) -> Position:
+        return Position(tuple((base, step * factor) for base, step in self.terms), self.offset * factor)
 
 
 Index: TypeAlias = tuple[Position, ...]
@@ -62,13 +82,19 @@ Index: TypeAlias = tuple[Position, ...]
 def loops_over(shape: Shape, folded: Sequence[int] = (), vector: int | None = None) -> tuple[tuple[Loop, ...], Index]:
     """Loops with the `folded` axes innermost, and the index that they make. Axes of length 1 need none.
 
-    The `vector` axis is by default the last.
+    The `vector` axis is by default the last. The loops around those of one matrix, or of its product, are rolled.
     """
     axes = sorted((axis for axis, length in enumerate(shape) if length != 1), key=lambda axis: axis in folded)
     vector = max(axes, default=None) if vector is None else vector
-    variables = dict(zip(axes, "ijk"[: len(axes)] if len(axes) > 1 else "j" * len(axes), strict=True))
-    loops = tuple(Loop(variables[axis], shape[axis], axis == vector) for axis in axes)
-    return loops, tuple(Position(variables.get(axis)) for axis in range(len(shape)))
+    variables = dict(zip(axes, VARIABLES if len(axes) > 1 else "j", strict=False))
+    rolled = axes[: -3 if len(axes) == 3 and folded else -2]
+    loops = tuple(Loop(variables[axis], shape[axis], axis == vector, axis in rolled) for axis in axes)
+    return loops, tuple(Position.of(variables[axis]) if axis in axes else Position() for axis in range(len(shape)))
+
+
+def index_at(coordinates: Sequence[Coordinate], counters: Index, picks: Index = ()) -> Index:
+    """Where an index map's counters and picks point."""
+    return tuple(position(at._replace(offset=Position((), at.offset)), counters, picks) for at in coordinates)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +146,7 @@ def reads_in(part: Expression | Position | str | None) -> Iterator[Read]:
         case Count():
             inner = (part.of,)
         case Position():
-            inner = (part.base,)
+            inner = tuple(base for base, _ in part.terms)
         case _:
             inner = ()
     for each in inner:
@@ -132,7 +158,7 @@ class Assignment:
     """`target = value` inside `loops`, or `target += value` if `adding`.
 
     The last `folded` loops are folded by `fold` first. It runs only if a result in `guard` is wanted, or that is empty.
-    A sum that may be long has the formula for its number of `terms`.
+    A sum that may be long has its number of `terms`.
     """
 
     target: Read
@@ -142,29 +168,45 @@ class Assignment:
     adding: bool = False
     fold: str = ""
     folded: int = 0
-    terms: str = ""
+    terms: sympy.Expr | None = None
 
     @property
     def reads(self) -> list[Read]:
-        return [read for part in (self.value, *self.target.index) for read in reads_in(part)]
+        updated = [self.target] if self.adding and self.target.buffer.kind is Kind.BUFFER else []
+        return updated + [read for part in (self.value, *self.target.index) for read in reads_in(part)]
 
     @property
     def writes(self) -> list[Buffer]:
         return [self.target.buffer]
 
 
+class Context(enum.Enum):
+    """What a routine may be given besides buffers and constants."""
+
+    KERNEL = enum.auto()
+    #: All the points of the stage. A routine that takes these is batched.
+    SPAN = enum.auto()
+    POINT = enum.auto()
+
+
 @dataclasses.dataclass(eq=False)
 class Routine:
-    """A call of support code on whole buffers: for one point, or if `batched` for all the points of a stage.
+    """A call of support code on whole buffers: of a function, or of a method of the buffer that is its `owner`."""
 
-    `form` is its text, with `{0}`, `{1}`, … for `writes` followed by `operands`.
-    """
-
-    form: str
+    name: str
+    arguments: Sequence[Buffer | Context | Constant]
     writes: list[Buffer]
-    operands: list[Buffer]
     guard: tuple[str, ...] = ()
-    batched: bool = False
+    options: dict[str, Constant] = dataclasses.field(default_factory=dict)
+    owner: Buffer | None = None
+
+    @property
+    def batched(self) -> bool:
+        return any(argument is Context.SPAN for argument in self.arguments)
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return [x for x in (self.owner, *self.arguments) if isinstance(x, Buffer) and x not in self.writes]
 
     @property
     def reads(self) -> list[Read]:

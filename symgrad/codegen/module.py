@@ -13,8 +13,9 @@ import sympy
 from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.draws.watches import with_watches
 from ..calculus.entry_points import Derived, forward_without_loss
-from ..ir.graph import Level, Node
+from ..ir.graph import Node
 from ..ir.specification import Specification
+from ..ir.types import Level, Role
 from .accuracy import counters, long_sums
 from .bundling import bundle
 from .costs import costs, footprint, weights, work
@@ -60,20 +61,22 @@ def _as_docstring_text(text: str) -> str:
 
 def _fields(derived: Derived) -> dict[str, str]:
     model, forward = derived.model, derived.entry_points["forward"]
-    optional, sampled = only_for_loss(forward), forward.dependents(leaves_of(derived, "noise").values())
+    optional, sampled = only_for_loss(forward), forward.dependents(leaves_of(derived, Role.NOISE).values())
     unread = set(model.leaves.values()) - set(forward.order())
     fields, reasons = {}, model.undifferentiable
-    for name, node in model.declared("param", "data", "series", "state").items():
+    for name, node in model.declared(Role.PARAM, Role.DATA, Role.SERIES, Role.STATE).items():
         leaf, options = node.leaf, dict(model.settings[name])
         options |= {"index": str(leaf.index)} if leaf.index is not None else {}
-        options |= {"optional": True} if leaf.role in ("data", "series") and node in optional | unread else {}
+        options |= {"optional": True} if leaf.role in (Role.DATA, Role.SERIES) and node in optional | unread else {}
         options |= {"no_gradient": reasons[name]} if name in reasons else {}
-        level = Level.ROW if leaf.role == "state" else node.level
+        level = Level.ROW if leaf.role is Role.STATE else node.level
         fields[name] = _field(leaf.role, level, node, options | {"sampled": True} if node in sampled else options)
-    for name, node in forward.results_of("output").items():
+    for name, node in forward.results_of(Role.OUTPUT).items():
         fields[name] = _field("output", output_level(model, name), node, {"sampled": True} if node in sampled else {})
-    for key, node in leaves_of(derived, "noise", "baseline").items():
-        fields[key] = _field(node.leaf.role, node.level, node, {"sampled": True} if node.leaf.role == "noise" else {})
+    for key, node in leaves_of(derived, Role.NOISE, Role.BASELINE).items():
+        fields[key] = _field(
+            node.leaf.role, node.level, node, {"sampled": True} if node.leaf.role is Role.NOISE else {}
+        )
     return fields
 
 
@@ -122,18 +125,18 @@ def module_text(
         "fingerprint": UNSIGNED,
         "sizes": tuple(size.name for size in model.sizes),
         "constraints": tuple(map(str, model.size_constraints())),
-        "inputs": list(model.declared("data", "series")),
+        "inputs": list(model.declared(Role.DATA, Role.SERIES)),
         "fields": _fields(derived) | dict.fromkeys(watches, '"watch", PER_ROW, ("4",)'),
         "watches": watches,
         "is_random": bool(streams),
-        "has_rule": bool(leaves_of(derived, "rule")),
-        "has_duration": bool(leaves_of(derived, "step")),
-        "checks": {f"check:{key}": message for key, message in model.checks.items()},
+        "has_rule": bool(leaves_of(derived, Role.RULE)),
+        "has_duration": bool(leaves_of(derived, Role.STEP)),
+        "checks": {Role.CHECK.of(key): message for key, message in model.checks.items()},
         "counters": counters(model.equations) if dtype == "float32" else {},
         "tables": {
             key: np.reshape(node.attributes[1], tuple(map(int, node.shape))).tolist()
             for node, name in tables.items()
-            if (key := f"table:{name}") in read
+            if (key := Role.TABLE.of(name)) in read
         },
         "entry_points": {
             name: _entry_point(model, entry_point, layouts, dtype) for name, entry_point in entry_points.items()

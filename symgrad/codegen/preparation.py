@@ -9,11 +9,12 @@ from ..calculus.entry_points import Derived
 from ..calculus.expand import expand
 from ..errors import ModelError
 from ..ir.equations import Equations
-from ..ir.graph import INPUT, TABLE, Level, Node, constant_value
+from ..ir.graph import INPUT, TABLE, Node, constant_value
 from ..ir.operations.elementwise import ELEMENTWISE, Logical
 from ..ir.operations.products import product
 from ..ir.specification import Specification
 from ..ir.translation import from_sympy
+from ..ir.types import Level, Role, parsed, role_of
 
 #: Operations that take a cycle or two, as against a division or an elementary function.
 CHEAP = frozenset(
@@ -51,43 +52,45 @@ def prepare(
     if streams and not name.startswith("forward"):
         # Final states have a sample axis, and the memory of a gradient must not grow with the samples.
         equations = equations.with_results(
-            {k: node for k, node in equations.results.items() if not k.startswith("final:")}
+            {k: node for k, node in equations.results.items() if role_of(k) is not Role.FINAL}
         )
-    sizes = {size: INPUT("size", size.name, (), Level.CALL) for size in model.sizes}
+    sizes = {size: INPUT(Role.SIZE, size.name, (), Level.CALL) for size in model.sizes}
 
     def as_leaf(node: Node) -> Node | None:
         if node.op is TABLE:
-            return INPUT("table", tables.setdefault(node, str(len(tables))), node.shape, Level.CALL)
+            return INPUT(Role.TABLE, tables.setdefault(node, str(len(tables))), node.shape, Level.CALL)
         value = constant_value(node)
         return from_sympy(value, sizes) if value is not None and value.free_symbols else None
 
     ready = expand(expand(equations).rewrite(as_leaf))
     levels = {key: _level(model, name, key, node) for key, node in ready.results.items()}
-    inputs = {node.leaf.key: node for node in ready.order() if node.op is INPUT and node.leaf.role != "size"}
+    inputs = {node.leaf.key: node for node in ready.order() if node.op is INPUT and node.leaf.role is not Role.SIZE}
     # The points of a quadrature rule each add their share to every result.
-    added = ("grad:", "baseline:", "watch:", *("output:", "final:") * ("rule:weight" in inputs))
-    optional = tuple(key for key, level in levels.items() if key.startswith(added) and level is not Level.CALL)
-    summed = [key for key, level in levels.items() if key.startswith("grad:") and level is Level.CALL]
-    matrices = tuple(key for key in summed if ready.results[key].rank == 2)
+    added = [Role.GRAD, Role.BASELINE, Role.WATCH, *([Role.OUTPUT, Role.FINAL] if "rule:weight" in inputs else [])]
+    optional = tuple(key for key, level in levels.items() if role_of(key) in added and level is not Level.CALL)
+    summed = [key for key, level in levels.items() if role_of(key) is Role.GRAD and level is Level.CALL]
+    matrices = tuple(key for key in summed if ready.results[key].rank > 1)
     return PreparedEntryPoint(name, ready, inputs, levels, optional, matrices, streams)
 
 
 def _level(model: Specification, entry_point: str, key: str, node: Node) -> Level:
-    role, _, name = key.partition(":")
-    if role == "output":
+    role, name = parsed(key)
+    if role is Role.OUTPUT:
         return output_level(model, name)
-    if role in ("final", "baseline", "watch") or (role == "grad" and model.leaves[name].leaf.role == "state"):
+    if role in (Role.FINAL, Role.BASELINE, Role.WATCH) or (
+        role is Role.GRAD and model.leaves[name].leaf.role is Role.STATE
+    ):
         return Level.ROW
-    if role == "grad":
-        return max(model.leaves[name].level, Level.ROW if entry_point == "per_example" else Level.CALL)
+    if role is Role.GRAD:
+        return model.leaves[name].level | (Level.ROW if entry_point == "per_example" else Level.CALL)
     return Level.CALL
 
 
 def output_level(model: Specification, name: str) -> Level:
-    return max(model.equations.results[f"output:{name}"].level, Level.ROW)
+    return model.equations.results[Role.OUTPUT.of(name)].level | Level.ROW
 
 
-def leaves_of(derived: Derived, *roles: str) -> dict[str, Node]:
+def leaves_of(derived: Derived, *roles: Role) -> dict[str, Node]:
     """The inputs of these roles that any entry point reads, by key."""
     nodes = [node for equations in derived.entry_points.values() for node in equations.order() if node.op is INPUT]
     return {node.leaf.key: node for node in nodes if node.leaf.role in roles}
@@ -95,7 +98,7 @@ def leaves_of(derived: Derived, *roles: str) -> dict[str, Node]:
 
 def streams_of(derived: Derived) -> dict[str, int]:
     # Twins come last, so that watching a model does not change its draws.
-    draws = sorted(leaves_of(derived, "noise"), key=lambda key: (key.endswith(TWIN), key))
+    draws = sorted(leaves_of(derived, Role.NOISE), key=lambda key: (key.endswith(TWIN), key))
     if len(draws) > _MOST_DRAWS:
         source = derived.model.declared_at[""]
         raise ModelError(f"a model has at most {_MOST_DRAWS} draws", "join scalar draws into a vector", source)

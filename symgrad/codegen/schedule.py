@@ -13,8 +13,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ..ir.equations import Equations
-from ..ir.graph import STATE, Level, Node
+from ..ir.graph import STATE, Node
 from ..ir.operations.timeline import Fold, final
+from ..ir.types import Level
 
 
 class Stage(NamedTuple):

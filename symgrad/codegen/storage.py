@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir.graph import STATE, Level, Node
+from ..ir.graph import STATE, Node, constant
 from ..ir.operations import arrays
 from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.products import product
 from ..ir.operations.softmax import max_of
 from ..ir.operations.timeline import peak, total
+from ..ir.types import Level
 from .preparation import CHEAP, is_outer
 from .schedule import Program, Stage
 
@@ -31,18 +32,29 @@ def needed_only_by(program: Program, optional: Sequence[str]) -> dict[Node, tupl
 
 def is_view(node: Node) -> bool:
     """Whether an entry is found by changing the index alone."""
-    return isinstance(node.op, arrays.View) or (node.op is arrays.scatter and not node.operands[1].rank)
+    if node.op is arrays.scatter:
+        return node.attributes[0].has_picks and not node.attributes[0].picked
+    return node.op is arrays.gather and not node.attributes[0].merges
 
 
 def is_shared_product(node: Node) -> bool:
     """A matrix that all points share, times a vector of each point."""
-    return node.op is product and node.rank == 1 and node.operands[0].level is Level.CALL < node.operands[1].level
+    return (
+        node.op is product
+        and node.attributes[1:] == ("k", "i")
+        and node.operands[0].level is Level.CALL < node.operands[1].level
+    )
+
+
+def adds_rows(node: Node) -> bool:
+    """Whether it is the adjoint of looking rows up in a table."""
+    return node.op is arrays.scatter and len(node.operands) == 2 and bool(node.attributes[0].coordinates[0].pick)
 
 
 def is_absorbed(node: Node, uses: Sequence[tuple[Node | str, Stage]]) -> bool:
     """A matrix that is only ever summed over points is never formed."""
     is_summed = all(isinstance(user, Node) and user.op is total for user, _ in uses)
-    return is_summed and (is_outer(node) or node.op is arrays.scatter)
+    return is_summed and (is_outer(node) or adds_rows(node))
 
 
 def stored_nodes(program: Program) -> set[Node]:
@@ -56,8 +68,8 @@ def stored_nodes(program: Program) -> set[Node]:
         found = []
         for user, stage in uses[node]:
             if isinstance(user, Node) and is_view(user):
-                repeats = stretched or user.op in (arrays.broadcast, arrays.scatter)
-                found += readers(user, repeats, sliced or user.op in (arrays.slice_of, arrays.take))
+                repeats = stretched or user.op is arrays.scatter or user.attributes[0].stretches
+                found += readers(user, repeats, sliced or arrays.leaves_out(user))
             else:
                 repeats = isinstance(user, Node) and (
                     user.op is product or (isinstance(user.op, Elementwise) and user.shape != node.shape)
@@ -66,7 +78,7 @@ def stored_nodes(program: Program) -> set[Node]:
         return found
 
     for node in program.order:
-        is_constant[node] = node.op.name in ("constant", "arange") or (
+        is_constant[node] = node.op in (constant, arrays.arange) or (
             bool(node.operands) and node.level is Level.CALL and all(is_constant[operand] for operand in node.operands)
         )
         own = weight[node] = sum(weight[operand] for operand in node.operands) + (node.op.name in CHEAP)
@@ -105,7 +117,7 @@ def _exact_nodes(program: Program) -> set[Node]:
     """The slope of a maximum finds the winner by equality, and a recomputed value might round another way."""
     exact = {node.operands[0] for node in program.order if node.op in (max_of, peak)}
     for node in reversed(program.order):
-        if node in exact and is_view(node):
+        if node in exact and node.op in (arrays.gather, arrays.scatter):
             exact.add(node.operands[0])
     return exact
 
@@ -131,11 +143,11 @@ def _taped(program: Program, stored: set[Node]) -> set[Node]:
         return set().union(*map(sources, node.operands))
 
     def base(node: Node) -> Node:
-        return base(node.operands[0]) if isinstance(node.op, arrays.View) else node
+        return base(node.operands[0]) if node.op is arrays.gather and is_view(node) else node
 
     on_tape = {base(node) for node in crossing if base(node) in stored or base(node).op is STATE}
     for node in crossing:
-        if not sources(node) <= on_tape and not (is_outer(node) or node.op is arrays.scatter):
+        if not sources(node) <= on_tape and not (is_outer(node) or (node.op is arrays.scatter and is_view(node))):
             added.add(node)
             on_tape.add(node)
     return added

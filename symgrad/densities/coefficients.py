@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
-from ..calculus.analysis.symbolic import as_ints
 from ..calculus.diffusions.systems import System, ito_system
 from ..errors import ModelError
 from ..ir.equations import topological_order
-from ..ir.graph import INPUT, STATE, TABLE, Level, Node, constant, constant_value
+from ..ir.graph import INPUT, STATE, TABLE, Node, constant, constant_value
 from ..ir.operations.elementwise import isnan, softplus
 from ..ir.operations.softmax import max_of
 from ..ir.operations.timeline import DT, STEP_COUNT, STEP_NUMBER, TIME, Fold
+from ..ir.shapes import as_ints
 from ..ir.specification import Specification
+from ..ir.types import Level
 from ..language.draws import DIVERGENCE, NORMAL
 from ..proofs.algebra.exact import Evaluation, Place
 from ..templates.support.interface.spelling import known_as

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import sympy
 
-from ..calculus.analysis.symbolic import as_ints
+from ..ir.shapes import as_ints
 from ..ir.specification import Specification
+from ..ir.types import Role
 from ..language.model import Model, specification_of
 from ..templates.support.interface.conversion import as_duration, as_reals
 from ..templates.support.interface.labels import BY_POSITION, Labels, require_agreement
@@ -80,19 +81,19 @@ def _respelled(what: str, typed: Mapping[str, Any], known: Collection[str]) -> d
 
 def _given(model: Specification, params: Any, data: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters and the data, under the model's names."""
-    data = _respelled("the call", data, model.declared("data"))
-    if unknown := [name for name in data if name not in model.declared("data")]:
+    data = _respelled("the call", data, model.declared(Role.DATA))
+    if unknown := [name for name in data if name not in model.declared(Role.DATA)]:
         raise TypeError(f"density got the argument {unknown[0]!r}, which is not data of {model.name}")
     if not isinstance(params, Mapping):
         raise TypeError(f"params must be a dict of arrays, and got {type(params).__name__}")
-    params = _respelled("params", params, model.declared("param"))
-    return {name: params[name] for name in model.declared("param") if name in params} | data
+    params = _respelled("params", params, model.declared(Role.PARAM))
+    return {name: params[name] for name in model.declared(Role.PARAM) if name in params} | data
 
 
 def _require_inputs_to_agree(model: Specification, given: Mapping[str, Any]) -> None:
     require_agreement(
         [
-            Labels(name, str(leaf.shape[axis]), axis, (), None, leaf.leaf.role == "param", *labels)
+            Labels(name, str(leaf.shape[axis]), axis, (), None, leaf.leaf.role is Role.PARAM, *labels)
             for name, leaf in model.leaves.items()
             for axis, labels in axis_labels(given.get(name)).items()
             if axis < leaf.rank

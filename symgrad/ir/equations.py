@@ -7,10 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
-import sympy
-
 from ..errors import Source
-from .graph import Leaf, Node
+from .graph import Node
+from .types import Role
 
 
 class Recurrence(NamedTuple):
@@ -76,8 +75,8 @@ class Equations:
         """Its operands or, for a state, where it starts and what it becomes."""
         return self.recurrences[node][:2] if node in self.recurrences else node.operands
 
-    def results_of(self, role: str) -> dict[str, Node]:
-        prefix = f"{role}:"
+    def results_of(self, role: Role) -> dict[str, Node]:
+        prefix = role.of("")
         return {key.removeprefix(prefix): node for key, node in self.results.items() if key.startswith(prefix)}
 
     def with_results(self, results: dict[str, Node]) -> Equations:
@@ -143,13 +142,3 @@ def _carried_over(labels: dict[Node, Any], new: dict[Node, Node]) -> dict[Node, 
         if node in new:
             carried.setdefault(new[node], label)
     return carried
-
-
-def with_sizes(value: Any, sizes: Mapping[sympy.Symbol, sympy.Expr]) -> Any:
-    """An attribute, or a nest of them, with sizes replaced."""
-    if isinstance(value, sympy.Basic):
-        return value.xreplace(sizes)
-    if isinstance(value, tuple):
-        parts = [with_sizes(part, sizes) for part in value]
-        return Leaf(*parts) if isinstance(value, Leaf) else tuple(parts)
-    return value

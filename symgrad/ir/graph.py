@@ -12,15 +12,8 @@ from typing import Any, NamedTuple
 
 import sympy
 
-from .shapes import Shape, checked_rank
-
-
-class Level(enum.IntEnum):
-    """What a value varies along. A row is one example, or one sample of one example."""
-
-    CALL = 0
-    ROW = 1
-    STEP = 2
+from .shapes import ONE, Shape, checked_rank
+from .types import DType, Level, Role, joined
 
 
 class Smoothness(enum.IntEnum):
@@ -32,13 +25,14 @@ class Smoothness(enum.IntEnum):
 
 
 class Node:
-    """One operation applied to operands. Its shape is that of one example at one step."""
+    """One operation applied to operands. Its type is a dtype, a level, and the shape at one point of that level."""
 
-    __slots__ = ("__weakref__", "attributes", "level", "op", "operands", "shape")
+    __slots__ = ("__weakref__", "attributes", "dtype", "level", "op", "operands", "shape")
 
     def __init__(self, op: Operation, operands: tuple[Node, ...], attributes: tuple[Any, ...]) -> None:
         self.op, self.operands, self.attributes = op, operands, attributes
         self.shape: Shape = checked_rank(op.shape(*operands, *attributes))
+        self.dtype: DType = op.dtype(operands, attributes)
         self.level: Level = op.level(operands, attributes)
 
     @property
@@ -51,7 +45,7 @@ class Node:
         return self.attributes[0]
 
     def __repr__(self) -> str:
-        return f"<{self.op.name} {self.attributes or ''} {self.shape} {self.level.name}>"
+        return f"<{self.op.name} {self.attributes or ''} {self.dtype.name.lower()}{self.shape} {self.level}>"
 
 
 OPERATIONS: dict[str, Operation] = {}
@@ -67,6 +61,8 @@ class Operation:
     smoothness = Smoothness.SMOOTH
     #: Linear in all of its differentiable operands together, so that its tangent is itself.
     linear = False
+    #: The operands that are conditions.
+    conditions: tuple[int, ...] = ()
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -84,11 +80,22 @@ class Operation:
         raise NotImplementedError
 
     def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
-        return max((operand.level for operand in operands), default=Level.CALL)
+        return joined(operand.level for operand in operands)
+
+    def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
+        return DType.REAL
+
+    def requirements(self, node: Node) -> list[sympy.Expr]:
+        """Expressions in the sizes that must be whole and not negative."""
+        return []
+
+    def terms(self, node: Node) -> sympy.Expr:
+        """The most terms that it adds into one entry."""
+        return ONE
 
     def meaning(self, *arguments: Any) -> Any:
         """The value for one example and step, on NumPy arrays of any kind of number, with sizes as ints."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{self.name} has no meaning")
 
     def definition_in_graph(self, node: Node) -> Node | None:
         """For an operation with no `meaning` of its own: the textbook form, in other operations."""
@@ -113,16 +120,19 @@ class Operation:
 class Leaf(NamedTuple):
     """A value from outside the equations. `index` is the bound of an integer input."""
 
-    role: str
+    role: Role
     name: str
     shape: Shape
     level: Level
     index: sympy.Expr | None = None  # type: ignore[assignment]
+    is_condition: bool = False
 
     @property
     def key(self) -> str:
-        """The name under which a kernel receives it. Users' names hold no colon, so the others cannot collide."""
-        return self.name if self.role in ("param", "data", "series", "state") else f"{self.role}:{self.name}"
+        """The name under which a kernel receives it."""
+        # The name of a tangent holds its direction and a colon.
+        is_bare = self.role in (Role.PARAM, Role.DATA, Role.SERIES, Role.STATE, Role.TANGENT)
+        return self.name if is_bare else self.role.of(self.name)
 
 
 class _Source(Operation):
@@ -132,7 +142,15 @@ class _Source(Operation):
     def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
         return attributes[0].level
 
-    def __call__(self, role: str, name: str, shape: Shape, level: Level, index: sympy.Expr | None = None) -> Node:
+    def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
+        (leaf,) = attributes
+        return DType.CONDITION if leaf.is_condition else DType.REAL if leaf.index is None else DType.INTEGER
+
+    def like(self, node: Node, role: Role, name: str) -> Node:
+        """A leaf that can stand in for `node`."""
+        return self.build((), (Leaf(role, name, node.shape, node.level, None, node.dtype is DType.CONDITION),))
+
+    def __call__(self, role: Role, name: str, shape: Shape, level: Level, index: sympy.Expr | None = None) -> Node:
         return self.build((), (Leaf(role, name, shape, level, index),))
 
 

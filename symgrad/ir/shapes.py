@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import sympy
@@ -11,7 +12,7 @@ import sympy
 from ..errors import ModelError, WrongType
 
 Shape: TypeAlias = tuple[sympy.Expr, ...]
-ONE = sympy.Integer(1)
+ZERO, ONE = sympy.Integer(0), sympy.Integer(1)
 MAX_RANK = 2
 
 
@@ -75,6 +76,25 @@ def checked_rank(shape: Shape) -> Shape:
             "leave out the batch, time and sample axes: a model describes one example at one step",
         )
     return shape
+
+
+def size_of(shape: Sequence[sympy.Expr]) -> sympy.Expr:
+    """The number of entries."""
+    size = math.prod(shape)
+    return sympy.expand(size) if len(shape) > 1 and isinstance(size, sympy.Expr) else size if shape else ONE
+
+
+def with_lengths(attribute: Any, change: Callable[[sympy.Expr], Any]) -> Any:
+    """A shape or an attribute, or a nest of them, with each expression in it changed."""
+    if isinstance(attribute, tuple):
+        parts = [with_lengths(part, change) for part in attribute]
+        return type(attribute)(*parts) if hasattr(attribute, "_fields") else tuple(parts)
+    return change(attribute) if isinstance(attribute, sympy.Expr) else attribute
+
+
+def as_ints(attribute: Any) -> Any:
+    """A fixed shape or attribute, as an operation's `meaning` takes it."""
+    return with_lengths(attribute, int)
 
 
 def show(shape: Shape) -> str:

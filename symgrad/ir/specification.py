@@ -12,10 +12,11 @@ from typing import Any
 import sympy
 
 from ..errors import Source
-from .equations import Equations, with_sizes
-from .graph import Leaf, Level, Node
-from .operations.arrays import slice_of
+from .equations import Equations
+from .graph import Leaf, Node
 from .operations.timeline import STEP_COUNT, Fold
+from .shapes import with_lengths
+from .types import Level, Role
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Specification:
     checks: dict[str, str] = dataclasses.field(default_factory=dict)
     undifferentiable: dict[str, str] = dataclasses.field(default_factory=dict)
 
-    def declared(self, *roles: str) -> dict[str, Node]:
+    def declared(self, *roles: Role) -> dict[str, Node]:
         return {name: node for name, node in self.leaves.items() if node.leaf.role in roles}
 
     def with_equations(self, equations: Equations) -> Specification:
@@ -67,7 +68,7 @@ class Specification:
         """Expressions in the sizes that must be whole and not negative, where that is not already certain."""
         needed: list[sympy.Expr] = []
         for node in [*self.leaves.values(), *self.equations.order()]:
-            needed += slice_of.bounds(node.operands[0], *node.attributes) if node.op is slice_of else []
+            needed += node.op.requirements(node)
             needed += [length - 1 for length in node.shape]
         return [bound for bound in dict.fromkeys(needed) if not (bound.is_integer and bound.is_nonnegative)]
 
@@ -75,7 +76,7 @@ class Specification:
         """The same model with sizes replaced and leaves renamed."""
 
         def replacement(node: Node, operands: list[Node]) -> Node:
-            attributes = with_sizes(node.attributes, sizes)
+            attributes = with_lengths(node.attributes, lambda length: length.xreplace(sizes))
             if attributes and isinstance(leaf := attributes[0], Leaf):
                 attributes = (leaf._replace(name=names.get(leaf.name, leaf.name)), *attributes[1:])
             return node.op.build(operands, attributes)

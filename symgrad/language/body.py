@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import BodyNamespace, ModelError, Source, class_body, current_source
 from ..ir.graph import Node
 from ..ir.shapes import Size
+from ..ir.types import Role
 from . import source as text
 from .values import Value, as_value, holds_stand_ins
 
@@ -18,14 +19,20 @@ _OPTIONS = (
     *("params", "lengths", "state", "wrt", "per_example", "steps", "duration"),
     *("samples", "seed", "noise", "stderr", "threads"),
 )
-_RESERVED = {"data": _OPTIONS, "series": _OPTIONS, "param": ("lengths",), "size": ("seed",), "state": ("time",)}
+_RESERVED = {
+    Role.DATA: _OPTIONS,
+    Role.SERIES: _OPTIONS,
+    Role.PARAM: ("lengths",),
+    Role.SIZE: ("seed",),
+    Role.STATE: ("time",),
+}
 
 
 @dataclasses.dataclass(eq=False)
 class Declaration:
     """`role` is the function that made it, and `thing` what that returned. It has a name once Python binds it."""
 
-    role: str
+    role: Role
     source: Source
     thing: Any = None
     name: str = ""
@@ -57,7 +64,7 @@ class Body(BodyNamespace):
             raise _hidden_name(current_source(name))
         if earlier := self._declared.get(key):
             if thing is not self[key]:
-                fix = f"write `{name}.next = …`" if earlier.role == "state" else "give this value a name of its own"
+                fix = f"write `{name}.next = …`" if earlier.role is Role.STATE else "give this value a name of its own"
                 raise ModelError(f"`{name}` is already the {earlier.role} of line {earlier.source.line}", fix)
         elif isinstance(thing, Size):
             name = key  # Python will read it in the module's formulas.
@@ -89,7 +96,7 @@ class Body(BodyNamespace):
         self.names.setdefault(node, source.name)
         self.sources.setdefault(node, source)
 
-    def declare(self, role: str, thing: Any, **options: Any) -> Any:
+    def declare(self, role: Role, thing: Any, **options: Any) -> Any:
         self.declarations.append(declaration := Declaration(role, current_source(), thing, options=options))
         self._unbound[id(thing)] = declaration
         return thing
@@ -130,7 +137,7 @@ def check_declarations(body: Body) -> None:
                 declaration.source,
             )
         # Only `vars()` can bind these. A colon parts a key's role from its name.
-        if ":" in name or (role == "size" and (keyword.iskeyword(name) or not name.isidentifier())):
+        if ":" in name or (role is Role.SIZE and (keyword.iskeyword(name) or not name.isidentifier())):
             raise ModelError(f"no `sg.{role}` can be called {name!r}", "choose a Python name", declaration.source)
         if as_python_reads(name) in ("loss", "penalty", *_RESERVED.get(role, ())):
             raise ModelError(

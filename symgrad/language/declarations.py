@@ -8,11 +8,12 @@ import numpy as np
 
 from ..errors import ModelError, Source, checks_arguments, current_source
 from ..ir.equations import Recurrence
-from ..ir.graph import INPUT, STATE, Level, Node
+from ..ir.graph import INPUT, STATE, Node
 from ..ir.operations.arrays import broadcast, zeros
 from ..ir.operations.increments import ADVANCE, check_increment
 from ..ir.operations.timeline import final
 from ..ir.shapes import Shape, Size, as_shape, show
+from ..ir.types import Level, Role
 from .body import current_body
 from .values import Value, as_node
 
@@ -20,10 +21,10 @@ from .values import Value, as_node
 @checks_arguments
 def size() -> Size:
     """A dimension that is read from the arrays at call time. A fixed one is a plain int."""
-    return current_body().declare("size", Size("size", integer=True, positive=True))
+    return current_body().declare(Role.SIZE, Size("size", integer=True, positive=True))
 
 
-def _input(role: str, shape: Shape, level: Level, index: Any = None, **options: Any) -> Value:
+def _input(role: Role, shape: Shape, level: Level, index: Any = None, **options: Any) -> Value:
     body = current_body()
     bound = None if index is None else as_shape([index])[0]
     return body.declare(role, Value(INPUT(role, body.placeholder(), shape, level, bound)), **options)
@@ -40,7 +41,7 @@ def param(*shape: Any, init: Any = None, lower: Any = None, upper: Any = None) -
         raise ModelError("`lower` is above `upper`", "swap them")
     if "init" in options and np.any(np.less(options["init"], low) | np.greater(options["init"], high)):
         raise ModelError("`init` is outside the bounds", "put it between `lower` and `upper`")
-    return _input("param", dimensions, Level.CALL, **options)
+    return _input(Role.PARAM, dimensions, Level.CALL, **options)
 
 
 def _numbers(name: str, value: Any, shape: Shape) -> Any:
@@ -64,26 +65,26 @@ def _numbers(name: str, value: Any, shape: Shape) -> Any:
 @checks_arguments
 def data(*shape: Any, index: Any = None) -> Value:
     """One value for each example. With `index=K`, an integer in range(K)."""
-    return _input("data", as_shape(shape), Level.ROW, index)
+    return _input(Role.DATA, as_shape(shape), Level.ROW, index)
 
 
 @checks_arguments
 def series(*shape: Any, index: Any = None) -> Value:
     """One value for each example and step. With `index=K`, an integer in range(K)."""
-    return _input("series", as_shape(shape), Level.STEP, index)
+    return _input(Role.SERIES, as_shape(shape), Level.STEP, index)
 
 
 @checks_arguments
 def output(value: Any) -> Value:
     """A value that `forward` and `vjp` return, under its name."""
-    return current_body().declare("output", Value(as_node(value)))
+    return current_body().declare(Role.OUTPUT, Value(as_node(value)))
 
 
 @checks_arguments
 def state(*shape: Any) -> State:
     """A value carried from step to step: it enters as `h`, starting from `h.init`, and leaves as `h.next`."""
     body = current_body()
-    return body.declare("state", State(STATE("state", body.placeholder(), as_shape(shape), Level.STEP)))
+    return body.declare(Role.STATE, State(STATE(Role.STATE, body.placeholder(), as_shape(shape), Level.STEP)))
 
 
 class State(Value):

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import ModelError, checks_arguments
-from ..ir.graph import Leaf, Level, Node, Operation
+from ..ir.graph import Leaf, Node, Operation
 from ..ir.operations.increments import WIENER
 from ..ir.shapes import Shape, as_shape, broadcast_shapes, show
+from ..ir.types import Level, Role, joined
 from .body import current_body
 from .values import Value, as_node
 
@@ -53,11 +54,11 @@ class _Normal(Operation):
         form: str,
         estimator: str,
         level: Level,
-        role: str = "noise",
+        role: Role = Role.NOISE,
     ) -> Node:
         """A draw that is made once for each point of `level`, or of its arguments' level if that is finer."""
         shape = _shape(mean, scales, form)
-        level = max(level, mean.level, *(scale.level for scale in scales))
+        level = joined([level, mean.level, *(scale.level for scale in scales)])
         noise = Leaf(role, name, scales[0].shape[1:] if form == "factor" else shape, level)
         return self.build([mean, *scales], (noise, form, estimator))
 
@@ -66,7 +67,7 @@ class _Normal(Operation):
         return _shape(mean, scales, form)
 
     def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
-        return max(attributes[0].level, super().level(operands, attributes))
+        return attributes[0].level | super().level(operands, attributes)
 
 
 class _Divergence(Operation):
@@ -116,7 +117,7 @@ def normal(
         raise ModelError("`precision=` takes a pair (d, u), for diag(d) + u uᵀ", "write `precision=(d, u)`")
     parts = [as_node(part) for part in (precision if form == "precision" else [scales[form]])]
     body, level = current_body(), Level.STEP if per_step else Level.ROW
-    return body.declare("normal", Value(NORMAL(body.placeholder(), as_node(mean), parts, form, estimator, level)))
+    return body.declare(Role.NORMAL, Value(NORMAL(body.placeholder(), as_node(mean), parts, form, estimator, level)))
 
 
 @checks_arguments
@@ -127,8 +128,8 @@ def wiener(*shape: Any, stratonovich: bool = False, estimator: str = "auto") -> 
     if not isinstance(stratonovich, bool):
         raise ModelError(f"`stratonovich=` takes True or False, not {stratonovich!r}", "write one of the two")
     body = current_body()
-    noise = Leaf("noise", body.placeholder(), as_shape(shape), Level.STEP)
-    return body.declare("wiener", Value(WIENER.build([], (noise, stratonovich, estimator))))
+    noise = Leaf(Role.NOISE, body.placeholder(), as_shape(shape), Level.STEP)
+    return body.declare(Role.WIENER, Value(WIENER.build([], (noise, stratonovich, estimator))))
 
 
 @checks_arguments

@@ -8,9 +8,10 @@ from typing import Any
 import sympy
 
 from ..errors import ModelError
-from ..ir.graph import Level, Node
-from ..ir.operations.arrays import entry, reshape, slice_of, take, transpose
+from ..ir.graph import Node
+from ..ir.operations.arrays import entry, reshape, slice_of, take
 from ..ir.shapes import ONE, is_size, show
+from ..ir.types import Level
 from ..spellings import LAG
 
 
@@ -35,7 +36,7 @@ def indexed(x: Node, key: Any, as_node: Callable[[Any], Node]) -> Node:
             index = as_node(part)
             if picked_several and index.rank:
                 raise ModelError("only one axis can be indexed by a vector", "index in two steps: `x[a][:, b]`")
-            x = transpose(take(transpose(x), index)) if axis else take(x, index)
+            x = take(x, index, axis=axis)
             axis, picked_several = axis + index.rank, picked_several or index.rank > 0
     return x
 

@@ -10,6 +10,7 @@ from ..ir.equations import Equations
 from ..ir.operations.timeline import final
 from ..ir.shapes import size_symbol
 from ..ir.specification import Specification
+from ..ir.types import Role
 from . import functions, rules  # noqa: F401  Importing `functions` makes SymPy hand model values over.
 from .body import Body, check_declarations
 from .values import as_node
@@ -78,16 +79,16 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
                 raise ModelError(error.rule, error.fix, body.assigned_at[key]) from None
             body.record(results[key], body.assigned_at[key])
     for declaration in body.declarations:
-        if declaration.role == "output":
-            results[f"output:{declaration.name}"] = declaration.thing.node
-        elif declaration.role != "size":
+        if declaration.role is Role.OUTPUT:
+            results[Role.OUTPUT.of(declaration.name)] = declaration.thing.node
+        elif declaration.role is not Role.SIZE:
             names[declaration.thing.node.leaf.name] = declaration.name
-            if declaration.role not in ("normal", "wiener"):
+            if declaration.role not in (Role.NORMAL, Role.WIENER):
                 leaves[declaration.name] = declaration.thing.node
-        if declaration.role == "state":
+        if declaration.role is Role.STATE:
             recurrences[declaration.thing.node] = declaration.thing.recurrence(declaration.source)
-            results[f"final:{declaration.name}"] = final(declaration.thing.node)
-    sizes = {d.thing: size_symbol(d.name) for d in body.declarations if d.role == "size"}
+            results[Role.FINAL.of(declaration.name)] = final(declaration.thing.node)
+    sizes = {d.thing: size_symbol(d.name) for d in body.declarations if d.role is Role.SIZE}
     draft = Specification(
         name=name,
         doc=inspect.cleandoc(str(body.get("__doc__") or "")),

@@ -9,13 +9,14 @@ import sympy
 
 from ..errors import ModelError, Source
 from ..ir.equations import topological_order
-from ..ir.graph import INPUT, STATE, Level, Node, constant_value
+from ..ir.graph import INPUT, STATE, Node, constant_value
 from ..ir.operations import elementwise
-from ..ir.operations.arrays import View, concat, sum_of
+from ..ir.operations.arrays import concat, gather, sum_of
 from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, orders_in
 from ..ir.operations.timeline import Fold
 from ..ir.shapes import show
 from ..ir.specification import Specification
+from ..ir.types import Level, Role
 from .body import Body
 from .draws import DIVERGENCE, NORMAL
 
@@ -65,7 +66,7 @@ def _check_spelling(model: Specification, body: Body) -> None:
 
 
 def _check_ownership(model: Specification, body: Body) -> None:
-    own = {d.thing.node.leaf for d in body.declarations if d.role not in ("size", "output")}
+    own = {d.thing.node.leaf for d in body.declarations if d.role not in (Role.SIZE, Role.OUTPUT)}
     for node in [*model.equations.order(), *model.leaves.values()]:
         is_declared = node.op in (INPUT, STATE, NORMAL, DIVERGENCE, WIENER) and node.leaf.name.startswith("#")
         parts = [*node.shape, constant_value(node) or sympy.S.Zero]
@@ -84,7 +85,7 @@ def _check_causality(model: Specification, body: Body) -> None:
     stateful = equations.dependents(equations.recurrences)
     late = {node for node in equations.order() if isinstance(node.op, Fold) and node.operands[0] in stateful}
     for declaration in body.declarations if late else ():
-        for part, value in declaration.thing.parts.items() if declaration.role == "state" else ():
+        for part, value in declaration.thing.parts.items() if declaration.role is Role.STATE else ():
             if late.intersection(topological_order([value.node])):
                 raise ModelError(
                     "`.final`, and a reduction over time of what depends on a state, exist only after the last step, "
@@ -108,7 +109,7 @@ def additive_terms(loss: Node) -> Iterator[Node]:
             parts = per_step
         elif node.op is elementwise.where:
             parts = [branch for branch in node.operands[1:] if branch in per_step]
-        elif isinstance(node.op, View) or (node.op is elementwise.divide and per_step == [node.operands[0]]):
+        elif node.op is gather or (node.op is elementwise.divide and per_step == [node.operands[0]]):
             parts = [node.operands[0]]
         else:
             parts = []
@@ -157,7 +158,7 @@ def _check_noise_is_in_increments(model: Specification) -> None:
 def _check_integral(loss: Node, source: Source) -> None:
     """A sum over steps that nothing ties to observations would grow with their number."""
     read = _read_at_this_step(loss)
-    reads_a_series = any(node.op is INPUT and node.leaf.role == "series" for node in read)
+    reads_a_series = any(node.op is INPUT and node.leaf.role is Role.SERIES for node in read)
     if not reads_a_series and orders_in(loss)[loss] is not Order.LINEAR:
         raise ModelError(
             "the loss varies in time and reads no series, so in an SDE each of its terms must carry one factor `dt`",
@@ -169,7 +170,7 @@ def _check_integral(loss: Node, source: Source) -> None:
 
 def check_sizes_are_known(model: Specification) -> None:
     """Each size must follow, one at a time, from the shapes of the arrays that every call has."""
-    lengths = [length for node in model.declared("param", "data", "series").values() for length in node.shape]
+    lengths = [length for node in model.declared(Role.PARAM, Role.DATA, Role.SERIES).values() for length in node.shape]
     unknown = set(model.sizes)
     while settled := [free for length in lengths if len(free := length.free_symbols & unknown) == 1]:
         unknown -= set().union(*settled)

@@ -9,6 +9,7 @@ from ..ir.equations import topological_order
 from ..ir.graph import Node, Operation, constant
 from ..ir.operations import arrays, elementwise
 from ..ir.shapes import Shape, show
+from ..ir.types import DType
 from .values import Value, as_node
 
 
@@ -21,10 +22,10 @@ GRADIENT = _Gradient("grad")
 
 
 def gradient_node(scalar: Node, x: Node) -> Node:
-    if x.op in (arrays.slice_of, arrays.reshape, arrays.transpose):
+    if (view := arrays.view_of(x)) and not (view.stretches or view.has_picks):
         # The scalar may read these entries through the whole array.
         return x.op.build([gradient_node(scalar, *x.operands)], x.attributes)
-    if x.op in (constant, arrays.broadcast, elementwise.negative) or arrays.index_bound(x) is not None:
+    if x.op in (constant, elementwise.negative) or arrays.is_broadcast(x) or x.dtype is not DType.REAL:
         raise ModelError(
             "`sg.grad` cannot differentiate for a constant, an index, or a value that is only negated or repeated",
             "differentiate for the real value that it is made from",

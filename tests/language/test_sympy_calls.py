@@ -14,7 +14,7 @@ import sympy as sp
 from modules import built
 
 import symgrad as sg
-from symgrad.ir.graph import Level
+from symgrad.ir.types import Level
 from symgrad.proofs.numerical.evaluate import Point, evaluate
 
 a, b, N, nan = 0.3, 0.7, 3, np.nan

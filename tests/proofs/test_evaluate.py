@@ -11,9 +11,10 @@ import sympy
 import symgrad as sg
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.ir.equations import Equations, Recurrence
-from symgrad.ir.graph import INPUT, STATE, Level, constant
+from symgrad.ir.graph import INPUT, STATE, constant
 from symgrad.ir.operations import elementwise, logarithms
 from symgrad.ir.operations.timeline import final, sum_over_time
+from symgrad.ir.types import Level, Role
 from symgrad.proofs.numerical import precise
 from symgrad.proofs.numerical.evaluate import Point, evaluate
 
@@ -62,7 +63,7 @@ def test_elementwise_operations_agree_with_numpy_at_the_edges(op):
 
 
 def test_constants_and_special_functions_have_the_precision_asked_for():
-    one = INPUT("param", "one", (), Level.CALL)
+    one = INPUT(Role.PARAM, "one", (), Level.CALL)
     results = {"constant": constant(sympy.pi**2 / 6), "trigamma": elementwise.trigamma(one)}
     for value in evaluate(Equations(results), Point({}, (), {"one": 1.0}), bits=600).values():
         with precise.precision(700):
@@ -83,8 +84,8 @@ def test_rows_of_unequal_length_and_reductions_over_time():
 
 
 def test_a_backward_recurrence_reads_a_forward_one():
-    y = INPUT("series", "y", (), Level.STEP)
-    ahead, behind = (STATE("state", name, (), Level.STEP) for name in "ab")
+    y = INPUT(Role.SERIES, "y", (), Level.STEP)
+    ahead, behind = (STATE(Role.STATE, name, (), Level.STEP) for name in "ab")
     recurrences = {
         ahead: Recurrence(constant(0), elementwise.add(ahead, y)),
         behind: Recurrence(sum_over_time(y), elementwise.add(elementwise.multiply(10, behind), ahead), backward=True),

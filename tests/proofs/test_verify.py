@@ -11,9 +11,9 @@ import symgrad as sg
 from symgrad.calculus import entry_points, stable
 from symgrad.calculus.derivatives import reverse
 from symgrad.calculus.entry_points import derive_entry_points
-from symgrad.ir.graph import Level
 from symgrad.ir.operations import arrays, elementwise, linalg, products, softmax, timeline
 from symgrad.ir.operations.elementwise import add, multiply, r, x, y
+from symgrad.ir.types import Level, Role
 from symgrad.models.garch import Garch
 from symgrad.models.gru import GRU
 from symgrad.models.kalman import Kalman
@@ -66,7 +66,7 @@ def test_a_wrong_partial_names_its_line_and_nothing_is_written(monkeypatch, tmp_
     ("op", "loss"),
     [
         (products.product, "sg.sum(sg.sin(A @ v))"),
-        (arrays.transpose, "sg.sum(sg.sin(A.T + A**2))"),
+        (arrays.gather, "sg.sum(sg.sin(A.T + A**2))"),
         (softmax.softmax, "sg.softmax(v)[0]"),
         (softmax.max_of, "sg.max(v**2)"),
         (linalg.cholesky, "sg.sum(sg.cholesky(A))"),
@@ -88,7 +88,7 @@ def test_a_wrong_array_rule(monkeypatch, op, loss, method):
 
 
 def test_an_adjoint_that_forgets_to_transpose_a_square_matrix(monkeypatch):
-    monkeypatch.setattr(type(arrays.transpose), "adjoint", lambda self, node, cotangent, position: cotangent)
+    monkeypatch.setattr(type(arrays.gather), "adjoint", lambda self, node, cotangent, position: cotangent)
     assert refusal(written("A = sg.param(2, 2); loss = sg.sum(A.T * A**2)")).result == "grad:A"
 
 
@@ -168,7 +168,7 @@ def test_an_entry_point_that_ignores_its_seeds(entry_point, role):
 def test_an_error_that_shows_only_with_or_without_a_given_state(given):
     derived = derive_entry_points(Garch.__specification__)
     entry_point = derived.entry_points["gradient"]
-    flag = entry_points.INPUT("given", "h", (), Level.CALL)
+    flag = entry_points.INPUT(Role.GIVEN, "h", (), Level.CALL)
     wrong = add(entry_point.results["grad:mu"], elementwise.where(elementwise.equal(flag, given), 1, 0))
     derived.entry_points["gradient"] = entry_point.with_results(entry_point.results | {"grad:mu": wrong})
     with pytest.raises(VerificationError, match="grad:mu"):
@@ -230,7 +230,7 @@ def test_init_and_bounds_lead_to_a_narrow_domain():
 
 def test_an_input_of_an_unknown_role_is_sampled():
     model = written("a = sg.param(); loss = sg.log(a * a)").__specification__
-    extra = entry_points.INPUT("extra", "value", (), Level.ROW)
+    extra = entry_points.INPUT(Role.VARIABLE, "value", (), Level.ROW)
     loss = multiply(model.equations.results["loss"], elementwise.sqrt(extra))
     assert verify(derive_entry_points(model.with_equations(model.equations.with_results({"loss": loss})))).is_complete
 

@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 
 from ...ir.equations import Equations, topological_order
-from ...ir.graph import STATE, Level, Node
+from ...ir.graph import STATE, Node
 from ...ir.operations import elementwise
 from ...ir.operations.elementwise import is_condition
 from ...ir.operations.timeline import final
+from ...ir.types import Level
 from ..derivatives.reverse import carries_derivative
 from .ranges import NONNEGATIVE, Ranges
 

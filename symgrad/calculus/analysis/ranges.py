@@ -134,7 +134,7 @@ class Ranges:
             return POSITIVE if node is STEP_LENGTH else self.inputs
         if op is arrays.arange or node in (STEP_NUMBER, STEP_COUNT):
             return NONNEGATIVE
-        if isinstance(op, arrays.View) or op in (max_of, first, peak, final):
+        if op is arrays.gather or op in (max_of, first, peak, final):
             return operands[0]
         if op is arrays.concat:
             return _hull(operands)

@@ -42,7 +42,7 @@ def _sign(node: Node, operands: list[int]) -> int:
         return max(operands[0], int(exponent is not None and exponent.is_even is True))
     if op is elementwise.maximum:
         return max(operands)
-    return operands[0] if isinstance(op, arrays.View) or op is arrays.sum_of else UNKNOWN
+    return operands[0] if op is arrays.gather or op is arrays.sum_of else UNKNOWN
 
 
 def is_nonnegative(node: Node) -> bool:
@@ -59,8 +59,8 @@ def is_semidefinite(node: Node, shape: Shape) -> bool:
     if node.shape != shape:
         return False
     if op is product:
-        of_a, of_b, _ = node.attributes
-        return operands[0] is operands[1] and of_a.replace("i", "j") == of_b
+        of_a, of_b, of_result = node.attributes
+        return operands[0] is operands[1] and of_result == "ij" and "j" not in of_a and of_a.replace("i", "j") == of_b
     if op is elementwise.where:
         return node is linalg.eye(shape[0]) or (is_nonnegative(operands[1]) and node is linalg.diag(operands[1]))
     orders = {elementwise.multiply: (operands, operands[::-1]), elementwise.divide: (operands,)}.get(op, ())  # type: ignore[call-overload]

@@ -14,13 +14,14 @@ from typing import NamedTuple
 import sympy
 
 from ...ir.equations import topological_order
-from ...ir.graph import Level, Node, Smoothness, constant, constant_value
+from ...ir.graph import Node, Smoothness, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import absolute, add, divide, multiply, subtract, where
 from ...ir.operations.facts import facts_of, in_operand, spelt_out
 from ...ir.operations.linalg import cholesky, diag, logdet, solve
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
 from ...ir.operations.timeline import Fold
+from ...ir.types import Level
 from ...language.draws import NORMAL
 from ..draws.laws import law_of
 from .dependences import Landscape

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...ir.equations import topological_order
 from ...ir.graph import STATE, Node, Smoothness, constant, constant_value
 from ...ir.operations import elementwise
-from ...ir.operations.arrays import View, broadcast, sum_of
+from ...ir.operations.arrays import broadcast, gather, sum_of
 from ...ir.operations.elementwise import Elementwise, is_condition
 from ...ir.operations.facts import facts_of
 from ...ir.operations.increments import PRODUCTS
@@ -181,7 +181,7 @@ def _positive_given(node: Node, varying: Container[Node]) -> list[Node] | None:
         return None if first is None or second is None else first + second
     if node.op is elementwise.maximum:
         return next(([operand] for operand in node.operands if operand not in varying), None)
-    is_kept = isinstance(node.op, View) or node.op in (sum_of, elementwise.sqrt, elementwise.power)
+    is_kept = node.op is gather or node.op in (sum_of, elementwise.sqrt, elementwise.power)
     return _positive_given(node.operands[0], varying) if is_kept else None
 
 

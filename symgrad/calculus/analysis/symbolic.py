@@ -15,6 +15,7 @@ from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import COMPARISONS, Elementwise
 from ...ir.operations.products import product
 from ...ir.operations.timeline import Fold
+from ...ir.shapes import as_ints
 
 #: An axis that is longer than this, or is not fixed, is read at one generic position.
 _LONGEST_AXIS = 16
@@ -25,13 +26,6 @@ _OPENED = (*elementwise.ARITHMETIC, elementwise.scale, elementwise.sqrt, element
 
 def _is_short(length: sympy.Expr) -> bool:
     return bool(length.is_Integer and length <= _LONGEST_AXIS)
-
-
-def as_ints(attribute: Any) -> Any:
-    """An attribute as an operation's `meaning` takes it."""
-    if isinstance(attribute, tuple):
-        return tuple(map(as_ints, attribute))
-    return int(attribute) if isinstance(attribute, sympy.Integer) else attribute
 
 
 def entry_at(node: Node, index: tuple[int, ...]) -> Node:
@@ -70,7 +64,7 @@ class Reading:
         is_fixed = all(_is_short(length) for part in (node, *node.operands) for length in part.shape)
         if (number := constant_value(node)) is not None:
             return np.array(number, object)
-        if op is arrays.broadcast:
+        if arrays.is_broadcast(node):
             return np.broadcast_to(operands[0], shape)
         if self.is_closed(node) or isinstance(op, Fold):
             return None
@@ -81,7 +75,11 @@ class Reading:
             return values
         if op is TABLE and is_fixed:
             return np.reshape(node.attributes[1], shape).astype(object)
-        if is_fixed and op not in (arrays.take, arrays.scatter) and (op.linear or op in (product, arrays.arange)):
+        if (
+            is_fixed
+            and all(map(op.passes_derivative, range(len(operands))))
+            and (op.linear or op in (product, arrays.arange))
+        ):
             return np.asarray(op.meaning(*operands, *as_ints(node.attributes)), object)
         return None
 

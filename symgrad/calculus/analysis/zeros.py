@@ -11,12 +11,13 @@ from typing import NamedTuple
 import sympy
 
 from ...ir.equations import substituted, topological_order
-from ...ir.graph import STATE, Level, Node, constant, constant_value
+from ...ir.graph import STATE, Node, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import add, multiply, subtract
 from ...ir.operations.facts import facts_of, spelt_out
 from ...ir.operations.softmax import max_of
 from ...ir.operations.timeline import final, total
+from ...ir.types import Level
 from ..stable import line_of
 from .dependences import Landscape
 from .ranges import FALSE, TRUE, Range
@@ -114,8 +115,8 @@ class Zeros:
         op, operands = node.op, node.operands
         if form := spelt_out(node):
             yield from self.of(form)
-        elif isinstance(op, arrays.View):
-            yield from (z.mapped(lambda x: op.build([x, *operands[1:]], node.attributes)) for z in self.of(operands[0]))
+        elif op is arrays.gather:
+            yield from (z.mapped(functools.partial(arrays.viewed, node)) for z in self.of(operands[0]))
         elif op is elementwise.divide:
             yield from self.of(operands[0])
         elif op in (multiply, elementwise.scale):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 
-from ...ir.graph import INPUT, Level, Node
+from ...ir.graph import INPUT, Node
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import add, equal, not_equal, where
+from ...ir.types import Level, Role
 from ..analysis.signs import UNKNOWN, signs_under
 from .reverse import carries_derivative
 
@@ -16,7 +17,7 @@ def crosses_zero(root: Node) -> Node | None:
     marks: dict[Node, Node | None] = {}
     for node, sign in signs_under(root).items():
         is_moved = any(x in marks and carries_derivative(node, k) for k, x in enumerate(node.operands))
-        if is_moved or (node.op is INPUT and node.leaf.role == "param"):
+        if is_moved or (node.op is INPUT and node.leaf.role is Role.PARAM):
             marks[node] = _marks(node, [marks.get(x) for x in node.operands]) if sign == UNKNOWN else None
     found = marks.get(root)
     return found and not_equal(found, 0)
@@ -25,8 +26,8 @@ def crosses_zero(root: Node) -> Node | None:
 def _marks(node: Node, found: list[Node | None]) -> Node | None:
     """Positive at each such entry and 0 elsewhere, from the same for the operands."""
     op, operands = node.op, node.operands
-    if isinstance(op, arrays.View):
-        return found[0] and op.build([found[0], *operands[1:]], node.attributes)
+    if op is arrays.gather:
+        return found[0] and arrays.viewed(node, found[0])
     if op is elementwise.divide:
         return found[0] and arrays.broadcast(found[0], node.shape)
     if op is elementwise.multiply:

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 import sympy
 
 from ...ir.equations import Equations, Recurrence
-from ...ir.graph import STATE, Level, Node, constant, constant_value
+from ...ir.graph import STATE, Node, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import Elementwise, divide, equal, multiply, scale, where
 from ...ir.operations.softmax import logsumexp
+from ...ir.types import Level, Role
 from .singular_points import SingularPoints, carries_derivative, clamped
 
 
@@ -25,7 +26,7 @@ def forward(
     """
     order, active = equations.order(), equations.dependents(directions, carries_derivative)
     states = [node for node in order if node.op is STATE and node in active]
-    seeds = {state: STATE(label, state.leaf.key, state.shape, Level.STEP) for state in states}
+    seeds = {state: STATE(Role.TANGENT, f"{label}:{state.leaf.key}", state.shape, Level.STEP) for state in states}
     points = SingularPoints(equations, active, equations.results.values())
     tangents = propagate(order, {**seeds, **directions}, points, is_of_slopes)
 

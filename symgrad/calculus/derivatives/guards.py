@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import sympy
 
 from ...ir.equations import Recurrence
-from ...ir.graph import Level, Node
+from ...ir.graph import Node
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import (
     Elementwise,
@@ -20,9 +20,10 @@ from ...ir.operations.elementwise import (
     scale,
     where,
 )
-from ...ir.operations.products import product
+from ...ir.operations.products import aligned, product
 from ...ir.operations.softmax import log_softmax, logsumexp, softmax
 from ...ir.operations.timeline import Fold
+from ...ir.types import Level
 from .reach import Reach
 from .singular_points import SingularPoints, clamped
 
@@ -90,8 +91,7 @@ class Guards:
         if factor.level is not Level.CALL:
             # A row or a column of the factor meets only some entries of the cotangent.
             weight = arrays.sum_of(elementwise.absolute(cotangent), [k for k, at in enumerate(result) if at not in own])
-            along = arrays.spread(weight, factor.shape, [k for k, at in enumerate(own) if at not in result])
-            factor = _masked(factor, along)
+            factor = _masked(factor, aligned(weight, "".join(at for at in result if at in own), own))
 
         def adjoint(incoming: Node, other: Node) -> Node:
             factors = [other, node.operands[1]] if position else [node.operands[0], other]

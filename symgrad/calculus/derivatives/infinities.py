@@ -11,12 +11,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from ...ir.equations import Equations
-from ...ir.graph import INPUT, STATE, TABLE, Level, Node, Smoothness, constant_value
+from ...ir.graph import INPUT, STATE, TABLE, Node, Smoothness, constant_value
 from ...ir.operations import arrays, elementwise, logarithms
+from ...ir.operations.arrays import gather, leaves_out
 from ...ir.operations.elementwise import Elementwise, divide, power
 from ...ir.operations.linalg import Factorisation
 from ...ir.operations.products import product
 from ...ir.operations.softmax import log_softmax, logsumexp, softmax
+from ...ir.types import Level, Role
 from ..analysis.signs import is_positive
 from ..stable.exponents import is_shift
 
@@ -29,7 +31,7 @@ _BOUNDED = {
 _LEVELLING = {
     *(elementwise.exp, elementwise.expm1, elementwise.softplus, elementwise.relu, logsumexp, log_softmax),
     *(logarithms.weighted_exp, logarithms.erfcx, logarithms.erfc_hazard, logarithms.log_erfc, logarithms.log_half_erfc),
-    *(logarithms.exp_odds, logarithms.log1mexp, arrays.slice_of, arrays.take),
+    *(logarithms.exp_odds, logarithms.log1mexp),
 }
 
 
@@ -41,7 +43,7 @@ class Infinities:
 
     def __init__(self, equations: Equations, losses: Iterable[Node]) -> None:
         self._equations, self._order = equations, equations.order()
-        noisy = equations.dependents(node for node in self._order if node.op is INPUT and node.leaf.role == "noise")
+        noisy = equations.dependents(node for node in self._order if node.op is INPUT and node.leaf.role is Role.NOISE)
         paths = [node for node in noisy if node.op is STATE]
         mixed = [part for node in self._order if _mixes(node) for part in (node, *node.operands)]
         self.finite = self._upstream([*losses, *paths, *mixed], _needs_finite)
@@ -53,10 +55,10 @@ class Infinities:
     def nonzero(self) -> set[Node]:
         """What cannot be 0, because the loss divides by it or takes its logarithm, or as the reciprocal of a number."""
         poles = [node.operands[-1] for node in self.finite if node.op in (divide, elementwise.log)]
-        factors = {elementwise.multiply, elementwise.sqrt, elementwise.negative, arrays.broadcast, arrays.reshape}
+        factors = {elementwise.multiply, elementwise.sqrt, elementwise.negative}
         reciprocals = [node for node in self._order if node.op is divide and constant_value(node.operands[0])]
         poles += [node for node in reciprocals if not self._sources[node.operands[1]]]
-        return self._upstream(poles, lambda node, k: node.op in factors)
+        return self._upstream(poles, lambda node, k: node.op in factors or (node.op is gather and not leaves_out(node)))
 
     def has_source(self, node: Node) -> bool:
         """Whether an infinity can reach it, absorbed or not."""
@@ -89,7 +91,7 @@ class Infinities:
 
     def _is_source(self, node: Node) -> bool:
         if node.op is INPUT:
-            return node.leaf.role in ("param", "data", "series") and node.leaf.index is None
+            return node.leaf.role in (Role.PARAM, Role.DATA, Role.SERIES) and node.leaf.index is None
         if node.op is TABLE:
             return any(abs(entry) == float("inf") for entry in node.attributes[1])
         if (value := constant_value(node)) is not None:
@@ -130,7 +132,7 @@ def _mixes(node: Node) -> bool:
 
 
 def _is_parameter(node: Node) -> bool:
-    return node.op is INPUT and node.leaf.role == "param"
+    return node.op is INPUT and node.leaf.role is Role.PARAM
 
 
 def _is_rising(node: Node) -> bool:
@@ -141,7 +143,7 @@ def _is_rising(node: Node) -> bool:
 def _levels_off(node: Node, position: int) -> bool:
     if node.op is power:
         return not _is_rising(node)
-    return node.op in _BOUNDED or node.op in _LEVELLING or (node.op is divide and position == 1)
+    return node.op in _BOUNDED or node.op in _LEVELLING or leaves_out(node) or (node.op is divide and position == 1)
 
 
 def _needs_finite(node: Node, position: int) -> bool:

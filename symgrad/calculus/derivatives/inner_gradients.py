@@ -10,6 +10,7 @@ from ...ir.graph import INPUT, Node, Operation
 from ...ir.operations import arrays
 from ...ir.operations.increments import ADVANCE
 from ...ir.operations.timeline import Fold
+from ...ir.types import Role
 from ...language.draws import NORMAL
 from ...language.slopes import GRADIENT
 from ..draws.aside import with_draws_aside
@@ -32,7 +33,7 @@ def without_gradients(equations: Equations, among: Container[Node] | None = None
 
 def gradient(scalar: Node, x: Node) -> Node:
     """The gradient at one step. It is taken of the stable form, which must not absorb `x`."""
-    variable = INPUT("variable", "x", x.shape, x.level)
+    variable = INPUT(Role.VARIABLE, "x", x.shape, x.level)
     stable = with_draws_aside(Equations({"scalar": substituted(scalar, {x: variable})}), lambda e: stabilise(e)[0])
     slope = within_a_step(stable.results["scalar"], variable).get(variable) or arrays.zeros(x.shape)
     return substituted(slope, {variable: x})
@@ -40,11 +41,11 @@ def gradient(scalar: Node, x: Node) -> Node:
 
 def _check_path(equations: Equations, node: Node) -> None:
     scalar, x = node.operands
-    between = topological_order([substituted(scalar, {x: INPUT("variable", "x", x.shape, x.level)})])
+    between = topological_order([substituted(scalar, {x: INPUT(Role.VARIABLE, "x", x.shape, x.level)})])
     obstacles = [part for part in between if isinstance(part.op, Fold) or part.op in _THROUGH]
     moved = equations.dependents([x]) if obstacles else set()
     for part in obstacles:
-        reads_x = any(leaf.op is INPUT and leaf.leaf.role == "variable" for leaf in topological_order([part]))
+        reads_x = any(leaf.op is INPUT and leaf.leaf.role is Role.VARIABLE for leaf in topological_order([part]))
         if reads_x or (part in moved and part.op not in _THROUGH):
             raise ModelError(
                 "`sg.grad` differentiates within one step, and here the scalar depends on the variable through "

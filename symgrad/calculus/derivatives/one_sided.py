@@ -36,6 +36,7 @@ from ...ir.operations.elementwise import (
     where,
 )
 from ...ir.operations.products import product
+from ...ir.types import Role
 from .singular_points import SingularPoints, carries_derivative
 
 #: How far two other points lie, for each unit of a parameter. The near one decides ties, and float32 must tell it from
@@ -153,7 +154,7 @@ def _moved(equations: Equations, parameters: list[Node], label: str) -> tuple[Eq
             size = multiply(_NUDGES[label], add(absolute(node), sympy.Rational(1, 16)))
             moved[node] = add(node, multiply(size, add(2, elementwise.sin(phase))))
         elif node.op is STATE and node in active:
-            moved[node] = STATE(label, node.leaf.key, node.shape, node.level)
+            moved[node] = STATE(Role.TANGENT, f"{label}:{node.leaf.key}", node.shape, node.level)
         return moved[node]
 
     return equations.rebuild(replacement), moved

@@ -9,14 +9,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...ir.equations import Recurrence, topological_order
-from ...ir.graph import INPUT, STATE, Level, Node, constant, constant_value
+from ...ir.graph import INPUT, STATE, Node, constant, constant_value
 from ...ir.operations import arrays, elementwise, linalg
 from ...ir.operations.elementwise import add, equal, multiply, where
 from ...ir.operations.products import product
+from ...ir.types import Level, Role
 from .singular_points import SingularPoints, carries_derivative
 
 #: The roles of the inputs that are never 0, or only by a chance of 0.
-_NONZERO_ROLES = ("noise", "step")
+_NONZERO_ROLES = (Role.NOISE, Role.STEP)
 
 
 class Reach:
@@ -50,7 +51,7 @@ class Reach:
             return node if value == 0 else None
         if node.op is INPUT and node.leaf.role in _NONZERO_ROLES:
             return None
-        is_scaled = node.op in (multiply, elementwise.sqrt) or isinstance(node.op, arrays.View)
+        is_scaled = node.op in (multiply, elementwise.sqrt) or node.op is arrays.gather
         return None if is_scaled and not any(map(self._known.get, node.operands)) else where(equal(node, 0), 0, 1)
 
     def _of_varying(self, node: Node) -> Node | None:
@@ -81,4 +82,4 @@ class Reach:
 
 
 def _state_for(carry: Node) -> Node:
-    return STATE("reach", carry.leaf.name, carry.shape, Level.STEP)
+    return STATE(Role.REACH, carry.leaf.name, carry.shape, Level.STEP)

@@ -13,6 +13,7 @@ from ...ir.equations import Equations, topological_order
 from ...ir.graph import INPUT, Node, Smoothness, constant_value
 from ...ir.operations.elementwise import Elementwise, add, equal, not_equal, scale, subtract, unfolded, where
 from ...ir.translation import from_sympy
+from ...ir.types import Role
 from .singular_points import carries_derivative
 
 #: SymPy is asked for the limits of no more operations than this.
@@ -24,7 +25,7 @@ def with_continued_slopes(equations: Equations) -> Equations:
     choices = [node for node in order if node.op is where and node.operands[0].op in (equal, not_equal)]
     if not choices:
         return equations
-    active = equations.dependents((n for n in order if n.op is INPUT and n.leaf.role == "param"), carries_derivative)
+    active = equations.dependents((n for n in order if n.op is INPUT and n.leaf.role is Role.PARAM), carries_derivative)
     moved = {node for node in choices if not active.isdisjoint(node.operands[0].operands)}
 
     def replacement(node: Node, operands: list[Node]) -> Node:

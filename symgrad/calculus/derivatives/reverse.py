@@ -10,9 +10,10 @@ from typing import NamedTuple
 import sympy
 
 from ...ir.equations import Equations, Recurrence, topological_order
-from ...ir.graph import INPUT, STATE, Level, Node, constant
+from ...ir.graph import INPUT, STATE, Node, constant
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.timeline import Fold, final, total
+from ...ir.types import Level, Role
 from .guards import Guards
 from .singular_points import SingularPoints, carries_derivative
 
@@ -50,7 +51,7 @@ def reverse(
     unread = {*_unread_at_the_end(scope, order), *optional}
     dropped = unread.union(scope.order(discardable(influences)))
     guards = Guards(points, dropped.union(scope.order(discardable(order))), dropped)
-    cotangents = backpropagate(order, seeds, active, guards, lambda level: max(level, coarsest))
+    cotangents = backpropagate(order, seeds, active, guards, lambda level: level | coarsest)
 
     recurrences, names = dict(equations.recurrences), dict(equations.names)
     for state, carry in carries.items():
@@ -65,7 +66,7 @@ def reverse(
 
 
 def _is_output(seed: Seed) -> bool:
-    return seed.cotangent.op is INPUT and seed.cotangent.leaf.role == "cotangent"
+    return seed.cotangent.op is INPUT and seed.cotangent.leaf.role is Role.COTANGENT
 
 
 def _unread_at_the_end(scope: Equations, order: Sequence[Node]) -> set[Node]:
@@ -74,7 +75,7 @@ def _unread_at_the_end(scope: Equations, order: Sequence[Node]) -> set[Node]:
     read = set(topological_order([*scope.results.values(), *finals]))
     unread: set[Node] = set()
     for node in order:
-        is_series = node.op is INPUT and node.leaf.role == "series"
+        is_series = node.op is INPUT and node.leaf.role is Role.SERIES
         if node not in read and node.level is Level.STEP and (is_series or unread.intersection(node.operands)):
             unread.add(node)
     return unread
@@ -94,7 +95,7 @@ def within_a_step(scalar: Node, x: Node) -> dict[Node, Node]:
 
 def adjoint_state(state: Node) -> Node:
     """What all later steps add to the cotangent of `state.next`."""
-    return STATE("carry", state.leaf.key, state.shape, Level.STEP)
+    return STATE(Role.CARRY, state.leaf.key, state.shape, Level.STEP)
 
 
 def _influences(scope: Equations, seeds: Sequence[Seed]) -> list[Node]:
@@ -138,8 +139,8 @@ def backpropagate(
         if node not in active or not shares[node]:
             continue
         cotangents[node] = cotangent = functools.reduce(elementwise.add, shares.pop(node))
-        if node.op is arrays.slice_of:
-            axis, start, _ = node.attributes
+        if span := arrays.span_of(node):
+            axis, start, _ = span
             slices[node.operands[0], axis].append((start, cotangent))
         elif node.op is not final:
             level = node.op.level_folded(node) if isinstance(node.op, Fold) else node.level

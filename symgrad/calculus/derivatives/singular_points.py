@@ -19,6 +19,7 @@ from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import Elementwise, divide, maximum, minimum, multiply, power
 from ...ir.operations.logarithms import weighted_exp
 from ...ir.operations.products import product
+from ...ir.types import Role
 from ..analysis.signs import is_positive
 from .infinities import Infinities
 
@@ -56,7 +57,7 @@ class SingularPoints:
     @functools.cached_property
     def before_indices(self) -> set[Node]:
         """The nodes of which some entries may not be read."""
-        picks = [node for node in self._equations.order() if node.op in (arrays.slice_of, arrays.take)]
+        picks = filter(arrays.leaves_out, self._equations.order())
         return set(self._equations.order(node.operands[0] for node in picks))
 
     @functools.cached_property
@@ -88,7 +89,7 @@ class SingularPoints:
         if root not in self._varies:
             for node in topological_order([root]):
                 carried = (x for k, x in enumerate(node.operands) if carries_derivative(node, k))
-                is_carry = node.op is STATE and node.leaf.role == "carry"
+                is_carry = node.op is STATE and node.leaf.role is Role.CARRY
                 self._varies[node] = is_carry or node in self.after_edges or any(map(self._varies.get, carried))
         return self._varies[root]
 
@@ -121,7 +122,7 @@ def _clamps(node: Node, x: Node) -> Iterable[tuple[Node, Node]]:
         if part.op is elementwise.relu and 0 in bounds:
             yield part, constant(0)
         is_factor = part.op in (multiply, divide) and 0 in bounds
-        if is_factor or part.op in (maximum, minimum) or isinstance(part.op, arrays.View):
+        if is_factor or part.op in (maximum, minimum) or part.op is arrays.gather:
             pending += [operand for operand in part.operands if operand not in pending]
 
 

@@ -118,7 +118,7 @@ class ModelChart(Chart):
 
 def whole_of(node: Node) -> Node:
     """The array that `node` is cut from."""
-    while node.op in (arrays.reshape, arrays.slice_of):
+    while arrays.is_reshape(node) or arrays.span_of(node):
         node = node.operands[0]
     return node
 

@@ -10,11 +10,12 @@ import sympy
 
 from ...errors import ModelError
 from ...ir.equations import Equations
-from ...ir.graph import INPUT, Level, Node, constant
+from ...ir.graph import INPUT, Node, constant
 from ...ir.operations import arrays
 from ...ir.operations.elementwise import subtract
 from ...ir.operations.increments import is_stratonovich
 from ...ir.operations.timeline import DT
+from ...ir.types import Level, Role
 from ..analysis.symbolic import Reading, reduces_to_zero
 from .systems import UNIT, System, VectorField, halved, scaled, summed
 
@@ -30,7 +31,7 @@ def _require_commuting(system: System) -> None:
     """Otherwise the step would also need Lévy's areas, and would be no better than Euler's without them."""
     if sum(sympy.Mul(*wiener.shape) for wiener in system.wieners) == 1:
         return
-    u, v = ({w: INPUT(role, w.leaf.name, w.shape, Level.STEP) for w in system.wieners} for role in "uv")
+    u, v = ({w: INPUT(Role.VARIABLE, f"{k}:{w.leaf.name}", w.shape, Level.STEP) for w in system.wieners} for k in "uv")
     forth, back = system.bend(u, v), system.bend(v, u)
     for state in forth | back:
         gap = subtract(*(bend.get(state) or arrays.zeros(state.shape) for bend in (forth, back)))

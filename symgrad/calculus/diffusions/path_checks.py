@@ -7,17 +7,18 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...ir.equations import Equations, substituted
-from ...ir.graph import INPUT, Level, Node
+from ...ir.graph import INPUT, Node
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import add, greater, is_not_finite, logical_and, logical_not, logical_or, where
 from ...ir.operations.timeline import final, first, sum_over_time, total
+from ...ir.types import Level, Role, role_of
 from ..analysis.signs import is_positive
 from ..draws.estimators import loss_of_a_row
 from .charts import whole_of
 from .metric import Manifold
 from .systems import System
 
-LOSS_CHECK = "check:loss"
+LOSS_CHECK = Role.CHECK.of("loss")
 LOSS_MESSAGE = "the loss is not finite on at least {count} paths"
 
 
@@ -85,10 +86,10 @@ def with_loss_check(equations: Equations) -> Equations:
 
 def only_for_loss(equations: Equations) -> set[Node]:
     """The nodes that no output and no final state needs."""
-    kept = [node for key, node in equations.results.items() if key.startswith(("output:", "final:"))]
+    kept = [node for key, node in equations.results.items() if role_of(key) in (Role.OUTPUT, Role.FINAL)]
     return set(equations.order()) - set(equations.order(kept))
 
 
 def can_omit_loss(equations: Equations) -> bool:
     """Whether only the loss reads some input. `forward` and `vjp` may then be called without it."""
-    return any(node.op is INPUT and node.leaf.role in ("data", "series") for node in only_for_loss(equations))
+    return any(node.op is INPUT and node.leaf.role in (Role.DATA, Role.SERIES) for node in only_for_loss(equations))

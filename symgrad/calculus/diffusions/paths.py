@@ -7,12 +7,13 @@ from collections.abc import Callable
 
 from ...errors import ModelError
 from ...ir.equations import Equations
-from ...ir.graph import Level, Node
+from ...ir.graph import Node
 from ...ir.operations import arrays
 from ...ir.operations.elementwise import multiply, sqrt
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, is_continuous, is_stratonovich
 from ...ir.operations.timeline import DT, STEP_LENGTH
 from ...ir.specification import Specification
+from ...ir.types import Level, Role, parsed
 from ...language.draws import NORMAL, estimator_of
 from ..draws.choice import shift_advice
 from ..draws.estimators import Estimated, at_their_levels, chosen_estimators, estimate
@@ -40,7 +41,7 @@ def simulate(model: Specification) -> Estimated:
         for w in system.wieners
     }
     leaving = SCHEMES[scheme](system, STEP_LENGTH, {w: multiply(sqrt(STEP_LENGTH), eps) for w, eps in standard.items()})
-    counts = {f"check:{key}": check.count for key, check in checks.items()}
+    counts = {Role.CHECK.of(key): check.count for key, check in checks.items()}
 
     def scored(is_wary: bool) -> tuple[Specification, list[Transition], list[str]]:
         estimators, _ = chosen_estimators(_stepped(system, leaving, counts), system.charted, is_wary)
@@ -62,7 +63,7 @@ def simulate(model: Specification) -> Estimated:
 
     messages = {key: check.message for key, check in checks.items()} | values.checks
     if LOSS_CHECK in (equations := finished(equations)).results:
-        messages[LOSS_CHECK.removeprefix("check:")] = LOSS_MESSAGE
+        messages[parsed(LOSS_CHECK)[1]] = LOSS_MESSAGE
     theorems += system.claims + [f"scheme-{scheme}"] * bool(system.states)
     theorems += ["scheme-stratonovich"] * any(map(is_stratonovich, system.wieners))
     theorems += ["scheme-transition"] * bool(transitions)

@@ -12,8 +12,9 @@ import sympy
 
 from ...errors import ModelError, Source
 from ...ir.equations import Equations, topological_order
-from ...ir.graph import TABLE, Level, Node, constant, constant_value
+from ...ir.graph import TABLE, Node, constant, constant_value
 from ...ir.operations import arrays, elementwise
+from ...ir.operations.arrays import gather, is_broadcast
 from ...ir.operations.elementwise import Elementwise, add, multiply
 from ...ir.operations.increments import (
     ADVANCE,
@@ -26,11 +27,12 @@ from ...ir.operations.increments import (
     orders_in,
 )
 from ...ir.operations.timeline import DT
+from ...ir.shapes import as_ints
 from ...ir.specification import Specification
+from ...ir.types import Level, Role
 from ...language.draws import DIVERGENCE, NORMAL
 from ..analysis.dependences import Landscape
 from ..analysis.singularities import Singularities
-from ..analysis.symbolic import as_ints
 from ..derivatives.forward import propagate
 from ..derivatives.inner_gradients import without_gradients
 from ..stable.exponents import is_shift
@@ -122,7 +124,7 @@ def ito_system(model: Specification) -> System:
     marks = [node for node in written.order() if node.op is GEOMETRIC]
     advances = [rule.next for state, rule in written.recurrences.items() if _advances(rule.next, state)]
     # These ride along as results, so that they are rewritten with the rest.
-    kept = {f"kept:{k}": node for k, node in enumerate(dict.fromkeys(x for m in marks for x in m.operands))}
+    kept = {Role.VARIABLE.of(k): node for k, node in enumerate(dict.fromkeys(x for m in marks for x in m.operands))}
     equations = written.with_results(written.results | kept)
     equations = equations.rewrite(lambda node: node.operands[0] if node.op is GEOMETRIC else None)
     needed = [*(equations.recurrences[a.operands[0]].next for a in advances), *map(equations.results.get, kept)]
@@ -214,7 +216,7 @@ def _part(increment: Node, values: VectorField) -> Node | None:
         elif node.op in (add, elementwise.subtract) and len(kept) == 1:
             is_negated = node.op is elementwise.subtract and kept == [1]
             parts[node] = arrays.broadcast(multiply(-1 if is_negated else 1, operands[kept[0]]), node.shape)
-        elif node.op in (arrays.slice_of, arrays.reshape) and operands[0].op is TABLE:
+        elif [x.op for x in operands] == [TABLE] and node.op is gather and not is_broadcast(node):
             shape, entries = operands[0].attributes
             picked = np.ravel(node.op.meaning(np.reshape(entries, as_ints(shape)), *as_ints(node.attributes))).tolist()
             if any(picked):

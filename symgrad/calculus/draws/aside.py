@@ -7,13 +7,14 @@ from collections.abc import Callable
 
 from ...ir.equations import Equations
 from ...ir.graph import INPUT
+from ...ir.types import Role
 from ...language.draws import NORMAL
 
 
 def with_draws_aside(equations: Equations, change: Callable[[Equations], Equations]) -> Equations:
     """The equations after `change`, which sees each draw as an input."""
     draws = [node for node in equations.order() if node.op is NORMAL]
-    inputs = {draw: INPUT("aside", str(k), draw.shape, draw.level) for k, draw in enumerate(draws)}
+    inputs = {draw: INPUT.like(draw, Role.VARIABLE, f"draw{k}") for k, draw in enumerate(draws)}
     hidden = equations.rebuild(lambda node, operands: inputs.get(node) or node.op.build(operands, node.attributes))
     changed = change(hidden).rewrite({stand_in: draw for draw, stand_in in inputs.items()}.get)
     # The draws' arguments may read states that nothing else does.

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...ir.equations import Equations
-from ...ir.graph import INPUT, Level, Node, constant, constant_value
+from ...ir.graph import INPUT, Node, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import (
     Elementwise,
@@ -26,12 +26,13 @@ from ...ir.operations.elementwise import (
 )
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
 from ...ir.operations.timeline import peak, total
+from ...ir.types import Level, Role
 from ..derivatives.forward import propagate
 from ..stable.exponents import is_shift
 from .quadrature import POINT
 
 #: The ends of the interval that is searched, and the widest gap between its points.
-START, STOP, SPACING = (INPUT("rule", name, (), Level.ROW) for name in ("start", "stop", "spacing"))
+START, STOP, SPACING = (INPUT(Role.RULE, name, (), Level.ROW) for name in ("start", "stop", "spacing"))
 #: A higher power can turn any peak of its base into a spike.
 _MILD_POWER = 16
 
@@ -122,4 +123,6 @@ def breakpoints_entry_point(values: Equations) -> Equations | None:
             terms[name].append(total(arrays.sum_of(where(is_near, share, 0)), is_near.level, Level.CALL))
     if not marks:
         return None
-    return scope.with_results({f"breakpoints:{name}": functools.reduce(add, parts) for name, parts in terms.items()})
+    return scope.with_results(
+        {Role.BREAKPOINTS.of(name): functools.reduce(add, parts) for name, parts in terms.items()}
+    )

@@ -11,10 +11,11 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 
 from ...ir.equations import Equations, topological_order
-from ...ir.graph import INPUT, TABLE, Level, Node, constant
+from ...ir.graph import INPUT, TABLE, Node, constant
 from ...ir.operations import arrays
 from ...ir.operations.elementwise import absolute, add, maximum, minimum, multiply, relu, softplus
 from ...ir.operations.timeline import Fold
+from ...ir.types import Level, Role
 from ...language.draws import NORMAL
 from ..analysis.dependences import Landscape
 from ..analysis.smoothness import is_affine_in_operands
@@ -36,7 +37,7 @@ def cancelling_kinks(landscape: Landscape, varying: Container[Node]) -> Iterator
             continue
         # Scalar constants are judged as ramps, and the kinks of a network's layer are no book.
         leaves = [node for node in topological_order(kinks, known=[number]) if node.op in (INPUT, TABLE)]
-        if not leaves or any(node.op is INPUT and node.leaf.role == "param" and node.rank for node in leaves):
+        if not leaves or any(node.op is INPUT and node.leaf.role is Role.PARAM and node.rank for node in leaves):
             continue
         between = Equations({"root": root}).dependents([number]) - {number}
         if any(node.op is NORMAL or isinstance(node.op, Fold) for node in between):

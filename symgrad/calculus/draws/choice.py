@@ -11,6 +11,7 @@ from ...ir.graph import Node, Smoothness
 from ...ir.operations.elementwise import less_equal
 from ...ir.operations.linalg import cholesky, diag
 from ...ir.specification import Specification
+from ...ir.types import Role, parsed
 from ...language.draws import DIVERGENCE, NORMAL, estimator_of
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularities
@@ -40,7 +41,7 @@ def draws_of(model: Specification, nodes: Sequence[Node]) -> list[Node]:
     """The draws among `nodes`, in the order declared."""
     rank = {name: k for k, name in enumerate(model.settings)}
     draws = [node for node in nodes if node.op is NORMAL]
-    noises = [draw.leaf for draw in draws if draw.leaf.role == "noise"]
+    noises = [draw.leaf for draw in draws if draw.leaf.role is Role.NOISE]
     assert len(noises) == len(set(noises)), "a rewrite has made two draws of one"
     return sorted(draws, key=lambda node: rank.get(node.leaf.name, len(rank)))
 
@@ -66,13 +67,13 @@ def check_feeding(model: Specification) -> None:
                     declared_at(model, draw),
                 )
         for key, node in equations.results.items():
-            role, _, reader = key.partition(":")
-            if estimator in INTEGRATED and role in ("output", "final") and node in fed:
+            role, reader = parsed(key)
+            if estimator in INTEGRATED and role in (Role.OUTPUT, Role.FINAL) and node in fed:
                 raise ModelError(
                     f'the "{estimator}" draw `{name}` takes no samples, so only the loss can read it, and not the '
-                    f"{'output' if role == 'output' else 'state'} `{reader}`",
+                    f"{'output' if role is Role.OUTPUT else 'state'} `{reader}`",
                     f'give `{name}` the estimator "auto"'
-                    + ", or move the output to a model that shares the parameters" * (role == "output"),
+                    + ", or move the output to a model that shares the parameters" * (role is Role.OUTPUT),
                     model.declared_at[reader],
                 )
         sampled = [other for other in draws if estimator_of(other) not in INTEGRATED]
@@ -101,7 +102,9 @@ def choose_estimators(model: Specification, advice: Callable[[str], str], charte
         estimators = choose(model, landscape, charted, is_wary=False)
     movers = Movers(model, landscape, _scored(estimators))
     moving = nodes_of(landscape.moved(movers.leaves.values(), ())) & estimators.keys()
-    followed = [draw for draw in estimators if draw in moving and draw.leaf.role == "noise" and draw not in movers.cuts]
+    followed = [
+        draw for draw in estimators if draw in moving and draw.leaf.role is Role.NOISE and draw not in movers.cuts
+    ]
     faults = [(draw, *fault) for draw in followed for fault in _steps_by_scale(model, landscape, draw)]
     priced = [draw for draw, estimator in estimators.items() if estimator == "price" and draw in moving]
     faults += [(draw, *fault) for draw in priced for fault in _missing_floors(model, landscape, draw)]
@@ -131,7 +134,7 @@ def is_scored_in_vain(
     movers = Movers(model, landscape, scored)
     found = Singularities(landscape, nodes_of(landscape.reached(scored)), charted)
     names = (name for own in found if own.likely_jump for name in movers.of(own.zero.gaps))
-    return any(movers.leaves[name].leaf.role == "param" for name in names)
+    return any(movers.leaves[name].leaf.role is Role.PARAM for name in names)
 
 
 def _steps_by_scale(model: Specification, landscape: Landscape, draw: Node) -> Iterator[Fault]:
@@ -204,7 +207,7 @@ def _moving_jumps(
     random = landscape.reached(estimators)
     met = Singularities(landscape, nodes_of(random), charted)
     jumps = list(met.jumps())
-    if any(draw.leaf.role == "rule" for draw in estimators):
+    if any(draw.leaf.role is Role.RULE for draw in estimators):
         # A rule has no samples to watch. It resolves a turn, however narrow, and not a jump.
         jumps += [Break(own.node, own.zero.gaps[0]) for own in met if own.likely_jump and own.zero.is_exact]
     for name, leaf in movers.leaves.items() if jumps else ():
@@ -216,7 +219,7 @@ def _moving_jumps(
                 advice(name),
                 _line(model, fault),
             )
-            if leaf.leaf.role == "param":
+            if leaf.leaf.role is Role.PARAM:
                 raise error
             found[name] = error.for_a_module()
     return found

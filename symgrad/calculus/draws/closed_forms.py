@@ -16,6 +16,7 @@ from ...ir.graph import Node, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.arrays import broadcast, sum_of
 from ...ir.operations.elementwise import add, greater, multiply, stop_gradient, subtract, where
+from ...ir.operations.products import product
 from ...ir.operations.timeline import Fold
 from ...ir.translation import from_sympy
 from ..derivatives.reverse import within_a_step
@@ -70,7 +71,7 @@ class ClosedForms(Expectation):
 
     def _rearranged(self, node: Node) -> Node | None:
         """The expectation of an outer product, or of a scalar times a sum."""
-        if node.op.name == "product" and (plain := with_plain_entries(node)):
+        if node.op is product and (plain := with_plain_entries(node)):
             return self.of(plain)
         for summed, scalar in (node.operands, node.operands[::-1]) if node.op is multiply else ():
             if summed.op is sum_of and not scalar.rank and scalar.op is not sum_of:
@@ -98,7 +99,7 @@ class ClosedForms(Expectation):
             exponent = constant_value(node.operands[1]) if op is elementwise.power else None
             if not self.draws_in(node) or self.is_affine(node):
                 degrees[node] = int(self.is_affine(node))
-            elif op is multiply or op.name == "product":
+            elif op is multiply or op is product:
                 degrees[node] = sum(parts)
             elif exponent is not None and exponent.is_Integer and exponent > 0:
                 degrees[node] = parts[0] * int(exponent)

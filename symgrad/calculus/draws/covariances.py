@@ -13,10 +13,11 @@ from typing import NamedTuple
 from ...ir.equations import substituted, topological_order
 from ...ir.graph import Node, constant
 from ...ir.operations import arrays, elementwise, linalg
-from ...ir.operations.arrays import View, broadcast, sum_of
+from ...ir.operations.arrays import broadcast, gather, sum_of
 from ...ir.operations.elementwise import Elementwise, add, equal, multiply, where
-from ...ir.operations.products import matmul, product
+from ...ir.operations.products import aligned, matmul, product, summed_indices
 from ...ir.operations.timeline import Fold
+from ...ir.shapes import size_of
 from ..derivatives.forward import propagate
 from ..derivatives.reverse import carries_derivative, within_a_step
 from .laws import column, law_of
@@ -99,9 +100,9 @@ class Covariances:
             yield basis, arrays.unstretched(propagate([node], {operand: gain})[node])
             return
         for position in (k for k, x in enumerate(node.operands) if x is operand):
-            if basis.kind == "picked" and (isinstance(op, View) or op is arrays.concat):
+            if basis.kind == "picked" and (op is gather or op is arrays.concat):
                 yield self._moved(node, position, basis), _placed(node, position, gain)
-            elif op is product and operand is self.draw and self.draw.rank == 2 and "k" in node.attributes[0]:
+            elif op is product and operand is self.draw and self.draw.rank == 2 and summed_indices(node):
                 if self._jacobians[node.operands[1 - position]] != {}:
                     raise Unstructured
                 yield Basis("product", node, False), constant(1)
@@ -133,9 +134,9 @@ class Covariances:
             return arrays.assemble(node.shape + width, 0, [(arrays.concat.start(node, position), rows)])
         if op is linalg.solve:
             return linalg.solve(node.operands[0], rows)
-        if op not in (arrays.slice_of, arrays.take, arrays.broadcast):
+        if op is not gather:
             raise Unstructured
-        return rows if op is arrays.broadcast else op.build([rows, *node.operands[1:]], node.attributes)
+        return gather(rows, node.attributes[0].with_last_axis(*width), *node.operands[1:])
 
     def _rows(self, basis: Basis) -> Node:
         if basis.kind == "rows":
@@ -178,10 +179,7 @@ class Covariances:
 
 def _positions(draw: Node) -> Node:
     """A different number for each entry."""
-    if draw.rank < 2:
-        return arrays.arange(*draw.shape) if draw.rank else constant(0)
-    row, column = linalg.positions(draw.shape)
-    return add(multiply(row, constant(draw.shape[1])), column)
+    return arrays.reshape(arrays.arange(size_of(draw.shape)), draw.shape) if draw.rank else constant(0)
 
 
 def _placed(node: Node, position: int, x: Node) -> Node:
@@ -193,8 +191,10 @@ def _placed(node: Node, position: int, x: Node) -> Node:
 
 def with_plain_entries(node: Node) -> Node | None:
     """A form of `node` whose second derivatives are all those of elementwise operations."""
-    if node.op is product and "k" not in node.attributes[0]:
-        return multiply(column(node.operands[0]), node.operands[1])
+    if node.op is product and not summed_indices(node):
+        return multiply(
+            *(aligned(x, own, node.attributes[2]) for x, own in zip(node.operands, node.attributes, strict=False))
+        )
     if isinstance(node.op, Elementwise) or not (form := node.op.expansion(node)):
         return None
     return _with_held_shift(form, node.operands)

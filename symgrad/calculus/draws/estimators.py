@@ -12,11 +12,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...ir.equations import Equations, Recurrence, substituted
-from ...ir.graph import INPUT, STATE, Level, Node
+from ...ir.graph import INPUT, STATE, Node
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import add, multiply, stop_gradient, subtract, where
 from ...ir.operations.timeline import STEP_NUMBER, first, total
 from ...ir.specification import Specification
+from ...ir.types import Level, Role, role_of
 from ...language.draws import DIVERGENCE, NORMAL, estimator_of
 from ...language.slopes import GRADIENT
 from ..analysis.dependences import Landscape
@@ -42,7 +43,7 @@ from .leaps import leap_counts
 from .price import price_term
 from .quadrature import WEIGHT, Marginal, Quadrature
 
-BASELINE = INPUT("baseline", "loss", (), Level.ROW)
+BASELINE = INPUT(Role.BASELINE, "loss", (), Level.ROW)
 
 
 class Estimated(NamedTuple):
@@ -98,7 +99,7 @@ def estimate(
 ) -> Estimated:
     written, (model, theorems) = model.equations, _integrated(model)
     choices = choose_estimators(model, advice, charted or set())
-    sampled = {draw: estimator for draw, estimator in choices.estimators.items() if draw.leaf.role == "noise"}
+    sampled = {draw: estimator for draw, estimator in choices.estimators.items() if draw.leaf.role is Role.NOISE}
     scored = [draw for draw, estimator in sampled.items() if estimator == "score" and draw in choices.moving]
     no_density = (
         'has no variance in some direction, so "score" finds no density. "auto" takes that where the loss may jump: '
@@ -117,10 +118,10 @@ def estimate(
     watched = model.equations
     for k, hazard in enumerate(choices.hazards):
         if isinstance(hazard.place, Node):
-            watched = watched.with_results(watched.results | {f"leap:{k}": hazard.place})
+            watched = watched.with_results(watched.results | {Role.LEAP.of(k): hazard.place})
         elif hazard.place:
             counts, watched = leap_counts(watched, hazard.place)
-            watched = watched.with_results(watched.results | {f"leap:{k}": counts})
+            watched = watched.with_results(watched.results | {Role.LEAP.of(k): counts})
     return Estimated(
         dataclasses.replace(model, equations=values, undifferentiable=choices.undifferentiable),
         at_their_levels(_estimating(watched, choices, scored), written),
@@ -130,7 +131,7 @@ def estimate(
 
 
 def _law(draw: Node) -> Law:
-    return Marginal(draw) if draw.leaf.role == "rule" else law_of(draw)
+    return Marginal(draw) if draw.leaf.role is Role.RULE else law_of(draw)
 
 
 def _faults(node: Node) -> list[tuple[Node, str]]:
@@ -164,7 +165,7 @@ def _with_checks(model: Specification, faults: list[tuple[Node, Node, str]]) -> 
     for draw, test, problem in faults:
         if (message := f"the draw {draw.leaf.name} {problem}") not in checks.values():
             checks[str(len(checks))] = message
-        key = f"check:{list(checks.values()).index(message)}"
+        key = Role.CHECK.of(list(checks.values()).index(message))
         count = total(sum_of(where(test, 1, 0)), test.level, Level.CALL)
         results[key] = add(results[key], count) if results.get(key, count) is not count else count
     return dataclasses.replace(model, checks=checks, equations=model.equations.with_results(results))
@@ -183,7 +184,7 @@ def _weighted(equations: Equations) -> Equations:
     kept = ("penalty", "check")
     results = equations.results
     return equations.with_results(
-        {key: node if key.partition(":")[0] in kept else multiply(WEIGHT, node) for key, node in results.items()}
+        {key: node if role_of(key) in kept else multiply(WEIGHT, node) for key, node in results.items()}
     )
 
 
@@ -205,7 +206,7 @@ def _estimating(equations: Equations, choices: Choices, scored: list[Node]) -> E
     equations = _with_followed_outputs(Equations(results, recurrences, names, equations.sources), cut)
 
     # The draws are known by their noise, as a stable form may have changed their arguments.
-    by_noise = {draw.leaf: estimator for draw, estimator in cut.items() if draw.leaf.role == "noise"}
+    by_noise = {draw.leaf: estimator for draw, estimator in cut.items() if draw.leaf.role is Role.NOISE}
 
     def replacement(node: Node) -> Node | None:
         if node.op is not NORMAL:
@@ -213,7 +214,7 @@ def _estimating(equations: Equations, choices: Choices, scored: list[Node]) -> E
         law, estimator = _law(node), by_noise.get(node.leaf, estimator_of(node))
         if estimator == "price" and node.leaf in by_noise:
             return add(law.mean, stop_gradient(law.deviation()))
-        is_held = estimator == "score" and (node.leaf in by_noise or node.leaf.role == "rule")
+        is_held = estimator == "score" and (node.leaf in by_noise or node.leaf.role is Role.RULE)
         return law.held_sample() if is_held else law.sample()
 
     return equations.rewrite(replacement)
@@ -222,11 +223,11 @@ def _estimating(equations: Equations, choices: Choices, scored: list[Node]) -> E
 def _with_followed_outputs(equations: Equations, cut: dict[Node, str]) -> Equations:
     """An output is differentiated along its samples, so it reads copies of the cut draws and the states they feed."""
     fed = equations.dependents(cut)
-    outputs = {key: node for key, node in equations.results.items() if key.startswith("output:") and node in fed}
+    outputs = {key: node for key, node in equations.results.items() if role_of(key) is Role.OUTPUT and node in fed}
     if not outputs:
         return equations
     copies = {
-        state: STATE("followed", f"{state.leaf.key}_followed", state.shape, state.level)
+        state: STATE(Role.FOLLOWED, f"{state.leaf.key}_followed", state.shape, state.level)
         for state in fed
         if state.op is STATE
     }

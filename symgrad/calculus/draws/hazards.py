@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...errors import ModelError
-from ...ir.graph import INPUT, STATE, Level, Node, Smoothness
+from ...ir.graph import INPUT, STATE, Node, Smoothness
 from ...ir.specification import Specification
+from ...ir.types import Level, Role, parsed, role_of
 from ...language.draws import NORMAL
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularities, Singularity
@@ -38,7 +39,11 @@ class Movers:
     def __init__(self, model: Specification, landscape: Landscape, cuts: set[Node]) -> None:
         self.landscape, self.cuts = landscape, cuts
         inputs = [node for node in landscape.nodes if node.op is INPUT and node.leaf.index is None]
-        by_name = {node.leaf.name: node for node in inputs if node.leaf.role in ("param", "data", "series", "start")}
+        by_name = {
+            node.leaf.name: node
+            for node in inputs
+            if node.leaf.role in (Role.PARAM, Role.DATA, Role.SERIES, Role.START)
+        }
         self.leaves = {name: by_name[name] for name in model.leaves if name in by_name}
 
     @functools.cached_property
@@ -54,10 +59,10 @@ class Movers:
 def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[Node]) -> Iterator[Hazard]:
     """An output is differentiated along its samples, whatever the `estimators` of the loss's draws."""
     for key, root in model.equations.results.items():
-        if key != "loss" and not key.startswith("output:"):
+        if key != "loss" and role_of(key) is not Role.OUTPUT:
             continue
         landscape = Landscape(model.equations, root)
-        draws = [node for node in landscape.nodes if node.op is NORMAL and node.leaf.role == "noise"]
+        draws = [node for node in landscape.nodes if node.op is NORMAL and node.leaf.role is Role.NOISE]
         taken = {
             kind: {draw for draw in draws if key == "loss" and estimators[draw] == kind} for kind in ("score", "price")
         }
@@ -102,7 +107,7 @@ def _compounding(landscape: Landscape, draws: set[Node]) -> Iterator[Node]:
 
 def _message(model: Specification, kind: str, key: str, node: Node) -> str:
     """The module fills in {name}."""
-    output, operation = key.partition(":")[2], "sqrt" if node.op is NORMAL else node.op.name
+    output, operation = parsed(key)[1], "sqrt" if node.op is NORMAL else node.op.name
     if node.op is STATE:
         rule = (
             f"a few paths swamp the gradient for {{name}}: the steps of `{node.leaf.name}` drive close paths far apart"

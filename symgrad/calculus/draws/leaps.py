@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import sympy
 
 from ...ir.equations import Equations, substituted, topological_order
-from ...ir.graph import STATE, Level, Node, constant
+from ...ir.graph import STATE, Node, constant
 from ...ir.operations import arrays
 from ...ir.operations.elementwise import (
     absolute,
@@ -31,6 +31,7 @@ from ...ir.operations.elementwise import (
 )
 from ...ir.operations.products import product
 from ...ir.operations.timeline import total
+from ...ir.types import Level, Role
 from ...language.draws import NORMAL
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularity, turns
@@ -52,7 +53,7 @@ def _twins(equations: Equations, nodes: list[Node]) -> tuple[list[Node], Equatio
 
     def twin(node: Node, operands: list[Node]) -> Node:
         if node.op is STATE and node in random:
-            return STATE("twin", node.leaf.key, node.shape, node.level)
+            return STATE(Role.TWIN, node.leaf.key, node.shape, node.level)
         if node.op is NORMAL:
             noise = node.leaf._replace(name=node.leaf.name + TWIN)
             return NORMAL.build(operands, (noise, node.attributes[1], "reparam"))

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import sympy
 
 from ...ir.graph import Node, constant, constant_value
-from ...ir.operations import elementwise
-from ...ir.operations.arrays import View, broadcast, unstretched
+from ...ir.operations import arrays, elementwise
+from ...ir.operations.arrays import gather, unstretched
 from ...ir.operations.elementwise import add, divide, multiply, negative, subtract, where
+from ...ir.operations.products import product
 from .covariances import with_plain_entries
 from .expectation import Expectation, Intractable
 
@@ -76,9 +77,9 @@ class Monomials:
         if self.expectation.is_affine(node):
             self._rank.setdefault(node, len(self._rank))
             return {Monomial((node,)): _ONE}
-        if isinstance(node.op, View):
+        if node.op is gather:
             return self._viewed(node, self.of(node.operands[0]))
-        if node.op.name == "product" and (plain := with_plain_entries(node)):
+        if node.op is product and (plain := with_plain_entries(node)):
             return self.of(plain)
         op, a, b = node.op, node.operands[0], node.operands[-1]
         if op in (add, subtract):
@@ -153,7 +154,7 @@ class Monomials:
             both = op is elementwise.logical_and
             undecided = self._times(node, self._holds(parts[0], both, node), self._holds(parts[1], truth, node))
             return undecided if truth == both else _mixed((1, self._holds(parts[0], truth, node)), (1, undecided))
-        if isinstance(op, View):
+        if op is gather:
             return self._viewed(condition, self._holds(parts[0], truth, node))
         if op not in _SIDES:
             raise Intractable(node, "has no closed form")
@@ -177,7 +178,7 @@ class Monomials:
         def view(x: Node | None) -> Any:
             if x is None or not unstretched(x).rank:
                 return x and unstretched(x)
-            return node.op.build([broadcast(x, node.operands[0].shape), *node.operands[1:]], node.attributes)
+            return arrays.viewed(node, x)
 
         def viewed(term: Monomial) -> Monomial:
             factors = self._sorted(map(view, term.factors))

@@ -13,12 +13,13 @@ from collections.abc import Iterator, Mapping
 import sympy
 
 from ...ir.equations import Equations, Recurrence, substituted, topological_order
-from ...ir.graph import INPUT, STATE, Level, Node, constant
+from ...ir.graph import INPUT, STATE, Node, constant
 from ...ir.operations import elementwise
 from ...ir.operations.arrays import broadcast, sum_of, unstretched
 from ...ir.operations.elementwise import Elementwise, add, multiply, stop_gradient, where
 from ...ir.operations.products import product
 from ...ir.operations.timeline import total
+from ...ir.types import Level, Role
 from ..derivatives.forward import forward, propagate
 from ..derivatives.reverse import Seed, carries_derivative, discardable, reverse
 from ..stable import stabilise
@@ -39,7 +40,7 @@ def price_term(equations: Equations, draw: Node) -> tuple[Node, dict[Node, Recur
 def _cotangents(scope: Equations, draw: Node) -> tuple[Equations, dict[Node, Node]]:
     loss = scope.results["loss"]
     assert draw in scope.order()
-    return reverse(scope, [Seed(loss, constant(1), max(loss.level, Level.ROW))], [draw], coarsest=Level.ROW)
+    return reverse(scope, [Seed(loss, constant(1), loss.level | Level.ROW)], [draw], coarsest=Level.ROW)
 
 
 def _structured(scope: Equations, draw: Node) -> Node:
@@ -77,7 +78,7 @@ def half_trace(
 
 def _second_derivative(node: Node, i: int, j: int) -> Node | None:
     operands = [
-        x if x.op is constant or elementwise.is_condition(x) else INPUT("operand", str(k), (), Level.CALL)
+        x if x.op is constant or elementwise.is_condition(x) else INPUT(Role.VARIABLE, str(k), (), Level.CALL)
         for k, x in enumerate(node.operands)
     ]
     slope = node.op.chain(node.op.build(operands), constant(1), i)  # type: ignore[attr-defined]
@@ -92,7 +93,7 @@ def _probed(scope: Equations, draw: Node) -> tuple[Node, dict[Node, Recurrence]]
     if draw not in cotangents:
         return constant(0), {}
     is_single = not draw.rank and draw.level is Level.ROW
-    noise = INPUT("noise", f"{name}.probe", draw.shape, draw.level)
+    noise = INPUT(Role.NOISE, f"{name}.probe", draw.shape, draw.level)
     probe = constant(1) if is_single else where(elementwise.less(noise, 0), -1, 1)
     derived, tangents = forward(derived.with_results({"slope": cotangents[draw]}), {draw: probe}, f"probe_{name}")
     if cotangents[draw] not in tangents:
@@ -100,8 +101,8 @@ def _probed(scope: Equations, draw: Node) -> tuple[Node, dict[Node, Recurrence]]
 
     def renamed(node: Node) -> Node | None:
         # The gradient of the whole model has adjoint states of its own.
-        is_adjoint = node.op is STATE and node.leaf.role == "carry"
-        return STATE(f"slope_{name}", node.leaf.name, node.shape, node.level) if is_adjoint else None
+        is_adjoint = node.op is STATE and node.leaf.role is Role.CARRY
+        return STATE(Role.TANGENT, f"slope_{name}:{node.leaf.name}", node.shape, node.level) if is_adjoint else None
 
     derived = derived.with_results({"bend": tangents[cotangents[draw]]}).rewrite(renamed)
     term = sum_of(multiply(stop_gradient(derived.results["bend"]), law_of(draw).times(probe)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...ir.equations import Equations, substituted, topological_order
-from ...ir.graph import INPUT, Level, Node, Smoothness, constant, constant_value
+from ...ir.graph import INPUT, Node, Smoothness, constant, constant_value
 from ...ir.operations.arrays import broadcast, unstretched, zeros
 from ...ir.operations.elementwise import (
     COMPARISONS,
@@ -18,7 +18,9 @@ from ...ir.operations.elementwise import (
     subtract,
     where,
 )
+from ...ir.operations.products import product
 from ...ir.operations.timeline import Fold
+from ...ir.types import Level, Role
 from ...language.draws import NORMAL
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularities
@@ -26,7 +28,7 @@ from ..derivatives.forward import propagate
 from .expectation import Expectation, Intractable
 from .laws import Variance
 
-POINT, WEIGHT = (INPUT("rule", name, (), Level.ROW) for name in ("point", "weight"))
+POINT, WEIGHT = (INPUT(Role.RULE, name, (), Level.ROW) for name in ("point", "weight"))
 
 
 class Marginal(Variance):
@@ -57,21 +59,21 @@ class Quadrature(Expectation):
 
     def is_linear(self, node: Node) -> bool:
         # The rule's one point cannot stand for two independent factors.
-        is_product = node.op.name in ("multiply", "product") and all(map(self.draws_in, node.operands))
+        is_product = node.op in (multiply, product) and all(map(self.draws_in, node.operands))
         return not is_product and super().is_linear(node)
 
     def of_bend(self, node: Node) -> Node:
         node, argument = self._centred(node, self._argument(node))
         name = next(draw.leaf.name for draw in self.draws if draw in self.draws_in(argument))
         scales = [self.covariance(argument, argument)]
-        marginal = NORMAL(name, argument, scales, "var", "reparam", argument.level, role="rule")
+        marginal = NORMAL(name, argument, scales, "var", "reparam", argument.level, role=Role.RULE)
         term = substituted(node, {argument: marginal})
         landscape = Landscape(self.equations, term)
         met = Singularities(landscape, nodes_of(landscape.reached([marginal])))
         # The score costs a rule no accuracy, so it is taken wherever continuity is not proved.
         if not any(met.jumps()) and not any(own.likely_jump or own.breaks is Smoothness.JUMP for own in met):
             return term
-        marginal = NORMAL(name, argument, scales, "var", "score", argument.level, role="rule")
+        marginal = NORMAL(name, argument, scales, "var", "score", argument.level, role=Role.RULE)
         term = substituted(node, {argument: marginal})
         return add(term, multiply(stop_gradient(term), Marginal(marginal).scores()))
 
@@ -86,7 +88,7 @@ class Quadrature(Expectation):
                 continue
             slope = propagate(topological_order([gap]), {argument: broadcast(constant(1), argument.shape)}).get(gap)
             offset = substituted(gap, {argument: zeros(argument.shape)})
-            is_moved = any(node.op is INPUT and node.leaf.role == "param" for node in self.equations.order([offset]))
+            is_moved = any(node.op is INPUT and node.leaf.role is Role.PARAM for node in self.equations.order([offset]))
             if is_moved and slope and constant_value(unstretched(slope)):
                 centred = switch.op.build([gap, constant(0)]) if switch.op in COMPARISONS else gap
                 term = substituted(root, {switch: centred, argument: divide(subtract(gap, offset), slope)})

@@ -9,11 +9,12 @@ import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...ir.graph import INPUT, Level, Node, constant
+from ...ir.graph import INPUT, Node, constant
 from ...ir.operations import arrays
 from ...ir.operations.elementwise import absolute, add, multiply, not_equal, sqrt, where
 from ...ir.operations.products import product
 from ...ir.operations.timeline import total
+from ...ir.types import Level, Role, parsed
 from ..entry_points import LOSS_WEIGHT, Derived
 from .hazards import JUMP, LEAP, SWAMP, Hazard
 
@@ -34,7 +35,8 @@ def with_watches(derived: Derived) -> tuple[Derived, dict[str, Watch]]:
     for name in (name for name in _GRADIENTS if name in entry_points and derived.hazards):
         entry_point, results = entry_points[name], {}
         for k, (watch, numbers) in enumerate(dict.fromkeys(_watches(derived, name))):
-            watches[f"watch:{name}.{k}"], results[f"watch:{name}.{k}"] = watch, numbers
+            key = Role.WATCH.of(f"{name}.{k}")
+            watches[key], results[key] = watch, numbers
         recurrences = derived.leaps.recurrences | entry_point.recurrences
         entry_points[name] = dataclasses.replace(
             entry_point, results=entry_point.results | results, recurrences=recurrences
@@ -52,7 +54,7 @@ def _watches(derived: Derived, name: str) -> Iterator[tuple[Watch, Node]]:
             infinite_slopes = dict.fromkeys(hazard.names, hazard) | infinite_slopes
         else:
             counts = (
-                derived.leaps.results[f"leap:{k}"]
+                derived.leaps.results[Role.LEAP.of(k)]
                 if hazard.kind != JUMP
                 else arrays.stack(list(map(constant, (1, 1, 0, 0))))
             )
@@ -61,7 +63,7 @@ def _watches(derived: Derived, name: str) -> Iterator[tuple[Watch, Node]]:
                 multiply(is_asked, counts),
             )
     for leaf, hazard in infinite_slopes.items():
-        for kind, size in _path_sizes(entry_point.results.get(f"grad:{leaf}")):
+        for kind, size in _path_sizes(entry_point.results.get(Role.GRAD.of(leaf))):
             yield Watch(kind, (leaf,), hazard.message), _moments(size)
 
 
@@ -74,8 +76,8 @@ def _is_asked(hazard: Hazard, entry_point: str, derived: Derived) -> Node | None
     if not entry_point.startswith("pullback"):
         return None
     output = derived.model.equations.results[hazard.result]
-    level = max(output.level, Level.ROW)
-    cotangent = INPUT("cotangent", hazard.result.partition(":")[2], output.shape, level)
+    level = output.level | Level.ROW
+    cotangent = INPUT(Role.COTANGENT, parsed(hazard.result)[1], output.shape, level)
     return where(not_equal(total(arrays.sum_of(absolute(cotangent)), level, Level.ROW), 0), 1, 0)
 
 
@@ -100,9 +102,9 @@ def _size_in_a_row(term: Node, level: Level) -> Node:
 
 def _size(term: Node) -> Node:
     """The sum of its entries' sizes, or a bound on that which forms no matrix."""
-    if term.op is product and term.rank == 2 and term.operands[0].rank == 1:
+    if term.op is product and term.rank == sum(factor.rank for factor in term.operands):
         return multiply(*map(_size, term.operands))
-    if term.op is add and term.rank == 2:
+    if term.op is add and term.rank > 1:
         return add(*map(_size, term.operands))
     return _size(term.operands[0]) if term.op is arrays.scatter else arrays.sum_of(absolute(term))
 

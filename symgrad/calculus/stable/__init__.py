@@ -14,15 +14,16 @@ import sympy
 from sympy import cosh, erf, erfc, exp, log, tanh
 
 from ...ir.equations import Equations
-from ...ir.graph import INPUT, Level, Node, constant_value
+from ...ir.graph import INPUT, Node, constant_value
 from ...ir.operations import arrays, elementwise, logarithms
 from ...ir.operations.elementwise import x, y
 from ...ir.operations.softmax import log_softmax, logsumexp, softmax
 from ...ir.translation import from_sympy
+from ...ir.types import Level, Role
 from .exponents import Exponents
 
 sigmoid, softplus, expm1 = elementwise.sigmoid.head, elementwise.softplus.head, elementwise.expm1.head
-_WILDCARDS = {symbol: INPUT("wildcard", symbol.name, (), Level.CALL) for symbol in (x, y)}
+_WILDCARDS = {symbol: INPUT(Role.VARIABLE, symbol.name, (), Level.CALL) for symbol in (x, y)}
 
 
 #: The name of the rules in `exponents.py`, which fit no one pattern.
@@ -140,7 +141,7 @@ def _share_of_sum(node: Node) -> Node | None:
     if node.op is not elementwise.divide:
         return None
     above, below = node.operands
-    summed = below.operands[0] if below.op is arrays.reshape else below
+    summed = below.operands[0] if arrays.is_reshape(below) else below
     exponents = _exponents_of_sum(summed)
     if exponents is None or above is not summed.operands[0]:
         return None
@@ -216,11 +217,10 @@ def stabilise(equations: Equations) -> tuple[Equations, list[str]]:
 
     def logarithm(node: Node) -> Node | None:
         offset, slope, picked = line_of(node)
-        if (offset, slope) == (1, -1) and isinstance(picked.op, arrays.View):
-            whole, *rest = picked.operands
-            complement = elementwise.subtract(1, whole)
+        if (offset, slope) == (1, -1) and picked.op is arrays.gather:
+            complement = elementwise.subtract(1, picked.operands[0])
             inner = logarithm(by_identity(complement, Use.MULTIPLES) or complement)
-            return inner and picked.op.build([inner, *rest], picked.attributes)
+            return inner and arrays.viewed(picked, inner)
         return by_identity(_log(node), Use.FACTORS)
 
     exponents = Exponents(logarithm)

@@ -11,11 +11,12 @@ import sympy
 from ...ir.equations import topological_order
 from ...ir.graph import INPUT, Node, constant, constant_value
 from ...ir.operations import arrays, elementwise
-from ...ir.operations.arrays import View, broadcast, sum_of, unstretched
+from ...ir.operations.arrays import broadcast, gather, sum_of, unstretched
 from ...ir.operations.elementwise import add, divide, equal, exp, expm1, less, log, multiply, negative, subtract, where
 from ...ir.operations.logarithms import log1mexp, log_erfc, log_half_erfc, weighted_exp
 from ...ir.operations.products import product
 from ...ir.operations.softmax import max_of, softmax
+from ...ir.types import Role
 from ..analysis.signs import is_positive
 
 #: How many operations are looked through.
@@ -99,7 +100,7 @@ class Exponents:
     def ratio(self, node: Node) -> Node | None:
         """For a quotient of exponentials whose divisor is a sum."""
         divisor = node.operands[1]
-        while isinstance(divisor.op, View):
+        while divisor.op is gather:
             divisor = divisor.operands[0]
         above = self.written.split(node.operands[0]) if divisor.op in (add, sum_of) else None
         below = above and self.written.eager.split(node.operands[1])
@@ -122,7 +123,7 @@ class Exponents:
             condition, *branches = node.operands
             a, b = (self.split(branch, depth - 1) for branch in branches)
             return a and b and Scaled(*(p if p is q else where(condition, p, q) for p, q in zip(a, b, strict=True)))
-        if isinstance(op, View):
+        if op is gather:
             whole = self.split(node.operands[0], depth - 1)
             return whole and Scaled(*(_viewed(node, part) for part in whole))
         return self._of_product(node, depth - 1) if op in _PRODUCTS else None
@@ -157,7 +158,7 @@ class Exponents:
         )
         if not (a and b):
             return None
-        if max(a.exponent.level, b.exponent.level) < node.level and not self.is_eager:
+        if a.exponent.level | b.exponent.level < node.level and not self.is_eager:
             # As in exp(a) + exp(b) * x**2, the exponentials are only coefficients. A shift would slow every point.
             return None
         if node.op is subtract and a.mantissa is b.mantissa:
@@ -179,7 +180,7 @@ class Exponents:
     def _of_matrix_product(self, node: Node, depth: int) -> Scaled | None:
         """A matrix times a vector of exponentials."""
         matrix, vector = node.operands
-        if node.attributes[1] != "k" or not (terms := self.written.split(vector, depth)):
+        if node.attributes[1:] != ("k", "i") or not (terms := self.written.split(vector, depth)):
             return None
         if node.shape[0].is_Integer and node.shape[0] <= FEW_ROWS and not _is_dense(matrix):
             axis = node.attributes[0].index("k")
@@ -198,12 +199,12 @@ class Exponents:
 def _is_dense(matrix: Node) -> bool:
     """Whether it is a positive function of a parameter, so that every row weighs the largest term."""
     inner = matrix.operands[0] if matrix.op in (exp, softmax) else None
-    return inner is not None and inner.op is INPUT and inner.leaf.role == "param"
+    return inner is not None and inner.op is INPUT and inner.leaf.role is Role.PARAM
 
 
 def _tail_of(exponent: Node) -> tuple[Callable[[Node], Node], Node] | None:
     """log F and p, if `exponent` is log F(p) for a falling function with F(p) + F(-p) constant."""
-    if isinstance(exponent.op, View):
+    if exponent.op is gather:
         whole = _tail_of(exponent.operands[0])
         return whole and (whole[0], _viewed(exponent, whole[1]))
     if exponent.op in (log_erfc, log_half_erfc):
@@ -231,5 +232,4 @@ _PRODUCTS = (multiply, elementwise.scale, divide, negative, elementwise.power, e
 
 def _viewed(view: Node, part: Node) -> Node:
     """The entries of `part` that a view picks from its own operand."""
-    whole, *rest = view.operands
-    return unstretched(view.op.build([broadcast(part, whole.shape), *rest], view.attributes)) if part.rank else part
+    return unstretched(arrays.viewed(view, part)) if part.rank else part

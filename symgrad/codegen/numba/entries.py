@@ -5,31 +5,36 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 
-from ...ir.graph import INPUT, STATE, Level, Node, constant
+from ...ir.graph import INPUT, STATE, Node, constant
 from ...ir.operations import arrays, timeline
 from ...ir.operations.elementwise import Elementwise, is_condition
 from ...ir.operations.products import product
 from ...ir.shapes import Shape, size_symbol
+from ...ir.types import Level, Role
 from ..loops import (
     ZERO,
     Apply,
     Assignment,
     Buffer,
+    Constant,
+    Context,
     Count,
     Expression,
     Index,
+    Kind,
     Matches,
     Number,
     Position,
     Read,
     Routine,
     Statement,
+    index_at,
     loops_over,
 )
 from ..naming import own_name
 from ..preparation import PreparedEntryPoint
 from ..schedule import Program, Stage
-from ..storage import is_shared_product, needed_only_by, recomputed_nodes, stored_nodes
+from ..storage import is_shared_product, is_view, needed_only_by, recomputed_nodes, stored_nodes
 
 
 def _broadcast_index(index: Index, shape: Shape) -> Index:
@@ -64,8 +69,11 @@ class Entries:
 
     def _buffer(self, node: Node) -> Buffer:
         if node not in self.buffers:
-            kind = {INPUT: "argument", STATE: "state"}.get(node.op, "buffer")  # type: ignore[call-overload]
-            key, options = node.leaf.key if node.op is INPUT else "", "joined=True" * (node.op is arrays.concat)
+            kind = Kind.ARGUMENT if node.op is INPUT else Kind.STATE if node.op is STATE else Kind.BUFFER
+            key = node.leaf.key if node.op is INPUT else ""
+            options: dict[str, Constant] = {
+                "joined": (node.op in (arrays.concat, arrays.gather, arrays.scatter) and not is_view(node)) or None
+            }
             self.buffers[node] = Buffer(kind, self._hint(node), node.shape, node.level, key, options)
         return self.buffers[node]
 
@@ -79,7 +87,7 @@ class Entries:
         if (node, stage, suffix) not in self.buffers:
             hint = self._hint(node) and f"{self._hint(node)}_{suffix}"
             sense = -1 if suffix == "T" else 1
-            copy = self.buffers[node, stage, suffix] = Buffer("buffer", hint, node.shape[::sense], stage.level)
+            copy = self.buffers[node, stage, suffix] = Buffer(Kind.BUFFER, hint, node.shape[::sense], stage.level)
             loops, index = loops_over(copy.shape)
             value = self._value(node, index[::sense], stage) if source is None else Read(source, index)
             self.stages[stage].append(Assignment(Read(copy, index), value, loops, self._guard(node)))
@@ -87,20 +95,20 @@ class Entries:
 
     def _brought_in(self, node: Node, stage: Stage) -> Buffer:
         """Noise is drawn, and a series fetched, for many points at once: at the start of the rows or of a block."""
-        per_step, key, is_noise = node.level is Level.STEP, node.leaf.key, node.leaf.role == "noise"
+        per_step, key, is_noise = node.level is Level.STEP, node.leaf.key, node.leaf.role is Role.NOISE
         start = Stage(stage.sweep, 0) if per_step else Stage(0, -1)
         # Noise costs more to draw again than to keep on the tape.
         for (brought, at), buffer in self.brought.items():
             if brought is node and (at == start or (is_noise and at < start)):
                 return buffer
-        form = "fetch_block(kernel, {span}, {0}, {1})"
+        hint, kind = f"{node.leaf.name}_{'noise' if is_noise else 'block'}", Kind.BUFFER if per_step else Kind.NOISE
+        buffer = self.brought[node, start] = Buffer(kind, hint, node.shape, node.level)
+        places = Context.KERNEL, Context.SPAN, buffer, self._buffer(node)
+        routine = Routine("fetch_block", places, [buffer])
         if is_noise:
-            form = (
-                f"draw_normals(kernel, {{span}}, {{0}}, {{1}}, {key!r}, {self.entry_point.streams[key]}, {per_step=})"
-            )
-        hint = f"{node.leaf.name}_{'noise' if is_noise else 'block'}"
-        buffer = self.brought[node, start] = Buffer("buffer" if per_step else "noise", hint, node.shape, node.level)
-        self.stages[start].insert(0, Routine(form, [buffer], [self._buffer(node)], batched=True))
+            stream = self.entry_point.streams[key]
+            routine = Routine("draw_normals", (*places, key, stream), [buffer], options={"per_step": per_step})
+        self.stages[start].insert(0, routine)
         return buffer
 
     def _memory(self, node: Node, stage: Stage) -> Buffer | None:
@@ -108,11 +116,11 @@ class Entries:
         if node.op is STATE and stage != self.program.stage_of[node]:
             return self._held(node, self.program.stage_of[node], "was", self._buffer(node))
         is_fetched = node.level is Level.STEP and not self.wide
-        if node.op is INPUT and node.leaf.index is None and (node.leaf.role == "noise" or is_fetched):
+        if node.op is INPUT and node.leaf.index is None and (node.leaf.role is Role.NOISE or is_fetched):
             return self._brought_in(node, stage)
         if node in self.recomputed and stage.sweep > self.program.stage_of[node].sweep:
             return None
-        is_array = node.op is INPUT and node.leaf.role != "size"
+        is_array = node.op is INPUT and node.leaf.role is not Role.SIZE
         return self._buffer(node) if is_array or node.op is STATE or node in self.stored else None
 
     def _value(self, node: Node, index: Index, stage: Stage) -> Expression:
@@ -123,7 +131,7 @@ class Entries:
             read = Read(buffer, index)
             if is_condition(node):
                 return Apply("not_equal", (read, ZERO))
-            return Count(Position(read)) if node.op is INPUT and node.leaf.index is not None else read
+            return Count(Position.of(read)) if node.op is INPUT and node.leaf.index is not None else read
         return self._formula(node, index, stage)
 
     def _position(self, node: Node, index: Index, stage: Stage) -> Position:
@@ -142,31 +150,38 @@ class Entries:
             return self._source(node, index)
         x = node.operands[0]
         if op is product:
-            return Apply("multiply", (value(x, index[:1]), value(node.operands[1], index[1:])))
+            return self._term(node, dict(zip(node.attributes[2], index, strict=True)), stage)
         if op is timeline.final:
             return Read(self._buffer(x), index)
+        if op is arrays.gather:
+            counters = tuple(at for at, axis in zip(index, node.attributes[0].axes, strict=True) if axis)
+            return value(x, self._mapped(node, counters, stage))
         if op is arrays.scatter:
-            chosen = Matches(index[0], self._position(node.operands[1], (), stage))
-            return Apply("where", (chosen, value(x, index[1:]), ZERO))
-        if op is arrays.take:
-            rank = node.operands[1].rank
-            return value(x, (self._position(node.operands[1], index[:rank], stage), *index[rank:]))
-        if op is arrays.slice_of:
-            axis, start, _ = node.attributes
-            return value(x, (*index[:axis], index[axis].shifted(start), *index[axis + 1 :]))
-        if op is arrays.reshape:
-            proper = iter([position for position, length in zip(index, node.shape, strict=True) if length != 1])
-            return value(x, tuple(Position() if length == 1 else next(proper) for length in x.shape))
-        if op is arrays.transpose:
-            return value(x, index[::-1])
-        if op is arrays.broadcast:
-            return value(x, _broadcast_index(index, x.shape))
+            # Each axis is either picked or kept whole.
+            axes = list(zip(index, node.attributes[0].coordinates, strict=True))
+            matches = (Matches(at, self._position(node.operands[own.pick], (), stage)) for at, own in axes if own.pick)
+            chosen: Expression = functools.reduce(lambda a, b: Apply("logical_and", (a, b)), matches)  # type: ignore[arg-type, return-value]
+            return Apply("where", (chosen, value(x, tuple(at for at, own in axes if not own.pick)), ZERO))
         raise NotImplementedError(f"the operation {op.name} has no lowering")
+
+    def _mapped(self, node: Node, counters: Index, stage: Stage) -> Index:
+        """Where the index map of a gather or a scatter points."""
+        (view,) = node.attributes
+        own = index_at(view.own_coordinates, counters)
+        picks = (self._position(pick, tuple(own[axis] for axis in view.picked), stage) for pick in node.operands[1:])
+        return index_at(view.coordinates, counters, tuple(picks))
+
+    def _term(self, node: Node, at: dict[str, Position], stage: Stage) -> Expression:
+        """One term of a contraction."""
+        factors = zip(node.operands, node.attributes, strict=False)
+        return Apply("multiply", tuple(self._value(x, tuple(map(at.__getitem__, own)), stage) for x, own in factors))
 
     @staticmethod
     def _source(node: Node, index: Index) -> Expression:
         if node.op is constant:
             return Number(node.attributes[0])
         if node.op is INPUT:
-            return Count(Position(None, size_symbol(node.leaf.name)))
-        return Count(index[0] if node.op is arrays.arange else "step" if node is timeline.STEP_NUMBER else "steps")
+            return Count(Position((), size_symbol(node.leaf.name)))
+        if node.op is arrays.arange:
+            return Count(index[0])
+        return Count({timeline.STEP_NUMBER: "step", timeline.STEP_COUNT: "steps"}[node])

@@ -7,8 +7,8 @@ import itertools
 from collections import defaultdict
 from typing import TypeAlias
 
-from ...ir.graph import Level
-from ..loops import Assignment, Buffer, Loop, Read, Routine, Statement
+from ...ir.types import Level
+from ..loops import Assignment, Buffer, Kind, Loop, Read, Routine, Statement
 from ..schedule import Stage
 
 
@@ -105,7 +105,7 @@ def lifetimes(stages: dict[Stage, list[Part]]) -> dict[Buffer, str]:
                     accesses += [(b, not all(map(unit.forwards, reads))) for b, reads in unit.read.items()]
                 for buffer, needs_memory in accesses:
                     touched[buffer].append((stage, number, unit, needs_memory))
-    return {buffer: _lifetime(buffer, places) for buffer, places in touched.items() if buffer.kind == "buffer"}
+    return {buffer: _lifetime(buffer, places) for buffer, places in touched.items() if buffer.kind is Kind.BUFFER}
 
 
 def _lifetime(buffer: Buffer, places: list[tuple[Stage, int, Unit, bool]]) -> str:

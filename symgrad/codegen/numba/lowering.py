@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
-from ...ir.graph import STATE, Level, Node
+from ...ir.graph import STATE, Node
 from ...ir.operations import arrays, linalg, timeline
 from ...ir.operations.elementwise import is_condition
-from ...ir.operations.products import product
+from ...ir.operations.products import lengths_of, product, summed_indices
+from ...ir.operations.softmax import max_of
+from ...ir.types import DType, Level
 from ..accuracy import long_sum
 from ..loops import (
     ONE,
@@ -16,18 +17,24 @@ from ..loops import (
     Apply,
     Assignment,
     Buffer,
+    Constant,
+    Context,
     Count,
     Expression,
-    Matches,
+    Kind,
     Read,
     Routine,
     Statement,
+    index_at,
     loops_over,
 )
 from ..preparation import PreparedEntryPoint, is_outer
 from ..schedule import SETUP, Program, Stage
-from ..storage import is_shared_product
+from ..storage import adds_rows, is_shared_product, is_view
 from .entries import Entries
+
+KERNEL, SPAN, POINT = Context
+_MATRIX_PRODUCTS = [(left, right, "ij") for left in ("ik", "ki") for right in ("kj", "jk")]
 
 
 def lower(entry_point: PreparedEntryPoint, program: Program, dtype: str, wide: bool) -> dict[Stage, list[Statement]]:
@@ -77,97 +84,110 @@ class _Lowering(Entries):
             (axis,) = node.attributes
             for k, part in enumerate(node.operands):
                 loops, index = loops_over(part.shape)
-                place = (*index[:axis], index[axis].shifted(arrays.concat.start(node, k)), *index[axis + 1 :])
+                place = (*index[:axis], index[axis] + arrays.concat.start(node, k), *index[axis + 1 :])
                 value = self._value(part, index, stage)
                 self.stages[stage].append(Assignment(Read(target, place), value, loops, guard))
         elif isinstance(op, linalg.Factorisation):
             self._factorise(node, target, stage)
         elif self.wide and is_shared_product(node):
-            operands = [self._packed(node), self._rows(node.operands[1], stage)]
-            self.stages[stage].append(
-                Routine("{1}.multiply({span}, {0}, {2})", [target], operands, guard, batched=True)
-            )
-        elif self.wide and op is product and node.rank == 2 and not is_outer(node):
+            matrix, vectors = self._packed(node), self._rows(node.operands[1], stage)
+            self.stages[stage].append(Routine("multiply", (SPAN, target, vectors), [target], guard, owner=matrix))
+        elif self.wide and op is product and node.attributes in _MATRIX_PRODUCTS:
             self._multiply_matrices(node, target, stage)
-        elif isinstance(op, arrays.Reduction) or (op is product and not is_outer(node)) or _scatters_several(node):
+        elif isinstance(op, arrays.Reduction) or (op is product and summed_indices(node)):
             self._reduce(node, target, stage)
+        elif op is arrays.gather and not is_view(node):
+            loops, counters = loops_over(node.attributes[0].lengths)
+            entry = Read(target, index_at(node.attributes[0].own_coordinates, counters))
+            value = self._value(node.operands[0], self._mapped(node, counters, stage), stage)
+            self.stages[stage].append(Assignment(entry, _as_number(value, node), loops, guard))
+        elif op is arrays.scatter and not is_view(node):
+            self._scatter(node, target, stage)
         else:
             loops, index = loops_over(node.shape)
-            value = self._formula(node, index, stage)
-            value = Apply("where", (value, ONE, ZERO)) if is_condition(node) else value
+            value = _as_number(self._formula(node, index, stage), node)
             self.stages[stage].append(Assignment(Read(target, index), value, loops, guard))
 
     def _reduce(self, node: Node, target: Buffer, stage: Stage) -> None:
-        x, value = node.operands[0], functools.partial(self._value, stage=stage)
         if node.op is product:
-            (a, b), (of_a, of_b, of_result) = node.operands, node.attributes
-            letters, lengths = of_result + "k", dict(zip(of_a + of_b, a.shape + b.shape, strict=True))
+            letters, lengths = node.attributes[2] + summed_indices(node), lengths_of(node)
             # The vector runs along memory in the larger operand.
-            vector = letters.index(of_b[-1] if b.rank == 2 else of_a[-1])
-            folded: Sequence[int] = [node.rank]
+            along = max(node.attributes[1::-1], key=len)
+            vector = next((letters.index(letter) for letter in along[::-1] if lengths[letter] != 1), None)
+            folded: Sequence[int] = range(node.rank, len(letters))
             loops, index = loops_over(tuple(lengths[letter] for letter in letters), folded, vector)
-            at = dict(zip(letters, index, strict=True))
-            term: Expression = Apply(
-                "multiply", (value(a, tuple(map(at.__getitem__, of_a))), value(b, tuple(map(at.__getitem__, of_b))))
-            )
-            kept = index[: node.rank]
-        elif node.op is arrays.scatter:
-            picks = node.operands[1]
-            folded = range(node.rank, node.rank + picks.rank)
-            loops, index = loops_over(node.shape + picks.shape, folded, node.rank - 1)
-            kept, picked = index[: node.rank], index[node.rank :]
-            chosen = Matches(kept[0], self._position(picks, picked, stage))
-            term = Apply("where", (chosen, value(x, picked + kept[1:]), ZERO))
+            term = self._term(node, dict(zip(letters, index, strict=True)), stage)
         else:
-            (folded,) = node.attributes
+            (x,), (folded,) = node.operands, node.attributes
             loops, index = loops_over(x.shape, folded)
-            term, kept = value(x, index), tuple(p for axis, p in enumerate(index) if axis not in folded)
-        count = sum(index[axis].base is not None for axis in folded)
-        fold = "max" if node.op.name == "max" else "sum"
-        how = fold, count, long_sum(node, self.dtype)
+            term = self._value(x, index, stage)
+        kept = tuple(at for axis, at in enumerate(index) if axis not in folded)
+        count = sum(bool(index[axis].terms) for axis in folded)
+        how = "max" if node.op is max_of else "sum", count, long_sum(node, self.dtype)
         self.stages[stage].append(Assignment(Read(target, kept), term, loops, self._guard(node), False, *how))
+
+    def _scatter(self, node: Node, target: Buffer, stage: Stage) -> None:
+        """A sum that may be long is made apart, where it can be kept in float64."""
+        guard, terms, (loops, index) = self._guard(node), long_sum(node, self.dtype), loops_over(node.shape)
+        sums = (
+            Buffer(Kind.BUFFER, "", node.shape, node.level, options={"joined": True, "terms": terms})
+            if terms
+            else target
+        )
+        self.stages[stage] += [
+            Assignment(Read(sums, index), ZERO, loops, guard),
+            self._adding(node, sums, stage, guard),
+        ]
+        if sums is not target:
+            self.stages[stage].append(Assignment(Read(target, index), Read(sums, index), loops, guard))
+
+    def _adding(self, scatter: Node, target: Buffer, stage: Stage, guard: tuple[str, ...]) -> Assignment:
+        # Two picks can name one entry, so the lanes of a vector run along a counter that moves a coordinate itself.
+        (view,) = scatter.attributes
+        vector = max((counter for at in view.coordinates for counter, _ in at.terms), default=-1)
+        loops, counters = loops_over(view.lengths, vector=vector)
+        value = self._value(scatter.operands[0], index_at(view.own_coordinates, counters), stage)
+        return Assignment(Read(target, self._mapped(scatter, counters, stage)), value, loops, guard, adding=True)
 
     def _multiply_matrices(self, node: Node, target: Buffer, stage: Stage) -> None:
         """The tiles read the right factor in whole vectors along its rows, so that one must be in a buffer."""
         (a, b), (of_a, of_b, _) = node.operands, node.attributes
-        left = (self._memory(a, stage) if arrays.index_bound(a) is None else None) or self._held(a, stage, "copy")
+        left = (self._memory(a, stage) if a.dtype is DType.REAL else None) or self._held(a, stage, "copy")
         right = self._memory(b, stage) if of_b == "kj" else None
-        if right is None or right.kind == "argument":
+        if right is None or right.kind is Kind.ARGUMENT:
             made_in = SETUP if b.level is Level.CALL < stage.level else stage
             right = self._held(b, made_in, "copy" if of_b == "kj" else "T")
-        terms = long_sum(node, self.dtype)
-        options = f"transposed={of_a == 'ki'}" + (terms and f", is_long=kernel.is_long({terms!r})")
-        form = f"multiply_matrices({{point}}, {{0}}, {{1}}, {{2}}, {options})"
-        self.stages[stage].append(Routine(form, [target], [left, right], self._guard(node)))
+        options = {"transposed": of_a == "ki", "terms": long_sum(node, self.dtype)}
+        arguments = KERNEL, POINT, target, left, right
+        self.stages[stage].append(Routine("multiply_matrices", arguments, [target], self._guard(node), options))
 
     def _factorise(self, node: Node, target: Buffer, stage: Stage) -> None:
         matrix, guard = node.operands[0], self._guard(node)
-        scratch = Buffer("buffer", "matrix", matrix.shape, node.level)
+        scratch = Buffer(Kind.BUFFER, "matrix", matrix.shape, node.level)
         self._copy(scratch, matrix, stage, guard)
         for right in node.operands[1:]:
             self._copy(target, right, stage, guard)
-        form = f"{node.op.name}_in_place(kernel, {{point}}, {{0}}, {{1}})"
-        self.stages[stage].append(Routine(form, [target, scratch], [], guard))
+        both = [target, scratch]
+        self.stages[stage].append(Routine(f"{node.op.name}_in_place", (KERNEL, POINT, *both), both, guard))
 
     def _packed(self, node: Node) -> Buffer:
         matrix, transposed = node.operands[0], node.attributes[0] == "ki"
         if (matrix, transposed) not in self.buffers:
             source = self._memory(matrix, SETUP) or self._held(matrix, SETUP, "copy")
-            hint = (self._hint(matrix) or "matrix") + "_T" * transposed + "_packed"
+            hint = f"{self._hint(matrix) or 'matrix'}{'_T' if transposed else ''}_packed"
             shape = matrix.shape[::-1] if transposed else matrix.shape
-            terms = long_sum(node, self.dtype)
-            packed = Buffer("packed", hint, shape, Level.CALL, options=terms and f"terms={terms!r}")
+            packed = Buffer(Kind.PACKED, hint, shape, Level.CALL, options={"terms": long_sum(node, self.dtype)})
             self.buffers[matrix, transposed] = packed
-            form = "{0}.pack({1}, transposed=True)" if transposed else "{0}.pack({1})"
             guards = [self._guard(user) for user, _ in self.uses[matrix] if _has_attributes(user, node.attributes)]  # type: ignore[arg-type]
             guard = tuple(dict.fromkeys(key for keys in guards for key in keys)) if all(guards) else ()
-            self.stages[SETUP].append(Routine(form, [packed], [source], guard, batched=True))
+            options = {"transposed": transposed or None}
+            self.stages[SETUP].append(Routine("pack", [source], [packed], guard, options, packed))
         return self.buffers[matrix, transposed]
 
     def _rows(self, node: Node, stage: Stage) -> Buffer:
         """A buffer in which the vectors `node` of all the points of `stage` lie one after another."""
         own = self._memory(node, stage) if node.level is stage.level else None
-        return own if own and own.kind != "argument" else self._held(node, stage, "rows")
+        return own if own and own.kind is not Kind.ARGUMENT else self._held(node, stage, "rows")
 
     def _is_in_rows(self, node: Node, stage: Stage) -> bool:
         """Whether it is a vector that a matrix product keeps for all the points of `stage` anyway."""
@@ -176,39 +196,26 @@ class _Lowering(Entries):
 
     def _fold(self, node: Node) -> None:
         (x,), stage, guard = node.operands, self.program.folded_in[node], self._guard(node)
-        if self.wide and node.rank == 2:
+        if self.wide and node.rank > 1:
             guard = self.only_for_sums.get(node, ())
-        is_batched = self.wide and node.op is timeline.total and is_outer(x) and x not in self.stored
+        is_absorbed = node.op is timeline.total and x not in self.stored
+        is_batched, is_scattered = is_absorbed and self.wide and is_outer(x), is_absorbed and x.op is arrays.scatter
         is_loss = node.op is timeline.total and node.level is Level.CALL and not node.shape
         hint = self._hint(node) or (self._hint(x) if is_loss else "")
-        hint, options = hint and f"{hint}_sum", 'fold="max"' * (node.op is timeline.peak)
-        is_scattered = node.op is timeline.total and x.op is arrays.scatter and x not in self.stored
-        kind = (
-            "outer_accumulator"
-            if is_batched
-            else "table_accumulator"
-            if self.wide and is_scattered and x.rank == 2
-            else "accumulator"
-        )
-        if is_scattered and kind == "accumulator" and _scatters_several(x):
-            options = "many_at_once=True"
-        accumulator = Buffer(kind, hint, node.shape, node.level, options=options)
+        is_table = self.wide and is_scattered and adds_rows(x) and x.rank == 2
+        kind = Kind.OUTER_ACCUMULATOR if is_batched else Kind.TABLE_ACCUMULATOR if is_table else Kind.ACCUMULATOR
+        options: dict[str, Constant] = {"fold": "max" if node.op is timeline.peak else None}
+        options["many_at_once"] = (is_scattered and not is_table and not is_view(x)) or None
+        accumulator = Buffer(kind, hint and f"{hint}_sum", node.shape, node.level, options=options)
         self.buffers[node, "accumulator"] = accumulator
         if is_batched:
             factors = [self._rows(factor, stage) for factor in x.operands]
-            self.stages[stage].append(Routine("{0}.add({span}, {1}, {2})", [accumulator], factors, guard, batched=True))
+            self.stages[stage].append(Routine("add", (SPAN, *factors), [accumulator], guard, owner=accumulator))
         elif self.wide and node.op is timeline.total and node.level is Level.CALL and self._is_in_rows(x, stage):
-            operands = [self._rows(x, stage)]
-            self.stages[stage].append(
-                Routine("add_rows({span}, {0}, {1})", [accumulator], operands, guard, batched=True)
-            )
+            arguments = SPAN, accumulator, self._rows(x, stage)
+            self.stages[stage].append(Routine("add_rows", arguments, [accumulator], guard))
         elif is_scattered:
-            terms, picks = x.operands
-            # Two picks can name one entry, so they are never lanes of one vector.
-            loops, index = loops_over(terms.shape, vector=-1 if picks.rank == terms.rank else terms.rank - 1)
-            place = (self._position(picks, index[: picks.rank], stage), *index[picks.rank :])
-            value = self._value(terms, index, stage)
-            self.stages[stage].append(Assignment(Read(accumulator, place), value, loops, guard, adding=True))
+            self.stages[stage].append(self._adding(x, accumulator, stage, guard))
         else:
             loops, index = loops_over(x.shape)
             value = self._value(x, index, stage)
@@ -223,20 +230,20 @@ class _Lowering(Entries):
 
     def _write(self, key: str, node: Node) -> None:
         level, is_optional = self.program.result_levels[key], key in self.entry_point.optional
-        target = Buffer("summand" if level is Level.CALL else "argument", key, node.shape, level, key)
+        target = Buffer(Kind.SUMMAND if level is Level.CALL else Kind.ARGUMENT, key, node.shape, level, key)
         stage, guard = self.program.written_in[key], (key,) * (is_optional or key in self.entry_point.optional_sums)
         if (
             level is Level.CALL
             and (accumulator := self.buffers.get((node, "accumulator")))
-            and accumulator.kind == "outer_accumulator"
+            and accumulator.kind is Kind.OUTER_ACCUMULATOR
         ):
-            self.stages[stage].append(Routine("{1}.copy_to({0})", [target], [accumulator], guard))
+            self.stages[stage].append(Routine("copy_to", [target], [target], guard, owner=accumulator))
         elif self.wide or level is not Level.STEP:
             self._copy(target, node, stage, guard, adding=is_optional)
         else:
-            self._copy(block := Buffer("buffer", f"{key}_block", node.shape, level), node, stage, guard)
-            form = f"deliver_block(kernel, {{span}}, {{0}}, {{1}}, adding={is_optional})"
-            self.stages[stage].append(Routine(form, [target], [block], guard, batched=True))
+            self._copy(block := Buffer(Kind.BUFFER, f"{key}_block", node.shape, level), node, stage, guard)
+            arguments = KERNEL, SPAN, target, block
+            self.stages[stage].append(Routine("deliver_block", arguments, [target], guard, {"adding": is_optional}))
 
     def _leaving(self, state: Node) -> Expression:
         stage, value = self.program.stage_of[state], self.recurrences[state].next
@@ -245,8 +252,8 @@ class _Lowering(Entries):
         return self._value(value, index, stage) if is_safe else Read(self._held(value, stage, "new"), index)
 
 
-def _scatters_several(node: Node) -> bool:
-    return node.op is arrays.scatter and node.operands[1].rank > 0
+def _as_number(value: Expression, node: Node) -> Expression:
+    return Apply("where", (value, ONE, ZERO)) if is_condition(node) else value
 
 
 def _has_attributes(user: Node | str, attributes: tuple[str, ...]) -> bool:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 
-from ...ir.graph import Level
+import sympy
+
+from ...ir.types import Level
 from ..loops import (
-    KINDS,
     Apply,
     Assignment,
     Buffer,
+    Constant,
+    Context,
     Count,
     Expression,
+    Kind,
     Matches,
     Number,
     Position,
@@ -48,6 +52,12 @@ def _accessed(parts: list[Part]) -> tuple[list[Buffer], list[Buffer]]:
     return written, read
 
 
+def _call(function: str, arguments: list[str], options: dict[str, Constant]) -> str:
+    """A count goes as its formula, by which a variant of the kernel knows it."""
+    given = {name: str(x) if isinstance(x, sympy.Expr) else x for name, x in options.items() if x is not None}
+    return f"{function}({', '.join([*arguments, *(f'{name}={x!r}' for name, x in given.items())])})"
+
+
 def _settled(expression: Expression, phrase: Phrase) -> str:
     """The text of a value with several uses, of which none may fuse with its last product."""
     while isinstance(expression, Apply) and expression.op == "negative":
@@ -62,11 +72,12 @@ class _Printer:
         self.lifetimes, self.names, self.dtype, self.wide = lifetimes(self.stages), names, dtype, wide
         written, read = _accessed([part for parts in self.stages.values() for part in parts])
         self.buffers = list(dict.fromkeys(read + written))
-        for buffer in sorted(self.buffers, key=lambda buffer: (buffer.kind != "argument", not buffer.hint)):
+        for buffer in sorted(self.buffers, key=lambda buffer: (buffer.kind is not Kind.ARGUMENT, not buffer.hint)):
             if buffer.hint:
                 self._name(buffer)
         self.point = names(("loop", "point"), "p")
-        self.variables = {variable: names(("loop", variable), variable) for variable in "jik"}
+        used = {loop.variable for each in statements.values() for s in each for loop in getattr(s, "loops", ())}
+        self.variables = {variable: names(("loop", variable), variable) for variable in sorted(used)}
         #: What is in a variable inside the current nest, and the lines that put it there.
         self.known: dict[Expression, Phrase] = {}
         self.body: list[str] = []
@@ -88,17 +99,15 @@ class _Printer:
 
     def _declarations(self) -> list[str]:
         lines = []
-        for buffer in sorted(self.buffers, key=lambda buffer: KINDS.index(buffer.kind)):
+        for buffer in sorted(self.buffers, key=lambda buffer: buffer.kind.value):
             lifetime = self.lifetimes.get(buffer) or _LIFETIMES[buffer.level]
-            leading = {
-                "argument": [repr(buffer.key), PER[buffer.level]],
-                "summand": [repr(buffer.key)],
-                "packed": [],
-                "state": [],
-            }
-            arguments = [*leading.get(buffer.kind, [lifetime]), *self.names.shape(buffer.shape), buffer.options]
+            leading = {Kind.ARGUMENT: [repr(buffer.key), PER[buffer.level]], Kind.SUMMAND: [repr(buffer.key)]}
+            leading |= {Kind.PACKED: [], Kind.STATE: []}
+            arguments = [*leading.get(buffer.kind, [lifetime]), *self.names.shape(buffer.shape)]
             if lifetime != "local":
-                lines.append(f"{self._name(buffer)} = kernel.{buffer.kind}({', '.join(filter(None, arguments))})")
+                lines.append(
+                    f"{self._name(buffer)} = {_call(f'kernel.{buffer.kind.name.lower()}', arguments, buffer.options)}"
+                )
         return lines
 
     def _sweep(self, stages: list[Stage]) -> list[str]:
@@ -109,12 +118,12 @@ class _Printer:
             else:
                 body += self._stage(stage, "block")
         written, read = _accessed([part for stage in stages for part in self.stages[stage]])
-        states = [self._name(buffer) for buffer in dict.fromkeys(written) if buffer.kind == "state"]
+        states = [self._name(buffer) for buffer in dict.fromkeys(written) if buffer.kind is Kind.STATE]
         taped = [buffer for buffer in written + read if self.lifetimes.get(buffer) == "TAPE"]
-        lasting = [buffer for buffer in written if buffer.kind != "buffer" or buffer in taped]
+        lasting = [buffer for buffer in written if buffer.kind is not Kind.BUFFER or buffer in taped]
         flags = {
             "backward": stages[0].is_backward and bool(states),
-            "first_only": all(buffer.kind == "accumulator" and buffer.key == "first" for buffer in lasting),
+            "first_only": all(buffer.kind is Kind.ACCUMULATOR and buffer.key == "first" for buffer in lasting),
             "records": any(buffer in written for buffer in taped),
             "recalls": any(buffer not in written for buffer in taped),
         }
@@ -140,7 +149,14 @@ class _Printer:
 
     def _unit(self, unit: Unit, span: str, with_points: bool = False) -> list[str]:
         if isinstance(unit, Routine):
-            lines = [unit.form.format(*map(self._name, unit.writes + unit.operands), span=span, point=self.point)]
+            context = {Context.KERNEL: "kernel", Context.SPAN: span, Context.POINT: self.point}
+            arguments = [
+                self._name(x) if isinstance(x, Buffer) else context[x] if isinstance(x, Context) else repr(x)
+                for x in unit.arguments
+            ]
+            lines = [
+                _call(f"{self._name(unit.owner)}.{unit.name}" if unit.owner else unit.name, arguments, unit.options)
+            ]
         else:
             lines = self._nest(unit, span * with_points)
         return [f"with kernel.wanted({', '.join(map(repr, unit.guard))}):", *indented(lines)] if unit.guard else lines
@@ -160,15 +176,16 @@ class _Printer:
                 continue
             depth, target = len(nest.loops) - assignment.folded, assignment.target.buffer
             running = self.names((target, "running"), f"{self._name(target)}_so_far")
-            terms = f", terms={assignment.terms!r}" if assignment.terms else ""
-            opening[depth].append(f"{running} = kernel.running({self.point}, {assignment.fold!r}{terms})")
+            start = _call("kernel.running", [self.point, repr(assignment.fold)], {"terms": assignment.terms})
+            opening[depth].append(f"{running} = {start}")
             folded = [self.variables[loop.variable] for loop in nest.loops[depth:]]
             self.body.append(f"{running}.add({', '.join([value.text, *folded])})")
             closing[depth] += self._assign(assignment, Phrase(f"{running}.value"), nest)
         lines = self.body or ["pass"] * bool(nest.loops or nest.guard)
         for loop, before, after in reversed(list(zip(nest.loops, opening, closing, strict=True))):
             variable, length = self.variables[loop.variable], self.names.size(loop.length)
-            head = f"for {variable} in kernel.{'along' if loop.vector else 'each'}({length}):"
+            over = "along" if loop.vector and (self.wide or not loop.rolled) else "rolled" if loop.rolled else "each"
+            head = f"for {variable} in kernel.{over}({length}):"
             head = f"for {self.point}, {variable} in {span}.entries({length}):" if span else head
             lines = [*before, head, *indented(lines), *after]
         return lines
@@ -187,10 +204,10 @@ class _Printer:
     def _assign(self, assignment: Assignment, value: Phrase, nest: Nest) -> list[str]:
         target, name = assignment.target, self._name(assignment.target.buffer)
         if assignment.adding:
-            method = "contribute" if target.buffer.kind == "argument" else "add"
+            method = "contribute" if target.buffer.kind is Kind.ARGUMENT else "add"
             return [f"{name}.{method}({value.text}, {self._subscript(target)})"]
         is_local = self.lifetimes.get(target.buffer) == "local"
-        is_read_here = target in nest.read.get(target.buffer, ()) and target.buffer.kind == "buffer"
+        is_read_here = target in nest.read.get(target.buffer, ()) and target.buffer.kind is Kind.BUFFER
         if not is_local and not (is_read_here and not assignment.folded):
             return [f"{name}[{self._subscript(target)}] = {value.text}"]
         is_only = is_local and len(nest.written[target.buffer]) == 1
@@ -203,10 +220,14 @@ class _Printer:
         return ", ".join([self.point, *map(self._position, read.index)])
 
     def _position(self, position: Position) -> str:
-        base = position.base
-        text = self._phrase(base).text if isinstance(base, Read) else base and self.variables[base]
-        offset = self.names.size(position.offset)
-        return offset if not text else text if position.offset == 0 else f"{offset} + {text}"
+        parts = [self.names.size(position.offset)] if position.offset != 0 or not position.terms else []
+        for base, step in position.terms:
+            text, factor = (
+                self._phrase(base).text if isinstance(base, Read) else self.variables[base],
+                self.names.size(step),
+            )
+            parts.append(text if step == 1 else f"{text} * {factor if step.is_Atom else f'({factor})'}")
+        return " + ".join(parts)
 
     def _phrase(self, expression: Expression, is_whole: bool = False) -> Phrase:
         if expression in self.known:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import sympy
+import itertools
 
-from ...ir.graph import INPUT, Level, Node, constant
+from ...ir.graph import INPUT, Node, constant
+from ...ir.index_maps import IndexMap
 from ...ir.operations import arrays, linalg, timeline
+from ...ir.operations.arrays import gather
 from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, is_condition, multiply
 from ...ir.operations.products import product
 from ...ir.operations.softmax import max_of
+from ...ir.shapes import ZERO
+from ...ir.types import DType, Level, Role
 from ..naming import PER, Names, number_literal
 from ..phrases import Phrase, applied, as_tuple, literal
 from ..preparation import PreparedEntryPoint, is_outer
@@ -23,6 +27,7 @@ _FUNCTIONS = {
     **{name: f"special.{name}" for name in ("erf", "erfc", "erfcx", "digamma")},
 }
 _FORMS = {"heaviside": "np.heaviside({}, 0.5)", "trigamma": "real(special.polygamma(1, {}))"}
+_MATRIX_PRODUCTS = [(a, *b) for a in ("ik", "ki") for b in [("k", "i"), ("kj", "ij"), ("jk", "ij")]]
 
 
 def function_name(op: str) -> str:
@@ -34,14 +39,10 @@ def takes_out(node: Node) -> bool:
     return isinstance(node.op, Elementwise) and node.op.name not in (*_FORMS, "where", "scale")
 
 
-def index_for_reshape(node: Node) -> str:
-    """An index is far cheaper than a call, and serves if only axes of length 1 come and go."""
-    (x,) = node.operands
-    old, new = ([length for length in own.shape if length != 1] for own in (x, node))
-    if old != new or (len(old) != x.rank and len(new) != node.rank):
-        return ""
-    shape, word = (node.shape, "None") if len(old) == x.rank else (x.shape, "0")
-    return ", ".join(word if length == 1 else ":" for length in shape)
+def is_subscript(view: IndexMap) -> bool:
+    """Whether positions, slices and `None` give it."""
+    counters = [[counter for counter, _ in at.terms] for at in view.coordinates if at.terms]
+    return counters == [[k] for k in range(len(view.lengths))] and not (view.merges or view.has_picks)
 
 
 class Expressions:
@@ -116,9 +117,9 @@ class Expressions:
             return f"np.arange({self.names.size(node.shape[0])}, dtype=real)"
         if node.op is not INPUT:
             return f"{SERVER[node.level]}.{node.op.name}s()"
-        if node.leaf.role == "size":
+        if node.leaf.role is Role.SIZE:
             return f"real({self.names.given[node.leaf.name]})"
-        if node.leaf.role == "noise":
+        if node.leaf.role is Role.NOISE:
             return f"{SERVER[node.level]}.draw({node.leaf.key!r}, {self.entry_point.streams[node.leaf.key]})"
         return f"{SERVER[node.level]}.read({node.leaf.key!r})"
 
@@ -128,52 +129,87 @@ class Expressions:
     def _real(self, node: Node) -> Phrase:
         """Integers would promote float32."""
         phrase = self._read(node)
-        return phrase if arrays.index_bound(node) is None else Phrase(f"{phrase.atom}.astype(real)")
+        return phrase if node.dtype is not DType.INTEGER else Phrase(f"{phrase.atom}.astype(real)")
 
-    def _subscript(self, rank: int, axis: int, start: sympy.Expr, length: sympy.Expr) -> str:
-        ends = f"{self.names.size(start)} : {self.names.size(start + length)}"
-        return f"[..., {', '.join([ends] + [':'] * (rank - 1 - axis))}]"
+    def _subscript(self, view: IndexMap) -> str:
+        """An index is far cheaper than a call."""
+        size, parts, axes = self.names.size, [], list(view.axes)
+        for at, whole in zip(view.coordinates, view.source, strict=True):
+            if not at.terms:
+                parts.append(size(at.offset))
+                continue
+            while not (axis := axes.pop(0)):
+                parts.append("None")
+            ((_, step),), (length,) = at.terms, axis
+            stop = at.offset + step * length
+            if step.is_negative:
+                # A stop of -1 would mean the last entry.
+                stop = at.offset + step * (length - 1) - 1 - whole
+            ends = f"{size(at.offset)} : {size(stop)}" + ("" if step == 1 else f" : {size(step)}")
+            parts.append(":" if (at.offset, step, length) == (0, 1, whole) else ends)
+        parts += ["None"] * len(axes)
+        return f"[{', '.join(['...', *itertools.dropwhile(':'.__eq__, parts)])}]"
+
+    def _strides(self, view: IndexMap) -> str:
+        """The arguments by which support code knows a map with no picks."""
+        steps = [[dict(at.terms).get(k, ZERO) for at in view.coordinates] for k in range(len(view.lengths))]
+        offsets, lengths, *rows = (
+            as_tuple(self.names.shape(each)) for each in ([at.offset for at in view.coordinates], view.lengths, *steps)
+        )
+        return f"{offsets}, {lengths}, {as_tuple(rows)}"
+
+    def _moved(self, node: Node) -> str:
+        """A gather or a scatter."""
+        (x, *picks), (view,), shape = node.operands, node.attributes, as_tuple(self.names.shape(node.shape))
+        first = self._read(x).typed() if node.op is gather else self._number(x)
+        if picks:
+            axis = next(axis for axis, at in enumerate(view.coordinates) if at.pick)
+            indices = f"{axis}, [{', '.join(self._read(pick).text for pick in picks)}], {picks[0].rank}"
+            ending = f"{first.text}, {x.rank}, {indices}"
+            return f"picked({ending})" if node.op is gather else f"scattered({ending}, {shape})"
+        if node.op is not gather:
+            return f"overlaid({first.text}, {x.rank}, {self._strides(view)}, {shape})"
+        if is_subscript(view):
+            return first.atom + self._subscript(view)
+        if view.is_reshape or view.is_broadcast:
+            return f"{'reshaped' if view.is_reshape else 'stretched'}({first.text}, {x.rank}, {shape})"
+        if view.permutation == (*range(x.rank - 2), x.rank - 1, x.rank - 2):
+            return f"{first.atom}.mT"
+        text = f"strided({first.text}, {self._strides(view)})"
+        return f"reshaped({text}, {len(view.lengths)}, {shape})" if view.lengths != view.shape else text
 
     def _array_operation(self, node: Node) -> str:
         x, op = node.operands[0], node.op
+        if op in (gather, arrays.scatter):
+            return self._moved(node)
         if op is arrays.sum_of and self._is_absorbed(x):
             return f"dotted({', '.join(self._real(factor).text for factor in x.operands)})"
-        first = self._read(x).typed() if isinstance(op, arrays.View) else self._number(x)
-        read = self._read if op in (arrays.take, arrays.scatter) else self._number
-        shape, others = as_tuple(self.names.shape(node.shape)), [read(operand).text for operand in node.operands[1:]]
-        if op is arrays.slice_of:
-            return first.atom + self._subscript(x.rank, *node.attributes)
+        operands = [self._number(operand).text for operand in node.operands]
+        text = ", ".join(operands)
         if op is arrays.sum_of:
-            summed = f"summed({first.text}{', -2' * (x.rank - 1 not in node.attributes[0])})"
-            return summed if len(node.attributes[0]) == 1 else f"summed({summed})"
+            for done, axis in enumerate(reversed(node.attributes[0])):
+                back = axis + done - x.rank
+                text = f"summed({text})" if back == -1 else f"summed({text}, {back})"
+            return text
         if op is max_of:
-            return f"np.maximum.reduce({first.text}, {as_tuple([str(axis - x.rank) for axis in node.attributes[0]])})"
-        if op is arrays.concat and all(part.level is node.level for part in node.operands):
-            return f"np.concatenate([{', '.join([first.text, *others])}], {node.attributes[0] - node.rank})"
-        if op is arrays.reshape and (index := index_for_reshape(node)):
-            return f"{first.atom}[..., {index}]"
+            return f"np.maximum.reduce({text}, {as_tuple([str(axis - x.rank) for axis in node.attributes[0]])})"
         if op is arrays.concat:
-            return f"joined([{', '.join([first.text, *others])}], {node.rank}, {node.attributes[0] - node.rank})"
-        if op in (arrays.take, arrays.scatter):
-            arguments = f"{first.text}, {x.rank}, {others[0]}, {node.operands[1].rank}"
-            return (
-                f"picked({arguments})"
-                if op is arrays.take
-                else f"scattered({arguments}, {self.names.size(node.shape[0])})"
-            )
+            axis, is_alike = node.attributes[0] - node.rank, all(part.level is node.level for part in node.operands)
+            return f"np.concatenate([{text}], {axis})" if is_alike else f"joined([{text}], {node.rank}, {axis})"
         forms = {
-            arrays.transpose: f"{first.atom}.mT",
-            arrays.reshape: f"reshaped({first.text}, {x.rank}, {shape})",
-            arrays.broadcast: f"stretched({first.text}, {x.rank}, {shape})",
-            linalg.solve: f"solved({', '.join([first.text, *others])}, {node.rank})",
-            linalg.logdet: f"log_determinant({first.text})",
-            linalg.cholesky: f"lower_factor({first.text})",
+            linalg.solve: f"solved({text}, {node.rank})",
+            linalg.logdet: f"log_determinant({text})",
+            linalg.cholesky: f"lower_factor({text})",
         }
+        if op not in forms:
+            raise NotImplementedError(f"the operation {op.name} has no lowering")
         return forms[op]
 
     def _product(self, node: Node) -> Phrase:
         (a, b), (of_a, of_b, of_result) = node.operands, node.attributes
         left, right = self._real(a), self._real(b)
+        if not (is_outer(node) or node.attributes in _MATRIX_PRODUCTS):
+            return Phrase(f"contracted({left.text}, {right.text}, {', '.join(map(repr, node.attributes))})")
         if is_outer(node):
             return Phrase(f"{left.atom}[..., :, None] * {right.atom}[..., None, :]", 6)
         if a.level is Level.CALL and b.rank == 1:

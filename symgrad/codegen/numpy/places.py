@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...ir.graph import STATE, Level, Node
-from ...ir.operations.arrays import concat, reshape, slice_of, transpose
+from ...ir.graph import STATE, Node
+from ...ir.operations.arrays import concat, view_of
 from ...ir.operations.elementwise import Elementwise, is_condition
 from ...ir.operations.products import product
+from ...ir.types import Level
 from ..schedule import Program, Stage
 from ..storage import is_shared_product
-from .expressions import index_for_reshape, takes_out
+from .expressions import is_subscript, takes_out
 
 Uses = dict[Node, list[tuple[Node | str, Stage]]]
 
@@ -31,7 +32,7 @@ class ScanPlaces(NamedTuple):
 
 def is_plain_view(node: Node) -> bool:
     """Whether NumPy is sure to give it without a copy."""
-    return node.op in (slice_of, transpose) or (node.op is reshape and bool(index_for_reshape(node)))
+    return (view := view_of(node)) is not None and (is_subscript(view) or view.permutation == (1, 0))
 
 
 def scan_places(program: Program, uses: Uses, nodes: list[Node]) -> ScanPlaces:

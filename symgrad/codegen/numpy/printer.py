@@ -8,9 +8,11 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import sympy
 
-from ...ir.graph import INPUT, STATE, Level, Node
-from ...ir.operations.arrays import View, concat
+from ...ir.graph import INPUT, STATE, Node
+from ...ir.index_maps import slicing
+from ...ir.operations.arrays import concat, gather
 from ...ir.operations.elementwise import add, divide, is_condition, maximum, minimum, multiply, sigmoid, subtract
+from ...ir.types import Level
 from ..naming import Names, own_name
 from ..phrases import Phrase, indented, with_guards_merged
 from ..preparation import PreparedEntryPoint
@@ -116,7 +118,7 @@ class _Printer(Expressions):
 
     def _footprint(self) -> str:
         nodes = [node for node in self.program.order if node.level is not Level.CALL]
-        formed = [node for node in nodes if not (isinstance(node.op, View) or self._is_absorbed(node))]
+        formed = [node for node in nodes if not (node.op is gather or self._is_absorbed(node))]
         taped = {self.home[node].sweep for recalled in self.recalled.values() for node in recalled}
         kinds = {
             "row": [node for node in formed if node.level is Level.ROW],
@@ -213,7 +215,7 @@ class _Printer(Expressions):
         return [*before, f"for {variables} in {steps}:", *indented(body)]
 
     def _reuse(self, node: Node) -> list[str]:
-        is_view, shape = isinstance(node.op, View), ", ".join(["0.0", *self.names.shape(node.shape)])
+        is_view, shape = node.op is gather, ", ".join(["0.0", *self.names.shape(node.shape)])
         self.before[self._name(node)] = self._phrase(node).text if is_view else f"rows.for_each_row({shape})"
         self.phrases[node] = Phrase(self._name(node))
         return [] if is_view else [self._computed_in_place(node)]
@@ -244,7 +246,7 @@ class _Printer(Expressions):
             text = f"block.history({', '.join(self.names.shape(node.shape) + ['dtype=bool'] * is_condition(node))})"
         else:
             (axis,), start = whole.attributes, concat.start(whole, whole.operands.index(node))
-            text = self._history(whole) + self._subscript(node.rank, axis, start, node.shape[axis])
+            text = self._history(whole) + self._subscript(slicing(whole.shape, axis, start, node.shape[axis]))
         self.before[self._history(node)] = text
 
     def _computed_in_place(self, node: Node, reused: Sequence[Node] = ()) -> str:

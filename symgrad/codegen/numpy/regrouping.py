@@ -10,7 +10,7 @@ import sympy
 
 from ...ir.equations import Equations
 from ...ir.graph import Node
-from ...ir.operations.arrays import broadcast, slice_of
+from ...ir.operations.arrays import gather, is_broadcast, slice_of, span_of
 from ...ir.operations.elementwise import Elementwise, add, multiply, negative, scale, where
 from ...ir.operations.products import product
 from ...ir.operations.timeline import total
@@ -42,7 +42,7 @@ def _totalled_first(program: Program) -> Equations:
     """A total is negated or repeated once, in place of each of its terms."""
 
     def change(node: Node) -> Node | None:
-        if node.op is not total or (x := node.operands[0]).op not in (negative, broadcast):
+        if node.op is not total or not ((x := node.operands[0]).op is negative or is_broadcast(x)):
             return None
         inner = total.build(x.operands, node.attributes)
         return x.op.build([change(inner) or inner], x.attributes)
@@ -82,8 +82,8 @@ def _hoisted(program: Program) -> Equations:
 def _slices_under(node: Node) -> tuple[Node, ...]:
     """The slices that `node` is, or that it combines entry by entry, if all lie at one place in their vectors."""
     parts = node.operands if isinstance(node.op, Elementwise) else (node,)
-    are_slices = all(part.op is slice_of and part.rank == 1 for part in parts)
-    return parts if are_slices and len({part.attributes for part in parts}) == 1 else ()
+    are_slices = all(span_of(part) and part.rank == 1 for part in parts)
+    return parts if are_slices and len(set(map(span_of, parts))) == 1 else ()
 
 
 def _widened(program: Program) -> Equations:
@@ -92,7 +92,7 @@ def _widened(program: Program) -> Equations:
     for node, stage in program.stage_of.items():
         is_costly = isinstance(node.op, Elementwise) and node.op.name not in CHEAP and len(node.operands) == 1
         if stage.is_scan and is_costly and (parts := _slices_under(node.operands[0])):
-            _, start, length = parts[0].attributes
+            _, start, length = parts[0].attributes[0].span
             family = (stage, node.op, node.operands[0].op, *(part.operands[0] for part in parts))
             families[family][node] = (start, start + length)
     spans: dict[Node, tuple[Any, Any]] = {}
@@ -112,8 +112,8 @@ def _widened(program: Program) -> Equations:
             (x,), (first, width) = node.operands, spans[node]
             parts = _slices_under(x)
             wide = [slice_of(new[part.operands[0]], 0, first, width) for part in parts]
-            whole = node.op.build(wide if x.op is slice_of else [x.op.build(wide)])
-            new[node] = slice_of(whole, 0, parts[0].attributes[1] - first, node.shape[0])
+            whole = node.op.build(wide if x.op is gather else [x.op.build(wide)])
+            new[node] = slice_of(whole, 0, parts[0].attributes[0].span[1] - first, node.shape[0])
         return new[node]
 
     return program.equations.rebuild(replacement)

@@ -1,4 +1,4 @@
-"""The operations that only move and add entries. All are linear, and the adjoint of each is another of them."""
+"""Gather, scatter, concatenation and sum. All are linear, and the adjoint of each is another of them."""
 
 from __future__ import annotations
 
@@ -9,117 +9,97 @@ import numpy as np
 import sympy
 
 from ...errors import ModelError
+from .. import index_maps
 from ..graph import INPUT, Node, Operation, constant
-from ..shapes import ONE, Shape, broadcast_shapes, show
+from ..index_maps import IndexMap, with_axis
+from ..shapes import ONE, ZERO, Shape, broadcast_shapes, show, size_of
+from ..types import DType
 
 # mypy: disable-error-code="override"
 
 
-class _Linear(Operation):
+class _Mapped(Operation):
+    """Its operands are an array and the picks of the index map, which is its attribute."""
+
     linear = True
 
+    def __call__(self, x: Node, view: IndexMap, *picks: Node) -> Node:
+        return self.build([x, *picks], (view,))
 
-class View(_Linear):
-    """Each entry of the result is one entry of the first operand."""
+    def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
+        return operands[0].dtype
 
+    def passes_derivative(self, position: int) -> bool:
+        return position == 0
 
-class _Reshape(View):
-    """Adds or drops axes of length 1."""
-
-    def __call__(self, x: Node, shape: Shape) -> Node:
-        return self.build([x], (shape,))
-
-    def build(self, operands: Sequence[Node], attributes: tuple[Any, ...] = ()) -> Node:
-        (x,) = operands
-        x = x.operands[0] if x.op is self else x
-        return x if x.shape == attributes[0] else super().build([x], attributes)
-
-    def shape(self, x: Node, shape: Shape) -> Shape:
-        return shape
-
-    def meaning(self, x: Any, shape: tuple[int, ...]) -> Any:
-        return np.reshape(x, shape)
-
-    def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
-        return reshape(cotangent, node.operands[0].shape)
+    def requirements(self, node: Node) -> list[sympy.Expr]:
+        return node.attributes[0].bounds()
 
 
-class _Transpose(View):
-    def __call__(self, x: Node) -> Node:
-        return x if x.rank < 2 else x.operands[0] if x.op is self else self.build([x])
-
-    def shape(self, x: Node) -> Shape:
-        return x.shape[::-1]
-
-    def meaning(self, x: Any) -> Any:
-        return x.T
-
-    def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
-        return transpose(cotangent)
-
-
-class _Broadcast(View):
-    def __call__(self, x: Node, shape: Shape) -> Node:
-        return self.build([x], (shape,))
+class _Gather(_Mapped):
+    """A view: each entry is the one that the index map names."""
 
     def build(self, operands: Sequence[Node], attributes: tuple[Any, ...] = ()) -> Node:
-        (x,) = operands
-        return x if x.shape == attributes[0] else super().build([unstretched(x)], attributes)
+        (x, *picks), view = operands, attributes[0].normal
+        if x.op is self and (both := view.after(x.attributes[0])):
+            x, view = x.operands[0], both
+        return x if view.source == view.shape and view.is_broadcast else super().build([x, *picks], (view,))
 
-    def shape(self, x: Node, shape: Shape) -> Shape:
-        if broadcast_shapes(x.shape, shape) != shape:
-            raise ModelError(f"the shape {show(x.shape)} does not fit in {show(shape)}", "make the two shapes equal")
-        return shape
+    def shape(self, *arguments: Any) -> Shape:
+        return arguments[-1].shape
 
-    def meaning(self, x: Any, shape: tuple[int, ...]) -> Any:
-        return np.broadcast_to(x, shape)
-
-    def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
-        return sum_to_shape(cotangent, node.operands[0].shape)
-
-
-class _Slice(View):
-    def __call__(self, x: Node, axis: int, start: Any, length: Any) -> Node:
-        return self.build([x], (axis, sympy.expand(start), sympy.expand(length)))
-
-    def build(self, operands: Sequence[Node], attributes: tuple[Any, ...] = ()) -> Node:
-        (x,), (axis, start, length) = operands, attributes
-        return x if start == 0 and length == x.shape[axis] else super().build(operands, attributes)
-
-    def shape(self, x: Node, axis: int, start: sympy.Expr, length: sympy.Expr) -> Shape:
-        if any(bound.is_negative or bound.is_integer is False for bound in self.bounds(x, axis, start, length)):
-            raise ModelError(
-                f"{start if length == 1 else f'{start}:{start + length}'} does not lie in an axis of length "
-                f"{x.shape[axis]}",
-                "keep indices inside the axis, and split it only into parts of equal, whole length",
-            )
-        return _with_axis(x.shape, axis, length)
-
-    @staticmethod
-    def bounds(x: Node, axis: int, start: sympy.Expr, length: sympy.Expr) -> list[sympy.Expr]:
-        """What must be whole and not negative for the slice to lie inside its operand."""
-        return [start, length - 1, x.shape[axis] - start - length]
-
-    def meaning(self, x: Any, axis: int, start: int, length: int) -> Any:
-        return np.take(x, range(start, start + length), axis)
+    def meaning(self, x: Any, *arguments: Any) -> Any:
+        *picks, view = arguments
+        return np.broadcast_to(np.asarray(x)[view.places(*picks)], view.shape)
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
-        axis, start, _ = node.attributes
-        return assemble(node.operands[0].shape, axis, [(start, cotangent)])
+        return scatter(cotangent, *node.attributes, *node.operands[1:])
 
 
-class _Concat(_Linear):
+class _Scatter(_Mapped):
+    """Zeros, to which each entry is added at the place that the index map names."""
+
+    def __call__(self, x: Node, view: IndexMap, *picks: Node) -> Node:
+        if view.inverse:
+            return gather(x, view.inverse)
+        if view.is_broadcast:
+            return sum_to_shape(x, view.source)
+        if view.span:
+            return assemble(view.source, view.span[0], [(view.span[1], x)])
+        return super().__call__(x, view, *picks)
+
+    def shape(self, *arguments: Any) -> Shape:
+        return arguments[-1].source
+
+    def meaning(self, x: Any, *arguments: Any) -> Any:
+        *picks, view = arguments
+        result = np.zeros(view.source, np.asarray(x).dtype)
+        np.add.at(result, view.places(*picks), x)
+        return result
+
+    def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
+        return gather(cotangent, *node.attributes, *node.operands[1:])
+
+    def terms(self, node: Node) -> sympy.Expr:
+        (view,) = node.attributes
+        overlaps = (view.lengths[k] for at in view.coordinates for k, _ in at.terms[1:])
+        return size_of((*overlaps, *(view.shape[axis] for axis in view.picked)))
+
+
+class _Concat(Operation):
+    linear = True
+
     def __call__(self, parts: Sequence[Node], axis: int = 0) -> Node:
         return parts[0] if len(parts) == 1 else self.build(parts, (axis,))
 
     def shape(self, *arguments: Any) -> Shape:
         *parts, axis = arguments
-        if len({_with_axis(part.shape, axis, ONE) for part in parts}) > 1:
+        if len({with_axis(part.shape, axis, ONE) for part in parts}) > 1:
             raise ModelError(
                 f"the shapes {', '.join(show(part.shape) for part in parts)} cannot be joined along axis {axis}",
-                "make their other axis equal",
+                "make their other axes equal",
             )
-        return _with_axis(parts[0].shape, axis, sympy.Add(*(part.shape[axis] for part in parts)))
+        return with_axis(parts[0].shape, axis, sympy.Add(*(part.shape[axis] for part in parts)))
 
     def meaning(self, *arguments: Any) -> Any:
         return np.concatenate(arguments[:-1], arguments[-1])
@@ -153,56 +133,8 @@ class _Sum(Reduction):
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         return spread(cotangent, node.operands[0].shape, node.attributes[0])
 
-
-class _Indexed(_Linear):
-    def passes_derivative(self, position: int) -> bool:
-        return position == 0
-
-
-class _Take(_Indexed, View):
-    """`x[index]`, for an integer input."""
-
-    def __call__(self, x: Node, index: Node) -> Node:
-        return self.build([x, index])
-
-    def shape(self, x: Node, index: Node) -> Shape:
-        bound = index_bound(index)
-        if bound is None:
-            raise ModelError(
-                "an index must be an int, or an input declared with `index=`",
-                "declare it as `sg.series(index=K)` or `sg.data(index=K)`, or choose with `sg.where`",
-            )
-        if not (x.shape[0] - bound).is_nonnegative:
-            raise ModelError(
-                f"an index in range({bound}) can fall outside an axis of length {x.shape[0]}",
-                f"declare the index with `index={x.shape[0]}`",
-            )
-        return index.shape + x.shape[1:]
-
-    def meaning(self, x: Any, index: Any) -> Any:
-        return x[np.asarray(index).astype(int)]
-
-    def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
-        x, index = node.operands
-        return scatter(cotangent, index, x.shape[0])
-
-
-class _Scatter(_Indexed):
-    """Zeros, with `x` added at `index`."""
-
-    def __call__(self, x: Node, index: Node, length: sympy.Expr) -> Node:
-        return self.build([x, index], (length,))
-
-    def shape(self, x: Node, index: Node, length: sympy.Expr) -> Shape:
-        return (length, *x.shape[index.rank :])
-
-    def meaning(self, x: Any, index: Any, length: int) -> Any:
-        result = np.zeros((length, *np.shape(x)[np.ndim(index) :]), np.asarray(x).dtype)
-        np.add.at(result, np.asarray(index).astype(int), x)
-        return result
-
-    def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
-        return take(cotangent, node.operands[1])
+    def terms(self, node: Node) -> sympy.Expr:
+        return sympy.Mul(*(node.operands[0].shape[axis] for axis in node.attributes[0]))
 
 
 class _Arange(Operation):
@@ -216,13 +148,92 @@ class _Arange(Operation):
         return np.arange(length).astype(object)
 
 
-reshape, transpose, broadcast = _Reshape("reshape"), _Transpose("transpose"), _Broadcast("broadcast")
-slice_of, concat, sum_of = _Slice("slice"), _Concat("concat"), _Sum("sum")
-take, scatter, arange = _Take("take"), _Scatter("scatter"), _Arange("arange")
+gather, scatter, concat = _Gather("gather"), _Scatter("scatter"), _Concat("concat")
+sum_of, arange = _Sum("sum"), _Arange("arange")
 
 
-def _with_axis(shape: Shape, axis: int, length: sympy.Expr) -> Shape:
-    return (*shape[:axis], length, *shape[axis + 1 :])
+def view_of(node: Node) -> IndexMap | None:
+    return node.attributes[0] if node.op is gather else None
+
+
+def viewed(view: Node, x: Node) -> Node:
+    """The entries of `x` that the gather `view` takes from its own operand."""
+    return gather(broadcast(x, view.operands[0].shape), *view.attributes, *view.operands[1:])
+
+
+def span_of(node: Node) -> tuple[int, sympy.Expr, sympy.Expr] | None:
+    return node.attributes[0].span if node.op is gather else None
+
+
+def is_reshape(node: Node) -> bool:
+    return node.op is gather and node.attributes[0].is_reshape
+
+
+def is_broadcast(node: Node) -> bool:
+    return node.op is gather and node.attributes[0].is_broadcast
+
+
+def leaves_out(node: Node) -> bool:
+    """Whether it is a view that may not read all of its operand."""
+    return node.op is gather and not node.attributes[0].covers
+
+
+def broadcast(x: Node, shape: Shape) -> Node:
+    if x.shape == shape:
+        return x
+    if broadcast_shapes(x.shape, shape) != shape:
+        raise ModelError(f"the shape {show(x.shape)} does not fit in {show(shape)}", "make the two shapes equal")
+    return gather(x, index_maps.broadcasting(x.shape, shape))
+
+
+def reshape(x: Node, shape: Shape) -> Node:
+    if x.shape == shape:
+        return x
+    if view := index_maps.reshaping(x.shape, shape):
+        return gather(x, view)
+    if size_of(x.shape) != size_of(shape):
+        raise ModelError(
+            f"the shape {show(x.shape)} cannot become {show(shape)}", "give lengths with the same product, or one -1"
+        )
+    return reshape(reshape(x, (size_of(shape),)), shape)
+
+
+def transpose(x: Node, order: Sequence[int] | None = None) -> Node:
+    """By default the axes are reversed."""
+    return gather(x, index_maps.transposing(x.shape, tuple(reversed(range(x.rank)) if order is None else order)))
+
+
+def slice_of(x: Node, axis: int, start: Any, length: Any, step: int = 1) -> Node:
+    start, length = sympy.expand(start), sympy.expand(length)
+    if any(bound.is_negative or bound.is_integer is False for bound in _ends(x.shape[axis], start, length, step)):
+        raise ModelError(
+            f"{start if length == 1 else f'{start}:{start + length * step}'} does not lie in an axis of length "
+            f"{x.shape[axis]}",
+            "keep indices inside the axis, and split it only into parts of equal, whole length",
+        )
+    return gather(x, index_maps.slicing(x.shape, axis, start, length, step))
+
+
+def _ends(whole: sympy.Expr, start: sympy.Expr, length: sympy.Expr, step: int) -> list[sympy.Expr]:
+    return index_maps.slicing((whole,), 0, start, length, step).bounds()
+
+
+def take(x: Node, *picks: Node, axis: int = 0) -> Node:
+    """`x[picks]`, from `axis` on."""
+    for index, length in zip(picks, x.shape[axis:], strict=False):
+        if (bound := index_bound(index)) is None:
+            raise ModelError(
+                "an index must be an int, or an input declared with `index=`",
+                "declare it as `sg.series(index=K)` or `sg.data(index=K)`, or choose with `sg.where`",
+            )
+        if not (length - bound).is_nonnegative:
+            raise ModelError(
+                f"an index in range({bound}) can fall outside an axis of length {length}",
+                f"declare the index with `index={length}`",
+            )
+    shape = broadcast_shapes(*(index.shape for index in picks))
+    view = index_maps.picking(x.shape, axis, len(picks), shape)
+    return gather(x, view, *(broadcast(index, shape) for index in picks))
 
 
 def zeros(shape: Shape) -> Node:
@@ -230,7 +241,7 @@ def zeros(shape: Shape) -> Node:
 
 
 def unstretched(x: Node) -> Node:
-    return x.operands[0] if x.op is broadcast else x
+    return x.operands[0] if is_broadcast(x) else x
 
 
 def entry(x: Node, axis: int, position: Any) -> Node:
@@ -238,14 +249,14 @@ def entry(x: Node, axis: int, position: Any) -> Node:
     return reshape(slice_of(x, axis, position, 1), x.shape[:axis] + x.shape[axis + 1 :])
 
 
-def stack(parts: Sequence[Node]) -> Node:
-    """Equal shapes, joined along a new first axis."""
-    return concat([reshape(part, (ONE, *part.shape)) for part in parts])
+def stack(parts: Sequence[Node], axis: int = 0) -> Node:
+    """Equal shapes, joined along a new axis."""
+    return concat([reshape(part, (*part.shape[:axis], ONE, *part.shape[axis:])) for part in parts], axis)
 
 
 def spread(x: Node, shape: Shape, axes: Sequence[int]) -> Node:
     """The result of a reduction over `axes`, repeated along them."""
-    if x.rank and tuple(axes) != (0,):
+    if x.rank and tuple(axes) != tuple(range(len(axes))):
         x = reshape(x, tuple(ONE if axis in axes else length for axis, length in enumerate(shape)))
     return broadcast(x, shape)
 
@@ -258,10 +269,10 @@ def sum_to_shape(x: Node, shape: Shape) -> Node:
 
 def assemble(shape: Shape, axis: int, pieces: Sequence[tuple[sympy.Expr, Node]]) -> Node:
     """Pieces that follow one another along an axis, each at its start, with zeros between them."""
-    parts, end = [], sympy.S.Zero
+    parts, end = [], ZERO
     for start, piece in [*pieces, (shape[axis], None)]:
         if start != end:
-            parts.append(zeros(_with_axis(shape, axis, start - end)))
+            parts.append(zeros(with_axis(shape, axis, start - end)))
         if piece is not None:
             parts.append(piece)
             end = start + piece.shape[axis]
@@ -270,6 +281,6 @@ def assemble(shape: Shape, axis: int, pieces: Sequence[tuple[sympy.Expr, Node]])
 
 def index_bound(node: Node) -> sympy.Expr | None:
     """K, if the entries of `node` are those of an input declared with `index=K`."""
-    while isinstance(node.op, View):
+    while node.op is gather:
         node = node.operands[0]
     return node.leaf.index if node.op is INPUT else None

@@ -16,6 +16,7 @@ from sympy import Eq, Piecewise, S
 from ..graph import Node, Operation, Smoothness, constant, constant_value
 from ..shapes import Shape, broadcast_shapes
 from ..translation import BY_HEAD, branches, from_sympy
+from ..types import DType
 from .arrays import broadcast, sum_to_shape, unstretched
 
 x, y, z, r = sympy.symbols("x y z r", real=True)
@@ -117,12 +118,12 @@ class Logical(Elementwise):
     def __init__(self, name: str, definition: sympy.Basic, head: Any = None, numpy: str | None = None) -> None:
         super().__init__(name, definition, (0, 0), head=head, numpy=numpy, smoothness=Smoothness.JUMP)
 
+    def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
+        return DType.CONDITION
+
 
 def is_condition(node: Node) -> bool:
-    """Whether the entries are true or false. Conditions are only ever operands of logic, `where` and views."""
-    while node.op.linear and node.operands:
-        node = node.operands[0]
-    return isinstance(node.op, Logical)
+    return node.dtype is DType.CONDITION
 
 
 @functools.cache
@@ -224,6 +225,8 @@ logical_and = Logical("logical_and", Eq(x, 1) & Eq(y, 1), sympy.And)
 logical_or = Logical("logical_or", Eq(x, 1) | Eq(y, 1), sympy.Or)
 logical_not = Logical("logical_not", Eq(x, 0), sympy.Not)
 isnan = Logical("isnan", sympy.Ne(x, x, evaluate=False))
+where.conditions = logical_not.conditions = (0,)
+logical_and.conditions = logical_or.conditions = (0, 1)
 
 COMPARISONS = (less, less_equal, greater, greater_equal, equal, not_equal)
 ARITHMETIC = (add, subtract, multiply, divide, negative)

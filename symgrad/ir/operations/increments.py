@@ -8,8 +8,9 @@ from typing import Any
 
 from ...errors import ModelError
 from ..equations import Equations, topological_order
-from ..graph import Leaf, Level, Node, Operation, constant_value
+from ..graph import Leaf, Node, Operation, constant_value
 from ..shapes import Shape
+from ..types import Level
 from . import elementwise
 from .linalg import solve
 from .products import product

@@ -1,43 +1,45 @@
-"""Matrix products, as contractions over named indices: the adjoint of one is another."""
+"""Every product of two arrays is a contraction over named indices. The adjoint of one is another."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+import sympy
 
 from ...errors import ModelError
 from ..graph import Node, Operation
-from ..shapes import Shape, show
-from .arrays import sum_of, transpose
+from ..shapes import ONE, Shape, show
+from .arrays import reshape, sum_of, transpose, view_of
 from .elementwise import multiply
 
 # mypy: disable-error-code="override"
 
+#: The letters of a contraction's result, and those that it sums over.
+KEPT, SUMMED = "ijabcdef", "klmnopqr"
 
-class _Product(Operation):
-    """Its attributes are the indices of its two operands and of its result, as in `einsum`."""
+
+class _Contraction(Operation):
+    """Its attributes are the indices of its two operands and of its result, as in `einsum`.
+
+    Each index stands in at least two of the three, and at most once in any.
+    """
 
     def __call__(self, a: Node, b: Node, of_a: str, of_b: str, of_result: str) -> Node:
-        if a.op is transpose:
-            a, of_a = a.operands[0], of_a[::-1]
-        if b.op is transpose:
-            b, of_b = b.operands[0], of_b[::-1]
-        # One spelling for each product, so that equal ones are computed once: i and j index the result.
-        letters = {**dict.fromkeys(of_a + of_b, "k"), **dict(zip(of_result, "ij", strict=False))}
-        of_a, of_b, of_result = ("".join(map(letters.__getitem__, indices)) for indices in (of_a, of_b, of_result))
-        if "i" in of_b:
+        (a, of_a), (b, of_b) = _untransposed(a, of_a), _untransposed(b, of_b)
+        # One spelling for each product, so that equal ones are computed once.
+        if any(index in of_b for index in [index for index in of_result if (index in of_a) != (index in of_b)][:1]):
             a, b, of_a, of_b = b, a, of_b, of_a
-        return self.build([a, b], (of_a, of_b, of_result))
+        letters = dict(zip(of_result, KEPT, strict=False))
+        letters |= zip([index for index in of_a if index not in of_result], SUMMED, strict=False)
+        return self.build([a, b], tuple("".join(map(letters.__getitem__, own)) for own in (of_a, of_b, of_result)))
 
     def shape(self, a: Node, b: Node, of_a: str, of_b: str, of_result: str) -> Shape:
         lengths = dict(zip(of_a + of_b, a.shape + b.shape, strict=True))
         return tuple(lengths[index] for index in of_result)
 
     def meaning(self, a: Any, b: Any, of_a: str, of_b: str, of_result: str) -> Any:
-        if "k" not in of_a:
-            return np.multiply.outer(a, b)
-        return np.tensordot(a, b, (of_a.index("k"), of_b.index("k")))
+        return np.einsum(f"{of_a},{of_b}->{of_result}", a, b)
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         indices = node.attributes
@@ -47,8 +49,33 @@ class _Product(Operation):
         a, b = node.operands
         return product(a, tangent, *node.attributes) if position else product(tangent, b, *node.attributes)
 
+    def terms(self, node: Node) -> sympy.Expr:
+        return sympy.Mul(*map(lengths_of(node).__getitem__, summed_indices(node)))
 
-product = _Product("product")
+
+product = _Contraction("contraction")
+
+
+def _untransposed(x: Node, indices: str) -> tuple[Node, str]:
+    if (view := view_of(x)) and (order := view.permutation):
+        return x.operands[0], "".join(indices[order.index(axis)] for axis in range(x.rank))
+    return x, indices
+
+
+def lengths_of(node: Node) -> dict[str, sympy.Expr]:
+    (a, b), (of_a, of_b, _) = node.operands, node.attributes
+    return dict(zip(of_a + of_b, a.shape + b.shape, strict=True))
+
+
+def summed_indices(node: Node) -> str:
+    return "".join(index for index in node.attributes[0] if index in SUMMED)
+
+
+def aligned(x: Node, indices: str, to: str) -> Node:
+    """`x`, whose axes bear these indices, laid out to broadcast against an array whose axes bear those."""
+    x = transpose(x, [indices.index(index) for index in to if index in indices])
+    lengths = iter(x.shape)
+    return reshape(x, tuple(next(lengths) if index in indices else ONE for index in to))
 
 
 def matmul(a: Node, b: Node) -> Node:
@@ -62,7 +89,7 @@ def matmul(a: Node, b: Node) -> Node:
         )
     if a.rank == b.rank == 1:
         return sum_of(multiply(a, b))
-    rows, columns = "i" * (a.rank - 1), "j" * (b.rank - 1)
+    rows, columns = "i"[: a.rank - 1], "j"[: b.rank - 1]
     return product(a, b, rows + "k", "k" + columns, rows + columns)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..graph import INPUT, Level, Node, Operation, Smoothness
+from ..graph import INPUT, Node, Operation, Smoothness
 from ..shapes import Shape
+from ..types import Level, Role
 from .arrays import broadcast
 from .elementwise import divide, equal, where
 
@@ -32,10 +33,10 @@ STEP_NUMBER = _Counter("step_number", Level.STEP).build([])
 STEP_COUNT = _Counter("step_count", Level.ROW).build([])
 #: `sg.time`, until a pass says how it advances, and where it resumes from.
 TIME = _Counter("time", Level.STEP).build([])
-START_TIME = INPUT("start", "time", (), Level.ROW)
+START_TIME = INPUT(Role.START, "time", (), Level.ROW)
 #: `sg.dt` belongs to a step, so that a loss which carries it is summed over steps. Its length is the call's.
 DT = _Counter("dt", Level.STEP).build([])
-STEP_LENGTH = INPUT("step", "dt", (), Level.CALL)
+STEP_LENGTH = INPUT(Role.STEP, "dt", (), Level.CALL)
 
 
 class Fold(Operation):

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...calculus.analysis.symbolic import as_ints
 from ...calculus.stable.exponents import is_shift
 from ...ir.equations import Recurrence
-from ...ir.graph import INPUT, STATE, TABLE, Level, Node, constant
+from ...ir.graph import INPUT, STATE, TABLE, Leaf, Node, constant
 from ...ir.operations import timeline
 from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, Logical
 from ...ir.operations.linalg import Factorisation
+from ...ir.shapes import as_ints
+from ...ir.types import Level, Role
 
 # (), (row,) or (row, step), as a value's level is the call, the row or the step.
 Place = tuple[int, ...]
@@ -23,9 +24,13 @@ Place = tuple[int, ...]
 Entries = Callable[[Node, Place, tuple[int, ...]], sp.Expr]
 
 
-def variable(name: str, *shape: Any, level: Level = Level.CALL, index: int | None = None) -> Node:
+def variable(
+    name: str, *shape: Any, level: Level = Level.CALL, index: int | None = None, is_condition: bool = False
+) -> Node:
     """An input of a fixed shape."""
-    return INPUT("proof", name, tuple(map(sp.S, shape)), level, index and sp.S(index))
+    return INPUT.build(
+        (), (Leaf(Role.VARIABLE, name, tuple(map(sp.S, shape)), level, index and sp.S(index), is_condition),)
+    )
 
 
 def symbol(node: Node, point: Place = (), index: tuple[int, ...] = ()) -> sp.Symbol:
@@ -55,14 +60,14 @@ class Evaluation:
 
     def points(self, level: Level, within: Place = ()) -> list[Place]:
         steps = [(row, step) for row, length in enumerate(self.lengths) for step in range(length)]
-        return list(dict.fromkeys(point[:level] for point in steps if point[: len(within)] == within))
+        return list(dict.fromkeys(point[: level.depth] for point in steps if point[: len(within)] == within))
 
     def everywhere(self, node: Node, level: Level | None = None) -> list[sp.Expr]:
         """Every entry of `node` at every point of `level`, by default its own."""
         return [x for point in self.points(node.level if level is None else level) for x in self.at(node, point).flat]
 
     def at(self, node: Node, point: Place = ()) -> np.ndarray:
-        key = node, point[: node.level]
+        key = node, point[: node.level.depth]
         if key not in self._known:
             value = np.asarray(np.frompyfunc(sp.S, 1, 1)(np.asarray(self._compute(*key), object)), object)
             if value.shape != as_ints(node.shape):

@@ -13,6 +13,7 @@ from ...ir.graph import INPUT
 from ...ir.operations.increments import is_continuous
 from ...ir.operations.timeline import TIME
 from ...ir.specification import Specification
+from ...ir.types import Role
 from ..rules import rule_status
 from ..verify import Verification, verify
 from .formulas import LOSS, STEP, STEPS, Label
@@ -29,9 +30,9 @@ _STATUSES = {
     "failed": "the rule fails its proof",
 }
 _ESTIMATOR_INPUTS = {
-    "noise": "Results are means over samples of the standard normal %s.",
-    "baseline": "%s is the mean loss of other samples.",
-    "rule": "Results are sums over the points of a quadrature rule (%s), whose accuracy is tested and not proved.",
+    Role.NOISE: "Results are means over samples of the standard normal %s.",
+    Role.BASELINE: "%s is the mean loss of other samples.",
+    Role.RULE: "Results are sums over the points of a quadrature rule (%s), whose accuracy is tested and not proved.",
 }
 _LATEX_ESCAPES = {c: "\\" + c for c in "_{}#$%&"} | {
     "\\": r"\textbackslash{}",

@@ -9,10 +9,11 @@ import numpy as np
 import sympy
 
 from ...ir.graph import TABLE, Node, constant, constant_value
+from ...ir.index_maps import Coordinate, IndexMap
 from ...ir.operations import arrays, elementwise, linalg, timeline
 from ...ir.operations.elementwise import Elementwise
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER
-from ...ir.operations.products import product
+from ...ir.operations.products import product, summed_indices
 
 #: A constant array with more entries than this is shown by its shape.
 _LARGEST_TABLE = 16
@@ -76,7 +77,7 @@ def form_of(node: Node, named: Container[Node]) -> Form:
     if op.linear and (moved := _moved(node, named)):
         return moved
     extras = [a for a in node.attributes if isinstance(a, sympy.Expr)]
-    if operands and node.attributes and isinstance(axes := node.attributes[0], tuple) and operands[0].rank > 1:
+    if operands and node.attributes and type(axes := node.attributes[0]) is tuple and operands[0].rank > 1:
         # Without an axis a reduction reads as over all entries, and a softmax as along the last axis.
         if len(axes) == 1:
             extras.append(_form("axis", sympy.Integer(axes[0])))
@@ -126,7 +127,7 @@ def _elementwise(node: Node, op: Elementwise) -> Form:
 
 def _product(node: Node) -> Form:
     (a, b), (of_a, of_b, _) = node.operands, node.attributes
-    if "k" not in of_a:
+    if not summed_indices(node):
         return _form("times", a, _form("transpose", b))
     if len(of_a) == 1:
         a, b, of_a, of_b = b, a, of_b, of_a
@@ -137,46 +138,58 @@ def _product(node: Node) -> Form:
 def _moved(node: Node, named: Container[Node]) -> Form | None:
     """The operations that move entries."""
     op, x = node.op, node.operands[0]
-    if op is arrays.take:
-        return _form("index", *node.operands)
-    if op is arrays.scatter and not node.operands[1].rank:
-        unit = _form("unit", node.operands[1])
-        if x.rank:
-            return _form("times", unit, _form("transpose", x))
-        return unit if constant_value(x) == 1 else _form("times", x, unit)
-    if op is arrays.slice_of:
-        axis, start, length = node.attributes
-        return _along(x, axis, _form("range", start, start + length))
     if op is arrays.concat:
         is_lifted = [part not in named and _is_one_number(part) for part in node.operands]
         parts = [part.operands[0] if lifted else part for part, lifted in zip(node.operands, is_lifted, strict=True)]
         return _form("row" if node.attributes[0] else "column", *parts)
-    if op is arrays.broadcast:
-        ones = _form("ones", _form("list", *node.shape))
-        if constant_value(x) in (0, 1):
-            return ones if constant_value(x) else _form("zeros", _form("list", *node.shape))
-        return _form("entrywise", ones, x) if x.rank else _form("times", x, ones)
-    if op is not arrays.reshape:
+    if op is arrays.scatter and node.shape[1:] == x.shape and node.attributes[0].coordinates[0].pick:
+        unit = _form("unit", node.operands[1])
+        if x.rank:
+            return _form("times", unit, _form("transpose", x))
+        return unit if constant_value(x) == 1 else _form("times", x, unit)
+    if not (view := arrays.view_of(node)):
         return None
+    if view.has_picks:
+        return _form(
+            "index",
+            x,
+            _form("list", *(node.operands[at.pick] if at.pick else _form("all") for at in _through_picks(view))),
+        )
+    if view.span:
+        axis, start, length = view.span
+        return _along(x, axis, _form("range", start, start + length))
     if entry := _entry(node, named):
         whole, axis, place = entry
         if whole not in named and (outer := _entry(whole, named)):
             return _form("index", outer[0], _form("list", *((place, outer[2]) if outer[1] else (outer[2], place))))
         return _along(whole, axis, place)
-    if x.rank == 1 and node.rank == 2:
+    if view.permutation == (1, 0):
+        return _form("transpose", x)
+    if view.is_reshape and x.rank == 1 and node.rank == 2 and 1 in node.shape:
         return _form("transpose", x) if node.shape[0] == 1 else _along(x, 1, _form("new axis"))
-    return _form("reshape", x, *node.shape) if node.rank else _form("sum", x)
+    if view.is_broadcast:
+        ones = _form("ones", _form("list", *node.shape))
+        if constant_value(x) in (0, 1):
+            return ones if constant_value(x) else _form("zeros", _form("list", *node.shape))
+        return _form("entrywise", ones, x) if x.rank else _form("times", x, ones)
+    if view.is_reshape:
+        return _form("reshape", x, *node.shape) if node.rank else _form("sum", x)
+    return None
+
+
+def _through_picks(view: IndexMap) -> tuple[Coordinate, ...]:
+    return view.coordinates[: 1 + max(axis for axis, at in enumerate(view.coordinates) if at.pick)]
 
 
 def _is_one_number(node: Node) -> bool:
-    return node.op in (arrays.reshape, arrays.broadcast) and set(node.shape) == {1} and not node.operands[0].rank
+    return arrays.is_broadcast(node) and set(node.shape) == {1} and not node.operands[0].rank
 
 
 def _entry(node: Node, named: Container[Node]) -> tuple[Node, int, sympy.Expr] | None:
     """The array, the axis and the position, if `node` is one entry or one row or column."""
-    if node.op is not arrays.reshape or (x := node.operands[0]).op is not arrays.slice_of or x in named:
+    if not arrays.is_reshape(node) or not (span := arrays.span_of(x := node.operands[0])) or x in named:
         return None
-    axis, start, length = x.attributes
+    axis, start, length = span
     is_entry = length == 1 and node.shape == x.shape[:axis] + x.shape[axis + 1 :]
     return (x.operands[0], axis, start) if is_entry else None
 

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from ...calculus.derivatives.reverse import Seed, adjoint_state, carries_derivative
 from ...calculus.entry_points import PENALTY_WEIGHT, Derived, differentiable, gradients_of, output_seeds
 from ...ir.equations import Equations
-from ...ir.graph import INPUT, STATE, Level, Node, constant
+from ...ir.graph import INPUT, STATE, Node, constant
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.timeline import final
+from ...ir.types import Level, Role
 from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_entry_points
 from .formulas import LOSS, STEPS, Label
 from .lines import BEFORE, Page
@@ -72,11 +73,11 @@ def _without_plumbing(equations: Equations) -> Equations:
     def plain(node: Node) -> Node | None:
         if node is PENALTY_WEIGHT:
             return constant(1)
-        if node.op is INPUT and node.leaf.role == "start":
+        if node.op is INPUT and node.leaf.role is Role.START:
             return arrays.zeros(node.shape)
         choice = arrays.unstretched(node)
         tested = choice.operands[0].operands[:1] if choice.op is elementwise.where else ()
-        if tested and tested[0].op is INPUT and tested[0].leaf.role == "given":
+        if tested and tested[0].op is INPUT and tested[0].leaf.role is Role.GIVEN:
             return arrays.broadcast(choice.operands[2], node.shape)
         return None
 

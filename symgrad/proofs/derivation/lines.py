@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from ...calculus.derivatives.reverse import adjoint_state
 from ...ir.equations import Equations, topological_order
-from ...ir.graph import INPUT, STATE, Level, Node, constant
+from ...ir.graph import INPUT, STATE, Node, constant
 from ...ir.operations import arrays
 from ...ir.operations.timeline import final
 from ...ir.specification import Specification
+from ...ir.types import Level, Role, parsed
 from .formulas import STEP, STEPS, Label, form_of
 
 #: An expression with more operations than this is broken into lines.
@@ -46,9 +47,9 @@ class Page:
         self.labels: dict[Node, Label] = {}
         self._copies: collections.Counter[str] = collections.Counter()
         # A state that only served a guard is no longer read.
-        own = [state for state in equations.recurrences if state.leaf.role in ("state", "carry")]
+        own = [state for state in equations.recurrences if state.leaf.role in (Role.STATE, Role.CARRY)]
         self._equations, self._order = equations, equations.order([*equations.results.values(), *own, *equations.names])
-        outputs = equations.results_of("output")
+        outputs = equations.results_of(Role.OUTPUT)
         self._users_names = {
             *equations.names.values(),
             *model.leaves,
@@ -93,7 +94,7 @@ class Page:
         self._written_without_a_line = set(self.labels)
         self._copies.update(model.leaves.keys())
         for state, rule in equations.recurrences.items():
-            if state in self.labels and state.leaf.role != "carry":
+            if state in self.labels and state.leaf.role is not Role.CARRY:
                 starts.append((self.labels[state]._replace(time=STEPS if rule.backward else "0"), rule.init))
                 statements.append((self.labels[state]._replace(time=BEFORE if rule.backward else STEP), rule.next))
         of_state = {
@@ -106,23 +107,23 @@ class Page:
             if node not in self.labels and arrays.unstretched(node).op is not constant:
                 self.labels[node] = of_state.get((name, node)) or self._new(name, node)
         for key, node in equations.results.items():
-            name = key.removeprefix("output:")
-            if ":" not in name and self.labels.get(node, Label("")).name != name:
+            role, name = parsed(key)
+            if role in (None, Role.OUTPUT) and self.labels.get(node, Label("")).name != name:
                 statements.append((Label(name, _time(node)), node))
         named = [(label, node) for node, label in self.labels.items() if node not in self._written_without_a_line]
         return list(dict.fromkeys(starts + named + statements))
 
     def _leaf_label(self, node: Node) -> Label:
         role, name = node.leaf.role, node.leaf.name
-        if role == "carry":
+        if role is Role.CARRY:
             # It bears the key of its state, which holds the role of one that is not the user's.
             return Label(self._unused(name.replace(":", "_")) if ":" in name else name, STEP, "carry")
-        if role == "cotangent":
+        if role is Role.COTANGENT:
             return Label(name, _time(node), "seed")
-        if role == "step" and self._equations.names.get(node) == name:
+        if role is Role.STEP and self._equations.names.get(node) == name:
             return Label(name)
-        if role not in ("param", "data", "series", "state"):
-            name = self._unused(name if role == "step" else f"{role}_{name}".replace(":", "_"))
+        if role not in (Role.PARAM, Role.DATA, Role.SERIES, Role.STATE):
+            name = self._unused(name if role is Role.STEP else f"{role}_{name}".replace(":", "_"))
         if node.op is STATE:
             return Label(name, STEP if self._runs_backward(node) else BEFORE)
         return Label(name, _time(node))
@@ -148,7 +149,7 @@ class Page:
         owners: dict[Node, Node] = {}
         for node in reversed(values):
             cotangent = cotangents.get(node)
-            is_detour = node.op is arrays.slice_of and node not in self.labels
+            is_detour = arrays.span_of(node) and node not in self.labels
             # That of a final state is the carry, while δh[T] would say what δh[t] does at the last step.
             if not cotangent or not node.operands or cotangent in known or is_detour or node.op is final:
                 continue
@@ -173,7 +174,7 @@ class Page:
             own = parts.get(node, ())
             inner = sum(lengths[part] for part in own if part not in lined)
             # An entry of a name is as short as a name.
-            is_view = node.op is arrays.reshape or (node.op is arrays.slice_of and 1 in node.shape)
+            is_view = arrays.is_reshape(node) or (arrays.span_of(node) and 1 in node.shape)
             is_entry = is_view and all(part in lined or not part.operands for part in own)
             lengths[node] = inner + (0 if is_entry else max(len(own) - 1, bool(own)))
             if node not in lined and lengths[node] > (_SHORTEST if users[node] > 1 else _LONGEST):

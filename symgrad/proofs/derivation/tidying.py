@@ -6,10 +6,11 @@ from collections.abc import Iterable
 
 from ...calculus.stable.exponents import is_shift
 from ...ir.equations import Equations
-from ...ir.graph import TABLE, Level, Node, constant, constant_value
+from ...ir.graph import TABLE, Node, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.products import product
 from ...ir.operations.timeline import total
+from ...ir.types import Level, Role
 
 
 def folded(equations: Equations) -> Equations:
@@ -30,7 +31,7 @@ def _in_place_of(old: Node, new: Node) -> Node:
 
 
 def _by_zero(node: Node) -> Node | None:
-    if isinstance(node.op, arrays.View) and arrays.unstretched(node.operands[0]) is constant(0):
+    if node.op is arrays.gather and arrays.unstretched(node.operands[0]) is constant(0):
         return arrays.zeros(node.shape)
     factors = node.operands[: {elementwise.multiply: 2, elementwise.divide: 1}.get(node.op, 0)]  # type: ignore[call-overload]
     return arrays.zeros(node.shape) if constant(0) in factors else None
@@ -47,11 +48,11 @@ def _column(node: Node) -> Node | None:
 
 def _picked(node: Node) -> Node | None:
     """A slice that undoes a join."""
-    if node.op is not arrays.slice_of or (whole := node.operands[0]).op is not arrays.concat:
+    if not (span := arrays.span_of(node)) or (whole := node.operands[0]).op is not arrays.concat:
         return None
     axis = whole.attributes[0]
     spans = {(axis, arrays.concat.start(whole, k), part.shape[axis]): part for k, part in enumerate(whole.operands)}
-    return spans.get(node.attributes)
+    return spans.get(span)
 
 
 def _gathered(node: Node) -> Node | None:
@@ -78,7 +79,7 @@ def tidied(equations: Equations, kept: Iterable[Node]) -> tuple[Equations, dict[
         became[old] = _in_place_of(old, _plainer(arrays.unstretched(node), is_named) or node)
         return became[old]
 
-    extra = {f"kept:{k}": node for k, node in enumerate(kept)}
+    extra = {Role.VARIABLE.of(k): node for k, node in enumerate(kept)}
     return equations.with_results(equations.results | extra).rebuild(replacement), became
 
 
@@ -95,7 +96,7 @@ def _plainer(node: Node, is_named: bool) -> Node | None:
     if not is_named and (simpler := _picked(node) or _gathered(node)):
         return simpler
     if node.op is arrays.scatter and constant_value(first) == -1:
-        return elementwise.negative(arrays.scatter(constant(1), last, *node.attributes))
+        return elementwise.negative(arrays.scatter(constant(1), *node.attributes, *node.operands[1:]))
     if node.op is arrays.sum_of and not node.rank and not is_named:
         inner = first.operands[0] if first.op is elementwise.negative else first
         if inner.op is arrays.scatter and not inner.operands[0].rank:

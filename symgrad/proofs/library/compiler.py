@@ -11,10 +11,11 @@ import sympy as sp
 
 from ...calculus.derivatives.reverse import Seed, reverse
 from ...ir.equations import Equations, Recurrence
-from ...ir.graph import STATE, Level, Node, Operation
+from ...ir.graph import STATE, Node, Operation
 from ...ir.operations.elementwise import add, multiply
 from ...ir.operations.products import matmul
 from ...ir.shapes import Shape
+from ...ir.types import Level, Role
 from ..algebra.exact import Evaluation, Place, variable
 from ..algebra.generic import function
 from ..checker import Step, claim
@@ -46,7 +47,7 @@ def _derived(sizes: dict[str, int]) -> tuple[Equations, dict[str, Node]]:
         name: variable(name, *(sizes[axis] for axis in axes), level=Level.CALL if name in PARAMETERS else Level.STEP)
         for name, axes in {**AXES, "w": "K"}.items()
     }
-    h = STATE("proof", "h", v["B"].shape, Level.STEP)
+    h = STATE(Role.VARIABLE, "h", v["B"].shape, Level.STEP)
     h_next = _Activation("f").build(
         [functools.reduce(add, [matmul(v["U"], v["x"]), matmul(v["W"], h), v["B"], v["z"]])]
     )

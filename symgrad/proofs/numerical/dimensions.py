@@ -75,8 +75,8 @@ def shortened(
 
 def _sums(node: Node, plain: Point) -> Iterator[tuple[int, int]]:
     """Pairs of lengths whose stand-ins must add up to the stand-in of their sum."""
-    if node.op is arrays.slice_of:
-        axis, start, length = plain.resolved(node.attributes)
+    if span := arrays.span_of(node):
+        axis, start, length = plain.resolved(span)
         yield start, length
         yield start + length, plain.resolved(node.operands[0].shape[axis]) - start - length
     elif node.op is arrays.concat:
@@ -84,6 +84,9 @@ def _sums(node: Node, plain: Point) -> Iterator[tuple[int, int]]:
         for part in node.operands:
             yield start, (length := plain.resolved(part.shape[node.attributes[0]]))
             start += length
-    elif node.op in (arrays.take, arrays.scatter):
-        bound = plain.resolved(arrays.index_bound(node.operands[1]))
-        yield bound, plain.resolved((node.operands[0] if node.op is arrays.take else node).shape[0]) - bound
+    elif node.op in (arrays.gather, arrays.scatter):
+        (view,) = node.attributes
+        for at, length in zip(view.coordinates, plain.resolved(view.source), strict=True):
+            if at.pick:
+                bound = plain.resolved(arrays.index_bound(node.operands[at.pick]))
+                yield bound, length - bound

@@ -15,6 +15,7 @@ import numpy as np
 
 from ...ir.equations import Equations
 from ...ir.graph import INPUT, TABLE, Node, constant_value
+from ...ir.types import Role
 from . import margins
 from .evaluate import Point
 from .floats import FloatEvaluation, FloatInterpreter
@@ -78,7 +79,7 @@ class Search:
 
     def _culprits(self, here: FloatEvaluation) -> list[Node]:
         """The nodes that spoil a result, the checks that fail, and the goal if it is not met."""
-        failed = [count for count in self.equations.results_of("check").values() if here.values[count].any()]
+        failed = [count for count in self.equations.results_of(Role.CHECK).values() if here.values[count].any()]
         missed = [self.goal.choice] if self.goal and not self._to_goal(here, 1).item() > 0 else []
         return [*margins.blamed(self.equations, here, 1), *failed, *missed]
 
@@ -145,7 +146,7 @@ class Search:
 
     def _faults(self, evaluation: FloatEvaluation, count: int) -> np.ndarray:
         faults = sum(margins.blamed(self.equations, evaluation, count).values(), np.zeros(count))
-        for check in self.equations.results_of("check").values():
+        for check in self.equations.results_of(Role.CHECK).values():
             faults += evaluation.values[check].ravel()
         return faults + ~(self._to_goal(evaluation, count) > 0) if self.goal else faults
 

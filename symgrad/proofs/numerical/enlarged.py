@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...ir.graph import Level
+from ...ir.types import Level, Role
 from .dimensions import small_sizes
 from .evaluate import Point
 from .floats import FloatInterpreter
@@ -75,7 +75,7 @@ def _repeated(sampler: Sampler, small: Point, frame: Point, jitter: float, rng: 
         value = small.inputs[key]
         if node.level is not Level.CALL:
             value = value[rows] if node.level is Level.ROW else value[rows[:, None], steps]
-            if node.leaf.role == "noise" and jitter:
+            if node.leaf.role is Role.NOISE and jitter:
                 value = rng.uniform(-1, 1, value.shape)
             elif node.leaf.index is None and key != "start:time":
                 value = value * (1 + jitter * rng.uniform(-1, 1, value.shape))

@@ -15,11 +15,13 @@ import numpy as np
 import sympy
 
 from ...ir.equations import Equations
-from ...ir.graph import INPUT, STATE, TABLE, Level, Node, constant
+from ...ir.graph import INPUT, STATE, TABLE, Node, constant
 from ...ir.operations import elementwise, timeline
-from ...ir.operations.arrays import View
+from ...ir.operations.arrays import gather
 from ...ir.operations.linalg import Factorisation
 from ...ir.operations.softmax import max_of
+from ...ir.shapes import with_lengths
+from ...ir.types import Level, Role, role_of
 from . import precise
 
 #: The values of the nodes at one point of a level, with those of the coarser levels.
@@ -42,19 +44,17 @@ class Point:
 
     def resolved(self, attribute: Any) -> Any:
         """A length, a shape or the attributes of an array operation, with ints for lengths."""
-        if isinstance(attribute, sympy.Expr):
-            length = _whole(attribute, tuple(self.sizes.items()))
-            return self.shortened.get(length, length)
-        return tuple(map(self.resolved, attribute)) if isinstance(attribute, tuple) else attribute
+        sizes = tuple(self.sizes.items())
+        return with_lengths(attribute, lambda length: self.shortened.get(whole := _whole(length, sizes), whole))
 
     def array_shape(self, node: Node, level: Level | None = None) -> tuple[int, ...]:
         outer = (len(self.lengths), max(self.lengths, default=0))
-        return outer[: node.level if level is None else level] + self.resolved(node.shape)
+        return outer[: (node.level if level is None else level).depth] + self.resolved(node.shape)
 
     @property
     def has_starts(self) -> bool:
         """Whether the caller says where the states or the clock start."""
-        return any(np.any(value) for key, value in self.inputs.items() if key.startswith(("given:", "start:")))
+        return any(np.any(value) for key, value in self.inputs.items() if role_of(key) in (Role.GIVEN, Role.START))
 
     def with_inputs(self, inputs: Mapping[str, Any]) -> Point:
         return dataclasses.replace(self, inputs={**self.inputs, **inputs})
@@ -77,11 +77,11 @@ class Evaluation:
     def __init__(self, point: Point) -> None:
         self.point = point
         #: For each level, its frames by position: (), (row,) or (row, step).
-        self.frames: tuple[dict[tuple[int, ...], Frame], ...] = (
-            {(): {}},
-            {(row,): {} for row in range(len(point.lengths))},
-            {(row, step): {} for row, length in enumerate(point.lengths) for step in range(length)},
-        )
+        self.frames: dict[Level, dict[tuple[int, ...], Frame]] = {
+            Level.CALL: {(): {}},
+            Level.ROW: {(row,): {} for row in range(len(point.lengths))},
+            Level.STEP: {(row, step): {} for row, length in enumerate(point.lengths) for step in range(length)},
+        }
 
     def array(self, node: Node, level: Level | None = None) -> np.ndarray:
         """`node` at each point of `level`, by default its own, and 0 past a row's length."""
@@ -129,7 +129,7 @@ class Interpreter:
                 value = self._fold(node, frame, evaluation.within(position, node.op.level_folded(node)), point)
             else:
                 value = function(*map(frame.__getitem__, node.operands)) if function else _given(node, position, point)
-            for finer in evaluation.frames[node.level :]:
+            for finer in (frames for level, frames in evaluation.frames.items() if level >= node.level):
                 for inner, inner_frame in finer.items():
                     if inner[: len(position)] == position:
                         inner_frame[node] = value
@@ -209,7 +209,7 @@ def _function(node: Node, point: Point) -> Callable[..., Any] | None:
     if definition := definition_of(node):
         return _composed(*definition, point)
     attributes = (*point.resolved(node.attributes), *[precise.apply] * isinstance(op, Factorisation))
-    if isinstance(op, View):
+    if op is gather:
         return lambda *operands: np.asarray(op.meaning(*operands, *attributes))[()]
     return lambda *operands: precise.numbers(op.meaning(*operands, *attributes))
 
@@ -219,7 +219,7 @@ def definition_of(node: Node) -> tuple[Node, tuple[Node, ...]] | None:
     if not node.op.definition_in_graph(node):
         return None
     # On its own operands a definition may simplify, and then read what they are made from.
-    operands = tuple(INPUT("operand", str(k), x.shape, Level.CALL) for k, x in enumerate(node.operands))
+    operands = tuple(INPUT(Role.VARIABLE, str(k), x.shape, Level.CALL) for k, x in enumerate(node.operands))
     return node.op.definition_in_graph(node.op.build(operands, node.attributes)), operands  # type: ignore[return-value]
 
 

@@ -7,18 +7,19 @@ a value has the axes (*shape, step, row, variant), of which the last three have 
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...ir.equations import Equations, topological_order
-from ...ir.graph import INPUT, STATE, TABLE, Level, Node, constant
+from ...ir.graph import INPUT, STATE, TABLE, Node, constant
+from ...ir.index_maps import IndexMap
 from ...ir.operations import arrays, elementwise, linalg, timeline
 from ...ir.operations.logarithms import erfcx
 from ...ir.operations.products import product
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
+from ...ir.types import Level
 from . import precise
 from .evaluate import Interpreter, Point, definition_of
 
@@ -118,7 +119,7 @@ class FloatInterpreter:
         if node.op is timeline.peak:
             return evaluation.at_level(operand, Level.STEP, -np.inf).max(STEPS, keepdims=True)
         over, to = node.attributes
-        return evaluation.at_level(operand, over).sum((STEPS, ROWS)[: 2 - to], keepdims=True)
+        return evaluation.at_level(operand, over).sum((STEPS, ROWS)[: 2 - to.depth], keepdims=True)
 
 
 def _at_step(value: np.ndarray, step: int) -> np.ndarray:
@@ -140,7 +141,7 @@ def _everywhere(value: Any) -> Callable[[], np.ndarray]:
 def _given(node: Node, point: Point, variants: Mapping[str, np.ndarray]) -> np.ndarray:
     key = node.leaf.key
     value = variants[key] if key in variants else np.asarray(point.inputs[key], float)[..., None]
-    return np.moveaxis(np.expand_dims(value, tuple(range(node.level, Level.STEP))), (0, 1), (ROWS, STEPS))
+    return np.moveaxis(np.expand_dims(value, tuple(range(node.level.depth, 2))), (0, 1), (ROWS, STEPS))
 
 
 def _function(node: Node, point: Point, variants: Mapping[str, np.ndarray]) -> Callable[..., np.ndarray]:
@@ -164,12 +165,7 @@ def _function(node: Node, point: Point, variants: Mapping[str, np.ndarray]) -> C
         return lambda *operands: _ARRAY_FUNCTIONS[op](*operands, *attributes)
     if definition := definition_of(node):
         return functools.partial(_defined, *definition, point)
-    if not node.operands:
-        return _everywhere(op.meaning(*attributes))
-    assert isinstance(op, arrays.View), op
-    (operand,) = (point.resolved(operand.shape) for operand in node.operands)
-    places = np.asarray(op.meaning(np.arange(math.prod(operand)).reshape(operand), *attributes))
-    return lambda x: x.reshape(-1, *x.shape[STEPS:])[places]
+    return _everywhere(op.meaning(*attributes))
 
 
 def _defined(definition: Node, operands: tuple[Node, ...], point: Point, *given: np.ndarray) -> np.ndarray:
@@ -210,20 +206,24 @@ def _alike(*values: np.ndarray) -> list[np.ndarray]:
     return [np.broadcast_to(value, value.shape[:STEPS] + outer) for value in values]
 
 
-def _selection(index: np.ndarray, length: int) -> np.ndarray:
-    """For each position in an axis and each entry of `index`, whether they are the same."""
-    return np.arange(length).reshape(-1, *[1] * index.ndim) == index
+def _places(view: IndexMap, picks: Sequence[np.ndarray], outer: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    places = view.places(*picks) if picks else [place[..., None, None, None] for place in view.places()]
+    return (*places, *np.indices(outer, sparse=True))
 
 
-def _take(x: np.ndarray, index: np.ndarray) -> np.ndarray:
-    x, index = _alike(x, index)
-    rest = np.indices(x.shape[1:], sparse=True)
-    return x[np.expand_dims(index, tuple(range(1 - x.ndim, STEPS))).astype(int), *rest]
+def _gather(*arguments: Any) -> np.ndarray:
+    *operands, view = arguments
+    x, *picks = _alike(*operands)
+    found = x[_places(view, picks, x.shape[STEPS:]) if picks else view.places()]
+    return np.broadcast_to(found, (*view.shape, *x.shape[STEPS:]))
 
 
-def _scatter(x: np.ndarray, index: np.ndarray, length: int) -> np.ndarray:
-    selection = _selection(np.expand_dims(index, tuple(range(index.ndim + STEPS, x.ndim + STEPS))), length)
-    return np.where(selection, x, 0).sum(tuple(range(1, 1 + index.ndim + STEPS)))
+def _scatter(*arguments: Any) -> np.ndarray:
+    *operands, view = arguments
+    x, *picks = _alike(*operands)
+    result = np.zeros(view.source + x.shape[STEPS:])
+    np.add.at(result, _places(view, picks, x.shape[STEPS:]), x)
+    return result
 
 
 def _logsumexp(x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
@@ -258,7 +258,7 @@ def _cholesky(matrix: np.ndarray) -> np.ndarray:
 _ARRAY_FUNCTIONS: dict[Any, Callable[..., np.ndarray]] = {
     arrays.sum_of: np.sum,
     arrays.concat: lambda *arguments: np.concatenate(_alike(*arguments[:-1]), arguments[-1]),
-    arrays.take: _take,
+    arrays.gather: _gather,
     arrays.scatter: _scatter,
     product: lambda a, b, of_a, of_b, of_result: np.einsum(f"{of_a}...,{of_b}...->{of_result}...", a, b),
     max_of: np.max,

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...ir.equations import Equations
-from ...ir.graph import Level, Node, constant_value
+from ...ir.graph import Node, constant_value
 from ...ir.operations import elementwise, linalg
-from ...ir.operations.arrays import View
+from ...ir.operations.arrays import gather
+from ...ir.types import Level
 from .floats import FloatEvaluation
 
 #: The exponential of this, and its square, are ordinary float64 numbers.
@@ -79,7 +80,7 @@ def side(node: Node, evaluation: FloatEvaluation) -> np.ndarray:
     if op in (elementwise.logical_and, elementwise.logical_or):
         joined = np.minimum if op is elementwise.logical_and else np.maximum
         return joined(*(side(operand, evaluation) for operand in node.operands))
-    if op is elementwise.isnan or isinstance(op, View):
+    if op is elementwise.isnan or op is gather:
         return evaluation.values[node] - 0.5
     gap = values[0] - (values[1] if len(values) == 2 else 0)
     if op in (elementwise.equal, elementwise.not_equal):

@@ -14,11 +14,11 @@ import sympy
 
 from ...calculus.entry_points import Derived
 from ...calculus.expand import expand
-from ...ir.graph import Level
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import COMPARISONS, absolute, add, maximum, minimum, relu, subtract
 from ...ir.operations.products import product
 from ...ir.operations.timeline import total
+from ...ir.types import Level, Role, role_of
 from . import margins
 from .dimensions import small_sizes
 from .domain import Goal
@@ -172,7 +172,7 @@ class Reference:
         """The nearest point that a caller can give."""
         inputs = {key: np.asarray(value) for key, value in point.inputs.items()} | {"weight:penalty": np.ones(())}
         # All rows share a quadrature's rule.
-        inputs |= {key: np.full_like(a, a.flat[0]) for key, a in inputs.items() if key.startswith("rule:")}
+        inputs |= {key: np.full_like(a, a.flat[0]) for key, a in inputs.items() if role_of(key) is Role.RULE}
         for key, value in inputs.items():
             # A multiple of the step must be exact, as `duration` is divided by the steps again.
             dtype = np.float32 if key == "step:dt" else self.float.dtype
@@ -191,7 +191,7 @@ class Reference:
     def _is_refused(self, point: Point) -> bool:
         """Whether the arguments of a draw are not valid there."""
         forward = self.compiled["forward"]
-        counts = forward.equations.results_of("check").values()
+        counts = forward.equations.results_of(Role.CHECK).values()
         return bool(counts) and any(map(any, map(forward.run(point).entries, counts)))
 
     def expected(self, entry_point: str, point: Point, levels: Mapping[str, Level]) -> dict[str, Expected]:

@@ -16,6 +16,7 @@ from ...ir.equations import Equations
 from ...ir.graph import INPUT, Node
 from ...ir.operations import elementwise, linalg
 from ...ir.specification import Specification
+from ...ir.types import Role
 from . import precise
 from .domain import Goal, Search, keys_of
 from .evaluate import Evaluation, Interpreter, Point
@@ -35,7 +36,7 @@ STYLES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 _MISSING_SHARE = 0.25
 #: The inputs that say how a call is made or what is asked of it, and not where the model is evaluated.
-_FIXED_ROLES = ("given", "weight", "cotangent", "direction", "difference")
+_FIXED_ROLES = (Role.GIVEN, Role.WEIGHT, Role.COTANGENT, Role.DIRECTION, Role.DIFFERENCE)
 #: The style that each attempt of a search starts from, and the steps that it takes.
 _STARTING_STYLES, _SEARCH_STEPS = ("usual", "positive", "small", "large", "wide", "negative"), 16
 
@@ -51,10 +52,12 @@ class Sampler:
         self.model, self.written, self.frame = model, written, frame
         # An entry point that fails to read one of its seeds must still be held to it.
         seeds = [LOSS_WEIGHT, *(seed.cotangent for seed in output_seeds(written.equations))]
-        seeds += map(direction_of, model.declared("param").values())
+        seeds += map(direction_of, model.declared(Role.PARAM).values())
         self.leaves = {node.leaf.key: node for node in [*model.leaves.values(), *seeds, *nodes] if node.op is INPUT}
         tested = [node.operands[0] for node in written.order if node.op is elementwise.isnan]
-        self.can_be_missing = {key for key in self._keys(tested) if self.leaves[key].leaf.role in ("data", "series")}
+        self.can_be_missing = {
+            key for key in self._keys(tested) if self.leaves[key].leaf.role in (Role.DATA, Role.SERIES)
+        }
 
     def finite_points(self, given: bool, tries: int, styles: Sequence[str] = tuple(STYLES)) -> Iterator[Evaluation]:
         """The written model at points where its results are finite, with its states' starts `given` or not.
@@ -126,7 +129,7 @@ class Sampler:
     def _search(
         self, equations: Equations, given: bool, fixed: Mapping[str, Any], has_bounds: bool, goal: Goal | None = None
     ) -> Search:
-        symmetric, roles = _symmetric_keys(equations), _FIXED_ROLES if given else (*_FIXED_ROLES, "start")
+        symmetric, roles = _symmetric_keys(equations), _FIXED_ROLES if given else (*_FIXED_ROLES, Role.START)
         unknowns = [key for key, node in self.leaves.items() if node.leaf.role not in roles and key not in fixed]
 
         def admitted(key: str, variants: np.ndarray) -> np.ndarray:
@@ -164,14 +167,14 @@ class Sampler:
             rng, shape, leaf = generator(key, given, attempt), self.frame.array_shape(node), node.leaf
             if leaf.index is not None:
                 value = rng.integers(self.frame.resolved(leaf.index), size=shape)
-            elif leaf.role == "given" or (leaf.role == "start" and not given):
+            elif leaf.role is Role.GIVEN or (leaf.role is Role.START and not given):
                 value = np.full(shape, float(given))
             elif key == "start:time":
                 value = np.full(shape, float(rng.integers(1, 20)))
             elif key == "step:dt":
                 # Any small multiple of it is exact in every dtype, as `duration` must be.
                 value = np.full(shape, rng.integers(3, 12) / 2 ** (6 + 3 * (attempt % 3)))
-            elif leaf.role in ("weight", "cotangent", "direction"):
+            elif leaf.role in (Role.WEIGHT, Role.COTANGENT, Role.DIRECTION):
                 value = rng.uniform(0.3, 1, shape) * rng.choice([-1, 1], shape)
             else:
                 value = self._styled(node, styles[key], rng)
@@ -201,7 +204,7 @@ class Sampler:
 
 
 def _symmetric_keys(equations: Equations) -> list[str]:
-    checked = equations.order(equations.results_of("check").values())
+    checked = equations.order(equations.results_of(Role.CHECK).values())
     factored = equations.order(node for node in checked if node.op is linalg.cholesky)
     return keys_of([node for node in factored if node.rank == 2 and node.shape[0] == node.shape[1]])
 

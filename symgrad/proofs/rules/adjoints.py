@@ -152,7 +152,7 @@ def _one_sided(slope: sp.Expr, x: sp.Symbol, region: Region) -> list[sp.Expr]:
 def _scalar_steps(modes: Modes, op: Elementwise) -> Iterator[Step]:
     for n in (2, 3, 7, -1, -2, sp.Rational(3, 2)) if op is elementwise.power else ():
         yield from (step._replace(at=f"y = {n}") for step in _array_steps(modes, [Example(op(variable("x"), n))]))
-    operands = [variable(argument.name) for argument in op.arguments]
+    operands = [variable(argument.name, is_condition=k in op.conditions) for k, argument in enumerate(op.arguments)]
     example, seed = Example(op(*operands)), variable("seed")
     (value,) = Evaluation().everywhere(example.node)
     adjoints, convention = list(modes.adjoints(example, seed)), CONVENTIONS.get(op.name)

@@ -17,6 +17,7 @@ from ...calculus.draws.laws import law_of
 from ...calculus.draws.quadrature import POINT, WEIGHT
 from ...calculus.entry_points import gradient_entry_point
 from ...ir.graph import INPUT, Node
+from ...ir.types import Role
 from ...language import functions as sg
 from ...language.declarations import param
 from ...language.draws import NORMAL, normal
@@ -77,7 +78,7 @@ class Case:
             entries=entries, free=[node for node in self.entry_point.order() if node.op.name == "max"]
         )
         pairs = [
-            inner(matrix_of(self.entry_point.results[f"grad:{name}"], evaluation), map(self.changes.get, symbols))
+            inner(matrix_of(self.entry_point.results[Role.GRAD.of(name)], evaluation), map(self.changes.get, symbols))
             for name, symbols in self.parameters.items()
         ]
         return matrix_of(self.entry_point.results["loss"], evaluation)[0], sp.Add(*pairs)

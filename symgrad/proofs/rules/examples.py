@@ -12,10 +12,11 @@ import numpy as np
 import sympy as sp
 
 from ...ir.equations import Equations, Recurrence
-from ...ir.graph import INPUT, STATE, Level, Node, Operation
+from ...ir.graph import INPUT, STATE, Node, Operation
 from ...ir.operations import arrays, elementwise, linalg, timeline
 from ...ir.operations.products import product
 from ...ir.shapes import show
+from ...ir.types import LEVELS, Level, Role
 from ..algebra.exact import Evaluation, Place, symbol, variable
 
 
@@ -61,18 +62,19 @@ def _sizes(shape: tuple[int, ...]) -> tuple[sp.Expr, ...]:
     return tuple(map(sp.S, shape))
 
 
-def _reshapes(op: Operation) -> Iterator[Node]:
-    for a, b in [((), (1, 1)), ((3,), (3, 1)), ((3,), (1, 3))]:
+def _views(op: Operation) -> Iterator[Node | Example]:
+    for a, b in [((), (1, 1)), ((3,), (3, 1)), ((3,), (1, 3)), ((6,), (2, 3)), ((3, 2), (2, 3))]:
         yield from (arrays.reshape(x(*a), _sizes(b)), arrays.reshape(x(*b), _sizes(a)))
-
-
-def _slices(op: Operation) -> Iterator[Node]:
+    yield from (arrays.transpose(x(2, n)) for n in (2, 3))
+    yield from (arrays.broadcast(x(*small), _sizes(large)) for small, large in STRETCHES)
     for start, stop in itertools.combinations(range(4), 2):
         yield from (
             arrays.slice_of(x(*s), axis, start, stop - start) for s, axis in [((3,), 0), ((3, 2), 0), ((2, 3), 1)]
         )
+    yield from (arrays.slice_of(x(5), 0, start, 2, step) for start, step in [(1, 2), (4, -3)])
     # Reverse mode lays the adjoints of several slices side by side, unless they overlap.
     yield arrays.concat([arrays.slice_of(x(5), 0, start, length) for start, length in [(3, 2), (0, 1), (2, 2)]])
+    yield from _indexed(op)
 
 
 def _concats(op: Operation) -> Iterator[Node]:
@@ -90,9 +92,8 @@ def _indexed(op: Operation) -> Iterator[Example]:
     """Every value of the index, repeats included."""
     for picks, rest in itertools.product([(), (2,)], repeat=2):
         index = variable("index", *picks, index=3)
-        node = (
-            arrays.take(x(3, *rest), index) if op is arrays.take else arrays.scatter(x(*picks, *rest), index, sp.S(3))
-        )
+        node = arrays.take(x(3, *rest), index)
+        node = node if op is arrays.gather else arrays.scatter(x(*node.shape), *node.attributes, index)
         places = Evaluation().everywhere(index)
         for values in itertools.product(map(sp.S, range(3)), repeat=len(places)):
             yield Example(node, given=dict(zip(places, values, strict=True)))
@@ -129,14 +130,14 @@ def _peaks(op: Operation) -> Iterator[Example]:
 
 
 def _totals(op: Operation) -> Iterator[Example]:
-    for level, (to, over) in itertools.product(Level, itertools.combinations(Level, 2)):
+    for level, (to, over) in itertools.product(LEVELS, itertools.combinations(LEVELS, 2)):
         if level <= over:
             yield Example(timeline.total(x(2, level=level), over, to), lengths=RAGGED)
 
 
 def _recurrences(op: Operation) -> Iterator[Example]:
     """Two coupled states that start from a parameter, read at each step or after the last."""
-    u, v = (STATE("proof", name, (), Level.STEP) for name in "uv")
+    u, v = (STATE(Role.VARIABLE, name, (), Level.STEP) for name in "uv")
     multiply, add = elementwise.multiply, elementwise.add
     recurrences = {
         u: Recurrence(multiply(y(), y()), add(multiply(u, v), x(level=Level.STEP))),
@@ -149,19 +150,15 @@ def broadcasts() -> Iterator[Example]:
     """Elementwise operations on operands of different shapes and levels."""
     for small, large in [*STRETCHES, ((2, 1), (3,))]:
         yield from (Example(op(x(*small), y(*large))) for op in (elementwise.multiply, elementwise.add))
-    for coarse, fine in itertools.combinations(Level, 2):
+    for coarse, fine in itertools.combinations(LEVELS, 2):
         yield Example(elementwise.multiply(x(level=coarse), y(2, level=fine)), lengths=RAGGED)
 
 
 _BY_NAME: dict[str, Callable[[Operation], Iterator[Node | Example]]] = {
-    "reshape": _reshapes,
-    "transpose": lambda op: (arrays.transpose(x(2, n)) for n in (2, 3)),
-    "broadcast": lambda op: (arrays.broadcast(x(*small), _sizes(large)) for small, large in STRETCHES),
-    "slice": _slices,
-    "concat": _concats,
-    "take": _indexed,
+    "gather": _views,
     "scatter": _indexed,
-    "product": _products,
+    "concat": _concats,
+    "contraction": _products,
     "solve": lambda op: (linalg.solve(x(s[0], s[0]), y(*s)) for s in [(1,), (2,), (3,), (2, 2), (2, 3)]),
     "max": _maxima,
     "peak": _peaks,
@@ -174,7 +171,7 @@ _BY_NAME: dict[str, Callable[[Operation], Iterator[Node | Example]]] = {
 def _by_kind(op: Operation) -> Iterator[Node | Example]:
     """Cases for an operation of one operand."""
     if isinstance(op, timeline.Fold):
-        yield from (Example(op(x(2, level=level)), lengths=RAGGED) for level in Level)
+        yield from (Example(op(x(2, level=level)), lengths=RAGGED) for level in LEVELS)
     elif isinstance(op, linalg.Factorisation):
         yield from (op(x(n, n)) for n in (1, 2, 3))
     elif list(inspect.signature(op.shape).parameters)[1:] == ["axes"]:

@@ -12,7 +12,7 @@ import sympy as sp
 from ...calculus.stable import EXPONENTS, IDENTITIES, ArrayIdentity, Identity, Use, stabilise
 from ...calculus.stable.exponents import FEW_ROWS, is_shift
 from ...ir.equations import Equations, topological_order
-from ...ir.graph import Level, Node, Operation, constant
+from ...ir.graph import Node, Operation, constant
 from ...ir.operations import arrays, elementwise, linalg, products
 from ...ir.operations.elementwise import (
     Elementwise,
@@ -27,6 +27,7 @@ from ...ir.operations.elementwise import (
     unfolded,
 )
 from ...ir.operations.softmax import max_of, softmax
+from ...ir.types import Level
 from ..algebra.exact import Evaluation, Place, symbol, variable
 from ..algebra.generic import inverse
 from ..algebra.rewriting import regions

@@ -9,10 +9,11 @@ from ...calculus import stable
 from ...calculus.derivatives.reverse import carries_derivative
 from ...calculus.entry_points import Derived, differentiable
 from ...ir.equations import Equations, topological_order
-from ...ir.graph import INPUT, Level, Node, Operation
+from ...ir.graph import INPUT, Node, Operation
 from ...ir.operations import elementwise, linalg
-from ...ir.operations.products import product
+from ...ir.operations.products import product, summed_indices
 from ...ir.shapes import ONE
+from ...ir.types import Level, Role
 from . import unbiased
 
 RECURSION = "adjoint-state"
@@ -61,7 +62,7 @@ def rules_of_entry_points(derived: Derived) -> set[str]:
 def _composites(node: Node) -> Iterator[str]:
     """The functions of the language that may have built `node` from other operations."""
     if node.op is product:
-        yield "matmul" if "k" in node.attributes[0] else "outer"
+        yield "matmul" if summed_indices(node) else "outer"
     if node.op is linalg.solve:
         yield "solve"
     if node.op is elementwise.where and node.rank == 2:
@@ -86,7 +87,7 @@ def written_form(identity: stable.Identity | stable.ArrayIdentity) -> Node:
     """Something that an identity replaces, on wildcards."""
     if isinstance(identity, stable.Identity):
         return identity.pattern
-    return identity.example(INPUT("wildcard", "x", (3 * ONE,), Level.CALL))
+    return identity.example(INPUT(Role.VARIABLE, "x", (3 * ONE,), Level.CALL))
 
 
 def _stable_forms(identities: Iterable[str]) -> dict[Operation, set[str]]:

@@ -23,6 +23,7 @@ from ...ir.graph import INPUT, Node
 from ...ir.operations.elementwise import multiply, sqrt
 from ...ir.operations.increments import is_stratonovich
 from ...ir.operations.timeline import DT, STEP_LENGTH
+from ...ir.types import Role
 from ...language.declarations import output, param, state
 from ...language.draws import wiener
 from ...language.functions import dt
@@ -205,7 +206,7 @@ def _brownian_claim() -> Claim:
 def _outputs(model: type[Model]) -> dict[str, sp.Matrix]:
     """At the first step. The states are the symbols x_0_0_k, and the parameters P_i_j."""
     equations = without_gradients(ito_system(model.__specification__).model.equations)
-    evaluation, outputs = Evaluation(free=equations.recurrences), equations.results_of("output")
+    evaluation, outputs = Evaluation(free=equations.recurrences), equations.results_of(Role.OUTPUT)
     return {name: sp.Matrix(np.ravel(evaluation.at(node, (0, 0)))) for name, node in outputs.items()}
 
 

@@ -17,6 +17,7 @@ from ...calculus.draws.estimators import estimate
 from ...calculus.entry_points import gradient_entry_point
 from ...ir.equations import Equations
 from ...ir.graph import INPUT, Node
+from ...ir.types import Role
 from ...language.declarations import param, state
 from ...language.draws import normal
 from ...language.model import Model, specification_of
@@ -46,7 +47,7 @@ def _slopes(entry_point: Equations, names: str) -> sp.Matrix:
             return sp.S(signs[places.index((node, point))]) if node in probes else symbol(node, point, index)
 
         evaluation = Evaluation(entry_point.recurrences, (_STEPS,), entries)
-        return sp.Matrix([evaluation.at(entry_point.results[f"grad:{name}"]).item() for name in names])
+        return sp.Matrix([evaluation.at(entry_point.results[Role.GRAD.of(name)]).item() for name in names])
 
     slopes = list(map(with_signs, itertools.product((-1, 1), repeat=len(places))))
     return functools.reduce(sp.Matrix.add, slopes) / len(slopes)

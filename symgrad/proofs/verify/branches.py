@@ -10,7 +10,7 @@ import gmpy2
 import numpy as np
 
 from ...ir.equations import Equations
-from ...ir.graph import INPUT, Level, Node, constant_value
+from ...ir.graph import INPUT, Node, constant_value
 from ...ir.operations import elementwise, timeline
 from ...ir.operations.arrays import spread, sum_of
 from ...ir.operations.elementwise import (
@@ -26,6 +26,7 @@ from ...ir.operations.elementwise import (
     where,
 )
 from ...ir.operations.softmax import max_of
+from ...ir.types import Level, Role
 from ..numerical.evaluate import Evaluation
 
 #: No float is further from 1 than this many powers of two.
@@ -47,7 +48,7 @@ def held(equations: Equations) -> tuple[Equations, dict[str, Node]]:
     keys: dict[Node, Node] = {}
 
     def fixed(node: Node) -> Node:
-        return keys.setdefault(node, INPUT("held", str(len(keys)), node.shape, node.level))
+        return keys.setdefault(node, INPUT.like(node, Role.HELD, str(len(keys))))
 
     smooth = equations.rebuild(lambda node, operands: on_held_side(node, operands, fixed))
     return smooth, {leaf.leaf.key: node for node, leaf in keys.items()}

@@ -19,10 +19,11 @@ from ...calculus.draws.estimators import BASELINE
 from ...calculus.entry_points import LOSS_WEIGHT, Derived, differentiable
 from ...calculus.expand import expand
 from ...ir.equations import Equations
-from ...ir.graph import INPUT, STATE, Level, Node
+from ...ir.graph import INPUT, STATE, Node
 from ...ir.operations.elementwise import add
 from ...ir.operations.timeline import total
 from ...ir.specification import Specification
+from ...ir.types import Level, Role, role_of
 from ...language.draws import NORMAL, estimator_of
 from ..numerical import precise
 from ..numerical.evaluate import Evaluation, Interpreter, Point
@@ -56,8 +57,8 @@ class Claim(NamedTuple):
 
     @property
     def results(self) -> list[str]:
-        role = "curvature" if self.entry_point == "curvature" else "grad"
-        return [self.value] if self.value else [f"{role}:{name}" for name in self.names]
+        role = Role.CURVATURE if self.entry_point == "curvature" else Role.GRAD
+        return [self.value] if self.value else list(map(role.of, self.names))
 
 
 class Pair(NamedTuple):
@@ -89,7 +90,7 @@ class Subject:
 
     def _refer_to(self, written: Equations, has_pilot: bool = False) -> None:
         self.written = Interpreter(written)
-        results = {key: node for key, node in written.results.items() if not key.startswith("final:")}
+        results = {key: node for key, node in written.results.items() if role_of(key) is not Role.FINAL}
         if "loss" in results:
             (summed,) = (n for n in written.order([results["loss"]]) if n.op is total and n.level is Level.CALL)
             results[_ROWS] = total(summed.operands[0], summed.attributes[0], Level.ROW)
@@ -133,7 +134,7 @@ class Subject:
         return claims
 
     def claims(self, frame: Point) -> list[Claim]:
-        parameters = tuple(self.model.declared("param"))
+        parameters = tuple(self.model.declared(Role.PARAM))
         others = tuple(name for name in self.targets if name not in parameters)
         claims = []
         for name, entry_point in self.entry_points.items():
@@ -155,7 +156,7 @@ class Subject:
             node = self.written.equations.results[claim.value]
             return node, node.level
         node = self.moved_leaf(claim.names[position])
-        return node, max(node.level, Level.ROW if claim.entry_point == "per_example" else Level.CALL)
+        return node, node.level | (Level.ROW if claim.entry_point == "per_example" else Level.CALL)
 
     def moved_leaf(self, name: str) -> Node:
         node = self.targets[name]
@@ -168,7 +169,7 @@ def is_pathwise(derived: Derived) -> bool:
 
 
 def _shift(state: Node) -> Node:
-    return INPUT("shift", state.leaf.key, state.shape, Level.ROW)
+    return INPUT(Role.SHIFT, state.leaf.key, state.shape, Level.ROW)
 
 
 class Trial:
@@ -296,7 +297,9 @@ class _Measurement:
         """The derivative that a claim is about, from differences alone."""
         if claim.entry_point == "curvature":
             first = {name: self._direction(name) for name in claim.names}
-            second = {name: self.point.inputs[f"direction:{name}"] for name in self.subject.model.declared("param")}
+            second = {
+                name: self.point.inputs[Role.DIRECTION.of(name)] for name in self.subject.model.declared(Role.PARAM)
+            }
             corners = [(a, b) for a in (1, -1) for b in (1, -1)]
             return sum(a * b * self._moved((a, first), (b, second))["loss"] for a, b in corners) / (4 * self.step**2)
         slopes, inputs = self.slopes(claim.names), self.point.inputs
@@ -305,10 +308,10 @@ class _Measurement:
         slope = precise.ZERO
         if "loss" in slopes and claim.entry_point == "pullback":
             slope = slopes["loss"] + (precise.numbers(inputs["weight:loss"]) - 1) * np.sum(slopes[_ROWS])
-        for name in self.subject.written.equations.results_of("output"):
-            cotangent = inputs[f"cotangent:{name}"]
+        for name in self.subject.written.equations.results_of(Role.OUTPUT):
+            cotangent = inputs[Role.COTANGENT.of(name)]
             slope += np.sum(
-                np.where(cotangent == 0, precise.ZERO, slopes[f"output:{name}"] * precise.numbers(cotangent))
+                np.where(cotangent == 0, precise.ZERO, slopes[Role.OUTPUT.of(name)] * precise.numbers(cotangent))
             )
         return slope
 
@@ -333,7 +336,7 @@ class _Measurement:
 
     def _output_level(self, key: str) -> Level:
         node = self.subject.written.equations.results.get(key)
-        return max(node.level, Level.ROW) if node else Level.ROW
+        return node.level | Level.ROW if node else Level.ROW
 
     def _direction(self, name: str) -> np.ndarray:
         """Random, in proportion to the leaf's own entries, and 0 for those that are missing."""

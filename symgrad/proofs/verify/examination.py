@@ -13,6 +13,7 @@ from ...calculus.entry_points import Derived
 from ...ir.graph import INPUT, Node
 from ...ir.operations import elementwise
 from ...ir.specification import Specification
+from ...ir.types import Role, role_of
 from ..numerical.dimensions import shortened
 from ..numerical.domain import Goal
 from ..numerical.evaluate import Evaluation, Point
@@ -85,7 +86,7 @@ class _Examination:
             # A rewrite that fails to read an input must still be held to it.
             self.nodes += [node for node in subject.literal(self.frame).written.order if node.op is INPUT]
         self.sampler = Sampler(self.model, self.written, self.nodes, self.frame)
-        self.starts = (True, False) if any(key.startswith("start:") for key in self.sampler.leaves) else (True,)
+        self.starts = (True, False) if any(role_of(key) is Role.START for key in self.sampler.leaves) else (True,)
 
         self.choices = branches.choices(self.written.order)
         self.wanted: set[object] = {*self.starts, *itertools.product(self.choices, sides)}

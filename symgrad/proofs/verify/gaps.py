@@ -13,6 +13,7 @@ from ...errors import ModelError, Source
 from ...ir.equations import Equations
 from ...ir.graph import Node
 from ...ir.operations.timeline import Fold
+from ...ir.types import Role, parsed, role_of
 from ..numerical import margins
 from ..numerical.dimensions import shortened, small_sizes
 from ..numerical.evaluate import Interpreter, Point
@@ -25,11 +26,11 @@ def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived
     """The entry points less an untested Hessian, and the untested gradients for inputs. Any other gap raises."""
     model, reasons = derived.model, {}
     gaps = [(entry_point, key) for entry_point, keys in unchecked.items() for key in keys if entry_point != "curvature"]
-    for _, key in sorted(gaps, key=lambda gap: gap[1].startswith("grad:")):
-        role, _, name = key.partition(":")
-        if role != "grad":
+    for _, key in sorted(gaps, key=lambda gap: role_of(gap[1]) is Role.GRAD):
+        role, name = parsed(key)
+        if role is not Role.GRAD:
             raise _not_finite(derived, key if key in derived.written.results else "loss")
-        if name in model.declared("param"):
+        if name in model.declared(Role.PARAM):
             _require_valid_draws(derived)
             raise ModelError(
                 f"{_NO_POINT} the gradient for `{name}` is finite and regular, so it cannot be tested",
@@ -49,8 +50,8 @@ def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived
 def _require_valid_draws(derived: Derived) -> None:
     """A check of the module's own that fails at every point says more than a gradient that is never finite."""
     entry_point, lines = derived.entry_points["forward"], derived.model.declared_at
-    for key, count in entry_point.results_of("check").items():
-        alone = entry_point.with_results({f"check:{key}": count})
+    for key, count in entry_point.results_of(Role.CHECK).items():
+        alone = entry_point.with_results({Role.CHECK.of(key): count})
         if not any(_sampler(derived, alone).solved_points(True, alone, attempts=2)):
             problem = derived.model.checks[key].replace("at least {count} ", "")
             raise ModelError(

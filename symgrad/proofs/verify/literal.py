@@ -14,7 +14,7 @@ import sympy
 
 from ...calculus.derivatives.inner_gradients import gradient
 from ...ir.equations import Equations, topological_order
-from ...ir.graph import INPUT, Level, Node, constant
+from ...ir.graph import INPUT, Node, constant
 from ...ir.operations import arrays, linalg, timeline
 from ...ir.operations.arrays import broadcast, sum_of, transpose, zeros
 from ...ir.operations.elementwise import (
@@ -35,13 +35,14 @@ from ...ir.operations.products import matmul, outer
 from ...ir.operations.timeline import DT, START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, total
 from ...ir.shapes import Shape
 from ...ir.specification import Specification
+from ...ir.types import Level, Role
 from ...language.draws import DIVERGENCE, NORMAL
 from ...language.slopes import GRADIENT
 from ..numerical.evaluate import Point
 from .branches import on_held_side
 
 #: The step of the differences.
-DIFFERENCE = INPUT("difference", "step", (), Level.CALL)
+DIFFERENCE = INPUT(Role.DIFFERENCE, "step", (), Level.CALL)
 _HALF = sympy.S.Half
 VectorField = Mapping[Node, Node]
 
@@ -86,15 +87,15 @@ def _as_called(equations: Equations) -> Equations:
     """With the starts that a caller gives, and the loss of the whole call."""
     recurrences, results = {}, dict(equations.results)
     for state, rule in equations.recurrences.items():
-        start = INPUT("start", state.leaf.key, state.shape, Level.ROW)
-        is_given = not_equal(INPUT("given", state.leaf.key, (), Level.CALL), 0)
+        start = INPUT(Role.START, state.leaf.key, state.shape, Level.ROW)
+        is_given = not_equal(INPUT(Role.GIVEN, state.leaf.key, (), Level.CALL), 0)
         # A start that is not given is 0.
         init = start if rule.init is zeros(state.shape) else where(is_given, start, rule.init)
         recurrences[state] = rule._replace(init=init)
     if loss := results.get("loss"):
-        results["loss"] = total(loss, max(loss.level, Level.ROW), Level.CALL)
+        results["loss"] = total(loss, loss.level | Level.ROW, Level.CALL)
     if penalty := results.pop("penalty", None):
-        results["loss"] = add(scale(INPUT("weight", "penalty", (), Level.CALL), penalty), results["loss"])
+        results["loss"] = add(scale(INPUT(Role.WEIGHT, "penalty", (), Level.CALL), penalty), results["loss"])
     return Equations(results, recurrences, equations.names, equations.sources)
 
 

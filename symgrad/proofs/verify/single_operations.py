@@ -6,16 +6,15 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import sympy
-
 from ...calculus import stable
 from ...calculus.entry_points import Derived, derive_entry_points
 from ...errors import Source
 from ...ir.equations import Equations, Recurrence
-from ...ir.graph import INPUT, STATE, Level, Node, constant
+from ...ir.graph import INPUT, STATE, Node, constant
 from ...ir.operations import arrays, elementwise, timeline
 from ...ir.operations.elementwise import add, greater, multiply
-from ...ir.shapes import Shape
+from ...ir.shapes import Shape, with_lengths
+from ...ir.types import Level, Role
 from ..rules.grounds import written_form
 
 
@@ -55,8 +54,7 @@ def operation_checks(whole: Derived) -> Iterator[OperationCheck]:
 def _kind(node: Node) -> Any:
     """What a rule can depend on: all but lengths, positions and constants other than an exponent."""
     shapes = tuple(tuple(length == 1 for length in operand.shape) for operand in (node, *node.operands[:3]))
-    attributes = () if isinstance(node.op, arrays.View) else node.attributes
-    return node.op, shapes, tuple(a for a in attributes if not isinstance(a, sympy.Expr)), _exponent(node)
+    return node.op, shapes, with_lengths(node.attributes, lambda length: None), _exponent(node)
 
 
 def _exponent(node: Node) -> Node | None:
@@ -64,7 +62,7 @@ def _exponent(node: Node) -> Node | None:
 
 
 def _parameter(name: str, shape: Shape) -> Node:
-    return INPUT("param", name, shape, Level.CALL)
+    return INPUT(Role.PARAM, name, shape, Level.CALL)
 
 
 def _with_parameters(pattern: Node) -> Node:
@@ -79,11 +77,11 @@ def _isolated(node: Node) -> Node:
     operands = [_parameter(f"operand{k}", operand.shape) for k, operand in enumerate(node.operands)]
     if node.op is elementwise.where:
         operands[0] = greater(operands[0], 0)
-    elif node.op in (arrays.take, arrays.scatter):
-        index = node.operands[1]
-        operands[1] = INPUT("data", "index", index.shape, Level.ROW, arrays.index_bound(index))
+    elif node.op in (arrays.gather, arrays.scatter):
+        for k, index in enumerate(node.operands[1:], 1):
+            operands[k] = INPUT(Role.DATA, f"index{k}", index.shape, Level.ROW, arrays.index_bound(index))
     elif isinstance(node.op, timeline.Fold):
-        operands[0] = multiply(operands[0], INPUT("series", "series", node.shape, Level.STEP))
+        operands[0] = multiply(operands[0], INPUT(Role.SERIES, "series", node.shape, Level.STEP))
     elif exponent := _exponent(node):
         operands[1] = exponent
     return node.op.build(operands, node.attributes)
@@ -101,7 +99,7 @@ def _model_of(whole: Derived, value: Node) -> Derived:
 
 def _recursion(whole: Derived) -> Derived:
     a, b = _parameter("a", ()), _parameter("b", ())
-    h, x = STATE("state", "h", (), Level.STEP), INPUT("series", "x", (), Level.STEP)
+    h, x = STATE(Role.STATE, "h", (), Level.STEP), INPUT(Role.SERIES, "x", (), Level.STEP)
     leaving, last = add(multiply(a, multiply(h, h)), x), timeline.final(h)
     loss = add(timeline.sum_over_time(multiply(h, leaving)), multiply(last, last))
     results = {"loss": loss, "output:y": leaving, "final:h": last}

@@ -69,6 +69,9 @@ class Buffer:
             number = where(point.running, number, self[key])
         store(self.pointer, offset, number, present_lanes(*entry) if self.joined or is_scattered(offset) else None)
 
+    def add(self, number: Any, *key: Any) -> None:
+        self[key] += staged(number, self.element).to(self.element)
+
     def runs(self, lanes: int) -> Iterator[Any]:
         """A loop over all of its memory."""
         lanes = min(lanes, self.length) if isinstance(self.length, int) else lanes

@@ -43,13 +43,18 @@ def draw_normals(kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, s
     draw(kernel, span, buffer, normals, kernel.draws_per_counter)
 
 
+def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
+    """The place of `entry` in the array number `first`, among arrays that lie end to end."""
+    for index, length in zip(entry, shape, strict=True):
+        first = first * length + index
+    return first
+
+
 def draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
-    rows, columns = (1, 1, *buffer.shape)[-2:]
     for row, start in span.rows_and_first_step():
         for turn in loop(start // batch, parts_of(start + span.steps, batch)):
             for entry in entries_of(kernel, buffer.shape):
-                i, j = (0, 0, *entry)[-2:]
-                for k, draw in enumerate(normals(span.point_at(0, row), (turn * rows + i) * columns + j)):
+                for k, draw in enumerate(normals(span.point_at(0, row), flat_index(turn, entry, buffer.shape))):
                     step = turn * batch + k - start
                     if kernel.lanes_are_points:
                         # These blocks start at a multiple of the batch, and have room for all of it.
@@ -60,13 +65,12 @@ def draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: in
 
 
 def draw_in_lanes(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
-    rows, columns = (1, 1, *buffer.shape)[-2:]
-    counters, rank = parts_of(columns, batch), len(buffer.shape)
-    for i in kernel.each(rows):
-        for counter in kernel.each(counters):
-            # Going backward, a draw past the end lands on the last entry and is then overwritten.
-            for k, draw in reversed(list(enumerate(normals(span.origin, i * counters + counter)))):
-                buffer[span.origin, *(i, fewer(counter * batch + k, columns - 1))[2 - rank :]] = draw
+    *outer, columns = buffer.shape or (1,)
+    counters = (*outer, parts_of(columns, batch))
+    for *head, counter in entries_of(kernel, counters):
+        # Going backward, a draw past the end lands on the last entry and is then overwritten.
+        for k, draw in reversed(list(enumerate(normals(span.origin, flat_index(0, (*head, counter), counters))))):
+            buffer[span.origin, *(*head, fewer(counter * batch + k, columns - 1))[: len(buffer.shape)]] = draw
 
 
 def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:

@@ -20,7 +20,7 @@ def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]
     if not shape:
         yield ()
     else:
-        for head in (kernel.along if len(shape) == 1 else kernel.each)(shape[0]):
+        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape), 3) - 1](shape[0]):
             yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
 
 

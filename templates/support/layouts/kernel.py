@@ -15,7 +15,7 @@ from llvmlite import ir
 
 from ..interface.description import PER_CALL, PER_ROW
 from ..staging.memory import advanced, as_index, counted, load, parts_of, pointer_to, quotient_and_rest, store
-from ..staging.values import INT64, Value, bit_width, emitter, loop, staged, when, where
+from ..staging.values import FLOAT64, INT64, Value, bit_width, emitter, loop, staged, when, where
 from .buffers import Accumulator, Argument, Buffer, Running
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .variants import LEADING_SETTINGS, POOLED, SETTINGS_PER_ARRAY, Variant, Window
@@ -81,8 +81,8 @@ class Kernel:
         self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
         return buffer
 
-    def buffer(self, lifetime: str, *shape: Any, joined: bool = False) -> Buffer:
-        return self.reserve(lifetime, shape, self.real_type, joined)
+    def buffer(self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "") -> Buffer:
+        return self.reserve(lifetime, shape, FLOAT64 if self.is_long(terms) else self.real_type, joined)
 
     def noise(self, lifetime: str, *shape: Any) -> Buffer:
         """A buffer for a draw made once, with no more padding than whole counters leave."""
@@ -140,6 +140,10 @@ class Kernel:
     def each(self, count: Any) -> Iterator[Any]:
         """A loop over an axis, one entry at a time."""
         return counted(0, count)
+
+    def rolled(self, count: Any) -> Iterator[Any]:
+        """The same, but never written out."""
+        return loop(0, count)
 
     def is_long(self, terms: str) -> bool:
         """Whether a sum has too many terms for float32, given the formula for their number."""

@@ -98,7 +98,7 @@ class Packed:
 
 
 def multiply_matrices(
-    p: Point, result: Buffer, left: Any, right: Buffer, transposed: bool, is_long: bool = False
+    kernel: Any, p: Point, result: Buffer, left: Any, right: Buffer, transposed: bool, terms: str = ""
 ) -> None:
     """`left @ right`, or `left.T @ right`, at one point."""
     c, a, b = (advanced(matrix.pointer, matrix.offset(p, (0, 0))) for matrix in (result, left, right))
@@ -108,4 +108,4 @@ def multiply_matrices(
     rows, columns, inner = counts(*result.shape, right.shape[0])
     for column, vectors in panels_over(columns, register_lanes(result.element)):
         factors = a, a_row, a_inner, advanced(b, column), b_row
-        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=is_long)
+        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=kernel.is_long(terms))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from ..layouts.variants import LONG_SUM
 from .sums import FEW_ENTRIES
 
+Lengths = tuple[int, ...]
 #: Past this the logistic function is 1 in either type, and stopping there keeps the exponential finite.
 LOGISTIC_CEILING = 40
 #: NumPy adds an array sooner than a Python number.
@@ -71,26 +74,57 @@ def joined(parts: list[np.ndarray], rank: int, axis: int) -> np.ndarray:
     return np.concatenate([x if x.ndim == ndim else repeated_as(x, leading + x.shape[-rank:]) for x in parts], axis)
 
 
-def places_of(leading: tuple[int, ...], index: np.ndarray, index_rank: int) -> tuple[np.ndarray, ...]:
+def strided(x: Any, offsets: Lengths, lengths: Lengths, steps: tuple[Lengths, ...]) -> np.ndarray:
+    """A view that starts at `offsets`. Each of its own axes has a length, and a step in each own axis of `x`."""
+    lead = x.ndim - len(offsets)
+    strides = (sum(map(operator.mul, step, x.strides[lead:])) for step in steps)
+    start = x[..., *(slice(offset, None) for offset in offsets)]
+    return np.lib.stride_tricks.as_strided(start, x.shape[:lead] + lengths, (*x.strides[:lead], *strides))
+
+
+def overlaid(
+    x: np.ndarray, rank: int, offsets: Lengths, lengths: Lengths, steps: tuple[Lengths, ...], shape: Lengths
+) -> np.ndarray:
+    """Zeros, with `x` added through a strided view. Of the axes that overlap there, all but the longest go in turn."""
+    turns: set[int] = set()
+    for axis in range(len(shape)):
+        turns.update(sorted((k for k, step in enumerate(steps) if step[axis]), key=lengths.__getitem__)[:-1])
+    is_long = math.prod(lengths[k] for k in turns) > LONG_SUM
+    result = np.zeros(leading_axes(x, rank) + shape, np.float64 if is_long else x.dtype)
+    terms: Any = reshaped(x, rank, lengths)
+    view: Any = strided(result, offsets, lengths, steps)
+    for turn in itertools.product(*(range(n) if k in turns else [slice(None)] for k, n in enumerate(lengths))):
+        view[..., *turn] += terms[..., *turn]
+    return result.astype(x.dtype, copy=False)
+
+
+def places_of(leading: Lengths, picks: list[np.ndarray], pick_rank: int) -> tuple[np.ndarray, ...]:
     points: Any = np.indices(leading, sparse=True)
-    return (*(axis.reshape(axis.shape + (1,) * index_rank) for axis in points), index)
+    return (*(axis.reshape(axis.shape + (1,) * pick_rank) for axis in points), *picks)
 
 
-def picked(x: np.ndarray, rank: int, index: np.ndarray, index_rank: int) -> np.ndarray:
-    """`x[index]` at each point."""
-    return x[places_of(leading_axes(x, rank), index, index_rank)]
+def moved(x: np.ndarray, rank: int, start: int, count: int, to: int) -> np.ndarray:
+    """`count` own axes, from `start` on, put at `to`."""
+    return x if start == to else np.moveaxis(x, *(range(k - rank, k + count - rank) for k in (start, to)))
 
 
-def scattered(x: Any, rank: int, index: np.ndarray, index_rank: int, length: int) -> np.ndarray:
-    """Zeros with `x` added at `index`, at each point."""
-    leading = np.broadcast_shapes(leading_axes(x, rank), leading_axes(index, index_rank))
-    terms = x.astype(np.float64, copy=False) if math.prod(index.shape[index.ndim - index_rank :]) > LONG_SUM else x
-    result = np.zeros((*leading, length, *np.shape(x)[np.ndim(x) - rank + index_rank :]), terms.dtype)
-    places = places_of(leading, index, index_rank)
-    if index_rank:
-        np.add.at(result, places, terms)
+def picked(x: np.ndarray, rank: int, axis: int, picks: list[np.ndarray], pick_rank: int) -> np.ndarray:
+    """`x[picks]` at each point, from `axis` on."""
+    found = moved(x, rank, axis, len(picks), 0)[places_of(leading_axes(x, rank), picks, pick_rank)]
+    return moved(found, rank - len(picks) + pick_rank, 0, pick_rank, axis)
+
+
+def scattered(x: Any, rank: int, axis: int, picks: list[np.ndarray], pick_rank: int, shape: Lengths) -> np.ndarray:
+    """Zeros with `x` added at `picks`, at each point."""
+    leading = np.broadcast_shapes(leading_axes(x, rank), *(leading_axes(pick, pick_rank) for pick in picks))
+    is_long = math.prod(picks[0].shape[picks[0].ndim - pick_rank :]) > LONG_SUM
+    terms = moved(x.astype(np.float64, copy=False) if is_long else x, rank, axis, pick_rank, 0)
+    result = np.zeros(leading + shape, terms.dtype)
+    target, places = moved(result, len(shape), axis, len(picks), 0), places_of(leading, picks, pick_rank)
+    if pick_rank:
+        np.add.at(target, places, terms)
     else:
-        result[places] = terms
+        target[places] = terms
     return result.astype(x.dtype, copy=False)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -72,6 +74,22 @@ def stacked_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return stacked_product(b.mT, a.mT).mT if b.ndim == 2 else np.einsum("...ik,...kj->...ij", a, b)
 
 
+def contracted(a: np.ndarray, b: np.ndarray, of_a: str, of_b: str, of_result: str) -> np.ndarray:
+    """`np.einsum` on the own axes, as a product of stacks of matrices."""
+    lengths = dict(zip(of_a + of_b, a.shape[a.ndim - len(of_a) :] + b.shape[b.ndim - len(of_b) :], strict=True))
+    both, rows, columns = ([k for k in of_result if (k in of_a, k in of_b) == at] for at in [(1, 1), (1, 0), (0, 1)])
+    inner = [k for k in of_a if k not in of_result]
+
+    def stacked(x: np.ndarray, own: str, *groups: list[str]) -> np.ndarray:
+        merged = (math.prod(map(lengths.__getitem__, group)) for group in groups)
+        ordered = np.einsum(f"...{own}->...{''.join(itertools.chain(*groups))}", x)
+        return ordered.reshape(*x.shape[: x.ndim - len(own)], *merged)
+
+    left, right = stacked(a, of_a, both, rows, inner), stacked(b, of_b, both, inner, columns)
+    found, order = matrix_product(left, right) if inner else left * right, both + rows + columns
+    return np.einsum(f"...{''.join(order)}->...{of_result}", found.reshape(*found.shape[:-3], *map(lengths.get, order)))
+
+
 @functools.cache
 def few_ones(length: int, dtype: np.dtype) -> np.ndarray:
     return np.ones(length, dtype)
@@ -84,8 +102,8 @@ def is_pairwise(x: np.ndarray, axis: int) -> bool:
 
 
 def summed(x: np.ndarray, axis: int = -1) -> np.ndarray:
-    """The sum along the last axis, or the one before."""
-    if x.shape[axis] > TERMS_FOR_BLAS or not x.flags.c_contiguous:
+    """The sum along an axis, counted from the end."""
+    if x.shape[axis] > TERMS_FOR_BLAS or axis < -2 or not x.flags.c_contiguous:
         if is_long_sum(x, axis) and not is_pairwise(x, axis):
             return long_sum(np.moveaxis(x, axis, 0)).astype(x.dtype, copy=False)
         return np.add.reduce(x, axis)

@@ -7,9 +7,10 @@ import sympy as sp
 
 import symgrad as sg
 from symgrad.calculus.analysis.ranges import Ranges
-from symgrad.ir.graph import INPUT, Level
+from symgrad.ir.graph import INPUT
 from symgrad.ir.operations.elementwise import ELEMENTWISE, Logical, x
 from symgrad.ir.operations.facts import FACTS, STRUCTURAL, spelt_out
+from symgrad.ir.types import Level, Role
 from symgrad.language.model import specification_of
 
 UNARY = [
@@ -63,7 +64,7 @@ def test_every_value_of_a_random_model_lies_in_its_range(seed):
 
 
 def test_every_function_has_facts_or_a_definition_in_those_that_do():
-    operand = INPUT("data", "u", (), Level.ROW)
+    operand = INPUT(Role.DATA, "u", (), Level.ROW)
     for op in ELEMENTWISE.values():
         if op not in FACTS and op not in STRUCTURAL and not isinstance(op, Logical):
             node = op.build([operand] * len(op.arguments))

@@ -6,7 +6,7 @@ from expectations import assert_agrees, compiled, estimated, scalar, with_slopes
 
 import symgrad as sg
 from symgrad.calculus.entry_points import derive_entry_points
-from symgrad.ir.graph import Level
+from symgrad.ir.types import Level
 from symgrad.language.model import specification_of
 
 MEAN, A = np.array([0.3, -0.5, 0.2]), np.array([0.5, -0.4, 0.7])
