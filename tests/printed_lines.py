@@ -225,7 +225,7 @@ def assert_the_text_computes_the_gradient(model):
         for node in entry_point.order([*entry_point.results.values(), *derived.model.leaves.values()])
         if node.op is INPUT
     ):
-        (role, name, *_, index), shape = node.leaf, point.array_shape(node)
+        (role, name, *_), index, shape = node.leaf, node.leaf.index, point.array_shape(node)
         if role in ("start", "given", "weight"):
             point.inputs[node.leaf.key] = np.full(shape, float(role == "weight"))
             continue

@@ -243,7 +243,7 @@ def test_the_mean_shows_wrong_support_code(model, old, new):
 
 DRAWS = {
     "Box-Muller's variance is doubled": ("numba", "flip_sign(sqrt(square),", "flip_sign(sqrt(2 * square),"),
-    "steps repeat": ("numba", "(turn * rows + i) * columns + j", "i * columns + j"),
+    "steps repeat": ("numba", "flat_index(turn, entry", "flat_index(0, entry"),
     "examples repeat": ("numpy", "example * window.rows_per_example + ", "0 * "),
     "blocks of steps repeat": ("numpy", "{self.key(row)} {step}", "{self.key(row)}"),
     "draws repeat each other": ("numpy", "{window.seed} {stream} ", "{window.seed} "),

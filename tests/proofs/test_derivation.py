@@ -181,7 +181,7 @@ def test_a_model_without_a_loss_shows_its_pullback():
         ("derivative-tanh", {"δz[t]"}),
         ("stable-log-softmax", {"δu_1[t]"}),
         ("adjoint-state", {"λh[T]", "δh[t]", "λh[t-1]", "∂L/∂h[0]"}),
-        ("adjoint-product", {"δh[t]", "λh[t-1]", "∂L/∂U", "∂L/∂W", "∂L/∂V", "∂L/∂x[t]"}),
+        ("adjoint-contraction", {"δh[t]", "λh[t-1]", "∂L/∂U", "∂L/∂W", "∂L/∂V", "∂L/∂x[t]"}),
     ],
 )
 @pytest.mark.parametrize(("found", "shown"), [("assumed", "tested"), ("failed", "failed")])
@@ -199,7 +199,7 @@ def test_a_rule_that_is_neither_proved_nor_tested_is_assumed(monkeypatch):
 
 def test_the_lstm_rests_on_proved_rules_alone():
     rests_on = sg.derive(LSTM).rests_on
-    assert {"derivative-sigmoid", "adjoint-slice", "adjoint-state", "stable-log-softmax"} <= rests_on.keys()
+    assert {"derivative-sigmoid", "adjoint-gather", "adjoint-state", "stable-log-softmax"} <= rests_on.keys()
     assert set(rests_on.values()) == {"proved"}
 
 

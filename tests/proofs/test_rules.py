@@ -179,7 +179,7 @@ def test_rule_status_reports_a_broken_or_missing_rule(monkeypatch):
 def test_rule_status_does_not_load_the_library():
     script = (
         "import sys; from symgrad.proofs.rules import rule_status; "
-        "assert rule_status('adjoint-product') == 'proved'; "
+        "assert rule_status('adjoint-contraction') == 'proved'; "
         "assert not {'symgrad.proofs.library', 'latex2mathml', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

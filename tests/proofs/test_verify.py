@@ -79,7 +79,8 @@ def test_a_wrong_partial_names_its_line_and_nothing_is_written(monkeypatch, tmp_
 def test_a_wrong_array_rule(monkeypatch, op, loss, method):
     if op.linear and method == "tangent":
         monkeypatch.setattr(op, "linear", False, raising=False)
-        monkeypatch.setattr(type(op), "tangent", lambda self, node, tangent, position: tangent)
+        unmoved = lambda self, node, dx, _: dx if dx.shape == node.shape else op(dx, *node.attributes)  # noqa: E731
+        monkeypatch.setattr(type(op), "tangent", unmoved)
     else:
         doubled(monkeypatch, op, method)
     error = refusal(written(f"A = sg.param(3, 3); v = sg.param(3); u = sg.series(); loss = sg.sin({loss})"))

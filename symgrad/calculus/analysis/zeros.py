@@ -17,7 +17,7 @@ from ...ir.operations.elementwise import add, multiply, subtract
 from ...ir.operations.facts import facts_of, spelt_out
 from ...ir.operations.softmax import max_of
 from ...ir.operations.timeline import final, total
-from ...ir.types import Level
+from ...ir.types import DType, Level
 from ..stable import line_of
 from .dependences import Landscape
 from .ranges import FALSE, TRUE, Range
@@ -95,7 +95,8 @@ class Zeros:
 
     def of(self, root: Node) -> list[Zero]:
         for node in topological_order([root], known=self.known):
-            found = list(itertools.islice(self._zeros(node), _MOST_ZEROS + 1)) if self.varies(node) else []
+            can_vanish = self.varies(node) and node.dtype is not DType.CONDITION
+            found = list(itertools.islice(self._zeros(node), _MOST_ZEROS + 1)) if can_vanish else []
             found = [zero.mapped(lambda x, node=node: arrays.broadcast(x, node.shape)) for zero in found]  # type: ignore[misc]
             self.known[node] = list(dict.fromkeys(found)) if len(found) <= _MOST_ZEROS else [_at(node)]
         return self.known[root]

@@ -13,7 +13,7 @@ from ...ir.graph import INPUT, STATE, Node, constant, constant_value
 from ...ir.operations import arrays, elementwise, linalg
 from ...ir.operations.elementwise import add, equal, multiply, where
 from ...ir.operations.products import product
-from ...ir.types import Level, Role
+from ...ir.types import DType, Level, Role
 from .singular_points import SingularPoints, carries_derivative
 
 #: The roles of the inputs that are never 0, or only by a chance of 0.
@@ -49,7 +49,7 @@ class Reach:
     def _of_steady(self, node: Node) -> Node | None:
         if (value := constant_value(arrays.unstretched(node))) is not None:
             return node if value == 0 else None
-        if node.op is INPUT and node.leaf.role in _NONZERO_ROLES:
+        if node.dtype is DType.CONDITION or (node.op is INPUT and node.leaf.role in _NONZERO_ROLES):
             return None
         is_scaled = node.op in (multiply, elementwise.sqrt) or node.op is arrays.gather
         return None if is_scaled and not any(map(self._known.get, node.operands)) else where(equal(node, 0), 0, 1)

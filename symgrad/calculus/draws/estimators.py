@@ -181,11 +181,8 @@ def at_their_levels(equations: Equations, written: Equations) -> Equations:
 
 def _weighted(equations: Equations) -> Equations:
     """The results are summed over the points of the rule."""
-    kept = ("penalty", "check")
-    results = equations.results
-    return equations.with_results(
-        {key: node if role_of(key) in kept else multiply(WEIGHT, node) for key, node in results.items()}
-    )
+    summed = (key for key in equations.results if key != "penalty" and role_of(key) is not Role.CHECK)
+    return equations.with_results(equations.results | {key: multiply(WEIGHT, equations.results[key]) for key in summed})
 
 
 def loss_of_a_row(equations: Equations) -> Node:

@@ -107,7 +107,7 @@ def _compounding(landscape: Landscape, draws: set[Node]) -> Iterator[Node]:
 
 def _message(model: Specification, kind: str, key: str, node: Node) -> str:
     """The module fills in {name}."""
-    output, operation = parsed(key)[1], "sqrt" if node.op is NORMAL else node.op.name
+    output, operation = parsed(key)[1] if role_of(key) else "", "sqrt" if node.op is NORMAL else node.op.name
     if node.op is STATE:
         rule = (
             f"a few paths swamp the gradient for {{name}}: the steps of `{node.leaf.name}` drive close paths far apart"

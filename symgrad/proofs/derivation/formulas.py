@@ -147,6 +147,8 @@ def _moved(node: Node, named: Container[Node]) -> Form | None:
         if x.rank:
             return _form("times", unit, _form("transpose", x))
         return unit if constant_value(x) == 1 else _form("times", x, unit)
+    if op is arrays.scatter and node.attributes[0].coordinates[0].pick:
+        return _form("scatter", *node.operands, node.shape[0])
     if not (view := arrays.view_of(node)):
         return None
     if view.has_picks:
