@@ -38,9 +38,10 @@ def times(a, b):
     return product
 
 
-def scatter(x, index, length):
-    result = np.zeros((int(length), *np.shape(x)[np.ndim(index) :]))
-    np.add.at(result, np.asarray(index, int), x)
+def scatter(x, index, length, axis=0):
+    axis = int(axis)
+    result = np.zeros((*np.shape(x)[:axis], int(length), *np.shape(x)[axis + np.ndim(index) :]))
+    np.add.at(result, (*[slice(None)] * axis, np.asarray(index, int)), x)
     return result
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .equations import Equations
-from .graph import INPUT, OPERATIONS, STATE, Node
+from .graph import INPUT, STATE, Node
 from .operations.arrays import gather, scatter
 from .operations.products import product
 from .types import DType, Role
@@ -33,8 +33,6 @@ def validate(equations: Equations) -> None:
 
 def _faults(node: Node) -> Iterator[str]:
     op, operands = node.op, node.operands
-    if OPERATIONS.get(op.name) is not op:
-        yield "its operation is not in the table"
     if len(node.level.clocks) > 1:
         yield "it varies on two clocks"
     if op in (INPUT, STATE) and not isinstance(node.leaf.role, Role):

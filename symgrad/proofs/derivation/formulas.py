@@ -147,8 +147,10 @@ def _moved(node: Node, named: Container[Node]) -> Form | None:
         if x.rank:
             return _form("times", unit, _form("transpose", x))
         return unit if constant_value(x) == 1 else _form("times", x, unit)
-    if op is arrays.scatter and node.attributes[0].coordinates[0].pick:
-        return _form("scatter", *node.operands, node.shape[0])
+    if op is arrays.scatter and len(node.operands) == 2:
+        axis = len(_through_picks(*node.attributes)) - 1
+        along = [_form("axis", sympy.Integer(axis))] if axis else []
+        return _form("scatter", *node.operands, node.shape[axis], *along)
     if not (view := arrays.view_of(node)):
         return None
     if view.has_picks:
