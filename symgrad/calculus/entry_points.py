@@ -97,10 +97,8 @@ def derive_entry_points(model: Specification) -> Derived:
         entry_points["pullback"] = pullback_entry_point(model, stable, _loss_seeds(stable, LOSS_WEIGHT))
         if has_costly_loss(stable):
             entry_points["pullback_without_loss"] = pullback_entry_point(model, stable, [])
-    entry_points = {
-        name: _with_checks(name, entry_point, values if name == "forward" else stable)
-        for name, entry_point in entry_points.items()
-    }
+    for name, entry_point in entry_points.items():
+        entry_points[name] = _with_checks(name, entry_point, values if name == "forward" else stable)
     if BASELINE in leaves:
         entry_points["pilot"] = values.with_results({BASELINE.leaf.key: loss_of_a_row(values)})
     if "estimator-quadrature" in theorems and (breakpoints := breakpoints_entry_point(values)):
@@ -239,12 +237,8 @@ def curvature_entry_point(model: Specification, gradient: Equations) -> Equation
     slopes = gradient.with_results({name: gradient.results[Role.GRAD.of(name)] for name in parameters})
     directions = {node: direction_of(node) for node in parameters.values()}
     derived, tangents = forward(slopes, directions, "along", is_of_slopes=True)
-    return derived.with_results(
-        {
-            Role.CURVATURE.of(name): tangents.get(slope) or arrays.zeros(slope.shape)
-            for name, slope in slopes.results.items()
-        }
-    )
+    bends = {name: tangents.get(slope) or arrays.zeros(slope.shape) for name, slope in slopes.results.items()}
+    return derived.with_results({Role.CURVATURE.of(name): bend for name, bend in bends.items()})
 
 
 def tangent_entry_point(model: Specification, equations: Equations) -> Equations | None:

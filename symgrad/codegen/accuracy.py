@@ -28,10 +28,8 @@ def counters(equations: Equations) -> dict[str, str]:
     """The whole numbers that the model computes with: for the formula of each one's range, what and where it is."""
     order = equations.order()
     # Rounding a factor or a divisor, as of a mean, does no more harm than any other rounding.
-    in_arithmetic, beyond_scaling = set(equations.results.values()), set(equations.results.values())
-    for rule in equations.recurrences.values():
-        in_arithmetic.update(rule[:2])
-        beyond_scaling.update(rule[:2])
+    roots = [*equations.results.values(), *(node for rule in equations.recurrences.values() for node in rule[:2])]
+    in_arithmetic, beyond_scaling = set(roots), set(roots)
     for node in reversed(order):
         if node.op is arrays.gather:
             in_arithmetic.update(node.operands[:1] if node in in_arithmetic else ())

@@ -37,11 +37,8 @@ def costs(entry_point: PreparedEntryPoint, layouts: Sequence[str]) -> dict[str, 
 
 def _cost(entry_point: PreparedEntryPoint, layout: str) -> sympy.Expr:
     """With all that the layout adds, and for lanes with all of them filled. Optional results are left out."""
-    needed = [
-        node
-        for key, node in entry_point.equations.results.items()
-        if key not in entry_point.optional or entry_point.name != "gradient"
-    ]
+    left_out = entry_point.optional if entry_point.name == "gradient" else ()
+    needed = [node for key, node in entry_point.equations.results.items() if key not in left_out]
     nodes = [node for node in entry_point.equations.order(needed) if node.level is not Level.CALL]
     gathered = [node for node in nodes if node.op is INPUT and node.leaf.role in (Role.DATA, Role.COTANGENT)]
     gathers = [_GATHER * sympy.Mul(*node.shape) for node in gathered if node.level is Level.ROW and layout == "lanes"]

@@ -77,9 +77,8 @@ def _level(model: Specification, entry_point: str, key: str, node: Node) -> Leve
     role, name = parsed(key)
     if role is Role.OUTPUT:
         return output_level(model, name)
-    if role in (Role.FINAL, Role.BASELINE, Role.WATCH) or (
-        role is Role.GRAD and model.leaves[name].leaf.role is Role.STATE
-    ):
+    is_for_a_start = role is Role.GRAD and model.leaves[name].leaf.role is Role.STATE
+    if is_for_a_start or role in (Role.FINAL, Role.BASELINE, Role.WATCH):
         return Level.ROW
     if role is Role.GRAD:
         return model.leaves[name].level | (Level.ROW if entry_point == "per_example" else Level.CALL)

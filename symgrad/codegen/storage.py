@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..ir.equations import reachable
 from ..ir.graph import STATE, Node, constant
 from ..ir.operations import arrays
 from ..ir.operations.elementwise import Elementwise
@@ -115,23 +116,15 @@ def recomputed_nodes(program: Program) -> set[Node]:
 
 def _exact_nodes(program: Program) -> set[Node]:
     """The slope of a maximum finds the winner by equality, and a recomputed value might round another way."""
-    exact = {node.operands[0] for node in program.order if node.op in (max_of, peak)}
-    for node in reversed(program.order):
-        if node in exact and node.op in (arrays.gather, arrays.scatter):
-            exact.add(node.operands[0])
-    return exact
+    compared = [node.operands[0] for node in program.order if node.op in (max_of, peak)]
+    return set(reachable(compared, lambda x: x.operands[:1] if x.op in (arrays.gather, arrays.scatter) else ()))
 
 
 def _taped(program: Program, stored: set[Node]) -> set[Node]:
     """Cheap values that a later sweep reads, and could not recompute from what is on the tape anyway."""
     uses, stage_of = program.uses(), program.stage_of
-    crossing = [
-        node
-        for node in program.order
-        if node.level is Level.STEP
-        and node in stage_of
-        and any(stage.sweep > stage_of[node].sweep for _, stage in uses[node])
-    ]
+    per_step = [node for node in program.order if node.level is Level.STEP and node in stage_of]
+    crossing = [node for node in per_step if any(stage.sweep > stage_of[node].sweep for _, stage in uses[node])]
     added: set[Node] = set()
     recomputed = recomputed_nodes(program)
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from ..errors import Source
 from .graph import Node
 from .types import Role
+
+_Place = TypeVar("_Place", bound=Hashable)
+#: Given an old node and its new operands: the new node, or None for the same operation on those.
+Replacement = Callable[[Node, list[Node]], Node | None]
 
 
 class Recurrence(NamedTuple):
@@ -18,6 +22,16 @@ class Recurrence(NamedTuple):
     init: Node
     next: Node
     backward: bool = False
+
+
+def reachable(roots: Iterable[_Place], neighbours: Callable[[_Place], Iterable[_Place]]) -> list[_Place]:
+    """The roots and all that they lead to, nearest first."""
+    found = list(dict.fromkeys(roots))
+    seen = set(found)
+    for place in found:
+        found += (fresh := [other for other in dict.fromkeys(neighbours(place)) if other not in seen])
+        seen.update(fresh)
+    return found
 
 
 def topological_order(
@@ -45,14 +59,20 @@ def topological_order(
     return order
 
 
-def substituted(root: Node, replacements: Mapping[Node, Node]) -> Node:
-    """`root` with some nodes replaced, at this step. The states stay as they are."""
+def substituted(root: Node, replacements: Mapping[Node, Node], replacement: Replacement = lambda *_: None) -> Node:
+    """`root` with some nodes replaced, at this step. `replacement` sees those whose operands have changed."""
     new = dict(replacements)
     for node in topological_order([root]):
         if node not in new:
-            operands = tuple(new[operand] for operand in node.operands)
-            new[node] = node if operands == node.operands else node.op.build(operands, node.attributes)
+            operands = [new[operand] for operand in node.operands]
+            is_same = tuple(operands) == node.operands
+            new[node] = node if is_same else replacement(node, operands) or node.op.build(operands, node.attributes)
     return new[root]
+
+
+def between(x: Node, *roots: Node) -> set[Node]:
+    """The nodes by which the roots read `x` at this step, without `x` itself."""
+    return Equations({str(k): root for k, root in enumerate(roots)}).dependents([x]) - {x}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,23 +118,22 @@ class Equations:
             for position, origin in enumerate(self.origins(node)):
                 if through is None or node in self.recurrences or through(node, position):
                     users[origin].append(node)
-        found = set(origins)
-        pending = list(found)
-        while pending:
-            fresh = set(users[pending.pop()]) - found
-            found |= fresh
-            pending.extend(fresh)
-        return found
+        return set(reachable(origins, users.__getitem__))
+
+    def upstream(self, roots: Iterable[Node], through: Callable[[Node, int], bool]) -> list[Node]:
+        """`roots` and all that they depend on, at this step or an earlier one, by the origins `through` allows."""
+        return reachable(roots, lambda node: (x for k, x in enumerate(self.origins(node)) if through(node, k)))
 
     def rewrite(self, change: Callable[[Node], Node | None]) -> Equations:
         """Rebuild from the leaves up. `change` sees each node on its new operands, and may replace it."""
         return self.rebuild(lambda node, operands: change(new := node.op.build(operands, node.attributes)) or new)
 
-    def rebuild(self, replacement: Callable[[Node, list[Node]], Node]) -> Equations:
+    def rebuild(self, replacement: Replacement) -> Equations:
         """Replace each node, given the old node and its new operands. Names and sources follow their nodes."""
         new: dict[Node, Node] = {}
         for node in self.order():
-            new[node] = replacement(node, [new[operand] for operand in node.operands])
+            operands = [new[operand] for operand in node.operands]
+            new[node] = replacement(node, operands) or node.op.build(operands, node.attributes)
         recurrences = {
             new[state]: Recurrence(new[rule.init], new[rule.next], rule.backward)
             for state, rule in self.recurrences.items()

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator
 
 import sympy
 
 from ..errors import ModelError, Source
-from ..ir.equations import topological_order
+from ..ir.equations import reachable, topological_order
 from ..ir.graph import INPUT, STATE, Node, constant_value
 from ..ir.operations import elementwise
 from ..ir.operations.arrays import concat, gather, sum_of
@@ -95,32 +94,22 @@ def _check_causality(model: Specification, body: Body) -> None:
                 )
 
 
-def additive_terms(loss: Node) -> Iterator[Node]:
-    """The terms that a per-step value is a weighted sum of."""
-    pending, seen = [loss], {loss}
-    while pending:
-        node = pending.pop()
-        per_step = [operand for operand in node.operands if operand.level is Level.STEP]
-        if node.level is not Level.STEP:
-            parts = []
-        elif node.op in (elementwise.add, elementwise.subtract, elementwise.negative, sum_of, concat):
-            parts = list(node.operands)
-        elif node.op is elementwise.multiply and len(per_step) == 1:
-            parts = per_step
-        elif node.op is elementwise.where:
-            parts = [branch for branch in node.operands[1:] if branch in per_step]
-        elif node.op is gather or (node.op is elementwise.divide and per_step == [node.operands[0]]):
-            parts = [node.operands[0]]
-        else:
-            parts = []
-        if not parts:
-            yield node
-        pending += [part for part in dict.fromkeys(parts) if part not in seen]
-        seen.update(parts)
+def _addends(node: Node) -> list[Node]:
+    """The operands that a per-step value is a weighted sum of."""
+    per_step = [operand for operand in node.operands if operand.level is Level.STEP]
+    if node.level is not Level.STEP:
+        return []
+    if node.op in (elementwise.add, elementwise.subtract, elementwise.negative, sum_of, concat):
+        return list(node.operands)
+    if node.op is elementwise.where:
+        return [branch for branch in node.operands[1:] if branch in per_step]
+    if node.op is gather or (node.op is elementwise.divide and per_step == [node.operands[0]]):
+        return [node.operands[0]]
+    return per_step if node.op is elementwise.multiply and len(per_step) == 1 else []
 
 
 def _check_counting(loss: Node, source: Source) -> None:
-    once = [term for term in additive_terms(loss) if term.level is not Level.STEP]
+    once = [term for term in reachable([loss], _addends) if term.level is not Level.STEP]
     if any(isinstance(node.op, Fold) or node.op is DIVERGENCE for node in topological_order(once)):
         raise ModelError(
             "the loss varies in time, so it is summed over steps, and that would count its term of `.final`, of "
@@ -132,12 +121,7 @@ def _check_counting(loss: Node, source: Source) -> None:
 
 def _read_at_this_step(root: Node) -> list[Node]:
     """What `root` reads, other than through a state's increment or a reduction over time."""
-    found, seen = [root], {root}
-    for node in found:
-        if node.op is not ADVANCE and not isinstance(node.op, Fold):
-            found += [operand for operand in dict.fromkeys(node.operands) if operand not in seen]
-            seen.update(node.operands)
-    return found
+    return reachable([root], lambda node: () if node.op is ADVANCE or isinstance(node.op, Fold) else node.operands)
 
 
 def _check_noise_is_in_increments(model: Specification) -> None:

@@ -1,41 +1,13 @@
-"""`sg.grad`: a gradient inside a model. It is a node of the graph until reverse mode replaces it."""
+"""`sg.grad`: a gradient inside a model."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ..errors import ModelError, checks_arguments
-from ..ir.equations import topological_order
-from ..ir.graph import Node, Operation, constant
-from ..ir.operations import arrays, elementwise
-from ..ir.shapes import Shape, show
-from ..ir.types import DType
+from ..ir.operations.gradients import gradient_node
+from ..ir.shapes import show
 from .values import Value, as_node
-
-
-class _Gradient(Operation):
-    def shape(self, scalar: Node, x: Node) -> Shape:  # type: ignore[override]
-        return x.shape
-
-
-GRADIENT = _Gradient("grad")
-
-
-def gradient_node(scalar: Node, x: Node) -> Node:
-    if (view := arrays.view_of(x)) and not (view.stretches or view.has_picks):
-        # The scalar may read these entries through the whole array.
-        return x.op.build([gradient_node(scalar, *x.operands)], x.attributes)
-    if x.op in (constant, elementwise.negative) or arrays.is_broadcast(x) or x.dtype is not DType.REAL:
-        raise ModelError(
-            "`sg.grad` cannot differentiate for a constant, an index, or a value that is only negated or repeated",
-            "differentiate for the real value that it is made from",
-        )
-    if x not in topological_order([scalar]):
-        raise ModelError(
-            "the first argument of `sg.grad` is not computed from the second",
-            "differentiate for a value that the scalar reads at this step, or write 0",
-        )
-    return GRADIENT.build([scalar, x])
 
 
 @checks_arguments

@@ -26,9 +26,7 @@ def without_gradients(equations: Equations, among: Container[Node] | None = None
     for node in found:
         _check_path(equations, node)
     chosen = {node for node in found if among is None or node in among}
-    return equations.rebuild(
-        lambda node, operands: gradient(*operands) if node in chosen else node.op.build(operands, node.attributes)
-    )
+    return equations.rebuild(lambda node, operands: gradient(*operands) if node in chosen else None)
 
 
 def gradient(scalar: Node, x: Node) -> Node:

@@ -120,13 +120,8 @@ def _is_curved(equations: Equations, kinks: list[Node]) -> bool:
             return moved.issuperset(node.operands)
         if node.op is divide:
             return node.operands[1] in moved
-        is_linear = (
-            node.op.linear
-            or node.op is STATE
-            or node.op in elementwise.ARITHMETIC
-            or node.op.smoothness is not Smoothness.SMOOTH
-        )
-        return not is_linear
+        is_linear = node.op.linear or node.op is STATE or node.op in elementwise.ARITHMETIC
+        return not is_linear and node.op.smoothness is Smoothness.SMOOTH
 
     return any(map(bends, moved))
 

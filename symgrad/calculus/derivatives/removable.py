@@ -27,11 +27,9 @@ def with_continued_slopes(equations: Equations) -> Equations:
         return equations
     active = equations.dependents((n for n in order if n.op is INPUT and n.leaf.role is Role.PARAM), carries_derivative)
     moved = {node for node in choices if not active.isdisjoint(node.operands[0].operands)}
-
-    def replacement(node: Node, operands: list[Node]) -> Node:
-        return (node in moved and continued(*operands)) or node.op.build(operands, node.attributes)
-
-    return equations.rebuild(replacement) if moved else equations
+    if not moved:
+        return equations
+    return equations.rebuild(lambda node, operands: continued(*operands) if node in moved else None)
 
 
 def continued(condition: Node, *branches: Node) -> Node | None:

@@ -41,7 +41,7 @@ def reverse(
     """
     scope = equations.with_results({str(k): seed.node for k, seed in enumerate(seeds)})
     order, active = scope.order(), scope.dependents(targets, carries_derivative)
-    influences = _influences(scope, seeds)
+    influences = scope.upstream(scope.results.values(), carries_derivative)
     carries = {state: adjoint_state(state) for state in influences if state in active and state.op is STATE}
     points = SingularPoints(scope, active, [seed.node for seed in seeds if not _is_output(seed)])
     seeds = list(seeds)
@@ -83,11 +83,9 @@ def _unread_at_the_end(scope: Equations, order: Sequence[Node]) -> set[Node]:
 
 def within_a_step(scalar: Node, x: Node) -> dict[Node, Node]:
     """The cotangents between `x` and `scalar` at one point, with the states held fixed. No fold may lie between."""
-    order, active = topological_order([scalar]), {x}
-    for node in order:
-        if any(operand in active and carries_derivative(node, k) for k, operand in enumerate(node.operands)):
-            active.add(node)
-    points = SingularPoints(Equations({"scalar": scalar}), active, [scalar])
+    scope = Equations({"scalar": scalar})
+    order, active = scope.order(), scope.dependents([x], carries_derivative)
+    points = SingularPoints(scope, active, [scalar])
     dropped = set(topological_order(discardable(order)))
     guards = Guards(points, dropped, dropped, analysed=True)
     return backpropagate(order, [Seed(scalar, constant(1), Level.STEP)], active, guards, lambda level: Level.STEP)
@@ -96,18 +94,6 @@ def within_a_step(scalar: Node, x: Node) -> dict[Node, Node]:
 def adjoint_state(state: Node) -> Node:
     """What all later steps add to the cotangent of `state.next`."""
     return STATE(Role.CARRY, state.leaf.key, state.shape, Level.STEP)
-
-
-def _influences(scope: Equations, seeds: Sequence[Seed]) -> list[Node]:
-    """The nodes that a derivative can reach from the seeds."""
-    reached = list(dict.fromkeys(seed.node for seed in seeds))
-    seen = set(reached)
-    for node in reached:
-        for position, origin in enumerate(scope.origins(node)):
-            if origin not in seen and carries_derivative(node, position):
-                seen.add(origin)
-                reached.append(origin)
-    return reached
 
 
 def discardable(order: Sequence[Node]) -> list[Node]:
@@ -146,9 +132,8 @@ def backpropagate(
             level = node.op.level_folded(node) if isinstance(node.op, Fold) else node.level
             for position, operand in enumerate(node.operands):
                 if operand in active and carries_derivative(node, position):
-                    shares[operand].append(
-                        guards.share(node, cotangent, position, functools.partial(summed, operand, level))
-                    )
+                    over_points = functools.partial(summed, operand, level)
+                    shares[operand].append(guards.share(node, cotangent, position, over_points))
     return cotangents
 
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from ...ir.equations import Equations, topological_order
+from ...ir.equations import Equations, reachable, topological_order
 from ...ir.graph import STATE, Node, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import Elementwise, divide, maximum, minimum, multiply, power
@@ -68,11 +68,8 @@ class SingularPoints:
     @functools.cached_property
     def vanishing_products(self) -> set[Node]:
         """The matrix products that can put an operand at its edge by being 0."""
-        found, pending = set(), [self.edges[node] for node in self.edges if self.is_open(node)]
-        for node in pending:
-            if node not in found:
-                found.add(node)
-                pending += node.operands if node.op.linear or node.op in elementwise.ARITHMETIC else ()
+        operands = [self.edges[node] for node in self.edges if self.is_open(node)]
+        found = reachable(operands, lambda x: x.operands if x.op.linear or x.op in elementwise.ARITHMETIC else ())
         return {node for node in found if node.op is product}
 
     def is_open(self, node: Node) -> bool:
@@ -115,15 +112,12 @@ class SingularPoints:
 def _clamps(node: Node, x: Node) -> Iterable[tuple[Node, Node]]:
     """The clamps that `x` is made of, by views and by factors."""
     bounds = (-1, 1) if node.op in _TWO_EDGES else (0,) if node.op in (elementwise.sqrt, power) else ()
-    pending = [x]
-    for part in pending:
+    passing = (maximum, minimum, arrays.gather, *((multiply, divide) if 0 in bounds else ()))
+    for part in reachable([x], lambda part: part.operands if part.op in passing else ()):
         if part.op in (maximum, minimum):
             yield from ((part, bound) for bound in part.operands if constant_value(bound) in bounds)
         if part.op is elementwise.relu and 0 in bounds:
             yield part, constant(0)
-        is_factor = part.op in (multiply, divide) and 0 in bounds
-        if is_factor or part.op in (maximum, minimum) or part.op is arrays.gather:
-            pending += [operand for operand in part.operands if operand not in pending]
 
 
 def clamped(node: Node, bound: Node, incoming: Node) -> Node:

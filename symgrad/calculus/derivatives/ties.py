@@ -27,6 +27,4 @@ def with_shared_ties(equations: Equations) -> Equations:
     shared = {node for kinks in ties.values() if len(set(kinks.values())) > 1 for node in kinks if node.op is relu}
     if not shared:
         return equations
-    return equations.rebuild(
-        lambda node, operands: maximum(*operands, 0) if node in shared else node.op.build(operands, node.attributes)
-    )
+    return equations.rebuild(lambda node, operands: maximum(*operands, 0) if node in shared else None)

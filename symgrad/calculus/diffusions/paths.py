@@ -73,9 +73,8 @@ def simulate(model: Specification) -> Estimated:
 
 def _stepped(system: System, leaving: VectorField, counts: dict[str, Node]) -> Specification:
     written = system.model.equations
-    equations = written.with_results(written.results | counts).rebuild(
-        lambda node, operands: leaving[operands[0]] if node.op is ADVANCE else node.op.build(operands, node.attributes)
-    )
+    counted = written.with_results(written.results | counts)
+    equations = counted.rebuild(lambda node, operands: leaving[operands[0]] if node.op is ADVANCE else None)
     return system.model.with_equations(at_their_levels(equations.rewrite({DT: STEP_LENGTH}.get), written))
 
 

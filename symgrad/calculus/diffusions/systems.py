@@ -11,7 +11,7 @@ import numpy as np
 import sympy
 
 from ...errors import ModelError, Source
-from ...ir.equations import Equations, topological_order
+from ...ir.equations import Equations, between, topological_order
 from ...ir.graph import TABLE, Node, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.arrays import gather, is_broadcast
@@ -71,9 +71,8 @@ class System:
 
     def line_of(self, state: Node) -> Source:
         equations, name = self.model.equations, state.leaf.name
-        return equations.source_of(equations.recurrences[state].next, self.model.declared_at[name])._replace(
-            name=f"{name}.d"
-        )
+        source = equations.source_of(equations.recurrences[state].next, self.model.declared_at[name])
+        return source._replace(name=f"{name}.d")
 
     def moved_by(self, values: VectorField) -> VectorField:
         """The increments, with `dt` and each dW replaced by a value."""
@@ -166,8 +165,7 @@ def require_smooth(equations: Equations, root: Node, states: Iterable[Node], wha
 
 def is_entrywise(root: Node, x: Node) -> bool:
     """Whether each entry of `root` reads only the same entry of `x`."""
-    between = Equations({"root": root}).dependents([x]) - {x}
-    return all(isinstance(node.op, Elementwise) and node.shape == x.shape for node in between)
+    return all(isinstance(node.op, Elementwise) and node.shape == x.shape for node in between(x, root))
 
 
 def summed(fields: Iterable[Mapping[Node, Node]]) -> VectorField:

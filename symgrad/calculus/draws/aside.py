@@ -15,7 +15,7 @@ def with_draws_aside(equations: Equations, change: Callable[[Equations], Equatio
     """The equations after `change`, which sees each draw as an input."""
     draws = [node for node in equations.order() if node.op is NORMAL]
     inputs = {draw: INPUT.like(draw, Role.VARIABLE, f"draw{k}") for k, draw in enumerate(draws)}
-    hidden = equations.rebuild(lambda node, operands: inputs.get(node) or node.op.build(operands, node.attributes))
+    hidden = equations.rebuild(lambda node, operands: inputs.get(node))
     changed = change(hidden).rewrite({stand_in: draw for draw, stand_in in inputs.items()}.get)
     # The draws' arguments may read states that nothing else does.
     return dataclasses.replace(changed, recurrences=equations.recurrences | changed.recurrences)

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...ir.equations import Equations
+from ...ir.equations import Equations, reachable
 from ...ir.graph import INPUT, Node, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import (
@@ -21,6 +21,7 @@ from ...ir.operations.elementwise import (
     less,
     logical_and,
     multiply,
+    negative,
     subtract,
     where,
 )
@@ -69,22 +70,8 @@ def _breakpoints(node: Node) -> Iterator[Breakpoint]:
             yield Breakpoint("turn", multiply(operands[1], subtract(absolute(base), 1)))
     elif op in (softmax, log_softmax, logsumexp):
         yield Breakpoint("turn", log_softmax.build(operands, node.attributes))
-    elif (
-        isinstance(op, Elementwise)
-        and len(operands) == 1
-        and op is not elementwise.negative
-        and op.passes_derivative(0)
-    ):
+    elif isinstance(op, Elementwise) and len(operands) == 1 and op is not negative and op.passes_derivative(0):
         yield Breakpoint("turn", operands[0])
-
-
-def _outside(shifts: set[Node], root: Node) -> list[Node]:
-    """What `root` reads at this step, but for the shifts of stable forms, whose breaks cancel."""
-    found, seen = [root], {root}
-    for node in found:
-        found += (fresh := [x for x in dict.fromkeys(node.operands) if x not in seen and x not in shifts])
-        seen.update(fresh)
-    return found
 
 
 def breakpoints_entry_point(values: Equations) -> Equations | None:
@@ -101,9 +88,9 @@ def breakpoints_entry_point(values: Equations) -> Equations | None:
 
     scope = values.with_results({"loss": values.results["loss"]}).rewrite(with_slope)
     moving = scope.dependents([POINT])
-    owners = {
-        mark: node for node in _outside(shifts, scope.results["loss"]) if node in moving for mark in _breakpoints(node)
-    }
+    # The breaks in the shifts of stable forms cancel.
+    read = reachable([scope.results["loss"]], lambda node: (x for x in node.operands if x not in shifts))
+    owners = {mark: node for node in read if node in moving for mark in _breakpoints(node)}
     slopes = propagate(scope.order(mark.value for mark in owners), {POINT: constant(1)})
     marks = [mark for mark in owners if mark.value in slopes]
     # Beside a pole, a turn may grow ever sharper while the integrand stays flat, as in exp(-1 / x**2).

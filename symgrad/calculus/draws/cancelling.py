@@ -10,7 +10,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Container, Iterator
 
-from ...ir.equations import Equations, topological_order
+from ...ir.equations import between, topological_order
 from ...ir.graph import INPUT, TABLE, Node, constant
 from ...ir.operations import arrays
 from ...ir.operations.elementwise import absolute, add, maximum, minimum, multiply, relu, softplus
@@ -39,8 +39,7 @@ def cancelling_kinks(landscape: Landscape, varying: Container[Node]) -> Iterator
         leaves = [node for node in topological_order(kinks, known=[number]) if node.op in (INPUT, TABLE)]
         if not leaves or any(node.op is INPUT and node.leaf.role is Role.PARAM and node.rank for node in leaves):
             continue
-        between = Equations({"root": root}).dependents([number]) - {number}
-        if any(node.op is NORMAL or isinstance(node.op, Fold) for node in between):
+        if any(node.op is NORMAL or isinstance(node.op, Fold) for node in between(number, root)):
             continue
         cotangents = within_a_step(root, number)
         tangents = propagate(topological_order(kinks), {number: constant(1)})

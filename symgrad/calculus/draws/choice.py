@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...errors import ModelError, Source
-from ...ir.equations import Equations, topological_order
+from ...ir.equations import topological_order
 from ...ir.graph import Node, Smoothness
 from ...ir.operations.elementwise import less_equal
 from ...ir.operations.linalg import cholesky, diag
@@ -102,9 +102,8 @@ def choose_estimators(model: Specification, advice: Callable[[str], str], charte
         estimators = choose(model, landscape, charted, is_wary=False)
     movers = Movers(model, landscape, _scored(estimators))
     moving = nodes_of(landscape.moved(movers.leaves.values(), ())) & estimators.keys()
-    followed = [
-        draw for draw in estimators if draw in moving and draw.leaf.role is Role.NOISE and draw not in movers.cuts
-    ]
+    moving_freely = moving - movers.cuts
+    followed = [draw for draw in estimators if draw in moving_freely and draw.leaf.role is Role.NOISE]
     faults = [(draw, *fault) for draw in followed for fault in _steps_by_scale(model, landscape, draw)]
     priced = [draw for draw, estimator in estimators.items() if estimator == "price" and draw in moving]
     faults += [(draw, *fault) for draw in priced for fault in _missing_floors(model, landscape, draw)]
@@ -141,7 +140,7 @@ def _steps_by_scale(model: Specification, landscape: Landscape, draw: Node) -> I
     for node, test in narrow_turns(landscape, draw):
         yield (
             test,
-            f"is spread so widely that the `{node.op.name}` in `{_line(model, Break(node, node)).name}` is a step for "
+            f"is spread so widely that the `{node.op.name}` in `{_line(model, node).name}` is a step for "
             'its samples, whose slopes would miss it: widen the turn, or give the draw the estimator "score"',
         )
 
@@ -152,7 +151,7 @@ def _missing_floors(model: Specification, landscape: Landscape, draw: Node) -> I
         test, lack = less_equal(floor, 0), "positive"
         if root.op is cholesky:
             test, lack = is_singular(floor, diag(floor)), "positive definite"
-        name = _line(model, Break(root, root)).name
+        name = _line(model, root).name
         yield (
             test,
             f'can cross a kink of the `{root.op.name}` in `{name}`, so "price" would be biased: the part of its '
@@ -169,9 +168,8 @@ def choose(model: Specification, landscape: Landscape, charted: set[Node], is_wa
     scored = _scored(estimators)
 
     def met_by(draw: Node) -> Singularities:
-        return Singularities(
-            landscape, nodes_of(landscape.reached([draw], lambda node, _: node not in scored)), charted
-        )
+        reached = landscape.reached([draw], lambda node, _: node not in scored)
+        return Singularities(landscape, nodes_of(reached), charted)
 
     for draw in reversed([draw for draw, estimator in estimators.items() if estimator == "auto"]):
         estimators[draw] = "score" if any(met_by(draw).jumps(likely=is_wary)) else "reparam"
@@ -185,9 +183,8 @@ def choose(model: Specification, landscape: Landscape, charted: set[Node], is_wa
     return estimators
 
 
-def _line(model: Specification, fault: Break) -> Source:
-    equations: Equations = model.equations
-    return equations.source_of(fault.node, model.declared_at["loss"])
+def _line(model: Specification, node: Node) -> Source:
+    return model.equations.source_of(node, model.declared_at["loss"])
 
 
 def _biased(model: Specification, draw: Node, fault: Break, does: str, need: str, other: str) -> ModelError:
@@ -195,7 +192,7 @@ def _biased(model: Specification, draw: Node, fault: Break, does: str, need: str
         f'"{estimator_of(draw)}" would be biased: it needs the loss, as a function of `{draw.leaf.name}`, to be '
         f"{need}, and the `{fault.node.op.name}` here {does}",
         f'give `{draw.leaf.name}` the estimator {other} or "auto"',
-        _line(model, fault),
+        _line(model, fault.node),
     )
 
 
@@ -217,7 +214,7 @@ def _moving_jumps(
                 f"a draw can cross the jump of this `{fault.node.op.name}`, and `{name}` moves that jump, so the "
                 f"gradient for `{name}` would be biased",
                 advice(name),
-                _line(model, fault),
+                _line(model, fault.node),
             )
             if leaf.leaf.role is Role.PARAM:
                 raise error

@@ -155,12 +155,7 @@ class Covariances:
         for first, second in ((a, b), (b, a)):
             if first.kind == "rows" and first.is_scalar and second.kind == "picked":
                 return self._pick[second](broadcast(law.times(hold(first.node)), self.draw.shape))
-            if (
-                first.kind == "picked"
-                and first.node.shape[1:] == (1,)
-                and second.kind == "picked"
-                and second.node.rank == 1
-            ):
+            if first.kind == second.kind == "picked" and first.node.shape[1:] == (1,) and second.node.rank == 1:
                 # A column meets a vector, as in an outer product.
                 rows = self._rows(first._replace(node=arrays.reshape(first.node, first.node.shape[:1])))
                 return matmul(law.times(rows), arrays.transpose(hold(self._rows(second))))
@@ -197,10 +192,6 @@ def with_plain_entries(node: Node) -> Node | None:
         )
     if isinstance(node.op, Elementwise) or not (form := node.op.expansion(node)):
         return None
-    return _with_held_shift(form, node.operands)
-
-
-def _with_held_shift(form: Node, operands: tuple[Node, ...]) -> Node:
-    """The maximum in the softmax family cancels, so it needs no derivative."""
-    shifts = [node for node in topological_order([form]) if node.op.name == "max" and node.operands == operands]
+    # The maximum in the softmax family cancels, so it needs no derivative.
+    shifts = [x for x in topological_order([form]) if x.op.name == "max" and x.operands == node.operands]
     return substituted(form, {shift: elementwise.stop_gradient(shift) for shift in shifts})

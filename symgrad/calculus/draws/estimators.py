@@ -25,16 +25,8 @@ from ..analysis.singularities import Singularities
 from ..analysis.smoothness import kinks
 from ..derivatives.crossings import crosses_zero
 from ..derivatives.inner_gradients import without_gradients
-from .choice import (
-    INTEGRATED,
-    Choices,
-    check_feeding,
-    choose,
-    choose_estimators,
-    draws_of,
-    is_scored_in_vain,
-    shift_advice,
-)
+from . import choice
+from .choice import INTEGRATED, Choices, draws_of, shift_advice
 from .closed_forms import ClosedForms
 from .expectation import Expectation
 from .hazards import Hazard
@@ -65,7 +57,7 @@ def is_plain(equations: Equations) -> bool:
 
 def _integrated(model: Specification) -> tuple[Specification, list[str]]:
     """The model with only the draws that are sampled, and the claims that were used."""
-    check_feeding(model)
+    choice.check_feeding(model)
     written, laws = model.equations, [node for node in model.equations.order() if node.op in (NORMAL, DIVERGENCE)]
     theorems = [f"law-{node.attributes[1]}" for node in laws]
     model = _with_checks(model, [(node, *fault) for node in laws for fault in _faults(node)])
@@ -89,8 +81,8 @@ def chosen_estimators(model: Specification, charted: set[Node], is_wary: bool) -
         return {}, False
     model, _ = _integrated(model)
     landscape = Landscape(model.equations, model.equations.results["loss"])
-    estimators = choose(model, landscape, charted, is_wary)
-    in_vain = is_scored_in_vain(model, landscape, estimators, charted)
+    estimators = choice.choose(model, landscape, charted, is_wary)
+    in_vain = choice.is_scored_in_vain(model, landscape, estimators, charted)
     return {draw.leaf.name: estimator for draw, estimator in estimators.items()}, in_vain
 
 
@@ -98,7 +90,7 @@ def estimate(
     model: Specification, advice: Callable[[str], str] = shift_advice, charted: set[Node] | None = None
 ) -> Estimated:
     written, (model, theorems) = model.equations, _integrated(model)
-    choices = choose_estimators(model, advice, charted or set())
+    choices = choice.choose_estimators(model, advice, charted or set())
     sampled = {draw: estimator for draw, estimator in choices.estimators.items() if draw.leaf.role is Role.NOISE}
     scored = [draw for draw, estimator in sampled.items() if estimator == "score" and draw in choices.moving]
     no_density = (
@@ -117,10 +109,8 @@ def estimate(
     model = _with_checks(model, zeros)
     watched = model.equations
     for k, hazard in enumerate(choices.hazards):
-        if isinstance(hazard.place, Node):
-            watched = watched.with_results(watched.results | {Role.LEAP.of(k): hazard.place})
-        elif hazard.place:
-            counts, watched = leap_counts(watched, hazard.place)
+        if place := hazard.place:
+            counts, watched = (place, watched) if isinstance(place, Node) else leap_counts(watched, place)
             watched = watched.with_results(watched.results | {Role.LEAP.of(k): counts})
     return Estimated(
         dataclasses.replace(model, equations=values, undifferentiable=choices.undifferentiable),
@@ -223,11 +213,8 @@ def _with_followed_outputs(equations: Equations, cut: dict[Node, str]) -> Equati
     outputs = {key: node for key, node in equations.results.items() if role_of(key) is Role.OUTPUT and node in fed}
     if not outputs:
         return equations
-    copies = {
-        state: STATE(Role.FOLLOWED, f"{state.leaf.key}_followed", state.shape, state.level)
-        for state in fed
-        if state.op is STATE
-    }
+    states = [node for node in fed if node.op is STATE]
+    copies = {state: STATE.like(state, Role.FOLLOWED, f"{state.leaf.key}_followed") for state in states}
 
     def followed(node: Node, operands: list[Node]) -> Node:
         new = copies.get(node) or node.op.build(operands, node.attributes)

@@ -39,11 +39,8 @@ class Movers:
     def __init__(self, model: Specification, landscape: Landscape, cuts: set[Node]) -> None:
         self.landscape, self.cuts = landscape, cuts
         inputs = [node for node in landscape.nodes if node.op is INPUT and node.leaf.index is None]
-        by_name = {
-            node.leaf.name: node
-            for node in inputs
-            if node.leaf.role in (Role.PARAM, Role.DATA, Role.SERIES, Role.START)
-        }
+        roles = (Role.PARAM, Role.DATA, Role.SERIES, Role.START)
+        by_name = {node.leaf.name: node for node in inputs if node.leaf.role in roles}
         self.leaves = {name: by_name[name] for name in model.leaves if name in by_name}
 
     @functools.cached_property

@@ -51,18 +51,17 @@ def _twins(equations: Equations, nodes: list[Node]) -> tuple[list[Node], Equatio
     scope = equations.with_results({str(k): node for k, node in enumerate(nodes)})
     random = scope.dependents(node for node in scope.order() if node.op is NORMAL)
 
-    def twin(node: Node, operands: list[Node]) -> Node:
+    def twin(node: Node, operands: list[Node]) -> Node | None:
         if node.op is STATE and node in random:
-            return STATE(Role.TWIN, node.leaf.key, node.shape, node.level)
+            return STATE.like(node, Role.TWIN, node.leaf.key)
         if node.op is NORMAL:
             noise = node.leaf._replace(name=node.leaf.name + TWIN)
             return NORMAL.build(operands, (noise, node.attributes[1], "reparam"))
-        return node.op.build(operands, node.attributes)
+        return None
 
     twins = scope.rebuild(twin)
-    return list(twins.results.values()), dataclasses.replace(
-        equations, recurrences=twins.recurrences | equations.recurrences
-    )
+    recurrences = twins.recurrences | equations.recurrences
+    return list(twins.results.values()), dataclasses.replace(equations, recurrences=recurrences)
 
 
 def _per_row(x: Node, shape: tuple[sympy.Expr, ...]) -> Node:

@@ -226,8 +226,6 @@ def _function_product(node: Node, a: Monomial, b: Monomial) -> Iterator[tuple[Mo
 
 def _indicator(comparison: elementwise.Elementwise, a: Node, b: Node) -> Node:
     gap = sympy.S.Zero if a is b else constant_value(subtract(a, b))
-    return (
-        constant(int(bool(comparison.head(gap, 0))))
-        if gap is not None and gap.is_Rational
-        else where(comparison(a, b), 1, 0)
-    )
+    if gap is not None and gap.is_Rational:
+        return constant(int(bool(comparison.head(gap, 0))))
+    return where(comparison(a, b), 1, 0)

@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...ir.equations import reachable
 from ...ir.graph import INPUT, Node, constant
 from ...ir.operations import arrays
 from ...ir.operations.elementwise import absolute, add, multiply, not_equal, sqrt, where
@@ -52,16 +53,12 @@ def _watches(derived: Derived, name: str) -> Iterator[tuple[Watch, Node]]:
             continue
         if hazard.kind == SWAMP:
             infinite_slopes = dict.fromkeys(hazard.names, hazard) | infinite_slopes
+        elif hazard.kind == JUMP:
+            counts = arrays.stack(list(map(constant, (1, 1, 0, 0))))
+            yield Watch(LEAP, hazard.names, hazard.message), multiply(is_asked, counts)
         else:
-            counts = (
-                derived.leaps.results[Role.LEAP.of(k)]
-                if hazard.kind != JUMP
-                else arrays.stack(list(map(constant, (1, 1, 0, 0))))
-            )
-            yield (
-                Watch(LEAP if hazard.kind == JUMP else hazard.kind, hazard.names, hazard.message),
-                multiply(is_asked, counts),
-            )
+            counts = derived.leaps.results[Role.LEAP.of(k)]
+            yield Watch(hazard.kind, hazard.names, hazard.message), multiply(is_asked, counts)
     for leaf, hazard in infinite_slopes.items():
         for kind, size in _path_sizes(entry_point.results.get(Role.GRAD.of(leaf))):
             yield Watch(kind, (leaf,), hazard.message), _moments(size)
@@ -88,12 +85,9 @@ def _path_sizes(gradient: Node | None) -> Iterator[tuple[str, Node]]:
     if gradient.level is not Level.CALL:
         yield f"{SWAMP} each", _size_in_a_row(gradient, gradient.level)
         return
-    pending = [gradient]
-    for node in pending:
+    for node in reachable([gradient], lambda node: () if node.op is total else node.operands):
         if node.op is total:
             yield SWAMP, _size_in_a_row(node.operands[0], node.attributes[0])
-        else:
-            pending += [operand for operand in dict.fromkeys(node.operands) if operand not in pending]
 
 
 def _size_in_a_row(term: Node, level: Level) -> Node:

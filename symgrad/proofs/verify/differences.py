@@ -126,12 +126,8 @@ class Subject:
         # An output follows its noise whatever the estimator is.
         followed = ("gradient", "pullback") if self.is_pathwise else () if "quadrature" in estimators else ("pullback",)
         names = tuple(self.targets)
-        claims += [
-            Claim(entry_point, names=names, is_literal=True)
-            for entry_point in followed
-            if entry_point in self.entry_points and names
-        ]
-        return claims
+        present = [name for name in followed if name in self.entry_points and names]
+        return claims + [Claim(name, names=names, is_literal=True) for name in present]
 
     def claims(self, frame: Point) -> list[Claim]:
         parameters = tuple(self.model.declared(Role.PARAM))
@@ -176,19 +172,16 @@ class Trial:
     """Judges claims at one point."""
 
     def __init__(self, subject: Subject, point: Point) -> None:
-        entry_point = functools.cache(lambda name, bits: subject.entry_points[name].run(point, bits))
+        def runner(at: Point) -> Callable[[str, int], Evaluation]:
+            return functools.cache(lambda name, bits: subject.entry_points[name].run(at, bits))
 
         def measurement(bits: int, is_literal: bool) -> _Measurement:
             if not is_literal or subject.is_pathwise:
                 return _Measurement(subject.literal(point) if is_literal else subject, point, bits, entry_point)
             unweighted = point.with_inputs({LOSS_WEIGHT.leaf.key: np.zeros(())})
-            return _Measurement(
-                subject.literal(point),
-                unweighted,
-                bits,
-                lambda name, bits: subject.entry_points[name].run(unweighted, bits),
-            )
+            return _Measurement(subject.literal(point), unweighted, bits, runner(unweighted))
 
+        entry_point = runner(point)
         self.at = functools.cache(measurement)
 
     def is_finite(self) -> bool:
@@ -275,10 +268,8 @@ class _Measurement:
         return is_on_a_kink or self.doubts.is_singular
 
     def pairs(self, claim: Claim) -> list[Pair]:
-        results, entry_point = (
-            self.subject.entry_points[claim.entry_point].equations.results,
-            self.entry_point(claim.entry_point),
-        )
+        results = self.subject.entry_points[claim.entry_point].equations.results
+        entry_point = self.entry_point(claim.entry_point)
         if claim.value:
             node, level = self.subject.expected(claim, 0)
             derived, measured = entry_point.entries(results[claim.value], level), self.written.entries(node, level)

@@ -70,11 +70,8 @@ class _Examination:
     ) -> None:
         self.subject = subject = Subject(derived, model)
         self.model, self.written = derived.model, subject.written
-        self.nodes = list(
-            dict.fromkeys(
-                node for entry_point in (self.written, *subject.entry_points.values()) for node in entry_point.order
-            )
-        )
+        interpreters = (self.written, *subject.entry_points.values())
+        self.nodes = list(dict.fromkeys(node for interpreter in interpreters for node in interpreter.order))
         self.nodes += model.equations.order() if model else []
         plain = Point(sizes, _LENGTHS, {})
         copies = sum(math.prod(plain.resolved(x.shape)) for x in differenced(model)) if model else 0

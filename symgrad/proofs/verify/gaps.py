@@ -38,11 +38,9 @@ def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived
                 _place(derived, _culprit(derived, "loss", model.leaves[name]), model.declared_at[name]),
             )
         reasons[name] = f"wrt cannot name {name}: {_NO_POINT} its gradient is finite and regular, so it is not tested"
-    entry_points = {
-        name: entry_point
-        for name, entry_point in derived.entry_points.items()
-        if name != "curvature" or name not in unchecked
-    }
+    entry_points = dict(derived.entry_points)
+    if "curvature" in unchecked:
+        del entry_points["curvature"]
     model = dataclasses.replace(model, undifferentiable=model.undifferentiable | reasons)
     return dataclasses.replace(derived, model=model, entry_points=entry_points)
 
@@ -97,9 +95,8 @@ def _culprit(derived: Derived, key: str, leaf: Node | None = None) -> Node | Non
         moved = written.dependents([leaf])
         edges = (node for node in written.order() if node in moved and margins.has_domain(node))
         return next((node for node in edges if not is_finite(node) or 0 in evaluation.entries(node)), None)
-    path = [node for node in written.results.values() if not is_finite(node)]
-    for node in path:
-        path += [origin for origin in written.origins(node) if not is_finite(origin) and origin not in path]
+    spoiled = [node for node in written.results.values() if not is_finite(node)]
+    path = set(written.upstream(spoiled, lambda node, k: not is_finite(written.origins(node)[k])))
     # The first that cannot be finite together with those before it.
     suspects = [node for node in written.order() if node in path and node.operands and not isinstance(node.op, Fold)]
 

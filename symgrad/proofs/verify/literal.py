@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import sympy
 
 from ...calculus.derivatives.inner_gradients import gradient
-from ...ir.equations import Equations, topological_order
+from ...ir.equations import Equations, Replacement, between, substituted, topological_order
 from ...ir.graph import INPUT, Node, constant
-from ...ir.operations import arrays, linalg, timeline
+from ...ir.operations import arrays, linalg
 from ...ir.operations.arrays import broadcast, sum_of, transpose, zeros
 from ...ir.operations.elementwise import (
     Elementwise,
@@ -32,7 +32,7 @@ from ...ir.operations.elementwise import (
 )
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER, is_stratonovich
 from ...ir.operations.products import matmul, outer
-from ...ir.operations.timeline import DT, START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, total
+from ...ir.operations.timeline import DT, START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, Fold, total
 from ...ir.shapes import Shape
 from ...ir.specification import Specification
 from ...ir.types import Level, Role
@@ -78,9 +78,9 @@ def differenced(model: Specification) -> list[Node]:
 def mixed_noises(model: Specification) -> list[Node]:
     """The Wiener processes for whose entries the compiler may write a term each, which no stand-in length would fit."""
     order = model.equations.order()
-    increments = Equations({str(k): node.operands[1] for k, node in enumerate(order) if node.op is ADVANCE})
+    increments = [node.operands[1] for node in order if node.op is ADVANCE]
     wieners = _corrected(order, model.options["scheme"])
-    return [w for w in wieners if not all(isinstance(x.op, Elementwise) for x in increments.dependents([w]) - {w})]
+    return [w for w in wieners if not all(isinstance(x.op, Elementwise) for x in between(w, *increments))]
 
 
 def _as_called(equations: Equations) -> Equations:
@@ -147,15 +147,9 @@ def _units(shape: Shape, frame: Point) -> Iterator[Node]:
         yield functools.reduce(multiply, marks, constant(1))
 
 
-def _replaced(root: Node, replacements: VectorField, rebuilt: Callable[[Node, list[Node]], Node]) -> Node:
+def _replaced(root: Node, replacements: VectorField, rebuilt: Replacement) -> Node:
     """At this step alone: states and reductions over time stay as they are."""
-    new = dict(replacements)
-    for node in topological_order([root]):
-        if node not in new:
-            operands = [new[operand] for operand in node.operands]
-            is_kept = tuple(operands) == node.operands or isinstance(node.op, timeline.Fold)
-            new[node] = node if is_kept else rebuilt(node, operands)
-    return new[root]
+    return substituted(root, replacements, lambda old, new: old if isinstance(old.op, Fold) else rebuilt(old, new))
 
 
 def _slope(value: Node, direction: VectorField) -> Node:
@@ -180,9 +174,9 @@ def _with_gradients(equations: Equations, frame: Point) -> Equations:
             if line in topological_order(inner.operands[:1]) and inner.operands[1] in topological_order(line.operands):
                 formal.add(inner)
 
-    def replacement(node: Node, operands: list[Node]) -> Node:
+    def replacement(node: Node, operands: list[Node]) -> Node | None:
         if node.op is not GRADIENT:
-            return node.op.build(operands, node.attributes)
+            return None
         return gradient(*operands) if node in formal else _gradient(operands[0], operands[1], frame)
 
     return equations.rebuild(replacement)
@@ -208,10 +202,10 @@ def _with_corrections(equations: Equations, scheme: str, frame: Point) -> Equati
     increments = {node.operands[0]: node.operands[1] for node in order if node.op is ADVANCE}
     corrections = dict.fromkeys(increments, constant(0))
 
-    def rebuilt(node: Node, operands: list[Node]) -> Node:
+    def rebuilt(node: Node, operands: list[Node]) -> Node | None:
         # A term that is left out adds nothing, even if its coefficient is not finite.
         is_left_out = node.op is multiply and any(x is zeros(x.shape) for x in operands)
-        return zeros(node.shape) if is_left_out else node.op.build(operands, node.attributes)
+        return zeros(node.shape) if is_left_out else None
 
     def add_bend(values: VectorField, weight: Node) -> None:
         given = {DT: constant(0), **{w: values.get(w) or zeros(w.shape) for w in wieners}}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ...calculus import stable
 from ...calculus.entry_points import Derived, derive_entry_points
 from ...errors import Source
-from ...ir.equations import Equations, Recurrence
+from ...ir.equations import Equations, Recurrence, substituted, topological_order
 from ...ir.graph import INPUT, STATE, Node, constant
 from ...ir.operations import arrays, elementwise, timeline
 from ...ir.operations.elementwise import add, greater, multiply
@@ -66,10 +66,8 @@ def _parameter(name: str, shape: Shape) -> Node:
 
 
 def _with_parameters(pattern: Node) -> Node:
-    equations = Equations({"": pattern})
-    return equations.rewrite(lambda node: _parameter(node.leaf.name, node.shape) if node.op is INPUT else None).results[
-        ""
-    ]
+    leaves = (node for node in topological_order([pattern]) if node.op is INPUT)
+    return substituted(pattern, {node: _parameter(node.leaf.name, node.shape) for node in leaves})
 
 
 def _isolated(node: Node) -> Node:
@@ -91,10 +89,8 @@ def _model_of(whole: Derived, value: Node) -> Derived:
     # With the weights among the parameters, the curvature holds the value's tangent as well as its adjoint's.
     loss = arrays.sum_of(multiply(_parameter("weights", value.shape), value))
     derived = _derived(whole, Equations({"loss": loss}))
-    return dataclasses.replace(
-        derived,
-        entry_points={name: entry_point for name, entry_point in derived.entry_points.items() if name != "per_example"},
-    )
+    del derived.entry_points["per_example"]
+    return derived
 
 
 def _recursion(whole: Derived) -> Derived:
