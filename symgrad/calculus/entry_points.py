@@ -23,14 +23,9 @@ from collections.abc import Callable, Sequence
 
 import sympy
 
-from ..ir.equations import Equations
-from ..ir.graph import INPUT, TABLE, Node, constant
-from ..ir.operations import arrays, elementwise
-from ..ir.operations.increments import is_continuous
-from ..ir.operations.products import product
+from ..ir import INPUT, TABLE, Equations, Level, Node, Role, Specification, constant, role_of
+from ..ir.operations import arrays, elementwise, is_continuous, product
 from ..ir.operations.timeline import START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, final, total
-from ..ir.specification import Specification
-from ..ir.types import Level, Role, role_of
 from .derivatives.forward import forward
 from .derivatives.one_sided import one_sided
 from .derivatives.removable import with_continued_slopes

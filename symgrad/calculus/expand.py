@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from ..ir.equations import Equations
-from ..ir.graph import Node
+from ..ir import Equations, Node
 
 
 def expand(equations: Equations) -> Equations:

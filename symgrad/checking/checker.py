@@ -11,8 +11,7 @@ from unittest import mock
 import numpy as np
 
 from ..calculus.entry_points import Derived, derive_entry_points
-from ..ir.specification import Specification
-from ..ir.types import Role, role_of
+from ..ir import Role, Specification, role_of
 from ..proofs.numerical.reference import Reference
 from .calls import Call, Calls
 from .report import FAILED, OK, SKIPPED, Comparison, raised, worst

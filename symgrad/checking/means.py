@@ -15,10 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.operations.increments import WIENER
-from ..ir.specification import Specification
-from ..ir.types import Role
-from ..language.draws import NORMAL
+from ..ir import Role, Specification
+from ..ir.operations import NORMAL, WIENER
 from ..proofs.numerical.evaluate import Point
 from ..proofs.numerical.floats import FloatEvaluation
 from ..proofs.numerical.reference import Reference

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..calculus.entry_points import differentiable
-from ..ir.graph import INPUT
+from ..ir import INPUT, Role, Specification
 from ..ir.operations import elementwise
-from ..ir.specification import Specification
-from ..ir.types import Role
 from ..proofs.numerical.domain import keys_of
 from ..proofs.numerical.evaluate import Point
 from ..proofs.numerical.floats import FloatEvaluation, FloatInterpreter

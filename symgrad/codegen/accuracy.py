@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import sympy
 
-from ..ir.equations import Equations
-from ..ir.graph import Node
-from ..ir.operations import arrays
+from ..ir import Equations, Node
+from ..ir.operations import STEP_COUNT, TIME, arrays, is_continuous
 from ..ir.operations.elementwise import divide, maximum, multiply
-from ..ir.operations.increments import is_continuous
-from ..ir.operations.timeline import STEP_COUNT, TIME
 from ..templates.support.interface.counting import STEPS
 from ..templates.support.layouts.variants import LONG_SUM
 

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 
 import sympy
 
-from ..ir.graph import INPUT, Node
-from ..ir.operations import arrays
+from ..ir import INPUT, Level, Node, Role
+from ..ir.operations import arrays, product
 from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.linalg import Factorisation
-from ..ir.operations.products import product
-from ..ir.types import Level, Role
 from .preparation import CHEAP, PreparedEntryPoint, is_outer
 from .schedule import schedule
 from .storage import is_shared_product

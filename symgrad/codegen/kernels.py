@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import sympy
 
-from ..ir.specification import Specification
-from ..ir.types import Level
+from ..ir import Level, Specification
 from .bundling import support_names
 from .costs import work
 from .naming import Names

@@ -9,9 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 import sympy
 
+from ..ir import Level, Shape
 from ..ir.index_maps import Coordinate, position
-from ..ir.shapes import Shape
-from ..ir.types import Level
 
 #: An option of a buffer or a routine. An expression is a count in the sizes, and None is left out.
 Constant: TypeAlias = bool | int | str | sympy.Expr | None

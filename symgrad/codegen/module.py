@@ -13,9 +13,7 @@ import sympy
 from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.draws.watches import with_watches
 from ..calculus.entry_points import Derived, forward_without_loss
-from ..ir.graph import Node
-from ..ir.specification import Specification
-from ..ir.types import Level, Role
+from ..ir import Level, Node, Role, Specification
 from .accuracy import counters, long_sums
 from .bundling import bundle
 from .costs import costs, footprint, weights, work

@@ -11,8 +11,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 import sympy
 
-from ..ir.graph import INPUT, STATE, Node
-from ..ir.types import Level
+from ..ir import INPUT, STATE, Level, Node
 from ..language.body import as_python_reads
 
 #: How generated code spells what a value has one of.

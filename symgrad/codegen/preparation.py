@@ -8,13 +8,9 @@ from ..calculus.draws.leaps import TWIN
 from ..calculus.entry_points import Derived
 from ..calculus.expand import expand
 from ..errors import ModelError
-from ..ir.equations import Equations
-from ..ir.graph import INPUT, TABLE, Node, constant_value
+from ..ir import INPUT, TABLE, Equations, Level, Node, Role, Specification, constant_value, from_sympy, parsed, role_of
+from ..ir.operations import product
 from ..ir.operations.elementwise import ELEMENTWISE, Logical
-from ..ir.operations.products import product
-from ..ir.specification import Specification
-from ..ir.translation import from_sympy
-from ..ir.types import Level, Role, parsed, role_of
 
 #: Operations that take a cycle or two, as against a division or an elementary function.
 CHEAP = frozenset(

@@ -12,10 +12,8 @@ import sys
 from collections import defaultdict
 from typing import NamedTuple
 
-from ..ir.equations import Equations
-from ..ir.graph import STATE, Node
-from ..ir.operations.timeline import Fold, final
-from ..ir.types import Level
+from ..ir import STATE, Equations, Level, Node
+from ..ir.operations import Fold, final
 
 
 class Stage(NamedTuple):

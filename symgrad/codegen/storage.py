@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir.equations import reachable
-from ..ir.graph import STATE, Node, constant
-from ..ir.operations import arrays
+from ..ir import STATE, Level, Node, constant, reachable
+from ..ir.operations import arrays, peak, product, total
 from ..ir.operations.elementwise import Elementwise
-from ..ir.operations.products import product
 from ..ir.operations.softmax import max_of
-from ..ir.operations.timeline import peak, total
-from ..ir.types import Level
 from .preparation import CHEAP, is_outer
 from .schedule import Program, Stage
 

@@ -13,15 +13,11 @@ import sympy
 
 from ..calculus.diffusions.systems import System, ito_system
 from ..errors import ModelError
-from ..ir.equations import topological_order
-from ..ir.graph import INPUT, STATE, TABLE, Node, constant, constant_value
+from ..ir import INPUT, STATE, TABLE, Level, Node, Specification, constant, constant_value, topological_order
+from ..ir.operations import DIVERGENCE, DT, NORMAL, STEP_COUNT, STEP_NUMBER, TIME, Fold
 from ..ir.operations.elementwise import isnan, softplus
 from ..ir.operations.softmax import max_of
-from ..ir.operations.timeline import DT, STEP_COUNT, STEP_NUMBER, TIME, Fold
 from ..ir.shapes import as_ints
-from ..ir.specification import Specification
-from ..ir.types import Level
-from ..language.draws import DIVERGENCE, NORMAL
 from ..proofs.algebra.exact import Evaluation, Place
 from ..templates.support.interface.spelling import known_as
 

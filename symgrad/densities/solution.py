@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import sympy
 
+from ..ir import Role, Specification
 from ..ir.shapes import as_ints
-from ..ir.specification import Specification
-from ..ir.types import Role
 from ..language.model import Model, specification_of
 from ..templates.support.interface.conversion import as_duration, as_reals
 from ..templates.support.interface.labels import BY_POSITION, Labels, require_agreement

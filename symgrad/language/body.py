@@ -8,9 +8,8 @@ import unicodedata
 from typing import Any
 
 from ..errors import BodyNamespace, ModelError, Source, class_body, current_source
-from ..ir.graph import Node
+from ..ir import Node, Role
 from ..ir.shapes import Size
-from ..ir.types import Role
 from . import source as text
 from .values import Value, as_value, holds_stand_ins
 

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError, Source, checks_arguments, current_source
-from ..ir.equations import Recurrence
-from ..ir.graph import INPUT, STATE, Node
+from ..ir import INPUT, STATE, Level, Node, Recurrence, Role
+from ..ir.operations import final
 from ..ir.operations.arrays import broadcast, zeros
 from ..ir.operations.increments import ADVANCE, check_increment
-from ..ir.operations.timeline import final
 from ..ir.shapes import Shape, Size, as_shape, show
-from ..ir.types import Level, Role
 from .body import current_body
 from .values import Value, as_node
 

@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..errors import ModelError, checks_arguments
-from ..ir.graph import Leaf
-from ..ir.operations.draws import DIVERGENCE, FORMS, NORMAL
-from ..ir.operations.increments import WIENER
+from ..ir import Leaf, Level, Role
+from ..ir.operations import DIVERGENCE, FORMS, NORMAL, WIENER
 from ..ir.shapes import as_shape
-from ..ir.types import Level, Role
 from .body import current_body
 from .values import Value, as_node
 

@@ -12,7 +12,7 @@ import sympy
 from sympy.core.function import AppliedUndef
 
 from ..errors import ModelError, checks_arguments
-from ..ir.graph import Node, constant, constant_value
+from ..ir import Node, constant, constant_value
 from ..ir.operations import arrays, elementwise, linalg, products, timeline
 from ..ir.operations import softmax as exponentials
 from ..ir.shapes import ONE, as_shape, is_size, show

@@ -8,10 +8,9 @@ from typing import Any
 import sympy
 
 from ..errors import ModelError
-from ..ir.graph import Node
+from ..ir import Level, Node
 from ..ir.operations.arrays import entry, reshape, slice_of, take
 from ..ir.shapes import ONE, is_size, show
-from ..ir.types import Level
 from ..spellings import LAG
 
 

@@ -6,11 +6,9 @@ import inspect
 from typing import Any, ClassVar, NoReturn
 
 from ..errors import ModelError, current_source
-from ..ir.equations import Equations
-from ..ir.operations.timeline import final
+from ..ir import Equations, Role, Specification
+from ..ir.operations import final
 from ..ir.shapes import size_symbol
-from ..ir.specification import Specification
-from ..ir.types import Role
 from . import functions, rules  # noqa: F401  Importing `functions` makes SymPy hand model values over.
 from .body import Body, check_declarations
 from .values import as_node

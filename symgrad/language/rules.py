@@ -7,15 +7,10 @@ import difflib
 import sympy
 
 from ..errors import ModelError, Source
-from ..ir.equations import reachable, topological_order
-from ..ir.graph import INPUT, STATE, Node, constant_value
-from ..ir.operations import elementwise
+from ..ir import INPUT, STATE, Level, Node, Role, Specification, constant_value, reachable, show, topological_order
+from ..ir.operations import Fold, elementwise
 from ..ir.operations.arrays import concat, gather, sum_of
 from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, orders_in
-from ..ir.operations.timeline import Fold
-from ..ir.shapes import show
-from ..ir.specification import Specification
-from ..ir.types import Level, Role
 from .body import Body
 from .draws import DIVERGENCE, NORMAL
 

@@ -15,15 +15,12 @@ from sympy.core.function import Application, AppliedUndef
 from sympy.logic.boolalg import BooleanAtom
 
 from ..errors import ModelError, UnknownAttribute, WrongType
-from ..ir.equations import topological_order
-from ..ir.graph import TABLE, Node, constant
-from ..ir.operations import elementwise
+from ..ir import TABLE, Level, Node, constant, topological_order
+from ..ir.operations import elementwise, matmul
 from ..ir.operations.arrays import stack, transpose
 from ..ir.operations.elementwise import ELEMENTWISE, is_condition
-from ..ir.operations.products import matmul
 from ..ir.shapes import Size, as_shape, show
 from ..ir.translation import from_sympy, not_in_the_table
-from ..ir.types import Level
 from ..spellings import FIXES, LAG, LISTED
 from .indexing import indexed
 

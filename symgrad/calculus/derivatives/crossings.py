@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from ...ir.graph import INPUT, Node
+from ...ir import INPUT, Level, Node, Role
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import add, equal, not_equal, where
-from ...ir.types import Level, Role
 from ..analysis.signs import UNKNOWN, signs_under
 from .reverse import carries_derivative
 

@@ -7,12 +7,10 @@ from collections.abc import Mapping, Sequence
 
 import sympy
 
-from ...ir.equations import Equations, Recurrence
-from ...ir.graph import STATE, Node, constant, constant_value
+from ...ir import STATE, Equations, Level, Node, Recurrence, Role, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import Elementwise, divide, equal, multiply, scale, where
 from ...ir.operations.softmax import logsumexp
-from ...ir.types import Level, Role
 from .singular_points import SingularPoints, carries_derivative, clamped
 
 

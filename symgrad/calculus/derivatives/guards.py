@@ -6,24 +6,11 @@ from collections.abc import Callable, Mapping
 
 import sympy
 
-from ...ir.equations import Recurrence
-from ...ir.graph import Node
-from ...ir.operations import arrays, elementwise
-from ...ir.operations.elementwise import (
-    Elementwise,
-    Times,
-    equal,
-    is_not_finite,
-    logical_and,
-    multiply,
-    negative,
-    scale,
-    where,
-)
+from ...ir import Level, Node, Recurrence
+from ...ir.operations import Fold, arrays, elementwise
+from ...ir.operations.elementwise import Elementwise, Times, is_not_finite, multiply, negative, scale, where
 from ...ir.operations.products import aligned, product
 from ...ir.operations.softmax import log_softmax, logsumexp, softmax
-from ...ir.operations.timeline import Fold
-from ...ir.types import Level
 from .reach import Reach
 from .singular_points import SingularPoints, clamped
 
@@ -82,7 +69,7 @@ class Guards:
         if reach is None and node not in self._guarded:
             return multiply
         is_open = node.op.at_edge(node)  # type: ignore[attr-defined]
-        is_open = logical_and(is_open, elementwise.not_equal(reach, 0)) if reach else is_open
+        is_open = elementwise.logical_and(is_open, elementwise.not_equal(reach, 0)) if reach else is_open
         return lambda incoming, slope: where(is_open, multiply(incoming, slope), scale(incoming, slope))
 
     def _of_product(self, node: Node, cotangent: Node, position: int, summed: Callable[[Node], Node]) -> Node:
@@ -108,4 +95,4 @@ class Guards:
 
 def _masked(x: Node, weight: Node) -> Node:
     # A finite entry stays, or forward mode over this would lose the second derivative where the first is 0.
-    return where(logical_and(equal(weight, 0), is_not_finite(x)), 0, x)
+    return where(elementwise.logical_and(elementwise.equal(weight, 0), is_not_finite(x)), 0, x)

@@ -5,14 +5,8 @@ from __future__ import annotations
 from collections.abc import Container
 
 from ...errors import ModelError
-from ...ir.equations import Equations, substituted, topological_order
-from ...ir.graph import INPUT, Node, Operation
-from ...ir.operations import arrays
-from ...ir.operations.increments import ADVANCE
-from ...ir.operations.timeline import Fold
-from ...ir.types import Role
-from ...language.draws import NORMAL
-from ...language.slopes import GRADIENT
+from ...ir import INPUT, Equations, Node, Operation, Role, substituted, topological_order
+from ...ir.operations import ADVANCE, GRADIENT, NORMAL, Fold, arrays
 from ..draws.aside import with_draws_aside
 from ..stable import stabilise
 from .reverse import within_a_step

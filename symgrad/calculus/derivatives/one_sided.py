@@ -14,9 +14,8 @@ from typing import Any
 
 import sympy
 
-from ...ir.equations import Equations
-from ...ir.graph import STATE, Node, Smoothness, constant, constant_value
-from ...ir.operations import arrays, elementwise
+from ...ir import STATE, Equations, Node, Role, Smoothness, constant, constant_value
+from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.elementwise import (
     absolute,
     add,
@@ -35,8 +34,6 @@ from ...ir.operations.elementwise import (
     subtract,
     where,
 )
-from ...ir.operations.products import product
-from ...ir.types import Role
 from .singular_points import SingularPoints, carries_derivative
 
 #: How far two other points lie, for each unit of a parameter. The near one decides ties, and float32 must tell it from

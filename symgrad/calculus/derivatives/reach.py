@@ -8,12 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ...ir.equations import Recurrence, topological_order
-from ...ir.graph import INPUT, STATE, Node, constant, constant_value
-from ...ir.operations import arrays, elementwise, linalg
+from ...ir import INPUT, STATE, DType, Level, Node, Recurrence, Role, constant, constant_value, topological_order
+from ...ir.operations import arrays, elementwise, linalg, product
 from ...ir.operations.elementwise import add, equal, multiply, where
-from ...ir.operations.products import product
-from ...ir.types import DType, Level, Role
 from .singular_points import SingularPoints, carries_derivative
 
 #: The roles of the inputs that are never 0, or only by a chance of 0.

@@ -9,11 +9,8 @@ from __future__ import annotations
 import sympy
 
 from ...errors import ModelError
-from ...ir.equations import Equations, topological_order
-from ...ir.graph import INPUT, Node, Smoothness, constant_value
+from ...ir import INPUT, Equations, Node, Role, Smoothness, constant_value, from_sympy, topological_order
 from ...ir.operations.elementwise import Elementwise, add, equal, not_equal, scale, subtract, unfolded, where
-from ...ir.translation import from_sympy
-from ...ir.types import Role
 from .singular_points import carries_derivative
 
 #: SymPy is asked for the limits of no more operations than this.

@@ -9,11 +9,8 @@ from typing import NamedTuple
 
 import sympy
 
-from ...ir.equations import Equations, Recurrence, topological_order
-from ...ir.graph import INPUT, STATE, Node, constant
-from ...ir.operations import arrays, elementwise
-from ...ir.operations.timeline import Fold, final, total
-from ...ir.types import Level, Role
+from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, constant, topological_order
+from ...ir.operations import Fold, arrays, elementwise, final, total
 from .guards import Guards
 from .singular_points import SingularPoints, carries_derivative
 

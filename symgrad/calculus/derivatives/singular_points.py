@@ -13,13 +13,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from ...ir.equations import Equations, reachable, topological_order
-from ...ir.graph import STATE, Node, constant, constant_value
-from ...ir.operations import arrays, elementwise
+from ...ir import STATE, Equations, Node, Role, constant, constant_value, reachable, topological_order
+from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.elementwise import Elementwise, divide, maximum, minimum, multiply, power
 from ...ir.operations.logarithms import weighted_exp
-from ...ir.operations.products import product
-from ...ir.types import Role
 from ..analysis.signs import is_positive
 from .infinities import Infinities
 

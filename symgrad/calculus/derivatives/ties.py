@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ...ir.equations import Equations
-from ...ir.graph import Node
+from ...ir import Equations, Node
 from ...ir.operations.elementwise import absolute, maximum, minimum, relu, subtract
 from ..stable import line_of
 

@@ -10,11 +10,8 @@ from collections.abc import Callable, Sequence
 import sympy
 
 from ...errors import ModelError
-from ...ir.equations import topological_order
-from ...ir.graph import Node, constant_value
-from ...ir.operations import arrays, elementwise
-from ...ir.translation import from_sympy
-from ...language.slopes import gradient_node
+from ...ir import Node, constant_value, from_sympy, topological_order
+from ...ir.operations import arrays, elementwise, gradient_node
 from ..analysis.signs import is_positive
 from ..analysis.symbolic import Reading, entry_at, reduces_to_zero
 from . import geometry

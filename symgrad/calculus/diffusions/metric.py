@@ -9,12 +9,9 @@ from typing import Any, NamedTuple
 import sympy
 
 from ...errors import ModelError, current_source
-from ...ir.graph import STATE, Node
-from ...ir.operations import arrays
+from ...ir import STATE, Node, show
+from ...ir.operations import DT, GEOMETRIC, WIENER, arrays, is_stratonovich
 from ...ir.operations.elementwise import add, multiply
-from ...ir.operations.increments import GEOMETRIC, WIENER, is_stratonovich
-from ...ir.operations.timeline import DT
-from ...ir.shapes import show
 from ...language.values import StandIn, Value, as_node
 from ..analysis.symbolic import entry_at
 from . import geometry

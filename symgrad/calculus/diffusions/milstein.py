@@ -9,13 +9,9 @@ from __future__ import annotations
 import sympy
 
 from ...errors import ModelError
-from ...ir.equations import Equations
-from ...ir.graph import INPUT, Node, constant
-from ...ir.operations import arrays
+from ...ir import INPUT, Equations, Level, Node, Role, constant
+from ...ir.operations import DT, arrays, is_stratonovich
 from ...ir.operations.elementwise import subtract
-from ...ir.operations.increments import is_stratonovich
-from ...ir.operations.timeline import DT
-from ...ir.types import Level, Role
 from ..analysis.symbolic import Reading, reduces_to_zero
 from .systems import UNIT, System, VectorField, halved, scaled, summed
 

@@ -6,12 +6,10 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ...ir.equations import Equations, substituted
-from ...ir.graph import INPUT, Node
+from ...ir import INPUT, Equations, Level, Node, Role, role_of, substituted
+from ...ir.operations import final, first, sum_over_time, total
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import add, greater, is_not_finite, logical_and, logical_not, logical_or, where
-from ...ir.operations.timeline import final, first, sum_over_time, total
-from ...ir.types import Level, Role, role_of
 from ..analysis.signs import is_positive
 from ..draws.estimators import loss_of_a_row
 from .charts import whole_of

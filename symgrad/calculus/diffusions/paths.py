@@ -6,15 +6,10 @@ import dataclasses
 from collections.abc import Callable
 
 from ...errors import ModelError
-from ...ir.equations import Equations
-from ...ir.graph import Node
-from ...ir.operations import arrays
+from ...ir import Equations, Level, Node, Role, Specification, parsed
+from ...ir.operations import DT, NORMAL, STEP_LENGTH, arrays, estimator_of
 from ...ir.operations.elementwise import multiply, sqrt
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, is_continuous, is_stratonovich
-from ...ir.operations.timeline import DT, STEP_LENGTH
-from ...ir.specification import Specification
-from ...ir.types import Level, Role, parsed
-from ...language.draws import NORMAL, estimator_of
 from ..draws.choice import shift_advice
 from ..draws.estimators import Estimated, at_their_levels, chosen_estimators, estimate
 from . import euler, milstein

@@ -11,9 +11,9 @@ import numpy as np
 import sympy
 
 from ...errors import ModelError, Source
-from ...ir.equations import Equations, between, topological_order
+from ...ir import Equations, Level, Role, Specification, between, topological_order
 from ...ir.graph import TABLE, Node, constant, constant_value
-from ...ir.operations import arrays, elementwise
+from ...ir.operations import DIVERGENCE, DT, NORMAL, arrays, elementwise
 from ...ir.operations.arrays import gather, is_broadcast
 from ...ir.operations.elementwise import Elementwise, add, multiply
 from ...ir.operations.increments import (
@@ -26,11 +26,7 @@ from ...ir.operations.increments import (
     linear_positions,
     orders_in,
 )
-from ...ir.operations.timeline import DT
 from ...ir.shapes import as_ints
-from ...ir.specification import Specification
-from ...ir.types import Level, Role
-from ...language.draws import DIVERGENCE, NORMAL
 from ..analysis.dependences import Landscape
 from ..analysis.singularities import Singularities
 from ..derivatives.forward import propagate

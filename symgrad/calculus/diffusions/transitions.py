@@ -7,13 +7,9 @@ from typing import NamedTuple
 
 import sympy
 
-from ...ir.equations import substituted, topological_order
-from ...ir.graph import INPUT, Node
-from ...ir.operations import arrays
+from ...ir import INPUT, Level, Node, substituted, topological_order
+from ...ir.operations import NORMAL, arrays, product
 from ...ir.operations.elementwise import multiply, sqrt
-from ...ir.operations.products import product
-from ...ir.types import Level
-from ...language.draws import NORMAL
 from ..draws.laws import column
 from . import euler
 from .systems import UNIT, System, VectorField, is_entrywise, times

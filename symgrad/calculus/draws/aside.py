@@ -5,10 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
-from ...ir.equations import Equations
-from ...ir.graph import INPUT
-from ...ir.types import Role
-from ...language.draws import NORMAL
+from ...ir import INPUT, Equations, Role
+from ...ir.operations import NORMAL
 
 
 def with_draws_aside(equations: Equations, change: Callable[[Equations], Equations]) -> Equations:

@@ -10,24 +10,10 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...ir.equations import Equations, reachable
-from ...ir.graph import INPUT, Node, constant, constant_value
-from ...ir.operations import arrays, elementwise
-from ...ir.operations.elementwise import (
-    Elementwise,
-    absolute,
-    add,
-    divide,
-    less,
-    logical_and,
-    multiply,
-    negative,
-    subtract,
-    where,
-)
+from ...ir import INPUT, Equations, Level, Node, Role, constant, constant_value, reachable
+from ...ir.operations import arrays, elementwise, peak, total
+from ...ir.operations.elementwise import Elementwise, absolute, add, divide, less, multiply, negative, subtract, where
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
-from ...ir.operations.timeline import peak, total
-from ...ir.types import Level, Role
 from ..derivatives.forward import propagate
 from ..stable.exponents import is_shift
 from .quadrature import POINT
@@ -104,7 +90,7 @@ def breakpoints_entry_point(values: Equations) -> Equations | None:
         else:
             place = divide(subtract(subtract(POINT, START), divide(value, slopes[value])), subtract(STOP, START))
             tests = less(absolute(value), reach), elementwise.not_equal(value, 0), less(0, place), less(place, 1)
-            is_near = functools.reduce(logical_and, tests)
+            is_near = functools.reduce(elementwise.logical_and, tests)
         shares = {"count": 1, "places": place, "turns": int(kind == "turn" and value not in unbounded)}
         for name, share in shares.items():
             terms[name].append(total(arrays.sum_of(where(is_near, share, 0)), is_near.level, Level.CALL))

@@ -10,13 +10,9 @@ import functools
 from collections import defaultdict
 from collections.abc import Container, Iterator
 
-from ...ir.equations import between, topological_order
-from ...ir.graph import INPUT, TABLE, Node, constant
-from ...ir.operations import arrays
+from ...ir import INPUT, TABLE, Level, Node, Role, between, constant, topological_order
+from ...ir.operations import NORMAL, Fold, arrays
 from ...ir.operations.elementwise import absolute, add, maximum, minimum, multiply, relu, softplus
-from ...ir.operations.timeline import Fold
-from ...ir.types import Level, Role
-from ...language.draws import NORMAL
 from ..analysis.dependences import Landscape
 from ..analysis.smoothness import is_affine_in_operands
 from ..derivatives.forward import propagate

@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...errors import ModelError, Source
-from ...ir.equations import topological_order
-from ...ir.graph import Node, Smoothness
+from ...ir import Node, Role, Smoothness, Specification, parsed, topological_order
+from ...ir.operations import DIVERGENCE, NORMAL, estimator_of
 from ...ir.operations.elementwise import less_equal
 from ...ir.operations.linalg import cholesky, diag
-from ...ir.specification import Specification
-from ...ir.types import Role, parsed
-from ...language.draws import DIVERGENCE, NORMAL, estimator_of
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularities
 from ..analysis.smoothness import Break, floors, kinks

@@ -11,14 +11,10 @@ from collections.abc import Iterable, Sequence
 
 import sympy
 
-from ...ir.equations import topological_order
-from ...ir.graph import Node, constant, constant_value
-from ...ir.operations import arrays, elementwise
+from ...ir import Node, constant, constant_value, from_sympy, topological_order
+from ...ir.operations import Fold, arrays, elementwise, product
 from ...ir.operations.arrays import broadcast, sum_of
 from ...ir.operations.elementwise import add, greater, multiply, stop_gradient, subtract, where
-from ...ir.operations.products import product
-from ...ir.operations.timeline import Fold
-from ...ir.translation import from_sympy
 from ..derivatives.reverse import within_a_step
 from .covariances import Unstructured, with_plain_entries
 from .expectation import Expectation, Intractable

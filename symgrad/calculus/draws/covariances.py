@@ -10,13 +10,11 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ...ir.equations import substituted, topological_order
-from ...ir.graph import Node, constant
-from ...ir.operations import arrays, elementwise, linalg
+from ...ir import Node, constant, substituted, topological_order
+from ...ir.operations import Fold, arrays, elementwise, linalg
 from ...ir.operations.arrays import broadcast, gather, sum_of
 from ...ir.operations.elementwise import Elementwise, add, equal, multiply, where
 from ...ir.operations.products import aligned, matmul, product, summed_indices
-from ...ir.operations.timeline import Fold
 from ...ir.shapes import size_of
 from ..derivatives.forward import propagate
 from ..derivatives.reverse import carries_derivative, within_a_step

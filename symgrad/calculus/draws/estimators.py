@@ -11,15 +11,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...ir.equations import Equations, Recurrence, substituted
-from ...ir.graph import INPUT, STATE, Node
+from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, Specification, role_of, substituted
+from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, STEP_NUMBER, estimator_of, first, total
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import add, multiply, stop_gradient, subtract, where
-from ...ir.operations.timeline import STEP_NUMBER, first, total
-from ...ir.specification import Specification
-from ...ir.types import Level, Role, role_of
-from ...language.draws import DIVERGENCE, NORMAL, estimator_of
-from ...language.slopes import GRADIENT
 from ..analysis.dependences import Landscape
 from ..analysis.singularities import Singularities
 from ..analysis.smoothness import kinks

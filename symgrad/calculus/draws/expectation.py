@@ -6,15 +6,11 @@ import functools
 from collections.abc import Sequence
 
 from ...errors import ModelError
-from ...ir.equations import Equations, substituted, topological_order
-from ...ir.graph import Node
-from ...ir.operations import elementwise
+from ...ir import Equations, Node, Specification, substituted, topological_order
+from ...ir.operations import Fold, elementwise, product
 from ...ir.operations.arrays import zeros
 from ...ir.operations.elementwise import add
 from ...ir.operations.linalg import solve
-from ...ir.operations.products import product
-from ...ir.operations.timeline import Fold
-from ...ir.specification import Specification
 from .covariances import Covariances, Unstructured
 from .laws import law_of
 

@@ -7,10 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...errors import ModelError
-from ...ir.graph import INPUT, STATE, Node, Smoothness
-from ...ir.specification import Specification
-from ...ir.types import Level, Role, parsed, role_of
-from ...language.draws import NORMAL
+from ...ir import INPUT, STATE, Level, Node, Role, Smoothness, Specification, parsed, role_of
+from ...ir.operations import NORMAL
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularities, Singularity
 from ..analysis.smoothness import is_affine

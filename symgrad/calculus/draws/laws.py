@@ -9,12 +9,10 @@ from collections.abc import Iterator
 
 import sympy
 
-from ...ir.graph import INPUT, Node, constant
-from ...ir.operations import elementwise, linalg
+from ...ir import INPUT, ONE, Node, constant
+from ...ir.operations import elementwise, linalg, matmul
 from ...ir.operations.arrays import broadcast, reshape, sum_of, transpose, unstretched
 from ...ir.operations.elementwise import add, divide, greater, less, log, logical_not, multiply, sqrt, subtract
-from ...ir.operations.products import matmul
-from ...ir.shapes import ONE
 from ..analysis.signs import is_nonnegative, is_positive
 
 #: How far Cᵢⱼ may be from Cⱼᵢ, relative to √(Cᵢᵢ Cⱼⱼ). It allows for rounding in float32.

@@ -11,28 +11,9 @@ from collections.abc import Iterator
 
 import sympy
 
-from ...ir.equations import Equations, substituted, topological_order
-from ...ir.graph import STATE, Node, constant
-from ...ir.operations import arrays
-from ...ir.operations.elementwise import (
-    absolute,
-    add,
-    divide,
-    greater,
-    less,
-    less_equal,
-    logical_and,
-    maximum,
-    multiply,
-    power,
-    sqrt,
-    subtract,
-    where,
-)
-from ...ir.operations.products import product
-from ...ir.operations.timeline import total
-from ...ir.types import Level, Role
-from ...language.draws import NORMAL
+from ...ir import STATE, Equations, Level, Node, Role, constant, substituted, topological_order
+from ...ir.operations import NORMAL, arrays, elementwise, product, total
+from ...ir.operations.elementwise import add, divide, greater, less, less_equal, maximum, multiply, power, where
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularity, turns
 from ..analysis.smoothness import is_affine
@@ -78,16 +59,16 @@ def leap_counts(equations: Equations, found: Singularity) -> tuple[Node, Equatio
         return arrays.stack([count, count, constant(0), constant(0)]), equations
     (other_measure, other_square, *other_gaps), equations = _twins(equations, [mark.measure, zero.square, *zero.gaps])
     products = {multiply(gap, gap): multiply(gap, other) for gap, other in zip(zero.gaps, other_gaps, strict=True)}
-    lengths = multiply(sqrt(zero.square), sqrt(other_square))
+    lengths = multiply(elementwise.sqrt(zero.square), elementwise.sqrt(other_square))
     # The two point opposite ways if their product is minus that of their lengths, to within a few roundings.
     is_opposite = less_equal(add(lengths, divide(add(substituted(zero.square, products), lengths), 16)), lengths)
-    leaps = logical_and(is_opposite, greater(add(zero.square, other_square), 0))
+    leaps = elementwise.logical_and(is_opposite, greater(add(zero.square, other_square), 0))
     if mark.exponent is not None:
-        leaps = logical_and(leaps, less_equal(mark.exponent, -1))
+        leaps = elementwise.logical_and(leaps, less_equal(mark.exponent, -1))
     width = constant(0)
     if not zero.is_exact:
         width = power(divide(zero.pinned(mark.measure), maximum(mark.measure, other_measure)), 1 / zero.degree)
-    is_narrow = logical_and(leaps, less(width, NARROW / 2)) if not zero.is_exact else leaps
+    is_narrow = elementwise.logical_and(leaps, less(width, NARROW / 2)) if not zero.is_exact else leaps
     counts = [
         where(is_narrow, 1, 0),
         where(leaps, 1, 0),
@@ -111,11 +92,11 @@ def narrow_turns(landscape: Landscape, draw: Node) -> Iterator[tuple[Node, Node]
     varying, law = nodes_of(landscape.reached([draw])), law_of(draw)
     if any(operand.level is not Level.CALL for operand in draw.operands) or not law.is_diagonal:
         return
-    reach = multiply(_DEVIATIONS, sqrt(law.variances()))
+    reach = multiply(_DEVIATIONS, elementwise.sqrt(law.variances()))
     for node in filter(varying.__contains__, landscape.nodes):
         if turns(node) and all(part.op is not product for part in topological_order(node.operands, known=[draw])):
             (operand,) = node.operands
-            low, high = (substituted(operand, {draw: side(law.mean, reach)}) for side in (subtract, add))
+            low, high = (substituted(operand, {draw: side(law.mean, reach)}) for side in (elementwise.subtract, add))
             if low.level is Level.CALL and is_affine(operand, varying):
-                is_steep = greater(absolute(subtract(high, low)), 2 * _DEVIATIONS / _TOO_NARROW)
-                yield node, logical_and(is_steep, less(multiply(low, high), 0))
+                is_steep = greater(elementwise.absolute(elementwise.subtract(high, low)), 2 * _DEVIATIONS / _TOO_NARROW)
+                yield node, elementwise.logical_and(is_steep, less(multiply(low, high), 0))

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import sympy
 
-from ...ir.graph import Node, constant, constant_value
-from ...ir.operations import arrays, elementwise
+from ...ir import Node, constant, constant_value
+from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.arrays import gather, unstretched
 from ...ir.operations.elementwise import add, divide, multiply, negative, subtract, where
-from ...ir.operations.products import product
 from .covariances import with_plain_entries
 from .expectation import Expectation, Intractable
 

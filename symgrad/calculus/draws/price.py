@@ -12,14 +12,10 @@ from collections.abc import Iterator, Mapping
 
 import sympy
 
-from ...ir.equations import Equations, Recurrence, substituted, topological_order
-from ...ir.graph import INPUT, STATE, Node, constant
-from ...ir.operations import elementwise
+from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, constant, substituted, topological_order
+from ...ir.operations import elementwise, product, total
 from ...ir.operations.arrays import broadcast, sum_of, unstretched
 from ...ir.operations.elementwise import Elementwise, add, multiply, stop_gradient, where
-from ...ir.operations.products import product
-from ...ir.operations.timeline import total
-from ...ir.types import Level, Role
 from ..derivatives.forward import forward, propagate
 from ..derivatives.reverse import Seed, carries_derivative, discardable, reverse
 from ..stable import stabilise

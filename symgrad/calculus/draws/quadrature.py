@@ -4,24 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir.equations import Equations, substituted, topological_order
+from ...ir import Equations, Level, Role, substituted, topological_order
 from ...ir.graph import INPUT, Node, Smoothness, constant, constant_value
+from ...ir.operations import NORMAL, Fold, elementwise, product
 from ...ir.operations.arrays import broadcast, unstretched, zeros
-from ...ir.operations.elementwise import (
-    COMPARISONS,
-    Elementwise,
-    add,
-    divide,
-    less_equal,
-    multiply,
-    stop_gradient,
-    subtract,
-    where,
-)
-from ...ir.operations.products import product
-from ...ir.operations.timeline import Fold
-from ...ir.types import Level, Role
-from ...language.draws import NORMAL
+from ...ir.operations.elementwise import COMPARISONS, Elementwise, add, divide, multiply, stop_gradient, subtract, where
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularities
 from ..derivatives.forward import propagate
@@ -36,7 +23,7 @@ class Marginal(Variance):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.is_certain = less_equal(stop_gradient(self.scales[0]), 0)
+        self.is_certain = elementwise.less_equal(stop_gradient(self.scales[0]), 0)
         self.noise, self.scales = where(self.is_certain, 0, POINT), [where(self.is_certain, 1, self.scales[0])]
 
     def held_sample(self) -> Node:

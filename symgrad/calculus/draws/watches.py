@@ -9,13 +9,9 @@ import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...ir.equations import reachable
-from ...ir.graph import INPUT, Node, constant
-from ...ir.operations import arrays
+from ...ir import INPUT, Level, Node, Role, constant, parsed, reachable
+from ...ir.operations import arrays, product, total
 from ...ir.operations.elementwise import absolute, add, multiply, not_equal, sqrt, where
-from ...ir.operations.products import product
-from ...ir.operations.timeline import total
-from ...ir.types import Level, Role, parsed
 from ..entry_points import LOSS_WEIGHT, Derived
 from .hazards import JUMP, LEAP, SWAMP, Hazard
 

@@ -13,13 +13,10 @@ from collections.abc import Callable
 import sympy
 from sympy import cosh, erf, erfc, exp, log, tanh
 
-from ...ir.equations import Equations
-from ...ir.graph import INPUT, Node, constant_value
+from ...ir import INPUT, Equations, Level, Node, Role, constant_value, from_sympy
 from ...ir.operations import arrays, elementwise, logarithms
 from ...ir.operations.elementwise import x, y
 from ...ir.operations.softmax import log_softmax, logsumexp, softmax
-from ...ir.translation import from_sympy
-from ...ir.types import Level, Role
 from .exponents import Exponents
 
 sigmoid, softplus, expm1 = elementwise.sigmoid.head, elementwise.softplus.head, elementwise.expm1.head

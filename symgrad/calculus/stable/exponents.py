@@ -8,15 +8,12 @@ from typing import NamedTuple
 
 import sympy
 
-from ...ir.equations import topological_order
-from ...ir.graph import INPUT, Node, constant, constant_value
-from ...ir.operations import arrays, elementwise
+from ...ir import INPUT, Node, Role, constant, constant_value, topological_order
+from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.arrays import broadcast, gather, sum_of, unstretched
 from ...ir.operations.elementwise import add, divide, equal, exp, expm1, less, log, multiply, negative, subtract, where
 from ...ir.operations.logarithms import log1mexp, log_erfc, log_half_erfc, weighted_exp
-from ...ir.operations.products import product
 from ...ir.operations.softmax import max_of, softmax
-from ...ir.types import Role
 from ..analysis.signs import is_positive
 
 #: How many operations are looked through.

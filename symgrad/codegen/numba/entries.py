@@ -5,12 +5,10 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 
-from ...ir.graph import INPUT, STATE, Node, constant
-from ...ir.operations import arrays, timeline
+from ...ir import INPUT, STATE, Level, Node, Role, constant
+from ...ir.operations import arrays, product, timeline
 from ...ir.operations.elementwise import Elementwise, is_condition
-from ...ir.operations.products import product
 from ...ir.shapes import Shape, size_symbol
-from ...ir.types import Level, Role
 from ..loops import (
     ZERO,
     Apply,

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir.graph import STATE, Node
+from ...ir import STATE, DType, Level, Node
 from ...ir.operations import arrays, linalg, timeline
 from ...ir.operations.elementwise import is_condition
 from ...ir.operations.products import lengths_of, product, summed_indices
 from ...ir.operations.softmax import max_of
-from ...ir.types import DType, Level
 from ..accuracy import long_sum
 from ..loops import (
     ONE,

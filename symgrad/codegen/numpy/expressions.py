@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import itertools
 
-from ...ir.graph import INPUT, Node, constant
+from ...ir import INPUT, DType, Level, Node, Role, constant
 from ...ir.index_maps import IndexMap
-from ...ir.operations import arrays, linalg, timeline
+from ...ir.operations import arrays, linalg, product, timeline
 from ...ir.operations.arrays import gather
 from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, is_condition, multiply
-from ...ir.operations.products import product
 from ...ir.operations.softmax import max_of
 from ...ir.shapes import ZERO
-from ...ir.types import DType, Level, Role
 from ..naming import PER, Names, number_literal
 from ..phrases import Phrase, applied, as_tuple, literal
 from ..preparation import PreparedEntryPoint, is_outer

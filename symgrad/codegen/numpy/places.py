@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...ir.graph import STATE, Node
+from ...ir import STATE, Level, Node
+from ...ir.operations import product
 from ...ir.operations.arrays import concat, view_of
 from ...ir.operations.elementwise import Elementwise, is_condition
-from ...ir.operations.products import product
-from ...ir.types import Level
 from ..schedule import Program, Stage
 from ..storage import is_shared_product
 from .expressions import is_subscript, takes_out

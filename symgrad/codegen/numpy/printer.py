@@ -8,11 +8,10 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import sympy
 
-from ...ir.graph import INPUT, STATE, Node
+from ...ir import INPUT, STATE, Level, Node
 from ...ir.index_maps import slicing
 from ...ir.operations.arrays import concat, gather
 from ...ir.operations.elementwise import add, divide, is_condition, maximum, minimum, multiply, sigmoid, subtract
-from ...ir.types import Level
 from ..naming import Names, own_name
 from ..phrases import Phrase, indented, with_guards_merged
 from ..preparation import PreparedEntryPoint

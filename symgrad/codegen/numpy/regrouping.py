@@ -8,12 +8,10 @@ from typing import Any
 
 import sympy
 
-from ...ir.equations import Equations
-from ...ir.graph import Node
+from ...ir import Equations, Node
+from ...ir.operations import product, total
 from ...ir.operations.arrays import gather, is_broadcast, slice_of, span_of
 from ...ir.operations.elementwise import Elementwise, add, multiply, negative, scale, where
-from ...ir.operations.products import product
-from ...ir.operations.timeline import total
 from ..preparation import CHEAP
 from ..schedule import Program, schedule
 

@@ -1,1 +1,24 @@
-"""The table of operations. Each owns its shape, meaning, derivatives and facts."""
+"""The table of operations. Each owns its shape, meaning, derivatives and facts.
+
+Those that passes single out are named here. The large families go by their modules, such as `elementwise`.
+"""
+
+# ruff: noqa: F401
+from .draws import DIVERGENCE, FORMS, NORMAL, estimator_of
+from .gradients import GRADIENT, gradient_node
+from .increments import ADVANCE, GEOMETRIC, WIENER, is_continuous, is_stratonovich
+from .products import matmul, outer, product
+from .timeline import (
+    DT,
+    START_TIME,
+    STEP_COUNT,
+    STEP_LENGTH,
+    STEP_NUMBER,
+    TIME,
+    Fold,
+    final,
+    first,
+    peak,
+    sum_over_time,
+    total,
+)

@@ -9,11 +9,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...calculus.entry_points import Derived
-from ...ir.graph import INPUT
-from ...ir.operations.increments import is_continuous
-from ...ir.operations.timeline import TIME
-from ...ir.specification import Specification
-from ...ir.types import Role
+from ...ir import INPUT, Role, Specification
+from ...ir.operations import TIME, is_continuous
 from ..rules import rule_status
 from ..verify import Verification, verify
 from .formulas import LOSS, STEP, STEPS, Label

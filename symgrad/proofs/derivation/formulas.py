@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
-from ...ir.graph import TABLE, Node, constant, constant_value
+from ...ir import TABLE, Node, constant, constant_value
 from ...ir.index_maps import Coordinate, IndexMap
-from ...ir.operations import arrays, elementwise, linalg, timeline
+from ...ir.operations import ADVANCE, GEOMETRIC, WIENER, arrays, elementwise, linalg, timeline
 from ...ir.operations.elementwise import Elementwise
-from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER
 from ...ir.operations.products import product, summed_indices
 
 #: A constant array with more entries than this is shown by its shape.

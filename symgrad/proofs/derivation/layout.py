@@ -7,11 +7,8 @@ from collections.abc import Mapping
 
 from ...calculus.derivatives.reverse import Seed, adjoint_state, carries_derivative
 from ...calculus.entry_points import PENALTY_WEIGHT, Derived, differentiable, gradients_of, output_seeds
-from ...ir.equations import Equations
-from ...ir.graph import INPUT, STATE, Node, constant
-from ...ir.operations import arrays, elementwise
-from ...ir.operations.timeline import final
-from ...ir.types import Level, Role
+from ...ir import INPUT, STATE, Equations, Level, Node, Role, constant
+from ...ir.operations import arrays, elementwise, final
 from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_entry_points
 from .formulas import LOSS, STEPS, Label
 from .lines import BEFORE, Page

@@ -8,12 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ...calculus.derivatives.reverse import adjoint_state
-from ...ir.equations import Equations, topological_order
-from ...ir.graph import INPUT, STATE, Node, constant
-from ...ir.operations import arrays
-from ...ir.operations.timeline import final
-from ...ir.specification import Specification
-from ...ir.types import Level, Role, parsed
+from ...ir import INPUT, STATE, Equations, Level, Node, Role, Specification, constant, parsed, topological_order
+from ...ir.operations import arrays, final
 from .formulas import STEP, STEPS, Label, form_of
 
 #: An expression with more operations than this is broken into lines.

@@ -5,12 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...calculus.stable.exponents import is_shift
-from ...ir.equations import Equations
-from ...ir.graph import TABLE, Node, constant, constant_value
-from ...ir.operations import arrays, elementwise
-from ...ir.operations.products import product
-from ...ir.operations.timeline import total
-from ...ir.types import Level, Role
+from ...ir import TABLE, Equations, Level, Node, Role, constant, constant_value
+from ...ir.operations import arrays, elementwise, product, total
 
 
 def folded(equations: Equations) -> Equations:

@@ -10,12 +10,9 @@ import numpy as np
 import sympy as sp
 
 from ...calculus.derivatives.reverse import Seed, reverse
-from ...ir.equations import Equations, Recurrence
-from ...ir.graph import STATE, Node, Operation
+from ...ir import STATE, Equations, Level, Node, Operation, Recurrence, Role, Shape
+from ...ir.operations import matmul
 from ...ir.operations.elementwise import add, multiply
-from ...ir.operations.products import matmul
-from ...ir.shapes import Shape
-from ...ir.types import Level, Role
 from ..algebra.exact import Evaluation, Place, variable
 from ..algebra.generic import function
 from ..checker import Step, claim

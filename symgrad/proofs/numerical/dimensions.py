@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import sympy
 
-from ...ir.graph import Node
+from ...ir import Node, Specification
 from ...ir.operations import arrays
-from ...ir.specification import Specification
 from .evaluate import Point
 
 #: Axes are shortened if one pass over the equations would otherwise read more numbers than this.

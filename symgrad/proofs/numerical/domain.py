@@ -13,9 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...ir.equations import Equations
-from ...ir.graph import INPUT, TABLE, Node, constant_value
-from ...ir.types import Role
+from ...ir import INPUT, TABLE, Equations, Node, Role, constant_value
 from . import margins
 from .evaluate import Point
 from .floats import FloatEvaluation, FloatInterpreter

@@ -6,9 +6,8 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-from ...ir.graph import Node, constant_value
-from ...ir.operations.timeline import STEP_COUNT
-from ...ir.specification import Specification
+from ...ir import Node, Specification, constant_value
+from ...ir.operations import STEP_COUNT
 from .dimensions import shortened, small_sizes
 from .evaluate import Point
 

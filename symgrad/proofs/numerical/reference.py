@@ -14,11 +14,10 @@ import sympy
 
 from ...calculus.entry_points import Derived
 from ...calculus.expand import expand
+from ...ir import Level, Role, role_of
+from ...ir.operations import product, total
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import COMPARISONS, absolute, add, maximum, minimum, relu, subtract
-from ...ir.operations.products import product
-from ...ir.operations.timeline import total
-from ...ir.types import Level, Role, role_of
 from . import margins
 from .dimensions import small_sizes
 from .domain import Goal

@@ -12,11 +12,8 @@ import gmpy2
 import numpy as np
 
 from ...calculus.entry_points import LOSS_WEIGHT, direction_of, output_seeds
-from ...ir.equations import Equations
-from ...ir.graph import INPUT, Node
+from ...ir import INPUT, Equations, Node, Role, Specification
 from ...ir.operations import elementwise, linalg
-from ...ir.specification import Specification
-from ...ir.types import Role
 from . import precise
 from .domain import Goal, Search, keys_of
 from .evaluate import Evaluation, Interpreter, Point

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from ...calculus import stable
 from ...ir.graph import OPERATIONS, STATE, Operation
+from ...ir.operations import FORMS
 from ...ir.operations.elementwise import Elementwise, trigamma
-from ...language.draws import FORMS
 from ..checker import Claim
 from . import adjoints, estimators, facts, forms, laws, schemes, unbiased
 

@@ -13,11 +13,9 @@ import sympy as sp
 
 from ...calculus.derivatives.forward import forward
 from ...calculus.derivatives.reverse import Seed, reverse
-from ...ir.equations import Equations
-from ...ir.graph import Node, Operation, Smoothness
-from ...ir.operations import arrays, elementwise
+from ...ir import Equations, Node, Operation, Smoothness
+from ...ir.operations import Fold, arrays, elementwise
 from ...ir.operations.elementwise import Elementwise
-from ...ir.operations.timeline import Fold
 from ..algebra.exact import Evaluation, symbol, variable
 from ..algebra.generic import along, differential, inner, partial
 from ..algebra.rewriting import Region, reduces, regions, switches

@@ -16,11 +16,11 @@ from ...calculus.draws.estimators import BASELINE, estimate
 from ...calculus.draws.laws import law_of
 from ...calculus.draws.quadrature import POINT, WEIGHT
 from ...calculus.entry_points import gradient_entry_point
-from ...ir.graph import INPUT, Node
-from ...ir.types import Role
+from ...ir import INPUT, Node, Role
+from ...ir.operations import NORMAL
 from ...language import functions as sg
 from ...language.declarations import param
-from ...language.draws import NORMAL, normal
+from ...language.draws import normal
 from ...language.model import Model, specification_of
 from ..algebra.exact import Evaluation, Place
 from ..algebra.generic import along, differential, gradient, hessian, inner, inverse

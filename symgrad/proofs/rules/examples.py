@@ -11,11 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import sympy as sp
 
-from ...ir.equations import Equations, Recurrence
-from ...ir.graph import INPUT, STATE, Node, Operation
-from ...ir.operations import arrays, elementwise, linalg, timeline
-from ...ir.operations.products import product
-from ...ir.shapes import show
+from ...ir import INPUT, STATE, Equations, Node, Operation, Recurrence, show
+from ...ir.operations import arrays, elementwise, linalg, product, timeline
 from ...ir.types import LEVELS, Level, Role
 from ..algebra.exact import Evaluation, Place, symbol, variable
 

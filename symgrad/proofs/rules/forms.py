@@ -11,23 +11,10 @@ import sympy as sp
 
 from ...calculus.stable import EXPONENTS, IDENTITIES, ArrayIdentity, Identity, Use, stabilise
 from ...calculus.stable.exponents import FEW_ROWS, is_shift
-from ...ir.equations import Equations, topological_order
-from ...ir.graph import Node, Operation, constant
+from ...ir import Equations, Level, Node, Operation, constant, topological_order
 from ...ir.operations import arrays, elementwise, linalg, products
-from ...ir.operations.elementwise import (
-    Elementwise,
-    add,
-    divide,
-    exp,
-    log,
-    multiply,
-    negative,
-    sigmoid,
-    subtract,
-    unfolded,
-)
+from ...ir.operations.elementwise import Elementwise, add, divide, exp, log, multiply, negative, sigmoid, subtract
 from ...ir.operations.softmax import max_of, softmax
-from ...ir.types import Level
 from ..algebra.exact import Evaluation, Place, symbol, variable
 from ..algebra.generic import inverse
 from ..algebra.rewriting import regions
@@ -169,7 +156,7 @@ def stable_claim(identity: Identity | ArrayIdentity) -> Claim:
     if isinstance(identity, Identity):
         statement = f"{sp.latex(identity.written)} = {sp.latex(identity.stable)}"
         scope = "all real operands at which it is defined"
-        truths = unfolded(identity.written), _value(identity.pattern)
+        truths = elementwise.unfolded(identity.written), _value(identity.pattern)
         return _claim(
             name, title, statement, scope, lambda: [(v, identity.apply(identity.pattern), "") for v in truths]
         )

@@ -8,12 +8,9 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from ...calculus import stable
 from ...calculus.derivatives.reverse import carries_derivative
 from ...calculus.entry_points import Derived, differentiable
-from ...ir.equations import Equations, topological_order
-from ...ir.graph import INPUT, Node, Operation
+from ...ir import INPUT, ONE, Equations, Level, Node, Operation, Role, topological_order
 from ...ir.operations import elementwise, linalg
 from ...ir.operations.products import product, summed_indices
-from ...ir.shapes import ONE
-from ...ir.types import Level, Role
 from . import unbiased
 
 RECURSION = "adjoint-state"

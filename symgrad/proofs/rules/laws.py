@@ -10,10 +10,9 @@ import sympy as sp
 
 from ...calculus.derivatives.reverse import within_a_step
 from ...calculus.draws.laws import LAWS, Law
-from ...ir.graph import Node
+from ...ir import Level, Node
+from ...ir.operations import NORMAL
 from ...ir.operations.elementwise import multiply
-from ...ir.types import Level
-from ...language.draws import NORMAL
 from ..algebra.exact import Evaluation, Place, symbol, variable
 from ..algebra.generic import determinant, differential, inner, inverse
 from ..checker import Claim, Step

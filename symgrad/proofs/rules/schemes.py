@@ -18,12 +18,9 @@ from ...calculus.diffusions.metric import BROWNIAN, Metric
 from ...calculus.diffusions.systems import UNIT, System, VectorField, ito_system
 from ...calculus.diffusions.transitions import transition
 from ...calculus.draws.laws import law_of
-from ...ir.equations import substituted
-from ...ir.graph import INPUT, Node
+from ...ir import INPUT, Node, Role, substituted
+from ...ir.operations import DT, STEP_LENGTH, is_stratonovich
 from ...ir.operations.elementwise import multiply, sqrt
-from ...ir.operations.increments import is_stratonovich
-from ...ir.operations.timeline import DT, STEP_LENGTH
-from ...ir.types import Role
 from ...language.declarations import output, param, state
 from ...language.draws import wiener
 from ...language.functions import dt

@@ -15,9 +15,7 @@ import sympy as sp
 
 from ...calculus.draws.estimators import estimate
 from ...calculus.entry_points import gradient_entry_point
-from ...ir.equations import Equations
-from ...ir.graph import INPUT, Node
-from ...ir.types import Role
+from ...ir import INPUT, Equations, Node, Role
 from ...language.declarations import param, state
 from ...language.draws import normal
 from ...language.model import Model, specification_of

@@ -11,10 +11,8 @@ import dataclasses
 
 from ...calculus.entry_points import Derived, with_slopes_at_ties
 from ...errors import Source
-from ...ir.equations import Equations
-from ...ir.graph import Node
+from ...ir import Equations, Node, Specification
 from ...ir.operations.elementwise import COMPARISONS
-from ...ir.specification import Specification
 from ..numerical.dimensions import small_sizes
 from .differences import TOLERANCE
 from .examination import Fault, examine

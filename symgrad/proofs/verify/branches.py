@@ -9,24 +9,11 @@ from typing import Any
 import gmpy2
 import numpy as np
 
-from ...ir.equations import Equations
-from ...ir.graph import INPUT, Node, constant_value
+from ...ir import INPUT, Equations, Level, Node, Role, constant_value
 from ...ir.operations import elementwise, timeline
 from ...ir.operations.arrays import spread, sum_of
-from ...ir.operations.elementwise import (
-    Elementwise,
-    add,
-    divide,
-    equal,
-    greater,
-    less,
-    less_equal,
-    multiply,
-    sign,
-    where,
-)
+from ...ir.operations.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, sign, where
 from ...ir.operations.softmax import max_of
-from ...ir.types import Level, Role
 from ..numerical.evaluate import Evaluation
 
 #: No float is further from 1 than this many powers of two.
@@ -62,7 +49,7 @@ def on_held_side(node: Node, operands: list[Node], fixed: Callable[[Node], Node]
     if op is elementwise.relu:
         return where(less_equal(fixed(*node.operands), 0), 0, *operands)
     if op is elementwise.absolute:
-        return multiply(sign(fixed(*node.operands)), *operands)
+        return elementwise.multiply(sign(fixed(*node.operands)), *operands)
     if op in (elementwise.maximum, elementwise.minimum):
         (x, y), (a, b) = operands, map(fixed, node.operands)
         beats = greater if op is elementwise.maximum else less

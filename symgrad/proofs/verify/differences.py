@@ -18,13 +18,9 @@ import numpy as np
 from ...calculus.draws.estimators import BASELINE
 from ...calculus.entry_points import LOSS_WEIGHT, Derived, differentiable
 from ...calculus.expand import expand
-from ...ir.equations import Equations
-from ...ir.graph import INPUT, STATE, Node
+from ...ir import INPUT, STATE, Equations, Level, Node, Role, Specification, role_of
+from ...ir.operations import NORMAL, estimator_of, total
 from ...ir.operations.elementwise import add
-from ...ir.operations.timeline import total
-from ...ir.specification import Specification
-from ...ir.types import Level, Role, role_of
-from ...language.draws import NORMAL, estimator_of
 from ..numerical import precise
 from ..numerical.evaluate import Evaluation, Interpreter, Point
 from ..numerical.sampling import generator

@@ -10,10 +10,8 @@ from typing import NamedTuple
 import sympy
 
 from ...calculus.entry_points import Derived
-from ...ir.graph import INPUT, Node
+from ...ir import INPUT, Node, Role, Specification, role_of
 from ...ir.operations import elementwise
-from ...ir.specification import Specification
-from ...ir.types import Role, role_of
 from ..numerical.dimensions import shortened
 from ..numerical.domain import Goal
 from ..numerical.evaluate import Evaluation, Point

@@ -10,10 +10,8 @@ import gmpy2
 
 from ...calculus.entry_points import Derived
 from ...errors import ModelError, Source
-from ...ir.equations import Equations
-from ...ir.graph import Node
-from ...ir.operations.timeline import Fold
-from ...ir.types import Role, parsed, role_of
+from ...ir import Equations, Node, Role, parsed, role_of
+from ...ir.operations import Fold
 from ..numerical import margins
 from ..numerical.dimensions import shortened, small_sizes
 from ..numerical.evaluate import Interpreter, Point

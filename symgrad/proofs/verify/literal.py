@@ -13,31 +13,13 @@ from collections.abc import Iterator, Mapping
 import sympy
 
 from ...calculus.derivatives.inner_gradients import gradient
+from ...ir import INPUT, Level, Node, Role, Shape, Specification, constant
 from ...ir.equations import Equations, Replacement, between, substituted, topological_order
-from ...ir.graph import INPUT, Node, constant
-from ...ir.operations import arrays, linalg
+from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, arrays, elementwise, linalg, matmul, outer
 from ...ir.operations.arrays import broadcast, sum_of, transpose, zeros
-from ...ir.operations.elementwise import (
-    Elementwise,
-    add,
-    divide,
-    equal,
-    log,
-    multiply,
-    not_equal,
-    scale,
-    sqrt,
-    subtract,
-    where,
-)
+from ...ir.operations.elementwise import Elementwise, add, divide, equal, log, multiply, scale, sqrt, subtract, where
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER, is_stratonovich
-from ...ir.operations.products import matmul, outer
 from ...ir.operations.timeline import DT, START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, Fold, total
-from ...ir.shapes import Shape
-from ...ir.specification import Specification
-from ...ir.types import Level, Role
-from ...language.draws import DIVERGENCE, NORMAL
-from ...language.slopes import GRADIENT
 from ..numerical.evaluate import Point
 from .branches import on_held_side
 
@@ -88,7 +70,7 @@ def _as_called(equations: Equations) -> Equations:
     recurrences, results = {}, dict(equations.results)
     for state, rule in equations.recurrences.items():
         start = INPUT(Role.START, state.leaf.key, state.shape, Level.ROW)
-        is_given = not_equal(INPUT(Role.GIVEN, state.leaf.key, (), Level.CALL), 0)
+        is_given = elementwise.not_equal(INPUT(Role.GIVEN, state.leaf.key, (), Level.CALL), 0)
         # A start that is not given is 0.
         init = start if rule.init is zeros(state.shape) else where(is_given, start, rule.init)
         recurrences[state] = rule._replace(init=init)

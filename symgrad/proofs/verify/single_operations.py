@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 from ...calculus import stable
 from ...calculus.entry_points import Derived, derive_entry_points
 from ...errors import Source
-from ...ir.equations import Equations, Recurrence, substituted, topological_order
-from ...ir.graph import INPUT, STATE, Node, constant
+from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, constant, substituted, topological_order
 from ...ir.operations import arrays, elementwise, timeline
 from ...ir.operations.elementwise import add, greater, multiply
 from ...ir.shapes import Shape, with_lengths
-from ...ir.types import Level, Role
 from ..rules.grounds import written_form
 
 
