@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from ..ir import Equations, Node
+from ..ir import Equations, Node, topological_order
 
 
 def expand(equations: Equations) -> Equations:
@@ -13,13 +13,9 @@ def expand(equations: Equations) -> Equations:
         form = node.op.expansion(node)
         if form is None:
             return node
-        new: dict[Node, Node] = {operand: operand for operand in node.operands}
-
-        def rebuilt(part: Node) -> Node:
-            if part not in new:
-                new[part] = expanded(part.op.build([rebuilt(operand) for operand in part.operands], part.attributes))
-            return new[part]
-
-        return rebuilt(form)
+        new = {operand: operand for operand in node.operands}
+        for part in topological_order([form], known=node.operands):
+            new[part] = expanded(part.op.build([new[operand] for operand in part.operands], part.attributes))
+        return new[form]
 
     return equations.rewrite(expanded)

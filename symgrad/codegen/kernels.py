@@ -15,6 +15,7 @@ from .numba.lowering import lower
 from .numba.printer import print_numba
 from .numpy.printer import print_numpy
 from .numpy.regrouping import regrouped
+from .phrases import as_tuple
 from .preparation import PreparedEntryPoint
 from .schedule import schedule
 
@@ -60,15 +61,12 @@ def print_kernel(model: Specification, entry_point: PreparedEntryPoint, layout: 
     if layout == "arrays":
         body = print_numpy(entry_point, regrouped(program), names, dtype)
         words = set(re.findall(r"\w+", " ".join(body)))
-        sizes = [size if size in words else "_" for size in sizes] * bool(words.intersection(sizes))
+        sizes = [size if size in words else "_" for size in sizes] if words.intersection(sizes) else []
     else:
-        body = print_numba(
-            lower(entry_point, program, dtype, wide=layout == "wide"), names, dtype, wide=layout == "wide"
-        )
-    head = [
-        f"({', '.join(sizes)},) = {argument}.sizes" if len(sizes) == 1 else f"{', '.join(sizes)} = {argument}.sizes"
-    ]
-    head = head * bool(sizes) + [f"real = {argument}.real"] * any("real" in line for line in body)
-    return KernelText(
-        layout, f"{entry_point.name}_{layout}", argument, [line.replace("'", '"') for line in head + body]
-    )
+        is_wide = layout == "wide"
+        body = print_numba(lower(entry_point, program, dtype, is_wide), names, dtype, is_wide)
+    targets = as_tuple(sizes) if len(sizes) == 1 else ", ".join(sizes)
+    head = [f"{targets} = {argument}.sizes"] if sizes else []
+    head += [f"real = {argument}.real"] if any("real" in line for line in body) else []
+    lines = [line.replace("'", '"') for line in head + body]
+    return KernelText(layout, f"{entry_point.name}_{layout}", argument, lines)

@@ -133,23 +133,19 @@ Expression: TypeAlias = Read | Number | Count | Matches | Apply
 ZERO, ONE = Number(sympy.S.Zero), Number(sympy.S.One)
 
 
-def reads_in(part: Expression | Position | str | None) -> Iterator[Read]:
+def reads_in(part: Expression | Position | str) -> Iterator[Read]:
     match part:
         case Read():
             yield part
-            inner: tuple[Expression | Position | str | None, ...] = part.index
+            yield from (read for at in part.index for read in reads_in(at))
         case Apply():
-            inner = part.operands
+            yield from (read for operand in part.operands for read in reads_in(operand))
         case Matches():
-            inner = (part.left, part.right)
+            yield from (*reads_in(part.left), *reads_in(part.right))
         case Count():
-            inner = (part.of,)
+            yield from reads_in(part.of)
         case Position():
-            inner = tuple(base for base, _ in part.terms)
-        case _:
-            inner = ()
-    for each in inner:
-        yield from reads_in(each)
+            yield from (read for base, _ in part.terms for read in reads_in(base))
 
 
 @dataclasses.dataclass(eq=False)

@@ -94,12 +94,8 @@ class _Scheduler:
     def _state_masks(self) -> tuple[dict[Node, int], dict[Node, int]]:
         """For each node, as bits, the states that it depends on and that depend on it, through per-step values."""
         bits = {state: 1 << k for k, state in enumerate(self.states)}
-        edges = [
-            (origin, node)
-            for node in self.order
-            for origin in self.equations.origins(node)
-            if node.level is origin.level is Level.STEP
-        ]
+        edges = [(origin, node) for node in self.order for origin in self.equations.origins(node)]
+        edges = [(origin, node) for origin, node in edges if node.level is origin.level is Level.STEP]
         masks = []
         for directed in (edges, [(node, origin) for origin, node in reversed(edges)]):
             mask, changed = defaultdict(int, bits), True
@@ -131,9 +127,7 @@ class _Scheduler:
                 if node not in self.cycle:
                     self._place_early(node)
                     continue
-                outside = tuple(
-                    origin for origin in self.equations.origins(node) if self.cycle.get(origin) != self.cycle[node]
-                )
+                outside = tuple(x for x in self.equations.origins(node) if self.cycle.get(x) != self.cycle[node])
                 sweep, slot = _at_least(self._ready(outside), Level.STEP)
                 stage = max(Stage(sweep, slot + 1), scans.get(self.cycle[node], SETUP))
                 if node.op is STATE and self.equations.recurrences[node].backward != stage.is_backward:
@@ -191,9 +185,8 @@ class _Scheduler:
         early = [(node.operands[0], self.folded_in[node]) for node in folds if node.level is Level.ROW]
         placed = self._delay(self._anchors(early))
         for node in self.order:
-            if node not in self.cycle and (
-                (node not in placed and node.level is Level.STEP) or node.level is Level.CALL
-            ):
+            is_free = node.level is Level.CALL or (node.level is Level.STEP and node not in placed)
+            if is_free and node not in self.cycle:
                 self._place_early(node)
         sinks = [(node.operands[0], self.folded_in[node]) for node in folds]
         sinks += [(self.equations.results[key], stage) for key, stage in self._written_in().items()]

@@ -54,11 +54,8 @@ asin, acos, atan, atan2 = map(_elementwise, (elementwise.asin, elementwise.acos,
 erf, erfc, loggamma = map(_elementwise, (elementwise.erf, elementwise.erfc, elementwise.loggamma))
 sigmoid, softplus, relu = map(_elementwise, (elementwise.sigmoid, elementwise.softplus, elementwise.relu))
 sign, isnan, stop_gradient = map(_elementwise, (elementwise.sign, elementwise.isnan, elementwise.stop_gradient))
-Abs, Eq, Ne = (
-    _lifted("Abs", elementwise.absolute),
-    _lifted("Eq", elementwise.equal, 2),
-    _lifted("Ne", elementwise.not_equal, 2),
-)
+Abs = _lifted("Abs", elementwise.absolute)
+Eq, Ne = _lifted("Eq", elementwise.equal, 2), _lifted("Ne", elementwise.not_equal, 2)
 
 outer, solve = _lifted("outer", products.outer, 2), _lifted("solve", linalg.solve, 2)
 cholesky, logdet = _lifted("cholesky", linalg.cholesky), _lifted("logdet", linalg.logdet)

@@ -39,9 +39,6 @@ class ModelType(type):
             namespace["__specification__"] = _specification(name, body, _options(name, keywords))
         return super().__new__(cls, name, bases, namespace)
 
-    def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], /, **keywords: Any) -> None:
-        super().__init__(name, bases, body)
-
     def __call__(cls, *arguments: Any, **keywords: Any) -> NoReturn:
         raise TypeError(f"{cls.__name__} is only equations, and has no instances: `sg.compile({cls.__name__})` runs it")
 

@@ -9,26 +9,8 @@ from ...ir import INPUT, STATE, Level, Node, Role, constant
 from ...ir.operations import arrays, product, timeline
 from ...ir.operations.elementwise import Elementwise, is_condition
 from ...ir.shapes import Shape, size_symbol
-from ..loops import (
-    ZERO,
-    Apply,
-    Assignment,
-    Buffer,
-    Constant,
-    Context,
-    Count,
-    Expression,
-    Index,
-    Kind,
-    Matches,
-    Number,
-    Position,
-    Read,
-    Routine,
-    Statement,
-    index_at,
-    loops_over,
-)
+from .. import loops as loop_ir
+from ..loops import ZERO, Apply, Assignment, Buffer, Count, Expression, Index, Kind, Position, Read, Routine, loops_over
 from ..naming import own_name
 from ..preparation import PreparedEntryPoint
 from ..schedule import Program, Stage
@@ -49,7 +31,7 @@ class Entries:
         self.stored, self.only_for = stored_nodes(program), needed_only_by(program, entry_point.optional)
         self.only_for_sums = needed_only_by(program, entry_point.optional + entry_point.optional_sums)
         self.uses, self.recomputed = program.uses(), recomputed_nodes(program)
-        self.stages: dict[Stage, list[Statement]] = defaultdict(list)
+        self.stages: dict[Stage, list[loop_ir.Statement]] = defaultdict(list)
         self.buffers: dict[object, Buffer] = {}
         self.brought: dict[tuple[Node, Stage], Buffer] = {}
 
@@ -69,10 +51,10 @@ class Entries:
         if node not in self.buffers:
             kind = Kind.ARGUMENT if node.op is INPUT else Kind.STATE if node.op is STATE else Kind.BUFFER
             key = node.leaf.key if node.op is INPUT else ""
-            options: dict[str, Constant] = {
-                "joined": (node.op in (arrays.concat, arrays.gather, arrays.scatter) and not is_view(node)) or None
-            }
-            self.buffers[node] = Buffer(kind, self._hint(node), node.shape, node.level, key, options)
+            is_joined = node.op in (arrays.concat, arrays.gather, arrays.scatter) and not is_view(node)
+            self.buffers[node] = Buffer(
+                kind, self._hint(node), node.shape, node.level, key, {"joined": is_joined or None}
+            )
         return self.buffers[node]
 
     def _copy(self, target: Buffer, node: Node, stage: Stage, guard: tuple[str, ...], adding: bool = False) -> None:
@@ -101,7 +83,7 @@ class Entries:
                 return buffer
         hint, kind = f"{node.leaf.name}_{'noise' if is_noise else 'block'}", Kind.BUFFER if per_step else Kind.NOISE
         buffer = self.brought[node, start] = Buffer(kind, hint, node.shape, node.level)
-        places = Context.KERNEL, Context.SPAN, buffer, self._buffer(node)
+        places = loop_ir.Context.KERNEL, loop_ir.Context.SPAN, buffer, self._buffer(node)
         routine = Routine("fetch_block", places, [buffer])
         if is_noise:
             stream = self.entry_point.streams[key]
@@ -157,7 +139,8 @@ class Entries:
         if op is arrays.scatter:
             # Each axis is either picked or kept whole.
             axes = list(zip(index, node.attributes[0].coordinates, strict=True))
-            matches = (Matches(at, self._position(node.operands[own.pick], (), stage)) for at, own in axes if own.pick)
+            picks = [(at, node.operands[own.pick]) for at, own in axes if own.pick]
+            matches = (loop_ir.Matches(at, self._position(pick, (), stage)) for at, pick in picks)
             chosen: Expression = functools.reduce(lambda a, b: Apply("logical_and", (a, b)), matches)  # type: ignore[arg-type, return-value]
             return Apply("where", (chosen, value(x, tuple(at for at, own in axes if not own.pick)), ZERO))
         raise NotImplementedError(f"the operation {op.name} has no lowering")
@@ -165,9 +148,9 @@ class Entries:
     def _mapped(self, node: Node, counters: Index, stage: Stage) -> Index:
         """Where the index map of a gather or a scatter points."""
         (view,) = node.attributes
-        own = index_at(view.own_coordinates, counters)
+        own = loop_ir.index_at(view.own_coordinates, counters)
         picks = (self._position(pick, tuple(own[axis] for axis in view.picked), stage) for pick in node.operands[1:])
-        return index_at(view.coordinates, counters, tuple(picks))
+        return loop_ir.index_at(view.coordinates, counters, tuple(picks))
 
     def _term(self, node: Node, at: dict[str, Position], stage: Stage) -> Expression:
         """One term of a contraction."""
@@ -177,7 +160,7 @@ class Entries:
     @staticmethod
     def _source(node: Node, index: Index) -> Expression:
         if node.op is constant:
-            return Number(node.attributes[0])
+            return loop_ir.Number(node.attributes[0])
         if node.op is INPUT:
             return Count(Position((), size_symbol(node.leaf.name)))
         if node.op is arrays.arange:

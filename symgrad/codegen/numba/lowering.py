@@ -9,30 +9,15 @@ from ...ir.operations import arrays, linalg, timeline
 from ...ir.operations.elementwise import is_condition
 from ...ir.operations.products import lengths_of, product, summed_indices
 from ...ir.operations.softmax import max_of
+from .. import loops as loop_ir
 from ..accuracy import long_sum
-from ..loops import (
-    ONE,
-    ZERO,
-    Apply,
-    Assignment,
-    Buffer,
-    Constant,
-    Context,
-    Count,
-    Expression,
-    Kind,
-    Read,
-    Routine,
-    Statement,
-    index_at,
-    loops_over,
-)
+from ..loops import ZERO, Apply, Assignment, Buffer, Expression, Kind, Read, Routine, Statement, index_at, loops_over
 from ..preparation import PreparedEntryPoint, is_outer
 from ..schedule import SETUP, Program, Stage
 from ..storage import adds_rows, is_shared_product, is_view
 from .entries import Entries
 
-KERNEL, SPAN, POINT = Context
+KERNEL, SPAN, POINT = loop_ir.Context
 _MATRIX_PRODUCTS = [(left, right, "ij") for left in ("ik", "ki") for right in ("kj", "jk")]
 
 
@@ -128,15 +113,10 @@ class _Lowering(Entries):
     def _scatter(self, node: Node, target: Buffer, stage: Stage) -> None:
         """A sum that may be long is made apart, where it can be kept in float64."""
         guard, terms, (loops, index) = self._guard(node), long_sum(node, self.dtype), loops_over(node.shape)
-        sums = (
-            Buffer(Kind.BUFFER, "", node.shape, node.level, options={"joined": True, "terms": terms})
-            if terms
-            else target
-        )
-        self.stages[stage] += [
-            Assignment(Read(sums, index), ZERO, loops, guard),
-            self._adding(node, sums, stage, guard),
-        ]
+        options: dict[str, loop_ir.Constant] = {"joined": True, "terms": terms}
+        sums = Buffer(Kind.BUFFER, "", node.shape, node.level, options=options) if terms else target
+        self.stages[stage].append(Assignment(Read(sums, index), ZERO, loops, guard))
+        self.stages[stage].append(self._adding(node, sums, stage, guard))
         if sums is not target:
             self.stages[stage].append(Assignment(Read(target, index), Read(sums, index), loops, guard))
 
@@ -203,7 +183,7 @@ class _Lowering(Entries):
         hint = self._hint(node) or (self._hint(x) if is_loss else "")
         is_table = self.wide and is_scattered and adds_rows(x) and x.rank == 2
         kind = Kind.OUTER_ACCUMULATOR if is_batched else Kind.TABLE_ACCUMULATOR if is_table else Kind.ACCUMULATOR
-        options: dict[str, Constant] = {"fold": "max" if node.op is timeline.peak else None}
+        options: dict[str, loop_ir.Constant] = {"fold": "max" if node.op is timeline.peak else None}
         options["many_at_once"] = (is_scattered and not is_table and not is_view(x)) or None
         accumulator = Buffer(kind, hint and f"{hint}_sum", node.shape, node.level, options=options)
         self.buffers[node, "accumulator"] = accumulator
@@ -219,7 +199,7 @@ class _Lowering(Entries):
             loops, index = loops_over(x.shape)
             value = self._value(x, index, stage)
             if node.op is timeline.first:
-                value = Apply("where", (Apply("equal", (Count("step"), ZERO)), value, ZERO))
+                value = Apply("where", (Apply("equal", (loop_ir.Count("step"), ZERO)), value, ZERO))
                 accumulator.key = "first"
             self.stages[stage].append(Assignment(Read(accumulator, index), value, loops, guard, adding=True))
         if node.level is Level.ROW:
@@ -231,11 +211,8 @@ class _Lowering(Entries):
         level, is_optional = self.program.result_levels[key], key in self.entry_point.optional
         target = Buffer(Kind.SUMMAND if level is Level.CALL else Kind.ARGUMENT, key, node.shape, level, key)
         stage, guard = self.program.written_in[key], (key,) * (is_optional or key in self.entry_point.optional_sums)
-        if (
-            level is Level.CALL
-            and (accumulator := self.buffers.get((node, "accumulator")))
-            and accumulator.kind is Kind.OUTER_ACCUMULATOR
-        ):
+        accumulator = self.buffers.get((node, "accumulator"))
+        if level is Level.CALL and accumulator and accumulator.kind is Kind.OUTER_ACCUMULATOR:
             self.stages[stage].append(Routine("copy_to", [target], [target], guard, owner=accumulator))
         elif self.wide or level is not Level.STEP:
             self._copy(target, node, stage, guard, adding=is_optional)
@@ -252,7 +229,7 @@ class _Lowering(Entries):
 
 
 def _as_number(value: Expression, node: Node) -> Expression:
-    return Apply("where", (value, ONE, ZERO)) if is_condition(node) else value
+    return Apply("where", (value, loop_ir.ONE, ZERO)) if is_condition(node) else value
 
 
 def _has_attributes(user: Node | str, attributes: tuple[str, ...]) -> bool:

@@ -8,22 +8,8 @@ from collections import Counter
 import sympy
 
 from ...ir.types import Level
-from ..loops import (
-    Apply,
-    Assignment,
-    Buffer,
-    Constant,
-    Context,
-    Count,
-    Expression,
-    Kind,
-    Matches,
-    Number,
-    Position,
-    Read,
-    Routine,
-    Statement,
-)
+from .. import loops as loop_ir
+from ..loops import Apply, Assignment, Buffer, Constant, Context, Expression, Kind, Position, Read, Routine, Statement
 from ..naming import PER, Names, number_literal
 from ..phrases import Phrase, applied, indented, literal, with_guards_merged
 from ..schedule import FINISH, SETUP, Stage
@@ -94,7 +80,7 @@ class _Printer:
         groups = ["for group in kernel.groups():", *indented(rows)] if rows else []
         setup, finish = (self._stage(stage, "") if stage in self.stages else [] for stage in (SETUP, FINISH))
         call = f"{self.point} = kernel.allocate()"
-        again = [f"{self.point} = kernel.call"] * bool(groups)
+        again = [f"{self.point} = kernel.call"] if groups else []
         return [*self._declarations(), call, *setup, "", *groups, "", *again, *finish]
 
     def _declarations(self) -> list[str]:
@@ -105,9 +91,8 @@ class _Printer:
             leading |= {Kind.PACKED: [], Kind.STATE: []}
             arguments = [*leading.get(buffer.kind, [lifetime]), *self.names.shape(buffer.shape)]
             if lifetime != "local":
-                lines.append(
-                    f"{self._name(buffer)} = {_call(f'kernel.{buffer.kind.name.lower()}', arguments, buffer.options)}"
-                )
+                call = _call(f"kernel.{buffer.kind.name.lower()}", arguments, buffer.options)
+                lines.append(f"{self._name(buffer)} = {call}")
         return lines
 
     def _sweep(self, stages: list[Stage]) -> list[str]:
@@ -128,12 +113,8 @@ class _Printer:
             "recalls": any(buffer not in written for buffer in taped),
         }
         name = self.names(stages[0], "backward_sweep" if flags["backward"] else "forward_sweep")
-        arguments = [
-            "group",
-            name,
-            *[f"[{', '.join(states)}]"] * bool(states),
-            *(f"{f}=True" for f in flags if flags[f]),
-        ]
+        listed = [f"[{', '.join(states)}]"] if states else []
+        arguments = ["group", name, *listed, *(f"{flag}=True" for flag in flags if flags[flag])]
         return ["", f"def {name}(block):", *indented(body), "", f"kernel.sweep({', '.join(arguments)})"]
 
     def _stage(self, stage: Stage, span: str) -> list[str]:
@@ -154,11 +135,10 @@ class _Printer:
                 self._name(x) if isinstance(x, Buffer) else context[x] if isinstance(x, Context) else repr(x)
                 for x in unit.arguments
             ]
-            lines = [
-                _call(f"{self._name(unit.owner)}.{unit.name}" if unit.owner else unit.name, arguments, unit.options)
-            ]
+            function = f"{self._name(unit.owner)}.{unit.name}" if unit.owner else unit.name
+            lines = [_call(function, arguments, unit.options)]
         else:
-            lines = self._nest(unit, span * with_points)
+            lines = self._nest(unit, span if with_points else "")
         return [f"with kernel.wanted({', '.join(map(repr, unit.guard))}):", *indented(lines)] if unit.guard else lines
 
     def _nest(self, nest: Nest, span: str) -> list[str]:
@@ -181,7 +161,7 @@ class _Printer:
             folded = [self.variables[loop.variable] for loop in nest.loops[depth:]]
             self.body.append(f"{running}.add({', '.join([value.text, *folded])})")
             closing[depth] += self._assign(assignment, Phrase(f"{running}.value"), nest)
-        lines = self.body or ["pass"] * bool(nest.loops or nest.guard)
+        lines = self.body or (["pass"] if nest.loops or nest.guard else [])
         for loop, before, after in reversed(list(zip(nest.loops, opening, closing, strict=True))):
             variable, length = self.variables[loop.variable], self.names.size(loop.length)
             over = "along" if loop.vector and (self.wide or not loop.rolled) else "rolled" if loop.rolled else "each"
@@ -222,10 +202,8 @@ class _Printer:
     def _position(self, position: Position) -> str:
         parts = [self.names.size(position.offset)] if position.offset != 0 or not position.terms else []
         for base, step in position.terms:
-            text, factor = (
-                self._phrase(base).text if isinstance(base, Read) else self.variables[base],
-                self.names.size(step),
-            )
+            text = self._phrase(base).text if isinstance(base, Read) else self.variables[base]
+            factor = self.names.size(step)
             parts.append(text if step == 1 else f"{text} * {factor if step.is_Atom else f'({factor})'}")
         return " + ".join(parts)
 
@@ -233,11 +211,11 @@ class _Printer:
         if expression in self.known:
             return self.known[expression]
         match expression:
-            case Number(value):
+            case loop_ir.Number(value):
                 return literal(number_literal(value, self.dtype))
-            case Count(of):
+            case loop_ir.Count(of):
                 return Phrase(f"real({f'{self.point}.{of}' if isinstance(of, str) else self._position(of)})")
-            case Matches(left, right):
+            case loop_ir.Matches(left, right):
                 return Phrase(f"kernel.index({self._position(left)}) == {self._position(right)}", 1)
             case Read(buffer, _) if self.lifetimes.get(buffer) == "local":
                 return Phrase(self._name(buffer))

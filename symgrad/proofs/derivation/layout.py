@@ -32,12 +32,8 @@ def laid_out(derived: Derived) -> tuple[Page, dict[Label, set[str]]]:
     results = {key: node for key, node in equations.results.items() if key != "loss"} | ({LOSS: loss} if loss else {})
     named = Equations(results, whole.recurrences, equations.names)
     shown, became = tidied(named, [*cotangents.values(), *gradients.values()])
-    page = Page(
-        model,
-        shown,
-        _of_one_value(cotangents, became),
-        {model.leaves[name]: became[gradient] for name, gradient in gradients.items()},
-    )
+    slopes = {model.leaves[name]: became[gradient] for name, gradient in gradients.items()}
+    page = Page(model, shown, _of_one_value(cotangents, became), slopes)
 
     def has_a_line(node: Node) -> bool:
         own, label = page.labels.get(became[node]), page.labels.get(became[cotangents[node]])

@@ -8,7 +8,19 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ...calculus.derivatives.reverse import adjoint_state
-from ...ir import INPUT, STATE, Equations, Level, Node, Role, Specification, constant, parsed, topological_order
+from ...ir import (
+    INPUT,
+    STATE,
+    Equations,
+    Level,
+    Node,
+    Role,
+    Specification,
+    constant,
+    parsed,
+    reachable,
+    topological_order,
+)
 from ...ir.operations import arrays, final
 from .formulas import STEP, STEPS, Label, form_of
 
@@ -46,13 +58,8 @@ class Page:
         own = [state for state in equations.recurrences if state.leaf.role in (Role.STATE, Role.CARRY)]
         self._equations, self._order = equations, equations.order([*equations.results.values(), *own, *equations.names])
         outputs = equations.results_of(Role.OUTPUT)
-        self._users_names = {
-            *equations.names.values(),
-            *model.leaves,
-            *model.settings,
-            *outputs,
-            *map(str, model.sizes),
-        }
+        declared = {*model.leaves, *model.settings, *outputs, *map(str, model.sizes)}
+        self._users_names = declared.union(equations.names.values())
         # A temporary's name starts with a letter that starts none of the user's.
         taken = {name.rstrip("0123456789_") for name in self._users_names}
         prefix = next(name for n in itertools.count(1) for name in (c * n for c in "uvwab") if name not in taken)
@@ -201,13 +208,9 @@ class Page:
 
     def read_by(self, line: Line) -> list[Node]:
         """The labelled nodes on the right of a line."""
-        pending, found = form_of(line.node, self.labels).nodes() if line.defines else [line.node], []
-        for node in pending:
-            if node in self.labels:
-                found.append(node)
-            else:
-                pending += form_of(node, self.labels).nodes()
-        return found
+        parts = form_of(line.node, self.labels).nodes() if line.defines else [line.node]
+        read = reachable(parts, lambda node: () if node in self.labels else form_of(node, self.labels).nodes())
+        return [node for node in read if node in self.labels]
 
 
 def _time(node: Node) -> str:

@@ -16,14 +16,10 @@ def folded(equations: Equations) -> Equations:
         node = old.op.build(operands, old.attributes)
         reads_a_name = any(operand in equations.names for operand in old.operands)
         simpler = _by_zero(node) or _column(node) or (None if reads_a_name else _picked(node) or _gathered(node))
-        return _in_place_of(old, simpler or node)
+        # A rewrite may drop the operand that gave a value its shape, on which the value's readers rely.
+        return arrays.broadcast(simpler or node, old.shape)
 
     return equations.rebuild(replacement)
-
-
-def _in_place_of(old: Node, new: Node) -> Node:
-    """A rewrite may drop the operand that gave a value its shape, on which the value's readers rely."""
-    return arrays.broadcast(new, old.shape)
 
 
 def _by_zero(node: Node) -> Node | None:
@@ -72,7 +68,7 @@ def tidied(equations: Equations, kept: Iterable[Node]) -> tuple[Equations, dict[
     def replacement(old: Node, operands: list[Node]) -> Node:
         node = (elementwise.multiply if old.op is elementwise.scale else old.op).build(operands, old.attributes)
         is_named = any(x in equations.names for x in old.operands[-1:])
-        became[old] = _in_place_of(old, _plainer(arrays.unstretched(node), is_named) or node)
+        became[old] = arrays.broadcast(_plainer(arrays.unstretched(node), is_named) or node, old.shape)
         return became[old]
 
     extra = {Role.VARIABLE.of(k): node for k, node in enumerate(kept)}

@@ -132,10 +132,8 @@ def simplification_claim() -> Claim:
                     values = {a: _value(operand)[()] for a, operand in zip(op.arguments, operands, strict=True)}
                     yield op.definition.xreplace(values), node, op.name
 
-    title, statement = (
-        "Arithmetic that is simplified as a graph is built",
-        r"1 x = x, \quad x + (-y) = x - y, \quad \dots",
-    )
+    title = "Arithmetic that is simplified as a graph is built"
+    statement = r"1 x = x, \quad x + (-y) = x - y, \quad \dots"
     return _claim("expansion-arithmetic", title, statement, "generic operands, their negatives, 0, ±1 and −2", cases)
 
 

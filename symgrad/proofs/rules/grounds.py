@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from ...calculus import stable
 from ...calculus.derivatives.reverse import carries_derivative
 from ...calculus.entry_points import Derived, differentiable
-from ...ir import INPUT, ONE, Equations, Level, Node, Operation, Role, topological_order
+from ...ir import INPUT, ONE, Equations, Level, Node, Operation, Role, reachable, topological_order
 from ...ir.operations import elementwise, linalg
 from ...ir.operations.products import product, summed_indices
 from . import unbiased
@@ -42,17 +42,11 @@ def rules_of_entry_points(derived: Derived) -> set[str]:
     rules.update(derived.theorems)
     if any(node.level is Level.STEP for node in derived.written.order()):
         rules |= {f"{name}-steps" for name in derived.theorems} & unbiased.CLAIMS.keys()
-    pending = [node for entry_point in derived.entry_points.values() for node in entry_point.order()]
-    seen = set(pending)
-    for node in pending:
+    nodes = [node for entry_point in derived.entry_points.values() for node in entry_point.order()]
+    for node in reachable(nodes, lambda node: (*node.operands, node.op.expansion(node) or node)):
         rules.update(f"expansion-{name}" for name in _composites(node))
-        if form := node.op.expansion(node):
+        if node.op.expansion(node):
             rules.add(f"expansion-{node.op.name}")
-            parts = [form]
-            for part in parts:
-                parts += [] if part in seen else part.operands
-                pending += [part] * (part not in seen)
-                seen.add(part)
     return rules
 
 

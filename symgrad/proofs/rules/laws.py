@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -72,12 +72,8 @@ def _steps(law: Law, draw: Node, at: str) -> Iterator[Step]:
     # Exponentials compare logarithms without a case for each sign.
     divergences = matrix_of(law.divergence())[0], theorem("gaussian-kl")(mean, C)
     yield Step(r"So is $\log \det C$.", sp.exp(matrix_of(law.log_determinant())[0]), determinant(C), at)
-    yield Step(
-        "The divergence is that of gaussian-kl.",
-        2 * divergences[0] + matrix_of(law.log_determinant())[0],
-        2 * divergences[1] + sp.log(determinant(C)),
-        at,
-    )
+    sides = 2 * divergences[0] + matrix_of(law.log_determinant())[0], 2 * divergences[1] + sp.log(determinant(C))
+    yield Step("The divergence is that of gaussian-kl.", *sides, at)
     yield from _score_steps(law, draw, C, at)
 
 
@@ -90,19 +86,8 @@ def _score_steps(law: Law, draw: Node, C: sp.Matrix, at: str) -> Iterator[Step]:
         symbols, slopes = matrix_of(argument), matrix_of(within_a_step(law.score(), argument)[argument], evaluation)
         changes = {x: sp.Symbol(f"d{x.name}", real=True) for x in symbols}
         dmu, dC = (part.applyfunc(lambda e: differential(e, changes)) for part in (matrix_of(law.mean), C))  # noqa: B023
-        yield Step(
-            "The derivative of the score term is that of the log density.",
-            inner(slopes, map(changes.get, symbols)),
-            theorem("score").density(a, inverse(C), dmu, dC),
-            at,
-        )
-
-
-def _mutants(law: type[Law]) -> Mapping[str, type[Law]]:
-    def doubled(method: str) -> type[Law]:
-        return type("Mutant", (law,), {method: lambda self: multiply(2, getattr(law, method)(self))})
-
-    return {"a factor that is twice too large": doubled("deviation")}
+        sides = inner(slopes, map(changes.get, symbols)), theorem("score").density(a, inverse(C), dmu, dC)
+        yield Step("The derivative of the score term is that of the log density.", *sides, at)
 
 
 def law_claim(form: str) -> Claim:
@@ -114,6 +99,10 @@ def law_claim(form: str) -> Claim:
                 draw = NORMAL("eps", variable("mu", 2), scales, form, "auto", Level.ROW)
                 yield from _steps(law(draw), draw, Example(draw).label)
 
+    class Doubled(LAWS[form]):  # type: ignore[valid-type, misc]
+        def deviation(self) -> Node:
+            return multiply(2, super().deviation())
+
     return Claim(
         name=f"law-{form}",
         title=f"A draw given by {form}",
@@ -122,5 +111,5 @@ def law_claim(form: str) -> Claim:
         scope="generic entries, d = 2",
         formula=LAWS[form],
         proof=proof,
-        mutants=_mutants(LAWS[form]),
+        mutants={"a factor that is twice too large": Doubled},
     )
