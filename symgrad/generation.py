@@ -18,7 +18,7 @@ from .codegen.module import module_text
 from .ir.specification import Specification
 from .language.model import CLASS_KEYWORDS, Model, specification_of
 from .language.rules import check_sizes_are_known
-from .proofs.derivation import Derivation, derivation
+from .proofs.derivation import Derivation
 from .proofs.verify import Verification, VerificationError, verify
 from .proofs.verify.gaps import withholding
 
@@ -27,7 +27,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 def derive(model: type[Model]) -> Derivation:
     """The model's forward and backward equations, in its own names. They display as mathematics in a notebook."""
-    return derivation(derive_entry_points(specification_of(model)))
+    return Derivation(derive_entry_points(specification_of(model)))
 
 
 def settled(
@@ -73,7 +73,7 @@ def source_text(
     """Derives, verifies and prints the module. `layouts` overrides the compiler's choice of schedule."""
     fixed, backend, dtype = settled(model, backend, dtype, sizes)
     derived, verification = verified_entry_points(fixed)
-    shown = derivation(derived, verification)
+    shown = Derivation(derived, verification)
     for name, status in shown.rests_on.items():
         if status == "failed":
             raise VerificationError(f"the rule {name} fails its proof, so nothing is written", "", "", name)

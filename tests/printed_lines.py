@@ -11,7 +11,7 @@ from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.ir.graph import INPUT
 from symgrad.ir.operations.elementwise import ELEMENTWISE
 from symgrad.ir.types import Level
-from symgrad.proofs.derivation import derivation
+from symgrad.proofs.derivation import Derivation
 from symgrad.proofs.numerical.evaluate import Point, evaluate
 
 TOKEN = r"∂L/∂|Σ_t|max_t|⁻¹|\^⊙|\d+\.?\d*(?:e[−+]?\d+)?|(?:(?![²ᵀ])\w)+(?:\.[a-z]+)?(?:#\d+)?|\S"
@@ -242,7 +242,7 @@ def assert_the_text_computes_the_gradient(model):
         )
         shown[name + ("[t]" if node.level is Level.STEP else "")] = value[0] if node.level else value
     shapes = {name: point.resolved(node.shape) for name, node in derived.model.leaves.items()}
-    reader, compared = Reader(str(derivation(derived)), shown, bounds, shapes, 3), 0
+    reader, compared = Reader(str(Derivation(derived)), shown, bounds, shapes, 3), 0
     for key, want in evaluate(entry_point, point).items():
         role, _, name = key.partition(":")
         if role != "grad" and (key != "loss" or derived.theorems):

@@ -13,19 +13,10 @@ import sympy
 from ...errors import ModelError, Source
 from ...ir import Equations, Level, Role, Specification, between, topological_order
 from ...ir.graph import TABLE, Node, constant, constant_value
-from ...ir.operations import DIVERGENCE, DT, NORMAL, arrays, elementwise
+from ...ir.operations import ADVANCE, DIVERGENCE, DT, GEOMETRIC, NORMAL, WIENER, arrays, elementwise, is_stratonovich
 from ...ir.operations.arrays import gather, is_broadcast
 from ...ir.operations.elementwise import Elementwise, add, multiply
-from ...ir.operations.increments import (
-    ADVANCE,
-    GEOMETRIC,
-    PRODUCTS,
-    WIENER,
-    Order,
-    is_stratonovich,
-    linear_positions,
-    orders_in,
-)
+from ...ir.operations.increments import PRODUCTS, Order, linear_positions, orders_in
 from ...ir.shapes import as_ints
 from ..analysis.dependences import Landscape
 from ..analysis.singularities import Singularities

@@ -49,7 +49,10 @@ class Row(NamedTuple):
 
 
 class Derivation:
-    """The equations of one example. `str` gives them as text, and a notebook shows them as mathematics."""
+    """The equations of one example. `str` gives them as text, and a notebook shows them as mathematics.
+
+    A rule that is not proved counts as tested if `verification` is complete. Without one, it is run if needed.
+    """
 
     def __init__(self, derived: Derived, verification: Verification | None = None) -> None:
         self._derived, self._verification = derived, verification
@@ -183,11 +186,6 @@ class Derivation:
     def _repr_latex_(self) -> str:
         sections = self._sections(MathPrinter(self._page.labels, self._derived.model.sizes))
         return f"$${_aligned([row for rows in sections.values() for row in rows])}$$"
-
-
-def derivation(derived: Derived, verification: Verification | None = None) -> Derivation:
-    """A rule that is not proved counts as tested if `verification` is complete. Without one, it is run if needed."""
-    return Derivation(derived, verification)
 
 
 def model_latex(model: Specification) -> str:

@@ -8,19 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ...calculus.derivatives.reverse import adjoint_state
-from ...ir import (
-    INPUT,
-    STATE,
-    Equations,
-    Level,
-    Node,
-    Role,
-    Specification,
-    constant,
-    parsed,
-    reachable,
-    topological_order,
-)
+from ...ir import INPUT, STATE, Equations, Level, Node, Role, Specification, constant, parsed
+from ...ir.equations import reachable, topological_order
 from ...ir.operations import arrays, final
 from .formulas import STEP, STEPS, Label, form_of
 
