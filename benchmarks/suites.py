@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from .arrays.encoder.problem import Encoder
+from .arrays.heads.problem import Heads
 from .cells.problem import Network
 from .dlgm.problem import Latent
 from .gaussian.problem import Expectation
@@ -197,6 +199,17 @@ SUITES = {
             *(Diffusion("neural", 10, *size) for size in [(500, 100), (10**4, 100)]),
         ],
         contenders("sde", "torchsde", "diffrax", "jax"),
+    ),
+    "arrays": Suite(
+        "Heads, convolutions and factorisations",
+        "Model: sizes",
+        [
+            *(Heads(*size) for size in [(16, 128, 32, 4, 16), (32, 128, 64, 8, 32), (10, 100, 30, 3, 21)]),
+            Encoder(64, 28, (1, 16, 32), 16),
+            Encoder(128, 32, (3, 32, 64), 32),
+            Encoder(50, 21, (2, 12, 20), 10),
+        ],
+        {name: Contender(entry(f"arrays:with_{name}")) for name in ("symgrad", "torch", "jax")},
     ),
     "adapters-torch": training("torch"),
     "adapters-jax": training("jax"),
