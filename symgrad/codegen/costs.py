@@ -10,7 +10,7 @@ from ..ir import INPUT, Level, Node, Role
 from ..ir.operations import arrays, product
 from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.linalg import Factorisation
-from .preparation import CHEAP, PreparedEntryPoint, is_outer
+from .preparation import PreparedEntryPoint, is_outer
 from .schedule import schedule
 from .storage import is_shared_product
 
@@ -69,7 +69,7 @@ def _arithmetic(node: Node) -> sympy.Expr:
     if isinstance(node.op, Factorisation):
         return 8 * node.operands[0].shape[0] ** 3
     if isinstance(node.op, Elementwise):
-        return entries * (3 if node.op.name in CHEAP else 24)
+        return entries * (3 if node.op.is_cheap else 24)
     return entries if node.rank < 2 else sympy.S.One
 
 

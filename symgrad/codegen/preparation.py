@@ -10,13 +10,7 @@ from ..calculus.expand import expand
 from ..errors import ModelError
 from ..ir import INPUT, TABLE, Equations, Level, Node, Role, Specification, constant_value, from_sympy, parsed, role_of
 from ..ir.operations import product
-from ..ir.operations.elementwise import ELEMENTWISE, Logical
 
-#: Operations that take a cycle or two, as against a division or an elementary function.
-CHEAP = frozenset(
-    {"add", "subtract", "multiply", "negative", "where", "absolute", "maximum", "minimum"}
-    | {name for name, op in ELEMENTWISE.items() if isinstance(op, Logical)}
-)
 #: Draws are counted by stream in eight bits.
 _MOST_DRAWS = 256
 

@@ -8,7 +8,7 @@ from ..ir import STATE, Level, Node, constant, reachable
 from ..ir.operations import arrays, peak, product, total
 from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.softmax import max_of
-from .preparation import CHEAP, is_outer
+from .preparation import is_outer
 from .schedule import Program, Stage
 
 #: The most operations that are repeated to save a store and a load, or to save the tape, and in one expression.
@@ -78,7 +78,7 @@ def stored_nodes(program: Program) -> set[Node]:
         is_constant[node] = node.op in (constant, arrays.arange) or (
             bool(node.operands) and node.level is Level.CALL and all(is_constant[operand] for operand in node.operands)
         )
-        own = weight[node] = sum(weight[operand] for operand in node.operands) + (node.op.name in CHEAP)
+        own = weight[node] = sum(weight[operand] for operand in node.operands) + node.op.is_cheap
         if not node.operands or is_view(node):
             continue
         users = readers(node)
@@ -87,7 +87,7 @@ def stored_nodes(program: Program) -> set[Node]:
             continue
         if is_absorbed(node, uses[node]):
             continue
-        if node.op.name in CHEAP and own <= _MOST_IN_EXPRESSION and node not in exact:
+        if node.op.is_cheap and own <= _MOST_IN_EXPRESSION and node not in exact:
             is_hoisted = any(stage.level > node.level or repeats for stage, repeats, _ in users)
             is_repeated = len(users) > 1 and own > _MOST_REPEATED and not all(sliced for *_, sliced in users)
             if is_constant[node] or not (is_hoisted or is_repeated):
@@ -103,7 +103,7 @@ def recomputed_nodes(program: Program) -> set[Node]:
     for node in program.order:
         if node.level is not Level.STEP or not (node.operands or node.op is STATE):
             weight[node] = 0
-        elif (node.op.name in CHEAP or is_view(node)) and all(operand in weight for operand in node.operands):
+        elif (node.op.is_cheap or is_view(node)) and all(operand in weight for operand in node.operands):
             own = sum(weight[operand] for operand in node.operands) + (not is_view(node))
             if own <= _MOST_RECOMPUTED and node not in exact:
                 weight[node] = own

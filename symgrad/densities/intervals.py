@@ -11,6 +11,8 @@ import numpy as np
 import scipy.special
 import sympy
 
+from ..ir.operations.elementwise import ELEMENTWISE, Elementwise, Smoothness
+
 _LOWEST_LOGGAMMA_AT = 1.4616321449683623
 
 
@@ -118,19 +120,32 @@ def polygamma(order: int) -> Function:
     return rule._replace(image=lambda u: rule.image(u).where(u.low >= 0, Interval.of(np.nan)))
 
 
+def _from_facts(op: Elementwise) -> Function:
+    """For a function that is monotone, or is so in the size of its operand."""
+    facts = op.facts
+    assert facts is not None
+
+    def at(u: Any) -> Any:
+        return getattr(scipy.special if op.in_numpy.startswith("special.") else np, op.numpy)(u)
+
+    def reach(u: Interval) -> Any:
+        gaps = [u.low - float(end) if end == facts.domain.start else float(end) - u.high for end in facts.ends]
+        return functools.reduce(np.minimum, gaps) / 2 if gaps else 1
+
+    rule = _monotone(at, reach)
+    return rule._replace(image=lambda u: rule.image(abs(u))) if facts.is_even else rule
+
+
 FUNCTIONS: dict[Any, Function] = {
-    sympy.exp: _monotone(np.exp),
-    sympy.sinh: _monotone(np.sinh),
-    sympy.tanh: _monotone(np.tanh),
-    sympy.erf: _monotone(scipy.special.erf),
-    sympy.erfc: _monotone(scipy.special.erfc),
-    sympy.log: _monotone(np.log, lambda u: u.low / 2),
+    **{
+        op.head: _from_facts(op)
+        for op in ELEMENTWISE.values()
+        if op.smoothness is Smoothness.SMOOTH and op.definition.func is op.head
+        if op.facts and (op.facts.trend or op.facts.is_even)
+    },
     sympy.atan: _monotone(np.arctan, lambda u: (1 + abs(u).low) / 2),
-    sympy.asin: _monotone(np.arcsin, lambda u: (1 - abs(u).high) / 2),
-    sympy.acos: _monotone(np.arccos, lambda u: (1 - abs(u).high) / 2),
     sympy.sin: _wave(np.sin, np.pi / 2),
     sympy.cos: _wave(np.cos, 0),
-    sympy.cosh: Function(np.cosh, lambda u: _monotone(np.cosh).image(abs(u)), lambda u: 1),
     sympy.loggamma: Function(scipy.special.gammaln, _loggamma, lambda u: u.low / 2),
 }
 

@@ -5,23 +5,15 @@ Nodes are immutable and interned: building the same operation on the same operan
 
 from __future__ import annotations
 
-import enum
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import sympy
 
+from .facts import Facts, Levels, Smoothness
 from .shapes import ONE, Shape, checked_rank
 from .types import DType, Level, Role, joined
-
-
-class Smoothness(enum.IntEnum):
-    """How smooth an operation is in its operands, poles aside."""
-
-    JUMP = 0
-    KINK = 1
-    SMOOTH = 2
 
 
 class Node:
@@ -53,7 +45,7 @@ _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValu
 
 
 class Operation:
-    """An entry in the table of operations: its shape rule, meaning, derivatives and smoothness.
+    """An entry in the table of operations: its shape rule, meaning, derivatives, facts and cost.
 
     `shape` and `meaning` take the operands followed by the attributes.
     """
@@ -63,6 +55,13 @@ class Operation:
     linear = False
     #: The operands that are conditions.
     conditions: tuple[int, ...] = ()
+    #: Only a function of one operand has them. One without is read through its definition.
+    facts: Facts | None = None
+    levels_off = Levels.NEVER
+    #: Whether it chooses, so that an entry which it throws away need not be finite.
+    discards = False
+    #: Whether it takes a cycle or two, as against a division or an elementary function.
+    is_cheap = False
 
     def __init__(self, name: str) -> None:
         self.name = name

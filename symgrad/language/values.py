@@ -136,7 +136,7 @@ class _Array(_OfAModel):
         )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-        known: dict[str, Callable[..., Node]] = {op.numpy: op for op in ELEMENTWISE.values()}
+        known: dict[str, Callable[..., Node]] = ELEMENTWISE | {op.numpy: op for op in ELEMENTWISE.values()}
         op = {**known, "matmul": matmul}.get(ufunc.__name__)
         if op is None or method != "__call__" or keywords or ufunc.__name__.startswith(("logical", "heaviside")):
             self.__array_function__(ufunc)

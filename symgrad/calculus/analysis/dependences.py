@@ -6,12 +6,9 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 
-from ...ir.equations import Equations, topological_order
-from ...ir.graph import STATE, Node
-from ...ir.operations import elementwise
+from ...ir import STATE, Equations, Level, Node, reachable, topological_order
+from ...ir.operations import elementwise, final
 from ...ir.operations.elementwise import is_condition
-from ...ir.operations.timeline import final
-from ...ir.types import Level
 from ..derivatives.reverse import carries_derivative
 from .ranges import NONNEGATIVE, Ranges
 
@@ -58,14 +55,11 @@ class Landscape:
 
     def reached(self, origins: Iterable[Node], through: Callable[[Node, int], bool] | None = None) -> set[Place]:
         """The places that depend on `origins`, by the operands that `through` allows."""
-        pending = [_place(origin, later) for origin in origins for later in (False, True)]
-        found = set(pending)
-        for place in pending:
-            for user, position in self.users.get(place, ()):
-                if user not in found and (position is None or through is None or through(user[0], position)):
-                    found.add(user)
-                    pending.append(user)
-        return found
+
+        def users(place: Place) -> Iterator[Place]:
+            return (user for user, k in self.users.get(place, ()) if k is None or not through or through(user[0], k))
+
+        return set(reachable((_place(origin, later) for origin in origins for later in (False, True)), users))
 
     def moved(self, origins: Iterable[Node], cuts: Container[Node]) -> set[Place]:
         """The values that have a slope in `origins`, and the conditions on them, other than through the `cuts`."""

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+import operator
+from collections.abc import Iterator
 
 import sympy
 
-from ...ir.equations import topological_order
-from ...ir.graph import Node, Operation, constant_value
+from ...ir import Node, constant_value, topological_order
 from ...ir.operations import elementwise
 from ...ir.operations.elementwise import COMPARISONS, Elementwise, Logical
 
@@ -31,17 +30,6 @@ class Choice(sympy.Function):
         return Choice(self.args[0], self.args[1].diff(symbol), self.args[2].diff(symbol))
 
 
-#: From an operation's operands: what decides its choice, and the two pieces.
-_PIECES: dict[Operation, Callable[..., tuple[Any, ...]]] = {
-    elementwise.absolute: lambda x: (x, -x, x),
-    elementwise.relu: lambda x: (x, 0, x),
-    elementwise.maximum: lambda x, y: (x - y, y, x),
-    elementwise.minimum: lambda x, y: (x - y, x, y),
-    elementwise.sign: lambda x: (x, -1, 1),
-    elementwise.heaviside: lambda x: (x, 0, 1),
-}
-
-
 class _OneSide:
     """Nodes as SymPy expressions, with the choice `node` held on one side of its `switch`. Only `opened` nodes open."""
 
@@ -60,11 +48,11 @@ class _OneSide:
             condition, chosen, otherwise = node.operands
             return self._chosen(condition, self.value(chosen), self.value(otherwise), node is self.node)
         assert isinstance(op, Elementwise)
-        operands = list(map(self.value, node.operands))
-        if op not in _PIECES:
-            return op.definition.xreplace(dict(zip(op.arguments, operands, strict=True)))
-        switch, *pieces = _PIECES[op](*operands)
-        return sympy.S(pieces[self.side]) if node is self.node else Choice(switch, *pieces)
+        operands = dict(zip(op.arguments, map(self.value, node.operands), strict=True))
+        if not op.pieces:
+            return op.definition.xreplace(operands)
+        pieces = [sympy.S(piece).xreplace(operands) for piece in op.pieces]
+        return pieces[self.side] if node is self.node else Choice(self.gap(node), *pieces)
 
     def _chosen(self, condition: Node, chosen: sympy.Expr, otherwise: sympy.Expr, is_held: bool) -> sympy.Expr:
         op, parts = condition.op, condition.operands
@@ -84,8 +72,7 @@ class _OneSide:
 
     def gap(self, switch: Node) -> sympy.Expr:
         """What is 0 where a comparison or a kink changes sides."""
-        operands = list(map(self.value, switch.operands))
-        return operands[0] - operands[1] if switch.op in COMPARISONS else _PIECES[switch.op](*operands)[0]
+        return functools.reduce(operator.sub, map(self.value, switch.operands))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -97,7 +84,7 @@ def pieces_meet(whole: Node, node: Node, switch: Node, in_slope: bool) -> bool:
     path = {node}
     for part in topological_order([whole]):
         path |= {part} if path.intersection(part.operands) else set()
-    if switch.op not in (*COMPARISONS, *_PIECES) or len(path) > _REACH:
+    if not (switch.op in COMPARISONS or elementwise.gap_of(switch)) or len(path) > _REACH:
         return False
     if not all(isinstance(part.op, Elementwise) for part in path):
         return False

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 
 import sympy
 
-from ...ir.equations import topological_order
-from ...ir.graph import INPUT, Node, Smoothness, constant, constant_value
+from ...ir import INPUT, Node, Smoothness, constant, constant_value, reachable, topological_order
 from ...ir.operations import elementwise
-from ...ir.operations.elementwise import add, divide, maximum, minimum, multiply, relu, subtract
+from ...ir.operations.elementwise import INEQUALITIES, add, divide, maximum, minimum, multiply, relu, subtract
 from ..stable import line_of
 from .dependences import Landscape, nodes_of
 from .spreads import Spreads
@@ -53,15 +52,12 @@ def ramps(landscape: Landscape, nodes: list[Node], spreads: Spreads) -> Iterator
 
 def _in_pieces(landscape: Landscape, node: Node, spreads: Spreads) -> set[Node]:
     """What is linear in `node`, or in pieces that are, within a step. Breaks make a ramp only if they meet there."""
-    found = [node]
-    for part in found:
-        for user, position in landscape.users_of(part):
-            is_scaled = user.op in (multiply, divide) and sum(map(spreads.varies, user.operands)) == 1
-            is_joined = user.op.linear or user.op in (add, subtract, elementwise.negative)
-            is_piecewise = user.op.smoothness is not Smoothness.SMOOTH
-            if position is not None and user not in found and (is_scaled or is_joined or is_piecewise):
-                found.append(user)
-    return set(found)
+
+    def keeps_pieces(user: Node) -> bool:
+        is_scaled = user.op in (multiply, divide) and sum(map(spreads.varies, user.operands)) == 1
+        return is_scaled or user.op.linear or user.op in elementwise.SUMS or user.op.smoothness is not Smoothness.SMOOTH
+
+    return set(reachable([node], lambda x: (u for u, k in landscape.users_of(x) if k is not None and keeps_pieces(u))))
 
 
 def _leaves(root: Node) -> set[Node]:
@@ -69,10 +65,10 @@ def _leaves(root: Node) -> set[Node]:
 
 
 def _gap(node: Node) -> Node | None:
-    """What is 0 where `node` goes over from one piece to another."""
-    if node.op in (maximum, minimum, *elementwise.COMPARISONS[:4]):
-        return subtract(*node.operands)
-    return node.operands[0] if node.op in (relu, elementwise.softplus, elementwise.absolute) else None
+    """What is 0 where `node` may bend, sharply or not."""
+    if node.op is elementwise.softplus:
+        return node.operands[0]
+    return elementwise.gap_of(node) if node.op.smoothness is Smoothness.KINK or node.op in INEQUALITIES else None
 
 
 def _terms(gap: Node, spreads: Spreads) -> Terms:

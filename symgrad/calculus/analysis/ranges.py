@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableMapping
 from typing import NamedTuple
 
 import sympy
 
-from ...ir.equations import Equations, topological_order
-from ...ir.graph import INPUT, TABLE, Node, constant_value
-from ...ir.operations import arrays, elementwise
-from ...ir.operations.elementwise import Elementwise, Logical
-from ...ir.operations.facts import FACTS, spelt_out
-from ...ir.operations.products import product
+from ...ir import INPUT, TABLE, Equations, Node, constant_value, topological_order
+from ...ir.operations import (
+    STEP_COUNT,
+    STEP_LENGTH,
+    STEP_NUMBER,
+    arrays,
+    elementwise,
+    final,
+    first,
+    peak,
+    product,
+    total,
+)
+from ...ir.operations.elementwise import Elementwise, Logical, spelt_out
 from ...ir.operations.softmax import max_of, softmax
-from ...ir.operations.timeline import STEP_COUNT, STEP_LENGTH, STEP_NUMBER, final, first, peak, total
 
 #: A number, and whether the range takes it in. An open end is only ever approached, as 0 is by exp(x).
 End = tuple[float, bool]
@@ -106,7 +113,7 @@ class Ranges:
 
     def __init__(self, equations: Equations, inputs: Range = ANYTHING) -> None:
         self.recurrences, self.inputs = equations.recurrences, inputs
-        self.known: dict[Node, Range] = {}
+        self.known: MutableMapping[Node, Range] = {}
         states = {state: self.of(rule.init) for state, rule in self.recurrences.items()}
         while True:
             self.known = dict(states)
@@ -125,7 +132,7 @@ class Ranges:
         if value is not None:
             if value.is_number:
                 return Range.around([(float(value), True)])
-            return POSITIVE if value.is_positive else ANYTHING
+            return POSITIVE if value.is_positive else NONNEGATIVE if value.is_nonnegative else ANYTHING
         if isinstance(op, Elementwise):
             return self.of(form) if (form := spelt_out(node)) else _elementwise(node, operands)
         if op is TABLE:
@@ -201,7 +208,8 @@ def _power(base: Range, exponent: Range) -> Range:
 
 @functools.lru_cache(maxsize=4096)
 def _image(op: Elementwise, operand: Range) -> Range:
-    facts = FACTS[op]
+    facts = op.facts
+    assert facts is not None
     values, domain = Range.of_set(facts.values), Range.of_set(facts.domain)
     if not facts.trend:
         return values

@@ -1,56 +1,40 @@
-"""What the form of an expression shows about its sign."""
+"""What the form of an expression shows about its sign, in floating point too."""
 
 from __future__ import annotations
 
-from ...ir.equations import topological_order
-from ...ir.graph import Node, constant_value
-from ...ir.operations import arrays, elementwise, linalg
-from ...ir.operations.products import product
-from ...ir.shapes import Shape
+import weakref
 
-UNKNOWN, NONNEGATIVE, POSITIVE = range(3)
-_ALWAYS = {
-    **dict.fromkeys([elementwise.exp, elementwise.softplus, elementwise.sigmoid, elementwise.cosh], POSITIVE),
-    **dict.fromkeys([elementwise.absolute, elementwise.relu, elementwise.sqrt], NONNEGATIVE),
-}
+from ...ir import Equations, Node, Shape, constant
+from ...ir.operations import Fold, elementwise, linalg, product
+from ...ir.operations.softmax import softmax
+from .ranges import ANYTHING, NONNEGATIVE, POSITIVE, Range, Ranges
 
 
-def signs_under(root: Node) -> dict[Node, int]:
-    """For all that `root` reads, operands first."""
-    signs: dict[Node, int] = {}
-    for node in topological_order([root]):
-        signs[node] = _sign(node, [signs[operand] for operand in node.operands])
-    return signs
+class _Signs(Ranges):
+    """Each range is widened to its sign, since a difference such as 1 - tanh(x) can round to 0."""
+
+    def __init__(self) -> None:
+        super().__init__(Equations({}))
+        self.known = weakref.WeakKeyDictionary()
+
+    def _range(self, node: Node, operands: list[Range]) -> Range:
+        own = super()._range(node, operands)
+        if node.op is constant:
+            return own
+        # A mask makes a softmax 0, and an example with no steps does so to a fold.
+        can_vanish = own.holds(0) or node.op is softmax or isinstance(node.op, Fold)
+        return ANYTHING if own.low < 0 else NONNEGATIVE if can_vanish else POSITIVE
 
 
-def sign_of(root: Node) -> int:
-    return signs_under(root)[root]
-
-
-def _sign(node: Node, operands: list[int]) -> int:
-    op, value = node.op, constant_value(node)
-    if value is not None:
-        return POSITIVE if value.is_positive else NONNEGATIVE if value.is_nonnegative else UNKNOWN
-    if op in _ALWAYS:
-        return max(_ALWAYS[op], *operands)  # type: ignore[index]
-    if op is elementwise.add:
-        return max(operands) if all(operands) else UNKNOWN
-    if op in (elementwise.multiply, elementwise.divide):
-        return max(min(operands), int(node.operands[0] is node.operands[1]))
-    if op is elementwise.power:
-        exponent = constant_value(node.operands[1])
-        return max(operands[0], int(exponent is not None and exponent.is_even is True))
-    if op is elementwise.maximum:
-        return max(operands)
-    return operands[0] if op is arrays.gather or op is arrays.sum_of else UNKNOWN
+_signs = _Signs()
 
 
 def is_nonnegative(node: Node) -> bool:
-    return sign_of(node) >= NONNEGATIVE
+    return _signs.of(node).sign > 0
 
 
 def is_positive(node: Node) -> bool:
-    return sign_of(node) == POSITIVE
+    return is_nonnegative(node) and not _signs.of(node).holds(0)
 
 
 def is_semidefinite(node: Node, shape: Shape) -> bool:

@@ -13,15 +13,12 @@ from typing import NamedTuple
 
 import sympy
 
-from ...ir.equations import topological_order
-from ...ir.graph import Node, Smoothness, constant, constant_value
-from ...ir.operations import arrays, elementwise
-from ...ir.operations.elementwise import absolute, add, divide, multiply, subtract, where
-from ...ir.operations.facts import facts_of, in_operand, spelt_out
+from ...ir import Level, Node, Smoothness, constant, constant_value, topological_order
+from ...ir.operations import Fold, arrays, elementwise
+from ...ir.operations.elementwise import Elementwise, absolute, add, divide, multiply, spelt_out, subtract, where
+from ...ir.operations.increments import PRODUCTS
 from ...ir.operations.linalg import cholesky, diag, logdet, solve
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
-from ...ir.operations.timeline import Fold
-from ...ir.types import Level
 from ...language.draws import NORMAL
 from ..draws.laws import law_of
 from .dependences import Landscape
@@ -34,6 +31,7 @@ from .zeros import NARROW, WIDE, Zero, Zeros
 JUMP, KINK = Smoothness.JUMP, Smoothness.KINK
 #: A turn of this share of the spread is resolved by many samples and missed by few, so it is watched.
 _FIRM = 2.0**-7
+_WITHOUT_POLES = (*elementwise.SUMS, *PRODUCTS, NORMAL)
 
 
 class SingularPlace(NamedTuple):
@@ -75,7 +73,7 @@ class Singularity(NamedTuple):
 
 def turns(node: Node) -> bool:
     """Whether it is a bounded function that a steep operand makes a step of."""
-    facts = facts_of(node)
+    facts = node.op.facts
     return facts is not None and facts.sharpened is JUMP and Range.of_set(facts.values).is_bounded
 
 
@@ -140,12 +138,12 @@ class Singularities:
         if form := spelt_out(node):
             for part in topological_order([form], known=operands):
                 yield from self._singular_places(part) if self.varies(part) else ()
-        elif facts := facts_of(node):
-            ends_domain = facts.domain != sympy.S.Reals
+        elif isinstance(op, Elementwise) and (facts := op.facts):
+            ends_domain = bool(facts.ends)
             if facts.pole is not None:
-                yield SingularPlace(in_operand(facts.pole, node), 0 if ends_domain else -1, ends_domain=ends_domain)
+                yield SingularPlace(op.at(node, facts.pole), 0 if ends_domain else -1, ends_domain=ends_domain)
             if facts.root is not None:
-                yield SingularPlace(in_operand(facts.root, node), 0.5, KINK, ends_domain=True)
+                yield SingularPlace(op.at(node, facts.root), 0.5, KINK, ends_domain=True)
             if facts.sharpened is not Smoothness.SMOOTH and self._may_be_steep(operands[0]):
                 yield SingularPlace(
                     operands[0], None, facts.sharpened, is_open=not self.landscape.ranges.of(node).is_bounded
@@ -161,11 +159,14 @@ class Singularities:
             yield from self._of_exponentials(node, exponents)  # type: ignore[arg-type]
         elif op is NORMAL and node.attributes[1] in ("var", "cov"):
             yield from self._singular_places(law_of(node).root()) if self.varies(operands[1]) else ()  # type: ignore[attr-defined]
-        elif op is solve and self.varies(operands[0]):
+        elif op is solve:
             is_needed = not any(user.op in (logdet, cholesky) for user, _ in self.landscape.users_of(operands[0]))
-            yield self._of_determinant(operands[0], -1, ends_domain=not is_needed)
+            if self.varies(operands[0]):
+                yield self._of_determinant(operands[0], -1, ends_domain=not is_needed)
         elif op in (logdet, cholesky):
             yield self._of_determinant(operands[0], 0 if op is logdet else 0.5, ends_domain=True)
+        elif operands and op.smoothness is Smoothness.SMOOTH and not (op.linear or op in _WITHOUT_POLES):
+            raise NotImplementedError(f"the poles of {op.name} are not known")
 
     def jumps(self, likely: bool = False) -> Iterator[Break]:
         """All that is known to jump, and perhaps all that is `likely` to."""

@@ -6,16 +6,13 @@ import functools
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from ...ir.equations import topological_order
-from ...ir.graph import STATE, Node, Smoothness, constant, constant_value
-from ...ir.operations import elementwise
+from ...ir import STATE, Node, Smoothness, constant, constant_value, reachable, topological_order
+from ...ir.operations import elementwise, final
 from ...ir.operations.arrays import broadcast, gather, sum_of
 from ...ir.operations.elementwise import Elementwise, is_condition
-from ...ir.operations.facts import facts_of
 from ...ir.operations.increments import PRODUCTS
 from ...ir.operations.linalg import cholesky
 from ...ir.operations.softmax import softmax
-from ...ir.operations.timeline import final
 from ...language.draws import NORMAL
 from ..derivatives.reverse import carries_derivative
 from ..stable import line_of
@@ -25,8 +22,6 @@ from .ranges import Ranges
 from .signs import is_nonnegative, is_positive, is_semidefinite
 
 _LOGIC = (elementwise.logical_and, elementwise.logical_or, elementwise.logical_not)
-_ARCS = (elementwise.asin, elementwise.acos)
-_SUMS = (elementwise.add, elementwise.subtract, elementwise.negative)
 #: How many operations after a break may mend it, as the square does in relu(x)**2 and the factor in x sign(x).
 _SMOOTHING_DEPTH = 5
 _MOST_TERMS = 1000
@@ -103,9 +98,7 @@ def _switches(node: Node) -> list[Node]:
     # Reverse mode's guard acts only at a pole.
     if node.op is not elementwise.where or elementwise.guarded_value(node):
         return []
-    parts = [node.operands[0]]
-    for part in parts:
-        parts += [operand for operand in part.operands if part.op in _LOGIC and operand not in parts]
+    parts = reachable(node.operands[:1], lambda part: part.operands if part.op in _LOGIC else ())
     return [part for part in parts if part.op not in _LOGIC]
 
 
@@ -117,14 +110,15 @@ def _floors(ranges: Ranges, node: Node, varying: Container[Node]) -> list[Node] 
     if node.op is elementwise.exp:
         floors = [_floors_of_power(ranges, u, p, varying) for u, p in powers_in(node.operands[0], varying)]
         return None if None in floors else [floor for found in floors for floor in found or ()]
-    if node.op not in (*_ARCS, elementwise.sqrt, elementwise.power, cholesky) or node.operands[0] not in varying:
+    ends = node.op.facts.ends if node.op.facts and node.op.facts.root is not None else []
+    if not (ends or node.op in (elementwise.power, cholesky)) or node.operands[0] not in varying:
         return []
     base = node.operands[0]
     if node.op is cholesky:
         fixed, moving = _terms(base, varying)
         return [broadcast(fixed, base.shape)] if fixed and all(is_semidefinite(t, base.shape) for t in moving) else None
-    if node.op in _ARCS:
-        return [] if not any(map(ranges.of(base).holds, (-1, 1))) or not _may_turn(base, varying) else None
+    if ends and node.op is not elementwise.sqrt:
+        return [] if not any(map(ranges.of(base).holds, map(float, ends))) or not _may_turn(base, varying) else None
     return _floors_of_power(ranges, base, constant(1 / 2) if node.op is elementwise.sqrt else node.operands[1], varying)
 
 
@@ -187,7 +181,7 @@ def _positive_given(node: Node, varying: Container[Node]) -> list[Node] | None:
 
 def _may_turn(node: Node, varying: Container[Node]) -> bool:
     """Whether it is anything but a monotonic function of a value that is affine in the draw."""
-    while node.op in elementwise.ARITHMETIC or ((facts := facts_of(node)) and facts.trend):
+    while node.op in elementwise.ARITHMETIC or (node.op.facts and node.op.facts.trend):
         moving = [operand for operand in node.operands if operand in varying]
         if len(moving) != 1:
             break
@@ -204,4 +198,4 @@ def is_affine(node: Node, varying: Container[Node]) -> bool:
 def is_affine_in_operands(node: Node, varying: Container[Node]) -> bool:
     moving = [operand for operand in node.operands if operand in varying]
     is_scaled = node.op in PRODUCTS or (node.op is elementwise.divide and node.operands[1] not in varying)
-    return (node.op.linear and node.op is not final) or node.op in _SUMS or (is_scaled and len(moving) == 1)
+    return (node.op.linear and node.op is not final) or node.op in elementwise.SUMS or (is_scaled and len(moving) == 1)

@@ -6,11 +6,8 @@ import math
 from collections.abc import Container
 from typing import NamedTuple
 
-from ...ir.equations import topological_order
-from ...ir.graph import TABLE, Node, Smoothness, constant_value
-from ...ir.operations import elementwise
-from ...ir.operations.facts import facts_of
-from ...ir.operations.products import product
+from ...ir import TABLE, Node, Smoothness, constant_value, topological_order
+from ...ir.operations import elementwise, product
 from ...language.draws import NORMAL
 from .ranges import Range
 
@@ -71,9 +68,7 @@ class Spreads:
             return Spread(_raised(a, float(exponent)) if is_known else 1, has_width)  # type: ignore[arg-type]
         if op is elementwise.where:
             return Spread(max(own.size for own in operands[1:]), has_width)
-        if (facts := facts_of(node)) and (
-            Range.of_set(facts.values).is_bounded or op in (elementwise.exp, elementwise.log)
-        ):
+        if (facts := op.facts) and (Range.of_set(facts.values).is_bounded or op in (elementwise.exp, elementwise.log)):
             # A bounded turn hands on its steepness, which the next one multiplies.
             return Spread(
                 max(a, 1)

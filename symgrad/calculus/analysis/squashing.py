@@ -10,10 +10,9 @@ import functools
 
 import sympy
 
-from ...ir.graph import Node, Smoothness, constant_value
+from ...ir import Node, Smoothness, constant_value, reachable
 from ...ir.operations import elementwise
 from ...ir.operations.elementwise import Elementwise, add, divide, subtract
-from ...ir.operations.facts import facts_of
 from ...ir.operations.increments import PRODUCTS
 from ...language.draws import NORMAL
 from .dependences import Landscape, nodes_of
@@ -144,20 +143,15 @@ class Squashing:
 
     def _sources(self, root: Node) -> set[Node]:
         """The varying values that `root` is an elementwise function of."""
-        pending, seen = [root], {root}
-        for node in pending:
-            fresh = [x for x in dict.fromkeys(node.operands) if x not in seen and isinstance(node.op, Elementwise)]
-            pending += fresh
-            seen.update(fresh)
-        return {node for node in pending if self.zeros.varies(node) and not isinstance(node.op, Elementwise)}
+        parts = reachable([root], lambda node: node.operands if isinstance(node.op, Elementwise) else ())
+        return {node for node in parts if self.zeros.varies(node) and not isinstance(node.op, Elementwise)}
 
 
 def _keeps_infinity(node: Node, position: int) -> bool:
     if node.op is elementwise.power:
         exponent = constant_value(node.operands[1])
         return position == 0 and exponent is not None and exponent.is_positive is True
-    facts = facts_of(node)
-    return facts is not None and facts.keeps_infinity
+    return node.op.facts is not None and node.op.facts.keeps_infinity
 
 
 def _is_analytic(node: Node) -> bool:
@@ -165,5 +159,4 @@ def _is_analytic(node: Node) -> bool:
     if node.op is elementwise.power:
         exponent = constant_value(node.operands[1])
         return exponent is not None and exponent.is_integer is True
-    facts = facts_of(node)
-    return node.op.smoothness is Smoothness.SMOOTH and (facts is None or facts.domain == sympy.S.Reals)
+    return node.op.smoothness is Smoothness.SMOOTH and not (node.op.facts and node.op.facts.ends)

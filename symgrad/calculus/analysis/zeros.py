@@ -10,14 +10,11 @@ from typing import NamedTuple
 
 import sympy
 
-from ...ir.equations import substituted, topological_order
-from ...ir.graph import STATE, Node, constant, constant_value
-from ...ir.operations import arrays, elementwise
-from ...ir.operations.elementwise import add, multiply, subtract
-from ...ir.operations.facts import facts_of, spelt_out
+from ...ir import STATE, DType, Level, Node, constant, constant_value, substituted, topological_order
+from ...ir.facts import Facts
+from ...ir.operations import arrays, elementwise, final, total
+from ...ir.operations.elementwise import add, multiply, spelt_out, subtract
 from ...ir.operations.softmax import max_of
-from ...ir.operations.timeline import final, total
-from ...ir.types import DType, Level
 from ..stable import line_of
 from .dependences import Landscape
 from .ranges import FALSE, TRUE, Range
@@ -131,8 +128,8 @@ class Zeros:
         elif op is elementwise.where:
             yield from (z for k in (1, 2) for z in self.of(operands[k]) if not self.is_discarded(z, node, k))
             yield from self._of_clamp(node, [x for x in operands[1:] if not self.varies(x)])
-        elif facts := facts_of(node):
-            yield from self._of_function(node, facts.zero, float(facts.order), facts.domain != sympy.S.Reals)
+        elif facts := op.facts:
+            yield from self._of_function(node, facts)
         elif op in (add, subtract):
             yield from self._of_sum(node)
         elif op in _LIMITS and not all(map(self.varies, operands)):
@@ -186,15 +183,14 @@ class Zeros:
                 degree=zero.degree * exponent, is_even=zero.is_even or (exponent % 2 == 0 and not self._is_clamp(zero))
             )
 
-    def _of_function(self, node: Node, at: int | None, order: float, has_an_end: bool) -> Iterator[Zero]:
-        (operand,) = node.operands
-        if at is None:
+    def _of_function(self, node: Node, facts: Facts) -> Iterator[Zero]:
+        if facts.zero is None:
             yield from self._of_unknown(node) if node.op.smoothness is not elementwise.JUMP else ()
             return
-        gap = subtract(operand, at)
-        for zero in self.at_the_end_of_a_domain(gap) if has_an_end and order != 1 else self.of(gap):
-            is_even = zero.is_even or (node.op is elementwise.absolute and not self._is_clamp(zero))
-            yield zero._replace(degree=zero.degree * order, is_even=is_even)
+        gap = subtract(*node.operands, facts.zero)
+        for zero in self.at_the_end_of_a_domain(gap) if facts.ends and facts.order != 1 else self.of(gap):
+            is_even = zero.is_even or (facts.is_even and not self._is_clamp(zero))
+            yield zero._replace(degree=zero.degree * float(facts.order), is_even=is_even)
 
     @staticmethod
     def _is_clamp(zero: Zero) -> bool:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 
-from ...ir import INPUT, Level, Node, Role
+from ...ir import INPUT, Level, Node, Role, topological_order
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import add, equal, not_equal, where
-from ..analysis.signs import UNKNOWN, signs_under
+from ..analysis.signs import is_nonnegative
 from .reverse import carries_derivative
 
 
 def crosses_zero(root: Node) -> Node | None:
     """The condition, or None if it never holds. A zero that comes from an input, or from a square, has no slope."""
     marks: dict[Node, Node | None] = {}
-    for node, sign in signs_under(root).items():
+    for node in topological_order([root]):
         is_moved = any(x in marks and carries_derivative(node, k) for k, x in enumerate(node.operands))
         if is_moved or (node.op is INPUT and node.leaf.role is Role.PARAM):
-            marks[node] = _marks(node, [marks.get(x) for x in node.operands]) if sign == UNKNOWN else None
+            marks[node] = None if is_nonnegative(node) else _marks(node, [marks.get(x) for x in node.operands])
     found = marks.get(root)
     return found and not_equal(found, 0)
 

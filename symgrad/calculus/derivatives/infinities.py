@@ -10,29 +10,15 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from ...ir.equations import Equations
-from ...ir.graph import INPUT, STATE, TABLE, Node, Smoothness, constant_value
-from ...ir.operations import arrays, elementwise, logarithms
+from ...ir import INPUT, STATE, TABLE, Equations, Level, Node, Role, constant_value
+from ...ir.facts import Levels, Smoothness
+from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.arrays import gather, leaves_out
 from ...ir.operations.elementwise import Elementwise, divide, power
 from ...ir.operations.linalg import Factorisation
-from ...ir.operations.products import product
-from ...ir.operations.softmax import log_softmax, logsumexp, softmax
-from ...ir.types import Level, Role
+from ...ir.operations.softmax import log_softmax, logsumexp
 from ..analysis.signs import is_positive
 from ..stable.exponents import is_shift
-
-#: These are finite at both infinities.
-_BOUNDED = {
-    *(elementwise.tanh, elementwise.sigmoid, elementwise.erf, elementwise.erfc, elementwise.atan, elementwise.atan2),
-    *(logarithms.logistic, softmax),
-}
-#: These are finite at one infinity, or may leave an infinite entry out.
-_LEVELLING = {
-    *(elementwise.exp, elementwise.expm1, elementwise.softplus, elementwise.relu, logsumexp, log_softmax),
-    *(logarithms.weighted_exp, logarithms.erfcx, logarithms.erfc_hazard, logarithms.log_erfc, logarithms.log_half_erfc),
-    *(logarithms.exp_odds, logarithms.log1mexp),
-}
 
 
 class Infinities:
@@ -65,14 +51,7 @@ class Infinities:
         return bool(self._sources[node])
 
     def _upstream(self, roots: Iterable[Node], through: Callable[[Node, int], bool]) -> set[Node]:
-        found = set(roots)
-        pending = list(found)
-        while pending:
-            node = pending.pop()
-            fresh = {x for k, x in enumerate(self._equations.origins(node)) if through(node, k)} - found
-            found |= fresh
-            pending.extend(fresh)
-        return found
+        return set(self._equations.upstream(roots, through))
 
     def _find_sources(self) -> dict[Node, frozenset[Node]]:
         """For each value, the inputs, constants and poles from which an infinity can reach it."""
@@ -112,7 +91,13 @@ class Infinities:
         """The sources of one origin that can make `node` infinite."""
         op, sources = node.op, self._sources[self._equations.origins(node)[position]]
         is_step = op.smoothness is Smoothness.JUMP and not op.passes_derivative(position)
-        if not sources or op in _BOUNDED or is_step or (op is divide and position == 1) or is_shift(node):
+        if (
+            not sources
+            or op.levels_off is Levels.TWICE
+            or is_step
+            or (op is divide and position == 1)
+            or is_shift(node)
+        ):
             return frozenset()
         if op is arrays.sum_of:
             # An input that is summed is a measurement, not a bound.
@@ -143,12 +128,12 @@ def _is_rising(node: Node) -> bool:
 def _levels_off(node: Node, position: int) -> bool:
     if node.op is power:
         return not _is_rising(node)
-    return node.op in _BOUNDED or node.op in _LEVELLING or leaves_out(node) or (node.op is divide and position == 1)
+    return bool(node.op.levels_off) or leaves_out(node) or (node.op is divide and position == 1)
 
 
 def _needs_finite(node: Node, position: int) -> bool:
     """Whether `node` is finite only if all of this origin is."""
     if node.op in (elementwise.absolute, elementwise.stop_gradient):
         return True
-    is_choice = node.op.smoothness is not Smoothness.SMOOTH or node.op.name in ("scale", "first")
+    is_choice = node.op.smoothness is not Smoothness.SMOOTH or node.op.discards or node.op is elementwise.scale
     return not is_choice and not _levels_off(node, position)

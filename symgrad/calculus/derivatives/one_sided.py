@@ -25,7 +25,6 @@ from ...ir.operations.elementwise import (
     logical_and,
     logical_not,
     logical_or,
-    maximum,
     minimum,
     multiply,
     power,
@@ -50,7 +49,7 @@ def one_sided(equations: Equations, parameters: Iterable[Node]) -> Equations:
     parameters, order = list(parameters), equations.order()
     active = equations.dependents(parameters, carries_derivative)
     points = SingularPoints(equations, active, [equations.results["loss"]])
-    kinks = [node for node in active if node.op in (absolute, maximum, minimum, relu)]
+    kinks = [node for node in active if node.op.smoothness is Smoothness.KINK and elementwise.gap_of(node)]
     # All ties must fall to one side together, or the pieces would not add up to the function.
     guards = {guard for guard in _guards(order) if not active.isdisjoint(guard.operands)}
     is_curved = _is_curved(equations, [node for node in kinks if node.op is not relu and node not in points.clamps])
@@ -96,7 +95,7 @@ def _is_rounding(total: Node) -> Node:
 
     @functools.cache
     def size(node: Node) -> Node:
-        if node.op in (add, subtract, elementwise.negative):
+        if node.op in elementwise.SUMS:
             return functools.reduce(add, map(size, node.operands))
         return absolute(node)
 

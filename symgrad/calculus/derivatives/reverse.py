@@ -95,7 +95,7 @@ def adjoint_state(state: Node) -> Node:
 
 def discardable(order: Sequence[Node]) -> list[Node]:
     """The operands that a choice can throw away."""
-    choices = [node for node in order if node.op.name in ("where", "maximum", "minimum", "max", "peak", "first")]
+    choices = [node for node in order if node.op.discards]
     return [operand for node in choices for k, operand in enumerate(node.operands) if carries_derivative(node, k)]
 
 

@@ -13,6 +13,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
+import sympy
+
 from ...ir import STATE, Equations, Node, Role, constant, constant_value, reachable, topological_order
 from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.elementwise import Elementwise, divide, maximum, minimum, multiply, power
@@ -20,8 +22,7 @@ from ...ir.operations.logarithms import weighted_exp
 from ..analysis.signs import is_positive
 from .infinities import Infinities
 
-_SUMS = (elementwise.add, elementwise.subtract, elementwise.negative, elementwise.where)
-_TWO_EDGES = (elementwise.asin, elementwise.acos)
+_SUMS = (*elementwise.SUMS, elementwise.where)
 
 
 def carries_derivative(node: Node, position: int) -> bool:
@@ -71,7 +72,7 @@ class SingularPoints:
 
     def is_open(self, node: Node) -> bool:
         """Whether it can be at an edge while its operand moves."""
-        return node in self.edges and (self.edges[node] not in self.clamps or node.op in _TWO_EDGES)
+        return node in self.edges and (self.edges[node] not in self.clamps or len(_bounds(node)) > 1)
 
     def stays_zero(self, slope: Node) -> bool:
         """Whether a slope that is 0 at an edge is 0 beside it too, or vanishes faster than a root does."""
@@ -106,11 +107,17 @@ class SingularPoints:
         return x
 
 
+def _bounds(node: Node) -> list[sympy.Expr]:
+    """The operands at which it has a root."""
+    facts = node.op.facts
+    return facts.ends if facts and facts.root is not None else [0] if node.op is power else []
+
+
 def _clamps(node: Node, x: Node) -> Iterable[tuple[Node, Node]]:
     """The clamps that `x` is made of, by views and by factors."""
-    bounds = (-1, 1) if node.op in _TWO_EDGES else (0,) if node.op in (elementwise.sqrt, power) else ()
-    passing = (maximum, minimum, arrays.gather, *((multiply, divide) if 0 in bounds else ()))
-    for part in reachable([x], lambda part: part.operands if part.op in passing else ()):
+    bounds = _bounds(node)
+    opened = (maximum, minimum, arrays.gather, *((multiply, divide) if 0 in bounds else ()))
+    for part in reachable([x], lambda part: part.operands if part.op in opened else ()):
         if part.op in (maximum, minimum):
             yield from ((part, bound) for bound in part.operands if constant_value(bound) in bounds)
         if part.op is elementwise.relu and 0 in bounds:

@@ -9,15 +9,17 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ...ir import Equations, Node
-from ...ir.operations.elementwise import absolute, maximum, minimum, relu, subtract
+from ...ir.operations.elementwise import KINK, gap_of, maximum, relu, subtract
 from ..stable import line_of
 
 
 def with_shared_ties(equations: Equations) -> Equations:
     """A `relu` that shares its tie with a kink of another kind, or with its mirror image, becomes a `Max`."""
     ties: dict[object, dict[Node, object]] = defaultdict(dict)
-    for node in (node for node in equations.order() if node.op in (relu, absolute, maximum, minimum)):
-        offset, slope, inner = line_of(subtract(*node.operands) if node.op in (maximum, minimum) else node.operands[0])
+    for node in equations.order():
+        if node.op.smoothness is not KINK or not (gap := gap_of(node)):
+            continue
+        offset, slope, inner = line_of(gap)
         terms = inner.operands if inner.op is subtract else (inner,)
         rising = terms[0] if slope.is_positive else terms[-1] if inner.op is subtract else None
         # The tie of a - b is that of b - a, with the sign of the place turned round.

@@ -10,9 +10,9 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...ir import INPUT, Equations, Level, Node, Role, constant, constant_value, reachable
+from ...ir import INPUT, Equations, Level, Node, Role, Smoothness, constant, constant_value, reachable
 from ...ir.operations import arrays, elementwise, peak, total
-from ...ir.operations.elementwise import Elementwise, absolute, add, divide, less, multiply, negative, subtract, where
+from ...ir.operations.elementwise import Elementwise, absolute, add, divide, less, multiply, subtract, where
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
 from ..derivatives.forward import propagate
 from ..stable.exponents import is_shift
@@ -22,10 +22,6 @@ from .quadrature import POINT
 START, STOP, SPACING = (INPUT(Role.RULE, name, (), Level.ROW) for name in ("start", "stop", "spacing"))
 #: A higher power can turn any peak of its base into a spike.
 _MILD_POWER = 16
-
-_BREAK_AT_ZERO = (elementwise.absolute, elementwise.relu, elementwise.sign, elementwise.heaviside, elementwise.atan2)
-_POLE_AT_ZERO = (elementwise.log, elementwise.sqrt, elementwise.loggamma, elementwise.digamma, elementwise.trigamma)
-_BREAK_AT_A_TIE = (elementwise.maximum, elementwise.minimum, *elementwise.COMPARISONS[:4])
 
 
 class Breakpoint(NamedTuple):
@@ -37,17 +33,17 @@ class Breakpoint(NamedTuple):
 
 def _breakpoints(node: Node) -> Iterator[Breakpoint]:
     op, operands = node.op, node.operands
-    if op in _BREAK_AT_ZERO:
+    if op is elementwise.atan2:
         yield from (Breakpoint("break", operand) for operand in operands)
-    elif op in _BREAK_AT_A_TIE:
-        yield Breakpoint("break", subtract(*operands))
+    elif gap := elementwise.gap_of(node):
+        yield Breakpoint("break", gap)
     elif op in (max_of, peak):
         largest = node if op is peak else arrays.spread(node, operands[0].shape, *node.attributes)
         yield Breakpoint("break", subtract(operands[0], largest))
-    elif op in (*_POLE_AT_ZERO, divide):
-        yield Breakpoint("pole", operands[-1])
-    elif op in (elementwise.log1p, elementwise.tan):
-        yield Breakpoint("pole", add(1, *operands) if op is elementwise.log1p else elementwise.cos(*operands))
+    elif op is divide:
+        yield Breakpoint("pole", operands[1])
+    elif isinstance(op, Elementwise) and op.facts and (place := op.facts.pole or op.facts.root):
+        yield Breakpoint("pole", op.at(node, place))
     elif op is elementwise.power:
         base, exponent = operands[0], constant_value(operands[1])
         if exponent is None or not (exponent.is_integer and exponent.is_nonnegative):
@@ -56,8 +52,10 @@ def _breakpoints(node: Node) -> Iterator[Breakpoint]:
             yield Breakpoint("turn", multiply(operands[1], subtract(absolute(base), 1)))
     elif op in (softmax, log_softmax, logsumexp):
         yield Breakpoint("turn", log_softmax.build(operands, node.attributes))
-    elif isinstance(op, Elementwise) and len(operands) == 1 and op is not negative and op.passes_derivative(0):
-        yield Breakpoint("turn", operands[0])
+    elif op.smoothness is not Smoothness.SMOOTH and not (op.discards or elementwise.is_condition(node)):
+        raise NotImplementedError(f"the breaks of {op.name} are not known")
+    elif isinstance(op, Elementwise) and op not in elementwise.STRUCTURAL and op.passes_derivative(0):
+        yield Breakpoint("turn", functools.reduce(subtract, operands))
 
 
 def breakpoints_entry_point(values: Equations) -> Equations | None:

@@ -8,7 +8,7 @@ from ...ir import INPUT, DType, Level, Node, Role, constant
 from ...ir.index_maps import IndexMap
 from ...ir.operations import arrays, linalg, product, timeline
 from ...ir.operations.arrays import gather
-from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, is_condition, multiply
+from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, is_condition, multiply, scale, where
 from ...ir.operations.softmax import max_of
 from ...ir.shapes import ZERO
 from ..naming import PER, Names, number_literal
@@ -19,22 +19,16 @@ from ..storage import is_absorbed
 
 #: What the printed code calls the object that serves each level.
 SERVER = {Level.CALL: "group", Level.ROW: "rows", Level.STEP: "block"}
-_FUNCTIONS = {
-    "scale": "masked_product",
-    **{"sigmoid": "logistic", "softplus": "log_one_plus_exp", "loggamma": "special.gammaln"},
-    **{name: f"special.{name}" for name in ("erf", "erfc", "erfcx", "digamma")},
-}
-_FORMS = {"heaviside": "np.heaviside({}, 0.5)", "trigamma": "real(special.polygamma(1, {}))"}
 _MATRIX_PRODUCTS = [(a, *b) for a in ("ik", "ki") for b in [("k", "i"), ("kj", "ij"), ("jk", "ij")]]
 
 
 def function_name(op: str) -> str:
-    return _FUNCTIONS.get(op, f"np.{ELEMENTWISE[op].numpy}")
+    return ELEMENTWISE[op].in_numpy
 
 
 def takes_out(node: Node) -> bool:
     """Whether `function_name` gives a function with an `out` argument."""
-    return isinstance(node.op, Elementwise) and node.op.name not in (*_FORMS, "where", "scale")
+    return isinstance(node.op, Elementwise) and "{}" not in node.op.in_numpy and node.op not in (where, scale)
 
 
 def is_subscript(view: IndexMap) -> bool:
@@ -99,8 +93,8 @@ class Expressions:
         if node.op is constant:
             return literal(number_literal(node.attributes[0], self.dtype))
         if isinstance(node.op, Elementwise):
-            if node.op.name in _FORMS:
-                return Phrase(_FORMS[node.op.name].format(self._operands(node)[0].typed().text))
+            if "{}" in node.op.in_numpy:
+                return Phrase(node.op.in_numpy.format(self._operands(node)[0].typed().text))
             return applied(node.op.name, self._operands(node), function_name)
         if node.op is timeline.final:
             return Phrase(f"rows.final({self._name(node.operands[0])!r})")

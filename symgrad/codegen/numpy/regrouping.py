@@ -12,7 +12,6 @@ from ...ir import Equations, Node
 from ...ir.operations import product, total
 from ...ir.operations.arrays import gather, is_broadcast, slice_of, span_of
 from ...ir.operations.elementwise import Elementwise, add, multiply, negative, scale, where
-from ..preparation import CHEAP
 from ..schedule import Program, schedule
 
 #: A function may be computed for this many times the entries that are wanted, if that takes one call.
@@ -88,7 +87,7 @@ def _widened(program: Program) -> Equations:
     """A costly function of neighbouring slices is applied once, and its result is sliced."""
     families: dict[tuple[Any, ...], dict[Node, tuple[Any, Any]]] = defaultdict(dict)
     for node, stage in program.stage_of.items():
-        is_costly = isinstance(node.op, Elementwise) and node.op.name not in CHEAP and len(node.operands) == 1
+        is_costly = isinstance(node.op, Elementwise) and not node.op.is_cheap and len(node.operands) == 1
         if stage.is_scan and is_costly and (parts := _slices_under(node.operands[0])):
             _, start, length = parts[0].attributes[0].span
             family = (stage, node.op, node.operands[0].op, *(part.operands[0] for part in parts))

@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
-from sympy import Eq, Piecewise, S
+from sympy import Eq, Interval, Piecewise, S, oo, pi
 
-from ..graph import Node, Operation, Smoothness, constant, constant_value
+from ..facts import Facts, Levels, Smoothness
+from ..graph import Node, Operation, constant, constant_value
 from ..shapes import Shape, broadcast_shapes
 from ..translation import BY_HEAD, branches, from_sympy
 from ..types import DType
@@ -28,10 +29,12 @@ Times = Callable[[Node, Node], Node]
 
 
 class Elementwise(Operation):
-    """`head` is the SymPy function that stands for the operation, and `numpy` the NumPy function that computes it.
+    """`head` is the SymPy function that stands for the operation, and `computed_as` builds it from other operations.
 
+    `in_numpy` is the function by which the NumPy back end computes it, or a call with a gap for the operand.
     At an `edge` a slope is infinite though the operands are finite: the value is finite there if it is `singular`, and
-    has a pole if not. `computed_as` builds it from other operations.
+    has a pole if not. Both follow from the `facts`, as `levels_off` does.
+    Its `pieces` are what it is where its `gap` is negative, and where that is positive.
     """
 
     def __init__(
@@ -40,18 +43,30 @@ class Elementwise(Operation):
         definition: sympy.Basic,
         partials: Sequence[Any] | None = None,
         *,
+        facts: Facts | None = None,
         head: Any = None,
-        numpy: str | None = None,
+        in_numpy: str | None = None,
         smoothness: Smoothness = Smoothness.SMOOTH,
+        pieces: tuple[Any, Any] | None = None,
         singular: bool = False,
         edge: sympy.Basic | None = None,
+        levels_off: Levels = Levels.NEVER,
+        is_cheap: bool = False,
         computed_as: Callable[..., Node | None] | None = None,
     ) -> None:
         super().__init__(name)
         self.definition, self.own_partials, self.computed_as = definition, partials, computed_as
         self.arguments = tuple(symbol for symbol in (x, y, z) if definition.has(symbol))
         self.head = head or sympy.Function(name, real=True)
-        self.numpy, self.smoothness, self.singular, self.edge = numpy or name, smoothness, singular, edge
+        self.in_numpy, self.is_cheap = in_numpy or f"np.{name}", is_cheap
+        #: The name of its ufunc in NumPy or SciPy, if it has one.
+        self.numpy = name if "(" in self.in_numpy else self.in_numpy.rpartition(".")[2]
+        self.facts, self.smoothness, self.pieces = facts, smoothness, pieces
+        self.singular, self.edge, self.levels_off = singular, edge, levels_off
+        if facts:
+            self.singular = facts.root is not None
+            self.edge = sympy.Or(*(Eq(x, end) for end in facts.ends)) if facts.ends else edge
+            self.levels_off = Levels(sum(bool(limit.is_finite) for limit in facts.limits))
         ELEMENTWISE[name] = BY_HEAD[self.head] = self
 
     def __call__(self, *operands: Any) -> Node:
@@ -97,9 +112,12 @@ class Elementwise(Operation):
         """Whether its slope is multiplied with `scale` unless the caller knows better."""
         return self is scale or self.can_be_singular(node)
 
+    def at(self, node: Node, expression: sympy.Basic | None) -> Node:
+        """One of its facts, such as its edge or its pole, for the operands of `node`."""
+        return from_sympy(expression, self._bound(node))
+
     def at_edge(self, node: Node) -> Node:
-        """The condition that `node` is at its edge."""
-        return from_sympy(self.edge, self._bound(node))
+        return self.at(node, self.edge)
 
     def can_be_singular(self, node: Node) -> bool:
         exponent = constant_value(node.operands[1]) if self is power else None
@@ -115,8 +133,8 @@ class Elementwise(Operation):
 class Logical(Elementwise):
     """An operation whose result is a condition."""
 
-    def __init__(self, name: str, definition: sympy.Basic, head: Any = None, numpy: str | None = None) -> None:
-        super().__init__(name, definition, (0, 0), head=head, numpy=numpy, smoothness=Smoothness.JUMP)
+    def __init__(self, name: str, definition: sympy.Basic, head: Any = None) -> None:
+        super().__init__(name, definition, (0, 0), head=head, smoothness=Smoothness.JUMP, is_cheap=True)
 
     def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
         return DType.CONDITION
@@ -132,8 +150,8 @@ def _differentiated(definition: sympy.Expr, argument: sympy.Symbol) -> sympy.Exp
     return slope.subs(definition, r) if definition.is_Function else slope
 
 
-def _function(head: Any, name: str | None = None, partials: Sequence[Any] | None = None, **options: Any) -> Elementwise:
-    return Elementwise(name or head.__name__, head(x), partials, head=head, **options)
+def _function(head: Any, facts: Facts, **options: Any) -> Elementwise:
+    return Elementwise(head.__name__, head(x), facts=facts, head=head, **options)
 
 
 def _power_by_products(base: Node, exponent: Node) -> Node | None:
@@ -153,20 +171,23 @@ def _masked_product(a: Node, b: Node) -> Node:
     return where(logical_or(equal(a, 0), equal(b, 0)), 0, multiply(a, b))
 
 
-def _selects(first_if: sympy.Basic, second_if: sympy.Basic) -> tuple[sympy.Expr, ...]:
-    """The slopes of a choice between two operands, which share a tie equally."""
-    return tuple(Piecewise((a, first_if), (1 - a, second_if), (S.Half, True)) for a in (1, 0))
+def _limit(name: str, head: Any, first_if: sympy.Basic, second_if: sympy.Basic, pieces: tuple[Any, Any]) -> Elementwise:
+    """A choice between two operands, which share a tie equally."""
+    slopes = [Piecewise((a, first_if), (1 - a, second_if), (S.Half, True)) for a in (1, 0)]
+    return Elementwise(name, head(x, y), slopes, head=head, smoothness=KINK, pieces=pieces, is_cheap=True)
 
 
 KINK, JUMP = Smoothness.KINK, Smoothness.JUMP
+REALS, POSITIVE, NONNEGATIVE = S.Reals, Interval.open(0, oo), Interval(0, oo)
+UNIT, OPEN_UNIT = Interval(-1, 1), Interval.open(-1, 1)
 
-add = Elementwise("add", x + y, head=sympy.Add)
-subtract = Elementwise("subtract", x - y)
-multiply = Elementwise("multiply", x * y, head=sympy.Mul)
+add = Elementwise("add", x + y, head=sympy.Add, is_cheap=True)
+subtract = Elementwise("subtract", x - y, is_cheap=True)
+multiply = Elementwise("multiply", x * y, head=sympy.Mul, is_cheap=True)
 divide = Elementwise("divide", x / y, (1 / y, -r / y), edge=Eq(y, 0))
-negative = Elementwise("negative", -x)
+negative = Elementwise("negative", -x, facts=Facts(REALS, -1, zero=0), is_cheap=True)
 #: A product that is 0 wherever a factor is, even if the other is not finite.
-scale = Elementwise("scale", x * y, computed_as=_masked_product)
+scale = Elementwise("scale", x * y, in_numpy="masked_product", computed_as=_masked_product)
 power = Elementwise(
     "power",
     x**y,
@@ -175,46 +196,88 @@ power = Elementwise(
     edge=Eq(x, 0),
     computed_as=_power_by_products,
 )
-sqrt = Elementwise("sqrt", sympy.sqrt(x), (1 / (2 * r),), singular=True, edge=Eq(x, 0))
-exp, log = _function(sympy.exp), _function(sympy.log, edge=Eq(x, 0))
-expm1 = Elementwise("expm1", sympy.exp(x) - 1)
-log1p = Elementwise("log1p", sympy.log(1 + x), edge=Eq(x, -1))
-sin, cos, tan = _function(sympy.sin), _function(sympy.cos), _function(sympy.tan)
-sinh, cosh, tanh = _function(sympy.sinh), _function(sympy.cosh), _function(sympy.tanh)
-asin = _function(sympy.asin, numpy="arcsin", singular=True, edge=Eq(x, 1) | Eq(x, -1))
-acos = _function(sympy.acos, numpy="arccos", singular=True, edge=asin.edge)
-atan = _function(sympy.atan, numpy="arctan")
+_SQUARE_ROOT = Facts(NONNEGATIVE, 1, NONNEGATIVE, zero=0, order=S.Half, root=x)
+sqrt = Elementwise("sqrt", sympy.sqrt(x), (1 / (2 * r),), facts=_SQUARE_ROOT)
+exp = _function(sympy.exp, Facts(POSITIVE, 1, sharpened=JUMP, saturates=300))
+log = _function(sympy.log, Facts(REALS, 1, POSITIVE, zero=1, pole=x))
+expm1 = Elementwise(
+    "expm1", exp.head(x) - 1, facts=Facts(Interval.open(-1, oo), 1, zero=0, sharpened=JUMP, saturates=300)
+)
+log1p = Elementwise("log1p", log.head(1 + x), facts=Facts(REALS, 1, Interval.open(-1, oo), zero=0, pole=1 + x))
+sin, cos = _function(sympy.sin, Facts(UNIT)), _function(sympy.cos, Facts(UNIT))
+tan = _function(sympy.tan, Facts(REALS, pole=sympy.cos(x)))
+sinh = _function(sympy.sinh, Facts(REALS, 1, zero=0, saturates=300))
+cosh = _function(sympy.cosh, Facts(Interval(1, oo), is_even=True, sharpened=KINK, saturates=300))
+tanh = _function(sympy.tanh, Facts(OPEN_UNIT, 1, zero=0, sharpened=JUMP, saturates=15))
+asin = _function(sympy.asin, Facts(Interval(-pi / 2, pi / 2), 1, UNIT, zero=0, root=1 - x**2), in_numpy="np.arcsin")
+acos = _function(sympy.acos, Facts(Interval(0, pi), -1, UNIT, 1, order=S.Half, root=1 - x**2), in_numpy="np.arccos")
+atan = _function(sympy.atan, Facts(Interval.open(-pi / 2, pi / 2), 1, zero=0, sharpened=JUMP), in_numpy="np.arctan")
 atan2 = Elementwise(
     "atan2",
     sympy.atan2(x, y),
     head=sympy.atan2,
-    numpy="arctan2",
+    in_numpy="np.arctan2",
     smoothness=JUMP,
     singular=True,
     edge=Eq(x, 0) & Eq(y, 0),
+    levels_off=Levels.TWICE,
 )
-erf, erfc = _function(sympy.erf), _function(sympy.erfc)
-loggamma = _function(sympy.loggamma, edge=Eq(x, 0))
-digamma = Elementwise("digamma", sympy.polygamma(0, x))
-trigamma = Elementwise("trigamma", sympy.polygamma(1, x))
-sigmoid = Elementwise("sigmoid", 1 / (1 + sympy.exp(-x)), (r * (1 - r),))
-softplus = Elementwise("softplus", sympy.log(1 + sympy.exp(x)), (sigmoid.head(x),))
-stop_gradient = Elementwise("stop_gradient", x, (0,), computed_as=lambda a: a)
+erf = _function(sympy.erf, Facts(OPEN_UNIT, 1, zero=0, sharpened=JUMP, saturates=5), in_numpy="special.erf")
+erfc = _function(sympy.erfc, Facts(Interval.open(0, 2), -1, sharpened=JUMP, saturates=5), in_numpy="special.erfc")
+#: There is a pole at 0 and at each negative integer.
+_GAMMA = Facts(REALS, pole=sympy.Max(x, 0))
+loggamma = _function(sympy.loggamma, _GAMMA, in_numpy="special.gammaln", edge=Eq(x, 0))
+digamma = Elementwise("digamma", sympy.polygamma(0, x), facts=_GAMMA, in_numpy="special.digamma")
+trigamma = Elementwise("trigamma", sympy.polygamma(1, x), facts=_GAMMA, in_numpy="real(special.polygamma(1, {}))")
+_STEP, _RAMP = (
+    Facts(Interval.open(0, 1), 1, sharpened=JUMP, saturates=30),
+    Facts(POSITIVE, 1, sharpened=KINK, saturates=30),
+)
+sigmoid = Elementwise("sigmoid", 1 / (1 + sympy.exp(-x)), (r * (1 - r),), facts=_STEP, in_numpy="logistic")
+softplus = Elementwise(
+    "softplus", sympy.log(1 + sympy.exp(x)), (sigmoid.head(x),), facts=_RAMP, in_numpy="log_one_plus_exp"
+)
+stop_gradient = Elementwise("stop_gradient", x, (0,), facts=Facts(REALS, 1, zero=0), computed_as=lambda a: a)
 
-absolute = _function(sympy.Abs, "absolute", (sympy.sign(x),), smoothness=KINK)
-relu = Elementwise(
-    "relu", sympy.Max(x, 0), (Piecewise((1, x > 0), (0, True)),), smoothness=KINK, computed_as=lambda a: maximum(a, 0)
+absolute = Elementwise(
+    "absolute",
+    sympy.Abs(x),
+    (sympy.sign(x),),
+    facts=Facts(NONNEGATIVE, zero=0, is_even=True),
+    head=sympy.Abs,
+    smoothness=KINK,
+    pieces=(-x, x),
+    is_cheap=True,
 )
-maximum: Elementwise = Elementwise("maximum", sympy.Max(x, y), _selects(x > y, x < y), head=sympy.Max, smoothness=KINK)
-minimum = Elementwise("minimum", sympy.Min(x, y), _selects(x < y, x > y), head=sympy.Min, smoothness=KINK)
-sign = _function(sympy.sign, partials=(0,), smoothness=JUMP)
-heaviside = _function(sympy.Heaviside, "heaviside", (0,), smoothness=JUMP)
+relu = Elementwise(
+    "relu",
+    sympy.Max(x, 0),
+    (Piecewise((1, x > 0), (0, True)),),
+    smoothness=KINK,
+    pieces=(0, x),
+    levels_off=Levels.ONCE,
+    computed_as=lambda a: maximum(a, 0),
+)
+maximum: Elementwise = _limit("maximum", sympy.Max, x > y, x < y, pieces=(y, x))
+minimum = _limit("minimum", sympy.Min, x < y, x > y, pieces=(x, y))
+sign = _function(sympy.sign, Facts(UNIT, 1), partials=(0,), smoothness=JUMP, pieces=(-1, 1))
+heaviside = Elementwise(
+    "heaviside",
+    sympy.Heaviside(x),
+    (0,),
+    facts=Facts(Interval(0, 1), 1),
+    head=sympy.Heaviside,
+    in_numpy="np.heaviside({}, 0.5)",
+    smoothness=JUMP,
+    pieces=(0, 1),
+)
 #: The condition x is 1 or 0.
 where: Elementwise = Elementwise(
     "where",
     Piecewise((y, Eq(x, 1)), (z, True)),
     (0, Piecewise((1, x), (0, True)), Piecewise((0, x), (1, True))),
     smoothness=JUMP,
+    is_cheap=True,
 )
 
 less, less_equal = Logical("less", x < y, sympy.Lt), Logical("less_equal", x <= y, sympy.Le)
@@ -227,9 +290,31 @@ logical_not = Logical("logical_not", Eq(x, 0), sympy.Not)
 isnan = Logical("isnan", sympy.Ne(x, x, evaluate=False))
 where.conditions = logical_not.conditions = (0,)
 logical_and.conditions = logical_or.conditions = (0, 1)
+where.discards = maximum.discards = minimum.discards = True
 
-COMPARISONS = (less, less_equal, greater, greater_equal, equal, not_equal)
-ARITHMETIC = (add, subtract, multiply, divide, negative)
+INEQUALITIES = (less, less_equal, greater, greater_equal)
+COMPARISONS = (*INEQUALITIES, equal, not_equal)
+SUMS = (add, subtract, negative)
+ARITHMETIC = (*SUMS, multiply, divide)
+#: The analyses have a rule of their own for each of these.
+STRUCTURAL = (*ARITHMETIC, scale, power, maximum, minimum, where, atan2)
+
+
+def spelt_out(node: Node) -> Node | None:
+    """The definition of an elementwise operation that has no facts or rule of its own."""
+    op = node.op
+    if not isinstance(op, Elementwise) or isinstance(op, Logical) or op.facts or op in STRUCTURAL:
+        return None
+    if (form := op.at(node, op.definition)) is node:
+        raise NotImplementedError(f"{op.name} needs facts, as it is not defined by other operations")
+    return form
+
+
+def gap_of(node: Node) -> Node | None:
+    """What is 0 where a function in pieces, or an inequality, goes over from one side to the other."""
+    if node.op in INEQUALITIES or (isinstance(node.op, Elementwise) and node.op.pieces):
+        return functools.reduce(subtract, node.operands)
+    return None
 
 
 def is_not_finite(node: Node) -> Node:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import sympy
 from sympy import Eq, Piecewise, S
 
+from ..facts import Levels
 from ..graph import Node
 from .elementwise import (
     Elementwise,
@@ -38,6 +41,9 @@ _LOG_2, _ERF_SLOPE = sympy.log(2), 2 / sympy.sqrt(sympy.pi)
 class Tail(Elementwise):
     """An infinite operand, such as the outer cut of an ordered response, must pass on a cotangent of 0."""
 
+    def __init__(self, *entry: Any, levels_off: Levels = Levels.ONCE, **options: Any) -> None:
+        super().__init__(*entry, levels_off=levels_off, **options)
+
     def masks(self, node: Node) -> bool:
         return True
 
@@ -67,10 +73,12 @@ def _log_softplus(a: Node) -> Node:
 
 
 #: The sigmoid that stands for a written quotient, whose slope keeps its digits where the value is near 1.
-logistic = Elementwise("logistic", sigmoid.definition, (r * sigmoid.head(-x),), computed_as=sigmoid)
+logistic = Elementwise(
+    "logistic", sigmoid.definition, (r * sigmoid.head(-x),), levels_off=Levels.TWICE, computed_as=sigmoid
+)
 #: An exponential that may overflow where its weight is 0.
 weighted_exp = Tail("weighted_exp", sympy.exp(x), (r,), computed_as=exp)
-erfcx = Tail("erfcx", sympy.exp(x**2) * sympy.erfc(x), (2 * x * r - _ERF_SLOPE,))
+erfcx = Tail("erfcx", sympy.exp(x**2) * sympy.erfc(x), (2 * x * r - _ERF_SLOPE,), in_numpy="special.erfcx")
 erfc_hazard = Tail(
     "erfc_hazard",
     _ERF_SLOPE * sympy.exp(-(x**2)) / sympy.erfc(x),
@@ -79,7 +87,7 @@ erfc_hazard = Tail(
 )
 log_erfc = Tail("log_erfc", sympy.log(sympy.erfc(x)), (-erfc_hazard.head(x),), computed_as=_log_erfc)
 log_half_erfc = Tail("log_half_erfc", sympy.log(sympy.erfc(x) / 2), (-erfc_hazard.head(x),), computed_as=_log_half_erfc)
-log_cosh = Tail("log_cosh", sympy.log(sympy.cosh(x)), (sympy.tanh(x),), computed_as=_log_cosh)
+log_cosh = Tail("log_cosh", sympy.log(sympy.cosh(x)), (sympy.tanh(x),), levels_off=Levels.NEVER, computed_as=_log_cosh)
 exp_odds = Tail(
     "exp_odds",
     sympy.exp(x) / (1 - sympy.exp(x)),
@@ -91,5 +99,6 @@ log_softplus = Tail(
     "log_softplus",
     sympy.log(softplus.definition),
     (Piecewise((1, Eq(sigmoid.head(-x), 1)), (sigmoid.head(x) / softplus.head(x), True)),),
+    levels_off=Levels.NEVER,
     computed_as=_log_softplus,
 )

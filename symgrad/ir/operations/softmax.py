@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import sympy
 
-from ..graph import Node, Operation, Smoothness
+from ..facts import Levels, Smoothness
+from ..graph import Node, Operation
 from ..shapes import Shape
 from .arrays import Reduction, spread, sum_of
 from .elementwise import Times, absolute, add, divide, equal, exp, less, log, multiply, scale, subtract, where
@@ -28,7 +29,7 @@ def _summed(x: Node, like: Node) -> Node:
 class _Max(Reduction):
     """Entries that tie share the slope equally."""
 
-    smoothness = Smoothness.KINK
+    smoothness, discards = Smoothness.KINK, True
 
     def meaning(self, x: Any, axes: tuple[int, ...]) -> Any:
         return np.max(x, axes)
@@ -115,3 +116,6 @@ class _LogSoftmax(_Normaliser):
 
 max_of, logsumexp = _Max("max"), _LogSumExp("logsumexp")
 softmax, log_softmax = _Softmax("softmax"), _LogSoftmax("log_softmax")
+# An entry of -inf is left out.
+softmax.levels_off = Levels.TWICE
+logsumexp.levels_off = log_softmax.levels_off = Levels.ONCE

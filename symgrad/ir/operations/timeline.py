@@ -74,7 +74,7 @@ class _Total(Fold):
 
 
 class _First(Fold):
-    linear = True
+    linear = discards = True
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         return where(equal(STEP_NUMBER, 0), cotangent, 0)
@@ -83,7 +83,7 @@ class _First(Fold):
 class _Peak(Fold):
     """The maximum over time. Steps that tie share the slope equally."""
 
-    smoothness = Smoothness.KINK
+    smoothness, discards = Smoothness.KINK, True
 
     @staticmethod
     def _winners(node: Node) -> tuple[Node, Node]:

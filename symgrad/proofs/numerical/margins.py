@@ -14,9 +14,6 @@ from ...ir.operations.arrays import gather
 from ...ir.types import Level
 from .floats import FloatEvaluation
 
-#: The exponential of this, and its square, are ordinary float64 numbers.
-_LARGEST_EXPONENT = 300
-
 
 def _stacked(matrix: np.ndarray, spectrum: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     matrices = np.moveaxis(matrix, (0, 1), (-2, -1))
@@ -33,43 +30,32 @@ def _distance_to_singular(matrix: np.ndarray) -> np.ndarray:
     return _stacked(matrix, lambda a: np.linalg.slogdet(a)[0][..., None] * np.linalg.svdvals(a)[..., -1:])
 
 
-def _within(limit: float) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda x: np.stack([limit - x, limit + x])
-
-
-#: The margins of an operation, from its first operand.
+#: The margins of an operation with no facts, from its first operand.
 _DOMAINS: dict[Any, Callable[[np.ndarray], np.ndarray]] = {
-    **dict.fromkeys((elementwise.log, elementwise.sqrt, elementwise.power), np.positive),
-    elementwise.log1p: lambda x: 1 + x,
-    **dict.fromkeys((elementwise.asin, elementwise.acos), _within(1)),
+    elementwise.power: np.positive,
     linalg.cholesky: _eigenvalues,
     linalg.logdet: _distance_to_singular,
 }
-#: Where an operation neither overflows nor rounds to its limit.
-_RANGES: dict[Any, Callable[[np.ndarray], np.ndarray]] = {
-    **dict.fromkeys(
-        (elementwise.exp, elementwise.expm1, elementwise.sinh, elementwise.cosh), _within(_LARGEST_EXPONENT)
-    ),
-    **dict.fromkeys((elementwise.sigmoid, elementwise.softplus), _within(30)),
-    elementwise.tanh: _within(15),
-    **dict.fromkeys((elementwise.erf, elementwise.erfc), _within(5)),
-}
-#: What is 0 on one side of a kink or a step.
-_ONE_SIDED = (elementwise.relu, elementwise.heaviside, elementwise.sign)
 
 
 def has_domain(node: Node) -> bool:
     exponent = constant_value(node.operands[1]) if node.op is elementwise.power else None
-    return node.op in _DOMAINS and not (exponent is not None and exponent.is_integer)
+    has_ends = node.op in _DOMAINS or bool(node.op.facts and node.op.facts.ends)
+    return has_ends and not (exponent is not None and exponent.is_integer)
 
 
 def has_range(node: Node) -> bool:
-    return node.op in _RANGES
+    """Whether it can overflow, or round to its limit."""
+    return bool(node.op.facts and node.op.facts.saturates)
 
 
 def margin(node: Node, evaluation: FloatEvaluation) -> np.ndarray:
     """Of a node that has a domain or a range."""
-    return (_DOMAINS.get(node.op) or _RANGES[node.op])(evaluation.values[node.operands[0]])
+    facts, x = node.op.facts, evaluation.values[node.operands[0]]
+    if not facts:
+        return _DOMAINS[node.op](x)
+    low, high = (-facts.saturates, facts.saturates) if facts.saturates else map(float, facts.domain.args[:2])
+    return np.stack([gap for gap, end in ((high - x, high), (x - low, low)) if np.isfinite(end)])
 
 
 def side(node: Node, evaluation: FloatEvaluation) -> np.ndarray:
@@ -122,7 +108,8 @@ def escapes(node: Node, evaluation: FloatEvaluation) -> Iterator[tuple[Node, np.
     if node.op is elementwise.where:
         first, second = (np.isfinite(value) * (1 + (value != 0)) for value in values[1:])
         yield node.operands[0], np.sign(first - second)[..., :1]
-    elif node.op in _ONE_SIDED:
+    elif node.op in (elementwise.relu, elementwise.heaviside, elementwise.sign):
+        # These are 0 on one side.
         yield node, np.ones(1)
     elif node.op in (elementwise.maximum, elementwise.minimum):
         is_fixed = [constant_value(operand) is not None for operand in node.operands]

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator
 import sympy as sp
 from sympy.calculus.util import function_range
 
-from ...ir.graph import Smoothness
-from ...ir.operations.elementwise import Elementwise, x
-from ...ir.operations.facts import FACTS, Facts
+from ...ir.facts import Facts, Smoothness
+from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, x
 from ..checker import Claim, Step
 
 
@@ -41,11 +40,8 @@ def _steps(op: Elementwise, facts: Facts) -> Iterator[Step]:
         near = facts.zero + (-h if facts.zero == domain.end else h)
         leading = sp.limit(f.subs(x, near) / h**facts.order, h, 0)
         yield Step("It vanishes at its zero, to this order.", _truth(leading.is_finite and leading != 0), 1)
-    if facts.keeps_infinity:
-        far = [limit for limit, end in zip(limits, (domain.start, domain.end), strict=True) if end.is_infinite]
-        yield Step(
-            "It grows without bound with its operand.", [_finite(abs(end)) for end in far], [sp.pi / 2] * len(far)
-        )
+    if facts.is_even:
+        yield Step("It is even, and grows with its operand.", [f.subs(x, -x), _finite(limits[1])], [f, ends[1]])
     period = sp.periodicity(f, x) if f.has(sp.tan) else None
     window = sp.Interval(0, period) if period else sp.S.Reals
     singular, listed = sp.singularities(slope, x, window), sp.solveset(place, x, window)
@@ -53,7 +49,8 @@ def _steps(op: Elementwise, facts: Facts) -> Iterator[Step]:
 
 
 def facts_claim(op: Elementwise) -> Claim:
-    facts = FACTS[op]
+    facts = op.facts
+    assert facts is not None
     mutants = {"a pole where there is none": facts._replace(pole=x - 3)}
     if facts.trend:
         mutants["a trend the other way"] = facts._replace(trend=-facts.trend)
@@ -78,5 +75,7 @@ def _is_provable(op: Elementwise) -> bool:
 
 
 CLAIMS: dict[str, Callable[[], Claim]] = {
-    f"facts-{op.name}": functools.partial(facts_claim, op) for op in FACTS if _is_provable(op)
+    f"facts-{op.name}": functools.partial(facts_claim, op)
+    for op in ELEMENTWISE.values()
+    if op.facts and _is_provable(op)
 }

@@ -9,7 +9,7 @@ from typing import Any
 import gmpy2
 import numpy as np
 
-from ...ir import INPUT, Equations, Level, Node, Role, constant_value
+from ...ir import INPUT, Equations, Level, Node, Role, Smoothness
 from ...ir.operations import elementwise, timeline
 from ...ir.operations.arrays import spread, sum_of
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, sign, where
@@ -18,12 +18,6 @@ from ..numerical.evaluate import Evaluation
 
 #: No float is further from 1 than this many powers of two.
 FLOAT_RANGE = 1100
-_STEPS = (elementwise.stop_gradient, elementwise.sign, elementwise.heaviside)
-_CHOICES = (
-    *(elementwise.maximum, elementwise.minimum, elementwise.relu, elementwise.absolute),
-    *(elementwise.sign, elementwise.heaviside, elementwise.isnan, *elementwise.COMPARISONS),
-    *(max_of, timeline.peak),
-)
 
 
 def held(equations: Equations) -> tuple[Equations, dict[str, Node]]:
@@ -44,7 +38,7 @@ def held(equations: Equations) -> tuple[Equations, dict[str, Node]]:
 def on_held_side(node: Node, operands: list[Node], fixed: Callable[[Node], Node]) -> Node:
     """`node` on new operands, choosing as it did on the old ones. `fixed` gives what holds an old value."""
     op = node.op
-    if op in _STEPS or isinstance(op, elementwise.Logical):
+    if isinstance(op, Elementwise) and not any(map(op.passes_derivative, range(len(operands)))):
         return fixed(node)
     if op is elementwise.relu:
         return where(less_equal(fixed(*node.operands), 0), 0, *operands)
@@ -61,12 +55,19 @@ def on_held_side(node: Node, operands: list[Node], fixed: Callable[[Node], Node]
     if op is timeline.peak:
         wins = equal(fixed(*node.operands), fixed(node))
         return divide(*(timeline.sum_over_time(where(wins, x, 0)) for x in (*operands, 1)))
+    if op.smoothness is Smoothness.KINK:
+        raise NotImplementedError(f"the sides of {op.name} are not known")
     return op.build(operands, node.attributes)
 
 
+def _has_sides(node: Node) -> bool:
+    """Whatever reads a condition follows the sides of that."""
+    op = node.op
+    return op.smoothness is not Smoothness.SMOOTH and not op.conditions and op is not elementwise.atan2
+
+
 def choices(order: Sequence[Node]) -> list[Node]:
-    """The nodes that have sides."""
-    return [node for node in order if node.op in _CHOICES]
+    return [node for node in order if _has_sides(node)]
 
 
 def sides(nodes: Sequence[Node], evaluation: Evaluation) -> set[tuple[Node, int]]:
@@ -124,18 +125,15 @@ def doubts(order: Sequence[Node], evaluation: Evaluation, bits: int) -> Doubts:
         op, values = node.op, entries[node]
         if any(gmpy2.is_regular(n) and abs(gmpy2.get_exp(n)) > FLOAT_RANGE for n in values):
             return True
-        if op in _CHOICES and any(is_rounded_tie(*pair) for pair in _compared(node, evaluation)):
+        if _has_sides(node) and any(is_rounded_tie(*pair) for pair in _compared(node, evaluation)):
             return True
         if not isinstance(op, Elementwise):
             return False
         unbounded = [operand for operand in node.operands if any(map(gmpy2.is_infinite, entries[operand]))]
         if not unbounded and any(map(gmpy2.is_infinite, values)):
             return True
-        exponent = constant_value(node.operands[-1])
-        if not op.singular or (op is elementwise.power and exponent is not None and exponent.is_integer):
-            return False
-        edge = 1 if op in (elementwise.asin, elementwise.acos) else 0
-        return any(abs(n) == edge for n in entries[node.operands[0]])
+        edges = map(float, op.facts.ends) if op.facts else [0]
+        return op.can_be_singular(node) and any(edge in entries[node.operands[0]] for edge in edges)
 
     is_spoiled = not all(gmpy2.is_finite(n) for values in entries.values() for n in values)
     return Doubts(any(map(is_singular, order)), is_spoiled)

@@ -8,8 +8,7 @@ import sympy as sp
 import symgrad as sg
 from symgrad.calculus.analysis.ranges import Ranges
 from symgrad.ir.graph import INPUT
-from symgrad.ir.operations.elementwise import ELEMENTWISE, Logical, x
-from symgrad.ir.operations.facts import FACTS, STRUCTURAL, spelt_out
+from symgrad.ir.operations.elementwise import ELEMENTWISE, STRUCTURAL, Logical, spelt_out, x
 from symgrad.ir.types import Level, Role
 from symgrad.language.model import specification_of
 
@@ -66,14 +65,14 @@ def test_every_value_of_a_random_model_lies_in_its_range(seed):
 def test_every_function_has_facts_or_a_definition_in_those_that_do():
     operand = INPUT(Role.DATA, "u", (), Level.ROW)
     for op in ELEMENTWISE.values():
-        if op not in FACTS and op not in STRUCTURAL and not isinstance(op, Logical):
+        if not op.facts and op not in STRUCTURAL and not isinstance(op, Logical):
             node = op.build([operand] * len(op.arguments))
             assert spelt_out(node) not in (None, node), op
 
 
-@pytest.mark.parametrize("op", FACTS, ids=str)
+@pytest.mark.parametrize("op", [op for op in ELEMENTWISE.values() if op.facts], ids=str)
 def test_a_function_keeps_to_its_facts(op):
-    facts, f = FACTS[op], sp.lambdify(x, op.definition, "mpmath")
+    facts, f = op.facts, sp.lambdify(x, op.definition, "mpmath")
     place = sp.lambdify(x, facts.pole if facts.pole is not None else sp.S.One)
     points = [t for t in np.arange(-24, 25) / 8 if t in facts.domain and place(t) != 0]
     values = [float(mpmath.re(f(mpmath.mpf(t)))) for t in points]
