@@ -33,7 +33,7 @@ def held_to(module, layout):
     "team" is the layout across entries, with every matrix shared out among all the threads.
     """
     module, across = imported(module.__file__), "entries" if layout == "team" else layout
-    costs_of, compile_staged = module.layout_costs, getattr(module, "compile_staged", None)
+    costs_of, compile_staged = getattr(module, "layout_costs", None), getattr(module, "compile_staged", None)
     module.layout_costs = lambda plan: {across: costs[across]} if across in (costs := costs_of(plan)) else costs
     if layout == "team":
         module.team_size, module.WORK_FOR_A_PART = lambda plan: plan.threads, 1

@@ -72,9 +72,8 @@ def _fields(derived: Derived) -> dict[str, str]:
     for name, node in forward.results_of(Role.OUTPUT).items():
         fields[name] = _field("output", output_level(model, name), node, {"sampled": True} if node in sampled else {})
     for key, node in leaves_of(derived, Role.NOISE, Role.BASELINE).items():
-        fields[key] = _field(
-            node.leaf.role, node.level, node, {"sampled": True} if node.leaf.role is Role.NOISE else {}
-        )
+        role = node.leaf.role
+        fields[key] = _field(role, node.level, node, {"sampled": True} if role is Role.NOISE else {})
     return fields
 
 
@@ -115,6 +114,7 @@ def module_text(
     if "tangent" in entry_points and not is_tangent_better(entry_points, layouts):
         del entry_points["tangent"]
     read = {key for entry_point in entry_points.values() for key in entry_point.inputs}
+    described = {name: _entry_point(model, entry_point, layouts, dtype) for name, entry_point in entry_points.items()}
     context = {
         **header,
         "model": model,
@@ -136,9 +136,9 @@ def module_text(
             for node, name in tables.items()
             if (key := Role.TABLE.of(name)) in read
         },
-        "entry_points": {
-            name: _entry_point(model, entry_point, layouts, dtype) for name, entry_point in entry_points.items()
-        },
+        "entry_points": described,
+        "layouts": list(dict.fromkeys(layout for own in described.values() for layout in own["costs"])),
+        "has_teams": "wide" in layouts and any(own["weights"][0] != "0" for own in described.values()),
     }
     render = _templates().get_template
     code, binding = render("kernels.py.j2").render(context), render("description.py.j2").render(context)

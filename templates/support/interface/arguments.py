@@ -103,7 +103,8 @@ def converted(
             arrays[key] = own
             continue
         field, own = model.field_of(key), in_memory(own)
-        if field.per == PER_STEP and (examples := examples_in(key, own, field, functools.partial(as_array, key))):
+        as_part = functools.partial(as_array, key)
+        if model.has_time and field.per == PER_STEP and (examples := examples_in(key, own, field, as_part)):
             listed[key], arrays[key], ndim = examples, None, examples.longest.ndim + 1
         else:
             arrays[key] = as_array(key, own)
@@ -114,20 +115,23 @@ def converted(
         lengths = framework.values(lengths)
     if lengths is not None and lengths.dtype == bool:
         raise TypeError("lengths must hold the number of steps of each example, and got a mask of booleans")
-    width = 0
-    if any(examples.is_ragged for examples in listed.values()):
-        if lengths is None and "lengths" in arrays:
-            raise TypeError("lengths that are traced cannot be compared with a list of unequal series: leave them out")
-        own_lengths, width = common_lengths(listed, lengths), padded_steps(model, arrays, listed, steps)
-        if lengths is None:
-            arrays["lengths"] = lengths = np.array(own_lengths, np.int64)
-    for key, examples in listed.items():
-        if framework and any(isinstance(part, framework.array_type) for part in examples.parts):
-            examples.parts = [framework.adopt(part) for part in examples.parts]
-            examples.longest = framework.adopt(examples.longest)
-            arrays[key] = framework.xp.stack(examples.padded(width, framework.xp))
-        else:
-            arrays[key] = as_array(key, examples.padded(width, np))
+    if model.has_time:
+        width = 0
+        if any(examples.is_ragged for examples in listed.values()):
+            if lengths is None and "lengths" in arrays:
+                raise TypeError(
+                    "lengths that are traced cannot be compared with a list of unequal series: leave them out"
+                )
+            own_lengths, width = common_lengths(listed, lengths), padded_steps(model, arrays, listed, steps)
+            if lengths is None:
+                arrays["lengths"] = lengths = np.array(own_lengths, np.int64)
+        for key, examples in listed.items():
+            if framework and any(isinstance(part, framework.array_type) for part in examples.parts):
+                examples.parts = [framework.adopt(part) for part in examples.parts]
+                examples.longest = framework.adopt(examples.longest)
+                arrays[key] = framework.xp.stack(examples.padded(width, framework.xp))
+            else:
+                arrays[key] = as_array(key, examples.padded(width, np))
     if labelled:
         check_labels(model, labelled, {key: tuple(array.shape) for key, array in arrays.items()}, earlier)
     large: list[InputColumns] = []
@@ -186,7 +190,7 @@ def in_model_dtype(
         return cast_checked(name, array, dtype)
     outer = array.shape[: max(array.ndim - len(field.shape), 0)]
     is_series, read = field.per == PER_STEP and bool(outer), None
-    if is_series and lengths is not None:
+    if model.has_time and is_series and lengths is not None:
         read = steps_read(outer, lengths, len(outer) > 1 + field.sampled)
     narrow = cast_checked(name, array, dtype, read)
     if field.role not in ("data", "series") or array.dtype.kind != "f" or array.itemsize <= dtype.itemsize:

@@ -192,13 +192,16 @@ class Caller:
             results[key] = np.zeros(plan.results[key])
         if plan.defaults:
             arrays = plan.defaults | arrays
-        if "start:time" in plan.shapes or self.model.has_duration:
+        if self.model.has_duration or (self.model.has_time and "start:time" in plan.shapes):
             require_moving_clock(plan, arrays)
             # The clock is kept exactly for the caller, and rounded only for the kernel.
             arrays = arrays | {
                 key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
             }
-        sums = self.engine.run(plan, arrays, results, None) if is_whole else self._run_ragged(plan, arrays, results)
+        if self.model.has_time and not is_whole:
+            sums = self._run_ragged(plan, arrays, results)
+        else:
+            sums = self.engine.run(plan, arrays, results, None)
         for key in plan.widened:
             results[key] = results[key].astype(self.dtype)
         for place, message in plan.checks:

@@ -97,6 +97,8 @@ class Description(NamedTuple):
     fingerprint: str
     #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
     counters: dict[str, str] | None = None
+    #: Whether it has matrices that the threads of a team could share out.
+    has_teams: bool = False
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)

@@ -262,10 +262,11 @@ def check_labels(
     model: Description, labelled: Sequence[Labels], shapes: Mapping[str, Any], earlier: Sequence[Labels] = ()
 ) -> None:
     """`earlier` are labels that these must agree with, and that have passed already."""
-    require_time_along_steps(model, labelled, shapes)
+    if model.has_time:
+        require_time_along_steps(model, labelled, shapes)
     require_one_meaning(labelled)
     require_agreement([*earlier, *labelled])
-    if model.named("state") or "start:time" in model.entry_points["forward"].inputs:
+    if model.has_time and (model.named("state") or "start:time" in model.entry_points["forward"].inputs):
         for own in labelled:
             if own.axis == OF_STEPS:
                 require_one_series_in_order(own)

@@ -70,7 +70,8 @@ class Plan:
         self.sizes = self._sizes()
         self.batch = self._batch()
         self.steps = self._steps(steps)
-        require_exact_counters(self)
+        if model.counters:
+            require_exact_counters(self)
         #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
         is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
         self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
@@ -104,8 +105,8 @@ class Plan:
         #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
         self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
         self.work = float(formula_value(self.entry_point.work, self.sizes))
-        self.costs = layout_costs(self)
-        self.across = fastest_layout(self)
+        self.costs = layout_costs(self) if self.entry_point.costs else {}
+        self.across = fastest_layout(self) if self.entry_point.costs else ""
         #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
         self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
         self.checks = [

@@ -70,7 +70,7 @@ class Interface(Caller):
                 arrays[key] = array.copy()
         if plan.indices or lengths is not None:
             self.check(plan, arrays)
-            if plan.end_to_end:
+            if self.model.has_time and plan.end_to_end:
                 refuse_end_to_end(plan.end_to_end, arrays["lengths"], plan.steps)
         if duration is not None:
             arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)

@@ -79,7 +79,8 @@ class SampledInterface(Interface):
             shared = [key for key in arrays if key.startswith("cotangent:") and key not in plan.by_sample]
             arrays = arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]}
             sums, results = super().run(plan, arrays)
-            judge_watches(plan, results, 1)
+            if self.model.watches:
+                judge_watches(plan, results, 1)
             return sums, results
         if "weight:penalty" in plan.entry_point.inputs:
             sums, results = self.run_window(plan, arrays, 0, plan.samples)

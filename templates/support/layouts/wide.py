@@ -122,6 +122,7 @@ class WideKernel(Kernel):
         self.lanes = self.row_lanes = register_lanes(self.real_type)
         self.weights: Any = 0
         self.matrices: list[Packed] = []
+        self.outer_sums: list[OuterAccumulator] = []
         #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
         self.tape: Buffer | None = None
         self.starts_on_tape: dict[Buffer, Any] = {}
@@ -141,6 +142,7 @@ class WideKernel(Kernel):
 
     def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
         self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
+        self.outer_sums.append(accumulator)
         return accumulator
 
     def table_accumulator(self, lifetime: str, rows: Any, columns: Any) -> Accumulator:
@@ -152,7 +154,7 @@ class WideKernel(Kernel):
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
         points = POINTS_IN_BLOCK
-        if any(isinstance(accumulator, OuterAccumulator) for accumulator in self.accumulators_for(ROW)):
+        if any(accumulator.lifetime == ROW for accumulator in self.outer_sums):
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
@@ -241,6 +243,6 @@ class WideKernel(Kernel):
         self._close(ROW)
 
     def _close(self, lifetime: str) -> None:
-        for accumulator in self.accumulators_for(lifetime):
-            if isinstance(accumulator, OuterAccumulator):
+        for accumulator in self.outer_sums:
+            if accumulator.lifetime == lifetime:
                 accumulator.close()

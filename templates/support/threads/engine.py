@@ -10,11 +10,8 @@ import numpy as np
 
 from ..interface.description import Description
 from ..interface.planning import Plan
-from ..layouts.directions import DirectionKernel
 from ..layouts.kernel import Kernel
-from ..layouts.lanes import LaneKernel
 from ..layouts.variants import ACROSS_DIRECTIONS, ACROSS_ENTRIES, Variant
-from ..layouts.wide import WideKernel
 from ..staging.compiling import compile_staged
 from ..staging.values import Value
 from .launches import Launch, dealt_out
@@ -24,27 +21,26 @@ from .running import Threads
 #: A flag that is never raised, or a team with nobody in it.
 NEVER = np.zeros(1, np.int64)
 INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
-LAYOUTS: dict[str, type[Kernel]] = {ACROSS_ENTRIES: WideKernel, ACROSS_DIRECTIONS: DirectionKernel}
 
 
 class NumbaEngine:
-    def __init__(self, model: Description) -> None:
-        self.model = model
+    """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
+
+    def __init__(self, model: Description, **layouts: type[Kernel]) -> None:
+        self.model, self.layouts = model, layouts
         self.kernels: dict[tuple[Any, Variant], Callable[..., int]] = {}
         self.threads, self.nothing = Threads(model), np.zeros(0, model.dtype)
 
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
-        model, is_wide = self.model, variant.across == ACROSS_ENTRIES
-        equations = plan.entry_point.kernels["wide" if is_wide else "lanes"]
+        model, text = self.model, "wide" if variant.across == ACROSS_ENTRIES else "lanes"
+        equations = plan.entry_point.kernels[text]
+        layout = self.layouts["directions" if variant.across == ACROSS_DIRECTIONS else text]
 
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
-            equations(
-                LAYOUTS.get(variant.across, LaneKernel)(
-                    variant, len(model.sizes), [*keys, *plan.entry_point.sums], arrays, available, first, count
-                )
-            )
+            with_sums = [*keys, *plan.entry_point.sums]
+            equations(layout(variant, len(model.sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
@@ -60,7 +56,7 @@ class NumbaEngine:
         samples = arrays["call:window"].item(0) if launch.is_sampled else 1
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)
-        if order is not None:
+        if self.model.has_time and order is not None:
             if 1 < len(shares) <= len(order):
                 order, shares = dealt_out(order, samples, len(shares))
             arrays = arrays | {"call:order": order}
@@ -69,7 +65,7 @@ class NumbaEngine:
             flat.append(results[key].ravel() if key in results else self.nothing)
         sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings
-        if launch.team > 1:
+        if launch.variant.team:
             self.threads.run_in_team(launch, flat, count)
         elif len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)

@@ -33,7 +33,7 @@ class Launch:
         entry_point, across, self.is_sampled = plan.entry_point, plan.across, plan.is_sampled
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
-        self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
+        self.team = team_size(plan) if plan.model.has_teams and across == ACROSS_ENTRIES else 1
         self.processors = allowed_processors()
         self.variant = Variant(
             across,
@@ -74,9 +74,7 @@ class Launch:
         one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
         variant = self.variant._replace(one_row=one_row)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        tape = kernel(probe, -1, count)
-        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
-        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
+        if self.plan.model.has_time and self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -87,6 +85,11 @@ class Launch:
             self.plan.result_bytes + needed * threads + private * (threads - 1 + (self.plan.threads > self.processors))
         )
         return self.choices.setdefault(count, (kernel, needed))
+
+    def _is_worth_recomputing(self, tape: int, rows: int) -> bool:
+        work = self.row_work * min(rows, CACHED_ROWS)
+        is_cheap = self.variant.across != ACROSS_ENTRIES or work < WORK_FOR_A_BYTE * tape
+        return tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES
 
     def shares_of(self, count: int) -> list[tuple[int, int]]:
         """Each thread's first row and number of rows."""
