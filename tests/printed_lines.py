@@ -10,9 +10,10 @@ import sympy
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.ir.graph import INPUT
 from symgrad.ir.operations.elementwise import ELEMENTWISE
+from symgrad.ir.points import Point
 from symgrad.ir.types import Level
 from symgrad.proofs.derivation import Derivation
-from symgrad.proofs.numerical.evaluate import Point, evaluate
+from symgrad.proofs.numerical.precise import evaluate
 
 TOKEN = r"∂L/∂|Σ_t|max_t|⁻¹|\^⊙|\d+\.?\d*(?:e[−+]?\d+)?|(?:(?![²ᵀ])\w)+(?:\.[a-z]+)?(?:#\d+)?|\S"
 RELATIONS = {"<": np.less, ">": np.greater, "≤": np.less_equal, "≥": np.greater_equal, "=": np.equal, "≠": np.not_equal}

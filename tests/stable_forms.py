@@ -11,8 +11,9 @@ from symgrad.calculus import entry_points
 from symgrad.calculus.stable.exponents import FEW_ROWS
 from symgrad.codegen.module import module_text
 from symgrad.generation import load_text
+from symgrad.ir.points import Point
 from symgrad.language.model import specification_of
-from symgrad.proofs.numerical.evaluate import Point, evaluate
+from symgrad.proofs.numerical.precise import evaluate
 
 #: Enough for 1 - erf(30), and for 1 + exp(-1600).
 BITS = 2600

@@ -16,7 +16,7 @@ from symgrad.codegen.files import fingerprint_of, write_module
 from symgrad.generation import source_text
 from symgrad.ir.graph import INPUT, OPERATIONS, STATE
 from symgrad.ir.types import Level
-from symgrad.proofs.numerical.evaluate import evaluate
+from symgrad.proofs.numerical.precise import evaluate
 from symgrad.proofs.numerical.reference import Reference
 
 #: More rows than any vector has lanes, and not a multiple of any.

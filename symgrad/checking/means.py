@@ -15,10 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir import Role, Specification
+from ..ir import Evaluation, Point, Role, Specification
 from ..ir.operations import NORMAL, WIENER
-from ..proofs.numerical.evaluate import Point
-from ..proofs.numerical.floats import FloatEvaluation
 from ..proofs.numerical.reference import Reference
 from ..proofs.numerical.sampling import generator
 from .calls import Calls, keyed
@@ -125,11 +123,11 @@ class _AtPoint:
         self.values = {key: np.concatenate([batch[key] for batch in batches], axis=1) for key in shown}
         self.weights = np.concatenate([np.broadcast_to(weights, written.samples) for _, weights in self.noises])
 
-    def _values(self, evaluation: FloatEvaluation, keys: list[str]) -> dict[str, np.ndarray]:
+    def _values(self, evaluation: Evaluation, keys: list[str]) -> dict[str, np.ndarray]:
         """With a row for each entry, in the module's order, and a column for each sample."""
         values, samples = {}, self.written.samples
         for key in keys:
-            value = np.moveaxis(evaluation.at_level(self.written.equations.results[key], self.levels[key]), -3, 0)
+            value = np.moveaxis(evaluation.at_level(self.written.equations.results[key], self.levels[key]), -2, 0)
             values[key] = np.broadcast_to(value, (*value.shape[:-1], samples)).reshape(-1, samples)
         return values
 

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..calculus.entry_points import differentiable
-from ..ir import INPUT, Role, Specification
+from ..ir import INPUT, Evaluation, Interpreter, Point, Role, Specification
 from ..ir.operations import elementwise
 from ..proofs.numerical.domain import keys_of
-from ..proofs.numerical.evaluate import Point
-from ..proofs.numerical.floats import FloatEvaluation, FloatInterpreter
+from ..proofs.numerical.floats import Floats
 from ..proofs.numerical.reference import Reference
 from ..proofs.numerical.sampling import generator
 from ..proofs.verify.literal import DIFFERENCE, literal
@@ -36,7 +35,7 @@ class Simulation:
         self.reference = reference
         self.frame = frame = Point(reference.sizes, (reference.steps if model.has_time else 0,), {})
         self.equations = equations = literal(model, frame)
-        self.interpreter = FloatInterpreter(equations)
+        self.interpreter = Interpreter(equations, Floats)
         order = self.interpreter.order
         self.noises = {node.leaf.key: node for node in order if node.op is INPUT and node.leaf.role is Role.NOISE}
         self.sampled = equations.dependents(self.noises.values())
@@ -65,7 +64,7 @@ class Simulation:
         ratio = np.exp((flat**2).sum(0) * (1 - _WIDENING**-2) / 2 - len(flat) * math.log(_WIDENING))
         return noise, 2 / (1 + ratio)
 
-    def run(self, point: Point, noise: Mapping[str, np.ndarray], inner_step: float = INNER_STEP) -> FloatEvaluation:
+    def run(self, point: Point, noise: Mapping[str, np.ndarray], inner_step: float = INNER_STEP) -> Evaluation:
         return self.interpreter.run(point.with_inputs({DIFFERENCE.leaf.key: inner_step}), variants=noise)
 
     def points(self) -> Iterator[Point]:

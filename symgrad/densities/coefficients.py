@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,12 +12,11 @@ import sympy
 
 from ..calculus.diffusions.systems import System, ito_system
 from ..errors import ModelError
-from ..ir import INPUT, STATE, TABLE, Level, Node, Specification, constant, constant_value, topological_order
+from ..ir import INPUT, STATE, Level, Node, Point, Specification, Symbols, constant_value, topological_order
+from ..ir.interpreter import Evaluation, Function
 from ..ir.operations import DIVERGENCE, DT, NORMAL, STEP_COUNT, STEP_NUMBER, TIME, Fold
 from ..ir.operations.elementwise import isnan, softplus
-from ..ir.operations.softmax import max_of
 from ..ir.shapes import as_ints
-from ..proofs.algebra.exact import Evaluation, Place
 from ..templates.support.interface.spelling import known_as
 
 MEASURES = ("coordinates", "volume")
@@ -161,7 +159,7 @@ class _Reader(Evaluation):
     """Reads nodes at one instant, with a symbol for each entry of a state, parameter or input, and one for time."""
 
     def __init__(self, system: System, makes_lines: bool) -> None:
-        super().__init__()
+        super().__init__(Symbols(), Point({}, (1,), {}))
         self.lines, self._makes_lines = Lines(), makes_lines
         self._symbols: dict[sympy.Expr, sympy.Symbol] = {}
         self.model, self.states_read = system.model, set(system.states)
@@ -170,16 +168,16 @@ class _Reader(Evaluation):
     def matrix(self, nodes: Sequence[Node]) -> sympy.Matrix:
         """All of their entries, as one column."""
         self.require_readable(nodes)
-        return sympy.Matrix([entry for node in nodes for entry in self.at(node, (0, 0)).flat])
+        return sympy.Matrix([entry for node in nodes for entry in self.entries(node)])
 
     def require_readable(self, roots: Iterable[Node]) -> None:
         for node in topological_order(roots):
             if fault := _fault(node):
                 raise ModelError(*fault, self.model.equations.source_of(node, self.model.declared_at[""]))
 
-    def _compute(self, node: Node, point: Place) -> Any:
-        value = self._written_out(node, point)
-        return np.frompyfunc(self._shortened, 1, 1)(np.asarray(value, object)) if self._makes_lines else value
+    def function(self, node: Node) -> Function:
+        written, shortened = self._written_out(node), np.frompyfunc(self._shortened, 1, 1)
+        return (lambda *operands: shortened(written(*operands))) if self._makes_lines else written
 
     def _shortened(self, value: Any) -> Any:
         """A symbol for what is long, or switches: SymPy would multiply out nested cases, and solve their conditions."""
@@ -190,19 +188,10 @@ class _Reader(Evaluation):
         self.lines[symbol] = value
         return symbol
 
-    def _written_out(self, node: Node, point: Place) -> Any:
-        if node is TIME:
-            return self.time
+    def _written_out(self, node: Node) -> Function:
         if node.op is STATE:
             self.states_read.add(node)
-        if node.op in (STATE, INPUT):
-            return np.array(symbols_of(node), object).reshape(as_ints(node.shape))
-        if node.op is TABLE:
-            # With a float, SymPy would write exp(x - 1000.0) as 5e-435 exp(x).
-            return np.reshape([constant_value(constant(entry)) for entry in node.attributes[1]], as_ints(node.shape))
-        if node.op is softplus and self._makes_lines:
-            return np.frompyfunc(_softplus, 1, 1)(self.at(node.operands[0], point))
-        if node.op is max_of:
-            larger, entries = np.frompyfunc(sympy.Max, 2, 1), self.at(node.operands[0], point)
-            return functools.reduce(larger.reduce, node.attributes[0][::-1], entries)
-        return super()._compute(node, point)
+        if node.op in (STATE, INPUT) or node is TIME:
+            symbols = self.time if node is TIME else symbols_of(node)
+            return lambda: np.array(symbols, object).reshape(*as_ints(node.shape), 1, 1)
+        return np.frompyfunc(_softplus, 1, 1) if node.op is softplus and self._makes_lines else super().function(node)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import sympy
 
 from .facts import Facts, Levels, Smoothness
+from .numbers import Numbers
 from .shapes import ONE, Shape, checked_rank
 from .types import DType, Level, Role, joined
 
@@ -47,7 +48,7 @@ _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValu
 class Operation:
     """An entry in the table of operations: its shape rule, meaning, derivatives, facts and cost.
 
-    `shape` and `meaning` take the operands followed by the attributes.
+    `shape` takes the operands followed by the attributes, and `meaning` a kind of number before those.
     """
 
     smoothness = Smoothness.SMOOTH
@@ -92,13 +93,9 @@ class Operation:
         """The most terms that it adds into one entry."""
         return ONE
 
-    def meaning(self, *arguments: Any) -> Any:
-        """The value for one example and step, on NumPy arrays of any kind of number, with sizes as ints."""
+    def meaning(self, numbers: Numbers, *arguments: Any) -> Any:
+        """The value, on arrays of that kind with the hidden axes last (see `numbers.py`), and with sizes as ints."""
         raise NotImplementedError(f"{self.name} has no meaning")
-
-    def definition_in_graph(self, node: Node) -> Node | None:
-        """For an operation with no `meaning` of its own: the textbook form, in other operations."""
-        return None
 
     def expansion(self, node: Node) -> Node | None:
         """For an operation with no kernel of its own: the form in which it is computed."""

@@ -80,19 +80,27 @@ class IndexMap(_Parts):
         """The coordinates, given the counters and picks as anything that can be added and scaled."""
         return tuple(position(at, counters, picks) for at in self.coordinates)
 
-    def places(self, *picks: Any) -> tuple[np.ndarray, ...]:
-        """For a map with ints as lengths: the coordinates of all the view's entries, as a NumPy index.
-
-        Axes that the picks have after their own come last.
-        """
-        extra = np.ndim(picks[0]) - len(self.picked) if picks else 0
-        grids = [grid.reshape(grid.shape + (1,) * extra) for grid in np.indices(self.shape, sparse=True)]
+    @functools.cached_property
+    def _fixed_places(self) -> tuple[np.ndarray, ...]:
+        grids = np.indices(self.shape, sparse=True)
         counters = [
             k for grid, axis in zip(grids, self.axes, strict=True) if axis for k in np.unravel_index(grid, axis)
         ]
+        unpicked = self.positions(counters, [0] * len(self.source))
+        return tuple(np.broadcast_to(place, self.shape) for place in unpicked)
+
+    def places(self, *picks: np.ndarray) -> tuple[np.ndarray, ...]:
+        """For a map with ints as lengths: the coordinates of all the view's entries, as a NumPy index.
+
+        Picks have hidden axes, and the index then covers those too.
+        """
+        if not picks:
+            return self._fixed_places
         others = [axis for axis in range(len(self.axes)) if axis not in self.picked]
-        aligned = [np.expand_dims(np.asarray(pick).astype(int), others) for pick in picks]
-        return tuple(np.broadcast_arrays(*self.positions(counters, aligned), *grids)[: len(self.source)])
+        moves = [0, *(np.expand_dims(pick.astype(int), others) for pick in picks)]
+        places = zip(self._fixed_places, self.coordinates, strict=True)
+        hidden = np.indices(picks[0].shape[len(self.picked) :], sparse=True)
+        return (*(place[..., None, None] + moves[at.pick] for place, at in places), *hidden)
 
     def bounds(self) -> list[sympy.Expr]:
         """What must be whole and not negative for the view to have entries, and all to lie in the source."""

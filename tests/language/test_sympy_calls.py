@@ -14,8 +14,9 @@ import sympy as sp
 from modules import built
 
 import symgrad as sg
+from symgrad.ir.points import Point
 from symgrad.ir.types import Level
-from symgrad.proofs.numerical.evaluate import Point, evaluate
+from symgrad.proofs.numerical.precise import evaluate
 
 a, b, N, nan = 0.3, 0.7, 3, np.nan
 v, w, W = np.array([0.3, -0.9, 0.6]), np.array([1.0, 2, 3]), np.arange(9.0).reshape(3, 3) / 9

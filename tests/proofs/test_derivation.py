@@ -10,13 +10,14 @@ from random_models import model_of, random_body
 
 import symgrad as sg
 from symgrad.calculus.entry_points import derive_entry_points
+from symgrad.ir.points import Point
 from symgrad.models.frame_bundle import FrameBundle
 from symgrad.models.garch import Garch
 from symgrad.models.lstm import LSTM
 from symgrad.models.rnn import RNN
 from symgrad.proofs import derivation as module
 from symgrad.proofs.derivation import model_latex
-from symgrad.proofs.numerical.evaluate import Point, evaluate
+from symgrad.proofs.numerical.precise import evaluate
 
 
 def equations_of(model):

@@ -7,9 +7,10 @@ from random_models import model_of, random_body
 import symgrad as sg
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.generation import verified_entry_points
+from symgrad.ir.interpreter import Interpreter
 from symgrad.ir.operations.elementwise import add, greater, where
-from symgrad.proofs.numerical.evaluate import Interpreter
-from symgrad.proofs.numerical.floats import FloatInterpreter
+from symgrad.proofs.numerical.floats import Floats
+from symgrad.proofs.numerical.precise import Precise
 from symgrad.proofs.numerical.reference import Reference
 from symgrad.proofs.verify import VerificationError, verify
 
@@ -129,6 +130,6 @@ def test_the_two_interpreters_agree(seed):
     derived = derive_entry_points(model_of(random_body(seed)).__specification__)
     point = Reference(derived, "float64", 2).point((3, 1, 2), given=True)
     for entry_point in derived.entry_points.values():
-        precise, rough = Interpreter(entry_point).run(point), FloatInterpreter(entry_point).run(point)
+        precise, rough = Interpreter(entry_point, Precise).run(point), Interpreter(entry_point, Floats).run(point)
         for node in entry_point.results.values():
             np.testing.assert_allclose(rough.array(node), precise.array(node).astype(float), rtol=1e-8, atol=1e-10)

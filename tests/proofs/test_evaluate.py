@@ -14,9 +14,10 @@ from symgrad.ir.equations import Equations, Recurrence
 from symgrad.ir.graph import INPUT, STATE, constant
 from symgrad.ir.operations import elementwise, logarithms
 from symgrad.ir.operations.timeline import final, sum_over_time
+from symgrad.ir.points import Point
 from symgrad.ir.types import Level, Role
 from symgrad.proofs.numerical import precise
-from symgrad.proofs.numerical.evaluate import Point, evaluate
+from symgrad.proofs.numerical.precise import evaluate
 
 EDGES = [-math.inf, -2.5, -1.0, -0.3, 0.0, 0.3, 1.0, 2.5, math.inf, math.nan]
 WITHOUT_NUMPY = {
@@ -57,7 +58,7 @@ def test_elementwise_operations_agree_with_numpy_at_the_edges(op):
         grids = [[0.0, 1.0]] + (grids[1:] if op is elementwise.where else [[0.0, 1.0]] * (len(grids) - 1))
     operands = np.meshgrid(*grids)
     with precise.precision(100):
-        got = precise.function(op, on_arrays=True)(*map(precise.numbers, operands))
+        got = precise.function(op)(*map(precise.numbers, operands))
         want = (WITHOUT_NUMPY.get(op.name) or getattr(np, op.numpy))(*operands)
     np.testing.assert_allclose(got.astype(float), np.asarray(want, float), rtol=1e-13)
 

@@ -160,7 +160,7 @@ def test_a_new_array_operation_gets_its_claim(tables, factor, expected):
         def shape(self, a):
             return a.shape
 
-        def meaning(self, a):
+        def meaning(self, numbers, a):
             return a[::-1]
 
         def adjoint(self, node, cotangent, position):

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import sympy
 
-from ...ir.equations import topological_order
-from ...ir.graph import TABLE, Node, constant_value
+from ...ir import Point
+from ...ir.graph import TABLE, Node, constant
+from ...ir.interpreter import Evaluation, Function
+from ...ir.numbers import POINTS, Symbols
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import COMPARISONS, Elementwise
 from ...ir.operations.products import product
 from ...ir.operations.timeline import Fold
-from ...ir.shapes import as_ints
 
 #: An axis that is longer than this, or is not fixed, is read at one generic position.
 _LONGEST_AXIS = 16
@@ -32,67 +33,59 @@ def entry_at(node: Node, index: tuple[int, ...]) -> Node:
     return functools.reduce(lambda x, position: arrays.entry(x, 0, position), index, node)
 
 
-class Reading:
+class Reading(Evaluation):
     """Whatever is not arithmetic, or `is_closed`, becomes a symbol. So an equality that is found does hold."""
 
     def __init__(self, is_closed: Callable[[Node], bool] = lambda node: False) -> None:
+        super().__init__(_Arithmetic(), Point({}, (1,), {}))
         self.is_closed = is_closed
         #: For each symbol, a node and the index of an entry that it stands for.
         self.places: dict[sympy.Symbol, tuple[Node, tuple[int, ...]]] = {}
         self._symbols: dict[Hashable, sympy.Symbol] = {}
-        self._entries: dict[Node, np.ndarray] = {}
 
-    def entries(self, root: Node) -> np.ndarray:
-        for node in topological_order([root]):
-            if node not in self._entries:
-                shape = tuple(int(length) if _is_short(length) else 1 for length in node.shape)
-                values, self._entries[node] = self._opened(node, shape), np.empty(shape, object)
-                for index in np.ndindex(shape):
-                    self._entries[node][index] = self._entry(node, index, values)
-        return self._entries[root]
+    def entries(self, node: Node, level: Any = None) -> np.ndarray:
+        return self.value(node)[..., 0, 0]
 
-    def _entry(self, node: Node, index: tuple[int, ...], values: np.ndarray | None) -> sympy.Expr:
-        key: Any = (node, index) if values is None else values[index]
-        if not isinstance(key, tuple) and sympy.count_ops(key := sympy.S(key)) <= _MOST_OPERATIONS:
-            return key.xreplace({number: sympy.Rational(number) for number in key.atoms(sympy.Float)})
+    def function(self, node: Node) -> Function:
+        shape = (*(int(length) if _is_short(length) else 1 for length in node.shape), 1, 1)
+        opened = (lambda x: x) if arrays.is_broadcast(node) else self._is_open(node) and super().function(node)
+
+        def entries(*operands: np.ndarray) -> np.ndarray:
+            values = np.broadcast_to(opened(*operands) if opened else np.array(None), shape).copy()
+            for index in np.ndindex(shape):
+                values[index] = self._entry(node, index[:POINTS], values[index])
+            return values
+
+        return entries
+
+    def _entry(self, node: Node, index: tuple[int, ...], value: Any) -> sympy.Expr:
+        if isinstance(value, sympy.Expr) and sympy.count_ops(value) <= _MOST_OPERATIONS:
+            return value
+        key = (node, index) if value is None else value
         symbol = self._symbols.setdefault(key, sympy.Symbol(f"atom{len(self._symbols)}", real=True))
         self.places.setdefault(symbol, (node, index))
         return symbol
 
-    def _opened(self, node: Node, shape: tuple[int, ...]) -> np.ndarray | None:
-        op, operands = node.op, [self._entries[operand] for operand in node.operands]
+    def _is_open(self, node: Node) -> bool:
+        op = node.op
+        if op is not constant and (self.is_closed(node) or isinstance(op, Fold)):
+            return False
+        if op is constant or isinstance(op, Elementwise):
+            return True
         is_fixed = all(_is_short(length) for part in (node, *node.operands) for length in part.shape)
-        if (number := constant_value(node)) is not None:
-            return np.array(number, object)
-        if arrays.is_broadcast(node):
-            return np.broadcast_to(operands[0], shape)
-        if self.is_closed(node) or isinstance(op, Fold):
-            return None
-        if isinstance(op, Elementwise):
-            values = np.empty(shape, object)
-            for index in np.ndindex(shape):
-                values[index] = _applied(op, [np.broadcast_to(operand, shape)[index] for operand in operands])
-            return values
-        if op is TABLE and is_fixed:
-            return np.reshape(node.attributes[1], shape).astype(object)
-        if (
-            is_fixed
-            and all(map(op.passes_derivative, range(len(operands))))
-            and (op.linear or op in (product, arrays.arange))
-        ):
-            return np.asarray(op.meaning(*operands, *as_ints(node.attributes)), object)
-        return None
+        has_picks = not all(map(op.passes_derivative, range(len(node.operands))))
+        return is_fixed and not has_picks and (op.linear or op in (product, arrays.arange, TABLE))
 
 
-def _applied(op: Elementwise, operands: list[sympy.Expr]) -> Any:
-    """An expression, or the key of a symbol."""
-    if op is elementwise.where:
-        return operands[0] * operands[1] + (1 - operands[0]) * operands[2]
-    if op in COMPARISONS and all(operand.is_Rational for operand in operands):
-        return int(bool(op.head(*operands)))
-    if op in _OPENED or (op is elementwise.power and operands[1].is_Rational):
-        return op.definition.xreplace(dict(zip(op.arguments, operands, strict=True)))
-    return (op.name, *operands)
+class _Arithmetic(Symbols):
+    def entry(self, op: Elementwise, *operands: sympy.Expr) -> Any:
+        """An expression, or the key of a symbol."""
+        if op is elementwise.where:
+            return operands[0] * operands[1] + (1 - operands[0]) * operands[2]
+        is_decided = op in COMPARISONS and all(operand.is_Rational for operand in operands)
+        if is_decided or op in _OPENED or (op is elementwise.power and operands[1].is_Rational):
+            return super().entry(op, *operands)
+        return (op.name, *operands)
 
 
 def reduces_to_zero(expression: sympy.Expr) -> bool:

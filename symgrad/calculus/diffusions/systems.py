@@ -203,7 +203,7 @@ def _part(increment: Node, values: VectorField) -> Node | None:
             parts[node] = arrays.broadcast(multiply(-1 if is_negated else 1, operands[kept[0]]), node.shape)
         elif [x.op for x in operands] == [TABLE] and node.op is gather and not is_broadcast(node):
             shape, entries = operands[0].attributes
-            picked = np.ravel(node.op.meaning(np.reshape(entries, as_ints(shape)), *as_ints(node.attributes))).tolist()
+            picked = np.reshape(entries, as_ints(shape))[as_ints(node.attributes[0]).places()].ravel().tolist()
             if any(picked):
                 parts[node] = TABLE.build([], (node.shape, tuple(picked))) if node.rank else constant(picked[0])
         else:

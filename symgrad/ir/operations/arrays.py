@@ -12,6 +12,7 @@ from ...errors import ModelError
 from .. import index_maps
 from ..graph import INPUT, Node, Operation, constant
 from ..index_maps import IndexMap, with_axis
+from ..numbers import HIDDEN, POINTS, Numbers, alike
 from ..shapes import ONE, ZERO, Shape, broadcast_shapes, show, size_of
 from ..types import DType
 
@@ -48,9 +49,9 @@ class _Gather(_Mapped):
     def shape(self, *arguments: Any) -> Shape:
         return arguments[-1].shape
 
-    def meaning(self, x: Any, *arguments: Any) -> Any:
-        *picks, view = arguments
-        return np.broadcast_to(np.asarray(x)[view.places(*picks)], view.shape)
+    def meaning(self, numbers: Numbers, *arguments: Any) -> Any:
+        (x, *picks), view = alike(*arguments[:-1]), arguments[-1]
+        return x[view.places(*picks)] if view.source else np.broadcast_to(x, view.shape + x.shape)
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         return scatter(cotangent, *node.attributes, *node.operands[1:])
@@ -71,9 +72,9 @@ class _Scatter(_Mapped):
     def shape(self, *arguments: Any) -> Shape:
         return arguments[-1].source
 
-    def meaning(self, x: Any, *arguments: Any) -> Any:
-        *picks, view = arguments
-        result = np.zeros(view.source, np.asarray(x).dtype)
+    def meaning(self, numbers: Numbers, *arguments: Any) -> Any:
+        (x, *picks), view = alike(*arguments[:-1]), arguments[-1]
+        result = numbers.array(np.zeros(view.source + x.shape[POINTS:], int))
         np.add.at(result, view.places(*picks), x)
         return result
 
@@ -101,8 +102,8 @@ class _Concat(Operation):
             )
         return with_axis(parts[0].shape, axis, sympy.Add(*(part.shape[axis] for part in parts)))
 
-    def meaning(self, *arguments: Any) -> Any:
-        return np.concatenate(arguments[:-1], arguments[-1])
+    def meaning(self, numbers: Numbers, *arguments: Any) -> Any:
+        return np.concatenate(alike(*arguments[:-1]), arguments[-1])
 
     @staticmethod
     def start(node: Node, position: int) -> sympy.Expr:
@@ -127,8 +128,8 @@ class Reduction(Operation):
 class _Sum(Reduction):
     linear = True
 
-    def meaning(self, x: Any, axes: tuple[int, ...]) -> Any:
-        return np.sum(x, axes)
+    def meaning(self, numbers: Numbers, x: Any, axes: tuple[int, ...]) -> Any:
+        return x.sum(axes)
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         return spread(cotangent, node.operands[0].shape, node.attributes[0])
@@ -144,8 +145,8 @@ class _Arange(Operation):
     def shape(self, length: sympy.Expr) -> Shape:
         return (length,)
 
-    def meaning(self, length: int) -> Any:
-        return np.arange(length).astype(object)
+    def meaning(self, numbers: Numbers, length: int) -> Any:
+        return numbers.array(np.expand_dims(np.arange(length), HIDDEN))
 
 
 gather, scatter, concat = _Gather("gather"), _Scatter("scatter"), _Concat("concat")

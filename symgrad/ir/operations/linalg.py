@@ -9,9 +9,10 @@ import sympy
 
 from ...errors import ModelError
 from ..graph import Node, Operation
+from ..numbers import HIDDEN, Numbers, alike
 from ..shapes import ONE, Shape, show
 from .arrays import arange, reshape, sum_of, transpose
-from .elementwise import add, equal, greater, greater_equal, multiply, negative, where
+from .elementwise import add, equal, greater, greater_equal, log, multiply, negative, sqrt, where
 from .products import matmul, outer
 
 # mypy: disable-error-code="override"
@@ -55,7 +56,7 @@ def require_square(name: str, matrix: Node) -> None:
 
 
 def _eliminated(matrix: Any, right: Any) -> tuple[Any, Any]:
-    """The determinant and the solution, by Gauss-Jordan elimination on any kind of number."""
+    """The determinant and the solution, by Gauss-Jordan elimination on objects."""
     rows, determinant = np.column_stack([matrix, right]).astype(object), 1
     for k in range(len(rows)):
         symbolic = any(getattr(number, "free_symbols", None) for number in rows[k:, k])
@@ -68,9 +69,15 @@ def _eliminated(matrix: Any, right: Any) -> tuple[Any, Any]:
     return determinant, rows[:, len(rows) :].reshape(np.shape(right))
 
 
-class Factorisation(Operation):
-    """`meaning` also takes `apply(op, number)`, which evaluates an elementwise operation, given by name."""
+_each_eliminated = np.vectorize(_eliminated, [object, object], signature="(n,n),(n,k)->(),(n,k)")
 
+
+def as_stack(matrix: np.ndarray) -> np.ndarray:
+    """With the hidden axes before those of the matrix, as NumPy has them, or back again."""
+    return np.moveaxis(matrix, (-4, -3), HIDDEN)
+
+
+class Factorisation(Operation):
     def __call__(self, *operands: Node) -> Node:
         require_square(self.name, operands[0])
         return self.build(operands)
@@ -93,8 +100,16 @@ class _Solve(Factorisation):
             )
         return right.shape
 
-    def meaning(self, matrix: Any, right: Any, apply: Any) -> Any:
-        return _eliminated(matrix, right)[1]
+    def meaning(self, numbers: Numbers, matrix: Any, right: Any) -> Any:
+        if right.ndim < matrix.ndim:
+            return self.meaning(numbers, matrix, right[..., None, :, :])[..., 0, :, :]
+        matrix, right = map(as_stack, alike(matrix, right))
+        if matrix.dtype == object:
+            return as_stack(_each_eliminated(matrix, right)[1] if right.size else right)
+        # LAPACK would raise for one singular matrix among the variants.
+        is_regular = np.isfinite(np.linalg.slogdet(matrix).logabsdet)[..., None, None]
+        solution = np.linalg.solve(np.where(is_regular, matrix, np.eye(matrix.shape[-1])), right)
+        return as_stack(np.where(is_regular, solution, np.nan))
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         of_right = solve(transpose(node.operands[0]), cotangent)
@@ -112,8 +127,11 @@ class _LogDet(Factorisation):
     def shape(self, matrix: Node) -> Shape:
         return ()
 
-    def meaning(self, matrix: Any, apply: Any) -> Any:
-        return apply("log", _eliminated(matrix, matrix[:, :0])[0])
+    def meaning(self, numbers: Numbers, matrix: Any) -> Any:
+        if (matrix := as_stack(matrix)).dtype == object and matrix.size:
+            return numbers.function(log)(_each_eliminated(matrix, matrix[..., :0])[0])
+        sign, logarithm = np.linalg.slogdet(matrix.astype(float))
+        return logarithm + np.log(sign)
 
     @staticmethod
     def _slope(node: Node) -> Node:
@@ -133,12 +151,13 @@ class _Cholesky(Factorisation):
     def shape(self, matrix: Node) -> Shape:
         return matrix.shape
 
-    def meaning(self, matrix: Any, apply: Any) -> Any:
-        rest, factor = (matrix + matrix.T) / 2, np.zeros(matrix.shape, object)
-        for k in range(len(matrix)):
-            factor[k:, k] = rest[k:, k] / apply("sqrt", rest[k, k])
-            rest = rest - np.multiply.outer(factor[:, k], factor[:, k])
-        return factor
+    def meaning(self, numbers: Numbers, matrix: Any) -> Any:
+        matrix = as_stack(matrix)
+        rest, factor = (matrix + matrix.mT) / 2, numbers.array(np.zeros(matrix.shape, int))
+        for k in range(matrix.shape[-1]):
+            factor[..., k:, k] = column = rest[..., 0] / numbers.function(sqrt)(rest[..., :1, 0])
+            rest = rest[..., 1:, 1:] - column[..., 1:, None] * column[..., None, 1:]
+        return as_stack(factor)
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         upper = transpose(node)

@@ -9,6 +9,7 @@ import sympy
 
 from ...errors import ModelError
 from ..graph import Node, Operation
+from ..numbers import Numbers
 from ..shapes import ONE, Shape, show
 from .arrays import reshape, sum_of, transpose, view_of
 from .elementwise import multiply
@@ -38,8 +39,8 @@ class _Contraction(Operation):
         lengths = dict(zip(of_a + of_b, a.shape + b.shape, strict=True))
         return tuple(lengths[index] for index in of_result)
 
-    def meaning(self, a: Any, b: Any, of_a: str, of_b: str, of_result: str) -> Any:
-        return np.einsum(f"{of_a},{of_b}->{of_result}", a, b)
+    def meaning(self, numbers: Numbers, a: Any, b: Any, of_a: str, of_b: str, of_result: str) -> Any:
+        return np.einsum(f"{of_a}...,{of_b}...->{of_result}...", a, b)
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         indices = node.attributes

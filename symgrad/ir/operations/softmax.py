@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +11,10 @@ import sympy
 
 from ..facts import Levels, Smoothness
 from ..graph import Node, Operation
+from ..numbers import Numbers
 from ..shapes import Shape
 from .arrays import Reduction, spread, sum_of
-from .elementwise import Times, absolute, add, divide, equal, exp, less, log, multiply, scale, subtract, where
+from .elementwise import Times, absolute, add, divide, equal, exp, less, log, maximum, multiply, scale, subtract, where
 
 # mypy: disable-error-code="override"
 
@@ -31,8 +33,8 @@ class _Max(Reduction):
 
     smoothness, discards = Smoothness.KINK, True
 
-    def meaning(self, x: Any, axes: tuple[int, ...]) -> Any:
-        return np.max(x, axes)
+    def meaning(self, numbers: Numbers, x: Any, axes: tuple[int, ...]) -> Any:
+        return functools.reduce(numbers.function(maximum).reduce, axes[::-1], x)
 
     @staticmethod
     def _winners(node: Node) -> tuple[Node, Node]:
@@ -58,8 +60,9 @@ def _shifted(node: Node) -> tuple[Node, Node, Node]:
 
 
 class _LogSumExp(Reduction):
-    def definition_in_graph(self, node: Node) -> Node:
-        return log(sum_of(exp(node.operands[0]), node.attributes[0]))
+    def meaning(self, numbers: Numbers, x: Any, axes: tuple[int, ...]) -> Any:
+        shift = numbers.shift(x, axes)
+        return (numbers.function(log)(numbers.function(exp)(x - shift).sum(axes, keepdims=True)) + shift).squeeze(axes)
 
     def expansion(self, node: Node) -> Node:
         shift, _, total = _shifted(node)
@@ -85,8 +88,9 @@ class _Normaliser(Operation):
 
 
 class _Softmax(_Normaliser):
-    def definition_in_graph(self, node: Node) -> Node:
-        return divide(exp(node.operands[0]), _summed(exp(node.operands[0]), node))
+    def meaning(self, numbers: Numbers, x: Any, axes: tuple[int, ...]) -> Any:
+        weights = numbers.function(exp)(x - numbers.shift(x, axes))
+        return weights / weights.sum(axes, keepdims=True)
 
     def expansion(self, node: Node) -> Node:
         _, centred, total = _shifted(node)
@@ -100,8 +104,8 @@ class _Softmax(_Normaliser):
 
 
 class _LogSoftmax(_Normaliser):
-    def definition_in_graph(self, node: Node) -> Node:
-        return log(softmax.build(node.operands, node.attributes))
+    def meaning(self, numbers: Numbers, x: Any, axes: tuple[int, ...]) -> Any:
+        return x - np.expand_dims(logsumexp.meaning(numbers, x, axes), axes)
 
     def expansion(self, node: Node) -> Node:
         _, centred, total = _shifted(node)

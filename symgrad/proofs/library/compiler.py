@@ -31,7 +31,7 @@ class _Activation(Operation):
     def shape(self, x: Node) -> Shape:
         return x.shape
 
-    def meaning(self, x: Any) -> Any:
+    def meaning(self, numbers: Any, x: Any) -> Any:
         return np.frompyfunc(function(self.name, *self.slots), 1, 1)(x)
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import sympy
 
-from ...ir import Node, Specification
+from ...ir import Node, Point, Specification
 from ...ir.operations import arrays
-from .evaluate import Point
 
 #: Axes are shortened if one pass over the equations would otherwise read more numbers than this.
 _AFFORDABLE_ENTRIES = 2000

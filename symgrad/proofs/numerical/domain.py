@@ -13,10 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...ir import INPUT, TABLE, Equations, Node, Role, constant_value
+from ...ir import INPUT, TABLE, Equations, Evaluation, Interpreter, Node, Point, Role, constant_value
 from . import margins
-from .evaluate import Point
-from .floats import FloatEvaluation, FloatInterpreter
+from .floats import Floats
 
 #: How far inside its margins a step aims, with each unknown measured against its own size.
 _DEPTHS = (0.25, 0.03, 1e-3, 1e-5, 1e-8)
@@ -49,7 +48,7 @@ class Search:
         goal: Goal | None = None,
     ) -> None:
         self.equations, self.admitted, self.goal = equations, admitted, goal
-        self.interpreter = FloatInterpreter(equations)
+        self.interpreter = Interpreter(equations, Floats)
         order = self.interpreter.order
         self.bounded = [node for node in order if margins.has_domain(node)]
         self.unknowns = [key for key in keys_of(order) if key in unknowns]
@@ -75,17 +74,17 @@ class Search:
     def _unknowns_of(self, roots: Sequence[Node]) -> list[str]:
         return [key for key in keys_of(self.equations.order(roots)) if key in self.unknowns]
 
-    def _culprits(self, here: FloatEvaluation) -> list[Node]:
+    def _culprits(self, here: Evaluation) -> list[Node]:
         """The nodes that spoil a result, the checks that fail, and the goal if it is not met."""
         failed = [count for count in self.equations.results_of(Role.CHECK).values() if here.values[count].any()]
         missed = [self.goal.choice] if self.goal and not self._to_goal(here, 1).item() > 0 else []
         return [*margins.blamed(self.equations, here, 1), *failed, *missed]
 
-    def _to_goal(self, evaluation: FloatEvaluation, count: int) -> np.ndarray:
+    def _to_goal(self, evaluation: Evaluation, count: int) -> np.ndarray:
         assert self.goal is not None
         return margins.furthest(*self.goal, evaluation, count)
 
-    def _margins(self, here: FloatEvaluation, culprits: list[Node]) -> Callable[[FloatEvaluation, int], np.ndarray]:
+    def _margins(self, here: Evaluation, culprits: list[Node]) -> Callable[[Evaluation, int], np.ndarray]:
         """What gives the margins that matter here, as a matrix with a column for each variant."""
         # What a choice discards may stay outside its domain.
         kept = [node for node in self.bounded if node in culprits or (margins.margin(node, here) > 0).all()]
@@ -94,19 +93,23 @@ class Search:
         # A choice is to blame if it takes what is not finite, or hands an exact 0 to something that then is not.
         edges = [x for node in culprits for x in node.operands if x not in culprits and (here.values[x] == 0).any()]
         flat = [node for node in self.equations.order(edges) if (here.values[node] == 0).any()]
-        choices = [escape for node in dict.fromkeys(culprits + flat) for escape in margins.escapes(node, here)]
+        choices = [
+            (x, node.level, sense)
+            for node in dict.fromkeys(culprits + flat)
+            for x, sense in margins.escapes(node, here)
+        ]
 
-        def matrix(evaluation: FloatEvaluation, count: int) -> np.ndarray:
-            parts = [(node, margins.margin(node, evaluation)) for node in kept]
-            parts += [(node, np.where(sense, sense * margins.side(node, evaluation), 1)) for node, sense in choices]
-            rows = [margins.by_variant(values, node.level, evaluation, count) for node, values in parts]
+        def matrix(evaluation: Evaluation, count: int) -> np.ndarray:
+            parts = [margins.margin(node, evaluation) for node in kept]
+            parts += [np.where(sense, sense * margins.side(x, evaluation, level), 1) for x, level, sense in choices]
+            rows = [margins.by_variant(values, count) for values in parts]
             rows += [self._to_goal(evaluation, count)[None]] if self.goal else []
             return np.concatenate([np.zeros((0, count)), *rows])
 
         return matrix
 
     def _next(
-        self, here: FloatEvaluation, culprits: list[Node], keys: list[str], rng: np.random.Generator
+        self, here: Evaluation, culprits: list[Node], keys: list[str], rng: np.random.Generator
     ) -> tuple[Point, bool]:
         """The best variant, and whether it has fewer faults or some margin that fails has a slope to follow."""
         point, matrix = here.point, self._margins(here, culprits)
@@ -142,7 +145,7 @@ class Search:
         has_hope = faults[best] < self._faults(here, 1).item() or not culprits or (current[usable] <= 0).any()
         return point.with_inputs({key: np.array(values[..., best]) for key, values in tried.items()}), has_hope
 
-    def _faults(self, evaluation: FloatEvaluation, count: int) -> np.ndarray:
+    def _faults(self, evaluation: Evaluation, count: int) -> np.ndarray:
         faults = sum(margins.blamed(self.equations, evaluation, count).values(), np.zeros(count))
         for check in self.equations.results_of(Role.CHECK).values():
             faults += evaluation.values[check].ravel()

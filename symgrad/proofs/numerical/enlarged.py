@@ -7,10 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...ir import Point
 from ...ir.types import Level, Role
 from .dimensions import small_sizes
-from .evaluate import Point
-from .floats import FloatInterpreter
 from .reference import Reference
 from .sampling import Sampler, generator
 
@@ -27,7 +26,7 @@ def enlarged(
     model = small.derived.model
     most = rows if is_batched or model.has_time else 1
     for rows, sizes, count in _ever_smaller(small, most, smallest, steps if model.has_time else 0):
-        reference = small.evaluated_by(FloatInterpreter, sizes)
+        reference = small.in_floats(sizes)
         lengths = (
             generator("lengths").integers(min(count, small.steps - 1), count + 1, rows)
             if is_ragged

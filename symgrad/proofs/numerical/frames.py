@@ -6,10 +6,9 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-from ...ir import Node, Specification, constant_value
+from ...ir import Node, Point, Specification, constant_value
 from ...ir.operations import STEP_COUNT
 from .dimensions import shortened, small_sizes
-from .evaluate import Point
 
 #: No frame is tried in which one pass over the equations would read more numbers.
 _MOST_ENTRIES, _LARGEST_COUNT = 400_000, 1000

@@ -7,22 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.equations import Equations
-from ...ir.graph import Node, constant_value
+from ...ir import Equations, Evaluation, Level, Node, constant_value
 from ...ir.operations import elementwise, linalg
 from ...ir.operations.arrays import gather
-from ...ir.types import Level
-from .floats import FloatEvaluation
 
 
 def _stacked(matrix: np.ndarray, spectrum: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    matrices = np.moveaxis(matrix, (0, 1), (-2, -1))
+    matrices = linalg.as_stack(matrix)
     is_finite = np.isfinite(matrices).all((-2, -1))[..., None]
     return np.moveaxis(np.where(is_finite, spectrum(np.where(is_finite[..., None], matrices, 0)), np.nan), -1, 0)
 
 
 def _eigenvalues(matrix: np.ndarray) -> np.ndarray:
-    return _stacked(matrix + matrix.swapaxes(0, 1), np.linalg.eigvalsh)
+    return _stacked(matrix, lambda a: np.linalg.eigvalsh(a + a.mT))
 
 
 def _distance_to_singular(matrix: np.ndarray) -> np.ndarray:
@@ -49,7 +46,7 @@ def has_range(node: Node) -> bool:
     return bool(node.op.facts and node.op.facts.saturates)
 
 
-def margin(node: Node, evaluation: FloatEvaluation) -> np.ndarray:
+def margin(node: Node, evaluation: Evaluation) -> np.ndarray:
     """Of a node that has a domain or a range."""
     facts, x = node.op.facts, evaluation.values[node.operands[0]]
     if not facts:
@@ -58,41 +55,38 @@ def margin(node: Node, evaluation: FloatEvaluation) -> np.ndarray:
     return np.stack([gap for gap, end in ((high - x, high), (x - low, low)) if np.isfinite(end)])
 
 
-def side(node: Node, evaluation: FloatEvaluation) -> np.ndarray:
+def side(node: Node, evaluation: Evaluation, level: Level) -> np.ndarray:
     """Positive where a condition holds, or where the first operand of a choice is the larger."""
-    op, values = node.op, [evaluation.values[operand] for operand in node.operands]
+    op, values = node.op, [evaluation.at_level(operand, level) for operand in node.operands]
     if op is elementwise.logical_not:
-        return -side(node.operands[0], evaluation)
+        return -side(node.operands[0], evaluation, level)
     if op in (elementwise.logical_and, elementwise.logical_or):
         joined = np.minimum if op is elementwise.logical_and else np.maximum
-        return joined(*(side(operand, evaluation) for operand in node.operands))
+        return joined(*(side(operand, evaluation, level) for operand in node.operands))
     if op is elementwise.isnan or op is gather:
-        return evaluation.values[node] - 0.5
+        return evaluation.at_level(node, level) - 0.5
     gap = values[0] - (values[1] if len(values) == 2 else 0)
     if op in (elementwise.equal, elementwise.not_equal):
         return np.where(gap == 0, 1, -abs(gap)) * (1 if op is elementwise.equal else -1)
     return -gap if op in (elementwise.less, elementwise.less_equal) else gap
 
 
-def furthest(choice: Node, sense: int, evaluation: FloatEvaluation, count: int) -> np.ndarray:
+def furthest(choice: Node, sense: int, evaluation: Evaluation, count: int) -> np.ndarray:
     """For each variant, how far the entry of a choice that goes furthest is on one side."""
-    return np.fmax.reduce(by_variant(sense * side(choice, evaluation), choice.level, evaluation, count))
+    return np.fmax.reduce(by_variant(sense * side(choice, evaluation, choice.level), count))
 
 
-def by_variant(values: np.ndarray, level: Level, evaluation: FloatEvaluation, count: int) -> np.ndarray:
-    """All the entries that some row reads, with one column for each of `count` variants."""
-    if level is Level.STEP:
-        is_alive = evaluation.is_alive[..., 0]
-        values = np.broadcast_to(values, (*values.shape[:-3], *is_alive.shape, values.shape[-1]))[..., is_alive, :]
+def by_variant(values: np.ndarray, count: int) -> np.ndarray:
+    """All the entries, with one column for each of `count` variants."""
     return np.broadcast_to(values, (*values.shape[:-1], count)).reshape(-1, count)
 
 
-def blamed(equations: Equations, evaluation: FloatEvaluation, count: int) -> dict[Node, np.ndarray]:
+def blamed(equations: Equations, evaluation: Evaluation, count: int) -> dict[Node, np.ndarray]:
     """For each variant, how many entries of a node are not finite, if that shows in a result."""
     faults = {}
     for node, values in evaluation.values.items():
         if not (is_finite := np.isfinite(values)).all():
-            faults[node] = by_variant(~is_finite, node.level, evaluation, count).sum(0)
+            faults[node] = by_variant(~is_finite, count).sum(0)
     pending = [(node, faults[node] > 0) for node in equations.results.values() if node in faults]
     shows: dict[Node, Any] = {}
     for node, reached in pending:
@@ -102,9 +96,9 @@ def blamed(equations: Equations, evaluation: FloatEvaluation, count: int) -> dic
     return {node: faults[node] * shows[node] for node in faults if node in shows}
 
 
-def escapes(node: Node, evaluation: FloatEvaluation) -> Iterator[tuple[Node, np.ndarray]]:
+def escapes(node: Node, evaluation: Evaluation) -> Iterator[tuple[Node, np.ndarray]]:
     """The choices that put `node` on a flat or an infinite branch, each with the sign of the side that would not."""
-    values = [evaluation.values[operand] for operand in node.operands]
+    values = evaluation.operands(node)
     if node.op is elementwise.where:
         first, second = (np.isfinite(value) * (1 + (value != 0)) for value in values[1:])
         yield node.operands[0], np.sign(first - second)[..., :1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +15,7 @@ import sympy
 from gmpy2 import mpfr
 from sympy.printing.str import StrPrinter
 
+from ...ir import Equations, Interpreter, Numbers, Point
 from ...ir.operations import elementwise
 from ...ir.operations.logarithms import erfcx
 
@@ -87,7 +89,6 @@ _MEANINGS: dict[str, Any] = {
     "polygamma": _polygamma,
     "sign": lambda x: x if x != x else mpfr(gmpy2.sign(x)),
 }
-maximum = np.frompyfunc(_larger, 2, 1)
 
 
 class _Printer(StrPrinter):
@@ -99,16 +100,32 @@ class _Printer(StrPrinter):
 
 
 @functools.cache
-def function(op: elementwise.Elementwise, on_arrays: bool = False) -> Callable[..., Any]:
-    """An elementwise operation, from its definition."""
-    if on_arrays:
-        return np.frompyfunc(function(op), len(op.arguments), 1)
+def function(op: elementwise.Elementwise) -> Callable[..., Any]:
+    """An elementwise operation on arrays, from its definition."""
+    if op in elementwise.ARITHMETIC:
+        return getattr(np, op.numpy)
     defined = sympy.lambdify(op.arguments, op.definition, [_MEANINGS], _Printer, docstring_limit=0)
-    if op is erfcx:
-        # Its definition is infinity times 0 there.
-        return lambda x: ZERO if gmpy2.is_infinite(x) and x > 0 else defined(x)
-    return (lambda x, y: ZERO if x == 0 or y == 0 else defined(x, y)) if op is elementwise.scale else defined
+    # Their definitions are infinity times 0 there.
+    limits: dict[Any, Any] = {
+        erfcx: lambda x: ZERO if gmpy2.is_infinite(x) and x > 0 else defined(x),
+        elementwise.scale: lambda x, y: ZERO if x == 0 or y == 0 else x * y,
+    }
+    return np.frompyfunc(limits.get(op, defined), len(op.arguments), 1)
 
 
-def apply(name: str, number: Any) -> Any:
-    return function(elementwise.ELEMENTWISE[name])(number)
+@dataclasses.dataclass(frozen=True)
+class Precise(Numbers):
+    """Arrays of `gmpy2.mpfr`."""
+
+    bits: int = BITS
+    exponent: int = EXPONENT
+    array, constant, function = staticmethod(numbers), staticmethod(exact), staticmethod(function)
+
+    def arithmetic(self) -> contextlib.AbstractContextManager[None]:
+        return precision(self.bits, self.exponent)
+
+
+def evaluate(equations: Equations, point: Point, bits: int = BITS) -> dict[str, np.ndarray]:
+    """Each result, laid out like an input of its level."""
+    evaluation = Interpreter(equations, Precise).run(point, bits)
+    return {key: evaluation.array(node) for key, node in equations.results.items()}

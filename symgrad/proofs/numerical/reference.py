@@ -14,16 +14,16 @@ import sympy
 
 from ...calculus.entry_points import Derived
 from ...calculus.expand import expand
-from ...ir import Level, Role, role_of
+from ...ir import Interpreter, Level, Point, Role, role_of
 from ...ir.operations import product, total
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import COMPARISONS, absolute, add, maximum, minimum, relu, subtract
 from . import margins
 from .dimensions import small_sizes
 from .domain import Goal
-from .evaluate import Interpreter, Point
-from .floats import FloatInterpreter
+from .floats import Floats
 from .frames import other_frames
+from .precise import Precise
 from .sampling import STYLES, TIES, Sampler
 
 #: The equations are also run with this many bits fewer than the dtype has, to see what rounding does to each result.
@@ -72,11 +72,11 @@ class Reference:
     def __init__(self, derived: Derived, dtype: str, smallest: int) -> None:
         self.derived, self.float, self.sizes = derived, np.finfo(dtype), small_sizes(derived.model, smallest)
         self.exact: dict[str, Any] = {
-            name: Interpreter(entry_point)
+            name: Interpreter(entry_point, Precise)
             for name, entry_point in (derived.entry_points | {"forward": derived.written}).items()
         }
         self.compiled: dict[str, Any] = {
-            name: Interpreter(expand(entry_point)) for name, entry_point in derived.entry_points.items()
+            name: Interpreter(expand(entry_point), Precise) for name, entry_point in derived.entry_points.items()
         }
         self.written, self.nodes = (
             self.exact["forward"],
@@ -100,11 +100,11 @@ class Reference:
         if sum(math.prod(frame.array_shape(node)) for node in order) > _MOST_ENTRIES:
             raise ValueError(f"{self.derived.model.name} is too large to evaluate in high precision; use smaller sizes")
 
-    def evaluated_by(self, kind: type[FloatInterpreter], sizes: dict[sympy.Symbol, int]) -> Reference:
-        """The same at other sizes, by another interpreter, which is exact only for the forms that are compiled."""
+    def in_floats(self, sizes: dict[sympy.Symbol, int]) -> Reference:
+        """The same at other sizes, in float64, which is exact only for the forms that are compiled."""
         other = copy.copy(self)
         other.exact = other.compiled = {
-            name: kind(entry_point.equations) for name, entry_point in self.compiled.items()
+            name: Interpreter(entry_point.equations, Floats) for name, entry_point in self.compiled.items()
         }
         other.sizes = sizes
         return other
@@ -143,14 +143,14 @@ class Reference:
 
     def _is_finite(self, point: Point) -> bool:
         written = self.derived.written
-        evaluation = FloatInterpreter(written).run(point)
+        evaluation = Interpreter(written, Floats).run(point)
         is_finite = all(np.isfinite(evaluation.entries(node)).all() for node in written.results.values())
         return is_finite and not self._is_refused(point)
 
     def further_points(self, points: Sequence[Point]) -> Iterator[Point]:
         """For results that are finite at none of `points`, and for sides of choices that none of them takes."""
         written, sampler = self.derived.written, self.sampler(points[0])
-        evaluations = list(map(FloatInterpreter(written).run, points))
+        evaluations = list(map(Interpreter(written, Floats).run, points))
         for key, node in written.results.items():
             if not any(np.isfinite(evaluation.entries(node)).all() for evaluation in evaluations):
                 for point in itertools.islice(sampler.solved_points(True, written.with_results({key: node}), 3), 1):
@@ -164,7 +164,7 @@ class Reference:
         goals = (Goal(node, sense) for node in self.written.order if node.op in _CHOICES for sense in (-1, 1))
         for goal in itertools.islice(filter(is_unseen, goals), _MOST_GOALS):
             if (found := sampler.point_with(goal, points[0])) and not self.faults(found := self.representable(found)):
-                evaluations.append(FloatInterpreter(written).run(found))
+                evaluations.append(Interpreter(written, Floats).run(found))
                 yield found
 
     def representable(self, point: Point) -> Point:

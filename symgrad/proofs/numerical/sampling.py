@@ -12,11 +12,10 @@ import gmpy2
 import numpy as np
 
 from ...calculus.entry_points import LOSS_WEIGHT, direction_of, output_seeds
-from ...ir import INPUT, Equations, Node, Role, Specification
+from ...ir import INPUT, Equations, Evaluation, Interpreter, Node, Point, Role, Specification
 from ...ir.operations import elementwise, linalg
 from . import precise
 from .domain import Goal, Search, keys_of
-from .evaluate import Evaluation, Interpreter, Point
 
 #: The style of whole numbers, which land on kinks and ties.
 TIES = "whole"

@@ -45,14 +45,14 @@ def entry(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
 
 def matrix_of(node: Node, evaluation: Evaluation | None = None) -> sp.Matrix:
     """A value in the first row. A scalar or a vector is a column."""
-    return sp.Matrix(np.atleast_1d((evaluation or Evaluation(entries=entry)).at(node, (0,))).tolist())
+    return sp.Matrix(np.atleast_1d((evaluation or Evaluation(entries=entry)).at(node)).tolist())
 
 
 def covariance_of(draw: Node) -> sp.Matrix:
     """What the form of a draw means, for its entries in order."""
     form, scales = draw.attributes[1], [matrix_of(scale) for scale in draw.operands[1:]]
     if form in ("std", "var"):
-        entries = np.broadcast_to(Evaluation(entries=entry).at(draw.operands[1], (0,)), tuple(map(int, draw.shape)))
+        entries = np.broadcast_to(Evaluation(entries=entry).at(draw.operands[1]), tuple(map(int, draw.shape)))
         return sp.diag(*entries.flat) ** (2 if form == "std" else 1)
     if form == "precision":
         return theorem("rank-one-covariance").covariance(*scales)

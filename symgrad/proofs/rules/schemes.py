@@ -53,7 +53,7 @@ class _Sde:
             self.drift += self.mean_bend() / 2
 
     def vector(self, nodes: list[Node]) -> sp.Matrix:
-        return sp.Matrix([entry for node in nodes for entry in np.ravel(self.evaluation.at(node, (0, 0)))])
+        return sp.Matrix([entry for node in nodes for entry in np.ravel(self.evaluation.at(node))])
 
     def of_states(self, field: VectorField) -> sp.Matrix:
         return self.vector([field[x] for x in self.system.states])
@@ -204,7 +204,7 @@ def _outputs(model: type[Model]) -> dict[str, sp.Matrix]:
     """At the first step. The states are the symbols x_0_0_k, and the parameters P_i_j."""
     equations = without_gradients(ito_system(model.__specification__).model.equations)
     evaluation, outputs = Evaluation(free=equations.recurrences), equations.results_of(Role.OUTPUT)
-    return {name: sp.Matrix(np.ravel(evaluation.at(node, (0, 0)))) for name, node in outputs.items()}
+    return {name: sp.Matrix(np.ravel(evaluation.at(node))) for name, node in outputs.items()}
 
 
 def _members_claim() -> Claim:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gmpy2
 import numpy as np
 
-from ...ir import INPUT, Equations, Level, Node, Role, Smoothness
+from ...ir import INPUT, Equations, Evaluation, Level, Node, Role, Smoothness
 from ...ir.operations import elementwise, timeline
 from ...ir.operations.arrays import spread, sum_of
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, sign, where
 from ...ir.operations.softmax import max_of
-from ..numerical.evaluate import Evaluation
 
 #: No float is further from 1 than this many powers of two.
 FLOAT_RANGE = 1100
@@ -94,15 +93,14 @@ def has_a_tie(nodes: Sequence[Node], evaluation: Evaluation) -> bool:
     return any(side == 0 or (node.op, side) in ties for node, side in sides(nodes, evaluation))
 
 
-def _compared(node: Node, evaluation: Evaluation) -> Iterator[tuple[Any, Any]]:
+def _compared(node: Node, evaluation: Evaluation) -> Iterable[tuple[Any, ...]]:
     """The pairs of numbers whose order decides a choice."""
-    for frame in evaluation.frames[Level.STEP if node.op is timeline.peak else node.level].values():
-        first, *others = (frame[operand] for operand in node.operands)
-        if node.op is timeline.peak:
-            others = [frame[node]]
-        elif node.op is max_of:
-            others = [np.expand_dims(frame[node], node.attributes[0])]
-        yield from np.broadcast(np.asarray(first, object), np.asarray(others[0] if others else 0, object))
+    first, second, *_ = *evaluation.operands(node), 0
+    if node.op is timeline.peak:
+        first, second = (evaluation.at_level(x, Level.STEP) for x in (*node.operands, node))
+    elif node.op is max_of:
+        second = np.expand_dims(evaluation.values[node], node.attributes[0])
+    return np.broadcast(first, np.asarray(second, object))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,11 +18,11 @@ import numpy as np
 from ...calculus.draws.estimators import BASELINE
 from ...calculus.entry_points import LOSS_WEIGHT, Derived, differentiable
 from ...calculus.expand import expand
-from ...ir import INPUT, STATE, Equations, Level, Node, Role, Specification, role_of
+from ...ir import INPUT, STATE, Equations, Evaluation, Interpreter, Level, Node, Point, Role, Specification, role_of
 from ...ir.operations import NORMAL, estimator_of, total
 from ...ir.operations.elementwise import add
 from ..numerical import precise
-from ..numerical.evaluate import Evaluation, Interpreter, Point
+from ..numerical.precise import Precise
 from ..numerical.sampling import generator
 from . import branches
 from .literal import DIFFERENCE, literal
@@ -77,7 +77,7 @@ class Subject:
         self.is_pathwise = is_pathwise(derived)
         # Breakpoints only place the points of a quadrature rule, and no result reads them.
         self.entry_points = {
-            name: Interpreter(expand(entry_point))
+            name: Interpreter(expand(entry_point), Precise)
             for name, entry_point in derived.entry_points.items()
             if name != "breakpoints"
         }
@@ -85,19 +85,21 @@ class Subject:
         self._refer_to(derived.written, has_pilot="pilot" in derived.entry_points)
 
     def _refer_to(self, written: Equations, has_pilot: bool = False) -> None:
-        self.written = Interpreter(written)
+        self.written = Interpreter(written, Precise)
         results = {key: node for key, node in written.results.items() if role_of(key) is not Role.FINAL}
         if "loss" in results:
             (summed,) = (n for n in written.order([results["loss"]]) if n.op is total and n.level is Level.CALL)
             results[_ROWS] = total(summed.operands[0], summed.attributes[0], Level.ROW)
         if has_pilot:
-            self.written = Interpreter(written.with_results(written.results | {BASELINE.leaf.key: results[_ROWS]}))
+            self.written = Interpreter(
+                written.with_results(written.results | {BASELINE.leaf.key: results[_ROWS]}), Precise
+            )
         # The gradient for a state is that for its start, whether the caller gave the start or `.init` did.
         recurrences = {
             state: rule._replace(init=add(rule.init, _shift(state))) for state, rule in written.recurrences.items()
         }
         smooth, self.held = branches.held(dataclasses.replace(written, results=results, recurrences=recurrences))
-        self.smooth = Interpreter(smooth)
+        self.smooth = Interpreter(smooth, Precise)
 
     def literal(self, frame: Point) -> Subject:
         """The same entry points, held to the literal reading of the model at these sizes."""

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import sympy
 
 from ...calculus.entry_points import Derived
-from ...ir import INPUT, Node, Role, Specification, role_of
+from ...ir import INPUT, Evaluation, Node, Point, Role, Specification, role_of
 from ...ir.operations import elementwise
 from ..numerical.dimensions import shortened
 from ..numerical.domain import Goal
-from ..numerical.evaluate import Evaluation, Point
 from ..numerical.frames import other_frames
 from ..numerical.sampling import Sampler
 from . import branches

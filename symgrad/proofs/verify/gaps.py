@@ -10,11 +10,11 @@ import gmpy2
 
 from ...calculus.entry_points import Derived
 from ...errors import ModelError, Source
-from ...ir import Equations, Node, Role, parsed, role_of
+from ...ir import Equations, Interpreter, Node, Point, Role, parsed, role_of
 from ...ir.operations import Fold
 from ..numerical import margins
 from ..numerical.dimensions import shortened, small_sizes
-from ..numerical.evaluate import Interpreter, Point
+from ..numerical.precise import Precise
 from ..numerical.sampling import Sampler
 
 _NO_POINT = "no point was found where"
@@ -58,7 +58,7 @@ def _require_valid_draws(derived: Derived) -> None:
 
 
 def _sampler(derived: Derived, equations: Equations) -> Sampler:
-    interpreter, sizes = Interpreter(equations), small_sizes(derived.model)
+    interpreter, sizes = Interpreter(equations, Precise), small_sizes(derived.model)
     nodes = [*interpreter.order, *derived.model.leaves.values()]
     frame = Point(sizes, (3, 2), {}, shortened(nodes, interpreter.order, sizes))
     return Sampler(derived.model, interpreter, nodes, frame)

@@ -13,14 +13,13 @@ from collections.abc import Iterator, Mapping
 import sympy
 
 from ...calculus.derivatives.inner_gradients import gradient
-from ...ir import INPUT, Level, Node, Role, Shape, Specification, constant
+from ...ir import INPUT, Level, Node, Point, Role, Shape, Specification, constant
 from ...ir.equations import Equations, Replacement, between, substituted, topological_order
 from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, arrays, elementwise, linalg, matmul, outer
 from ...ir.operations.arrays import broadcast, sum_of, transpose, zeros
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, log, multiply, scale, sqrt, subtract, where
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER, is_stratonovich
 from ...ir.operations.timeline import DT, START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, Fold, total
-from ..numerical.evaluate import Point
 from .branches import on_held_side
 
 #: The step of the differences.

@@ -15,10 +15,12 @@ from stable_forms import NAMES
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.calculus.expand import expand
 from symgrad.ir.graph import INPUT
+from symgrad.ir.interpreter import Interpreter
 from symgrad.ir.operations.elementwise import multiply, scale
+from symgrad.ir.points import Point
 from symgrad.language.model import specification_of
 from symgrad.proofs.numerical import precise
-from symgrad.proofs.numerical.evaluate import Interpreter, Point
+from symgrad.proofs.numerical.precise import Precise
 
 inf = np.inf
 STEPS = 3
@@ -39,7 +41,7 @@ def run(equations, inputs, bits=53, exponent=1024):
     point = Point({}, (STEPS,), {})
     leaves = [node for node in equations.order() if node.op is INPUT]
     given = {n.leaf.key: np.broadcast_to(inputs.get(n.leaf.key, 0.0), point.array_shape(n)) for n in leaves}
-    evaluation = Interpreter(equations).run(point.with_inputs(given), bits, exponent)
+    evaluation = Interpreter(equations, Precise).run(point.with_inputs(given), bits, exponent)
     return {key: evaluation.array(node) for key, node in equations.results.items()}
 
 

@@ -1,0 +1,225 @@
+"""The interpreter of equations, for any kind of number.
+
+It knows only what each operation means. It uses no derivative rule, no expansion and no kernel.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .equations import Equations, Recurrence, topological_order
+from .graph import INPUT, TABLE, Node, constant
+from .numbers import HIDDEN, POINTS, VARIANTS, Numbers
+from .operations import timeline
+from .operations.elementwise import Elementwise, maximum
+from .points import Point, steps_of
+from .shapes import as_ints
+from .types import Level
+
+Function = Callable[..., np.ndarray]
+
+
+class Evaluation:
+    """The values of nodes at one point. `variants` replaces some inputs by arrays with one more axis, at the end."""
+
+    def __init__(
+        self,
+        numbers: Numbers,
+        point: Point,
+        recurrences: Mapping[Node, Recurrence] = {},
+        variants: Mapping[str, np.ndarray] = {},
+    ) -> None:
+        self.numbers, self.point, self.recurrences, self.variants = numbers, point, recurrences, variants
+        self.steps = steps_of(point.lengths)
+        #: Each has the axes (*shape, point of its level, variant).
+        self.values: dict[Node, np.ndarray] = {}
+
+    def value(self, node: Node) -> np.ndarray:
+        """Computed now, if it has not been."""
+        if node not in self.values:
+            self.compute(_sweeps(topological_order([node], self.recurrences, self.values), self.recurrences))
+        return self.values[node]
+
+    def at_level(self, node: Node, level: Level | None = None) -> np.ndarray:
+        """`node` at each point of `level`, by default its own."""
+        value = self.value(node)
+        if level is None or level is node.level:
+            return value
+        if node.level is Level.ROW:
+            return value.take(self.steps.row, POINTS)
+        return value.repeat(len(self.point.lengths if level is Level.ROW else self.steps.row), POINTS)
+
+    def entries(self, node: Node, level: Level | None = None) -> np.ndarray:
+        """Every number of the first variant, point by point."""
+        value = self.at_level(node, level)[..., 0]
+        return value.transpose(-1, *range(value.ndim - 1)).ravel()
+
+    def array(self, node: Node, level: Level | None = None) -> np.ndarray:
+        """The first variant, laid out like an input, with 0 past a row's length."""
+        level = node.level if level is None else level
+        value = self.at_level(node, level)
+        if level is Level.STEP:
+            value = self._taken(value, self.steps.position[:, : max(self.point.lengths, default=0)].ravel())
+        return np.moveaxis(value[..., 0], -1, 0).reshape(self.point.array_shape(node, level))
+
+    def operands(self, node: Node) -> list[np.ndarray]:
+        """With hidden axes that broadcast against one another."""
+        if node.level is Level.STEP and len(self.point.lengths) > 1:
+            return [self.at_level(x, Level.STEP) if x.level is Level.ROW else self.values[x] for x in node.operands]
+        return [self.values[x] for x in node.operands]
+
+    def function(self, node: Node) -> Function:
+        """What gives `node` from its operands."""
+        op = node.op
+        if isinstance(op, Elementwise):
+            return self.numbers.function(op)
+        if isinstance(op, timeline.Fold):
+            return lambda _: self._folded(node)
+        if op in (INPUT, constant, TABLE) or node in (timeline.STEP_NUMBER, timeline.STEP_COUNT, timeline.TIME):
+            return functools.partial(self._given, node)
+        attributes = self.point.attributes(node)
+        return lambda *operands: op.meaning(self.numbers, *operands, *attributes)
+
+    def compute(self, sweeps: Sequence[_Sweep]) -> None:
+        with self.numbers.arithmetic():
+            for before, states, looped, after in sweeps:
+                self._at_once(before)
+                if states:
+                    self._scan(states, {node: self.numbers.rounding(self.function(node)) for node in looped})
+                self._at_once(after)
+
+    def _at_once(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            self.values[node] = self.numbers.rounding(self.function(node))(*self.operands(node))
+
+    def _scan(self, states: list[Node], body: dict[Node, Function]) -> None:
+        rules = [self.recurrences[state] for state in states]
+        read = {x for node in body for x in node.operands}.union(rule.next for rule in rules).difference(states, body)
+        order, frames = -1 if rules[0].backward else 1, list[dict[Node, np.ndarray]]()
+        starts = [self.at_level(rule.init, Level.ROW) for rule in rules]
+        current = [start[..., :0, :] for start in starts]
+        for span in self.steps.spans[::order]:
+            rows = self.steps.row[span]
+            places: dict[Level, Any] = {Level.CALL: slice(None), Level.ROW: rows, Level.STEP: span}
+            frame = {node: self.values[node][..., places[node.level], :] for node in read}
+            for state, value, start in zip(states, current, starts, strict=True):
+                # Going forward rows drop out, and going backward they join in.
+                joining = rows[value.shape[POINTS] :]
+                frame[state] = _joined([value, start[..., joining, :]]) if len(joining) else value[..., : len(rows), :]
+            for node, function in body.items():
+                frame[node] = function(*map(frame.__getitem__, node.operands))
+            current = [frame[x] if x.level else frame[x].repeat(len(rows), POINTS) for _, x, _ in rules]
+            frames.append(frame)
+        for node in (*states, *body):
+            self.values[node] = _joined([frame[node] for frame in frames[::order]])
+
+    def _given(self, node: Node) -> np.ndarray:
+        numbers, point = self.numbers, self.point
+        if node.op is constant:
+            return np.array([[numbers.constant(node.attributes[0], point.sizes)]])
+        if node.op is TABLE:
+            whole = np.reshape(node.attributes[1], as_ints(node.shape))
+            return numbers.array(np.expand_dims(whole[tuple(map(slice, point.resolved(node.shape)))], HIDDEN))
+        if node.op is not INPUT:
+            return numbers.array(np.array(point.lengths if node is timeline.STEP_COUNT else self.steps.step)[:, None])
+        key = node.leaf.key
+        value = self.variants[key] if key in self.variants else np.asarray(point.inputs[key])[..., None]
+        if node.level and len(value) == 1:
+            # All rows may share an input.
+            value = value.repeat(len(point.lengths), 0)
+        if node.level is not Level.ROW:
+            value = value[self.steps.row, self.steps.step] if node.level else value[None]
+        return numbers.array(value.transpose(*range(1, value.ndim - 1), 0, -1))
+
+    def _taken(self, value: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """Some of its points, and 0 for the position -1."""
+        zero = self.numbers.array(np.zeros((*value.shape[:POINTS], 1, 1), int))
+        return _joined([value, zero]).take(positions, POINTS)
+
+    def _folded(self, node: Node) -> np.ndarray:
+        (x,), position = node.operands, self.steps.position
+        last = position.max(1)
+        if node.op is timeline.final:
+            init, leaving, backward = self.recurrences[x]
+            left = self._taken(self.at_level(leaving, Level.STEP), position[:, 0] if backward else last)
+            return np.where(last[:, None] < 0, self.values[init], left)
+        value = self.at_level(x, node.op.level_folded(node))  # type: ignore[attr-defined]
+        if node.op is timeline.first:
+            return self._taken(value, position[:, 0])
+        if node.op is timeline.peak:
+            repeated = self._taken(value, np.where(position < 0, last[:, None], position))
+            return self.numbers.function(maximum).reduce(repeated, POINTS)
+        return self._taken(value, position if node.level else np.arange(-1, value.shape[POINTS])[None]).sum(POINTS)
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    """The points of one after those of another."""
+    count = max(part.shape[VARIANTS] for part in parts)
+    return np.concatenate([x if x.shape[VARIANTS] == count else x.repeat(count, VARIANTS) for x in parts], POINTS)
+
+
+class Interpreter:
+    """Equations, put in order once so that they can be run at many points."""
+
+    def __init__(self, equations: Equations, kind: Callable[..., Numbers]) -> None:
+        self.equations, self.order, self.kind = equations, equations.order(), kind
+        self.sweeps = _sweeps(self.order, equations.recurrences)
+
+    def run(self, point: Point, *precision: Any, variants: Mapping[str, np.ndarray] = {}) -> Evaluation:
+        """`precision` is what its kind of number is made with."""
+        evaluation = Evaluation(self.kind(*precision), point, self.equations.recurrences, variants)
+        evaluation.compute(self.sweeps)
+        return evaluation
+
+
+class _Sweep(NamedTuple):
+    """A pass over time: what its states do not reach, the states, what lies between them, and the rest."""
+
+    before: list[Node]
+    states: list[Node]
+    looped: list[Node]
+    after: list[Node]
+
+
+def _sweeps(order: list[Node], recurrences: Mapping[Node, Recurrence]) -> list[_Sweep]:
+    groups, sweeps = defaultdict(list), []
+    for node, number in _earliest_sweeps(order, recurrences).items():
+        groups[number].append(node)
+    for _, nodes in sorted(groups.items()):
+        fed = set(states := [node for node in nodes if node in recurrences])
+        for node in nodes:
+            if not fed.isdisjoint(node.operands):
+                fed.add(node)
+        feeding = set(topological_order(recurrences[state].next for state in states))
+        reached = [node for node in nodes if node in fed and node.operands]
+        looped, after = [x for x in reached if x in feeding], [x for x in reached if x not in feeding]
+        sweeps.append(_Sweep([node for node in nodes if node not in fed], states, looped, after))
+    return sweeps
+
+
+def _earliest_sweeps(order: list[Node], recurrences: Mapping[Node, Recurrence]) -> dict[Node, int]:
+    """Even passes go forward, and odd ones backward."""
+    users = defaultdict(list)
+    for node in order:
+        for origin in recurrences[node][:2] if node in recurrences else node.operands:
+            users[origin].append(node)
+    sweep = dict.fromkeys(order, 0)
+    pending = [node for node in order if node in recurrences or isinstance(node.op, timeline.Fold)]
+    limit = 2 * len(pending)
+    for node in pending:
+        if rule := recurrences.get(node):
+            earliest = max(sweep.get(rule.init, 0), sweep.get(rule.next, 0))
+            earliest += (earliest + rule.backward) % 2
+        else:
+            earliest = max(sweep.get(x, 0) for x in node.operands) + isinstance(node.op, timeline.Fold)
+        if earliest > limit:
+            raise ValueError("a state depends on what exists only after its own last step")
+        if earliest > sweep[node]:
+            sweep[node] = earliest
+            pending += users[node]
+    return sweep
