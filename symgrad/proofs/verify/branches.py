@@ -37,7 +37,8 @@ def held(equations: Equations) -> tuple[Equations, dict[str, Node]]:
 def on_held_side(node: Node, operands: list[Node], fixed: Callable[[Node], Node]) -> Node:
     """`node` on new operands, choosing as it did on the old ones. `fixed` gives what holds an old value."""
     op = node.op
-    if isinstance(op, Elementwise) and not any(map(op.passes_derivative, range(len(operands)))):
+    is_step = op.facts and op.smoothness is Smoothness.JUMP
+    if is_step or op is elementwise.stop_gradient or isinstance(op, elementwise.Logical):
         return fixed(node)
     if op is elementwise.relu:
         return where(less_equal(fixed(*node.operands), 0), 0, *operands)
