@@ -45,6 +45,12 @@ def of_inverse_square(function: Callable[[mp.mpf], mp.mpf]) -> Callable[[mp.mpf]
     return lambda w: function(1 / sqrt(w))
 
 
+def erfinv_ratio(w: mp.mpf) -> mp.mpf:
+    """erfinv(x) / x as a function of w = -log(1 - x²)."""
+    x = sqrt(-expm1(-w))
+    return mp.erfinv(x) / x
+
+
 DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 
 # The intervals of reduced arguments are a little wide, because the reduction rounds.
@@ -154,6 +160,22 @@ FITS = [
         {32: 10, 64: 22},
     ),
     Fit(
+        "ERFINV_TERMS",
+        "erfinv(x) = x (√π / 2 + w P(w - 25/8)), where w = -log(1 - x²)",
+        lambda v: (erfinv_ratio(v + 3.125) - sqrt(pi) / 2) / (v + 3.125),
+        lambda v: (v + 3.125) / erfinv_ratio(v + 3.125),
+        (-3.125, 3.125),
+        {32: 10, 64: 23},
+    ),
+    Fit(
+        "ERFINV_TAIL_TERMS",
+        "erfinv(x) = x √w (1 + P(4 / √w - 1)), where w = -log(1 - x²)",
+        lambda v: erfinv_ratio((4 / (1 + v)) ** 2) * (1 + v) / 4 - 1,
+        lambda v: 1,
+        {32: (0, 0.601), 64: (-0.335, 0.601)},
+        {32: 8, 64: 27},
+    ),
+    Fit(
         "LOGGAMMA_TERMS",
         "loggamma(x) = (x - 1) (x - 2) (1/2 + P(v)), where v = (x - 5/4) / (x + 5/4)",
         of_ratio(lambda x: loggamma(x) / ((x - 1) * (x - 2)) - 0.5, 1.25),
@@ -194,6 +216,14 @@ FITS = [
         {64: 12},
     ),
     Fit(
+        "TETRAGAMMA_FAR_TERMS",
+        "tetragamma(x) = -1 / x² - 1 / x³ - P(1 / x²) / x⁴",
+        of_inverse_square(lambda x: -(x**4) * (psi(2, x) + 1 / x**2 + 1 / x**3)),
+        lambda w: w,
+        (0, 1 / 9),
+        {64: 13},
+    ),
+    Fit(
         "LOGGAMMA_POLE_TERMS",
         "sin(π t) / π = t + t³ P(t²)",
         of_square(lambda t: (sin(pi * t) / pi - t) / t**3),
@@ -216,6 +246,14 @@ FITS = [
         of_square(lambda t: (sin(pi * t) / pi) ** 2),
         (0, 0.25),
         {64: 16},
+    ),
+    Fit(
+        "TETRAGAMMA_POLE_TERMS",
+        "2 π³ cos(π t) / sin(π t)³ = (1/4 - t²) P(t²) / t³",
+        of_square(lambda t: 2 * (pi * t / sin(pi * t)) ** 3 * cos(pi * t) / (0.25 - t**2)),
+        lambda z: 1 / 8,
+        (0, 0.25),
+        {64: 18},
     ),
     Fit(
         "HALF_TURN_SIN_TERMS",

@@ -27,6 +27,8 @@ from .floats import (
 EXP_UNDERFLOW = {32: -104.5, 64: -746.0}
 EXP_OVERFLOW = {32: 89.5, 64: 710.5}
 EXP_SATURATION = {32: 20.0, 64: 40.0}
+# Here 1 is lost beside a number in either type, and its square is still finite.
+HYPERBOLIC_REACH = 2.0**60
 
 
 def sqrt(x: Value) -> Value:
@@ -47,6 +49,14 @@ def sign(x: Value) -> Value:
 
 def heaviside(x: Value) -> Value:
     return where(x > 0, 1, where(x < 0, 0, x + 0.5))
+
+
+def floor(x: Value) -> Value:
+    return lanewise("floor", x)
+
+
+def ceil(x: Value) -> Value:
+    return lanewise("ceil", x)
 
 
 def maximum(left: Any, right: Any) -> Value:
@@ -236,3 +246,25 @@ def softplus(x: Value) -> Value:
     is_halved = small > 0.5
     f = where(is_halved, multiply_add(small, 0.5, -0.5), small)
     return at_least(x, 0) + log_from_parts(f, f + 2, where(is_halved, -1, staged(0, x.element)))
+
+
+@routine
+def asinh(x: Value) -> Value:
+    size = absolute(x)
+    is_far, square = size > HYPERBOLIC_REACH, x * x
+    near = size + square / (1 + sqrt(1 + square))
+    logarithm = log1p(where(is_far, size, near))
+    return flip_sign(where(is_far, logarithm + math.log(2), logarithm), float_bits(x))
+
+
+@routine
+def acosh(x: Value) -> Value:
+    is_far, excess = x > HYPERBOLIC_REACH, x - 1
+    logarithm = log1p(where(is_far, x, excess + sqrt(excess * (x + 1))))
+    return where(is_far, logarithm + math.log(2), where(x < 1, math.nan, logarithm))
+
+
+@routine
+def atanh(x: Value) -> Value:
+    size = absolute(x)
+    return flip_sign(0.5 * log1p((size + size) / (1 - size)), float_bits(x))

@@ -7,9 +7,13 @@ computes float32 in float64.
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
-from ..staging.values import FLOAT64, Value, Variable, any_lane, lanewise, routine, when, where
+from ..staging.values import FLOAT64, Value, Variable, any_lane, lanewise, routine, unify, when, where
+from .beta import digamma_step_by_series, is_beyond_series, logbeta_by_series, trigamma_step_by_series
 from .coefficients import (
     DIGAMMA_FAR_TERMS,
     DIGAMMA_POLE_TERMS,
@@ -17,14 +21,38 @@ from .coefficients import (
     DIGAMMA_TERMS,
     ERF_TERMS,
     ERFC_TERMS,
+    ERFINV_TAIL_TERMS,
+    ERFINV_TERMS,
     LOGGAMMA_FAR_TERMS,
     LOGGAMMA_POLE_TERMS,
     LOGGAMMA_TERMS,
+    TETRAGAMMA_FAR_TERMS,
+    TETRAGAMMA_POLE_TERMS,
     TRIGAMMA_FAR_TERMS,
     TRIGAMMA_POLE_TERMS,
 )
-from .elementary import EXP_OVERFLOW, EXP_UNDERFLOW, absolute, exp_parts, log, times_power_of_2
-from .floats import at_most, flip_sign, float_bits, multiply_add, polynomial_at, product_and_error, sum_and_error
+from .elementary import (
+    EXP_OVERFLOW,
+    EXP_UNDERFLOW,
+    absolute,
+    exp_parts,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    sqrt,
+    times_power_of_2,
+)
+from .floats import (
+    at_most,
+    flip_sign,
+    float_bits,
+    horner_at,
+    multiply_add,
+    polynomial_at,
+    product_and_error,
+    sum_and_error,
+)
 from .powers import wide_log
 
 #: Where ERFC_TERMS end, and the series in 1 / x² that takes over.
@@ -77,6 +105,18 @@ def erfcx(x: Value) -> Value:
     q, n = exp_parts(*product_and_error(bounded, bounded))
     grown, rest = times_power_of_2(1 + q, n), 1 - central_erf(x)
     return where(size < 0.5, multiply_add(rest, q, rest), where(x < 0, 2 * grown - outer, outer))
+
+
+@routine
+def erfinv(x: Value) -> Value:
+    w = -log((1 - x) * (1 + x))
+    is_in_tail = w > 6.25
+    ratio = Variable(multiply_add(w, polynomial_at(w - 3.125, ERFINV_TERMS[x.bits]), math.sqrt(math.pi) / 2))
+    with when(any_lane(is_in_tail)):
+        root = sqrt(w)
+        tail = multiply_add(root, polynomial_at(4 / root - 1, ERFINV_TAIL_TERMS[x.bits]), root)
+        ratio.value = where(is_in_tail, where(w < math.inf, tail, w), ratio.value)
+    return x * ratio.value
 
 
 def gamma_ratio(x: Value) -> Value:
@@ -163,3 +203,58 @@ def trigamma(x: Value) -> Value:
         reflected = polynomial_at(t * t, TRIGAMMA_POLE_TERMS[64]) - result.value + inverse_square(t)
         result.value = where(is_reflected, reflected, result.value)
     return result.value
+
+
+@routine
+def tetragamma(x: Value) -> Value:
+    if x.bits == 32:
+        return tetragamma(x.to(FLOAT64)).to(x.element)
+    # ψ''(x) = ψ''(x + 1) - 2 / x³ = ψ''(1 - x) - 2 π³ cos(π x) / sin(π x)³
+    is_reflected = x < 0
+    y = where(is_reflected, 1 - x, x)
+    is_near = y < 3
+    z = where(is_near, y + 3, y)
+    inverse = 1 / z
+    far = multiply_add(inverse, multiply_add(inverse, polynomial_at(inverse * inverse, TETRAGAMMA_FAR_TERMS[64]), 1), 1)
+    far = far / z / z
+    # (y + 1)³ and (y + 2)³, expanded so that the rounding of a sum is not cubed.
+    steps = 2 / horner_at(y, [8, 12, 6, 1]) + 2 / horner_at(y, [1, 3, 3, 1])
+    result = Variable(-where(is_near, far + steps + 2 / y / y / y, far))
+    with when(any_lane(is_reflected)):
+        t = from_nearest_pole(x)
+        pole = (0.5 - t) * (0.5 + t) * polynomial_at(t * t, TETRAGAMMA_POLE_TERMS[64]) / t / t / t
+        result.value = where(is_reflected, result.value - pole, result.value)
+    return where((x <= 0) & (from_nearest_pole(x) == 0), math.nan, result.value)
+
+
+def in_float64(series: Callable[..., Value], plain: Callable[..., Value], x: Value, y: Value) -> Value:
+    """A difference of the gamma family: by its `series` where that holds, and else as it is written."""
+    a, b = x.to(FLOAT64), y.to(FLOAT64)
+    result, is_beyond = Variable(series(a, b)), is_beyond_series(a, b)
+    with when(any_lane(is_beyond), likely=False):
+        result.value = where(is_beyond, routine(plain, "noinline")(a, b), result.value)
+    return result.value.to(x.element)
+
+
+def logbeta(x: Any, y: Any) -> Value:
+    def series(large: Value, small: Value) -> Value:
+        return logbeta_by_series(small, large, loggamma, log, log1p, where)
+
+    def plain_logbeta(large: Value, small: Value) -> Value:
+        return loggamma(small) + where(large == math.inf, -small * large, loggamma(large) - loggamma(large + small))
+
+    return in_float64(series, plain_logbeta, maximum(x, y), minimum(x, y))
+
+
+def digamma_step(x: Any, y: Any) -> Value:
+    def plain_digamma_step(x: Value, y: Value) -> Value:
+        return where(x == math.inf, y / x, digamma(x + y) - digamma(x))
+
+    return in_float64(functools.partial(digamma_step_by_series, log1p=log1p), plain_digamma_step, *unify(x, y))
+
+
+def trigamma_step(x: Any, y: Any) -> Value:
+    def plain_trigamma_step(x: Value, y: Value) -> Value:
+        return trigamma(x + y) - trigamma(x)
+
+    return in_float64(trigamma_step_by_series, plain_trigamma_step, *unify(x, y))

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from staged_kernels import PROCESSORS, Kernel, can_run, on_processor, register_lanes
 from symgrad.templates.support.functions import elementary, powers, special, trigonometric
+from symgrad.templates.support.numpy import beta
 from symgrad.templates.support.staging.values import Value
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -33,6 +34,25 @@ def exact_trigamma(x: gmpy2.mpfr) -> gmpy2.mpfr:
     return steps + 1 / y + 1 / (2 * y * y) + sum(b / y ** (2 * k + 3) for k, b in enumerate(BERNOULLI))
 
 
+def by_mpmath(function: Callable[..., mpmath.mpf], *operands: gmpy2.mpfr) -> gmpy2.mpfr:
+    return gmpy2.mpfr(str(function(*(mpmath.mpf(float(x)) for x in operands))))
+
+
+@mpmath.workdps(30)
+def exact_erfinv(x: gmpy2.mpfr) -> gmpy2.mpfr:
+    return x * by_mpmath(lambda t: mpmath.erfinv(t) / t if t else 1, x) if abs(x) < 1 else gmpy2.atanh(x)
+
+
+def exact_tetragamma(x: gmpy2.mpfr) -> gmpy2.mpfr:
+    if not gmpy2.is_finite(x):
+        return gmpy2.mpfr(-0.0 if x > 0 else NAN)
+    if x <= 0:
+        pi, t = gmpy2.const_pi(), x - gmpy2.rint(x)
+        return exact_tetragamma(1 - x) - 2 * (pi / gmpy2.sin(pi * t)) ** 3 * gmpy2.cos(pi * t) if t else gmpy2.nan()
+    steps, y = sum(2 / (x + k) ** 3 for k in range(30)), x + 30
+    return -(steps + 1 / y**2 + 1 / y**3 + sum((2 * k + 3) * b / y ** (2 * k + 4) for k, b in enumerate(BERNOULLI)))
+
+
 def exact_erfcx(x: gmpy2.mpfr) -> gmpy2.mpfr:
     if x > 1000:
         return (1 - 1 / (2 * x * x) + 3 / (4 * x**4)) / x / gmpy2.sqrt(gmpy2.const_pi())
@@ -40,17 +60,22 @@ def exact_erfcx(x: gmpy2.mpfr) -> gmpy2.mpfr:
 
 
 BERNOULLI = [gmpy2.mpq(*map(int, mpmath.bernfrac(n))) for n in range(2, 20, 2)]
-MPFR_NAMES = "exp expm1 log log1p sqrt tanh sinh cosh sin cos tan asin acos atan atan2 erf erfc digamma"
+MPFR_NAMES = (
+    "exp expm1 log log1p sqrt tanh sinh cosh asinh acosh atanh sin cos tan asin acos atan atan2 erf erfc digamma"
+)
 EXACT: dict[str, Callable[..., gmpy2.mpfr]] = {name: getattr(gmpy2, name) for name in MPFR_NAMES.split()} | {
     "sigmoid": lambda x: 1 / (1 + gmpy2.exp(-x)),
     "softplus": lambda x: (x if x > 0 else 0) + gmpy2.log1p(gmpy2.exp(-abs(x))),
     "power": lambda x, y: x**y,
     "loggamma": lambda x: gmpy2.lgamma(x)[0],
     "trigamma": exact_trigamma,
+    "tetragamma": exact_tetragamma,
     "erfcx": exact_erfcx,
+    "erfinv": exact_erfinv,
 }
 # MPFR is slow on the special functions.
 SAMPLES = dict.fromkeys(EXACT, 1500) | dict.fromkeys(("erf", "erfc", "erfcx", "loggamma", "digamma", "trigamma"), 400)
+SAMPLES |= {"tetragamma": 200, "erfinv": 100}
 
 
 def edges(dtype: str) -> np.ndarray:
@@ -103,6 +128,8 @@ def arguments(name: str, dtype: str) -> tuple[np.ndarray, ...]:
     elif name in ("exp", "expm1", "sinh", "cosh", "sigmoid", "softplus"):
         parts += [random.uniform(lowest - 2, end, size) for end in (normal, highest + 2)]
         parts += [around([lowest, lowest - math.log(2), highest, highest + math.log(2)], dtype)]
+    elif name in ("erfinv", "atanh", "acosh"):
+        parts += [1 + side * info.eps ** random.uniform(0, 1, size) for side in (-1, 1)]
     elif name == "erfc":
         parts += [np.sqrt(-random.uniform(lowest, normal + 5, size))]
     else:
@@ -118,7 +145,7 @@ def expected(name: str, dtype: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]
         exact = [EXACT[name](*map(gmpy2.mpfr, row)) for row in zip(*(x.tolist() for x in columns), strict=True)]
         rounded = np.array([float(y) for y in exact]).astype(dtype)
         scale = abs(rounded)
-        if name in ("loggamma", "digamma") and dtype == "float64":
+        if name in ("loggamma", "digamma", "tetragamma") and dtype == "float64":
             for i in np.flatnonzero((columns[0] < 0) & np.isfinite(rounded)):
                 scale[i] = max(1, scale[i], abs(float(EXACT[name](1 - gmpy2.mpfr(columns[0][i])))))
         ulp = np.spacing(np.minimum(scale, np.nextafter(np.finfo(dtype).max, 0))).astype(float)
@@ -184,6 +211,8 @@ def test_accuracy(processor: str, subtests: pytest.Subtests) -> None:
 
 PIECEWISE = {
     "absolute": np.abs,
+    "floor": np.floor,
+    "ceil": np.ceil,
     "sign": lambda x: np.where(x == 0, x, np.sign(x)),
     "heaviside": lambda x: np.heaviside(x, 0.5),
 }
@@ -217,7 +246,45 @@ def test_a_scalar_or_a_number_may_meet_a_vector(name: str, exact: np.ufunc, dtyp
     np.testing.assert_allclose(found, wanted, rtol=8 * np.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("name", ["sin", "tan", "loggamma", "digamma", "trigamma"])
+@functools.cache
+def differences_of_gammas() -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    """Operands that float32 holds, of any two sizes and of either sign, and the exact results."""
+    random = np.random.default_rng(0)
+    pairs = [10 ** random.uniform(-span, span, (2, 60)) for span in (1, 4, 17)] + [random.uniform(-5, 0, (2, 4))]
+    x, y = np.hstack([*pairs, [[1e15, -0.5, 1, 1e30], [-0.5, 1e15, 1, 1e30]]]).astype("float32").astype(float)
+    exact = {
+        "logbeta": lambda a, b: EXACT["loggamma"](a) + EXACT["loggamma"](b) - EXACT["loggamma"](a + b),
+        "digamma_step": lambda a, b: gmpy2.digamma(a + b) - gmpy2.digamma(a),
+        "trigamma_step": lambda a, b: exact_trigamma(a + b) - exact_trigamma(a),
+    }
+    with gmpy2.context(precision=200):
+        rows = [list(map(gmpy2.mpfr, pair)) for pair in zip(x.tolist(), y.tolist(), strict=True)]
+        return x, y, {name: np.array([float(f(*row)) for row in rows]) for name, f in exact.items()}
+
+
+@pytest.mark.parametrize(("dtype", "ulps"), [("float32", 1), ("float64", 32)])
+@pytest.mark.parametrize(
+    ("name", "on_arrays"),
+    [
+        ("logbeta", beta.log_of_beta),
+        ("digamma_step", beta.digamma_difference),
+        ("trigamma_step", beta.trigamma_difference),
+    ],
+)
+def test_differences_of_gammas_do_not_cancel(name: str, on_arrays: Callable, dtype: str, ulps: int) -> None:
+    x, y, exact = differences_of_gammas()
+    scale = np.maximum(abs(exact[name]), (name == "logbeta") | (x < 0))
+    for function in (Kernel(STAGED[name], [(dtype, register_lanes(dtype))] * 2), on_arrays):
+        found = function(x.astype(dtype), y.astype(dtype))
+        errors = abs(found - exact[name]) / np.spacing(scale.astype(dtype))
+        assert found.dtype == dtype
+        assert errors.max() <= ulps, (x[errors.argmax()], y[errors.argmax()])
+        if name == "logbeta":
+            limits = function(*np.array([[0, INF, NAN, 1], [2, 2, 1, NAN]], dtype))
+            np.testing.assert_array_equal(limits, [INF, -INF, NAN, NAN])
+
+
+@pytest.mark.parametrize("name", ["sin", "tan", "loggamma", "digamma", "trigamma", "tetragamma"])
 def test_a_lane_that_branches_leaves_the_others_alone(name: str) -> None:
     kernel = Kernel(STAGED[name], [("float64", 8)])
     x = np.array([0.1, 0.7, 1.5, 2.5, 5.0, 80.0])
