@@ -18,8 +18,7 @@ import numpy as np
 from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.entry_points import differentiable
 from ..codegen.preparation import leaves_of, output_level
-from ..ir import Point
-from ..ir.types import Level, Role, role_of
+from ..ir import Level, Point, Role, role_of
 from ..proofs.numerical.reference import Expected, Reference
 
 #: `hessian` makes one pass for each parameter.

@@ -14,12 +14,11 @@ from typing import NamedTuple
 import sympy
 
 from ...ir import Level, Node, Smoothness, constant, constant_value, topological_order
-from ...ir.operations import Fold, arrays, elementwise
+from ...ir.operations import NORMAL, Fold, arrays, elementwise
 from ...ir.operations.elementwise import Elementwise, absolute, add, divide, multiply, spelt_out, subtract, where
 from ...ir.operations.increments import PRODUCTS
 from ...ir.operations.linalg import cholesky, diag, logdet, solve
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
-from ...language.draws import NORMAL
 from ..draws.laws import law_of
 from .dependences import Landscape
 from .ramps import ramps

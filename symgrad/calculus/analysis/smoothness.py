@@ -7,13 +7,12 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from ...ir import STATE, Node, Smoothness, constant, constant_value, reachable, topological_order
-from ...ir.operations import elementwise, final
+from ...ir.operations import NORMAL, elementwise, final
 from ...ir.operations.arrays import broadcast, gather, sum_of
 from ...ir.operations.elementwise import Elementwise, is_condition
 from ...ir.operations.increments import PRODUCTS
 from ...ir.operations.linalg import cholesky
 from ...ir.operations.softmax import softmax
-from ...language.draws import NORMAL
 from ..derivatives.reverse import carries_derivative
 from ..stable import line_of
 from .dependences import Landscape

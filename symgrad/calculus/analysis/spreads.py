@@ -7,8 +7,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from ...ir import TABLE, Node, Smoothness, constant_value, topological_order
-from ...ir.operations import elementwise, product
-from ...language.draws import NORMAL
+from ...ir.operations import NORMAL, elementwise, product
 from .ranges import Range
 
 _LARGEST = 1e150

@@ -11,10 +11,9 @@ import functools
 import sympy
 
 from ...ir import Node, Smoothness, constant_value, reachable
-from ...ir.operations import elementwise
+from ...ir.operations import NORMAL, elementwise
 from ...ir.operations.elementwise import Elementwise, add, divide, subtract
 from ...ir.operations.increments import PRODUCTS
-from ...language.draws import NORMAL
 from .dependences import Landscape, nodes_of
 from .smoothness import powers_in
 from .symbolic import Reading

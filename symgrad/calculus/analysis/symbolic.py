@@ -9,14 +9,11 @@ from typing import Any
 import numpy as np
 import sympy
 
-from ...ir import Point
-from ...ir.graph import TABLE, Node, constant
+from ...ir import TABLE, Node, Point, constant
 from ...ir.interpreter import Evaluation, Function
 from ...ir.numbers import POINTS, Symbols
-from ...ir.operations import arrays, elementwise
+from ...ir.operations import Fold, arrays, elementwise, product
 from ...ir.operations.elementwise import COMPARISONS, Elementwise
-from ...ir.operations.products import product
-from ...ir.operations.timeline import Fold
 
 #: An axis that is longer than this, or is not fixed, is read at one generic position.
 _LONGEST_AXIS = 16

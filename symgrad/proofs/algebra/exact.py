@@ -9,12 +9,9 @@ import numpy as np
 import sympy as sp
 
 from ...calculus.stable.exponents import is_shift
-from ...ir import Point, interpreter
-from ...ir.equations import Recurrence, topological_order
-from ...ir.graph import INPUT, Leaf, Node
+from ...ir import INPUT, Leaf, Level, Node, Point, Recurrence, Role, interpreter, topological_order
 from ...ir.numbers import POINTS, Symbols
 from ...ir.shapes import as_ints
-from ...ir.types import Level, Role
 
 # (), (row,) or (row, step), as a value's level is the call, the row or the step.
 Place = tuple[int, ...]

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...ir import Point
-from ...ir.types import Level, Role
+from ...ir import Level, Point, Role
 from .dimensions import small_sizes
 from .reference import Reference
 from .sampling import Sampler, generator
