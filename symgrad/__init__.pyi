@@ -41,6 +41,7 @@ from .language.functions import erfc as erfc
 from .language.functions import exp as exp
 from .language.functions import eye as eye
 from .language.functions import first as first
+from .language.functions import grad as grad
 from .language.functions import isnan as isnan
 from .language.functions import log as log
 from .language.functions import log_softmax as log_softmax
@@ -74,5 +75,4 @@ from .language.functions import tril as tril
 from .language.functions import where as where
 from .language.functions import zeros as zeros
 from .language.model import Model as Model
-from .language.slopes import grad as grad
 from .proofs.identity import prove as prove

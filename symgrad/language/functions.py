@@ -13,7 +13,7 @@ from sympy.core.function import AppliedUndef
 
 from ..errors import ModelError, checks_arguments
 from ..ir import Node, constant, constant_value
-from ..ir.operations import arrays, elementwise, linalg, products, timeline
+from ..ir.operations import arrays, elementwise, gradient_node, linalg, products, timeline
 from ..ir.operations import softmax as exponentials
 from ..ir.shapes import ONE, as_shape, is_size, show
 from ..ir.translation import BY_HEAD, from_sympy
@@ -212,6 +212,17 @@ def eye(length: Any) -> Value:
 def arange(length: Any) -> Value:
     """0, 1, …, length - 1, as real numbers."""
     return Value(arrays.arange(*as_shape([length])))
+
+
+@checks_arguments
+def grad(scalar: Any, x: Any) -> Value:
+    """The gradient of `scalar` for `x`, at one step: the states, and all that `x` is made from, are held fixed."""
+    node = as_node(scalar)
+    if node.shape:
+        raise ModelError(
+            f"`sg.grad` differentiates a scalar, and the shape is {show(node.shape)}", "reduce it with `sg.sum`"
+        )
+    return Value(gradient_node(node, as_node(x)))
 
 
 def _power(base: Any, exponent: Any) -> Any:

@@ -28,16 +28,13 @@ class Landscape:
     """All that `root` reads, at this step or an earlier one, but for what `stop_gradient` hides."""
 
     def __init__(self, equations: Equations, root: Node) -> None:
-        self.equations, self.root, self.nodes = equations, root, [root]
+        self.equations, self.root = equations, root
+        self.nodes = reachable([root], lambda node: (origin for (origin, _), *_ in self._edges(equations, node)))
         #: What reads each place, and as which operand. A state or its final value reads as no operand.
         self.users: dict[Place, list[tuple[Place, int | None]]] = defaultdict(list)
-        seen = {root}
         for node in self.nodes:
             for origin, user, position in dict.fromkeys(self._edges(equations, node)):
                 self.users[origin].append((user, position))
-                if origin[0] not in seen:
-                    seen.add(origin[0])
-                    self.nodes.append(origin[0])
 
     @staticmethod
     def _edges(equations: Equations, node: Node) -> Iterator[tuple[Place, Place, int | None]]:

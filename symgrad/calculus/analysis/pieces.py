@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import sympy
 
-from ...ir import Node, constant_value, topological_order
+from ...ir import Node, between, constant_value
 from ...ir.operations import elementwise
 from ...ir.operations.elementwise import COMPARISONS, Elementwise, Logical
 
@@ -81,9 +81,7 @@ def pieces_meet(whole: Node, node: Node, switch: Node, in_slope: bool) -> bool:
 
     `switch` is a comparison in the condition of a `where`, or else the node itself.
     """
-    path = {node}
-    for part in topological_order([whole]):
-        path |= {part} if path.intersection(part.operands) else set()
+    path = between(node, whole) | {node}
     if not (switch.op in COMPARISONS or elementwise.gap_of(switch)) or len(path) > _REACH:
         return False
     if not all(isinstance(part.op, Elementwise) for part in path):

@@ -10,18 +10,7 @@ from typing import NamedTuple
 import sympy
 
 from ...ir import INPUT, TABLE, Equations, Node, constant_value, topological_order
-from ...ir.operations import (
-    STEP_COUNT,
-    STEP_LENGTH,
-    STEP_NUMBER,
-    arrays,
-    elementwise,
-    final,
-    first,
-    peak,
-    product,
-    total,
-)
+from ...ir.operations import arrays, elementwise, product, timeline
 from ...ir.operations.elementwise import Elementwise, Logical, spelt_out
 from ...ir.operations.softmax import max_of, softmax
 
@@ -83,9 +72,8 @@ class Range(NamedTuple):
         )
 
     def size(self) -> Range:
-        return Range.around(
-            [(abs(value), closed) for value, closed in self.ends] + [(0.0, self.holds(0))] * (not self.sign)
-        )
+        sizes = [(abs(value), closed) for value, closed in self.ends]
+        return Range.around(sizes if self.sign else [*sizes, (0.0, self.holds(0))])
 
     def inverse(self) -> Range:
         if not self.sign:
@@ -94,9 +82,8 @@ class Range(NamedTuple):
 
     def larger(self, other: Range) -> Range:
         """The range of the larger of two values."""
-        return Range.around(
-            [max(self.ends[0], other.ends[0], key=lambda e: (e[0], not e[1])), max(self.ends[1], other.ends[1])]
-        )
+        low = max(self.ends[0], other.ends[0], key=lambda end: (end[0], not end[1]))
+        return Range.around([low, max(self.ends[1], other.ends[1])])
 
 
 ANYTHING, NONNEGATIVE, POSITIVE = Range(), Range(0, has_low=True), Range(0)
@@ -138,14 +125,14 @@ class Ranges:
         if op is TABLE:
             return Range.around((entry, True) for entry in node.attributes[1])
         if op is INPUT:
-            return POSITIVE if node is STEP_LENGTH else self.inputs
-        if op is arrays.arange or node in (STEP_NUMBER, STEP_COUNT):
+            return POSITIVE if node is timeline.STEP_LENGTH else self.inputs
+        if op is arrays.arange or node in (timeline.STEP_NUMBER, timeline.STEP_COUNT):
             return NONNEGATIVE
-        if op is arrays.gather or op in (max_of, first, peak, final):
+        if op in (arrays.gather, max_of, timeline.first, timeline.peak, timeline.final):
             return operands[0]
         if op is arrays.concat:
             return _hull(operands)
-        if op in (arrays.sum_of, total):
+        if op in (arrays.sum_of, timeline.total):
             return operands[0].times(_ONE_OR_MORE)
         if op is product:
             return operands[0].times(operands[1]).times(_ONE_OR_MORE)

@@ -19,6 +19,7 @@ from ...ir.operations.elementwise import Elementwise, absolute, add, divide, mul
 from ...ir.operations.increments import PRODUCTS
 from ...ir.operations.linalg import cholesky, diag, logdet, solve
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
+from ...ir.shapes import size_of
 from ..draws.laws import law_of
 from .dependences import Landscape
 from .ramps import ramps
@@ -85,9 +86,8 @@ def _counts(mark: SingularPlace, zero: Zero) -> bool:
 def _exponent(node: Node) -> Node | None:
     """u, if `node` is exp(u) with a weight."""
     while node.op in (multiply, divide):
-        node = next(
-            (x for x in node.operands[: 1 + (node.op is multiply)] if x.op is elementwise.exp), node.operands[0]
-        )
+        factors = node.operands if node.op is multiply else node.operands[:1]
+        node = next((x for x in factors if x.op is elementwise.exp), factors[0])
     return node.operands[0] if node.op is elementwise.exp else None
 
 
@@ -144,9 +144,8 @@ class Singularities:
             if facts.root is not None:
                 yield SingularPlace(op.at(node, facts.root), 0.5, KINK, ends_domain=True)
             if facts.sharpened is not Smoothness.SMOOTH and self._may_be_steep(operands[0]):
-                yield SingularPlace(
-                    operands[0], None, facts.sharpened, is_open=not self.landscape.ranges.of(node).is_bounded
-                )
+                is_open = not self.landscape.ranges.of(node).is_bounded
+                yield SingularPlace(operands[0], None, facts.sharpened, is_open=is_open)
         elif op is divide:
             yield SingularPlace(operands[1], -1)
         elif op is elementwise.power:
@@ -210,10 +209,9 @@ class Singularities:
         """Each turn of one number that a whole path gives, with that number. No constant tells how far it spreads."""
         bounded = [(node, node.operands[0]) for node in self.nodes if turns(node)]
         for node, operand in [*bounded, *((node, mark.operand) for node, mark in self._ramps)]:
-            is_of_a_path = operand.level is Level.ROW and any(
-                isinstance(x.op, Fold) for x in topological_order([operand])
-            )
-            yield from [(node, operand)] if is_of_a_path and not operand.rank else ()
+            is_one_number = operand.level is Level.ROW and not operand.rank
+            if is_one_number and any(isinstance(x.op, Fold) for x in topological_order([operand])):
+                yield node, operand
 
     def _zeros_of(self, mark: SingularPlace) -> list[Zero]:
         if mark.ends_domain:
@@ -251,9 +249,7 @@ class Singularities:
     def _dimensions(self, zero: Zero) -> int:
         """How many independent directions are proved to lead away from the place, as from the origin of a draw."""
         (draw, _), *others = zero.pins
-        is_whole = (
-            not others and draw.op is NORMAL and zero.entries.is_Integer and zero.entries == sympy.Mul(*draw.shape)
-        )
+        is_whole = not others and draw.op is NORMAL and zero.entries.is_Integer and zero.entries == size_of(draw.shape)
         is_free = is_whole and law_of(draw).is_diagonal and not self.landscape.ranges.of(draw.operands[1]).holds(0)
         return int(zero.entries) if is_free else 1
 

@@ -69,11 +69,8 @@ class Spreads:
             return Spread(max(own.size for own in operands[1:]), has_width)
         if (facts := op.facts) and (Range.of_set(facts.values).is_bounded or op in (elementwise.exp, elementwise.log)):
             # A bounded turn hands on its steepness, which the next one multiplies.
-            return Spread(
-                max(a, 1)
-                if facts.sharpened is Smoothness.JUMP and self._varies[node] and op is not elementwise.exp
-                else 1
-            )
+            is_a_turn = facts.sharpened is Smoothness.JUMP and self._varies[node] and op is not elementwise.exp
+            return Spread(max(a, 1) if is_a_turn else 1)
         return Spread(max((own.size for own in moving), default=1), has_width)
 
 

@@ -68,11 +68,7 @@ class Zero(NamedTuple):
         for pin, value in self.pins:
             # A limit takes over where what it limits has come down to it.
             values |= {x: value for x in pin.operands if pin.op in _LIMITS and x.level is not Level.CALL}
-        return substituted(node, {x: _spread_to(value, x) for x, value in values.items()})
-
-
-def _spread_to(value: Node, like: Node) -> Node:
-    return add(value, arrays.zeros(like.shape))
+        return substituted(node, {x: add(value, arrays.zeros(x.shape)) for x, value in values.items()})
 
 
 def _at(node: Node, value: Node | None = None, **facts: bool) -> Zero:
@@ -122,9 +118,8 @@ class Zeros:
             yield from self._of_power(operands[0], 2) if is_square else [*self.of(operands[0]), *self.of(operands[1])]
         elif op is elementwise.power:
             exponent = constant_value(operands[1])
-            yield from self._of_power(
-                operands[0], float(exponent) if exponent is not None and exponent.is_number else 1
-            )
+            is_known = exponent is not None and exponent.is_number
+            yield from self._of_power(operands[0], float(exponent or 0) if is_known else 1)
         elif op is elementwise.where:
             yield from (z for k in (1, 2) for z in self.of(operands[k]) if not self.is_discarded(z, node, k))
             yield from self._of_clamp(node, [x for x in operands[1:] if not self.varies(x)])
@@ -179,9 +174,8 @@ class Zeros:
 
     def _of_power(self, base: Node, exponent: float) -> Iterator[Zero]:
         for zero in () if exponent <= 0 else self.at_the_end_of_a_domain(base) if exponent % 1 else self.of(base):
-            yield zero._replace(
-                degree=zero.degree * exponent, is_even=zero.is_even or (exponent % 2 == 0 and not self._is_clamp(zero))
-            )
+            is_even = zero.is_even or (exponent % 2 == 0 and not self._is_clamp(zero))
+            yield zero._replace(degree=zero.degree * exponent, is_even=is_even)
 
     def _of_function(self, node: Node, facts: Facts) -> Iterator[Zero]:
         if facts.zero is None:

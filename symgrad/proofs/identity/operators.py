@@ -17,11 +17,8 @@ class _WholePower(sp.Function):
 
 def carried_out(expr: sp.Basic) -> sp.Basic:
     """`expr` without the operator at its top, or as it is."""
-    if (
-        isinstance(expr, sp.Derivative)
-        and expr.derivative_count.is_Integer
-        and domains.is_smooth(expr.expr, expr.variables)
-    ):
+    has_an_order = isinstance(expr, sp.Derivative) and expr.derivative_count.is_Integer
+    if has_an_order and domains.is_smooth(expr.expr, expr.variables):
         # A function that is analytic but for poles has a derivative wherever it has a value.
         result, parts = _derivative(expr), sp.Tuple(expr.expr)
     elif isinstance(expr, sp.Sum | sp.Integral) and _has_a_closed_form(expr):

@@ -7,18 +7,8 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ..algebra.generic import (
-    along,
-    differential,
-    divergence,
-    expectation,
-    function,
-    gradient,
-    hessian,
-    inner,
-    matrix,
-    partial,
-)
+from ..algebra import generic
+from ..algebra.generic import along, differential, divergence, function, gradient, hessian, inner, matrix, partial
 from ..checker import Step, Witness, claim, refutation
 from . import gaussian
 from .densities import gaussians
@@ -228,6 +218,6 @@ def ito_covariance_swap() -> Witness:
     theta, xi, eps = sp.Symbol("theta"), matrix("xi", 1), matrix("eps", 1)
     f, sigma = xi[0] ** 2, sp.Matrix([theta])
     return Witness(
-        expectation(f.subs(along(xi, sigma * eps)), eps).diff(theta).subs(theta, 1),
+        generic.expectation(f.subs(along(xi, sigma * eps)), eps).diff(theta).subs(theta, 1),
         lambda covariance: generator(f, sp.zeros(1), covariance(sigma, sigma.diff(theta)), xi).subs(theta, 1),
     )

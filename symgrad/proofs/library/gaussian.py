@@ -8,25 +8,15 @@ An integration by parts is checked by showing that the two integrands differ by 
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import sympy as sp
 
-from ..algebra.generic import (
-    along,
-    differential,
-    divergence,
-    expectation,
-    function,
-    gradient,
-    hessian,
-    inner,
-    inverse,
-    matrix,
-    partial,
-)
+from ..algebra import generic
+from ..algebra.generic import along, differential, divergence, function, gradient, hessian, inner, matrix, partial
 from ..checker import Step, Witness, claim, refutation
 from .densities import MATRIX_CALCULUS, AnyGaussian, Gaussian, gaussians, log_density
 
@@ -38,7 +28,7 @@ SMOOTH = (
 )
 UNDER_THE_INTEGRAL = "Differentiation under the integral sign."
 BY_PARTS = (UNDER_THE_INTEGRAL, "A divergence integrates to zero, as its flux vanishes at infinity.")
-SCOPE = "generic f, d ≤ 4"
+_by_parts = functools.partial(claim, scope="generic f, d ≤ 4", assumes=BY_PARTS)
 
 
 @claim(
@@ -84,13 +74,11 @@ def _covariance_flux(n: Gaussian, f: sp.Expr) -> sp.Matrix:
     return n.covariance_change * (f * gradient(n.density, n.xi) - n.density * gradient(f, n.xi)) / 2
 
 
-@claim(
+@_by_parts(
     "bonnet",
     "Bonnet's theorem",
     statement=[r"\nabla_\mu \mathbb{E}[f(\xi)] = \mathbb{E}[g]"],
     hypotheses=[DENSITY, CONTINUOUS],
-    scope=SCOPE,
-    assumes=BY_PARTS,
     formula=lambda g: g,
     mutants={"a minus sign": lambda g: -g},
 )
@@ -105,13 +93,11 @@ def bonnet(estimator: Callable) -> Iterator[Step]:
         )
 
 
-@claim(
+@_by_parts(
     "price",
     "Price's theorem",
     statement=[r"d \, \mathbb{E}[f(\xi)] = \frac{1}{2} \mathrm{tr}(\mathbb{E}[H] \, dC)"],
     hypotheses=[DENSITY, SMOOTH],
-    scope=SCOPE,
-    assumes=BY_PARTS,
     formula=lambda H: H / 2,
     mutants={"no factor ½": lambda H: H, "only the diagonal of $H$": lambda H: sp.diag(*H.diagonal()) / 2},
 )
@@ -127,7 +113,7 @@ def price(estimator: Callable) -> Iterator[Step]:
         )
 
 
-@claim(
+@_by_parts(
     "theorem3",
     "Theorem 3: the total derivative of a Gaussian expectation",
     statement=[
@@ -135,8 +121,6 @@ def price(estimator: Callable) -> Iterator[Step]:
         r"\frac{1}{2} \mathrm{tr}(H C') + \frac{\partial f}{\partial \theta} \right]"
     ],
     hypotheses=[DENSITY, SMOOTH, r"$\mu$, $C$ and $f$ are differentiable in $\theta$; $g$ and $H$ are taken in $\xi$."],
-    scope=SCOPE,
-    assumes=BY_PARTS,
     formula=lambda g, H, direct, dmu, dC: inner(g, dmu) + inner(H, dC) / 2 + direct,
     mutants={
         r"no $\partial f / \partial \theta$": lambda g, H, direct, dmu, dC: inner(g, dmu) + inner(H, dC) / 2,
@@ -184,7 +168,7 @@ class Score(NamedTuple):
 def score(formula: Score) -> Iterator[Step]:
     theta, b = sp.symbols("theta b", real=True)
     for n in gaussians(3):
-        N, f, precision = n.density, function("f")(*n.xi, theta), inverse(n.covariance)
+        N, f, precision = n.density, function("f")(*n.xi, theta), generic.inverse(n.covariance)
         dmu, dC = n.mean_change, n.covariance_change
         density = formula.density(precision * (n.xi - n.mean), precision, dmu, dC)
         yield Step(
@@ -199,7 +183,7 @@ def _transposed(g: sp.Matrix, eps: sp.Matrix) -> sp.Matrix:
     return eps * g.T
 
 
-@claim(
+@_by_parts(
     "reparameterisation",
     "The reparameterised gradient",
     statement=[r"\nabla_R \mathbb{E}[f(\mu + R \epsilon)] = \mathbb{E}[g \epsilon^\top] = \mathbb{E}[H] R"],
@@ -208,8 +192,6 @@ def _transposed(g: sp.Matrix, eps: sp.Matrix) -> sp.Matrix:
         CONTINUOUS,
         "The last form needs that of $g$ too.",
     ],
-    scope=SCOPE,
-    assumes=BY_PARTS,
     formula=lambda g, eps: g * eps.T,
     mutants={"transposed": _transposed},
 )
@@ -253,6 +235,6 @@ def reparameterisation_transposed() -> Witness:
     xi, R, eps = matrix("xi", 2), matrix("R", 2, 2), matrix("eps", 2)
     f, draw, point = xi[0] ** 2, along(xi, R * eps), along(R, [1, 1, 0, 1])
     return Witness(
-        gradient(expectation(f.subs(draw), eps), R).subs(point),
-        lambda estimator: expectation(estimator(gradient(f, xi).subs(draw), eps), eps).subs(point),
+        gradient(generic.expectation(f.subs(draw), eps), R).subs(point),
+        lambda estimator: generic.expectation(estimator(gradient(f, xi).subs(draw), eps), eps).subs(point),
     )

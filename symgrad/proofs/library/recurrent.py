@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterator
 
 import sympy as sp
@@ -19,8 +20,8 @@ NETWORK = (
     r"$L = \sum_t l_t$, for $t = 1, \dots, T$.",
     r"$f$ and $g$ are differentiable and act entry by entry, each $e_t$ is differentiable, and $h_0$ is given.",
 )
-SCOPE = "any T, any sizes, generic f, g and e"
-INDUCTION = ("Induction on $t$.",)
+SCOPE, INDUCTION = "any T, any sizes, generic f, g and e", ("Induction on $t$.",)
+_of_the_network = functools.partial(claim, hypotheses=NETWORK, scope=SCOPE, assumes=INDUCTION, formula=Backward())
 SIZES = {"T": 3, "D": 2, "H": 3, "K": 2}
 
 Q = r"q_t = \frac{\partial l_t}{\partial y_t} \odot g'(o_t)"
@@ -55,17 +56,13 @@ def _unrolled(backward: Backward, names: Collection[str], **sizes: int) -> Step:
     )
 
 
-@claim(
+@_of_the_network(
     "bptt-output",
     "Gradients of the output layer",
     statement=[
         Q,
         r"\frac{\partial L}{\partial V} = \sum_t q_t h_t^\top, \quad \frac{\partial L}{\partial C} = \sum_t q_t",
     ],
-    hypotheses=NETWORK,
-    scope=SCOPE,
-    assumes=INDUCTION,
-    formula=Backward(),
     mutants={
         "$h_{t-1}$ for $h_t$": Backward(V=lambda s, k, i: s.q(k) * s.h_before(i)),
         "$q_t$ without $g'$": Backward(o=lambda s, k: s.w(k)),
@@ -76,14 +73,10 @@ def bptt_output(backward: Backward) -> Iterator[Step]:
     yield _unrolled(backward, "oVC")
 
 
-@claim(
+@_of_the_network(
     "bptt-recursion",
     "The backward recursion",
     statement=[r"\frac{\partial L}{\partial z_t} = \delta_t", DELTA],
-    hypotheses=NETWORK,
-    scope=SCOPE,
-    assumes=INDUCTION,
-    formula=Backward(),
     mutants={r"$W$ for $W^\top$": UNTRANSPOSED, "no term from later steps": Backward(carried=lambda s, i: 0)},
 )
 def bptt_recursion(backward: Backward) -> Iterator[Step]:
@@ -105,7 +98,7 @@ def bptt_recursion(backward: Backward) -> Iterator[Step]:
     yield _unrolled(backward, "z")
 
 
-@claim(
+@_of_the_network(
     "bptt-weights",
     "Gradients of the recurrent layer",
     statement=[
@@ -113,10 +106,6 @@ def bptt_recursion(backward: Backward) -> Iterator[Step]:
         r"\frac{\partial L}{\partial W} = \sum_t \delta_t h_{t-1}^\top, \quad "
         r"\frac{\partial L}{\partial B} = \sum_t \delta_t"
     ],
-    hypotheses=NETWORK,
-    scope=SCOPE,
-    assumes=INDUCTION,
-    formula=Backward(),
     mutants={
         "$h_t$ for $h_{t-1}$": Backward(W=lambda s, i, j: s.delta(i) * s.h(j)),
         "the gradient of $W$ transposed": Backward(W=lambda s, i, j: s.delta(j) * s.h_before(i)),
@@ -127,14 +116,10 @@ def bptt_weights(backward: Backward) -> Iterator[Step]:
     yield _unrolled(backward, "UWB")
 
 
-@claim(
+@_of_the_network(
     "bptt-input",
     "Gradient of the input",
     statement=[r"\frac{\partial L}{\partial x_t} = U^\top \delta_t"],
-    hypotheses=NETWORK,
-    scope=SCOPE,
-    assumes=INDUCTION,
-    formula=Backward(),
     mutants={r"$\delta_{t+1}$ for $\delta_t$": Backward(x=lambda s, a: s.H.sum(lambda i: s.U(i, a) * s.delta_next(i)))},
 )
 def bptt_input(backward: Backward) -> Iterator[Step]:
@@ -142,13 +127,10 @@ def bptt_input(backward: Backward) -> Iterator[Step]:
     yield _unrolled(backward, "x")
 
 
-@claim(
+@_of_the_network(
     "bptt-causality",
     "A loss does not depend on later steps",
     statement=[r"\frac{\partial l_k}{\partial z_t} = 0 \quad \text{for } k < t"],
-    hypotheses=NETWORK,
-    scope=SCOPE,
-    assumes=INDUCTION,
     formula=lambda k, t: k < t,
     mutants={r"$k \le t$": lambda k, t: k <= t, "$k > t$": lambda k, t: k > t},
 )
@@ -176,7 +158,7 @@ def bptt_causality(independent: Callable[[int, int], bool]) -> Iterator[Step]:
     )
 
 
-@claim(
+@_of_the_network(
     "bptt",
     "Backpropagation through time",
     statement=[
@@ -184,10 +166,6 @@ def bptt_causality(independent: Callable[[int, int], bool]) -> Iterator[Step]:
         DELTA,
         r"dL = \sum_t q_t^\top (dV h_t + dC) + \delta_t^\top (dU x_t + dW h_{t-1} + dB + U dx_t)",
     ],
-    hypotheses=NETWORK,
-    scope=SCOPE,
-    assumes=INDUCTION,
-    formula=Backward(),
     mutants={
         r"$W$ for $W^\top$": UNTRANSPOSED,
         "$g'$ at $y_t$": Backward(o=lambda s, k: s.w(k) * g_prime(function("g")(s.o(k)))),

@@ -93,11 +93,8 @@ class Search:
         # A choice is to blame if it takes what is not finite, or hands an exact 0 to something that then is not.
         edges = [x for node in culprits for x in node.operands if x not in culprits and (here.values[x] == 0).any()]
         flat = [node for node in self.equations.order(edges) if (here.values[node] == 0).any()]
-        choices = [
-            (x, node.level, sense)
-            for node in dict.fromkeys(culprits + flat)
-            for x, sense in margins.escapes(node, here)
-        ]
+        suspects = dict.fromkeys(culprits + flat)
+        choices = [(x, node.level, sense) for node in suspects for x, sense in margins.escapes(node, here)]
 
         def matrix(evaluation: Evaluation, count: int) -> np.ndarray:
             parts = [margins.margin(node, evaluation) for node in kept]

@@ -26,11 +26,8 @@ def enlarged(
     most = rows if is_batched or model.has_time else 1
     for rows, sizes, count in _ever_smaller(small, most, smallest, steps if model.has_time else 0):
         reference = small.in_floats(sizes)
-        lengths = (
-            generator("lengths").integers(min(count, small.steps - 1), count + 1, rows)
-            if is_ragged
-            else np.full(rows, count)
-        )
+        shortest = min(count, small.steps - 1) if is_ragged else count
+        lengths = generator("lengths").integers(shortest, count + 1, rows)
         frame = Point(sizes, (count, *lengths[1:].tolist()), {})
         order = reference.compiled.get("gradient", reference.exact["forward"]).order
         if sum(math.prod(frame.array_shape(node)) for node in order) > _MOST_ENTRIES:

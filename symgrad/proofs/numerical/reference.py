@@ -78,10 +78,8 @@ class Reference:
         self.compiled: dict[str, Any] = {
             name: Interpreter(expand(entry_point), Precise) for name, entry_point in derived.entry_points.items()
         }
-        self.written, self.nodes = (
-            self.exact["forward"],
-            [node for entry_point in self.exact.values() for node in entry_point.order],
-        )
+        self.written = self.exact["forward"]
+        self.nodes = [node for entry_point in self.exact.values() for node in entry_point.order]
         #: A number of steps at which the model is finite.
         self.steps = _STEPS
         self._require_small(usual := Point(self.sizes, (_STEPS,), {}))
@@ -183,9 +181,8 @@ class Reference:
         """How many of the model's results have no reliable value there."""
         levels = {key: node.level for key, node in self.derived.written.results.items()}
         values = self.expected("forward", point, levels).values()
-        return sum(not (value.is_sharp and value.known.all()) for value in values) + len(levels) * self._is_refused(
-            point
-        )
+        unreliable = sum(not (value.is_sharp and value.known.all()) for value in values)
+        return unreliable + len(levels) * self._is_refused(point)
 
     def _is_refused(self, point: Point) -> bool:
         """Whether the arguments of a draw are not valid there."""
@@ -201,11 +198,8 @@ class Reference:
             return {key: evaluation.array(results[key], levels[key]).astype(float) for key in levels if key in results}
 
         # A module may take its gradient in forward mode, which rounds differently.
-        routes = [
-            self.compiled[name]
-            for name in (entry_point, *["tangent"] * (entry_point == "gradient"))
-            if name in self.compiled
-        ]
+        names = ("gradient", "tangent") if entry_point == "gradient" else (entry_point,)
+        routes = [self.compiled[name] for name in names if name in self.compiled]
         bits = self.float.nmant + 1
         rough = [arrays(route, bits - fewer, self.float.maxexp - 4) for route in routes for fewer in _BITS_DROPPED]
         expected = {}
