@@ -18,7 +18,6 @@ from .numbers import HIDDEN, POINTS, VARIANTS, Numbers
 from .operations import timeline
 from .operations.elementwise import Elementwise, maximum
 from .points import Point, steps_of
-from .shapes import as_ints
 from .types import Level
 
 Function = Callable[..., np.ndarray]
@@ -58,6 +57,9 @@ class Evaluation:
         """Every number of the first variant, point by point."""
         value = self.at_level(node, level)[..., 0]
         return value.transpose(-1, *range(value.ndim - 1)).ravel()
+
+    def is_finite(self, node: Node) -> bool:
+        return bool(np.all(abs(self.value(node)) < np.inf))
 
     def array(self, node: Node, level: Level | None = None) -> np.ndarray:
         """The first variant, laid out like an input, with 0 past a row's length."""
@@ -123,8 +125,7 @@ class Evaluation:
         if node.op is constant:
             return np.array([[numbers.constant(node.attributes[0], point.sizes)]])
         if node.op is TABLE:
-            whole = np.reshape(node.attributes[1], as_ints(node.shape))
-            return numbers.array(np.expand_dims(whole[tuple(map(slice, point.resolved(node.shape)))], HIDDEN))
+            return numbers.array(np.expand_dims(point.attributes(node)[0], HIDDEN))
         if node.op is not INPUT:
             return numbers.array(np.array(point.lengths if node is timeline.STEP_COUNT else self.steps.step)[:, None])
         key = node.leaf.key

@@ -5,14 +5,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 
-from .graph import Node
-from .shapes import with_lengths
+from .graph import TABLE, Node
+from .index_maps import Coordinate, IndexMap, row_major
+from .shapes import as_ints, with_lengths
 from .types import Level, Role, role_of
+
+#: The length of an axis, and a position in it. The last position is the length itself.
+Position = tuple[int, int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,22 +25,26 @@ class Point:
     """The sizes, the steps in each row, and an array for each leaf's key.
 
     An array has the axes (row, step, *shape), less those that its level lacks. Steps past a row's length are not
-    read. `shortened` gives other lengths to use for long axes and the positions in them.
+    read. `shortened` gives stand-ins for positions in long axes.
     """
 
     sizes: Mapping[sympy.Symbol, int]
     lengths: tuple[int, ...]
     inputs: Mapping[str, Any]
-    shortened: Mapping[int, int] = dataclasses.field(default_factory=dict)
+    shortened: Mapping[Position, int] = dataclasses.field(default_factory=dict)
 
     def resolved(self, attribute: Any) -> Any:
-        """A length, a shape or the attributes of an array operation, with ints for lengths."""
+        """A length, or a shape or a nest of them, with ints for lengths."""
         sizes = tuple(self.sizes.items())
-        return with_lengths(attribute, lambda length: self.shortened.get(whole := _whole(length, sizes), whole))
+        return with_lengths(attribute, lambda length: self.shortened.get((n := _whole(length, sizes), n), n))
 
     def attributes(self, node: Node) -> tuple[Any, ...]:
         """As its operation's `meaning` takes them."""
-        return _attributes(node, tuple(self.sizes.items()), tuple(self.shortened.items()))
+        return _attributes(node, *self._frame)
+
+    @functools.cached_property
+    def _frame(self) -> tuple[frozenset[Any], ...]:
+        return frozenset(self.sizes.items()), frozenset(self.shortened.items())
 
     def array_shape(self, node: Node, level: Level | None = None) -> tuple[int, ...]:
         outer = (len(self.lengths), max(self.lengths, default=0))
@@ -56,8 +65,46 @@ def _whole(length: sympy.Expr, sizes: tuple[tuple[sympy.Symbol, int], ...]) -> i
 
 
 @functools.lru_cache(maxsize=4096)
-def _attributes(node: Node, sizes: tuple[Any, ...], shortened: tuple[Any, ...]) -> tuple[Any, ...]:
-    return Point(dict(sizes), (), {}, dict(shortened)).resolved(node.attributes)
+def _attributes(node: Node, sizes: frozenset[Any], shortened: frozenset[Any]) -> tuple[Any, ...]:
+    point = Point(dict(sizes), (), {}, dict(shortened))
+    if node.op is TABLE:
+        return (np.reshape(node.attributes[1], as_ints(node.shape))[tuple(map(slice, point.resolved(node.shape)))],)
+    return tuple(
+        _shortened(own, point) if shortened and isinstance(own, IndexMap) else point.resolved(own)
+        for own in node.attributes
+    )
+
+
+class _Wrapping(IndexMap):
+    def places(self, *picks: np.ndarray) -> tuple[np.ndarray, ...]:
+        places = super().places(*picks)
+        return (*map(np.mod, places, self.source), *places[len(self.source) :])
+
+
+def run_of(at: Coordinate, view: IndexMap) -> tuple[int, int] | None:
+    """Where a coordinate starts and ends, if it moves in steps of 1."""
+    if at.pick or [step for _, step in at.terms] not in ([], [1]):
+        return None
+    return at.offset, at.offset + (view.lengths[at.terms[0][0]] if at.terms else 1)
+
+
+def digits_of(at: Coordinate, view: IndexMap, length: int) -> list[int] | None:
+    """The counters that are the digits of a coordinate, if it runs through its whole axis in that way."""
+    terms = sorted(at.terms, key=lambda term: -term[1])
+    digits, lengths = [k for k, _ in terms], [view.lengths[k] for k, _ in terms]
+    return digits if at._replace(terms=tuple(terms)) == row_major(digits, lengths) and prod(lengths) == length else None
+
+
+def _shortened(view: IndexMap, point: Point) -> IndexMap:
+    whole, short = Point(point.sizes, (), {}).resolved(view), point.resolved(view)
+    coordinates = []
+    for at, length in zip(whole.coordinates, whole.source, strict=True):
+        if run_of(at, whole):
+            at = at._replace(offset=point.shortened.get((length, at.offset), at.offset))
+        elif digits := digits_of(at, whole, length):
+            at = as_ints(row_major(digits, [short.lengths[k] for k in digits]))
+        coordinates.append(at)
+    return _Wrapping(*short._replace(coordinates=tuple(coordinates)))
 
 
 class Steps(NamedTuple):

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 
 from ...ir import Node, Point, Specification, constant_value
 from ...ir.operations import STEP_COUNT
-from .dimensions import shortened, small_sizes
+from .dimensions import small_sizes
+from .stand_ins import all_reads, shortened
 
 #: No frame is tried in which one pass over the equations would read more numbers.
-_MOST_ENTRIES, _LARGEST_COUNT = 400_000, 1000
+_MOST_READS, _LARGEST_COUNT = 1_000_000, 1000
 
 
 def other_frames(model: Specification, nodes: Sequence[Node], forward: Sequence[Node], usual: Point) -> Iterator[Point]:
@@ -36,7 +36,5 @@ def other_frames(model: Specification, nodes: Sequence[Node], forward: Sequence[
         if model.has_time:
             frames += [frame(sizes, count) for sizes in [dict(usual.sizes), *larger]]
 
-    def entries(frame: Point) -> int:
-        return sum(math.prod(frame.array_shape(node)) for node in forward)
-
-    yield from sorted((frame for frame in frames if entries(frame) <= _MOST_ENTRIES), key=entries)[:8]
+    affordable = [frame for frame in frames if all_reads(forward, frame) <= _MOST_READS]
+    yield from sorted(affordable, key=lambda frame: all_reads(forward, frame))[:8]

@@ -35,10 +35,6 @@ def precision(bits: int, exponent: int = EXPONENT) -> Iterator[None]:
         yield
 
 
-def is_finite(values: Any) -> np.ndarray:
-    return np.asarray(np.frompyfunc(gmpy2.is_finite, 1, 1)(values), bool)
-
-
 def exact(value: sympy.Expr, sizes: Mapping[sympy.Symbol, int]) -> Any:
     """A constant, which may depend on sizes."""
     if not value.is_Number:

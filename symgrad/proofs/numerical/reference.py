@@ -25,6 +25,7 @@ from .floats import Floats
 from .frames import other_frames
 from .precise import Precise
 from .sampling import STYLES, TIES, Sampler
+from .stand_ins import all_reads
 
 #: The equations are also run with this many bits fewer than the dtype has, to see what rounding does to each result.
 _BITS_DROPPED = (3, 4, 5)
@@ -33,8 +34,10 @@ _MARGIN = 8
 _LEAST_TOLERANCE = 32
 #: A comparison with a larger relative tolerance can still fail, but says too little to count as a pass.
 _SHARP = 0.01
-#: About 2 GB of high-precision numbers.
-_MOST_ENTRIES = 20_000_000
+#: A model whose gradient reads more numbers than this for one example is evaluated in float64.
+_MOST_PRECISE_READS = 200_000
+#: About 2 GB.
+_MOST_ENTRIES = 250_000_000
 _TRIES, _STEPS, _MOST_GOALS = 24, 4, 4
 _CHOICES = (*COMPARISONS, maximum, minimum, relu, absolute)
 _SUMS = (add, subtract, sum_of, product, total)
@@ -67,7 +70,7 @@ class Expected:
 
 
 class Reference:
-    """A model's entry points in high precision. Open sizes start from `smallest`, if the model's domain allows."""
+    """A model's entry points, as precise as can be afforded. Open sizes start from `smallest`, if the domain allows."""
 
     def __init__(self, derived: Derived, dtype: str, smallest: int) -> None:
         self.derived, self.float, self.sizes = derived, np.finfo(dtype), small_sizes(derived.model, smallest)
@@ -78,11 +81,15 @@ class Reference:
         self.compiled: dict[str, Any] = {
             name: Interpreter(expand(entry_point), Precise) for name, entry_point in derived.entry_points.items()
         }
-        self.written = self.exact["forward"]
         self.nodes = [node for entry_point in self.exact.values() for node in entry_point.order]
+        usual = Point(self.sizes, (_STEPS,), {})
+        is_large = all_reads(self.compiled.get("gradient", self.exact["forward"]).order, usual) > _MOST_PRECISE_READS
+        self.written = Interpreter(derived.written, Floats if is_large else Precise)
+        if is_large:
+            self.exact = self.compiled = self.in_floats(self.sizes).compiled
         #: A number of steps at which the model is finite.
         self.steps = _STEPS
-        self._require_small(usual := Point(self.sizes, (_STEPS,), {}))
+        self._require_small(usual)
         for frame in itertools.chain([usual], other_frames(derived.model, self.nodes, self.written.order, usual)):
             if self._has_domain(frame):
                 self.sizes, self.steps = dict(frame.sizes), max(frame.lengths)
@@ -96,7 +103,7 @@ class Reference:
     def _require_small(self, frame: Point) -> None:
         order = self.compiled.get("gradient", self.written).order
         if sum(math.prod(frame.array_shape(node)) for node in order) > _MOST_ENTRIES:
-            raise ValueError(f"{self.derived.model.name} is too large to evaluate in high precision; use smaller sizes")
+            raise ValueError(f"{self.derived.model.name} is too large to evaluate; use smaller sizes")
 
     def in_floats(self, sizes: dict[sympy.Symbol, int]) -> Reference:
         """The same at other sizes, in float64, which is exact only for the forms that are compiled."""

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import gmpy2
 import numpy as np
 
 from ...calculus.entry_points import LOSS_WEIGHT, direction_of, output_seeds
 from ...ir import INPUT, Equations, Evaluation, Interpreter, Node, Point, Role, Specification
 from ...ir.operations import elementwise, linalg
-from . import precise
 from .domain import Goal, Search, keys_of
 
 #: The style of whole numbers, which land on kinks and ties.
@@ -113,7 +112,7 @@ class Sampler:
         """The point, with no cotangent for the entries of outputs that have no value there."""
         point, cotangents = evaluation.point, {}
         for seed in output_seeds(self.written.equations):
-            key, is_finite = seed.cotangent.leaf.key, precise.is_finite(evaluation.array(seed.node, seed.level))
+            key, is_finite = seed.cotangent.leaf.key, abs(evaluation.array(seed.node, seed.level)) < np.inf
             cotangents[key] = np.where(is_finite, point.inputs[key], 0)
         return point.with_inputs(cotangents)
 
@@ -150,12 +149,9 @@ class Sampler:
 
     def _faults(self, evaluation: Evaluation) -> list[Node]:
         """The nodes that are not finite, if that shows in a result."""
-
-        def is_faulty(node: Node) -> bool:
-            return not all(map(gmpy2.is_finite, evaluation.entries(node)))
-
-        spoiled = list(filter(is_faulty, self.written.equations.results.values()))
-        return list(filter(is_faulty, self.written.equations.order(spoiled)))
+        equations = self.written.equations
+        spoiled = itertools.filterfalse(evaluation.is_finite, equations.results.values())
+        return list(itertools.filterfalse(evaluation.is_finite, equations.order(spoiled)))
 
     def _point(self, styles: Mapping[str, str], given: bool, attempt: int) -> Point:
         inputs = {}
@@ -183,7 +179,7 @@ class Sampler:
         shape = self.frame.array_shape(node)
         uniform = np.asarray(rng.random(shape))
         value = STYLES[style](uniform)
-        if node.rank == 2 and style != TIES:
+        if node.rank >= 2 and style != TIES:
             # Products keep their scale, and a positive square matrix is positive definite without being symmetric.
             is_dominant = shape[-1] == shape[-2] and style not in ("usual", "wide")
             value = np.where(
@@ -202,7 +198,7 @@ class Sampler:
 def _symmetric_keys(equations: Equations) -> list[str]:
     checked = equations.order(equations.results_of(Role.CHECK).values())
     factored = equations.order(node for node in checked if node.op is linalg.cholesky)
-    return keys_of([node for node in factored if node.rank == 2 and node.shape[0] == node.shape[1]])
+    return keys_of([node for node in factored if node.rank >= 2 and node.shape[-2] == node.shape[-1]])
 
 
 def _fitted(setting: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -12,10 +12,10 @@ import sympy
 from ...calculus.entry_points import Derived
 from ...ir import INPUT, Evaluation, Node, Point, Role, Specification, role_of
 from ...ir.operations import elementwise
-from ..numerical.dimensions import shortened
 from ..numerical.domain import Goal
 from ..numerical.frames import other_frames
 from ..numerical.sampling import Sampler
+from ..numerical.stand_ins import shortened
 from . import branches
 from .differences import Claim, Pair, Subject, Trial, Verdict
 from .literal import differenced, mixed_noises
@@ -55,25 +55,31 @@ def examine(
     sides: tuple[int, ...] = (-1, 1),
 ) -> Outcome:
     """`model` is as the user wrote it. Of the `sides` that are sought, 0 is a tie."""
-    try:
-        return _Examination(derived, dict(sizes), model, sides).outcome()
-    except Fault as fault:
-        return Outcome(0, [], [], False, fault=fault)
+    subject, refuted = Subject(derived, model), None
+    # Views that wrap around need not fit one another as the true ones do, so a fault must also show without that.
+    for may_wrap in (True, False):
+        examination = _Examination(subject, dict(sizes), sides, may_wrap)
+        if refuted and examination.frame == refuted[0]:
+            break
+        try:
+            return examination.outcome()
+        except Fault as fault:
+            refuted = examination.frame, fault
+    return Outcome(0, [], [], False, fault=refuted and refuted[1])
 
 
 class _Examination:
     def __init__(
-        self, derived: Derived, sizes: dict[sympy.Symbol, int], model: Specification | None, sides: tuple[int, ...]
+        self, subject: Subject, sizes: dict[sympy.Symbol, int], sides: tuple[int, ...], may_wrap: bool
     ) -> None:
-        self.subject = subject = Subject(derived, model)
-        self.model, self.written = derived.model, subject.written
+        self.subject, self.model, self.written, model = subject, subject.model, subject.written, subject.source
         interpreters = (self.written, *subject.entry_points.values())
         self.nodes = list(dict.fromkeys(node for interpreter in interpreters for node in interpreter.order))
         self.nodes += model.equations.order() if model else []
         plain = Point(sizes, _LENGTHS, {})
         copies = sum(math.prod(plain.resolved(x.shape)) for x in differenced(model)) if model else 0
         kept = [n for x in mixed_noises(model) for n in plain.resolved(x.shape)] if model else []
-        short = shortened(self.nodes, self.written.order, sizes, max(copies, 1), max(kept, default=0))
+        short = shortened(self.nodes, self.written.order, sizes, max(copies, 1), max(kept, default=0), may_wrap)
         self.frame = Point(sizes, _LENGTHS, {}, short)
         self.claims = self.undecided = subject.claims(self.frame)
         if any(claim.is_literal for claim in self.claims):

@@ -6,16 +6,15 @@ import bisect
 import dataclasses
 from collections.abc import Mapping
 
-import gmpy2
-
 from ...calculus.entry_points import Derived
 from ...errors import ModelError, Source
 from ...ir import Equations, Interpreter, Node, Point, Role, parsed, role_of
 from ...ir.operations import Fold
 from ..numerical import margins
-from ..numerical.dimensions import shortened, small_sizes
+from ..numerical.dimensions import small_sizes
 from ..numerical.precise import Precise
 from ..numerical.sampling import Sampler
+from ..numerical.stand_ins import shortened
 
 _NO_POINT = "no point was found where"
 
@@ -85,10 +84,7 @@ def _culprit(derived: Derived, key: str, leaf: Node | None = None) -> Node | Non
     written = written.with_results({key: written.results[key]} if key in written.results else written.results)
     sampler = _sampler(derived, written)
     evaluation = next(sampler.finite_points(True, 8))
-
-    def is_finite(node: Node) -> bool:
-        return all(map(gmpy2.is_finite, evaluation.entries(node)))
-
+    is_finite = evaluation.is_finite
     if leaf:
         moved = written.dependents([leaf])
         edges = (node for node in written.order() if node in moved and margins.has_domain(node))

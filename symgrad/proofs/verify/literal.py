@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 import sympy
 
 from ...calculus.derivatives.inner_gradients import gradient
-from ...ir import INPUT, Level, Node, Point, Role, Shape, Specification, constant
+from ...ir import INPUT, ONE, Level, Node, Point, Role, Shape, Specification, constant
 from ...ir.equations import Equations, Replacement, between, substituted, topological_order
 from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, arrays, elementwise, linalg, matmul, outer
 from ...ir.operations.arrays import broadcast, sum_of, transpose, zeros
@@ -122,7 +122,7 @@ def _divergence(node: Node) -> Node:
 
 def _units(shape: Shape, frame: Point) -> Iterator[Node]:
     """For each entry, the array that is 1 there and 0 elsewhere."""
-    positions = linalg.positions(shape) if len(shape) == 2 else tuple(map(arrays.arange, shape))
+    positions = [arrays.reshape(arrays.arange(n), (n, *[ONE] * (len(shape) - 1 - k))) for k, n in enumerate(shape)]
     for index in itertools.product(*map(range, frame.resolved(shape))):
         marks = (where(equal(position, k), 1, 0) for position, k in zip(positions, index, strict=True))
         yield functools.reduce(multiply, marks, constant(1))
