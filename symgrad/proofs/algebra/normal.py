@@ -6,6 +6,7 @@ those variables. Only the laws of exponents relate them. A polynomial that does 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -37,6 +38,11 @@ def _as_powers(leaf: sp.Expr) -> list[tuple[Family, sp.Rational]]:
     return [((leaf, None), sp.S.One)]
 
 
+@functools.cache
+def _ring(count: int) -> PolyRing:
+    return PolyRing([f"v{i}" for i in range(count)], sp.QQ)
+
+
 class Field:
     """The rational functions of the leaves of some expressions. An undefined value raises `ZeroDivisionError`.
 
@@ -51,7 +57,7 @@ class Field:
         seen: set[sp.Expr] = set()
         for expr in expressions:
             self._collect(expr, seen)
-        self._ring = PolyRing([f"v{i}" for i in range(len(self._orders))], sp.QQ)
+        self._ring = _ring(len(self._orders))
         denominators = {base for powers in self.leaves.values() for (base, t), p in powers if t == 1 and p < 0}
         if any(map(self.equal, denominators)):
             raise ZeroDivisionError("a denominator is identically zero")
@@ -110,7 +116,7 @@ class Field:
 
     def equal(self, lhs: sp.Expr, rhs: sp.Expr = sp.S.Zero) -> bool:
         """Whether the residual lhs - rhs reduces to exactly zero."""
-        return not self._clear(self._polynomial(lhs) - self._polynomial(rhs))[0]
+        return lhs == rhs or not self._clear(self._polynomial(lhs) - self._polynomial(rhs))[0]
 
     def factors(self, expr: sp.Expr) -> dict[sp.Expr, int]:
         """The irreducible factors of `expr` and their powers, negative in the denominator."""

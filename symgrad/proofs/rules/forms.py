@@ -46,9 +46,9 @@ def _value(node: Node) -> np.ndarray:
 def _claim(name: str, title: str, statement: str, scope: str, cases: Callable[[], Iterable[Comparison]]) -> Claim:
     def proof(distort: Callable[[sp.Expr], sp.Expr]) -> Iterator[Step]:
         for truth, node, at in cases():
-            if node is None or np.shape(truth) != _value(node).shape:
+            if node is None or np.shape(truth) != (value := _value(node)).shape:
                 raise ValueError(f"the rule gives {node} for a value of shape {np.shape(truth)}")
-            sides = sp.Tuple(sp.Tuple(*np.ravel(truth)), sp.Tuple(*map(distort, _value(node).flat)))
+            sides = sp.Tuple(sp.Tuple(*np.ravel(truth)), sp.Tuple(*map(distort, value.flat)))
             for _, (lhs, rhs) in regions(sides):
                 yield Step(KEEPS_THE_VALUE, list(lhs), list(rhs), at, zero=True)
 
