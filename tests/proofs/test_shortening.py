@@ -150,7 +150,9 @@ def test_a_wrong_window_is_caught(monkeypatch, mistaken):
         (view,) = node.attributes
         back = scatter if self is gather else gather
         is_spatial = len(view.source) == 3 and not view.stretches
-        return back(cotangent, view._replace(coordinates=tuple(map(mistaken, view.coordinates))) if is_spatial else view)
+        return back(
+            cotangent, view._replace(coordinates=tuple(map(mistaken, view.coordinates))) if is_spatial else view
+        )
 
     for op in (gather, scatter):
         monkeypatch.setattr(type(op), "adjoint", wrong)
