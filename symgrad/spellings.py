@@ -7,13 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-#: From 100 on, Stirling's series gives the difference of two terms that would cancel.
-_LOG_BETA = (
-    "(lambda a, b: sg.loggamma(a) + sg.where(b < 100, sg.loggamma(b) - sg.loggamma(a + b), a - a * sg.log(b)"
-    " - (a + b - 0.5) * sg.log(1 + a / b) + a / (a + b) / b / 12))"
-    "(sg.where({0} < {1}, {0}, {1}), sg.where({0} < {1}, {1}, {0}))"
-)
-
 #: Each recipe, with the names that people reach for. x and y are values, and A is a square matrix.
 RECIPES = {
     "sg.sum(x)": "sum",
@@ -52,14 +45,14 @@ RECIPES = {
     "sg.Heaviside(x, y)": "heaviside",
     "sg.Max(x, y)": "maximum",
     "sg.Min(x, y)": "minimum",
-    "sg.Min(sg.Max(x, -1), 1)": "clip clamp",
+    "sg.clip(x, -1, 1)": "clip clamp",
     "x**2": "square",
     "x**y": "pow power",
-    "sg.log(1 + x)": "log1p",
+    "sg.log1p(x)": "log1p",
     "sg.log(x) / sg.log(2)": "log2",
     "sg.log(x) / sg.log(10)": "log10",
-    "sg.exp(x) - 1": "expm1",
-    "sg.log(sg.exp(x) + sg.exp(y))": "logaddexp",
+    "sg.expm1(x)": "expm1",
+    "sg.logaddexp(x, y)": "logaddexp",
     "sg.sigmoid(x)": "expit logistic",
     "sg.log(sg.sigmoid(x))": "log_expit log_sigmoid logsigmoid",
     "sg.log(x / (1 - x))": "logit",
@@ -70,8 +63,12 @@ RECIPES = {
     "sg.Max(x, 0) + sg.Min(x, 0) / 100": "leaky_relu",
     "sg.loggamma(x)": "gammaln lgamma gamma",
     "sg.loggamma(x + 1)": "factorial",
-    _LOG_BETA.format("x", "y"): "betaln beta",
-    f"-sg.log(1 + x) - {_LOG_BETA.format('y + 1', 'x - y + 1')}": "binomial binom",
+    "sg.logbeta(x, y)": "betaln beta",
+    "-sg.log1p(x) - sg.logbeta(y + 1, x - y + 1)": "binomial binom",
+    "sg.digamma(x)": "digamma psi",
+    "sg.erfinv(x)": "erfinv",
+    "sg.floor(x)": "floor",
+    "sg.ceil(x)": "ceil ceiling",
     "1 / sg.cos(x)": "sec",
     "1 / sg.sin(x)": "csc",
     "1 / sg.tan(x)": "cot",
@@ -81,10 +78,9 @@ RECIPES = {
     "sg.acos(x)": "arccos",
     "sg.atan(x)": "arctan",
     "sg.atan2(x, y)": "arctan2",
-    "(lambda a, s: s * sg.where(a < 1e8, sg.log(1 + (a + a**2 / (1 + sg.sqrt(1 + a**2)))), sg.log(a) + sg.log(2)))"
-    "(sg.where(x < 0, -x, x), sg.where(x < 0, -1, 1))": "asinh arcsinh",
-    "2 * sg.log(sg.sqrt((x + 1) / 2) + sg.sqrt((x - 1) / 2))": "acosh arccosh",
-    "(sg.log(1 + x) - sg.log(1 - x)) / 2": "atanh arctanh",
+    "sg.asinh(x)": "asinh arcsinh",
+    "sg.acosh(x)": "acosh arccosh",
+    "sg.atanh(x)": "atanh arctanh",
     "sg.stop_gradient(x)": "detach",
     "sympy.pi": "pi",
 }
@@ -108,6 +104,8 @@ FIXES = {
     **dict.fromkeys(("lag", "shift", "prev", "previous"), LAG),
     "last": f"read a state's `.final`, or {LAG}",
     **dict.fromkeys(("reshape", "flatten", "ravel", "view"), "use `x[:, None]`, slices, `sg.split` or `sg.concat`"),
+    # Each is a function of its own, though a letter short of one of ours.
+    **dict.fromkeys(("exp1", "dgamma"), LISTED),
     **dict.fromkeys(("dW", "brownian"), "declare `dW = sg.wiener()`"),
 }
 

@@ -9,11 +9,12 @@ import symgrad as sg
 
 # Each keeps its operand inside its domain, or discards what falls outside.
 UNARY = [
-    *(f"sg.{name}({{x}})" for name in ["sin", "cos", "tanh", "atan", "erf", "erfc"]),
+    *(f"sg.{name}({{x}})" for name in ["sin", "cos", "tanh", "atan", "asinh", "erf", "erfc"]),
     *(f"sg.{name}({{x}})" for name in ["sigmoid", "softplus", "relu", "Abs"]),
-    *(f"sg.{name}(sg.tanh({{x}}))" for name in ["exp", "tan", "sinh", "cosh"]),
-    *(f"sg.{name}(0.9 * sg.sin({{x}}))" for name in ("asin", "acos")),
-    *(f"sg.{name}(0.5 + {{x}} ** 2)" for name in ("log", "sqrt", "loggamma")),
+    *(f"sg.{name}(sg.tanh({{x}}))" for name in ["exp", "tan", "sinh", "cosh", "expm1"]),
+    *(f"sg.{name}(0.9 * sg.sin({{x}}))" for name in ("asin", "acos", "atanh", "erfinv", "log1p")),
+    *(f"sg.{name}(0.5 + {{x}} ** 2)" for name in ("log", "sqrt", "loggamma", "digamma")),
+    *("sg.acosh(1.5 + {x} ** 2)", "sg.floor({x} + 0.137) * {x}", "sg.ceil({x} + 0.137)", "sg.clip({x}, -0.31, 0.41)"),
     *(f"(1.5 + sg.sin({{x}})) ** {n}" for n in (-1, -2, -5, -0.5, 0.5, 1.5, 0.3)),
     *(f"sg.sin({{x}}) ** {n}" for n in (2, 3, 7)),
     *("-{x}", "0.3 - {x}", "0 * {x}", "{x} / 3", "2 ** sg.cos({x})", "{x} * sg.stop_gradient({x})"),
@@ -26,6 +27,7 @@ UNARY = [
 BINARY = [
     *("{x} + {y}", "{x} - {y}", "{x} * {y}") * 3,
     *("{x} / (1 + {y} ** 2)", "(0.5 + {x} ** 2) ** sg.sin({y})", "sg.atan2({x}, 1.5 + sg.sin({y}))"),
+    *("sg.logaddexp({x}, {y})", "sg.xlogy({x}, 0.5 + {y} ** 2)", "sg.logbeta(0.5 + {x} ** 2, 1.5 + sg.sin({y}))"),
     *("sg.Max({x}, {y} + 0.013)", "sg.Min({x}, {y} + 0.013)", "({x} >= 0.11) * {y}"),
     "sg.where(({x} > 0.11) & ~({y} > 0.31), {x}, {y})",
     "sg.where(({x} < 0.11) | sg.Eq({y}, 7), sg.sin({y}), 0.5)",

@@ -107,6 +107,8 @@ class Enclosures:
             return self._function(sympy.exp, self._product(parts[1], self._function(sympy.log, parts[0])))
         if expr.is_Pow:
             return self._power(parts[0], parts[1].ends)
+        if isinstance(expr, sympy.floor | sympy.ceiling):
+            return self._rounded(np.floor if isinstance(expr, sympy.floor) else np.ceil, parts[0])
         if expr.func is sympy.polygamma:
             return self._applied(polygamma(int(expr.args[0])), slope_of(expr.func, expr.args[0]), parts[1])
         if expr.func in FUNCTIONS:
@@ -194,6 +196,12 @@ class Enclosures:
         switches = np.where(is_a, a.switches, np.where(is_b, b.switches, True))
         is_nan = (is_a & _nan(a)) | (is_b & _nan(b)) | either.is_nan
         return self._made(either.ends, value, slope, doubt, switches, either.degree, is_nan)
+
+    def _rounded(self, rounding: Any, u: Enclosure) -> Enclosure:
+        if not u.degree:
+            return _constant(rounding(u.ends))
+        value = Interval(rounding(u.value.low), rounding(u.value.high))
+        return self._made(rounding(u.ends), value, _UNBOUNDED, np.inf, np.True_, 1, u.is_nan)
 
     def _comparison(self, relation: str, lead: Enclosure) -> Enclosure:
         holds = _RELATIONS[relation]

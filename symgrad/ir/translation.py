@@ -17,6 +17,7 @@ from .graph import OPERATIONS, Node, constant, constant_value
 
 #: The operation that each SymPy function stands for.
 BY_HEAD: dict[Any, Any] = {}
+_POLYGAMMAS = ("digamma", "trigamma", "tetragamma")
 
 
 class _Table:
@@ -81,12 +82,15 @@ def from_sympy(expression: sympy.Basic, bound: dict[Any, Node], reciprocals: boo
                 else _table.where(_table.equal(convert(e.args[0]), 0), convert(e.args[1]), step)
             )
         if isinstance(e, sympy.polygamma):
-            if e.args[0] not in (0, 1):
+            if e.args[0] not in range(len(_POLYGAMMAS)):
                 raise ModelError(
-                    "`loggamma` has only two derivatives here, and the Hessian of a `digamma` needs a third",
-                    "keep what is differentiated out of `digamma`, or hold it with `sg.stop_gradient`",
+                    f"`loggamma` has only three derivatives here, and this needs `polygamma({e.args[0]}, x)`",
+                    "keep what is differentiated out of it, or hold that with `sg.stop_gradient`",
                 )
-            return (_table.trigamma if e.args[0] else _table.digamma)(convert(e.args[1]))
+            return OPERATIONS[_POLYGAMMAS[e.args[0]]].build([convert(e.args[1])])
+        if isinstance(e, sympy.floor | sympy.ceiling):
+            # N / 49 is exact where 49 divides N, and N times a rounded 1/49 is not.
+            return BY_HEAD[e.func](_table.divide(*map(convert, e.args[0].as_numer_denom())))
         if e.func not in BY_HEAD:
             raise not_in_the_table(e.func.__name__)
         op = BY_HEAD[e.func]

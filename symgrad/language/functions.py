@@ -13,7 +13,7 @@ from sympy.core.function import AppliedUndef
 
 from ..errors import ModelError, checks_arguments
 from ..ir import Node, constant, constant_value
-from ..ir.operations import arrays, elementwise, gradient_node, linalg, products, timeline
+from ..ir.operations import arrays, elementwise, functions, gradient_node, linalg, products, timeline
 from ..ir.operations import softmax as exponentials
 from ..ir.shapes import ONE, as_shape, is_size, show
 from ..ir.translation import BY_HEAD, from_sympy
@@ -52,6 +52,10 @@ sin, cos, tan = map(_elementwise, (elementwise.sin, elementwise.cos, elementwise
 sinh, cosh, tanh = map(_elementwise, (elementwise.sinh, elementwise.cosh, elementwise.tanh))
 asin, acos, atan, atan2 = map(_elementwise, (elementwise.asin, elementwise.acos, elementwise.atan, elementwise.atan2))
 erf, erfc, loggamma = map(_elementwise, (elementwise.erf, elementwise.erfc, elementwise.loggamma))
+log1p, expm1, digamma = map(_elementwise, (elementwise.log1p, elementwise.expm1, elementwise.digamma))
+asinh, acosh, atanh, erfinv = map(_elementwise, (functions.asinh, functions.acosh, functions.atanh, functions.erfinv))
+logaddexp, logbeta = map(_elementwise, (functions.logaddexp, functions.logbeta))
+floor, ceil, xlogy = _elementwise(functions.floor), _elementwise(functions.ceil), _lifted("xlogy", functions.xlogy, 2)
 sigmoid, softplus, relu = map(_elementwise, (elementwise.sigmoid, elementwise.softplus, elementwise.relu))
 sign, isnan, stop_gradient = map(_elementwise, (elementwise.sign, elementwise.isnan, elementwise.stop_gradient))
 Abs = _lifted("Abs", elementwise.absolute)
@@ -89,6 +93,12 @@ def Max(*operands: Any) -> Value:
 def Min(*operands: Any) -> Value:
     """The smallest operand, entry by entry. A tie gives each side half of the slope."""
     return _chosen_among("Min", elementwise.minimum, operands)
+
+
+@checks_arguments
+def clip(x: Any, min: Any = None, max: Any = None) -> Value:
+    """`Min(Max(x, min), max)`. A bound of None is left out."""
+    return Value(functions.clip(as_node(x), *(None if bound is None else as_node(bound) for bound in (min, max))))
 
 
 @checks_arguments
@@ -237,7 +247,7 @@ def _logarithm(x: Any, base: Any = None) -> Any:
 
 def _polygamma(order: Any, x: Any) -> Any:
     if (known := constant_value(as_node(order))) is None:
-        raise ModelError("the order of `polygamma` must be a constant", "give 0 or 1")
+        raise ModelError("the order of `polygamma` must be a constant", "give 0, 1 or 2")
     return Value(from_sympy(sympy.polygamma(known, elementwise.x), {elementwise.x: as_node(x)}))
 
 

@@ -14,9 +14,9 @@ import sympy
 from sympy.core.function import Application, AppliedUndef
 from sympy.logic.boolalg import BooleanAtom
 
-from ..errors import ModelError, UnknownAttribute, WrongType
+from ..errors import ModelError, UnknownAttribute, WrongType, checks_arguments
 from ..ir import TABLE, Level, Node, constant, topological_order
-from ..ir.operations import elementwise, matmul
+from ..ir.operations import elementwise, functions, matmul
 from ..ir.operations.arrays import stack, transpose
 from ..ir.operations.elementwise import ELEMENTWISE, is_condition
 from ..ir.shapes import Size, as_shape, show
@@ -137,16 +137,32 @@ class _Array(_OfAModel):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         known: dict[str, Callable[..., Node]] = ELEMENTWISE | {op.numpy: op for op in ELEMENTWISE.values()}
-        op = {**known, "matmul": matmul}.get(ufunc.__name__)
+        op = {**known, **_OTHER_UFUNCS}.get(ufunc.__name__)
         if op is None or method != "__call__" or keywords or ufunc.__name__.startswith(("logical", "heaviside")):
-            self.__array_function__(ufunc)
+            return self.__array_function__(ufunc)
         return _result(op(*map(as_node, operands)), *operands)
 
-    def __array_function__(self, function: Any, *arguments: Any) -> NoReturn:
+    def __array_function__(self, function: Any, types: Any = (), arguments: Any = (), keywords: Any = None) -> Any:
+        if function is np.clip:
+            return _numpys_clip(*arguments, **keywords)
         raise ModelError(
             f"`{function.__name__}` from numpy or scipy cannot take a model value",
             FIXES.get(function.__name__, LISTED),
         )
+
+
+_OTHER_UFUNCS: dict[str, Callable[..., Node]] = {
+    "matmul": matmul,
+    "psi": ELEMENTWISE["digamma"],
+    "betaln": functions.logbeta,
+    "xlogy": functions.xlogy,
+}
+
+
+@checks_arguments
+def _numpys_clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    bounds = (a_min if min is None else min, a_max if max is None else max)
+    return _result(functions.clip(as_node(a), *(None if x is None else as_node(x) for x in bounds)), a, *bounds)
 
 
 class ArrayStandIn(StandIn, _Array):

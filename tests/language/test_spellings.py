@@ -96,10 +96,15 @@ ELEMENTWISE = {
     "asinh": (np.arcsinh, sympy.asinh(x)),
     "acosh": (np.arccosh, sympy.acosh(x)),
     "atanh": (np.arctanh, sympy.atanh(x)),
+    "digamma": (scipy.special.digamma, sympy.digamma(x)),
+    "erfinv": (scipy.special.erfinv, sympy.erfinv(x)),
+    "floor": (np.floor, sympy.S.Zero),
+    "ceil": (np.ceil, sympy.S.Zero),
     "detach": (lambda x: x, sympy.S.Zero),
 }
 DOMAINS = {
     "gammaln": lambda x, y: x > -inf,
+    "digamma": lambda x, y: x > 1e-100,
     "factorial": lambda x, y: x >= 0,
     "betaln": lambda x, y: (x > 0) & (y > 0) & (x + y < 1e300),
     "binomial": lambda x, y: (y >= 0) & (y <= x) & (x < 1e300),
@@ -132,7 +137,7 @@ def check_elementwise(name, backend):
         result, pullback = module_of(code, backend, **dict.fromkeys(params, 1)).vjp(params)
         slopes = pullback({"z": np.ones_like(xs)})
     # A logarithm near 0 that is a difference of others is known only to their rounding.
-    slack = 1e-9 if name in ("betaln", "binomial") else 1e-15 if name == "acosh" else 1e-307
+    slack = 1e-9 if name == "binomial" else 1e-14 if name == "betaln" else 1e-307
     np.testing.assert_allclose(result.outputs["z"], wanted, rtol=1e-9, atol=slack)
     is_finite = np.isfinite(wanted) & np.isfinite(xs) & np.isfinite(ys)
     for symbol in [x, y][: len(params)] if formula is not None else ():

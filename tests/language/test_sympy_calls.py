@@ -219,7 +219,7 @@ def test_value_shape_and_time(expression):
         ("0 * sp.floor(y)", "floor is not"),
         ("sp.Mod(a, 2)", "Mod is not"),
         ("sp.DiracDelta(a)", "DiracDelta is not"),
-        ("sp.asinh(Matrix([a])[0])", "asinh is not"),
+        ("sp.LambertW(Matrix([a])[0])", "LambertW is not"),
         ("sp.hyper([1], [2], a)", "hyper is not"),
         ("sp.Function('f')(a)", "f is not"),
         ("sp.sin(Matrix([a]))", "applyfunc"),

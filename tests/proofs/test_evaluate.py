@@ -27,6 +27,12 @@ WITHOUT_NUMPY = {
     "loggamma": lambda x: scipy.special.gammaln(np.where(x == -math.inf, math.inf, x)),
     "digamma": lambda x: scipy.special.digamma(x),
     "trigamma": lambda x: scipy.special.polygamma(1, x),
+    "tetragamma": lambda x: np.where(np.isin(x, (0, -1)), np.nan, scipy.special.polygamma(2, x)),
+    "logbeta": scipy.special.betaln,
+    "digamma_step": lambda x, y: scipy.special.digamma(x + y) - scipy.special.digamma(x),
+    "trigamma_step": lambda x, y: scipy.special.polygamma(1, x + y) - scipy.special.polygamma(1, x),
+    "erfinv": scipy.special.erfinv,
+    "asinh_slope": lambda x: 1 / np.hypot(1, x),
     "sigmoid": scipy.special.expit,
     "logistic": scipy.special.expit,
     "softplus": lambda x: np.logaddexp(0, x),
@@ -52,10 +58,12 @@ def floats(model, lengths, sizes=None, **inputs):
 
 @pytest.mark.parametrize("op", elementwise.ELEMENTWISE.values(), ids=str)
 def test_elementwise_operations_agree_with_numpy_at_the_edges(op):
-    is_finite_only = op is elementwise.trigamma or isinstance(op, logarithms.Tail)
+    is_finite_only = op.name in ("trigamma", "tetragamma") or isinstance(op, logarithms.Tail)
     grids = [[x for x in EDGES if math.isfinite(x) or not is_finite_only]] * len(op.arguments)
     if op is elementwise.where or op.name.startswith("logical"):
         grids = [[0.0, 1.0]] + (grids[1:] if op is elementwise.where else [[0.0, 1.0]] * (len(grids) - 1))
+    if op.name in ("logbeta", "digamma_step", "trigamma_step"):
+        grids = [[-2.4, -0.3, 0.7, 1.0, 2.5]] * 2
     operands = np.meshgrid(*grids)
     with precise.precision(100):
         got = precise.function(op)(*map(precise.numbers, operands))

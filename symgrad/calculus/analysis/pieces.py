@@ -82,7 +82,7 @@ def pieces_meet(whole: Node, node: Node, switch: Node, in_slope: bool) -> bool:
     `switch` is a comparison in the condition of a `where`, or else the node itself.
     """
     path = between(node, whole) | {node}
-    if not (switch.op in COMPARISONS or elementwise.gap_of(switch)) or len(path) > _REACH:
+    if not (switch.op in COMPARISONS or getattr(switch.op, "pieces", None)) or len(path) > _REACH:
         return False
     if not all(isinstance(part.op, Elementwise) for part in path):
         return False

@@ -66,9 +66,7 @@ def _leaves(root: Node) -> set[Node]:
 
 def _gap(node: Node) -> Node | None:
     """What is 0 where `node` may bend, sharply or not."""
-    if node.op is elementwise.softplus:
-        return node.operands[0]
-    return elementwise.gap_of(node) if node.op.smoothness is Smoothness.KINK or node.op in INEQUALITIES else None
+    return elementwise.gap_of(node) if node.op.smoothness is not Smoothness.JUMP or node.op in INEQUALITIES else None
 
 
 def _terms(gap: Node, spreads: Spreads) -> Terms:

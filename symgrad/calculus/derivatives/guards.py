@@ -63,8 +63,11 @@ class Guards:
         if self._points.stays_zero(cotangent):
             return scale
         # A weight of 0 is worth looking for after a root only: after a pole, any other weight gives NaN anyway.
+        # A masked product, such as xlogy, is there for the sake of such a weight.
         is_root = node.op.singular  # type: ignore[attr-defined]
-        can_be_cut = is_root or node in self._dropped or node in self._points.before_indices
+        can_be_cut = is_root or any(
+            node in cut for cut in (self._dropped, self._points.before_indices, self._points.masked)
+        )
         reach = self._reach.of(cotangent) if can_be_cut else None
         if reach is None and node not in self._guarded:
             return multiply

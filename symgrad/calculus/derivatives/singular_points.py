@@ -53,6 +53,11 @@ class SingularPoints:
         return set(self._equations.order([*self.edges.values(), *factors]))
 
     @functools.cached_property
+    def masked(self) -> set[Node]:
+        """The factors of masked products."""
+        return {x for node in self._equations.order() if node.op is elementwise.scale for x in node.operands}
+
+    @functools.cached_property
     def before_indices(self) -> set[Node]:
         """The nodes of which some entries may not be read."""
         picks = filter(arrays.leaves_out, self._equations.order())

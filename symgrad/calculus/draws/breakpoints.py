@@ -10,7 +10,18 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...ir import INPUT, Equations, Level, Node, Role, Smoothness, constant, constant_value, reachable
+from ...ir import (
+    INPUT,
+    Equations,
+    Level,
+    Node,
+    Role,
+    Smoothness,
+    constant,
+    constant_value,
+    reachable,
+    topological_order,
+)
 from ...ir.operations import arrays, elementwise, peak, total
 from ...ir.operations.elementwise import Elementwise, absolute, add, divide, less, multiply, subtract, where
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
@@ -36,7 +47,7 @@ def _breakpoints(node: Node) -> Iterator[Breakpoint]:
     if op is elementwise.atan2:
         yield from (Breakpoint("break", operand) for operand in operands)
     elif gap := elementwise.gap_of(node):
-        yield Breakpoint("break", gap)
+        yield Breakpoint("turn" if op.smoothness is Smoothness.SMOOTH else "break", gap)
     elif op in (max_of, peak):
         largest = node if op is peak else arrays.spread(node, operands[0].shape, *node.attributes)
         yield Breakpoint("break", subtract(operands[0], largest))
@@ -54,8 +65,10 @@ def _breakpoints(node: Node) -> Iterator[Breakpoint]:
         yield Breakpoint("turn", log_softmax.build(operands, node.attributes))
     elif op.smoothness is not Smoothness.SMOOTH and not (op.discards or elementwise.is_condition(node)):
         raise NotImplementedError(f"the breaks of {op.name} are not known")
+    elif len(operands) > 1 and (form := elementwise.spelt_out(node)):
+        yield from (mark for part in topological_order([form], known=operands) for mark in _breakpoints(part))
     elif isinstance(op, Elementwise) and op not in elementwise.STRUCTURAL and op.passes_derivative(0):
-        yield Breakpoint("turn", functools.reduce(subtract, operands))
+        yield Breakpoint("turn", *operands)
 
 
 def breakpoints_entry_point(values: Equations) -> Equations | None:

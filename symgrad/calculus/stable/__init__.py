@@ -19,7 +19,8 @@ from ...ir.operations.elementwise import x, y
 from ...ir.operations.softmax import log_softmax, logsumexp, softmax
 from .exponents import Exponents
 
-sigmoid, softplus, expm1 = elementwise.sigmoid.head, elementwise.softplus.head, elementwise.expm1.head
+sigmoid, softplus = elementwise.sigmoid.head, elementwise.softplus.head
+expm1, log1p = elementwise.expm1.head, elementwise.log1p.head
 _WILDCARDS = {symbol: INPUT(Role.VARIABLE, symbol.name, (), Level.CALL) for symbol in (x, y)}
 
 
@@ -191,8 +192,16 @@ IDENTITIES: tuple[Identity | ArrayIdentity, ...] = (
     Identity("log-half-erfc", log(erfc(x) / 2), logarithms.log_half_erfc.head(x), Use.FACTORS),
     Identity("log-cosh", log(cosh(x)), logarithms.log_cosh.head(x), Use.FACTORS),
     Identity("log-tanh-slope", log(1 - tanh(x) ** 2), -2 * logarithms.log_cosh.head(x), Use.FACTORS),
-    Identity("log1p", log(1 + x), elementwise.log1p.head(x), Use.LAST),
-    Identity("log1p-of-negative", log(1 - x), elementwise.log1p.head(-x), Use.LAST),
+    Identity("log1p-exp", log1p(exp(x)), softplus(x)),
+    Identity("log1p-less-exp", log1p(-exp(x)), logarithms.log1mexp.head(x)),
+    Identity("log1p-less-sigmoid", log1p(-sigmoid(x)), -softplus(x)),
+    Identity("log1p-erf", log1p(erf(x)), logarithms.log_erfc.head(-x)),
+    Identity("log1p-less-erf", log1p(-erf(x)), logarithms.log_erfc.head(x)),
+    Identity("log1p-less-half-erfc", log1p(-erfc(x) / 2), logarithms.log_half_erfc.head(-x)),
+    Identity("log1p-tanh-slope", log1p(-(tanh(x) ** 2)), -2 * logarithms.log_cosh.head(x)),
+    Identity("atanh-tanh", sympy.atanh(tanh(x), evaluate=False), x),
+    Identity("log1p", log(1 + x), log1p(x), Use.LAST),
+    Identity("log1p-of-negative", log(1 - x), log1p(-x), Use.LAST),
     ArrayIdentity("log-softmax", lambda v: _log(softmax(v, [0])), _log_of_softmax, Use.FACTORS),
     ArrayIdentity("logsumexp", lambda v: _log(_sum(_exp(v))), _log_of_sum, Use.FACTORS),
     ArrayIdentity("entropy", lambda v: elementwise.multiply(_exp(v), v), _entropy, Use.FIRST),

@@ -93,9 +93,10 @@ class Expressions:
         if node.op is constant:
             return literal(number_literal(node.attributes[0], self.dtype))
         if isinstance(node.op, Elementwise):
+            operands = self._operands(node)
             if "{}" in node.op.in_numpy:
-                return Phrase(node.op.in_numpy.format(self._operands(node)[0].typed().text))
-            return applied(node.op.name, self._operands(node), function_name)
+                return Phrase(node.op.in_numpy.format(", ".join(operand.typed().text for operand in operands)))
+            return applied(node.op.name, operands, function_name)
         if node.op is timeline.final:
             return Phrase(f"rows.final({self._name(node.operands[0])!r})")
         if isinstance(node.op, timeline.Fold):

@@ -7,6 +7,7 @@ of the result r where it can. An entry gives its own `partials` only where SymPy
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,10 +32,10 @@ Times = Callable[[Node, Node], Node]
 class Elementwise(Operation):
     """`head` is the SymPy function that stands for the operation, and `computed_as` builds it from other operations.
 
-    `in_numpy` is the function by which the NumPy back end computes it, or a call with a gap for the operand.
+    `in_numpy` is the function by which the NumPy back end computes it, or a call with `{}` for the operands.
     At an `edge` a slope is infinite though the operands are finite: the value is finite there if it is `singular`, and
     has a pole if not. Both follow from the `facts`, as `levels_off` does.
-    Its `pieces` are what it is where its `gap` is negative, and where that is positive.
+    Where its `gap` is 0 it turns or breaks. Its `pieces` are what it is where that is negative, and where positive.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Elementwise(Operation):
         head: Any = None,
         in_numpy: str | None = None,
         smoothness: Smoothness = Smoothness.SMOOTH,
+        gap: sympy.Expr | None = None,
         pieces: tuple[Any, Any] | None = None,
         singular: bool = False,
         edge: sympy.Basic | None = None,
@@ -62,6 +64,7 @@ class Elementwise(Operation):
         #: The name of its ufunc in NumPy or SciPy, if it has one.
         self.numpy = name if "(" in self.in_numpy else self.in_numpy.rpartition(".")[2]
         self.facts, self.smoothness, self.pieces = facts, smoothness, pieces
+        self.gap = functools.reduce(operator.sub, self.arguments) if pieces else gap
         self.singular, self.edge, self.levels_off = singular, edge, levels_off
         if facts:
             self.singular = facts.root is not None
@@ -150,7 +153,7 @@ def _differentiated(definition: sympy.Expr, argument: sympy.Symbol) -> sympy.Exp
     return slope.subs(definition, r) if definition.is_Function else slope
 
 
-def _function(head: Any, facts: Facts, **options: Any) -> Elementwise:
+def of_sympy(head: Any, facts: Facts, **options: Any) -> Elementwise:
     return Elementwise(head.__name__, head(x), facts=facts, head=head, **options)
 
 
@@ -198,20 +201,20 @@ power = Elementwise(
 )
 _SQUARE_ROOT = Facts(NONNEGATIVE, 1, NONNEGATIVE, zero=0, order=S.Half, root=x)
 sqrt = Elementwise("sqrt", sympy.sqrt(x), (1 / (2 * r),), facts=_SQUARE_ROOT)
-exp = _function(sympy.exp, Facts(POSITIVE, 1, sharpened=JUMP, saturates=300))
-log = _function(sympy.log, Facts(REALS, 1, POSITIVE, zero=1, pole=x))
+exp = of_sympy(sympy.exp, Facts(POSITIVE, 1, sharpened=JUMP, saturates=300))
+log = of_sympy(sympy.log, Facts(REALS, 1, POSITIVE, zero=1, pole=x))
 expm1 = Elementwise(
     "expm1", exp.head(x) - 1, facts=Facts(Interval.open(-1, oo), 1, zero=0, sharpened=JUMP, saturates=300)
 )
 log1p = Elementwise("log1p", log.head(1 + x), facts=Facts(REALS, 1, Interval.open(-1, oo), zero=0, pole=1 + x))
-sin, cos = _function(sympy.sin, Facts(UNIT)), _function(sympy.cos, Facts(UNIT))
-tan = _function(sympy.tan, Facts(REALS, pole=sympy.cos(x)))
-sinh = _function(sympy.sinh, Facts(REALS, 1, zero=0, saturates=300))
-cosh = _function(sympy.cosh, Facts(Interval(1, oo), is_even=True, sharpened=KINK, saturates=300))
-tanh = _function(sympy.tanh, Facts(OPEN_UNIT, 1, zero=0, sharpened=JUMP, saturates=15))
-asin = _function(sympy.asin, Facts(Interval(-pi / 2, pi / 2), 1, UNIT, zero=0, root=1 - x**2), in_numpy="np.arcsin")
-acos = _function(sympy.acos, Facts(Interval(0, pi), -1, UNIT, 1, order=S.Half, root=1 - x**2), in_numpy="np.arccos")
-atan = _function(sympy.atan, Facts(Interval.open(-pi / 2, pi / 2), 1, zero=0, sharpened=JUMP), in_numpy="np.arctan")
+sin, cos = of_sympy(sympy.sin, Facts(UNIT)), of_sympy(sympy.cos, Facts(UNIT))
+tan = of_sympy(sympy.tan, Facts(REALS, pole=sympy.cos(x)))
+sinh = of_sympy(sympy.sinh, Facts(REALS, 1, zero=0, saturates=300))
+cosh = of_sympy(sympy.cosh, Facts(Interval(1, oo), is_even=True, sharpened=KINK, saturates=300))
+tanh = of_sympy(sympy.tanh, Facts(OPEN_UNIT, 1, zero=0, sharpened=JUMP, saturates=15))
+asin = of_sympy(sympy.asin, Facts(Interval(-pi / 2, pi / 2), 1, UNIT, zero=0, root=1 - x**2), in_numpy="np.arcsin")
+acos = of_sympy(sympy.acos, Facts(Interval(0, pi), -1, UNIT, 1, order=S.Half, root=1 - x**2), in_numpy="np.arccos")
+atan = of_sympy(sympy.atan, Facts(Interval.open(-pi / 2, pi / 2), 1, zero=0, sharpened=JUMP), in_numpy="np.arctan")
 atan2 = Elementwise(
     "atan2",
     sympy.atan2(x, y),
@@ -222,11 +225,11 @@ atan2 = Elementwise(
     edge=Eq(x, 0) & Eq(y, 0),
     levels_off=Levels.TWICE,
 )
-erf = _function(sympy.erf, Facts(OPEN_UNIT, 1, zero=0, sharpened=JUMP, saturates=5), in_numpy="special.erf")
-erfc = _function(sympy.erfc, Facts(Interval.open(0, 2), -1, sharpened=JUMP, saturates=5), in_numpy="special.erfc")
+erf = of_sympy(sympy.erf, Facts(OPEN_UNIT, 1, zero=0, sharpened=JUMP, saturates=5), in_numpy="special.erf")
+erfc = of_sympy(sympy.erfc, Facts(Interval.open(0, 2), -1, sharpened=JUMP, saturates=5), in_numpy="special.erfc")
 #: There is a pole at 0 and at each negative integer.
 _GAMMA = Facts(REALS, pole=sympy.Max(x, 0))
-loggamma = _function(sympy.loggamma, _GAMMA, in_numpy="special.gammaln", edge=Eq(x, 0))
+loggamma = of_sympy(sympy.loggamma, _GAMMA, in_numpy="special.gammaln", edge=Eq(x, 0))
 digamma = Elementwise("digamma", sympy.polygamma(0, x), facts=_GAMMA, in_numpy="special.digamma")
 trigamma = Elementwise("trigamma", sympy.polygamma(1, x), facts=_GAMMA, in_numpy="real(special.polygamma(1, {}))")
 _STEP, _RAMP = (
@@ -235,7 +238,7 @@ _STEP, _RAMP = (
 )
 sigmoid = Elementwise("sigmoid", 1 / (1 + sympy.exp(-x)), (r * (1 - r),), facts=_STEP, in_numpy="logistic")
 softplus = Elementwise(
-    "softplus", sympy.log(1 + sympy.exp(x)), (sigmoid.head(x),), facts=_RAMP, in_numpy="log_one_plus_exp"
+    "softplus", sympy.log(1 + sympy.exp(x)), (sigmoid.head(x),), facts=_RAMP, gap=x, in_numpy="log_one_plus_exp"
 )
 stop_gradient = Elementwise("stop_gradient", x, (0,), facts=Facts(REALS, 1, zero=0), computed_as=lambda a: a)
 
@@ -260,7 +263,7 @@ relu = Elementwise(
 )
 maximum: Elementwise = _limit("maximum", sympy.Max, x > y, x < y, pieces=(y, x))
 minimum = _limit("minimum", sympy.Min, x < y, x > y, pieces=(x, y))
-sign = _function(sympy.sign, Facts(UNIT, 1), partials=(0,), smoothness=JUMP, pieces=(-1, 1))
+sign = of_sympy(sympy.sign, Facts(UNIT, 1), partials=(0,), smoothness=JUMP, pieces=(-1, 1))
 heaviside = Elementwise(
     "heaviside",
     sympy.Heaviside(x),
@@ -311,10 +314,11 @@ def spelt_out(node: Node) -> Node | None:
 
 
 def gap_of(node: Node) -> Node | None:
-    """What is 0 where a function in pieces, or an inequality, goes over from one side to the other."""
-    if node.op in INEQUALITIES or (isinstance(node.op, Elementwise) and node.op.pieces):
-        return functools.reduce(subtract, node.operands)
-    return None
+    """What is 0 where a function or an inequality goes over from one side to the other."""
+    op = node.op
+    if op in INEQUALITIES:
+        return subtract(*node.operands)
+    return op.at(node, op.gap) if isinstance(op, Elementwise) and op.gap is not None else None
 
 
 def is_not_finite(node: Node) -> Node:

@@ -73,7 +73,7 @@ def elementary(expr: sp.Basic) -> sp.Basic:
         terms = sp.Add.make_args(sp.expand(*arguments))
         turns, rest = sp.sift(terms, lambda term: (term / (sp.I * sp.pi)).is_Rational, binary=True)
         return sp.expand_complex(sp.exp(sp.Add(*turns))) * sp.exp(sp.Add(*rest))
-    if isinstance(expr, sp.asinh):
+    if isinstance(expr, sp.asinh | sp.atanh):
         return elementary(expr.rewrite(sp.log, deep=False))
     if isinstance(expr, sp.acos):
         return sp.pi / 2 - elementary(sp.asin(*arguments))

@@ -16,7 +16,7 @@ from gmpy2 import mpfr
 from sympy.printing.str import StrPrinter
 
 from ...ir import Equations, Interpreter, Numbers, Point
-from ...ir.operations import elementwise
+from ...ir.operations import elementwise, functions
 from ...ir.operations.logarithms import erfcx
 
 BITS = 320
@@ -62,6 +62,22 @@ def _polygamma(order: int, x: Any) -> Any:
     return mpfr(slope)
 
 
+def _erfinv(x: Any) -> Any:
+    """Newton's method on log erfc, which is concave, from a start above the root."""
+    if not 0 < abs(x) < 1:
+        return gmpy2.atanh(x)
+    bits = gmpy2.get_context().precision
+    with precision(bits + 32):
+        target = gmpy2.log1p(-abs(x))
+        root = step = min(gmpy2.sqrt(-target), -target)
+        while step > root / 2 ** (bits // 2 + 8):
+            tail = gmpy2.erfc(root)
+            logarithm = gmpy2.log(tail) if root > 1 else gmpy2.log1p(-gmpy2.erf(root))
+            step = (target - logarithm) * tail * gmpy2.exp(root * root) * gmpy2.sqrt(gmpy2.const_pi()) / 2
+            root -= step
+    return gmpy2.sign(x) * mpfr(root)
+
+
 def _piecewise(*branches: tuple[Any, Any]) -> Any:
     for value, condition in branches:
         if condition:
@@ -69,7 +85,7 @@ def _piecewise(*branches: tuple[Any, Any]) -> Any:
     return NAN
 
 
-_SAME_NAME = "exp log sqrt sin cos tan sinh cosh tanh asin acos atan atan2 erf erfc const_pi"
+_SAME_NAME = "exp log sqrt sin cos tan sinh cosh tanh asinh acosh atanh asin acos atan atan2 erf erfc const_pi"
 #: What SymPy's functions mean on real numbers.
 _MEANINGS: dict[str, Any] = {
     **{name: getattr(gmpy2, name) for name in _SAME_NAME.split()},
@@ -80,6 +96,9 @@ _MEANINGS: dict[str, Any] = {
     "Min": lambda a, b: -_larger(-a, -b),
     "Ne": operator.ne,
     "Piecewise": _piecewise,
+    "ceiling": gmpy2.rint_ceil,
+    "erfinv": _erfinv,
+    "floor": gmpy2.rint_floor,
     "loggamma": lambda x: gmpy2.lgamma(x)[0],
     "mpfr": mpfr,
     "polygamma": _polygamma,
@@ -105,6 +124,10 @@ def function(op: elementwise.Elementwise) -> Callable[..., Any]:
     limits: dict[Any, Any] = {
         erfcx: lambda x: ZERO if gmpy2.is_infinite(x) and x > 0 else defined(x),
         elementwise.scale: lambda x, y: ZERO if x == 0 or y == 0 else x * y,
+        # A mask of -1e30 underflows even here.
+        functions.logaddexp: lambda x, y: (
+            top + defined(x - top, y - top) if gmpy2.is_finite(top := _larger(x, y)) else top
+        ),
     }
     return np.frompyfunc(limits.get(op, defined), len(op.arguments), 1)
 

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from ...calculus import stable
 from ...ir.graph import OPERATIONS, STATE, Operation
 from ...ir.operations import FORMS
-from ...ir.operations.elementwise import Elementwise, trigamma
+from ...ir.operations.elementwise import Elementwise
+from ...ir.operations.functions import tetragamma
 from ..checker import Claim
 from . import adjoints, estimators, facts, forms, laws, schemes, unbiased
 
@@ -22,8 +23,8 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     claims: dict[str, Callable[[], Claim]] = {}
     for name, op in OPERATIONS.items():
         if isinstance(op, Elementwise):
-            # The compiler refuses to differentiate trigamma, whose derivative is not in the table.
-            if op is not trigamma:
+            # The compiler refuses to differentiate tetragamma, whose derivative is not in the table.
+            if op is not tetragamma:
                 claims[f"derivative-{name}"] = functools.partial(adjoints.derivative_claim, op)
         elif op.linear or op is STATE or _overrides(op, "adjoint"):
             claims[f"adjoint-{name}"] = functools.partial(adjoints.adjoint_claim, op)

@@ -136,6 +136,7 @@ CONVENTIONS = {
     "power": Convention(
         "At $x = 0$ the slope in $y$ is 0. The slope in $x$ there is proved for $y$ = 2, 3 and 7.", (None, 0)
     ),
+    **dict.fromkeys(["floor", "ceil"], Convention("The slope is 0, at the integers as between them.", (0,), True)),
     "stop_gradient": Convention("The slope is 0 by definition, whatever the derivative.", (0,), everywhere=True),
 }
 ANY_SIDE = "Where pieces meet, the slope is that of one side or the mean of the two."

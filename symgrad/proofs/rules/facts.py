@@ -29,7 +29,8 @@ def _steps(op: Elementwise, facts: Facts) -> Iterator[Step]:
     limits = [sp.limit(f, x, domain.start, "+"), sp.limit(f, x, domain.end, "-")]
     if facts.trend:
         inside = sp.Symbol("inside", positive=True)
-        rate = slope.subs(place, inside) if domain != sp.S.Reals else sp.factor(slope.rewrite(sp.exp))
+        rate = slope.subs(x, domain.start + inside) if len(facts.ends) == 1 else slope.subs(place, inside)
+        rate = rate if facts.ends else sp.factor(slope.rewrite(sp.exp))
         yield Step("Its slope has one sign.", sp.Abs(rate), facts.trend * rate)
         yield Step("Its values run between its limits.", list(map(_finite, limits[:: facts.trend])), ends)
     elif facts.values != sp.S.Reals:
@@ -43,7 +44,7 @@ def _steps(op: Elementwise, facts: Facts) -> Iterator[Step]:
     if facts.is_even:
         yield Step("It is even, and grows with its operand.", [f.subs(x, -x), _finite(limits[1])], [f, ends[1]])
     period = sp.periodicity(f, x) if f.has(sp.tan) else None
-    window = sp.Interval(0, period) if period else sp.S.Reals
+    window = sp.Interval(0, period) if period else domain.closure
     singular, listed = sp.singularities(slope, x, window), sp.solveset(place, x, window)
     yield Step("Its slope is finite but at the places listed.", _truth(singular == listed), 1)
 
@@ -70,8 +71,8 @@ def facts_claim(op: Elementwise) -> Claim:
 
 
 def _is_provable(op: Elementwise) -> bool:
-    """SymPy finds no singular places for the gamma family, or for a function in pieces. Their facts are tested."""
-    return op.smoothness is Smoothness.SMOOTH and not op.definition.has(sp.loggamma, sp.polygamma)
+    """SymPy finds no singular places for the gamma family, erfinv or a function in pieces. These are tested."""
+    return op.smoothness is Smoothness.SMOOTH and not op.definition.has(sp.loggamma, sp.polygamma, sp.erfinv)
 
 
 CLAIMS: dict[str, Callable[[], Claim]] = {

@@ -10,7 +10,7 @@ import gmpy2
 import numpy as np
 
 from ...ir import INPUT, Equations, Evaluation, Level, Node, Role, Smoothness
-from ...ir.operations import elementwise, timeline
+from ...ir.operations import elementwise, functions, timeline
 from ...ir.operations.arrays import spread, sum_of
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, sign, where
 from ...ir.operations.softmax import max_of
@@ -101,6 +101,8 @@ def _compared(node: Node, evaluation: Evaluation) -> Iterable[tuple[Any, ...]]:
         first, second = (evaluation.at_level(x, Level.STEP) for x in (*node.operands, node))
     elif node.op is max_of:
         second = np.expand_dims(evaluation.values[node], node.attributes[0])
+    elif node.op in (functions.floor, functions.ceil):
+        second = np.frompyfunc(gmpy2.rint, 1, 1)(first)
     return np.broadcast(first, np.asarray(second, object))
 
 
