@@ -103,7 +103,9 @@ FIXES = {
     **{name: f"write `{recipe}`{_SENSES.get(name, '')}" for recipe, names in RECIPES.items() for name in names.split()},
     **dict.fromkeys(("lag", "shift", "prev", "previous"), LAG),
     "last": f"read a state's `.final`, or {LAG}",
-    **dict.fromkeys(("reshape", "flatten", "ravel", "view"), "use `x[:, None]`, slices, `sg.split` or `sg.concat`"),
+    **dict.fromkeys(("reshape", "view"), "write `x.reshape(…)`, with the new lengths"),
+    **dict.fromkeys(("flatten", "ravel"), "write `x.reshape(-1)`"),
+    **dict.fromkeys(("permute", "moveaxis", "swapaxes"), "write `x.transpose(…)` or `x.swapaxes(a, b)`"),
     # Each is a function of its own, though a letter short of one of ours.
     **dict.fromkeys(("exp1", "dgamma"), LISTED),
     **dict.fromkeys(("dW", "brownian"), "declare `dW = sg.wiener()`"),

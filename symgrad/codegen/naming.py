@@ -12,6 +12,7 @@ import numpy as np
 import sympy
 
 from ..ir import INPUT, STATE, Level, Node
+from ..ir.lengths import Quotient
 from ..language.body import as_python_reads
 
 #: How generated code spells what a value has one of.
@@ -46,19 +47,27 @@ class Names:
 
     def size(self, length: sympy.Expr) -> str:
         """A whole-numbered expression in the sizes, whose identifiers are already given."""
-        above, below = sympy.fraction(sympy.together(length)) if not length.is_Atom else (length, 1)
-        local = {symbol: sympy.Symbol(self.given[symbol]) for symbol in above.free_symbols}
-        text = _product_of_powers(sympy.expand(above).xreplace(local))
-        return text if below == 1 else f"({text}) // {below}"
+        if length.is_Integer:
+            return str(length)
+        above, below = sympy.fraction(sympy.together(length))
+        if below == 1:
+            return self._polynomial(above)
+        return f"({self._polynomial(above)}) // {self._factor(below)}"
+
+    def _factor(self, part: sympy.Expr) -> str:
+        return self.size(part) if part.is_Atom else f"({self.size(part)})"
+
+    def _polynomial(self, polynomial: sympy.Expr) -> str:
+        """Staged integers have no `**`."""
+        local = {symbol: sympy.Symbol(self.given[symbol]) for symbol in polynomial.free_symbols}
+        for part in polynomial.atoms(Quotient):
+            local[part] = sympy.Symbol("({} // {})".format(*map(self._factor, part.args)))
+        polynomial = sympy.expand(polynomial).xreplace(local)
+        powers = {x: sympy.Symbol("*".join([x.base.name] * x.exp)) for x in polynomial.atoms(sympy.Pow)}
+        return re.sub(r"(?<! )\*", " * ", str(polynomial.xreplace(powers)))
 
     def shape(self, shape: Iterable[sympy.Expr]) -> list[str]:
         return [self.size(length) for length in shape]
-
-
-def _product_of_powers(polynomial: sympy.Expr) -> str:
-    """Staged integers have no `**`."""
-    text = re.sub(r"(\w+)\*\*(\d+)", lambda found: "*".join([found[1]] * int(found[2])), str(polynomial))
-    return text.replace("*", " * ")
 
 
 def number_literal(value: sympy.Expr | float, dtype: str = "float64") -> str:

@@ -9,7 +9,9 @@ from ..calculus.entry_points import Derived
 from ..calculus.expand import expand
 from ..errors import ModelError
 from ..ir import INPUT, TABLE, Equations, Level, Node, Role, Specification, constant_value, from_sympy, parsed, role_of
+from ..ir.lengths import Quotient
 from ..ir.operations import product
+from ..ir.operations.arrays import arange, entry
 
 #: Draws are counted by stream in eight bits.
 _MOST_DRAWS = 256
@@ -49,8 +51,11 @@ def prepare(
     def as_leaf(node: Node) -> Node | None:
         if node.op is TABLE:
             return INPUT(Role.TABLE, tables.setdefault(node, str(len(tables))), node.shape, Level.CALL)
-        value = constant_value(node)
-        return from_sympy(value, sizes) if value is not None and value.free_symbols else None
+        if (value := constant_value(node)) is None or not value.free_symbols:
+            return None
+        # A floor division is done in integers, as a position is.
+        quotients = {part: entry(arange(part + 1), 0, part) for part in value.atoms(Quotient)}
+        return from_sympy(value, sizes | quotients)
 
     ready = expand(expand(equations).rewrite(as_leaf))
     levels = {key: _level(model, name, key, node) for key, node in ready.results.items()}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
+from .lengths import as_length
 from .shapes import ONE, ZERO, Shape, size_of
 
 
@@ -50,7 +51,8 @@ class IndexMap(_Parts):
     @classmethod
     def of(cls, source: Shape, shape: Shape, coordinates: Iterable[Coordinate], picked: Iterable[int] = ()) -> IndexMap:
         """A map with one counter for each axis."""
-        return cls(source, tuple((length,) for length in shape), tuple(coordinates), tuple(picked)).normal
+        axes = tuple((as_length(length),) for length in shape)
+        return cls(source, axes, tuple(coordinates), tuple(picked)).normal
 
     @functools.cached_property
     def normal(self) -> IndexMap:

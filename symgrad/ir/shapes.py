@@ -10,10 +10,11 @@ from typing import Any, TypeAlias
 import sympy
 
 from ..errors import ModelError, WrongType
+from .lengths import as_length, is_length
 
 Shape: TypeAlias = tuple[sympy.Expr, ...]
 ZERO, ONE = sympy.Integer(0), sympy.Integer(1)
-MAX_RANK = 2
+MAX_RANK = 8
 
 
 class Size(sympy.Dummy):
@@ -46,12 +47,10 @@ def size_symbol(name: str) -> sympy.Symbol:
 
 
 def is_size(value: object) -> bool:
-    """Whether this is a whole number, or a polynomial in sizes."""
+    """Whether this is a whole number, or a formula in sizes that can be one."""
     if isinstance(value, numbers.Integral):
         return not isinstance(value, bool)
-    if not isinstance(value, sympy.Expr) or not value.free_symbols or value.has(sympy.Float):
-        return False
-    return all(symbol.is_integer for symbol in value.free_symbols) and bool(value.is_polynomial())
+    return isinstance(value, sympy.Expr) and bool(value.free_symbols) and is_length(value)
 
 
 def as_shape(dimensions: Iterable[Any]) -> Shape:
@@ -66,14 +65,15 @@ def as_shape(dimensions: Iterable[Any]) -> Shape:
                 "write an int, a name declared with `sg.size()`, or a sum or product of them"
                 + "; a starting value goes in `init=`" * isinstance(dimension, float),
             )
-    return checked_rank(tuple(sympy.expand(dimension) for dimension in listed))
+    return checked_rank(tuple(map(as_length, listed)))
 
 
 def checked_rank(shape: Shape) -> Shape:
     if len(shape) > MAX_RANK:
         raise ModelError(
             f"a value has at most {MAX_RANK} axes, and this one has the shape {show(shape)}",
-            "leave out the batch, time and sample axes: a model describes one example at one step",
+            "merge axes with `.reshape`, and leave out the batch, time and sample axes: a model describes one example "
+            "at one step",
         )
     return shape
 

@@ -14,6 +14,7 @@ from sympy.core.relational import Relational
 from ..errors import ModelError
 from ..spellings import FIXES, LISTED
 from .graph import OPERATIONS, Node, constant, constant_value
+from .lengths import as_length, is_length
 
 #: The operation that each SymPy function stands for.
 BY_HEAD: dict[Any, Any] = {}
@@ -131,4 +132,7 @@ def _real_constant(e: sympy.Expr) -> Node:
         )
     if e.is_extended_real is False or e is S.ComplexInfinity or e.atoms(sympy.core.function.AppliedUndef):
         raise ModelError(f"the constant {e} is not a real number", "use real numbers only")
+    e = e.xreplace(
+        {part: as_length(part) for part in e.atoms(sympy.floor, sympy.ceiling, sympy.Mod) if is_length(part)}
+    )
     return constant(e.xreplace({number: sympy.Rational(number) for number in e.atoms(sympy.Float)}))

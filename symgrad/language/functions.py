@@ -19,6 +19,7 @@ from ..ir.shapes import ONE, as_shape, is_size, show
 from ..ir.translation import BY_HEAD, from_sympy
 from ..spellings import FIXES
 from .algorithms import run_algorithms_on_symbols
+from .axes import axes_of, axis_of
 from .dispatch import hand_over
 from .matrices import let_matrices_hold_scalars
 from .values import Value, as_condition, as_node, as_value, wrap
@@ -129,22 +130,12 @@ def Piecewise(*branches: tuple[Any, Any]) -> Value:
     return result
 
 
-def _axes(x: Node, axis: int | None) -> tuple[int, ...]:
-    if axis is None:
-        return tuple(range(x.rank))
-    if not isinstance(axis, numbers.Integral) or not -x.rank <= axis < x.rank:
-        raise ModelError(
-            f"the shape {show(x.shape)} has no axis {axis!r}",
-            "give one of the value's own axes, or none for all; use `sg.sum_over_time` and its kin for time, and "
-            "`sg.Max` to compare two values",
-        )
-    return (int(axis) % x.rank,)
-
-
 def _along_axes(name: str, op: Callable[[Node, tuple[int, ...]], Node], default: int | None) -> Callable[..., Value]:
-    def function(x: Any, axis: int | None = default) -> Value:
+    def function(x: Any, axis: Any = default, *, keepdims: bool = False) -> Value:
         node = as_node(x)
-        return Value(op(node, _axes(node, axis)))
+        result = op(node, axes := tuple(sorted(axes_of(node, axis))))
+        kept = tuple(ONE if own in axes else length for own, length in enumerate(node.shape))
+        return Value(arrays.reshape(result, kept) if keepdims and result.rank < node.rank else result)
 
     return _named(name, function)
 
@@ -169,14 +160,14 @@ def concat(*parts: Any, axis: int = 0) -> Value:
     nodes = [node if node.rank else arrays.reshape(node, (ONE,)) for node in map(as_node, parts)]
     if len({node.rank for node in nodes}) != 1:
         raise ModelError("`sg.concat` joins scalars and vectors, or only matrices", "give a vector an axis: `v[None]`")
-    return Value(arrays.concat(nodes, *_axes(nodes[0], axis)))
+    return Value(arrays.concat(nodes, axis_of(nodes[0], axis)))
 
 
 @checks_arguments
 def split(x: Any, parts: int, axis: int = 0) -> tuple[Value, ...]:
     """`x` cut into equal parts."""
     node = as_node(x)
-    (axis,) = _axes(node, axis)
+    axis = axis_of(node, axis)
     if not isinstance(parts, numbers.Integral) or parts < 1:
         raise ModelError(f"`sg.split` takes a number of parts, not {parts!r}", "give an int, or slice with `x[a:b]`")
     length = node.shape[axis] / int(parts)

@@ -8,6 +8,7 @@ import sympy
 
 from ..errors import ModelError, Source
 from ..ir import INPUT, STATE, Level, Node, Role, Specification, constant_value, reachable, show, topological_order
+from ..ir.lengths import Quotient
 from ..ir.operations import Fold, elementwise
 from ..ir.operations.arrays import concat, gather, sum_of
 from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, orders_in
@@ -150,7 +151,7 @@ def _check_integral(loss: Node, source: Source) -> None:
 def check_sizes_are_known(model: Specification) -> None:
     """Each size must follow, one at a time, from the shapes of the arrays that every call has."""
     lengths = [length for node in model.declared(Role.PARAM, Role.DATA, Role.SERIES).values() for length in node.shape]
-    unknown = set(model.sizes)
+    lengths, unknown = [length for length in lengths if not length.has(Quotient)], set(model.sizes)
     while settled := [free for length in lengths if len(free := length.free_symbols & unknown) == 1]:
         unknown -= set().union(*settled)
     for size in (size for size in model.sizes if size in unknown):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import numbers
 import operator
 import weakref
@@ -22,6 +23,7 @@ from ..ir.operations.elementwise import ELEMENTWISE, is_condition
 from ..ir.shapes import Size, as_shape, show
 from ..ir.translation import from_sympy, not_in_the_table
 from ..spellings import FIXES, LAG, LISTED
+from .axes import reshaped, squeezed, swapped, transposed
 from .indexing import indexed
 
 #: Every class of value and of stand-in. A set of types is the quickest test that SymPy's constructors can make.
@@ -122,6 +124,40 @@ class _Array(_OfAModel):
     @property
     def T(self) -> Any:
         return wrap(transpose(self.node))
+
+    @property
+    def mT(self) -> Any:
+        """Each matrix of a stack, transposed."""
+        return self.swapaxes(-2, -1)
+
+    def transpose(self, *axes: Any) -> Any:
+        return wrap(transposed(self.node, axes))
+
+    def swapaxes(self, axis1: int, axis2: int) -> Any:
+        return wrap(swapped(self.node, axis1, axis2))
+
+    def reshape(self, *lengths: Any, order: str = "C") -> Any:
+        if order != "C":
+            raise ModelError(
+                "`reshape` reads entries in C's order", "for Fortran's, write `x.T.reshape(shape[::-1]).T`"
+            )
+        return wrap(reshaped(self.node, lengths))
+
+    def ravel(self) -> Any:
+        return self.reshape(-1)
+
+    flatten = ravel
+
+    def squeeze(self, axis: Any = None) -> Any:
+        return wrap(squeezed(self.node, axis))
+
+    @property
+    def ndim(self) -> int:
+        return self.node.rank
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -230,7 +266,9 @@ class Value(_Array):
         raise WrongType("`len` cannot take a model value, whose length may not be known yet", "use `.shape[0]`")
 
     def __getattr__(self, name: str) -> Any:
-        attributes = "a value has `.T` and `.shape`, and a state also `.init`, `.next` and `.final`"
+        attributes = (
+            "a value has `.shape`, `.T`, `.transpose` and `.reshape`, and a state also `.init`, `.next` and `.final`"
+        )
         is_lag = name in ("next", "final") and self.node.level is Level.STEP
         raise UnknownAttribute(
             f"this value has no attribute `{name}`",
@@ -366,15 +404,22 @@ def _from_expression(expression: sympy.Basic) -> Node:
     return _converted(expression.func(*map(operand, expression.args)))
 
 
+def _numbers_in(entries: Any) -> tuple[tuple[int, ...], list[float]] | None:
+    """The shape and the entries, if these are numbers in evenly nested lists."""
+    shape: tuple[int, ...] = ()
+    flat = [entries]
+    while flat and all(isinstance(row, list | tuple | range) and len(row) == len(flat[0]) for row in flat):
+        shape += (len(flat[0]),)
+        flat = [part.tolist() if isinstance(part, np.ndarray) else part for row in flat for part in row]
+    return (shape, list(map(float, flat))) if all(isinstance(number, numbers.Real) for number in flat) else None
+
+
 def _array(entries: Any) -> Node:
     if not isinstance(entries, list | tuple | range):
         return as_node(entries)
     rows: list[Any] = [row.tolist() if isinstance(row, np.ndarray) else row for row in entries]
-    nested = all(isinstance(row, list | tuple) and len(row) == len(rows[0]) for row in rows)
-    flat = [number for row in rows for number in row] if nested else rows
-    if all(isinstance(number, numbers.Real) for number in flat):
-        shape = as_shape([len(rows), len(rows[0])] if nested and rows else [len(rows)])
-        return TABLE.build([], (shape, tuple(map(float, flat))))
+    if table := _numbers_in(rows):
+        return TABLE.build([], (as_shape(table[0]), tuple(table[1])))
     parts = [as_node(row) for row in rows]
     if len({part.shape for part in parts}) > 1:
         raise ModelError(

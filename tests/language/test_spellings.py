@@ -273,7 +273,7 @@ def test_no_function_of_another_library_is_taken_for_a_slip():
     assert [(name, near) for name, near in offered if name != near] == []
 
 
-@pytest.mark.parametrize("expression", ["sg.expm", "sg.time.reshape"])
+@pytest.mark.parametrize("expression", ["sg.expm", "sg.time.shaped"])
 def test_python_adds_no_guess_of_its_own(expression):
     done = subprocess.run([sys.executable, "-c", f"import symgrad as sg; {expression}"], capture_output=True, text=True)
     assert "has no" in done.stderr

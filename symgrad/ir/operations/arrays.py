@@ -12,6 +12,7 @@ from ...errors import ModelError
 from .. import index_maps
 from ..graph import INPUT, Node, Operation, constant
 from ..index_maps import IndexMap, with_axis
+from ..lengths import as_length
 from ..numbers import HIDDEN, POINTS, Numbers, alike
 from ..shapes import ONE, ZERO, Shape, broadcast_shapes, show, size_of
 from ..types import DType
@@ -205,7 +206,7 @@ def transpose(x: Node, order: Sequence[int] | None = None) -> Node:
 
 
 def slice_of(x: Node, axis: int, start: Any, length: Any, step: int = 1) -> Node:
-    start, length = sympy.expand(start), sympy.expand(length)
+    start, length = as_length(start), as_length(length)
     if any(bound.is_negative or bound.is_integer is False for bound in _ends(x.shape[axis], start, length, step)):
         raise ModelError(
             f"{start if length == 1 else f'{start}:{start + length * step}'} does not lie in an axis of length "
@@ -253,6 +254,13 @@ def entry(x: Node, axis: int, position: Any) -> Node:
 def stack(parts: Sequence[Node], axis: int = 0) -> Node:
     """Equal shapes, joined along a new axis."""
     return concat([reshape(part, (*part.shape[:axis], ONE, *part.shape[axis:])) for part in parts], axis)
+
+
+def pad(x: Node, widths: Sequence[tuple[Any, Any]]) -> Node:
+    """With so many zeros before and after along each axis."""
+    shape = tuple(as_length(length + before + after) for length, (before, after) in zip(x.shape, widths, strict=True))
+    places = (index_maps.counter(axis, as_length(before)) for axis, (before, _) in enumerate(widths))
+    return scatter(x, IndexMap.of(shape, x.shape, places))
 
 
 def spread(x: Node, shape: Shape, axes: Sequence[int]) -> Node:
