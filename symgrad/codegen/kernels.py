@@ -11,6 +11,7 @@ from ..ir import Level, Specification
 from .bundling import support_names
 from .costs import work
 from .naming import Names
+from .numba.arrangement import arranged
 from .numba.lowering import lower
 from .numba.printer import print_numba
 from .numpy.printer import print_numpy
@@ -57,7 +58,8 @@ def print_kernel(model: Specification, entry_point: PreparedEntryPoint, layout: 
     names = Names(support_names())
     sizes = [names(size, size.name) for size in model.sizes]
     names.given.update({size.name: name for size, name in zip(model.sizes, sizes, strict=True)})
-    program = schedule(entry_point.equations, entry_point.levels, one_scan=layout == "lanes")
+    equations = arranged(entry_point.equations) if layout == "wide" else entry_point.equations
+    program = schedule(equations, entry_point.levels, one_scan=layout == "lanes")
     if layout == "arrays":
         body = print_numpy(entry_point, regrouped(program), names, dtype)
         words = set(re.findall(r"\w+", " ".join(body)))

@@ -24,6 +24,7 @@ class Kind(enum.Enum):
     ARGUMENT = enum.auto()
     SUMMAND = enum.auto()
     PACKED = enum.auto()
+    CONTRACTION = enum.auto()
     STATE = enum.auto()
     NOISE = enum.auto()
     BUFFER = enum.auto()
@@ -184,12 +185,19 @@ class Context(enum.Enum):
     POINT = enum.auto()
 
 
+class Places(NamedTuple):
+    """A function for a routine, from some variables to an entry of each of its arrays."""
+
+    variables: tuple[str, ...]
+    indices: tuple[Index, ...]
+
+
 @dataclasses.dataclass(eq=False)
 class Routine:
     """A call of support code on whole buffers: of a function, or of a method of the buffer that is its `owner`."""
 
     name: str
-    arguments: Sequence[Buffer | Context | Constant]
+    arguments: Sequence[Buffer | Context | Places | Constant]
     writes: list[Buffer]
     guard: tuple[str, ...] = ()
     options: dict[str, Constant] = dataclasses.field(default_factory=dict)

@@ -43,6 +43,11 @@ def is_shared_product(node: Node) -> bool:
     )
 
 
+def is_stacked_product(node: Node) -> bool:
+    """A contraction with more than vectors and matrices in it."""
+    return node.op is product and max(map(len, node.attributes)) > 2
+
+
 def adds_rows(node: Node) -> bool:
     """Whether it is the adjoint of looking rows up in a table."""
     return node.op is arrays.scatter and len(node.operands) == 2 and bool(node.attributes[0].coordinates[0].pick)

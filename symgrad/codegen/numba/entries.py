@@ -62,16 +62,19 @@ class Entries:
         value = self._value(node, index, stage)
         self.stages[stage].append(Assignment(Read(target, index), value, loops, guard, adding))
 
-    def _held(self, node: Node, stage: Stage, suffix: str, source: Buffer | None = None) -> Buffer:
-        """A copy of `node` that is made in `stage`: of the entries in `source` if given, and transposed for "T"."""
-        if (node, stage, suffix) not in self.buffers:
+    def _held(
+        self, node: Node, stage: Stage, suffix: str, source: Buffer | None = None, order: tuple[int, ...] = ()
+    ) -> Buffer:
+        """A copy of `node` that is made in `stage`: of the entries in `source`, and with its axes in `order`."""
+        key, order = (node, stage, suffix, order), order or tuple(range(node.rank))
+        if key not in self.buffers:
             hint = self._hint(node) and f"{self._hint(node)}_{suffix}"
-            sense = -1 if suffix == "T" else 1
-            copy = self.buffers[node, stage, suffix] = Buffer(Kind.BUFFER, hint, node.shape[::sense], stage.level)
+            copy = self.buffers[key] = Buffer(Kind.BUFFER, hint, tuple(node.shape[k] for k in order), stage.level)
             loops, index = loops_over(copy.shape)
-            value = self._value(node, index[::sense], stage) if source is None else Read(source, index)
+            entry = tuple(index[order.index(axis)] for axis in range(node.rank))
+            value = self._value(node, entry, stage) if source is None else Read(source, entry)
             self.stages[stage].append(Assignment(Read(copy, index), value, loops, self._guard(node)))
-        return self.buffers[node, stage, suffix]
+        return self.buffers[key]
 
     def _brought_in(self, node: Node, stage: Stage) -> Buffer:
         """Noise is drawn, and a series fetched, for many points at once: at the start of the rows or of a block."""

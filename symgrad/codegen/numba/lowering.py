@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir import STATE, DType, Level, Node
+from ...ir import STATE, Level, Node
 from ...ir.operations import arrays, linalg, timeline
 from ...ir.operations.elementwise import is_condition
 from ...ir.operations.products import lengths_of, product, summed_indices
@@ -13,12 +13,13 @@ from .. import loops as loop_ir
 from ..accuracy import long_sum
 from ..loops import ZERO, Apply, Assignment, Buffer, Expression, Kind, Read, Routine, Statement, index_at, loops_over
 from ..preparation import PreparedEntryPoint, is_outer
-from ..schedule import SETUP, Program, Stage
+from ..schedule import Program, Stage
 from ..storage import adds_rows, is_shared_product, is_view
-from .entries import Entries
+from .nests import fitted
+from .products import Products
+from .tiling import contiguous_axes
 
 KERNEL, SPAN, POINT = loop_ir.Context
-_MATRIX_PRODUCTS = [(left, right, "ij") for left in ("ik", "ki") for right in ("kj", "jk")]
 
 
 def lower(entry_point: PreparedEntryPoint, program: Program, dtype: str, wide: bool) -> dict[Stage, list[Statement]]:
@@ -26,11 +27,7 @@ def lower(entry_point: PreparedEntryPoint, program: Program, dtype: str, wide: b
     return _Lowering(entry_point, program, dtype, wide).statements()
 
 
-class _Lowering(Entries):
-    def __init__(self, entry_point: PreparedEntryPoint, program: Program, dtype: str, wide: bool) -> None:
-        super().__init__(entry_point, program, wide)
-        self.dtype = dtype
-
+class _Lowering(Products):
     def statements(self) -> dict[Stage, list[Statement]]:
         program = self.program
         states = [node for node in program.order if node.op is STATE]
@@ -52,7 +49,8 @@ class _Lowering(Entries):
             self.stages[program.stage_of[state]].append(update)
         for state in made:
             self._compute(self.recurrences[state].next, self._buffer(state), program.stage_of[state])
-        return dict(sorted(self.stages.items()))
+        stages, stacks = dict(sorted(self.stages.items())), [node.shape for node in program.order if node.rank > 2]
+        return fitted(stages, stacks, self.wide) if stacks else stages
 
     def _is_made_in_state(self, node: Node) -> bool:
         """A product that only becomes a state is written there, after all else in the step."""
@@ -73,11 +71,8 @@ class _Lowering(Entries):
                 self.stages[stage].append(Assignment(Read(target, place), value, loops, guard))
         elif isinstance(op, linalg.Factorisation):
             self._factorise(node, target, stage)
-        elif self.wide and is_shared_product(node):
-            matrix, vectors = self._packed(node), self._rows(node.operands[1], stage)
-            self.stages[stage].append(Routine("multiply", (SPAN, target, vectors), [target], guard, owner=matrix))
-        elif self.wide and op is product and node.attributes in _MATRIX_PRODUCTS:
-            self._multiply_matrices(node, target, stage)
+        elif self.wide and op is product and self._multiply(node, target, stage):
+            pass
         elif isinstance(op, arrays.Reduction) or (op is product and summed_indices(node)):
             self._reduce(node, target, stage)
         elif op is arrays.gather and not is_view(node):
@@ -96,7 +91,8 @@ class _Lowering(Entries):
         if node.op is product:
             letters, lengths = node.attributes[2] + summed_indices(node), lengths_of(node)
             # The vector runs along memory in the larger operand.
-            along = max(node.attributes[1::-1], key=len)
+            x, own = max(zip(node.operands[::-1], node.attributes[1::-1], strict=True), key=lambda pair: pair[0].rank)
+            along = own + "".join(own[axis] for axis in contiguous_axes(x))
             vector = next((letters.index(letter) for letter in along[::-1] if lengths[letter] != 1), None)
             folded: Sequence[int] = range(node.rank, len(letters))
             loops, index = loops_over(tuple(lengths[letter] for letter in letters), folded, vector)
@@ -116,7 +112,10 @@ class _Lowering(Entries):
         options: dict[str, loop_ir.Constant] = {"joined": True, "terms": terms}
         sums = Buffer(Kind.BUFFER, "", node.shape, node.level, options=options) if terms else target
         self.stages[stage].append(Assignment(Read(sums, index), ZERO, loops, guard))
-        self.stages[stage].append(self._adding(node, sums, stage, guard))
+        if how := self.absorbed.get(node.operands[0]):
+            self._contract(node.operands[0], how, sums, stage, guard, node)
+        else:
+            self.stages[stage].append(self._adding(node, sums, stage, guard))
         if sums is not target:
             self.stages[stage].append(Assignment(Read(target, index), Read(sums, index), loops, guard))
 
@@ -128,18 +127,6 @@ class _Lowering(Entries):
         value = self._value(scatter.operands[0], index_at(view.own_coordinates, counters), stage)
         return Assignment(Read(target, self._mapped(scatter, counters, stage)), value, loops, guard, adding=True)
 
-    def _multiply_matrices(self, node: Node, target: Buffer, stage: Stage) -> None:
-        """The tiles read the right factor in whole vectors along its rows, so that one must be in a buffer."""
-        (a, b), (of_a, of_b, _) = node.operands, node.attributes
-        left = (self._memory(a, stage) if a.dtype is DType.REAL else None) or self._held(a, stage, "copy")
-        right = self._memory(b, stage) if of_b == "kj" else None
-        if right is None or right.kind is Kind.ARGUMENT:
-            made_in = SETUP if b.level is Level.CALL < stage.level else stage
-            right = self._held(b, made_in, "copy" if of_b == "kj" else "T")
-        options = {"transposed": of_a == "ki", "terms": long_sum(node, self.dtype)}
-        arguments = KERNEL, POINT, target, left, right
-        self.stages[stage].append(Routine("multiply_matrices", arguments, [target], self._guard(node), options))
-
     def _factorise(self, node: Node, target: Buffer, stage: Stage) -> None:
         matrix, guard = node.operands[0], self._guard(node)
         scratch = Buffer(Kind.BUFFER, "matrix", matrix.shape, node.level)
@@ -148,25 +135,6 @@ class _Lowering(Entries):
             self._copy(target, right, stage, guard)
         both = [target, scratch]
         self.stages[stage].append(Routine(f"{node.op.name}_in_place", (KERNEL, POINT, *both), both, guard))
-
-    def _packed(self, node: Node) -> Buffer:
-        matrix, transposed = node.operands[0], node.attributes[0] == "ki"
-        if (matrix, transposed) not in self.buffers:
-            source = self._memory(matrix, SETUP) or self._held(matrix, SETUP, "copy")
-            hint = f"{self._hint(matrix) or 'matrix'}{'_T' if transposed else ''}_packed"
-            shape = matrix.shape[::-1] if transposed else matrix.shape
-            packed = Buffer(Kind.PACKED, hint, shape, Level.CALL, options={"terms": long_sum(node, self.dtype)})
-            self.buffers[matrix, transposed] = packed
-            guards = [self._guard(user) for user, _ in self.uses[matrix] if _has_attributes(user, node.attributes)]  # type: ignore[arg-type]
-            guard = tuple(dict.fromkeys(key for keys in guards for key in keys)) if all(guards) else ()
-            options = {"transposed": transposed or None}
-            self.stages[SETUP].append(Routine("pack", [source], [packed], guard, options, packed))
-        return self.buffers[matrix, transposed]
-
-    def _rows(self, node: Node, stage: Stage) -> Buffer:
-        """A buffer in which the vectors `node` of all the points of `stage` lie one after another."""
-        own = self._memory(node, stage) if node.level is stage.level else None
-        return own if own and own.kind is not Kind.ARGUMENT else self._held(node, stage, "rows")
 
     def _is_in_rows(self, node: Node, stage: Stage) -> bool:
         """Whether it is a vector that a matrix product keeps for all the points of `stage` anyway."""
@@ -193,6 +161,8 @@ class _Lowering(Entries):
         elif self.wide and node.op is timeline.total and node.level is Level.CALL and self._is_in_rows(x, stage):
             arguments = SPAN, accumulator, self._rows(x, stage)
             self.stages[stage].append(Routine("add_rows", arguments, [accumulator], guard))
+        elif x in self.absorbed:
+            self._contract(x, self.absorbed[x], accumulator, stage, guard, node)
         elif is_scattered:
             self.stages[stage].append(self._adding(x, accumulator, stage, guard))
         else:
@@ -230,7 +200,3 @@ class _Lowering(Entries):
 
 def _as_number(value: Expression, node: Node) -> Expression:
     return Apply("where", (value, loop_ir.ONE, ZERO)) if is_condition(node) else value
-
-
-def _has_attributes(user: Node | str, attributes: tuple[str, ...]) -> bool:
-    return isinstance(user, Node) and user.op is product and user.attributes == attributes

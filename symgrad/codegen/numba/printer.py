@@ -88,7 +88,7 @@ class _Printer:
         for buffer in sorted(self.buffers, key=lambda buffer: buffer.kind.value):
             lifetime = self.lifetimes.get(buffer) or _LIFETIMES[buffer.level]
             leading = {Kind.ARGUMENT: [repr(buffer.key), PER[buffer.level]], Kind.SUMMAND: [repr(buffer.key)]}
-            leading |= {Kind.PACKED: [], Kind.STATE: []}
+            leading |= {Kind.PACKED: [], Kind.CONTRACTION: [], Kind.STATE: []}
             arguments = [*leading.get(buffer.kind, [lifetime]), *self.names.shape(buffer.shape)]
             if lifetime != "local":
                 call = _call(f"kernel.{buffer.kind.name.lower()}", arguments, buffer.options)
@@ -130,16 +130,21 @@ class _Printer:
 
     def _unit(self, unit: Unit, span: str, with_points: bool = False) -> list[str]:
         if isinstance(unit, Routine):
-            context = {Context.KERNEL: "kernel", Context.SPAN: span, Context.POINT: self.point}
-            arguments = [
-                self._name(x) if isinstance(x, Buffer) else context[x] if isinstance(x, Context) else repr(x)
-                for x in unit.arguments
-            ]
+            arguments = [self._argument(x, span) for x in unit.arguments]
             function = f"{self._name(unit.owner)}.{unit.name}" if unit.owner else unit.name
             lines = [_call(function, arguments, unit.options)]
         else:
             lines = self._nest(unit, span if with_points else "")
         return [f"with kernel.wanted({', '.join(map(repr, unit.guard))}):", *indented(lines)] if unit.guard else lines
+
+    def _argument(self, x: Buffer | Context | loop_ir.Places | Constant, span: str) -> str:
+        if isinstance(x, Context):
+            return {Context.KERNEL: "kernel", Context.SPAN: span, Context.POINT: self.point}[x]
+        if isinstance(x, loop_ir.Places):
+            self.variables |= {variable: self.names(("loop", variable), variable) for variable in x.variables}
+            entries = ", ".join(f"[{', '.join(map(self._position, index))}]" for index in x.indices)
+            return f"lambda {', '.join(map(self.variables.__getitem__, x.variables))}: [{entries}]"
+        return self._name(x) if isinstance(x, Buffer) else repr(x)
 
     def _nest(self, nest: Nest, span: str) -> list[str]:
         """With a `span`, its loop also runs over the points of that."""

@@ -15,7 +15,7 @@ from ..naming import PER, Names, number_literal
 from ..phrases import Phrase, applied, as_tuple, literal
 from ..preparation import PreparedEntryPoint, is_outer
 from ..schedule import SETUP, Program
-from ..storage import is_absorbed
+from ..storage import is_absorbed, is_stacked_product
 
 #: What the printed code calls the object that serves each level.
 SERVER = {Level.CALL: "group", Level.ROW: "rows", Level.STEP: "block"}
@@ -53,11 +53,13 @@ class Expressions:
 
     def _is_absorbed(self, node: Node) -> bool:
         """Whether the one sum that reads a product takes its factors, so that it is never formed."""
-        if node.op not in (multiply, arrays.sum_of):
+        if node.op not in (multiply, arrays.sum_of) and not is_stacked_product(node):
             return is_absorbed(node, self.uses[node])
         (user, stage), *others = self.uses[node]
         if others or isinstance(user, str) or stage != self.program.stage_of[node]:
             return False
+        if node.op is product:
+            return user.op is timeline.total
         if node.op is arrays.sum_of:
             (x,) = node.operands
             is_summed = user.op is timeline.total and all(part.level is user.attributes[0] for part in x.operands)
@@ -219,6 +221,9 @@ class Expressions:
         over, to = node.attributes
         if not self._is_absorbed(x):
             return f"{SERVER[over]}.total({name}, {self._full(x, over)}, {PER[to]})"
+        if is_stacked_product(x):
+            factors = ", ".join(self._full(factor, over) for factor in x.operands)
+            return f"{SERVER[over]}.contracted_total({name}, {factors}, {','.join(x.attributes)!r}, {PER[to]})"
         if x.op is arrays.sum_of:
             factors = ", ".join(self._full(factor, over) for factor in x.operands[0].operands)
             return f"{SERVER[over]}.dot_total({name}, {factors}, {PER[to]})"

@@ -16,7 +16,7 @@ from ..naming import Names, own_name
 from ..phrases import Phrase, indented, with_guards_merged
 from ..preparation import PreparedEntryPoint
 from ..schedule import FINISH, SETUP, Program, Stage
-from ..storage import is_shared_product, needed_only_by
+from ..storage import is_shared_product, is_stacked_product, needed_only_by
 from .expressions import SERVER, Expressions, function_name, takes_out
 from .places import ScanPlaces, is_plain_view, overwritten, scan_places, spent_operand
 
@@ -118,6 +118,9 @@ class _Printer(Expressions):
     def _footprint(self) -> str:
         nodes = [node for node in self.program.order if node.level is not Level.CALL]
         formed = [node for node in nodes if not (node.op is gather or self._is_absorbed(node))]
+        # BLAS needs a copy of a view such as the windows of a picture.
+        copied = (x for node in nodes if is_stacked_product(node) for x in node.operands if x.op is gather)
+        formed += dict.fromkeys(copied)
         taped = {self.home[node].sweep for recalled in self.recalled.values() for node in recalled}
         kinds = {
             "row": [node for node in formed if node.level is Level.ROW],

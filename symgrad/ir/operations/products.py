@@ -10,7 +10,7 @@ import sympy
 from ...errors import ModelError
 from ..graph import Node, Operation
 from ..numbers import Numbers
-from ..shapes import ONE, Shape, show
+from ..shapes import ONE, Shape, broadcast_shapes, show
 from .arrays import reshape, sum_of, transpose, view_of
 from .elementwise import multiply
 
@@ -79,19 +79,44 @@ def aligned(x: Node, indices: str, to: str) -> Node:
     return reshape(x, tuple(next(lengths) if index in indices else ONE for index in to))
 
 
+def contract(a: Node, b: Node, of_a: str, of_b: str, of_result: str) -> Node:
+    """As `product`, but a dot product, or one with no sum, is written entry by entry."""
+    summed = "".join(index for index in of_a if index not in of_result)
+    if summed and set(of_a) != set(of_b):
+        return product(a, b, of_a, of_b, of_result)
+    every = of_a if summed else of_result
+    sums = sum_of(multiply(aligned(a, of_a, every), aligned(b, of_b, every)), [*map(every.index, summed)])
+    return aligned(sums, "".join(index for index in every if index in of_result), of_result)
+
+
 def matmul(a: Node, b: Node) -> Node:
-    """`a @ b`, for vectors and matrices."""
+    """`a @ b`, for vectors, matrices and stacks of matrices."""
     if not a.rank or not b.rank:
         raise ModelError("`@` needs vectors or matrices, and one side is a scalar", "use `*` to scale")
-    if a.shape[-1] != b.shape[0]:
+    shapes = f"the shapes are {show(a.shape)} and {show(b.shape)}"
+    if a.shape[-1] != b.shape[-min(b.rank, 2)]:
         raise ModelError(
-            f"`@` needs equal inner dimensions, and the shapes are {show(a.shape)} and {show(b.shape)}",
-            "declare both with the same size, or transpose one with `.T`",
+            f"`@` needs equal inner dimensions, and {shapes}",
+            "declare both with the same size, or transpose one with `.T`"
+            if max(a.rank, b.rank) <= 2
+            else "`@` takes the last two axes for matrices: name the axes with `sg.einsum`",
         )
-    if a.rank == b.rank == 1:
-        return sum_of(multiply(a, b))
+    try:
+        stack = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ModelError:
+        fix = "make the axes before the last two equal or 1, or name the axes with `sg.einsum`"
+        raise ModelError(f"`@` needs stacks that broadcast, and {shapes}", fix) from None
+    letters = "abcdefgh"[: len(stack)]
+
+    def unstacked(x: Node, own: str) -> tuple[Node, str]:
+        """Without the axes that only stretch."""
+        kept = [k for k in range(len(own) - x.rank, 0) if x.shape[k - len(own)] == stack[k]]
+        shape = (*(stack[k] for k in kept), *x.shape[-len(own) :])
+        return reshape(x, shape), "".join(letters[k] for k in kept) + own
+
     rows, columns = "i"[: a.rank - 1], "j"[: b.rank - 1]
-    return product(a, b, rows + "k", "k" + columns, rows + columns)
+    (a, of_a), (b, of_b) = unstacked(a, rows + "k"), unstacked(b, "k" + columns)
+    return contract(a, b, of_a, of_b, letters + rows + columns)
 
 
 def outer(a: Node, b: Node) -> Node:

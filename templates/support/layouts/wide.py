@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from ..matrices.contractions import Contraction
 from ..matrices.sums import OuterAccumulator, TableAccumulator
 from ..matrices.tiles import TILE_ROWS
 from ..matrices.weights import Packed
@@ -36,6 +37,8 @@ from .variants import CACHED_WEIGHT_BYTES
 POINTS_IN_BLOCK = 96
 #: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
 ROWS_WITH_OWN_SUMS = 4
+#: The matrices of the points in a block should stay in a core's cache, and those of the rows in a step near it.
+BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
 #: Along a longer axis, going from point to point would skip through memory.
 MOST_VECTORS_OUTSIDE = 2
 
@@ -135,6 +138,9 @@ class WideKernel(Kernel):
         self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
         return matrix
 
+    def contraction(self, *lengths: Any, **groups: Any) -> Contraction:
+        return Contraction(self, *lengths, **groups)
+
     def before_block(self) -> None:
         # A replay must add up each product in the order in which the first run did.
         for matrix in self.matrices:
@@ -156,6 +162,10 @@ class WideKernel(Kernel):
         points = POINTS_IN_BLOCK
         if any(accumulator.lifetime == ROW for accumulator in self.outer_sums):
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
+        if any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
+            in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE)
+            in_rows = where(self.steps == 0, self._fitting(BYTES_OF_BLOCK, ROW), self._fitting(BYTES_OF_STEP, ROW))
+            most, points = fewer(most, fewer(in_rows, in_block)), fewer(points, in_block)
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         steps = more(points // self.rows, 1)
@@ -168,6 +178,13 @@ class WideKernel(Kernel):
         columns = ("rows", "steps", "step", "tape") * self.variant.ragged
         self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
         self._join_tapes()
+
+    def _fitting(self, budget: int, *lifetimes: str) -> Value:
+        """The points whose matrices of these lifetimes fit a budget. Weights that must be fetched for them raise it."""
+        matrices = [buffer for buffer in self.buffers if buffer.lifetime in lifetimes and len(buffer.shape) > 1]
+        numbers = sum(math.prod(buffer.shape[:-1]) * self._pitch(buffer) for buffer in matrices)
+        room = more(budget * 8 // bit_width(self.real_type), self.weights * budget // BYTES_OF_BLOCK)
+        return more(staged(room, INT64) // more(numbers, 1), 1)
 
     def _join_tapes(self) -> None:
         end: Any = 0
@@ -185,7 +202,8 @@ class WideKernel(Kernel):
             buffer.point_stride = buffer.block_stride = self.tape.point_stride
         return call
 
-    def lay_out(self, buffer: Buffer) -> None:
+    def _pitch(self, buffer: Buffer) -> Any:
+        """The room for its last axis."""
         size: Any = 1
         if buffer.dense_to:
             size = parts_of((1, *buffer.shape)[-1], buffer.dense_to) * buffer.dense_to
@@ -195,7 +213,10 @@ class WideKernel(Kernel):
             is_aligned = vectors % 8 == 0
             vectors = vectors + (is_aligned.to(INT64) if isinstance(is_aligned, Value) else is_aligned)
             size = vectors * self.lanes
-        outer = buffer.shape[:-1]
+        return size
+
+    def lay_out(self, buffer: Buffer) -> None:
+        size, outer = self._pitch(buffer), buffer.shape[:-1]
         buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
         points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..interface.description import PER_CALL
 from .arrays import copy_parts, repeated_as
-from .sums import dot_sum, dotted, long_sum, matrix_product, weighted_sum
+from .sums import POINT_INDICES, contracted, dot_sum, dotted, long_sum, matrix_product, weighted_sum
 
 #: A total goes over to float64 after this many parts.
 PARTS_IN_OWN_TYPE = 32
@@ -133,6 +133,17 @@ class Points:
             self.group.folds.add(name, long_sum(matrix_product(self.alive(left).swapaxes(1, 2), self.alive(right))))
         else:
             self.group.folds.add(name, matrix_product(self._flat(left).T, self._flat(right)))
+
+    def contracted_total(self, name: str, a: np.ndarray, b: np.ndarray, indices: str, to: str) -> None:
+        """`indices` are those of the own axes of the factors and of their product."""
+        if self.is_replay:
+            return
+        (of_a, of_b, of_result), row = indices.split(","), POINT_INDICES[-1]
+        if to == PER_CALL:
+            self.group.folds.add(name, contracted(self._flat(a), self._flat(b), row + of_a, row + of_b, of_result))
+        else:
+            own = POINT_INDICES + of_a, POINT_INDICES + of_b, row + of_result
+            self.folds.add(name, contracted(self.alive(a), self.alive(b), *own))
 
     def weighted_total(self, name: str, weights: np.ndarray, vectors: np.ndarray, to: str) -> None:
         if to != PER_CALL or self.is_narrow or self.running is not None:

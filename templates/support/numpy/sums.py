@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from typing import Any
 
@@ -21,6 +20,10 @@ FEW_ENTRIES = 4096
 PARTS_FOR_BLAS = 32
 #: The parts of a long product that are held at once have about this many entries.
 ENTRIES_IN_PARTS = 2**18
+#: A product with so many rows is worth a call of BLAS for each point.
+ROWS_FOR_BLAS = 32
+#: What a contraction calls the axes of the steps and of the rows.
+POINT_INDICES = "TR"
 
 
 def has_rows_innermost(x: np.ndarray, rank: int) -> bool:
@@ -76,17 +79,32 @@ def stacked_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def contracted(a: np.ndarray, b: np.ndarray, of_a: str, of_b: str, of_result: str) -> np.ndarray:
     """`np.einsum` on the own axes, as a product of stacks of matrices."""
+    if a.ndim == len(of_a) and b.ndim > len(of_b):
+        a, b, of_a, of_b = b, a, of_b, of_a
     lengths = dict(zip(of_a + of_b, a.shape[a.ndim - len(of_a) :] + b.shape[b.ndim - len(of_b) :], strict=True))
     both, rows, columns = ([k for k in of_result if (k in of_a, k in of_b) == at] for at in [(1, 1), (1, 0), (0, 1)])
-    inner = [k for k in of_a if k not in of_result]
+    inner = [k for k in (of_a if a.size >= b.size else of_b) if k not in of_result]
+    if a.ndim > len(of_a) and b.ndim == len(of_b) and math.prod(map(lengths.__getitem__, rows)) < ROWS_FOR_BLAS:
+        # The points join the rows of one product with the shared factor.
+        points = POINT_INDICES[len(of_a) - a.ndim :]
+        return contracted(a, b, points + of_a, of_b, points + of_result)
 
-    def stacked(x: np.ndarray, own: str, *groups: list[str]) -> np.ndarray:
-        merged = (math.prod(map(lengths.__getitem__, group)) for group in groups)
-        ordered = np.einsum(f"...{own}->...{''.join(itertools.chain(*groups))}", x)
+    def stacked(x: np.ndarray, own: str, first: list[str], second: list[str]) -> np.ndarray:
+        if own and own[-1] in first:
+            # Any copy then runs along memory.
+            return stacked(x, own, second, first).mT
+        merged = (math.prod(map(lengths.__getitem__, group)) for group in (both, first, second))
+        ordered = np.einsum(f"...{own}->...{''.join(both + first + second)}", x)
         return ordered.reshape(*x.shape[: x.ndim - len(own)], *merged)
 
-    left, right = stacked(a, of_a, both, rows, inner), stacked(b, of_b, both, inner, columns)
-    found, order = matrix_product(left, right) if inner else left * right, both + rows + columns
+    left, right = stacked(a, of_a, rows, inner), stacked(b, of_b, inner, columns)
+    if not inner:
+        found = left * right
+    else:
+        # The result's last axis should run along memory too.
+        is_flipped = bool(rows) and of_result[-1] in rows
+        found = matrix_product(right.mT, left.mT).mT if is_flipped else matrix_product(left, right)
+    order = both + rows + columns
     return np.einsum(f"...{''.join(order)}->...{of_result}", found.reshape(*found.shape[:-3], *map(lengths.get, order)))
 
 

@@ -1,0 +1,105 @@
+"""Fits the loops of a graph with stacks to the machine: which are written out, and which reads are transposed first."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from ...ir.guesses import typical
+from ...ir.shapes import Shape, size_of
+from ..loops import (
+    Apply,
+    Assignment,
+    Buffer,
+    Context,
+    Expression,
+    Kind,
+    Loop,
+    Places,
+    Position,
+    Read,
+    Routine,
+    Statement,
+)
+from ..schedule import Stage
+
+#: The most turns of a nest's inner loops that are written out.
+_MOST_UNROLLED = 16
+#: So few entries are fetched sooner one by one than by a gather.
+_MOST_SCALARS = 4
+
+
+def fitted(stages: dict[Stage, list[Statement]], stacks: Sequence[Shape], wide: bool) -> dict[Stage, list[Statement]]:
+    """The code must not grow with the number of matrices in the `stacks`, wherever that axis turns up."""
+    counts = {n for shape in stacks for n in shape[:-2]} - {n for shape in stacks for n in shape[-2:]}
+
+    def fit(statement: Statement, stage: Stage) -> Iterator[Statement]:
+        if not isinstance(statement, Assignment):
+            yield statement
+            return
+        if wide:
+            *copies, statement = _without_gathers(statement, stage)
+            yield from copies
+        assert isinstance(statement, Assignment)
+        turns, loops = 1, []
+        for loop in reversed(statement.loops):
+            turns *= loop.length if loop.length.is_Integer and not (wide and loop.vector) else 1
+            loops.append(loop._replace(rolled=loop.rolled or loop.length in counts or turns > _MOST_UNROLLED))
+        yield dataclasses.replace(statement, loops=tuple(reversed(loops)))
+
+    return {stage: [new for old in own for new in fit(old, stage)] for stage, own in stages.items()}
+
+
+def _steps(read: Read, loop: Loop) -> list[object]:
+    """How far one turn goes in each axis."""
+    return [sum(step for base, step in position.terms if base == loop.variable) for position in read.index]
+
+
+def _is_contiguous(read: Read, loop: Loop) -> bool:
+    return _steps(read, loop) == [*[0] * (len(read.index) - 1), 1]
+
+
+def _numbers_read(part: Expression) -> list[Read]:
+    """The reads that are not of an index."""
+    if isinstance(part, Apply):
+        return [read for operand in part.operands for read in _numbers_read(operand)]
+    return [part] if isinstance(part, Read) else []
+
+
+def _without_gathers(statement: Assignment, stage: Stage) -> list[Statement]:
+    """A gather takes many times as long as a vector's share of a transposed square."""
+    along = next((loop for loop in statement.loops if loop.vector), None)
+    if along is None:
+        return [statement]
+    strided = [
+        read for read in _numbers_read(statement.value) if any(_steps(read, along)) and not _is_contiguous(read, along)
+    ]
+    if strided and isinstance(statement.value, Read) and typical(along.length) <= _MOST_SCALARS:
+        return [dataclasses.replace(statement, loops=tuple(loop._replace(vector=False) for loop in statement.loops))]
+    copies = {read: copy for read in strided if (copy := _transposed(read, statement, along, stage))}
+
+    def replaced(part: Expression) -> Expression:
+        if isinstance(part, Apply):
+            return dataclasses.replace(part, operands=tuple(map(replaced, part.operands)))
+        return copies[part][1] if isinstance(part, Read) and part in copies else part
+
+    value = replaced(statement.value)
+    return [*(routine for routine, _ in copies.values()), dataclasses.replace(statement, value=value)]
+
+
+def _transposed(read: Read, statement: Assignment, along: Loop, stage: Stage) -> tuple[Routine, Read] | None:
+    """A routine that copies the entries which are read, in the order of the loops, and the read of that copy."""
+    source, others = read.buffer, [loop for loop in statement.loops if not loop.vector and any(_steps(read, loop))]
+    across = max((loop for loop in others if _is_contiguous(read, loop)), key=lambda x: typical(x.length), default=None)
+    is_picked = any(isinstance(base, Read) for position in read.index for base, _ in position.terms)
+    if not across or is_picked or source.kind not in (Kind.ARGUMENT, Kind.STATE, Kind.BUFFER):
+        return None
+    loops = [*(loop for loop in others if loop is not across), across, along]
+    shape = tuple(loop.length for loop in loops)
+    if typical(size_of(shape)) > typical(size_of(source.shape)):
+        # A copy of overlapping windows would multiply the memory.
+        return None
+    copy = Buffer(Kind.BUFFER, source.hint and f"{source.hint}_T", shape, stage.level)
+    entry = Places(tuple(loop.variable for loop in loops), (read.index,))
+    routine = Routine("copy_transposed", (Context.POINT, copy, source, entry), [copy], statement.guard)
+    return routine, Read(copy, tuple(Position.of(loop.variable) for loop in loops))
