@@ -6,7 +6,7 @@ import dataclasses
 import linecache
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sympy
@@ -47,6 +47,11 @@ class Specification:
         return dataclasses.replace(self, equations=equations)
 
     @property
+    def start_expressions(self) -> dict[str, Node]:
+        """Each `init=` that is not just numbers."""
+        return {name: own["init"] for name, own in self.settings.items() if isinstance(own.get("init"), Node)}
+
+    @property
     def has_time(self) -> bool:
         return any(
             node.level is Level.STEP or node is STEP_COUNT or isinstance(node.op, Fold)
@@ -64,10 +69,10 @@ class Specification:
 
         return tuple(name for name, source in self.declared_at.items() if is_normalised(name, source))
 
-    def size_constraints(self) -> list[sympy.Expr]:
+    def size_constraints(self, nodes: Iterable[Node] | None = None) -> list[sympy.Expr]:
         """Expressions in the sizes that must be whole and not negative, where that is not already certain."""
         needed: list[sympy.Expr] = []
-        for node in [*self.leaves.values(), *self.equations.order()]:
+        for node in [*self.leaves.values(), *self.equations.order()] if nodes is None else nodes:
             needed += node.op.requirements(node)
             needed += [length - 1 for length in node.shape]
         return [bound for bound in dict.fromkeys(needed) if not (bound.is_integer and bound.is_nonnegative)]
@@ -81,8 +86,10 @@ class Specification:
                 attributes = (leaf._replace(name=names.get(leaf.name, leaf.name)), *attributes[1:])
             return node.op.build(operands, attributes)
 
+        starts = Equations(self.start_expressions).rebuild(replacement).results
         return dataclasses.replace(
             self,
+            settings=self.settings | {name: self.settings[name] | {"init": node} for name, node in starts.items()},
             sizes=tuple(new for size in self.sizes if (new := size.xreplace(sizes)).is_Symbol),
             leaves={name: replacement(node, []) for name, node in self.leaves.items()},
             equations=self.equations.rebuild(replacement),

@@ -11,6 +11,7 @@ from ..errors import BodyNamespace, ModelError, Source, class_body, current_sour
 from ..ir import Node, Role
 from ..ir.shapes import Size
 from . import source as text
+from .pending import is_a_term
 from .values import Value, as_value, holds_stand_ins
 
 #: What the functions of a generated module take besides the inputs.
@@ -46,7 +47,11 @@ class Body(BodyNamespace):
         self.declarations: list[Declaration] = []
         self.names: dict[Node, str] = {}
         self.sources: dict[Node, Source] = {}
+        #: For each node that the body has made, the longest chain of operations that ends in it.
+        self.depths: dict[Node, int] = {}
         self.assigned_at: dict[str, Source] = {}
+        #: The placeholders of the draws that an `init=` reads. These need no name.
+        self.drawn_for_starts: set[str] = set()
         self._unbound: dict[int, Declaration] = {}
         self._declared: dict[str, Declaration] = {}
         self._hidden: set[str] = set()
@@ -73,7 +78,7 @@ class Body(BodyNamespace):
             self._declared[key] = declaration
             if isinstance(thing, Size):
                 thing.label = name
-        if isinstance(thing, Value) or (holds_stand_ins(thing) and not thing.is_Matrix):
+        if isinstance(thing, Value) or (holds_stand_ins(thing) and not thing.is_Matrix and not is_a_term(thing)):
             thing = as_value(thing)
             self.record(thing.node, source)
         super().__setitem__(key, thing)
@@ -126,15 +131,19 @@ def _hidden_name(source: Source) -> ModelError:
     )
 
 
+def unbound(declaration: Declaration) -> ModelError:
+    return ModelError(
+        f"this `sg.{declaration.role}` is not bound directly to a name",
+        f"give it a line of its own, `name = sg.{declaration.role}(…)`, and use that name",
+        declaration.source,
+    )
+
+
 def check_declarations(body: Body) -> None:
     for declaration in body.declarations:
         role, name = declaration.role, declaration.name
-        if not name:
-            raise ModelError(
-                f"this `sg.{role}` is not bound directly to a name",
-                f"give it a line of its own, `name = sg.{role}(…)`, and use that name",
-                declaration.source,
-            )
+        if not name and not (role is Role.NORMAL and declaration.thing.node.leaf.name in body.drawn_for_starts):
+            raise unbound(declaration)
         # Only `vars()` can bind these. A colon parts a key's role from its name.
         if ":" in name or (role is Role.SIZE and (keyword.iskeyword(name) or not name.isidentifier())):
             raise ModelError(f"no `sg.{role}` can be called {name!r}", "choose a Python name", declaration.source)

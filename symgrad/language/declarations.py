@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ..errors import ModelError, Source, checks_arguments, current_source
 from ..ir import INPUT, STATE, Level, Node, Recurrence, Role
 from ..ir.operations import final
@@ -13,7 +11,9 @@ from ..ir.operations.arrays import broadcast, zeros
 from ..ir.operations.increments import ADVANCE, check_increment
 from ..ir.shapes import Shape, Size, as_shape, show
 from .body import current_body
-from .values import Value, as_node
+from .columns import like_a_column
+from .starts import parameter_settings
+from .values import Value, as_node, as_node_for
 
 
 @checks_arguments
@@ -30,34 +30,13 @@ def _input(role: Role, shape: Shape, level: Level, index: Any = None, **options:
 
 @checks_arguments
 def param(*shape: Any, init: Any = None, lower: Any = None, upper: Any = None) -> Value:
-    """A value shared by all examples. `init` defaults to Glorot for a matrix, else 0, moved inside the bounds."""
+    """A value shared by all examples. `init` is a number, an array, or an expression of sizes, constants and draws.
+
+    It defaults to 0 for a scalar or a vector and to Glorot uniform otherwise, moved inside the bounds.
+    """
     dimensions = as_shape(shape)
-    given = {"init": init, "lower": lower, "upper": upper}
-    options = {name: _numbers(name, value, dimensions) for name, value in given.items() if value is not None}
-    low, high = options.get("lower", -np.inf), options.get("upper", np.inf)
-    if np.any(np.greater(low, high)):
-        raise ModelError("`lower` is above `upper`", "swap them")
-    if "init" in options and np.any(np.less(options["init"], low) | np.greater(options["init"], high)):
-        raise ModelError("`init` is outside the bounds", "put it between `lower` and `upper`")
-    return _input(Role.PARAM, dimensions, Level.CALL, **options)
-
-
-def _numbers(name: str, value: Any, shape: Shape) -> Any:
-    """A float or nested lists of floats, which broadcast to `shape`."""
-    try:
-        array = np.asarray(value, dtype=float)
-    except (TypeError, ValueError, ModelError):
-        fix = "compute it with NumPy; if it depends on a size, set it in the dict that the module's `init` returns"
-        raise ModelError(f"`{name}=` takes a number or an array of numbers", fix) from None
-    if np.isnan(array).any():
-        raise ModelError(f"`{name}=` holds None or NaN", "give numbers, with `np.inf` or `-np.inf` for no bound")
-    fits = all(
-        given == 1 or given == length or not length.is_Integer
-        for given, length in zip(array.shape[::-1], shape[::-1], strict=False)
-    )
-    if array.ndim > len(shape) or not fits:
-        raise ModelError(f"`{name}=` has the shape {array.shape}, and the parameter {show(shape)}", "make them equal")
-    return array.tolist()
+    settings = parameter_settings(dimensions, init=init, lower=lower, upper=upper)
+    return _input(Role.PARAM, dimensions, Level.CALL, **settings)
 
 
 @checks_arguments
@@ -75,7 +54,7 @@ def series(*shape: Any, index: Any = None) -> Value:
 @checks_arguments
 def output(value: Any) -> Value:
     """A value that `forward` and `vjp` return, under its name."""
-    return current_body().declare(Role.OUTPUT, Value(as_node(value)))
+    return current_body().declare(Role.OUTPUT, like_a_column(Value(as_node(value)), value))
 
 
 @checks_arguments
@@ -114,7 +93,7 @@ class State(Value):
             if earlier in self.parts:
                 line = self.set_at[earlier].line
                 raise ModelError(f"`.{earlier}` is already set, on line {line}", "keep one of the two lines")
-        body, node, shape = current_body(), as_node(value), self.node.shape
+        body, node, shape = current_body(), as_node_for(self.node.shape, value), self.node.shape
         if name == "init" and node.level is Level.STEP:
             raise ModelError("`.init` must be constant in time", "use `sg.first(…)` or `sg.mean_over_time(…)`")
         if name != "init" and node.shape != shape:

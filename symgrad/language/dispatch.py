@@ -24,7 +24,19 @@ from ..ir.graph import Node, constant, constant_value
 from ..ir.operations import elementwise
 from ..ir.translation import from_sympy, not_in_the_table
 from ..spellings import FIXES
-from .values import MODEL_TYPES, StandIn, Value, as_condition, as_node, as_value, is_symbolic, sympy_result, wrap
+from .columns import like_a_column
+from .values import (
+    MODEL_TYPES,
+    StandIn,
+    Value,
+    as_condition,
+    as_node,
+    as_value,
+    is_symbolic,
+    sympy_result,
+    with_columns_placed,
+    wrap,
+)
 
 _Functions = Mapping[type, Callable[..., Any]]
 
@@ -114,7 +126,10 @@ def _called(
         # The zeros of a SymPy matrix are its structure, and stay 0 whatever they multiply.
         node = tied(constant(0), operands)
     elif cls in functions:
-        node = as_value(functions[cls](*arguments)).node
+        value = as_value(functions[cls](*arguments))
+        if not is_for_sympy:
+            return like_a_column(sympy_result(value.node), value)
+        node = value.node
     elif issubclass(cls, BooleanFunction):
         node = _in_and_or_not(cls, arguments)
     else:
@@ -126,7 +141,7 @@ def _called(
             raise not_in_the_table(cls.__name__)
         node = tied(as_value(result).node, operands)
     if not is_for_sympy:
-        return sympy_result(node)
+        return like_a_column(sympy_result(node), *with_columns_placed(tuple(given))[1])
     return StandIn.of(node, (cls, arguments)) if (number := constant_value(node)) is None else number
 
 

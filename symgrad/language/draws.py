@@ -9,7 +9,8 @@ from ..ir import Leaf, Level, Role
 from ..ir.operations import DIVERGENCE, FORMS, NORMAL, WIENER
 from ..ir.shapes import as_shape
 from .body import current_body
-from .values import Value, as_node
+from .columns import like_a_column
+from .values import Value, as_matrix, as_node, with_columns_placed
 
 ESTIMATORS = ("auto", "reparam", "price", "score", "quadrature", "exact")
 
@@ -42,9 +43,15 @@ def normal(
     (form,) = given
     if form == "precision" and not (isinstance(precision, tuple | list) and len(precision) == 2):
         raise ModelError("`precision=` takes a pair (d, u), for diag(d) + u uᵀ", "write `precision=(d, u)`")
-    parts = [as_node(part) for part in (precision if form == "precision" else [scales[form]])]
+    operands, columns = (mean, *(precision if form == "precision" else [scales[form]])), list[Any]()
+    if form in ("cov", "factor"):
+        nodes = [as_node(mean), as_matrix(scales[form])]
+    else:
+        operands, columns = with_columns_placed(operands)
+        nodes = list(map(as_node, operands))
     body, level = current_body(), Level.STEP if per_step else Level.ROW
-    return body.declare(Role.NORMAL, Value(NORMAL(body.placeholder(), as_node(mean), parts, form, estimator, level)))
+    draw = Value(NORMAL(body.placeholder(), nodes[0], nodes[1:], form, estimator, level))
+    return body.declare(Role.NORMAL, like_a_column(draw, *columns))
 
 
 @checks_arguments

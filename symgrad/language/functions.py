@@ -20,9 +20,12 @@ from ..ir.translation import BY_HEAD, from_sympy
 from ..spellings import FIXES
 from .algorithms import run_algorithms_on_symbols
 from .axes import axes_of, axis_of
+from .columns import like_a_column
 from .dispatch import hand_over
 from .matrices import let_matrices_hold_scalars
-from .values import Value, as_condition, as_node, as_value, wrap
+from .pending import waits
+from .sums import write_out_sums
+from .values import Value, as_condition, as_matrix, as_node, as_value, entry_by_entry, with_columns_placed, wrap
 
 time = Value(timeline.TIME)
 steps = Value(timeline.STEP_COUNT)
@@ -41,7 +44,7 @@ def _lifted(name: str, build: Callable[..., Node], arity: int = 1) -> Callable[.
     def binary(x: Any, y: Any, /) -> Any:
         return wrap(build(as_node(x), as_node(y)))
 
-    return _named(name, unary if arity == 1 else binary)
+    return _named(name, entry_by_entry(unary if arity == 1 else binary))
 
 
 def _elementwise(op: elementwise.Elementwise) -> Callable[..., Any]:
@@ -62,8 +65,10 @@ sign, isnan, stop_gradient = map(_elementwise, (elementwise.sign, elementwise.is
 Abs = _lifted("Abs", elementwise.absolute)
 Eq, Ne = _lifted("Eq", elementwise.equal, 2), _lifted("Ne", elementwise.not_equal, 2)
 
-outer, solve = _lifted("outer", products.outer, 2), _lifted("solve", linalg.solve, 2)
-cholesky, logdet = _lifted("cholesky", linalg.cholesky), _lifted("logdet", linalg.logdet)
+outer = _lifted("outer", products.outer, 2)
+solve = _named("solve", waits(lambda x, y, /: like_a_column(Value(linalg.solve(as_matrix(x), as_node(y))), y)))
+cholesky = _named("cholesky", waits(lambda x, /: Value(linalg.cholesky(as_matrix(x)))))
+logdet = _named("logdet", waits(lambda x, /: Value(linalg.logdet(as_matrix(x)))))
 first, max_over_time = _lifted("first", timeline.first), _lifted("max_over_time", timeline.peak)
 sum_over_time = _lifted("sum_over_time", timeline.sum_over_time)
 
@@ -85,24 +90,28 @@ def _chosen_among(name: str, op: elementwise.Elementwise, operands: tuple[Any, .
 
 
 @checks_arguments
+@entry_by_entry
 def Max(*operands: Any) -> Value:
     """The largest operand, entry by entry. A tie gives each side half of the slope."""
     return _chosen_among("Max", elementwise.maximum, operands)
 
 
 @checks_arguments
+@entry_by_entry
 def Min(*operands: Any) -> Value:
     """The smallest operand, entry by entry. A tie gives each side half of the slope."""
     return _chosen_among("Min", elementwise.minimum, operands)
 
 
 @checks_arguments
+@entry_by_entry
 def clip(x: Any, min: Any = None, max: Any = None) -> Value:
     """`Min(Max(x, min), max)`. A bound of None is left out."""
     return Value(functions.clip(as_node(x), *(None if bound is None else as_node(bound) for bound in (min, max))))
 
 
 @checks_arguments
+@entry_by_entry
 def Heaviside(x: Any, at_zero: Any = sympy.S.Half) -> Value:
     """0 below zero and 1 above it."""
     node, tie = as_node(x), as_node(at_zero)
@@ -111,9 +120,10 @@ def Heaviside(x: Any, at_zero: Any = sympy.S.Half) -> Value:
 
 
 @checks_arguments
+@entry_by_entry
 def where(condition: Any, chosen: Any, otherwise: Any) -> Value:
     """Entry by entry. What is discarded adds exactly 0 to the gradient, even if it is NaN."""
-    return Value(elementwise.where(as_condition(condition), as_node(chosen), as_node(otherwise)))
+    return Value(elementwise.where(as_condition(_as_decided(condition)), as_node(chosen), as_node(otherwise)))
 
 
 @checks_arguments
@@ -137,7 +147,7 @@ def _along_axes(name: str, op: Callable[[Node, tuple[int, ...]], Node], default:
         kept = tuple(ONE if own in axes else length for own, length in enumerate(node.shape))
         return Value(arrays.reshape(result, kept) if keepdims and result.rank < node.rank else result)
 
-    return _named(name, function)
+    return _named(name, entry_by_entry(function))
 
 
 def _mean(x: Node, axes: tuple[int, ...]) -> Node:
@@ -157,10 +167,14 @@ def concat(*parts: Any, axis: int = 0) -> Value:
     """Scalars and vectors joined into one vector, or matrices joined along an axis."""
     if len(parts) == 1 and isinstance(parts[0], list | tuple):
         parts = tuple(parts[0])
+    parts, columns = with_columns_placed(parts)
+    if axis != 0 and len(columns) == len(parts):
+        # Columns side by side make a matrix.
+        parts = tuple(Value(as_matrix(column)) for column in columns)
     nodes = [node if node.rank else arrays.reshape(node, (ONE,)) for node in map(as_node, parts)]
     if len({node.rank for node in nodes}) != 1:
         raise ModelError("`sg.concat` joins scalars and vectors, or only matrices", "give a vector an axis: `v[None]`")
-    return Value(arrays.concat(nodes, axis_of(nodes[0], axis)))
+    return like_a_column(Value(arrays.concat(nodes, axis_of(nodes[0], axis))), *columns)
 
 
 @checks_arguments
@@ -171,7 +185,7 @@ def split(x: Any, parts: int, axis: int = 0) -> tuple[Value, ...]:
     if not isinstance(parts, numbers.Integral) or parts < 1:
         raise ModelError(f"`sg.split` takes a number of parts, not {parts!r}", "give an int, or slice with `x[a:b]`")
     length = node.shape[axis] / int(parts)
-    return tuple(Value(arrays.slice_of(node, axis, k * length, length)) for k in range(parts))
+    return tuple(like_a_column(Value(arrays.slice_of(node, axis, k * length, length)), x) for k in range(parts))
 
 
 @checks_arguments
@@ -186,7 +200,7 @@ def diag(x: Any) -> Value:
 @checks_arguments
 def tril(x: Any, k: int = 0) -> Value:
     """A matrix with zeros above its k-th diagonal."""
-    node = as_node(x)
+    node = as_matrix(x)
     if node.rank != 2:
         raise ModelError(f"`sg.tril` needs a matrix, and the shape is {show(node.shape)}", "give it a matrix")
     if not (isinstance(k, numbers.Integral) or is_size(k)):
@@ -226,6 +240,10 @@ def grad(scalar: Any, x: Any) -> Value:
     return Value(gradient_node(node, as_node(x)))
 
 
+def _transposed(x: Any) -> Any:
+    return as_value(x).T
+
+
 def _power(base: Any, exponent: Any) -> Any:
     if base is sympy.E:
         return exp(exponent)
@@ -243,24 +261,21 @@ def _polygamma(order: Any, x: Any) -> Any:
 
 
 def _folded(python: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda first, *others: functools.reduce(python, others, Value(as_node(first)))
+    return lambda first, *others: functools.reduce(python, others, +as_value(first))
 
 
 def _joined(op: elementwise.Logical, neutral: bool) -> Callable[..., Any]:
     """A chain may start from the constant that changes nothing, as a sum does from 0."""
 
-    def join(*parts: Any) -> Any:
-        nodes = [_decided(part) for part in parts if part is not neutral]
-        return wrap(functools.reduce(op, nodes))
-
-    return join
+    join = entry_by_entry(lambda *conditions: wrap(functools.reduce(op, map(as_condition, conditions))))
+    return lambda *parts: join(*(_as_decided(part) for part in parts if part is not neutral))
 
 
-def _decided(condition: Any) -> Node:
+def _as_decided(condition: Any) -> Any:
     """SymPy decides `N > 0` for a size, and rightly. It is Python's constants that may be a slip for `Eq`."""
     if condition is sympy.true or condition is sympy.false:
-        return elementwise.equal(int(bool(condition)), 1)
-    return as_condition(condition)
+        return wrap(elementwise.equal(int(bool(condition)), 1))
+    return condition
 
 
 def _sympys_piecewise(*branches: Any) -> Value:
@@ -269,7 +284,7 @@ def _sympys_piecewise(*branches: Any) -> Value:
         if isinstance(pair, tuple) and len(pair) == 2:
             holds = pair[1] is True or pair[1] is sympy.true
             if not (holds and position == len(pairs) - 1):
-                pairs[position] = pair[0], wrap(_decided(sympy.true if holds else pair[1]))
+                pairs[position] = pair[0], _as_decided(sympy.true if holds else pair[1])
     return Piecewise(*pairs)
 
 
@@ -287,9 +302,11 @@ hand_over(
         sympy.Piecewise: _sympys_piecewise,
         sympy.And: _joined(elementwise.logical_and, True),
         sympy.Or: _joined(elementwise.logical_or, False),
-        sympy.Not: lambda condition: wrap(elementwise.logical_not(as_condition(condition))),
-        **dict.fromkeys((sympy.transpose, sympy.adjoint), lambda x: as_value(x).T),
+        sympy.Not: entry_by_entry(lambda condition: wrap(elementwise.logical_not(as_condition(condition)))),
+        sympy.transpose: _transposed,
+        sympy.adjoint: _transposed,
     }
 )
 let_matrices_hold_scalars()
 run_algorithms_on_symbols()
+write_out_sums()

@@ -11,7 +11,7 @@ from ..ir.operations import final
 from ..ir.shapes import size_symbol
 from . import functions, rules  # noqa: F401  Importing `functions` makes SymPy hand model values over.
 from .body import Body, check_declarations
-from .values import as_node
+from .values import as_node_for
 
 #: The class keywords, each with its choices. The first is the default.
 CLASS_KEYWORDS: dict[str, tuple[str, ...]] = {
@@ -69,7 +69,7 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
     for key in ("loss", "penalty"):
         if key in body:
             try:
-                results[key] = as_node(body[key])
+                results[key] = as_node_for((), body[key])
             except ModelError as error:
                 raise ModelError(error.rule, error.fix, body.assigned_at[key]) from None
             body.record(results[key], body.assigned_at[key])
@@ -90,7 +90,7 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
         options=options,
         sizes=tuple(sizes),
         leaves=leaves,
-        settings={d.name: d.options for d in body.declarations},
+        settings={d.name: d.options for d in body.declarations if d.name},
         declared_at={**body.assigned_at, "": current_source(name)},
         equations=Equations(results, recurrences, body.names, body.sources),
     )

@@ -12,7 +12,7 @@ from ..ir.lengths import Quotient
 from ..ir.operations import Fold, elementwise
 from ..ir.operations.arrays import concat, gather, sum_of
 from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, orders_in
-from .body import Body
+from .body import Body, unbound
 from .draws import DIVERGENCE, NORMAL
 
 
@@ -62,7 +62,12 @@ def _check_spelling(model: Specification, body: Body) -> None:
 
 def _check_ownership(model: Specification, body: Body) -> None:
     own = {d.thing.node.leaf for d in body.declarations if d.role not in (Role.SIZE, Role.OUTPUT)}
-    for node in [*model.equations.order(), *model.leaves.values()]:
+    unnamed = {d.thing.node.leaf: d for d in body.declarations if not d.name}
+    for node in model.equations.order():
+        if node.op in (NORMAL, DIVERGENCE) and node.leaf in unnamed:
+            raise unbound(unnamed[node.leaf])
+    starts = {node: name for name, root in model.start_expressions.items() for node in topological_order([root])}
+    for node in [*model.equations.order(), *model.leaves.values(), *starts]:
         is_declared = node.op in (INPUT, STATE, NORMAL, DIVERGENCE, WIENER) and node.leaf.name.startswith("#")
         parts = [*node.shape, constant_value(node) or sympy.S.Zero]
         foreign_size = any(part.free_symbols - set(model.sizes) for part in parts)
@@ -70,7 +75,7 @@ def _check_ownership(model: Specification, body: Body) -> None:
             raise ModelError(
                 "this uses a size, parameter, input, state or draw that the model does not declare",
                 "declare it in this class; models share parameters by sharing one dict",
-                model.equations.source_of(node),
+                model.declared_at[starts[node]] if node in starts else model.equations.source_of(node),
             )
 
 

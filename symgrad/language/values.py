@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import numbers
@@ -17,14 +18,17 @@ from sympy.logic.boolalg import BooleanAtom
 
 from ..errors import ModelError, UnknownAttribute, WrongType, checks_arguments
 from ..ir import TABLE, Level, Node, constant, topological_order
-from ..ir.operations import elementwise, functions, matmul
+from ..ir.operations import arrays, elementwise, functions, matmul
 from ..ir.operations.arrays import stack, transpose
 from ..ir.operations.elementwise import ELEMENTWISE, is_condition
-from ..ir.shapes import Size, as_shape, show
+from ..ir.shapes import Shape, Size, as_shape, show
 from ..ir.translation import from_sympy, not_in_the_table
 from ..spellings import FIXES, LAG, LISTED
 from .axes import reshaped, squeezed, swapped, transposed
+from .columns import is_column, like_a_column
 from .indexing import indexed
+from .pending import OfAModel, Pending, variables_in, waits
+from .unrolling import count_in_body, not_written_out
 
 #: Every class of value and of stand-in. A set of types is the quickest test that SymPy's constructors can make.
 MODEL_TYPES: set[type] = set()
@@ -57,7 +61,7 @@ _no_variable = _refusal(
 )
 
 
-class _OfAModel:
+class _OfAModel(OfAModel):
     node: Node
 
     def __init_subclass__(cls) -> None:
@@ -104,8 +108,11 @@ class _Array(_OfAModel):
     _op_priority = 100.0
     _iterable = False
 
+    @waits
     def __getitem__(self, key: Any) -> Any:
-        return wrap(indexed(self.node, key, as_node))
+        has_two_places = isinstance(key, tuple) and sum(part is not None and part is not ... for part in key) == 2
+        node = indexed(upright(self) if has_two_places else self.node, key, as_node)
+        return like_a_column(wrap(node), self) if isinstance(key, slice) else wrap(node)
 
     def __iter__(self) -> Iterator[Any]:
         if not self.node.rank or not self.node.shape[0].is_Integer:
@@ -116,14 +123,14 @@ class _Array(_OfAModel):
         return (self[position] for position in range(self.node.shape[0]))
 
     def __matmul__(self, other: Any) -> Value:
-        return Value(matmul(as_node(self), as_node(other)))
+        return _matrix_product(self, other)
 
     def __rmatmul__(self, other: Any) -> Value:
-        return Value(matmul(as_node(other), as_node(self)))
+        return _matrix_product(other, self)
 
     @property
     def T(self) -> Any:
-        return wrap(transpose(self.node))
+        return wrap(transpose(upright(self)))
 
     @property
     def mT(self) -> Any:
@@ -131,10 +138,10 @@ class _Array(_OfAModel):
         return self.swapaxes(-2, -1)
 
     def transpose(self, *axes: Any) -> Any:
-        return wrap(transposed(self.node, axes))
+        return wrap(transposed(upright(self), axes))
 
     def swapaxes(self, axis1: int, axis2: int) -> Any:
-        return wrap(swapped(self.node, axis1, axis2))
+        return wrap(swapped(upright(self), axis1, axis2))
 
     def reshape(self, *lengths: Any, order: str = "C") -> Any:
         if order != "C":
@@ -153,7 +160,7 @@ class _Array(_OfAModel):
 
     @property
     def ndim(self) -> int:
-        return self.node.rank
+        return len(self.shape)
 
     @property
     def size(self) -> Any:
@@ -161,7 +168,7 @@ class _Array(_OfAModel):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(int(length) if length.is_Integer else length for length in self.node.shape)
+        return tuple(int(length) if length.is_Integer else length for length in upright(self).shape)
 
     @property
     def __array_interface__(self) -> NoReturn:
@@ -176,7 +183,9 @@ class _Array(_OfAModel):
         op = {**known, **_OTHER_UFUNCS}.get(ufunc.__name__)
         if op is None or method != "__call__" or keywords or ufunc.__name__.startswith(("logical", "heaviside")):
             return self.__array_function__(ufunc)
-        return _result(op(*map(as_node, operands)), *operands)
+        if op is matmul:
+            return _matrix_product(*operands)
+        return entry_by_entry(lambda *things: _result(op(*map(as_node, things)), *things))(*operands)
 
     def __array_function__(self, function: Any, types: Any = (), arguments: Any = (), keywords: Any = None) -> Any:
         if function is np.clip:
@@ -205,26 +214,50 @@ class ArrayStandIn(StandIn, _Array):
     """What `sympify` and `subs` make of a vector or matrix."""
 
 
+@waits
+def _matrix_product(a: Any, b: Any) -> Value:
+    right = as_node(b)
+    # A column on the left is a matrix only if the other side has one row.
+    left = as_matrix(a) if right.shape[-2:][:1] == (1,) else as_node(a)
+    return like_a_column(Value(matmul(left, right)), b)
+
+
 def _operator(op: Callable[[Node, Node], Node], python: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], ...]:
+    applied = entry_by_entry(lambda a, b: _result(op(as_node(a), as_node(b)), a, b))
+    is_a_relation = isinstance(op, elementwise.Logical)
+
     def apply(a: Any, b: Any) -> Any:
-        if _is_left_to_sympy(a, b) or _is_left_to_sympy(b, a):
+        if _is_left_to_sympy(a, b) or _is_left_to_sympy(b, a) or (is_a_relation and variables_in((a, b))):
             return python(*(x._sympy_() if isinstance(x, Value) else x for x in (a, b)))
-        left, right = as_node(a), as_node(b)
-        differs_in_sympy = op is elementwise.multiply or left.shape != right.shape
-        if differs_in_sympy and left.rank and right.rank and any(isinstance(x, sympy.MatrixBase) for x in (a, b)):
-            raise ModelError(
-                "a SymPy matrix does not broadcast and its `*` is a matrix product, unlike a model value's",
-                "write `@` for a matrix product, and a list or a NumPy array in place of the SymPy matrix",
-            )
-        return _result(op(left, right), a, b)
+        if any(isinstance(x, sympy.MatrixBase) for x in (a, b)) and not variables_in((a, b)):
+            left, right = as_node(a), as_node(b)
+            is_alike = left.shape == right.shape or as_matrix(a).shape == as_matrix(b).shape
+            if left.rank and right.rank and (op is elementwise.multiply or not is_alike):
+                raise ModelError(
+                    "a SymPy matrix does not broadcast and its `*` is a matrix product, unlike a model value's",
+                    "write `@` for a matrix product, and a list or a NumPy array in place of the SymPy matrix",
+                )
+        return applied(a, b)
 
     return apply, lambda b, a: apply(a, b)
+
+
+def entry_by_entry(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a function that broadcasts its arguments take SymPy's columns, and wait for SymPy's symbols."""
+
+    @functools.wraps(function)
+    def call(*things: Any, **options: Any) -> Any:
+        things, columns = with_columns_placed(things)
+        return like_a_column(function(*things, **options), *columns)
+
+    return waits(call)
 
 
 class Value(_Array):
     """A scalar, vector or matrix of a model, for one example at one step."""
 
     def __init__(self, node: Node) -> None:
+        count_in_body(node)
         self.__dict__.update(node=node)
 
     __add__, __radd__ = _operator(elementwise.add, operator.add)
@@ -254,13 +287,13 @@ class Value(_Array):
     diff = _no_diff
 
     def __neg__(self) -> Value:
-        return _result(elementwise.negative(as_node(self)), self)
+        return like_a_column(_result(elementwise.negative(as_node(self)), self), self)
 
     def __pos__(self) -> Value:
-        return _result(as_node(self), self)
+        return like_a_column(_result(as_node(self), self), self)
 
     def __abs__(self) -> Value:
-        return _result(elementwise.absolute(as_node(self)), self)
+        return like_a_column(_result(elementwise.absolute(as_node(self)), self), self)
 
     def __len__(self) -> NoReturn:
         raise WrongType("`len` cannot take a model value, whose length may not be known yet", "use `.shape[0]`")
@@ -342,8 +375,9 @@ def _is_left_to_sympy(value: object, other: object) -> bool:
 
 
 def holds_stand_ins(thing: object) -> bool:
-    """A program that has made none is spared the search."""
-    return bool(StandIn.indexes) and isinstance(thing, sympy.Basic | sympy.MatrixBase) and thing.has(StandIn)
+    """Or calls that are pending. A program that has made neither is spared the search."""
+    has_any = bool(StandIn.indexes or Pending.__subclasses__())
+    return has_any and isinstance(thing, sympy.Basic | sympy.MatrixBase) and thing.has(StandIn, Pending)
 
 
 def as_node(thing: Any) -> Node:
@@ -360,7 +394,37 @@ def as_condition(thing: Any) -> Node:
 
 
 def as_value(thing: Any) -> Any:
-    return thing if isinstance(thing, Value) and not isinstance(thing, SympyResult) else wrap(_converted(thing))
+    is_plain = isinstance(thing, Value) and not isinstance(thing, SympyResult)
+    return thing if is_plain else like_a_column(wrap(_converted(thing)), thing)
+
+
+def upright(thing: Any) -> Node:
+    """A column with the shape (n, 1), and anything else as it is."""
+    node = _converted(thing)
+    return arrays.reshape(node, (*node.shape, sympy.S.One)) if is_column(thing) else node
+
+
+def as_matrix(thing: Any) -> Node:
+    """Where only a matrix will do."""
+    return as_node(wrap(upright(thing)))
+
+
+def as_node_for(shape: Shape, thing: Any) -> Node:
+    """Where this shape is wanted: a column is a matrix, a vector, or with one entry a scalar."""
+    node = as_matrix(thing) if len(shape) > 1 else as_node(thing)
+    return arrays.reshape(node, ()) if not shape and is_column(thing) and node.shape == (1,) else node
+
+
+def with_columns_placed(things: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any]]:
+    """Operands that meet entry by entry, with their columns upright if one is a matrix.
+
+    Also the columns, if they meet only scalars and one another, so that the result is one too.
+    """
+    if not (columns := list(filter(is_column, things))):
+        return things, []
+    rank = max((_converted(x).rank for x in things if x is not None and not is_column(x)), default=0)
+    placed = tuple(wrap(upright(x)) if is_column(x) else x for x in things) if rank > 1 else things
+    return placed, [] if rank else columns
 
 
 def _converted(thing: Any) -> Node:
@@ -372,7 +436,7 @@ def _converted(thing: Any) -> Node:
             "write `Eq(a, b)` or `Ne(a, b)` in place of `==` or `!=`, and use Python's `if` for a true constant",
         )
     if isinstance(thing, sympy.MatrixBase | sympy.NDimArray):
-        return _array(thing.tolist())
+        return _array(list(thing) if is_column(thing) else thing.tolist())
     if isinstance(thing, sympy.Basic):
         return _from_expression(thing)
     if isinstance(thing, numbers.Real):
@@ -387,6 +451,12 @@ def _converted(thing: Any) -> Node:
 
 def _from_expression(expression: sympy.Basic) -> Node:
     """One that holds stand-ins is built again, from values, so that its constructor hands them over or refuses."""
+    for whole in sympy.ordered(expression.atoms(sympy.Sum, sympy.Product)):
+        is_a_number = not whole.free_symbols and not holds_stand_ins(whole)
+        if not is_a_number and not variables_in(whole.function) - set(whole.variables):
+            raise not_written_out(whole)
+    for pending in sympy.ordered(expression.atoms(Pending)):
+        raise pending.refusal()
     if not holds_stand_ins(expression):
         return from_sympy(expression, {})
     if not isinstance(expression, Application | sympy.Add | sympy.Mul | sympy.Pow | sympy.Rel) or isinstance(

@@ -116,7 +116,7 @@ VALUES = {
     "np.sum([sp.tanh(v[0]), sp.tanh(v[1])]) + np.exp(sp.sin(a))": np.tanh(v[:2]).sum() + np.exp(np.sin(a)),
     "w * sp.S(v) + sp.S(v) @ v": w * v + v @ v,
     # SymPy's matrices keep time too, and their zeros stay 0.
-    "0 * Matrix([y, a])": np.zeros((3, 2, 1)),
+    "0 * Matrix([y, a])": np.zeros((3, 2)),
     "sp.zeros(1, 2) * sp.exp(y)": np.zeros((3, 1, 2)),
     "0 * sp.SparseMatrix([[y, 0]]) + sp.ImmutableMatrix([[y, 0]]) * 0": np.zeros((3, 1, 2)),
     "0 * sp.Array([y, a])": np.zeros((3, 2)),
@@ -133,7 +133,7 @@ VALUES = {
     "(a * turn(a)) * (b * turn(b))": a * b * turned(a) * turned(b),
     "(sp.exp(a) * turn(a)).inv() @ v[:2]": np.exp(-a) * turned(-a) @ v[:2],
     "sp.Array([1, 2]) * sp.exp(a)": np.exp(a) * w[:2],
-    "Matrix([[a, a, 0], [a, a, 1], [0, 1, 1]]).LUsolve(Matrix([1, 2, b]))": [[1 / a + 1 - b], [b - 1], [1]],
+    "Matrix([[a, a, 0], [a, a, 1], [0, 1, 1]]).LUsolve(Matrix([1, 2, b]))": [1 / a + 1 - b, b - 1, 1],
     "Matrix([[a - a, 1, 0, b], [1, a, 2, 0], [0, 2, b, 1], [b, 0, 1, a]]).det()": np.linalg.det(
         [[0, 1, 0, b], [1, a, 2, 0], [0, 2, b, 1], [b, 0, 1, a]]
     ),
@@ -216,7 +216,7 @@ def test_value_shape_and_time(expression):
         ("Matrix([2 * a]).subs(a, 0)", "variable"),
         ("Matrix([sp.sin(a)]).jacobian([a])", "sg.grad"),
         # What symgrad lacks is named, even where its value would not matter.
-        ("0 * sp.floor(y)", "floor is not"),
+        ("0 * sp.airyai(y)", "airyai is not"),
         ("sp.Mod(a, 2)", "Mod is not"),
         ("sp.DiracDelta(a)", "DiracDelta is not"),
         ("sp.LambertW(Matrix([a])[0])", "LambertW is not"),

@@ -121,7 +121,7 @@ class Metric:
 
 def _rows(matrix: Any, n: int) -> Any:
     if isinstance(matrix, Value):
-        rows = [list(row) for row in matrix] if matrix.shape == (n, n) else []
+        rows = [[matrix[i, j] for j in range(n)] for i in range(n)] if matrix.shape == (n, n) else []
     else:
         rows = matrix.tolist() if hasattr(matrix, "tolist") else matrix
     is_nested = isinstance(rows, list | tuple) and all(isinstance(row, list | tuple) for row in rows)

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from ...calculus.entry_points import LOSS_WEIGHT, direction_of, output_seeds
+from ...calculus.starts import start_equations
 from ...ir import INPUT, Equations, Evaluation, Interpreter, Node, Point, Role, Specification
 from ...ir.operations import elementwise, linalg
 from .domain import Goal, Search, keys_of
+from .floats import Floats
 
 #: The style of whole numbers, which land on kinks and ties.
 TIES = "whole"
@@ -142,7 +144,18 @@ class Sampler:
 
     def _settings(self, node: Node) -> dict[str, np.ndarray]:
         options, shape = self.model.settings.get(node.leaf.key, {}), self.frame.array_shape(node)
+        if isinstance(options.get("init"), Node):
+            options = options | {"init": self._start(node.leaf.key)}
         return {name: _fitted(options[name], shape) for name in ("init", "lower", "upper") if name in options}
+
+    def _start(self, name: str) -> np.ndarray:
+        """What an `init=` gives at these sizes, at some draws. It is only a hint, so 0 where that is no number."""
+        equations, row = start_equations(self.model, name), dataclasses.replace(self.frame, lengths=(0,))
+        noises = (node for node in equations.order() if node.op is INPUT)
+        draws = {x.leaf.key: generator("start", k).standard_normal(row.array_shape(x)) for k, x in enumerate(noises)}
+        start = equations.results["start"]
+        entries = Interpreter(equations, Floats).run(row.with_inputs(draws)).entries(start)
+        return np.nan_to_num(entries, posinf=0, neginf=0).reshape(row.resolved(start.shape))
 
     def _keys(self, roots: Sequence[Node]) -> list[str]:
         return keys_of(self.written.equations.order(roots))

@@ -43,7 +43,9 @@ class Interface(Caller):
         require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
         generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
         for name in self.parameters:
-            params[name] = starting_value(name, model.fields[name], model.shape_of(name, sizes), self.dtype, generator)
+            if callable((field := model.fields[name]).init):
+                field = field._replace(init=field.init(model, name, sizes, generator))
+            params[name] = starting_value(name, field, model.shape_of(name, sizes), self.dtype, generator)
         return as_typed(params, {name: name for name in model.other_spellings})
 
     def prepare(

@@ -23,8 +23,9 @@ def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, .
 
 
 def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
-    """What was declared, or else Glorot uniform for a matrix and 0 for the rest, moved inside the bounds."""
-    glorot = math.sqrt(6 / sum(shape)) if len(shape) == 2 else 0
+    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
+    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
+    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
     if field.init is not None:
         start = broadcast_setting(name, "init", field.init, shape)
     else:
