@@ -88,4 +88,9 @@ from .language.functions import where as where
 from .language.functions import xlogy as xlogy
 from .language.functions import zeros as zeros
 from .language.model import Model as Model
+from .language.products import conv as conv
+from .language.products import cross as cross
+from .language.products import einsum as einsum
+from .language.products import kron as kron
+from .language.products import trace as trace
 from .proofs.identity import prove as prove

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 
 import sympy
 
-from ...ir import Level, Node, Recurrence
+from ...ir import ONE, Level, Node, Recurrence
 from ...ir.operations import Fold, arrays, elementwise
+from ...ir.operations.convolution import windows, windows_of
 from ...ir.operations.elementwise import Elementwise, Times, is_not_finite, multiply, negative, scale, where
 from ...ir.operations.products import aligned, product
 from ...ir.operations.softmax import log_softmax, logsumexp, softmax
@@ -81,7 +82,7 @@ class Guards:
         if factor.level is not Level.CALL:
             # A row or a column of the factor meets only some entries of the cotangent.
             weight = arrays.sum_of(elementwise.absolute(cotangent), [k for k, at in enumerate(result) if at not in own])
-            factor = _masked(factor, aligned(weight, "".join(at for at in result if at in own), own))
+            factor = _masked_factor(factor, aligned(weight, "".join(at for at in result if at in own), own))
 
         def adjoint(incoming: Node, other: Node) -> Node:
             factors = [other, node.operands[1]] if position else [node.operands[0], other]
@@ -94,6 +95,16 @@ class Guards:
         is_spoiled, size = is_not_finite(cotangent), where(elementwise.less(factor, 0), negative(factor), factor)
         marks = adjoint(where(is_spoiled, 1, 0), size)
         return multiply(adjoint(where(is_spoiled, 0, cotangent), factor), elementwise.add(1, scale(marks, sympy.nan)))
+
+
+def _masked_factor(x: Node, weight: Node) -> Node:
+    """Windows stay a view: an entry of their picture is masked if none of those that hold it has any weight."""
+    view = arrays.view_of(x)
+    if not view or weight.shape[0] != 1 or not (found := windows_of(view)):
+        return _masked(x, weight)
+    of_one_channel = windows((ONE, *view.source[1:]), *found)
+    held = arrays.scatter(arrays.broadcast(weight, of_one_channel.shape), of_one_channel)
+    return arrays.gather(_masked(x.operands[0], held), view)
 
 
 def _masked(x: Node, weight: Node) -> Node:

@@ -13,7 +13,9 @@ from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.arrays import broadcast, gather, sum_of, unstretched
 from ...ir.operations.elementwise import add, divide, equal, exp, expm1, less, log, multiply, negative, subtract, where
 from ...ir.operations.logarithms import log1mexp, log_erfc, log_half_erfc, weighted_exp
+from ...ir.operations.products import aligned, summed_indices
 from ...ir.operations.softmax import max_of, softmax
+from ...ir.shapes import MAX_RANK, size_of
 from ..analysis.signs import is_positive
 
 #: How many operations are looked through.
@@ -175,19 +177,32 @@ class Exponents:
         return Scaled(sum_of(broadcast(shifted, operand.shape), axes), shift)
 
     def _of_matrix_product(self, node: Node, depth: int) -> Scaled | None:
-        """A matrix times a vector of exponentials."""
-        matrix, vector = node.operands
-        if node.attributes[1:] != ("k", "i") or not (terms := self.written.split(vector, depth)):
+        """Weights times exponentials, as a matrix times a vector of them is."""
+        # Exponentials in the weights are only coefficients, and a shift would cost new ones at every point.
+        is_of_vector = node.attributes[1:] == ("k", "i")
+        sides = [1] if is_of_vector else [k for k in (1, 0) if node.operands[k].level is node.level]
+        found = ((k, self.written.split(node.operands[k], depth)) for k in sides if summed_indices(node))
+        position, terms = next(((k, terms) for k, terms in found if terms), (0, None))
+        if terms is None:
             return None
-        if node.shape[0].is_Integer and node.shape[0] <= FEW_ROWS and not _is_dense(matrix):
-            axis = node.attributes[0].index("k")
-            return self._of_total(
-                sum_of(multiply(matrix, arrays.spread(vector, matrix.shape, [1 - axis])), [axis]), depth
-            )
+        matrix, vector = node.operands[1 - position], node.operands[position]
+        of_matrix, of_vector, of_result = (node.attributes[k] for k in (1 - position, position, 2))
+        rows = size_of([length for k, length in zip(of_matrix, matrix.shape, strict=True) if k not in of_vector])
+        every = of_matrix + "".join(k for k in of_vector if k not in of_matrix)
+        if rows.is_Integer and rows <= FEW_ROWS and not _is_dense(matrix) and len(every) <= MAX_RANK:
+            weights, kept = aligned(matrix, of_matrix, every), "".join(k for k in every if k in of_result)
+            products = multiply(weights, aligned(vector, of_vector, every))
+            whole = self._of_total(sum_of(products, sorted(map(every.index, summed_indices(node)))), depth)
+            return whole and Scaled(*(aligned(part, kept, of_result) for part in whole))
         # A row may weigh only the small terms, so the shift lowers them only if the largest would overflow.
-        largest = max_of(broadcast(terms.bid(), vector.shape))
+        axes = sorted(map(of_vector.index, summed_indices(node)))
+        largest = max_of(broadcast(terms.bid(), vector.shape), axes)
         shift = _shift(where(less(exp(largest), sympy.oo), elementwise.minimum(largest, 0), largest))
-        sums = product.build([matrix, broadcast(terms.shifted(shift), vector.shape)], node.attributes)
+        shifted = broadcast(
+            terms.shifted(arrays.spread(shift, vector.shape, axes) if shift.rank else shift), vector.shape
+        )
+        sums = product.build([matrix, shifted] if position else [shifted, matrix], node.attributes)
+        shift = aligned(shift, "".join(k for k in of_vector if k in of_result), of_result) if shift.rank else shift
         # Each sum is then brought to 1, as a second derivative holds its square.
         size = _shift(log(elementwise.absolute(sums)))
         return Scaled(divide(sums, exp(size)), add(size, shift))

@@ -15,11 +15,13 @@ from ...ir import Equations, Level, Node, Operation, constant, topological_order
 from ...ir.operations import arrays, elementwise, linalg, products
 from ...ir.operations.elementwise import Elementwise, add, divide, exp, log, multiply, negative, sigmoid, subtract
 from ...ir.operations.softmax import max_of, softmax
+from ...ir.shapes import as_ints
 from ..algebra.exact import Evaluation, Place, symbol, variable
 from ..algebra.generic import inverse
 from ..algebra.rewriting import regions
 from ..checker import Claim, Step
 from .examples import AXES, Example, examples, x, y
+from .products import PRODUCTS
 
 SMALL = "generic entries, at fixed small shapes"
 KEEPS_THE_VALUE = "The graph that replaces it has the same value."
@@ -85,18 +87,9 @@ def expansion_claim(op: Operation) -> Claim:
     return _claim(f"expansion-{op.name}", f"The form in which {op.name} is computed", statement, scope, cases)
 
 
-# What the language builds from other operations, with NumPy's function of that name and the operands to try.
+# What the language builds from other operations, with its definition (NumPy's, as a rule) and the operands to try.
 COMPOSITES: dict[str, tuple[Callable, Callable, list[tuple]]] = {
-    "matmul": (
-        products.matmul,
-        np.dot,
-        [
-            (a, b)
-            for a in (x(2), x(2, 2), x(3, 2), arrays.transpose(x(2, 2)))
-            for b in (y(2), y(2, 2), y(2, 3), arrays.transpose(y(2, 2)))
-        ],
-    ),
-    "outer": (products.outer, np.outer, [(x(2), y(2)), (x(2), y(3))]),
+    **PRODUCTS,
     "solve": (
         linalg.solve,
         lambda a, b: np.dot(inverse(sp.Matrix(a)), b),
@@ -114,10 +107,10 @@ def composite_claim(name: str) -> Claim:
     def cases() -> Iterator[Comparison]:
         for operands in arguments:
             node = build(*operands)
-            truth = reference(*(_value(a) if isinstance(a, Node) else int(a) for a in operands))
+            truth = reference(*(_value(a) if isinstance(a, Node) else as_ints(a) for a in operands))
             yield truth, node, Example(node).label
 
-    statement = rf"\text{{computed form}} = \text{{NumPy's {name}}}"
+    statement = rf"\text{{computed form}} = \text{{the definition of {name}}}"
     return _claim(f"expansion-{name}", f"The graph that stands for {name}", statement, SMALL, cases)
 
 
@@ -193,6 +186,9 @@ def _with_exponentials() -> Iterator[Node]:
         arrays.sum_of(multiply(w, exp(x(2, 2))), [1]),
         *(products.matmul(y(2, 2), exp(v)), products.matmul(exp(v), y(2, 3))),
         arrays.entry(products.matmul(y(FEW_ROWS + 1, 2), exp(v)), 0, 1),
+        products.matmul(y(2, 2, 2), exp(v)),
+        arrays.entry(products.contract(y(2, FEW_ROWS + 1, 2), exp(x(2, 2)), "nij", "nj", "in"), 0, 1),
+        products.matmul(exp(x(2, 2)), y(2, 2)),
         multiply(w, subtract(*normal)),
         divide(exp(a), add(w, exp(b))),
         divide(multiply(negative(w), exp(a)), negative(elementwise.atan(exp(b)))),
