@@ -126,13 +126,16 @@ def _contract(term: _Term) -> _Term:
     return term
 
 
+_spelt_atom = functools.lru_cache(maxsize=1024)(sp.srepr)
+
+
 def _spell(expr: sp.Expr, letters: dict[Index, str]) -> str:
     if not expr.args:
-        return letters.get(expr) or sp.srepr(expr)
+        return letters.get(expr) or _spelt_atom(expr)
     parts = [_spell(argument, letters) for argument in expr.args]
     if isinstance(expr, Entry) and expr.symmetric:
         parts[:2] = sorted(parts[:2])
-    return f"{expr.func.__name__}({','.join(parts)})"
+    return f"{expr.func.__name__}({','.join(sorted(parts) if expr.is_Add or expr.is_Mul else parts)})"
 
 
 def _name(factors: Iterable[sp.Expr], bound: tuple[Index, ...]) -> str:
@@ -146,6 +149,8 @@ def canonical(expr: sp.Expr) -> sp.Expr:
     for factors, bound in map(_contract, _expand(expr)):
         inside, outside = sp.sift(factors, lambda factor, bound=bound: bool(factor.has(*bound)), binary=True)
         if bound:
-            outside.append(sp.Symbol(min(_name(inside, order) for order in itertools.permutations(bound))))
+            axes = sp.sift(bound, lambda index: index.name)
+            orders = itertools.product(*(itertools.permutations(axes[name]) for name in sorted(axes)))
+            outside.append(sp.Symbol(min(_name(inside, sum(order, ())) for order in orders)))
         terms.append(sp.Mul(*outside))
     return sp.Add(*terms)

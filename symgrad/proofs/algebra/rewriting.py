@@ -17,6 +17,7 @@ Region = dict[sp.Symbol, sp.Expr]
 MOST_SPLITS = 6
 
 
+@functools.lru_cache(maxsize=4096)
 def _is_positive(factor: sp.Expr) -> bool:
     """SymPy does not know that the erf of a real number lies between -1 and 1."""
     term = factor.as_coeff_Add()[1]
@@ -25,6 +26,7 @@ def _is_positive(factor: sp.Expr) -> bool:
     return bool(is_tail or factor.is_positive)
 
 
+@functools.lru_cache(maxsize=4096)
 def _split_positive(expr: sp.Expr) -> tuple[dict[sp.Expr, int], sp.Expr]:
     """The factors known to be positive, which may leave a logarithm or a root, and the product of the rest."""
     positive: dict[sp.Expr, int] = {}
@@ -36,9 +38,10 @@ def _split_positive(expr: sp.Expr) -> tuple[dict[sp.Expr, int], sp.Expr]:
             positive[factor] = positive.get(factor, 0) + power
         else:
             rest *= factor**power
-    return positive, rest if rest.is_Pow else sp.cancel(rest)
+    return positive, rest if rest.is_Pow or rest.is_Atom else sp.cancel(rest)
 
 
+@functools.lru_cache(maxsize=4096)
 def _logarithm(argument: sp.Expr) -> sp.Expr:
     positive, rest = _split_positive(argument)
     logarithms = (power * sp.expand_log(sp.log(factor), factor=True) for factor, power in positive.items())

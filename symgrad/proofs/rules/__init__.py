@@ -11,7 +11,7 @@ from ...ir.operations import FORMS
 from ...ir.operations.elementwise import Elementwise
 from ...ir.operations.functions import tetragamma
 from ..checker import Claim
-from . import adjoints, estimators, facts, forms, laws, schemes, unbiased
+from . import adjoints, estimators, facts, forms, laws, primitives, schemes, unbiased
 
 
 def _overrides(op: Operation, method: str) -> bool:
@@ -26,6 +26,9 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
             # The compiler refuses to differentiate tetragamma, whose derivative is not in the table.
             if op is not tetragamma:
                 claims[f"derivative-{name}"] = functools.partial(adjoints.derivative_claim, op)
+        elif op in primitives.CASES:
+            claims[f"adjoint-{name}"] = functools.partial(primitives.adjoint_claim, op)
+            claims[f"adjoint-{name}-entries"] = functools.partial(adjoints.adjoint_claim, op, "-entries")
         elif op.linear or op is STATE or _overrides(op, "adjoint"):
             claims[f"adjoint-{name}"] = functools.partial(adjoints.adjoint_claim, op)
         if op.computed_as if isinstance(op, Elementwise) else _overrides(op, "expansion"):
@@ -39,6 +42,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     claims |= schemes.CLAIMS | facts.CLAIMS | unbiased.CLAIMS
     return claims | {
         "adjoint-broadcasting": adjoints.broadcasting_claim,
+        "expansion-views": primitives.composition_claim,
         "expansion-arithmetic": forms.simplification_claim,
         f"stable-{stable.EXPONENTS}": forms.exponents_claim,
     }

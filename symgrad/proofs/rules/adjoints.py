@@ -5,6 +5,7 @@ Each runs the compiler on a small graph, and evaluates the graph that comes out 
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -114,8 +115,9 @@ def _array_claim(name: str, cases: Callable[[], Iterable[Example]], ties: bool =
     )
 
 
-def adjoint_claim(op: Operation) -> Claim:
-    return _array_claim(op.name, lambda: examples(op), ties=op.smoothness is Smoothness.KINK)
+def adjoint_claim(op: Operation, suffix: str = "") -> Claim:
+    claim = _array_claim(op.name, lambda: examples(op), ties=op.smoothness is Smoothness.KINK)
+    return dataclasses.replace(claim, name=claim.name + suffix)
 
 
 def broadcasting_claim() -> Claim:

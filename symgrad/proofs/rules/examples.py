@@ -12,7 +12,9 @@ import numpy as np
 import sympy as sp
 
 from ...ir import INPUT, STATE, Equations, Node, Operation, Recurrence, show
+from ...ir.index_maps import Coordinate, IndexMap, counter, with_axis
 from ...ir.operations import arrays, elementwise, linalg, product, timeline
+from ...ir.shapes import ONE, ZERO
 from ...ir.types import LEVELS, Level, Role
 from ..algebra.exact import Evaluation, Place, symbol, variable
 
@@ -50,7 +52,7 @@ class Example:
 
 
 x, y = functools.partial(variable, "x"), functools.partial(variable, "y")
-AXES = [((3,), (0,)), ((2, 3), (0,)), ((2, 3), (1,)), ((2, 2), (0,)), ((2, 2), (1,)), ((2, 2), (0, 1))]
+AXES = [((3,), (0,)), ((2, 3), (0,)), ((2, 2), (0,)), ((2, 2), (1,)), ((2, 2), (0, 1)), ((2, 2, 1), (1,))]
 STRETCHES = [((), (3,)), ((), (2, 3)), ((1,), (3,)), ((3,), (2, 3)), ((2,), (2, 2)), ((2, 1), (2, 3)), ((1, 3), (2, 3))]
 RAGGED = (3, 1)
 
@@ -71,18 +73,47 @@ def _views(op: Operation) -> Iterator[Node | Example]:
     yield from (arrays.slice_of(x(5), 0, start, 2, step) for start, step in [(1, 2), (4, -3)])
     # Reverse mode lays the adjoints of several slices side by side, unless they overlap.
     yield arrays.concat([arrays.slice_of(x(5), 0, start, length) for start, length in [(3, 2), (0, 1), (2, 2)]])
+    yield from (arrays.transpose(x(2, 2, 2), order) for order in itertools.permutations(range(3)))
+    yield arrays.transpose(x(2, 3, 1, 2), [3, 0, 2, 1])
+    for old, new in itertools.permutations([(12,), (2, 6), (2, 3, 2), (2, 1, 2, 3), (3, 4)], 2):
+        yield arrays.reshape(x(*old), _sizes(new))
+    yield from (arrays.broadcast(x(*small), _sizes((2, 2, 2, 2))) for small in [(2, 1, 2), (1, 2, 1, 2), (2, 1)])
+    yield from (arrays.slice_of(x(3, 3, 3), axis, *part) for axis in range(3) for part in [(1, 1), (2, 2, -2)])
+    yield from _scatters(op)
+
+
+def _scatters(op: Operation) -> Iterator[Node | Example]:
+    """A diagonal, a margin of zeros, windows that overlap, and picks."""
+    window = Coordinate(ZERO, ((1, ONE), (2, sp.S(2))))
+    for source, shape, coordinates in [
+        ((2, 2, 2), (2, 2), [counter(1), counter(0), counter(1)]),
+        ((2, 4, 3), (2, 2, 2), [counter(0), counter(1, 1), counter(2, 1)]),
+        ((2, 6, 2), (2, 3, 2, 2), [counter(0), window, counter(3)]),
+    ]:
+        view = IndexMap.of(_sizes(source), _sizes(shape), coordinates)
+        yield op(x(*(source if op is arrays.gather else shape)), view)  # type: ignore[operator]
     yield from _indexed(op)
 
 
 def _concats(op: Operation) -> Iterator[Node]:
     yield arrays.concat([x(2), y(1), variable("z", 2)])
     yield from (arrays.concat([x(2, 2), y(1, 2)], 0), arrays.concat([x(2, 2), y(2, 1)], 1))
+    yield from (arrays.concat([x(2, 2, 2, 2), y(*with_axis(_sizes((2,) * 4), axis, ONE))], axis) for axis in range(4))
 
 
 def _products(op: Operation) -> Iterator[Node]:
     layouts = [("i", "j", "ij"), *((a, b, "i" + "j" * ("j" in b)) for a in ("ik", "ki") for b in ("k", "kj", "jk"))]
     for lengths in ({"i": 2, "k": 3, "j": 1}, dict.fromkeys("ijk", 2)):
         yield from (product(x(*map(lengths.get, a)), y(*map(lengths.get, b)), a, b, c) for a, b, c in layouts)
+    for a, b, c in [("hik", "hkj", "hij"), ("kih", "jhk", "jih"), ("ikl", "lkjh", "hij"), ("hi", "hjg", "ghij")]:
+        yield product(x(*[2] * len(a)), y(*[2] * len(b)), a, b, c)
+
+
+def _sums(op: Operation) -> Iterator[Node | Example]:
+    yield from _by_kind(op)
+    for shape in [(2, 2, 2), (2, 1, 3, 2)]:
+        choices = (axes for count in (1, 2, 3) for axes in itertools.combinations(range(len(shape)), count))
+        yield from (arrays.sum_of(x(*shape), axes) for axes in choices)
 
 
 def _indexed(op: Operation) -> Iterator[Example]:
@@ -153,7 +184,8 @@ def broadcasts() -> Iterator[Example]:
 
 _BY_NAME: dict[str, Callable[[Operation], Iterator[Node | Example]]] = {
     "gather": _views,
-    "scatter": _indexed,
+    "scatter": _scatters,
+    "sum": _sums,
     "concat": _concats,
     "contraction": _products,
     "solve": lambda op: (linalg.solve(x(s[0], s[0]), y(*s)) for s in [(1,), (2,), (3,), (2, 2), (2, 3)]),

@@ -224,11 +224,6 @@ def _members_claim() -> Claim:
             symbols = output(list(map(g.christoffel.get, places)))
             drift, laplacian = output(g.drift), output(g.laplacian(x[0] ** 2 * x[1]))
 
-        class Solid(Model):
-            P, x = param(3, 3), state(3)
-            x.next = x
-            inverse = output(kind(x, P + P.T).inverse)
-
         P = sp.Matrix(3, 3, lambda i, j: sp.Symbol(f"P_{i}_{j}", real=True))
         x, found = sp.symbols("x_0_0_:2", real=True), _outputs(Surface)
         chart = Chart(list(x), sp.Matrix(matrix_of(P, x)))
@@ -236,6 +231,12 @@ def _members_claim() -> Claim:
         yield Step("The drift is that of generator-drift.", found["drift"], [geometry.drift(chart, i) for i in (0, 1)])
         truth = geometry.laplacian(chart, x[0] ** 2 * x[1])
         yield Step("The operator is that of laplace-beltrami.", found["laplacian"], truth)
+
+        class Solid(Model):
+            P, x = param(3, 3), state(3)
+            x.next = x
+            inverse = output(kind(x, P + P.T).inverse)
+
         yield Step("The inverse is right.", _outputs(Solid)["inverse"].reshape(3, 3) * (P + P.T), sp.eye(3))
 
     class Halved(Metric):
