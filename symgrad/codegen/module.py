@@ -16,6 +16,7 @@ from ..calculus.entry_points import Derived, forward_without_loss
 from ..ir import Level, Node, Role, Specification
 from .accuracy import counters, long_sums
 from .bundling import bundle
+from .bundling.invariants import invariants
 from .costs import costs, footprint, weights, work
 from .files import UNSIGNED, signed
 from .kernels import is_tangent_better, layouts_for, print_kernel
@@ -142,7 +143,7 @@ def module_text(
     }
     render = _templates().get_template
     code, binding = render("kernels.py.j2").render(context), render("description.py.j2").render(context)
-    imports, support = bundle(code + binding)
+    imports, support = bundle(code + binding, invariants(context))
     return signed(
         render("module.py.j2").render(context, imports=imports, kernels=code, support=support, binding=binding)
     )
