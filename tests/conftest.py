@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import shutil
 import tempfile
@@ -17,6 +18,14 @@ def pytest_configure(config):
         # Hypothesis parses every loaded module for constants, unless it lies in a folder of this name.
         os.environ["XDG_CACHE_HOME"] = os.path.join(cache, "tests")
         config.add_cleanup(functools.partial(shutil.rmtree, cache, ignore_errors=True))
+        # Idle threads of BLAS spin, on the core that the other worker needs.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # At Python's own threshold, the search for garbage takes a tenth of the time.
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,6 +41,17 @@ def validated_graphs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Node, "__init__", checked(Node.__init__, validate_node))
         patch.setattr(Equations, "__init__", checked(Equations.__init__, validate))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def shared_work(request):
+    """A test that patches anything, or is marked `afresh`, takes nothing from the others and leaves them nothing."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "monkeypatch" not in request.fixturenames and not request.node.get_closest_marker("afresh"):
+            from sharing import share
+
+            share(patch)
         yield
 
 

@@ -17,6 +17,7 @@ from numba.core import event
 import symgrad as sg
 from symgrad.codegen import cache
 
+pytestmark = pytest.mark.afresh
 needs_locks = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX locks")
 
 

@@ -11,6 +11,8 @@ from modules import built, imported, printed
 
 import symgrad as sg
 
+pytestmark = pytest.mark.afresh
+
 
 def line(factor):
     class Line(sg.Model):

@@ -1,11 +1,10 @@
 """The checker itself: what it must not accept, and its parts against SymPy's own."""
 
 import dataclasses
+import random
 
 import pytest
 import sympy as sp
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from symgrad.proofs.algebra import generic
 from symgrad.proofs.algebra.indices import Axis, delta, tensor
@@ -113,26 +112,22 @@ def test_rounding_does_not_choose_a_branch():
     assert not differ(sp.log(-sp.I * (turn - 1 / turn) / 2 - 5), sp.log(sp.sin(sp.Rational(3, 7)) - 5))
 
 
-def _larger(parts):
-    unary = [
-        sp.exp,
-        sp.tanh,
-        sp.sin,
-        sp.sqrt,
-        lambda a: sp.log(1 + a**2),
-        lambda a: sp.log(a - 5),
-        lambda a: 1 / (a + 7),
-    ]
-    binary = [sp.Add, sp.Mul, lambda a, b: a - b, lambda a, b: (a - 5) ** b]
-    return st.one_of(
-        st.builds(lambda f, a: f(a), st.sampled_from(unary), parts),
-        st.builds(lambda f, a, b: f(a, b), st.sampled_from(binary), parts, parts),
-    )
+UNARY = [sp.exp, sp.tanh, sp.sin, sp.sqrt, lambda a: sp.log(1 + a**2), lambda a: sp.log(a - 5), lambda a: 1 / (a + 7)]
+BINARY = [sp.Add, sp.Mul, lambda a, b: a - b, lambda a, b: (a - 5) ** b]
 
 
-@settings(max_examples=100, deadline=None, derandomize=True, database=None)
-@given(st.recursive(st.sampled_from([x, y, -x, x / 2, sp.S(2), sp.S(-3)]), _larger, max_leaves=4))
-def test_rewriting_and_factoring_keep_the_value(expr):
+def random_expression(generator, operations):
+    if not operations:
+        return generator.choice([x, y, -x, x / 2, sp.S(2), sp.S(-3)])
+    if generator.random() < 0.5:
+        return generator.choice(UNARY)(random_expression(generator, operations - 1))
+    left = generator.randrange(operations)
+    return generator.choice(BINARY)(*(random_expression(generator, count) for count in (left, operations - 1 - left)))
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_rewriting_and_factoring_keep_the_value(seed):
+    expr = random_expression(random.Random(seed), 1 + seed % 4)
     factored = sp.Mul(*(factor**power for factor, power in Field([expr]).factors(expr).items()))
     for point in ({x: sp.Rational(-3, 7), y: sp.Rational(5, 4)}, {x: sp.Rational(9, 8), y: sp.Rational(-2, 3)}):
         assert not any(differ(expr.xreplace(point), form.xreplace(point)) for form in (elementary(expr), factored))
