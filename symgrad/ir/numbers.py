@@ -53,6 +53,11 @@ def _exact(number: float) -> sympy.Expr:
     return sympy.Rational(number) if math.isfinite(number) else sympy.S(number)
 
 
+def logarithm(x: sympy.Expr) -> sympy.Expr:
+    """SymPy would ask at length about the sign of a sum or product of symbols, only to leave it as it is."""
+    return sympy.log(x, evaluate=not ((x.is_Add or x.is_Mul) and x.free_symbols))
+
+
 class Symbols(Numbers):
     """SymPy's expressions. A condition is 1 or 0."""
 
@@ -66,5 +71,7 @@ class Symbols(Numbers):
         return np.frompyfunc(functools.partial(self.entry, op), len(op.arguments), 1)
 
     def entry(self, op: Any, *operands: sympy.Expr) -> Any:
+        if op.head is sympy.log:
+            return logarithm(*operands)
         value = op.definition.xreplace(dict(zip(op.arguments, operands, strict=True)))
         return value if isinstance(op.definition, sympy.Expr) else sympy.Piecewise((1, value), (0, True))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import sympy as sp
 from sympy.core.relational import Relational
 from sympy.functions.elementary.hyperbolic import HyperbolicFunction
 from sympy.functions.elementary.trigonometric import TrigonometricFunction
 
+from ...ir.numbers import logarithm
 from .normal import Field
 
 Region = dict[sp.Symbol, sp.Expr]
@@ -44,8 +45,11 @@ def _split_positive(expr: sp.Expr) -> tuple[dict[sp.Expr, int], sp.Expr]:
 @functools.lru_cache(maxsize=4096)
 def _logarithm(argument: sp.Expr) -> sp.Expr:
     positive, rest = _split_positive(argument)
-    logarithms = (power * sp.expand_log(sp.log(factor), factor=True) for factor, power in positive.items())
-    return sp.Add(sp.log(rest), *logarithms)
+    logarithms = (
+        power * (logarithm(factor) if factor.is_Add else sp.expand_log(sp.log(factor), factor=True))
+        for factor, power in positive.items()
+    )
+    return sp.Add(logarithm(rest), *logarithms)
 
 
 def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
@@ -136,8 +140,31 @@ def reduces(lhs: sp.Expr, rhs: sp.Expr = sp.S.Zero) -> bool:
     """Whether lhs - rhs reduces to zero, as it stands or once rewritten."""
     if Field([lhs, rhs]).equal(lhs, rhs):
         return True
-    rewritten = elementary(lhs), elementary(rhs)
-    return Field(rewritten).equal(*rewritten)
+    # The entries of an array often differ only in the names of their symbols.
+    if (pattern := _pattern(lhs, rhs)) not in _reduced:
+        rewritten = elementary(lhs), elementary(rhs)
+        if not Field(rewritten).equal(*rewritten):
+            return False
+        _reduced.add(pattern)
+    return True
+
+
+_reduced: set[Hashable] = set()
+
+
+def _pattern(*expressions: sp.Expr) -> Hashable:
+    """Equal for expressions that a renaming of symbols, which keeps their assumptions, turns into one another."""
+    parts: list[Hashable] = []
+
+    @functools.cache
+    def number(part: sp.Basic) -> int:
+        if type(part) in (sp.Symbol, sp.Dummy):
+            parts.append(frozenset(part.assumptions0.items()))
+        else:
+            parts.append((part.func, *map(number, part.args)) if part.args else part)
+        return len(parts)
+
+    return tuple(map(number, expressions)), tuple(parts)
 
 
 def _may_be_on_a_cut(number: sp.Expr) -> bool:
