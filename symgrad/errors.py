@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
 
-_LIBRARIES = ("symgrad.", "sympy.", "numpy.", "scipy.", "functools")
+_LIBRARIES = ("symgrad.", "sympy.", "numpy.", "scipy.", "functools", "contextlib")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 

@@ -92,7 +92,13 @@ _KINDS = {
     "gradient": ("∂ℒ/∂%s", r"\frac{\partial ℒ}{\partial %s}"),
     "seed": ("cotangent(%s)", r"\operatorname{cotangent}\left(%s\right)"),
 }
-_LATEX_FUNCTIONS = {"sqrt": r"\sqrt{%s}", "Abs": r"\left|%s\right|", "loggamma": r"\log\Gamma\left(%s\right)"} | {
+_LATEX_FUNCTIONS = {
+    "sqrt": r"\sqrt{%s}",
+    "Abs": r"\left|%s\right|",
+    "floor": r"\left\lfloor %s \right\rfloor",
+    "ceiling": r"\left\lceil %s \right\rceil",
+    "loggamma": r"\log\Gamma\left(%s\right)",
+} | {
     name: rf"\{name.lower()}\left(%s\right)"
     for name in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "Max", "Min")
 }
