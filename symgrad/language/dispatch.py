@@ -188,8 +188,11 @@ def _refusing_values(theirs: Callable[..., Any], name: str) -> Callable[..., Any
 
 
 def _deferring(theirs: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    # Nodes that are freed as Python exits compare their constants, when this module's names may be gone.
+    kinds = MODEL_TYPES
+
     @functools.wraps(theirs)
     def operator(self: Any, other: Any) -> Any:
-        return NotImplemented if type(other) in MODEL_TYPES and isinstance(other, Value) else theirs(self, other)
+        return NotImplemented if type(other) in kinds and isinstance(other, Value) else theirs(self, other)
 
     return operator

@@ -16,7 +16,7 @@ import sympy
 from sympy.core.function import Application, AppliedUndef
 from sympy.logic.boolalg import BooleanAtom
 
-from ..errors import ModelError, UnknownAttribute, WrongType, checks_arguments
+from ..errors import ModelError, UnknownAttribute, WrongType
 from ..ir import TABLE, Level, Node, constant, topological_order
 from ..ir.operations import arrays, elementwise, functions, matmul
 from ..ir.operations.arrays import stack, transpose
@@ -188,7 +188,7 @@ class _Array(_OfAModel):
         return entry_by_entry(lambda *things: _result(op(*map(as_node, things)), *things))(*operands)
 
     def __array_function__(self, function: Any, types: Any = (), arguments: Any = (), keywords: Any = None) -> Any:
-        if function is np.clip:
+        if function is np.clip and len(arguments) <= 3 and keywords.keys() <= {"a", "a_min", "a_max", "min", "max"}:
             return _numpys_clip(*arguments, **keywords)
         raise ModelError(
             f"`{function.__name__}` from numpy or scipy cannot take a model value",
@@ -204,7 +204,6 @@ _OTHER_UFUNCS: dict[str, Callable[..., Node]] = {
 }
 
 
-@checks_arguments
 def _numpys_clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     bounds = (a_min if min is None else min, a_max if max is None else max)
     return _result(functions.clip(as_node(a), *(None if x is None else as_node(x) for x in bounds)), a, *bounds)

@@ -207,5 +207,5 @@ def _image(op: Elementwise, operand: Range) -> Range:
             # A value that rounds to an open end has not reached it.
             ends.append((value, (is_closed or op.smoothness is elementwise.JUMP) and values.holds(value)))
         else:
-            ends.append((limit, has_limit))
+            ends.append((limit, has_limit and (is_closed or at not in map(float, facts.ends))))
     return Range.around(ends)
