@@ -140,7 +140,8 @@ def _moved(equations: Equations, parameters: list[Node], label: str) -> tuple[Eq
         if node in parameters:
             phase = constant(parameters.index(node) + 1)
             for axis, length in enumerate(node.shape):
-                places = arrays.spread(arrays.arange(length), node.shape, [1 - axis] if node.rank == 2 else [0])
+                others = [other for other in range(node.rank) if other != axis]
+                places = arrays.spread(arrays.arange(length), node.shape, others)
                 phase = multiply(phase, add(places, sympy.sqrt(2 + axis)))
             size = multiply(_NUDGES[label], add(absolute(node), sympy.Rational(1, 16)))
             moved[node] = add(node, multiply(size, add(2, elementwise.sin(phase))))
