@@ -16,6 +16,7 @@ import numpy as np
 from ...ir import INPUT, TABLE, Equations, Evaluation, Interpreter, Node, Point, Role, constant_value
 from . import margins
 from .floats import Floats
+from .stand_ins import all_reads
 
 #: How far inside its margins a step aims, with each unknown measured against its own size.
 _DEPTHS = (0.25, 0.03, 1e-3, 1e-5, 1e-8)
@@ -25,6 +26,8 @@ _PROBES = (1e-7, 1e-2, -1e2, 1e4, 1e12)
 _JUMPS, _POLISHING_STEPS, _IDLE_STEPS = 48, 2, 2
 #: A step is solved for in at most so many directions, and for the lowest so many margins.
 _MOST_UNKNOWNS, _MOST_MARGINS = 120, 200
+#: Equations that read more numbers than this get fewer variants in proportion, and their point is not polished.
+_MOST_READS = 500_000
 
 
 class Goal(NamedTuple):
@@ -57,7 +60,8 @@ class Search:
 
     def run(self, start: Point, rng: np.random.Generator, steps: int) -> Point | None:
         """A point in the domain, or None if these steps reach none."""
-        point, found, polishing, idle = start, None, _POLISHING_STEPS, 0
+        thinning = 1 + all_reads(self.interpreter.order, start) // _MOST_READS
+        point, found, polishing, idle = start, None, _POLISHING_STEPS if thinning == 1 else 0, 0
         with np.errstate(all="ignore"):
             for _ in range(steps + polishing):
                 here = self.interpreter.run(point)
@@ -67,7 +71,7 @@ class Search:
                 suspects = self._unknowns_of(culprits or self.bounded)
                 if polishing < 0 or idle == _IDLE_STEPS or not suspects:
                     break
-                point, has_hope = self._next(here, culprits, suspects, rng)
+                point, has_hope = self._next(here, culprits, suspects, rng, thinning)
                 idle = 0 if has_hope else idle + 1
         return found
 
@@ -106,7 +110,7 @@ class Search:
         return matrix
 
     def _next(
-        self, here: Evaluation, culprits: list[Node], keys: list[str], rng: np.random.Generator
+        self, here: Evaluation, culprits: list[Node], keys: list[str], rng: np.random.Generator, thinning: int
     ) -> tuple[Point, bool]:
         """The best variant, and whether it has fewer faults or some margin that fails has a slope to follow."""
         point, matrix = here.point, self._margins(here, culprits)
@@ -121,13 +125,13 @@ class Search:
         def margins_at(moves: np.ndarray) -> np.ndarray:
             return matrix(self.interpreter.run(point, variants=variants(now[:, None] + moves)), moves.shape[1])
 
-        axes, current = _axes(now, places, rng), matrix(here, 1)[:, 0]
+        axes, current = _axes(now, places, rng, _MOST_UNKNOWNS // thinning), matrix(here, 1)[:, 0]
         slopes = _slopes(margins_at, current, axes)
         norms = np.linalg.norm(slopes, axis=1)
         usable = np.isfinite(current) & (norms > 0) & np.isfinite(norms)
         aims = [_step(slopes[usable] / norms[usable, None], (current / norms)[usable], depth) for depth in _DEPTHS]
-        moves = [length * axes @ aim for length in _STEP_LENGTHS for aim in aims]
-        jumps = [self._jump(now, places, rng) for _ in range(_JUMPS if culprits else 0)]
+        moves = [length * axes @ aim for length in _STEP_LENGTHS for aim in aims][::thinning]
+        jumps = [self._jump(now, places, rng) for _ in range(0, _JUMPS if culprits else 0, thinning)]
         tried = variants(np.stack([*(now + move for move in moves), *jumps], axis=-1))
         count = len(moves) + len(jumps)
         evaluation = self.interpreter.run(point, variants=tried)
@@ -171,15 +175,15 @@ def _constants(node: Node) -> Sequence[float]:
     return [float(value)] if value is not None and value.is_number and value.is_extended_real else []
 
 
-def _axes(now: np.ndarray, places: Mapping[str, slice], rng: np.random.Generator) -> np.ndarray:
+def _axes(now: np.ndarray, places: Mapping[str, slice], rng: np.random.Generator, most: int) -> np.ndarray:
     """The directions in which to move, as columns: each entry by its own size. Of very many, some move together."""
     sizes = np.where(np.isnan(now), 0, np.maximum(np.abs(now), 1e-2))
     for at in places.values():
         # An entry that happens to be near 0 moves as freely as its neighbours.
         sizes[at] = np.where(sizes[at], np.maximum(sizes[at], np.median(sizes[at])), 0)
-    if len(now) <= _MOST_UNKNOWNS:
+    if len(now) <= most:
         return np.diag(sizes)
-    share = max(_MOST_UNKNOWNS // len(places), 1)
+    share = max(most // len(places), 1)
     groups = np.concatenate(
         [k * share + rng.permutation(at.stop - at.start) % share for k, at in enumerate(places.values())]
     )
