@@ -46,11 +46,13 @@ from .language.functions import erf as erf
 from .language.functions import erfc as erfc
 from .language.functions import erfinv as erfinv
 from .language.functions import exp as exp
+from .language.functions import expm as expm
 from .language.functions import expm1 as expm1
 from .language.functions import eye as eye
 from .language.functions import first as first
 from .language.functions import floor as floor
 from .language.functions import grad as grad
+from .language.functions import inv as inv
 from .language.functions import isnan as isnan
 from .language.functions import log as log
 from .language.functions import log1p as log1p

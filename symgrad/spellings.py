@@ -32,7 +32,8 @@ RECIPES = {
     "A.T": "transpose",
     "sg.sum(sg.diag(A))": "trace",
     "sg.tril(A.T).T": "triu",
-    "sg.solve(A, sg.eye(A.shape[0]))": "inv inverse",
+    "sg.inv(A)": "inv inverse",
+    "sg.expm(A)": "matrix_exp",
     "sg.logdet(A)": "det",
     "sg.where(sg.isnan(sg.logdet(A)), sg.logdet(A * (1 - 2 * (sg.arange(A.shape[0]) == 0))), sg.logdet(A))": "slogdet",
     "sg.outer(x, y)": "outer",
@@ -115,7 +116,7 @@ FIXES = {
 def mistyped(name: str, known: Iterable[str]) -> list[str]:
     """Those of `known` that `name` is a slip for.
 
-    A letter that is added or changed makes another function, as in `expm`, `asinh` and `isinf`, and is no slip.
+    A letter that is added or changed makes another function, as in `logm` and `isinf`, and is no slip.
     """
 
     def slips(word: str) -> set[str]:

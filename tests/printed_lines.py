@@ -4,6 +4,7 @@ import functools
 import re
 
 import numpy as np
+import scipy.linalg
 import scipy.special
 import sympy
 
@@ -67,7 +68,11 @@ ARRAY_FUNCTIONS = {
     "reshape": lambda x, *shape: np.reshape(np.asarray(x), whole(shape)),
     "scatter": scatter,
     "logdet": lambda x: np.log(np.linalg.det(x)),
-    "cholesky": lambda x: np.linalg.cholesky((x + x.T) / 2),
+    **{"sym": lambda x: (x + x.mT) / 2, "inv": np.linalg.inv, "solve": np.linalg.solve, "expm": scipy.linalg.expm},
+    "solve_vectors": lambda a, b: np.linalg.solve(a, b[..., None])[..., 0],
+    "mahalanobis": lambda a, b: (b * np.linalg.solve(a, b[..., None])[..., 0]).sum(-1),
+    "expm_derivative": np.vectorize(lambda a, e: scipy.linalg.expm_frechet(a, e)[1], signature="(n,n),(n,n)->(n,n)"),
+    "cholesky": lambda x: np.linalg.cholesky((x + x.mT) / 2),
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from ..ir import Equations, Node, topological_order
+from .factoring import factored
 
 
 def expand(equations: Equations) -> Equations:
@@ -18,4 +19,4 @@ def expand(equations: Equations) -> Equations:
             new[part] = expanded(part.op.build([new[operand] for operand in part.operands], part.attributes))
         return new[form]
 
-    return equations.rewrite(expanded)
+    return factored(equations.rewrite(expanded))

@@ -9,13 +9,17 @@ import sympy
 from ..ir import INPUT, Level, Node, Role
 from ..ir.operations import arrays, product
 from ..ir.operations.elementwise import Elementwise
-from ..ir.operations.linalg import Factorisation
+from ..ir.operations.opaque import Opaque
 from .preparation import PreparedEntryPoint, is_outer
 from .schedule import schedule
-from .storage import is_shared_product
+from .storage import is_shared_product, is_shared_solve
 
 #: In the wide layout, to start a loop along an axis. With lanes, to gather one number of a row's input.
 _LOOP, _GATHER = 80, 40
+#: In the wide layout, what each row of a matrix adds to a routine: at one point, and where points become columns.
+_ROW_OF_ROUTINE, _TRANSPOSE = 1500, 16
+#: A scalar multiply-add.
+_SCALAR = 50
 
 
 def work(entry_point: PreparedEntryPoint) -> sympy.Expr:
@@ -43,6 +47,12 @@ def _cost(entry_point: PreparedEntryPoint, layout: str) -> sympy.Expr:
     return sympy.Add(*gathers, *map(_in_wide if layout == "wide" else _in_lanes, nodes))
 
 
+def setup_in_lanes(entry_point: PreparedEntryPoint) -> sympy.Expr:
+    """What is done once a call is scalar code there, which matters for the routines on shared matrices."""
+    nodes = (node for node in entry_point.equations.order() if node.level is Level.CALL)
+    return _SCALAR * sympy.Add(*(_arithmetic(node) for node in nodes if isinstance(node.op, Opaque)))
+
+
 def weights(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
     """The entries of the matrices that all points multiply by: in all, and inside recurrences."""
     stage_of = schedule(entry_point.equations, entry_point.levels, one_scan=False).stage_of
@@ -66,21 +76,25 @@ def _arithmetic(node: Node) -> sympy.Expr:
         return entries * node.op.terms(node)
     if node.op is INPUT and node.leaf.role is Role.NOISE:
         return 80 * entries
-    if isinstance(node.op, Factorisation):
-        return 8 * node.operands[0].shape[0] ** 3
+    if isinstance(node.op, Opaque):
+        return sympy.Mul(*node.op.stack(node), node.op.work(node))
     if isinstance(node.op, Elementwise):
         return entries * (3 if node.op.is_cheap else 24)
     return entries if node.rank < 2 else sympy.S.One
 
 
 def _in_lanes(node: Node) -> sympy.Expr:
+    if isinstance(node.op, Opaque):
+        # It divides, and tries every row for each exchange.
+        return 6 * _arithmetic(node) + 12 * sympy.Mul(*node.op.stack(node)) * node.operands[0].shape[-1] ** 2
     # No product has a register tile.
     return _arithmetic(node) * (4 if node.op is product else 1)
 
 
 def _in_wide(node: Node) -> sympy.Expr:
-    if isinstance(node.op, Factorisation):
-        return _arithmetic(node) + 8 * _LOOP * node.operands[0].shape[0] ** 2
+    if isinstance(node.op, Opaque):
+        rows = sympy.Mul(*node.op.stack(node), node.operands[0].shape[-1])
+        return 2 * _arithmetic(node) + rows * (_TRANSPOSE if is_shared_solve(node) else _ROW_OF_ROUTINE)
     return _arithmetic(node) + _LOOP * (
         1 if _is_only_summed(node) or node.rank < 2 else (sympy.Mul(*node.shape[:-1]) + 1) / 2
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import sympy
 
 from ..ir import Level, Specification
+from ..ir.operations.opaque import Opaque
 from .bundling import support_names
 from .costs import work
 from .naming import Names
@@ -41,7 +42,8 @@ def layouts_for(model: Specification, backend: str) -> tuple[str, ...]:
         return ("arrays",)
     nodes = [node for node in model.equations.order() if node.level is not Level.CALL]
     lengths = {length for node in nodes for part in (node, *node.operands) for length in part.shape}
-    if all(length.is_Integer and length <= LONGEST_SMALL_AXIS for length in lengths):
+    of_routines = {node.operands[0].shape[-1] for node in model.equations.order() if isinstance(node.op, Opaque)}
+    if all(length.is_Integer and length <= LONGEST_SMALL_AXIS for length in lengths | of_routines):
         return ("lanes",)
     return ("wide",) if any(n.is_Integer and n > LONGEST_AXIS_IN_LANES for n in lengths) else ("wide", "lanes")
 

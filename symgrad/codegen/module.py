@@ -17,7 +17,7 @@ from ..ir import Level, Node, Role, Specification
 from .accuracy import counters, long_sums
 from .bundling import bundle
 from .bundling.invariants import invariants
-from .costs import costs, footprint, weights, work
+from .costs import costs, footprint, setup_in_lanes, weights, work
 from .files import UNSIGNED, signed
 from .kernels import is_tangent_better, layouts_for, print_kernel
 from .naming import PER, number_literal
@@ -96,6 +96,7 @@ def _entry_point(
         "work": str(sympy.expand(work(entry_point))),
         "costs": {layout: str(sympy.expand(cost)) for layout, cost in costs(entry_point, layouts).items()},
         "footprint": str(sympy.expand(footprint(entry_point))),
+        "setup": str(sympy.expand(setup_in_lanes(entry_point))) if len(layouts) > 1 else "0",
         "weights": tuple(str(sympy.expand(count)) for count in weights(entry_point)),
         "long_sums": long_sums(entry_point.equations, dtype),
         "kernels": [print_kernel(model, entry_point, layout, dtype) for layout in layouts],

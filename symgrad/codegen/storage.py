@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ..ir import STATE, Level, Node, constant, reachable
 from ..ir.operations import arrays, peak, product, total
 from ..ir.operations.elementwise import Elementwise
+from ..ir.operations.factored import factored_solve
 from ..ir.operations.softmax import max_of
 from .preparation import is_outer
 from .schedule import Program, Stage
@@ -46,6 +47,11 @@ def is_shared_product(node: Node) -> bool:
 def is_stacked_product(node: Node) -> bool:
     """A contraction with more than vectors and matrices in it."""
     return node.op is product and max(map(len, node.attributes)) > 2
+
+
+def is_shared_solve(node: Node) -> bool:
+    """With a matrix that all points share, for a vector of each point, or for a stack of each."""
+    return node.op is factored_solve and node.attributes[0] == 1 and node.operands[0].level is Level.CALL < node.level
 
 
 def adds_rows(node: Node) -> bool:

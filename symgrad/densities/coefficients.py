@@ -16,6 +16,7 @@ from ..ir import INPUT, STATE, Level, Node, Point, Specification, Symbols, const
 from ..ir.interpreter import Evaluation, Function
 from ..ir.operations import DIVERGENCE, DT, NORMAL, STEP_COUNT, STEP_NUMBER, TIME, Fold
 from ..ir.operations.elementwise import isnan, softplus
+from ..ir.operations.matrix_exponential import expm
 from ..ir.shapes import as_ints
 from ..templates.support.interface.spelling import known_as
 
@@ -144,6 +145,8 @@ def _fault(node: Node) -> tuple[str, str] | None:
         return f"a density needs fixed sizes, and the size {sizes[0]} is not", f"give `sizes={{'{sizes[0]}': …}}`"
     if node.op is INPUT and node.leaf.index is not None:
         return "a density cannot read an index", "give the indexed value as data"
+    if node.op is expm:
+        return "a density cannot read `sg.expm`, which has no formula", "write it as `sympy.Matrix([…]).exp()`"
     if node.op is isnan:
         return "a density cannot read `isnan`, as SymPy takes every value for a number", "test the argument instead"
     is_series, is_draw = node.op is INPUT and node.level is Level.STEP, node.op in (NORMAL, DIVERGENCE)

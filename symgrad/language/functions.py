@@ -13,7 +13,17 @@ from sympy.core.function import AppliedUndef
 
 from ..errors import ModelError, checks_arguments
 from ..ir import Node, constant, constant_value
-from ..ir.operations import arrays, elementwise, functions, gradient_node, linalg, products, timeline
+from ..ir.operations import (
+    arrays,
+    elementwise,
+    functions,
+    gradient_node,
+    linalg,
+    matrices,
+    matrix_exponential,
+    products,
+    timeline,
+)
 from ..ir.operations import softmax as exponentials
 from ..ir.shapes import ONE, as_shape, is_size, show
 from ..ir.translation import BY_HEAD, from_sympy
@@ -69,6 +79,8 @@ outer = _lifted("outer", products.outer, 2)
 solve = _named("solve", waits(lambda x, y, /: like_a_column(Value(linalg.solve(as_matrix(x), as_node(y))), y)))
 cholesky = _named("cholesky", waits(lambda x, /: Value(linalg.cholesky(as_matrix(x)))))
 logdet = _named("logdet", waits(lambda x, /: Value(linalg.logdet(as_matrix(x)))))
+inv = _named("inv", waits(lambda x, /: Value(linalg.inv(as_matrix(x)))))
+expm = _named("expm", waits(lambda x, /: Value(matrix_exponential.expm(as_matrix(x)))))
 first, max_over_time = _lifted("first", timeline.first), _lifted("max_over_time", timeline.peak)
 sum_over_time = _lifted("sum_over_time", timeline.sum_over_time)
 
@@ -190,22 +202,22 @@ def split(x: Any, parts: int, axis: int = 0) -> tuple[Value, ...]:
 
 @checks_arguments
 def diag(x: Any) -> Value:
-    """A vector as a diagonal matrix, or the diagonal of a square matrix."""
+    """A vector as a diagonal matrix, or the diagonal of a square matrix or of each in a stack."""
     node = as_node(x)
     if node.rank != 1:
-        linalg.require_square("diag", node)
-    return Value(linalg.diag(node))
+        matrices.require_square("diag", node)
+    return Value(matrices.diag(node))
 
 
 @checks_arguments
 def tril(x: Any, k: int = 0) -> Value:
-    """A matrix with zeros above its k-th diagonal."""
+    """A matrix, or each in a stack, with zeros above its k-th diagonal."""
     node = as_matrix(x)
-    if node.rank != 2:
+    if node.rank < 2:
         raise ModelError(f"`sg.tril` needs a matrix, and the shape is {show(node.shape)}", "give it a matrix")
     if not (isinstance(k, numbers.Integral) or is_size(k)):
         raise ModelError(f"`sg.tril` takes the number of a diagonal, not {k!r}", "give an int")
-    return Value(linalg.tril(node, k))
+    return Value(matrices.tril(node, k))
 
 
 @checks_arguments
@@ -220,7 +232,7 @@ def ones(*shape: Any) -> Value:
 
 @checks_arguments
 def eye(length: Any) -> Value:
-    return Value(linalg.eye(*as_shape([length])))
+    return Value(matrices.eye(*as_shape([length])))
 
 
 @checks_arguments

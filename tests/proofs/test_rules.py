@@ -11,7 +11,17 @@ from proofs.stating import proved
 from symgrad.calculus import stable
 from symgrad.calculus.derivatives import reverse
 from symgrad.ir import graph
-from symgrad.ir.operations import arrays, elementwise, linalg, products, softmax, timeline
+from symgrad.ir.operations import (
+    arrays,
+    definite,
+    elementwise,
+    linalg,
+    matrices,
+    matrix_exponential,
+    products,
+    softmax,
+    timeline,
+)
 from symgrad.ir.operations.elementwise import multiply, r, x, y
 from symgrad.proofs.catalogue import CLAIMS
 from symgrad.proofs.rules import rule_claims, rule_status
@@ -77,8 +87,11 @@ def _every_winner_takes_all(node, cotangent, position):
 @pytest.mark.parametrize(
     ("name", "owner", "attribute", "wrong"),
     [
-        ("adjoint-solve", linalg, "transpose", lambda a: a if a.shape[:1] == a.shape[1:] else arrays.transpose(a)),
-        ("adjoint-logdet", linalg, "transpose", lambda a: a),
+        ("adjoint-solve", linalg, "transposed", lambda a: a),
+        ("adjoint-solutions", linalg, "transposed", lambda a: a),
+        ("adjoint-expm", matrix_exponential, "transposed", lambda a: a),
+        ("adjoint-definite_solve", definite, "symmetric_part", lambda a: a),
+        ("adjoint-logdet", linalg, "transposed", lambda a: a),
         ("adjoint-cholesky", linalg, "symmetric_part", lambda a: a),
         ("adjoint-max", softmax.max_of, "adjoint", _every_winner_takes_all),
         (
@@ -97,7 +110,7 @@ def _every_winner_takes_all(node, cotangent, position):
         ("adjoint-state", reverse, "Recurrence", lambda init, leaving, _, real=reverse.Recurrence: real(init, leaving)),
         ("expansion-relu", elementwise.relu, "computed_as", elementwise.absolute),
         ("expansion-logsumexp", softmax, "add", elementwise.subtract),
-        ("expansion-tril", linalg, "greater_equal", elementwise.greater),
+        ("expansion-tril", matrices, "greater_equal", elementwise.greater),
         ("expansion-outer", products, "product", lambda a, b, *s, real=products.product: real(b, a, *s)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -185,7 +198,7 @@ def test_rule_status_does_not_load_the_library():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_a_wrong_inverse_of_a_shared_matrix_is_caught(monkeypatch):
+def test_a_wrong_inverse_in_place_of_a_solve_is_caught(monkeypatch):
     assert rule_claims()["expansion-solve"]().check().status == "proved"
-    monkeypatch.setattr(linalg, "matmul", lambda a, b: products.matmul(arrays.transpose(a), b))
+    monkeypatch.setattr(linalg, "inv", lambda a, right=linalg.inv: right(arrays.transpose(a)))
     assert "residual" in rule_claims()["expansion-solve"]().check().reason

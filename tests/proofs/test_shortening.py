@@ -10,7 +10,7 @@ import symgrad as sg
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.ir import INPUT, TABLE, Equations, Level, Point, Role, shapes
 from symgrad.ir.index_maps import Coordinate, IndexMap, counter
-from symgrad.ir.operations import arrays, linalg, product
+from symgrad.ir.operations import arrays, linalg, matrices, product
 from symgrad.ir.operations.arrays import gather, reshape, scatter, slice_of, sum_of, transpose
 from symgrad.ir.operations.elementwise import add, exp, multiply, tanh
 from symgrad.ir.operations.softmax import softmax
@@ -95,7 +95,9 @@ def strides():
 def process():
     gaps = np.subtract.outer(*[np.linspace(0, 50, 500)] * 2) ** 2
     table = TABLE.build([], (shape(500, 500), tuple(-gaps.ravel())))
-    covariance = add(exp(multiply(table, exp(param("rate")))), multiply(exp(param("noise")), linalg.eye(shape(500)[0])))
+    covariance = add(
+        exp(multiply(table, exp(param("rate")))), multiply(exp(param("noise")), matrices.eye(shape(500)[0]))
+    )
     return add(linalg.solve(covariance, param("y", 500)), linalg.logdet(covariance))
 
 

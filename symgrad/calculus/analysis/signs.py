@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 
 from ...ir import Equations, Node, Shape, constant
-from ...ir.operations import Fold, elementwise, linalg, product
+from ...ir.operations import Fold, elementwise, matrices, product
 from ...ir.operations.softmax import softmax
 from .ranges import ANYTHING, NONNEGATIVE, POSITIVE, Range, Ranges
 
@@ -46,6 +46,6 @@ def is_semidefinite(node: Node, shape: Shape) -> bool:
         of_a, of_b, of_result = node.attributes
         return operands[0] is operands[1] and of_result == "ij" and "j" not in of_a and of_a.replace("i", "j") == of_b
     if op is elementwise.where:
-        return node is linalg.eye(shape[0]) or (is_nonnegative(operands[1]) and node is linalg.diag(operands[1]))
+        return node is matrices.eye(shape[0]) or (is_nonnegative(operands[1]) and node is matrices.diag(operands[1]))
     orders = {elementwise.multiply: (operands, operands[::-1]), elementwise.divide: (operands,)}.get(op, ())  # type: ignore[call-overload]
     return any(not scale.rank and is_nonnegative(scale) and is_semidefinite(matrix, shape) for matrix, scale in orders)

@@ -17,7 +17,9 @@ from ...ir import Level, Node, Smoothness, constant, constant_value, topological
 from ...ir.operations import NORMAL, Fold, arrays, elementwise
 from ...ir.operations.elementwise import Elementwise, absolute, add, divide, multiply, spelt_out, subtract, where
 from ...ir.operations.increments import PRODUCTS
-from ...ir.operations.linalg import cholesky, diag, logdet, solve
+from ...ir.operations.linalg import cholesky, inv, logdet, solve
+from ...ir.operations.matrices import diag
+from ...ir.operations.matrix_exponential import expm
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
 from ...ir.shapes import size_of
 from ..draws.laws import law_of
@@ -31,7 +33,7 @@ from .zeros import NARROW, WIDE, Zero, Zeros
 JUMP, KINK = Smoothness.JUMP, Smoothness.KINK
 #: A turn of this share of the spread is resolved by many samples and missed by few, so it is watched.
 _FIRM = 2.0**-7
-_WITHOUT_POLES = (*elementwise.SUMS, *PRODUCTS, NORMAL)
+_WITHOUT_POLES = (*elementwise.SUMS, *PRODUCTS, NORMAL, expm)
 
 
 class SingularPlace(NamedTuple):
@@ -157,7 +159,7 @@ class Singularities:
             yield from self._of_exponentials(node, exponents)  # type: ignore[arg-type]
         elif op is NORMAL and node.attributes[1] in ("var", "cov"):
             yield from self._singular_places(law_of(node).root()) if self.varies(operands[1]) else ()  # type: ignore[attr-defined]
-        elif op is solve:
+        elif op in (solve, inv):
             is_needed = not any(user.op in (logdet, cholesky) for user, _ in self.landscape.users_of(operands[0]))
             if self.varies(operands[0]):
                 yield self._of_determinant(operands[0], -1, ends_domain=not is_needed)

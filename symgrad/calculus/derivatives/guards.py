@@ -10,6 +10,8 @@ from ...ir import ONE, Level, Node, Recurrence
 from ...ir.operations import Fold, arrays, elementwise
 from ...ir.operations.convolution import windows, windows_of
 from ...ir.operations.elementwise import Elementwise, Times, is_not_finite, multiply, negative, scale, where
+from ...ir.operations.matrices import with_axes
+from ...ir.operations.opaque import Opaque
 from ...ir.operations.products import aligned, product
 from ...ir.operations.softmax import log_softmax, logsumexp, softmax
 from .reach import Reach
@@ -51,6 +53,11 @@ class Guards:
             return op.adjoint(node, cotangent, position, scale if node in self._guarded else None)
         if node not in self._guarded or op.linear or op is logsumexp or isinstance(op, Fold):
             return op.adjoint(node, cotangent, position)
+        if isinstance(op, Opaque):
+            sizes = arrays.sum_of(elementwise.absolute(cotangent), range(len(op.stack(node)), node.rank))
+            return op.masked_adjoint(
+                node, cotangent, position, lambda x: _masked(x, with_axes(sizes, x.rank - sizes.rank))
+            )
         if op is softmax and node in points.before_edges:
             share = softmax.adjoint(node, cotangent, position, scale)
         else:

@@ -15,7 +15,7 @@ from ...ir.facts import Levels, Smoothness
 from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.arrays import gather, leaves_out
 from ...ir.operations.elementwise import Elementwise, divide, power
-from ...ir.operations.linalg import Factorisation
+from ...ir.operations.opaque import Opaque
 from ...ir.operations.softmax import log_softmax, logsumexp
 from ..analysis.signs import is_positive
 from ..stable.exponents import is_shift
@@ -113,7 +113,7 @@ class Infinities:
 
 
 def _mixes(node: Node) -> bool:
-    return node.op is product or isinstance(node.op, Factorisation)
+    return node.op is product or isinstance(node.op, Opaque)
 
 
 def _is_parameter(node: Node) -> bool:

@@ -67,8 +67,9 @@ class Reach:
             return parts[0] and parts[1] and add(*parts)
         if op in (multiply, elementwise.scale):
             return arrays.broadcast(multiply(parts[0] or 1, parts[1] or 1), node.shape) if any(parts) else None
-        if op is linalg.solve:
-            return parts[1] and arrays.broadcast(arrays.sum_of(parts[1]), node.shape)
+        if isinstance(op, linalg.Solve):
+            own = range(len(op.stack(node)), node.rank)
+            return parts[1] and arrays.spread(arrays.sum_of(self._full(node.operands[1]), own), node.shape, own)
         moved = [k for k in range(len(parts)) if carries_derivative(node, k)]
         if (op.linear or op is product) and any(parts[k] for k in moved):
             return op.build([self._full(x) if k in moved else x for k, x in enumerate(node.operands)], node.attributes)

@@ -9,7 +9,8 @@ from ...errors import ModelError, Source
 from ...ir import Node, Role, Smoothness, Specification, parsed, topological_order
 from ...ir.operations import DIVERGENCE, NORMAL, estimator_of
 from ...ir.operations.elementwise import less_equal
-from ...ir.operations.linalg import cholesky, diag
+from ...ir.operations.linalg import cholesky
+from ...ir.operations.matrices import diag
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularities
 from ..analysis.smoothness import Break, floors, kinks

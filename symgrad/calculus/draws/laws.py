@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import sympy
 
 from ...ir import INPUT, ONE, Node, constant
-from ...ir.operations import elementwise, linalg, matmul
+from ...ir.operations import elementwise, linalg, matmul, matrices
 from ...ir.operations.arrays import broadcast, reshape, sum_of, transpose, unstretched
 from ...ir.operations.elementwise import add, divide, greater, less, log, logical_not, multiply, sqrt, subtract
 from ..analysis.signs import is_nonnegative, is_positive
@@ -44,7 +44,7 @@ def _not_positive(x: Node) -> Node:
 def is_singular(matrix: Node, diagonal: Node) -> Node:
     """For each pivot, whether it shows that `matrix` is not positive definite, to within rounding."""
     # Rounding can leave a singular matrix with a tiny pivot, which is then lost beside its diagonal entry.
-    pivots = squared(linalg.diag(linalg.cholesky(matrix)))
+    pivots = squared(matrices.diag(linalg.cholesky(matrix)))
     return logical_not(greater(add(diagonal, multiply(PIVOT_MARGIN, pivots)), diagonal))
 
 
@@ -201,10 +201,10 @@ class Covariance(Factor):
         return linalg.cholesky(self.scales[0])
 
     def covariance(self) -> Node:
-        return linalg.symmetric_part(self.scales[0])
+        return matrices.symmetric_part(self.scales[0])
 
     def variances(self) -> Node:
-        return linalg.diag(self.scales[0])
+        return matrices.diag(self.scales[0])
 
     def times(self, rows: Node) -> Node:
         return matmul(rows, self.covariance())
@@ -213,7 +213,7 @@ class Covariance(Factor):
         matrix, roots = self.scales[0], sqrt(self.variances())
         gap = elementwise.absolute(subtract(matrix, transpose(matrix)))
         is_asymmetric = greater(gap, multiply(column(roots), multiply(ASYMMETRY, roots)))
-        is_indefinite = _not_positive(linalg.diag(self.root()))
+        is_indefinite = _not_positive(matrices.diag(self.root()))
         yield elementwise.logical_or(is_asymmetric, is_indefinite), "has a cov that is not symmetric positive definite"
 
 

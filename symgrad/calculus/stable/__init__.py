@@ -17,6 +17,7 @@ from ...ir import INPUT, Equations, Level, Node, Role, constant_value, from_symp
 from ...ir.operations import arrays, elementwise, logarithms
 from ...ir.operations.elementwise import x, y
 from ...ir.operations.softmax import log_softmax, logsumexp, softmax
+from . import definite
 from .exponents import Exponents
 
 sigmoid, softplus = elementwise.sigmoid.head, elementwise.softplus.head
@@ -206,6 +207,9 @@ IDENTITIES: tuple[Identity | ArrayIdentity, ...] = (
     ArrayIdentity("logsumexp", lambda v: _log(_sum(_exp(v))), _log_of_sum, Use.FACTORS),
     ArrayIdentity("entropy", lambda v: elementwise.multiply(_exp(v), v), _entropy, Use.FIRST),
     ArrayIdentity("softmax", lambda v: elementwise.divide(_exp(v), _sum(_exp(v))), _share_of_sum),
+    ArrayIdentity("cholesky-logdet", definite.written_logdet, definite.logdet_of_factor, Use.FIRST),
+    ArrayIdentity("cholesky-solve", definite.written_solve, definite.solve_with_both_factors, Use.FIRST),
+    ArrayIdentity("cholesky-squares", definite.written_squares, definite.squares_of_whitened, Use.FIRST),
 )
 
 

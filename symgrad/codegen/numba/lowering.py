@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import sympy
+
 from ...ir import STATE, Level, Node
-from ...ir.operations import arrays, linalg, timeline
+from ...ir.operations import arrays, timeline
 from ...ir.operations.elementwise import is_condition
+from ...ir.operations.opaque import Opaque
 from ...ir.operations.products import lengths_of, product, summed_indices
 from ...ir.operations.softmax import max_of
 from .. import loops as loop_ir
 from ..accuracy import long_sum
 from ..loops import ZERO, Apply, Assignment, Buffer, Expression, Kind, Read, Routine, Statement, index_at, loops_over
 from ..preparation import PreparedEntryPoint, is_outer
-from ..schedule import Program, Stage
-from ..storage import adds_rows, is_shared_product, is_view
+from ..schedule import SETUP, Program, Stage
+from ..storage import adds_rows, is_shared_product, is_shared_solve, is_view
 from .nests import fitted
 from .products import Products
 from .tiling import contiguous_axes
 
 KERNEL, SPAN, POINT = loop_ir.Context
+#: The most columns that a panel of tiles has.
+_PANEL = sympy.Integer(64)
 
 
 def lower(entry_point: PreparedEntryPoint, program: Program, dtype: str, wide: bool) -> dict[Stage, list[Statement]]:
@@ -69,8 +74,8 @@ class _Lowering(Products):
                 place = (*index[:axis], index[axis] + arrays.concat.start(node, k), *index[axis + 1 :])
                 value = self._value(part, index, stage)
                 self.stages[stage].append(Assignment(Read(target, place), value, loops, guard))
-        elif isinstance(op, linalg.Factorisation):
-            self._factorise(node, target, stage)
+        elif isinstance(op, Opaque):
+            self._call(node, op, target, stage)
         elif self.wide and op is product and self._multiply(node, target, stage):
             pass
         elif isinstance(op, arrays.Reduction) or (op is product and summed_indices(node)):
@@ -127,14 +132,23 @@ class _Lowering(Products):
         value = self._value(scatter.operands[0], index_at(view.own_coordinates, counters), stage)
         return Assignment(Read(target, self._mapped(scatter, counters, stage)), value, loops, guard, adding=True)
 
-    def _factorise(self, node: Node, target: Buffer, stage: Stage) -> None:
-        matrix, guard = node.operands[0], self._guard(node)
-        scratch = Buffer(Kind.BUFFER, "matrix", matrix.shape, node.level)
-        self._copy(scratch, matrix, stage, guard)
-        for right in node.operands[1:]:
-            self._copy(target, right, stage, guard)
-        both = [target, scratch]
-        self.stages[stage].append(Routine(f"{node.op.name}_in_place", (KERNEL, POINT, *both), both, guard))
+    def _call(self, node: Node, op: Opaque, target: Buffer, stage: Stage) -> None:
+        """A routine reads whole vectors from its operands, so they must be in buffers."""
+        name, place = f"{op.name}_in_{'blocks' if self.wide else 'lanes'}", POINT
+        work = [Buffer(Kind.BUFFER, f"{op.name}_work", shape, node.level) for shape in op.workspace(node)]
+        if self.wide and is_shared_solve(node):
+            name, place = f"{op.name}_for_points", SPAN
+            operands = [self._in_buffer(node.operands[0], stage), self._rows(node.operands[1], stage)]
+            work = [Buffer(Kind.BUFFER, "panel", (node.shape[-1], _PANEL), Level.CALL)]
+        else:
+            operands = [self._in_buffer(x, stage) for x in node.operands]
+        arguments = KERNEL, place, target, *operands, *work
+        self.stages[stage].append(Routine(name, arguments, [target, *work], self._guard(node), op.options(node)))
+
+    def _in_buffer(self, node: Node, stage: Stage) -> Buffer:
+        own = self._memory(node, stage)
+        is_shared = node.level is Level.CALL < stage.level
+        return own if own and own.kind is not Kind.ARGUMENT else self._held(node, SETUP if is_shared else stage, "copy")
 
     def _is_in_rows(self, node: Node, stage: Stage) -> bool:
         """Whether it is a vector that a matrix product keeps for all the points of `stage` anyway."""

@@ -6,9 +6,10 @@ import itertools
 
 from ...ir import INPUT, DType, Level, Node, Role, constant
 from ...ir.index_maps import IndexMap
-from ...ir.operations import arrays, linalg, product, timeline
+from ...ir.operations import arrays, product, timeline
 from ...ir.operations.arrays import gather
 from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, is_condition, multiply, scale, where
+from ...ir.operations.opaque import Opaque
 from ...ir.operations.softmax import max_of
 from ...ir.shapes import ZERO
 from ..naming import PER, Names, number_literal
@@ -105,6 +106,8 @@ class Expressions:
             return Phrase(f"{SERVER[node.level]}.folded({self._name(node)!r})")
         if node.op is product:
             return self._product(node)
+        if isinstance(node.op, Opaque):
+            return self._call(node, node.op)
         return Phrase(self._array_operation(node) if node.operands else self._source(node))
 
     def _source(self, node: Node) -> str:
@@ -191,14 +194,13 @@ class Expressions:
         if op is arrays.concat:
             axis, is_alike = node.attributes[0] - node.rank, all(part.level is node.level for part in node.operands)
             return f"np.concatenate([{text}], {axis})" if is_alike else f"joined([{text}], {node.rank}, {axis})"
-        forms = {
-            linalg.solve: f"solved({text}, {node.rank})",
-            linalg.logdet: f"log_determinant({text})",
-            linalg.cholesky: f"lower_factor({text})",
-        }
-        if op not in forms:
-            raise NotImplementedError(f"the operation {op.name} has no lowering")
-        return forms[op]
+        raise NotImplementedError(f"the operation {op.name} has no lowering")
+
+    def _call(self, node: Node, op: Opaque) -> Phrase:
+        ranks = (len(op.stack(node)) + own for own in op.own_ranks(node)[1:])
+        operands = [self._aligned(x, rank).text for x, rank in zip(node.operands, ranks, strict=True)]
+        options = (f"{name}={value!r}" for name, value in op.options(node).items())
+        return Phrase(f"{op.name}_in_numpy({', '.join([*operands, *options])})")
 
     def _product(self, node: Node) -> Phrase:
         (a, b), (of_a, of_b, of_result) = node.operands, node.attributes

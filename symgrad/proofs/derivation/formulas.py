@@ -10,8 +10,9 @@ import sympy
 
 from ...ir import TABLE, Node, constant, constant_value
 from ...ir.index_maps import Coordinate, IndexMap
-from ...ir.operations import ADVANCE, GEOMETRIC, WIENER, arrays, elementwise, linalg, timeline
+from ...ir.operations import ADVANCE, GEOMETRIC, WIENER, arrays, definite, elementwise, matrices, timeline
 from ...ir.operations.elementwise import Elementwise
+from ...ir.operations.opaque import Opaque
 from ...ir.operations.products import product, summed_indices
 
 #: A constant array with more entries than this is shown by its shape.
@@ -55,8 +56,8 @@ def form_of(node: Node, named: Container[Node]) -> Form:
         return _elementwise(node, op)
     if op is product:
         return _product(node)
-    if op is linalg.solve:
-        return _form("times", _form("inverse", operands[0]), operands[1])
+    if isinstance(op, Opaque):
+        return _matrix_function(node, op)
     if op is timeline.total:
         return _form("total", *operands)
     if node in (timeline.TIME, timeline.STEP_NUMBER):
@@ -71,7 +72,7 @@ def form_of(node: Node, named: Container[Node]) -> Form:
             return _form("dot", _form("transpose", a), b)
     if op is arrays.sum_of and (inner := operands[0]).op is elementwise.where and inner not in named:
         matrix = inner.operands[1]
-        if matrix.rank == 2 and matrix.shape[0] == matrix.shape[1] and node is linalg.diag(matrix):
+        if matrix.rank == 2 and matrix.shape[0] == matrix.shape[1] and node is matrices.diag(matrix):
             return _form("diag", matrix)
     if op.linear and (moved := _moved(node, named)):
         return moved
@@ -83,6 +84,18 @@ def form_of(node: Node, named: Container[Node]) -> Form:
         elif node.shape == operands[0].shape:
             extras.append(_form("axis", _form("new axis")))
     return _form(op.name, *operands, *extras)
+
+
+def _matrix_function(node: Node, op: Opaque) -> Form:
+    """A stack keeps the function's name, since a power or a product would not say which axes it takes."""
+    (matrix, *others), name = node.operands, op.name.removeprefix("definite_")
+    read = _form("sym", matrix) if op in definite.OF_DEFINITE_MATRICES else matrix
+    if name in ("solve", "inv", "mahalanobis") and not op.stack(node):
+        solution = _form("times", _form("inverse", read), *others) if others else _form("inverse", read)
+        return _form("dot", _form("transpose", *others), solution) if op is definite.mahalanobis else solution
+    if name == "solve" and node.attributes == (1,):
+        name = "solve_vectors"
+    return _form("expm_derivative" if name == "expm" and others else name, read, *others)
 
 
 def _table(node: Node) -> Form:
@@ -111,11 +124,11 @@ def _elementwise(node: Node, op: Elementwise) -> Form:
         )
     if op is elementwise.where:
         chosen = node.operands[1]
-        if node.rank == 2 and node.shape[0] == node.shape[1] and node is linalg.eye(node.shape[0]):
+        if node.rank == 2 and node.shape[0] == node.shape[1] and node is matrices.eye(node.shape[0]):
             return _form("identity", node.shape[0])
-        if chosen.rank == 1 and node.shape == chosen.shape * 2 and node is linalg.diag(chosen):
+        if chosen.rank == 1 and node.shape == chosen.shape * 2 and node is matrices.diag(chosen):
             return _form("diag", chosen)
-        if chosen.rank == 2 and node is linalg.tril(chosen):
+        if chosen.rank == 2 and node is matrices.tril(chosen):
             return _form("tril", chosen)
         if (constant_value(chosen), constant_value(b)) == (1, 0):
             return _form("indicator", a)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...ir import Equations, Evaluation, Level, Node, constant_value
-from ...ir.operations import elementwise, linalg
+from ...ir.operations import definite, elementwise, linalg, matrix_exponential
 from ...ir.operations.arrays import gather
+from ...ir.operations.opaque import as_stack
 
 
 def _stacked(matrix: np.ndarray, spectrum: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    matrices = linalg.as_stack(matrix)
+    matrices = as_stack(matrix)
     is_finite = np.isfinite(matrices).all((-2, -1))[..., None]
     return np.moveaxis(np.where(is_finite, spectrum(np.where(is_finite[..., None], matrices, 0)), np.nan), -1, 0)
 
@@ -27,10 +28,16 @@ def _distance_to_singular(matrix: np.ndarray) -> np.ndarray:
     return _stacked(matrix, lambda a: np.linalg.slogdet(a)[0][..., None] * np.linalg.svdvals(a)[..., -1:])
 
 
+def _room_to_grow(matrices: np.ndarray) -> np.ndarray:
+    """Before the exponential of the leading eigenvalue leaves the range."""
+    assert elementwise.exp.facts and elementwise.exp.facts.saturates
+    return elementwise.exp.facts.saturates - abs(np.linalg.eigvals(matrices).real.max(-1, keepdims=True))
+
+
 #: The margins of an operation with no facts, from its first operand.
 _DOMAINS: dict[Any, Callable[[np.ndarray], np.ndarray]] = {
     elementwise.power: np.positive,
-    linalg.cholesky: _eigenvalues,
+    **dict.fromkeys([linalg.cholesky, *definite.OF_DEFINITE_MATRICES], _eigenvalues),
     linalg.logdet: _distance_to_singular,
 }
 
@@ -43,12 +50,14 @@ def has_domain(node: Node) -> bool:
 
 def has_range(node: Node) -> bool:
     """Whether it can overflow, or round to its limit."""
-    return bool(node.op.facts and node.op.facts.saturates)
+    return node.op is matrix_exponential.expm or bool(node.op.facts and node.op.facts.saturates)
 
 
 def margin(node: Node, evaluation: Evaluation) -> np.ndarray:
     """Of a node that has a domain or a range."""
     facts, x = node.op.facts, evaluation.values[node.operands[0]]
+    if node.op is matrix_exponential.expm:
+        return _stacked(x, _room_to_grow)
     if not facts:
         return _DOMAINS[node.op](x)
     low, high = (-facts.saturates, facts.saturates) if facts.saturates else map(float, facts.domain.args[:2])

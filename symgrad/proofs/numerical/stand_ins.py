@@ -16,7 +16,8 @@ import sympy
 
 from ...ir import INPUT, Node, Point
 from ...ir.index_maps import IndexMap
-from ...ir.operations import arrays, linalg, product
+from ...ir.operations import arrays, product
+from ...ir.operations.opaque import Opaque
 from ...ir.points import Position, digits_of, run_of
 
 #: Axes are shortened if one pass over the equations would otherwise read more numbers than this.
@@ -30,7 +31,7 @@ Part = tuple[int, int, int]
 def reads(node: Node, point: Point) -> int:
     """About how many numbers it takes to compute `node` once, beyond one from each operand."""
     shapes = [point.resolved(operand.shape) for operand in node.operands]
-    if isinstance(node.op, linalg.Factorisation):
+    if isinstance(node.op, Opaque):
         return sum(math.prod(shape) * shapes[0][-1] for shape in shapes)
     if node.op is product:
         return math.prod(dict(zip("".join(node.attributes[:2]), shapes[0] + shapes[1], strict=True)).values())

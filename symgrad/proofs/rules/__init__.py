@@ -11,7 +11,7 @@ from ...ir.operations import FORMS
 from ...ir.operations.elementwise import Elementwise
 from ...ir.operations.functions import tetragamma
 from ..checker import Claim
-from . import adjoints, estimators, facts, forms, laws, primitives, schemes, unbiased
+from . import adjoints, estimators, facts, forms, laws, matrix_rules, primitives, schemes, unbiased
 
 
 def _overrides(op: Operation, method: str) -> bool:
@@ -39,7 +39,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     claims |= {
         f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS
     }
-    claims |= schemes.CLAIMS | facts.CLAIMS | unbiased.CLAIMS
+    claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | unbiased.CLAIMS
     return claims | {
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-views": primitives.composition_claim,

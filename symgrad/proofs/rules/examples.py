@@ -13,7 +13,7 @@ import sympy as sp
 
 from ...ir import INPUT, STATE, Equations, Node, Operation, Recurrence, show
 from ...ir.index_maps import Coordinate, IndexMap, counter, with_axis
-from ...ir.operations import arrays, elementwise, linalg, product, timeline
+from ...ir.operations import arrays, definite, elementwise, linalg, matrices, product, timeline
 from ...ir.shapes import ONE, ZERO
 from ...ir.types import LEVELS, Level, Role
 from ..algebra.exact import Evaluation, Place, symbol, variable
@@ -116,6 +116,14 @@ def _sums(op: Operation) -> Iterator[Node | Example]:
         yield from (arrays.sum_of(x(*shape), axes) for axes in choices)
 
 
+def _systems(op: Operation) -> Iterator[Node]:
+    """Vectors and matrices on the right, and a matrix that is stretched along their stack."""
+    cases = [((1, 1), (1,), 1), ((2, 2), (2,), 1), ((2, 2), (2, 3), 2), ((2, 2, 2), (2, 2), 1), ((1, 2, 2), (2, 2), 1)]
+    for left, right, rank in [*cases, *([((3, 3), (3,), 1), ((2, 2), (2, 2, 2), 2)] if op is linalg.solve else [])]:
+        if isinstance(op, linalg.Solve) or rank == 1:
+            yield op.build([x(*left), y(*right)], (rank,) if isinstance(op, linalg.Solve) else ())
+
+
 def _indexed(op: Operation) -> Iterator[Example]:
     """Every value of the index, repeats included."""
     for picks, rest in itertools.product([(), (2,)], repeat=2):
@@ -188,7 +196,7 @@ _BY_NAME: dict[str, Callable[[Operation], Iterator[Node | Example]]] = {
     "sum": _sums,
     "concat": _concats,
     "contraction": _products,
-    "solve": lambda op: (linalg.solve(x(s[0], s[0]), y(*s)) for s in [(1,), (2,), (3,), (2, 2), (2, 3)]),
+    **dict.fromkeys(["solve", "definite_solve", "mahalanobis"], _systems),
     "max": _maxima,
     "peak": _peaks,
     "total": _totals,
@@ -201,8 +209,10 @@ def _by_kind(op: Operation) -> Iterator[Node | Example]:
     """Cases for an operation of one operand."""
     if isinstance(op, timeline.Fold):
         yield from (Example(op(x(2, level=level)), lengths=RAGGED) for level in LEVELS)
-    elif isinstance(op, linalg.Factorisation):
-        yield from (op(x(n, n)) for n in (1, 2, 3))
+    elif isinstance(op, linalg.MatrixFunction):
+        name = "definite" if op in definite.OF_DEFINITE_MATRICES else "x"
+        yield from (op(variable(name, *shape)) for shape in [(1, 1), (2, 2), (2, 2, 2)])
+        yield from [op(x(3, 3)), op(matrices.tril(x(3, 3)))] if op in (linalg.logdet, linalg.cholesky) else ()
     elif list(inspect.signature(op.shape).parameters)[1:] == ["axes"]:
         yield from (op.build([x(*shape)], (axes,)) for shape, axes in AXES)
     elif len(inspect.signature(op.shape).parameters) == 1:

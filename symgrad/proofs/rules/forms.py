@@ -11,8 +11,8 @@ import sympy as sp
 
 from ...calculus.stable import EXPONENTS, IDENTITIES, ArrayIdentity, Identity, Use, stabilise
 from ...calculus.stable.exponents import FEW_ROWS, is_shift
-from ...ir import Equations, Level, Node, Operation, constant, topological_order
-from ...ir.operations import arrays, elementwise, linalg, products
+from ...ir import Equations, Node, Operation, constant, topological_order
+from ...ir.operations import arrays, elementwise, linalg, matrices, products
 from ...ir.operations.elementwise import Elementwise, add, divide, exp, log, multiply, negative, sigmoid, subtract
 from ...ir.operations.softmax import max_of, softmax
 from ...ir.shapes import as_ints
@@ -33,9 +33,21 @@ def _is_shift(node: Node) -> bool:
     return node.op is max_of or is_shift(node)
 
 
+def _entry_of_definite(*index: int) -> sp.Expr:
+    """L Lᵀ + K - Kᵀ, as every matrix is whose symmetric part is positive definite."""
+    *stack, i, j = index
+
+    def of(name: str, row: int, column: int) -> sp.Symbol:
+        return sp.Symbol("_".join(map(str, (name, *stack, row, column))), real=True, positive=row == column or None)
+
+    return sp.Add(*(of("L", i, k) * of("L", j, k) for k in range(min(i, j) + 1)), of("K", i, j) - of("K", j, i))
+
+
 def _entry(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
     if _is_shift(node):
         return sp.Symbol(f"shift{id(node)}{index}", real=True)
+    if node.leaf.name == "definite":
+        return _entry_of_definite(*index)
     return sp.Symbol("x", positive=True) if node.leaf.name == "positive" else symbol(node, point, index)
 
 
@@ -92,12 +104,19 @@ COMPOSITES: dict[str, tuple[Callable, Callable, list[tuple]]] = {
     **PRODUCTS,
     "solve": (
         linalg.solve,
-        lambda a, b: np.dot(inverse(sp.Matrix(a)), b),
-        [(x(s[0], s[0]), y(*s, level=Level.ROW)) for s in [(1,), (3,), (2, 2), (2, 3)]],
+        lambda a, b: np.vectorize(lambda own: np.array(inverse(sp.Matrix(own))), signature="(n,n)->(n,n)")(a) @ b,
+        [
+            *((x(*left), y(*right)) for left in [(2, 2), (2, 1, 2, 2)] for right in [(2,), (2, 1), (2, 2, 2)]),
+            (x(2, 2), matrices.eye(sp.S(2))),
+        ],
     ),
-    "diag": (linalg.diag, np.diag, [(x(3),), (x(3, 3),)]),
-    "tril": (linalg.tril, np.tril, [(x(*shape), k) for shape in [(3, 3), (2, 3)] for k in (-1, 0, 1)]),
-    "eye": (linalg.eye, lambda n: np.eye(n, dtype=object), [(sp.S(1),), (sp.S(3),)]),
+    "diag": (
+        matrices.diag,
+        lambda a: np.diag(a) if a.ndim == 1 else np.linalg.diagonal(a),
+        [(x(3),), (x(3, 3),), (x(2, 2, 2),)],
+    ),
+    "tril": (matrices.tril, np.tril, [(x(*shape), k) for shape in [(3, 3), (2, 2, 3)] for k in (-1, 0, 1)]),
+    "eye": (matrices.eye, lambda n: np.eye(n, dtype=object), [(sp.S(1),), (sp.S(3),)]),
 }
 
 

@@ -9,7 +9,7 @@ from ...calculus import stable
 from ...calculus.derivatives.reverse import carries_derivative
 from ...calculus.entry_points import Derived, differentiable
 from ...ir import INPUT, ONE, Equations, Level, Node, Operation, Role, reachable, topological_order
-from ...ir.operations import arrays, elementwise, linalg
+from ...ir.operations import arrays, elementwise, linalg, matrices
 from ...ir.operations.products import product, summed_indices
 from . import unbiased
 
@@ -58,9 +58,9 @@ def _composites(node: Node) -> Iterator[str]:
         yield "views"
     if node.op is linalg.solve:
         yield "solve"
-    if node.op is elementwise.where and node.rank == 2:
+    if node.op is elementwise.where and node.rank >= 2:
         condition, chosen, _ = node.operands
-        if condition.operands[1:] == linalg.positions(node.shape)[1:]:
+        if condition.operands[1:] == matrices.positions(node.shape)[1:]:
             yield "tril" if condition.op is not elementwise.equal else "diag" if chosen.rank else "eye"
 
 

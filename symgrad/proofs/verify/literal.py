@@ -15,7 +15,7 @@ import sympy
 from ...calculus.derivatives.inner_gradients import gradient
 from ...ir import INPUT, ONE, Level, Node, Point, Role, Shape, Specification, constant
 from ...ir.equations import Equations, Replacement, between, substituted, topological_order
-from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, arrays, elementwise, linalg, matmul, outer
+from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, arrays, elementwise, linalg, matmul, matrices, outer
 from ...ir.operations.arrays import broadcast, sum_of, transpose, zeros
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, log, multiply, scale, sqrt, subtract, where
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER, is_stratonovich
@@ -99,7 +99,7 @@ def _deviation(draw: Node) -> Node:
     d, u = (broadcast(part, draw.shape) for part in scales)
     eta = divide(1, add(1, matmul(u, divide(u, d))))
     shrinking = multiply(divide(eta, add(1, sqrt(eta))), outer(divide(u, d), u))
-    return matmul(subtract(linalg.eye(draw.shape[0]), shrinking), divide(noise, sqrt(d)))
+    return matmul(subtract(matrices.eye(draw.shape[0]), shrinking), divide(noise, sqrt(d)))
 
 
 def _divergence(node: Node) -> Node:
@@ -111,12 +111,12 @@ def _divergence(node: Node) -> Node:
     else:
         if form == "precision":
             d, u = (broadcast(part, shape) for part in scales)
-            covariance = linalg.solve(add(linalg.diag(d), outer(u, u)), linalg.eye(shape[0]))
+            covariance = linalg.solve(add(matrices.diag(d), outer(u, u)), matrices.eye(shape[0]))
         elif form == "factor":
             covariance = matmul(scales[0], transpose(scales[0]))
         else:
-            covariance = linalg.symmetric_part(scales[0])
-        variances, logarithm = linalg.diag(covariance), linalg.logdet(covariance)
+            covariance = matrices.symmetric_part(scales[0])
+        variances, logarithm = matrices.diag(covariance), linalg.logdet(covariance)
     return multiply(_HALF, subtract(sum_of(add(subtract(variances, 1), multiply(mean, mean))), logarithm))
 
 

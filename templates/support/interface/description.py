@@ -61,6 +61,8 @@ class EntryPoint(NamedTuple):
     kernels: dict[str, Callable[[Any], None]]
     #: The formula for the number of terms in each sum that may be too long for float32.
     long_sums: tuple[str, ...] = ()
+    #: What the routines on shared matrices cost a call, where its lanes are points.
+    setup: str = "0"
 
 
 class Watch(NamedTuple):

@@ -126,30 +126,3 @@ def scattered(x: Any, rank: int, axis: int, picks: list[np.ndarray], pick_rank: 
     else:
         target[places] = terms
     return result.astype(x.dtype, copy=False)
-
-
-def solved(matrix: np.ndarray, right: np.ndarray, rank: int) -> np.ndarray:
-    """NaN where a matrix is singular, and the solution everywhere else."""
-    right = right[..., None] if rank == 1 else right
-    try:
-        solution = np.linalg.solve(matrix, right)
-    except np.linalg.LinAlgError:
-        is_singular = (np.abs(np.linalg.slogdet(matrix).sign) != 1)[..., None, None]
-        regular = np.where(is_singular, np.eye(matrix.shape[-1], dtype=matrix.dtype), matrix)
-        solution = np.where(is_singular, np.nan, np.linalg.solve(regular, right))
-    return solution[..., 0] if rank == 1 else solution
-
-
-def log_determinant(matrix: np.ndarray) -> np.ndarray:
-    sign, magnitude = np.linalg.slogdet(matrix)
-    return np.where(sign < 0, np.nan, magnitude)
-
-
-def lower_factor(matrix: np.ndarray) -> np.ndarray:
-    """The Cholesky factor of the symmetric part. NumPy's would raise for all points if one were not definite."""
-    symmetric, factor = (matrix + matrix.swapaxes(-1, -2)) / 2, np.zeros(matrix.shape, matrix.dtype)
-    for k in range(matrix.shape[-1]):
-        rest = symmetric[..., k:, k] - (factor[..., k:, :k] * factor[..., k, None, :k]).sum(-1)
-        factor[..., k, k] = np.sqrt(rest[..., 0])
-        factor[..., k + 1 :, k] = rest[..., 1:] / factor[..., k, k, None]
-    return factor

@@ -1,0 +1,82 @@
+"""Claims about the derivatives of matrix functions that hold at every size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import sympy as sp
+
+from ...calculus.derivatives.forward import forward
+from ...calculus.derivatives.reverse import Seed, reverse
+from ...ir import Equations, Level, Node
+from ...ir.operations.linalg import inv, solve
+from ...ir.operations.matrix_exponential import expm
+from ...ir.shapes import size_symbol
+from ..algebra.exact import variable
+from ..algebra.words import commuting, in_words, letter, pairing, transpose
+from ..checker import Claim, Step
+
+#: The terms of the exponential's series that are checked, and the most directions that it is differentiated in.
+_POWERS, _DIRECTIONS = 6, 2
+TRANSPOSES = "Reverse mode is the transpose of forward mode."
+
+Distortion = Callable[[sp.Expr], sp.Expr]
+
+
+def _square(name: str) -> Node:
+    return variable(name, *[size_symbol("n")] * 2)
+
+
+def _modes(node: Node, operand: Node, distort: Distortion, power: int = 0) -> tuple[sp.Expr, Step]:
+    """The tangent along D for one operand, and the step which shows that the adjoint of G matches it."""
+    equations = Equations({"result": node})
+    tangent = distort(in_words(forward(equations, {operand: _square("D")}, "along")[1][node], power))
+    adjoint = in_words(reverse(equations, [Seed(node, _square("G"), Level.CALL)], [operand])[1][operand], power)
+    return tangent, Step(TRANSPOSES, pairing(letter("G"), tangent), pairing(adjoint, letter("D")), "any size")
+
+
+def _of_solutions(distort: Distortion) -> Iterator[Step]:
+    A, B, D = _square("A"), _square("B"), letter("D")
+    for node, operand in [(inv(A), A), (solve(A, B), A), (solve(A, B), B)]:
+        tangent, step = _modes(node, operand, distort)
+        change = D if operand is B else -D * in_words(node)
+        yield Step("Forward mode keeps A X = B to first order.", commuting(letter("A") * tangent), commuting(change))
+        yield step
+
+
+def _of_exponential(distort: Distortion) -> Iterator[Step]:
+    t = sp.Symbol("t")
+    for count in range(_DIRECTIONS + 1):
+        node = expm.build([_square("A"), *(_square(f"E{k}") for k in range(count))])
+        for operand, power in ((x, power) for x in node.operands for power in range(count + 1, _POWERS)):
+            own = letter(operand.leaf.name)
+            moved = sp.expand(in_words(node, power).xreplace({own: own + t * letter("D")}))
+            tangent, step = _modes(node, operand, distort, power)
+            says = "Forward mode gives the differential of each term of the series."
+            yield Step(says, commuting(moved).coeff(t), commuting(tangent), f"order {count + 1}")
+            yield step
+
+
+def _claim(name: str, title: str, statement: str, scope: str, proof: Callable[[Distortion], Iterator[Step]]) -> Claim:
+    mutants = {"a transposed tangent": transpose, "a tangent that is twice too large": lambda v: 2 * v}
+    return Claim(
+        name=name, title=title, statement=[statement], scope=scope, formula=lambda v: v, proof=proof, mutants=mutants
+    )
+
+
+CLAIMS: dict[str, Callable[[], Claim]] = {
+    "adjoint-solutions": lambda: _claim(
+        "adjoint-solutions",
+        "The derivatives of a solution and of an inverse, at any size",
+        r"\dot{X} = A^{-1} (\dot{B} - \dot{A} X), \quad \bar{B} = A^{-\top} \bar{X}, \quad \bar{A} = -\bar{B} X^\top",
+        "square matrices of any size",
+        _of_solutions,
+    ),
+    "adjoint-expm": lambda: _claim(
+        "adjoint-expm",
+        "The adjoint and the tangent of expm and of its derivatives",
+        r"\dot{Y} = d\exp(A)(\dot{A}), \quad \bar{A} = d\exp(A^\top)(\bar{Y})",
+        f"matrices of any size; the terms of the series below the power {_POWERS}",
+        _of_exponential,
+    ),
+}
