@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from .arrays.encoder.problem import Encoder
 from .arrays.heads.problem import Heads
+from .arrays.mixture.problem import Mixture
+from .arrays.process.problem import Process
 from .cells.problem import Network
 from .dlgm.problem import Latent
 from .gaussian.problem import Expectation
@@ -208,6 +210,8 @@ SUITES = {
             Encoder(64, 28, (1, 16, 32), 16),
             Encoder(128, 32, (3, 32, 64), 32),
             Encoder(50, 21, (2, 12, 20), 10),
+            *(Mixture(*size) for size in [(2000, 8, 8), (5000, 10, 16), (3001, 7, 37)]),
+            *(Process(*size) for size in [(200, 1), (333, 3), (600, 8)]),
         ],
         {name: Contender(entry(f"arrays:with_{name}")) for name in ("symgrad", "torch", "jax")},
     ),

@@ -194,6 +194,7 @@ FACTORED = {
     "det": (lambda A: np.log(np.linalg.det(A)), torch.logdet, {"A": 2}),
     "slogdet": (lambda A: np.linalg.slogdet(A)[1], lambda A: torch.slogdet(A)[1], {"A": 2}),
     "solve": (np.linalg.solve, torch.linalg.solve, {"A": 2, "x": 1}),
+    "matrix_exp": (scipy.linalg.expm, torch.matrix_exp, {"A": 2}),
     "cholesky": (np.linalg.cholesky, torch.linalg.cholesky, {"A": 2}),
 }
 
@@ -273,7 +274,7 @@ def test_no_function_of_another_library_is_taken_for_a_slip():
     assert [(name, near) for name, near in offered if name != near] == []
 
 
-@pytest.mark.parametrize("expression", ["sg.expm", "sg.time.shaped"])
+@pytest.mark.parametrize("expression", ["sg.logm", "sg.time.shaped"])
 def test_python_adds_no_guess_of_its_own(expression):
     done = subprocess.run([sys.executable, "-c", f"import symgrad as sg; {expression}"], capture_output=True, text=True)
     assert "has no" in done.stderr

@@ -103,7 +103,8 @@ def test_rank_one_precision_forms_no_matrix(estimator):
 @pytest.mark.parametrize("estimator", ["reparam", "price", "score"])
 def test_a_shared_covariance_is_factorised_once(estimator):
     nodes = nodes_of(model_of("cov", estimator, wave_and_squares))
-    assert {node.level for node in nodes if node.op.name in ("cholesky", "solve", "logdet", "divide")} == {Level.CALL}
+    factored = [node.operands[0] for node in nodes if node.op.name in ("cholesky", "solve", "inv", "logdet")]
+    assert {node.level for node in [*factored, *(node for node in nodes if node.op.name == "divide")]} == {Level.CALL}
 
 
 @pytest.mark.parametrize("estimator", ["auto", "price", "score", "exact", "quadrature"])

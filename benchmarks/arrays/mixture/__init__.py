@@ -1,0 +1,1 @@
+"""A Gaussian mixture with a full covariance for each component."""
