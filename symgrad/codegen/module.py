@@ -21,7 +21,8 @@ from .costs import costs, footprint, setup_in_lanes, weights, work
 from .files import UNSIGNED, signed
 from .kernels import is_tangent_better, layouts_for, print_kernel
 from .naming import PER, number_literal
-from .phrases import as_tuple
+from .numpy.starts import print_starts
+from .phrases import Phrase, as_tuple
 from .preparation import PreparedEntryPoint, leaves_of, output_level, prepare, streams_of
 
 
@@ -42,6 +43,8 @@ def _literal(value: Any) -> str:
     """Python source for numbers, text and nests of them."""
     if isinstance(value, jinja2.Undefined):
         return str(value)
+    if isinstance(value, Phrase):
+        return value.text
     if isinstance(value, list):
         return f"[{', '.join(map(_literal, value))}]"
     if isinstance(value, tuple):
@@ -58,13 +61,17 @@ def _as_docstring_text(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in escaped)
 
 
-def _fields(derived: Derived) -> dict[str, str]:
+def _fields(derived: Derived, starts: dict[str, dict[str, Any]]) -> dict[str, str]:
     model, forward = derived.model, derived.entry_points["forward"]
     optional, sampled = only_for_loss(forward), forward.dependents(leaves_of(derived, Role.NOISE).values())
     unread = set(model.leaves.values()) - set(forward.order())
     fields, reasons = {}, model.undifferentiable
     for name, node in model.declared(Role.PARAM, Role.DATA, Role.SERIES, Role.STATE).items():
         leaf, options = node.leaf, dict(model.settings[name])
+        if start := starts.get(name):
+            options["init"] = Phrase(
+                f"StartingFormula({start['name']}, {', '.join(map(_literal, start['description']))})"
+            )
         options |= {"index": str(leaf.index)} if leaf.index is not None else {}
         options |= {"optional": True} if leaf.role in (Role.DATA, Role.SERIES) and node in optional | unread else {}
         options |= {"no_gradient": reasons[name]} if name in reasons else {}
@@ -117,6 +124,7 @@ def module_text(
         del entry_points["tangent"]
     read = {key for entry_point in entry_points.values() for key in entry_point.inputs}
     described = {name: _entry_point(model, entry_point, layouts, dtype) for name, entry_point in entry_points.items()}
+    starts = print_starts(model)
     context = {
         **header,
         "model": model,
@@ -126,7 +134,8 @@ def module_text(
         "sizes": tuple(size.name for size in model.sizes),
         "constraints": tuple(map(str, model.size_constraints())),
         "inputs": list(model.declared(Role.DATA, Role.SERIES)),
-        "fields": _fields(derived) | dict.fromkeys(watches, '"watch", PER_ROW, ("4",)'),
+        "fields": _fields(derived, starts) | dict.fromkeys(watches, '"watch", PER_ROW, ("4",)'),
+        "starts": list(starts.values()),
         "watches": watches,
         "is_random": bool(streams),
         "has_rule": bool(leaves_of(derived, Role.RULE)),

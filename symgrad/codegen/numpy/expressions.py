@@ -8,7 +8,7 @@ from ...ir import INPUT, DType, Level, Node, Role, constant
 from ...ir.index_maps import IndexMap
 from ...ir.operations import arrays, product, timeline
 from ...ir.operations.arrays import gather
-from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, is_condition, multiply, scale, where
+from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, is_condition, multiply, scale, sigmoid, where
 from ...ir.operations.opaque import Opaque
 from ...ir.operations.softmax import max_of
 from ...ir.shapes import ZERO
@@ -89,8 +89,13 @@ class Expressions:
         if node.level is Level.ROW and node.shape not in varying:
             for k, operand in enumerate(node.operands):
                 if operand.level is Level.CALL and operand.rank and not is_condition(operand):
-                    phrases[k] = Phrase(f"rows.spread({', '.join([phrases[k].text, *self.names.shape(node.shape)])})")
-        return phrases
+                    phrases[k] = self._spread(phrases[k], node)
+        # In a step, the printer has an array for this.
+        return [*phrases, Phrase("LOGISTIC_CEILING")] if node.op is sigmoid and not node.level.clocks else phrases
+
+    def _spread(self, phrase: Phrase, node: Node) -> Phrase:
+        """An operand that all rows share, laid out like `node`."""
+        return Phrase(f"rows.spread({', '.join([phrase.text, *self.names.shape(node.shape)])})")
 
     def _phrase(self, node: Node) -> Phrase:
         if node.op is constant:

@@ -281,7 +281,7 @@ class _Printer(Expressions):
         """A small operation takes twice as long if it must convert a Python number or stretch an operand."""
         phrases = super()._operands(node)
         if node.level is not Level.STEP:
-            return phrases + [Phrase("LOGISTIC_CEILING")] * (node.op is sigmoid)
+            return phrases
         for k, (operand, phrase) in enumerate(zip(node.operands, phrases, strict=True)):
             word = _NUMBER_WORDS.get(phrase.text, "number")
             if phrase.literal and node.op in (maximum, minimum):
