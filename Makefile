@@ -8,10 +8,10 @@ run: $(VENV)/.installed
 	$(BIN)/python examples/char_lm.py --model rnn --seconds 30
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 sweep: $(VENV)/.installed-test
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

@@ -1,10 +1,14 @@
 import functools
 import gc
 import os
+import runpy
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
+
+STARTUP = Path(__file__).parent / "startup"
 
 
 def pytest_addoption(parser):
@@ -20,8 +24,8 @@ def pytest_configure(config):
         config.add_cleanup(functools.partial(shutil.rmtree, cache, ignore_errors=True))
         # Idle threads of BLAS spin, on the core that the other worker needs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # At Python's own threshold, the search for garbage takes a tenth of the time.
-    gc.set_threshold(50_000)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+    runpy.run_path(STARTUP / "sitecustomize.py")
 
 
 def pytest_collection_finish():
