@@ -36,11 +36,14 @@ class KernelText(NamedTuple):
     lines: list[str]
 
 
-def layouts_for(model: Specification, backend: str) -> tuple[str, ...]:
+def layouts_for(model: Specification, backend: str, entry_point: str = "gradient") -> tuple[str, ...]:
     """Where there are two, each call chooses by its sizes."""
     if backend == "numpy":
         return ("arrays",)
     nodes = [node for node in model.equations.order() if node.level is not Level.CALL]
+    if not nodes and entry_point != "curvature":
+        # With parameters alone there are no points to fill lanes with, though a Hessian has its directions.
+        nodes = model.equations.order()
     lengths = {length for node in nodes for part in (node, *node.operands) for length in part.shape}
     of_routines = {node.operands[0].shape[-1] for node in model.equations.order() if isinstance(node.op, Opaque)}
     if all(length.is_Integer and length <= LONGEST_SMALL_AXIS for length in lengths | of_routines):

@@ -116,6 +116,7 @@ def module_text(
     """`header` has the "equations" and the "evidence" for the docstring. `layouts` overrides the compiler's choice."""
     derived, watches = with_watches(derived)
     model, streams = derived.model, streams_of(derived)
+    of_curvature = layouts or layouts_for(model, backend, "curvature")
     layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
     wanted = derived.entry_points | forward_without_loss(derived.entry_points["forward"])
@@ -123,7 +124,10 @@ def module_text(
     if "tangent" in entry_points and not is_tangent_better(entry_points, layouts):
         del entry_points["tangent"]
     read = {key for entry_point in entry_points.values() for key in entry_point.inputs}
-    described = {name: _entry_point(model, entry_point, layouts, dtype) for name, entry_point in entry_points.items()}
+    described = {
+        name: _entry_point(model, entry_point, of_curvature if name == "curvature" else layouts, dtype)
+        for name, entry_point in entry_points.items()
+    }
     starts = print_starts(model)
     context = {
         **header,
