@@ -26,7 +26,7 @@ from .tiling import base_of, contiguous_axes, is_strided, last_long_axis, long_i
 _LANES, _OPEN_FILL = 16, 0.9
 #: What becomes of an axis's merit if it needs a transposed copy at each point, if it runs along overlapping windows,
 #: and if it is last already.
-_COPIED, _OVERLAPPING, _IN_PLACE = 0.25, 0.6, 1.05
+_COPIED, _OVERLAPPING, _IN_PLACE = 0.25, 0.4, 1.05
 
 
 def arranged(equations: Equations) -> Equations:
@@ -159,7 +159,8 @@ class _Arrangement:
     def _product(self, node: Node, user: Node | None) -> Node:
         (a, b), (of_a, of_b, of_result) = node.operands, node.attributes
         is_total = user is not None and _is_total(user) and user.level is Level.CALL
-        merits = {k: _merit(node, k, user) for k in long_indices(node)[2] if tiling(node, k, is_total)}
+        is_scattered = user is not None and user.op is scatter
+        merits = {k: _merit(node, k, user) for k in long_indices(node)[2] if tiling(node, k, is_total, is_scattered)}
         # In plain loops the vectors follow the larger operand.
         x, own = max(zip(node.operands, node.attributes, strict=False), key=lambda pair: pair[0].rank)
         merits = merits or {own[axis]: axis for axis in contiguous_axes(x) if own[axis] in of_result}

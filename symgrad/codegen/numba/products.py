@@ -39,7 +39,10 @@ class Products(Entries):
         (view,), axis = user.attributes, last_long_axis(user)
         along = view.own_coordinates[last_long_axis(node)].terms
         steps = [dict(at.terms).get(counter, 0) for at in view.coordinates for counter, _ in along]
-        return _tiling_of(node) if steps == [int(k == axis == user.rank - 1) for k in range(user.rank)] else None
+        if steps != [int(k == axis == user.rank - 1) for k in range(user.rank)]:
+            return None
+        # Vectors that overlap each wait for the store of the one before, which only a sum between them hides.
+        return _tiling_of(node, is_scattered=len(view.coordinates[axis].terms) == 1)
 
     def _multiply(self, node: Node, target: Buffer, stage: Stage) -> bool:
         """Whether the tiles can take the product."""
@@ -147,6 +150,6 @@ def _has_attributes(user: Node | str, attributes: tuple[str, ...]) -> bool:
     return isinstance(user, Node) and user.op is product and user.attributes == attributes
 
 
-def _tiling_of(node: Node, is_total: bool = False) -> Tiling | None:
+def _tiling_of(node: Node, is_total: bool = False, is_scattered: bool = False) -> Tiling | None:
     """The vectors run along the last axis of its result."""
-    return tiling(node, node.attributes[2][-1], is_total) if node.rank and node.shape[-1] != 1 else None
+    return tiling(node, node.attributes[2][-1], is_total, is_scattered) if node.rank and node.shape[-1] != 1 else None

@@ -35,8 +35,11 @@ def long_indices(node: Node) -> tuple[str, str, str]:
     return of_a, of_b, of_result
 
 
-def tiling(node: Node, along: str, is_total: bool) -> Tiling | None:
-    """With vectors `along` an index of the result. None unless a tile would use each factor several times."""
+def tiling(node: Node, along: str, is_total: bool, is_scattered: bool = False) -> Tiling | None:
+    """With vectors `along` an index of the result. None unless a tile would use each factor several times.
+
+    One that `is_scattered` needs no sum, since the tiles then spare it being formed.
+    """
     *of_operands, of_result = long_indices(node)
     if not along or all(along in own for own in of_operands):
         return None
@@ -49,7 +52,7 @@ def tiling(node: Node, along: str, is_total: bool) -> Tiling | None:
     batch, rows = ("".join(k for k in of_a if k in of_result and (k in of_b) == both) for both in (True, False))
     inner = "".join(k for k in of_a if k not in of_result)
     columns = "".join(k for k in of_result if k not in of_a and k != along) + along
-    has_all = (rows or points == "rows") and (inner or points == "inner")
+    has_all = (rows or points == "rows") and (inner or is_total or is_scattered)
     return Tiling(right, batch, rows, inner, columns, points) if has_all else None
 
 

@@ -47,6 +47,10 @@ class Contraction:
             group: kernel.reserve(BLOCK if group == points else SHARED, (2 * count,), INT64)
             for group, count in self.counts.items()
         }
+        if points:
+            # What all the points share: the right factor, or a total in float64.
+            height = self.counts["inner"] if points == "rows" else 2 * self.counts["rows"]
+            kernel.weights += math.prod(lengths[:batch]) * height * self.counts["columns"] * kernel.lanes
         #: The tables are made on first use, and again for a span with more points.
         self.points_in_tables = Variable(staged(0, INT64))
 
