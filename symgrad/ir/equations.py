@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -120,6 +121,14 @@ class Equations:
                     users[origin].append(node)
         return set(reachable(origins, users.__getitem__))
 
+    def readers(self, origins: Iterable[Node]) -> set[Node]:
+        """`origins` and all that depends on them at this step."""
+        found = set(origins)
+        for node in self.order():
+            if not found.isdisjoint(node.operands):
+                found.add(node)
+        return found
+
     def upstream(self, roots: Iterable[Node], through: Callable[[Node, int], bool]) -> list[Node]:
         """`roots` and all that they depend on, at this step or an earlier one, by the origins `through` allows."""
         return reachable(roots, lambda node: (x for k, x in enumerate(self.origins(node)) if through(node, k)))
@@ -148,11 +157,17 @@ class Equations:
 
     def source_of(self, node: Node, default: Source | None = None) -> Source:
         """The line that holds `node`: its own if it is named, else that of the first named value built from it."""
-        users = self.dependents([node])
-        holders = (named for named in self.sources if named in users and node in topological_order([named]))
-        source = self.sources.get(node) or next(map(self.sources.get, holders), default)
+        source = self.sources.get(node) or self._holders.get(node, default)
         assert source is not None
         return source
+
+    @functools.cached_property
+    def _holders(self) -> dict[Node, Source]:
+        holders: dict[Node, Source] = {}
+        used = set(self.order())
+        for named in filter(used.__contains__, self.sources):
+            holders.update(dict.fromkeys(topological_order([named], known=holders), self.sources[named]))
+        return holders
 
 
 def _carried_over(labels: dict[Node, Any], new: dict[Node, Node]) -> dict[Node, Any]:

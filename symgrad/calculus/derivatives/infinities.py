@@ -10,7 +10,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from ...ir import INPUT, STATE, TABLE, Equations, Level, Node, Role, constant_value
+from ...ir import INPUT, STATE, TABLE, Equations, Level, Node, Role, constant_value, topological_order
 from ...ir.facts import Levels, Smoothness
 from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.arrays import gather, leaves_out
@@ -29,6 +29,8 @@ class Infinities:
 
     def __init__(self, equations: Equations, losses: Iterable[Node]) -> None:
         self._equations, self._order = equations, equations.order()
+        self._states_read: dict[Node, frozenset[Node]] = {}
+        self._before = functools.cache(lambda state: set(equations.order([state])))
         noisy = equations.dependents(node for node in self._order if node.op is INPUT and node.leaf.role is Role.NOISE)
         paths = [node for node in noisy if node.op is STATE]
         mixed = [part for node in self._order if _mixes(node) for part in (node, *node.operands)]
@@ -85,7 +87,14 @@ class Infinities:
         if (node.op is power and _is_rising(node)) or (not below.operands and constant_value(below) is not None):
             return False
         # A quotient that feeds its own divisor, as a filter's gain does, does not come back from a pole.
-        return not is_positive(below) and (node.level is not Level.STEP or node not in self._equations.order([below]))
+        return not is_positive(below) and not (node.level is Level.STEP and self._feeds(node, below))
+
+    def _feeds(self, node: Node, operand: Node) -> bool:
+        """Whether `node` reaches its own operand, at a later step."""
+        for part in topological_order([operand], known=self._states_read):
+            read = frozenset([part] if part.op is STATE else [])
+            self._states_read[part] = read.union(*map(self._states_read.__getitem__, part.operands))
+        return any(node in self._before(state) for state in self._states_read[operand])
 
     def _passed_on(self, node: Node, position: int) -> frozenset[Node]:
         """The sources of one origin that can make `node` infinite."""

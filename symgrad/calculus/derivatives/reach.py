@@ -28,10 +28,8 @@ class Reach:
     def of(self, cotangent: Node) -> Node | None:
         if cotangent not in self._known:
             self._points.varies(cotangent)
-            for node in topological_order([cotangent]):
-                if node not in self._known:
-                    is_steady = self._points.stays_zero(node)
-                    self._known[node] = self._of_steady(node) if is_steady else self._of_varying(node)
+            for node in topological_order([cotangent], known=self._known):
+                self._known[node] = self._of_steady(node) if self._points.stays_zero(node) else self._of_varying(node)
         return self._known[cotangent]
 
     def recurrences(self, adjoints: Mapping[Node, Recurrence]) -> dict[Node, Recurrence]:

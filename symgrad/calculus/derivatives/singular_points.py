@@ -81,16 +81,22 @@ class SingularPoints:
 
     def stays_zero(self, slope: Node) -> bool:
         """Whether a slope that is 0 at an edge is 0 beside it too, or vanishes faster than a root does."""
-        under = {node.op for node, x in self.edges.items() if x is slope}
-        return under == {elementwise.sqrt} or not self.varies(slope)
+        return slope in self._only_under_roots or not self.varies(slope)
+
+    @functools.cached_property
+    def _only_under_roots(self) -> set[Node]:
+        return set(self.edges.values()) - {x for node, x in self.edges.items() if node.op is not elementwise.sqrt}
+
+    @functools.cached_property
+    def _after_infinities(self) -> set[Node]:
+        return self._equations.readers(self._infinities.absorbed)
 
     def varies(self, root: Node) -> bool:
         """Whether it changes with a node at an edge. An adjoint state may."""
-        if root not in self._varies:
-            for node in topological_order([root]):
-                carried = (x for k, x in enumerate(node.operands) if carries_derivative(node, k))
-                is_carry = node.op is STATE and node.leaf.role is Role.CARRY
-                self._varies[node] = is_carry or node in self.after_edges or any(map(self._varies.get, carried))
+        for node in topological_order([root], known=self._varies):
+            carried = (x for k, x in enumerate(node.operands) if carries_derivative(node, k))
+            is_carry = node.op is STATE and node.leaf.role is Role.CARRY
+            self._varies[node] = is_carry or node in self.after_edges or any(map(self._varies.get, carried))
         return self._varies[root]
 
     def _is_unbounded(self, factor: Node) -> bool:
@@ -106,7 +112,7 @@ class SingularPoints:
             return None
         if op in (elementwise.sqrt, power, divide):
             # An exponential is positive only until its operand is infinite.
-            is_above = is_positive(x) and self._infinities.absorbed.isdisjoint(topological_order([x]))
+            is_above = is_positive(x) and x not in self._after_infinities
             if is_above or x in self._infinities.nonzero:
                 return None
         return x

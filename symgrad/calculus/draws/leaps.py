@@ -16,7 +16,7 @@ from ...ir.operations import NORMAL, arrays, elementwise, product, total
 from ...ir.operations.elementwise import add, divide, greater, less, less_equal, maximum, multiply, power, where
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularity, turns
-from ..analysis.smoothness import is_affine
+from ..analysis.smoothness import is_affine_in_operands
 from ..analysis.zeros import NARROW
 from .laws import law_of
 
@@ -93,10 +93,14 @@ def narrow_turns(landscape: Landscape, draw: Node) -> Iterator[tuple[Node, Node]
     if any(operand.level is not Level.CALL for operand in draw.operands) or not law.is_diagonal:
         return
     reach = multiply(_DEVIATIONS, elementwise.sqrt(law.variances()))
-    for node in filter(varying.__contains__, landscape.nodes):
-        if turns(node) and all(part.op is not product for part in topological_order(node.operands, known=[draw])):
+    bends = (node for node in varying if node.op not in (NORMAL, STATE) and not is_affine_in_operands(node, varying))
+    bent = landscape.equations.readers(bends)
+    for node in filter(turns, landscape.nodes):
+        if node not in varying or node.operands[0] in bent:
+            continue
+        if all(part.op is not product for part in topological_order(node.operands, known=[draw])):
             (operand,) = node.operands
             low, high = (substituted(operand, {draw: side(law.mean, reach)}) for side in (elementwise.subtract, add))
-            if low.level is Level.CALL and is_affine(operand, varying):
+            if low.level is Level.CALL:
                 is_steep = greater(elementwise.absolute(elementwise.subtract(high, low)), 2 * _DEVIATIONS / _TOO_NARROW)
                 yield node, elementwise.logical_and(is_steep, less(multiply(low, high), 0))

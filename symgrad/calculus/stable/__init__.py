@@ -24,7 +24,8 @@ sigmoid, softplus = elementwise.sigmoid.head, elementwise.softplus.head
 expm1, log1p = elementwise.expm1.head, elementwise.log1p.head
 _WILDCARDS = {symbol: INPUT(Role.VARIABLE, symbol.name, (), Level.CALL) for symbol in (x, y)}
 
-
+#: How many operations with numbers are looked through, so that a long chain of them takes linear time.
+_LONGEST_LINE = 32
 #: The name of the rules in `exponents.py`, which fit no one pattern.
 EXPONENTS = "exponents"
 
@@ -77,7 +78,9 @@ class ArrayIdentity:
 def line_of(node: Node) -> tuple[sympy.Expr, sympy.Expr, Node]:
     """Numbers a and b, and a node u, such that `node` is a + b u."""
     offset, slope = sympy.S.Zero, sympy.S.One
-    while node.op in elementwise.ARITHMETIC:
+    for _ in range(_LONGEST_LINE):
+        if node.op not in elementwise.ARITHMETIC:
+            break
         first, last = (constant_value(node.operands[k]) for k in (0, -1))
         number, inner = (last, node.operands[0]) if first is None else (first, node.operands[-1])
         if node.op is elementwise.negative:
