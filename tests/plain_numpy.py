@@ -14,6 +14,8 @@ FUNCTIONS = {
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **{name: getattr(special, name) for name in ("erf", "erfc", "erfinv", "digamma", "xlogy", "logsumexp")},
     **{name: getattr(np, name) for name in ["floor", "ceil", "clip", "log1p", "expm1", "logaddexp"]},
+    **{name: getattr(np, name) for name in ["min", "cumsum", "stack", "roll", "pad", "einsum", "kron", "trace"]},
+    "norm": lambda x, **along: np.sqrt(np.sum(np.square(x), **along)),
     "logbeta": special.betaln,
     "softmax": functools.partial(special.softmax, axis=-1),
     "log_softmax": functools.partial(special.log_softmax, axis=-1),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from ..ir import Equations, Node, topological_order
+from ..ir.operations.norms import without_overflow
 from .factoring import factored
 
 
@@ -19,4 +20,4 @@ def expand(equations: Equations) -> Equations:
             new[part] = expanded(part.op.build([new[operand] for operand in part.operands], part.attributes))
         return new[form]
 
-    return factored(equations.rewrite(expanded))
+    return factored(equations.rewrite(without_overflow).rewrite(expanded))

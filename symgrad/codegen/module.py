@@ -14,6 +14,7 @@ from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.draws.watches import with_watches
 from ..calculus.entry_points import Derived, forward_without_loss
 from ..ir import Level, Node, Role, Specification
+from ..ir.lengths import as_formula
 from .accuracy import counters, long_sums
 from .bundling import bundle
 from .bundling.invariants import invariants
@@ -86,7 +87,7 @@ def _fields(derived: Derived, starts: dict[str, dict[str, Any]]) -> dict[str, st
 
 
 def _field(role: str, level: Level, node: Node, options: dict[str, Any]) -> str:
-    shape = [_literal(tuple(map(str, node.shape)))] * bool(node.shape)
+    shape = [_literal(tuple(map(as_formula, node.shape)))] * bool(node.shape)
     return ", ".join(
         [_literal(role), PER[level], *shape, *(f"{key}={_literal(value)}" for key, value in options.items())]
     )
@@ -136,7 +137,7 @@ def module_text(
         "dtype": dtype,
         "fingerprint": UNSIGNED,
         "sizes": tuple(size.name for size in model.sizes),
-        "constraints": tuple(map(str, model.size_constraints())),
+        "constraints": tuple(map(as_formula, model.size_constraints())),
         "inputs": list(model.declared(Role.DATA, Role.SERIES)),
         "fields": _fields(derived, starts) | dict.fromkeys(watches, '"watch", PER_ROW, ("4",)'),
         "starts": list(starts.values()),

@@ -24,18 +24,16 @@ from ..ir.operations import (
     products,
     timeline,
 )
-from ..ir.operations import softmax as exponentials
-from ..ir.shapes import ONE, as_shape, is_size, show
+from ..ir.shapes import as_shape, is_size, show
 from ..ir.translation import BY_HEAD, from_sympy
 from ..spellings import FIXES
 from .algorithms import run_algorithms_on_symbols
-from .axes import axes_of, axis_of
 from .columns import like_a_column
 from .dispatch import hand_over
 from .matrices import let_matrices_hold_scalars
 from .pending import waits
 from .sums import write_out_sums
-from .values import Value, as_condition, as_matrix, as_node, as_value, entry_by_entry, with_columns_placed, wrap
+from .values import Value, as_condition, as_matrix, as_node, as_value, entry_by_entry, wrap
 
 time = Value(timeline.TIME)
 steps = Value(timeline.STEP_COUNT)
@@ -150,54 +148,6 @@ def Piecewise(*branches: tuple[Any, Any]) -> Value:
     for value, condition in reversed(earlier):
         result = where(condition, value, result)
     return result
-
-
-def _along_axes(name: str, op: Callable[[Node, tuple[int, ...]], Node], default: int | None) -> Callable[..., Value]:
-    def function(x: Any, axis: Any = default, *, keepdims: bool = False) -> Value:
-        node = as_node(x)
-        result = op(node, axes := tuple(sorted(axes_of(node, axis))))
-        kept = tuple(ONE if own in axes else length for own, length in enumerate(node.shape))
-        return Value(arrays.reshape(result, kept) if keepdims and result.rank < node.rank else result)
-
-    return _named(name, entry_by_entry(function))
-
-
-def _mean(x: Node, axes: tuple[int, ...]) -> Node:
-    return elementwise.divide(arrays.sum_of(x, axes), constant(sympy.Mul(*(x.shape[axis] for axis in axes))))
-
-
-sum = _along_axes("sum", arrays.sum_of, None)
-mean = _along_axes("mean", _mean, None)
-max = _along_axes("max", exponentials.max_of, None)
-logsumexp = _along_axes("logsumexp", exponentials.logsumexp, None)
-softmax = _along_axes("softmax", exponentials.softmax, -1)
-log_softmax = _along_axes("log_softmax", exponentials.log_softmax, -1)
-
-
-@checks_arguments
-def concat(*parts: Any, axis: int = 0) -> Value:
-    """Scalars and vectors joined into one vector, or matrices joined along an axis."""
-    if len(parts) == 1 and isinstance(parts[0], list | tuple):
-        parts = tuple(parts[0])
-    parts, columns = with_columns_placed(parts)
-    if axis != 0 and len(columns) == len(parts):
-        # Columns side by side make a matrix.
-        parts = tuple(Value(as_matrix(column)) for column in columns)
-    nodes = [node if node.rank else arrays.reshape(node, (ONE,)) for node in map(as_node, parts)]
-    if len({node.rank for node in nodes}) != 1:
-        raise ModelError("`sg.concat` joins scalars and vectors, or only matrices", "give a vector an axis: `v[None]`")
-    return like_a_column(Value(arrays.concat(nodes, axis_of(nodes[0], axis))), *columns)
-
-
-@checks_arguments
-def split(x: Any, parts: int, axis: int = 0) -> tuple[Value, ...]:
-    """`x` cut into equal parts."""
-    node = as_node(x)
-    axis = axis_of(node, axis)
-    if not isinstance(parts, numbers.Integral) or parts < 1:
-        raise ModelError(f"`sg.split` takes a number of parts, not {parts!r}", "give an int, or slice with `x[a:b]`")
-    length = node.shape[axis] / int(parts)
-    return tuple(like_a_column(Value(arrays.slice_of(node, axis, k * length, length)), x) for k in range(parts))
 
 
 @checks_arguments

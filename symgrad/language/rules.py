@@ -10,8 +10,9 @@ from ..errors import ModelError, Source
 from ..ir import INPUT, STATE, Level, Node, Role, Specification, constant_value, reachable, show, topological_order
 from ..ir.lengths import Quotient
 from ..ir.operations import Fold, elementwise
-from ..ir.operations.arrays import concat, gather, sum_of
+from ..ir.operations.arrays import concat, gather, scatter, sum_of
 from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, orders_in
+from ..ir.operations.running import cumsum
 from .body import Body, unbound
 from .draws import DIVERGENCE, NORMAL
 
@@ -100,11 +101,11 @@ def _addends(node: Node) -> list[Node]:
     per_step = [operand for operand in node.operands if operand.level is Level.STEP]
     if node.level is not Level.STEP:
         return []
-    if node.op in (elementwise.add, elementwise.subtract, elementwise.negative, sum_of, concat):
+    if node.op in (elementwise.add, elementwise.subtract, elementwise.negative, sum_of, cumsum, concat):
         return list(node.operands)
     if node.op is elementwise.where:
         return [branch for branch in node.operands[1:] if branch in per_step]
-    if node.op is gather or (node.op is elementwise.divide and per_step == [node.operands[0]]):
+    if node.op in (gather, scatter) or (node.op is elementwise.divide and per_step == [node.operands[0]]):
         return [node.operands[0]]
     return per_step if node.op is elementwise.multiply and len(per_step) == 1 else []
 

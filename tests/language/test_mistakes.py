@@ -75,7 +75,7 @@ MISTAKES = {
     "index_of_another_range": Mistake("z = M[k]", "z", "range(N)", "index=3"),
     "real_number_as_an_index": Mistake("z = v[y]", "z", "an index must be", "index="),
     "time_axis_indexed": Mistake("z = y[0]", "z", "too many indices", "one step"),
-    "uneven_split": Mistake("z = sg.split(M, 2)", "z", "length 3", "equal"),
+    "uneven_split": Mistake("z = sg.split(M, 2)", "z", "(3, 4)", "divides"),
     "axis_out_of_range": Mistake("z = sg.sum(v, axis=1)", "z", "axis 1", "own axes"),
     "logdet_of_an_oblong": Mistake("z = sg.logdet(M)", "z", "square", "same size"),
     "max_of_nothing": Mistake("z = sg.Max()", "z", "Max", "one value or more"),
@@ -93,7 +93,7 @@ MISTAKES = {
     # What other libraries spell differently.
     "method": Mistake("z = v.mean()", "z", "`mean`", "sg.mean(x)"),
     "numpy_function_of_a_condition": Mistake("z = np.mean(v > 0)", "z", "`mean`", "sg.mean(x)"),
-    "numpy_function": Mistake("z = np.linalg.norm(v)", "z", "`norm`", "sg.sqrt(sg.sum(x**2))"),
+    "numpy_function": Mistake("z = np.linalg.norm(v)", "z", "`norm`", "sg.norm(x)"),
     "sympy_function": Mistake("z = sympy.log(sympy.factorial(y))", "z", "factorial", "sg.loggamma(x + 1)"),
     "lag_by_index": Mistake("z = y[-1]", "z", "indices", "before.next = y"),
     "last_of_a_series": Mistake("z = y.final", "z", "`final`", "before.final"),

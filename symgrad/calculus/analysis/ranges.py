@@ -12,6 +12,7 @@ import sympy
 from ...ir import INPUT, TABLE, Equations, Node, constant_value, topological_order
 from ...ir.operations import arrays, elementwise, product, timeline
 from ...ir.operations.elementwise import Elementwise, Logical, spelt_out
+from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of, softmax
 
 #: A number, and whether the range takes it in. An open end is only ever approached, as 0 is by exp(x).
@@ -132,8 +133,10 @@ class Ranges:
             return operands[0]
         if op is arrays.concat:
             return _hull(operands)
-        if op in (arrays.sum_of, timeline.total):
+        if op in (arrays.sum_of, cumsum, timeline.total):
             return operands[0].times(_ONE_OR_MORE)
+        if op is arrays.scatter:
+            return _hull([FALSE, operands[0].times(_ONE_OR_MORE) if op.terms(node) != 1 else operands[0]])
         if op is product:
             return operands[0].times(operands[1]).times(_ONE_OR_MORE)
         return Range(0, 1, False, True) if op is softmax else ANYTHING

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...ir import TABLE, Node, Smoothness, constant_value, topological_order
 from ...ir.operations import NORMAL, elementwise, product
+from ...ir.operations.norms import square
 from .ranges import Range
 
 _LARGEST = 1e150
@@ -58,6 +59,8 @@ class Spreads:
             return Spread(max(_raised(operands[1].size, power), a if self._varies[node.operands[0]] else 0))
         if op in (elementwise.multiply, elementwise.scale, product):
             return Spread(a * b, has_width and op is not product)
+        if op is square:
+            return Spread(a * a, has_width)
         if op is elementwise.divide:
             below = node.operands[1]
             return Spread(a * _raised(b, -1), has_width or not (self._varies[below] or constant_value(below)))

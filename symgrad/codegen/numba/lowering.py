@@ -11,6 +11,7 @@ from ...ir.operations import arrays, timeline
 from ...ir.operations.elementwise import is_condition
 from ...ir.operations.opaque import Opaque
 from ...ir.operations.products import lengths_of, product, summed_indices
+from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of
 from .. import loops as loop_ir
 from ..accuracy import long_sum
@@ -80,6 +81,10 @@ class _Lowering(Products):
             pass
         elif isinstance(op, arrays.Reduction) or (op is product and summed_indices(node)):
             self._reduce(node, target, stage)
+        elif op is cumsum:
+            self._copy(target, node.operands[0], stage, guard)
+            arguments = KERNEL, POINT, target, *node.attributes
+            self.stages[stage].append(Routine("cumsum_in_place", arguments, [target], guard))
         elif op is arrays.gather and not is_view(node):
             loops, counters = loops_over(node.attributes[0].lengths)
             entry = Read(target, index_at(node.attributes[0].own_coordinates, counters))

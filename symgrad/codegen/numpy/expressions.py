@@ -10,6 +10,7 @@ from ...ir.operations import arrays, product, timeline
 from ...ir.operations.arrays import gather
 from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, is_condition, multiply, scale, sigmoid, where
 from ...ir.operations.opaque import Opaque
+from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of
 from ...ir.shapes import ZERO
 from ..naming import PER, Names, number_literal
@@ -194,6 +195,8 @@ class Expressions:
                 back = axis + done - x.rank
                 text = f"summed({text})" if back == -1 else f"summed({text}, {back})"
             return text
+        if op is cumsum:
+            return f"running_sums({text}, {node.attributes[0] - x.rank}, backward={node.attributes[1]})"
         if op is max_of:
             return f"np.maximum.reduce({text}, {as_tuple([str(axis - x.rank) for axis in node.attributes[0]])})"
         if op is arrays.concat:

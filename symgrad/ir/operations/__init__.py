@@ -4,7 +4,7 @@ Those that passes single out are named here. The large families go by their modu
 """
 
 # ruff: noqa: F401
-from . import functions
+from . import functions, norms, running
 from .draws import DIVERGENCE, FORMS, NORMAL, estimator_of
 from .gradients import GRADIENT, gradient_node
 from .increments import ADVANCE, GEOMETRIC, WIENER, is_continuous, is_stratonovich

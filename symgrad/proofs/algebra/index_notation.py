@@ -16,6 +16,7 @@ from ...ir import INPUT, Node, Symbols, constant_value
 from ...ir.index_maps import IndexMap, position, with_axis
 from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.products import lengths_of, summed_indices
+from ...ir.operations.running import cumsum
 from .indices import Index, Total, tensor
 
 Indices = Sequence[sp.Expr]
@@ -71,6 +72,14 @@ def entry(node: Node, at: Indices) -> sp.Expr:
             return entry(x, [next(inner if axis in axes else outer) for axis in range(x.rank)])
 
         return summed([x.shape[axis] for axis in axes], term)
+    if op is cumsum:
+        (x,), (axis, backward) = node.operands, node.attributes
+
+        def counted(bound: Indices) -> sp.Expr:
+            earlier, later = (at[axis], bound[0]) if backward else (bound[0], at[axis])
+            return _is_no_later(earlier, later) * entry(x, with_axis(tuple(at), axis, bound[0]))
+
+        return summed([x.shape[axis]], counted)
     if op is product:
         letters = summed_indices(node)
 
@@ -82,6 +91,11 @@ def entry(node: Node, at: Indices) -> sp.Expr:
 
         return summed([lengths_of(node)[letter] for letter in letters], both)
     raise NotImplementedError(f"{op.name} has no entries in index notation")
+
+
+def _is_no_later(i: sp.Expr, j: sp.Expr) -> sp.Expr:
+    """1 if i ≤ j, and else 0. For indices that are not numbers, any table may stand for it."""
+    return sp.S(int(bool(i <= j))) if i.is_Integer and j.is_Integer else tensor("no_later")(i, j)
 
 
 def paired(node: Node, weight: Weight) -> sp.Expr:

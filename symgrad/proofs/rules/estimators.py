@@ -19,6 +19,7 @@ from ...calculus.entry_points import gradient_entry_point
 from ...ir import INPUT, Node, Role
 from ...ir.operations import NORMAL
 from ...language import functions as sg
+from ...language import reductions, views
 from ...language.declarations import param
 from ...language.draws import normal
 from ...language.model import Model, specification_of
@@ -108,11 +109,11 @@ def _score(error: int) -> Iterator[Step]:
 #: Together these take every route by which a Jacobian is carried.
 _BENDS: list[tuple[str, tuple[int, ...], Loss, str]] = [
     ("var", (), lambda x, a: sg.exp(a * x) * x, "a scalar"),
-    ("var", (3,), lambda x, a: sg.sum((x[1:] - a[0] * x[:-1] ** 2) ** 2) + x[0] * x[2], "local terms"),
+    ("var", (3,), lambda x, a: reductions.sum((x[1:] - a[0] * x[:-1] ** 2) ** 2) + x[0] * x[2], "local terms"),
     ("cov", (2,), _wave, "a linear form"),
-    ("cov", (2,), lambda x, a: sg.sum(sg.concat(sg.outer(a, a + 1) @ x**2, x[0]) ** 2), "a layer"),
-    ("var", (2, 2), lambda x, a: sg.sum((x @ a[0]) ** 2), "a matrix draw"),
-    ("var", (2, 1), lambda x, a: sg.sum(x @ x.T * a), "a random direction"),
+    ("cov", (2,), lambda x, a: reductions.sum(views.concat(sg.outer(a, a + 1) @ x**2, x[0]) ** 2), "a layer"),
+    ("var", (2, 2), lambda x, a: reductions.sum((x @ a[0]) ** 2), "a matrix draw"),
+    ("var", (2, 1), lambda x, a: reductions.sum(x @ x.T * a), "a random direction"),
 ]
 
 
@@ -134,7 +135,7 @@ _INTEGRANDS: list[tuple[str, tuple[int, ...], Loss, str]] = [
     ("var", (), lambda x, a: x**4 + x * sg.exp(a * x) * sg.cos(x), "a polynomial, an exponential and a wave"),
     ("var", (), lambda x, a: (sg.sin(x) + sg.cos(2 * x)) ** 2 + sg.erf(x) + a * sg.erfc(x), "waves, error functions"),
     ("var", (), lambda x, a: sg.relu(x) ** 2 + a * abs(x) + sg.where((x > 0) & (1 - x > 0), 1, 0), "steps"),
-    ("cov", (2,), lambda x, a: _wave(x, a) + sg.sum(x**2) ** 2, "a linear form and a square of a sum"),
+    ("cov", (2,), lambda x, a: _wave(x, a) + reductions.sum(x**2) ** 2, "a linear form and a square of a sum"),
 ]
 
 
@@ -174,7 +175,9 @@ def _open_regions(f: sp.Expr, x: sp.Symbol) -> list[dict[sp.Symbol, sp.Expr]]:
 
 def _quadrature(error: int) -> Iterator[Step]:
     z, weight, score = matrix_of(POINT)[0], matrix_of(WEIGHT)[0], theorem("score")
-    case = Case("quadrature", "var", (2,), lambda x, a: sg.exp(x[0] + 2 * x[1]) + sg.sum(a * x**3), "continuous")
+    case = Case(
+        "quadrature", "var", (2,), lambda x, a: sg.exp(x[0] + 2 * x[1]) + reductions.sum(a * x**3), "continuous"
+    )
     C, (mu, nu), a = case.C, case.mean, case.parameters["a"]
     integrand = sp.exp(mu + 2 * nu + sp.sqrt(C[0, 0] + 4 * C[1, 1]) * z)
     integrand += inner(a, [(case.mean[k] + sp.sqrt(C[k, k]) * z) ** 3 for k in range(2)])

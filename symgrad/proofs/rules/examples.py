@@ -197,6 +197,7 @@ _BY_NAME: dict[str, Callable[[Operation], Iterator[Node | Example]]] = {
     "concat": _concats,
     "contraction": _products,
     **dict.fromkeys(["solve", "definite_solve", "mahalanobis"], _systems),
+    "cumsum": lambda op: (op.build([x(*shape)], (k, back)) for shape, (k, *_) in AXES for back in (False, True)),
     "max": _maxima,
     "peak": _peaks,
     "total": _totals,

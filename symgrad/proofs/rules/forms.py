@@ -11,7 +11,7 @@ import sympy as sp
 
 from ...calculus.stable import EXPONENTS, IDENTITIES, ArrayIdentity, Identity, Use, stabilise
 from ...calculus.stable.exponents import FEW_ROWS, is_shift
-from ...ir import Equations, Node, Operation, constant, topological_order
+from ...ir import INPUT, Equations, Node, Operation, constant, topological_order
 from ...ir.operations import arrays, elementwise, linalg, matrices, products
 from ...ir.operations.elementwise import Elementwise, add, divide, exp, log, multiply, negative, sigmoid, subtract
 from ...ir.operations.softmax import max_of, softmax
@@ -22,11 +22,15 @@ from ..algebra.rewriting import regions
 from ..checker import Claim, Step
 from .examples import AXES, Example, examples, x, y
 from .products import PRODUCTS
+from .views import VIEWS
 
 SMALL = "generic entries, at fixed small shapes"
 KEEPS_THE_VALUE = "The graph that replaces it has the same value."
 # Each comparison is a true value, the node that the compiler offers for it, and a word on the case.
 Comparison = tuple[Any, Node | None, str]
+
+
+_OF_A_MINIMUM = (INPUT, negative, max_of)
 
 
 def _is_shift(node: Node) -> bool:
@@ -52,8 +56,9 @@ def _entry(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
 
 
 def _value(node: Node) -> np.ndarray:
-    """A maximum only ever shifts the entries here, so any number may stand for it."""
-    shifts = [part for part in topological_order([node]) if _is_shift(part)]
+    """A maximum that only shifts some exponents is left free, so any number may stand for it."""
+    parts = topological_order([node])
+    shifts = [] if all(part.op in _OF_A_MINIMUM for part in parts) else list(filter(_is_shift, parts))
     return Evaluation(entries=_entry, free=shifts).at(node)
 
 
@@ -102,6 +107,7 @@ def expansion_claim(op: Operation) -> Claim:
 # What the language builds from other operations, with its definition (NumPy's, as a rule) and the operands to try.
 COMPOSITES: dict[str, tuple[Callable, Callable, list[tuple]]] = {
     **PRODUCTS,
+    **VIEWS,
     "solve": (
         linalg.solve,
         lambda a, b: np.vectorize(lambda own: np.array(inverse(sp.Matrix(own))), signature="(n,n)->(n,n)")(a) @ b,

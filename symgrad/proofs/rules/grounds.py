@@ -9,7 +9,7 @@ from ...calculus import stable
 from ...calculus.derivatives.reverse import carries_derivative
 from ...calculus.entry_points import Derived, differentiable
 from ...ir import INPUT, ONE, Equations, Level, Node, Operation, Role, reachable, topological_order
-from ...ir.operations import arrays, elementwise, linalg, matrices
+from ...ir.operations import arrays, elementwise, linalg, matrices, norms
 from ...ir.operations.products import product, summed_indices
 from . import unbiased
 
@@ -54,6 +54,8 @@ def _composites(node: Node) -> Iterator[str]:
     """The functions of the language that may have built `node` from other operations."""
     if node.op is product:
         yield "matmul" if summed_indices(node) else "outer"
+    if norms.norm_of(node):
+        yield "norm"
     if node.op is arrays.gather:
         yield "views"
     if node.op is linalg.solve:

@@ -17,6 +17,7 @@ from ...calculus.derivatives.reverse import Seed, reverse
 from ...ir import ONE, Node, Operation, index_maps, show
 from ...ir.index_maps import Coordinate, IndexMap, counter
 from ...ir.operations import arrays, product
+from ...ir.operations.running import cumsum
 from ...ir.shapes import size_symbol
 from ..algebra.exact import variable
 from ..algebra.generic import constant, differential
@@ -61,6 +62,7 @@ CASES: dict[Operation, Callable[[Operation], Iterable[Node]]] = {
     arrays.scatter: _mapped,
     product: _products,
     arrays.sum_of: lambda op: (op.build([x(A, A, A)], (axes,)) for axes in [(1,), (0,), (0, 2), (0, 1, 2)]),
+    cumsum: lambda op: (cumsum(x(A, A, A), *own) for own in [(0, False), (1, True), (2, False)]),
     arrays.concat: lambda op: [arrays.concat([x(A, B, A), y(A, ONE, A), variable("z", A, C, A)], 1)],
 }
 

@@ -15,13 +15,13 @@ from .buffers import Argument, Buffer
 PREFETCH_DISTANCE = 4
 
 
-def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+def entries_of(kernel: Any, shape: tuple[Any, ...], is_along: bool = True) -> Iterator[tuple[Any, ...]]:
     """A loop over all the indices of a shape, with the last axis along the vector if the layout has it so."""
     if not shape:
         yield ()
     else:
-        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape), 3) - 1](shape[0]):
-            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
+        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape) - is_along, 2)](shape[0]):
+            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:], is_along))
 
 
 def squares_of(

@@ -129,6 +129,12 @@ def summed(x: np.ndarray, axis: int = -1) -> np.ndarray:
     return ones @ x if axis == -2 else x.dot(ones) if x.ndim <= 2 else times(x, ones)
 
 
+def running_sums(x: np.ndarray, axis: int, backward: bool) -> np.ndarray:
+    """`np.cumsum`, from either end. The sum so far is in float64, so each entry is rounded once."""
+    sums = np.cumsum(np.flip(x, axis) if backward else x, axis, np.float64).astype(x.dtype, copy=False)
+    return np.flip(sums, axis) if backward else sums
+
+
 def dotted(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The sum of `a * b` along the last axis, which both have in full."""
     if a.shape[-1] > 4 * TERMS_FOR_BLAS or not a.flags.c_contiguous or not b.flags.c_contiguous:

@@ -1,0 +1,163 @@
+"""The functions that join, cut and shift arrays. Each is a few gathers and concatenations, so it needs no rules."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+import sympy
+
+from ..errors import ModelError, checks_arguments
+from ..ir import Node, constant_value
+from ..ir.index_maps import with_axis
+from ..ir.lengths import Quotient, as_length
+from ..ir.operations import arrays
+from ..ir.shapes import ONE, is_size, show, size_of
+from .axes import axis_of, is_int
+from .columns import like_a_column
+from .indexing import indexed
+from .values import Value, as_matrix, as_node, with_columns_placed
+
+
+def _sliced(x: Node, axis: int, part: slice) -> Node:
+    return indexed(x, (*[slice(None)] * axis, part), as_node)
+
+
+def _shapes(nodes: list[Node]) -> str:
+    return ", ".join(dict.fromkeys(show(node.shape) for node in nodes)) or "none"
+
+
+@checks_arguments
+def concat(*parts: Any, axis: int = 0) -> Value:
+    """Arrays of one rank joined along an axis. A scalar counts as a vector of one entry."""
+    if len(parts) == 1 and isinstance(parts[0], list | tuple):
+        parts = tuple(parts[0])
+    parts, columns = with_columns_placed(parts)
+    if axis != 0 and len(columns) == len(parts):
+        # Columns side by side make a matrix.
+        parts = tuple(Value(as_matrix(column)) for column in columns)
+    given = list(map(as_node, parts))
+    nodes = [node if node.rank else arrays.reshape(node, (ONE,)) for node in given]
+    if len({node.rank for node in nodes}) != 1:
+        raise ModelError(
+            f"`sg.concat` joins scalars and vectors, or arrays of one rank, and the shapes are {_shapes(given)}",
+            "give a value an axis with `v[None]`, and name the axis to join along with `axis=`",
+        )
+    return like_a_column(Value(arrays.concat(nodes, axis_of(nodes[0], axis))), *columns)
+
+
+@checks_arguments
+def stack(parts: Any, axis: int = 0) -> Value:
+    """Values of one shape, joined along a new axis."""
+    if isinstance(axis, Value) or not isinstance(parts, list | tuple):
+        raise ModelError("`sg.stack` takes a list of values", "write `sg.stack([x, y], axis=0)`")
+    nodes = list(map(as_node, parts))
+    if len({node.shape for node in nodes}) != 1:
+        raise ModelError(
+            f"`sg.stack` needs values of one shape, and the shapes are {_shapes(nodes)}",
+            "make them equal, or join them along an axis that they have with `sg.concat`",
+        )
+    return Value(arrays.stack(nodes, axis_of(nodes[0], axis, new=1)))
+
+
+@checks_arguments
+def split(x: Any, parts: Any, axis: int = 0) -> tuple[Value, ...]:
+    """`x` cut into so many equal parts, or at each position in a list."""
+    node = as_node(x)
+    axis = axis_of(node, axis)
+    if isinstance(parts, list | tuple) and all(map(is_size, parts)):
+        pieces = [_sliced(node, axis, slice(*ends)) for ends in itertools.pairwise([None, *parts, None])]
+    elif not is_int(parts) or parts < 1:
+        raise ModelError(
+            f"`sg.split` takes a number of parts or a list of positions, not {parts!r}",
+            "give an int, or slice with `x[a:b]`",
+        )
+    elif (length := node.shape[axis] / int(parts)).is_integer is False:
+        raise ModelError(
+            f"axis {axis} of the shape {show(node.shape)} does not split into {parts} parts of equal, whole length",
+            "give a number that divides it, or a list of the positions at which to cut",
+        )
+    else:
+        pieces = [arrays.slice_of(node, axis, k * length, length) for k in range(parts)]
+    return tuple(like_a_column(Value(piece), x) for piece in pieces)
+
+
+@checks_arguments
+def roll(x: Any, shift: Any, axis: Any = None) -> Value:
+    """Entries move `shift` places on, and those that leave at the end come back at the start."""
+    whole = as_node(x)
+    node = arrays.reshape(whole, (size_of(whole.shape),)) if axis is None else whole
+    shifts, axes = (list(own) if isinstance(own, tuple | list) else [own] for own in (shift, axis or 0))
+    if not all(map(is_size, shifts)) or (len(shifts) != len(axes) and 1 not in (len(shifts), len(axes))):
+        raise ModelError(
+            f"`sg.roll` cannot take the shift {shift!r} with the axis {axis!r} for the shape {show(whole.shape)}",
+            "give an int or a size for each axis; for a computed shift, write `x[(sg.arange(N) - shift) % N]`",
+        )
+    for places, own in np.broadcast(np.array(shifts, object), np.array(axes, object)):
+        node = _rolled(node, axis_of(node, own), as_length(places))
+    return like_a_column(Value(arrays.reshape(node, whole.shape)), x)
+
+
+def _rolled(x: Node, axis: int, shift: sympy.Expr) -> Node:
+    length, places = x.shape[axis], -shift if shift.is_negative else shift
+    if places.is_nonnegative and not (length - places).is_nonnegative:
+        places -= length * Quotient(places, length)
+    start = as_length(places if shift.is_negative else length - places)
+    if start in (0, length):
+        return x
+    if start.is_positive and (length - start).is_positive:
+        return arrays.concat([_sliced(x, axis, slice(start, None)), _sliced(x, axis, slice(start))], axis)
+    # At some sizes one of those two slices would be empty.
+    return arrays.slice_of(arrays.concat([x, x], axis), axis, start, length)
+
+
+@checks_arguments
+def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Value:
+    """`x` with so many entries (before, after) each axis."""
+    node = as_node(x)
+    if mode != "constant":
+        raise ModelError(
+            f"`sg.pad` fills with constants, and has no mode {mode!r}",
+            "join slices with `sg.concat`: `x[:1]` is the edge, `x[k:0:-1]` a reflection and `x[-k:]` a wrap",
+        )
+    widths, fills = _for_each_end(node, "pad_width", pad_width), _for_each_end(node, "constant_values", constant_values)
+    if not all(is_size(width) and not sympy.S(width).is_negative for pair in widths for width in pair):
+        raise ModelError(
+            f"`sg.pad` cannot take the widths {pad_width!r} for the shape {show(node.shape)}",
+            "give ints from 0 up, or sizes; to crop, slice",
+        )
+    if all(constant_value(as_node(fill)) == 0 for pair in fills for fill in pair):
+        return like_a_column(Value(arrays.pad(node, widths)), x)
+    for axis, ends in enumerate(map(zip, widths, fills)):
+        before, after = (
+            [arrays.broadcast(_scalar(fill), with_axis(node.shape, axis, as_length(width)))] if width != 0 else []
+            for width, fill in ends
+        )
+        node = arrays.concat([*before, node, *after], axis)
+    return like_a_column(Value(node), x)
+
+
+def _scalar(fill: Any) -> Node:
+    if (node := as_node(fill)).rank:
+        raise ModelError(f"`sg.pad` fills with scalars, and one has the shape {show(node.shape)}", "use `sg.concat`")
+    return node
+
+
+def _for_each_end(x: Node, keyword: str, given: Any) -> list[tuple[Any, Any]]:
+    """A pair for each axis, from what NumPy would broadcast to that."""
+
+    def listed(thing: Any, count: int) -> list[Any]:
+        own = list(thing) if isinstance(thing, tuple | list) else [thing]
+        if len(own) not in (1, count):
+            raise ModelError(
+                f"`sg.pad` cannot take {keyword}={given!r} for the shape {show(x.shape)}",
+                "give one number, one pair (before, after), or a pair for each axis",
+            )
+        return own * (count // len(own))
+
+    rows = given.tolist() if isinstance(given, np.ndarray) else given
+    is_nested = isinstance(rows, tuple | list) and any(isinstance(row, tuple | list) for row in rows)
+    return [
+        (before, after) for before, after in (listed(row, 2) for row in listed(rows if is_nested else [rows], x.rank))
+    ]
