@@ -36,8 +36,8 @@ _LEAST_TOLERANCE = 32
 _SHARP = 0.01
 #: A model whose gradient reads more numbers than this for one example is evaluated in float64.
 _MOST_PRECISE_READS = 200_000
-#: Several evaluations of this many numbers are held at once.
-_MOST_ENTRIES = 20_000_000
+#: About 500 MB, and several evaluations are held at once.
+_MOST_ENTRIES = 60_000_000
 _TRIES, _STEPS, _MOST_GOALS = 24, 4, 4
 _CHOICES = (*COMPARISONS, maximum, minimum, relu, absolute)
 _SUMS = (add, subtract, sum_of, product, total)
