@@ -109,6 +109,16 @@ def test_a_count_of_0_has_no_slope_in_its_rate_under_any_function():
     assert module.hessian(params, count=0).tolist() == [[1, 0], [0, 0]]
 
 
+def test_a_missing_count_stays_missing_at_a_rate_of_1():
+    class Counts(sg.Model):
+        rate, count = sg.param(), sg.data()
+        loss = sg.xlogy(count, rate)
+
+    result = built(Counts, "numpy").gradient({"rate": 1}, count=[2, np.nan])
+    assert np.isnan(result.loss)
+    assert np.isnan(result.grad["rate"])
+
+
 def test_stable_forms_reach_through_the_new_names():
     class Tails(sg.Model):
         z = sg.param(5)

@@ -88,8 +88,8 @@ logbeta = Elementwise(
 
 
 def xlogy(weight: Node, value: Node) -> Node:
-    """As a masked product, it takes the stable forms of the logarithm."""
-    return op.scale(weight, op.log(value))
+    """As a masked product, it takes the stable forms of the logarithm. The 0 keeps a missing weight NaN at log(1)."""
+    return op.add(op.scale(weight, op.log(value)), op.multiply(0, weight))
 
 
 def clip(value: Node, low: Node | None, high: Node | None) -> Node:
