@@ -10,6 +10,7 @@ import sympy
 from programs import loaded, staging_only, unverified_text
 
 from symgrad.calculus.entry_points import Derived
+from symgrad.calculus.expand import expand
 from symgrad.ir import INPUT, TABLE, Equations, Level, Operation, Role, Specification, constant, substituted
 from symgrad.ir.graph import OPERATIONS
 from symgrad.ir.interpreter import Interpreter
@@ -45,7 +46,11 @@ def nodes_for(op):
     sources = [x, constant(sympy.pi), TABLE.build((), ((THREE,), (1.0, 2.0, 4.0))), arrays.arange(THREE)]
     if own := [node for node in [*sources, timeline.STEP_NUMBER, timeline.STEP_COUNT] if node.op is op]:
         return own
-    cases = [case for case in itertools.islice(examples(op), 200) if case.node.op is op]
+    try:
+        cases = [case for case in itertools.islice(examples(op), 200) if case.node.op is op]
+    except NotImplementedError:
+        # Then it must turn up in the expansion of another.
+        return []
     # A sum over the whole call cannot be an output.
     cases = [case for case in cases if case.node.level or op is not timeline.total]
     return [
@@ -67,7 +72,7 @@ def as_outputs(named):
 def whole_table():
     table = {name: op for name, op in OPERATIONS.items() if name not in REWRITTEN | RECURRENT}
     equations = as_outputs({f"{name}_{k}": x for name, op in table.items() for k, x in enumerate(nodes_for(op))})
-    assert set(table.values()) <= {node.op for node in equations.order()}
+    assert set(table.values()) - {node.op for node in equations.order() + expand(equations).order()} == set()
     return equations
 
 
