@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from ..errors import Source
@@ -45,19 +45,20 @@ def topological_order(
     order: list[Node] = []
     seen: set[Node] = set()
     pending = list(roots)
-    for root in pending:
-        stack = [(root, False)]
-        while stack:
-            node, operands_done = stack.pop()
-            if operands_done:
-                order.append(node)
-                if recurrences and node in recurrences:
-                    pending.extend(recurrences[node][:2])
-            elif node not in seen and node not in known:
+    # Each node on the path from a root, with the operands that it has left.
+    path: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(pending))]
+    while True:
+        for node in path[-1][1]:
+            if node not in seen and node not in known:
                 seen.add(node)
-                stack.append((node, True))
-                stack.extend((operand, False) for operand in reversed(node.operands))
-    return order
+                path.append((node, iter(node.operands)))
+                break
+        else:
+            if (done := path.pop()[0]) is None:
+                return order
+            order.append(done)
+            if recurrences and done in recurrences:
+                pending.extend(recurrences[done][:2])
 
 
 def substituted(root: Node, replacements: Mapping[Node, Node], replacement: Replacement = lambda *_: None) -> Node:
@@ -135,14 +136,14 @@ class Equations:
 
     def rewrite(self, change: Callable[[Node], Node | None]) -> Equations:
         """Rebuild from the leaves up. `change` sees each node on its new operands, and may replace it."""
-        return self.rebuild(lambda node, operands: change(new := node.op.build(operands, node.attributes)) or new)
+        return self.rebuild(lambda node, operands: change(new := _on(node, operands)) or new)
 
     def rebuild(self, replacement: Replacement) -> Equations:
         """Replace each node, given the old node and its new operands. Names and sources follow their nodes."""
         new: dict[Node, Node] = {}
         for node in self.order():
             operands = [new[operand] for operand in node.operands]
-            new[node] = replacement(node, operands) or node.op.build(operands, node.attributes)
+            new[node] = replacement(node, operands) or _on(node, operands)
         recurrences = {
             new[state]: Recurrence(new[rule.init], new[rule.next], rule.backward)
             for state, rule in self.recurrences.items()
@@ -168,6 +169,11 @@ class Equations:
         for named in filter(used.__contains__, self.sources):
             holders.update(dict.fromkeys(topological_order([named], known=holders), self.sources[named]))
         return holders
+
+
+def _on(node: Node, operands: list[Node]) -> Node:
+    """The same operation on these operands."""
+    return node if tuple(operands) == node.operands else node.op.build(operands, node.attributes)
 
 
 def _carried_over(labels: dict[Node, Any], new: dict[Node, Node]) -> dict[Node, Any]:

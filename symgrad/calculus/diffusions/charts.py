@@ -106,11 +106,17 @@ class ModelChart(Chart):
         if not self._opened.is_diagonal() and self._opened.rows <= _LARGEST_FACTORED:
             positive.append(self._opened.det(method="berkowitz"))
         bound = {symbol: entry_at(*place) for symbol, place in self._reading.places.items()}
-        factors = (f.as_base_exp()[0] for value in positive for f in sympy.Mul.make_args(sympy.factor(value)))
-        nodes = [from_sympy(factor, bound) for factor in factors]
-        nodes = [node.operands[0] if node.op is elementwise.absolute else node for node in nodes]
         states = set(map(whole_of, self.states))
-        return [n for n in dict.fromkeys(nodes) if states.intersection(topological_order([n])) and not is_positive(n)]
+        moving = [symbol for symbol, node in bound.items() if states.intersection(topological_order([node]))]
+        factors = (factor for value in positive if value.has(*moving) for factor in _factors(value))
+        nodes = [from_sympy(factor, bound) for factor in factors if factor.has(*moving)]
+        nodes = [node.operands[0] if node.op is elementwise.absolute else node for node in nodes]
+        return [node for node in dict.fromkeys(nodes) if not is_positive(node)]
+
+
+@functools.lru_cache(maxsize=64)
+def _factors(value: sympy.Expr) -> list[sympy.Expr]:
+    return [factor.as_base_exp()[0] for factor in sympy.Mul.make_args(sympy.factor(value))]
 
 
 def whole_of(node: Node) -> Node:
