@@ -6,16 +6,20 @@ from collections.abc import Sequence
 
 import sympy
 
-from ..ir import INPUT, Level, Node, Role
+from ..ir import INPUT, Equations, Level, Node, Role
 from ..ir.operations import arrays, product
 from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.opaque import Opaque
+from .numba.arrangement import arranged
+from .numba.tiling import is_strided, tiling
 from .preparation import PreparedEntryPoint, is_outer
 from .schedule import schedule
-from .storage import is_shared_product, is_shared_solve
+from .storage import is_shared_product, is_shared_solve, is_stacked_product
 
 #: In the wide layout, to start a loop along an axis. With lanes, to gather one number of a row's input.
 _LOOP, _GATHER = 80, 40
+#: In a row of a tile, as a rule.
+_IDLE_LANES = 10
 #: In the wide layout, what each row of a matrix adds to a routine: at one point, and where points become columns.
 _ROW_OF_ROUTINE, _TRANSPOSE = 1500, 16
 #: A scalar multiply-add.
@@ -29,7 +33,8 @@ def work(entry_point: PreparedEntryPoint) -> sympy.Expr:
 
 def footprint(entry_point: PreparedEntryPoint) -> sympy.Expr:
     """The numbers that are computed."""
-    return sympy.Add(*(sympy.Mul(*node.shape) for node in _nodes(entry_point) if not _is_only_summed(node)))
+    formed = (node for node in _nodes(entry_point) if not (_is_only_summed(node) or _is_view_of_stack(node)))
+    return sympy.Add(*(sympy.Mul(*node.shape) for node in formed))
 
 
 def costs(entry_point: PreparedEntryPoint, layouts: Sequence[str]) -> dict[str, sympy.Expr]:
@@ -40,8 +45,9 @@ def costs(entry_point: PreparedEntryPoint, layouts: Sequence[str]) -> dict[str, 
 def _cost(entry_point: PreparedEntryPoint, layout: str) -> sympy.Expr:
     """With all that the layout adds, and for lanes with all of them filled. Optional results are left out."""
     left_out = entry_point.optional if entry_point.name == "gradient" else ()
-    needed = [node for key, node in entry_point.equations.results.items() if key not in left_out]
-    nodes = [node for node in entry_point.equations.order(needed) if node.level is not Level.CALL]
+    equations = _as_run(entry_point) if layout == "wide" else entry_point.equations
+    needed = [node for key, node in equations.results.items() if key not in left_out]
+    nodes = [node for node in equations.order(needed) if node.level is not Level.CALL and not _is_view_of_stack(node)]
     gathered = [node for node in nodes if node.op is INPUT and node.leaf.role in (Role.DATA, Role.COTANGENT)]
     gathers = [_GATHER * sympy.Mul(*node.shape) for node in gathered if node.level is Level.ROW and layout == "lanes"]
     return sympy.Add(*gathers, *map(_in_wide if layout == "wide" else _in_lanes, nodes))
@@ -55,7 +61,7 @@ def setup_in_lanes(entry_point: PreparedEntryPoint) -> sympy.Expr:
 
 def weights(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
     """The entries of the matrices that all points multiply by: in all, and inside recurrences."""
-    stage_of = schedule(entry_point.equations, entry_point.levels, one_scan=False).stage_of
+    stage_of = schedule(_as_run(entry_point), entry_point.levels, one_scan=False).stage_of
     products = [node for node in stage_of if is_shared_product(node)]
     matrices = ({node.operands[0] for node in products if not only or stage_of[node].is_scan} for only in (False, True))
     in_all, recurrent = (sympy.Add(*(sympy.Mul(*matrix.shape) for matrix in each)) for each in matrices)
@@ -64,6 +70,16 @@ def weights(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
 
 def _nodes(entry_point: PreparedEntryPoint) -> list[Node]:
     return [node for node in entry_point.equations.order() if node.level is not Level.CALL]
+
+
+def _as_run(entry_point: PreparedEntryPoint) -> Equations:
+    """In the wide layout, with stacks in the order of their memory."""
+    has_stacks = any(node.rank > 2 for node in entry_point.equations.order())
+    return arranged(entry_point.equations) if has_stacks else entry_point.equations
+
+
+def _is_view_of_stack(node: Node) -> bool:
+    return is_strided(node) and max(node.rank, node.operands[0].rank) > 2
 
 
 def _is_only_summed(node: Node) -> bool:
@@ -95,6 +111,10 @@ def _in_wide(node: Node) -> sympy.Expr:
     if isinstance(node.op, Opaque):
         rows = sympy.Mul(*node.op.stack(node), node.operands[0].shape[-1])
         return 2 * _arithmetic(node) + rows * (_TRANSPOSE if is_shared_solve(node) else _ROW_OF_ROUTINE)
+    if is_stacked_product(node):
+        has_tiles = any(tiling(node, node.attributes[2][-1:], is_total) for is_total in (False, True))
+        vectors = sympy.Mul(*node.shape[:-1]) * node.op.terms(node)
+        return _arithmetic(node) + vectors * (_IDLE_LANES if has_tiles else _LOOP // 2)
     return _arithmetic(node) + _LOOP * (
         1 if _is_only_summed(node) or node.rank < 2 else (sympy.Mul(*node.shape[:-1]) + 1) / 2
     )

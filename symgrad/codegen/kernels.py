@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import NamedTuple
 
 import sympy
 
-from ..ir import Level, Specification
+from ..ir import Level, Shape, Specification
 from ..ir.operations.opaque import Opaque
 from .bundling import support_names
 from .costs import work
@@ -44,11 +45,20 @@ def layouts_for(model: Specification, backend: str, entry_point: str = "gradient
     if not nodes and entry_point != "curvature":
         # With parameters alone there are no points to fill lanes with, though a Hessian has its directions.
         nodes = model.equations.order()
-    lengths = {length for node in nodes for part in (node, *node.operands) for length in part.shape}
-    of_routines = {node.operands[0].shape[-1] for node in model.equations.order() if isinstance(node.op, Opaque)}
-    if all(length.is_Integer and length <= LONGEST_SMALL_AXIS for length in lengths | of_routines):
+    shapes = {part.shape for node in nodes for part in (node, *node.operands)}
+    of_routines = {node.operands[0].shape[-1:] for node in model.equations.order() if isinstance(node.op, Opaque)}
+    if all(shape == _fixed(shape) and _fits(shape, LONGEST_SMALL_AXIS) for shape in shapes | of_routines):
         return ("lanes",)
-    return ("wide",) if any(n.is_Integer and n > LONGEST_AXIS_IN_LANES for n in lengths) else ("wide", "lanes")
+    return ("wide", "lanes") if all(_fits(_fixed(shape), LONGEST_AXIS_IN_LANES) for shape in shapes) else ("wide",)
+
+
+def _fixed(shape: Shape) -> Shape:
+    return tuple(length for length in shape if length.is_Integer)
+
+
+def _fits(shape: Shape, side: int) -> bool:
+    """Whether it has no longer axis, and no more entries, than a square."""
+    return bool(max(shape, default=1) <= side and math.prod(shape) <= side**2)
 
 
 def is_tangent_better(entry_points: dict[str, PreparedEntryPoint], layouts: tuple[str, ...]) -> bool:

@@ -200,7 +200,7 @@ def test_value_shape_and_time(expression):
         ("np.add.reduce(t)", "operations"),
         ("scipy.special.logsumexp(t)", "sg."),
         ("scipy.linalg.norm(t)", "sg."),
-        ("sp.trace(sp.tanh(W))", "sg.diag"),
+        ("sp.trace(sp.tanh(W))", "sg.trace"),
         ("sp.det(W)", "sg.logdet"),
         ("Matrix([t]).norm()", "only scalar"),
         ("sp.SparseMatrix([v])", "only scalar"),

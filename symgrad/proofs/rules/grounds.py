@@ -10,8 +10,8 @@ from ...calculus.derivatives.reverse import carries_derivative
 from ...calculus.entry_points import Derived, differentiable
 from ...ir import INPUT, ONE, Equations, Level, Node, Operation, Role, reachable, topological_order
 from ...ir.operations import arrays, elementwise, linalg, matrices, norms
-from ...ir.operations.products import product, summed_indices
 from . import unbiased
+from .products import products_behind
 
 RECURSION = "adjoint-state"
 
@@ -52,8 +52,7 @@ def rules_of_entry_points(derived: Derived) -> set[str]:
 
 def _composites(node: Node) -> Iterator[str]:
     """The functions of the language that may have built `node` from other operations."""
-    if node.op is product:
-        yield "matmul" if summed_indices(node) else "outer"
+    yield from products_behind(node)
     if norms.norm_of(node):
         yield "norm"
     if node.op is arrays.gather:

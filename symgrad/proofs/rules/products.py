@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from ...ir import Node
 from ...ir.operations import arrays, convolution, einsum, products
+from ...ir.operations.elementwise import multiply, subtract
 from .examples import x, y
 
 
@@ -73,3 +75,18 @@ PRODUCTS: dict[str, tuple[Callable[..., Any], Callable[..., Any], list[tuple[Any
         ],
     ),
 }
+
+
+def products_behind(node: Node) -> Iterator[str]:
+    """Those that may have built `node`."""
+    if node.op is products.product:
+        yield "matmul" if products.summed_indices(node) else "outer"
+        yield from ["einsum"] if max(map(len, node.attributes)) > 2 else []
+    if view := arrays.view_of(node):
+        counters = [counter for at in view.coordinates for counter, _ in at.terms]
+        yield from ["trace", "einsum"] if len(set(counters)) < len(counters) else []
+        yield from ["conv"] if convolution.windows_of(view) else []
+        yield from ["kron"] if view.merges and node.operands[0].op is multiply else []
+    if node.op is arrays.concat and len(node.operands) == 3 and node.shape[-1] == 3:
+        entries = (part.operands[0] for part in node.operands if arrays.is_reshape(part) or arrays.is_broadcast(part))
+        yield from ["cross"] if [entry.op for entry in entries] == [subtract] * 3 else []
