@@ -9,6 +9,7 @@ from symgrad.ir.operations import arrays, product
 from symgrad.proofs.algebra.exact import Evaluation, symbol, variable
 from symgrad.proofs.algebra.index_notation import generic, paired
 from symgrad.proofs.algebra.indices import tensor
+from symgrad.proofs.algebra.rewriting import reduces
 from symgrad.proofs.rules import primitives, rule_claims
 from symgrad.proofs.rules.examples import examples
 
@@ -88,3 +89,11 @@ def test_a_broken_rule_leaves_a_residual_at_generic_sizes(monkeypatch, bug):
     result = rule_claims()[name]().check()
     assert result.status == "failed"
     assert "a residual is left" in result.reason
+
+
+def test_a_proof_carries_over_only_to_symbols_of_the_same_kind():
+    a, b = sympy.symbols("a b", positive=True)
+    u, v = sympy.symbols("u v", real=True)
+    assert reduces(sympy.log(a * b), sympy.log(a) + sympy.log(b))
+    assert not reduces(sympy.log(u * v), sympy.log(u) + sympy.log(v))
+    assert not reduces(sympy.log(a * b), sympy.log(a) + sympy.log(sympy.Symbol("c", positive=True)))

@@ -21,11 +21,6 @@ from symgrad.proofs.verify import VerificationError, verify
 H, W = map(shapes.size_symbol, "HW")
 
 
-@pytest.fixture(autouse=True)
-def any_rank(monkeypatch):
-    monkeypatch.setattr(shapes, "MAX_RANK", 8)
-
-
 class Blank(sg.Model):
     a = sg.param()
     loss = a
