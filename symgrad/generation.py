@@ -18,6 +18,7 @@ from .codegen.module import module_text
 from .ir.specification import Specification
 from .language.model import CLASS_KEYWORDS, Model, specification_of
 from .language.rules import check_sizes_are_known
+from .language.unrolling import refusing_depth
 from .proofs.derivation import Derivation
 from .proofs.verify import Verification, VerificationError, verify
 from .proofs.verify.gaps import withholding
@@ -27,7 +28,8 @@ _OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 def derive(model: type[Model]) -> Derivation:
     """The model's forward and backward equations, in its own names. They display as mathematics in a notebook."""
-    return Derivation(derive_entry_points(specification_of(model)))
+    with refusing_depth(specification := specification_of(model)):
+        return Derivation(derive_entry_points(specification))
 
 
 def settled(
@@ -72,6 +74,11 @@ def source_text(
 ) -> str:
     """Derives, verifies and prints the module. `layouts` overrides the compiler's choice of schedule."""
     fixed, backend, dtype = settled(model, backend, dtype, sizes)
+    with refusing_depth(fixed):
+        return _verified_text(fixed, backend, dtype, layouts)
+
+
+def _verified_text(fixed: Specification, backend: str, dtype: str, layouts: tuple[str, ...] | None) -> str:
     derived, verification = verified_entry_points(fixed)
     shown = Derivation(derived, verification)
     for name, status in shown.rests_on.items():

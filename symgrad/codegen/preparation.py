@@ -11,10 +11,12 @@ from ..errors import ModelError
 from ..ir import INPUT, TABLE, Equations, Level, Node, Role, Specification, constant_value, from_sympy, parsed, role_of
 from ..ir.lengths import Quotient
 from ..ir.operations import product
-from ..ir.operations.arrays import arange, entry
+from ..ir.operations.arrays import arange, concat, entry, gather
+from ..ir.types import DType
 
 #: Draws are counted by stream in eight bits.
 _MOST_DRAWS = 256
+_LONGEST_CHAIN_OF_VIEWS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +59,7 @@ def prepare(
         quotients = {part: entry(arange(part + 1), 0, part) for part in value.atoms(Quotient)}
         return from_sympy(value, sizes | quotients)
 
-    ready = expand(expand(equations).rewrite(as_leaf))
+    ready = _with_short_chains_of_views(expand(expand(equations).rewrite(as_leaf)))
     levels = {key: _level(model, name, key, node) for key, node in ready.results.items()}
     inputs = {node.leaf.key: node for node in ready.order() if node.op is INPUT and node.leaf.role is not Role.SIZE}
     # The points of a quadrature rule each add their share to every result.
@@ -66,6 +68,19 @@ def prepare(
     summed = [key for key, level in levels.items() if role_of(key) is Role.GRAD and level is Level.CALL]
     matrices = tuple(key for key in summed if ready.results[key].rank > 1)
     return PreparedEntryPoint(name, ready, inputs, levels, optional, matrices, streams)
+
+
+def _with_short_chains_of_views(equations: Equations) -> Equations:
+    """The back ends follow a view of a view by recursion. A long chain is cut by a join of one part, which copies."""
+    lengths: dict[Node, int] = {}
+    for node in equations.order():
+        if node.op is gather and node.rank and node.dtype is DType.REAL:
+            lengths[node] = lengths.get(node.operands[0], 0) % _LONGEST_CHAIN_OF_VIEWS + 1
+    if not (cuts := {node for node, length in lengths.items() if length == _LONGEST_CHAIN_OF_VIEWS}):
+        return equations
+    return equations.rebuild(
+        lambda node, operands: concat.build([gather.build(operands, node.attributes)], (0,)) if node in cuts else None
+    )
 
 
 def _level(model: Specification, entry_point: str, key: str, node: Node) -> Level:

@@ -11,10 +11,12 @@ from ..ir.operations import convolution
 from ..ir.operations import einsum as notation
 from ..ir.shapes import ZERO, is_size, show
 from .axes import is_int
-from .values import Value, as_node
+from .pending import waits
+from .values import Value, as_node, entry_by_entry
 
 
 @checks_arguments
+@waits
 def einsum(spec: str, *operands: Any) -> Value:
     """NumPy's `einsum`, on the operands' own axes. The order of the products is chosen for the least work."""
     if not isinstance(spec, str) or not operands:
@@ -23,12 +25,14 @@ def einsum(spec: str, *operands: Any) -> Value:
 
 
 @checks_arguments
+@entry_by_entry
 def kron(a: Any, b: Any) -> Value:
     """The Kronecker product."""
     return Value(notation.kron(as_node(a), as_node(b)))
 
 
 @checks_arguments
+@waits
 def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     """The sum along a diagonal. As in NumPy, that of a stack needs `axis1=-2, axis2=-1`."""
     node = as_node(x)
@@ -44,6 +48,7 @@ def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
 
 
 @checks_arguments
+@waits
 def cross(a: Any, b: Any) -> Value:
     """The cross product of vectors of 3 entries, along the last axis."""
     return Value(notation.cross(as_node(a), as_node(b)))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import sympy
 
 from ..errors import ModelError, class_body
-from ..ir import Node, topological_order
+from ..ir import Node, Specification, topological_order
 
 #: Generation takes some milliseconds for each operation, so a model at these limits takes minutes.
 MOST_OPERATIONS, LONGEST_CHAIN, MOST_TERMS = 40_000, 10_000, 2_000
@@ -28,6 +30,16 @@ def count_in_body(root: Node) -> None:
         raise ModelError(f"this makes a chain of more than {LONGEST_CHAIN:,} operations, each on the last", _ROLLED)
     if len(depths) > MOST_OPERATIONS:
         raise ModelError(f"this takes the model past {MOST_OPERATIONS:,} operations and constants", _ROLLED)
+
+
+@contextlib.contextmanager
+def refusing_depth(model: Specification) -> Iterator[None]:
+    """SymPy, and a few analyses of draws and conditions, recurse into what they read."""
+    try:
+        yield
+    except RecursionError as error:
+        rule = "a formula of this model is nested too deeply to be analysed"
+        raise ModelError(rule, _ROLLED, model.declared_at[""]) from error
 
 
 def not_written_out(whole: Any) -> ModelError:

@@ -228,7 +228,11 @@ def _operator(op: Callable[[Node, Node], Node], python: Callable[[Any, Any], Any
     def apply(a: Any, b: Any) -> Any:
         if _is_left_to_sympy(a, b) or _is_left_to_sympy(b, a) or (is_a_relation and variables_in((a, b))):
             return python(*(x._sympy_() if isinstance(x, Value) else x for x in (a, b)))
-        if any(isinstance(x, sympy.MatrixBase) for x in (a, b)) and not variables_in((a, b)):
+        return checked(a, b)
+
+    @waits
+    def checked(a: Any, b: Any) -> Any:
+        if any(isinstance(x, sympy.MatrixBase) for x in (a, b)):
             left, right = as_node(a), as_node(b)
             is_alike = left.shape == right.shape or as_matrix(a).shape == as_matrix(b).shape
             if left.rank and right.rank and (op is elementwise.multiply or not is_alike):

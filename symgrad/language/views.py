@@ -17,6 +17,7 @@ from ..ir.shapes import ONE, is_size, show, size_of
 from .axes import axis_of, is_int
 from .columns import like_a_column
 from .indexing import indexed
+from .pending import waits
 from .values import Value, as_matrix, as_node, with_columns_placed
 
 
@@ -29,6 +30,7 @@ def _shapes(nodes: list[Node]) -> str:
 
 
 @checks_arguments
+@waits
 def concat(*parts: Any, axis: int = 0) -> Value:
     """Arrays of one rank joined along an axis. A scalar counts as a vector of one entry."""
     if len(parts) == 1 and isinstance(parts[0], list | tuple):
@@ -48,6 +50,7 @@ def concat(*parts: Any, axis: int = 0) -> Value:
 
 
 @checks_arguments
+@waits
 def stack(parts: Any, axis: int = 0) -> Value:
     """Values of one shape, joined along a new axis."""
     if isinstance(axis, Value) or not isinstance(parts, list | tuple):
@@ -84,6 +87,7 @@ def split(x: Any, parts: Any, axis: int = 0) -> tuple[Value, ...]:
 
 
 @checks_arguments
+@waits
 def roll(x: Any, shift: Any, axis: Any = None) -> Value:
     """Entries move `shift` places on, and those that leave at the end come back at the start."""
     whole = as_node(x)
@@ -113,6 +117,7 @@ def _rolled(x: Node, axis: int, shift: sympy.Expr) -> Node:
 
 
 @checks_arguments
+@waits
 def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Value:
     """`x` with so many entries (before, after) each axis."""
     node = as_node(x)

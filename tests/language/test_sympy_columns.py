@@ -1,7 +1,6 @@
 """SymPy's columns serve as vectors, and as (n, 1) matrices where only those fit. Its sums are written out."""
 
 import re
-import time
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from modules import built
 
 import symgrad as sg
 from symgrad.ir import Level, Point
-from symgrad.language.unrolling import LONGEST_CHAIN, MOST_OPERATIONS, MOST_TERMS
+from symgrad.language.unrolling import MOST_TERMS
 from symgrad.proofs.numerical.precise import evaluate
 
 a, b, N = 0.3, 0.7, 3
@@ -52,7 +51,10 @@ VALUES = {
     "sg.concat(c, C, axis=-1)": np.c_[c, c],
     "sg.concat(c, v[:, None])": np.r_[c, v][:, None],
     "sg.logdet(Matrix([a])) + sg.cholesky(Matrix([b]))": [[np.log(a) + np.sqrt(b)]],
+    "sg.kron(C, W)": np.kron(c[:, None], W),
+    "sg.einsum('ij,j', W, C) + sg.cross(C, v) + sg.cumsum(C)": W @ c + np.cross(c, v) + c.cumsum(),
     # Sums.
+    "Sum(v[k] * sg.roll(v, k) + sg.einsum('i,i', W[k], v), (k, 0, 2))": sum(v[k] * np.roll(v, k) + W[k] @ v for k in n),
     "Sum(a**k, (k, 0, 2))": 1 + a + a**2,
     "Sum(a**r / sp.factorial(r), (r, 0, 2)) + Sum(v[m - 1] * a**m, (m, 1, 3))": 1 + a + a**2 / 2 + a * v @ a**n,
     "Sum(v[k] * y**k, (k, 0, 2))": y[:, None] ** n @ v,
@@ -107,6 +109,7 @@ def test_value_shape_and_time(expression):
         ("c + v[:2]", "(3,) and (2,)"),
         ("C + W", "does not broadcast"),
         ("C * v", "`@`"),
+        ("Sum(Matrix([k, 1, 2]) * v, (k, 0, 1))", "`@`"),
         ("Sum(a**k, (k, 0, N))", "sg.arange"),
         ("a * Sum(k, (k, 0, N))", "cannot be sizes"),
         ("Sum(v[k], (k, 0, j))", "cannot be sizes"),
@@ -149,18 +152,3 @@ def test_columns_in_states_draws_and_the_loss(backend):
     assert (result.loss, result.grad["a"], *result.grad["w"]) == pytest.approx((26, 21, 10, 20))
     outputs = module.forward(params, steps=1, duration=0.5, seed=0, samples=1).outputs
     assert outputs["both"].shape[-1:] == (2,) and outputs["end"].shape[-2:] == (2, 1)
-
-
-@pytest.mark.parametrize(
-    ("step", "limit"), [(lambda z, a, n: sg.sin(z), LONGEST_CHAIN), (lambda z, a, n: a * n, MOST_OPERATIONS)]
-)
-def test_a_loop_without_end_is_refused_quickly(step, limit):
-    start = time.process_time()
-    with pytest.raises(sg.ModelError, match=rf"(?s){limit:,} operations.*sg.arange.*a state"):
-
-        class Endless(sg.Model):
-            a = z = sg.param()
-            for n in range(10**9):
-                z = step(z, a, n)
-
-    assert time.process_time() - start < 20

@@ -15,6 +15,7 @@ from typing import Any
 import sympy
 
 from ...ir import STATE, Equations, Node, Role, Smoothness, constant, constant_value
+from ...ir.equations import reachable, topological_order
 from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.elementwise import (
     absolute,
@@ -92,14 +93,11 @@ def _pair(operands: list[Node]) -> tuple[Node, Node]:
 
 def _is_rounding(total: Node) -> Node:
     """The condition that a sum is 0, or no more than the rounding of its terms."""
-
-    @functools.cache
-    def size(node: Node) -> Node:
-        if node.op in elementwise.SUMS:
-            return functools.reduce(add, map(size, node.operands))
-        return absolute(node)
-
-    return equal(add(size(total), divide(absolute(total), 2 * _ROUNDINGS)), size(total))
+    terms = set(reachable([total], lambda node: node.operands if node.op in elementwise.SUMS else ()))
+    sizes = {node: absolute(node) for node in terms if node.op not in elementwise.SUMS}
+    for node in topological_order([total], known=sizes):
+        sizes[node] = functools.reduce(add, map(sizes.__getitem__, node.operands))
+    return equal(add(sizes[total], divide(absolute(total), 2 * _ROUNDINGS)), sizes[total])
 
 
 def _may_pass_2(exponent: Node) -> bool:

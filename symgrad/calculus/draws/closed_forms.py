@@ -55,7 +55,7 @@ class ClosedForms(Expectation):
 
     def of_bend(self, node: Node) -> Node:
         try:
-            return broadcast(self._of_polynomial(self.monomials.of(node)), node.shape)
+            return broadcast(self._of_polynomial(self.monomials.multiplied_out(node)), node.shape)
         except Intractable as fault:
             try:
                 mean = self._rearranged(node) or self._by_laplacians(node)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import sympy
 
-from ...ir import Node, constant, constant_value
+from ...ir import Node, constant, constant_value, reachable, topological_order
 from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.arrays import gather, unstretched
 from ...ir.operations.elementwise import add, divide, multiply, negative, subtract, where
@@ -69,6 +69,20 @@ class Monomials:
     def __init__(self, expectation: Expectation) -> None:
         self.expectation, self.of = expectation, functools.cache(self._of)
         self._rank: dict[Node, int] = {}
+
+    def multiplied_out(self, root: Node) -> Polynomial:
+        """The sums and products at the top go operands first, as a long one would be too deep to recurse into."""
+
+        def is_arithmetic(node: Node) -> bool:
+            is_bent = self.expectation.draws_in(node) and not self.expectation.is_affine(node)
+            exponent = constant_value(node.operands[1]) if node.op is elementwise.power else None
+            is_a_product = node.op is multiply or exponent in range(2, _HIGHEST_POWER + 1)
+            return bool(is_bent) and (is_a_product or node.op in elementwise.SUMS)
+
+        parts = reachable([root], lambda node: node.operands if is_arithmetic(node) else ())
+        for node in topological_order([root], known={part for part in parts if not is_arithmetic(part)}):
+            self.of(node)
+        return self.of(root)
 
     def _of(self, node: Node) -> Polynomial:
         if not self.expectation.draws_in(node):
