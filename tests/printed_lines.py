@@ -16,7 +16,7 @@ from symgrad.ir.types import Level
 from symgrad.proofs.derivation import Derivation
 from symgrad.proofs.numerical.precise import evaluate
 
-TOKEN = r"∂L/∂|Σ_t|max_t|⁻¹|\^⊙|\d+\.?\d*(?:e[−+]?\d+)?|(?:(?![²ᵀ])\w)+(?:\.[a-z]+)?(?:#\d+)?|\S"
+TOKEN = r"∂L/∂|Σ_t|max_t|⁻¹|\^⊙|//|\d+\.?\d*(?:e[−+]?\d+)?|(?:(?![²ᵀ])\w)+(?:\.[a-z]+)?(?:#\d+)?|\S"
 RELATIONS = {"<": np.less, ">": np.greater, "≤": np.less_equal, "≥": np.greater_equal, "=": np.equal, "≠": np.not_equal}
 CONSTANTS = {"π": np.pi, "oo": np.inf, "nan": np.nan}
 
@@ -58,7 +58,7 @@ def elementwise(op):
 
 FUNCTIONS = {op.head.__name__: op for op in ELEMENTWISE.values()} | ELEMENTWISE
 ARRAY_FUNCTIONS = {
-    **{name: getattr(np, name) for name in ("sum", "max", "where", "isnan", "diag", "tril")},
+    **{name: getattr(np, name) for name in ("sum", "max", "min", "cumsum", "where", "isnan", "diag", "tril")},
     **{name: functools.partial(getattr(scipy.special, name), axis=-1) for name in ("softmax", "log_softmax")},
     "logsumexp": scipy.special.logsumexp,
     "ones": lambda *shape: np.ones(whole(shape)),
@@ -67,6 +67,10 @@ ARRAY_FUNCTIONS = {
     "arange": lambda n: np.arange(n),
     "reshape": lambda x, *shape: np.reshape(np.asarray(x), whole(shape)),
     "scatter": scatter,
+    "transpose": lambda x, *axes: np.transpose(x, whole(axes)),
+    "concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "reverse_cumsum": lambda x, axis=0: np.flip(np.cumsum(np.flip(x, axis), axis), axis),
+    "norm": lambda x, axis=None: np.sqrt(np.sum(x**2, axis)),
     "logdet": lambda x: np.log(np.linalg.det(x)),
     **{"sym": lambda x: (x + x.mT) / 2, "inv": np.linalg.inv, "solve": np.linalg.solve, "expm": scipy.linalg.expm},
     "solve_vectors": lambda a, b: np.linalg.solve(a, b[..., None])[..., 0],
@@ -119,6 +123,8 @@ class Parser:
 
     def __init__(self, reader, tokens):
         self.reader, self.tokens = reader, [*tokens, ""]
+        #: The values of the counters, while an expression in index notation is computed.
+        self.counters = {}
 
     def takes(self, *expected):
         found = self.tokens[: len(expected)] == list(expected)
@@ -143,7 +149,7 @@ class Parser:
             return lambda t: fold([body(step + 1) for step in range(self.reader.steps)], 0)
         if self.tokens[0] in ("−", "not"):
             return joined(np.negative if self.tokens.pop(0) == "−" else np.logical_not, self.prefix())
-        return self.chain({"·": times, "/": np.divide, "⊙": np.multiply}, self.power)
+        return self.chain({"·": times, "/": np.divide, "//": np.floor_divide, "⊙": np.multiply}, self.power)
 
     def power(self):
         x = self.atom()
@@ -158,14 +164,35 @@ class Parser:
                 return x
 
     def key(self):
-        if self.takes(":"):
-            return lambda t: slice(None)
         if self.takes("None"):
             return lambda t: None
-        start = self.sum()
-        if self.takes(":"):
-            return joined(lambda *ends: slice(*whole(ends)), start, self.sum())
-        return joined(lambda k: np.asarray(k).astype(int), start)
+        parts = self.listed(lambda: (lambda t: None) if self.tokens[0] in ":,]" else self.sum(), ":")
+        if len(parts) > 1:
+            return joined(lambda *ends: slice(*(end if end is None else int(end) for end in ends)), *parts)
+        return joined(lambda k: np.asarray(k).astype(int), *parts)
+
+    def with_counters(self, body):
+        """Reads "for i < 3, j < N)". Each counter is then an array along an axis of its own."""
+        ranges = self.listed(lambda: (self.tokens.pop(0), self.takes("<") and self.sum()), ",", ")")
+
+        def value(t):
+            outer, shape = self.counters, whole(length(t) for _, length in ranges)
+            self.counters = dict(zip((name for name, _ in ranges), np.indices(shape), strict=True))
+            found, self.counters = body(t, shape), outer
+            return found
+
+        return value
+
+    def scattered(self, terms):
+        """Reads what follows "scatter(terms into"."""
+        zeros, key = self.atom(), self.listed(self.key, ",", "]") if self.takes("[") else []
+
+        def added(t, shape=None):
+            result = zeros(t)
+            np.add.at(result, tuple(part(t) for part in key), terms(t))
+            return result
+
+        return self.with_counters(added) if self.takes("for") else self.takes(")") and added
 
     def listed(self, item, between, closing=None):
         items = [item()]
@@ -189,7 +216,7 @@ class Parser:
             return self.call(token)
         name, reader = token + self.tokens.pop(0) if token == "∂L/∂" else token, self.reader
         if name not in reader.timed:
-            return lambda t: t if name == "t" else reader.value(name)
+            return lambda t: self.counters[name] if name in self.counters else t if name == "t" else reader.value(name)
         clocks = {"t": lambda t: t, "t - 1": lambda t: t - 1, "0": lambda t: 0, "T": lambda t: reader.steps}
         clock = next(clock for text, clock in clocks.items() if self.takes("[", *text.split(), "]"))
         return lambda t: reader.value(name, clock(t))
@@ -208,11 +235,17 @@ class Parser:
 
         def argument():
             if self.takes("axis", "="):
-                options["axis"] = None if self.takes("None") else int(self.tokens.pop(0))
+                axes = self.listed(lambda: int(self.tokens.pop(0)), ",", ")") if self.takes("(") else None
+                options["axis"] = tuple(axes) if axes else None if self.takes("None") else int(self.tokens.pop(0))
                 return None
             return self.logic()
 
-        arguments = list(filter(None, self.listed(argument, ",", ")")))
+        arguments = list(filter(None, self.listed(argument, ",")))
+        if self.takes("into"):
+            return self.scattered(*arguments)
+        if self.takes("for"):
+            return self.with_counters(lambda t, shape: np.broadcast_to(arguments[0](t), shape))
+        assert self.takes(")"), self.tokens
         if name == "onehot":
             return joined(lambda k: np.eye(bound)[int(k)], *arguments)
         if name == "first":

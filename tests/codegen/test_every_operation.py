@@ -17,7 +17,7 @@ from symgrad.ir.interpreter import Interpreter
 from symgrad.ir.operations import arrays, elementwise, timeline
 from symgrad.ir.points import Point
 from symgrad.ir.shapes import as_ints
-from symgrad.proofs.derivation.formulas import Label
+from symgrad.proofs.derivation.forms import Label
 from symgrad.proofs.derivation.notation import MathPrinter, TextPrinter
 from symgrad.proofs.numerical.floats import Floats
 from symgrad.proofs.numerical.precise import Precise

@@ -13,7 +13,7 @@ from ...ir import INPUT, Role, Specification
 from ...ir.operations import TIME, is_continuous
 from ..rules import rule_status
 from ..verify import Verification, verify
-from .formulas import LOSS, STEP, STEPS, Label
+from .forms import LOSS, STEP, STEPS, Label
 from .layout import laid_out, rules_of_module
 from .lines import BEFORE, Line, Page
 from .notation import MathPrinter, TextPrinter

@@ -10,7 +10,7 @@ from ...calculus.entry_points import PENALTY_WEIGHT, Derived, differentiable, gr
 from ...ir import INPUT, STATE, Equations, Level, Node, Role, constant
 from ...ir.operations import arrays, elementwise, final
 from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_entry_points
-from .formulas import LOSS, STEPS, Label
+from .forms import LOSS, STEPS, Label
 from .lines import BEFORE, Page
 from .tidying import folded, tidied
 

@@ -11,7 +11,8 @@ from ...calculus.derivatives.reverse import adjoint_state
 from ...ir import INPUT, STATE, Equations, Level, Node, Role, Specification, constant, parsed
 from ...ir.equations import reachable, topological_order
 from ...ir.operations import arrays, final
-from .formulas import STEP, STEPS, Label, form_of
+from .forms import STEP, STEPS, Label
+from .formulas import form_of
 
 #: An expression with more operations than this is broken into lines.
 _LONGEST = 24

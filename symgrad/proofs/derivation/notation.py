@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import itertools
 import re
 import sys
 import unicodedata
@@ -16,9 +17,11 @@ from sympy.printing.latex import LatexPrinter, greek_letters_set, translate
 from sympy.printing.str import StrPrinter
 
 from ...ir.graph import Node, constant
+from ...ir.lengths import Quotient
 from ...ir.operations import arrays
 from ..typeset import MATH_ESCAPES
-from .formulas import LOSS, STEP, STEPS, Form, Label, form_of
+from .forms import LOSS, STEP, STEPS, Counter, Form, Label
+from .formulas import form_of
 
 
 class Binding(enum.IntEnum):
@@ -53,6 +56,11 @@ _FORMS: dict[str, tuple[str, str, Binding, tuple[Binding, ...]]] = {
     "inverse": ("%s⁻¹", "%s^{-1}", POWER, (ATOM,)),
     "index": ("%s[%s]", r"%s\left[%s\right]", ATOM, (ATOM, LOGIC)),
     "range": ("%s:%s", "%s{:}%s", ATOM, _ANY),
+    "steps": ("%s:%s:%s", "%s{:}%s{:}%s", ATOM, _ANY),
+    "nothing": ("", "", ATOM, ()),
+    "array": ("array(%s for %s)", r"\left(%s\right)_{%s}", POWER, _ANY),
+    "into": ("scatter(%s into %s)", r"\operatorname{scatter}\left(%s \to %s\right)", ATOM, _ANY),
+    "each into": ("scatter(%s into %s for %s)", r"\operatorname{scatter}\left(%s \to %s \mid %s\right)", ATOM, _ANY),
     "all": (":", "{:}", ATOM, ()),
     "new axis": ("None", r"\mathrm{None}", ATOM, ()),
     "axis": ("axis=%s", r"\mathrm{axis}{=}%s", ATOM, _ANY),
@@ -79,6 +87,7 @@ _FORMS: dict[str, tuple[str, str, Binding, tuple[Binding, ...]]] = {
 #: Forms with any number of parts: what joins them in text and in LaTeX, and what goes around them.
 _LISTS = {
     "list": (", ", ", ", "%s", "%s"),
+    "tuple": (", ", ", ", "(%s)", "(%s)"),
     "column": ("; ", r" \\ ", "[%s]", r"\begin{bmatrix} %s \end{bmatrix}"),
     "cells": (", ", " & ", "%s", "%s"),
     "row": (", ", " & ", "[%s]", r"\begin{bmatrix} %s \end{bmatrix}"),
@@ -150,7 +159,8 @@ class _Notation:
         printed = [self.reference(inner) for inner in parts]
         if kind in _LISTS:
             return _LISTS[kind][2 + self.column] % _LISTS[kind][self.column].join(printed), ATOM
-        return self._function(kind, printed), ATOM
+        # The kind "transpose" is the mark on a matrix.
+        return self._function("transpose" if kind == "permute" else kind, printed), ATOM
 
     def _templated(self, kind: str, parts: tuple[Any, ...]) -> tuple[str, Binding]:
         *templates, binding, needs = _FORMS[kind]
@@ -164,6 +174,8 @@ class _Notation:
         binding = SUM if value.is_Add or is_negative or value.could_extract_minus_sign() else QUOTIENT
         if value.is_Atom and binding is not SUM and (not value.is_Rational or value.q == 1 or value in floats):
             binding = PRODUCT if value in floats and "e" in floats[value] else ATOM
+        elif isinstance(value, Quotient):
+            binding = ATOM
         elif value.is_Mul and binding is not SUM and value.as_numer_denom()[1] == 1:
             binding = PRODUCT
         return self._print(value.xreplace({n: self._printed(text) for n, text in floats.items()})), binding
@@ -174,6 +186,12 @@ class _Notation:
 
     def _print__Printed(self, printed: _Printed, **options: Any) -> str:
         return printed.name
+
+    def _print_Counter(self, counter: Counter, **options: Any) -> str:
+        spare = (f"i_{number}" for number in itertools.count(1))
+        letters = (letter for letter in itertools.chain("ijklmnpqrs", spare) if letter not in self._names)
+        letter = next(itertools.islice(letters, int(counter.name), None))
+        return latex_name(letter) if self.column else letter
 
     def _print_Exp1(self, e: sympy.Expr) -> str:
         return self._function("exp", ["1"])
