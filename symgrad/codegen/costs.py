@@ -12,7 +12,7 @@ from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.opaque import Opaque
 from .numba.arrangement import arranged
 from .numba.tiling import is_strided, tiling
-from .preparation import PreparedEntryPoint, is_outer
+from .preparation import PreparedEntryPoint
 from .schedule import schedule
 from .storage import is_shared_product, is_shared_solve, is_stacked_product
 
@@ -83,7 +83,8 @@ def _is_view_of_stack(node: Node) -> bool:
 
 
 def _is_only_summed(node: Node) -> bool:
-    return is_outer(node) or (node.op is arrays.scatter and node.rank > 1 and len(node.operands) > 1)
+    grows = node.op is product and all(x.rank < node.rank for x in node.operands)
+    return grows or (node.op is arrays.scatter and node.rank > 1 and len(node.operands) > 1)
 
 
 def _arithmetic(node: Node) -> sympy.Expr:

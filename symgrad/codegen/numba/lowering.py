@@ -133,9 +133,16 @@ class _Lowering(Products):
         # Two picks can name one entry, so the lanes of a vector run along a counter that moves a coordinate itself.
         (view,) = scatter.attributes
         vector = max((counter for at in view.coordinates for counter, _ in at.terms), default=-1)
-        loops, counters = loops_over(view.lengths, vector=vector)
-        value = self._value(scatter.operands[0], index_at(view.own_coordinates, counters), stage)
-        return Assignment(Read(target, self._mapped(scatter, counters, stage)), value, loops, guard, adding=True)
+        x, count = scatter.operands[0], len(view.lengths)
+        summed = summed_indices(x) if x in self.absorbed else ""
+        lengths = (*view.lengths, *(lengths_of(x)[index] for index in summed))
+        loops, counters = loops_over(lengths, range(count, len(lengths)), vector)
+        place, index = self._mapped(scatter, counters[:count], stage), index_at(view.own_coordinates, counters)
+        if x not in self.absorbed:
+            return Assignment(Read(target, place), self._value(x, index, stage), loops, guard, adding=True)
+        term = self._term(x, dict(zip(x.attributes[2] + summed, index + counters[count:], strict=True)), stage)
+        how = "sum", sum(length != 1 for length in lengths[count:]), long_sum(x, self.dtype)
+        return Assignment(Read(target, place), term, loops, guard, True, *how)
 
     def _call(self, node: Node, op: Opaque, target: Buffer, stage: Stage) -> None:
         """A routine reads whole vectors from its operands, so they must be in buffers."""
@@ -180,8 +187,8 @@ class _Lowering(Products):
         elif self.wide and node.op is timeline.total and node.level is Level.CALL and self._is_in_rows(x, stage):
             arguments = SPAN, accumulator, self._rows(x, stage)
             self.stages[stage].append(Routine("add_rows", arguments, [accumulator], guard))
-        elif x in self.absorbed:
-            self._contract(x, self.absorbed[x], accumulator, stage, guard, node)
+        elif how := self.absorbed.get(x):
+            self._contract(x, how, accumulator, stage, guard, node)
         elif is_scattered:
             self.stages[stage].append(self._adding(x, accumulator, stage, guard))
         else:

@@ -12,7 +12,7 @@ from ..preparation import PreparedEntryPoint, is_outer
 from ..schedule import SETUP, Program, Stage
 from ..storage import is_shared_product
 from .entries import Entries
-from .tiling import Tiling, base_of, contiguous_axes, is_strided, last_long_axis, tiling
+from .tiling import Tiling, base_of, contiguous_axes, is_strided, tiling
 
 KERNEL, SPAN, POINT = loop_ir.Context
 _MATRIX_PRODUCTS = [(left, right, "ij") for left in ("ik", "ki") for right in ("kj", "jk")]
@@ -22,27 +22,18 @@ class Products(Entries):
     def __init__(self, entry_point: PreparedEntryPoint, program: Program, dtype: str, wide: bool) -> None:
         super().__init__(entry_point, program, wide)
         self.dtype = dtype
-        #: The contractions that are never formed, since their one user adds their tiles to its own result.
-        self.absorbed = {node: found for node in program.order if wide and (found := self._absorption(node))}
+        #: The contractions that are never formed, since their one user adds their terms to its own result.
+        #: Each has its tiles, unless plain loops do that.
+        self.absorbed: dict[Node, Tiling | None] = {}
+        for node in (node for node in program.order if node.op is product and len(self.uses[node]) == 1):
+            ((user, stage),) = self.uses[node]
+            if isinstance(user, str) or stage != program.stage_of[node] or is_outer(node):
+                continue
+            if user.op is arrays.scatter and len(user.operands) == 1 and user in self.stored:
+                self.absorbed[node] = _tiling_of_scatter(user) if wide else None
+            elif wide and user.op is total and user.level is Level.CALL and (how := _tiling_of(node, is_total=True)):
+                self.absorbed[node] = how
         self.stored -= self.absorbed.keys()
-
-    def _absorption(self, node: Node) -> Tiling | None:
-        if node.op is not product or is_outer(node) or len(self.uses[node]) != 1:
-            return None
-        ((user, stage),) = self.uses[node]
-        if isinstance(user, str) or stage != self.program.stage_of[node]:
-            return None
-        if user.op is total and user.level is Level.CALL:
-            return _tiling_of(node, is_total=True)
-        if user.op is not arrays.scatter or len(user.operands) > 1 or user not in self.stored:
-            return None
-        (view,), axis = user.attributes, last_long_axis(user)
-        along = view.own_coordinates[last_long_axis(node)].terms
-        steps = [dict(at.terms).get(counter, 0) for at in view.coordinates for counter, _ in along]
-        if steps != [int(k == axis == user.rank - 1) for k in range(user.rank)]:
-            return None
-        # Vectors that overlap each wait for the store of the one before, which only a sum between them hides.
-        return _tiling_of(node, is_scattered=len(view.coordinates[axis].terms) == 1)
 
     def _multiply(self, node: Node, target: Buffer, stage: Stage) -> bool:
         """Whether the tiles can take the product."""
@@ -153,3 +144,14 @@ def _has_attributes(user: Node | str, attributes: tuple[str, ...]) -> bool:
 def _tiling_of(node: Node, is_total: bool = False, is_scattered: bool = False) -> Tiling | None:
     """The vectors run along the last axis of its result."""
     return tiling(node, node.attributes[2][-1], is_total, is_scattered) if node.rank and node.shape[-1] != 1 else None
+
+
+def _tiling_of_scatter(scatter: Node) -> Tiling | None:
+    """The vectors of its contraction must stay whole, along its own last axis."""
+    (node,), (view,), last = scatter.operands, scatter.attributes, scatter.rank - 1
+    along = view.own_coordinates[-1].terms if node.rank else ()
+    steps = [dict(at.terms).get(counter, 0) for at in view.coordinates for counter, _ in along]
+    if steps != [*[0] * last, 1]:
+        return None
+    # Vectors that overlap each wait for the store of the one before, which only a sum between them hides.
+    return _tiling_of(node, is_scattered=len(view.coordinates[last].terms) == 1)
