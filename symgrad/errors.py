@@ -92,14 +92,14 @@ def class_body() -> FrameType | None:
     return next((frame for frame in bodies if isinstance(frame.f_locals, BodyNamespace)), None)
 
 
-def _is_the_users(frame: FrameType) -> bool:
+def is_the_users(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__") or ""
     return module.startswith("symgrad.models.") or not module.startswith(_LIBRARIES)
 
 
 def current_source(name: str | None = None) -> Source:
     """The user's line that is running: in a helper function if the model called one."""
-    frame = next(filter(_is_the_users, frames()))
+    frame = next(filter(is_the_users, frames()))
     if name is None:
         name = cast(BodyNamespace, body.f_locals).targets.get(body.f_lineno, "") if (body := class_body()) else ""
     return Source(frame.f_code.co_filename, frame.f_lineno, name)

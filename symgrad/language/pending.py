@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import sympy
 
-from ..errors import ModelError, Source, class_body, current_source
+from ..errors import ModelError, Source, class_body, current_source, is_the_users
 from ..ir.shapes import Size
 
 
@@ -17,6 +18,10 @@ class OfAModel:
     """A model value, or a SymPy symbol that stands for one."""
 
     is_column = False
+
+    def as_operand(self) -> Any:
+        """As the value that it is, or stands for."""
+        return self
 
 
 def variables_in(thing: Any) -> set[sympy.Symbol]:
@@ -34,7 +39,8 @@ def _with_values(thing: Any, values: dict[sympy.Symbol, sympy.Expr]) -> Any:
         return slice(*_with_values((thing.start, thing.stop, thing.step), values))
     if isinstance(thing, list | tuple):
         return type(thing)(_with_values(part, values) for part in thing)
-    return thing.subs(values) if variables_in(thing) else thing
+    given = thing.subs(values) if variables_in(thing) else thing
+    return given.as_operand() if isinstance(given, OfAModel) else given
 
 
 def waits(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,6 +93,20 @@ class Pending(sympy.Expr):
     __matmul__, __rmatmul__ = _both_ways(operator.matmul)
     __getitem__ = _both_ways(operator.getitem)[0]
     __iter__ = None
+
+    def __bool__(self) -> bool:
+        """SymPy asks this of a matrix's entries, to leave out its zeros."""
+        if is_the_users(sys._getframe(1)):
+            raise ModelError("a term that holds a model value has no truth value", "use `sg.where`")
+        return True
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        return waits(getattr(ufunc, method))(*operands, **options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if not variables_in(arguments):
+            raise self.refusal()
+        return waits(function)(*arguments, **options)
 
     @property
     def T(self) -> Any:

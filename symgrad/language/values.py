@@ -84,6 +84,9 @@ class StandIn(sympy.Dummy, _OfAModel):
         symbol.node, symbol.made_by = node, made_by
         return symbol
 
+    def as_operand(self) -> Any:
+        return wrap(self.node)
+
     def __neg__(self) -> Any:
         return sympy.Mul(-1, self)
 

@@ -73,6 +73,8 @@ VALUES = {
     "Sum(Matrix([a**k, k]), (k, 0, 2))": [1 + a + a**2, 3],
     "Sum(a * k, (k, 4, 1)) + Product(a * k, (k, 4, 1))": -5 * a + 1 / (6 * a**2),
     "(sg.sigmoid(r) * a).subs(r, v)": a / (1 + np.exp(-v)),
+    "Sum(np.ones(3) * np.exp(v[k]) + (v[k] > 0) * v[k], (k, 0, 2))": np.full(3, np.exp(v).sum() + 0.9),
+    "Sum(sp.Array([1, 2, 3])[k] * v[(k + 1) % 3] + sp.legendre(k, a), (k, 0, 1))": v[1] + 2 * v[2] + 1 + a,
     # Shape and time are kept.
     "Sum(v * y**k, (k, 1, 0))": np.zeros((3, 3)),
     "Product(v[k] * y, (k, 3, 2))": np.ones(3),
@@ -122,6 +124,9 @@ def test_value_shape_and_time(expression):
         ("Sum(b * Sum(a * i * j, (i, 0, 999)), (j, 0, 999))", f"{MOST_TERMS:,} terms"),
         ("Sum(v[k], (k, 0, 3))", "3"),
         ("Sum(v[k] * j, (k, 0, 2))", "symbol j"),
+        ("Sum(np.sum(W[k]), (k, 0, 2))", "sg.sum"),
+        ("Sum(a if v[k] else b, (k, 0, 2))", "sg.where"),
+        ("Sum(v[k][0], (k, 0, 2))", "too many indices"),
         ("v[k]", "symbol k"),
     ],
 )
