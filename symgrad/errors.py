@@ -40,7 +40,7 @@ class ModelError(Exception):
         file, line, name = self.source
         text = linecache.getline(file, line).strip()
         parts = [f"{shown}, line {line}" + (f", in `{name}`" if name else "") + f": {self.rule}"]
-        return "\n".join(parts + [f"    {text}"] * bool(text) + [f"Fix: {self.fix}"])
+        return "\n".join(parts + ([f"    {text}"] if text else []) + [f"Fix: {self.fix}"])
 
 
 class UnknownAttribute(ModelError, AttributeError):

@@ -249,7 +249,7 @@ def tangent_entry_point(model: Specification, equations: Equations) -> Equations
         for k in range(entries):
             unit = tuple(float(position == k) for position in range(entries))
             direction = TABLE.build([], (node.shape, unit)) if node.rank else constant(1)
-            derived, tangents = forward(derived, {node: direction}, f"by_{name}" + f".{k}" * bool(node.rank))
+            derived, tangents = forward(derived, {node: direction}, f"by_{name}" + (f".{k}" if node.rank else ""))
             slopes.append(tangents.get(objective, constant(0)))
         for length in reversed(node.shape):
             slopes = [arrays.stack(slopes[k : k + int(length)]) for k in range(0, len(slopes), int(length))]

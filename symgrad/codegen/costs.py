@@ -38,7 +38,7 @@ def footprint(entry_point: PreparedEntryPoint) -> sympy.Expr:
 
 
 def costs(entry_point: PreparedEntryPoint, layouts: Sequence[str]) -> dict[str, sympy.Expr]:
-    directions = ["directions"] * (entry_point.name == "curvature" and "lanes" in layouts)
+    directions = ["directions"] if entry_point.name == "curvature" and "lanes" in layouts else []
     return {layout: _cost(entry_point, layout) for layout in [*layouts, *directions] if layout != "arrays"}
 
 

@@ -30,7 +30,7 @@ def signed(text: str) -> str:
 
 def module_name(class_name: str) -> str:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", class_name).lower()
-    return re.sub(r"\W", "_", name) + "_" * keyword.iskeyword(name)
+    return re.sub(r"\W", "_", name) + ("_" if keyword.iskeyword(name) else "")
 
 
 def write_module(path: Path, text: str) -> Path:

@@ -87,7 +87,7 @@ def _fields(derived: Derived, starts: dict[str, dict[str, Any]]) -> dict[str, st
 
 
 def _field(role: str, level: Level, node: Node, options: dict[str, Any]) -> str:
-    shape = [_literal(tuple(map(as_formula, node.shape)))] * bool(node.shape)
+    shape = [_literal(tuple(map(as_formula, node.shape)))] if node.shape else []
     return ", ".join(
         [_literal(role), PER[level], *shape, *(f"{key}={_literal(value)}" for key, value in options.items())]
     )

@@ -75,4 +75,5 @@ def number_literal(value: sympy.Expr | float, dtype: str = "float64") -> str:
     number = float(value) if not isinstance(value, sympy.Expr) or value.is_Number else float(value.evalf(30))
     with np.errstate(over="ignore"):
         is_infinite = math.isinf(np.dtype(dtype).type(number))
-    return "np.nan" if math.isnan(number) else "-" * (number < 0) + "np.inf" if is_infinite else repr(number)
+    infinity = "-np.inf" if number < 0 else "np.inf"
+    return "np.nan" if math.isnan(number) else infinity if is_infinite else repr(number)

@@ -50,7 +50,7 @@ def applied(op: str, operands: Sequence[Phrase], function_name: Callable[[str], 
 
 
 def as_tuple(parts: Sequence[str]) -> str:
-    return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+    return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"
 
 
 def indented(lines: Sequence[str], levels: int = 1) -> list[str]:

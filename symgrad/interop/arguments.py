@@ -51,7 +51,11 @@ class Signature:
         self.inputs, self.series = model.named("data", "series"), model.named("series")
         self.states = tuple(state_names(model))
         self.draws = model.named("noise")
-        self.options = ("steps", "threads") + ("duration",) * model.has_duration + ("samples", "seed") * model.is_random
+        self.options: tuple[str, ...] = ("steps", "threads")
+        if model.has_duration:
+            self.options += ("duration",)
+        if model.is_random:
+            self.options += ("samples", "seed")
         self.keywords = (*self.inputs, *self.options, "lengths", *GROUPS.values())
         self.groups = {"start": self.states, "noise": tuple(draw_names(model))}
         #: An older module has none.

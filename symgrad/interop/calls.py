@@ -141,7 +141,7 @@ def result_types(call: Call, shapes: Sequence[Shape], peek: Callable[[Any], int]
     examples = () if batch is None else (batch,)
     found: dict[str, Shape] = {"loss": (), "final:time": examples}
     for key, per in plan.entry_point.results.items():
-        axes = examples + (plan.samples,) * (key in plan.by_sample) + (steps,) * (per == PER_STEP)
+        axes = examples + ((plan.samples,) if key in plan.by_sample else ()) + ((steps,) if per == PER_STEP else ())
         found[key] = axes + plan.model.shape_of(key, plan.sizes)
     found |= {f"{role}:{key}": tuple(shape) for role in ("slope", "grad") for key, shape in given.items()}
     clock = np.dtype(np.float64 if plan.model.has_duration else np.int64)

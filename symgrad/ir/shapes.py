@@ -63,7 +63,7 @@ def as_shape(dimensions: Iterable[Any]) -> Shape:
             raise ModelError(
                 f"a dimension must be a positive whole number or a size, not {dimension!r}",
                 "write an int, a name declared with `sg.size()`, or a sum or product of them"
-                + "; a starting value goes in `init=`" * isinstance(dimension, float),
+                + ("; a starting value goes in `init=`" if isinstance(dimension, float) else ""),
             )
     return checked_rank(tuple(map(as_length, listed)))
 
@@ -98,7 +98,7 @@ def as_ints(attribute: Any) -> Any:
 
 
 def show(shape: Shape) -> str:
-    return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
+    return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

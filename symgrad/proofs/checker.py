@@ -103,7 +103,7 @@ class Statement:
         return f"<{self.name}: {self.title}>"
 
     def _repr_latex_(self) -> str:
-        lines = [r"\text{False:}"] * (self.expected == "refuted") + list(self.statement)
+        lines = ([r"\text{False:}"] if self.expected == "refuted" else []) + list(self.statement)
         return r"$$\begin{gathered}" + r" \\ ".join(lines) + r"\end{gathered}$$"
 
     def _repr_html_(self) -> str:

@@ -99,7 +99,7 @@ def _flatten(node: ElementTree.Element) -> str:
             return " "
     text = node.text or ""
     spaced = text in _SPACED or (len(text) > 1 and text.isalpha())
-    return f" {text} " if spaced else text + " " * (text == ",") + "".join(parts)
+    return f" {text} " if spaced else text + (" " if text == "," else "") + "".join(parts)
 
 
 def plain(source: str) -> str:

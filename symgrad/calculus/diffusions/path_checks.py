@@ -48,7 +48,7 @@ def path_checks(system: System) -> Iterator[Check]:
 def _chart_checks(system: System, manifold: Manifold) -> Iterator[Check]:
     recurrences = system.model.equations.recurrences
     states = dict.fromkeys(map(whole_of, manifold.coordinates))
-    label = f" {manifold.name}" * manifold.name.isidentifier()
+    label = f" {manifold.name}" if manifold.name.isidentifier() else ""
     name = f"the metric{label} on ({', '.join(state.leaf.name for state in states)})"
 
     def ever(condition: Node) -> Node:

@@ -59,9 +59,11 @@ def simulate(model: Specification) -> Estimated:
     messages = {key: check.message for key, check in checks.items()} | values.checks
     if LOSS_CHECK in (equations := finished(equations)).results:
         messages[parsed(LOSS_CHECK)[1]] = LOSS_MESSAGE
-    theorems += system.claims + [f"scheme-{scheme}"] * bool(system.states)
-    theorems += ["scheme-stratonovich"] * any(map(is_stratonovich, system.wieners))
-    theorems += ["scheme-transition"] * bool(transitions)
+    theorems += system.claims + ([f"scheme-{scheme}"] if system.states else [])
+    if any(map(is_stratonovich, system.wieners)):
+        theorems.append("scheme-stratonovich")
+    if transitions:
+        theorems.append("scheme-transition")
     values = dataclasses.replace(values, equations=finished(values.equations), checks=messages)
     return Estimated(values, equations, theorems, hazards)
 

@@ -71,7 +71,7 @@ def check_feeding(model: Specification) -> None:
                     f'the "{estimator}" draw `{name}` takes no samples, so only the loss can read it, and not the '
                     f"{'output' if role is Role.OUTPUT else 'state'} `{reader}`",
                     f'give `{name}` the estimator "auto"'
-                    + ", or move the output to a model that shares the parameters" * (role is Role.OUTPUT),
+                    + (", or move the output to a model that shares the parameters" if role is Role.OUTPUT else ""),
                     model.declared_at[reader],
                 )
         sampled = [other for other in draws if estimator_of(other) not in INTEGRATED]

@@ -102,7 +102,7 @@ class Expectation:
             raise ModelError(
                 f'"{self.estimator}" needs the loss, as a function of {names}, to be {self.need}, and the '
                 f"`{fault.node.op.name}` here {fault.reason}",
-                'use the estimator "auto"' + ' or "quadrature"' * (self.estimator == "exact"),
+                'use the estimator "auto"' + (' or "quadrature"' if self.estimator == "exact" else ""),
                 equations.source_of(fault.node, model.declared_at["loss"]),
             ) from None
         return equations.with_result("loss", substituted(mean, {draw: law_of(draw).mean for draw in self.draws}))

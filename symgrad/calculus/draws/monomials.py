@@ -209,7 +209,8 @@ class Monomials:
             exponent = add(a.exponent, b.exponent) if a.exponent and b.exponent else a.exponent or b.exponent
             for term, weight in _function_product(node, a, b):
                 term = term._replace(factors=self._sorted(a.factors + b.factors), exponent=exponent)
-                terms += [(term, multiply(multiply(c, d), weight))] * (weight is not constant(0))
+                if weight is not constant(0):
+                    terms.append((term, multiply(multiply(c, d), weight)))
         if len(product := _collected(terms)) > _MOST_TERMS:
             raise Intractable(node, "has too many terms when it is multiplied out")
         return product

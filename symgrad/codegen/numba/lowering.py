@@ -206,7 +206,8 @@ class _Lowering(Products):
     def _write(self, key: str, node: Node) -> None:
         level, is_optional = self.program.result_levels[key], key in self.entry_point.optional
         target = Buffer(Kind.SUMMAND if level is Level.CALL else Kind.ARGUMENT, key, node.shape, level, key)
-        stage, guard = self.program.written_in[key], (key,) * (is_optional or key in self.entry_point.optional_sums)
+        stage = self.program.written_in[key]
+        guard = (key,) if is_optional or key in self.entry_point.optional_sums else ()
         accumulator = self.buffers.get((node, "accumulator"))
         if level is Level.CALL and accumulator and accumulator.kind is Kind.OUTER_ACCUMULATOR:
             self.stages[stage].append(Routine("copy_to", [target], [target], guard, owner=accumulator))

@@ -218,9 +218,9 @@ class Expressions:
         if is_outer(node):
             return Phrase(f"{left.atom}[..., :, None] * {right.atom}[..., None, :]", 6)
         if a.level is Level.CALL and b.rank == 1:
-            return Phrase(f"times({right.text}, {left.atom}{'.T' * (of_a == 'ik')})")
-        columns = f"{right.atom}[..., None]" if b.rank == 1 else right.atom + ".mT" * (of_b == "jk")
-        text = f"stacked_product({left.atom}{'.mT' * (of_a == 'ki')}, {columns})"
+            return Phrase(f"times({right.text}, {left.atom}{'.T' if of_a == 'ik' else ''})")
+        columns = f"{right.atom}[..., None]" if b.rank == 1 else right.atom + (".mT" if of_b == "jk" else "")
+        text = f"stacked_product({left.atom}{'.mT' if of_a == 'ki' else ''}, {columns})"
         return Phrase(text if len(of_result) == 2 else f"{text}[..., 0]")
 
     def _folding(self, node: Node) -> str:
@@ -238,7 +238,8 @@ class Expressions:
             factors = ", ".join(self._full(factor, over) for factor in x.operands[0].operands)
             return f"{SERVER[over]}.dot_total({name}, {factors}, {PER[to]})"
         arguments = [self._full(part, over, not x.op.passes_derivative(k)) for k, part in enumerate(x.operands)]
-        arguments += [self.names.size(x.shape[0])] * (x.op is arrays.scatter)
+        if x.op is arrays.scatter:
+            arguments.append(self.names.size(x.shape[0]))
         kind = "outer" if is_outer(x) else "scatter" if x.op is arrays.scatter else "weighted"
         arguments = arguments[::-1] if x.op is multiply and x.operands[0].rank else arguments
         return f"{SERVER[over]}.{kind}_total({name}, {', '.join(arguments)}, {PER[to]})"

@@ -108,8 +108,8 @@ class _Printer(Expressions):
         name = self.names(("sweep", number), f"sweep_{number}")
         return [
             _under_guards(list(dict.fromkeys(self.constants[number]))),
-            [f"def {name}(block):", *indented(body)] * bool(body),
-            [f"rows.sweep({name}{', backward=True' * Stage(number, 0).is_backward})"] * bool(body),
+            [f"def {name}(block):", *indented(body)] if body else [],
+            [f"rows.sweep({name}{', backward=True' if Stage(number, 0).is_backward else ''})"] if body else [],
         ]
 
     def _either(self, guards: list[Guard]) -> Guard:
@@ -207,7 +207,7 @@ class _Printer(Expressions):
             if state not in places.leaving:
                 value = self._real(self.program.equations.recurrences[state].next)
                 body.append(f"{self._named_after(state, 'next')}[...] = {value.text}")
-        variables = ", ".join([*pairs, *self.stepped]) + "," * (len(pairs) + len(self.stepped) == 1)
+        variables = ", ".join([*pairs, *self.stepped]) + ("," if len(pairs) + len(self.stepped) == 1 else "")
         arguments = ", ".join([f"[{', '.join(map(self._path, states))}]", *self.stepped.values()])
         steps = f"block.{'backward' if self.stage.is_backward else 'forward'}({arguments})"
         if len(variables + steps) > _LONGEST_LINE:
@@ -245,7 +245,8 @@ class _Printer(Expressions):
             self.becomes[spent] = node
             text = self.phrases[spent].text
         elif whole is None:
-            text = f"block.history({', '.join(self.names.shape(node.shape) + ['dtype=bool'] * is_condition(node))})"
+            dtype = ["dtype=bool"] if is_condition(node) else []
+            text = f"block.history({', '.join(self.names.shape(node.shape) + dtype)})"
         else:
             (axis,), start = whole.attributes, concat.start(whole, whole.operands.index(node))
             text = self._history(whole) + self._subscript(slicing(whole.shape, axis, start, node.shape[axis]))
@@ -256,7 +257,7 @@ class _Printer(Expressions):
         if takes_out(node):
             operands = ", ".join(operand.text for operand in self._operands(node))
             # A keyword takes longer, and NumPy insists on it only for these two.
-            return f"{function_name(node.op.name)}({operands}, {'out=' * (node.op in (maximum, minimum))}{name})"
+            return f"{function_name(node.op.name)}({operands}, {'out=' if node.op in (maximum, minimum) else ''}{name})"
         if is_shared_product(node):
             return self._dot(node, f", {name}")
         text = self._phrase(node).text

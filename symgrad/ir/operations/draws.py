@@ -28,7 +28,7 @@ def _shape(mean: Node, scales: Sequence[Node], form: str) -> Shape:
     matrix = scales[0].shape
     if len(matrix) != 2 or (form == "cov" and matrix[0] != matrix[1]):
         raise ModelError(
-            f"`{form}=` needs a {'square ' * (form == 'cov')}matrix, and the shape is {show(matrix)}",
+            f"`{form}=` needs a {'square ' if form == 'cov' else ''}matrix, and the shape is {show(matrix)}",
             "use `std=` or `var=` for independent entries",
         )
     if mean.shape not in ((), (1,), matrix[:1]):

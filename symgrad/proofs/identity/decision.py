@@ -64,7 +64,7 @@ def _proof(lhs: sp.Expr, rhs: sp.Expr) -> str | None:
         partial, somewhere = partial or bool(poles[0]), True
     if not somewhere:
         return None
-    return "the difference reduces to zero" + ", and the two sides are defined at the same points" * partial
+    return "the difference reduces to zero" + (", and the two sides are defined at the same points" if partial else "")
 
 
 def _admits(symbol: sp.Symbol, value: sp.Expr) -> bool:

@@ -108,7 +108,7 @@ def _array_claim(name: str, cases: Callable[[], Iterable[Example]], ties: bool =
         statement=[r"\bar{X} = \frac{\partial}{\partial X} \sum \bar{Y} \odot Y, \quad \dot{Y} = dY(\dot{X})"],
         hypotheses=[f"$Y$ is the result of {name}, and $X$ is a real operand at which it is defined."],
         scope="generic entries, at fixed small shapes",
-        conventions=[SHARED_TIES] * ties,
+        conventions=[SHARED_TIES] if ties else [],
         formula=Modes(),
         proof=lambda modes: _array_steps(modes, cases()),
         mutants=MUTANTS,
@@ -194,12 +194,12 @@ def derivative_claim(op: Elementwise) -> Claim:
         rf"\frac{{\partial r}}{{\partial {x}}} = {sp.latex(elementwise.unfolded(op.partial(place)))}"
         for place, x in enumerate(op.arguments)
     )
-    conventions = [ANY_SIDE] * bool(list(switches(op.definition)))
+    conventions = [ANY_SIDE] if list(switches(op.definition)) else []
     return Claim(
         name=f"derivative-{op.name}",
         title=f"The derivative of {op.name}",
         statement=[f"r = {sp.latex(op.definition)}", r", \quad ".join(slopes)],
-        hypotheses=["A condition is 1 where it holds and 0 elsewhere."] * (op is elementwise.where),
+        hypotheses=["A condition is 1 where it holds and 0 elsewhere."] if op is elementwise.where else [],
         scope="all real operands at which it is differentiable",
         conventions=[CONVENTIONS[op.name].says] if op.name in CONVENTIONS else conventions,
         formula=Modes(),

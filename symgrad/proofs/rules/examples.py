@@ -41,7 +41,7 @@ class Example:
     @property
     def label(self) -> str:
         shapes = [show(node.shape) if node.rank else "scalar" for node in self.equations.order() if node.op is INPUT]
-        steps = f" over {' and '.join(map(str, self.lengths))} steps" * (max(self.lengths) > 1)
+        steps = f" over {' and '.join(map(str, self.lengths))} steps" if max(self.lengths) > 1 else ""
         return " with ".join(shapes) + steps
 
     def evaluation(self, equations: Equations) -> Evaluation:
@@ -102,7 +102,7 @@ def _concats(op: Operation) -> Iterator[Node]:
 
 
 def _products(op: Operation) -> Iterator[Node]:
-    layouts = [("i", "j", "ij"), *((a, b, "i" + "j" * ("j" in b)) for a in ("ik", "ki") for b in ("k", "kj", "jk"))]
+    layouts = [("i", "j", "ij"), *((a, b, "ij" if "j" in b else "i") for a in ("ik", "ki") for b in ("k", "kj", "jk"))]
     for lengths in ({"i": 2, "k": 3, "j": 1}, dict.fromkeys("ijk", 2)):
         yield from (product(x(*map(lengths.get, a)), y(*map(lengths.get, b)), a, b, c) for a, b, c in layouts)
     for a, b, c in [("hik", "hkj", "hij"), ("kih", "jhk", "jih"), ("ikl", "lkjh", "hij"), ("hi", "hjg", "ghij")]:

@@ -84,7 +84,8 @@ def _cases(commuting: bool = False, senses: tuple[bool, ...] = (False, True)) ->
                 x, dW = state(2), wiener(*shape, stratonovich=stratonovich)
                 x.d = (a + A @ x) * dt + noise(x, dW, s, S, P, Q)
 
-            yield label + " in Stratonovich's sense" * stratonovich, _Sde(ito_system(Example.__specification__))
+            sense = " in Stratonovich's sense" if stratonovich else ""
+            yield label + sense, _Sde(ito_system(Example.__specification__))
 
 
 def _euler_claim() -> Claim:

@@ -57,7 +57,7 @@ class Verification:
     def summary(self) -> str:
         rules = f"{_counted(self.rules, 'rule')} alone"
         if self.points:
-            where = _counted(self.points, "point") + " with long axes shortened" * self.is_shortened
+            where = _counted(self.points, "point") + (" with long axes shortened" if self.is_shortened else "")
             text = f"Tested to {TOLERANCE:g} against high-precision differences: the model at {where}, and {rules}."
         else:
             text = f"The model as a whole is NOT tested: no point was found where it is finite. Tested: {rules}."
@@ -75,7 +75,7 @@ class Verification:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'s' if count != 1 else ''}"
 
 
 def _listed(names: list[str]) -> str:

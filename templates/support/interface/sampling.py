@@ -138,7 +138,7 @@ class SampledInterface(Interface):
                 except ValueError as fault:
                     raise self._fault_of_all_samples(plan, arrays) or fault from None
                 for key in results.keys() - set(plan.added):
-                    place = (slice(None),) * (plan.batch is not None) + (slice(first, first + count),)
+                    place = ((slice(None),) if plan.batch is not None else ()) + (slice(first, first + count),)
                     place = place if key in plan.by_sample else (...,)  # type: ignore[assignment]
                     values.setdefault(key, results[key])[place] = results[key][place]
                 yield count, flattened(plan, sums, results)

@@ -175,7 +175,7 @@ class WideKernel(Kernel):
         # A row that ends inside a block cuts it in two.
         self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
         self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
-        columns = ("rows", "steps", "step", "tape") * self.variant.ragged
+        columns = ("rows", "steps", "step", "tape") if self.variant.ragged else ()
         self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
         self._join_tapes()
 

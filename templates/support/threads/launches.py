@@ -45,7 +45,11 @@ class Launch:
             team=self.team > 1,
             long_sums=long_sums_of(plan),
         )
-        self.inputs = [*entry_point.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
+        self.inputs = [
+            *entry_point.inputs,
+            *(("call:order", "lengths") if ragged else ()),
+            *(["call:window"] if self.is_sampled else []),
+        ]
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
