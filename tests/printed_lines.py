@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import scipy.linalg
+import scipy.signal
 import scipy.special
 import sympy
 
@@ -16,7 +17,7 @@ from symgrad.ir.types import Level
 from symgrad.proofs.derivation import Derivation
 from symgrad.proofs.numerical.precise import evaluate
 
-TOKEN = r"∂L/∂|Σ_t|max_t|⁻¹|\^⊙|//|\d+\.?\d*(?:e[−+]?\d+)?|(?:(?![²ᵀ])\w)+(?:\.[a-z]+)?(?:#\d+)?|\S"
+TOKEN = r'"[^"]*"|' + r"∂L/∂|Σ_t|max_t|⁻¹|\^⊙|//|\d+\.?\d*(?:e[−+]?\d+)?|(?:(?![²ᵀ])\w)+(?:\.[a-z]+)?(?:#\d+)?|\S"
 RELATIONS = {"<": np.less, ">": np.greater, "≤": np.less_equal, "≥": np.greater_equal, "=": np.equal, "≠": np.not_equal}
 CONSTANTS = {"π": np.pi, "oo": np.inf, "nan": np.nan}
 
@@ -47,6 +48,13 @@ def scatter(x, index, length, axis=0):
     return result
 
 
+def conv(x, kernel, stride=(1,), padding=(0,)):
+    stride, padding = (np.broadcast_to(option, x.ndim - 1) for option in (stride, padding))
+    x = np.pad(x, [(0, 0), *zip(padding, padding, strict=True)])
+    sums = np.array([scipy.signal.correlate(x, own, "valid", "direct")[0] for own in kernel])
+    return sums[:, *(slice(None, None, step) for step in stride)]
+
+
 def whole(numbers):
     return tuple(map(int, numbers))
 
@@ -67,6 +75,8 @@ ARRAY_FUNCTIONS = {
     "arange": lambda n: np.arange(n),
     "reshape": lambda x, *shape: np.reshape(np.asarray(x), whole(shape)),
     "scatter": scatter,
+    "conv": conv,
+    "einsum": lambda spec, a, b: np.einsum(str(spec), a, b),
     "transpose": lambda x, *axes: np.transpose(x, whole(axes)),
     "concat": lambda *parts, axis: np.concatenate(parts, axis),
     "reverse_cumsum": lambda x, axis=0: np.flip(np.cumsum(np.flip(x, axis), axis), axis),
@@ -205,6 +215,8 @@ class Parser:
         token = self.tokens.pop(0)
         if token[0].isdigit():
             return lambda t: np.float64(token.replace("−", "-"))
+        if token[0] == '"':
+            return lambda t: token.strip('"')
         if token == "(":
             return self.listed(self.logic, ",", ")")[0]
         if token == "[":
@@ -234,6 +246,11 @@ class Parser:
         options, bound = {}, self.reader.bounds.get(self.tokens[0])
 
         def argument():
+            if self.tokens[0] in ("stride", "padding") and self.tokens[1] == "=":
+                keyword, _ = self.tokens.pop(0), self.tokens.pop(0)
+                sides = self.listed(self.sum, ",", ")") if self.takes("(") else [self.sum()]
+                options[keyword] = whole(side(None) for side in sides)
+                return None
             if self.takes("axis", "="):
                 axes = self.listed(lambda: int(self.tokens.pop(0)), ",", ")") if self.takes("(") else None
                 options["axis"] = tuple(axes) if axes else None if self.takes("None") else int(self.tokens.pop(0))

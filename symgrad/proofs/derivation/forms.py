@@ -22,7 +22,7 @@ class Label(NamedTuple):
 
 
 class Form(NamedTuple):
-    """`parts` are nodes, forms, labels and SymPy expressions. A `kind` with no notation is a function."""
+    """`parts` are nodes, forms, labels, SymPy expressions and fixed words. A `kind` with no notation is a function."""
 
     kind: str
     parts: tuple[Any, ...] = ()

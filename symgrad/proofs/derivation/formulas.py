@@ -11,10 +11,11 @@ from ...ir import TABLE, Node, constant, constant_value
 from ...ir.operations import ADVANCE, GEOMETRIC, WIENER, arrays, definite, elementwise, matrices, norms, timeline
 from ...ir.operations.elementwise import Elementwise
 from ...ir.operations.opaque import Opaque
-from ...ir.operations.products import product, summed_indices
+from ...ir.operations.products import product
 from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of
 from .forms import Form, Label, form
+from .products import contraction
 from .views import moved
 
 #: A constant array with more entries than this is shown by its shape.
@@ -31,7 +32,7 @@ def form_of(node: Node, named: Container[Node]) -> Form:
     if isinstance(op, Elementwise):
         return _composite_reduction(node, named) or _elementwise(node, op)
     if op is product:
-        return _product(node)
+        return contraction(node, named)
     if isinstance(op, Opaque):
         return _matrix_function(node, op)
     if op is timeline.total:
@@ -129,13 +130,3 @@ def _elementwise(node: Node, op: Elementwise) -> Form:
     if op in elementwise.ARITHMETIC or op is elementwise.where or isinstance(op, elementwise.Logical):
         return form(op.name, *node.operands)
     return form(op.head.__name__, *node.operands)
-
-
-def _product(node: Node) -> Form:
-    (a, b), (of_a, of_b, _) = node.operands, node.attributes
-    if not summed_indices(node):
-        return form("times", a, form("transpose", b))
-    if len(of_a) == 1:
-        a, b, of_a, of_b = b, a, of_b, of_a
-    left, right = (a if of_a[-1] == "k" else form("transpose", a)), (b if of_b[0] == "k" else form("transpose", b))
-    return form("times", left, right)

@@ -64,6 +64,8 @@ _FORMS: dict[str, tuple[str, str, Binding, tuple[Binding, ...]]] = {
     "all": (":", "{:}", ATOM, ()),
     "new axis": ("None", r"\mathrm{None}", ATOM, ()),
     "axis": ("axis=%s", r"\mathrm{axis}{=}%s", ATOM, _ANY),
+    "keyword": ("%s=%s", r"\mathrm{%s}{=}%s", ATOM, _ANY),
+    "indices": ('"%s,%s->%s"', r"\mathit{%s},\mathit{%s} \to \mathit{%s}", ATOM, _ANY),
     "unit": ("onehot(%s)", r"\mathbf{e}_{%s}", ATOM, _ANY),
     "zeros": ("zeros(%s)", r"\mathbf{0}_{%s}", ATOM, _ANY),
     "ones": ("ones(%s)", r"\mathbf{1}_{%s}", ATOM, _ANY),
@@ -149,6 +151,8 @@ class _Notation:
             return self._bound(self.labels.get(part) or form_of(part, self.labels))
         if isinstance(part, Label):
             return self._label(part)
+        if isinstance(part, str):
+            return part, ATOM
         if not isinstance(part, Form):
             return self._number(part)
         kind, parts = part
