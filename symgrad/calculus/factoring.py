@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from ..ir import Equations, Node
+from ..ir import Equations, Level, Node
+from ..ir.operations import total
 from ..ir.operations.arrays import broadcast, gather
 from ..ir.operations.definite import definite_inv
+from ..ir.operations.elementwise import negative
 from ..ir.operations.factored import factored_inverse, factored_logdet, factored_solve, factors
-from ..ir.operations.linalg import cholesky, inv, logdet, solve
+from ..ir.operations.linalg import cholesky, inv, is_shared_factor, logdet, solve
 from ..ir.operations.matrices import Triangular, eye, transposed, triangle_of
+from ..ir.operations.opaque import Opaque
 
 #: A matrix of a fixed size up to this is factored with pivots, and never waits for its Cholesky factor.
 _SMALL = 8
 
 
 def factored(equations: Equations) -> Equations:
+    if not any(isinstance(node.op, Opaque) for node in equations.order()):
+        return equations
+    equations = equations.rewrite(_after_total)
     with_cholesky = {node.operands[0] for node in equations.order() if node.op is cholesky}
     stored: dict[Node, tuple[Node, str]] = {}
 
@@ -50,3 +56,16 @@ def factored(equations: Equations) -> Equations:
         return slope if is_transposed else transposed(slope)
 
     return equations.rebuild(routine)
+
+
+def _after_total(node: Node) -> Node | None:
+    """The total of solutions with one factor is the solution for the total, as for the gradient of a mean."""
+    if node.op is not total or node.level is not Level.CALL:
+        return None
+    (terms,) = node.operands
+    solution = terms.operands[0] if terms.op is negative else terms
+    if solution.op is not solve or not is_shared_factor(solution):
+        return None
+    matrix, right = solution.operands
+    found = solve.build([matrix, total(right, *node.attributes)], solution.attributes)
+    return found if solution is terms else negative(found)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir import STATE, Level, Node, constant, reachable
+from ..ir import STATE, DType, Level, Node, constant, reachable
 from ..ir.operations import arrays, peak, product, total
 from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.factored import factored_solve
@@ -14,6 +14,8 @@ from .schedule import Program, Stage
 
 #: The most operations that are repeated to save a store and a load, or to save the tape, and in one expression.
 _MOST_REPEATED, _MOST_RECOMPUTED, _MOST_IN_EXPRESSION = 2, 8, 24
+#: The same to save a stack that is made from smaller arrays.
+_MOST_SPREAD = 12
 
 
 def needed_only_by(program: Program, optional: Sequence[str]) -> dict[Node, tuple[str, ...]]:
@@ -70,6 +72,8 @@ def stored_nodes(program: Program) -> set[Node]:
     stored: set[Node] = set()
     weight: dict[Node, int] = {}
     is_constant: dict[Node, bool] = {}
+    #: The highest rank among the arrays in memory that a value is read from.
+    rank_read: dict[Node, int] = {}
 
     def readers(node: Node, stretched: bool = False, sliced: bool = False) -> list[tuple[Stage, bool, bool]]:
         """The uses past any views: the stage of each, whether it reads entries repeatedly, whether only some."""
@@ -90,6 +94,8 @@ def stored_nodes(program: Program) -> set[Node]:
             bool(node.operands) and node.level is Level.CALL and all(is_constant[operand] for operand in node.operands)
         )
         own = weight[node] = sum(weight[operand] for operand in node.operands) + node.op.is_cheap
+        sources = (x.rank if x in stored or x.op is total else rank_read[x] for x in node.operands)
+        rank_read[node] = max(sources, default=0 if is_constant[node] else node.rank)
         if not node.operands or is_view(node):
             continue
         users = readers(node)
@@ -101,11 +107,29 @@ def stored_nodes(program: Program) -> set[Node]:
         if node.op.is_cheap and own <= _MOST_IN_EXPRESSION and node not in exact:
             is_hoisted = any(stage.level > node.level or repeats for stage, repeats, _ in users)
             is_repeated = len(users) > 1 and own > _MOST_REPEATED and not all(sliced for *_, sliced in users)
-            if is_constant[node] or not (is_hoisted or is_repeated):
+            if (
+                is_constant[node]
+                or not (is_hoisted or is_repeated)
+                or _is_bulky(node, own, rank_read[node], is_hoisted)
+            ):
                 continue
         stored.add(node)
         weight[node] = 0
     return stored | _taped(program, stored)
+
+
+def _is_bulky(node: Node, operations: int, rank_read: int, is_hoisted: bool) -> bool:
+    """Whether the memory for an array would cost more than so many operations on its sources, of that rank."""
+    if node.rank < 2:
+        return False
+    if rank_read == 0:
+        # Such as `a * eye(n)`.
+        return operations <= _MOST_RECOMPUTED
+    if node.dtype is DType.CONDITION and operations == 1:
+        # It would take a comparison to read it back.
+        return True
+    # Such as the differences of all pairs.
+    return node.rank > max(rank_read, 2) and operations <= _MOST_SPREAD and not is_hoisted
 
 
 def recomputed_nodes(program: Program) -> set[Node]:

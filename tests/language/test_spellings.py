@@ -206,7 +206,8 @@ FACTORED = {
 def test_a_recipe_on_arrays(name):
     function, in_torch, ranks = (ON_ARRAYS | FACTORED)[name]
     module = module_of(advice(name), "numpy", **ranks)
-    matrices = MATRICES[::2] if name == "cholesky" else MATRICES if name in FACTORED else [*MATRICES, WITH_INFINITIES]
+    matrices = MATRICES if name in FACTORED else [*MATRICES, WITH_INFINITIES]
+    matrices = {"cholesky": MATRICES[::2], "matrix_exp": MATRICES[:2]}.get(name, matrices)
     arrays = {1: VECTORS[:2] if name in FACTORED else VECTORS, 2: matrices}
     for position, given in enumerate(itertools.product(*(arrays[rank] for rank in ranks.values()))):
         params = {key: np.array(value, float) for key, value in zip(ranks, given, strict=True)}

@@ -10,6 +10,7 @@ from ...ir import ONE, Level, Node, Recurrence
 from ...ir.operations import Fold, arrays, elementwise
 from ...ir.operations.convolution import windows, windows_of
 from ...ir.operations.elementwise import Elementwise, Times, is_not_finite, multiply, negative, scale, where
+from ...ir.operations.linalg import is_shared_factor, solve
 from ...ir.operations.matrices import with_axes
 from ...ir.operations.opaque import Opaque
 from ...ir.operations.products import aligned, product
@@ -41,6 +42,8 @@ class Guards:
         """What the cotangent of `node` adds to that of one operand, `summed` over the points that share the operand."""
         if node.op is product and node in self._guarded:
             return self._of_product(node, cotangent, position, summed)
+        if node.op is solve and position == 0 and node not in self._guarded and is_shared_factor(node):
+            return solve.adjoint_of_shared(node, cotangent, summed)
         return summed(self._at_one_point(node, cotangent, position))
 
     def _at_one_point(self, node: Node, cotangent: Node, position: int) -> Node:

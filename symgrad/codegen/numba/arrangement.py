@@ -13,10 +13,12 @@ from collections.abc import Sequence
 import sympy
 
 from ...ir import Equations, Level, Node
+from ...ir.guesses import typical
 from ...ir.index_maps import IndexMap
 from ...ir.operations import Fold, arrays, product, total
 from ...ir.operations.arrays import gather, reshape, scatter, transpose
 from ...ir.operations.elementwise import Elementwise, multiply
+from ...ir.operations.matrices import eye, is_square, only_diagonal
 from ...ir.operations.products import aligned, lengths_of, summed_indices
 from ...ir.shapes import ONE, size_of
 from ..storage import is_stacked_product
@@ -38,6 +40,15 @@ def arranged(equations: Equations) -> Equations:
 
 def _is_total(user: Node | None) -> bool:
     return user is not None and user.op is total
+
+
+def _first_choice(node: Node) -> int:
+    """The last long axis, but for pairs of points, as in `x[:, None] - x`: they have many points and few features."""
+    if node.rank > 2 and node.shape[-3] == node.shape[-2] and all(x.shape != node.shape for x in node.operands):
+        points, features = node.shape[-2:]
+        if features != points and not (points.is_Integer and typical(points) < typical(features)):
+            return node.rank - 2
+    return last_long_axis(node)
 
 
 def _with_last(rank: int, axis: int) -> list[int]:
@@ -67,6 +78,8 @@ class _Arrangement:
             # Entry by entry, it joins the loops that read it.
             factors = zip(node.operands, node.attributes, strict=False)
             node = multiply(*(aligned(x, own, node.attributes[2]) for x, own in factors))
+        if node.op is arrays.sum_of and (weighted := self._before_total(old, node)):
+            return weighted
         if not self.has_stacks:
             return node
         if is_stacked_product(node):
@@ -80,6 +93,17 @@ class _Arrangement:
             return self._reduction(node)
         return self._entrywise(node) if isinstance(node.op, Elementwise) or node.op is arrays.concat else node
 
+    def _before_total(self, old: Node, node: Node) -> Node | None:
+        """A trace of the total of a matrix is taken at each point, as for `noise * eye(n)`, which spares that total."""
+        (terms,), (old_terms,) = node.operands, old.operands
+        if node.rank or terms.op is not multiply or not is_square(terms) or len(self.users[old_terms]) > 1:
+            return None
+        (summed, identity), old_total = terms.operands, old_terms.operands[0]
+        if summed.op is not total or identity is not eye(terms.shape[-1]) or len(self.users[old_total]) > 1:
+            return None
+        (matrix,) = summed.operands
+        return total(arrays.sum_of(only_diagonal(matrix)), *summed.attributes) if matrix.op is not product else None
+
     def _stored(self, node: Node, order: Sequence[int]) -> Node:
         if list(order) != sorted(order):
             self.moved.add(node)
@@ -91,7 +115,7 @@ class _Arrangement:
     def _entrywise(self, node: Node) -> Node:
         whole = [x for x in node.operands if x.shape == node.shape or node.op is arrays.concat]
         axes = (self._moved_axis(x) for x in whole if not (is_strided(x) and x.attributes[0].stretches))
-        axis = next((axis for axis in axes if axis is not None and node.shape[axis] != 1), last_long_axis(node))
+        axis = next((axis for axis in axes if axis is not None and node.shape[axis] != 1), _first_choice(node))
         if axis == node.rank - 1:
             return node
         order = _with_last(node.rank, axis)
@@ -99,8 +123,13 @@ class _Arrangement:
             transpose(reshape(x, (ONE,) * (node.rank - x.rank) + x.shape), order) if x.rank else x
             for x in node.operands
         ]
-        attributes = (order.index(*node.attributes),) if node.op is arrays.concat else node.attributes
-        return self._stored(node.op.build(operands, attributes), order)
+        if node.op is arrays.concat:
+            return self._stored(node.op.build(operands, (order.index(*node.attributes),)), order)
+        # Without the axes of length 1, a stack of columns is stored as the vectors that other routines take.
+        long = [place for place, k in enumerate(order) if node.shape[k] != 1]
+        stored = node.op.build([reshape(x, tuple(x.shape[k] for k in long)) if x.rank else x for x in operands])
+        self.moved.add(stored)
+        return _back(reshape(stored, tuple(node.shape[k] for k in order)), order)
 
     def _reduction(self, node: Node) -> Node:
         (x,), (folded,) = node.operands, node.attributes

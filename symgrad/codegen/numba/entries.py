@@ -101,10 +101,18 @@ class Entries:
         is_fetched = node.level is Level.STEP and not self.wide
         if node.op is INPUT and node.leaf.index is None and (node.leaf.role is Role.NOISE or is_fetched):
             return self._brought_in(node, stage)
+        if node.op is INPUT and not self.wide and self._is_stretched(node) and stage.level is Level.ROW:
+            return self._held(node, Stage(stage.sweep, -1), "copy", self._buffer(node))
         if node in self.recomputed and stage.sweep > self.program.stage_of[node].sweep:
             return None
         is_array = node.op is INPUT and node.leaf.role is not Role.SIZE
         return self._buffer(node) if is_array or node.op is STATE or node in self.stored else None
+
+    def _is_stretched(self, node: Node) -> bool:
+        """Whether it is an array of each row that a larger one repeats. With lanes, each read of it is a gather."""
+        users = (user for user, _ in self.uses[node] if isinstance(user, Node) and isinstance(user.op, Elementwise))
+        is_data = node.level is Level.ROW and node.leaf.index is None and node.rank > 0
+        return is_data and any(user.rank > node.rank for user in users)
 
     def _value(self, node: Node, index: Index, stage: Stage) -> Expression:
         """One entry of `node`."""

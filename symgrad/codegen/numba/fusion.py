@@ -60,8 +60,22 @@ def fuse(statements: list[Statement], wide: bool) -> list[Part]:
         elif wide and all(isinstance(unit, Nest) and unit.is_entrywise for unit in units):
             parts += [[unit] for unit in units]
         else:
-            parts.append(units)
+            parts += _cut_after_gathered_sums(units) if wide else [units]
     return parts
+
+
+def _cut_after_gathered_sums(units: list[Unit]) -> list[Part]:
+    """A vector that is written entry by entry, as one sum for each of a stack, cannot be read until that is done.
+
+    So all the points write theirs first. What they then do with vectors alone is a short chain, and gets a loop of its
+    own, in which the processor can overlap several points.
+    """
+    light = list(itertools.takewhile(lambda x: isinstance(x, Nest) and all(len(b.shape) < 2 for b in x.written), units))
+    for k, unit in enumerate(light[:-1], 1):
+        assert isinstance(unit, Nest)
+        if len(unit.loops) == 2 and unit.loops[0].rolled and any(own.folded == 1 for own in unit.assignments):
+            return [part for part in (units[:k], light[k:], units[len(light) :]) if part]
+    return [units]
 
 
 def _nested(statements: list[Statement]) -> list[Unit]:

@@ -42,12 +42,22 @@ def fitted(stages: dict[Stage, list[Statement]], stacks: Sequence[Shape], wide: 
             yield from copies
         assert isinstance(statement, Assignment)
         turns, loops = 1, []
-        for loop in reversed(statement.loops):
+        for loop in reversed(_reordered(statement) if wide else statement.loops):
             turns *= loop.length if loop.length.is_Integer and not (wide and loop.vector) else 1
             loops.append(loop._replace(rolled=loop.rolled or loop.length in counts or turns > _MOST_UNROLLED))
         yield dataclasses.replace(statement, loops=tuple(reversed(loops)))
 
     return {stage: [new for old in own for new in fit(old, stage)] for stage, own in stages.items()}
+
+
+def _reordered(statement: Assignment) -> tuple[Loop, ...]:
+    """A sum down the columns of one matrix, for each of a stack, takes one strip of it through the whole stack."""
+    if statement.folded != 1 or len(statement.loops) != 3 or not statement.loops[1].vector:
+        return statement.loops
+    stack, along, down = statement.loops
+    of_matrices = [read for read in statement.reads if any(_steps(read, along)) and any(_steps(read, down))]
+    is_shared = bool(of_matrices) and not any(any(_steps(read, stack)) for read in of_matrices)
+    return (along, stack, down) if is_shared else statement.loops
 
 
 def _steps(read: Read, loop: Loop) -> list[object]:

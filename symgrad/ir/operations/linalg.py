@@ -12,6 +12,7 @@ from ...errors import ModelError
 from ..graph import Node
 from ..numbers import Numbers
 from ..shapes import ONE, Shape, broadcast_shapes, show
+from ..types import Level
 from .arrays import broadcast, reshape, sum_of
 from .elementwise import divide, equal, greater, log, multiply, negative, sqrt, where
 from .matrices import (
@@ -129,6 +130,12 @@ class Solve(Opaque):
             return of_right
         return stacked_product(negative(of_right), masked(node), "i" + columns, "j" + columns, "ij", matrix.shape[:-2])
 
+    def adjoint_of_shared(self, node: Node, cotangent: Node, summed: Callable[[Node], Node]) -> Node:
+        """That of the matrix, with one solve after the terms of all points are `summed`, and not one for each."""
+        matrix, columns = node.operands[0], "k" if node.attributes[0] == 2 else ""
+        terms = stacked_product(cotangent, node, "i" + columns, "j" + columns, "ij", matrix.shape[:-2])
+        return negative(self.build([transposed(matrix), summed(terms)], (2,)))
+
     def _for_adjoint(self, matrix: Node) -> Node:
         return transposed(matrix)
 
@@ -207,6 +214,12 @@ class _Cholesky(MatrixFunction):
     def tangent(self, node: Node, tangent: Node, position: int) -> Node:
         whitened = solve(node, transposed(solve(node, symmetric_part(tangent))))
         return matmul(node, _lower_with_half_diagonal(whitened))
+
+
+def is_shared_factor(node: Node) -> bool:
+    """Whether a solve is with a Cholesky factor that all points share, whose own adjoint costs a few whole solves."""
+    matrix = node.operands[0]
+    return matrix.level is Level.CALL < node.level and cholesky in (matrix.op, transposed(matrix).op)
 
 
 solve, inv, logdet, cholesky = Solve("solve"), Inverse("inv"), LogDet("logdet"), _Cholesky("cholesky")

@@ -9,12 +9,13 @@ from ..functions.elementary import absolute, sqrt
 from ..layouts.buffers import Buffer
 from ..layouts.points import Point
 from ..layouts.variants import ROUNDINGS_IN_PIVOT
-from ..staging.memory import Ramp, advanced, fewer, load, register_lanes, store
+from ..staging.memory import Ramp, advanced, counts, fewer, load, more, parts_of, register_lanes, store
 from ..staging.values import BOOL, INT64, Value, Variable, loop, staged, when, where
+from ..threads.teams import share_matrix
 from .squares import reflect, spacing_of, symmetrise, transpose_into
 from .stacks import each_matrix
-from .substitution import BY_DIAGONAL, BY_ONE, substitute, take_off
-from .tiles import TILE_ROWS, outlined, panels_over
+from .substitution import BY_DIAGONAL, BY_ONE, eliminate_panel, substitute, take_off
+from .tiles import TILE_ROWS, outlined, panels_over, share_of, widest_panel
 
 #: Up to this size, looking for symmetry costs more than it saves.
 SMALL_MATRIX = 8
@@ -27,23 +28,44 @@ def runs_between(pointer: Value, start: Any, stop: Any) -> Iterator[Ramp]:
 
 
 @outlined
-def upper_cholesky(u: Value, row: Value, size: Value) -> None:
-    """U with Uᵀ U = A, in place of the upper triangle of A."""
-    lanes, one = register_lanes(u.element.pointee), staged(1, INT64)
-    for column, vectors in panels_over(size, lanes):
-        stop = fewer(column + vectors * lanes, size)
-        substitute(advanced(u, column), row, (u, one, row), (0, column), vectors, BY_DIAGONAL)
-        for first in loop(column, stop, TILE_ROWS):
-            left, last = first & -lanes, fewer(first + TILE_ROWS, stop)
-            take_off(advanced(u, left), row, (u, one, row), first, last, vectors - (left - column) // lanes)
-            for k in loop(first, last):
-                root = sqrt(load(u, k * row + k))
-                for run in runs_between(u, k, stop):
-                    store(u, run + k * row, where(run.indices() == k, root, load(u, run + k * row) * (1 / root)))
-                for i in loop(k + 1, last):
-                    factor = load(u, k * row + i)
-                    for run in runs_between(u, i, stop):
-                        store(u, run + i * row, load(u, run + i * row) - factor * load(u, run + k * row))
+def rows_above(u: Value, row: Value, top: Value, panels: Value, part: Value, parts: Value) -> None:
+    """Some of the whole `panels` of U from the column `top` on, down to that row."""
+    width = widest_panel() * register_lanes(u.element.pointee)
+    for k in loop(*share_of(panels, part, parts)):
+        substitute(advanced(u, top + k * width), row, (u, *counts(1), row), (0, top), widest_panel(), BY_DIAGONAL)
+
+
+@outlined
+def finish_panel(u: Value, row: Value, top: Value, column: Value, stop: Value) -> None:
+    """The columns of U from `column` to `stop`, from the row `top` on."""
+    lanes, lower = register_lanes(u.element.pointee), (u, *counts(1), row)
+    eliminate_panel(advanced(u, column), row, *lower, *counts(top, column, parts_of(stop - column, lanes), BY_DIAGONAL))
+    for first in loop(column, stop, TILE_ROWS):
+        left, last = first & -lanes, fewer(first + TILE_ROWS, stop)
+        take_off(advanced(u, left), row, lower, first, last, parts_of(stop - left, lanes))
+        for k in loop(first, last):
+            root = sqrt(load(u, k * row + k))
+            for run in runs_between(u, k, stop):
+                store(u, run + k * row, where(run.indices() == k, root, load(u, run + k * row) * (1 / root)))
+            for i in loop(k + 1, last):
+                factor = load(u, k * row + i)
+                for run in runs_between(u, i, stop):
+                    store(u, run + i * row, load(u, run + i * row) - factor * load(u, run + k * row))
+
+
+def upper_cholesky(kernel: Any, u: Value, row: Value, size: Value) -> None:
+    """U with Uᵀ U = A, in place of the upper triangle of A. A team takes two panels at once."""
+    width, panels = widest_panel() * kernel.lanes, 2 if kernel.variant.team else 1
+    end, step = parts_of(size, kernel.lanes) * kernel.lanes, panels * width
+    # The first panel has the least to do, so it is the narrow one.
+    for start in loop(end - parts_of(end, step) * step, end, step):
+        kernel.stop_if_asked()
+        top = more(start, 0)
+        with when(top > 0):
+            share_matrix(kernel, top * top, step, rows_above, u, row, top, panels)
+        for column in loop(start, start + step, width):
+            with when(column + width > 0):
+                finish_panel(u, row, top, more(column, 0), fewer(column + width, size))
 
 
 def exchange_rows(x: Value, row: Value, k: Value, other: Value, columns: Any) -> None:
@@ -95,7 +117,7 @@ def cholesky_in_blocks(kernel: Any, p: Point, result: Buffer, operand: Buffer) -
     for factor, matrix in each_matrix(p, (result, 2), (operand, 2)):
         size, yes = staged(matrix.rows, INT64), staged(1, BOOL)
         symmetrise(size, *factor.memory, *matrix.memory)
-        upper_cholesky(*factor.memory, size)
+        upper_cholesky(kernel, *factor.memory, size)
         reflect(*factor.memory, size, yes, yes)
 
 
@@ -107,7 +129,7 @@ def factors_in_blocks(kernel: Any, p: Point, result: Buffer, operand: Buffer, *c
             if known:
                 transpose_into(*factors.memory, *known[0].memory, size, size)
             else:
-                upper_cholesky(*factors.memory, size)
+                upper_cholesky(kernel, *factors.memory, size)
             is_done.value = 1
             for k in loop(0, size):
                 least = matrix[k, k] * (ROUNDINGS_IN_PIVOT * spacing_of(result.pointer))

@@ -7,41 +7,65 @@ from typing import Any
 from ..layouts.buffers import Buffer
 from ..layouts.points import Point
 from ..staging.memory import advanced, counts, fewer, register_lanes, store
-from ..staging.values import BOOL, INT64, Value, loop, staged, when, where
+from ..staging.values import BOOL, INT64, Value, Variable, loop, staged, when, where
+from ..threads.teams import share_matrix
 from .blocked_factors import copy_rows, exchange_rows, runs_between
 from .squares import reflect, transpose_into
 from .stacks import Factored, Triangle, each_matrix
-from .substitution import BY_DIAGONAL, BY_NAN, BY_ONE, substitute
-from .tiles import panels_over
+from .substitution import BY_DIAGONAL, BY_NAN, BY_ONE, NOT_SOLVING, substitute
+from .tiles import outlined, panels_over
 from .vector_solves import solve_for_vector
 
+#: What the right side is: any, or the identity, of whose solution all is wanted or only the lower half.
+ANY_SIDE, IDENTITY, HALF_OF_INVERSE = range(3)
 
-class PanelSolver:
-    def __init__(self, factors: Factored) -> None:
-        self.factors, self.size = factors, staged(factors.size, INT64)
+
+@outlined
+def solve_panels(x: Value, row: Value, columns: Value, size: Value, side: Value, t: Value, *others: Value) -> None:
+    """In place, forward with one triangle of `t` and backward with another. Each has two strides and a divisor.
+
+    The panels are dealt to the parts back and forth, since those of an inverse get ever shorter.
+    """
+    lanes, (part, parts), turn = register_lanes(x.element.pointee), others[-2:], Variable(staged(0, INT64))
+    for column, vectors in panels_over(columns, lanes):
+        with when(fewer(turn.value, 2 * parts - 1 - turn.value) == part):
+            first_given, first_wanted = where(side == ANY_SIDE, 0, column), where(side == HALF_OF_INVERSE, column, 0)
+            for i in loop(where(side == ANY_SIDE, size, first_wanted), size):
+                for run in runs_between(x, column, column + vectors * lanes):
+                    store(x, run + i * row, run.indices() == i)
+            for start, (*strides, how), backward in (
+                (first_given, others[:3], False),
+                (first_wanted, others[3:6], True),
+            ):
+                with when(how != NOT_SOLVING):
+                    substitute(advanced(x, column), row, (t, *strides), (start, size), vectors, how, backward)
+        turn.value = where(turn.value + 1 == 2 * parts, 0, turn.value + 1)
+
+
+class BlockedSolver:
+    def __init__(self, kernel: Any, factors: Factored) -> None:
+        self.kernel, self.factors, self.size = kernel, factors, staged(factors.size, INT64)
         self.how = where(factors.is_singular(), BY_NAN, BY_DIAGONAL)
 
-    def solve(self, x: Value, row: Value, vectors: Value, first_given: Any = 0, first_wanted: Any = 0) -> None:
-        """In place. The right side is 0 above the row `first_given`."""
-        factors = self.factors
-        for k in loop(0, self.size) if factors.is_pivoted and not factors.is_transposed else ():
-            self._exchange(x, row, k, vectors)
-        if factors.first:
-            self._substitute(x, row, factors.first, first_given, vectors, backward=False)
-        if factors.second:
-            self._substitute(x, row, factors.second, first_wanted, vectors, backward=True)
-        for k in loop(0, self.size) if factors.is_pivoted and factors.is_transposed else ():
-            self._exchange(x, row, self.size - 1 - k, vectors)
+    def solve(self, x: Value, row: Value, columns: Any, side: Any = ANY_SIDE) -> None:
+        """In place."""
+        factors, size = self.factors, self.size
+        exchanges = where(factors.is_symmetric, 0, size)
+        for k in loop(0, exchanges) if factors.is_pivoted and not factors.is_transposed else ():
+            exchange_rows(x, row, k, factors.pivot(k).to(INT64), columns)
+        triangles = factors.stored.pointer, *self._described(factors.first), *self._described(factors.second)
+        share_matrix(self.kernel, size * size // 3, columns, solve_panels, x, row, columns, size, side, *triangles)
+        for k in loop(0, exchanges) if factors.is_pivoted and factors.is_transposed else ():
+            exchange_rows(x, row, size - 1 - k, factors.pivot(size - 1 - k).to(INT64), columns)
 
-    def _exchange(self, x: Value, row: Value, k: Value, vectors: Value) -> None:
-        exchange_rows(x, row, k, self.factors.pivot(k).to(INT64), vectors * register_lanes(x.element.pointee))
-
-    def _substitute(self, x: Value, row: Value, triangle: Triangle, start: Any, vectors: Value, backward: bool) -> None:
-        how, strides = where(staged(triangle.is_unit, BOOL), BY_ONE, self.how), triangle.matrix.strides
+    def _described(self, triangle: Triangle | None) -> list[Any]:
+        if not triangle:
+            return [0, 0, NOT_SOLVING]
+        strides = triangle.matrix.strides
         if self.factors.is_pivoted and self.factors.is_transposed:
             # The other copy of a symmetric factor is read along its rows.
             strides = [where(self.factors.is_symmetric, b, a) for a, b in (strides, strides[::-1])]
-        substitute(x, row, (triangle.matrix.pointer, *strides), (start, self.size), vectors, how, backward)
+        return [*strides, where(staged(triangle.is_unit, BOOL), BY_ONE, self.how)]
 
 
 def factored_solve_in_blocks(
@@ -50,10 +74,8 @@ def factored_solve_in_blocks(
     if rank == 1:
         return solve_for_vector(kernel, p, result, stored, right, form, transposed)
     for x, matrix, b in each_matrix(p, (result, rank), (stored, 2), (right, rank)):
-        solver = PanelSolver(Factored(matrix, form, transposed))
         copy_rows(*x.memory, *b.memory, *counts(x.rows, x.columns))
-        for column, vectors in panels_over(x.columns, kernel.lanes):
-            solver.solve(advanced(x.pointer, column), x.strides[0], vectors)
+        BlockedSolver(kernel, Factored(matrix, form, transposed)).solve(*x.memory, x.columns)
 
 
 def factored_solve_for_points(
@@ -74,23 +96,18 @@ def factored_solve_for_points(
     lanes, (x_row, b_row, count) = kernel.lanes, counts(result.point_stride, right.point_stride, span.count)
     for x, matrix, b in each_matrix(span.first_point(), (result, rank), (stored, 2), (right, rank)):
         kernel.stop_if_asked()
-        solver = PanelSolver(Factored(matrix, form, transposed))
+        solver = BlockedSolver(kernel, Factored(matrix, form, transposed))
         for first, vectors in panels_over(count, lanes):
             row, points = vectors * lanes, fewer(vectors * lanes, count - first)
             transpose_into(panel.pointer, row, advanced(b.pointer, first * b_row), b_row, points, solver.size)
-            solver.solve(panel.pointer, row, vectors)
+            solver.solve(panel.pointer, row, row)
             transpose_into(advanced(x.pointer, first * x_row), x_row, panel.pointer, row, solver.size, points)
 
 
 def factored_inverse_in_blocks(kernel: Any, p: Point, result: Buffer, stored: Buffer, *, form: str) -> None:
     """The transpose of the inverse. Of a symmetric one, only the lower half is solved for."""
     for x, matrix in each_matrix(p, (result, 2), (stored, 2)):
-        solver, (pointer, row) = PanelSolver(factors := Factored(matrix, form, transposed=True)), x.memory
-        for column, vectors in panels_over(solver.size, kernel.lanes):
-            top = where(factors.is_symmetric, column, 0)
-            for i in loop(top, solver.size):
-                for run in runs_between(pointer, column, column + vectors * kernel.lanes):
-                    store(pointer, run + i * row, run.indices() == i)
-            solver.solve(advanced(pointer, column), row, vectors, column, top)
+        solver = BlockedSolver(kernel, factors := Factored(matrix, form, transposed=True))
+        solver.solve(*x.memory, solver.size, where(factors.is_symmetric, HALF_OF_INVERSE, IDENTITY))
         with when(factors.is_symmetric):
-            reflect(pointer, row, solver.size, staged(0, BOOL), staged(0, BOOL))
+            reflect(*x.memory, solver.size, staged(0, BOOL), staged(0, BOOL))

@@ -71,7 +71,7 @@ def substitute(
     x_row: Value,
     t: tuple[Value, ...],
     rows: tuple[Any, Any],
-    vectors: Value,
+    vectors: Any,
     how: Any,
     backward: bool = False,
 ) -> None:
