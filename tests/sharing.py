@@ -20,6 +20,7 @@ from symgrad.proofs import checker, verify
 #: What only labels a model, and settles nothing about its numbers.
 LABELS = {"name", "doc", "names", "sources", "declared_at"}
 OUTCOMES, RESULTS = {}, {}
+LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
 def content_of(part):
@@ -46,25 +47,26 @@ def check(claim, afresh=checker.Statement.check):
     return result if result.status == "failed" else RESULTS.setdefault(claim, result)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=512)
 def compiled_section(text):
     name = f"<section {zlib.crc32(text.encode()):08x} of a generated module>"
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-    return compile(text, name, "exec", __future__.annotations.compiler_flag, dont_inherit=True)
+    return compile(text, name, "exec", LAZY_ANNOTATIONS)
 
 
 def run_in_sections(namespace):
-    for section in re.split(r"\n(?=# [-=]{100,}\n)", namespace["__source__"]):
-        exec(compiled_section(section), namespace)
+    """Python takes about as long to compile a small module as symgrad to write it, and most of it is in all others."""
+    line = 0
+    for section in re.split(r"(?m)^(?=# [-=]{100,}$)", namespace["__source__"]):
+        # Numba finds its cache by this function's file and line.
+        if "def enter_staged" in section:
+            exec(compile("\n" * line + section, namespace["__file__"], "exec", LAZY_ANNOTATIONS), namespace)
+        else:
+            exec(compiled_section(section), namespace)
+        line += section.count("\n")
 
 
-def code_of(path, source, afresh=cache._checked_code):
-    """Python takes longer to compile a small NumPy module than symgrad to write it, and most of it is in all others.
-
-    Numba finds its cache by a function's file and line, so its modules are compiled whole.
-    """
-    if b"NumpyEngine(DESCRIPTION" not in source:
-        return afresh(path, source)
+def code_of(path, source):
     return compile(f"__import__('{__name__}').run_in_sections(globals())", path, "exec")
 
 
