@@ -7,7 +7,17 @@ import types
 import numpy as np
 import scipy.special as special
 
+
+def conv(x, kernel, stride=1, padding=0):
+    sides = tuple(range(1, x.ndim))
+    padded = np.pad(x, [(0, 0), *[(padding, padding)] * len(sides)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, kernel.shape[2:], sides)
+    windows = windows[:, *[slice(None, None, stride)] * len(sides)]
+    return np.tensordot(kernel, windows, (range(1, kernel.ndim), (0, *range(x.ndim, windows.ndim))))
+
+
 FUNCTIONS = {
+    "conv": conv,
     **{name: getattr(np, name) for name in ["exp", "log", "sqrt", "sign", "isnan", "where"]},
     **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
     **{name: getattr(np, name) for name in ["sum", "mean", "max", "outer", "diag", "tril", "eye", "arange"]},

@@ -12,6 +12,7 @@ import pytest
 from harness.trials import Trial, arguments_of, differences, outcome, sweep_on
 from modules import built
 from random_models import DrawingWriter, IntegrableWriter, Writer, model_of, random_body
+from random_tensors import TENSOR_WRITERS
 from staged_kernels import can_run
 
 import symgrad as sg
@@ -21,10 +22,15 @@ def seeds(quick, slow):
     return [*quick, *(pytest.param(seed, marks=pytest.mark.slow) for seed in slow)]
 
 
+def writers(seed):
+    """From 1000 on, the models are of rank 3 and 4."""
+    return (Writer, DrawingWriter, IntegrableWriter) if seed < 1000 else TENSOR_WRITERS
+
+
 def first_valid(seed, drawn, length=8):
     """A model that is not refused, its text, and its module for NumPy."""
     for attempt in range(20):
-        body = random_body(1000 * seed + attempt, seed % 3 == 0, length, DrawingWriter if drawn else Writer)
+        body = random_body(1000 * seed + attempt, seed % 3 == 0, length, writers(seed)[drawn])
         with contextlib.suppress(sg.ModelError):
             return (model := model_of(body)), "\n".join(body), built(model, "numpy")
     raise AssertionError("every model was refused")
@@ -46,7 +52,7 @@ def random_words(rng, model):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
-@pytest.mark.parametrize("seed", seeds([], range(100)))
+@pytest.mark.parametrize("seed", seeds([], [*range(100), *range(1000, 1060)]))
 def test_numba_agrees_with_numpy(seed):
     rng, (model, text, plain) = random.Random(seed), first_valid(seed, drawn=seed % 2)
     module = built(model, "numba", rng.choice(["float64", "float32"]))
@@ -58,6 +64,7 @@ def test_numba_agrees_with_numpy(seed):
         ]
         words += ["checkpointed"] * (words[0] != "forward" and description.has_time and rng.random() < 0.3)
         most = 3 if "hessian" in words else 49 if {"entries", "team"} & set(words) else 9
+        most = min(most, 49 if seed < 1000 else 5 if most < 49 else 9)
         ranges = dict.fromkeys(description.sizes, (1, most)) | {
             "batch": rng.choice([(1, 1), (1, 5), (6, 129), (2, 129)])
         }
@@ -94,7 +101,7 @@ def random_sizes(rng, model, **chosen):
     return {name: rng.randint(1, 5) for name in (*model.sizes, "steps")} | {"threads": 1} | chosen
 
 
-@pytest.mark.parametrize("seed", seeds(range(4), range(4, 200)))
+@pytest.mark.parametrize("seed", seeds([*range(4), 1001], [*range(4, 200), *range(1002, 1100)]))
 def test_a_batch_is_the_sum_of_its_examples(seed):
     rng, (_, text, module) = random.Random(seed), first_valid(seed, drawn=seed % 2)
     model = module.DESCRIPTION
@@ -122,13 +129,12 @@ def test_a_batch_is_the_sum_of_its_examples(seed):
                 assert not differences({name: slope}, {name: want}, 1e-10), text
 
 
-@pytest.mark.parametrize("seed", seeds([1, 2], range(3, 200)))
+@pytest.mark.parametrize("seed", seeds([1, 2, 1000], [*range(3, 200), *range(1001, 1100)]))
 def test_all_estimators_that_are_allowed_estimate_one_gradient(seed):
     rng, estimates = random.Random(seed), {}
     for attempt in range(100):
-        body = random_body(
-            1000 * seed + attempt, seed % 3 == 0, *((5, DrawingWriter) if seed % 2 else (3, IntegrableWriter))
-        )
+        _, drawing, integrable = writers(seed)
+        body = random_body(1000 * seed + attempt, seed % 3 == 0, *((5, drawing) if seed % 2 else (3, integrable)))
         # The score differentiates a draw's law whatever `stop_gradient` hides.
         if "ESTIMATOR" not in (text := "\n".join(body)) or "stop_gradient" in text or "\nloss" not in text:
             continue

@@ -23,6 +23,29 @@ class Matrices(sg.Model):
     loss = sg.sum_over_time(sg.mean(y**2) + sg.logdet(S) + sg.mean(sg.cholesky(S))) + sg.mean(P.final[0] ** 2)
 
 
+class Tensors(sg.Model):
+    """A state of rank 3, with every kind of view and of reduction."""
+
+    N, M = sg.size(), sg.size()
+    A, x, S = sg.param(N, 3, M), sg.series(2, N, M), sg.state(N, 3, M)
+
+    mixed = sg.roll(S, 2, axis=2)[::-1] * A + sg.pad(x, ((1, 0), (0, 0), (0, 0))).transpose(1, 0, 2)
+    S.next = sg.tanh(sg.cumsum(mixed, axis=2) / M - sg.cumsum(mixed, axis=0) / N)
+    y = sg.output(sg.softmax(sg.pad(S.next, 1)[::2, :, ::-3], axis=(0, 2)).T.reshape(5, -1))
+    loss = sg.mean(y**2) + sg.mean(sg.norm(S.next, axis=(0, 1)) * sg.min(sg.stack([x, -x], axis=3), axis=(0, 1, 3)))
+
+
+class NoisyTensors(sg.Model, scheme="milstein"):
+    N, M = sg.size(), sg.size()
+    m, s = sg.param(2, N, M), sg.param(N, 1, init=0.5)
+    x, dW = sg.state(2, N, M), sg.wiener(2, N, M)
+
+    start = sg.normal(m, std=s)
+    x.init = start
+    x.d = (sg.roll(x, 1, axis=2) - x[::-1]) * sg.dt + s * sg.cos(x) * dW
+    loss = sg.mean(sg.cumsum(x.final, axis=1) ** 2) / N
+
+
 class Timeless(sg.Model):
     D, H, K = sg.size(), sg.size(), sg.size()
     U, V, b = sg.param(H, D), sg.param(H, K), sg.param(H)
@@ -75,6 +98,6 @@ class Reverting(sg.Model, scheme="milstein"):
     loss = x.final**2
 
 
-PLAIN = (Layers, Filter, LSTM, Garch, Matrices, Timeless)
-DRAWN = (Noisy, Jumping, Correlated, Integrated, IntegratedScalar, Reverting, Langevin)
+PLAIN = (Layers, Filter, LSTM, Garch, Matrices, Tensors, Timeless)
+DRAWN = (Noisy, Jumping, Correlated, Integrated, IntegratedScalar, Reverting, Langevin, NoisyTensors)
 KINDS = {model.__name__: model for model in PLAIN + DRAWN}

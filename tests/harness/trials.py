@@ -46,7 +46,7 @@ def arguments_of(model, trial):
             return generator.integers(eval(field.index, dict(sizes)), size=shape)
         values = generator.standard_normal(shape)
         if field.role == "param":
-            values *= 0.6 / math.sqrt(max(shape) if len(shape) == 2 else 1)
+            values *= 0.6 / math.sqrt(max(shape) if len(shape) > 1 else 1)
             values = values if field.init is None else field.init * (1 + np.tanh(values) / 10)
         return np.array(np.float64(np.float32(values)) * (1 + float(trial.nudge)), model.dtype)
 
@@ -99,7 +99,7 @@ def seeded_noise(module, trial):
     each = 16 // np.dtype(model.dtype).itemsize
     for key in draws_of(model):
         shape, steps = model.shape_of(key, sizes), (sizes["steps"],) * (model.fields[key].per == "step")
-        height, width = (1, 1, *shape)[-2:]
+        height, width = math.prod(shape[:-1]), (1, *shape)[-1]
         row, t, i, j = np.indices((math.prod(rows), math.prod(steps), height, width)).reshape(4, -1)
         counter, which = ((t // each * height + i) * width + j, t) if steps else (i * -(-width // each) + j // each, j)
         normals = generator_of(model.dtype)(row, counter, sorted(model.named("noise")).index(key), seed)
