@@ -81,6 +81,9 @@ from .language.functions import tril as tril
 from .language.functions import where as where
 from .language.functions import xlogy as xlogy
 from .language.functions import zeros as zeros
+from .language.integers import argmax as argmax
+from .language.integers import argmin as argmin
+from .language.integers import one_hot as one_hot
 from .language.model import Model as Model
 from .language.products import conv as conv
 from .language.products import cross as cross

@@ -13,7 +13,7 @@ Besides the model's own inputs, an entry point reads these, which the module's w
     rule:point, rule:weight        for quadrature, and rule:start, rule:stop, rule:spacing to find its "breakpoints"
 
 Its results are "loss", "output:<name>", "final:<state>", "grad:<name>" and "curvature:<parameter>", and last
-"check:<key>", which counts the arguments of draws, or the paths, that are not valid.
+"check:<key>", which counts the indices, the arguments of draws, or the paths, that are not valid.
 """
 
 from __future__ import annotations
@@ -36,6 +36,7 @@ from .diffusions.paths import has_paths, simulate
 from .draws.breakpoints import breakpoints_entry_point
 from .draws.estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
 from .draws.hazards import Hazard
+from .index_checks import with_index_checks
 from .stable import stabilise
 
 LOSS_WEIGHT = INPUT(Role.WEIGHT, "loss", (), Level.CALL)
@@ -69,9 +70,10 @@ def with_slopes_at_ties(model: Specification) -> Specification:
 
 def derive_entry_points(model: Specification) -> Derived:
     model = dataclasses.replace(with_slopes_at_ties(model), checks={}, undifferentiable={})
-    resumable = _resumable(model.equations)
+    checked = with_index_checks(model.with_equations(_resumable(model.equations)))
+    model, resumable = dataclasses.replace(model, checks=checked.checks), checked.equations
     rewrite = simulate if has_paths(resumable) else None if is_plain(resumable) else estimate
-    estimated = rewrite(model.with_equations(resumable)) if rewrite else Estimated(model, resumable, [])
+    estimated = rewrite(checked) if rewrite else Estimated(model, resumable, [])
     model, written, theorems, hazards = estimated
     leaps = written.with_results({Role.LEAP.of(k): counts for k, counts in written.results_of(Role.LEAP).items()})
     written = written.with_results({key: node for key, node in written.results.items() if key not in leaps.results})
@@ -126,7 +128,7 @@ def _resumable(equations: Equations) -> Equations:
     equations = equations.rewrite({TIME: elementwise.add(START_TIME, elapsed)}.get)
     recurrences = {}
     for state, rule in equations.recurrences.items():
-        start = INPUT(Role.START, state.leaf.key, state.shape, Level.ROW)
+        start = INPUT(Role.START, state.leaf.key, state.shape, Level.ROW, state.leaf.index)
         if rule.init is not arrays.zeros(state.shape):
             given = elementwise.not_equal(INPUT(Role.GIVEN, state.leaf.key, (), Level.CALL), 0)
             start = elementwise.where(given, start, rule.init)

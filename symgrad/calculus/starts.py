@@ -12,6 +12,7 @@ from ..errors import ModelError
 from ..ir import INPUT, Equations, Level, Node, Shape, Specification, reachable, show, substituted, topological_order
 from ..ir.operations import NORMAL, arrays
 from ..ir.operations.elementwise import Elementwise
+from ..ir.operations.integers import Guard
 from ..ir.shapes import broadcast_shapes
 from .draws.laws import law_of
 from .stable import stabilise
@@ -21,6 +22,12 @@ def start_equations(model: Specification, name: str) -> Equations:
     """Their one result, "start", has the parameter's last axes. Their only inputs are the noises of one row."""
     written, shape = model.settings[name]["init"], model.leaves[name].shape
     whole = Equations({"start": arrays.broadcast(written, shape[len(shape) - written.rank :])})
+    if any(isinstance(node.op, Guard) for node in whole.order()):
+        raise ModelError(
+            "in `init=`, an index must be sure to lie in its axis, and a divisor to be other than 0",
+            "write `x[i % length]`, and `sg.Max(n, 1)` for a divisor",
+            model.declared_at[name],
+        )
     sampled = whole.rewrite(lambda node: law_of(node).sample() if node.op is NORMAL else None)
     start = _with_wide_noises(sampled.results["start"])
     # Repeating is harmless where the same noise also comes in whole, as in x / norm(x).

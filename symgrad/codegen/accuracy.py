@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import sympy
 
-from ..ir import Equations, Node
-from ..ir.operations import STEP_COUNT, TIME, arrays, is_continuous
-from ..ir.operations.elementwise import divide, maximum, multiply
+from ..ir import DType, Equations, Node
+from ..ir.operations import START_TIME, STEP_COUNT, STEP_NUMBER, TIME, arrays, is_continuous
+from ..ir.operations.elementwise import add, divide, maximum, multiply
+from ..ir.operations.integers import argmax, bounds_of
 from ..templates.support.interface.counting import STEPS
 from ..templates.support.layouts.variants import LONG_SUM
+from .integers import Int64Plan, int64_results
 
 
 def long_sum(node: Node, dtype: str) -> sympy.Expr | None:
     """The number of terms that `node` adds into one entry, if they may be too many for `dtype`."""
     terms = node.op.terms(node)
-    return terms if dtype == "float32" and (terms.free_symbols or terms > LONG_SUM) else None
+    return (
+        terms
+        if dtype == "float32" and node.dtype is not DType.INT64 and (terms.free_symbols or terms > LONG_SUM)
+        else None
+    )
 
 
 def long_sums(equations: Equations, dtype: str) -> tuple[str, ...]:
@@ -23,24 +29,28 @@ def long_sums(equations: Equations, dtype: str) -> tuple[str, ...]:
 
 def counters(equations: Equations) -> dict[str, str]:
     """The whole numbers that the model computes with: for the formula of each one's range, what and where it is."""
-    order = equations.order()
+    order, plan = equations.order(), Int64Plan(equations, "float32", int64_results(equations))
+    roots = [node for key, node in equations.results.items() if key not in plan.results]
+    roots += [node for state, rule in equations.recurrences.items() if state not in plan.exact for node in rule[:2]]
     # Rounding a factor or a divisor, as of a mean, does no more harm than any other rounding.
-    roots = [*equations.results.values(), *(node for rule in equations.recurrences.values() for node in rule[:2])]
     in_arithmetic, beyond_scaling = set(roots), set(roots)
     for node in reversed(order):
         if node.op is arrays.gather:
             in_arithmetic.update(node.operands[:1] if node in in_arithmetic else ())
-        else:
+        elif node not in plan.exact:
             in_arithmetic.update(node.operands[:1] if node.op is arrays.scatter else node.operands)
         if node.op not in (multiply, divide, maximum) or (node.op is maximum and node in beyond_scaling):
             beyond_scaling.update(node.operands)
     found: dict[str, str] = {}
-    for node in order:
+    resumed = add(START_TIME, STEP_NUMBER)
+    for node in filter(in_arithmetic.__contains__, order):
         if node.op is arrays.arange:
             found.setdefault(str(node.shape[0]), "the positions that sg.arange, sg.eye, sg.diag or sg.tril count")
-        elif node in in_arithmetic and not node.operands and (bound := arrays.index_bound(node)) is not None:
+        elif node.op is argmax and node not in plan.exact:
+            found.setdefault(str(bounds_of(node).high + 1), "the places that sg.argmax counts")
+        elif not node.operands and (bound := arrays.index_bound(node)) is not None:
             found.setdefault(str(bound), f"the index {node.leaf.name}, which is used as a number,")
-        elif node is TIME and not is_continuous(equations):
+        elif node is resumed or (node is TIME and not is_continuous(equations)):
             found.setdefault(STEPS, "sg.time")
         elif node is STEP_COUNT and node in beyond_scaling:
             found.setdefault(STEPS, "sg.steps")

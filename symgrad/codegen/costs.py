@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import sympy
 
 from ..ir import INPUT, Equations, Level, Node, Role
-from ..ir.operations import arrays, product
+from ..ir.operations import product
 from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.opaque import Opaque
 from .numba.arrangement import arranged
 from .numba.tiling import is_strided, tiling
 from .preparation import PreparedEntryPoint
 from .schedule import schedule
-from .storage import is_shared_product, is_shared_solve, is_stacked_product
+from .storage import is_lookup_adjoint, is_shared_product, is_shared_solve, is_stacked_product
 
 #: In the wide layout, to start a loop along an axis. With lanes, to gather one number of a row's input.
 _LOOP, _GATHER = 80, 40
@@ -84,11 +84,11 @@ def _is_view_of_stack(node: Node) -> bool:
 
 def _is_only_summed(node: Node) -> bool:
     grows = node.op is product and all(x.rank < node.rank for x in node.operands)
-    return grows or (node.op is arrays.scatter and node.rank > 1 and len(node.operands) > 1)
+    return grows or is_lookup_adjoint(node)
 
 
 def _arithmetic(node: Node) -> sympy.Expr:
-    entries = sympy.Mul(*node.shape)
+    entries = sympy.Mul(*(node.operands[0] if is_lookup_adjoint(node) else node).shape)
     if node.op is product:
         return entries * node.op.terms(node)
     if node.op is INPUT and node.leaf.role is Role.NOISE:

@@ -43,6 +43,7 @@ class Buffer:
     level: Level
     key: str = ""
     options: dict[str, Constant] = dataclasses.field(default_factory=dict)
+    is_int64: bool = False
 
 
 class Loop(NamedTuple):
@@ -59,13 +60,13 @@ class Loop(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Position:
-    """An index: an offset, plus multiples of loop variables and of entries of integer inputs."""
+    """An index: an offset, plus multiples of loop variables and of integer values."""
 
-    terms: tuple[tuple[str | Read, sympy.Expr], ...] = ()
+    terms: tuple[tuple[str | Expression, sympy.Expr], ...] = ()
     offset: sympy.Expr = sympy.S.Zero
 
     @classmethod
-    def of(cls, base: str | Read) -> Position:
+    def of(cls, base: str | Expression) -> Position:
         return cls(((base, sympy.S.One),))
 
     def __add__(self, other: Position | sympy.Expr) -> Position:
@@ -110,9 +111,10 @@ class Number:
 
 @dataclasses.dataclass(frozen=True)
 class Count:
-    """An integer as a real number: a position, a size, or the point's "step" or "steps"."""
+    """A position, a size, or the point's "step" or "steps": as a real number, unless it `is_int64`."""
 
     of: Position | str
+    is_int64: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

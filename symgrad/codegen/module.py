@@ -106,6 +106,7 @@ def _entry_point(
         "footprint": str(sympy.expand(footprint(entry_point))),
         "setup": str(sympy.expand(setup_in_lanes(entry_point))) if len(layouts) > 1 else "0",
         "weights": tuple(str(sympy.expand(count)) for count in weights(entry_point)),
+        "integers": entry_point.integers,
         "long_sums": long_sums(entry_point.equations, dtype),
         "kernels": [print_kernel(model, entry_point, layout, dtype) for layout in layouts],
     }
@@ -121,7 +122,7 @@ def module_text(
     layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
     wanted = derived.entry_points | forward_without_loss(derived.entry_points["forward"])
-    entry_points = {name: prepare(model, name, equations, tables, streams) for name, equations in wanted.items()}
+    entry_points = {name: prepare(model, name, equations, tables, streams, dtype) for name, equations in wanted.items()}
     if "tangent" in entry_points and not is_tangent_better(entry_points, layouts):
         del entry_points["tangent"]
     read = {key for entry_point in entry_points.values() for key in entry_point.inputs}
@@ -147,8 +148,9 @@ def module_text(
         "has_duration": bool(leaves_of(derived, Role.STEP)),
         "checks": {Role.CHECK.of(key): message for key, message in model.checks.items()},
         "counters": counters(model.equations) if dtype == "float32" else {},
+        "limits": tuple({limit[:2]: tuple(limit) for own in entry_points.values() for limit in own.limits}.values()),
         "tables": {
-            key: np.reshape(node.attributes[1], tuple(map(int, node.shape))).tolist()
+            key: np.array(node.attributes[1], object).reshape(tuple(map(int, node.shape))).tolist()
             for node, name in tables.items()
             if (key := Role.TABLE.of(name)) in read
         },

@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 
 from ..calculus.draws.leaps import TWIN
 from ..calculus.entry_points import Derived
 from ..calculus.expand import expand
 from ..errors import ModelError
-from ..ir import INPUT, TABLE, Equations, Level, Node, Role, Specification, constant_value, from_sympy, parsed, role_of
+from ..ir import (
+    INPUT,
+    TABLE,
+    DType,
+    Equations,
+    Level,
+    Node,
+    Role,
+    Specification,
+    constant_value,
+    from_sympy,
+    parsed,
+    role_of,
+)
+from ..ir.bounds import Bounds
 from ..ir.lengths import Quotient
 from ..ir.operations import product
 from ..ir.operations.arrays import arange, concat, entry, gather
-from ..ir.types import DType
+from ..ir.operations.integers import bounds_of
+from .integers import Int64Plan, Limit, int64_results
 
 #: Draws are counted by stream in eight bits.
 _MOST_DRAWS = 256
@@ -33,6 +49,13 @@ class PreparedEntryPoint:
     optional_sums: tuple[str, ...]
     #: For each draw, the stream of random numbers that it has in every entry point.
     streams: dict[str, int]
+    #: What a call must keep to, so that no integer wraps.
+    limits: Sequence[Limit] = ()
+
+    @property
+    def integers(self) -> tuple[str, ...]:
+        """The keys of the inputs and the results that are int64."""
+        return tuple(key for key, node in (self.inputs | self.equations.results).items() if node.dtype is DType.INT64)
 
 
 def is_outer(node: Node) -> bool:
@@ -40,7 +63,12 @@ def is_outer(node: Node) -> bool:
 
 
 def prepare(
-    model: Specification, name: str, equations: Equations, tables: dict[Node, str], streams: dict[str, int]
+    model: Specification,
+    name: str,
+    equations: Equations,
+    tables: dict[Node, str],
+    streams: dict[str, int],
+    dtype: str = "float64",
 ) -> PreparedEntryPoint:
     """Constant arrays become inputs, and are added to `tables`. Sizes used as numbers become leaves."""
     if streams and not name.startswith("forward"):
@@ -48,18 +76,21 @@ def prepare(
         equations = equations.with_results(
             {k: node for k, node in equations.results.items() if role_of(k) is not Role.FINAL}
         )
-    sizes = {size: INPUT(Role.SIZE, size.name, (), Level.CALL) for size in model.sizes}
+    sizes = {size: INPUT.integer(Role.SIZE, size.name, (), Level.CALL, Bounds(size, size)) for size in model.sizes}
 
     def as_leaf(node: Node) -> Node | None:
         if node.op is TABLE:
-            return INPUT(Role.TABLE, tables.setdefault(node, str(len(tables))), node.shape, Level.CALL)
+            leaf = Role.TABLE, tables.setdefault(node, str(len(tables))), node.shape, Level.CALL
+            return INPUT.integer(*leaf, bounds_of(node)) if node.dtype.is_integer else INPUT(*leaf)
         if (value := constant_value(node)) is None or not value.free_symbols:
             return None
         # A floor division is done in integers, as a position is.
         quotients = {part: entry(arange(part + 1), 0, part) for part in value.atoms(Quotient)}
         return from_sympy(value, sizes | quotients)
 
-    ready = _with_short_chains_of_views(expand(expand(equations).rewrite(as_leaf)))
+    expanded = _with_short_chains_of_views(expand(expand(equations).rewrite(as_leaf)))
+    integers = Int64Plan(expanded, dtype, int64_results(equations))
+    ready, limits = integers.applied(), integers.limits(model.declared_at[""])
     levels = {key: _level(model, name, key, node) for key, node in ready.results.items()}
     inputs = {node.leaf.key: node for node in ready.order() if node.op is INPUT and node.leaf.role is not Role.SIZE}
     # The points of a quadrature rule each add their share to every result.
@@ -67,14 +98,14 @@ def prepare(
     optional = tuple(key for key, level in levels.items() if role_of(key) in added and level is not Level.CALL)
     summed = [key for key, level in levels.items() if role_of(key) is Role.GRAD and level is Level.CALL]
     matrices = tuple(key for key in summed if ready.results[key].rank > 1)
-    return PreparedEntryPoint(name, ready, inputs, levels, optional, matrices, streams)
+    return PreparedEntryPoint(name, ready, inputs, levels, optional, matrices, streams, limits)
 
 
 def _with_short_chains_of_views(equations: Equations) -> Equations:
     """The back ends follow a view of a view by recursion. A long chain is cut by a join of one part, which copies."""
     lengths: dict[Node, int] = {}
     for node in equations.order():
-        if node.op is gather and node.rank and node.dtype is DType.REAL:
+        if node.op is gather and node.rank and node.dtype is not DType.CONDITION:
             lengths[node] = lengths.get(node.operands[0], 0) % _LONGEST_CHAIN_OF_VIEWS + 1
     if not (cuts := {node for node, length in lengths.items() if length == _LONGEST_CHAIN_OF_VIEWS}):
         return equations

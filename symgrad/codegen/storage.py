@@ -56,15 +56,20 @@ def is_shared_solve(node: Node) -> bool:
     return node.op is factored_solve and node.attributes[0] == 1 and node.operands[0].level is Level.CALL < node.level
 
 
+def is_lookup_adjoint(node: Node) -> bool:
+    """Whether it adds a few entries to an array that may be large."""
+    return node.op is arrays.scatter and len(node.operands) > 1
+
+
 def adds_rows(node: Node) -> bool:
-    """Whether it is the adjoint of looking rows up in a table."""
-    return node.op is arrays.scatter and len(node.operands) == 2 and bool(node.attributes[0].coordinates[0].pick)
+    """Whether it is the adjoint of looking rows up in a matrix."""
+    return is_lookup_adjoint(node) and [at.pick for at in node.attributes[0].coordinates] == [1, 0]
 
 
 def is_absorbed(node: Node, uses: Sequence[tuple[Node | str, Stage]]) -> bool:
-    """A matrix that is only ever summed over points is never formed."""
+    """An array that is only ever summed over points is never formed."""
     is_summed = all(isinstance(user, Node) and user.op is total for user, _ in uses)
-    return is_summed and (is_outer(node) or adds_rows(node))
+    return is_summed and (is_outer(node) or is_lookup_adjoint(node))
 
 
 def stored_nodes(program: Program) -> set[Node]:

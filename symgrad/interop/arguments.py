@@ -35,6 +35,11 @@ def current_interface_of(module: Any, user: str) -> Any:
     return interface
 
 
+def integer_results(model: Any) -> tuple[str, ...]:
+    """The keys of the outputs and the final states that are int64, among others. An older module has none."""
+    return getattr(model.entry_points["forward"], "integers", ())
+
+
 def source_of(module: ModuleType) -> tuple[str, str]:
     """The module's text, and a name for it that no other text has."""
     text = getattr(module, "__source__", None) or Path(str(module.__file__)).read_text(encoding="utf-8")
@@ -63,7 +68,7 @@ class Signature:
         self.real = (
             *self.parameters,
             *(name for name in self.inputs if not model.fields[name].index),
-            *(f"start:{name}" for name in model.named("state")),
+            *(f"start:{name}" for name in model.named("state") if not model.fields[name].index),
         )
 
     def split(self, params: Any, inputs: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:

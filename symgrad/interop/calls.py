@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..templates.support.interface.description import PER_STEP
-from .arguments import Signature, plan_from_shapes
+from .arguments import Signature, integer_results, plan_from_shapes
 from .portable import Arrays, as_keywords, final_states
 
 #: The modules that have an adapter, by fingerprint.
@@ -31,6 +31,12 @@ class Call(NamedTuple):
     operands: tuple[str, ...]
     options: tuple[tuple[str, Any], ...]
     results: tuple[str, ...]
+
+    @property
+    def without_slopes(self) -> list[str]:
+        """The results that have no derivative."""
+        integers = integer_results(INTERFACES[self.fingerprint].model)
+        return [key for key in self.results if key == "final:time" or key in integers]
 
     def pullback(self, seeded: Iterable[str], wrt: Iterable[str]) -> Call:
         """The call that takes cotangents of the `seeded` results to the operands `wrt`."""
@@ -145,4 +151,5 @@ def result_types(call: Call, shapes: Sequence[Shape], peek: Callable[[Any], int]
         found[key] = axes + plan.model.shape_of(key, plan.sizes)
     found |= {f"{role}:{key}": tuple(shape) for role in ("slope", "grad") for key, shape in given.items()}
     clock = np.dtype(np.float64 if plan.model.has_duration else np.int64)
-    return [(found[key], clock if key == "final:time" else plan.dtype) for key in call.results]
+    dtypes = dict.fromkeys(integer_results(plan.model), np.dtype(np.int64)) | {"final:time": clock}
+    return [(found[key], dtypes.get(key, plan.dtype)) for key in call.results]

@@ -88,14 +88,30 @@ def _types(*operands: Any, call: Call, axes: Axes) -> list[Any]:
     return [jax.core.ShapedArray(shape, jax.dtypes.canonicalize_dtype(dtype)) for shape, dtype in types]
 
 
+def _has_x64() -> bool:
+    return jax.dtypes.canonicalize_dtype(np.int64) == np.int64
+
+
+def _evaluated(call: Call, axes: Axes, operands: Sequence[Any], has_x64: bool) -> list[np.ndarray]:
+    results = evaluate_mapped(call, axes, list(map(np.asarray, operands)))
+    for key, result in () if has_x64 else zip(call.results, results, strict=True):
+        if result.dtype == np.int64 and (result.astype(np.int32) != result).any():
+            raise ValueError(
+                f"{key.partition(':')[2]} has integers beyond int32, which JAX would wrap: call "
+                'jax.config.update("jax_enable_x64", True)'
+            )
+    return results
+
+
 def _eagerly(*operands: Any, call: Call, axes: Axes) -> list[Any]:
-    return [jnp.asarray(result) for result in evaluate_mapped(call, axes, [np.asarray(array) for array in operands])]
+    return list(map(jnp.asarray, _evaluated(call, axes, operands, _has_x64())))
 
 
 def _through_callback(*operands: Any, call: Call, axes: Axes) -> Any:
+    has_x64 = _has_x64()
+
     def fill(context: Any, buffers: Sequence[Any], *given: Any) -> None:
-        results = evaluate_mapped(call, axes, list(map(np.asarray, given)))
-        for buffer, result in zip(buffers, results, strict=True):
+        for buffer, result in zip(buffers, _evaluated(call, axes, given, has_x64), strict=True):
             np.asarray(buffer)[...] = result
 
     return buffer_callback(fill, _types(*operands, call=call, axes=axes))(*operands)
@@ -131,7 +147,7 @@ def _linearise(operands: Sequence[Any], tangents: Sequence[Any], *, call: Call, 
     both = call._replace(results=call.results + tuple(f"slope:{key}" for key in moving) * has_slopes)
     results = CALL.bind(*operands, call=both, axes=axes)
     values, slopes = results[: len(call.results)], results[len(call.results) :]
-    smooth = call._replace(results=tuple(key for key in call.results if key != "final:time"))
+    smooth = call._replace(results=tuple(key for key in call.results if key not in call.without_slopes))
     linear = iter(LINEAR.bind(*operands, *slopes, *moving.values(), call=smooth, axes=axes, wrt=tuple(moving)))
     own = zip(call.results, values, strict=True)
     return values, [

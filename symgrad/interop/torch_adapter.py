@@ -110,8 +110,8 @@ def _save(ctx: Any, call: Call, operands: Sequence[Tensor], results: Sequence[Te
     ctx.set_materialize_grads(False)
     # Saved so, an operand that is changed in place makes the backward pass raise.
     ctx.save_for_backward(*(results[1:] if ctx.has_slopes else operands))
-    if "final:time" in call.results:
-        ctx.mark_non_differentiable(results[call.results.index("final:time")])
+    if len(call.results) > 1 and not ctx.has_slopes:
+        ctx.mark_non_differentiable(*(results[call.results.index(key)] for key in call.without_slopes))
 
 
 def _backward(ctx: Any, cotangents: Sequence[Tensor | None], run: Callable[..., list[Tensor]]) -> list[Tensor | None]:

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import sympy
 
+from .bounds import LAST_INT64, Bounds
 from .facts import Facts, Levels, Smoothness
+from .lengths import is_length
 from .numbers import Numbers
-from .shapes import ONE, Shape, checked_rank
+from .shapes import ONE, ZERO, Shape, checked_rank
 from .types import DType, Level, Role, joined
 
 
@@ -63,6 +65,8 @@ class Operation:
     discards = False
     #: Whether it takes a cycle or two, as against a division or an elementary function.
     is_cheap = False
+    #: Whether integers give an integer, whose `bounds` it then knows.
+    keeps_integers = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -83,7 +87,14 @@ class Operation:
         return joined(operand.level for operand in operands)
 
     def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
-        return DType.REAL
+        if not self.keeps_integers:
+            return DType.REAL
+        dtypes = {operand.dtype for operand in operands}
+        return DType.REAL if DType.REAL in dtypes else DType.INT64 if DType.INT64 in dtypes else DType.INTEGER
+
+    def bounds(self, node: Node, *operands: Bounds) -> Bounds:
+        """Of an integer, from those of its integer operands."""
+        raise NotImplementedError(f"the bounds of {self.name} are not known")
 
     def requirements(self, node: Node) -> list[sympy.Expr]:
         """Expressions in the sizes that must be whole and not negative."""
@@ -114,14 +125,16 @@ class Operation:
 
 
 class Leaf(NamedTuple):
-    """A value from outside the equations. `index` is the bound of an integer input."""
+    """A value from outside the equations. An integer lies in range(`index`), or else within its `bounds`."""
 
     role: Role
     name: str
     shape: Shape
     level: Level
     index: sympy.Expr | None = None  # type: ignore[assignment]
-    is_condition: bool = False
+    #: If it does not follow from those.
+    dtype: DType | None = None
+    bounds: Bounds | None = None
 
     @property
     def key(self) -> str:
@@ -140,11 +153,18 @@ class _Source(Operation):
 
     def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
         (leaf,) = attributes
-        return DType.CONDITION if leaf.is_condition else DType.REAL if leaf.index is None else DType.INTEGER
+        return leaf.dtype or (DType.REAL if leaf.index is None and leaf.bounds is None else DType.INTEGER)
+
+    def bounds(self, node: Node, *operands: Bounds) -> Bounds:
+        return node.leaf.bounds or Bounds(ZERO, sympy.S(node.leaf.index) - 1)
 
     def like(self, node: Node, role: Role, name: str) -> Node:
         """A leaf that can stand in for `node`."""
-        return self.build((), (Leaf(role, name, node.shape, node.level, None, node.dtype is DType.CONDITION),))
+        index = node.leaf.index if node.op is self else None
+        return self.build((), (Leaf(role, name, node.shape, node.level, index, node.dtype),))
+
+    def integer(self, role: Role, name: str, shape: Shape, level: Level, bounds: Bounds) -> Node:
+        return self.build((), (Leaf(role, name, shape, level, bounds=bounds),))
 
     def __call__(self, role: Role, name: str, shape: Shape, level: Level, index: sympy.Expr | None = None) -> Node:
         return self.build((), (Leaf(role, name, shape, level, index),))
@@ -155,6 +175,16 @@ class _Constant(Operation):
 
     def shape(self, value: sympy.Expr) -> Shape:  # type: ignore[override]
         return ()
+
+    def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
+        (value,) = attributes
+        if value.is_Number:
+            return DType.INTEGER if value.is_Integer and abs(value.p) <= LAST_INT64 else DType.REAL
+        is_whole = is_length(value) and all(n.is_Integer for n in value.atoms(sympy.Number))
+        return DType.INTEGER if is_whole and all(x.exp > 0 for x in value.atoms(sympy.Pow)) else DType.REAL
+
+    def bounds(self, node: Node, *operands: Bounds) -> Bounds:
+        return Bounds.around(node.attributes)
 
     def __call__(self, value: Any) -> Node:
         if isinstance(value, float | sympy.Float):
@@ -168,6 +198,13 @@ class _Table(Operation):
 
     def shape(self, shape: Shape, entries: tuple[float, ...]) -> Shape:  # type: ignore[override]
         return shape
+
+    def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
+        is_whole = all(abs(entry) <= LAST_INT64 and entry % 1 == 0 for entry in attributes[1])
+        return DType.INTEGER if is_whole else DType.REAL
+
+    def bounds(self, node: Node, *operands: Bounds) -> Bounds:
+        return Bounds(*(sympy.Integer(int(end(node.attributes[1]))) for end in (min, max)))
 
 
 INPUT = _Source("input")

@@ -92,12 +92,15 @@ class Evaluation:
             for before, states, looped, after in sweeps:
                 self._at_once(before)
                 if states:
-                    self._scan(states, {node: self.numbers.rounding(self.function(node)) for node in looped})
+                    self._scan(states, {node: self._rounding(node) for node in looped})
                 self._at_once(after)
 
     def _at_once(self, nodes: list[Node]) -> None:
         for node in nodes:
-            self.values[node] = self.numbers.rounding(self.function(node))(*self.operands(node))
+            self.values[node] = self._rounding(node)(*self.operands(node))
+
+    def _rounding(self, node: Node) -> Function:
+        return self.function(node) if node.dtype.is_integer else self.numbers.rounding(self.function(node))
 
     def _scan(self, states: list[Node], body: dict[Node, Function]) -> None:
         rules = [self.recurrences[state] for state in states]

@@ -68,7 +68,8 @@ def _whole(length: sympy.Expr, sizes: tuple[tuple[sympy.Symbol, int], ...]) -> i
 def _attributes(node: Node, sizes: frozenset[Any], shortened: frozenset[Any]) -> tuple[Any, ...]:
     point = Point(dict(sizes), (), {}, dict(shortened))
     if node.op is TABLE:
-        return (np.reshape(node.attributes[1], as_ints(node.shape))[tuple(map(slice, point.resolved(node.shape)))],)
+        whole = np.array(node.attributes[1], int if node.dtype.is_integer else float).reshape(as_ints(node.shape))
+        return (whole[tuple(map(slice, point.resolved(node.shape)))],)
     return tuple(
         _shortened(own, point) if shortened and isinstance(own, IndexMap) else point.resolved(own)
         for own in node.attributes

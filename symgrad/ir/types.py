@@ -14,6 +14,12 @@ class DType(enum.Enum):
     CONDITION = enum.auto()
     INTEGER = enum.auto()
     REAL = enum.auto()
+    #: An integer that a kernel holds as one. Only the code generator makes these, and it holds all others as floats.
+    INT64 = enum.auto()
+
+    @property
+    def is_integer(self) -> bool:
+        return self is DType.INTEGER or self is DType.INT64
 
 
 class Level(frozenset[str]):

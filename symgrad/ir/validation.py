@@ -47,9 +47,7 @@ def _faults(node: Node) -> Iterator[str]:
             yield "its index map is for another shape"
         if sorted(at.pick for at in view.coordinates if at.pick) != list(range(1, len(operands))):
             yield "its index map has other picks"
-        if any(
-            (pick.dtype, pick.shape) != (DType.INTEGER, tuple(view.shape[k] for k in view.picked)) for pick in picks
-        ):
+        if any(not pick.dtype.is_integer or pick.shape != tuple(view.shape[k] for k in view.picked) for pick in picks):
             yield "a pick must be an integer, shaped like the axes that it makes"
         if any(bound.is_negative for bound in view.bounds()):
             yield "it reads outside its array"

@@ -9,9 +9,11 @@ from ..ir import INPUT, STATE, Level, Node, Recurrence, Role
 from ..ir.operations import final
 from ..ir.operations.arrays import broadcast, zeros
 from ..ir.operations.increments import ADVANCE, check_increment
+from ..ir.operations.integers import within
 from ..ir.shapes import Shape, Size, as_shape, show
 from .body import current_body
 from .columns import like_a_column
+from .indexing import AN_INTEGER
 from .starts import parameter_settings
 from .values import Value, as_node, as_node_for
 
@@ -58,10 +60,13 @@ def output(value: Any) -> Value:
 
 
 @checks_arguments
-def state(*shape: Any) -> State:
-    """A value carried from step to step: it enters as `h`, starting from `h.init`, and leaves as `h.next`."""
-    body = current_body()
-    return body.declare(Role.STATE, State(STATE(Role.STATE, body.placeholder(), as_shape(shape), Level.STEP)))
+def state(*shape: Any, index: Any = None) -> State:
+    """A value carried from step to step: it enters as `h`, starting from `h.init`, and leaves as `h.next`.
+
+    With `index=K` it holds integers in range(K).
+    """
+    body, bound = current_body(), None if index is None else as_shape([index])[0]
+    return body.declare(Role.STATE, State(STATE(Role.STATE, body.placeholder(), as_shape(shape), Level.STEP, bound)))
 
 
 class State(Value):
@@ -100,6 +105,11 @@ class State(Value):
             raise ModelError(
                 f"the state has the shape {show(shape)}, and its `.{name}` has {show(node.shape)}", "make them equal"
             )
+        if (bound := self.node.leaf.index) is not None:
+            if name == "d" or not node.dtype.is_integer:
+                fix = "set its `.next`" if name == "d" else AN_INTEGER
+                raise ModelError(f"the state holds integers, and its `.{name}` is a real number", fix)
+            node = within(node, bound)
         parts = {name: broadcast(node, shape)}
         if name == "d":
             check_increment(node)

@@ -187,7 +187,7 @@ def eye(length: Any) -> Value:
 
 @checks_arguments
 def arange(length: Any) -> Value:
-    """0, 1, …, length - 1, as real numbers."""
+    """The integers 0, 1, …, length - 1."""
     return Value(arrays.arange(*as_shape([length])))
 
 

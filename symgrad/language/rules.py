@@ -15,9 +15,11 @@ from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, or
 from ..ir.operations.running import cumsum
 from .body import Body, unbound
 from .draws import DIVERGENCE, NORMAL
+from .integers import check_integers
 
 
 def check_equations(model: Specification, body: Body) -> None:
+    check_integers(model)
     results = model.equations.results
     if not results.keys() - {"penalty"}:
         raise ModelError("the model computes nothing", "add a `loss`, or an `sg.output`", model.declared_at[""])

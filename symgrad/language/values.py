@@ -21,6 +21,7 @@ from ..ir import TABLE, Level, Node, constant, topological_order
 from ..ir.operations import arrays, elementwise, functions, matmul
 from ..ir.operations.arrays import stack, transpose
 from ..ir.operations.elementwise import ELEMENTWISE, is_condition
+from ..ir.operations.integers import floor_divide, remainder
 from ..ir.shapes import Shape, Size, as_shape, show
 from ..ir.translation import from_sympy, not_in_the_table
 from ..spellings import FIXES, LAG, LISTED
@@ -271,6 +272,8 @@ class Value(_Array):
     __mul__, __rmul__ = _operator(elementwise.multiply, operator.mul)
     __truediv__, __rtruediv__ = _operator(elementwise.divide, operator.truediv)
     __pow__, __rpow__ = _operator(elementwise.power, operator.pow)
+    __floordiv__, __rfloordiv__ = _operator(floor_divide, operator.floordiv)
+    __mod__, __rmod__ = _operator(remainder, operator.mod)
     __lt__ = _operator(elementwise.less, sympy.Lt)[0]
     __le__ = _operator(elementwise.less_equal, sympy.Le)[0]
     __gt__ = _operator(elementwise.greater, sympy.Gt)[0]
@@ -285,15 +288,14 @@ class Value(_Array):
         "`&`, `|` and `~` join conditions, and this is a number",
         "put each comparison in parentheses: `(a > 0) & (b > 0)`",
     )
-    __mod__ = __rmod__ = __floordiv__ = __rfloordiv__ = _refusal(
-        "`%` and `//` are not in the table of operations",
-        "pass the result in as a series, with `index=` if it is whole",
-    )
     __setitem__ = _refusal("a model value cannot be changed in place", "build it with `sg.concat` or `sg.where`")
     diff = _no_diff
 
     def __neg__(self) -> Value:
         return like_a_column(_result(elementwise.negative(as_node(self)), self), self)
+
+    def __divmod__(self, other: Any) -> tuple[Value, Value]:
+        return self // other, self % other
 
     def __pos__(self) -> Value:
         return like_a_column(_result(as_node(self), self), self)
@@ -487,7 +489,12 @@ def _numbers_in(entries: Any) -> tuple[tuple[int, ...], list[float]] | None:
     while flat and all(isinstance(row, list | tuple | range) and len(row) == len(flat[0]) for row in flat):
         shape += (len(flat[0]),)
         flat = [part.tolist() if isinstance(part, np.ndarray) else part for row in flat for part in row]
-    return (shape, list(map(float, flat))) if all(isinstance(number, numbers.Real) for number in flat) else None
+    return (shape, list(map(_entry, flat))) if all(isinstance(number, numbers.Real) for number in flat) else None
+
+
+def _entry(number: Any) -> float:
+    """A float, unless that would round an integer."""
+    return int(number) if isinstance(number, numbers.Integral) and float(number) != int(number) else float(number)
 
 
 def _array(entries: Any) -> Node:

@@ -11,10 +11,11 @@ from programs import loaded, staging_only, unverified_text
 
 from symgrad.calculus.entry_points import Derived
 from symgrad.calculus.expand import expand
+from symgrad.errors import Source
 from symgrad.ir import INPUT, TABLE, Equations, Level, Operation, Role, Specification, constant, substituted
 from symgrad.ir.graph import OPERATIONS
 from symgrad.ir.interpreter import Interpreter
-from symgrad.ir.operations import arrays, elementwise, timeline
+from symgrad.ir.operations import arrays, elementwise, integers, timeline
 from symgrad.ir.points import Point
 from symgrad.ir.shapes import as_ints
 from symgrad.proofs.derivation.forms import Label
@@ -27,6 +28,8 @@ from symgrad.proofs.rules.examples import examples
 REWRITTEN = {"normal", "kl", "grad", "wiener", "advance", "geometric", "time", "dt"}
 #: States are read through their recurrences, which the tests of the schedule and all models with time cover.
 RECURRENT = {"state", "final"}
+#: The code generator makes these, between the others.
+CONVERSIONS = {"as_int64", "as_real"}
 ROWS, STEPS, THREE = 2, 3, sympy.Integer(3)
 
 
@@ -40,6 +43,9 @@ def leaf(name, shape, level=Level.ROW, index=None):
 def nodes_for(op):
     """Some uses of an operation. Those of an array operation are among the cases on which its rules are proved."""
     x, y, z = (leaf(name, (THREE,)) for name in "xyz")
+    if isinstance(op, integers.Division | integers.Guard):
+        i, j = (elementwise.subtract(leaf(name, (THREE,), index=THREE**2), 4) for name in "ij")
+        return [op(i, THREE) if op is integers.within else op(i) if op is integers.nonzero else op(i, j)]
     if isinstance(op, elementwise.Elementwise):
         operands = [x, y, z][: len(op.arguments)]
         return [op.build([elementwise.less(a, 0.5) if k in op.conditions else a for k, a in enumerate(operands)])]
@@ -70,7 +76,7 @@ def as_outputs(named):
 
 @functools.cache
 def whole_table():
-    table = {name: op for name, op in OPERATIONS.items() if name not in REWRITTEN | RECURRENT}
+    table = {name: op for name, op in OPERATIONS.items() if name not in REWRITTEN | RECURRENT | CONVERSIONS}
     equations = as_outputs({f"{name}_{k}": x for name, op in table.items() for k, x in enumerate(nodes_for(op))})
     assert set(table.values()) - {node.op for node in equations.order() + expand(equations).order()} == set()
     return equations
@@ -78,7 +84,9 @@ def whole_table():
 
 def text_of(equations, backend, layouts=None):
     leaves = {node.leaf.name: node for node in inputs_of(*equations.results.values())}
-    model = Specification("Table", "", {}, (), leaves, collections.defaultdict(dict), {}, equations)
+    model = Specification(
+        "Table", "", {}, (), leaves, collections.defaultdict(dict), {"": Source("", 0, "")}, equations
+    )
     derived = Derived(model, equations, {"forward": equations}, [], equations, [], [], Equations({}))
     return unverified_text(derived, backend, layouts)
 

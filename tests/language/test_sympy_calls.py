@@ -217,7 +217,7 @@ def test_value_shape_and_time(expression):
         ("Matrix([sp.sin(a)]).jacobian([a])", "sg.grad"),
         # What symgrad lacks is named, even where its value would not matter.
         ("0 * sp.airyai(y)", "airyai is not"),
-        ("sp.Mod(a, 2)", "Mod is not"),
+        ("sp.Mod(a, 2)", "take integers"),
         ("sp.DiracDelta(a)", "DiracDelta is not"),
         ("sp.LambertW(Matrix([a])[0])", "LambertW is not"),
         ("sp.hyper([1], [2], a)", "hyper is not"),

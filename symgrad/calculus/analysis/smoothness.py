@@ -11,6 +11,7 @@ from ...ir.operations import NORMAL, elementwise, final
 from ...ir.operations.arrays import broadcast, gather, sum_of
 from ...ir.operations.elementwise import Elementwise, is_condition
 from ...ir.operations.increments import PRODUCTS
+from ...ir.operations.integers import argmax
 from ...ir.operations.linalg import cholesky
 from ...ir.operations.softmax import softmax
 from ..derivatives.reverse import carries_derivative
@@ -39,6 +40,8 @@ def jumps(landscape: Landscape, varying: Container[Node]) -> Iterator[Break]:
         if node.op is elementwise.atan2:
             above, across = map(landscape.ranges.of, node.operands)
             yield from [Break(node, node)] if above.holds(0) and (across.holds(0) or across.low < 0) else ()
+        elif node.op is argmax:
+            yield Break(node, node.operands[0])
         elif _is_a_step(node) or node.op is elementwise.where:
             for switch in filter(varying.__contains__, [node] if _is_a_step(node) else _switches(node)):
                 if not _is_smoothed(landscape, node, switch, in_slope=False):
@@ -75,6 +78,9 @@ def _is_smoothed(landscape: Landscape, kink: Node, switch: Node, in_slope: bool)
             return True
         users = landscape.users_of(node)
         if node is landscape.root or not depth or not all(isinstance(user.op, Elementwise) for user, _ in users):
+            return False
+        if node.dtype.is_integer and not all(carries_derivative(user, k or 0) for user, k in users):
+            # A comparison or a `%` passes the jump on.
             return False
         return all(is_smooth_from(user, depth - 1) for user, k in users if carries_derivative(user, k or 0))
 

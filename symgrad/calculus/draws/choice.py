@@ -74,6 +74,14 @@ def check_feeding(model: Specification) -> None:
                     + (", or move the output to a model that shares the parameters" if role is Role.OUTPUT else ""),
                     model.declared_at[reader],
                 )
+        for own in model.declared(Role.STATE).values() if estimator == "quadrature" else ():
+            if own.dtype.is_integer:
+                raise ModelError(
+                    f'the "quadrature" draw `{name}` makes each result a weighted sum, and the state '
+                    f"`{own.leaf.name}` holds integers",
+                    f'give `{name}` the estimator "exact" or "auto"',
+                    declared_at(model, draw),
+                )
         sampled = [other for other in draws if estimator_of(other) not in INTEGRATED]
         if estimator == "quadrature" and sampled:
             raise ModelError(

@@ -63,6 +63,8 @@ class Expectation:
             return not read[0] & read[1] and not (op is elementwise.scale and read[0] and read[1])
         if op in (elementwise.divide, elementwise.where, solve):
             return not read[op is elementwise.divide]
+        if any(own and not op.passes_derivative(k) for k, own in enumerate(read)):
+            return False
         return op.linear or op in (elementwise.add, elementwise.subtract, elementwise.negative)
 
     def of(self, root: Node) -> Node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-_FIELDS = ("has_duration", "has_teams", "is_random", "watches", "counters")
+_FIELDS = ("has_duration", "has_teams", "is_random", "watches", "counters", "limits")
 
 
 def invariants(description: Mapping[str, Any]) -> dict[str, bool]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections import defaultdict
 
-from ...ir import INPUT, STATE, Level, Node, Role, constant
+from ...ir import INPUT, STATE, DType, Level, Node, Role, constant
 from ...ir.operations import arrays, product, timeline
 from ...ir.operations.elementwise import Elementwise, is_condition
 from ...ir.shapes import Shape, size_symbol
 from .. import loops as loop_ir
+from ..integers import as_int64, as_real
 from ..loops import ZERO, Apply, Assignment, Buffer, Count, Expression, Index, Kind, Position, Read, Routine, loops_over
 from ..naming import own_name
 from ..preparation import PreparedEntryPoint
@@ -53,7 +55,13 @@ class Entries:
             key = node.leaf.key if node.op is INPUT else ""
             is_joined = node.op in (arrays.concat, arrays.gather, arrays.scatter) and not is_view(node)
             self.buffers[node] = Buffer(
-                kind, self._hint(node), node.shape, node.level, key, {"joined": is_joined or None}
+                kind,
+                self._hint(node),
+                node.shape,
+                node.level,
+                key,
+                {"joined": is_joined or None},
+                node.dtype is DType.INT64,
             )
         return self.buffers[node]
 
@@ -70,6 +78,7 @@ class Entries:
         if key not in self.buffers:
             hint = self._hint(node) and f"{self._hint(node)}_{suffix}"
             copy = self.buffers[key] = Buffer(Kind.BUFFER, hint, tuple(node.shape[k] for k in order), stage.level)
+            copy.is_int64 = node.dtype is DType.INT64
             loops, index = loops_over(copy.shape)
             entry = tuple(index[order.index(axis)] for axis in range(node.rank))
             value = self._value(node, entry, stage) if source is None else Read(source, entry)
@@ -99,7 +108,7 @@ class Entries:
         if node.op is STATE and stage != self.program.stage_of[node]:
             return self._held(node, self.program.stage_of[node], "was", self._buffer(node))
         is_fetched = node.level is Level.STEP and not self.wide
-        if node.op is INPUT and node.leaf.index is None and (node.leaf.role is Role.NOISE or is_fetched):
+        if node.op is INPUT and node.dtype is not DType.INT64 and (node.leaf.role is Role.NOISE or is_fetched):
             return self._brought_in(node, stage)
         if node.op is INPUT and not self.wide and self._is_stretched(node) and stage.level is Level.ROW:
             return self._held(node, Stage(stage.sweep, -1), "copy", self._buffer(node))
@@ -120,16 +129,16 @@ class Entries:
             return Read(self.buffers[node, "accumulator"], index)
         if buffer := self._memory(node, stage):
             read = Read(buffer, index)
-            if is_condition(node):
-                return Apply("not_equal", (read, ZERO))
-            return Count(Position.of(read)) if node.op is INPUT and node.leaf.index is not None else read
+            return Apply("not_equal", (read, ZERO)) if is_condition(node) else read
         return self._formula(node, index, stage)
 
-    def _position(self, node: Node, index: Index, stage: Stage) -> Position:
-        """One entry of an integer input."""
-        value = self._value(node, index, stage)
-        assert isinstance(value, Count) and isinstance(value.of, Position)
-        return value.of
+    def _pick(self, node: Node, number: int, index: Index, stage: Stage) -> Position:
+        """One entry of a pick of a gather or a scatter. Idle lanes read 0 from an input, and compute anything."""
+        (view,), value = node.attributes, self._value(node.operands[number], index, stage)
+        if isinstance(value, Read) and value.buffer.kind is Kind.ARGUMENT:
+            return Position.of(value)
+        length = next(n for at, n in zip(view.coordinates, view.source, strict=True) if at.pick == number)
+        return Position.of(Apply("lanes_within", (value, Count(Position((), length), is_int64=True))))
 
     def _formula(self, node: Node, index: Index, stage: Stage) -> Expression:
         """One entry of `node`, from its operands."""
@@ -138,8 +147,12 @@ class Entries:
             operands = tuple(value(x, _broadcast_index(index, x.shape)) for x in node.operands)
             return Apply(op.name, operands, self.names.get(node, ""))
         if not node.operands:
-            return self._source(node, index)
+            return loop_ir.Number(*node.attributes) if op is constant else self._count(node, index)
         x = node.operands[0]
+        if op is as_int64 and not x.operands:
+            return dataclasses.replace(self._count(x, index), is_int64=True)
+        if op in (as_int64, as_real):
+            return Apply("real" if op is as_real else "as_int64", (value(x, index),))
         if op is product:
             return self._term(node, dict(zip(node.attributes[2], index, strict=True)), stage)
         if op is timeline.final:
@@ -150,8 +163,8 @@ class Entries:
         if op is arrays.scatter:
             # Each axis is either picked or kept whole.
             axes = list(zip(index, node.attributes[0].coordinates, strict=True))
-            picks = [(at, node.operands[own.pick]) for at, own in axes if own.pick]
-            matches = (loop_ir.Matches(at, self._position(pick, (), stage)) for at, pick in picks)
+            picks = [(at, self._value(node.operands[own.pick], (), stage)) for at, own in axes if own.pick]
+            matches = (loop_ir.Matches(at, Position.of(pick)) for at, pick in picks)
             chosen: Expression = functools.reduce(lambda a, b: Apply("logical_and", (a, b)), matches)  # type: ignore[arg-type, return-value]
             return Apply("where", (chosen, value(x, tuple(at for at, own in axes if not own.pick)), ZERO))
         raise NotImplementedError(f"the operation {op.name} has no lowering")
@@ -160,7 +173,8 @@ class Entries:
         """Where the index map of a gather or a scatter points."""
         (view,) = node.attributes
         own = loop_ir.index_at(view.own_coordinates, counters)
-        picks = (self._position(pick, tuple(own[axis] for axis in view.picked), stage) for pick in node.operands[1:])
+        at = tuple(own[axis] for axis in view.picked)
+        picks = (self._pick(node, number, at, stage) for number in range(1, len(node.operands)))
         return loop_ir.index_at(view.coordinates, counters, tuple(picks))
 
     def _term(self, node: Node, at: dict[str, Position], stage: Stage) -> Expression:
@@ -169,9 +183,9 @@ class Entries:
         return Apply("multiply", tuple(self._value(x, tuple(map(at.__getitem__, own)), stage) for x, own in factors))
 
     @staticmethod
-    def _source(node: Node, index: Index) -> Expression:
+    def _count(node: Node, index: Index) -> Count:
         if node.op is constant:
-            return loop_ir.Number(node.attributes[0])
+            return Count(Position((), *node.attributes))
         if node.op is INPUT:
             return Count(Position((), size_symbol(node.leaf.name)))
         if node.op is arrays.arange:

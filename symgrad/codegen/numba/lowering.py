@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import sympy
 
-from ...ir import STATE, Level, Node
+from ...ir import STATE, DType, Level, Node
 from ...ir.operations import arrays, timeline
 from ...ir.operations.elementwise import is_condition
 from ...ir.operations.opaque import Opaque
 from ...ir.operations.products import lengths_of, product, summed_indices
 from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of
+from ...ir.shapes import size_of
 from .. import loops as loop_ir
 from ..accuracy import long_sum
 from ..loops import ZERO, Apply, Assignment, Buffer, Expression, Kind, Read, Routine, Statement, index_at, loops_over
@@ -24,6 +25,7 @@ from .products import Products
 from .tiling import contiguous_axes
 
 KERNEL, SPAN, POINT = loop_ir.Context
+_MOST_SPILLED = 64
 #: The most columns that a panel of tiles has.
 _PANEL = sympy.Integer(64)
 
@@ -175,10 +177,12 @@ class _Lowering(Products):
         is_batched, is_scattered = is_absorbed and self.wide and is_outer(x), is_absorbed and x.op is arrays.scatter
         is_loss = node.op is timeline.total and node.level is Level.CALL and not node.shape
         hint = self._hint(node) or (self._hint(x) if is_loss else "")
-        is_table = self.wide and is_scattered and adds_rows(x) and x.rank == 2
+        is_table = self.wide and is_scattered and adds_rows(x)
         kind = Kind.OUTER_ACCUMULATOR if is_batched else Kind.TABLE_ACCUMULATOR if is_table else Kind.ACCUMULATOR
         options: dict[str, loop_ir.Constant] = {"fold": "max" if node.op is timeline.peak else None}
-        options["many_at_once"] = (is_scattered and not is_table and not is_view(x)) or None
+        # A short sum is spilled whole, which must not cost more than the few entries that it took.
+        is_small = is_scattered and is_view(x) and (size_of(x.shape) <= _MOST_SPILLED) is sympy.true
+        options["sparse"] = (is_scattered and not is_table and not is_small) or None
         accumulator = Buffer(kind, hint and f"{hint}_sum", node.shape, node.level, options=options)
         self.buffers[node, "accumulator"] = accumulator
         if is_batched:
@@ -211,7 +215,7 @@ class _Lowering(Products):
         accumulator = self.buffers.get((node, "accumulator"))
         if level is Level.CALL and accumulator and accumulator.kind is Kind.OUTER_ACCUMULATOR:
             self.stages[stage].append(Routine("copy_to", [target], [target], guard, owner=accumulator))
-        elif self.wide or level is not Level.STEP:
+        elif self.wide or level is not Level.STEP or node.dtype is DType.INT64:
             self._copy(target, node, stage, guard, adding=is_optional)
         else:
             self._copy(block := Buffer(Kind.BUFFER, f"{key}_block", node.shape, level), node, stage, guard)

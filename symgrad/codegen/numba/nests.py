@@ -70,10 +70,10 @@ def _is_contiguous(read: Read, loop: Loop) -> bool:
 
 
 def _numbers_read(part: Expression) -> list[Read]:
-    """The reads that are not of an index."""
+    """The reads of real numbers."""
     if isinstance(part, Apply):
         return [read for operand in part.operands for read in _numbers_read(operand)]
-    return [part] if isinstance(part, Read) else []
+    return [part] if isinstance(part, Read) and not part.buffer.is_int64 else []
 
 
 def _without_gathers(statement: Assignment, stage: Stage) -> list[Statement]:
@@ -101,7 +101,7 @@ def _transposed(read: Read, statement: Assignment, along: Loop, stage: Stage) ->
     """A routine that copies the entries which are read, in the order of the loops, and the read of that copy."""
     source, others = read.buffer, [loop for loop in statement.loops if not loop.vector and any(_steps(read, loop))]
     across = max((loop for loop in others if _is_contiguous(read, loop)), key=lambda x: typical(x.length), default=None)
-    is_picked = any(isinstance(base, Read) for position in read.index for base, _ in position.terms)
+    is_picked = any(not isinstance(base, str) for position in read.index for base, _ in position.terms)
     if not across or is_picked or source.kind not in (Kind.ARGUMENT, Kind.STATE, Kind.BUFFER):
         return None
     loops = [*(loop for loop in others if loop is not across), across, along]

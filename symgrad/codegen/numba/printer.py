@@ -91,7 +91,8 @@ class _Printer:
             leading |= {Kind.PACKED: [], Kind.CONTRACTION: [], Kind.STATE: []}
             arguments = [*leading.get(buffer.kind, [lifetime]), *self.names.shape(buffer.shape)]
             if lifetime != "local":
-                call = _call(f"kernel.{buffer.kind.name.lower()}", arguments, buffer.options)
+                options = buffer.options | {"integer": (buffer.is_int64 and buffer.kind is not Kind.ARGUMENT) or None}
+                call = _call(f"kernel.{buffer.kind.name.lower()}", arguments, options)
                 lines.append(f"{self._name(buffer)} = {call}")
         return lines
 
@@ -161,7 +162,8 @@ class _Printer:
                 continue
             depth, target = len(nest.loops) - assignment.folded, assignment.target.buffer
             running = self.names((target, "running"), f"{self._name(target)}_so_far")
-            start = _call("kernel.running", [self.point, repr(assignment.fold)], {"terms": assignment.terms})
+            options: dict[str, Constant] = {"terms": assignment.terms, "integer": target.is_int64 or None}
+            start = _call("kernel.running", [self.point, repr(assignment.fold)], options)
             opening[depth].append(f"{running} = {start}")
             folded = [self.variables[loop.variable] for loop in nest.loops[depth:]]
             self.body.append(f"{running}.add({', '.join([value.text, *folded])})")
@@ -207,7 +209,7 @@ class _Printer:
     def _position(self, position: Position) -> str:
         parts = [self.names.size(position.offset)] if position.offset != 0 or not position.terms else []
         for base, step in position.terms:
-            text = self._phrase(base).text if isinstance(base, Read) else self.variables[base]
+            text = self.variables[base] if isinstance(base, str) else self._phrase(base).atom
             factor = self.names.size(step)
             parts.append(text if step == 1 else f"{text} * {factor if step.is_Atom else f'({factor})'}")
         return " + ".join(parts)
@@ -218,8 +220,9 @@ class _Printer:
         match expression:
             case loop_ir.Number(value):
                 return literal(number_literal(value, self.dtype))
-            case loop_ir.Count(of):
-                return Phrase(f"real({f'{self.point}.{of}' if isinstance(of, str) else self._position(of)})")
+            case loop_ir.Count(of, is_int64):
+                count = f"{self.point}.{of}" if isinstance(of, str) else self._position(of)
+                return Phrase(f"kernel.index({count})" if is_int64 else f"real({count})")
             case loop_ir.Matches(left, right):
                 return Phrase(f"kernel.index({self._position(left)}) == {self._position(right)}", 1)
             case Read(buffer, _) if self.lifetimes.get(buffer) == "local":

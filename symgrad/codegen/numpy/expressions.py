@@ -8,11 +8,12 @@ from ...ir import INPUT, DType, Level, Node, Role, constant
 from ...ir.index_maps import IndexMap
 from ...ir.operations import arrays, product, timeline
 from ...ir.operations.arrays import gather
-from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, is_condition, multiply, scale, sigmoid, where
+from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, multiply, scale, sigmoid, where
 from ...ir.operations.opaque import Opaque
 from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of
 from ...ir.shapes import ZERO
+from ..integers import as_int64, as_real
 from ..naming import PER, Names, number_literal
 from ..phrases import Phrase, applied, as_tuple, literal
 from ..preparation import PreparedEntryPoint, is_outer
@@ -28,6 +29,10 @@ def function_name(op: str) -> str:
     return ELEMENTWISE[op].in_numpy
 
 
+def is_in_floats(node: Node) -> bool:
+    return node.dtype not in (DType.CONDITION, DType.INT64)
+
+
 def takes_out(node: Node) -> bool:
     """Whether `function_name` gives a function with an `out` argument."""
     return isinstance(node.op, Elementwise) and "{}" not in node.op.in_numpy and node.op not in (where, scale)
@@ -37,6 +42,10 @@ def is_subscript(view: IndexMap) -> bool:
     """Whether positions, slices and `None` give it."""
     counters = [[counter for counter, _ in at.terms] for at in view.coordinates if at.terms]
     return counters == [[k] for k in range(len(view.lengths))] and not (view.merges or view.has_picks)
+
+
+def _first_picked(view: IndexMap) -> int:
+    return next(axis for axis, at in enumerate(view.coordinates) if at.pick)
 
 
 class Expressions:
@@ -62,6 +71,8 @@ class Expressions:
             return False
         if node.op is product:
             return user.op is timeline.total
+        if node.dtype is DType.INT64:
+            return False
         if node.op is arrays.sum_of:
             (x,) = node.operands
             is_summed = user.op is timeline.total and all(part.level is user.attributes[0] for part in x.operands)
@@ -71,15 +82,15 @@ class Expressions:
         is_along_last = user.op is arrays.sum_of and user.attributes[0] == (node.rank - 1,)
         return is_along_last and all(factor.shape == node.shape for factor in node.operands)
 
-    def _full(self, node: Node, level: Level, is_index: bool = False) -> str:
-        phrase = self._read(node) if is_index else self._number(node)
+    def _full(self, node: Node, level: Level) -> str:
+        phrase = self._number(node)
         if node.level is level:
             return phrase.text
         return f"{SERVER[level]}.full({', '.join([phrase.text, *self.names.shape(node.shape)])})"
 
     def _aligned(self, operand: Node, rank: int) -> Phrase:
         """With axes added, so that its leading axes do not meet the own axes of another operand."""
-        phrase = self._real(operand)
+        phrase = self._read(operand)
         if operand.level is Level.CALL or operand.rank == rank:
             return phrase
         return Phrase(f"{phrase.atom}[..., {', '.join(['None'] * (rank - operand.rank) + [':'] * operand.rank)}]")
@@ -89,7 +100,7 @@ class Expressions:
         varying = [operand.shape for operand in node.operands if operand.level is not Level.CALL]
         if node.level is Level.ROW and node.shape not in varying:
             for k, operand in enumerate(node.operands):
-                if operand.level is Level.CALL and operand.rank and not is_condition(operand):
+                if operand.level is Level.CALL and operand.rank and is_in_floats(operand):
                     phrases[k] = self._spread(phrases[k], node)
         # In a step, the printer has an array for this.
         return [*phrases, Phrase("LOGISTIC_CEILING")] if node.op is sigmoid and not node.level.clocks else phrases
@@ -116,24 +127,26 @@ class Expressions:
             return self._call(node, node.op)
         return Phrase(self._array_operation(node) if node.operands else self._source(node))
 
-    def _source(self, node: Node) -> str:
+    def _source(self, node: Node, dtype: str = "real") -> str:
         if node.op is arrays.arange:
-            return f"np.arange({self.names.size(node.shape[0])}, dtype=real)"
+            return f"np.arange({self.names.size(node.shape[0])}, dtype={dtype})"
         if node.op is not INPUT:
-            return f"{SERVER[node.level]}.{node.op.name}s()"
+            return f"{SERVER[node.level]}.{node.op.name}s({'' if dtype == 'real' else dtype})"
         if node.leaf.role is Role.SIZE:
-            return f"real({self.names.given[node.leaf.name]})"
+            return f"{dtype}({self.names.given[node.leaf.name]})"
         if node.leaf.role is Role.NOISE:
             return f"{SERVER[node.level]}.draw({node.leaf.key!r}, {self.entry_point.streams[node.leaf.key]})"
         return f"{SERVER[node.level]}.read({node.leaf.key!r})"
 
     def _number(self, node: Node) -> Phrase:
-        return self._real(node).typed()
+        return self._read(node).typed()
 
-    def _real(self, node: Node) -> Phrase:
-        """Integers would promote float32."""
-        phrase = self._read(node)
-        return phrase if node.dtype is not DType.INTEGER else Phrase(f"{phrase.atom}.astype(real)")
+    def _converted(self, node: Node) -> str:
+        """Integers would promote float32, and a count is never made as a float if it is wanted as an integer."""
+        (x,) = node.operands
+        if node.op is as_real or x.operands:
+            return f"{self._read(x).atom}.astype({'real' if node.op is as_real else 'np.int64'})"
+        return f"np.int64({x.attributes[0]})" if x.op is constant else self._source(x, "np.int64")
 
     def _subscript(self, view: IndexMap) -> str:
         """An index is far cheaper than a call."""
@@ -167,7 +180,9 @@ class Expressions:
         (x, *picks), (view,), shape = node.operands, node.attributes, as_tuple(self.names.shape(node.shape))
         first = self._read(x).typed() if node.op is gather else self._number(x)
         if picks:
-            axis = next(axis for axis, at in enumerate(view.coordinates) if at.pick)
+            axis = _first_picked(view)
+            if node.op is gather and x.level is Level.CALL and not axis:
+                return f"{first.atom}[{', '.join(self._read(pick).text for pick in picks)}]"
             indices = f"{axis}, [{', '.join(self._read(pick).text for pick in picks)}], {picks[0].rank}"
             ending = f"{first.text}, {x.rank}, {indices}"
             return f"picked({ending})" if node.op is gather else f"scattered({ending}, {shape})"
@@ -184,10 +199,16 @@ class Expressions:
 
     def _array_operation(self, node: Node) -> str:
         x, op = node.operands[0], node.op
+        if op in (as_int64, as_real):
+            return self._converted(node)
+        if op is arrays.sum_of and node.dtype is DType.INT64:
+            return (
+                f"np.add.reduce({self._read(x).text}, {as_tuple([str(axis - x.rank) for axis in node.attributes[0]])})"
+            )
         if op in (gather, arrays.scatter):
             return self._moved(node)
         if op is arrays.sum_of and self._is_absorbed(x):
-            return f"dotted({', '.join(self._real(factor).text for factor in x.operands)})"
+            return f"dotted({', '.join(self._read(factor).text for factor in x.operands)})"
         operands = [self._number(operand).text for operand in node.operands]
         text = ", ".join(operands)
         if op is arrays.sum_of:
@@ -212,7 +233,7 @@ class Expressions:
 
     def _product(self, node: Node) -> Phrase:
         (a, b), (of_a, of_b, of_result) = node.operands, node.attributes
-        left, right = self._real(a), self._real(b)
+        left, right = self._read(a), self._read(b)
         if not (is_outer(node) or node.attributes in _MATRIX_PRODUCTS):
             return Phrase(f"contracted({left.text}, {right.text}, {', '.join(map(repr, node.attributes))})")
         if is_outer(node):
@@ -237,9 +258,10 @@ class Expressions:
         if x.op is arrays.sum_of:
             factors = ", ".join(self._full(factor, over) for factor in x.operands[0].operands)
             return f"{SERVER[over]}.dot_total({name}, {factors}, {PER[to]})"
-        arguments = [self._full(part, over, not x.op.passes_derivative(k)) for k, part in enumerate(x.operands)]
+        arguments = [self._full(part, over) for part in x.operands]
         if x.op is arrays.scatter:
-            arguments.append(self.names.size(x.shape[0]))
+            (terms, *picks), shape = arguments, as_tuple(self.names.shape(x.shape))
+            arguments = [terms, str(_first_picked(*x.attributes)), f"[{', '.join(picks)}]", shape]
         kind = "outer" if is_outer(x) else "scatter" if x.op is arrays.scatter else "weighted"
         arguments = arguments[::-1] if x.op is multiply and x.operands[0].rank else arguments
         return f"{SERVER[over]}.{kind}_total({name}, {', '.join(arguments)}, {PER[to]})"

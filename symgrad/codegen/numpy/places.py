@@ -11,7 +11,7 @@ from ...ir.operations.arrays import concat, view_of
 from ...ir.operations.elementwise import Elementwise, is_condition
 from ..schedule import Program, Stage
 from ..storage import is_shared_product
-from .expressions import is_subscript, takes_out
+from .expressions import is_in_floats, is_subscript, takes_out
 
 Uses = dict[Node, list[tuple[Node | str, Stage]]]
 
@@ -53,7 +53,7 @@ def scan_places(program: Program, uses: Uses, nodes: list[Node]) -> ScanPlaces:
             unplaced.difference_update(parts)
     for node in (node for node in nodes if node in unplaced):
         is_viewed = any(isinstance(user, Node) and is_plain_view(user) for user, _ in uses[node])
-        is_direct = (takes_out(node) and not is_condition(node)) or is_shared_product(node)
+        is_direct = (takes_out(node) and is_in_floats(node)) or is_shared_product(node)
         if (is_direct and is_viewed) or (is_plain_view(node) and node.operands[0] in places.reused):
             places.reused.append(node)
     return places

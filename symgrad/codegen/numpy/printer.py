@@ -8,20 +8,21 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import sympy
 
-from ...ir import INPUT, STATE, Level, Node
+from ...ir import INPUT, STATE, DType, Level, Node
 from ...ir.index_maps import slicing
 from ...ir.operations.arrays import concat, gather
-from ...ir.operations.elementwise import add, divide, is_condition, maximum, minimum, multiply, sigmoid, subtract
+from ...ir.operations.elementwise import add, divide, maximum, minimum, multiply, sigmoid, subtract
 from ..naming import Names, own_name
 from ..phrases import Phrase, indented, with_guards_merged
 from ..preparation import PreparedEntryPoint
 from ..schedule import FINISH, SETUP, Program, Stage
 from ..storage import is_shared_product, is_stacked_product, needed_only_by
-from .expressions import SERVER, Expressions, function_name, takes_out
+from .expressions import SERVER, Expressions, function_name, is_in_floats, takes_out
 from .places import ScanPlaces, is_plain_view, overwritten, scan_places, spent_operand
 
 _LONGEST_PHRASE, _LONGEST_LINE = 60, 112
 _UPDATES = {add: "+=", subtract: "-=", multiply: "*=", divide: "/="}
+_DTYPES = {DType.CONDITION: ["dtype=bool"], DType.INT64: ["dtype=np.int64"]}
 _NUMBER_WORDS = {"0.0": "zero", "0.5": "half", "1.0": "one", "2.0": "two"}
 
 #: A statement runs if one of these optional results is wanted, or always if there are none.
@@ -205,7 +206,7 @@ class _Printer(Expressions):
                 self.stepped |= {self._name(node): self._history(node)} if node in places.histories else {}
         for state in states:
             if state not in places.leaving:
-                value = self._real(self.program.equations.recurrences[state].next)
+                value = self._read(self.program.equations.recurrences[state].next)
                 body.append(f"{self._named_after(state, 'next')}[...] = {value.text}")
         variables = ", ".join([*pairs, *self.stepped]) + ("," if len(pairs) + len(self.stepped) == 1 else "")
         arguments = ", ".join([f"[{', '.join(map(self._path, states))}]", *self.stepped.values()])
@@ -232,8 +233,8 @@ class _Printer(Expressions):
         path, leaving = self._path(state), places.leaving.get(state)
         ends = ("[1:]", "[:-1]") if self.stage.is_backward else ("[:-1]", "[1:]")
         kept = {node: end for node, end in zip((state, leaving), ends, strict=True) if node and node in places.kept}
-        start = self._real(self.program.equations.recurrences[state].init).text
-        arguments = [repr(self._name(state)), start, *self.names.shape(state.shape)]
+        start = self._read(self.program.equations.recurrences[state].init).text
+        arguments = [repr(self._name(state)), start, *self.names.shape(state.shape), *_DTYPES.get(state.dtype, [])]
         self.before[path] = f"block.{'path' if kept else 'relay'}({', '.join(arguments)})"
         self.before.update({self._history(node): path + end for node, end in kept.items()})
         is_read = any(stage == self.stage for _, stage in self.uses[state])
@@ -245,8 +246,7 @@ class _Printer(Expressions):
             self.becomes[spent] = node
             text = self.phrases[spent].text
         elif whole is None:
-            dtype = ["dtype=bool"] if is_condition(node) else []
-            text = f"block.history({', '.join(self.names.shape(node.shape) + dtype)})"
+            text = f"block.history({', '.join(self.names.shape(node.shape) + _DTYPES.get(node.dtype, []))})"
         else:
             (axis,), start = whole.attributes, concat.start(whole, whole.operands.index(node))
             text = self._history(whole) + self._subscript(slicing(whole.shape, axis, start, node.shape[axis]))
@@ -270,10 +270,10 @@ class _Printer(Expressions):
     def _dot(self, node: Node, options: str = "") -> str:
         matrix, vector = node.operands
         suffix, transposed = ("T", ".T") if node.attributes[0] == "ik" else ("packed", "")
-        text = self._real(matrix).atom + transposed
+        text = self._read(matrix).atom + transposed
         if transposed or matrix.op is not INPUT:
             text = self._constant((matrix, suffix), f"{self._name(matrix)}_{suffix}", f"rows.packed({text})")
-        return f"{self._constant(('rows', 'dot'), 'dot', 'rows.dot')}({self._real(vector).text}, {text}{options})"
+        return f"{self._constant(('rows', 'dot'), 'dot', 'rows.dot')}({self._read(vector).text}, {text}{options})"
 
     def _product(self, node: Node) -> Phrase:
         return Phrase(self._dot(node)) if self.stage.is_scan and is_shared_product(node) else super()._product(node)
@@ -289,7 +289,7 @@ class _Printer(Expressions):
                 phrases[k] = self._for_each_row(phrase.text, f"{word}_rows", node)
             elif phrase.literal and self.stage.is_scan:
                 phrases[k] = Phrase(self._constant(("typed", operand), word, f"np.array({phrase.text}, real)"))
-            elif operand.level is Level.CALL and operand.rank and not is_condition(operand):
+            elif operand.level is Level.CALL and operand.rank and is_in_floats(operand):
                 phrases[k] = self._for_each_row(phrase.text, f"{self._name(operand)}_rows", node)
         if node.op is sigmoid:
             phrases.append(self._for_each_row("LOGISTIC_CEILING", "ceiling", node))

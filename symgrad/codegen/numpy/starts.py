@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from ...calculus.starts import start_equations
-from ...ir import INPUT, Level, Node, Role, Specification
+from ...ir import INPUT, DType, Level, Node, Role, Specification
 from ...ir.shapes import as_ints
 from ..bundling import support_names
 from ..naming import Names, number_literal
@@ -29,6 +29,7 @@ class _Printer(Expressions):
         equations, tables = start_equations(model, name), dict[Node, str]()
         self.constraints = tuple(map(str, model.size_constraints(equations.order())))
         prepared = prepare(model, "init", equations, tables, {})
+        self.constraints += tuple(f"{most} - ({formula})" for formula, most, _ in prepared.limits)
         self.start, self.tables = prepared.equations.results["start"], {key: node for node, key in tables.items()}
         program = schedule(prepared.equations, {"start": Level.ROW}, one_scan=False)
         super().__init__(prepared, program, Names([*support_names(), "generator"]), "float64")
@@ -65,10 +66,11 @@ class _Printer(Expressions):
     def _spread(self, phrase: Phrase, node: Node) -> Phrase:
         return phrase
 
-    def _source(self, node: Node) -> str:
+    def _source(self, node: Node, dtype: str = "real") -> str:
         if node.op is INPUT and node.leaf.role is Role.NOISE:
             return f"generator.standard_normal({as_tuple(['rows', *self.names.shape(node.shape)])})"
         if node.op is INPUT and node.leaf.role is Role.TABLE:
-            entries = ", ".join(map(number_literal, self.tables[node.leaf.name].attributes[1]))
+            spelt = (lambda entry: str(int(entry))) if node.dtype is DType.INT64 else number_literal
+            entries = ", ".join(map(spelt, self.tables[node.leaf.name].attributes[1]))
             return f"np.reshape([{entries}], {as_ints(node.shape)})"
-        return super()._source(node)
+        return super()._source(node, dtype)

@@ -10,6 +10,7 @@ import sympy
 
 from ...errors import ModelError
 from .. import index_maps
+from ..bounds import Bounds
 from ..graph import INPUT, Node, Operation, constant
 from ..index_maps import IndexMap, with_axis
 from ..lengths import as_length
@@ -30,6 +31,9 @@ class _Mapped(Operation):
 
     def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
         return operands[0].dtype
+
+    def bounds(self, node: Node, own: Bounds, *picks: Bounds) -> Bounds:
+        return own if self is gather else own.summed(self.terms(node))
 
     def passes_derivative(self, position: int) -> bool:
         return position == 0
@@ -89,7 +93,10 @@ class _Scatter(_Mapped):
 
 
 class _Concat(Operation):
-    linear = True
+    linear = keeps_integers = True
+
+    def bounds(self, node: Node, *operands: Bounds) -> Bounds:
+        return Bounds.hull(*operands)
 
     def __call__(self, parts: Sequence[Node], axis: int = 0) -> Node:
         return parts[0] if len(parts) == 1 else self.build(parts, (axis,))
@@ -127,7 +134,10 @@ class Reduction(Operation):
 
 
 class _Sum(Reduction):
-    linear = True
+    linear = keeps_integers = True
+
+    def bounds(self, node: Node, own: Bounds) -> Bounds:
+        return own.summed(self.terms(node))
 
     def meaning(self, numbers: Numbers, x: Any, axes: tuple[int, ...]) -> Any:
         return x.sum(axes)
@@ -140,6 +150,11 @@ class _Sum(Reduction):
 
 
 class _Arange(Operation):
+    keeps_integers = True
+
+    def bounds(self, node: Node) -> Bounds:
+        return Bounds(ZERO, node.shape[0] - 1)
+
     def __call__(self, length: sympy.Expr) -> Node:
         return self.build([], (length,))
 
@@ -221,18 +236,7 @@ def _ends(whole: sympy.Expr, start: sympy.Expr, length: sympy.Expr, step: int) -
 
 
 def take(x: Node, *picks: Node, axis: int = 0) -> Node:
-    """`x[picks]`, from `axis` on."""
-    for index, length in zip(picks, x.shape[axis:], strict=False):
-        if (bound := index_bound(index)) is None:
-            raise ModelError(
-                "an index must be an int, or an input declared with `index=`",
-                "declare it as `sg.series(index=K)` or `sg.data(index=K)`, or choose with `sg.where`",
-            )
-        if not (length - bound).is_nonnegative:
-            raise ModelError(
-                f"an index in range({bound}) can fall outside an axis of length {length}",
-                f"declare the index with `index={length}`",
-            )
+    """`x[picks]`, from `axis` on. They are integers that are sure to lie in their axes."""
     shape = broadcast_shapes(*(index.shape for index in picks))
     view = index_maps.picking(x.shape, axis, len(picks), shape)
     return gather(x, view, *(broadcast(index, shape) for index in picks))

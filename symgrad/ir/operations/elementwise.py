@@ -14,6 +14,7 @@ from typing import Any
 import sympy
 from sympy import Eq, Interval, Piecewise, S, oo, pi
 
+from ..bounds import Bounds
 from ..facts import Facts, Levels, Smoothness
 from ..graph import Node, Operation, constant, constant_value
 from ..shapes import Shape, broadcast_shapes
@@ -37,6 +38,9 @@ class Elementwise(Operation):
     has a pole if not. Both follow from the `facts`, as `levels_off` does.
     Where its `gap` is 0 it turns or breaks. Its `pieces` are what it is where that is negative, and where positive.
     """
+
+    #: If integers give an integer: its bounds, from theirs.
+    on_integers: Callable[..., Bounds] | None = None
 
     def __init__(
         self,
@@ -82,6 +86,19 @@ class Elementwise(Operation):
 
     def shape(self, *operands: Any) -> Shape:
         return broadcast_shapes(*(operand.shape for operand in operands))
+
+    @property
+    def keeps_integers(self) -> bool:  # type: ignore[override]
+        return self.on_integers is not None
+
+    def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
+        is_a_product = self is power and constant_value(operands[1]) in range(2, _LARGEST_UNROLLED_POWER + 1)
+        return operands[0].dtype if is_a_product else super().dtype(operands, attributes)
+
+    def bounds(self, node: Node, *operands: Bounds) -> Bounds:
+        if self is power:
+            return functools.reduce(Bounds.times, operands[:1] * int(operands[1].high))
+        return self.on_integers(*operands) if self.on_integers else super().bounds(node, *operands)
 
     def expansion(self, node: Node) -> Node | None:
         return self.computed_as(*node.operands) if self.computed_as else None
@@ -294,6 +311,10 @@ isnan = Logical("isnan", sympy.Ne(x, x, evaluate=False))
 where.conditions = logical_not.conditions = (0,)
 logical_and.conditions = logical_or.conditions = (0, 1)
 where.discards = maximum.discards = minimum.discards = True
+add.on_integers, subtract.on_integers, multiply.on_integers = Bounds.plus, Bounds.minus, Bounds.times
+maximum.on_integers, minimum.on_integers, absolute.on_integers = Bounds.larger, Bounds.smaller, Bounds.size
+negative.on_integers, relu.on_integers = Bounds.negated, lambda own: own.larger(Bounds(S.Zero, S.Zero))
+where.on_integers = stop_gradient.on_integers = Bounds.hull
 
 INEQUALITIES = (less, less_equal, greater, greater_equal)
 COMPARISONS = (*INEQUALITIES, equal, not_equal)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..bounds import Bounds
 from ..graph import Node, Operation
 from ..numbers import Numbers
 from ..shapes import Shape
@@ -16,7 +17,10 @@ from ..shapes import Shape
 class _Cumsum(Operation):
     """Its attributes are the axis, and whether it runs from the last entry to the first."""
 
-    linear = True
+    linear = keeps_integers = True
+
+    def bounds(self, node: Node, own: Bounds) -> Bounds:
+        return own.summed(node.shape[node.attributes[0]])
 
     def __call__(self, x: Node, axis: int, backward: bool = False) -> Node:
         return x if x.shape[axis] == 1 else self.build([x], (axis, backward))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import sympy
 
+from ..bounds import Bounds
 from ..facts import Levels, Smoothness
 from ..graph import Node, Operation
 from ..numbers import Numbers
@@ -31,7 +32,10 @@ def _summed(x: Node, like: Node) -> Node:
 class _Max(Reduction):
     """Entries that tie share the slope equally."""
 
-    smoothness, discards = Smoothness.KINK, True
+    smoothness, discards, keeps_integers = Smoothness.KINK, True, True
+
+    def bounds(self, node: Node, own: Bounds) -> Bounds:
+        return own
 
     def meaning(self, numbers: Numbers, x: Any, axes: tuple[int, ...]) -> Any:
         return functools.reduce(numbers.function(maximum).reduce, axes[::-1], x)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..bounds import FURTHEST_START, MOST_STEPS, Bounds
 from ..graph import INPUT, Node, Operation, Smoothness
-from ..shapes import Shape
+from ..shapes import ONE, ZERO, Shape
 from ..types import Level, Role
 from .arrays import broadcast
 from .elementwise import divide, equal, where
@@ -15,11 +16,15 @@ from .elementwise import divide, equal, where
 
 
 class _Counter(Operation):
-    """A scalar that the loops themselves provide."""
+    """A scalar that the loops themselves provide. It is an integer if it has `limits`."""
 
-    def __init__(self, name: str, level: Level) -> None:
+    def __init__(self, name: str, level: Level, limits: Bounds | None = None) -> None:
         super().__init__(name)
-        self.own_level = level
+        self.own_level, self.limits, self.keeps_integers = level, limits, limits is not None
+
+    def bounds(self, node: Node) -> Bounds:
+        assert self.limits
+        return self.limits
 
     def shape(self) -> Shape:
         return ()
@@ -28,12 +33,13 @@ class _Counter(Operation):
         return self.own_level
 
 
+_STEPS, _STARTS = Bounds(ZERO, MOST_STEPS), Bounds(-FURTHEST_START, FURTHEST_START)
 #: 0, 1, 2, … within this call, and how many steps the row has in it.
-STEP_NUMBER = _Counter("step_number", Level.STEP).build([])
-STEP_COUNT = _Counter("step_count", Level.ROW).build([])
-#: `sg.time`, until a pass says how it advances, and where it resumes from.
-TIME = _Counter("time", Level.STEP).build([])
-START_TIME = INPUT(Role.START, "time", (), Level.ROW)
+STEP_NUMBER = _Counter("step_number", Level.STEP, _STEPS).build([])
+STEP_COUNT = _Counter("step_count", Level.ROW, _STEPS).build([])
+#: `sg.time`, until a pass says how it advances, and where it resumes from. In an SDE it becomes a real number then.
+TIME = _Counter("time", Level.STEP, _STARTS.plus(_STEPS)).build([])
+START_TIME = INPUT.integer(Role.START, "time", (), Level.ROW, _STARTS)
 #: `sg.dt` belongs to a step, so that a loss which carries it is summed over steps. Its length is the call's.
 DT = _Counter("dt", Level.STEP).build([])
 STEP_LENGTH = INPUT(Role.STEP, "dt", (), Level.CALL)
@@ -74,7 +80,10 @@ class _Total(Fold):
 
 
 class _First(Fold):
-    linear = discards = True
+    linear = discards = keeps_integers = True
+
+    def bounds(self, node: Node, own: Bounds) -> Bounds:
+        return own.summed(ONE)
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         return where(equal(STEP_NUMBER, 0), cotangent, 0)
@@ -102,7 +111,10 @@ class _Peak(Fold):
 class _Final(Fold):
     """What a state is after the last step that it takes. Reverse mode starts the state's adjoint from it."""
 
-    linear = True
+    linear = keeps_integers = True
+
+    def bounds(self, node: Node, own: Bounds) -> Bounds:
+        return own
 
 
 total, first, peak, final = _Total("total"), _First("first"), _Peak("peak"), _Final("final")

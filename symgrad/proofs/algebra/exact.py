@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from ...calculus.stable.exponents import is_shift
-from ...ir import INPUT, Leaf, Level, Node, Point, Recurrence, Role, interpreter, topological_order
+from ...ir import INPUT, DType, Leaf, Level, Node, Point, Recurrence, Role, interpreter, topological_order
 from ...ir.numbers import POINTS, Symbols
 from ...ir.shapes import as_ints
 
@@ -23,9 +23,8 @@ def variable(
     name: str, *shape: Any, level: Level = Level.CALL, index: int | None = None, is_condition: bool = False
 ) -> Node:
     """An input of a fixed shape."""
-    return INPUT.build(
-        (), (Leaf(Role.VARIABLE, name, tuple(map(sp.S, shape)), level, index and sp.S(index), is_condition),)
-    )
+    dtype = DType.CONDITION if is_condition else None
+    return INPUT.build((), (Leaf(Role.VARIABLE, name, tuple(map(sp.S, shape)), level, index and sp.S(index), dtype),))
 
 
 def symbol(node: Node, point: Place = (), index: tuple[int, ...] = ()) -> sp.Symbol:

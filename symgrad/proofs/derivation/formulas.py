@@ -10,6 +10,7 @@ import sympy
 from ...ir import TABLE, Node, constant, constant_value
 from ...ir.operations import ADVANCE, GEOMETRIC, WIENER, arrays, definite, elementwise, matrices, norms, timeline
 from ...ir.operations.elementwise import Elementwise
+from ...ir.operations.integers import Guard, floor_divide, remainder
 from ...ir.operations.opaque import Opaque
 from ...ir.operations.products import product
 from ...ir.operations.running import cumsum
@@ -31,6 +32,8 @@ def form_of(node: Node, named: Container[Node]) -> Form:
         return _table(node)
     if isinstance(op, Elementwise):
         return _composite_reduction(node, named) or _elementwise(node, op)
+    if isinstance(op, Guard):
+        return form("same", *operands)
     if op is product:
         return contraction(node, named)
     if isinstance(op, Opaque):
@@ -113,6 +116,10 @@ def _elementwise(node: Node, op: Elementwise) -> Form:
         if (share := constant_value(a)) is not None and share.is_Rational and share.p == 1 and share.q < 1000:
             return form("divide", b, 1 / share)
         return form("times", a, b)
+    if op is floor_divide:
+        return form("floor", form("divide", a, b))
+    if op is remainder:
+        return form("mod", a, b)
     if op in (elementwise.power, norms.square):
         b = constant(2) if op is norms.square else b
         is_square = constant_value(b) == 2

@@ -10,8 +10,9 @@ from ...ir.graph import OPERATIONS, STATE, Operation
 from ...ir.operations import FORMS
 from ...ir.operations.elementwise import Elementwise
 from ...ir.operations.functions import tetragamma
+from ...ir.operations.integers import Division
 from ..checker import Claim
-from . import adjoints, estimators, facts, forms, laws, matrix_rules, primitives, schemes, unbiased
+from . import adjoints, estimators, facts, forms, integers, laws, matrix_rules, primitives, schemes, unbiased
 
 
 def _overrides(op: Operation, method: str) -> bool:
@@ -24,7 +25,8 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     for name, op in OPERATIONS.items():
         if isinstance(op, Elementwise):
             # The compiler refuses to differentiate tetragamma, whose derivative is not in the table.
-            if op is not tetragamma:
+            # No derivative reaches the integers that are divided.
+            if op is not tetragamma and not isinstance(op, Division):
                 claims[f"derivative-{name}"] = functools.partial(adjoints.derivative_claim, op)
         elif op in primitives.CASES:
             claims[f"adjoint-{name}"] = functools.partial(primitives.adjoint_claim, op)
@@ -39,7 +41,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     claims |= {
         f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS
     }
-    claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | unbiased.CLAIMS
+    claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | integers.CLAIMS | unbiased.CLAIMS
     return claims | {
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-views": primitives.composition_claim,

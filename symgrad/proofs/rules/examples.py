@@ -199,6 +199,8 @@ _BY_NAME: dict[str, Callable[[Operation], Iterator[Node | Example]]] = {
     **dict.fromkeys(["solve", "definite_solve", "mahalanobis"], _systems),
     "cumsum": lambda op: (op.build([x(*shape)], (k, back)) for shape, (k, *_) in AXES for back in (False, True)),
     "max": _maxima,
+    "within": lambda op: (op.build([x()], (sp.S(length),)) for length in (1, 3)),
+    "nonzero": lambda op: iter([op.build([x()])]),
     "peak": _peaks,
     "total": _totals,
     "final": _recurrences,

@@ -11,8 +11,9 @@ import numpy as np
 
 from ...ir import INPUT, Equations, Evaluation, Level, Node, Role, Smoothness
 from ...ir.operations import elementwise, functions, timeline
-from ...ir.operations.arrays import spread, sum_of
+from ...ir.operations.arrays import gather, scatter, spread, sum_of
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, sign, where
+from ...ir.operations.integers import Division, Guard, argmax
 from ...ir.operations.softmax import max_of
 
 #: No float is further from 1 than this many powers of two.
@@ -38,7 +39,17 @@ def on_held_side(node: Node, operands: list[Node], fixed: Callable[[Node], Node]
     """`node` on new operands, choosing as it did on the old ones. `fixed` gives what holds an old value."""
     op = node.op
     is_step = op.facts and op.smoothness is Smoothness.JUMP
-    if is_step or op is elementwise.stop_gradient or isinstance(op, elementwise.Logical):
+    if op in (gather, scatter):
+        # A kink between integers is held as a mean, which could not be an index.
+        picks = (new if new is old else fixed(old) for old, new in zip(node.operands[1:], operands[1:], strict=True))
+        return op.build([operands[0], *picks], node.attributes)
+    if (
+        is_step
+        or _is_a_count(node)
+        or op is argmax
+        or op is elementwise.stop_gradient
+        or isinstance(op, elementwise.Logical)
+    ):
         return fixed(node)
     if op is elementwise.relu:
         return where(less_equal(fixed(*node.operands), 0), 0, *operands)
@@ -60,9 +71,16 @@ def on_held_side(node: Node, operands: list[Node], fixed: Callable[[Node], Node]
     return op.build(operands, node.attributes)
 
 
+def _is_a_count(node: Node) -> bool:
+    """Whether it takes integers to integers in steps."""
+    return isinstance(node.op, Division | Guard)
+
+
 def _has_sides(node: Node) -> bool:
-    """Whatever reads a condition follows the sides of that."""
+    """Whatever reads a condition follows the sides of that, and no difference moves an integer."""
     op = node.op
+    if _is_a_count(node):
+        return False
     return op.smoothness is not Smoothness.SMOOTH and not op.conditions and op is not elementwise.atan2
 
 
@@ -76,7 +94,7 @@ def sides(nodes: Sequence[Node], evaluation: Evaluation) -> set[tuple[Node, int]
     for node in nodes:
         if node.op in (elementwise.isnan, elementwise.equal, elementwise.not_equal):
             found |= {(node, 1 if holds else -1) for holds in evaluation.entries(node)}
-        elif node.op in (max_of, timeline.peak):
+        elif node.op in (max_of, argmax, timeline.peak):
             winners = sum(a == b for a, b in _compared(node, evaluation))
             found |= {(node, -1), (node, 1), (node, 0 if winners > len(evaluation.entries(node)) else 1)}
         else:
@@ -99,8 +117,8 @@ def _compared(node: Node, evaluation: Evaluation) -> Iterable[tuple[Any, ...]]:
     first, second, *_ = *evaluation.operands(node), 0
     if node.op is timeline.peak:
         first, second = (evaluation.at_level(x, Level.STEP) for x in (*node.operands, node))
-    elif node.op is max_of:
-        second = np.expand_dims(evaluation.values[node], node.attributes[0])
+    elif node.op in (max_of, argmax):
+        second = np.expand_dims(evaluation.value(max_of.build(node.operands, node.attributes)), node.attributes[0])
     elif node.op in (functions.floor, functions.ceil):
         second = np.frompyfunc(gmpy2.rint, 1, 1)(first)
     return np.broadcast(first, np.asarray(second, object))

@@ -68,7 +68,7 @@ def _as_called(equations: Equations) -> Equations:
     """With the starts that a caller gives, and the loss of the whole call."""
     recurrences, results = {}, dict(equations.results)
     for state, rule in equations.recurrences.items():
-        start = INPUT(Role.START, state.leaf.key, state.shape, Level.ROW)
+        start = INPUT(Role.START, state.leaf.key, state.shape, Level.ROW, state.leaf.index)
         is_given = elementwise.not_equal(INPUT(Role.GIVEN, state.leaf.key, (), Level.CALL), 0)
         # A start that is not given is 0.
         init = start if rule.init is zeros(state.shape) else where(is_given, start, rule.init)

@@ -10,10 +10,12 @@ from ...calculus import stable
 from ...calculus.entry_points import Derived, derive_entry_points
 from ...errors import Source
 from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, constant, substituted, topological_order
-from ...ir.operations import arrays, elementwise, timeline
+from ...ir.operations import arrays, elementwise, integers, timeline
 from ...ir.operations.elementwise import add, greater, multiply
 from ...ir.shapes import Shape, with_lengths
 from ..rules.grounds import written_form
+
+_WITHOUT_SLOPES = (elementwise.Logical, integers.Division, integers.Guard, type(integers.argmax))
 
 
 class OperationCheck(NamedTuple):
@@ -35,7 +37,7 @@ def operation_checks(whole: Derived) -> Iterator[OperationCheck]:
     equations = whole.entry_points["forward"]
     uses: dict[Any, Node] = {}
     for node in equations.order():
-        if node.operands and node.op is not timeline.final and not isinstance(node.op, elementwise.Logical):
+        if node.operands and node.op is not timeline.final and not isinstance(node.op, _WITHOUT_SLOPES):
             uses.setdefault(_kind(node), node)
     # Every check's loss is a sum of products, so a fault in those is looked for first.
     for node in sorted(uses.values(), key=lambda node: node.op not in (multiply, arrays.sum_of)):
@@ -74,8 +76,9 @@ def _isolated(node: Node) -> Node:
     if node.op is elementwise.where:
         operands[0] = greater(operands[0], 0)
     elif node.op in (arrays.gather, arrays.scatter):
-        for k, index in enumerate(node.operands[1:], 1):
-            operands[k] = INPUT(Role.DATA, f"index{k}", index.shape, Level.ROW, arrays.index_bound(index))
+        (view,) = node.attributes
+        for k, length in ((at.pick, n) for at, n in zip(view.coordinates, view.source, strict=True) if at.pick):
+            operands[k] = INPUT(Role.DATA, f"index{k}", node.operands[k].shape, Level.ROW, length)
     elif isinstance(node.op, timeline.Fold):
         operands[0] = multiply(operands[0], INPUT(Role.SERIES, "series", node.shape, Level.STEP))
     elif exponent := _exponent(node):

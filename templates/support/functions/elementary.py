@@ -36,7 +36,7 @@ def sqrt(x: Value) -> Value:
 
 
 def absolute(x: Value) -> Value:
-    return lanewise("fabs", x)
+    return lanewise("fabs", x) if x.is_float else where(x < 0, -x, x)
 
 
 def isnan(x: Value) -> Value:

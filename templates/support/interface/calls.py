@@ -11,7 +11,7 @@ import numpy as np
 from ..threads.machine import require_memory
 from .arguments import as_clock, by_key, converted, draw_names, in_model_dtype
 from .conversion import LARGEST_PLAIN, NUMBER_TYPES, as_indices, as_numbers, plain_array
-from .counting import require_moving_clock
+from .counting import as_whole_clock, require_moving_clock
 from .description import PER_STEP, WITHOUT_LOSS, Description, argument_name
 from .planning import Plan
 from .rounding import InputColumns, require_columns_apart
@@ -48,6 +48,7 @@ class Caller:
         self.finals, self.outputs = [(name, f"final:{name}") for name in self.states], model.named("output")
         self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
         self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
+        self.integer_states = tuple(name for name in self.states if model.fields[name].index)
         self.draws = {name: f"noise:{name}" for name in draw_names(model)}
         self.plans: dict[Any, Plan] = {}
 
@@ -111,6 +112,10 @@ class Caller:
                 if type(time) is not np.ndarray or time.dtype.kind not in "fi":
                     raise NotPlain
                 arrays["start:time"] = as_clock(time)
+            elif name in self.integer_states and keys is self.starts:
+                if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
+                    raise NotPlain
+                arrays[keys[name]] = given
             else:
                 arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"), [])
 
@@ -147,7 +152,7 @@ class Caller:
                 raise TypeError(
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
-        allowed = (*self.parameters, *(name for name in self.is_index if not self.is_index[name]), *self.states)
+        allowed = (*self.parameters, *(name for name in (*self.is_index, *self.states) if not model.fields[name].index))
         for typed in wrt or ():
             if (name := known_as(typed, allowed)) not in allowed:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
@@ -175,12 +180,12 @@ class Caller:
             arrays["lengths"] = lengths
             read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
         for name, bound in plan.indices.items():
-            field = self.model.fields[name]
+            field = self.model.field_of(name)
             own: Any = None
             if read is not None and field.per == PER_STEP:
                 own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
                 own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
-            arrays[name] = as_indices(name, arrays[name], bound, own)
+            arrays[name] = as_indices(argument_name(name), arrays[name], bound, own)
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
@@ -188,16 +193,19 @@ class Caller:
         results = {}
         for key, shape in plan.results.items():
             results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
-        for key in plan.widened:
-            results[key] = np.zeros(plan.results[key])
+        for key in plan.of_other_types:
+            results[key] = np.zeros(plan.results[key], np.int64 if key in plan.integers else np.float64)
         if plan.defaults:
             arrays = plan.defaults | arrays
         if self.model.has_duration or (self.model.has_time and "start:time" in plan.shapes):
             require_moving_clock(plan, arrays)
             # The clock is kept exactly for the caller, and rounded only for the kernel.
-            arrays = arrays | {
-                key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
-            }
+            if "start:time" in plan.entry_point.integers:
+                arrays = arrays | {"start:time": as_whole_clock(plan, arrays["start:time"])}
+            else:
+                arrays = arrays | {
+                    key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
+                }
         if self.model.has_time and not is_whole:
             sums = self._run_ragged(plan, arrays, results)
         else:

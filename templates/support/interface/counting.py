@@ -1,4 +1,4 @@
-"""What is too many for float32 in one call: the terms of a sum, or the counts and times that it must tell apart."""
+"""What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer."""
 
 from __future__ import annotations
 
@@ -30,8 +30,24 @@ def require_exact_counters(plan: Any) -> None:
             )
 
 
+def require_limits(plan: Any, start: int = 0) -> None:
+    """`start` is the size of the furthest time that the call resumes from."""
+    for formula, most, message in plan.model.limits:
+        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
+            raise ValueError(message.replace("{count}", str(reach)))
+
+
+def as_whole_clock(plan: Any, time: np.ndarray) -> np.ndarray:
+    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
+        raise ValueError(f"state['time'] must hold whole numbers, as {plan.model.name} counts steps with sg.time")
+    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
+    return time.astype(np.int64, copy=False)
+
+
 def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
     if not ("start:time" in plan.entry_point.inputs and "start:time" in plan.shapes and plan.dtype == np.float32):
+        return
+    if "start:time" in plan.entry_point.integers and STEPS not in (plan.model.counters or ()):
         return
     start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
     if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:

@@ -61,6 +61,8 @@ class EntryPoint(NamedTuple):
     kernels: dict[str, Callable[[Any], None]]
     #: The formula for the number of terms in each sum that may be too long for float32.
     long_sums: tuple[str, ...] = ()
+    #: The inputs and results that are int64.
+    integers: tuple[str, ...] = ()
     #: What the routines on shared matrices cost a call, where its lanes are points.
     setup: str = "0"
 
@@ -101,6 +103,8 @@ class Description(NamedTuple):
     counters: dict[str, str] | None = None
     #: Whether it has matrices that the threads of a team could share out.
     has_teams: bool = False
+    #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
+    limits: tuple[tuple[str, int, str], ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)

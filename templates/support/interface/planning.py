@@ -11,8 +11,8 @@ import numpy as np
 from ..layouts.costs import fastest_layout, layout_costs
 from ..layouts.variants import ACROSS_DIRECTIONS, BYTES_OF_DIRECTIONS, Window
 from ..threads.machine import MODEST_BYTES, default_threads, require_memory
-from .conversion import as_count
-from .counting import require_exact_counters
+from .conversion import INDEX_TYPE, as_count
+from .counting import require_exact_counters, require_limits
 from .description import (
     PER_CALL,
     PER_STEP,
@@ -58,7 +58,8 @@ class Plan:
             entry_point = "tangent"
         self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
         self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
-        self.has_loss = "loss" in self.entry_point.sums and set(model.named("data", "series")) <= set(shapes)
+        has_inputs = set(model.named("data", "series")) <= set(shapes)
+        self.has_loss = "loss" in self.entry_point.sums and has_inputs
         if entry_point == "forward" and not self.has_loss:
             self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
 
@@ -72,6 +73,8 @@ class Plan:
         self.steps = self._steps(steps)
         if model.counters:
             require_exact_counters(self)
+        if model.limits:
+            require_limits(self)
         #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
         is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
         self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
@@ -84,16 +87,17 @@ class Plan:
         self.divisor = np.array(self.samples, self.dtype)
         self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
         self.indices = {
-            name: int(formula_value(field.index, self.sizes))
-            for name, field in model.fields.items()
-            if field.index and name in shapes
+            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
         }
         self.strides: dict[str, tuple[int, int]] = {}
         self._lay_out_results()
         #: The pooled results that are added up in float64, though the model is not.
         self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
         self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
-        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
+        #: The results that are int64.
+        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
+        self.of_other_types = self.widened + self.integers
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
         require_memory(self.result_bytes)
         #: Whether a call's arguments and results are so large that it must first see if there is the memory.
         self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
@@ -110,7 +114,9 @@ class Plan:
         #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
         self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
         self.checks = [
-            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
+            (self.sums[key][0].start * self.directions, text)
+            for key, text in model.checks.items()
+            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
         ]
         #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
         self.launches: dict[Any, Any] = {}
@@ -126,6 +132,9 @@ class Plan:
                 self.model, entry_point, self.shapes, self.wrt, steps, self.samples, self.threads
             )
         return self.others[entry_point]
+
+    def dtype_of(self, key: str) -> np.dtype:
+        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
 
     def per(self, key: str) -> str:
         return self.model.field_of(key).per
@@ -249,12 +258,11 @@ class Plan:
             has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
             shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
             if role == "table":
-                self.defaults[key] = np.array(self.model.tables[key], self.dtype)
+                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
             elif role in ("weight", "given"):
                 self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
             elif key not in self.shapes:
-                is_index = self.model.field_of(key).index
-                self.defaults[key] = np.zeros(0 if role == "noise" else shape, np.int64 if is_index else self.dtype)
+                self.defaults[key] = np.zeros(0 if role == "noise" else shape, self.dtype_of(key))
         #: The draws whose noise the caller gave. A pilot run must be independent of them.
         self.given = tuple(k for k in self.shapes if k.startswith("noise:") and self.entry_name != "pilot")
 

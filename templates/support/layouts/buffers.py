@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from ..functions.elementary import maximum
 from ..staging.memory import Ramp, advanced, as_index, counted, fold_lanes, load, prefetch, store
-from ..staging.values import BOOL, FLOAT32, FLOAT64, Value, Variable, staged, when, where
+from ..staging.values import BOOL, FLOAT32, FLOAT64, INT64, Value, Variable, staged, when, where
 from .points import POINT, ROW, SHARED, TAPE, Point, present_lanes
 
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
@@ -88,6 +88,8 @@ class Running:
 
     def __init__(self, fold: str, element: ir.Type, lanes: int, is_long: bool) -> None:
         self.combine, self.neutral = FOLDS[fold]
+        if element == INT64 and fold == "max":
+            self.neutral = -(2**63)
         self.element, self.across_lanes = element, False
         self.so_far = Variable(staged(self.neutral, FLOAT64 if is_long else element, lanes))
 
@@ -107,17 +109,15 @@ class Accumulator:
     """A sum or a maximum over points, for each row or for the whole call, in float64.
 
     Where lanes are points, each lane has a sum of its own. A float32 kernel then adds to a short float32 sum, which
-    it spills into the long one from time to time, unless a point can add `many_at_once` to one entry.
+    it spills into the long one from time to time, unless it is `sparse`: the adjoint of a lookup.
     """
 
-    def __init__(
-        self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, many_at_once: bool = False
-    ) -> None:
+    def __init__(self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, sparse: bool = False) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         self.combine, self.neutral = FOLDS[fold]
         self.by_lane = kernel.lanes_are_points
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
-        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not many_at_once:
+        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not sparse:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
 
     def clear(self) -> None:

@@ -16,7 +16,7 @@ class ByDirection(Argument):
     """An array for the whole call whose last axis is the lanes."""
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
-        return Ramp(super().offset(point, entry) * self.kernel.lanes, self.kernel.lanes)
+        return Ramp(0, self.kernel.lanes) + super().offset(point, entry) * self.kernel.lanes
 
 
 class DirectionKernel(LaneKernel):

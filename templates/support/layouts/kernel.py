@@ -81,8 +81,11 @@ class Kernel:
         self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
         return buffer
 
-    def buffer(self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "") -> Buffer:
-        return self.reserve(lifetime, shape, FLOAT64 if self.is_long(terms) else self.real_type, joined)
+    def buffer(
+        self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "", integer: bool = False
+    ) -> Buffer:
+        element = INT64 if integer else FLOAT64 if self.is_long(terms) else self.real_type
+        return self.reserve(lifetime, shape, element, joined)
 
     def noise(self, lifetime: str, *shape: Any) -> Buffer:
         """A buffer for a draw made once, with no more padding than whole counters leave."""
@@ -90,14 +93,14 @@ class Kernel:
         buffer.dense_to = self.draws_per_counter
         return buffer
 
-    def state(self, *shape: Any) -> Buffer:
-        state = self.buffer(ROW, *shape)
+    def state(self, *shape: Any, integer: bool = False) -> Buffer:
+        state = self.buffer(ROW, *shape, integer=integer)
         if self.variant.checkpointed:
-            self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
+            self.checkpoints[state] = Buffer(SHARED, (), state.element)
         return state
 
-    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", many_at_once: bool = False) -> Accumulator:
-        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, many_at_once))
+    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", sparse: bool = False) -> Accumulator:
+        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, sparse))
         return accumulator
 
     def allocate(self) -> Point:
@@ -149,8 +152,9 @@ class Kernel:
         """Whether a sum has too many terms for float32, given the formula for their number."""
         return terms in self.variant.long_sums
 
-    def running(self, point: Point, fold: str, terms: str = "") -> Running:
-        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
+    def running(self, point: Point, fold: str, terms: str = "", integer: bool = False) -> Running:
+        element = INT64 if integer else self.real_type
+        return Running(fold, element, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""

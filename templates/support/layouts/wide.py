@@ -188,7 +188,7 @@ class WideKernel(Kernel):
 
     def _join_tapes(self) -> None:
         end: Any = 0
-        for buffer in [buffer for buffer in self.buffers if buffer.lifetime == TAPE and buffer.shape]:
+        for buffer in [own for own in self.buffers if own.lifetime == TAPE and own.shape and own.element != INT64]:
             self.buffers.remove(buffer)
             self.lay_out(buffer)
             self.starts_on_tape[buffer], end = end, end + buffer.point_stride

@@ -157,18 +157,26 @@ class Points:
         if not self.is_replay:
             self.group.folds.add(name, dot_sum(a, b))
 
-    def scatter_total(self, name: str, value: np.ndarray, index: np.ndarray, length: int, to: str) -> None:
+    def scatter_total(
+        self, name: str, value: np.ndarray, axis: int, picks: list[np.ndarray], shape: tuple[int, ...], to: str
+    ) -> None:
+        """Adds `value` at the `picks`, which go into `shape` from `axis` on."""
         if self.is_replay:
             return
-        shape = value.shape[index.ndim :]
+        stop, index = axis + len(picks), picks[0]
+        for pick, length in zip(picks[1:], shape[axis + 1 : stop], strict=True):
+            index = index * length + pick
+        before, picked, after = map(math.prod, (shape[:axis], shape[axis:stop], shape[stop:]))
+        index = index.reshape(*self.axes, 1, math.prod(index.shape[len(self.axes) :]))
+        index = index + picked * np.arange(before)[:, None] if before > 1 else index
         rows: tuple[int, ...]
         if to == PER_CALL:
             folds, rows, value, index = self.group.folds, (), self._flat(value), self._flat(index)
         else:
             folds, rows, value = self.folds, (len(self.span),), self.alive(value)
-            index = index + length * np.arange(len(self.span)).reshape(-1, *[1] * (index.ndim - 2))
+            index = index + before * picked * np.arange(len(self.span))[:, None, None]
         if name not in folds:
-            folds[name] = np.zeros((*rows, length, *shape))
+            folds[name] = np.zeros(rows + shape)
         # `add.at` is fast only along one axis, and in one type.
-        places = index.reshape(-1, 1) * math.prod(shape) + np.arange(math.prod(shape))
+        places = index.reshape(-1, 1) * after + np.arange(after)
         np.add.at(folds[name].reshape(-1), places.ravel(), value.astype(np.float64, "C").ravel())

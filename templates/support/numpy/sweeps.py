@@ -53,11 +53,11 @@ class Rows(Points):
     def folded(self, name: str) -> np.ndarray:
         return self.folds[name].astype(self.group.real, copy=False)
 
-    def step_counts(self) -> np.ndarray:
-        return np.full(self.axes, self.longest if self.lengths is None else self.lengths, self.group.real)
+    def step_counts(self, dtype: Any = None) -> np.ndarray:
+        return np.full(self.axes, self.longest if self.lengths is None else self.lengths, dtype or self.group.real)
 
-    def for_each_row(self, value: Any, *shape: int) -> np.ndarray:
-        rows = self.empty(self.axes, shape)
+    def for_each_row(self, value: Any, *shape: int, dtype: Any = None) -> np.ndarray:
+        rows = self.empty(self.axes, shape, dtype)
         rows[...] = value
         return rows
 
@@ -114,15 +114,15 @@ class Block(Points):
     def history(self, *shape: int, dtype: Any = None) -> np.ndarray:
         return self.empty(self.axes, shape, dtype)
 
-    def path(self, name: str, start: Any, *shape: int) -> np.ndarray:
+    def path(self, name: str, start: Any, *shape: int, dtype: Any = None) -> np.ndarray:
         """A place for a state before and after every step. It may start from either end."""
-        self.paths[name] = path = self.empty((len(self.steps) + 1, len(self.span)), shape)
+        self.paths[name] = path = self.empty((len(self.steps) + 1, len(self.span)), shape, dtype)
         path[0] = path[-1] = self.entering.get(name, start)
         return path
 
-    def relay(self, name: str, start: Any, *shape: int) -> list[np.ndarray]:
+    def relay(self, name: str, start: Any, *shape: int, dtype: Any = None) -> list[np.ndarray]:
         """A path of which only the end is needed, so that two arrays can take turns."""
-        pair = [self.rows.for_each_row(self.entering.get(name, start), *shape) for _ in range(2)]
+        pair = [self.rows.for_each_row(self.entering.get(name, start), *shape, dtype=dtype) for _ in range(2)]
         self.paths[name] = path = (pair * (len(self.steps) // 2 + 1))[: len(self.steps) + 1]
         return path
 
@@ -142,8 +142,8 @@ class Block(Points):
             for before, after in step[:states] if count < len(self.span) else ():
                 after[count:] = before[count:]
 
-    def step_numbers(self) -> np.ndarray:
-        return self.full(np.arange(self.steps.start, self.steps.stop).astype(self.group.real)[:, None])
+    def step_numbers(self, dtype: Any = None) -> np.ndarray:
+        return self.full(np.arange(self.steps.start, self.steps.stop).astype(dtype or self.group.real)[:, None])
 
     def first(self, name: str, value: np.ndarray) -> None:
         if not (self.steps.start or self.is_replay):

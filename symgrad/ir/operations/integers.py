@@ -1,0 +1,154 @@
+"""The operations that give only integers: floor division, the place of a maximum, and the guards on indices.
+
+None has a slope. All are defined for any integers, so that nothing can trap or read out of bounds. Where a guard
+changes its operand a call fails, unless that value is discarded (see `calculus/index_checks.py`).
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+
+from ...errors import ModelError
+from ..bounds import Bounds, is_at_most
+from ..equations import topological_order
+from ..graph import Node, Operation, Smoothness, constant, constant_value
+from ..numbers import Numbers
+from ..shapes import ONE, ZERO, Shape
+from ..types import DType
+from .arrays import Reduction, arange, spread
+from .elementwise import Elementwise, equal, isnan, logical_or, maximum, minimum, subtract, where, x, y
+from .softmax import max_of
+
+# mypy: disable-error-code="override"
+
+FOR_REALS = "write `sg.floor(x / y)` and `x - y * sg.floor(x / y)`, or declare the input with `index=`"
+_bounds: weakref.WeakKeyDictionary[Node, Bounds] = weakref.WeakKeyDictionary()
+
+
+class _Settled:
+    """The nodes whose bounds are known, or that have none."""
+
+    def __contains__(self, node: Any) -> bool:
+        return node in _bounds or not node.dtype.is_integer
+
+
+def bounds_of(root: Node) -> Bounds:
+    """Of an integer."""
+    for node in topological_order([root], known=_Settled()):
+        _bounds[node] = node.op.bounds(node, *(_bounds[x] for x in node.operands if x.dtype.is_integer))
+    return _bounds[root]
+
+
+class Division(Elementwise):
+    """Python's, which rounds down."""
+
+    def __init__(self, name: str, definition: sympy.Expr, bounds: Callable[..., Bounds], **options: Any) -> None:
+        super().__init__(name, definition, (0, 0), smoothness=Smoothness.JUMP, **options)
+        self.on_integers = bounds
+
+    def __call__(self, *operands: Any) -> Node:
+        a, b = (operand if isinstance(operand, Node) else constant(operand) for operand in operands)
+        if not (a.dtype.is_integer and b.dtype.is_integer):
+            raise ModelError("`//` and `%` take integers below 2**63, and this is a real number", FOR_REALS)
+        if constant_value(b) == 0:
+            raise ModelError("this divides an integer by 0", "give `//` and `%` another divisor")
+        return self.build([a, nonzero(b)])
+
+
+class Guard(Operation):
+    """Its operand wherever that is valid, and something valid elsewhere. It is left out where that is sure."""
+
+    smoothness = Smoothness.JUMP
+
+    def __call__(self, x: Node, *attributes: Any) -> Node:
+        return self.build([x], attributes)
+
+    def build(self, operands: Sequence[Node], attributes: tuple[Any, ...] = ()) -> Node:
+        (x,) = operands
+        is_idle = x.dtype.is_integer and self.is_valid(bounds_of(x), *attributes)
+        return x if is_idle else super().build(operands, attributes)
+
+    def is_valid(self, bounds: Bounds, *attributes: Any) -> bool:
+        raise NotImplementedError
+
+    def shape(self, x: Node, *attributes: Any) -> Shape:
+        return x.shape
+
+    def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
+        return operands[0].dtype
+
+    def passes_derivative(self, position: int) -> bool:
+        return False
+
+
+class _Within(Guard):
+    """The nearest position in an axis of the length that is its attribute."""
+
+    def is_valid(self, bounds: Bounds, length: sympy.Expr) -> bool:
+        return bounds.lie_in(length)
+
+    def bounds(self, node: Node, *operands: Bounds) -> Bounds:
+        return Bounds(ZERO, node.attributes[0] - 1)
+
+    def meaning(self, numbers: Numbers, x: Any, length: int) -> Any:
+        raised = numbers.function(maximum)(x, numbers.array(np.zeros(1, int)))
+        return numbers.function(minimum)(raised, numbers.array(np.full(1, length - 1)))
+
+    def expansion(self, node: Node) -> Node:
+        return minimum(maximum(node.operands[0], 0), node.attributes[0] - 1)
+
+
+class _Nonzero(Guard):
+    """1 in place of 0."""
+
+    def is_valid(self, bounds: Bounds) -> bool:
+        return is_at_most(ONE, bounds.low) or is_at_most(bounds.high, -ONE)
+
+    def bounds(self, node: Node, own: Bounds) -> Bounds:
+        low, high = Bounds.around([*own, ONE])
+        return Bounds(ONE if is_at_most(ZERO, low) else low, high)
+
+    def meaning(self, numbers: Numbers, x: Any) -> Any:
+        zero, one = (numbers.array(np.full(1, number)) for number in (0, 1))
+        return numbers.function(where)(numbers.function(equal)(x, zero), one, x)
+
+    def expansion(self, node: Node) -> Node:
+        return where(equal(node.operands[0], 0), 1, node.operands[0])
+
+
+class _Argmax(Reduction):
+    """Along one axis: the first place of the largest entry, or of a NaN."""
+
+    smoothness = Smoothness.JUMP
+
+    def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
+        return DType.INTEGER
+
+    def bounds(self, node: Node, *operands: Bounds) -> Bounds:
+        return Bounds(ZERO, node.operands[0].shape[node.attributes[0][0]] - 1)
+
+    def passes_derivative(self, position: int) -> bool:
+        return False
+
+    def meaning(self, numbers: Numbers, x: Any, axes: tuple[int]) -> Any:
+        is_nan = x != x
+        return numbers.array(np.where(is_nan.any(*axes), is_nan.argmax(*axes), x.argmax(*axes)))
+
+    def expansion(self, node: Node) -> Node:
+        """Each winner is marked with its distance from the end, and the first has the largest."""
+        (x,), (axes,) = node.operands, node.attributes
+        length, others = x.shape[axes[0]], [axis for axis in range(x.rank) if axis not in axes]
+        wins = equal(x, spread(max_of(x, axes), x.shape, axes))
+        wins = wins if x.dtype.is_integer else logical_or(wins, isnan(x))
+        distances = spread(subtract(length - 1, arange(length)), x.shape, others)
+        return subtract(length - 1, max_of(where(wins, distances, 0), axes))
+
+
+within, nonzero, argmax = _Within("within"), _Nonzero("nonzero"), _Argmax("argmax")
+floor_divide = Division("floor_divide", sympy.floor(x / y), Bounds.quotient)
+remainder = Division("remainder", x - y * sympy.floor(x / y), Bounds.remainder, head=sympy.Mod)
