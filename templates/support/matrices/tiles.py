@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..staging.memory import Ramp, advanced, fewer, load, parts_of, prefetch, register_lanes, store
-from ..staging.values import Value, Variable, emitter, lanewise, loop, routine, staged, target, when, where
+from ..staging.values import INT64, Value, Variable, emitter, lanewise, loop, routine, staged, target, when, where
 
 TILE_ROWS = 6
 #: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
@@ -31,6 +31,7 @@ def balanced_cuts(
 
     The last two share the rest, so that neither is tiny.
     """
+    count = staged(count, INT64)
     cuts = parts_of(count, most)
     last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
     first, stop = share_of(cuts, part, parts)
