@@ -39,6 +39,8 @@ class Products(Entries):
         """Whether the tiles can take the product."""
         if is_shared_product(node):
             matrix, vectors = self._packed(node), self._rows(node.operands[1], stage)
+            if stage.is_scan:
+                matrix.options["recurrent"] = True
             routine = Routine("multiply", (SPAN, target, vectors), [target], self._guard(node), owner=matrix)
             self.stages[stage].append(routine)
         elif node.attributes in _MATRIX_PRODUCTS:

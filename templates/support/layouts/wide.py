@@ -124,6 +124,8 @@ class WideKernel(Kernel):
         super().__init__(*arguments)
         self.lanes = self.row_lanes = register_lanes(self.real_type)
         self.weights: Any = 0
+        #: A product inside a scan needs the rows of a tile, however large their own matrices are.
+        self.fewest_rows = 1
         self.matrices: list[Packed] = []
         self.outer_sums: list[OuterAccumulator] = []
         #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
@@ -134,7 +136,8 @@ class WideKernel(Kernel):
         """A loop over an axis, a vector of entries at a time."""
         return vectors_over(count, self.lanes)
 
-    def packed(self, outputs: Any, inputs: Any, terms: str = "") -> Packed:
+    def packed(self, outputs: Any, inputs: Any, terms: str = "", recurrent: bool = False) -> Packed:
+        self.fewest_rows = TILE_ROWS if recurrent else self.fewest_rows
         self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
         return matrix
 
@@ -165,7 +168,7 @@ class WideKernel(Kernel):
         if any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
             in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE)
             in_rows = where(self.steps == 0, self._fitting(BYTES_OF_BLOCK, ROW), self._fitting(BYTES_OF_STEP, ROW))
-            most, points = fewer(most, fewer(in_rows, in_block)), fewer(points, in_block)
+            most, points = fewer(most, more(fewer(in_rows, in_block), self.fewest_rows)), fewer(points, in_block)
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         steps = more(points // self.rows, 1)
