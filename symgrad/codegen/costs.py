@@ -9,6 +9,8 @@ import sympy
 from ..ir import INPUT, Equations, Level, Node, Role
 from ..ir.operations import product
 from ..ir.operations.elementwise import Elementwise
+from ..ir.operations.factored import factored_inverse, factored_solve, factors
+from ..ir.operations.linalg import cholesky
 from ..ir.operations.opaque import Opaque
 from .numba.arrangement import arranged
 from .numba.tiling import is_strided, tiling
@@ -59,6 +61,12 @@ def setup_in_lanes(entry_point: PreparedEntryPoint) -> sympy.Expr:
     return _SCALAR * sympy.Add(*(_arithmetic(node) for node in nodes if isinstance(node.op, Opaque)))
 
 
+def routine_work(entry_point: PreparedEntryPoint) -> sympy.Expr:
+    """That of the routines whose panels a team shares out."""
+    shared_out = cholesky, factors, factored_inverse, factored_solve
+    return sympy.Add(*(node.op.work(node) for node in entry_point.equations.order() if node.op in shared_out))  # type: ignore[attr-defined]
+
+
 def weights(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
     """The entries of the matrices that all points multiply by: in all, and inside recurrences."""
     stage_of = schedule(_as_run(entry_point), entry_point.levels, one_scan=False).stage_of
@@ -102,8 +110,10 @@ def _arithmetic(node: Node) -> sympy.Expr:
 
 def _in_lanes(node: Node) -> sympy.Expr:
     if isinstance(node.op, Opaque):
-        # It divides, and tries every row for each exchange.
-        return 6 * _arithmetic(node) + 12 * sympy.Mul(*node.op.stack(node)) * node.operands[0].shape[-1] ** 2
+        # With pivots, it tries every row for each exchange.
+        has_pivots = node.op is factors or node.operands[0].op is factors
+        entries = sympy.Mul(*node.op.stack(node), node.operands[0].shape[-1] ** 2)
+        return (12 if has_pivots else 6) * _arithmetic(node) + 3 * entries
     # No product has a register tile.
     return _arithmetic(node) * (4 if node.op is product else 1)
 

@@ -18,7 +18,7 @@ from ..ir.lengths import as_formula
 from .accuracy import counters, long_sums
 from .bundling import bundle
 from .bundling.invariants import invariants
-from .costs import costs, footprint, setup_in_lanes, weights, work
+from .costs import costs, footprint, routine_work, setup_in_lanes, weights, work
 from .files import UNSIGNED, signed
 from .kernels import is_tangent_better, layouts_for, print_kernel
 from .naming import PER, number_literal
@@ -104,6 +104,7 @@ def _entry_point(
         "work": str(sympy.expand(work(entry_point))),
         "costs": {layout: str(sympy.expand(cost)) for layout, cost in costs(entry_point, layouts).items()},
         "footprint": str(sympy.expand(footprint(entry_point))),
+        "routines": str(sympy.expand(routine_work(entry_point))) if "wide" in layouts else "0",
         "setup": str(sympy.expand(setup_in_lanes(entry_point))) if len(layouts) > 1 else "0",
         "weights": tuple(str(sympy.expand(count)) for count in weights(entry_point)),
         "integers": entry_point.integers,
@@ -156,7 +157,8 @@ def module_text(
         },
         "entry_points": described,
         "layouts": list(dict.fromkeys(layout for own in described.values() for layout in own["costs"])),
-        "has_teams": "wide" in layouts and any(own["weights"][0] != "0" for own in described.values()),
+        "has_teams": "wide" in layouts
+        and any({own["weights"][0], own["routines"]} != {"0"} for own in described.values()),
     }
     render = _templates().get_template
     code, binding = render("kernels.py.j2").render(context), render("description.py.j2").render(context)

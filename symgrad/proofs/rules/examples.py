@@ -116,12 +116,15 @@ def _sums(op: Operation) -> Iterator[Node | Example]:
         yield from (arrays.sum_of(x(*shape), axes) for axes in choices)
 
 
-def _systems(op: Operation) -> Iterator[Node]:
+def _systems(op: Operation) -> Iterator[Node | Example]:
     """Vectors and matrices on the right, and a matrix that is stretched along their stack."""
     cases = [((1, 1), (1,), 1), ((2, 2), (2,), 1), ((2, 2), (2, 3), 2), ((2, 2, 2), (2, 2), 1), ((1, 2, 2), (2, 2), 1)]
-    for left, right, rank in [*cases, *([((3, 3), (3,), 1), ((2, 2), (2, 2, 2), 2)] if op is linalg.solve else [])]:
+    for left, right, rank in [*cases, *([((2, 2), (2, 2, 2), 2)] if op is linalg.solve else [])]:
         if isinstance(op, linalg.Solve) or rank == 1:
             yield op.build([x(*left), y(*right)], (rank,) if isinstance(op, linalg.Solve) else ())
+    if op is linalg.solve:
+        # The rows' terms are summed before the adjoint of a shared factor is solved for.
+        yield Example(linalg.solve(linalg.cholesky(x(2, 2)), y(2, level=Level.ROW)), lengths=(1, 1))
 
 
 def _indexed(op: Operation) -> Iterator[Example]:

@@ -39,7 +39,7 @@ def rules_of_entry_points(derived: Derived) -> set[str]:
     moved = slopes.dependents(differentiable(derived.model).values(), carries_derivative)
     rules = {_derivative_rule(node.op) for node in moved if node.operands}
     rules |= {"expansion-arithmetic", *(f"stable-{name}" for name in derived.identities)}
-    rules.update(derived.theorems)
+    rules.update(derived.theorems, ["adjoint-solutions"] if rules & {"adjoint-solve", "adjoint-inv"} else [])
     if any(node.level is Level.STEP for node in derived.written.order()):
         rules |= {f"{name}-steps" for name in derived.theorems} & unbiased.CLAIMS.keys()
     nodes = [node for entry_point in derived.entry_points.values() for node in entry_point.order()]
@@ -59,6 +59,8 @@ def _composites(node: Node) -> Iterator[str]:
         yield "views"
     if node.op is linalg.solve:
         yield "solve"
+    if isinstance(node.op, linalg.Solve | linalg.Inverse | linalg.LogDet):
+        yield "factors"
     if node.op is elementwise.where and node.rank >= 2:
         condition, chosen, _ = node.operands
         if condition.operands[1:] == matrices.positions(node.shape)[1:]:

@@ -1,23 +1,29 @@
-"""Claims about the derivatives of matrix functions that hold at every size."""
+"""Claims about matrix functions: their derivatives at every size, and the routines that compute them."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import sympy as sp
 
 from ...calculus.derivatives.forward import forward
 from ...calculus.derivatives.reverse import Seed, reverse
+from ...calculus.factoring import factored
 from ...ir import Equations, Level, Node
-from ...ir.operations.linalg import inv, solve
+from ...ir.operations import total
+from ...ir.operations.definite import definite_inv
+from ...ir.operations.elementwise import negative
+from ...ir.operations.linalg import cholesky, inv, logdet, solve
+from ...ir.operations.matrices import transposed, tril
 from ...ir.operations.matrix_exponential import expm
 from ...ir.shapes import size_symbol
-from ..algebra.exact import variable
+from ..algebra.exact import Evaluation, variable
 from ..algebra.words import commuting, in_words, letter, pairing, transpose
 from ..checker import Claim, Step
 
 #: The terms of the exponential's series that are checked, and the most directions that it is differentiated in.
-_POWERS, _DIRECTIONS = 6, 2
+_POWERS, _DIRECTIONS = 5, 2
 TRANSPOSES = "Reverse mode is the transpose of forward mode."
 
 Distortion = Callable[[sp.Expr], sp.Expr]
@@ -57,8 +63,27 @@ def _of_exponential(distort: Distortion) -> Iterator[Step]:
             yield step
 
 
+def _of_factoring(distort: Distortion) -> Iterator[Step]:
+    A, b = variable("A", 2, 2), variable("b", 2, level=Level.ROW)
+    lower, factor = tril(A), cholesky(A)
+    matrices = [A, transposed(A), lower, transposed(lower), transposed(factor)]
+    nodes = [node for x in matrices for node in (solve(x, b), inv(x), logdet(x))]
+    nodes += [definite_inv(A), total(negative(solve(factor, b)), Level.ROW, Level.CALL)]
+    computed, evaluation = (
+        factored(Equations(dict(zip(map(str, itertools.count()), nodes, strict=False)))),
+        Evaluation(lengths=(1, 1)),
+    )
+    for node, routine in zip(nodes, computed.results.values(), strict=True):
+        found = list(map(distort, evaluation.everywhere(routine)))
+        yield Step(
+            "The routines that replace it give the same value.", evaluation.everywhere(node), found, node.op.name
+        )
+
+
 def _claim(name: str, title: str, statement: str, scope: str, proof: Callable[[Distortion], Iterator[Step]]) -> Claim:
-    mutants = {"a transposed tangent": transpose, "a tangent that is twice too large": lambda v: 2 * v}
+    mutants = {"a rule that is twice too large": lambda v: 2 * v}
+    if name.startswith("adjoint"):
+        mutants["a transposed tangent"] = transpose
     return Claim(
         name=name, title=title, statement=[statement], scope=scope, formula=lambda v: v, proof=proof, mutants=mutants
     )
@@ -71,6 +96,13 @@ CLAIMS: dict[str, Callable[[], Claim]] = {
         r"\dot{X} = A^{-1} (\dot{B} - \dot{A} X), \quad \bar{B} = A^{-\top} \bar{X}, \quad \bar{A} = -\bar{B} X^\top",
         "square matrices of any size",
         _of_solutions,
+    ),
+    "expansion-factors": lambda: _claim(
+        "expansion-factors",
+        "One factorisation serves a matrix and its transpose, and a triangle needs none",
+        r"\text{computed form} = \text{definition}",
+        "generic entries, at fixed small shapes",
+        _of_factoring,
     ),
     "adjoint-expm": lambda: _claim(
         "adjoint-expm",

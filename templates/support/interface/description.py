@@ -65,6 +65,8 @@ class EntryPoint(NamedTuple):
     integers: tuple[str, ...] = ()
     #: What the routines on shared matrices cost a call, where its lanes are points.
     setup: str = "0"
+    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
+    routines: str = "0"
 
 
 class Watch(NamedTuple):

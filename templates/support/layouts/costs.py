@@ -26,6 +26,8 @@ CACHED_FOOTPRINT = 10_000
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
 #: The points that repay a thread for packing and summing weights of its own.
 POINTS_TO_PAY_FOR_A_COPY = 40
+#: The work on a matrix that repays a thread for fetching it from another core.
+ROUTINE_WORK_FOR_A_THREAD = 10_000_000
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
@@ -73,7 +75,10 @@ def fastest_layout(plan: Any) -> str:
 
 
 def team_size(plan: Any) -> int:
-    """The threads that share out the weights, if each weight has so few uses that this beats sharing out the rows."""
+    """The threads that share out large matrices, if those have so few uses that this beats sharing out the rows."""
+    for_routines = formula_value(plan.entry_point.routines, plan.sizes) // ROUTINE_WORK_FOR_A_THREAD
+    if plan.rows == 1 and for_routines > 1:
+        return int(min(plan.threads, for_routines))
     weights, recurrent = (
         formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.entry_point.weights
     )

@@ -35,7 +35,7 @@ def product_in_lanes(c: MatrixView, a: MatrixView, b: MatrixView, adding: Value)
 
 
 def product_in_tiles(c: MatrixView, a: MatrixView, b: MatrixView, adding: Value) -> None:
-    for column, vectors in panels_over(c.rows, register_lanes(c.buffer.element)):
+    for column, vectors in panels_over(as_index(c.rows), register_lanes(c.buffer.element)):
         factors = a.pointer, *a.strides, advanced(b.pointer, column), b.strides[0]
         panel_product(advanced(c.pointer, column), c.strides[0], *factors, *counts(c.rows, c.rows), vectors, adding)
 
