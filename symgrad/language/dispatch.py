@@ -140,9 +140,10 @@ def _called(
         if isinstance(result, cls):
             raise not_in_the_table(cls.__name__)
         node = tied(as_value(result).node, operands)
+    value = like_a_column(sympy_result(node), *with_columns_placed(tuple(given))[1])
     if not is_for_sympy:
-        return like_a_column(sympy_result(node), *with_columns_placed(tuple(given))[1])
-    return StandIn.of(node, (cls, arguments)) if (number := constant_value(node)) is None else number
+        return value
+    return StandIn.of(node, (cls, arguments), like=value) if (number := constant_value(node)) is None else number
 
 
 def tied(node: Node, sources: Iterable[Node]) -> Node:

@@ -32,7 +32,7 @@ def indexed(x: Node, key: Any, as_node: Callable[[Any], Node]) -> Node:
         raise ModelError(
             f"too many indices for the shape {show(whole)}",
             "leave out the batch and time axes: a model describes one example at one step"
-            + f"; {LAG}" * (x.level is Level.STEP),
+            + (f"; {LAG}" if x.level is Level.STEP else ""),
         )
     axis, picks = 0, dict[int, Node]()
     for part in parts:

@@ -17,7 +17,7 @@ from ..ir.shapes import Size
 class OfAModel:
     """A model value, or a SymPy symbol that stands for one."""
 
-    is_column = False
+    is_column = is_row = False
 
     def as_operand(self) -> Any:
         """As the value that it is, or stands for."""

@@ -26,7 +26,7 @@ from ..ir.shapes import Shape, Size, as_shape, show
 from ..ir.translation import from_sympy, not_in_the_table
 from ..spellings import FIXES, LAG, LISTED
 from .axes import reshaped, squeezed, swapped, transposed
-from .columns import is_column, like_a_column
+from .columns import is_column, is_row, like_a_column, turned
 from .indexing import indexed
 from .pending import OfAModel, Pending, variables_in, waits
 from .unrolling import count_in_body, not_written_out
@@ -79,14 +79,16 @@ class StandIn(sympy.Dummy, _OfAModel):
     made_by: tuple[type | None, tuple[Any, ...]]
 
     @classmethod
-    def of(cls, node: Node, made_by: tuple[type | None, tuple[Any, ...]] = (None, ())) -> StandIn:
+    def of(cls, node: Node, made_by: tuple[type | None, tuple[Any, ...]] = (None, ()), like: Any = None) -> StandIn:
         kind = ArrayStandIn if node.rank else StandIn
-        symbol = kind("value", cls.indexes.setdefault(node, next(cls._counter)), real=True)
+        # The name keeps SymPy's cache from taking a column for the plain vector of the same node.
+        name = "column" if is_column(like) else "row" if is_row(like) else "value"
+        symbol = kind(name, cls.indexes.setdefault(node, next(cls._counter)), real=True)
         symbol.node, symbol.made_by = node, made_by
-        return symbol
+        return like_a_column(symbol, like)
 
     def as_operand(self) -> Any:
-        return wrap(self.node)
+        return as_value(self)
 
     def __neg__(self) -> Any:
         return sympy.Mul(-1, self)
@@ -134,7 +136,8 @@ class _Array(_OfAModel):
 
     @property
     def T(self) -> Any:
-        return wrap(transpose(upright(self)))
+        node = arrays.reshape(self.node, self.node.shape[1:]) if self.is_row else transpose(upright(self))
+        return turned(wrap(node), self)
 
     @property
     def mT(self) -> Any:
@@ -222,7 +225,7 @@ def _matrix_product(a: Any, b: Any) -> Value:
     right = as_node(b)
     # A column on the left is a matrix only if the other side has one row.
     left = as_matrix(a) if right.shape[-2:][:1] == (1,) else as_node(a)
-    return like_a_column(Value(matmul(left, right)), b)
+    return like_a_column(Value(matmul(left, right)), a if is_row(a) and right.rank == 2 else b)
 
 
 def _operator(op: Callable[[Node, Node], Node], python: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], ...]:
@@ -323,7 +326,7 @@ class Value(_Array):
         return f"<model value of shape {show(self.node.shape)}>"
 
     def _sympy_(self) -> StandIn:
-        return StandIn.of(self.node)
+        return StandIn.of(self.node, like=self)
 
 
 class Condition(Value):
@@ -426,10 +429,10 @@ def as_node_for(shape: Shape, thing: Any) -> Node:
 def with_columns_placed(things: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any]]:
     """Operands that meet entry by entry, with their columns upright if one is a matrix.
 
-    Also the columns, if they meet only scalars and one another, so that the result is one too.
+    Also the columns, if they meet only scalars and one another, so that the result is one too. Or else the rows.
     """
     if not (columns := list(filter(is_column, things))):
-        return things, []
+        return things, list(filter(is_row, things))
     rank = max((_converted(x).rank for x in things if x is not None and not is_column(x)), default=0)
     placed = tuple(wrap(upright(x)) if is_column(x) else x for x in things) if rank > 1 else things
     return placed, [] if rank else columns

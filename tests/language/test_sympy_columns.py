@@ -37,7 +37,11 @@ VALUES = {
     "sg.softmax(C)": np.exp(c) / np.exp(c).sum(),
     "[(W @ C)[1], *sg.split(c, 3)[1], sg.sum(c)]": [W[1] @ c, b, c.sum()],
     "W[:, :1] @ Matrix([a]) + v": W[:, 0] * a + v,
+    "(C.T @ W).T + sg.tanh(2 * c.T).T + (W @ C).T.T + v": c @ W + np.tanh(2 * c) + W @ c + v,
     # Beside a matrix it stands upright.
+    "(C.T @ W).T * W": (c @ W)[:, None] * W,
+    "Sum((W @ C) * a**k, (k, 0, 1)) * W": (1 + a) * (W @ c)[:, None] * W,
+    "C.tolist() + v[None]": c[:, None] + v,
     "c * W": c[:, None] * W,
     "(sp.exp(sg.tanh(-c) + 1) ** 2)[:] * W": np.exp(np.tanh(-c) + 1)[:, None] ** 2 * W,
     "sg.where((c > 0.5) & ~(c > 0.8), W, 0)": W * [[0], [1], [0]],
