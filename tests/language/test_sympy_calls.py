@@ -207,7 +207,7 @@ def test_value_shape_and_time(expression):
         ("sp.Array([v])", "only scalar"),
         ("filled(v)", "only scalar"),
         ("sp.Max(t)", "sg.max"),
-        ("sp.Min([a, b])", "-sg.max"),
+        ("sp.Min([a, b])", "sg.min"),
         # Nor a model value for a variable.
         ("sp.limit(sp.sin(a) / a, a, 0)", "variable"),
         ("sp.integrate(sp.exp(a), (a, 0, 1))", "variable"),
