@@ -145,10 +145,16 @@ class _Array(_OfAModel):
         return self.swapaxes(-2, -1)
 
     def transpose(self, *axes: Any) -> Any:
-        return wrap(transposed(upright(self), axes))
+        return self._with_axes_moved(transposed(upright(self), axes))
 
     def swapaxes(self, axis1: int, axis2: int) -> Any:
-        return wrap(swapped(upright(self), axis1, axis2))
+        return self._with_axes_moved(swapped(upright(self), axis1, axis2))
+
+    def _with_axes_moved(self, node: Node) -> Any:
+        """A SymPy column or row stays one, however its transpose is spelt."""
+        if not (self.is_column or self.is_row):
+            return wrap(node)
+        return self if node is upright(self) else self.T
 
     def reshape(self, *lengths: Any, order: str = "C") -> Any:
         if order != "C":

@@ -39,6 +39,7 @@ VALUES = {
     "W[:, :1] @ Matrix([a]) + v": W[:, 0] * a + v,
     "(C.T @ W).T + sg.tanh(2 * c.T).T + (W @ C).T.T + v": c @ W + np.tanh(2 * c) + W @ c + v,
     # Beside a matrix it stands upright.
+    "(C.T @ W).mT + c.transpose().transpose(1, 0) + c.transpose(0, 1) + v": c @ W + 2 * c + v,
     "(C.T @ W).T * W": (c @ W)[:, None] * W,
     "Sum((W @ C) * a**k, (k, 0, 1)) * W": (1 + a) * (W @ c)[:, None] * W,
     "C.tolist() + v[None]": c[:, None] + v,
