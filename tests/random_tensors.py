@@ -143,7 +143,7 @@ class TensorWriter(Writer):
 
     def moves(self):
         views = [self.subscript, self.rearrangement, self.along_axes, self.contraction] * 6
-        return super().moves() + views + [self.joining, self.stretching, self.convolution] * 3
+        return super().moves() + views + [self.joining, self.stretching, self.advanced_index, self.convolution] * 3
 
 
 class DrawingTensorWriter(TensorWriter, DrawingWriter):

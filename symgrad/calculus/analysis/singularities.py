@@ -21,9 +21,9 @@ from ...ir.operations.linalg import cholesky, inv, logdet, solve
 from ...ir.operations.matrices import diag
 from ...ir.operations.matrix_exponential import expm
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
-from ...ir.shapes import size_of
 from ..draws.laws import law_of
 from .dependences import Landscape
+from .dimensions import different_entries
 from .ramps import ramps
 from .ranges import Range
 from .smoothness import Break, jumps
@@ -251,9 +251,9 @@ class Singularities:
     def _dimensions(self, zero: Zero) -> int:
         """How many independent directions are proved to lead away from the place, as from the origin of a draw."""
         (draw, _), *others = zero.pins
-        is_whole = not others and draw.op is NORMAL and zero.entries.is_Integer and zero.entries == size_of(draw.shape)
-        is_free = is_whole and law_of(draw).is_diagonal and not self.landscape.ranges.of(draw.operands[1]).holds(0)
-        return int(zero.entries) if is_free else 1
+        is_one_draw = not others and draw.op is NORMAL and zero.entries != 1
+        is_free = is_one_draw and law_of(draw).is_diagonal and not self.landscape.ranges.of(draw.operands[1]).holds(0)
+        return different_entries(zero.square, zero.gaps[0]) if is_free else 1
 
     def _is_one_condition(self, zero: Zero) -> bool:
         """Samples pass through such a place. They go round one that takes two conditions, as the origin of a plane."""

@@ -12,8 +12,9 @@ import sympy
 
 from ...ir import STATE, DType, Level, Node, constant, constant_value, substituted, topological_order
 from ...ir.facts import Facts
-from ...ir.operations import arrays, elementwise, final, total
+from ...ir.operations import arrays, elementwise, final, product, total
 from ...ir.operations.elementwise import add, multiply, spelt_out, subtract
+from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of
 from ..stable import line_of
 from .dependences import Landscape
@@ -138,6 +139,11 @@ class Zeros:
             yield from self._unexpected(node)
         elif op is arrays.concat and self._usual(node).sign:
             yield from self._of_parts(node)
+        elif op in (cumsum, arrays.scatter) and self._usual(operands[0]).sign:
+            yield from (zero.mapped(functools.partial(_summed_like, node)) for zero in self.of(operands[0]))
+            yield from self._unexpected(node)
+        elif op is product and not all(map(self.varies, operands)) and all(self._usual(x).sign for x in operands):
+            yield from self._of_weighted_sum(node)
         elif op is total and self._usual(operands[0]).sign:
             for zero in self.of(operands[0]):
                 yield zero._replace(square=total(zero.square, *node.attributes), entries=zero.entries * _STEPS)
@@ -201,6 +207,14 @@ class Zeros:
                 yield functools.reduce(_joint, [zero._replace(square=square) for zero in found])
         yield from self._unexpected(node)
 
+    def _of_weighted_sum(self, node: Node) -> Iterator[Zero]:
+        """A contraction of terms of one sign, whose weights may leave as few as one."""
+        for zero in self.of(next(filter(self.varies, node.operands))):
+            factors = [zero.square if self.varies(x) else elementwise.absolute(x) for x in node.operands]
+            square = product.build(factors, node.attributes)
+            yield zero._replace(square=square, entries=zero.entries * product.terms(node))
+        yield from self._unexpected(node)
+
     def _of_clamp(self, node: Node, limits: list[Node]) -> Iterator[Zero]:
         """A choice between a varying value and a limit rests at that limit, which is then a floor."""
         if not limits or len(limits) == 2:
@@ -243,6 +257,15 @@ class Zeros:
                 )
             elif has_width:
                 yield zero._replace(has_width=True)
+
+
+def _summed_like(node: Node, square: Node) -> Node:
+    """A sum here may have one term, so it counts as one condition. One with none stays at a distance of 1."""
+    sums, counts = (
+        node.op.build([x, *node.operands[1:]], node.attributes)
+        for x in (square, arrays.broadcast(constant(1), square.shape))
+    )
+    return sums if node.op is cumsum else elementwise.where(elementwise.equal(counts, 0), 1, sums)
 
 
 def _joint(a: Zero, b: Zero) -> Zero:

@@ -10,6 +10,7 @@ import sympy
 from ...ir import INPUT, Level, Node, substituted, topological_order
 from ...ir.operations import NORMAL, arrays, product
 from ...ir.operations.elementwise import multiply, sqrt
+from ...ir.shapes import size_of
 from ..draws.laws import column
 from . import euler
 from .systems import UNIT, System, VectorField, is_entrywise, times
@@ -61,9 +62,7 @@ def transition(system: System, wieners: Sequence[Node], dt: Node) -> Transition:
 
 
 def _joined(values: Sequence[Node]) -> Node:
-    if any(value.rank == 2 for value in values):
-        raise NoDensity("a matrix of states or of noise has a density here only if the noise acts entry by entry")
-    return arrays.concat([value if value.rank else arrays.stack([value]) for value in values])
+    return arrays.concat([arrays.reshape(value, (size_of(value.shape),)) for value in values])
 
 
 def _written_matrix(part: Node, wiener: Node) -> Node | None:
