@@ -5,6 +5,7 @@ import itertools
 import types
 
 import numpy as np
+import scipy.linalg
 import scipy.special as special
 
 
@@ -47,6 +48,8 @@ FUNCTIONS = {
     "concat": lambda *parts, axis=0: np.concatenate([np.atleast_1d(part) for part in parts], axis),
     "solve": np.linalg.solve,
     "cholesky": np.linalg.cholesky,
+    "inv": np.linalg.inv,
+    "expm": scipy.linalg.expm,
     "logdet": lambda x: np.log(np.linalg.det(x)),
 }
 REDUCTIONS = {

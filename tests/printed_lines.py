@@ -66,7 +66,8 @@ def elementwise(op):
 
 FUNCTIONS = {op.head.__name__: op for op in ELEMENTWISE.values()} | ELEMENTWISE
 ARRAY_FUNCTIONS = {
-    **{name: getattr(np, name) for name in ("sum", "max", "min", "cumsum", "where", "isnan", "diag", "tril")},
+    **{name: getattr(np, name) for name in ("sum", "max", "min", "cumsum", "where", "isnan", "tril")},
+    "diag": lambda x: np.diag(x) if x.ndim == 1 else np.linalg.diagonal(x),
     **{name: functools.partial(getattr(scipy.special, name), axis=-1) for name in ("softmax", "log_softmax")},
     "logsumexp": scipy.special.logsumexp,
     "ones": lambda *shape: np.ones(whole(shape)),

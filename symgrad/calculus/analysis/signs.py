@@ -38,14 +38,18 @@ def is_positive(node: Node) -> bool:
 
 
 def is_semidefinite(node: Node, shape: Shape) -> bool:
-    """Whether it is a Gram matrix of this shape, a diagonal with no negative entry, or such a matrix scaled."""
+    """Whether it is a Gram matrix of this shape, a diagonal with no negative entry, or such a matrix scaled.
+
+    It may be a stack of them, or stand for each in a stack.
+    """
     op, operands = node.op, node.operands
-    if node.shape != shape:
+    if node.shape[-2:] != shape[-2:]:
         return False
     if op is product:
-        of_a, of_b, of_result = node.attributes
-        return operands[0] is operands[1] and of_result == "ij" and "j" not in of_a and of_a.replace("i", "j") == of_b
+        of_a, of_b, (*_, row, column) = node.attributes
+        return operands[0] is operands[1] and column not in of_a and of_a.replace(row, column) == of_b
     if op is elementwise.where:
-        return node is matrices.eye(shape[0]) or (is_nonnegative(operands[1]) and node is matrices.diag(operands[1]))
+        chosen = operands[1]
+        return node is matrices.eye(shape[-1]) or (is_nonnegative(chosen) and node is matrices.only_diagonal(chosen))
     orders = {elementwise.multiply: (operands, operands[::-1]), elementwise.divide: (operands,)}.get(op, ())  # type: ignore[call-overload]
     return any(not scale.rank and is_nonnegative(scale) and is_semidefinite(matrix, shape) for matrix, scale in orders)

@@ -129,10 +129,10 @@ class Squashing:
     def has_a_touching_pivot(self, factor: Node) -> bool:
         """Whether a pivot of this Cholesky factor is a square, as x² is. The entries below it are then like x / |x|."""
         (matrix,), reading = factor.operands, Reading()
-        if not (matrix.shape[0].is_Integer and matrix.shape[0] <= _LARGEST_READ_MATRIX):
+        if not ((size := matrix.shape[-1]).is_Integer and size <= _LARGEST_READ_MATRIX):
             return False
-        entries = sympy.Matrix(reading.entries(matrix))
-        minors = ((entries + entries.T)[:k, :k].det(method="berkowitz") for k in range(1, entries.rows))
+        stack = map(sympy.Matrix, reading.entries(matrix).reshape(-1, int(size), int(size)))
+        minors = ((own + own.T)[:k, :k].det(method="berkowitz") for own in stack for k in range(1, own.rows))
         factors = (pair for minor in minors for pair in sympy.sqf_list(sympy.numer(sympy.together(minor)))[1])
         return any(power > 1 and self._may_vanish(part, reading) for part, power in factors)
 

@@ -14,6 +14,8 @@ from ...ir.interpreter import Evaluation, Function
 from ...ir.numbers import POINTS, Symbols
 from ...ir.operations import Fold, arrays, elementwise, product
 from ...ir.operations.elementwise import COMPARISONS, Elementwise
+from ...ir.operations.linalg import inv
+from ...ir.operations.matrix_exponential import expm
 
 #: An axis that is longer than this, or is not fixed, is read at one generic position.
 _LONGEST_AXIS = 16
@@ -28,6 +30,14 @@ def _is_short(length: sympy.Expr) -> bool:
 
 def entry_at(node: Node, index: tuple[int, ...]) -> Node:
     return functools.reduce(lambda x, position: arrays.entry(x, 0, position), index, node)
+
+
+def _keeps_symmetry(node: Node) -> bool:
+    return node.op in (inv, expm) and len(node.operands) == 1 and _is_short(node.shape[-1])
+
+
+def _is_symmetric(entries: np.ndarray) -> bool:
+    return all(map(reduces_to_zero, (entries - entries.swapaxes(-4, -3)).flat))
 
 
 class Reading(Evaluation):
@@ -49,8 +59,10 @@ class Reading(Evaluation):
 
         def entries(*operands: np.ndarray) -> np.ndarray:
             values = np.broadcast_to(opened(*operands) if opened else np.array(None), shape).copy()
+            is_symmetric = _keeps_symmetry(node) and _is_symmetric(*operands)
             for index in np.ndindex(shape):
-                values[index] = self._entry(node, index[:POINTS], values[index])
+                place = (*index[:-4], *sorted(index[-4:POINTS])) if is_symmetric else index[:POINTS]
+                values[index] = self._entry(node, place, values[index])
             return values
 
         return entries

@@ -50,10 +50,8 @@ def form_of(node: Node, named: Container[Node]) -> Form:
         a, b = inner.operands
         if a.rank == 1 and a.shape == b.shape:
             return form("dot", form("transpose", a), b)
-    if op is arrays.sum_of and (inner := operands[0]).op is elementwise.where and inner not in named:
-        matrix = inner.operands[1]
-        if matrix.rank == 2 and matrix.shape[0] == matrix.shape[1] and node is matrices.diag(matrix):
-            return form("diag", matrix)
+    if (matrix := matrices.matrix_of_diagonal(node)) and operands[0] not in named:
+        return form("diag", matrix)
     if op in (arrays.gather, arrays.scatter, arrays.concat):
         return moved(node, named)
     if op is cumsum:
@@ -130,7 +128,7 @@ def _elementwise(node: Node, op: Elementwise) -> Form:
             return form("identity", node.shape[0])
         if chosen.rank == 1 and node.shape == chosen.shape * 2 and node is matrices.diag(chosen):
             return form("diag", chosen)
-        if chosen.rank == 2 and node is matrices.tril(chosen):
+        if chosen.rank >= 2 and node is matrices.tril(chosen):
             return form("tril", chosen)
         if (constant_value(chosen), constant_value(b)) == (1, 0):
             return form("indicator", a)
