@@ -67,6 +67,7 @@ OVERHEADS = [
     Probe("`symgrad generate lstm` (s)", "generation_seconds"),
     Probe("The LSTM's first result, with a cold cache (s)", "first_result_seconds", (False,)),
     Probe("The LSTM's first result in a later process (s)", "first_result_seconds", (True,)),
+    *(Probe(f"Generation and first result of {n} fixed heads (s)", "heads_seconds", (n,)) for n in (2, 8, 32)),
     Probe("`symgrad generate`, 500 equations (s)", "large_model_seconds", ("generation",)),
     Probe("The first result of those, with a cold cache (s)", "large_model_seconds", ("result",)),
 ]

@@ -1,4 +1,4 @@
-"""Times from the start of a process to its end, for the bundled LSTM and for a model of 500 equations."""
+"""Times from the start of a process to its end, for the bundled LSTM, for heads, and for a model of 500 equations."""
 
 from __future__ import annotations
 
@@ -33,6 +33,21 @@ class Large(sg.Model):
     loss = sg.sum(h.next**2)
 """
 LARGE_RESULT = "import large, numpy; large.gradient(large.init(H=16), x=numpy.ones((8, 10, 16)))"
+HEADS_RESULT = """
+import sys, numpy, symgrad as sg
+
+class Heads(sg.Model, dtype="float32"):
+    N = int(sys.argv[1])
+    Q, P, V = sg.param(N, 16, 32), sg.param(N, 16, 32), sg.param(N, 16, 32)
+    x, S = sg.series(32), sg.state(N, 16, 16)
+    k = P @ x / sg.norm(P @ x, axis=-1, keepdims=True)
+    S.next = S + (V @ x - sg.einsum("nij,nj->ni", S, k))[:, :, None] * k[:, None, :]
+    loss = sg.sum(sg.tanh(sg.einsum("nij,nj->ni", S.next, Q @ x)) ** 2)
+
+sg.generate(Heads, ".")
+import heads
+heads.gradient(heads.init(), x=numpy.ones((8, 10, 32)))
+"""
 
 
 @contextlib.contextmanager
@@ -66,6 +81,11 @@ def first_result_seconds(is_cached: bool) -> float:
         run = functools.partial(python, "-c", FIRST_RESULT)
         cold = timeit.timeit(run, number=1)
         return median_seconds(run, 0) if is_cached else cold
+
+
+def heads_seconds(heads: int) -> float:
+    with fresh_folder() as python:
+        return timeit.timeit(functools.partial(python, "-c", HEADS_RESULT, str(heads)), number=1)
 
 
 def large_model_seconds(what: str) -> float:

@@ -13,7 +13,7 @@ def forms(case: Heads) -> Forms:
         Q, P, V, B = sg.param(N, K, D), sg.param(N, K, D), sg.param(N, K, D), sg.param(N, D)
         x, S = sg.series(D), sg.state(N, K, K)
 
-        k = P @ x / sg.sqrt(sg.sum((P @ x) ** 2, axis=-1))[:, None]
+        k = P @ x / sg.norm(P @ x, axis=-1, keepdims=True)
         change = sg.sigmoid(B @ x)[:, None] * (V @ x - sg.einsum("nij,nj->ni", S, k))
         S.next = S + change[:, :, None] * k[:, None, :]
         loss = sg.sum(sg.tanh(sg.einsum("nij,nj->ni", S.next, Q @ x)) ** 2)
