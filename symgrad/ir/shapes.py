@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import sympy
 
 from ..errors import ModelError, WrongType
-from .lengths import as_length, is_length
+from .lengths import Quotient, as_length, is_length
 
 Shape: TypeAlias = tuple[sympy.Expr, ...]
 ZERO, ONE = sympy.Integer(0), sympy.Integer(1)
@@ -110,9 +110,11 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     for dimensions in zip(*((ONE,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         proper = set(dimensions) - {ONE}
         if len(proper) > 1:
+            fix = "declare matching dimensions with the same size, or use `@` for a matrix product"
+            if any(length.has(Quotient) for length in proper):
+                fix = "where a division is exact, write `/` for `//`, or declare a multiple such as `2 * N`"
             raise ModelError(
-                f"the shapes {' and '.join(show(shape) for shape in shapes if shape)} do not broadcast",
-                "declare matching dimensions with the same size, or use `@` for a matrix product",
+                f"the shapes {' and '.join(show(shape) for shape in shapes if shape)} do not broadcast", fix
             )
         result.append(proper.pop() if proper else ONE)
     return tuple(result)

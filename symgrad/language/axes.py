@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import sympy
 
 from ..errors import ModelError
-from ..ir import Node
-from ..ir.lengths import as_length, is_length
-from ..ir.operations.arrays import reshape, transpose
-from ..ir.shapes import as_shape, checked_rank, is_size, show, size_of
+from ..ir import ONE, Node, Shape
+from ..ir.lengths import Quotient, as_length, is_length
+from ..ir.operations.arrays import reshape, slice_of, transpose
+from ..ir.shapes import as_shape, checked_rank, is_size, show, size_of, with_lengths
 
 
 def is_int(thing: Any) -> bool:
@@ -43,7 +44,7 @@ def axes_of(x: Node, axes: Any) -> tuple[int, ...]:
 
 def _listed(arguments: Sequence[Any]) -> list[Any]:
     """`f(a, b)` and `f((a, b))` are the same."""
-    is_packed = len(arguments) == 1 and isinstance(arguments[0], tuple | list | range)
+    is_packed = len(arguments) == 1 and isinstance(arguments[0], tuple | list | range | np.ndarray)
     return list(arguments[0] if is_packed else arguments)
 
 
@@ -52,21 +53,33 @@ def reshaped(x: Node, lengths: Sequence[Any]) -> Node:
     left_open = [axis for axis, length in enumerate(given) if is_int(length) and length == -1]
     if not all(map(is_size, given)):
         as_shape([length for axis, length in enumerate(given) if axis not in left_open])
-    shape = list(checked_rank(tuple(map(as_length, given))))
-    refusal = ModelError(
-        f"the shape {show(x.shape)} cannot become {show(tuple(shape))}",
+    written = checked_rank(tuple(map(as_length, given)))
+    is_valid = len(left_open) < 2 and all(not length.is_nonpositive or length == -1 for length in written)
+    for source, wanted in _readings(x.shape, written) if is_valid else ():
+        rest = sympy.expand(sympy.cancel(size_of(source) / -size_of(wanted))) if left_open else ONE
+        shape = tuple(rest if length == -1 else length for length in wanted)
+        if rest.is_integer is not False and all(map(is_length, shape)) and size_of(shape) == size_of(source):
+            for axis, length in enumerate(source):
+                x = x if length == x.shape[axis] else slice_of(x, axis, 0, length)
+            return reshape(x, shape)
+    raise ModelError(
+        f"the shape {show(x.shape)} cannot become {show(written)}",
         "give positive lengths with the same product, of which one may be -1",
     )
-    known = [length for axis, length in enumerate(shape) if axis not in left_open]
-    if len(left_open) > 1 or any(length.is_nonpositive for length in known):
-        raise refusal
-    for axis in left_open:
-        shape[axis] = rest = sympy.expand(sympy.cancel(size_of(x.shape) / size_of(known)))
-        if rest.is_integer is False or not is_length(rest):
-            raise refusal
-    if size_of(shape) != size_of(x.shape):
-        raise refusal
-    return reshape(x, tuple(shape))
+
+
+def _readings(source: Shape, shape: Shape) -> Iterator[tuple[Shape, Shape]]:
+    """The two shapes as they are, and then with exact divisions, which each call checks.
+
+    As in `x.reshape(H, D // H)`, the numbers of entries can be equal only where nothing is rounded.
+    """
+    yield source, shape
+    divisors = [length for length in shape if length.is_positive and length != 1]
+    shares = {as_length(Quotient(whole, n)): sympy.expand(whole / n) for whole in source for n in divisors}
+    yield source, tuple(shares.get(n, n) if n.has(Quotient) and n not in source else n for n in shape)
+    rounded = sympy.Tuple(*shape).atoms(Quotient) ^ sympy.Tuple(*source).atoms(Quotient)
+    exact = {part: part.args[0] / part.args[1] for part in rounded}
+    yield with_lengths((source, shape), lambda length: as_length(length.xreplace(exact)))
 
 
 def transposed(x: Node, axes: Sequence[Any]) -> Node:

@@ -41,7 +41,7 @@ def indexed(x: Node, key: Any, as_node: Callable[[Any], Node]) -> Node:
         elif part is Ellipsis:
             axis += spare
         elif isinstance(part, slice):
-            x, axis = _sliced(x, axis, part), axis + 1
+            x, axis = sliced(x, axis, part), axis + 1
         elif is_size(part):
             _require_inside([part], x.shape[axis], whole)
             x = entry(x, axis, _position(part, x.shape[axis]))
@@ -147,7 +147,7 @@ def _position(position: Any, length: sympy.Expr) -> sympy.Expr:
     return position + length if position.is_negative else position
 
 
-def _sliced(x: Node, axis: int, part: slice) -> Node:
+def sliced(x: Node, axis: int, part: slice) -> Node:
     """Ends are clipped to the axis where that is certain. Elsewhere the call's sizes must keep them inside it."""
     length, step = x.shape[axis], 1 if part.step is None else part.step
     if not (is_int(step) and step) or not all(end is None or is_size(end) for end in (part.start, part.stop)):

@@ -16,13 +16,9 @@ from ..ir.operations import arrays
 from ..ir.shapes import ONE, is_size, show, size_of
 from .axes import axis_of, is_int
 from .columns import like_a_column
-from .indexing import indexed
+from .indexing import sliced
 from .pending import waits
 from .values import Value, as_matrix, as_node, with_columns_placed
-
-
-def _sliced(x: Node, axis: int, part: slice) -> Node:
-    return indexed(x, (*[slice(None)] * axis, part), as_node)
 
 
 def _shapes(nodes: list[Node]) -> str:
@@ -70,7 +66,7 @@ def split(x: Any, parts: Any, axis: int = 0) -> tuple[Value, ...]:
     node = as_node(x)
     axis = axis_of(node, axis)
     if isinstance(parts, list | tuple) and all(map(is_size, parts)):
-        pieces = [_sliced(node, axis, slice(*ends)) for ends in itertools.pairwise([None, *parts, None])]
+        pieces = [sliced(node, axis, slice(*ends)) for ends in itertools.pairwise([None, *parts, None])]
     elif not is_int(parts) or parts < 1:
         raise ModelError(
             f"`sg.split` takes a number of parts or a list of positions, not {parts!r}",
@@ -111,7 +107,7 @@ def _rolled(x: Node, axis: int, shift: sympy.Expr) -> Node:
     if start in (0, length):
         return x
     if start.is_positive and (length - start).is_positive:
-        return arrays.concat([_sliced(x, axis, slice(start, None)), _sliced(x, axis, slice(start))], axis)
+        return arrays.concat([sliced(x, axis, slice(start, None)), sliced(x, axis, slice(start))], axis)
     # At some sizes one of those two slices would be empty.
     return arrays.slice_of(arrays.concat([x, x], axis), axis, start, length)
 

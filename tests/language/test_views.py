@@ -17,7 +17,6 @@ from symgrad.ir.shapes import size_symbol
 
 #: Each is one text for symgrad and for NumPy. A is (N, 3, M), B is (N, M), and s is a scalar.
 VIEWS = [
-    "",
     "A[::2, ::-1, -1]",
     "A[..., None, ::-3]",
     "A[:, -9:9:2]",
@@ -43,15 +42,16 @@ VIEWS = [
     "sg.softmax(A, axis=1) + sg.log_softmax(A, axis=(0, 2))",
     "sg.norm(A, axis=-1) + sg.norm(A, axis=(0, 2)) + sg.norm(B, keepdims=True)",
     "sg.cumsum(A, 0) + sg.cumsum(A, axis=1) * sg.cumsum(A, axis=-1)",
-    "sg.cumsum(B)\n",
-][1:]
+    "sg.cumsum(B)",
+    "A[[[0], [-1]], :, [0, -1, 0]] * A[0, [True, False, True], -1:, None]",
+]
 NUMPY = type("NumPy", (), {name: staticmethod(function) for name, function in plain_numpy.FUNCTIONS.items()})
 
 
 @functools.cache
 def all_views():
     declared = ["N, M = sg.size(), sg.size()", "x, B, s = sg.data(N, 3, M), sg.param(N, M), sg.param()", "A = s * x"]
-    return model_of(declared + [f"v{k} = sg.output({text.strip()})" for k, text in enumerate(VIEWS)])
+    return model_of(declared + [f"v{k} = sg.output({text})" for k, text in enumerate(VIEWS)])
 
 
 def in_numpy(x, B, s):
@@ -147,7 +147,35 @@ def test_sizes_are_not_read_from_a_floor_division():
         sg.compile(model_of(["N = sg.size()", "w = sg.param(N // 2)", "loss = sg.sum(w)"]))
 
 
+def test_a_reshape_divides_exactly(backend):
+    class Pooled(sg.Model):
+        D, H = sg.size(), sg.size()
+        W, x = sg.param(H, D // H), sg.data(D)
+        pooled = sg.output(sg.max(x.reshape(D // 2, 2), axis=1))
+        loss = W.reshape(D) @ x + sg.sum(x.reshape(H, D // H)[0])
+
+    result = (module := built(Pooled, backend)).gradient({"W": np.ones((2, 3))}, x=np.arange(6))
+    assert (result.loss, result.grad["W"].tolist()) == (18, [[0, 1, 2], [3, 4, 5]])
+    for heads, length in [(3, 9), (4, 6)]:
+        with pytest.raises(ValueError, match="whole"):
+            module.gradient({"W": np.ones((heads, length // heads))}, x=np.ones(length))
+
+
+def test_pooling_after_a_stride():
+    class Pooled(sg.Model):
+        N = sg.size()
+        x = sg.param(N, 2)
+        every = x[::3]
+        y = sg.output(sg.sum(every.reshape(every.shape[0] // 2, 2, -1), axis=1))
+
+    for n in (4, 5, 6, 11):
+        x = np.arange(2.0 * n).reshape(n, 2)
+        assert built(Pooled, "numpy").forward({"x": x}).outputs["y"].tolist() == (x[::6] + x[3::6]).tolist()
+
+
 MISTAKES = {
+    "v[::2] * v[1::2]": "such as `2 * N`",
+    "v.reshape(N // 2, 3)": "(N,) cannot become ((N//2), 3)",
     "A.reshape(5, -1)": "(2, 3, 4) cannot become (5, -1)",
     "A.reshape(4, 5)": "(2, 3, 4) cannot become (4, 5)",
     "A.reshape(-1, -1)": "(2, 3, 4) cannot become (-1, -1)",

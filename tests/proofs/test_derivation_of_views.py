@@ -15,14 +15,14 @@ OTHERS += ["A[0, 1:3] * [[1], [2]] * [[[1]], [[3]]]", "B[:1, :1] * sg.stack([s, 
 
 
 def lines_of(view):
-    model = model_of([*DECLARED, f"y = {view.strip()}", "loss = sg.sum(sg.sin(y))"])
+    model = model_of([*DECLARED, f"y = {view}", "loss = sg.sum(sg.sin(y))"])
     return model, [line.strip() for line in sg.derive(model).summary_lines()]
 
 
 @pytest.mark.parametrize("part", range(4))
 def test_the_text_computes_the_gradient(part):
     views = [*VIEWS, *OTHERS][part::4]
-    lines = [f"y{k} = {view.strip()}" for k, view in enumerate(views)]
+    lines = [f"y{k} = {view}" for k, view in enumerate(views)]
     loss = " + ".join(f"sg.sum(sg.sin(y{k}))" for k in range(len(views)))
     model = model_of([*DECLARED, *lines, f"loss = {loss}"])
     assert assert_the_text_computes_the_gradient(model) == 4
