@@ -46,7 +46,7 @@ def layouts_for(model: Specification, backend: str, entry_point: str = "gradient
         # With parameters alone there are no points to fill lanes with, though a Hessian has its directions.
         nodes = model.equations.order()
     shapes = {part.shape for node in nodes for part in (node, *node.operands)}
-    of_routines = {node.operands[0].shape[-1:] for node in model.equations.order() if isinstance(node.op, Opaque)}
+    of_routines = {node.operands[0].shape for node in model.equations.order() if isinstance(node.op, Opaque)}
     if all(shape == _fixed(shape) and _fits(shape, LONGEST_SMALL_AXIS) for shape in shapes | of_routines):
         return ("lanes",)
     return ("wide", "lanes") if all(_fits(_fixed(shape), LONGEST_AXIS_IN_LANES) for shape in shapes) else ("wide",)

@@ -46,6 +46,19 @@ class NoisyTensors(sg.Model, scheme="milstein"):
     loss = sg.mean(sg.cumsum(x.final, axis=1) ** 2) / N
 
 
+class Factored(sg.Model):
+    """Stacks that are factored for the call and for each example: definite, general and triangular."""
+
+    K, D = sg.size(), sg.size()
+    R, x = sg.param(K, D, D), sg.data(K, D)
+
+    C = sg.sin(R) @ sg.sin(R).mT / D + sg.eye(D)
+    A = C + sg.tanh(x[:, :, None] * R[:, 0, None]) / (2 * D)
+    white = sg.solve(sg.cholesky(C), x[..., None])
+    y = sg.output(sg.solve(A, white)[..., 0])
+    loss = sg.mean(y**2) + sg.mean(sg.logdet(A) + sg.logdet(C)) + sg.mean(sg.expm(A))
+
+
 class Timeless(sg.Model):
     D, H, K = sg.size(), sg.size(), sg.size()
     U, V, b = sg.param(H, D), sg.param(H, K), sg.param(H)
@@ -98,6 +111,6 @@ class Reverting(sg.Model, scheme="milstein"):
     loss = x.final**2
 
 
-PLAIN = (Layers, Filter, LSTM, Garch, Matrices, Tensors, Timeless)
+PLAIN = (Layers, Filter, LSTM, Garch, Matrices, Factored, Tensors, Timeless)
 DRAWN = (Noisy, Jumping, Correlated, Integrated, IntegratedScalar, Reverting, Langevin, NoisyTensors)
 KINDS = {model.__name__: model for model in PLAIN + DRAWN}

@@ -12,13 +12,12 @@ from ..layouts.variants import ROUNDINGS_IN_PIVOT
 from ..staging.memory import Ramp, advanced, counts, fewer, load, more, parts_of, register_lanes, store
 from ..staging.values import BOOL, INT64, Value, Variable, loop, staged, when, where
 from ..threads.teams import share_matrix
-from .squares import reflect, spacing_of, symmetrise, transpose_into
-from .stacks import each_matrix
+from .small_factors import cholesky_in_lanes, factors_in_lanes
+from .small_stacks import SMALL_MATRIX, each_large_matrix
+from .squares import reflect, spacing_of, symmetrise
 from .substitution import BY_DIAGONAL, BY_ONE, eliminate_panel, substitute, take_off
 from .tiles import TILE_ROWS, outlined, panels_over, share_of, widest_panel
-
-#: Up to this size, looking for symmetry costs more than it saves.
-SMALL_MATRIX = 8
+from .transposing import transpose_squares
 
 
 def runs_between(pointer: Value, start: Any, stop: Any) -> Iterator[Ramp]:
@@ -114,7 +113,7 @@ def copy_rows(result: Value, r_row: Value, source: Value, s_row: Value, rows: Va
 
 def cholesky_in_blocks(kernel: Any, p: Point, result: Buffer, operand: Buffer) -> None:
     """The lower factor of the symmetric part. It holds NaN if that is not positive definite."""
-    for factor, matrix in each_matrix(p, (result, 2), (operand, 2)):
+    for factor, matrix in each_large_matrix(kernel, p, cholesky_in_lanes, (result, 2), (operand, 2)):
         size, yes = staged(matrix.rows, INT64), staged(1, BOOL)
         symmetrise(size, *factor.memory, *matrix.memory)
         upper_cholesky(kernel, *factor.memory, size)
@@ -123,11 +122,14 @@ def cholesky_in_blocks(kernel: Any, p: Point, result: Buffer, operand: Buffer) -
 
 def factors_in_blocks(kernel: Any, p: Point, result: Buffer, operand: Buffer, *cholesky: Buffer) -> None:
     """Cholesky's if the matrix is symmetric and clearly definite, and else LU. The model may have the first anyway."""
-    for factors, matrix, *known in each_matrix(p, *((buffer, 2) for buffer in (result, operand, *cholesky))):
+    operands = [(buffer, 2) for buffer in (result, operand, *cholesky)]
+    for factors, matrix, *known in each_large_matrix(kernel, p, factors_in_lanes, *operands):
         size, is_done = staged(matrix.rows, INT64), Variable(staged(0, BOOL))
         with when(size > SMALL_MATRIX), when(symmetrise(size, *factors.memory, *matrix.memory) != 0):
             if known:
-                transpose_into(*factors.memory, *known[0].memory, size, size)
+                transpose_squares(
+                    factors.pointer, known[0].pointer, factors.strides[0], known[0].strides[0], size, size
+                )
             else:
                 upper_cholesky(kernel, *factors.memory, size)
             is_done.value = 1

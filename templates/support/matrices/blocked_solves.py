@@ -10,10 +10,13 @@ from ..staging.memory import advanced, counts, fewer, register_lanes, store
 from ..staging.values import BOOL, INT64, Value, Variable, loop, staged, when, where
 from ..threads.teams import share_matrix
 from .blocked_factors import copy_rows, exchange_rows, runs_between
-from .squares import reflect, transpose_into
-from .stacks import Factored, Triangle, each_matrix
+from .small_factors import factored_inverse_in_lanes, factored_solve_in_lanes
+from .small_stacks import each_large_matrix
+from .squares import reflect
+from .stacks import Factored, Triangle, each_matrix, factored_logdet_in_lanes, set_logdet
 from .substitution import BY_DIAGONAL, BY_NAN, BY_ONE, NOT_SOLVING, substitute
 from .tiles import outlined, panels_over
+from .transposing import transpose_squares
 from .vector_solves import solve_for_vector
 
 #: What the right side is: any, or the identity, of whose solution all is wanted or only the lower half.
@@ -71,11 +74,16 @@ class BlockedSolver:
 def factored_solve_in_blocks(
     kernel: Any, p: Point, result: Buffer, stored: Buffer, right: Buffer, *, rank: int, form: str, transposed: bool
 ) -> None:
-    if rank == 1:
-        return solve_for_vector(kernel, p, result, stored, right, form, transposed)
-    for x, matrix, b in each_matrix(p, (result, rank), (stored, 2), (right, rank)):
-        copy_rows(*x.memory, *b.memory, *counts(x.rows, x.columns))
-        BlockedSolver(kernel, Factored(matrix, form, transposed)).solve(*x.memory, x.columns)
+    operands, options = (
+        ((result, rank), (stored, 2), (right, rank)),
+        {"rank": rank, "form": form, "transposed": transposed},
+    )
+    for x, matrix, b in each_large_matrix(kernel, p, factored_solve_in_lanes, *operands, **options):
+        if rank == 1:
+            solve_for_vector(kernel, x, Factored(matrix, form, transposed), b)
+        else:
+            copy_rows(*x.memory, *b.memory, *counts(x.rows, x.columns))
+            BlockedSolver(kernel, Factored(matrix, form, transposed)).solve(*x.memory, x.columns)
 
 
 def factored_solve_for_points(
@@ -92,22 +100,30 @@ def factored_solve_for_points(
 ) -> None:
     """For a shared matrix. The vectors of all the points of `span` become the columns of panels."""
     if isinstance(span.count, int):
-        return solve_for_vector(kernel, span.first_point(), result, stored, right, form, transposed)
+        point = span.first_point()
+        return factored_solve_in_blocks(
+            kernel, point, result, stored, right, rank=rank, form=form, transposed=transposed
+        )
     lanes, (x_row, b_row, count) = kernel.lanes, counts(result.point_stride, right.point_stride, span.count)
     for x, matrix, b in each_matrix(span.first_point(), (result, rank), (stored, 2), (right, rank)):
         kernel.stop_if_asked()
         solver = BlockedSolver(kernel, Factored(matrix, form, transposed))
         for first, vectors in panels_over(count, lanes):
             row, points = vectors * lanes, fewer(vectors * lanes, count - first)
-            transpose_into(panel.pointer, row, advanced(b.pointer, first * b_row), b_row, points, solver.size)
+            transpose_squares(panel.pointer, advanced(b.pointer, first * b_row), row, b_row, solver.size, points)
             solver.solve(panel.pointer, row, row)
-            transpose_into(advanced(x.pointer, first * x_row), x_row, panel.pointer, row, solver.size, points)
+            transpose_squares(advanced(x.pointer, first * x_row), panel.pointer, x_row, row, points, solver.size)
 
 
 def factored_inverse_in_blocks(kernel: Any, p: Point, result: Buffer, stored: Buffer, *, form: str) -> None:
     """The transpose of the inverse. Of a symmetric one, only the lower half is solved for."""
-    for x, matrix in each_matrix(p, (result, 2), (stored, 2)):
+    for x, matrix in each_large_matrix(kernel, p, factored_inverse_in_lanes, (result, 2), (stored, 2), form=form):
         solver = BlockedSolver(kernel, factors := Factored(matrix, form, transposed=True))
         solver.solve(*x.memory, solver.size, where(factors.is_symmetric, HALF_OF_INVERSE, IDENTITY))
         with when(factors.is_symmetric):
             reflect(*x.memory, solver.size, staged(0, BOOL), staged(0, BOOL))
+
+
+def factored_logdet_in_blocks(kernel: Any, p: Point, result: Buffer, stored: Buffer, *, form: str) -> None:
+    for answer, matrix in each_large_matrix(kernel, p, factored_logdet_in_lanes, (result, 0), (stored, 2), form=form):
+        set_logdet(kernel, answer, Factored(matrix, form))

@@ -1,4 +1,4 @@
-"""Transposing, by squares that are one vector wide."""
+"""Work between the two triangles of a matrix, by squares that are one vector wide."""
 
 from __future__ import annotations
 
@@ -34,14 +34,6 @@ def store_square(square: list[Value], matrix: Value, *place: Value) -> None:
 def upper_squares(matrix: Value, size: Value) -> Iterator[tuple[Value, Value]]:
     lanes = register_lanes(matrix.element.pointee)
     return ((i, j) for i in loop(0, size, lanes) for j in loop(i, size, lanes))
-
-
-@outlined
-def transpose_into(result: Value, r_row: Value, source: Value, s_row: Value, rows: Value, columns: Value) -> None:
-    lanes = register_lanes(source.element.pointee)
-    for i in loop(0, rows, lanes):
-        for j in loop(0, columns, lanes):
-            store_square(interleaved(load_square(source, s_row, rows, i, j)), result, r_row, columns, j, i)
 
 
 @outlined

@@ -107,20 +107,18 @@ class Factored:
         return found.value
 
 
-def factored_logdet_in_lanes(kernel: Any, p: Point, result: Buffer, stored: Buffer, *, form: str) -> None:
+def set_logdet(kernel: Any, answer: MatrixView, factors: Factored) -> None:
     """-inf for a singular matrix, and NaN for a negative determinant."""
+    sign, total = Variable(answer.number(1)), Variable(answer.number(0).to(FLOAT64))
+    for k in counted(0, factors.size):
+        entry = factors.stored[k, k]
+        is_flipped = (entry < 0) ^ (factors.pivot(k) > kernel.real(k)) if factors.is_pivoted else entry < 0
+        sign.value = where(entry == 0, 0, where(is_flipped, -sign.value, sign.value))
+        total.value += log(absolute(entry)).to(FLOAT64)
+    logarithm = where(factors.is_symmetric, total.value * 2, total.value).to(answer.buffer.element)
+    answer[0, 0] = where(sign.value < 0, math.nan, logarithm)
+
+
+def factored_logdet_in_lanes(kernel: Any, p: Point, result: Buffer, stored: Buffer, *, form: str) -> None:
     for answer, matrix in each_matrix(p, (result, 0), (stored, 2)):
-        factors, sign = Factored(matrix, form), Variable(answer.number(1))
-        total = Variable(
-            staged(0, result.element if isinstance(factors.size, int) and factors.size <= 8 else FLOAT64, p.lanes)
-        )
-        for k in counted(0, factors.size):
-            entry = matrix[k, k]
-            is_flipped = (entry < 0) ^ (factors.pivot(k) > kernel.real(k)) if factors.is_pivoted else entry < 0
-            sign.value = where(entry == 0, 0, where(is_flipped, -sign.value, sign.value))
-            total.value += log(absolute(entry)).to(total.element)
-        logarithm = where(factors.is_symmetric, total.value * 2, total.value).to(result.element)
-        answer[0, 0] = where(sign.value < 0, math.nan, logarithm)
-
-
-factored_logdet_in_blocks = factored_logdet_in_lanes
+        set_logdet(kernel, answer, Factored(matrix, form))

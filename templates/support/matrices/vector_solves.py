@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..layouts.buffers import Buffer
-from ..layouts.points import Point
 from ..staging.memory import Ramp, interleaved, lanes_below, load, parts_of, register_lanes, store
 from ..staging.values import BOOL, INT64, Value, Variable, loop, shuffle, staged, where
 from .small_factors import exchange_in_lanes
 from .squares import lines_of_square, load_square
-from .stacks import Factored, each_matrix
+from .stacks import Factored, MatrixView
 from .tiles import outlined, pairwise_sum
 
 #: Independent sums, which hide the latency of a multiply-add.
@@ -54,19 +52,16 @@ def substitute_vector(
         store(x, Ramp(first, lanes), where(is_present, rest * reciprocals, 0))
 
 
-def solve_for_vector(
-    kernel: Any, p: Point, result: Buffer, stored: Buffer, right: Buffer, form: str, transposed: bool
-) -> None:
-    for x, matrix, b in each_matrix(p, (result, 1), (stored, 2), (right, 1)):
-        factors, size = Factored(matrix, form, transposed), staged(x.rows, INT64)
-        above = where(factors.is_singular(), math.nan, x.number(1))
-        for run in kernel.along(x.rows):
-            x[run, 0] = b[run, 0]
-        for k in loop(0, where(factors.is_symmetric, 0, size)) if factors.is_pivoted and not transposed else ():
-            exchange_in_lanes(x, k, factors.pivot(k), size)
-        for triangle, backward in ((factors.first, False), (factors.second, True)):
-            if triangle:
-                options = {"backward": backward, "by_columns": triangle.matrix.is_transposed != backward}
-                substitute_vector(x.pointer, *matrix.memory, size, staged(triangle.is_unit, BOOL), above, **options)
-        for k in loop(0, where(factors.is_symmetric, 0, size)) if factors.is_pivoted and transposed else ():
-            exchange_in_lanes(x, size - 1 - k, factors.pivot(size - 1 - k), size)
+def solve_for_vector(kernel: Any, x: MatrixView, factors: Factored, b: MatrixView) -> None:
+    size, above = staged(x.rows, INT64), where(factors.is_singular(), math.nan, x.number(1))
+    exchanges = where(factors.is_symmetric, 0, size)
+    for run in kernel.along(x.rows):
+        x[run, 0] = b[run, 0]
+    for k in loop(0, exchanges) if factors.is_pivoted and not factors.is_transposed else ():
+        exchange_in_lanes(x, k, factors.pivot(k), size)
+    for triangle, backward in ((factors.first, False), (factors.second, True)):
+        if triangle:
+            options = {"backward": backward, "by_columns": triangle.matrix.is_transposed != backward}
+            substitute_vector(x.pointer, *factors.stored.memory, size, staged(triangle.is_unit, BOOL), above, **options)
+    for k in loop(0, exchanges) if factors.is_pivoted and factors.is_transposed else ():
+        exchange_in_lanes(x, size - 1 - k, factors.pivot(size - 1 - k), size)

@@ -20,6 +20,10 @@ def module_of(model, layout, dtype="float64"):
     return built(model, "numpy", dtype) if layout == "numpy" else held_to(built(model, "numba", dtype), layout)
 
 
+def slow(*cases):
+    return [pytest.param(*np.atleast_1d(case).tolist(), marks=pytest.mark.slow) for case in cases]
+
+
 def assert_near(found, wanted, tolerance, label=""):
     assert np.shape(found) == np.shape(wanted), label
     assert np.abs(found - wanted).max() <= tolerance * np.abs(wanted).max(), label
@@ -162,7 +166,7 @@ def stacks(K, D, examples):
     return params, data, loss
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", ["numpy", *slow("entries", "rows")])
 def test_gradients_through_stacks_that_broadcast(layout):
     for sizes in [(2, 3, 5), (3, 11, 2)]:
         params, data, loss = stacks(*sizes)
@@ -173,9 +177,7 @@ def test_gradients_through_stacks_that_broadcast(layout):
             assert_near(found.grad[name], wanted.numpy(), 1e-11, name)
 
 
-@pytest.mark.parametrize(
-    "layout", ["numpy", *(pytest.param(name, marks=pytest.mark.slow) for name in ("entries", "rows", "directions"))]
-)
+@pytest.mark.parametrize("layout", ["numpy", *slow("entries", "rows", "directions")])
 def test_the_hessian_through_stacks(layout):
     params, data, loss = stacks(2, 2, 2)
     ends = np.cumsum([value.size for value in params.values()])[:-1].tolist()
@@ -189,6 +191,40 @@ def test_the_hessian_through_stacks(layout):
         of_flat, torch.tensor(np.concatenate([v.ravel() for v in params.values()]))
     )
     assert_near(module_of(Stacks, layout).hessian(params, **data), wanted.numpy(), 1e-11)
+
+
+class Likelihoods(sg.Model):
+    """A Gaussian process, whose pairs of points are never stored, and a mixture, whose factors all examples share."""
+
+    N, D, K = sg.size(), sg.size(), sg.size()
+    length, noise, R, mean, X, y = sg.param(D), sg.param(), sg.param(K, D, D), sg.param(K, D), sg.data(N, D), sg.data(N)
+
+    Z = X / length
+    kernel = sg.exp(-sg.sum((Z[:, None] - Z) ** 2, axis=-1)) + noise * sg.eye(N)
+    white = sg.solve(sg.cholesky(R @ R.mT + sg.eye(D)), (X[0] - mean)[..., None])
+    loss = y @ sg.solve(kernel, y) + sg.logdet(kernel) - sg.logsumexp(-sg.sum(white**2, axis=(1, 2)))
+
+
+@pytest.mark.parametrize("layout", ["numpy", "entries", *slow("team", "rows")])
+def test_a_gaussian_process_and_a_mixture(layout):
+    for examples, N, D, K in [(2, 75, 3, 11), (37, 5, 10, 2)]:
+        rng = np.random.default_rng(0)
+        shapes = {"R": (K, D, D), "mean": (K, D), "X": (examples, N, D), "y": (examples, N)}
+        given = {"length": rng.uniform(1, 2, D), "noise": 0.3} | {
+            name: rng.normal(size=n) for name, n in shapes.items()
+        }
+        length, noise, R, mean, X, y = leaves = [torch.tensor(np.array(x), requires_grad=True) for x in given.values()]
+        kernel = (-(((X[:, :, None] - X[:, None]) / length) ** 2).sum(-1)).exp() + noise * InTorch.eye(N)
+        gaps = (X[:, :1] - mean)[..., None]
+        squares = (gaps * (R @ R.mT + torch.eye(D)).inverse().matmul(gaps)).sum((2, 3))
+        loss = (
+            (y[:, None] @ kernel.inverse() @ y[..., None]).sum() + kernel.logdet().sum() - (-squares).logsumexp(1).sum()
+        )
+        data = {name: given.pop(name) for name in "Xy"}
+        found = module_of(Likelihoods, layout).gradient(given, **data, wrt=(*given, *data), threads=2)
+        assert_near(found.loss, loss.item(), 1e-12)
+        for name, wanted in zip([*given, *data], torch.autograd.grad(loss, leaves), strict=True):
+            assert_near(found.grad[name], wanted.numpy(), 1e-11, name)
 
 
 class Exponential(sg.Model):
@@ -225,7 +261,12 @@ def exact_exponentials():
 
 
 @pytest.mark.parametrize(
-    ("layout", "dtype"), [*((name, "float64") for name in LAYOUTS), *((name, "float32") for name in LAYOUTS[:2])]
+    ("layout", "dtype"),
+    [
+        *((name, "float64") for name in LAYOUTS),
+        ("numpy", "float32"),
+        *slow(("entries", "float32"), ("rows", "float32")),
+    ],
 )
 def test_the_exponential_and_its_gradient_at_every_norm_in_one_call(layout, dtype):
     module, (W, A, values, slopes) = module_of(Exponential, layout, dtype), exact_exponentials()
