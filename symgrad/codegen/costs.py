@@ -113,7 +113,7 @@ def _in_lanes(node: Node) -> sympy.Expr:
         # With pivots, it tries every row for each exchange.
         has_pivots = node.op is factors or node.operands[0].op is factors
         entries = sympy.Mul(*node.op.stack(node), node.operands[0].shape[-1] ** 2)
-        return (12 if has_pivots else 6) * _arithmetic(node) + 3 * entries
+        return 12 * _arithmetic(node) + 3 * entries if has_pivots else 3 * _arithmetic(node)
     # No product has a register tile.
     return _arithmetic(node) * (4 if node.op is product else 1)
 
@@ -121,7 +121,9 @@ def _in_lanes(node: Node) -> sympy.Expr:
 def _in_wide(node: Node) -> sympy.Expr:
     if isinstance(node.op, Opaque):
         rows = sympy.Mul(*node.op.stack(node), node.operands[0].shape[-1])
-        return 2 * _arithmetic(node) + rows * (_TRANSPOSE if is_shared_solve(node) else _ROW_OF_ROUTINE)
+        if is_shared_solve(node):
+            return 2 * _arithmetic(node) + _TRANSPOSE * (rows + _IDLE_LANES * sympy.Mul(*node.op.stack(node)))
+        return 2 * _arithmetic(node) + _ROW_OF_ROUTINE * rows
     if is_stacked_product(node):
         has_tiles = any(tiling(node, node.attributes[2][-1:], is_total) for is_total in (False, True))
         vectors = sympy.Mul(*node.shape[:-1]) * node.op.terms(node)

@@ -43,7 +43,10 @@ def symmetrise(size: Value, result: Value, r_row: Value, source: Value, s_row: V
     agrees = Variable(staged(1, BOOL, lanes))
     for i, j in upper_squares(source, size):
         upper, lower = load_square(source, s_row, size, i, j), interleaved(load_square(source, s_row, size, j, i))
-        means, is_past = [(a + b) * 0.5 for a, b in zip(upper, lower, strict=True)], Ramp(j, lanes).indices() >= size
+        means, is_past = (
+            [a * 0.5 + b * 0.5 for a, b in zip(upper, lower, strict=True)],
+            Ramp(j, lanes).indices() >= size,
+        )
         for k, (entry, mean) in enumerate(zip(upper, means, strict=True)):
             is_close = absolute(entry - mean) <= absolute(mean) * (2 * spacing_of(source))
             agrees.value &= is_close | is_past | (i + k >= size)
