@@ -111,7 +111,7 @@ def _arithmetic(node: Node) -> sympy.Expr:
 def _in_lanes(node: Node) -> sympy.Expr:
     if isinstance(node.op, Opaque):
         # With pivots, it tries every row for each exchange.
-        has_pivots = node.op is factors or node.operands[0].op is factors
+        has_pivots = any(x.op is factors and x.level is not Level.CALL for x in (node, node.operands[0]))
         entries = sympy.Mul(*node.op.stack(node), node.operands[0].shape[-1] ** 2)
         return 12 * _arithmetic(node) + 3 * entries if has_pivots else 3 * _arithmetic(node)
     # No product has a register tile.

@@ -7,6 +7,7 @@ from modules import built
 
 import symgrad as sg
 from symgrad.calculus.entry_points import derive_entry_points
+from symgrad.calculus.expand import expand
 
 A = np.array([[0.1, 0.2], [0, -0.3]])
 
@@ -40,6 +41,17 @@ def test_a_likelihood_written_with_the_factor_needs_no_adjoint_of_it():
     np.testing.assert_allclose([found.loss, *found.grad["b"]], [np.log(2), 0.5, 0.5])
     np.testing.assert_allclose(found.grad["C"], np.eye(2) / 4)
     assert np.isnan(module.gradient({"C": -np.eye(2), "b": [1, 1]}).loss)
+
+
+@pytest.mark.parametrize(("matrix", "solves"), [("R @ R.T + sg.eye(3)", 1), ("(R + R.T) / 2", 1), ("R @ R", 2)])
+def test_a_quadratic_form_needs_no_inverse_and_one_solve_if_it_is_symmetric(matrix, solves):
+    class Form(sg.Model):
+        R, b = sg.param(3, 3), sg.param(3)
+        loss = sg.sin(b @ (sg.inv(eval(matrix, {"sg": sg, "R": R})) @ b))
+
+    nodes = expand(derive_entry_points(Form.__specification__).entry_points["gradient"]).order()
+    assert [node.op.name for node in nodes if "factor" in node.op.name] == ["factors", *["factored_solve"] * solves]
+    sg.derive(Form)
 
 
 @pytest.mark.parametrize("estimator", ["reparam", "price"])

@@ -46,8 +46,7 @@ def is_semidefinite(node: Node, shape: Shape) -> bool:
     if node.shape[-2:] != shape[-2:]:
         return False
     if op is product:
-        of_a, of_b, (*_, row, column) = node.attributes
-        return operands[0] is operands[1] and column not in of_a and of_a.replace(row, column) == of_b
+        return matrices.is_gram(node)
     if op is elementwise.where:
         chosen = operands[1]
         return node is matrices.eye(shape[-1]) or (is_nonnegative(chosen) and node is matrices.only_diagonal(chosen))

@@ -211,6 +211,7 @@ IDENTITIES: tuple[Identity | ArrayIdentity, ...] = (
     ArrayIdentity("entropy", lambda v: elementwise.multiply(_exp(v), v), _entropy, Use.FIRST),
     ArrayIdentity("softmax", lambda v: elementwise.divide(_exp(v), _sum(_exp(v))), _share_of_sum),
     ArrayIdentity("cholesky-logdet", definite.written_logdet, definite.logdet_of_factor, Use.FIRST),
+    ArrayIdentity("inverse-product", definite.written_product, definite.product_with_inverse, Use.FIRST),
     ArrayIdentity("cholesky-solve", definite.written_solve, definite.solve_with_both_factors, Use.FIRST),
     ArrayIdentity("cholesky-squares", definite.written_squares, definite.squares_of_whitened, Use.FIRST),
 )

@@ -1,13 +1,13 @@
-"""Finds the solves, log-determinants and quadratic forms that a model writes with a Cholesky factor."""
+"""Finds the solves, log-determinants and squares that a model writes with a Cholesky factor or an inverse."""
 
 from __future__ import annotations
 
 import sympy
 
 from ...ir import INPUT, Level, Node, Role, constant_value
-from ...ir.operations import arrays, elementwise
+from ...ir.operations import arrays, elementwise, matmul, product
 from ...ir.operations.definite import definite_logdet, definite_solve, mahalanobis
-from ...ir.operations.linalg import cholesky, logdet, solve
+from ...ir.operations.linalg import cholesky, inv, logdet, solve
 from ...ir.operations.matrices import diag, matrix_of_diagonal, transposed, with_axes
 
 
@@ -55,6 +55,17 @@ def squares_of_whitened(node: Node) -> Node | None:
     return arrays.reshape(summed, node.shape)
 
 
+def product_with_inverse(node: Node) -> Node | None:
+    """Of an inverse and a vector, at one point. As a solve it is more accurate, and its adjoint is not cubic."""
+    if node.op is not product or node.attributes[1:] != ("k", "i"):
+        return None
+    inverse, vector = node.operands
+    if inverse.op is not inv or inverse.level is not node.level:
+        return None
+    (matrix,) = inverse.operands
+    return solve(matrix if node.attributes[0] == "ik" else transposed(matrix), vector)
+
+
 # An example of each, on a stack like that of the vector `v`.
 
 
@@ -80,3 +91,9 @@ def written_solve(v: Node) -> Node:
 def written_squares(v: Node) -> Node:
     white = solve(*_factor_and_column(v))
     return arrays.sum_of(elementwise.power(white, 2), (1, 2) if white.rank > 1 else None)
+
+
+def written_product(v: Node) -> Node:
+    factor, vector = _factor_and_column(arrays.zeros(v.shape[-1:]))
+    inverse = inv(*factor.operands)
+    return matmul(inverse, vector) if v.rank > 1 else matmul(vector, inverse)

@@ -12,7 +12,8 @@ from ..graph import TABLE, Node, constant_value
 from ..index_maps import counter
 from ..shapes import ONE, Shape, as_ints, show
 from .arrays import arange, reshape, sum_of, transpose, view_of
-from .elementwise import add, divide, equal, greater_equal, multiply, negative, scale, subtract, where
+from .elementwise import Elementwise, add, divide, equal, greater_equal, multiply, negative, scale, subtract, where
+from .products import product
 
 #: How many operations are looked through for a triangle.
 _DEEPEST = 8
@@ -131,3 +132,22 @@ def _keeps_matrices(node: Node) -> bool:
     return view.coordinates[-2:] == (counter(last - 1), counter(last)) and not any(
         k >= last - 1 for at in view.coordinates[:-2] for k, _ in at.terms
     )
+
+
+def is_gram(node: Node) -> bool:
+    """Whether it is X Xᵀ, or a stack of those."""
+    if node.op is not product or not is_square(node):
+        return False
+    of_a, of_b, (*_, row, column) = node.attributes
+    return node.operands[0] is node.operands[1] and column not in of_a and of_a.replace(row, column) == of_b
+
+
+def is_symmetric(node: Node, depth: int = _DEEPEST) -> bool:
+    """Whether each matrix equals its transpose by the way it is built. A scalar does, and a stack of them."""
+    if all(length == 1 for length in node.shape[-2:]) or is_gram(node):
+        return True
+    if not depth or not is_square(node) or not isinstance(node.op, Elementwise):
+        return False
+    if node.op is add and is_square(first := node.operands[0]) and node.operands[1] is transposed(first):
+        return True
+    return triangle_of(node) == ~Triangular.NO or all(is_symmetric(x, depth - 1) for x in node.operands)

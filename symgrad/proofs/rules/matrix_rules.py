@@ -11,11 +11,11 @@ from ...calculus.derivatives.forward import forward
 from ...calculus.derivatives.reverse import Seed, reverse
 from ...calculus.factoring import factored
 from ...ir import Equations, Level, Node
-from ...ir.operations import total
+from ...ir.operations import matmul, total
 from ...ir.operations.definite import definite_inv
-from ...ir.operations.elementwise import negative
+from ...ir.operations.elementwise import add, multiply, negative
 from ...ir.operations.linalg import cholesky, inv, logdet, solve
-from ...ir.operations.matrices import transposed, tril
+from ...ir.operations.matrices import eye, transposed, tril
 from ...ir.operations.matrix_exponential import expm
 from ...ir.shapes import size_symbol
 from ..algebra.exact import Evaluation, variable
@@ -68,6 +68,8 @@ def _of_factoring(distort: Distortion) -> Iterator[Step]:
     lower, factor = tril(A), cholesky(A)
     matrices = [A, transposed(A), lower, transposed(lower), transposed(factor)]
     nodes = [node for x in matrices for node in (solve(x, b), inv(x), logdet(x))]
+    gram, weighted = add(matmul(A, transposed(A)), eye(A.shape[0])), multiply(variable("w"), b)
+    nodes += [solve(gram, b), inv(gram), *(solve(transposed(x), weighted) for x in (gram, A))]
     nodes += [definite_inv(A), total(negative(solve(factor, b)), Level.ROW, Level.CALL)]
     computed, evaluation = (
         factored(Equations(dict(zip(map(str, itertools.count()), nodes, strict=False)))),
