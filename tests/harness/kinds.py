@@ -37,10 +37,10 @@ class Tensors(sg.Model):
 
 class NoisyTensors(sg.Model, scheme="milstein"):
     N, M = sg.size(), sg.size()
-    m, s = sg.param(2, N, M), sg.param(N, 1, init=0.5)
+    m, s, level = sg.param(2, N, M), sg.param(N, 1, init=0.5), sg.data(M)
     x, dW = sg.state(2, N, M), sg.wiener(2, N, M)
 
-    start = sg.normal(m, std=s)
+    start = sg.normal(m + level, std=s)
     x.init = start
     x.d = (sg.roll(x, 1, axis=2) - x[::-1]) * sg.dt + s * sg.cos(x) * dW
     loss = sg.mean(sg.cumsum(x.final, axis=1) ** 2) / N

@@ -89,7 +89,9 @@ class _Scatter(_Mapped):
     def terms(self, node: Node) -> sympy.Expr:
         (view,) = node.attributes
         overlaps = (view.lengths[k] for at in view.coordinates for k, _ in at.terms[1:])
-        return size_of((*overlaps, *(view.shape[axis] for axis in view.picked)))
+        moving = {k for at in view.coordinates for k, _ in at.terms}
+        # The picks move with some of these counters, and may name one entry every time.
+        return size_of((*overlaps, *(length for k, length in enumerate(view.lengths) if k not in moving)))
 
 
 class _Concat(Operation):

@@ -12,7 +12,7 @@ from .elementwise import Elementwise, absolute, divide, greater, less, logical_a
 from .softmax import max_of
 
 #: A square of its own tells a norm from a root that the model spells out, which pays for no scale.
-square = Elementwise("square", x**2, computed_as=lambda a: multiply(a, a))
+square = Elementwise("norm_term", x**2, computed_as=lambda a: multiply(a, a))
 
 
 def norm(entries: Node, axes: Sequence[int]) -> Node:

@@ -16,8 +16,9 @@ from ...calculus.entry_points import Derived
 from ...calculus.expand import expand
 from ...ir import Interpreter, Level, Point, Role, role_of
 from ...ir.operations import product, total
-from ...ir.operations.arrays import sum_of
+from ...ir.operations.arrays import scatter, sum_of
 from ...ir.operations.elementwise import COMPARISONS, absolute, add, maximum, minimum, relu, subtract
+from ...ir.operations.running import cumsum
 from . import margins
 from .dimensions import small_sizes
 from .domain import Goal
@@ -40,7 +41,7 @@ _MOST_PRECISE_READS = 200_000
 _MOST_ENTRIES = 60_000_000
 _TRIES, _STEPS, _MOST_GOALS = 24, 4, 4
 _CHOICES = (*COMPARISONS, maximum, minimum, relu, absolute)
-_SUMS = (add, subtract, sum_of, product, total)
+_SUMS = (add, subtract, sum_of, cumsum, scatter, product, total)
 #: In floating point, rounding would decide the ties that whole numbers bring.
 _STYLES = tuple(style for style in STYLES if style != TIES)
 
