@@ -13,7 +13,7 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         close = " or ".join(f"`sg.{known}`" for known in mistyped(name, __all__))
         fix = FIXES.get(name, f"did you mean {close}?" if close else "docs/language.md lists the operations")
-        # With a name and no object, Python adds no guess of its own, such as `exp` for `expm`.
+        # With a name and no object, Python adds no guess of its own, such as `log` for `logm`.
         raise AttributeError(f"symgrad has no `{name}`: {fix}", name=name)
     return _load(name)
 
