@@ -9,6 +9,7 @@ import plain_numpy
 import pytest
 from modules import imported
 from random_models import model_of, random_body
+from random_tensors import TensorWriter
 
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.checking import CASES, Case, Checker, compare
@@ -54,11 +55,11 @@ def assert_module_is_right(body, folder, layout, dtype="float64", cases=CASES, s
 
 def test_the_models_cover_the_table_of_operations():
     used = set()
-    for seed in SEEDS:
-        derived = derive_entry_points(model_of(random_body(seed)).__specification__)
+    for body in [*map(random_body, SEEDS), *(random_body(seed, writer=TensorWriter) for seed in range(20))]:
+        derived = derive_entry_points(model_of(body).__specification__)
         used |= {node.op.name for entry_point in derived.entry_points.values() for node in entry_point.order()}
     # Draws and their kin are rewritten into these tables' operations, and `sg.time` and `sg.dt` into inputs.
-    tables = ("graph", "elementwise", "arrays", "products", "softmax", "linalg", "timeline")
+    tables = ("graph", "elementwise", "arrays", "products", "softmax", "linalg", "timeline", "running")
     assert {name for name, op in OPERATIONS.items() if type(op).__module__.endswith(tables)} - used == {"dt", "time"}
 
 

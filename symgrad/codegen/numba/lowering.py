@@ -129,7 +129,9 @@ class _Lowering(Products):
         else:
             self.stages[stage].append(self._adding(node, sums, stage, guard))
         if sums is not target:
-            self.stages[stage].append(Assignment(Read(target, index), Read(sums, index), loops, guard))
+            # A statement in the same loop takes the value from a register, so it is rounded before the store.
+            rounded = Apply("real", (Read(sums, index),))
+            self.stages[stage].append(Assignment(Read(target, index), rounded, loops, guard))
 
     def _adding(self, scatter: Node, target: Buffer, stage: Stage, guard: tuple[str, ...]) -> Assignment:
         # Two picks can name one entry, so the lanes of a vector run along a counter that moves a coordinate itself.
