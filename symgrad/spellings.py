@@ -21,6 +21,8 @@ RECIPES = {
     "sg.roll(x, 1)": "roll",
     "sg.pad(x, 1)": "pad",
     "x[::-1]": "flip",
+    "x[sg.arange(2 * x.shape[0]) // 2]": "repeat_interleave",
+    "x[sg.arange(2 * x.shape[0]) % x.shape[0]]": "tile",
     "sg.logsumexp(x)": "logsumexp",
     "sg.softmax(x)": "softmax",
     "sg.log_softmax(x)": "log_softmax",
@@ -34,7 +36,7 @@ RECIPES = {
     "sg.ones(*x.shape)": "ones_like",
     "A.T": "transpose",
     "sg.trace(A)": "trace",
-    "sg.tril(A.T).T": "triu",
+    "sg.tril(A.mT).mT": "triu",
     "sg.inv(A)": "inv inverse",
     "sg.expm(A)": "matrix_exp",
     "sg.logdet(A)": "det",
@@ -90,13 +92,19 @@ RECIPES = {
 }
 #: For these the recipe gives the logarithm, as the value itself soon overflows.
 LOGARITHMS = ("det", "gamma", "factorial", "beta", "binomial", "binom")
+_SPREAD = (
+    ", which divides by the number of entries; along an axis, give both means `axis=` and the inner `keepdims=True`"
+)
 #: Which of a name's meanings the recipe has.
 _SENSES = {
     **dict.fromkeys(LOGARITHMS, " for its logarithm, where it is positive"),
-    **dict.fromkeys(("var", "std"), ", which divides by the number of entries"),
+    **dict.fromkeys(("var", "std"), _SPREAD),
     **dict.fromkeys(("append", "vstack"), " for vectors"),
     **dict.fromkeys(("clip", "clamp"), " for the bounds -1 and 1"),
+    **dict.fromkeys(("sum", "mean", "max", "min", "amax", "amin"), ", which takes `axis=` and `keepdims=`"),
+    **dict.fromkeys(("tile", "repeat_interleave"), " for two copies along the first axis"),
     "flip": " along the first axis",
+    "transpose": " to reverse all axes, or use the method `.transpose(…)`",
     "cumsum": ", with `axis=` if it has several; a sum along time is a state",
     "slogdet": " for the logarithm of the determinant's absolute value",
     "leaky_relu": " for a slope of 0.01 below 0",
@@ -116,6 +124,15 @@ FIXES = {
     **dict.fromkeys(("expand_dims", "unsqueeze"), "write `x[None]` or `x[..., None]`"),
     **dict.fromkeys(("split", "chunk"), "write `sg.split(x, parts, axis=0)`"),
     **dict.fromkeys(("take", "gather", "take_along_axis"), "index with `x[i]`, or `A[rows, columns]`"),
+    **{name: f"write `sg.{name}(x)`, which takes `axis=`" for name in ("argmax", "argmin")},
+    **dict.fromkeys(("broadcast_to", "expand"), "operators broadcast by themselves; or write `x * sg.ones(…)`"),
+    "repeat": "index with `sg.arange(2 * N) // 2` to repeat each entry, or `sg.arange(2 * N) % N` for the whole",
+    "masked_fill": "write `sg.where(mask, fill, x)`",
+    "linspace": "write `start + (stop - start) * sg.arange(N) / (N - 1)`",
+    "max_pool1d": "write `sg.max(x.reshape(C, -1, 2), axis=2)` for pairs",
+    "avg_pool1d": "write `sg.mean(x.reshape(C, -1, 2), axis=2)` for pairs",
+    **dict.fromkeys(("max_pool", "max_pool2d"), "write `sg.max(x.reshape(C, H / 2, 2, -1, 2), axis=(2, 4))`"),
+    **dict.fromkeys(("avg_pool", "avg_pool2d"), "write `sg.mean(x.reshape(C, H / 2, 2, -1, 2), axis=(2, 4))`"),
     "squeeze": "write `x.squeeze()`",
     **dict.fromkeys(("flatten", "ravel"), "write `x.reshape(-1)`"),
     **dict.fromkeys(("permute", "moveaxis", "swapaxes"), "write `x.transpose(…)` or `x.swapaxes(a, b)`"),

@@ -139,7 +139,10 @@ def module_text(
         "dtype": dtype,
         "fingerprint": UNSIGNED,
         "sizes": tuple(size.name for size in model.sizes),
-        "constraints": tuple(map(as_formula, model.size_constraints())),
+        "constraints": tuple(
+            (as_formula(bound), model.size_refusal(bound, node).for_a_module())
+            for bound, node in model.size_constraints().items()
+        ),
         "inputs": list(model.declared(Role.DATA, Role.SERIES)),
         "fields": _fields(derived, starts) | dict.fromkeys(watches, '"watch", PER_ROW, ("4",)'),
         "starts": list(starts.values()),

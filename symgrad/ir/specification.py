@@ -11,11 +11,12 @@ from typing import Any
 
 import sympy
 
-from ..errors import Source
+from ..errors import ModelError, Source
 from .equations import Equations
 from .graph import Leaf, Node
+from .lengths import as_formula
 from .operations.timeline import STEP_COUNT, Fold
-from .shapes import with_lengths
+from .shapes import show, with_lengths
 from .types import Level, Role
 
 
@@ -69,13 +70,31 @@ class Specification:
 
         return tuple(name for name, source in self.declared_at.items() if is_normalised(name, source))
 
-    def size_constraints(self, nodes: Iterable[Node] | None = None) -> list[sympy.Expr]:
-        """Expressions in the sizes that must be whole and not negative, where that is not already certain."""
-        needed: list[sympy.Expr] = []
+    def size_constraints(self, nodes: Iterable[Node] | None = None) -> dict[sympy.Expr, Node]:
+        """Expressions in the sizes that must be whole and not negative, where that is not already certain.
+
+        Each has the first node that needs it.
+        """
+        needed: dict[sympy.Expr, Node] = {}
         for node in [*self.leaves.values(), *self.equations.order()] if nodes is None else nodes:
-            needed += node.op.requirements(node)
-            needed += [length - 1 for length in node.shape]
-        return [bound for bound in dict.fromkeys(needed) if not (bound.is_integer and bound.is_nonnegative)]
+            for bound in [*node.op.requirements(node), *(length - 1 for length in node.shape)]:
+                needed.setdefault(bound, node)
+        return {bound: node for bound, node in needed.items() if not (bound.is_integer and bound.is_nonnegative)}
+
+    def size_refusal(self, bound: sympy.Expr, node: Node, source: Source | None = None) -> ModelError:
+        """For sizes that break one of `size_constraints`. By default it is at the line that holds the node."""
+        offset, rest = bound.as_coeff_Add()
+        if bound.is_integer:
+            needs = f"{as_formula(rest)} to be at least {-offset}"
+        else:
+            needs = f"{as_formula(bound + 1)} to be a whole number above 0"
+        made_from = f" from {show(node.operands[0].shape)}" if node.operands else ""
+        declared = (self.declared_at[name] for name, leaf in self.leaves.items() if leaf is node)
+        return ModelError(
+            f"this needs {needs}, to make the shape {show(node.shape)}{made_from}",
+            "give other sizes: no axis can be empty, and a slice of an open axis must lie inside it",
+            source or next(declared, None) or self.equations.source_of(node, self.declared_at[""]),
+        )
 
     def renamed(self, sizes: Mapping[sympy.Symbol, sympy.Expr], names: Mapping[str, str]) -> Specification:
         """The same model with sizes replaced and leaves renamed."""
@@ -105,10 +124,9 @@ class Specification:
             if not hasattr(value, "__index__") or value < 1:
                 raise ValueError(f"the size {name} must be a positive whole number, not {value!r}")
         values = {known[name]: sympy.Integer(value) for name, value in fixed.items()}
-        for bound in self.size_constraints():
+        for bound, node in self.size_constraints().items():
             if (value := bound.xreplace(values)).is_negative or value.is_integer is False:
-                raise ValueError(
-                    f"{self.name} needs {bound} to be whole and not negative, and these sizes give {value}"
-                )
+                given = ", ".join(f"{size} = {n}" for size, n in values.items() if bound.has(size))
+                raise ValueError(f"{self.name} cannot take {given}: {self.size_refusal(bound, node)}")
         resized = self.renamed(values, {}) if fixed else self
         return dataclasses.replace(resized, fixed_sizes={name: int(fixed[name]) for name in known if name in fixed})

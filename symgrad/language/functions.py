@@ -13,6 +13,7 @@ from sympy.core.function import AppliedUndef
 
 from ..errors import ModelError, checks_arguments
 from ..ir import Node, constant, constant_value
+from ..ir.lengths import Quotient, as_length
 from ..ir.operations import (
     arrays,
     elementwise,
@@ -28,6 +29,7 @@ from ..ir.shapes import as_shape, is_size, show
 from ..ir.translation import BY_HEAD, from_sympy
 from ..spellings import FIXES
 from .algorithms import run_algorithms_on_symbols
+from .axes import is_int
 from .columns import like_a_column
 from .dispatch import hand_over
 from .matrices import let_matrices_hold_scalars
@@ -181,14 +183,28 @@ def ones(*shape: Any) -> Value:
 
 
 @checks_arguments
-def eye(length: Any) -> Value:
-    return Value(matrices.eye(*as_shape([length])))
+def eye(rows: Any, columns: Any = None, k: Any = 0) -> Value:
+    """Ones on the k-th diagonal, and zeros elsewhere."""
+    if not is_size(k):
+        raise ModelError(f"`sg.eye` takes the number of a diagonal, not {k!r}", "give an int")
+    row, column = matrices.positions(as_shape([rows, rows if columns is None else columns]))
+    return Value(elementwise.where(elementwise.equal(row if k == 0 else elementwise.add(row, k), column), 1, 0))
 
 
 @checks_arguments
-def arange(length: Any) -> Value:
-    """The integers 0, 1, …, length - 1."""
-    return Value(arrays.arange(*as_shape([length])))
+def arange(start: Any, stop: Any = None, step: Any = 1) -> Value:
+    """The integers from `start` to before `stop`. One argument is the stop, and the start is then 0."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not (is_size(start) and is_size(stop) and is_int(step) and step):
+        raise ModelError(
+            f"`sg.arange` takes ints or sizes as its ends and a nonzero int as its step, not {(start, stop, step)}",
+            "for other numbers, write `start + step * sg.arange(length)`",
+        )
+    if (distance := as_length(stop - start if step > 0 else start - stop)).is_nonpositive:
+        raise ModelError(f"`sg.arange{start, stop, step}` has no entries", "no axis can be empty")
+    counted = Value(arrays.arange(as_length(Quotient(distance + abs(step) - 1, abs(step)))))
+    spaced = counted if step == 1 else step * counted
+    return spaced if start == 0 else spaced + start
 
 
 @checks_arguments

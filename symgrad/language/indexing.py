@@ -142,9 +142,13 @@ def _is_a_run(places: list[int]) -> bool:
 
 
 def _position(position: Any, length: sympy.Expr) -> sympy.Expr:
-    """Negative positions count from the end."""
-    position = as_length(position)
-    return position + length if position.is_negative else position
+    """Negative positions count from the end, and so do those that only the least sizes make 0, such as `1 - K`."""
+    return as_length(position) + length if is_backward(position) else as_length(position)
+
+
+def is_backward(position: Any) -> bool:
+    """SymPy sees the sign of `-K // 2` only as it was written, and that of `-(K // 2)` in either form."""
+    return as_length(position) != 0 and any(form.is_nonpositive for form in (sympy.S(position), as_length(position)))
 
 
 def sliced(x: Node, axis: int, part: slice) -> Node:

@@ -163,7 +163,12 @@ class _Array(_OfAModel):
             )
         return wrap(reshaped(self.node, lengths))
 
-    def ravel(self) -> Any:
+    def ravel(self, *axes: Any, **options: Any) -> Any:
+        if axes or options:
+            raise ModelError(
+                f"`ravel` and `flatten` merge all axes of the shape {show(self.node.shape)}, and take no arguments",
+                "a value has no batch axis to keep; to keep one of its own, write `x.reshape(x.shape[0], -1)`",
+            )
         return self.reshape(-1)
 
     flatten = ravel
@@ -194,6 +199,8 @@ class _Array(_OfAModel):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         known: dict[str, Callable[..., Node]] = ELEMENTWISE | {op.numpy: op for op in ELEMENTWISE.values()}
         op = {**known, **_OTHER_UFUNCS}.get(ufunc.__name__)
+        if ufunc in _JOINS and method == "__call__" and not keywords:
+            return wrap(_JOINS[ufunc](*map(as_condition, operands)))
         if op is None or method != "__call__" or keywords or ufunc.__name__.startswith(("logical", "heaviside")):
             return self.__array_function__(ufunc)
         if op is matmul:
@@ -209,6 +216,11 @@ class _Array(_OfAModel):
         )
 
 
+#: What `&` and `|` call when a NumPy mask is on their left.
+_JOINS: dict[np.ufunc, Callable[..., Node]] = {
+    np.bitwise_and: elementwise.logical_and,
+    np.bitwise_or: elementwise.logical_or,
+}
 _OTHER_UFUNCS: dict[str, Callable[..., Node]] = {
     "matmul": matmul,
     "psi": ELEMENTWISE["digamma"],
@@ -339,10 +351,10 @@ class Condition(Value):
     """Entries that are true or false. As numbers they are 1 or 0."""
 
     def __and__(self, other: Any) -> Any:
-        return sympy.And(self, other)
+        return other & self if isinstance(other, np.ndarray) else sympy.And(self, other)
 
     def __or__(self, other: Any) -> Any:
-        return sympy.Or(self, other)
+        return other | self if isinstance(other, np.ndarray) else sympy.Or(self, other)
 
     def __invert__(self) -> Any:
         return sympy.Not(self)
@@ -405,6 +417,8 @@ def as_node(thing: Any) -> Node:
 
 def as_condition(thing: Any) -> Node:
     node = _converted(thing)
+    if isinstance(thing, np.ndarray) and thing.dtype == bool:
+        return elementwise.equal(node, 1)
     if not is_condition(node):
         raise ModelError("a condition is needed here, and this is a number", "compare it: `x > 0` or `Ne(x, 0)`")
     return node

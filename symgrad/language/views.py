@@ -13,10 +13,12 @@ from ..ir import Node, constant_value
 from ..ir.index_maps import with_axis
 from ..ir.lengths import Quotient, as_length
 from ..ir.operations import arrays
+from ..ir.operations.elementwise import less, where
+from ..ir.operations.matrices import with_axes
 from ..ir.shapes import ONE, is_size, show, size_of
 from .axes import axis_of, is_int
 from .columns import like_a_column
-from .indexing import sliced
+from .indexing import is_backward, sliced
 from .pending import waits
 from .values import Value, as_matrix, as_node, with_columns_placed
 
@@ -31,6 +33,9 @@ def concat(*parts: Any, axis: int = 0) -> Value:
     """Arrays of one rank joined along an axis. A scalar counts as a vector of one entry."""
     if len(parts) == 1 and isinstance(parts[0], list | tuple):
         parts = tuple(parts[0])
+    elif len(parts) == 2 and axis == 0 and is_int(parts[1]) and _lists_arrays(parts[0]):
+        # NumPy's `concat([a, b], 1)`. A list of scalars is a vector, which the number is joined to.
+        parts, axis = tuple(parts[0]), parts[1]
     parts, columns = with_columns_placed(parts)
     if axis != 0 and len(columns) == len(parts):
         # Columns side by side make a matrix.
@@ -43,6 +48,10 @@ def concat(*parts: Any, axis: int = 0) -> Value:
             "give a value an axis with `v[None]`, and name the axis to join along with `axis=`",
         )
     return like_a_column(Value(arrays.concat(nodes, axis_of(nodes[0], axis))), *columns)
+
+
+def _lists_arrays(thing: Any) -> bool:
+    return isinstance(thing, list | tuple) and any(as_node(part).rank for part in thing)
 
 
 @checks_arguments
@@ -95,15 +104,20 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Value:
             "give an int or a size for each axis; for a computed shift, write `x[(sg.arange(N) - shift) % N]`",
         )
     for places, own in np.broadcast(np.array(shifts, object), np.array(axes, object)):
-        node = _rolled(node, axis_of(node, own), as_length(places))
+        node = _rolled(node, axis_of(node, own), sympy.S(places))
     return like_a_column(Value(arrays.reshape(node, whole.shape)), x)
 
 
 def _rolled(x: Node, axis: int, shift: sympy.Expr) -> Node:
-    length, places = x.shape[axis], -shift if shift.is_negative else shift
-    if places.is_nonnegative and not (length - places).is_nonnegative:
+    goes_back = is_backward(shift)
+    length, places = x.shape[axis], as_length(-shift if goes_back else shift)
+    if not (goes_back or places.is_nonnegative):
+        # The sizes decide its sign, so it is a shift on and then one back.
+        on = sympy.Add(*(term for term in sympy.Add.make_args(places) if term.is_nonnegative))
+        return _rolled(_rolled(x, axis, on), axis, places - on)
+    if not (length - places).is_nonnegative:
         places -= length * Quotient(places, length)
-    start = as_length(places if shift.is_negative else length - places)
+    start = as_length(places if goes_back else length - places)
     if start in (0, length):
         return x
     if start.is_positive and (length - start).is_positive:
@@ -131,12 +145,23 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
     if all(constant_value(as_node(fill)) == 0 for pair in fills for fill in pair):
         return like_a_column(Value(arrays.pad(node, widths)), x)
     for axis, ends in enumerate(map(zip, widths, fills)):
-        before, after = (
-            [arrays.broadcast(_scalar(fill), with_axis(node.shape, axis, as_length(width)))] if width != 0 else []
-            for width, fill in ends
-        )
-        node = arrays.concat([*before, node, *after], axis)
+        node = _filled(node, axis, *((as_length(width), _scalar(fill)) for width, fill in ends))
     return like_a_column(Value(node), x)
+
+
+def _filled(x: Node, axis: int, before: tuple[sympy.Expr, Node], after: tuple[sympy.Expr, Node]) -> Node:
+    """`x` between two margins along one axis, each a width and its fill."""
+    if all(width == 0 or width.is_positive for width, _ in (before, after)):
+        first, last = (
+            [arrays.broadcast(fill, with_axis(x.shape, axis, width))] if width != 0 else []
+            for width, fill in (before, after)
+        )
+        return arrays.concat([*first, x, *last], axis)
+    # At some sizes a margin is empty, so it cannot be an array.
+    padded = arrays.pad(x, [(before[0], after[0]) if own == axis else (0, 0) for own in range(x.rank)])
+    place = with_axes(arrays.arange(padded.shape[axis]), x.rank - 1 - axis)
+    start, stop = (as_node(end) for end in (before[0], before[0] + x.shape[axis]))
+    return where(less(place, start), before[1], where(less(place, stop), padded, after[1]))
 
 
 def _scalar(fill: Any) -> Node:

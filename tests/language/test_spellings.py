@@ -174,6 +174,8 @@ ON_ARRAYS = {
     "roll": (lambda x: np.roll(x, 1), lambda x: x.roll(1), {"x": 1}),
     "pad": (lambda x: np.pad(x, 1), lambda x: torch.nn.functional.pad(x, (1, 1)), {"x": 1}),
     "flip": (np.flip, lambda x: x.flip(0), {"x": 1}),
+    "repeat_interleave": (lambda x: np.repeat(x, 2), lambda x: x.repeat_interleave(2), {"x": 1}),
+    "tile": (lambda x: np.tile(x, 2), lambda x: x.tile(2), {"x": 1}),
     "logsumexp": (scipy.special.logsumexp, lambda x: x.logsumexp(0), {"x": 1}),
     "softmax": (scipy.special.softmax, lambda x: x.softmax(0), {"x": 1}),
     "log_softmax": (scipy.special.log_softmax, lambda x: x.log_softmax(0), {"x": 1}),

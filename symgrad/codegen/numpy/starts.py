@@ -7,6 +7,7 @@ from typing import Any
 
 from ...calculus.starts import start_equations
 from ...ir import INPUT, DType, Level, Node, Role, Specification
+from ...ir.lengths import as_formula
 from ...ir.shapes import as_ints
 from ..bundling import support_names
 from ..naming import Names, number_literal
@@ -27,9 +28,14 @@ class _Printer(Expressions):
 
     def __init__(self, model: Specification, name: str) -> None:
         equations, tables = start_equations(model, name), dict[Node, str]()
-        self.constraints = tuple(map(str, model.size_constraints(equations.order())))
+        self.constraints = tuple(
+            (as_formula(bound), model.size_refusal(bound, node, model.declared_at[name]).for_a_module())
+            for bound, node in model.size_constraints(equations.order()).items()
+        )
         prepared = prepare(model, "init", equations, tables, {})
-        self.constraints += tuple(f"{most} - ({formula})" for formula, most, _ in prepared.limits)
+        self.constraints += tuple(
+            (f"{most} - ({formula})", refusal.replace("{count}", formula)) for formula, most, refusal in prepared.limits
+        )
         self.start, self.tables = prepared.equations.results["start"], {key: node for node, key in tables.items()}
         program = schedule(prepared.equations, {"start": Level.ROW}, one_scan=False)
         super().__init__(prepared, program, Names([*support_names(), "generator"]), "float64")

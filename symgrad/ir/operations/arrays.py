@@ -266,7 +266,10 @@ def pad(x: Node, widths: Sequence[tuple[Any, Any]]) -> Node:
     """With so many zeros before and after along each axis."""
     shape = tuple(as_length(length + before + after) for length, (before, after) in zip(x.shape, widths, strict=True))
     places = (index_maps.counter(axis, as_length(before)) for axis, (before, _) in enumerate(widths))
-    return scatter(x, IndexMap.of(shape, x.shape, places))
+    view = IndexMap.of(shape, x.shape, places)
+    # Calling `scatter` may join arrays of zeros to x, and no array can be empty.
+    may_be_empty = any(width != 0 and not as_length(width).is_positive for pair in widths for width in pair)
+    return scatter.build([x], (view,)) if may_be_empty else scatter(x, view)
 
 
 def spread(x: Node, shape: Shape, axes: Sequence[int]) -> Node:

@@ -81,8 +81,9 @@ class Watch(NamedTuple):
 
 
 class Description(NamedTuple):
-    """`constraints` are formulas that must be whole and not negative. `checks` say what each "check:" sum counts.
+    """`constraints` are formulas that must be whole and not negative, each with its refusal.
 
+    `checks` say what each "check:" sum counts.
     `other_spellings` are the names that Python has normalised from what their author typed.
     """
 
@@ -90,7 +91,7 @@ class Description(NamedTuple):
     dtype: str
     sizes: tuple[str, ...]
     fixed_sizes: dict[str, int]
-    constraints: tuple[str, ...]
+    constraints: tuple[tuple[str, str], ...]
     has_time: bool
     has_duration: bool
     is_random: bool
@@ -123,13 +124,13 @@ class Description(NamedTuple):
         return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
 
     def broken_constraint(self, sizes: dict[str, int]) -> str | None:
-        for formula in self.constraints:
+        for formula, refusal in self.constraints:
             if unknown_sizes(formula, sizes):
                 continue
             value = formula_value(formula, sizes)
             if value < 0 or value != int(value):
                 given = ", ".join(f"{name} = {sizes[name]}" for name in parsed_formula(formula).co_names)
-                return f"{self.name} needs {formula} to be whole and not negative, and it is {value} for {given}"
+                return f"{self.name} cannot take {given}: {refusal}"
         return None
 
 

@@ -18,7 +18,7 @@ class StartingFormula(NamedTuple):
     function: Callable[..., Any]
     sizes: tuple[str, ...]
     rank: int
-    constraints: tuple[str, ...]
+    constraints: tuple[tuple[str, str], ...]
 
     def __call__(self, model: Description, name: str, sizes: dict[str, int], generator: Any) -> np.ndarray:
         if missing := [size for size in self.sizes if size not in sizes]:
