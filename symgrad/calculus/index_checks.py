@@ -8,16 +8,17 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from ..errors import ModelError
 from ..ir import INPUT, STATE, Equations, Level, Node, Role, Specification, constant, reachable, topological_order
-from ..ir.operations import Fold, arrays, product, total
+from ..ir.operations import NORMAL, Fold, arrays, estimator_of, product, total
 from ..ir.operations.arrays import broadcast, gather, spread, sum_of, sum_to_shape
 from ..ir.operations.elementwise import Elementwise, greater, logical_and, logical_not, logical_or, not_equal, where
 from ..ir.operations.integers import Guard, within
 from ..ir.operations.softmax import log_softmax, softmax
 from ..ir.shapes import broadcast_shapes
+from .draws.choice import INTEGRATED
 
 #: The entries of a value that are used, as a condition that broadcasts to its shape. None stands for all, always.
 Used = Node | None
@@ -32,22 +33,34 @@ def with_index_checks(model: Specification) -> Specification:
     losses = [equations.results[key] for key in ("loss", "penalty") if key in equations.results]
     for loss in losses:
         roots.remove(loss)
+    unsampled = equations.dependents(x for x in equations.order() if x.op is NORMAL and estimator_of(x) in INTEGRATED)
     # A call that leaves out the inputs of the loss must not fail for its sake, and skips the checks named "loss…".
-    for_others, for_the_loss = used_entries(equations, roots), used_entries(equations, losses)
+    for_others, for_the_loss = (used_entries(equations, own, unsampled) for own in (roots, losses))
     checks, results = dict(model.checks), dict(equations.results)
     for number, guard in enumerate(guards):
+        if guard in unsampled:
+            raise ModelError(
+                'a draw may take this index out of range, or this divisor to 0, and "exact" and "quadrature" have no '
+                "samples that would show it",
+                'keep it inside with `%` or `sg.clip`, or use the estimator "auto"',
+                equations.source_of(guard, model.declared_at[""]),
+            )
         cases = {f"index{number}": for_others[guard]} if guard in for_others else {}
         if guard in for_the_loss and {None, for_the_loss[guard]}.isdisjoint(cases.values()):
             cases[f"loss_index{number}"] = for_the_loss[guard]
         for key, used in cases.items():
-            is_fault = _both(used, not_equal(guard, guard.operands[0]))
+            is_changed = not_equal(guard, guard.operands[0])
+            is_fault = logical_and(used, is_changed) if used else is_changed
             results[Role.CHECK.of(key)] = total(sum_of(where(is_fault, 1, 0)), is_fault.level, Level.CALL)
             checks[key] = _refusal(model, guard).for_a_module()
     return dataclasses.replace(model, checks=checks, equations=equations.with_results(results))
 
 
-def used_entries(equations: Equations, roots: Iterable[Node]) -> dict[Node, Used]:
-    """For the guards that the roots read at this step, and all between."""
+def used_entries(equations: Equations, roots: Iterable[Node], unsampled: Container[Node]) -> dict[Node, Used]:
+    """For the guards that the roots read at this step, and all between.
+
+    The `unsampled` values read a draw that is integrated out. That takes every value, so they discard nothing.
+    """
     order = topological_order(roots := list(roots))
     guarded = equations.dependents(node for node in order if isinstance(node.op, Guard))
     uses: dict[Node, list[Used]] = defaultdict(list, {root: [None] for root in roots})
@@ -56,24 +69,37 @@ def used_entries(equations: Equations, roots: Iterable[Node]) -> dict[Node, Used
         masks = [mask for mask in dict.fromkeys(uses[node]) if mask]
         found[node] = None if None in uses[node] else functools.reduce(logical_or, masks)
         for position, operand in enumerate(node.operands):
-            uses[operand] += [_used_of_operand(node, found[node], position)] if operand in guarded else []
+            uses[operand] += [_used_of_operand(node, found[node], position, unsampled)] if operand in guarded else []
     return found
 
 
-def _both(used: Used, condition: Node) -> Node:
-    return logical_and(used, condition) if used else condition
+def _both(a: Used, b: Used) -> Used:
+    return logical_and(a, b) if a and b else a or b
 
 
-def _used_of_operand(node: Node, used: Used, position: int) -> Used:
+def _where_it_can_be(condition: Node, truth: bool, unsampled: Container[Node]) -> Used:
+    if condition not in unsampled:
+        return condition if truth else logical_not(condition)
+    if condition.op is logical_not:
+        return _where_it_can_be(condition.operands[0], not truth, unsampled)
+    if condition.op not in (logical_and, logical_or):
+        return None
+    a, b = (_where_it_can_be(part, truth, unsampled) for part in condition.operands)
+    return _both(a, b) if truth == (condition.op is logical_and) else a and b and logical_or(a, b)
+
+
+def _used_of_operand(node: Node, used: Used, position: int, unsampled: Container[Node]) -> Used:
     op, operand = node.op, node.operands[position]
     if op is where and position:
-        used = _both(used, node.operands[0] if position == 1 else logical_not(node.operands[0]))
+        used = _both(used, _where_it_can_be(node.operands[0], position == 1, unsampled))
     if used and isinstance(op, Fold) and used.level is Level.STEP:
         return greater(total(where(used, 1, 0), Level.STEP, Level.ROW), 0)
     if not (used and used.rank) or isinstance(op, Fold | Guard):
         return used
     if isinstance(op, Elementwise) and broadcast_shapes(used.shape, operand.shape) == operand.shape:
         return used
+    if op is gather and any(pick in unsampled for pick in node.operands[1:]):
+        return greater(sum_of(where(used, 1, 0)), 0)
     return greater(_readers(node, broadcast(where(used, 1, 0), node.shape), position), 0)
 
 

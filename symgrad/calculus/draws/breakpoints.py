@@ -24,6 +24,7 @@ from ...ir import (
 )
 from ...ir.operations import arrays, elementwise, peak, total
 from ...ir.operations.elementwise import Elementwise, absolute, add, divide, less, multiply, subtract, where
+from ...ir.operations.integers import argmax
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
 from ..derivatives.forward import propagate
 from ..stable.exponents import is_shift
@@ -48,9 +49,14 @@ def _breakpoints(node: Node) -> Iterator[Breakpoint]:
         yield from (Breakpoint("break", operand) for operand in operands)
     elif gap := elementwise.gap_of(node):
         yield Breakpoint("turn" if op.smoothness is Smoothness.SMOOTH else "break", gap)
-    elif op in (max_of, peak):
-        largest = node if op is peak else arrays.spread(node, operands[0].shape, *node.attributes)
+    elif op is peak:
+        yield Breakpoint("break", subtract(operands[0], node))
+    elif op in (max_of, argmax):
+        largest = arrays.spread(max_of(operands[0], *node.attributes), operands[0].shape, *node.attributes)
         yield Breakpoint("break", subtract(operands[0], largest))
+    elif node.dtype.is_integer:
+        # It changes only where a condition or an `argmax` that it reads does.
+        return
     elif op is divide:
         yield Breakpoint("pole", operands[1])
     elif isinstance(op, Elementwise) and op.facts and (place := op.facts.pole or op.facts.root):

@@ -65,6 +65,14 @@ def _mixed(*parts: tuple[Any, Polynomial]) -> Polynomial:
     return _collected((term, multiply(weight, c)) for weight, part in parts for term, c in part.items())
 
 
+def _as_choice(node: Node) -> tuple[Node, ...]:
+    """The condition and the two branches, if it chooses."""
+    if node.op in (elementwise.maximum, elementwise.minimum):
+        beats = elementwise.greater if node.op is elementwise.maximum else elementwise.less
+        return beats(*node.operands), *node.operands
+    return node.operands if node.op is where else ()
+
+
 class Monomials:
     def __init__(self, expectation: Expectation) -> None:
         self.expectation, self.of = expectation, functools.cache(self._of)
@@ -105,11 +113,8 @@ class Monomials:
             return self._times(node, self.of(a), self._power(node, b, constant(-1)))
         if op is elementwise.power:
             return self._power(node, a, b)
-        if op is where:
-            return self._choice(node, a, node.operands[1], b)
-        if op in (elementwise.maximum, elementwise.minimum):
-            beats = elementwise.greater if op is elementwise.maximum else elementwise.less
-            return self._choice(node, beats(a, b), a, b)
+        if choice := _as_choice(node):
+            return self._choice(node, *choice)
         return self._function(node, a)
 
     def _function(self, node: Node, x: Node) -> Polynomial:
@@ -171,6 +176,13 @@ class Monomials:
             return self._viewed(condition, self._holds(parts[0], truth, node))
         if op not in _SIDES:
             raise Intractable(node, "has no closed form")
+        for k, part in enumerate(parts):
+            if self.expectation.draws_in(part) and not self.expectation.is_affine(part) and _as_choice(part):
+                # As in a clip, each branch is compared where it is the one taken.
+                test, *branches = _as_choice(part)
+                cases = (self._holds(op(*parts[:k], x, *parts[k + 1 :]), truth, node) for x in branches)
+                sides = (self._holds(test, side, node) for side in (True, False))
+                return _mixed(*((1, self._times(node, *case)) for case in zip(sides, cases, strict=True)))
         return self._step(node, subtract(*parts), _SIDES[op] if truth else set(ALL_SIDES) - _SIDES[op])  # type: ignore[index]
 
     def _step(self, node: Node, x: Node, sides: set[int]) -> Polynomial:
@@ -188,6 +200,9 @@ class Monomials:
         return {Monomial((), None, "step", x, threshold, frozenset(sides)): _ONE}
 
     def _viewed(self, node: Node, polynomial: Polynomial) -> Polynomial:
+        if any(map(self.expectation.draws_in, node.operands[1:])):
+            raise Intractable(node, "takes an index that the draw moves")
+
         def view(x: Node | None) -> Any:
             if x is None or not unstretched(x).rank:
                 return x and unstretched(x)

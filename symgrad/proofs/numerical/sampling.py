@@ -32,6 +32,8 @@ STYLES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     TIES: lambda u: np.floor(3 * u) - 1,
 }
 _MISSING_SHARE = 0.25
+#: A search starts the clock no later than this, so that float32 can count to it too.
+_LATEST_START = 2**23
 #: The inputs that say how a call is made or what is asked of it, and not where the model is evaluated.
 _FIXED_ROLES = (Role.GIVEN, Role.WEIGHT, Role.COTANGENT, Role.DIRECTION, Role.DIFFERENCE)
 #: The style that each attempt of a search starts from, and the steps that it takes.
@@ -132,6 +134,9 @@ class Sampler:
         def admitted(key: str, variants: np.ndarray) -> np.ndarray:
             if (bound := self.leaves[key].leaf.index) is not None:
                 return np.clip(np.rint(np.nan_to_num(variants)), 0, self.frame.resolved(bound) - 1).astype(int)
+            if self.leaves[key].dtype.is_integer:
+                # The clock's start. The bounds that make a guard on an index needless hold only for whole numbers.
+                return np.clip(np.rint(np.nan_to_num(variants)), 0, _LATEST_START)
             if has_bounds:
                 settings = self._settings(self.leaves[key])
                 lower, upper = settings.get("lower", -np.inf), settings.get("upper", np.inf)
