@@ -28,7 +28,7 @@ def test_the_derivation_computes_the_gradient(seed):
     assert assert_the_text_computes_the_gradient(model_of(body_of(seed)))
 
 
-@pytest.mark.parametrize("seed", seeds(range(2), range(2, 200)))
+@pytest.mark.parametrize("seed", seeds([0], range(1, 200)))
 def test_numpy(seed, tmp_path):
     assert_module_is_right(body_of(seed), tmp_path, "arrays", dtype_of(seed), CASES[1:2])
 

@@ -13,6 +13,10 @@ MEANS, SPREADS = np.linspace(-0.6, 0.9, 12).reshape(SHAPE), np.linspace(0.4, 0.8
 RUN = {"samples": 20_000, "seed": 0, "stderr": True}
 
 
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
 def of_a_draw(f, estimator="auto", shape=SHAPE):
     class Drawn(sg.Model):
         mu, s = sg.param(*shape), sg.param(*shape[-2:])
@@ -44,7 +48,12 @@ VIEWS = {
 
 @pytest.mark.parametrize(
     ("name", "estimator"),
-    [*((name, "price") for name in VIEWS), *(("moved", own) for own in ("reparam", "score", "exact", "quadrature"))],
+    [
+        ("moved", "exact"),
+        ("running", "price"),
+        *(slow(name, "price") for name in ("moved", "padded", "summed")),
+        *(slow("moved", own) for own in ("reparam", "score", "quadrature")),
+    ],
 )
 def test_each_estimator_through_views(name, estimator):
     model = of_a_draw(lambda z: sg.sum(sg.cos(VIEWS[name](sg, z))), estimator)
@@ -132,9 +141,9 @@ def sde(shape, scheme, stratonovich, mixes, estimator="auto"):
 @pytest.mark.parametrize(
     "options",
     [
-        ("euler", True, False),
+        slow(("euler", True, False)),
         ("milstein", False, False),
-        ("milstein", True, True),
+        slow(("milstein", True, True)),
     ],
     ids=str,
 )
@@ -148,7 +157,7 @@ def test_an_sde_of_rank_3_is_that_of_a_vector(options):
     assert_agrees(cube, flat.grad, 1e-12)
 
 
-@pytest.mark.parametrize("mixes", [False, True])
+@pytest.mark.parametrize("mixes", [slow(False), True])
 def test_the_score_of_an_sde_of_rank_3(mixes):
     params, run = {"a": -0.5, "s": np.linspace(0.2, 0.5, 8)}, RUN | {"steps": 2, "duration": 0.5}
     score, path = (sde((2, 2, 2), "euler", False, mixes, own).gradient(params, **run) for own in ("score", "reparam"))

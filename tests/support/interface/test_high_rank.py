@@ -89,6 +89,7 @@ def test_lists_labels_and_states(module):
         module.forward(PARAMS, **INPUTS | {"x": X.swapaxes(2, 3)})
 
 
+@pytest.mark.slow
 def test_the_adapters():
     module, (A, E, x) = built(Stacks, "numpy"), leaves()
     want = module.gradient(PARAMS, **INPUTS, wrt=("A", "x")).grad
@@ -100,6 +101,7 @@ def test_the_adapters():
     assert_same(slopes["A"], want["A"])
 
 
+@pytest.mark.slow
 def test_fit_and_check():
     module = built(Stacks, "numpy")
     fitted = sg.fit(module, module.init(N=2, seed=0), epochs=5, batch_size=2, rate=0.05, **INPUTS)
