@@ -15,7 +15,9 @@ from ..errors import ModelError
 from ..ir import INPUT, STATE, Level, Node, Point, Specification, Symbols, constant_value, topological_order
 from ..ir.interpreter import Evaluation, Function
 from ..ir.operations import DIVERGENCE, DT, NORMAL, STEP_COUNT, STEP_NUMBER, TIME, Fold
+from ..ir.operations.arrays import gather, scatter
 from ..ir.operations.elementwise import isnan, softplus
+from ..ir.operations.integers import argmax
 from ..ir.operations.matrix_exponential import expm
 from ..ir.shapes import as_ints
 from ..templates.support.interface.spelling import known_as
@@ -145,6 +147,12 @@ def _fault(node: Node) -> tuple[str, str] | None:
         return f"a density needs fixed sizes, and the size {sizes[0]} is not", f"give `sizes={{'{sizes[0]}': …}}`"
     if node.op is INPUT and node.leaf.index is not None:
         return "a density cannot read an index", "give the indexed value as data"
+    picks = topological_order(node.operands[1:]) if node.op in (gather, scatter) else ()
+    if node.op is argmax or any(x.op in (INPUT, STATE) or x is TIME for x in picks):
+        return (
+            "a density cannot read a computed index, which has no formula",
+            "choose among the entries with `sg.where`",
+        )
     if node.op is expm:
         return "a density cannot read `sg.expm`, which has no formula", "write it as `sympy.Matrix([…]).exp()`"
     if node.op is isnan:

@@ -324,6 +324,8 @@ def test_one_noise_for_two_states_is_right_on_cells_of_the_advised_shape():
         ({"against": "volume"}, "needs one `sg.Metric`"),
         ({"against": "metric"}, "against must be"),
         ({"model": scalar(lambda x: sg.where(sg.isnan(sg.sqrt(x - 1)), 1, 0), lambda x: 1)}, "cannot read `isnan`"),
+        ({"model": scalar(lambda x: sg.argmax(sg.stack([x, 1])), lambda x: 1)}, "cannot read a computed index"),
+        ({"model": scalar(lambda x: sg.stack([x, 1])[sg.where(x > 0, 1, 0)], lambda x: 1)}, "a computed index"),
         ({"steps": 3}, "'steps'"),
         ({"model": scalar(lambda x: 0, lambda x: sg.sqrt(x - 1))}, "diffusion is not finite at x = 0"),
         ({"model": Linear, "params": {"A": np.eye(2), "S": np.eye(2)}, "grid": {"x[0]": [0, 1, 2]}}, r"state x\[1\]"),
