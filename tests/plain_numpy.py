@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import types
 
 import numpy as np
@@ -27,6 +28,9 @@ FUNCTIONS = {
     **{name: getattr(np, name) for name in ["floor", "ceil", "clip", "log1p", "expm1", "logaddexp"]},
     **{name: getattr(np, name) for name in ["min", "cumsum", "stack", "roll", "pad", "einsum", "kron", "trace"]},
     "norm": lambda x, **along: np.sqrt(np.sum(np.square(x), **along)),
+    "argmax": np.argmax,
+    "argmin": np.argmin,
+    "one_hot": lambda index, length: np.eye(length)[index],
     "logbeta": special.betaln,
     "softmax": functools.partial(special.softmax, axis=-1),
     "log_softmax": functools.partial(special.log_softmax, axis=-1),
@@ -70,6 +74,8 @@ def run(body, sizes, leaves, steps):
     Starts and reductions over time are taken from the pass before, and passes repeat until they have all settled.
     """
     declared = {line.split()[0]: line.split("sg.")[1].split("(")[0] for line in body[: len(sizes) + len(leaves)]}
+    # NumPy raises for an index out of range even if it is discarded, so such a line comes with another.
+    body = [re.sub("= .*  # in NumPy: ", "= ", line) for line in body]
     code = compile("\n".join(body[len(declared) :]), "body", "exec")
     states = [name for name, role in declared.items() if role == "state"]
     starts, finals, operands = {name: leaves[name] for name in states}, {name: leaves[name] for name in states}, {}

@@ -8,7 +8,7 @@ import numpy as np
 import plain_numpy
 import pytest
 from modules import imported
-from random_models import model_of, random_body
+from random_models import IntegerWriter, model_of, random_body
 from random_tensors import TensorWriter
 
 from symgrad.calculus.entry_points import derive_entry_points
@@ -83,6 +83,22 @@ def test_numba_with_lanes_across_examples(seed, dtype, tmp_path):
 @pytest.mark.parametrize(("seed", "dtype"), [(201, "float64"), (202, "float32")])
 def test_numba_with_lanes_along_vectors(seed, dtype, tmp_path):
     assert_module_is_right(random_body(seed, False, 6), tmp_path, "wide", dtype, CASES[1:2], smallest=9)
+
+
+@pytest.mark.parametrize(
+    ("seed", "layout"),
+    [
+        *((seed, "arrays") for seed in range(4)),
+        *(
+            pytest.param(seed, own, marks=pytest.mark.slow)
+            for seed in range(4, 60)
+            for own in ("arrays", "lanes", "wide")
+        ),
+    ],
+)
+def test_computed_indices(seed, layout, tmp_path):
+    assert_reads_as_numpy(body := random_body(seed, seed % 2 == 0, 6, IntegerWriter))
+    assert_module_is_right(body, tmp_path, layout, "float32" if seed % 3 else "float64", CASES[1:])
 
 
 #: Models on which a sweep once failed, reduced.

@@ -36,6 +36,9 @@ def with_index_checks(model: Specification) -> Specification:
     unsampled = equations.dependents(x for x in equations.order() if x.op is NORMAL and estimator_of(x) in INTEGRATED)
     # A call that leaves out the inputs of the loss must not fail for its sake, and skips the checks named "loss…".
     for_others, for_the_loss = (used_entries(equations, own, unsampled) for own in (roots, losses))
+    # Only the checks named "row_index…" bear on an example with no steps.
+    of_rows = (root for root in roots if root.level is not Level.STEP)
+    timeless = set(reachable(of_rows, lambda node: () if isinstance(node.op, Fold) else node.operands))
     checks, results = dict(model.checks), dict(equations.results)
     for number, guard in enumerate(guards):
         if guard in unsampled:
@@ -45,7 +48,8 @@ def with_index_checks(model: Specification) -> Specification:
                 'keep it inside with `%` or `sg.clip`, or use the estimator "auto"',
                 equations.source_of(guard, model.declared_at[""]),
             )
-        cases = {f"index{number}": for_others[guard]} if guard in for_others else {}
+        kind = "row_index" if guard in timeless else "index"
+        cases = {f"{kind}{number}": for_others[guard]} if guard in for_others else {}
         if guard in for_the_loss and {None, for_the_loss[guard]}.isdisjoint(cases.values()):
             cases[f"loss_index{number}"] = for_the_loss[guard]
         for key, used in cases.items():

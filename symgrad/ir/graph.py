@@ -65,6 +65,8 @@ class Operation:
     discards = False
     #: Whether it takes a cycle or two, as against a division or an elementary function.
     is_cheap = False
+    #: Whether its attributes are lengths and positions, which a test on shorter axes must shorten too.
+    has_lengths = True
     #: Whether integers give an integer, whose `bounds` it then knows.
     keeps_integers = False
 

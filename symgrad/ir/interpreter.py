@@ -100,7 +100,7 @@ class Evaluation:
             self.values[node] = self._rounding(node)(*self.operands(node))
 
     def _rounding(self, node: Node) -> Function:
-        return self.function(node) if node.dtype.is_integer else self.numbers.rounding(self.function(node))
+        return (self.numbers.exactly if node.dtype.is_integer else self.numbers.rounding)(self.function(node))
 
     def _scan(self, states: list[Node], body: dict[Node, Function]) -> None:
         rules = [self.recurrences[state] for state in states]

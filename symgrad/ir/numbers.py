@@ -44,6 +44,10 @@ class Numbers:
         """`function`, followed by whatever rounding it does not do itself."""
         return function
 
+    def exactly(self, function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+        """`function`, which gives integers, made never to round them."""
+        return function
+
     def shift(self, x: np.ndarray, axes: tuple[int, ...]) -> Any:
         """What to subtract all along some axes, so that exponentials stay in range."""
         return 0

@@ -66,7 +66,7 @@ def _whole(length: sympy.Expr, sizes: tuple[tuple[sympy.Symbol, int], ...]) -> i
 
 @functools.lru_cache(maxsize=4096)
 def _attributes(node: Node, sizes: frozenset[Any], shortened: frozenset[Any]) -> tuple[Any, ...]:
-    point = Point(dict(sizes), (), {}, dict(shortened))
+    point = Point(dict(sizes), (), {}, dict(shortened) if node.op.has_lengths else {})
     if node.op is TABLE:
         whole = np.array(node.attributes[1], int if node.dtype.is_integer else float).reshape(as_ints(node.shape))
         return (whole[tuple(map(slice, point.resolved(node.shape)))],)

@@ -89,6 +89,8 @@ class Pending(sympy.Expr):
     __sub__, __rsub__ = _both_ways(operator.sub)
     __mul__, __rmul__ = _both_ways(operator.mul)
     __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
     __pow__, __rpow__ = _both_ways(operator.pow)
     __matmul__, __rmatmul__ = _both_ways(operator.matmul)
     __getitem__ = _both_ways(operator.getitem)[0]

@@ -68,6 +68,32 @@ class Timeless(sg.Model):
     loss = -y[label]
 
 
+class Indexed(sg.Model):
+    """Integers on the tape and in states, and picks that idle lanes would send outside their arrays."""
+
+    N, K = sg.size(), sg.size()
+    T, path = sg.param(K, K), sg.param(2, N)
+    x, token, offset = sg.series(K), sg.series(index=N), sg.data(index=K)
+    last, places, h = sg.state(index=K), sg.state(K, index=N), sg.state(K)
+
+    last.next = sg.argmax(x * (1 + sg.arange(K) // (last + 1)))
+    places.next = (places * 3 + token - sg.arange(K)) % N
+    early = sg.where(sg.time < N, path[:, sg.time], 0)
+    h.next = sg.tanh(h / 2 + T[last, K - 1 - sg.arange(K)] * path[1, places.next] + x[(offset + sg.arange(K)) % K])
+    seen = sg.output(places.next // (offset + 1))
+    y = sg.output(h.next[::-1] * path[0, N - 1 - token])
+    loss = sg.mean(y**2) + sg.sum(early**2) * T[last.next, last] + x[last]
+
+
+class NoisyIndexed(sg.Model):
+    K = sg.size()
+    A, reward, token = sg.param(K, K), sg.data(K), sg.state(index=K)
+
+    z = sg.normal(A[token], std=1, per_step=True)
+    token.next = (token + (z[0] > 0) + sg.time) % K
+    loss = reward[token.next] * A[token, token.next]
+
+
 class Jumping(sg.Model):
     """The score estimator, and so a pilot run."""
 
@@ -111,6 +137,6 @@ class Reverting(sg.Model, scheme="milstein"):
     loss = x.final**2
 
 
-PLAIN = (Layers, Filter, LSTM, Garch, Matrices, Factored, Tensors, Timeless)
-DRAWN = (Noisy, Jumping, Correlated, Integrated, IntegratedScalar, Reverting, Langevin, NoisyTensors)
+PLAIN = (Layers, Filter, LSTM, Garch, Matrices, Factored, Tensors, Timeless, Indexed)
+DRAWN = (Noisy, Jumping, Correlated, Integrated, IntegratedScalar, Reverting, Langevin, NoisyTensors, NoisyIndexed)
 KINDS = {model.__name__: model for model in PLAIN + DRAWN}

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from interop.cases import Decay, Walk, as_inputs, assert_same, noisy_model, problem, tagger, tagger_model
+from interop.test_integers import Counter
 from modules import built, imported
 
 import symgrad as sg
@@ -170,3 +171,11 @@ def test_a_worker_is_killed_in_the_middle_of_a_shard(client, tmp_path):
     client.wait_for_workers(2)
     assert victim not in client.run(os.getpid).values()
     assert_local_answer(module, client, params, inputs)
+
+
+def test_integer_states_stay_integers_and_a_bad_index_raises(client):
+    sharded = sg.to_dask(built(Counter, "numpy", "float32"), client)
+    params, y = {"w": np.float32([1, 2, 3])}, np.ones((2, 2), np.float32)
+    assert sharded.gradient(params, y=y, state={"k": [0, 2**36]}).state["k"].tolist() == [4, 2**36 + 4]
+    with pytest.raises(ValueError, match="an index of w"):
+        sharded.gradient(params, y=y, state={"time": 2})

@@ -79,8 +79,8 @@ def _is_smoothed(landscape: Landscape, kink: Node, switch: Node, in_slope: bool)
         users = landscape.users_of(node)
         if node is landscape.root or not depth or not all(isinstance(user.op, Elementwise) for user, _ in users):
             return False
-        if node.dtype.is_integer and not all(carries_derivative(user, k or 0) for user, k in users):
-            # A comparison or a `%` passes the jump on.
+        if not in_slope and not all(carries_derivative(user, k or 0) for user, k in users):
+            # A comparison, a step or a `%` passes the jump on, and it is this one that parameters can be seen to move.
             return False
         return all(is_smooth_from(user, depth - 1) for user, k in users if carries_derivative(user, k or 0))
 

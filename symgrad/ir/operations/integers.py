@@ -89,6 +89,9 @@ class Guard(Operation):
 class _Within(Guard):
     """The nearest position in an axis of the length that is its attribute."""
 
+    # Its limit becomes a constant when it is expanded. In a shorter axis a pick wraps around.
+    has_lengths = False
+
     def is_valid(self, bounds: Bounds, length: sympy.Expr) -> bool:
         return bounds.lie_in(length)
 

@@ -16,6 +16,7 @@ import sympy
 from sympy.printing.latex import LatexPrinter, greek_letters_set, translate
 from sympy.printing.str import StrPrinter
 
+from ...ir.bounds import LAST_INT64
 from ...ir.graph import Node, constant
 from ...ir.lengths import Quotient
 from ...ir.operations import arrays
@@ -173,7 +174,8 @@ class _Notation:
 
     def _number(self, value: sympy.Expr) -> tuple[str, Binding]:
         """A constant. A long fraction, as floats and their products are, is shown to the precision of a float."""
-        floats = {n: _decimal(n) for n in value.atoms(sympy.Rational) if max(abs(n.p), n.q) > 10**9}
+        long = (n for n in value.atoms(sympy.Rational) if max(abs(n.p), n.q) > 10**9)
+        floats = {n: _decimal(n) for n in long if not (n.is_Integer and n % 1000 and abs(n) <= LAST_INT64)}
         is_negative = value.is_Number and value.is_extended_negative
         binding = SUM if value.is_Add or is_negative or value.could_extract_minus_sign() else QUOTIENT
         if value.is_Atom and binding is not SUM and (not value.is_Rational or value.q == 1 or value in floats):

@@ -2,16 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterable
 
 import sympy
 
-from ...ir import Specification
+from ...ir import Node, Specification
+from ...ir.bounds import FURTHEST_START, MOST_STEPS
+from ...ir.operations.integers import bounds_of, within
+
+#: Where the time is an index, the latest start of a small point. Its rows have no more steps than the second.
+LATEST_START, _FEW_STEPS = 2, 4
+_LARGEST_FOR_ROOM = 10_000
+
+
+def spare_room(nodes: Iterable[Node]) -> list[sympy.Expr]:
+    """For each computed index: how far it is sure to stay below the end of its axis."""
+    guards = (node for node in nodes if node.op is within and node.dtype.is_integer)
+    return [sympy.expand(guard.attributes[0] - 1 - bounds_of(*guard.operands).high) for guard in guards]
 
 
 def small_sizes(model: Specification, smallest: int = 2) -> dict[sympy.Symbol, int]:
-    """Sizes that meet the model's constraints. Where they can, they differ and leave no axis of length 1."""
-    constraints = model.size_constraints()
+    """Sizes that meet the model's constraints, with room for as many of its computed indices as can have it."""
+    constraints, small = list(model.size_constraints()), {MOST_STEPS: _FEW_STEPS, FURTHEST_START: LATEST_START}
+    sizes = _sizes_with(model, smallest, constraints)
+    for room in dict.fromkeys(sympy.S(room.xreplace(small)) for room in spare_room(model.equations.order())):
+        if any(coefficient > 0 for term, coefficient in room.as_coefficients_dict().items() if term != 1):
+            with contextlib.suppress(ValueError):
+                roomier = _sizes_with(model, smallest, [*constraints, room])
+                if max(roomier.values()) <= max(_LARGEST_FOR_ROOM, *sizes.values()):
+                    sizes, constraints = roomier, [*constraints, room]
+    return sizes
+
+
+def _sizes_with(model: Specification, smallest: int, constraints: list[sympy.Expr]) -> dict[sympy.Symbol, int]:
+    """Where they can, they differ and leave no axis of length 1."""
     sizes = {size: smallest + k for k, size in enumerate(model.sizes)}
     lengths = {length for node in model.equations.order() for length in node.shape if not length.is_Atom}
 

@@ -12,6 +12,7 @@ import numpy as np
 import sympy
 
 from ...ir import Numbers
+from ...ir.bounds import LAST_INT64
 from ...ir.operations import elementwise
 from ...ir.operations.logarithms import erfcx
 from . import precise
@@ -19,17 +20,27 @@ from . import precise
 BITS = 53
 
 
+def _needs_int64(integers: np.ndarray) -> bool:
+    return bool(np.any(abs(integers) >= 2**BITS))
+
+
 @dataclasses.dataclass(frozen=True)
 class Floats(Numbers):
-    """With fewer `bits`, each value is rounded to those, and overflows beyond 2 ** `exponent`."""
+    """With fewer `bits`, each value is rounded to those, and overflows beyond 2 ** `exponent`.
+
+    An array of integers that float64 would round is int64.
+    """
 
     bits: int = BITS
     exponent: int = 1024
 
     def array(self, values: Any) -> np.ndarray:
-        return np.asarray(values, float)
+        given = np.asarray(values)
+        return given if given.dtype == np.int64 and _needs_int64(given) else np.asarray(given, float)
 
     def constant(self, value: sympy.Expr, sizes: Mapping[sympy.Symbol, int]) -> float:
+        if value.is_Integer and 2**BITS < abs(value) <= LAST_INT64:
+            return int(value)
         with precise.precision(BITS):
             return float(precise.exact(value, sizes))
 
@@ -41,6 +52,17 @@ class Floats(Numbers):
 
     def rounding(self, function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
         return function if self.bits >= BITS else lambda *operands: self._rounded(function(*operands))
+
+    def exactly(self, function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+        def exact(*operands: np.ndarray) -> np.ndarray:
+            rough = function(*(x.astype(float) if x.dtype == np.int64 else x for x in operands))
+            is_needed = any(x.dtype == np.int64 for x in operands) or _needs_int64(rough)
+            if not (is_needed and all(np.all(abs(x) < 2.0**63) and np.all(x % 1 == 0) for x in (*operands, rough))):
+                return rough
+            whole = function(*(x if x.dtype == bool else x.astype(np.int64) for x in operands))
+            return self.array(whole)
+
+        return exact
 
     def _rounded(self, value: np.ndarray) -> np.ndarray:
         if value.dtype == bool:

@@ -6,8 +6,9 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from ...ir import Node, Point, Specification, constant_value
+from ...ir.bounds import MOST_STEPS
 from ...ir.operations import STEP_COUNT
-from .dimensions import small_sizes
+from .dimensions import small_sizes, spare_room
 from .stand_ins import all_reads, shortened
 
 #: No frame is tried in which one pass over the equations would read more numbers.
@@ -28,6 +29,8 @@ def other_frames(model: Specification, nodes: Sequence[Node], forward: Sequence[
         return Point(sizes, lengths, {}, shortened(nodes, forward, sizes) if usual.shortened else {})
 
     frames = [dataclasses.replace(usual, shortened={})] if usual.shortened else []
+    if any(room.has(MOST_STEPS) for room in spare_room(forward)):
+        frames += [frame(dict(usual.sizes), -fewer) for fewer in range(1, min(usual.lengths) - 1)]
     if len(model.sizes) > 1:
         frames.append(frame(small_sizes(dataclasses.replace(model, sizes=model.sizes[::-1])), 0))
     for count in counts:

@@ -143,6 +143,9 @@ class Precise(Numbers):
     def arithmetic(self) -> contextlib.AbstractContextManager[None]:
         return precision(self.bits, self.exponent)
 
+    def exactly(self, function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+        return function if self.bits >= BITS else precision(BITS)(function)
+
 
 def evaluate(equations: Equations, point: Point, bits: int = BITS) -> dict[str, np.ndarray]:
     """Each result, laid out like an input of its level."""

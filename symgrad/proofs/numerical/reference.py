@@ -18,6 +18,7 @@ from ...ir import Interpreter, Level, Point, Role, role_of
 from ...ir.operations import product, total
 from ...ir.operations.arrays import scatter, sum_of
 from ...ir.operations.elementwise import COMPARISONS, absolute, add, maximum, minimum, relu, subtract
+from ...ir.operations.integers import Guard
 from ...ir.operations.running import cumsum
 from . import margins
 from .dimensions import small_sizes
@@ -99,6 +100,9 @@ class Reference:
     def _has_domain(self, frame: Point) -> bool:
         written, sampler = self.derived.written, self.sampler(frame)
         parts = [written.with_results({key: node}) for key, node in written.results.items()]
+        forward = self.derived.entry_points["forward"]
+        if any(isinstance(node.op, Guard) for node in self.written.order):
+            parts.append(forward.with_results({k: n for k, n in forward.results.items() if role_of(k) is Role.CHECK}))
         return all(any(sampler.solved_points(True, part, attempts=3)) for part in parts)
 
     def _require_small(self, frame: Point) -> None:
@@ -133,7 +137,8 @@ class Reference:
 
     def _candidates(self, lengths: tuple[int, ...], given: bool) -> Iterator[Point]:
         def sampler_for(more: int) -> Sampler:
-            frame = Point(self.sizes, tuple(n and n + self.steps - _STEPS + more for n in lengths), {})
+            own = (min(n, self.steps) if self.steps < _STEPS else n and n + self.steps - _STEPS + more for n in lengths)
+            frame = Point(self.sizes, tuple(own), {})
             self._require_small(frame)
             return self.sampler(frame)
 
@@ -193,7 +198,7 @@ class Reference:
         return unreliable + len(levels) * self._is_refused(point)
 
     def _is_refused(self, point: Point) -> bool:
-        """Whether the arguments of a draw are not valid there."""
+        """Whether an index, or the arguments of a draw, are not valid there."""
         forward = self.compiled["forward"]
         counts = forward.equations.results_of(Role.CHECK).values()
         return bool(counts) and any(map(any, map(forward.run(point).entries, counts)))
@@ -228,7 +233,9 @@ class Reference:
         """The largest number that is added or subtracted on the way to a result."""
         equations = (compiled := self.compiled[entry_point]).equations
         order = equations.order([equations.results[key]])
-        terms = [operand for node in order if node.op in _SUMS for operand in node.operands]
+        terms = [
+            operand for node in order if node.op in _SUMS and not node.dtype.is_integer for operand in node.operands
+        ]
         evaluation = compiled.run(point, self.float.nmant + 1) if terms else None
         sizes = (np.abs(np.asarray(evaluation.entries(term), float)) for term in terms if evaluation)
         return max((float(np.max(size, where=np.isfinite(size), initial=0)) for size in sizes), default=0.0)

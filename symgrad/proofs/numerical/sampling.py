@@ -14,7 +14,9 @@ import numpy as np
 from ...calculus.entry_points import LOSS_WEIGHT, direction_of, output_seeds
 from ...calculus.starts import start_equations
 from ...ir import INPUT, Equations, Evaluation, Interpreter, Node, Point, Role, Specification
+from ...ir.bounds import FURTHEST_START
 from ...ir.operations import elementwise, linalg
+from .dimensions import LATEST_START, spare_room
 from .domain import Goal, Search, keys_of
 from .floats import Floats
 
@@ -53,6 +55,7 @@ class Sampler:
         seeds = [LOSS_WEIGHT, *(seed.cotangent for seed in output_seeds(written.equations))]
         seeds += map(direction_of, model.declared(Role.PARAM).values())
         self.leaves = {node.leaf.key: node for node in [*model.leaves.values(), *seeds, *nodes] if node.op is INPUT}
+        self.indexes_by_time = any(room.has(FURTHEST_START) for room in spare_room(written.order))
         tested = [node.operands[0] for node in written.order if node.op is elementwise.isnan]
         self.can_be_missing = {
             key for key in self._keys(tested) if self.leaves[key].leaf.role in (Role.DATA, Role.SERIES)
@@ -176,11 +179,15 @@ class Sampler:
         for key, node in self.leaves.items():
             rng, shape, leaf = generator(key, given, attempt), self.frame.array_shape(node), node.leaf
             if leaf.index is not None:
-                value = rng.integers(self.frame.resolved(leaf.index), size=shape)
+                value = rng.integers(
+                    self.frame.resolved(leaf.index) if given or leaf.role is not Role.START else 1, size=shape
+                )
             elif leaf.role is Role.GIVEN or (leaf.role is Role.START and not given):
                 value = np.full(shape, float(given))
             elif key == "start:time":
-                value = np.full(shape, float(rng.integers(1, 20)))
+                value = np.full(
+                    shape, float((attempt + 1) % (LATEST_START + 1) if self.indexes_by_time else rng.integers(1, 20))
+                )
             elif key == "step:dt":
                 # Any small multiple of it is exact in every dtype, as `duration` must be.
                 value = np.full(shape, rng.integers(3, 12) / 2 ** (6 + 3 * (attempt % 3)))

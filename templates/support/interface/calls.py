@@ -227,7 +227,10 @@ class Caller:
                 key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
-            self.engine.run(plan, arrays, values, order[alive:])
+            sums = self.engine.run(plan, arrays, values, order[alive:])
+            for key, (place, _) in plan.sums.items():
+                if key.startswith("check:row_index") and sums.item(place.start * plan.directions):
+                    raise ValueError(self.model.checks[key])
         return self.engine.run(plan, arrays, results, order[:alive])
 
     def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
