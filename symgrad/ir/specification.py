@@ -83,16 +83,11 @@ class Specification:
 
     def size_refusal(self, bound: sympy.Expr, node: Node, source: Source | None = None) -> ModelError:
         """For sizes that break one of `size_constraints`. By default it is at the line that holds the node."""
-        offset, rest = bound.as_coeff_Add()
-        if bound.is_integer:
-            needs = f"{as_formula(rest)} to be at least {-offset}"
-        else:
-            needs = f"{as_formula(bound + 1)} to be a whole number above 0"
         made_from = f" from {show(node.operands[0].shape)}" if node.operands else ""
         declared = (self.declared_at[name] for name, leaf in self.leaves.items() if leaf is node)
         return ModelError(
-            f"this needs {needs}, to make the shape {show(node.shape)}{made_from}",
-            "give other sizes: no axis can be empty, and a slice of an open axis must lie inside it",
+            f"this needs {as_requirement(bound)}, to make the shape {show(node.shape)}{made_from}",
+            "give other sizes: no axis can be empty, a slice must lie inside its axis, and a reshape come out whole",
             source or next(declared, None) or self.equations.source_of(node, self.declared_at[""]),
         )
 
@@ -130,3 +125,11 @@ class Specification:
                 raise ValueError(f"{self.name} cannot take {given}: {self.size_refusal(bound, node)}")
         resized = self.renamed(values, {}) if fixed else self
         return dataclasses.replace(resized, fixed_sizes={name: int(fixed[name]) for name in known if name in fixed})
+
+
+def as_requirement(bound: sympy.Expr) -> str:
+    """In words, that `bound` is whole and not negative."""
+    if not bound.is_integer:
+        return f"{as_formula(bound + 1)} to be a whole number above 0"
+    larger = sympy.Add(*(term for term in sympy.Add.make_args(bound) if not term.could_extract_minus_sign()))
+    return f"{as_formula(larger)} >= {as_formula(larger - bound)}"

@@ -19,6 +19,7 @@ TEXTS = [
     "xp.roll(A, -(N // 2), 0)",
     "xp.roll(A, (1 - K, -N // 2), (0, 1))",
     "xp.roll(A, 2 * K - N, 0)",
+    "xp.roll(A[: N // 2], 5, 0)",
     "A[-K // 2 :]",
     "A[-(N // 2) :]",
     "A[: -(N // 2)]",
@@ -103,13 +104,41 @@ def test_sizes_that_do_not_fit_are_refused_at_their_line():
         pairs = x.reshape(-1, 2)
         loss = sg.sum(head) + sg.sum(pairs[:, 0])
 
-    short = r"cannot take N = 2: .*line \d+, in `head`: this needs N to be at least 3, .* \(3,\) from \(N,\)"
+    short = r"cannot take N = 2: .*line \d+, in `head`: this needs N >= 3, .* \(3,\) from \(N,\)"
     module = built(Cut, "numpy")
     for call in (lambda: module.gradient({"x": [1, 2]}), lambda: module.init(N=2), lambda: built(Cut, "numpy", N=2)):
         with pytest.raises(ValueError, match=short):
             call()
     with pytest.raises(ValueError, match=r"N = 5: .* in `pairs`: this needs N/2 to be a whole number"):
         module.gradient({"x": np.ones(5)})
+
+
+def test_a_model_that_no_sizes_fit_is_refused_at_a_line():
+    class Impossible(sg.Model):
+        N = sg.size()
+        x, four = sg.param(N), sg.param(4)
+        rest = four[N:]
+        loss = sg.sum(rest) + x[5]
+
+    with pytest.raises(sg.ModelError, match=r"in `(rest|loss)`: found no sizes(?=.*3 >= N)(?=.*N >= 6)"):
+        built(Impossible, "numpy")
+
+
+def test_weights_take_their_length_from_a_value_that_was_pooled_twice():
+    class Pooled(sg.Model):
+        L = sg.size()
+        x = sg.data(1, L)
+        maps = x
+        for _ in range(2):
+            maps = sg.conv(maps, sg.ones(1, 1, 3))
+            maps = sg.max(maps.reshape(1, maps.shape[1] // 2, 2), axis=2)
+        with pytest.raises(sg.ModelError, match=re.escape("sg.param(K, x.shape[0])")):
+            sg.ones(1, L) @ maps.ravel()
+        V = sg.param(1, maps.ravel().shape[0], init=1)
+        loss = (V @ maps.ravel())[0]
+
+    module = built(Pooled, "numpy")
+    assert module.gradient(module.init(L=14), x=np.ones((1, 14))).loss == 18
 
 
 @pytest.mark.parametrize(

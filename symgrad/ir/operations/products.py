@@ -95,12 +95,12 @@ def matmul(a: Node, b: Node) -> Node:
         raise ModelError("`@` needs vectors or matrices, and one side is a scalar", "use `*` to scale")
     shapes = f"the shapes are {show(a.shape)} and {show(b.shape)}"
     if a.shape[-1] != b.shape[-min(b.rank, 2)]:
-        raise ModelError(
-            f"`@` needs equal inner dimensions, and {shapes}",
-            "declare both with the same size, or transpose one with `.T`"
-            if max(a.rank, b.rank) <= 2
-            else "`@` takes the last two axes for matrices: name the axes with `sg.einsum`",
-        )
+        fix = "declare both with the same size, or transpose one with `.T`"
+        if max(a.rank, b.rank) > 2:
+            fix = "`@` takes the last two axes for matrices: name the axes with `sg.einsum`"
+        elif not all(length.is_Atom for length in a.shape + b.shape):
+            fix += "; weights that are declared after a value can take its length, as in `sg.param(K, x.shape[0])`"
+        raise ModelError(f"`@` needs equal inner dimensions, and {shapes}", fix)
     try:
         stack = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ModelError:

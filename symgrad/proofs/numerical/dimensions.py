@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Iterable
 
 import sympy
 
+from ...errors import ModelError
 from ...ir import Node, Specification
 from ...ir.bounds import FURTHEST_START, MOST_STEPS
 from ...ir.operations.integers import bounds_of, within
+from ...ir.specification import as_requirement
 
 #: Where the time is an index, the latest start of a small point. Its rows have no more steps than the second.
 LATEST_START, _FEW_STEPS = 2, 4
@@ -27,17 +28,18 @@ def small_sizes(model: Specification, smallest: int = 2) -> dict[sympy.Symbol, i
     """Sizes that meet the model's constraints, with room for as many of its computed indices as can have it."""
     constraints, small = list(model.size_constraints()), {MOST_STEPS: _FEW_STEPS, FURTHEST_START: LATEST_START}
     sizes = _sizes_with(model, smallest, constraints)
+    if broken := _broken(constraints, sizes):
+        raise _no_sizes(model, broken[0])
     for room in dict.fromkeys(sympy.S(room.xreplace(small)) for room in spare_room(model.equations.order())):
         if any(coefficient > 0 for term, coefficient in room.as_coefficients_dict().items() if term != 1):
-            with contextlib.suppress(ValueError):
-                roomier = _sizes_with(model, smallest, [*constraints, room])
-                if max(roomier.values()) <= max(_LARGEST_FOR_ROOM, *sizes.values()):
-                    sizes, constraints = roomier, [*constraints, room]
+            roomier = _sizes_with(model, smallest, stricter := [*constraints, room])
+            if not _broken(stricter, roomier) and max(roomier.values()) <= max(_LARGEST_FOR_ROOM, *sizes.values()):
+                sizes, constraints = roomier, stricter
     return sizes
 
 
 def _sizes_with(model: Specification, smallest: int, constraints: list[sympy.Expr]) -> dict[sympy.Symbol, int]:
-    """Where they can, they differ and leave no axis of length 1."""
+    """Those that come nearest to meeting the constraints. Where they can, they differ and leave no axis of length 1."""
     sizes = {size: smallest + k for k, size in enumerate(model.sizes)}
     lengths = {length for node in model.equations.order() for length in node.shape if not length.is_Atom}
 
@@ -45,7 +47,8 @@ def _sizes_with(model: Specification, smallest: int, constraints: list[sympy.Exp
         """The first two rule these sizes out. The others could hide a swap of two axes."""
         whole = {size: sympy.Integer(n) for size, n in trial.items()}
         values = [bound.xreplace(whole) for bound in constraints]
-        shortfall = sum(max(0, -math.floor(value)) for value in values)
+        # A quotient by an empty length has no value, and counts as not whole.
+        shortfall = sum(max(0, -math.floor(value)) for value in values if value.is_Rational)
         ones = sum(length.xreplace(whole) == 1 for length in lengths)
         return sum(not value.is_Integer for value in values), shortfall, ones, len(trial) - len(set(trial.values()))
 
@@ -62,5 +65,22 @@ def _sizes_with(model: Specification, smallest: int, constraints: list[sympy.Exp
         if not any(now[:2]) and faults(best)[:3] >= now:
             return sizes
         sizes = best
-    listed = ", ".join(map(str, constraints))
-    raise ValueError(f"found no sizes for {model.name} that make these whole and not negative: {listed}")
+    return sizes
+
+
+def _broken(constraints: list[sympy.Expr], sizes: dict[sympy.Symbol, int]) -> list[sympy.Expr]:
+    whole = {size: sympy.Integer(n) for size, n in sizes.items()}
+    return [bound for bound in constraints if not ((value := bound.xreplace(whole)).is_Integer and value >= 0)]
+
+
+def _no_sizes(model: Specification, broken: sympy.Expr) -> ModelError:
+    """At the line of a constraint that the nearest sizes break, with those that may stand against it."""
+    constraints = model.size_constraints()
+    refusal = model.size_refusal(broken, constraints[broken])
+    others = [as_requirement(bound) for bound in constraints if bound != broken and bound.has(*broken.free_symbols)]
+    return ModelError(
+        f"found no sizes that the model can take: {refusal.rule}"
+        + (f", and the model also needs {', '.join(others)}" if others else ""),
+        "keep each slice inside its axis, as the ends of an open one are not clipped; or fix the sizes with ints",
+        refusal.source,
+    )

@@ -93,7 +93,7 @@ def test_fixed_sizes_and_what_only_a_call_can_refuse():
     module = built(example, "numpy")
     for sizes, error, words in [
         ({"N": 2}, TypeError, "needs the sizes M, for the init= of w"),
-        ({"N": 2, "M": 2}, ValueError, "cannot take M = 2: .* needs M to be at least 3"),
+        ({"N": 2, "M": 2}, ValueError, "cannot take M = 2: .* needs M >= 3"),
         ({"N": 2, "M": 3}, ValueError, "the init= of w gives NaN"),
         ({"N": 1, "M": 20}, ValueError, "gives 4, which is beyond its upper="),
     ]:
