@@ -29,7 +29,8 @@ def normal(
 ) -> Value:
     """A Gaussian draw, with exactly one scale. It is drawn anew each step if `per_step` or its arguments vary in time.
 
-    `factor=R` means the covariance R Rᵀ, and `precision=(d, u)` the inverse of diag(d) + u uᵀ.
+    `factor=R` means the covariance R Rᵀ, and `precision=(d, u)` the inverse of diag(d) + u uᵀ. With `cov=` or
+    `factor=`, a stack of means or of matrices draws a stack of independent vectors.
     """
     scales = dict(zip(FORMS, (std, var, cov, factor, precision), strict=True))
     given = [form for form in FORMS if scales[form] is not None]

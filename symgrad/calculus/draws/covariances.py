@@ -101,7 +101,7 @@ class Covariances:
             if basis.kind == "picked" and (op is gather or op is arrays.concat):
                 yield self._moved(node, position, basis), _placed(node, position, gain)
             elif op is product and operand is self.draw and self.draw.rank == 2 and summed_indices(node):
-                if self._jacobians[node.operands[1 - position]] != {}:
+                if self._jacobians[node.operands[1 - position]] != {} or not self.law.is_diagonal:
                     raise Unstructured
                 yield Basis("product", node, False), constant(1)
             elif node.rank == operand.rank == self.draw.rank == 1:
@@ -139,7 +139,7 @@ class Covariances:
     def _rows(self, basis: Basis) -> Node:
         if basis.kind == "rows":
             return basis.node
-        if basis.kind == "product" or self.draw.rank != 1 or basis.node.rank > 1:
+        if basis.kind == "product" or basis.node.rank > (1 if self.draw.rank == 1 else 0):
             raise Unstructured
         return where(equal(column(basis.node), self.whole.node), 1, 0)
 

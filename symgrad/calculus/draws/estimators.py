@@ -25,7 +25,7 @@ from .choice import INTEGRATED, Choices, draws_of, shift_advice
 from .closed_forms import ClosedForms
 from .expectation import Expectation
 from .hazards import Hazard
-from .laws import Law, law_of
+from .laws import Law, is_a_stack, law_of
 from .leaps import leap_counts
 from .price import price_term
 from .quadrature import WEIGHT, Marginal, Quadrature
@@ -55,6 +55,7 @@ def _integrated(model: Specification) -> tuple[Specification, list[str]]:
     choice.check_feeding(model)
     written, laws = model.equations, [node for node in model.equations.order() if node.op in (NORMAL, DIVERGENCE)]
     theorems = [f"law-{node.attributes[1]}" for node in laws]
+    theorems += ["law-stacks"] if any(map(is_a_stack, laws)) else []
     model = _with_checks(model, [(node, *fault) for node in laws for fault in _faults(node)])
     equations = model.equations.rewrite(lambda node: law_of(node).divergence() if node.op is DIVERGENCE else None)
     model = model.with_equations(without_gradients(equations))

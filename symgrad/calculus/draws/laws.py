@@ -5,14 +5,15 @@ Factors, inverses and reciprocals are built from the arguments alone, so they ar
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import sympy
 
 from ...ir import INPUT, ONE, Node, constant
 from ...ir.operations import elementwise, linalg, matmul, matrices
-from ...ir.operations.arrays import broadcast, reshape, sum_of, transpose, unstretched
+from ...ir.operations.arrays import broadcast, reshape, sum_of, unstretched
 from ...ir.operations.elementwise import add, divide, greater, less, log, logical_not, multiply, sqrt, subtract
+from ...ir.operations.matrices import transposed
 from ..analysis.signs import is_nonnegative, is_positive
 
 #: How far Cᵢⱼ may be from Cⱼᵢ, relative to √(Cᵢᵢ Cⱼⱼ). It allows for rounding in float32.
@@ -30,6 +31,23 @@ def squared(x: Node) -> Node:
 def column(x: Node) -> Node:
     """`x` with a last axis of length 1, so that it scales rows."""
     return reshape(x, (*x.shape, ONE)) if x.rank else x
+
+
+def _row(x: Node) -> Node:
+    """Each vector as a row, so that it scales the columns of its matrix."""
+    return reshape(x, (*x.shape[:-1], ONE, x.shape[-1])) if x.rank > 1 else x
+
+
+def _by_vectors(function: Callable[[Node, Node], Node], matrix: Node, vectors: Node) -> Node:
+    """A product or a solve, of each matrix with its vector."""
+    if vectors.rank == 1:
+        return function(matrix, vectors)
+    columns = function(matrix, column(vectors))
+    return reshape(columns, columns.shape[:-1])
+
+
+def _rows_times(rows: Node, matrix: Node) -> Node:
+    return matmul(rows, matrix) if matrix.rank == 2 else _by_vectors(matmul, transposed(matrix), rows)
 
 
 def _log(x: Node) -> Node:
@@ -56,7 +74,9 @@ class Law:
     def __init__(self, node: Node) -> None:
         mean, *self.scales = node.operands
         self.noise = INPUT.build((), (node.leaf,))
-        self.shape = self.scales[0].shape[:1] if node.attributes[1] == "factor" else self.noise.shape
+        self.shape = self.noise.shape
+        if node.attributes[1] == "factor":
+            self.shape = (*self.shape[:-1], self.scales[0].shape[-2])
         self.mean = broadcast(mean, self.shape)
 
     def deviation(self) -> Node:
@@ -159,39 +179,43 @@ class Deviation(Variance):
 
 
 class Factor(Law):
-    """R need not be square or triangular."""
+    """R need not be square or triangular. The vectors of a stack are independent."""
 
     def root(self) -> Node:
         return self.scales[0]
 
     def covariance(self) -> Node:
-        return matmul(self.root(), transpose(self.root()))
+        return matmul(self.root(), transposed(self.root()))
 
     def deviation(self) -> Node:
-        return matmul(self.root(), self.noise)
+        return _by_vectors(matmul, self.root(), self.noise)
 
     def precise_deviation(self) -> Node:
         root = self.root()
-        if root.shape[0] != root.shape[1]:
-            return matmul(linalg.solve(self.covariance(), root), self.noise)
-        return linalg.solve(transpose(root), self.noise)
+        if not matrices.is_square(root):
+            return _by_vectors(matmul, linalg.solve(self.covariance(), root), self.noise)
+        return _by_vectors(linalg.solve, transposed(root), self.noise)
+
+    def diagonal(self) -> Node:
+        """Of each matrix C, which vectors may share."""
+        return sum_of(squared(self.root()), [self.root().rank - 1])
 
     def variances(self) -> Node:
-        return sum_of(squared(self.root()), [1])
+        return broadcast(self.diagonal(), self.shape)
 
     def times(self, rows: Node) -> Node:
         if self.root().level < rows.level:
-            return matmul(rows, self.covariance())
-        return matmul(matmul(rows, self.root()), transpose(self.root()))
+            return _rows_times(rows, self.covariance())
+        return _rows_times(_rows_times(rows, self.root()), transposed(self.root()))
 
     def log_determinant(self) -> Node:
-        return linalg.logdet(self.covariance())
+        return sum_of(broadcast(linalg.logdet(self.covariance()), self.shape[:-1]))
 
     def degeneracies(self) -> Iterator[Node]:
-        rows, columns = self.root().shape
+        rows, columns = self.root().shape[-2:]
         if rows != columns:
             yield greater(constant(rows), constant(columns))
-        yield is_singular(self.covariance(), self.variances())
+        yield is_singular(self.covariance(), self.diagonal())
 
 
 class Covariance(Factor):
@@ -203,17 +227,17 @@ class Covariance(Factor):
     def covariance(self) -> Node:
         return matrices.symmetric_part(self.scales[0])
 
-    def variances(self) -> Node:
+    def diagonal(self) -> Node:
         return matrices.diag(self.scales[0])
 
     def times(self, rows: Node) -> Node:
-        return matmul(rows, self.covariance())
+        return _rows_times(rows, self.covariance())
 
     def faults(self) -> Iterator[Fault]:
-        matrix, roots = self.scales[0], sqrt(self.variances())
-        gap = elementwise.absolute(subtract(matrix, transpose(matrix)))
-        is_asymmetric = greater(gap, multiply(column(roots), multiply(ASYMMETRY, roots)))
-        is_indefinite = _not_positive(matrices.diag(self.root()))
+        matrix, roots = self.scales[0], sqrt(self.diagonal())
+        gap = elementwise.absolute(subtract(matrix, transposed(matrix)))
+        is_asymmetric = greater(gap, multiply(column(roots), multiply(ASYMMETRY, _row(roots))))
+        is_indefinite = _row(_not_positive(matrices.diag(self.root())))
         yield elementwise.logical_or(is_asymmetric, is_indefinite), "has a cov that is not symmetric positive definite"
 
 
@@ -263,3 +287,9 @@ LAWS: dict[str, type[Law]] = {
 
 def law_of(node: Node) -> Law:
     return LAWS[node.attributes[1]](node)
+
+
+def is_a_stack(node: Node) -> bool:
+    """Whether a draw is several vectors, each with a full covariance."""
+    law = law_of(node)
+    return not law.is_diagonal and len(law.shape) > 1

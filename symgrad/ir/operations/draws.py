@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,17 +27,19 @@ def _shape(mean: Node, scales: Sequence[Node], form: str) -> Shape:
             )
         return shape
     matrix = scales[0].shape
-    if len(matrix) != 2 or (form == "cov" and matrix[0] != matrix[1]):
+    if len(matrix) < 2 or (form == "cov" and matrix[-2] != matrix[-1]):
         raise ModelError(
-            f"`{form}=` needs a {'square ' if form == 'cov' else ''}matrix, and the shape is {show(matrix)}",
+            f"`{form}=` needs a {'square ' if form == 'cov' else ''}matrix or a stack, and the shape is {show(matrix)}",
             "use `std=` or `var=` for independent entries",
         )
-    if mean.shape not in ((), (1,), matrix[:1]):
-        raise ModelError(
-            f"the mean has the shape {show(mean.shape)}, and `{form}=` has {show(matrix)}",
-            f"give a mean of shape {show(matrix[:1])}",
-        )
-    return matrix[:1]
+    # A column of means is not stretched along the vectors, which would turn it into a stack of them.
+    if mean.shape in ((), (1,)) or mean.shape[-1] == matrix[-2]:
+        with contextlib.suppress(ModelError):
+            return broadcast_shapes(mean.shape, matrix[:-1])
+    raise ModelError(
+        f"the mean has the shape {show(mean.shape)}, and `{form}=` has {show(matrix)}",
+        f"give a mean of shape {show(matrix[:-1])}",
+    )
 
 
 class _Normal(Operation):
@@ -55,7 +58,7 @@ class _Normal(Operation):
         """A draw that is made once for each point of `level`, or of its arguments' level if that is finer."""
         shape = _shape(mean, scales, form)
         level = joined([level, mean.level, *(scale.level for scale in scales)])
-        noise = Leaf(role, name, scales[0].shape[1:] if form == "factor" else shape, level)
+        noise = Leaf(role, name, shape[:-1] + scales[0].shape[-1:] if form == "factor" else shape, level)
         return self.build([mean, *scales], (noise, form, estimator))
 
     def shape(self, *arguments: Any) -> Shape:

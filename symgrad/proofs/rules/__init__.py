@@ -43,6 +43,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     }
     claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | integers.CLAIMS | unbiased.CLAIMS
     return claims | {
+        "law-stacks": laws.stacks_claim,
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-views": primitives.composition_claim,
         "expansion-arithmetic": forms.simplification_claim,

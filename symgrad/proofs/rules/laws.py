@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from ...calculus.derivatives.reverse import within_a_step
-from ...calculus.draws.laws import LAWS, Law
-from ...ir import Level, Node
-from ...ir.operations import NORMAL
-from ...ir.operations.elementwise import multiply
+from ...calculus.draws.laws import LAWS, Law, law_of
+from ...ir import Level, Node, substituted
+from ...ir.operations import NORMAL, arrays
+from ...ir.operations.elementwise import add, multiply
 from ..algebra.exact import Evaluation, Place, symbol, variable
 from ..algebra.generic import determinant, differential, inner, inverse
 from ..checker import Claim, Step
@@ -28,6 +29,13 @@ _CASES: dict[str, list[dict[str, tuple[int, ...]]]] = {
     "factor": [{"factor": (2, 2)}, {"factor": (2, 3)}],
     "precision": [{"d": (2,), "u": (2,)}],
 }
+#: The form, shape and level of the scale in each stack that is proved. A lone matrix is shared by the vectors.
+_STACKS = [
+    ("cov", (2, 2, 2), Level.CALL),
+    ("cov", (2, 2), Level.CALL),
+    ("factor", (2, 2, 2), Level.ROW),
+    ("factor", (2, 2, 3), Level.CALL),
+]
 
 
 def theorem(name: str) -> Any:
@@ -112,4 +120,50 @@ def law_claim(form: str) -> Claim:
         formula=LAWS[form],
         proof=proof,
         mutants={"a factor that is twice too large": Doubled},
+    )
+
+
+def _stack_steps(law: Law, draw: Node) -> Iterator[Step]:
+    """Each vector of a stack of two is held to the law of a lone draw, with its own arguments and noise."""
+    (mean, scale), x, at = draw.operands, variable("x", 2, 2, level=Level.ROW), Example(draw).label
+    parts: dict[str, Callable[[Law, Node], Node]] = {
+        "A sample": lambda own, rows: own.sample(),
+        r"$C^{-1} R \epsilon$": lambda own, rows: own.precise_deviation(),
+        "The diagonal of $C$": lambda own, rows: own.variances(),
+        "A product with $C$": lambda own, rows: own.times(rows),
+    }
+    read, logarithms = functools.partial(matrix_of, evaluation=Evaluation()), []
+    for k in range(2):
+        scales = [arrays.entry(scale, 0, k) if scale.rank == 3 else scale]
+        alone = law_of(NORMAL("alone", arrays.entry(mean, 0, k), scales, draw.attributes[1], "auto", Level.ROW))
+        logarithms.append(alone.log_determinant())
+        for name, part in parts.items():
+            own = substituted(part(alone, arrays.entry(x, 0, k)), {alone.noise: arrays.entry(law.noise, 0, k)})
+            in_stack = arrays.entry(part(law, x), 0, k)
+            yield Step(f"{name} is that of each vector alone.", read(in_stack), read(own), at)
+    yield Step("The log-determinants add up.", read(law.log_determinant()), read(add(*logarithms)), at)
+
+
+def stacks_claim() -> Claim:
+    def proof(law: Callable[[Node], Law]) -> Iterator[Step]:
+        for form, shape, level in _STACKS:
+            scale = variable(form, *shape, level=level)
+            draw = NORMAL("eps", variable("mu", 2, 2), [scale], form, "auto", Level.ROW)
+            yield from _stack_steps(law(draw), draw)
+
+    def with_one_noise(draw: Node) -> Law:
+        law = law_of(draw)
+        shared = {law.noise: arrays.broadcast(arrays.entry(law.noise, 0, 0), law.noise.shape)}
+        law.deviation = lambda: substituted(type(law).deviation(law), shared)  # type: ignore[method-assign]
+        return law
+
+    return Claim(
+        name="law-stacks",
+        title="A stack of vectors given by cov or factor",
+        statement=[r"\xi_k = \mu_k + R_k \epsilon_k, \quad \log \det C = \sum_k \log \det C_k"],
+        hypotheses=["Each $C_k$ is positive definite."],
+        scope="generic entries, two vectors with d = 2",
+        formula=law_of,
+        proof=proof,
+        mutants={"one noise for all the vectors": with_one_noise},
     )

@@ -16,7 +16,7 @@ from ...calculus.derivatives.inner_gradients import gradient
 from ...ir import INPUT, ONE, Level, Node, Point, Role, Shape, Specification, constant
 from ...ir.equations import Equations, Replacement, between, substituted, topological_order
 from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, arrays, elementwise, linalg, matmul, matrices, outer
-from ...ir.operations.arrays import broadcast, sum_of, transpose, zeros
+from ...ir.operations.arrays import broadcast, sum_of, zeros
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, log, multiply, scale, sqrt, subtract, where
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER, is_stratonovich
 from ...ir.operations.timeline import DT, START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, Fold, total
@@ -94,7 +94,8 @@ def _deviation(draw: Node) -> Node:
     if form in ("std", "var"):
         return multiply(scales[0] if form == "std" else sqrt(scales[0]), noise)
     if form in ("cov", "factor"):
-        return matmul(scales[0] if form == "factor" else linalg.cholesky(scales[0]), noise)
+        factor = scales[0] if form == "factor" else linalg.cholesky(scales[0])
+        return arrays.reshape(matmul(factor, matrices.with_axes(noise, 1)), draw.shape)
     # R = (I - η / (1 + √η) D⁻¹uuᵀ) D^-½, with η = 1 / (1 + uᵀD⁻¹u).
     d, u = (broadcast(part, draw.shape) for part in scales)
     eta = divide(1, add(1, matmul(u, divide(u, d))))
@@ -113,10 +114,11 @@ def _divergence(node: Node) -> Node:
             d, u = (broadcast(part, shape) for part in scales)
             covariance = linalg.solve(add(matrices.diag(d), outer(u, u)), matrices.eye(shape[0]))
         elif form == "factor":
-            covariance = matmul(scales[0], transpose(scales[0]))
+            covariance = matmul(scales[0], matrices.transposed(scales[0]))
         else:
             covariance = matrices.symmetric_part(scales[0])
-        variances, logarithm = matrices.diag(covariance), linalg.logdet(covariance)
+        covariance = broadcast(covariance, shape[:-1] + covariance.shape[-2:])
+        variances, logarithm = matrices.diag(covariance), sum_of(linalg.logdet(covariance))
     return multiply(_HALF, subtract(sum_of(add(subtract(variances, 1), multiply(mean, mean))), logarithm))
 
 
