@@ -68,9 +68,9 @@ def slopes(function, params, step=1e-6):
     return found
 
 
-LAYOUTS = [("numpy", "", "float32"), ("numba", "entries", "float32"), ("numba", "rows", "float32")]
-LAYOUTS += [("numba", "steps", "float32")]
-LAYOUTS += [pytest.param(*case[:2], "float64", marks=pytest.mark.slow) for case in LAYOUTS]
+QUICK = [("numpy", "", "float32"), ("numba", "entries", "float32"), ("numba", "steps", "float32")]
+SLOW = [("numba", "rows", "float32"), ("numba", "rows", "float64"), *((*case[:2], "float64") for case in QUICK)]
+LAYOUTS = [*QUICK, *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW)]
 
 
 @pytest.mark.parametrize(("backend", "layout", "dtype"), LAYOUTS)
