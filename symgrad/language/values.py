@@ -304,7 +304,12 @@ class Value(_Array):
     __hash__ = object.__hash__
     __bool__ = _no_truth
     __xor__ = __rxor__ = _no_caret
-    __float__ = __int__ = __index__ = __complex__ = __round__ = _no_number
+    __float__ = __int__ = __complex__ = __round__ = _no_number
+    __index__ = _refusal(
+        "a model value is not a Python int, so it can index only another model value, and cannot count a loop",
+        "make a list or an array a model value first, as in `sg.concat(table)[i]`",
+        WrongType,
+    )
     __and__ = __rand__ = __or__ = __ror__ = __invert__ = _refusal(
         "`&`, `|` and `~` join conditions, and this is a number",
         "put each comparison in parentheses: `(a > 0) & (b > 0)`",
