@@ -19,8 +19,7 @@ def pytest_configure(config):
     """Points the user's cache at a temporary folder. Workers and subprocesses inherit it, and so share kernels."""
     if not hasattr(config, "workerinput"):
         cache = tempfile.mkdtemp(prefix="symgrad-")
-        # Hypothesis parses every loaded module for constants, unless it lies in a folder of this name.
-        os.environ["XDG_CACHE_HOME"] = os.path.join(cache, "tests")
+        os.environ["XDG_CACHE_HOME"] = cache
         config.add_cleanup(functools.partial(shutil.rmtree, cache, ignore_errors=True))
         # Idle threads of BLAS spin, on the core that the other worker needs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
