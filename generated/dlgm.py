@@ -155,7 +155,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, M
 from concurrent.futures import Future
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import llvmlite
 import numba
@@ -1497,26 +1497,26 @@ def per_example_wide(kernel):
     b_d2 = kernel.argument("b_d2", PER_CALL, K2)
     b_mu2 = kernel.argument("b_mu2", PER_CALL, K2)
     weight_penalty = kernel.argument("weight:penalty", PER_CALL)
+    grad_v = kernel.argument("grad:v", PER_ROW, D)
     grad_W_features = kernel.argument("grad:W_features", PER_ROW, H, D)
+    grad_b_features = kernel.argument("grad:b_features", PER_ROW, H)
     grad_W_mu1 = kernel.argument("grad:W_mu1", PER_ROW, K1, H)
+    grad_b_mu1 = kernel.argument("grad:b_mu1", PER_ROW, K1)
     grad_W_d1 = kernel.argument("grad:W_d1", PER_ROW, K1, H)
+    grad_b_d1 = kernel.argument("grad:b_d1", PER_ROW, K1)
     grad_W_mu2 = kernel.argument("grad:W_mu2", PER_ROW, K2, H)
+    grad_b_mu2 = kernel.argument("grad:b_mu2", PER_ROW, K2)
     grad_W_d2 = kernel.argument("grad:W_d2", PER_ROW, K2, H)
+    grad_b_d2 = kernel.argument("grad:b_d2", PER_ROW, K2)
     grad_G2 = kernel.argument("grad:G2", PER_ROW, K2, K2)
     grad_W_in2 = kernel.argument("grad:W_in2", PER_ROW, H, K2)
+    grad_b_in2 = kernel.argument("grad:b_in2", PER_ROW, H)
     grad_W_out2 = kernel.argument("grad:W_out2", PER_ROW, K1, H)
+    grad_b_out2 = kernel.argument("grad:b_out2", PER_ROW, K1)
     grad_G1 = kernel.argument("grad:G1", PER_ROW, K1, K1)
     grad_W_in1 = kernel.argument("grad:W_in1", PER_ROW, H, K1)
-    grad_W_out1 = kernel.argument("grad:W_out1", PER_ROW, D, H)
-    grad_v = kernel.argument("grad:v", PER_ROW, D)
-    grad_b_features = kernel.argument("grad:b_features", PER_ROW, H)
-    grad_b_mu1 = kernel.argument("grad:b_mu1", PER_ROW, K1)
-    grad_b_d1 = kernel.argument("grad:b_d1", PER_ROW, K1)
-    grad_b_mu2 = kernel.argument("grad:b_mu2", PER_ROW, K2)
-    grad_b_d2 = kernel.argument("grad:b_d2", PER_ROW, K2)
-    grad_b_in2 = kernel.argument("grad:b_in2", PER_ROW, H)
-    grad_b_out2 = kernel.argument("grad:b_out2", PER_ROW, K1)
     grad_b_in1 = kernel.argument("grad:b_in1", PER_ROW, H)
+    grad_W_out1 = kernel.argument("grad:W_out1", PER_ROW, D, H)
     grad_b_out1 = kernel.argument("grad:b_out1", PER_ROW, D)
     loss = kernel.summand("loss")
     W_features_packed = kernel.packed(H, D)
@@ -1787,89 +1787,78 @@ def per_example_wide(kernel):
         with kernel.wanted("grad:v"):
             W_features_T_packed.multiply(group, W_features_T_d_b_features, d_b_features)
         for p in group.points():
-            with kernel.wanted("grad:W_features"):
-                for i in kernel.each(H):
-                    for j in kernel.along(D):
-                        d_W_features = rounded(d_b_features[p, i] * v[p, j])
-                        grad_W_features.contribute(d_W_features, p, i, j)
-            with kernel.wanted("grad:W_mu1"):
-                for i in kernel.each(K1):
-                    for j in kernel.along(H):
-                        d_W_mu1 = rounded(d_b_mu1[p, i] * features[p, j])
-                        grad_W_mu1.contribute(d_W_mu1, p, i, j)
-            with kernel.wanted("grad:W_d1"):
-                for i in kernel.each(K1):
-                    for j in kernel.along(H):
-                        d_W_d1 = rounded(d_b_d1[p, i] * features[p, j])
-                        grad_W_d1.contribute(d_W_d1, p, i, j)
-            with kernel.wanted("grad:W_mu2"):
-                for i in kernel.each(K2):
-                    for j in kernel.along(H):
-                        d_W_mu2 = rounded(d_b_mu2[p, i] * features[p, j])
-                        grad_W_mu2.contribute(d_W_mu2, p, i, j)
-            with kernel.wanted("grad:W_d2"):
-                for i in kernel.each(K2):
-                    for j in kernel.along(H):
-                        d_W_d2 = rounded(d_b_d2[p, i] * features[p, j])
-                        grad_W_d2.contribute(d_W_d2, p, i, j)
-            with kernel.wanted("grad:G2"):
-                for i in kernel.each(K2):
-                    for j in kernel.along(K2):
-                        d_G2 = rounded(d_h2[p, i] * xi2[p, j])
-                        grad_G2.contribute(d_G2, p, i, j)
-            with kernel.wanted("grad:W_in2"):
-                for i in kernel.each(H):
-                    for j in kernel.along(K2):
-                        d_W_in2 = rounded(d_b_in2[p, i] * h2[p, j])
-                        grad_W_in2.contribute(d_W_in2, p, i, j)
-            with kernel.wanted("grad:W_out2"):
-                for i in kernel.each(K1):
-                    for j in kernel.along(H):
-                        d_W_out2 = rounded(d_b_out2[p, i] * hidden2[p, j])
-                        grad_W_out2.contribute(d_W_out2, p, i, j)
-            with kernel.wanted("grad:G1"):
-                for i in kernel.each(K1):
-                    for j in kernel.along(K1):
-                        d_G1 = rounded(d_b_out2[p, i] * xi1[p, j])
-                        grad_G1.contribute(d_G1, p, i, j)
-            with kernel.wanted("grad:W_in1"):
-                for i in kernel.each(H):
-                    for j in kernel.along(K1):
-                        d_W_in1 = rounded(d_b_in1[p, i] * h1[p, j])
-                        grad_W_in1.contribute(d_W_in1, p, i, j)
-            with kernel.wanted("grad:W_out1"):
-                for i in kernel.each(D):
-                    for j in kernel.along(H):
-                        d_W_out1 = rounded(d_b_out1[p, i] * hidden1[p, j])
-                        grad_W_out1.contribute(d_W_out1, p, i, j)
             with kernel.wanted("grad:v"):
                 for j in kernel.along(D):
                     eta = W_out1_hidden1[p, j] + b_out1[p, j]
                     grad_v.contribute(W_features_T_d_b_features[p, j] - eta, p, j)
+            with kernel.wanted("grad:W_features"):
+                for i in kernel.each(H):
+                    for j in kernel.along(D):
+                        grad_W_features.contribute(d_b_features[p, i] * v[p, j], p, i, j)
             with kernel.wanted("grad:b_features"):
                 for j in kernel.along(H):
                     grad_b_features.contribute(d_b_features[p, j], p, j)
+            with kernel.wanted("grad:W_mu1"):
+                for i in kernel.each(K1):
+                    for j in kernel.along(H):
+                        grad_W_mu1.contribute(d_b_mu1[p, i] * features[p, j], p, i, j)
             with kernel.wanted("grad:b_mu1"):
                 for j in kernel.along(K1):
                     grad_b_mu1.contribute(d_b_mu1[p, j], p, j)
+            with kernel.wanted("grad:W_d1"):
+                for i in kernel.each(K1):
+                    for j in kernel.along(H):
+                        grad_W_d1.contribute(d_b_d1[p, i] * features[p, j], p, i, j)
             with kernel.wanted("grad:b_d1"):
                 for j in kernel.along(K1):
                     grad_b_d1.contribute(d_b_d1[p, j], p, j)
+            with kernel.wanted("grad:W_mu2"):
+                for i in kernel.each(K2):
+                    for j in kernel.along(H):
+                        grad_W_mu2.contribute(d_b_mu2[p, i] * features[p, j], p, i, j)
             with kernel.wanted("grad:b_mu2"):
                 for j in kernel.along(K2):
                     grad_b_mu2.contribute(d_b_mu2[p, j], p, j)
+            with kernel.wanted("grad:W_d2"):
+                for i in kernel.each(K2):
+                    for j in kernel.along(H):
+                        grad_W_d2.contribute(d_b_d2[p, i] * features[p, j], p, i, j)
             with kernel.wanted("grad:b_d2"):
                 for j in kernel.along(K2):
                     grad_b_d2.contribute(d_b_d2[p, j], p, j)
+            with kernel.wanted("grad:G2"):
+                for i in kernel.each(K2):
+                    for j in kernel.along(K2):
+                        grad_G2.contribute(d_h2[p, i] * xi2[p, j], p, i, j)
+            with kernel.wanted("grad:W_in2"):
+                for i in kernel.each(H):
+                    for j in kernel.along(K2):
+                        grad_W_in2.contribute(d_b_in2[p, i] * h2[p, j], p, i, j)
             with kernel.wanted("grad:b_in2"):
                 for j in kernel.along(H):
                     grad_b_in2.contribute(d_b_in2[p, j], p, j)
+            with kernel.wanted("grad:W_out2"):
+                for i in kernel.each(K1):
+                    for j in kernel.along(H):
+                        grad_W_out2.contribute(d_b_out2[p, i] * hidden2[p, j], p, i, j)
             with kernel.wanted("grad:b_out2"):
                 for j in kernel.along(K1):
                     grad_b_out2.contribute(d_b_out2[p, j], p, j)
+            with kernel.wanted("grad:G1"):
+                for i in kernel.each(K1):
+                    for j in kernel.along(K1):
+                        grad_G1.contribute(d_b_out2[p, i] * xi1[p, j], p, i, j)
+            with kernel.wanted("grad:W_in1"):
+                for i in kernel.each(H):
+                    for j in kernel.along(K1):
+                        grad_W_in1.contribute(d_b_in1[p, i] * h1[p, j], p, i, j)
             with kernel.wanted("grad:b_in1"):
                 for j in kernel.along(H):
                     grad_b_in1.contribute(d_b_in1[p, j], p, j)
+            with kernel.wanted("grad:W_out1"):
+                for i in kernel.each(D):
+                    for j in kernel.along(H):
+                        grad_W_out1.contribute(d_b_out1[p, i] * hidden1[p, j], p, i, j)
             with kernel.wanted("grad:b_out1"):
                 for j in kernel.along(D):
                     grad_b_out1.contribute(d_b_out1[p, j], p, j)
@@ -3616,14 +3605,6 @@ def as_count(name: str, given: Any, least: int) -> int:
     return int(given)
 
 
-def as_duration(given: Any) -> float:
-    if not is_number(given):
-        raise TypeError(f"duration must be the time to simulate, a number, and got {given!r}")
-    if not 0 <= float(given) < np.inf:
-        raise ValueError(f"duration must be finite and not negative, and got {given!r}")
-    return float(given)
-
-
 # ----------------------------------------------------------------------------------------------------------------------
 # How a generated module describes its model to the code that checks arguments and runs kernels.
 
@@ -3631,8 +3612,6 @@ def as_duration(given: Any) -> float:
 PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 #: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
-#: With fewer paths than this, nothing shows that a few of them swamp the rest.
-ENOUGH_PATHS = 16
 
 
 def argument_name(key: str) -> str:
@@ -3680,22 +3659,18 @@ class EntryPoint(NamedTuple):
     kernels: dict[str, Callable[[Any], None]]
     #: The formula for the number of terms in each sum that may be too long for float32.
     long_sums: tuple[str, ...] = ()
-
-
-class Watch(NamedTuple):
-    """What would make a sampled gradient for one of `names` wrong, and the message that refuses it."""
-
-    kind: str
-    names: tuple[str, ...]
-    message: str
-
-    def bears_on(self, wrt: tuple[str, ...], samples: int) -> bool:
-        return not set(wrt).isdisjoint(self.names) and (samples >= ENOUGH_PATHS or not self.kind.startswith("swamp"))
+    #: The inputs and results that are int64.
+    integers: tuple[str, ...] = ()
+    #: What the routines on shared matrices cost a call, where its lanes are points.
+    setup: str = "0"
+    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
+    routines: str = "0"
 
 
 class Description(NamedTuple):
-    """`constraints` are formulas that must be whole and not negative. `checks` say what each "check:" sum counts.
+    """`constraints` are formulas that must be whole and not negative, each with its refusal.
 
+    `checks` say what each "check:" sum counts.
     `other_spellings` are the names that Python has normalised from what their author typed.
     """
 
@@ -3703,19 +3678,23 @@ class Description(NamedTuple):
     dtype: str
     sizes: tuple[str, ...]
     fixed_sizes: dict[str, int]
-    constraints: tuple[str, ...]
+    constraints: tuple[tuple[str, str], ...]
     has_time: bool
     has_duration: bool
     is_random: bool
     other_spellings: tuple[str, ...]
     checks: dict[str, str]
-    watches: dict[str, Watch]
+    watches: dict[str, Any]
     fields: dict[str, Field]
     tables: dict[str, Any]
     entry_points: dict[str, EntryPoint]
     fingerprint: str
     #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
     counters: dict[str, str] | None = None
+    #: Whether it has matrices that the threads of a team could share out.
+    has_teams: bool = False
+    #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
+    limits: tuple[tuple[str, int, str], ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
@@ -3732,13 +3711,13 @@ class Description(NamedTuple):
         return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
 
     def broken_constraint(self, sizes: dict[str, int]) -> str | None:
-        for formula in self.constraints:
+        for formula, refusal in self.constraints:
             if unknown_sizes(formula, sizes):
                 continue
             value = formula_value(formula, sizes)
             if value < 0 or value != int(value):
                 given = ", ".join(f"{name} = {sizes[name]}" for name in parsed_formula(formula).co_names)
-                return f"{self.name} needs {formula} to be whole and not negative, and it is {value} for {given}"
+                return f"{self.name} cannot take {given}: {refusal}"
         return None
 
 
@@ -3760,7 +3739,8 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
     """From (formula, length, array name) triples: each size that they settle, and the array that settled it."""
     sizes: dict[str, int] = {}
     origins: dict[str, str] = {}
-    pending = sorted(lengths, key=lambda triple: not triple[0].isidentifier())
+    # A floor division gives one length for several sizes.
+    pending = sorted((own for own in lengths if "//" not in own[0]), key=lambda triple: not triple[0].isidentifier())
     while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
         formula, length, origin = solvable
         (name,) = unknown_sizes(formula, sizes)
@@ -3943,34 +3923,6 @@ def require_agreement(labelled: Sequence[Labels]) -> None:
         by_example[own.example].append(own)
 
 
-def require_time_along_steps(model: Description, labelled: Sequence[Labels], shapes: Mapping[str, Any]) -> None:
-    """A batch of series has its steps second, where a table of several series usually has them in its rows."""
-    timed = [own for own in labelled if model.field_of(own.key).per == PER_STEP and any(own.levels_of_time())]
-    in_order = {own.key for own in timed if own.axis == OF_STEPS}
-    for own in timed:
-        name, shape = argument_name(own.key), shapes[own.key]
-        if own.key in in_order or (own.axis == OF_EXAMPLES and is_batch_shown(model, shape, shapes)):
-            continue
-        raise ValueError(
-            f"{own} counts time, but a series has the axes (batch, steps, *shape), so it would be read as {own.role}: "
-            f"move it to the steps, as {name}.T does for a table with a series in each column, {BY_POSITION}"
-        )
-    for own in labelled:
-        if own.axis == OF_STEPS and own.word == "columns" and own.are_names and own.key not in in_order:
-            shape, name = shapes[own.key], argument_name(own.key)
-            rows = [other for other in labelled if other.key == own.key and other.axis == OF_EXAMPLES]
-            is_tall = own.number == 1 and shape[0] > shape[1] > 1 and all(other.are_positions for other in rows)
-            if (
-                is_tall
-                and not re.search(r"\d", "".join(map(str, own.values)))
-                and not is_batch_shown(model, shape, shapes)
-            ):
-                raise ValueError(
-                    f"{own} would be read as steps in time, though they have names such as {own.first!r}: pass "
-                    f"np.asarray({name}).T if each column is a series, or np.asarray({name}) if each row is"
-                )
-
-
 def require_one_meaning(labelled: Sequence[Labels]) -> None:
     """What is the examples or the steps of one argument must not be another axis of the next."""
     by_axis = {(own.key, own.axis): own for own in labelled if not own.is_parameter}
@@ -3990,122 +3942,12 @@ def require_one_meaning(labelled: Sequence[Labels]) -> None:
             )
 
 
-def is_batch_shown(model: Description, shape: tuple[int, ...], shapes: Mapping[str, Any]) -> bool:
-    """Whether an argument without steps has as many examples as the first axis of `shape`, and as no other axis."""
-    fields = {key: model.field_of(key) for key in shapes}
-    rows = [key for key, field in fields.items() if field.per not in (PER_CALL, PER_STEP)]
-    counts = [shapes[key][0] for key in rows if len(shapes[key]) > len(fields[key].shape)]
-    return shape[0] in counts and shape[0] not in shape[1:]
-
-
-def require_one_series_in_order(steps: Labels) -> None:
-    values, levels = steps.values, steps.levels_of_time()
-    if values is None or len(values) < 2:
-        return
-    columns = [values.get_level_values(k) for k in range(len(levels))] if len(levels) > 1 else [values]
-    is_panel = len(levels) > 1 and not any(column.is_unique for column in columns)
-    if is_panel and any(column.nunique() > 1 for column, is_time in zip(columns, levels, strict=True) if not is_time):
-        raise ValueError(
-            f"{steps} has several levels, as several series in one column have, and it would be read as the steps of "
-            f"one: pass a list of them, such as [part for _, part in table.groupby(level=...)], {BY_POSITION}"
-        )
-    for column in columns:
-        if is_date(column[0]) or (isinstance(column[0], str) and re.fullmatch(SORTABLE_DATE, column[0])):
-            is_sorted = getattr(column, "is_monotonic_increasing", None)
-            if not (all(a <= b for a, b in itertools.pairwise(column)) if is_sorted is None else is_sorted):
-                raise ValueError(
-                    f"the dates in {steps} do not run forward in time, and steps are taken in the order given: sort "
-                    f"one series by .sort_index(), pass several as a list, {BY_POSITION}"
-                )
-            return
-
-
 def check_labels(
     model: Description, labelled: Sequence[Labels], shapes: Mapping[str, Any], earlier: Sequence[Labels] = ()
 ) -> None:
     """`earlier` are labels that these must agree with, and that have passed already."""
-    require_time_along_steps(model, labelled, shapes)
     require_one_meaning(labelled)
     require_agreement([*earlier, *labelled])
-    if model.named("state") or "start:time" in model.entry_points["forward"].inputs:
-        for own in labelled:
-            if own.axis == OF_STEPS:
-                require_one_series_in_order(own)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Series of unequal lengths: a list of them becomes one padded array, and gives the `lengths`.
-
-
-class Examples:
-    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`."""
-
-    def __init__(self, name: str, parts: list[Any], axis: int) -> None:
-        self.parts, self.axis = parts, axis
-        self.lengths = [part.shape[axis] if part.ndim > axis else 0 for part in parts]
-        self.longest = parts[self.lengths.index(max(self.lengths))]
-        for number, part in enumerate(parts):
-            if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
-                raise ValueError(
-                    f"the examples of {name} may differ only in their steps, and {name}[{number}] has the shape "
-                    f"{tuple(part.shape)} where another has {tuple(self.longest.shape)}"
-                )
-        self.is_ragged = len(set(self.lengths)) > 1
-
-    def shape_with(self, steps: int) -> tuple[int, ...]:
-        return (*self.longest.shape[: self.axis], steps, *self.longest.shape[self.axis + 1 :])
-
-    def padded(self, steps: int, xp: Any) -> list[Any]:
-        """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
-        require_memory(16 * len(self.parts) * math.prod(self.shape_with(steps)), "the padded series")
-        padded = []
-        for part, length in zip(self.parts, self.lengths, strict=True):
-            if length < steps:
-                zeros = xp.zeros(self.shape_with(steps - length), dtype=(part if length else self.longest).dtype)
-                part = xp.concatenate([part, zeros], axis=self.axis) if length else zeros
-            padded.append(part)
-        return padded
-
-
-def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], Any]) -> Examples | None:
-    """None unless `given` is a list with a whole series in each entry."""
-    parts, axis = listed_parts(given), int(field.sampled)
-    if not parts or not hasattr(parts[0], "__len__"):
-        return None
-    first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
-    if first is None or first.ndim != axis + 1 + len(field.shape):
-        return None
-    return Examples(argument_name(key), list(map(as_array, parts)), axis)
-
-
-def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
-    """Those of the ragged series. `given` lengths may stop short of them, and show that a list is padded."""
-    first, lengths = next((key, own.lengths) for key, own in listed.items() if own.is_ragged)
-    for key, own in listed.items():
-        name, other = argument_name(key), argument_name(first)
-        if len(own.lengths) != len(lengths):
-            raise ValueError(f"{name} has {len(own.lengths)} examples, and {other} has {len(lengths)}")
-        if own.lengths != lengths and (own.is_ragged or given is None):
-            k = int(np.argmax(np.not_equal(own.lengths, lengths)))
-            raise ValueError(
-                f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
-                "must have equal lengths. If one is padded, pass it as an array, or add lengths="
-            )
-    if given is not None and given.shape in ((), (len(lengths),)):
-        for k in np.flatnonzero(given > lengths)[:1]:
-            wanted = given[k] if given.ndim else given
-            raise ValueError(f"{argument_name(first)}[{k}] has {lengths[k]} steps, and the call's lengths ask {wanted}")
-    return lengths
-
-
-def refuse_end_to_end(name: str, lengths: np.ndarray, steps: int) -> None:
-    """For a call in which no series has a batch axis."""
-    if lengths.sum() == steps > lengths.max(initial=0):
-        raise ValueError(
-            f"{name} has no batch axis and lengths add up to its {steps} steps, so it could be several series end to "
-            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum(lengths)[:-1]) for "
-            f"the first, or add steps={steps} for the second"
-        )
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4198,20 +4040,8 @@ class Arguments(dict[str, Any]):
     spellings: Mapping[str, str] = {}
 
 
-class Framework(NamedTuple):
-    """Another library's arrays, which stay as they are.
-
-    `adopt` makes one of a NumPy array, and `values` gives one to NumPy, or None while it is traced.
-    """
-
-    array_type: Any
-    xp: Any
-    adopt: Callable[[Any], Any]
-    values: Callable[[Any], np.ndarray | None]
-
-
 def state_names(model: Description) -> list[str]:
-    return [*model.named("state"), "time"] if model.has_time else [*model.named("state")]
+    return [*model.named("state")]
 
 
 def draw_names(model: Description) -> list[str]:
@@ -4262,7 +4092,7 @@ def converted(
     given: Mapping[str, Any],
     steps: Any = None,
     earlier: Sequence[Labels] = (),
-    framework: Framework | None = None,
+    framework: Any | None = None,
 ) -> Arguments:
     """Real arrays take the model's dtype. Ragged series are padded, and give the lengths if there are none."""
     dtype, arrays, listed, labelled = np.dtype(model.dtype), Arguments(), {}, []
@@ -4276,31 +4106,15 @@ def converted(
             arrays[key] = own
             continue
         field, own = model.field_of(key), in_memory(own)
-        if field.per == PER_STEP and (examples := examples_in(key, own, field, functools.partial(as_array, key))):
-            listed[key], arrays[key], ndim = examples, None, examples.longest.ndim + 1
-        else:
-            arrays[key] = as_array(key, own)
-            ndim = arrays[key].ndim
+        as_part = functools.partial(as_array, key)
+        arrays[key] = as_array(key, own)
+        ndim = arrays[key].ndim
         labelled += labels_in(model, key, own, ndim)
     lengths = arrays.get("lengths")
     if framework and isinstance(lengths, framework.array_type):
         lengths = framework.values(lengths)
     if lengths is not None and lengths.dtype == bool:
         raise TypeError("lengths must hold the number of steps of each example, and got a mask of booleans")
-    width = 0
-    if any(examples.is_ragged for examples in listed.values()):
-        if lengths is None and "lengths" in arrays:
-            raise TypeError("lengths that are traced cannot be compared with a list of unequal series: leave them out")
-        own_lengths, width = common_lengths(listed, lengths), padded_steps(model, arrays, listed, steps)
-        if lengths is None:
-            arrays["lengths"] = lengths = np.array(own_lengths, np.int64)
-    for key, examples in listed.items():
-        if framework and any(isinstance(part, framework.array_type) for part in examples.parts):
-            examples.parts = [framework.adopt(part) for part in examples.parts]
-            examples.longest = framework.adopt(examples.longest)
-            arrays[key] = framework.xp.stack(examples.padded(width, framework.xp))
-        else:
-            arrays[key] = as_array(key, examples.padded(width, np))
     if labelled:
         check_labels(model, labelled, {key: tuple(array.shape) for key, array in arrays.items()}, earlier)
     large: list[InputColumns] = []
@@ -4320,31 +4134,6 @@ def as_clock(time: np.ndarray) -> np.ndarray:
     return time.astype(np.float64 if time.dtype.kind == "f" else np.int64)
 
 
-def padded_steps(model: Description, arrays: Mapping[str, Any], listed: Mapping[str, Examples], steps: Any) -> int:
-    """As many as the longest example has. `steps=` may ask for more, and so may a padded array if there are lengths."""
-    name = argument_name(next(key for key, examples in listed.items() if examples.is_ragged))
-    most = max(*(max(own.lengths) for own in listed.values()), 0 if steps is None else as_count("steps", steps, 0))
-    for key, array in arrays.items():
-        field = model.field_of(key)
-        if key not in listed and field.per == PER_STEP and array.ndim > len(field.shape):
-            if (count := array.shape[-1 - len(field.shape)]) > most and "lengths" not in arrays:
-                raise ValueError(
-                    f"{argument_name(key)} has {count} steps, and the longest example of {name} has {most}: if the "
-                    "rest is padding, add lengths="
-                )
-            most = max(most, count)
-    return most
-
-
-def steps_read(shape: tuple[int, ...], lengths: np.ndarray, has_batch_axis: bool) -> np.ndarray | None:
-    """A mask of this shape, which ends in the steps. None if the lengths do not fit it, which the plan will say."""
-    if not has_batch_axis or not lengths.ndim:
-        return np.broadcast_to(np.arange(shape[-1]) < lengths.max(initial=0), shape)
-    if lengths.shape != shape[:1]:
-        return None
-    return np.broadcast_to(np.arange(shape[-1]) < lengths.reshape(-1, *[1] * (len(shape) - 1)), shape)
-
-
 def in_model_dtype(
     model: Description,
     key: str,
@@ -4359,8 +4148,6 @@ def in_model_dtype(
         return cast_checked(name, array, dtype)
     outer = array.shape[: max(array.ndim - len(field.shape), 0)]
     is_series, read = field.per == PER_STEP and bool(outer), None
-    if is_series and lengths is not None:
-        read = steps_read(outer, lengths, len(outer) > 1 + field.sampled)
     narrow = cast_checked(name, array, dtype, read)
     if field.role not in ("data", "series") or array.dtype.kind != "f" or array.itemsize <= dtype.itemsize:
         return narrow
@@ -4431,38 +4218,11 @@ class Window(NamedTuple):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What is too many for float32 in one call: the terms of a sum, or the counts and times that it must tell apart.
-
-#: Up to here, float32 holds every whole number.
-LAST_WHOLE_FLOAT32 = 2**24
-#: Stands for the number of steps, where a formula in the sizes could.
-STEPS = "<steps>"
-IN_FLOAT64 = 'generate the module with dtype="float64"'
+# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
 
 
 def long_sums_of(plan: Any) -> tuple[str, ...]:
     return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
-
-
-def require_exact_counters(plan: Any) -> None:
-    for formula, what in (plan.model.counters or {}).items():
-        count = plan.steps if formula == STEPS else formula_value(formula, plan.sizes)
-        if count > LAST_WHOLE_FLOAT32:
-            raise ValueError(
-                f"in {plan.model.name}, {what} can reach {count}, and float32 skips whole numbers past 2**24: "
-                + IN_FLOAT64
-            )
-
-
-def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
-    if not ("start:time" in plan.entry_point.inputs and "start:time" in plan.shapes and plan.dtype == np.float32):
-        return
-    start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
-    if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:
-        raise ValueError(
-            f"state['time'] reaches {start:.10g}, where float32 cannot count steps of {step:g} for sg.time: count "
-            f"from a nearer origin, or {IN_FLOAT64}"
-        )
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4479,6 +4239,8 @@ CACHED_FOOTPRINT = 10_000
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
 #: The points that repay a thread for packing and summing weights of its own.
 POINTS_TO_PAY_FOR_A_COPY = 40
+#: The work on a matrix that repays a thread for fetching it from another core.
+ROUTINE_WORK_FOR_A_THREAD = 10_000_000
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
@@ -4495,12 +4257,11 @@ def layout_costs(plan: Any) -> dict[str, float]:
         sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
         sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
         crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
-        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width
-        if plan.model.has_time and not plan.is_sampled:
-            costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
+        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         if "directions" in of_row:
             passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums + setup
             costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
     return costs
 
@@ -4525,7 +4286,10 @@ def fastest_layout(plan: Any) -> str:
 
 
 def team_size(plan: Any) -> int:
-    """The threads that share out the weights, if each weight has so few uses that this beats sharing out the rows."""
+    """The threads that share out large matrices, if those have so few uses that this beats sharing out the rows."""
+    for_routines = formula_value(plan.entry_point.routines, plan.sizes) // ROUTINE_WORK_FOR_A_THREAD
+    if plan.rows == 1 and for_routines > 1:
+        return int(min(plan.threads, for_routines))
     weights, recurrent = (
         formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.entry_point.weights
     )
@@ -4571,7 +4335,8 @@ class Plan:
             entry_point = "tangent"
         self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
         self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
-        self.has_loss = "loss" in self.entry_point.sums and set(model.named("data", "series")) <= set(shapes)
+        has_inputs = set(model.named("data", "series")) <= set(shapes)
+        self.has_loss = "loss" in self.entry_point.sums and has_inputs
         if entry_point == "forward" and not self.has_loss:
             self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
 
@@ -4583,7 +4348,6 @@ class Plan:
         self.sizes = self._sizes()
         self.batch = self._batch()
         self.steps = self._steps(steps)
-        require_exact_counters(self)
         #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
         is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
         self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
@@ -4596,16 +4360,17 @@ class Plan:
         self.divisor = np.array(self.samples, self.dtype)
         self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
         self.indices = {
-            name: int(formula_value(field.index, self.sizes))
-            for name, field in model.fields.items()
-            if field.index and name in shapes
+            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
         }
         self.strides: dict[str, tuple[int, int]] = {}
         self._lay_out_results()
         #: The pooled results that are added up in float64, though the model is not.
         self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
         self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
-        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
+        #: The results that are int64.
+        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
+        self.of_other_types = self.widened + self.integers
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
         require_memory(self.result_bytes)
         #: Whether a call's arguments and results are so large that it must first see if there is the memory.
         self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
@@ -4622,7 +4387,9 @@ class Plan:
         #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
         self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
         self.checks = [
-            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
+            (self.sums[key][0].start * self.directions, text)
+            for key, text in model.checks.items()
+            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
         ]
         #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
         self.launches: dict[Any, Any] = {}
@@ -4633,11 +4400,14 @@ class Plan:
 
     def for_entry_point(self, entry_point: str) -> Plan:
         if entry_point not in self.others:
-            steps = self.steps if self.model.has_time else None
+            steps = None
             self.others[entry_point] = Plan(
                 self.model, entry_point, self.shapes, self.wrt, steps, self.samples, self.threads
             )
         return self.others[entry_point]
+
+    def dtype_of(self, key: str) -> np.dtype:
+        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
 
     def per(self, key: str) -> str:
         return self.model.field_of(key).per
@@ -4676,10 +4446,10 @@ class Plan:
 
     def _wrong_shape(self, key: str, because: str = "") -> ValueError:
         def written(axes: list[str]) -> str:
-            return f"({', '.join(axes)}{',' * (len(axes) == 1)})"
+            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
 
         field = self.model.field_of(key)
-        axes = ["samples"] * field.sampled + ["steps"] * (field.per == PER_STEP) + list(field.shape)
+        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else []) + list(field.shape)
         expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
         return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
 
@@ -4690,10 +4460,15 @@ class Plan:
             for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
         ]
         sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
+
+        def is_allowed(trial: dict[str, int]) -> bool:
+            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
+            return all(fits) and not self.model.broken_constraint(trial)
+
         # A size that only an input left out would have settled can be anything that the model allows.
         for name in self.model.sizes:
             if name not in sizes:
-                allowed = (size for size in range(1, 4096) if not self.model.broken_constraint({**sizes, name: size}))
+                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
                 sizes[name], origins[name] = next(allowed, 1), "default"
         for formula, length, key in lengths:
             if formula_value(formula, sizes) != length:
@@ -4724,29 +4499,22 @@ class Plan:
         return self._agreed("examples", counts)
 
     def _steps(self, given: Any) -> int:
-        if not self.model.has_time:
-            if given is not None or "lengths" in self.shapes:
-                raise TypeError(f"{self.model.name} has no time axis, so it takes neither steps nor lengths")
-            return 0
-        per_step = [key for key in self.shapes if self.per(key) == PER_STEP]
-        counts = {key: self.shapes[key][-1 - len(self._formulas(key))] for key in per_step}
-        steps = self._agreed("steps", counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
-        if steps is None:
-            raise TypeError(f"no series gives {self.model.name} its number of steps: pass steps=")
-        return steps
+        if given is not None or "lengths" in self.shapes:
+            raise TypeError(f"{self.model.name} has no time axis, so it takes neither steps nor lengths")
+        return 0
 
     def row_shape(self, key: str, per: str) -> tuple[int, ...]:
-        return (self.steps,) * (per == PER_STEP) + self.model.shape_of(key, self.sizes)
+        return ((self.steps,) if per == PER_STEP else ()) + self.model.shape_of(key, self.sizes)
 
     def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
         place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape if len(shape) == 2 else ()
+        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
 
     def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
         """Gives the whole shape of the array."""
-        shape = (self.samples,) * has_sample_axis + (own := self.row_shape(key, per))
+        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
         self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
-        return (self.examples,) * has_batch_axis + shape
+        return ((self.examples,) if has_batch_axis else ()) + shape
 
     def _lay_out_inputs(self) -> None:
         """What the caller leaves out is 0, shared by all examples."""
@@ -4756,12 +4524,11 @@ class Plan:
             has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
             shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
             if role == "table":
-                self.defaults[key] = np.array(self.model.tables[key], self.dtype)
+                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
             elif role in ("weight", "given"):
                 self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
             elif key not in self.shapes:
-                is_index = self.model.field_of(key).index
-                self.defaults[key] = np.zeros(0 if role == "noise" else shape, np.int64 if is_index else self.dtype)
+                self.defaults[key] = np.zeros(0 if role == "noise" else shape, self.dtype_of(key))
         #: The draws whose noise the caller gave. A pilot run must be independent of them.
         self.given = tuple(k for k in self.shapes if k.startswith("noise:") and self.entry_name != "pilot")
 
@@ -4771,7 +4538,7 @@ class Plan:
         self.sums_length = 0
         for key in self.entry_point.sums:
             shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role == "grad" and len(shape) == 2 and name not in self.wrt:
+            if role == "grad" and len(shape) > 1 and name not in self.wrt:
                 continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
@@ -4797,7 +4564,8 @@ class Plan:
             self.by_sample |= {key} if has_sample_axis else set()
             if key in self.entry_point.added:
                 self.added.append(key)
-                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))
+                if self.is_sampled or (not has_batch_axis and self.examples != 1):
+                    self.pooled.append(key)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4834,6 +4602,7 @@ class Caller:
         self.finals, self.outputs = [(name, f"final:{name}") for name in self.states], model.named("output")
         self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
         self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
+        self.integer_states = tuple(name for name in self.states if model.fields[name].index)
         self.draws = {name: f"noise:{name}" for name in draw_names(model)}
         self.plans: dict[Any, Plan] = {}
 
@@ -4897,6 +4666,10 @@ class Caller:
                 if type(time) is not np.ndarray or time.dtype.kind not in "fi":
                     raise NotPlain
                 arrays["start:time"] = as_clock(time)
+            elif name in self.integer_states and keys is self.starts:
+                if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
+                    raise NotPlain
+                arrays[keys[name]] = given
             else:
                 arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"), [])
 
@@ -4933,7 +4706,7 @@ class Caller:
                 raise TypeError(
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
-        allowed = (*self.parameters, *(name for name in self.is_index if not self.is_index[name]), *self.states)
+        allowed = (*self.parameters, *(name for name in (*self.is_index, *self.states) if not model.fields[name].index))
         for typed in wrt or ():
             if (name := known_as(typed, allowed)) not in allowed:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
@@ -4961,12 +4734,12 @@ class Caller:
             arrays["lengths"] = lengths
             read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
         for name, bound in plan.indices.items():
-            field = self.model.fields[name]
+            field = self.model.field_of(name)
             own: Any = None
             if read is not None and field.per == PER_STEP:
                 own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
                 own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
-            arrays[name] = as_indices(name, arrays[name], bound, own)
+            arrays[name] = as_indices(argument_name(name), arrays[name], bound, own)
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
@@ -4974,36 +4747,17 @@ class Caller:
         results = {}
         for key, shape in plan.results.items():
             results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
-        for key in plan.widened:
-            results[key] = np.zeros(plan.results[key])
+        for key in plan.of_other_types:
+            results[key] = np.zeros(plan.results[key], np.int64 if key in plan.integers else np.float64)
         if plan.defaults:
             arrays = plan.defaults | arrays
-        if "start:time" in plan.shapes or self.model.has_duration:
-            require_moving_clock(plan, arrays)
-            # The clock is kept exactly for the caller, and rounded only for the kernel.
-            arrays = arrays | {
-                key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
-            }
-        sums = self.engine.run(plan, arrays, results, None) if is_whole else self._run_ragged(plan, arrays, results)
+        sums = self.engine.run(plan, arrays, results, None)
         for key in plan.widened:
             results[key] = results[key].astype(self.dtype)
         for place, message in plan.checks:
             if sums.item(place):
                 raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
         return sums, results
-
-    def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
-        lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
-        arrays, order = {**arrays, "lengths": lengths}, np.argsort(-lengths, kind="stable")
-        alive = np.count_nonzero(lengths)
-        if alive < plan.examples:
-            # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
-            values = {
-                key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
-                for key, array in results.items()
-            }
-            self.engine.run(plan, arrays, values, order[alive:])
-        return self.engine.run(plan, arrays, results, order[:alive])
 
     def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         grad = {}
@@ -5015,13 +4769,6 @@ class Caller:
         state: dict[str, Any] = {}
         for name, key in self.finals:
             state[name] = results[key]
-        if self.model.has_time:
-            elapsed = arrays.get("lengths", plan.steps)
-            time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
-            state["time"] = time
-            if plan.batch is not None:
-                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
-                state["time"][...] = time
         return state
 
 
@@ -5042,8 +4789,9 @@ def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, .
 
 
 def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
-    """What was declared, or else Glorot uniform for a matrix and 0 for the rest, moved inside the bounds."""
-    glorot = math.sqrt(6 / sum(shape)) if len(shape) == 2 else 0
+    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
+    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
+    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
     if field.init is not None:
         start = broadcast_setting(name, "init", field.init, shape)
     else:
@@ -5097,7 +4845,9 @@ class Interface(Caller):
         require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
         generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
         for name in self.parameters:
-            params[name] = starting_value(name, model.fields[name], model.shape_of(name, sizes), self.dtype, generator)
+            if callable((field := model.fields[name]).init):
+                field = field._replace(init=field.init(model, name, sizes, generator))
+            params[name] = starting_value(name, field, model.shape_of(name, sizes), self.dtype, generator)
         return as_typed(params, {name: name for name in model.other_spellings})
 
     def prepare(
@@ -5114,7 +4864,7 @@ class Interface(Caller):
         option = inputs.pop
         lengths, state = option("lengths", None), option("state", None)
         steps, threads = option("steps", None), option("threads", None)
-        duration = as_duration(option("duration", None)) if self.model.has_duration else None
+        duration = None
         arrays = self.gather(params, inputs, lengths, state, noise, steps)
         plan = self.plan(entry_point, arrays, wrt, steps, samples, threads)
         if plan.is_large:
@@ -5124,8 +4874,6 @@ class Interface(Caller):
                 arrays[key] = array.copy()
         if plan.indices or lengths is not None:
             self.check(plan, arrays)
-            if plan.end_to_end:
-                refuse_end_to_end(plan.end_to_end, arrays["lengths"], plan.steps)
         if duration is not None:
             arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)
         return plan, arrays
@@ -5136,7 +4884,7 @@ class Interface(Caller):
             return Result(
                 sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results)
             )
-        state = None if self.model.is_random else self.final_state(plan, arrays, results)
+        state = None
         return Result(sums.item(0), self.gradients(plan, sums, results), None, state)
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
@@ -5206,7 +4954,7 @@ class Interface(Caller):
         is_plain = not given and forward.has_loss
         if not is_plain and "pullback" not in self.model.entry_points:
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
-        steps = forward.steps if self.model.has_time else None
+        steps = None
         entry_point = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
         plan = self.plan(entry_point, arrays, forward.wrt, steps, forward.samples, forward.threads)
         if plan.is_large:
@@ -5279,80 +5027,11 @@ class Objective:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Judges a sampled gradient by the sums that its kernel kept beside it, and refuses one that cannot be trusted.
-
-#: Paths are heavy-tailed if their root mean square is this many times an ordinary path's size. Gaussian ones give 1.5.
-HEAVY = 10
-#: Heavy tails swamp a sum once their noise is this share of what the ordinary paths come to.
-SWAMPED = 0.03
-#: It is no accident if this few of enough paths outweigh the rest even in their fourth roots.
-FEW_PATHS = 5
-#: A turn is missed if many samples pass it and under a few lie within it. A very narrow one needs more to be trusted.
-MANY_PASSING, FEW_HITS, ENOUGH_HITS = 100, 3, 10
-#: A turn is very narrow if the samples within it are under this share of those that pass it.
-NARROW_SHARE = 1e-3
-
-
-def judge_watches(plan: Plan, results: dict[str, np.ndarray], samples: int) -> None:
-    """Takes the watches out of `results`. Each is a mean over this many `samples`."""
-    for key in [key for key in results if key.startswith("watch:")]:
-        kind, names, message = plan.model.watches[key]
-        totals = samples * results.pop(key).reshape(-1, 4).T.astype(np.float64)
-        with np.errstate(all="ignore"):
-            if kind == "leap":
-                is_wrong = is_leapt(totals.sum(1), plan.dtype)
-            elif kind == "cancel":
-                is_wrong = is_cancelled(totals)
-            else:
-                is_wrong = is_straddled(totals) if kind == "straddle" else is_swamped(totals, each=kind != "swamp")
-        if is_wrong:
-            raise ValueError(message.replace("{name}", next(name for name in plan.wrt if name in names)))
-
-
-def is_leapt(totals: np.ndarray, dtype: np.dtype) -> bool:
-    """In a plane, rounding lets a few lines seem to run through the origin."""
-    narrow, leaps, hits, tests = totals
-    by_chance = 2 + 10 * np.sqrt(np.finfo(dtype).eps) * tests if tests else 0
-    is_missed = leaps >= MANY_PASSING + by_chance and hits < FEW_HITS
-    return bool(is_missed or (narrow > max(by_chance, leaps / 4) and not hits >= ENOUGH_HITS))
-
-
-def is_straddled(totals: np.ndarray) -> bool:
-    """Whether the samples of some example lie on both sides of a turn, and next to none within it."""
-    above, below, hits, _ = totals
-    passing = np.minimum(above, below)
-    is_missed = (passing >= MANY_PASSING) & (hits < FEW_HITS)
-    return bool((is_missed | (hits < np.minimum(ENOUGH_HITS, passing * NARROW_SHARE))).any())
-
-
-def is_cancelled(totals: np.ndarray) -> bool:
-    """Whether large slopes act on many samples of some example and not on many others, and cancel in all but a few."""
-    samples, gross, squares, net = totals
-    acting, hits = gross**2 / squares, net * gross / squares
-    return bool(((np.minimum(acting, samples - acting) >= MANY_PASSING) & (hits < FEW_HITS)).any())
-
-
-def is_swamped(totals: np.ndarray, each: bool) -> bool:
-    """From each example's sums of powers. Paths that add 0, or next to it, change neither measure of the others."""
-    paths, fourth_roots, roots, squares = totals
-    count, ordinary = fourth_roots**2 / roots, (roots / fourth_roots) ** 4
-    is_lopsided = (paths >= ENOUGH_PATHS) & (count <= FEW_PATHS)
-    is_heavy = is_lopsided | (squares > HEAVY**2 * count * ordinary**2)
-    if each:
-        return bool((is_heavy & (np.sqrt(squares) > SWAMPED * count * ordinary)).any())
-    return bool(np.sqrt(squares[is_heavy].sum()) > SWAMPED * np.nansum(count * ordinary))
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Calls of a model with draws: the average over samples, and its standard error.
 
 ERROR_BLOCKS = 64
 #: The float64 copies of what is averaged that the running mean and scatter hold at once.
 ERROR_COPIES = 7
-#: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
-PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
-#: What turns a seed into that of the pilot run.
-PILOT_SEED_MASK = 0x5851F42D4C957F2D
 PLACE_OF_SEED = Window._fields.index("seed")
 
 
@@ -5395,14 +5074,11 @@ class SampledInterface(Interface):
         return resumed_seed(key, np.asarray(time)) if is_resumed else key
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        if plan.has_baselines:
-            arrays = self.with_baselines(plan, arrays)
         if plan.entry_name == "pullback":
             # Each sample of an output has a cotangent of its own, and what all samples share must count once.
             shared = [key for key in arrays if key.startswith("cotangent:") and key not in plan.by_sample]
             arrays = arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]}
             sums, results = super().run(plan, arrays)
-            judge_watches(plan, results, 1)
             return sums, results
         if "weight:penalty" in plan.entry_point.inputs:
             sums, results = self.run_window(plan, arrays, 0, plan.samples)
@@ -5412,14 +5088,9 @@ class SampledInterface(Interface):
             sums /= plan.divisor
             for key in plan.added:
                 results[key] /= plan.divisor
-        if self.model.watches:
-            judge_watches(plan, results, plan.samples)
         return sums, results
 
     def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
-        # Means that were put together from windows have not been judged yet.
-        if self.model.watches:
-            judge_watches(plan, results, plan.samples)
         return Interface.unpack(self, plan, arrays, sums, results)
 
     def run_window(
@@ -5434,16 +5105,7 @@ class SampledInterface(Interface):
 
     def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
-        if not plan.has_baselines:
-            return arrays
-        count = min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
-        count = min(count, plan.samples) if any(key.startswith("start:") for key in plan.by_sample) else count
-        own = Window(*arrays["call:window"].tolist())
-        first_example = own.first_row // own.rows_per_example
-        window = Window(count, 0, own.seed ^ PILOT_SEED_MASK, count, first_example * count)
-        _, totals = super().run(plan.for_entry_point("pilot"), arrays | {"call:window": np.array(window)})
-        # A baseline may be any finite number, and one that is not would spoil samples that are.
-        return arrays | {key: np.nan_to_num(total / count, posinf=0, neginf=0) for key, total in totals.items()}
+        return arrays
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
         if not stderr:
@@ -5460,7 +5122,7 @@ class SampledInterface(Interface):
                 except ValueError as fault:
                     raise self._fault_of_all_samples(plan, arrays) or fault from None
                 for key in results.keys() - set(plan.added):
-                    place = (slice(None),) * (plan.batch is not None) + (slice(first, first + count),)
+                    place = ((slice(None),) if plan.batch is not None else ()) + (slice(first, first + count),)
                     place = place if key in plan.by_sample else (...,)  # type: ignore[assignment]
                     values.setdefault(key, results[key])[place] = results[key][place]
                 yield count, flattened(plan, sums, results)
@@ -5517,14 +5179,60 @@ def unflattened(plan: Plan, flat: np.ndarray) -> tuple[np.ndarray, dict[str, np.
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
+
+# log(2), as a sum
+LOG_2_PIECES = {
+    32: (0.69314575, 1.4286068e-06),
+    64: (0.6931471805601177, -1.7239444525614835e-13),
+}  # fmt: skip
+# exp(r) = 1 + r + r² P(r)
+EXP_TERMS = {
+    32: (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882514),
+    64: (0.5000000000000006, 0.16666666666666588, 0.04166666666657657, 0.008333333333389635, 0.0013888888931630618,
+         0.0001984126971890465, 2.480150518907147e-05, 2.7557407543230486e-06, 2.7626073519184495e-07,
+         2.5053807822481223e-08),
+}  # fmt: skip
+# exp(r) = 1 + r P(r), between the entries of a table of 2**(j / n) that fills two registers
+EXP_STEP_TERMS = {
+    32: (1.0000147, 0.5000049),
+    64: (1.0000000000000022, 0.5000000000000008, 0.16666666662839935, 0.041666666658372216, 0.008333496360984035,
+         0.001388914523024615),
+}  # fmt: skip
+# h coth(h) = 1 + h² P(h²)
+COTH_TERMS = {
+    32: (0.3333325, -0.02213393),
+    64: (0.33333333333333204, -0.022222222221609488, 0.002116402022537135, -0.00021163393417421934,
+         2.1187049050159044e-05),
+}  # fmt: skip
+# 2 atanh(s) = 2 s + s³ P(s²)
+LOG_TERMS = {
+    32: (0.6666695, 0.39957827, 0.30360562),
+    64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
+         0.15250188999860065, 0.1536818763337374),
+}  # fmt: skip
+# sin(π t) = t P(t²)
+HALF_TURN_SIN_TERMS = {
+    32: (3.1415927, -5.16771, 2.5500698, -0.5982421, 0.07756035),
+    64: (3.141592653589793, -5.167712780049969, 2.550164039877294, -0.5992645293187383, 0.08214588656989362,
+         -0.007370430478769651, 0.0004662996888028725, -2.1903185487710878e-05, 7.694727965137053e-07),
+}  # fmt: skip
+# cos(π t) = P(t²)
+HALF_TURN_COS_TERMS = {
+    32: (0.99999994, -4.934793, 4.058412, -1.3318802, 0.2196968),
+    64: (1.0, -4.934802200544676, 4.058712126416498, -1.3352627688434646, 0.23533063012980796, -0.025806888739350546,
+         0.0019295562835861025, -0.00010456658072767057, 4.149591699587928e-06),
+}  # fmt: skip
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
 
-Shared = TypeVar("Shared")
 #: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
 IDLE_SECONDS = 2.0
 
 
-def once_in_process(name: str, make: Callable[[], Shared]) -> Shared:
+def once_in_process(name: str, make: Callable[[], Any]) -> Any:
     """Modules cannot import each other, so they meet in `sys`. The number changes whenever what they share does."""
     shared = vars(sys).setdefault("_symgrad_shared_1", {})
     return shared[name] if name in shared else shared.setdefault(name, make())
@@ -6193,53 +5901,6 @@ def drop_llvm_modules(library: Any) -> None:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
-
-# log(2), as a sum
-LOG_2_PIECES = {
-    32: (0.69314575, 1.4286068e-06),
-    64: (0.6931471805601177, -1.7239444525614835e-13),
-}  # fmt: skip
-# exp(r) = 1 + r + r² P(r)
-EXP_TERMS = {
-    32: (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882514),
-    64: (0.5000000000000006, 0.16666666666666588, 0.04166666666657657, 0.008333333333389635, 0.0013888888931630618,
-         0.0001984126971890465, 2.480150518907147e-05, 2.7557407543230486e-06, 2.7626073519184495e-07,
-         2.5053807822481223e-08),
-}  # fmt: skip
-# exp(r) = 1 + r P(r), between the entries of a table of 2**(j / n) that fills two registers
-EXP_STEP_TERMS = {
-    32: (1.0000147, 0.5000049),
-    64: (1.0000000000000022, 0.5000000000000008, 0.16666666662839935, 0.041666666658372216, 0.008333496360984035,
-         0.001388914523024615),
-}  # fmt: skip
-# h coth(h) = 1 + h² P(h²)
-COTH_TERMS = {
-    32: (0.3333325, -0.02213393),
-    64: (0.33333333333333204, -0.022222222221609488, 0.002116402022537135, -0.00021163393417421934,
-         2.1187049050159044e-05),
-}  # fmt: skip
-# 2 atanh(s) = 2 s + s³ P(s²)
-LOG_TERMS = {
-    32: (0.6666695, 0.39957827, 0.30360562),
-    64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
-         0.15250188999860065, 0.1536818763337374),
-}  # fmt: skip
-# sin(π t) = t P(t²)
-HALF_TURN_SIN_TERMS = {
-    32: (3.1415927, -5.16771, 2.5500698, -0.5982421, 0.07756035),
-    64: (3.141592653589793, -5.167712780049969, 2.550164039877294, -0.5992645293187383, 0.08214588656989362,
-         -0.007370430478769651, 0.0004662996888028725, -2.1903185487710878e-05, 7.694727965137053e-07),
-}  # fmt: skip
-# cos(π t) = P(t²)
-HALF_TURN_COS_TERMS = {
-    32: (0.99999994, -4.934793, 4.058412, -1.3318802, 0.2196968),
-    64: (1.0, -4.934802200544676, 4.058712126416498, -1.3352627688434646, 0.23533063012980796, -0.025806888739350546,
-         0.0019295562835861025, -0.00010456658072767057, 4.149591699587928e-06),
-}  # fmt: skip
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # What the elementary functions are built from: the bits of a float, polynomials and sums that keep their error.
 
 FRACTION_BITS = {32: 23, 64: 52}
@@ -6354,7 +6015,7 @@ def sqrt(x: Value) -> Value:
 
 
 def absolute(x: Value) -> Value:
-    return lanewise("fabs", x)
+    return lanewise("fabs", x) if x.is_float else where(x < 0, -x, x)
 
 
 def isnan(x: Value) -> Value:
@@ -6667,6 +6328,8 @@ class Running:
 
     def __init__(self, fold: str, element: ir.Type, lanes: int, is_long: bool) -> None:
         self.combine, self.neutral = FOLDS[fold]
+        if element == INT64 and fold == "max":
+            self.neutral = -(2**63)
         self.element, self.across_lanes = element, False
         self.so_far = Variable(staged(self.neutral, FLOAT64 if is_long else element, lanes))
 
@@ -6686,17 +6349,15 @@ class Accumulator:
     """A sum or a maximum over points, for each row or for the whole call, in float64.
 
     Where lanes are points, each lane has a sum of its own. A float32 kernel then adds to a short float32 sum, which
-    it spills into the long one from time to time, unless a point can add `many_at_once` to one entry.
+    it spills into the long one from time to time, unless it is `sparse`: the adjoint of a lookup.
     """
 
-    def __init__(
-        self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, many_at_once: bool = False
-    ) -> None:
+    def __init__(self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, sparse: bool = False) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         self.combine, self.neutral = FOLDS[fold]
         self.by_lane = kernel.lanes_are_points
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
-        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not many_at_once:
+        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not sparse:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
 
     def clear(self) -> None:
@@ -6781,6 +6442,116 @@ class Argument:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# How a kernel is called, here or on another thread, without Python in between.
+
+# The states of a record, and where its parts lie.
+MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
+MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
+# The roles in which a thread watches a mailbox.
+ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
+WORDS_IN_LINE = 8
+KERNEL_TYPE = ir.FunctionType(INT64, [PointerTo(INT64)])
+
+
+def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
+    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
+    module = emitter().module
+    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
+    task.linkage = "internal"
+    task.attributes.add("noinline")
+    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
+        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
+        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
+        inner.ret(INT64(0))
+    return task
+
+
+def store_words(record: Value, start: int, values: list[Value]) -> None:
+    for k, value in enumerate(values, start):
+        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
+
+
+def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
+    store_words(mailbox, MAIL_KERNEL, [pointer_to(task, KERNEL_TYPE), *values])
+    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
+
+
+def run_or_post(
+    run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
+) -> Value:
+    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
+
+    If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
+    """
+    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
+    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
+    with builder.goto_entry_block():
+        record = pointer_to(builder.alloca(INT64, len(values)), INT64)
+    with when(lengths[-1] == 0):
+        store_words(record, 0, values)
+        returned.value = Value(builder.call(kernel, [record.llvm]))
+    with when(lengths[-1] != 0):
+        post_task(mailbox, kernel, values)
+    return returned.value
+
+
+def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
+    """Polls a mailbox so many times, and gives its state.
+
+    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
+    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
+    """
+    builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
+
+    def state() -> Value:
+        return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8, typ=INT64))
+
+    for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
+        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8, typ=INT64)) != 0
+        idle.value += (~is_engaged).to(INT64)
+        with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
+            # Each line comes from another core, so they had better all come at once.
+            for line in (1, 2):
+                prefetch(mailbox, line * WORDS_IN_LINE)
+            exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
+            with when(Value(builder.extract_value(exchange, 1))):
+                kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, PointerTo(KERNEL_TYPE))
+                builder.call(kernel, [advanced(mailbox, MAIL_ARGUMENTS).llvm])
+                builder.store_atomic(INT64(MAIL_DONE), mailbox.llvm, "seq_cst", 8)
+                idle.value = 0
+        if target().is_x86:
+            call_llvm("llvm.x86.sse2.pause", ir.VoidType())
+    return state()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
+
+#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
+WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
+
+
+def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
+    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
+    values = tuple(staged(value, INT64) for value in values)
+    if not kernel.variant.team:
+        return body(*values, staged(0, INT64), staged(1, INT64), **options)
+    # The number of threads, and then the addresses of the others' mailboxes.
+    team = kernel.arrays["call:team"]
+    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
+    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
+
+    def mailbox(part: Value) -> Value:
+        return Value(emitter().inttoptr(load(team, part).llvm, PointerTo(INT64)))
+
+    for part in loop(1, parts):
+        post_task(mailbox(part), task, [*values, part, parts])
+    body(*values, staged(0, INT64), parts, **options)
+    for part in loop(1, parts):
+        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # The register-tiled matrix product.
 
 TILE_ROWS = 6
@@ -6801,6 +6572,7 @@ def balanced_cuts(
 
     The last two share the rest, so that neither is tiny.
     """
+    count = staged(count, INT64)
     cuts = parts_of(count, most)
     last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
     first, stop = share_of(cuts, part, parts)
@@ -7212,116 +6984,6 @@ def dot_products(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# How a kernel is called, here or on another thread, without Python in between.
-
-# The states of a record, and where its parts lie.
-MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
-MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
-# The roles in which a thread watches a mailbox.
-ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
-WORDS_IN_LINE = 8
-KERNEL_TYPE = ir.FunctionType(INT64, [PointerTo(INT64)])
-
-
-def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
-    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
-    module = emitter().module
-    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
-    task.linkage = "internal"
-    task.attributes.add("noinline")
-    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
-        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
-        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
-        inner.ret(INT64(0))
-    return task
-
-
-def store_words(record: Value, start: int, values: list[Value]) -> None:
-    for k, value in enumerate(values, start):
-        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
-
-
-def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
-    store_words(mailbox, MAIL_KERNEL, [pointer_to(task, KERNEL_TYPE), *values])
-    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
-
-
-def run_or_post(
-    run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
-) -> Value:
-    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
-
-    If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
-    """
-    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
-    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
-    with builder.goto_entry_block():
-        record = pointer_to(builder.alloca(INT64, len(values)), INT64)
-    with when(lengths[-1] == 0):
-        store_words(record, 0, values)
-        returned.value = Value(builder.call(kernel, [record.llvm]))
-    with when(lengths[-1] != 0):
-        post_task(mailbox, kernel, values)
-    return returned.value
-
-
-def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
-    """Polls a mailbox so many times, and gives its state.
-
-    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
-    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
-    """
-    builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
-
-    def state() -> Value:
-        return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8, typ=INT64))
-
-    for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
-        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8, typ=INT64)) != 0
-        idle.value += (~is_engaged).to(INT64)
-        with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
-            # Each line comes from another core, so they had better all come at once.
-            for line in (1, 2):
-                prefetch(mailbox, line * WORDS_IN_LINE)
-            exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
-            with when(Value(builder.extract_value(exchange, 1))):
-                kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, PointerTo(KERNEL_TYPE))
-                builder.call(kernel, [advanced(mailbox, MAIL_ARGUMENTS).llvm])
-                builder.store_atomic(INT64(MAIL_DONE), mailbox.llvm, "seq_cst", 8)
-                idle.value = 0
-        if target().is_x86:
-            call_llvm("llvm.x86.sse2.pause", ir.VoidType())
-    return state()
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
-
-#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
-WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
-
-
-def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
-    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
-    values = tuple(staged(value, INT64) for value in values)
-    if not kernel.variant.team:
-        return body(*values, staged(0, INT64), staged(1, INT64), **options)
-    # The number of threads, and then the addresses of the others' mailboxes.
-    team = kernel.arrays["call:team"]
-    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
-    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
-
-    def mailbox(part: Value) -> Value:
-        return Value(emitter().inttoptr(load(team, part).llvm, PointerTo(INT64)))
-
-    for part in loop(1, parts):
-        post_task(mailbox(part), task, [*values, part, parts])
-    body(*values, staged(0, INT64), parts, **options)
-    for part in loop(1, parts):
-        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Matrix products in the wide layout.
 
 #: What it costs to copy one weight, in multiply-adds.
@@ -7547,7 +7209,7 @@ class OuterAccumulator:
                 factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
                 outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
         # Between checkpoints a block grows with the series, and then counts as several.
-        self.added.value += parts_of(span.count, OUTER_CHUNK) if self.kernel.variant.checkpointed else 1
+        self.added.value += 1
         if self.long is not None:
             with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
                 self._spill(self.long)
@@ -7583,32 +7245,6 @@ class OuterAccumulator:
         with when(~self.is_flipped):
             entry.value = self.short[point, row, column]
         return where(self.added.value > 0, entry.value, 0)
-
-
-class TableAccumulator(Accumulator):
-    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
-
-    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
-        super().__init__(kernel, lifetime, (rows, columns), "sum")
-        self.is_touched = kernel.reserve(lifetime, (rows,), INT32)
-
-    def clear(self) -> None:
-        for run in self.is_touched.runs(self.kernel.lanes):
-            store(self.is_touched.pointer, run, 0)
-
-    def add(self, number: Any, point: Point, *entry: Any) -> None:
-        with when(self.is_touched[point, entry[0]] == 0):
-            self.is_touched[point, entry[0]] = 1
-            for run in self.kernel.along(self.long.shape[1]):
-                self.long[point, entry[0], run] = 0
-        super().add(number, point, *entry)
-
-    def __getitem__(self, key: Any) -> Value:
-        point, (row, column) = point_and_entry(key)
-        is_touched = self.is_touched[point, row] != 0
-        # Reading row 0 in place of the others spares their memory.
-        row = where(is_touched, row, 0) if isinstance(row, Value) else row
-        return where(is_touched, super().__getitem__((point, row, column)), 0)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -7656,7 +7292,7 @@ class Kernel:
         """The caller's array for an input or a result, which has one value for the call, each row or each step."""
         if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
+        by_sample = self.array_setting(key, 1)
         by_step = 0 if per == PER_ROW else math.prod(shape)
         argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
@@ -7675,8 +7311,11 @@ class Kernel:
         self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
         return buffer
 
-    def buffer(self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "") -> Buffer:
-        return self.reserve(lifetime, shape, FLOAT64 if self.is_long(terms) else self.real_type, joined)
+    def buffer(
+        self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "", integer: bool = False
+    ) -> Buffer:
+        element = INT64 if integer else FLOAT64 if self.is_long(terms) else self.real_type
+        return self.reserve(lifetime, shape, element, joined)
 
     def noise(self, lifetime: str, *shape: Any) -> Buffer:
         """A buffer for a draw made once, with no more padding than whole counters leave."""
@@ -7684,14 +7323,12 @@ class Kernel:
         buffer.dense_to = self.draws_per_counter
         return buffer
 
-    def state(self, *shape: Any) -> Buffer:
-        state = self.buffer(ROW, *shape)
-        if self.variant.checkpointed:
-            self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
+    def state(self, *shape: Any, integer: bool = False) -> Buffer:
+        state = self.buffer(ROW, *shape, integer=integer)
         return state
 
-    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", many_at_once: bool = False) -> Accumulator:
-        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, many_at_once))
+    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", sparse: bool = False) -> Accumulator:
+        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, sparse))
         return accumulator
 
     def allocate(self) -> Point:
@@ -7743,49 +7380,13 @@ class Kernel:
         """Whether a sum has too many terms for float32, given the formula for their number."""
         return terms in self.variant.long_sums
 
-    def running(self, point: Point, fold: str, terms: str = "") -> Running:
-        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
+    def running(self, point: Point, fold: str, terms: str = "", integer: bool = False) -> Running:
+        element = INT64 if integer else self.real_type
+        return Running(fold, element, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""
         return when(as_index(sum(self.array_setting(key, 2) for key in keys)) != 0)
-
-    def sweep(
-        self,
-        group: Any,
-        body: Callable[[Any], None],
-        states: Sequence[Buffer] = (),
-        backward: bool = False,
-        first_only: bool = False,
-        records: bool = False,
-        recalls: bool = False,
-    ) -> None:
-        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
-        for turn in loop(0, group.blocks if not first_only else (group.blocks > 0).to(INT64)):
-            self.stop_if_asked()
-            number = group.blocks - 1 - turn if backward else turn
-            block = group.block(number, backward)
-            if self.variant.checkpointed:
-                self.replaying = True
-                for earlier, earlier_states, was_backward in self.replays if recalls else ():
-                    self._move_states(earlier_states, number, saving=False)
-                    self.before_block()
-                    earlier(group.block(number, was_backward))
-                self.replaying = False
-                self._move_states(states if records else (), number, saving=True)
-            self.before_block()
-            body(block)
-            self.after(block)
-        if records:
-            self.replays.append((body, states, backward))
-        self.after_sweep()
-
-    def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
-        for state in states:
-            ends = [state.pointer, advanced(self.checkpoints[state].pointer, block * state.length)]
-            source, destination = ends if saving else ends[::-1]
-            for run in state.runs(self.row_lanes):
-                store(destination, run, load(source, run))
 
     def stop_if_asked(self) -> None:
         flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8, typ=INT64)
@@ -7795,14 +7396,10 @@ class Kernel:
     def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
         """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
         example, sample = position, as_index(0)
-        if self.variant.sampled:
-            samples, first_sample = self.window[:2]
-            example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
-            sample = sample + first_sample
-        if not self.variant.ragged:
-            return example, sample, self.steps
-        example = load(self.arrays["call:order"], example, mask)
-        return example, sample, load(self.arrays["lengths"], example, mask)
+        samples, first_sample = self.window[:2]
+        example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
+        sample = sample + first_sample
+        return example, sample, self.steps
 
     # What a layout provides, besides `groups` and `along`
 
@@ -7818,15 +7415,6 @@ class Kernel:
 
     def fits_registers(self, buffer: Buffer) -> bool:
         return False
-
-    def before_block(self) -> None:
-        """Called before a block runs, or is replayed."""
-
-    def after(self, span: Any) -> None:
-        """Called when a block is done."""
-
-    def after_sweep(self) -> None:
-        """Called when all the blocks of a sweep are done."""
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -7851,9 +7439,6 @@ class LaneSpan:
         origin, kernel = self.origin, self.kernel
         if not kernel.across_steps:
             place = Ramp(step * kernel.lanes, kernel.lanes)
-            if kernel.variant.ragged and kernel.across_rows:
-                running = origin.steps > origin.step + step
-                origin = origin._replace(mask=running, running=running)
         else:
             place = step
             if isinstance(step, Ramp):
@@ -7871,15 +7456,6 @@ class LaneSpan:
                 vectors_over(self.steps, self.kernel.lanes) if self.kernel.across_steps else loop(0, self.steps)
             ):
                 yield self.point_at(step)
-
-    def each_step(self) -> Iterator[LaneSpan]:
-        for turn in loop(0, self.steps):
-            yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
-
-    def block(self, number: Value, backward: bool) -> LaneSpan:
-        start = number * self.kernel.block_steps
-        origin = self.origin._replace(step=start, tape=number)
-        return LaneSpan(self.kernel, origin, fewer(self.longest - start, self.kernel.block_steps), backward)
 
 
 class LaneKernel(Kernel):
@@ -7936,9 +7512,6 @@ class LaneKernel(Kernel):
             self._count_terms(1)
         self._spill()
 
-    def after(self, span: LaneSpan) -> None:
-        self._count_terms(self.block_steps * self.row_lanes // self.lanes)
-
     def _count_terms(self, terms: int) -> None:
         self.terms.value += terms
         with when(self.terms.value >= TERMS_BETWEEN_SPILLS, likely=False):
@@ -7951,53 +7524,19 @@ class LaneKernel(Kernel):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# The layout for the Hessian of a small model with few rows: each lane makes the whole call in its own direction.
-
-
-class ByDirection(Argument):
-    """An array for the whole call whose last axis is the lanes."""
-
-    def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
-        return Ramp(super().offset(point, entry) * self.kernel.lanes, self.kernel.lanes)
-
-
-class DirectionKernel(LaneKernel):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.lanes = self.row_lanes = BYTES_OF_DIRECTIONS * 8 // bit_width(self.real_type)
-        self.call = Point(dict.fromkeys((SHARED, POINT, ROW), Ramp(0, self.lanes)), lanes=self.lanes)
-
-    def argument(self, key: str, per: str, *shape: Any) -> Argument:
-        if key.startswith("direction:"):
-            return ByDirection(self, self.arrays[key], shape, (0, 0, 0))
-        return super().argument(key, per, *shape)
-
-    def summand(self, key: str, *shape: Any) -> Argument:
-        start = advanced(self.arrays["call:sums"], self.array_setting(key, 0) * self.lanes)
-        return ByDirection(self, start, shape, (0, 0, 0))
-
-    def pitch(self, buffer: Buffer) -> int:
-        return self.lanes if buffer.lifetime == SHARED else super().pitch(buffer)
-
-    def origin_at(self, start: Any) -> Point:
-        example, sample, steps = self.locate(self.first + start)
-        return self.call._replace(example=example, sample=sample, steps=steps)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Brings a block of a caller's series into a kernel's buffer, and takes one back.
 
 #: In vectors.
 PREFETCH_DISTANCE = 4
 
 
-def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+def entries_of(kernel: Any, shape: tuple[Any, ...], is_along: bool = True) -> Iterator[tuple[Any, ...]]:
     """A loop over all the indices of a shape, with the last axis along the vector if the layout has it so."""
     if not shape:
         yield ()
     else:
-        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape), 3) - 1](shape[0]):
-            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
+        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape) - is_along, 2)](shape[0]):
+            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:], is_along))
 
 
 def squares_of(
@@ -8106,6 +7645,8 @@ def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch:
 POINTS_IN_BLOCK = 96
 #: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
 ROWS_WITH_OWN_SUMS = 4
+#: The matrices of the points in a block should stay in a core's cache, and those of the rows in a step near it.
+BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
 #: Along a longer axis, going from point to point would skip through memory.
 MOST_VECTORS_OUTSIDE = 2
 
@@ -8163,26 +7704,6 @@ class WideSpan:
                 mask = None if is_whole else lanes_below(length - start, lanes)
                 yield self._point(outer * along + inner * across), Ramp(start, lanes, mask)
 
-    def each_step(self) -> Iterator[WideSpan]:
-        for turn in loop(0, self.steps):
-            step = self.steps - 1 - turn if self.backward else turn
-            span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
-            span.ahead, tape = self.ahead, self.kernel.tape
-            if tape and not self.kernel.variant.one_row:
-                place = self.tape + span.start + (-self.rows if self.backward else self.rows)
-                span.next_tape = advanced(tape.pointer, place * tape.point_stride)
-            yield span
-
-    def block(self, number: Value, backward: bool) -> WideSpan:
-        if self.kernel.variant.ragged:
-            block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
-        else:
-            most = self.kernel.block_points // self.rows
-            step = number * most
-            block = WideSpan(self.kernel, self.rows, fewer(most, self.kernel.steps - step), step, step * self.rows)
-        block.backward, block.ahead = backward, -block.steps if backward else block.steps
-        return block
-
 
 class WideKernel(Kernel):
     lanes_are_points = False
@@ -8191,7 +7712,10 @@ class WideKernel(Kernel):
         super().__init__(*arguments)
         self.lanes = self.row_lanes = register_lanes(self.real_type)
         self.weights: Any = 0
+        #: A product inside a scan needs the rows of a tile, however large their own matrices are.
+        self.fewest_rows = 1
         self.matrices: list[Packed] = []
+        self.outer_sums: list[OuterAccumulator] = []
         #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
         self.tape: Buffer | None = None
         self.starts_on_tape: dict[Buffer, Any] = {}
@@ -8200,21 +7724,14 @@ class WideKernel(Kernel):
         """A loop over an axis, a vector of entries at a time."""
         return vectors_over(count, self.lanes)
 
-    def packed(self, outputs: Any, inputs: Any, terms: str = "") -> Packed:
+    def packed(self, outputs: Any, inputs: Any, terms: str = "", recurrent: bool = False) -> Packed:
+        self.fewest_rows = TILE_ROWS if recurrent else self.fewest_rows
         self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
         return matrix
 
-    def before_block(self) -> None:
-        # A replay must add up each product in the order in which the first run did.
-        for matrix in self.matrices:
-            matrix.backward.value = 0
-
     def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
         self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
-        return accumulator
-
-    def table_accumulator(self, lifetime: str, rows: Any, columns: Any) -> Accumulator:
-        self.accumulators.append(accumulator := TableAccumulator(self, lifetime, rows, columns))
+        self.outer_sums.append(accumulator)
         return accumulator
 
     def plan_blocks(self) -> None:
@@ -8222,24 +7739,33 @@ class WideKernel(Kernel):
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
         points = POINTS_IN_BLOCK
-        if any(isinstance(accumulator, OuterAccumulator) for accumulator in self.accumulators_for(ROW)):
+        if any(accumulator.lifetime == ROW for accumulator in self.outer_sums):
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
+        if any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
+            in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE)
+            in_rows = where(self.steps == 0, self._fitting(BYTES_OF_BLOCK, ROW), self._fitting(BYTES_OF_STEP, ROW))
+            most, points = fewer(most, more(fewer(in_rows, in_block), self.fewest_rows)), fewer(points, in_block)
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         steps = more(points // self.rows, 1)
-        if self.variant.checkpointed:
-            steps = more(steps, lanewise("sqrt", self.steps.to(FLOAT64)).to(INT64) // 2)
         self.block_points = self.rows * steps
         # A row that ends inside a block cuts it in two.
-        self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
+        self.most_blocks = parts_of(self.steps, steps) + (0)
         self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
-        columns = ("rows", "steps", "step", "tape") * self.variant.ragged
+        columns = ()
         self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
         self._join_tapes()
 
+    def _fitting(self, budget: int, *lifetimes: str) -> Value:
+        """The points whose matrices of these lifetimes fit a budget. Weights that must be fetched for them raise it."""
+        matrices = [buffer for buffer in self.buffers if buffer.lifetime in lifetimes and len(buffer.shape) > 1]
+        numbers = sum(math.prod(buffer.shape[:-1]) * self._pitch(buffer) for buffer in matrices)
+        room = more(budget * 8 // bit_width(self.real_type), self.weights * budget // BYTES_OF_BLOCK)
+        return more(staged(room, INT64) // more(numbers, 1), 1)
+
     def _join_tapes(self) -> None:
         end: Any = 0
-        for buffer in [buffer for buffer in self.buffers if buffer.lifetime == TAPE and buffer.shape]:
+        for buffer in [own for own in self.buffers if own.lifetime == TAPE and own.shape and own.element != INT64]:
             self.buffers.remove(buffer)
             self.lay_out(buffer)
             self.starts_on_tape[buffer], end = end, end + buffer.point_stride
@@ -8253,7 +7779,8 @@ class WideKernel(Kernel):
             buffer.point_stride = buffer.block_stride = self.tape.point_stride
         return call
 
-    def lay_out(self, buffer: Buffer) -> None:
+    def _pitch(self, buffer: Buffer) -> Any:
+        """The room for its last axis."""
         size: Any = 1
         if buffer.dense_to:
             size = parts_of((1, *buffer.shape)[-1], buffer.dense_to) * buffer.dense_to
@@ -8263,7 +7790,10 @@ class WideKernel(Kernel):
             is_aligned = vectors % 8 == 0
             vectors = vectors + (is_aligned.to(INT64) if isinstance(is_aligned, Value) else is_aligned)
             size = vectors * self.lanes
-        outer = buffer.shape[:-1]
+        return size
+
+    def lay_out(self, buffer: Buffer) -> None:
+        size, outer = self._pitch(buffer), buffer.shape[:-1]
         buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
         points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
@@ -8288,31 +7818,11 @@ class WideKernel(Kernel):
         self._close(SHARED)
 
     def _cut_into_blocks(self, rows: Any) -> Value:
-        if not self.variant.ragged:
-            return parts_of(self.steps, self.block_points // rows)
-        alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
-
-        def shortest() -> Value:
-            return load(self.row_table[2].pointer, alive.value - 1)
-
-        for _ in repeat(lambda: alive.value > 0):
-            for _ in repeat(lambda: step.value < shortest()):
-                self.stop_if_asked()
-                steps = fewer(shortest() - step.value, self.block_points // alive.value)
-                for column, number in zip(self.block_table, (alive.value, steps, step.value, tape.value), strict=True):
-                    store(column.pointer, blocks.value, number)
-                step.value += steps
-                tape.value += steps * alive.value
-                blocks.value += 1
-            alive.value -= 1
-        return blocks.value
-
-    def after_sweep(self) -> None:
-        self._close(ROW)
+        return parts_of(self.steps, self.block_points // rows)
 
     def _close(self, lifetime: str) -> None:
-        for accumulator in self.accumulators_for(lifetime):
-            if isinstance(accumulator, OuterAccumulator):
+        for accumulator in self.outer_sums:
+            if accumulator.lifetime == lifetime:
                 accumulator.close()
 
 
@@ -8321,8 +7831,6 @@ class WideKernel(Kernel):
 
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
 MOST_WORKSPACE_BYTES = 128 * 2**20
-#: A tape beyond the caches is worth keeping only if its rows took this many multiply-adds for each byte of it.
-WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
 #: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
 WORK_OF_A_LONG_CALL = 5e9
 #: `threads=` settles the shares, and so the bits, up to this number or the processors. More would only cost time.
@@ -8349,7 +7857,11 @@ class Launch:
             team=self.team > 1,
             long_sums=long_sums_of(plan),
         )
-        self.inputs = [*entry_point.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
+        self.inputs = [
+            *entry_point.inputs,
+            *(("call:order", "lengths") if ragged else ()),
+            *(["call:window"] if self.is_sampled else []),
+        ]
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
@@ -8378,10 +7890,6 @@ class Launch:
         one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
         variant = self.variant._replace(one_row=one_row)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        tape = kernel(probe, -1, count)
-        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
-        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
-            kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
             max(1, min(rows // max(count, 1), self.plan.threads, self.processors)),
@@ -8400,13 +7908,6 @@ class Launch:
         grains = -(-count // grain_of(across))
         edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
         return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
-
-
-def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
-    """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
-    hands = [order[k::threads] for k in range(threads)]
-    edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
-    return np.concatenate(hands), [(first, last - first) for first, last in itertools.pairwise(edges)]
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -8609,30 +8110,29 @@ class Threads:
 #: A flag that is never raised, or a team with nobody in it.
 NEVER = np.zeros(1, np.int64)
 INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
-LAYOUTS: dict[str, type[Kernel]] = {ACROSS_ENTRIES: WideKernel, ACROSS_DIRECTIONS: DirectionKernel}
 
 
 class NumbaEngine:
-    def __init__(self, model: Description) -> None:
-        self.model = model
+    """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
+
+    def __init__(self, model: Description, **layouts: type[Kernel]) -> None:
+        self.model, self.layouts = model, layouts
         self.kernels: dict[tuple[Any, Variant], Callable[..., int]] = {}
         self.threads, self.nothing = Threads(model), np.zeros(0, model.dtype)
 
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
-        model, is_wide = self.model, variant.across == ACROSS_ENTRIES
-        equations = plan.entry_point.kernels["wide" if is_wide else "lanes"]
+        model, text = self.model, "wide" if variant.across == ACROSS_ENTRIES else "lanes"
+        equations = plan.entry_point.kernels[text]
+        layout = self.layouts["directions" if variant.across == ACROSS_DIRECTIONS else text]
 
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
-            equations(
-                LAYOUTS.get(variant.across, LaneKernel)(
-                    variant, len(model.sizes), [*keys, *plan.entry_point.sums], arrays, available, first, count
-                )
-            )
+            with_sums = [*keys, *plan.entry_point.sums]
+            equations(layout(variant, len(model.sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
-            dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
+            dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
             self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
@@ -8642,19 +8142,15 @@ class NumbaEngine:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
         ragged = order is not None
         launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
-        samples = arrays["call:window"].item(0) if launch.is_sampled else 1
+        samples = arrays["call:window"].item(0)
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)
-        if order is not None:
-            if 1 < len(shares) <= len(order):
-                order, shares = dealt_out(order, samples, len(shares))
-            arrays = arrays | {"call:order": order}
         flat = [arrays[key].ravel() for key in launch.inputs]
         for key in plan.entry_point.results:
             flat.append(results[key].ravel() if key in results else self.nothing)
         sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings
-        if launch.team > 1:
+        if launch.variant.team:
             self.threads.run_in_team(launch, flat, count)
         elif len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
@@ -8895,6 +8391,10 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="b828de36a63f631f",
+    has_teams=True,
+    fingerprint="47b1369739458653",
 )
-INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))
+INTERFACE = SampledInterface(
+    DESCRIPTION,
+    NumbaEngine(DESCRIPTION, wide=WideKernel, lanes=LaneKernel),
+)

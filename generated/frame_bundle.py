@@ -159,6 +159,7 @@ It rests on:
     expansion-outer: proved
     expansion-power: proved
     expansion-scale: proved
+    expansion-views: proved
     law-std: proved
     metric-members: proved
     parallel-transport: proved
@@ -197,7 +198,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, M
 from concurrent.futures import Future
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import llvmlite
 import numba
@@ -1360,12 +1361,11 @@ def per_example_lanes(kernel):
     x = kernel.state(2)
     d_frame_next = kernel.state(2, 2)
     d_x_next = kernel.state(2)
-    t222 = kernel.buffer(SHARED, 2, joined=True)
+    t221 = kernel.buffer(SHARED, 2, joined=True)
     frame_init = kernel.buffer(SHARED, 2, 2)
-    t193 = kernel.buffer(SHARED)
-    t187 = kernel.buffer(SHARED, 2, 2)
-    t197 = kernel.buffer(SHARED)
-    t200 = kernel.buffer(SHARED)
+    t192 = kernel.buffer(SHARED)
+    t196 = kernel.buffer(SHARED)
+    t199 = kernel.buffer(SHARED)
     t1 = kernel.buffer(SHARED)
     t5 = kernel.buffer(SHARED)
     t8 = kernel.buffer(SHARED)
@@ -1469,28 +1469,28 @@ def per_example_lanes(kernel):
     t178 = kernel.buffer(POINT)
     t179 = kernel.buffer(POINT)
     t180 = kernel.buffer(POINT)
-    t188 = kernel.buffer(POINT)
+    t187 = kernel.buffer(POINT)
     t181 = kernel.buffer(POINT)
     t182 = kernel.buffer(POINT)
     t183 = kernel.buffer(POINT)
     t184 = kernel.buffer(POINT)
     t185 = kernel.buffer(POINT)
+    t189 = kernel.buffer(SHARED)
     t190 = kernel.buffer(SHARED)
     t191 = kernel.buffer(SHARED)
-    t192 = kernel.buffer(SHARED)
-    t195 = kernel.buffer(POINT, 2)
-    t196 = kernel.buffer(SHARED)
-    t199 = kernel.buffer(SHARED)
+    t194 = kernel.buffer(POINT, 2)
+    t195 = kernel.buffer(SHARED)
+    t198 = kernel.buffer(SHARED)
     d_radius = kernel.buffer(POINT)
     final_d_x_next = kernel.buffer(POINT, 2)
-    t201 = kernel.buffer(POINT, 2, joined=True)
-    t206 = kernel.buffer(POINT)
-    t210 = kernel.buffer(POINT)
-    t214 = kernel.buffer(POINT)
-    t205 = kernel.buffer(POINT, 4, joined=True)
-    t209 = kernel.buffer(POINT, 4, joined=True)
-    t213 = kernel.buffer(POINT, 4, joined=True)
-    t217 = kernel.buffer(POINT, 4, joined=True)
+    t200 = kernel.buffer(POINT, 2, joined=True)
+    t205 = kernel.buffer(POINT)
+    t209 = kernel.buffer(POINT)
+    t213 = kernel.buffer(POINT)
+    t204 = kernel.buffer(POINT, 4, joined=True)
+    t208 = kernel.buffer(POINT, 4, joined=True)
+    t212 = kernel.buffer(POINT, 4, joined=True)
+    t216 = kernel.buffer(POINT, 4, joined=True)
     t11 = kernel.accumulator(ROW)
     t73 = kernel.accumulator(ROW)
     t75 = kernel.accumulator(ROW)
@@ -1512,38 +1512,37 @@ def per_example_lanes(kernel):
     t89 = kernel.accumulator(SHARED)
     p = kernel.allocate()
     t67[p] = 0.5 * step_dt[p]
-    t218 = rounded(radius[p] * radius[p])
-    t219 = 1.0 / t218
-    t33[p] = 0.5 * t219
+    t217 = rounded(radius[p] * radius[p])
+    t218 = 1.0 / t217
+    t33[p] = 0.5 * t218
     t8[p] = where(given_frame[p] != 0.0, 1.0, real(0.0))
-    t220 = sin(start[p, 0])
-    t221 = 1.0 / t220
-    t222[p, 0] = 1.0
-    t222[p, 1] = t221
+    t219 = sin(start[p, 0])
+    t220 = 1.0 / t219
+    t221[p, 0] = 1.0
+    t221[p, 1] = t220
     sqrt_step_dt[p] = sqrt(step_dt[p])
     t1[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t223 = where(~(t218 > 0.0), 1.0, real(0.0))
-    t224 = t223 != 0.0
-    t5[p] = where(t224 | isnan(t218 - t218), 1.0, real(0.0))
-    t10[p] = where(t224, 1.0, real(0.0))
+    t222 = where(~(t217 > 0.0), 1.0, real(0.0))
+    t223 = t222 != 0.0
+    t5[p] = where(t223 | isnan(t217 - t217), 1.0, real(0.0))
+    t10[p] = where(t223, 1.0, real(0.0))
     for i in kernel.each(2):
         for j in kernel.along(2):
-            frame_init[p, i, j] = where(real(i) == real(j), t222[p, j], 0.0) / radius[p]
+            frame_init[p, i, j] = where(real(i) == real(j), t221[p, j], 0.0) / radius[p]
     with kernel.wanted("grad:radius", "grad:start", "watch:per_example.0", "watch:per_example.1"):
-        t193[p] = 1.0 / radius[p]
+        t192[p] = 1.0 / radius[p]
     with kernel.wanted("grad:radius", "watch:per_example.0"):
         for i in kernel.each(2):
             for j in kernel.along(2):
-                t187[p, i, j] = t187_ = rounded(-(frame_init[p, i, j] * t193[p]))
-                t186[p, i, j] = where(t187_ == 0.0, 1.0, real(0.0))
-        t190[p] = -(t219 * t219)
-        t191[p] = 2.0 * radius[p]
+                t186[p, i, j] = -(frame_init[p, i, j] * t192[p])
+        t189[p] = -(t218 * t218)
+        t190[p] = 2.0 * radius[p]
     with kernel.wanted("grad:start", "watch:per_example.1"):
-        t192[p] = where(t193[p] == 0.0, 1.0, real(0.0))
-        t197[p] = t197_ = rounded(-(t221 * t221))
-        t196[p] = where(t197_ == 0.0, 1.0, real(0.0))
-        t200[p] = t200_ = cos(start[p, 0])
-        t199[p] = where(t200_ == 0.0, 1.0, real(0.0))
+        t191[p] = where(t192[p] == 0.0, 1.0, real(0.0))
+        t196[p] = t196_ = rounded(-(t220 * t220))
+        t195[p] = where(t196_ == 0.0, 1.0, real(0.0))
+        t199[p] = t199_ = cos(start[p, 0])
+        t198[p] = where(t199_ == 0.0, 1.0, real(0.0))
 
     for group in kernel.groups():
         for p in group.points():
@@ -1923,81 +1922,81 @@ def per_example_lanes(kernel):
                     for j in kernel.along(2):
                         final_d_frame_next[p, i, j] = d_frame_next[p, i, j]
             with kernel.wanted("grad:radius", "watch:per_example.0"):
-                t188_so_far = kernel.running(p, "sum")
+                t187_so_far = kernel.running(p, "sum")
                 for i in kernel.each(2):
                     for j in kernel.along(2):
                         d_frame_init = where(t8[p] != 0.0, 0.0, final_d_frame_next[p, i, j])
-                        t188_so_far.add(where((d_frame_init == 0.0) | (t186[p, i, j] != 0.0), 0.0, d_frame_init * t187[p, i, j]), i, j)
-                t188[p] = t188_so_far.value
+                        t187_so_far.add(where((d_frame_init == 0.0) | (t186[p, i, j] == 0.0), 0.0, d_frame_init * t186[p, i, j]), i, j)
+                t187[p] = t187_so_far.value
             with kernel.wanted("grad:radius", "watch:per_example.0"):
-                t189 = t177[p] + t178[p] + t179[p] + t180[p] + t188[p] + t181[p]
-                d_radius[p] = t189 + t182[p] + (t183[p] + t184[p] + t185[p]) * 0.5 * t190[p] * t191[p]
+                t188 = t177[p] + t178[p] + t179[p] + t180[p] + t187[p] + t181[p]
+                d_radius[p] = t188 + t182[p] + (t183[p] + t184[p] + t185[p]) * 0.5 * t189[p] * t190[p]
             with kernel.wanted("grad:start", "grad:x", "watch:per_example.1", "watch:per_example.2"):
                 for j in kernel.along(2):
                     final_d_x_next[p, j] = d_x_next[p, j]
             with kernel.wanted("grad:start", "watch:per_example.1"):
                 for i in kernel.along(2):
-                    t195_so_far = kernel.running(p, "sum")
+                    t194_so_far = kernel.running(p, "sum")
                     for j in kernel.each(2):
                         d_frame_init_2 = where(t8[p] != 0.0, 0.0, final_d_frame_next[p, j, i])
-                        t194 = where((d_frame_init_2 == 0.0) | (t192[p] != 0.0), 0.0, d_frame_init_2 * t193[p])
-                        t195_so_far.add(where(real(j) == real(i), t194, 0.0), j)
-                    t195[p, i] = t195_so_far.value
+                        t193 = where((d_frame_init_2 == 0.0) | (t191[p] != 0.0), 0.0, d_frame_init_2 * t192[p])
+                        t194_so_far.add(where(real(j) == real(i), t193, 0.0), j)
+                    t194[p, i] = t194_so_far.value
             with kernel.wanted("grad:start", "watch:per_example.1"):
-                t198 = where((t195[p, 1] == 0.0) | (t196[p] != 0.0), 0.0, t195[p, 1] * t197[p])
-                t201[p, 0] = where((t198 == 0.0) | (t199[p] != 0.0), 0.0, t198 * t200[p])
-                t201[p, 1] = 0.0
+                t197 = where((t194[p, 1] == 0.0) | (t195[p] != 0.0), 0.0, t194[p, 1] * t196[p])
+                t200[p, 0] = where((t197 == 0.0) | (t198[p] != 0.0), 0.0, t197 * t199[p])
+                t200[p, 1] = 0.0
             with kernel.wanted("watch:per_example.0"):
-                t202 = absolute(d_radius[p])
+                t201 = absolute(d_radius[p])
+                t202 = sqrt(t201)
                 t203 = sqrt(t202)
-                t204 = sqrt(t203)
-                t205[p, 0] = where(t202 != 0.0, 1.0, real(0.0))
-                t205[p, 1] = t204
-                t205[p, 2] = t203
-                t205[p, 3] = t202 * t202
+                t204[p, 0] = where(t201 != 0.0, 1.0, real(0.0))
+                t204[p, 1] = t203
+                t204[p, 2] = t202
+                t204[p, 3] = t201 * t201
             with kernel.wanted("watch:per_example.1"):
-                t206_so_far = kernel.running(p, "sum")
+                t205_so_far = kernel.running(p, "sum")
                 for j in kernel.along(2):
-                    d_start = where(t1[p] != 0.0, 0.0, final_d_x_next[p, j]) + t201[p, j]
-                    t206_so_far.add(absolute(d_start), j)
-                t206[p] = t206_so_far.value
+                    d_start = where(t1[p] != 0.0, 0.0, final_d_x_next[p, j]) + t200[p, j]
+                    t205_so_far.add(absolute(d_start), j)
+                t205[p] = t205_so_far.value
             with kernel.wanted("watch:per_example.1"):
-                t207 = sqrt(t206[p])
-                t208 = sqrt(t207)
-                t209[p, 0] = where(t206[p] != 0.0, 1.0, real(0.0))
-                t209[p, 1] = t208
-                t209[p, 2] = t207
-                t209[p, 3] = t206[p] * t206[p]
+                t206 = sqrt(t205[p])
+                t207 = sqrt(t206)
+                t208[p, 0] = where(t205[p] != 0.0, 1.0, real(0.0))
+                t208[p, 1] = t207
+                t208[p, 2] = t206
+                t208[p, 3] = t205[p] * t205[p]
             with kernel.wanted("watch:per_example.2"):
-                t210_so_far = kernel.running(p, "sum")
+                t209_so_far = kernel.running(p, "sum")
                 for j in kernel.along(2):
-                    t210_so_far.add(absolute(final_d_x_next[p, j]), j)
-                t210[p] = t210_so_far.value
+                    t209_so_far.add(absolute(final_d_x_next[p, j]), j)
+                t209[p] = t209_so_far.value
             with kernel.wanted("watch:per_example.2"):
-                t211 = sqrt(t210[p])
-                t212 = sqrt(t211)
-                t213[p, 0] = where(t210[p] != 0.0, 1.0, real(0.0))
-                t213[p, 1] = t212
-                t213[p, 2] = t211
-                t213[p, 3] = t210[p] * t210[p]
+                t210 = sqrt(t209[p])
+                t211 = sqrt(t210)
+                t212[p, 0] = where(t209[p] != 0.0, 1.0, real(0.0))
+                t212[p, 1] = t211
+                t212[p, 2] = t210
+                t212[p, 3] = t209[p] * t209[p]
             with kernel.wanted("watch:per_example.3"):
-                t214_so_far = kernel.running(p, "sum")
+                t213_so_far = kernel.running(p, "sum")
                 for i in kernel.each(2):
                     for j in kernel.along(2):
-                        t214_so_far.add(absolute(final_d_frame_next[p, i, j]), i, j)
-                t214[p] = t214_so_far.value
+                        t213_so_far.add(absolute(final_d_frame_next[p, i, j]), i, j)
+                t213[p] = t213_so_far.value
             with kernel.wanted("watch:per_example.3"):
-                t215 = sqrt(t214[p])
-                t216 = sqrt(t215)
-                t217[p, 0] = where(t214[p] != 0.0, 1.0, real(0.0))
-                t217[p, 1] = t216
-                t217[p, 2] = t215
-                t217[p, 3] = t214[p] * t214[p]
+                t214 = sqrt(t213[p])
+                t215 = sqrt(t214)
+                t216[p, 0] = where(t213[p] != 0.0, 1.0, real(0.0))
+                t216[p, 1] = t215
+                t216[p, 2] = t214
+                t216[p, 3] = t213[p] * t213[p]
             with kernel.wanted("grad:radius"):
                 grad_radius.contribute(d_radius[p], p)
             with kernel.wanted("grad:start"):
                 for j in kernel.along(2):
-                    grad_start.contribute(where(t1[p] != 0.0, 0.0, final_d_x_next[p, j]) + t201[p, j], p, j)
+                    grad_start.contribute(where(t1[p] != 0.0, 0.0, final_d_x_next[p, j]) + t200[p, j], p, j)
             with kernel.wanted("grad:x"):
                 for j in kernel.along(2):
                     grad_x.contribute(final_d_x_next[p, j], p, j)
@@ -2007,16 +2006,16 @@ def per_example_lanes(kernel):
                         grad_frame.contribute(final_d_frame_next[p, i, j], p, i, j)
             with kernel.wanted("watch:per_example.0"):
                 for j in kernel.along(4):
-                    watch_per_example_0.contribute(t205[p, j], p, j)
+                    watch_per_example_0.contribute(t204[p, j], p, j)
             with kernel.wanted("watch:per_example.1"):
                 for j in kernel.along(4):
-                    watch_per_example_1.contribute(t209[p, j], p, j)
+                    watch_per_example_1.contribute(t208[p, j], p, j)
             with kernel.wanted("watch:per_example.2"):
                 for j in kernel.along(4):
-                    watch_per_example_2.contribute(t213[p, j], p, j)
+                    watch_per_example_2.contribute(t212[p, j], p, j)
             with kernel.wanted("watch:per_example.3"):
                 for j in kernel.along(4):
-                    watch_per_example_3.contribute(t217[p, j], p, j)
+                    watch_per_example_3.contribute(t216[p, j], p, j)
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
@@ -3541,6 +3540,12 @@ class EntryPoint(NamedTuple):
     kernels: dict[str, Callable[[Any], None]]
     #: The formula for the number of terms in each sum that may be too long for float32.
     long_sums: tuple[str, ...] = ()
+    #: The inputs and results that are int64.
+    integers: tuple[str, ...] = ()
+    #: What the routines on shared matrices cost a call, where its lanes are points.
+    setup: str = "0"
+    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
+    routines: str = "0"
 
 
 class Watch(NamedTuple):
@@ -3555,8 +3560,9 @@ class Watch(NamedTuple):
 
 
 class Description(NamedTuple):
-    """`constraints` are formulas that must be whole and not negative. `checks` say what each "check:" sum counts.
+    """`constraints` are formulas that must be whole and not negative, each with its refusal.
 
+    `checks` say what each "check:" sum counts.
     `other_spellings` are the names that Python has normalised from what their author typed.
     """
 
@@ -3564,7 +3570,7 @@ class Description(NamedTuple):
     dtype: str
     sizes: tuple[str, ...]
     fixed_sizes: dict[str, int]
-    constraints: tuple[str, ...]
+    constraints: tuple[tuple[str, str], ...]
     has_time: bool
     has_duration: bool
     is_random: bool
@@ -3577,6 +3583,10 @@ class Description(NamedTuple):
     fingerprint: str
     #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
     counters: dict[str, str] | None = None
+    #: Whether it has matrices that the threads of a team could share out.
+    has_teams: bool = False
+    #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
+    limits: tuple[tuple[str, int, str], ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
@@ -3593,13 +3603,13 @@ class Description(NamedTuple):
         return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
 
     def broken_constraint(self, sizes: dict[str, int]) -> str | None:
-        for formula in self.constraints:
+        for formula, refusal in self.constraints:
             if unknown_sizes(formula, sizes):
                 continue
             value = formula_value(formula, sizes)
             if value < 0 or value != int(value):
                 given = ", ".join(f"{name} = {sizes[name]}" for name in parsed_formula(formula).co_names)
-                return f"{self.name} needs {formula} to be whole and not negative, and it is {value} for {given}"
+                return f"{self.name} cannot take {given}: {refusal}"
         return None
 
 
@@ -3621,7 +3631,8 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
     """From (formula, length, array name) triples: each size that they settle, and the array that settled it."""
     sizes: dict[str, int] = {}
     origins: dict[str, str] = {}
-    pending = sorted(lengths, key=lambda triple: not triple[0].isidentifier())
+    # A floor division gives one length for several sizes.
+    pending = sorted((own for own in lengths if "//" not in own[0]), key=lambda triple: not triple[0].isidentifier())
     while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
         formula, length, origin = solvable
         (name,) = unknown_sizes(formula, sizes)
@@ -3888,7 +3899,7 @@ def check_labels(
     require_time_along_steps(model, labelled, shapes)
     require_one_meaning(labelled)
     require_agreement([*earlier, *labelled])
-    if model.named("state") or "start:time" in model.entry_points["forward"].inputs:
+    if (model.named("state") or "start:time" in model.entry_points["forward"].inputs):
         for own in labelled:
             if own.axis == OF_STEPS:
                 require_one_series_in_order(own)
@@ -4059,20 +4070,8 @@ class Arguments(dict[str, Any]):
     spellings: Mapping[str, str] = {}
 
 
-class Framework(NamedTuple):
-    """Another library's arrays, which stay as they are.
-
-    `adopt` makes one of a NumPy array, and `values` gives one to NumPy, or None while it is traced.
-    """
-
-    array_type: Any
-    xp: Any
-    adopt: Callable[[Any], Any]
-    values: Callable[[Any], np.ndarray | None]
-
-
 def state_names(model: Description) -> list[str]:
-    return [*model.named("state"), "time"] if model.has_time else [*model.named("state")]
+    return [*model.named("state"), "time"]
 
 
 def draw_names(model: Description) -> list[str]:
@@ -4123,7 +4122,7 @@ def converted(
     given: Mapping[str, Any],
     steps: Any = None,
     earlier: Sequence[Labels] = (),
-    framework: Framework | None = None,
+    framework: Any | None = None,
 ) -> Arguments:
     """Real arrays take the model's dtype. Ragged series are padded, and give the lengths if there are none."""
     dtype, arrays, listed, labelled = np.dtype(model.dtype), Arguments(), {}, []
@@ -4137,7 +4136,8 @@ def converted(
             arrays[key] = own
             continue
         field, own = model.field_of(key), in_memory(own)
-        if field.per == PER_STEP and (examples := examples_in(key, own, field, functools.partial(as_array, key))):
+        as_part = functools.partial(as_array, key)
+        if field.per == PER_STEP and (examples := examples_in(key, own, field, as_part)):
             listed[key], arrays[key], ndim = examples, None, examples.longest.ndim + 1
         else:
             arrays[key] = as_array(key, own)
@@ -4151,7 +4151,9 @@ def converted(
     width = 0
     if any(examples.is_ragged for examples in listed.values()):
         if lengths is None and "lengths" in arrays:
-            raise TypeError("lengths that are traced cannot be compared with a list of unequal series: leave them out")
+            raise TypeError(
+                "lengths that are traced cannot be compared with a list of unequal series: leave them out"
+            )
         own_lengths, width = common_lengths(listed, lengths), padded_steps(model, arrays, listed, steps)
         if lengths is None:
             arrays["lengths"] = lengths = np.array(own_lengths, np.int64)
@@ -4252,8 +4254,6 @@ def in_model_dtype(
 # which a Hessian is taken.
 ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
 BYTES_OF_DIRECTIONS = 64
-#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
-CACHED_WEIGHT_BYTES = 768 * 1024
 #: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
 #: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
 LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
@@ -4292,7 +4292,7 @@ class Window(NamedTuple):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What is too many for float32 in one call: the terms of a sum, or the counts and times that it must tell apart.
+# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
 
 #: Up to here, float32 holds every whole number.
 LAST_WHOLE_FLOAT32 = 2**24
@@ -4305,18 +4305,24 @@ def long_sums_of(plan: Any) -> tuple[str, ...]:
     return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
 
 
-def require_exact_counters(plan: Any) -> None:
-    for formula, what in (plan.model.counters or {}).items():
-        count = plan.steps if formula == STEPS else formula_value(formula, plan.sizes)
-        if count > LAST_WHOLE_FLOAT32:
-            raise ValueError(
-                f"in {plan.model.name}, {what} can reach {count}, and float32 skips whole numbers past 2**24: "
-                + IN_FLOAT64
-            )
+def require_limits(plan: Any, start: int = 0) -> None:
+    """`start` is the size of the furthest time that the call resumes from."""
+    for formula, most, message in plan.model.limits:
+        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
+            raise ValueError(message.replace("{count}", str(reach)))
+
+
+def as_whole_clock(plan: Any, time: np.ndarray) -> np.ndarray:
+    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
+        raise ValueError(f"state['time'] must hold whole numbers, as {plan.model.name} counts steps with sg.time")
+    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
+    return time.astype(np.int64, copy=False)
 
 
 def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
     if not ("start:time" in plan.entry_point.inputs and "start:time" in plan.shapes and plan.dtype == np.float32):
+        return
+    if "start:time" in plan.entry_point.integers and STEPS not in (()):
         return
     start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
     if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:
@@ -4338,8 +4344,6 @@ COST_OF_A_SUM_IN_LANES = 1000
 CACHED_FOOTPRINT = 10_000
 #: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
-#: The points that repay a thread for packing and summing weights of its own.
-POINTS_TO_PAY_FOR_A_COPY = 40
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
@@ -4356,12 +4360,11 @@ def layout_costs(plan: Any) -> dict[str, float]:
         sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
         sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
         crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
-        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width
-        if plan.model.has_time and not plan.is_sampled:
-            costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
+        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         if "directions" in of_row:
             passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums + setup
             costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
     return costs
 
@@ -4383,17 +4386,6 @@ def fastest_layout(plan: Any) -> str:
         return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
 
     return min(plan.costs, key=time_in, default="")
-
-
-def team_size(plan: Any) -> int:
-    """The threads that share out the weights, if each weight has so few uses that this beats sharing out the rows."""
-    weights, recurrent = (
-        formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.entry_point.weights
-    )
-    team = int(min(plan.threads, 2 * weights // CACHED_WEIGHT_BYTES))
-    has_few_points = plan.rows == 1 or plan.rows * max(plan.steps, 1) <= POINTS_TO_PAY_FOR_A_COPY * team
-    has_few_rows = recurrent >= CACHED_WEIGHT_BYTES and plan.rows * CACHED_WEIGHT_BYTES <= recurrent * team
-    return team if (has_few_points or has_few_rows) and 0 < min(plan.threads, plan.rows) <= team else 1
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4432,7 +4424,8 @@ class Plan:
             entry_point = "tangent"
         self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
         self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
-        self.has_loss = "loss" in self.entry_point.sums and set(model.named("data", "series")) <= set(shapes)
+        has_inputs = set(model.named("data", "series")) <= set(shapes)
+        self.has_loss = "loss" in self.entry_point.sums and has_inputs
         if entry_point == "forward" and not self.has_loss:
             self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
 
@@ -4444,7 +4437,6 @@ class Plan:
         self.sizes = self._sizes()
         self.batch = self._batch()
         self.steps = self._steps(steps)
-        require_exact_counters(self)
         #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
         is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
         self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
@@ -4457,16 +4449,17 @@ class Plan:
         self.divisor = np.array(self.samples, self.dtype)
         self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
         self.indices = {
-            name: int(formula_value(field.index, self.sizes))
-            for name, field in model.fields.items()
-            if field.index and name in shapes
+            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
         }
         self.strides: dict[str, tuple[int, int]] = {}
         self._lay_out_results()
         #: The pooled results that are added up in float64, though the model is not.
         self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
         self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
-        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
+        #: The results that are int64.
+        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
+        self.of_other_types = self.widened + self.integers
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
         require_memory(self.result_bytes)
         #: Whether a call's arguments and results are so large that it must first see if there is the memory.
         self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
@@ -4483,7 +4476,9 @@ class Plan:
         #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
         self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
         self.checks = [
-            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
+            (self.sums[key][0].start * self.directions, text)
+            for key, text in model.checks.items()
+            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
         ]
         #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
         self.launches: dict[Any, Any] = {}
@@ -4494,11 +4489,14 @@ class Plan:
 
     def for_entry_point(self, entry_point: str) -> Plan:
         if entry_point not in self.others:
-            steps = self.steps if self.model.has_time else None
+            steps = self.steps
             self.others[entry_point] = Plan(
                 self.model, entry_point, self.shapes, self.wrt, steps, self.samples, self.threads
             )
         return self.others[entry_point]
+
+    def dtype_of(self, key: str) -> np.dtype:
+        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
 
     def per(self, key: str) -> str:
         return self.model.field_of(key).per
@@ -4537,10 +4535,10 @@ class Plan:
 
     def _wrong_shape(self, key: str, because: str = "") -> ValueError:
         def written(axes: list[str]) -> str:
-            return f"({', '.join(axes)}{',' * (len(axes) == 1)})"
+            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
 
         field = self.model.field_of(key)
-        axes = ["samples"] * field.sampled + ["steps"] * (field.per == PER_STEP) + list(field.shape)
+        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else []) + list(field.shape)
         expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
         return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
 
@@ -4551,10 +4549,15 @@ class Plan:
             for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
         ]
         sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
+
+        def is_allowed(trial: dict[str, int]) -> bool:
+            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
+            return all(fits) and not self.model.broken_constraint(trial)
+
         # A size that only an input left out would have settled can be anything that the model allows.
         for name in self.model.sizes:
             if name not in sizes:
-                allowed = (size for size in range(1, 4096) if not self.model.broken_constraint({**sizes, name: size}))
+                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
                 sizes[name], origins[name] = next(allowed, 1), "default"
         for formula, length, key in lengths:
             if formula_value(formula, sizes) != length:
@@ -4585,10 +4588,6 @@ class Plan:
         return self._agreed("examples", counts)
 
     def _steps(self, given: Any) -> int:
-        if not self.model.has_time:
-            if given is not None or "lengths" in self.shapes:
-                raise TypeError(f"{self.model.name} has no time axis, so it takes neither steps nor lengths")
-            return 0
         per_step = [key for key in self.shapes if self.per(key) == PER_STEP]
         counts = {key: self.shapes[key][-1 - len(self._formulas(key))] for key in per_step}
         steps = self._agreed("steps", counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
@@ -4597,17 +4596,17 @@ class Plan:
         return steps
 
     def row_shape(self, key: str, per: str) -> tuple[int, ...]:
-        return (self.steps,) * (per == PER_STEP) + self.model.shape_of(key, self.sizes)
+        return ((self.steps,) if per == PER_STEP else ()) + self.model.shape_of(key, self.sizes)
 
     def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
         place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape if len(shape) == 2 else ()
+        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
 
     def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
         """Gives the whole shape of the array."""
-        shape = (self.samples,) * has_sample_axis + (own := self.row_shape(key, per))
+        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
         self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
-        return (self.examples,) * has_batch_axis + shape
+        return ((self.examples,) if has_batch_axis else ()) + shape
 
     def _lay_out_inputs(self) -> None:
         """What the caller leaves out is 0, shared by all examples."""
@@ -4617,12 +4616,11 @@ class Plan:
             has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
             shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
             if role == "table":
-                self.defaults[key] = np.array(self.model.tables[key], self.dtype)
+                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
             elif role in ("weight", "given"):
                 self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
             elif key not in self.shapes:
-                is_index = self.model.field_of(key).index
-                self.defaults[key] = np.zeros(0 if role == "noise" else shape, np.int64 if is_index else self.dtype)
+                self.defaults[key] = np.zeros(0 if role == "noise" else shape, self.dtype_of(key))
         #: The draws whose noise the caller gave. A pilot run must be independent of them.
         self.given = tuple(k for k in self.shapes if k.startswith("noise:") and self.entry_name != "pilot")
 
@@ -4632,7 +4630,7 @@ class Plan:
         self.sums_length = 0
         for key in self.entry_point.sums:
             shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role == "grad" and len(shape) == 2 and name not in self.wrt:
+            if role == "grad" and len(shape) > 1 and name not in self.wrt:
                 continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
@@ -4658,7 +4656,8 @@ class Plan:
             self.by_sample |= {key} if has_sample_axis else set()
             if key in self.entry_point.added:
                 self.added.append(key)
-                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))
+                if self.is_sampled or (not has_batch_axis and self.examples != 1):
+                    self.pooled.append(key)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4695,6 +4694,7 @@ class Caller:
         self.finals, self.outputs = [(name, f"final:{name}") for name in self.states], model.named("output")
         self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
         self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
+        self.integer_states = tuple(name for name in self.states if model.fields[name].index)
         self.draws = {name: f"noise:{name}" for name in draw_names(model)}
         self.plans: dict[Any, Plan] = {}
 
@@ -4758,6 +4758,10 @@ class Caller:
                 if type(time) is not np.ndarray or time.dtype.kind not in "fi":
                     raise NotPlain
                 arrays["start:time"] = as_clock(time)
+            elif name in self.integer_states and keys is self.starts:
+                if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
+                    raise NotPlain
+                arrays[keys[name]] = given
             else:
                 arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"), [])
 
@@ -4794,7 +4798,7 @@ class Caller:
                 raise TypeError(
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
-        allowed = (*self.parameters, *(name for name in self.is_index if not self.is_index[name]), *self.states)
+        allowed = (*self.parameters, *(name for name in (*self.is_index, *self.states) if not model.fields[name].index))
         for typed in wrt or ():
             if (name := known_as(typed, allowed)) not in allowed:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
@@ -4822,12 +4826,12 @@ class Caller:
             arrays["lengths"] = lengths
             read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
         for name, bound in plan.indices.items():
-            field = self.model.fields[name]
+            field = self.model.field_of(name)
             own: Any = None
             if read is not None and field.per == PER_STEP:
                 own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
                 own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
-            arrays[name] = as_indices(name, arrays[name], bound, own)
+            arrays[name] = as_indices(argument_name(name), arrays[name], bound, own)
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
@@ -4835,17 +4839,22 @@ class Caller:
         results = {}
         for key, shape in plan.results.items():
             results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
-        for key in plan.widened:
-            results[key] = np.zeros(plan.results[key])
+        for key in plan.of_other_types:
+            results[key] = np.zeros(plan.results[key], np.int64 if key in plan.integers else np.float64)
         if plan.defaults:
             arrays = plan.defaults | arrays
-        if "start:time" in plan.shapes or self.model.has_duration:
-            require_moving_clock(plan, arrays)
-            # The clock is kept exactly for the caller, and rounded only for the kernel.
+        require_moving_clock(plan, arrays)
+        # The clock is kept exactly for the caller, and rounded only for the kernel.
+        if "start:time" in plan.entry_point.integers:
+            arrays = arrays | {"start:time": as_whole_clock(plan, arrays["start:time"])}
+        else:
             arrays = arrays | {
                 key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
             }
-        sums = self.engine.run(plan, arrays, results, None) if is_whole else self._run_ragged(plan, arrays, results)
+        if not is_whole:
+            sums = self._run_ragged(plan, arrays, results)
+        else:
+            sums = self.engine.run(plan, arrays, results, None)
         for key in plan.widened:
             results[key] = results[key].astype(self.dtype)
         for place, message in plan.checks:
@@ -4863,7 +4872,10 @@ class Caller:
                 key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
-            self.engine.run(plan, arrays, values, order[alive:])
+            sums = self.engine.run(plan, arrays, values, order[alive:])
+            for key, (place, _) in plan.sums.items():
+                if key.startswith("check:row_index") and sums.item(place.start * plan.directions):
+                    raise ValueError(self.model.checks[key])
         return self.engine.run(plan, arrays, results, order[:alive])
 
     def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -4876,13 +4888,12 @@ class Caller:
         state: dict[str, Any] = {}
         for name, key in self.finals:
             state[name] = results[key]
-        if self.model.has_time:
-            elapsed = arrays.get("lengths", plan.steps)
-            time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
-            state["time"] = time
-            if plan.batch is not None:
-                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
-                state["time"][...] = time
+        elapsed = arrays.get("lengths", plan.steps)
+        time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"])
+        state["time"] = time
+        if plan.batch is not None:
+            state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+            state["time"][...] = time
         return state
 
 
@@ -4903,8 +4914,9 @@ def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, .
 
 
 def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
-    """What was declared, or else Glorot uniform for a matrix and 0 for the rest, moved inside the bounds."""
-    glorot = math.sqrt(6 / sum(shape)) if len(shape) == 2 else 0
+    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
+    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
+    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
     if field.init is not None:
         start = broadcast_setting(name, "init", field.init, shape)
     else:
@@ -4958,7 +4970,9 @@ class Interface(Caller):
         require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
         generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
         for name in self.parameters:
-            params[name] = starting_value(name, model.fields[name], model.shape_of(name, sizes), self.dtype, generator)
+            if callable((field := model.fields[name]).init):
+                field = field._replace(init=field.init(model, name, sizes, generator))
+            params[name] = starting_value(name, field, model.shape_of(name, sizes), self.dtype, generator)
         return as_typed(params, {name: name for name in model.other_spellings})
 
     def prepare(
@@ -4975,7 +4989,7 @@ class Interface(Caller):
         option = inputs.pop
         lengths, state = option("lengths", None), option("state", None)
         steps, threads = option("steps", None), option("threads", None)
-        duration = as_duration(option("duration", None)) if self.model.has_duration else None
+        duration = as_duration(option("duration", None))
         arrays = self.gather(params, inputs, lengths, state, noise, steps)
         plan = self.plan(entry_point, arrays, wrt, steps, samples, threads)
         if plan.is_large:
@@ -4997,7 +5011,7 @@ class Interface(Caller):
             return Result(
                 sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results)
             )
-        state = None if self.model.is_random else self.final_state(plan, arrays, results)
+        state = None
         return Result(sums.item(0), self.gradients(plan, sums, results), None, state)
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
@@ -5067,7 +5081,7 @@ class Interface(Caller):
         is_plain = not given and forward.has_loss
         if not is_plain and "pullback" not in self.model.entry_points:
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
-        steps = forward.steps if self.model.has_time else None
+        steps = forward.steps
         entry_point = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
         plan = self.plan(entry_point, arrays, forward.wrt, steps, forward.samples, forward.threads)
         if plan.is_large:
@@ -5210,10 +5224,6 @@ def is_swamped(totals: np.ndarray, each: bool) -> bool:
 ERROR_BLOCKS = 64
 #: The float64 copies of what is averaged that the running mean and scatter hold at once.
 ERROR_COPIES = 7
-#: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
-PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
-#: What turns a seed into that of the pilot run.
-PILOT_SEED_MASK = 0x5851F42D4C957F2D
 PLACE_OF_SEED = Window._fields.index("seed")
 
 
@@ -5256,8 +5266,6 @@ class SampledInterface(Interface):
         return resumed_seed(key, np.asarray(time)) if is_resumed else key
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        if plan.has_baselines:
-            arrays = self.with_baselines(plan, arrays)
         if plan.entry_name == "pullback":
             # Each sample of an output has a cotangent of its own, and what all samples share must count once.
             shared = [key for key in arrays if key.startswith("cotangent:") and key not in plan.by_sample]
@@ -5273,14 +5281,11 @@ class SampledInterface(Interface):
             sums /= plan.divisor
             for key in plan.added:
                 results[key] /= plan.divisor
-        if self.model.watches:
-            judge_watches(plan, results, plan.samples)
+        judge_watches(plan, results, plan.samples)
         return sums, results
 
     def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
-        # Means that were put together from windows have not been judged yet.
-        if self.model.watches:
-            judge_watches(plan, results, plan.samples)
+        judge_watches(plan, results, plan.samples)
         return Interface.unpack(self, plan, arrays, sums, results)
 
     def run_window(
@@ -5295,16 +5300,7 @@ class SampledInterface(Interface):
 
     def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
-        if not plan.has_baselines:
-            return arrays
-        count = min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
-        count = min(count, plan.samples) if any(key.startswith("start:") for key in plan.by_sample) else count
-        own = Window(*arrays["call:window"].tolist())
-        first_example = own.first_row // own.rows_per_example
-        window = Window(count, 0, own.seed ^ PILOT_SEED_MASK, count, first_example * count)
-        _, totals = super().run(plan.for_entry_point("pilot"), arrays | {"call:window": np.array(window)})
-        # A baseline may be any finite number, and one that is not would spoil samples that are.
-        return arrays | {key: np.nan_to_num(total / count, posinf=0, neginf=0) for key, total in totals.items()}
+        return arrays
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
         if not stderr:
@@ -5321,7 +5317,7 @@ class SampledInterface(Interface):
                 except ValueError as fault:
                     raise self._fault_of_all_samples(plan, arrays) or fault from None
                 for key in results.keys() - set(plan.added):
-                    place = (slice(None),) * (plan.batch is not None) + (slice(first, first + count),)
+                    place = ((slice(None),) if plan.batch is not None else ()) + (slice(first, first + count),)
                     place = place if key in plan.by_sample else (...,)  # type: ignore[assignment]
                     values.setdefault(key, results[key])[place] = results[key][place]
                 yield count, flattened(plan, sums, results)
@@ -5378,14 +5374,72 @@ def unflattened(plan: Plan, flat: np.ndarray) -> tuple[np.ndarray, dict[str, np.
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
+
+# 2**1200 * 2 / π
+TWO_OVER_PI_BITS = int(
+    "a2f9836e4e441529fc2757d1f534ddc0db6295993c439041fe5163abdebbc561b7246e3a424dd2e006492eea09d1921cfe1d"
+    "eb1cb129a73ee88235f52ebb4484e99c7026b45f7e413991d639835339f49c845f8bbdf9283b1ff897ffde05980fef2f118b"
+    "5a0a6d1f6d367ecf27cb09b74f463f669e5fea2d7527bac7ebe5f17b3d0739f78a5292ea6bfb5fb11f8d5d0856033046fc7b",
+    16,
+)
+# π / 2, as a sum
+HALF_PI_PIECES = {
+    32: (1.5707964, -4.371139e-08, -1.7151245e-15),
+    64: (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33),
+}  # fmt: skip
+# π / 2, as a sum
+HALF_PI_SHORT_PIECES = {
+    32: (1.5708008, -4.4535846e-06, -8.706138e-10, 6.223372e-14),
+    64: (1.5707963407039642, -1.3909067675399456e-08, 6.12323399538461e-17, 3.5215598651832e-27),
+}  # fmt: skip
+# 2 atanh(s) = 2 s + s³ P(s²)
+LOG_TERMS = {
+    32: (0.6666695, 0.39957827, 0.30360562),
+    64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
+         0.15250188999860065, 0.1536818763337374),
+}  # fmt: skip
+# sin(r) = r + r³ P(r²)
+SIN_TERMS = {
+    32: (-0.16666654, 0.00833209, -0.0001950524),
+    64: (-0.16666666666666624, 0.008333333333320222, -0.0001984126982800258, 2.755731305086133e-06,
+         -2.5050655804570437e-08, 1.589077102719291e-10),
+}  # fmt: skip
+# cos(r) = 1 + r² P(r²)
+COS_TERMS = {
+    32: (-0.5, 0.04166662, -0.0013886602, 2.4375144e-05),
+    64: (-0.5, 0.04166666666666644, -0.001388888888885887, 2.480158728238453e-05, -2.755731265361138e-07,
+         2.087552115271719e-09, -1.1350181068829687e-11),
+}  # fmt: skip
+# r cot(r) = 1 + r² P(r²)
+COT_TERMS = {
+    32: (-0.33333305, -0.022226721, -0.0020956055, -0.00024889232),
+    64: (-0.33333333333333487, -0.022222222222127944, -0.0021164021184219193, -0.00021164019045102786,
+         -2.1377924648184766e-05, -2.163956932403156e-06, -2.2023591410114782e-07, -2.0946048280988162e-08,
+         -3.133649734981146e-09),
+}  # fmt: skip
+# sin(π t) = t P(t²)
+HALF_TURN_SIN_TERMS = {
+    32: (3.1415927, -5.16771, 2.5500698, -0.5982421, 0.07756035),
+    64: (3.141592653589793, -5.167712780049969, 2.550164039877294, -0.5992645293187383, 0.08214588656989362,
+         -0.007370430478769651, 0.0004662996888028725, -2.1903185487710878e-05, 7.694727965137053e-07),
+}  # fmt: skip
+# cos(π t) = P(t²)
+HALF_TURN_COS_TERMS = {
+    32: (0.99999994, -4.934793, 4.058412, -1.3318802, 0.2196968),
+    64: (1.0, -4.934802200544676, 4.058712126416498, -1.3352627688434646, 0.23533063012980796, -0.025806888739350546,
+         0.0019295562835861025, -0.00010456658072767057, 4.149591699587928e-06),
+}  # fmt: skip
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
 
-Shared = TypeVar("Shared")
 #: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
 IDLE_SECONDS = 2.0
 
 
-def once_in_process(name: str, make: Callable[[], Shared]) -> Shared:
+def once_in_process(name: str, make: Callable[[], Any]) -> Any:
     """Modules cannot import each other, so they meet in `sys`. The number changes whenever what they share does."""
     shared = vars(sys).setdefault("_symgrad_shared_1", {})
     return shared[name] if name in shared else shared.setdefault(name, make())
@@ -5821,10 +5875,6 @@ def as_index(index: Any) -> Value:
     return index.indices() if isinstance(index, Ramp) else staged(index, INT64)
 
 
-def counts(*numbers: Any) -> list[Value]:
-    return [staged(number, INT64) for number in numbers]
-
-
 def register_lanes(element: ir.Type) -> int:
     return target().vector_bits // bit_width(element)
 
@@ -6058,65 +6108,6 @@ def drop_llvm_modules(library: Any) -> None:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
-
-# 2**1200 * 2 / π
-TWO_OVER_PI_BITS = int(
-    "a2f9836e4e441529fc2757d1f534ddc0db6295993c439041fe5163abdebbc561b7246e3a424dd2e006492eea09d1921cfe1d"
-    "eb1cb129a73ee88235f52ebb4484e99c7026b45f7e413991d639835339f49c845f8bbdf9283b1ff897ffde05980fef2f118b"
-    "5a0a6d1f6d367ecf27cb09b74f463f669e5fea2d7527bac7ebe5f17b3d0739f78a5292ea6bfb5fb11f8d5d0856033046fc7b",
-    16,
-)
-# π / 2, as a sum
-HALF_PI_PIECES = {
-    32: (1.5707964, -4.371139e-08, -1.7151245e-15),
-    64: (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33),
-}  # fmt: skip
-# π / 2, as a sum
-HALF_PI_SHORT_PIECES = {
-    32: (1.5708008, -4.4535846e-06, -8.706138e-10, 6.223372e-14),
-    64: (1.5707963407039642, -1.3909067675399456e-08, 6.12323399538461e-17, 3.5215598651832e-27),
-}  # fmt: skip
-# 2 atanh(s) = 2 s + s³ P(s²)
-LOG_TERMS = {
-    32: (0.6666695, 0.39957827, 0.30360562),
-    64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
-         0.15250188999860065, 0.1536818763337374),
-}  # fmt: skip
-# sin(r) = r + r³ P(r²)
-SIN_TERMS = {
-    32: (-0.16666654, 0.00833209, -0.0001950524),
-    64: (-0.16666666666666624, 0.008333333333320222, -0.0001984126982800258, 2.755731305086133e-06,
-         -2.5050655804570437e-08, 1.589077102719291e-10),
-}  # fmt: skip
-# cos(r) = 1 + r² P(r²)
-COS_TERMS = {
-    32: (-0.5, 0.04166662, -0.0013886602, 2.4375144e-05),
-    64: (-0.5, 0.04166666666666644, -0.001388888888885887, 2.480158728238453e-05, -2.755731265361138e-07,
-         2.087552115271719e-09, -1.1350181068829687e-11),
-}  # fmt: skip
-# r cot(r) = 1 + r² P(r²)
-COT_TERMS = {
-    32: (-0.33333305, -0.022226721, -0.0020956055, -0.00024889232),
-    64: (-0.33333333333333487, -0.022222222222127944, -0.0021164021184219193, -0.00021164019045102786,
-         -2.1377924648184766e-05, -2.163956932403156e-06, -2.2023591410114782e-07, -2.0946048280988162e-08,
-         -3.133649734981146e-09),
-}  # fmt: skip
-# sin(π t) = t P(t²)
-HALF_TURN_SIN_TERMS = {
-    32: (3.1415927, -5.16771, 2.5500698, -0.5982421, 0.07756035),
-    64: (3.141592653589793, -5.167712780049969, 2.550164039877294, -0.5992645293187383, 0.08214588656989362,
-         -0.007370430478769651, 0.0004662996888028725, -2.1903185487710878e-05, 7.694727965137053e-07),
-}  # fmt: skip
-# cos(π t) = P(t²)
-HALF_TURN_COS_TERMS = {
-    32: (0.99999994, -4.934793, 4.058412, -1.3318802, 0.2196968),
-    64: (1.0, -4.934802200544676, 4.058712126416498, -1.3352627688434646, 0.23533063012980796, -0.025806888739350546,
-         0.0019295562835861025, -0.00010456658072767057, 4.149591699587928e-06),
-}  # fmt: skip
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # What the elementary functions are built from: the bits of a float, polynomials and sums that keep their error.
 
 FRACTION_BITS = {32: 23, 64: 52}
@@ -6173,7 +6164,7 @@ def sqrt(x: Value) -> Value:
 
 
 def absolute(x: Value) -> Value:
-    return lanewise("fabs", x)
+    return lanewise("fabs", x) if x.is_float else where(x < 0, -x, x)
 
 
 def isnan(x: Value) -> Value:
@@ -6457,15 +6448,13 @@ class Buffer:
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
 
 
-def first_row(buffer: Buffer, span: Any) -> Value:
-    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
-
-
 class Running:
     """A sum or a maximum over the entries of one point, kept in a register. A long one is kept in float64."""
 
     def __init__(self, fold: str, element: ir.Type, lanes: int, is_long: bool) -> None:
         self.combine, self.neutral = FOLDS[fold]
+        if element == INT64 and fold == "max":
+            self.neutral = -(2**63)
         self.element, self.across_lanes = element, False
         self.so_far = Variable(staged(self.neutral, FLOAT64 if is_long else element, lanes))
 
@@ -6485,17 +6474,15 @@ class Accumulator:
     """A sum or a maximum over points, for each row or for the whole call, in float64.
 
     Where lanes are points, each lane has a sum of its own. A float32 kernel then adds to a short float32 sum, which
-    it spills into the long one from time to time, unless a point can add `many_at_once` to one entry.
+    it spills into the long one from time to time, unless it is `sparse`: the adjoint of a lookup.
     """
 
-    def __init__(
-        self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, many_at_once: bool = False
-    ) -> None:
+    def __init__(self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, sparse: bool = False) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         self.combine, self.neutral = FOLDS[fold]
         self.by_lane = kernel.lanes_are_points
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
-        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not many_at_once:
+        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not sparse:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
 
     def clear(self) -> None:
@@ -6577,437 +6564,6 @@ class Argument:
         with when(self.is_pooled):
             total.value += load(self.pointer, offset, mask)
         store(self.pointer, offset, total.value, mask)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The register-tiled matrix product.
-
-TILE_ROWS = 6
-#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
-#: matrix waits for its loads, and does better with half.
-SUMS_IN_FLIGHT = 8
-outlined = functools.partial(routine, inlining="noinline")
-
-
-def widest_panel() -> int:
-    return 4 if target().registers == 32 else 2
-
-
-def balanced_cuts(
-    count: Any, most: int, backward: Value | None = None, part: Any = 0, parts: Any = 1
-) -> Iterator[tuple[Value, Value]]:
-    """A loop over (start, length) with lengths up to `most`, or over one of several `parts` of that loop.
-
-    The last two share the rest, so that neither is tiny.
-    """
-    cuts = parts_of(count, most)
-    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
-    first, stop = share_of(cuts, part, parts)
-    for turn in loop(first, stop):
-        k = turn if backward is None else where(backward, first + stop - 1 - turn, turn)
-        start = where(k == cuts - 1, last, k * most)
-        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
-
-
-def share_of(count: Any, part: Any, parts: Any) -> tuple[Any, Any]:
-    return count * part // parts, count * (part + 1) // parts
-
-
-def panels_over(columns: Any, lanes: int, *which: Any) -> Iterator[tuple[Value, Value]]:
-    """A loop over each panel's first column and its width in vectors. `which` is as for `balanced_cuts`."""
-    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), *which):
-        yield start * lanes, vectors
-
-
-def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
-    """The body is staged for each case, and runs for the one that equals `selector`."""
-    builder = emitter()
-    done = builder.append_basic_block("chosen")
-    switch = builder.switch(selector.llvm, done)
-    for case in cases:
-        switch.add_case(case, block := builder.append_basic_block("case"))
-        builder.position_at_end(block)
-        yield case
-        builder.branch(done)
-    builder.position_at_end(done)
-
-
-class Prefetcher:
-    """Memory that a product fetches into the cache as it goes: `pace` numbers for each term of a tile."""
-
-    def __init__(self, start: Value, pace: Value) -> None:
-        self.next, self.pace = Variable(start), pace
-
-    def advance(self) -> None:
-        prefetch(self.next.value, 0, level=2)
-        self.next.value = advanced(self.next.value, self.pace)
-
-
-def multiply_tile(
-    c: Value,
-    c_row: Any,
-    a: Value,
-    a_row: Any,
-    a_inner: Any,
-    b: Value,
-    b_row: Any,
-    inner: Value,
-    adding: Value,
-    height: int,
-    width: int,
-    sums_in_flight: int = SUMS_IN_FLIGHT,
-    prefetcher: Prefetcher | None = None,
-) -> None:
-    element = c.element.pointee
-    lanes, cells = register_lanes(element), [(m, n) for m in range(height) for n in range(width)]
-    copies = min(4, parts_of(sums_in_flight, len(cells)))
-    sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
-
-    def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
-        right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
-        left = [load(a, m * a_row + k * a_inner) for m in range(height)]
-        if prefetcher and len(cells) > SUMS_IN_FLIGHT:
-            prefetcher.advance()
-        for m, n in cells:
-            into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
-
-    with when(adding):
-        for m, n in cells:
-            prefetch(c, m * c_row + n * lanes)
-    whole = inner - inner % copies
-    for k in loop(0, whole, copies):
-        for offset, into in enumerate(sums):
-            add_term(into, k + offset)
-    for k in loop(whole, inner) if copies > 1 else ():
-        add_term(sums[0], k)
-    for cell in cells:
-        sums[0][cell].value = pairwise_sum([into[cell].value for into in sums])
-    places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
-    with when(adding):
-        for cell, place in places.items():
-            sums[0][cell].value += load(c, place)
-    for cell, place in places.items():
-        store(c, place, sums[0][cell].value)
-
-
-def pairwise_sum(terms: list[Value]) -> Value:
-    half = len(terms) // 2
-    return pairwise_sum(terms[:half]) + pairwise_sum(terms[half:]) if half else terms[0]
-
-
-@outlined
-def panel_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    a_inner: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    inner: Value,
-    vectors: Value,
-    adding: Value,
-    *start_and_pace: Value,
-) -> None:
-    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides. A prefetcher may end them."""
-    prefetcher = Prefetcher(*start_and_pace) if start_and_pace else None
-    for width in each_case(vectors, range(1, widest_panel() + 1)):
-        for first, count in balanced_cuts(rows, TILE_ROWS):
-            for height in each_case(count, range(1, TILE_ROWS + 1)):
-                result, left = (advanced(c, first * c_row), c_row), (advanced(a, first * a_row), a_row, a_inner)
-                multiply_tile(
-                    *result,
-                    *left,
-                    b,
-                    b_row,
-                    inner,
-                    adding,
-                    height,
-                    width,
-                    SUMS_IN_FLIGHT // (1 + (height == 1)),
-                    prefetcher,
-                )
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Float32 sums of many terms, which are added a part at a time and gathered in float64.
-
-
-def in_parts(
-    terms: Value, sums_of: Callable[[Any, Value], list[Value]], count: int, lanes: int, chains: int = 1
-) -> list[Value]:
-    """The `count` vectors of `sums_of(0, terms)`, which deals the terms out to so many `chains` of additions."""
-    totals = [Variable(staged(0, FLOAT64, lanes)) for _ in range(count)]
-    for start in loop(0, terms, TERMS_IN_PART * chains):
-        parts = sums_of(start, fewer(start + TERMS_IN_PART * chains, terms))
-        for total, part in zip(totals, parts, strict=True):
-            total.value += part.to(FLOAT64)
-    return [total.value.to(part.element) for total, part in zip(totals, parts, strict=True)]
-
-
-@outlined
-def long_panel_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    a_inner: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    inner: Value,
-    vectors: Value,
-    *prefetcher: Value,
-) -> None:
-    """C = A B for one panel of B, as `panel_product` has it."""
-    lanes = register_lanes(c.element.pointee)
-    totals = pointer_to(emitter().alloca(ir.ArrayType(FLOAT64, TILE_ROWS * widest_panel() * lanes)), FLOAT64)
-    for first, height in balanced_cuts(rows, TILE_ROWS):
-        tile = advanced(c, first * c_row)
-        for start, terms in balanced_cuts(inner, TERMS_IN_PART):
-            left, right = advanced(a, first * a_row + start * a_inner), advanced(b, start * b_row)
-            ahead = (
-                (advanced(prefetcher[0], prefetcher[1] * (first // TILE_ROWS * inner + start)), prefetcher[1])
-                if prefetcher
-                else ()
-            )
-            factors = left, a_row, a_inner, right, b_row
-            panel_product(tile, c_row, *factors, height, terms, vectors, staged(0, BOOL), *ahead)
-            for row in loop(0, height):
-                for n in loop(0, vectors):
-                    own, kept = Ramp(row * c_row + n * lanes, lanes), Ramp((row * vectors + n) * lanes, lanes)
-                    total = where(start > 0, load(totals, kept), 0) + load(tile, own).to(FLOAT64)
-                    store(totals, kept, total)
-                    store(tile, own, total)
-
-
-def set_panel(*arguments: Value, prefetcher: tuple[Value, ...] = (), is_long: bool) -> None:
-    """C = A B for one panel of B."""
-    if is_long:
-        long_panel_product(*arguments, *prefetcher)
-    else:
-        panel_product(*arguments, staged(0, BOOL), *prefetcher)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The last columns of a product, where they would leave half or more of a vector empty.
-
-NARROW_ROWS = 4
-
-
-def group_for(columns: Value, lanes: int) -> Value:
-    """1 if the last vector is well filled."""
-    rest = (columns - 1) % lanes + 1
-    return where(rest * 4 <= lanes, 4, where(rest * 2 <= lanes, 2, 1))
-
-
-@outlined
-def pack_narrow(
-    panel: Value, b: Value, b_term: Value, b_column: Value, columns: Value, inner: Value, group: Value
-) -> None:
-    lanes = register_lanes(panel.element.pointee)
-    lane = Ramp(0, lanes).indices()
-    column, within = lane >> (group >> 1), lane & (group - 1)
-    for number in loop(0, parts_of(inner, group)):
-        term = number * group + within
-        entries = load(b, term * b_term + column * b_column, (term < inner) & (column < columns))
-        store(panel, Ramp(number * lanes, lanes), entries)
-
-
-@outlined
-def narrow_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    rows: Value,
-    panel: Value,
-    inner: Value,
-    group: Value,
-    *,
-    is_long: bool,
-) -> None:
-    """One vector of each row of C = A B."""
-    lanes = register_lanes(c.element.pointee)
-    for size in each_case(group, [size for size in (2, 4) if size <= lanes]):
-        for first in loop(0, rows, NARROW_ROWS):
-            # Past the last row, that row is done again.
-            tile = [fewer(first + m, rows - 1) for m in range(NARROW_ROWS)]
-            sums_of = functools.partial(grouped_sums, [advanced(a, row * a_row) for row in tile], panel, size)
-            sums = in_parts(inner, sums_of, NARROW_ROWS, lanes) if is_long else sums_of(0, inner)
-            for row, terms in zip(tile, sums, strict=True):
-                for _ in range(size // 2):
-                    even, odd = ([(2 * lane + side) % lanes for lane in range(lanes)] for side in (0, 1))
-                    terms = shuffle(terms, terms, even) + shuffle(terms, terms, odd)
-                store(c, Ramp(row * c_row, lanes), terms)
-
-
-def grouped_sums(rows: list[Value], panel: Value, group: int, start: Any, stop: Value) -> list[Value]:
-    """Of the terms from `start`, which is a multiple of two groups."""
-    element = panel.element.pointee
-    lanes = register_lanes(element)
-    first, second = ([Variable(staged(0, element, lanes)) for _ in rows] for _ in range(2))
-
-    def add_group(sums: list[Variable], k: Value, is_last: bool = False) -> None:
-        right = load(panel, Ramp(k * (lanes // group), lanes))
-        for row, so_far in zip(rows, sums, strict=True):
-            left = load(row, Ramp(k, group))
-            # What lies past the end of a row may be NaN.
-            left = where(Ramp(k, group).indices() < stop, left, 0) if is_last else left
-            so_far.value += shuffle(left, left, list(range(group)) * (lanes // group)) * right
-
-    whole = stop - stop % (2 * group)
-    for k in loop(start, whole, 2 * group):
-        add_group(first, k)
-        add_group(second, k + group)
-    for k in loop(whole, stop, group):
-        add_group(first, k, is_last=True)
-    return [one.value + other.value for one, other in zip(first, second, strict=True)]
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Products of many vectors with one matrix, B, which is first packed panel by panel.
-
-
-def packed_height(inner: Any, lanes: int) -> Any:
-    """The rows that a packed panel has room for: transposing writes whole squares."""
-    return parts_of(inner, lanes) * lanes
-
-
-@outlined
-def pack_panel(
-    panel: Value,
-    matrix: Value,
-    row: Value,
-    column: Value,
-    width: Value,
-    columns: Value,
-    inner: Value,
-    *,
-    transposing: bool,
-) -> None:
-    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
-    lanes = register_lanes(panel.element.pointee)
-    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
-    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
-        if transposing:
-            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
-            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
-        else:
-            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
-        for offset, line in enumerate(lines):
-            store(panel, Ramp((k + offset) * width + n, lanes), line)
-
-
-@outlined
-def pack_panels(
-    packed: Value,
-    matrix: Value,
-    row: Value,
-    columns: Value,
-    inner: Value,
-    part: Value,
-    parts: Value,
-    *,
-    transposing: bool,
-) -> None:
-    lanes = register_lanes(packed.element.pointee)
-    for column, vectors in panels_over(columns, lanes, None, part, parts):
-        panel = advanced(packed, column * packed_height(inner, lanes))
-        pack_panel(panel, matrix, row, column, vectors * lanes, columns, inner, transposing=transposing)
-
-
-@outlined
-def packed_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    rows: Value,
-    packed: Value,
-    columns: Value,
-    inner: Value,
-    back: Value,
-    wanted: Value,
-    pace: Value,
-    part: Value,
-    parts: Value,
-    *,
-    is_long: bool,
-) -> None:
-    """C = A B, where B is read from its end if `back`. Meanwhile the memory at `wanted` is fetched, at this `pace`."""
-    prefetcher = Prefetcher(wanted, pace := where(part == 0, pace, 0))
-    lanes = register_lanes(c.element.pointee)
-    first, step = where(back, inner - 1, 0), where(back, -1, 1)
-    for column, vectors in panels_over(columns, lanes, back, part, parts):
-        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
-        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
-        with when(pace == 0):
-            set_panel(advanced(c, column), c_row, *factors, is_long=is_long)
-        with when(pace != 0):
-            set_panel(advanced(c, column), c_row, *factors, prefetcher=(prefetcher.next.value, pace), is_long=is_long)
-            prefetcher.next.value = advanced(prefetcher.next.value, pace * inner * parts_of(rows, TILE_ROWS))
-
-
-@outlined
-def only_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    rows: Value,
-    packed: Value,
-    matrix: Value,
-    row: Value,
-    columns: Value,
-    inner: Value,
-    part: Value,
-    parts: Value,
-    *,
-    transposing: bool,
-    is_long: bool,
-) -> None:
-    """C = A B for a B that is used once. Its panels are packed in turn into one place, which stays in the cache."""
-    lanes = register_lanes(c.element.pointee)
-    place = Variable(staged(-1, INT64))
-    for column, vectors in panels_over(columns, lanes, None, part, parts):
-        place.value = where(place.value < 0, column, place.value)
-        panel, width = advanced(packed, place.value * packed_height(inner, lanes)), vectors * lanes
-        pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing)
-        factors = a, a_row, staged(1, INT64), panel, width
-        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=is_long)
-
-
-@outlined
-def dot_products(
-    c: Value,
-    a: Value,
-    matrix: Value,
-    row: Value,
-    columns: Value,
-    inner: Value,
-    part: Value,
-    parts: Value,
-    *,
-    is_long: bool,
-) -> None:
-    """c = matrix a, for one vector, with no packing."""
-    element = c.element.pointee
-    lanes = register_lanes(element)
-
-    def products(starts: list[Value], first: Any, stop: Value) -> list[Value]:
-        sums = [Variable(staged(0, element, lanes)) for _ in starts]
-        for k in vectors_over(stop - first, lanes):
-            factor = load(a, k + first, k.mask)
-            for start, so_far in zip(starts, sums, strict=True):
-                so_far.value += factor * load(matrix, k + first + start, k.mask)
-        return [pairwise_sum(interleaved([so_far.value for so_far in sums]))]
-
-    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
-        of_rows = functools.partial(products, [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)])
-        (found,) = in_parts(inner, of_rows, 1, lanes, chains=lanes) if is_long else of_rows(0, inner)
-        store(c, Ramp(vector * lanes, lanes), found)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -7094,299 +6650,6 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
-
-#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
-WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
-
-
-def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
-    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
-    values = tuple(staged(value, INT64) for value in values)
-    if not kernel.variant.team:
-        return body(*values, staged(0, INT64), staged(1, INT64), **options)
-    # The number of threads, and then the addresses of the others' mailboxes.
-    team = kernel.arrays["call:team"]
-    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
-    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
-
-    def mailbox(part: Value) -> Value:
-        return Value(emitter().inttoptr(load(team, part).llvm, PointerTo(INT64)))
-
-    for part in loop(1, parts):
-        post_task(mailbox(part), task, [*values, part, parts])
-    body(*values, staged(0, INT64), parts, **options)
-    for part in loop(1, parts):
-        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Matrix products in the wide layout.
-
-#: What it costs to copy one weight, in multiply-adds.
-WORK_TO_PACK = 12
-#: A longer tape leaves the caches before it is read.
-CACHED_TAPE_BYTES = 3 * 2**20
-
-
-class Packed:
-    """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
-
-    def __init__(self, kernel: Any, outputs: Any, inputs: Any, is_long: bool) -> None:
-        self.is_long = is_long
-        self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
-        self.vectors = parts_of(self.outputs, kernel.lanes)
-        numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
-        self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
-        # A single row has no time for a second product, unless that is all that there is.
-        is_split = self.outputs * 4 <= kernel.lanes if kernel.variant.one_row else staged(1, BOOL)
-        self.group = where(is_split, group_for(self.outputs, kernel.lanes), 1)
-        #: The columns in ordinary panels. The others are in a narrow one.
-        self.columns = where(self.group > 1, (self.vectors - 1) * kernel.lanes, self.outputs)
-        self.share = functools.partial(share_matrix, kernel, numbers)
-        self.backward = Variable(staged(0, BOOL))
-        kernel.weights = kernel.weights + numbers
-
-    def pack(self, matrix: Any, transposed: bool = False) -> None:
-        """If one product serves all the rows, that does its own packing."""
-        self.matrix, self.transposing = (matrix.pointer, staged(matrix.strides[0], INT64)), not transposed
-        with when(~self.kernel.has_one_span):
-            wide = self.panels.pointer, *self.matrix, self.columns, self.inputs
-            self.share(WORK_TO_PACK, pack_panels, *wide, transposing=self.transposing)
-            with when(self.group > 1):
-                by_term, by_column = counts(matrix.strides[0], 1)[:: 1 if transposed else -1]
-                source = advanced(matrix.pointer, self.columns * by_column), by_term, by_column
-                pack_narrow(self._narrow_panel(), *source, self.outputs - self.columns, self.inputs, self.group)
-
-    def _narrow_panel(self) -> Value:
-        return advanced(self.panels.pointer, self.columns * packed_height(self.inputs, self.kernel.lanes))
-
-    def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
-        """For all the points of `span`."""
-        c, a = first_row(result, span), first_row(vector, span)
-        c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
-        with when(is_done := self.kernel.has_one_span):
-            self._multiply_once(c, c_row, a, a_row, rows)
-        if self.kernel.variant.one_row and span.is_step and not self.is_long:
-            # The recurrence waits for this product, and a call would take as long as a small one does.
-            is_one_tile = ~is_done & (self.group == 1) & (self.vectors <= widest_panel())
-            for width in each_case(where(is_one_tile, self.vectors, 0), range(1, widest_panel() + 1)):
-                right = self.panels.pointer, width * self.kernel.lanes
-                multiply_tile(c, 0, a, 0, 1, *right, self.inputs, staged(0, BOOL), 1, width)
-            is_done |= is_one_tile
-        with when(~is_done):
-            self.kernel.stop_if_asked()
-            # Every other product starts from the end, which is still in the cache.
-            wide = self.panels.pointer, self.columns, self.inputs, self.backward.value, *self._prefetcher(span)
-            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide, is_long=self.is_long)
-            self.backward.value = ~self.backward.value
-            with when(self.group > 1):
-                narrow = self._narrow_panel(), self.inputs, self.group
-                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow, is_long=self.is_long)
-
-    def _prefetcher(self, span: Any) -> tuple[Any, Any]:
-        """The first product of a step fetches the tape of the next step: from where, and at what pace."""
-        start, span.next_tape = span.next_tape, None
-        if start is None:
-            return self.panels.pointer, 0
-        tape, pace = self.kernel.tape, Variable(staged(0, INT64))
-        with when(tape.length * (bit_width(tape.element) // 8) > CACHED_TAPE_BYTES):
-            terms = parts_of(self.vectors, widest_panel()) * self.inputs * parts_of(span.rows, TILE_ROWS)
-            pace.value = fewer(parts_of(span.rows * tape.point_stride, more(terms, 1)), self.kernel.lanes)
-        return start, pace.value
-
-    def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
-        source = *self.matrix, self.outputs, self.inputs
-        if self.kernel.variant.one_row and self.transposing:
-            self.share(1, dot_products, c, a, *source, is_long=self.is_long)
-        else:
-            factors = a, a_row, rows, self.panels.pointer, *source
-            options = {"transposing": self.transposing, "is_long": self.is_long}
-            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, **options)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Sums over many points in the wide layout: the gradients of shared matrices, of biases and of embeddings.
-
-#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
-OUTER_CHUNK = 128
-#: A float32 sum of outer products moves to float64 after this many blocks.
-BLOCKS_BETWEEN_SPILLS = 128
-#: What it costs to transpose one entry, in halves of a multiply-add of vectors.
-COST_TO_TRANSPOSE = 2
-
-
-@outlined
-def outer_products(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    columns: Value,
-    count: Value,
-    adding: Value,
-    part: Value,
-    parts: Value,
-) -> None:
-    """Some rows of C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. B and C are used in whole vectors."""
-    lanes, one = register_lanes(c.element.pointee), staged(1, INT64)
-    first, stop = (fewer(tiles * TILE_ROWS, rows) for tiles in share_of(parts_of(rows, TILE_ROWS), part, parts))
-    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
-        left, is_added = advanced(a, start * a_row + first), adding | (start > 0)
-        for column, vectors in panels_over(columns, lanes):
-            factors = left, one, a_row, advanced(b, start * b_row + column), b_row
-            panel_product(advanced(c, first * c_row + column), c_row, *factors, stop - first, chunk, vectors, is_added)
-
-
-@outlined
-def copy_matrix(
-    result: Value,
-    c: Value,
-    c_row: Value,
-    rows: Value,
-    columns: Value,
-    is_flipped: Value,
-    is_set: Value,
-    part: Value,
-    parts: Value,
-) -> None:
-    """Some rows of C, or zeros if it is not set, into a dense `result` or into its transpose."""
-    lanes = register_lanes(c.element.pointee)
-    first, stop = (fewer(squares * lanes, rows) for squares in share_of(parts_of(rows, lanes), part, parts))
-    with when(~is_flipped):
-        for row in loop(first, stop):
-            for run in vectors_over(columns, lanes):
-                store(result, run + row * columns, where(is_set, load(c, run + row * c_row), 0), run.mask)
-    with when(is_flipped):
-        for row in loop(first, stop, lanes):
-            for column in loop(0, columns, lanes):
-                square = [load(c, Ramp(fewer(row + k, rows - 1) * c_row + column, lanes)) for k in range(lanes)]
-                for k, line in enumerate(interleaved(square)):
-                    mask = lanes_below(rows - row, lanes) & (column + k < columns)
-                    store(result, Ramp((column + k) * rows + row, lanes), where(is_set, line, 0), mask)
-
-
-def cost_of_row(columns: Value, lanes: int) -> Value:
-    """Of one term, in halves of a multiply-add. A tile that is one vector wide waits for its loads."""
-    return more(2 * parts_of(columns, lanes), 3)
-
-
-class OuterAccumulator:
-    """The sum of `outer(left, right)` over points, for each row or for the whole call.
-
-    It is kept transposed if that fills the vectors much better.
-    """
-
-    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
-        self.kernel, self.lifetime = kernel, lifetime
-        rows, columns = counts(rows, columns)
-        saved = rows * cost_of_row(columns, kernel.lanes) - columns * cost_of_row(rows, kernel.lanes)
-        points = kernel.steps + (kernel.steps == 0).to(INT64)
-        self.is_flipped = (
-            saved * points * (kernel.count if lifetime == SHARED else 1) > COST_TO_TRANSPOSE * rows * columns
-        )
-        self.shape = (where(self.is_flipped, columns, rows), where(self.is_flipped, rows, columns))
-        self.short = kernel.reserve(lifetime, self.shape, kernel.real_type)
-        self.long = kernel.reserve(lifetime, self.shape, FLOAT64) if kernel.real_type == FLOAT32 else None
-        self.added, self.spills = Variable(staged(0, INT64)), Variable(staged(0, INT64))
-        self.share = functools.partial(share_matrix, kernel, rows * columns)
-        kernel.weights = kernel.weights + rows * columns
-
-    def clear(self) -> None:
-        self.added.value = self.spills.value = 0
-        if self.lifetime == ROW:
-            self._zero()
-
-    def _zero(self) -> None:
-        for run in self.short.runs(self.kernel.lanes):
-            store(self.short.pointer, run, 0)
-
-    def add(self, span: Any, left: Buffer, right: Buffer) -> None:
-        if self.kernel.replaying:
-            return
-        sides = [(first_row(side, span), staged(side.point_stride, INT64)) for side in (left, right)]
-        (a, a_row), (b, b_row) = (
-            [where(self.is_flipped, y, x) for x, y in zip(*pair, strict=True)] for pair in (sides, sides[::-1])
-        )
-        c, c_row = self.short.pointer, self.short.strides[0]
-        if self.lifetime == SHARED:
-            # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
-            sizes = *self.shape, span.count
-            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
-        else:
-            for row in loop(0, span.rows):
-                own = advanced(c, row * self.short.point_stride), c_row
-                factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
-                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
-        # Between checkpoints a block grows with the series, and then counts as several.
-        self.added.value += parts_of(span.count, OUTER_CHUNK) if self.kernel.variant.checkpointed else 1
-        if self.long is not None:
-            with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
-                self._spill(self.long)
-
-    def _spill(self, long: Buffer) -> None:
-        for run in self.short.runs(self.kernel.lanes):
-            earlier = where(self.spills.value > 0, load(long.pointer, run), 0)
-            store(long.pointer, run, earlier + load(self.short.pointer, run).to(FLOAT64))
-            store(self.short.pointer, run, 0)
-        self.added.value, self.spills.value = 0, self.spills.value + 1
-
-    def close(self) -> None:
-        """Bring the whole sum into the short buffer."""
-        if self.long is not None:
-            with when(self.spills.value > 0):
-                for run in self.short.runs(self.kernel.lanes):
-                    total = load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64)
-                    store(self.short.pointer, run, total)
-                self.spills.value, self.added.value = 0, 1
-
-    def copy_to(self, result: Any) -> None:
-        options = self.is_flipped, self.added.value > 0
-        self.share(
-            WORK_TO_PACK, copy_matrix, result.pointer, self.short.pointer, self.short.strides[0], *self.shape, *options
-        )
-
-    def __getitem__(self, key: Any) -> Value:
-        point, (row, column) = point_and_entry(key)
-        lanes = max(getattr(index, "lanes", 1) for index in (row, column))
-        entry = Variable(staged(0, self.kernel.real_type, lanes))
-        with when(self.is_flipped):
-            entry.value = self.short[point, column, row]
-        with when(~self.is_flipped):
-            entry.value = self.short[point, row, column]
-        return where(self.added.value > 0, entry.value, 0)
-
-
-class TableAccumulator(Accumulator):
-    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
-
-    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
-        super().__init__(kernel, lifetime, (rows, columns), "sum")
-        self.is_touched = kernel.reserve(lifetime, (rows,), INT32)
-
-    def clear(self) -> None:
-        for run in self.is_touched.runs(self.kernel.lanes):
-            store(self.is_touched.pointer, run, 0)
-
-    def add(self, number: Any, point: Point, *entry: Any) -> None:
-        with when(self.is_touched[point, entry[0]] == 0):
-            self.is_touched[point, entry[0]] = 1
-            for run in self.kernel.along(self.long.shape[1]):
-                self.long[point, entry[0], run] = 0
-        super().add(number, point, *entry)
-
-    def __getitem__(self, key: Any) -> Value:
-        point, (row, column) = point_and_entry(key)
-        is_touched = self.is_touched[point, row] != 0
-        # Reading row 0 in place of the others spares their memory.
-        row = where(is_touched, row, 0) if isinstance(row, Value) else row
-        return where(is_touched, super().__getitem__((point, row, column)), 0)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # What the equations of a kernel are staged against: its arguments, its memory, and the order of its sweeps.
 
 CACHE_LINE = 64
@@ -7431,7 +6694,7 @@ class Kernel:
         """The caller's array for an input or a result, which has one value for the call, each row or each step."""
         if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
+        by_sample = self.array_setting(key, 1)
         by_step = 0 if per == PER_ROW else math.prod(shape)
         argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
@@ -7450,23 +6713,20 @@ class Kernel:
         self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
         return buffer
 
-    def buffer(self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "") -> Buffer:
-        return self.reserve(lifetime, shape, FLOAT64 if self.is_long(terms) else self.real_type, joined)
+    def buffer(
+        self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "", integer: bool = False
+    ) -> Buffer:
+        element = INT64 if integer else FLOAT64 if self.is_long(terms) else self.real_type
+        return self.reserve(lifetime, shape, element, joined)
 
-    def noise(self, lifetime: str, *shape: Any) -> Buffer:
-        """A buffer for a draw made once, with no more padding than whole counters leave."""
-        buffer = self.buffer(lifetime, *shape)
-        buffer.dense_to = self.draws_per_counter
-        return buffer
-
-    def state(self, *shape: Any) -> Buffer:
-        state = self.buffer(ROW, *shape)
+    def state(self, *shape: Any, integer: bool = False) -> Buffer:
+        state = self.buffer(ROW, *shape, integer=integer)
         if self.variant.checkpointed:
-            self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
+            self.checkpoints[state] = Buffer(SHARED, (), state.element)
         return state
 
-    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", many_at_once: bool = False) -> Accumulator:
-        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, many_at_once))
+    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", sparse: bool = False) -> Accumulator:
+        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, sparse))
         return accumulator
 
     def allocate(self) -> Point:
@@ -7518,8 +6778,9 @@ class Kernel:
         """Whether a sum has too many terms for float32, given the formula for their number."""
         return terms in self.variant.long_sums
 
-    def running(self, point: Point, fold: str, terms: str = "") -> Running:
-        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
+    def running(self, point: Point, fold: str, terms: str = "", integer: bool = False) -> Running:
+        element = INT64 if integer else self.real_type
+        return Running(fold, element, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""
@@ -7570,10 +6831,9 @@ class Kernel:
     def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
         """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
         example, sample = position, as_index(0)
-        if self.variant.sampled:
-            samples, first_sample = self.window[:2]
-            example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
-            sample = sample + first_sample
+        samples, first_sample = self.window[:2]
+        example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
+        sample = sample + first_sample
         if not self.variant.ragged:
             return example, sample, self.steps
         example = load(self.arrays["call:order"], example, mask)
@@ -7726,53 +6986,19 @@ class LaneKernel(Kernel):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# The layout for the Hessian of a small model with few rows: each lane makes the whole call in its own direction.
-
-
-class ByDirection(Argument):
-    """An array for the whole call whose last axis is the lanes."""
-
-    def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
-        return Ramp(super().offset(point, entry) * self.kernel.lanes, self.kernel.lanes)
-
-
-class DirectionKernel(LaneKernel):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.lanes = self.row_lanes = BYTES_OF_DIRECTIONS * 8 // bit_width(self.real_type)
-        self.call = Point(dict.fromkeys((SHARED, POINT, ROW), Ramp(0, self.lanes)), lanes=self.lanes)
-
-    def argument(self, key: str, per: str, *shape: Any) -> Argument:
-        if key.startswith("direction:"):
-            return ByDirection(self, self.arrays[key], shape, (0, 0, 0))
-        return super().argument(key, per, *shape)
-
-    def summand(self, key: str, *shape: Any) -> Argument:
-        start = advanced(self.arrays["call:sums"], self.array_setting(key, 0) * self.lanes)
-        return ByDirection(self, start, shape, (0, 0, 0))
-
-    def pitch(self, buffer: Buffer) -> int:
-        return self.lanes if buffer.lifetime == SHARED else super().pitch(buffer)
-
-    def origin_at(self, start: Any) -> Point:
-        example, sample, steps = self.locate(self.first + start)
-        return self.call._replace(example=example, sample=sample, steps=steps)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Brings a block of a caller's series into a kernel's buffer, and takes one back.
 
 #: In vectors.
 PREFETCH_DISTANCE = 4
 
 
-def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+def entries_of(kernel: Any, shape: tuple[Any, ...], is_along: bool = True) -> Iterator[tuple[Any, ...]]:
     """A loop over all the indices of a shape, with the last axis along the vector if the layout has it so."""
     if not shape:
         yield ()
     else:
-        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape), 3) - 1](shape[0]):
-            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
+        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape) - is_along, 2)](shape[0]):
+            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:], is_along))
 
 
 def squares_of(
@@ -7800,7 +7026,7 @@ def squares_of(
 
 
 def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
-    if not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
+    if not (kernel.across_rows and span.steps is not None):
         for p in span.points():
             for entry in entries_of(kernel, buffer.shape):
                 buffer[p, *entry] = series[p, *entry]
@@ -7828,7 +7054,7 @@ def draw_normals(kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, s
         row = window.first_row + p.example * window.rows_per_example + p.sample
         return standard_normals(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
 
-    draw = draw_by_step if per_step else draw_in_lanes if kernel.lanes_are_points else draw_end_to_end
+    draw = draw_by_step if per_step else draw_in_lanes
     draw(kernel, span, buffer, normals, kernel.draws_per_counter)
 
 
@@ -7845,12 +7071,8 @@ def draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: in
             for entry in entries_of(kernel, buffer.shape):
                 for k, draw in enumerate(normals(span.point_at(0, row), flat_index(turn, entry, buffer.shape))):
                     step = turn * batch + k - start
-                    if kernel.lanes_are_points:
-                        # These blocks start at a multiple of the batch, and have room for all of it.
-                        buffer[span.point_at(step, row), *entry] = draw
-                    else:
-                        with when((step >= 0) & (step < span.steps)):
-                            buffer[span.point_at(step, row), *entry] = draw
+                    # These blocks start at a multiple of the batch, and have room for all of it.
+                    buffer[span.point_at(step, row), *entry] = draw
 
 
 def draw_in_lanes(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
@@ -7860,235 +7082,6 @@ def draw_in_lanes(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: i
         # Going backward, a draw past the end lands on the last entry and is then overwritten.
         for k, draw in reversed(list(enumerate(normals(span.origin, flat_index(0, (*head, counter), counters))))):
             buffer[span.origin, *(*head, fewer(counter * batch + k, columns - 1))[: len(buffer.shape)]] = draw
-
-
-def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
-    """The buffer is dense, so a vector runs on from one row's counters into the next's, and no lane is idle."""
-    counters = staged(buffer.point_stride // batch, INT64)
-    for run in vectors_over(span.rows * counters, 2 * kernel.lanes):
-        row, counter = quotient_and_rest(run.indices(), counters)
-        example, sample, _ = kernel.locate(span.position + row, run.mask)
-        for k, line in enumerate(interleaved(normals(Point({}, example, sample), counter))):
-            first = run.start * batch + k * run.lanes
-            mask = lanes_below(more(span.rows * buffer.point_stride - first, 0), run.lanes)
-            store(buffer.pointer, Ramp(first, run.lanes), line, mask)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The layout for large models: the lanes of a vector are the entries of one point.
-
-#: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
-POINTS_IN_BLOCK = 96
-#: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
-ROWS_WITH_OWN_SUMS = 4
-#: Along a longer axis, going from point to point would skip through memory.
-MOST_VECTORS_OUTSIDE = 2
-
-
-class WideSpan:
-    """`steps` steps of the first `rows` rows of a group. `start` is the place of its first point in the block."""
-
-    def __init__(
-        self, kernel: WideKernel, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
-    ) -> None:
-        rows = 1 if kernel.variant.one_row else rows
-        self.kernel, self.rows, self.steps, self.step, self.tape, self.start = kernel, rows, steps, step, tape, start
-        self.count, self.backward = rows * steps, False
-        self.blocks: Any = 0
-        self.position: Any = 0
-        self.ahead: Any = None
-        self.next_tape: Value | None = None
-        self.is_step = isinstance(steps, int)
-
-    def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
-        place = self.start + (step * self.rows + row if number is None else number)
-        example, sample, steps = (load(column.pointer, row) for column in self.kernel.row_table)
-        slots = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}
-        return Point(slots, example, sample, self.step + step, steps, self.tape, ahead=self.ahead)
-
-    def first_point(self) -> Point:
-        return self.point_at(0, 0)
-
-    def rows_and_first_step(self) -> Iterator[tuple[Value, Any]]:
-        return ((row, self.step) for row in loop(0, self.rows))
-
-    def points(self) -> Iterator[Point]:
-        return map(self._point, counted(0, self.count))
-
-    def _point(self, number: Value) -> Point:
-        if self.is_step or self.kernel.variant.one_row:
-            return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
-        # A multiplication that divides exactly, for numbers as small as these.
-        step = number * parts_of(1 << 32, self.rows) >> 32
-        return self.point_at(step, number - step * self.rows, number)
-
-    def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
-        """A loop over the points and along an axis. If the axis is short, the points run inside."""
-        lanes = self.kernel.lanes
-        if isinstance(self.count, int):
-            yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
-            return
-        vectors = staged(parts_of(length, lanes), INT64)
-        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE)
-        across, along = is_short.to(INT64), (~is_short).to(INT64)
-        for outer in loop(0, where(is_short, vectors, self.count)):
-            for inner in loop(0, where(is_short, self.count, vectors)):
-                start = (outer * across + inner * along) * lanes
-                is_whole = isinstance(length, int) and length % lanes == 0
-                mask = None if is_whole else lanes_below(length - start, lanes)
-                yield self._point(outer * along + inner * across), Ramp(start, lanes, mask)
-
-    def each_step(self) -> Iterator[WideSpan]:
-        for turn in loop(0, self.steps):
-            step = self.steps - 1 - turn if self.backward else turn
-            span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
-            span.ahead, tape = self.ahead, self.kernel.tape
-            if tape and not self.kernel.variant.one_row:
-                place = self.tape + span.start + (-self.rows if self.backward else self.rows)
-                span.next_tape = advanced(tape.pointer, place * tape.point_stride)
-            yield span
-
-    def block(self, number: Value, backward: bool) -> WideSpan:
-        if self.kernel.variant.ragged:
-            block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
-        else:
-            most = self.kernel.block_points // self.rows
-            step = number * most
-            block = WideSpan(self.kernel, self.rows, fewer(most, self.kernel.steps - step), step, step * self.rows)
-        block.backward, block.ahead = backward, -block.steps if backward else block.steps
-        return block
-
-
-class WideKernel(Kernel):
-    lanes_are_points = False
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.lanes = self.row_lanes = register_lanes(self.real_type)
-        self.weights: Any = 0
-        self.matrices: list[Packed] = []
-        #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
-        self.tape: Buffer | None = None
-        self.starts_on_tape: dict[Buffer, Any] = {}
-
-    def along(self, count: Any) -> Iterator[Ramp]:
-        """A loop over an axis, a vector of entries at a time."""
-        return vectors_over(count, self.lanes)
-
-    def packed(self, outputs: Any, inputs: Any, terms: str = "") -> Packed:
-        self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
-        return matrix
-
-    def before_block(self) -> None:
-        # A replay must add up each product in the order in which the first run did.
-        for matrix in self.matrices:
-            matrix.backward.value = 0
-
-    def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
-        self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
-        return accumulator
-
-    def table_accumulator(self, lifetime: str, rows: Any, columns: Any) -> Accumulator:
-        self.accumulators.append(accumulator := TableAccumulator(self, lifetime, rows, columns))
-        return accumulator
-
-    def plan_blocks(self) -> None:
-        is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
-        without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
-        most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
-        points = POINTS_IN_BLOCK
-        if any(isinstance(accumulator, OuterAccumulator) for accumulator in self.accumulators_for(ROW)):
-            most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
-        self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
-        self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
-        steps = more(points // self.rows, 1)
-        if self.variant.checkpointed:
-            steps = more(steps, lanewise("sqrt", self.steps.to(FLOAT64)).to(INT64) // 2)
-        self.block_points = self.rows * steps
-        # A row that ends inside a block cuts it in two.
-        self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
-        self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
-        columns = ("rows", "steps", "step", "tape") * self.variant.ragged
-        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
-        self._join_tapes()
-
-    def _join_tapes(self) -> None:
-        end: Any = 0
-        for buffer in [buffer for buffer in self.buffers if buffer.lifetime == TAPE and buffer.shape]:
-            self.buffers.remove(buffer)
-            self.lay_out(buffer)
-            self.starts_on_tape[buffer], end = end, end + buffer.point_stride
-        self.tape = self.reserve(TAPE, (end,), self.real_type) if self.starts_on_tape else None
-
-    def allocate(self) -> Point:
-        call = super().allocate()
-        for buffer, start in self.starts_on_tape.items():
-            assert self.tape
-            buffer.pointer = advanced(self.tape.pointer, start)
-            buffer.point_stride = buffer.block_stride = self.tape.point_stride
-        return call
-
-    def lay_out(self, buffer: Buffer) -> None:
-        size: Any = 1
-        if buffer.dense_to:
-            size = parts_of((1, *buffer.shape)[-1], buffer.dense_to) * buffer.dense_to
-        elif buffer.shape:
-            vectors = parts_of(buffer.shape[-1], self.lanes)
-            # Rows a multiple of eight cache lines apart would all compete for a few sets of the cache.
-            is_aligned = vectors % 8 == 0
-            vectors = vectors + (is_aligned.to(INT64) if isinstance(is_aligned, Value) else is_aligned)
-            size = vectors * self.lanes
-        outer = buffer.shape[:-1]
-        buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
-        buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
-        points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
-        whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
-        buffer.length = 1 if buffer.lifetime in (SHARED, POINT) and not buffer.shape else whole_vectors
-
-    def fits_registers(self, buffer: Buffer) -> bool:
-        return buffer.lifetime in (SHARED, POINT) and not buffer.shape and isinstance(buffer.length, int)
-
-    def groups(self) -> Iterator[WideSpan]:
-        for start in loop(0, self.count, self.rows):
-            self.stop_if_asked()
-            group = WideSpan(self, fewer(self.rows, self.count - start))
-            group.position = self.first + start
-            for row in loop(0, group.rows):
-                for column, number in zip(self.row_table, self.locate(group.position + row), strict=True):
-                    store(column.pointer, row, number)
-            group.blocks = self._cut_into_blocks(group.rows)
-            for accumulator in self.accumulators_for(ROW):
-                accumulator.clear()
-            yield group
-        self._close(SHARED)
-
-    def _cut_into_blocks(self, rows: Any) -> Value:
-        if not self.variant.ragged:
-            return parts_of(self.steps, self.block_points // rows)
-        alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
-
-        def shortest() -> Value:
-            return load(self.row_table[2].pointer, alive.value - 1)
-
-        for _ in repeat(lambda: alive.value > 0):
-            for _ in repeat(lambda: step.value < shortest()):
-                self.stop_if_asked()
-                steps = fewer(shortest() - step.value, self.block_points // alive.value)
-                for column, number in zip(self.block_table, (alive.value, steps, step.value, tape.value), strict=True):
-                    store(column.pointer, blocks.value, number)
-                step.value += steps
-                tape.value += steps * alive.value
-                blocks.value += 1
-            alive.value -= 1
-        return blocks.value
-
-    def after_sweep(self) -> None:
-        self._close(ROW)
-
-    def _close(self, lifetime: str) -> None:
-        for accumulator in self.accumulators_for(lifetime):
-            if isinstance(accumulator, OuterAccumulator):
-                accumulator.close()
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -8112,7 +7105,7 @@ class Launch:
         entry_point, across, self.is_sampled = plan.entry_point, plan.across, plan.is_sampled
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
-        self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
+        self.team = 1
         self.processors = allowed_processors()
         self.variant = Variant(
             across,
@@ -8124,7 +7117,11 @@ class Launch:
             team=self.team > 1,
             long_sums=long_sums_of(plan),
         )
-        self.inputs = [*entry_point.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
+        self.inputs = [
+            *entry_point.inputs,
+            *(("call:order", "lengths") if ragged else ()),
+            *(["call:window"] if self.is_sampled else []),
+        ]
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
@@ -8153,9 +7150,7 @@ class Launch:
         one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
         variant = self.variant._replace(one_row=one_row)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        tape = kernel(probe, -1, count)
-        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
-        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
+        if self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -8166,6 +7161,11 @@ class Launch:
             self.plan.result_bytes + needed * threads + private * (threads - 1 + (self.plan.threads > self.processors))
         )
         return self.choices.setdefault(count, (kernel, needed))
+
+    def _is_worth_recomputing(self, tape: int, rows: int) -> bool:
+        work = self.row_work * min(rows, CACHED_ROWS)
+        is_cheap = self.variant.across != ACROSS_ENTRIES or work < WORK_FOR_A_BYTE * tape
+        return tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES
 
     def shares_of(self, count: int) -> list[tuple[int, int]]:
         """Each thread's first row and number of rows."""
@@ -8296,14 +7296,6 @@ class Threads:
         elif needed <= 2 * MOST_WORKSPACE_BYTES:
             pool.leave(pool.workspaces, workspace)
 
-    def run_in_team(self, launch: Launch, flat: list[np.ndarray], count: int) -> None:
-        if count not in launch.choices:
-            # The team spins while it waits, so compiling comes first.
-            launch.choose(flat, count)
-        team = [self._free_worker() for _ in range(min(launch.team, launch.processors) - 1)]
-        flat[launch.team_place] = np.array([1 + len(team), *(worker.address for worker in team)])
-        self.run_shares(launch, flat, [(0, count)], team)
-
     def run_shares(
         self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], team: Sequence[Worker] = ()
     ) -> None:
@@ -8384,30 +7376,29 @@ class Threads:
 #: A flag that is never raised, or a team with nobody in it.
 NEVER = np.zeros(1, np.int64)
 INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
-LAYOUTS: dict[str, type[Kernel]] = {ACROSS_ENTRIES: WideKernel, ACROSS_DIRECTIONS: DirectionKernel}
 
 
 class NumbaEngine:
-    def __init__(self, model: Description) -> None:
-        self.model = model
+    """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
+
+    def __init__(self, model: Description, **layouts: type[Kernel]) -> None:
+        self.model, self.layouts = model, layouts
         self.kernels: dict[tuple[Any, Variant], Callable[..., int]] = {}
         self.threads, self.nothing = Threads(model), np.zeros(0, model.dtype)
 
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
-        model, is_wide = self.model, variant.across == ACROSS_ENTRIES
-        equations = plan.entry_point.kernels["wide" if is_wide else "lanes"]
+        model, text = self.model, "wide" if variant.across == ACROSS_ENTRIES else "lanes"
+        equations = plan.entry_point.kernels[text]
+        layout = self.layouts["directions" if variant.across == ACROSS_DIRECTIONS else text]
 
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
-            equations(
-                LAYOUTS.get(variant.across, LaneKernel)(
-                    variant, len(model.sizes), [*keys, *plan.entry_point.sums], arrays, available, first, count
-                )
-            )
+            with_sums = [*keys, *plan.entry_point.sums]
+            equations(layout(variant, len(model.sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
-            dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
+            dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
             self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
@@ -8417,7 +7408,7 @@ class NumbaEngine:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
         ragged = order is not None
         launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
-        samples = arrays["call:window"].item(0) if launch.is_sampled else 1
+        samples = arrays["call:window"].item(0)
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)
         if order is not None:
@@ -8429,9 +7420,7 @@ class NumbaEngine:
             flat.append(results[key].ravel() if key in results else self.nothing)
         sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings
-        if launch.team > 1:
-            self.threads.run_in_team(launch, flat, count)
-        elif len(shares) == 1 and count <= launch.most_rows_at_once:
+        if len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
         else:
             self.threads.run_shares(launch, flat, shares)
@@ -8641,6 +7630,9 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="51d6fcf2240a7051",
+    fingerprint="0a00516001f1e39c",
 )
-INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))
+INTERFACE = SampledInterface(
+    DESCRIPTION,
+    NumbaEngine(DESCRIPTION, lanes=LaneKernel),
+)

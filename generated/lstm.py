@@ -90,6 +90,7 @@ It rests on:
     expansion-outer: proved
     expansion-power: proved
     expansion-softmax: proved
+    expansion-views: proved
     stable-exponents: proved
     stable-log-softmax: proved
 """
@@ -125,7 +126,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, M
 from concurrent.futures import Future
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import llvmlite
 import numba
@@ -195,7 +196,7 @@ def forward_wide(kernel):
     final_c = kernel.argument("final:c", PER_ROW, H)
     loss = kernel.summand("loss")
     U_packed = kernel.packed(4 * H, D)
-    W_packed = kernel.packed(4 * H, H)
+    W_packed = kernel.packed(4 * H, H, recurrent=True)
     V_packed = kernel.packed(K, H)
     h = kernel.state(H)
     c = kernel.state(H)
@@ -390,10 +391,10 @@ def gradient_wide(kernel):
     grad_V = kernel.summand("grad:V", K, H)
     grad_C = kernel.summand("grad:C", K)
     U_packed = kernel.packed(4 * H, D)
-    W_packed = kernel.packed(4 * H, H)
+    W_packed = kernel.packed(4 * H, H, recurrent=True)
     V_packed = kernel.packed(K, H)
     V_T_packed = kernel.packed(H, K)
-    W_T_packed = kernel.packed(H, 4 * H)
+    W_T_packed = kernel.packed(H, 4 * H, recurrent=True)
     U_T_packed = kernel.packed(D, 4 * H)
     h = kernel.state(H)
     c = kernel.state(H)
@@ -789,10 +790,10 @@ def per_example_wide(kernel):
     grad_c = kernel.argument("grad:c", PER_ROW, H)
     loss = kernel.summand("loss")
     U_packed = kernel.packed(4 * H, D)
-    W_packed = kernel.packed(4 * H, H)
+    W_packed = kernel.packed(4 * H, H, recurrent=True)
     V_packed = kernel.packed(K, H)
     V_T_packed = kernel.packed(H, K)
-    W_T_packed = kernel.packed(H, 4 * H)
+    W_T_packed = kernel.packed(H, 4 * H, recurrent=True)
     U_T_packed = kernel.packed(D, 4 * H)
     h = kernel.state(H)
     c = kernel.state(H)
@@ -1244,12 +1245,12 @@ def curvature_wide(kernel):
     curvature_V = kernel.summand("curvature:V", K, H)
     curvature_C = kernel.summand("curvature:C", K)
     U_packed = kernel.packed(4 * H, D)
-    W_packed = kernel.packed(4 * H, H)
+    W_packed = kernel.packed(4 * H, H, recurrent=True)
     along_U_packed = kernel.packed(4 * H, D)
     along_W_packed = kernel.packed(4 * H, H)
     V_packed = kernel.packed(K, H)
     V_T_packed = kernel.packed(H, K)
-    W_T_packed = kernel.packed(H, 4 * H)
+    W_T_packed = kernel.packed(H, 4 * H, recurrent=True)
     along_V_T_packed = kernel.packed(H, K)
     along_V_packed = kernel.packed(K, H)
     along_W_T_packed = kernel.packed(H, 4 * H)
@@ -1437,33 +1438,31 @@ def curvature_wide(kernel):
             for p in block.points():
                 for i_2 in kernel.each(K):
                     for j in kernel.along(H):
-                        t17 = rounded(t15[p, i_2] * h_next[p, j])
-                        t18 = rounded(t9[p, i_2] * along_h_next[p, j])
-                        along_d_V_sum.add(t17 + t18, p, i_2, j)
+                        along_d_V_sum.add(t15[p, i_2] * h_next[p, j] + t9[p, i_2] * along_h_next[p, j], p, i_2, j)
             add_rows(block, along_d_C_sum, t15)
             along_W_T_packed.multiply(block, along_W_T_d_z, d_z)
             for step in block.each_step():
                 for p, j in step.entries(H):
                     along_d_h_next = along_carry_h[p, j] + (t12[p, j] + t16[p, j])
                     d_h_next_2 = carry_h_was[p, j] + t10[p, j]
-                    t19 = (along_d_h_next * o[p, j] + along_o[p, j] * d_h_next_2) * (1.0 - tanh_c_next[p, j] * tanh_c_next[p, j])
-                    t20 = -(t1[p, j] * (2.0 * tanh_c_next[p, j])) * (d_h_next_2 * o[p, j])
-                    along_d_c_next = along_carry_c[p, j] + (t19 + t20)
+                    t17 = (along_d_h_next * o[p, j] + along_o[p, j] * d_h_next_2) * (1.0 - tanh_c_next[p, j] * tanh_c_next[p, j])
+                    t18 = -(t1[p, j] * (2.0 * tanh_c_next[p, j])) * (d_h_next_2 * o[p, j])
+                    along_d_c_next = along_carry_c[p, j] + (t17 + t18)
                     along_d_i = along_d_c_next * g[p, j] + along_g[p, j] * d_c_next[p, j]
-                    t21 = 1.0 - i[p, j]
+                    t19 = 1.0 - i[p, j]
                     d_i = d_c_next[p, j] * g[p, j]
-                    along_d_z[p, j] = along_d_i * (i[p, j] * t21) + (along_i[p, j] * t21 + -along_i[p, j] * i[p, j]) * d_i
+                    along_d_z[p, j] = along_d_i * (i[p, j] * t19) + (along_i[p, j] * t19 + -along_i[p, j] * i[p, j]) * d_i
                     along_d_f = along_d_c_next * c_was[p, j] + along_c_was[p, j] * d_c_next[p, j]
-                    t22 = 1.0 - f[p, j]
+                    t20 = 1.0 - f[p, j]
                     d_f = d_c_next[p, j] * c_was[p, j]
-                    along_d_z[p, H + j] = along_d_f * (f[p, j] * t22) + (along_f[p, j] * t22 + -along_f[p, j] * f[p, j]) * d_f
+                    along_d_z[p, H + j] = along_d_f * (f[p, j] * t20) + (along_f[p, j] * t20 + -along_f[p, j] * f[p, j]) * d_f
                     along_d_g = along_d_c_next * i[p, j] + along_i[p, j] * d_c_next[p, j]
                     d_g = d_c_next[p, j] * i[p, j]
                     along_d_z[p, 2 * H + j] = along_d_g * (1.0 - g[p, j] * g[p, j]) + -(along_g[p, j] * (2.0 * g[p, j])) * d_g
                     along_d_o = along_d_h_next * tanh_c_next[p, j] + t1[p, j] * d_h_next_2
-                    t23 = 1.0 - o[p, j]
+                    t21 = 1.0 - o[p, j]
                     d_o_2 = d_h_next_2 * tanh_c_next[p, j]
-                    along_d_z[p, 3 * H + j] = along_d_o * (o[p, j] * t23) + (along_o[p, j] * t23 + -along_o[p, j] * o[p, j]) * d_o_2
+                    along_d_z[p, 3 * H + j] = along_d_o * (o[p, j] * t21) + (along_o[p, j] * t21 + -along_o[p, j] * o[p, j]) * d_o_2
                     along_d_c_new = along_d_c_next * f[p, j] + along_f[p, j] * d_c_next[p, j]
                     along_carry_c[p, j] = along_d_c_new
                 W_T_packed.multiply(step, W_T_along_d_z, along_d_z)
@@ -1476,9 +1475,7 @@ def curvature_wide(kernel):
             for p in block.points():
                 for i_2 in kernel.each(4 * H):
                     for j in kernel.along(H):
-                        t24 = rounded(along_d_z[p, i_2] * h_was[p, j])
-                        t25 = rounded(d_z[p, i_2] * along_h_was[p, j])
-                        along_d_W_sum.add(t24 + t25, p, i_2, j)
+                        along_d_W_sum.add(along_d_z[p, i_2] * h_was[p, j] + d_z[p, i_2] * along_h_was[p, j], p, i_2, j)
             add_rows(block, along_d_B_sum, along_d_z)
 
         kernel.sweep(group, backward_sweep, [carry_c, carry_h, along_carry_c, along_carry_h], backward=True, recalls=True)
@@ -1809,10 +1806,10 @@ def pullback_wide(kernel):
     grad_V = kernel.summand("grad:V", K, H)
     grad_C = kernel.summand("grad:C", K)
     U_packed = kernel.packed(4 * H, D)
-    W_packed = kernel.packed(4 * H, H)
+    W_packed = kernel.packed(4 * H, H, recurrent=True)
     V_packed = kernel.packed(K, H)
     V_T_packed = kernel.packed(H, K)
-    W_T_packed = kernel.packed(H, 4 * H)
+    W_T_packed = kernel.packed(H, 4 * H, recurrent=True)
     U_T_packed = kernel.packed(D, 4 * H)
     h = kernel.state(H)
     c = kernel.state(H)
@@ -2741,14 +2738,6 @@ def as_count(name: str, given: Any, least: int) -> int:
     return int(given)
 
 
-def as_duration(given: Any) -> float:
-    if not is_number(given):
-        raise TypeError(f"duration must be the time to simulate, a number, and got {given!r}")
-    if not 0 <= float(given) < np.inf:
-        raise ValueError(f"duration must be finite and not negative, and got {given!r}")
-    return float(given)
-
-
 # ----------------------------------------------------------------------------------------------------------------------
 # How a generated module describes its model to the code that checks arguments and runs kernels.
 
@@ -2756,8 +2745,6 @@ def as_duration(given: Any) -> float:
 PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 #: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
-#: With fewer paths than this, nothing shows that a few of them swamp the rest.
-ENOUGH_PATHS = 16
 
 
 def argument_name(key: str) -> str:
@@ -2805,22 +2792,18 @@ class EntryPoint(NamedTuple):
     kernels: dict[str, Callable[[Any], None]]
     #: The formula for the number of terms in each sum that may be too long for float32.
     long_sums: tuple[str, ...] = ()
-
-
-class Watch(NamedTuple):
-    """What would make a sampled gradient for one of `names` wrong, and the message that refuses it."""
-
-    kind: str
-    names: tuple[str, ...]
-    message: str
-
-    def bears_on(self, wrt: tuple[str, ...], samples: int) -> bool:
-        return not set(wrt).isdisjoint(self.names) and (samples >= ENOUGH_PATHS or not self.kind.startswith("swamp"))
+    #: The inputs and results that are int64.
+    integers: tuple[str, ...] = ()
+    #: What the routines on shared matrices cost a call, where its lanes are points.
+    setup: str = "0"
+    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
+    routines: str = "0"
 
 
 class Description(NamedTuple):
-    """`constraints` are formulas that must be whole and not negative. `checks` say what each "check:" sum counts.
+    """`constraints` are formulas that must be whole and not negative, each with its refusal.
 
+    `checks` say what each "check:" sum counts.
     `other_spellings` are the names that Python has normalised from what their author typed.
     """
 
@@ -2828,19 +2811,23 @@ class Description(NamedTuple):
     dtype: str
     sizes: tuple[str, ...]
     fixed_sizes: dict[str, int]
-    constraints: tuple[str, ...]
+    constraints: tuple[tuple[str, str], ...]
     has_time: bool
     has_duration: bool
     is_random: bool
     other_spellings: tuple[str, ...]
     checks: dict[str, str]
-    watches: dict[str, Watch]
+    watches: dict[str, Any]
     fields: dict[str, Field]
     tables: dict[str, Any]
     entry_points: dict[str, EntryPoint]
     fingerprint: str
     #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
     counters: dict[str, str] | None = None
+    #: Whether it has matrices that the threads of a team could share out.
+    has_teams: bool = False
+    #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
+    limits: tuple[tuple[str, int, str], ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
@@ -2857,13 +2844,13 @@ class Description(NamedTuple):
         return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
 
     def broken_constraint(self, sizes: dict[str, int]) -> str | None:
-        for formula in self.constraints:
+        for formula, refusal in self.constraints:
             if unknown_sizes(formula, sizes):
                 continue
             value = formula_value(formula, sizes)
             if value < 0 or value != int(value):
                 given = ", ".join(f"{name} = {sizes[name]}" for name in parsed_formula(formula).co_names)
-                return f"{self.name} needs {formula} to be whole and not negative, and it is {value} for {given}"
+                return f"{self.name} cannot take {given}: {refusal}"
         return None
 
 
@@ -2885,7 +2872,8 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
     """From (formula, length, array name) triples: each size that they settle, and the array that settled it."""
     sizes: dict[str, int] = {}
     origins: dict[str, str] = {}
-    pending = sorted(lengths, key=lambda triple: not triple[0].isidentifier())
+    # A floor division gives one length for several sizes.
+    pending = sorted((own for own in lengths if "//" not in own[0]), key=lambda triple: not triple[0].isidentifier())
     while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
         formula, length, origin = solvable
         (name,) = unknown_sizes(formula, sizes)
@@ -3152,7 +3140,7 @@ def check_labels(
     require_time_along_steps(model, labelled, shapes)
     require_one_meaning(labelled)
     require_agreement([*earlier, *labelled])
-    if model.named("state") or "start:time" in model.entry_points["forward"].inputs:
+    if (model.named("state") or "start:time" in model.entry_points["forward"].inputs):
         for own in labelled:
             if own.axis == OF_STEPS:
                 require_one_series_in_order(own)
@@ -3323,20 +3311,8 @@ class Arguments(dict[str, Any]):
     spellings: Mapping[str, str] = {}
 
 
-class Framework(NamedTuple):
-    """Another library's arrays, which stay as they are.
-
-    `adopt` makes one of a NumPy array, and `values` gives one to NumPy, or None while it is traced.
-    """
-
-    array_type: Any
-    xp: Any
-    adopt: Callable[[Any], Any]
-    values: Callable[[Any], np.ndarray | None]
-
-
 def state_names(model: Description) -> list[str]:
-    return [*model.named("state"), "time"] if model.has_time else [*model.named("state")]
+    return [*model.named("state"), "time"]
 
 
 def draw_names(model: Description) -> list[str]:
@@ -3387,7 +3363,7 @@ def converted(
     given: Mapping[str, Any],
     steps: Any = None,
     earlier: Sequence[Labels] = (),
-    framework: Framework | None = None,
+    framework: Any | None = None,
 ) -> Arguments:
     """Real arrays take the model's dtype. Ragged series are padded, and give the lengths if there are none."""
     dtype, arrays, listed, labelled = np.dtype(model.dtype), Arguments(), {}, []
@@ -3401,7 +3377,8 @@ def converted(
             arrays[key] = own
             continue
         field, own = model.field_of(key), in_memory(own)
-        if field.per == PER_STEP and (examples := examples_in(key, own, field, functools.partial(as_array, key))):
+        as_part = functools.partial(as_array, key)
+        if field.per == PER_STEP and (examples := examples_in(key, own, field, as_part)):
             listed[key], arrays[key], ndim = examples, None, examples.longest.ndim + 1
         else:
             arrays[key] = as_array(key, own)
@@ -3415,7 +3392,9 @@ def converted(
     width = 0
     if any(examples.is_ragged for examples in listed.values()):
         if lengths is None and "lengths" in arrays:
-            raise TypeError("lengths that are traced cannot be compared with a list of unequal series: leave them out")
+            raise TypeError(
+                "lengths that are traced cannot be compared with a list of unequal series: leave them out"
+            )
         own_lengths, width = common_lengths(listed, lengths), padded_steps(model, arrays, listed, steps)
         if lengths is None:
             arrays["lengths"] = lengths = np.array(own_lengths, np.int64)
@@ -3556,7 +3535,7 @@ class Window(NamedTuple):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What is too many for float32 in one call: the terms of a sum, or the counts and times that it must tell apart.
+# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
 
 #: Up to here, float32 holds every whole number.
 LAST_WHOLE_FLOAT32 = 2**24
@@ -3569,18 +3548,24 @@ def long_sums_of(plan: Any) -> tuple[str, ...]:
     return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
 
 
-def require_exact_counters(plan: Any) -> None:
-    for formula, what in (plan.model.counters or {}).items():
-        count = plan.steps if formula == STEPS else formula_value(formula, plan.sizes)
-        if count > LAST_WHOLE_FLOAT32:
-            raise ValueError(
-                f"in {plan.model.name}, {what} can reach {count}, and float32 skips whole numbers past 2**24: "
-                + IN_FLOAT64
-            )
+def require_limits(plan: Any, start: int = 0) -> None:
+    """`start` is the size of the furthest time that the call resumes from."""
+    for formula, most, message in plan.model.limits:
+        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
+            raise ValueError(message.replace("{count}", str(reach)))
+
+
+def as_whole_clock(plan: Any, time: np.ndarray) -> np.ndarray:
+    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
+        raise ValueError(f"state['time'] must hold whole numbers, as {plan.model.name} counts steps with sg.time")
+    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
+    return time.astype(np.int64, copy=False)
 
 
 def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
     if not ("start:time" in plan.entry_point.inputs and "start:time" in plan.shapes and plan.dtype == np.float32):
+        return
+    if "start:time" in plan.entry_point.integers and STEPS not in (()):
         return
     start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
     if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:
@@ -3604,6 +3589,8 @@ CACHED_FOOTPRINT = 10_000
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
 #: The points that repay a thread for packing and summing weights of its own.
 POINTS_TO_PAY_FOR_A_COPY = 40
+#: The work on a matrix that repays a thread for fetching it from another core.
+ROUTINE_WORK_FOR_A_THREAD = 10_000_000
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
@@ -3620,12 +3607,12 @@ def layout_costs(plan: Any) -> dict[str, float]:
         sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
         sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
         crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
-        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width
-        if plan.model.has_time and not plan.is_sampled:
-            costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
+        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
+        costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2 + setup
         if "directions" in of_row:
             passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums + setup
             costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
     return costs
 
@@ -3650,7 +3637,10 @@ def fastest_layout(plan: Any) -> str:
 
 
 def team_size(plan: Any) -> int:
-    """The threads that share out the weights, if each weight has so few uses that this beats sharing out the rows."""
+    """The threads that share out large matrices, if those have so few uses that this beats sharing out the rows."""
+    for_routines = formula_value(plan.entry_point.routines, plan.sizes) // ROUTINE_WORK_FOR_A_THREAD
+    if plan.rows == 1 and for_routines > 1:
+        return int(min(plan.threads, for_routines))
     weights, recurrent = (
         formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.entry_point.weights
     )
@@ -3696,11 +3686,12 @@ class Plan:
             entry_point = "tangent"
         self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
         self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
-        self.has_loss = "loss" in self.entry_point.sums and set(model.named("data", "series")) <= set(shapes)
+        has_inputs = set(model.named("data", "series")) <= set(shapes)
+        self.has_loss = "loss" in self.entry_point.sums and has_inputs
         if entry_point == "forward" and not self.has_loss:
             self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
 
-        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.entry_point.inputs)
+        self.is_sampled = any(key.startswith("rule:") for key in self.entry_point.inputs)
 
         self.batched: set[str] = set()
         self.by_sample: set[str] = set()
@@ -3708,7 +3699,6 @@ class Plan:
         self.sizes = self._sizes()
         self.batch = self._batch()
         self.steps = self._steps(steps)
-        require_exact_counters(self)
         #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
         is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
         self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
@@ -3721,16 +3711,17 @@ class Plan:
         self.divisor = np.array(self.samples, self.dtype)
         self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
         self.indices = {
-            name: int(formula_value(field.index, self.sizes))
-            for name, field in model.fields.items()
-            if field.index and name in shapes
+            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
         }
         self.strides: dict[str, tuple[int, int]] = {}
         self._lay_out_results()
         #: The pooled results that are added up in float64, though the model is not.
         self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
         self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
-        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
+        #: The results that are int64.
+        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
+        self.of_other_types = self.widened + self.integers
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
         require_memory(self.result_bytes)
         #: Whether a call's arguments and results are so large that it must first see if there is the memory.
         self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
@@ -3747,7 +3738,9 @@ class Plan:
         #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
         self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
         self.checks = [
-            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
+            (self.sums[key][0].start * self.directions, text)
+            for key, text in model.checks.items()
+            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
         ]
         #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
         self.launches: dict[Any, Any] = {}
@@ -3758,11 +3751,14 @@ class Plan:
 
     def for_entry_point(self, entry_point: str) -> Plan:
         if entry_point not in self.others:
-            steps = self.steps if self.model.has_time else None
+            steps = self.steps
             self.others[entry_point] = Plan(
                 self.model, entry_point, self.shapes, self.wrt, steps, self.samples, self.threads
             )
         return self.others[entry_point]
+
+    def dtype_of(self, key: str) -> np.dtype:
+        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
 
     def per(self, key: str) -> str:
         return self.model.field_of(key).per
@@ -3801,10 +3797,10 @@ class Plan:
 
     def _wrong_shape(self, key: str, because: str = "") -> ValueError:
         def written(axes: list[str]) -> str:
-            return f"({', '.join(axes)}{',' * (len(axes) == 1)})"
+            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
 
         field = self.model.field_of(key)
-        axes = ["samples"] * field.sampled + ["steps"] * (field.per == PER_STEP) + list(field.shape)
+        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else []) + list(field.shape)
         expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
         return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
 
@@ -3815,10 +3811,15 @@ class Plan:
             for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
         ]
         sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
+
+        def is_allowed(trial: dict[str, int]) -> bool:
+            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
+            return all(fits) and not self.model.broken_constraint(trial)
+
         # A size that only an input left out would have settled can be anything that the model allows.
         for name in self.model.sizes:
             if name not in sizes:
-                allowed = (size for size in range(1, 4096) if not self.model.broken_constraint({**sizes, name: size}))
+                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
                 sizes[name], origins[name] = next(allowed, 1), "default"
         for formula, length, key in lengths:
             if formula_value(formula, sizes) != length:
@@ -3849,10 +3850,6 @@ class Plan:
         return self._agreed("examples", counts)
 
     def _steps(self, given: Any) -> int:
-        if not self.model.has_time:
-            if given is not None or "lengths" in self.shapes:
-                raise TypeError(f"{self.model.name} has no time axis, so it takes neither steps nor lengths")
-            return 0
         per_step = [key for key in self.shapes if self.per(key) == PER_STEP]
         counts = {key: self.shapes[key][-1 - len(self._formulas(key))] for key in per_step}
         steps = self._agreed("steps", counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
@@ -3861,17 +3858,17 @@ class Plan:
         return steps
 
     def row_shape(self, key: str, per: str) -> tuple[int, ...]:
-        return (self.steps,) * (per == PER_STEP) + self.model.shape_of(key, self.sizes)
+        return ((self.steps,) if per == PER_STEP else ()) + self.model.shape_of(key, self.sizes)
 
     def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
         place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape if len(shape) == 2 else ()
+        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
 
     def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
         """Gives the whole shape of the array."""
-        shape = (self.samples,) * has_sample_axis + (own := self.row_shape(key, per))
+        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
         self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
-        return (self.examples,) * has_batch_axis + shape
+        return ((self.examples,) if has_batch_axis else ()) + shape
 
     def _lay_out_inputs(self) -> None:
         """What the caller leaves out is 0, shared by all examples."""
@@ -3881,12 +3878,11 @@ class Plan:
             has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
             shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
             if role == "table":
-                self.defaults[key] = np.array(self.model.tables[key], self.dtype)
+                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
             elif role in ("weight", "given"):
                 self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
             elif key not in self.shapes:
-                is_index = self.model.field_of(key).index
-                self.defaults[key] = np.zeros(0 if role == "noise" else shape, np.int64 if is_index else self.dtype)
+                self.defaults[key] = np.zeros(0 if role == "noise" else shape, self.dtype_of(key))
         #: The draws whose noise the caller gave. A pilot run must be independent of them.
         self.given = tuple(k for k in self.shapes if k.startswith("noise:") and self.entry_name != "pilot")
 
@@ -3896,7 +3892,7 @@ class Plan:
         self.sums_length = 0
         for key in self.entry_point.sums:
             shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role == "grad" and len(shape) == 2 and name not in self.wrt:
+            if role == "grad" and len(shape) > 1 and name not in self.wrt:
                 continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
@@ -3922,7 +3918,8 @@ class Plan:
             self.by_sample |= {key} if has_sample_axis else set()
             if key in self.entry_point.added:
                 self.added.append(key)
-                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))
+                if self.is_sampled or (not has_batch_axis and self.examples != 1):
+                    self.pooled.append(key)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3959,6 +3956,7 @@ class Caller:
         self.finals, self.outputs = [(name, f"final:{name}") for name in self.states], model.named("output")
         self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
         self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
+        self.integer_states = tuple(name for name in self.states if model.fields[name].index)
         self.draws = {name: f"noise:{name}" for name in draw_names(model)}
         self.plans: dict[Any, Plan] = {}
 
@@ -4022,6 +4020,10 @@ class Caller:
                 if type(time) is not np.ndarray or time.dtype.kind not in "fi":
                     raise NotPlain
                 arrays["start:time"] = as_clock(time)
+            elif name in self.integer_states and keys is self.starts:
+                if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
+                    raise NotPlain
+                arrays[keys[name]] = given
             else:
                 arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"), [])
 
@@ -4058,7 +4060,7 @@ class Caller:
                 raise TypeError(
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
-        allowed = (*self.parameters, *(name for name in self.is_index if not self.is_index[name]), *self.states)
+        allowed = (*self.parameters, *(name for name in (*self.is_index, *self.states) if not model.fields[name].index))
         for typed in wrt or ():
             if (name := known_as(typed, allowed)) not in allowed:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
@@ -4086,12 +4088,12 @@ class Caller:
             arrays["lengths"] = lengths
             read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
         for name, bound in plan.indices.items():
-            field = self.model.fields[name]
+            field = self.model.field_of(name)
             own: Any = None
             if read is not None and field.per == PER_STEP:
                 own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
                 own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
-            arrays[name] = as_indices(name, arrays[name], bound, own)
+            arrays[name] = as_indices(argument_name(name), arrays[name], bound, own)
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
@@ -4099,17 +4101,23 @@ class Caller:
         results = {}
         for key, shape in plan.results.items():
             results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
-        for key in plan.widened:
-            results[key] = np.zeros(plan.results[key])
+        for key in plan.of_other_types:
+            results[key] = np.zeros(plan.results[key], np.int64 if key in plan.integers else np.float64)
         if plan.defaults:
             arrays = plan.defaults | arrays
-        if "start:time" in plan.shapes or self.model.has_duration:
+        if ("start:time" in plan.shapes):
             require_moving_clock(plan, arrays)
             # The clock is kept exactly for the caller, and rounded only for the kernel.
-            arrays = arrays | {
-                key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
-            }
-        sums = self.engine.run(plan, arrays, results, None) if is_whole else self._run_ragged(plan, arrays, results)
+            if "start:time" in plan.entry_point.integers:
+                arrays = arrays | {"start:time": as_whole_clock(plan, arrays["start:time"])}
+            else:
+                arrays = arrays | {
+                    key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
+                }
+        if not is_whole:
+            sums = self._run_ragged(plan, arrays, results)
+        else:
+            sums = self.engine.run(plan, arrays, results, None)
         for key in plan.widened:
             results[key] = results[key].astype(self.dtype)
         for place, message in plan.checks:
@@ -4127,7 +4135,10 @@ class Caller:
                 key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
-            self.engine.run(plan, arrays, values, order[alive:])
+            sums = self.engine.run(plan, arrays, values, order[alive:])
+            for key, (place, _) in plan.sums.items():
+                if key.startswith("check:row_index") and sums.item(place.start * plan.directions):
+                    raise ValueError(self.model.checks[key])
         return self.engine.run(plan, arrays, results, order[:alive])
 
     def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -4140,13 +4151,12 @@ class Caller:
         state: dict[str, Any] = {}
         for name, key in self.finals:
             state[name] = results[key]
-        if self.model.has_time:
-            elapsed = arrays.get("lengths", plan.steps)
-            time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
-            state["time"] = time
-            if plan.batch is not None:
-                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
-                state["time"][...] = time
+        elapsed = arrays.get("lengths", plan.steps)
+        time = arrays.get("start:time", 0) + (elapsed)
+        state["time"] = time
+        if plan.batch is not None:
+            state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+            state["time"][...] = time
         return state
 
 
@@ -4167,8 +4177,9 @@ def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, .
 
 
 def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
-    """What was declared, or else Glorot uniform for a matrix and 0 for the rest, moved inside the bounds."""
-    glorot = math.sqrt(6 / sum(shape)) if len(shape) == 2 else 0
+    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
+    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
+    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
     if field.init is not None:
         start = broadcast_setting(name, "init", field.init, shape)
     else:
@@ -4222,7 +4233,9 @@ class Interface(Caller):
         require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
         generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
         for name in self.parameters:
-            params[name] = starting_value(name, model.fields[name], model.shape_of(name, sizes), self.dtype, generator)
+            if callable((field := model.fields[name]).init):
+                field = field._replace(init=field.init(model, name, sizes, generator))
+            params[name] = starting_value(name, field, model.shape_of(name, sizes), self.dtype, generator)
         return as_typed(params, {name: name for name in model.other_spellings})
 
     def prepare(
@@ -4239,7 +4252,7 @@ class Interface(Caller):
         option = inputs.pop
         lengths, state = option("lengths", None), option("state", None)
         steps, threads = option("steps", None), option("threads", None)
-        duration = as_duration(option("duration", None)) if self.model.has_duration else None
+        duration = None
         arrays = self.gather(params, inputs, lengths, state, noise, steps)
         plan = self.plan(entry_point, arrays, wrt, steps, samples, threads)
         if plan.is_large:
@@ -4261,7 +4274,7 @@ class Interface(Caller):
             return Result(
                 sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results)
             )
-        state = None if self.model.is_random else self.final_state(plan, arrays, results)
+        state = self.final_state(plan, arrays, results)
         return Result(sums.item(0), self.gradients(plan, sums, results), None, state)
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
@@ -4331,7 +4344,7 @@ class Interface(Caller):
         is_plain = not given and forward.has_loss
         if not is_plain and "pullback" not in self.model.entry_points:
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
-        steps = forward.steps if self.model.has_time else None
+        steps = forward.steps
         entry_point = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
         plan = self.plan(entry_point, arrays, forward.wrt, steps, forward.samples, forward.threads)
         if plan.is_large:
@@ -4404,14 +4417,48 @@ class Objective:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
+
+# log(2), as a sum
+LOG_2_PIECES = {
+    32: (0.69314575, 1.4286068e-06),
+    64: (0.6931471805601177, -1.7239444525614835e-13),
+}  # fmt: skip
+# exp(r) = 1 + r + r² P(r)
+EXP_TERMS = {
+    32: (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882514),
+    64: (0.5000000000000006, 0.16666666666666588, 0.04166666666657657, 0.008333333333389635, 0.0013888888931630618,
+         0.0001984126971890465, 2.480150518907147e-05, 2.7557407543230486e-06, 2.7626073519184495e-07,
+         2.5053807822481223e-08),
+}  # fmt: skip
+# exp(r) = 1 + r P(r), between the entries of a table of 2**(j / n) that fills two registers
+EXP_STEP_TERMS = {
+    32: (1.0000147, 0.5000049),
+    64: (1.0000000000000022, 0.5000000000000008, 0.16666666662839935, 0.041666666658372216, 0.008333496360984035,
+         0.001388914523024615),
+}  # fmt: skip
+# h coth(h) = 1 + h² P(h²)
+COTH_TERMS = {
+    32: (0.3333325, -0.02213393),
+    64: (0.33333333333333204, -0.022222222221609488, 0.002116402022537135, -0.00021163393417421934,
+         2.1187049050159044e-05),
+}  # fmt: skip
+# 2 atanh(s) = 2 s + s³ P(s²)
+LOG_TERMS = {
+    32: (0.6666695, 0.39957827, 0.30360562),
+    64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
+         0.15250188999860065, 0.1536818763337374),
+}  # fmt: skip
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
 
-Shared = TypeVar("Shared")
 #: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
 IDLE_SECONDS = 2.0
 
 
-def once_in_process(name: str, make: Callable[[], Shared]) -> Shared:
+def once_in_process(name: str, make: Callable[[], Any]) -> Any:
     """Modules cannot import each other, so they meet in `sys`. The number changes whenever what they share does."""
     shared = vars(sys).setdefault("_symgrad_shared_1", {})
     return shared[name] if name in shared else shared.setdefault(name, make())
@@ -4869,12 +4916,6 @@ def parts_of(count: Any, part: Any) -> Any:
     return (count + (part - 1)) // part
 
 
-def quotient_and_rest(number: Value, divisor: Value) -> tuple[Value, Value]:
-    """Vectors have no integer division. This is exact for numbers from 0 to 2**50."""
-    quotient = ((number.to(FLOAT64) + 0.5) * (1 / divisor.to(FLOAT64))).to(INT64)
-    return quotient, number - quotient * divisor
-
-
 def lanes_below(count: Any, lanes: int) -> Value | None:
     """The mask of the first `count` lanes, or None if that is sure to be all of them."""
     if isinstance(count, int) and count >= lanes:
@@ -5084,41 +5125,6 @@ def drop_llvm_modules(library: Any) -> None:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
-
-# log(2), as a sum
-LOG_2_PIECES = {
-    32: (0.69314575, 1.4286068e-06),
-    64: (0.6931471805601177, -1.7239444525614835e-13),
-}  # fmt: skip
-# exp(r) = 1 + r + r² P(r)
-EXP_TERMS = {
-    32: (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882514),
-    64: (0.5000000000000006, 0.16666666666666588, 0.04166666666657657, 0.008333333333389635, 0.0013888888931630618,
-         0.0001984126971890465, 2.480150518907147e-05, 2.7557407543230486e-06, 2.7626073519184495e-07,
-         2.5053807822481223e-08),
-}  # fmt: skip
-# exp(r) = 1 + r P(r), between the entries of a table of 2**(j / n) that fills two registers
-EXP_STEP_TERMS = {
-    32: (1.0000147, 0.5000049),
-    64: (1.0000000000000022, 0.5000000000000008, 0.16666666662839935, 0.041666666658372216, 0.008333496360984035,
-         0.001388914523024615),
-}  # fmt: skip
-# h coth(h) = 1 + h² P(h²)
-COTH_TERMS = {
-    32: (0.3333325, -0.02213393),
-    64: (0.33333333333333204, -0.022222222221609488, 0.002116402022537135, -0.00021163393417421934,
-         2.1187049050159044e-05),
-}  # fmt: skip
-# 2 atanh(s) = 2 s + s³ P(s²)
-LOG_TERMS = {
-    32: (0.6666695, 0.39957827, 0.30360562),
-    64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
-         0.15250188999860065, 0.1536818763337374),
-}  # fmt: skip
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # What the elementary functions are built from: the bits of a float, polynomials and sums that keep their error.
 
 FRACTION_BITS = {32: 23, 64: 52}
@@ -5229,7 +5235,7 @@ EXP_SATURATION = {32: 20.0, 64: 40.0}
 
 
 def absolute(x: Value) -> Value:
-    return lanewise("fabs", x)
+    return lanewise("fabs", x) if x.is_float else where(x < 0, -x, x)
 
 
 def isnan(x: Value) -> Value:
@@ -5482,6 +5488,8 @@ class Running:
 
     def __init__(self, fold: str, element: ir.Type, lanes: int, is_long: bool) -> None:
         self.combine, self.neutral = FOLDS[fold]
+        if element == INT64 and fold == "max":
+            self.neutral = -(2**63)
         self.element, self.across_lanes = element, False
         self.so_far = Variable(staged(self.neutral, FLOAT64 if is_long else element, lanes))
 
@@ -5501,17 +5509,15 @@ class Accumulator:
     """A sum or a maximum over points, for each row or for the whole call, in float64.
 
     Where lanes are points, each lane has a sum of its own. A float32 kernel then adds to a short float32 sum, which
-    it spills into the long one from time to time, unless a point can add `many_at_once` to one entry.
+    it spills into the long one from time to time, unless it is `sparse`: the adjoint of a lookup.
     """
 
-    def __init__(
-        self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, many_at_once: bool = False
-    ) -> None:
+    def __init__(self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, sparse: bool = False) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         self.combine, self.neutral = FOLDS[fold]
         self.by_lane = kernel.lanes_are_points
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
-        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not many_at_once:
+        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not sparse:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
 
     def clear(self) -> None:
@@ -5596,6 +5602,116 @@ class Argument:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# How a kernel is called, here or on another thread, without Python in between.
+
+# The states of a record, and where its parts lie.
+MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
+MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
+# The roles in which a thread watches a mailbox.
+ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
+WORDS_IN_LINE = 8
+KERNEL_TYPE = ir.FunctionType(INT64, [PointerTo(INT64)])
+
+
+def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
+    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
+    module = emitter().module
+    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
+    task.linkage = "internal"
+    task.attributes.add("noinline")
+    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
+        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
+        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
+        inner.ret(INT64(0))
+    return task
+
+
+def store_words(record: Value, start: int, values: list[Value]) -> None:
+    for k, value in enumerate(values, start):
+        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
+
+
+def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
+    store_words(mailbox, MAIL_KERNEL, [pointer_to(task, KERNEL_TYPE), *values])
+    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
+
+
+def run_or_post(
+    run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
+) -> Value:
+    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
+
+    If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
+    """
+    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
+    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
+    with builder.goto_entry_block():
+        record = pointer_to(builder.alloca(INT64, len(values)), INT64)
+    with when(lengths[-1] == 0):
+        store_words(record, 0, values)
+        returned.value = Value(builder.call(kernel, [record.llvm]))
+    with when(lengths[-1] != 0):
+        post_task(mailbox, kernel, values)
+    return returned.value
+
+
+def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
+    """Polls a mailbox so many times, and gives its state.
+
+    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
+    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
+    """
+    builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
+
+    def state() -> Value:
+        return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8, typ=INT64))
+
+    for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
+        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8, typ=INT64)) != 0
+        idle.value += (~is_engaged).to(INT64)
+        with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
+            # Each line comes from another core, so they had better all come at once.
+            for line in (1, 2):
+                prefetch(mailbox, line * WORDS_IN_LINE)
+            exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
+            with when(Value(builder.extract_value(exchange, 1))):
+                kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, PointerTo(KERNEL_TYPE))
+                builder.call(kernel, [advanced(mailbox, MAIL_ARGUMENTS).llvm])
+                builder.store_atomic(INT64(MAIL_DONE), mailbox.llvm, "seq_cst", 8)
+                idle.value = 0
+        if target().is_x86:
+            call_llvm("llvm.x86.sse2.pause", ir.VoidType())
+    return state()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
+
+#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
+WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
+
+
+def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
+    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
+    values = tuple(staged(value, INT64) for value in values)
+    if not kernel.variant.team:
+        return body(*values, staged(0, INT64), staged(1, INT64), **options)
+    # The number of threads, and then the addresses of the others' mailboxes.
+    team = kernel.arrays["call:team"]
+    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
+    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
+
+    def mailbox(part: Value) -> Value:
+        return Value(emitter().inttoptr(load(team, part).llvm, PointerTo(INT64)))
+
+    for part in loop(1, parts):
+        post_task(mailbox(part), task, [*values, part, parts])
+    body(*values, staged(0, INT64), parts, **options)
+    for part in loop(1, parts):
+        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # The register-tiled matrix product.
 
 TILE_ROWS = 6
@@ -5616,6 +5732,7 @@ def balanced_cuts(
 
     The last two share the rest, so that neither is tiny.
     """
+    count = staged(count, INT64)
     cuts = parts_of(count, most)
     last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
     first, stop = share_of(cuts, part, parts)
@@ -6027,116 +6144,6 @@ def dot_products(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# How a kernel is called, here or on another thread, without Python in between.
-
-# The states of a record, and where its parts lie.
-MAIL_DONE, MAIL_POSTED, MAIL_TAKEN = 0, 1, 2
-MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
-# The roles in which a thread watches a mailbox.
-ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
-WORDS_IN_LINE = 8
-KERNEL_TYPE = ir.FunctionType(INT64, [PointerTo(INT64)])
-
-
-def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
-    """A function of the words of a record that calls `body` on them, as pointers and integers of these types."""
-    module = emitter().module
-    task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
-    task.linkage = "internal"
-    task.attributes.add("noinline")
-    with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
-        words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
-        body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
-        inner.ret(INT64(0))
-    return task
-
-
-def store_words(record: Value, start: int, values: list[Value]) -> None:
-    for k, value in enumerate(values, start):
-        store(record, k, Value(emitter().ptrtoint(value.llvm, INT64)) if value.element.is_pointer else value)
-
-
-def post_task(mailbox: Value, task: ir.Function, values: list[Value]) -> None:
-    store_words(mailbox, MAIL_KERNEL, [pointer_to(task, KERNEL_TYPE), *values])
-    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
-
-
-def run_or_post(
-    run: Callable[..., None], pointers: list[Value], lengths: list[Value], first: Value, count: Value
-) -> Value:
-    """`run(*pointers, workspace length, first, count)`. The last two arrays are a workspace and a mailbox.
-
-    If the mailbox is not empty, the call is only left there. Otherwise this gives what the kernel returns.
-    """
-    builder, mailbox, values = emitter(), pointers[-1], [*pointers[:-1], lengths[-2], first, count]
-    kernel, returned = as_task(run, [value.element for value in values]), Variable(staged(0, INT64))
-    with builder.goto_entry_block():
-        record = pointer_to(builder.alloca(INT64, len(values)), INT64)
-    with when(lengths[-1] == 0):
-        store_words(record, 0, values)
-        returned.value = Value(builder.call(kernel, [record.llvm]))
-    with when(lengths[-1] != 0):
-        post_task(mailbox, kernel, values)
-    return returned.value
-
-
-def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> Value:
-    """Polls a mailbox so many times, and gives its state.
-
-    A worker runs each call that is posted, and then starts its count anew. It does not count while a team
-    engages it. The sender stops as soon as the call is done, and may take it over if no worker has come for it.
-    """
-    builder, (mailbox,), idle = emitter(), pointers, Variable(staged(0, INT64))
-
-    def state() -> Value:
-        return Value(builder.load_atomic(mailbox.llvm, "seq_cst", 8, typ=INT64))
-
-    for _ in repeat(lambda: (idle.value < polls) & ((role == SERVE) | (state() != MAIL_DONE))):
-        is_engaged = Value(builder.load_atomic(advanced(mailbox, MAIL_ENGAGED).llvm, "monotonic", 8, typ=INT64)) != 0
-        idle.value += (~is_engaged).to(INT64)
-        with when((role != ONLY_WAIT) & (state() == MAIL_POSTED)):
-            # Each line comes from another core, so they had better all come at once.
-            for line in (1, 2):
-                prefetch(mailbox, line * WORDS_IN_LINE)
-            exchange = builder.cmpxchg(mailbox.llvm, INT64(MAIL_POSTED), INT64(MAIL_TAKEN), "seq_cst")
-            with when(Value(builder.extract_value(exchange, 1))):
-                kernel = builder.inttoptr(load(mailbox, MAIL_KERNEL).llvm, PointerTo(KERNEL_TYPE))
-                builder.call(kernel, [advanced(mailbox, MAIL_ARGUMENTS).llvm])
-                builder.store_atomic(INT64(MAIL_DONE), mailbox.llvm, "seq_cst", 8)
-                idle.value = 0
-        if target().is_x86:
-            call_llvm("llvm.x86.sse2.pause", ir.VoidType())
-    return state()
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
-
-#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
-WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
-
-
-def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
-    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
-    values = tuple(staged(value, INT64) for value in values)
-    if not kernel.variant.team:
-        return body(*values, staged(0, INT64), staged(1, INT64), **options)
-    # The number of threads, and then the addresses of the others' mailboxes.
-    team = kernel.arrays["call:team"]
-    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
-    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
-
-    def mailbox(part: Value) -> Value:
-        return Value(emitter().inttoptr(load(team, part).llvm, PointerTo(INT64)))
-
-    for part in loop(1, parts):
-        post_task(mailbox(part), task, [*values, part, parts])
-    body(*values, staged(0, INT64), parts, **options)
-    for part in loop(1, parts):
-        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Matrix products in the wide layout.
 
 #: What it costs to copy one weight, in multiply-adds.
@@ -6400,32 +6407,6 @@ class OuterAccumulator:
         return where(self.added.value > 0, entry.value, 0)
 
 
-class TableAccumulator(Accumulator):
-    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
-
-    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
-        super().__init__(kernel, lifetime, (rows, columns), "sum")
-        self.is_touched = kernel.reserve(lifetime, (rows,), INT32)
-
-    def clear(self) -> None:
-        for run in self.is_touched.runs(self.kernel.lanes):
-            store(self.is_touched.pointer, run, 0)
-
-    def add(self, number: Any, point: Point, *entry: Any) -> None:
-        with when(self.is_touched[point, entry[0]] == 0):
-            self.is_touched[point, entry[0]] = 1
-            for run in self.kernel.along(self.long.shape[1]):
-                self.long[point, entry[0], run] = 0
-        super().add(number, point, *entry)
-
-    def __getitem__(self, key: Any) -> Value:
-        point, (row, column) = point_and_entry(key)
-        is_touched = self.is_touched[point, row] != 0
-        # Reading row 0 in place of the others spares their memory.
-        row = where(is_touched, row, 0) if isinstance(row, Value) else row
-        return where(is_touched, super().__getitem__((point, row, column)), 0)
-
-
 # ----------------------------------------------------------------------------------------------------------------------
 # What the equations of a kernel are staged against: its arguments, its memory, and the order of its sweeps.
 
@@ -6471,7 +6452,7 @@ class Kernel:
         """The caller's array for an input or a result, which has one value for the call, each row or each step."""
         if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
+        by_sample = 0
         by_step = 0 if per == PER_ROW else math.prod(shape)
         argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
@@ -6490,23 +6471,20 @@ class Kernel:
         self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
         return buffer
 
-    def buffer(self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "") -> Buffer:
-        return self.reserve(lifetime, shape, FLOAT64 if self.is_long(terms) else self.real_type, joined)
+    def buffer(
+        self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "", integer: bool = False
+    ) -> Buffer:
+        element = INT64 if integer else FLOAT64 if self.is_long(terms) else self.real_type
+        return self.reserve(lifetime, shape, element, joined)
 
-    def noise(self, lifetime: str, *shape: Any) -> Buffer:
-        """A buffer for a draw made once, with no more padding than whole counters leave."""
-        buffer = self.buffer(lifetime, *shape)
-        buffer.dense_to = self.draws_per_counter
-        return buffer
-
-    def state(self, *shape: Any) -> Buffer:
-        state = self.buffer(ROW, *shape)
+    def state(self, *shape: Any, integer: bool = False) -> Buffer:
+        state = self.buffer(ROW, *shape, integer=integer)
         if self.variant.checkpointed:
-            self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
+            self.checkpoints[state] = Buffer(SHARED, (), state.element)
         return state
 
-    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", many_at_once: bool = False) -> Accumulator:
-        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, many_at_once))
+    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", sparse: bool = False) -> Accumulator:
+        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, sparse))
         return accumulator
 
     def allocate(self) -> Point:
@@ -6558,8 +6536,9 @@ class Kernel:
         """Whether a sum has too many terms for float32, given the formula for their number."""
         return terms in self.variant.long_sums
 
-    def running(self, point: Point, fold: str, terms: str = "") -> Running:
-        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
+    def running(self, point: Point, fold: str, terms: str = "", integer: bool = False) -> Running:
+        element = INT64 if integer else self.real_type
+        return Running(fold, element, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""
@@ -6610,10 +6589,6 @@ class Kernel:
     def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
         """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
         example, sample = position, as_index(0)
-        if self.variant.sampled:
-            samples, first_sample = self.window[:2]
-            example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
-            sample = sample + first_sample
         if not self.variant.ragged:
             return example, sample, self.steps
         example = load(self.arrays["call:order"], example, mask)
@@ -6674,9 +6649,6 @@ class LaneSpan:
             if isinstance(step, Ramp):
                 origin = origin._replace(slots={ROW: 0, POINT: Ramp(0, step.lanes)}, lanes=step.lanes, mask=step.mask)
         return origin._replace(slots={**origin.slots, BLOCK: place, TAPE: place}, step=origin.step + step)
-
-    def rows_and_first_step(self) -> Iterator[tuple[int, Any]]:
-        yield 0, self.origin.step
 
     def points(self) -> Iterator[Point]:
         if self.steps is None:
@@ -6773,7 +6745,7 @@ class ByDirection(Argument):
     """An array for the whole call whose last axis is the lanes."""
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
-        return Ramp(super().offset(point, entry) * self.kernel.lanes, self.kernel.lanes)
+        return Ramp(0, self.kernel.lanes) + super().offset(point, entry) * self.kernel.lanes
 
 
 class DirectionKernel(LaneKernel):
@@ -6806,13 +6778,13 @@ class DirectionKernel(LaneKernel):
 PREFETCH_DISTANCE = 4
 
 
-def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+def entries_of(kernel: Any, shape: tuple[Any, ...], is_along: bool = True) -> Iterator[tuple[Any, ...]]:
     """A loop over all the indices of a shape, with the last axis along the vector if the layout has it so."""
     if not shape:
         yield ()
     else:
-        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape), 3) - 1](shape[0]):
-            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
+        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape) - is_along, 2)](shape[0]):
+            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:], is_along))
 
 
 def squares_of(
@@ -6879,6 +6851,8 @@ def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, addi
 POINTS_IN_BLOCK = 96
 #: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
 ROWS_WITH_OWN_SUMS = 4
+#: The matrices of the points in a block should stay in a core's cache, and those of the rows in a step near it.
+BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
 #: Along a longer axis, going from point to point would skip through memory.
 MOST_VECTORS_OUTSIDE = 2
 
@@ -6906,9 +6880,6 @@ class WideSpan:
 
     def first_point(self) -> Point:
         return self.point_at(0, 0)
-
-    def rows_and_first_step(self) -> Iterator[tuple[Value, Any]]:
-        return ((row, self.step) for row in loop(0, self.rows))
 
     def points(self) -> Iterator[Point]:
         return map(self._point, counted(0, self.count))
@@ -6964,7 +6935,10 @@ class WideKernel(Kernel):
         super().__init__(*arguments)
         self.lanes = self.row_lanes = register_lanes(self.real_type)
         self.weights: Any = 0
+        #: A product inside a scan needs the rows of a tile, however large their own matrices are.
+        self.fewest_rows = 1
         self.matrices: list[Packed] = []
+        self.outer_sums: list[OuterAccumulator] = []
         #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
         self.tape: Buffer | None = None
         self.starts_on_tape: dict[Buffer, Any] = {}
@@ -6973,7 +6947,8 @@ class WideKernel(Kernel):
         """A loop over an axis, a vector of entries at a time."""
         return vectors_over(count, self.lanes)
 
-    def packed(self, outputs: Any, inputs: Any, terms: str = "") -> Packed:
+    def packed(self, outputs: Any, inputs: Any, terms: str = "", recurrent: bool = False) -> Packed:
+        self.fewest_rows = TILE_ROWS if recurrent else self.fewest_rows
         self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
         return matrix
 
@@ -6984,10 +6959,7 @@ class WideKernel(Kernel):
 
     def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
         self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
-        return accumulator
-
-    def table_accumulator(self, lifetime: str, rows: Any, columns: Any) -> Accumulator:
-        self.accumulators.append(accumulator := TableAccumulator(self, lifetime, rows, columns))
+        self.outer_sums.append(accumulator)
         return accumulator
 
     def plan_blocks(self) -> None:
@@ -6995,8 +6967,12 @@ class WideKernel(Kernel):
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
         points = POINTS_IN_BLOCK
-        if any(isinstance(accumulator, OuterAccumulator) for accumulator in self.accumulators_for(ROW)):
+        if any(accumulator.lifetime == ROW for accumulator in self.outer_sums):
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
+        if any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
+            in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE)
+            in_rows = where(self.steps == 0, self._fitting(BYTES_OF_BLOCK, ROW), self._fitting(BYTES_OF_STEP, ROW))
+            most, points = fewer(most, more(fewer(in_rows, in_block), self.fewest_rows)), fewer(points, in_block)
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         steps = more(points // self.rows, 1)
@@ -7006,13 +6982,20 @@ class WideKernel(Kernel):
         # A row that ends inside a block cuts it in two.
         self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
         self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
-        columns = ("rows", "steps", "step", "tape") * self.variant.ragged
+        columns = ("rows", "steps", "step", "tape") if self.variant.ragged else ()
         self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
         self._join_tapes()
 
+    def _fitting(self, budget: int, *lifetimes: str) -> Value:
+        """The points whose matrices of these lifetimes fit a budget. Weights that must be fetched for them raise it."""
+        matrices = [buffer for buffer in self.buffers if buffer.lifetime in lifetimes and len(buffer.shape) > 1]
+        numbers = sum(math.prod(buffer.shape[:-1]) * self._pitch(buffer) for buffer in matrices)
+        room = more(budget * 8 // bit_width(self.real_type), self.weights * budget // BYTES_OF_BLOCK)
+        return more(staged(room, INT64) // more(numbers, 1), 1)
+
     def _join_tapes(self) -> None:
         end: Any = 0
-        for buffer in [buffer for buffer in self.buffers if buffer.lifetime == TAPE and buffer.shape]:
+        for buffer in [own for own in self.buffers if own.lifetime == TAPE and own.shape and own.element != INT64]:
             self.buffers.remove(buffer)
             self.lay_out(buffer)
             self.starts_on_tape[buffer], end = end, end + buffer.point_stride
@@ -7026,7 +7009,8 @@ class WideKernel(Kernel):
             buffer.point_stride = buffer.block_stride = self.tape.point_stride
         return call
 
-    def lay_out(self, buffer: Buffer) -> None:
+    def _pitch(self, buffer: Buffer) -> Any:
+        """The room for its last axis."""
         size: Any = 1
         if buffer.dense_to:
             size = parts_of((1, *buffer.shape)[-1], buffer.dense_to) * buffer.dense_to
@@ -7036,7 +7020,10 @@ class WideKernel(Kernel):
             is_aligned = vectors % 8 == 0
             vectors = vectors + (is_aligned.to(INT64) if isinstance(is_aligned, Value) else is_aligned)
             size = vectors * self.lanes
-        outer = buffer.shape[:-1]
+        return size
+
+    def lay_out(self, buffer: Buffer) -> None:
+        size, outer = self._pitch(buffer), buffer.shape[:-1]
         buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
         points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
@@ -7084,8 +7071,8 @@ class WideKernel(Kernel):
         self._close(ROW)
 
     def _close(self, lifetime: str) -> None:
-        for accumulator in self.accumulators_for(lifetime):
-            if isinstance(accumulator, OuterAccumulator):
+        for accumulator in self.outer_sums:
+            if accumulator.lifetime == lifetime:
                 accumulator.close()
 
 
@@ -7122,7 +7109,11 @@ class Launch:
             team=self.team > 1,
             long_sums=long_sums_of(plan),
         )
-        self.inputs = [*entry_point.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
+        self.inputs = [
+            *entry_point.inputs,
+            *(("call:order", "lengths") if ragged else ()),
+            *(["call:window"] if self.is_sampled else []),
+        ]
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
@@ -7151,9 +7142,7 @@ class Launch:
         one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
         variant = self.variant._replace(one_row=one_row)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        tape = kernel(probe, -1, count)
-        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
-        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
+        if self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -7164,6 +7153,11 @@ class Launch:
             self.plan.result_bytes + needed * threads + private * (threads - 1 + (self.plan.threads > self.processors))
         )
         return self.choices.setdefault(count, (kernel, needed))
+
+    def _is_worth_recomputing(self, tape: int, rows: int) -> bool:
+        work = self.row_work * min(rows, CACHED_ROWS)
+        is_cheap = self.variant.across != ACROSS_ENTRIES or work < WORK_FOR_A_BYTE * tape
+        return tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES
 
     def shares_of(self, count: int) -> list[tuple[int, int]]:
         """Each thread's first row and number of rows."""
@@ -7382,30 +7376,29 @@ class Threads:
 #: A flag that is never raised, or a team with nobody in it.
 NEVER = np.zeros(1, np.int64)
 INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
-LAYOUTS: dict[str, type[Kernel]] = {ACROSS_ENTRIES: WideKernel, ACROSS_DIRECTIONS: DirectionKernel}
 
 
 class NumbaEngine:
-    def __init__(self, model: Description) -> None:
-        self.model = model
+    """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
+
+    def __init__(self, model: Description, **layouts: type[Kernel]) -> None:
+        self.model, self.layouts = model, layouts
         self.kernels: dict[tuple[Any, Variant], Callable[..., int]] = {}
         self.threads, self.nothing = Threads(model), np.zeros(0, model.dtype)
 
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
-        model, is_wide = self.model, variant.across == ACROSS_ENTRIES
-        equations = plan.entry_point.kernels["wide" if is_wide else "lanes"]
+        model, text = self.model, "wide" if variant.across == ACROSS_ENTRIES else "lanes"
+        equations = plan.entry_point.kernels[text]
+        layout = self.layouts["directions" if variant.across == ACROSS_DIRECTIONS else text]
 
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
-            equations(
-                LAYOUTS.get(variant.across, LaneKernel)(
-                    variant, len(model.sizes), [*keys, *plan.entry_point.sums], arrays, available, first, count
-                )
-            )
+            with_sums = [*keys, *plan.entry_point.sums]
+            equations(layout(variant, len(model.sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
-            dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
+            dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
             self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
@@ -7415,7 +7408,7 @@ class NumbaEngine:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
         ragged = order is not None
         launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
-        samples = arrays["call:window"].item(0) if launch.is_sampled else 1
+        samples = 1
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)
         if order is not None:
@@ -7427,7 +7420,7 @@ class NumbaEngine:
             flat.append(results[key].ravel() if key in results else self.nothing)
         sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings
-        if launch.team > 1:
+        if launch.variant.team:
             self.threads.run_in_team(launch, flat, count)
         elif len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
@@ -7490,6 +7483,7 @@ DESCRIPTION = Description(
             costs={"wide": "4*D*H + D + 4*H**2 + H*K + 166*H + 36*K + 3264", "lanes": "16*D*H + D + 16*H**2 + 4*H*K + 166*H + 36*K + 64"},
             footprint="D + 35*H + 6*K + 10",
             weights=("4*D*H + 4*H**2 + H*K", "4*H**2"),
+            integers=("label",),
             kernels={
                 "wide": forward_wide,
                 "lanes": forward_lanes,
@@ -7516,10 +7510,11 @@ DESCRIPTION = Description(
                 "grad:c": PER_ROW,
             },
             added=("grad:x", "grad:h", "grad:c"),
-            work="12*D*H + D + 12*H**2 + 3*H*K + 243*H + 43*K + 65",
-            costs={"wide": "8*D*H + D + 12*H**2 + 3*H*K + 241*H + 43*K + 6065", "lanes": "32*D*H + D + 48*H**2 + 12*H*K + 241*H + 43*K + 65"},
-            footprint="2*D + 68*H + 9*K + 11",
+            work="12*D*H + D + 12*H**2 + 3*H*K + 243*H + 42*K + 66",
+            costs={"wide": "8*D*H + D + 12*H**2 + 3*H*K + 241*H + 42*K + 6066", "lanes": "32*D*H + D + 48*H**2 + 12*H*K + 241*H + 42*K + 66"},
+            footprint="2*D + 68*H + 8*K + 11",
             weights=("4*D*H + 4*H**2 + H*K", "4*H**2"),
+            integers=("label",),
             kernels={
                 "wide": gradient_wide,
                 "lanes": gradient_lanes,
@@ -7551,10 +7546,11 @@ DESCRIPTION = Description(
                 "grad:c": PER_ROW,
             },
             added=("grad:U", "grad:W", "grad:B", "grad:V", "grad:C", "grad:x", "grad:h", "grad:c"),
-            work="12*D*H + D + 12*H**2 + 3*H*K + 247*H + 44*K + 68",
-            costs={"wide": "12*D*H + D + 12*H**2 + 3*H*K + 567*H + 84*K + 6588", "lanes": "48*D*H + D + 48*H**2 + 12*H*K + 247*H + 44*K + 68"},
-            footprint="4*D*H + 2*D + 4*H**2 + H*K + 72*H + 10*K + 11",
+            work="12*D*H + D + 12*H**2 + 3*H*K + 247*H + 43*K + 69",
+            costs={"wide": "12*D*H + D + 12*H**2 + 3*H*K + 567*H + 83*K + 6589", "lanes": "48*D*H + D + 48*H**2 + 12*H*K + 247*H + 43*K + 69"},
+            footprint="4*D*H + 2*D + 4*H**2 + H*K + 72*H + 9*K + 11",
             weights=("4*D*H + 4*H**2 + H*K", "4*H**2"),
+            integers=("label",),
             kernels={
                 "wide": per_example_wide,
                 "lanes": per_example_lanes,
@@ -7581,10 +7577,11 @@ DESCRIPTION = Description(
             results={
             },
             added=(),
-            work="12*D*H + D + 44*H**2 + 11*H*K + 497*H + 61*K + 38",
-            costs={"wide": "12*D*H + D + 44*H**2 + 11*H*K + 657*H + 101*K + 13718", "lanes": "48*D*H + D + 140*H**2 + 35*H*K + 497*H + 61*K + 38", "directions": "48*D*H + D + 140*H**2 + 35*H*K + 497*H + 61*K + 38"},
-            footprint="D + 4*H**2 + H*K + 174*H + 17*K + 9",
+            work="12*D*H + D + 44*H**2 + 11*H*K + 497*H + 60*K + 39",
+            costs={"wide": "12*D*H + D + 44*H**2 + 11*H*K + 657*H + 100*K + 13719", "lanes": "48*D*H + D + 140*H**2 + 35*H*K + 497*H + 60*K + 39", "directions": "48*D*H + D + 140*H**2 + 35*H*K + 497*H + 60*K + 39"},
+            footprint="D + 4*H**2 + H*K + 174*H + 16*K + 9",
             weights=("8*D*H + 8*H**2 + 2*H*K", "4*H**2"),
+            integers=("label",),
             kernels={
                 "wide": curvature_wide,
                 "lanes": curvature_lanes,
@@ -7611,16 +7608,21 @@ DESCRIPTION = Description(
                 "grad:c": PER_ROW,
             },
             added=("grad:x", "grad:h", "grad:c"),
-            work="12*D*H + D + 12*H**2 + 3*H*K + 241*H + 83*K + 46",
-            costs={"wide": "12*D*H + D + 12*H**2 + 3*H*K + 241*H + 83*K + 7406", "lanes": "48*D*H + D + 48*H**2 + 12*H*K + 241*H + 83*K + 46"},
-            footprint="2*D + 66*H + 23*K + 13",
+            work="12*D*H + D + 12*H**2 + 3*H*K + 241*H + 82*K + 47",
+            costs={"wide": "12*D*H + D + 12*H**2 + 3*H*K + 241*H + 82*K + 7407", "lanes": "48*D*H + D + 48*H**2 + 12*H*K + 241*H + 82*K + 47"},
+            footprint="2*D + 66*H + 22*K + 13",
             weights=("4*D*H + 4*H**2 + H*K", "4*H**2"),
+            integers=("label",),
             kernels={
                 "wide": pullback_wide,
                 "lanes": pullback_lanes,
             },
         ),
     },
-    fingerprint="d4aedad1d107a6d7",
+    has_teams=True,
+    fingerprint="d14b288d19edf167",
 )
-INTERFACE = Interface(DESCRIPTION, NumbaEngine(DESCRIPTION))
+INTERFACE = Interface(
+    DESCRIPTION,
+    NumbaEngine(DESCRIPTION, wide=WideKernel, lanes=LaneKernel, directions=DirectionKernel),
+)

@@ -95,6 +95,7 @@ It rests on:
     expansion-outer: proved
     expansion-power: proved
     expansion-scale: proved
+    expansion-views: proved
     generator-drift: proved
     law-std: proved
     metric-brownian: proved
@@ -133,7 +134,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, M
 from concurrent.futures import Future
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import llvmlite
 import numba
@@ -483,10 +484,8 @@ def gradient_wide(kernel):
     t37 = kernel.buffer(SHARED)
     t38 = kernel.buffer(POINT, 2)
     t39 = kernel.buffer(POINT, 2)
-    t45 = kernel.buffer(BLOCK, N)
     t36 = kernel.buffer(BLOCK)
-    t44 = kernel.buffer(POINT, 2, joined=True)
-    t47 = kernel.buffer(POINT, 2, 2)
+    t52 = kernel.buffer(BLOCK, N)
     t54 = kernel.buffer(POINT, 2, joined=True)
     d_x_next_was = kernel.buffer(BLOCK, 2)
     final_d_x_next = kernel.buffer(POINT, 2)
@@ -604,29 +603,26 @@ def gradient_wide(kernel):
                     t40 = rounded(t39[p, 1] * -2.0 * precision[p] * 0.5)
                     t41 = -t39[p, 0]
                     t42 = rounded(t41 * t11[p] * 2.0)
+                    t43 = rounded(-(d_x_next[p, 0] * step_dt[p]))
                     t15 = rounded(0.5 * t9[p])
-                    t43 = rounded(-(d_x_next[p, 0] * step_dt[p]) * t15)
-                    t44[p, 0] = t43 * t15
-                    t44[p, 1] = -(-(d_x_next[p, 1] * step_dt[p]) * t15) * t13[p] * 0.25
+                    t44 = rounded(t43 * t15)
+                    t45 = rounded(-(d_x_next[p, 1] * step_dt[p]))
+                    t46_ = rounded(-(t45 * t15) * t13[p] * 0.25)
+                    t47 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
+                    t48 = rounded(-0.5 * (t9[p] * t36[p]))
+                    t49 = where((t47 == 0.0) | (t48 == 0.0), 0.0, t47 * t48) + t46_ * -2.0
+                    t50 = (t45 * t14[p] + t43 * (t15 * t12[p, 0]) + t44 * t12[p, 0]) * 0.5
+                    t51 = t49 + (t50 + t38[p, 0] * t28[p, 0]) * -(t9[p] * t9[p])
                     d_mean_so_far = kernel.running(p, "sum")
-                    t46_so_far = kernel.running(p, "sum")
+                    t53_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t45[p, j] = t45_ = t40 * t24[p, j] + t42
-                        d_mean_so_far.add(-t45_, j)
-                        t46_so_far.add(t41 * t24[p, j], j)
+                        t52[p, j] = t52_ = t40 * t24[p, j] + t42
+                        d_mean_so_far.add(-t52_, j)
+                        t53_so_far.add(t41 * t24[p, j], j)
                     d_mean = d_mean_so_far.value
-                    t46 = t46_so_far.value
-                    for i in kernel.each(2):
-                        for j in kernel.along(2):
-                            t47[p, i, j] = t38[p, i] * t28[p, j]
-                    t48 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
-                    t49 = rounded(-0.5 * (t9[p] * t36[p]))
-                    t50 = where((t48 == 0.0) | (t49 == 0.0), 0.0, t48 * t49) + t44[p, 1] * -2.0
-                    t51 = -(d_x_next[p, 0] * step_dt[p]) * (0.5 * t9[p] * t12[p, 0])
-                    t52 = -(d_x_next[p, 1] * step_dt[p]) * t14[p] + t51 + t43 * t12[p, 0]
-                    t53 = t50 + (t52 * 0.5 + t47[p, 0, 0]) * -(t9[p] * t9[p])
+                    t53 = t53_so_far.value
                     t54[p, 0] = d_mean
-                    d_precision = t39[p, 1] * -2.0 * t27[p] + t46 * 0.5 + t53 * real(N)
+                    d_precision = t39[p, 1] * -2.0 * t27[p] + t53 * 0.5 + t51 * real(N)
                     t54[p, 1] = d_precision * precision[p] * -2.0
                     for j in kernel.along(2):
                         d_x_new = d_x_next[p, j] + t54[p, j]
@@ -639,7 +635,7 @@ def gradient_wide(kernel):
                 t56.add(t55, p)
                 with kernel.wanted("grad:y"):
                     for j in kernel.along(N):
-                        t57.add(t45[p, j], p, j)
+                        t57.add(t52[p, j], p, j)
 
         kernel.sweep(group, backward_sweep, [d_x_next], backward=True, recalls=True)
         for p in group.points():
@@ -944,15 +940,13 @@ def per_example_wide(kernel):
     t38 = kernel.buffer(POINT, 2)
     t39 = kernel.buffer(POINT, 2)
     t41 = kernel.buffer(POINT)
-    t43 = kernel.buffer(POINT)
+    t36 = kernel.buffer(BLOCK)
     t40 = kernel.buffer(POINT)
     t42 = kernel.buffer(POINT)
-    t45 = kernel.buffer(BLOCK, N)
-    t36 = kernel.buffer(BLOCK)
-    t44 = kernel.buffer(POINT, 2, joined=True)
-    t47 = kernel.buffer(POINT, 2, 2)
+    t52 = kernel.buffer(BLOCK, N)
     d_mean = kernel.buffer(POINT)
-    t46 = kernel.buffer(POINT)
+    t53 = kernel.buffer(POINT)
+    t51 = kernel.buffer(POINT)
     t54 = kernel.buffer(POINT, 2, joined=True)
     d_x_next_was = kernel.buffer(BLOCK, 2)
     t55 = kernel.buffer(POINT)
@@ -1078,32 +1072,28 @@ def per_example_wide(kernel):
                         t40[p] = t39[p, 1] * -2.0 * precision[p] * 0.5
                         t41[p] = t41_ = -t39[p, 0]
                         t42[p] = t41_ * t11[p] * 2.0
+                        t43 = rounded(-(d_x_next[p, 0] * step_dt[p]))
                         t15 = rounded(0.5 * t9[p])
-                        t43[p] = t43_ = rounded(-(d_x_next[p, 0] * step_dt[p]) * t15)
-                        t44[p, 0] = t43_ * t15
-                        t44[p, 1] = -(-(d_x_next[p, 1] * step_dt[p]) * t15) * t13[p] * 0.25
+                        t44 = rounded(t43 * t15)
+                        t45 = rounded(-(d_x_next[p, 1] * step_dt[p]))
+                        t46_ = rounded(-(t45 * t15) * t13[p] * 0.25)
+                        t47 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
+                        t48 = rounded(-0.5 * (t9[p] * t36[p]))
+                        t49 = where((t47 == 0.0) | (t48 == 0.0), 0.0, t47 * t48) + t46_ * -2.0
+                        t50 = (t45 * t14[p] + t43 * (t15 * t12[p, 0]) + t44 * t12[p, 0]) * 0.5
+                        t51[p] = t49 + (t50 + t38[p, 0] * t28[p, 0]) * -(t9[p] * t9[p])
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         d_mean_so_far = kernel.running(p, "sum")
-                        t46_so_far = kernel.running(p, "sum")
+                        t53_so_far = kernel.running(p, "sum")
                         for j in kernel.along(N):
-                            t45[p, j] = t45_ = t40[p] * t24[p, j] + t42[p]
-                            d_mean_so_far.add(-t45_, j)
-                            t46_so_far.add(t41[p] * t24[p, j], j)
+                            t52[p, j] = t52_ = t40[p] * t24[p, j] + t42[p]
+                            d_mean_so_far.add(-t52_, j)
+                            t53_so_far.add(t41[p] * t24[p, j], j)
                         d_mean[p] = d_mean_so_far.value
-                        t46[p] = t46_so_far.value
+                        t53[p] = t53_so_far.value
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                        for i in kernel.each(2):
-                            for j in kernel.along(2):
-                                t47[p, i, j] = t38[p, i] * t28[p, j]
-                    with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                        t48 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
-                        t49 = rounded(-0.5 * (t9[p] * t36[p]))
-                        t50 = where((t48 == 0.0) | (t49 == 0.0), 0.0, t48 * t49) + t44[p, 1] * -2.0
-                        t51 = -(d_x_next[p, 0] * step_dt[p]) * (0.5 * t9[p] * t12[p, 0])
-                        t52 = -(d_x_next[p, 1] * step_dt[p]) * t14[p] + t51 + t43[p] * t12[p, 0]
-                        t53 = t50 + (t52 * 0.5 + t47[p, 0, 0]) * -(t9[p] * t9[p])
                         t54[p, 0] = d_mean[p]
-                        d_precision = t39[p, 1] * -2.0 * t27[p] + t46[p] * 0.5 + t53 * real(N)
+                        d_precision = t39[p, 1] * -2.0 * t27[p] + t53[p] * 0.5 + t51[p] * real(N)
                         t54[p, 1] = d_precision * precision[p] * -2.0
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                         for j in kernel.along(2):
@@ -1119,7 +1109,7 @@ def per_example_wide(kernel):
                     t56.add(t55[p], p)
                 with kernel.wanted("grad:y"):
                     for j in kernel.along(N):
-                        t57.add(t45[p, j], p, j)
+                        t57.add(t52[p, j], p, j)
 
         kernel.sweep(group, backward_sweep, [d_x_next], backward=True, recalls=True)
         for p in group.points():
@@ -2324,8 +2314,6 @@ def as_duration(given: Any) -> float:
 PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 #: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
-#: With fewer paths than this, nothing shows that a few of them swamp the rest.
-ENOUGH_PATHS = 16
 
 
 def argument_name(key: str) -> str:
@@ -2373,22 +2361,18 @@ class EntryPoint(NamedTuple):
     kernels: dict[str, Callable[[Any], None]]
     #: The formula for the number of terms in each sum that may be too long for float32.
     long_sums: tuple[str, ...] = ()
-
-
-class Watch(NamedTuple):
-    """What would make a sampled gradient for one of `names` wrong, and the message that refuses it."""
-
-    kind: str
-    names: tuple[str, ...]
-    message: str
-
-    def bears_on(self, wrt: tuple[str, ...], samples: int) -> bool:
-        return not set(wrt).isdisjoint(self.names) and (samples >= ENOUGH_PATHS or not self.kind.startswith("swamp"))
+    #: The inputs and results that are int64.
+    integers: tuple[str, ...] = ()
+    #: What the routines on shared matrices cost a call, where its lanes are points.
+    setup: str = "0"
+    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
+    routines: str = "0"
 
 
 class Description(NamedTuple):
-    """`constraints` are formulas that must be whole and not negative. `checks` say what each "check:" sum counts.
+    """`constraints` are formulas that must be whole and not negative, each with its refusal.
 
+    `checks` say what each "check:" sum counts.
     `other_spellings` are the names that Python has normalised from what their author typed.
     """
 
@@ -2396,19 +2380,23 @@ class Description(NamedTuple):
     dtype: str
     sizes: tuple[str, ...]
     fixed_sizes: dict[str, int]
-    constraints: tuple[str, ...]
+    constraints: tuple[tuple[str, str], ...]
     has_time: bool
     has_duration: bool
     is_random: bool
     other_spellings: tuple[str, ...]
     checks: dict[str, str]
-    watches: dict[str, Watch]
+    watches: dict[str, Any]
     fields: dict[str, Field]
     tables: dict[str, Any]
     entry_points: dict[str, EntryPoint]
     fingerprint: str
     #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
     counters: dict[str, str] | None = None
+    #: Whether it has matrices that the threads of a team could share out.
+    has_teams: bool = False
+    #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
+    limits: tuple[tuple[str, int, str], ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
@@ -2425,13 +2413,13 @@ class Description(NamedTuple):
         return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
 
     def broken_constraint(self, sizes: dict[str, int]) -> str | None:
-        for formula in self.constraints:
+        for formula, refusal in self.constraints:
             if unknown_sizes(formula, sizes):
                 continue
             value = formula_value(formula, sizes)
             if value < 0 or value != int(value):
                 given = ", ".join(f"{name} = {sizes[name]}" for name in parsed_formula(formula).co_names)
-                return f"{self.name} needs {formula} to be whole and not negative, and it is {value} for {given}"
+                return f"{self.name} cannot take {given}: {refusal}"
         return None
 
 
@@ -2453,7 +2441,8 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
     """From (formula, length, array name) triples: each size that they settle, and the array that settled it."""
     sizes: dict[str, int] = {}
     origins: dict[str, str] = {}
-    pending = sorted(lengths, key=lambda triple: not triple[0].isidentifier())
+    # A floor division gives one length for several sizes.
+    pending = sorted((own for own in lengths if "//" not in own[0]), key=lambda triple: not triple[0].isidentifier())
     while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
         formula, length, origin = solvable
         (name,) = unknown_sizes(formula, sizes)
@@ -2720,7 +2709,7 @@ def check_labels(
     require_time_along_steps(model, labelled, shapes)
     require_one_meaning(labelled)
     require_agreement([*earlier, *labelled])
-    if model.named("state") or "start:time" in model.entry_points["forward"].inputs:
+    if (model.named("state") or "start:time" in model.entry_points["forward"].inputs):
         for own in labelled:
             if own.axis == OF_STEPS:
                 require_one_series_in_order(own)
@@ -2891,20 +2880,8 @@ class Arguments(dict[str, Any]):
     spellings: Mapping[str, str] = {}
 
 
-class Framework(NamedTuple):
-    """Another library's arrays, which stay as they are.
-
-    `adopt` makes one of a NumPy array, and `values` gives one to NumPy, or None while it is traced.
-    """
-
-    array_type: Any
-    xp: Any
-    adopt: Callable[[Any], Any]
-    values: Callable[[Any], np.ndarray | None]
-
-
 def state_names(model: Description) -> list[str]:
-    return [*model.named("state"), "time"] if model.has_time else [*model.named("state")]
+    return [*model.named("state"), "time"]
 
 
 def draw_names(model: Description) -> list[str]:
@@ -2955,7 +2932,7 @@ def converted(
     given: Mapping[str, Any],
     steps: Any = None,
     earlier: Sequence[Labels] = (),
-    framework: Framework | None = None,
+    framework: Any | None = None,
 ) -> Arguments:
     """Real arrays take the model's dtype. Ragged series are padded, and give the lengths if there are none."""
     dtype, arrays, listed, labelled = np.dtype(model.dtype), Arguments(), {}, []
@@ -2969,7 +2946,8 @@ def converted(
             arrays[key] = own
             continue
         field, own = model.field_of(key), in_memory(own)
-        if field.per == PER_STEP and (examples := examples_in(key, own, field, functools.partial(as_array, key))):
+        as_part = functools.partial(as_array, key)
+        if field.per == PER_STEP and (examples := examples_in(key, own, field, as_part)):
             listed[key], arrays[key], ndim = examples, None, examples.longest.ndim + 1
         else:
             arrays[key] = as_array(key, own)
@@ -2983,7 +2961,9 @@ def converted(
     width = 0
     if any(examples.is_ragged for examples in listed.values()):
         if lengths is None and "lengths" in arrays:
-            raise TypeError("lengths that are traced cannot be compared with a list of unequal series: leave them out")
+            raise TypeError(
+                "lengths that are traced cannot be compared with a list of unequal series: leave them out"
+            )
         own_lengths, width = common_lengths(listed, lengths), padded_steps(model, arrays, listed, steps)
         if lengths is None:
             arrays["lengths"] = lengths = np.array(own_lengths, np.int64)
@@ -3124,7 +3104,7 @@ class Window(NamedTuple):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What is too many for float32 in one call: the terms of a sum, or the counts and times that it must tell apart.
+# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
 
 #: Up to here, float32 holds every whole number.
 LAST_WHOLE_FLOAT32 = 2**24
@@ -3137,18 +3117,24 @@ def long_sums_of(plan: Any) -> tuple[str, ...]:
     return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
 
 
-def require_exact_counters(plan: Any) -> None:
-    for formula, what in (plan.model.counters or {}).items():
-        count = plan.steps if formula == STEPS else formula_value(formula, plan.sizes)
-        if count > LAST_WHOLE_FLOAT32:
-            raise ValueError(
-                f"in {plan.model.name}, {what} can reach {count}, and float32 skips whole numbers past 2**24: "
-                + IN_FLOAT64
-            )
+def require_limits(plan: Any, start: int = 0) -> None:
+    """`start` is the size of the furthest time that the call resumes from."""
+    for formula, most, message in plan.model.limits:
+        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
+            raise ValueError(message.replace("{count}", str(reach)))
+
+
+def as_whole_clock(plan: Any, time: np.ndarray) -> np.ndarray:
+    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
+        raise ValueError(f"state['time'] must hold whole numbers, as {plan.model.name} counts steps with sg.time")
+    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
+    return time.astype(np.int64, copy=False)
 
 
 def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
     if not ("start:time" in plan.entry_point.inputs and "start:time" in plan.shapes and plan.dtype == np.float32):
+        return
+    if "start:time" in plan.entry_point.integers and STEPS not in (()):
         return
     start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
     if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:
@@ -3170,8 +3156,6 @@ COST_OF_A_SUM_IN_LANES = 1000
 CACHED_FOOTPRINT = 10_000
 #: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
-#: The points that repay a thread for packing and summing weights of its own.
-POINTS_TO_PAY_FOR_A_COPY = 40
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
@@ -3188,12 +3172,11 @@ def layout_costs(plan: Any) -> dict[str, float]:
         sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
         sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
         crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
-        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width
-        if plan.model.has_time and not plan.is_sampled:
-            costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2
+        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         if "directions" in of_row:
             passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums + setup
             costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
     return costs
 
@@ -3215,17 +3198,6 @@ def fastest_layout(plan: Any) -> str:
         return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
 
     return min(plan.costs, key=time_in, default="")
-
-
-def team_size(plan: Any) -> int:
-    """The threads that share out the weights, if each weight has so few uses that this beats sharing out the rows."""
-    weights, recurrent = (
-        formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.entry_point.weights
-    )
-    team = int(min(plan.threads, 2 * weights // CACHED_WEIGHT_BYTES))
-    has_few_points = plan.rows == 1 or plan.rows * max(plan.steps, 1) <= POINTS_TO_PAY_FOR_A_COPY * team
-    has_few_rows = recurrent >= CACHED_WEIGHT_BYTES and plan.rows * CACHED_WEIGHT_BYTES <= recurrent * team
-    return team if (has_few_points or has_few_rows) and 0 < min(plan.threads, plan.rows) <= team else 1
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3264,7 +3236,8 @@ class Plan:
             entry_point = "tangent"
         self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
         self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
-        self.has_loss = "loss" in self.entry_point.sums and set(model.named("data", "series")) <= set(shapes)
+        has_inputs = set(model.named("data", "series")) <= set(shapes)
+        self.has_loss = "loss" in self.entry_point.sums and has_inputs
         if entry_point == "forward" and not self.has_loss:
             self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
 
@@ -3276,7 +3249,6 @@ class Plan:
         self.sizes = self._sizes()
         self.batch = self._batch()
         self.steps = self._steps(steps)
-        require_exact_counters(self)
         #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
         is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
         self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
@@ -3289,16 +3261,17 @@ class Plan:
         self.divisor = np.array(self.samples, self.dtype)
         self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
         self.indices = {
-            name: int(formula_value(field.index, self.sizes))
-            for name, field in model.fields.items()
-            if field.index and name in shapes
+            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
         }
         self.strides: dict[str, tuple[int, int]] = {}
         self._lay_out_results()
         #: The pooled results that are added up in float64, though the model is not.
         self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
         self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
-        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.widened)
+        #: The results that are int64.
+        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
+        self.of_other_types = self.widened + self.integers
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
         require_memory(self.result_bytes)
         #: Whether a call's arguments and results are so large that it must first see if there is the memory.
         self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
@@ -3315,7 +3288,9 @@ class Plan:
         #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
         self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
         self.checks = [
-            (self.sums[key][0].start * self.directions, text) for key, text in model.checks.items() if key in self.sums
+            (self.sums[key][0].start * self.directions, text)
+            for key, text in model.checks.items()
+            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
         ]
         #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
         self.launches: dict[Any, Any] = {}
@@ -3326,11 +3301,14 @@ class Plan:
 
     def for_entry_point(self, entry_point: str) -> Plan:
         if entry_point not in self.others:
-            steps = self.steps if self.model.has_time else None
+            steps = self.steps
             self.others[entry_point] = Plan(
                 self.model, entry_point, self.shapes, self.wrt, steps, self.samples, self.threads
             )
         return self.others[entry_point]
+
+    def dtype_of(self, key: str) -> np.dtype:
+        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
 
     def per(self, key: str) -> str:
         return self.model.field_of(key).per
@@ -3369,10 +3347,10 @@ class Plan:
 
     def _wrong_shape(self, key: str, because: str = "") -> ValueError:
         def written(axes: list[str]) -> str:
-            return f"({', '.join(axes)}{',' * (len(axes) == 1)})"
+            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
 
         field = self.model.field_of(key)
-        axes = ["samples"] * field.sampled + ["steps"] * (field.per == PER_STEP) + list(field.shape)
+        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else []) + list(field.shape)
         expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
         return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
 
@@ -3383,10 +3361,15 @@ class Plan:
             for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
         ]
         sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
+
+        def is_allowed(trial: dict[str, int]) -> bool:
+            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
+            return all(fits) and not self.model.broken_constraint(trial)
+
         # A size that only an input left out would have settled can be anything that the model allows.
         for name in self.model.sizes:
             if name not in sizes:
-                allowed = (size for size in range(1, 4096) if not self.model.broken_constraint({**sizes, name: size}))
+                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
                 sizes[name], origins[name] = next(allowed, 1), "default"
         for formula, length, key in lengths:
             if formula_value(formula, sizes) != length:
@@ -3417,10 +3400,6 @@ class Plan:
         return self._agreed("examples", counts)
 
     def _steps(self, given: Any) -> int:
-        if not self.model.has_time:
-            if given is not None or "lengths" in self.shapes:
-                raise TypeError(f"{self.model.name} has no time axis, so it takes neither steps nor lengths")
-            return 0
         per_step = [key for key in self.shapes if self.per(key) == PER_STEP]
         counts = {key: self.shapes[key][-1 - len(self._formulas(key))] for key in per_step}
         steps = self._agreed("steps", counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
@@ -3429,17 +3408,17 @@ class Plan:
         return steps
 
     def row_shape(self, key: str, per: str) -> tuple[int, ...]:
-        return (self.steps,) * (per == PER_STEP) + self.model.shape_of(key, self.sizes)
+        return ((self.steps,) if per == PER_STEP else ()) + self.model.shape_of(key, self.sizes)
 
     def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
         place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape if len(shape) == 2 else ()
+        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
 
     def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
         """Gives the whole shape of the array."""
-        shape = (self.samples,) * has_sample_axis + (own := self.row_shape(key, per))
+        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
         self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
-        return (self.examples,) * has_batch_axis + shape
+        return ((self.examples,) if has_batch_axis else ()) + shape
 
     def _lay_out_inputs(self) -> None:
         """What the caller leaves out is 0, shared by all examples."""
@@ -3449,12 +3428,11 @@ class Plan:
             has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
             shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
             if role == "table":
-                self.defaults[key] = np.array(self.model.tables[key], self.dtype)
+                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
             elif role in ("weight", "given"):
                 self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
             elif key not in self.shapes:
-                is_index = self.model.field_of(key).index
-                self.defaults[key] = np.zeros(0 if role == "noise" else shape, np.int64 if is_index else self.dtype)
+                self.defaults[key] = np.zeros(0 if role == "noise" else shape, self.dtype_of(key))
         #: The draws whose noise the caller gave. A pilot run must be independent of them.
         self.given = tuple(k for k in self.shapes if k.startswith("noise:") and self.entry_name != "pilot")
 
@@ -3464,7 +3442,7 @@ class Plan:
         self.sums_length = 0
         for key in self.entry_point.sums:
             shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role == "grad" and len(shape) == 2 and name not in self.wrt:
+            if role == "grad" and len(shape) > 1 and name not in self.wrt:
                 continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
@@ -3490,7 +3468,8 @@ class Plan:
             self.by_sample |= {key} if has_sample_axis else set()
             if key in self.entry_point.added:
                 self.added.append(key)
-                self.pooled += [key] * (self.is_sampled or (not has_batch_axis and self.examples != 1))
+                if self.is_sampled or (not has_batch_axis and self.examples != 1):
+                    self.pooled.append(key)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3527,6 +3506,7 @@ class Caller:
         self.finals, self.outputs = [(name, f"final:{name}") for name in self.states], model.named("output")
         self.is_index = {name: bool(model.fields[name].index) for name in model.named("data", "series")}
         self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
+        self.integer_states = tuple(name for name in self.states if model.fields[name].index)
         self.draws = {name: f"noise:{name}" for name in draw_names(model)}
         self.plans: dict[Any, Plan] = {}
 
@@ -3590,6 +3570,10 @@ class Caller:
                 if type(time) is not np.ndarray or time.dtype.kind not in "fi":
                     raise NotPlain
                 arrays["start:time"] = as_clock(time)
+            elif name in self.integer_states and keys is self.starts:
+                if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
+                    raise NotPlain
+                arrays[keys[name]] = given
             else:
                 arrays[keys[name]] = self._plain(keys[name], given, arrays.get("lengths"), [])
 
@@ -3626,7 +3610,7 @@ class Caller:
                 raise TypeError(
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
-        allowed = (*self.parameters, *(name for name in self.is_index if not self.is_index[name]), *self.states)
+        allowed = (*self.parameters, *(name for name in (*self.is_index, *self.states) if not model.fields[name].index))
         for typed in wrt or ():
             if (name := known_as(typed, allowed)) not in allowed:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
@@ -3654,12 +3638,12 @@ class Caller:
             arrays["lengths"] = lengths
             read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
         for name, bound in plan.indices.items():
-            field = self.model.fields[name]
+            field = self.model.field_of(name)
             own: Any = None
             if read is not None and field.per == PER_STEP:
                 own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
                 own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
-            arrays[name] = as_indices(name, arrays[name], bound, own)
+            arrays[name] = as_indices(argument_name(name), arrays[name], bound, own)
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
@@ -3667,17 +3651,22 @@ class Caller:
         results = {}
         for key, shape in plan.results.items():
             results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
-        for key in plan.widened:
-            results[key] = np.zeros(plan.results[key])
+        for key in plan.of_other_types:
+            results[key] = np.zeros(plan.results[key], np.int64 if key in plan.integers else np.float64)
         if plan.defaults:
             arrays = plan.defaults | arrays
-        if "start:time" in plan.shapes or self.model.has_duration:
-            require_moving_clock(plan, arrays)
-            # The clock is kept exactly for the caller, and rounded only for the kernel.
+        require_moving_clock(plan, arrays)
+        # The clock is kept exactly for the caller, and rounded only for the kernel.
+        if "start:time" in plan.entry_point.integers:
+            arrays = arrays | {"start:time": as_whole_clock(plan, arrays["start:time"])}
+        else:
             arrays = arrays | {
                 key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
             }
-        sums = self.engine.run(plan, arrays, results, None) if is_whole else self._run_ragged(plan, arrays, results)
+        if not is_whole:
+            sums = self._run_ragged(plan, arrays, results)
+        else:
+            sums = self.engine.run(plan, arrays, results, None)
         for key in plan.widened:
             results[key] = results[key].astype(self.dtype)
         for place, message in plan.checks:
@@ -3695,7 +3684,10 @@ class Caller:
                 key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
-            self.engine.run(plan, arrays, values, order[alive:])
+            sums = self.engine.run(plan, arrays, values, order[alive:])
+            for key, (place, _) in plan.sums.items():
+                if key.startswith("check:row_index") and sums.item(place.start * plan.directions):
+                    raise ValueError(self.model.checks[key])
         return self.engine.run(plan, arrays, results, order[:alive])
 
     def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -3708,13 +3700,12 @@ class Caller:
         state: dict[str, Any] = {}
         for name, key in self.finals:
             state[name] = results[key]
-        if self.model.has_time:
-            elapsed = arrays.get("lengths", plan.steps)
-            time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
-            state["time"] = time
-            if plan.batch is not None:
-                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
-                state["time"][...] = time
+        elapsed = arrays.get("lengths", plan.steps)
+        time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"])
+        state["time"] = time
+        if plan.batch is not None:
+            state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+            state["time"][...] = time
         return state
 
 
@@ -3735,8 +3726,9 @@ def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, .
 
 
 def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
-    """What was declared, or else Glorot uniform for a matrix and 0 for the rest, moved inside the bounds."""
-    glorot = math.sqrt(6 / sum(shape)) if len(shape) == 2 else 0
+    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
+    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
+    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
     if field.init is not None:
         start = broadcast_setting(name, "init", field.init, shape)
     else:
@@ -3790,7 +3782,9 @@ class Interface(Caller):
         require_memory(sum(counts) * self.dtype.itemsize + 8 * max(counts, default=0), "init", "choose smaller sizes")
         generator, params = np.random.default_rng(None if seed is None else as_count("seed", seed, 0)), {}
         for name in self.parameters:
-            params[name] = starting_value(name, model.fields[name], model.shape_of(name, sizes), self.dtype, generator)
+            if callable((field := model.fields[name]).init):
+                field = field._replace(init=field.init(model, name, sizes, generator))
+            params[name] = starting_value(name, field, model.shape_of(name, sizes), self.dtype, generator)
         return as_typed(params, {name: name for name in model.other_spellings})
 
     def prepare(
@@ -3807,7 +3801,7 @@ class Interface(Caller):
         option = inputs.pop
         lengths, state = option("lengths", None), option("state", None)
         steps, threads = option("steps", None), option("threads", None)
-        duration = as_duration(option("duration", None)) if self.model.has_duration else None
+        duration = as_duration(option("duration", None))
         arrays = self.gather(params, inputs, lengths, state, noise, steps)
         plan = self.plan(entry_point, arrays, wrt, steps, samples, threads)
         if plan.is_large:
@@ -3829,7 +3823,7 @@ class Interface(Caller):
             return Result(
                 sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results)
             )
-        state = None if self.model.is_random else self.final_state(plan, arrays, results)
+        state = None
         return Result(sums.item(0), self.gradients(plan, sums, results), None, state)
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
@@ -3899,7 +3893,7 @@ class Interface(Caller):
         is_plain = not given and forward.has_loss
         if not is_plain and "pullback" not in self.model.entry_points:
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
-        steps = forward.steps if self.model.has_time else None
+        steps = forward.steps
         entry_point = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
         plan = self.plan(entry_point, arrays, forward.wrt, steps, forward.samples, forward.threads)
         if plan.is_large:
@@ -3972,80 +3966,11 @@ class Objective:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Judges a sampled gradient by the sums that its kernel kept beside it, and refuses one that cannot be trusted.
-
-#: Paths are heavy-tailed if their root mean square is this many times an ordinary path's size. Gaussian ones give 1.5.
-HEAVY = 10
-#: Heavy tails swamp a sum once their noise is this share of what the ordinary paths come to.
-SWAMPED = 0.03
-#: It is no accident if this few of enough paths outweigh the rest even in their fourth roots.
-FEW_PATHS = 5
-#: A turn is missed if many samples pass it and under a few lie within it. A very narrow one needs more to be trusted.
-MANY_PASSING, FEW_HITS, ENOUGH_HITS = 100, 3, 10
-#: A turn is very narrow if the samples within it are under this share of those that pass it.
-NARROW_SHARE = 1e-3
-
-
-def judge_watches(plan: Plan, results: dict[str, np.ndarray], samples: int) -> None:
-    """Takes the watches out of `results`. Each is a mean over this many `samples`."""
-    for key in [key for key in results if key.startswith("watch:")]:
-        kind, names, message = plan.model.watches[key]
-        totals = samples * results.pop(key).reshape(-1, 4).T.astype(np.float64)
-        with np.errstate(all="ignore"):
-            if kind == "leap":
-                is_wrong = is_leapt(totals.sum(1), plan.dtype)
-            elif kind == "cancel":
-                is_wrong = is_cancelled(totals)
-            else:
-                is_wrong = is_straddled(totals) if kind == "straddle" else is_swamped(totals, each=kind != "swamp")
-        if is_wrong:
-            raise ValueError(message.replace("{name}", next(name for name in plan.wrt if name in names)))
-
-
-def is_leapt(totals: np.ndarray, dtype: np.dtype) -> bool:
-    """In a plane, rounding lets a few lines seem to run through the origin."""
-    narrow, leaps, hits, tests = totals
-    by_chance = 2 + 10 * np.sqrt(np.finfo(dtype).eps) * tests if tests else 0
-    is_missed = leaps >= MANY_PASSING + by_chance and hits < FEW_HITS
-    return bool(is_missed or (narrow > max(by_chance, leaps / 4) and not hits >= ENOUGH_HITS))
-
-
-def is_straddled(totals: np.ndarray) -> bool:
-    """Whether the samples of some example lie on both sides of a turn, and next to none within it."""
-    above, below, hits, _ = totals
-    passing = np.minimum(above, below)
-    is_missed = (passing >= MANY_PASSING) & (hits < FEW_HITS)
-    return bool((is_missed | (hits < np.minimum(ENOUGH_HITS, passing * NARROW_SHARE))).any())
-
-
-def is_cancelled(totals: np.ndarray) -> bool:
-    """Whether large slopes act on many samples of some example and not on many others, and cancel in all but a few."""
-    samples, gross, squares, net = totals
-    acting, hits = gross**2 / squares, net * gross / squares
-    return bool(((np.minimum(acting, samples - acting) >= MANY_PASSING) & (hits < FEW_HITS)).any())
-
-
-def is_swamped(totals: np.ndarray, each: bool) -> bool:
-    """From each example's sums of powers. Paths that add 0, or next to it, change neither measure of the others."""
-    paths, fourth_roots, roots, squares = totals
-    count, ordinary = fourth_roots**2 / roots, (roots / fourth_roots) ** 4
-    is_lopsided = (paths >= ENOUGH_PATHS) & (count <= FEW_PATHS)
-    is_heavy = is_lopsided | (squares > HEAVY**2 * count * ordinary**2)
-    if each:
-        return bool((is_heavy & (np.sqrt(squares) > SWAMPED * count * ordinary)).any())
-    return bool(np.sqrt(squares[is_heavy].sum()) > SWAMPED * np.nansum(count * ordinary))
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Calls of a model with draws: the average over samples, and its standard error.
 
 ERROR_BLOCKS = 64
 #: The float64 copies of what is averaged that the running mean and scatter hold at once.
 ERROR_COPIES = 7
-#: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
-PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
-#: What turns a seed into that of the pilot run.
-PILOT_SEED_MASK = 0x5851F42D4C957F2D
 PLACE_OF_SEED = Window._fields.index("seed")
 
 
@@ -4088,14 +4013,11 @@ class SampledInterface(Interface):
         return resumed_seed(key, np.asarray(time)) if is_resumed else key
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        if plan.has_baselines:
-            arrays = self.with_baselines(plan, arrays)
         if plan.entry_name == "pullback":
             # Each sample of an output has a cotangent of its own, and what all samples share must count once.
             shared = [key for key in arrays if key.startswith("cotangent:") and key not in plan.by_sample]
             arrays = arrays | {key: arrays[key] / plan.samples for key in [*shared, "weight:loss"]}
             sums, results = super().run(plan, arrays)
-            judge_watches(plan, results, 1)
             return sums, results
         if "weight:penalty" in plan.entry_point.inputs:
             sums, results = self.run_window(plan, arrays, 0, plan.samples)
@@ -4105,14 +4027,9 @@ class SampledInterface(Interface):
             sums /= plan.divisor
             for key in plan.added:
                 results[key] /= plan.divisor
-        if self.model.watches:
-            judge_watches(plan, results, plan.samples)
         return sums, results
 
     def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
-        # Means that were put together from windows have not been judged yet.
-        if self.model.watches:
-            judge_watches(plan, results, plan.samples)
         return Interface.unpack(self, plan, arrays, sums, results)
 
     def run_window(
@@ -4127,16 +4044,7 @@ class SampledInterface(Interface):
 
     def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
-        if not plan.has_baselines:
-            return arrays
-        count = min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
-        count = min(count, plan.samples) if any(key.startswith("start:") for key in plan.by_sample) else count
-        own = Window(*arrays["call:window"].tolist())
-        first_example = own.first_row // own.rows_per_example
-        window = Window(count, 0, own.seed ^ PILOT_SEED_MASK, count, first_example * count)
-        _, totals = super().run(plan.for_entry_point("pilot"), arrays | {"call:window": np.array(window)})
-        # A baseline may be any finite number, and one that is not would spoil samples that are.
-        return arrays | {key: np.nan_to_num(total / count, posinf=0, neginf=0) for key, total in totals.items()}
+        return arrays
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
         if not stderr:
@@ -4153,7 +4061,7 @@ class SampledInterface(Interface):
                 except ValueError as fault:
                     raise self._fault_of_all_samples(plan, arrays) or fault from None
                 for key in results.keys() - set(plan.added):
-                    place = (slice(None),) * (plan.batch is not None) + (slice(first, first + count),)
+                    place = ((slice(None),) if plan.batch is not None else ()) + (slice(first, first + count),)
                     place = place if key in plan.by_sample else (...,)  # type: ignore[assignment]
                     values.setdefault(key, results[key])[place] = results[key][place]
                 yield count, flattened(plan, sums, results)
@@ -4210,14 +4118,54 @@ def unflattened(plan: Plan, flat: np.ndarray) -> tuple[np.ndarray, dict[str, np.
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
+
+# log(2), as a sum
+LOG_2_PIECES = {
+    32: (0.69314575, 1.4286068e-06),
+    64: (0.6931471805601177, -1.7239444525614835e-13),
+}  # fmt: skip
+# exp(r) = 1 + r + r² P(r)
+EXP_TERMS = {
+    32: (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882514),
+    64: (0.5000000000000006, 0.16666666666666588, 0.04166666666657657, 0.008333333333389635, 0.0013888888931630618,
+         0.0001984126971890465, 2.480150518907147e-05, 2.7557407543230486e-06, 2.7626073519184495e-07,
+         2.5053807822481223e-08),
+}  # fmt: skip
+# exp(r) = 1 + r P(r), between the entries of a table of 2**(j / n) that fills two registers
+EXP_STEP_TERMS = {
+    32: (1.0000147, 0.5000049),
+    64: (1.0000000000000022, 0.5000000000000008, 0.16666666662839935, 0.041666666658372216, 0.008333496360984035,
+         0.001388914523024615),
+}  # fmt: skip
+# 2 atanh(s) = 2 s + s³ P(s²)
+LOG_TERMS = {
+    32: (0.6666695, 0.39957827, 0.30360562),
+    64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
+         0.15250188999860065, 0.1536818763337374),
+}  # fmt: skip
+# sin(π t) = t P(t²)
+HALF_TURN_SIN_TERMS = {
+    32: (3.1415927, -5.16771, 2.5500698, -0.5982421, 0.07756035),
+    64: (3.141592653589793, -5.167712780049969, 2.550164039877294, -0.5992645293187383, 0.08214588656989362,
+         -0.007370430478769651, 0.0004662996888028725, -2.1903185487710878e-05, 7.694727965137053e-07),
+}  # fmt: skip
+# cos(π t) = P(t²)
+HALF_TURN_COS_TERMS = {
+    32: (0.99999994, -4.934793, 4.058412, -1.3318802, 0.2196968),
+    64: (1.0, -4.934802200544676, 4.058712126416498, -1.3352627688434646, 0.23533063012980796, -0.025806888739350546,
+         0.0019295562835861025, -0.00010456658072767057, 4.149591699587928e-06),
+}  # fmt: skip
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
 
-Shared = TypeVar("Shared")
 #: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
 IDLE_SECONDS = 2.0
 
 
-def once_in_process(name: str, make: Callable[[], Shared]) -> Shared:
+def once_in_process(name: str, make: Callable[[], Any]) -> Any:
     """Modules cannot import each other, so they meet in `sys`. The number changes whenever what they share does."""
     shared = vars(sys).setdefault("_symgrad_shared_1", {})
     return shared[name] if name in shared else shared.setdefault(name, make())
@@ -4649,10 +4597,6 @@ def as_index(index: Any) -> Value:
     return index.indices() if isinstance(index, Ramp) else staged(index, INT64)
 
 
-def counts(*numbers: Any) -> list[Value]:
-    return [staged(number, INT64) for number in numbers]
-
-
 def register_lanes(element: ir.Type) -> int:
     return target().vector_bits // bit_width(element)
 
@@ -4883,47 +4827,6 @@ def drop_llvm_modules(library: Any) -> None:
     """Numba keeps two for good, to inline and inspect. They take megabytes, and the machine code needs neither."""
     library.codegen._engine._ee.remove_module(library._final_module)
     library._final_module = library._shared_module = None
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
-
-# log(2), as a sum
-LOG_2_PIECES = {
-    32: (0.69314575, 1.4286068e-06),
-    64: (0.6931471805601177, -1.7239444525614835e-13),
-}  # fmt: skip
-# exp(r) = 1 + r + r² P(r)
-EXP_TERMS = {
-    32: (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882514),
-    64: (0.5000000000000006, 0.16666666666666588, 0.04166666666657657, 0.008333333333389635, 0.0013888888931630618,
-         0.0001984126971890465, 2.480150518907147e-05, 2.7557407543230486e-06, 2.7626073519184495e-07,
-         2.5053807822481223e-08),
-}  # fmt: skip
-# exp(r) = 1 + r P(r), between the entries of a table of 2**(j / n) that fills two registers
-EXP_STEP_TERMS = {
-    32: (1.0000147, 0.5000049),
-    64: (1.0000000000000022, 0.5000000000000008, 0.16666666662839935, 0.041666666658372216, 0.008333496360984035,
-         0.001388914523024615),
-}  # fmt: skip
-# 2 atanh(s) = 2 s + s³ P(s²)
-LOG_TERMS = {
-    32: (0.6666695, 0.39957827, 0.30360562),
-    64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
-         0.15250188999860065, 0.1536818763337374),
-}  # fmt: skip
-# sin(π t) = t P(t²)
-HALF_TURN_SIN_TERMS = {
-    32: (3.1415927, -5.16771, 2.5500698, -0.5982421, 0.07756035),
-    64: (3.141592653589793, -5.167712780049969, 2.550164039877294, -0.5992645293187383, 0.08214588656989362,
-         -0.007370430478769651, 0.0004662996888028725, -2.1903185487710878e-05, 7.694727965137053e-07),
-}  # fmt: skip
-# cos(π t) = P(t²)
-HALF_TURN_COS_TERMS = {
-    32: (0.99999994, -4.934793, 4.058412, -1.3318802, 0.2196968),
-    64: (1.0, -4.934802200544676, 4.058712126416498, -1.3352627688434646, 0.23533063012980796, -0.025806888739350546,
-         0.0019295562835861025, -0.00010456658072767057, 4.149591699587928e-06),
-}  # fmt: skip
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5300,15 +5203,13 @@ class Buffer:
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
 
 
-def first_row(buffer: Buffer, span: Any) -> Value:
-    return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
-
-
 class Running:
     """A sum or a maximum over the entries of one point, kept in a register. A long one is kept in float64."""
 
     def __init__(self, fold: str, element: ir.Type, lanes: int, is_long: bool) -> None:
         self.combine, self.neutral = FOLDS[fold]
+        if element == INT64 and fold == "max":
+            self.neutral = -(2**63)
         self.element, self.across_lanes = element, False
         self.so_far = Variable(staged(self.neutral, FLOAT64 if is_long else element, lanes))
 
@@ -5328,17 +5229,15 @@ class Accumulator:
     """A sum or a maximum over points, for each row or for the whole call, in float64.
 
     Where lanes are points, each lane has a sum of its own. A float32 kernel then adds to a short float32 sum, which
-    it spills into the long one from time to time, unless a point can add `many_at_once` to one entry.
+    it spills into the long one from time to time, unless it is `sparse`: the adjoint of a lookup.
     """
 
-    def __init__(
-        self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, many_at_once: bool = False
-    ) -> None:
+    def __init__(self, kernel: Any, lifetime: str, shape: tuple[Any, ...], fold: str, sparse: bool = False) -> None:
         self.kernel, self.lifetime = kernel, lifetime
         self.combine, self.neutral = FOLDS[fold]
         self.by_lane = kernel.lanes_are_points
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
-        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not many_at_once:
+        if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not sparse:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
 
     def clear(self) -> None:
@@ -5420,437 +5319,6 @@ class Argument:
         with when(self.is_pooled):
             total.value += load(self.pointer, offset, mask)
         store(self.pointer, offset, total.value, mask)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The register-tiled matrix product.
-
-TILE_ROWS = 6
-#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
-#: matrix waits for its loads, and does better with half.
-SUMS_IN_FLIGHT = 8
-outlined = functools.partial(routine, inlining="noinline")
-
-
-def widest_panel() -> int:
-    return 4 if target().registers == 32 else 2
-
-
-def balanced_cuts(
-    count: Any, most: int, backward: Value | None = None, part: Any = 0, parts: Any = 1
-) -> Iterator[tuple[Value, Value]]:
-    """A loop over (start, length) with lengths up to `most`, or over one of several `parts` of that loop.
-
-    The last two share the rest, so that neither is tiny.
-    """
-    cuts = parts_of(count, most)
-    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
-    first, stop = share_of(cuts, part, parts)
-    for turn in loop(first, stop):
-        k = turn if backward is None else where(backward, first + stop - 1 - turn, turn)
-        start = where(k == cuts - 1, last, k * most)
-        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
-
-
-def share_of(count: Any, part: Any, parts: Any) -> tuple[Any, Any]:
-    return count * part // parts, count * (part + 1) // parts
-
-
-def panels_over(columns: Any, lanes: int, *which: Any) -> Iterator[tuple[Value, Value]]:
-    """A loop over each panel's first column and its width in vectors. `which` is as for `balanced_cuts`."""
-    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), *which):
-        yield start * lanes, vectors
-
-
-def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
-    """The body is staged for each case, and runs for the one that equals `selector`."""
-    builder = emitter()
-    done = builder.append_basic_block("chosen")
-    switch = builder.switch(selector.llvm, done)
-    for case in cases:
-        switch.add_case(case, block := builder.append_basic_block("case"))
-        builder.position_at_end(block)
-        yield case
-        builder.branch(done)
-    builder.position_at_end(done)
-
-
-class Prefetcher:
-    """Memory that a product fetches into the cache as it goes: `pace` numbers for each term of a tile."""
-
-    def __init__(self, start: Value, pace: Value) -> None:
-        self.next, self.pace = Variable(start), pace
-
-    def advance(self) -> None:
-        prefetch(self.next.value, 0, level=2)
-        self.next.value = advanced(self.next.value, self.pace)
-
-
-def multiply_tile(
-    c: Value,
-    c_row: Any,
-    a: Value,
-    a_row: Any,
-    a_inner: Any,
-    b: Value,
-    b_row: Any,
-    inner: Value,
-    adding: Value,
-    height: int,
-    width: int,
-    sums_in_flight: int = SUMS_IN_FLIGHT,
-    prefetcher: Prefetcher | None = None,
-) -> None:
-    element = c.element.pointee
-    lanes, cells = register_lanes(element), [(m, n) for m in range(height) for n in range(width)]
-    copies = min(4, parts_of(sums_in_flight, len(cells)))
-    sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
-
-    def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
-        right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
-        left = [load(a, m * a_row + k * a_inner) for m in range(height)]
-        if prefetcher and len(cells) > SUMS_IN_FLIGHT:
-            prefetcher.advance()
-        for m, n in cells:
-            into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
-
-    with when(adding):
-        for m, n in cells:
-            prefetch(c, m * c_row + n * lanes)
-    whole = inner - inner % copies
-    for k in loop(0, whole, copies):
-        for offset, into in enumerate(sums):
-            add_term(into, k + offset)
-    for k in loop(whole, inner) if copies > 1 else ():
-        add_term(sums[0], k)
-    for cell in cells:
-        sums[0][cell].value = pairwise_sum([into[cell].value for into in sums])
-    places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
-    with when(adding):
-        for cell, place in places.items():
-            sums[0][cell].value += load(c, place)
-    for cell, place in places.items():
-        store(c, place, sums[0][cell].value)
-
-
-def pairwise_sum(terms: list[Value]) -> Value:
-    half = len(terms) // 2
-    return pairwise_sum(terms[:half]) + pairwise_sum(terms[half:]) if half else terms[0]
-
-
-@outlined
-def panel_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    a_inner: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    inner: Value,
-    vectors: Value,
-    adding: Value,
-    *start_and_pace: Value,
-) -> None:
-    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides. A prefetcher may end them."""
-    prefetcher = Prefetcher(*start_and_pace) if start_and_pace else None
-    for width in each_case(vectors, range(1, widest_panel() + 1)):
-        for first, count in balanced_cuts(rows, TILE_ROWS):
-            for height in each_case(count, range(1, TILE_ROWS + 1)):
-                result, left = (advanced(c, first * c_row), c_row), (advanced(a, first * a_row), a_row, a_inner)
-                multiply_tile(
-                    *result,
-                    *left,
-                    b,
-                    b_row,
-                    inner,
-                    adding,
-                    height,
-                    width,
-                    SUMS_IN_FLIGHT // (1 + (height == 1)),
-                    prefetcher,
-                )
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Float32 sums of many terms, which are added a part at a time and gathered in float64.
-
-
-def in_parts(
-    terms: Value, sums_of: Callable[[Any, Value], list[Value]], count: int, lanes: int, chains: int = 1
-) -> list[Value]:
-    """The `count` vectors of `sums_of(0, terms)`, which deals the terms out to so many `chains` of additions."""
-    totals = [Variable(staged(0, FLOAT64, lanes)) for _ in range(count)]
-    for start in loop(0, terms, TERMS_IN_PART * chains):
-        parts = sums_of(start, fewer(start + TERMS_IN_PART * chains, terms))
-        for total, part in zip(totals, parts, strict=True):
-            total.value += part.to(FLOAT64)
-    return [total.value.to(part.element) for total, part in zip(totals, parts, strict=True)]
-
-
-@outlined
-def long_panel_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    a_inner: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    inner: Value,
-    vectors: Value,
-    *prefetcher: Value,
-) -> None:
-    """C = A B for one panel of B, as `panel_product` has it."""
-    lanes = register_lanes(c.element.pointee)
-    totals = pointer_to(emitter().alloca(ir.ArrayType(FLOAT64, TILE_ROWS * widest_panel() * lanes)), FLOAT64)
-    for first, height in balanced_cuts(rows, TILE_ROWS):
-        tile = advanced(c, first * c_row)
-        for start, terms in balanced_cuts(inner, TERMS_IN_PART):
-            left, right = advanced(a, first * a_row + start * a_inner), advanced(b, start * b_row)
-            ahead = (
-                (advanced(prefetcher[0], prefetcher[1] * (first // TILE_ROWS * inner + start)), prefetcher[1])
-                if prefetcher
-                else ()
-            )
-            factors = left, a_row, a_inner, right, b_row
-            panel_product(tile, c_row, *factors, height, terms, vectors, staged(0, BOOL), *ahead)
-            for row in loop(0, height):
-                for n in loop(0, vectors):
-                    own, kept = Ramp(row * c_row + n * lanes, lanes), Ramp((row * vectors + n) * lanes, lanes)
-                    total = where(start > 0, load(totals, kept), 0) + load(tile, own).to(FLOAT64)
-                    store(totals, kept, total)
-                    store(tile, own, total)
-
-
-def set_panel(*arguments: Value, prefetcher: tuple[Value, ...] = (), is_long: bool) -> None:
-    """C = A B for one panel of B."""
-    if is_long:
-        long_panel_product(*arguments, *prefetcher)
-    else:
-        panel_product(*arguments, staged(0, BOOL), *prefetcher)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The last columns of a product, where they would leave half or more of a vector empty.
-
-NARROW_ROWS = 4
-
-
-def group_for(columns: Value, lanes: int) -> Value:
-    """1 if the last vector is well filled."""
-    rest = (columns - 1) % lanes + 1
-    return where(rest * 4 <= lanes, 4, where(rest * 2 <= lanes, 2, 1))
-
-
-@outlined
-def pack_narrow(
-    panel: Value, b: Value, b_term: Value, b_column: Value, columns: Value, inner: Value, group: Value
-) -> None:
-    lanes = register_lanes(panel.element.pointee)
-    lane = Ramp(0, lanes).indices()
-    column, within = lane >> (group >> 1), lane & (group - 1)
-    for number in loop(0, parts_of(inner, group)):
-        term = number * group + within
-        entries = load(b, term * b_term + column * b_column, (term < inner) & (column < columns))
-        store(panel, Ramp(number * lanes, lanes), entries)
-
-
-@outlined
-def narrow_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    rows: Value,
-    panel: Value,
-    inner: Value,
-    group: Value,
-    *,
-    is_long: bool,
-) -> None:
-    """One vector of each row of C = A B."""
-    lanes = register_lanes(c.element.pointee)
-    for size in each_case(group, [size for size in (2, 4) if size <= lanes]):
-        for first in loop(0, rows, NARROW_ROWS):
-            # Past the last row, that row is done again.
-            tile = [fewer(first + m, rows - 1) for m in range(NARROW_ROWS)]
-            sums_of = functools.partial(grouped_sums, [advanced(a, row * a_row) for row in tile], panel, size)
-            sums = in_parts(inner, sums_of, NARROW_ROWS, lanes) if is_long else sums_of(0, inner)
-            for row, terms in zip(tile, sums, strict=True):
-                for _ in range(size // 2):
-                    even, odd = ([(2 * lane + side) % lanes for lane in range(lanes)] for side in (0, 1))
-                    terms = shuffle(terms, terms, even) + shuffle(terms, terms, odd)
-                store(c, Ramp(row * c_row, lanes), terms)
-
-
-def grouped_sums(rows: list[Value], panel: Value, group: int, start: Any, stop: Value) -> list[Value]:
-    """Of the terms from `start`, which is a multiple of two groups."""
-    element = panel.element.pointee
-    lanes = register_lanes(element)
-    first, second = ([Variable(staged(0, element, lanes)) for _ in rows] for _ in range(2))
-
-    def add_group(sums: list[Variable], k: Value, is_last: bool = False) -> None:
-        right = load(panel, Ramp(k * (lanes // group), lanes))
-        for row, so_far in zip(rows, sums, strict=True):
-            left = load(row, Ramp(k, group))
-            # What lies past the end of a row may be NaN.
-            left = where(Ramp(k, group).indices() < stop, left, 0) if is_last else left
-            so_far.value += shuffle(left, left, list(range(group)) * (lanes // group)) * right
-
-    whole = stop - stop % (2 * group)
-    for k in loop(start, whole, 2 * group):
-        add_group(first, k)
-        add_group(second, k + group)
-    for k in loop(whole, stop, group):
-        add_group(first, k, is_last=True)
-    return [one.value + other.value for one, other in zip(first, second, strict=True)]
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Products of many vectors with one matrix, B, which is first packed panel by panel.
-
-
-def packed_height(inner: Any, lanes: int) -> Any:
-    """The rows that a packed panel has room for: transposing writes whole squares."""
-    return parts_of(inner, lanes) * lanes
-
-
-@outlined
-def pack_panel(
-    panel: Value,
-    matrix: Value,
-    row: Value,
-    column: Value,
-    width: Value,
-    columns: Value,
-    inner: Value,
-    *,
-    transposing: bool,
-) -> None:
-    """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
-    lanes = register_lanes(panel.element.pointee)
-    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
-    for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
-        if transposing:
-            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
-            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
-        else:
-            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
-        for offset, line in enumerate(lines):
-            store(panel, Ramp((k + offset) * width + n, lanes), line)
-
-
-@outlined
-def pack_panels(
-    packed: Value,
-    matrix: Value,
-    row: Value,
-    columns: Value,
-    inner: Value,
-    part: Value,
-    parts: Value,
-    *,
-    transposing: bool,
-) -> None:
-    lanes = register_lanes(packed.element.pointee)
-    for column, vectors in panels_over(columns, lanes, None, part, parts):
-        panel = advanced(packed, column * packed_height(inner, lanes))
-        pack_panel(panel, matrix, row, column, vectors * lanes, columns, inner, transposing=transposing)
-
-
-@outlined
-def packed_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    rows: Value,
-    packed: Value,
-    columns: Value,
-    inner: Value,
-    back: Value,
-    wanted: Value,
-    pace: Value,
-    part: Value,
-    parts: Value,
-    *,
-    is_long: bool,
-) -> None:
-    """C = A B, where B is read from its end if `back`. Meanwhile the memory at `wanted` is fetched, at this `pace`."""
-    prefetcher = Prefetcher(wanted, pace := where(part == 0, pace, 0))
-    lanes = register_lanes(c.element.pointee)
-    first, step = where(back, inner - 1, 0), where(back, -1, 1)
-    for column, vectors in panels_over(columns, lanes, back, part, parts):
-        panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
-        factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
-        with when(pace == 0):
-            set_panel(advanced(c, column), c_row, *factors, is_long=is_long)
-        with when(pace != 0):
-            set_panel(advanced(c, column), c_row, *factors, prefetcher=(prefetcher.next.value, pace), is_long=is_long)
-            prefetcher.next.value = advanced(prefetcher.next.value, pace * inner * parts_of(rows, TILE_ROWS))
-
-
-@outlined
-def only_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    rows: Value,
-    packed: Value,
-    matrix: Value,
-    row: Value,
-    columns: Value,
-    inner: Value,
-    part: Value,
-    parts: Value,
-    *,
-    transposing: bool,
-    is_long: bool,
-) -> None:
-    """C = A B for a B that is used once. Its panels are packed in turn into one place, which stays in the cache."""
-    lanes = register_lanes(c.element.pointee)
-    place = Variable(staged(-1, INT64))
-    for column, vectors in panels_over(columns, lanes, None, part, parts):
-        place.value = where(place.value < 0, column, place.value)
-        panel, width = advanced(packed, place.value * packed_height(inner, lanes)), vectors * lanes
-        pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing)
-        factors = a, a_row, staged(1, INT64), panel, width
-        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=is_long)
-
-
-@outlined
-def dot_products(
-    c: Value,
-    a: Value,
-    matrix: Value,
-    row: Value,
-    columns: Value,
-    inner: Value,
-    part: Value,
-    parts: Value,
-    *,
-    is_long: bool,
-) -> None:
-    """c = matrix a, for one vector, with no packing."""
-    element = c.element.pointee
-    lanes = register_lanes(element)
-
-    def products(starts: list[Value], first: Any, stop: Value) -> list[Value]:
-        sums = [Variable(staged(0, element, lanes)) for _ in starts]
-        for k in vectors_over(stop - first, lanes):
-            factor = load(a, k + first, k.mask)
-            for start, so_far in zip(starts, sums, strict=True):
-                so_far.value += factor * load(matrix, k + first + start, k.mask)
-        return [pairwise_sum(interleaved([so_far.value for so_far in sums]))]
-
-    for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
-        of_rows = functools.partial(products, [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)])
-        (found,) = in_parts(inner, of_rows, 1, lanes, chains=lanes) if is_long else of_rows(0, inner)
-        store(c, Ramp(vector * lanes, lanes), found)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5937,296 +5405,9 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
+# The register-tiled matrix product.
 
-#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
-WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
-
-
-def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
-    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
-    values = tuple(staged(value, INT64) for value in values)
-    if not kernel.variant.team:
-        return body(*values, staged(0, INT64), staged(1, INT64), **options)
-    # The number of threads, and then the addresses of the others' mailboxes.
-    team = kernel.arrays["call:team"]
-    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
-    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
-
-    def mailbox(part: Value) -> Value:
-        return Value(emitter().inttoptr(load(team, part).llvm, PointerTo(INT64)))
-
-    for part in loop(1, parts):
-        post_task(mailbox(part), task, [*values, part, parts])
-    body(*values, staged(0, INT64), parts, **options)
-    for part in loop(1, parts):
-        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Matrix products in the wide layout.
-
-#: What it costs to copy one weight, in multiply-adds.
-WORK_TO_PACK = 12
-#: A longer tape leaves the caches before it is read.
-CACHED_TAPE_BYTES = 3 * 2**20
-
-
-class Packed:
-    """The matrix of a product `result = matrix @ vector`, laid out for the tiles."""
-
-    def __init__(self, kernel: Any, outputs: Any, inputs: Any, is_long: bool) -> None:
-        self.is_long = is_long
-        self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
-        self.vectors = parts_of(self.outputs, kernel.lanes)
-        numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
-        self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
-        # A single row has no time for a second product, unless that is all that there is.
-        is_split = self.outputs * 4 <= kernel.lanes if kernel.variant.one_row else staged(1, BOOL)
-        self.group = where(is_split, group_for(self.outputs, kernel.lanes), 1)
-        #: The columns in ordinary panels. The others are in a narrow one.
-        self.columns = where(self.group > 1, (self.vectors - 1) * kernel.lanes, self.outputs)
-        self.share = functools.partial(share_matrix, kernel, numbers)
-        self.backward = Variable(staged(0, BOOL))
-        kernel.weights = kernel.weights + numbers
-
-    def pack(self, matrix: Any, transposed: bool = False) -> None:
-        """If one product serves all the rows, that does its own packing."""
-        self.matrix, self.transposing = (matrix.pointer, staged(matrix.strides[0], INT64)), not transposed
-        with when(~self.kernel.has_one_span):
-            wide = self.panels.pointer, *self.matrix, self.columns, self.inputs
-            self.share(WORK_TO_PACK, pack_panels, *wide, transposing=self.transposing)
-            with when(self.group > 1):
-                by_term, by_column = counts(matrix.strides[0], 1)[:: 1 if transposed else -1]
-                source = advanced(matrix.pointer, self.columns * by_column), by_term, by_column
-                pack_narrow(self._narrow_panel(), *source, self.outputs - self.columns, self.inputs, self.group)
-
-    def _narrow_panel(self) -> Value:
-        return advanced(self.panels.pointer, self.columns * packed_height(self.inputs, self.kernel.lanes))
-
-    def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
-        """For all the points of `span`."""
-        c, a = first_row(result, span), first_row(vector, span)
-        c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
-        with when(is_done := self.kernel.has_one_span):
-            self._multiply_once(c, c_row, a, a_row, rows)
-        if self.kernel.variant.one_row and span.is_step and not self.is_long:
-            # The recurrence waits for this product, and a call would take as long as a small one does.
-            is_one_tile = ~is_done & (self.group == 1) & (self.vectors <= widest_panel())
-            for width in each_case(where(is_one_tile, self.vectors, 0), range(1, widest_panel() + 1)):
-                right = self.panels.pointer, width * self.kernel.lanes
-                multiply_tile(c, 0, a, 0, 1, *right, self.inputs, staged(0, BOOL), 1, width)
-            is_done |= is_one_tile
-        with when(~is_done):
-            self.kernel.stop_if_asked()
-            # Every other product starts from the end, which is still in the cache.
-            wide = self.panels.pointer, self.columns, self.inputs, self.backward.value, *self._prefetcher(span)
-            self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide, is_long=self.is_long)
-            self.backward.value = ~self.backward.value
-            with when(self.group > 1):
-                narrow = self._narrow_panel(), self.inputs, self.group
-                narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow, is_long=self.is_long)
-
-    def _prefetcher(self, span: Any) -> tuple[Any, Any]:
-        """The first product of a step fetches the tape of the next step: from where, and at what pace."""
-        start, span.next_tape = span.next_tape, None
-        if start is None:
-            return self.panels.pointer, 0
-        tape, pace = self.kernel.tape, Variable(staged(0, INT64))
-        with when(tape.length * (bit_width(tape.element) // 8) > CACHED_TAPE_BYTES):
-            terms = parts_of(self.vectors, widest_panel()) * self.inputs * parts_of(span.rows, TILE_ROWS)
-            pace.value = fewer(parts_of(span.rows * tape.point_stride, more(terms, 1)), self.kernel.lanes)
-        return start, pace.value
-
-    def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
-        source = *self.matrix, self.outputs, self.inputs
-        if self.kernel.variant.one_row and self.transposing:
-            self.share(1, dot_products, c, a, *source, is_long=self.is_long)
-        else:
-            factors = a, a_row, rows, self.panels.pointer, *source
-            options = {"transposing": self.transposing, "is_long": self.is_long}
-            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, **options)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Sums over many points in the wide layout: the gradients of shared matrices, of biases and of embeddings.
-
-#: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
-OUTER_CHUNK = 128
-#: A float32 sum of outer products moves to float64 after this many blocks.
-BLOCKS_BETWEEN_SPILLS = 128
-#: What it costs to transpose one entry, in halves of a multiply-add of vectors.
-COST_TO_TRANSPOSE = 2
-
-
-@outlined
-def outer_products(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    columns: Value,
-    count: Value,
-    adding: Value,
-    part: Value,
-    parts: Value,
-) -> None:
-    """Some rows of C = Aᵀ B, or C += Aᵀ B: the sum of `count` outer products. B and C are used in whole vectors."""
-    lanes, one = register_lanes(c.element.pointee), staged(1, INT64)
-    first, stop = (fewer(tiles * TILE_ROWS, rows) for tiles in share_of(parts_of(rows, TILE_ROWS), part, parts))
-    for start, chunk in balanced_cuts(count, OUTER_CHUNK):
-        left, is_added = advanced(a, start * a_row + first), adding | (start > 0)
-        for column, vectors in panels_over(columns, lanes):
-            factors = left, one, a_row, advanced(b, start * b_row + column), b_row
-            panel_product(advanced(c, first * c_row + column), c_row, *factors, stop - first, chunk, vectors, is_added)
-
-
-@outlined
-def copy_matrix(
-    result: Value,
-    c: Value,
-    c_row: Value,
-    rows: Value,
-    columns: Value,
-    is_flipped: Value,
-    is_set: Value,
-    part: Value,
-    parts: Value,
-) -> None:
-    """Some rows of C, or zeros if it is not set, into a dense `result` or into its transpose."""
-    lanes = register_lanes(c.element.pointee)
-    first, stop = (fewer(squares * lanes, rows) for squares in share_of(parts_of(rows, lanes), part, parts))
-    with when(~is_flipped):
-        for row in loop(first, stop):
-            for run in vectors_over(columns, lanes):
-                store(result, run + row * columns, where(is_set, load(c, run + row * c_row), 0), run.mask)
-    with when(is_flipped):
-        for row in loop(first, stop, lanes):
-            for column in loop(0, columns, lanes):
-                square = [load(c, Ramp(fewer(row + k, rows - 1) * c_row + column, lanes)) for k in range(lanes)]
-                for k, line in enumerate(interleaved(square)):
-                    mask = lanes_below(rows - row, lanes) & (column + k < columns)
-                    store(result, Ramp((column + k) * rows + row, lanes), where(is_set, line, 0), mask)
-
-
-def cost_of_row(columns: Value, lanes: int) -> Value:
-    """Of one term, in halves of a multiply-add. A tile that is one vector wide waits for its loads."""
-    return more(2 * parts_of(columns, lanes), 3)
-
-
-class OuterAccumulator:
-    """The sum of `outer(left, right)` over points, for each row or for the whole call.
-
-    It is kept transposed if that fills the vectors much better.
-    """
-
-    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
-        self.kernel, self.lifetime = kernel, lifetime
-        rows, columns = counts(rows, columns)
-        saved = rows * cost_of_row(columns, kernel.lanes) - columns * cost_of_row(rows, kernel.lanes)
-        points = kernel.steps + (kernel.steps == 0).to(INT64)
-        self.is_flipped = (
-            saved * points * (kernel.count if lifetime == SHARED else 1) > COST_TO_TRANSPOSE * rows * columns
-        )
-        self.shape = (where(self.is_flipped, columns, rows), where(self.is_flipped, rows, columns))
-        self.short = kernel.reserve(lifetime, self.shape, kernel.real_type)
-        self.long = kernel.reserve(lifetime, self.shape, FLOAT64) if kernel.real_type == FLOAT32 else None
-        self.added, self.spills = Variable(staged(0, INT64)), Variable(staged(0, INT64))
-        self.share = functools.partial(share_matrix, kernel, rows * columns)
-        kernel.weights = kernel.weights + rows * columns
-
-    def clear(self) -> None:
-        self.added.value = self.spills.value = 0
-        if self.lifetime == ROW:
-            self._zero()
-
-    def _zero(self) -> None:
-        for run in self.short.runs(self.kernel.lanes):
-            store(self.short.pointer, run, 0)
-
-    def add(self, span: Any, left: Buffer, right: Buffer) -> None:
-        if self.kernel.replaying:
-            return
-        sides = [(first_row(side, span), staged(side.point_stride, INT64)) for side in (left, right)]
-        (a, a_row), (b, b_row) = (
-            [where(self.is_flipped, y, x) for x, y in zip(*pair, strict=True)] for pair in (sides, sides[::-1])
-        )
-        c, c_row = self.short.pointer, self.short.strides[0]
-        if self.lifetime == SHARED:
-            # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
-            sizes = *self.shape, span.count
-            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
-        else:
-            for row in loop(0, span.rows):
-                own = advanced(c, row * self.short.point_stride), c_row
-                factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
-                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
-        # Between checkpoints a block grows with the series, and then counts as several.
-        self.added.value += parts_of(span.count, OUTER_CHUNK) if self.kernel.variant.checkpointed else 1
-        if self.long is not None:
-            with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
-                self._spill(self.long)
-
-    def _spill(self, long: Buffer) -> None:
-        for run in self.short.runs(self.kernel.lanes):
-            earlier = where(self.spills.value > 0, load(long.pointer, run), 0)
-            store(long.pointer, run, earlier + load(self.short.pointer, run).to(FLOAT64))
-            store(self.short.pointer, run, 0)
-        self.added.value, self.spills.value = 0, self.spills.value + 1
-
-    def close(self) -> None:
-        """Bring the whole sum into the short buffer."""
-        if self.long is not None:
-            with when(self.spills.value > 0):
-                for run in self.short.runs(self.kernel.lanes):
-                    total = load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64)
-                    store(self.short.pointer, run, total)
-                self.spills.value, self.added.value = 0, 1
-
-    def copy_to(self, result: Any) -> None:
-        options = self.is_flipped, self.added.value > 0
-        self.share(
-            WORK_TO_PACK, copy_matrix, result.pointer, self.short.pointer, self.short.strides[0], *self.shape, *options
-        )
-
-    def __getitem__(self, key: Any) -> Value:
-        point, (row, column) = point_and_entry(key)
-        lanes = max(getattr(index, "lanes", 1) for index in (row, column))
-        entry = Variable(staged(0, self.kernel.real_type, lanes))
-        with when(self.is_flipped):
-            entry.value = self.short[point, column, row]
-        with when(~self.is_flipped):
-            entry.value = self.short[point, row, column]
-        return where(self.added.value > 0, entry.value, 0)
-
-
-class TableAccumulator(Accumulator):
-    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
-
-    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
-        super().__init__(kernel, lifetime, (rows, columns), "sum")
-        self.is_touched = kernel.reserve(lifetime, (rows,), INT32)
-
-    def clear(self) -> None:
-        for run in self.is_touched.runs(self.kernel.lanes):
-            store(self.is_touched.pointer, run, 0)
-
-    def add(self, number: Any, point: Point, *entry: Any) -> None:
-        with when(self.is_touched[point, entry[0]] == 0):
-            self.is_touched[point, entry[0]] = 1
-            for run in self.kernel.along(self.long.shape[1]):
-                self.long[point, entry[0], run] = 0
-        super().add(number, point, *entry)
-
-    def __getitem__(self, key: Any) -> Value:
-        point, (row, column) = point_and_entry(key)
-        is_touched = self.is_touched[point, row] != 0
-        # Reading row 0 in place of the others spares their memory.
-        row = where(is_touched, row, 0) if isinstance(row, Value) else row
-        return where(is_touched, super().__getitem__((point, row, column)), 0)
+TILE_ROWS = 6
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -6274,7 +5455,7 @@ class Kernel:
         """The caller's array for an input or a result, which has one value for the call, each row or each step."""
         if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
+        by_sample = self.array_setting(key, 1)
         by_step = 0 if per == PER_ROW else math.prod(shape)
         argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
@@ -6293,23 +5474,20 @@ class Kernel:
         self.buffers.append(buffer := Buffer(lifetime, shape, element, joined))
         return buffer
 
-    def buffer(self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "") -> Buffer:
-        return self.reserve(lifetime, shape, FLOAT64 if self.is_long(terms) else self.real_type, joined)
+    def buffer(
+        self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "", integer: bool = False
+    ) -> Buffer:
+        element = INT64 if integer else FLOAT64 if self.is_long(terms) else self.real_type
+        return self.reserve(lifetime, shape, element, joined)
 
-    def noise(self, lifetime: str, *shape: Any) -> Buffer:
-        """A buffer for a draw made once, with no more padding than whole counters leave."""
-        buffer = self.buffer(lifetime, *shape)
-        buffer.dense_to = self.draws_per_counter
-        return buffer
-
-    def state(self, *shape: Any) -> Buffer:
-        state = self.buffer(ROW, *shape)
+    def state(self, *shape: Any, integer: bool = False) -> Buffer:
+        state = self.buffer(ROW, *shape, integer=integer)
         if self.variant.checkpointed:
-            self.checkpoints[state] = Buffer(SHARED, (), self.real_type)
+            self.checkpoints[state] = Buffer(SHARED, (), state.element)
         return state
 
-    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", many_at_once: bool = False) -> Accumulator:
-        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, many_at_once))
+    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", sparse: bool = False) -> Accumulator:
+        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, sparse))
         return accumulator
 
     def allocate(self) -> Point:
@@ -6361,8 +5539,9 @@ class Kernel:
         """Whether a sum has too many terms for float32, given the formula for their number."""
         return terms in self.variant.long_sums
 
-    def running(self, point: Point, fold: str, terms: str = "") -> Running:
-        return Running(fold, self.real_type, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
+    def running(self, point: Point, fold: str, terms: str = "", integer: bool = False) -> Running:
+        element = INT64 if integer else self.real_type
+        return Running(fold, element, point.lanes if self.lanes_are_points else self.lanes, self.is_long(terms))
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""
@@ -6413,10 +5592,9 @@ class Kernel:
     def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
         """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
         example, sample = position, as_index(0)
-        if self.variant.sampled:
-            samples, first_sample = self.window[:2]
-            example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
-            sample = sample + first_sample
+        samples, first_sample = self.window[:2]
+        example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
+        sample = sample + first_sample
         if not self.variant.ragged:
             return example, sample, self.steps
         example = load(self.arrays["call:order"], example, mask)
@@ -6569,53 +5747,19 @@ class LaneKernel(Kernel):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# The layout for the Hessian of a small model with few rows: each lane makes the whole call in its own direction.
-
-
-class ByDirection(Argument):
-    """An array for the whole call whose last axis is the lanes."""
-
-    def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
-        return Ramp(super().offset(point, entry) * self.kernel.lanes, self.kernel.lanes)
-
-
-class DirectionKernel(LaneKernel):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.lanes = self.row_lanes = BYTES_OF_DIRECTIONS * 8 // bit_width(self.real_type)
-        self.call = Point(dict.fromkeys((SHARED, POINT, ROW), Ramp(0, self.lanes)), lanes=self.lanes)
-
-    def argument(self, key: str, per: str, *shape: Any) -> Argument:
-        if key.startswith("direction:"):
-            return ByDirection(self, self.arrays[key], shape, (0, 0, 0))
-        return super().argument(key, per, *shape)
-
-    def summand(self, key: str, *shape: Any) -> Argument:
-        start = advanced(self.arrays["call:sums"], self.array_setting(key, 0) * self.lanes)
-        return ByDirection(self, start, shape, (0, 0, 0))
-
-    def pitch(self, buffer: Buffer) -> int:
-        return self.lanes if buffer.lifetime == SHARED else super().pitch(buffer)
-
-    def origin_at(self, start: Any) -> Point:
-        example, sample, steps = self.locate(self.first + start)
-        return self.call._replace(example=example, sample=sample, steps=steps)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Brings a block of a caller's series into a kernel's buffer, and takes one back.
 
 #: In vectors.
 PREFETCH_DISTANCE = 4
 
 
-def entries_of(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+def entries_of(kernel: Any, shape: tuple[Any, ...], is_along: bool = True) -> Iterator[tuple[Any, ...]]:
     """A loop over all the indices of a shape, with the last axis along the vector if the layout has it so."""
     if not shape:
         yield ()
     else:
-        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape), 3) - 1](shape[0]):
-            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:]))
+        for head in (kernel.along, kernel.each, kernel.rolled)[min(len(shape) - is_along, 2)](shape[0]):
+            yield from ((head, *rest) for rest in entries_of(kernel, shape[1:], is_along))
 
 
 def squares_of(
@@ -6724,8 +5868,8 @@ def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch:
 POINTS_IN_BLOCK = 96
 #: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
 ROWS_WITH_OWN_SUMS = 4
-#: Along a longer axis, going from point to point would skip through memory.
-MOST_VECTORS_OUTSIDE = 2
+#: The matrices of the points in a block should stay in a core's cache, and those of the rows in a step near it.
+BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
 
 
 class WideSpan:
@@ -6749,9 +5893,6 @@ class WideSpan:
         slots = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}
         return Point(slots, example, sample, self.step + step, steps, self.tape, ahead=self.ahead)
 
-    def first_point(self) -> Point:
-        return self.point_at(0, 0)
-
     def rows_and_first_step(self) -> Iterator[tuple[Value, Any]]:
         return ((row, self.step) for row in loop(0, self.rows))
 
@@ -6764,22 +5905,6 @@ class WideSpan:
         # A multiplication that divides exactly, for numbers as small as these.
         step = number * parts_of(1 << 32, self.rows) >> 32
         return self.point_at(step, number - step * self.rows, number)
-
-    def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
-        """A loop over the points and along an axis. If the axis is short, the points run inside."""
-        lanes = self.kernel.lanes
-        if isinstance(self.count, int):
-            yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
-            return
-        vectors = staged(parts_of(length, lanes), INT64)
-        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE)
-        across, along = is_short.to(INT64), (~is_short).to(INT64)
-        for outer in loop(0, where(is_short, vectors, self.count)):
-            for inner in loop(0, where(is_short, self.count, vectors)):
-                start = (outer * across + inner * along) * lanes
-                is_whole = isinstance(length, int) and length % lanes == 0
-                mask = None if is_whole else lanes_below(length - start, lanes)
-                yield self._point(outer * along + inner * across), Ramp(start, lanes, mask)
 
     def each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
@@ -6809,7 +5934,10 @@ class WideKernel(Kernel):
         super().__init__(*arguments)
         self.lanes = self.row_lanes = register_lanes(self.real_type)
         self.weights: Any = 0
-        self.matrices: list[Packed] = []
+        #: A product inside a scan needs the rows of a tile, however large their own matrices are.
+        self.fewest_rows = 1
+        self.matrices: list[Any] = []
+        self.outer_sums: list[Any] = []
         #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
         self.tape: Buffer | None = None
         self.starts_on_tape: dict[Buffer, Any] = {}
@@ -6818,30 +5946,22 @@ class WideKernel(Kernel):
         """A loop over an axis, a vector of entries at a time."""
         return vectors_over(count, self.lanes)
 
-    def packed(self, outputs: Any, inputs: Any, terms: str = "") -> Packed:
-        self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
-        return matrix
-
     def before_block(self) -> None:
         # A replay must add up each product in the order in which the first run did.
         for matrix in self.matrices:
             matrix.backward.value = 0
-
-    def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
-        self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
-        return accumulator
-
-    def table_accumulator(self, lifetime: str, rows: Any, columns: Any) -> Accumulator:
-        self.accumulators.append(accumulator := TableAccumulator(self, lifetime, rows, columns))
-        return accumulator
 
     def plan_blocks(self) -> None:
         is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
         points = POINTS_IN_BLOCK
-        if any(isinstance(accumulator, OuterAccumulator) for accumulator in self.accumulators_for(ROW)):
+        if any(accumulator.lifetime == ROW for accumulator in self.outer_sums):
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
+        if any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
+            in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE)
+            in_rows = where(self.steps == 0, self._fitting(BYTES_OF_BLOCK, ROW), self._fitting(BYTES_OF_STEP, ROW))
+            most, points = fewer(most, more(fewer(in_rows, in_block), self.fewest_rows)), fewer(points, in_block)
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         steps = more(points // self.rows, 1)
@@ -6851,13 +5971,20 @@ class WideKernel(Kernel):
         # A row that ends inside a block cuts it in two.
         self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
         self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
-        columns = ("rows", "steps", "step", "tape") * self.variant.ragged
+        columns = ("rows", "steps", "step", "tape") if self.variant.ragged else ()
         self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
         self._join_tapes()
 
+    def _fitting(self, budget: int, *lifetimes: str) -> Value:
+        """The points whose matrices of these lifetimes fit a budget. Weights that must be fetched for them raise it."""
+        matrices = [buffer for buffer in self.buffers if buffer.lifetime in lifetimes and len(buffer.shape) > 1]
+        numbers = sum(math.prod(buffer.shape[:-1]) * self._pitch(buffer) for buffer in matrices)
+        room = more(budget * 8 // bit_width(self.real_type), self.weights * budget // BYTES_OF_BLOCK)
+        return more(staged(room, INT64) // more(numbers, 1), 1)
+
     def _join_tapes(self) -> None:
         end: Any = 0
-        for buffer in [buffer for buffer in self.buffers if buffer.lifetime == TAPE and buffer.shape]:
+        for buffer in [own for own in self.buffers if own.lifetime == TAPE and own.shape and own.element != INT64]:
             self.buffers.remove(buffer)
             self.lay_out(buffer)
             self.starts_on_tape[buffer], end = end, end + buffer.point_stride
@@ -6871,7 +5998,8 @@ class WideKernel(Kernel):
             buffer.point_stride = buffer.block_stride = self.tape.point_stride
         return call
 
-    def lay_out(self, buffer: Buffer) -> None:
+    def _pitch(self, buffer: Buffer) -> Any:
+        """The room for its last axis."""
         size: Any = 1
         if buffer.dense_to:
             size = parts_of((1, *buffer.shape)[-1], buffer.dense_to) * buffer.dense_to
@@ -6881,7 +6009,10 @@ class WideKernel(Kernel):
             is_aligned = vectors % 8 == 0
             vectors = vectors + (is_aligned.to(INT64) if isinstance(is_aligned, Value) else is_aligned)
             size = vectors * self.lanes
-        outer = buffer.shape[:-1]
+        return size
+
+    def lay_out(self, buffer: Buffer) -> None:
+        size, outer = self._pitch(buffer), buffer.shape[:-1]
         buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
         points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
@@ -6929,8 +6060,8 @@ class WideKernel(Kernel):
         self._close(ROW)
 
     def _close(self, lifetime: str) -> None:
-        for accumulator in self.accumulators_for(lifetime):
-            if isinstance(accumulator, OuterAccumulator):
+        for accumulator in self.outer_sums:
+            if accumulator.lifetime == lifetime:
                 accumulator.close()
 
 
@@ -6955,7 +6086,7 @@ class Launch:
         entry_point, across, self.is_sampled = plan.entry_point, plan.across, plan.is_sampled
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
-        self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
+        self.team = 1
         self.processors = allowed_processors()
         self.variant = Variant(
             across,
@@ -6967,7 +6098,11 @@ class Launch:
             team=self.team > 1,
             long_sums=long_sums_of(plan),
         )
-        self.inputs = [*entry_point.inputs, *("call:order", "lengths") * ragged, *["call:window"] * self.is_sampled]
+        self.inputs = [
+            *entry_point.inputs,
+            *(("call:order", "lengths") if ragged else ()),
+            *(["call:window"] if self.is_sampled else []),
+        ]
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
         for key in self.keys:
@@ -6996,9 +6131,7 @@ class Launch:
         one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
         variant = self.variant._replace(one_row=one_row)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        tape = kernel(probe, -1, count)
-        is_cheap = variant.across != ACROSS_ENTRIES or self.row_work * min(count, CACHED_ROWS) < WORK_FOR_A_BYTE * tape
-        if tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES:
+        if self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -7009,6 +6142,11 @@ class Launch:
             self.plan.result_bytes + needed * threads + private * (threads - 1 + (self.plan.threads > self.processors))
         )
         return self.choices.setdefault(count, (kernel, needed))
+
+    def _is_worth_recomputing(self, tape: int, rows: int) -> bool:
+        work = self.row_work * min(rows, CACHED_ROWS)
+        is_cheap = self.variant.across != ACROSS_ENTRIES or work < WORK_FOR_A_BYTE * tape
+        return tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES
 
     def shares_of(self, count: int) -> list[tuple[int, int]]:
         """Each thread's first row and number of rows."""
@@ -7139,14 +6277,6 @@ class Threads:
         elif needed <= 2 * MOST_WORKSPACE_BYTES:
             pool.leave(pool.workspaces, workspace)
 
-    def run_in_team(self, launch: Launch, flat: list[np.ndarray], count: int) -> None:
-        if count not in launch.choices:
-            # The team spins while it waits, so compiling comes first.
-            launch.choose(flat, count)
-        team = [self._free_worker() for _ in range(min(launch.team, launch.processors) - 1)]
-        flat[launch.team_place] = np.array([1 + len(team), *(worker.address for worker in team)])
-        self.run_shares(launch, flat, [(0, count)], team)
-
     def run_shares(
         self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], team: Sequence[Worker] = ()
     ) -> None:
@@ -7227,30 +6357,29 @@ class Threads:
 #: A flag that is never raised, or a team with nobody in it.
 NEVER = np.zeros(1, np.int64)
 INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
-LAYOUTS: dict[str, type[Kernel]] = {ACROSS_ENTRIES: WideKernel, ACROSS_DIRECTIONS: DirectionKernel}
 
 
 class NumbaEngine:
-    def __init__(self, model: Description) -> None:
-        self.model = model
+    """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
+
+    def __init__(self, model: Description, **layouts: type[Kernel]) -> None:
+        self.model, self.layouts = model, layouts
         self.kernels: dict[tuple[Any, Variant], Callable[..., int]] = {}
         self.threads, self.nothing = Threads(model), np.zeros(0, model.dtype)
 
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
-        model, is_wide = self.model, variant.across == ACROSS_ENTRIES
-        equations = plan.entry_point.kernels["wide" if is_wide else "lanes"]
+        model, text = self.model, "wide" if variant.across == ACROSS_ENTRIES else "lanes"
+        equations = plan.entry_point.kernels[text]
+        layout = self.layouts["directions" if variant.across == ACROSS_DIRECTIONS else text]
 
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
-            equations(
-                LAYOUTS.get(variant.across, LaneKernel)(
-                    variant, len(model.sizes), [*keys, *plan.entry_point.sums], arrays, available, first, count
-                )
-            )
+            with_sums = [*keys, *plan.entry_point.sums]
+            equations(layout(variant, len(model.sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
-            dtypes = ["int64" if key in INTEGER_KEYS or model.field_of(key).index else model.dtype for key in keys]
+            dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
             self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
@@ -7260,7 +6389,7 @@ class NumbaEngine:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
         ragged = order is not None
         launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
-        samples = arrays["call:window"].item(0) if launch.is_sampled else 1
+        samples = arrays["call:window"].item(0)
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)
         if order is not None:
@@ -7272,9 +6401,7 @@ class NumbaEngine:
             flat.append(results[key].ravel() if key in results else self.nothing)
         sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings
-        if launch.team > 1:
-            self.threads.run_in_team(launch, flat, count)
-        elif len(shares) == 1 and count <= launch.most_rows_at_once:
+        if len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
         else:
             self.threads.run_shares(launch, flat, shares)
@@ -7401,6 +6528,9 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="2d7388f7286eff75",
+    fingerprint="0ea02ae5bf166f97",
 )
-INTERFACE = SampledInterface(DESCRIPTION, NumbaEngine(DESCRIPTION))
+INTERFACE = SampledInterface(
+    DESCRIPTION,
+    NumbaEngine(DESCRIPTION, wide=WideKernel, lanes=LaneKernel),
+)
