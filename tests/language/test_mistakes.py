@@ -54,6 +54,7 @@ MISTAKES = {
     "builtin_max": Mistake("loss = max(a, 0)", "loss", "`max`", "sg.Max"),
     "builtin_sum_of_unknown_length": Mistake("loss = sum(v)", "loss", "loop", "sg.sum"),
     "math_exp": Mistake("loss = math.exp(a)", "loss", "`math`", "sg.exp"),
+    "list_at_an_index": Mistake("loss = a * [1, 2, 3][k]", "loss", "Python int", "sg.concat(table)[i]"),
     "numpy_sum": Mistake("loss = np.sum(v)", "loss", "numpy", "sg.sum"),
     "range_of_a_size": Mistake("loss = len(range(N))", "loss", "size N", "int"),
     "remainder": Mistake("loss = a % 2", "loss", "`%`", "sg.floor"),
