@@ -10,11 +10,13 @@ from collections.abc import Iterator
 import sympy
 
 from ...ir import INPUT, Node, Smoothness, constant, constant_value, reachable, topological_order
-from ...ir.operations import elementwise
+from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import INEQUALITIES, add, divide, maximum, minimum, multiply, relu, subtract
+from ...ir.operations.softmax import logsumexp, max_of
 from ..stable import line_of
 from .dependences import Landscape, nodes_of
 from .spreads import Spreads
+from .zeros import NARROW
 
 #: A ramp is no step to speak of unless the model's constants make it this high.
 _LOWEST = 0.01
@@ -27,8 +29,8 @@ Terms = dict[Node, sympy.Expr]
 def ramps(landscape: Landscape, nodes: list[Node], spreads: Spreads) -> Iterator[tuple[Node, Node]]:
     """One break of each, and a value that goes from -2 to 2 along it, as a sigmoid's operand does along its own."""
     breaks: dict[frozenset[tuple[Node, sympy.Expr]], list[tuple[Node, Terms, Terms]]] = defaultdict(list)
-    for node in nodes:
-        terms = _terms(gap, spreads) if (gap := _gap(node)) else {}
+    for node, gap in ((x, own) for x in nodes for own in _gaps(x)):
+        terms = _terms(gap, spreads)
         if moving := {x: weight for x, weight in terms.items() if spreads.varies(x)}:
             lead = next(iter(moving.values()))
             fixed = {x: weight / lead for x, weight in terms.items() if x not in moving}
@@ -41,10 +43,11 @@ def ramps(landscape: Landscape, nodes: list[Node], spreads: Spreads) -> Iterator
                 continue
             width = _sum({x: first.get(x, 0) - second.get(x, 0) for x in first | second})
             after, (size, has_width) = nodes_of(landscape.reached([node])), spreads.of(_sum(moving))
+            height = max(spreads.of(user).size for user in after) * spreads.of(width).size
             if (number := constant_value(width)) is None:
                 is_step = any(user.op is divide and _leaves(user.operands[1]) == _leaves(width) for user in after)
+                is_step |= spreads.of(width).size < NARROW * size and height > _LOWEST * size
             else:
-                height = max(spreads.of(user).size for user in after) * spreads.of(width).size
                 is_step = number != 0 and (has_width or height > _LOWEST * size)
             if is_step:
                 yield node, subtract(divide(multiply(4, _sum(moving | first)), width), 2)
@@ -64,9 +67,27 @@ def _leaves(root: Node) -> set[Node]:
     return {node for node in topological_order([root]) if node.op is INPUT}
 
 
-def _gap(node: Node) -> Node | None:
-    """What is 0 where `node` may bend, sharply or not."""
-    return elementwise.gap_of(node) if node.op.smoothness is not Smoothness.JUMP or node.op in INEQUALITIES else None
+def _gaps(node: Node) -> Iterator[Node]:
+    """Each is 0 where `node` may bend, sharply or not."""
+    if (node.op.smoothness is not Smoothness.JUMP or node.op in INEQUALITIES) and (gap := elementwise.gap_of(node)):
+        yield gap
+    yield from itertools.starmap(subtract, itertools.islice(itertools.combinations(_rivals(node), 2), _MOST_TERMS))
+
+
+def _rivals(node: Node) -> list[Node]:
+    """What it is the largest of, if it reduces parts that are joined as in `sg.max([a, b])`, or does that softly."""
+    if node.op not in (max_of, logsumexp):
+        return []
+    offset, slope, joined = line_of(node.operands[0])
+    if joined.op is not arrays.concat or joined.attributes[0] not in node.attributes[0]:
+        return []
+    rivals = []
+    for part in joined.operands:
+        inner = part.operands[0] if arrays.is_reshape(part) or arrays.is_broadcast(part) else part
+        is_single = all(part.shape[axis] == 1 for axis in node.attributes[0]) and inner.shape in ((), node.shape)
+        rival = add(multiply(slope, inner if is_single else part), offset)
+        rivals.append(rival if is_single else node.op.build([rival], node.attributes))
+    return rivals
 
 
 def _terms(gap: Node, spreads: Spreads) -> Terms:
@@ -77,7 +98,8 @@ def _terms(gap: Node, spreads: Spreads) -> Terms:
         offset, slope, inner = line_of(node)
         terms[_ONE] += weight * offset
         number, weight = constant_value(inner), weight * slope
-        limited = [x for x in inner.operands if spreads.varies(x)] if inner.op in (maximum, minimum, relu) else []
+        rivals = inner.operands if inner.op in (maximum, minimum, relu) else _rivals(inner)
+        limited = [x for x in rivals if spreads.varies(x)]
         if number is not None and number.is_Rational:
             terms[_ONE] += weight * number
         elif inner.op in (add, subtract) and len(pending) < _MOST_TERMS:

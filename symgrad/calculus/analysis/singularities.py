@@ -33,7 +33,7 @@ from .zeros import NARROW, WIDE, Zero, Zeros
 JUMP, KINK = Smoothness.JUMP, Smoothness.KINK
 #: A turn of this share of the spread is resolved by many samples and missed by few, so it is watched.
 _FIRM = 2.0**-7
-_WITHOUT_POLES = (*elementwise.SUMS, *PRODUCTS, NORMAL, expm)
+_WITHOUT_POLES = (*elementwise.SUMS, *PRODUCTS, NORMAL)
 
 
 class SingularPlace(NamedTuple):
@@ -159,6 +159,11 @@ class Singularities:
             yield from self._of_exponentials(node, exponents)  # type: ignore[arg-type]
         elif op is NORMAL and node.attributes[1] in ("var", "cov"):
             yield from self._singular_places(law_of(node).root()) if self.varies(operands[1]) else ()  # type: ignore[attr-defined]
+        elif op is expm:
+            # Its trace is the sum of the rates at which it grows or decays.
+            yield from (
+                [SingularPlace(arrays.sum_of(diag(operands[0])), None)] if self._may_be_steep(operands[0]) else ()
+            )
         elif op in (solve, inv):
             is_needed = not any(user.op in (logdet, cholesky) for user, _ in self.landscape.users_of(operands[0]))
             if self.varies(operands[0]):

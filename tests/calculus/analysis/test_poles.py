@@ -43,6 +43,10 @@ STEPS = {
     "a share by logarithms": (lambda x: sg.exp(sg.log_softmax(narrow_components(x))[0]), 0, 1),
     "a share of a sum": (lambda x: (sg.exp(u := narrow_components(x)) / sg.sum(sg.exp(u)))[0], 0, 1),
     "a steep clip": (lambda x: clip(1e9 * x, 0, 1), 0, 1),
+    "a steep clip along an axis": (lambda x: sg.min([sg.max([1e9 * x, 0]), 1]), 0, 1),
+    "a clip of the largest": (lambda x: sg.Min(sg.max(sg.concat(1e9 * x * np.ones(2), 0)), 1), 0, 1),
+    "a spread of soft maxima": (lambda x: sg.logsumexp([1e9 * x, 1]) - sg.logsumexp([1e9 * x, 0]), 1, 0),
+    "a steep chain": (lambda x: sg.expm(1e9 * sg.relu(x) * np.array([[-1, 1], [1, -1]]))[0, 0], 1, 0.5),
     "a narrow clip": (lambda x: clip(x, 0, 1e-9) / 1e-9, 0, 1),
     "a call spread": (lambda x: (sg.relu(x + 1e-6) - sg.relu(x)) / 1e-6, 0, 1),
     "a smooth call spread": (lambda x: sg.softplus(1e9 * x + 1) - sg.softplus(1e9 * x), 0, 1),
@@ -73,6 +77,7 @@ TAME = {
     "a norm": lambda x: sg.sqrt(x * x + 1e-12),
     "a narrow kernel": lambda x: sg.exp(-x * x / 2e-4),
     "a large notional": lambda x: 1e6 * sg.relu(x),
+    "a wide clip along an axis": lambda x: sg.min([sg.max([x, 0]), 1]),
     "a firm sigmoid": lambda x: sg.sigmoid(100 * x),
     "two guards": lambda x: sg.relu(x) + 1 / (1 + sg.Max(x, 1e-8)),
     "a gamma function": lambda x: sg.loggamma(sg.exp(x)),
@@ -186,6 +191,16 @@ def test_a_width_from_an_input_is_judged_in_each_call(f):
     assert_agrees(module.gradient({"mu": 0.3}, w=0.05, **RUN), {"mu": want})
     with pytest.raises(ValueError, match="pass over a pole or a sharp turn"):
         module.gradient({"mu": 0.3}, w=1e-9, **RUN)
+
+
+def test_a_steep_clip_between_inputs_has_the_slope_of_a_step():
+    class Clipped(sg.Model):
+        mu, low, high = sg.param(), sg.data(), sg.data()
+        x = sg.normal(mu, std=1)
+        loss = sg.clip(1e8 * x, low, high)
+
+    module = compiled(Clipped)
+    assert_agrees(module.gradient({"mu": 0}, low=-2, high=1, **RUN), {"mu": 3 * norm.pdf(0)})
 
 
 def test_parameters_alone_may_make_a_step():
