@@ -268,3 +268,13 @@ def test_an_example_with_no_steps_is_checked_only_for_what_it_returns():
     assert module.forward(params, i=[2, 3], lengths=[1, 0]).loss == 3
     with pytest.raises(ValueError, match="the state k"):
         module.forward(params, i=[2, 0], lengths=[1, 0])
+
+
+def test_the_search_for_a_branch_keeps_the_clock_whole():
+    """A clock of 41.6 would round to a place past the end, and this index has no guard."""
+
+    class Late(sg.Model):
+        season = sg.param(2)
+        loss = season[sg.time % 2] * sg.where((sg.time > 40) & (sg.time < 42), 2, 1) + sg.where(sg.time > 77, 1, 0)
+
+    assert built(Late, "numpy").forward({"season": [1, 10]}, steps=2, state={"time": 40}).loss == 21
