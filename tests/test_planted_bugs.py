@@ -95,7 +95,7 @@ REWRITES = {
         laws.Factor,
         "deviation",
         "self.root(), self.noise",
-        "self.noise, self.root()",
+        "transposed(self.root()), self.noise",
     ),
     "kl lacks the mean": (DRAW.format("cov=C", "sg.kl(z)"), laws.Law, "divergence", "squared(self.mean)", "0"),
     "kl is doubled": (

@@ -45,6 +45,7 @@ WITHOUT_NUMPY = {
     "exp_odds": lambda x: np.exp(x) / (1 - np.exp(x)),
     "log1mexp": lambda x: np.log(-np.expm1(x)),
     "log_softplus": lambda x: np.log(np.logaddexp(0, x)),
+    "norm_term": np.square,
     "stop_gradient": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
     "heaviside": lambda x: np.heaviside(x, 0.5),
@@ -64,6 +65,9 @@ def test_elementwise_operations_agree_with_numpy_at_the_edges(op):
         grids = [[0.0, 1.0]] + (grids[1:] if op is elementwise.where else [[0.0, 1.0]] * (len(grids) - 1))
     if op.name in ("logbeta", "digamma_step", "trigamma_step"):
         grids = [[-2.4, -0.3, 0.7, 1.0, 2.5]] * 2
+    if op.name in ("floor_divide", "remainder"):
+        # These take only integers, and a guard keeps the divisor from 0.
+        grids = [[-7.0, -6.0, -1.0, 0.0, 2.0, 7.0], [-3.0, -1.0, 1.0, 2.0, 9.0]]
     operands = np.meshgrid(*grids)
     with precise.precision(100):
         got = precise.function(op)(*map(precise.numbers, operands))
