@@ -29,37 +29,12 @@ from .axes import reshaped, squeezed, swapped, transposed
 from .columns import is_column, is_row, like_a_column, turned
 from .indexing import indexed
 from .pending import OfAModel, Pending, variables_in, waits
+from .refusals import no_caret, no_diff, no_number, no_truth, no_variable, refusal
+from .tables import numbers_in
 from .unrolling import count_in_body, not_written_out
 
 #: Every class of value and of stand-in. A set of types is the quickest test that SymPy's constructors can make.
 MODEL_TYPES: set[type] = set()
-
-
-def _refusal(rule: str, fix: str, error: type[ModelError] = ModelError) -> Callable[..., NoReturn]:
-    def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
-        raise error(rule, fix)
-
-    return refuse
-
-
-_no_truth = _refusal(
-    "a model value has no truth value, so `if`, `and`, `or`, `not`, `max`, `min` and `a < x < b` cannot read it",
-    "use `sg.where`, join conditions with `&`, `|` and `~`, and use `sg.Max`, `sg.Min` or `sg.max`",
-    WrongType,
-)
-_no_caret = _refusal("`^` is not a power in Python", "write `**`")
-_no_diff = _refusal(
-    "`sympy.diff` cannot see through a model's named lines", "use `sg.grad(scalar, x)`, or let `gradient` derive it"
-)
-_no_number = _refusal(
-    "a model value is not a Python number, so `math` functions, `float` and `int` cannot take it",
-    "use the function of the same name from `sg` or SymPy, such as `sg.exp`",
-    WrongType,
-)
-_no_variable = _refusal(
-    "SymPy cannot see how a model's values depend on one another, so none is a variable for it",
-    "write the formula as a Python function of that value, or in SymPy symbols and put the value in with `.subs`",
-)
 
 
 class _OfAModel(OfAModel):
@@ -95,16 +70,16 @@ class StandIn(sympy.Dummy, _OfAModel):
 
     def __bool__(self) -> bool:
         """SymPy asks this of a matrix's entries, to leave out its zeros."""
-        return _no_truth() if is_condition(self.node) else True
+        return no_truth() if is_condition(self.node) else True
 
     def _eval_subs(self, old: Any, new: Any) -> None:
         if isinstance(old, StandIn) and old.node in topological_order([self.node]):
-            _no_variable()
+            no_variable()
 
-    _diff_wrt = property(_no_diff)
-    series = nseries = coeff = _no_variable
-    __xor__ = __rxor__ = _no_caret
-    __float__ = __int__ = __complex__ = _no_number
+    _diff_wrt = property(no_diff)
+    series = nseries = coeff = no_variable
+    __xor__ = __rxor__ = no_caret
+    __float__ = __int__ = __complex__ = no_number
 
 
 class _Array(_OfAModel):
@@ -190,8 +165,8 @@ class _Array(_OfAModel):
 
     @property
     def __array_interface__(self) -> NoReturn:
-        refusal = ModelError if self.node.rank else UnknownAttribute
-        raise refusal(
+        error = ModelError if self.node.rank else UnknownAttribute
+        raise error(
             "a NumPy array cannot hold a model's vector or matrix",
             "use a list, `[x, y]`, and functions from `sg`, such as `sg.sum`",
         )
@@ -302,20 +277,20 @@ class Value(_Array):
     __eq__ = _operator(elementwise.equal, sympy.Eq)[0]
     __ne__ = _operator(elementwise.not_equal, sympy.Ne)[0]
     __hash__ = object.__hash__
-    __bool__ = _no_truth
-    __xor__ = __rxor__ = _no_caret
-    __float__ = __int__ = __complex__ = __round__ = _no_number
-    __index__ = _refusal(
+    __bool__ = no_truth
+    __xor__ = __rxor__ = no_caret
+    __float__ = __int__ = __complex__ = __round__ = no_number
+    __index__ = refusal(
         "a model value is not a Python int, so it can index only another model value, and cannot count a loop",
         "make a list or an array a model value first, as in `sg.concat(table)[i]`",
         WrongType,
     )
-    __and__ = __rand__ = __or__ = __ror__ = __invert__ = _refusal(
+    __and__ = __rand__ = __or__ = __ror__ = __invert__ = refusal(
         "`&`, `|` and `~` join conditions, and this is a number",
         "put each comparison in parentheses: `(a > 0) & (b > 0)`",
     )
-    __setitem__ = _refusal("a model value cannot be changed in place", "build it with `sg.concat` or `sg.where`")
-    diff = _no_diff
+    __setitem__ = refusal("a model value cannot be changed in place", "build it with `sg.concat` or `sg.where`")
+    diff = no_diff
 
     def __neg__(self) -> Value:
         return like_a_column(_result(elementwise.negative(as_node(self)), self), self)
@@ -365,7 +340,7 @@ class Condition(Value):
         return sympy.Not(self)
 
     __rand__, __ror__ = __and__, __or__
-    __xor__ = __rxor__ = _refusal("`^` does not join conditions here", "write `p != q` for exactly one of the two")
+    __xor__ = __rxor__ = refusal("`^` does not join conditions here", "write `p != q` for exactly one of the two")
 
 
 class SympyResult(Value):
@@ -510,26 +485,11 @@ def _from_expression(expression: sympy.Basic) -> Node:
     return _converted(expression.func(*map(operand, expression.args)))
 
 
-def _numbers_in(entries: Any) -> tuple[tuple[int, ...], list[float]] | None:
-    """The shape and the entries, if these are numbers in evenly nested lists."""
-    shape: tuple[int, ...] = ()
-    flat = [entries]
-    while flat and all(isinstance(row, list | tuple | range) and len(row) == len(flat[0]) for row in flat):
-        shape += (len(flat[0]),)
-        flat = [part.tolist() if isinstance(part, np.ndarray) else part for row in flat for part in row]
-    return (shape, list(map(_entry, flat))) if all(isinstance(number, numbers.Real) for number in flat) else None
-
-
-def _entry(number: Any) -> float:
-    """A float, unless that would round an integer."""
-    return int(number) if isinstance(number, numbers.Integral) and float(number) != int(number) else float(number)
-
-
 def _array(entries: Any) -> Node:
     if not isinstance(entries, list | tuple | range):
         return as_node(entries)
     rows: list[Any] = [row.tolist() if isinstance(row, np.ndarray) else row for row in entries]
-    if table := _numbers_in(rows):
+    if table := numbers_in(rows):
         return TABLE.build([], (as_shape(table[0]), tuple(table[1])))
     parts = [as_node(row) for row in rows]
     if len({part.shape for part in parts}) > 1:

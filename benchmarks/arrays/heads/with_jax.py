@@ -12,6 +12,16 @@ from ...harness.suite import Form, Forms
 from .problem import PRODUCTS, Heads, chunk_step, in_chunks, step
 
 
+def _solved(lower: Any, right: Any) -> Any:
+    """For unit triangles, inverted in blocks that double. JAX's stacked `solve_triangular` can hang on two cores."""
+    length = lower.shape[-1]
+    inverse, (row, column) = jnp.eye(length), jnp.indices((length, length))
+    for level in range((length - 1).bit_length()):
+        corners = jnp.where((row >> level == (column >> level) + 1) & ((row >> level) % 2 == 1), lower, 0)
+        inverse -= inverse @ corners @ inverse if level else corners
+    return inverse @ right
+
+
 def forms(case: Heads) -> Forms:
     def scanned(body: Callable[..., Any], inputs: Any) -> Any:
         return jax.lax.scan(body, jnp.zeros((case.batch, case.heads, case.width, case.width)), inputs)[1]
@@ -20,8 +30,7 @@ def forms(case: Heads) -> Forms:
         return scanned(functools.partial(step, PRODUCTS[product]), inputs)
 
     def by_chunks(length: int, *inputs: Any) -> Any:
-        solve = functools.partial(jax.scipy.linalg.solve_triangular, lower=True, unit_diagonal=True)
-        return scanned(chunk_step, in_chunks(jnp, solve, length, *inputs))
+        return scanned(chunk_step, in_chunks(jnp, _solved, length, *inputs))
 
     def build(way: Callable[..., Any], option: Any) -> Form:
         loss = functools.partial(case.loss, jnp, functools.partial(way, option))

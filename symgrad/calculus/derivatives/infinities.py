@@ -35,6 +35,7 @@ class Infinities:
         paths = [node for node in noisy if node.op is STATE]
         mixed = [part for node in self._order if _mixes(node) for part in (node, *node.operands)]
         self.finite = self._upstream([*losses, *paths, *mixed], _needs_finite)
+        self._parameters = {node for node in self._order if node.op is INPUT and node.leaf.role is Role.PARAM}
         self._sources = self._find_sources()
         ends = [x for node in self._order for k, x in enumerate(node.operands) if self._absorbs(node, k)]
         self.absorbed = self._upstream(ends, lambda node, k: bool(self._passed_on(node, k)))
@@ -112,7 +113,7 @@ class Infinities:
             # An input that is summed is a measurement, not a bound.
             return frozenset(x for x in sources if x.op is not INPUT)
         # An infinite parameter is looked for only in what is computed once for the call.
-        return sources if node.level is Level.CALL else frozenset(x for x in sources if not _is_parameter(x))
+        return sources if node.level is Level.CALL else sources - self._parameters
 
     def _absorbs(self, node: Node, position: int) -> bool:
         sources = self._sources[node.operands[position]]
@@ -123,10 +124,6 @@ class Infinities:
 
 def _mixes(node: Node) -> bool:
     return node.op is product or isinstance(node.op, Opaque)
-
-
-def _is_parameter(node: Node) -> bool:
-    return node.op is INPUT and node.leaf.role is Role.PARAM
 
 
 def _is_rising(node: Node) -> bool:
