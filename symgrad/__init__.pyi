@@ -9,6 +9,8 @@ from .generation import generate as generate
 from .interop import to_dask as to_dask
 from .interop import to_jax as to_jax
 from .interop import to_torch as to_torch
+from .language.clocks import clock as clock
+from .language.clocks import stack_over_time as stack_over_time
 from .language.declarations import data as data
 from .language.declarations import output as output
 from .language.declarations import param as param

@@ -25,7 +25,7 @@ import sympy
 
 from ..ir import INPUT, TABLE, Equations, Level, Node, Role, Specification, constant, role_of
 from ..ir.operations import arrays, elementwise, is_continuous, product
-from ..ir.operations.timeline import START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, final, total
+from ..ir.operations.timeline import STEP_LENGTH, TIME, final, start_time, step_number, time_on, total
 from .derivatives.forward import forward
 from .derivatives.one_sided import one_sided
 from .derivatives.removable import with_continued_slopes
@@ -124,8 +124,16 @@ def _with_surrogate(equations: Equations, term_for: Callable[[Node], Node]) -> E
 
 def _resumable(equations: Equations) -> Equations:
     """Let the caller say where the states and the clock start."""
-    elapsed = elementwise.multiply(STEP_NUMBER, STEP_LENGTH) if is_continuous(equations) else STEP_NUMBER
-    equations = equations.rewrite({TIME: elementwise.add(START_TIME, elapsed)}.get)
+    is_timed = is_continuous(equations)
+
+    def resumed(node: Node) -> Node | None:
+        if node.op is not time_on:
+            return None
+        steps = step_number(*node.attributes)
+        elapsed = elementwise.multiply(steps, STEP_LENGTH) if is_timed and node is TIME else steps
+        return elementwise.add(start_time(*node.attributes), elapsed)
+
+    equations = equations.rewrite(resumed)
     recurrences = {}
     for state, rule in equations.recurrences.items():
         start = INPUT(Role.START, state.leaf.key, state.shape, Level.ROW, state.leaf.index)

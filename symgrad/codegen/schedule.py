@@ -1,8 +1,8 @@
 """Decides when each equation runs. Both back ends print the program that results.
 
 A call is: setup; then for each group of rows a row stage, a sweep over time, a row stage, a sweep, …; then the finish.
-Even sweeps run forward and odd ones backward. A sweep is a run of stages. In a scan the steps go one by one, and it
-holds only what a recurrence needs. In the stages between scans, many steps can go at once.
+Even sweeps run forward and odd ones backward, and the clocks take turns. A sweep is a run of stages. In a scan the
+steps go one by one, and it holds only what a recurrence needs. In the stages between scans, many steps go at once.
 """
 
 from __future__ import annotations
@@ -21,10 +21,11 @@ class Stage(NamedTuple):
 
     sweep: int
     slot: int
+    clock: str = ""
 
     @property
     def level(self) -> Level:
-        return Level.CALL if self in (SETUP, FINISH) else Level.ROW if self.slot < 0 else Level.STEP
+        return Level.CALL if self in (SETUP, FINISH) else Level.ROW if self.slot < 0 else Level.on(self.clock)
 
     @property
     def is_scan(self) -> bool:
@@ -73,29 +74,35 @@ def schedule(equations: Equations, result_levels: dict[str, Level], one_scan: bo
     return _Scheduler(equations, result_levels).program(one_scan)
 
 
-def _at_least(stage: Stage, level: Level) -> Stage:
-    """The first stage of `level` that is not a scan and does not come before `stage`."""
-    if level is Level.CALL:
-        return stage
-    sweep = max(stage.sweep, 0)
-    return Stage(sweep, -1) if level is Level.ROW else Stage(sweep, max(stage.slot, 0) + stage.is_scan)
-
-
 class _Scheduler:
     def __init__(self, equations: Equations, result_levels: dict[str, Level]) -> None:
         self.equations, self.order, self.result_levels = equations, equations.order(), result_levels
         self.states = [node for node in self.order if node.op is STATE]
+        levels = [*result_levels.values(), *(node.level for node in self.order)]
+        levels += [node.op.level_folded(node) for node in self.order if isinstance(node.op, Fold)]
+        self.clocks = sorted({level.clock for level in levels} - {""})
         self.reads, self.feeds = self._state_masks()
         # The nodes on a cycle share a scan, which is known by the first of its states.
         self.cycle = {node: both & -both for node in self.order if (both := self.reads[node] & self.feeds[node])}
         self.stage_of: dict[Node, Stage] = {}
         self.folded_in: dict[Node, Stage] = {}
 
+    def _at_least(self, stage: Stage, level: Level, backward: bool | None = None) -> Stage:
+        """The first stage of `level` that is not a scan and does not come before `stage`, in a direction if given."""
+        if level is Level.CALL:
+            return stage
+        sweep = max(stage.sweep, 0)
+        if level is Level.ROW:
+            return Stage(sweep, -1)
+        while self.clocks[sweep // 2 % len(self.clocks)] != level.clock or backward not in (None, sweep % 2):
+            sweep += 1
+        return Stage(sweep, max(stage.slot, 0) + stage.is_scan if sweep == stage.sweep else 0, level.clock)
+
     def _state_masks(self) -> tuple[dict[Node, int], dict[Node, int]]:
         """For each node, as bits, the states that it depends on and that depend on it, through per-step values."""
         bits = {state: 1 << k for k, state in enumerate(self.states)}
         edges = [(origin, node) for node in self.order for origin in self.equations.origins(node)]
-        edges = [(origin, node) for origin, node in edges if node.level is origin.level is Level.STEP]
+        edges = [(origin, node) for origin, node in edges if node.level.clock and origin.level.clock]
         masks = []
         for directed in (edges, [(node, origin) for origin, node in reversed(edges)]):
             mask, changed = defaultdict(int, bits), True
@@ -114,10 +121,10 @@ class _Scheduler:
     def _place_early(self, node: Node) -> None:
         ready = self._ready(node.operands)
         if isinstance(node.op, Fold):
-            self.folded_in[node] = ready = _at_least(ready, node.op.level_folded(node))
+            self.folded_in[node] = ready = self._at_least(ready, node.op.level_folded(node))
             self.stage_of[node] = FINISH if node.level is Level.CALL else Stage(ready.sweep + 1, -1)
         elif node.operands:
-            self.stage_of[node] = _at_least(ready, node.level)
+            self.stage_of[node] = self._at_least(ready, node.level)
 
     def _earliest(self) -> None:
         scans: dict[int, Stage] = {}
@@ -128,10 +135,9 @@ class _Scheduler:
                     self._place_early(node)
                     continue
                 outside = tuple(x for x in self.equations.origins(node) if self.cycle.get(x) != self.cycle[node])
-                sweep, slot = _at_least(self._ready(outside), Level.STEP)
-                stage = max(Stage(sweep, slot + 1), scans.get(self.cycle[node], SETUP))
-                if node.op is STATE and self.equations.recurrences[node].backward != stage.is_backward:
-                    stage = Stage(stage.sweep + 1, 1)
+                backward = self.equations.recurrences[self.states[self.cycle[node].bit_length() - 1]].backward
+                ready = self._at_least(self._ready(outside), node.level, backward)
+                stage = max(ready._replace(slot=ready.slot + 1), scans.get(self.cycle[node], SETUP))
                 scans[self.cycle[node]] = self.stage_of[node] = stage
             if scans == before:
                 return
@@ -141,10 +147,10 @@ class _Scheduler:
         """Move each per-step value that the anchored nodes need to just before its first use. Gives those moved."""
         needed_by = dict(anchors)
         for node in reversed(self.order):
-            is_free = node.level is Level.STEP and node not in self.cycle and bool(node.operands)
+            is_free = bool(node.level.clock) and node not in self.cycle and bool(node.operands)
             if is_free and node in needed_by:
-                sweep, slot = needed_by[node]
-                self.stage_of[node] = Stage(sweep, slot - needed_by[node].is_scan)
+                stage = needed_by[node]
+                self.stage_of[node] = stage._replace(slot=stage.slot - stage.is_scan)
             if node in self.cycle or (is_free and node in needed_by):
                 for operand in node.operands:
                     needed_by[operand] = min(needed_by.get(operand, FINISH), self.stage_of[node])
@@ -160,7 +166,7 @@ class _Scheduler:
     def _written_in(self) -> dict[str, Stage]:
         results = self.equations.results
         return {
-            key: FINISH if level is Level.CALL else _at_least(self._ready((results[key],)), level)
+            key: FINISH if level is Level.CALL else self._at_least(self._ready((results[key],)), level)
             for key, level in self.result_levels.items()
         }
 
@@ -170,12 +176,14 @@ class _Scheduler:
         for k, state in enumerate(self.states):
             in_sweep[self.stage_of[state].sweep] |= 1 << k
         for node, stage in self.stage_of.items():
-            if stage.level is Level.STEP:
+            if stage.clock:
                 reads, feeds = (mask[node] & in_sweep[stage.sweep] for mask in (self.reads, self.feeds))
-                self.stage_of[node] = Stage(stage.sweep, 0 if not reads else 1 if feeds else 2)
+                self.stage_of[node] = stage._replace(slot=0 if not reads else 1 if feeds else 2)
         for node, stage in self.folded_in.items():
-            if stage.level is Level.STEP:
-                self.folded_in[node] = _at_least(max(Stage(stage.sweep, 0), self._ready(node.operands)), Level.STEP)
+            if stage.clock:
+                self.folded_in[node] = self._at_least(
+                    max(stage._replace(slot=0), self._ready(node.operands)), stage.level
+                )
 
     def program(self, one_scan: bool) -> Program:
         self._earliest()
@@ -185,7 +193,7 @@ class _Scheduler:
         early = [(node.operands[0], self.folded_in[node]) for node in folds if node.level is Level.ROW]
         placed = self._delay(self._anchors(early))
         for node in self.order:
-            is_free = node.level is Level.CALL or (node.level is Level.STEP and node not in placed)
+            is_free = node.level is Level.CALL or (node.level.clock and node not in placed)
             if is_free and node not in self.cycle:
                 self._place_early(node)
         sinks = [(node.operands[0], self.folded_in[node]) for node in folds]

@@ -141,13 +141,13 @@ def recomputed_nodes(program: Program) -> set[Node]:
     """Per-step values that a few cheap operations give from the inputs: a later sweep computes them again."""
     exact, weight = _exact_nodes(program), {}
     for node in program.order:
-        if node.level is not Level.STEP or not (node.operands or node.op is STATE):
+        if not node.level.clock or not (node.operands or node.op is STATE):
             weight[node] = 0
         elif (node.op.is_cheap or is_view(node)) and all(operand in weight for operand in node.operands):
             own = sum(weight[operand] for operand in node.operands) + (not is_view(node))
             if own <= _MOST_RECOMPUTED and node not in exact:
                 weight[node] = own
-    return {node for node in weight if node.level is Level.STEP and node.operands}
+    return {node for node in weight if node.level.clock and node.operands}
 
 
 def _exact_nodes(program: Program) -> set[Node]:
@@ -159,13 +159,13 @@ def _exact_nodes(program: Program) -> set[Node]:
 def _taped(program: Program, stored: set[Node]) -> set[Node]:
     """Cheap values that a later sweep reads, and could not recompute from what is on the tape anyway."""
     uses, stage_of = program.uses(), program.stage_of
-    per_step = [node for node in program.order if node.level is Level.STEP and node in stage_of]
+    per_step = [node for node in program.order if node.level.clock and node in stage_of]
     crossing = [node for node in per_step if any(stage.sweep > stage_of[node].sweep for _, stage in uses[node])]
     added: set[Node] = set()
     recomputed = recomputed_nodes(program)
 
     def sources(node: Node) -> set[Node]:
-        if node.level is not Level.STEP or node in recomputed:
+        if not node.level.clock or node in recomputed:
             return set()
         if node in stored or node in added or node.op is STATE:
             return {node}

@@ -13,7 +13,7 @@ import sympy
 
 from .bounds import LAST_INT64, Bounds
 from .facts import Facts, Levels, Smoothness
-from .lengths import is_length
+from .lengths import clocks_in, is_length
 from .numbers import Numbers
 from .shapes import ONE, ZERO, Shape, checked_rank
 from .types import DType, Level, Role, joined
@@ -29,6 +29,8 @@ class Node:
         self.shape: Shape = checked_rank(op.shape(*operands, *attributes))
         self.dtype: DType = op.dtype(operands, attributes)
         self.level: Level = op.level(operands, attributes)
+        if not self.level and clocks_in(*self.shape, *op.lengths_read(attributes)):
+            self.level = Level.ROW
 
     @property
     def rank(self) -> int:
@@ -87,6 +89,10 @@ class Operation:
 
     def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
         return joined(operand.level for operand in operands)
+
+    def lengths_read(self, attributes: tuple[Any, ...]) -> Sequence[sympy.Expr]:
+        """What its value depends on besides its operands and its shape, if that can be an example's own steps."""
+        return ()
 
     def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
         if not self.keeps_integers:
@@ -184,6 +190,9 @@ class _Constant(Operation):
             return DType.INTEGER if value.is_Integer and abs(value.p) <= LAST_INT64 else DType.REAL
         is_whole = is_length(value) and all(n.is_Integer for n in value.atoms(sympy.Number))
         return DType.INTEGER if is_whole and all(x.exp > 0 for x in value.atoms(sympy.Pow)) else DType.REAL
+
+    def lengths_read(self, attributes: tuple[Any, ...]) -> Sequence[sympy.Expr]:
+        return () if attributes[0].is_Number else attributes
 
     def bounds(self, node: Node, *operands: Bounds) -> Bounds:
         return Bounds.around(node.attributes)

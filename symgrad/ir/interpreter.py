@@ -17,7 +17,7 @@ from .graph import INPUT, TABLE, Node, constant
 from .numbers import HIDDEN, POINTS, VARIANTS, Numbers
 from .operations import timeline
 from .operations.elementwise import Elementwise, maximum
-from .points import Point, steps_of
+from .points import Point, Steps, steps_of
 from .types import Level
 
 Function = Callable[..., np.ndarray]
@@ -34,9 +34,11 @@ class Evaluation:
         variants: Mapping[str, np.ndarray] = {},
     ) -> None:
         self.numbers, self.point, self.recurrences, self.variants = numbers, point, recurrences, variants
-        self.steps = steps_of(point.lengths)
         #: Each has the axes (*shape, point of its level, variant).
         self.values: dict[Node, np.ndarray] = {}
+
+    def steps_at(self, level: Level) -> Steps:
+        return steps_of(self.point.lengths_on(level.clock))
 
     def value(self, node: Node) -> np.ndarray:
         """Computed now, if it has not been."""
@@ -50,8 +52,8 @@ class Evaluation:
         if level is None or level is node.level:
             return value
         if node.level is Level.ROW:
-            return value.take(self.steps.row, POINTS)
-        return value.repeat(len(self.point.lengths if level is Level.ROW else self.steps.row), POINTS)
+            return value.take(self.steps_at(level).row, POINTS)
+        return value.repeat(len(self.point.lengths if level is Level.ROW else self.steps_at(level).row), POINTS)
 
     def entries(self, node: Node, level: Level | None = None) -> np.ndarray:
         """Every number of the first variant, point by point."""
@@ -65,14 +67,15 @@ class Evaluation:
         """The first variant, laid out like an input, with 0 past a row's length."""
         level = node.level if level is None else level
         value = self.at_level(node, level)
-        if level is Level.STEP:
-            value = self._taken(value, self.steps.position[:, : max(self.point.lengths, default=0)].ravel())
+        if level.clock:
+            longest = max(self.point.lengths_on(level.clock), default=0)
+            value = self._taken(value, self.steps_at(level).position[:, :longest].ravel())
         return np.moveaxis(value[..., 0], -1, 0).reshape(self.point.array_shape(node, level))
 
     def operands(self, node: Node) -> list[np.ndarray]:
         """With hidden axes that broadcast against one another."""
-        if node.level is Level.STEP and len(self.point.lengths) > 1:
-            return [self.at_level(x, Level.STEP) if x.level is Level.ROW else self.values[x] for x in node.operands]
+        if node.level.clock and len(self.point.lengths) > 1:
+            return [self.at_level(x, node.level) if x.level is Level.ROW else self.values[x] for x in node.operands]
         return [self.values[x] for x in node.operands]
 
     def function(self, node: Node) -> Function:
@@ -82,7 +85,7 @@ class Evaluation:
             return self.numbers.function(op)
         if isinstance(op, timeline.Fold):
             return lambda _: self._folded(node)
-        if op in (INPUT, constant, TABLE) or node in (timeline.STEP_NUMBER, timeline.STEP_COUNT, timeline.TIME):
+        if op in (INPUT, constant, TABLE, timeline.step_number, timeline.step_count, timeline.time_on):
             return functools.partial(self._given, node)
         attributes = self.point.attributes(node)
         return lambda *operands: op.meaning(self.numbers, *operands, *attributes)
@@ -97,7 +100,10 @@ class Evaluation:
 
     def _at_once(self, nodes: list[Node]) -> None:
         for node in nodes:
-            self.values[node] = self._rounding(node)(*self.operands(node))
+            value = self._rounding(node)(*self.operands(node))
+            # What only an example's own steps tie to its row is the same in all rows.
+            is_shared = node.level is Level.ROW and not any(x.level for x in node.operands) and value.shape[POINTS] == 1
+            self.values[node] = value.repeat(len(self.point.lengths), POINTS) if is_shared else value
 
     def _rounding(self, node: Node) -> Function:
         return (self.numbers.exactly if node.dtype.is_integer else self.numbers.rounding)(self.function(node))
@@ -108,9 +114,10 @@ class Evaluation:
         order, frames = -1 if rules[0].backward else 1, list[dict[Node, np.ndarray]]()
         starts = [self.at_level(rule.init, Level.ROW) for rule in rules]
         current = [start[..., :0, :] for start in starts]
-        for span in self.steps.spans[::order]:
-            rows = self.steps.row[span]
-            places: dict[Level, Any] = {Level.CALL: slice(None), Level.ROW: rows, Level.STEP: span}
+        steps = self.steps_at(level := states[0].level)
+        for span in steps.spans[::order]:
+            rows = steps.row[span]
+            places: dict[Level, Any] = {Level.CALL: slice(None), Level.ROW: rows, level: span}
             frame = {node: self.values[node][..., places[node.level], :] for node in read}
             for state, value, start in zip(states, current, starts, strict=True):
                 # Going forward rows drop out, and going backward they join in.
@@ -129,15 +136,18 @@ class Evaluation:
             return np.array([[numbers.constant(node.attributes[0], point.sizes)]])
         if node.op is TABLE:
             return numbers.array(np.expand_dims(point.attributes(node)[0], HIDDEN))
+        if node.op is timeline.step_count:
+            return numbers.array(np.array(point.lengths_on(*node.attributes))[:, None])
+        steps = self.steps_at(node.level)
         if node.op is not INPUT:
-            return numbers.array(np.array(point.lengths if node is timeline.STEP_COUNT else self.steps.step)[:, None])
+            return numbers.array(steps.step[:, None])
         key = node.leaf.key
         value = self.variants[key] if key in self.variants else np.asarray(point.inputs[key])[..., None]
         if node.level and len(value) == 1:
             # All rows may share an input.
             value = value.repeat(len(point.lengths), 0)
         if node.level is not Level.ROW:
-            value = value[self.steps.row, self.steps.step] if node.level else value[None]
+            value = value[steps.row, steps.step] if node.level else value[None]
         return numbers.array(value.transpose(*range(1, value.ndim - 1), 0, -1))
 
     def _taken(self, value: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -146,13 +156,16 @@ class Evaluation:
         return _joined([value, zero]).take(positions, POINTS)
 
     def _folded(self, node: Node) -> np.ndarray:
-        (x,), position = node.operands, self.steps.position
+        (x,), over = node.operands, node.attributes[0]
+        position = self.steps_at(over).position
         last = position.max(1)
         if node.op is timeline.final:
             init, leaving, backward = self.recurrences[x]
-            left = self._taken(self.at_level(leaving, Level.STEP), position[:, 0] if backward else last)
+            left = self._taken(self.at_level(leaving, over), position[:, 0] if backward else last)
             return np.where(last[:, None] < 0, self.values[init], left)
-        value = self.at_level(x, node.op.level_folded(node))  # type: ignore[attr-defined]
+        value = self.at_level(x, over)
+        if node.op is timeline.stack_over_time:
+            return np.moveaxis(self._taken(value, position), POINTS, 0)
         if node.op is timeline.first:
             return self._taken(value, position[:, 0])
         if node.op is timeline.peak:
@@ -207,18 +220,19 @@ def _sweeps(order: list[Node], recurrences: Mapping[Node, Recurrence]) -> list[_
 
 
 def _earliest_sweeps(order: list[Node], recurrences: Mapping[Node, Recurrence]) -> dict[Node, int]:
-    """Even passes go forward, and odd ones backward."""
+    """Passes take turns: forward and backward on the first clock, then on the second, and so on."""
+    clocks = sorted({node.level.clock for node in order if node in recurrences})
     users = defaultdict(list)
     for node in order:
         for origin in recurrences[node][:2] if node in recurrences else node.operands:
             users[origin].append(node)
     sweep = dict.fromkeys(order, 0)
     pending = [node for node in order if node in recurrences or isinstance(node.op, timeline.Fold)]
-    limit = 2 * len(pending)
+    limit = 2 * max(len(clocks), 1) * len(pending)
     for node in pending:
         if rule := recurrences.get(node):
             earliest = max(sweep.get(rule.init, 0), sweep.get(rule.next, 0))
-            earliest += (earliest + rule.backward) % 2
+            earliest += (2 * clocks.index(node.level.clock) + rule.backward - earliest) % (2 * len(clocks))
         else:
             earliest = max(sweep.get(x, 0) for x in node.operands) + isinstance(node.op, timeline.Fold)
         if earliest > limit:

@@ -2,9 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import sympy
+
+from .types import DEFAULT_CLOCK
+
+_OWN_STEPS = "__steps_on_"
+
+
+@functools.cache
+def own_steps(clock: str) -> sympy.Symbol:
+    """The length of a stack over this clock. Unlike a size, it differs from one example to the next."""
+    return sympy.Symbol(_OWN_STEPS + clock, integer=True, positive=True)
+
+
+@functools.lru_cache(maxsize=4096)
+def clocks_in(*lengths: sympy.Expr) -> tuple[str, ...]:
+    """Those whose `own_steps` these lengths hold."""
+    names = {symbol.name for length in lengths for symbol in sympy.S(length).free_symbols}
+    return tuple(sorted(name.removeprefix(_OWN_STEPS) for name in names if name.startswith(_OWN_STEPS)))
+
+
+def as_written(length: sympy.Expr) -> str:
+    """For a message."""
+    spelt = {own_steps(c): sympy.Symbol("sg.steps" if c == DEFAULT_CLOCK else f"{c}.steps") for c in clocks_in(length)}
+    return str(length.xreplace(spelt) if spelt else length)
 
 
 class Quotient(sympy.Function):

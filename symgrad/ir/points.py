@@ -13,6 +13,7 @@ import sympy
 
 from .graph import TABLE, Node
 from .index_maps import Coordinate, IndexMap, row_major
+from .lengths import own_steps
 from .shapes import as_ints, with_lengths
 from .types import Level, Role, role_of
 
@@ -25,13 +26,20 @@ class Point:
     """The sizes, the steps in each row, and an array for each leaf's key.
 
     An array has the axes (row, step, *shape), less those that its level lacks. Steps past a row's length are not
-    read. `shortened` gives stand-ins for positions in long axes.
+    read. `shortened` gives stand-ins for positions in long axes. A clock has `lengths` unless `on_clocks` names it.
+    All rows are equally long on a clock whose `own_steps` are among the sizes.
     """
 
     sizes: Mapping[sympy.Symbol, int]
     lengths: tuple[int, ...]
     inputs: Mapping[str, Any]
     shortened: Mapping[Position, int] = dataclasses.field(default_factory=dict)
+    on_clocks: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+
+    def lengths_on(self, clock: str) -> tuple[int, ...]:
+        if (steps := self.sizes.get(own_steps(clock))) is not None:
+            return (steps,) * len(self.lengths)
+        return self.on_clocks.get(clock, self.lengths)
 
     def resolved(self, attribute: Any) -> Any:
         """A length, or a shape or a nest of them, with ints for lengths."""
@@ -47,8 +55,9 @@ class Point:
         return frozenset(self.sizes.items()), frozenset(self.shortened.items())
 
     def array_shape(self, node: Node, level: Level | None = None) -> tuple[int, ...]:
-        outer = (len(self.lengths), max(self.lengths, default=0))
-        return outer[: (node.level if level is None else level).depth] + self.resolved(node.shape)
+        level = node.level if level is None else level
+        outer = (len(self.lengths), max(self.lengths_on(level.clock), default=0))
+        return outer[: level.depth] + self.resolved(node.shape)
 
     @property
     def has_starts(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import sympy
 
 from ..errors import ModelError, WrongType
-from .lengths import Quotient, as_length, is_length
+from .lengths import Quotient, as_length, as_written, is_length
 
 Shape: TypeAlias = tuple[sympy.Expr, ...]
 ZERO, ONE = sympy.Integer(0), sympy.Integer(1)
@@ -98,7 +98,7 @@ def as_ints(attribute: Any) -> Any:
 
 
 def show(shape: Shape) -> str:
-    return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
+    return f"({', '.join(map(as_written, shape))}{',' if len(shape) == 1 else ''})"
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import linecache
 import re
 import unicodedata
@@ -14,10 +15,10 @@ import sympy
 from ..errors import ModelError, Source
 from .equations import Equations
 from .graph import Leaf, Node
-from .lengths import as_formula
-from .operations.timeline import STEP_COUNT, Fold
+from .lengths import as_formula, clocks_in
+from .operations.timeline import Fold, step_count
 from .shapes import show, with_lengths
-from .types import Level, Role
+from .types import DEFAULT_CLOCK, Role
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +53,24 @@ class Specification:
         """Each `init=` that is not just numbers."""
         return {name: own["init"] for name, own in self.settings.items() if isinstance(own.get("init"), Node)}
 
+    @functools.cached_property
+    def clocks(self) -> tuple[str, ...]:
+        """The names of its time axes, the default one first."""
+        nodes = [*self.equations.order(), *self.leaves.values()]
+        found = {*self.stacked_clocks, *(node.attributes[0] for node in nodes if node.op is step_count)}
+        found |= {(node.op.level_folded(node) if isinstance(node.op, Fold) else node.level).clock for node in nodes}
+        return tuple(sorted(found - {""}, key=lambda clock: (clock != DEFAULT_CLOCK, clock)))
+
+    @functools.cached_property
+    def stacked_clocks(self) -> tuple[str, ...]:
+        """Those whose `own_steps` are a length in it."""
+        nodes = [node for node in [*self.equations.order(), *self.leaves.values()] if node.level]
+        lengths = {length for node in nodes for length in (*node.shape, *node.op.lengths_read(node.attributes))}
+        return tuple(sorted({clock for length in lengths for clock in clocks_in(length)}))
+
     @property
     def has_time(self) -> bool:
-        return any(
-            node.level is Level.STEP or node is STEP_COUNT or isinstance(node.op, Fold)
-            for node in [*self.equations.order(), *self.leaves.values()]
-        )
+        return bool(self.clocks)
 
     @property
     def other_spellings(self) -> tuple[str, ...]:

@@ -22,10 +22,14 @@ class DType(enum.Enum):
         return self is DType.INTEGER or self is DType.INT64
 
 
+#: The clock of all that names no other.
+DEFAULT_CLOCK = "time"
+
+
 class Level(frozenset[str]):
     """The hidden axes along which a value varies. `<` is inclusion, `|` is union, and equal levels are one object.
 
-    A row is one sample of one example. Every other axis is a clock.
+    A row is one sample of one example. Every other axis is a clock, and `STEP` is the level of the default one.
     """
 
     CALL: ClassVar[Level]
@@ -35,9 +39,18 @@ class Level(frozenset[str]):
     def __or__(self, other: Level) -> Level:  # type: ignore[override]
         return self if other <= self else _level(self.union(other))
 
-    @property
+    @staticmethod
+    def on(clock: str) -> Level:
+        return _level(Level.ROW.union([clock]))
+
+    @functools.cached_property
     def clocks(self) -> frozenset[str]:
         return self - Level.ROW
+
+    @functools.cached_property
+    def clock(self) -> str:
+        """Its one clock, or "" if it is constant in time."""
+        return min(self.clocks, default="")
 
     @property
     def depth(self) -> int:
@@ -50,7 +63,7 @@ class Level(frozenset[str]):
 
 _level = functools.cache(Level)
 LEVELS = Level.CALL, Level.ROW, Level.STEP = tuple(
-    _level(frozenset(axes)) for axes in ([], ["example", "sample"], ["example", "sample", "time"])
+    _level(frozenset(axes)) for axes in ([], ["example", "sample"], ["example", "sample", DEFAULT_CLOCK])
 )
 
 

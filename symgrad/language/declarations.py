@@ -12,6 +12,7 @@ from ..ir.operations.increments import ADVANCE, check_increment
 from ..ir.operations.integers import within
 from ..ir.shapes import Shape, Size, as_shape, show
 from .body import current_body
+from .clocks import Clock, level_on
 from .columns import like_a_column
 from .indexing import AN_INTEGER
 from .starts import parameter_settings
@@ -48,9 +49,9 @@ def data(*shape: Any, index: Any = None) -> Value:
 
 
 @checks_arguments
-def series(*shape: Any, index: Any = None) -> Value:
+def series(*shape: Any, index: Any = None, clock: Clock | None = None) -> Value:
     """One value for each example and step. With `index=K`, an integer in range(K)."""
-    return _input(Role.SERIES, as_shape(shape), Level.STEP, index)
+    return _input(Role.SERIES, as_shape(shape), level_on(clock), index)
 
 
 @checks_arguments
@@ -60,13 +61,16 @@ def output(value: Any) -> Value:
 
 
 @checks_arguments
-def state(*shape: Any, index: Any = None) -> State:
+def state(*shape: Any, index: Any = None, clock: Clock | None = None, reverse: bool = False) -> State:
     """A value carried from step to step: it enters as `h`, starting from `h.init`, and leaves as `h.next`.
 
-    With `index=K` it holds integers in range(K).
+    With `index=K` it holds integers in range(K). With `reverse` it runs from the example's last step to its first.
     """
     body, bound = current_body(), None if index is None else as_shape([index])[0]
-    return body.declare(Role.STATE, State(STATE(Role.STATE, body.placeholder(), as_shape(shape), Level.STEP, bound)))
+    if reverse not in (True, False):
+        raise ModelError(f"`reverse` is True or False, not {reverse!r}", "write `reverse=True`")
+    node = STATE(Role.STATE, body.placeholder(), as_shape(shape), level_on(clock), bound)
+    return body.declare(Role.STATE, State(node, bool(reverse)))
 
 
 class State(Value):
@@ -74,10 +78,11 @@ class State(Value):
 
     parts: dict[str, Value]
     set_at: dict[str, Source]
+    is_reversed: bool
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, is_reversed: bool = False) -> None:
         super().__init__(node)
-        self.__dict__.update(parts={}, set_at={})
+        self.__dict__.update(parts={}, set_at={}, is_reversed=is_reversed)
 
     @property
     def final(self) -> Value:
@@ -99,7 +104,7 @@ class State(Value):
                 line = self.set_at[earlier].line
                 raise ModelError(f"`.{earlier}` is already set, on line {line}", "keep one of the two lines")
         body, node, shape = current_body(), as_node_for(self.node.shape, value), self.node.shape
-        if name == "init" and node.level is Level.STEP:
+        if name == "init" and node.level.clock:
             raise ModelError("`.init` must be constant in time", "use `sg.first(…)` or `sg.mean_over_time(…)`")
         if name != "init" and node.shape != shape:
             raise ModelError(
@@ -124,4 +129,4 @@ class State(Value):
             name = declared_at.name
             raise ModelError("a state needs exactly one `.next` or `.d`", f"add a line `{name}.next = …`", declared_at)
         init = self.parts["init"].node if "init" in self.parts else zeros(self.node.shape)
-        return Recurrence(init, self.parts["next"].node)
+        return Recurrence(init, self.parts["next"].node, self.is_reversed)

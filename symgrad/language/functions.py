@@ -88,7 +88,7 @@ sum_over_time = _lifted("sum_over_time", timeline.sum_over_time)
 @checks_arguments
 def mean_over_time(x: Any) -> Value:
     """The mean over this example's steps, and 0 if it has none."""
-    return sum_over_time(x) / Max(steps, 1)
+    return sum_over_time(x) / Max(Value(timeline.step_count(timeline.level_of_steps(as_node(x)).clock)), 1)
 
 
 def _chosen_among(name: str, op: elementwise.Elementwise, operands: tuple[Any, ...]) -> Value:

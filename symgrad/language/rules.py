@@ -8,7 +8,7 @@ import sympy
 
 from ..errors import ModelError, Source
 from ..ir import INPUT, STATE, Level, Node, Role, Specification, constant_value, reachable, show, topological_order
-from ..ir.lengths import Quotient
+from ..ir.lengths import Quotient, own_steps
 from ..ir.operations import Fold, elementwise
 from ..ir.operations.arrays import concat, gather, scatter, sum_of
 from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, orders_in
@@ -42,9 +42,9 @@ def check_equations(model: Specification, body: Body) -> None:
         )
     _check_spelling(model, body)
     _check_ownership(model, body)
-    _check_causality(model, body)
+    _check_passes(model, body)
     _check_noise_is_in_increments(model)
-    if "loss" in results and results["loss"].level is Level.STEP:
+    if "loss" in results and results["loss"].level.clock:
         _check_counting(results["loss"], model.declared_at["loss"])
         if is_continuous(model.equations):
             _check_integral(results["loss"], model.declared_at["loss"])
@@ -73,7 +73,7 @@ def _check_ownership(model: Specification, body: Body) -> None:
     for node in [*model.equations.order(), *model.leaves.values(), *starts]:
         is_declared = node.op in (INPUT, STATE, NORMAL, DIVERGENCE, WIENER) and node.leaf.name.startswith("#")
         parts = [*node.shape, constant_value(node) or sympy.S.Zero]
-        foreign_size = any(part.free_symbols - set(model.sizes) for part in parts)
+        foreign_size = any(part.free_symbols - {*model.sizes, *map(own_steps, model.clocks)} for part in parts)
         if foreign_size or (is_declared and node.leaf not in own):
             raise ModelError(
                 "this uses a size, parameter, input, state or draw that the model does not declare",
@@ -82,26 +82,37 @@ def _check_ownership(model: Specification, body: Body) -> None:
             )
 
 
-def _check_causality(model: Specification, body: Body) -> None:
-    """What exists only after the last step cannot feed a state."""
+def _check_passes(model: Specification, body: Body) -> None:
+    """The states on a cycle run in one pass, so they share a direction, and no reduction over time lies on it."""
     equations = model.equations
-    stateful = equations.dependents(equations.recurrences)
-    late = {node for node in equations.order() if isinstance(node.op, Fold) and node.operands[0] in stateful}
-    for declaration in body.declarations if late else ():
-        for part, value in declaration.thing.parts.items() if declaration.role is Role.STATE else ():
-            if late.intersection(topological_order([value.node])):
+    for declaration in (own for own in body.declarations if own.role is Role.STATE):
+        state = declaration.thing.node
+        sources = equations.order([state])
+        rivals = [x for x in sources if x in equations.recurrences and equations.recurrences[x].backward]
+        if not rivals and not any(isinstance(node.op, Fold) for node in sources):
+            continue
+        cycle = equations.dependents([state]).intersection(sources)
+        folds = [node for node in cycle if isinstance(node.op, Fold)]
+        for part, value in declaration.thing.parts.items():
+            if folds and value.node in cycle:
                 raise ModelError(
-                    "`.final`, and a reduction over time of what depends on a state, exist only after the last step, "
-                    "so they cannot feed a state",
-                    "reduce inputs only, or keep a running value in a state of its own",
+                    "`.final`, a stack, and a reduction over time of what depends on a state, exist only after the "
+                    "last step, so they cannot feed a state that they depend on",
+                    "keep a running value in a state of its own, or feed another state, which makes a second pass",
                     declaration.thing.set_at[part],
                 )
+        if len({equations.recurrences[node].backward for node in cycle if node.op is STATE}) > 1:
+            raise ModelError(
+                "a state and a reversed state each read the other, so neither can run first",
+                "let only one of them read the other; for a further pass, declare another state",
+                declaration.thing.set_at["next"],
+            )
 
 
 def _addends(node: Node) -> list[Node]:
     """The operands that a per-step value is a weighted sum of."""
-    per_step = [operand for operand in node.operands if operand.level is Level.STEP]
-    if node.level is not Level.STEP:
+    per_step = [operand for operand in node.operands if operand.level.clock]
+    if not node.level.clock:
         return []
     if node.op in (elementwise.add, elementwise.subtract, elementwise.negative, sum_of, cumsum, concat):
         return list(node.operands)
@@ -113,7 +124,7 @@ def _addends(node: Node) -> list[Node]:
 
 
 def _check_counting(loss: Node, source: Source) -> None:
-    once = [term for term in reachable([loss], _addends) if term.level is not Level.STEP]
+    once = [term for term in reachable([loss], _addends) if not term.level.clock]
     if any(isinstance(node.op, Fold) or node.op is DIVERGENCE for node in topological_order(once)):
         raise ModelError(
             "the loss varies in time, so it is summed over steps, and that would count its term of `.final`, of "

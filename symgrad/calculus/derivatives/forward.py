@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import sympy
 
-from ...ir import STATE, Equations, Level, Node, Recurrence, Role, constant, constant_value
+from ...ir import STATE, Equations, Node, Recurrence, Role, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import Elementwise, divide, equal, multiply, scale, where
 from ...ir.operations.softmax import logsumexp
@@ -24,7 +24,7 @@ def forward(
     """
     order, active = equations.order(), equations.dependents(directions, carries_derivative)
     states = [node for node in order if node.op is STATE and node in active]
-    seeds = {state: STATE(Role.TANGENT, f"{label}:{state.leaf.key}", state.shape, Level.STEP) for state in states}
+    seeds = {state: STATE(Role.TANGENT, f"{label}:{state.leaf.key}", state.shape, state.level) for state in states}
     points = SingularPoints(equations, active, equations.results.values())
     tangents = propagate(order, {**seeds, **directions}, points, is_of_slopes)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ...ir import INPUT, STATE, DType, Level, Node, Recurrence, Role, constant, constant_value, topological_order
+from ...ir import INPUT, STATE, DType, Node, Recurrence, Role, constant, constant_value, topological_order
 from ...ir.operations import arrays, elementwise, linalg, product
 from ...ir.operations.elementwise import add, equal, multiply, where
 from .singular_points import SingularPoints, carries_derivative
@@ -78,4 +78,4 @@ class Reach:
 
 
 def _state_for(carry: Node) -> Node:
-    return STATE(Role.REACH, carry.leaf.name, carry.shape, Level.STEP)
+    return STATE(Role.REACH, carry.leaf.name, carry.shape, carry.level)

@@ -11,6 +11,7 @@ import sympy
 
 from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, constant, topological_order
 from ...ir.operations import Fold, arrays, elementwise, final, total
+from ...ir.operations.timeline import level_of_steps
 from .guards import Guards
 from .singular_points import SingularPoints, carries_derivative
 
@@ -44,7 +45,7 @@ def reverse(
     seeds = list(seeds)
     for state, carry in carries.items():
         init, leaving, _ = equations.recurrences[state]
-        seeds += [Seed(leaving, carry, Level.STEP), Seed(init, final(carry), Level.ROW)]
+        seeds += [Seed(leaving, carry, state.level), Seed(init, final(carry), Level.ROW)]
     unread = {*_unread_at_the_end(scope, order), *optional}
     dropped = unread.union(scope.order(discardable(influences)))
     guards = Guards(points, dropped.union(scope.order(discardable(order))), dropped)
@@ -73,7 +74,7 @@ def _unread_at_the_end(scope: Equations, order: Sequence[Node]) -> set[Node]:
     unread: set[Node] = set()
     for node in order:
         is_series = node.op is INPUT and node.leaf.role is Role.SERIES
-        if node not in read and node.level is Level.STEP and (is_series or unread.intersection(node.operands)):
+        if node not in read and node.level.clock and (is_series or unread.intersection(node.operands)):
             unread.add(node)
     return unread
 
@@ -85,12 +86,13 @@ def within_a_step(scalar: Node, x: Node) -> dict[Node, Node]:
     points = SingularPoints(scope, active, [scalar])
     dropped = set(topological_order(discardable(order)))
     guards = Guards(points, dropped, dropped, analysed=True)
-    return backpropagate(order, [Seed(scalar, constant(1), Level.STEP)], active, guards, lambda level: Level.STEP)
+    finest = level_of_steps(scalar)
+    return backpropagate(order, [Seed(scalar, constant(1), finest)], active, guards, lambda level: finest)
 
 
 def adjoint_state(state: Node) -> Node:
     """What all later steps add to the cotangent of `state.next`."""
-    return STATE(Role.CARRY, state.leaf.key, state.shape, Level.STEP)
+    return STATE(Role.CARRY, state.leaf.key, state.shape, state.level)
 
 
 def discardable(order: Sequence[Node]) -> list[Node]:

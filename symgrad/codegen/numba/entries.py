@@ -87,8 +87,8 @@ class Entries:
 
     def _brought_in(self, node: Node, stage: Stage) -> Buffer:
         """Noise is drawn, and a series fetched, for many points at once: at the start of the rows or of a block."""
-        per_step, key, is_noise = node.level is Level.STEP, node.leaf.key, node.leaf.role is Role.NOISE
-        start = Stage(stage.sweep, 0) if per_step else Stage(0, -1)
+        per_step, key, is_noise = bool(node.level.clock), node.leaf.key, node.leaf.role is Role.NOISE
+        start = stage._replace(slot=0) if per_step else Stage(0, -1)
         # Noise costs more to draw again than to keep on the tape.
         for (brought, at), buffer in self.brought.items():
             if brought is node and (at == start or (is_noise and at < start)):
@@ -107,7 +107,7 @@ class Entries:
         """Where a statement in `stage` finds `node`, unless it must compute it."""
         if node.op is STATE and stage != self.program.stage_of[node]:
             return self._held(node, self.program.stage_of[node], "was", self._buffer(node))
-        is_fetched = node.level is Level.STEP and not self.wide
+        is_fetched = bool(node.level.clock) and not self.wide
         if node.op is INPUT and node.dtype is not DType.INT64 and (node.leaf.role is Role.NOISE or is_fetched):
             return self._brought_in(node, stage)
         if node.op is INPUT and not self.wide and self._is_stretched(node) and stage.level is Level.ROW:

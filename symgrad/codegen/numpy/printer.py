@@ -63,7 +63,7 @@ class _Printer(Expressions):
 
     def _first_needed(self, source: Node) -> Stage:
         if source.level is Level.STEP:
-            return Stage(min(stage.sweep for _, stage in self.uses[source]), 0)
+            return Stage(min(stage.sweep for _, stage in self.uses[source]), 0, source.level.clock)
         return SETUP if source.level is Level.CALL else Stage(0, -1)
 
     def lines(self) -> list[str]:

@@ -20,6 +20,11 @@ from .timeline import (
     final,
     first,
     peak,
+    stack_over_time,
+    start_time,
+    step_count,
+    step_number,
     sum_over_time,
+    time_on,
     total,
 )

@@ -35,6 +35,9 @@ class _Mapped(Operation):
     def bounds(self, node: Node, own: Bounds, *picks: Bounds) -> Bounds:
         return own if self is gather else own.summed(self.terms(node))
 
+    def lengths_read(self, attributes: tuple[Any, ...]) -> Sequence[sympy.Expr]:
+        return [at.offset for at in attributes[0].coordinates]
+
     def passes_derivative(self, position: int) -> bool:
         return position == 0
 

@@ -7,49 +7,59 @@ from typing import Any
 
 from ..bounds import FURTHEST_START, MOST_STEPS, Bounds
 from ..graph import INPUT, Node, Operation, Smoothness
+from ..index_maps import picking
+from ..lengths import own_steps
 from ..shapes import ONE, ZERO, Shape
-from ..types import Level, Role
-from .arrays import broadcast
+from ..types import DEFAULT_CLOCK, Level, Role
+from .arrays import broadcast, scatter, take
 from .elementwise import divide, equal, where
 
 # mypy: disable-error-code="override"
 
 
 class _Counter(Operation):
-    """A scalar that the loops themselves provide. It is an integer if it has `limits`."""
+    """A scalar that the loops over a clock provide. It is an integer if it has `limits`."""
 
-    def __init__(self, name: str, level: Level, limits: Bounds | None = None) -> None:
+    def __init__(self, name: str, per_step: bool, limits: Bounds | None = None) -> None:
         super().__init__(name)
-        self.own_level, self.limits, self.keeps_integers = level, limits, limits is not None
+        self.per_step, self.limits, self.keeps_integers = per_step, limits, limits is not None
+
+    def __call__(self, clock: str) -> Node:
+        return self.build([], (clock,))
 
     def bounds(self, node: Node) -> Bounds:
         assert self.limits
         return self.limits
 
-    def shape(self) -> Shape:
+    def shape(self, clock: str) -> Shape:
         return ()
 
     def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
-        return self.own_level
+        return Level.on(*attributes) if self.per_step else Level.ROW
 
 
 _STEPS, _STARTS = Bounds(ZERO, MOST_STEPS), Bounds(-FURTHEST_START, FURTHEST_START)
 #: 0, 1, 2, … within this call, and how many steps the row has in it.
-STEP_NUMBER = _Counter("step_number", Level.STEP, _STEPS).build([])
-STEP_COUNT = _Counter("step_count", Level.ROW, _STEPS).build([])
+step_number, step_count = _Counter("step_number", True, _STEPS), _Counter("step_count", False, _STEPS)
 #: `sg.time`, until a pass says how it advances, and where it resumes from. In an SDE it becomes a real number then.
-TIME = _Counter("time", Level.STEP, _STARTS.plus(_STEPS)).build([])
-START_TIME = INPUT.integer(Role.START, "time", (), Level.ROW, _STARTS)
+time_on = _Counter("time", True, _STARTS.plus(_STEPS))
+
+
+def start_time(clock: str) -> Node:
+    return INPUT.integer(Role.START, clock, (), Level.ROW, _STARTS)
+
+
+STEP_NUMBER, STEP_COUNT, TIME, START_TIME = (of(DEFAULT_CLOCK) for of in (step_number, step_count, time_on, start_time))
 #: `sg.dt` belongs to a step, so that a loss which carries it is summed over steps. Its length is the call's.
-DT = _Counter("dt", Level.STEP).build([])
+DT = _Counter("dt", True)(DEFAULT_CLOCK)
 STEP_LENGTH = INPUT(Role.STEP, "dt", (), Level.CALL)
 
 
 class Fold(Operation):
-    """Folds its operand over all the points of a finer level, whether or not it varies there."""
+    """Folds its operand over all the points of the level `over`, whether or not it varies there."""
 
-    def __call__(self, x: Node) -> Node:
-        return self.build([x])
+    def __call__(self, x: Node, over: Level | None = None) -> Node:
+        return self.build([x], (over or level_of_steps(x),))
 
     def shape(self, x: Node, *levels: Level) -> Shape:
         return x.shape
@@ -58,7 +68,12 @@ class Fold(Operation):
         return Level.ROW
 
     def level_folded(self, node: Node) -> Level:
-        return Level.STEP
+        return node.attributes[0]
+
+
+def level_of_steps(x: Node) -> Level:
+    """That of its own clock, or else of the default one."""
+    return x.level if x.level.clock else Level.STEP
 
 
 class _Total(Fold):
@@ -72,9 +87,6 @@ class _Total(Fold):
     def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
         return attributes[1]
 
-    def level_folded(self, node: Node) -> Level:
-        return node.attributes[0]
-
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         return cotangent
 
@@ -86,7 +98,7 @@ class _First(Fold):
         return own.summed(ONE)
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
-        return where(equal(STEP_NUMBER, 0), cotangent, 0)
+        return where(equal(step_number(self.level_folded(node).clock), 0), cotangent, 0)
 
 
 class _Peak(Fold):
@@ -97,7 +109,7 @@ class _Peak(Fold):
     @staticmethod
     def _winners(node: Node) -> tuple[Node, Node]:
         wins = equal(node.operands[0], node)
-        return wins, sum_over_time(where(wins, 1, 0))
+        return wins, total(where(wins, 1, 0), *node.attributes, Level.ROW)
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         wins, count = self._winners(node)
@@ -105,7 +117,26 @@ class _Peak(Fold):
 
     def tangent(self, node: Node, tangent: Node, position: int) -> Node:
         wins, count = self._winners(node)
-        return divide(sum_over_time(broadcast(where(wins, tangent, 0), node.shape)), count)
+        return divide(total(broadcast(where(wins, tangent, 0), node.shape), *node.attributes, Level.ROW), count)
+
+
+class _Stack(Fold):
+    """All of a row's own steps, along a new first axis."""
+
+    linear = keeps_integers = True
+
+    def shape(self, x: Node, over: Level) -> Shape:
+        return (own_steps(over.clock), *x.shape)
+
+    def bounds(self, node: Node, own: Bounds) -> Bounds:
+        return own
+
+    def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
+        return take(cotangent, step_number(self.level_folded(node).clock))
+
+    def expansion(self, node: Node) -> Node:
+        (x,), (over,) = node.operands, node.attributes
+        return total(scatter(x, picking(node.shape, 0, 1, ()), step_number(over.clock)), over, Level.ROW)
 
 
 class _Final(Fold):
@@ -116,9 +147,13 @@ class _Final(Fold):
     def bounds(self, node: Node, own: Bounds) -> Bounds:
         return own
 
+    def __call__(self, state: Node) -> Node:
+        return self.build([state], (state.level,))
+
 
 total, first, peak, final = _Total("total"), _First("first"), _Peak("peak"), _Final("final")
+stack_over_time = _Stack("stack_over_time")
 
 
 def sum_over_time(x: Node) -> Node:
-    return total(x, Level.STEP, Level.ROW)
+    return total(x, level_of_steps(x), Level.ROW)

@@ -48,8 +48,9 @@ class Evaluation(interpreter.Evaluation):
         self.entry, self.free = entries, set(free)
 
     def points(self, level: Level) -> list[Place]:
-        if level is Level.STEP:
-            return list(zip(self.steps.row.tolist(), self.steps.step.tolist(), strict=True))
+        if level.clock:
+            steps = self.steps_at(level)
+            return list(zip(steps.row.tolist(), steps.step.tolist(), strict=True))
         return [(row,) for row in range(len(self.point.lengths))] if level else [()]
 
     def everywhere(self, node: Node, level: Level | None = None) -> list[sp.Expr]:

@@ -10,6 +10,7 @@ import sympy
 from ...errors import ModelError
 from ...ir import Node, Specification
 from ...ir.bounds import FURTHEST_START, MOST_STEPS
+from ...ir.lengths import own_steps
 from ...ir.operations.integers import bounds_of, within
 from ...ir.specification import as_requirement
 
@@ -41,6 +42,7 @@ def small_sizes(model: Specification, smallest: int = 2) -> dict[sympy.Symbol, i
 def _sizes_with(model: Specification, smallest: int, constraints: list[sympy.Expr]) -> dict[sympy.Symbol, int]:
     """Those that come nearest to meeting the constraints. Where they can, they differ and leave no axis of length 1."""
     sizes = {size: smallest + k for k, size in enumerate(model.sizes)}
+    sizes |= {own_steps(clock): 3 + k for k, clock in enumerate(model.stacked_clocks)}
     lengths = {length for node in model.equations.order() for length in node.shape if not length.is_Atom}
 
     def faults(trial: dict[sympy.Symbol, int]) -> tuple[int, ...]:

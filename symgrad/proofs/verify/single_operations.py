@@ -80,7 +80,7 @@ def _isolated(node: Node) -> Node:
         for k, length in ((at.pick, n) for at, n in zip(view.coordinates, view.source, strict=True) if at.pick):
             operands[k] = INPUT(Role.DATA, f"index{k}", node.operands[k].shape, Level.ROW, length)
     elif isinstance(node.op, timeline.Fold):
-        operands[0] = multiply(operands[0], INPUT(Role.SERIES, "series", node.shape, Level.STEP))
+        operands[0] = multiply(operands[0], INPUT(Role.SERIES, "series", operands[0].shape, node.attributes[0]))
     elif exponent := _exponent(node):
         operands[1] = exponent
     return node.op.build(operands, node.attributes)
