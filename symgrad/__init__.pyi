@@ -86,6 +86,7 @@ from .language.functions import zeros as zeros
 from .language.integers import argmax as argmax
 from .language.integers import argmin as argmin
 from .language.integers import one_hot as one_hot
+from .language.layer import Layer as Layer
 from .language.model import Model as Model
 from .language.products import conv as conv
 from .language.products import cross as cross

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import keyword
 import unicodedata
 from typing import Any
 
-from ..errors import BodyNamespace, ModelError, Source, class_body, current_source
+from ..errors import BodyNamespace, ModelError, Source, class_body, current_source, frames
 from ..ir import Node, Role
 from ..ir.shapes import Size
 from . import source as text
@@ -28,15 +29,25 @@ _RESERVED = {
 }
 
 
+class Holder:
+    """Marks a layer, through whose attributes a path may lead."""
+
+
 @dataclasses.dataclass(eq=False)
 class Declaration:
-    """`role` is the function that made it, and `thing` what that returned. It has a name once Python binds it."""
+    """`role` is the function that made it, `thing` what that returned, and `maker` the layer whose method was running.
+
+    It has a name once Python binds it, or else from its path when the class statement ends. With a `stem` it needs
+    neither, and is then numbered: "lag_1", or "blocks.0.lag_1" if a layer made it.
+    """
 
     role: Role
     source: Source
     thing: Any = None
     name: str = ""
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    maker: Holder | None = None
+    stem: str = ""
 
 
 class Body(BodyNamespace):
@@ -52,8 +63,16 @@ class Body(BodyNamespace):
         self.assigned_at: dict[str, Source] = {}
         #: The placeholders of the draws that an `init=` reads. These need no name.
         self.drawn_for_starts: set[str] = set()
+        self.declared: dict[str, Declaration] = {}
+        #: By their identities: each layer with the layer that made it, and where one was called that stepped a state.
+        self.layers: dict[int, tuple[Holder, Holder | None]] = {}
+        self.stepped_at: dict[int, Source] = {}
+        #: The values that are named after a layer's attribute, which gets its path when the class statement ends.
+        self.attributes: dict[Node, tuple[Holder, str]] = {}
+        #: The names that a `for` loop bound last. What they hold is named by another path, if it has one.
+        self.loop_variables: set[str] = set()
+        self._bound_in_loops: set[tuple[str, int | None]] = set()
         self._unbound: dict[int, Declaration] = {}
-        self._declared: dict[str, Declaration] = {}
         self._hidden: set[str] = set()
         self.targets = {}
 
@@ -66,27 +85,31 @@ class Body(BodyNamespace):
             self._read_statement()
         elif key in self._hidden:
             raise _hidden_name(current_source(name))
-        if earlier := self._declared.get(key):
+        if earlier := self.declared.get(key):
             if thing is not self[key]:
                 fix = f"write `{name}.next = …`" if earlier.role is Role.STATE else "give this value a name of its own"
                 raise ModelError(f"`{name}` is already the {earlier.role} of line {earlier.source.line}", fix)
         elif isinstance(thing, Size):
             name = key  # Python will read it in the module's formulas.
         self.assigned_at[name] = source = current_source(name)
-        if declaration := self._unbound.pop(id(thing), None):
+        is_looped = (key, source.line) in self._bound_in_loops
+        (self.loop_variables.add if is_looped else self.loop_variables.discard)(key)
+        if not is_looped and (declaration := self._unbound.pop(id(thing), None)):
             declaration.name, declaration.source = name, source
-            self._declared[key] = declaration
+            self.declared[key] = declaration
             if isinstance(thing, Size):
                 thing.label = name
-        if isinstance(thing, Value) or (holds_stand_ins(thing) and not thing.is_Matrix and not is_a_term(thing)):
-            thing = as_value(thing)
+        if isinstance(thing := as_named(thing), Value):
             self.record(thing.node, source)
+            if not is_looped and self.attributes.pop(thing.node, None):
+                self.rename(thing.node, name)
         super().__setitem__(key, thing)
 
     def _read_statement(self) -> None:
         """Refuses a comprehension or function that names a line of the model, which Python would look up elsewhere."""
         frame = class_body()
         assert frame is not None
+        self._bound_in_loops = text.bound_in_loops(frame.f_code)
         if statement := text.class_statement(frame):
             self.targets = text.targets(statement)
             for read in text.hidden_reads(statement):
@@ -100,8 +123,17 @@ class Body(BodyNamespace):
         self.names.setdefault(node, source.name)
         self.sources.setdefault(node, source)
 
-    def declare(self, role: Role, thing: Any, **options: Any) -> Any:
-        self.declarations.append(declaration := Declaration(role, current_source(), thing, options=options))
+    def record_attribute(self, node: Node, layer: Holder, attribute: str) -> None:
+        if node not in self.names and node.operands:
+            self.attributes[node] = layer, attribute
+            self.record(node, current_source(f"{type(layer).__name__}.{attribute}"))
+
+    def rename(self, node: Node, name: str) -> None:
+        self.names[node], self.sources[node] = name, self.sources[node]._replace(name=name)
+
+    def declare(self, role: Role, thing: Any, stem: str = "", **options: Any) -> Any:
+        declaration = Declaration(role, current_source(), thing, options=options, maker=running_layer(), stem=stem)
+        self.declarations.append(declaration)
         self._unbound[id(thing)] = declaration
         return thing
 
@@ -115,6 +147,20 @@ def current_body() -> Body:
     if frame is None:
         raise ModelError("this belongs in a model", "move it into the body of a class that derives from `sg.Model`")
     return frame.f_locals  # type: ignore[return-value]
+
+
+def running_layer() -> Holder | None:
+    """The innermost layer, since the class body, that has a method running."""
+    body = class_body()
+    calls = (frame for frame in itertools.takewhile(lambda frame: frame is not body, frames()))
+    firsts = (frame.f_locals.get(frame.f_code.co_varnames[0]) for frame in calls if frame.f_code.co_argcount)
+    return next((first for first in firsts if isinstance(first, Holder)), None)
+
+
+def as_named(thing: Any) -> Any:
+    """What a name holds once it is bound to this: a SymPy expression of model values becomes a model value."""
+    is_a_value = isinstance(thing, Value) or (holds_stand_ins(thing) and not thing.is_Matrix and not is_a_term(thing))
+    return as_value(thing) if is_a_value else thing
 
 
 def as_python_reads(name: str) -> str:
@@ -133,8 +179,9 @@ def _hidden_name(source: Source) -> ModelError:
 
 def unbound(declaration: Declaration) -> ModelError:
     return ModelError(
-        f"this `sg.{declaration.role}` is not bound directly to a name",
-        f"give it a line of its own, `name = sg.{declaration.role}(…)`, and use that name",
+        f"this `sg.{declaration.role}` is not bound directly to a name, and no path reaches it from the class body",
+        f"give it a line of its own, `name = sg.{declaration.role}(…)`, or keep it in a list, a dict or an attribute "
+        "of an `sg.Layer`, and give that a name",
         declaration.source,
     )
 
@@ -144,7 +191,13 @@ def check_declarations(body: Body) -> None:
         role, name = declaration.role, declaration.name
         if not name and not (role is Role.NORMAL and declaration.thing.node.leaf.name in body.drawn_for_starts):
             raise unbound(declaration)
-        # Only `vars()` can bind these. A colon parts a key's role from its name.
+        if role is Role.SIZE and "." in name:
+            raise ModelError(
+                "a size is a keyword of the module's `init` and a variable in its formulas, so a path cannot name it",
+                "declare it on a line of the class body, `D = sg.size()`, and pass it to the layer",
+                declaration.source,
+            )
+        # Only `vars()` and a dict's keys can make these. A colon parts a key's role from its name.
         if ":" in name or (role is Role.SIZE and (keyword.iskeyword(name) or not name.isidentifier())):
             raise ModelError(f"no `sg.{role}` can be called {name!r}", "choose a Python name", declaration.source)
         if as_python_reads(name) in ("loss", "penalty", *_RESERVED.get(role, ())):

@@ -11,6 +11,7 @@ from ..ir.operations import final
 from ..ir.shapes import size_symbol
 from . import functions, rules  # noqa: F401  Importing `functions` makes SymPy hand model values over.
 from .body import Body, check_declarations
+from .paths import name_by_paths
 from .values import as_node_for
 
 #: The class keywords, each with its choices. The first is the default.
@@ -64,6 +65,7 @@ def _options(name: str, keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def _specification(name: str, body: Body, options: dict[str, Any]) -> Specification:
+    name_by_paths(body)
     check_declarations(body)
     results, recurrences, leaves, names = {}, {}, {}, {}
     for key in ("loss", "penalty"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import linecache
 import warnings
@@ -43,6 +44,14 @@ def targets(statement: ast.ClassDef) -> dict[int, str]:
             for line in range(node.lineno, (node.end_lineno or node.lineno) + 1):
                 found[line] = "" if line in found else ast.unparse(target)
     return found
+
+
+def bound_in_loops(body: CodeType) -> set[tuple[str, int | None]]:
+    """The names that its `for` loops assign, each with the line."""
+    instructions = list(dis.get_instructions(body))
+    loops = [range(each.offset, each.argval) for each in instructions if each.opname == "FOR_ITER"]
+    stores = (each for each in instructions if each.opname == "STORE_NAME" and any(each.offset in x for x in loops))
+    return {(store.argval, store.positions.lineno) for store in stores if store.positions}
 
 
 def hidden_reads(statement: ast.ClassDef) -> Iterator[ast.Name]:

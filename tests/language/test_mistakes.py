@@ -105,8 +105,8 @@ MISTAKES = {
     "start_as_a_dimension": Mistake("u = sg.param(0.5)", "u", "0.5", "`init=`"),
     "loss_as_a_method": Mistake("def loss(self): pass", "loss", "function", "`loss = …`"),
     # Names.
-    "declaration_inside_an_expression": Mistake("loss = a * sg.param()", "loss", "not bound directly", "own"),
-    "declarations_in_a_list": Mistake("us = [sg.param(), sg.param()]", "us", "not bound directly", "own"),
+    "declaration_inside_an_expression": Mistake("loss = a * sg.param()", "loss", "no path reaches", "own"),
+    "declarations_in_a_set": Mistake("us = {sg.param(), sg.param()}", "us", "no path reaches", "own"),
     "declared_twice": Mistake("a = sg.param()", "a", "already the param of line 12", "name of its own"),
     "declaration_rebound": Mistake("y = y - a", "y", "already the series", "name of its own"),
     "comprehension": Mistake("loss = sum(a * i for i in range(3))", "a", "comprehensions", "`for` loop"),
