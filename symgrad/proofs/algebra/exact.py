@@ -10,8 +10,9 @@ import sympy as sp
 
 from ...calculus.stable.exponents import is_shift
 from ...ir import INPUT, DType, Leaf, Level, Node, Point, Recurrence, Role, interpreter, topological_order
+from ...ir.lengths import own_steps
 from ...ir.numbers import POINTS, Symbols
-from ...ir.shapes import as_ints
+from ...ir.types import DEFAULT_CLOCK
 
 # (), (row,) or (row, step), as a value's level is the call, the row or the step.
 Place = tuple[int, ...]
@@ -34,7 +35,8 @@ def symbol(node: Node, point: Place = (), index: tuple[int, ...] = ()) -> sp.Sym
 class Evaluation(interpreter.Evaluation):
     """Each operation takes its definition, never its expansion. `lengths` gives the steps in each row.
 
-    Nodes in `free` take their entries from `entries`, as inputs do.
+    Nodes in `free` take their entries from `entries`, as inputs do. `on_clocks` gives the steps on other clocks.
+    A stack has a value where all rows are equally long on its clock.
     """
 
     def __init__(
@@ -43,8 +45,11 @@ class Evaluation(interpreter.Evaluation):
         lengths: Sequence[int] = (1,),
         entries: Entries = symbol,
         free: Iterable[Node] = (),
+        on_clocks: Mapping[str, tuple[int, ...]] = {},
     ) -> None:
-        super().__init__(Symbols(), Point({}, tuple(lengths), {}), recurrences or {})
+        clocks = {DEFAULT_CLOCK: lengths, **on_clocks}
+        sizes = {own_steps(clock): steps[0] for clock, steps in clocks.items() if len(set(steps)) == 1}
+        super().__init__(Symbols(), Point(sizes, tuple(lengths), {}, on_clocks=on_clocks), recurrences or {})
         self.entry, self.free = entries, set(free)
 
     def points(self, level: Level) -> list[Place]:
@@ -65,10 +70,10 @@ class Evaluation(interpreter.Evaluation):
         for part in topological_order([node], self.recurrences, self.values):
             if part.op is INPUT or part in self.free or is_shift(part):
                 points = self.points(part.level)
-                self.values[part] = value = np.full((*as_ints(part.shape), len(points), 1), sp.S.Zero)
+                self.values[part] = value = np.full((*self.point.resolved(part.shape), len(points), 1), sp.S.Zero)
                 # Any shift gives the same values.
                 for *index, k, _ in np.ndindex(value.shape) if part in self.free or not is_shift(part) else ():
                     value[*index, k] = sp.S(self.entry(part, points[k], tuple(index)))
-        if (value := super().value(node)).shape[:POINTS] != as_ints(node.shape):
+        if (value := super().value(node)).shape[:POINTS] != self.point.resolved(node.shape):
             raise ValueError(f"{node} has a value of shape {value.shape[:POINTS]}")
         return value

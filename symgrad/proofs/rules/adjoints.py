@@ -86,7 +86,7 @@ def _array_steps(modes: Modes, cases: Iterable[Example]) -> Iterator[Step]:
             means = [entry.xreplace(example.given) for entry in example.branch]
             yield Step("In each order of the entries, the result is the mean of the largest.", values, means, at)
         values = example.branch or values
-        generic = Evaluation(lengths=example.lengths).everywhere
+        generic = example.generic.everywhere
         cotangent, directions = _like(node, "cotangent"), {x: _like(x, f"d{x.leaf.name}") for x in example.inputs}
         pairing = inner(generic(cotangent), values)
         for x, adjoint in modes.adjoints(example, cotangent):

@@ -28,6 +28,7 @@ class Example:
     lengths: Sequence[int] = (1,)
     given: Mapping[sp.Symbol, sp.Expr] = dataclasses.field(default_factory=dict)
     branch: list[sp.Expr] | None = None
+    on_clocks: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
 
     @property
     def equations(self) -> Equations:
@@ -42,19 +43,26 @@ class Example:
     def label(self) -> str:
         shapes = [show(node.shape) if node.rank else "scalar" for node in self.equations.order() if node.op is INPUT]
         steps = f" over {' and '.join(map(str, self.lengths))} steps" if max(self.lengths) > 1 else ""
-        return " with ".join(shapes) + steps
+        others = [f", and {' and '.join(map(str, own))} on another clock" for own in self.on_clocks.values()]
+        return " with ".join(shapes) + steps + "".join(others)
+
+    @property
+    def generic(self) -> Evaluation:
+        """With no entry confined, and no states."""
+        return Evaluation(lengths=self.lengths, on_clocks=self.on_clocks)
 
     def evaluation(self, equations: Equations) -> Evaluation:
         def entry(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
             return symbol(node, point, index).xreplace(self.given)
 
-        return Evaluation(equations.recurrences, self.lengths, entry)
+        return Evaluation(equations.recurrences, self.lengths, entry, on_clocks=self.on_clocks)
 
 
 x, y = functools.partial(variable, "x"), functools.partial(variable, "y")
 AXES = [((3,), (0,)), ((2, 3), (0,)), ((2, 2), (0,)), ((2, 2), (1,)), ((2, 2), (0, 1)), ((2, 2, 1), (1,))]
 STRETCHES = [((), (3,)), ((), (2, 3)), ((1,), (3,)), ((3,), (2, 3)), ((2,), (2, 2)), ((2, 1), (2, 3)), ((1, 3), (2, 3))]
 RAGGED = (3, 1)
+OTHER = Level.on("other")
 
 
 def _sizes(shape: tuple[int, ...]) -> tuple[sp.Expr, ...]:
@@ -185,6 +193,13 @@ def _recurrences(op: Operation) -> Iterator[Example]:
     yield Example(timeline.final(u) if op is timeline.final else multiply(u, v), recurrences, RAGGED)
 
 
+def _stacks(op: Operation) -> Iterator[Example]:
+    """A stack is as long as its row, so the rows of one case are equally long on its clock."""
+    yield from (Example(timeline.stack_over_time(x(2, level=level)), lengths=(2, 2)) for level in LEVELS)
+    yield Example(timeline.stack_over_time(x(level=Level.STEP)))
+    yield Example(timeline.stack_over_time(x(level=OTHER)), lengths=(2, 1), on_clocks={OTHER.clock: (3, 3)})
+
+
 def broadcasts() -> Iterator[Example]:
     """Elementwise operations on operands of different shapes and levels."""
     for small, large in [*STRETCHES, ((2, 1), (3,))]:
@@ -206,6 +221,7 @@ _BY_NAME: dict[str, Callable[[Operation], Iterator[Node | Example]]] = {
     "nonzero": lambda op: iter([op.build([x()])]),
     "peak": _peaks,
     "total": _totals,
+    "stack_over_time": _stacks,
     "final": _recurrences,
     "state": _recurrences,
 }
