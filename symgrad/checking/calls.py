@@ -69,7 +69,7 @@ class Calls:
         # A sampled model takes one sample, whose noise is given. Callers cannot give that of an estimator.
         for key, node in leaves_of(reference.derived, Role.NOISE).items():
             noise = np.expand_dims(self._argument(key, node.level), int(self.is_batched))
-            if "." in key:
+            if ":" in node.leaf.name:
                 self.given[key] = noise
             else:
                 options.setdefault("noise", {})[node.leaf.name] = noise

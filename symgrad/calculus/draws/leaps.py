@@ -21,7 +21,7 @@ from ..analysis.zeros import NARROW
 from .laws import law_of
 
 #: Ends the name of a twin's noise.
-TWIN = ".twin"
+TWIN = ":twin"
 #: With no count of the samples to go by, a turn is refused if it is this share of the spread or less.
 _TOO_NARROW = sympy.Rational(1, 10**4)
 _DEVIATIONS = 3

@@ -89,7 +89,7 @@ def _probed(scope: Equations, draw: Node) -> tuple[Node, dict[Node, Recurrence]]
     if draw not in cotangents:
         return constant(0), {}
     is_single = not draw.rank and draw.level is Level.ROW
-    noise = INPUT(Role.NOISE, f"{name}.probe", draw.shape, draw.level)
+    noise = INPUT(Role.NOISE, f"{name}:probe", draw.shape, draw.level)
     probe = constant(1) if is_single else where(elementwise.less(noise, 0), -1, 1)
     derived, tangents = forward(derived.with_results({"slope": cotangents[draw]}), {draw: probe}, f"probe_{name}")
     if cotangents[draw] not in tangents:

@@ -122,7 +122,7 @@ def _price(error: int) -> Iterator[Step]:
         case = Case("price", *arguments)
         slopes = gradient(case.f, case.xi), hessian(case.f, case.xi), case.d(case.f)
         truth = case.at_the_sample(theorem("theorem3")(*slopes, case.d(case.mean), case.d(case.C)))
-        probes = [node for node in case.entry_point.order() if node.op is INPUT and node.leaf.name.endswith(".probe")]
+        probes = [node for node in case.entry_point.order() if node.op is INPUT and node.leaf.name.endswith(":probe")]
         places = [(node.leaf.key, index) for node in probes for index in itertools.product(*map(range, node.shape))]
         signs = itertools.product((-1, 1), repeat=len(places))
         found = [case.derived(dict(zip(places, choice, strict=True)))[1] for choice in signs]

@@ -37,7 +37,7 @@ def _mean(polynomial: sp.Expr, normals: Sequence[sp.Symbol]) -> sp.Expr:
 
 def _slopes(entry_point: Equations, names: str) -> sp.Matrix:
     """The derived gradient, averaged over any random signs."""
-    probes = [node for node in entry_point.order() if node.op is INPUT and node.leaf.name.endswith(".probe")]
+    probes = [node for node in entry_point.order() if node.op is INPUT and node.leaf.name.endswith(":probe")]
     places = [(node, point) for node in probes for point in Evaluation(lengths=(_STEPS,)).points(node.level)]
 
     def with_signs(signs: tuple[int, ...]) -> sp.Matrix:

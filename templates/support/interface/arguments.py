@@ -42,7 +42,8 @@ def state_names(model: Description) -> list[str]:
 
 
 def draw_names(model: Description) -> list[str]:
-    return [key.partition(":")[2] for key in model.named("noise") if "." not in key]
+    """An estimator's own noise has a second colon in its key."""
+    return [key.partition(":")[2] for key in model.named("noise") if key.count(":") == 1]
 
 
 def by_key(model: Description, params: Any, inputs: Mapping[str, Any], lengths: Any, state: Any, noise: Any) -> Any:
