@@ -1,3 +1,4 @@
+from . import layers as layers
 from .calculus.diffusions.metric import Metric as Metric
 from .densities.equation import fokker_planck as fokker_planck
 from .densities.solution import density as density

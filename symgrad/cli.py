@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .loading import ModelFileError, bundled_names, bundled_source, find_models
+from .loading import ModelFileError, bundled_names, bundled_source, find_models, source_to_copy
 
 _MODEL_HELP = "a bundled name, file.py or file.py:Class"
 
@@ -111,7 +111,7 @@ def _prove(arguments: argparse.Namespace) -> int:
 
 def _models(arguments: argparse.Namespace) -> int:
     if arguments.name:
-        print(bundled_source(arguments.name), end="")
+        print(source_to_copy(arguments.name), end="")
         return 0
     for name in bundled_names():
         first = next(node for node in ast.parse(bundled_source(name)).body if isinstance(node, ast.ClassDef))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import pkgutil
 import runpy
@@ -24,6 +25,17 @@ def bundled_source(name: str) -> str:
     if name not in bundled_names():
         raise ModelFileError(f"no bundled model is called {name!r}; there are: {', '.join(bundled_names())}")
     return resources.files("symgrad.models").joinpath(f"{name}.py").read_text(encoding="utf-8")
+
+
+def source_to_copy(name: str) -> str:
+    """A bundled model's text with that of the layers it uses, so that every equation is there to change."""
+    text, layers = bundled_source(name), resources.files("symgrad").joinpath("layers.py").read_text(encoding="utf-8")
+    classes = [node for node in ast.parse(layers).body if isinstance(node, ast.ClassDef)]
+    used = {node.name: str(ast.get_source_segment(layers, node)) for node in classes if f".layers.{node.name}(" in text}
+    for layer, own in used.items():
+        own = own.replace(f"class {layer}(", f"class {layer}Layer(", 1)
+        text = text.replace(f"sg.layers.{layer}(", f"{layer}Layer(").replace("\nclass ", f"\n{own}\n\n\nclass ", 1)
+    return f"from typing import Any\n\n{text}" if used else text
 
 
 def find_models(*references: str) -> list[Any]:

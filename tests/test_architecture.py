@@ -58,7 +58,7 @@ def test_a_part_imports_only_itself_and_those_before_it(part):
 
 def test_every_part_has_its_place_in_the_order():
     parts = {path.relative_to(ROOT / "symgrad").with_suffix("").parts[0] for path in files_of("")}
-    assert parts == {*ORDER, "models"}
+    assert parts == {*ORDER, "layers", "models"}
 
 
 def test_no_files_import_each_other_in_a_circle():
@@ -77,11 +77,12 @@ def test_support_code_imports_only_what_a_generated_module_may():
     assert [(file, name) for file, name in imports_under("templates/support") if not is_within(name, allowed)] == []
 
 
-def test_bundled_models_use_the_public_surface_alone():
+@pytest.mark.parametrize("part", ["layers", "models"])
+def test_bundled_layers_and_models_use_the_public_surface_alone(part):
     allowed = ["sympy", "numpy", *sys.stdlib_module_names]
-    assert {name for _, name in imports_under("symgrad/models") if not is_within(name, allowed)} == {"symgrad"}
+    assert {name for _, name in imports_in(files_of(part)) if not is_within(name, allowed)} == {"symgrad"}
     public = importlib.import_module("symgrad").__all__
-    for path in (ROOT / "symgrad" / "models").glob("*.py"):
+    for path in files_of(part):
         nodes = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Attribute)]
         used = {node.attr for node in nodes if ast.unparse(node.value) in ("sg", "symgrad")}
         assert used <= set(public), path.name

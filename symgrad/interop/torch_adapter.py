@@ -20,6 +20,7 @@ from ..templates.support.interface.description import argument_name
 from .adapter import Adapter, seed_words
 from .calls import SECOND_DERIVATIVE, WORD, Call, evaluate, result_types
 from .openmp import asleep
+from .torch_parameters import Parameters
 
 #: With fewer multiply-adds than this, waking PyTorch's threads again costs more than their spinning does.
 _LARGE_WORK = 3e7
@@ -49,6 +50,13 @@ class TorchAdapter(Adapter):
     def __init__(self, module: ModuleType) -> None:
         super().__init__(module)
         self.dtype = getattr(torch, module.DESCRIPTION.dtype)
+
+    def as_parameters(self, params: Any) -> Parameters:
+        """A copy of `params` in a `torch.nn.Module`, which serves as `params` and keeps names such as "ahead.W"."""
+        given, _ = self.signature.split(params, {})
+        typed, arrays = getattr(given, "spellings", {}), self._converted(given, None)
+        tensors = {name: self._operand(name, arrays[name]).detach() for name in self.signature.parameters}
+        return Parameters({typed.get(name, name): own.to(self.dtype, copy=True) for name, own in tensors.items()})
 
     def _are_ready(self, arrays: Iterable[Any]) -> bool:
         others = [array for array in arrays if not isinstance(array, Tensor)]

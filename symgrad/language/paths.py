@@ -79,6 +79,9 @@ def name_by_paths(body: Body) -> None:
     for declaration in unnamed:
         if declaration.stem and not declaration.name:
             _give_name(declaration, _generated_name(declaration, paths, body), body)
+    for declaration in body.declarations:
+        if declaration.name:
+            _name_its_nodes(declaration, body)
 
 
 def _generated_name(declaration: Declaration, paths: dict[int, str], body: Body) -> str:
@@ -100,8 +103,13 @@ def _give_name(declaration: Declaration, name: str, body: Body) -> None:
     body.declared[as_python_reads(name)], body.assigned_at[name] = declaration, source
     if isinstance(thing, Size):
         thing.label = name
-    elif isinstance(thing, Value):
-        body.record(thing.node, source)
+
+
+def _name_its_nodes(declaration: Declaration, body: Body) -> None:
+    """They may have been recorded under a loop's variable, or a state's `.next` before the state had its name."""
+    thing, name = declaration.thing, declaration.name
+    if isinstance(thing, Value):
+        body.record(thing.node, declaration.source)
         if declaration.role is not Role.OUTPUT:
             body.rename(thing.node, name)
     for part, old in list(thing.set_at.items()) if declaration.role is Role.STATE else ():

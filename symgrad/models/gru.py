@@ -1,4 +1,4 @@
-from sympy import log, tanh
+from sympy import log
 
 import symgrad as sg
 
@@ -7,17 +7,15 @@ class GRU(sg.Model):
     """The gated recurrent unit, which predicts one of K classes at each step. The gates are in PyTorch's order."""
 
     D, H, K = sg.size(), sg.size(), sg.size()
-    U, W = sg.param(3 * H, D), sg.param(3 * H, H)
-    B, A = sg.param(3 * H), sg.param(3 * H)
+    cell = sg.layers.GRU(D, H)
     V, C = sg.param(K, H), sg.param(K)
     x = sg.series(D)
     label = sg.series(index=K)
-    h = sg.state(H)
 
-    x_r, x_z, x_n = sg.split(U @ x + B, 3)
-    h_r, h_z, h_n = sg.split(W @ h + A, 3)
-    r, z = sg.sigmoid(x_r + h_r), sg.sigmoid(x_z + h_z)
-    n = tanh(x_n + r * h_n)
-    h.next = n + z * (h - n)
-    y = sg.output(sg.softmax(V @ h.next + C))
+    y = sg.output(sg.softmax(V @ cell(x) + C))
     loss = -log(y[label])
+
+    # A name in the class body replaces the path, so these are "U" and not "cell.U", in calls and in the derivation.
+    U, W, B, A, h = cell.U, cell.W, cell.B, cell.A, cell.h
+    x_r, x_z, x_n, h_r, h_z, h_n = cell.x_r, cell.x_z, cell.x_n, cell.h_r, cell.h_z, cell.h_n
+    r, z, n = cell.r, cell.z, cell.n

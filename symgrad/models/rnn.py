@@ -1,4 +1,4 @@
-from sympy import log, tanh
+from sympy import log
 
 import symgrad as sg
 
@@ -7,13 +7,13 @@ class RNN(sg.Model):
     """The basic recurrent network, which predicts one of K classes at each step."""
 
     D, H, K = sg.size(), sg.size(), sg.size()
-    U, W, B = sg.param(H, D), sg.param(H, H), sg.param(H)
+    cell = sg.layers.RNN(D, H)
     V, C = sg.param(K, H), sg.param(K)
     x = sg.series(D)
     label = sg.series(index=K)
-    h = sg.state(H)
 
-    z = U @ x + W @ h + B
-    h.next = tanh(z)
-    y = sg.output(sg.softmax(V @ h.next + C))
+    y = sg.output(sg.softmax(V @ cell(x) + C))
     loss = -log(y[label])
+
+    # A name in the class body replaces the path, so these are "U" and not "cell.U", in calls and in the derivation.
+    U, W, B, h, z = cell.U, cell.W, cell.B, cell.h, cell.z
