@@ -65,6 +65,7 @@ from .language.functions import loggamma as loggamma
 from .language.functions import max_over_time as max_over_time
 from .language.functions import mean_over_time as mean_over_time
 from .language.functions import ones as ones
+from .language.functions import oo as oo
 from .language.functions import outer as outer
 from .language.functions import relu as relu
 from .language.functions import sigmoid as sigmoid
@@ -87,6 +88,7 @@ from .language.functions import zeros as zeros
 from .language.integers import argmax as argmax
 from .language.integers import argmin as argmin
 from .language.integers import one_hot as one_hot
+from .language.lags import lag as lag
 from .language.layer import Layer as Layer
 from .language.model import Model as Model
 from .language.products import conv as conv

@@ -6,11 +6,14 @@ import functools
 import inspect
 import linecache
 import os
+import re
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
 
 _LIBRARIES = ("symgrad.", "sympy.", "numpy.", "scipy.", "functools", "contextlib")
+#: How the symbol for the length of a stack begins. Its clock's name follows.
+OWN_STEPS = "__steps_on_"
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -22,10 +25,16 @@ class Source(NamedTuple):
     name: str
 
 
+def as_written(text: object) -> str:
+    """With the length of each stack as a model spells it."""
+    return re.sub(rf"{OWN_STEPS}(\w+)", lambda found: f"{'sg' if found[1] == 'time' else found[1]}.steps", str(text))
+
+
 class ModelError(Exception):
     """A mistake in a model: the rule that it breaks, the fix, and where it is (by default, the line now running)."""
 
     def __init__(self, rule: str, fix: str, source: Source | None = None) -> None:
+        rule, fix = as_written(rule), as_written(fix)
         super().__init__(rule, fix, source := source or current_source())
         self.rule, self.fix, self.source = rule, fix, source
 

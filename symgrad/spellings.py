@@ -111,15 +111,20 @@ _SENSES = {
 }
 
 LISTED = "write it with the operations that docs/language.md lists"
-LAG = "keep an earlier value in a state: after `before.next = y`, `before` lags `y` and `before.final` is its last"
+LAG = "write `sg.lag(y)` for `y` of the step before, and `sg.lag(y, k)` for k steps"
+LAST = f"{LAG}; for its last, keep it in a state: after `kept.next = y`, that is `kept.final`"
+CAUSAL = (
+    "keep the whole stack, and mask the later steps: `sg.where(sg.arange(sg.steps) <= sg.time, scores, -sg.oo)` before "
+    "a softmax, and with 0 for `-sg.oo` before a sum"
+)
 FIXES = {
     **{name: f"write `{recipe}`{_SENSES.get(name, '')}" for recipe, names in RECIPES.items() for name in names.split()},
-    **dict.fromkeys(("lag", "shift", "prev", "previous"), LAG),
+    **dict.fromkeys(("shift", "delay", "prev", "previous"), LAG),
     **{name: f"write `sg.{name}(x, y)`" for name in ("kron", "cross")},
     **dict.fromkeys(("einsum", "tensordot"), 'write `sg.einsum("ij,jk->ik", x, y)`, with your own indices'),
     **dict.fromkeys(("conv1d", "conv2d", "correlate"), "write `sg.conv(x, kernel)`, with an axis of channels"),
     "convolve": "write `sg.conv(x[None], y[None, None, ::-1], padding=y.shape[0] - 1)[0]`",
-    "last": f"read a state's `.final`, or {LAG}",
+    "last": f"read a state's `.final`, or {LAST}",
     **dict.fromkeys(("reshape", "view"), "write `x.reshape(…)`, with the new lengths"),
     **dict.fromkeys(("expand_dims", "unsqueeze"), "write `x[None]` or `x[..., None]`"),
     **dict.fromkeys(("split", "chunk"), "write `sg.split(x, parts, axis=0)`"),
@@ -138,6 +143,7 @@ FIXES = {
     **dict.fromkeys(("permute", "moveaxis", "swapaxes"), "write `x.transpose(…)` or `x.swapaxes(a, b)`"),
     # Each is a function of its own, though a letter short of one of ours.
     **dict.fromkeys(("exp1", "dgamma"), LISTED),
+    **dict.fromkeys(("inf", "infinity"), "write `sg.oo`"),
     **dict.fromkeys(("dW", "brownian"), "declare `dW = sg.wiener()`"),
 }
 

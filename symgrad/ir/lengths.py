@@ -7,28 +7,44 @@ from typing import Any
 
 import sympy
 
-from .types import DEFAULT_CLOCK
+from ..errors import OWN_STEPS, ModelError, WrongType
 
-_OWN_STEPS = "__steps_on_"
+
+class OpenLength:
+    """A symbol that a model's body computes with, and that only a call gives a value."""
+
+    def __index__(self) -> int:
+        raise ModelError(
+            f"the size {self} is not known until the module is called, so Python cannot count with it",
+            "use a plain int for this dimension, or what takes a size: `sg.zeros`, `sg.ones`, `sg.eye`, `sg.sum`",
+        )
+
+    def __float__(self) -> float:
+        raise WrongType(
+            f"the size {self} is not known until the module is called, so `math` and `float` cannot take it",
+            "use the function of the same name from `sg` or SymPy, such as `sg.sqrt`",
+        )
+
+    def sqrt(self) -> sympy.Expr:
+        """What `np.sqrt` calls, as in the scale of an attention score."""
+        return sympy.sqrt(self)
+
+
+class _OwnSteps(OpenLength, sympy.Symbol):
+    pass
 
 
 @functools.cache
 def own_steps(clock: str) -> sympy.Symbol:
     """The length of a stack over this clock. Unlike a size, it differs from one example to the next."""
-    return sympy.Symbol(_OWN_STEPS + clock, integer=True, positive=True)
+    return _OwnSteps(OWN_STEPS + clock, integer=True, positive=True)
 
 
 @functools.lru_cache(maxsize=4096)
 def clocks_in(*lengths: sympy.Expr) -> tuple[str, ...]:
     """Those whose `own_steps` these lengths hold."""
     names = {symbol.name for length in lengths for symbol in sympy.S(length).free_symbols}
-    return tuple(sorted(name.removeprefix(_OWN_STEPS) for name in names if name.startswith(_OWN_STEPS)))
-
-
-def as_written(length: sympy.Expr) -> str:
-    """For a message."""
-    spelt = {own_steps(c): sympy.Symbol("sg.steps" if c == DEFAULT_CLOCK else f"{c}.steps") for c in clocks_in(length)}
-    return str(length.xreplace(spelt) if spelt else length)
+    return tuple(sorted(name.removeprefix(OWN_STEPS) for name in names if name.startswith(OWN_STEPS)))
 
 
 class Quotient(sympy.Function):

@@ -9,37 +9,21 @@ from typing import Any, TypeAlias
 
 import sympy
 
-from ..errors import ModelError, WrongType
-from .lengths import Quotient, as_length, as_written, is_length
+from ..errors import ModelError, as_written
+from .lengths import OpenLength, Quotient, as_length, is_length
 
 Shape: TypeAlias = tuple[sympy.Expr, ...]
 ZERO, ONE = sympy.Integer(0), sympy.Integer(1)
 MAX_RANK = 8
 
 
-class Size(sympy.Dummy):
+class Size(OpenLength, sympy.Dummy):
     """A dimension whose class statement is still running. It becomes a plain symbol once it has its name."""
 
     label = "size"
 
     def _sympystr(self, printer: Any) -> str:
         return self.label
-
-    def __index__(self) -> int:
-        raise ModelError(
-            f"the size {self.label} is not known until the module is called, so Python cannot count with it",
-            "use a plain int for this dimension, or what takes a size: `sg.zeros`, `sg.ones`, `sg.eye`, `sg.sum`",
-        )
-
-    def __float__(self) -> float:
-        raise WrongType(
-            f"the size {self.label} is not known until the module is called, so `math` and `float` cannot take it",
-            "use the function of the same name from `sg` or SymPy, such as `sg.sqrt`",
-        )
-
-    def sqrt(self) -> sympy.Expr:
-        """What `np.sqrt` calls, as in the scale of an attention score."""
-        return sympy.sqrt(self)
 
 
 def size_symbol(name: str) -> sympy.Symbol:

@@ -14,6 +14,7 @@ from ..ir import ONE, Node, Shape
 from ..ir.lengths import Quotient, as_length, is_length
 from ..ir.operations.arrays import reshape, slice_of, transpose
 from ..ir.shapes import as_shape, checked_rank, is_size, show, size_of, with_lengths
+from .lengths import as_lengths
 
 
 def is_int(thing: Any) -> bool:
@@ -49,7 +50,7 @@ def _listed(arguments: Sequence[Any]) -> list[Any]:
 
 
 def reshaped(x: Node, lengths: Sequence[Any]) -> Node:
-    given = _listed(lengths)
+    given = as_lengths(_listed(lengths))
     left_open = [axis for axis, length in enumerate(given) if is_int(length) and length == -1]
     if not all(map(is_size, given)):
         as_shape([length for axis, length in enumerate(given) if axis not in left_open])

@@ -69,6 +69,8 @@ class Body(BodyNamespace):
         self.stepped_at: dict[int, Source] = {}
         #: The values that are named after a layer's attribute, which gets its path when the class statement ends.
         self.attributes: dict[Node, tuple[Holder, str]] = {}
+        #: For each value that `sg.lag` has delayed, what it is so many steps later.
+        self.lags: dict[Node, dict[Any, Node]] = {}
         #: The names that a `for` loop bound last. What they hold is named by another path, if it has one.
         self.loop_variables: set[str] = set()
         self._bound_in_loops: set[tuple[str, int | None]] = set()

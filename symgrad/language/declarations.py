@@ -6,15 +6,17 @@ from typing import Any
 
 from ..errors import ModelError, Source, checks_arguments, current_source
 from ..ir import INPUT, STATE, Level, Node, Recurrence, Role
+from ..ir.lengths import clocks_in
 from ..ir.operations import final
 from ..ir.operations.arrays import broadcast, zeros
 from ..ir.operations.increments import ADVANCE, check_increment
 from ..ir.operations.integers import within
-from ..ir.shapes import Shape, Size, as_shape, show
+from ..ir.shapes import Shape, Size, show
 from .body import current_body
 from .clocks import Clock, level_on
 from .columns import like_a_column
 from .indexing import AN_INTEGER
+from .lengths import shape_given
 from .starts import parameter_settings
 from .values import Value, as_node, as_node_for
 
@@ -27,7 +29,7 @@ def size() -> Size:
 
 def _input(role: Role, shape: Shape, level: Level, index: Any = None, **options: Any) -> Value:
     body = current_body()
-    bound = None if index is None else as_shape([index])[0]
+    bound = None if index is None else shape_given([index])[0]
     return body.declare(role, Value(INPUT(role, body.placeholder(), shape, level, bound)), **options)
 
 
@@ -37,7 +39,12 @@ def param(*shape: Any, init: Any = None, lower: Any = None, upper: Any = None) -
 
     It defaults to 0 for a scalar or a vector and to Glorot uniform otherwise, moved inside the bounds.
     """
-    dimensions = as_shape(shape)
+    dimensions = shape_given(shape)
+    if clocks_in(*dimensions):
+        raise ModelError(
+            f"all examples share a parameter, so it cannot have the shape {show(dimensions)}, which is each one's own",
+            "declare it for the most steps, `P = sg.param(L, D)`, and read `P[sg.time]` or `P[:sg.steps]`",
+        )
     settings = parameter_settings(dimensions, init=init, lower=lower, upper=upper)
     return _input(Role.PARAM, dimensions, Level.CALL, **settings)
 
@@ -45,13 +52,13 @@ def param(*shape: Any, init: Any = None, lower: Any = None, upper: Any = None) -
 @checks_arguments
 def data(*shape: Any, index: Any = None) -> Value:
     """One value for each example. With `index=K`, an integer in range(K)."""
-    return _input(Role.DATA, as_shape(shape), Level.ROW, index)
+    return _input(Role.DATA, shape_given(shape), Level.ROW, index)
 
 
 @checks_arguments
 def series(*shape: Any, index: Any = None, clock: Clock | None = None) -> Value:
     """One value for each example and step. With `index=K`, an integer in range(K)."""
-    return _input(Role.SERIES, as_shape(shape), level_on(clock), index)
+    return _input(Role.SERIES, shape_given(shape), level_on(clock), index)
 
 
 @checks_arguments
@@ -66,10 +73,10 @@ def state(*shape: Any, index: Any = None, clock: Clock | None = None, reverse: b
 
     With `index=K` it holds integers in range(K). With `reverse` it runs from the example's last step to its first.
     """
-    body, bound = current_body(), None if index is None else as_shape([index])[0]
+    body, bound = current_body(), None if index is None else shape_given([index])[0]
     if reverse not in (True, False):
         raise ModelError(f"`reverse` is True or False, not {reverse!r}", "write `reverse=True`")
-    node = STATE(Role.STATE, body.placeholder(), as_shape(shape), level_on(clock), bound)
+    node = STATE(Role.STATE, body.placeholder(), shape_given(shape), level_on(clock), bound)
     return body.declare(Role.STATE, State(node, bool(reverse)))
 
 

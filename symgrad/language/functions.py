@@ -25,13 +25,14 @@ from ..ir.operations import (
     products,
     timeline,
 )
-from ..ir.shapes import as_shape, is_size, show
+from ..ir.shapes import is_size, show
 from ..ir.translation import BY_HEAD, from_sympy
 from ..spellings import FIXES
 from .algorithms import run_algorithms_on_symbols
 from .axes import is_int
 from .columns import like_a_column
 from .dispatch import hand_over
+from .lengths import as_lengths, shape_given
 from .matrices import let_matrices_hold_scalars
 from .pending import waits
 from .sums import write_out_sums
@@ -40,6 +41,7 @@ from .values import Value, as_condition, as_matrix, as_node, as_value, entry_by_
 time = Value(timeline.TIME)
 steps = Value(timeline.STEP_COUNT)
 dt = Value(timeline.DT)
+oo = sympy.oo
 
 
 def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -167,34 +169,34 @@ def tril(x: Any, k: int = 0) -> Value:
     node = as_matrix(x)
     if node.rank < 2:
         raise ModelError(f"`sg.tril` needs a matrix, and the shape is {show(node.shape)}", "give it a matrix")
-    if not (isinstance(k, numbers.Integral) or is_size(k)):
+    if not (isinstance(k := as_lengths(k), numbers.Integral) or is_size(k)):
         raise ModelError(f"`sg.tril` takes the number of a diagonal, not {k!r}", "give an int")
     return Value(matrices.tril(node, k))
 
 
 @checks_arguments
 def zeros(*shape: Any) -> Value:
-    return Value(arrays.zeros(as_shape(shape)))
+    return Value(arrays.zeros(shape_given(shape)))
 
 
 @checks_arguments
 def ones(*shape: Any) -> Value:
-    return Value(arrays.broadcast(constant(1), as_shape(shape)))
+    return Value(arrays.broadcast(constant(1), shape_given(shape)))
 
 
 @checks_arguments
 def eye(rows: Any, columns: Any = None, k: Any = 0) -> Value:
     """Ones on the k-th diagonal, and zeros elsewhere."""
-    if not is_size(k):
+    if not is_size(k := as_lengths(k)):
         raise ModelError(f"`sg.eye` takes the number of a diagonal, not {k!r}", "give an int")
-    row, column = matrices.positions(as_shape([rows, rows if columns is None else columns]))
+    row, column = matrices.positions(shape_given([rows, rows if columns is None else columns]))
     return Value(elementwise.where(elementwise.equal(row if k == 0 else elementwise.add(row, k), column), 1, 0))
 
 
 @checks_arguments
 def arange(start: Any, stop: Any = None, step: Any = 1) -> Value:
     """The integers from `start` to before `stop`. One argument is the stop, and the start is then 0."""
-    start, stop = (0, start) if stop is None else (start, stop)
+    start, stop = as_lengths((0, start) if stop is None else (start, stop))
     if not (is_size(start) and is_size(stop) and is_int(step) and step):
         raise ModelError(
             f"`sg.arange` takes ints or sizes as its ends and a nonzero int as its step, not {(start, stop, step)}",

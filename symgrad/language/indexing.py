@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 
 from ..errors import ModelError
-from ..ir import TABLE, Level, Node, Shape
+from ..ir import TABLE, Node, Shape
 from ..ir.lengths import Quotient, as_length
 from ..ir.operations.arrays import concat, entry, reshape, slice_of, take, transpose
 from ..ir.operations.elementwise import is_condition
@@ -18,6 +18,7 @@ from ..ir.operations.integers import within
 from ..ir.shapes import ONE, ZERO, as_shape, broadcast_shapes, is_size, show
 from ..spellings import LAG
 from .axes import is_int
+from .lengths import as_lengths
 
 AN_INTEGER = "declare the input with `index=K`, or make it of integers by `+ - * // %`, `sg.where` and `sg.argmax`"
 
@@ -32,7 +33,7 @@ def indexed(x: Node, key: Any, as_node: Callable[[Any], Node]) -> Node:
         raise ModelError(
             f"too many indices for the shape {show(whole)}",
             "leave out the batch and time axes: a model describes one example at one step"
-            + (f"; {LAG}" if x.level is Level.STEP else ""),
+            + (f"; {LAG}" if x.level.clock else ""),
         )
     axis, picks = 0, dict[int, Node]()
     for part in parts:
@@ -41,7 +42,7 @@ def indexed(x: Node, key: Any, as_node: Callable[[Any], Node]) -> Node:
         elif part is Ellipsis:
             axis += spare
         elif isinstance(part, slice):
-            x, axis = sliced(x, axis, part), axis + 1
+            x, axis = sliced(x, axis, as_lengths(part)), axis + 1
         elif is_size(part):
             _require_inside([part], x.shape[axis], whole)
             x = entry(x, axis, _position(part, x.shape[axis]))

@@ -11,9 +11,10 @@ from ..ir.operations import TIME, integers, is_continuous
 from ..ir.operations.arrays import arange, gather, index_bound, reshape
 from ..ir.operations.elementwise import equal, negative, where
 from ..ir.operations.integers import FOR_REALS, Division, within
-from ..ir.shapes import ONE, as_shape, size_of
+from ..ir.shapes import ONE, size_of
 from .axes import axis_of
 from .indexing import AN_INTEGER
+from .lengths import shape_given
 from .values import Value, as_node, entry_by_entry
 
 
@@ -36,7 +37,7 @@ argmax, argmin = _place_of_extreme("argmax", lambda x: x), _place_of_extreme("ar
 @checks_arguments
 def one_hot(index: Any, length: Any) -> Value:
     """1 at `index` and 0 elsewhere, along a new last axis. Like any index, it must lie in range(length)."""
-    node, (count,) = as_node(index), as_shape([length])
+    node, (count,) = as_node(index), shape_given([length])
     if not node.dtype.is_integer:
         raise ModelError("`sg.one_hot` takes an integer, and this is a real number", AN_INTEGER)
     places = within(node, count)

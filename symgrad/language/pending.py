@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import sympy
 
 from ..errors import ModelError, Source, class_body, current_source, is_the_users
-from ..ir.shapes import Size
+from ..ir.lengths import OpenLength
 
 
 class OfAModel:
@@ -31,7 +31,7 @@ def variables_in(thing: Any) -> set[sympy.Symbol]:
     if isinstance(thing, list | tuple):
         return set().union(*map(variables_in, thing))
     symbols = thing.free_symbols if isinstance(thing, sympy.Basic | sympy.MatrixBase) else ()
-    return {symbol for symbol in symbols if not isinstance(symbol, Size | OfAModel)}
+    return {symbol for symbol in symbols if not isinstance(symbol, OpenLength | OfAModel)}
 
 
 def _with_values(thing: Any, values: dict[sympy.Symbol, sympy.Expr]) -> Any:

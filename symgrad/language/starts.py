@@ -8,7 +8,8 @@ import numpy as np
 import sympy
 
 from ..errors import ModelError
-from ..ir import INPUT, STATE, Level, Node, Shape, constant_value, show, topological_order
+from ..ir import INPUT, STATE, Node, Shape, constant_value, show, topological_order
+from ..ir.lengths import clocks_in
 from ..ir.operations import DIVERGENCE, GRADIENT, NORMAL, Fold, arrays
 from .body import current_body
 from .columns import is_column
@@ -64,7 +65,8 @@ def _forbidden(node: Node) -> str:
         return f"the {node.leaf.role} `{current_body().names.get(node, node.leaf.role)}`"
     if node.op in (GRADIENT, DIVERGENCE):
         return f"an `sg.{node.op.name}`"
-    is_timed = node.level is Level.STEP or isinstance(node.op, Fold) or (node.level and not node.operands)
+    is_timed = node.level.clock or isinstance(node.op, Fold) or (node.level and not node.operands)
+    is_timed = is_timed or clocks_in(*node.shape, *node.op.lengths_read(node.attributes))
     return "time" if is_timed else ""
 
 

@@ -17,14 +17,15 @@ from sympy.core.function import Application, AppliedUndef
 from sympy.logic.boolalg import BooleanAtom
 
 from ..errors import ModelError, UnknownAttribute, WrongType
-from ..ir import TABLE, Level, Node, constant, topological_order
+from ..ir import TABLE, Node, constant, topological_order
+from ..ir.lengths import OpenLength
 from ..ir.operations import arrays, elementwise, functions, matmul
 from ..ir.operations.arrays import stack, transpose
 from ..ir.operations.elementwise import ELEMENTWISE, is_condition
 from ..ir.operations.integers import floor_divide, remainder
-from ..ir.shapes import Shape, Size, as_shape, show
+from ..ir.shapes import Shape, as_shape, show
 from ..ir.translation import from_sympy, not_in_the_table
-from ..spellings import FIXES, LAG, LISTED
+from ..spellings import FIXES, LAST, LISTED
 from .axes import reshaped, squeezed, swapped, transposed
 from .columns import is_column, is_row, like_a_column, turned
 from .indexing import indexed
@@ -311,10 +312,10 @@ class Value(_Array):
         attributes = (
             "a value has `.shape`, `.T`, `.transpose` and `.reshape`, and a state also `.init`, `.next` and `.final`"
         )
-        is_lag = name in ("next", "final") and self.node.level is Level.STEP
+        is_lag = name in ("next", "final") and self.node.level.clock
         raise UnknownAttribute(
             f"this value has no attribute `{name}`",
-            LAG if is_lag else FIXES.get(name, f"{attributes}; functions are in `sg`"),
+            LAST if is_lag else FIXES.get(name, f"{attributes}; functions are in `sg`"),
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -374,7 +375,7 @@ def is_symbolic(thing: object) -> bool:
     """Whether it holds what only SymPy can compute with, such as a symbol that `subs` or `Sum` will yet replace."""
     if not isinstance(thing, sympy.Basic) or isinstance(thing, StandIn):
         return False
-    has_variables = not all(isinstance(symbol, Size | StandIn) for symbol in thing.free_symbols)
+    has_variables = not all(isinstance(symbol, OpenLength | StandIn) for symbol in thing.free_symbols)
     return has_variables or thing.has(sympy.I, sympy.zoo, AppliedUndef, sympy.MatrixExpr)
 
 

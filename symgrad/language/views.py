@@ -19,6 +19,7 @@ from ..ir.shapes import ONE, is_size, show, size_of
 from .axes import axis_of, is_int
 from .columns import like_a_column
 from .indexing import is_backward, sliced
+from .lengths import as_lengths
 from .pending import waits
 from .values import Value, as_matrix, as_node, with_columns_placed
 
@@ -73,7 +74,7 @@ def stack(parts: Any, axis: int = 0) -> Value:
 def split(x: Any, parts: Any, axis: int = 0) -> tuple[Value, ...]:
     """`x` cut into so many equal parts, or at each position in a list."""
     node = as_node(x)
-    axis = axis_of(node, axis)
+    axis, parts = axis_of(node, axis), as_lengths(parts)
     if isinstance(parts, list | tuple) and all(map(is_size, parts)):
         pieces = [sliced(node, axis, slice(*ends)) for ends in itertools.pairwise([None, *parts, None])]
     elif not is_int(parts) or parts < 1:
@@ -136,7 +137,8 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
             f"`sg.pad` fills with constants, and has no mode {mode!r}",
             "join slices with `sg.concat`: `x[:1]` is the edge, `x[k:0:-1]` a reflection and `x[-k:]` a wrap",
         )
-    widths, fills = _for_each_end(node, "pad_width", pad_width), _for_each_end(node, "constant_values", constant_values)
+    widths = _for_each_end(node, "pad_width", as_lengths(pad_width))
+    fills = _for_each_end(node, "constant_values", constant_values)
     if not all(is_size(width) and not sympy.S(width).is_negative for pair in widths for width in pair):
         raise ModelError(
             f"`sg.pad` cannot take the widths {pad_width!r} for the shape {show(node.shape)}",
