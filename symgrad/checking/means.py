@@ -212,8 +212,7 @@ class _AtPoint:
         losses = []
         for (noise, _), k in itertools.product(self.noises, (2, -2, 1, -1)):
             moved = {name: self.point.inputs[name] + k * step * along for name, along in direction.items()}
-            evaluation = self.written.run(self.point.with_inputs(moved), noise, abs(k) * INNER_STEP)
-            losses.append(self._values(evaluation, ["loss"])["loss"])
+            losses.append(self.written.loss_beside(self.point, moved, noise, abs(k) * INNER_STEP))
             if not np.isfinite(losses[-1]).all():
                 return None
         far, far_back, near, near_back = (np.ravel(losses[k::4]) * self.weights for k in range(4))

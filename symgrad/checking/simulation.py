@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..calculus.entry_points import differentiable
-from ..ir import INPUT, Evaluation, Interpreter, Point, Role, Specification
-from ..ir.operations import elementwise
+from ..ir import INPUT, STATE, Equations, Evaluation, Interpreter, Node, Point, Role, Specification
+from ..ir.operations import elementwise, surrogate
 from ..proofs.numerical.domain import keys_of
 from ..proofs.numerical.floats import Floats
 from ..proofs.numerical.reference import Reference
@@ -26,6 +26,28 @@ INNER_STEP = 2.0**-14
 _MOST_DIRECTIONS = 6
 #: How much further half of the noise reaches, for a model that is integrated.
 _WIDENING = 3.0
+
+
+def _with_values_held(equations: Equations, keys: list[str]) -> Equations:
+    """As the inputs of these keys leave their held values, each surrogate moves as its second operand does."""
+    if not any(node.op is surrogate for node in equations.order()):
+        return equations
+    centre: dict[Node, Node] = {}
+
+    def unmoved(node: Node, operands: list[Node]) -> Node:
+        is_copied = node.op is STATE or (node.op is INPUT and node.leaf.key in keys)
+        centre[node] = (
+            node.op.like(node, Role.HELD, node.leaf.key) if is_copied else node.op.build(operands, node.attributes)  # type: ignore[attr-defined]
+        )
+        return centre[node]
+
+    def moved(node: Node, operands: list[Node]) -> Node | None:
+        if node.op is not surrogate:
+            return None
+        return elementwise.add(centre[node], elementwise.subtract(operands[1], centre[node.operands[1]]))
+
+    copies, rebuilt = equations.rebuild(unmoved).recurrences, equations.rebuild(moved)
+    return dataclasses.replace(rebuilt, recurrences=copies | rebuilt.recurrences)
 
 
 class Simulation:
@@ -46,6 +68,7 @@ class Simulation:
         read = keys_of(equations.order([equations.results["loss"]])) if leaves else []
         names = [name for name, node in leaves if name in read and name not in hidden]
         self.groups = [names[k::_MOST_DIRECTIONS] for k in range(min(len(names), _MOST_DIRECTIONS))]
+        self.moved = Interpreter(_with_values_held(equations, names), Floats)
         entries = sum(math.prod(frame.array_shape(node)) for node in order if node in self.sampled)
         total = np.clip(_WORK / max(entries, 1) / (1 + 4 * len(self.groups)), _FEWEST_SAMPLES, _MOST_SAMPLES)
         #: The samples are evaluated in so many runs, of an even number each.
@@ -64,8 +87,16 @@ class Simulation:
         ratio = np.exp((flat**2).sum(0) * (1 - _WIDENING**-2) / 2 - len(flat) * math.log(_WIDENING))
         return noise, 2 / (1 + ratio)
 
-    def run(self, point: Point, noise: Mapping[str, np.ndarray], inner_step: float = INNER_STEP) -> Evaluation:
-        return self.interpreter.run(point.with_inputs({DIFFERENCE.leaf.key: inner_step}), variants=noise)
+    def run(self, point: Point, noise: Mapping[str, np.ndarray]) -> Evaluation:
+        return self.interpreter.run(point.with_inputs({DIFFERENCE.leaf.key: INNER_STEP}), variants=noise)
+
+    def loss_beside(
+        self, point: Point, moved: Mapping[str, np.ndarray], noise: Mapping[str, np.ndarray], inner_step: float
+    ) -> np.ndarray:
+        """That of each sample, once some inputs have `moved` from the point."""
+        inputs = {Role.HELD.of(key): value for key, value in point.inputs.items()} | {DIFFERENCE.leaf.key: inner_step}
+        evaluation = self.moved.run(point.with_inputs(inputs | dict(moved)), variants=noise)
+        return np.broadcast_to(evaluation.value(self.moved.equations.results["loss"]), (1, self.samples))
 
     def points(self) -> Iterator[Point]:
         """Points that stay in the domain however far the noise reaches."""

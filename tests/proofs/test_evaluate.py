@@ -47,6 +47,7 @@ WITHOUT_NUMPY = {
     "log_softplus": lambda x: np.log(np.logaddexp(0, x)),
     "norm_term": np.square,
     "stop_gradient": lambda x: x,
+    "surrogate": lambda x, y: x,
     "relu": lambda x: np.maximum(x, 0),
     "heaviside": lambda x: np.heaviside(x, 0.5),
 }

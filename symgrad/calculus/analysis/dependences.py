@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 
 from ...ir import STATE, Equations, Level, Node, reachable, topological_order
-from ...ir.operations import elementwise, final
+from ...ir.operations import final, is_hidden
 from ...ir.operations.elementwise import is_condition
 from ..derivatives.reverse import carries_derivative
 from .ranges import NONNEGATIVE, Ranges
@@ -25,7 +25,7 @@ def nodes_of(places: Iterable[Place]) -> set[Node]:
 
 
 class Landscape:
-    """All that `root` reads, at this step or an earlier one, but for what `stop_gradient` hides."""
+    """All that `root` reads, at this step or an earlier one, but for what `stop_gradient` or a surrogate hides."""
 
     def __init__(self, equations: Equations, root: Node) -> None:
         self.equations, self.root = equations, root
@@ -46,9 +46,10 @@ class Landscape:
             elif node.op is final:
                 # An example with no steps adds nothing to the loss, so this is never the start.
                 yield _place(equations.recurrences[node.operands[0]].next, later), (node, False), None
-            elif node.op is not elementwise.stop_gradient:
+            else:
                 for position, operand in enumerate(node.operands):
-                    yield _place(operand, later), _place(node, later), position
+                    if not is_hidden(node, position):
+                        yield _place(operand, later), _place(node, later), position
 
     def reached(self, origins: Iterable[Node], through: Callable[[Node, int], bool] | None = None) -> set[Place]:
         """The places that depend on `origins`, by the operands that `through` allows."""

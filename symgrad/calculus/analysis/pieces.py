@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import sympy
 
 from ...ir import Node, between, constant_value
-from ...ir.operations import elementwise
+from ...ir.operations import elementwise, surrogate
 from ...ir.operations.elementwise import COMPARISONS, Elementwise, Logical
 
 #: How many operations around a choice are looked into. The others stand for any smooth function.
@@ -49,6 +49,9 @@ class _OneSide:
             return self._chosen(condition, self.value(chosen), self.value(otherwise), node is self.node)
         assert isinstance(op, Elementwise)
         operands = dict(zip(op.arguments, map(self.value, node.operands), strict=True))
+        if op is surrogate:
+            # Two of these run on unbroken only if both operands do, which its definition would not show.
+            return op.head(*operands.values())
         if not op.pieces:
             return op.definition.xreplace(operands)
         pieces = [sympy.S(piece).xreplace(operands) for piece in op.pieces]

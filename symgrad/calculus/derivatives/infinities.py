@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 
 from ...ir import INPUT, STATE, TABLE, Equations, Level, Node, Role, constant_value, topological_order
 from ...ir.facts import Levels, Smoothness
-from ...ir.operations import arrays, elementwise, product
+from ...ir.operations import arrays, elementwise, product, surrogate
 from ...ir.operations.arrays import gather, leaves_out
 from ...ir.operations.elementwise import Elementwise, divide, power
 from ...ir.operations.opaque import Opaque
@@ -105,6 +105,7 @@ class Infinities:
             not sources
             or op.levels_off is Levels.TWICE
             or is_step
+            or (op is surrogate and position == 1)
             or (op is divide and position == 1)
             or is_shift(node)
         ):
@@ -139,7 +140,7 @@ def _levels_off(node: Node, position: int) -> bool:
 
 def _needs_finite(node: Node, position: int) -> bool:
     """Whether `node` is finite only if all of this origin is."""
-    if node.op in (elementwise.absolute, elementwise.stop_gradient):
-        return True
+    if node.op in (elementwise.absolute, elementwise.stop_gradient, surrogate):
+        return position == 0
     is_choice = node.op.smoothness is not Smoothness.SMOOTH or node.op.discards or node.op is elementwise.scale
     return not is_choice and not _levels_off(node, position)

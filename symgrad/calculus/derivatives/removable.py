@@ -10,6 +10,7 @@ import sympy
 
 from ...errors import ModelError
 from ...ir import INPUT, Equations, Node, Role, Smoothness, constant_value, from_sympy, topological_order
+from ...ir.operations import surrogate
 from ...ir.operations.elementwise import Elementwise, add, equal, not_equal, scale, subtract, unfolded, where
 from .singular_points import carries_derivative
 
@@ -65,7 +66,7 @@ def _as_functions(
     values: dict[Node, sympy.Expr] = {variable: tie + step}
     for node in order if len(reading) <= _MOST_OPERATIONS else ():
         op, number = node.op, constant_value(node)
-        is_smooth = isinstance(op, Elementwise) and op.smoothness is Smoothness.SMOOTH
+        is_smooth = isinstance(op, Elementwise) and op.smoothness is Smoothness.SMOOTH and op is not surrogate
         if node in values or op in (equal, not_equal):
             continue
         if number is not None:

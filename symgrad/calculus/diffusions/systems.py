@@ -17,6 +17,7 @@ from ...ir.operations import ADVANCE, DIVERGENCE, DT, GEOMETRIC, NORMAL, WIENER,
 from ...ir.operations.arrays import gather, is_broadcast
 from ...ir.operations.elementwise import Elementwise, add, multiply
 from ...ir.operations.increments import PRODUCTS, Order, linear_positions, orders_in
+from ...ir.operations.surrogates import is_hidden
 from ...ir.shapes import as_ints
 from ..analysis.dependences import Landscape
 from ..analysis.singularities import Singularities
@@ -140,7 +141,7 @@ def _advances(leaving: Node, state: Node) -> bool:
 def require_smooth(equations: Equations, root: Node, states: Iterable[Node], what: str, source: Source) -> None:
     """Refuse a value whose slope in the states would miss some of its change."""
     varying = Equations({"root": root}).dependents(states)
-    hidden = [n for n in varying if n.op in (elementwise.stop_gradient, NORMAL, DIVERGENCE) and not is_shift(n)]
+    hidden = [n for n in varying if (is_hidden(n, 0) or n.op in (NORMAL, DIVERGENCE)) and not is_shift(n)]
     if faults := hidden or [fault.node for fault in Singularities(Landscape(equations, root), varying).jumps()]:
         raise ModelError(
             f"{what} must be differentiated in the states, and it reads them through a "

@@ -22,7 +22,7 @@ from ...ir import (
     reachable,
     topological_order,
 )
-from ...ir.operations import arrays, elementwise, peak, total
+from ...ir.operations import arrays, elementwise, peak, surrogate, total
 from ...ir.operations.elementwise import Elementwise, absolute, add, divide, less, multiply, subtract, where
 from ...ir.operations.integers import argmax
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
@@ -87,6 +87,9 @@ def breakpoints_entry_point(values: Equations) -> Equations | None:
     def with_slope(node: Node) -> Node | None:
         """A shift needs its slope too: the largest exponent, less its shift, is flat."""
         shifts.update(node.operands if is_shift(node) else ())
+        if node.op is surrogate:
+            # What reads it breaks where its value does, and the gradient also where its second operand does.
+            return add(node.operands[0], elementwise.scale(0, node.operands[1]))
         return node.operands[0] if node.op is elementwise.stop_gradient else None
 
     scope = values.with_results({"loss": values.results["loss"]}).rewrite(with_slope)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ...errors import ModelError
 from ...ir import Equations, Node, Specification, substituted, topological_order
-from ...ir.operations import Fold, elementwise, product
+from ...ir.operations import Fold, elementwise, product, surrogate
 from ...ir.operations.arrays import zeros
 from ...ir.operations.elementwise import add
 from ...ir.operations.linalg import solve
@@ -48,7 +48,8 @@ class Expectation:
                 self._read[node] = frozenset().union(*(self._read[operand] for operand in node.operands))
                 random = [operand for operand in node.operands if self._read[operand]]
                 is_joint = len(random) == 1 or node.op not in (elementwise.multiply, product)
-                if is_joint and not isinstance(node.op, Fold) and self._affine.issuperset(random):
+                is_plain = not isinstance(node.op, Fold) and node.op is not surrogate
+                if is_joint and is_plain and self._affine.issuperset(random):
                     self._affine |= {node} if random and self.is_linear(node) else set()
         return self._read[root]
 
@@ -63,6 +64,8 @@ class Expectation:
             return not read[0] & read[1] and not (op is elementwise.scale and read[0] and read[1])
         if op in (elementwise.divide, elementwise.where, solve):
             return not read[op is elementwise.divide]
+        if op is surrogate:
+            return True
         if any(own and not op.passes_derivative(k) for k, own in enumerate(read)):
             return False
         return op.linear or op in (elementwise.add, elementwise.subtract, elementwise.negative)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...ir import Equations, Level, Role, substituted, topological_order
 from ...ir.graph import INPUT, Node, Smoothness, constant, constant_value
-from ...ir.operations import NORMAL, Fold, elementwise, product
+from ...ir.operations import NORMAL, Fold, elementwise, product, surrogate
 from ...ir.operations.arrays import broadcast, unstretched, zeros
 from ...ir.operations.elementwise import COMPARISONS, Elementwise, add, divide, multiply, stop_gradient, subtract, where
 from ..analysis.dependences import Landscape, nodes_of
@@ -60,6 +60,8 @@ class Quadrature(Expectation):
         # The score costs a rule no accuracy, so it is taken wherever continuity is not proved.
         if not any(met.jumps()) and not any(own.likely_jump or own.breaks is Smoothness.JUMP for own in met):
             return term
+        for part in (part for part in topological_order([node]) if part.op is surrogate and self.draws_in(part)):
+            raise Intractable(part, "shares its term with a jump, whose score would take the slope of its value")
         marginal = NORMAL(name, argument, scales, "var", "score", argument.level, role=Role.RULE)
         term = substituted(node, {argument: marginal})
         return add(term, multiply(stop_gradient(term), Marginal(marginal).scores()))

@@ -9,6 +9,7 @@ from .draws import DIVERGENCE, FORMS, NORMAL, estimator_of
 from .gradients import GRADIENT, gradient_node
 from .increments import ADVANCE, GEOMETRIC, WIENER, is_continuous, is_stratonovich
 from .products import matmul, outer, product
+from .surrogates import is_hidden, surrogate
 from .timeline import (
     DT,
     START_TIME,

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from ...calculus.entry_points import Derived
 from ...ir import INPUT, Role, Specification
-from ...ir.operations import TIME, is_continuous
+from ...ir.operations import TIME, is_continuous, surrogate
 from ..rules import rule_status
+from ..rules.surrogates import ASSUMPTION
 from ..verify import Verification, verify
 from .forms import LOSS, STEP, STEPS, Label
 from .layout import laid_out, rules_of_module
@@ -23,7 +24,7 @@ _SUMMARY_WIDTH = 116
 _STATUSES = {
     "proved": "the rule reduces to zero symbolically, in the scope that symgrad prove reports",
     "tested": "it is not proved, and this model's equations agree with high-precision differences",
-    "assumed": "it is neither proved nor tested",
+    "assumed": "it is neither proved nor tested, as that of a slope which the model declares cannot be",
     "failed": "the rule fails its proof",
 }
 _ESTIMATOR_INPUTS = {
@@ -41,7 +42,7 @@ _LATEX_ESCAPES = {c: "\\" + c for c in "_{}#$%&"} | {
 
 
 class Row(NamedTuple):
-    """A printed line. A forward one has no status."""
+    """A printed line. A forward one has no status, unless it declares a slope."""
 
     left: str
     right: str
@@ -74,6 +75,8 @@ class Derivation:
         return {name: self._status(name) for name in sorted(rules_of_module(self._derived))}
 
     def _status(self, rule: str) -> str:
+        if rule == ASSUMPTION:
+            return "assumed"
         return self._unproved if (status := rule_status(rule)) == "assumed" else status
 
     @functools.cached_property
@@ -85,7 +88,11 @@ class Derivation:
             statuses = set(map(self._status, self._layout[1][line.left]))
             return max(statuses, key=list(_STATUSES).index, default="proved")
 
-        sections = {"Forward": _rows(self._page.forward, printer)}
+        def declares_a_slope(line: Line) -> bool:
+            return any(node.op is surrogate for node in self._page.written_in(line))
+
+        rows = zip(_rows(self._page.forward, printer), self._page.forward, strict=True)
+        sections = {"Forward": [row._replace(status="assumed") if declares_a_slope(own) else row for row, own in rows]}
         for title, lines in (("Backward", self._page.backward), ("Gradients", self._page.gradients)):
             rows = zip(_rows(lines, printer), lines, strict=True)
             sections[title] = [row._replace(status=status(line)) if marked else row for row, line in rows]
@@ -109,6 +116,8 @@ class Derivation:
             sentences.append(
                 f"For a state {shown('h')}, {carry} is the part of {slope} that comes through later steps."
             )
+        if ASSUMPTION in self.rests_on:
+            sentences.append("A surrogate has its first argument's value and, by assumption, its second's slopes.")
         return " ".join(sentences)
 
     def _introduction(self, printer: TextPrinter | MathPrinter, around: str = "%s") -> str:
@@ -133,7 +142,7 @@ class Derivation:
         for title, rows in self._sections(printer, marked=False).items():
             lines += ["", f"{title}:"]
             for row in rows:
-                text = f"    {row.left} = {row.right}"
+                text = f"    {row.left} = {row.right}" + (f"  [{row.status}]" if row.status else "")
                 lines += textwrap.wrap(text, _SUMMARY_WIDTH, subsequent_indent=" " * 8, break_on_hyphens=False)
         return lines
 

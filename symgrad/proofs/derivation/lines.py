@@ -198,9 +198,15 @@ class Page:
 
     def read_by(self, line: Line) -> list[Node]:
         """The labelled nodes on the right of a line."""
+        return [node for node in self._right_of(line) if node in self.labels]
+
+    def written_in(self, line: Line) -> list[Node]:
+        """The nodes whose operation a line shows."""
+        return [line.node] * line.defines + [node for node in self._right_of(line) if node not in self.labels]
+
+    def _right_of(self, line: Line) -> list[Node]:
         parts = form_of(line.node, self.labels).nodes() if line.defines else [line.node]
-        read = reachable(parts, lambda node: () if node in self.labels else form_of(node, self.labels).nodes())
-        return [node for node in read if node in self.labels]
+        return reachable(parts, lambda node: () if node in self.labels else form_of(node, self.labels).nodes())
 
 
 def _time(node: Node) -> str:

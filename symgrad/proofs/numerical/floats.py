@@ -13,7 +13,7 @@ import sympy
 
 from ...ir import Numbers
 from ...ir.bounds import LAST_INT64
-from ...ir.operations import elementwise
+from ...ir.operations import elementwise, surrogate
 from ...ir.operations.logarithms import erfcx
 from . import precise
 
@@ -79,6 +79,7 @@ class Floats(Numbers):
 _ELEMENTWISE: dict[elementwise.Elementwise, Callable[..., np.ndarray]] = {
     elementwise.scale: lambda x, y: np.where((x == 0) | (y == 0), 0.0, x * y),
     elementwise.stop_gradient: lambda x: x,
+    surrogate: lambda x, y: np.broadcast_arrays(x, y)[0],
     elementwise.relu: lambda x: np.maximum(x, 0),
     elementwise.heaviside: lambda x: np.heaviside(x, 0.5),
     elementwise.sigmoid: lambda x: 1 / (1 + np.exp(-x)),

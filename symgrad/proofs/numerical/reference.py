@@ -26,7 +26,7 @@ from .domain import Goal
 from .floats import Floats
 from .frames import other_frames
 from .precise import Precise
-from .sampling import STYLES, TIES, Sampler
+from .sampling import STYLES, TIES, Sampler, with_finite_slopes
 from .stand_ins import all_reads
 
 #: The equations are also run with this many bits fewer than the dtype has, to see what rounding does to each result.
@@ -145,7 +145,8 @@ class Reference:
         forward, sampler = self.compiled["forward"].equations, sampler_for(0)
         is_in_domain = False
         found = (sampler.admitted(own.point, forward) for own in sampler.finite_points(given, _TRIES, _STYLES))
-        for point in itertools.chain(found, sampler.solved_points(given, forward)):
+        searched = filter(None, [with_finite_slopes(self.derived.entry_points["forward"]), forward])
+        for point in itertools.chain(found, *(sampler.solved_points(given, equations) for equations in searched)):
             is_in_domain = is_in_domain or self._is_finite(point)
             yield point
         if self.derived.model.has_time and not is_in_domain:
@@ -195,6 +196,8 @@ class Reference:
         levels = {key: node.level for key, node in self.derived.written.results.items()}
         values = self.expected("forward", point, levels).values()
         unreliable = sum(not (value.is_sharp and value.known.all()) for value in values)
+        if sloped := with_finite_slopes(self.derived.written):
+            unreliable += not all(map(Interpreter(sloped, Floats).run(point).is_finite, sloped.results.values()))
         return unreliable + len(levels) * self._is_refused(point)
 
     def _is_refused(self, point: Point) -> bool:

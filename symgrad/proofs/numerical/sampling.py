@@ -15,7 +15,7 @@ from ...calculus.entry_points import LOSS_WEIGHT, direction_of, output_seeds
 from ...calculus.starts import start_equations
 from ...ir import INPUT, Equations, Evaluation, Interpreter, Node, Point, Role, Specification
 from ...ir.bounds import FURTHEST_START
-from ...ir.operations import elementwise, linalg
+from ...ir.operations import elementwise, linalg, surrogate
 from .dimensions import LATEST_START, spare_room
 from .domain import Goal, Search, keys_of
 from .floats import Floats
@@ -218,6 +218,16 @@ class Sampler:
             inside = np.where(np.isfinite(lower), lower + abs(value), upper - abs(value))
             inside = np.where(np.isfinite(upper - lower), lower + (upper - lower) * uniform, inside)
         return np.where((lower <= value) & (value <= upper), value, inside)
+
+
+def with_finite_slopes(equations: Equations) -> Equations | None:
+    """If they have surrogates: the same values, but finite only where what gives those their slopes is too."""
+
+    def spoilable(node: Node) -> Node | None:
+        is_one = node.op is surrogate
+        return elementwise.add(node.operands[0], elementwise.multiply(0, node.operands[1])) if is_one else None
+
+    return equations.rewrite(spoilable) if any(node.op is surrogate for node in equations.order()) else None
 
 
 def _symmetric_keys(equations: Equations) -> list[str]:

@@ -12,7 +12,19 @@ from ...ir.operations.elementwise import Elementwise
 from ...ir.operations.functions import tetragamma
 from ...ir.operations.integers import Division
 from ..checker import Claim
-from . import adjoints, estimators, facts, forms, integers, laws, matrix_rules, primitives, schemes, unbiased
+from . import (
+    adjoints,
+    estimators,
+    facts,
+    forms,
+    integers,
+    laws,
+    matrix_rules,
+    primitives,
+    schemes,
+    surrogates,
+    unbiased,
+)
 
 
 def _overrides(op: Operation, method: str) -> bool:
@@ -43,6 +55,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     }
     claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | integers.CLAIMS | unbiased.CLAIMS
     return claims | {
+        "derivative-surrogate-orders": surrogates.orders_claim,
         "law-stacks": laws.stacks_claim,
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-views": primitives.composition_claim,

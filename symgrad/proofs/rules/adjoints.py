@@ -140,6 +140,7 @@ CONVENTIONS = {
     ),
     **dict.fromkeys(["floor", "ceil"], Convention("The slope is 0, at the integers as between them.", (0,), True)),
     "stop_gradient": Convention("The slope is 0 by definition, whatever the derivative.", (0,), everywhere=True),
+    "surrogate": Convention("The slope is that of the second operand by definition.", (0, 1), everywhere=True),
 }
 ANY_SIDE = "Where pieces meet, the slope is that of one side or the mean of the two."
 

@@ -9,9 +9,10 @@ from ...calculus import stable
 from ...calculus.derivatives.reverse import carries_derivative
 from ...calculus.entry_points import Derived, differentiable
 from ...ir import INPUT, ONE, Equations, Level, Node, Operation, Role, reachable, topological_order
-from ...ir.operations import arrays, elementwise, linalg, matrices, norms
+from ...ir.operations import arrays, elementwise, linalg, matrices, norms, surrogate
 from . import unbiased
 from .products import products_behind
+from .surrogates import ASSUMPTION
 
 RECURSION = "adjoint-state"
 
@@ -38,6 +39,7 @@ def rules_of_entry_points(derived: Derived) -> set[str]:
     slopes = derived.entry_points["gradient"] if "curvature" in derived.entry_points else derived.objective
     moved = slopes.dependents(differentiable(derived.model).values(), carries_derivative)
     rules = {_derivative_rule(node.op) for node in moved if node.operands}
+    rules |= {ASSUMPTION, "derivative-surrogate-orders"} if "derivative-surrogate" in rules else set()
     rules |= {"expansion-arithmetic", *(f"stable-{name}" for name in derived.identities)}
     rules.update(derived.theorems, ["adjoint-solutions"] if rules & {"adjoint-solve", "adjoint-inv"} else [])
     if any(node.level is Level.STEP for node in derived.written.order()):
@@ -74,6 +76,8 @@ def _derivative_rule(op: Operation) -> str:
 def _rules_of(node: Node, operand: Node, stable_forms: Mapping[Operation, set[str]]) -> set[str]:
     is_elementwise = isinstance(node.op, elementwise.Elementwise)
     rules = {_derivative_rule(node.op), *stable_forms.get(node.op, ())}
+    if node.op is surrogate:
+        rules.add(ASSUMPTION)
     if operand.level < node.level or (is_elementwise and operand.shape != node.shape):
         rules.add("adjoint-broadcasting")
     return rules

@@ -10,7 +10,7 @@ import gmpy2
 import numpy as np
 
 from ...ir import INPUT, Equations, Evaluation, Level, Node, Role, Smoothness
-from ...ir.operations import elementwise, functions, timeline
+from ...ir.operations import elementwise, functions, surrogate, timeline
 from ...ir.operations.arrays import gather, scatter, spread, sum_of
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, sign, where
 from ...ir.operations.integers import Division, Guard, argmax
@@ -21,7 +21,7 @@ FLOAT_RANGE = 1100
 
 
 def held(equations: Equations) -> tuple[Equations, dict[str, Node]]:
-    """The equations with every choice, and every `stop_gradient`, held as it is at one point.
+    """The equations with every choice, `stop_gradient` and surrogate's value held as it is at one point.
 
     That point's values of some nodes become inputs, which are returned by key. The result is smooth, so differences
     apply on a kink too. There they give the documented slopes: ties share equally, `Abs` and `relu` are flat.
@@ -51,6 +51,8 @@ def on_held_side(node: Node, operands: list[Node], fixed: Callable[[Node], Node]
         or isinstance(op, elementwise.Logical)
     ):
         return fixed(node)
+    if op is surrogate:
+        return add(fixed(node), elementwise.subtract(operands[1], fixed(node.operands[1])))
     if op is elementwise.relu:
         return where(less_equal(fixed(*node.operands), 0), 0, *operands)
     if op is elementwise.absolute:

@@ -14,7 +14,7 @@ from ...ir import INPUT, Evaluation, Node, Point, Role, Specification, role_of
 from ...ir.operations import elementwise
 from ..numerical.domain import Goal
 from ..numerical.frames import other_frames
-from ..numerical.sampling import Sampler
+from ..numerical.sampling import Sampler, with_finite_slopes
 from ..numerical.stand_ins import shortened
 from . import branches
 from .differences import Claim, Pair, Subject, Trial, Verdict
@@ -123,8 +123,10 @@ class _Examination:
                 for given in self.starts:
                     if any(key in self.subject.needs(claim) for claim in self.undecided):
                         attempts = 3 if frame is self.frame else 1
-                        points = sampler.solved_points(given, written.with_results({key: node}), attempts)
-                        yield from ((given, self.written.run(point)) for point in itertools.islice(points, 1))
+                        part = written.with_results({key: node})
+                        for searched in filter(None, [with_finite_slopes(part), part]):
+                            points = sampler.solved_points(given, searched, attempts)
+                            yield from ((given, self.written.run(point)) for point in itertools.islice(points, 1))
 
     def _points_on_unseen_sides(self) -> Iterator[tuple[bool, Evaluation]]:
         """A branch may lie as far off as a domain does."""
