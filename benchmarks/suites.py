@@ -14,6 +14,7 @@ from .dlgm.problem import Latent
 from .gaussian.problem import Expectation
 from .harness.suite import Contender, Probe, Suite
 from .interfaces.problem import Problem, Use
+from .networks.sequences.problem import Tagger, Translator
 from .recursions.problem import PARAMS, Recursion
 from .sde.problem import Diffusion
 
@@ -96,6 +97,7 @@ BACK_ENDS = {
     "Numba": Contender(entry("scaling"), is_peer=False),
     "NumPy": Contender(entry("scaling"), ON_NUMPY, is_peer=False),
 }
+IN_FOLDERS = {name: Contender(entry(f"harness.folders:with_{name}")) for name in ("symgrad", "torch", "jax")}
 
 SUITES = {
     "cells": Suite(
@@ -214,7 +216,16 @@ SUITES = {
             *(Mixture(*size) for size in [(2000, 8, 8), (5000, 10, 16), (3001, 7, 37)]),
             *(Process(*size) for size in [(200, 1), (333, 3), (600, 8)]),
         ],
-        {name: Contender(entry(f"arrays:with_{name}")) for name in ("symgrad", "torch", "jax")},
+        IN_FOLDERS,
+    ),
+    "networks": Suite(
+        "Whole networks, float32",
+        "Model: sizes",
+        [
+            *(Tagger(*size) for size in [(32, 40, 5000, 64, 64), (64, 60, 10_000, 128, 192), (21, 33, 3000, 50, 100)]),
+            *(Translator(*size) for size in [(32, 20, 100, 32, 64), (64, 40, 4000, 128, 128), (25, 31, 700, 50, 90)]),
+        ],
+        IN_FOLDERS,
     ),
     "adapters-torch": training("torch"),
     "adapters-jax": training("jax"),

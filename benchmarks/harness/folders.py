@@ -1,0 +1,16 @@
+"""Suites in which each model has a folder, with its cases in `problem.py` and a module for each contender."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+
+from .suite import Case, Forms
+
+
+def _forms(contender: str, case: Case) -> Forms:
+    folder = type(case).__module__.rpartition(".")[0]
+    return importlib.import_module(f"{folder}.with_{contender}").forms(case)
+
+
+with_symgrad, with_torch, with_jax = (functools.partial(_forms, name) for name in ("symgrad", "torch", "jax"))

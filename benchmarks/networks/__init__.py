@@ -1,0 +1,1 @@
+"""Whole networks: passes in both directions, attention, and a step of training."""
