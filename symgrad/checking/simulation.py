@@ -15,7 +15,7 @@ from ..ir.operations import elementwise, surrogate
 from ..proofs.numerical.domain import keys_of
 from ..proofs.numerical.floats import Floats
 from ..proofs.numerical.reference import Reference
-from ..proofs.numerical.sampling import generator
+from ..proofs.numerical.sampling import generator, noise_for
 from ..proofs.verify.literal import DIFFERENCE, literal
 
 #: The numbers that the interpreter computes at one point and holds at once, and the bounds on its samples.
@@ -77,13 +77,14 @@ class Simulation:
         self.is_cheap = total >= _MOST_SAMPLES / 4
 
     def noise(self, run: int) -> tuple[dict[str, np.ndarray], Any]:
-        """Standard normals, and their weights. A closed form counts rare events, so half of them then reach further."""
+        """The noise, and its weights. A closed form counts rare events, so half of the normals then reach further."""
         rng = generator("mean", run)
-        noise = {key: rng.standard_normal((*self.frame.array_shape(x), self.samples)) for key, x in self.noises.items()}
+        noise = {key: noise_for(x, rng, (*self.frame.array_shape(x), self.samples)) for key, x in self.noises.items()}
         if not self.is_integrated:
             return noise, 1.0
-        noise = {key: eps * np.resize([1, _WIDENING], self.samples) for key, eps in noise.items()}
-        flat = np.concatenate([eps.reshape(-1, self.samples) for eps in noise.values()])
+        normals = [key for key, x in self.noises.items() if not x.leaf.is_uniform]
+        noise |= {key: noise[key] * np.resize([1, _WIDENING], self.samples) for key in normals}
+        flat = np.concatenate([noise[key].reshape(-1, self.samples) for key in normals])
         ratio = np.exp((flat**2).sum(0) * (1 - _WIDENING**-2) / 2 - len(flat) * math.log(_WIDENING))
         return noise, 2 / (1 + ratio)
 
@@ -104,7 +105,9 @@ class Simulation:
         wide = dataclasses.replace(self.frame, lengths=self.frame.lengths * rows)
         fixed: dict[str, Any] = {DIFFERENCE.leaf.key: np.array(INNER_STEP)}
         for key, node in self.noises.items():
-            eps = generator(key).standard_normal(wide.array_shape(node))
+            fixed[key] = eps = noise_for(node, generator(key), wide.array_shape(node))
+            if node.leaf.is_uniform:
+                continue
             # Each row is as far out as any sample will be.
             length = np.sqrt((eps**2).reshape(rows, -1).sum(1)).reshape(-1, *[1] * (eps.ndim - 1))
             fixed[key] = eps / length * math.hypot(reach, math.sqrt(eps[0].size))
@@ -114,5 +117,6 @@ class Simulation:
         for given in (False, True)[: 1 + bool(self.equations.recurrences)]:
             for point in sampler.solved_points(given, searched, fixed=fixed, lengths=wide.lengths):
                 inputs = {key: value for key, value in point.inputs.items() if key not in fixed}
-                noise = {key: np.zeros(self.frame.array_shape(x)) for key, x in sampler.leaves.items() if key in fixed}
+                held = {key: x for key, x in sampler.leaves.items() if key in fixed}
+                noise = {key: np.full(self.frame.array_shape(x), x.leaf.is_uniform / 2) for key, x in held.items()}
                 yield self.reference.representable(sampler.admitted(self.frame.with_inputs(inputs | noise), forward))

@@ -82,7 +82,8 @@ def _fields(derived: Derived, starts: dict[str, dict[str, Any]]) -> dict[str, st
         fields[name] = _field("output", output_level(model, name), node, {"sampled": True} if node in sampled else {})
     for key, node in leaves_of(derived, Role.NOISE, Role.BASELINE).items():
         role = node.leaf.role
-        fields[key] = _field(role, node.level, node, {"sampled": True} if role is Role.NOISE else {})
+        marks = {"sampled": role is Role.NOISE, "uniform": node.leaf.is_uniform}
+        fields[key] = _field(role, node.level, node, {mark: True for mark, holds in marks.items() if holds})
     return fields
 
 

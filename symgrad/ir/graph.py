@@ -143,6 +143,8 @@ class Leaf(NamedTuple):
     #: If it does not follow from those.
     dtype: DType | None = None
     bounds: Bounds | None = None
+    #: Noise is standard normal, or else uniform between 0 and 1, which it never reaches.
+    is_uniform: bool = False
 
     @property
     def key(self) -> str:

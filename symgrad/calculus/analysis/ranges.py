@@ -126,7 +126,7 @@ class Ranges:
         if op is TABLE:
             return Range.around((entry, True) for entry in node.attributes[1])
         if op is INPUT:
-            return POSITIVE if node is timeline.STEP_LENGTH else self.inputs
+            return POSITIVE if node is timeline.STEP_LENGTH else Range(0, 1) if node.leaf.is_uniform else self.inputs
         if op is arrays.arange or node in (timeline.STEP_NUMBER, timeline.STEP_COUNT):
             return NONNEGATIVE
         if op in (arrays.gather, max_of, timeline.first, timeline.peak, timeline.final):

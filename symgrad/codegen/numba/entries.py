@@ -98,8 +98,8 @@ class Entries:
         places = loop_ir.Context.KERNEL, loop_ir.Context.SPAN, buffer, self._buffer(node)
         routine = Routine("fetch_block", places, [buffer])
         if is_noise:
-            stream = self.entry_point.streams[key]
-            routine = Routine("draw_normals", (*places, key, stream), [buffer], options={"per_step": per_step})
+            stream, name = self.entry_point.streams[key], "draw_uniforms" if node.leaf.is_uniform else "draw_normals"
+            routine = Routine(name, (*places, key, stream), [buffer], options={"per_step": per_step})
         self.stages[start].insert(0, routine)
         return buffer
 

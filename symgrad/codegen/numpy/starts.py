@@ -74,7 +74,8 @@ class _Printer(Expressions):
 
     def _source(self, node: Node, dtype: str = "real") -> str:
         if node.op is INPUT and node.leaf.role is Role.NOISE:
-            return f"generator.standard_normal({as_tuple(['rows', *self.names.shape(node.shape)])})"
+            law = "random" if node.leaf.is_uniform else "standard_normal"
+            return f"generator.{law}({as_tuple(['rows', *self.names.shape(node.shape)])})"
         if node.op is INPUT and node.leaf.role is Role.TABLE:
             spelt = (lambda entry: str(int(entry))) if node.dtype is DType.INT64 else number_literal
             entries = ", ".join(map(spelt, self.tables[node.leaf.name].attributes[1]))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...errors import ModelError
-from ..graph import Leaf, Node, Operation
+from ..graph import INPUT, Leaf, Node, Operation
 from ..shapes import Shape, broadcast_shapes, show
 from ..types import Level, Role, joined
 
@@ -84,3 +84,8 @@ NORMAL, DIVERGENCE = _Normal("normal"), _Divergence("kl")
 
 def estimator_of(draw: Node) -> str:
     return draw.attributes[2]
+
+
+def uniform_noise(name: str, shape: Shape, level: Level) -> Node:
+    """Independent numbers that are uniform on (0, 1), for each point of `level`."""
+    return INPUT.build((), (Leaf(Role.NOISE, name, shape, level, is_uniform=True),))

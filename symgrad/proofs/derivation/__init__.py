@@ -27,10 +27,14 @@ _STATUSES = {
     "assumed": "it is neither proved nor tested, as that of a slope which the model declares cannot be",
     "failed": "the rule fails its proof",
 }
+#: By the role of an input, and whether it is uniform.
 _ESTIMATOR_INPUTS = {
-    Role.NOISE: "Results are means over samples of the standard normal %s.",
-    Role.BASELINE: "%s is the mean loss of other samples.",
-    Role.RULE: "Results are sums over the points of a quadrature rule (%s), whose accuracy is tested and not proved.",
+    (Role.NOISE, False): "Results are means over samples of the standard normal %s.",
+    (Role.NOISE, True): "Results are means over samples of %s, uniform between 0 and 1.",
+    (Role.BASELINE, False): "%s is the mean loss of other samples.",
+    (Role.RULE, False): (
+        "Results are sums over the points of a quadrature rule (%s), whose accuracy is tested and not proved."
+    ),
 }
 _LATEX_ESCAPES = {c: "\\" + c for c in "_{}#$%&"} | {
     "\\": r"\textbackslash{}",
@@ -123,8 +127,9 @@ class Derivation:
     def _introduction(self, printer: TextPrinter | MathPrinter, around: str = "%s") -> str:
         """The legend, and what the inputs are that an estimator brings in."""
         sentences = [self._legend(printer, around)]
-        for role, sentence in _ESTIMATOR_INPUTS.items():
-            own = (label for node, label in self._page.labels.items() if node.op is INPUT and node.leaf.role == role)
+        inputs = [(node.leaf, label) for node, label in self._page.labels.items() if node.op is INPUT]
+        for kind, sentence in _ESTIMATOR_INPUTS.items():
+            own = (label for leaf, label in inputs if (leaf.role, leaf.is_uniform) == kind)
             if listed := ", ".join(around % printer.reference(label) for label in own):
                 sentences.append(sentence % listed)
         return " ".join(sentences)

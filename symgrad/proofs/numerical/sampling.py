@@ -34,6 +34,8 @@ STYLES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     TIES: lambda u: np.floor(3 * u) - 1,
 }
 _MISSING_SHARE = 0.25
+#: How close uniform noise comes to 0 and 1.
+_NEAREST_END = 2.0**-10
 #: A search starts the clock no later than this, so that float32 can count to it too.
 _LATEST_START = 2**23
 #: The inputs that say how a call is made or what is asked of it, and not where the model is evaluated.
@@ -44,6 +46,10 @@ _STARTING_STYLES, _SEARCH_STEPS = ("usual", "positive", "small", "large", "wide"
 
 def generator(*seeds: Any) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(repr(seeds).encode()))
+
+
+def noise_for(node: Node, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return rng.random(shape) if node.leaf.is_uniform else rng.standard_normal(shape)
 
 
 class Sampler:
@@ -140,6 +146,8 @@ class Sampler:
             if self.leaves[key].dtype.is_integer:
                 # The clock's start. The bounds that make a guard on an index needless hold only for whole numbers.
                 return np.clip(np.rint(np.nan_to_num(variants)), 0, _LATEST_START)
+            if self.leaves[key].leaf.is_uniform:
+                return np.clip(variants, _NEAREST_END, 1 - _NEAREST_END)
             if has_bounds:
                 settings = self._settings(self.leaves[key])
                 lower, upper = settings.get("lower", -np.inf), settings.get("upper", np.inf)
@@ -160,7 +168,7 @@ class Sampler:
         """What an `init=` gives at these sizes, at some draws. It is only a hint, so 0 where that is no number."""
         equations, row = start_equations(self.model, name), dataclasses.replace(self.frame, lengths=(0,))
         noises = (node for node in equations.order() if node.op is INPUT)
-        draws = {x.leaf.key: generator("start", k).standard_normal(row.array_shape(x)) for k, x in enumerate(noises)}
+        draws = {x.leaf.key: noise_for(x, generator("start", k), row.array_shape(x)) for k, x in enumerate(noises)}
         start = equations.results["start"]
         entries = Interpreter(equations, Floats).run(row.with_inputs(draws)).entries(start)
         return np.nan_to_num(entries, posinf=0, neginf=0).reshape(row.resolved(start.shape))
@@ -193,6 +201,8 @@ class Sampler:
                 value = np.full(shape, rng.integers(3, 12) / 2 ** (6 + 3 * (attempt % 3)))
             elif leaf.role in (Role.WEIGHT, Role.COTANGENT, Role.DIRECTION):
                 value = rng.uniform(0.3, 1, shape) * rng.choice([-1, 1], shape)
+            elif leaf.is_uniform:
+                value = rng.uniform(_NEAREST_END, 1 - _NEAREST_END, shape)
             else:
                 value = self._styled(node, styles[key], rng)
             if key in self.can_be_missing and leaf.index is None and attempt % 3 != 2:

@@ -1,4 +1,4 @@
-"""Normal draws that are a pure function of a counter and a seed: Philox4x32-10, then Box and Muller's transform.
+"""Noise that is a pure function of a counter and a seed: Philox4x32-10, and for normals Box and Muller's transform.
 
 Philox is from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
 """
@@ -12,7 +12,7 @@ from llvmlite import ir
 from ..staging.values import FLOAT32, INT32, Value, emitter, shuffle, staged, unify
 from .coefficients import HALF_TURN_COS_TERMS, HALF_TURN_SIN_TERMS, LOG_TERMS
 from .elementary import normal_log_parts, sqrt
-from .floats import FRACTION_BITS, flip_sign, float_bits, horner_at, multiply_add
+from .floats import FRACTION_BITS, at_most, flip_sign, float_bits, horner_at, multiply_add
 
 PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
@@ -71,10 +71,14 @@ def packed_words(words: Value) -> Value:
     return shuffle(low, high, [2 * lane for lane in lanes])
 
 
+def joined_words(words: list[Value]) -> list[Value]:
+    return [(high << 32) | (low & 0xFFFFFFFF) for high, low in (words[:2], words[2:])]
+
+
 def normals_from_words(words: list[Value], element: ir.Type) -> list[Value]:
     """Four float32 normals, which reach beyond 7 standard deviations, or two float64 ones, which reach beyond 9."""
     if element != FLOAT32:
-        radius_bits, angle_bits = ((high << 32) | (low & 0xFFFFFFFF) for high, low in (words[:2], words[2:]))
+        radius_bits, angle_bits = joined_words(words)
         return box_muller(from_unsigned(radius_bits | 1, element), angle_bits)
     normals = []
     for radius_bits, angle_bits in (map(packed_words, words[:2]), map(packed_words, words[2:])):
@@ -84,12 +88,27 @@ def normals_from_words(words: list[Value], element: ir.Type) -> list[Value]:
     return normals
 
 
-def standard_normals(row: Value, block: Value, stream: int, seed: Value, element: ir.Type) -> list[Value]:
-    """Independent N(0, 1) values: four in float32, two in float64.
+def uniforms_from_words(words: list[Value], element: ir.Type) -> list[Value]:
+    """Four float32 numbers from 32 bits each, or two float64 ones from 64. Small ones keep their last bits."""
+    integers = list(map(packed_words, words)) if element == FLOAT32 else joined_words(words)
+    bits = integers[0].bits
+    below_one = 1 - 2.0 ** -(FRACTION_BITS[bits] + 1)
+    return [at_most(from_unsigned(integer | 1, element) * 2.0**-bits, below_one) for integer in integers]
 
-    `row` (below 2**64) and `block` (below 2**56) are int64, and either may be a vector. `stream` is below 256.
-    """
+
+def random_words(row: Value, block: Value, stream: int, seed: Value) -> list[Value]:
+    """`row` (below 2**64) and `block` (below 2**56) are int64, and either may be a vector. `stream` is below 256."""
     # With this order, if one of row and block is a scalar and the other is fixed in a loop, then the first two rounds
     # leave no vector multiply inside it.
     counter = [row, upper_word(block) | stream << 24, block, upper_word(row)]
-    return normals_from_words(philox(counter, [seed, upper_word(seed)]), element)
+    return philox(counter, [seed, upper_word(seed)])
+
+
+def standard_normals(row: Value, block: Value, stream: int, seed: Value, element: ir.Type) -> list[Value]:
+    """Independent N(0, 1) values: four in float32, two in float64."""
+    return normals_from_words(random_words(row, block, stream, seed), element)
+
+
+def standard_uniforms(row: Value, block: Value, stream: int, seed: Value, element: ir.Type) -> list[Value]:
+    """As many independent values that are uniform between 0 and 1, and are neither."""
+    return uniforms_from_words(random_words(row, block, stream, seed), element)

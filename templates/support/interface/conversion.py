@@ -184,3 +184,8 @@ def as_duration(given: Any) -> float:
     if not 0 <= float(given) < np.inf:
         raise ValueError(f"duration must be finite and not negative, and got {given!r}")
     return float(given)
+
+
+def inside_unit_interval(uniforms: np.ndarray) -> np.ndarray:
+    """Uniform noise is never 0 or 1, though a generator may give the first, and rounding the second."""
+    return np.clip(uniforms, 2.0**-64, 1 - np.finfo(uniforms.dtype).epsneg, out=np.empty_like(uniforms))

@@ -40,6 +40,8 @@ class Field(NamedTuple):
     init: Any = None
     lower: Any = None
     upper: Any = None
+    #: Of noise that is uniform between 0 and 1, and not standard normal.
+    uniform: bool = False
 
 
 class EntryPoint(NamedTuple):

@@ -17,8 +17,8 @@ import numpy as np
 from ..layouts.variants import Window
 from ..threads.machine import require_memory
 from .calls import Result
-from .conversion import as_count
-from .description import PER_STEP
+from .conversion import as_count, inside_unit_interval
+from .description import PER_STEP, argument_name
 from .planning import Plan
 from .public import Interface
 from .watching import judge_watches
@@ -61,6 +61,10 @@ class SampledInterface(Interface):
         if entry_point == "curvature":
             raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
         plan, arrays = Interface.prepare(self, entry_point, params, inputs, wrt, keep, noise, samples)
+        for key in (key for key in plan.given if self.model.fields[key].uniform):
+            if (arrays[key] < 0).any() or (arrays[key] > 1).any():
+                raise ValueError(f"{argument_name(key)} must hold numbers from 0 to 1, as that draw's noise is uniform")
+            arrays[key] = inside_unit_interval(arrays[key])
         arrays["call:window"] = window = plan.window.copy()
         window[PLACE_OF_SEED] = self.key_for(seed, arrays["start:time"]) if "start:time" in arrays else seed_bits(seed)
         return plan, arrays

@@ -1,4 +1,4 @@
-"""Fills a kernel's buffers with standard normals, which depend only on the seed, the row, the step and the entry.
+"""Fills a kernel's buffers with noise, which depends only on the seed, the row, the step and the entry.
 
 One counter gives four draws in float32 and two in float64. They go to neighbouring steps of one entry, or for a draw
 made once, to neighbouring entries.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..functions.philox import standard_normals
+from ..functions.philox import standard_normals, standard_uniforms
 from ..staging.memory import (
     Ramp,
     as_index,
@@ -28,19 +28,29 @@ from .points import Point
 from .variants import Window
 
 
-def draw_normals(kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int, per_step: bool) -> None:
+def draw_normals(*arguments: Any, per_step: bool) -> None:
+    draw_noise(standard_normals, per_step, *arguments)
+
+
+def draw_uniforms(*arguments: Any, per_step: bool) -> None:
+    draw_noise(standard_uniforms, per_step, *arguments)
+
+
+def draw_noise(
+    law: Any, per_step: bool, kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int
+) -> None:
     """For all the points of `span`. If the caller gave this draw's noise, that is copied instead."""
     if key in kernel.variant.given:
         fetch_block(kernel, span, buffer, given)
         return
     window: Any = Window(*kernel.window)
 
-    def normals(p: Point, counter: Any) -> list[Value]:
+    def noise_at(p: Point, counter: Any) -> list[Value]:
         row = window.first_row + p.example * window.rows_per_example + p.sample
-        return standard_normals(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
+        return law(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
 
     draw = draw_by_step if per_step else draw_in_lanes if kernel.lanes_are_points else draw_end_to_end
-    draw(kernel, span, buffer, normals, kernel.draws_per_counter)
+    draw(kernel, span, buffer, noise_at, kernel.draws_per_counter)
 
 
 def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
@@ -50,11 +60,11 @@ def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> An
     return first
 
 
-def draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+def draw_by_step(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
     for row, start in span.rows_and_first_step():
         for turn in loop(start // batch, parts_of(start + span.steps, batch)):
             for entry in entries_of(kernel, buffer.shape):
-                for k, draw in enumerate(normals(span.point_at(0, row), flat_index(turn, entry, buffer.shape))):
+                for k, draw in enumerate(noise_at(span.point_at(0, row), flat_index(turn, entry, buffer.shape))):
                     step = turn * batch + k - start
                     if kernel.lanes_are_points:
                         # These blocks start at a multiple of the batch, and have room for all of it.
@@ -64,22 +74,22 @@ def draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: in
                             buffer[span.point_at(step, row), *entry] = draw
 
 
-def draw_in_lanes(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+def draw_in_lanes(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
     *outer, columns = buffer.shape or (1,)
     counters = (*outer, parts_of(columns, batch))
     for *head, counter in entries_of(kernel, counters):
         # Going backward, a draw past the end lands on the last entry and is then overwritten.
-        for k, draw in reversed(list(enumerate(normals(span.origin, flat_index(0, (*head, counter), counters))))):
+        for k, draw in reversed(list(enumerate(noise_at(span.origin, flat_index(0, (*head, counter), counters))))):
             buffer[span.origin, *(*head, fewer(counter * batch + k, columns - 1))[: len(buffer.shape)]] = draw
 
 
-def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
     """The buffer is dense, so a vector runs on from one row's counters into the next's, and no lane is idle."""
     counters = staged(buffer.point_stride // batch, INT64)
     for run in vectors_over(span.rows * counters, 2 * kernel.lanes):
         row, counter = quotient_and_rest(run.indices(), counters)
         example, sample, _ = kernel.locate(span.position + row, run.mask)
-        for k, line in enumerate(interleaved(normals(Point({}, example, sample), counter))):
+        for k, line in enumerate(interleaved(noise_at(Point({}, example, sample), counter))):
             first = run.start * batch + k * run.lanes
             mask = lanes_below(more(span.rows * buffer.point_stride - first, 0), run.lanes)
             store(buffer.pointer, Ramp(first, run.lanes), line, mask)

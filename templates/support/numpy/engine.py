@@ -90,7 +90,9 @@ class ExampleGroup:
             steps = max(self.plan.steps, 1) if self.plan.entry_point.inputs[key] == PER_STEP else 1
             shape = self.plan.model.shape_of(key, self.plan.sizes)
             name = functools.partial(name_of_row, self.window, self.order, stream)
-            self.noises[key] = NoiseTiles(steps, self.count, shape, self.real, name)
+            self.noises[key] = NoiseTiles(
+                steps, self.count, shape, self.real, name, self.plan.model.fields[key].uniform
+            )
         return self.noises[key]
 
 

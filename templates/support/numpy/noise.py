@@ -1,4 +1,4 @@
-"""Standard normals that do not depend on how a call is cut into blocks, so that every sweep gets the same."""
+"""Noise that does not depend on how a call is cut into blocks, so that every sweep gets the same."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ..interface.conversion import inside_unit_interval
 from .partition import FEWEST_STEPS
 
-#: About this many normals repay seeding the generator.
-NORMALS_IN_A_TILE = 4096
+#: About this many numbers repay seeding the generator.
+NUMBERS_IN_A_TILE = 4096
 
 
 def tiles_over(span: range, length: int) -> Iterator[tuple[int, slice, slice]]:
@@ -24,18 +25,21 @@ def tiles_over(span: range, length: int) -> Iterator[tuple[int, slice, slice]]:
 class NoiseTiles:
     """One draw over all steps and rows. `key` gives what no other seed, draw or row shares."""
 
-    def __init__(self, steps: int, rows: int, shape: tuple[int, ...], real: type, key: Callable[[int], str]) -> None:
+    def __init__(
+        self, steps: int, rows: int, shape: tuple[int, ...], real: type, key: Callable[[int], str], is_uniform: bool
+    ) -> None:
         self.steps, self.rows, self.shape, self.real, self.key = steps, rows, shape, real, key
-        points = 2 ** (NORMALS_IN_A_TILE // math.prod(shape) // 2).bit_length()
+        self.is_uniform = is_uniform
+        points = 2 ** (NUMBERS_IN_A_TILE // math.prod(shape) // 2).bit_length()
         self.tile_rows = max(1, min(rows, points // min(steps, FEWEST_STEPS)))
         self.tile_steps = max(FEWEST_STEPS, points // self.tile_rows)
         self.generator = np.random.Generator(np.random.SFC64(0))
         self.latest: tuple[tuple[int, int], np.ndarray] = (-1, -1), np.zeros(0)
 
-    def fill(self, normals: np.ndarray, steps: range, rows: range) -> None:
+    def fill(self, noise: np.ndarray, steps: range, rows: range) -> None:
         for first_step, in_tile, in_block in tiles_over(steps, self.tile_steps):
             for first_row, of_tile, of_block in tiles_over(rows, self.tile_rows):
-                normals[in_block, of_block] = self._tile(first_step, first_row)[in_tile, of_tile]
+                noise[in_block, of_block] = self._tile(first_step, first_row)[in_tile, of_tile]
 
     def _tile(self, step: int, row: int) -> np.ndarray:
         if self.latest[0] != (step, row):
@@ -43,5 +47,8 @@ class NoiseTiles:
             state = {"bit_generator": "SFC64", "state": {"state": words}, "has_uint32": 0, "uinteger": 0}
             self.generator.bit_generator.state = state
             shape = (min(self.tile_steps, self.steps - step), min(self.tile_rows, self.rows - row), *self.shape)
-            self.latest = (step, row), self.generator.standard_normal(shape, self.real)
+            if self.is_uniform:
+                self.latest = (step, row), inside_unit_interval(self.generator.random(shape).astype(self.real))
+            else:
+                self.latest = (step, row), self.generator.standard_normal(shape, self.real)
         return self.latest[1]

@@ -87,9 +87,9 @@ class Points:
         if key in self.group.plan.given:
             return self.read(key)
         noise = self.group.noise(key, stream)
-        normals = self.empty(self.axes, noise.shape)
-        noise.fill(normals if self.times else normals[None], self.steps, self.span)
-        return normals
+        drawn = self.empty(self.axes, noise.shape)
+        noise.fill(drawn if self.times else drawn[None], self.steps, self.span)
+        return drawn
 
     def write(self, key: str, value: Any) -> None:
         if self.is_replay or not self.span:
