@@ -7,8 +7,9 @@ import inspect
 import linecache
 import os
 import re
+import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar, cast
 
 _LIBRARIES = ("symgrad.", "sympy.", "numpy.", "scipy.", "functools", "contextlib")
@@ -86,6 +87,18 @@ class BodyNamespace(dict[str, object]):
     """Marks the frame that runs a model's class body. `targets` has the name that each of its lines assigns."""
 
     targets: dict[int, str]
+    code: CodeType
+
+    def enter(self) -> FrameType:
+        """Finds the frame, while its locals are this namespace. From Python 3.12 on, a comprehension has others."""
+        bodies = (frame for frame in frames() if not frame.f_code.co_flags & inspect.CO_OPTIMIZED)
+        frame = next(frame for frame in bodies if frame.f_locals is self)
+        _NAMESPACES[id(frame)], self.code = self, frame.f_code
+        return frame
+
+
+#: By the identity of the frame, which another may take once it has ended.
+_NAMESPACES: weakref.WeakValueDictionary[int, BodyNamespace] = weakref.WeakValueDictionary()
 
 
 def frames() -> Iterator[FrameType]:
@@ -98,17 +111,22 @@ def frames() -> Iterator[FrameType]:
 def class_body() -> FrameType | None:
     """The innermost model body that is running."""
     bodies = (frame for frame in frames() if not frame.f_code.co_flags & inspect.CO_OPTIMIZED)
-    return next((frame for frame in bodies if isinstance(frame.f_locals, BodyNamespace)), None)
+    return next((frame for frame in bodies if getattr(_NAMESPACES.get(id(frame)), "code", None) is frame.f_code), None)
+
+
+def running_body() -> Any:
+    """The namespace of that body, or None."""
+    return _NAMESPACES[id(frame)] if (frame := class_body()) else None
 
 
 def is_the_users(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__") or ""
-    return module.startswith("symgrad.models.") or not module.startswith(_LIBRARIES)
+    return module.startswith("symgrad.models.") or not (module.startswith(_LIBRARIES) or module == "copy")
 
 
 def current_source(name: str | None = None) -> Source:
     """The user's line that is running: in a helper function if the model called one."""
     frame = next(filter(is_the_users, frames()))
     if name is None:
-        name = cast(BodyNamespace, body.f_locals).targets.get(body.f_lineno, "") if (body := class_body()) else ""
+        name = _NAMESPACES[id(body)].targets.get(body.f_lineno, "") if (body := class_body()) else ""
     return Source(frame.f_code.co_filename, frame.f_lineno, name)

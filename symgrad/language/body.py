@@ -8,7 +8,7 @@ import keyword
 import unicodedata
 from typing import Any
 
-from ..errors import BodyNamespace, ModelError, Source, class_body, current_source, frames
+from ..errors import BodyNamespace, ModelError, Source, class_body, current_source, frames, running_body
 from ..ir import Node, Role
 from ..ir.shapes import Size
 from . import source as text
@@ -34,6 +34,12 @@ class Holder:
 
 
 @dataclasses.dataclass(eq=False)
+class LayerCall:
+    layer: Holder
+    source: Source
+
+
+@dataclasses.dataclass(eq=False)
 class Declaration:
     """`role` is the function that made it, `thing` what that returned, and `maker` the layer whose method was running.
 
@@ -48,6 +54,8 @@ class Declaration:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     maker: Holder | None = None
     stem: str = ""
+    #: The calls of layers within which it was made, the outermost first.
+    calls: tuple[LayerCall, ...] = ()
 
 
 class Body(BodyNamespace):
@@ -64,9 +72,10 @@ class Body(BodyNamespace):
         #: The placeholders of the draws that an `init=` reads. These need no name.
         self.drawn_for_starts: set[str] = set()
         self.declared: dict[str, Declaration] = {}
-        #: By their identities: each layer with the layer that made it, and where one was called that stepped a state.
+        #: Each layer, by its identity, with the layer that made it.
         self.layers: dict[int, tuple[Holder, Holder | None]] = {}
-        self.stepped_at: dict[int, Source] = {}
+        #: The calls of layers that are running, the outermost first.
+        self.calls: tuple[LayerCall, ...] = ()
         #: The values that are named after a layer's attribute, which gets its path when the class statement ends.
         self.attributes: dict[Node, tuple[Holder, str]] = {}
         #: For each value that `sg.lag` has delayed, what it is so many steps later.
@@ -109,8 +118,7 @@ class Body(BodyNamespace):
 
     def _read_statement(self) -> None:
         """Refuses a comprehension or function that names a line of the model, which Python would look up elsewhere."""
-        frame = class_body()
-        assert frame is not None
+        frame = self.enter()
         self._bound_in_loops = text.bound_in_loops(frame.f_code)
         if statement := text.class_statement(frame):
             self.targets = text.targets(statement)
@@ -134,10 +142,21 @@ class Body(BodyNamespace):
         self.names[node], self.sources[node] = name, self.sources[node]._replace(name=name)
 
     def declare(self, role: Role, thing: Any, stem: str = "", **options: Any) -> Any:
-        declaration = Declaration(role, current_source(), thing, options=options, maker=running_layer(), stem=stem)
+        declaration = Declaration(role, current_source(), thing, "", options, running_layer(), stem, self.calls)
         self.declarations.append(declaration)
         self._unbound[id(thing)] = declaration
         return thing
+
+    def refuse_second_call(self, earlier: tuple[LayerCall, ...], reason: str) -> None:
+        """For what is done a second time, and was first done within these calls: if a layer repeats it, says so."""
+        for call, first in itertools.product(self.calls, earlier):
+            if call.layer is first.layer and first not in self.calls:
+                name = type(call.layer).__name__
+                raise ModelError(
+                    f"this `{name}` was already called, on line {first.source.line}, and {reason}",
+                    f"make another `{name}` for this call; to tie weights, declare them once and pass them to both",
+                    call.source,
+                )
 
     def placeholder(self) -> str:
         """What the next declaration's leaf is called until the class statement ends."""
@@ -145,10 +164,12 @@ class Body(BodyNamespace):
 
 
 def current_body() -> Body:
-    frame = class_body()
-    if frame is None:
-        raise ModelError("this belongs in a model", "move it into the body of a class that derives from `sg.Model`")
-    return frame.f_locals  # type: ignore[return-value]
+    if (body := running_body()) is None:
+        raise ModelError(
+            "this belongs in a model",
+            "move it into the body of a class that derives from `sg.Model`, or a method of a layer that is made there",
+        )
+    return body
 
 
 def running_layer() -> Holder | None:
@@ -180,6 +201,13 @@ def _hidden_name(source: Source) -> ModelError:
 
 
 def unbound(declaration: Declaration) -> ModelError:
+    if declaration.maker is not None:
+        layer = type(declaration.maker).__name__
+        return ModelError(
+            f"no path reaches this `sg.{declaration.role}` of a `{layer}` from the class body, so it has no name",
+            f"bind the layer, `name = {layer}(…)`, and keep what it declares in its attributes or their lists",
+            declaration.source,
+        )
     return ModelError(
         f"this `sg.{declaration.role}` is not bound directly to a name, and no path reaches it from the class body",
         f"give it a line of its own, `name = sg.{declaration.role}(…)`, or keep it in a list, a dict or an attribute "

@@ -12,7 +12,7 @@ from ..ir.operations.arrays import broadcast, zeros
 from ..ir.operations.increments import ADVANCE, check_increment
 from ..ir.operations.integers import within
 from ..ir.shapes import Shape, Size, show
-from .body import current_body
+from .body import LayerCall, current_body
 from .clocks import Clock, level_on
 from .columns import like_a_column
 from .indexing import AN_INTEGER
@@ -85,11 +85,12 @@ class State(Value):
 
     parts: dict[str, Value]
     set_at: dict[str, Source]
+    set_in: dict[str, tuple[LayerCall, ...]]
     is_reversed: bool
 
     def __init__(self, node: Node, is_reversed: bool = False) -> None:
         super().__init__(node)
-        self.__dict__.update(parts={}, set_at={}, is_reversed=is_reversed)
+        self.__dict__.update(parts={}, set_at={}, set_in={}, is_reversed=is_reversed)
 
     @property
     def final(self) -> Value:
@@ -108,6 +109,7 @@ class State(Value):
             raise ModelError(f"a state has no `.{name}` to set", "set `.next` or `.d`, and `.init` if it is not 0")
         for earlier in ("init",) if name == "init" else ("d", "next"):
             if earlier in self.parts:
+                current_body().refuse_second_call(self.set_in[earlier], f"a state takes only one `.{earlier}`")
                 line = self.set_at[earlier].line
                 raise ModelError(f"`.{earlier}` is already set, on line {line}", "keep one of the two lines")
         body, node, shape = current_body(), as_node_for(self.node.shape, value), self.node.shape
@@ -127,13 +129,14 @@ class State(Value):
             check_increment(node)
             parts["next"] = ADVANCE.build([self.node, node])
         for part, value in parts.items():
-            self.parts[part] = Value(value)
+            self.parts[part], self.set_in[part] = Value(value), body.calls
             self.set_at[part] = current_source(f"{body.names.get(self.node, 'state')}.{part}")
             body.record(value, self.set_at[part])
 
     def recurrence(self, declared_at: Source) -> Recurrence:
         if "next" not in self.parts:
             name = declared_at.name
-            raise ModelError("a state needs exactly one `.next` or `.d`", f"add a line `{name}.next = …`", declared_at)
+            fix = f"add a line `{name}.next = …`" + (", or call the layer that holds it" if "." in name else "")
+            raise ModelError("a state needs exactly one `.next` or `.d`", fix, declared_at)
         init = self.parts["init"].node if "init" in self.parts else zeros(self.node.shape)
         return Recurrence(init, self.parts["next"].node, self.is_reversed)

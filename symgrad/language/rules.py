@@ -56,6 +56,13 @@ def _check_spelling(model: Specification, body: Body) -> None:
     A name such as `penalty_2` is no slip of the finger, and may be left unread on purpose.
     """
     used = set(model.equations.order())
+    for node, (_, attribute) in body.attributes.items():
+        if attribute in ("loss", "penalty") and node not in used:
+            raise ModelError(
+                f"nothing reads this line, as a layer's `.{attribute}` is not the model's",
+                f"add it to the `{attribute}` in the class body, or give it another name",
+                body.sources[node],
+            )
     unread = [name for node, name in body.names.items() if node.operands and node not in used and name.isalpha()]
     for key in (key for key in ("loss", "penalty") if key not in model.equations.results):
         for name in unread:

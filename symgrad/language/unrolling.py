@@ -8,7 +8,7 @@ from typing import Any
 
 import sympy
 
-from ..errors import ModelError, class_body
+from ..errors import ModelError, running_body
 from ..ir import Node, Specification, topological_order
 
 #: Generation takes some milliseconds for each operation, so a model at these limits takes minutes.
@@ -21,9 +21,9 @@ _ROLLED = (
 
 def count_in_body(root: Node) -> None:
     """Adds a new value to those of the model that is being written, and refuses one that has grown too large."""
-    if not (frame := class_body()):
+    if (body := running_body()) is None:
         return
-    depths = frame.f_locals.depths  # type: ignore[attr-defined]
+    depths = body.depths
     for node in topological_order([root], known=depths):
         depths[node] = max((depths[operand] + 1 for operand in node.operands), default=0)
     if depths[root] > LONGEST_CHAIN:

@@ -457,7 +457,7 @@ def _converted(thing: Any) -> Node:
         return _array(thing.tolist() if isinstance(thing, np.ndarray) else thing)
     fix = "use model values, real numbers, lists or arrays"
     if callable(thing):
-        fix = "call it, as in `w = sg.param()`; and write the loss as a line, `loss = …`, not as a method"
+        fix = "call it, as in `sg.param()` or `layer(x)`; and write the loss as a line, `loss = …`, not as a method"
     raise ModelError(f"a {type(thing).__name__} cannot stand in an equation", fix)
 
 
