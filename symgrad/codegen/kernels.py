@@ -20,6 +20,7 @@ from .numpy.printer import print_numpy
 from .numpy.regrouping import regrouped
 from .phrases import as_tuple
 from .preparation import PreparedEntryPoint
+from .recomputation import with_short_tape
 from .schedule import schedule
 
 #: If all axes are as short as the first, lanes across points are sure to win. One past the second rules them out.
@@ -76,12 +77,12 @@ def print_kernel(model: Specification, entry_point: PreparedEntryPoint, layout: 
     equations = arranged(entry_point.equations) if layout == "wide" else entry_point.equations
     program = schedule(equations, entry_point.levels, one_scan=layout == "lanes")
     if layout == "arrays":
-        body = print_numpy(entry_point, regrouped(program), names, dtype)
+        body = print_numpy(entry_point, with_short_tape(regrouped(program)), names, dtype)
         words = set(re.findall(r"\w+", " ".join(body)))
         sizes = [size if size in words else "_" for size in sizes] if words.intersection(sizes) else []
     else:
         is_wide = layout == "wide"
-        body = print_numba(lower(entry_point, program, dtype, is_wide), names, dtype, is_wide)
+        body = print_numba(lower(entry_point, with_short_tape(program), dtype, is_wide), names, dtype, is_wide)
     targets = as_tuple(sizes) if len(sizes) == 1 else ", ".join(sizes)
     head = [f"{targets} = {argument}.sizes"] if sizes else []
     head += [f"real = {argument}.real"] if any("real" in line for line in body) else []

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import sympy
 
 from ...ir import ONE, Level, Node, Recurrence
+from ...ir.lengths import clocks_in
 from ...ir.operations import Fold, arrays, elementwise
 from ...ir.operations.convolution import windows, windows_of
 from ...ir.operations.elementwise import Elementwise, Times, is_not_finite, multiply, negative, scale, where
@@ -89,11 +90,20 @@ class Guards:
     def _of_product(self, node: Node, cotangent: Node, position: int, summed: Callable[[Node], Node]) -> Node:
         # Masking the factor and not the result keeps a weight gradient a plain product.
         factor, own, result = node.operands[1 - position], node.attributes[1 - position], node.attributes[2]
+        if factor.level < node.level and clocks_in(*factor.shape):
+            # A stack is cleared once for all steps, and what a step should have met in it spoils that step's share.
+            cleared = where(is_not_finite(factor), 0, factor)
+            share = self._of_masked_product(node, cotangent, position, cleared, lambda x: x)
+            return summed(_spoiled(share, _meetings(node, cotangent, position)))
         if factor.level is not Level.CALL:
             # A row or a column of the factor meets only some entries of the cotangent.
             weight = arrays.sum_of(elementwise.absolute(cotangent), [k for k, at in enumerate(result) if at not in own])
             factor = _masked_factor(factor, aligned(weight, "".join(at for at in result if at in own), own))
+        return self._of_masked_product(node, cotangent, position, factor, summed)
 
+    def _of_masked_product(
+        self, node: Node, cotangent: Node, position: int, factor: Node, summed: Callable[[Node], Node]
+    ) -> Node:
         def adjoint(incoming: Node, other: Node) -> Node:
             factors = [other, node.operands[1]] if position else [node.operands[0], other]
             return summed(product.adjoint(product.build(factors, node.attributes), incoming, position))
@@ -104,7 +114,25 @@ class Guards:
         # Unlike `Abs`, this size has a slope at 0, so forward mode over it sees a factor of 0 that moves.
         is_spoiled, size = is_not_finite(cotangent), where(elementwise.less(factor, 0), negative(factor), factor)
         marks = adjoint(where(is_spoiled, 1, 0), size)
-        return multiply(adjoint(where(is_spoiled, 0, cotangent), factor), elementwise.add(1, scale(marks, sympy.nan)))
+        return _spoiled(adjoint(where(is_spoiled, 0, cotangent), factor), marks)
+
+
+def _spoiled(share: Node, marks: Node) -> Node:
+    """NaN wherever the marks are not 0."""
+    return multiply(share, elementwise.add(1, scale(marks, sympy.nan)))
+
+
+def _meetings(node: Node, cotangent: Node, position: int) -> Node:
+    """For one operand of a product, how often its cotangent takes an entry of the other that is not finite."""
+
+    def summed_to(x: Node, indices: str, kept: str) -> Node:
+        sums = arrays.sum_of(x, [k for k, at in enumerate(indices) if at not in kept])
+        return aligned(sums, "".join(at for at in indices if at in kept), kept)
+
+    faults = where(is_not_finite(node.operands[1 - position]), 1, 0)
+    faults = summed_to(faults, node.attributes[1 - position], node.attributes[2])
+    met = where(elementwise.equal(cotangent, 0), 0, faults)
+    return summed_to(met, node.attributes[2], node.attributes[position])
 
 
 def _masked_factor(x: Node, weight: Node) -> Node:
