@@ -41,6 +41,8 @@ class Specification:
     fixed_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
     checks: dict[str, str] = dataclasses.field(default_factory=dict)
     undifferentiable: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: The names of the states that `sg.lag` declared, in order.
+    lags: tuple[str, ...] = ()
 
     def declared(self, *roles: Role) -> dict[str, Node]:
         return {name: node for name, node in self.leaves.items() if node.leaf.role in roles}

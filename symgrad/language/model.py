@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NoReturn
 from ..errors import ModelError, current_source
 from ..ir import Equations, Role, Specification
 from ..ir.operations import final
+from ..ir.operations.delays import LAG
 from ..ir.shapes import size_symbol
 from . import functions, rules  # noqa: F401  Importing `functions` makes SymPy hand model values over.
 from .body import Body, check_declarations
@@ -96,6 +97,7 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
         settings={d.name: d.options for d in body.declarations if d.name},
         declared_at={**body.assigned_at, "": current_source(name)},
         equations=Equations(results, recurrences, body.names, body.sources),
+        lags=tuple(d.name for d in body.declarations if d.stem == LAG),
     )
     rules.check_equations(draft, body)
     return draft.renamed(sizes, names)

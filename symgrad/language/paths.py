@@ -13,6 +13,7 @@ from typing import Any
 
 from ..errors import ModelError
 from ..ir import Role
+from ..ir.operations.delays import LAG
 from ..ir.shapes import Size
 from .body import Body, Declaration, Holder, as_python_reads
 from .values import Value
@@ -110,7 +111,8 @@ def _name_its_nodes(declaration: Declaration, body: Body) -> None:
     thing, name = declaration.thing, declaration.name
     if isinstance(thing, Value):
         body.record(thing.node, declaration.source)
-        if declaration.role is not Role.OUTPUT:
+        # A lag is its state's node, and keeps the name that the user gave it.
+        if declaration.role is not Role.OUTPUT and declaration.stem != LAG:
             body.rename(thing.node, name)
     for part, old in list(thing.set_at.items()) if declaration.role is Role.STATE else ():
         thing.set_at[part] = old._replace(name=f"{name}.{part}")

@@ -22,6 +22,7 @@ TOPICS: dict[str, list[Statement]] = {
     **THEORY,
     "The compiler's derivatives": _rules("derivative"),
     "The compiler's adjoints": _rules("adjoint"),
+    "The compiler's passes over time": _rules("bptt"),
     "The compiler's expansions": _rules("expansion"),
     "The compiler's stable forms": _rules("stable"),
     "The compiler's facts about functions": _rules("facts"),

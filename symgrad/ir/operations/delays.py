@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 
 import sympy
 
 from ..equations import Recurrence
 from ..graph import Node
 from ..shapes import ONE, Shape
-from .arrays import concat, entry, reshape, slice_of, zeros
+from .arrays import concat, entry, gather, reshape, slice_of, zeros
 
 #: What the states of a lag are called, before their numbers.
 LAG = "lag"
@@ -29,3 +29,17 @@ def delayed(x: Node, steps: sympy.Expr, new_state: Callable[[Shape], Node]) -> t
         leaving[queue], x = slice_of(line, 0, 0, length), entry(line, 0, steps - 1)
     leaving[oldest := new_state(x.shape)] = x
     return oldest, {state: Recurrence(zeros(state.shape), value) for state, value in leaving.items()}
+
+
+def delay_of(
+    state: Node, recurrences: Mapping[Node, Recurrence], of_lags: Container[Node]
+) -> tuple[Node, sympy.Expr] | None:
+    """What `delayed` was given, if it gave this state. A queue has None. `of_lags` holds all the states of lags."""
+    leaving = recurrences[state].next
+    for view in (leaving, *leaving.operands[:1]) if leaving.op is gather else ():
+        if view.op is gather and (line := view.operands[0]).op is concat:
+            newest, *_, queue = line.operands
+            if queue in of_lags and recurrences[queue].next.operands == (line,):
+                steps = view.attributes[0].coordinates[0].offset + 1
+                return None if queue is state else (reshape(newest, state.shape), steps)
+    return leaving, ONE

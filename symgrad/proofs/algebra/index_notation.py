@@ -22,6 +22,8 @@ from .indices import Index, Total, tensor
 Indices = Sequence[sp.Expr]
 #: An array, as a function of its indices.
 Weight = Callable[[Indices], sp.Expr]
+#: What gives an entry of a node.
+Reader = Callable[[Node, Indices], sp.Expr]
 
 
 def generic(name: str) -> Weight:
@@ -50,26 +52,35 @@ def summed(lengths: Sequence[sp.Expr], body: Weight) -> sp.Expr:
     return functools.reduce(Total, [index for index in bound if index != 0], body(bound))
 
 
-def entry(node: Node, at: Indices) -> sp.Expr:
-    op = node.op
-    if op is INPUT:
-        return tensor(node.leaf.name)(*at)
+def _of_an_input(node: Node, at: Indices) -> sp.Expr:
+    if node.op is not INPUT:
+        raise NotImplementedError(f"{node.op.name} has no entries in index notation")
+    return tensor(node.leaf.name)(*at)
+
+
+def entry(node: Node, at: Indices, other: Reader = _of_an_input) -> sp.Expr:
+    """`other` reads whatever is not an operation on arrays."""
+    op, read = node.op, functools.partial(entry, other=other)
     if (value := constant_value(node)) is not None:
         return value
     if isinstance(op, elementwise.Elementwise):
         stretched = (zip(x.shape, at[node.rank - x.rank :], strict=True) for x in node.operands)
         places = ([sp.S.Zero if length == 1 else k for length, k in own] for own in stretched)
-        return Symbols().entry(op, *map(entry, node.operands, places))
+        return Symbols().entry(op, *map(read, node.operands, places))
     if op is arrays.gather:
         (view,) = node.attributes
         counters = [k for place, axis in zip(at, view.axes, strict=True) for k in _digits(place, axis)]
-        return entry(node.operands[0], ends(view, counters, node.operands[1:])[1])
+        return read(node.operands[0], ends(view, counters, node.operands[1:], other)[1])
+    if op is arrays.concat and at[axis := node.attributes[0]].is_Integer:
+        places = (at[axis] - arrays.concat.start(node, k) for k in range(len(node.operands)))
+        part, place = next((x, k) for x, k in zip(node.operands, places, strict=True) if k < x.shape[axis])
+        return read(part, with_axis(tuple(at), axis, place))
     if op is arrays.sum_of:
         (x,), (axes,) = node.operands, node.attributes
 
         def term(bound: Indices) -> sp.Expr:
             inner, outer = iter(bound), iter(at)
-            return entry(x, [next(inner if axis in axes else outer) for axis in range(x.rank)])
+            return read(x, [next(inner if axis in axes else outer) for axis in range(x.rank)])
 
         return summed([x.shape[axis] for axis in axes], term)
     if op is cumsum:
@@ -77,7 +88,7 @@ def entry(node: Node, at: Indices) -> sp.Expr:
 
         def counted(bound: Indices) -> sp.Expr:
             earlier, later = (at[axis], bound[0]) if backward else (bound[0], at[axis])
-            return _is_no_later(earlier, later) * entry(x, with_axis(tuple(at), axis, bound[0]))
+            return _is_no_later(earlier, later) * read(x, with_axis(tuple(at), axis, bound[0]))
 
         return summed([x.shape[axis]], counted)
     if op is product:
@@ -86,11 +97,11 @@ def entry(node: Node, at: Indices) -> sp.Expr:
         def both(bound: Indices) -> sp.Expr:
             index = dict(zip(node.attributes[2] + letters, [*at, *bound], strict=True))
             return sp.Mul(
-                *(entry(x, [index[k] for k in own]) for x, own in zip(node.operands, node.attributes, strict=False))
+                *(read(x, [index[k] for k in own]) for x, own in zip(node.operands, node.attributes, strict=False))
             )
 
         return summed([lengths_of(node)[letter] for letter in letters], both)
-    raise NotImplementedError(f"{op.name} has no entries in index notation")
+    return other(node, at)
 
 
 def _is_no_later(i: sp.Expr, j: sp.Expr) -> sp.Expr:
@@ -125,10 +136,12 @@ def paired(node: Node, weight: Weight) -> sp.Expr:
     return summed(node.shape, lambda at: weight(at) * entry(node, at))
 
 
-def ends(view: IndexMap, counters: Indices, picks: Sequence[Node] = ()) -> tuple[Indices, Indices]:
+def ends(
+    view: IndexMap, counters: Indices, picks: Sequence[Node] = (), other: Reader = _of_an_input
+) -> tuple[Indices, Indices]:
     """Where some values of its counters are in a view, and where in its source."""
     own = [sp.expand(position(at, counters)) for at in view.own_coordinates]
-    chosen = [entry(pick, [own[axis] for axis in view.picked]) for pick in picks]
+    chosen = [entry(pick, [own[axis] for axis in view.picked], other) for pick in picks]
     return own, list(map(sp.expand, view.positions(counters, chosen)))
 
 

@@ -9,7 +9,7 @@ from ...calculus.derivatives.reverse import Seed, adjoint_state, carries_derivat
 from ...calculus.entry_points import PENALTY_WEIGHT, Derived, differentiable, gradients_of, output_seeds
 from ...ir import INPUT, STATE, Equations, Level, Node, Role, constant
 from ...ir.operations import arrays, elementwise, final
-from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_entry_points
+from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_entry_points, rules_of_passes
 from .forms import LOSS, STEPS, Label
 from .lines import BEFORE, Page
 from .tidying import folded, tidied
@@ -18,7 +18,8 @@ from .tidying import folded, tidied
 def rules_of_module(derived: Derived) -> set[str]:
     equations = derived.objective
     moved = equations.dependents(differentiable(derived.model).values(), carries_derivative)
-    of_cotangents = rules_of_cotangents(equations, derived.identities, moved, moved)
+    of_passes = rules_of_passes(derived.model, equations)
+    of_cotangents = rules_of_cotangents(equations, derived.identities, of_passes, moved, moved)
     return rules_of_entry_points(derived).union(derived.theorems, *of_cotangents.values())
 
 
@@ -40,7 +41,7 @@ def laid_out(derived: Derived) -> tuple[Page, dict[Label, set[str]]]:
         return own is not None and label == own._replace(kind="cotangent")
 
     lined = {node for node in equations.order() if node in cotangents and has_a_line(node)}
-    rules = rules_of_cotangents(equations, derived.identities, cotangents, lined)
+    rules = rules_of_cotangents(equations, derived.identities, rules_of_passes(model, equations), cotangents, lined)
     by_label = {page.labels[became[cotangents[node]]]: rules[node] for node in lined}
     for name, node in differentiable(model).items():
         if node.op is STATE:

@@ -20,6 +20,7 @@ from . import (
     integers,
     laws,
     matrix_rules,
+    passes,
     primitives,
     schemes,
     surrogates,
@@ -53,7 +54,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     claims |= {
         f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS
     }
-    claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | integers.CLAIMS | unbiased.CLAIMS
+    claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | integers.CLAIMS | unbiased.CLAIMS | passes.CLAIMS
     return claims | {
         "derivative-surrogate-orders": surrogates.orders_claim,
         "law-stacks": laws.stacks_claim,

@@ -8,29 +8,69 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from ...calculus import stable
 from ...calculus.derivatives.reverse import carries_derivative
 from ...calculus.entry_points import Derived, differentiable
-from ...ir import INPUT, ONE, Equations, Level, Node, Operation, Role, reachable, topological_order
-from ...ir.operations import arrays, elementwise, linalg, matrices, norms, surrogate
+from ...ir import (
+    INPUT,
+    ONE,
+    STATE,
+    Equations,
+    Level,
+    Node,
+    Operation,
+    Role,
+    Specification,
+    reachable,
+    topological_order,
+)
+from ...ir.operations import Fold, arrays, elementwise, linalg, matrices, norms, surrogate
+from ...ir.operations.timeline import stack_over_time
+from ...ir.types import DEFAULT_CLOCK
 from . import unbiased
 from .products import products_behind
+from .shifts import shift
 from .surrogates import ASSUMPTION
 
 RECURSION = "adjoint-state"
 
 
+def rules_of_passes(model: Specification, equations: Equations) -> dict[Node, set[str]]:
+    """The theorems on each state and fold. There are none if time only runs forward, once, on the default clock."""
+    order, rules = equations.order(), defaultdict[Node, set[str]](set)
+    states = [node for node in order if node.op is STATE and node.leaf.role is Role.STATE]
+    folds = [node for node in order if isinstance(node.op, Fold)]
+    for node in order:
+        if (node.attributes[0] if isinstance(node.op, Fold) else node.level).clock not in ("", DEFAULT_CLOCK):
+            rules[node].add("bptt-clocks")
+        if node.op is stack_over_time or node.op is shift:
+            rules[node].add("bptt-lag" if node.op is shift else "bptt-stack")
+    if feeding := set(equations.order(states)).intersection(folds):
+        for fold in feeding & equations.dependents(states):
+            rules[fold].add("bptt-passes")
+    if rules or model.lags or any(equations.recurrences[state].backward for state in states):
+        for state in states:
+            rules[state].add("bptt-reversed" if equations.recurrences[state].backward else "bptt-state")
+            rules[state].update(["bptt-lag"] if state.leaf.name in model.lags else [])
+    return dict(rules)
+
+
 def rules_of_cotangents(
-    equations: Equations, identities: Iterable[str], reached: Container[Node], shown: Container[Node]
+    equations: Equations,
+    identities: Iterable[str],
+    of_passes: Mapping[Node, set[str]],
+    reached: Container[Node],
+    shown: Container[Node],
 ) -> dict[Node, set[str]]:
     """For each node that a derivative has `reached`, the rules that give its cotangent from those that are `shown`."""
     stable_forms = _stable_forms(identities)
     rules: dict[Node, set[str]] = defaultdict(set)
     for state, rule in equations.recurrences.items():
         for node in (state, rule.init, rule.next) if state in reached else ():
-            rules[node].add(RECURSION)
+            rules[node] |= {RECURSION, *of_passes.get(state, ())}
     # Without the recurrences, every user of a node comes after it.
     for node in reversed(topological_order(equations.order())):
         for position, operand in enumerate(node.operands if node in reached else ()):
             if operand in reached and carries_derivative(node, position):
                 rules[operand] |= _rules_of(node, operand, stable_forms) | (set() if node in shown else rules[node])
+                rules[operand].update(of_passes.get(node, ()))
     return rules
 
 
@@ -70,6 +110,8 @@ def _composites(node: Node) -> Iterator[str]:
 
 
 def _derivative_rule(op: Operation) -> str:
+    if op is shift:
+        return "bptt-lag"
     return f"{'derivative' if isinstance(op, elementwise.Elementwise) else 'adjoint'}-{op.name}"
 
 
