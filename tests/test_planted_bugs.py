@@ -9,7 +9,7 @@ import pytest
 from random_models import model_of
 
 import symgrad as sg
-from symgrad.calculus import entry_points
+from symgrad.calculus import entry_points, resuming
 from symgrad.calculus.derivatives import inner_gradients
 from symgrad.calculus.diffusions import euler, metric, milstein, paths, systems, transitions
 from symgrad.calculus.diffusions.charts import Chart
@@ -62,12 +62,18 @@ def milsteins(text):
 REWRITES = {
     "dW is dt times the noise": (ITO, paths, "simulate", "sqrt(STEP_LENGTH)", "STEP_LENGTH"),
     "the sign of sg.grad": (DESCENT, inner_gradients, "gradient", "substituted(slope,", "substituted(negative(slope),"),
-    "the clock ignores dt": (ITO, entry_points, "_resumable", "if is_continuous(equations)", "if False"),
-    "the clock does not resume": (CLOCK, entry_points, "_resumable", "elementwise.add(START_TIME, elapsed)", "elapsed"),
+    "the clock ignores dt": (ITO, resuming, "with_starts", "if is_timed and", "if False and"),
+    "the clock does not resume": (
+        CLOCK,
+        resuming,
+        "with_starts",
+        "elementwise.add(start_time(*node.attributes), elapsed)",
+        "elapsed",
+    ),
     "a given start is ignored": (
         CLOCK,
-        entry_points,
-        "_resumable",
+        resuming,
+        "with_starts",
         "given, start, rule.init",
         "given, rule.init, rule.init",
     ),

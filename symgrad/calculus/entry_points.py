@@ -24,8 +24,8 @@ from collections.abc import Callable, Sequence
 import sympy
 
 from ..ir import INPUT, TABLE, Equations, Level, Node, Role, Specification, constant, role_of
-from ..ir.operations import arrays, elementwise, is_continuous, product
-from ..ir.operations.timeline import STEP_LENGTH, TIME, final, start_time, step_number, time_on, total
+from ..ir.operations import arrays, elementwise, product
+from ..ir.operations.timeline import final, total
 from .derivatives.forward import forward
 from .derivatives.one_sided import one_sided
 from .derivatives.removable import with_continued_slopes
@@ -37,6 +37,7 @@ from .draws.breakpoints import breakpoints_entry_point
 from .draws.estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
 from .draws.hazards import Hazard
 from .index_checks import with_index_checks
+from .resuming import with_starts
 from .stable import stabilise
 
 LOSS_WEIGHT = INPUT(Role.WEIGHT, "loss", (), Level.CALL)
@@ -70,7 +71,7 @@ def with_slopes_at_ties(model: Specification) -> Specification:
 
 def derive_entry_points(model: Specification) -> Derived:
     model = dataclasses.replace(with_slopes_at_ties(model), checks={}, undifferentiable={})
-    checked = with_index_checks(model.with_equations(_resumable(model.equations)))
+    checked = with_index_checks(with_starts(model))
     model, resumable = dataclasses.replace(model, checks=checked.checks), checked.equations
     rewrite = simulate if has_paths(resumable) else None if is_plain(resumable) else estimate
     estimated = rewrite(checked) if rewrite else Estimated(model, resumable, [])
@@ -120,28 +121,6 @@ def _with_surrogate(equations: Equations, term_for: Callable[[Node], Node]) -> E
     if surrogate := results.pop("surrogate", None):
         results["loss"] = elementwise.add(loss_of_a_row(equations), term_for(surrogate))
     return equations.with_results(results)
-
-
-def _resumable(equations: Equations) -> Equations:
-    """Let the caller say where the states and the clock start."""
-    is_timed = is_continuous(equations)
-
-    def resumed(node: Node) -> Node | None:
-        if node.op is not time_on:
-            return None
-        steps = step_number(*node.attributes)
-        elapsed = elementwise.multiply(steps, STEP_LENGTH) if is_timed and node is TIME else steps
-        return elementwise.add(start_time(*node.attributes), elapsed)
-
-    equations = equations.rewrite(resumed)
-    recurrences = {}
-    for state, rule in equations.recurrences.items():
-        start = INPUT(Role.START, state.leaf.key, state.shape, Level.ROW, state.leaf.index)
-        if rule.init is not arrays.zeros(state.shape):
-            given = elementwise.not_equal(INPUT(Role.GIVEN, state.leaf.key, (), Level.CALL), 0)
-            start = elementwise.where(given, start, rule.init)
-        recurrences[state] = rule._replace(init=start)
-    return dataclasses.replace(equations, recurrences=recurrences)
 
 
 def _loss_seeds(equations: Equations, weight: Node | None = None, penalty: bool = True) -> list[Seed]:
@@ -252,6 +231,8 @@ def tangent_entry_point(model: Specification, equations: Equations) -> Equations
     count = sympy.Add(*(sympy.Mul(*node.shape) for node in parameters.values()))
     if not equations.recurrences or not count.is_Integer or not 0 < count <= FEW_PARAMETERS:
         return None
+    if model.stacked_clocks or any(rule.backward for rule in equations.recurrences.values()):
+        return None  # These store a path in any case.
     results, objective = _values(equations, Role.FINAL), _summed(_loss_seeds(equations))
     derived = equations.with_results({"loss": objective})
     for name, node in parameters.items():

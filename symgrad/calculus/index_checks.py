@@ -17,6 +17,7 @@ from ..ir.operations.arrays import broadcast, gather, spread, sum_of, sum_to_sha
 from ..ir.operations.elementwise import Elementwise, greater, logical_and, logical_not, logical_or, not_equal, where
 from ..ir.operations.integers import Guard, within
 from ..ir.operations.softmax import log_softmax, softmax
+from ..ir.operations.timeline import stack_over_time
 from ..ir.shapes import broadcast_shapes
 from .draws.choice import INTEGRATED
 
@@ -36,8 +37,8 @@ def with_index_checks(model: Specification) -> Specification:
     unsampled = equations.dependents(x for x in equations.order() if x.op is NORMAL and estimator_of(x) in INTEGRATED)
     # A call that leaves out the inputs of the loss must not fail for its sake, and skips the checks named "loss…".
     for_others, for_the_loss = (used_entries(equations, own, unsampled) for own in (roots, losses))
-    # Only the checks named "row_index…" bear on an example with no steps.
-    of_rows = (root for root in roots if root.level is not Level.STEP)
+    # Only the checks named "row_index…" bear on an example with no steps, which may have some on another clock.
+    of_rows = (root for root in roots if not root.level.clock)
     timeless = set(reachable(of_rows, lambda node: () if isinstance(node.op, Fold) else node.operands))
     checks, results = dict(model.checks), dict(equations.results)
     for number, guard in enumerate(guards):
@@ -48,7 +49,7 @@ def with_index_checks(model: Specification) -> Specification:
                 'keep it inside with `%` or `sg.clip`, or use the estimator "auto"',
                 equations.source_of(guard, model.declared_at[""]),
             )
-        kind = "row_index" if guard in timeless else "index"
+        kind = "row_index" if guard in timeless or len(model.clocks) > 1 else "index"
         cases = {f"{kind}{number}": for_others[guard]} if guard in for_others else {}
         if guard in for_the_loss and {None, for_the_loss[guard]}.isdisjoint(cases.values()):
             cases[f"loss_index{number}"] = for_the_loss[guard]
@@ -71,10 +72,16 @@ def used_entries(equations: Equations, roots: Iterable[Node], unsampled: Contain
     found: dict[Node, Used] = {}
     for node in filter(guarded.__contains__, reversed(order)):
         masks = [mask for mask in dict.fromkeys(uses[node]) if mask]
+        if len({mask.level.clock for mask in masks} - {""}) > 1:
+            masks = list(map(_at_some_step, masks))
         found[node] = None if None in uses[node] else functools.reduce(logical_or, masks)
         for position, operand in enumerate(node.operands):
             uses[operand] += [_used_of_operand(node, found[node], position, unsampled)] if operand in guarded else []
     return found
+
+
+def _at_some_step(used: Node) -> Node:
+    return greater(total(where(used, 1, 0), used.level, Level.ROW), 0) if used.level.clock else used
 
 
 def _both(a: Used, b: Used) -> Used:
@@ -96,9 +103,11 @@ def _used_of_operand(node: Node, used: Used, position: int, unsampled: Container
     op, operand = node.op, node.operands[position]
     if op is where and position:
         used = _both(used, _where_it_can_be(node.operands[0], position == 1, unsampled))
-    if used and isinstance(op, Fold) and used.level is Level.STEP:
-        return greater(total(where(used, 1, 0), Level.STEP, Level.ROW), 0)
-    if not (used and used.rank) or isinstance(op, Fold | Guard):
+    if used and isinstance(op, Fold):
+        used = _at_some_step(used)
+        is_along_steps = op is stack_over_time and used.rank == node.rank
+        return greater(op.adjoint(node, broadcast(where(used, 1, 0), node.shape), 0), 0) if is_along_steps else used
+    if not (used and used.rank) or isinstance(op, Guard):
         return used
     if isinstance(op, Elementwise) and broadcast_shapes(used.shape, operand.shape) == operand.shape:
         return used

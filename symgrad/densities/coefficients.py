@@ -12,13 +12,15 @@ import sympy
 
 from ..calculus.diffusions.systems import System, ito_system
 from ..errors import ModelError
-from ..ir import INPUT, STATE, Level, Node, Point, Specification, Symbols, constant_value, topological_order
+from ..ir import INPUT, STATE, Node, Point, Specification, Symbols, constant_value, topological_order
 from ..ir.interpreter import Evaluation, Function
-from ..ir.operations import DIVERGENCE, DT, NORMAL, STEP_COUNT, STEP_NUMBER, TIME, Fold
+from ..ir.lengths import clocks_in
+from ..ir.operations import DIVERGENCE, DT, NORMAL, TIME, Fold
 from ..ir.operations.arrays import gather, scatter
 from ..ir.operations.elementwise import isnan, softplus
 from ..ir.operations.integers import argmax
 from ..ir.operations.matrix_exponential import expm
+from ..ir.operations.timeline import step_count, step_number
 from ..ir.shapes import as_ints
 from ..templates.support.interface.spelling import known_as
 
@@ -143,7 +145,8 @@ def _softplus(x: sympy.Expr) -> sympy.Expr:
 
 def _fault(node: Node) -> tuple[str, str] | None:
     """The rule and the fix, if a drift or a diffusion may not read `node`."""
-    if sizes := sorted(map(str, sympy.Tuple(*node.shape, constant_value(node) or 0).free_symbols)):
+    lengths = sympy.Tuple(*node.shape, constant_value(node) or 0)
+    if not clocks_in(*lengths) and (sizes := sorted(map(str, lengths.free_symbols))):
         return f"a density needs fixed sizes, and the size {sizes[0]} is not", f"give `sizes={{'{sizes[0]}': …}}`"
     if node.op is INPUT and node.leaf.index is not None:
         return "a density cannot read an index", "give the indexed value as data"
@@ -157,8 +160,9 @@ def _fault(node: Node) -> tuple[str, str] | None:
         return "a density cannot read `sg.expm`, which has no formula", "write it as `sympy.Matrix([…]).exp()`"
     if node.op is isnan:
         return "a density cannot read `isnan`, as SymPy takes every value for a number", "test the argument instead"
-    is_series, is_draw = node.op is INPUT and node.level is Level.STEP, node.op in (NORMAL, DIVERGENCE)
-    if is_series or is_draw or isinstance(node.op, Fold) or node in (DT, STEP_COUNT, STEP_NUMBER):
+    is_series, is_draw = node.op is INPUT and node.level.clock, node.op in (NORMAL, DIVERGENCE)
+    is_of_steps = node is DT or node.op in (step_count, step_number) or clocks_in(*lengths)
+    if is_series or is_draw or is_of_steps or isinstance(node.op, Fold):
         return (
             "a density needs a drift and a diffusion that read only states, parameters, data and `sg.time`",
             "replace series, draws, `sg.steps` and reductions over time by those",

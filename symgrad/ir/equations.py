@@ -171,6 +171,28 @@ class Equations:
         return holders
 
 
+def cycles(equations: Equations) -> list[set[Node]]:
+    """The largest sets of nodes that all depend on one another, through states. This is Kosaraju's algorithm."""
+    users, finished = defaultdict(list), list[Node]()
+    for node in equations.order():
+        for origin in equations.origins(node):
+            users[origin].append(node)
+    seen: set[Node] = set()
+    path: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(equations.recurrences))]
+    while path:
+        if (user := next((x for x in path[-1][1] if x not in seen), None)) is not None:
+            seen.add(user)
+            path.append((user, iter(users[user])))
+        elif (done := path.pop()[0]) is not None:
+            finished.append(done)
+    found = []
+    for root in filter(seen.__contains__, reversed(finished)):
+        members = set(reachable([root], lambda node: filter(seen.__contains__, equations.origins(node))))
+        seen.difference_update(members)
+        found += [members] if len(members) > 1 else []
+    return found
+
+
 def _on(node: Node, operands: list[Node]) -> Node:
     """The same operation on these operands."""
     return node if tuple(operands) == node.operands else node.op.build(operands, node.attributes)

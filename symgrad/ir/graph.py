@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import sympy
 
+from ..errors import ModelError
 from .bounds import LAST_INT64, Bounds
 from .facts import Facts, Levels, Smoothness
 from .lengths import clocks_in, is_length
@@ -31,6 +32,13 @@ class Node:
         self.level: Level = op.level(operands, attributes)
         if not self.level and clocks_in(*self.shape, *op.lengths_read(attributes)):
             self.level = Level.ROW
+        if len(self.level.clocks) > 1 and operands:
+            raise ModelError(
+                f"this mixes values that vary on the clocks {' and '.join(map(repr, sorted(self.level.clocks)))}, and "
+                "no value can vary on two",
+                "bring one of them into view with `sg.stack_over_time`, or reduce it with `.final` or "
+                "`sg.mean_over_time`; if they share their steps, give their series and states the same `clock=`",
+            )
 
     @property
     def rank(self) -> int:

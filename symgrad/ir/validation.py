@@ -8,6 +8,7 @@ from .equations import Equations
 from .graph import INPUT, STATE, Node
 from .operations.arrays import gather, scatter
 from .operations.products import product
+from .operations.timeline import Fold
 from .types import DType, Role
 
 
@@ -35,6 +36,10 @@ def _faults(node: Node) -> Iterator[str]:
     op, operands = node.op, node.operands
     if len(node.level.clocks) > 1:
         yield "it varies on two clocks"
+    if isinstance(op, Fold) and node.level is not op.level(operands, node.attributes):
+        yield "it adds up examples whose shapes differ"
+    if isinstance(op, Fold) and not operands[0].level <= op.level_folded(node):
+        yield "its operand varies along an axis that it does not fold"
     if op in (INPUT, STATE) and not isinstance(node.leaf.role, Role):
         yield "its role is not a Role"
     for position, operand in enumerate(operands):

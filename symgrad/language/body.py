@@ -78,6 +78,8 @@ class Body(BodyNamespace):
         self.calls: tuple[LayerCall, ...] = ()
         #: The values that are named after a layer's attribute, which gets its path when the class statement ends.
         self.attributes: dict[Node, tuple[Holder, str]] = {}
+        #: The clocks that have been used, by name.
+        self.clocks: dict[str, Any] = {}
         #: For each value that `sg.lag` has delayed, what it is so many steps later.
         self.lags: dict[Node, dict[Any, Node]] = {}
         #: The names that a `for` loop bound last. What they hold is named by another path, if it has one.

@@ -2,31 +2,55 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
-from ..errors import ModelError, checks_arguments
+from ..errors import ModelError, UnknownAttribute, checks_arguments
 from ..ir import Level
 from ..ir.operations import timeline
+from ..ir.types import DEFAULT_CLOCK
 from .body import Body, as_python_reads, current_body
 from .values import Value, as_node
+
+#: The hidden axes, and the results that a model names.
+_RESERVED = (*sorted(Level.STEP), "loss", "penalty")
 
 
 class Clock:
     """What `sg.clock` returns."""
 
     def __init__(self, body: Body) -> None:
-        self._body = body
+        self._body, self._name = body, ""
+
+    def __repr__(self) -> str:
+        return "<clock>"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        fix = "a clock has `.time` and `.steps`; `sg.dt` and SDEs belong to the default one"
+        raise UnknownAttribute(f"a clock has no attribute `{name}`", fix)
 
     @property
     def name(self) -> str:
-        """Graphs know a clock by its name, so it must have one before it is used."""
-        name = next((name for name, thing in self._body.items() if thing is self), None)
-        if name is None or self._body is not current_body():
+        """Graphs know a clock by its name, so it must have one before it is used. It keeps the first that it had."""
+        if self._body is not current_body():
+            raise ModelError("this clock belongs to another model", "declare one in this class, `name = sg.clock()`")
+        self._name = self._name or self._first_name()
+        return self._name
+
+    def _first_name(self) -> str:
+        body = self._body
+        name = next((name for name, thing in body.items() if thing is self and name not in body.loop_variables), None)
+        if name is None:
             raise ModelError(
-                "this `sg.clock` is not bound directly to a name in this model",
+                "this `sg.clock` is not bound directly to a name",
                 "give it a line of its own in the class body, `name = sg.clock()`, and pass that to layers",
             )
-        return as_python_reads(name)
+        source = next(line for own, line in body.assigned_at.items() if as_python_reads(own) == name)
+        if name in _RESERVED or not name.isidentifier():
+            fix = "the default clock needs no declaration; " if name == DEFAULT_CLOCK else ""
+            raise ModelError(f"no `sg.clock` can be called `{name}`", f"{fix}choose another name", source)
+        if body.clocks.setdefault(name, self) is not self:
+            raise ModelError(f"`{name}` is already another clock", "give each clock a name of its own", source)
+        return name
 
     @property
     def time(self) -> Value:

@@ -115,6 +115,18 @@ class State(Value):
         body, node, shape = current_body(), as_node_for(self.node.shape, value), self.node.shape
         if name == "init" and node.level.clock:
             raise ModelError("`.init` must be constant in time", "use `sg.first(…)` or `sg.mean_over_time(…)`")
+        if name == "d" and (self.is_reversed or self.node.level is not Level.STEP):
+            raise ModelError(
+                "an SDE runs forward on the default clock, whose steps divide `duration`, so this state cannot have a "
+                "`.d`",
+                "set its `.next`, or declare it without `reverse=` and `clock=`",
+            )
+        if node.level.clock not in ("", own := self.node.level.clock):
+            keyword = "without `clock=`" if node.level is Level.STEP else f"with `clock={node.level.clock}`"
+            raise ModelError(
+                f"the state runs on the clock {own!r}, and its `.{name}` varies on {node.level.clock!r}",
+                f"declare it {keyword}, or read that value through `sg.stack_over_time`, `.final` or a reduction",
+            )
         if name != "init" and node.shape != shape:
             raise ModelError(
                 f"the state has the shape {show(shape)}, and its `.{name}` has {show(node.shape)}", "make them equal"

@@ -7,11 +7,13 @@ from typing import Any
 
 from ..errors import ModelError, checks_arguments
 from ..ir import Node, Specification, reachable, topological_order
+from ..ir.lengths import clocks_in
 from ..ir.operations import TIME, integers, is_continuous
 from ..ir.operations.arrays import arange, gather, index_bound, reshape
-from ..ir.operations.elementwise import equal, negative, where
+from ..ir.operations.elementwise import COMPARISONS, equal, negative, where
 from ..ir.operations.integers import FOR_REALS, Division, within
 from ..ir.shapes import ONE, size_of
+from ..ir.types import DEFAULT_CLOCK
 from .axes import axis_of
 from .indexing import AN_INTEGER
 from .lengths import shape_given
@@ -58,6 +60,10 @@ def check_integers(model: Specification) -> None:
     for node in nodes:
         if isinstance(node.op, Division) and node in timed:
             raise refusal(node, "`//` and `%` take integers, and `sg.time` is a real number in an SDE", FOR_REALS)
+        is_by_steps = node.op in COMPARISONS and all(x.dtype.is_integer for x in node.operands)
+        if is_by_steps and DEFAULT_CLOCK in clocks_in(*node.shape) and len(timed.intersection(node.operands)) == 1:
+            rule = "`sg.time` is a real number in an SDE, and this compares it with the number of a step"
+            raise refusal(node, rule, "compare it with `sg.stack_over_time(sg.time)`")
         is_an_index = node.op is within or (node.op is gather and not timed.isdisjoint(node.operands[1:]))
         is_a_state = node in equations.recurrences and node.leaf.index is not None
         if (is_an_index and not timed.isdisjoint(node.operands)) or (
@@ -66,7 +72,8 @@ def check_integers(model: Specification) -> None:
             raise refusal(
                 equations.origins(node)[1] if is_a_state else node,
                 "an index must be an integer, and `sg.time` is a real number in an SDE",
-                "count the steps in a state: `k = sg.state(index=K)` and `k.next = (k + 1) % K`",
+                "count the steps in a state: `k = sg.state(index=K)` and `k.next = (k + 1) % K`; for a lag of the "
+                "time, write `sg.time - sg.dt`",
             )
         if node.op is within and (bound := index_bound(*node.operands)) is not None:
             users = everything.dependents([node])

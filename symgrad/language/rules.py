@@ -13,9 +13,12 @@ from ..ir.operations import Fold, elementwise
 from ..ir.operations.arrays import concat, gather, scatter, sum_of
 from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, orders_in
 from ..ir.operations.running import cumsum
+from ..ir.operations.timeline import step_count
+from ..ir.types import DEFAULT_CLOCK
 from .body import Body, unbound
 from .draws import DIVERGENCE, NORMAL
 from .integers import check_integers
+from .passes import check_passes
 
 
 def check_equations(model: Specification, body: Body) -> None:
@@ -42,11 +45,11 @@ def check_equations(model: Specification, body: Body) -> None:
         )
     _check_spelling(model, body)
     _check_ownership(model, body)
-    _check_passes(model, body)
+    check_passes(model, body)
     _check_noise_is_in_increments(model)
     if "loss" in results and results["loss"].level.clock:
         _check_counting(results["loss"], model.declared_at["loss"])
-        if is_continuous(model.equations):
+        if results["loss"].level is Level.STEP and is_continuous(model.equations):
             _check_integral(results["loss"], model.declared_at["loss"])
 
 
@@ -76,43 +79,19 @@ def _check_ownership(model: Specification, body: Body) -> None:
     for node in model.equations.order():
         if node.op in (NORMAL, DIVERGENCE) and node.leaf in unnamed:
             raise unbound(unnamed[node.leaf])
+    clocks = {DEFAULT_CLOCK, *body.clocks}
+    lengths = {*model.sizes, *map(own_steps, clocks)}
     starts = {node: name for name, root in model.start_expressions.items() for node in topological_order([root])}
     for node in [*model.equations.order(), *model.leaves.values(), *starts]:
         is_declared = node.op in (INPUT, STATE, NORMAL, DIVERGENCE, WIENER) and node.leaf.name.startswith("#")
         parts = [*node.shape, constant_value(node) or sympy.S.Zero]
-        foreign_size = any(part.free_symbols - {*model.sizes, *map(own_steps, model.clocks)} for part in parts)
-        if foreign_size or (is_declared and node.leaf not in own):
+        counted = node.attributes if node.op is step_count else node.level.clocks
+        is_foreign = any(part.free_symbols - lengths for part in parts) or not clocks.issuperset(counted)
+        if is_foreign or (is_declared and node.leaf not in own):
             raise ModelError(
-                "this uses a size, parameter, input, state or draw that the model does not declare",
+                "this uses a size, clock, parameter, input, state or draw that the model does not declare",
                 "declare it in this class; models share parameters by sharing one dict",
                 model.declared_at[starts[node]] if node in starts else model.equations.source_of(node),
-            )
-
-
-def _check_passes(model: Specification, body: Body) -> None:
-    """The states on a cycle run in one pass, so they share a direction, and no reduction over time lies on it."""
-    equations = model.equations
-    for declaration in (own for own in body.declarations if own.role is Role.STATE):
-        state = declaration.thing.node
-        sources = equations.order([state])
-        rivals = [x for x in sources if x in equations.recurrences and equations.recurrences[x].backward]
-        if not rivals and not any(isinstance(node.op, Fold) for node in sources):
-            continue
-        cycle = equations.dependents([state]).intersection(sources)
-        folds = [node for node in cycle if isinstance(node.op, Fold)]
-        for part, value in declaration.thing.parts.items():
-            if folds and value.node in cycle:
-                raise ModelError(
-                    "`.final`, a stack, and a reduction over time of what depends on a state, exist only after the "
-                    "last step, so they cannot feed a state that they depend on",
-                    "keep a running value in a state of its own, or feed another state, which makes a second pass",
-                    declaration.thing.set_at[part],
-                )
-        if len({equations.recurrences[node].backward for node in cycle if node.op is STATE}) > 1:
-            raise ModelError(
-                "a state and a reversed state each read the other, so neither can run first",
-                "let only one of them read the other; for a further pass, declare another state",
-                declaration.thing.set_at["next"],
             )
 
 
@@ -125,6 +104,8 @@ def _addends(node: Node) -> list[Node]:
         return list(node.operands)
     if node.op is elementwise.where:
         return [branch for branch in node.operands[1:] if branch in per_step]
+    if node.op is gather and node.operands[0] not in per_step:
+        return []  # Each step picks its own entries, as a `where` does.
     if node.op in (gather, scatter) or (node.op is elementwise.divide and per_step == [node.operands[0]]):
         return [node.operands[0]]
     return per_step if node.op is elementwise.multiply and len(per_step) == 1 else []
@@ -135,7 +116,7 @@ def _check_counting(loss: Node, source: Source) -> None:
     if any(isinstance(node.op, Fold) or node.op is DIVERGENCE for node in topological_order(once)):
         raise ModelError(
             "the loss varies in time, so it is summed over steps, and that would count its term of `.final`, of "
-            "a reduction over time or of the `kl` of a draw made once, at every step",
+            "a stack, a reduction over time or the `kl` of a draw made once, at every step",
             "write `loss = sg.sum_over_time(step) + term`",
             source,
         )

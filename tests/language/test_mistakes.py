@@ -96,8 +96,8 @@ MISTAKES = {
     "numpy_function_of_a_condition": Mistake("z = np.mean(v > 0)", "z", "`mean`", "sg.mean(x)"),
     "numpy_function": Mistake("z = np.linalg.norm(v)", "z", "`norm`", "sg.norm(x)"),
     "sympy_function": Mistake("z = sympy.log(sympy.factorial(y))", "z", "factorial", "sg.loggamma(x + 1)"),
-    "lag_by_index": Mistake("z = y[-1]", "z", "indices", "before.next = y"),
-    "last_of_a_series": Mistake("z = y.final", "z", "`final`", "before.final"),
+    "lag_by_index": Mistake("z = y[-1]", "z", "indices", "sg.lag(y)"),
+    "last_of_a_series": Mistake("z = y.final", "z", "`final`", "kept.final"),
     "keyword_of_a_declaration": Mistake("h = sg.state(init=1)", "h", "'init'", "`h.init`"),
     "keyword_of_a_draw": Mistake("z = sg.normal(a, sigma=1)", "z", "'sigma'", "std=None"),
     "keyword_of_a_function": Mistake("z = sg.sum(M, dim=0)", "z", "'dim'", "sg.sum(x, axis=None, "),
@@ -131,7 +131,7 @@ MISTAKES = {
     # Time.
     "final_feeds_a_state": Mistake(STATE + "h.next = h.final + y  #!", "h.next", "after the last step", "running"),
     "reduced_state_feeds_an_init": Mistake(
-        STATE + "h.init = sg.mean_over_time(h)  #!\nh.next = y", "h.init", "after the last step", "inputs only"
+        STATE + "h.init = sg.mean_over_time(h)  #!\nh.next = y", "h.init", "after the last step", "second pass"
     ),
     # The loss is never miscounted.
     "final_in_a_step_loss": Mistake(

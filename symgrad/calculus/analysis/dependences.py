@@ -6,9 +6,10 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 
-from ...ir import STATE, Equations, Level, Node, reachable, topological_order
+from ...ir import STATE, Equations, Node, reachable, topological_order
 from ...ir.operations import final, is_hidden
 from ...ir.operations.elementwise import is_condition
+from ...ir.operations.timeline import has_other_clocks
 from ..derivatives.reverse import carries_derivative
 from .ranges import NONNEGATIVE, Ranges
 
@@ -17,7 +18,7 @@ Place = tuple[Node, bool]
 
 
 def _place(node: Node, later: bool) -> Place:
-    return node, later and node.level is Level.STEP
+    return node, later and bool(node.level.clock)
 
 
 def nodes_of(places: Iterable[Place]) -> set[Node]:
@@ -28,7 +29,7 @@ class Landscape:
     """All that `root` reads, at this step or an earlier one, but for what `stop_gradient` or a surrogate hides."""
 
     def __init__(self, equations: Equations, root: Node) -> None:
-        self.equations, self.root = equations, root
+        self.equations, self.root, self._has_other_clocks = equations, root, has_other_clocks(equations)
         self.nodes = reachable([root], lambda node: (origin for (origin, _), *_ in self._edges(equations, node)))
         #: What reads each place, and as which operand. A state or its final value reads as no operand.
         self.users: dict[Place, list[tuple[Place, int | None]]] = defaultdict(list)
@@ -36,16 +37,22 @@ class Landscape:
             for origin, user, position in dict.fromkeys(self._edges(equations, node)):
                 self.users[origin].append((user, position))
 
-    @staticmethod
-    def _edges(equations: Equations, node: Node) -> Iterator[tuple[Place, Place, int | None]]:
+    def _edges(self, equations: Equations, node: Node) -> Iterator[tuple[Place, Place, int | None]]:
         for later in (False, True):
             if node.op is STATE:
                 rule = equations.recurrences[node]
                 yield (rule.init, False), (node, False), None
                 yield _place(rule.next, later), (node, True), None
+                if rule.backward:
+                    # Its start may be at any step, and so may all that follows that.
+                    yield (rule.init, False), (node, True), None
+                    yield _place(rule.next, later), (node, False), None
             elif node.op is final:
-                # An example with no steps adds nothing to the loss, so this is never the start.
-                yield _place(equations.recurrences[node.operands[0]].next, later), (node, False), None
+                rule = equations.recurrences[node.operands[0]]
+                yield _place(rule.next, later), (node, False), None
+                # An example with no steps adds nothing to the loss, unless it has some on another clock.
+                if self._has_other_clocks:
+                    yield (rule.init, False), (node, False), None
             else:
                 for position, operand in enumerate(node.operands):
                     if not is_hidden(node, position):

@@ -101,6 +101,7 @@ class Ranges:
 
     def __init__(self, equations: Equations, inputs: Range = ANYTHING) -> None:
         self.recurrences, self.inputs = equations.recurrences, inputs
+        self._has_other_clocks = timeline.has_other_clocks(equations)
         self.known: MutableMapping[Node, Range] = {}
         states = {state: self.of(rule.init) for state, rule in self.recurrences.items()}
         while True:
@@ -115,6 +116,11 @@ class Ranges:
             self.known[node] = self._range(node, [self.known[operand] for operand in node.operands])
         return self.known[root]
 
+    def _over_no_steps(self, node: Node, usual: Range) -> Range:
+        """An example with no steps adds nothing to the loss, unless it has some on another clock."""
+        can_be_empty = self._has_other_clocks and node.op in (timeline.total, timeline.first, timeline.peak)
+        return _hull([usual, FALSE]) if can_be_empty else usual
+
     def _range(self, node: Node, operands: list[Range]) -> Range:
         op, value = node.op, constant_value(node)
         if value is not None:
@@ -127,14 +133,14 @@ class Ranges:
             return Range.around((entry, True) for entry in node.attributes[1])
         if op is INPUT:
             return POSITIVE if node is timeline.STEP_LENGTH else Range(0, 1) if node.leaf.is_uniform else self.inputs
-        if op is arrays.arange or node in (timeline.STEP_NUMBER, timeline.STEP_COUNT):
+        if op in (arrays.arange, timeline.step_number, timeline.step_count):
             return NONNEGATIVE
-        if op in (arrays.gather, max_of, timeline.first, timeline.peak, timeline.final):
-            return operands[0]
+        if op in (arrays.gather, max_of, timeline.first, timeline.peak, timeline.final, timeline.stack_over_time):
+            return self._over_no_steps(node, operands[0])
         if op is arrays.concat:
             return _hull(operands)
         if op in (arrays.sum_of, cumsum, timeline.total):
-            return operands[0].times(_ONE_OR_MORE)
+            return self._over_no_steps(node, operands[0].times(_ONE_OR_MORE))
         if op is arrays.scatter:
             return _hull([FALSE, operands[0].times(_ONE_OR_MORE) if op.terms(node) != 1 else operands[0]])
         if op is product:

@@ -88,7 +88,7 @@ class Infinities:
         if (node.op is power and _is_rising(node)) or (not below.operands and constant_value(below) is not None):
             return False
         # A quotient that feeds its own divisor, as a filter's gain does, does not come back from a pole.
-        return not is_positive(below) and not (node.level is Level.STEP and self._feeds(node, below))
+        return not is_positive(below) and not (node.level.clock and self._feeds(node, below))
 
     def _feeds(self, node: Node, operand: Node) -> bool:
         """Whether `node` reaches its own operand, at a later step."""

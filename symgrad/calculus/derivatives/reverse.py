@@ -1,4 +1,4 @@
-"""Reverse mode, through time: each state gets an adjoint state that runs from the last step to the first."""
+"""Reverse mode, through time: each state gets an adjoint state that runs the other way."""
 
 from __future__ import annotations
 
@@ -124,7 +124,8 @@ def backpropagate(
         if node not in active or not shares[node]:
             continue
         cotangents[node] = cotangent = functools.reduce(elementwise.add, shares.pop(node))
-        if span := arrays.span_of(node):
+        # A slice to an example's own steps varies more than its array does, so its cotangent must be summed.
+        if (span := arrays.span_of(node)) and node.level is node.operands[0].level:
             axis, start, _ = span
             slices[node.operands[0], axis].append((start, cotangent))
         elif node.op is not final:

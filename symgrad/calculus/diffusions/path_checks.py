@@ -6,10 +6,11 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ...ir import INPUT, Equations, Level, Node, Role, role_of, substituted
+from ...ir import INPUT, Equations, Level, Node, Role, role_of
 from ...ir.operations import final, first, sum_over_time, total
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import add, greater, is_not_finite, logical_and, logical_not, logical_or, where
+from ...ir.operations.timeline import replaced_at_this_step
 from ..analysis.signs import is_positive
 from ..draws.estimators import loss_of_a_row
 from .charts import whole_of
@@ -46,7 +47,7 @@ def path_checks(system: System) -> Iterator[Check]:
 
 
 def _chart_checks(system: System, manifold: Manifold) -> Iterator[Check]:
-    recurrences = system.model.equations.recurrences
+    recurrences = {state: rule for state, rule in system.model.equations.recurrences.items() if not rule.backward}
     states = dict.fromkeys(map(whole_of, manifold.coordinates))
     label = f" {manifold.name}" if manifold.name.isidentifier() else ""
     name = f"the metric{label} on ({', '.join(state.leaf.name for state in states)})"
@@ -54,15 +55,15 @@ def _chart_checks(system: System, manifold: Manifold) -> Iterator[Check]:
     def ever(condition: Node) -> Node:
         """Whether it holds on entering some step, or after the last."""
         mark = where(condition, 1, 0)
-        last = substituted(mark, {state: final(state) for state in recurrences})
-        if last.level is Level.STEP:
-            last = sum_over_time(substituted(mark, {state: rule.next for state, rule in recurrences.items()}))
+        last = replaced_at_this_step(mark, {state: final(state) for state in recurrences})
+        if last.level.clock:
+            last = sum_over_time(replaced_at_this_step(mark, {state: rule.next for state, rule in recurrences.items()}))
         return greater(add(sum_over_time(mark), last), 0)
 
     is_invalid = _any(logical_or(logical_not(greater(pivot, 0)), is_not_finite(pivot)) for pivot in manifold.pivots)
-    at_start = substituted(where(is_invalid, 1, 0), {state: rule.init for state, rule in recurrences.items()})
+    at_start = replaced_at_this_step(where(is_invalid, 1, 0), {state: rule.init for state, rule in recurrences.items()})
     yield Check(
-        _counted(greater(first(at_start) if at_start.level is Level.STEP else at_start, 0)),
+        _counted(greater(first(at_start) if at_start.level.clock else at_start, 0)),
         f"{name} is not finite and positive definite at the start",
     )
     exits = [ever(logical_not(greater(pivot, 0))) for pivot in manifold.pivots if not is_positive(pivot)]

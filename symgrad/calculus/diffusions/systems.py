@@ -18,6 +18,7 @@ from ...ir.operations.arrays import gather, is_broadcast
 from ...ir.operations.elementwise import Elementwise, add, multiply
 from ...ir.operations.increments import PRODUCTS, Order, linear_positions, orders_in
 from ...ir.operations.surrogates import is_hidden
+from ...ir.operations.timeline import Fold
 from ...ir.shapes import as_ints
 from ..analysis.dependences import Landscape
 from ..analysis.singularities import Singularities
@@ -83,7 +84,9 @@ class System:
         parts, direction = self.moved_by(noise), self.moved_by(along)
         for state, part in parts.items():
             require_smooth(self.model.equations, part, direction, "this diffusion", self.line_of(state))
-        tangents = propagate(topological_order(parts.values()), direction)
+        # A fold of another pass does not move within a step.
+        order = [node for node in topological_order(parts.values()) if not isinstance(node.op, Fold)]
+        tangents = propagate(order, direction)
         return {state: tangents[part] for state, part in parts.items() if part in tangents}
 
     def mean_bend(self, wiener: Node) -> VectorField:
@@ -140,7 +143,7 @@ def _advances(leaving: Node, state: Node) -> bool:
 
 def require_smooth(equations: Equations, root: Node, states: Iterable[Node], what: str, source: Source) -> None:
     """Refuse a value whose slope in the states would miss some of its change."""
-    varying = Equations({"root": root}).dependents(states)
+    varying = Equations({"root": root}).dependents(states, lambda node, _: not isinstance(node.op, Fold))
     hidden = [n for n in varying if (is_hidden(n, 0) or n.op in (NORMAL, DIVERGENCE)) and not is_shift(n)]
     if faults := hidden or [fault.node for fault in Singularities(Landscape(equations, root), varying).jumps()]:
         raise ModelError(

@@ -92,6 +92,9 @@ class _Within(Guard):
     # Its limit becomes a constant when it is expanded. In a shorter axis a pick wraps around.
     has_lengths = False
 
+    def lengths_read(self, attributes: tuple[Any, ...]) -> Sequence[sympy.Expr]:
+        return attributes
+
     def is_valid(self, bounds: Bounds, length: sympy.Expr) -> bool:
         return bounds.lie_in(length)
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..bounds import FURTHEST_START, MOST_STEPS, Bounds
+from ..equations import Equations, reachable, substituted
 from ..graph import INPUT, Node, Operation, Smoothness
 from ..index_maps import picking
 from ..lengths import own_steps
@@ -74,6 +75,20 @@ class Fold(Operation):
 def level_of_steps(x: Node) -> Level:
     """That of its own clock, or else of the default one."""
     return x.level if x.level.clock else Level.STEP
+
+
+def has_other_clocks(equations: Equations) -> bool:
+    return any(node.level.clock not in ("", DEFAULT_CLOCK) for node in equations.order())
+
+
+def read_at_this_step(root: Node) -> list[Node]:
+    """What `root` reads, up to the states and the folds."""
+    return reachable([root], lambda node: () if isinstance(node.op, Fold) else node.operands)
+
+
+def replaced_at_this_step(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    """The folds that it reads stay as they are."""
+    return substituted(root, replacements, lambda old, _: old if isinstance(old.op, Fold) else None)
 
 
 class _Total(Fold):
