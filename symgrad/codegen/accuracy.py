@@ -5,9 +5,11 @@ from __future__ import annotations
 import sympy
 
 from ..ir import DType, Equations, Node
-from ..ir.operations import START_TIME, STEP_COUNT, STEP_NUMBER, TIME, arrays, is_continuous
+from ..ir.operations import TIME, arrays, is_continuous
 from ..ir.operations.elementwise import add, divide, maximum, multiply
 from ..ir.operations.integers import argmax, bounds_of
+from ..ir.operations.timeline import start_time, step_count, step_number, time_on
+from ..ir.types import DEFAULT_CLOCK
 from ..templates.support.interface.counting import STEPS
 from ..templates.support.layouts.variants import LONG_SUM
 from .integers import Int64Plan, int64_results
@@ -27,6 +29,10 @@ def long_sums(equations: Equations, dtype: str) -> tuple[str, ...]:
     return tuple(sorted({str(terms) for node in equations.order() if (terms := long_sum(node, dtype))}))
 
 
+def _owner(clock: str) -> str:
+    return "sg" if clock == DEFAULT_CLOCK else clock
+
+
 def counters(equations: Equations) -> dict[str, str]:
     """The whole numbers that the model computes with: for the formula of each one's range, what and where it is."""
     order, plan = equations.order(), Int64Plan(equations, "float32", int64_results(equations))
@@ -42,7 +48,7 @@ def counters(equations: Equations) -> dict[str, str]:
         if node.op not in (multiply, divide, maximum) or (node.op is maximum and node in beyond_scaling):
             beyond_scaling.update(node.operands)
     found: dict[str, str] = {}
-    resumed = add(START_TIME, STEP_NUMBER)
+    resumed = {add(start_time(*node.attributes), node) for node in order if node.op is step_number}
     for node in filter(in_arithmetic.__contains__, order):
         if node.op is arrays.arange:
             found.setdefault(str(node.shape[0]), "the positions that sg.arange, sg.eye, sg.diag or sg.tril count")
@@ -50,8 +56,8 @@ def counters(equations: Equations) -> dict[str, str]:
             found.setdefault(str(bounds_of(node).high + 1), "the places that sg.argmax counts")
         elif not node.operands and (bound := arrays.index_bound(node)) is not None:
             found.setdefault(str(bound), f"the index {node.leaf.name}, which is used as a number,")
-        elif node is resumed or (node is TIME and not is_continuous(equations)):
-            found.setdefault(STEPS, "sg.time")
-        elif node is STEP_COUNT and node in beyond_scaling:
-            found.setdefault(STEPS, "sg.steps")
+        elif node in resumed or (node.op is time_on and not (node is TIME and is_continuous(equations))):
+            found.setdefault(STEPS + node.level.clock, f"{_owner(node.level.clock)}.time")
+        elif node.op is step_count and node in beyond_scaling:
+            found.setdefault(STEPS + node.attributes[0], f"{_owner(*node.attributes)}.steps")
     return found

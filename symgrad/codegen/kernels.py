@@ -42,6 +42,9 @@ def layouts_for(model: Specification, backend: str, entry_point: str = "gradient
     """Where there are two, each call chooses by its sizes."""
     if backend == "numpy":
         return ("arrays",)
+    if model.stacked_clocks:
+        # The rows in a vector would each have axes of their own length.
+        return ("wide",)
     nodes = [node for node in model.equations.order() if node.level is not Level.CALL]
     if not nodes and entry_point != "curvature":
         # With parameters alone there are no points to fill lanes with, though a Hessian has its directions.
@@ -72,8 +75,8 @@ def is_tangent_better(entry_points: dict[str, PreparedEntryPoint], layouts: tupl
 def print_kernel(model: Specification, entry_point: PreparedEntryPoint, layout: str, dtype: str) -> KernelText:
     argument = "group" if layout == "arrays" else "kernel"
     names = Names(support_names())
-    sizes = [names(size, size.name) for size in model.sizes]
-    names.given.update({size.name: name for size, name in zip(model.sizes, sizes, strict=True)})
+    sizes = [names(size, size.name) for size in model.kernel_sizes]
+    names.given.update({size.name: name for size, name in zip(model.kernel_sizes, sizes, strict=True)})
     equations = arranged(entry_point.equations) if layout == "wide" else entry_point.equations
     program = schedule(equations, entry_point.levels, one_scan=layout == "lanes")
     if layout == "arrays":
@@ -82,7 +85,9 @@ def print_kernel(model: Specification, entry_point: PreparedEntryPoint, layout: 
         sizes = [size if size in words else "_" for size in sizes] if words.intersection(sizes) else []
     else:
         is_wide = layout == "wide"
-        body = print_numba(lower(entry_point, with_short_tape(program), dtype, is_wide), names, dtype, is_wide)
+        body = print_numba(
+            lower(entry_point, with_short_tape(program), dtype, is_wide), names, dtype, is_wide, len(model.clocks) > 1
+        )
     targets = as_tuple(sizes) if len(sizes) == 1 else ", ".join(sizes)
     head = [f"{targets} = {argument}.sizes"] if sizes else []
     head += [f"real = {argument}.real"] if any("real" in line for line in body) else []

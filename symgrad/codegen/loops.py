@@ -111,7 +111,7 @@ class Number:
 
 @dataclasses.dataclass(frozen=True)
 class Count:
-    """A position, a size, or the point's "step" or "steps": as a real number, unless it `is_int64`."""
+    """A position, a size, or the point's "step" or `steps_on` a clock: as a real number, unless it `is_int64`."""
 
     of: Position | str
     is_int64: bool = False

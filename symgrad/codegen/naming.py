@@ -15,8 +15,19 @@ from ..ir import INPUT, STATE, Level, Node
 from ..ir.lengths import Quotient
 from ..language.body import as_python_reads
 
+
+class ByLevel:
+    """A word for the call, one for a row, and one for a step on any clock."""
+
+    def __init__(self, *words: str) -> None:
+        self.words = words
+
+    def __getitem__(self, level: Level) -> str:
+        return self.words[level.depth]
+
+
 #: How generated code spells what a value has one of.
-PER = {Level.CALL: "PER_CALL", Level.ROW: "PER_ROW", Level.STEP: "PER_STEP"}
+PER = ByLevel("PER_CALL", "PER_ROW", "PER_STEP")
 #: The variables that the printers write by name. They are set aside before a user's name is given out.
 _OWN_VARIABLES = ("kernel", "group", "rows", "block", "step", "real")
 

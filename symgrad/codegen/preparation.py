@@ -24,10 +24,11 @@ from ..ir import (
     role_of,
 )
 from ..ir.bounds import Bounds
-from ..ir.lengths import Quotient
+from ..ir.lengths import Quotient, own_steps
 from ..ir.operations import product
 from ..ir.operations.arrays import arange, concat, entry, gather
 from ..ir.operations.integers import bounds_of
+from ..ir.operations.timeline import step_count
 from .integers import Int64Plan, Limit, int64_results
 
 #: Draws are counted by stream in eight bits.
@@ -77,6 +78,7 @@ def prepare(
             {k: node for k, node in equations.results.items() if role_of(k) is not Role.FINAL}
         )
     sizes = {size: INPUT.integer(Role.SIZE, size.name, (), Level.CALL, Bounds(size, size)) for size in model.sizes}
+    sizes |= {own_steps(clock): step_count(clock) for clock in model.stacked_clocks}
 
     def as_leaf(node: Node) -> Node | None:
         if node.op is TABLE:

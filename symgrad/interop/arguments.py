@@ -24,6 +24,11 @@ def interface_of(module: Any) -> Any:
     if "jobs" in module.Description._fields:
         # A pickle of format 1 holds its module, which has these names for the entry points.
         module.Description.entry_points, module.Plan.entry_point = module.Description.jobs, property(attrgetter("job"))
+    if "clocks" not in module.Description._fields:
+        # A stored module may be from when there was only the default clock.
+        module.Description.clocks = property(lambda model: ("time",) if model.has_time else ())
+        module.Description.has_several_clocks, module.Description.stacked_clocks, module.Field.clock = False, (), "time"
+        module.Plan.steps_on = property(lambda plan: dict.fromkeys(plan.model.clocks, plan.steps))
     return module.INTERFACE
 
 
@@ -61,7 +66,7 @@ class Signature:
             self.options += ("duration",)
         if model.is_random:
             self.options += ("samples", "seed")
-        self.keywords = (*self.inputs, *self.options, "lengths", *GROUPS.values())
+        self.keywords = (*self.inputs, *self.options, *GROUPS.values())
         self.groups = {"start": self.states, "noise": tuple(draw_names(model))}
         #: An older module has none.
         self.spellings = {name: name for name in getattr(model, "other_spellings", ())}
@@ -97,7 +102,7 @@ class Signature:
             if name in self.inputs or (name == "lengths" and given is not None):
                 arrays[name] = given
         for role, option in GROUPS.items():
-            if (group := inputs.get(option)) is not None:
+            if role in self.groups and (group := inputs.get(option)) is not None:
                 if not isinstance(group, Mapping) or not all(name in self.groups[role] for name in group):
                     return None
                 arrays.update({f"{role}:{name}": array for name, array in group.items()})
@@ -105,6 +110,11 @@ class Signature:
 
     def takes_steps_from_lengths(self, keys: Iterable[str], options: Mapping[str, Any]) -> bool:
         return "lengths" in keys and "steps" not in options and not any(name in keys for name in self.series)
+
+
+def steps_option(model: Any, steps: Mapping[str, int]) -> Any:
+    """Steps by clock, as every module takes them."""
+    return dict(steps) if model.has_several_clocks else next(iter(steps.values()), None)
 
 
 def plan_from_shapes(

@@ -15,12 +15,13 @@ import dask.array
 import numpy as np
 
 from ..templates.support.interface.arguments import Framework, converted
+from ..templates.support.interface.clocks import by_clock, lengths_keys
 from ..templates.support.interface.conversion import as_count
 from ..templates.support.interface.description import argument_name
-from ..templates.support.interface.ragged import refuse_end_to_end
+from ..templates.support.interface.ragged import end_to_end, refuse_end_to_end
 from ..templates.support.interface.spelling import respelled, typed_names
 from . import portable
-from .arguments import Signature, current_interface_of, plan_from_shapes, source_of
+from .arguments import Signature, current_interface_of, plan_from_shapes, source_of, steps_option
 from .calls import of_role
 from .portable import Arrays
 
@@ -51,9 +52,10 @@ class Sharded:
         arrays, options = self._arguments(params, inputs)
         entry_point = "per_example" if per_example and self.signature.parameters else "gradient"
         plan = plan_from_shapes(self.interface, entry_point, {key: a.shape for key, a in arrays.items()}, options, wrt)
-        if plan.end_to_end:
-            refuse_end_to_end(plan.end_to_end, self._values(arrays["lengths"]), plan.steps)
-            options["steps"] = plan.steps
+        for clock, name in end_to_end(plan, by_clock(plan.model, "steps", options.get("steps"))).items():
+            lengths = self._values(arrays[lengths_keys(plan.model)[clock]])
+            refuse_end_to_end(plan.model, clock, name, lengths, plan.steps_on[clock])
+            options["steps"] = steps_option(plan.model, plan.steps_on)
         shards = self.shards or max(1, sum(self.client.nthreads().values()))
         edges, parts = _split_examples(plan, arrays, shards)
         groups = self._split_samples(plan, -(-shards // len(parts)), stderr)

@@ -13,7 +13,7 @@ import numpy as np
 
 Arrays = dict[str, Any]
 #: The options that are dicts of arrays, by the prefix of their keys.
-GROUPS = {"start": "state", "noise": "noise"}
+GROUPS = {"start": "state", "noise": "noise", "lengths": "lengths"}
 #: The code of the cache folder travels as text, so that its locks belong to the worker and not to one task.
 CACHE_TEXT = zlib.compress((Path(__file__).parent.parent / "codegen" / "cache.py").read_bytes())
 CACHE_NAME = f"symgrad_cache_{zlib.crc32(CACHE_TEXT):x}"

@@ -15,7 +15,7 @@ import sympy
 from ..errors import ModelError, Source
 from .equations import Equations
 from .graph import Leaf, Node
-from .lengths import as_formula, clocks_in
+from .lengths import as_formula, clocks_in, own_steps
 from .operations.timeline import Fold, step_count
 from .shapes import show, with_lengths
 from .types import DEFAULT_CLOCK, Role
@@ -69,6 +69,11 @@ class Specification:
         nodes = [node for node in [*self.equations.order(), *self.leaves.values()] if node.level]
         lengths = {length for node in nodes for length in (*node.shape, *node.op.lengths_read(node.attributes))}
         return tuple(sorted({clock for length in lengths for clock in clocks_in(length)}))
+
+    @property
+    def kernel_sizes(self) -> tuple[sympy.Symbol, ...]:
+        """Its sizes, and then the `own_steps` that a kernel must have room for."""
+        return (*self.sizes, *map(own_steps, self.stacked_clocks))
 
     @property
     def has_time(self) -> bool:

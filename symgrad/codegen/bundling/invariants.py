@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-_FIELDS = ("has_duration", "has_teams", "is_random", "watches", "counters", "limits")
+_FIELDS = (
+    "has_duration",
+    "has_teams",
+    "is_random",
+    "watches",
+    "counters",
+    "limits",
+    "has_several_clocks",
+    "stacked_clocks",
+)
 
 
 def invariants(description: Mapping[str, Any]) -> dict[str, bool]:
@@ -16,6 +25,8 @@ def invariants(description: Mapping[str, Any]) -> dict[str, bool]:
     known |= {"model.has_time": has_time, "entry_point.costs": bool(layouts)}
     if not has_time:
         known |= {"variant.ragged": False, "variant.checkpointed": False}
+    if not description["has_several_clocks"]:
+        known |= {"variant.unsorted": False}
     if not description["has_teams"]:
         known |= {"variant.team": False}
     if is_random or not description["has_rule"]:

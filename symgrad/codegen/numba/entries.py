@@ -190,4 +190,4 @@ class Entries:
             return Count(Position((), size_symbol(node.leaf.name)))
         if node.op is arrays.arange:
             return Count(index[0])
-        return Count({timeline.STEP_NUMBER: "step", timeline.STEP_COUNT: "steps"}[node])
+        return Count({timeline.step_number: "step", timeline.step_count: f"steps_on[{node.attributes[0]!r}]"}[node.op])

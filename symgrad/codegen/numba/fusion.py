@@ -131,7 +131,7 @@ def _lifetime(buffer: Buffer, places: list[tuple[Stage, int, Unit, bool]]) -> st
         if is_plain_scalar or not any(needs_memory for *_, needs_memory in places):
             return "local"
         return "SHARED" if buffer.level is Level.CALL else "POINT"
-    if buffer.level is not Level.STEP:
+    if not buffer.level.clock:
         return "SHARED" if buffer.level is Level.CALL else "ROW"
     if len(stages) == 1 and min(stages).is_scan:
         return "ROW"

@@ -66,7 +66,7 @@ class _Lowering(Products):
             return False
         ((user, stage),), vector = self.uses[node], node.operands[1]
         is_next = isinstance(user, Node) and user.op is STATE and stage == self.program.stage_of[node] and stage.is_scan
-        return is_next and vector in self.stored and vector.level is Level.STEP and vector not in self.recomputed
+        return is_next and vector in self.stored and bool(vector.level.clock) and vector not in self.recomputed
 
     def _compute(self, node: Node, target: Buffer, stage: Stage) -> None:
         guard, op = self._guard(node), node.op
@@ -217,7 +217,7 @@ class _Lowering(Products):
         accumulator = self.buffers.get((node, "accumulator"))
         if level is Level.CALL and accumulator and accumulator.kind is Kind.OUTER_ACCUMULATOR:
             self.stages[stage].append(Routine("copy_to", [target], [target], guard, owner=accumulator))
-        elif self.wide or level is not Level.STEP or node.dtype is DType.INT64:
+        elif self.wide or not level.clock or node.dtype is DType.INT64:
             self._copy(target, node, stage, guard, adding=is_optional)
         else:
             self._copy(block := Buffer(Kind.BUFFER, f"{key}_block", node.shape, level), node, stage, guard)

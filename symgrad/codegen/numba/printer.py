@@ -10,18 +10,20 @@ import sympy
 from ...ir.types import Level
 from .. import loops as loop_ir
 from ..loops import Apply, Assignment, Buffer, Constant, Context, Expression, Kind, Position, Read, Routine, Statement
-from ..naming import PER, Names, number_literal
+from ..naming import PER, ByLevel, Names, number_literal
 from ..phrases import Phrase, applied, indented, literal, with_guards_merged
 from ..schedule import FINISH, SETUP, Stage
 from .fusion import Nest, Part, Unit, fuse, lifetimes
 
-_LIFETIMES = {Level.CALL: "SHARED", Level.ROW: "ROW", Level.STEP: "TAPE"}
+_LIFETIMES = ByLevel("SHARED", "ROW", "TAPE")
 _LONGEST_PHRASE = 56
 
 
-def print_numba(statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool) -> list[str]:
-    """The body of the function that stages the statements against a `kernel`."""
-    return _Printer(statements, names, dtype, wide).lines()
+def print_numba(
+    statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool, names_clocks: bool = False
+) -> list[str]:
+    """The body of the function that stages the statements against a `kernel`. It `names_clocks` if it has several."""
+    return _Printer(statements, names, dtype, wide, names_clocks).lines()
 
 
 def _units(parts: list[Part]) -> list[Unit]:
@@ -53,7 +55,10 @@ def _settled(expression: Expression, phrase: Phrase) -> str:
 
 
 class _Printer:
-    def __init__(self, statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool) -> None:
+    def __init__(
+        self, statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool, names_clocks: bool
+    ) -> None:
+        self.names_clocks = names_clocks
         self.stages = {stage: fuse(each, wide) for stage, each in statements.items()}
         self.lifetimes, self.names, self.dtype, self.wide = lifetimes(self.stages), names, dtype, wide
         written, read = _accessed([part for parts in self.stages.values() for part in parts])
@@ -92,6 +97,8 @@ class _Printer:
             arguments = [*leading.get(buffer.kind, [lifetime]), *self.names.shape(buffer.shape)]
             if lifetime != "local":
                 options = buffer.options | {"integer": (buffer.is_int64 and buffer.kind is not Kind.ARGUMENT) or None}
+                if self.names_clocks and buffer.kind in (Kind.BUFFER, Kind.STATE):
+                    options["clock"] = buffer.level.clock or None
                 call = _call(f"kernel.{buffer.kind.name.lower()}", arguments, options)
                 lines.append(f"{self._name(buffer)} = {call}")
         return lines
@@ -116,6 +123,7 @@ class _Printer:
         name = self.names(stages[0], "backward_sweep" if flags["backward"] else "forward_sweep")
         listed = [f"[{', '.join(states)}]"] if states else []
         arguments = ["group", name, *listed, *(f"{flag}=True" for flag in flags if flags[flag])]
+        arguments += [f"clock={stages[0].clock!r}"] if self.names_clocks else []
         return ["", f"def {name}(block):", *indented(body), "", f"kernel.sweep({', '.join(arguments)})"]
 
     def _stage(self, stage: Stage, span: str) -> list[str]:

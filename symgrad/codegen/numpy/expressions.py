@@ -13,20 +13,25 @@ from ...ir.operations.opaque import Opaque
 from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of
 from ...ir.shapes import ZERO
+from ...ir.types import DEFAULT_CLOCK
 from ..integers import as_int64, as_real
-from ..naming import PER, Names, number_literal
+from ..naming import PER, ByLevel, Names, number_literal
 from ..phrases import Phrase, applied, as_tuple, literal
 from ..preparation import PreparedEntryPoint, is_outer
 from ..schedule import SETUP, Program
 from ..storage import is_absorbed, is_stacked_product
 
 #: What the printed code calls the object that serves each level.
-SERVER = {Level.CALL: "group", Level.ROW: "rows", Level.STEP: "block"}
+SERVER = ByLevel("group", "rows", "block")
 _MATRIX_PRODUCTS = [(a, *b) for a in ("ik", "ki") for b in [("k", "i"), ("kj", "ij"), ("jk", "ij")]]
 
 
 def function_name(op: str) -> str:
     return ELEMENTWISE[op].in_numpy
+
+
+def clock_option(clock: str) -> list[str]:
+    return [] if clock == DEFAULT_CLOCK else [f"clock={clock!r}"]
 
 
 def is_in_floats(node: Node) -> bool:
@@ -131,7 +136,9 @@ class Expressions:
         if node.op is arrays.arange:
             return f"np.arange({self.names.size(node.shape[0])}, dtype={dtype})"
         if node.op is not INPUT:
-            return f"{SERVER[node.level]}.{node.op.name}s({'' if dtype == 'real' else dtype})"
+            arguments = [] if dtype == "real" else [dtype]
+            arguments += clock_option(*node.attributes) if node.op is timeline.step_count else []
+            return f"{SERVER[node.level]}.{node.op.name}s({', '.join(arguments)})"
         if node.leaf.role is Role.SIZE:
             return f"{dtype}({self.names.given[node.leaf.name]})"
         if node.leaf.role is Role.NOISE:
@@ -248,7 +255,7 @@ class Expressions:
         """The statement that gives a fold the terms of some rows, or of some steps."""
         (x,), name = node.operands, repr(self._name(node))
         if node.op is not timeline.total:
-            return f"block.{node.op.name}({name}, {self._full(x, Level.STEP)})"
+            return f"block.{node.op.name}({name}, {self._full(x, node.attributes[0])})"
         over, to = node.attributes
         if not self._is_absorbed(x):
             return f"{SERVER[over]}.total({name}, {self._full(x, over)}, {PER[to]})"

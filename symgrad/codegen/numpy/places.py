@@ -62,7 +62,7 @@ def scan_places(program: Program, uses: Uses, nodes: list[Node]) -> ScanPlaces:
 def spent_operand(program: Program, uses: Uses, node: Node) -> Node | None:
     """An array over all steps that only `node` reads, in its scan, and that can therefore become its history."""
     for x in node.operands if isinstance(node.op, Elementwise) and not is_condition(node) else ():
-        is_fresh = isinstance(x.op, Elementwise) and x.level is Level.STEP and not program.stage_of[x].is_scan
+        is_fresh = isinstance(x.op, Elementwise) and bool(x.level.clock) and not program.stage_of[x].is_scan
         # The tape of an earlier sweep may be read again.
         is_spare = is_fresh and len(uses[x]) == 1 and program.stage_of[x].sweep == program.stage_of[node].sweep
         if is_spare and x.shape == node.shape and not is_condition(x):

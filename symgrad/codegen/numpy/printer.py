@@ -17,7 +17,7 @@ from ..phrases import Phrase, indented, with_guards_merged
 from ..preparation import PreparedEntryPoint
 from ..schedule import FINISH, SETUP, Program, Stage
 from ..storage import is_shared_product, is_stacked_product, needed_only_by
-from .expressions import SERVER, Expressions, function_name, is_in_floats, takes_out
+from .expressions import SERVER, Expressions, clock_option, function_name, is_in_floats, takes_out
 from .places import ScanPlaces, is_plain_view, overwritten, scan_places, spent_operand
 
 _LONGEST_PHRASE, _LONGEST_LINE = 60, 112
@@ -62,7 +62,7 @@ class _Printer(Expressions):
                 self._name(node)
 
     def _first_needed(self, source: Node) -> Stage:
-        if source.level is Level.STEP:
+        if source.level.clock:
             return Stage(min(stage.sweep for _, stage in self.uses[source]), 0, source.level.clock)
         return SETUP if source.level is Level.CALL else Stage(0, -1)
 
@@ -76,7 +76,7 @@ class _Printer(Expressions):
         parts: list[list[str]] = []
         for (sweep, level), own in itertools.groupby(printed, lambda stage: (stage.sweep, stage.level)):
             each = [printed[stage] for stage in own]
-            parts += map(_under_guards, each) if level is Level.ROW else self._sweep(sweep, each)
+            parts += map(_under_guards, each) if level is Level.ROW else self._sweep(Stage(sweep, 0, level.clock), each)
         body = _paragraphs(parts)
         loop = [f"for rows in group.cut({self._footprint()}):", *indented(body)] if body else []
         return _paragraphs([_under_guards(setup), loop, _under_guards(finish)]) or ["pass"]
@@ -95,8 +95,9 @@ class _Printer(Expressions):
             lines.append((self.guard, f"{SERVER[stage.level]}.write({key!r}, {value})"))
         return lines
 
-    def _sweep(self, number: int, stages: list[Lines]) -> list[list[str]]:
+    def _sweep(self, start: Stage, stages: list[Lines]) -> list[list[str]]:
         """A function of a block, so that it can be run again for a tape that was not kept."""
+        number, options = start.sweep, (["backward=True"] if start.is_backward else []) + clock_option(start.clock)
         kept: dict[Node, list[Guard]] = defaultdict(list)
         for node, guards in (item for recalled in self.recalled.values() for item in recalled.items()):
             if self.home[node].sweep == number:
@@ -110,7 +111,7 @@ class _Printer(Expressions):
         return [
             _under_guards(list(dict.fromkeys(self.constants[number]))),
             [f"def {name}(block):", *indented(body)] if body else [],
-            [f"rows.sweep({name}{', backward=True' if Stage(number, 0).is_backward else ''})"] if body else [],
+            [f"rows.sweep({', '.join([name, *options])})"] if body else [],
         ]
 
     def _either(self, guards: list[Guard]) -> Guard:
@@ -125,7 +126,7 @@ class _Printer(Expressions):
         taped = {self.home[node].sweep for recalled in self.recalled.values() for node in recalled}
         kinds = {
             "row": [node for node in formed if node.level is Level.ROW],
-            "step": [node for node in formed if node.level is Level.STEP],
+            "step": [node for node in formed if node.level.clock],
             "states": [node for node in formed if node.op is STATE and self.home[node].sweep in taped],
         }
         sizes = {kind: self.names.size(sympy.Add(*(sympy.Mul(*n.shape) for n in own))) for kind, own in kinds.items()}
@@ -153,7 +154,7 @@ class _Printer(Expressions):
 
     def _read(self, node: Node) -> Phrase:
         home = self.home[node]
-        if node.level is not Level.STEP or (home == self.stage and home.is_scan):
+        if not node.level.clock or (home == self.stage and home.is_scan):
             return self.phrases[node]
         if home.sweep != self.stage.sweep:
             self.recalled[self.stage.sweep][node].append(self.guard)
@@ -281,7 +282,7 @@ class _Printer(Expressions):
     def _operands(self, node: Node) -> list[Phrase]:
         """A small operation takes twice as long if it must convert a Python number or stretch an operand."""
         phrases = super()._operands(node)
-        if node.level is not Level.STEP:
+        if not node.level.clock:
             return phrases
         for k, (operand, phrase) in enumerate(zip(node.operands, phrases, strict=True)):
             word = _NUMBER_WORDS.get(phrase.text, "number")

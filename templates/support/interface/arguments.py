@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .clocks import as_option, by_clock, lengths_keys
 from .conversion import as_count, as_numbers
 from .description import PER_CALL, PER_STEP, Description, argument_name
 from .labels import Labels, check_labels, labels_in
@@ -38,7 +39,7 @@ class Framework(NamedTuple):
 
 
 def state_names(model: Description) -> list[str]:
-    return [*model.named("state"), "time"] if model.has_time else [*model.named("state")]
+    return [*model.named("state"), *model.clocks]
 
 
 def draw_names(model: Description) -> list[str]:
@@ -69,8 +70,7 @@ def by_key(model: Description, params: Any, inputs: Mapping[str, Any], lengths: 
             listed = ", ".join(expected) or "none"
             raise TypeError(f"{name} is not an input or an option here; {model.name}'s inputs are: {listed}")
         given[name] = inputs[own]
-    if lengths is not None:
-        given["lengths"] = lengths
+    given.update({lengths_keys(model)[clock]: own for clock, own in by_clock(model, "lengths", lengths).items()})
     for option, role, group in [("state", "start", state), ("noise", "noise", noise)]:
         if group is None:
             continue
@@ -111,22 +111,25 @@ def converted(
             arrays[key] = as_array(key, own)
             ndim = arrays[key].ndim
         labelled += labels_in(model, key, own, ndim)
-    lengths = arrays.get("lengths")
-    if framework and isinstance(lengths, framework.array_type):
-        lengths = framework.values(lengths)
-    if lengths is not None and lengths.dtype == bool:
-        raise TypeError("lengths must hold the number of steps of each example, and got a mask of booleans")
-    if model.has_time:
-        width = 0
-        if any(examples.is_ragged for examples in listed.values()):
-            if lengths is None and "lengths" in arrays:
+    lengths = {}
+    for clock, lengths_key in lengths_keys(model).items():
+        known = arrays.get(lengths_key)
+        if framework and isinstance(known, framework.array_type):
+            known = framework.values(known)
+        if known is not None and known.dtype == bool:
+            name = argument_name(lengths_key)
+            raise TypeError(f"{name} must hold the number of steps of each example, and got a mask of booleans")
+        on_clock, width = {key: own for key, own in listed.items() if model.field_of(key).clock == clock}, 0
+        if any(examples.is_ragged for examples in on_clock.values()):
+            if known is None and lengths_key in arrays:
                 raise TypeError(
                     "lengths that are traced cannot be compared with a list of unequal series: leave them out"
                 )
-            own_lengths, width = common_lengths(listed, lengths), padded_steps(model, arrays, listed, steps)
-            if lengths is None:
-                arrays["lengths"] = lengths = np.array(own_lengths, np.int64)
-        for key, examples in listed.items():
+            own_lengths, width = common_lengths(on_clock, known), padded_steps(model, clock, arrays, on_clock, steps)
+            if known is None:
+                arrays[lengths_key] = known = np.array(own_lengths, np.int64)
+        lengths[clock] = known
+        for key, examples in on_clock.items():
             if framework and any(isinstance(part, framework.array_type) for part in examples.parts):
                 examples.parts = [framework.adopt(part) for part in examples.parts]
                 examples.longest = framework.adopt(examples.longest)
@@ -139,10 +142,10 @@ def converted(
     for key, array in arrays.items():
         if type(array) is not np.ndarray:
             continue
-        if key == "start:time":
+        if key.startswith("start:") and key.removeprefix("start:") in lengths:
             arrays[key] = as_clock(array)
-        elif array.dtype != dtype and key != "lengths" and not model.field_of(key).index:
-            arrays[key] = in_model_dtype(model, key, array, lengths, labelled, large)
+        elif array.dtype != dtype and key.partition(":")[0] != "lengths" and not (field := model.field_of(key)).index:
+            arrays[key] = in_model_dtype(model, key, array, lengths.get(field.clock), labelled, large)
     require_columns_apart(large, dtype)
     arrays.labels, arrays.spellings = labelled, getattr(given, "spellings", {})
     return arrays
@@ -152,17 +155,20 @@ def as_clock(time: np.ndarray) -> np.ndarray:
     return time.astype(np.float64 if time.dtype.kind == "f" else np.int64)
 
 
-def padded_steps(model: Description, arrays: Mapping[str, Any], listed: Mapping[str, Examples], steps: Any) -> int:
+def padded_steps(
+    model: Description, clock: str, arrays: Mapping[str, Any], listed: Mapping[str, Examples], steps: Any
+) -> int:
     """As many as the longest example has. `steps=` may ask for more, and so may a padded array if there are lengths."""
     name = argument_name(next(key for key, examples in listed.items() if examples.is_ragged))
-    most = max(*(max(own.lengths) for own in listed.values()), 0 if steps is None else as_count("steps", steps, 0))
+    asked = by_clock(model, "steps", steps).get(clock, 0)
+    most = max(*(max(own.lengths) for own in listed.values()), as_count("steps", asked, 0))
     for key, array in arrays.items():
         field = model.field_of(key)
-        if key not in listed and field.per == PER_STEP and array.ndim > len(field.shape):
-            if (count := array.shape[-1 - len(field.shape)]) > most and "lengths" not in arrays:
+        if key not in listed and (field.per, field.clock) == (PER_STEP, clock) and array.ndim > len(field.shape):
+            if (count := array.shape[-1 - len(field.shape)]) > most and lengths_keys(model)[clock] not in arrays:
                 raise ValueError(
                     f"{argument_name(key)} has {count} steps, and the longest example of {name} has {most}: if the "
-                    "rest is padding, add lengths="
+                    f"rest is padding, add {as_option(model, 'lengths', clock)}"
                 )
             most = max(most, count)
     return most

@@ -10,9 +10,11 @@ import numpy as np
 
 from ..threads.machine import require_memory
 from .arguments import as_clock, by_key, converted, draw_names, in_model_dtype
+from .clocks import lengths_table, neighbourly_order, steps_by_clock
 from .conversion import LARGEST_PLAIN, NUMBER_TYPES, as_indices, as_numbers, plain_array
-from .counting import as_whole_clock, require_moving_clock
+from .counting import times_for_kernel
 from .description import PER_STEP, WITHOUT_LOSS, Description, argument_name
+from .own_lengths import has_own_lengths, own_entries, require_own_lengths
 from .planning import Plan
 from .rounding import InputColumns, require_columns_apart
 from .spelling import known_as
@@ -50,6 +52,7 @@ class Caller:
         self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
         self.integer_states = tuple(name for name in self.states if model.fields[name].index)
         self.draws = {name: f"noise:{name}" for name in draw_names(model)}
+        self.series, self.times = frozenset(model.named("series")), [(c, f"start:{c}") for c in model.clocks]
         self.plans: dict[Any, Plan] = {}
 
     def gather(
@@ -73,6 +76,8 @@ class Caller:
             arrays[name] = given
         # A further key could be a second spelling of a parameter.
         if len(params) > self.count and not "".join(params).isascii():
+            raise NotPlain
+        if self.model.has_several_clocks and lengths is not None:
             raise NotPlain
         if lengths is not None and (
             type(lengths) not in (ndarray, list) or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i"
@@ -107,11 +112,11 @@ class Caller:
         if type(group) is not dict:
             raise NotPlain
         for name, given in group.items():
-            if name == "time" and keys is self.starts and self.model.has_time:
+            if name in self.model.clocks and keys is self.starts:
                 time = np.asarray(given) if type(given) in NUMBER_TYPES else given
                 if type(time) is not np.ndarray or time.dtype.kind not in "fi":
                     raise NotPlain
-                arrays["start:time"] = as_clock(time)
+                arrays[f"start:{name}"] = as_clock(time)
             elif name in self.integer_states and keys is self.starts:
                 if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
                     raise NotPlain
@@ -124,9 +129,13 @@ class Caller:
     ) -> Plan:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
-        if steps is None and "lengths" in arrays and not any(name in arrays for name in self.model.named("series")):
-            steps = max(0, np.max(arrays["lengths"], initial=0))
-        key = (entry_point, wrt, steps, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
+        counts = steps
+        if self.model.has_several_clocks or (
+            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
+        ):
+            steps = steps_by_clock(self.model, arrays, steps)
+            counts = tuple(steps.items())
+        key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
         try:
             return self.plans[key]
         except (KeyError, TypeError):
@@ -174,22 +183,26 @@ class Caller:
 
     def check(self, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
         """What the shapes do not tell: that lengths and indices are in range. They become int64."""
-        read = None
-        if "lengths" in arrays:
-            lengths = as_indices("lengths", arrays["lengths"], plan.steps + 1)
-            arrays["lengths"] = lengths
-            read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
+        taken = {}
+        for clock, key in plan.lengths.items():
+            arrays[key] = as_indices(argument_name(key), arrays[key], plan.steps_on[clock] + 1)
+            taken[clock] = np.arange(plan.steps_on[clock]) < arrays[key][..., None] if plan.indices else None
+        if self.model.stacked_clocks:
+            require_own_lengths(plan, arrays)
         for name, bound in plan.indices.items():
             field = self.model.field_of(name)
-            own: Any = None
-            if read is not None and field.per == PER_STEP:
-                own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
-                own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
-            arrays[name] = as_indices(argument_name(name), arrays[name], bound, own)
+            read: Any = taken.get(field.clock) if field.per == PER_STEP else None
+            if self.model.stacked_clocks and has_own_lengths(plan, name):
+                read = own_entries(plan, arrays, name, read)
+            elif read is not None:
+                steps = read.shape[-1]
+                read = read if name in plan.batched else read.reshape(-1, steps).any(0) if steps else None
+                read = None if read is None else read.reshape(read.shape + (1,) * len(field.shape))
+            arrays[name] = as_indices(argument_name(name), arrays[name], bound, read)
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
-        is_whole = "lengths" not in arrays and (plan.steps or not self.model.has_time)
+        is_whole = not plan.lengths and (plan.steps or not self.model.has_time)
         results = {}
         for key, shape in plan.results.items():
             results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
@@ -197,15 +210,8 @@ class Caller:
             results[key] = np.zeros(plan.results[key], np.int64 if key in plan.integers else np.float64)
         if plan.defaults:
             arrays = plan.defaults | arrays
-        if self.model.has_duration or (self.model.has_time and "start:time" in plan.shapes):
-            require_moving_clock(plan, arrays)
-            # The clock is kept exactly for the caller, and rounded only for the kernel.
-            if "start:time" in plan.entry_point.integers:
-                arrays = arrays | {"start:time": as_whole_clock(plan, arrays["start:time"])}
-            else:
-                arrays = arrays | {
-                    key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
-                }
+        if self.model.has_duration or (self.model.has_time and plan.resumed):
+            arrays = arrays | times_for_kernel(plan, arrays)
         if self.model.has_time and not is_whole:
             sums = self._run_ragged(plan, arrays, results)
         else:
@@ -218,11 +224,15 @@ class Caller:
         return sums, results
 
     def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
-        lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
-        arrays, order = {**arrays, "lengths": lengths}, np.argsort(-lengths, kind="stable")
-        alive = np.count_nonzero(lengths)
+        if self.model.has_several_clocks:
+            lengths = lengths_table(plan, arrays)
+            order, alive = neighbourly_order(lengths), np.count_nonzero(lengths.any(1))
+        else:
+            lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
+            order, alive = np.argsort(-lengths, kind="stable"), np.count_nonzero(lengths)
+        arrays = {**arrays, "lengths": lengths}
         if alive < plan.examples:
-            # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
+            # An example with no steps on any clock still has a state, but adds nothing to the loss or to a gradient.
             values = {
                 key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
                 for key, array in results.items()
@@ -243,11 +253,12 @@ class Caller:
         state: dict[str, Any] = {}
         for name, key in self.finals:
             state[name] = results[key]
-        if self.model.has_time:
-            elapsed = arrays.get("lengths", plan.steps)
-            time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"] if self.model.has_duration else elapsed)
-            state["time"] = time
+        for clock, start in self.times:
+            elapsed = arrays[plan.lengths[clock]] if clock in plan.lengths else plan.steps_on[clock]
+            if self.model.has_duration and clock == "time":
+                elapsed = elapsed * arrays["step:dt"]
+            state[clock] = time = arrays.get(start, 0) + elapsed
             if plan.batch is not None:
-                state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
-                state["time"][...] = time
+                state[clock] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+                state[clock][...] = time
         return state

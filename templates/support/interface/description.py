@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import bisect
 import functools
+import re
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 # What an array has one value for.
 PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
+#: With a clock's name after it, the size that is an example's own steps. In a plan it is the padded steps.
+OWN_STEPS = "__steps_on_"
 #: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
 #: With fewer paths than this, nothing shows that a few of them swamp the rest.
@@ -19,9 +22,14 @@ ENOUGH_PATHS = 16
 def argument_name(key: str) -> str:
     """How the caller knows an array."""
     role, _, name = key.rpartition(":")
-    if role in ("start", "noise"):
+    if role in ("start", "noise", "lengths"):
         return f"{'state' if role == 'start' else role}[{name!r}]"
     return f"the cotangent of {name}" if role == "cotangent" else name
+
+
+def size_name(formula: str) -> str:
+    """As the model writes it."""
+    return re.sub(OWN_STEPS + r"(\w+)", lambda own: f"{'sg' if own[1] == 'time' else own[1]}.steps", formula)
 
 
 class Field(NamedTuple):
@@ -40,6 +48,8 @@ class Field(NamedTuple):
     init: Any = None
     lower: Any = None
     upper: Any = None
+    #: That of a state, or of what has a value for each step.
+    clock: str = "time"
     #: Of noise that is uniform between 0 and 1, and not standard normal.
     uniform: bool = False
 
@@ -95,6 +105,8 @@ class Description(NamedTuple):
     fixed_sizes: dict[str, int]
     constraints: tuple[tuple[str, str], ...]
     has_time: bool
+    #: The names of its time axes.
+    clocks: tuple[str, ...]
     has_duration: bool
     is_random: bool
     other_spellings: tuple[str, ...]
@@ -110,17 +122,22 @@ class Description(NamedTuple):
     has_teams: bool = False
     #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
     limits: tuple[tuple[str, int, str], ...] = ()
+    has_several_clocks: bool = False
+    #: The clocks whose `OWN_STEPS` are the length of an axis. Kernels get those after the other sizes.
+    stacked_clocks: tuple[str, ...] = ()
+    #: The formulas of such axes that may be longer for fewer steps.
+    shrinking_axes: tuple[str, ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
 
     def shape_of(self, key: str, sizes: dict[str, int]) -> tuple[int, ...]:
         """The shape for one point of a field, or of a key such as "grad:W" that belongs to it."""
-        return tuple(int(formula_value(length, sizes)) for length in self.field_of(key).shape)
+        return tuple(max(int(formula_value(length, sizes)), 0) for length in self.field_of(key).shape)
 
     def field_of(self, key: str) -> Field:
         role, _, name = key.rpartition(":")
-        if key in ("lengths", "start:time"):
+        if "lengths" in (key, role) or (role == "start" and name in self.clocks):
             return Field(role, PER_ROW)
         is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature")
         return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
@@ -131,7 +148,7 @@ class Description(NamedTuple):
                 continue
             value = formula_value(formula, sizes)
             if value < 0 or value != int(value):
-                given = ", ".join(f"{name} = {sizes[name]}" for name in parsed_formula(formula).co_names)
+                given = ", ".join(f"{size_name(name)} = {sizes[name]}" for name in parsed_formula(formula).co_names)
                 return f"{self.name} cannot take {given}: {refusal}"
         return None
 

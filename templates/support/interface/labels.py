@@ -36,6 +36,8 @@ class Labels(NamedTuple):
     place: tuple[int, ...]
     example: int | None
     is_parameter: bool
+    #: That of its steps, if this is their axis.
+    clock: str
     word: str
     values: Any
     title: Any
@@ -87,7 +89,8 @@ def labels_in(model: Description, key: str, given: Any, ndim: int) -> list[Label
         if not isinstance(part, list | tuple):
             for axis, labels in axis_labels(part).items():
                 number = len(place) + axis
-                yield Labels(key, axes[number], number, place, example, field.role == "param", *labels)
+                clock = field.clock if axes[number] == OF_STEPS else ""
+                yield Labels(key, axes[number], number, place, example, field.role == "param", clock, *labels)
         for k, inner in enumerate((listed_parts(part) or ()) if len(place) + 1 < ndim else ()):
             is_row = isinstance(inner, list) and len(place) + 2 == ndim
             if not is_row and type(inner) not in NUMBER_TYPES:
@@ -173,7 +176,7 @@ def require_agreement(labelled: Sequence[Labels]) -> None:
                 continue
         for other in earlier:
             if is_hidden or other.axis in HIDDEN_AXES:
-                is_clash = own.axis == other.axis and clash_on_hidden_axis(other, own)
+                is_clash = (own.axis, own.clock) == (other.axis, other.clock) and clash_on_hidden_axis(other, own)
             else:
                 is_clash = clash_on_own_axis(other, own, inputs)
             if is_clash:
@@ -266,7 +269,8 @@ def check_labels(
         require_time_along_steps(model, labelled, shapes)
     require_one_meaning(labelled)
     require_agreement([*earlier, *labelled])
-    if model.has_time and (model.named("state") or "start:time" in model.entry_points["forward"].inputs):
+    if model.has_time:
+        ordered = {model.fields[name].clock for name in model.named("state")} | set(model.stacked_clocks)
         for own in labelled:
-            if own.axis == OF_STEPS:
+            if own.clock in ordered or f"start:{own.clock}" in model.entry_points["forward"].inputs:
                 require_one_series_in_order(own)

@@ -11,9 +11,11 @@ import numpy as np
 from ..layouts.costs import fastest_layout, layout_costs
 from ..layouts.variants import ACROSS_DIRECTIONS, BYTES_OF_DIRECTIONS, Window
 from ..threads.machine import MODEST_BYTES, default_threads, require_memory
+from .clocks import as_option, by_clock, lengths_keys
 from .conversion import INDEX_TYPE, as_count
 from .counting import require_exact_counters, require_limits
 from .description import (
+    OWN_STEPS,
     PER_CALL,
     PER_STEP,
     WITHOUT_LOSS,
@@ -21,8 +23,11 @@ from .description import (
     argument_name,
     formula_value,
     infer_sizes,
+    size_name,
     unknown_sizes,
 )
+from .own_lengths import refusal_of_no_steps
+from .ragged import end_to_end
 from .spelling import known_as
 
 #: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
@@ -32,7 +37,7 @@ MOST_ROWS = 2**48
 
 
 class Plan:
-    """`shapes` has the shape of each array given, under its kernel key, and `lengths` if there are any.
+    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
 
     `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
     """
@@ -68,16 +73,31 @@ class Plan:
         self.batched: set[str] = set()
         self.by_sample: set[str] = set()
         self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
-        self.sizes = self._sizes()
+        steps = by_clock(model, "steps", steps)
+        self.sizes = self._sizes(steps)
         self.batch = self._batch()
-        self.steps = self._steps(steps)
+        #: The padded steps of each clock, the most of them, and what `steps=` takes to ask for the same.
+        self.steps_on = {clock: self._steps(clock, steps.get(clock)) for clock in model.clocks}
+        self.steps = max(self.steps_on.values(), default=0)
+        self.steps_option = self.steps_on if model.has_several_clocks else self.steps if model.has_time else None
+        #: The clocks that have lengths, with their keys.
+        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
+        #: The keys of the times that the call resumes from.
+        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
+        if not model.has_time and "lengths" in shapes:
+            by_clock(model, "lengths", ())
+        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
+        if model.stacked_clocks:
+            self.kernel_sizes += [self.steps_on[clock] for clock in model.stacked_clocks]
+        if model.has_several_clocks:
+            # Costs weigh each clock by its share of the steps.
+            self.sizes |= {OWN_STEPS + clock: count for clock, count in self.steps_on.items()}
+            self.sizes["__steps"] = max(self.steps, 1)
         if model.counters:
             require_exact_counters(self)
         if model.limits:
             require_limits(self)
-        #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
-        is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
-        self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
+        self.end_to_end = end_to_end(self, steps) if model.has_time else {}
         self.examples = 1 if self.batch is None else self.batch
         self.rows = self.examples * self.samples
         if self.rows > MOST_ROWS:
@@ -127,9 +147,8 @@ class Plan:
 
     def for_entry_point(self, entry_point: str) -> Plan:
         if entry_point not in self.others:
-            steps = self.steps if self.model.has_time else None
             self.others[entry_point] = Plan(
-                self.model, entry_point, self.shapes, self.wrt, steps, self.samples, self.threads
+                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads
             )
         return self.others[entry_point]
 
@@ -163,9 +182,10 @@ class Plan:
         for key in undecided:
             # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
             could_be_samples = not has_batch and self.shapes[key][0] == samples
-            if could_be_samples and "start:time" not in self.shapes:
+            if could_be_samples and not any(f"start:{clock}" in self.shapes for clock in self.model.clocks):
+                time = argument_name(f"start:{self.model.field_of(key).clock}")
                 raise ValueError(
-                    f"the first axis of {argument_name(key)} could be examples or samples: add state['time'], with a "
+                    f"the first axis of {argument_name(key)} could be examples or samples: add {time}, with a "
                     "batch axis for the first and as a scalar for the second"
                 )
             (self.by_sample if could_be_samples else self.batched).add(key)
@@ -176,21 +196,33 @@ class Plan:
             return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
 
         field = self.model.field_of(key)
-        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else []) + list(field.shape)
+        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else [])
+        axes += map(size_name, field.shape)
         expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
         return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
 
-    def _sizes(self) -> dict[str, int]:
-        lengths = [
+    def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:
+        lengths, unsettled = [], {}
+        if self.model.stacked_clocks:
+            for clock in self.model.stacked_clocks:
+                if not (count := self._steps(clock, steps.get(clock))):
+                    raise refusal_of_no_steps(self.model, clock, "this call")
+                lengths.append((OWN_STEPS + clock, count, "steps"))
+                # Its constraints are for each example's own length.
+                unsettled[OWN_STEPS + clock] = lengths_keys(self.model)[clock] in self.shapes
+        lengths += [
             (formula, length, key)
             for key, shape in self.shapes.items()
             for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
         ]
         sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
 
+        def broken_by(trial: dict[str, int]) -> str | None:
+            return self.model.broken_constraint({name: n for name, n in trial.items() if not unsettled.get(name)})
+
         def is_allowed(trial: dict[str, int]) -> bool:
             fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
-            return all(fits) and not self.model.broken_constraint(trial)
+            return all(fits) and not broken_by(trial)
 
         # A size that only an input left out would have settled can be anything that the model allows.
         for name in self.model.sizes:
@@ -199,9 +231,9 @@ class Plan:
                 sizes[name], origins[name] = next(allowed, 1), "default"
         for formula, length, key in lengths:
             if formula_value(formula, sizes) != length:
-                known = [f"{name} = {sizes[name]} from {origins[name]}" for name in unknown_sizes(formula, {})]
+                known = [f"{size_name(n)} = {sizes[n]} from {origins[n]}" for n in unknown_sizes(formula, {})]
                 raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
-        if broken := self.model.broken_constraint(sizes):
+        if broken := broken_by(sizes):
             raise ValueError(broken)
         return sizes
 
@@ -219,26 +251,31 @@ class Plan:
         columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
         if columns and len(columns) == len(counts):
             name, count = argument_name(columns[0]), counts[columns[0]]
+            lengths = as_option(self.model, "lengths", self.model.field_of(columns[0]).clock, f"[1] * {count}")
             raise ValueError(
                 f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
-                f"step: pass {name}[:, 0] for the first, or add lengths=[1] * {count} for the second"
+                f"step: pass {name}[:, 0] for the first, or add {lengths} for the second"
             )
         return self._agreed("examples", counts)
 
-    def _steps(self, given: Any) -> int:
-        if not self.model.has_time:
-            if given is not None or "lengths" in self.shapes:
-                raise TypeError(f"{self.model.name} has no time axis, so it takes neither steps nor lengths")
-            return 0
-        per_step = [key for key in self.shapes if self.per(key) == PER_STEP]
-        counts = {key: self.shapes[key][-1 - len(self._formulas(key))] for key in per_step}
-        steps = self._agreed("steps", counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
+    def _steps(self, clock: str, given: Any) -> int:
+        counts = {}
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            if field.per == PER_STEP and field.clock == clock:
+                counts[key] = shape[-1 - len(field.shape)]
+            elif OWN_STEPS + clock in field.shape:
+                counts[key] = shape[field.shape.index(OWN_STEPS + clock) - len(field.shape)]
+        what = f"steps on the clock {clock!r}" if self.model.has_several_clocks else "steps"
+        steps = self._agreed(what, counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
         if steps is None:
-            raise TypeError(f"no series gives {self.model.name} its number of steps: pass steps=")
+            option = as_option(self.model, "steps", clock)
+            raise TypeError(f"no series gives {self.model.name} its number of {what}: pass {option}")
         return steps
 
     def row_shape(self, key: str, per: str) -> tuple[int, ...]:
-        return ((self.steps,) if per == PER_STEP else ()) + self.model.shape_of(key, self.sizes)
+        steps = (self.steps_on[self.model.field_of(key).clock],) if per == PER_STEP else ()
+        return steps + self.model.shape_of(key, self.sizes)
 
     def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
         place, shape = self.sums.get(key, (None, ()))

@@ -12,6 +12,7 @@ import numpy as np
 from ..threads.machine import require_memory
 from .arguments import converted
 from .calls import Caller, Result
+from .clocks import lengths_keys
 from .conversion import as_count, as_duration, as_numbers, plain_array
 from .description import WITHOUT_LOSS, unknown_sizes
 from .planning import Plan
@@ -70,12 +71,13 @@ class Interface(Caller):
         if keep:
             for key, array in arrays.items():
                 arrays[key] = array.copy()
-        if plan.indices or lengths is not None:
+        if plan.indices or plan.lengths:
             self.check(plan, arrays)
             if self.model.has_time and plan.end_to_end:
-                refuse_end_to_end(plan.end_to_end, arrays["lengths"], plan.steps)
+                for clock, name in plan.end_to_end.items():
+                    refuse_end_to_end(self.model, clock, name, arrays[plan.lengths[clock]], plan.steps_on[clock])
         if duration is not None:
-            arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)
+            arrays["step:dt"] = np.array(duration / plan.steps_on["time"] if plan.steps_on["time"] else 1.0)
         return plan, arrays
 
     def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
@@ -138,8 +140,8 @@ class Interface(Caller):
             if name not in shapes:
                 raise ValueError(f"pullback got the key {name!r}, and this call returned {list(shapes)}")
         keyed = {f"cotangent:{name}": given[own] for name, own in typed.items()}
-        keyed["lengths"] = arrays.get("lengths", np.array(forward.steps))
-        found = converted(self.model, keyed, forward.steps, getattr(arrays, "labels", ()))
+        keyed |= {key: arrays.get(key, np.array(forward.steps_on[c])) for c, key in lengths_keys(self.model).items()}
+        found = converted(self.model, keyed, forward.steps_option, getattr(arrays, "labels", ()))
         return {name: found[f"cotangent:{name}"] for name in typed}
 
     def pullback(
@@ -154,9 +156,8 @@ class Interface(Caller):
         is_plain = not given and forward.has_loss
         if not is_plain and "pullback" not in self.model.entry_points:
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
-        steps = forward.steps if self.model.has_time else None
         entry_point = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
-        plan = self.plan(entry_point, arrays, forward.wrt, steps, forward.samples, forward.threads)
+        plan = self.plan(entry_point, arrays, forward.wrt, forward.steps_option, forward.samples, forward.threads)
         if plan.is_large:
             self.require_room(plan, arrays)
         if not is_plain:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..threads.machine import require_memory
-from .description import Field, argument_name
+from .clocks import as_option, lengths_keys
+from .description import PER_STEP, Field, argument_name
 from .tables import listed_parts
 
 
@@ -74,11 +75,22 @@ def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> 
     return lengths
 
 
-def refuse_end_to_end(name: str, lengths: np.ndarray, steps: int) -> None:
-    """For a call in which no series has a batch axis."""
+def end_to_end(plan: Any, settled: Collection[str]) -> dict[str, str]:
+    """By clock, a series that could hold the examples end to end, unless `steps=` has `settled` that.
+
+    There are lengths for a batch then, and no series on that clock has its axis.
+    """
+    model, keys = plan.model, lengths_keys(plan.model)
+    batched = {field.clock for field in map(model.field_of, plan.batched) if field.per == PER_STEP}
+    series = {model.fields[name].clock: name for name in reversed(model.named("series")) if name in plan.shapes}
+    return {c: name for c, name in series.items() if keys[c] in plan.batched and c not in (*batched, *settled)}
+
+
+def refuse_end_to_end(model: Any, clock: str, name: str, lengths: np.ndarray, steps: int) -> None:
     if lengths.sum() == steps > lengths.max(initial=0):
+        own = argument_name(lengths_keys(model)[clock])
         raise ValueError(
-            f"{name} has no batch axis and lengths add up to its {steps} steps, so it could be several series end to "
-            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum(lengths)[:-1]) for "
-            f"the first, or add steps={steps} for the second"
+            f"{name} has no batch axis and {own} add up to its {steps} steps, so it could be several series end to "
+            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum({own})[:-1]) for "
+            f"the first, or add {as_option(model, 'steps', clock, steps)} for the second"
         )

@@ -44,13 +44,15 @@ def seed_bits(seed: Any) -> int:
     return (int(seed) + 2**63) % 2**64 - 2**63
 
 
-def resumed_seed(seed: int, time: np.ndarray) -> int:
+def resumed_seed(seed: int, time: np.ndarray, name: str = "time") -> int:
     """Steps are counted from 0 in each call, so one that starts at a later time must not repeat their draws."""
     if not time.any():
         return seed
     clock = time.astype("<f8").ravel()
     clock = clock[:1] if (clock == clock[0]).all() else clock
-    return seed ^ int.from_bytes(hashlib.blake2b(clock.tobytes(), digest_size=8).digest(), signed=True)
+    # Equal times on two clocks must not cancel.
+    text = clock.tobytes() + (b"" if name == "time" else name.encode())
+    return seed ^ int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
 
 
 class SampledInterface(Interface):
@@ -66,14 +68,18 @@ class SampledInterface(Interface):
                 raise ValueError(f"{argument_name(key)} must hold numbers from 0 to 1, as that draw's noise is uniform")
             arrays[key] = inside_unit_interval(arrays[key])
         arrays["call:window"] = window = plan.window.copy()
-        window[PLACE_OF_SEED] = self.key_for(seed, arrays["start:time"]) if "start:time" in arrays else seed_bits(seed)
+        window[PLACE_OF_SEED] = (
+            self.key_for(seed, *(arrays.get(key) for _, key in self.times)) if plan.resumed else seed_bits(seed)
+        )
         return plan, arrays
 
-    def key_for(self, seed: Any, time: np.ndarray | None) -> int:
-        """What the generator is keyed on, for a call that starts at `time`."""
-        fields, key = self.model.fields, seed_bits(seed)
-        is_resumed = time is not None and any(fields[draw].per == PER_STEP for draw in self.model.named("noise"))
-        return resumed_seed(key, np.asarray(time)) if is_resumed else key
+    def key_for(self, seed: Any, *times: np.ndarray | None) -> int:
+        """What the generator is keyed on, for a call that starts at these times on the model's clocks."""
+        key, draws = seed_bits(seed), map(self.model.field_of, self.model.named("noise"))
+        drawn_on = {draw.clock for draw in draws if draw.per == PER_STEP}
+        for clock, time in zip(self.model.clocks, times, strict=False):
+            key = resumed_seed(key, np.asarray(time), clock) if time is not None and clock in drawn_on else key
+        return key
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         if plan.has_baselines:

@@ -45,14 +45,16 @@ class Buffer:
     length: Any
     #: If not 0, the multiple that the last axis is padded to, in place of whole vectors.
     dense_to = 0
+    #: With several clocks, the one whose steps it holds. A state lies in that clock's order of the rows.
+    clock = ""
 
     def __init__(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> None:
         self.lifetime, self.shape, self.element, self.joined = lifetime, shape, element, joined
+        #: Which of a point's slots is its place here.
+        self.slot = lifetime
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
-        place = (
-            point.slots.get(SHARED, 0) if self.lifetime == SHARED else point.slots[self.lifetime] * self.point_stride
-        )
+        place = point.slots.get(SHARED, 0) if self.lifetime == SHARED else point.slots[self.slot] * self.point_stride
         if self.lifetime == TAPE:
             place = place + point.tape * self.block_stride
         return sum((index * stride for index, stride in zip(entry, self.strides, strict=True)), place)

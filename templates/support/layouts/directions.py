@@ -39,4 +39,4 @@ class DirectionKernel(LaneKernel):
 
     def origin_at(self, start: Any) -> Point:
         example, sample, steps = self.locate(self.first + start)
-        return self.call._replace(example=example, sample=sample, steps=steps)
+        return self.call._replace(example=example, sample=sample, steps_on=steps)

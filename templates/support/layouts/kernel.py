@@ -14,13 +14,26 @@ from typing import Any
 from llvmlite import ir
 
 from ..interface.description import PER_CALL, PER_ROW
-from ..staging.memory import advanced, as_index, counted, load, parts_of, pointer_to, quotient_and_rest, store
+from ..staging.memory import advanced, as_index, counted, load, more, parts_of, pointer_to, quotient_and_rest, store
 from ..staging.values import FLOAT64, INT64, Value, bit_width, emitter, loop, staged, when, where
 from .buffers import Accumulator, Argument, Buffer, Running
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
-from .variants import LEADING_SETTINGS, POOLED, SETTINGS_PER_ARRAY, Variant, Window
+from .variants import POOLED, SETTINGS_PER_ARRAY, Variant, Window
 
 CACHE_LINE = 64
+
+
+class Clock:
+    """What a kernel keeps for one time axis. Its layout says how the steps are cut into blocks."""
+
+    most_blocks: Any
+    #: The blocks of the group in flight.
+    blocks: Any
+
+    def __init__(self, name: str, steps: Value) -> None:
+        self.name, self.steps = name, steps
+        #: The sweeps so far that record on the tape, each with its states and whether it runs backward.
+        self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
 
 
 class Kernel:
@@ -31,6 +44,7 @@ class Kernel:
     lanes_are_points: bool
     #: The point at which what is done once a call is done.
     call = Point({POINT: 0})
+    clock_type: Any = Clock
 
     def __init__(
         self,
@@ -47,14 +61,19 @@ class Kernel:
         self.real_type = arrays["call:sums"].element.pointee
         self.draws_per_counter = 128 // bit_width(self.real_type)
         self.setting = functools.partial(load, arrays["call:settings"], unchanging=True)
-        self.steps = self.setting(0)
+        self.clocks = {name: self.clock_type(name, self.setting(k)) for k, name in enumerate(variant.clocks)}
+        #: The most that any clock has.
+        self.steps = functools.reduce(more, (clock.steps for clock in self.clocks.values()))
         self.window: Any = [load(arrays["call:window"], k) for k in range(len(Window._fields) * variant.sampled)]
-        self.sizes = [self.setting(LEADING_SETTINGS + k) for k in range(size_count)]
+        self.sizes = [self.setting(len(self.clocks) + k) for k in range(size_count)]
         self.buffers: list[Buffer] = []
         self.accumulators: list[Any] = []
         self.checkpoints: dict[Buffer, Buffer] = {}
-        self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
         self.replaying = False
+
+    def clock(self, name: str) -> Any:
+        """The equations name a clock only if there are several."""
+        return self.clocks[name or self.variant.clocks[0]]
 
     # Declarations
 
@@ -73,7 +92,7 @@ class Kernel:
         return Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
 
     def array_setting(self, key: str, which: int) -> Value:
-        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * self.keys.index(key)
+        place = len(self.clocks) + len(self.sizes) + SETTINGS_PER_ARRAY * self.keys.index(key)
         return self.setting(place + which)
 
     def reserve(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> Buffer:
@@ -82,10 +101,12 @@ class Kernel:
         return buffer
 
     def buffer(
-        self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "", integer: bool = False
+        self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "", integer: bool = False, clock: str = ""
     ) -> Buffer:
         element = INT64 if integer else FLOAT64 if self.is_long(terms) else self.real_type
-        return self.reserve(lifetime, shape, element, joined)
+        buffer = self.reserve(lifetime, shape, element, joined)
+        buffer.clock = clock
+        return buffer
 
     def noise(self, lifetime: str, *shape: Any) -> Buffer:
         """A buffer for a draw made once, with no more padding than whole counters leave."""
@@ -93,8 +114,8 @@ class Kernel:
         buffer.dense_to = self.draws_per_counter
         return buffer
 
-    def state(self, *shape: Any, integer: bool = False) -> Buffer:
-        state = self.buffer(ROW, *shape, integer=integer)
+    def state(self, *shape: Any, integer: bool = False, clock: str = "") -> Buffer:
+        state = self.buffer(ROW, *shape, integer=integer, clock=clock)
         if self.variant.checkpointed:
             self.checkpoints[state] = Buffer(SHARED, (), state.element)
         return state
@@ -109,7 +130,7 @@ class Kernel:
         for buffer in self.buffers:
             self.lay_out(buffer)
         for state, saved in self.checkpoints.items():
-            saved.length = state.length * self.most_blocks
+            saved.length = state.length * self.clock(state.clock).most_blocks
         memory, taped = self.arrays["call:workspace"], staged(0, INT64)
         end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
         for buffer in [*self.buffers, *self.checkpoints.values()]:
@@ -169,25 +190,27 @@ class Kernel:
         first_only: bool = False,
         records: bool = False,
         recalls: bool = False,
+        clock: str = "",
     ) -> None:
         """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
-        for turn in loop(0, group.blocks if not first_only else (group.blocks > 0).to(INT64)):
+        own = self.clock(clock)
+        for turn in loop(0, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
             self.stop_if_asked()
-            number = group.blocks - 1 - turn if backward else turn
-            block = group.block(number, backward)
+            number = own.blocks - 1 - turn if backward else turn
+            block = group.block(own, number, backward)
             if self.variant.checkpointed:
                 self.replaying = True
-                for earlier, earlier_states, was_backward in self.replays if recalls else ():
+                for earlier, earlier_states, was_backward in own.replays if recalls else ():
                     self._move_states(earlier_states, number, saving=False)
                     self.before_block()
-                    earlier(group.block(number, was_backward))
+                    earlier(group.block(own, number, was_backward))
                 self.replaying = False
                 self._move_states(states if records else (), number, saving=True)
             self.before_block()
             body(block)
             self.after(block)
         if records:
-            self.replays.append((body, states, backward))
+            own.replays.append((body, states, backward))
         self.after_sweep()
 
     def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
@@ -202,21 +225,21 @@ class Kernel:
         with when(Value(flag) != 0, likely=False):
             emitter().ret(INT64(0))
 
-    def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
-        """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
+    def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, dict[str, Value]]:
+        """The example and the sample of the row at `position`, and its steps on each clock."""
         example, sample = position, as_index(0)
         if self.variant.sampled:
             samples, first_sample = self.window[:2]
             example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
             sample = sample + first_sample
         if not self.variant.ragged:
-            return example, sample, self.steps
+            return example, sample, {name: clock.steps for name, clock in self.clocks.items()}
         example = load(self.arrays["call:order"], example, mask)
-        return example, sample, load(self.arrays["lengths"], example, mask)
+        places = {name: example * len(self.clocks) + k for k, name in enumerate(self.clocks)}
+        return example, sample, {name: load(self.arrays["lengths"], place, mask) for name, place in places.items()}
 
     # What a layout provides, besides `groups` and `along`
 
-    most_blocks: Any
     #: The lanes in which the buffers of rows are whole.
     row_lanes: int
 

@@ -10,10 +10,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ..staging.memory import Ramp, fewer, lanes_below, parts_of, register_lanes, vectors_over
+from ..staging.memory import Ramp, fewer, fold_lanes, lanes_below, more, parts_of, register_lanes, vectors_over
 from ..staging.values import INT64, Value, Variable, loop, staged, target, when
 from .buffers import Buffer
-from .kernel import Kernel
+from .kernel import Clock, Kernel
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .variants import ACROSS_ROWS, ACROSS_STEPS
 
@@ -29,8 +29,8 @@ class LaneSpan:
 
     def __init__(self, kernel: LaneKernel, origin: Point, steps: Any = None, backward: bool = False) -> None:
         self.kernel, self.origin, self.steps, self.backward = kernel, origin, steps, backward
-        self.longest: Any = 0
-        self.blocks: Any = 0
+        #: Of a group: the steps of its longest row on each clock.
+        self.longest: dict[str, Value] = {}
 
     def point_at(self, step: Any, row: Any = 0) -> Point:
         origin, kernel = self.origin, self.kernel
@@ -61,10 +61,10 @@ class LaneSpan:
         for turn in loop(0, self.steps):
             yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
 
-    def block(self, number: Value, backward: bool) -> LaneSpan:
+    def block(self, clock: Clock, number: Value, backward: bool) -> LaneSpan:
         start = number * self.kernel.block_steps
-        origin = self.origin._replace(step=start, tape=number)
-        return LaneSpan(self.kernel, origin, fewer(self.longest - start, self.kernel.block_steps), backward)
+        origin = self.origin._replace(step=start, steps=self.origin.steps_on[clock.name], tape=number)
+        return LaneSpan(self.kernel, origin, fewer(self.longest[clock.name] - start, self.kernel.block_steps), backward)
 
 
 class LaneKernel(Kernel):
@@ -82,7 +82,8 @@ class LaneKernel(Kernel):
 
     def plan_blocks(self) -> None:
         self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
-        self.most_blocks = parts_of(self.steps, self.block_steps)
+        for clock in self.clocks.values():
+            clock.most_blocks = parts_of(clock.steps, self.block_steps)
 
     def pitch(self, buffer: Buffer) -> int:
         # The vector to spare keeps the entries of a point out of each other's sets in the cache.
@@ -93,7 +94,7 @@ class LaneKernel(Kernel):
         pitch = self.pitch(buffer)
         buffer.strides = [pitch * math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
         buffer.point_stride, buffer.block_stride = 1, pitch * math.prod(buffer.shape)
-        buffer.length = buffer.block_stride * (self.most_blocks if buffer.lifetime == TAPE else 1)
+        buffer.length = buffer.block_stride * (self.clock(buffer.clock).most_blocks if buffer.lifetime == TAPE else 1)
 
     def fits_registers(self, buffer: Buffer) -> bool:
         is_fixed = buffer.lifetime in (SHARED, POINT, ROW) and isinstance(buffer.length, int)
@@ -107,19 +108,23 @@ class LaneKernel(Kernel):
             place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
             position = (place + position).indices()
         example, sample, steps = self.locate(position, mask)
-        return Point({POINT: place, ROW: place}, example, sample, 0, steps, 0, self.row_lanes, mask)
+        return Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
 
     def groups(self) -> Iterator[LaneSpan]:
         for start in loop(0, self.count, self.lanes if self.across_rows else 1):
             self.stop_if_asked()
             group = LaneSpan(self, self.origin_at(start))
-            group.longest = group.origin.steps.lane(0)
-            group.blocks = parts_of(group.longest, self.block_steps)
+            for name, steps in group.origin.steps_on.items():
+                group.longest[name] = self._longest(steps)
+                self.clocks[name].blocks = parts_of(group.longest[name], self.block_steps)
             for accumulator in self.accumulators_for(ROW):
                 accumulator.clear()
             yield group
             self._count_terms(1)
         self._spill()
+
+    def _longest(self, steps: Value) -> Value:
+        return fold_lanes(steps, more) if self.variant.unsorted else steps.lane(0)
 
     def after(self, span: LaneSpan) -> None:
         self._count_terms(self.block_steps * self.row_lanes // self.lanes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..staging.values import Value
@@ -15,7 +16,7 @@ class Point(NamedTuple):
     """`slots` is its place in the buffers of each lifetime, and `tape` the place of its block on the tape.
 
     With several lanes, only those in `mask` exist, and `running` marks the rows that have not ended. The same
-    place in the next block is `ahead` steps away.
+    place in the next block is `ahead` steps away. Its row has `steps_on` each clock, and `steps` on that of its sweep.
     """
 
     slots: dict[str, Any]
@@ -28,6 +29,7 @@ class Point(NamedTuple):
     mask: Value | None = None
     running: Value | None = None
     ahead: Any = None
+    steps_on: Mapping[str, Any] = {}
 
 
 def present_lanes(*indices: Any) -> Value | None:

@@ -10,9 +10,9 @@ ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows"
 BYTES_OF_DIRECTIONS = 64
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024
-#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
+#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
 #: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
-LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
+SETTINGS_PER_ARRAY = 3
 WANTED, POOLED = 1, 2
 #: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
 LONG_SUM, TERMS_IN_PART = 1024, 512
@@ -39,6 +39,9 @@ class Variant(NamedTuple):
     checkpointed: bool = False
     #: Of the formulas for the number of terms in a sum, those that come to a long one.
     long_sums: tuple[str, ...] = ()
+    clocks: tuple[str, ...] = ("time",)
+    #: Whether ragged rows come in no order of length, as they do with several clocks.
+    unsorted: bool = False
 
 
 class Window(NamedTuple):

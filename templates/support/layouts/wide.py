@@ -6,6 +6,7 @@ side by side and one matrix product serves them all.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -29,8 +30,9 @@ from ..staging.memory import (
 )
 from ..staging.values import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, staged, where
 from .buffers import Accumulator, Buffer
-from .kernel import Kernel
+from .kernel import Clock, Kernel
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
+from .sorting import sort_rows
 from .variants import CACHED_WEIGHT_BYTES
 
 #: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
@@ -43,16 +45,34 @@ BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
 MOST_VECTORS_OUTSIDE = 2
 
 
+class WideClock(Clock):
+    """Its `row_table` has the longest rows first. That of a group has the same columns."""
+
+    block_points: Any
+    row_table: dict[str, Buffer]
+    block_table: list[Buffer]
+    #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
+    tape: Buffer | None = None
+
+    def __init__(self, name: str, steps: Value) -> None:
+        super().__init__(name, steps)
+        #: The columns that hold a row's steps, and its place in this clock's order.
+        self.steps_column, self.slot = f"steps:{name}", f"{ROW}:{name}"
+        self.starts_on_tape: dict[Buffer, Any] = {}
+
+
 class WideSpan:
-    """`steps` steps of the first `rows` rows of a group. `start` is the place of its first point in the block."""
+    """`steps` steps of the first `rows` rows in its clock's order, or with no clock all the rows of a group.
+
+    `start` is the place of its first point in the block.
+    """
 
     def __init__(
-        self, kernel: WideKernel, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
+        self, kernel: WideKernel, clock: Any, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
     ) -> None:
         rows = 1 if kernel.variant.one_row else rows
         self.kernel, self.rows, self.steps, self.step, self.tape, self.start = kernel, rows, steps, step, tape, start
-        self.count, self.backward = rows * steps, False
-        self.blocks: Any = 0
+        self.clock, self.count, self.backward = clock, rows * steps, False
         self.position: Any = 0
         self.ahead: Any = None
         self.next_tape: Value | None = None
@@ -60,9 +80,14 @@ class WideSpan:
 
     def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
         place = self.start + (step * self.rows + row if number is None else number)
-        example, sample, steps = (load(column.pointer, row) for column in self.kernel.row_table)
-        slots = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}
-        return Point(slots, example, sample, self.step + step, steps, self.tape, ahead=self.ahead)
+        own = {name: load(column.pointer, row) for name, column in (self.clock or self.kernel).row_table.items()}
+        steps_on = {name: own[clock.steps_column] for name, clock in self.kernel.clocks.items()}
+        slots, steps = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}, self.clock and steps_on[self.clock.name]
+        if self.kernel.variant.unsorted:
+            slots |= {name: own[name] for name in own if name.startswith(ROW)}
+            slots[self.clock.slot if self.clock else ROW] = row
+        where_it_is = own["example"], own["sample"], self.step + step, steps, self.tape
+        return Point(slots, *where_it_is, ahead=self.ahead, steps_on=steps_on)
 
     def first_point(self) -> Point:
         return self.point_at(0, 0)
@@ -99,26 +124,26 @@ class WideSpan:
     def each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
-            span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
-            span.ahead, tape = self.ahead, self.kernel.tape
+            span = WideSpan(self.kernel, self.clock, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            span.ahead, tape = self.ahead, self.clock.tape
             if tape and not self.kernel.variant.one_row:
                 place = self.tape + span.start + (-self.rows if self.backward else self.rows)
                 span.next_tape = advanced(tape.pointer, place * tape.point_stride)
             yield span
 
-    def block(self, number: Value, backward: bool) -> WideSpan:
+    def block(self, clock: WideClock, number: Value, backward: bool) -> WideSpan:
         if self.kernel.variant.ragged:
-            block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
+            block = WideSpan(self.kernel, clock, *(load(column.pointer, number) for column in clock.block_table))
         else:
-            most = self.kernel.block_points // self.rows
+            most = clock.block_points // self.rows
             step = number * most
-            block = WideSpan(self.kernel, self.rows, fewer(most, self.kernel.steps - step), step, step * self.rows)
+            block = WideSpan(self.kernel, clock, self.rows, fewer(most, clock.steps - step), step, step * self.rows)
         block.backward, block.ahead = backward, -block.steps if backward else block.steps
         return block
 
 
 class WideKernel(Kernel):
-    lanes_are_points = False
+    lanes_are_points, clock_type = False, WideClock
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -128,9 +153,6 @@ class WideKernel(Kernel):
         self.fewest_rows = 1
         self.matrices: list[Packed] = []
         self.outer_sums: list[OuterAccumulator] = []
-        #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
-        self.tape: Buffer | None = None
-        self.starts_on_tape: dict[Buffer, Any] = {}
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -171,16 +193,26 @@ class WideKernel(Kernel):
             most, points = fewer(most, more(fewer(in_rows, in_block), self.fewest_rows)), fewer(points, in_block)
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
-        steps = more(points // self.rows, 1)
-        if self.variant.checkpointed:
-            steps = more(steps, lanewise("sqrt", self.steps.to(FLOAT64)).to(INT64) // 2)
-        self.block_points = self.rows * steps
-        # A row that ends inside a block cuts it in two.
-        self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
-        self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
-        columns = ("rows", "steps", "step", "tape") if self.variant.ragged else ()
-        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
-        self._join_tapes()
+        self.row_table = self._row_table()
+        for clock in self.clocks.values():
+            steps = more(points // self.rows, 1)
+            if self.variant.checkpointed:
+                steps = more(steps, lanewise("sqrt", clock.steps.to(FLOAT64)).to(INT64) // 2)
+            clock.block_points = self.rows * steps
+            # A row that ends inside a block cuts it in two.
+            clock.most_blocks = parts_of(clock.steps, steps) + (self.rows if self.variant.ragged else 0)
+            clock.row_table = self._row_table() if self.variant.unsorted else self.row_table
+            columns = ("rows", "steps", "step", "tape") if self.variant.ragged else ()
+            clock.block_table = [self.reserve(SHARED, (clock.most_blocks,), INT64) for _ in columns]
+            self._join_tapes(clock)
+        #: The most that a block has, on any clock.
+        self.block_points = functools.reduce(more, (clock.block_points for clock in self.clocks.values()))
+
+    def _row_table(self) -> dict[str, Buffer]:
+        columns = ["example", "sample", *(clock.steps_column for clock in self.clocks.values())]
+        if self.variant.unsorted:
+            columns += [ROW, *(clock.slot for clock in self.clocks.values())]
+        return {name: self.reserve(SHARED, (self.rows,), INT64) for name in columns}
 
     def _fitting(self, budget: int, *lifetimes: str) -> Value:
         """The points whose matrices of these lifetimes fit a budget. Weights that must be fetched for them raise it."""
@@ -189,20 +221,21 @@ class WideKernel(Kernel):
         room = more(budget * 8 // bit_width(self.real_type), self.weights * budget // BYTES_OF_BLOCK)
         return more(staged(room, INT64) // more(numbers, 1), 1)
 
-    def _join_tapes(self) -> None:
+    def _join_tapes(self, clock: WideClock) -> None:
         end: Any = 0
-        for buffer in [own for own in self.buffers if own.lifetime == TAPE and own.shape and own.element != INT64]:
+        taped = [own for own in self.buffers if own.lifetime == TAPE and self.clock(own.clock) is clock]
+        for buffer in [own for own in taped if own.shape and own.element != INT64]:
             self.buffers.remove(buffer)
             self.lay_out(buffer)
-            self.starts_on_tape[buffer], end = end, end + buffer.point_stride
-        self.tape = self.reserve(TAPE, (end,), self.real_type) if self.starts_on_tape else None
+            clock.starts_on_tape[buffer], end = end, end + buffer.point_stride
+        clock.tape = self.buffer(TAPE, end, clock=clock.name) if clock.starts_on_tape else None
 
     def allocate(self) -> Point:
         call = super().allocate()
-        for buffer, start in self.starts_on_tape.items():
-            assert self.tape
-            buffer.pointer = advanced(self.tape.pointer, start)
-            buffer.point_stride = buffer.block_stride = self.tape.point_stride
+        for clock in self.clocks.values():
+            for buffer, start in clock.starts_on_tape.items():
+                buffer.pointer = advanced(clock.tape.pointer, start)
+                buffer.point_stride = buffer.block_stride = clock.tape.point_stride
         return call
 
     def _pitch(self, buffer: Buffer) -> Any:
@@ -222,7 +255,10 @@ class WideKernel(Kernel):
         size, outer = self._pitch(buffer), buffer.shape[:-1]
         buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
         buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
-        points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
+        clock = self.clock(buffer.clock)
+        if self.variant.unsorted and buffer.clock and buffer.lifetime == ROW:
+            buffer.slot = clock.slot
+        points = {ROW: self.rows, BLOCK: clock.block_points, TAPE: self.rows * clock.steps}.get(buffer.lifetime, 1)
         whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
         buffer.length = 1 if buffer.lifetime in (SHARED, POINT) and not buffer.shape else whole_vectors
 
@@ -232,30 +268,37 @@ class WideKernel(Kernel):
     def groups(self) -> Iterator[WideSpan]:
         for start in loop(0, self.count, self.rows):
             self.stop_if_asked()
-            group = WideSpan(self, fewer(self.rows, self.count - start))
+            group = WideSpan(self, None, fewer(self.rows, self.count - start))
             group.position = self.first + start
-            for row in loop(0, group.rows):
-                for column, number in zip(self.row_table, self.locate(group.position + row), strict=True):
-                    store(column.pointer, row, number)
-            group.blocks = self._cut_into_blocks(group.rows)
+            self._list_rows(group)
             for accumulator in self.accumulators_for(ROW):
                 accumulator.clear()
             yield group
         self._close(SHARED)
 
-    def _cut_into_blocks(self, rows: Any) -> Value:
+    def _list_rows(self, group: WideSpan) -> None:
+        for row in loop(0, group.rows):
+            example, sample, steps_on = self.locate(group.position + row)
+            for column, number in zip(self.row_table.values(), (example, sample, *steps_on.values()), strict=False):
+                store(column.pointer, row, number)
+        if self.variant.unsorted:
+            sort_rows(self.row_table, list(self.clocks.values()), group.rows)
+        for clock in self.clocks.values():
+            clock.blocks = self._cut_into_blocks(clock, group.rows)
+
+    def _cut_into_blocks(self, clock: WideClock, rows: Any) -> Value:
         if not self.variant.ragged:
-            return parts_of(self.steps, self.block_points // rows)
+            return parts_of(clock.steps, clock.block_points // rows)
         alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
 
         def shortest() -> Value:
-            return load(self.row_table[2].pointer, alive.value - 1)
+            return load(clock.row_table[clock.steps_column].pointer, alive.value - 1)
 
         for _ in repeat(lambda: alive.value > 0):
             for _ in repeat(lambda: step.value < shortest()):
                 self.stop_if_asked()
-                steps = fewer(shortest() - step.value, self.block_points // alive.value)
-                for column, number in zip(self.block_table, (alive.value, steps, step.value, tape.value), strict=True):
+                steps = fewer(shortest() - step.value, clock.block_points // alive.value)
+                for column, number in zip(clock.block_table, (alive.value, steps, step.value, tape.value), strict=True):
                     store(column.pointer, blocks.value, number)
                 step.value += steps
                 tape.value += steps * alive.value

@@ -160,7 +160,7 @@ class OuterAccumulator:
             self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
         else:
             for row in loop(0, span.rows):
-                own = advanced(c, row * self.short.point_stride), c_row
+                own = advanced(c, self.short.offset(span.point_at(0, row), (0, 0))), c_row
                 factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
                 outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
         # Between checkpoints a block grows with the series, and then counts as several.

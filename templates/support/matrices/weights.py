@@ -81,7 +81,7 @@ class Packed:
         start, span.next_tape = span.next_tape, None
         if start is None:
             return self.panels.pointer, 0
-        tape, pace = self.kernel.tape, Variable(staged(0, INT64))
+        tape, pace = span.clock.tape, Variable(staged(0, INT64))
         with when(tape.length * (bit_width(tape.element) // 8) > CACHED_TAPE_BYTES):
             terms = parts_of(self.vectors, widest_panel()) * self.inputs * parts_of(span.rows, TILE_ROWS)
             pace.value = fewer(parts_of(span.rows * tape.point_stride, more(terms, 1)), self.kernel.lanes)

@@ -29,7 +29,7 @@ class ExampleGroup:
         self, engine: NumpyEngine, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None
     ) -> None:
         self.engine, self.plan, self.arrays, self.results, self.order = engine, plan, arrays, results, order
-        self.real, self.sizes = plan.dtype.type, [plan.sizes[name] for name in plan.model.sizes]
+        self.real, self.sizes = plan.dtype.type, plan.kernel_sizes
         self.window = Window(*arrays["call:window"].tolist() if "call:window" in arrays else (1, 0, 0, 1, 0))
         self.count = (plan.examples if order is None else len(order)) * self.window.samples
         self.sums, self.folds = np.empty(plan.sums_length, plan.dtype), Folds()
@@ -49,7 +49,7 @@ class ExampleGroup:
         self.sums[place].reshape(shape)[...] = value
 
     def cut(self, **footprint: int) -> Iterator[Rows]:
-        """The rows, some at a time and longest first, for equations of this `Footprint`. There is at least one part."""
+        """The rows, some at a time, for equations of this `Footprint`. There is at least one part."""
         if (parts := self.plan.launches.get(self.count)) is None:
             parts = self.plan.launches[self.count] = self.engine.reserve(self.plan, Footprint(**footprint), self.count)
         require_memory(self.plan.result_bytes + parts.working_bytes)
@@ -87,7 +87,8 @@ class ExampleGroup:
 
     def noise(self, key: str, stream: int) -> NoiseTiles:
         if key not in self.noises:
-            steps = max(self.plan.steps, 1) if self.plan.entry_point.inputs[key] == PER_STEP else 1
+            field = self.plan.model.field_of(key)
+            steps = max(self.plan.steps_on[field.clock], 1) if field.per == PER_STEP else 1
             shape = self.plan.model.shape_of(key, self.plan.sizes)
             name = functools.partial(name_of_row, self.window, self.order, stream)
             self.noises[key] = NoiseTiles(

@@ -16,7 +16,7 @@ from .sums import matrix_product, narrow_dot
 
 
 class Rows(Points):
-    """Rows that go through the sweeps together. The longest come first."""
+    """Rows that go through the sweeps together. If there is one clock, the longest come first."""
 
     per = PER_ROW
 
@@ -24,9 +24,13 @@ class Rows(Points):
         self.group, self.span, self.axes, self.places = group, span, (len(span),), group.places(span)
         self.is_narrow, self.block_steps, self.folds = parts.is_narrow, parts.steps, Folds()
         self.dot = narrow_dot if self.is_narrow else matrix_product if parts.longest_axis > LONG_SUM else np.ndarray.dot
-        lengths = group.arrays.get("lengths")
-        self.lengths = None if lengths is None else self.full(lengths[self.places[0]])
-        self.longest = group.plan.steps if self.lengths is None else int(self.lengths.max(initial=0))
+        #: On each clock: the steps of each row, if there are lengths, and the most of them.
+        self.lengths: dict[str, np.ndarray] = {}
+        self.longest = group.plan.steps_on
+        if (lengths := group.arrays.get("lengths")) is not None:
+            columns = zip(self.longest, lengths.reshape(len(lengths), len(self.longest)).T, strict=True)
+            self.lengths = {clock: self.full(column[self.places[0]]) for clock, column in columns}
+            self.longest = {clock: int(own.max(initial=0)) for clock, own in self.lengths.items()}
         #: Each state, after the blocks that its sweep has run so far.
         self.states: dict[str, np.ndarray] = {}
         #: The sweep that keeps each value. For a sweep and a block, its tape or else the states that entered it.
@@ -34,11 +38,11 @@ class Rows(Points):
         self.records: dict[tuple[Any, int], tuple[dict[str, np.ndarray], dict[str, np.ndarray]]] = {}
         self.tape_bytes = 0
 
-    def sweep(self, function: Callable[[Block], None], backward: bool = False) -> None:
+    def sweep(self, function: Callable[[Block], None], backward: bool = False, clock: str = "time") -> None:
         states: dict[str, np.ndarray] = {}
-        starts = range(0, max(self.longest, 1), self.block_steps)
+        starts = range(0, max(self.longest[clock], 1), self.block_steps)
         for start in reversed(starts) if backward else starts:
-            block = Block(self, start, states, {})
+            block = Block(self, clock, start, states, {})
             function(block)
             if block.tape:
                 self.keepers.update(dict.fromkeys(block.tape, function))
@@ -53,8 +57,8 @@ class Rows(Points):
     def folded(self, name: str) -> np.ndarray:
         return self.folds[name].astype(self.group.real, copy=False)
 
-    def step_counts(self, dtype: Any = None) -> np.ndarray:
-        return np.full(self.axes, self.longest if self.lengths is None else self.lengths, dtype or self.group.real)
+    def step_counts(self, dtype: Any = None, clock: str = "time") -> np.ndarray:
+        return np.full(self.axes, (self.lengths or self.longest)[clock], dtype or self.group.real)
 
     def for_each_row(self, value: Any, *shape: int, dtype: Any = None) -> np.ndarray:
         rows = self.empty(self.axes, shape, dtype)
@@ -67,7 +71,7 @@ class Rows(Points):
 
     def packed(self, matrix: np.ndarray) -> np.ndarray:
         """`matrix` in the order in which BLAS reads it fastest, if there are steps enough to repay the copy."""
-        return matrix if self.longest < FEWEST_STEPS else np.ascontiguousarray(matrix)
+        return matrix if max(self.longest.values()) < FEWEST_STEPS else np.ascontiguousarray(matrix)
 
 
 def bytes_behind(tape: dict[str, np.ndarray], given: dict[str, np.ndarray]) -> int:
@@ -86,14 +90,14 @@ class Block(Points):
 
     per = PER_STEP
 
-    def __init__(self, rows: Rows, start: int, entering: dict[str, Any], recalled: dict[str, np.ndarray]) -> None:
-        self.rows, self.entering, self.recalled = rows, entering, recalled
+    def __init__(self, rows: Rows, clock: str, start: int, entering: dict[str, Any], recalled: dict[str, Any]) -> None:
+        self.rows, self.clock, self.entering, self.recalled = rows, clock, entering, recalled
         self.group, self.span, self.places = rows.group, rows.span, rows.places
         self.is_narrow, self.folds = rows.is_narrow, rows.folds
-        self.steps = range(start, stop := min(start + rows.block_steps, rows.longest))
+        self.steps = range(start, stop := min(start + rows.block_steps, rows.longest[clock]))
         self.axes, self.times = (stop - start, *rows.axes), (slice(start, stop),)  # type: ignore[assignment]
-        if rows.lengths is not None and rows.lengths.min(initial=stop) < stop:
-            self.running = np.arange(start, stop)[:, None] < rows.lengths
+        if rows.lengths and rows.lengths[clock].min(initial=stop) < stop:
+            self.running = np.arange(start, stop)[:, None] < rows.lengths[clock]
         self.tape: dict[str, np.ndarray] = {}
         self.paths: dict[str, Any] = {}
 
@@ -105,7 +109,7 @@ class Block(Points):
             function = self.rows.keepers[name]
             tape, states = self.rows.records[function, self.steps.start]
             if not tape:
-                replay = Block(self.rows, self.steps.start, states, self.recalled)
+                replay = Block(self.rows, self.clock, self.steps.start, states, self.recalled)
                 replay.is_replay, tape = True, replay.tape
                 function(replay)
             self.recalled.update(tape)
@@ -137,10 +141,12 @@ class Block(Points):
 
     def _holding(self, steps: Iterator[Any], states: int, running: np.ndarray) -> Iterator[Any]:
         """Undoes each step for the states of the rows that do not take it."""
-        for step, count in zip(steps, running.sum(1).tolist(), strict=True):
+        is_sorted = not self.group.plan.model.has_several_clocks
+        for step, is_taken, count in zip(steps, running, running.sum(1).tolist(), strict=True):
             yield step
+            idle = slice(count, None) if is_sorted else ~is_taken
             for before, after in step[:states] if count < len(self.span) else ():
-                after[count:] = before[count:]
+                after[idle] = before[idle]
 
     def step_numbers(self, dtype: Any = None) -> np.ndarray:
         return self.full(np.arange(self.steps.start, self.steps.stop).astype(dtype or self.group.real)[:, None])

@@ -40,7 +40,7 @@ class NumbaEngine:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
             with_sums = [*keys, *plan.entry_point.sums]
-            equations(layout(variant, len(model.sizes), with_sums, arrays, available, first, count))
+            equations(layout(variant, len(plan.kernel_sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]

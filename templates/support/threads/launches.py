@@ -44,6 +44,9 @@ class Launch:
             plan.widened,
             team=self.team > 1,
             long_sums=long_sums_of(plan),
+            # Without time, a kernel has a clock of no steps.
+            clocks=plan.model.clocks or ("time",),
+            unsorted=ragged and plan.model.has_several_clocks,
         )
         self.inputs = [
             *entry_point.inputs,
@@ -51,7 +54,7 @@ class Launch:
             *(["call:window"] if self.is_sampled else []),
         ]
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
-        settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
+        settings = [*(plan.steps_on.values() or [0]), *plan.kernel_sizes]
         for key in self.keys:
             settings += [
                 *plan.strides.get(key, (0, 0)),
