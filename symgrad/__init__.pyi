@@ -91,6 +91,7 @@ from .language.integers import one_hot as one_hot
 from .language.lags import lag as lag
 from .language.layer import Layer as Layer
 from .language.model import Model as Model
+from .language.networks import dropout as dropout
 from .language.networks import surrogate as surrogate
 from .language.products import conv as conv
 from .language.products import cross as cross

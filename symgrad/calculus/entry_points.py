@@ -9,6 +9,7 @@ Besides the model's own inputs, an entry point reads these, which the module's w
     cotangent:<output>             for `pullback`
     direction:<parameter>          for `curvature`
     noise:<draw>                   standard normals
+    mask:<dropout>                 uniform noise, and option:training, which is 1 or 0
     baseline:loss                  the mean of the "pilot" entry point's result of that name, over other samples
     rule:point, rule:weight        for quadrature, and rule:start, rule:stop, rule:spacing to find its "breakpoints"
 
@@ -36,6 +37,7 @@ from .diffusions.paths import has_paths, simulate
 from .draws.breakpoints import breakpoints_entry_point
 from .draws.estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
 from .draws.hazards import Hazard
+from .dropout import moving_a_rate, with_rate_checks
 from .index_checks import with_index_checks
 from .resuming import with_starts
 from .stable import stabilise
@@ -71,11 +73,13 @@ def with_slopes_at_ties(model: Specification) -> Specification:
 
 def derive_entry_points(model: Specification) -> Derived:
     model = dataclasses.replace(with_slopes_at_ties(model), checks={}, undifferentiable={})
-    checked = with_index_checks(with_starts(model))
+    checked = with_rate_checks(with_index_checks(with_starts(model)))
     model, resumable = dataclasses.replace(model, checks=checked.checks), checked.equations
+    in_rates = moving_a_rate(model)
     rewrite = simulate if has_paths(resumable) else None if is_plain(resumable) else estimate
     estimated = rewrite(checked) if rewrite else Estimated(model, resumable, [])
     model, written, theorems, hazards = estimated
+    model = dataclasses.replace(model, undifferentiable=model.undifferentiable | in_rates)
     leaps = written.with_results({Role.LEAP.of(k): counts for k, counts in written.results_of(Role.LEAP).items()})
     written = written.with_results({key: node for key, node in written.results.items() if key not in leaps.results})
     stable, identities = stabilise(written)

@@ -13,7 +13,7 @@ from typing import Any
 from ..generation import compile, settled, verified_entry_points
 from ..language.model import Model
 from .checker import CASES, Case, Checker, compare
-from .draws import compare_draws
+from .draws import compare_draws, compare_masks
 from .means import compare_means
 from .report import Comparison, Report
 from .routes import compare_routes
@@ -32,4 +32,6 @@ def check(
     comparisons += compare_means(module, specification, checker.reference)
     if module.DESCRIPTION.is_random:
         comparisons += compare_draws(backend, dtype)
+    if specification.has_dropout:
+        comparisons += compare_masks(backend, dtype)
     return Report(f"{specification.name} ({backend}, {dtype}) against an independent evaluation", comparisons)

@@ -17,8 +17,9 @@ import numpy as np
 
 from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.entry_points import differentiable
-from ..codegen.preparation import leaves_of, output_level
+from ..codegen.preparation import leaves_of, output_level, sampled_leaves
 from ..ir import Level, Point, Role, role_of
+from ..ir.operations.masks import TRAINING
 from ..proofs.numerical.reference import Expected, Reference
 
 #: `hessian` makes one pass for each parameter.
@@ -73,8 +74,14 @@ class Calls:
                 self.given[key] = noise
             else:
                 options.setdefault("noise", {})[node.leaf.name] = noise
-        self.inputs |= options
         words = [f"{name}=" for name in options if name != "threads"]
+        if model.has_dropout:
+            options["training"] = bool(point.inputs.get(TRAINING.leaf.key, 1))
+            words.append(f"training={options['training']}")
+        for key, node in leaves_of(reference.derived, Role.MASK).items() if options.get("training") else ():
+            noise = self._argument(key, node.level)
+            self.given[key] = np.expand_dims(noise, int(self.is_batched)) if "noise" in options else noise
+        self.inputs |= options
         words += [f"{len(point.lengths)} examples"] if self.is_batched else []
         words += [f"{max(point.lengths)} steps"] if model.has_time else []
         words += ["at one point of the rule"] if "rule:point" in chosen else []
@@ -180,7 +187,10 @@ class Calls:
             return None
         if "noise" in inputs:
             inputs["noise"] = {name: np.repeat(noise, samples, 0) for name, noise in inputs["noise"].items()}
-            given = {key: np.repeat(a, samples, 0) if role_of(key) is Role.NOISE else a for key, a in given.items()}
+            given = {
+                key: np.repeat(a, samples, 0) if role_of(key) in (Role.NOISE, Role.MASK) else a
+                for key, a in given.items()
+            }
         given |= {key: np.full(examples, a) for key, a in given.items() if role_of(key) is Role.BASELINE}
         if "rule:point" in given:
             given["rule:point"] = np.repeat(given["rule:point"], samples)
@@ -227,7 +237,7 @@ class Calls:
         inputs = {name: value for name, value in self.inputs.items() if name not in left_out}
         results = keyed(module.forward(self.params, **inputs))
         written, axis = self.reference.derived.written, int(self.is_batched)
-        sampled = written.dependents(leaves_of(self.reference.derived, Role.NOISE).values())
+        sampled = written.dependents(sampled_leaves(self.reference.derived).values())
         return {
             key: np.squeeze(a, axis) if key != "loss" and written.results.get(key) in sampled else a
             for key, a in results.items()

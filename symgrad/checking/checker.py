@@ -12,6 +12,7 @@ import numpy as np
 
 from ..calculus.entry_points import Derived, derive_entry_points
 from ..ir import Role, Specification, role_of
+from ..ir.operations.masks import TRAINING
 from ..proofs.numerical.reference import Reference
 from .calls import Call, Calls
 from .report import FAILED, OK, SKIPPED, Comparison, raised, worst
@@ -53,7 +54,8 @@ class Checker:
         for case, point in zip(cases, points, strict=True):
             self.calls += Calls(reference, point, case.has_state).all()
         self.calls += Calls(reference, points[0], cases[0].has_state).rarer()
-        for point in reference.further_points(points):
+        resting = [points[0].with_inputs({TRAINING.leaf.key: np.zeros(())})] if self.model.has_dropout else []
+        for point in [*resting, *reference.further_points(points)]:
             calls = Calls(reference, point)
             self.calls += filter(None, [calls.forward(), calls.gradient() or calls.pullback()])
 
@@ -84,7 +86,7 @@ def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> contextlib.A
 
     def with_probes(*arguments: Any) -> dict[str, np.ndarray]:
         gathered = gather(*arguments)
-        gathered.update({key: array for key, array in arrays.items() if role_of(key) is Role.NOISE})
+        gathered.update({key: array for key, array in arrays.items() if role_of(key) in (Role.NOISE, Role.MASK)})
         return gathered
 
     return mock.patch.multiple(interface, with_baselines=lambda plan, own: own | baselines, gather=with_probes)

@@ -6,7 +6,7 @@ A model need not show its draws, so they are read from one that does, whose modu
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 
 import numpy as np
@@ -16,9 +16,11 @@ from ..language import functions as sg
 from ..language.declarations import data, output, size
 from ..language.draws import normal
 from ..language.model import Model
+from .masks import mask_statistics, showing_masks
 from .report import FAILED, OK, Comparison, raised, worst
 from .routes import THREADS, in_layout, private_copy
 
+_Statistics = Callable[[ModuleType, str], Iterator[tuple[str, float, float]]]
 #: In standard errors. The seeds are fixed, so a generator that passes once always does.
 _ALLOWED = 6.5
 #: The share of equal magnitudes that chance gives among these draws stays far below this.
@@ -38,14 +40,22 @@ def _showing_draws() -> type[Model]:
 
 
 def compare_draws(backend: str, dtype: str) -> list[Comparison]:
-    module, comparisons = compile(_showing_draws(), backend, dtype), []
+    return _compared("draws", _showing_draws(), _statistics, backend, dtype)
+
+
+def compare_masks(backend: str, dtype: str) -> list[Comparison]:
+    return _compared("masks", showing_masks(), mask_statistics, backend, dtype)
+
+
+def _compared(subject: str, model: type[Model], statistics: _Statistics, backend: str, dtype: str) -> list[Comparison]:
+    module, comparisons = compile(model, backend, dtype), []
     for across in ("entries", "rows") if backend == "numba" else ("",):
-        name = "draws" + (f"; lanes across {across}, threads" if across else "")
+        name = subject + (f"; lanes across {across}, threads" if across else "")
         copy = private_copy(module, in_layout(module, across) if across else {})
         try:
             found = [
                 Comparison(name, OK if error <= allowed else FAILED, what, error, allowed)
-                for what, error, allowed in _statistics(copy, dtype)
+                for what, error, allowed in statistics(copy, dtype)
             ]
         except Exception as error:  # Whatever the module raises is a finding.
             found = [raised(name, error)]

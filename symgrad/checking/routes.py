@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..ir import Role, role_of
 from ..proofs.numerical.enlarged import enlarged
 from ..proofs.numerical.reference import Expected
 from .calls import Call, Calls, keyed
@@ -107,6 +108,7 @@ def compare_routes(module: ModuleType, checker: Checker, backend: str) -> list[C
     repeated = [Calls(checker.reference, single, threads=THREADS).repeated(MANY_ROWS[0], 3)] if single else []
     for route in (_numba_routes if backend == "numba" else _numpy_routes)(module):
         copy = private_copy(module, route.settings)
+        is_seeded = route.is_checkpointed or checker.model.has_dropout
         for function, is_ragged in route.calls:
             if function == "repeated":
                 comparisons += [compared(c._replace(name=f"{c.name}; {route.name}"), copy) for c in repeated if c]
@@ -120,7 +122,7 @@ def compare_routes(module: ModuleType, checker: Checker, backend: str) -> list[C
             if (case, function) not in made:
                 made[case, function] = _call_of(function, calls, module)
             if call := made[case, function]:
-                both = [call, *(_seeded(call, calls, module) if route.is_checkpointed else ())]
+                both = [call, *(_seeded(call, calls, module) if is_seeded else ())]
                 comparisons += [compared(each._replace(name=f"{each.name}; {route.name}"), copy) for each in both]
     return comparisons
 
@@ -139,10 +141,14 @@ def _call_of(function: str, calls: Calls, module: ModuleType) -> Call | None:
 
 
 def _seeded(call: Call, calls: Calls, module: ModuleType) -> Iterator[Call]:
-    """Steps that are computed again must get the draws that they had."""
-    if not module.DESCRIPTION.is_random or "gradient" not in module.DESCRIPTION.entry_points:
+    """Steps that are computed again must get the draws that they had, and masks are the same on every route."""
+    model = module.DESCRIPTION
+    if not (model.is_random or model.has_dropout) or not any(role_of(key) is Role.GRAD for key in call.expected):
         return
-    inputs = {name: value for name, value in calls.inputs.items() if name != "noise"} | {"samples": 2, "seed": 0}
+    if "gradient" not in model.entry_points:
+        return
+    options = {"samples": 2, "seed": 0} if model.is_random else {"seed": 0}
+    inputs = {name: value for name, value in calls.inputs.items() if name != "noise"} | options
 
     def run(module: ModuleType) -> dict[str, Any]:
         return keyed(module.gradient(calls.params, **inputs, wrt=calls.everything))

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..calculus.entry_points import differentiable
+from ..codegen.preparation import sampled_leaves
 from ..ir import INPUT, STATE, Equations, Evaluation, Interpreter, Node, Point, Role, Specification
-from ..ir.operations import elementwise, surrogate
+from ..ir.operations import elementwise, masks, surrogate
 from ..proofs.numerical.domain import keys_of
 from ..proofs.numerical.floats import Floats
 from ..proofs.numerical.reference import Reference
@@ -60,6 +61,9 @@ class Simulation:
         self.interpreter = Interpreter(equations, Floats)
         order = self.interpreter.order
         self.noises = {node.leaf.key: node for node in order if node.op is INPUT and node.leaf.role is Role.NOISE}
+        # Masks are averaged over only with samples. A module that has none is compared with training=False.
+        self.is_training = bool(sampled_leaves(reference.derived))
+        self.noises |= {node.leaf.key: node for node in order if masks.is_mask(node) and self.is_training}
         self.sampled = equations.dependents(self.noises.values())
         self.is_integrated = bool({"estimator-exact", "estimator-quadrature"} & set(reference.derived.theorems))
         # What `stop_gradient` hides is no part of the slope, so the mean has nothing to say of the leaves behind it.
@@ -104,6 +108,7 @@ class Simulation:
         rows, reach = 24, 6 * (_WIDENING if self.is_integrated else 1)
         wide = dataclasses.replace(self.frame, lengths=self.frame.lengths * rows)
         fixed: dict[str, Any] = {DIFFERENCE.leaf.key: np.array(INNER_STEP)}
+        training = {masks.TRAINING.leaf.key: np.array(float(self.is_training))}
         for key, node in self.noises.items():
             fixed[key] = eps = noise_for(node, generator(key), wide.array_shape(node))
             if node.leaf.is_uniform:
@@ -115,7 +120,7 @@ class Simulation:
         # The module's own checks, such as that of a chart, must pass too.
         searched = self.equations if self.is_integrated else forward
         for given in (False, True)[: 1 + bool(self.equations.recurrences)]:
-            for point in sampler.solved_points(given, searched, fixed=fixed, lengths=wide.lengths):
+            for point in sampler.solved_points(given, searched, fixed=fixed | training, lengths=wide.lengths):
                 inputs = {key: value for key, value in point.inputs.items() if key not in fixed}
                 held = {key: x for key, x in sampler.leaves.items() if key in fixed}
                 noise = {key: np.full(self.frame.array_shape(x), x.leaf.is_uniform / 2) for key, x in held.items()}

@@ -101,6 +101,8 @@ def _arithmetic(node: Node) -> sympy.Expr:
         return entries * node.op.terms(node)
     if node.op is INPUT and node.leaf.role is Role.NOISE:
         return (30 if node.leaf.is_uniform else 80) * entries
+    if node.op is INPUT and node.leaf.role is Role.MASK:
+        return 30 * entries
     if isinstance(node.op, Opaque):
         return sympy.Mul(*node.op.stack(node), node.op.work(node))
     if isinstance(node.op, Elementwise):

@@ -26,7 +26,7 @@ from .kernels import is_tangent_better, layouts_for, print_kernel
 from .naming import PER, number_literal
 from .numpy.starts import print_starts
 from .phrases import Phrase, as_tuple
-from .preparation import PreparedEntryPoint, leaves_of, output_level, prepare, streams_of
+from .preparation import PreparedEntryPoint, is_sampled, leaves_of, output_level, prepare, sampled_leaves, streams_of
 
 
 @functools.cache
@@ -66,7 +66,8 @@ def _as_docstring_text(text: str) -> str:
 
 def _fields(derived: Derived, starts: dict[str, dict[str, Any]]) -> dict[str, str]:
     model, forward = derived.model, derived.entry_points["forward"]
-    optional, sampled = only_for_loss(forward), forward.dependents(leaves_of(derived, Role.NOISE).values())
+    noises = sampled_leaves(derived)
+    optional, sampled = only_for_loss(forward), forward.dependents(noises.values())
     unread = set(model.leaves.values()) - set(forward.order())
     fields, reasons = {}, model.undifferentiable
     for name, node in model.declared(Role.PARAM, Role.DATA, Role.SERIES, Role.STATE).items():
@@ -82,9 +83,9 @@ def _fields(derived: Derived, starts: dict[str, dict[str, Any]]) -> dict[str, st
         fields[name] = _field(leaf.role, level, node, options | {"sampled": True} if node in sampled else options)
     for name, node in forward.results_of(Role.OUTPUT).items():
         fields[name] = _field("output", output_level(model, name), node, {"sampled": True} if node in sampled else {})
-    for key, node in leaves_of(derived, Role.NOISE, Role.BASELINE).items():
+    for key, node in leaves_of(derived, Role.NOISE, Role.MASK, Role.BASELINE).items():
         role = node.leaf.role
-        marks = {"sampled": role is Role.NOISE, "uniform": node.leaf.is_uniform}
+        marks = {"sampled": key in noises, "uniform": node.leaf.is_uniform}
         fields[key] = _field(role, node.level, node, {mark: True for mark, holds in marks.items() if holds})
     return fields
 
@@ -166,7 +167,8 @@ def module_text(
         "has_several_clocks": len(model.clocks) > 1,
         "stacked_clocks": model.stacked_clocks,
         "shrinking_axes": _shrinking_axes(entry_points.values()) if model.stacked_clocks else (),
-        "is_random": bool(streams),
+        "is_random": is_sampled(streams),
+        "has_dropout": model.has_dropout,
         "has_rule": bool(leaves_of(derived, Role.RULE)),
         "has_duration": bool(leaves_of(derived, Role.STEP)),
         "checks": {Role.CHECK.of(key): message for key, message in model.checks.items()},

@@ -72,7 +72,7 @@ def prepare(
     dtype: str = "float64",
 ) -> PreparedEntryPoint:
     """Constant arrays become inputs, and are added to `tables`. Sizes used as numbers become leaves."""
-    if streams and not name.startswith("forward"):
+    if is_sampled(streams) and not name.startswith("forward"):
         # Final states have a sample axis, and the memory of a gradient must not grow with the samples.
         equations = equations.with_results(
             {k: node for k, node in equations.results.items() if role_of(k) is not Role.FINAL}
@@ -128,6 +128,12 @@ def _level(model: Specification, entry_point: str, key: str, node: Node) -> Leve
     return Level.CALL
 
 
+def sampled_leaves(derived: Derived) -> dict[str, Node]:
+    """What differs between the samples of an example, by key. Masks do only where draws make samples."""
+    noises = leaves_of(derived, Role.NOISE)
+    return noises and noises | leaves_of(derived, Role.MASK)
+
+
 def output_level(model: Specification, name: str) -> Level:
     return model.equations.results[Role.OUTPUT.of(name)].level | Level.ROW
 
@@ -138,10 +144,16 @@ def leaves_of(derived: Derived, *roles: Role) -> dict[str, Node]:
     return {node.leaf.key: node for node in nodes if node.leaf.role in roles}
 
 
+def is_sampled(streams: dict[str, int]) -> bool:
+    """Masks alone make no samples."""
+    return any(role_of(key) is Role.NOISE for key in streams)
+
+
 def streams_of(derived: Derived) -> dict[str, int]:
     # Twins come last, so that watching a model does not change its draws.
     draws = sorted(leaves_of(derived, Role.NOISE), key=lambda key: (key.endswith(TWIN), key))
+    draws += sorted(leaves_of(derived, Role.MASK))
     if len(draws) > _MOST_DRAWS:
         source = derived.model.declared_at[""]
-        raise ModelError(f"a model has at most {_MOST_DRAWS} draws", "join scalar draws into a vector", source)
+        raise ModelError(f"a model has at most {_MOST_DRAWS} draws and dropouts", "join some into a vector", source)
     return {key: stream for stream, key in enumerate(draws)}

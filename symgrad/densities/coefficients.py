@@ -15,7 +15,7 @@ from ..errors import ModelError
 from ..ir import INPUT, STATE, Node, Point, Specification, Symbols, constant_value, topological_order
 from ..ir.interpreter import Evaluation, Function
 from ..ir.lengths import clocks_in
-from ..ir.operations import DIVERGENCE, DT, NORMAL, TIME, Fold
+from ..ir.operations import DIVERGENCE, DT, NORMAL, TIME, Fold, masks
 from ..ir.operations.arrays import gather, scatter
 from ..ir.operations.elementwise import isnan, softplus
 from ..ir.operations.integers import argmax
@@ -156,6 +156,8 @@ def _fault(node: Node) -> tuple[str, str] | None:
             "a density cannot read a computed index, which has no formula",
             "choose among the entries with `sg.where`",
         )
+    if node is masks.TRAINING or masks.is_mask(node):
+        return "a density cannot read `sg.dropout`, whose masks are no part of its equation", "leave that out"
     if node.op is expm:
         return "a density cannot read `sg.expm`, which has no formula", "write it as `sympy.Matrix([…]).exp()`"
     if node.op is isnan:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..codegen.files import load_text
 from ..templates.support.interface.arguments import Framework, converted
-from ..templates.support.interface.conversion import as_count, as_duration
+from ..templates.support.interface.conversion import as_count, as_duration, as_training
 from ..templates.support.interface.spelling import as_typed
 from .arguments import Signature, interface_of, source_of
 from .calls import INTERFACES, WORD, Call
@@ -52,12 +52,17 @@ class Adapter(abc.ABC):
         if not self._are_ready(arrays.values()):
             arrays = self._converted(arrays, options.get("steps"))
         operands = {key: self._operand(key, given) for key, given in arrays.items()}
-        if self.signature.draws:
+        if self.signature.has_dropout:
+            options["training"] = as_training(self.signature.name, self._training(options.get("training"), params))
+        seed, is_dropping = options.pop("seed", None), options.get("training", False)
+        if self.signature.draws or is_dropping:
             # The seed is settled once, so that the backward pass makes the same draws.
-            operands["seed"] = self._seed(options.pop("seed", None), all(key in arrays for key in self.signature.draws))
+            operands["seed"] = self._seed(seed, not is_dropping and all(key in arrays for key in self.signature.draws))
         if "duration" in self.signature.options:
             options["duration"] = as_duration(options.get("duration"))
-        fixed = tuple([(name, v if name == "duration" else _count(name, v)) for name, v in options.items()])
+        fixed = tuple(
+            [(name, v if name in ("duration", "training") else _count(name, v)) for name, v in options.items()]
+        )
         results = ("loss", *wanted) if gives_loss else wanted
         call = Call(self.fingerprint, tuple(operands), fixed, results)
         values: dict[str, Any] = {}
@@ -76,6 +81,10 @@ class Adapter(abc.ABC):
     @abc.abstractmethod
     def _operand(self, key: str, given: Any) -> Any:
         """The framework's array. It is converted only where that is exact, so that the module sees what it rounds."""
+
+    @abc.abstractmethod
+    def _training(self, given: Any, params: Any) -> Any:
+        """What stands for `training=`, which may not have been given."""
 
     @abc.abstractmethod
     def _seed(self, given: Any, has_all_noise: bool) -> Any:

@@ -66,6 +66,10 @@ class Signature:
             self.options += ("duration",)
         if model.is_random:
             self.options += ("samples", "seed")
+        #: An older module has none.
+        self.has_dropout = getattr(model, "has_dropout", False)
+        if self.has_dropout:
+            self.options += ("training",) if model.is_random else ("training", "seed")
         self.keywords = (*self.inputs, *self.options, *GROUPS.values())
         self.groups = {"start": self.states, "noise": tuple(draw_names(model))}
         #: An older module has none.

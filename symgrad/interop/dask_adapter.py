@@ -16,7 +16,7 @@ import numpy as np
 
 from ..templates.support.interface.arguments import Framework, converted
 from ..templates.support.interface.clocks import by_clock, lengths_keys
-from ..templates.support.interface.conversion import as_count
+from ..templates.support.interface.conversion import as_count, as_training
 from ..templates.support.interface.description import argument_name
 from ..templates.support.interface.ragged import end_to_end, refuse_end_to_end
 from ..templates.support.interface.spelling import respelled, typed_names
@@ -50,6 +50,10 @@ class Sharded:
         `threads=` is for each shard, and by default 1.
         """
         arrays, options = self._arguments(params, inputs)
+        if self.signature.has_dropout:
+            is_training = as_training(self.signature.name, options.get("training"))
+            if stderr and is_training and not self.signature.draws:
+                raise TypeError(f"{self.signature.name} {self.module.NO_STDERR}")
         entry_point = "per_example" if per_example and self.signature.parameters else "gradient"
         plan = plan_from_shapes(self.interface, entry_point, {key: a.shape for key, a in arrays.items()}, options, wrt)
         for clock, name in end_to_end(plan, by_clock(plan.model, "steps", options.get("steps"))).items():
@@ -91,7 +95,7 @@ class Sharded:
         # What a shard would otherwise settle for itself.
         if self.signature.takes_steps_from_lengths(arrays, options):
             options["steps"] = max(0, np.max(self._values(arrays["lengths"]), initial=0))
-        if self.signature.draws:
+        if self.signature.draws or self.signature.has_dropout:
             clock = self._values(arrays.get("start:time"))
             options["seed"] = self.interface.key_for(options.get("seed"), clock) % 2**64
         return arrays, {"threads": 1} | options

@@ -67,11 +67,16 @@ class JaxAdapter(Adapter):
         is_real = key in self.signature.real or key in self.signature.draws
         return jnp.asarray(given, dtype if is_real and given.dtype.itemsize < dtype.itemsize else None)
 
+    def _training(self, given: Any, params: Any) -> Any:
+        if isinstance(given, jax.Array):
+            raise TypeError('training must be a Python bool: under jit, add static_argnames="training"')
+        return given
+
     def _seed(self, given: Any, has_all_noise: bool) -> Any:
         if given is None and not has_all_noise:
             raise TypeError(
-                f"{self.signature.name} is sampled, and under jit it would repeat its draws: pass seed=, a JAX key or "
-                "an integer"
+                f"{self.signature.name} {'is sampled' if self.signature.draws else 'has dropout'}, and under jit it "
+                "would repeat its draws: pass seed=, a JAX key or an integer"
             )
         if not isinstance(given, jax.Array):
             return jnp.asarray(np.array(seed_words(0 if given is None else given), np.uint32))

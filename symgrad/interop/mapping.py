@@ -58,10 +58,10 @@ def _loop(call: Call, axes: Sequence[Axis], operands: Sequence[np.ndarray]) -> l
 def _batchable(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> tuple[str, ...]:
     """The results that one call on a batch gives."""
     interface = INTERFACES[call.fingerprint]
-    model, parameters = interface.model, set(interface.parameters)
+    parameters = set(interface.parameters)
     plan = forward_plan(call, _inner_shapes(call, [axis], [array.shape for array in operands]))
-    # Examples in a batch have draws of their own, and a batch of one step each can look like one series.
-    is_different = plan.batch is not None or model.is_random or plan.steps == 1 or not axis.size
+    # Examples in a batch have draws and masks of their own, and a batch of one step each can look like one series.
+    is_different = plan.batch is not None or "seed" in call.operands or plan.steps == 1 or not axis.size
     if is_different or axis.operands & parameters or not axis.operands & set(plan.shapes):
         return ()
     # Each mapped call has the penalty, and a batch has it once.

@@ -66,13 +66,14 @@ def run_shard(
         raise ValueError(f"{error}, in the shard that starts at example {first_example}") from None
     if first_example:
         arrays["weight:penalty"] = np.zeros((), plan.dtype)
+    if "call:window" in arrays:
+        whole = module.Window(*arrays["call:window"].tolist())
+        # The seed already holds the clocks of all the examples, and not only of these.
+        whole = whole._replace(seed=module.seed_bits(options["seed"]), first_row=first_example * whole.rows_per_example)
+        arrays["call:window"] = np.array(whole)
     if not interface.model.is_random:
         sums, results = interface.run(plan, arrays)
         return [(sums, results | final_states(interface, plan, arrays, results))]
-    whole = module.Window(*arrays["call:window"].tolist())
-    # The seed already holds the clocks of all the examples, and not only of these.
-    whole = whole._replace(seed=module.seed_bits(options["seed"]), first_row=first_example * whole.rows_per_example)
-    arrays["call:window"] = np.array(whole)
     arrays = interface.with_baselines(plan, arrays)
     totals = (interface.run_window(plan, arrays, first, count) for first, count in windows)
     return [(sums, {key: results[key] for key in plan.added}) for sums, results in totals]

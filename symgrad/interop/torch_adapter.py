@@ -85,6 +85,10 @@ class TorchAdapter(Adapter):
             raise ValueError(f"{argument_name(key)} requires a gradient, and none can be taken for it: use .detach()")
         return given.float() if given.dtype == torch.bfloat16 else given
 
+    def _training(self, given: Any, params: Any) -> Any:
+        # Parameters that are held in a module follow the `train()` and `eval()` of the network around them.
+        return params.training if given is None and isinstance(params, torch.nn.Module) else given
+
     def _seed(self, given: Any, has_all_noise: bool) -> Tensor:
         # Drawn from PyTorch's generator, it follows `manual_seed`, and checkpointing replays it.
         return (

@@ -43,6 +43,8 @@ class Specification:
     undifferentiable: dict[str, str] = dataclasses.field(default_factory=dict)
     #: The names of the states that `sg.lag` declared, in order.
     lags: tuple[str, ...] = ()
+    #: Whether calls take `training=`. They do even if no result reads the dropout.
+    has_dropout: bool = False
 
     def declared(self, *roles: Role) -> dict[str, Node]:
         return {name: node for name, node in self.leaves.items() if node.leaf.role in roles}

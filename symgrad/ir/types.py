@@ -84,9 +84,11 @@ class Role(enum.StrEnum):
     NOISE = enum.auto()
     NORMAL = enum.auto()
     WIENER = enum.auto()
+    MASK = enum.auto()
     # What a module provides, as `calculus/entry_points.py` says.
     START = enum.auto()
     GIVEN = enum.auto()
+    OPTION = enum.auto()
     STEP = enum.auto()
     WEIGHT = enum.auto()
     COTANGENT = enum.auto()

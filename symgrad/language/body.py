@@ -160,6 +160,10 @@ class Body(BodyNamespace):
                     call.source,
                 )
 
+    @property
+    def has_dropout(self) -> bool:
+        return any(declaration.role is Role.MASK for declaration in self.declarations)
+
     def placeholder(self) -> str:
         """What the next declaration's leaf is called until the class statement ends."""
         return f"#{len(self.declarations)} of {id(self)}"
@@ -232,7 +236,8 @@ def check_declarations(body: Body) -> None:
         # Only `vars()` and a dict's keys can make these. A colon parts a key's role from its name.
         if ":" in name or (role is Role.SIZE and (keyword.iskeyword(name) or not name.isidentifier())):
             raise ModelError(f"no `sg.{role}` can be called {name!r}", "choose a Python name", declaration.source)
-        if as_python_reads(name) in ("loss", "penalty", *_RESERVED.get(role, ())):
+        is_taken = name == "training" and role in (Role.DATA, Role.SERIES) and body.has_dropout
+        if is_taken or as_python_reads(name) in ("loss", "penalty", *_RESERVED.get(role, ())):
             raise ModelError(
                 f"`{name}` has a meaning of its own in the generated module, so no `sg.{role}` can be called that",
                 "choose another name",

@@ -1,11 +1,15 @@
-"""What changes how a network is trained, and not what it is: surrogate slopes."""
+"""What changes how a network is trained, and not what it computes once it is: surrogate slopes and dropout."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ..errors import ModelError, checks_arguments
-from ..ir.operations import surrogates
+from ..ir import TABLE, Level, Node, Role, Specification, constant_value
+from ..ir.operations import is_hidden, masks, surrogates
+from ..ir.operations.arrays import unstretched
+from ..ir.shapes import broadcast_shapes
+from .body import current_body
 from .values import Value, as_node, entry_by_entry
 
 
@@ -26,3 +30,53 @@ def surrogate(value: Any, *unnamed: Any, like: Any = None) -> Value:
             "write `sg.surrogate(value, like=soft)`",
         )
     return _surrogate(value, like)
+
+
+@checks_arguments
+def dropout(x: Any, p: Any, *, per_step: bool = False) -> Value:
+    """With `training=True`, each entry is 0 with probability `p`, and else divided by 1 - p. With False it is x.
+
+    Each call of this has masks of its own for each example, and for each step if x or p varies in time or `per_step`.
+    """
+    return _dropout(x, p, per_step=per_step)
+
+
+@entry_by_entry
+def _dropout(x: Any, p: Any, per_step: bool) -> Value:
+    body, value, rate = current_body(), as_node(x), as_node(p)
+    known = _numbers_in(unstretched(rate))
+    if outside := [number for number in known if not 0 <= number <= 1]:
+        raise ModelError(
+            f"the rate of `sg.dropout` is the probability of dropping an entry, and {outside[0]:g} is none",
+            "give a number from 0 to 1",
+        )
+    level = value.level | rate.level | Level.ROW
+    level = Level.STEP if per_step and not level.clock else level
+    noise = masks.mask_noise(body.placeholder(), broadcast_shapes(value.shape, rate.shape), level)
+    body.declare(Role.MASK, Value(noise), stem="dropout", is_rate_known=bool(known))
+    return Value(masks.dropped_out(value, rate, noise))
+
+
+def _numbers_in(node: Node) -> list[float]:
+    """Its entries, if it is a constant."""
+    value = constant_value(node)
+    return (
+        [float(value)]
+        if value is not None and value.is_number
+        else list(node.attributes[1])
+        if node.op is TABLE
+        else []
+    )
+
+
+def check_rates(model: Specification) -> None:
+    """A mask jumps as its rate moves, so the slope of the loss at fixed masks would be far from that of its mean."""
+    equations = model.equations
+    for noise, p in masks.rates_among(equations.order()).items():
+        read = equations.upstream([p], lambda node, position: not is_hidden(node, position))
+        for name in (name for name, leaf in model.declared(Role.PARAM).items() if leaf in read):
+            raise ModelError(
+                f"the rate of this `sg.dropout` depends on the parameter `{name}`, and a rate cannot be learnt",
+                "give a number or an input; to learn a rate, write `x * sg.bernoulli(p=1 - p) / (1 - p)`",
+                equations.source_of(noise, model.declared_at[""]),
+            )

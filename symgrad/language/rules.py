@@ -18,6 +18,7 @@ from ..ir.types import DEFAULT_CLOCK
 from .body import Body, unbound
 from .draws import DIVERGENCE, NORMAL
 from .integers import check_integers
+from .networks import check_rates
 from .passes import check_passes
 
 
@@ -45,6 +46,7 @@ def check_equations(model: Specification, body: Body) -> None:
         )
     _check_spelling(model, body)
     _check_ownership(model, body)
+    check_rates(model)
     check_passes(model, body)
     _check_noise_is_in_increments(model)
     if "loss" in results and results["loss"].level.clock:

@@ -10,7 +10,7 @@ import sympy
 from ..errors import ModelError
 from ..ir import INPUT, STATE, Node, Shape, constant_value, show, topological_order
 from ..ir.lengths import clocks_in
-from ..ir.operations import DIVERGENCE, GRADIENT, NORMAL, Fold, arrays
+from ..ir.operations import DIVERGENCE, GRADIENT, NORMAL, Fold, arrays, masks
 from .body import current_body
 from .columns import is_column
 from .dispatch import holds_a_value, leaves
@@ -61,6 +61,8 @@ def _expression(value: Any, shape: Shape) -> Node | sympy.Expr:
 
 
 def _forbidden(node: Node) -> str:
+    if node is masks.TRAINING or masks.is_mask(node):
+        return "an `sg.dropout`"
     if node.op in (INPUT, STATE):
         return f"the {node.leaf.role} `{current_body().names.get(node, node.leaf.role)}`"
     if node.op in (GRADIENT, DIVERGENCE):

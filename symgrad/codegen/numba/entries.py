@@ -14,7 +14,7 @@ from .. import loops as loop_ir
 from ..integers import as_int64, as_real
 from ..loops import ZERO, Apply, Assignment, Buffer, Count, Expression, Index, Kind, Position, Read, Routine, loops_over
 from ..naming import own_name
-from ..preparation import PreparedEntryPoint
+from ..preparation import PreparedEntryPoint, is_sampled
 from ..schedule import Program, Stage
 from ..storage import is_shared_product, is_view, needed_only_by, recomputed_nodes, stored_nodes
 
@@ -22,6 +22,10 @@ from ..storage import is_shared_product, is_view, needed_only_by, recomputed_nod
 def _broadcast_index(index: Index, shape: Shape) -> Index:
     own = index[len(index) - len(shape) :]
     return tuple(Position() if length == 1 else position for position, length in zip(own, shape, strict=True))
+
+
+#: The inputs that a kernel makes for itself.
+_DRAWN = (Role.NOISE, Role.MASK)
 
 
 class Entries:
@@ -87,17 +91,23 @@ class Entries:
 
     def _brought_in(self, node: Node, stage: Stage) -> Buffer:
         """Noise is drawn, and a series fetched, for many points at once: at the start of the rows or of a block."""
-        per_step, key, is_noise = bool(node.level.clock), node.leaf.key, node.leaf.role is Role.NOISE
+        per_step, key, is_noise = bool(node.level.clock), node.leaf.key, node.leaf.role in _DRAWN
         start = stage._replace(slot=0) if per_step else Stage(0, -1)
         # Noise costs more to draw again than to keep on the tape.
         for (brought, at), buffer in self.brought.items():
             if brought is node and (at == start or (is_noise and at < start)):
                 return buffer
-        hint, kind = f"{node.leaf.name}_{'noise' if is_noise else 'block'}", Kind.BUFFER if per_step else Kind.NOISE
+        hint, is_mask = f"{node.leaf.name}_{'noise' if is_noise else 'block'}", node.leaf.role is Role.MASK
+        kind = Kind.BUFFER if per_step or is_mask else Kind.NOISE
         buffer = self.brought[node, start] = Buffer(kind, hint, node.shape, node.level)
         places = loop_ir.Context.KERNEL, loop_ir.Context.SPAN, buffer, self._buffer(node)
         routine = Routine("fetch_block", places, [buffer])
-        if is_noise:
+        if is_mask:
+            streams = self.entry_point.streams
+            routine = Routine(
+                "draw_mask", (*places, key, streams[key]), [buffer], options={"by_sample": is_sampled(streams)}
+            )
+        elif is_noise:
             stream, name = self.entry_point.streams[key], "draw_uniforms" if node.leaf.is_uniform else "draw_normals"
             routine = Routine(name, (*places, key, stream), [buffer], options={"per_step": per_step})
         self.stages[start].insert(0, routine)
@@ -108,7 +118,7 @@ class Entries:
         if node.op is STATE and stage != self.program.stage_of[node]:
             return self._held(node, self.program.stage_of[node], "was", self._buffer(node))
         is_fetched = bool(node.level.clock) and not self.wide
-        if node.op is INPUT and node.dtype is not DType.INT64 and (node.leaf.role is Role.NOISE or is_fetched):
+        if node.op is INPUT and node.dtype is not DType.INT64 and (node.leaf.role in _DRAWN or is_fetched):
             return self._brought_in(node, stage)
         if node.op is INPUT and not self.wide and self._is_stretched(node) and stage.level is Level.ROW:
             return self._held(node, Stage(stage.sweep, -1), "copy", self._buffer(node))

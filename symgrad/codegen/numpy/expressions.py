@@ -141,8 +141,8 @@ class Expressions:
             return f"{SERVER[node.level]}.{node.op.name}s({', '.join(arguments)})"
         if node.leaf.role is Role.SIZE:
             return f"{dtype}({self.names.given[node.leaf.name]})"
-        if node.leaf.role is Role.NOISE:
-            return f"{SERVER[node.level]}.draw({node.leaf.key!r}, {self.entry_point.streams[node.leaf.key]})"
+        if method := {Role.NOISE: "draw", Role.MASK: "draw_mask"}.get(node.leaf.role):
+            return f"{SERVER[node.level]}.{method}({node.leaf.key!r}, {self.entry_point.streams[node.leaf.key]})"
         return f"{SERVER[node.level]}.read({node.leaf.key!r})"
 
     def _number(self, node: Node) -> Phrase:

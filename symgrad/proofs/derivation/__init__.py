@@ -31,6 +31,7 @@ _STATUSES = {
 _ESTIMATOR_INPUTS = {
     (Role.NOISE, False): "Results are means over samples of the standard normal %s.",
     (Role.NOISE, True): "Results are means over samples of %s, uniform between 0 and 1.",
+    (Role.MASK, True): "Dropout is shown in training, with %s uniform between 0 and 1.",
     (Role.BASELINE, False): "%s is the mean loss of other samples.",
     (Role.RULE, False): (
         "Results are sums over the points of a quadrature rule (%s), whose accuracy is tested and not proved."

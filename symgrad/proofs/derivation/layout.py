@@ -9,6 +9,7 @@ from ...calculus.derivatives.reverse import Seed, adjoint_state, carries_derivat
 from ...calculus.entry_points import PENALTY_WEIGHT, Derived, differentiable, gradients_of, output_seeds
 from ...ir import INPUT, STATE, Equations, Level, Node, Role, constant
 from ...ir.operations import arrays, elementwise, final
+from ...ir.operations.masks import TRAINING
 from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_entry_points, rules_of_passes
 from .forms import LOSS, STEPS, Label
 from .lines import BEFORE, Page
@@ -62,10 +63,10 @@ def _of_one_value(cotangents: Mapping[Node, Node], became: Mapping[Node, Node]) 
 
 
 def _without_plumbing(equations: Equations) -> Equations:
-    """The equations of a plain call: each state starts at its `.init`, the clock at 0, and the penalty counts once."""
+    """Those of a plain call in training: states start at their `.init`, the clock at 0, and the penalty counts once."""
 
     def plain(node: Node) -> Node | None:
-        if node is PENALTY_WEIGHT:
+        if node in (PENALTY_WEIGHT, TRAINING):
             return constant(1)
         if node.op is INPUT and node.leaf.role is Role.START:
             return arrays.zeros(node.shape)

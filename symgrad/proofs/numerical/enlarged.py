@@ -70,7 +70,7 @@ def _repeated(sampler: Sampler, small: Point, frame: Point, jitter: float, rng: 
         value = small.inputs[key]
         if node.level is not Level.CALL:
             value = value[rows] if node.level is Level.ROW else value[rows[:, None], steps]
-            if node.leaf.role is Role.NOISE and jitter:
+            if node.leaf.role in (Role.NOISE, Role.MASK) and jitter:
                 value = rng.uniform(0 if node.leaf.is_uniform else -1, 1, value.shape)
             elif node.leaf.index is None and key != "start:time":
                 value = value * (1 + jitter * rng.uniform(-1, 1, value.shape))

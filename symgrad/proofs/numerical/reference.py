@@ -182,6 +182,7 @@ class Reference:
     def representable(self, point: Point) -> Point:
         """The nearest point that a caller can give."""
         inputs = {key: np.asarray(value) for key, value in point.inputs.items()} | {"weight:penalty": np.ones(())}
+        inputs |= {key: np.ceil(a) for key, a in inputs.items() if role_of(key) is Role.OPTION}
         # All rows share a quadrature's rule.
         inputs |= {key: np.full_like(a, a.flat[0]) for key, a in inputs.items() if role_of(key) is Role.RULE}
         for key, value in inputs.items():

@@ -39,7 +39,7 @@ _NEAREST_END = 2.0**-10
 #: A search starts the clock no later than this, so that float32 can count to it too.
 _LATEST_START = 2**23
 #: The inputs that say how a call is made or what is asked of it, and not where the model is evaluated.
-_FIXED_ROLES = (Role.GIVEN, Role.WEIGHT, Role.COTANGENT, Role.DIRECTION, Role.DIFFERENCE)
+_FIXED_ROLES = (Role.GIVEN, Role.OPTION, Role.WEIGHT, Role.COTANGENT, Role.DIRECTION, Role.DIFFERENCE)
 #: The style that each attempt of a search starts from, and the steps that it takes.
 _STARTING_STYLES, _SEARCH_STEPS = ("usual", "positive", "small", "large", "wide", "negative"), 16
 
@@ -196,6 +196,9 @@ class Sampler:
                 value = np.full(
                     shape, float((attempt + 1) % (LATEST_START + 1) if self.indexes_by_time else rng.integers(1, 20))
                 )
+            elif leaf.role is Role.OPTION:
+                # Between training and not, a rate of 1 leaves something to differentiate, and neither end is special.
+                value = np.full(shape, 0.75)
             elif key == "step:dt":
                 # Any small multiple of it is exact in every dtype, as `duration` must be.
                 value = np.full(shape, rng.integers(3, 12) / 2 ** (6 + 3 * (attempt % 3)))

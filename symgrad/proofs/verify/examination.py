@@ -11,7 +11,7 @@ import sympy
 
 from ...calculus.entry_points import Derived
 from ...ir import INPUT, Evaluation, Node, Point, Role, Specification, role_of
-from ...ir.operations import elementwise
+from ...ir.operations import elementwise, masks
 from ..numerical.domain import Goal
 from ..numerical.frames import other_frames
 from ..numerical.sampling import Sampler, with_finite_slopes
@@ -109,6 +109,8 @@ class _Examination:
         if self.points and self.points[0].lengths == self.frame.lengths and self.points[0].sizes == self.frame.sizes:
             self._judge_at(self._points_on_unseen_sides(), _MOST_GOALS)
         conditions = [node for node in self.choices if node.op in elementwise.COMPARISONS]
+        # With a rate of 0, a mask has one side only.
+        conditions = [node for node in conditions if not masks.is_mask(node.operands[0])]
         unreached = [node for node in conditions if not {(node, -1), (node, 1)} <= self.seen]
         is_shortened = any(point.shortened for point in self.points)
         needs_starts = self.finite_starts == {True} != set(self.starts)

@@ -178,6 +178,13 @@ def as_count(name: str, given: Any, least: int) -> int:
     return int(given)
 
 
+def as_training(model: str, given: Any) -> bool:
+    if not isinstance(given, bool | np.bool_):
+        came = "" if given is None else f", and got {given!r}"
+        raise TypeError(f"{model} has dropout, so it needs training=True or training=False{came}")
+    return bool(given)
+
+
 def as_duration(given: Any) -> float:
     if not is_number(given):
         raise TypeError(f"duration must be the time to simulate, a number, and got {given!r}")

@@ -118,6 +118,8 @@ class Description(NamedTuple):
     fingerprint: str
     #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
     counters: dict[str, str] | None = None
+    #: Whether calls must give `training=`. Its masks follow `seed=`, and alone do not make it `is_random`.
+    has_dropout: bool = False
     #: Whether it has matrices that the threads of a team could share out.
     has_teams: bool = False
     #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.

@@ -19,7 +19,7 @@ class QuadratureInterface(Interface):
         def run_on(entry_point: Plan, points: np.ndarray, penalty: Any = 0, **rule: Any) -> np.ndarray:
             given = {f"rule:{name}": np.full(len(points), value, self.dtype) for name, value in rule.items()}
             given |= {"rule:point": points.astype(self.dtype), "weight:penalty": np.asarray(penalty, self.dtype)}
-            given["call:window"] = np.array(Window(len(points), 0, 0, len(points), 0))
+            given["call:window"] = np.array(Window(len(points), 0, *arrays.get("call:window", plan.window)[2:]))
             return flattened(entry_point, *Interface.run(self, entry_point, arrays | given))
 
         def totals(points: np.ndarray, weights: np.ndarray) -> np.ndarray:

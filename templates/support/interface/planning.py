@@ -299,9 +299,9 @@ class Plan:
             elif role in ("weight", "given"):
                 self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
             elif key not in self.shapes:
-                self.defaults[key] = np.zeros(0 if key.startswith("noise:") else shape, self.dtype_of(key))
+                self.defaults[key] = np.zeros(0 if key.startswith(("noise:", "mask:")) else shape, self.dtype_of(key))
         #: The draws whose noise the caller gave. A pilot run must be independent of them.
-        self.given = tuple(k for k in self.shapes if k.startswith("noise:") and self.entry_name != "pilot")
+        self.given = tuple(k for k in self.shapes if k.startswith(("noise:", "mask:")) and self.entry_name != "pilot")
 
     def _lay_out_results(self) -> None:
         #: Where each sum lies in the one array that holds them all, and its shape.

@@ -55,7 +55,24 @@ def resumed_seed(seed: int, time: np.ndarray, name: str = "time") -> int:
     return seed ^ int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
 
 
-class SampledInterface(Interface):
+class SeededInterface(Interface):
+    def settle_seed(self, plan: Plan, arrays: dict[str, np.ndarray], seed: Any) -> None:
+        """Every run on these arrays then has the same noise."""
+        arrays["call:window"] = window = plan.window.copy()
+        window[PLACE_OF_SEED] = (
+            self.key_for(seed, *(arrays.get(key) for _, key in self.times)) if plan.resumed else seed_bits(seed)
+        )
+
+    def key_for(self, seed: Any, *times: np.ndarray | None) -> int:
+        """What the generator is keyed on, for a call that starts at these times on the model's clocks."""
+        key, draws = seed_bits(seed), map(self.model.field_of, self.model.named("noise", "mask"))
+        drawn_on = {draw.clock for draw in draws if draw.per == PER_STEP}
+        for clock, time in zip(self.model.clocks, times, strict=False):
+            key = resumed_seed(key, np.asarray(time), clock) if time is not None and clock in drawn_on else key
+        return key
+
+
+class SampledInterface(SeededInterface):
     def prepare(  # type: ignore[override]
         self, entry_point: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
@@ -67,19 +84,8 @@ class SampledInterface(Interface):
             if (arrays[key] < 0).any() or (arrays[key] > 1).any():
                 raise ValueError(f"{argument_name(key)} must hold numbers from 0 to 1, as that draw's noise is uniform")
             arrays[key] = inside_unit_interval(arrays[key])
-        arrays["call:window"] = window = plan.window.copy()
-        window[PLACE_OF_SEED] = (
-            self.key_for(seed, *(arrays.get(key) for _, key in self.times)) if plan.resumed else seed_bits(seed)
-        )
+        self.settle_seed(plan, arrays, seed)
         return plan, arrays
-
-    def key_for(self, seed: Any, *times: np.ndarray | None) -> int:
-        """What the generator is keyed on, for a call that starts at these times on the model's clocks."""
-        key, draws = seed_bits(seed), map(self.model.field_of, self.model.named("noise"))
-        drawn_on = {draw.clock for draw in draws if draw.per == PER_STEP}
-        for clock, time in zip(self.model.clocks, times, strict=False):
-            key = resumed_seed(key, np.asarray(time), clock) if time is not None and clock in drawn_on else key
-        return key
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         if plan.has_baselines:

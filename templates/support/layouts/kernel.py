@@ -64,7 +64,8 @@ class Kernel:
         self.clocks = {name: self.clock_type(name, self.setting(k)) for k, name in enumerate(variant.clocks)}
         #: The most that any clock has.
         self.steps = functools.reduce(more, (clock.steps for clock in self.clocks.values()))
-        self.window: Any = [load(arrays["call:window"], k) for k in range(len(Window._fields) * variant.sampled)]
+        fields = Window._fields if "call:window" in arrays else ()
+        self.window: Any = [load(arrays["call:window"], k) for k in range(len(fields))]
         self.sizes = [self.setting(len(self.clocks) + k) for k in range(size_count)]
         self.buffers: list[Buffer] = []
         self.accumulators: list[Any] = []

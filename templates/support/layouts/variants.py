@@ -16,6 +16,8 @@ SETTINGS_PER_ARRAY = 3
 WANTED, POOLED = 1, 2
 #: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
 LONG_SUM, TERMS_IN_PART = 1024, 512
+#: The bits in an entry of dropout's noise. Both dtypes hold them exactly, and so drop the same entries.
+BITS_OF_MASK = 24
 #: A pivot of Cholesky's that is within so many roundings of 0 may be that of a singular matrix.
 ROUNDINGS_IN_PIVOT = 8
 #: Up to this norm, so many terms give a matrix exponential and two derivatives in a float of so many bits.

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..interface.description import PER_CALL
 from .arrays import copy_parts, repeated_as
+from .masks import mask_noise
 from .sums import POINT_INDICES, contracted, dot_sum, dotted, long_sum, matrix_product, weighted_sum
 
 #: A total goes over to float64 after this many parts.
@@ -90,6 +91,23 @@ class Points:
         drawn = self.empty(self.axes, noise.shape)
         noise.fill(drawn if self.times else drawn[None], self.steps, self.span)
         return drawn
+
+    def draw_mask(self, key: str, stream: int) -> np.ndarray:
+        group, plan, window = self.group, self.group.plan, self.group.window
+        if key in plan.given:
+            return self.read(key)
+        shape = plan.model.shape_of(key, plan.sizes)
+        if not group.arrays["option:training"]:
+            return self.full(np.zeros((), group.real), *shape)
+        examples, samples = np.divmod(np.arange(self.span.start, self.span.stop), max(window.samples, 1))
+        rows = window.first_row + (examples if group.order is None else group.order[examples]) * window.rows_per_example
+        # The points of a quadrature rule are no samples, and share their example's mask.
+        rows += window.first_sample + samples if plan.model.is_random else 0
+        noise = mask_noise(window.seed, stream, rows, self.steps, shape, group.real).reshape(self.axes + shape)
+        if self.is_narrow:
+            noise, drawn = self.empty(self.axes, shape), noise
+            noise[...] = drawn
+        return noise
 
     def write(self, key: str, value: Any) -> None:
         if self.is_replay or not self.span:

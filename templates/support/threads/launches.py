@@ -51,7 +51,7 @@ class Launch:
         self.inputs = [
             *entry_point.inputs,
             *(("call:order", "lengths") if ragged else ()),
-            *(["call:window"] if self.is_sampled else []),
+            *(["call:window"] if plan.model.has_dropout or self.is_sampled else []),
         ]
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [*(plan.steps_on.values() or [0]), *plan.kernel_sizes]
