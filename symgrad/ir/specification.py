@@ -90,7 +90,13 @@ class Specification:
             typed = [word for word in words if unicodedata.normalize("NFKC", word) == name]
             return any(word != name for word in typed) if typed else not name.isascii()
 
-        return tuple(name for name, source in self.declared_at.items() if is_normalised(name, source))
+        def has_normalised_step(path: str, source: Source) -> bool:
+            """A path's first step was typed where that name was bound, and its last where it was declared."""
+            first, *others = path.split(".")
+            steps = [(first, self.declared_at.get(first, source)), *((step, source) for step in others)]
+            return any(is_normalised(*step) for step in steps)
+
+        return tuple(name for name, source in self.declared_at.items() if has_normalised_step(name, source))
 
     def size_constraints(self, nodes: Iterable[Node] | None = None) -> dict[sympy.Expr, Node]:
         """Expressions in the sizes that must be whole and not negative, where that is not already certain.
