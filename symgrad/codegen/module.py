@@ -140,7 +140,10 @@ def module_text(
     layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
     wanted = derived.entry_points | forward_without_loss(derived.entry_points["forward"])
-    entry_points = {name: prepare(model, name, equations, tables, streams, dtype) for name, equations in wanted.items()}
+    entry_points = {
+        name: prepare(model, name, equations, tables, streams, dtype, pads=backend == "numpy")
+        for name, equations in wanted.items()
+    }
     if "tangent" in entry_points and not is_tangent_better(entry_points, layouts):
         del entry_points["tangent"]
     read = {key for entry_point in entry_points.values() for key in entry_point.inputs}

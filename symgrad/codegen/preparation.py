@@ -30,6 +30,7 @@ from ..ir.operations.arrays import arange, concat, entry, gather
 from ..ir.operations.integers import bounds_of
 from ..ir.operations.timeline import step_count
 from .integers import Int64Plan, Limit, int64_results
+from .numpy.padding import can_be_padded, masked
 
 #: Draws are counted by stream in eight bits.
 _MOST_DRAWS = 256
@@ -52,6 +53,8 @@ class PreparedEntryPoint:
     streams: dict[str, int]
     #: What a call must keep to, so that no integer wraps.
     limits: Sequence[Limit] = ()
+    #: Whether its sums leave out what lies past an example's own steps along the axis of a stack.
+    is_masked: bool = False
 
     @property
     def integers(self) -> tuple[str, ...]:
@@ -70,8 +73,12 @@ def prepare(
     tables: dict[Node, str],
     streams: dict[str, int],
     dtype: str = "float64",
+    pads: bool = False,
 ) -> PreparedEntryPoint:
-    """Constant arrays become inputs, and are added to `tables`. Sizes used as numbers become leaves."""
+    """Constant arrays become inputs, and are added to `tables`. Sizes used as numbers become leaves.
+
+    A back end that `pads` holds the stacks of several examples in one array.
+    """
     if is_sampled(streams) and not name.startswith("forward"):
         # Final states have a sample axis, and the memory of a gradient must not grow with the samples.
         equations = equations.with_results(
@@ -90,7 +97,9 @@ def prepare(
         quotients = {part: entry(arange(part + 1), 0, part) for part in value.atoms(Quotient)}
         return from_sympy(value, sizes | quotients)
 
-    expanded = _with_short_chains_of_views(expand(expand(equations).rewrite(as_leaf)))
+    expanded = expand(equations)
+    is_masked = pads and bool(model.stacked_clocks) and can_be_padded(expanded)
+    expanded = _with_short_chains_of_views(expand((masked(expanded) if is_masked else expanded).rewrite(as_leaf)))
     integers = Int64Plan(expanded, dtype, int64_results(equations))
     ready, limits = integers.applied(), integers.limits(model.declared_at[""])
     levels = {key: _level(model, name, key, node) for key, node in ready.results.items()}
@@ -100,7 +109,7 @@ def prepare(
     optional = tuple(key for key, level in levels.items() if role_of(key) in added and level is not Level.CALL)
     summed = [key for key, level in levels.items() if role_of(key) is Role.GRAD and level is Level.CALL]
     matrices = tuple(key for key in summed if ready.results[key].rank > 1)
-    return PreparedEntryPoint(name, ready, inputs, levels, optional, matrices, streams, limits)
+    return PreparedEntryPoint(name, ready, inputs, levels, optional, matrices, streams, limits, is_masked)
 
 
 def _with_short_chains_of_views(equations: Equations) -> Equations:

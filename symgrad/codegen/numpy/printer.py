@@ -10,6 +10,7 @@ import sympy
 
 from ...ir import INPUT, STATE, DType, Level, Node
 from ...ir.index_maps import slicing
+from ...ir.lengths import clocks_in, own_steps
 from ...ir.operations.arrays import concat, gather
 from ...ir.operations.elementwise import add, divide, maximum, minimum, multiply, sigmoid, subtract
 from ..naming import Names, own_name
@@ -78,7 +79,10 @@ class _Printer(Expressions):
             each = [printed[stage] for stage in own]
             parts += map(_under_guards, each) if level is Level.ROW else self._sweep(Stage(sweep, 0, level.clock), each)
         body = _paragraphs(parts)
-        loop = [f"for rows in group.cut({self._footprint()}):", *indented(body)] if body else []
+        clocks = clocks_in(*(n for x in program.order for n in (*x.shape, *x.op.lengths_read(x.attributes))))
+        sizes = [f"{self.names.size(own_steps(clock))} = rows.stack_length({clock!r})" for clock in clocks]
+        alike = ", alike=True" if clocks and not self.entry_point.is_masked else ""
+        loop = [f"for rows in group.cut({self._footprint()}{alike}):", *indented(sizes + body)] if body else []
         return _paragraphs([_under_guards(setup), loop, _under_guards(finish)]) or ["pass"]
 
     def _stage(self, stage: Stage, nodes: list[Node]) -> Lines:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from ..interface.clocks import lengths_table
 from ..interface.description import PER_STEP, Description
 from ..interface.planning import Plan
 from ..layouts.variants import Window
@@ -48,13 +50,19 @@ class ExampleGroup:
         place, shape = self.plan.sums[key]
         self.sums[place].reshape(shape)[...] = value
 
-    def cut(self, **footprint: int) -> Iterator[Rows]:
-        """The rows, some at a time, for equations of this `Footprint`. There is at least one part."""
+    def cut(self, alike: bool = False, **footprint: int) -> Iterator[Rows]:
+        """The rows, some at a time, for equations of this `Footprint`. There is at least one part.
+
+        With `alike`, the rows of a part have stacks of one length.
+        """
         if (parts := self.plan.launches.get(self.count)) is None:
             parts = self.plan.launches[self.count] = self.engine.reserve(self.plan, Footprint(**footprint), self.count)
         require_memory(self.plan.result_bytes + parts.working_bytes)
-        for start in range(0, max(self.count, 1), parts.rows):
-            rows = Rows(self, range(start, min(start + parts.rows, self.count)), parts)
+        starts: Iterable[int] = range(0, max(self.count, 1), parts.rows)
+        if self.plan.model.stacked_clocks and alike and self.order is not None:
+            starts = sorted({*starts, *self._changes_of_length(self.order)})
+        for start, stop in itertools.pairwise([*starts, self.count]):
+            rows = Rows(self, range(start, stop), parts)
             yield rows
             if rows.tape_bytes > MOST_RECYCLED_BYTES:
                 # glibc gives back only the top of its heap. While this lies there, the next tape needs no new pages.
@@ -63,6 +71,12 @@ class ExampleGroup:
             # The sweeps that these hold refer back to the rows, and the tape should not wait for the collector.
             rows.records.clear()
             rows.keepers.clear()
+
+    def _changes_of_length(self, order: np.ndarray) -> list[int]:
+        """The rows whose stacks differ in length from those of the row before."""
+        model = self.plan.model
+        stacked = lengths_table(self.plan, self.arrays)[order][:, list(map(model.clocks.index, model.stacked_clocks))]
+        return ((np.flatnonzero(np.diff(stacked, axis=0).any(1)) + 1) * self.window.samples).tolist()
 
     def places(self, span: range) -> tuple[Any, Any]:
         """The example and the sample of each row: as a number and a slice where those can say it."""

@@ -43,6 +43,8 @@ class Points:
     span: range
     places: tuple[Any, Any]
     is_narrow: bool
+    #: With stacks, the sizes in which those are as long as the longest of these rows.
+    sizes: dict[str, int]
     #: The totals of each row.
     folds: Folds
     steps, times = range(1), ()
@@ -71,8 +73,14 @@ class Points:
         by_example, by_sample = self.group.plan.strides[key]
         return (self.places[0] if by_example else 0, self.places[1] if by_sample else 0, *self.times)
 
+    def _own_part(self, array: np.ndarray, key: str) -> np.ndarray:
+        """Without the room that a caller's array has for longer stacks than those of these rows."""
+        if self.group.plan.model.stacked_clocks:
+            return array[..., *map(slice, self.group.plan.model.shape_of(key, self.sizes))]
+        return array
+
     def read(self, key: str) -> np.ndarray:
-        whole, index = self.group.by_row(self.group.arrays[key], key, self.per), self._index(key)
+        whole, index = self._own_part(self.group.by_row(self.group.arrays[key], key, self.per), key), self._index(key)
         given, shape = whole[index], whole.shape[len(index) :]
         if given.ndim < whole.ndim - 1:
             return self.alive(self.full(given[:, None] if self.times else given, *shape))
@@ -90,7 +98,7 @@ class Points:
         noise = self.group.noise(key, stream)
         drawn = self.empty(self.axes, noise.shape)
         noise.fill(drawn if self.times else drawn[None], self.steps, self.span)
-        return drawn
+        return self._own_part(drawn, key)
 
     def draw_mask(self, key: str, stream: int) -> np.ndarray:
         group, plan, window = self.group, self.group.plan, self.group.window
@@ -98,7 +106,7 @@ class Points:
             return self.read(key)
         shape = plan.model.shape_of(key, plan.sizes)
         if not group.arrays["option:training"]:
-            return self.full(np.zeros((), group.real), *shape)
+            return self._own_part(self.full(np.zeros((), group.real), *shape), key)
         examples, samples = np.divmod(np.arange(self.span.start, self.span.stop), max(window.samples, 1))
         rows = window.first_row + (examples if group.order is None else group.order[examples]) * window.rows_per_example
         # The points of a quadrature rule are no samples, and share their example's mask.
@@ -107,12 +115,12 @@ class Points:
         if self.is_narrow:
             noise, drawn = self.empty(self.axes, shape), noise
             noise[...] = drawn
-        return noise
+        return self._own_part(noise, key)
 
     def write(self, key: str, value: Any) -> None:
         if self.is_replay or not self.span:
             return
-        whole, index = self.group.by_row(self.group.results[key], key, self.per), self._index(key)
+        whole, index = self._own_part(self.group.by_row(self.group.results[key], key, self.per), key), self._index(key)
         value = self.alive(self.full(np.asarray(value), *whole.shape[len(index) :]))
         value, kinds = value.swapaxes(0, 1) if self.times else value, set(map(type, index[:2]))
         if key not in self.group.plan.pooled:

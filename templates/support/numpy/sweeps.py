@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..interface.description import PER_ROW, PER_STEP
+from ..interface.description import OWN_STEPS, PER_ROW, PER_STEP
 from ..layouts.variants import LONG_SUM
 from .partition import FEWEST_STEPS, MOST_TAPE_BYTES, Partition
 from .points import Folds, Points
@@ -31,6 +31,9 @@ class Rows(Points):
             columns = zip(self.longest, lengths.reshape(len(lengths), len(self.longest)).T, strict=True)
             self.lengths = {clock: self.full(column[self.places[0]]) for clock, column in columns}
             self.longest = {clock: int(own.max(initial=0)) for clock, own in self.lengths.items()}
+        if group.plan.model.stacked_clocks:
+            own = {OWN_STEPS + clock: self.stack_length(clock) for clock in group.plan.model.stacked_clocks}
+            self.sizes = group.plan.sizes | own
         #: Each state, after the blocks that its sweep has run so far.
         self.states: dict[str, np.ndarray] = {}
         #: The sweep that keeps each value. For a sweep and a block, its tape or else the states that entered it.
@@ -50,6 +53,9 @@ class Rows(Points):
                 self.records[function, start] = (block.tape, {}) if self.tape_bytes <= MOST_TAPE_BYTES else ({}, states)
             states = {name: path[0 if backward else -1].copy("K") for name, path in block.paths.items()}
         self.states |= states
+
+    def stack_length(self, clock: str) -> int:
+        return self.longest[clock] or self.group.plan.steps_on[clock]
 
     def final(self, name: str) -> np.ndarray:
         return self.states[name]
@@ -94,6 +100,8 @@ class Block(Points):
         self.rows, self.clock, self.entering, self.recalled = rows, clock, entering, recalled
         self.group, self.span, self.places = rows.group, rows.span, rows.places
         self.is_narrow, self.folds = rows.is_narrow, rows.folds
+        if self.group.plan.model.stacked_clocks:
+            self.sizes = rows.sizes
         self.steps = range(start, stop := min(start + rows.block_steps, rows.longest[clock]))
         self.axes, self.times = (stop - start, *rows.axes), (slice(start, stop),)  # type: ignore[assignment]
         if rows.lengths and rows.lengths[clock].min(initial=stop) < stop:
@@ -154,6 +162,13 @@ class Block(Points):
     def first(self, name: str, value: np.ndarray) -> None:
         if not (self.steps.start or self.is_replay):
             self.folds[name] = self.alive(value)[:1].sum(0)
+
+    def stack_over_time(self, name: str, value: np.ndarray) -> None:
+        if not self.is_replay:
+            if name not in self.folds:
+                shape = (self.rows.stack_length(self.clock), *value.shape[2:])
+                self.folds[name] = self.empty(self.rows.axes, shape, value.dtype)
+            self.folds[name][:, *self.times] = value.swapaxes(0, 1)
 
     def peak(self, name: str, value: np.ndarray) -> None:
         if not self.is_replay:
