@@ -13,7 +13,7 @@ from .. import index_maps
 from ..bounds import Bounds
 from ..graph import INPUT, Node, Operation, constant
 from ..index_maps import IndexMap, with_axis
-from ..lengths import as_length
+from ..lengths import as_length, clocks_in
 from ..numbers import HIDDEN, POINTS, Numbers, alike
 from ..shapes import ONE, ZERO, Shape, broadcast_shapes, show, size_of
 from ..types import DType
@@ -73,8 +73,8 @@ class _Scatter(_Mapped):
             return gather(x, view.inverse)
         if view.is_broadcast:
             return sum_to_shape(x, view.source)
-        if view.span:
-            return assemble(view.source, view.span[0], [(view.span[1], x)])
+        if span := _steady_span(view):
+            return assemble(view.source, span[0], [(span[1], x)])
         return super().__call__(x, view, *picks)
 
     def shape(self, *arguments: Any) -> Shape:
@@ -184,7 +184,12 @@ def viewed(view: Node, x: Node) -> Node:
 
 
 def span_of(node: Node) -> tuple[int, sympy.Expr, sympy.Expr] | None:
-    return node.attributes[0].span if node.op is gather else None
+    return _steady_span(node.attributes[0]) if node.op is gather else None
+
+
+def _steady_span(view: IndexMap) -> tuple[int, sympy.Expr, sympy.Expr] | None:
+    """Of a slice that is the same in all examples. What another leaves out may be empty, and shrink as steps grow."""
+    return view.span if view.span and not clocks_in(view.source[view.span[0]], *view.span[1:]) else None
 
 
 def is_reshape(node: Node) -> bool:
