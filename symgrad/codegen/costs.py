@@ -13,7 +13,7 @@ from ..ir.operations.factored import factored_inverse, factored_solve, factors
 from ..ir.operations.linalg import cholesky
 from ..ir.operations.opaque import Opaque
 from .numba.arrangement import arranged
-from .numba.tiling import is_strided, tiling
+from .numba.tiling import is_stack, is_strided, tiling
 from .preparation import PreparedEntryPoint
 from .schedule import schedule
 from .storage import is_lookup_adjoint, is_shared_product, is_shared_solve, is_stacked_product
@@ -82,7 +82,7 @@ def _nodes(entry_point: PreparedEntryPoint) -> list[Node]:
 
 def _as_run(entry_point: PreparedEntryPoint) -> Equations:
     """In the wide layout, with stacks in the order of their memory."""
-    has_stacks = any(node.rank > 2 for node in entry_point.equations.order())
+    has_stacks = any(map(is_stack, entry_point.equations.order()))
     return arranged(entry_point.equations) if has_stacks else entry_point.equations
 
 

@@ -17,7 +17,7 @@ from ..errors import ModelError, Source
 from ..ir import INPUT, STATE, DType, Equations, Node, Operation, Role, Shape, reachable, role_of
 from ..ir.bounds import LAST_INT64, is_at_most
 from ..ir.lengths import as_formula
-from ..ir.operations import arrays, final
+from ..ir.operations import arrays, final, stack_over_time
 from ..ir.operations.elementwise import COMPARISONS, Elementwise, add, multiply, power, subtract
 from ..ir.operations.integers import Division, Guard, argmax, bounds_of
 from ..ir.operations.softmax import max_of
@@ -25,7 +25,7 @@ from ..templates.support.interface.counting import LAST_WHOLE_FLOAT32
 
 #: Plain sums of counts, such as `time + 1`, are left to floats, which hold them for as long as the counts themselves.
 _ROOM_FOR_PLAIN_SUMS = 16
-_ARRAY_OPERATIONS = (arrays.gather, arrays.concat, arrays.sum_of, max_of, argmax, final)
+_ARRAY_OPERATIONS = (arrays.gather, arrays.concat, arrays.sum_of, max_of, argmax, final, stack_over_time)
 #: What can be larger than its operands.
 _GROWING = (add, subtract, multiply, power, arrays.sum_of)
 

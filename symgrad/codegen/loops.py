@@ -27,6 +27,7 @@ class Kind(enum.Enum):
     CONTRACTION = enum.auto()
     STATE = enum.auto()
     NOISE = enum.auto()
+    HORIZON = enum.auto()
     BUFFER = enum.auto()
     ACCUMULATOR = enum.auto()
     TABLE_ACCUMULATOR = enum.auto()

@@ -99,14 +99,15 @@ def _field(role: str, level: Level, node: Node, options: dict[str, Any]) -> str:
 
 
 def _shrinking_axes(entry_points: Iterable[PreparedEntryPoint]) -> tuple[str, ...]:
-    """The lengths for which the padded steps may not give room enough, such as `10 - sg.steps`."""
+    """The lengths of a caller's arrays for which the padded steps may not give room enough, such as `10 - sg.steps`."""
 
     def is_growing(length: sympy.Expr, steps: sympy.Symbol) -> bool:
         is_sum = all(factor > 0 for term, factor in length.as_coefficients_dict().items() if term.has(steps))
         is_divisor = any(part.args[1].has(steps) for part in length.atoms(Quotient))
         return (is_sum and not is_divisor) or is_at_most(length, length.xreplace({steps: steps + 1}))
 
-    lengths = {n for own in entry_points for node in own.equations.order() for n in node.shape}
+    arrays = [node for own in entry_points for node in (own.inputs | own.equations.results).values()]
+    lengths = {n for node in arrays for n in node.shape}
     return tuple(sorted(as_formula(n) for n in lengths if not all(is_growing(n, own_steps(c)) for c in clocks_in(n))))
 
 

@@ -15,14 +15,25 @@ import sympy
 from ...ir import Equations, Level, Node
 from ...ir.guesses import typical
 from ...ir.index_maps import IndexMap
-from ...ir.operations import Fold, arrays, product, total
+from ...ir.operations import Fold, arrays, product, stack_over_time, total
 from ...ir.operations.arrays import gather, reshape, scatter, transpose
 from ...ir.operations.elementwise import Elementwise, multiply
 from ...ir.operations.matrices import eye, is_square, only_diagonal
 from ...ir.operations.products import aligned, lengths_of, summed_indices
 from ...ir.shapes import ONE, size_of
 from ..storage import is_stacked_product
-from .tiling import base_of, contiguous_axes, is_strided, last_long_axis, long_indices, tiling
+from .tiling import (
+    base_of,
+    contiguous_axes,
+    has_own_lengths,
+    is_shared_by_steps,
+    is_stack,
+    is_strided,
+    is_summed_in_tiles,
+    last_long_axis,
+    long_indices,
+    tiling,
+)
 
 #: The lanes that an axis should fill, and how well one of an open length is taken to.
 _LANES, _OPEN_FILL = 16, 0.9
@@ -68,7 +79,7 @@ class _Arrangement:
                 self.users[origin].append(node)
         for node in equations.results.values():
             self.users[node].append(None)
-        self.has_stacks = any(node.rank > 2 for node in self.users)
+        self.has_stacks = any(map(is_stack, self.users))
         #: The arrays that are stored in another shape than their value has.
         self.moved: set[Node] = set()
 
@@ -82,10 +93,12 @@ class _Arrangement:
             return weighted
         if not self.has_stacks:
             return node
-        if is_stacked_product(node):
+        if is_stacked_product(node) or (node.op is product and has_own_lengths(node)):
             only_user = self.users[old][0] if len(self.users[old]) == 1 else None
-            return self._flattened(node, only_user) or self._product(node, only_user)
-        if isinstance(node.op, Fold):
+            return (None if has_own_lengths(node) else self._flattened(node, only_user)) or self._product(
+                node, only_user
+            )
+        if isinstance(node.op, Fold) and node.op is not stack_over_time:
             return self._fold(node, node.operands[0])
         if node.op in (gather, scatter):
             return node if len(node.operands) > 1 or is_strided(node) else self._mapped(node)
@@ -187,7 +200,7 @@ class _Arrangement:
 
     def _product(self, node: Node, user: Node | None) -> Node:
         (a, b), (of_a, of_b, of_result) = node.operands, node.attributes
-        is_total = user is not None and _is_total(user) and user.level is Level.CALL
+        is_total = user is not None and is_summed_in_tiles(node, user)
         is_scattered = user is not None and user.op is scatter
         merits = {k: _merit(node, k, user) for k in long_indices(node)[2] if tiling(node, k, is_total, is_scattered)}
         # In plain loops the vectors follow the larger operand.
@@ -204,7 +217,10 @@ def _merit(node: Node, index: str, user: Node | None) -> float:
     x, axis, place = node.operands[position], node.attributes[position].index(index), node.attributes[2].index(index)
     length = x.shape[axis]
     merit = float(length / sympy.ceiling(length / _LANES) / _LANES) if length.is_Integer else _OPEN_FILL
-    if x.level is not Level.CALL:
+    if is_shared_by_steps(node.operands[1 - position], node):
+        # Steps go through the tiles together only if the columns are those of the factor that they share.
+        merit *= _COPIED**2
+    elif x.level is not Level.CALL and not is_shared_by_steps(x, node):
         axes = contiguous_axes(x)
         merit *= _COPIED if axis not in axes else _OVERLAPPING if len(axes) > 1 else 1
     if user and user.op is scatter and len(user.operands) == 1:

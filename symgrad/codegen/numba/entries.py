@@ -17,6 +17,8 @@ from ..naming import own_name
 from ..preparation import PreparedEntryPoint, is_sampled
 from ..schedule import Program, Stage
 from ..storage import is_shared_product, is_view, needed_only_by, recomputed_nodes, stored_nodes
+from .horizons import Horizons
+from .own_lengths import varies
 
 
 def _broadcast_index(index: Index, shape: Shape) -> Index:
@@ -37,6 +39,7 @@ class Entries:
         self.stored, self.only_for = stored_nodes(program), needed_only_by(program, entry_point.optional)
         self.only_for_sums = needed_only_by(program, entry_point.optional + entry_point.optional_sums)
         self.uses, self.recomputed = program.uses(), recomputed_nodes(program)
+        self.horizons = Horizons(program)
         self.stages: dict[Stage, list[loop_ir.Statement]] = defaultdict(list)
         self.buffers: dict[object, Buffer] = {}
         self.brought: dict[tuple[Node, Stage], Buffer] = {}
@@ -70,7 +73,7 @@ class Entries:
         return self.buffers[node]
 
     def _copy(self, target: Buffer, node: Node, stage: Stage, guard: tuple[str, ...], adding: bool = False) -> None:
-        loops, index = loops_over(node.shape)
+        loops, index = loops_over(self.horizons.shape(node))
         value = self._value(node, index, stage)
         self.stages[stage].append(Assignment(Read(target, index), value, loops, guard, adding))
 
@@ -83,7 +86,7 @@ class Entries:
             hint = self._hint(node) and f"{self._hint(node)}_{suffix}"
             copy = self.buffers[key] = Buffer(Kind.BUFFER, hint, tuple(node.shape[k] for k in order), stage.level)
             copy.is_int64 = node.dtype is DType.INT64
-            loops, index = loops_over(copy.shape)
+            loops, index = loops_over(tuple(self.horizons.shape(node)[k] for k in order))
             entry = tuple(index[order.index(axis)] for axis in range(node.rank))
             value = self._value(node, entry, stage) if source is None else Read(source, entry)
             self.stages[stage].append(Assignment(Read(copy, index), value, loops, self._guard(node)))
@@ -93,9 +96,10 @@ class Entries:
         """Noise is drawn, and a series fetched, for many points at once: at the start of the rows or of a block."""
         per_step, key, is_noise = bool(node.level.clock), node.leaf.key, node.leaf.role in _DRAWN
         start = stage._replace(slot=0) if per_step else Stage(0, -1)
-        # Noise costs more to draw again than to keep on the tape.
+        # Noise costs more to draw again than to keep on the tape, unless it is as long as a stack at each step.
+        is_kept = is_noise and not (per_step and varies(*node.shape))
         for (brought, at), buffer in self.brought.items():
-            if brought is node and (at == start or (is_noise and at < start)):
+            if brought is node and (at == start or (is_kept and at < start)):
                 return buffer
         hint, is_mask = f"{node.leaf.name}_{'noise' if is_noise else 'block'}", node.leaf.role is Role.MASK
         kind = Kind.BUFFER if per_step or is_mask else Kind.NOISE

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from ...ir.types import Level
 from ..loops import Assignment, Buffer, Kind, Loop, Read, Routine, Statement
 from ..schedule import Stage
+from .own_lengths import varies
 
 
 @dataclasses.dataclass(eq=False)
@@ -33,7 +34,8 @@ class Nest:
     @property
     def is_entrywise(self) -> bool:
         """Whether its points and the entries of its one axis can come in any order."""
-        return len(self.loops) == 1 and self.loops[0].vector and not any(each.folded for each in self.assignments)
+        is_one_axis = len(self.loops) == 1 and self.loops[0].vector and not varies(self.loops[0].length)
+        return is_one_axis and not any(each.folded for each in self.assignments)
 
     def forwards(self, read: Read) -> bool:
         writers = self.written.get(read.buffer, ())

@@ -10,19 +10,34 @@ from ...ir import STATE, DType, Level, Node
 from ...ir.operations import arrays, timeline
 from ...ir.operations.elementwise import is_condition
 from ...ir.operations.opaque import Opaque
-from ...ir.operations.products import lengths_of, product, summed_indices
+from ...ir.operations.products import product, summed_indices
 from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of
 from ...ir.shapes import size_of
 from .. import loops as loop_ir
 from ..accuracy import long_sum
-from ..loops import ZERO, Apply, Assignment, Buffer, Expression, Kind, Read, Routine, Statement, index_at, loops_over
+from ..loops import (
+    ZERO,
+    Apply,
+    Assignment,
+    Buffer,
+    Count,
+    Expression,
+    Kind,
+    Position,
+    Read,
+    Routine,
+    Statement,
+    index_at,
+    loops_over,
+)
 from ..preparation import PreparedEntryPoint, is_outer
 from ..schedule import SETUP, Program, Stage
 from ..storage import adds_rows, is_shared_product, is_shared_solve, is_view
 from .nests import fitted
+from .own_lengths import varies
 from .products import Products
-from .tiling import contiguous_axes
+from .tiling import contiguous_axes, is_stack
 
 KERNEL, SPAN, POINT = loop_ir.Context
 _MOST_SPILLED = 64
@@ -40,7 +55,9 @@ class _Lowering(Products):
         program = self.program
         states = [node for node in program.order if node.op is STATE]
         for node in program.order:
-            if node in program.folded_in:
+            if node.op is timeline.stack_over_time:
+                self._stack(node)
+            elif node in program.folded_in:
                 self._fold(node)
             elif node in self.stored and not self._is_made_in_state(node):
                 self._compute(node, self._buffer(node), program.stage_of[node])
@@ -57,8 +74,25 @@ class _Lowering(Products):
             self.stages[program.stage_of[state]].append(update)
         for state in made:
             self._compute(self.recurrences[state].next, self._buffer(state), program.stage_of[state])
-        stages, stacks = dict(sorted(self.stages.items())), [node.shape for node in program.order if node.rank > 2]
+        self._set_horizons()
+        stages, stacks = dict(sorted(self.stages.items())), [node.shape for node in program.order if is_stack(node)]
         return fitted(stages, stacks, self.wide) if stacks else stages
+
+    def _stack(self, node: Node) -> None:
+        (x,), stage = node.operands, self.program.folded_in[node]
+        loops, index = loops_over(x.shape)
+        entry = Read(self._buffer(node), (Position.of(Count("step", is_int64=True)), *index))
+        self.stages[stage].append(Assignment(entry, self._value(x, index, stage), loops, self._guard(node)))
+
+    def _set_horizons(self) -> None:
+        for horizon, (lead, sweep) in self.horizons.leads(self.program).items():
+            stage, position = Stage(sweep, -1), Position((), sympy.S(lead.number))
+            for node, times in lead.terms:
+                value = self._value(node, (), stage)
+                position += Position.of(value if node.dtype is DType.INT64 else Apply("as_int64", (value,))) * sympy.S(
+                    times
+                )
+            self.stages[stage].append(Assignment(Read(horizon.lead, ()), Count(position, is_int64=True), ()))
 
     def _is_made_in_state(self, node: Node) -> bool:
         """A product that only becomes a state is written there, after all else in the step."""
@@ -95,13 +129,13 @@ class _Lowering(Products):
         elif op is arrays.scatter and not is_view(node):
             self._scatter(node, target, stage)
         else:
-            loops, index = loops_over(node.shape)
+            loops, index = loops_over(self.horizons.shape(node))
             value = _as_number(self._formula(node, index, stage), node)
             self.stages[stage].append(Assignment(Read(target, index), value, loops, guard))
 
     def _reduce(self, node: Node, target: Buffer, stage: Stage) -> None:
         if node.op is product:
-            letters, lengths = node.attributes[2] + summed_indices(node), lengths_of(node)
+            letters, lengths = node.attributes[2] + summed_indices(node), self.horizons.lengths(node)
             # The vector runs along memory in the larger operand.
             x, own = max(zip(node.operands[::-1], node.attributes[1::-1], strict=True), key=lambda pair: pair[0].rank)
             along = own + "".join(own[axis] for axis in contiguous_axes(x))
@@ -111,7 +145,7 @@ class _Lowering(Products):
             term = self._term(node, dict(zip(letters, index, strict=True)), stage)
         else:
             (x,), (folded,) = node.operands, node.attributes
-            loops, index = loops_over(x.shape, folded)
+            loops, index = loops_over(self.horizons.shape_folded(node), folded)
             term = self._value(x, index, stage)
         kept = tuple(at for axis, at in enumerate(index) if axis not in folded)
         count = sum(bool(index[axis].terms) for axis in folded)
@@ -139,7 +173,7 @@ class _Lowering(Products):
         vector = max((counter for at in view.coordinates for counter, _ in at.terms), default=-1)
         x, count = scatter.operands[0], len(view.lengths)
         summed = summed_indices(x) if x in self.absorbed else ""
-        lengths = (*view.lengths, *(lengths_of(x)[index] for index in summed))
+        lengths = (*view.lengths, *(self.horizons.lengths(x)[index] for index in summed))
         loops, counters = loops_over(lengths, range(count, len(lengths)), vector)
         place, index = self._mapped(scatter, counters[:count], stage), index_at(view.own_coordinates, counters)
         if x not in self.absorbed:
@@ -152,7 +186,7 @@ class _Lowering(Products):
         """A routine reads whole vectors from its operands, so they must be in buffers."""
         name, place = f"{op.name}_in_{'blocks' if self.wide else 'lanes'}", POINT
         work = [Buffer(Kind.BUFFER, f"{op.name}_work", shape, node.level) for shape in op.workspace(node)]
-        if self.wide and is_shared_solve(node):
+        if self.wide and is_shared_solve(node) and not varies(*node.shape):
             name, place = f"{op.name}_for_points", SPAN
             operands = [self._in_buffer(node.operands[0], stage), self._rows(node.operands[1], stage)]
             work = [Buffer(Kind.BUFFER, "panel", (node.shape[-1], _PANEL), Level.CALL)]
@@ -176,7 +210,8 @@ class _Lowering(Products):
         if self.wide and node.rank > 1:
             guard = self.only_for_sums.get(node, ())
         is_absorbed = node.op is timeline.total and x not in self.stored
-        is_batched, is_scattered = is_absorbed and self.wide and is_outer(x), is_absorbed and x.op is arrays.scatter
+        is_batched = is_absorbed and self.wide and is_outer(x) and not varies(*x.shape)
+        is_scattered = is_absorbed and x.op is arrays.scatter
         is_loss = node.op is timeline.total and node.level is Level.CALL and not node.shape
         hint = self._hint(node) or (self._hint(x) if is_loss else "")
         is_table = self.wide and is_scattered and adds_rows(x)
@@ -198,10 +233,10 @@ class _Lowering(Products):
         elif is_scattered:
             self.stages[stage].append(self._adding(x, accumulator, stage, guard))
         else:
-            loops, index = loops_over(x.shape)
+            loops, index = loops_over(self.horizons.shape_folded(node))
             value = self._value(x, index, stage)
             if node.op is timeline.first:
-                value = Apply("where", (Apply("equal", (loop_ir.Count("step"), ZERO)), value, ZERO))
+                value = Apply("where", (Apply("equal", (Count("step"), ZERO)), value, ZERO))
                 accumulator.key = "first"
             self.stages[stage].append(Assignment(Read(accumulator, index), value, loops, guard, adding=True))
         if node.level is Level.ROW:

@@ -7,6 +7,7 @@ from collections import Counter
 
 import sympy
 
+from ...ir.lengths import clocks_in, own_steps
 from ...ir.types import Level
 from .. import loops as loop_ir
 from ..loops import Apply, Assignment, Buffer, Constant, Context, Expression, Kind, Position, Read, Routine, Statement
@@ -14,6 +15,7 @@ from ..naming import PER, ByLevel, Names, number_literal
 from ..phrases import Phrase, applied, indented, literal, with_guards_merged
 from ..schedule import FINISH, SETUP, Stage
 from .fusion import Nest, Part, Unit, fuse, lifetimes
+from .own_lengths import Horizon, is_by_row, room_for, varies
 
 _LIFETIMES = ByLevel("SHARED", "ROW", "TAPE")
 _LONGEST_PHRASE = 56
@@ -77,6 +79,24 @@ class _Printer:
     def _name(self, buffer: Buffer) -> str:
         return self.names(buffer, buffer.hint)
 
+    def _size(self, length: sympy.Expr) -> str:
+        """At the current point."""
+        if isinstance(length, Horizon):
+            return f"seen_up_to({self._name(length.lead)}, {self.point}, {self._size(length.length)})"
+        own = {}
+        for clock in clocks_in(length):
+            steps = own[own_steps(clock)] = sympy.Symbol(
+                f"{self.point}.steps_on[{clock!r}]", integer=True, positive=True
+            )
+            self.names.given[steps] = steps.name
+        return self.names.size(length.xreplace(own))
+
+    def _whole(self, buffer: Buffer) -> str:
+        """For a routine that takes its lengths from it."""
+        if buffer.kind is Kind.ARGUMENT or not varies(*buffer.shape):
+            return self._name(buffer)
+        return f"cut_to({self._name(buffer)}, {', '.join(map(self._size, buffer.shape))})"
+
     def lines(self) -> list[str]:
         rows: list[str] = []
         sweeps = itertools.groupby((s for s in self.stages if s not in (SETUP, FINISH)), lambda s: (s.sweep, s.level))
@@ -94,7 +114,8 @@ class _Printer:
             lifetime = self.lifetimes.get(buffer) or _LIFETIMES[buffer.level]
             leading = {Kind.ARGUMENT: [repr(buffer.key), PER[buffer.level]], Kind.SUMMAND: [repr(buffer.key)]}
             leading |= {Kind.PACKED: [], Kind.CONTRACTION: [], Kind.STATE: []}
-            arguments = [*leading.get(buffer.kind, [lifetime]), *self.names.shape(buffer.shape)]
+            shape = buffer.shape if buffer.kind is Kind.ARGUMENT else map(room_for, buffer.shape)
+            arguments = [*leading.get(buffer.kind, [lifetime]), *self.names.shape(shape)]
             if lifetime != "local":
                 options = buffer.options | {"integer": (buffer.is_int64 and buffer.kind is not Kind.ARGUMENT) or None}
                 if self.names_clocks and buffer.kind in (Kind.BUFFER, Kind.STATE):
@@ -114,6 +135,7 @@ class _Printer:
         states = [self._name(buffer) for buffer in dict.fromkeys(written) if buffer.kind is Kind.STATE]
         taped = [buffer for buffer in written + read if self.lifetimes.get(buffer) == "TAPE"]
         lasting = [buffer for buffer in written if buffer.kind is not Kind.BUFFER or buffer in taped]
+        lasting += [buffer for buffer in written if buffer.level is Level.ROW and buffer.kind is Kind.BUFFER]
         flags = {
             "backward": stages[0].is_backward and bool(states),
             "first_only": all(buffer.kind is Kind.ACCUMULATOR and buffer.key == "first" for buffer in lasting),
@@ -139,12 +161,20 @@ class _Printer:
 
     def _unit(self, unit: Unit, span: str, with_points: bool = False) -> list[str]:
         if isinstance(unit, Routine):
-            arguments = [self._argument(x, span) for x in unit.arguments]
-            function = f"{self._name(unit.owner)}.{unit.name}" if unit.owner else unit.name
-            lines = [_call(function, arguments, unit.options)]
+            lines = self._routine(unit, span)
         else:
             lines = self._nest(unit, span if with_points else "")
         return [f"with kernel.wanted({', '.join(map(repr, unit.guard))}):", *indented(lines)] if unit.guard else lines
+
+    def _routine(self, routine: Routine, span: str) -> list[str]:
+        own = self.names(("loop", "row"), "row") if is_by_row(routine) else span
+        is_cut = not routine.owner
+        arguments = [
+            self._whole(x) if is_cut and isinstance(x, Buffer) else self._argument(x, own) for x in routine.arguments
+        ]
+        function = f"{self._whole(routine.owner)}.{routine.name}" if routine.owner else routine.name
+        lines = [_call(function, arguments, routine.options)]
+        return lines if own == span else [f"for {own}, {self.point} in each_row({span}):", *indented(lines)]
 
     def _argument(self, x: Buffer | Context | loop_ir.Places | Constant, span: str) -> str:
         if isinstance(x, Context):
@@ -178,7 +208,7 @@ class _Printer:
             closing[depth] += self._assign(assignment, Phrase(f"{running}.value"), nest)
         lines = self.body or (["pass"] if nest.loops or nest.guard else [])
         for loop, before, after in reversed(list(zip(nest.loops, opening, closing, strict=True))):
-            variable, length = self.variables[loop.variable], self.names.size(loop.length)
+            variable, length = self.variables[loop.variable], self._size(loop.length)
             over = "along" if loop.vector and (self.wide or not loop.rolled) else "rolled" if loop.rolled else "each"
             head = f"for {variable} in kernel.{over}({length}):"
             head = f"for {self.point}, {variable} in {span}.entries({length}):" if span else head
@@ -215,10 +245,10 @@ class _Printer:
         return ", ".join([self.point, *map(self._position, read.index)])
 
     def _position(self, position: Position) -> str:
-        parts = [self.names.size(position.offset)] if position.offset != 0 or not position.terms else []
+        parts = [self._size(position.offset)] if position.offset != 0 or not position.terms else []
         for base, step in position.terms:
             text = self.variables[base] if isinstance(base, str) else self._phrase(base).atom
-            factor = self.names.size(step)
+            factor = self._size(step)
             parts.append(text if step == 1 else f"{text} * {factor if step.is_Atom else f'({factor})'}")
         return " + ".join(parts)
 

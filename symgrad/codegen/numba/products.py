@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ...ir import DType, Level, Node
-from ...ir.operations import arrays, product, total
-from ...ir.operations.products import lengths_of
+from ...ir.operations import arrays, product
 from .. import loops as loop_ir
 from ..accuracy import long_sum
 from ..loops import VARIABLES, Buffer, Index, Kind, Position, Routine, index_at
@@ -12,7 +11,17 @@ from ..preparation import PreparedEntryPoint, is_outer
 from ..schedule import SETUP, Program, Stage
 from ..storage import is_shared_product
 from .entries import Entries
-from .tiling import Tiling, base_of, contiguous_axes, is_strided, tiling
+from .own_lengths import lengths_in, varies
+from .tiling import (
+    Tiling,
+    base_of,
+    contiguous_axes,
+    has_own_lengths,
+    is_shared_by_steps,
+    is_strided,
+    is_summed_in_tiles,
+    tiling,
+)
 
 KERNEL, SPAN, POINT = loop_ir.Context
 _MATRIX_PRODUCTS = [(left, right, "ij") for left in ("ik", "ki") for right in ("kj", "jk")]
@@ -27,11 +36,11 @@ class Products(Entries):
         self.absorbed: dict[Node, Tiling | None] = {}
         for node in (node for node in program.order if node.op is product and len(self.uses[node]) == 1):
             ((user, stage),) = self.uses[node]
-            if isinstance(user, str) or stage != program.stage_of[node] or is_outer(node):
+            if isinstance(user, str) or stage != program.stage_of[node] or (is_outer(node) and not varies(*node.shape)):
                 continue
             if user.op is arrays.scatter and len(user.operands) == 1 and user in self.stored:
                 self.absorbed[node] = _tiling_of_scatter(user) if wide else None
-            elif wide and user.op is total and user.level is Level.CALL and (how := _tiling_of(node, is_total=True)):
+            elif wide and is_summed_in_tiles(node, user) and (how := _tiling_of(node, is_total=True)):
                 self.absorbed[node] = how
         self.stored -= self.absorbed.keys()
 
@@ -43,9 +52,9 @@ class Products(Entries):
                 matrix.options["recurrent"] = True
             routine = Routine("multiply", (SPAN, target, vectors), [target], self._guard(node), owner=matrix)
             self.stages[stage].append(routine)
-        elif node.attributes in _MATRIX_PRODUCTS:
+        elif node.attributes in _MATRIX_PRODUCTS and not (node.level.clock and has_own_lengths(node)):
             self._multiply_matrices(node, target, stage)
-        elif found := _tiling_of(node):
+        elif found := _tiling_of(node, in_scan=stage.is_scan):
             self._contract(node, found, target, stage, self._guard(node))
         else:
             return False
@@ -64,14 +73,21 @@ class Products(Entries):
         left, right = [(node.operands[0], of_a), (node.operands[1], of_b)][:: 1 if how.right else -1]
         a, in_a = self._strided(*left, stage, is_batched=bool(how.points))
         order = [k for k in how.indices if k in node.attributes[how.right]]
-        b, in_b = self._along_columns(*right, [*map(node.attributes[how.right].index, order)], stage, how.points)
+        axes = [*map(node.attributes[how.right].index, order)]
+        if is_shared_by_steps(right[0], node) and how.points != "inner":
+            b, in_b = self._packed_for_row(*right, axes)
+        else:
+            b, in_b = self._along_columns(*right, axes, stage, how.points)
         options: dict[str, loop_ir.Constant] = {"batch": len(how.batch), "rows": len(how.rows), "inner": len(how.inner)}
         options |= {
             "points": how.points or None,
             "terms": None if how.points == "inner" else long_sum(node, self.dtype),
         }
-        hint, lengths = target.hint and f"{target.hint}_tiles", tuple(map(lengths_of(node).__getitem__, how.indices))
-        owner = Buffer(Kind.CONTRACTION, hint, lengths, Level.CALL, options=options)
+        lengths = tuple(map(self.horizons.lengths(node).__getitem__, how.indices))
+        options["varying"] = varies(*lengths, *lengths_in(place, in_a, in_b)) or None
+        owner = Buffer(Kind.CONTRACTION, target.hint and f"{target.hint}_tiles", lengths, Level.CALL, options=options)
+        if (options["varying"] and target.level is Level.ROW < stage.level) or is_shared_by_steps(right[0], node):
+            options["by_row"] = bool(how.points) or None
         entries = loop_ir.Places(tuple(variables.values()), (place, in_a, in_b))
         arguments = SPAN if how.points else POINT, target, a, b, entries
         self.stages[stage].append(Routine("add" if user else "set", arguments, [target], guard, owner=owner))
@@ -102,6 +118,14 @@ class Products(Entries):
             return self._held(base, stage, "copy") if buffer.kind is Kind.ARGUMENT else buffer, entry
         order = (*(axis for axis in range(node.rank) if axis not in axes), *axes)
         return self._held(node, SETUP if is_shared else stage, "T", order=order), tuple(index[axis] for axis in order)
+
+    def _packed_for_row(self, node: Node, index: Index, axes: list[int]) -> tuple[Buffer, Index]:
+        """A row's right factor, which is laid out in the order of `axes` once, for all of its steps and sweeps."""
+        made_in = self.program.stage_of.get(node, Stage(0, -1))
+        if axes == sorted(axes) and node in self.stored and node.dtype is DType.REAL and axes[-1] == node.rank - 1:
+            return self._buffer(node), index
+        order = (*(axis for axis in range(node.rank) if axis not in axes), *axes)
+        return self._held(node, made_in, "packed", order=order), tuple(index[axis] for axis in order)
 
     def _is_copied(self, node: Node) -> bool:
         """Whether one of its views has memory of its own."""
@@ -143,9 +167,10 @@ def _has_attributes(user: Node | str, attributes: tuple[str, ...]) -> bool:
     return isinstance(user, Node) and user.op is product and user.attributes == attributes
 
 
-def _tiling_of(node: Node, is_total: bool = False, is_scattered: bool = False) -> Tiling | None:
+def _tiling_of(node: Node, is_total: bool = False, is_scattered: bool = False, in_scan: bool = False) -> Tiling | None:
     """The vectors run along the last axis of its result."""
-    return tiling(node, node.attributes[2][-1], is_total, is_scattered) if node.rank and node.shape[-1] != 1 else None
+    has_vectors = node.rank and node.shape[-1] != 1
+    return tiling(node, node.attributes[2][-1], is_total, is_scattered, in_scan) if has_vectors else None
 
 
 def _tiling_of_scatter(scatter: Node) -> Tiling | None:

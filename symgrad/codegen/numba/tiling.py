@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ...ir import Level, Node
+from ...ir.lengths import clocks_in
+from ...ir.operations import total
 from ...ir.operations.arrays import gather
 from ...ir.operations.products import lengths_of
 from ..storage import is_view
@@ -35,7 +37,27 @@ def long_indices(node: Node) -> tuple[str, str, str]:
     return of_a, of_b, of_result
 
 
-def tiling(node: Node, along: str, is_total: bool, is_scattered: bool = False) -> Tiling | None:
+def is_stack(node: Node) -> bool:
+    """Whether it is a stack of matrices, or has an axis as long as a stack over time."""
+    return node.rank > 2 or bool(clocks_in(*node.shape))
+
+
+def has_own_lengths(node: Node) -> bool:
+    """Whether the indices of a contraction are longer in some rows than in others."""
+    return bool(clocks_in(*lengths_of(node).values()))
+
+
+def is_shared_by_steps(x: Node, node: Node) -> bool:
+    """Whether it is a factor of the contraction `node` that a row's steps take through the tiles together."""
+    return x.level is Level.ROW < node.level and has_own_lengths(node)
+
+
+def is_summed_in_tiles(node: Node, user: Node) -> bool:
+    """Whether `user` is a total whose points can be more terms of the contraction."""
+    return user.op is total and (user.level is Level.CALL or has_own_lengths(node))
+
+
+def tiling(node: Node, along: str, is_total: bool, is_scattered: bool = False, in_scan: bool = False) -> Tiling | None:
     """With vectors `along` an index of the result. None unless a tile would use each factor several times.
 
     One that `is_scattered` needs no sum, since the tiles then spare it being formed.
@@ -45,7 +67,9 @@ def tiling(node: Node, along: str, is_total: bool, is_scattered: bool = False) -
         return None
     right = int(along in of_operands[1])
     of_a, of_b = of_operands[1 - right], of_operands[right]
-    points = "inner" if is_total else "rows" if node.operands[right].level is Level.CALL < node.level else ""
+    factor = node.operands[right]
+    is_shared = factor.level is Level.CALL < node.level or (is_shared_by_steps(factor, node) and not in_scan)
+    points = "inner" if is_total else "rows" if is_shared else ""
     # Neighbouring rows and terms should lie close together in the left factor.
     places = {k: _depth(node.operands[1 - right], node.attributes[1 - right].index(k)) for k in of_a}
     of_a = "".join(sorted(of_a, key=places.__getitem__))

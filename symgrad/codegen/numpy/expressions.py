@@ -124,6 +124,8 @@ class Expressions:
             return applied(node.op.name, operands, function_name)
         if node.op is timeline.final:
             return Phrase(f"rows.final({self._name(node.operands[0])!r})")
+        if node.op is timeline.stack_over_time and node.dtype is DType.INT64:
+            return Phrase(f"rows.folds[{self._name(node)!r}]")
         if isinstance(node.op, timeline.Fold):
             return Phrase(f"{SERVER[node.level]}.folded({self._name(node)!r})")
         if node.op is product:

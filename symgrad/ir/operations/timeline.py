@@ -8,11 +8,10 @@ from typing import Any
 from ..bounds import FURTHEST_START, MOST_STEPS, Bounds
 from ..equations import Equations, reachable, substituted
 from ..graph import INPUT, Node, Operation, Smoothness
-from ..index_maps import picking
 from ..lengths import own_steps
 from ..shapes import ONE, ZERO, Shape
 from ..types import DEFAULT_CLOCK, Level, Role
-from .arrays import broadcast, scatter, take
+from .arrays import broadcast, take
 from .elementwise import divide, equal, where
 
 # mypy: disable-error-code="override"
@@ -148,10 +147,6 @@ class _Stack(Fold):
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         return take(cotangent, step_number(self.level_folded(node).clock))
-
-    def expansion(self, node: Node) -> Node:
-        (x,), (over,) = node.operands, node.attributes
-        return total(scatter(x, picking(node.shape, 0, 1, ()), step_number(over.clock)), over, Level.ROW)
 
 
 class _Final(Fold):

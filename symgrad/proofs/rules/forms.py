@@ -12,7 +12,7 @@ import sympy as sp
 from ...calculus.stable import EXPONENTS, IDENTITIES, ArrayIdentity, Identity, Use, stabilise
 from ...calculus.stable.exponents import FEW_ROWS, is_shift
 from ...ir import INPUT, Equations, Node, Operation, constant, topological_order
-from ...ir.operations import Fold, arrays, elementwise, linalg, matrices, products
+from ...ir.operations import arrays, elementwise, linalg, matrices, products
 from ...ir.operations.elementwise import Elementwise, add, divide, exp, log, multiply, negative, sigmoid, subtract
 from ...ir.operations.softmax import max_of, softmax
 from ...ir.shapes import as_ints
@@ -85,24 +85,6 @@ def _powers() -> Iterator[Comparison]:
             yield _value(node), form, f"y = {exponent}"
 
 
-def _folding_claim(op: Operation, statement: str) -> Claim:
-    def proof(error: int) -> Iterator[Step]:
-        for case in examples(op):
-            form, everywhere = op.expansion(case.node), case.generic.everywhere
-            computed = [entry + error for entry in everywhere(form, case.node.level)] if form else []
-            yield Step(KEEPS_THE_VALUE, everywhere(case.node), computed, case.label)
-
-    return Claim(
-        name=f"expansion-{op.name}",
-        title=f"The form in which {op.name} is computed",
-        statement=[statement],
-        scope=f"{SMALL} and numbers of steps",
-        formula=0,
-        proof=proof,
-        mutants={"a form that is off by one": 1},
-    )
-
-
 def expansion_claim(op: Operation) -> Claim:
     def cases() -> Iterator[Comparison]:
         if op is elementwise.power:
@@ -119,8 +101,6 @@ def expansion_claim(op: Operation) -> Claim:
     statement = r"\text{computed form} = " + (
         sp.latex(op.definition) if isinstance(op, Elementwise) else r"\text{definition}"
     )
-    if isinstance(op, Fold):
-        return _folding_claim(op, statement)
     return _claim(f"expansion-{op.name}", f"The form in which {op.name} is computed", statement, scope, cases)
 
 

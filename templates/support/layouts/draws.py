@@ -24,6 +24,7 @@ from ..staging.memory import (
 from ..staging.values import INT64, Value, loop, staged, when
 from .buffers import Buffer
 from .fetching import entries_of, fetch_block
+from .own_lengths import OneRow
 from .points import Point
 from .variants import Window
 
@@ -49,7 +50,8 @@ def draw_noise(
         row = window.first_row + p.example * window.rows_per_example + p.sample
         return law(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
 
-    draw = draw_by_step if per_step else draw_in_lanes if kernel.lanes_are_points else draw_end_to_end
+    is_dense = not (kernel.lanes_are_points or isinstance(span, OneRow))
+    draw = draw_by_step if per_step else draw_end_to_end if is_dense else draw_in_lanes
     draw(kernel, span, buffer, noise_at, kernel.draws_per_counter)
 
 
@@ -77,7 +79,7 @@ def draw_by_step(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: i
 def draw_in_lanes(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
     *outer, columns = buffer.shape or (1,)
     counters = (*outer, parts_of(columns, batch))
-    for *head, counter in entries_of(kernel, counters):
+    for *head, counter in entries_of(kernel, counters, is_along=kernel.lanes_are_points):
         # Going backward, a draw past the end lands on the last entry and is then overwritten.
         for k, draw in reversed(list(enumerate(noise_at(span.origin, flat_index(0, (*head, counter), counters))))):
             buffer[span.origin, *(*head, fewer(counter * batch + k, columns - 1))[: len(buffer.shape)]] = draw

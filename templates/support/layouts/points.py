@@ -29,6 +29,8 @@ class Point(NamedTuple):
     mask: Value | None = None
     running: Value | None = None
     ahead: Any = None
+    #: The last step of its block.
+    last_step: Any = 0
     steps_on: Mapping[str, Any] = {}
 
 

@@ -75,6 +75,7 @@ class WideSpan:
         self.clock, self.count, self.backward = clock, rows * steps, False
         self.position: Any = 0
         self.ahead: Any = None
+        self.last_step, self.spacing = step + steps - 1, 1
         self.next_tape: Value | None = None
         self.is_step = isinstance(steps, int)
 
@@ -87,7 +88,7 @@ class WideSpan:
             slots |= {name: own[name] for name in own if name.startswith(ROW)}
             slots[self.clock.slot if self.clock else ROW] = row
         where_it_is = own["example"], own["sample"], self.step + step, steps, self.tape
-        return Point(slots, *where_it_is, ahead=self.ahead, steps_on=steps_on)
+        return Point(slots, *where_it_is, ahead=self.ahead, last_step=self.last_step, steps_on=steps_on)
 
     def first_point(self) -> Point:
         return self.point_at(0, 0)
@@ -125,7 +126,7 @@ class WideSpan:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
             span = WideSpan(self.kernel, self.clock, self.rows, 1, self.step + step, self.tape, step * self.rows)
-            span.ahead, tape = self.ahead, self.clock.tape
+            span.ahead, span.last_step, tape = self.ahead, self.last_step, self.clock.tape
             if tape and not self.kernel.variant.one_row:
                 place = self.tape + span.start + (-self.rows if self.backward else self.rows)
                 span.next_tape = advanced(tape.pointer, place * tape.point_stride)
@@ -151,6 +152,8 @@ class WideKernel(Kernel):
         self.weights: Any = 0
         #: A product inside a scan needs the rows of a tile, however large their own matrices are.
         self.fewest_rows = 1
+        #: The size of each matrix that a row's steps share in a product, or sum into.
+        self.row_matrices: list[Any] = []
         self.matrices: list[Packed] = []
         self.outer_sums: list[OuterAccumulator] = []
 
@@ -165,6 +168,9 @@ class WideKernel(Kernel):
 
     def contraction(self, *lengths: Any, **groups: Any) -> Contraction:
         return Contraction(self, *lengths, **groups)
+
+    def horizon(self, lifetime: str, integer: bool) -> Buffer:
+        return self.buffer(lifetime, integer=integer)
 
     def before_block(self) -> None:
         # A replay must add up each product in the order in which the first run did.
@@ -187,7 +193,9 @@ class WideKernel(Kernel):
         points = POINTS_IN_BLOCK
         if any(accumulator.lifetime == ROW for accumulator in self.outer_sums):
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
-        if any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
+        if self.row_matrices:
+            most, points = self._blocks_for_stacks(most)
+        elif any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
             in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE)
             in_rows = where(self.steps == 0, self._fitting(BYTES_OF_BLOCK, ROW), self._fitting(BYTES_OF_STEP, ROW))
             most, points = fewer(most, more(fewer(in_rows, in_block), self.fewest_rows)), fewer(points, in_block)
@@ -208,17 +216,25 @@ class WideKernel(Kernel):
         #: The most that a block has, on any clock.
         self.block_points = functools.reduce(more, (clock.block_points for clock in self.clocks.values()))
 
+    def _blocks_for_stacks(self, most: Value) -> tuple[Value, Value]:
+        """The rows and the points of a block. A row's matrices are fetched anew for each, so it wants many steps."""
+        in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE, fetched=sum(self.row_matrices))
+        if self.fewest_rows > 1:
+            return most, fewer(more(POINTS_IN_BLOCK, most * 2 * TILE_ROWS), more(in_block, most))
+        points = fewer(POINTS_IN_BLOCK, in_block)
+        return more(points // more(self.steps, 1), 1), points
+
     def _row_table(self) -> dict[str, Buffer]:
         columns = ["example", "sample", *(clock.steps_column for clock in self.clocks.values())]
         if self.variant.unsorted:
             columns += [ROW, *(clock.slot for clock in self.clocks.values())]
         return {name: self.reserve(SHARED, (self.rows,), INT64) for name in columns}
 
-    def _fitting(self, budget: int, *lifetimes: str) -> Value:
+    def _fitting(self, budget: int, *lifetimes: str, fetched: Any = 0) -> Value:
         """The points whose matrices of these lifetimes fit a budget. Weights that must be fetched for them raise it."""
         matrices = [buffer for buffer in self.buffers if buffer.lifetime in lifetimes and len(buffer.shape) > 1]
         numbers = sum(math.prod(buffer.shape[:-1]) * self._pitch(buffer) for buffer in matrices)
-        room = more(budget * 8 // bit_width(self.real_type), self.weights * budget // BYTES_OF_BLOCK)
+        room = more(budget * 8 // bit_width(self.real_type), (self.weights + fetched) * budget // BYTES_OF_BLOCK)
         return more(staged(room, INT64) // more(numbers, 1), 1)
 
     def _join_tapes(self, clock: WideClock) -> None:

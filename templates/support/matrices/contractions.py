@@ -31,28 +31,51 @@ ARRAYS_OF_GROUP = {"rows": (0, 1), "inner": (1, 2), "columns": (0, 2)}
 class Contraction:
     """`lengths` are those of all the indices, group by group. The last is along the vectors, in both B and C.
 
-    If `points` names a group, they are its first index.
+    If `points` names a group, they are its first index. A `varying` one has other lengths or strides at each use, and
+    is `by_row` if the steps of a row share its right factor or its result.
     """
 
     def __init__(
-        self, kernel: Any, *lengths: Any, batch: int, rows: int, inner: int, points: str = "", terms: str = ""
+        self,
+        kernel: Any,
+        *lengths: Any,
+        batch: int,
+        rows: int,
+        inner: int,
+        points: str = "",
+        terms: str = "",
+        varying: bool = False,
+        by_row: bool = False,
     ) -> None:
         self.kernel, self.points, self.is_long, self.batch = kernel, points, kernel.is_long(terms), batch
-        self.along = lengths[-1]
-        self.lengths = (*lengths[:-1], parts_of(self.along, kernel.lanes))
+        self.shape, self.is_varying = lengths, varying
         ends = batch, batch + rows, batch + rows + inner, len(lengths)
         self.indices = {group: range(*ends[k : k + 2]) for k, group in enumerate(ARRAYS_OF_GROUP)}
-        self.counts = {group: math.prod(self.lengths[k] for k in own) for group, own in self.indices.items()}
+        sizes = self.counts
         self.tables = {
             group: kernel.reserve(BLOCK if group == points else SHARED, (2 * count,), INT64)
-            for group, count in self.counts.items()
+            for group, count in sizes.items()
         }
         if points:
             # What all the points share: the right factor, or a total in float64.
-            height = self.counts["inner"] if points == "rows" else 2 * self.counts["rows"]
-            kernel.weights += math.prod(lengths[:batch]) * height * self.counts["columns"] * kernel.lanes
+            height = sizes["inner"] if points == "rows" else 2 * sizes["rows"]
+            numbers = math.prod(lengths[:batch]) * height * sizes["columns"] * kernel.lanes
+            if by_row:
+                kernel.row_matrices.append(numbers)
+            else:
+                kernel.weights += numbers
         #: The tables are made on first use, and again for a span with more points.
         self.points_in_tables = Variable(staged(0, INT64))
+
+    @property
+    def lengths(self) -> tuple[Any, ...]:
+        """With the last in vectors."""
+        return *self.shape[:-1], parts_of(self.shape[-1], self.kernel.lanes)
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        lengths = self.lengths
+        return {group: math.prod(lengths[k] for k in own) for group, own in self.indices.items()}
 
     def set(self, span: Any, c: Buffer, a: Any, b: Buffer, entries: Callable[..., Any]) -> None:
         """At one point, or at all those of a span. `entries` gives the entry of each array, from the indices."""
@@ -67,18 +90,18 @@ class Contraction:
 
     def _multiply(self, span: Any, arrays: Sequence[Any], entries: Callable[..., Any], adding: bool) -> None:
         point, points = (span, 1) if isinstance(span, Point) else (span.first_point(), span.count)
-        with when(self.points_in_tables.value < points):
+        with when((self.points_in_tables.value < points) | self.is_varying):
             self.points_in_tables.value = points
-            self._fill_tables(arrays, entries, points)
+            self._fill_tables(arrays, entries, points, span.spacing if self.points else 1)
         tables = [table.pointer for table in self.tables.values()]
         sizes = counts(*(count * points if group == self.points else count for group, count in self.counts.items()))
         for batch in each_index(self.lengths[: self.batch]):
             corners = entries(*batch, *[0] * (len(self.lengths) - self.batch))
             starts = [advanced(x.pointer, x.offset(point, at)) for x, at in zip(arrays, corners, strict=True)]
             options = {"is_long": self.is_long, "is_total": self.points == "inner"}
-            indexed_product(*starts, *tables, *sizes, *counts(self.along), staged(adding, BOOL), **options)
+            indexed_product(*starts, *tables, *sizes, *counts(self.shape[-1]), staged(adding, BOOL), **options)
 
-    def _fill_tables(self, arrays: Sequence[Any], entries: Callable[..., Any], points: Any) -> None:
+    def _fill_tables(self, arrays: Sequence[Any], entries: Callable[..., Any], points: Any, spacing: Any) -> None:
         def offsets(index: int | None) -> list[Any]:
             """With that index one step on, and all others at 0."""
             step = self.kernel.lanes if index == len(self.lengths) - 1 else 1
@@ -94,7 +117,7 @@ class Contraction:
                 repeat_offsets(table, *counts(count, self.lengths[index], *(moved[x] - origin[x] for x in pair)))
                 count = count * self.lengths[index]
             if group == self.points:
-                repeat_offsets(table, *counts(count, points, *(arrays[x].point_stride for x in pair)))
+                repeat_offsets(table, *counts(count, points, *(arrays[x].point_stride * spacing for x in pair)))
 
 
 def each_index(lengths: Sequence[Any]) -> Iterator[tuple[Value, ...]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ from ..layouts.buffers import Buffer
 from ..layouts.points import POINT, Point
 from ..staging.memory import Ramp, advanced, counts, fewer, lanes_below, load, pointer_to, store
 from ..staging.values import BOOL, Value, emitter, loop, staged, when
-from .stacks import MatrixView, each_matrix
+from .stacks import MatrixView, each_matrix, places_in
 from .transposing import transpose_squares
 
 #: Up to this size a matrix is too small for tiles, and for looking at its symmetry.
@@ -27,24 +26,21 @@ class InLanes(Buffer):
         self.rows, self.columns = (1, 1, *self.shape)[-2:]
         self.stack, self.lanes, self.point_stride = stack, lanes, 1
         self.strides = [self.columns * lanes, lanes][2 - rank :]
-        self.start = advanced(stack.pointer, stack.offset(point, (0,) * len(stack.shape)))
+        self.point = point
         with emitter().goto_entry_block():
             slot = emitter().alloca(ir.ArrayType(stack.element, (SMALL_MATRIX + 1) * SMALL_MATRIX * lanes))
         self.pointer = pointer_to(slot, stack.element)
 
-    def move(self, first: Value, count: Value, outward: bool) -> None:
-        """So many arrays of the stack, from the `first` on."""
+    def move(self, first: tuple[Any, ...], count: Value, outward: bool) -> None:
+        """So many arrays along the last axis of the stack, from the place `first` on."""
+        place = first[len(first) + len(self.shape) - len(self.stack.shape) :]
+        start = advanced(self.stack.pointer, self.stack.offset(self.point, (*place, *[0] * len(self.shape))))
         if not self.shape:
-            store(
-                self.start,
-                Ramp(first, self.lanes),
-                load(self.pointer, Ramp(0, self.lanes)),
-                lanes_below(count, self.lanes),
-            )
+            store(start, Ramp(0, self.lanes), load(self.pointer, Ramp(0, self.lanes)), lanes_below(count, self.lanes))
             return
         apart = self.stack.strides[-len(self.shape) - 1]
         for i in loop(0, self.rows):
-            there = advanced(self.start, first * apart + i * self.stack.strides[-2])
+            there = advanced(start, i * self.stack.strides[-2])
             here = advanced(self.pointer, i * self.columns * self.lanes)
             if outward:
                 transpose_squares(there, here, *counts(apart, self.lanes, count, self.columns))
@@ -68,16 +64,14 @@ def each_large_matrix(
         is_small &= length <= SMALL_MATRIX
     with when(is_small):
         result, *given = (InLanes(buffer, rank, p, lanes) for buffer, rank in operands)
-        # Scalars are padded to whole vectors along the last axis of their stack.
         count = stacks[0][-1]
-        for outer in loop(0, math.prod(stacks[0][:-1])):
+        for outer in places_in(stacks[0][:-1]):
             for first in loop(0, count, lanes):
                 some = fewer(count - first, lanes)
                 for operand in given:
-                    operand.move(outer * count + first, some, outward=False)
+                    operand.move((*outer, first), some, outward=False)
                 for_lanes(kernel, Point({POINT: Ramp(0, lanes)}, lanes=lanes), result, *given, **options)
-                pitch = count if result.shape or len(stacks[0]) == 1 else result.stack.strides[-2]
-                result.move(outer * pitch + first, some, outward=True)
+                result.move((*outer, first), some, outward=True)
     if len(fixed) < len(lengths):
         with when(~is_small):
             yield from each_matrix(p, *operands)
