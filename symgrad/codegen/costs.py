@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import sympy
 
 from ..ir import INPUT, Equations, Level, Node, Role
+from ..ir.bounds import MOST_STEPS
+from ..ir.lengths import own_steps
 from ..ir.operations import product
 from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.factored import factored_inverse, factored_solve, factors
@@ -30,13 +32,13 @@ _SCALAR = 50
 
 def work(entry_point: PreparedEntryPoint) -> sympy.Expr:
     """The arithmetic alone."""
-    return sympy.Add(*map(_arithmetic, _nodes(entry_point)))
+    return _of_one_step(entry_point, _arithmetic, _nodes(entry_point))
 
 
 def footprint(entry_point: PreparedEntryPoint) -> sympy.Expr:
     """The numbers that are computed."""
     formed = (node for node in _nodes(entry_point) if not (_is_only_summed(node) or _is_view_of_stack(node)))
-    return sympy.Add(*(sympy.Mul(*node.shape) for node in formed))
+    return _of_one_step(entry_point, lambda node: sympy.Mul(*node.shape), formed)
 
 
 def costs(entry_point: PreparedEntryPoint, layouts: Sequence[str]) -> dict[str, sympy.Expr]:
@@ -52,7 +54,7 @@ def _cost(entry_point: PreparedEntryPoint, layout: str) -> sympy.Expr:
     nodes = [node for node in equations.order(needed) if node.level is not Level.CALL and not _is_view_of_stack(node)]
     gathered = [node for node in nodes if node.op is INPUT and node.leaf.role in (Role.DATA, Role.COTANGENT)]
     gathers = [_GATHER * sympy.Mul(*node.shape) for node in gathered if node.level is Level.ROW and layout == "lanes"]
-    return sympy.Add(*gathers, *map(_in_wide if layout == "wide" else _in_lanes, nodes))
+    return sympy.Add(*gathers, _of_one_step(entry_point, _in_wide if layout == "wide" else _in_lanes, nodes))
 
 
 def setup_in_lanes(entry_point: PreparedEntryPoint) -> sympy.Expr:
@@ -74,6 +76,15 @@ def weights(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
     matrices = ({node.operands[0] for node in products if not only or stage_of[node].is_scan} for only in (False, True))
     in_all, recurrent = (sympy.Add(*(sympy.Mul(*matrix.shape) for matrix in each)) for each in matrices)
     return in_all, recurrent
+
+
+def _of_one_step(
+    entry_point: PreparedEntryPoint, cost: Callable[[Node], sympy.Expr], nodes: Iterable[Node]
+) -> sympy.Expr:
+    """A step is one of the longest clock's. The other clocks, and a row's own stacks, are spread over those."""
+    if not entry_point.knows_own_steps:
+        return sympy.Add(*map(cost, nodes))
+    return sympy.Add(*(cost(x) * (own_steps(x.level.clock) if x.level.clock else 1) / MOST_STEPS for x in nodes))
 
 
 def _nodes(entry_point: PreparedEntryPoint) -> list[Node]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -14,8 +14,7 @@ from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.draws.watches import with_watches
 from ..calculus.entry_points import Derived, forward_without_loss
 from ..ir import Level, Node, Role, Specification
-from ..ir.bounds import is_at_most
-from ..ir.lengths import Quotient, as_formula, clocks_in, own_steps
+from ..ir.lengths import as_formula
 from ..ir.types import DEFAULT_CLOCK
 from .accuracy import counters, long_sums
 from .bundling import bundle
@@ -98,19 +97,6 @@ def _field(role: str, level: Level, node: Node, options: dict[str, Any]) -> str:
     )
 
 
-def _shrinking_axes(entry_points: Iterable[PreparedEntryPoint]) -> tuple[str, ...]:
-    """The lengths of a caller's arrays for which the padded steps may not give room enough, such as `10 - sg.steps`."""
-
-    def is_growing(length: sympy.Expr, steps: sympy.Symbol) -> bool:
-        is_sum = all(factor > 0 for term, factor in length.as_coefficients_dict().items() if term.has(steps))
-        is_divisor = any(part.args[1].has(steps) for part in length.atoms(Quotient))
-        return (is_sum and not is_divisor) or is_at_most(length, length.xreplace({steps: steps + 1}))
-
-    arrays = [node for own in entry_points for node in (own.inputs | own.equations.results).values()]
-    lengths = {n for node in arrays for n in node.shape}
-    return tuple(sorted(as_formula(n) for n in lengths if not all(is_growing(n, own_steps(c)) for c in clocks_in(n))))
-
-
 def _entry_point(
     model: Specification, entry_point: PreparedEntryPoint, layouts: Sequence[str], dtype: str
 ) -> dict[str, Any]:
@@ -170,7 +156,6 @@ def module_text(
         "watches": watches,
         "has_several_clocks": len(model.clocks) > 1,
         "stacked_clocks": model.stacked_clocks,
-        "shrinking_axes": _shrinking_axes(entry_points.values()) if model.stacked_clocks else (),
         "is_random": is_sampled(streams),
         "has_dropout": model.has_dropout,
         "has_rule": bool(leaves_of(derived, Role.RULE)),

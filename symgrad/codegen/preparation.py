@@ -55,6 +55,8 @@ class PreparedEntryPoint:
     limits: Sequence[Limit] = ()
     #: Whether its sums leave out what lies past an example's own steps along the axis of a stack.
     is_masked: bool = False
+    #: Whether a call's plan has the steps of each clock among its sizes, as it does with stacks or several clocks.
+    knows_own_steps: bool = False
 
     @property
     def integers(self) -> tuple[str, ...]:
@@ -109,7 +111,10 @@ def prepare(
     optional = tuple(key for key, level in levels.items() if role_of(key) in added and level is not Level.CALL)
     summed = [key for key, level in levels.items() if role_of(key) is Role.GRAD and level is Level.CALL]
     matrices = tuple(key for key in summed if ready.results[key].rank > 1)
-    return PreparedEntryPoint(name, ready, inputs, levels, optional, matrices, streams, limits, is_masked)
+    own_steps_known = len(model.clocks) > 1 or bool(model.stacked_clocks)
+    return PreparedEntryPoint(
+        name, ready, inputs, levels, optional, matrices, streams, limits, is_masked, own_steps_known
+    )
 
 
 def _with_short_chains_of_views(equations: Equations) -> Equations:

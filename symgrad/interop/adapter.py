@@ -11,7 +11,7 @@ from ..codegen.files import load_text
 from ..templates.support.interface.arguments import Framework, converted
 from ..templates.support.interface.conversion import as_count, as_duration, as_training
 from ..templates.support.interface.spelling import as_typed
-from .arguments import Signature, interface_of, source_of
+from .arguments import Signature, interface_of, source_of, steps_in
 from .calls import INTERFACES, WORD, Call
 
 
@@ -50,7 +50,7 @@ class Adapter(abc.ABC):
             raise TypeError(f"{self.signature.name} {needed} loss")
         spellings = {**self.signature.spellings, **getattr(arrays, "spellings", {})}
         if not self._are_ready(arrays.values()):
-            arrays = self._converted(arrays, options.get("steps"))
+            arrays = self._converted(arrays, steps_in(options))
         operands = {key: self._operand(key, given) for key, given in arrays.items()}
         if self.signature.has_dropout:
             options["training"] = as_training(self.signature.name, self._training(options.get("training"), params))

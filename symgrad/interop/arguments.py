@@ -1,11 +1,12 @@
 """A generated module and the arguments of a call, as all the adapters see them: a flat dict of arrays, and options.
 
-An array's key is the name of a parameter or an input, "lengths", "start:<state>" or "noise:<draw>".
+An array's key is the name of a parameter or an input, "lengths", "start:<state>" or "noise:<draw>". With several
+clocks, each has its own array "lengths:<clock>" and option "steps:<clock>".
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -15,7 +16,8 @@ import numpy as np
 
 from ..codegen.files import fingerprint_of, module_name
 from ..templates.support.interface.arguments import by_key, draw_names, state_names
-from .portable import GROUPS, Arrays
+from ..templates.support.interface.clocks import by_clock, clocks_shown, lengths_keys
+from .portable import GROUPS, Arrays, as_keywords
 
 
 def interface_of(module: Any) -> Any:
@@ -58,7 +60,9 @@ class Signature:
 
     def __init__(self, model: Any) -> None:
         self.model, self.name, self.parameters = model, model.name, model.named("param")
-        self.inputs, self.series = model.named("data", "series"), model.named("series")
+        self.inputs, self.lengths = model.named("data", "series"), lengths_keys(model)
+        #: The name of the option that has each clock's steps.
+        self.steps = {clock: key.replace("lengths", "steps", 1) for clock, key in self.lengths.items()}
         self.states = tuple(state_names(model))
         self.draws = model.named("noise")
         self.options: tuple[str, ...] = ("steps", "threads")
@@ -83,11 +87,19 @@ class Signature:
     def split(self, params: Any, inputs: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
         """The arrays, as they were given, and the options."""
         options = {name: inputs[name] for name in self.options if inputs.get(name) is not None}
+        if "steps" in options and (len(self.steps) > 1 or isinstance(options["steps"], Mapping)):
+            steps = options.pop("steps")
+            steps = steps if self._are_clocks(steps) else by_clock(self.model, "steps", steps)
+            options.update({self.steps[clock]: count for clock, count in steps.items()})
         arrays = self._plainly_named(params, inputs)
         if arrays is None:
             named = {name: given for name, given in inputs.items() if name in self.inputs or name not in self.keywords}
             arrays = by_key(self.model, params, named, inputs.get("lengths"), inputs.get("state"), inputs.get("noise"))
         return arrays, options
+
+    def _are_clocks(self, given: Any) -> bool:
+        """Whether it is a dict by clock that needs no closer look."""
+        return isinstance(given, dict) and all(name in self.lengths and own is not None for name, own in given.items())
 
     def _plainly_named(self, params: Any, inputs: dict[str, Any]) -> Arrays | None:
         """None if a name is missing, unknown or spelled otherwise."""
@@ -103,8 +115,14 @@ class Signature:
         for name, given in inputs.items():
             if name not in self.keywords:
                 return None
-            if name in self.inputs or (name == "lengths" and given is not None):
+            if name in self.inputs:
                 arrays[name] = given
+        if self._are_clocks(lengths := inputs.get("lengths")):
+            arrays.update({self.lengths[clock]: own for clock, own in lengths.items()})  # type: ignore[union-attr]
+        elif lengths is not None:
+            if len(self.lengths) != 1 or isinstance(lengths, Mapping):
+                return None
+            arrays["lengths"] = lengths
         for role, option in GROUPS.items():
             if role in self.groups and (group := inputs.get(option)) is not None:
                 if not isinstance(group, Mapping) or not all(name in self.groups[role] for name in group):
@@ -112,13 +130,15 @@ class Signature:
                 arrays.update({f"{role}:{name}": array for name, array in group.items()})
         return arrays
 
-    def takes_steps_from_lengths(self, keys: Iterable[str], options: Mapping[str, Any]) -> bool:
-        return "lengths" in keys and "steps" not in options and not any(name in keys for name in self.series)
+    def clocks_from_lengths(self, keys: Collection[str], options: Mapping[str, Any]) -> list[str]:
+        """Those whose steps nothing but their lengths gives."""
+        open_clocks = [c for c, key in self.lengths.items() if key in keys and self.steps[c] not in options]
+        return [clock for clock in open_clocks if clock not in clocks_shown(self.model, keys)]
 
 
-def steps_option(model: Any, steps: Mapping[str, int]) -> Any:
-    """Steps by clock, as every module takes them."""
-    return dict(steps) if model.has_several_clocks else next(iter(steps.values()), None)
+def steps_in(options: Mapping[str, Any]) -> Any:
+    """What the module takes for `steps=`."""
+    return as_keywords({}, options).get("steps")
 
 
 def plan_from_shapes(
@@ -126,6 +146,4 @@ def plan_from_shapes(
 ) -> Any:
     """The module's plan for arrays whose values are not at hand."""
     blanks = {key: np.broadcast_to(0, shape) for key, shape in shapes.items()}
-    return interface.plan(
-        entry_point, blanks, wrt, options.get("steps"), options.get("samples"), options.get("threads")
-    )
+    return interface.plan(entry_point, blanks, wrt, steps_in(options), options.get("samples"), options.get("threads"))

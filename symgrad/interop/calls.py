@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..templates.support.interface.description import PER_STEP
+from ..templates.support.interface.clocks import as_option
+from ..templates.support.interface.description import OWN_STEPS, PER_STEP
 from .arguments import Signature, integer_results, plan_from_shapes
 from .portable import Arrays, as_keywords, final_states
 
@@ -35,8 +36,8 @@ class Call(NamedTuple):
     @property
     def without_slopes(self) -> list[str]:
         """The results that have no derivative."""
-        integers = integer_results(INTERFACES[self.fingerprint].model)
-        return [key for key in self.results if key == "final:time" or key in integers]
+        model = INTERFACES[self.fingerprint].model
+        return [key for key in self.results if key in (*integer_results(model), *(f"final:{c}" for c in model.clocks))]
 
     def pullback(self, seeded: Iterable[str], wrt: Iterable[str]) -> Call:
         """The call that takes cotangents of the `seeded` results to the operands `wrt`."""
@@ -123,10 +124,11 @@ def _cotangents(given: Arrays) -> Arrays:
 
 def forward_plan(call: Call, shapes: Sequence[Shape]) -> Any:
     interface, options = INTERFACES[call.fingerprint], dict(call.options)
-    if Signature(interface.model).takes_steps_from_lengths(call.operands, options):
-        raise TypeError(f"here the shapes of {interface.model.name}'s results cannot depend on lengths: pass steps=")
     own = zip(call.operands, shapes, strict=True)
     arrays = {key: shape for key, shape in own if key != "seed" and not key.startswith("cotangent:")}
+    for clock in Signature(model := interface.model).clocks_from_lengths(arrays, options):
+        steps = as_option(model, "steps", clock)
+        raise TypeError(f"here the shapes of {model.name}'s results cannot depend on lengths: pass {steps}")
     return plan_from_shapes(interface, "forward", arrays, options)
 
 
@@ -137,19 +139,29 @@ def result_types(call: Call, shapes: Sequence[Shape], peek: Callable[[Any], int]
     """
     given = dict(zip(call.operands, shapes, strict=True))
     plan = forward_plan(call, [tuple(map(peek, shape)) for shape in shapes])
-    batch, steps = plan.batch, plan.steps
+    model, batch, steps = plan.model, plan.batch, dict(plan.steps_on)
     for key in plan.shapes:
-        lengths = list(given[key])
+        lengths, field = list(given[key]), model.field_of(key)
         batch = lengths.pop(0) if key in plan.batched else batch
-        steps = lengths.pop(-1 - len(plan.model.field_of(key).shape)) if plan.per(key) == PER_STEP else steps
+        if field.per == PER_STEP:
+            steps[field.clock] = lengths.pop(-1 - len(field.shape))
         for length in lengths:
             int(length)
+    own_steps = {OWN_STEPS + clock: count for clock, count in steps.items()}
+
+    def axis(formula: str, length: int) -> Any:
+        for name in own_steps:
+            if name in formula and name != formula:
+                int(own_steps[name])
+        return own_steps.get(formula, length)
+
     examples = () if batch is None else (batch,)
-    found: dict[str, Shape] = {"loss": (), "final:time": examples}
+    found: dict[str, Shape] = {"loss": ()} | {f"final:{clock}": examples for clock in steps}
     for key, per in plan.entry_point.results.items():
-        axes = examples + ((plan.samples,) if key in plan.by_sample else ()) + ((steps,) if per == PER_STEP else ())
-        found[key] = axes + plan.model.shape_of(key, plan.sizes)
+        field, samples = model.field_of(key), (plan.samples,) if key in plan.by_sample else ()
+        axes = examples + samples + ((steps[field.clock],) if per == PER_STEP else ())
+        found[key] = (*axes, *map(axis, field.shape, model.shape_of(key, plan.sizes)))
     found |= {f"{role}:{key}": tuple(shape) for role in ("slope", "grad") for key, shape in given.items()}
-    clock = np.dtype(np.float64 if plan.model.has_duration else np.int64)
-    dtypes = dict.fromkeys(integer_results(plan.model), np.dtype(np.int64)) | {"final:time": clock}
+    dtypes = dict.fromkeys([*integer_results(model), *(f"final:{clock}" for clock in steps)], np.dtype(np.int64))
+    dtypes |= {"final:time": np.dtype(np.float64)} if model.has_duration else {}
     return [(found[key], dtypes.get(key, plan.dtype)) for key in call.results]

@@ -15,13 +15,13 @@ import dask.array
 import numpy as np
 
 from ..templates.support.interface.arguments import Framework, converted
-from ..templates.support.interface.clocks import by_clock, lengths_keys
+from ..templates.support.interface.clocks import by_clock
 from ..templates.support.interface.conversion import as_count, as_training
 from ..templates.support.interface.description import argument_name
 from ..templates.support.interface.ragged import end_to_end, refuse_end_to_end
 from ..templates.support.interface.spelling import respelled, typed_names
 from . import portable
-from .arguments import Signature, current_interface_of, plan_from_shapes, source_of, steps_option
+from .arguments import Signature, current_interface_of, plan_from_shapes, source_of, steps_in
 from .calls import of_role
 from .portable import Arrays
 
@@ -56,10 +56,10 @@ class Sharded:
                 raise TypeError(f"{self.signature.name} {self.module.NO_STDERR}")
         entry_point = "per_example" if per_example and self.signature.parameters else "gradient"
         plan = plan_from_shapes(self.interface, entry_point, {key: a.shape for key, a in arrays.items()}, options, wrt)
-        for clock, name in end_to_end(plan, by_clock(plan.model, "steps", options.get("steps"))).items():
-            lengths = self._values(arrays[lengths_keys(plan.model)[clock]])
+        for clock, name in end_to_end(plan, by_clock(plan.model, "steps", steps_in(options))).items():
+            lengths = self._values(arrays[self.signature.lengths[clock]])
             refuse_end_to_end(plan.model, clock, name, lengths, plan.steps_on[clock])
-            options["steps"] = steps_option(plan.model, plan.steps_on)
+            options[self.signature.steps[clock]] = plan.steps_on[clock]
         shards = self.shards or max(1, sum(self.client.nthreads().values()))
         edges, parts = _split_examples(plan, arrays, shards)
         groups = self._split_samples(plan, -(-shards // len(parts)), stderr)
@@ -91,13 +91,14 @@ class Sharded:
                     f"{argument_name(key)} has chunks of unknown size: call its compute_chunk_sizes() first"
                 )
         framework = Framework(dask.array.Array, dask.array, dask.array.asarray, self._values)
-        arrays = converted(self.signature.model, given, options.get("steps"), framework=framework)
+        arrays = converted(self.signature.model, given, steps_in(options), framework=framework)
         # What a shard would otherwise settle for itself.
-        if self.signature.takes_steps_from_lengths(arrays, options):
-            options["steps"] = max(0, np.max(self._values(arrays["lengths"]), initial=0))
+        for clock in self.signature.clocks_from_lengths(arrays, options):
+            lengths = self._values(arrays[self.signature.lengths[clock]])
+            options[self.signature.steps[clock]] = max(0, np.max(lengths, initial=0))
         if self.signature.draws or self.signature.has_dropout:
-            clock = self._values(arrays.get("start:time"))
-            options["seed"] = self.interface.key_for(options.get("seed"), clock) % 2**64
+            times = [self._values(arrays.get(f"start:{clock}")) for clock in self.signature.lengths or ["time"]]
+            options["seed"] = self.interface.key_for(options.get("seed"), *times) % 2**64
         return arrays, {"threads": 1} | options
 
     def _split_samples(self, plan: Any, count: int, stderr: bool) -> list[list[Window]]:
@@ -129,11 +130,11 @@ def _ranges(length: int, count: int) -> list[tuple[int, int]]:
 
 def _split_examples(plan: Any, arrays: Arrays, shards: int) -> tuple[list[int], list[Arrays]]:
     """Each shard's first example, and its arrays. The largest Dask array stays in the chunks that it has."""
-    batched = set(plan.batched)
-    if batched and plan.model.is_random and of_role("start", arrays) and "start:time" not in batched:
+    batched, times = set(plan.batched), [f"start:{clock}" for clock in plan.model.clocks]
+    if batched and plan.model.is_random and of_role("start", arrays) and batched.isdisjoint(times):
         # This keeps a shard with as many examples as samples from reading its state's first axis as samples.
-        arrays = arrays | {"start:time": arrays.get("start:time", 0) + np.zeros(plan.batch, np.int64)}
-        batched.add("start:time")
+        arrays = arrays | {times[0]: arrays.get(times[0], 0) + np.zeros(plan.batch, np.int64)}
+        batched.add(times[0])
     remote = [array for key, array in arrays.items() if key in batched and dask.is_dask_collection(array)]
     if remote and plan.examples:
         sizes = tuple(size for size in max(remote, key=lambda array: array.nbytes).chunks[0] if size)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .arguments import Signature
 from .calls import INTERFACES, Call, Shape, evaluate, forward_plan, of_role, result_types
 
 
@@ -61,7 +62,7 @@ def _batchable(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> tuple[
     parameters = set(interface.parameters)
     plan = forward_plan(call, _inner_shapes(call, [axis], [array.shape for array in operands]))
     # Examples in a batch have draws and masks of their own, and a batch of one step each can look like one series.
-    is_different = plan.batch is not None or "seed" in call.operands or plan.steps == 1 or not axis.size
+    is_different = plan.batch is not None or "seed" in call.operands or 1 in plan.steps_on.values() or not axis.size
     if is_different or axis.operands & parameters or not axis.operands & set(plan.shapes):
         return ()
     # Each mapped call has the penalty, and a batch has it once.
@@ -87,8 +88,9 @@ def _as_batch(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> list[np
         elif key not in axis.operands and key not in parameters and (key in apart or key.startswith("cotangent:")):
             array = np.broadcast_to(array, (axis.size, *array.shape))
         batch.append(array)
-    if "lengths" in axis.operands:
+    signature = Signature(INTERFACES[call.fingerprint].model)
+    if not axis.operands.isdisjoint(signature.lengths.values()):
         # A series that is not mapped is shared, whatever the lengths add up to.
-        steps = forward_plan(call, _inner_shapes(call, [axis], [array.shape for array in operands])).steps
-        call = call._replace(options=(*call.options, ("steps", steps)))
+        steps = forward_plan(call, _inner_shapes(call, [axis], [array.shape for array in operands])).steps_on
+        call = call._replace(options=(*call.options, *((signature.steps[clock], n) for clock, n in steps.items())))
     return evaluate(call, batch, per_example=True)

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, Any]
-#: The options that are dicts of arrays, by the prefix of their keys.
-GROUPS = {"start": "state", "noise": "noise", "lengths": "lengths"}
+#: The options that are dicts, by the prefix of their keys.
+GROUPS = {"start": "state", "noise": "noise", "lengths": "lengths", "steps": "steps"}
 #: The code of the cache folder travels as text, so that its locks belong to the worker and not to one task.
 CACHE_TEXT = zlib.compress((Path(__file__).parent.parent / "codegen" / "cache.py").read_bytes())
 CACHE_NAME = f"symgrad_cache_{zlib.crc32(CACHE_TEXT):x}"
 
 
 def as_keywords(arrays: Arrays, keywords: Any) -> dict[str, Any]:
-    """`keywords`, and arrays that are under their kernel keys as a caller gives them. Cotangents are left out."""
-    keywords = dict(keywords)
-    for key, array in arrays.items():
+    """Options, and arrays that are under their kernel keys, as a caller gives them. Cotangents are left out."""
+    flat, keywords = dict(keywords) | arrays, dict[str, Any]()
+    for key, array in flat.items():
         role, _, name = key.rpartition(":")
         if role in GROUPS:
             keywords[GROUPS[role]] = {**(keywords.get(GROUPS[role]) or {}), name: array}

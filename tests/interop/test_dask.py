@@ -8,6 +8,7 @@ import dask.array
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from harness.clocked import NoisyClocks, Relay, examples_of
 from interop.cases import Decay, Walk, as_inputs, assert_same, noisy_model, problem, tagger, tagger_model
 from interop.test_integers import Counter
 from modules import built, imported
@@ -179,3 +180,17 @@ def test_integer_states_stay_integers_and_a_bad_index_raises(client):
     assert sharded.gradient(params, y=y, state={"k": [0, 2**36]}).state["k"].tolist() == [4, 2**36 + 4]
     with pytest.raises(ValueError, match="an index of w"):
         sharded.gradient(params, y=y, state={"time": 2})
+
+
+def test_each_clock_has_its_own_lengths_and_time(client):
+    module, lengths = built(Relay, "numpy"), {"time": [3, 0, 2, 1], "source": [1, 4, 0, 2], "audio": [2, 5, 3, 0]}
+    params, inputs = examples_of(module, lengths, {"time": 3, "source": 4, "audio": 5})
+    inputs |= {"lengths": lengths, "steps": {"audio": 5}, "state": {"audio": np.arange(4)}, "wrt": ["W", "sound"]}
+    remote = {"lengths": lengths | {"source": dask.array.from_array(np.array(lengths["source"]), 3)}}
+    assert_local_answer(module, client, params, inputs, remote)
+
+
+def test_draws_resume_on_each_clock(client):
+    module = built(NoisyClocks, "numpy")
+    inputs = {"x": np.ones((3, 1)), "y": np.ones(2), "state": {"source": 4}, "samples": 5, "seed": 0}
+    assert_local_answer(module, client, module.init(N=1, seed=0), inputs, shards=1)

@@ -127,8 +127,6 @@ class Description(NamedTuple):
     has_several_clocks: bool = False
     #: The clocks whose `OWN_STEPS` are the length of an axis. Kernels get those after the other sizes.
     stacked_clocks: tuple[str, ...] = ()
-    #: The formulas of such axes that may be longer for fewer steps.
-    shrinking_axes: tuple[str, ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)

@@ -33,15 +33,19 @@ def require_own_lengths(plan: Any, arrays: dict[str, np.ndarray]) -> None:
     for clock, column in zip(model.clocks, lengths_table(plan, arrays).T, strict=True):
         if clock in model.stacked_clocks and not column.all():
             raise refusal_of_no_steps(model, clock, f"example {column.argmin()}")
-    if not model.shrinking_axes and not any(OWN_STEPS in formula for formula, _ in model.constraints):
+    # An axis such as `10 - sg.steps` is longer for fewer steps.
+    axes = [(name, own) for name, field in model.fields.items() for own in field.shape if "-" in own or "/" in own]
+    if not (axes := [(name, own) for name, own in axes if OWN_STEPS in own]) and not any(
+        OWN_STEPS in formula for formula, _ in model.constraints
+    ):
         return
     for sizes, examples in sizes_of_examples(plan, arrays):
         if broken := model.broken_constraint(sizes):
             raise ValueError(f"in example {examples.argmax()}, {broken}")
-        for formula in model.shrinking_axes:
+        for name, formula in axes:
             if (needed := formula_value(formula, sizes)) > (room := formula_value(formula, plan.sizes)):
                 raise ValueError(
-                    f"an axis in {model.name} has the length {needed} in example {examples.argmax()}, which is more "
+                    f"an axis of {name} has the length {needed} in example {examples.argmax()}, which is more "
                     f"than the {room} that the padded steps give it: pass examples of one length at a time, unpadded"
                 )
 

@@ -89,7 +89,7 @@ class Plan:
         self.kernel_sizes = [self.sizes[name] for name in model.sizes]
         if model.stacked_clocks:
             self.kernel_sizes += [self.steps_on[clock] for clock in model.stacked_clocks]
-        if model.has_several_clocks:
+        if model.has_several_clocks or model.stacked_clocks:
             # Costs weigh each clock by its share of the steps.
             self.sizes |= {OWN_STEPS + clock: count for clock, count in self.steps_on.items()}
             self.sizes["__steps"] = max(self.steps, 1)
