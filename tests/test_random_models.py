@@ -9,6 +9,7 @@ import plain_numpy
 import pytest
 from modules import imported
 from random_models import IntegerWriter, model_of, random_body
+from random_passes import Passes
 from random_tensors import TensorWriter
 
 from symgrad.calculus.entry_points import derive_entry_points
@@ -55,7 +56,8 @@ def assert_module_is_right(body, folder, layout, dtype="float64", cases=CASES, s
 
 def test_the_models_cover_the_table_of_operations():
     used = set()
-    for body in [*map(random_body, SEEDS), *(random_body(seed, writer=TensorWriter) for seed in range(20))]:
+    others = [*(random_body(seed, writer=TensorWriter) for seed in range(20)), Passes(0, 20).body]
+    for body in [*map(random_body, SEEDS), *others]:
         derived = derive_entry_points(model_of(body).__specification__)
         used |= {node.op.name for entry_point in derived.entry_points.values() for node in entry_point.order()}
     # Draws and their kin are rewritten into these tables' operations, and `sg.time` and `sg.dt` into inputs.

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from ..calculus.entry_points import differentiable
 from ..codegen.preparation import leaves_of, output_level, sampled_leaves
 from ..ir import Level, Point, Role, role_of
 from ..ir.operations.masks import TRAINING
+from ..ir.types import DEFAULT_CLOCK
 from ..proofs.numerical.reference import Expected, Reference
 
 #: `hessian` makes one pass for each parameter.
@@ -47,29 +48,30 @@ class Calls:
     def __init__(self, reference: Reference, point: Point, has_state: bool = False, threads: int | None = None) -> None:
         self.model, self.reference, self.point = reference.derived.model, reference, point
         model, self.is_batched = self.model, len(point.lengths) > 1
+        self.leaves = reference.sampler(point).leaves
         self.params = {name: point.inputs[name].astype(reference.float.dtype) for name in model.declared(Role.PARAM)}
-        self.inputs: dict[str, Any] = {
-            name: self._argument(name, node.level) for name, node in model.declared(Role.DATA, Role.SERIES).items()
-        }
+        self.inputs: dict[str, Any] = {name: self._argument(name) for name in model.declared(Role.DATA, Role.SERIES)}
         options: dict[str, Any] = {"threads": threads} if threads else {}
-        if len(set(point.lengths)) > 1:
-            options["lengths"] = point.lengths
-        if model.has_time and not model.declared(Role.SERIES):
-            options["steps"] = max(point.lengths)
+        self.lengths = lengths = {clock: point.lengths_on(clock) for clock in model.clocks}
+        ragged = {clock: own for clock, own in lengths.items() if len(set(own)) > 1}
+        unshown = {clock: max(own) for clock, own in lengths.items() if clock not in self._shown_by(self.inputs)}
+        for name, by_clock in (("lengths", ragged), ("steps", unshown)):
+            if by_clock:
+                options[name] = by_clock.get(DEFAULT_CLOCK) if model.clocks == (DEFAULT_CLOCK,) else by_clock
         if "step:dt" in point.inputs:
-            options["duration"] = float(point.inputs["step:dt"]) * max(point.lengths)
+            options["duration"] = float(point.inputs["step:dt"]) * max(lengths[DEFAULT_CLOCK])
         if has_state or point.has_starts:
-            starts = (name for name in (*model.declared(Role.STATE), "time") if Role.START.of(name) in point.inputs)
-            options["state"] = {name: self._argument(Role.START.of(name), Level.ROW) for name in starts}
+            starts = (name for name in (*model.declared(Role.STATE), *lengths) if Role.START.of(name) in point.inputs)
+            options["state"] = {name: self._argument(Role.START.of(name)) for name in starts}
         if self.is_batched and not self.inputs and "lengths" not in options:
-            options["state"] = {"time": np.zeros(len(point.lengths))} | options.get("state", {})
+            options["state"] = {model.clocks[0]: np.zeros(len(point.lengths))} | options.get("state", {})
         chosen = [key for key in ("baseline:loss", "rule:point", "rule:weight") if key in point.inputs]
-        self.given = {key: self._argument(key, Level.ROW) for key in chosen}
+        self.given = {key: self._argument(key) for key in chosen}
         # All rows have the same point of a rule.
         self.given |= {key: a.ravel()[:1].astype(float) for key, a in self.given.items() if role_of(key) is Role.RULE}
         # A sampled model takes one sample, whose noise is given. Callers cannot give that of an estimator.
         for key, node in leaves_of(reference.derived, Role.NOISE).items():
-            noise = np.expand_dims(self._argument(key, node.level), int(self.is_batched))
+            noise = np.expand_dims(self._argument(key), int(self.is_batched))
             if ":" in node.leaf.name:
                 self.given[key] = noise
             else:
@@ -78,12 +80,12 @@ class Calls:
         if model.has_dropout:
             options["training"] = bool(point.inputs.get(TRAINING.leaf.key, 1))
             words.append(f"training={options['training']}")
-        for key, node in leaves_of(reference.derived, Role.MASK).items() if options.get("training") else ():
-            noise = self._argument(key, node.level)
+        for key in leaves_of(reference.derived, Role.MASK) if options.get("training") else ():
+            noise = self._argument(key)
             self.given[key] = np.expand_dims(noise, int(self.is_batched)) if "noise" in options else noise
         self.inputs |= options
         words += [f"{len(point.lengths)} examples"] if self.is_batched else []
-        words += [f"{max(point.lengths)} steps"] if model.has_time else []
+        words += [f"{' and '.join(str(max(own)) for own in lengths.values())} steps"] if model.has_time else []
         words += ["at one point of the rule"] if "rule:point" in chosen else []
         self.suffix = "".join(f", {word}" for word in words)
 
@@ -97,12 +99,15 @@ class Calls:
         }
         self.everything, self.has_loss = tuple(leaves), "loss" in results
 
-    def _argument(self, key: str, level: Level) -> np.ndarray:
+    def _shown_by(self, names: Iterable[str]) -> set[str]:
+        """The clocks of these inputs."""
+        return {self.model.leaves[name].level.clock for name in names}
+
+    def _argument(self, key: str) -> np.ndarray:
         """An input as a caller gives it. What lies past an example's length would spoil any result that read it."""
         array = np.array(self.point.inputs[key])
         array = array.astype(self.reference.float.dtype) if array.dtype.kind == "f" else array
-        for row, length in enumerate(self.point.lengths if level is Level.STEP else ()):
-            array[row, length:] = np.nan if array.dtype.kind == "f" else -1
+        array[self.point.is_padding(self.leaves[key])] = np.nan if array.dtype.kind == "f" else -1
         return array if self.is_batched else array[0]
 
     def _expected(
@@ -120,10 +125,11 @@ class Calls:
     @functools.cached_property
     def _values(self) -> dict[str, Expected]:
         values, inputs = self._expected("forward", self.value_levels), self.point.inputs
-        if self.model.has_time:
-            time = inputs.get("start:time", 0) + np.array(self.point.lengths) * inputs.get("step:dt", 1.0)
+        for name, lengths in self.lengths.items():
+            step = inputs.get("step:dt", 1.0) if name == DEFAULT_CLOCK else 1.0
+            time = inputs.get(Role.START.of(name), 0) + np.array(lengths) * step
             clock = Expected(time, np.isfinite(time), 4 * float(self.reference.float.eps) * np.abs(time).max())
-            values["final:time"] = clock if self.is_batched else clock.first_row()
+            values[Role.FINAL.of(name)] = clock if self.is_batched else clock.first_row()
         return values
 
     @functools.cached_property
@@ -151,11 +157,8 @@ class Calls:
             yield call
         labels = [name for name, node in self.model.declared(Role.DATA, Role.SERIES).items() if node in unread]
         # Some other input must still show the batch and the steps.
-        if (
-            labels
-            and set(self.model.declared(Role.SERIES) or self.model.declared(Role.DATA)) - set(labels)
-            and "pullback" in entry_points
-        ):
+        kept = self.model.declared(Role.DATA, Role.SERIES).keys() - labels
+        if labels and kept and self._shown_by(labels) - {""} <= self._shown_by(kept) and "pullback" in entry_points:
             values = {key: value for key, value in self._values.items() if key != "loss"}
             yield self._call("forward, without what only the loss reads", self._forward, values, left_out=labels)
 
@@ -177,8 +180,8 @@ class Calls:
         inputs, given = dict(self.inputs), dict(self.given)
         own = next(iter(self.model.declared(Role.DATA, Role.SERIES)), None)
         if self.model.has_time:
-            state, own = inputs.get("state", {}), None
-            inputs["state"] = state | {"time": np.full(examples, state.get("time", 0.0))}
+            state, own, clock = inputs.get("state", {}), None, self.model.clocks[0]
+            inputs["state"] = state | {clock: np.full(examples, state.get(clock, 0.0))}
         elif own:
             inputs[own] = np.stack([inputs[own]] * examples)
         else:

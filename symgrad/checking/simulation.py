@@ -13,6 +13,7 @@ from ..calculus.entry_points import differentiable
 from ..codegen.preparation import sampled_leaves
 from ..ir import INPUT, STATE, Equations, Evaluation, Interpreter, Node, Point, Role, Specification
 from ..ir.operations import elementwise, masks, surrogate
+from ..proofs.numerical.dimensions import frame_for
 from ..proofs.numerical.domain import keys_of
 from ..proofs.numerical.floats import Floats
 from ..proofs.numerical.reference import Reference
@@ -56,7 +57,7 @@ class Simulation:
 
     def __init__(self, model: Specification, reference: Reference) -> None:
         self.reference = reference
-        self.frame = frame = Point(reference.sizes, (reference.steps if model.has_time else 0,), {})
+        self.frame = frame = frame_for(model, reference.sizes, (reference.steps if model.has_time else 0,))
         self.equations = equations = literal(model, frame)
         self.interpreter = Interpreter(equations, Floats)
         order = self.interpreter.order
@@ -106,7 +107,7 @@ class Simulation:
     def points(self) -> Iterator[Point]:
         """Points that stay in the domain however far the noise reaches."""
         rows, reach = 24, 6 * (_WIDENING if self.is_integrated else 1)
-        wide = dataclasses.replace(self.frame, lengths=self.frame.lengths * rows)
+        wide = self.frame.with_copies(rows)
         fixed: dict[str, Any] = {DIFFERENCE.leaf.key: np.array(INNER_STEP)}
         training = {masks.TRAINING.leaf.key: np.array(float(self.is_training))}
         for key, node in self.noises.items():
@@ -120,7 +121,7 @@ class Simulation:
         # The module's own checks, such as that of a chart, must pass too.
         searched = self.equations if self.is_integrated else forward
         for given in (False, True)[: 1 + bool(self.equations.recurrences)]:
-            for point in sampler.solved_points(given, searched, fixed=fixed | training, lengths=wide.lengths):
+            for point in sampler.solved_points(given, searched, fixed=fixed | training, copies=rows):
                 inputs = {key: value for key, value in point.inputs.items() if key not in fixed}
                 held = {key: x for key, x in sampler.leaves.items() if key in fixed}
                 noise = {key: np.full(self.frame.array_shape(x), x.leaf.is_uniform / 2) for key, x in held.items()}

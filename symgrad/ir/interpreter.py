@@ -5,6 +5,7 @@ It knows only what each operation means. It uses no derivative rule, no expansio
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .equations import Equations, Recurrence, topological_order
+from .equations import Equations, Recurrence, reachable, topological_order
 from .graph import INPUT, TABLE, Node, constant
+from .lengths import clocks_in
 from .numbers import HIDDEN, POINTS, VARIANTS, Numbers
 from .operations import timeline
 from .operations.elementwise import Elementwise, maximum
 from .points import Point, Steps, steps_of
-from .types import Level
+from .types import DType, Level
 
 Function = Callable[..., np.ndarray]
 
@@ -95,18 +97,51 @@ class Evaluation:
             for before, states, looped, after in sweeps:
                 self._at_once(before)
                 if states:
-                    self._scan(states, {node: self._rounding(node) for node in looped})
+                    self._scan(states, {node: self._in_rows(node) for node in looped})
                 self._at_once(after)
 
     def _at_once(self, nodes: list[Node]) -> None:
         for node in nodes:
-            value = self._rounding(node)(*self.operands(node))
+            rows = self.steps_at(node.level).row if node.level.clock else np.arange(len(self.point.lengths))
+            value = self._in_rows(node)(rows, *self.operands(node))
             # What only an example's own steps tie to its row is the same in all rows.
             is_shared = node.level is Level.ROW and not any(x.level for x in node.operands) and value.shape[POINTS] == 1
             self.values[node] = value.repeat(len(self.point.lengths), POINTS) if is_shared else value
 
     def _rounding(self, node: Node) -> Function:
         return (self.numbers.exactly if node.dtype.is_integer else self.numbers.rounding)(self.function(node))
+
+    def _in_rows(self, node: Node) -> Function:
+        """What gives `node` from the row of each point, and its operands.
+
+        Ragged stacks are cut to each row's own length, so no meaning ever sees padding. The result is padded with 0.
+        """
+        if not (self.point.groups and _has_own_steps(node)) or isinstance(node.op, timeline.Fold):
+            function = self._rounding(node)
+            return lambda _, *operands: function(*operands)
+        is_given, cases = node.op is INPUT, []
+        for members, point in self.point.groups:
+            (alike := copy.copy(self)).point = point
+            cuts = [
+                tuple(map(slice, point.resolved(x.shape))) for x in (node, *([node] if is_given else node.operands))
+            ]
+            cases.append((members, cuts, np.asarray if is_given else alike._rounding(node)))
+        shape = self.point.padded(node.shape)
+
+        def padded(rows: np.ndarray, *operands: np.ndarray) -> np.ndarray:
+            operands, parts = (self._rounding(node)(),) if is_given else operands, []
+            for members, (place, *cuts), function in cases:
+                if len(at := np.flatnonzero(members[rows])):
+                    own = (x[(*cut, at if x.shape[POINTS] > 1 else [0])] for x, cut in zip(operands, cuts, strict=True))
+                    parts.append(((*place, at), function(*own)))
+            blank = np.zeros((*shape, len(rows), max((part.shape[VARIANTS] for _, part in parts), default=1)), int)
+            result = blank.astype(bool) if node.dtype is DType.CONDITION else self.numbers.array(blank)
+            for place, part in parts:
+                result = result.astype(part.dtype, copy=False) if part.dtype == np.int64 else result
+                result[place] = part
+            return result
+
+        return padded
 
     def _scan(self, states: list[Node], body: dict[Node, Function]) -> None:
         rules = [self.recurrences[state] for state in states]
@@ -124,7 +159,7 @@ class Evaluation:
                 joining = rows[value.shape[POINTS] :]
                 frame[state] = _joined([value, start[..., joining, :]]) if len(joining) else value[..., : len(rows), :]
             for node, function in body.items():
-                frame[node] = function(*map(frame.__getitem__, node.operands))
+                frame[node] = function(rows, *map(frame.__getitem__, node.operands))
             current = [frame[x] if x.level else frame[x].repeat(len(rows), POINTS) for _, x, _ in rules]
             frames.append(frame)
         for node in (*states, *body):
@@ -174,6 +209,11 @@ class Evaluation:
         return self._taken(value, position if node.level else np.arange(-1, value.shape[POINTS])[None]).sum(POINTS)
 
 
+def _has_own_steps(node: Node) -> bool:
+    lengths = (length for part in (node, *node.operands) for length in part.shape)
+    return bool(clocks_in(*lengths, *node.op.lengths_read(node.attributes)))
+
+
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
     """The points of one after those of another."""
     count = max(part.shape[VARIANTS] for part in parts)
@@ -212,7 +252,8 @@ def _sweeps(order: list[Node], recurrences: Mapping[Node, Recurrence]) -> list[_
         for node in nodes:
             if not fed.isdisjoint(node.operands):
                 fed.add(node)
-        feeding = set(topological_order(recurrences[state].next for state in states))
+        read = defaultdict[Node, tuple[Node, ...]](tuple, {node: node.operands for node in fed})
+        feeding = set(reachable((recurrences[state].next for state in states), read.__getitem__))
         reached = [node for node in nodes if node in fed and node.operands]
         looped, after = [x for x in reached if x in feeding], [x for x in reached if x not in feeding]
         sweeps.append(_Sweep([node for node in nodes if node not in fed], states, looped, after))

@@ -14,7 +14,7 @@ import sympy
 from .graph import TABLE, Node
 from .index_maps import Coordinate, IndexMap, row_major
 from .lengths import own_steps
-from .shapes import as_ints, with_lengths
+from .shapes import Shape, as_ints, with_lengths
 from .types import Level, Role, role_of
 
 #: The length of an axis, and a position in it. The last position is the length itself.
@@ -26,8 +26,10 @@ class Point:
     """The sizes, the steps in each row, and an array for each leaf's key.
 
     An array has the axes (row, step, *shape), less those that its level lacks. Steps past a row's length are not
-    read. `shortened` gives stand-ins for positions in long axes. A clock has `lengths` unless `on_clocks` names it.
-    All rows are equally long on a clock whose `own_steps` are among the sizes.
+    read. `shortened` gives stand-ins for positions in long axes.
+
+    A clock has the lengths that `on_clocks` gives, or else its `own_steps` if those are among the sizes, or else
+    `lengths`. Where a stack is ragged, the sizes hold its longest row's steps, and arrays are padded to those.
     """
 
     sizes: Mapping[sympy.Symbol, int]
@@ -37,9 +39,38 @@ class Point:
     on_clocks: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
 
     def lengths_on(self, clock: str) -> tuple[int, ...]:
-        if (steps := self.sizes.get(own_steps(clock))) is not None:
-            return (steps,) * len(self.lengths)
-        return self.on_clocks.get(clock, self.lengths)
+        steps = self.sizes.get(own_steps(clock))
+        return self.on_clocks.get(clock, self.lengths if steps is None else (steps,) * len(self.lengths))
+
+    @functools.cached_property
+    def groups(self) -> list[tuple[np.ndarray, Point]]:
+        """If stacks are ragged: a mask for each set of rows in which they are alike, and a point with those sizes."""
+        stacked = {own_steps(clock): own for clock, own in self.on_clocks.items() if own_steps(clock) in self.sizes}
+        kinds = list(zip(*stacked.values(), strict=True))
+        if len(set(kinds)) < 2:
+            return []
+        sizes = {kind: {**self.sizes, **dict(zip(stacked, kind, strict=True))} for kind in kinds}
+        return [(np.array([own == kind for own in kinds]), Point(sizes[kind], (), {})) for kind in sizes]
+
+    def in_each_row(self, length: sympy.Expr) -> np.ndarray:
+        lengths = np.full(len(self.lengths), self.resolved(length))
+        for rows, own in self.groups:
+            lengths[rows] = own.resolved(length)
+        return lengths
+
+    def is_padding(self, node: Node) -> np.ndarray:
+        """For each entry of its array, whether it lies past its row's own steps."""
+        shape = self.array_shape(node)
+        counts = [self.lengths_on(node.level.clock)] if node.level.clock else []
+        counts += [tuple(self.in_each_row(length)) for length in node.shape] if node.level else []
+        places = np.indices(shape, sparse=True)
+        beyond = (at >= np.take(own, places[0]) for at, own in zip(places[1:], counts, strict=False))
+        return functools.reduce(np.logical_or, beyond, np.zeros(shape, bool))
+
+    def with_copies(self, count: int) -> Point:
+        """With its rows so many times over. They share the inputs, if there was one."""
+        on_clocks = {clock: own * count for clock, own in self.on_clocks.items()}
+        return dataclasses.replace(self, lengths=self.lengths * count, on_clocks=on_clocks)
 
     def resolved(self, attribute: Any) -> Any:
         """A length, or a shape or a nest of them, with ints for lengths."""
@@ -57,7 +88,11 @@ class Point:
     def array_shape(self, node: Node, level: Level | None = None) -> tuple[int, ...]:
         level = node.level if level is None else level
         outer = (len(self.lengths), max(self.lengths_on(level.clock), default=0))
-        return outer[: level.depth] + self.resolved(node.shape)
+        return outer[: level.depth] + self.padded(node.shape)
+
+    def padded(self, shape: Shape) -> tuple[int, ...]:
+        """What holds that shape in every row."""
+        return tuple(int(self.in_each_row(length).max()) for length in shape) if self.groups else self.resolved(shape)
 
     @property
     def has_starts(self) -> bool:

@@ -38,8 +38,6 @@ def _faults(node: Node) -> Iterator[str]:
         yield "it varies on two clocks"
     if isinstance(op, Fold) and node.level is not op.level(operands, node.attributes):
         yield "it adds up examples whose shapes differ"
-    if isinstance(op, Fold) and not operands[0].level <= op.level_folded(node):
-        yield "its operand varies along an axis that it does not fold"
     if op in (INPUT, STATE) and not isinstance(node.leaf.role, Role):
         yield "its role is not a Role"
     for position, operand in enumerate(operands):

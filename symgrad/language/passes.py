@@ -5,8 +5,9 @@ from __future__ import annotations
 from ..errors import ModelError
 from ..ir import Level, Node, Role, Specification
 from ..ir.equations import cycles
+from ..ir.lengths import clocks_in
 from ..ir.operations import ADVANCE, WIENER, Fold
-from ..ir.operations.timeline import read_at_this_step, step_count
+from ..ir.operations.timeline import STEP_COUNT, read_at_this_step
 from ..ir.types import DEFAULT_CLOCK
 from .body import Body, Declaration
 
@@ -15,9 +16,10 @@ _NAMES = {"final": "`.final`", "stack_over_time": "a stack"}
 
 def check_passes(model: Specification, body: Body) -> None:
     states = {own.thing.node: own for own in body.declarations if own.role is Role.STATE}
+    places = {node: place for place, node in enumerate(states)}
     _check_clocks(model, body)
     for cycle in cycles(model.equations):
-        _check_cycle(cycle, sorted((states[node] for node in cycle if node in states), key=lambda own: own.source))
+        _check_cycle(cycle, [states[node] for node in sorted(cycle & states.keys(), key=places.__getitem__)])
     _check_increments_look_back(model, states)
 
 
@@ -31,14 +33,19 @@ def _check_clocks(model: Specification, body: Body) -> None:
         return
     order = equations.order()
     if all(node.level is not Level.STEP for node in (*order, *model.leaves.values())):
-        counted = (x for x in order if x.op is step_count or isinstance(x.op, Fold) or (x.level and not x.operands))
-        culprit = next((x for x in counted if x.attributes[0] in (DEFAULT_CLOCK, Level.STEP)), None)
+        culprit = next(filter(_counts_default_steps, [*model.leaves.values(), *order]))
         raise ModelError(
             "`sg.steps`, and a reduction over time of what does not vary in time, count the steps of the default "
             "clock, and nothing in this model runs on that",
             f"write `{others[0]}.steps`; a sum of a constant over those is `{others[0]}.steps * x`",
-            equations.source_of(culprit, model.declared_at[""]) if culprit else model.declared_at[""],
+            equations.source_of(culprit, model.declared_at[""]),
         )
+
+
+def _counts_default_steps(node: Node) -> bool:
+    is_folded = isinstance(node.op, Fold) and node.op.level_folded(node) is Level.STEP
+    lengths = *node.shape, *node.op.lengths_read(node.attributes)
+    return is_folded or node is STEP_COUNT or DEFAULT_CLOCK in clocks_in(*lengths)
 
 
 def _check_cycle(cycle: set[Node], states: list[Declaration]) -> None:

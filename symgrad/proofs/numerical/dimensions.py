@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import sympy
 
 from ...errors import ModelError
-from ...ir import Node, Specification
+from ...ir import Node, Point, Specification
 from ...ir.bounds import FURTHEST_START, MOST_STEPS
-from ...ir.lengths import own_steps
+from ...ir.lengths import clocks_in, own_steps
 from ...ir.operations.integers import bounds_of, within
 from ...ir.specification import as_requirement
 
@@ -27,7 +28,8 @@ def spare_room(nodes: Iterable[Node]) -> list[sympy.Expr]:
 
 def small_sizes(model: Specification, smallest: int = 2) -> dict[sympy.Symbol, int]:
     """Sizes that meet the model's constraints, with room for as many of its computed indices as can have it."""
-    constraints, small = list(model.size_constraints()), {MOST_STEPS: _FEW_STEPS, FURTHEST_START: LATEST_START}
+    constraints = list(model.size_constraints())
+    small = {MOST_STEPS: _FEW_STEPS + len(model.clocks[1:]), FURTHEST_START: LATEST_START}
     sizes = _sizes_with(model, smallest, constraints)
     if broken := _broken(constraints, sizes):
         raise _no_sizes(model, broken[0])
@@ -36,6 +38,48 @@ def small_sizes(model: Specification, smallest: int = 2) -> dict[sympy.Symbol, i
             roomier = _sizes_with(model, smallest, stricter := [*constraints, room])
             if not _broken(stricter, roomier) and max(roomier.values()) <= max(_LARGEST_FOR_ROOM, *sizes.values()):
                 sizes, constraints = roomier, stricter
+    return sizes
+
+
+def frame_for(
+    model: Specification,
+    sizes: Mapping[sympy.Symbol, int],
+    lengths: tuple[int, ...],
+    is_even: bool = False,
+    apart: int | None = None,
+) -> Point:
+    """A point with no inputs, whose first clock has these lengths, or for a stack the nearest that the model can take.
+
+    Each further clock has them in another order and one longer, so that none can pass for another; or else just so many
+    steps `apart`. If it `is_even`, a stack is equally long in all rows, and then nothing is padded.
+    """
+    base, sizes, on_clocks = sizes, dict(sizes), {}
+    for k, clock in enumerate(model.clocks):
+        turn, more = (
+            (k % len(lengths), k) if apart is None else (0, apart * (k if apart > 0 else k + 1 - len(model.clocks)))
+        )
+        on_clocks[clock] = tuple(n and n + more for n in lengths[turn:] + lengths[:turn])
+    if stacked := model.stacked_clocks:
+        symbols, constraints = list(map(own_steps, stacked)), list(filter(clocks_in, model.size_constraints()))
+        wanted = [(max(own),) * len(own) if is_even else own for own in map(on_clocks.__getitem__, stacked)]
+        nearest = functools.cache(lambda row: _nearest(dict(zip(symbols, row, strict=True)), sizes, constraints))
+        rows = [nearest(row) for row in zip(*wanted, strict=True)]
+        on_clocks |= {clock: tuple(row[own_steps(clock)] for row in rows) for clock in stacked}
+        sizes |= {own_steps(clock): max(on_clocks[clock]) for clock in stacked}
+    frame = Point(sizes, lengths, {}, on_clocks=on_clocks)
+    # A module has no room for an axis that is longer in a shorter example.
+    shapes = {node.shape for node in model.equations.order()} if frame.groups else ()
+    has_room = all(frame.padded(shape) == frame.resolved(shape) for shape in shapes)
+    return frame if has_room else frame_for(model, base, lengths, True, apart)
+
+
+def _nearest(
+    wanted: dict[sympy.Symbol, int], sizes: dict[sympy.Symbol, int], constraints: list[sympy.Expr]
+) -> dict[sympy.Symbol, int]:
+    """The `sizes`, which meet the constraints, with some moved as near to what is wanted as those allow."""
+    for size, n in [*wanted.items()] * 2:
+        counts = sorted(range(1, max(n, sizes[size]) + 1), key=lambda count: abs(count - n))
+        sizes = next((trial for count in counts if not _broken(constraints, trial := sizes | {size: count})), sizes)
     return sizes
 
 

@@ -8,14 +8,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...ir import Level, Point, Role
-from .dimensions import small_sizes
+from .dimensions import frame_for, small_sizes
 from .reference import Reference
-from .sampling import Sampler, generator
+from .sampling import Sampler, generator, range_of
 
 #: A pass over a gradient's equations holds at most this many numbers.
 _MOST_ENTRIES, _FEW_ROWS = 12_000_000, 7
 #: The rows of the point whose entries are repeated, and how far each copy is moved so that none ties with another.
 _SEEDLING_ROWS, _JITTERS = 4, (1e-2, 0)
+#: The interpreter takes each length of a stack in turn.
+_STACK_LENGTHS = 3
 
 
 def enlarged(
@@ -28,7 +30,9 @@ def enlarged(
         reference = small.in_floats(sizes)
         shortest = min(count, small.steps - 1) if is_ragged else count
         lengths = generator("lengths").integers(shortest, count + 1, rows)
-        frame = Point(sizes, (count, *lengths[1:].tolist()), {})
+        if model.stacked_clocks:
+            lengths = generator("stacks").choice(lengths[:_STACK_LENGTHS], rows)
+        frame = frame_for(model, sizes, (count, *lengths[1:].tolist()))
         order = reference.compiled.get("gradient", reference.exact["forward"]).order
         if sum(math.prod(frame.array_shape(node)) for node in order) > _MOST_ENTRIES:
             continue
@@ -64,15 +68,20 @@ def _repeated_points(reference: Reference, frame: Point, given: bool) -> Iterato
 
 def _repeated(sampler: Sampler, small: Point, frame: Point, jitter: float, rng: np.random.Generator) -> dict:
     rows = rng.integers(_SEEDLING_ROWS, size=len(frame.lengths))
-    steps = rng.integers(max(*small.lengths, 1), size=(len(rows), max(frame.lengths)))
+    steps = {
+        clock: rng.integers(max(*small.lengths_on(clock), 1), size=(len(rows), max(frame.lengths_on(clock))))
+        for clock in sampler.model.clocks or [""]
+    }
     inputs = {}
     for key, node in sampler.leaves.items():
         value = small.inputs[key]
         if node.level is not Level.CALL:
-            value = value[rows] if node.level is Level.ROW else value[rows[:, None], steps]
+            value = value[rows] if node.level is Level.ROW else value[rows[:, None], steps[node.level.clock]]
             if node.leaf.role in (Role.NOISE, Role.MASK) and jitter:
                 value = rng.uniform(0 if node.leaf.is_uniform else -1, 1, value.shape)
-            elif node.leaf.index is None and key != "start:time":
+            elif node.leaf.index is not None:
+                value = value % range_of(node, frame)
+            elif key not in sampler.clock_starts:
                 value = value * (1 + jitter * rng.uniform(-1, 1, value.shape))
         inputs[key] = value
     return inputs

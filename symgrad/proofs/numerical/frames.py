@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from ...ir import Node, Point, Specification, constant_value
 from ...ir.bounds import MOST_STEPS
-from ...ir.operations import STEP_COUNT
-from .dimensions import small_sizes, spare_room
+from ...ir.operations.timeline import step_count
+from .dimensions import frame_for, small_sizes, spare_room
 from .stand_ins import all_reads, shortened
 
 #: No frame is tried in which one pass over the equations would read more numbers.
@@ -19,14 +19,14 @@ def other_frames(model: Specification, nodes: Sequence[Node], forward: Sequence[
     """The cheapest come first. `nodes` are all that will be evaluated, and `forward` those of one pass."""
     values = [value for node in forward if (value := constant_value(node)) is not None]
     # A constant can bound a size or the steps only if the equations read those as numbers.
-    is_counted = STEP_COUNT in forward or any(value.free_symbols for value in values)
+    is_counted = any(node.op is step_count for node in forward) or any(value.free_symbols for value in values)
     values = [*(values if is_counted else ()), *(length for node in forward for length in node.shape)]
     numbers = {abs(n) for value in values for n in value.atoms() if n.is_Rational}
     counts = sorted({8, 32, *(int(number) + 2 for number in numbers if 6 < number < _LARGEST_COUNT)})
 
     def frame(sizes: dict, steps: int) -> Point:
-        lengths = tuple(length + steps for length in usual.lengths)
-        return Point(sizes, lengths, {}, shortened(nodes, forward, sizes) if usual.shortened else {})
+        plain = frame_for(model, sizes, tuple(length + steps for length in usual.lengths), is_even=True)
+        return dataclasses.replace(plain, shortened=shortened(nodes, forward, plain.sizes) if usual.shortened else {})
 
     frames = [dataclasses.replace(usual, shortened={})] if usual.shortened else []
     if any(room.has(MOST_STEPS) for room in spare_room(forward)):

@@ -21,7 +21,7 @@ from ...ir.operations.elementwise import COMPARISONS, absolute, add, maximum, mi
 from ...ir.operations.integers import Guard
 from ...ir.operations.running import cumsum
 from . import margins
-from .dimensions import small_sizes
+from .dimensions import frame_for, small_sizes
 from .domain import Goal
 from .floats import Floats
 from .frames import other_frames
@@ -84,7 +84,7 @@ class Reference:
             name: Interpreter(expand(entry_point), Precise) for name, entry_point in derived.entry_points.items()
         }
         self.nodes = [node for entry_point in self.exact.values() for node in entry_point.order]
-        usual = Point(self.sizes, (_STEPS,), {})
+        usual = frame_for(derived.model, self.sizes, (_STEPS,))
         is_large = all_reads(self.compiled.get("gradient", self.exact["forward"]).order, usual) > _MOST_PRECISE_READS
         self.written = Interpreter(derived.written, Floats if is_large else Precise)
         if is_large:
@@ -136,9 +136,9 @@ class Reference:
         return self.sampler(point).without_weight_where_not_finite(self.written.run(point, self.float.nmant + 1))
 
     def _candidates(self, lengths: tuple[int, ...], given: bool) -> Iterator[Point]:
-        def sampler_for(more: int) -> Sampler:
+        def sampler_for(more: int, apart: int | None = None) -> Sampler:
             own = (min(n, self.steps) if self.steps < _STEPS else n and n + self.steps - _STEPS + more for n in lengths)
-            frame = Point(self.sizes, tuple(own), {})
+            frame = frame_for(self.derived.model, self.sizes, tuple(own), apart=apart)
             self._require_small(frame)
             return self.sampler(frame)
 
@@ -150,6 +150,9 @@ class Reference:
             is_in_domain = is_in_domain or self._is_finite(point)
             yield point
         if self.derived.model.has_time and not is_in_domain:
+            # One clock's time may index what another has stacked.
+            for apart in (0, _STEPS, -_STEPS) if self.derived.model.clocks[1:] else ():
+                yield from sampler_for(0, apart).solved_points(given, forward, attempts=2)
             yield from sampler_for(_STEPS - 1).solved_points(given, forward, attempts=2)
             yield from () if given else sampler.solved_points(True, forward, attempts=2)
 

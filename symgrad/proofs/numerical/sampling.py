@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...calculus.entry_points import LOSS_WEIGHT, direction_of, output_seeds
+from ...calculus.resuming import start_check
 from ...calculus.starts import start_equations
 from ...ir import INPUT, Equations, Evaluation, Interpreter, Node, Point, Role, Specification
 from ...ir.bounds import FURTHEST_START
@@ -52,6 +53,13 @@ def noise_for(node: Node, rng: np.random.Generator, shape: tuple[int, ...]) -> n
     return rng.random(shape) if node.leaf.is_uniform else rng.standard_normal(shape)
 
 
+def range_of(index: Node, frame: Point) -> Any:
+    """How many values an integer input can take: a number, or an array that gives it for each row."""
+    if not (frame.groups and index.level):
+        return frame.resolved(index.leaf.index)
+    return frame.in_each_row(index.leaf.index).reshape(-1, *[1] * (index.level.depth - 1 + index.rank))
+
+
 class Sampler:
     """Fills every input among `nodes`. `frame` gives the sizes and the lengths of the rows."""
 
@@ -62,6 +70,9 @@ class Sampler:
         seeds += map(direction_of, model.declared(Role.PARAM).values())
         self.leaves = {node.leaf.key: node for node in [*model.leaves.values(), *seeds, *nodes] if node.op is INPUT}
         self.indexes_by_time = any(room.has(FURTHEST_START) for room in spare_room(written.order))
+        self.clock_starts = {Role.START.of(clock): clock for clock in model.clocks}
+        #: The clocks that a call cannot start anywhere but at 0.
+        self.at_zero = {key for key, clock in self.clock_starts.items() if start_check(clock) in model.checks}
         tested = [node.operands[0] for node in written.order if node.op is elementwise.isnan]
         self.can_be_missing = {
             key for key in self._keys(tested) if self.leaves[key].leaf.role in (Role.DATA, Role.SERIES)
@@ -102,17 +113,17 @@ class Sampler:
         equations: Equations,
         attempts: int = len(_STARTING_STYLES),
         fixed: Mapping[str, Any] = {},
-        lengths: tuple[int, ...] | None = None,
+        copies: int = 1,
     ) -> Iterator[Point]:
         """Points where `equations` are finite and pass their checks, from a search that leaves `fixed` inputs alone.
 
-        Those may have more rows, of these `lengths`, which share the other inputs. The last attempt ignores bounds, as
+        Those may be for so many `copies` of the row, which share the other inputs. The last attempt ignores bounds, as
         the module's functions do.
         """
         for attempt, style in enumerate(_STARTING_STYLES[:attempts]):
             search = self._search(equations, given, fixed, has_bounds=attempt < max(attempts - 1, 2))
             start = self.admitted(self._point(dict.fromkeys(self.leaves, style), given, attempt), equations)
-            start = dataclasses.replace(start.with_inputs(fixed), lengths=lengths or start.lengths)
+            start = start.with_inputs(fixed).with_copies(copies)
             if point := search.run(start, generator("domain", given, attempt), _SEARCH_STEPS):
                 yield point
 
@@ -138,11 +149,13 @@ class Sampler:
         self, equations: Equations, given: bool, fixed: Mapping[str, Any], has_bounds: bool, goal: Goal | None = None
     ) -> Search:
         symmetric, roles = _symmetric_keys(equations), _FIXED_ROLES if given else (*_FIXED_ROLES, Role.START)
-        unknowns = [key for key, node in self.leaves.items() if node.leaf.role not in roles and key not in fixed]
+        held = {*fixed, *self.at_zero}
+        unknowns = [key for key, node in self.leaves.items() if node.leaf.role not in roles and key not in held]
 
         def admitted(key: str, variants: np.ndarray) -> np.ndarray:
-            if (bound := self.leaves[key].leaf.index) is not None:
-                return np.clip(np.rint(np.nan_to_num(variants)), 0, self.frame.resolved(bound) - 1).astype(int)
+            if self.leaves[key].leaf.index is not None:
+                last = np.expand_dims(range_of(self.leaves[key], self.frame), -1) - 1
+                return np.clip(np.rint(np.nan_to_num(variants)), 0, last).astype(int)
             if self.leaves[key].dtype.is_integer:
                 # The clock's start. The bounds that make a guard on an index needless hold only for whole numbers.
                 return np.clip(np.rint(np.nan_to_num(variants)), 0, _LATEST_START)
@@ -166,7 +179,7 @@ class Sampler:
 
     def _start(self, name: str) -> np.ndarray:
         """What an `init=` gives at these sizes, at some draws. It is only a hint, so 0 where that is no number."""
-        equations, row = start_equations(self.model, name), dataclasses.replace(self.frame, lengths=(0,))
+        equations, row = start_equations(self.model, name), dataclasses.replace(self.frame, lengths=(0,), on_clocks={})
         noises = (node for node in equations.order() if node.op is INPUT)
         draws = {x.leaf.key: noise_for(x, generator("start", k), row.array_shape(x)) for k, x in enumerate(noises)}
         start = equations.results["start"]
@@ -188,11 +201,13 @@ class Sampler:
             rng, shape, leaf = generator(key, given, attempt), self.frame.array_shape(node), node.leaf
             if leaf.index is not None:
                 value = rng.integers(
-                    self.frame.resolved(leaf.index) if given or leaf.role is not Role.START else 1, size=shape
+                    range_of(node, self.frame) if given or leaf.role is not Role.START else 1, size=shape
                 )
             elif leaf.role is Role.GIVEN or (leaf.role is Role.START and not given):
                 value = np.full(shape, float(given))
-            elif key == "start:time":
+            elif key in self.at_zero:
+                value = np.zeros(shape)
+            elif key in self.clock_starts:
                 value = np.full(
                     shape, float((attempt + 1) % (LATEST_START + 1) if self.indexes_by_time else rng.integers(1, 20))
                 )

@@ -10,12 +10,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import sympy
 
 from ...ir import INPUT, Node, Point
 from ...ir.index_maps import IndexMap
+from ...ir.lengths import clocks_in
 from ...ir.operations import arrays, product
 from ...ir.operations.opaque import Opaque
 from ...ir.points import Position, digits_of, run_of
@@ -46,7 +47,7 @@ def all_reads(nodes: Sequence[Node], point: Point) -> int:
 def shortened(
     nodes: Sequence[Node],
     forward: Sequence[Node],
-    sizes: dict[sympy.Symbol, int],
+    sizes: Mapping[sympy.Symbol, int],
     passes: int = 1,
     kept: int = 0,
     may_wrap: bool = True,
@@ -59,7 +60,8 @@ def shortened(
     if sum(reads(node, plain) for node in forward) * max(1, passes // 4) <= _AFFORDABLE_READS:
         return {}
     axes = _Axes(nodes, plain)
-    whole = set() if may_wrap else axes.wrapped
+    # A stack is as long as its clock runs.
+    whole = {n for size, n in sizes.items() if clocks_in(size)}.union(() if may_wrap else axes.wrapped)
     short = Point(sizes, (), {}, axes.stand_ins(3, kept, whole))
     is_cheap = all(reads(node, short) <= _MOST_READS_OF_ONE for node in forward)
     return dict(short.shortened) if is_cheap else axes.stand_ins(2, kept, whole)

@@ -9,7 +9,7 @@ from typing import Any
 import gmpy2
 import numpy as np
 
-from ...ir import INPUT, Equations, Evaluation, Level, Node, Role, Smoothness
+from ...ir import INPUT, Equations, Evaluation, Node, Role, Smoothness
 from ...ir.operations import elementwise, functions, surrogate, timeline
 from ...ir.operations.arrays import gather, scatter, spread, sum_of
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, sign, where
@@ -118,7 +118,7 @@ def _compared(node: Node, evaluation: Evaluation) -> Iterable[tuple[Any, ...]]:
     """The pairs of numbers whose order decides a choice."""
     first, second, *_ = *evaluation.operands(node), 0
     if node.op is timeline.peak:
-        first, second = (evaluation.at_level(x, Level.STEP) for x in (*node.operands, node))
+        first, second = (evaluation.at_level(x, *node.attributes) for x in (*node.operands, node))
     elif node.op in (max_of, argmax):
         second = np.expand_dims(evaluation.value(max_of.build(node.operands, node.attributes)), node.attributes[0])
     elif node.op in (functions.floor, functions.ceil):

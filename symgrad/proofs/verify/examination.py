@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -12,6 +13,7 @@ import sympy
 from ...calculus.entry_points import Derived
 from ...ir import INPUT, Evaluation, Node, Point, Role, Specification, role_of
 from ...ir.operations import elementwise, masks
+from ..numerical.dimensions import frame_for
 from ..numerical.domain import Goal
 from ..numerical.frames import other_frames
 from ..numerical.sampling import Sampler, with_finite_slopes
@@ -76,11 +78,11 @@ class _Examination:
         interpreters = (self.written, *subject.entry_points.values())
         self.nodes = list(dict.fromkeys(node for interpreter in interpreters for node in interpreter.order))
         self.nodes += model.equations.order() if model else []
-        plain = Point(sizes, _LENGTHS, {})
+        plain = frame_for(self.model, sizes, _LENGTHS, is_even=True)
         copies = sum(math.prod(plain.resolved(x.shape)) for x in differenced(model)) if model else 0
         kept = [n for x in mixed_noises(model) for n in plain.resolved(x.shape)] if model else []
-        short = shortened(self.nodes, self.written.order, sizes, max(copies, 1), max(kept, default=0), may_wrap)
-        self.frame = Point(sizes, _LENGTHS, {}, short)
+        short = shortened(self.nodes, self.written.order, plain.sizes, max(copies, 1), max(kept, default=0), may_wrap)
+        self.frame = dataclasses.replace(plain, shortened=short)
         self.claims = self.undecided = subject.claims(self.frame)
         if any(claim.is_literal for claim in self.claims):
             # A rewrite that fails to read an input must still be held to it.

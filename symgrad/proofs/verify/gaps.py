@@ -8,10 +8,10 @@ from collections.abc import Mapping
 
 from ...calculus.entry_points import Derived
 from ...errors import ModelError, Source
-from ...ir import Equations, Interpreter, Node, Point, Role, parsed, role_of
+from ...ir import Equations, Interpreter, Node, Role, parsed, role_of
 from ...ir.operations import Fold
 from ..numerical import margins
-from ..numerical.dimensions import small_sizes
+from ..numerical.dimensions import frame_for, small_sizes
 from ..numerical.precise import Precise
 from ..numerical.sampling import Sampler
 from ..numerical.stand_ins import shortened
@@ -57,9 +57,10 @@ def _require_valid_draws(derived: Derived) -> None:
 
 
 def _sampler(derived: Derived, equations: Equations) -> Sampler:
-    interpreter, sizes = Interpreter(equations, Precise), small_sizes(derived.model)
+    interpreter = Interpreter(equations, Precise)
+    plain = frame_for(derived.model, small_sizes(derived.model), (3, 2), is_even=True)
     nodes = [*interpreter.order, *derived.model.leaves.values()]
-    frame = Point(sizes, (3, 2), {}, shortened(nodes, interpreter.order, sizes))
+    frame = dataclasses.replace(plain, shortened=shortened(nodes, interpreter.order, plain.sizes))
     return Sampler(derived.model, interpreter, nodes, frame)
 
 

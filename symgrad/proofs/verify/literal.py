@@ -19,7 +19,7 @@ from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, arrays, elementwise, 
 from ...ir.operations.arrays import broadcast, sum_of, zeros
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, log, multiply, scale, sqrt, subtract, where
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER, is_stratonovich
-from ...ir.operations.timeline import DT, START_TIME, STEP_LENGTH, STEP_NUMBER, TIME, Fold, total
+from ...ir.operations.timeline import DT, STEP_LENGTH, TIME, Fold, start_time, step_number, time_on, total
 from .branches import on_held_side
 
 #: The step of the differences.
@@ -34,7 +34,6 @@ def literal(model: Specification, frame: Point) -> Equations:
     equations = _with_gradients(equations, frame)
     equations = _with_corrections(equations, model.options["scheme"], frame)
     is_timed = any(node is DT or node.op is ADVANCE for node in model.equations.order())
-    clock = add(START_TIME, multiply(STEP_NUMBER, STEP_LENGTH) if is_timed else STEP_NUMBER)
 
     def plain(node: Node) -> Node | None:
         if node.op is WIENER:
@@ -45,7 +44,10 @@ def literal(model: Specification, frame: Point) -> Equations:
             return broadcast(add(node.operands[0], _deviation(node)), node.shape)
         if node.op is DIVERGENCE:
             return _at_level_of(node, _divergence(node))
-        return {TIME: clock, DT: _at_level_of(DT, STEP_LENGTH)}.get(node)
+        if node.op is time_on:
+            steps = step_number(clock := node.level.clock)
+            return add(start_time(clock), multiply(steps, STEP_LENGTH) if is_timed and node is TIME else steps)
+        return _at_level_of(DT, STEP_LENGTH) if node is DT else None
 
     return _as_called(equations.rewrite(plain))
 
@@ -82,7 +84,7 @@ def _as_called(equations: Equations) -> Equations:
 
 def _at_level_of(written: Node, value: Node) -> Node:
     """What is written for each step is counted at each."""
-    return add(value, multiply(0, STEP_NUMBER)) if written.level is Level.STEP else value
+    return add(value, multiply(0, step_number(written.level.clock))) if written.level.clock else value
 
 
 def _noise(draw: Node) -> Node:

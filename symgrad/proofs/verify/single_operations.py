@@ -47,8 +47,8 @@ def operation_checks(whole: Derived) -> Iterator[OperationCheck]:
         if identity.name in whole.identities:
             form = _with_parameters(written_form(identity))
             yield OperationCheck(f"the stable form `{identity.name}`", _model_of(whole, form))
-    if equations.recurrences:
-        yield OperationCheck("the recursion over time", _recursion(whole))
+    for backward in sorted({rule.backward for rule in equations.recurrences.values()}):
+        yield OperationCheck(f"the {'reversed ' if backward else ''}recursion over time", _recursion(whole, backward))
 
 
 def _kind(node: Node) -> Any:
@@ -94,13 +94,13 @@ def _model_of(whole: Derived, value: Node) -> Derived:
     return derived
 
 
-def _recursion(whole: Derived) -> Derived:
+def _recursion(whole: Derived, backward: bool) -> Derived:
     a, b = _parameter("a", ()), _parameter("b", ())
     h, x = STATE(Role.STATE, "h", (), Level.STEP), INPUT(Role.SERIES, "x", (), Level.STEP)
     leaving, last = add(multiply(a, multiply(h, h)), x), timeline.final(h)
     loss = add(timeline.sum_over_time(multiply(h, leaving)), multiply(last, last))
     results = {"loss": loss, "output:y": leaving, "final:h": last}
-    return _derived(whole, Equations(results, {h: Recurrence(multiply(a, b), leaving)}))
+    return _derived(whole, Equations(results, {h: Recurrence(multiply(a, b), leaving, backward)}))
 
 
 def _derived(whole: Derived, equations: Equations) -> Derived:
