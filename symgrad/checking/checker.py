@@ -89,7 +89,9 @@ def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> contextlib.A
         gathered.update({key: array for key, array in arrays.items() if role_of(key) in (Role.NOISE, Role.MASK)})
         return gathered
 
-    return mock.patch.multiple(interface, with_baselines=lambda plan, own: own | baselines, gather=with_probes)
+    return mock.patch.multiple(
+        interface, create=True, with_baselines=lambda plan, own: own | baselines, gather=with_probes
+    )
 
 
 def unwatched(module: ModuleType) -> contextlib.AbstractContextManager[Any]:

@@ -194,3 +194,20 @@ def test_draws_resume_on_each_clock(client):
     module = built(NoisyClocks, "numpy")
     inputs = {"x": np.ones((3, 1)), "y": np.ones(2), "state": {"source": 4}, "samples": 5, "seed": 0}
     assert_local_answer(module, client, module.init(N=1, seed=0), inputs, shards=1)
+
+
+def test_shards_have_the_masks_of_a_local_call(client):
+    class Thinned(sg.Model):
+        w, x, h = sg.param(40), sg.series(40), sg.state(40)
+        h.next = h + sg.dropout(w * x, 0.5)
+        loss = sg.sum(h.next)
+
+    module, params, x = built(Thinned, "numpy"), {"w": np.ones(40)}, np.ones((6, 3, 40))
+    call = {"x": x, "state": {"time": np.arange(6)}, "per_example": True}
+    for options in ({"training": True, "seed": 3}, {"training": False}):
+        assert_local_answer(module, client, params, call | options, shards=3)
+    sharded = sg.to_dask(module, client, 3)
+    assert len(np.unique(sharded.gradient(params, **call, training=True).grad["w"], axis=0)) == 6
+    for wrong, words in (({}, "training=True or"), ({"training": True, "stderr": True}, "no stderr")):
+        with pytest.raises(TypeError, match=words):
+            sharded.gradient(params, x=x, **wrong)

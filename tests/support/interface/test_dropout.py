@@ -172,6 +172,32 @@ def test_each_call_of_a_layer_has_its_own_mask():
     assert "mask_thin.dropout_3" in str(sg.derive(Deep))
 
 
+class Attending(sg.Model):
+    """Masks on a second clock, along a stack, and along a stack at each step of the first."""
+
+    source = sg.clock()
+    w, word, query = sg.param(), sg.series(clock=source), sg.series()
+    read = sg.output(sg.dropout(word, 0.5))
+    memory = sg.output(sg.dropout(sg.stack_over_time(w * word), 0.5))
+    pairs = sg.output(sg.dropout(sg.stack_over_time(word) * query, 0.5))
+    loss = sg.sum_over_time(pairs @ memory) + w * sg.sum_over_time(read)
+
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
+def test_masks_on_clocks_and_along_stacks(backend):
+    module, call = built(Attending, backend), {"training": True, "seed": 0}
+    whole = module.forward({"w": 1}, word=np.ones((5, 45)), query=np.ones((5, 9)), **call).outputs
+    assert all(abs(y.std(axis).mean() - 0.95) < 0.1 for y in whole.values() for axis in range(y.ndim))
+    words, queries = np.array([38, 3, 17, 1, 20]), np.array([2, 7, 7, 4, 1])
+    call |= {"word": np.ones((5, 38)), "query": np.ones((5, 7)), "lengths": {"source": words, "time": queries}}
+    is_word, is_query = np.arange(38) < words[:, None], np.arange(7) < queries[:, None]
+    part = module.forward({"w": 1}, **call).outputs
+    assert all(np.array_equal(part[name], whole[name][:, :38] * is_word) for name in ("read", "memory"))
+    assert np.array_equal(part["pairs"], whole["pairs"][:, :7, :38] * is_word[:, None] * is_query[..., None])
+    slope = np.einsum("nts,ns", part["pairs"], part["memory"]).sum() + part["read"].sum()
+    assert module.gradient({"w": 1}, **call).grad["w"] == pytest.approx(slope)
+
+
 def noisy(estimator):
     class Noisy(sg.Model):
         mu, x = sg.param(), sg.data()
