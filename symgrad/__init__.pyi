@@ -18,8 +18,12 @@ from .language.declarations import param as param
 from .language.declarations import series as series
 from .language.declarations import size as size
 from .language.declarations import state as state
+from .language.draws import bernoulli as bernoulli
+from .language.draws import categorical as categorical
 from .language.draws import kl as kl
 from .language.draws import normal as normal
+from .language.draws import poisson as poisson
+from .language.draws import uniform as uniform
 from .language.draws import wiener as wiener
 from .language.functions import Abs as Abs
 from .language.functions import Eq as Eq

@@ -13,7 +13,7 @@ from symgrad.calculus import entry_points, resuming
 from symgrad.calculus.derivatives import inner_gradients
 from symgrad.calculus.diffusions import euler, metric, milstein, paths, systems, transitions
 from symgrad.calculus.diffusions.charts import Chart
-from symgrad.calculus.draws import estimators, laws, price, quadrature
+from symgrad.calculus.draws import estimators, gaussians, laws, price, quadrature, scores
 from symgrad.calculus.draws.expectation import Expectation
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.checking import CASES, Checker, compare, draws, routes
@@ -94,19 +94,25 @@ REWRITES = {
     "Milstein corrects the wrong noise": (milsteins(STRATONOVICH), milstein, "step", "if not is_str", "if is_str"),
     "Stratonovich's term is not halved": (STRATONOVICH, systems.System, "drift", "halved(self", "(self"),
     "the transition lacks its root": (DIGITAL, transitions, "transition", "sqrt(dt)", "dt"),
-    "a variance is taken for a scale": (DRAW.format("var=v", "z @ z"), laws.Variance, "root", "sqrt(", "("),
+    "a variance is taken for a scale": (DRAW.format("var=v", "z @ z"), gaussians.Variance, "root", "sqrt(", "("),
     "the wrong law": (DRAW.format("std=v", "z @ z"), laws, "law_of", "node.attributes[1]", "'var'"),
     "a factor is transposed": (
         DRAW.format("factor=C", "z[0]"),
-        laws.Factor,
+        gaussians.Factor,
         "deviation",
         "self.root(), self.noise",
         "transposed(self.root()), self.noise",
     ),
-    "kl lacks the mean": (DRAW.format("cov=C", "sg.kl(z)"), laws.Law, "divergence", "squared(self.mean)", "0"),
+    "kl lacks the mean": (
+        DRAW.format("cov=C", "sg.kl(z)"),
+        gaussians.Gaussian,
+        "divergence",
+        "squared(self.mean)",
+        "0",
+    ),
     "kl is doubled": (
         DRAW.format("precision=(v, C[0])", "sg.kl(z)"),
-        *(estimators, "_integrated", "law_of(node).divergence()", "multiply(2, law_of(node).divergence())"),
+        *(estimators, "_integrated", "gaussian_of(node).divergence()", "multiply(2, gaussian_of(node).divergence())"),
     ),
     "an output of a scored draw is held": (
         DRAW.format("std=v", "sg.sign(z[0]); y = sg.output(z**2)"),
@@ -136,16 +142,11 @@ def test_generation_stops_a_wrong_rewrite(name, monkeypatch, tmp_path):
 
 PROBE_IGNORES_TIME = price, "_probed", "not draw.rank and draw.level is Level.ROW", "not draw.rank"
 PROBE_IS_DRAWN_ONCE = price, "_probed", 'probe", draw.shape, draw.level)', 'probe", draw.shape, Level.ROW)'
-FIRST_SCORE_ALONE = (
-    estimators,
-    "_estimating",
-    "total(law_of(draw).score(), draw.level, Level.ROW)",
-    "first(law_of(draw).score())",
-)
+LATER_LOSS_IS_DROPPED = scores, "carried", "return onward if", "return Steps.SAME if"
 PROOFS = {
     "Price's probe ignores time": ("estimator-price-steps", *PROBE_IGNORES_TIME),
     "Price's probe is drawn once": ("estimator-price-steps", *PROBE_IS_DRAWN_ONCE),
-    "only the first step is scored": ("estimator-score-steps", *FIRST_SCORE_ALONE),
+    "a score misses the later loss": ("estimator-score-steps", *LATER_LOSS_IS_DROPPED),
     "Christoffel's indices": ("metric-members", metric.Metric, "christoffel", "(*place)", "(*place[::-1])"),
     "the third pivot": ("metric-members", Chart, "__init__", "range(j + 1)", "[j]"),
 }
@@ -188,19 +189,17 @@ WAVE = DRAW.format("cov=C, estimator={!r}", "sg.cos(2 * v @ z)")
 MEANS = {
     "Price's probe ignores time": (WALK.format("price"), *PROBE_IGNORES_TIME),
     "Price's probe is drawn once": (WALK.format("price"), *PROBE_IS_DRAWN_ONCE),
-    "only the first step is scored": (DIGITAL, *FIRST_SCORE_ALONE),
+    "a score misses the later loss": (WALK.format("score"), *LATER_LOSS_IS_DROPPED),
+    "a path's scores are doubled": (DIGITAL, scores._Traces, "weighted_by", "_sum(sums)", "_sum(sums * 2)"),
     "the score's sign": (
         STEP.format("score"),
-        estimators,
-        "_estimating",
-        "loss_of_a_row(equations), BASELINE",
-        "BASELINE, loss_of_a_row(equations)",
+        *(scores, "score_term", "subtract(part, mean)", "subtract(mean, part)"),
     ),
     "a jump is taken for smooth": (
         STEP.format("score").replace("3, 2)", "3, 2) + z**2"),
-        *(estimators, "_estimating", 'in ("score", "price")}', "in ()}; scored = []"),
+        *(estimators, "_estimating", 'in ("score", "price")}', "in ()}; score = None"),
     ),
-    "a jump is not scored": (STEP.format("score"), estimators, "_estimating", "if scored:", "if False:"),
+    "a jump is not scored": (STEP.format("score"), estimators, "_estimating", "if score:", "if False:"),
     "a closed form's variance": (WAVE.format("exact"), Expectation, "covariance", "(add, parts)", "(add, parts * 2)"),
     "a rule's variance": (WAVE.format("quadrature"), Expectation, "covariance", "(add, parts)", "(add, parts * 2)"),
     "a rule's jump": (

@@ -8,9 +8,9 @@ Besides the model's own inputs, an entry point reads these, which the module's w
     weight:loss, weight:penalty    what the loss and the penalty are multiplied by
     cotangent:<output>             for `pullback`
     direction:<parameter>          for `curvature`
-    noise:<draw>                   standard normals
+    noise:<draw>                   standard normals, or uniform numbers
     mask:<dropout>                 uniform noise, and option:training, which is 1 or 0
-    baseline:loss                  the mean of the "pilot" entry point's result of that name, over other samples
+    baseline:<name>                the mean of the "pilot" entry point's result of that name, over other samples
     rule:point, rule:weight        for quadrature, and rule:start, rule:stop, rule:spacing to find its "breakpoints"
 
 Its results are "loss", "output:<name>", "final:<state>", "grad:<name>" and "curvature:<parameter>", and last
@@ -35,7 +35,7 @@ from .derivatives.ties import with_shared_ties
 from .diffusions.path_checks import LOSS_CHECK, can_omit_loss, only_for_loss
 from .diffusions.paths import has_paths, simulate
 from .draws.breakpoints import breakpoints_entry_point
-from .draws.estimators import BASELINE, Estimated, estimate, is_plain, loss_of_a_row
+from .draws.estimators import Estimated, estimate, is_plain, loss_of_a_row
 from .draws.hazards import Hazard
 from .dropout import moving_a_rate, with_rate_checks
 from .index_checks import with_index_checks
@@ -64,6 +64,8 @@ class Derived:
     #: What each call must watch for, and the results "leap:<k>" that count the samples which cross those places.
     hazards: Sequence[Hazard]
     leaps: Equations
+    #: What the "pilot" entry point gives, as it is written.
+    baselines: dict[str, Node]
 
 
 def with_slopes_at_ties(model: Specification) -> Specification:
@@ -101,15 +103,17 @@ def derive_entry_points(model: Specification) -> Derived:
             entry_points["pullback_without_loss"] = pullback_entry_point(model, stable, [])
     for name, entry_point in entry_points.items():
         entry_points[name] = _with_checks(name, entry_point, values if name == "forward" else stable)
-    if BASELINE in leaves:
-        entry_points["pilot"] = values.with_results({BASELINE.leaf.key: loss_of_a_row(values)})
+    if baselines := {key: node for key, node in model.equations.results.items() if role_of(key) is Role.BASELINE}:
+        entry_points["pilot"] = values.with_results({key: values.results[key] for key in baselines})
     if "estimator-quadrature" in theorems and (breakpoints := breakpoints_entry_point(values)):
         entry_points["breakpoints"] = breakpoints
-    results = {key: node for key, node in model.equations.results.items() if role_of(key) is not Role.CHECK}
+    results = {key: x for key, x in model.equations.results.items() if role_of(key) not in (Role.CHECK, Role.BASELINE)}
     model = model.with_equations(model.equations.with_results(results))
     objective = forward_entry_point(_with_surrogate(stable, lambda surrogate: surrogate))
     written = _with_surrogate(written, lambda term: elementwise.subtract(term, elementwise.stop_gradient(term)))
-    return Derived(model, forward_entry_point(written), entry_points, identities, objective, theorems, hazards, leaps)
+    return Derived(
+        model, forward_entry_point(written), entry_points, identities, objective, theorems, hazards, leaps, baselines
+    )
 
 
 def _with_checks(name: str, entry_point: Equations, equations: Equations) -> Equations:

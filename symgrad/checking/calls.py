@@ -65,7 +65,7 @@ class Calls:
             options["state"] = {name: self._argument(Role.START.of(name)) for name in starts}
         if self.is_batched and not self.inputs and "lengths" not in options:
             options["state"] = {model.clocks[0]: np.zeros(len(point.lengths))} | options.get("state", {})
-        chosen = [key for key in ("baseline:loss", "rule:point", "rule:weight") if key in point.inputs]
+        chosen = [key for key in point.inputs if role_of(key) is Role.BASELINE or key in ("rule:point", "rule:weight")]
         self.given = {key: self._argument(key) for key in chosen}
         # All rows have the same point of a rule.
         self.given |= {key: a.ravel()[:1].astype(float) for key, a in self.given.items() if role_of(key) is Role.RULE}
@@ -194,7 +194,7 @@ class Calls:
                 key: np.repeat(a, samples, 0) if role_of(key) in (Role.NOISE, Role.MASK) else a
                 for key, a in given.items()
             }
-        given |= {key: np.full(examples, a) for key, a in given.items() if role_of(key) is Role.BASELINE}
+        given |= {key: np.stack([a] * examples) for key, a in given.items() if role_of(key) is Role.BASELINE}
         if "rule:point" in given:
             given["rule:point"] = np.repeat(given["rule:point"], samples)
             given["rule:weight"] = np.repeat(given["rule:weight"] / samples, samples)

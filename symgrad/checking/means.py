@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir import Evaluation, Point, Role, Specification
-from ..ir.operations import NORMAL, WIENER
+from ..ir.operations import WIENER, is_draw
 from ..proofs.numerical.reference import Reference
 from ..proofs.numerical.sampling import generator
 from .calls import Calls, keyed
@@ -75,7 +75,7 @@ class Mean(NamedTuple):
 
 def compare_means(module: ModuleType, model: Specification, reference: Reference) -> list[Comparison]:
     """Nothing, for a model with no draws."""
-    if not any(node.op in (NORMAL, WIENER) for node in model.equations.order()):
+    if not any(is_draw(node) or node.op is WIENER for node in model.equations.order()):
         return []
     written, found = Simulation(model, reference), defaultdict[tuple[str, str], list[Comparison]](list)
     excuse, tried = "no point was found where all samples are finite", 0

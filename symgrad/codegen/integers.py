@@ -18,8 +18,9 @@ from ..ir import INPUT, STATE, DType, Equations, Node, Operation, Role, Shape, r
 from ..ir.bounds import LAST_INT64, is_at_most
 from ..ir.lengths import as_formula
 from ..ir.operations import arrays, final, stack_over_time
+from ..ir.operations.draws import is_coin
 from ..ir.operations.elementwise import COMPARISONS, Elementwise, add, multiply, power, subtract
-from ..ir.operations.integers import Division, Guard, argmax, bounds_of
+from ..ir.operations.integers import Division, Guard, argmax, bounds_of, poisson_quantile
 from ..ir.operations.softmax import max_of
 from ..templates.support.interface.counting import LAST_WHOLE_FLOAT32
 
@@ -83,7 +84,8 @@ def _takes_int64(node: Node) -> bool:
 
 
 def _integer_operands(node: Node) -> list[Node]:
-    return [x for x in node.operands if x.dtype.is_integer]
+    """A rate is a real number, even if it is whole."""
+    return [x for x in node.operands if x.dtype.is_integer and node.op is not poisson_quantile]
 
 
 def int64_results(equations: Equations) -> list[str]:
@@ -93,9 +95,14 @@ def int64_results(equations: Equations) -> list[str]:
 
 
 def _is_discrete(root: Node) -> bool:
-    """Whether it is an integer that comes from `//`, `%`, argmax or an integer state."""
+    """Whether it is an integer that comes from `//`, `%`, argmax, a discrete draw or an integer state.
+
+    A Poisson count has so wide a bound that what might outgrow int64, as its square might, is left a real number.
+    """
     parts = reachable([root], _integer_operands) if root.dtype.is_integer else []
-    return any(isinstance(node.op, Division) or node.op in (argmax, STATE) for node in parts)
+    if any(node.op is poisson_quantile for node in parts):
+        return all(_takes_int64(node) and _at_length(bounds_of(node).magnitude, 1) <= LAST_INT64 for node in parts)
+    return any(isinstance(node.op, Division) or node.op in (argmax, STATE) or is_coin(node) for node in parts)
 
 
 @dataclasses.dataclass
@@ -115,7 +122,7 @@ class Int64Plan:
         for node in self.order:
             if node.op in (arrays.gather, arrays.scatter):
                 self._demand(node.operands[1:])
-            elif isinstance(node.op, Division):
+            elif isinstance(node.op, Division) or node.op is poisson_quantile:
                 self._demand([node])
             elif node.op is STATE and _is_int64_in_memory(node):
                 self._demand([node, *self.equations.origins(node)])
@@ -129,13 +136,15 @@ class Int64Plan:
 
     def _sensitive(self) -> list[Node]:
         """The sums and comparisons of integers that had better not be left to floats."""
-        discrete, tied, found = set[Node](), set[Node](), []
+        discrete, tied, counted, found = set[Node](), set[Node](), set[Node](), []
         for node in self.order:
             operands = _integer_operands(node)
             is_comparison = node.op in COMPARISONS and len(operands) == len(node.operands)
             if not (node.dtype.is_integer or is_comparison):
                 continue
-            if isinstance(node.op, Division) or node.op is STATE or discrete.intersection(operands):
+            if node.op is poisson_quantile or counted.intersection(operands):
+                counted.add(node)
+            elif isinstance(node.op, Division) or node.op is STATE or discrete.intersection(operands):
                 discrete.add(node)
             if (node in self.exact and node.operands and node.op is not arrays.gather) or tied.intersection(operands):
                 tied.add(node)
@@ -195,6 +204,8 @@ class Int64Plan:
             is_array = node.op is INPUT and node.leaf.role is not Role.SIZE
             if _is_int64_in_memory(node) or (is_array and node in self.exact):
                 return node.op.build((), (node.leaf._replace(dtype=DType.INT64),))
+            if node.op is poisson_quantile:
+                return node.op.build([converted(x, False) for x in operands], (DType.INT64,))
             is_exact, has_picks = node in self.exact and _takes_int64(node), node.op in (arrays.gather, arrays.scatter)
             new = [converted(x, is_exact or (has_picks and k > 0)) for k, x in enumerate(operands)]
             if node in self.exact and not _takes_int64(node):
@@ -212,5 +223,5 @@ class Int64Plan:
         return dataclasses.replace(new, results=results, recurrences=recurrences)
 
 
-def _at_length(magnitude: sympy.Expr) -> sympy.Expr:
-    return magnitude.xreplace(dict.fromkeys(magnitude.free_symbols, sympy.S(LAST_WHOLE_FLOAT32)))
+def _at_length(magnitude: sympy.Expr, length: int = LAST_WHOLE_FLOAT32) -> sympy.Expr:
+    return magnitude.xreplace(dict.fromkeys(magnitude.free_symbols, sympy.S(length)))

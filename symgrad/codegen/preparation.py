@@ -135,8 +135,10 @@ def _level(model: Specification, entry_point: str, key: str, node: Node) -> Leve
     if role is Role.OUTPUT:
         return output_level(model, name)
     is_for_a_start = role is Role.GRAD and model.leaves[name].leaf.role is Role.STATE
-    if is_for_a_start or role in (Role.FINAL, Role.BASELINE, Role.WATCH):
+    if is_for_a_start or role in (Role.FINAL, Role.WATCH):
         return Level.ROW
+    if role is Role.BASELINE:
+        return node.level | Level.ROW
     if role is Role.GRAD:
         return model.leaves[name].level | (Level.ROW if entry_point == "per_example" else Level.CALL)
     return Level.CALL

@@ -82,7 +82,7 @@ class Role(enum.StrEnum):
     OUTPUT = enum.auto()
     SIZE = enum.auto()
     NOISE = enum.auto()
-    NORMAL = enum.auto()
+    DRAW = enum.auto()
     WIENER = enum.auto()
     MASK = enum.auto()
     # What a module provides, as `calculus/entry_points.py` says.
@@ -110,6 +110,7 @@ class Role(enum.StrEnum):
     REACH = enum.auto()
     TWIN = enum.auto()
     FOLLOWED = enum.auto()
+    TRACE = enum.auto()
     # What only a rewrite or a check sees.
     VARIABLE = enum.auto()
     DIFFERENCE = enum.auto()

@@ -69,8 +69,6 @@ class Body(BodyNamespace):
         #: For each node that the body has made, the longest chain of operations that ends in it.
         self.depths: dict[Node, int] = {}
         self.assigned_at: dict[str, Source] = {}
-        #: The placeholders of the draws that an `init=` reads. These need no name.
-        self.drawn_for_starts: set[str] = set()
         self.declared: dict[str, Declaration] = {}
         #: Each layer, by its identity, with the layer that made it.
         self.layers: dict[int, tuple[Holder, Holder | None]] = {}
@@ -224,8 +222,8 @@ def unbound(declaration: Declaration) -> ModelError:
 
 def check_declarations(body: Body) -> None:
     for declaration in body.declarations:
-        role, name = declaration.role, declaration.name
-        if not name and not (role is Role.NORMAL and declaration.thing.node.leaf.name in body.drawn_for_starts):
+        role, name, kind = declaration.role, declaration.name, declaration.stem or declaration.role
+        if not name:
             raise unbound(declaration)
         if role is Role.SIZE and "." in name:
             raise ModelError(
@@ -235,11 +233,11 @@ def check_declarations(body: Body) -> None:
             )
         # Only `vars()` and a dict's keys can make these. A colon parts a key's role from its name.
         if ":" in name or (role is Role.SIZE and (keyword.iskeyword(name) or not name.isidentifier())):
-            raise ModelError(f"no `sg.{role}` can be called {name!r}", "choose a Python name", declaration.source)
+            raise ModelError(f"no `sg.{kind}` can be called {name!r}", "choose a Python name", declaration.source)
         is_taken = name == "training" and role in (Role.DATA, Role.SERIES) and body.has_dropout
         if is_taken or as_python_reads(name) in ("loss", "penalty", *_RESERVED.get(role, ())):
             raise ModelError(
-                f"`{name}` has a meaning of its own in the generated module, so no `sg.{role}` can be called that",
+                f"`{name}` has a meaning of its own in the generated module, so no `sg.{kind}` can be called that",
                 "choose another name",
                 declaration.source,
             )

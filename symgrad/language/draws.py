@@ -1,14 +1,19 @@
-"""Gaussian draws, their divergence, and Wiener increments. They are nodes until an estimator replaces them."""
+"""Draws, the divergence of a Gaussian one, and Wiener increments. They are nodes until an estimator replaces them."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..errors import ModelError, checks_arguments
-from ..ir import Leaf, Level, Role
+from ..ir import Leaf, Level, Node, Role
 from ..ir.operations import DIVERGENCE, FORMS, NORMAL, WIENER
+from ..ir.operations.draws import BERNOULLI, CATEGORICAL, POISSON, UNIFORM
+from ..ir.operations.elementwise import sigmoid
+from ..ir.operations.softmax import softmax
 from ..ir.shapes import as_shape
 from .body import current_body
+from .clocks import Clock, level_on
 from .columns import like_a_column
 from .values import Value, as_matrix, as_node, with_columns_placed
 
@@ -26,6 +31,7 @@ def normal(
     precision: Any = None,
     estimator: str = "auto",
     per_step: bool = False,
+    clock: Clock | None = None,
 ) -> Value:
     """A Gaussian draw, with exactly one scale. It is drawn anew each step if `per_step` or its arguments vary in time.
 
@@ -50,9 +56,66 @@ def normal(
     else:
         operands, columns = with_columns_placed(operands)
         nodes = list(map(as_node, operands))
-    body, level = current_body(), Level.STEP if per_step else Level.ROW
-    draw = Value(NORMAL(body.placeholder(), nodes[0], nodes[1:], form, estimator, level))
-    return body.declare(Role.NORMAL, like_a_column(draw, *columns))
+    level = _level(nodes, per_step, clock)
+    return _declared(NORMAL(current_body().placeholder(), nodes[0], nodes[1:], form, estimator, level), columns)
+
+
+def _level(operands: Sequence[Node], per_step: Any, clock: Clock | None) -> Level:
+    """The steps are those of `clock`, or else of the arguments' clock, or else of the default one."""
+    if per_step not in (True, False):
+        raise ModelError(f"`per_step` is True or False, not {per_step!r}", "write `per_step=True`")
+    if clock is not None:
+        return level_on(clock)
+    return Level.STEP if per_step and not any(operand.level.clock for operand in operands) else Level.ROW
+
+
+def _declared(draw: Node, columns: Sequence[Any] = ()) -> Value:
+    return current_body().declare(Role.DRAW, like_a_column(Value(draw), *columns), stem=draw.op.name)
+
+
+def _drawn(op: Any, operands: Sequence[Node], per_step: Any, clock: Clock | None, columns: Sequence[Any] = ()) -> Value:
+    return _declared(op(current_body().placeholder(), operands, _level(operands, per_step, clock)), columns)
+
+
+@checks_arguments
+def uniform(low: Any = 0, high: Any = 1, *, per_step: bool = False, clock: Clock | None = None) -> Value:
+    """A draw that is uniform between two ends, which broadcast. Its gradient follows the samples."""
+    ends, columns = with_columns_placed((low, high))
+    return _drawn(UNIFORM, list(map(as_node, ends)), per_step, clock, columns)
+
+
+@checks_arguments
+def bernoulli(p: Any = None, *, logits: Any = None, per_step: bool = False, clock: Clock | None = None) -> Value:
+    """For each entry, the integer 1 with the probability `p` or `sigmoid(logits)`, and else 0."""
+    if (p is None) == (logits is None):
+        raise ModelError("`sg.bernoulli` takes exactly one of `p=` and `logits=`", "give one of the two")
+    chances = as_node(p) if logits is None else sigmoid(as_node(logits))
+    return _drawn(BERNOULLI, [chances], per_step, clock, [p, logits])
+
+
+@checks_arguments
+def categorical(
+    *unnamed: Any, logits: Any = None, p: Any = None, per_step: bool = False, clock: Clock | None = None
+) -> Value:
+    """A place along the last axis, drawn with the probabilities `softmax(logits)`, or in proportion to `p`.
+
+    A stack of vectors draws one integer for each.
+    """
+    if unnamed or (p is None) == (logits is None):
+        raise ModelError("`sg.categorical` takes exactly one vector, given by its keyword", "write `logits=` or `p=`")
+    given = as_node(p if logits is None else logits)
+    if not given.rank:
+        raise ModelError(
+            "`sg.categorical` takes a vector with an entry for each outcome, or a stack of them, and this is a scalar",
+            "for one of two outcomes, use `sg.bernoulli`",
+        )
+    return _drawn(CATEGORICAL, [given if logits is None else softmax(given, [given.rank - 1])], per_step, clock)
+
+
+@checks_arguments
+def poisson(rate: Any, *, per_step: bool = False, clock: Clock | None = None) -> Value:
+    """For each entry, a Poisson count whose mean is `rate`."""
+    return _drawn(POISSON, [as_node(rate)], per_step, clock, [rate])
 
 
 @checks_arguments
@@ -73,6 +136,6 @@ def kl(draw: Any) -> Value:
     node = as_node(draw)
     if node.op is not NORMAL:
         raise ModelError(
-            "`sg.kl` takes a draw, and this is another kind of value", "give it the name of an `sg.normal`"
+            "`sg.kl` takes a Gaussian draw, and this is another kind of value", "give it the name of an `sg.normal`"
         )
     return Value(DIVERGENCE.build(node.operands, node.attributes))

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import ModelError, checks_arguments
 from ..ir import Node, Specification, reachable, topological_order
 from ..ir.lengths import clocks_in
-from ..ir.operations import TIME, integers, is_continuous
+from ..ir.operations import TIME, integers, is_continuous, is_draw
 from ..ir.operations.arrays import arange, gather, index_bound, reshape
 from ..ir.operations.elementwise import COMPARISONS, equal, negative, where
 from ..ir.operations.integers import FOR_REALS, Division, within
@@ -52,7 +52,9 @@ def check_integers(model: Specification) -> None:
     nodes = topological_order([*equations.results.values(), *equations.sources], equations.recurrences)
     everything = equations.with_results(dict(zip(map(str, range(len(nodes))), nodes, strict=True)))
     clock = [TIME] if is_continuous(equations) else []
-    timed = everything.dependents(clock, lambda node, _: node.dtype.is_integer and node.op is not integers.argmax)
+    timed = everything.dependents(
+        clock, lambda node, _: node.dtype.is_integer and node.op is not integers.argmax and not is_draw(node)
+    )
 
     def refusal(node: Node, rule: str, fix: str) -> ModelError:
         return ModelError(rule, fix, everything.source_of(node, model.declared_at[""]))

@@ -82,7 +82,7 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
         elif declaration.role is not Role.SIZE:
             # The draws that only an `init=` reads have no name, and must stay apart.
             names[declaration.thing.node.leaf.name] = declaration.name or f"#{len(names)}"
-            if declaration.role not in (Role.NORMAL, Role.WIENER, Role.MASK):
+            if declaration.role not in (Role.DRAW, Role.WIENER, Role.MASK):
                 leaves[declaration.name] = declaration.thing.node
         if declaration.role is Role.STATE:
             recurrences[declaration.thing.node] = declaration.thing.recurrence(declaration.source)

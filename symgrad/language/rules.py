@@ -9,14 +9,14 @@ import sympy
 from ..errors import ModelError, Source
 from ..ir import INPUT, STATE, Level, Node, Role, Specification, constant_value, reachable, show, topological_order
 from ..ir.lengths import Quotient, own_steps
-from ..ir.operations import Fold, elementwise
+from ..ir.operations import Fold, elementwise, is_draw
 from ..ir.operations.arrays import concat, gather, scatter, sum_of
 from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, orders_in
 from ..ir.operations.running import cumsum
 from ..ir.operations.timeline import step_count
 from ..ir.types import DEFAULT_CLOCK
-from .body import Body, unbound
-from .draws import DIVERGENCE, NORMAL
+from .body import Body
+from .draws import DIVERGENCE
 from .integers import check_integers
 from .networks import check_rates
 from .passes import check_passes
@@ -77,15 +77,12 @@ def _check_spelling(model: Specification, body: Body) -> None:
 
 def _check_ownership(model: Specification, body: Body) -> None:
     own = {d.thing.node.leaf for d in body.declarations if d.role not in (Role.SIZE, Role.OUTPUT)}
-    unnamed = {d.thing.node.leaf: d for d in body.declarations if not d.name}
-    for node in model.equations.order():
-        if node.op in (NORMAL, DIVERGENCE) and node.leaf in unnamed:
-            raise unbound(unnamed[node.leaf])
     clocks = {DEFAULT_CLOCK, *body.clocks}
     lengths = {*model.sizes, *map(own_steps, clocks)}
     starts = {node: name for name, root in model.start_expressions.items() for node in topological_order([root])}
     for node in [*model.equations.order(), *model.leaves.values(), *starts]:
-        is_declared = node.op in (INPUT, STATE, NORMAL, DIVERGENCE, WIENER) and node.leaf.name.startswith("#")
+        has_leaf = is_draw(node) or node.op in (INPUT, STATE, DIVERGENCE, WIENER)
+        is_declared = has_leaf and node.leaf.name.startswith("#")
         parts = [*node.shape, constant_value(node) or sympy.S.Zero]
         counted = node.attributes if node.op is step_count else node.level.clocks
         is_foreign = any(part.free_symbols - lengths for part in parts) or not clocks.issuperset(counted)

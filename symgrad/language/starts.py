@@ -8,9 +8,9 @@ import numpy as np
 import sympy
 
 from ..errors import ModelError
-from ..ir import INPUT, STATE, Node, Shape, constant_value, show, topological_order
+from ..ir import INPUT, STATE, Node, Role, Shape, constant_value, show, topological_order
 from ..ir.lengths import clocks_in
-from ..ir.operations import DIVERGENCE, GRADIENT, NORMAL, Fold, arrays, masks
+from ..ir.operations import DIVERGENCE, GRADIENT, Fold, arrays, is_draw, masks
 from .body import current_body
 from .columns import is_column
 from .dispatch import holds_a_value, leaves
@@ -51,11 +51,14 @@ def _expression(value: Any, shape: Shape) -> Node | sympy.Expr:
         if read := _forbidden(part):
             raise ModelError(
                 f"`init=` is computed before any call, so it cannot read {read}",
-                "write it with sizes, numbers and `sg.normal`, or set it in the dict that the module's `init` returns",
+                "write it with sizes, numbers and draws, or set it in the dict that the module's `init` returns",
             )
     if node.rank > len(shape) or any(n not in (1, m) for n, m in zip(node.shape[::-1], shape[::-1], strict=False)):
         raise _misfit("init", show(node.shape), shape)
-    current_body().drawn_for_starts.update(part.leaf.name for part in order if part.op is NORMAL)
+    # The numbers in the names of the model's other draws should not count these.
+    for declaration in current_body().declarations if (draws := set(filter(is_draw, order))) else ():
+        if declaration.role is Role.DRAW and declaration.thing.node in draws:
+            declaration.stem = f"init_{declaration.thing.node.op.name}"
     number = constant_value(arrays.unstretched(node))
     return number if number is not None and number.is_number else node
 

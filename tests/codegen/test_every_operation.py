@@ -26,6 +26,7 @@ from symgrad.proofs.rules.examples import examples
 
 #: These are rewritten before anything is differentiated or printed.
 REWRITTEN = {"normal", "kl", "grad", "wiener", "advance", "geometric", "time", "dt"}
+REWRITTEN |= {"uniform", "bernoulli", "categorical", "poisson"}
 #: States are read through their recurrences, which the tests of the schedule and all models with time cover.
 RECURRENT = {"state", "final"}
 #: The code generator makes these, between the others.
@@ -46,6 +47,8 @@ def nodes_for(op):
     if isinstance(op, integers.Division | integers.Guard):
         i, j = (elementwise.subtract(leaf(name, (THREE,), index=THREE**2), 4) for name in "ij")
         return [op(i, THREE) if op is integers.within else op(i) if op is integers.nonzero else op(i, j)]
+    if op is integers.poisson_quantile:
+        return [op(elementwise.sigmoid(x), elementwise.exp(elementwise.multiply(5, y)))]
     if isinstance(op, elementwise.Elementwise):
         operands = [x, y, z][: len(op.arguments)]
         return [op.build([elementwise.less(a, 0.5) if k in op.conditions else a for k, a in enumerate(operands)])]

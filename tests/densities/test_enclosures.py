@@ -10,7 +10,7 @@ from symgrad.ir.operations.elementwise import ELEMENTWISE, Logical
 t = sympy.Symbol("t", real=True)
 
 
-@pytest.mark.parametrize("name", sorted(ELEMENTWISE.keys() - {"isnan"}))
+@pytest.mark.parametrize("name", sorted(ELEMENTWISE.keys() - {"isnan", "poisson_quantile"}))
 def test_values_and_slopes_stay_within_their_bounds(name):
     op, generator = ELEMENTWISE[name], np.random.default_rng(0)
     operands = [t**2 - 2 * t + sympy.sin(3 * t), 1 - t / 2, t**-3]

@@ -6,6 +6,7 @@ import gmpy2
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 import sympy
 
 import symgrad as sg
@@ -45,6 +46,7 @@ WITHOUT_NUMPY = {
     "exp_odds": lambda x: np.exp(x) / (1 - np.exp(x)),
     "log1mexp": lambda x: np.log(-np.expm1(x)),
     "log_softplus": lambda x: np.log(np.logaddexp(0, x)),
+    "poisson_quantile": scipy.stats.poisson.isf,
     "norm_term": np.square,
     "stop_gradient": lambda x: x,
     "surrogate": lambda x, y: x,
@@ -69,6 +71,8 @@ def test_elementwise_operations_agree_with_numpy_at_the_edges(op):
     if op.name in ("floor_divide", "remainder"):
         # These take only integers, and a guard keeps the divisor from 0.
         grids = [[-7.0, -6.0, -1.0, 0.0, 2.0, 7.0], [-3.0, -1.0, 1.0, 2.0, 9.0]]
+    if op.name == "poisson_quantile":
+        grids = [[1e-12, 0.01, 0.4, 0.9, 1 - 1e-9], [1e-3, 0.7, 30.0, 5000.0]]
     operands = np.meshgrid(*grids)
     with precise.precision(100):
         got = precise.function(op)(*map(precise.numbers, operands))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 
 from ...ir import STATE, Equations, Node, reachable, topological_order
-from ...ir.operations import final, is_hidden
+from ...ir.operations import final, is_continuous_draw, is_discrete_draw, is_hidden
 from ...ir.operations.elementwise import is_condition
 from ...ir.operations.timeline import has_other_clocks
 from ..derivatives.reverse import carries_derivative
@@ -65,6 +65,10 @@ class Landscape:
             return (user for user, k in self.users.get(place, ()) if k is None or not through or through(user[0], k))
 
         return set(reachable((_place(origin, later) for origin in origins for later in (False, True)), users))
+
+    def varied(self, draws: Iterable[Node], cuts: Container[Node] = ()) -> set[Place]:
+        """The places that move as the continuous ones of these draws do. A discrete draw or a cut stays as it is."""
+        return self.reached(filter(is_continuous_draw, draws), lambda x, _: x not in cuts and not is_discrete_draw(x))
 
     def moved(self, origins: Iterable[Node], cuts: Container[Node]) -> set[Place]:
         """The values that have a slope in `origins`, and the conditions on them, other than through the `cuts`."""

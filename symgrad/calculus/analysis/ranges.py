@@ -10,8 +10,10 @@ from typing import NamedTuple
 import sympy
 
 from ...ir import INPUT, TABLE, Equations, Node, constant_value, topological_order
-from ...ir.operations import arrays, elementwise, product, timeline
+from ...ir.operations import UNIFORM, arrays, elementwise, is_discrete_draw, product, timeline
+from ...ir.operations.draws import BERNOULLI
 from ...ir.operations.elementwise import Elementwise, Logical, spelt_out
+from ...ir.operations.integers import poisson_quantile
 from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of, softmax
 
@@ -127,6 +129,8 @@ class Ranges:
             if value.is_number:
                 return Range.around([(float(value), True)])
             return POSITIVE if value.is_positive else NONNEGATIVE if value.is_nonnegative else ANYTHING
+        if is_discrete_draw(node) or op is poisson_quantile:
+            return EITHER if op is BERNOULLI else NONNEGATIVE
         if isinstance(op, Elementwise):
             return self.of(form) if (form := spelt_out(node)) else _elementwise(node, operands)
         if op is TABLE:
@@ -137,7 +141,7 @@ class Ranges:
             return NONNEGATIVE
         if op in (arrays.gather, max_of, timeline.first, timeline.peak, timeline.final, timeline.stack_over_time):
             return self._over_no_steps(node, operands[0])
-        if op is arrays.concat:
+        if op in (arrays.concat, UNIFORM):
             return _hull(operands)
         if op in (arrays.sum_of, cumsum, timeline.total):
             return self._over_no_steps(node, operands[0].times(_ONE_OR_MORE))

@@ -14,14 +14,14 @@ from typing import NamedTuple
 import sympy
 
 from ...ir import Level, Node, Smoothness, constant, constant_value, topological_order
-from ...ir.operations import NORMAL, Fold, arrays, elementwise
+from ...ir.operations import NORMAL, Fold, arrays, elementwise, is_continuous_draw, is_draw
 from ...ir.operations.elementwise import Elementwise, absolute, add, divide, multiply, spelt_out, subtract, where
 from ...ir.operations.increments import PRODUCTS
 from ...ir.operations.linalg import cholesky, inv, logdet, solve
 from ...ir.operations.matrices import diag
 from ...ir.operations.matrix_exponential import expm
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
-from ..draws.laws import law_of
+from ..draws.gaussians import gaussian_of
 from .dependences import Landscape
 from .dimensions import different_entries
 from .ramps import ramps
@@ -33,7 +33,7 @@ from .zeros import NARROW, WIDE, Zero, Zeros
 JUMP, KINK = Smoothness.JUMP, Smoothness.KINK
 #: A turn of this share of the spread is resolved by many samples and missed by few, so it is watched.
 _FIRM = 2.0**-7
-_WITHOUT_POLES = (*elementwise.SUMS, *PRODUCTS, NORMAL)
+_WITHOUT_POLES = (*elementwise.SUMS, *PRODUCTS)
 
 
 class SingularPlace(NamedTuple):
@@ -158,7 +158,7 @@ class Singularities:
         elif op in (add, arrays.sum_of) and all(exponents := list(map(_exponent, operands))):
             yield from self._of_exponentials(node, exponents)  # type: ignore[arg-type]
         elif op is NORMAL and node.attributes[1] in ("var", "cov"):
-            yield from self._singular_places(law_of(node).root()) if self.varies(operands[1]) else ()  # type: ignore[attr-defined]
+            yield from self._singular_places(gaussian_of(node).root()) if self.varies(operands[1]) else ()  # type: ignore[attr-defined]
         elif op is expm:
             # Its trace is the sum of the rates at which it grows or decays.
             yield from (
@@ -170,7 +170,9 @@ class Singularities:
                 yield self._of_determinant(operands[0], -1, ends_domain=not is_needed)
         elif op in (logdet, cholesky):
             yield self._of_determinant(operands[0], 0 if op is logdet else 0.5, ends_domain=True)
-        elif operands and op.smoothness is Smoothness.SMOOTH and not (op.linear or op in _WITHOUT_POLES):
+        elif (
+            operands and op.smoothness is Smoothness.SMOOTH and not (op.linear or op in _WITHOUT_POLES or is_draw(node))
+        ):
             raise NotImplementedError(f"the poles of {op.name} are not known")
 
     def jumps(self, likely: bool = False) -> Iterator[Break]:
@@ -257,11 +259,15 @@ class Singularities:
         """How many independent directions are proved to lead away from the place, as from the origin of a draw."""
         (draw, _), *others = zero.pins
         is_one_draw = not others and draw.op is NORMAL and zero.entries != 1
-        is_free = is_one_draw and law_of(draw).is_diagonal and not self.landscape.ranges.of(draw.operands[1]).holds(0)
+        is_free = (
+            is_one_draw and gaussian_of(draw).is_diagonal and not self.landscape.ranges.of(draw.operands[1]).holds(0)
+        )
         return different_entries(zero.square, zero.gaps[0]) if is_free else 1
 
     def _is_one_condition(self, zero: Zero) -> bool:
         """Samples pass through such a place. They go round one that takes two conditions, as the origin of a plane."""
-        draws = [node for node in self.landscape.equations.order(zero.gaps) if node.op is NORMAL and self.varies(node)]
+        draws = [
+            node for node in self.landscape.equations.order(zero.gaps) if is_continuous_draw(node) and self.varies(node)
+        ]
         is_scalar = len(draws) == 1 and draws[0].level is Level.ROW and sympy.Mul(*draws[0].leaf.shape) == 1
         return zero.entries == 1 or is_scalar

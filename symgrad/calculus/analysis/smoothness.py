@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from ...ir import STATE, Node, Smoothness, constant, constant_value, reachable, topological_order
-from ...ir.operations import NORMAL, elementwise, final
+from ...ir.operations import elementwise, final, is_draw
 from ...ir.operations.arrays import broadcast, gather, sum_of
 from ...ir.operations.elementwise import Elementwise, is_condition
 from ...ir.operations.increments import PRODUCTS
@@ -196,8 +196,8 @@ def _may_turn(node: Node, varying: Container[Node]) -> bool:
 
 def is_affine(node: Node, varying: Container[Node]) -> bool:
     """In the draws and states that it reads."""
-    parts = (part for part in topological_order([node]) if part in varying and part.op not in (NORMAL, STATE))
-    return all(is_affine_in_operands(part, varying) for part in parts)
+    parts = (part for part in topological_order([node]) if part in varying and part.op is not STATE)
+    return all(is_affine_in_operands(part, varying) for part in parts if not is_draw(part))
 
 
 def is_affine_in_operands(node: Node, varying: Container[Node]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from ...ir import TABLE, Node, Smoothness, constant_value, topological_order
-from ...ir.operations import NORMAL, elementwise, product
+from ...ir.operations import NORMAL, UNIFORM, elementwise, product
 from ...ir.operations.norms import square
 from .ranges import Range
 
@@ -57,6 +57,8 @@ class Spreads:
         if op is NORMAL:
             power = {"var": 0.5, "cov": 0.5, "precision": -0.5}.get(node.attributes[1], 1)
             return Spread(max(_raised(operands[1].size, power), a if self._varies[node.operands[0]] else 0))
+        if op is UNIFORM and (width := constant_value(elementwise.subtract(*node.operands))) and width.is_number:
+            return Spread(abs(float(width)))
         if op in (elementwise.multiply, elementwise.scale, product):
             return Spread(a * b, has_width and op is not product)
         if op is square:

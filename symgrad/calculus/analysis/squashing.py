@@ -11,7 +11,7 @@ import functools
 import sympy
 
 from ...ir import Node, Smoothness, constant_value, reachable
-from ...ir.operations import NORMAL, elementwise, surrogate
+from ...ir.operations import NORMAL, UNIFORM, elementwise, is_draw, surrogate
 from ...ir.operations.elementwise import Elementwise, add, divide, subtract
 from ...ir.operations.increments import PRODUCTS
 from .dependences import Landscape, nodes_of
@@ -42,7 +42,7 @@ class Squashing:
         self.landscape, self.zeros, self.poles = landscape, zeros, poles
 
     def _after(self, origins: list[Node]) -> set[Node]:
-        return nodes_of(self.landscape.reached(origins, lambda node, _: node.op is not NORMAL))
+        return nodes_of(self.landscape.reached(origins, lambda node, _: not is_draw(node)))
 
     @functools.cached_property
     def rough(self) -> set[Node]:
@@ -100,7 +100,12 @@ class Squashing:
             return self._of_factors(user, others if op is not divide and not is_turn else (), zero)
         if op in (add, subtract):
             return Fate.UNKNOWN if user in self.rough and self.unbounded.issuperset(others) else Fate.INFINITE
-        if op.linear or op is surrogate or (op is NORMAL and position == 0) or _keeps_infinity(user, position):
+        if (
+            op.linear
+            or op in (surrogate, UNIFORM)
+            or (op is NORMAL and position == 0)
+            or _keeps_infinity(user, position)
+        ):
             return Fate.INFINITE
         own = self.landscape.ranges.of(user)
         return Fate.SQUASHED if op is divide or own.is_bounded or (is_turn and op is elementwise.exp) else Fate.UNKNOWN

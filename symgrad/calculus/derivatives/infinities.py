@@ -31,7 +31,8 @@ class Infinities:
         self._equations, self._order = equations, equations.order()
         self._states_read: dict[Node, frozenset[Node]] = {}
         self._before = functools.cache(lambda state: set(equations.order([state])))
-        noisy = equations.dependents(node for node in self._order if node.op is INPUT and node.leaf.role is Role.NOISE)
+        noises = (node for node in self._order if node.op is INPUT and node.leaf.role is Role.NOISE)
+        noisy = equations.dependents(node for node in noises if not node.leaf.is_uniform)
         paths = [node for node in noisy if node.op is STATE]
         mixed = [part for node in self._order if _mixes(node) for part in (node, *node.operands)]
         self.finite = self._upstream([*losses, *paths, *mixed], _needs_finite)

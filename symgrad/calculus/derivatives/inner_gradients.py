@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Container
 
 from ...errors import ModelError
-from ...ir import INPUT, Equations, Node, Operation, Role, substituted, topological_order
-from ...ir.operations import ADVANCE, GRADIENT, NORMAL, Fold, arrays
+from ...ir import INPUT, Equations, Node, Role, substituted, topological_order
+from ...ir.operations import ADVANCE, GRADIENT, Fold, arrays, is_draw
 from ..draws.aside import with_draws_aside
 from ..stable import stabilise
 from .reverse import within_a_step
 
-_THROUGH: dict[Operation, str] = {NORMAL: "a draw", ADVANCE: "the step of an SDE"}
+
+def _is_random(node: Node) -> bool:
+    return is_draw(node) or node.op is ADVANCE
 
 
 def without_gradients(equations: Equations, among: Container[Node] | None = None) -> Equations:
@@ -34,14 +36,15 @@ def gradient(scalar: Node, x: Node) -> Node:
 def _check_path(equations: Equations, node: Node) -> None:
     scalar, x = node.operands
     between = topological_order([substituted(scalar, {x: INPUT(Role.VARIABLE, "x", x.shape, x.level)})])
-    obstacles = [part for part in between if isinstance(part.op, Fold) or part.op in _THROUGH]
+    obstacles = [part for part in between if isinstance(part.op, Fold) or _is_random(part)]
     moved = equations.dependents([x]) if obstacles else set()
     for part in obstacles:
         reads_x = any(leaf.op is INPUT and leaf.leaf.role is Role.VARIABLE for leaf in topological_order([part]))
-        if reads_x or (part in moved and part.op not in _THROUGH):
+        if reads_x or (part in moved and not _is_random(part)):
+            obstacle = "a draw" if is_draw(part) else "the step of an SDE"
             raise ModelError(
                 "`sg.grad` differentiates within one step, and here the scalar depends on the variable through "
-                + _THROUGH.get(part.op, "`.final` or a reduction over time"),
+                + (obstacle if _is_random(part) else "`.final` or a reduction over time"),
                 "differentiate for that value itself, or let `gradient` derive this",
                 equations.source_of(node),
             )

@@ -13,7 +13,17 @@ import sympy
 from ...errors import ModelError, Source
 from ...ir import Equations, Level, Role, Specification, between, topological_order
 from ...ir.graph import TABLE, Node, constant, constant_value
-from ...ir.operations import ADVANCE, DIVERGENCE, DT, GEOMETRIC, NORMAL, WIENER, arrays, elementwise, is_stratonovich
+from ...ir.operations import (
+    ADVANCE,
+    DIVERGENCE,
+    DT,
+    GEOMETRIC,
+    WIENER,
+    arrays,
+    elementwise,
+    is_draw,
+    is_stratonovich,
+)
 from ...ir.operations.arrays import gather, is_broadcast
 from ...ir.operations.elementwise import Elementwise, add, multiply
 from ...ir.operations.increments import PRODUCTS, Order, linear_positions, orders_in
@@ -144,7 +154,7 @@ def _advances(leaving: Node, state: Node) -> bool:
 def require_smooth(equations: Equations, root: Node, states: Iterable[Node], what: str, source: Source) -> None:
     """Refuse a value whose slope in the states would miss some of its change."""
     varying = Equations({"root": root}).dependents(states, lambda node, _: not isinstance(node.op, Fold))
-    hidden = [n for n in varying if (is_hidden(n, 0) or n.op in (NORMAL, DIVERGENCE)) and not is_shift(n)]
+    hidden = [n for n in varying if (is_hidden(n, 0) or is_draw(n) or n.op is DIVERGENCE) and not is_shift(n)]
     if faults := hidden or [fault.node for fault in Singularities(Landscape(equations, root), varying).jumps()]:
         raise ModelError(
             f"{what} must be differentiated in the states, and it reads them through a "

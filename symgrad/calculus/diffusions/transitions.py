@@ -11,7 +11,7 @@ from ...ir import INPUT, Level, Node, substituted, topological_order
 from ...ir.operations import NORMAL, arrays, product
 from ...ir.operations.elementwise import multiply, sqrt
 from ...ir.shapes import size_of
-from ..draws.laws import column
+from ..draws.gaussians import column
 from . import euler
 from .systems import UNIT, System, VectorField, is_entrywise, times
 

@@ -1,1 +1,1 @@
-"""Rewrites Gaussian draws into plain equations, by the estimator that each one takes."""
+"""Rewrites draws into plain equations, by the estimator that each one takes."""

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 
 from ...ir import INPUT, TABLE, Level, Node, Role, between, constant, topological_order
-from ...ir.operations import NORMAL, Fold, arrays
+from ...ir.operations import Fold, arrays, is_draw
 from ...ir.operations.elementwise import absolute, add, maximum, minimum, multiply, relu, softplus
 from ..analysis.dependences import Landscape
 from ..analysis.smoothness import is_affine_in_operands
@@ -35,7 +35,7 @@ def cancelling_kinks(landscape: Landscape, varying: Container[Node]) -> Iterator
         leaves = [node for node in topological_order(kinks, known=[number]) if node.op in (INPUT, TABLE)]
         if not leaves or any(node.op is INPUT and node.leaf.role is Role.PARAM and node.rank for node in leaves):
             continue
-        if any(node.op is NORMAL or isinstance(node.op, Fold) for node in between(number, root)):
+        if any(is_draw(node) or isinstance(node.op, Fold) for node in between(number, root)):
             continue
         cotangents = within_a_step(root, number)
         tangents = propagate(topological_order(kinks), {number: constant(1)})

@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 from ...errors import ModelError, Source
 from ...ir import Node, Role, Smoothness, Specification, parsed, topological_order
-from ...ir.operations import DIVERGENCE, NORMAL, estimator_of
+from ...ir.operations import DIVERGENCE, NORMAL, UNIFORM, estimator_of, is_draw
 from ...ir.operations.elementwise import less_equal
 from ...ir.operations.linalg import cholesky
 from ...ir.operations.matrices import diag
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularities
 from ..analysis.smoothness import Break, floors, kinks
+from .gaussians import is_singular
 from .hazards import Hazard, Movers, hazards_of
-from .laws import Fault, is_singular
+from .law import Fault
 from .leaps import narrow_turns
 
 #: The estimators that need no samples.
@@ -38,7 +39,7 @@ class Choices(NamedTuple):
 def draws_of(model: Specification, nodes: Sequence[Node]) -> list[Node]:
     """The draws among `nodes`, in the order declared."""
     rank = {name: k for k, name in enumerate(model.settings)}
-    draws = [node for node in nodes if node.op is NORMAL]
+    draws = list(filter(is_draw, nodes))
     noises = [draw.leaf for draw in draws if draw.leaf.role is Role.NOISE]
     assert len(noises) == len(set(noises)), "a rewrite has made two draws of one"
     return sorted(draws, key=lambda node: rank.get(node.leaf.name, len(rank)))
@@ -58,7 +59,7 @@ def check_feeding(model: Specification) -> None:
             continue
         fed = equations.dependents([draw])
         for other in order:
-            if other.op in (NORMAL, DIVERGENCE) and fed.intersection(other.operands):
+            if (is_draw(other) or other.op is DIVERGENCE) and fed.intersection(other.operands):
                 raise ModelError(
                     f'the "{estimator}" draw `{name}` feeds the draw `{other.leaf.name}`',
                     f'give `{name}` the estimator "auto"',
@@ -98,6 +99,13 @@ def shift_advice(name: str) -> str:
     )
 
 
+def _uniform_advice(name: str) -> str:
+    return (
+        "a uniform draw has no score: draw the outcome itself, as `sg.bernoulli(p=q)` does for `sg.uniform(0, 1) < q`; "
+        f"or smooth the jump, or hold `{name}` with `sg.stop_gradient`"
+    )
+
+
 def choose_estimators(model: Specification, advice: Callable[[str], str], charted: set[Node]) -> Choices:
     """`advice` is the fix for a name that moves a jump. `charted` are the values that a metric gave."""
     if "loss" not in model.equations.results:
@@ -130,14 +138,14 @@ def is_scored_in_vain(
     """
     scored = _scored(estimators)
     random = nodes_of(landscape.reached(estimators))
-    scales = topological_order(draw.operands[1] for draw in scored)
+    scales = topological_order(draw.operands[1] for draw in scored if draw.op is NORMAL)
     if any(
         node.op.smoothness is Smoothness.KINK and node in random and landscape.ranges.of(node).holds(0)
         for node in scales
     ):
         return True
     movers = Movers(model, landscape, scored)
-    found = Singularities(landscape, nodes_of(landscape.reached(scored)), charted)
+    found = Singularities(landscape, nodes_of(landscape.varied(scored)), charted)
     names = (name for own in found if own.likely_jump for name in movers.of(own.zero.gaps))
     return any(movers.leaves[name].leaf.role is Role.PARAM for name in names)
 
@@ -146,8 +154,9 @@ def _steps_by_scale(model: Specification, landscape: Landscape, draw: Node) -> I
     for node, test in narrow_turns(landscape, draw):
         yield (
             test,
-            f"is spread so widely that the `{node.op.name}` in `{_line(model, node).name}` is a step for "
-            'its samples, whose slopes would miss it: widen the turn, or give the draw the estimator "score"',
+            f"is spread so widely that the `{node.op.name}` in `{_line(model, node).name}` is a step for its samples, "
+            "whose slopes would miss it: widen the turn"
+            + (', or give the draw the estimator "score"' if draw.op is NORMAL else ""),
         )
 
 
@@ -174,13 +183,13 @@ def choose(model: Specification, landscape: Landscape, charted: set[Node], is_wa
     scored = _scored(estimators)
 
     def met_by(draw: Node) -> Singularities:
-        reached = landscape.reached([draw], lambda node, _: node not in scored)
-        return Singularities(landscape, nodes_of(reached), charted)
+        return Singularities(landscape, nodes_of(landscape.varied([draw], scored)), charted)
 
     for draw in reversed([draw for draw, estimator in estimators.items() if estimator == "auto"]):
         estimators[draw] = "score" if any(met_by(draw).jumps(likely=is_wary)) else "reparam"
         scored |= {draw} if estimators[draw] == "score" else set()
-    for draw in reversed([draw for draw in estimators if estimator_of(draw) in ("reparam", "price")]):
+    # A uniform draw has no other estimator, so its jumps are refused only where something moves them.
+    for draw in reversed([x for x in estimators if x.op is NORMAL and estimator_of(x) in ("reparam", "price")]):
         met = met_by(draw)
         for fault in met.jumps():
             raise _biased(model, draw, fault, "may jump", "continuous", '"score"')
@@ -207,7 +216,7 @@ def _moving_jumps(
 ) -> dict[str, str]:
     """No estimator sees a jump move across the samples. A parameter that moves one is refused, and an input listed."""
     landscape, found = movers.landscape, {}
-    random = landscape.reached(estimators)
+    random = landscape.varied(estimators)
     met = Singularities(landscape, nodes_of(random), charted)
     jumps = list(met.jumps())
     if any(draw.leaf.role is Role.RULE for draw in estimators):
@@ -216,10 +225,11 @@ def _moving_jumps(
     for name, leaf in movers.leaves.items() if jumps else ():
         both = nodes_of(random & landscape.moved([leaf], movers.cuts))
         if fault := next((jump for jump in jumps if not both.isdisjoint(landscape.parts_of([jump.switch]))), None):
+            crossing = [x for x in model.equations.order([fault.switch]) if x in estimators]
             error = ModelError(
                 f"a draw can cross the jump of this `{fault.node.op.name}`, and `{name}` moves that jump, so the "
                 f"gradient for `{name}` would be biased",
-                advice(name),
+                (_uniform_advice if any(draw.op is UNIFORM for draw in crossing) else advice)(name),
                 _line(model, fault.node),
             )
             if leaf.leaf.role is Role.PARAM:

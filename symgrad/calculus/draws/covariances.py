@@ -18,7 +18,7 @@ from ...ir.operations.products import aligned, matmul, product, summed_indices
 from ...ir.shapes import size_of
 from ..derivatives.forward import propagate
 from ..derivatives.reverse import carries_derivative, within_a_step
-from .laws import column, law_of
+from .gaussians import column, gaussian_of
 
 
 class Unstructured(Exception):
@@ -44,7 +44,7 @@ class Covariances:
     """`hold` is applied to all that comes from a Jacobian, so that only the law may keep its derivative."""
 
     def __init__(self, draw: Node, hold: Callable[[Node], Node] = lambda node: node) -> None:
-        self.draw, self.law, self.hold = draw, law_of(draw), hold
+        self.draw, self.law, self.hold = draw, gaussian_of(draw), hold
         self.whole = Basis("picked", _positions(draw), not draw.rank)
         #: For each picked basis, what makes its entries from any value that is shaped like the draw.
         self._pick: dict[Basis, Callable[[Node], Node]] = {self.whole: lambda x: x}

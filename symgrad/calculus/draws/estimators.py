@@ -11,8 +11,19 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, Specification, role_of, substituted
-from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, STEP_NUMBER, estimator_of, first, total
+from ...ir import STATE, Equations, Level, Node, Recurrence, Role, Specification, role_of, substituted
+from ...ir.operations import (
+    DIVERGENCE,
+    GRADIENT,
+    NORMAL,
+    UNIFORM,
+    estimator_of,
+    first,
+    is_discrete_draw,
+    is_draw,
+    step_number,
+    total,
+)
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import add, multiply, stop_gradient, subtract, where
 from ..analysis.dependences import Landscape
@@ -24,19 +35,21 @@ from . import choice
 from .choice import INTEGRATED, Choices, draws_of, shift_advice
 from .closed_forms import ClosedForms
 from .expectation import Expectation
+from .gaussians import gaussian_of, is_a_stack
 from .hazards import Hazard
-from .laws import Law, is_a_stack, law_of
+from .law import Law
+from .laws import law_of
 from .leaps import leap_counts
 from .price import price_term
 from .quadrature import WEIGHT, Marginal, Quadrature
-
-BASELINE = INPUT(Role.BASELINE, "loss", (), Level.ROW)
+from .scores import ScoreTerm, score_term
 
 
 class Estimated(NamedTuple):
     """`model` gives the values, each draw following its noise. `equations` give the derivatives too.
 
     Both have a result "check:<key>" for each of the model's checks. `theorems` names the claims that were used.
+    `model` has a result "baseline:<name>" for each input of that name, which is its mean over other samples.
     `equations` also have a result "leap:<k>" for each of the `hazards` that samples must be seen to cross.
     """
 
@@ -47,17 +60,17 @@ class Estimated(NamedTuple):
 
 
 def is_plain(equations: Equations) -> bool:
-    return not any(node.op in (NORMAL, DIVERGENCE, GRADIENT) for node in equations.order())
+    return not any(is_draw(node) or node.op in (DIVERGENCE, GRADIENT) for node in equations.order())
 
 
 def _integrated(model: Specification) -> tuple[Specification, list[str]]:
     """The model with only the draws that are sampled, and the claims that were used."""
     choice.check_feeding(model)
-    written, laws = model.equations, [node for node in model.equations.order() if node.op in (NORMAL, DIVERGENCE)]
+    written, laws = model.equations, [x for x in model.equations.order() if is_draw(x) or x.op is DIVERGENCE]
     theorems = [f"law-{node.attributes[1]}" for node in laws]
     theorems += ["law-stacks"] if any(map(is_a_stack, laws)) else []
     model = _with_checks(model, [(node, *fault) for node in laws for fault in _faults(node)])
-    equations = model.equations.rewrite(lambda node: law_of(node).divergence() if node.op is DIVERGENCE else None)
+    equations = model.equations.rewrite(lambda node: gaussian_of(node).divergence() if node.op is DIVERGENCE else None)
     model = model.with_equations(without_gradients(equations))
     for estimator in ("exact", "quadrature"):
         if draws := [draw for draw in draws_of(model, model.equations.order()) if estimator_of(draw) == estimator]:
@@ -95,8 +108,11 @@ def estimate(
     )
     degenerate = [(draw, test, no_density) for draw in scored for test in law_of(draw).degeneracies()]
     model = _with_checks(model, degenerate + choices.faults)
-    theorems += [f"estimator-{estimator}" for estimator in sampled.values()]
-    values = model.equations.rewrite(lambda node: _law(node).sample() if node.op is NORMAL else None)
+    theorems += [_theorem(x, estimator) for x, estimator in sampled.items() if x in scored or not is_discrete_draw(x)]
+    score = score_term(model.equations, scored) if scored else None
+    theorems += ["estimator-weights"] if score and score.is_partial else []
+    values = model.equations.with_results(model.equations.results | (score.baselines if score else {}))
+    values = values.rewrite(lambda node: _law(node).sample() if is_draw(node) else None)
     values = at_their_levels(values, written)
     # Only derivatives suffer from these.
     followed = [draw for draw, estimator in sampled.items() if estimator == "reparam" and draw.attributes[1] == "var"]
@@ -110,10 +126,14 @@ def estimate(
             watched = watched.with_results(watched.results | {Role.LEAP.of(k): counts})
     return Estimated(
         dataclasses.replace(model, equations=values, undifferentiable=choices.undifferentiable),
-        at_their_levels(_estimating(watched, choices, scored), written),
+        at_their_levels(_estimating(watched, choices, score), written),
         list(dict.fromkeys(theorems)),
         choices.hazards,
     )
+
+
+def _theorem(draw: Node, estimator: str) -> str:
+    return f"estimator-{'discrete' if is_discrete_draw(draw) else 'uniform' if draw.op is UNIFORM else estimator}"
 
 
 def _law(draw: Node) -> Law:
@@ -137,7 +157,7 @@ def _bare_jumps(model: Specification, forms: Expectation) -> list[tuple[Node, No
     others, varying = {draw for draw in draws if draw not in forms.draws}, equations.dependents(forms.draws)
     if others and not any(Singularities(landscape, varying).jumps()):
         others = {draw for draw in others if estimator_of(draw) == "price" and any(kinks(landscape, varying))}
-    means = {draw: law_of(draw).mean for draw in draws if estimator_of(draw) in INTEGRATED}
+    means = {draw: gaussian_of(draw).mean for draw in draws if estimator_of(draw) in INTEGRATED}
     problem = 'has a variance of 0 at a jump or kink that another draw can cross, so "exact" would lose its slope'
     return [
         (next(draw for draw in forms.draws if draw in forms.draws_in(gap)), substituted(is_bare, means), problem)
@@ -160,8 +180,8 @@ def _with_checks(model: Specification, faults: list[tuple[Node, Node, str]]) -> 
 def at_their_levels(equations: Equations, written: Equations) -> Equations:
     """A result that was written for each step is still counted at each, though its expectation may be constant."""
     for key, node in written.results.items():
-        if node.level is Level.STEP and equations.results[key].level is not Level.STEP:
-            equations = equations.with_result(key, add(equations.results[key], multiply(0, STEP_NUMBER)))
+        if (clock := node.level.clock) and not equations.results[key].level.clock:
+            equations = equations.with_result(key, add(equations.results[key], multiply(0, step_number(clock))))
     return equations
 
 
@@ -175,16 +195,17 @@ def loss_of_a_row(equations: Equations) -> Node:
     return total(equations.results["loss"], equations.results["loss"].level, Level.ROW)
 
 
-def _estimating(equations: Equations, choices: Choices, scored: list[Node]) -> Equations:
-    cut = {draw: estimator for draw, estimator in choices.estimators.items() if estimator in ("score", "price")}
+def _estimating(equations: Equations, choices: Choices, score: ScoreTerm | None) -> Equations:
+    # An integer has no slope to cut.
+    cut = {x: own for x, own in choices.estimators.items() if own in ("score", "price") and not is_discrete_draw(x)}
     terms, recurrences, names = [], dict(equations.recurrences), dict(equations.names)
     for draw in (draw for draw, estimator in cut.items() if estimator == "price" and draw in choices.moving):
         term, added = price_term(equations, draw)
         terms.append(term)
         recurrences |= added
-    if scored:
-        score = functools.reduce(add, (total(law_of(draw).score(), draw.level, Level.ROW) for draw in scored))
-        terms.append(multiply(stop_gradient(subtract(loss_of_a_row(equations), BASELINE)), score))
+    if score:
+        terms.append(score.surrogate)
+        recurrences |= score.recurrences
     results = equations.results | ({"surrogate": functools.reduce(add, terms)} if terms else {})
     equations = _with_followed_outputs(Equations(results, recurrences, names, equations.sources), cut)
 
@@ -192,11 +213,11 @@ def _estimating(equations: Equations, choices: Choices, scored: list[Node]) -> E
     by_noise = {draw.leaf: estimator for draw, estimator in cut.items() if draw.leaf.role is Role.NOISE}
 
     def replacement(node: Node) -> Node | None:
-        if node.op is not NORMAL:
+        if not is_draw(node):
             return None
         law, estimator = _law(node), by_noise.get(node.leaf, estimator_of(node))
         if estimator == "price" and node.leaf in by_noise:
-            return add(law.mean, stop_gradient(law.deviation()))
+            return add(gaussian_of(node).mean, stop_gradient(gaussian_of(node).deviation()))
         is_held = estimator == "score" and (node.leaf in by_noise or node.leaf.role is Role.RULE)
         return law.held_sample() if is_held else law.sample()
 
@@ -209,7 +230,7 @@ def _with_followed_outputs(equations: Equations, cut: dict[Node, str]) -> Equati
     outputs = {key: node for key, node in equations.results.items() if role_of(key) is Role.OUTPUT and node in fed}
     if not outputs:
         return equations
-    states = [node for node in fed if node.op is STATE]
+    states = [node for node in fed if node.op is STATE and not node.dtype.is_integer]
     copies = {state: STATE.like(state, Role.FOLLOWED, f"{state.leaf.key}_followed") for state in states}
 
     def followed(node: Node, operands: list[Node]) -> Node:

@@ -12,7 +12,7 @@ from ...ir.operations.arrays import zeros
 from ...ir.operations.elementwise import add
 from ...ir.operations.linalg import solve
 from .covariances import Covariances, Unstructured
-from .laws import law_of
+from .gaussians import gaussian_of
 
 
 class Intractable(Exception):
@@ -110,4 +110,4 @@ class Expectation:
                 'use the estimator "auto"' + (' or "quadrature"' if self.estimator == "exact" else ""),
                 equations.source_of(fault.node, model.declared_at["loss"]),
             ) from None
-        return equations.with_result("loss", substituted(mean, {draw: law_of(draw).mean for draw in self.draws}))
+        return equations.with_result("loss", substituted(mean, {draw: gaussian_of(draw).mean for draw in self.draws}))

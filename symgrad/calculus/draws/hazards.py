@@ -7,17 +7,19 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...errors import ModelError
-from ...ir import INPUT, STATE, Level, Node, Role, Smoothness, Specification, parsed, role_of
-from ...ir.operations import NORMAL
+from ...ir import INPUT, STATE, Node, Role, Smoothness, Specification, parsed, role_of
+from ...ir.operations import NORMAL, is_continuous_draw, is_discrete_draw, is_draw
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularities, Singularity
 from ..analysis.smoothness import is_affine
 from .cancelling import cancelling_kinks
+from .edges import at_edges
 from .leaps import side_counts
 
 #: A jump that is always refused; a place that a sample and its twin must be seen to cross; a turn that the samples of
-#: an example must be seen to lie on both sides of; kinks whose slopes may cancel; and a slope that may swamp a sum.
-JUMP, LEAP, STRADDLE, CANCEL, SWAMP = "jump", "leap", "straddle", "cancel", "swamp"
+#: an example must be seen to lie on both sides of; kinks whose slopes may cancel; a slope that may swamp a sum; and the
+#: chance of an outcome that may be 0.
+JUMP, LEAP, STRADDLE, CANCEL, SWAMP, EDGE = "jump", "leap", "straddle", "cancel", "swamp", "edge"
 
 
 class Hazard(NamedTuple):
@@ -57,11 +59,11 @@ def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[N
         if key != "loss" and role_of(key) is not Role.OUTPUT:
             continue
         landscape = Landscape(model.equations, root)
-        draws = [node for node in landscape.nodes if node.op is NORMAL and node.leaf.role is Role.NOISE]
+        draws = [node for node in landscape.nodes if is_draw(node) and node.leaf.role is Role.NOISE]
         taken = {
             kind: {draw for draw in draws if key == "loss" and estimators[draw] == kind} for kind in ("score", "price")
         }
-        movers, varying = Movers(model, landscape, taken["score"]), nodes_of(landscape.reached(draws))
+        movers, varying = Movers(model, landscape, taken["score"]), nodes_of(landscape.varied(draws))
         met = Singularities(landscape, varying, charted)
         priced = nodes_of(landscape.reached(taken["price"]))
 
@@ -73,7 +75,12 @@ def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[N
 
         for node, switch in () if key == "loss" else met.jumps():
             yield from hazard(JUMP, node, [switch])
-        for state in _compounding(landscape, set(draws) - taken["score"]):
+        for draw in filter(is_discrete_draw, draws):
+            if key != "loss":
+                yield from hazard(JUMP, draw, list(draw.operands))
+            elif edges := at_edges(draw, landscape.ranges):
+                yield from hazard(EDGE, draw, *edges)
+        for state in _compounding(landscape, set(filter(is_continuous_draw, draws)) - taken["score"]):
             yield from hazard(SWAMP, state, [state])
         straddled = dict(met.turns_of_paths())
         for node, operand in straddled.items():
@@ -92,7 +99,7 @@ def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[N
 def _compounding(landscape: Landscape, draws: set[Node]) -> Iterator[Node]:
     """The states that bend a draw again at each step, with no new noise to blur it. Their slope has no bound."""
     once, anew = (
-        nodes_of(landscape.reached(d for d in draws if d.level is level)) for level in (Level.ROW, Level.STEP)
+        nodes_of(landscape.reached(d for d in draws if bool(d.level.clock) is per_step)) for per_step in (False, True)
     )
     for state in (node for node in landscape.nodes if node.op is STATE and node in once and node not in anew):
         own = nodes_of(landscape.reached([state]))
@@ -116,6 +123,24 @@ def _message(model: Specification, kind: str, key: str, node: Node) -> str:
         fix = (
             "keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; "
             "leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"
+        )
+    elif kind == EDGE:
+        rule = (
+            f"an outcome of the draw `{node.leaf.name}` has a chance of 0 or next to it, which {{name}} moves, so no "
+            "sample shows what that outcome adds to the gradient for {name}"
+        )
+        fix = (
+            "keep the probability or the rate clear of that edge, as `logits=` and `sg.exp` do; rule the outcome out "
+            "with a mask or `sg.where`; or leave {name} out of `wrt`"
+        )
+    elif output and is_discrete_draw(node):
+        rule = (
+            f"the output `{output}` jumps with the draw `{node.leaf.name}`, and {{name}} moves its law, so a pullback "
+            "along the samples would miss the slope of their mean"
+        )
+        fix = (
+            f"write what you do with `{output}` in the `loss`, where the draw takes the score; give it a slope with "
+            "`sg.surrogate`; or hold it with `sg.stop_gradient`"
         )
     elif output:
         rule = (

@@ -12,32 +12,35 @@ from collections.abc import Iterator
 import sympy
 
 from ...ir import STATE, Equations, Level, Node, Role, constant, substituted, topological_order
-from ...ir.operations import NORMAL, arrays, elementwise, product, total
+from ...ir.operations import arrays, elementwise, is_continuous_draw, is_discrete_draw, is_draw, product, total
 from ...ir.operations.elementwise import add, divide, greater, less, less_equal, maximum, multiply, power, where
 from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularity, turns
 from ..analysis.smoothness import is_affine_in_operands
 from ..analysis.zeros import NARROW
+from .gaussians import DEVIATIONS
 from .laws import law_of
 
 #: Ends the name of a twin's noise.
 TWIN = ":twin"
 #: With no count of the samples to go by, a turn is refused if it is this share of the spread or less.
 _TOO_NARROW = sympy.Rational(1, 10**4)
-_DEVIATIONS = 3
 
 
 def _twins(equations: Equations, nodes: list[Node]) -> tuple[list[Node], Equations]:
     """The same values on other noise, and the equations with the states that this takes."""
     scope = equations.with_results({str(k): node for k, node in enumerate(nodes)})
-    random = scope.dependents(node for node in scope.order() if node.op is NORMAL)
+    random = scope.dependents(filter(is_continuous_draw, scope.order()))
 
     def twin(node: Node, operands: list[Node]) -> Node | None:
         if node.op is STATE and node in random:
             return STATE.like(node, Role.TWIN, node.leaf.key)
-        if node.op is NORMAL:
+        if is_discrete_draw(node):
+            # No place lies between two of its values.
+            return node
+        if is_draw(node):
             noise = node.leaf._replace(name=node.leaf.name + TWIN)
-            return NORMAL.build(operands, (noise, node.attributes[1], "reparam"))
+            return node.op.build(operands, (noise, node.attributes[1], "reparam"))
         return None
 
     twins = scope.rebuild(twin)
@@ -89,18 +92,17 @@ def narrow_turns(landscape: Landscape, draw: Node) -> Iterator[tuple[Node, Node]
 
     It is made once for a call, so that it costs the samples nothing.
     """
-    varying, law = nodes_of(landscape.reached([draw])), law_of(draw)
-    if any(operand.level is not Level.CALL for operand in draw.operands) or not law.is_diagonal:
+    varying, span = nodes_of(landscape.varied([draw])), law_of(draw).usual_span()
+    if any(operand.level is not Level.CALL for operand in draw.operands) or not span:
         return
-    reach = multiply(_DEVIATIONS, elementwise.sqrt(law.variances()))
-    bends = (node for node in varying if node.op not in (NORMAL, STATE) and not is_affine_in_operands(node, varying))
+    bends = (x for x in varying if x.op is not STATE and not is_draw(x) and not is_affine_in_operands(x, varying))
     bent = landscape.equations.readers(bends)
     for node in filter(turns, landscape.nodes):
         if node not in varying or node.operands[0] in bent:
             continue
         if all(part.op is not product for part in topological_order(node.operands, known=[draw])):
             (operand,) = node.operands
-            low, high = (substituted(operand, {draw: side(law.mean, reach)}) for side in (elementwise.subtract, add))
+            low, high = (substituted(operand, {draw: arrays.broadcast(end, draw.shape)}) for end in span)
             if low.level is Level.CALL:
-                is_steep = greater(elementwise.absolute(elementwise.subtract(high, low)), 2 * _DEVIATIONS / _TOO_NARROW)
+                is_steep = greater(elementwise.absolute(elementwise.subtract(high, low)), 2 * DEVIATIONS / _TOO_NARROW)
                 yield node, elementwise.logical_and(is_steep, less(multiply(low, high), 0))

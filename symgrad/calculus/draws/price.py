@@ -21,7 +21,7 @@ from ..derivatives.reverse import Seed, carries_derivative, discardable, reverse
 from ..stable import stabilise
 from .aside import with_draws_aside
 from .covariances import Covariances, Unstructured, with_plain_entries
-from .laws import law_of
+from .gaussians import gaussian_of
 
 
 def price_term(equations: Equations, draw: Node) -> tuple[Node, dict[Node, Recurrence]]:
@@ -101,6 +101,6 @@ def _probed(scope: Equations, draw: Node) -> tuple[Node, dict[Node, Recurrence]]
         return STATE(Role.TANGENT, f"slope_{name}:{node.leaf.name}", node.shape, node.level) if is_adjoint else None
 
     derived = derived.with_results({"bend": tangents[cotangents[draw]]}).rewrite(renamed)
-    term = sum_of(multiply(stop_gradient(derived.results["bend"]), law_of(draw).times(probe)))
+    term = sum_of(multiply(stop_gradient(derived.results["bend"]), gaussian_of(draw).times(probe)))
     added = {state: rule for state, rule in derived.recurrences.items() if state not in scope.recurrences}
     return total(multiply(sympy.S.Half, term), draw.level, Level.ROW), added

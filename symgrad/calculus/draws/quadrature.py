@@ -13,7 +13,7 @@ from ..analysis.dependences import Landscape, nodes_of
 from ..analysis.singularities import Singularities
 from ..derivatives.forward import propagate
 from .expectation import Expectation, Intractable
-from .laws import Variance
+from .gaussians import Variance
 
 POINT, WEIGHT = (INPUT(Role.RULE, name, (), Level.ROW) for name in ("point", "weight"))
 

@@ -13,7 +13,8 @@ from ...ir import INPUT, Level, Node, Role, constant, parsed, reachable
 from ...ir.operations import arrays, product, total
 from ...ir.operations.elementwise import absolute, add, multiply, not_equal, sqrt, where
 from ..entry_points import LOSS_WEIGHT, Derived
-from .hazards import JUMP, LEAP, SWAMP, Hazard
+from .edges import missed_slopes
+from .hazards import EDGE, JUMP, LEAP, SWAMP, Hazard
 
 _GRADIENTS = ("gradient", "per_example", "tangent", "pullback", "pullback_without_loss")
 
@@ -28,6 +29,7 @@ class Watch(NamedTuple):
 
 def with_watches(derived: Derived) -> tuple[Derived, dict[str, Watch]]:
     """Each watch is a result "watch:<key>" of four numbers for a row."""
+    derived = _with_edge_checks(derived)
     entry_points, watches = dict(derived.entry_points), {}
     for name in (name for name in _GRADIENTS if name in entry_points and derived.hazards):
         entry_point, results = entry_points[name], {}
@@ -41,11 +43,32 @@ def with_watches(derived: Derived) -> tuple[Derived, dict[str, Watch]]:
     return dataclasses.replace(derived, entry_points=entry_points), watches
 
 
+def _with_edge_checks(derived: Derived) -> Derived:
+    """Each is a result "check:edge<k>:<name>", which a call heeds only if that name is in `wrt`."""
+    entry_points, checks = dict(derived.entry_points), dict(derived.model.checks)
+    for k, hazard in ((k, hazard) for k, hazard in enumerate(derived.hazards) if hazard.kind == EDGE):
+        tests = missed_slopes(derived.model, derived.leaps, Role.LEAP.of(k), hazard.names)
+        checks |= {f"edge{k}:{leaf}": hazard.message.replace("{name}", leaf) for leaf in tests.results}
+        for name in (name for name in _GRADIENTS if name in entry_points):
+            if (is_asked := _is_asked(hazard, name, derived)) is None:
+                continue
+            entry_point = entry_points[name]
+            counts = {
+                Role.CHECK.of(f"edge{k}:{leaf}"): where(test, is_asked, 0) for leaf, test in tests.results.items()
+            }
+            recurrences = tests.recurrences | entry_point.recurrences
+            entry_points[name] = dataclasses.replace(
+                entry_point, results=entry_point.results | counts, recurrences=recurrences
+            )
+    model = dataclasses.replace(derived.model, checks=checks)
+    return dataclasses.replace(derived, model=model, entry_points=entry_points)
+
+
 def _watches(derived: Derived, name: str) -> Iterator[tuple[Watch, Node]]:
     entry_point = derived.entry_points[name]
     infinite_slopes: dict[str, Hazard] = {}
     for k, hazard in enumerate(derived.hazards):
-        if (is_asked := _is_asked(hazard, name, derived)) is None:
+        if hazard.kind == EDGE or (is_asked := _is_asked(hazard, name, derived)) is None:
             continue
         if hazard.kind == SWAMP:
             infinite_slopes = dict.fromkeys(hazard.names, hazard) | infinite_slopes

@@ -1,4 +1,4 @@
-"""Gaussian draws and their divergence. They are nodes until an estimator replaces them."""
+"""Draws, and the divergence of a Gaussian one. They are nodes until an estimator replaces them."""
 
 from __future__ import annotations
 
@@ -6,10 +6,15 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+import sympy
+
 from ...errors import ModelError
+from ..bounds import Bounds
 from ..graph import INPUT, Leaf, Node, Operation
-from ..shapes import Shape, broadcast_shapes, show
-from ..types import Level, Role, joined
+from ..shapes import ZERO, Shape, broadcast_shapes, show
+from ..types import DType, Level, Role, joined
+from .elementwise import less, where
+from .integers import MOST_COUNT
 
 #: The keywords that give a scale. The first two give one for each entry.
 FORMS = ("std", "var", "cov", "factor", "precision")
@@ -42,8 +47,20 @@ def _shape(mean: Node, scales: Sequence[Node], form: str) -> Shape:
     )
 
 
-class _Normal(Operation):
-    """Its operands are the mean and the scales. Its attributes are its noise's leaf, its form and its estimator."""
+class Draw(Operation):
+    """Its operands give its law. Its attributes are its noise's leaf, the form of its law, and its estimator.
+
+    The mean over a discrete draw is a sum, so to the analysis of jumps its value is a constant.
+    """
+
+    is_discrete = False
+
+    def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
+        return attributes[0].level | super().level(operands, attributes)
+
+
+class _Normal(Draw):
+    """Its operands are the mean and the scales."""
 
     def __call__(
         self,
@@ -65,8 +82,43 @@ class _Normal(Operation):
         mean, *scales, _, form, _ = arguments
         return _shape(mean, scales, form)
 
-    def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
-        return attributes[0].level | super().level(operands, attributes)
+
+class _Quantile(Draw):
+    """A draw that takes one uniform number for each entry. Its law has one form, and one estimator."""
+
+    def __call__(self, name: str, operands: Sequence[Node], level: Level) -> Node:
+        level = joined([level, *(operand.level for operand in operands)])
+        noise = uniform_noise(name, self.shape(*operands), level).leaf
+        return self.build(operands, (noise, self.name, "score" if self.is_discrete else "reparam"))
+
+    def shape(self, *arguments: Any) -> Shape:
+        return broadcast_shapes(*(x.shape for x in arguments if isinstance(x, Node)))
+
+
+class _Count(_Quantile):
+    """An integer from 0 to `highest`."""
+
+    is_discrete = True
+
+    def __init__(self, name: str, highest: int = 0) -> None:
+        super().__init__(name)
+        self.highest = highest
+
+    def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
+        return DType.INTEGER
+
+    def bounds(self, node: Node, *operands: Bounds) -> Bounds:
+        return Bounds(ZERO, sympy.Integer(self.highest))
+
+
+class _Categorical(_Count):
+    """A place along the last axis of its chances."""
+
+    def shape(self, *arguments: Any) -> Shape:
+        return arguments[0].shape[:-1]
+
+    def bounds(self, node: Node, *operands: Bounds) -> Bounds:
+        return Bounds(ZERO, node.operands[0].shape[-1] - 1)
 
 
 class _Divergence(Operation):
@@ -76,10 +128,32 @@ class _Divergence(Operation):
         return ()
 
     def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
-        return Level.STEP if attributes[0].level is Level.STEP else super().level(operands, attributes)
+        return attributes[0].level if attributes[0].level.clock else super().level(operands, attributes)
 
 
 NORMAL, DIVERGENCE = _Normal("normal"), _Divergence("kl")
+#: Their operands are the two ends, the chance of 1, the chances of all places, and the rate.
+UNIFORM, BERNOULLI = _Quantile("uniform"), _Count("bernoulli", 1)
+CATEGORICAL, POISSON = _Categorical("categorical"), _Count("poisson", MOST_COUNT)
+
+
+def is_draw(node: Node) -> bool:
+    return isinstance(node.op, Draw)
+
+
+def is_discrete_draw(node: Node) -> bool:
+    return isinstance(node.op, Draw) and node.op.is_discrete
+
+
+def is_continuous_draw(node: Node) -> bool:
+    return isinstance(node.op, Draw) and not node.op.is_discrete
+
+
+def is_coin(node: Node) -> bool:
+    """Whether it is what a Bernoulli draw becomes: 1 if uniform noise is below a chance, and else 0."""
+    if node.op is not where or (test := node.operands[0]).op is not less:
+        return False
+    return test.operands[0].op is INPUT and test.operands[0].leaf.is_uniform and node is where(test, 1, 0)
 
 
 def estimator_of(draw: Node) -> str:

@@ -41,6 +41,8 @@ class Elementwise(Operation):
 
     #: If integers give an integer: its bounds, from theirs.
     on_integers: Callable[..., Bounds] | None = None
+    #: Whether it has neither facts nor a definition in other operations.
+    is_primitive = False
 
     def __init__(
         self,
@@ -152,6 +154,8 @@ class Elementwise(Operation):
 
 class Logical(Elementwise):
     """An operation whose result is a condition."""
+
+    is_primitive = True
 
     def __init__(self, name: str, definition: sympy.Basic, head: Any = None) -> None:
         super().__init__(name, definition, (0, 0), head=head, smoothness=Smoothness.JUMP, is_cheap=True)
@@ -327,7 +331,7 @@ STRUCTURAL = (*ARITHMETIC, scale, power, maximum, minimum, where, atan2)
 def spelt_out(node: Node) -> Node | None:
     """The definition of an elementwise operation that has no facts or rule of its own."""
     op = node.op
-    if not isinstance(op, Elementwise) or isinstance(op, Logical) or op.facts or op in STRUCTURAL:
+    if not isinstance(op, Elementwise) or op.is_primitive or op.facts or op in STRUCTURAL:
         return None
     if (form := op.at(node, op.definition)) is node:
         raise NotImplementedError(f"{op.name} needs facts, as it is not defined by other operations")

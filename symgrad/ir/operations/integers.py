@@ -1,4 +1,4 @@
-"""The operations that give only integers: floor division, the place of a maximum, and the guards on indices.
+"""The operations that give only integers: floor division, the place of a maximum, Poisson's count, and guards.
 
 None has a slope. All are defined for any integers, so that nothing can trap or read out of bounds. Where a guard
 changes its operand a call fails, unless that value is discarded (see `calculus/index_checks.py`).
@@ -20,13 +20,15 @@ from ..graph import Node, Operation, Smoothness, constant, constant_value
 from ..numbers import Numbers
 from ..shapes import ONE, ZERO, Shape
 from ..types import DType
-from .arrays import Reduction, arange, spread
+from .arrays import Reduction, arange, broadcast, spread, unstretched
 from .elementwise import Elementwise, equal, isnan, logical_or, maximum, minimum, subtract, where, x, y
 from .softmax import max_of
 
 # mypy: disable-error-code="override"
 
 FOR_REALS = "write `sg.floor(x / y)` and `x - y * sg.floor(x / y)`, or declare the input with `index=`"
+#: The largest rate of a Poisson draw, and a bound on its count that leaves int64 room for long sums of counts.
+MOST_RATE, MOST_COUNT = 10**12, 2**40
 _bounds: weakref.WeakKeyDictionary[Node, Bounds] = weakref.WeakKeyDictionary()
 
 
@@ -44,12 +46,39 @@ def bounds_of(root: Node) -> Bounds:
     return _bounds[root]
 
 
-class Division(Elementwise):
-    """Python's, which rounds down."""
+class Stepped(Elementwise):
+    """An elementwise operation that gives an integer, so that no derivative passes it."""
 
     def __init__(self, name: str, definition: sympy.Expr, bounds: Callable[..., Bounds], **options: Any) -> None:
         super().__init__(name, definition, (0, 0), smoothness=Smoothness.JUMP, **options)
         self.on_integers = bounds
+
+
+class _PoissonQuantile(Stepped):
+    """For a uniform x and a rate y: the least k with P(count > k) ≤ x. It is 0 for a rate that is not valid.
+
+    The code generator gives it the attribute `DType.INT64`, as its kernels give that from real operands.
+    """
+
+    is_primitive = True
+
+    def __init__(self, name: str) -> None:
+        head = sympy.Function(name, integer=True, nonnegative=True)
+        bounds = Bounds(ZERO, sympy.Integer(MOST_COUNT))
+        super().__init__(name, head(x, y), lambda *_: bounds, head=head, in_numpy="poisson_quantiles({})")
+
+    def build(self, operands: Sequence[Node], attributes: tuple[Any, ...] = ()) -> Node:
+        return broadcast(Operation.build(self, list(map(unstretched, operands)), attributes), self.shape(*operands))
+
+    def shape(self, *arguments: Any) -> Shape:
+        return super().shape(*arguments[:2])
+
+    def dtype(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> DType:
+        return attributes[0] if attributes else DType.INTEGER
+
+
+class Division(Stepped):
+    """Python's, which rounds down."""
 
     def __call__(self, *operands: Any) -> Node:
         a, b = (operand if isinstance(operand, Node) else constant(operand) for operand in operands)
@@ -158,3 +187,4 @@ class _Argmax(Reduction):
 within, nonzero, argmax = _Within("within"), _Nonzero("nonzero"), _Argmax("argmax")
 floor_divide = Division("floor_divide", sympy.floor(x / y), Bounds.quotient)
 remainder = Division("remainder", x - y * sympy.floor(x / y), Bounds.remainder, head=sympy.Mod)
+poisson_quantile = _PoissonQuantile("poisson_quantile")

@@ -14,8 +14,10 @@ import sympy
 from ...ir import Numbers
 from ...ir.bounds import LAST_INT64
 from ...ir.operations import elementwise, surrogate
+from ...ir.operations.integers import poisson_quantile
 from ...ir.operations.logarithms import erfcx
 from . import precise
+from .quantiles import poisson_counts
 
 BITS = 53
 
@@ -84,6 +86,7 @@ _ELEMENTWISE: dict[elementwise.Elementwise, Callable[..., np.ndarray]] = {
     elementwise.heaviside: lambda x: np.heaviside(x, 0.5),
     elementwise.sigmoid: lambda x: 1 / (1 + np.exp(-x)),
     elementwise.softplus: lambda x: np.logaddexp(0, x),
+    poisson_quantile: poisson_counts,
 }
 
 

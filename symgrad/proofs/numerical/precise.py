@@ -17,7 +17,9 @@ from sympy.printing.str import StrPrinter
 
 from ...ir import Equations, Interpreter, Numbers, Point
 from ...ir.operations import elementwise, functions
+from ...ir.operations.integers import poisson_quantile
 from ...ir.operations.logarithms import erfcx
+from .quantiles import poisson_counts
 
 BITS = 320
 ZERO, NAN = mpfr(0), mpfr("nan")
@@ -119,6 +121,8 @@ def function(op: elementwise.Elementwise) -> Callable[..., Any]:
     """An elementwise operation on arrays, from its definition."""
     if op in elementwise.ARITHMETIC:
         return getattr(np, op.numpy)
+    if op is poisson_quantile:
+        return lambda uniform, rate: numbers(poisson_counts(uniform, rate))
     defined = sympy.lambdify(op.arguments, op.definition, [_MEANINGS], _Printer, docstring_limit=0)
     # Their definitions are infinity times 0 there.
     limits: dict[Any, Any] = {

@@ -10,7 +10,7 @@ from ...ir.graph import OPERATIONS, STATE, Operation
 from ...ir.operations import FORMS
 from ...ir.operations.elementwise import Elementwise
 from ...ir.operations.functions import tetragamma
-from ...ir.operations.integers import Division
+from ...ir.operations.integers import Stepped
 from ..checker import Claim
 from . import (
     adjoints,
@@ -38,8 +38,8 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     for name, op in OPERATIONS.items():
         if isinstance(op, Elementwise):
             # The compiler refuses to differentiate tetragamma, whose derivative is not in the table.
-            # No derivative reaches the integers that are divided.
-            if op is not tetragamma and not isinstance(op, Division):
+            # No derivative reaches the operands of an integer.
+            if op is not tetragamma and not isinstance(op, Stepped):
                 claims[f"derivative-{name}"] = functools.partial(adjoints.derivative_claim, op)
         elif op in primitives.CASES:
             claims[f"adjoint-{name}"] = functools.partial(primitives.adjoint_claim, op)

@@ -12,11 +12,12 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from ...calculus.draws.estimators import BASELINE, estimate
-from ...calculus.draws.laws import law_of
+from ...calculus.draws.estimators import estimate
+from ...calculus.draws.gaussians import gaussian_of
 from ...calculus.draws.quadrature import POINT, WEIGHT
+from ...calculus.draws.scores import baseline
 from ...calculus.entry_points import gradient_entry_point
-from ...ir import INPUT, Node, Role
+from ...ir import INPUT, Level, Node, Role
 from ...ir.operations import NORMAL
 from ...language import functions as sg
 from ...language import reductions, views
@@ -44,7 +45,7 @@ class Case:
 
         self.model, self.at = specification_of(Small), f"{label}, {form}"
         (self.draw,) = (node for node in self.model.equations.order() if node.op is NORMAL)
-        self.law, self.C = law_of(self.draw), covariance_of(self.draw)
+        self.law, self.C = gaussian_of(self.draw), covariance_of(self.draw)
         self.mean = sp.Matrix(list(matrix_of(self.law.mean)))
         self.xi = sp.Matrix(sp.symbols(f"xi:{len(self.mean)}", real=True))
         self.parameters = {name: matrix_of(self.model.leaves[name]) for name in ("mu", "a", form)}
@@ -102,7 +103,9 @@ def _score(error: int) -> Iterator[Step]:
     case, score = Case("score", "var", (2,), _wave, "exp(aᵀξ) ξ₁"), theorem("score")
     precision = inverse(case.C)
     density = score.density(precision * (case.xi - case.mean), precision, case.d(case.mean), case.d(case.C))
-    truth = case.at_the_sample(score.integrand(case.f, matrix_of(BASELINE)[0], density, case.d(case.f)))
+    truth = case.at_the_sample(
+        score.integrand(case.f, matrix_of(baseline("loss", Level.ROW))[0], density, case.d(case.f))
+    )
     yield Step("The gradient is the integrand of score.", case.derived()[1] + error, truth, case.at)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from ...calculus.derivatives.reverse import within_a_step
-from ...calculus.draws.laws import LAWS, Law, law_of
+from ...calculus.draws.gaussians import GAUSSIANS, Gaussian, gaussian_of
 from ...ir import Level, Node, substituted
 from ...ir.operations import NORMAL, arrays
 from ...ir.operations.elementwise import add, multiply
@@ -67,7 +67,7 @@ def covariance_of(draw: Node) -> sp.Matrix:
     return scales[0] if form == "cov" else scales[0] * scales[0].T
 
 
-def _steps(law: Law, draw: Node, at: str) -> Iterator[Step]:
+def _steps(law: Gaussian, draw: Node, at: str) -> Iterator[Step]:
     C, mean, noise, deviation = covariance_of(draw), *map(matrix_of, (law.mean, law.noise, law.deviation()))
     R = deviation.jacobian(noise)
     yield Step(r"A sample is $\mu + R \epsilon$.", matrix_of(law.sample()), mean + R * noise, at)
@@ -85,7 +85,7 @@ def _steps(law: Law, draw: Node, at: str) -> Iterator[Step]:
     yield from _score_steps(law, draw, C, at)
 
 
-def _score_steps(law: Law, draw: Node, C: sp.Matrix, at: str) -> Iterator[Step]:
+def _score_steps(law: Gaussian, draw: Node, C: sp.Matrix, at: str) -> Iterator[Step]:
     """With a = C⁻¹(ξ - μ), the log density changes by aᵀdμ + (aᵀ dC a - tr(C⁻¹ dC)) / 2."""
     held, pull = variable("a", 2, level=Level.ROW), law.precise_deviation()
     a = matrix_of(held)
@@ -99,7 +99,7 @@ def _score_steps(law: Law, draw: Node, C: sp.Matrix, at: str) -> Iterator[Step]:
 
 
 def law_claim(form: str) -> Claim:
-    def proof(law: type[Law]) -> Iterator[Step]:
+    def proof(law: type[Gaussian]) -> Iterator[Step]:
         for shapes in _CASES[form]:
             # A factor is inverted ahead of the samples if it can be, and else solved for.
             for level in (Level.CALL, Level.ROW)[: 1 + (shapes == {"factor": (2, 2)})]:
@@ -107,7 +107,7 @@ def law_claim(form: str) -> Claim:
                 draw = NORMAL("eps", variable("mu", 2), scales, form, "auto", Level.ROW)
                 yield from _steps(law(draw), draw, Example(draw).label)
 
-    class Doubled(LAWS[form]):  # type: ignore[valid-type, misc]
+    class Doubled(GAUSSIANS[form]):  # type: ignore[valid-type, misc]
         def deviation(self) -> Node:
             return multiply(2, super().deviation())
 
@@ -117,16 +117,16 @@ def law_claim(form: str) -> Claim:
         statement=[r"\xi = \mu + R \epsilon, \quad R R^\top = C"],
         hypotheses=["$C$ is the covariance that the arguments describe, and is positive definite."],
         scope="generic entries, d = 2",
-        formula=LAWS[form],
+        formula=GAUSSIANS[form],
         proof=proof,
         mutants={"a factor that is twice too large": Doubled},
     )
 
 
-def _stack_steps(law: Law, draw: Node) -> Iterator[Step]:
+def _stack_steps(law: Gaussian, draw: Node) -> Iterator[Step]:
     """Each vector of a stack of two is held to the law of a lone draw, with its own arguments and noise."""
     (mean, scale), x, at = draw.operands, variable("x", 2, 2, level=Level.ROW), Example(draw).label
-    parts: dict[str, Callable[[Law, Node], Node]] = {
+    parts: dict[str, Callable[[Gaussian, Node], Node]] = {
         "A sample": lambda own, rows: own.sample(),
         r"$C^{-1} R \epsilon$": lambda own, rows: own.precise_deviation(),
         "The diagonal of $C$": lambda own, rows: own.variances(),
@@ -135,7 +135,7 @@ def _stack_steps(law: Law, draw: Node) -> Iterator[Step]:
     read, logarithms = functools.partial(matrix_of, evaluation=Evaluation()), []
     for k in range(2):
         scales = [arrays.entry(scale, 0, k) if scale.rank == 3 else scale]
-        alone = law_of(NORMAL("alone", arrays.entry(mean, 0, k), scales, draw.attributes[1], "auto", Level.ROW))
+        alone = gaussian_of(NORMAL("alone", arrays.entry(mean, 0, k), scales, draw.attributes[1], "auto", Level.ROW))
         logarithms.append(alone.log_determinant())
         for name, part in parts.items():
             own = substituted(part(alone, arrays.entry(x, 0, k)), {alone.noise: arrays.entry(law.noise, 0, k)})
@@ -145,14 +145,14 @@ def _stack_steps(law: Law, draw: Node) -> Iterator[Step]:
 
 
 def stacks_claim() -> Claim:
-    def proof(law: Callable[[Node], Law]) -> Iterator[Step]:
+    def proof(law: Callable[[Node], Gaussian]) -> Iterator[Step]:
         for form, shape, level in _STACKS:
             scale = variable(form, *shape, level=level)
             draw = NORMAL("eps", variable("mu", 2, 2), [scale], form, "auto", Level.ROW)
             yield from _stack_steps(law(draw), draw)
 
-    def with_one_noise(draw: Node) -> Law:
-        law = law_of(draw)
+    def with_one_noise(draw: Node) -> Gaussian:
+        law = gaussian_of(draw)
         shared = {law.noise: arrays.broadcast(arrays.entry(law.noise, 0, 0), law.noise.shape)}
         law.deviation = lambda: substituted(type(law).deviation(law), shared)  # type: ignore[method-assign]
         return law
@@ -163,7 +163,7 @@ def stacks_claim() -> Claim:
         statement=[r"\xi_k = \mu_k + R_k \epsilon_k, \quad \log \det C = \sum_k \log \det C_k"],
         hypotheses=["Each $C_k$ is positive definite."],
         scope="generic entries, two vectors with d = 2",
-        formula=law_of,
+        formula=gaussian_of,
         proof=proof,
         mutants={"one noise for all the vectors": with_one_noise},
     )

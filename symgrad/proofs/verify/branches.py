@@ -13,7 +13,7 @@ from ...ir import INPUT, Equations, Evaluation, Node, Role, Smoothness
 from ...ir.operations import elementwise, functions, surrogate, timeline
 from ...ir.operations.arrays import gather, scatter, spread, sum_of
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, greater, less, less_equal, sign, where
-from ...ir.operations.integers import Division, Guard, argmax
+from ...ir.operations.integers import Guard, Stepped, argmax
 from ...ir.operations.softmax import max_of
 
 #: No float is further from 1 than this many powers of two.
@@ -74,8 +74,8 @@ def on_held_side(node: Node, operands: list[Node], fixed: Callable[[Node], Node]
 
 
 def _is_a_count(node: Node) -> bool:
-    """Whether it takes integers to integers in steps."""
-    return isinstance(node.op, Division | Guard)
+    """Whether it gives integers that no difference moves."""
+    return isinstance(node.op, Stepped | Guard)
 
 
 def _has_sides(node: Node) -> bool:

@@ -9,13 +9,12 @@ import copy
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import gmpy2
 import numpy as np
 
-from ...calculus.draws.estimators import BASELINE
 from ...calculus.entry_points import LOSS_WEIGHT, Derived, differentiable
 from ...calculus.expand import expand
 from ...ir import INPUT, STATE, Equations, Evaluation, Interpreter, Level, Node, Point, Role, Specification, role_of
@@ -82,18 +81,14 @@ class Subject:
             if name != "breakpoints"
         }
         self._literals: dict[Any, Subject] = {}
-        self._refer_to(derived.written, has_pilot="pilot" in derived.entry_points)
+        self._refer_to(derived.written, derived.baselines)
 
-    def _refer_to(self, written: Equations, has_pilot: bool = False) -> None:
-        self.written = Interpreter(written, Precise)
+    def _refer_to(self, written: Equations, baselines: Mapping[str, Node] = {}) -> None:
+        self.written = Interpreter(written.with_results({**written.results, **baselines}), Precise)
         results = {key: node for key, node in written.results.items() if role_of(key) is not Role.FINAL}
         if "loss" in results:
             (summed,) = (n for n in written.order([results["loss"]]) if n.op is total and n.level is Level.CALL)
             results[_ROWS] = total(summed.operands[0], summed.attributes[0], Level.ROW)
-        if has_pilot:
-            self.written = Interpreter(
-                written.with_results(written.results | {BASELINE.leaf.key: results[_ROWS]}), Precise
-            )
         # The gradient for a state is that for its start, whether the caller gave the start or `.init` did.
         recurrences = {
             state: rule._replace(init=add(rule.init, _shift(state))) for state, rule in written.recurrences.items()
@@ -133,7 +128,8 @@ class Subject:
         claims = []
         for name, entry_point in self.entry_points.items():
             values = self.written.equations.results
-            needed = {"forward": values.keys() - {BASELINE.leaf.key}, "pilot": {BASELINE.leaf.key}}.get(name, ())
+            baselines = {key for key in values if role_of(key) is Role.BASELINE}
+            needed = {"forward": values.keys() - baselines, "pilot": baselines}.get(name, ())
             claims += [Claim(name, key) for key in values if key in needed or key in entry_point.equations.results]
             groups = [] if needed else [parameters] if name in ("tangent", "curvature") else [parameters, others]
             claims += [Claim(name, names=group) for group in groups if group]
@@ -159,7 +155,8 @@ class Subject:
 
 def is_pathwise(derived: Derived) -> bool:
     """Whether the gradient is the derivative of the loss with the noise held fixed."""
-    return all(name == "estimator-reparam" for name in derived.theorems if name.startswith("estimator-"))
+    followed = ("estimator-reparam", "estimator-uniform")
+    return all(name in followed for name in derived.theorems if name.startswith("estimator-"))
 
 
 def _shift(state: Node) -> Node:

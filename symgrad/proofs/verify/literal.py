@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import sympy
 
 from ...calculus.derivatives.inner_gradients import gradient
 from ...ir import INPUT, ONE, Level, Node, Point, Role, Shape, Specification, constant
 from ...ir.equations import Equations, Replacement, between, substituted, topological_order
-from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, arrays, elementwise, linalg, matmul, matrices, outer
+from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, arrays, elementwise, is_draw, linalg, matmul, matrices, outer
 from ...ir.operations.arrays import broadcast, sum_of, zeros
 from ...ir.operations.elementwise import Elementwise, add, divide, equal, log, multiply, scale, sqrt, subtract, where
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER, is_stratonovich
+from ...ir.operations.integers import poisson_quantile, within
+from ...ir.operations.running import cumsum
 from ...ir.operations.timeline import DT, STEP_LENGTH, TIME, Fold, start_time, step_number, time_on, total
 from .branches import on_held_side
 
@@ -42,6 +44,8 @@ def literal(model: Specification, frame: Point) -> Equations:
             return add(*node.operands)
         if node.op is NORMAL:
             return broadcast(add(node.operands[0], _deviation(node)), node.shape)
+        if is_draw(node):
+            return _QUANTILES[node.op.name](_noise(node), *node.operands)
         if node.op is DIVERGENCE:
             return _at_level_of(node, _divergence(node))
         if node.op is time_on:
@@ -89,6 +93,23 @@ def _at_level_of(written: Node, value: Node) -> Node:
 
 def _noise(draw: Node) -> Node:
     return INPUT.build((), (draw.leaf,))
+
+
+def _place(uniform: Node, chances: Node) -> Node:
+    """How many of the places leave the distribution function below the uniform."""
+    axes = [chances.rank - 1]
+    uniform, whole = (arrays.spread(x, chances.shape, axes) for x in (uniform, sum_of(chances, axes)))
+    passed = sum_of(where(elementwise.less(cumsum(divide(chances, whole), *axes), uniform), 1, 0), axes)
+    return within(passed, chances.shape[-1])
+
+
+#: The other draws, from a uniform number for each entry and their operands.
+_QUANTILES: dict[str, Callable[..., Node]] = {
+    "uniform": lambda u, low, high: add(multiply(subtract(1, u), low), multiply(u, high)),
+    "bernoulli": lambda u, chance: where(elementwise.greater(chance, u), 1, 0),
+    "categorical": _place,
+    "poisson": poisson_quantile,
+}
 
 
 def _deviation(draw: Node) -> Node:

@@ -15,7 +15,7 @@ from ...ir.operations.elementwise import add, greater, multiply
 from ...ir.shapes import Shape, with_lengths
 from ..rules.grounds import written_form
 
-_WITHOUT_SLOPES = (elementwise.Logical, integers.Division, integers.Guard, type(integers.argmax))
+_WITHOUT_SLOPES = (elementwise.Logical, integers.Stepped, integers.Guard, type(integers.argmax))
 
 
 class OperationCheck(NamedTuple):

@@ -137,6 +137,8 @@ class Plan:
             (self.sums[key][0].start * self.directions, text)
             for key, text in model.checks.items()
             if key in self.sums and (has_inputs or not key.startswith("check:loss"))
+            # One that ends in a name bears on the gradient for that alone.
+            if set(key.split(":")[2:]) <= set(wrt)
         ]
         #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
         self.launches: dict[Any, Any] = {}

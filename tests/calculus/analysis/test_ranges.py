@@ -8,7 +8,7 @@ import sympy as sp
 import symgrad as sg
 from symgrad.calculus.analysis.ranges import Ranges
 from symgrad.ir.graph import INPUT
-from symgrad.ir.operations.elementwise import ELEMENTWISE, STRUCTURAL, Logical, spelt_out, x
+from symgrad.ir.operations.elementwise import ELEMENTWISE, STRUCTURAL, spelt_out, x
 from symgrad.ir.types import Level, Role
 from symgrad.language.model import specification_of
 
@@ -65,7 +65,7 @@ def test_every_value_of_a_random_model_lies_in_its_range(seed):
 def test_every_function_has_facts_or_a_definition_in_those_that_do():
     operand = INPUT(Role.DATA, "u", (), Level.ROW)
     for op in ELEMENTWISE.values():
-        if not op.facts and op not in STRUCTURAL and not isinstance(op, Logical):
+        if not op.facts and op not in STRUCTURAL and not op.is_primitive:
             node = op.build([operand] * len(op.arguments))
             assert spelt_out(node) not in (None, node), op
 

@@ -5,7 +5,7 @@ import sympy as sp
 from expectations import scalar
 
 import symgrad as sg
-from symgrad.calculus.draws import closed_forms, covariances, estimators, laws, monomials, price, quadrature
+from symgrad.calculus.draws import closed_forms, covariances, gaussians, monomials, price, quadrature, scores
 from symgrad.ir.graph import constant
 from symgrad.ir.operations.elementwise import multiply
 from symgrad.proofs.catalogue import CLAIMS
@@ -30,10 +30,10 @@ METHODS = ("deviation", "precise_deviation", "variances", "times", "log_determin
 @pytest.mark.parametrize(
     ("owner", "function", "claim"),
     [
-        *((law, method, f"law-{form}") for form, law in laws.LAWS.items() for method in METHODS),
-        (laws.Law, "score", "estimator-score"),
-        (estimators, "loss_of_a_row", "estimator-score"),
-        (laws.Variance, "entry_scores", "estimator-quadrature"),
+        *((law, method, f"law-{form}") for form, law in gaussians.GAUSSIANS.items() for method in METHODS),
+        (gaussians.Gaussian, "score", "estimator-score"),
+        (scores, "stop_gradient", "estimator-score"),
+        (gaussians.Variance, "entry_scores", "estimator-quadrature"),
         (quadrature.Quadrature, "covariance", "estimator-quadrature"),
         (price, "_second_derivative", "estimator-price"),
         (covariances.Covariances, "_of_products", "estimator-price"),

@@ -190,8 +190,15 @@ def test_a_state_cannot_read_a_draw_that_takes_no_samples():
         (lambda v, M: sg.normal(v, std=M), "do not broadcast"),
         (lambda v, M: sg.normal(v, precision=v), "takes a pair"),
         (lambda v, M: sg.normal(0, precision=(M, M)), "draws a vector"),
-        (lambda v, M: 2 * sg.normal(v, std=1), "not bound directly to a name"),
-        (lambda v, M: sg.kl(v), "takes a draw"),
+        (lambda v, M: sg.kl(v), "takes a Gaussian draw"),
+        (lambda v, M: sg.kl(sg.uniform(0, v)), "takes a Gaussian draw"),
+        (lambda v, M: sg.uniform(v, M), "do not broadcast"),
+        (lambda v, M: sg.bernoulli(), "exactly one of"),
+        (lambda v, M: sg.bernoulli(v, logits=v), "exactly one of"),
+        (lambda v, M: sg.categorical(v), "by its keyword"),
+        (lambda v, M: sg.categorical(logits=v[0]), "is a scalar"),
+        (lambda v, M: sg.poisson(v, per_step="time"), "True or False"),
+        (lambda v, M: sg.poisson(v, clock="time"), "what `sg.clock"),
     ],
 )
 def test_mistakes_in_a_draw(make, says):

@@ -125,9 +125,9 @@ def test_refusals(declaration, words):
     assert refusal.value.source.line == 5
 
 
-def test_a_draw_that_the_model_reads_too_needs_its_name():
-    with pytest.raises(sg.ModelError, match="not bound directly"):
-        model("init=noise", "noise = 2 * sg.normal(0, std=1)", "z = sg.output(noise)")
+def test_the_draws_of_a_start_take_no_number_from_the_others():
+    written = model("N, init=sg.normal(0, std=1)", "z = sg.output(2 * sg.normal(0, std=1))")
+    assert sg.compile(written, "numpy").DESCRIPTION.named("noise") == ("noise:normal_1",)
 
 
 def test_verification_finds_the_domain_from_an_expression():

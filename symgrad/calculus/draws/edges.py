@@ -1,0 +1,84 @@
+"""Refuses a gradient that rests on an outcome which no sample meets: that of a probability or a rate of 0.
+
+The score sees only what is drawn. At such an edge it is right if the chance stays 0 as the arguments move, as under a
+mask, and else it misses the whole slope. So a second backward pass takes the slope of those chances alone.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import sympy
+
+from ...ir import STATE, Equations, Level, Node, Role, Specification, constant
+from ...ir.operations import arrays, final, total
+from ...ir.operations.elementwise import (
+    absolute,
+    add,
+    divide,
+    greater,
+    less_equal,
+    logical_and,
+    logical_not,
+    multiply,
+    stop_gradient,
+    subtract,
+    where,
+)
+from ..analysis.ranges import Ranges
+from ..derivatives.reverse import Seed, adjoint_state, reverse
+from ..stable import stabilise
+from .laws import law_of
+
+#: A chance this small counts as 0: a call would not meet it, and float32's noise hardly can.
+_NEGLIGIBLE = sympy.Rational(1, 2**30)
+#: A slope up to so many times its chance is as negligible, as in the tail of an exponential.
+_STEEPEST = 2**20
+#: So is one of a few roundings, as that of a chance which has only rounded to 1.
+_ROUNDINGS = 64
+
+
+def at_edges(draw: Node, ranges: Ranges) -> tuple[list[Node], Node] | None:
+    """The chances that can reach 0, and for a row the sum and the number of those that do. None if there are none."""
+    chances = [chance for chance in law_of(draw).edges() if ranges.of(chance).holds(0)]
+    moving, sums = [_with_factors_held(chance, ranges) for chance in chances], []
+    for chance, own in zip(chances, moving, strict=True):
+        is_zero = less_equal(absolute(chance), _NEGLIGIBLE)
+        pair = arrays.stack([arrays.sum_of(where(is_zero, own, 0)), arrays.sum_of(where(is_zero, 1, 0))])
+        sums.append(total(pair, pair.level, Level.ROW))
+    return (moving, functools.reduce(add, sums)) if sums else None
+
+
+def _with_factors_held(chance: Node, ranges: Ranges, depth: int = 8) -> Node:
+    """A factor that is never 0 has no part in the slope of a product that is, and it may be a whole network."""
+    if not ranges.of(chance).holds(0):
+        return stop_gradient(chance)
+    if chance.op not in (multiply, divide) or not depth:
+        return chance
+    first, second = (_with_factors_held(factor, ranges, depth - 1) for factor in chance.operands)
+    return multiply(first, second) if chance.op is multiply else divide(first, stop_gradient(chance.operands[1]))
+
+
+def missed_slopes(model: Specification, equations: Equations, key: str, names: tuple[str, ...]) -> Equations:
+    """By name, the condition that a call's gradient misses something. The result `key` is what `at_edges` gave."""
+    scope = stabilise(equations.with_results({key: equations.results[key]}))[0]
+    chances, count = (arrays.entry(scope.results[key], 0, k) for k in range(2))
+    leaves = [model.leaves[name] for name in names]
+    derived, cotangents = reverse(scope, [Seed(chances, constant(1), Level.ROW)], leaves)
+    slopes = {name: cotangents.get(leaf) for name, leaf in zip(names, leaves, strict=True) if leaf.op is not STATE}
+    carries = {name: adjoint_state(leaf) for name, leaf in zip(names, leaves, strict=True) if leaf.op is STATE}
+    slopes |= {name: final(carry) for name, carry in carries.items() if carry in derived.recurrences}
+    chances, count = (total(x, Level.ROW, Level.CALL) for x in (chances, count))
+
+    def is_missed(slope: Node) -> Node:
+        size = total(arrays.sum_of(absolute(slope)), slope.level, Level.CALL)
+        excess = divide(subtract(size, multiply(_STEEPEST, absolute(chances))), _ROUNDINGS)
+        return logical_and(greater(count, 0), logical_not(less_equal(add(count, excess), count)))
+
+    def renamed(node: Node) -> Node | None:
+        # The gradient of the loss has adjoint states of its own.
+        is_adjoint = node.op is STATE and node not in scope.recurrences
+        label = f"edge{key.rpartition(':')[2]}_{node.leaf.role}:{node.leaf.name}" if is_adjoint else ""
+        return STATE.like(node, Role.TANGENT, label) if is_adjoint else None
+
+    return derived.with_results({name: is_missed(slope) for name, slope in slopes.items() if slope}).rewrite(renamed)

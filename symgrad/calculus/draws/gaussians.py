@@ -1,0 +1,286 @@
+"""The algebra of a Gaussian law N(μ, C), with C = R Rᵀ, for each way of giving its scale.
+
+Factors, inverses and reciprocals are built from the arguments alone, so they are computed no more often than those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import sympy
+
+from ...ir import ONE, Node, constant
+from ...ir.operations import elementwise, linalg, matmul, matrices
+from ...ir.operations.arrays import broadcast, reshape, sum_of, unstretched
+from ...ir.operations.elementwise import add, divide, greater, less, log, logical_not, multiply, sqrt, subtract
+from ...ir.operations.matrices import transposed
+from ..analysis.signs import is_nonnegative, is_positive
+from .law import Fault, Law
+
+#: How far Cᵢⱼ may be from Cⱼᵢ, relative to √(Cᵢᵢ Cⱼⱼ). It allows for rounding in float32.
+ASYMMETRY = sympy.Rational(1, 10**5)
+#: This share of a squared pivot must still show beside its variance, or the law counts as singular.
+PIVOT_MARGIN = sympy.Rational(1, 32)
+#: So many standard deviations from the mean hold nearly all samples.
+DEVIATIONS = 3
+
+
+def squared(x: Node) -> Node:
+    return multiply(x, x)
+
+
+def column(x: Node) -> Node:
+    """`x` with a last axis of length 1, so that it scales rows."""
+    return reshape(x, (*x.shape, ONE)) if x.rank else x
+
+
+def _row(x: Node) -> Node:
+    """Each vector as a row, so that it scales the columns of its matrix."""
+    return reshape(x, (*x.shape[:-1], ONE, x.shape[-1])) if x.rank > 1 else x
+
+
+def _by_vectors(function: Callable[[Node, Node], Node], matrix: Node, vectors: Node) -> Node:
+    """A product or a solve, of each matrix with its vector."""
+    if vectors.rank == 1:
+        return function(matrix, vectors)
+    columns = function(matrix, column(vectors))
+    return reshape(columns, columns.shape[:-1])
+
+
+def _rows_times(rows: Node, matrix: Node) -> Node:
+    return matmul(rows, matrix) if matrix.rank == 2 else _by_vectors(matmul, transposed(matrix), rows)
+
+
+def _log(x: Node) -> Node:
+    # The exponential of a log-scale may underflow where its logarithm is an ordinary number.
+    return x.operands[0] if x.op is elementwise.exp else log(x)
+
+
+def _not_positive(x: Node) -> Node:
+    return logical_not(greater(x, 0))
+
+
+def is_singular(matrix: Node, diagonal: Node) -> Node:
+    """For each pivot, whether it shows that `matrix` is not positive definite, to within rounding."""
+    # Rounding can leave a singular matrix with a tiny pivot, which is then lost beside its diagonal entry.
+    pivots = squared(matrices.diag(linalg.cholesky(matrix)))
+    return logical_not(greater(add(diagonal, multiply(PIVOT_MARGIN, pivots)), diagonal))
+
+
+class Gaussian(Law):
+    """The law of a draw, or of the draw that a divergence is taken of."""
+
+    is_diagonal = False
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        mean, *self.scales = node.operands
+        self.shape = self.noise.shape
+        if node.attributes[1] == "factor":
+            self.shape = (*self.shape[:-1], self.scales[0].shape[-2])
+        self.mean = broadcast(mean, self.shape)
+
+    def deviation(self) -> Node:
+        """R ε."""
+        raise NotImplementedError
+
+    def precise_deviation(self) -> Node:
+        """C⁻¹ R ε."""
+        raise NotImplementedError
+
+    def variances(self) -> Node:
+        """The diagonal of C."""
+        raise NotImplementedError
+
+    def times(self, rows: Node) -> Node:
+        """C times a value shaped like the draw, or times each row of a stack of vectors."""
+        raise NotImplementedError
+
+    def log_determinant(self) -> Node:
+        raise NotImplementedError
+
+    def sample(self) -> Node:
+        return add(self.mean, self.deviation())
+
+    def divergence(self) -> Node:
+        """From N(0, I)."""
+        moments = sum_of(subtract(add(self.variances(), squared(self.mean)), 1))
+        return multiply(sympy.S.Half, subtract(moments, self.log_determinant()))
+
+    def score(self) -> Node:
+        pull = elementwise.stop_gradient(self.precise_deviation())
+        spread = subtract(sum_of(multiply(pull, self.times(pull))), self.log_determinant())
+        return add(sum_of(multiply(pull, self.mean)), multiply(sympy.S.Half, spread))
+
+
+class Variance(Gaussian):
+    is_diagonal = True
+
+    def root(self) -> Node:
+        return sqrt(self.scales[0])
+
+    def deviation(self) -> Node:
+        return multiply(self.root(), self.noise)
+
+    def precise_deviation(self) -> Node:
+        return multiply(divide(1, self.root()), self.noise)
+
+    def variances(self) -> Node:
+        return broadcast(self.scales[0], self.shape)
+
+    def times(self, rows: Node) -> Node:
+        return multiply(self.variances(), rows)
+
+    def log_determinant(self) -> Node:
+        return sum_of(broadcast(_log(unstretched(self.scales[0])), self.shape))
+
+    def usual_span(self) -> tuple[Node, Node]:
+        reach = multiply(DEVIATIONS, sqrt(self.variances()))
+        return subtract(self.mean, reach), add(self.mean, reach)
+
+    def entry_scores(self) -> Node:
+        """The score of each entry on its own."""
+        pull = elementwise.stop_gradient(self.precise_deviation())
+        spread = subtract(multiply(squared(pull), self.variances()), log(self.variances()))
+        return add(multiply(pull, self.mean), multiply(sympy.S.Half, spread))
+
+    def faults(self) -> Iterator[Fault]:
+        if not is_nonnegative(self.scales[0]):
+            yield less(self.scales[0], 0), "has a negative variance"
+
+    def degeneracies(self) -> Iterator[Node]:
+        if not is_positive(self.scales[0]):
+            yield elementwise.equal(self.scales[0], 0)
+
+
+class Deviation(Variance):
+    """A diagonal factor. Its sign does not change the law."""
+
+    def root(self) -> Node:
+        return self.scales[0]
+
+    def variances(self) -> Node:
+        return broadcast(squared(self.root()), self.shape)
+
+    def log_determinant(self) -> Node:
+        root = unstretched(self.root())
+        return sum_of(broadcast(multiply(2, _log(root)) if is_positive(root) else log(squared(root)), self.shape))
+
+    def faults(self) -> Iterator[Fault]:
+        return iter(())
+
+
+class Factor(Gaussian):
+    """R need not be square or triangular. The vectors of a stack are independent."""
+
+    def root(self) -> Node:
+        return self.scales[0]
+
+    def covariance(self) -> Node:
+        return matmul(self.root(), transposed(self.root()))
+
+    def deviation(self) -> Node:
+        return _by_vectors(matmul, self.root(), self.noise)
+
+    def precise_deviation(self) -> Node:
+        root = self.root()
+        if not matrices.is_square(root):
+            return _by_vectors(matmul, linalg.solve(self.covariance(), root), self.noise)
+        return _by_vectors(linalg.solve, transposed(root), self.noise)
+
+    def diagonal(self) -> Node:
+        """Of each matrix C, which vectors may share."""
+        return sum_of(squared(self.root()), [self.root().rank - 1])
+
+    def variances(self) -> Node:
+        return broadcast(self.diagonal(), self.shape)
+
+    def times(self, rows: Node) -> Node:
+        if self.root().level < rows.level:
+            return _rows_times(rows, self.covariance())
+        return _rows_times(_rows_times(rows, self.root()), transposed(self.root()))
+
+    def log_determinant(self) -> Node:
+        return sum_of(broadcast(linalg.logdet(self.covariance()), self.shape[:-1]))
+
+    def degeneracies(self) -> Iterator[Node]:
+        rows, columns = self.root().shape[-2:]
+        if rows != columns:
+            yield greater(constant(rows), constant(columns))
+        yield is_singular(self.covariance(), self.diagonal())
+
+
+class Covariance(Factor):
+    """Only the symmetric part is read, so the gradient is symmetric."""
+
+    def root(self) -> Node:
+        return linalg.cholesky(self.scales[0])
+
+    def covariance(self) -> Node:
+        return matrices.symmetric_part(self.scales[0])
+
+    def diagonal(self) -> Node:
+        return matrices.diag(self.scales[0])
+
+    def times(self, rows: Node) -> Node:
+        return _rows_times(rows, self.covariance())
+
+    def faults(self) -> Iterator[Fault]:
+        matrix, roots = self.scales[0], sqrt(self.diagonal())
+        gap = elementwise.absolute(subtract(matrix, transposed(matrix)))
+        is_asymmetric = greater(gap, multiply(column(roots), multiply(ASYMMETRY, _row(roots))))
+        is_indefinite = _row(_not_positive(matrices.diag(self.root())))
+        yield elementwise.logical_or(is_asymmetric, is_indefinite), "has a cov that is not symmetric positive definite"
+
+
+class RankOnePrecision(Gaussian):
+    """C⁻¹ = D + u uᵀ. With η = 1 / (1 + uᵀD⁻¹u), nothing here costs more than the length of u."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.d, self.u = (broadcast(scale, self.shape) for scale in self.scales)
+        self.inverse = divide(1, self.d)
+        self.scaled = multiply(self.inverse, self.u)
+        self.growth = add(1, matmul(self.u, self.scaled))
+        self.eta = divide(1, self.growth)
+
+    def deviation(self) -> Node:
+        plain = multiply(sqrt(self.inverse), self.noise)
+        shrinking = multiply(divide(self.eta, add(1, sqrt(self.eta))), self.scaled)
+        return subtract(plain, multiply(shrinking, matmul(self.u, plain)))
+
+    def precise_deviation(self) -> Node:
+        deviation = self.deviation()
+        return add(multiply(self.d, deviation), multiply(self.u, matmul(self.u, deviation)))
+
+    def variances(self) -> Node:
+        return subtract(self.inverse, multiply(self.eta, squared(self.scaled)))
+
+    def times(self, rows: Node) -> Node:
+        along = multiply(column(matmul(rows, self.scaled)), multiply(self.eta, self.scaled))
+        return subtract(multiply(self.inverse, rows), along)
+
+    def log_determinant(self) -> Node:
+        return elementwise.negative(add(log(self.growth), sum_of(broadcast(_log(unstretched(self.d)), self.shape))))
+
+    def faults(self) -> Iterator[Fault]:
+        if not is_positive(self.d):
+            yield elementwise.less_equal(self.d, 0), "has a precision (d, u) whose d is not positive"
+
+
+GAUSSIANS: dict[str, type[Gaussian]] = {
+    "std": Deviation,
+    "var": Variance,
+    "cov": Covariance,
+    "factor": Factor,
+    "precision": RankOnePrecision,
+}
+
+
+def gaussian_of(node: Node) -> Gaussian:
+    return GAUSSIANS[node.attributes[1]](node)
+
+
+def is_a_stack(node: Node) -> bool:
+    """Whether a draw is several vectors, each with a full covariance."""
+    return node.attributes[1] in GAUSSIANS and not (law := gaussian_of(node)).is_diagonal and len(law.shape) > 1
