@@ -75,9 +75,12 @@ class Guarded:
 def trials(model, words, ranges, share):
     """Each size passes the edges in its range, or a `share` of them, while the others are small and random."""
     rng = random.Random(f"{model.name} {words}")
-    unused = {"steps": (0, 0)} if not model.has_time else {}
+    unused = {"steps": (0, 0)} if "time" not in model.clocks else {}
     unused |= {"samples": (1, 1)} if not model.is_random else {}
     whole = {"batch": (1, 513), "steps": (0, 513), "samples": (1 + ("stderr" in words), 513)}
+    whole |= {
+        "steps" if clock == "time" else clock: (int(clock in model.stacked_clocks), 513) for clock in model.clocks
+    }
     ranges = whole | dict.fromkeys(model.sizes, (1, 193)) | unused | ranges
     threads = [2, 3, 4, 5] if "team" in words else [1, 1, 2, 3, 4]
     for name, (least, most) in ranges.items():

@@ -11,7 +11,9 @@ from symgrad.templates.support.functions.philox import standard_normals
 
 
 class Trial(NamedTuple):
-    """`sizes` has the model's, and batch, steps, samples and threads. `words` name an entry point and then its options.
+    """`sizes` has the model's, and batch, steps, samples and threads, and the steps of any other clock under its name.
+
+    `words` name an entry point and then its options.
 
     ragged: with lengths, and poison past them.      inputs: the gradient is also for inputs and states.
     shared: every other input has no batch axis.     state: from a given state.
@@ -34,14 +36,22 @@ def draws_of(model):
     return [key for key in model.named("noise") if "." not in key]
 
 
+def steps_of(model, trial):
+    return {clock: trial.sizes["steps" if clock == "time" else clock] for clock in model.clocks}
+
+
 def arguments_of(model, trial):
     """The parameters, and the keywords. Every real number is a float32, so both dtypes get the same."""
-    generator, sizes = np.random.default_rng(trial.seed), trial.sizes
-    batch, steps = sizes["batch"], sizes["steps"]
+    generator, steps_on = np.random.default_rng(trial.seed), steps_of(model, trial)
+    sizes = trial.sizes | {f"__steps_on_{clock}": steps for clock, steps in steps_on.items()}
+    batch = sizes["batch"]
+
+    def by_clock(values):
+        return values if model.has_several_clocks else values[model.clocks[0]]
 
     def random(key, *axes):
         field = model.fields[key]
-        shape = (*axes, *[steps] * (field.per == "step" and field.role != "state"), *model.shape_of(key, sizes))
+        shape = (*axes, *([steps_on[field.clock]] if field.per == "step" else []), *model.shape_of(key, sizes))
         if field.index:
             return generator.integers(eval(field.index, dict(sizes)), size=shape)
         values = generator.standard_normal(shape)
@@ -58,19 +68,22 @@ def arguments_of(model, trial):
     batched = names[::2] if trial.has("shared") else some(names)
     keywords = {name: random(name, *[batch] * (name in batched)) for name in names}
     if model.has_time:
-        keywords |= {"steps": steps} | ({"duration": min(0.01 * steps, 1)} if model.has_duration else {})
+        keywords |= {"steps": by_clock(steps_on)} | (
+            {"duration": min(0.01 * sizes["steps"], 1)} if model.has_duration else {}
+        )
         if trial.has("state"):
             states = some(model.named("state"))
             keywords["state"] = {name: abs(random(name, *[batch] * len(some([name])))) for name in states}
-            keywords["state"] |= {"time": np.arange(batch) % 3}
-        elif steps == 1 and batched and all(keywords[name].ndim == 2 for name in batched):
+            keywords["state"] |= dict.fromkeys(model.clocks, np.arange(batch) % 3)
+        elif 1 in steps_on.values() and batched and all(keywords[name].ndim == 2 for name in batched):
             # Something must show that a column is a batch.
-            keywords["state"] = {"time": np.zeros(batch, int)}
+            keywords["state"] = {model.clocks[0]: np.zeros(batch, int)}
         if trial.has("ragged"):
-            keywords["lengths"] = generator.integers(steps + 1, size=batch)
+            lengths = {c: generator.integers(c in model.stacked_clocks, n + 1, batch) for c, n in steps_on.items()}
+            keywords["lengths"] = by_clock(lengths)
             for name in set(model.named("series")) & set(batched):
-                is_index = model.fields[name].index
-                keywords[name][np.arange(steps) >= keywords["lengths"][:, None]] = 2**40 if is_index else np.nan
+                is_index, clock = model.fields[name].index, model.fields[name].clock
+                keywords[name][np.arange(steps_on[clock]) >= lengths[clock][:, None]] = 2**40 if is_index else np.nan
     if model.is_random:
         keywords |= {"samples": sizes["samples"], "seed": trial.seed}
         if trial.has("noise"):
@@ -94,11 +107,12 @@ def seeded_noise(module, trial):
     model, sizes, noise = module.DESCRIPTION, trial.sizes, {}
     options = " ".join(set(trial.words.split()) - {"inputs", "stderr"})
     plan, arrays = module.INTERFACE.prepare("forward", *arguments_of(model, trial._replace(words=options)))
-    seed = module.INTERFACE.key_for(trial.seed, arrays.get("start:time"))
+    seed = module.INTERFACE.key_for(trial.seed, *(arrays.get(f"start:{clock}") for clock in model.clocks))
     rows = (plan.samples,) if plan.batch is None else (plan.batch, plan.samples)
     each = 16 // np.dtype(model.dtype).itemsize
     for key in draws_of(model):
-        shape, steps = model.shape_of(key, sizes), (sizes["steps"],) * (model.fields[key].per == "step")
+        shape, field = model.shape_of(key, sizes), model.fields[key]
+        steps = (plan.steps_on[field.clock],) if field.per == "step" else ()
         height, width = math.prod(shape[:-1]), (1, *shape)[-1]
         row, t, i, j = np.indices((math.prod(rows), math.prod(steps), height, width)).reshape(4, -1)
         counter, which = ((t // each * height + i) * width + j, t) if steps else (i * -(-width // each) + j // each, j)

@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 import torch
-from harness.clocked import Attending, Relay, assert_all_close, by_torch, examples_of, slopes, tensors
+from harness.clocked import Attending, Relay, assert_has, examples_of
+from harness.clocked_in_torch import by_torch, slopes, tensors
 from modules import built
 
 import symgrad as sg
@@ -46,8 +47,8 @@ def test_pytorch_takes_lengths_by_clock(case, is_compiled):
 
     run = torch.compile(run, backend="aot_eager", fullgraph=True) if is_compiled else run
     found, state = run(p, {name: torch.tensor(array) for name, array in inputs.items()}, tensors_of(lengths))
-    assert_all_close({name: value.detach() for name, value in found.items()}, values)
-    assert_all_close(slopes(combined(found), p), grad)
+    assert_has(found, values)
+    assert_has(slopes(combined(found), p), grad)
     assert {clock: state[clock].tolist() for clock in lengths} == lengths
     assert adapter.loss(p, **inputs, lengths=lengths).item() == pytest.approx(values["loss"].item())
 
@@ -73,18 +74,18 @@ def test_jax_traces_and_maps_lengths_by_clock(case, x64):
     def run(p, inputs, lengths):
         return adapter(p, **inputs, lengths=lengths)
 
-    assert_all_close(jax.jit(run)(params, inputs, lengths), values)
-    assert_all_close(jax.jit(jax.grad(lambda *given: combined(run(*given))))(params, inputs, lengths), grad)
+    assert_has(jax.jit(run)(params, inputs, lengths), values)
+    assert_has(jax.jit(jax.grad(lambda *given: combined(run(*given))))(params, inputs, lengths), grad)
     mapped = jax.vmap(run, (None, 0, 0))
-    assert_all_close(mapped(params, inputs, lengths), values | {"loss": losses})
+    assert_has(mapped(params, inputs, lengths), values | {"loss": losses})
 
     def total(p):
         found = mapped(p, inputs, lengths)
         return combined(found | {"loss": found["loss"].sum()})
 
-    assert_all_close(jax.grad(total)(params), grad)
+    assert_has(jax.grad(total)(params), grad)
     state = jax.jit(lambda own: adapter.with_state(params, **inputs, lengths=own)[1])(lengths)
-    assert_all_close(state, lengths)
+    assert_has(state, lengths)
 
 
 @pytest.mark.parametrize("option", [{"lengths": torch.tensor([1, 1, 1])}, {"steps": 3}])

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from harness.clocked import Attending, NoisyClocks, assert_all_close, examples_of
+from harness.clocked import Attending, NoisyClocks, assert_has, examples_of
 from modules import built
 from symgrad.templates.support.interface.clocks import neighbourly_order
 
@@ -41,7 +41,7 @@ def sums(dtype="float64", **inputs):
 def test_a_clock_left_out_has_full_lengths():
     result = sums(lengths={"left": [1, 2]})
     assert result.loss == 1 * 6 + 9 * 12
-    assert_all_close(result.state, {"left": [1, 2], "right": [4, 4]})
+    assert_has(result.state, {"left": [1, 2], "right": [4, 4]})
     assert set(result.state) == {"u", "v", "left", "right"}
     assert sums(lengths={"left": [1, 2], "right": None}).loss == result.loss
     assert sums(lengths={}).loss == sums().loss == 6 * 6 + 15 * 12
@@ -55,18 +55,18 @@ def test_an_example_counts_unless_it_is_empty_on_every_clock():
 
 def test_lists_of_series_give_the_lengths_of_their_own_clock():
     result = sums(x=[[1], [4, 5]], y=[[1, 1, 1], [2, 2]], steps={"right": 4})
-    assert_all_close(result.outputs, {"ratio": [[1, 2, 4, 0], [2, 4, 0, 0]]})
+    assert_has(result.outputs, {"ratio": [[1, 2, 4, 0], [2, 4, 0, 0]]})
     assert sums(x=[[1], [4, 5]], lengths={"right": [3, 2]}).loss == result.loss == 3 + 9 * 2
 
 
 def test_cotangents_may_be_lists_on_their_own_clock():
     _, pullback = built(Sums, "numpy").vjp({"a": 1}, x=X, y=[[1, 1, 1], [2, 2]], wrt="y")
-    assert_all_close(pullback({"ratio": [[1, 1, 1], [0, 1]]}), {"y": [[0, 2, 2], [0, 1, 0]]})
+    assert_has(pullback({"ratio": [[1, 1, 1], [0, 1]]}), {"y": [[0, 2, 2], [0, 1, 0]]})
 
 
 def test_each_clock_resumes_from_its_own_time():
     first = sums(x=X[:, :1], y=Y[:, :3])
-    assert_all_close(sums(x=X[:, 1:], y=Y[:, 3:], state=first.state).state, sums().state)
+    assert_has(sums(x=X[:, 1:], y=Y[:, 3:], state=first.state).state, sums().state)
 
 
 def test_labels_are_compared_only_within_a_clock():
@@ -100,9 +100,9 @@ def test_a_mistake_names_its_clock(inputs, message):
 
 def test_a_clock_with_no_series_takes_its_steps_or_its_lengths():
     module = built(Counted, "numpy")
-    assert_all_close(module.forward({}, x=X, steps={"inner": 5}).outputs, {"y": 4 * X})
-    assert_all_close(module.forward({}, x=X, lengths={"inner": [2, 3]}).outputs, {"y": [[1], [3]] * X})
-    assert_all_close(module.forward({}, x=X, steps={"inner": 1}, state={"inner": 2**53 + 3}).outputs, {"y": 2 * X})
+    assert_has(module.forward({}, x=X, steps={"inner": 5}).outputs, {"y": 4 * X})
+    assert_has(module.forward({}, x=X, lengths={"inner": [2, 3]}).outputs, {"y": [[1], [3]] * X})
+    assert_has(module.forward({}, x=X, steps={"inner": 1}, state={"inner": 2**53 + 3}).outputs, {"y": 2 * X})
     with pytest.raises(TypeError, match=r"pass steps=\{'inner': ...\}"):
         module.forward({}, x=X)
     with pytest.raises(ValueError, match=r"state\['inner'\] must hold whole numbers"):

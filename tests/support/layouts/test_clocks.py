@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from harness.clocked import Attending, Relay, TwoLayers, assert_all_close, by_torch, examples_of, slopes, tensors
+from harness.clocked import Attending, Relay, TwoLayers, assert_has, examples_of
+from harness.clocked_in_torch import by_torch, slopes, tensors
 from modules import built, held_to, imported
 
 slow = pytest.mark.slow
@@ -44,20 +45,20 @@ def assert_route_was_taken(module, route):
         assert any(variant.checkpointed for _, variant in module.INTERFACE.engine.kernels)
 
 
-NUMPY_ROUTES = ["numpy", "narrow", "numpy checkpointed", "narrow checkpointed"]
+#: The other routes compile kernels. In the default run, the guard pages' cases compare some of those with NumPy.
+NUMPY_ROUTES = ["numpy", "narrow checkpointed"]
 NUMBA_ROUTES = [layout + more for layout in ("entries", "rows", "steps", "team") for more in ("", " checkpointed")]
-QUICK = [(Relay, "entries"), (Relay, "rows")]
 
 
-def cases(numpy_routes, numba_routes, quick=()):
+def cases(numpy_routes, numba_routes):
     for written in (Relay, TwoLayers, Attending):
         for route in numpy_routes + numba_routes:
             if written is not Attending or not route.startswith(("rows", "steps", "directions")):
-                marks = () if route in numpy_routes or (written, route) in quick else slow
+                marks = () if route in numpy_routes else slow
                 yield pytest.param(written, route, marks=marks, id=f"{written.__name__} {route}")
 
 
-@pytest.mark.parametrize(("written", "route"), list(cases(NUMPY_ROUTES, NUMBA_ROUTES, QUICK)))
+@pytest.mark.parametrize(("written", "route"), list(cases(NUMPY_ROUTES, NUMBA_ROUTES)))
 def test_gradients_and_states_with_unequal_lengths_on_every_clock(written, route):
     module = on_route(written, route)
     params, inputs, lengths = ragged_case(written, module)
@@ -67,8 +68,8 @@ def test_gradients_and_states_with_unequal_lengths_on_every_clock(written, route
     for threads in (3,) if "team" in route else (1, 2):
         result = module.gradient(params, **inputs, lengths=lengths, wrt=list(want), threads=threads)
         assert result.loss == pytest.approx(losses.sum().item(), rel=1e-10)
-        assert_all_close(result.grad, want)
-        assert_all_close(result.state, states | lengths)
+        assert_has(result.grad, want)
+        assert_has(result.state, states | lengths)
     assert_route_was_taken(module, route)
 
 
@@ -81,8 +82,8 @@ def test_outputs_and_their_cotangents_have_their_own_clocks_steps(written, route
     weights = {name: np.cos(np.arange(y.numel())).reshape(y.shape) for name, y in outputs.items()}
     want = slopes(losses.sum() / 2 + sum((torch.tensor(weights[k]) * y).sum() for k, y in outputs.items()), p | x)
     result, pullback = module.vjp(params, **inputs, lengths=lengths, wrt=list(want))
-    assert_all_close(result.outputs, outputs)
-    assert_all_close(pullback(weights | {"loss": 0.5}), want)
+    assert_has(result.outputs, outputs)
+    assert_has(pullback(weights | {"loss": 0.5}), want)
 
 
 @pytest.mark.parametrize(("written", "route"), list(cases(["numpy"], ["entries", "rows"])))
@@ -92,7 +93,7 @@ def test_each_example_has_its_own_gradient(written, route):
     losses = by_torch(written, module.DESCRIPTION, p := tensors(params), tensors(inputs), lengths)[0]
     each = [slopes(loss + 0 * losses.sum(), p) for loss in losses]
     result = module.gradient(params, **inputs, lengths=lengths, per_example=True)
-    assert_all_close(result.grad, {name: np.stack([own[name] for own in each]) for name in params})
+    assert_has(result.grad, {name: np.stack([own[name] for own in each]) for name in params})
 
 
 @pytest.mark.parametrize(("written", "route"), list(cases(["numpy"], ["entries", "rows", "directions"])))
@@ -102,7 +103,7 @@ def test_the_hessian_is_the_slope_of_the_objective(written, route):
     f = built(written, "numpy").objective(params, **inputs, lengths=lengths)
     step = 1e-6 * np.cos(np.arange(len(f.x0)))
     want = (f(f.x0 + step)[1] - f(f.x0 - step)[1]) / 2
-    assert_all_close({"bend": module.hessian(params, **inputs, lengths=lengths) @ step}, {"bend": want}, 1e-5)
+    assert_has({"bend": module.hessian(params, **inputs, lengths=lengths) @ step}, {"bend": want}, 1e-5)
 
 
 @slow

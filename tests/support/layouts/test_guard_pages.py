@@ -8,13 +8,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness.kinds import KINDS
+from harness import kinds
+from harness.clocked import NoisyClocks, Relay, TwoLayers
 from harness.trials import sweep_on
 from modules import built
 from staged_kernels import PROCESSORS, can_run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
+KINDS = kinds.KINDS | {model.__name__: model for model in (Relay, TwoLayers, NoisyClocks)}
 ENTRY_POINTS = [
     "forward",
     "forward unlabelled ragged state",
@@ -70,6 +72,11 @@ TABLE = [
     ("Factored", "entries team", TIMELESS_ENTRY_POINTS, {"K": (1, 19), "D": (1, 97), "batch": (1, 19)}),
     ("Factored", "rows", TIMELESS_ENTRY_POINTS, up_to(9, *"KD") | {"batch": (1, 65)}),
     ("Timeless", "entries team rows", TIMELESS_ENTRY_POINTS, {}),
+    ("Relay", "entries team", ENTRY_POINTS, {}),
+    ("Relay", "rows steps", ENTRY_POINTS, up_to(9, "H")),
+    ("Relay", "entries rows directions", ["hessian ragged"], up_to(2, "H") | up_to(17, "steps", "source", "audio")),
+    ("TwoLayers", "entries rows steps", ENTRY_POINTS[-3:], up_to(33, "H")),
+    ("NoisyClocks", "entries rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, up_to(17, "N")),
     ("Garch", "rows steps", ["gradient", "gradient ragged"], {}),
     ("Layers", "entries team rows steps directions", ["hessian ragged"], TINY | {"steps": (0, 17)}),
     ("Timeless", "entries rows directions", ["hessian"], TINY | {"H": (1, 33)}),
@@ -129,6 +136,8 @@ QUICK = [
     ("host", "float64", "Filter-rows-gradient-inputs-ragged-checkpointed"),
     ("host", "float64", "Noisy-entries-gradient-noise-inputs"),
     ("host", "float64", "IntegratedScalar-rows-gradient-inputs"),
+    ("host", "float64", "Relay-entries-gradient-inputs-shared-ragged"),
+    ("host", "float32", "NoisyClocks-rows-gradient-ragged-inputs"),
     ("host", "float32", "Tensors-entries-gradient"),
     ("host", "float32", "Indexed-rows-gradient-inputs-ragged-checkpointed"),
     ("host", "float32", "LSTM-team-gradient-alone"),
