@@ -4,6 +4,7 @@ from .densities.equation import fokker_planck as fokker_planck
 from .densities.solution import density as density
 from .errors import ModelError as ModelError
 from .fitting.descent import fit as fit
+from .fitting.results import Fit as Fit
 from .generation import compile as compile
 from .generation import derive as derive
 from .generation import generate as generate

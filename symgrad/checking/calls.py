@@ -137,8 +137,7 @@ class Calls:
         return self._expected("gradient", self.slope_levels)
 
     def _beside_gradient(self) -> dict[str, Expected]:
-        roles = () if "noise" in self.inputs else (Role.FINAL,)
-        return {key: value for key, value in self._values.items() if key == "loss" or role_of(key) in roles}
+        return {key: value for key, value in self._values.items() if key == "loss" or role_of(key) is Role.FINAL}
 
     def all(self) -> Iterator[Call]:
         calls = [self.forward(), self.gradient(), self.gradient(of_parameters=True), self.per_example()]

@@ -75,15 +75,21 @@ def load(folder: Path, name: str, text: str) -> ModuleType:
     return sys.modules[name]
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """A reader finds the old file or the new one, and never a part."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which then takes the place of `path`. A reader finds the old or the new, and never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        draft.write_bytes(content)
+        yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)
 
 
 def compiled_folders(folder: Path) -> set[Path]:

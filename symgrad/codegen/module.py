@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 import sympy
 
+from ..calculus.analysis.cuts import obstacle_to_cutting
 from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.draws.watches import with_watches
 from ..calculus.entry_points import Derived, forward_without_loss
@@ -26,6 +27,7 @@ from .naming import PER, number_literal
 from .numpy.starts import print_starts
 from .phrases import Phrase, as_tuple
 from .preparation import PreparedEntryPoint, is_sampled, leaves_of, output_level, prepare, sampled_leaves, streams_of
+from .storage import lookups_in
 
 
 @functools.cache
@@ -113,6 +115,9 @@ def _entry_point(
         "weights": tuple(str(sympy.expand(count)) for count in weights(entry_point)),
         "integers": entry_point.integers,
         "long_sums": long_sums(entry_point.equations, dtype),
+        "lookups": tuple(key for key, node in entry_point.equations.results.items() if lookups_in(node))
+        if entry_point.name == "gradient" and "wide" in layouts
+        else (),
         "kernels": [print_kernel(model, entry_point, layout, dtype) for layout in layouts],
     }
 
@@ -168,6 +173,8 @@ def module_text(
             for node, name in tables.items()
             if (key := Role.TABLE.of(name)) in read
         },
+        "loss_clock": loss.level.clock if (loss := model.equations.results.get("loss")) else "",
+        "cannot_carry": obstacle_to_cutting(derived.entry_points["forward"]),
         "entry_points": described,
         "layouts": list(dict.fromkeys(layout for own in described.values() for layout in own["costs"])),
         "has_teams": "wide" in layouts

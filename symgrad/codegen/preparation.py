@@ -47,8 +47,8 @@ class PreparedEntryPoint:
     levels: dict[str, Level]
     #: The results that are computed only if the caller asks for them, and that rows add to.
     optional: tuple[str, ...]
-    #: The sums that are left out unless the caller asks for them: the gradients of matrices.
-    optional_sums: tuple[str, ...]
+    #: What is not written unless the caller asks for it: the gradients of matrices, and a sampled gradient's states.
+    on_request: tuple[str, ...]
     #: For each draw, the stream of random numbers that it has in every entry point.
     streams: dict[str, int]
     #: What a call must keep to, so that no integer wraps.
@@ -81,11 +81,6 @@ def prepare(
 
     A back end that `pads` holds the stacks of several examples in one array.
     """
-    if is_sampled(streams) and not name.startswith("forward"):
-        # Final states have a sample axis, and the memory of a gradient must not grow with the samples.
-        equations = equations.with_results(
-            {k: node for k, node in equations.results.items() if role_of(k) is not Role.FINAL}
-        )
     sizes = {size: INPUT.integer(Role.SIZE, size.name, (), Level.CALL, Bounds(size, size)) for size in model.sizes}
     sizes |= {own_steps(clock): step_count(clock) for clock in model.stacked_clocks}
 
@@ -111,9 +106,12 @@ def prepare(
     optional = tuple(key for key, level in levels.items() if role_of(key) in added and level is not Level.CALL)
     summed = [key for key, level in levels.items() if role_of(key) is Role.GRAD and level is Level.CALL]
     matrices = tuple(key for key in summed if ready.results[key].rank > 1)
+    # Final states have a sample axis, and the memory of a gradient must not grow with the samples unless asked to.
+    is_sampled_gradient = is_sampled(streams) and not name.startswith("forward")
+    finals = tuple(key for key in levels if is_sampled_gradient and role_of(key) is Role.FINAL)
     own_steps_known = len(model.clocks) > 1 or bool(model.stacked_clocks)
     return PreparedEntryPoint(
-        name, ready, inputs, levels, optional, matrices, streams, limits, is_masked, own_steps_known
+        name, ready, inputs, levels, optional, matrices + finals, streams, limits, is_masked, own_steps_known
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..ir import STATE, DType, Level, Node, constant, reachable
 from ..ir.operations import arrays, peak, product, total
-from ..ir.operations.elementwise import Elementwise
+from ..ir.operations.elementwise import Elementwise, add
 from ..ir.operations.factored import factored_solve
 from ..ir.operations.softmax import max_of
 from .preparation import is_outer
@@ -64,6 +64,21 @@ def is_lookup_adjoint(node: Node) -> bool:
 def adds_rows(node: Node) -> bool:
     """Whether it is the adjoint of looking rows up in a matrix."""
     return is_lookup_adjoint(node) and [at.pick for at in node.attributes[0].coordinates] == [1, 0]
+
+
+def lookups_in(node: Node) -> list[Node]:
+    """The terms of the gradient of a shared table that is only looked up: a sum over points for each lookup."""
+    terms, found = [node], []
+    for term in terms:
+        if term.level is not Level.CALL or term.shape != node.shape:
+            return []
+        if term.op is add:
+            terms += term.operands
+        elif term.op is total and adds_rows(term.operands[0]):
+            found.append(term)
+        else:
+            return []
+    return found
 
 
 def is_absorbed(node: Node, uses: Sequence[tuple[Node | str, Stage]]) -> bool:

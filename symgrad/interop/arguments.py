@@ -34,10 +34,10 @@ def interface_of(module: Any) -> Any:
     return module.INTERFACE
 
 
-def current_interface_of(module: Any, user: str) -> Any:
-    """For what relies on how a module reads its arguments."""
+def current_interface_of(module: Any, user: str, field: str = "other_spellings") -> Any:
+    """For what relies on how a module reads its arguments. An older one's description lacks the `field`."""
     interface = interface_of(module)
-    if not hasattr(interface.model, "other_spellings"):
+    if not hasattr(interface.model, field):
         raise TypeError(f"{module.__name__} is from an older symgrad: generate it again to use it with {user}")
     return interface
 

@@ -111,14 +111,14 @@ def test_seconds_end_an_endless_stream(monkeypatch):
 
 def test_the_first_call_which_may_compile_is_not_timed(monkeypatch):
     module, now = built(Counter, "numpy"), [0]
-    estimate = module.INTERFACE.estimate
+    run = module.INTERFACE.run
 
     def slow_at_first(*arguments, **keywords):
         now[0] += 1 if now[0] else 100
-        return estimate(*arguments, **keywords)
+        return run(*arguments, **keywords)
 
     monkeypatch.setattr("symgrad.fitting.descent.monotonic", lambda: now[0])
-    monkeypatch.setattr(module.INTERFACE, "estimate", slow_at_first)
+    monkeypatch.setattr(module.INTERFACE, "run", slow_at_first)
     assert len(counter(itertools.repeat({"x": [1]}), seconds=10)) == 11
 
 
@@ -129,7 +129,7 @@ def test_an_unknown_keyword_brings_up_those_of_fit():
 
 def test_an_update_is_the_same_in_pieces_of_any_size(monkeypatch):
     whole = regression(updates=5, clip=0.1, rate=0.3).params
-    monkeypatch.setattr("symgrad.fitting.descent._NUMBERS_AT_ONCE", 2)
+    monkeypatch.setattr("symgrad.fitting.optimiser._NUMBERS_AT_ONCE", 2)
     for name, array in regression(updates=5, clip=0.1, rate=0.3).params.items():
         np.testing.assert_allclose(array, whole[name], rtol=1e-12)
 
@@ -159,7 +159,22 @@ def test_a_loss_that_is_not_finite_stops_training():
 @pytest.mark.parametrize(
     "option",
     [
-        {"method": "sgd"},
+        {"method": "lbfgs"},
+        {"momentum": 0.9},
+        {"momentum": -1, "method": "sgd"},
+        {"weight_decay": np.nan},
+        {"weight_decay": np.inf},
+        {"patience": 2},
+        {"patience": 0, "validation": {"x": X, "y": Y}},
+        {"validation": (X, Y)},
+        {"validation": {"x": X}},
+        {"validation": {"x": X[:, :2], "y": Y}},
+        {"validation": {"x": X[:0], "y": Y[:0]}},
+        {"callback": "print"},
+        {"resume": "run.npz"},
+        {"seed": -1},
+        {"shuffle_seed": 0.5},
+        {"rate": lambda done: np.nan},
         {"batch_size": 0},
         {"batch_size": 2.5},
         {"batch_size": 2, "batches": []},
@@ -172,23 +187,8 @@ def test_a_loss_that_is_not_finite_stops_training():
         {"learning_rate": 0.1},
         {"wrt": "x"},
     ],
-    ids=str,
+    ids=lambda option: next(iter(option)),
 )
 def test_a_bad_option_is_named(option):
     with pytest.raises((ValueError, TypeError), match=next(iter(option))):
         regression(**option)
-
-
-def test_a_sampled_model_cannot_carry_state_and_gets_new_draws_for_each_update():
-    class Walk(sg.Model):
-        a, x = sg.param(), sg.state()
-        kick = sg.normal(a, std=1, per_step=True)
-        x.next = x + kick
-        loss = x.next**2
-
-    module, options = sg.compile(Walk, backend="numpy"), {"steps": 3, "samples": 2, "seed": 0, "progress": False}
-    with pytest.raises(ValueError, match="carry_state"):
-        sg.fit(module, module.init(), [{}, {}], carry_state=True, **options)
-    first, again = (sg.fit(module, module.init(), updates=4, rate=0, **options).losses for _ in range(2))
-    assert first == again
-    assert len(set(first)) == 4

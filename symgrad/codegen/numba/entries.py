@@ -37,7 +37,7 @@ class Entries:
         self.entry_point, self.program, self.wide = entry_point, program, wide
         self.names, self.recurrences = program.equations.names, program.equations.recurrences
         self.stored, self.only_for = stored_nodes(program), needed_only_by(program, entry_point.optional)
-        self.only_for_sums = needed_only_by(program, entry_point.optional + entry_point.optional_sums)
+        self.only_for_sums = needed_only_by(program, entry_point.optional + entry_point.on_request)
         self.uses, self.recomputed = program.uses(), recomputed_nodes(program)
         self.horizons = Horizons(program)
         self.stages: dict[Stage, list[loop_ir.Statement]] = defaultdict(list)

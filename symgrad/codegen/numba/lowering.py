@@ -33,7 +33,7 @@ from ..loops import (
 )
 from ..preparation import PreparedEntryPoint, is_outer
 from ..schedule import SETUP, Program, Stage
-from ..storage import adds_rows, is_shared_product, is_shared_solve, is_view
+from ..storage import adds_rows, is_shared_product, is_shared_solve, is_view, lookups_in
 from .nests import fitted
 from .own_lengths import varies
 from .products import Products
@@ -248,10 +248,13 @@ class _Lowering(Products):
         level, is_optional = self.program.result_levels[key], key in self.entry_point.optional
         target = Buffer(Kind.SUMMAND if level is Level.CALL else Kind.ARGUMENT, key, node.shape, level, key)
         stage = self.program.written_in[key]
-        guard = (key,) if is_optional or key in self.entry_point.optional_sums else ()
+        guard = (key,) if is_optional or key in self.entry_point.on_request else ()
         accumulator = self.buffers.get((node, "accumulator"))
+        tables = [self.buffers[term, "accumulator"] for term in lookups_in(node)]
         if level is Level.CALL and accumulator and accumulator.kind is Kind.OUTER_ACCUMULATOR:
             self.stages[stage].append(Routine("copy_to", [target], [target], guard, owner=accumulator))
+        elif level is Level.CALL and tables and all(table.kind is Kind.TABLE_ACCUMULATOR for table in tables):
+            self.stages[stage].append(Routine("copy_tables", [KERNEL, target, *tables], [target], guard))
         elif self.wide or not level.clock or node.dtype is DType.INT64:
             self._copy(target, node, stage, guard, adding=is_optional)
         else:

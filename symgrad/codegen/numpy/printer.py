@@ -40,7 +40,7 @@ class _Printer(Expressions):
     def __init__(self, entry_point: PreparedEntryPoint, program: Program, names: Names, dtype: str) -> None:
         super().__init__(entry_point, program, names, dtype)
         # Of a matrix's gradient, only the last product is saved: the rest is seldom needed for it alone.
-        self.optional = entry_point.optional + entry_point.optional_sums
+        self.optional = entry_point.optional + entry_point.on_request
         last = needed_only_by(program, self.optional).items()
         self.only_for = _guards(program, entry_point.optional) | {
             n: keys for n, keys in last if program.stage_of.get(n) == FINISH

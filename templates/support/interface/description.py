@@ -79,6 +79,8 @@ class EntryPoint(NamedTuple):
     setup: str = "0"
     #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
     routines: str = "0"
+    #: The sums to which each point adds only the rows that it looked up.
+    lookups: tuple[str, ...] = ()
 
 
 class Watch(NamedTuple):
@@ -127,6 +129,10 @@ class Description(NamedTuple):
     has_several_clocks: bool = False
     #: The clocks whose `OWN_STEPS` are the length of an axis. Kernels get those after the other sizes.
     stacked_clocks: tuple[str, ...] = ()
+    #: The clock on which the loss has a term for each step, if there is one.
+    loss_clock: str = ""
+    #: Why a series cannot be cut into batches that carry the state, if it cannot.
+    cannot_carry: str = ""
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)

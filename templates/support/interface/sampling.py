@@ -5,11 +5,12 @@ A row is one sample of one example. A kernel run covers a window of the samples 
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from .conversion import as_count, inside_unit_interval
 from .description import PER_STEP, argument_name
 from .planning import Plan
 from .public import Interface
+from .spelling import as_typed, respelled, typed_names
 from .watching import judge_watches
 
 ERROR_BLOCKS = 64
@@ -30,6 +32,8 @@ ERROR_COPIES = 7
 PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
 #: What turns a seed into that of the pilot run.
 PILOT_SEED_MASK = 0x5851F42D4C957F2D
+#: A gradient works out a larger state only when that is read, unless the copy of its arguments would be larger still.
+MODEST_STATE_BYTES = 2**20
 PLACE_OF_SEED = Window._fields.index("seed")
 
 
@@ -72,7 +76,41 @@ class SeededInterface(Interface):
         return key
 
 
+class ResultWithLateState(Result):
+    """Its state has a sample axis, and takes no memory until it is read."""
+
+    def __init__(self, result: Result, find_state: Callable[[], Any]) -> None:
+        self.loss, self.grad, self.outputs, self.stderr = result.loss, result.grad, result.outputs, result.stderr
+        self.find_state = find_state
+
+    @functools.cached_property
+    def state(self) -> Any:  # type: ignore[override]
+        return self.find_state()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ResultWithLateState, (Result(self.loss, self.grad, None, None, self.stderr), self.find_state)
+
+    def __repr__(self) -> str:
+        return f"Result(loss={self.loss}, grad={list(self.grad)}, state=...)"
+
+
 class SampledInterface(SeededInterface):
+    def gradient(self, params: Any, inputs: dict[str, Any], wrt: Any, per_example: bool, stderr: bool) -> Result:
+        plan, arrays = self.prepare(
+            "per_example" if per_example and self.parameters else "gradient", params, inputs, wrt
+        )
+        is_late = plan.state_bytes > MODEST_STATE_BYTES and plan.state_bytes > sum(x.nbytes for x in arrays.values())
+        result, spellings = self.estimate(plan if is_late else plan.with_state(), arrays, stderr), {}
+        if type(arrays) is not dict or plan.spellings:
+            result = respelled(result, spellings := typed_names(plan, arrays))
+        if self.model.has_time and is_late:
+            kept = {key: array.copy() for key, array in arrays.items()}
+            return ResultWithLateState(result, functools.partial(self._late_state, plan, kept, spellings))
+        return result
+
+    def _late_state(self, plan: Plan, arrays: dict[str, np.ndarray], spellings: dict[str, str]) -> dict[str, Any]:
+        return as_typed(self.estimate(plan.with_state(), arrays, stderr=False).state, spellings)
+
     def prepare(  # type: ignore[override]
         self, entry_point: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:

@@ -151,6 +151,8 @@ class Argument:
 
     #: Whether several rows meet in it.
     is_pooled: Value
+    #: For the sum of a table, the place among the sums of a mark for each row that is written, or 0 to write all.
+    marks: Value
 
     def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
         self.kernel, self.pointer, self.axes = kernel, pointer, axes

@@ -62,7 +62,7 @@ def grain_of(across: str) -> int:
 
 def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
     """How many threads so many rows are worth."""
-    least = WORK_FOR_A_THREAD * (1 + plan.sums_length / SUMS_FOR_A_THREAD)
+    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
     return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
 
 

@@ -90,7 +90,9 @@ class Kernel:
 
     def summand(self, key: str, *shape: Any) -> Argument:
         """A result that is summed over the whole call. They all lie in one array."""
-        return Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
+        summand = Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
+        summand.marks = self.array_setting(key, 1)
+        return summand
 
     def array_setting(self, key: str, which: int) -> Value:
         place = len(self.clocks) + len(self.sizes) + SETTINGS_PER_ARRAY * self.keys.index(key)

@@ -11,7 +11,8 @@ BYTES_OF_DIRECTIONS = 64
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024
 #: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
-#: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
+#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
+#: its marks, or 0), and 0 if it is not wanted.
 SETTINGS_PER_ARRAY = 3
 WANTED, POOLED = 1, 2
 #: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.

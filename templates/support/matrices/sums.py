@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 from ..layouts.buffers import Accumulator, Buffer, first_row, point_and_entry
-from ..layouts.points import ROW, SHARED, Point
+from ..layouts.points import ROW, SHARED, Point, present_lanes
 from ..staging.memory import (
     Ramp,
     advanced,
@@ -21,7 +22,7 @@ from ..staging.memory import (
     store,
     vectors_over,
 )
-from ..staging.values import FLOAT32, FLOAT64, INT32, INT64, Value, Variable, loop, staged, when, where
+from ..staging.values import FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
 from ..threads.teams import share_matrix
 from .tiles import TILE_ROWS, balanced_cuts, each_case, outlined, panel_product, panels_over, share_of, widest_panel
 from .weights import WORK_TO_PACK
@@ -203,26 +204,43 @@ class OuterAccumulator:
 
 
 class TableAccumulator(Accumulator):
-    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched."""
+    """A sum to which each point adds one row, as an embedding's gradient is. Most rows stay untouched.
+
+    The others lie together, in the order in which they were first touched, so the rest of the memory is never used.
+    """
 
     def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
-        super().__init__(kernel, lifetime, (rows, columns), "sum")
-        self.is_touched = kernel.reserve(lifetime, (rows,), INT32)
+        super().__init__(kernel, lifetime, (rows + 1, columns), "sum")
+        self.rows, self.columns = rows, columns
+        #: Where each row lies, from 1, or 0 if it is untouched. After them comes the number of those that are touched.
+        self.slots = kernel.reserve(lifetime, (rows + 1,), INT64)
 
     def clear(self) -> None:
-        for run in self.is_touched.runs(self.kernel.lanes):
-            store(self.is_touched.pointer, run, 0)
+        for run in self.slots.runs(self.kernel.lanes):
+            store(self.slots.pointer, run, 0)
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
-        with when(self.is_touched[point, entry[0]] == 0):
-            self.is_touched[point, entry[0]] = 1
-            for run in self.kernel.along(self.long.shape[1]):
-                self.long[point, entry[0], run] = 0
-        super().add(number, point, *entry)
+        row, column = entry
+        with when(self.slots[point, row] == 0):
+            self.slots[point, row] = self.slots[point, self.rows] = slot = self.slots[point, self.rows] + 1
+            for run in self.kernel.along(self.columns):
+                self.long[point, slot, run] = 0
+        super().add(number, point, self.slots[point, row], column)
 
     def __getitem__(self, key: Any) -> Value:
         point, (row, column) = point_and_entry(key)
-        is_touched = self.is_touched[point, row] != 0
-        # Reading row 0 in place of the others spares their memory.
-        row = where(is_touched, row, 0) if isinstance(row, Value) else row
-        return where(is_touched, super().__getitem__((point, row, column)), 0)
+        slot = self.slots[point, row]
+        slot = slot if (mask := present_lanes(row)) is None else where(mask, slot, 0)
+        return where(slot != 0, super().__getitem__((point, slot, column)), 0)
+
+
+def copy_tables(kernel: Any, result: Any, *tables: TableAccumulator) -> None:
+    """Their sum. Where the result has marks, the rows that none of them has touched are only marked with a 0."""
+    call = kernel.call
+    for row in loop(0, tables[0].rows):
+        is_touched = sum(table.slots[call, row] for table in tables) != 0
+        with when(result.marks != 0):
+            store(kernel.arrays["call:sums"], result.marks + row, is_touched)
+        with when(is_touched | (result.marks == 0)):
+            for run in kernel.along(tables[0].columns):
+                result[call, row, run] = functools.reduce(operator.add, (table[call, row, run] for table in tables))

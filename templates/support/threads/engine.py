@@ -63,12 +63,13 @@ class NumbaEngine:
         flat = [arrays[key].ravel() for key in launch.inputs]
         for key in plan.entry_point.results:
             flat.append(results[key].ravel() if key in results else self.nothing)
-        sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
+        parts = arrays["call:parts"].take(plan, len(shares)) if plan.part_length else ()
+        sums = parts[0] if parts else np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings
         if launch.variant.team:
             self.threads.run_in_team(launch, flat, count)
         elif len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
         else:
-            self.threads.run_shares(launch, flat, shares)
+            self.threads.run_shares(launch, flat, shares, parts=parts)
         return sums

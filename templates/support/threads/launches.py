@@ -61,12 +61,14 @@ class Launch:
                 POOLED if key in plan.pooled else WANTED * (key in plan.results),
             ]
         for key in entry_point.sums:
-            settings += [plan.sums[key][0].start, 0, WANTED] if key in plan.sums else [0, 0, 0]
+            settings += [plan.sums[key][0].start, plan.marks.get(key, 0), WANTED] if key in plan.sums else [0, 0, 0]
         self.settings = np.array(settings, np.int64)
         self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
         #: A share of more rows makes the call a long one.
         self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
         self.plan, self.compiled = plan, compiled
+        #: Training will call again at once, so it keeps a workspace of any size.
+        self.most_kept_bytes = math.inf if plan.part_length else 2 * MOST_WORKSPACE_BYTES
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
         self.shares: dict[int, list[tuple[int, int]]] = {}

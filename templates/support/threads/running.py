@@ -9,7 +9,7 @@ import numpy as np
 
 from ..interface.description import Description
 from ..staging.compiling import compile_staged
-from .launches import MOST_WORKSPACE_BYTES, NO_MAILBOX, NO_WORKSPACE, Launch
+from .launches import NO_MAILBOX, NO_WORKSPACE, Launch
 from .machine import require_memory
 from .mailboxes import watch_mailbox
 from .pool import Pool, once_in_process
@@ -55,30 +55,39 @@ class Threads:
         kernel((*flat, workspace, NO_MAILBOX), first, count)
         if is_small:
             pool.small_workspaces.append(workspace)
-        elif needed <= 2 * MOST_WORKSPACE_BYTES:
+        elif needed <= launch.most_kept_bytes:
             pool.leave(pool.workspaces, workspace)
 
     def run_in_team(self, launch: Launch, flat: list[np.ndarray], count: int) -> None:
         if count not in launch.choices:
             # The team spins while it waits, so compiling comes first.
             launch.choose(flat, count)
-        team = [self._free_worker() for _ in range(min(launch.team, launch.processors) - 1)]
+        team = [self.free_worker() for _ in range(min(launch.team, launch.processors) - 1)]
         flat[launch.team_place] = np.array([1 + len(team), *(worker.address for worker in team)])
         self.run_shares(launch, flat, [(0, count)], team)
 
     def run_shares(
-        self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], team: Sequence[Worker] = ()
+        self,
+        launch: Launch,
+        flat: list[np.ndarray],
+        shares: list[tuple[int, int]],
+        team: Sequence[Worker] = (),
+        parts: Sequence[np.ndarray] = (),
     ) -> None:
-        """No more shares run at once than there are processors. Their sums are added in order all the same."""
+        """No more shares run at once than there are processors. Their sums are added in order all the same.
+
+        `parts`, if there are any, are where each share writes its sums.
+        """
         is_long, deadline = shares[0][1] > launch.most_rows_at_once, time.monotonic() + BEARABLE_SECONDS
-        flat[launch.stop_place] = np.zeros(1, np.int64)
+        flat[launch.stop_place], (sums, *pooled) = np.zeros(1, np.int64), launch.private
         for start in range(0, len(shares), launch.processors):
             some, others = shares[start : start + launch.processors], []
             # All but the first share leave out the penalty, and add into arrays of their own.
-            for _ in range(start == 0, len(some)):
+            for share in range(max(start, 1), start + len(some)):
                 others.append(own := flat.copy())
-                for k, place in enumerate(launch.private):
-                    own[place] = (np.zeros if k else np.empty)(len(flat[place]), flat[place].dtype)
+                own[sums] = parts[share] if parts else np.empty_like(flat[sums])
+                for place in pooled:
+                    own[place] = np.zeros(len(flat[place]), flat[place].dtype)
                 for place in launch.penalties:
                     own[place] = self.zero
             self._run_at_once(launch, others if start else [flat, *others], some, team, is_long)
@@ -103,7 +112,7 @@ class Threads:
             for k in range(not is_long, len(shares)):
                 kernel, needed = launch.choices.get(shares[k][1]) or launch.choose(flats[0], shares[k][1])
                 # It is listed before it starts, so that no interrupt can come between the two.
-                workers.append(worker := self._free_worker())
+                workers.append(worker := self.free_worker())
                 if len(worker.workspace) < needed:
                     worker.workspace = new_workspace(needed, len(shares) - k)
                 worker.post(kernel, flats[k], *shares[k], team)
@@ -124,11 +133,11 @@ class Threads:
                 workers += team
             for worker in reversed(workers):
                 if worker.held is None and worker.has_thread:
-                    if len(worker.workspace) > 2 * MOST_WORKSPACE_BYTES:
+                    if len(worker.workspace) > launch.most_kept_bytes:
                         worker.workspace = NO_WORKSPACE
                     pool.leave(pool.workers, worker)
 
-    def _free_worker(self) -> Worker:
+    def free_worker(self) -> Worker:
         try:
             worker = self.pool.workers.pop()[1]
         except IndexError:
