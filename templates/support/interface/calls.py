@@ -10,7 +10,7 @@ import numpy as np
 
 from ..threads.machine import require_memory
 from .arguments import as_clock, by_key, converted, draw_names, in_model_dtype
-from .clocks import lengths_table, neighbourly_order, steps_by_clock
+from .clocks import counted_examples, lengths_table, neighbourly_order, steps_by_clock
 from .conversion import LARGEST_PLAIN, NUMBER_TYPES, as_indices, as_numbers, plain_array
 from .counting import times_for_kernel
 from .description import PER_STEP, WITHOUT_LOSS, Description, argument_name
@@ -77,10 +77,10 @@ class Caller:
         # A further key could be a second spelling of a parameter.
         if len(params) > self.count and not "".join(params).isascii():
             raise NotPlain
-        if self.model.has_several_clocks and lengths is not None:
-            raise NotPlain
         if lengths is not None and (
-            type(lengths) not in (ndarray, list) or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i"
+            len(self.times) != 1
+            or type(lengths) not in (ndarray, list)
+            or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i"
         ):
             raise NotPlain
         large: list[InputColumns] = []
@@ -193,7 +193,7 @@ class Caller:
             field = self.model.field_of(name)
             read: Any = taken.get(field.clock) if field.per == PER_STEP else None
             if self.model.stacked_clocks and has_own_lengths(plan, name):
-                read = own_entries(plan, arrays, name, read)
+                arrays[name], read = np.where(own_entries(plan, arrays, name, read), arrays[name], 0), None
             elif read is not None:
                 steps = read.shape[-1]
                 read = read if name in plan.batched else read.reshape(-1, steps).any(0) if steps else None
@@ -202,8 +202,7 @@ class Caller:
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
-        is_whole = not plan.lengths and (plan.steps or not self.model.has_time)
-        results = {}
+        is_whole, results = plan.is_whole, {}
         for key, shape in plan.results.items():
             results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
         for key in plan.of_other_types:
@@ -226,13 +225,14 @@ class Caller:
     def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
         if self.model.has_several_clocks:
             lengths = lengths_table(plan, arrays)
-            order, alive = neighbourly_order(lengths), np.count_nonzero(lengths.any(1))
+            is_alive = counted_examples(plan, lengths)
+            order, alive = neighbourly_order(lengths, is_alive), np.count_nonzero(is_alive)
         else:
             lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
             order, alive = np.argsort(-lengths, kind="stable"), np.count_nonzero(lengths)
         arrays = {**arrays, "lengths": lengths}
         if alive < plan.examples:
-            # An example with no steps on any clock still has a state, but adds nothing to the loss or to a gradient.
+            # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
             values = {
                 key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
                 for key, array in results.items()

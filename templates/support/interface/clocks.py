@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .conversion import as_count
-from .description import OWN_STEPS, Description
+from .description import OWN_STEPS, PER_STEP, Description
 from .spelling import spellings_in
 
 #: About how many rows a kernel takes through time together.
@@ -65,16 +65,29 @@ def lengths_table(plan: Any, arrays: Mapping[str, Any]) -> np.ndarray:
     return table
 
 
-def neighbourly_order(lengths: np.ndarray) -> np.ndarray:
-    """An order of the rows of a `lengths_table` in which neighbours are alike on every clock, and empty ones are last.
+def counted_examples(plan: Any, lengths: np.ndarray) -> np.ndarray:
+    """A mask of those with a step on some clock: for a gradient, on one that the loss or a cotangent varies on.
+
+    The others add only zeros, which a value such as `a / sg.steps` would turn into NaN.
+    """
+    model, name = plan.model, plan.entry_name
+    cotangents = (model.field_of(key) for key in plan.shapes if key.startswith("cotangent:"))
+    clocks = {field.clock if field.per == PER_STEP else "" for field in cotangents}
+    if name != "pullback" or "weight:loss" in plan.entry_point.inputs:
+        clocks.add("" if name == "forward" else model.loss_clock)
+    return lengths[:, [clock in clocks or "" in clocks for clock in model.clocks]].any(1)
+
+
+def neighbourly_order(lengths: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
+    """An order of the rows of a `lengths_table` in which neighbours are alike on every clock. The counted come first.
 
     The first clock cuts the examples into bands, the next cuts each band, and so on, each band running back the way
     that the one before it came.
     """
     count, uneven = len(lengths), [column for column in lengths.T if (column != column[:1]).any()]
     cuts = max(1, round((count / ROWS_IN_FLIGHT) ** (1 / max(len(uneven), 1))))
-    order, band, is_empty = np.arange(count), np.zeros(count, np.int64), ~lengths.any(1)
+    order, band = np.arange(count), np.zeros(count, np.int64)
     for depth, column in enumerate(uneven, 1):
-        order = np.lexsort((np.where(band % 2, column, -column), band, is_empty))
+        order = np.lexsort((np.where(band % 2, column, -column), band, ~is_counted))
         band[order] = np.arange(count) * cuts**depth // count
     return order

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .clocks import lengths_table
-from .description import OWN_STEPS, Description, argument_name, formula_value, parsed_formula
+from .description import OWN_STEPS, Description, argument_name, formula_value
 
 
 def refusal_of_no_steps(model: Description, clock: str, subject: str) -> ValueError:
@@ -34,10 +34,9 @@ def require_own_lengths(plan: Any, arrays: dict[str, np.ndarray]) -> None:
         if clock in model.stacked_clocks and not column.all():
             raise refusal_of_no_steps(model, clock, f"example {column.argmin()}")
     # An axis such as `10 - sg.steps` is longer for fewer steps.
-    axes = [(name, own) for name, field in model.fields.items() for own in field.shape if "-" in own or "/" in own]
-    if not (axes := [(name, own) for name, own in axes if OWN_STEPS in own]) and not any(
-        OWN_STEPS in formula for formula, _ in model.constraints
-    ):
+    axes = [(name, own) for name, field in model.fields.items() for own in field.shape if not own.isidentifier()]
+    axes = [(name, formula) for name, formula in axes if OWN_STEPS in formula]
+    if not axes and not any(OWN_STEPS in formula for formula, _ in model.constraints):
         return
     for sizes, examples in sizes_of_examples(plan, arrays):
         if broken := model.broken_constraint(sizes):
@@ -53,7 +52,7 @@ def require_own_lengths(plan: Any, arrays: dict[str, np.ndarray]) -> None:
 def has_own_lengths(plan: Any, key: str) -> bool:
     """Whether the shape or the range of an array of indices differs from one example to the next."""
     field = plan.model.field_of(key)
-    return any(OWN_STEPS in name for text in (field.index, *field.shape) for name in parsed_formula(text).co_names)
+    return any(OWN_STEPS in formula for formula in (field.index, *field.shape))
 
 
 def own_entries(plan: Any, arrays: dict[str, np.ndarray], key: str, steps: np.ndarray | None) -> np.ndarray:
@@ -63,15 +62,15 @@ def own_entries(plan: Any, arrays: dict[str, np.ndarray], key: str, steps: np.nd
     """
     field, given = plan.model.field_of(key), arrays[key]
     indices = given if key in plan.batched else np.broadcast_to(given, (plan.examples, *given.shape))
-    read = np.zeros(indices.shape, bool)
+    read, bounds = np.zeros(indices.shape, bool), np.zeros((plan.examples, *[1] * (indices.ndim - 1)), np.int64)
     for sizes, examples in sizes_of_examples(plan, arrays):
         read[examples, ..., *map(slice, plan.model.shape_of(key, sizes))] = True
-        if steps is not None:
-            read &= steps.reshape(steps.shape + (1,) * len(field.shape))
-        bound = formula_value(field.index, sizes)
-        for place in np.argwhere(read[examples] & (indices[examples] >= int(bound)))[:1]:
-            raise ValueError(
-                f"{argument_name(key)} must hold whole numbers in range({bound}) for example "
-                f"{np.flatnonzero(examples)[place[0]]}, and has {indices[examples][*place]}"
-            )
+        bounds[examples] = int(formula_value(field.index, sizes))
+    if steps is not None:
+        read &= steps.reshape(steps.shape + (1,) * len(field.shape))
+    for place in np.argwhere(read & (indices >= bounds))[:1]:
+        raise ValueError(
+            f"{argument_name(key)} must hold whole numbers in range({bounds[place[0]].item()}) for example "
+            f"{place[0]}, and has {indices[*place]}"
+        )
     return read if key in plan.batched else read.any(0)

@@ -85,8 +85,8 @@ class Plan:
         self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
         #: The keys of the times that the call resumes from.
         self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
-        if not model.has_time and "lengths" in shapes:
-            by_clock(model, "lengths", ())
+        #: Whether every example takes all the steps, and there are some.
+        self.is_whole = not self.lengths and all(self.steps_on.values())
         self.kernel_sizes = [self.sizes[name] for name in model.sizes]
         if model.stacked_clocks:
             self.kernel_sizes += [self.steps_on[clock] for clock in model.stacked_clocks]

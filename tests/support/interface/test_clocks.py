@@ -31,6 +31,28 @@ class Counted(sg.Model):
     y = sg.output(x * n.final)
 
 
+class Averaged(sg.Model):
+    source, a = sg.clock(), sg.param()
+    x, y = sg.series(clock=source), sg.series()
+
+    doubled, term = sg.output(a * x), sg.output(a / sg.steps * sg.sum_over_time(x) * y)
+    loss = term
+
+
+class Tallied(sg.Model):
+    """Its indices and its state have axes of the example's own length."""
+
+    table, picks, x, so_far = sg.param(3), sg.data(sg.steps, index=3), sg.series(), sg.state(sg.steps)
+
+    so_far.next = so_far + x * table[picks]
+
+
+class Filled(sg.Model):
+    x = sg.series()
+
+    rest = sg.output(sg.ones(4 - sg.steps) * sg.sum_over_time(x))
+
+
 X, Y = np.array([[1.0, 2, 3], [4, 5, 6]]), np.array([[1.0, 1, 1, 1], [2, 2, 2, 2]])
 
 
@@ -51,6 +73,16 @@ def test_an_example_counts_unless_it_is_empty_on_every_clock():
     start = {"u": 1.0, "v": 1.0}
     assert sums(lengths={"left": [0, 0], "right": [2, 0]}, state=start).loss == 1 * 2
     assert sums(x=X[:, :0], state=start).loss == 7 + 13
+
+
+@pytest.mark.parametrize("empty", [{"lengths": {"time": [4, 0]}}, {"y": Y[:, :0]}])
+def test_an_example_with_no_steps_on_the_clock_of_the_loss_adds_nothing_to_a_gradient(empty):
+    module, inputs, slope = built(Averaged, "numpy"), {"x": X, "y": Y} | empty, 6 * ("lengths" in empty)
+    result, pullback = module.vjp({"a": 2}, **inputs)
+    assert result.loss == 2 * slope and result.outputs["doubled"].tolist() == (2 * X).tolist()
+    assert module.gradient({"a": 2}, **inputs).grad["a"] == slope
+    assert pullback({"loss": 1, "term": np.ones(inputs["y"].shape)})["a"] == 2 * slope
+    assert pullback({"doubled": np.ones(X.shape)})["a"] == X.sum()
 
 
 def test_lists_of_series_give_the_lengths_of_their_own_clock():
@@ -145,10 +177,25 @@ def test_each_example_must_fit_its_own_axes_in_every_call(changes, message):
         attend(**changes)
 
 
+def test_a_state_and_indices_of_an_examples_own_length_are_padded():
+    module, inputs = built(Tallied, "numpy"), {"x": X, "picks": [[0, 2, 2**40], [1, -7, 9]], "lengths": [2, 1]}
+    state = module.forward({"table": [1, 2, 3]}, **inputs).state
+    assert_has(state, {"so_far": [[3, 9, 0], [8, 0, 0]]})
+    state["so_far"][1, 1:] = np.nan
+    assert_has(module.forward({"table": [1, 2, 3]}, **inputs, state=state).state, {"so_far": [[6, 18, 0], [16, 0, 0]]})
+
+
+def test_an_output_must_fit_the_room_that_the_padded_steps_give():
+    module = built(Filled, "numpy")
+    assert_has(module.forward({}, x=X[:, :2]).outputs, {"rest": [[3, 3], [9, 9]]})
+    with pytest.raises(ValueError, match="an axis of rest has the length 2 in example 1, which is more than the 1"):
+        module.forward({}, x=X, lengths=[3, 2])
+
+
 def test_neighbours_are_alike_on_every_clock():
     lengths = np.random.default_rng(0).integers(1, 100, (1024, 2))
     lengths[[3, 500]] = 0
-    order = neighbourly_order(lengths)
+    order = neighbourly_order(lengths, lengths.any(1))
     assert sorted(order) == list(range(1024)) and set(order[-2:]) == {3, 500}
     # In the order of either clock alone, the other fills about half of a group.
     assert (lengths.mean(0) / lengths[order].reshape(-1, 16, 2).max(1).mean(0) > 0.85).all()
