@@ -2,6 +2,8 @@
 
 import functools
 import re
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -11,13 +13,14 @@ import sympy
 
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.ir.graph import INPUT
+from symgrad.ir.lengths import own_steps
 from symgrad.ir.operations.elementwise import ELEMENTWISE
 from symgrad.ir.points import Point
-from symgrad.ir.types import Level
 from symgrad.proofs.derivation import Derivation
 from symgrad.proofs.numerical.precise import evaluate
 
-TOKEN = r'"[^"]*"|' + r"∂L/∂|Σ_t|max_t|⁻¹|\^⊙|//|\d+\.?\d*(?:e[−+]?\d+)?|(?:(?![²ᵀ])\w)+(?:\.[a-z]+)?(?:#\d+)?|\S"
+LINE, WORD = r"  [a-z ]{7} +(\S+) = (.*)", r"(?:(?![²ᵀ])\w)+"
+TOKEN = r'"[^"]*"|' + rf"∂L/∂|⁻¹|\^⊙|//|\d+\.?\d*(?:e[−+]?\d+)?|{WORD}(?:\.{WORD})*(?:#\d+)?|\S"
 RELATIONS = {"<": np.less, ">": np.greater, "≤": np.less_equal, "≥": np.greater_equal, "=": np.equal, "≠": np.not_equal}
 CONSTANTS = {"π": np.pi, "oo": np.inf, "nan": np.nan}
 
@@ -91,31 +94,92 @@ ARRAY_FUNCTIONS = {
 }
 
 
+class Step(NamedTuple):
+    letter: str
+    number: int
+
+
+class Place(NamedTuple):
+    """Of a line. A pass is one `group`, and any other line is a group of its own."""
+
+    number: int
+    group: int
+    letter: str | None
+    direction: int
+
+
+def letters_in(text):
+    """For each clock, those of its step and of its number of steps."""
+    found = re.findall(r"(?:The clock (\S+) has|and) steps (\w+) = 1, \.\.\., (\w+)", " ".join(text.split()))
+    return {clock or "time": letters for clock, *letters in found}
+
+
+def places_in(text):
+    places, heading = {}, None
+    for number, line in enumerate(text.splitlines()):
+        if match := re.fullmatch(LINE, line):
+            places[match[1]] = Place(number, *heading or (number, None, 0))
+        else:
+            match = re.fullmatch(r"  Pass over (\w+) = (\w+), \.\.\., \w+:", line)
+            heading = match and (number, match[1], 1 if match[2] == "1" else -1)
+    return places
+
+
 class Reader:
-    """`inputs` maps a name to its value, or a name that ends in [t] to one for each step. Indices have `bounds`."""
+    """`inputs` maps a name to its value, or a name that ends in [t] to one for each step. Indices have `bounds`.
+
+    `steps` has the number for each clock. A page that rests on a theorem of passes must be computable in its order.
+    """
 
     def __init__(self, text, inputs, bounds, shapes, steps):
-        pairs = re.findall(r"(?m)^  [a-z ]{7} +(\S+) = (.*)$", text)
-        self.lines, self.inputs, self.bounds, self.steps = dict(pairs), inputs, bounds, steps
-        self.shapes = shapes
+        pairs, letters = re.findall(f"(?m)^{LINE}$", text), letters_in(text)
+        self.steps = {letter: steps[clock] for clock, (letter, _) in letters.items()}
+        self.inputs = inputs | {last: steps[clock] for clock, (_, last) in letters.items()}
+        self.lines, self.bounds, self.shapes = dict(pairs), bounds | self.steps, shapes
         assert len(self.lines) == len(pairs), "a name has two lines"
-        self.timed = {left.rpartition("[")[0] for left in [*self.lines, *inputs]}
-        self.value = functools.cache(self._value)
+        self.places, self.reading = places_in(text) if "bptt-" in text else None, []
+        self.is_zero_outside = "after the last is 0" in " ".join(text.split())
+        #: For each name with a time: the lines of single times, and the line of all steps with its letter and offset.
+        self.single, self.every = defaultdict(dict), {}
+        for left in [*self.lines, *inputs]:
+            if match := re.fullmatch(r"(.*)\[(\w+)([-+]1)?\]", left):
+                name, anchor, offset = match[1], match[2], int(match[3] or 0)
+                if anchor in self.steps:
+                    self.every[name] = left, anchor, offset
+                else:
+                    self.single[name][int(self.inputs.get(anchor, anchor)) + offset] = left
+        self.timed, self._computed = {*self.single, *self.every}, functools.cache(self._computed)
 
-    def _value(self, name, step=None):
-        if step is None:
-            if name in self.inputs:
-                return self.inputs[name]
-            return self.steps if name == "T" else CONSTANTS[name] if name in CONSTANTS else self._line(name, None)
-        if f"{name}[t]" in self.inputs:
-            return self.inputs[f"{name}[t]"][step - 1]
-        if step == 0 and f"{name}[0]" in self.lines:
-            return self._line(f"{name}[0]", None)
-        if step == self.steps and f"{name}[T]" in self.lines:
-            return self._line(f"{name}[T]", None)
-        return self._line(f"{name}[t]", step) if f"{name}[t]" in self.lines else self._line(f"{name}[t-1]", step + 1)
+    def value(self, name, time=None):
+        if time is None:
+            return self.inputs[name] if name in self.inputs else CONSTANTS.get(name) or self._line(name, None)
+        if time in self.single[name]:
+            return self._line(self.single[name][time], None)
+        left, letter, offset = self.every[name]
+        if not 1 <= (number := time - offset) <= self.steps[letter]:
+            assert self.is_zero_outside, f"{name} is read at {time}"
+            nearest = next(iter(self.single[name]), min(max(time, 1), self.steps[letter]))
+            reading, self.reading = self.reading, []
+            zeros, self.reading = np.zeros_like(self.value(name, nearest)), reading
+            return zeros
+        return self.inputs[left][number - 1] if left in self.inputs else self._line(left, Step(letter, number))
 
     def _line(self, left, step):
+        if self.places and self.reading:
+            assert self._comes_before(left, step, *self.reading[-1]), f"{self.reading[-1]} reads {left} at {step}"
+        self.reading.append((left, step))
+        value = self._computed(left, step)
+        self.reading.pop()
+        return value
+
+    def _comes_before(self, left, step, reader, now):
+        read, place = self.places[left], self.places[reader]
+        if read.group != place.group or step is None:
+            return read.number < place.number
+        assert step.letter == place.letter
+        return now and (step.number * place.direction, read.number) < (now.number * place.direction, place.number)
+
+    def _computed(self, left, step):
         if self.lines[left] == "0":
             return np.zeros(self.shapes.get(re.sub(r"^(λ|∂L/∂)|\[.*", "", left), ()))
         parser = Parser(self, re.findall(TOKEN, self.lines[left]))
@@ -123,6 +187,14 @@ class Reader:
         assert parser.tokens == [""], self.lines[left]
         with np.errstate(all="ignore"):
             return np.asarray(formula(step), float)
+
+    def at_each_step(self, letter, body):
+        return np.stack([body(Step(letter, number + 1)) for number in range(self.steps[letter])])
+
+
+def number_of(letter, step):
+    assert step.letter in (letter, None), f"{letter} stands where the step is {step.letter}"
+    return step.number
 
 
 def joined(function, *parts):
@@ -152,12 +224,13 @@ class Parser:
         return self.chain({"and": np.logical_and, "or": np.logical_or}, lambda: self.chain(RELATIONS, self.sum))
 
     def sum(self):
-        return self.chain({"+": np.add, "−": np.subtract}, self.prefix)
+        return self.chain({"+": np.add, "−": np.subtract, "-": np.subtract}, self.prefix)
 
     def prefix(self):
-        if self.tokens[0] in ("Σ_t", "max_t"):
-            fold, body = np.sum if self.tokens.pop(0) == "Σ_t" else np.max, self.prefix()
-            return lambda t: fold([body(step + 1) for step in range(self.reader.steps)], 0)
+        kind, _, letter = self.tokens[0].partition("_")
+        if kind in ("Σ", "max") and letter in self.reader.steps:
+            fold, body = np.sum if self.tokens.pop(0)[0] == "Σ" else np.max, self.prefix()
+            return lambda t: fold(self.reader.at_each_step(letter, body), 0)
         if self.tokens[0] in ("−", "not"):
             return joined(np.negative if self.tokens.pop(0) == "−" else np.logical_not, self.prefix())
         return self.chain({"·": times, "/": np.divide, "//": np.floor_divide, "⊙": np.multiply}, self.power)
@@ -228,11 +301,16 @@ class Parser:
         if self.takes("("):
             return self.call(token)
         name, reader = token + self.tokens.pop(0) if token == "∂L/∂" else token, self.reader
+        if name in reader.steps:
+            return functools.partial(number_of, name)
         if name not in reader.timed:
-            return lambda t: self.counters[name] if name in self.counters else t if name == "t" else reader.value(name)
-        clocks = {"t": lambda t: t, "t - 1": lambda t: t - 1, "0": lambda t: 0, "T": lambda t: reader.steps}
-        clock = next(clock for text, clock in clocks.items() if self.takes("[", *text.split(), "]"))
-        return lambda t: reader.value(name, clock(t))
+            return lambda t: self.counters[name] if name in self.counters else reader.value(name)
+        assert self.takes("["), name
+        assert self.tokens[0] not in reader.steps or self.tokens[0] == reader.every[name][1], (
+            f"{name} has another clock"
+        )
+        (time,) = self.listed(self.sum, ",", "]")
+        return lambda t: reader.value(name, int(time(t)))
 
     def array(self):
         rows = self.listed(lambda: self.listed(self.logic, ","), ";", "]")
@@ -267,17 +345,24 @@ class Parser:
         if name == "onehot":
             return joined(lambda k: np.eye(bound)[int(k)], *arguments)
         if name == "first":
-            return lambda t: arguments[0](1)
+            return lambda t: arguments[0](Step(None, 1))
+        kind, _, letter = name.partition("_")
+        if kind == "stack":
+            return lambda t: self.reader.at_each_step(letter, *arguments)
+        if kind == "row":
+            return lambda t: arguments[0](t)[number_of(letter, t) - 1]
         function = ARRAY_FUNCTIONS.get(name) or elementwise(FUNCTIONS[name])
         return joined(lambda *x: function(*map(np.asarray, x), **options), *arguments)
 
 
-def assert_the_text_computes_the_gradient(model):
-    """Against the entry point that the module runs, for one example of three steps."""
+def assert_the_text_computes_the_gradient(model, steps=3):
+    """Against the entry point that the module runs, for one example. Each further clock has one more step."""
     derived, generator = derive_entry_points(model.__specification__), np.random.default_rng(0)
     entry_point, sizes = derived.entry_points.get("gradient") or derived.entry_points["pullback"], derived.model.sizes
-    point = Point({size: 2 + k for k, size in enumerate(sizes)}, (3,), {})
-    shown, bounds = {size.name: length for size, length in point.sizes.items()}, {}
+    text, steps = str(Derivation(derived)), {clock: steps + k for k, clock in enumerate(derived.model.clocks)}
+    lengths = {size: 2 + k for k, size in enumerate(sizes)} | {own_steps(clock): n for clock, n in steps.items()}
+    point, letters = Point(lengths, (3,), {}), letters_in(text)
+    shown, bounds = {size.name: lengths[size] for size in sizes}, {}
     for node in (
         node
         for node in entry_point.order([*entry_point.results.values(), *derived.model.leaves.values()])
@@ -297,21 +382,23 @@ def assert_the_text_computes_the_gradient(model):
             if role == "cotangent"
             else f"{role}_{name}"
         )
-        shown[name + ("[t]" if node.level is Level.STEP else "")] = value[0] if node.level else value
+        shown[name + (f"[{letters[node.level.clock][0]}]" if node.level.clock else "")] = (
+            value[0] if node.level else value
+        )
     shapes = {name: point.resolved(node.shape) for name, node in derived.model.leaves.items()}
-    reader, compared = Reader(str(Derivation(derived)), shown, bounds, shapes, 3), 0
+    reader, compared = Reader(text, shown, bounds, shapes, steps), 0
     for key, want in evaluate(entry_point, point).items():
         role, _, name = key.partition(":")
-        if role != "grad" and (key != "loss" or derived.theorems):
+        if (role != "grad" and (key != "loss" or derived.theorems)) or name in derived.model.lags:
             continue
         level = entry_point.results[key].level
         want = want.astype(float)[0] if level else want.astype(float)
         left = f"∂L/∂{name}" if name else "L"
-        if f"{left}[t]" in reader.lines:
-            got = np.stack([reader.value(left, step) for step in (1, 2, 3)])
-            got = got if level is Level.STEP else got[0]
+        if left in reader.every:
+            got = reader.at_each_step(reader.every[left][1], lambda step, left=left: reader.value(left, step.number))
+            got = got if level.clock else got[0]
         else:
-            got = reader.value(left, 0 if left in reader.timed else None)
+            got = reader.value(left, *reader.single[left])
         assert got.shape == want.shape, left
         # The page leaves out the guards that keep a discarded NaN from spreading.
         np.testing.assert_allclose(np.where(np.isnan(got), want, got), want, rtol=1e-7, atol=1e-9, err_msg=left)

@@ -36,7 +36,7 @@ def _unseeded(init, leaving, backward):
 
 
 def _on_the_default_clock(share, over, to):
-    return timeline.total(share, Level.STEP if over.clock and not to.clock else over, to)
+    return timeline.total(share, Level.STEP if over.clock and not (to | share.level).clock else over, to)
 
 
 def _from_the_first_row(node, cotangent, position):

@@ -11,12 +11,15 @@ from typing import NamedTuple
 from ...calculus.entry_points import Derived
 from ...ir import INPUT, Role, Specification
 from ...ir.operations import TIME, is_continuous, surrogate
+from ...ir.operations.timeline import stack_over_time
+from ...ir.types import DEFAULT_CLOCK
 from ..rules import rule_status
+from ..rules.shifts import shift, with_shifts
 from ..rules.surrogates import ASSUMPTION
 from ..verify import Verification, verify
-from .forms import LOSS, STEP, STEPS, Label
+from .forms import LOSS, STEP, STEPS, Label, Moment, form
 from .layout import laid_out, rules_of_module
-from .lines import BEFORE, Line, Page
+from .lines import Line, Page
 from .notation import MathPrinter, TextPrinter
 
 FORMATS = ("text", "latex", "markdown")
@@ -52,6 +55,8 @@ class Row(NamedTuple):
     left: str
     right: str
     status: str = ""
+    #: The words that stand above it, and the mathematics that follows them.
+    heading: tuple[str, str] | None = None
 
 
 class Derivation:
@@ -88,6 +93,9 @@ class Derivation:
     def _unproved(self) -> str:
         return "tested" if (self._verification or verify(self._derived)).is_complete else "assumed"
 
+    def _printer(self, kind: type[TextPrinter | MathPrinter]) -> TextPrinter | MathPrinter:
+        return kind(self._page.labels, self._page.names, self._derived.model.clocks)
+
     def _sections(self, printer: TextPrinter | MathPrinter, marked: bool = True) -> dict[str, list[Row]]:
         def status(line: Line) -> str:
             statuses = set(map(self._status, self._layout[1][line.left]))
@@ -106,20 +114,34 @@ class Derivation:
     def _legend(self, printer: TextPrinter | MathPrinter, around: str = "%s") -> str:
         """What the notation means. `around` marks off mathematics."""
 
-        def shown(name: str, time: str = "", kind: str = "value") -> str:
+        def shown(name: str, time: Moment | None = None, kind: str = "value") -> str:
             return around % printer.reference(Label(name, time, kind))
 
+        def steps_on(clock: str) -> str:
+            step, last = (around % printer.reference(Moment(clock, anchor)) for anchor in (STEP, STEPS))
+            return f"steps {step} = 1, ..., {last}"
+
         model, kinds = self._derived.model, {line.left.kind for line in self._page.backward}
-        steps = f", and steps {shown(STEP)} = 1, ..., {shown(STEPS)}" if model.has_time else ""
+        steps = f", and {steps_on(DEFAULT_CLOCK)}" if DEFAULT_CLOCK in model.clocks else ""
         sentences = [f"The equations are for one example{steps}."]
+        sentences += [f"The clock {shown(own)} has {steps_on(own)}." for own in model.clocks if own != DEFAULT_CLOCK]
+        if shift in self._page.operations:
+            sentences.append("A value before the first step or after the last is 0, unless a line gives it.")
+        if stack_over_time in self._page.operations:
+            now = Moment(model.stacked_clocks[0])
+            stacked = form(stack_over_time.name, now, now._replace(anchor=STEPS), Label("v", now))
+            parts = stacked, Label("v", now), now, form("row of", now, Label("M")), Label("M")
+            sentence = "{0} has {1} as its row {2}, and {3} is that row of {4}."
+            sentences.append(sentence.format(*(around % printer.reference(part) for part in parts)))
         if "loss" not in self._derived.written.results:
             sentences.append(f"{shown(LOSS)} is the sum of the outputs, each weighted by its cotangent.")
         if "cotangent" in kinds:
             sentences.append(f"{shown('v', kind='cotangent')} is {shown('v', kind='gradient')}.")
         if "carry" in kinds:
-            carry, slope = shown("h", STEP, "carry"), shown("h", STEP, "gradient")
+            carry, slope = (shown("h", Moment(model.clocks[0]), kind) for kind in ("carry", "gradient"))
+            others = ", or earlier ones if it is reversed" if "bptt-reversed" in self.rests_on else ""
             sentences.append(
-                f"For a state {shown('h')}, {carry} is the part of {slope} that comes through later steps."
+                f"For a state {shown('h')}, {carry} is the part of {slope} that comes through later steps{others}."
             )
         if ASSUMPTION in self.rests_on:
             sentences.append("A surrogate has its first argument's value and, by assumption, its second's slopes.")
@@ -143,12 +165,13 @@ class Derivation:
             return [f"The equations could not be printed ({type(error).__name__}). `symgrad derive` shows why."]
 
     def _summary_lines(self) -> list[str]:
-        printer = TextPrinter(self._page.labels, self._derived.model.sizes)
+        printer = self._printer(TextPrinter)
         lines = textwrap.wrap(self._legend(printer), _SUMMARY_WIDTH)
         for title, rows in self._sections(printer, marked=False).items():
             lines += ["", f"{title}:"]
             for row in rows:
                 text = f"    {row.left} = {row.right}" + (f"  [{row.status}]" if row.status else "")
+                lines += _heading_as_text(row)
                 lines += textwrap.wrap(text, _SUMMARY_WIDTH, subsequent_indent=" " * 8, break_on_hyphens=False)
         return lines
 
@@ -163,18 +186,20 @@ class Derivation:
         return {f"{status.title()} ({_STATUSES[status]}):": names for status, names in groups.items() if names}
 
     def _text(self) -> Iterable[str]:
-        model, printer = self._derived.model, TextPrinter(self._page.labels, self._derived.model.sizes)
+        model, printer = self._derived.model, self._printer(TextPrinter)
         yield from (model.name, model.doc, textwrap.fill(self._introduction(printer), _SUMMARY_WIDTH))
         for title, rows in self._sections(printer).items():
             width = max(len(row.left) for row in rows)
-            lines = [f"  {row.status:7}  {row.left:>{width}} = {row.right}" for row in rows]
-            yield "\n".join([title, *lines])
+            lines = [title]
+            for row in rows:
+                lines += [*_heading_as_text(row), f"  {row.status:7}  {row.left:>{width}} = {row.right}"]
+            yield "\n".join(lines)
         for title, names in self._by_status().items():
             wrapped = textwrap.wrap(", ".join(names), _SUMMARY_WIDTH, break_on_hyphens=False)
             yield "\n  ".join([title, *wrapped])
 
     def _latex(self) -> Iterable[str]:
-        model, printer = self._derived.model, MathPrinter(self._page.labels, self._derived.model.sizes)
+        model, printer = self._derived.model, self._printer(MathPrinter)
         name, doc = (text.translate(str.maketrans(_LATEX_ESCAPES)) for text in (model.name, model.doc))
         yield from (rf"\section*{{{name}}}", doc, self._introduction(printer, "$%s$"))
         for title, rows in self._sections(printer).items():
@@ -183,7 +208,7 @@ class Derivation:
             yield f"{title} {', '.join(names).translate(str.maketrans(_LATEX_ESCAPES))}."
 
     def _markdown(self) -> Iterable[str]:
-        model, printer = self._derived.model, MathPrinter(self._page.labels, self._derived.model.sizes)
+        model, printer = self._derived.model, self._printer(MathPrinter)
         yield from (f"## {_markdown_text(model.name)}", _markdown_text(model.doc), self._introduction(printer, "$%s$"))
         for title, rows in self._sections(printer).items():
             yield from (f"### {title}", f"$$\n{_aligned(rows)}\n$$")
@@ -199,24 +224,40 @@ class Derivation:
         return self.render("markdown")
 
     def _repr_latex_(self) -> str:
-        sections = self._sections(MathPrinter(self._page.labels, self._derived.model.sizes))
+        sections = self._sections(self._printer(MathPrinter))
         return f"$${_aligned([row for rows in sections.values() for row in rows])}$$"
 
 
 def model_latex(model: Specification) -> str:
     """A model's equations as it was written, as a display for a notebook."""
-    page = Page(model, model.equations, {}, {})
+    page = Page(*with_shifts(model, model.equations), {}, {})
     # In an SDE, `sg.time` does not count the steps.
-    labels = page.labels | ({TIME: Label("time", BEFORE)} if is_continuous(model.equations) else {})
-    return f"$${_aligned(_rows(page.forward, MathPrinter(labels, model.sizes)))}$$"
+    time = {TIME: Label("time", Moment(DEFAULT_CLOCK, offset=-1))} if is_continuous(model.equations) else {}
+    return f"$${_aligned(_rows(page.forward, MathPrinter(page.labels | time, page.names, model.clocks)))}$$"
 
 
 def _rows(lines: list[Line], printer: TextPrinter | MathPrinter) -> list[Row]:
-    return [Row(printer.reference(line.left), printer.right_side(line.node, line.defines)) for line in lines]
+    def heading(steps: tuple[Moment, ...]) -> tuple[str, str]:
+        return (
+            ("Pass over ", printer.reference(form("pass", Moment(steps[0].clock), *steps))) if steps else ("Then", "")
+        )
+
+    rows = (Row(printer.reference(line.left), printer.right_side(line.node, line.defines)) for line in lines)
+    return [
+        row if line.opens is None else row._replace(heading=heading(line.opens))
+        for row, line in zip(rows, lines, strict=True)
+    ]
+
+
+def _heading_as_text(row: Row) -> list[str]:
+    return [f"  {''.join(row.heading)}:"] if row.heading else []
 
 
 def _aligned(rows: list[Row], environment: str = "aligned") -> str:
-    lines = [f"{row.left} &= {row.right}" + (rf" && \text{{{row.status}}}" if row.status else "") for row in rows]
+    lines = []
+    for row in rows:
+        lines += [r"&\text{{{}}}{}\text{{:}}".format(*row.heading)] if row.heading else []
+        lines.append(f"{row.left} &= {row.right}" + (rf" && \text{{{row.status}}}" if row.status else ""))
     return "\n".join([rf"\begin{{{environment}}}", " \\\\\n".join(lines), rf"\end{{{environment}}}"])
 
 

@@ -7,7 +7,8 @@ from collections.abc import Container
 import numpy as np
 import sympy
 
-from ...ir import TABLE, Node, constant, constant_value
+from ...ir import ONE, TABLE, Node, constant, constant_value
+from ...ir.lengths import own_steps
 from ...ir.operations import ADVANCE, GEOMETRIC, WIENER, arrays, definite, elementwise, matrices, norms, timeline
 from ...ir.operations.elementwise import Elementwise
 from ...ir.operations.integers import Guard, floor_divide, remainder
@@ -15,7 +16,8 @@ from ...ir.operations.opaque import Opaque
 from ...ir.operations.products import product
 from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of
-from .forms import Form, Label, form
+from ..rules.shifts import shift
+from .forms import STEPS, Form, Label, Moment, form
 from .products import contraction
 from .views import moved
 
@@ -38,10 +40,8 @@ def form_of(node: Node, named: Container[Node]) -> Form:
         return contraction(node, named)
     if isinstance(op, Opaque):
         return _matrix_function(node, op)
-    if op is timeline.total:
-        return form("total", *operands)
-    if node in (timeline.TIME, timeline.STEP_NUMBER):
-        return form("time")
+    if over_time := _over_time(node):
+        return over_time
     if node is timeline.DT or op is WIENER:
         return form("same", Label(node.leaf.name if op is WIENER else "dt"))
     if op in (ADVANCE, GEOMETRIC):
@@ -62,6 +62,29 @@ def form_of(node: Node, named: Container[Node]) -> Form:
         is_softmax_of_all = node.shape == operands[0].shape and len(axes) == node.rank
         extras += [form("axis", form("new axis"))] if is_softmax_of_all else _along(operands[0], axes)
     return form(op.name, *operands, *extras)
+
+
+def _over_time(node: Node) -> Form | None:
+    op, operands = node.op, node.operands
+    if op in (timeline.total, timeline.peak, timeline.stack_over_time):
+        clock = node.attributes[0].clock
+        return form(op.name, Moment(clock), Moment(clock, STEPS), *operands)
+    if op in (timeline.time_on, timeline.step_number):
+        return form("subtract", Moment(*node.attributes), ONE)
+    if op is timeline.step_count:
+        return form("same", Moment(node.attributes[0], STEPS))
+    if op is shift:
+        return form("shifted", *operands, Moment(node.level.clock, offset=node.attributes[0]))
+    return _own_row(node) if op is arrays.gather and len(operands) == 2 else None
+
+
+def _own_row(node: Node) -> Form | None:
+    """A subscript counts from 0, so the row of step t would read as that of t - 1."""
+    x, index = node.operands
+    step = index.operands[0] if isinstance(index.op, Guard) else index
+    if step.op not in (timeline.time_on, timeline.step_number) or x.shape[0] != own_steps(*step.attributes):
+        return None
+    return form("row of", Moment(*step.attributes), x) if node is arrays.take(x, index) else None
 
 
 def _along(x: Node, axes: tuple[int, ...]) -> list[Form]:

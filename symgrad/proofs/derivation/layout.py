@@ -11,8 +11,9 @@ from ...ir import INPUT, STATE, Equations, Level, Node, Role, constant
 from ...ir.operations import arrays, elementwise, final
 from ...ir.operations.masks import TRAINING
 from ..rules.grounds import RECURSION, rules_of_cotangents, rules_of_entry_points, rules_of_passes
-from .forms import LOSS, STEPS, Label
-from .lines import BEFORE, Page
+from ..rules.shifts import with_shifts
+from .forms import LOSS, Label
+from .lines import Page
 from .tidying import folded, tidied
 
 
@@ -26,7 +27,8 @@ def rules_of_module(derived: Derived) -> set[str]:
 
 def laid_out(derived: Derived) -> tuple[Page, dict[Label, set[str]]]:
     """The page, and the rules that give each of its backward lines."""
-    model, equations = derived.model, folded(_without_plumbing(derived.objective))
+    model, equations = with_shifts(derived.model, _without_plumbing(derived.objective))
+    equations = folded(equations)
     loss = equations.results.get("loss")
     seeds = [Seed(loss, constant(1), Level.CALL)] if loss else output_seeds(equations)
     whole, cotangents, gradients = gradients_of(model, equations, seeds)
@@ -42,15 +44,16 @@ def laid_out(derived: Derived) -> tuple[Page, dict[Label, set[str]]]:
         return own is not None and label == own._replace(kind="cotangent")
 
     lined = {node for node in equations.order() if node in cotangents and has_a_line(node)}
-    rules = rules_of_cotangents(equations, derived.identities, rules_of_passes(model, equations), cotangents, lined)
+    of_passes = rules_of_passes(model, equations)
+    rules = rules_of_cotangents(equations, derived.identities, of_passes, cotangents, lined)
     by_label = {page.labels[became[cotangents[node]]]: rules[node] for node in lined}
-    for name, node in differentiable(model).items():
-        if node.op is STATE:
-            by_label[Label(name, BEFORE, "carry")] = rules[node] | {RECURSION}
-            by_label[Label(name, STEPS, "carry")] = rules[final(node)] | {RECURSION}
-            by_label[Label(name, "0", "gradient")] = {RECURSION} if adjoint_state(node) in whole.recurrences else set()
-        else:
-            by_label[page.labels[node]._replace(kind="gradient")] = rules[node]
+    for node in differentiable(model).values():
+        if node.op is not STATE:
+            by_label[page.gradient_for(node)] = rules[node]
+        elif (carry := adjoint_state(node)) in shown.recurrences:
+            by_label[page.gradient_for(node)] = recursion = {RECURSION, *of_passes.get(node, ())}
+            by_label[page.leaving(carry)] = rules[node] | recursion
+            by_label[page.start_of(carry)] = rules[final(node)] | recursion
     return page, _with_temporaries(page, {label: {*own, *derived.theorems} for label, own in by_label.items()})
 
 

@@ -9,7 +9,7 @@ import itertools
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import sympy
@@ -17,11 +17,12 @@ from sympy.printing.latex import LatexPrinter, greek_letters_set, translate
 from sympy.printing.str import StrPrinter
 
 from ...ir.bounds import LAST_INT64
-from ...ir.graph import Node, constant
-from ...ir.lengths import Quotient
+from ...ir.graph import STATE, Node, constant
+from ...ir.lengths import Quotient, clocks_in
 from ...ir.operations import arrays
+from ...ir.types import DEFAULT_CLOCK
 from ..typeset import MATH_ESCAPES
-from .forms import LOSS, STEP, STEPS, Counter, Form, Label
+from .forms import LOSS, STEP, STEPS, Counter, Form, Label, Moment, form
 from .formulas import form_of
 
 
@@ -73,10 +74,12 @@ _FORMS: dict[str, tuple[str, str, Binding, tuple[Binding, ...]]] = {
     "identity": ("eye(%s)", r"\mathbf{I}_{%s}", ATOM, _ANY),
     "indicator": ("[%s]", r"\left[%s\right]", ATOM, _ANY),
     "where": ("where(%s, %s, %s)", r"\begin{cases} %s & \text{if } %s \\ %s & \text{else} \end{cases}", ATOM, _ANY),
-    "total": ("Σ_𝓉 %s", r"\sum_{𝓉=1}^{𝒯} %s", PREFIX, (PREFIX,)),
-    "peak": ("max_𝓉 %s", r"\max_{𝓉} %s", PREFIX, (PREFIX,)),
-    "time": ("𝓉 − 1", "𝓉 - 1", SUM, ()),
-    "step_count": ("𝒯", "𝒯", ATOM, ()),
+    # A fold's parts are a clock's step, its number of steps, which `%.0s` leaves out, and what is folded.
+    "total": ("Σ_%s%.0s %s", r"\sum_{%s=1}^{%s} %s", PREFIX, (PREFIX,) * 3),
+    "peak": ("max_%s%.0s %s", r"\max_{%s%.0s} %s", PREFIX, (PREFIX,) * 3),
+    "stack_over_time": ("stack_%s%.0s(%s)", r"\operatorname{stack}_{%s=1}^{%s}\left(%s\right)", ATOM, _ANY),
+    "pass": ("%s = %s, ..., %s", r"%s = %s, \dots, %s", RELATION, _ANY),
+    "row of": ("row_%s(%s)", r"\operatorname{row}_{%s}\left(%s\right)", ATOM, _ANY),
     "less": ("%s < %s", r"%s \lt %s", RELATION, (SUM, SUM)),
     "greater": ("%s > %s", r"%s \gt %s", RELATION, (SUM, SUM)),
     "less_equal": ("%s ≤ %s", r"%s \le %s", RELATION, (SUM, SUM)),
@@ -127,10 +130,17 @@ class _Notation:
     parentheses: str
     _print: Any
 
-    def __init__(self, labels: Mapping[Node, Label], sizes: Iterable[sympy.Symbol]) -> None:
+    def __init__(self, labels: Mapping[Node, Label], names: Iterable[str], clocks: Iterable[str]) -> None:
         super().__init__()
         self.labels = labels
-        self._names = taken = {label.name for label in labels.values()} | {size.name for size in sizes}
+        self._names = taken = {label.name for label in labels.values()}.union(names)
+        self._states = {label.name for node, label in labels.items() if node.op is STATE}
+        self._clocks = {DEFAULT_CLOCK: {STEP: STEP, STEPS: STEPS}}
+        for clock in (clock for clock in clocks if clock != DEFAULT_CLOCK):
+            taken.update(letters := _letters_for(clock, taken))
+            self._clocks[clock] = dict(
+                zip((STEP, STEPS), map(latex_name if self.column else str, letters), strict=True)
+            )
         self._letters = {
             ord(own): others[self.column] if plain in taken else plain for own, (plain, *others) in _LETTERS.items()
         }
@@ -152,6 +162,8 @@ class _Notation:
             return self._bound(self.labels.get(part) or form_of(part, self.labels))
         if isinstance(part, Label):
             return self._label(part)
+        if isinstance(part, Moment):
+            return self._moment(part), SUM if part.anchor and part.offset else ATOM
         if isinstance(part, str):
             return part, ATOM
         if not isinstance(part, Form):
@@ -159,6 +171,8 @@ class _Notation:
         kind, parts = part
         if kind == "same":
             return self._bound(*parts)
+        if kind == "shifted":
+            return self._bound(self._shifted(*parts))
         if kind in _FORMS:
             return self._templated(kind, parts)
         printed = [self.reference(inner) for inner in parts]
@@ -166,6 +180,24 @@ class _Notation:
             return _LISTS[kind][2 + self.column] % _LISTS[kind][self.column].join(printed), ATOM
         # The kind "transpose" is the mark on a matrix.
         return self._function("transpose" if kind == "permute" else kind, printed), ATOM
+
+    def _moment(self, moment: Moment) -> str:
+        clock, anchor, offset = moment
+        steps = str(offset) if isinstance(offset, int) else self._number(offset)[0].replace("−", "-")
+        if not anchor:
+            return steps
+        steps = "" if offset == 0 else steps if steps.startswith("-") else f"+{steps}"
+        return self._clocks[clock][anchor] + re.sub(r" ?([-+]) ?", r"\1", steps)
+
+    def _shifted(self, x: Node, then: Moment) -> Label | Form:
+        """A state has a value outside the steps, and a constant has one at any time. Those must be struck out."""
+        label, now = self.labels.get(x), Moment(then.clock)
+        moved = label._replace(time=label.time.later(then.offset)) if label and label.time and x.level.clock else None
+        if moved and moved.name not in self._states:
+            return moved
+        last = Moment(then.clock, STEPS, -then.offset)
+        inside = form("greater", now, -then.offset) if then.offset.is_negative else form("less_equal", now, last)
+        return form("times", form("indicator", inside), moved or x)
 
     def _templated(self, kind: str, parts: tuple[Any, ...]) -> tuple[str, Binding]:
         *templates, binding, needs = _FORMS[kind]
@@ -190,6 +222,9 @@ class _Notation:
         """The sign stays outside the symbol, so that SymPy sees where parentheses are needed."""
         return -self._printed(decimal[1:]) if decimal[0] == "-" else _Printed(self._float(decimal))
 
+    def _print__OwnSteps(self, steps: sympy.Symbol, **options: Any) -> str:
+        return self._moment(Moment(*clocks_in(steps), STEPS))
+
     def _print__Printed(self, printed: _Printed, **options: Any) -> str:
         return printed.name
 
@@ -212,6 +247,14 @@ class _Notation:
         raise NotImplementedError
 
 
+def _letters_for(clock: str, taken: Container[str]) -> tuple[str, str]:
+    """For the step and the number of steps: the clock's initial if both its cases are free, or else another letter."""
+    initials = (letter for letter in clock[0].lower() + "srqpmn" if letter in "abcdfghjkmnpqrsuvwxyz")
+    longer = ((f"t_{clock}{'_' * k}", f"T_{clock}{'_' * k}") for k in itertools.count())
+    pairs = itertools.chain(((letter, letter.upper()) for letter in initials), longer)
+    return next(pair for pair in pairs if not any(name in taken for name in pair))
+
+
 def _decimal(number: sympy.Rational) -> str:
     near = float(number)
     return repr(near) if sys.float_info.min <= abs(near) < sympy.oo else str(number.evalf(17))
@@ -221,7 +264,8 @@ class TextPrinter(_Notation, StrPrinter):
     column, parentheses = 0, "(%s)"
 
     def _label(self, label: Label) -> tuple[str, Binding]:
-        name = label.name + (f"#{label.copy}" if label.copy > 1 else "") + (f"[{label.time}]" if label.time else "")
+        name = label.name + (f"#{label.copy}" if label.copy > 1 else "")
+        name += f"[{self._moment(label.time)}]" if label.time else ""
         template = _KINDS[label.kind][0]
         # The user may have named something δv, which is not the cotangent of v.
         is_taken = label.kind != "value" and template % label.name in self._names
@@ -259,7 +303,7 @@ class MathPrinter(_Notation, LatexPrinter):
     def _label(self, label: Label) -> tuple[str, Binding]:
         name = self._latex_names.get(label.name) or latex_name(label.name)
         name = rf"{name}\#{label.copy}" if label.copy > 1 else name
-        template, time = _KINDS[label.kind][1], f"^{{({label.time})}}" if label.time else ""
+        template, time = _KINDS[label.kind][1], f"^{{({self._moment(label.time)})}}" if label.time else ""
         text = template % name + time if template.endswith("_{%s}") else template % (name + time)
         return text, POWER if time or label.copy > 1 else ATOM
 
@@ -313,13 +357,19 @@ def _as_text(name: str) -> str:
 
 
 def latex_name(name: str) -> str:
-    """A letter or a Greek letter's name, with at most one subscript, is mathematics. Any other name stays text."""
+    """A letter or a Greek letter's name, with at most one subscript, is mathematics. Any other name stays text.
+
+    The parts of a path are set one by one.
+    """
 
     def word(text: str) -> str:
         if text.lower() in greek_letters_set and text[1:].islower():
             return translate(text)
         return escaped(text) if len(text) == 1 or text.isdigit() else _as_text(text)
 
+    *path, last = name.split(".")
+    if path and all([*path, last]):
+        return "{.}".join([*map(word, path), latex_name(last)])
     match = re.fullmatch(r"([^\W_]+)_([^\W_]+)", name)
     if match and not word(match[1]).startswith(r"\mathrm"):
         return f"{word(match[1])}_{{{word(match[2])}}}"

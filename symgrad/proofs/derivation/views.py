@@ -120,9 +120,12 @@ def _merged(inner: Key, outer: Key) -> Key | None:
         # A position leaves no axis.
         while not isinstance(own := next(pending), Form):
             merged.append(own)
-        if _ALL not in (own, part):
+        if own.kind == "range" and isinstance(part, sympy.Expr):
+            merged.append(own.parts[0] + part)
+        elif _ALL in (own, part):
+            merged.append(part if own == _ALL else own)
+        else:
             return None
-        merged.append(part if own == _ALL else own)
     return _trimmed([*merged, *pending])
 
 

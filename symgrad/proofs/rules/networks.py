@@ -62,7 +62,7 @@ def on_two_clocks(n: Sizes) -> Equations:
         g: Recurrence(generic("a", g.shape, theta), generic("F", g.shape, g, x, theta)),
         h: Recurrence(generic("c", h.shape, final(g)), generic("G", h.shape, h, sum_over_time(g), theta)),
     }
-    return _with_loss(recurrences, generic("e", (), h))
+    return _with_loss(recurrences, generic("e", (), h), total(generic("E", (), final(g)), SOURCE, Level.ROW))
 
 
 def attending(n: Sizes, level: Level) -> Equations:

@@ -57,8 +57,9 @@ def _without_starts(node: Node) -> Node | None:
 
 
 def _on_the_default_clock(node: Node) -> Node | None:
-    is_gradient = node.op is timeline.total and node.attributes == (SOURCE, Level.CALL)
-    return timeline.total(*node.operands, Level.STEP, Level.CALL) if is_gradient else None
+    """What varies on one clock cannot be summed over another, so only a sum of a constant can go wrong in silence."""
+    is_open = node.op is timeline.total and node.attributes[0] is SOURCE and not node.operands[0].level.clock
+    return timeline.total(node.operands[0], Level.STEP, node.level) if is_open else None
 
 
 def _a_step_late(node: Node) -> Node | None:
@@ -206,7 +207,8 @@ _CLAIMS: dict[str, dict[str, Any]] = {
         "statement": [_PAIRING % (("s",) * 3)],
         "hypotheses": [
             r"$g_0 = a(\theta)$ and $g_s = F(g_{s-1}, x_s, \theta)$ for $s = 1, \dots, S$, and $m = \sum_s g_{s-1}$.",
-            r"$h_0 = c(g_S)$ and $h_t = G(h_{t-1}, m, \theta)$ for $t = 1, \dots, T$, and $L = \sum_t e(h_{t-1})$.",
+            r"$h_0 = c(g_S)$ and $h_t = G(h_{t-1}, m, \theta)$ for $t = 1, \dots, T$.",
+            r"$L = \sum_t e(h_{t-1}) + \sum_s E(g_S)$.",
         ],
         "scope": "any S and T, any sizes, generic functions",
         "mutants": {"a sum over the wrong clock": _rewriting(_on_the_default_clock)},
