@@ -15,7 +15,7 @@ from llvmlite import ir
 
 from ..interface.description import PER_CALL, PER_ROW
 from ..staging.memory import advanced, as_index, counted, load, more, parts_of, pointer_to, quotient_and_rest, store
-from ..staging.values import FLOAT64, INT64, Value, bit_width, emitter, loop, staged, when, where
+from ..staging.values import FLOAT64, INT64, Value, bit_width, emitter, loop, settled, staged, when, where
 from .buffers import Accumulator, Argument, Buffer, Running
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .variants import POOLED, SETTINGS_PER_ARRAY, Variant, Window
@@ -142,7 +142,8 @@ class Kernel:
                     slot = emitter().alloca(ir.ArrayType(buffer.element, buffer.length))
                 buffer.pointer = pointer_to(slot, buffer.element)
             else:
-                buffer.pointer = pointer_to(advanced(memory, end).llvm, buffer.element)
+                # Strength reduction would try each way to regroup this long sum in each loop, which takes minutes.
+                buffer.pointer = settled(pointer_to(advanced(memory, end).llvm, buffer.element))
                 # The vector to spare lets a run start at any entry.
                 size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
                 end = end + parts_of(size, CACHE_LINE) * CACHE_LINE

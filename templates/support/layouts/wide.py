@@ -28,7 +28,7 @@ from ..staging.memory import (
     store,
     vectors_over,
 )
-from ..staging.values import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, staged, where
+from ..staging.values import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, settled, staged, where
 from .buffers import Accumulator, Buffer
 from .kernel import Clock, Kernel
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
@@ -250,7 +250,7 @@ class WideKernel(Kernel):
         call = super().allocate()
         for clock in self.clocks.values():
             for buffer, start in clock.starts_on_tape.items():
-                buffer.pointer = advanced(clock.tape.pointer, start)
+                buffer.pointer = settled(advanced(clock.tape.pointer, start))
                 buffer.point_stride = buffer.block_stride = clock.tape.point_stride
         return call
 

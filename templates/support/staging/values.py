@@ -237,6 +237,14 @@ def call_llvm(name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
     return emitter().call(cgutils.get_or_insert_function(emitter().module, signature, name), arguments)
 
 
+def settled(value: Value) -> Value:
+    """The same integer or pointer, as one that LLVM cannot trace to its formula. It takes no instruction."""
+    signature = ir.FunctionType(value.llvm.type, [value.llvm.type])
+    same = emitter().asm(signature, "", "=r,0", [value.llvm], side_effect=False)
+    same.attributes.add("readnone")
+    return Value(same)
+
+
 def lanewise(name: str, *operands: Any) -> Value:
     """An LLVM intrinsic whose operands and result have one type, such as `sqrt`, `fabs`, `fmuladd` or `smin`."""
     values = [x.llvm for x in unify(*operands)]
