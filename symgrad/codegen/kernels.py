@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from typing import NamedTuple
 
 import sympy
@@ -36,6 +37,8 @@ class KernelText(NamedTuple):
     name: str
     argument: str
     lines: list[str]
+    #: Whether some clock has more sweeps than one forward and one backward.
+    has_many_passes: bool
 
 
 def layouts_for(model: Specification, backend: str, entry_point: str = "gradient") -> tuple[str, ...]:
@@ -92,4 +95,5 @@ def print_kernel(model: Specification, entry_point: PreparedEntryPoint, layout: 
     head = [f"{targets} = {argument}.sizes"] if sizes else []
     head += [f"real = {argument}.real"] if any("real" in line for line in body) else []
     lines = [line.replace("'", '"') for line in head + body]
-    return KernelText(layout, f"{entry_point.name}_{layout}", argument, lines)
+    sweeps = Counter(clock for clock, _ in {(own.clock, own.sweep) for own in program.stage_of.values() if own.clock})
+    return KernelText(layout, f"{entry_point.name}_{layout}", argument, lines, max(sweeps.values(), default=0) > 2)

@@ -118,7 +118,8 @@ def _entry_point(
         "lookups": tuple(key for key, node in entry_point.equations.results.items() if lookups_in(node))
         if entry_point.name == "gradient" and "wide" in layouts
         else (),
-        "kernels": [print_kernel(model, entry_point, layout, dtype) for layout in layouts],
+        "kernels": (kernels := [print_kernel(model, entry_point, layout, dtype) for layout in layouts]),
+        "has_many_passes": any(kernel.has_many_passes for kernel in kernels),
     }
 
 

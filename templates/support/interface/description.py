@@ -81,6 +81,8 @@ class EntryPoint(NamedTuple):
     routines: str = "0"
     #: The sums to which each point adds only the rows that it looked up.
     lookups: tuple[str, ...] = ()
+    #: Whether checkpoints would repeat some sweep more than once.
+    has_many_passes: bool = False
 
 
 class Watch(NamedTuple):

@@ -98,7 +98,7 @@ class Launch:
     def _is_worth_recomputing(self, tape: int, rows: int) -> bool:
         work = self.row_work * min(rows, CACHED_ROWS)
         is_cheap = self.variant.across != ACROSS_ENTRIES or work < WORK_FOR_A_BYTE * tape
-        return tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES
+        return tape * (16 if is_cheap and not self.plan.entry_point.has_many_passes else 1) > MOST_WORKSPACE_BYTES
 
     def shares_of(self, count: int) -> list[tuple[int, int]]:
         """Each thread's first row and number of rows."""

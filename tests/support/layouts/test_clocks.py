@@ -7,6 +7,8 @@ from harness.clocked import Attending, Relay, TwoLayers, assert_has, examples_of
 from harness.clocked_in_torch import by_torch, slopes, tensors
 from modules import built, held_to, imported
 
+from symgrad.models.lstm import LSTM
+
 slow = pytest.mark.slow
 STEPS = {
     Relay: {"time": 19, "source": 27, "audio": 5},
@@ -114,3 +116,8 @@ def test_a_tape_has_room_only_for_its_own_clock():
     module.gradient(params, **inputs, threads=1)
     ((_, needed),) = next(iter(module.INTERFACE.plans.values())).launches[False].choices.values()
     assert not any(variant.checkpointed for _, variant in module.INTERFACE.engine.kernels) and needed < 16 * 2**20
+
+
+def test_only_a_model_of_one_pass_recomputes_to_save_time():
+    gradients = {written: built(written, "numpy").DESCRIPTION.entry_points["gradient"] for written in (TwoLayers, LSTM)}
+    assert gradients[TwoLayers].has_many_passes and not gradients[LSTM].has_many_passes
