@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 from unittest import mock
@@ -74,24 +74,27 @@ def compare(module: ModuleType, checker: Checker) -> list[Comparison]:
     return comparisons + [Comparison(key, SKIPPED, "it is finite at no point tried", is_needed=True) for key in unknown]
 
 
-def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> contextlib.AbstractContextManager[Any]:
-    if "rule:point" in given:
-        rule = given["rule:point"], given["rule:weight"]
-        return mock.patch.object(module, "integrate", lambda evaluate, *_: evaluate(*rule))
-    if not given:
-        return contextlib.nullcontext()
+@contextlib.contextmanager
+def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> Iterator[None]:
     arrays, interface = {key: np.array(array, module.INTERFACE.dtype) for key, array in given.items()}, module.INTERFACE
     baselines = {key: array for key, array in arrays.items() if role_of(key) is Role.BASELINE}
+    noises = {key: array for key, array in arrays.items() if role_of(key) in (Role.NOISE, Role.MASK)}
     gather = interface.gather
 
-    def with_probes(*arguments: Any) -> dict[str, np.ndarray]:
+    def with_noises(*arguments: Any) -> dict[str, np.ndarray]:
         gathered = gather(*arguments)
-        gathered.update({key: array for key, array in arrays.items() if role_of(key) in (Role.NOISE, Role.MASK)})
+        gathered.update(noises)
         return gathered
 
-    return mock.patch.multiple(
-        interface, create=True, with_baselines=lambda plan, own: own | baselines, gather=with_probes
-    )
+    with contextlib.ExitStack() as patches:
+        if "rule:point" in given:
+            rule = given["rule:point"], given["rule:weight"]
+            patches.enter_context(mock.patch.object(module, "integrate", lambda evaluate, *_: evaluate(*rule)))
+        if baselines:
+            patches.enter_context(mock.patch.object(interface, "with_baselines", lambda plan, own: own | baselines))
+        if noises:
+            patches.enter_context(mock.patch.object(interface, "gather", with_noises))
+        yield
 
 
 def unwatched(module: ModuleType) -> contextlib.AbstractContextManager[Any]:

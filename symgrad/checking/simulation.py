@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..calculus.analysis.dependences import Landscape
 from ..calculus.entry_points import differentiable
 from ..codegen.preparation import sampled_leaves
 from ..ir import INPUT, STATE, Equations, Evaluation, Interpreter, Node, Point, Role, Specification
-from ..ir.operations import elementwise, masks, surrogate
+from ..ir.operations import elementwise, is_discrete_draw, masks, surrogate
 from ..proofs.numerical.dimensions import frame_for
 from ..proofs.numerical.domain import keys_of
 from ..proofs.numerical.floats import Floats
@@ -52,6 +53,12 @@ def _with_values_held(equations: Equations, keys: list[str]) -> Equations:
     return dataclasses.replace(rebuilt, recurrences=copies | rebuilt.recurrences)
 
 
+def _choices_in_slopes(equations: Equations) -> list[Node]:
+    """The discrete draws that some `like` reads. Their scores may see the surrogate's value, which is held here."""
+    likes = (Landscape(equations, node.operands[1]).nodes for node in equations.order() if node.op is surrogate)
+    return [node for nodes in likes for node in nodes if is_discrete_draw(node)]
+
+
 class Simulation:
     """The literal reading of a model, for one example."""
 
@@ -69,6 +76,7 @@ class Simulation:
         self.is_integrated = bool({"estimator-exact", "estimator-quadrature"} & set(reference.derived.theorems))
         # What `stop_gradient` hides is no part of the slope, so the mean has nothing to say of the leaves behind it.
         hidden = keys_of(equations.order(node for node in order if node.op is elementwise.stop_gradient))
+        hidden += keys_of(model.equations.order(_choices_in_slopes(model.equations)))
         leaves = differentiable(reference.derived.model).items() if "loss" in equations.results else ()
         read = keys_of(equations.order([equations.results["loss"]])) if leaves else []
         names = [name for name, node in leaves if name in read and name not in hidden]

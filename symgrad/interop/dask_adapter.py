@@ -18,6 +18,7 @@ from ..templates.support.interface.arguments import Framework, converted
 from ..templates.support.interface.clocks import by_clock
 from ..templates.support.interface.conversion import as_count, as_training
 from ..templates.support.interface.description import argument_name
+from ..templates.support.interface.dropping import NO_STDERR
 from ..templates.support.interface.ragged import end_to_end, refuse_end_to_end
 from ..templates.support.interface.spelling import respelled, typed_names
 from . import portable
@@ -53,7 +54,7 @@ class Sharded:
         if self.signature.has_dropout:
             is_training = as_training(self.signature.name, options.get("training"))
             if stderr and is_training and not self.signature.draws:
-                raise TypeError(f"{self.signature.name} {self.module.NO_STDERR}")
+                raise TypeError(f"{self.signature.name} {NO_STDERR}")
         entry_point = "per_example" if per_example and self.signature.parameters else "gradient"
         plan = plan_from_shapes(self.interface, entry_point, {key: a.shape for key, a in arrays.items()}, options, wrt)
         for clock, name in end_to_end(plan, by_clock(plan.model, "steps", steps_in(options))).items():

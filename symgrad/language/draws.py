@@ -56,11 +56,11 @@ def normal(
     else:
         operands, columns = with_columns_placed(operands)
         nodes = list(map(as_node, operands))
-    level = _level(nodes, per_step, clock)
+    level = level_of_noise(nodes, per_step, clock)
     return _declared(NORMAL(current_body().placeholder(), nodes[0], nodes[1:], form, estimator, level), columns)
 
 
-def _level(operands: Sequence[Node], per_step: Any, clock: Clock | None) -> Level:
+def level_of_noise(operands: Sequence[Node], per_step: Any, clock: Clock | None) -> Level:
     """The steps are those of `clock`, or else of the arguments' clock, or else of the default one."""
     if per_step not in (True, False):
         raise ModelError(f"`per_step` is True or False, not {per_step!r}", "write `per_step=True`")
@@ -74,7 +74,7 @@ def _declared(draw: Node, columns: Sequence[Any] = ()) -> Value:
 
 
 def _drawn(op: Any, operands: Sequence[Node], per_step: Any, clock: Clock | None, columns: Sequence[Any] = ()) -> Value:
-    return _declared(op(current_body().placeholder(), operands, _level(operands, per_step, clock)), columns)
+    return _declared(op(current_body().placeholder(), operands, level_of_noise(operands, per_step, clock)), columns)
 
 
 @checks_arguments

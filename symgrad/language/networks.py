@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from ..errors import ModelError, checks_arguments
-from ..ir import TABLE, Level, Node, Role, Specification, constant_value
+from ..ir import TABLE, Node, Role, Specification, constant_value
 from ..ir.operations import is_hidden, masks, surrogates
 from ..ir.operations.arrays import unstretched
 from ..ir.shapes import broadcast_shapes
 from .body import current_body
+from .clocks import Clock
+from .draws import level_of_noise
 from .values import Value, as_node, entry_by_entry
 
 
@@ -33,16 +35,17 @@ def surrogate(value: Any, *unnamed: Any, like: Any = None) -> Value:
 
 
 @checks_arguments
-def dropout(x: Any, p: Any, *, per_step: bool = False) -> Value:
+def dropout(x: Any, p: Any, *, per_step: bool = False, clock: Clock | None = None) -> Value:
     """With `training=True`, each entry is 0 with probability `p`, and else divided by 1 - p. With False it is x.
 
-    Each call of this has masks of its own for each example, and for each step if x or p varies in time or `per_step`.
+    Each call of this has masks of its own for each example. They are new at each step if x or p varies in time, with
+    `per_step`, or on a `clock`.
     """
-    return _dropout(x, p, per_step=per_step)
+    return _dropout(x, p, per_step=per_step, clock=clock)
 
 
 @entry_by_entry
-def _dropout(x: Any, p: Any, per_step: bool) -> Value:
+def _dropout(x: Any, p: Any, per_step: bool, clock: Clock | None) -> Value:
     body, value, rate = current_body(), as_node(x), as_node(p)
     known = _numbers_in(unstretched(rate))
     if outside := [number for number in known if not 0 <= number <= 1]:
@@ -50,8 +53,7 @@ def _dropout(x: Any, p: Any, per_step: bool) -> Value:
             f"the rate of `sg.dropout` is the probability of dropping an entry, and {outside[0]:g} is none",
             "give a number from 0 to 1",
         )
-    level = value.level | rate.level | Level.ROW
-    level = Level.STEP if per_step and not level.clock else level
+    level = level_of_noise([value, rate], per_step, clock) | value.level | rate.level
     noise = masks.mask_noise(body.placeholder(), broadcast_shapes(value.shape, rate.shape), level)
     body.declare(Role.MASK, Value(noise), stem="dropout", is_rate_known=bool(known))
     return Value(masks.dropped_out(value, rate, noise))

@@ -43,6 +43,7 @@ from .leaps import leap_counts
 from .price import price_term
 from .quadrature import WEIGHT, Marginal, Quadrature
 from .scores import ScoreTerm, score_term
+from .surrogates import softened_loss
 
 
 class Estimated(NamedTuple):
@@ -109,7 +110,9 @@ def estimate(
     degenerate = [(draw, test, no_density) for draw in scored for test in law_of(draw).degeneracies()]
     model = _with_checks(model, degenerate + choices.faults)
     theorems += [_theorem(x, estimator) for x, estimator in sampled.items() if x in scored or not is_discrete_draw(x)]
-    score = score_term(model.equations, scored) if scored else None
+    # Price's theorem needs no other loss, but is refused where none would serve.
+    losses = {x: softened_loss(model, x, own) for x, own in sampled.items() if own != "reparam" and x in choices.moving}
+    score = score_term(model.equations, scored, losses=losses) if scored else None
     theorems += ["estimator-weights"] if score and score.is_partial else []
     values = model.equations.with_results(model.equations.results | (score.baselines if score else {}))
     values = values.rewrite(lambda node: _law(node).sample() if is_draw(node) else None)

@@ -48,8 +48,7 @@ class Expectation:
                 self._read[node] = frozenset().union(*(self._read[operand] for operand in node.operands))
                 random = [operand for operand in node.operands if self._read[operand]]
                 is_joint = len(random) == 1 or node.op not in (elementwise.multiply, product)
-                is_plain = not isinstance(node.op, Fold) and node.op is not surrogate
-                if is_joint and is_plain and self._affine.issuperset(random):
+                if is_joint and not isinstance(node.op, Fold) and self._affine.issuperset(random):
                     self._affine |= {node} if random and self.is_linear(node) else set()
         return self._read[root]
 
@@ -64,13 +63,12 @@ class Expectation:
             return not read[0] & read[1] and not (op is elementwise.scale and read[0] and read[1])
         if op in (elementwise.divide, elementwise.where, solve):
             return not read[op is elementwise.divide]
-        if op is surrogate:
-            return True
         if any(own and not op.passes_derivative(k) for k, own in enumerate(read)):
             return False
         return op.linear or op in (elementwise.add, elementwise.subtract, elementwise.negative)
 
     def of(self, root: Node) -> Node:
+        """That of a surrogate has the mean of its value, with the slopes of the mean of `like`. It is no polynomial."""
         pending = [root]
         while pending:
             node = pending.pop()
@@ -78,7 +76,7 @@ class Expectation:
                 continue
             if not self.draws_in(node) or self.is_affine(node):
                 self._means[node] = node
-            elif not self.is_linear(node):
+            elif not self.is_linear(node) and node.op is not surrogate:
                 self._means[node] = self.of_bend(node)
             elif missing := [operand for operand in node.operands if operand not in self._means]:
                 pending += [node, *missing]

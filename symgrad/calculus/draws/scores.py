@@ -141,10 +141,19 @@ def score_term(
     equations: Equations,
     draws: Sequence[Node],
     weighing: Callable[[Equations, Node, Sequence[Term]], list[Steps]] = weighing_steps,
+    losses: Mapping[Node, Node] = {},
 ) -> ScoreTerm:
-    """Terms of the loss that weigh all the scores alike make one part, with a baseline for each of its points."""
-    loss, terms = equations.results["loss"], terms_of(equations, equations.dependents(draws))
-    weighed = zip(*(weighing(equations, draw, terms) for draw in draws), strict=True)
+    """Terms of the loss that weigh all the scores alike make one part, with a baseline for each of its points.
+
+    `losses` has, for some draws, what weighs their scores in the place of the loss.
+    """
+    losses, terms = {draw: losses.get(draw, equations.results["loss"]) for draw in draws}, list[Term]()
+    weighed: list[tuple[Steps, ...]] = []
+    for loss in dict.fromkeys(losses.values()):
+        scope = equations.with_results({"loss": loss})
+        terms += (parts := terms_of(scope, scope.dependents(draws)))
+        columns = (weighing(scope, x, parts) if losses[x] is loss else [Steps.NONE] * len(parts) for x in draws)
+        weighed += zip(*columns, strict=True)
     groups: dict[tuple[Level, tuple[Steps, ...]], list[Node]] = defaultdict(list)
     for term, steps in zip(terms, weighed, strict=True):
         if not set(steps) <= {Steps.NONE, Steps.ALL}:

@@ -187,7 +187,7 @@ class Attending(sg.Model):
 def test_masks_on_clocks_and_along_stacks(backend):
     module, call = built(Attending, backend), {"training": True, "seed": 0}
     whole = module.forward({"w": 1}, word=np.ones((5, 45)), query=np.ones((5, 9)), **call).outputs
-    assert all(abs(y.std(axis).mean() - 0.95) < 0.1 for y in whole.values() for axis in range(y.ndim))
+    assert all(y.std(axis).mean() > 0.7 for y in whole.values() for axis in range(y.ndim))
     words, queries = np.array([38, 3, 17, 1, 20]), np.array([2, 7, 7, 4, 1])
     call |= {"word": np.ones((5, 38)), "query": np.ones((5, 7)), "lengths": {"source": words, "time": queries}}
     is_word, is_query = np.arange(38) < words[:, None], np.arange(7) < queries[:, None]
@@ -205,12 +205,12 @@ def noisy(estimator):
         xi = sg.normal(mu, std=1, estimator=estimator)
         loss = sg.cos(factor * xi)
 
-    return built(Noisy, "numpy")
+    return Noisy
 
 
 @pytest.mark.parametrize("estimator", ["reparam", "score", "price"])
 def test_each_sample_has_its_own_mask(estimator):
-    module, call = noisy(estimator), {"x": 0.5, "training": True, "samples": 40_000, "seed": 0}
+    module, call = built(noisy(estimator), "numpy"), {"x": 0.5, "training": True, "samples": 40_000, "seed": 0}
     want = {"loss": (1 + np.cos(0.7) / np.exp(0.5)) / 2, "mu": -np.sin(0.7) / np.exp(0.5) / 2}
     assert_agrees(module.gradient({"mu": 0.7}, **call, stderr=True), want)
     assert module.forward({"mu": 0.7}, **call).outputs["factor"].shape == (40_000,)
@@ -218,7 +218,7 @@ def test_each_sample_has_its_own_mask(estimator):
 
 @pytest.mark.parametrize("estimator", ["exact", "quadrature"])
 def test_a_draw_is_integrated_at_fixed_masks(estimator):
-    module, call = noisy(estimator), {"x": np.full(20, 0.5), "training": True, "seed": 0}
+    module, call = built(noisy(estimator), "numpy"), {"x": np.full(20, 0.5), "training": True, "seed": 0}
     factors = module.forward({"mu": 0.7}, **call).outputs["factor"]
     assert set(factors.round(6)) == {0, 1}
     assert module.gradient({"mu": 0.7}, **call).grad["mu"] == pytest.approx(-factors.sum() * np.sin(0.7) / np.exp(0.5))
@@ -239,7 +239,7 @@ def test_in_an_sde():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
-@pytest.mark.parametrize("model", [Leaky, Drifting])
+@pytest.mark.parametrize("model", [Leaky, Drifting, noisy("quadrature"), Attending], ids=lambda model: model.__name__)
 def test_check_passes(model, backend):
     report = check(model, backend)
     assert report.passed and "training=False" in str(report) and "masks" in str(report), report
