@@ -29,8 +29,7 @@ class Cell(torch.nn.Module):
         super().__init__()
         module = sg.compile(MinimalGatedUnit)
         self.run = sg.to_torch(module)
-        start = module.init(D=inputs, H=hidden, seed=0)
-        self.params = torch.nn.ParameterDict({name: torch.from_numpy(array) for name, array in start.items()})
+        self.params = self.run.as_parameters(module.init(D=inputs, H=hidden, seed=0))
 
     def forward(self, x):
         return self.run(self.params, x=x)["y"]

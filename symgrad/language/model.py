@@ -80,8 +80,7 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
         if declaration.role is Role.OUTPUT:
             results[Role.OUTPUT.of(declaration.name)] = declaration.thing.node
         elif declaration.role is not Role.SIZE:
-            # The draws that only an `init=` reads have no name, and must stay apart.
-            names[declaration.thing.node.leaf.name] = declaration.name or f"#{len(names)}"
+            names[declaration.thing.node.leaf.name] = declaration.name
             if declaration.role not in (Role.DRAW, Role.WIENER, Role.MASK):
                 leaves[declaration.name] = declaration.thing.node
         if declaration.role is Role.STATE:
