@@ -162,6 +162,7 @@ def result_types(call: Call, shapes: Sequence[Shape], peek: Callable[[Any], int]
         axes = examples + samples + ((steps[field.clock],) if per == PER_STEP else ())
         found[key] = (*axes, *map(axis, field.shape, model.shape_of(key, plan.sizes)))
     found |= {f"{role}:{key}": tuple(shape) for role in ("slope", "grad") for key, shape in given.items()}
-    dtypes = dict.fromkeys([*integer_results(model), *(f"final:{clock}" for clock in steps)], np.dtype(np.int64))
+    whole = [*integer_results(model), *(f"final:{clock}" for clock in steps)]
+    dtypes: dict[str, np.dtype] = dict.fromkeys(whole, np.dtype(np.int64))
     dtypes |= {"final:time": np.dtype(np.float64)} if model.has_duration else {}
     return [(found[key], dtypes.get(key, plan.dtype)) for key in call.results]

@@ -53,6 +53,24 @@ def test_pytorch_takes_lengths_by_clock(case, is_compiled):
     assert adapter.loss(p, **inputs, lengths=lengths).item() == pytest.approx(values["loss"].item())
 
 
+def test_compiled_code_follows_the_padded_steps_of_an_own_length_output():
+    class Matcher(sg.Model):
+        source, scale = sg.clock(), sg.param()
+        key, query = sg.series(clock=source), sg.series()
+        weights = sg.output(sg.softmax(scale * query * sg.stack_over_time(key)))
+
+    adapter = sg.to_torch(built(Matcher, "numpy"))
+
+    @torch.compile(backend="aot_eager", fullgraph=True, dynamic=True)
+    def run(scale, key, query):
+        weights = adapter({"scale": scale}, key=key, query=query)["weights"]
+        return weights * weights.shape[-1]
+
+    for source, time in ((4, 3), (7, 5)):
+        found = run(*(torch.ones(shape, dtype=torch.float64) for shape in ((), (2, source), (2, time))))
+        assert_has({"ones": found}, {"ones": np.ones((2, time, source))})
+
+
 def tensors_of(lengths):
     return {clock: torch.tensor(own) for clock, own in lengths.items()}
 

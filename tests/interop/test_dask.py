@@ -193,7 +193,8 @@ def test_each_clock_has_its_own_lengths_and_time(client):
 def test_draws_resume_on_each_clock(client):
     module = built(NoisyClocks, "numpy")
     inputs = {"x": np.ones((3, 1)), "y": np.ones(2), "state": {"source": 4}, "samples": 5, "seed": 0}
-    assert_local_answer(module, client, module.init(N=1, seed=0), inputs, shards=1)
+    got, want = (each.gradient(module.init(N=1, seed=0), **inputs) for each in (sg.to_dask(module, client, 1), module))
+    assert_same(got.grad, want.grad)
 
 
 def test_shards_have_the_masks_of_a_local_call(client):

@@ -204,4 +204,5 @@ class Entries:
             return Count(Position((), size_symbol(node.leaf.name)))
         if node.op is arrays.arange:
             return Count(index[0])
-        return Count({timeline.step_number: "step", timeline.step_count: f"steps_on[{node.attributes[0]!r}]"}[node.op])
+        counters = {timeline.step_number.name: "step", timeline.step_count.name: f"steps_on[{node.attributes[0]!r}]"}
+        return Count(counters[node.op.name])

@@ -65,7 +65,7 @@ def lengths_table(plan: Any, arrays: Mapping[str, Any]) -> np.ndarray:
     return table
 
 
-def counted_examples(plan: Any, lengths: np.ndarray) -> np.ndarray:
+def counted_examples(plan: Any, lengths: np.ndarray) -> Any:
     """A mask of those with a step on some clock: for a gradient, on one that the loss or a cotangent varies on.
 
     The others add only zeros, which a value such as `a / sg.steps` would turn into NaN.

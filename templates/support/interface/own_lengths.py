@@ -55,7 +55,7 @@ def has_own_lengths(plan: Any, key: str) -> bool:
     return any(OWN_STEPS in formula for formula in (field.index, *field.shape))
 
 
-def own_entries(plan: Any, arrays: dict[str, np.ndarray], key: str, steps: np.ndarray | None) -> np.ndarray:
+def own_entries(plan: Any, arrays: dict[str, np.ndarray], key: str, steps: np.ndarray | None) -> Any:
     """A mask of the entries of an array of indices that are not padding. Each must lie in its example's own range.
 
     `steps` marks those that each example takes, or is None.
@@ -64,7 +64,7 @@ def own_entries(plan: Any, arrays: dict[str, np.ndarray], key: str, steps: np.nd
     indices = given if key in plan.batched else np.broadcast_to(given, (plan.examples, *given.shape))
     read, bounds = np.zeros(indices.shape, bool), np.zeros((plan.examples, *[1] * (indices.ndim - 1)), np.int64)
     for sizes, examples in sizes_of_examples(plan, arrays):
-        read[examples, ..., *map(slice, plan.model.shape_of(key, sizes))] = True
+        read[examples, ..., *(slice(length) for length in plan.model.shape_of(key, sizes))] = True
         bounds[examples] = int(formula_value(field.index, sizes))
     if steps is not None:
         read &= steps.reshape(steps.shape + (1,) * len(field.shape))

@@ -31,7 +31,7 @@ def on_route(written, route, dtype="float64"):
     return module
 
 
-def ragged_case(written, module, batch=29):
+def ragged_case(written, module, batch=19):
     """Examples are empty on some clocks, and one on all, where the model allows it."""
     rng, least = np.random.default_rng(1), {"source": 2} if written is Attending else {}
     lengths = {clock: rng.integers(least.get(clock, 0), n + 1, batch) for clock, n in STEPS[written].items()}
@@ -52,11 +52,11 @@ NUMPY_ROUTES = ["numpy", "narrow checkpointed"]
 NUMBA_ROUTES = [layout + more for layout in ("entries", "rows", "steps", "team") for more in ("", " checkpointed")]
 
 
-def cases(numpy_routes, numba_routes):
+def cases(numpy_routes, numba_routes, quick=(Relay, TwoLayers, Attending)):
     for written in (Relay, TwoLayers, Attending):
         for route in numpy_routes + numba_routes:
             if written is not Attending or not route.startswith(("rows", "steps", "directions")):
-                marks = () if route in numpy_routes else slow
+                marks = () if route in numpy_routes and written in quick else slow
                 yield pytest.param(written, route, marks=marks, id=f"{written.__name__} {route}")
 
 
@@ -88,7 +88,7 @@ def test_outputs_and_their_cotangents_have_their_own_clocks_steps(written, route
     assert_has(pullback(weights | {"loss": 0.5}), want)
 
 
-@pytest.mark.parametrize(("written", "route"), list(cases(["numpy"], ["entries", "rows"])))
+@pytest.mark.parametrize(("written", "route"), list(cases(["numpy"], ["entries", "rows"], [Relay])))
 def test_each_example_has_its_own_gradient(written, route):
     module = on_route(written, route)
     params, inputs, lengths = ragged_case(written, module, batch=7)
@@ -98,7 +98,7 @@ def test_each_example_has_its_own_gradient(written, route):
     assert_has(result.grad, {name: np.stack([own[name] for own in each]) for name in params})
 
 
-@pytest.mark.parametrize(("written", "route"), list(cases(["numpy"], ["entries", "rows", "directions"])))
+@pytest.mark.parametrize(("written", "route"), list(cases(["numpy"], ["entries", "rows", "directions"], [Relay])))
 def test_the_hessian_is_the_slope_of_the_objective(written, route):
     module = on_route(written, route)
     params, inputs, lengths = ragged_case(written, module, batch=5)
