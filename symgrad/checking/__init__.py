@@ -13,7 +13,7 @@ from typing import Any
 from ..generation import compile, settled, verified_entry_points
 from ..language.model import Model
 from .checker import CASES, Case, Checker, compare
-from .draws import compare_draws, compare_masks
+from .draws import compare_draws, compare_masks, compare_uniforms
 from .means import compare_means
 from .report import Comparison, Report
 from .routes import compare_routes
@@ -30,8 +30,11 @@ def check(
     checker = Checker(specification, dtype, derived=derived)
     comparisons = compare(module, checker) + compare_routes(module, checker, backend)
     comparisons += compare_means(module, specification, checker.reference)
-    if module.DESCRIPTION.is_random:
+    noises = [module.DESCRIPTION.fields[key] for key in module.DESCRIPTION.named("noise")]
+    if any(not noise.uniform for noise in noises):
         comparisons += compare_draws(backend, dtype)
+    if any(noise.uniform for noise in noises):
+        comparisons += compare_uniforms(backend, dtype)
     if specification.has_dropout:
         comparisons += compare_masks(backend, dtype)
     return Report(f"{specification.name} ({backend}, {dtype}) against an independent evaluation", comparisons)

@@ -19,6 +19,7 @@ from ..language.model import Model
 from .masks import mask_statistics, showing_masks
 from .report import FAILED, OK, Comparison, raised, worst
 from .routes import THREADS, in_layout, private_copy
+from .uniforms import showing_uniforms, uniform_statistics
 
 _Statistics = Callable[[ModuleType, str], Iterator[tuple[str, float, float]]]
 #: In standard errors. The seeds are fixed, so a generator that passes once always does.
@@ -41,6 +42,10 @@ def _showing_draws() -> type[Model]:
 
 def compare_draws(backend: str, dtype: str) -> list[Comparison]:
     return _compared("draws", _showing_draws(), _statistics, backend, dtype)
+
+
+def compare_uniforms(backend: str, dtype: str) -> list[Comparison]:
+    return _compared("uniform noise", showing_uniforms(), uniform_statistics, backend, dtype)
 
 
 def compare_masks(backend: str, dtype: str) -> list[Comparison]:

@@ -102,6 +102,9 @@ class Body(BodyNamespace):
                 raise ModelError(f"`{name}` is already the {earlier.role} of line {earlier.source.line}", fix)
         elif isinstance(thing, Size):
             name = key  # Python will read it in the module's formulas.
+        elif key in ("loss", "penalty") and id(thing) in self._unbound and self._unbound[id(thing)].stem:
+            # What needs no name, such as a draw, may be the whole loss, and does not take that name.
+            thing = Value(thing.node)
         self.assigned_at[name] = source = current_source(name)
         is_looped = (key, source.line) in self._bound_in_loops
         (self.loop_variables.add if is_looped else self.loop_variables.discard)(key)

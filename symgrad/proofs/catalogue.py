@@ -26,7 +26,7 @@ TOPICS: dict[str, list[Statement]] = {
     "The compiler's expansions": _rules("expansion"),
     "The compiler's stable forms": _rules("stable"),
     "The compiler's facts about functions": _rules("facts"),
-    "The compiler's Gaussian estimators": _rules("law") + _rules("estimator"),
+    "The compiler's draws and estimators": _rules("law") + _rules("estimator"),
     "The compiler's SDE steps": _rules("scheme") + _rules("metric"),
 }
 

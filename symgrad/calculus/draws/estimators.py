@@ -42,7 +42,7 @@ from .laws import law_of
 from .leaps import leap_counts
 from .price import price_term
 from .quadrature import WEIGHT, Marginal, Quadrature
-from .scores import ScoreTerm, score_term
+from .scores import ScoreTerm, Weighing, score_term, weighing_steps
 from .surrogates import softened_loss
 
 
@@ -97,7 +97,10 @@ def chosen_estimators(model: Specification, charted: set[Node], is_wary: bool) -
 
 
 def estimate(
-    model: Specification, advice: Callable[[str], str] = shift_advice, charted: set[Node] | None = None
+    model: Specification,
+    advice: Callable[[str], str] = shift_advice,
+    charted: set[Node] | None = None,
+    weighing: Weighing = weighing_steps,
 ) -> Estimated:
     written, (model, theorems) = model.equations, _integrated(model)
     choices = choice.choose_estimators(model, advice, charted or set())
@@ -112,7 +115,7 @@ def estimate(
     theorems += [_theorem(x, estimator) for x, estimator in sampled.items() if x in scored or not is_discrete_draw(x)]
     # Price's theorem needs no other loss, but is refused where none would serve.
     losses = {x: softened_loss(model, x, own) for x, own in sampled.items() if own != "reparam" and x in choices.moving}
-    score = score_term(model.equations, scored, losses=losses) if scored else None
+    score = score_term(model.equations, scored, weighing, losses) if scored else None
     theorems += ["estimator-weights"] if score and score.is_partial else []
     values = model.equations.with_results(model.equations.results | (score.baselines if score else {}))
     values = values.rewrite(lambda node: _law(node).sample() if is_draw(node) else None)

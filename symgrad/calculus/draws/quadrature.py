@@ -87,16 +87,16 @@ class Quadrature(Expectation):
 
     def _argument(self, root: Node) -> Node:
         """The affine value that each entry of `root` reads one entry of, and through which alone it reads draws."""
-        frontier, is_entrywise, coarsest = {root}, True, Level.STEP
+        frontier, is_entrywise, is_folded = {root}, True, False
         for node in reversed(topological_order([root])):
             if node not in frontier:
                 continue
-            is_single = (is_entrywise or not node.rank) and node.level <= coarsest
+            is_single = (is_entrywise or not node.rank) and not (is_folded and node.level.clock)
             if frontier == {node} and is_single and self.is_affine(node):
                 return node
             if node in self.draws:
                 break
             is_entrywise &= isinstance(node.op, Elementwise)
-            coarsest = Level.ROW if isinstance(node.op, Fold) else coarsest
+            is_folded |= isinstance(node.op, Fold)
             frontier = (frontier - {node}) | set(filter(self.draws_in, node.operands))
         raise Intractable(root, "depends on more than one")

@@ -42,6 +42,10 @@ class Term(NamedTuple):
         return total(self.node, self.level, Level.ROW)
 
 
+#: Given the equations, a draw and the terms of the loss: the steps of each term that weigh a step's score.
+Weighing = Callable[[Equations, Node, Sequence[Term]], list[Steps]]
+
+
 class ScoreTerm(NamedTuple):
     """The term for one row, the states that it adds, and by its key what each baseline is the mean of."""
 
@@ -138,18 +142,15 @@ def weighing_steps(equations: Equations, draw: Node, terms: Sequence[Term]) -> l
 
 
 def score_term(
-    equations: Equations,
-    draws: Sequence[Node],
-    weighing: Callable[[Equations, Node, Sequence[Term]], list[Steps]] = weighing_steps,
-    losses: Mapping[Node, Node] = {},
+    equations: Equations, draws: Sequence[Node], weighing: Weighing, losses: Mapping[Node, Node]
 ) -> ScoreTerm:
     """Terms of the loss that weigh all the scores alike make one part, with a baseline for each of its points.
 
-    `losses` has, for some draws, what weighs their scores in the place of the loss.
+    `losses` has what weighs the score of each draw. That is the loss, unless the draw reaches a surrogate.
     """
-    losses, terms = {draw: losses.get(draw, equations.results["loss"]) for draw in draws}, list[Term]()
+    terms: list[Term] = []
     weighed: list[tuple[Steps, ...]] = []
-    for loss in dict.fromkeys(losses.values()):
+    for loss in dict.fromkeys(losses[draw] for draw in draws):
         scope = equations.with_results({"loss": loss})
         terms += (parts := terms_of(scope, scope.dependents(draws)))
         columns = (weighing(scope, x, parts) if losses[x] is loss else [Steps.NONE] * len(parts) for x in draws)

@@ -35,7 +35,7 @@ _ESTIMATOR_INPUTS = {
     (Role.NOISE, False): "Results are means over samples of the standard normal %s.",
     (Role.NOISE, True): "Results are means over samples of %s, uniform between 0 and 1.",
     (Role.MASK, True): "Dropout is shown in training, with %s uniform between 0 and 1.",
-    (Role.BASELINE, False): "%s is the mean loss of other samples.",
+    (Role.BASELINE, False): "A baseline (%s) is the mean, over other samples, of the loss that it is taken from.",
     (Role.RULE, False): (
         "Results are sums over the points of a quadrature rule (%s), whose accuracy is tested and not proved."
     ),
@@ -155,6 +155,10 @@ class Derivation:
             own = (label for leaf, label in inputs if (leaf.role, leaf.is_uniform) == kind)
             if listed := ", ".join(around % printer.reference(label) for label in own):
                 sentences.append(sentence % listed)
+        if "law-poisson" in self.rests_on:
+            sentences.append(
+                "Poisson's quantile of u at a rate is the least count that is exceeded with a chance of at most u."
+            )
         return " ".join(sentences)
 
     def summary_lines(self) -> list[str]:

@@ -20,8 +20,10 @@ from . import (
     integers,
     laws,
     matrix_rules,
+    outcomes,
     passes,
     primitives,
+    quantiles,
     schemes,
     surrogates,
     unbiased,
@@ -55,6 +57,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
         f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS
     }
     claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | integers.CLAIMS | unbiased.CLAIMS | passes.CLAIMS
+    claims |= quantiles.CLAIMS | outcomes.CLAIMS
     return claims | {
         "derivative-surrogate-orders": surrogates.orders_claim,
         "law-stacks": laws.stacks_claim,

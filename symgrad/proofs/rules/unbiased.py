@@ -28,11 +28,13 @@ _STEPS = 2
 _MEANS: dict[str, Callable[[Any, Any], Any]] = {"price": lambda m, h: m, "score": lambda m, h: m + h}
 
 
-def _mean(polynomial: sp.Expr, normals: Sequence[sp.Symbol]) -> sp.Expr:
-    def moment(power: int) -> int:
-        return 0 if power % 2 else math.prod(range(1, power, 2))
+def normal_moment(power: int) -> int:
+    return 0 if power % 2 else math.prod(range(1, power, 2))
 
-    return sp.Add(*(term * math.prod(map(moment, powers)) for powers, term in sp.Poly(polynomial, *normals).terms()))
+
+def _mean(polynomial: sp.Expr, normals: Sequence[sp.Symbol]) -> sp.Expr:
+    terms = sp.Poly(polynomial, *normals).terms()
+    return sp.Add(*(term * math.prod(map(normal_moment, powers)) for powers, term in terms))
 
 
 def _slopes(entry_point: Equations, names: str) -> sp.Matrix:

@@ -18,8 +18,9 @@ import numpy as np
 from ..layouts.variants import Window
 from ..threads.machine import require_memory
 from .calls import Result
+from .clocks import lengths_table
 from .conversion import as_count, inside_unit_interval
-from .description import PER_STEP, argument_name
+from .description import OWN_STEPS, PER_STEP, argument_name
 from .planning import Plan
 from .public import Interface
 from .spelling import as_typed, respelled, typed_names
@@ -57,6 +58,17 @@ def resumed_seed(seed: int, time: np.ndarray, name: str = "time") -> int:
     # Equal times on two clocks must not cancel.
     text = clock.tobytes() + (b"" if name == "time" else name.encode())
     return seed ^ int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
+
+
+def require_unit_interval(plan: Plan, arrays: dict[str, np.ndarray], key: str) -> None:
+    """For uniform noise that the caller gave. Padding may hold anything."""
+    model, field, is_wrong = plan.model, plan.model.fields[key], ~((arrays[key] >= 0) & (arrays[key] <= 1))
+    for example, lengths in enumerate(lengths_table(plan, arrays).tolist() if is_wrong.any() else ()):
+        steps = dict(zip(model.clocks, lengths, strict=True))
+        own = model.shape_of(key, plan.sizes | {OWN_STEPS + clock: count for clock, count in steps.items()})
+        own = (steps[field.clock], *own) if field.per == PER_STEP else own
+        if is_wrong[example if key in plan.batched else ...][..., *map(slice, own)].any():
+            raise ValueError(f"{argument_name(key)} must hold numbers from 0 to 1, as that draw's noise is uniform")
 
 
 class SeededInterface(Interface):
@@ -119,8 +131,7 @@ class SampledInterface(SeededInterface):
             raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
         plan, arrays = Interface.prepare(self, entry_point, params, inputs, wrt, keep, noise, samples)
         for key in (key for key in plan.given if self.model.fields[key].uniform):
-            if (arrays[key] < 0).any() or (arrays[key] > 1).any():
-                raise ValueError(f"{argument_name(key)} must hold numbers from 0 to 1, as that draw's noise is uniform")
+            require_unit_interval(plan, arrays, key)
             arrays[key] = inside_unit_interval(arrays[key])
         self.settle_seed(plan, arrays, seed)
         return plan, arrays
