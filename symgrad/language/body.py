@@ -115,7 +115,8 @@ class Body(BodyNamespace):
                 thing.label = name
         if isinstance(thing := as_named(thing), Value):
             self.record(thing.node, source)
-            if not is_looped and self.attributes.pop(thing.node, None):
+            if not is_looped and thing.node in self.attributes:
+                del self.attributes[thing.node]
                 self.rename(thing.node, name)
         super().__setitem__(key, thing)
 

@@ -36,7 +36,9 @@ def laid_out(derived: Derived) -> tuple[Page, dict[Label, set[str]]]:
     results = {key: node for key, node in equations.results.items() if key != "loss"} | ({LOSS: loss} if loss else {})
     named = Equations(results, whole.recurrences, equations.names)
     shown, became = tidied(named, [*cotangents.values(), *gradients.values()])
-    slopes = {model.leaves[name]: became[gradient] for name, gradient in gradients.items()}
+    # Layers declare their states among their parameters.
+    names = sorted(gradients, key=lambda name: model.leaves[name].leaf.role is Role.STATE)
+    slopes = {model.leaves[name]: became[gradients[name]] for name in names}
     page = Page(model, shown, _of_one_value(cotangents, became), slopes)
 
     def has_a_line(node: Node) -> bool:
