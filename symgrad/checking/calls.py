@@ -237,16 +237,18 @@ class Calls:
 
     def _forward(self, module: ModuleType, left_out: Sequence[str] = ()) -> dict[str, Any]:
         inputs = {name: value for name, value in self.inputs.items() if name not in left_out}
-        results = keyed(module.forward(self.params, **inputs))
+        return self._of_the_one_sample(module.forward(self.params, **inputs))
+
+    def _of_the_one_sample(self, result: Any) -> dict[str, Any]:
         written, axis = self.reference.derived.written, int(self.is_batched)
         sampled = written.dependents(sampled_leaves(self.reference.derived).values())
         return {
             key: np.squeeze(a, axis) if key != "loss" and written.results.get(key) in sampled else a
-            for key, a in results.items()
+            for key, a in keyed(result).items()
         }
 
     def _gradient(self, module: ModuleType, **options: Any) -> dict[str, Any]:
-        return keyed(module.gradient(self.params, **self.inputs, **options))
+        return self._of_the_one_sample(module.gradient(self.params, **self.inputs, **options))
 
     def _objective(self, module: ModuleType) -> dict[str, Any]:
         function = module.objective(self.params, **self.inputs)

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 from ..calculus.entry_points import Derived, derive_entry_points
-from ..ir import Role, Specification, role_of
+from ..ir import Point, Role, Specification, role_of
 from ..ir.operations.masks import TRAINING
 from ..proofs.numerical.reference import Reference
 from .calls import Call, Calls
@@ -55,9 +55,17 @@ class Checker:
             self.calls += Calls(reference, point, case.has_state).all()
         self.calls += Calls(reference, points[0], cases[0].has_state).rarer()
         resting = [points[0].with_inputs({TRAINING.leaf.key: np.zeros(())})] if self.model.has_dropout else []
-        for point in [*resting, *reference.further_points(points)]:
+        for point in [*resting, *reference.further_points(points), *self._points_with_empty_clocks()]:
             calls = Calls(reference, point)
             self.calls += filter(None, [calls.forward(), calls.gradient() or calls.pullback()])
+
+    def _points_with_empty_clocks(self) -> list[Point]:
+        """An example with no steps on one clock still counts, so that is tried where the model has a value."""
+        if not self.model.clocks[1:]:
+            return []
+        point = self.reference.point((3, 0, 2), given=False)
+        lengths = np.array([point.lengths_on(clock) for clock in self.model.clocks])
+        return [point] if lengths.any(0).all() and not lengths.all() and not self.reference.faults(point) else []
 
     def _applicable(self, case: Case) -> Case:
         """The nearest case that the model can be called with."""

@@ -205,7 +205,8 @@ class Evaluation:
             return self._taken(value, position[:, 0])
         if node.op is timeline.peak:
             repeated = self._taken(value, np.where(position < 0, last[:, None], position))
-            return self.numbers.function(maximum).reduce(repeated, POINTS)
+            largest = self.numbers.function(maximum).reduce(repeated, POINTS)
+            return np.where(last[:, None] < 0, self.numbers.array(np.full(1, -np.inf)), largest)
         return self._taken(value, position if node.level else np.arange(-1, value.shape[POINTS])[None]).sum(POINTS)
 
 

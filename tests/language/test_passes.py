@@ -217,6 +217,24 @@ def test_other_passes_feed_an_sde():
     assert result.grad["a"] == pytest.approx((4 * 1.25 + 8 / 4) * 1.25 + 11.5 / 4)
 
 
+def test_an_example_counts_without_steps_on_one_clock():
+    module = compiled(
+        HEAD + "h = sg.state(); h.next = h + sg.Max(sg.max_over_time(a * x), 0) + a * y + sg.first(x); loss = h.next**2"
+    )
+    inputs = {"x": [[1, 2], [3, 4]], "y": [[1, 0], [3, 4]], "lengths": {"source": [2, 0], "time": [1, 2]}}
+    result = module.gradient({"a": 1}, **inputs)
+    assert (result.loss, result.grad["a"]) == (4**2 + 3**2 + 7**2, 2 * (4 * 3 + 3**2 + 7**2))
+    assert module.hessian({"a": 1}, **inputs).item() == 2 * (3**2 + 3**2 + 7**2)
+
+
+def test_a_metric_reads_another_pass():
+    sde = "z, dW = sg.state(), sg.wiener(); z.d, = sg.Metric([z], [[sg.sin(z) + {}]]).brownian([dW]); loss = z.final**2"
+    encoder = "e = sg.state(clock=source); e.next = e + a * x; " + sde.format("e.final + sg.mean_over_time(e)")
+    inputs = {"x": [1, 2], "y": [0, 0], "duration": 0.1, "noise": {"dW": [[0.3, -1.0]]}}
+    ours, plain = (compiled(HEAD + text).gradient({"a": 2}, **inputs) for text in (encoder, sde.format("3.5 * a")))
+    assert np.allclose([ours.loss, ours.grad["a"]], [plain.loss, plain.grad["a"]], 1e-12, 0)
+
+
 def test_an_inner_gradient_holds_other_passes_fixed():
     module = compiled(
         HEAD + "m = sg.stack_over_time(x); slope = sg.output(sg.grad(sg.sum(m * m) * y + sg.lag(y), y)); "

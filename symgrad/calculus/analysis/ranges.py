@@ -121,7 +121,8 @@ class Ranges:
     def _over_no_steps(self, node: Node, usual: Range) -> Range:
         """An example with no steps adds nothing to the loss, unless it has some on another clock."""
         can_be_empty = self._has_other_clocks and node.op in (timeline.total, timeline.first, timeline.peak)
-        return _hull([usual, FALSE]) if can_be_empty else usual
+        empty = Range(high=-math.inf) if node.op is timeline.peak else FALSE
+        return _hull([usual, empty]) if can_be_empty else usual
 
     def _range(self, node: Node, operands: list[Range]) -> Range:
         op, value = node.op, constant_value(node)

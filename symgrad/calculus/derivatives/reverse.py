@@ -124,8 +124,7 @@ def backpropagate(
         if node not in active or not shares[node]:
             continue
         cotangents[node] = cotangent = functools.reduce(elementwise.add, shares.pop(node))
-        # A slice to an example's own steps varies more than its array does, so its cotangent must be summed.
-        if (span := arrays.span_of(node)) and node.level is node.operands[0].level:
+        if span := arrays.span_of(node):
             axis, start, _ = span
             slices[node.operands[0], axis].append((start, cotangent))
         elif node.op is not final:

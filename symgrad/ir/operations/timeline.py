@@ -12,7 +12,7 @@ from ..lengths import own_steps
 from ..shapes import ONE, ZERO, Shape
 from ..types import DEFAULT_CLOCK, Level, Role
 from .arrays import broadcast, take
-from .elementwise import divide, equal, where
+from .elementwise import divide, equal, scale, where
 
 # mypy: disable-error-code="override"
 
@@ -131,7 +131,10 @@ class _Peak(Fold):
 
     def tangent(self, node: Node, tangent: Node, position: int) -> Node:
         wins, count = self._winners(node)
-        return divide(total(broadcast(where(wins, tangent, 0), node.shape), *node.attributes, Level.ROW), count)
+        # Over no steps it is -∞, and does not move.
+        return scale(
+            total(broadcast(where(wins, tangent, 0), node.shape), *node.attributes, Level.ROW), divide(1, count)
+        )
 
 
 class _Stack(Fold):
