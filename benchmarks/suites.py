@@ -14,6 +14,7 @@ from .dlgm.problem import Latent
 from .gaussian.problem import Expectation
 from .harness.suite import Contender, Probe, Suite
 from .interfaces.problem import Problem, Use
+from .networks.attention.problem import Attention
 from .networks.sequences.problem import Tagger, Translator
 from .recursions.problem import PARAMS, Recursion
 from .sde.problem import Diffusion
@@ -224,6 +225,8 @@ SUITES = {
         [
             *(Tagger(*size) for size in [(32, 40, 5000, 64, 64), (64, 60, 10_000, 128, 192), (21, 33, 3000, 50, 100)]),
             *(Translator(*size) for size in [(32, 20, 100, 32, 64), (64, 40, 4000, 128, 128), (25, 31, 700, 50, 90)]),
+            *(Attention(*size) for size in [(32, 64, 4, 32, 1), (10, 200, 3, 40, 2), (8, 256, 4, 64, 2)]),
+            *(Attention(*size) for size in [(4, 1024, 8, 32, 1), (2, 2048, 4, 64, 1), (2, 2048, 4, 32, 2)]),
         ],
         IN_FOLDERS,
     ),

@@ -32,6 +32,7 @@ class Kind(enum.Enum):
     ACCUMULATOR = enum.auto()
     TABLE_ACCUMULATOR = enum.auto()
     OUTER_ACCUMULATOR = enum.auto()
+    STACK_ACCUMULATOR = enum.auto()
 
 
 @dataclasses.dataclass(eq=False)

@@ -5,6 +5,7 @@ That sweep computes a twin of it, from the stacks and from what is small enough 
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 
 from ..ir import Equations, Node, Recurrence, reachable
@@ -12,12 +13,14 @@ from ..ir.lengths import clocks_in
 from ..ir.operations import peak
 from ..ir.operations.arrays import gather
 from ..ir.operations.softmax import max_of
-from .schedule import Program, Stage
+from .schedule import SETUP, Program, Stage
 
 
 def with_short_tape(program: Program) -> Program:
     """Twins are not interned, so no rewrite of the graph may follow this."""
-    again = _stages_of_twins(program, _too_long(program))
+    long = _too_long(program)
+    program = _reduced_early(program, long)
+    again = _stages_of_twins(program, long)
     if not again:
         return program
     old, new, twins = program.equations, dict[Node, Node](), dict[tuple[Node, int], Node]()
@@ -62,6 +65,19 @@ def _too_long(program: Program) -> set[Node]:
         if is_computed and (clocks_in(*node.shape) or (node.op in (gather, max_of) and node.operands[0] in found)):
             found.add(node)
     return found
+
+
+def _reduced_early(program: Program, long: set[Node]) -> Program:
+    """What makes a short value of `long` ones does so in the sweep that has those, if it can. That spares twins."""
+    stage_of = dict(program.stage_of)
+    for node in (x for x in program.order if x.level.clock and x not in long and long.intersection(x.operands)):
+        sweep = stage_of[node].sweep
+        parts = reachable([node], lambda part: [x for x in part.operands if x in long and stage_of[x].sweep == sweep])  # noqa: B023
+        sources = [x for part in parts for x in part.operands if x not in parts]
+        ready = max((stage_of.get(x, SETUP) for x in sources), default=SETUP)
+        if any(x in long and stage_of[x].sweep == ready.sweep for x in sources):
+            stage_of |= dict.fromkeys(parts, ready._replace(slot=ready.slot + ready.is_scan))
+    return dataclasses.replace(program, stage_of=stage_of)
 
 
 def _stages_of_twins(program: Program, long: set[Node]) -> dict[Node, dict[int, Stage]]:

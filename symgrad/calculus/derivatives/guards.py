@@ -123,13 +123,14 @@ def _spoiled(share: Node, marks: Node) -> Node:
 
 
 def _meetings(node: Node, cotangent: Node, position: int) -> Node:
-    """For one operand of a product, how often its cotangent takes an entry of the other that is not finite."""
+    """For one operand of a product, NaN where its cotangent takes an entry of the other that is not finite, or 0."""
 
     def summed_to(x: Node, indices: str, kept: str) -> Node:
-        sums = arrays.sum_of(x, [k for k, at in enumerate(indices) if at not in kept])
-        return aligned(sums, "".join(at for at in indices if at in kept), kept)
+        shared = "".join(at for at in kept if at in indices)
+        x = aligned(x, indices, shared + "".join(at for at in indices if at not in kept))
+        return aligned(arrays.sum_of(x, range(len(shared), x.rank)), shared, kept)
 
-    faults = where(is_not_finite(node.operands[1 - position]), 1, 0)
+    faults = where(is_not_finite(node.operands[1 - position]), sympy.nan, 0)
     faults = summed_to(faults, node.attributes[1 - position], node.attributes[2])
     met = where(elementwise.equal(cotangent, 0), 0, faults)
     return summed_to(met, node.attributes[2], node.attributes[position])

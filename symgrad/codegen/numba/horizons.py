@@ -94,7 +94,7 @@ class Horizons:
         along = [tail and (labels[tail.axis], tail.horizon) for tail, labels in zip(tails, of_operands, strict=True)]
         for label, horizon in (pair for pair in along if pair and pair[0] is not None and pair[0] in own):
             values = [
-                tail.value if tail and pair == (label, horizon) else constant_value(arrays.unstretched(x))
+                tail.value if tail and pair == (label, horizon) else _constant(x)
                 for x, tail, pair in zip(node.operands, tails, along, strict=True)
             ]
             if (value := _value(node, values)) in _TAILS:
@@ -157,6 +157,10 @@ def _labels(node: Node) -> tuple[Labels, list[Labels]]:
         whole = {pair: axis for axis, pair in enumerate(zip(view.own_coordinates, view.shape, strict=True))}
         return axes, [[whole.get(pair) for pair in zip(view.coordinates, view.source, strict=True)]]
     return [None] * node.rank, [[None] * x.rank for x in node.operands]
+
+
+def _constant(node: Node) -> sympy.Expr | None:
+    return _constant(node.operands[0]) if node.op in (arrays.gather, as_int64, as_real) else constant_value(node)
 
 
 def _value(node: Node, values: list[sympy.Expr | None]) -> sympy.Expr | None:

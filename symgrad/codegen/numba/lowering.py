@@ -220,6 +220,8 @@ class _Lowering(Products):
         # A short sum is spilled whole, which must not cost more than the few entries that it took.
         is_small = is_scattered and is_view(x) and (size_of(x.shape) <= _MOST_SPILLED) is sympy.true
         options["sparse"] = (is_scattered and not is_table and not is_small) or None
+        if self.absorbed.get(x) and node.level is Level.ROW:
+            kind = Kind.STACK_ACCUMULATOR
         accumulator = Buffer(kind, hint and f"{hint}_sum", node.shape, node.level, options=options)
         self.buffers[node, "accumulator"] = accumulator
         if is_batched:

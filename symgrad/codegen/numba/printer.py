@@ -16,6 +16,7 @@ from ..phrases import Phrase, applied, indented, literal, with_guards_merged
 from ..schedule import FINISH, SETUP, Stage
 from .fusion import Nest, Part, Unit, fuse, lifetimes
 from .own_lengths import Horizon, is_by_row, room_for, varies
+from .reuse import hosts_of
 
 _LIFETIMES = ByLevel("SHARED", "ROW", "TAPE")
 _LONGEST_PHRASE = 56
@@ -109,8 +110,8 @@ class _Printer:
         return [*self._declarations(), call, *setup, "", *groups, "", *again, *finish]
 
     def _declarations(self) -> list[str]:
-        lines = []
-        for buffer in sorted(self.buffers, key=lambda buffer: buffer.kind.value):
+        lines, hosts = [], hosts_of(self.stages, self.lifetimes)
+        for buffer in sorted((own for own in self.buffers if own not in hosts), key=lambda buffer: buffer.kind.value):
             lifetime = self.lifetimes.get(buffer) or _LIFETIMES[buffer.level]
             leading = {Kind.ARGUMENT: [repr(buffer.key), PER[buffer.level]], Kind.SUMMAND: [repr(buffer.key)]}
             leading |= {Kind.PACKED: [], Kind.CONTRACTION: [], Kind.STATE: []}
@@ -121,7 +122,8 @@ class _Printer:
                 if self.names_clocks and buffer.kind in (Kind.BUFFER, Kind.STATE):
                     options["clock"] = buffer.level.clock or None
                 call = _call(f"kernel.{buffer.kind.name.lower()}", arguments, options)
-                lines.append(f"{self._name(buffer)} = {call}")
+                names = [self._name(own) for own in (buffer, *(guest for guest in hosts if hosts[guest] is buffer))]
+                lines.append(" = ".join([*names, call]))
         return lines
 
     def _sweep(self, stages: list[Stage]) -> list[str]:

@@ -94,16 +94,22 @@ class Running:
             self.neutral = -(2**63)
         self.element, self.across_lanes = element, False
         self.so_far = Variable(staged(self.neutral, FLOAT64 if is_long else element, lanes))
+        #: A maximum that keeps any NaN apart is one instruction, for which the next term need hardly wait.
+        self.spoiled = Variable(self.so_far.value) if fold == "max" and element != INT64 else None
 
     def add(self, number: Any, *folded: Any) -> None:
         """`folded` are the indices that the fold runs over."""
         term, mask = staged(number, self.element).to(self.so_far.element), present_lanes(*folded)
         self.across_lanes |= any(isinstance(index, Ramp) for index in folded)
-        self.so_far.value = self.combine(self.so_far.value, term if mask is None else where(mask, term, self.neutral))
+        term, so_far = term if mask is None else where(mask, term, self.neutral), self.so_far.value
+        if self.spoiled:
+            self.spoiled.value = where(term != term, term, self.spoiled.value)
+        self.so_far.value = where(so_far > term, so_far, term) if self.spoiled else self.combine(so_far, term)
 
     @property
     def value(self) -> Value:
-        folded = fold_lanes(self.so_far.value, self.combine) if self.across_lanes else self.so_far.value
+        so_far = self.combine(self.spoiled.value, self.so_far.value) if self.spoiled else self.so_far.value
+        folded = fold_lanes(so_far, self.combine) if self.across_lanes else so_far
         return folded.to(self.element)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..matrices.contractions import Contraction
-from ..matrices.sums import OuterAccumulator, TableAccumulator
+from ..matrices.sums import BlockAccumulator, OuterAccumulator, TableAccumulator
 from ..matrices.tiles import TILE_ROWS
 from ..matrices.weights import Packed
 from ..staging.memory import (
@@ -155,7 +155,7 @@ class WideKernel(Kernel):
         #: The size of each matrix that a row's steps share in a product, or sum into.
         self.row_matrices: list[Any] = []
         self.matrices: list[Packed] = []
-        self.outer_sums: list[OuterAccumulator] = []
+        self.block_sums: list[BlockAccumulator] = []
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -179,7 +179,12 @@ class WideKernel(Kernel):
 
     def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
         self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
-        self.outer_sums.append(accumulator)
+        self.block_sums.append(accumulator)
+        return accumulator
+
+    def stack_accumulator(self, lifetime: str, *shape: Any) -> BlockAccumulator:
+        self.accumulators.append(accumulator := BlockAccumulator(self, lifetime, shape))
+        self.block_sums.append(accumulator)
         return accumulator
 
     def table_accumulator(self, lifetime: str, rows: Any, columns: Any) -> Accumulator:
@@ -191,7 +196,7 @@ class WideKernel(Kernel):
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
         points: Any = POINTS_IN_BLOCK
-        if any(accumulator.lifetime == ROW for accumulator in self.outer_sums):
+        if any(own.lifetime == ROW and isinstance(own, OuterAccumulator) for own in self.block_sums):
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
         if self.row_matrices:
             most, points = self._blocks_for_stacks(most)
@@ -270,7 +275,11 @@ class WideKernel(Kernel):
     def lay_out(self, buffer: Buffer) -> None:
         size, outer = self._pitch(buffer), buffer.shape[:-1]
         buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
-        buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
+        size = size * math.prod(outer)
+        if self.row_matrices and buffer.lifetime == BLOCK and outer:
+            # A tile reads the same entry of many points, and an odd number of vectors spreads those over the cache.
+            size = (size // self.lanes | 1) * self.lanes
+        buffer.point_stride = buffer.block_stride = size
         clock = self.clock(buffer.clock)
         if self.variant.unsorted and buffer.clock and buffer.lifetime == ROW:
             buffer.slot = clock.slot
@@ -326,6 +335,6 @@ class WideKernel(Kernel):
         self._close(ROW)
 
     def _close(self, lifetime: str) -> None:
-        for accumulator in self.outer_sums:
+        for accumulator in self.block_sums:
             if accumulator.lifetime == lifetime:
                 accumulator.close()

@@ -13,11 +13,12 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..layouts.buffers import Accumulator, Buffer
+from ..layouts.buffers import Buffer
 from ..layouts.points import BLOCK, SHARED, Point
-from ..staging.memory import Ramp, advanced, counts, fewer, lanes_below, load, parts_of, register_lanes, store
+from ..staging.memory import Ramp, advanced, counts, fewer, lanes_below, load, parts_of, prefetch, register_lanes, store
 from ..staging.values import BOOL, INT64, Value, Variable, lanewise, loop, staged, target, when, where
 from .long_sums import in_parts
+from .sums import BlockAccumulator
 from .tiles import SUMS_IN_FLIGHT, TILE_ROWS, balanced_cuts, each_case, outlined, widest_panel
 
 #: The height of the tile for a few rows that are left over.
@@ -57,8 +58,8 @@ class Contraction:
             for group, count in sizes.items()
         }
         if points:
-            # What all the points share: the right factor, or a total in float64.
-            height = sizes["inner"] if points == "rows" else 2 * sizes["rows"]
+            # What all the points share: the right factor, or a total, which for the whole call is in float64.
+            height = sizes["inner"] if points == "rows" else (1 if by_row else 2) * sizes["rows"]
             numbers = math.prod(lengths[:batch]) * height * sizes["columns"] * kernel.lanes
             if by_row:
                 kernel.row_matrices.append(numbers)
@@ -81,12 +82,15 @@ class Contraction:
         """At one point, or at all those of a span. `entries` gives the entry of each array, from the indices."""
         self._multiply(span, (c, a, b), entries, adding=False)
 
-    def add(self, span: Any, c: Buffer | Accumulator, a: Any, b: Buffer, entries: Callable[..., Any]) -> None:
+    def add(self, span: Any, c: Any, a: Any, b: Buffer, entries: Callable[..., Any]) -> None:
         """Here several results may meet in one entry of C."""
-        if not isinstance(c, Accumulator):
+        if isinstance(c, Buffer):
             self._multiply(span, (c, a, b), entries, adding=True)
         elif not self.kernel.replaying:
-            self._multiply(span, (c.long, a, b), entries, adding=True)
+            self._multiply(span, (c.short, a, b), entries, adding=True)
+            if isinstance(c, BlockAccumulator):
+                with when(span.row == 0):
+                    c.count_block(span.count)
 
     def _multiply(self, span: Any, arrays: Sequence[Any], entries: Callable[..., Any], adding: bool) -> None:
         point, points = (span, 1) if isinstance(span, Point) else (span.first_point(), span.count)
@@ -159,7 +163,7 @@ def indexed_product(
     is_long: bool,
     is_total: bool,
 ) -> None:
-    """C = A B, or C += A B. The columns come in runs of `along`, each in whole vectors. A total is in float64."""
+    """C = A B, or C += A B. The columns come in runs of `along`, each in whole vectors."""
     lanes = register_lanes(b.element.pointee)
     for start, terms in balanced_cuts(inner, TERMS_AT_ONCE) if is_total else [(0, inner)]:
         for first_vector, count in balanced_cuts(vectors, widest_panel()):
@@ -172,8 +176,10 @@ def indexed_product(
                     own = [pair_in(row_table, fewer(first + m, rows - 1)) for m in range(height)]
                     factors = [advanced(a, at) for _, at in own], [advanced(b, at) for _, at in columns]
                     sums_of = functools.partial(tile_sums, *factors, advanced(inner_table, 2 * start))
-                    sums = in_parts(terms, sums_of, height * width, lanes) if is_long else sums_of(0, terms)
                     places = [Ramp(row + column, lanes) for row, _ in own for column, _ in columns]
+                    for place in places if is_total else ():
+                        prefetch(c, place.start)
+                    sums = in_parts(terms, sums_of, height * width, lanes) if is_long else sums_of(0, terms)
                     with when(adding):
                         present = (mask & (first + m < rows) for m in range(height) for mask in masks)
                         for place, mask, value in zip(places, present, sums, strict=True):

@@ -117,26 +117,14 @@ def cost_of_row(columns: Value, lanes: int) -> Value:
     return more(2 * parts_of(columns, lanes), 3)
 
 
-class OuterAccumulator:
-    """The sum of `outer(left, right)` over points, for each row or for the whole call.
+class BlockAccumulator:
+    """A sum to which the tiles add a block of points at a time. In float32 it moves to float64 now and then."""
 
-    It is kept transposed if that fills the vectors much better.
-    """
-
-    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
+    def __init__(self, kernel: Any, lifetime: str, shape: tuple[Any, ...]) -> None:
         self.kernel, self.lifetime = kernel, lifetime
-        rows, columns = counts(rows, columns)
-        saved = rows * cost_of_row(columns, kernel.lanes) - columns * cost_of_row(rows, kernel.lanes)
-        points = kernel.steps + (kernel.steps == 0).to(INT64)
-        self.is_flipped = (
-            saved * points * (kernel.count if lifetime == SHARED else 1) > COST_TO_TRANSPOSE * rows * columns
-        )
-        self.shape = (where(self.is_flipped, columns, rows), where(self.is_flipped, rows, columns))
-        self.short = kernel.reserve(lifetime, self.shape, kernel.real_type)
-        self.long = kernel.reserve(lifetime, self.shape, FLOAT64) if kernel.real_type == FLOAT32 else None
+        self.short = kernel.reserve(lifetime, shape, kernel.real_type)
+        self.long = kernel.reserve(lifetime, shape, FLOAT64) if kernel.real_type == FLOAT32 else None
         self.added, self.spills = Variable(staged(0, INT64)), Variable(staged(0, INT64))
-        self.share = functools.partial(share_matrix, kernel, rows * columns)
-        kernel.weights = kernel.weights + rows * columns
 
     def clear(self) -> None:
         self.added.value = self.spills.value = 0
@@ -147,25 +135,9 @@ class OuterAccumulator:
         for run in self.short.runs(self.kernel.lanes):
             store(self.short.pointer, run, 0)
 
-    def add(self, span: Any, left: Buffer, right: Buffer) -> None:
-        if self.kernel.replaying:
-            return
-        sides = [(first_row(side, span), staged(side.point_stride, INT64)) for side in (left, right)]
-        (a, a_row), (b, b_row) = (
-            [where(self.is_flipped, y, x) for x, y in zip(*pair, strict=True)] for pair in (sides, sides[::-1])
-        )
-        c, c_row = self.short.pointer, self.short.strides[0]
-        if self.lifetime == SHARED:
-            # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
-            sizes = *self.shape, span.count
-            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
-        else:
-            for row in loop(0, span.rows):
-                own = advanced(c, self.short.offset(span.point_at(0, row), (0, 0))), c_row
-                factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
-                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
+    def count_block(self, points: Any) -> None:
         # Between checkpoints a block grows with the series, and then counts as several.
-        self.added.value += parts_of(span.count, OUTER_CHUNK) if self.kernel.variant.checkpointed else 1
+        self.added.value += parts_of(points, OUTER_CHUNK) if self.kernel.variant.checkpointed else 1
         if self.long is not None:
             with when(self.added.value >= BLOCKS_BETWEEN_SPILLS, likely=False):
                 self._spill(self.long)
@@ -185,6 +157,47 @@ class OuterAccumulator:
                     total = load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64)
                     store(self.short.pointer, run, total)
                 self.spills.value, self.added.value = 0, 1
+
+    def __getitem__(self, key: Any) -> Value:
+        return self.short[key]
+
+
+class OuterAccumulator(BlockAccumulator):
+    """The sum of `outer(left, right)` over points, for each row or for the whole call.
+
+    It is kept transposed if that fills the vectors much better.
+    """
+
+    def __init__(self, kernel: Any, lifetime: str, rows: Any, columns: Any) -> None:
+        rows, columns = counts(rows, columns)
+        saved = rows * cost_of_row(columns, kernel.lanes) - columns * cost_of_row(rows, kernel.lanes)
+        points = kernel.steps + (kernel.steps == 0).to(INT64)
+        self.is_flipped = (
+            saved * points * (kernel.count if lifetime == SHARED else 1) > COST_TO_TRANSPOSE * rows * columns
+        )
+        self.shape = (where(self.is_flipped, columns, rows), where(self.is_flipped, rows, columns))
+        super().__init__(kernel, lifetime, self.shape)
+        self.share = functools.partial(share_matrix, kernel, rows * columns)
+        kernel.weights = kernel.weights + rows * columns
+
+    def add(self, span: Any, left: Buffer, right: Buffer) -> None:
+        if self.kernel.replaying:
+            return
+        sides = [(first_row(side, span), staged(side.point_stride, INT64)) for side in (left, right)]
+        (a, a_row), (b, b_row) = (
+            [where(self.is_flipped, y, x) for x, y in zip(*pair, strict=True)] for pair in (sides, sides[::-1])
+        )
+        c, c_row = self.short.pointer, self.short.strides[0]
+        if self.lifetime == SHARED:
+            # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
+            sizes = *self.shape, span.count
+            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
+        else:
+            for row in loop(0, span.rows):
+                own = advanced(c, self.short.offset(span.point_at(0, row), (0, 0))), c_row
+                factors = advanced(a, row * a_row), a_row * span.rows, advanced(b, row * b_row), b_row * span.rows
+                outer_products(*own, *factors, *self.shape, *counts(span.steps), row >= 0, *counts(0, 1))
+        self.count_block(span.count)
 
     def copy_to(self, result: Any) -> None:
         options = self.is_flipped, self.added.value > 0

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import kinds
+from harness.attending import Causal, Decoder, Jittered
 from harness.clocked import NoisyClocks, Relay, TwoLayers
 from harness.trials import sweep_on
 from modules import built
@@ -16,7 +17,7 @@ from staged_kernels import PROCESSORS, can_run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
-KINDS = kinds.KINDS | {model.__name__: model for model in (Relay, TwoLayers, NoisyClocks)}
+KINDS = kinds.KINDS | {model.__name__: model for model in (Relay, TwoLayers, NoisyClocks, Causal, Decoder, Jittered)}
 ENTRY_POINTS = [
     "forward",
     "forward unlabelled ragged state",
@@ -76,6 +77,15 @@ TABLE = [
     ("Relay", "rows steps", ENTRY_POINTS, up_to(9, "H")),
     ("Relay", "entries rows directions", ["hessian ragged"], up_to(2, "H") | up_to(17, "steps", "source", "audio")),
     ("TwoLayers", "entries rows steps", ENTRY_POINTS[-3:], up_to(33, "H")),
+    (
+        "Causal",
+        "entries team",
+        [own.replace(" state", "") for own in ENTRY_POINTS],
+        {"N": (1, 5), "K": (1, 65), "batch": (1, 17)},
+    ),
+    ("Causal", "entries", ["hessian ragged"], up_to(2, *"NK") | up_to(17, "steps", "batch")),
+    ("Decoder", "entries", ENTRY_POINTS, up_to(65, "H", "batch")),
+    ("Jittered", "entries", ["forward noise", "gradient noise inputs ragged"], up_to(33, "H", "batch", "samples")),
     ("NoisyClocks", "entries rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, up_to(17, "N")),
     ("Garch", "rows steps", ["gradient", "gradient ragged"], {}),
     ("Layers", "entries team rows steps directions", ["hessian ragged"], TINY | {"steps": (0, 17)}),
@@ -137,6 +147,7 @@ QUICK = [
     ("host", "float64", "Noisy-entries-gradient-noise-inputs"),
     ("host", "float64", "IntegratedScalar-rows-gradient-inputs"),
     ("host", "float64", "Relay-entries-gradient-inputs-shared-ragged"),
+    ("host", "float32", "Causal-entries-gradient-inputs-shared-ragged"),
     ("host", "float32", "NoisyClocks-rows-gradient-ragged-inputs"),
     ("host", "float32", "Tensors-entries-gradient"),
     ("host", "float32", "Indexed-rows-gradient-inputs-ragged-checkpointed"),

@@ -100,6 +100,7 @@ CASES = {
     "reductions": lambda xp, m, q, t, P: xp.mean(m, 0) * q + xp.max(m * q, 0) + xp.logsumexp(m @ q, 0),
     "ends": lambda xp, m, q, t, P: m[-1] * q + m[0] + m[m.shape[0] // 2] + P[:, :2] @ (m @ q)[-2:] @ P / 99,
     "slices": lambda xp, m, q, t, P: (m[1:] @ q) @ m[:-1] + xp.flip(m @ q) @ m + (m[::2] @ q) @ m[::2],
+    "reversed": lambda xp, m, q, t, P: xp.cumsum(xp.flip(m) @ q, 0) @ xp.join(m[1:], P[:1]) + xp.mean(m, 0),
     "positions": lambda xp, m, q, t, P: (m + P[: m.shape[0]]) @ q / m.shape[0] ** 0.5,
     "joined": lambda xp, m, q, t, P: xp.softmax(xp.join(m, P[:3], m) @ q) @ xp.join(P[:3], m, m),
     "reshaped": lambda xp, m, q, t, P: (m * q).reshape(HEADS, -1) @ m.T.reshape(-1, HEADS),

@@ -1,0 +1,1 @@
+"""Layers of causal self-attention with several heads."""
