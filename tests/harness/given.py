@@ -60,7 +60,7 @@ DOORS = {
     "hessian": lambda module, params, inputs: module.hessian(params, **inputs),
     "objective": through_objective,
     "fit": lambda module, params, inputs: fitted(module, params, **inputs),
-    "minibatches": lambda module, params, inputs: fitted(module, params, batch_size=2, **inputs),
+    "minibatches": lambda module, params, inputs: fitted(module, params, batch_size=2, shuffle_seed=0, **inputs),
     "batches": lambda module, params, inputs: fitted(module, params, [inputs]),
 }
 FILTER_PARAMS = {"w": np.array([0.5, -1.0]), "shift": np.array([0.25, 1.0, -2.0])}
