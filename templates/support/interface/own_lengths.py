@@ -64,7 +64,8 @@ def own_entries(plan: Any, arrays: dict[str, np.ndarray], key: str, steps: np.nd
     indices = given if key in plan.batched else np.broadcast_to(given, (plan.examples, *given.shape))
     read, bounds = np.zeros(indices.shape, bool), np.zeros((plan.examples, *[1] * (indices.ndim - 1)), np.int64)
     for sizes, examples in sizes_of_examples(plan, arrays):
-        read[examples, ..., *(slice(length) for length in plan.model.shape_of(key, sizes))] = True
+        own: Any = (examples, ..., *map(slice, plan.model.shape_of(key, sizes)))
+        read[own] = True
         bounds[examples] = int(formula_value(field.index, sizes))
     if steps is not None:
         read &= steps.reshape(steps.shape + (1,) * len(field.shape))
