@@ -17,7 +17,7 @@ from ...calculus.analysis.signs import is_positive
 from ...ir import Level, Node, Shape, constant_value
 from ...ir.lengths import clocks_in
 from ...ir.numbers import Symbols
-from ...ir.operations import arrays, elementwise, product, step_number, total
+from ...ir.operations import arrays, elementwise, product, stack_over_time, step_number, total
 from ...ir.operations.elementwise import Elementwise, add, divide, multiply, negative, subtract
 from ...ir.operations.products import lengths_of
 from ...ir.operations.softmax import max_of
@@ -208,8 +208,10 @@ def _terms(node: Node) -> Counter[Hashable] | None:
         return Counter([_STEP if node.op is step_number else -1])
     if not node.rank and not node.level.clock:
         return Counter([node])
-    if node.op is not arrays.gather or (inner := _sum_of(node.operands[:1], (1,))) is None:
+    if node.op not in (arrays.gather, stack_over_time) or (inner := _sum_of(node.operands[:1], (1,))) is None:
         return None
+    if node.op is stack_over_time:
+        return Counter({-1 if key == _STEP else key: times for key, times in inner.items()}) if node.rank == 1 else None
     moved = {key: _labels(node)[1][0][key] for key in inner if isinstance(key, int)}
     if None in moved.values() or len(set(moved.values())) < len(moved):
         return None

@@ -37,6 +37,7 @@ def shortened(weigh):
         (lambda s, j, t: sg.softmax(sg.where(j > t + 2, -sg.oo, s) / 8), 3),
         (lambda s, j, t: sg.softmax(s + sg.where(t - j >= 0, 0, -sg.oo)), 1),
         (lambda s, j, t: sg.softmax(sg.where((j <= t) & (j > t - 5), s, -sg.oo)), 1),
+        (lambda s, j, t: sg.softmax(sg.where(sg.stack_over_time(t - 1) <= t, s, -sg.oo)), 2),
         (lambda s, j, t: sg.where(j < t, sg.tanh(s), 0), 0),
     ],
 )
