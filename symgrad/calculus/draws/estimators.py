@@ -174,10 +174,13 @@ def _bare_jumps(model: Specification, forms: Expectation) -> list[tuple[Node, No
 
 def _with_checks(model: Specification, faults: list[tuple[Node, Node, str]]) -> Specification:
     checks, results = dict(model.checks), dict(model.equations.results)
+    shown = model.equations.order(x for key, x in results.items() if role_of(key) in (Role.OUTPUT, Role.FINAL))
+    names = {node.leaf.name for node in shown if is_draw(node) or node.op is DIVERGENCE}
     for draw, test, problem in faults:
         if (message := f"the draw {draw.leaf.name} {problem}") not in checks.values():
-            checks[str(len(checks))] = message
-        key = Role.CHECK.of(list(checks.values()).index(message))
+            # A call that leaves out the inputs of the loss skips the checks named "loss…".
+            checks[f"{'' if draw.leaf.name in names else 'loss_law'}{len(checks)}"] = message
+        key = Role.CHECK.of(next(own for own in checks if checks[own] == message))
         count = total(sum_of(where(test, 1, 0)), test.level, Level.CALL)
         results[key] = add(results[key], count) if results.get(key, count) is not count else count
     return dataclasses.replace(model, checks=checks, equations=model.equations.with_results(results))

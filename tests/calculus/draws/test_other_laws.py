@@ -254,6 +254,13 @@ def test_a_model_writes_text_and_goes_on_from_its_state(backend):
         pullback({"text": np.ones((2, 3))})
 
 
+def test_a_law_that_only_the_loss_needs_may_be_left_out():
+    module = compiled(written("a, w = sg.param(), sg.data(3); y = sg.output(a); loss = sg.categorical(p=w)"))
+    assert module.forward({"a": 2}, samples=1).outputs["y"] == 2
+    with pytest.raises(ValueError, match="only probabilities of 0"):
+        module.forward({"a": 2}, w=[0, 0, 0], samples=1)
+
+
 def test_a_layer_draws_anew_in_each_call():
     class Noisy(sg.Layer):
         def __call__(self, x):
