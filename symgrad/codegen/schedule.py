@@ -13,6 +13,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ..ir import STATE, Equations, Level, Node
+from ..ir.equations import components
 from ..ir.operations import Fold, final
 
 
@@ -127,21 +128,18 @@ class _Scheduler:
             self.stage_of[node] = self._at_least(ready, node.level)
 
     def _earliest(self) -> None:
-        scans: dict[int, Stage] = {}
-        for _ in range(2 * len(self.states) + 2):
-            before = dict(scans)
-            for node in self.order:
-                if node not in self.cycle:
-                    self._place_early(node)
-                    continue
-                outside = tuple(x for x in self.equations.origins(node) if self.cycle.get(x) != self.cycle[node])
-                backward = self.equations.recurrences[self.states[self.cycle[node].bit_length() - 1]].backward
-                ready = self._at_least(self._ready(outside), node.level, backward)
-                stage = max(ready._replace(slot=ready.slot + 1), scans.get(self.cycle[node], SETUP))
-                scans[self.cycle[node]] = self.stage_of[node] = stage
-            if scans == before:
-                return
-        raise AssertionError("a state depends on its own final value")
+        for group in components(self.equations):
+            if not (states := [node for node in group if node.op is STATE]):
+                self._place_early(*group)
+                continue
+            assert all(node in self.cycle for node in group), "a state depends on its own final value"
+            # The group's own nodes have no stage yet.
+            ready = self._ready(tuple(x for node in group for x in self.equations.origins(node)))
+            ready = self._at_least(ready, states[0].level, self.equations.recurrences[states[0]].backward)
+            self.stage_of |= dict.fromkeys(group, ready._replace(slot=ready.slot + 1))
+        self.stage_of, self.folded_in = (
+            {node: stages[node] for node in self.order if node in stages} for stages in (self.stage_of, self.folded_in)
+        )
 
     def _delay(self, anchors: dict[Node, Stage]) -> set[Node]:
         """Move each per-step value that the anchored nodes need to just before its first use. Gives those moved."""

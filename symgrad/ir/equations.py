@@ -171,14 +171,17 @@ class Equations:
         return holders
 
 
-def cycles(equations: Equations) -> list[set[Node]]:
-    """The largest sets of nodes that all depend on one another, through states. This is Kosaraju's algorithm."""
-    users, finished = defaultdict(list), list[Node]()
-    for node in equations.order():
+def components(equations: Equations) -> list[list[Node]]:
+    """The largest groups of nodes that all depend on one another, each after those that it depends on.
+
+    A node that is on no cycle is a group by itself. This is Kosaraju's algorithm.
+    """
+    order, users, finished = equations.order(), defaultdict(list), list[Node]()
+    for node in order:
         for origin in equations.origins(node):
             users[origin].append(node)
     seen: set[Node] = set()
-    path: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(equations.recurrences))]
+    path: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(order))]
     while path:
         if (user := next((x for x in path[-1][1] if x not in seen), None)) is not None:
             seen.add(user)
@@ -187,9 +190,8 @@ def cycles(equations: Equations) -> list[set[Node]]:
             finished.append(done)
     found = []
     for root in filter(seen.__contains__, reversed(finished)):
-        members = set(reachable([root], lambda node: filter(seen.__contains__, equations.origins(node))))
-        seen.difference_update(members)
-        found += [members] if len(members) > 1 else []
+        found.append(reachable([root], lambda node: filter(seen.__contains__, equations.origins(node))))
+        seen.difference_update(found[-1])
     return found
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..errors import ModelError
 from ..ir import Level, Node, Role, Specification
-from ..ir.equations import cycles
+from ..ir.equations import components
 from ..ir.lengths import clocks_in
 from ..ir.operations import ADVANCE, WIENER, Fold
 from ..ir.operations.timeline import STEP_COUNT, read_at_this_step
@@ -18,7 +18,7 @@ def check_passes(model: Specification, body: Body) -> None:
     states = {own.thing.node: own for own in body.declarations if own.role is Role.STATE}
     places = {node: place for place, node in enumerate(states)}
     _check_clocks(model, body)
-    for cycle in cycles(model.equations):
+    for cycle in (set(group) for group in components(model.equations) if group[1:]):
         _check_cycle(cycle, [states[node] for node in sorted(cycle & states.keys(), key=places.__getitem__)])
     _check_increments_look_back(model, states)
 

@@ -2,6 +2,8 @@
 
 import pytest
 from programs import derived, named, scheduled
+from random_models import model_of
+from random_passes import Passes
 from sympy import exp, sin, tanh
 
 import symgrad as sg
@@ -46,6 +48,10 @@ class Centred(sg.Model):
     whole = sg.sum_over_time(term)
     share = sin(x / whole)
     loss = share**2
+
+
+#: In the first, each of three passes starts from the end of the one before.
+PASSES = [model_of(passes.body) for passes in (Passes(115, 5, has_stacks=False), Passes(1), Passes(2))]
 
 
 def stages(model, entry_point, *names, one_scan=False):
@@ -103,7 +109,7 @@ def test_states_that_read_each_other_share_a_scan():
 
 
 @pytest.mark.parametrize("one_scan", [False, True])
-@pytest.mark.parametrize("model", [Network, Stacked, Coupled, Centred, Garch])
+@pytest.mark.parametrize("model", [Network, Stacked, Coupled, Centred, Garch, *PASSES])
 def test_nothing_is_read_before_it_is_computed(model, one_scan):
     for entry_point in derived(model).entry_points:
         program = scheduled(model, entry_point, one_scan)
