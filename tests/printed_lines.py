@@ -135,7 +135,7 @@ class Reader:
         pairs, letters = re.findall(f"(?m)^{LINE}$", text), letters_in(text)
         self.steps = {letter: steps[clock] for clock, (letter, _) in letters.items()}
         self.inputs = inputs | {last: steps[clock] for clock, (_, last) in letters.items()}
-        self.lines, self.bounds, self.shapes = dict(pairs), bounds | self.steps, shapes
+        self.lines, self.bounds, self.shapes = dict(pairs), bounds, shapes
         assert len(self.lines) == len(pairs), "a name has two lines"
         self.places, self.reading = places_in(text) if "bptt-" in text else None, []
         self.is_zero_outside = "after the last is 0" in " ".join(text.split())
@@ -343,7 +343,7 @@ class Parser:
             return self.with_counters(lambda t, shape: np.broadcast_to(arguments[0](t), shape))
         assert self.takes(")"), self.tokens
         if name == "onehot":
-            return joined(lambda k: np.eye(bound)[int(k)], *arguments)
+            return joined(lambda k, length=bound: np.eye(int(length))[int(k)], *arguments)
         if name == "first":
             return lambda t: arguments[0](Step(None, 1))
         kind, _, letter = name.partition("_")
@@ -369,8 +369,8 @@ def assert_the_text_computes_the_gradient(model, steps=3):
         if node.op is INPUT
     ):
         (role, name, *_), index, shape = node.leaf, node.leaf.index, point.array_shape(node)
-        if role in ("start", "given", "weight"):
-            point.inputs[node.leaf.key] = np.full(shape, float(role == "weight"))
+        if role in ("start", "given", "weight", "option"):
+            point.inputs[node.leaf.key] = np.full(shape, float(role in ("weight", "option")))
             continue
         bounds[name] = index and point.resolved(index)
         value = np.asarray(generator.integers(bounds[name], size=shape) if index else generator.uniform(-0.5, 1, shape))

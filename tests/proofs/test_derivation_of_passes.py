@@ -6,6 +6,7 @@ import pytest
 from latex2mathml.converter import convert
 from printed_lines import assert_the_text_computes_the_gradient
 from random_models import model_of
+from random_passes import Passes
 
 import symgrad as sg
 from symgrad.layers import GRU, RNN, Dense
@@ -99,6 +100,7 @@ DECLARED = [
 ]
 USUAL = ["h.next = a * h + y", "b.next = sg.tanh(b * x)"]
 ODD_BODIES = [
+    [*USUAL, "loss = sg.sum(sg.sin(sg.lag(sg.dropout(b * x, 0.3))))"],
     [*USUAL, "loss = sg.sum(sg.first(b)) * sg.max_over_time(z * a) + sg.sum(sg.mean_over_time(x * b.next)) * h.final"],
     [*USUAL, "loss = sg.sum(sg.lag(b) * sg.lag(b.next, 2) * sg.lag(sg.lag(x * w), 5)) * (c.time + 1) / c.steps"],
     [*USUAL, "loss = sg.sum(E[sg.lag(k, 2)] * w) * sg.lag(sg.time) + sg.where(sg.lag(y > 0), a, a**2) * sg.lag(2)"],
@@ -119,6 +121,11 @@ def test_an_odd_model_prints_what_is_true(body):
     model = model_of([*DECLARED, *body])
     assert assert_the_text_computes_the_gradient(model, 6) >= 8
     assert_every_format_is_sound(model)
+
+
+@pytest.mark.parametrize("seed", [2, 4, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 35))])
+def test_random_passes_print_what_is_true(seed):
+    assert assert_the_text_computes_the_gradient(model_of(Passes(seed).body), 6)
 
 
 def test_the_reader_notices_lines_that_are_out_of_order(monkeypatch):

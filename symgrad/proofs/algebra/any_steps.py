@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy as sp
@@ -24,7 +24,7 @@ from .indices import Entry, tensor
 # mypy: disable-error-code="override"
 
 #: A step on a node's clock, or None for a node that is constant in time.
-Now = sp.Expr | None
+Now: TypeAlias = sp.Expr | None
 
 
 class _Generic(Operation):

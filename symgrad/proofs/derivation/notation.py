@@ -69,6 +69,7 @@ _FORMS: dict[str, tuple[str, str, Binding, tuple[Binding, ...]]] = {
     "keyword": ("%s=%s", r"\mathrm{%s}{=}%s", ATOM, _ANY),
     "indices": ('"%s,%s->%s"', r"\mathit{%s},\mathit{%s} \to \mathit{%s}", ATOM, _ANY),
     "unit": ("onehot(%s)", r"\mathbf{e}_{%s}", ATOM, _ANY),
+    "unit of": ("onehot(%s, %s)", r"\mathbf{e}_{%s%.0s}", ATOM, _ANY),
     "zeros": ("zeros(%s)", r"\mathbf{0}_{%s}", ATOM, _ANY),
     "ones": ("ones(%s)", r"\mathbf{1}_{%s}", ATOM, _ANY),
     "identity": ("eye(%s)", r"\mathbf{I}_{%s}", ATOM, _ANY),
@@ -223,7 +224,7 @@ class _Notation:
         return -self._printed(decimal[1:]) if decimal[0] == "-" else _Printed(self._float(decimal))
 
     def _print__OwnSteps(self, steps: sympy.Symbol, **options: Any) -> str:
-        return self._moment(Moment(*clocks_in(steps), STEPS))
+        return self._moment(Moment(clocks_in(steps)[0], STEPS))
 
     def _print__Printed(self, printed: _Printed, **options: Any) -> str:
         return printed.name

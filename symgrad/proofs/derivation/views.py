@@ -67,7 +67,9 @@ def _scattered(node: Node) -> Form:
     (x, *picks), key = node.operands, _key(node)
     if key and len(picks) == 1 and node.rank <= 2 and x.rank <= 2:
         if len(key) == 1 and not picks[0].rank:
-            unit = form("unit", *picks)
+            # The length goes without saying where the index is declared with it.
+            is_declared = arrays.index_bound(picks[0]) == node.shape[0]
+            unit = form("unit", *picks) if is_declared else form("unit of", *picks, node.shape[0])
             if x.rank:
                 return form("times", unit, form("transpose", x))
             return unit if constant_value(x) == 1 else form("times", x, unit)

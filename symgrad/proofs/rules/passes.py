@@ -229,7 +229,7 @@ _CLAIMS: dict[str, dict[str, Any]] = {
 
 def _claim_for_any_steps(name: str) -> Claim:
     usual = {"statement": [_PAIRING % (("t",) * 3)], "scope": "any T, any sizes, generic functions"}
-    fields = usual | {"assumes": [INDUCTION]} | _CLAIMS[name]
+    fields: dict[str, Any] = usual | {"assumes": [INDUCTION]} | _CLAIMS[name]
     fields["hypotheses"] = [*fields["hypotheses"], _GRADIENTS]
     return Claim(name=f"bptt-{name}", formula=_unspoiled, proof=functools.partial(_for_any_steps, name), **fields)
 
