@@ -15,6 +15,7 @@ from ..staging.memory import (
     interleaved,
     lanes_below,
     load,
+    more,
     parts_of,
     register_lanes,
     store,
@@ -22,7 +23,10 @@ from ..staging.memory import (
 )
 from ..staging.values import INT64, Value, Variable, loop, staged, when, where
 from .long_sums import in_parts, set_panel
-from .tiles import TILE_ROWS, Prefetcher, outlined, pairwise_sum, panels_over, share_of
+from .tiles import TILE_ROWS, Prefetcher, is_streamed, outlined, pairwise_sum, panels_over, share_of, widest_panel
+
+#: Fewer rows wait for a large matrix whatever they fetch.
+FEWEST_ROWS_TO_FETCH = 4 * TILE_ROWS
 
 
 def packed_height(inner: Any, lanes: int) -> Any:
@@ -95,9 +99,16 @@ def packed_product(
     prefetcher = Prefetcher(wanted, pace := where(part == 0, pace, 0))
     lanes = register_lanes(c.element.pointee)
     first, step = where(back, inner - 1, 0), where(back, -1, 1)
+    # With nothing else to fetch, the tiles of one panel of a large B fetch the next.
+    fetches_b = (
+        (pace == 0) & ~back & is_streamed(packed, columns * inner) & (rows >= FEWEST_ROWS_TO_FETCH) & (not is_long)
+    )
+    pace = where(fetches_b, parts_of(widest_panel() * lanes, parts_of(more(rows, 1), TILE_ROWS)), pace)
     for column, vectors in panels_over(columns, lanes, back, part, parts):
         panel = advanced(packed, column * packed_height(inner, lanes) + first * vectors * lanes)
         factors = advanced(a, first), a_row, step, panel, step * vectors * lanes, rows, inner, vectors
+        with when(fetches_b):
+            prefetcher.next.value = advanced(panel, vectors * lanes * packed_height(inner, lanes))
         with when(pace == 0):
             set_panel(advanced(c, column), c_row, *factors, is_long=is_long)
         with when(pace != 0):

@@ -24,11 +24,23 @@ from ..staging.memory import (
 )
 from ..staging.values import FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
 from ..threads.teams import share_matrix
-from .tiles import TILE_ROWS, balanced_cuts, each_case, outlined, panel_product, panels_over, share_of, widest_panel
+from .tiles import (
+    TILE_ROWS,
+    balanced_cuts,
+    each_case,
+    is_streamed,
+    outlined,
+    panel_product,
+    panels_over,
+    share_of,
+    widest_panel,
+)
 from .weights import WORK_TO_PACK
 
 #: The inner length that keeps one panel of a weight gradient's right factor in the first cache.
 OUTER_CHUNK = 128
+#: How far ahead a left factor that is too large for the cache is fetched.
+COLUMNS_AHEAD = 48
 #: A float32 sum of outer products moves to float64 after this many blocks.
 BLOCKS_BETWEEN_SPILLS = 128
 #: What it costs to transpose one entry, in halves of a multiply-add of vectors.
@@ -55,9 +67,19 @@ def outer_products(
     first, stop = (fewer(tiles * TILE_ROWS, rows) for tiles in share_of(parts_of(rows, TILE_ROWS), part, parts))
     for start, chunk in balanced_cuts(count, OUTER_CHUNK):
         left, is_added = advanced(a, start * a_row + first), adding | (start > 0)
-        for column, vectors in panels_over(columns, lanes):
-            factors = left, one, a_row, advanced(b, start * b_row + column), b_row
-            panel_product(advanced(c, first * c_row + column), c_row, *factors, stop - first, chunk, vectors, is_added)
+        with when(~(is_far := is_streamed(a, chunk * rows))):
+            for column, vectors in panels_over(columns, lanes):
+                factors = left, one, a_row, advanced(b, start * b_row + column), b_row
+                panel_product(
+                    advanced(c, first * c_row + column), c_row, *factors, stop - first, chunk, vectors, is_added
+                )
+        with when(is_far):
+            # A and C pass through the cache once, and a tile fetches the columns of A that a later one will read.
+            for row, height in balanced_cuts(stop - first, TILE_ROWS):
+                for column, vectors in panels_over(columns, lanes):
+                    factors = advanced(left, row), one, a_row, advanced(b, start * b_row + column), b_row
+                    tile, ahead = advanced(c, (first + row) * c_row + column), advanced(left, row + COLUMNS_AHEAD)
+                    panel_product(tile, c_row, *factors, height, chunk, vectors, is_added, ahead, a_row)
 
 
 @outlined

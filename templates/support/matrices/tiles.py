@@ -10,18 +10,37 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..staging.memory import Ramp, advanced, fewer, load, parts_of, prefetch, register_lanes, store
-from ..staging.values import INT64, Value, Variable, emitter, lanewise, loop, routine, staged, target, when, where
+from ..staging.values import (
+    INT64,
+    Value,
+    Variable,
+    bit_width,
+    emitter,
+    lanewise,
+    loop,
+    routine,
+    staged,
+    target,
+    when,
+    where,
+)
 
 TILE_ROWS = 6
 #: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
 #: matrix waits for its loads, and does better with half.
 SUMS_IN_FLIGHT = 8
+#: A factor of more bytes than this comes from beyond a core's caches, so a product fetches it ahead.
+STREAMED_BYTES = 2 * 2**20
 
 outlined = functools.partial(routine, inlining="noinline")
 
 
 def widest_panel() -> int:
     return 4 if target().registers == 32 else 2
+
+
+def is_streamed(factor: Value, numbers: Value) -> Value:
+    return numbers * (bit_width(factor.element.pointee) // 8) > STREAMED_BYTES
 
 
 def balanced_cuts(
