@@ -23,11 +23,11 @@ from .bundling.invariants import invariants
 from .costs import costs, footprint, routine_work, setup_in_lanes, weights, work
 from .files import UNSIGNED, signed
 from .kernels import is_tangent_better, layouts_for, print_kernel
+from .lookups import looked_up_tables
 from .naming import PER, number_literal
 from .numpy.starts import print_starts
 from .phrases import Phrase, as_tuple
 from .preparation import PreparedEntryPoint, is_sampled, leaves_of, output_level, prepare, sampled_leaves, streams_of
-from .storage import lookups_in
 
 
 @functools.cache
@@ -115,9 +115,9 @@ def _entry_point(
         "weights": tuple(str(sympy.expand(count)) for count in weights(entry_point)),
         "integers": entry_point.integers,
         "long_sums": long_sums(entry_point.equations, dtype),
-        "lookups": tuple(key for key, node in entry_point.equations.results.items() if lookups_in(node))
+        "lookups": looked_up_tables(entry_point.equations)
         if entry_point.name == "gradient" and "wide" in layouts
-        else (),
+        else {},
         "kernels": (kernels := [print_kernel(model, entry_point, layout, dtype) for layout in layouts]),
         "has_many_passes": any(kernel.has_many_passes for kernel in kernels),
     }

@@ -109,21 +109,21 @@ def fit(
     if earlier and checkpoint:
         run.resume(earlier, checkpoint)
 
-    try:
-        # The bar shows the fraction done, which the updates or the seconds may set.
-        with tqdm(total=1.0, disable=not progress, mininterval=0, miniters=0, bar_format=_BAR) as bar:
-            if 0 not in (epochs, updates, seconds):
-                with run.uninterrupted.installed():
+    with run.uninterrupted.installed():
+        try:
+            # The bar shows the fraction done, which the updates or the seconds may set.
+            with tqdm(total=1.0, disable=not progress, mininterval=0, miniters=0, bar_format=_BAR) as bar:
+                if 0 not in (epochs, updates, seconds):
                     _Loop(run, bar, epochs, updates, seconds).train(rate if callable(rate) else None, callback)
-            _show(bar, 1, run)
-        return run.result(is_last=True)
-    except KeyboardInterrupt as interrupt:
-        interrupt.fit = run.result(is_last=True)  # type: ignore[attr-defined]
-        interrupt.add_note(
-            f"The {len(run.losses)} updates so far are in this exception's .fit, to use, save or resume. At a prompt "
-            "or in a notebook, that is sys.last_value.fit."
-        )
-        raise
+                _show(bar, 1, run)
+            return run.result(is_last=True)
+        except KeyboardInterrupt as interrupt:
+            interrupt.fit = run.result(is_last=True)  # type: ignore[attr-defined]
+            interrupt.add_note(
+                f"The {len(run.losses)} updates so far are in this exception's .fit, to use, save or resume. At a "
+                "prompt or in a notebook, that is sys.last_value.fit."
+            )
+            raise
 
 
 def _count(name: str, count: Any, least: int = 0) -> int | None:

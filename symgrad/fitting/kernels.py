@@ -1,6 +1,7 @@
-"""The staged kernels that pass once over a large model: to update it, and to find the norm of its gradient.
+"""The staged kernels that pass once over a large model: to update it, or to find the norm of its gradient.
 
-Both add up the threads' shares of the gradient as they go, and read no row of a table that no thread has touched.
+They add up the threads' shares of the gradient as they go, and read no row of it that no thread has touched. A table
+may leave its untouched rows behind. Such a row later takes all the updates that it missed at once, in registers.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,34 +42,50 @@ from ..templates.support.staging.values import (
 from ..templates.support.threads.mailboxes import run_or_post
 from .rules import Factors, Terms, negligible
 
+# What a pass does.
+MEASURE, UPDATE, CATCH_UP = "measure", "update", "catch_up"
+#: The place of the stamps of a parameter whose rows are never left behind.
+NO_STAMPS = -1
+
 
 class Piece(NamedTuple):
-    """Some rows of a parameter: where they start among the values and the slopes, and where their marks do, or 0."""
+    """Some rows of a parameter, and where they start: among the values, the slopes, the marks (or 0) and the stamps."""
 
     values: Any
     slopes: Any
     marks: Any
+    stamps: Any
     rows: Any
     columns: Any
 
 
 class Settings(NamedTuple):
+    """`missed` is the length of the history."""
+
     shares: Any
     stride: Any
     is_backward: Any
+    missed: Any
 
 
 class Arrays(NamedTuple):
-    """What a kernel takes. For each piece, `bounds` has two numbers, and `norms` gets the sum of its squared slopes."""
+    """What a kernel takes. For each piece, `bounds` has two numbers, and `norms` gets the sum of its squared slopes.
+
+    `history` has the factors of the updates that rows may have missed. For each such row, `stamps` has how many of
+    those it has had, and `wanted` whether it is to catch up.
+    """
 
     values: Any
     totals: Any
     squares: Any
     slopes: Any
     factors: Any
+    history: Any
     bounds: Any
     pieces: Any
     settings: Any
+    stamps: Any
+    wanted: Any
     norms: Any
 
 
@@ -82,42 +99,69 @@ def source_digest() -> str:
 
 
 @functools.cache
-def compiled(dtype: str, terms: Terms | None) -> Callable[..., int]:
-    """A function of the `Arrays` with a workspace and a mailbox, the first piece and their number.
-
-    With no `terms`, it only finds the norms.
-    """
+def compiled(task: str, dtype: str, terms: Terms) -> Callable[..., int]:
+    """A function of the `Arrays` with a workspace and a mailbox, the first piece and their number."""
 
     def run(*values: Value) -> None:
         *pointers, _workspace, _available, first, count = values
-        _Pass(Arrays(*pointers), terms, negligible(dtype)).over(first, count)
+        _Pass(task, Arrays(*pointers), terms, negligible(dtype)).over(first, count)
 
-    dtypes = [*Arrays(dtype, dtype, dtype, dtype, dtype, dtype, "int64", "int64", "float64"), "uint8", "int64"]
-    return compile_staged(functools.partial(run_or_post, run), dtypes, f"update_{source_digest()}", (dtype, terms))
+    others = {"pieces": "int64", "settings": "int64", "stamps": "int64", "wanted": "uint8", "norms": "float64"}
+    dtypes = [*(others.get(name, dtype) for name in Arrays._fields), "uint8", "int64"]
+    return compile_staged(functools.partial(run_or_post, run), dtypes, f"{task}_{source_digest()}", (dtype, terms))
+
+
+def _record(kind: Any, pointer: Value, number: Any = 0) -> Any:
+    """One of the named tuples that lie end to end in an array."""
+    return kind(*(load(pointer, number * len(kind._fields) + k) for k in range(len(kind._fields))))
+
+
+def _runs(start: Value, stop: Value, lanes: int) -> Iterator[Ramp]:
+    """A loop over the entries, in which only the last vector has a mask."""
+    whole = stop - (stop - start) % lanes
+    yield from (Ramp(entry, lanes) for entry in loop(start, whole, lanes))
+    with when(whole < stop):
+        yield Ramp(whole, lanes, lanes_below(stop - whole, lanes))
 
 
 class _Pass:
-    def __init__(self, arrays: Arrays, terms: Terms | None, least: float) -> None:
-        self.arrays, self.terms, self.least = arrays, terms, least
-        self.settings = Settings(*(load(arrays.settings, k) for k in range(len(Settings._fields))))
-        self.factors = Factors(*(load(arrays.factors, k) for k in range(len(Factors._fields))))
+    def __init__(self, task: str, arrays: Arrays, terms: Terms, least: float) -> None:
+        self.task, self.arrays, self.terms, self.least = task, arrays, terms, least
+        self.settings, self.factors = _record(Settings, arrays.settings), _record(Factors, arrays.factors)
         self.element = arrays.values.element.pointee
         self.lanes = register_lanes(self.element)
+        #: The arrays that the rule changes.
+        self.held = [
+            arrays.values,
+            *([arrays.totals] if terms.total else []),
+            *([arrays.squares] if terms.squares else []),
+        ]
         #: Where the piece starts in each share that has the rows in hand, and how many do.
         self.sources = pointer_to(emitter().alloca(INT64, self.settings.shares.llvm), INT64)
         self.found = Variable(staged(0, INT64))
         # An update needs its norm only to see that it is finite.
-        self.norm = Variable(staged(0, self.element if terms else FLOAT64, self.lanes))
+        self.norm = Variable(staged(0, FLOAT64 if task == MEASURE else self.element, self.lanes))
 
     def over(self, first: Value, count: Value) -> None:
-        arrays, width = self.arrays, len(Piece._fields)
+        arrays = self.arrays
         for turn in loop(0, count):
             number = first + where(self.settings.is_backward != 0, count - 1 - turn, turn)
-            self.piece = Piece(*(load(arrays.pieces, number * width + k) for k in range(width)))
+            self.piece = _record(Piece, arrays.pieces, number)
             self.lower, self.upper = (load(arrays.bounds, 2 * number + side) for side in (0, 1))
             self.norm.value = 0
-            self._over_rows()
+            if self.task == CATCH_UP:
+                self._over_wanted_rows()
+            else:
+                self._over_rows()
             store(arrays.norms, number, fold_lanes(self.norm.value, operator.add))
+
+    def _over_wanted_rows(self) -> None:
+        stamps = self.piece.stamps
+        for row in loop(0, where(stamps == NO_STAMPS, 0, self.piece.rows)):
+            with when(load(self.arrays.wanted, stamps + row) != 0):
+                store(self.arrays.wanted, stamps + row, 0)
+                self._catch_up(row)
+                store(self.arrays.stamps, stamps + row, self.settings.missed)
 
     def _is_marked(self, share: Value, row: Value) -> Value:
         marks = self.piece.marks
@@ -130,6 +174,7 @@ class _Pass:
         return (row < self.piece.rows) & ~is_touched.value
 
     def _over_rows(self) -> None:
+        """A touched row at a time, and untouched neighbours together."""
         piece, found, row = self.piece, self.found, Variable(staged(0, INT64))
         for _ in repeat(lambda: row.value < piece.rows):
             first, found.value = row.value, 0
@@ -137,41 +182,58 @@ class _Pass:
                 with when(self._is_marked(share, first)):
                     store(self.sources, found.value, share * self.settings.stride + piece.slopes)
                     found.value += 1
-            row.value = first + 1
-            with when(found.value == 0):
+            row.value, is_due = first + 1, found.value > 0
+            with when(~is_due):
                 for _ in repeat(lambda: self._is_untouched(row.value)):
                     row.value += 1
-            with when((found.value > 0) | any(self.terms or ())):
-                start, stop = first * piece.columns, row.value * piece.columns
-                whole = stop - (stop - start) % self.lanes
-                for entry in loop(start, whole, self.lanes):
-                    self._vector(Ramp(entry, self.lanes))
-                with when(whole < stop):
-                    self._vector(Ramp(whole, self.lanes, lanes_below(stop - whole, self.lanes)))
+            if self.task == UPDATE and any(self.terms):
+                with when(is_due & (piece.stamps != NO_STAMPS)):
+                    self._catch_up(first)
+                    store(self.arrays.stamps, piece.stamps + first, self.settings.missed + 1)
+                is_due |= piece.stamps == NO_STAMPS
+            with when(is_due):
+                for run in _runs(first * piece.columns, row.value * piece.columns, self.lanes):
+                    self._vector(run)
 
     def _vector(self, run: Ramp) -> None:
         summed = Variable(staged(0, self.element, self.lanes))
         for k in loop(0, self.found.value):
             summed.value += load(self.arrays.slopes, run + load(self.sources, k), run.mask)
-        slope = summed.value * self.factors.scale if self.terms else summed.value.to(FLOAT64)
+        slope = summed.value.to(FLOAT64) if self.task == MEASURE else Value((summed.value * self.factors.scale).llvm)
         self.norm.value += slope * slope
-        if self.terms:
-            self._update(self.terms, run + self.piece.values, Value(slope.llvm))
+        if self.task == UPDATE:
+            run += self.piece.values
+            stepped = self._stepped(self.factors, slope, *(load(array, run, run.mask) for array in self.held))
+            for array, new in zip(self.held, stepped, strict=True):
+                store(array, run, new, run.mask)
 
-    def _update(self, terms: Terms, run: Ramp, slope: Value) -> None:
-        arrays, factors = self.arrays, self.factors
+    def _catch_up(self, row: Value) -> None:
+        """With the arithmetic of the updates that it missed, and so their bits."""
+        piece, missed = self.piece, self.settings.missed
+        with when((had := load(self.arrays.stamps, piece.stamps + row)) < missed):
+            start = piece.values + row * piece.columns
+            # An update waits for the one before it, so two registers go side by side.
+            for run in _runs(start, start + piece.columns, 2 * self.lanes):
+                held = [Variable(load(array, run, run.mask)) for array in self.held]
+                for number in loop(had, missed):
+                    factors, slope = _record(Factors, self.arrays.history, number), staged(0, self.element, run.lanes)
+                    for own, new in zip(held, self._stepped(factors, slope, *(own.value for own in held)), strict=True):
+                        own.value = new
+                for array, own in zip(self.held, held, strict=True):
+                    store(array, run, own.value, run.mask)
 
-        def decayed(moments: Value, decay: Value, term: Value) -> Value:
-            moment = term + decay * load(moments, run, run.mask)
-            moment = where(lanewise("fabs", moment) < self.least, 0, moment)
-            store(moments, run, moment, run.mask)
-            return moment
+    def _stepped(self, factors: Factors, slope: Value, value: Value, *moments: Value) -> list[Value]:
+        """What is `held`, after one update."""
+        terms, new = self.terms, list[Value]()
 
-        value = load(arrays.values, run, run.mask)
+        def decayed(decay: Value, term: Value) -> Value:
+            moment = term + decay * moments[len(new)]
+            new.append(where(lanewise("fabs", moment) < self.least, 0, moment))
+            return new[-1]
+
         slope = slope + factors.pull * value if terms.pull else slope
-        direction = decayed(arrays.totals, factors.kept, slope) if terms.total else slope
+        direction = decayed(factors.kept, slope) if terms.total else slope
         if terms.squares:
-            direction /= lanewise("sqrt", decayed(arrays.squares, factors.remembered, slope * slope)) + factors.floor
+            direction /= lanewise("sqrt", decayed(factors.remembered, slope * slope)) + factors.floor
         value = (value * factors.shrink if terms.shrink else value) - factors.length * direction
-        value = where(value < self.lower, self.lower, where(value > self.upper, self.upper, value))
-        store(arrays.values, run, value, run.mask)
+        return [where(value < self.lower, self.lower, where(value > self.upper, self.upper, value)), *new]

@@ -75,6 +75,9 @@ class Optimiser:
                     keep(self.params[name], bound, out=self.params[name])
         return True
 
+    def catch_up(self, inputs: Mapping[str, np.ndarray] | None = None) -> None:
+        """Called before `params` or the moments are read: by a gradient with these checked `inputs`, or in full."""
+
     def needs_norm(self) -> bool:
         return True
 

@@ -104,6 +104,8 @@ class Run:
             plan, arrays["call:parts"] = in_parts(plan), parts
         if plan is not self._plan:
             self._plan, self._places = plan, places_in(plan)
+        if parts:
+            self._catch_up(arrays)
         sums, results = interface.run(plan, arrays)
         if not math.isfinite(loss := sums.item(0)):
             advice = "lower the rate, or look for NaN in the data" if self.losses else "check the data and `params`"
@@ -126,7 +128,13 @@ class Run:
             if not self.draws_by_epoch:
                 self._draw_seed()
 
+    def _catch_up(self, inputs: Mapping[str, np.ndarray] | None = None) -> None:
+        with self.uninterrupted:
+            self.optimiser.catch_up(inputs)
+
     def end_epoch(self) -> None:
+        if self.validation:
+            self._catch_up()
         loss = self.validation.loss(self.optimiser.params) if self.validation else None
         if loss is not None and math.isnan(loss) and not self.validation_losses:
             raise FloatingPointError("the validation loss is nan after the first epoch: look for NaN in its inputs")
@@ -142,6 +150,7 @@ class Run:
 
     def result(self, is_last: bool) -> Fit:
         """It shares no array with this run, unless the run is over."""
+        self._catch_up()
         optimiser, best = self.optimiser, self.best if self.best and self.best.params else None
         own = dict if is_last else copied
         trained = own(best.params if best else optimiser.params)

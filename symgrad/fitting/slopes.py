@@ -58,7 +58,7 @@ def in_parts(plan: Any) -> Any:
             start = end + -end % line if is_apart else end
             twin.sums[key] = slice(start, end := start + math.prod(shape)), shape
             twin.sums_length = twin.sums_length if is_apart else end
-            if key in plan.entry_point.lookups and plan.across == ACROSS_ENTRIES:
+            if key in (plan.entry_point.lookups or ()) and plan.across == ACROSS_ENTRIES:
                 twin.marks[key], twin.dense_length, end = end, twin.dense_length - math.prod(shape), end + shape[0]
         moved = {place.start: twin.sums[key][0].start for key, (place, _) in plan.sums.items()}
         twin.checks = [(moved[place], text) for place, text in plan.checks]

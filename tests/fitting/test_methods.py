@@ -1,5 +1,7 @@
 """Each method against PyTorch's, in NumPy and in the fused kernel, and the gradients that threads leave apart."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -93,7 +95,7 @@ def test_a_small_model_follows_pytorch(method, clip):
 def test_the_fused_update_follows_pytorch_from_the_rows_that_each_thread_touched(fused, method, clip):
     module = held_to(built(Pairs), "entries")
     module.WORK_FOR_A_THREAD = 1
-    assert module.DESCRIPTION.entry_points["gradient"].lookups == ("grad:E",)
+    assert module.DESCRIPTION.entry_points["gradient"].lookups == {"grad:E": ()}
     assert_is_torchs(module, method, clip=clip, threads=3)
     assert_is_torchs(built(Pairs, "numpy"), method, clip=clip)
 
@@ -132,3 +134,54 @@ def test_moments_that_decay_go_to_zero_and_not_to_subnormal_numbers(kind):
         optimiser.step(Slopes(np.zeros(40), (Place("R", 0, 0),)), 1, 0.1, 1)
         assert not ((optimiser.totals["R"] > 0) & (optimiser.totals["R"] < tiny)).any()
     assert not optimiser.totals["R"].any() and not optimiser.squares["R"].any()
+
+
+class Words(sg.Model):
+    """Inputs name all the rows that are read of both tables."""
+
+    V, D = sg.size(), sg.size()
+    E, F, w = sg.param(V, D, upper=0.25), sg.param(V, 70), sg.param(D)
+    word, pair = sg.series(index=V), sg.series(2, index=V)
+    loss = (w @ sg.tanh(E[word] + sg.lag(E[pair[0]])) + sg.sum(sg.tanh(F[pair])) - 1) ** 2
+
+
+def words(seed):
+    rng = np.random.default_rng(seed)
+    lengths, (word, *pair) = rng.integers(0, 5, 3), rng.zipf(1.3, (3, 3, 4)) % 60
+    word[np.arange(4) >= lengths[:, None]] = (-7, 10**6)[seed % 2]
+    return {"word": word, "pair": np.stack(pair, -1), "lengths": lengths}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "adamw", "weight_decay": 0.3},
+        pytest.param({"method": "sgd", "momentum": 0.8, "weight_decay": 0.3, "clip": 1}, marks=pytest.mark.slow),
+        pytest.param({"method": "rmsprop"}, marks=pytest.mark.slow),
+    ],
+    ids=lambda options: options["method"],
+)
+def test_rows_that_are_left_behind_catch_up_to_the_bits_of_a_dense_update(fused, monkeypatch, options):
+    module = held_to(built(Words), "entries")
+    module.WORK_FOR_A_THREAD = 1
+    assert module.DESCRIPTION.entry_points["gradient"].lookups == {"grad:E": ("word", "pair"), "grad:F": ("pair",)}
+    batches = [
+        words(seed) | ({"wrt": [("w",), ("F",), ("E", "w")][seed % 3]} if seed > 20 else {}) for seed in range(27)
+    ]
+    options = options | {"rate": lambda done: 0.05 * (1 - done), "seed": 0, "threads": 2, "progress": False}
+    monkeypatch.setattr("symgrad.fitting.fused._LONGEST_HISTORY", 8)
+    missed, update = [], FusedOptimiser.update
+    monkeypatch.setattr(FusedOptimiser, "update", lambda own, *rest: missed.append(own.missed) or update(own, *rest))
+
+    def fits():
+        kept, start = [], module.init(V=60, D=45, seed=0)
+        kept.append(sg.fit(module, start, batches, updates=20, **options))
+        kept.append(sg.fit(module, start, batches[:5], epochs=2, callback=kept.append, **options))
+        kept.append(sg.fit(module, start, batches, epochs=2, validation=words(99), patience=2, **options))
+        return list(map(dataclasses.asdict, kept))
+
+    dense = fits()
+    assert not any(missed)
+    monkeypatch.setattr("symgrad.fitting.fused._FEWEST_IN_TABLE", 0)
+    np.testing.assert_equal(fits(), dense)
+    assert max(missed) == 8

@@ -1,1 +1,1 @@
-"""Whole steps of AdamW on an LSTM over a large vocabulary: the gradient and the update."""
+"""Whole steps of AdamW on a model of many words, with an LSTM or without: the gradient and the update."""

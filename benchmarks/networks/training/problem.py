@@ -23,10 +23,12 @@ class Training(Case):
     words: int
     hidden: int
     labels: int
+    has_cell: bool
 
     @property
     def name(self) -> str:
-        sizes = f"{self.batch} of {self.steps}, {self.words:,} words, {self.hidden}→{self.labels:,}"
+        layers = f"{'LSTM ' if self.has_cell else ''}{self.hidden}→{self.labels:,}"
+        sizes = f"{self.batch} of {self.steps}, {self.words:,} words, {layers}"
         return f"{self.updates} steps of AdamW: {sizes}"
 
     @property
@@ -35,13 +37,8 @@ class Training(Case):
 
     def params(self) -> dict[str, np.ndarray]:
         rng, H = np.random.default_rng(0), self.hidden
-        shapes = {
-            "cell.U": (4 * H, H),
-            "cell.W": (4 * H, H),
-            "cell.B": (4 * H,),
-            "R": (self.labels, H),
-            "c": (self.labels,),
-        }
+        cell = {"cell.U": (4 * H, H), "cell.W": (4 * H, H), "cell.B": (4 * H,)} if self.has_cell else {}
+        shapes = cell | {"R": (self.labels, H), "c": (self.labels,)}
         weights = {name: rng.uniform(-1, 1, shape).astype("float32") / H**0.5 for name, shape in shapes.items()}
         return weights | {"E": rng.standard_normal((self.words, H), "float32")}
 

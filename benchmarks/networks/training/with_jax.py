@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,12 +10,12 @@ import numpy as np
 import optax
 
 from ...harness.suite import Form, Forms
-from ..sequences.with_jax import Scans, hoisted, scanned, turned
+from ..sequences.with_jax import Scans, hoisted, turned
 from .problem import RATE, WEIGHT_DECAY, Training
 
 
 def forms(case: Training) -> Forms:
-    def build(way: Callable[..., Any], is_one_program: bool, is_turned: bool) -> Form:
+    def build(is_one_program: bool, is_turned: bool) -> Form:
         """With `is_turned`, the read-out is laid out (inputs, outputs) as the cell is."""
         optimiser = optax.adamw(RATE, weight_decay=WEIGHT_DECAY)
 
@@ -24,8 +23,9 @@ def forms(case: Training) -> Forms:
             return turned(arrays) | ({"R": arrays["R"].T.copy()} if is_turned else {})
 
         def loss(p: dict[str, Any], word: Any, label: Any) -> Any:
-            peer = Scans(p, functools.partial(way, 1))
-            h = peer.lstm("cell", peer.rows(p["E"], word), None).reshape(-1, case.hidden)  # type: ignore[arg-type]
+            peer = Scans(p, functools.partial(hoisted, 1))
+            x = peer.rows(p["E"], word)
+            h = (peer.lstm("cell", x, None) if case.has_cell else x).reshape(-1, case.hidden)  # type: ignore[arg-type]
             return peer.cross_entropy(h @ (p["R"] if is_turned else p["R"].T) + p["c"], label.ravel()) / label.size
 
         def step(held: Any, batch: Any) -> Any:
@@ -51,10 +51,5 @@ def forms(case: Training) -> Forms:
         first = case.answer(losses, laid_out({name: np.array(array) for name, array in held[0].items()}))
         return Form(run, lambda _: first)
 
-    ways = [(hoisted, True, True), (hoisted, False, True), (hoisted, False, False), (scanned, False, True)]
-    return {
-        f"{way.__name__}{', one program' if one else ''}{', turned' if turn else ''}": functools.partial(
-            build, way, one, turn
-        )
-        for way, one, turn in ways
-    }
+    programs, layouts = {"one program": True, "a program for each step": False}, {"": False, ", turned": True}
+    return {a + b: functools.partial(build, programs[a], layouts[b]) for a in programs for b in layouts}

@@ -12,6 +12,13 @@ from ...harness.symgrad_forms import module_of
 from .problem import RATE, WEIGHT_DECAY, Training
 
 
+class Embedded(sg.Model):
+    N, H, K = sg.size(), sg.size(), sg.size()
+    E, R, c = sg.param(N, H), sg.param(K, H), sg.param(K)
+    word, label = sg.series(index=N), sg.series(index=K)
+    loss = -sg.log_softmax(R @ E[word] + c)[label]
+
+
 class Words(sg.Model):
     N, H, K = sg.size(), sg.size(), sg.size()
     E, R, c, cell = sg.param(N, H), sg.param(K, H), sg.param(K), LSTM(H, H)
@@ -22,5 +29,6 @@ class Words(sg.Model):
 def forms(case: Training) -> Forms:
     batches = [{"word": word.T.copy(), "label": label.T.copy()} for word, label in zip(*case.batches(), strict=True)]
     options = {"method": "adamw", "rate": RATE, "weight_decay": WEIGHT_DECAY, "progress": False}
-    run = functools.partial(sg.fit, module_of(Words, "float32"), case.params(), batches, **options)
+    module = module_of(Words if case.has_cell else Embedded, "float32")
+    run = functools.partial(sg.fit, module, case.params(), batches, **options)
     return {"fit": lambda: Form(run, lambda fit: case.answer(fit.losses, fit.params), is_cold=True)}

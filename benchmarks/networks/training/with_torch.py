@@ -24,12 +24,10 @@ def read_out(h: Any, R: Any, c: Any, label: Any) -> Any:
 
 def forms(case: Training) -> Forms:
     def build(is_sparse: bool, chunks: int, is_compiled: bool) -> Form:
-        """With `is_sparse`, the table keeps one dense gradient, in which only the rows of a batch are set and cleared."""
+        """With `is_sparse`, the table keeps one dense gradient, and only a batch's rows are set and cleared."""
         p = {name: torch.nn.Parameter(torch.from_numpy(array)) for name, array in case.params().items()}
-        lstm, optimiser = (
-            Padded(p, False).layer("cell"),
-            torch.optim.AdamW(p.values(), RATE, weight_decay=WEIGHT_DECAY, fused=True),
-        )
+        lstm = Padded(p, False).layer("cell") if case.has_cell else None
+        optimiser = torch.optim.AdamW(p.values(), RATE, weight_decay=WEIGHT_DECAY, fused=True)
         batches, table = list(zip(*map(torch.from_numpy, case.batches()), strict=True)), torch.zeros_like(p["E"])
         torch.compiler.reset()
         loss_of = torch.compile(read_out, fullgraph=True, dynamic=False) if is_compiled else read_out
@@ -37,7 +35,8 @@ def forms(case: Training) -> Forms:
         def step(word: Any, label: Any) -> float:
             optimiser.zero_grad()
             p["E"].grad = table if is_sparse else None
-            h = lstm(functional.embedding(word, p["E"], sparse=is_sparse))[0].flatten(0, 1)
+            x = functional.embedding(word, p["E"], sparse=is_sparse)
+            h = (lstm(x)[0] if lstm else x).flatten(0, 1)
             cut, total = h.detach().requires_grad_() if chunks > 1 else h, 0.0
             for own, labels in zip(cut.chunk(chunks), label.flatten().chunk(chunks), strict=True):
                 loss = loss_of(own, p["R"], p["c"], labels) / len(h)

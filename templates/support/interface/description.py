@@ -79,8 +79,9 @@ class EntryPoint(NamedTuple):
     setup: str = "0"
     #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
     routines: str = "0"
-    #: The sums to which each point adds only the rows that it looked up.
-    lookups: tuple[str, ...] = ()
+    #: The sums to which each point adds only the rows that it looked up, each with the inputs that name all the
+    #: rows that are read, if some do.
+    lookups: dict[str, tuple[str, ...]] | None = None
     #: Whether checkpoints would repeat some sweep more than once.
     has_many_passes: bool = False
 
