@@ -16,6 +16,7 @@ from .harness.suite import Contender, Probe, Suite
 from .interfaces.problem import Problem, Use
 from .networks.attention.problem import Attention
 from .networks.sequences.problem import Tagger, Translator
+from .networks.training.problem import Training
 from .recursions.problem import PARAMS, Recursion
 from .sde.problem import Diffusion
 
@@ -227,6 +228,8 @@ SUITES = {
             *(Translator(*size) for size in [(32, 20, 100, 32, 64), (64, 40, 4000, 128, 128), (25, 31, 700, 50, 90)]),
             *(Attention(*size) for size in [(32, 64, 4, 32, 1), (10, 200, 3, 40, 2), (8, 256, 4, 64, 2)]),
             *(Attention(*size) for size in [(4, 1024, 8, 32, 1), (2, 2048, 4, 64, 1), (2, 2048, 4, 32, 2)]),
+            *(Training(128, 32, 32, 50_000, 128, 16, has_cell) for has_cell in (False, True)),
+            Training(4, 32, 32, 50_000, 128, 50_000, has_cell=True),
         ],
         IN_FOLDERS,
     ),
