@@ -197,7 +197,7 @@ MEANS = {
     ),
     "a jump is taken for smooth": (
         STEP.format("score").replace("3, 2)", "3, 2) + z**2"),
-        *(estimators, "_estimating", 'in ("score", "price")}', "in ()}; score = None"),
+        *(estimators, "_estimating", "not is_discrete_draw(x)}", "False}; score = None"),
     ),
     "a jump is not scored": (STEP.format("score"), estimators, "_estimating", "if score:", "if False:"),
     "a closed form's variance": (WAVE.format("exact"), Expectation, "covariance", "(add, parts)", "(add, parts * 2)"),

@@ -104,6 +104,18 @@ class Jumping(sg.Model):
     loss = sg.mean(sg.Heaviside(xi) * xi**2 + sg.cos(xi))
 
 
+class Choosing(sg.Model):
+    """Every draw from uniform noise. No law is rounded, so both back ends take the same outcomes."""
+
+    K = sg.size()
+    A, rates, token, x = sg.param(K, 2, K), sg.param(K), sg.state(index=K), sg.series(K)
+
+    words, coins = sg.categorical(p=abs(A[token])), sg.bernoulli(sg.Min(abs(x), 1))
+    counts = sg.output(sg.poisson(32 * abs(rates), per_step=True))
+    token.next = (words[0] + words[1]) % K
+    loss = sg.mean(coins * sg.uniform(rates - 1, rates) + counts / 32) * x[token.next]
+
+
 class Correlated(sg.Model):
     K = sg.size()
     R, x = sg.param(K, K), sg.data(K)

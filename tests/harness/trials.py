@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from modules import ROOT, finish, start
 from staged_kernels import ELEMENTS, Kernel
-from symgrad.templates.support.functions.philox import standard_normals
+from symgrad.templates.support.functions.philox import standard_normals, standard_uniforms
 
 
 class Trial(NamedTuple):
@@ -54,7 +54,7 @@ def arguments_of(model, trial):
         shape = (*axes, *([steps_on[field.clock]] if field.per == "step" else []), *model.shape_of(key, sizes))
         if field.index:
             return generator.integers(eval(field.index, dict(sizes)), size=shape)
-        values = generator.standard_normal(shape)
+        values = generator.uniform(0, 0.999, shape) if field.uniform else generator.standard_normal(shape)
         if field.role == "param":
             values *= 0.6 / math.sqrt(max(shape) if len(shape) > 1 else 1)
             values = values if field.init is None else field.init * (1 + np.tanh(values) / 10)
@@ -98,8 +98,9 @@ def arguments_of(model, trial):
 
 
 @functools.cache
-def generator_of(dtype):
-    return Kernel(lambda *words: standard_normals(*words, ELEMENTS[dtype]), [("int64", 4)] * 4)
+def generator_of(dtype, is_uniform):
+    law = standard_uniforms if is_uniform else standard_normals
+    return Kernel(lambda *words: law(*words, ELEMENTS[dtype]), [("int64", 4)] * 4)
 
 
 def seeded_noise(module, trial):
@@ -116,7 +117,7 @@ def seeded_noise(module, trial):
         height, width = math.prod(shape[:-1]), (1, *shape)[-1]
         row, t, i, j = np.indices((math.prod(rows), math.prod(steps), height, width)).reshape(4, -1)
         counter, which = ((t // each * height + i) * width + j, t) if steps else (i * -(-width // each) + j // each, j)
-        normals = generator_of(model.dtype)(row, counter, sorted(model.named("noise")).index(key), seed)
+        normals = generator_of(model.dtype, field.uniform)(row, counter, sorted(model.named("noise")).index(key), seed)
         noise[key.partition(":")[2]] = normals[which % each, np.arange(len(row))].reshape(*rows, *steps, *shape)
     return noise
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from staged_kernels import ELEMENTS, PROCESSORS, Kernel, can_run, on_processor, register_lanes
-from symgrad.templates.support.functions.philox import normals_from_words, philox, standard_normals
+from symgrad.templates.support.functions.philox import normals_from_words, philox, standard_normals, uniforms_from_words
 from symgrad.templates.support.staging.values import Value
 
 DTYPES = ("float32", "float64")
@@ -148,3 +148,15 @@ def test_every_bit_of_the_arguments_gives_independent_draws(dtype: str) -> None:
         assert_independent(by_row, kernel(counts, 0, seed))
     for bit in range(8):
         assert_independent(by_row, normals_kernel(dtype, stream=1 << bit)(counts, 0, 0))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_uniforms_are_their_bits_and_never_0_or_1(dtype):
+    kernel = Kernel(lambda *words: uniforms_from_words(list(words), ELEMENTS[dtype]), [("int64", 8)] * 4)
+    words = np.array([0, 6, 2**31, 0x12345678, WORD])
+    whole = words | 1 if dtype == "float32" else words + (words | 1) / 2**32
+    want = np.minimum((whole / 2**32).astype(dtype), 1 - np.finfo(dtype).epsneg)
+    # The upper half of a lane means nothing.
+    for uniforms in kernel(*[words | 5 << 32] * 4):
+        np.testing.assert_array_equal(uniforms, want)
+    assert 0 < want.min() < want.max() < 1

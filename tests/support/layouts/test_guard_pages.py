@@ -18,6 +18,7 @@ from staged_kernels import PROCESSORS, can_run
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
 KINDS = kinds.KINDS | {model.__name__: model for model in (Relay, TwoLayers, NoisyClocks, Causal, Decoder, Jittered)}
+KINDS["Choosing"] = kinds.Choosing
 ENTRY_POINTS = [
     "forward",
     "forward unlabelled ragged state",
@@ -95,6 +96,7 @@ TABLE = [
     ("Langevin", "entries rows", [*SAMPLED_ENTRY_POINTS, "gradient noise", "gradient ragged"], up_to(65, *"ND")),
     ("Reverting", "rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, {}),
     ("Jumping", "entries rows", ["gradient inputs", "gradient stderr"], {}),
+    ("Choosing", "entries rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS[::2], up_to(17, "K", "batch")),
     ("Correlated", "entries rows", ["gradient", "gradient noise inputs"], up_to(33, "K")),
     ("Integrated", "entries rows", INTEGRATED_ENTRY_POINTS, {"D": (1, 17), "batch": (1, 3)}),
     ("IntegratedScalar", "rows", INTEGRATED_ENTRY_POINTS, {"batch": (1, 9)}),
