@@ -79,6 +79,6 @@ def check_rates(model: Specification) -> None:
         for name in (name for name, leaf in model.declared(Role.PARAM).items() if leaf in read):
             raise ModelError(
                 f"the rate of this `sg.dropout` depends on the parameter `{name}`, and a rate cannot be learnt",
-                "give a number or an input; to learn a rate, write `x * sg.bernoulli(p=1 - p) / (1 - p)`",
+                "give a number or an input; to learn a rate, draw the mask with `sg.bernoulli`, whose score sees it",
                 equations.source_of(noise, model.declared_at[""]),
             )

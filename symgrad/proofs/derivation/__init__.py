@@ -27,7 +27,7 @@ _SUMMARY_WIDTH = 116
 _STATUSES = {
     "proved": "the rule reduces to zero symbolically, in the scope that symgrad prove reports",
     "tested": "it is not proved, and this model's equations agree with high-precision differences",
-    "assumed": "it is neither proved nor tested, as that of a slope which the model declares cannot be",
+    "assumed": "the model declares it, or it is neither proved nor tested",
     "failed": "the rule fails its proof",
 }
 #: By the role of an input, and whether it is uniform.

@@ -68,8 +68,8 @@ def fill_along_vectors(kernel: Any, buffer: Buffer, p: Point, head: tuple[Any, .
     for first in loop(0, parts_of(columns, WORDS), counters):
         a, b, c, d = words_at(Ramp(first, counters))
         pairs = interleaved([(low & 0xFFFFFFFF) | (high << 32) for low, high in ((a, b), (c, d))])
-        in_order = [pair.viewed_as(INT32) for pair in pairs]
+        earlier, later = (pair.viewed_as(INT32) for pair in pairs)
         for start in range(0, WORDS * counters, lanes):
-            words, column = shuffle(*in_order, list(range(start, start + lanes))), first * WORDS + start
+            words, column = shuffle(earlier, later, list(range(start, start + lanes))), first * WORDS + start
             with when(column < columns):
                 buffer[p, *head, Ramp(column, lanes)] = as_uniform(words, kernel.real_type)

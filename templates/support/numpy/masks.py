@@ -37,7 +37,8 @@ def mask_noise(
     for length in outer:
         keys = mixed_words(keys, np.arange(length))
     keys, pairs = keys.ravel(), np.arange(-(-columns // 2))
-    noise, count = np.empty((len(keys), columns), real), max(WORDS_AT_ONCE // max(len(pairs), 1), 1)
+    noise: np.ndarray = np.empty((len(keys), columns), real)
+    count = max(WORDS_AT_ONCE // max(len(pairs), 1), 1)
     for first in range(0, len(keys), count):
         halves = mixed_words(keys[first : first + count], pairs).view(np.int32)
         halves &= (1 << BITS_OF_MASK) - 1

@@ -92,6 +92,15 @@ def test_signs_and_stable_forms_are_those_of_the_value():
     assert (result.loss, result.grad["a"], result.grad["b"]) == pytest.approx((np.log(4) + 2, 1 / 4 - 1, 0))
 
 
+def test_a_missing_value_in_the_slope_is_discarded():
+    class Missing(sg.Model):
+        w, y = sg.param(), sg.series()
+        loss = sg.where(sg.isnan(y), 0, sg.surrogate(1, like=w * y) ** 2)
+
+    result = built(Missing, "numpy").gradient({"w": 2}, y=[1, np.nan, 3])
+    assert (result.loss, result.grad["w"]) == (2, 8)
+
+
 class FarOff(sg.Model):
     w = sg.param(3)
     loss = sg.sum(sg.surrogate(sg.floor(w), like=sg.sqrt(w - 5000)) ** 2)

@@ -78,7 +78,7 @@ def test_blocks_and_padding_leave_the_masks_as_they_are():
     assert np.array_equal(part["fresh"], usual["fresh"][:9, :13]) and np.array_equal(part["held"], usual["held"][:9])
 
 
-@pytest.mark.parametrize("layout", ["entries", "rows", pytest.param("steps", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("layout", ["entries", *(pytest.param(x, marks=pytest.mark.slow) for x in ("rows", "steps"))])
 def test_each_layout_has_the_same_masks(layout):
     module, call = built(Leaky), {"x": X, "training": True, "seed": 5}
     own = squares(held_to(module, "entries").forward(PARAMS, **call).outputs, LENGTHS)
@@ -208,7 +208,9 @@ def noisy(estimator):
     return Noisy
 
 
-@pytest.mark.parametrize("estimator", ["reparam", "score", "price"])
+@pytest.mark.parametrize(
+    "estimator", ["score", *(pytest.param(x, marks=pytest.mark.slow) for x in ("reparam", "price"))]
+)
 def test_each_sample_has_its_own_mask(estimator):
     module, call = built(noisy(estimator), "numpy"), {"x": 0.5, "training": True, "samples": 40_000, "seed": 0}
     want = {"loss": (1 + np.cos(0.7) / np.exp(0.5)) / 2, "mu": -np.sin(0.7) / np.exp(0.5) / 2}
@@ -216,7 +218,7 @@ def test_each_sample_has_its_own_mask(estimator):
     assert module.forward({"mu": 0.7}, **call).outputs["factor"].shape == (40_000,)
 
 
-@pytest.mark.parametrize("estimator", ["exact", "quadrature"])
+@pytest.mark.parametrize("estimator", [pytest.param("exact", marks=pytest.mark.slow), "quadrature"])
 def test_a_draw_is_integrated_at_fixed_masks(estimator):
     module, call = built(noisy(estimator), "numpy"), {"x": np.full(20, 0.5), "training": True, "seed": 0}
     factors = module.forward({"mu": 0.7}, **call).outputs["factor"]
