@@ -44,3 +44,18 @@ class Jittered(sg.Model):
     memory = sg.normal(sg.stack_over_time(W @ x), std=s)
     context = sg.output(sg.softmax(sg.normal(memory @ x, std=s)) @ memory)
     loss = sg.sum(sg.stack_over_time(context)[0] * x)
+
+
+class Folded(sg.Model):
+    """Every fold over time, of values that are as long as a stack, and routines on matrices of that size."""
+
+    H = sg.size()
+    W, b, x = sg.param(H, H), sg.param(H), sg.series(H)
+
+    memory = sg.stack_over_time(sg.tanh(W @ x)) + sg.stack_over_time(b)
+    scores = memory @ x / H
+    weights = sg.softmax(sg.where(sg.arange(sg.steps) <= sg.time, scores + sg.lag(scores), -sg.oo))
+    table = sg.output(sg.stack_over_time(weights) + sg.tril(memory @ memory.T) / H)
+    summary = sg.max_over_time(scores) + sg.first(scores) * sg.roll(sg.sum_over_time(weights), 1)
+    spread = sg.expm(table / sg.steps) @ sg.pad(summary, (2, 1))[1:-2] + sg.one_hot(sg.steps // 2, sg.steps)
+    loss = sg.mean(sg.sin(spread @ memory)) + sg.sum(sg.stack_over_time(sg.where(x[0] > 0, 1, 0)) * summary)

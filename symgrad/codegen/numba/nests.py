@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ...ir.guesses import typical
 from ...ir.shapes import Shape, size_of
+from ...ir.types import Level
 from ..loops import (
     Apply,
     Assignment,
@@ -22,11 +24,13 @@ from ..loops import (
     Statement,
 )
 from ..schedule import Stage
+from .own_lengths import in_full, varies
 
 #: The most turns of a nest's inner loops that are written out.
 _MOST_UNROLLED = 16
 #: So few entries are fetched sooner one by one than by a gather.
 _MOST_SCALARS = 4
+_TRANSPOSE = "copy_transposed"
 
 
 def fitted(stages: dict[Stage, list[Statement]], stacks: Sequence[Shape], wide: bool) -> dict[Stage, list[Statement]]:
@@ -40,14 +44,21 @@ def fitted(stages: dict[Stage, list[Statement]], stacks: Sequence[Shape], wide: 
         if wide:
             *copies, statement = _without_gathers(statement, stage)
             yield from copies
-        assert isinstance(statement, Assignment)
+            if isinstance(statement, Routine):
+                yield statement
+                return
         turns, loops = 1, []
         for loop in reversed(_reordered(statement) if wide else statement.loops):
             turns *= loop.length if loop.length.is_Integer and not (wide and loop.vector) else 1
             loops.append(loop._replace(rolled=loop.rolled or loop.length in counts or turns > _MOST_UNROLLED))
         yield dataclasses.replace(statement, loops=tuple(reversed(loops)))
 
-    return {stage: [new for old in own for new in fit(old, stage)] for stage, own in stages.items()}
+    fits: dict[Stage, list[Statement]] = defaultdict(list)
+    for stage, own in stages.items():
+        for new in (new for old in own for new in fit(old, stage)):
+            is_for_row = isinstance(new, Routine) and new.name == _TRANSPOSE and new.writes[0].level is Level.ROW
+            fits[Stage(stage.sweep, -1) if is_for_row else stage].append(new)
+    return dict(sorted(fits.items()))
 
 
 def _reordered(statement: Assignment) -> tuple[Loop, ...]:
@@ -87,6 +98,11 @@ def _without_gathers(statement: Assignment, stage: Stage) -> list[Statement]:
     if strided and isinstance(statement.value, Read) and typical(along.length) <= _MOST_SCALARS:
         return [dataclasses.replace(statement, loops=tuple(loop._replace(vector=False) for loop in statement.loops))]
     copies = {read: copy for read in strided if (copy := _transposed(read, statement, along, stage))}
+    if isinstance(statement.value, Read) and statement.value in copies:
+        routine, read = copies[statement.value]
+        if _is_plain_copy(statement, read):
+            arguments = [statement.target.buffer if x is read.buffer else x for x in routine.arguments]
+            return [dataclasses.replace(routine, arguments=arguments, writes=statement.writes)]
 
     def replaced(part: Expression) -> Expression:
         if isinstance(part, Apply):
@@ -95,6 +111,14 @@ def _without_gathers(statement: Assignment, stage: Stage) -> list[Statement]:
 
     value = replaced(statement.value)
     return [*(routine for routine, _ in copies.values()), dataclasses.replace(statement, value=value)]
+
+
+def _is_plain_copy(statement: Assignment, read: Read) -> bool:
+    """Whether its target would be the same as the buffer of `read`, if that were its value."""
+    target, source = statement.target.buffer, read.buffer
+    is_alike = (target.shape, target.level, statement.target.index) == (source.shape, source.level, read.index)
+    is_plain = target.kind is Kind.BUFFER and not any(target.options.values())
+    return is_alike and is_plain and not (statement.adding or statement.folded)
 
 
 def _transposed(read: Read, statement: Assignment, along: Loop, stage: Stage) -> tuple[Routine, Read] | None:
@@ -109,7 +133,10 @@ def _transposed(read: Read, statement: Assignment, along: Loop, stage: Stage) ->
     if typical(size_of(shape)) > typical(size_of(source.shape)):
         # A copy of overlapping windows would multiply the memory.
         return None
-    copy = Buffer(Kind.BUFFER, source.hint and f"{source.hint}_T", shape, stage.level)
+    # A stack is transposed once for all of its row's steps.
+    level = Level.ROW if source.level is Level.ROW and varies(*shape) else stage.level
+    shape = tuple(map(in_full, shape)) if level is Level.ROW else shape
+    copy = Buffer(Kind.BUFFER, source.hint and f"{source.hint}_T", shape, level)
     entry = Places(tuple(loop.variable for loop in loops), (read.index,))
-    routine = Routine("copy_transposed", (Context.POINT, copy, source, entry), [copy], statement.guard)
+    routine = Routine(_TRANSPOSE, (Context.POINT, copy, source, entry), [copy], statement.guard)
     return routine, Read(copy, tuple(Position.of(loop.variable) for loop in loops))

@@ -16,6 +16,10 @@ class Horizon(sympy.Dummy):
     lead: Buffer
 
 
+def in_full(length: sympy.Expr) -> sympy.Expr:
+    return length.length if isinstance(length, Horizon) else length
+
+
 def varies(*lengths: sympy.Expr) -> bool:
     return bool(clocks_in(*lengths)) or any(isinstance(length, Horizon) for length in lengths)
 
@@ -33,7 +37,7 @@ def is_by_row(routine: Routine) -> bool:
 
 def room_for(length: sympy.Expr) -> sympy.Expr:
     """The most that it can be, if the symbols for an example's own steps stand for the padded ones."""
-    return _end(length.length if isinstance(length, Horizon) else length, is_upper=True)
+    return _end(in_full(length), is_upper=True)
 
 
 def _end(part: sympy.Expr, is_upper: bool) -> sympy.Expr:

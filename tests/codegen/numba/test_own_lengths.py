@@ -112,6 +112,19 @@ def test_an_infinite_key_spoils_only_the_steps_that_weigh_it(backend):
     assert not np.isfinite(module.gradient({"w": [1, 1]}, keys=keys, is_seen=[1, 1, 1]).grad["w"][0])
 
 
+@pytest.mark.slow
+def test_a_mask_follows_the_time_that_each_example_resumes_from():
+    class Resumed(sg.Model):
+        x, lead = sg.series(), sg.data(index=300)
+        times, values = sg.stack_over_time(sg.time), sg.stack_over_time(x)
+        y = sg.output(sg.sum(sg.where(times <= sg.time + lead - 150, values, 0)))
+
+    leads, x = np.array([0, 149, 150, 151, 299]), np.random.default_rng(0).standard_normal((5, 250))
+    y = built(Resumed).forward({}, x=x, lead=leads, state={"time": [0, 7, 900, 1, 2]}).outputs["y"]
+    is_seen = np.arange(250) <= np.arange(250)[:, None] + leads[:, None, None] - 150
+    assert_close(y, np.einsum("bts,bs->bt", is_seen, x))
+
+
 def test_memory_has_room_for_every_length_up_to_the_padded_one():
     T, N = own_steps("time"), sympy.Symbol("N", integer=True, positive=True)
     for length in (T, 2 * T + N, N - T, N * T - T**2, Quotient(T + 1, 2), T - Quotient(T, 2), Quotient(N, T), N / T):

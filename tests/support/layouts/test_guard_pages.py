@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import kinds
-from harness.attending import Causal, Decoder, Jittered
+from harness.attending import Causal, Decoder, Folded, Jittered
 from harness.clocked import NoisyClocks, Relay, TwoLayers
 from harness.trials import sweep_on
 from modules import built
@@ -17,7 +17,9 @@ from staged_kernels import PROCESSORS, can_run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
-KINDS = kinds.KINDS | {model.__name__: model for model in (Relay, TwoLayers, NoisyClocks, Causal, Decoder, Jittered)}
+KINDS = kinds.KINDS | {
+    model.__name__: model for model in (Relay, TwoLayers, NoisyClocks, Causal, Decoder, Folded, Jittered)
+}
 KINDS["Choosing"] = kinds.Choosing
 ENTRY_POINTS = [
     "forward",
@@ -86,6 +88,7 @@ TABLE = [
     ),
     ("Causal", "entries", ["hessian ragged"], up_to(2, *"NK") | up_to(17, "steps", "batch")),
     ("Decoder", "entries", ENTRY_POINTS, up_to(65, "H", "batch")),
+    ("Folded", "entries", [own for own in ENTRY_POINTS if "state" not in own], up_to(33, "H", "steps", "batch")),
     ("Jittered", "entries", ["forward noise", "gradient noise inputs ragged"], up_to(33, "H", "batch", "samples")),
     ("NoisyClocks", "entries rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, up_to(17, "N")),
     ("Garch", "rows steps", ["gradient", "gradient ragged"], {}),
