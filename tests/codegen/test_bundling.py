@@ -74,7 +74,7 @@ DRAWS = {"SampledInterface", "seed_bits"}
         (Line, "numba", {"WideKernel", "LaneKernel"}, {"_move_states", "dealt_out", *TILES, *TEAMS, *TIME}),
         (Drawn, "numba", {"standard_normals", *DRAWS}, {"judge_watches", "draw_end_to_end", "integrate", *TIME}),
         (Garch, "numpy", {"Block", *TIME}, {"NoiseTiles", "layout_costs", "NumbaEngine", "outer_total", *DRAWS}),
-        (Drawn, "numpy", {"NoiseTiles"}, {"Block", *TIME}),
+        (Drawn, "numpy", {"NoiseTiles"}, {"Block", "require_unit_interval", "poisson_quantiles", *TIME}),
     ],
     ids=lambda part: getattr(part, "__name__", part if isinstance(part, str) else ""),
 )

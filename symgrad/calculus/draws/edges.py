@@ -10,16 +10,18 @@ import functools
 
 import sympy
 
-from ...ir import STATE, Equations, Level, Node, Role, Specification, constant
+from ...ir import STATE, Equations, Level, Node, Role, Specification, constant, reachable
 from ...ir.operations import arrays, final, total
 from ...ir.operations.elementwise import (
     absolute,
     add,
     divide,
+    equal,
     greater,
     less_equal,
     logical_and,
     logical_not,
+    logical_or,
     multiply,
     stop_gradient,
     subtract,
@@ -30,7 +32,7 @@ from ..derivatives.reverse import Seed, adjoint_state, reverse
 from ..stable import stabilise
 from .laws import law_of
 
-#: A chance this small counts as 0: a call would not meet it, and float32's noise hardly can.
+#: A chance that parameters make this small counts as 0: a call would not meet it, and float32's noise hardly can.
 _NEGLIGIBLE = sympy.Rational(1, 2**30)
 #: A slope up to so many times its chance is as negligible, as in the tail of an exponential.
 _STEEPEST = 2**20
@@ -43,10 +45,23 @@ def at_edges(draw: Node, ranges: Ranges) -> tuple[list[Node], Node] | None:
     chances = [chance for chance in law_of(draw).edges() if ranges.of(chance).holds(0)]
     moving, sums = [_with_factors_held(chance, ranges) for chance in chances], []
     for chance, own in zip(chances, moving, strict=True):
-        is_zero = less_equal(absolute(chance), _NEGLIGIBLE)
+        is_zero = _is_zero(chance)
         pair = arrays.stack([arrays.sum_of(where(is_zero, own, 0)), arrays.sum_of(where(is_zero, 1, 0))])
         sums.append(total(pair, pair.level, Level.ROW))
     return (moving, functools.reduce(add, sums)) if sums else None
+
+
+def _is_zero(chance: Node) -> Node:
+    """One that is tiny by the luck of a row does not count: the many other rows carry the slope."""
+
+    def factors(node: Node) -> tuple[Node, ...]:
+        return node.operands if node.op is multiply else node.operands[:1] if node.op is divide else ()
+
+    shared = [
+        x for x in reachable([chance], factors) if (x.operands[0] if x.op is arrays.gather else x).level is Level.CALL
+    ]
+    tiny = (logical_and(*(less_equal(absolute(x), _NEGLIGIBLE) for x in (factor, chance))) for factor in shared)
+    return functools.reduce(logical_or, tiny, equal(chance, 0))
 
 
 def _with_factors_held(chance: Node, ranges: Ranges, depth: int = 8) -> Node:

@@ -125,16 +125,17 @@ def weighing_steps(equations: Equations, draw: Node, terms: Sequence[Term]) -> l
 
     A term that does not read the draw stays if it shares noise with one that does: it may be there to cancel that.
     """
-    reading = steps_reading(equations.with_results({str(k): term.node for k, term in enumerate(terms)}), draw)
+    equations = equations.with_results({str(k): term.node for k, term in enumerate(terms)})
+    reading = steps_reading(equations, draw)
     own = [reading[node] if level is draw.level or not reading[node] else Steps.ALL for node, level in terms]
     readers = [term.node for term, steps in zip(terms, own, strict=True) if steps]
-    shared = set(filter(is_draw, equations.order(readers)))
+    sharing = equations.dependents(filter(is_draw, equations.order(readers)))
     beside = functools.reduce(Steps.__or__, (steps for steps in own if steps is not Steps.ALL), Steps.NONE)
 
     def widened(term: Term, steps: Steps) -> Steps:
         if steps:
             return steps | beside & Steps.SAME
-        if shared.isdisjoint(equations.order([term.node])):
+        if term.node not in sharing:
             return Steps.NONE
         return beside if beside and term.level is draw.level else Steps.ALL
 

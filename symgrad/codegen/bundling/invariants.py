@@ -34,6 +34,8 @@ def invariants(description: Mapping[str, Any]) -> dict[str, bool]:
         known |= dict.fromkeys(["plan.is_sampled", "launch.is_sampled", "variant.sampled"], is_random)
     if not any(key.startswith("baseline:") for key in inputs):
         known |= {"plan.has_baselines": False}
+    if not any("uniform=True" in field for key, field in description["fields"].items() if key.startswith("noise:")):
+        known |= {"noise_field.uniform": False}
     if ("wide" in layouts) != ("lanes" in layouts):
         known |= {"kernel.lanes_are_points": "lanes" in layouts}
     return known

@@ -130,9 +130,11 @@ class SampledInterface(SeededInterface):
         if entry_point == "curvature":
             raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
         plan, arrays = Interface.prepare(self, entry_point, params, inputs, wrt, keep, noise, samples)
-        for key in (key for key in plan.given if self.model.fields[key].uniform):
-            require_unit_interval(plan, arrays, key)
-            arrays[key] = inside_unit_interval(arrays[key])
+        for key in plan.given:
+            noise_field = self.model.fields[key]
+            if noise_field.uniform:
+                require_unit_interval(plan, arrays, key)
+                arrays[key] = inside_unit_interval(arrays[key])
         self.settle_seed(plan, arrays, seed)
         return plan, arrays
 

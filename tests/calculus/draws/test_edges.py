@@ -54,7 +54,7 @@ def test_a_chance_that_stays_at_0_adds_nothing(text):
     ("text", "changes", "name"),
     [
         *((COINS, {"v": [p, 0.5, 0.5]}, "v") for p in (0, 1, 1e-12)),
-        (COUNTS, {"a": 0}, "a"),
+        *((COUNTS, {"a": a}, "a") for a in (0, 1e-12)),
         (LOGS, {"v": [0, 0.5, 0.5]}, "v"),
         *((text, {}, "m") for text in (COINS, COUNTS, LOGS)),
         slow("loss = sg.categorical(p=v)", {"v": [0, 1, 2]}, "v"),
@@ -68,6 +68,11 @@ def test_one_that_moves_is_refused(text, changes, name, backend, dtype):
     with pytest.raises(ValueError, match=f"has a chance of 0 or next to it, which {name} moves"):
         module.gradient(POINT | changes, **options)
     assert np.isfinite(module.forward(POINT | changes, m=MASK, samples=3, seed=0).loss)
+
+
+def test_a_rate_that_is_tiny_in_a_few_samples_is_no_edge():
+    module, noise = module_of("z = sg.normal(a, std=1); loss = sg.poisson(sg.relu(z))"), np.linspace(-3, 3, 1001)
+    assert np.isfinite(module.gradient(POINT | {"a": 1e-11}, m=MASK, noise={"z": noise}, seed=0).grad["a"])
 
 
 def test_only_the_names_asked_for_are_judged():
