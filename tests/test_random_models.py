@@ -57,6 +57,7 @@ def assert_module_is_right(body, folder, layout, dtype="float64", cases=CASES, s
 def test_the_models_cover_the_table_of_operations():
     used = set()
     others = [*(random_body(seed, writer=TensorWriter) for seed in range(20)), Passes(0, 20).body]
+    others.append(["a = sg.param()", "loss = sg.surrogate(sg.sign(a), like=a)"])
     for body in [*map(random_body, SEEDS), *others]:
         derived = derive_entry_points(model_of(body).__specification__)
         used |= {node.op.name for entry_point in derived.entry_points.values() for node in entry_point.order()}

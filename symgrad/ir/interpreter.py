@@ -119,7 +119,7 @@ class Evaluation:
         if not (self.point.groups and _has_own_steps(node)) or isinstance(node.op, timeline.Fold):
             function = self._rounding(node)
             return lambda _, *operands: function(*operands)
-        is_given, cases = node.op is INPUT, []
+        is_given, cases = node.op is INPUT, list[tuple[np.ndarray, Any, Function]]()
         for members, point in self.point.groups:
             (alike := copy.copy(self)).point = point
             cuts = [
@@ -136,9 +136,9 @@ class Evaluation:
                     parts.append(((*place, at), function(*own)))
             blank = np.zeros((*shape, len(rows), max((part.shape[VARIANTS] for _, part in parts), default=1)), int)
             result = blank.astype(bool) if node.dtype is DType.CONDITION else self.numbers.array(blank)
-            for place, part in parts:
+            for entries, part in parts:
                 result = result.astype(part.dtype, copy=False) if part.dtype == np.int64 else result
-                result[place] = part
+                result[entries] = part
             return result
 
         return padded

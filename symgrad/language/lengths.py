@@ -19,7 +19,7 @@ from ..spellings import CAUSAL
 def as_lengths(thing: Any) -> Any:
     """An argument, or a list or slice of them, with each value that is a formula in steps written as a length."""
     if isinstance(thing, slice):
-        return slice(*as_lengths((thing.start, thing.stop)), thing.step)
+        return slice(as_lengths(thing.start), as_lengths(thing.stop), thing.step)
     if type(thing) in (list, tuple):
         return type(thing)(map(as_lengths, thing))
     if not isinstance(node := getattr(thing, "node", None), Node):

@@ -71,8 +71,7 @@ def _forbidden(node: Node) -> str:
     if node.op in (GRADIENT, DIVERGENCE):
         return f"an `sg.{node.op.name}`"
     is_timed = node.level.clock or isinstance(node.op, Fold) or (node.level and not node.operands)
-    is_timed = is_timed or clocks_in(*node.shape, *node.op.lengths_read(node.attributes))
-    return "time" if is_timed else ""
+    return "time" if is_timed or clocks_in(*node.shape, *node.op.lengths_read(node.attributes)) else ""
 
 
 def _numbers(name: str, value: Any, shape: Shape) -> Any:

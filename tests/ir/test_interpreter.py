@@ -30,8 +30,7 @@ def by_hand(start, x, backward):
             if step == 0:
                 first[row] = final[row]
             path[row, step] = final[row] = start[row] * final[row] + x[row, step]
-        if length:
-            peak[row] = path[row, :length].max(0)
+        peak[row] = path[row, :length].max(0, initial=-np.inf)
     return {"path": path, "final": final, "peak": peak, "first": first, "total": path.sum((0, 1))}
 
 

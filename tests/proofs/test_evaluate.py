@@ -98,7 +98,7 @@ def test_rows_of_unequal_length_and_reductions_over_time():
 
     got = floats(Filter, (3, 1, 0), a=0.5, y=np.array([[1, 2, 3], [4, np.nan, np.nan], [np.nan] * 3]))
     np.testing.assert_array_equal(got["output:path"], [[2.5, 4.25, 6.625], [8, 0, 0], [0, 0, 0]])
-    np.testing.assert_array_equal(got["output:summary"], [[4.625, 3.25, 3], [8, 8, 1], [0, 0, 0]])
+    np.testing.assert_array_equal(got["output:summary"], [[4.625, 3.25, 3], [8, 8, 1], [0, -np.inf, 0]])
 
 
 def test_a_backward_recurrence_reads_a_forward_one():

@@ -123,7 +123,7 @@ class _Peak(Fold):
     @staticmethod
     def _winners(node: Node) -> tuple[Node, Node]:
         wins = equal(node.operands[0], node)
-        return wins, total(where(wins, 1, 0), *node.attributes, Level.ROW)
+        return wins, total(where(wins, 1, 0), node.attributes[0], Level.ROW)
 
     def adjoint(self, node: Node, cotangent: Node, position: int) -> Node:
         wins, count = self._winners(node)
@@ -133,7 +133,7 @@ class _Peak(Fold):
         wins, count = self._winners(node)
         # Over no steps it is -∞, and does not move.
         return scale(
-            total(broadcast(where(wins, tangent, 0), node.shape), *node.attributes, Level.ROW), divide(1, count)
+            total(broadcast(where(wins, tangent, 0), node.shape), node.attributes[0], Level.ROW), divide(1, count)
         )
 
 

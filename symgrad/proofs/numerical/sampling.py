@@ -197,6 +197,7 @@ class Sampler:
 
     def _point(self, styles: Mapping[str, str], given: bool, attempt: int) -> Point:
         inputs = {}
+        value: np.ndarray
         for key, node in self.leaves.items():
             rng, shape, leaf = generator(key, given, attempt), self.frame.array_shape(node), node.leaf
             if leaf.index is not None:
