@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import secrets
 from collections.abc import Callable, Iterable, Mapping
 from statistics import fmean
 from time import monotonic
@@ -93,7 +92,7 @@ def fit(
     checkpoint, params = (earlier.checkpoint, earlier.params) if earlier else (None, params)
     rule = rule_of(checkpoint.rule if checkpoint else None, method, rate, weight_decay, momentum, clip)
     if seed is None:
-        seed = checkpoint.seed if checkpoint else secrets.randbits(128)
+        seed = checkpoint.seed if checkpoint else int.from_bytes(os.urandom(16))
     if shuffle_seed is None:
         shuffle_seed = checkpoint.place.get("seed", seed) if checkpoint and seed == checkpoint.seed else seed
     source: Batches

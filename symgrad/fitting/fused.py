@@ -50,25 +50,23 @@ class FusedOptimiser(Optimiser):
         rows, lookups = 0, model.entry_points["gradient"].lookups or {}
         for name, array in self.params.items():
             inputs = lookups.get(f"grad:{name}") if any(self.terms) and name not in self.bounds else ()
-            if inputs and array.size >= _FEWEST_IN_TABLE and array.shape[1] >= _FEWEST_COLUMNS:
+            if inputs and array.size >= _FEWEST_IN_TABLE and array.size // len(array) >= _FEWEST_COLUMNS:
                 self.tables[name] = slice(rows, rows := rows + len(array)), inputs
         self.stamps, self.wanted = np.zeros(rows, np.int64), np.zeros(rows, np.uint8)
         self.history = np.zeros((_LONGEST_HISTORY, len(Factors._fields)), self.dtype)
         #: The length of the history, and what its updates were given.
         self.missed, self.behind, self.threads_behind = 0, Places(), 1
         self.kernels = {UPDATE: compiled(UPDATE, model.dtype, self.terms)}
-        if self.needs_norm():
+        self.needs_norm = rule.clip < math.inf
+        if self.needs_norm:
             self.kernels[MEASURE] = compiled(MEASURE, model.dtype, Terms(False, False, False, False))
         if self.tables:
             self.kernels[CATCH_UP] = compiled(CATCH_UP, model.dtype, self.terms)
 
-    def needs_norm(self) -> bool:
-        return self.rule.clip < math.inf
-
     def _pieces(self, name: str, start: int, marks: int) -> Iterator[Piece]:
         array, first = self.params[name], self.starts[name]
         if marks:
-            rows, columns = array.shape
+            rows, columns = len(array), array.size // len(array)
             for row in range(0, rows, most := max(_NUMBERS_IN_PIECE // columns, 1)):
                 stamps = self.tables[name][0].start + row if name in self.tables else NO_STAMPS
                 before = row * columns

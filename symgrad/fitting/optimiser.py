@@ -19,6 +19,8 @@ from .slopes import Place, Slopes, aligned_zeros
 Places = tuple[Place, ...]
 #: NumPy passes over the parameters many times in an update, so it takes as many as stay in cache.
 _NUMBERS_AT_ONCE = 2**15
+#: A longer product could wake the threads of BLAS, which then spin on the cores that the module needs.
+_MOST_FOR_BLAS = 2**12
 #: In so many updates, a moment that was not negligible either stays normal or soon decays to 0.
 _UPDATES_BETWEEN_FLUSHES = 32
 
@@ -28,6 +30,8 @@ class Optimiser:
 
     #: Each parameter starts at a multiple of this.
     alignment = 1
+    #: Whether the norm of the gradient is found before an update: to clip it, or to see that it is finite.
+    needs_norm = True
 
     def __init__(self, model: Any, start: Mapping[str, np.ndarray], rule: Rule) -> None:
         self.rule, self.terms, self.dtype = rule, rule.terms, np.dtype(model.dtype)
@@ -36,7 +40,8 @@ class Optimiser:
         self.starts, self.counts = dict(zip(start, starts, strict=True)), dict.fromkeys(start, 0)
         present = True, self.terms.total, self.terms.squares
         require_memory(sum(present) * length * self.dtype.itemsize, "training", "choose smaller sizes")
-        self.flats = [aligned_zeros(length * is_present, self.dtype) for is_present in present]
+        zeros = aligned_zeros if self.alignment > 1 else np.zeros
+        self.flats = [zeros(length * is_present, self.dtype) for is_present in present]
         #: By name: the values, and the decaying sums of their slopes and of the squares of those.
         self.params, self.totals, self.squares = (
             {
@@ -58,7 +63,7 @@ class Optimiser:
     def step(self, slopes: Slopes, points: int, rate: float, threads: int) -> bool:
         """One update, from the gradient of the total over so many `points`. False if that is not finite."""
         scale, counts = 1 / (points * slopes.divisor), self.counts
-        if self.needs_norm():
+        if self.needs_norm:
             if not math.isfinite(norm := scale * math.sqrt(self.squared_norm(slopes, threads))):
                 return False
             scale *= self.rule.clip / norm if norm > self.rule.clip else 1
@@ -77,9 +82,6 @@ class Optimiser:
 
     def catch_up(self, inputs: Mapping[str, np.ndarray] | None = None) -> None:
         """Called before `params` or the moments are read: by a gradient with these checked `inputs`, or in full."""
-
-    def needs_norm(self) -> bool:
-        return True
 
     def pieces_of(self, places: Places) -> Any:
         if (pieces := self.pieces.get(places)) is None:
@@ -101,9 +103,11 @@ class Optimiser:
         ]
 
     def squared_norm(self, slopes: Slopes, threads: int) -> float:
-        parts = [slopes.numbers[piece[0]] for piece in self.pieces_of(slopes.places)]
-        # `dot` would wake the threads of BLAS, which then spin on the cores that the module needs.
-        return sum([float(np.einsum("i,i", part, part)) for part in parts])
+        total = 0.0
+        for piece in self.pieces_of(slopes.places):
+            part = slopes.numbers[piece[0]]
+            total += float(np.vdot(part, part) if len(part) <= _MOST_FOR_BLAS else np.einsum("i,i", part, part))
+        return total
 
     @functools.cached_property
     def _factors(self) -> tuple[np.ndarray, list[np.ndarray]]:

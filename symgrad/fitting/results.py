@@ -78,7 +78,7 @@ class Fit:
         """Writes an `.npz` for `resume=` and `Fit.load`. It replaces `path` in one step, under exactly that name."""
         if self.checkpoint is None:
             raise ValueError("this Fit did not come from sg.fit, so it has no run to save")
-        header = vars(self.checkpoint) | {"epochs": self.epochs}
+        header: dict[str, Any] = vars(self.checkpoint) | {"epochs": self.epochs}
         groups = {group: header.pop(group) for group in _GROUPS} | {"params": _storable(self.params)}
         header["names"] = {group: list(named) for group, named in groups.items()}
         arrays: dict[str, Any] = {_MARK: FORMAT, "header": json.dumps(header)}
@@ -99,7 +99,7 @@ class Fit:
             try:
                 with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
                     # NumPy would believe a damaged shape, and stop reading before the checksum.
-                    if member := stored.zip.testzip():
+                    if member := stored.zip.testzip():  # type: ignore[union-attr]
                         raise zipfile.BadZipFile(f"{member} fails its checksum")
                     if (version := int(stored[_MARK]) if _MARK in stored else None) == FORMAT:
                         return cls._of(stored)

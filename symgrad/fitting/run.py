@@ -97,7 +97,8 @@ class Run:
         plan, arrays = interface.prepare("gradient", self.optimiser.params, given, given.pop("wrt", None))
         if type(arrays) is not dict:
             self.labels.check(arrays.labels)
-        arrays["weight:penalty"] = np.array(share, plan.dtype)
+        if share != 1:
+            arrays["weight:penalty"] = np.array(share, plan.dtype)
         plan = plan.with_state() if self.carry_state else plan
         # Quadrature adds up many runs of the kernel.
         if parts := self.parts if self.model.is_random or "rule:weight" not in plan.entry_point.inputs else None:
@@ -125,7 +126,7 @@ class Run:
             self.batches.position += 1
             if self.best:
                 self.best.is_latest = False
-            if not self.draws_by_epoch:
+            if self.seeds and not self.draws_by_epoch:
                 self._draw_seed()
 
     def _catch_up(self, inputs: Mapping[str, np.ndarray] | None = None) -> None:
@@ -152,7 +153,7 @@ class Run:
         """It shares no array with this run, unless the run is over."""
         self._catch_up()
         optimiser, best = self.optimiser, self.best if self.best and self.best.params else None
-        own = dict if is_last else copied
+        own: Any = dict if is_last else copied
         trained = own(best.params if best else optimiser.params)
         spellings = getattr(self.start, "spellings", {})
         params = {**self.given, **{spellings.get(name, name): array for name, array in trained.items()}}
@@ -166,7 +167,9 @@ class Run:
             self.seed,
             self.batches.place(),
             best.since if best else None,
-            *map(own, ({} if is_latest else optimiser.params, optimiser.totals, optimiser.squares)),
+            {} if is_latest else own(optimiser.params),
+            own(optimiser.totals),
+            own(optimiser.squares),
             copied(self.state),
         )
         losses = list(self.losses), list(self.validation_losses)

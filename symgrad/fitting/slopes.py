@@ -18,7 +18,7 @@ class Place(NamedTuple):
     """Where a parameter's gradient starts. That of a table has `marks`, which are 0 for the rows left unwritten."""
 
     name: str
-    start: int  # type: ignore[assignment]
+    start: int
     marks: int
 
 

@@ -185,3 +185,21 @@ def test_rows_that_are_left_behind_catch_up_to_the_bits_of_a_dense_update(fused,
     monkeypatch.setattr("symgrad.fitting.fused._FEWEST_IN_TABLE", 0)
     np.testing.assert_equal(fits(), dense)
     assert max(missed) == 8
+
+
+def test_the_fused_update_of_a_sampled_model_takes_the_mean_over_samples(request):
+    class Shaken(sg.Model):
+        V, D = sg.size(), sg.size()
+        E, word, h = sg.param(V, D), sg.series(index=V), sg.state(D)
+        shaken = sg.normal(E[word], std=0.3, per_step=True)
+        h.next = sg.tanh(h + shaken)
+        loss = sg.sum((h.next - 1) ** 2)
+
+    module, batches = held_to(built(Shaken), "entries"), [{"word": pairs(seed)["a"]} for seed in range(3)]
+    module.WORK_FOR_A_THREAD = 1
+    options = {"method": "sgd", "rate": 0.5, "samples": 3, "seed": 0, "carry_state": True, "progress": False}
+    plain = sg.fit(module, {"E": START["E"]}, batches, threads=2, **options)
+    request.getfixturevalue("fused")
+    found = sg.fit(module, {"E": START["E"]}, batches, threads=2, **options)
+    np.testing.assert_allclose(found.params["E"], plain.params["E"], rtol=1e-12)
+    np.testing.assert_allclose(found.losses, plain.losses, rtol=1e-12)
