@@ -11,6 +11,7 @@ import symgrad as sg
 from symgrad.calculus.analysis.cuts import obstacle_to_cutting
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.language.model import specification_of
+from symgrad.models.garch import Garch
 
 
 class Walk(sg.Model):
@@ -116,6 +117,12 @@ class Held(sg.Model):
     centred = sg.output(x - sg.mean_over_time(x))
 
 
+class Started(sg.Model):
+    a, x, h = sg.param(), sg.series(), sg.state()
+    h.init, h.next = sg.first(a * x), a * h + x
+    loss = h**2
+
+
 def obstacle(model):
     return obstacle_to_cutting(derive_entry_points(specification_of(model)).entry_points["forward"])
 
@@ -136,7 +143,7 @@ def test_a_model_that_cutting_would_change_says_why(model, reason):
 
 
 def test_other_models_may_be_cut():
-    assert obstacle(Held) == obstacle(Walk) == ""
+    assert obstacle(Held) == obstacle(Walk) == obstacle(Started) == obstacle(Garch) == ""
 
 
 def test_fit_refuses_to_carry_state_where_cutting_changes_the_model():
