@@ -19,6 +19,7 @@ from .networks.sequences.problem import Tagger, Translator
 from .networks.training.problem import Training
 from .recursions.problem import PARAMS, Recursion
 from .sde.problem import Diffusion
+from .wait.problem import Wait
 
 SIZES = [
     (1, 1000, 4, 16, 1),
@@ -61,6 +62,16 @@ def training(framework: str) -> Suite:
     )
 
 
+def waiting(title: str, cases: Sequence[Wait], own: str, peer: str) -> Suite:
+    sides = {"symgrad": f"symgrad_{own}", "jax": f"jax_{peer}"}
+    processes = {name: Contender(entry(f"wait.processes:{function}")) for name, function in sides.items()}
+    return Suite(title, "Model, and its layers or terms", cases, processes, charted=False, budget=0.01)
+
+
+WAITS = [
+    *map(Wait, ["logistic", "garch", "kalman", "words", "autoencoder", "diffusion", "attention"]),
+    *(Wait("lstm", 4), Wait("mamba"), Wait("mamba", 4), Wait("terms", 1000)),
+]
 OVERHEADS = [
     Probe("A call of GARCH, 1 series of 5 steps (µs)", "call_microseconds", (Recursion("garch", 1, 5),)),
     Probe("A call of the LSTM, 2 steps of hidden 4 (µs)", "call_microseconds", (Network("lstm", 1, 2, 2, 4, 1),)),
@@ -177,6 +188,9 @@ SUITES = {
         charted=False,
     ),
     "overheads": Suite("Overheads", "Measure", OVERHEADS, {"symgrad": Contender(entry("overheads"))}, charted=False),
+    "wait-new": waiting("A whole process: a new model, on a machine that has compiled another", WAITS, "new", "new"),
+    "wait-first": waiting("A whole process: the first model on a machine", WAITS[:4], "first", "new"),
+    "wait-later": waiting("A whole process: an unchanged model", WAITS[:-1], "later", "later"),
     "gaussian": Suite(
         "Gaussian expectations, float32",
         "Integrand covariance dimensions,samples",
