@@ -86,7 +86,7 @@ REWRITES = {
     ),
     "a constant rate counts once": (
         SDE.format("", "a * sg.dt"),
-        *(estimators, "at_their_levels", "node.level is Level.STEP", "False"),
+        *(estimators, "at_their_levels", "not equations.results[key].level.clock", "False"),
     ),
     "Euler's drift lacks dt": (ITO, euler, "mean", "scaled(system.drift, dt)", "system.drift"),
     "the scheme is ignored": (milsteins(ITO), paths, "simulate", "SCHEMES[scheme]", "euler.step"),
