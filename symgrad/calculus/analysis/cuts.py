@@ -23,20 +23,20 @@ def obstacle_to_cutting(forward: Equations) -> str:
     def is_read_by_steps(node: Node) -> bool:
         return any(reader.level.clock for reader in equations.readers([node])) or moves_a_state(node)
 
-    def is_learned_start(fold: Node) -> bool:
-        """Only the first batch reads a start. It may take that from its first step, or a statistic of its inputs."""
-        return fold in of_states and fold in learned and fold.op is not timeline.first
+    def starts_a_pass_from_another(fold: Node) -> bool:
+        """Only the first batch reads a start. It may take that from its first step, or from a statistic of it."""
+        return fold in of_states and fold in after_states and fold.op is not timeline.first
 
     for state, rule in rules.items():
         if rule.backward:
             return f"the state `{state.leaf.name}` is reversed, and would not see the steps of later batches"
     of_states = set(equations.order(rules))
-    learned = equations.dependents([*rules, *(x for x in order if x.op is INPUT and x.leaf.role is Role.PARAM)])
+    after_states = equations.dependents(rules)
     noises = [node for node in forward.order() if node.op is INPUT and node.leaf.role in (Role.NOISE, Role.MASK)]
     for node in order:
         if node.op is timeline.stack_over_time:
             return f"{named(node, 'a stack over time')} would hold the steps of one batch alone"
-        if isinstance(node.op, Fold) and node.level and (is_learned_start(node) or is_read_by_steps(node)):
+        if isinstance(node.op, Fold) and node.level and (starts_a_pass_from_another(node) or is_read_by_steps(node)):
             what = named(node, "a final state" if node.op is timeline.final else "a reduction over time")
             return f"{what} feeds another pass, and would cover the steps of one batch alone"
         if node.op is timeline.step_count and moves_a_state(node):
