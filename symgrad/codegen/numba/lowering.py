@@ -224,6 +224,8 @@ class _Lowering(Products):
             kind = Kind.STACK_ACCUMULATOR
         accumulator = Buffer(kind, hint and f"{hint}_sum", node.shape, node.level, options=options)
         self.buffers[node, "accumulator"] = accumulator
+        if varies(*node.shape) and not is_table:
+            self._start(accumulator, stage, guard)
         if is_batched:
             factors = [self._rows(factor, stage) for factor in x.operands]
             self.stages[stage].append(Routine("add", (SPAN, *factors), [accumulator], guard, owner=accumulator))
@@ -245,6 +247,14 @@ class _Lowering(Products):
             loops, index = loops_over(node.shape)
             collect = Assignment(Read(self._buffer(node), index), Read(accumulator, index), loops, guard)
             self.stages[self.program.stage_of[node]].append(collect)
+
+    def _start(self, accumulator: Buffer, stage: Stage, guard: tuple[str, ...]) -> None:
+        """Clears a row's own part of it, where the kernel would clear the padding too."""
+        if accumulator.kind is Kind.ACCUMULATOR:
+            accumulator.options["cleared"] = False
+        loops, index = loops_over(accumulator.shape)
+        neutral = loop_ir.Number(-sympy.oo) if accumulator.options["fold"] else ZERO
+        self.stages[Stage(stage.sweep, -1)].append(Assignment(Read(accumulator, index), neutral, loops, guard))
 
     def _write(self, key: str, node: Node) -> None:
         level, is_optional = self.program.result_levels[key], key in self.entry_point.optional

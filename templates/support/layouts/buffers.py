@@ -139,6 +139,9 @@ class Accumulator:
             after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
             self.short[point, *entry] = after if point.mask is None else where(point.mask, after, before)
 
+    def __setitem__(self, key: Any, number: Any) -> None:
+        self.long[key] = number
+
     def spill(self) -> None:
         for run in self.long.runs(self.kernel.lanes) if self.short is not self.long else ():
             store(self.long.pointer, run, load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64))

@@ -123,8 +123,13 @@ class Kernel:
             self.checkpoints[state] = Buffer(SHARED, (), state.element)
         return state
 
-    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", sparse: bool = False) -> Accumulator:
-        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, sparse))
+    def accumulator(
+        self, lifetime: str, *shape: Any, fold: str = "sum", sparse: bool = False, cleared: bool = True
+    ) -> Accumulator:
+        """If it is not `cleared` here, the equations do that."""
+        accumulator = Accumulator(self, lifetime, shape, fold, sparse)
+        if cleared:
+            self.accumulators.append(accumulator)
         return accumulator
 
     def allocate(self) -> Point:

@@ -149,13 +149,8 @@ class BlockAccumulator:
         self.added, self.spills = Variable(staged(0, INT64)), Variable(staged(0, INT64))
 
     def clear(self) -> None:
+        """The equations clear the entries, of which a row may have few."""
         self.added.value = self.spills.value = 0
-        if self.lifetime == ROW:
-            self._zero()
-
-    def _zero(self) -> None:
-        for run in self.short.runs(self.kernel.lanes):
-            store(self.short.pointer, run, 0)
 
     def count_block(self, points: Any) -> None:
         # Between checkpoints a block grows with the series, and then counts as several.
@@ -183,6 +178,9 @@ class BlockAccumulator:
     def __getitem__(self, key: Any) -> Value:
         return self.short[key]
 
+    def __setitem__(self, key: Any, number: Any) -> None:
+        self.short[key] = number
+
 
 class OuterAccumulator(BlockAccumulator):
     """The sum of `outer(left, right)` over points, for each row or for the whole call.
@@ -201,6 +199,11 @@ class OuterAccumulator(BlockAccumulator):
         super().__init__(kernel, lifetime, self.shape)
         self.share = functools.partial(share_matrix, kernel, rows * columns)
         kernel.weights = kernel.weights + rows * columns
+
+    def clear(self) -> None:
+        super().clear()
+        for run in self.short.runs(self.kernel.lanes) if self.lifetime == ROW else ():
+            store(self.short.pointer, run, 0)
 
     def add(self, span: Any, left: Buffer, right: Buffer) -> None:
         if self.kernel.replaying:
