@@ -45,7 +45,7 @@ def uniform_statistics(module: ModuleType, dtype: str) -> Iterator[tuple[str, fl
 
     table = drawn(1000)
     rows, count = len(table), table.size
-    yield "numbers that are not between 0 and 1", np.sum(~((table > 0) & (table < 1))), 0.5
+    yield "numbers that are not between 0 and 1", float(np.sum(~((table > 0) & (table < 1)))), 0.5
     gaps = abs(np.sort(table, None) - (np.arange(count) + 0.5) / count)
     yield "the distribution function", gaps.max(), _ALLOWED / 2 / math.sqrt(count)
     yield "the mean of one entry", abs(table.mean(0) - 0.5).max(), _ALLOWED / math.sqrt(12 * rows)

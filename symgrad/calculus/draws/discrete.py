@@ -5,7 +5,7 @@ Where the chances are a sigmoid or a softmax, the score is taken from the logits
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import sympy
 
@@ -42,6 +42,13 @@ def _is_outside(x: Node, highest: int) -> Node:
     return logical_not(logical_and(greater_equal(x, 0), less_equal(x, highest)))
 
 
+def logarithms_among(nodes: Iterable[Node]) -> dict[Node, Node]:
+    """The functions that can make a logit infinite, as log(p) does, each with what is 0 at its pole."""
+    with_poles = [x for x in nodes if x.op.facts and x.op.facts.ends and x.op.facts.pole is not None]
+    poles = {x: x.op.at(x, x.op.facts.pole) for x in with_poles}  # type: ignore[attr-defined, union-attr]
+    return {x: pole for x, pole in poles.items() if not is_positive(pole)}
+
+
 class _Choice(Law):
     """One of a few outcomes. It has `logits` if its `chances` are written as a function of those."""
 
@@ -53,34 +60,22 @@ class _Choice(Law):
     def written_logits(self) -> Node | None:
         raise NotImplementedError
 
-    def logarithms(self) -> dict[Node, Node]:
-        """The functions that can make a logit infinite, as log(p) does, each with what is 0 at its pole."""
+    def guarded_logits(self) -> Node:
+        """With no slope through the pole of a logarithm. `edges.py` sees to what that leaves out."""
 
         def terms(node: Node) -> tuple[Node, ...]:
             is_linear = node.op.linear and not isinstance(node.op, Fold)
             return node.operands if is_linear or node.op is log_softmax or isinstance(node.op, Elementwise) else ()
 
-        parts = reachable([self.logits], terms) if self.logits else []
-        with_poles = [x for x in parts if x.op.facts and x.op.facts.ends and x.op.facts.pole is not None]
-        poles = {x: x.op.at(x, x.op.facts.pole) for x in with_poles}  # type: ignore[attr-defined, union-attr]
-        return {x: pole for x, pole in poles.items() if not is_positive(pole)}
-
-    def guarded_logits(self) -> Node:
-        """With no slope through a pole. What that leaves out is among the `edges`."""
         assert self.logits
-        held = {x: where(is_not_finite(x), stop_gradient(x), x) for x in self.logarithms()}
-        return substituted(self.logits, held)
-
-    def edges(self) -> Iterator[Node]:
-        for pole in self.logarithms().values():
-            # The logarithm of odds has a pole at each end.
-            yield from [pole, pole.operands[1]] if pole.op is divide else [pole]
+        logarithms = logarithms_among(reachable([self.logits], terms))
+        return substituted(self.logits, {x: where(is_not_finite(x), stop_gradient(x), x) for x in logarithms})
 
 
 class Bernoulli(_Choice):
     def written_logits(self) -> Node | None:
         chances = unstretched(self.chances)
-        return broadcast(*chances.operands, self.chances.shape) if chances.op is elementwise.sigmoid else None
+        return broadcast(chances.operands[0], self.chances.shape) if chances.op is elementwise.sigmoid else None
 
     def is_one(self) -> Node:
         return less(self.noise, self.chances)
@@ -99,7 +94,7 @@ class Bernoulli(_Choice):
         yield _is_outside(self.chances, 1), problem
 
     def edges(self) -> Iterator[Node]:
-        yield from super().edges() if self.logits else (self.chances, subtract(1, self.chances))
+        yield from () if self.logits else (self.chances, subtract(1, self.chances))
 
 
 class Categorical(_Choice):
@@ -148,7 +143,7 @@ class Categorical(_Choice):
 
     def edges(self) -> Iterator[Node]:
         whole = stop_gradient(self._repeated(self.whole()))
-        yield from super().edges() if self.logits else [divide(self.chances, whole)]
+        yield from () if self.logits else [divide(self.chances, whole)]
 
 
 class Poisson(Law):
@@ -161,7 +156,7 @@ class Poisson(Law):
         return sum_of(multiply(stop_gradient(pull), rate))
 
     def faults(self) -> Iterator[Fault]:
-        yield _is_outside(*self.arguments, MOST_RATE), f"has a rate that is negative, NaN or above {MOST_RATE:.0e}"
+        yield _is_outside(self.arguments[0], MOST_RATE), f"has a rate that is negative, NaN or above {MOST_RATE:.0e}"
 
     def edges(self) -> Iterator[Node]:
         yield from self.arguments

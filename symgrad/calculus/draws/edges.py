@@ -7,12 +7,15 @@ mask, and else it misses the whole slope. So a second backward pass takes the sl
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 
 import sympy
 
 from ...ir import STATE, Equations, Level, Node, Role, Specification, constant, reachable
-from ...ir.operations import arrays, final, total
+from ...ir.operations import arrays, final, is_draw, total
+from ...ir.operations.draws import BERNOULLI
 from ...ir.operations.elementwise import (
+    Elementwise,
     absolute,
     add,
     divide,
@@ -22,14 +25,17 @@ from ...ir.operations.elementwise import (
     logical_and,
     logical_not,
     logical_or,
+    minimum,
     multiply,
     stop_gradient,
     subtract,
     where,
 )
+from ..analysis.dependences import Landscape
 from ..analysis.ranges import Ranges
-from ..derivatives.reverse import Seed, adjoint_state, reverse
+from ..derivatives.reverse import Seed, adjoint_state, carries_derivative, reverse
 from ..stable import stabilise
+from .discrete import logarithms_among
 from .laws import law_of
 
 #: A chance that parameters make this small counts as 0: a call would not meet it, and float32's noise hardly can.
@@ -40,15 +46,39 @@ _STEEPEST = 2**20
 _ROUNDINGS = 64
 
 
-def at_edges(draw: Node, ranges: Ranges) -> tuple[list[Node], Node] | None:
+def at_edges(draw: Node, landscape: Landscape) -> tuple[list[Node], Node] | None:
     """The chances that can reach 0, and for a row the sum and the number of those that do. None if there are none."""
-    chances = [chance for chance in law_of(draw).edges() if ranges.of(chance).holds(0)]
-    moving, sums = [_with_factors_held(chance, ranges) for chance in chances], []
-    for chance, own in zip(chances, moving, strict=True):
-        is_zero = _is_zero(chance)
-        pair = arrays.stack([arrays.sum_of(where(is_zero, own, 0)), arrays.sum_of(where(is_zero, 1, 0))])
-        sums.append(total(pair, pair.level, Level.ROW))
+    found = [*((chance, _is_zero(chance)) for chance in law_of(draw).edges()), *_under_logarithms(draw, landscape)]
+    found = [(chance, is_zero) for chance, is_zero in found if landscape.ranges.of(chance).holds(0)]
+    moving, sums = [_with_factors_held(chance, landscape.ranges) for chance, _ in found], []
+    for own, (_, is_zero) in zip(moving, found, strict=True):
+        sums.append(arrays.stack([_in_a_row(where(is_zero, own, 0)), _in_a_row(where(is_zero, 1, 0))]))
     return (moving, functools.reduce(add, sums)) if sums else None
+
+
+def _under_logarithms(draw: Node, landscape: Landscape) -> Iterator[tuple[Node, Node]]:
+    """The chances that reach the law as logarithms, each with where it is 0 in a row that has an impossible outcome."""
+    (argument,) = draw.operands
+    least = minimum(argument, subtract(1, argument)) if draw.op is BERNOULLI else argument
+    has_an_edge = greater(_in_a_row(where(less_equal(least, _NEGLIGIBLE), 1, 0)), 0)
+    upstream = landscape.equations.upstream([argument], lambda x, k: not is_draw(x) and carries_derivative(x, k))
+    for logarithm, pole in logarithms_among(upstream).items():
+        # The logarithm of odds has a pole at each end.
+        for chance in [pole, pole.operands[1]] if pole.op is divide else [pole]:
+            tests = _is_zero(chance), *_choices(logarithm, landscape), has_an_edge
+            yield chance, functools.reduce(logical_and, tests)
+
+
+def _choices(node: Node, landscape: Landscape) -> Iterator[Node]:
+    """The conditions under which the formula that alone reads `node` does not discard it."""
+    while len(users := landscape.users_of(node)) == 1 and isinstance(users[0][0].op, Elementwise):
+        ((node, position),) = users
+        if node.op is where and position:
+            yield node.operands[0] if position == 1 else logical_not(node.operands[0])
+
+
+def _in_a_row(x: Node) -> Node:
+    return total(arrays.sum_of(x), x.level, Level.ROW)
 
 
 def _is_zero(chance: Node) -> Node:

@@ -78,7 +78,7 @@ def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[N
         for draw in filter(is_discrete_draw, draws):
             if key != "loss":
                 yield from hazard(JUMP, draw, list(draw.operands))
-            elif edges := at_edges(draw, landscape.ranges):
+            elif edges := at_edges(draw, landscape):
                 yield from hazard(EDGE, draw, *edges)
         for state in _compounding(landscape, set(filter(is_continuous_draw, draws)) - taken["score"]):
             yield from hazard(SWAMP, state, [state])

@@ -99,7 +99,7 @@ def _place(uniform: Node, chances: Node) -> Node:
     """How many of the places leave the distribution function below the uniform."""
     axes = [chances.rank - 1]
     uniform, whole = (arrays.spread(x, chances.shape, axes) for x in (uniform, sum_of(chances, axes)))
-    passed = sum_of(where(elementwise.less(cumsum(divide(chances, whole), *axes), uniform), 1, 0), axes)
+    passed = sum_of(where(elementwise.less(cumsum(divide(chances, whole), axes[0]), uniform), 1, 0), axes)
     return within(passed, chances.shape[-1])
 
 

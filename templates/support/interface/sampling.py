@@ -67,7 +67,8 @@ def require_unit_interval(plan: Plan, arrays: dict[str, np.ndarray], key: str) -
         steps = dict(zip(model.clocks, lengths, strict=True))
         own = model.shape_of(key, plan.sizes | {OWN_STEPS + clock: count for clock, count in steps.items()})
         own = (steps[field.clock], *own) if field.per == PER_STEP else own
-        if is_wrong[example if key in plan.batched else ...][..., *map(slice, own)].any():
+        read: Any = (..., *map(slice, own))
+        if (is_wrong[example] if key in plan.batched else is_wrong)[read].any():
             raise ValueError(f"{argument_name(key)} must hold numbers from 0 to 1, as that draw's noise is uniform")
 
 

@@ -36,10 +36,14 @@ STILL = {
     "loss = sg.sum(sg.bernoulli(p=1 - sg.exp(-v - 99 * m)))": lambda a, v: 3 - np.exp(-v[1]),
     "loss = sg.sum(sg.bernoulli(logits=sg.where(m > 0, v, sg.oo) / a))": lambda a, v: 1 + MASK @ expit(v / a),
     "loss = sg.sum(sg.bernoulli(logits=sg.log(m * v / (1 - m * v))))": lambda a, v: MASK @ v,
+    "loss = sg.sum(sg.poisson(sg.exp(a + sg.log(m * v))))": lambda a, v: np.exp(a) * MASK @ v,
     "loss = sg.sum(sg.poisson(sg.relu(v - a)))": lambda a, v: np.maximum(v - a, 0).sum(),
     "loss = sg.sum(sg.poisson(a * v * sg.exp(-25 * (1 - m))))": lambda a, v: a * MASK @ v,
     "loss = sg.categorical(logits=sg.where(m > 0, v, -sg.oo) / a)": masked,
     "loss = sg.categorical(logits=(v + sg.log(m)) / a)": masked,
+    "loss = sg.categorical(logits=sg.where(m > 0, sg.log(v - 0.2) / a, -sg.oo))": lambda a, v: masked(
+        a, np.log(abs(v - 0.2) + 1 - MASK)
+    ),
     "loss = sg.categorical(p=m * sg.exp(v / a))": masked,
     "loss = sg.categorical(logits=sg.stack([v + sg.log(m), v]) / a)[0]": masked,
 }
@@ -57,6 +61,8 @@ def test_a_chance_that_stays_at_0_adds_nothing(text):
         *((COUNTS, {"a": a}, "a") for a in (0, 1e-12)),
         (LOGS, {"v": [0, 0.5, 0.5]}, "v"),
         *((text, {}, "m") for text in (COINS, COUNTS, LOGS)),
+        slow("loss = sg.sum(sg.poisson(sg.exp(a + sg.log(v))))", {"v": [0, 1, 2]}, "v"),
+        slow("loss = sg.categorical(logits=sg.logsumexp(sg.log(sg.outer(v, v)), axis=0))", {"v": [0, 1, 2]}, "v"),
         slow("loss = sg.categorical(p=v)", {"v": [0, 1, 2]}, "v"),
         slow("loss = sg.sum(sg.bernoulli(logits=sg.log(v / (1 - v))))", {"v": [1, 0.5, 0.5]}, "v"),
         slow("loss = sg.sum(sg.bernoulli(logits=sg.log(v) - sg.log1p(-v)))", {"v": [1, 0.5, 0.5]}, "v"),
