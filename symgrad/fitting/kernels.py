@@ -31,6 +31,7 @@ from ..templates.support.staging.values import (
     INT64,
     Value,
     Variable,
+    any_lane,
     emitter,
     lanewise,
     loop,
@@ -215,20 +216,42 @@ class _Pass:
             # An update waits for the one before it, so two registers go side by side.
             for run in _runs(start, start + piece.columns, 2 * self.lanes):
                 held = [Variable(load(array, run, run.mask)) for array in self.held]
-                for number in loop(had, missed):
-                    factors, slope = _record(Factors, self.arrays.history, number), staged(0, self.element, run.lanes)
-                    for own, new in zip(held, self._stepped(factors, slope, *(own.value for own in held)), strict=True):
-                        own.value = new
+                is_moving = staged(self.terms.pull, BOOL)
+                if self.terms.total:
+                    is_moving |= any_lane(held[1].value != 0)
+                history = functools.partial(_record, Factors, self.arrays.history)
+                with when(is_moving):
+                    for factors in map(history, loop(had, missed)):
+                        stepped = self._stepped(factors, staged(0, self.element, run.lanes), *(x.value for x in held))
+                        for own, new in zip(held, stepped, strict=True):
+                            own.value = new
+                with when(~is_moving):
+                    self._decay(map(history, loop(had, missed)), held[0], held[-1])
                 for array, own in zip(self.held, held, strict=True):
                     store(array, run, own.value, run.mask)
+
+    def _decay(self, history: Iterator[Factors], value: Variable, squares: Variable) -> None:
+        """Updates with no slope and no momentum, which need no root and no division."""
+        for factors in history:
+            value.value = self._bounded(value.value * factors.shrink)
+            if self.terms.squares:
+                squares.value *= factors.remembered
+        if self.terms.squares:
+            squares.value = self._flushed(squares.value)
+
+    def _flushed(self, moment: Value) -> Value:
+        return where(lanewise("fabs", moment) < self.least, 0, moment)
+
+    def _bounded(self, value: Value) -> Value:
+        value = where(value < self.lower, self.lower, value)
+        return where(value > self.upper, self.upper, value)
 
     def _stepped(self, factors: Factors, slope: Value, value: Value, *moments: Value) -> list[Value]:
         """What is `held`, after one update."""
         terms, new = self.terms, list[Value]()
 
         def decayed(decay: Value, term: Value) -> Value:
-            moment = term + decay * moments[len(new)]
-            new.append(where(lanewise("fabs", moment) < self.least, 0, moment))
+            new.append(self._flushed(term + decay * moments[len(new)]))
             return new[-1]
 
         slope = slope + factors.pull * value if terms.pull else slope
@@ -236,4 +259,4 @@ class _Pass:
         if terms.squares:
             direction /= lanewise("sqrt", decayed(factors.remembered, slope * slope)) + factors.floor
         value = (value * factors.shrink if terms.shrink else value) - factors.length * direction
-        return [where(value < self.lower, self.lower, where(value > self.upper, self.upper, value)), *new]
+        return [self._bounded(value), *new]
