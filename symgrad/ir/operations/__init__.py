@@ -12,7 +12,6 @@ from .products import matmul, outer, product
 from .surrogates import is_hidden, surrogate
 from .timeline import (
     DT,
-    START_TIME,
     STEP_COUNT,
     STEP_LENGTH,
     STEP_NUMBER,

@@ -49,7 +49,7 @@ def start_time(clock: str) -> Node:
     return INPUT.integer(Role.START, clock, (), Level.ROW, _STARTS)
 
 
-STEP_NUMBER, STEP_COUNT, TIME, START_TIME = (of(DEFAULT_CLOCK) for of in (step_number, step_count, time_on, start_time))
+STEP_NUMBER, STEP_COUNT, TIME = (of(DEFAULT_CLOCK) for of in (step_number, step_count, time_on))
 #: `sg.dt` belongs to a step, so that a loss which carries it is summed over steps. Its length is the call's.
 DT = _Counter("dt", True)(DEFAULT_CLOCK)
 STEP_LENGTH = INPUT(Role.STEP, "dt", (), Level.CALL)
