@@ -28,6 +28,8 @@ def invariants(description: Mapping[str, Any]) -> dict[str, bool]:
         known |= {"variant.ragged": False, "variant.checkpointed": False}
     if not description["has_several_clocks"]:
         known |= {"variant.unsorted": False}
+    if not description["stacked_clocks"]:
+        known |= {"self.row_matrices": False, "span.has_own_lengths": False}
     if not description["has_teams"]:
         known |= {"variant.team": False}
     if is_random or not description["has_rule"]:

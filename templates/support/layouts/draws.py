@@ -24,7 +24,6 @@ from ..staging.memory import (
 from ..staging.values import INT64, Value, loop, staged, when
 from .buffers import Buffer
 from .fetching import entries_of, fetch_block
-from .own_lengths import OneRow
 from .points import Point
 from .variants import Window
 
@@ -50,8 +49,10 @@ def draw_noise(
         row = window.first_row + p.example * window.rows_per_example + p.sample
         return law(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
 
-    is_dense = not (kernel.lanes_are_points or isinstance(span, OneRow))
-    draw = draw_by_step if per_step else draw_end_to_end if is_dense else draw_in_lanes
+    if per_step:
+        draw = draw_by_step
+    else:
+        draw = draw_in_lanes if kernel.lanes_are_points or span.has_own_lengths else draw_end_to_end
     draw(kernel, span, buffer, noise_at, kernel.draws_per_counter)
 
 

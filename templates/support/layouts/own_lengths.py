@@ -15,6 +15,8 @@ from .points import Point
 class OneRow:
     """The points of a span that belong to one row, and so agree on all lengths. They lie `spacing` places apart."""
 
+    has_own_lengths = True
+
     def __init__(self, span: Any, row: Value) -> None:
         self.row, self.step, self.point_at = row, span.step, span.point_at
         self.count = self.steps = span.steps

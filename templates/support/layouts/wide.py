@@ -67,6 +67,8 @@ class WideSpan:
     `start` is the place of its first point in the block.
     """
 
+    has_own_lengths = False
+
     def __init__(
         self, kernel: WideKernel, clock: Any, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
     ) -> None:
@@ -156,6 +158,7 @@ class WideKernel(Kernel):
         self.row_matrices: list[Any] = []
         self.matrices: list[Packed] = []
         self.block_sums: list[BlockAccumulator] = []
+        self.rows_have_own_sums = False
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -179,6 +182,7 @@ class WideKernel(Kernel):
 
     def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
         self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
+        self.rows_have_own_sums |= lifetime == ROW
         self.block_sums.append(accumulator)
         return accumulator
 
@@ -196,7 +200,7 @@ class WideKernel(Kernel):
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
         points: Any = POINTS_IN_BLOCK
-        if any(own.lifetime == ROW and isinstance(own, OuterAccumulator) for own in self.block_sums):
+        if self.rows_have_own_sums:
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
         if self.row_matrices:
             most, points = self._blocks_for_stacks(most)
