@@ -20,6 +20,8 @@ from .running import Threads
 
 #: A flag that is never raised, or a team with nobody in it.
 NEVER = np.zeros(1, np.int64)
+#: In the place of an int64 result that is not wanted.
+NO_INTEGERS = np.zeros(0, np.int64)
 INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
 
 
@@ -62,7 +64,10 @@ class NumbaEngine:
             arrays = arrays | {"call:order": order}
         flat = [arrays[key].ravel() for key in launch.inputs]
         for key in plan.entry_point.results:
-            flat.append(results[key].ravel() if key in results else self.nothing)
+            if key in results:
+                flat.append(results[key].ravel())
+            else:
+                flat.append(NO_INTEGERS if key in plan.entry_point.integers else self.nothing)
         parts = arrays["call:parts"].take(plan, len(shares)) if plan.part_length else ()
         sums = parts[0] if parts else np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings

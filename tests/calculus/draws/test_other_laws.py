@@ -254,6 +254,17 @@ def test_a_model_writes_text_and_goes_on_from_its_state(backend):
         pullback({"text": np.ones((2, 3))})
 
 
+def test_a_chain_of_choices_on_numba():
+    """The gradient leaves its final state out, and that state is an integer."""
+    text = "A, k = sg.param(3, 3), sg.state(index=3); k.next = sg.categorical(logits=A[k]); loss = k.next**2"
+
+    def mean(A):
+        return sum(np.linalg.matrix_power(softmax(A, 1), n)[0] @ [0, 1, 4] for n in (1, 2, 3))
+
+    params = {"A": np.sin(np.arange(9.0)).reshape(3, 3)}
+    assert_agrees(compiled(written(text), "numba").gradient(params, steps=3, **SAMPLED), with_slopes(mean, params))
+
+
 def test_a_law_that_only_the_loss_needs_may_be_left_out():
     module = compiled(written("a, w = sg.param(), sg.data(3); y = sg.output(a); loss = sg.categorical(p=w)"))
     assert module.forward({"a": 2}, samples=1).outputs["y"] == 2
