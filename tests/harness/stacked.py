@@ -71,7 +71,7 @@ def shared_keys(xp, m, q, t):
 
 def window(xp, m, q, t):
     j = places(xp, m)
-    return xp.softmax(xp.where((j <= t) & (j > t - 4), m @ q, -math.inf)) @ m
+    return xp.softmax(xp.where((j <= t) & ((j > t - 4) | (j < 1)), m @ q, -math.inf)) @ m
 
 
 def gram(xp, m):
