@@ -141,7 +141,7 @@ def _claim(name: str) -> Claim:
         )
     return Claim(
         name=f"law-{name}",
-        title=f"A {name} draw",
+        title=f"The law of sg.{name}",
         statement=[statement],
         hypotheses=["The arguments are valid, and no chance is 0."],
         assumes=assumes,
