@@ -21,10 +21,10 @@ by all examples. Every function but `init` also takes these options:
     duration=  the time that the steps span
     samples=   the draws for each example; the loss is their mean
     seed=      fixes the draws
-    noise=     a dict of the standard normals to use, with the axes (batch, sample, time, *shape)
+    noise=     a dict of the noise to use, with the axes (batch, sample, time, *shape)
 
 With `stderr=True`, `result.stderr` holds the standard errors of the loss and the gradients. In the equations,
-noise_<draw> is standard normal.
+noise_<draw> is standard normal for a Gaussian draw, and uniform between 0 and 1 for any other.
 
 The equations are for one example, and steps t = 1, ..., T. δv is ∂L/∂v. For a state h, λh[t] is the part of
 ∂L/∂h[t] that comes through later steps.
@@ -110,6 +110,7 @@ import atexit
 import bisect
 import contextlib
 import contextvars
+import copy
 import datetime
 import functools
 import hashlib
@@ -447,6 +448,7 @@ def gradient_wide(kernel):
     y = kernel.argument("y", PER_ROW, N)
     start_x = kernel.argument("start:x", PER_ROW, 2)
     noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    final_x = kernel.argument("final:x", PER_ROW, 2)
     grad_y = kernel.argument("grad:y", PER_ROW, N)
     grad_x = kernel.argument("grad:x", PER_ROW, 2)
     loss_2 = kernel.summand("loss")
@@ -479,7 +481,7 @@ def gradient_wide(kernel):
     t31 = kernel.buffer(TAPE, 2)
     t16 = kernel.buffer(POINT, 2, joined=True)
     t19 = kernel.buffer(POINT, 2, joined=True)
-    final_x = kernel.buffer(POINT, 2)
+    final_x_2 = kernel.buffer(POINT, 2)
     t35 = kernel.buffer(POINT, 2, joined=True)
     t37 = kernel.buffer(SHARED)
     t38 = kernel.buffer(POINT, 2)
@@ -575,15 +577,18 @@ def gradient_wide(kernel):
         for p in group.points():
             t32_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                final_x[p, j] = final_x_ = x[p, j]
-                t32_so_far.add(final_x_, j)
+                final_x_2[p, j] = final_x_2_ = x[p, j]
+                t32_so_far.add(final_x_2_, j)
             t32 = t32_so_far.value
-            loss = exp(2.0 * final_x[p, 1])
+            loss = exp(2.0 * final_x_2[p, 1])
             loss_sum.add(loss, p)
             t33.add(where(isnan(t32 - t32), 1.0, real(0.0)), p)
             t34.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
             t35[p, 0] = 0.0
             t35[p, 1] = loss * 2.0
+            with kernel.wanted("final:x"):
+                for j in kernel.along(2):
+                    final_x[p, j] = final_x_2[p, j]
             for j in kernel.along(2):
                 d_x_next[p, j] = t35[p, j]
 
@@ -672,6 +677,7 @@ def gradient_lanes(kernel):
     y = kernel.argument("y", PER_ROW, N)
     start_x = kernel.argument("start:x", PER_ROW, 2)
     noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    final_x = kernel.argument("final:x", PER_ROW, 2)
     grad_y = kernel.argument("grad:y", PER_ROW, N)
     grad_x = kernel.argument("grad:x", PER_ROW, 2)
     loss_2 = kernel.summand("loss")
@@ -704,7 +710,7 @@ def gradient_lanes(kernel):
     t31 = kernel.buffer(TAPE, 2)
     t16 = kernel.buffer(POINT, 2, joined=True)
     t19 = kernel.buffer(POINT, 2, joined=True)
-    final_x = kernel.buffer(POINT, 2)
+    final_x_2 = kernel.buffer(POINT, 2)
     t35 = kernel.buffer(POINT, 2, joined=True)
     t37 = kernel.buffer(SHARED)
     t38 = kernel.buffer(POINT, 2)
@@ -802,15 +808,18 @@ def gradient_lanes(kernel):
         for p in group.points():
             t32_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                final_x[p, j] = final_x_ = x[p, j]
-                t32_so_far.add(final_x_, j)
+                final_x_2[p, j] = final_x_2_ = x[p, j]
+                t32_so_far.add(final_x_2_, j)
             t32 = t32_so_far.value
-            loss = exp(2.0 * final_x[p, 1])
+            loss = exp(2.0 * final_x_2[p, 1])
             loss_sum.add(loss, p)
             t33.add(where(isnan(t32 - t32), 1.0, real(0.0)), p)
             t34.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
             t35[p, 0] = 0.0
             t35[p, 1] = loss * 2.0
+            with kernel.wanted("final:x"):
+                for j in kernel.along(2):
+                    final_x[p, j] = final_x_2[p, j]
             for j in kernel.along(2):
                 d_x_next[p, j] = t35[p, j]
 
@@ -902,6 +911,7 @@ def per_example_wide(kernel):
     y = kernel.argument("y", PER_ROW, N)
     start_x = kernel.argument("start:x", PER_ROW, 2)
     noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    final_x = kernel.argument("final:x", PER_ROW, 2)
     grad_temperature = kernel.argument("grad:temperature", PER_ROW)
     grad_y = kernel.argument("grad:y", PER_ROW, N)
     grad_x = kernel.argument("grad:x", PER_ROW, 2)
@@ -934,7 +944,7 @@ def per_example_wide(kernel):
     t31 = kernel.buffer(TAPE, 2)
     t16 = kernel.buffer(POINT, 2, joined=True)
     t19 = kernel.buffer(POINT, 2, joined=True)
-    final_x = kernel.buffer(POINT, 2)
+    final_x_2 = kernel.buffer(POINT, 2)
     t35 = kernel.buffer(POINT, 2, joined=True)
     t37 = kernel.buffer(SHARED)
     t38 = kernel.buffer(POINT, 2)
@@ -1038,16 +1048,19 @@ def per_example_wide(kernel):
         for p in group.points():
             t32_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                final_x[p, j] = final_x_ = x[p, j]
-                t32_so_far.add(final_x_, j)
+                final_x_2[p, j] = final_x_2_ = x[p, j]
+                t32_so_far.add(final_x_2_, j)
             t32 = t32_so_far.value
-            loss = exp(2.0 * final_x[p, 1])
+            loss = exp(2.0 * final_x_2[p, 1])
             loss_sum.add(loss, p)
             t33.add(where(isnan(t32 - t32), 1.0, real(0.0)), p)
             t34.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
             with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                 t35[p, 0] = 0.0
                 t35[p, 1] = loss * 2.0
+            with kernel.wanted("final:x"):
+                for j in kernel.along(2):
+                    final_x[p, j] = final_x_2[p, j]
             with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                 for j in kernel.along(2):
                     d_x_next[p, j] = t35[p, j]
@@ -1148,6 +1161,7 @@ def per_example_lanes(kernel):
     y = kernel.argument("y", PER_ROW, N)
     start_x = kernel.argument("start:x", PER_ROW, 2)
     noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    final_x = kernel.argument("final:x", PER_ROW, 2)
     grad_temperature = kernel.argument("grad:temperature", PER_ROW)
     grad_y = kernel.argument("grad:y", PER_ROW, N)
     grad_x = kernel.argument("grad:x", PER_ROW, 2)
@@ -1180,7 +1194,7 @@ def per_example_lanes(kernel):
     t31 = kernel.buffer(TAPE, 2)
     t16 = kernel.buffer(POINT, 2, joined=True)
     t19 = kernel.buffer(POINT, 2, joined=True)
-    final_x = kernel.buffer(POINT, 2)
+    final_x_2 = kernel.buffer(POINT, 2)
     t35 = kernel.buffer(POINT, 2, joined=True)
     t37 = kernel.buffer(SHARED)
     t38 = kernel.buffer(POINT, 2)
@@ -1286,16 +1300,19 @@ def per_example_lanes(kernel):
         for p in group.points():
             t32_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                final_x[p, j] = final_x_ = x[p, j]
-                t32_so_far.add(final_x_, j)
+                final_x_2[p, j] = final_x_2_ = x[p, j]
+                t32_so_far.add(final_x_2_, j)
             t32 = t32_so_far.value
-            loss = exp(2.0 * final_x[p, 1])
+            loss = exp(2.0 * final_x_2[p, 1])
             loss_sum.add(loss, p)
             t33.add(where(isnan(t32 - t32), 1.0, real(0.0)), p)
             t34.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
             with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                 t35[p, 0] = 0.0
                 t35[p, 1] = loss * 2.0
+            with kernel.wanted("final:x"):
+                for j in kernel.along(2):
+                    final_x[p, j] = final_x_2[p, j]
             with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                 for j in kernel.along(2):
                     d_x_next[p, j] = t35[p, j]
@@ -1400,6 +1417,7 @@ def tangent_wide(kernel):
     y = kernel.argument("y", PER_ROW, N)
     start_x = kernel.argument("start:x", PER_ROW, 2)
     noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    final_x = kernel.argument("final:x", PER_ROW, 2)
     loss_2 = kernel.summand("loss")
     grad_temperature = kernel.summand("grad:temperature")
     check_path0 = kernel.summand("check:path0")
@@ -1439,7 +1457,7 @@ def tangent_wide(kernel):
     t50 = kernel.buffer(SHARED)
     t39 = kernel.buffer(POINT, 2, joined=True)
     t41 = kernel.buffer(POINT, 2, joined=True)
-    final_x = kernel.buffer(POINT, 2)
+    final_x_2 = kernel.buffer(POINT, 2)
     final_by_temperature_x = kernel.buffer(POINT, 2)
     loss_sum = kernel.accumulator(SHARED)
     by_temperature_loss_sum = kernel.accumulator(SHARED)
@@ -1575,15 +1593,18 @@ def tangent_wide(kernel):
         for p in group.points():
             t52_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                final_x[p, j] = final_x_ = x[p, j]
+                final_x_2[p, j] = final_x_2_ = x[p, j]
                 final_by_temperature_x[p, j] = by_temperature_x[p, j]
-                t52_so_far.add(final_x_, j)
+                t52_so_far.add(final_x_2_, j)
             t52 = t52_so_far.value
-            loss = exp(2.0 * final_x[p, 1])
+            loss = exp(2.0 * final_x_2[p, 1])
             loss_sum.add(loss, p)
             by_temperature_loss_sum.add(final_by_temperature_x[p, 1] * 2.0 * loss, p)
             t53.add(where(isnan(t52 - t52), 1.0, real(0.0)), p)
             t54.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+            with kernel.wanted("final:x"):
+                for j in kernel.along(2):
+                    final_x[p, j] = final_x_2[p, j]
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
@@ -1602,6 +1623,7 @@ def tangent_lanes(kernel):
     y = kernel.argument("y", PER_ROW, N)
     start_x = kernel.argument("start:x", PER_ROW, 2)
     noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    final_x = kernel.argument("final:x", PER_ROW, 2)
     loss_2 = kernel.summand("loss")
     grad_temperature = kernel.summand("grad:temperature")
     check_path0 = kernel.summand("check:path0")
@@ -1632,7 +1654,7 @@ def tangent_lanes(kernel):
     t51 = kernel.buffer(SHARED)
     t30 = kernel.buffer(POINT, 2, joined=True)
     t33 = kernel.buffer(POINT, 2, joined=True)
-    final_x = kernel.buffer(POINT, 2)
+    final_x_2 = kernel.buffer(POINT, 2)
     final_by_temperature_x = kernel.buffer(POINT, 2)
     loss_sum = kernel.accumulator(SHARED)
     by_temperature_loss_sum = kernel.accumulator(SHARED)
@@ -1757,15 +1779,18 @@ def tangent_lanes(kernel):
         for p in group.points():
             t53_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
-                final_x[p, j] = final_x_ = x[p, j]
+                final_x_2[p, j] = final_x_2_ = x[p, j]
                 final_by_temperature_x[p, j] = by_temperature_x[p, j]
-                t53_so_far.add(final_x_, j)
+                t53_so_far.add(final_x_2_, j)
             t53 = t53_so_far.value
-            loss = exp(2.0 * final_x[p, 1])
+            loss = exp(2.0 * final_x_2[p, 1])
             loss_sum.add(loss, p)
             by_temperature_loss_sum.add(final_by_temperature_x[p, 1] * 2.0 * loss, p)
             t54.add(where(isnan(t53 - t53), 1.0, real(0.0)), p)
             t55.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+            with kernel.wanted("final:x"):
+                for j in kernel.along(2):
+                    final_x[p, j] = final_x_2[p, j]
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
@@ -2312,6 +2337,8 @@ def as_duration(given: Any) -> float:
 
 # What an array has one value for.
 PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
+#: With a clock's name after it, the size that is an example's own steps. In a plan it is the padded steps.
+OWN_STEPS = "__steps_on_"
 #: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
 
@@ -2319,9 +2346,14 @@ WITHOUT_LOSS = "_without_loss"
 def argument_name(key: str) -> str:
     """How the caller knows an array."""
     role, _, name = key.rpartition(":")
-    if role in ("start", "noise"):
+    if role in ("start", "noise", "lengths"):
         return f"{'state' if role == 'start' else role}[{name!r}]"
     return f"the cotangent of {name}" if role == "cotangent" else name
+
+
+def size_name(formula: str) -> str:
+    """As the model writes it."""
+    return re.sub(OWN_STEPS + r"(\w+)", lambda own: f"{'sg' if own[1] == 'time' else own[1]}.steps", formula)
 
 
 class Field(NamedTuple):
@@ -2340,6 +2372,10 @@ class Field(NamedTuple):
     init: Any = None
     lower: Any = None
     upper: Any = None
+    #: That of a state, or of what has a value for each step.
+    clock: str = "time"
+    #: Of noise that is uniform between 0 and 1, and not standard normal.
+    uniform: bool = False
 
 
 class EntryPoint(NamedTuple):
@@ -2367,6 +2403,11 @@ class EntryPoint(NamedTuple):
     setup: str = "0"
     #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
     routines: str = "0"
+    #: The sums to which each point adds only the rows that it looked up, each with the inputs that name all the
+    #: rows that are read, if some do.
+    lookups: dict[str, tuple[str, ...]] | None = None
+    #: Whether checkpoints would repeat some sweep more than once.
+    has_many_passes: bool = False
 
 
 class Description(NamedTuple):
@@ -2382,6 +2423,8 @@ class Description(NamedTuple):
     fixed_sizes: dict[str, int]
     constraints: tuple[tuple[str, str], ...]
     has_time: bool
+    #: The names of its time axes.
+    clocks: tuple[str, ...]
     has_duration: bool
     is_random: bool
     other_spellings: tuple[str, ...]
@@ -2393,21 +2436,30 @@ class Description(NamedTuple):
     fingerprint: str
     #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
     counters: dict[str, str] | None = None
+    #: Whether calls must give `training=`. Its masks follow `seed=`, and alone do not make it `is_random`.
+    has_dropout: bool = False
     #: Whether it has matrices that the threads of a team could share out.
     has_teams: bool = False
     #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
     limits: tuple[tuple[str, int, str], ...] = ()
+    has_several_clocks: bool = False
+    #: The clocks whose `OWN_STEPS` are the length of an axis. Kernels get those after the other sizes.
+    stacked_clocks: tuple[str, ...] = ()
+    #: The clock on which the loss has a term for each step, if there is one.
+    loss_clock: str = ""
+    #: Why a series cannot be cut into batches that carry the state, if it cannot.
+    cannot_carry: str = ""
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
 
     def shape_of(self, key: str, sizes: dict[str, int]) -> tuple[int, ...]:
         """The shape for one point of a field, or of a key such as "grad:W" that belongs to it."""
-        return tuple(int(formula_value(length, sizes)) for length in self.field_of(key).shape)
+        return tuple(max(int(formula_value(length, sizes)), 0) for length in self.field_of(key).shape)
 
     def field_of(self, key: str) -> Field:
         role, _, name = key.rpartition(":")
-        if key in ("lengths", "start:time"):
+        if "lengths" in (key, role) or (role == "start" and name in self.clocks):
             return Field(role, PER_ROW)
         is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature")
         return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
@@ -2418,7 +2470,7 @@ class Description(NamedTuple):
                 continue
             value = formula_value(formula, sizes)
             if value < 0 or value != int(value):
-                given = ", ".join(f"{name} = {sizes[name]}" for name in parsed_formula(formula).co_names)
+                given = ", ".join(f"{size_name(name)} = {sizes[name]}" for name in parsed_formula(formula).co_names)
                 return f"{self.name} cannot take {given}: {refusal}"
         return None
 
@@ -2457,6 +2509,126 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Python normalises the names in a model (NFKC) but not the keys of a dict, so "ℓ" must find what it calls `l`.
+
+
+def known_as(name: Any, known: Collection[Any]) -> Any:
+    """The one of `known` that Python takes for the same name, or else `name` itself."""
+    if not isinstance(name, str) or name in known:
+        return name
+    normal = unicodedata.normalize("NFKC", name)
+    return next((own for own in known if isinstance(own, str) and unicodedata.normalize("NFKC", own) == normal), name)
+
+
+def spellings_in(what: str, typed: Iterable[Any], known: Collection[str]) -> dict[Any, Any]:
+    """Each name that was typed, under the model's own spelling of it."""
+    found: dict[Any, Any] = {}
+    for name in typed:
+        if (other := found.setdefault(known_as(name, known), name)) != name:
+            raise ValueError(
+                f"{what} has both {other!r} ({other!a}) and {name!r} ({name!a}), which are one name to Python: keep one"
+            )
+    return found
+
+
+class AnySpelling(dict[Any, Any]):
+    """A dict that finds a name under each of its spellings. It is pickled as a plain dict."""
+
+    get, update, setdefault = Mapping.get, MutableMapping.update, MutableMapping.setdefault  # type: ignore[assignment]
+
+    def __missing__(self, name: Any) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        return self[known_as(name, self.keys())]
+
+    def __contains__(self, name: Any) -> bool:
+        return known_as(name, self.keys()) in self.keys()
+
+    def __setitem__(self, name: Any, value: Any) -> None:
+        super().__setitem__(known_as(name, self.keys()), value)
+
+    def __delitem__(self, name: Any) -> None:
+        super().__delitem__(known_as(name, self.keys()))
+
+    def pop(self, name: Any, *default: Any) -> Any:
+        return super().pop(known_as(name, self.keys()), *default)
+
+    def copy(self) -> AnySpelling:
+        return AnySpelling(self)
+
+    def __ior__(self, other: Any) -> AnySpelling:  # type: ignore[override]
+        self.update(other)
+        return self
+
+    def __or__(self, other: Any) -> AnySpelling:  # type: ignore[override]
+        return self.copy().__ior__(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def as_typed(named: dict[str, Any], spellings: Mapping[str, str]) -> dict[str, Any]:
+    """It stays a plain dict unless one of its names has another spelling."""
+    if spellings.keys().isdisjoint(named):
+        return named
+    return AnySpelling({spellings.get(name, name): value for name, value in named.items()})
+
+
+def typed_names(plan: Any, arrays: Any) -> dict[str, str]:
+    """The spellings in the model, in `wrt` and in the arguments of a call."""
+    return {**plan.spellings, **getattr(arrays, "spellings", {})}
+
+
+def respelled(result: Any, spellings: Mapping[str, str]) -> Any:
+    """The `Result`, with the keys that the caller typed."""
+    for part in ("grad", "outputs", "state", "stderr") if spellings else ():
+        if (named := getattr(result, part)) is not None:
+            setattr(result, part, as_typed(named, spellings))
+    return result
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The options and the arrays that a call has one of for each clock.
+
+
+def lengths_keys(model: Description) -> dict[str, str]:
+    """The key that each clock's lengths have among the arrays."""
+    return {clock: "lengths" for clock in model.clocks}
+
+
+def by_clock(model: Description, option: str, given: Any) -> dict[str, Any]:
+    """`lengths` or `steps`, for the clocks that have it."""
+    if not isinstance(given, Mapping):
+        given = {} if given is None else {(*model.clocks, "time")[0]: given}
+    typed = spellings_in(option, given, model.clocks)
+    for name in typed:
+        if name not in model.clocks:
+            raise ValueError(f"{option} has the key {name!r}, and the clocks of {model.name} are {list(model.clocks)}")
+    return {name: given[own] for name, own in typed.items() if given[own] is not None}
+
+
+def as_option(model: Description, option: str, clock: str, value: object = "") -> str:
+    """For a message: how a caller gives it."""
+    return f"{option}={value}"
+
+
+def clocks_shown(model: Description, keys: Collection[str]) -> set[str]:
+    """Those whose number of steps one of these arrays has as an axis, and that the lengths need not give."""
+    shown = {model.fields[name].clock for name in model.named("series") if name in keys}
+    axes = ()
+    return shown | {clock for clock in model.stacked_clocks if OWN_STEPS + clock in axes}
+
+
+def steps_by_clock(model: Description, arrays: Mapping[str, Any], given: Any) -> dict[str, int]:
+    """`steps=`, and for a clock that has nothing but lengths, the longest of them."""
+    steps = {clock: as_count("steps", count, 0) for clock, count in by_clock(model, "steps", given).items()}
+    for clock, key in lengths_keys(model).items():
+        if key in arrays and clock not in steps and clock not in clocks_shown(model, arrays):
+            steps[clock] = max(0, np.max(arrays[key], initial=0))
+    return steps
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # Arrays are matched by position. Where their labels tell another story, the call is refused.
 
 #: The axes that a model's equations never show. No size has such a name.
@@ -2480,6 +2652,8 @@ class Labels(NamedTuple):
     place: tuple[int, ...]
     example: int | None
     is_parameter: bool
+    #: That of its steps, if this is their axis.
+    clock: str
     word: str
     values: Any
     title: Any
@@ -2531,7 +2705,8 @@ def labels_in(model: Description, key: str, given: Any, ndim: int) -> list[Label
         if not isinstance(part, list | tuple):
             for axis, labels in axis_labels(part).items():
                 number = len(place) + axis
-                yield Labels(key, axes[number], number, place, example, field.role == "param", *labels)
+                clock = field.clock if axes[number] == OF_STEPS else ""
+                yield Labels(key, axes[number], number, place, example, field.role == "param", clock, *labels)
         for k, inner in enumerate((listed_parts(part) or ()) if len(place) + 1 < ndim else ()):
             is_row = isinstance(inner, list) and len(place) + 2 == ndim
             if not is_row and type(inner) not in NUMBER_TYPES:
@@ -2617,7 +2792,7 @@ def require_agreement(labelled: Sequence[Labels]) -> None:
                 continue
         for other in earlier:
             if is_hidden or other.axis in HIDDEN_AXES:
-                is_clash = own.axis == other.axis and clash_on_hidden_axis(other, own)
+                is_clash = (own.axis, own.clock) == (other.axis, other.clock) and clash_on_hidden_axis(other, own)
             else:
                 is_clash = clash_on_own_axis(other, own, inputs)
             if is_clash:
@@ -2709,10 +2884,10 @@ def check_labels(
     require_time_along_steps(model, labelled, shapes)
     require_one_meaning(labelled)
     require_agreement([*earlier, *labelled])
-    if (model.named("state") or "start:time" in model.entry_points["forward"].inputs):
-        for own in labelled:
-            if own.axis == OF_STEPS:
-                require_one_series_in_order(own)
+    ordered = {model.fields[name].clock for name in model.named("state")} | set(model.stacked_clocks)
+    for own in labelled:
+        if own.clock in ordered or f"start:{own.clock}" in model.entry_points["forward"].inputs:
+            require_one_series_in_order(own)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -2780,93 +2955,25 @@ def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> 
     return lengths
 
 
-def refuse_end_to_end(name: str, lengths: np.ndarray, steps: int) -> None:
-    """For a call in which no series has a batch axis."""
+def end_to_end(plan: Any, settled: Collection[str]) -> dict[str, str]:
+    """By clock, a series that could hold the examples end to end, unless `steps=` has `settled` that.
+
+    There are lengths for a batch then, and no series on that clock has its axis.
+    """
+    model, keys = plan.model, lengths_keys(plan.model)
+    batched = {field.clock for field in map(model.field_of, plan.batched) if field.per == PER_STEP}
+    series = {model.fields[name].clock: name for name in reversed(model.named("series")) if name in plan.shapes}
+    return {c: name for c, name in series.items() if keys[c] in plan.batched and c not in (*batched, *settled)}
+
+
+def refuse_end_to_end(model: Any, clock: str, name: str, lengths: np.ndarray, steps: int) -> None:
     if lengths.sum() == steps > lengths.max(initial=0):
+        own = argument_name(lengths_keys(model)[clock])
         raise ValueError(
-            f"{name} has no batch axis and lengths add up to its {steps} steps, so it could be several series end to "
-            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum(lengths)[:-1]) for "
-            f"the first, or add steps={steps} for the second"
+            f"{name} has no batch axis and {own} add up to its {steps} steps, so it could be several series end to "
+            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum({own})[:-1]) for "
+            f"the first, or add {as_option(model, 'steps', clock, steps)} for the second"
         )
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Python normalises the names in a model (NFKC) but not the keys of a dict, so "ℓ" must find what it calls `l`.
-
-
-def known_as(name: Any, known: Collection[Any]) -> Any:
-    """The one of `known` that Python takes for the same name, or else `name` itself."""
-    if not isinstance(name, str) or name in known:
-        return name
-    normal = unicodedata.normalize("NFKC", name)
-    return next((own for own in known if isinstance(own, str) and unicodedata.normalize("NFKC", own) == normal), name)
-
-
-def spellings_in(what: str, typed: Iterable[Any], known: Collection[str]) -> dict[Any, Any]:
-    """Each name that was typed, under the model's own spelling of it."""
-    found: dict[Any, Any] = {}
-    for name in typed:
-        if (other := found.setdefault(known_as(name, known), name)) != name:
-            raise ValueError(
-                f"{what} has both {other!r} ({other!a}) and {name!r} ({name!a}), which are one name to Python: keep one"
-            )
-    return found
-
-
-class AnySpelling(dict[Any, Any]):
-    """A dict that finds a name under each of its spellings. It is pickled as a plain dict."""
-
-    get, update, setdefault = Mapping.get, MutableMapping.update, MutableMapping.setdefault  # type: ignore[assignment]
-
-    def __missing__(self, name: Any) -> Any:
-        if name not in self:
-            raise KeyError(name)
-        return self[known_as(name, self.keys())]
-
-    def __contains__(self, name: Any) -> bool:
-        return known_as(name, self.keys()) in self.keys()
-
-    def __setitem__(self, name: Any, value: Any) -> None:
-        super().__setitem__(known_as(name, self.keys()), value)
-
-    def __delitem__(self, name: Any) -> None:
-        super().__delitem__(known_as(name, self.keys()))
-
-    def pop(self, name: Any, *default: Any) -> Any:
-        return super().pop(known_as(name, self.keys()), *default)
-
-    def copy(self) -> AnySpelling:
-        return AnySpelling(self)
-
-    def __ior__(self, other: Any) -> AnySpelling:  # type: ignore[override]
-        self.update(other)
-        return self
-
-    def __or__(self, other: Any) -> AnySpelling:  # type: ignore[override]
-        return self.copy().__ior__(other)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
-
-
-def as_typed(named: dict[str, Any], spellings: Mapping[str, str]) -> dict[str, Any]:
-    """It stays a plain dict unless one of its names has another spelling."""
-    if spellings.keys().isdisjoint(named):
-        return named
-    return AnySpelling({spellings.get(name, name): value for name, value in named.items()})
-
-
-def typed_names(plan: Any, arrays: Any) -> dict[str, str]:
-    """The spellings in the model, in `wrt` and in the arguments of a call."""
-    return {**plan.spellings, **getattr(arrays, "spellings", {})}
-
-
-def respelled(result: Any, spellings: Mapping[str, str]) -> Any:
-    """The `Result`, with the keys that the caller typed."""
-    for part in ("grad", "outputs", "state", "stderr") if spellings else ():
-        if (named := getattr(result, part)) is not None:
-            setattr(result, part, as_typed(named, spellings))
-    return result
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -2881,11 +2988,12 @@ class Arguments(dict[str, Any]):
 
 
 def state_names(model: Description) -> list[str]:
-    return [*model.named("state"), "time"]
+    return [*model.named("state"), *model.clocks]
 
 
 def draw_names(model: Description) -> list[str]:
-    return [key.partition(":")[2] for key in model.named("noise") if "." not in key]
+    """An estimator's own noise has a second colon in its key."""
+    return [key.partition(":")[2] for key in model.named("noise") if key.count(":") == 1]
 
 
 def by_key(model: Description, params: Any, inputs: Mapping[str, Any], lengths: Any, state: Any, noise: Any) -> Any:
@@ -2911,8 +3019,7 @@ def by_key(model: Description, params: Any, inputs: Mapping[str, Any], lengths: 
             listed = ", ".join(expected) or "none"
             raise TypeError(f"{name} is not an input or an option here; {model.name}'s inputs are: {listed}")
         given[name] = inputs[own]
-    if lengths is not None:
-        given["lengths"] = lengths
+    given.update({lengths_keys(model)[clock]: own for clock, own in by_clock(model, "lengths", lengths).items()})
     for option, role, group in [("state", "start", state), ("noise", "noise", noise)]:
         if group is None:
             continue
@@ -2953,37 +3060,41 @@ def converted(
             arrays[key] = as_array(key, own)
             ndim = arrays[key].ndim
         labelled += labels_in(model, key, own, ndim)
-    lengths = arrays.get("lengths")
-    if framework and isinstance(lengths, framework.array_type):
-        lengths = framework.values(lengths)
-    if lengths is not None and lengths.dtype == bool:
-        raise TypeError("lengths must hold the number of steps of each example, and got a mask of booleans")
-    width = 0
-    if any(examples.is_ragged for examples in listed.values()):
-        if lengths is None and "lengths" in arrays:
-            raise TypeError(
-                "lengths that are traced cannot be compared with a list of unequal series: leave them out"
-            )
-        own_lengths, width = common_lengths(listed, lengths), padded_steps(model, arrays, listed, steps)
-        if lengths is None:
-            arrays["lengths"] = lengths = np.array(own_lengths, np.int64)
-    for key, examples in listed.items():
-        if framework and any(isinstance(part, framework.array_type) for part in examples.parts):
-            examples.parts = [framework.adopt(part) for part in examples.parts]
-            examples.longest = framework.adopt(examples.longest)
-            arrays[key] = framework.xp.stack(examples.padded(width, framework.xp))
-        else:
-            arrays[key] = as_array(key, examples.padded(width, np))
+    lengths = {}
+    for clock, lengths_key in lengths_keys(model).items():
+        known = arrays.get(lengths_key)
+        if framework and isinstance(known, framework.array_type):
+            known = framework.values(known)
+        if known is not None and known.dtype == bool:
+            name = argument_name(lengths_key)
+            raise TypeError(f"{name} must hold the number of steps of each example, and got a mask of booleans")
+        on_clock, width = {key: own for key, own in listed.items() if model.field_of(key).clock == clock}, 0
+        if any(examples.is_ragged for examples in on_clock.values()):
+            if known is None and lengths_key in arrays:
+                raise TypeError(
+                    "lengths that are traced cannot be compared with a list of unequal series: leave them out"
+                )
+            own_lengths, width = common_lengths(on_clock, known), padded_steps(model, clock, arrays, on_clock, steps)
+            if known is None:
+                arrays[lengths_key] = known = np.array(own_lengths, np.int64)
+        lengths[clock] = known
+        for key, examples in on_clock.items():
+            if framework and any(isinstance(part, framework.array_type) for part in examples.parts):
+                examples.parts = [framework.adopt(part) for part in examples.parts]
+                examples.longest = framework.adopt(examples.longest)
+                arrays[key] = framework.xp.stack(examples.padded(width, framework.xp))
+            else:
+                arrays[key] = as_array(key, examples.padded(width, np))
     if labelled:
         check_labels(model, labelled, {key: tuple(array.shape) for key, array in arrays.items()}, earlier)
     large: list[InputColumns] = []
     for key, array in arrays.items():
         if type(array) is not np.ndarray:
             continue
-        if key == "start:time":
+        if key.startswith("start:") and key.removeprefix("start:") in lengths:
             arrays[key] = as_clock(array)
-        elif array.dtype != dtype and key != "lengths" and not model.field_of(key).index:
-            arrays[key] = in_model_dtype(model, key, array, lengths, labelled, large)
+        elif array.dtype != dtype and key.partition(":")[0] != "lengths" and not (field := model.field_of(key)).index:
+            arrays[key] = in_model_dtype(model, key, array, lengths.get(field.clock), labelled, large)
     require_columns_apart(large, dtype)
     arrays.labels, arrays.spellings = labelled, getattr(given, "spellings", {})
     return arrays
@@ -2993,17 +3104,20 @@ def as_clock(time: np.ndarray) -> np.ndarray:
     return time.astype(np.float64 if time.dtype.kind == "f" else np.int64)
 
 
-def padded_steps(model: Description, arrays: Mapping[str, Any], listed: Mapping[str, Examples], steps: Any) -> int:
+def padded_steps(
+    model: Description, clock: str, arrays: Mapping[str, Any], listed: Mapping[str, Examples], steps: Any
+) -> int:
     """As many as the longest example has. `steps=` may ask for more, and so may a padded array if there are lengths."""
     name = argument_name(next(key for key, examples in listed.items() if examples.is_ragged))
-    most = max(*(max(own.lengths) for own in listed.values()), 0 if steps is None else as_count("steps", steps, 0))
+    asked = by_clock(model, "steps", steps).get(clock, 0)
+    most = max(*(max(own.lengths) for own in listed.values()), as_count("steps", asked, 0))
     for key, array in arrays.items():
         field = model.field_of(key)
-        if key not in listed and field.per == PER_STEP and array.ndim > len(field.shape):
-            if (count := array.shape[-1 - len(field.shape)]) > most and "lengths" not in arrays:
+        if key not in listed and (field.per, field.clock) == (PER_STEP, clock) and array.ndim > len(field.shape):
+            if (count := array.shape[-1 - len(field.shape)]) > most and lengths_keys(model)[clock] not in arrays:
                 raise ValueError(
                     f"{argument_name(key)} has {count} steps, and the longest example of {name} has {most}: if the "
-                    "rest is padding, add lengths="
+                    f"rest is padding, add {as_option(model, 'lengths', clock)}"
                 )
             most = max(most, count)
     return most
@@ -3066,9 +3180,10 @@ ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows"
 BYTES_OF_DIRECTIONS = 64
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024
-#: A kernel's settings start with the steps. Its sizes follow, and then three numbers for each array and each sum:
-#: its stride between examples (for a sum, its place), its stride between samples, and 0 if it is not wanted.
-LEADING_SETTINGS, SETTINGS_PER_ARRAY = 1, 3
+#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
+#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
+#: its marks, or 0), and 0 if it is not wanted.
+SETTINGS_PER_ARRAY = 3
 WANTED, POOLED = 1, 2
 #: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
 LONG_SUM, TERMS_IN_PART = 1024, 512
@@ -3091,6 +3206,9 @@ class Variant(NamedTuple):
     checkpointed: bool = False
     #: Of the formulas for the number of terms in a sum, those that come to a long one.
     long_sums: tuple[str, ...] = ()
+    clocks: tuple[str, ...] = ("time",)
+    #: Whether ragged rows come in no order of length, as they do with several clocks.
+    unsorted: bool = False
 
 
 class Window(NamedTuple):
@@ -3108,7 +3226,7 @@ class Window(NamedTuple):
 
 #: Up to here, float32 holds every whole number.
 LAST_WHOLE_FLOAT32 = 2**24
-#: Stands for the number of steps, where a formula in the sizes could.
+#: With a clock's name after it, this stands for the number of steps, where a formula in the sizes could.
 STEPS = "<steps>"
 IN_FLOAT64 = 'generate the module with dtype="float64"'
 
@@ -3124,23 +3242,41 @@ def require_limits(plan: Any, start: int = 0) -> None:
             raise ValueError(message.replace("{count}", str(reach)))
 
 
-def as_whole_clock(plan: Any, time: np.ndarray) -> np.ndarray:
+def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A clock is kept exactly for the caller, and rounded only for the kernel."""
+    times = {"step:dt": arrays["step:dt"].astype(plan.dtype)}
+    for key in plan.resumed:
+        require_moving_clock(plan, key, arrays)
+        is_whole = key in plan.entry_point.integers
+        times[key] = as_whole_clock(plan, key, arrays[key]) if is_whole else arrays[key].astype(plan.dtype)
+    return times
+
+
+def time_name(key: str) -> str:
+    return "sg.time" if key == "start:time" else f"{key.removeprefix('start:')}.time"
+
+
+def as_whole_clock(plan: Any, key: str, time: np.ndarray) -> np.ndarray:
     if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
-        raise ValueError(f"state['time'] must hold whole numbers, as {plan.model.name} counts steps with sg.time")
+        raise ValueError(
+            f"{argument_name(key)} must hold whole numbers, as {plan.model.name} counts steps with {time_name(key)}"
+        )
     require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
     return time.astype(np.int64, copy=False)
 
 
-def require_moving_clock(plan: Any, arrays: dict[str, np.ndarray]) -> None:
-    if not ("start:time" in plan.entry_point.inputs and "start:time" in plan.shapes and plan.dtype == np.float32):
+def require_moving_clock(plan: Any, key: str, arrays: dict[str, np.ndarray]) -> None:
+    clock = key.removeprefix("start:")
+    if not (key in plan.entry_point.inputs and plan.dtype == np.float32):
         return
-    if "start:time" in plan.entry_point.integers and STEPS not in (()):
+    if key in plan.entry_point.integers and STEPS + clock not in (()):
         return
-    start, step = float(np.abs(arrays["start:time"]).max(initial=0)), float(np.max(arrays.get("step:dt", 1)))
-    if start and step and start / step + plan.steps > LAST_WHOLE_FLOAT32:
+    start = float(np.abs(arrays[key]).max(initial=0))
+    step = float(np.max(arrays.get("step:dt", 1))) if clock == "time" else 1
+    if start and step and start / step + plan.steps_on[clock] > LAST_WHOLE_FLOAT32:
         raise ValueError(
-            f"state['time'] reaches {start:.10g}, where float32 cannot count steps of {step:g} for sg.time: count "
-            f"from a nearer origin, or {IN_FLOAT64}"
+            f"{argument_name(key)} reaches {start:.10g}, where float32 cannot count steps of {step:g} for "
+            f"{time_name(key)}: count from a nearer origin, or {IN_FLOAT64}"
         )
 
 
@@ -3188,7 +3324,7 @@ def grain_of(across: str) -> int:
 
 def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
     """How many threads so many rows are worth."""
-    least = WORK_FOR_A_THREAD * (1 + plan.sums_length / SUMS_FOR_A_THREAD)
+    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
     return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
 
 
@@ -3210,7 +3346,7 @@ MOST_ROWS = 2**48
 
 
 class Plan:
-    """`shapes` has the shape of each array given, under its kernel key, and `lengths` if there are any.
+    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
 
     `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
     """
@@ -3246,12 +3382,21 @@ class Plan:
         self.batched: set[str] = set()
         self.by_sample: set[str] = set()
         self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
-        self.sizes = self._sizes()
+        steps = by_clock(model, "steps", steps)
+        self.sizes = self._sizes(steps)
         self.batch = self._batch()
-        self.steps = self._steps(steps)
-        #: A series that could hold the examples end to end: there are lengths for a batch, and no series has its axis.
-        is_open = "lengths" in self.batched and steps is None and PER_STEP not in map(self.per, self.batched)
-        self.end_to_end = next((name for name in model.named("series") if name in shapes), None) if is_open else None
+        #: The padded steps of each clock, the most of them, and what `steps=` takes to ask for the same.
+        self.steps_on = {clock: self._steps(clock, steps.get(clock)) for clock in model.clocks}
+        self.steps = max(self.steps_on.values(), default=0)
+        self.steps_option = self.steps
+        #: The clocks that have lengths, with their keys.
+        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
+        #: The keys of the times that the call resumes from.
+        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
+        #: Whether every example takes all the steps, and there are some.
+        self.is_whole = not self.lengths and all(self.steps_on.values())
+        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
+        self.end_to_end = end_to_end(self, steps)
         self.examples = 1 if self.batch is None else self.batch
         self.rows = self.examples * self.samples
         if self.rows > MOST_ROWS:
@@ -3264,15 +3409,14 @@ class Plan:
             key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
         }
         self.strides: dict[str, tuple[int, int]] = {}
+        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
+        self.has_state = self.entry_name == "forward" or not (model.has_time)
+        sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
+        self.state_bytes = (
+            self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
+        )
+        self._lay_out_sums()
         self._lay_out_results()
-        #: The pooled results that are added up in float64, though the model is not.
-        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
-        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
-        #: The results that are int64.
-        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
-        self.of_other_types = self.widened + self.integers
-        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
-        require_memory(self.result_bytes)
         #: Whether a call's arguments and results are so large that it must first see if there is the memory.
         self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
         if self.steps > (
@@ -3291,6 +3435,8 @@ class Plan:
             (self.sums[key][0].start * self.directions, text)
             for key, text in model.checks.items()
             if key in self.sums and (has_inputs or not key.startswith("check:loss"))
+            # One that ends in a name bears on the gradient for that alone.
+            if set(key.split(":")[2:]) <= set(wrt)
         ]
         #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
         self.launches: dict[Any, Any] = {}
@@ -3301,11 +3447,21 @@ class Plan:
 
     def for_entry_point(self, entry_point: str) -> Plan:
         if entry_point not in self.others:
-            steps = self.steps
             self.others[entry_point] = Plan(
-                self.model, entry_point, self.shapes, self.wrt, steps, self.samples, self.threads
+                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads
             )
         return self.others[entry_point]
+
+    def with_state(self) -> Plan:
+        """The same call, with the final states among its results."""
+        if not self.has_state:
+            if "with state" not in self.others:
+                twin = copy.copy(self)
+                twin.has_state, twin.strides, twin.by_sample = True, dict(self.strides), set(self.by_sample)
+                twin._lay_out_results()
+                self.others["with state"] = twin
+            return self.others["with state"]
+        return self
 
     def dtype_of(self, key: str) -> np.dtype:
         return INDEX_TYPE if key in self.entry_point.integers else self.dtype
@@ -3337,9 +3493,10 @@ class Plan:
         for key in undecided:
             # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
             could_be_samples = not has_batch and self.shapes[key][0] == samples
-            if could_be_samples and "start:time" not in self.shapes:
+            if could_be_samples and not any(f"start:{clock}" in self.shapes for clock in self.model.clocks):
+                time = argument_name(f"start:{self.model.field_of(key).clock}")
                 raise ValueError(
-                    f"the first axis of {argument_name(key)} could be examples or samples: add state['time'], with a "
+                    f"the first axis of {argument_name(key)} could be examples or samples: add {time}, with a "
                     "batch axis for the first and as a scalar for the second"
                 )
             (self.by_sample if could_be_samples else self.batched).add(key)
@@ -3350,21 +3507,26 @@ class Plan:
             return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
 
         field = self.model.field_of(key)
-        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else []) + list(field.shape)
+        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else [])
+        axes += map(size_name, field.shape)
         expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
         return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
 
-    def _sizes(self) -> dict[str, int]:
-        lengths = [
+    def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:
+        lengths, unsettled = [], {}
+        lengths += [
             (formula, length, key)
             for key, shape in self.shapes.items()
             for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
         ]
         sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
 
+        def broken_by(trial: dict[str, int]) -> str | None:
+            return self.model.broken_constraint({name: n for name, n in trial.items() if not unsettled.get(name)})
+
         def is_allowed(trial: dict[str, int]) -> bool:
             fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
-            return all(fits) and not self.model.broken_constraint(trial)
+            return all(fits) and not broken_by(trial)
 
         # A size that only an input left out would have settled can be anything that the model allows.
         for name in self.model.sizes:
@@ -3373,9 +3535,9 @@ class Plan:
                 sizes[name], origins[name] = next(allowed, 1), "default"
         for formula, length, key in lengths:
             if formula_value(formula, sizes) != length:
-                known = [f"{name} = {sizes[name]} from {origins[name]}" for name in unknown_sizes(formula, {})]
+                known = [f"{size_name(n)} = {sizes[n]} from {origins[n]}" for n in unknown_sizes(formula, {})]
                 raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
-        if broken := self.model.broken_constraint(sizes):
+        if broken := broken_by(sizes):
             raise ValueError(broken)
         return sizes
 
@@ -3393,22 +3555,31 @@ class Plan:
         columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
         if columns and len(columns) == len(counts):
             name, count = argument_name(columns[0]), counts[columns[0]]
+            lengths = as_option(self.model, "lengths", self.model.field_of(columns[0]).clock, f"[1] * {count}")
             raise ValueError(
                 f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
-                f"step: pass {name}[:, 0] for the first, or add lengths=[1] * {count} for the second"
+                f"step: pass {name}[:, 0] for the first, or add {lengths} for the second"
             )
         return self._agreed("examples", counts)
 
-    def _steps(self, given: Any) -> int:
-        per_step = [key for key in self.shapes if self.per(key) == PER_STEP]
-        counts = {key: self.shapes[key][-1 - len(self._formulas(key))] for key in per_step}
-        steps = self._agreed("steps", counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
+    def _steps(self, clock: str, given: Any) -> int:
+        counts = {}
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            if field.per == PER_STEP and field.clock == clock:
+                counts[key] = shape[-1 - len(field.shape)]
+            elif OWN_STEPS + clock in field.shape:
+                counts[key] = shape[field.shape.index(OWN_STEPS + clock) - len(field.shape)]
+        what = "steps"
+        steps = self._agreed(what, counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
         if steps is None:
-            raise TypeError(f"no series gives {self.model.name} its number of steps: pass steps=")
+            option = as_option(self.model, "steps", clock)
+            raise TypeError(f"no series gives {self.model.name} its number of {what}: pass {option}")
         return steps
 
     def row_shape(self, key: str, per: str) -> tuple[int, ...]:
-        return ((self.steps,) if per == PER_STEP else ()) + self.model.shape_of(key, self.sizes)
+        steps = (self.steps_on[self.model.field_of(key).clock],) if per == PER_STEP else ()
+        return steps + self.model.shape_of(key, self.sizes)
 
     def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
         place, shape = self.sums.get(key, (None, ()))
@@ -3432,11 +3603,11 @@ class Plan:
             elif role in ("weight", "given"):
                 self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
             elif key not in self.shapes:
-                self.defaults[key] = np.zeros(0 if role == "noise" else shape, self.dtype_of(key))
+                self.defaults[key] = np.zeros(0 if key.startswith(("noise:", "mask:")) else shape, self.dtype_of(key))
         #: The draws whose noise the caller gave. A pilot run must be independent of them.
-        self.given = tuple(k for k in self.shapes if k.startswith("noise:") and self.entry_name != "pilot")
+        self.given = tuple(k for k in self.shapes if k.startswith(("noise:", "mask:")) and self.entry_name != "pilot")
 
-    def _lay_out_results(self) -> None:
+    def _lay_out_sums(self) -> None:
         #: Where each sum lies in the one array that holds them all, and its shape.
         self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
         self.sums_length = 0
@@ -3446,13 +3617,18 @@ class Plan:
                 continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
+        #: An optimiser may have each thread leave its gradients in a part of "call:parts", and only mark the rows of a
+        #: table that it has not touched. These are the sums written in full, a part's length, and the marks' places.
+        self.dense_length, self.part_length, self.marks = self.sums_length, 0, dict[str, int]()
+
+    def _lay_out_results(self) -> None:
         #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
         self.results: dict[str, tuple[int, ...]] = {}
         self.added: list[str] = []
         self.pooled: list[str] = []
         for key, per in self.entry_point.results.items():
             role, _, name = key.partition(":")
-            if role == "grad" and name not in self.wrt:
+            if (role == "grad" and name not in self.wrt) or (role == "final" and not self.has_state):
                 continue
             if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
                 continue
@@ -3470,6 +3646,14 @@ class Plan:
                 self.added.append(key)
                 if self.is_sampled or (not has_batch_axis and self.examples != 1):
                     self.pooled.append(key)
+        #: The pooled results that are added up in float64, though the model is not.
+        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
+        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        #: The results that are int64.
+        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
+        self.of_other_types = self.widened + self.integers
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
+        require_memory(self.result_bytes)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3508,6 +3692,7 @@ class Caller:
         self.starts, self.count = {name: f"start:{name}" for name in self.states}, len(self.parameters)
         self.integer_states = tuple(name for name in self.states if model.fields[name].index)
         self.draws = {name: f"noise:{name}" for name in draw_names(model)}
+        self.series, self.times = frozenset(model.named("series")), [(c, f"start:{c}") for c in model.clocks]
         self.plans: dict[Any, Plan] = {}
 
     def gather(
@@ -3533,7 +3718,9 @@ class Caller:
         if len(params) > self.count and not "".join(params).isascii():
             raise NotPlain
         if lengths is not None and (
-            type(lengths) not in (ndarray, list) or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i"
+            len(self.times) != 1
+            or type(lengths) not in (ndarray, list)
+            or (lengths := as_numbers("lengths", lengths)).dtype.kind != "i"
         ):
             raise NotPlain
         large: list[InputColumns] = []
@@ -3565,11 +3752,11 @@ class Caller:
         if type(group) is not dict:
             raise NotPlain
         for name, given in group.items():
-            if name == "time" and keys is self.starts and self.model.has_time:
+            if name in self.model.clocks and keys is self.starts:
                 time = np.asarray(given) if type(given) in NUMBER_TYPES else given
                 if type(time) is not np.ndarray or time.dtype.kind not in "fi":
                     raise NotPlain
-                arrays["start:time"] = as_clock(time)
+                arrays[f"start:{name}"] = as_clock(time)
             elif name in self.integer_states and keys is self.starts:
                 if type(given) is not np.ndarray or given.dtype.kind not in "fiub":
                     raise NotPlain
@@ -3582,9 +3769,13 @@ class Caller:
     ) -> Plan:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
-        if steps is None and "lengths" in arrays and not any(name in arrays for name in self.model.named("series")):
-            steps = max(0, np.max(arrays["lengths"], initial=0))
-        key = (entry_point, wrt, steps, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
+        counts = steps
+        if (
+            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
+        ):
+            steps = steps_by_clock(self.model, arrays, steps)
+            counts = tuple(steps.items())
+        key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
         try:
             return self.plans[key]
         except (KeyError, TypeError):
@@ -3632,37 +3823,29 @@ class Caller:
 
     def check(self, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
         """What the shapes do not tell: that lengths and indices are in range. They become int64."""
-        read = None
-        if "lengths" in arrays:
-            lengths = as_indices("lengths", arrays["lengths"], plan.steps + 1)
-            arrays["lengths"] = lengths
-            read = np.arange(plan.steps) < lengths[..., None] if plan.indices else None
+        taken = {}
+        for clock, key in plan.lengths.items():
+            arrays[key] = as_indices(argument_name(key), arrays[key], plan.steps_on[clock] + 1)
+            taken[clock] = np.arange(plan.steps_on[clock]) < arrays[key][..., None] if plan.indices else None
         for name, bound in plan.indices.items():
             field = self.model.field_of(name)
-            own: Any = None
-            if read is not None and field.per == PER_STEP:
-                own = read if name in plan.batched else read.reshape(-1, plan.steps).any(0) if plan.steps else None
-                own = None if own is None else own.reshape(own.shape + (1,) * len(field.shape))
-            arrays[name] = as_indices(argument_name(name), arrays[name], bound, own)
+            read: Any = taken.get(field.clock) if field.per == PER_STEP else None
+            if read is not None:
+                steps = read.shape[-1]
+                read = read if name in plan.batched else read.reshape(-1, steps).any(0) if steps else None
+                read = None if read is None else read.reshape(read.shape + (1,) * len(field.shape))
+            arrays[name] = as_indices(argument_name(name), arrays[name], bound, read)
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
-        is_whole = "lengths" not in arrays and (plan.steps or not self.model.has_time)
-        results = {}
+        is_whole, results = plan.is_whole, {}
         for key, shape in plan.results.items():
             results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
         for key in plan.of_other_types:
             results[key] = np.zeros(plan.results[key], np.int64 if key in plan.integers else np.float64)
         if plan.defaults:
             arrays = plan.defaults | arrays
-        require_moving_clock(plan, arrays)
-        # The clock is kept exactly for the caller, and rounded only for the kernel.
-        if "start:time" in plan.entry_point.integers:
-            arrays = arrays | {"start:time": as_whole_clock(plan, arrays["start:time"])}
-        else:
-            arrays = arrays | {
-                key: arrays[key].astype(self.dtype) for key in ("start:time", "step:dt") if key in arrays
-            }
+        arrays = arrays | times_for_kernel(plan, arrays)
         if not is_whole:
             sums = self._run_ragged(plan, arrays, results)
         else:
@@ -3676,8 +3859,8 @@ class Caller:
 
     def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
         lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
-        arrays, order = {**arrays, "lengths": lengths}, np.argsort(-lengths, kind="stable")
-        alive = np.count_nonzero(lengths)
+        order, alive = np.argsort(-lengths, kind="stable"), np.count_nonzero(lengths)
+        arrays = {**arrays, "lengths": lengths}
         if alive < plan.examples:
             # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
             values = {
@@ -3700,12 +3883,14 @@ class Caller:
         state: dict[str, Any] = {}
         for name, key in self.finals:
             state[name] = results[key]
-        elapsed = arrays.get("lengths", plan.steps)
-        time = arrays.get("start:time", 0) + (elapsed * arrays["step:dt"])
-        state["time"] = time
-        if plan.batch is not None:
-            state["time"] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
-            state["time"][...] = time
+        for clock, start in self.times:
+            elapsed = arrays[plan.lengths[clock]] if clock in plan.lengths else plan.steps_on[clock]
+            if clock == "time":
+                elapsed = elapsed * arrays["step:dt"]
+            state[clock] = time = arrays.get(start, 0) + elapsed
+            if plan.batch is not None:
+                state[clock] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+                state[clock][...] = time
         return state
 
 
@@ -3809,12 +3994,13 @@ class Interface(Caller):
         if keep:
             for key, array in arrays.items():
                 arrays[key] = array.copy()
-        if plan.indices or lengths is not None:
+        if plan.indices or plan.lengths:
             self.check(plan, arrays)
             if plan.end_to_end:
-                refuse_end_to_end(plan.end_to_end, arrays["lengths"], plan.steps)
+                for clock, name in plan.end_to_end.items():
+                    refuse_end_to_end(self.model, clock, name, arrays[plan.lengths[clock]], plan.steps_on[clock])
         if duration is not None:
-            arrays["step:dt"] = np.array(duration / plan.steps if plan.steps else 1.0)
+            arrays["step:dt"] = np.array(duration / plan.steps_on["time"] if plan.steps_on["time"] else 1.0)
         return plan, arrays
 
     def unpack(self, plan: Plan, arrays: dict[str, np.ndarray], sums: np.ndarray, results: dict[str, Any]) -> Result:
@@ -3823,7 +4009,7 @@ class Interface(Caller):
             return Result(
                 sums.item(0) if plan.has_loss else None, None, outputs, self.final_state(plan, arrays, results)
             )
-        state = None
+        state = self.final_state(plan, arrays, results) if plan.has_state else None
         return Result(sums.item(0), self.gradients(plan, sums, results), None, state)
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
@@ -3877,8 +4063,8 @@ class Interface(Caller):
             if name not in shapes:
                 raise ValueError(f"pullback got the key {name!r}, and this call returned {list(shapes)}")
         keyed = {f"cotangent:{name}": given[own] for name, own in typed.items()}
-        keyed["lengths"] = arrays.get("lengths", np.array(forward.steps))
-        found = converted(self.model, keyed, forward.steps, getattr(arrays, "labels", ()))
+        keyed |= {key: arrays.get(key, np.array(forward.steps_on[c])) for c, key in lengths_keys(self.model).items()}
+        found = converted(self.model, keyed, forward.steps_option, getattr(arrays, "labels", ()))
         return {name: found[f"cotangent:{name}"] for name in typed}
 
     def pullback(
@@ -3893,9 +4079,8 @@ class Interface(Caller):
         is_plain = not given and forward.has_loss
         if not is_plain and "pullback" not in self.model.entry_points:
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
-        steps = forward.steps
         entry_point = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
-        plan = self.plan(entry_point, arrays, forward.wrt, steps, forward.samples, forward.threads)
+        plan = self.plan(entry_point, arrays, forward.wrt, forward.steps_option, forward.samples, forward.threads)
         if plan.is_large:
             self.require_room(plan, arrays)
         if not is_plain:
@@ -3971,6 +4156,8 @@ class Objective:
 ERROR_BLOCKS = 64
 #: The float64 copies of what is averaged that the running mean and scatter hold at once.
 ERROR_COPIES = 7
+#: A gradient works out a larger state only when that is read, unless the copy of its arguments would be larger still.
+MODEST_STATE_BYTES = 2**20
 PLACE_OF_SEED = Window._fields.index("seed")
 
 
@@ -3985,16 +4172,69 @@ def seed_bits(seed: Any) -> int:
     return (int(seed) + 2**63) % 2**64 - 2**63
 
 
-def resumed_seed(seed: int, time: np.ndarray) -> int:
+def resumed_seed(seed: int, time: np.ndarray, name: str = "time") -> int:
     """Steps are counted from 0 in each call, so one that starts at a later time must not repeat their draws."""
     if not time.any():
         return seed
     clock = time.astype("<f8").ravel()
     clock = clock[:1] if (clock == clock[0]).all() else clock
-    return seed ^ int.from_bytes(hashlib.blake2b(clock.tobytes(), digest_size=8).digest(), signed=True)
+    # Equal times on two clocks must not cancel.
+    text = clock.tobytes() + (b"" if name == "time" else name.encode())
+    return seed ^ int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
 
 
-class SampledInterface(Interface):
+class SeededInterface(Interface):
+    def settle_seed(self, plan: Plan, arrays: dict[str, np.ndarray], seed: Any) -> None:
+        """Every run on these arrays then has the same noise."""
+        arrays["call:window"] = window = plan.window.copy()
+        window[PLACE_OF_SEED] = (
+            self.key_for(seed, *(arrays.get(key) for _, key in self.times)) if plan.resumed else seed_bits(seed)
+        )
+
+    def key_for(self, seed: Any, *times: np.ndarray | None) -> int:
+        """What the generator is keyed on, for a call that starts at these times on the model's clocks."""
+        key, draws = seed_bits(seed), map(self.model.field_of, self.model.named("noise", "mask"))
+        drawn_on = {draw.clock for draw in draws if draw.per == PER_STEP}
+        for clock, time in zip(self.model.clocks, times, strict=False):
+            key = resumed_seed(key, np.asarray(time), clock) if time is not None and clock in drawn_on else key
+        return key
+
+
+class ResultWithLateState(Result):
+    """Its state has a sample axis, and takes no memory until it is read."""
+
+    def __init__(self, result: Result, find_state: Callable[[], Any]) -> None:
+        self.loss, self.grad, self.outputs, self.stderr = result.loss, result.grad, result.outputs, result.stderr
+        self.find_state = find_state
+
+    @functools.cached_property
+    def state(self) -> Any:  # type: ignore[override]
+        return self.find_state()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ResultWithLateState, (Result(self.loss, self.grad, None, None, self.stderr), self.find_state)
+
+    def __repr__(self) -> str:
+        return f"Result(loss={self.loss}, grad={list(self.grad)}, state=...)"
+
+
+class SampledInterface(SeededInterface):
+    def gradient(self, params: Any, inputs: dict[str, Any], wrt: Any, per_example: bool, stderr: bool) -> Result:
+        plan, arrays = self.prepare(
+            "per_example" if per_example and self.parameters else "gradient", params, inputs, wrt
+        )
+        is_late = plan.state_bytes > MODEST_STATE_BYTES and plan.state_bytes > sum(x.nbytes for x in arrays.values())
+        result, spellings = self.estimate(plan if is_late else plan.with_state(), arrays, stderr), {}
+        if type(arrays) is not dict or plan.spellings:
+            result = respelled(result, spellings := typed_names(plan, arrays))
+        if is_late:
+            kept = {key: array.copy() for key, array in arrays.items()}
+            return ResultWithLateState(result, functools.partial(self._late_state, plan, kept, spellings))
+        return result
+
+    def _late_state(self, plan: Plan, arrays: dict[str, np.ndarray], spellings: dict[str, str]) -> dict[str, Any]:
+        return as_typed(self.estimate(plan.with_state(), arrays, stderr=False).state, spellings)
+
     def prepare(  # type: ignore[override]
         self, entry_point: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
@@ -4002,15 +4242,10 @@ class SampledInterface(Interface):
         if entry_point == "curvature":
             raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
         plan, arrays = Interface.prepare(self, entry_point, params, inputs, wrt, keep, noise, samples)
-        arrays["call:window"] = window = plan.window.copy()
-        window[PLACE_OF_SEED] = self.key_for(seed, arrays["start:time"]) if "start:time" in arrays else seed_bits(seed)
+        for key in plan.given:
+            noise_field = self.model.fields[key]
+        self.settle_seed(plan, arrays, seed)
         return plan, arrays
-
-    def key_for(self, seed: Any, time: np.ndarray | None) -> int:
-        """What the generator is keyed on, for a call that starts at `time`."""
-        fields, key = self.model.fields, seed_bits(seed)
-        is_resumed = time is not None and any(fields[draw].per == PER_STEP for draw in self.model.named("noise"))
-        return resumed_seed(key, np.asarray(time)) if is_resumed else key
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         if plan.entry_name == "pullback":
@@ -4478,6 +4713,14 @@ def type_suffix(kind: ir.Type) -> str:
 def call_llvm(name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
     signature = ir.FunctionType(returns, [argument.type for argument in arguments])
     return emitter().call(cgutils.get_or_insert_function(emitter().module, signature, name), arguments)
+
+
+def settled(value: Value) -> Value:
+    """The same integer or pointer, as one that LLVM cannot trace to its formula. It takes no instruction."""
+    signature = ir.FunctionType(value.llvm.type, [value.llvm.type])
+    same = emitter().asm(signature, "", "=r,0", [value.llvm], side_effect=False)
+    same.attributes.add("readnone")
+    return Value(same)
 
 
 def lanewise(name: str, *operands: Any) -> Value:
@@ -5020,7 +5263,7 @@ def normal_log_parts(x: Value, scale: int = 0) -> tuple[Value, Value]:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Normal draws that are a pure function of a counter and a seed: Philox4x32-10, then Box and Muller's transform.
+# Noise that is a pure function of a counter and a seed: Philox4x32-10, and for normals Box and Muller's transform.
 
 PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
@@ -5079,10 +5322,14 @@ def packed_words(words: Value) -> Value:
     return shuffle(low, high, [2 * lane for lane in lanes])
 
 
+def joined_words(words: list[Value]) -> list[Value]:
+    return [(high << 32) | (low & 0xFFFFFFFF) for high, low in (words[:2], words[2:])]
+
+
 def normals_from_words(words: list[Value], element: ir.Type) -> list[Value]:
     """Four float32 normals, which reach beyond 7 standard deviations, or two float64 ones, which reach beyond 9."""
     if element != FLOAT32:
-        radius_bits, angle_bits = ((high << 32) | (low & 0xFFFFFFFF) for high, low in (words[:2], words[2:]))
+        radius_bits, angle_bits = joined_words(words)
         return box_muller(from_unsigned(radius_bits | 1, element), angle_bits)
     normals = []
     for radius_bits, angle_bits in (map(packed_words, words[:2]), map(packed_words, words[2:])):
@@ -5092,15 +5339,17 @@ def normals_from_words(words: list[Value], element: ir.Type) -> list[Value]:
     return normals
 
 
-def standard_normals(row: Value, block: Value, stream: int, seed: Value, element: ir.Type) -> list[Value]:
-    """Independent N(0, 1) values: four in float32, two in float64.
-
-    `row` (below 2**64) and `block` (below 2**56) are int64, and either may be a vector. `stream` is below 256.
-    """
+def random_words(row: Value, block: Value, stream: int, seed: Value) -> list[Value]:
+    """`row` (below 2**64) and `block` (below 2**56) are int64, and either may be a vector. `stream` is below 256."""
     # With this order, if one of row and block is a scalar and the other is fixed in a loop, then the first two rounds
     # leave no vector multiply inside it.
     counter = [row, upper_word(block) | stream << 24, block, upper_word(row)]
-    return normals_from_words(philox(counter, [seed, upper_word(seed)]), element)
+    return philox(counter, [seed, upper_word(seed)])
+
+
+def standard_normals(row: Value, block: Value, stream: int, seed: Value, element: ir.Type) -> list[Value]:
+    """Independent N(0, 1) values: four in float32, two in float64."""
+    return normals_from_words(random_words(row, block, stream, seed), element)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5115,7 +5364,7 @@ class Point(NamedTuple):
     """`slots` is its place in the buffers of each lifetime, and `tape` the place of its block on the tape.
 
     With several lanes, only those in `mask` exist, and `running` marks the rows that have not ended. The same
-    place in the next block is `ahead` steps away.
+    place in the next block is `ahead` steps away. Its row has `steps_on` each clock, and `steps` on that of its sweep.
     """
 
     slots: dict[str, Any]
@@ -5128,6 +5377,9 @@ class Point(NamedTuple):
     mask: Value | None = None
     running: Value | None = None
     ahead: Any = None
+    #: The last step of its block.
+    last_step: Any = 0
+    steps_on: Mapping[str, Any] = {}
 
 
 def present_lanes(*indices: Any) -> Value | None:
@@ -5169,14 +5421,16 @@ class Buffer:
     length: Any
     #: If not 0, the multiple that the last axis is padded to, in place of whole vectors.
     dense_to = 0
+    #: With several clocks, the one whose steps it holds. A state lies in that clock's order of the rows.
+    clock = ""
 
     def __init__(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> None:
         self.lifetime, self.shape, self.element, self.joined = lifetime, shape, element, joined
+        #: Which of a point's slots is its place here.
+        self.slot = lifetime
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
-        place = (
-            point.slots.get(SHARED, 0) if self.lifetime == SHARED else point.slots[self.lifetime] * self.point_stride
-        )
+        place = point.slots.get(SHARED, 0) if self.lifetime == SHARED else point.slots[self.slot] * self.point_stride
         if self.lifetime == TAPE:
             place = place + point.tape * self.block_stride
         return sum((index * stride for index, stride in zip(entry, self.strides, strict=True)), place)
@@ -5212,16 +5466,22 @@ class Running:
             self.neutral = -(2**63)
         self.element, self.across_lanes = element, False
         self.so_far = Variable(staged(self.neutral, FLOAT64 if is_long else element, lanes))
+        #: A maximum that keeps any NaN apart is one instruction, for which the next term need hardly wait.
+        self.spoiled = Variable(self.so_far.value) if fold == "max" and element != INT64 else None
 
     def add(self, number: Any, *folded: Any) -> None:
         """`folded` are the indices that the fold runs over."""
         term, mask = staged(number, self.element).to(self.so_far.element), present_lanes(*folded)
         self.across_lanes |= any(isinstance(index, Ramp) for index in folded)
-        self.so_far.value = self.combine(self.so_far.value, term if mask is None else where(mask, term, self.neutral))
+        term, so_far = term if mask is None else where(mask, term, self.neutral), self.so_far.value
+        if self.spoiled:
+            self.spoiled.value = where(term != term, term, self.spoiled.value)
+        self.so_far.value = where(so_far > term, so_far, term) if self.spoiled else self.combine(so_far, term)
 
     @property
     def value(self) -> Value:
-        folded = fold_lanes(self.so_far.value, self.combine) if self.across_lanes else self.so_far.value
+        so_far = self.combine(self.spoiled.value, self.so_far.value) if self.spoiled else self.so_far.value
+        folded = fold_lanes(so_far, self.combine) if self.across_lanes else so_far
         return folded.to(self.element)
 
 
@@ -5251,6 +5511,9 @@ class Accumulator:
             after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
             self.short[point, *entry] = after if point.mask is None else where(point.mask, after, before)
 
+    def __setitem__(self, key: Any, number: Any) -> None:
+        self.long[key] = number
+
     def spill(self) -> None:
         for run in self.long.runs(self.kernel.lanes) if self.short is not self.long else ():
             store(self.long.pointer, run, load(self.long.pointer, run) + load(self.short.pointer, run).to(FLOAT64))
@@ -5269,6 +5532,8 @@ class Argument:
 
     #: Whether several rows meet in it.
     is_pooled: Value
+    #: For the sum of a table, the place among the sums of a mark for each row that is written, or 0 to write all.
+    marks: Value
 
     def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
         self.kernel, self.pointer, self.axes = kernel, pointer, axes
@@ -5416,6 +5681,19 @@ TILE_ROWS = 6
 CACHE_LINE = 64
 
 
+class Clock:
+    """What a kernel keeps for one time axis. Its layout says how the steps are cut into blocks."""
+
+    most_blocks: Any
+    #: The blocks of the group in flight.
+    blocks: Any
+
+    def __init__(self, name: str, steps: Value) -> None:
+        self.name, self.steps = name, steps
+        #: The sweeps so far that record on the tape, each with its states and whether it runs backward.
+        self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
+
+
 class Kernel:
     """Runs the rows from `first` to `first + count`."""
 
@@ -5424,6 +5702,7 @@ class Kernel:
     lanes_are_points: bool
     #: The point at which what is done once a call is done.
     call = Point({POINT: 0})
+    clock_type: Any = Clock
 
     def __init__(
         self,
@@ -5440,14 +5719,20 @@ class Kernel:
         self.real_type = arrays["call:sums"].element.pointee
         self.draws_per_counter = 128 // bit_width(self.real_type)
         self.setting = functools.partial(load, arrays["call:settings"], unchanging=True)
-        self.steps = self.setting(0)
-        self.window: Any = [load(arrays["call:window"], k) for k in range(len(Window._fields) * variant.sampled)]
-        self.sizes = [self.setting(LEADING_SETTINGS + k) for k in range(size_count)]
+        self.clocks = {name: self.clock_type(name, self.setting(k)) for k, name in enumerate(variant.clocks)}
+        #: The most that any clock has.
+        self.steps = functools.reduce(more, (clock.steps for clock in self.clocks.values()))
+        fields = Window._fields if "call:window" in arrays else ()
+        self.window: Any = [load(arrays["call:window"], k) for k in range(len(fields))]
+        self.sizes = [self.setting(len(self.clocks) + k) for k in range(size_count)]
         self.buffers: list[Buffer] = []
         self.accumulators: list[Any] = []
         self.checkpoints: dict[Buffer, Buffer] = {}
-        self.replays: list[tuple[Callable[[Any], None], Sequence[Buffer], bool]] = []
         self.replaying = False
+
+    def clock(self, name: str) -> Any:
+        """The equations name a clock only if there are several."""
+        return self.clocks[name or self.variant.clocks[0]]
 
     # Declarations
 
@@ -5463,10 +5748,12 @@ class Kernel:
 
     def summand(self, key: str, *shape: Any) -> Argument:
         """A result that is summed over the whole call. They all lie in one array."""
-        return Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
+        summand = Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
+        summand.marks = self.array_setting(key, 1)
+        return summand
 
     def array_setting(self, key: str, which: int) -> Value:
-        place = LEADING_SETTINGS + len(self.sizes) + SETTINGS_PER_ARRAY * self.keys.index(key)
+        place = len(self.clocks) + len(self.sizes) + SETTINGS_PER_ARRAY * self.keys.index(key)
         return self.setting(place + which)
 
     def reserve(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> Buffer:
@@ -5475,19 +5762,26 @@ class Kernel:
         return buffer
 
     def buffer(
-        self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "", integer: bool = False
+        self, lifetime: str, *shape: Any, joined: bool = False, terms: str = "", integer: bool = False, clock: str = ""
     ) -> Buffer:
         element = INT64 if integer else FLOAT64 if self.is_long(terms) else self.real_type
-        return self.reserve(lifetime, shape, element, joined)
+        buffer = self.reserve(lifetime, shape, element, joined)
+        buffer.clock = clock
+        return buffer
 
-    def state(self, *shape: Any, integer: bool = False) -> Buffer:
-        state = self.buffer(ROW, *shape, integer=integer)
+    def state(self, *shape: Any, integer: bool = False, clock: str = "") -> Buffer:
+        state = self.buffer(ROW, *shape, integer=integer, clock=clock)
         if self.variant.checkpointed:
             self.checkpoints[state] = Buffer(SHARED, (), state.element)
         return state
 
-    def accumulator(self, lifetime: str, *shape: Any, fold: str = "sum", sparse: bool = False) -> Accumulator:
-        self.accumulators.append(accumulator := Accumulator(self, lifetime, shape, fold, sparse))
+    def accumulator(
+        self, lifetime: str, *shape: Any, fold: str = "sum", sparse: bool = False, cleared: bool = True
+    ) -> Accumulator:
+        """If it is not `cleared` here, the equations do that."""
+        accumulator = Accumulator(self, lifetime, shape, fold, sparse)
+        if cleared:
+            self.accumulators.append(accumulator)
         return accumulator
 
     def allocate(self) -> Point:
@@ -5496,7 +5790,7 @@ class Kernel:
         for buffer in self.buffers:
             self.lay_out(buffer)
         for state, saved in self.checkpoints.items():
-            saved.length = state.length * self.most_blocks
+            saved.length = state.length * self.clock(state.clock).most_blocks
         memory, taped = self.arrays["call:workspace"], staged(0, INT64)
         end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
         for buffer in [*self.buffers, *self.checkpoints.values()]:
@@ -5505,7 +5799,8 @@ class Kernel:
                     slot = emitter().alloca(ir.ArrayType(buffer.element, buffer.length))
                 buffer.pointer = pointer_to(slot, buffer.element)
             else:
-                buffer.pointer = pointer_to(advanced(memory, end).llvm, buffer.element)
+                # Strength reduction would try each way to regroup this long sum in each loop, which takes minutes.
+                buffer.pointer = settled(pointer_to(advanced(memory, end).llvm, buffer.element))
                 # The vector to spare lets a run start at any entry.
                 size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
                 end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
@@ -5556,25 +5851,27 @@ class Kernel:
         first_only: bool = False,
         records: bool = False,
         recalls: bool = False,
+        clock: str = "",
     ) -> None:
         """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
-        for turn in loop(0, group.blocks if not first_only else (group.blocks > 0).to(INT64)):
+        own = self.clock(clock)
+        for turn in loop(0, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
             self.stop_if_asked()
-            number = group.blocks - 1 - turn if backward else turn
-            block = group.block(number, backward)
+            number = own.blocks - 1 - turn if backward else turn
+            block = group.block(own, number, backward)
             if self.variant.checkpointed:
                 self.replaying = True
-                for earlier, earlier_states, was_backward in self.replays if recalls else ():
+                for earlier, earlier_states, was_backward in own.replays if recalls else ():
                     self._move_states(earlier_states, number, saving=False)
                     self.before_block()
-                    earlier(group.block(number, was_backward))
+                    earlier(group.block(own, number, was_backward))
                 self.replaying = False
                 self._move_states(states if records else (), number, saving=True)
             self.before_block()
             body(block)
             self.after(block)
         if records:
-            self.replays.append((body, states, backward))
+            own.replays.append((body, states, backward))
         self.after_sweep()
 
     def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
@@ -5589,20 +5886,20 @@ class Kernel:
         with when(Value(flag) != 0, likely=False):
             emitter().ret(INT64(0))
 
-    def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, Value]:
-        """The example, the sample and the steps of the row at `position`. Ragged rows come longest first."""
+    def locate(self, position: Value, mask: Value | None = None) -> tuple[Value, Any, dict[str, Value]]:
+        """The example and the sample of the row at `position`, and its steps on each clock."""
         example, sample = position, as_index(0)
         samples, first_sample = self.window[:2]
         example, sample = (sample, position) if self.variant.one_example else quotient_and_rest(position, samples)
         sample = sample + first_sample
         if not self.variant.ragged:
-            return example, sample, self.steps
+            return example, sample, {name: clock.steps for name, clock in self.clocks.items()}
         example = load(self.arrays["call:order"], example, mask)
-        return example, sample, load(self.arrays["lengths"], example, mask)
+        places = {name: example * len(self.clocks) + k for k, name in enumerate(self.clocks)}
+        return example, sample, {name: load(self.arrays["lengths"], place, mask) for name, place in places.items()}
 
     # What a layout provides, besides `groups` and `along`
 
-    most_blocks: Any
     #: The lanes in which the buffers of rows are whole.
     row_lanes: int
 
@@ -5640,8 +5937,8 @@ class LaneSpan:
 
     def __init__(self, kernel: LaneKernel, origin: Point, steps: Any = None, backward: bool = False) -> None:
         self.kernel, self.origin, self.steps, self.backward = kernel, origin, steps, backward
-        self.longest: Any = 0
-        self.blocks: Any = 0
+        #: Of a group: the steps of its longest row on each clock.
+        self.longest: dict[str, Value] = {}
 
     def point_at(self, step: Any, row: Any = 0) -> Point:
         origin, kernel = self.origin, self.kernel
@@ -5672,10 +5969,10 @@ class LaneSpan:
         for turn in loop(0, self.steps):
             yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
 
-    def block(self, number: Value, backward: bool) -> LaneSpan:
+    def block(self, clock: Clock, number: Value, backward: bool) -> LaneSpan:
         start = number * self.kernel.block_steps
-        origin = self.origin._replace(step=start, tape=number)
-        return LaneSpan(self.kernel, origin, fewer(self.longest - start, self.kernel.block_steps), backward)
+        origin = self.origin._replace(step=start, steps=self.origin.steps_on[clock.name], tape=number)
+        return LaneSpan(self.kernel, origin, fewer(self.longest[clock.name] - start, self.kernel.block_steps), backward)
 
 
 class LaneKernel(Kernel):
@@ -5693,7 +5990,8 @@ class LaneKernel(Kernel):
 
     def plan_blocks(self) -> None:
         self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
-        self.most_blocks = parts_of(self.steps, self.block_steps)
+        for clock in self.clocks.values():
+            clock.most_blocks = parts_of(clock.steps, self.block_steps)
 
     def pitch(self, buffer: Buffer) -> int:
         # The vector to spare keeps the entries of a point out of each other's sets in the cache.
@@ -5704,7 +6002,7 @@ class LaneKernel(Kernel):
         pitch = self.pitch(buffer)
         buffer.strides = [pitch * math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
         buffer.point_stride, buffer.block_stride = 1, pitch * math.prod(buffer.shape)
-        buffer.length = buffer.block_stride * (self.most_blocks if buffer.lifetime == TAPE else 1)
+        buffer.length = buffer.block_stride * (self.clock(buffer.clock).most_blocks if buffer.lifetime == TAPE else 1)
 
     def fits_registers(self, buffer: Buffer) -> bool:
         is_fixed = buffer.lifetime in (SHARED, POINT, ROW) and isinstance(buffer.length, int)
@@ -5718,19 +6016,23 @@ class LaneKernel(Kernel):
             place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
             position = (place + position).indices()
         example, sample, steps = self.locate(position, mask)
-        return Point({POINT: place, ROW: place}, example, sample, 0, steps, 0, self.row_lanes, mask)
+        return Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
 
     def groups(self) -> Iterator[LaneSpan]:
         for start in loop(0, self.count, self.lanes if self.across_rows else 1):
             self.stop_if_asked()
             group = LaneSpan(self, self.origin_at(start))
-            group.longest = group.origin.steps.lane(0)
-            group.blocks = parts_of(group.longest, self.block_steps)
+            for name, steps in group.origin.steps_on.items():
+                group.longest[name] = self._longest(steps)
+                self.clocks[name].blocks = parts_of(group.longest[name], self.block_steps)
             for accumulator in self.accumulators_for(ROW):
                 accumulator.clear()
             yield group
             self._count_terms(1)
         self._spill()
+
+    def _longest(self, steps: Value) -> Value:
+        return steps.lane(0)
 
     def after(self, span: LaneSpan) -> None:
         self._count_terms(self.block_steps * self.row_lanes // self.lanes)
@@ -5801,22 +6103,31 @@ def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> Non
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Fills a kernel's buffers with standard normals, which depend only on the seed, the row, the step and the entry.
+# Fills a kernel's buffers with noise, which depends only on the seed, the row, the step and the entry.
 
 
-def draw_normals(kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int, per_step: bool) -> None:
+def draw_normals(*arguments: Any, per_step: bool) -> None:
+    draw_noise(standard_normals, per_step, *arguments)
+
+
+def draw_noise(
+    law: Any, per_step: bool, kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int
+) -> None:
     """For all the points of `span`. If the caller gave this draw's noise, that is copied instead."""
     if key in kernel.variant.given:
         fetch_block(kernel, span, buffer, given)
         return
     window: Any = Window(*kernel.window)
 
-    def normals(p: Point, counter: Any) -> list[Value]:
+    def noise_at(p: Point, counter: Any) -> list[Value]:
         row = window.first_row + p.example * window.rows_per_example + p.sample
-        return standard_normals(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
+        return law(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
 
-    draw = draw_by_step if per_step else draw_in_lanes if kernel.lanes_are_points else draw_end_to_end
-    draw(kernel, span, buffer, normals, kernel.draws_per_counter)
+    if per_step:
+        draw = draw_by_step
+    else:
+        draw = draw_in_lanes if kernel.lanes_are_points or span.has_own_lengths else draw_end_to_end
+    draw(kernel, span, buffer, noise_at, kernel.draws_per_counter)
 
 
 def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
@@ -5826,11 +6137,11 @@ def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> An
     return first
 
 
-def draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+def draw_by_step(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
     for row, start in span.rows_and_first_step():
         for turn in loop(start // batch, parts_of(start + span.steps, batch)):
             for entry in entries_of(kernel, buffer.shape):
-                for k, draw in enumerate(normals(span.point_at(0, row), flat_index(turn, entry, buffer.shape))):
+                for k, draw in enumerate(noise_at(span.point_at(0, row), flat_index(turn, entry, buffer.shape))):
                     step = turn * batch + k - start
                     if kernel.lanes_are_points:
                         # These blocks start at a multiple of the batch, and have room for all of it.
@@ -5840,22 +6151,22 @@ def draw_by_step(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: in
                             buffer[span.point_at(step, row), *entry] = draw
 
 
-def draw_in_lanes(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+def draw_in_lanes(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
     *outer, columns = buffer.shape or (1,)
     counters = (*outer, parts_of(columns, batch))
-    for *head, counter in entries_of(kernel, counters):
+    for *head, counter in entries_of(kernel, counters, is_along=kernel.lanes_are_points):
         # Going backward, a draw past the end lands on the last entry and is then overwritten.
-        for k, draw in reversed(list(enumerate(normals(span.origin, flat_index(0, (*head, counter), counters))))):
+        for k, draw in reversed(list(enumerate(noise_at(span.origin, flat_index(0, (*head, counter), counters))))):
             buffer[span.origin, *(*head, fewer(counter * batch + k, columns - 1))[: len(buffer.shape)]] = draw
 
 
-def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, normals: Any, batch: int) -> None:
+def draw_end_to_end(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
     """The buffer is dense, so a vector runs on from one row's counters into the next's, and no lane is idle."""
     counters = staged(buffer.point_stride // batch, INT64)
     for run in vectors_over(span.rows * counters, 2 * kernel.lanes):
         row, counter = quotient_and_rest(run.indices(), counters)
         example, sample, _ = kernel.locate(span.position + row, run.mask)
-        for k, line in enumerate(interleaved(normals(Point({}, example, sample), counter))):
+        for k, line in enumerate(interleaved(noise_at(Point({}, example, sample), counter))):
             first = run.start * batch + k * run.lanes
             mask = lanes_below(more(span.rows * buffer.point_stride - first, 0), run.lanes)
             store(buffer.pointer, Ramp(first, run.lanes), line, mask)
@@ -5872,26 +6183,49 @@ ROWS_WITH_OWN_SUMS = 4
 BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
 
 
+class WideClock(Clock):
+    """Its `row_table` has the longest rows first. That of a group has the same columns."""
+
+    block_points: Any
+    row_table: dict[str, Buffer]
+    block_table: list[Buffer]
+    #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
+    tape: Buffer | None = None
+
+    def __init__(self, name: str, steps: Value) -> None:
+        super().__init__(name, steps)
+        #: The columns that hold a row's steps, and its place in this clock's order.
+        self.steps_column, self.slot = f"steps:{name}", f"{ROW}:{name}"
+        self.starts_on_tape: dict[Buffer, Any] = {}
+
+
 class WideSpan:
-    """`steps` steps of the first `rows` rows of a group. `start` is the place of its first point in the block."""
+    """`steps` steps of the first `rows` rows in its clock's order, or with no clock all the rows of a group.
+
+    `start` is the place of its first point in the block.
+    """
+
+    has_own_lengths = False
 
     def __init__(
-        self, kernel: WideKernel, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
+        self, kernel: WideKernel, clock: Any, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
     ) -> None:
         rows = 1 if kernel.variant.one_row else rows
         self.kernel, self.rows, self.steps, self.step, self.tape, self.start = kernel, rows, steps, step, tape, start
-        self.count, self.backward = rows * steps, False
-        self.blocks: Any = 0
+        self.clock, self.count, self.backward = clock, rows * steps, False
         self.position: Any = 0
         self.ahead: Any = None
+        self.last_step, self.spacing = step + steps - 1, 1
         self.next_tape: Value | None = None
         self.is_step = isinstance(steps, int)
 
     def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
         place = self.start + (step * self.rows + row if number is None else number)
-        example, sample, steps = (load(column.pointer, row) for column in self.kernel.row_table)
-        slots = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}
-        return Point(slots, example, sample, self.step + step, steps, self.tape, ahead=self.ahead)
+        own = {name: load(column.pointer, row) for name, column in (self.clock or self.kernel).row_table.items()}
+        steps_on = {name: own[clock.steps_column] for name, clock in self.kernel.clocks.items()}
+        slots, steps = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}, self.clock and steps_on[self.clock.name]
+        where_it_is = own["example"], own["sample"], self.step + step, steps, self.tape
+        return Point(slots, *where_it_is, ahead=self.ahead, last_step=self.last_step, steps_on=steps_on)
 
     def rows_and_first_step(self) -> Iterator[tuple[Value, Any]]:
         return ((row, self.step) for row in loop(0, self.rows))
@@ -5909,26 +6243,26 @@ class WideSpan:
     def each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
-            span = WideSpan(self.kernel, self.rows, 1, self.step + step, self.tape, step * self.rows)
-            span.ahead, tape = self.ahead, self.kernel.tape
+            span = WideSpan(self.kernel, self.clock, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            span.ahead, span.last_step, tape = self.ahead, self.last_step, self.clock.tape
             if tape and not self.kernel.variant.one_row:
                 place = self.tape + span.start + (-self.rows if self.backward else self.rows)
                 span.next_tape = advanced(tape.pointer, place * tape.point_stride)
             yield span
 
-    def block(self, number: Value, backward: bool) -> WideSpan:
+    def block(self, clock: WideClock, number: Value, backward: bool) -> WideSpan:
         if self.kernel.variant.ragged:
-            block = WideSpan(self.kernel, *(load(column.pointer, number) for column in self.kernel.block_table))
+            block = WideSpan(self.kernel, clock, *(load(column.pointer, number) for column in clock.block_table))
         else:
-            most = self.kernel.block_points // self.rows
+            most = clock.block_points // self.rows
             step = number * most
-            block = WideSpan(self.kernel, self.rows, fewer(most, self.kernel.steps - step), step, step * self.rows)
+            block = WideSpan(self.kernel, clock, self.rows, fewer(most, clock.steps - step), step, step * self.rows)
         block.backward, block.ahead = backward, -block.steps if backward else block.steps
         return block
 
 
 class WideKernel(Kernel):
-    lanes_are_points = False
+    lanes_are_points, clock_type = False, WideClock
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -5936,11 +6270,11 @@ class WideKernel(Kernel):
         self.weights: Any = 0
         #: A product inside a scan needs the rows of a tile, however large their own matrices are.
         self.fewest_rows = 1
+        #: The size of each matrix that a row's steps share in a product, or sum into.
+        self.row_matrices: list[Any] = []
         self.matrices: list[Any] = []
-        self.outer_sums: list[Any] = []
-        #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
-        self.tape: Buffer | None = None
-        self.starts_on_tape: dict[Buffer, Any] = {}
+        self.block_sums: list[Any] = []
+        self.rows_have_own_sums = False
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -5955,8 +6289,8 @@ class WideKernel(Kernel):
         is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
         without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
         most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
-        points = POINTS_IN_BLOCK
-        if any(accumulator.lifetime == ROW for accumulator in self.outer_sums):
+        points: Any = POINTS_IN_BLOCK
+        if self.rows_have_own_sums:
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
         if any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
             in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE)
@@ -5964,38 +6298,47 @@ class WideKernel(Kernel):
             most, points = fewer(most, more(fewer(in_rows, in_block), self.fewest_rows)), fewer(points, in_block)
         self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
-        steps = more(points // self.rows, 1)
-        if self.variant.checkpointed:
-            steps = more(steps, lanewise("sqrt", self.steps.to(FLOAT64)).to(INT64) // 2)
-        self.block_points = self.rows * steps
-        # A row that ends inside a block cuts it in two.
-        self.most_blocks = parts_of(self.steps, steps) + (self.rows if self.variant.ragged else 0)
-        self.row_table = [self.reserve(SHARED, (self.rows,), INT64) for _ in ("example", "sample", "steps")]
-        columns = ("rows", "steps", "step", "tape") if self.variant.ragged else ()
-        self.block_table = [self.reserve(SHARED, (self.most_blocks,), INT64) for _ in columns]
-        self._join_tapes()
+        self.row_table = self._row_table()
+        for clock in self.clocks.values():
+            steps = more(points // self.rows, 1)
+            if self.variant.checkpointed:
+                steps = more(steps, lanewise("sqrt", clock.steps.to(FLOAT64)).to(INT64) // 2)
+            clock.block_points = self.rows * steps
+            # A row that ends inside a block cuts it in two.
+            clock.most_blocks = parts_of(clock.steps, steps) + (self.rows if self.variant.ragged else 0)
+            clock.row_table = self.row_table
+            columns = ("rows", "steps", "step", "tape") if self.variant.ragged else ()
+            clock.block_table = [self.reserve(SHARED, (clock.most_blocks,), INT64) for _ in columns]
+            self._join_tapes(clock)
+        #: The most that a block has, on any clock.
+        self.block_points = functools.reduce(more, (clock.block_points for clock in self.clocks.values()))
 
-    def _fitting(self, budget: int, *lifetimes: str) -> Value:
+    def _row_table(self) -> dict[str, Buffer]:
+        columns = ["example", "sample", *(clock.steps_column for clock in self.clocks.values())]
+        return {name: self.reserve(SHARED, (self.rows,), INT64) for name in columns}
+
+    def _fitting(self, budget: int, *lifetimes: str, fetched: Any = 0) -> Value:
         """The points whose matrices of these lifetimes fit a budget. Weights that must be fetched for them raise it."""
         matrices = [buffer for buffer in self.buffers if buffer.lifetime in lifetimes and len(buffer.shape) > 1]
         numbers = sum(math.prod(buffer.shape[:-1]) * self._pitch(buffer) for buffer in matrices)
-        room = more(budget * 8 // bit_width(self.real_type), self.weights * budget // BYTES_OF_BLOCK)
+        room = more(budget * 8 // bit_width(self.real_type), (self.weights + fetched) * budget // BYTES_OF_BLOCK)
         return more(staged(room, INT64) // more(numbers, 1), 1)
 
-    def _join_tapes(self) -> None:
+    def _join_tapes(self, clock: WideClock) -> None:
         end: Any = 0
-        for buffer in [own for own in self.buffers if own.lifetime == TAPE and own.shape and own.element != INT64]:
+        taped = [own for own in self.buffers if own.lifetime == TAPE and self.clock(own.clock) is clock]
+        for buffer in [own for own in taped if own.shape and own.element != INT64]:
             self.buffers.remove(buffer)
             self.lay_out(buffer)
-            self.starts_on_tape[buffer], end = end, end + buffer.point_stride
-        self.tape = self.reserve(TAPE, (end,), self.real_type) if self.starts_on_tape else None
+            clock.starts_on_tape[buffer], end = end, end + buffer.point_stride
+        clock.tape = self.buffer(TAPE, end, clock=clock.name) if clock.starts_on_tape else None
 
     def allocate(self) -> Point:
         call = super().allocate()
-        for buffer, start in self.starts_on_tape.items():
-            assert self.tape
-            buffer.pointer = advanced(self.tape.pointer, start)
-            buffer.point_stride = buffer.block_stride = self.tape.point_stride
+        for clock in self.clocks.values():
+            for buffer, start in clock.starts_on_tape.items():
+                buffer.pointer = settled(advanced(clock.tape.pointer, start))
+                buffer.point_stride = buffer.block_stride = clock.tape.point_stride
         return call
 
     def _pitch(self, buffer: Buffer) -> Any:
@@ -6014,8 +6357,10 @@ class WideKernel(Kernel):
     def lay_out(self, buffer: Buffer) -> None:
         size, outer = self._pitch(buffer), buffer.shape[:-1]
         buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
-        buffer.point_stride = buffer.block_stride = size * math.prod(buffer.shape[:-1])
-        points = {ROW: self.rows, BLOCK: self.block_points, TAPE: self.rows * self.steps}.get(buffer.lifetime, 1)
+        size = size * math.prod(outer)
+        buffer.point_stride = buffer.block_stride = size
+        clock = self.clock(buffer.clock)
+        points = {ROW: self.rows, BLOCK: clock.block_points, TAPE: self.rows * clock.steps}.get(buffer.lifetime, 1)
         whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
         buffer.length = 1 if buffer.lifetime in (SHARED, POINT) and not buffer.shape else whole_vectors
 
@@ -6025,30 +6370,35 @@ class WideKernel(Kernel):
     def groups(self) -> Iterator[WideSpan]:
         for start in loop(0, self.count, self.rows):
             self.stop_if_asked()
-            group = WideSpan(self, fewer(self.rows, self.count - start))
+            group = WideSpan(self, None, fewer(self.rows, self.count - start))
             group.position = self.first + start
-            for row in loop(0, group.rows):
-                for column, number in zip(self.row_table, self.locate(group.position + row), strict=True):
-                    store(column.pointer, row, number)
-            group.blocks = self._cut_into_blocks(group.rows)
+            self._list_rows(group)
             for accumulator in self.accumulators_for(ROW):
                 accumulator.clear()
             yield group
         self._close(SHARED)
 
-    def _cut_into_blocks(self, rows: Any) -> Value:
+    def _list_rows(self, group: WideSpan) -> None:
+        for row in loop(0, group.rows):
+            example, sample, steps_on = self.locate(group.position + row)
+            for column, number in zip(self.row_table.values(), (example, sample, *steps_on.values()), strict=False):
+                store(column.pointer, row, number)
+        for clock in self.clocks.values():
+            clock.blocks = self._cut_into_blocks(clock, group.rows)
+
+    def _cut_into_blocks(self, clock: WideClock, rows: Any) -> Value:
         if not self.variant.ragged:
-            return parts_of(self.steps, self.block_points // rows)
+            return parts_of(clock.steps, clock.block_points // rows)
         alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
 
         def shortest() -> Value:
-            return load(self.row_table[2].pointer, alive.value - 1)
+            return load(clock.row_table[clock.steps_column].pointer, alive.value - 1)
 
         for _ in repeat(lambda: alive.value > 0):
             for _ in repeat(lambda: step.value < shortest()):
                 self.stop_if_asked()
-                steps = fewer(shortest() - step.value, self.block_points // alive.value)
-                for column, number in zip(self.block_table, (alive.value, steps, step.value, tape.value), strict=True):
+                steps = fewer(shortest() - step.value, clock.block_points // alive.value)
+                for column, number in zip(clock.block_table, (alive.value, steps, step.value, tape.value), strict=True):
                     store(column.pointer, blocks.value, number)
                 step.value += steps
                 tape.value += steps * alive.value
@@ -6060,7 +6410,7 @@ class WideKernel(Kernel):
         self._close(ROW)
 
     def _close(self, lifetime: str) -> None:
-        for accumulator in self.outer_sums:
+        for accumulator in self.block_sums:
             if accumulator.lifetime == lifetime:
                 accumulator.close()
 
@@ -6097,6 +6447,9 @@ class Launch:
             plan.widened,
             team=self.team > 1,
             long_sums=long_sums_of(plan),
+            # Without time, a kernel has a clock of no steps.
+            clocks=plan.model.clocks or ("time",),
+            unsorted=ragged and plan.model.has_several_clocks,
         )
         self.inputs = [
             *entry_point.inputs,
@@ -6104,19 +6457,21 @@ class Launch:
             *(["call:window"] if self.is_sampled else []),
         ]
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
-        settings = [plan.steps, *(plan.sizes[name] for name in plan.model.sizes)]
+        settings = [*(plan.steps_on.values() or [0]), *plan.kernel_sizes]
         for key in self.keys:
             settings += [
                 *plan.strides.get(key, (0, 0)),
                 POOLED if key in plan.pooled else WANTED * (key in plan.results),
             ]
         for key in entry_point.sums:
-            settings += [plan.sums[key][0].start, 0, WANTED] if key in plan.sums else [0, 0, 0]
+            settings += [plan.sums[key][0].start, plan.marks.get(key, 0), WANTED] if key in plan.sums else [0, 0, 0]
         self.settings = np.array(settings, np.int64)
         self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
         #: A share of more rows makes the call a long one.
         self.most_rows_at_once = WORK_OF_A_LONG_CALL / max(self.row_work, 1)
         self.plan, self.compiled = plan, compiled
+        #: Training will call again at once, so it keeps a workspace of any size.
+        self.most_kept_bytes = math.inf if plan.part_length else 2 * MOST_WORKSPACE_BYTES
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
         self.shares: dict[int, list[tuple[int, int]]] = {}
@@ -6146,7 +6501,7 @@ class Launch:
     def _is_worth_recomputing(self, tape: int, rows: int) -> bool:
         work = self.row_work * min(rows, CACHED_ROWS)
         is_cheap = self.variant.across != ACROSS_ENTRIES or work < WORK_FOR_A_BYTE * tape
-        return tape * (16 if is_cheap else 1) > MOST_WORKSPACE_BYTES
+        return tape * (16 if is_cheap and not self.plan.entry_point.has_many_passes else 1) > MOST_WORKSPACE_BYTES
 
     def shares_of(self, count: int) -> list[tuple[int, int]]:
         """Each thread's first row and number of rows."""
@@ -6274,22 +6629,31 @@ class Threads:
         kernel((*flat, workspace, NO_MAILBOX), first, count)
         if is_small:
             pool.small_workspaces.append(workspace)
-        elif needed <= 2 * MOST_WORKSPACE_BYTES:
+        elif needed <= launch.most_kept_bytes:
             pool.leave(pool.workspaces, workspace)
 
     def run_shares(
-        self, launch: Launch, flat: list[np.ndarray], shares: list[tuple[int, int]], team: Sequence[Worker] = ()
+        self,
+        launch: Launch,
+        flat: list[np.ndarray],
+        shares: list[tuple[int, int]],
+        team: Sequence[Worker] = (),
+        parts: Sequence[np.ndarray] = (),
     ) -> None:
-        """No more shares run at once than there are processors. Their sums are added in order all the same."""
+        """No more shares run at once than there are processors. Their sums are added in order all the same.
+
+        `parts`, if there are any, are where each share writes its sums.
+        """
         is_long, deadline = shares[0][1] > launch.most_rows_at_once, time.monotonic() + BEARABLE_SECONDS
-        flat[launch.stop_place] = np.zeros(1, np.int64)
+        flat[launch.stop_place], (sums, *pooled) = np.zeros(1, np.int64), launch.private
         for start in range(0, len(shares), launch.processors):
             some, others = shares[start : start + launch.processors], []
             # All but the first share leave out the penalty, and add into arrays of their own.
-            for _ in range(start == 0, len(some)):
+            for share in range(max(start, 1), start + len(some)):
                 others.append(own := flat.copy())
-                for k, place in enumerate(launch.private):
-                    own[place] = (np.zeros if k else np.empty)(len(flat[place]), flat[place].dtype)
+                own[sums] = parts[share] if parts else np.empty_like(flat[sums])
+                for place in pooled:
+                    own[place] = np.zeros(len(flat[place]), flat[place].dtype)
                 for place in launch.penalties:
                     own[place] = self.zero
             self._run_at_once(launch, others if start else [flat, *others], some, team, is_long)
@@ -6314,7 +6678,7 @@ class Threads:
             for k in range(not is_long, len(shares)):
                 kernel, needed = launch.choices.get(shares[k][1]) or launch.choose(flats[0], shares[k][1])
                 # It is listed before it starts, so that no interrupt can come between the two.
-                workers.append(worker := self._free_worker())
+                workers.append(worker := self.free_worker())
                 if len(worker.workspace) < needed:
                     worker.workspace = new_workspace(needed, len(shares) - k)
                 worker.post(kernel, flats[k], *shares[k], team)
@@ -6335,11 +6699,11 @@ class Threads:
                 workers += team
             for worker in reversed(workers):
                 if worker.held is None and worker.has_thread:
-                    if len(worker.workspace) > 2 * MOST_WORKSPACE_BYTES:
+                    if len(worker.workspace) > launch.most_kept_bytes:
                         worker.workspace = NO_WORKSPACE
                     pool.leave(pool.workers, worker)
 
-    def _free_worker(self) -> Worker:
+    def free_worker(self) -> Worker:
         try:
             worker = self.pool.workers.pop()[1]
         except IndexError:
@@ -6356,6 +6720,8 @@ class Threads:
 
 #: A flag that is never raised, or a team with nobody in it.
 NEVER = np.zeros(1, np.int64)
+#: In the place of an int64 result that is not wanted.
+NO_INTEGERS = np.zeros(0, np.int64)
 INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop", "call:settings")
 
 
@@ -6376,7 +6742,7 @@ class NumbaEngine:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
             with_sums = [*keys, *plan.entry_point.sums]
-            equations(layout(variant, len(model.sizes), with_sums, arrays, available, first, count))
+            equations(layout(variant, len(plan.kernel_sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
@@ -6398,13 +6764,17 @@ class NumbaEngine:
             arrays = arrays | {"call:order": order}
         flat = [arrays[key].ravel() for key in launch.inputs]
         for key in plan.entry_point.results:
-            flat.append(results[key].ravel() if key in results else self.nothing)
-        sums = np.empty(plan.sums_length * plan.directions, plan.dtype)
+            if key in results:
+                flat.append(results[key].ravel())
+            else:
+                flat.append(NO_INTEGERS if key in plan.entry_point.integers else self.nothing)
+        parts = arrays["call:parts"].take(plan, len(shares)) if plan.part_length else ()
+        sums = parts[0] if parts else np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings
         if len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
         else:
-            self.threads.run_shares(launch, flat, shares)
+            self.threads.run_shares(launch, flat, shares, parts=parts)
         return sums
 
 
@@ -6418,6 +6788,7 @@ DESCRIPTION = Description(
     fixed_sizes={},
     constraints=(),
     has_time=True,
+    clocks=("time",),
     has_duration=True,
     is_random=True,
     other_spellings=(),
@@ -6467,6 +6838,7 @@ DESCRIPTION = Description(
             },
             sums=("loss", "grad:temperature", "check:path0", "check:path1", "check:loss"),
             results={
+                "final:x": PER_ROW,
                 "grad:y": PER_ROW,
                 "grad:x": PER_ROW,
             },
@@ -6491,6 +6863,7 @@ DESCRIPTION = Description(
             },
             sums=("loss", "check:path0", "check:path1", "check:loss"),
             results={
+                "final:x": PER_ROW,
                 "grad:temperature": PER_ROW,
                 "grad:y": PER_ROW,
                 "grad:x": PER_ROW,
@@ -6516,6 +6889,7 @@ DESCRIPTION = Description(
             },
             sums=("loss", "grad:temperature", "check:path0", "check:path1", "check:loss"),
             results={
+                "final:x": PER_ROW,
             },
             added=(),
             work="28*N + 838",
@@ -6528,7 +6902,7 @@ DESCRIPTION = Description(
             },
         ),
     },
-    fingerprint="0ea02ae5bf166f97",
+    fingerprint="0b8ad4c9ab91c103",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,
