@@ -67,7 +67,11 @@ class Guards:
         else:
             share = op.adjoint(node, cotangent, position)
         axes = node.attributes[0] if op in (softmax, log_softmax) else tuple(range(node.rank))
-        weight = arrays.sum_of(elementwise.absolute(cotangent), axes)
+        sizes = elementwise.absolute(cotangent)
+        if op is softmax and clocks_in(*node.shape):
+            # Entries with no share pass nothing on, so the cotangent of those that a mask hides is never needed.
+            sizes = where(elementwise.equal(node, 0), 0, sizes)
+        weight = arrays.sum_of(sizes, axes)
         return _masked(share, arrays.spread(weight, share.shape, axes) if weight.rank else weight)
 
     def _at_edge(self, node: Node, cotangent: Node) -> Times:

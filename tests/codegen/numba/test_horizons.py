@@ -1,6 +1,7 @@
 """Which loops a mask shortens. The values are tested in test_own_lengths.py."""
 
 import pytest
+from harness.attending import Causal
 
 import symgrad as sg
 from symgrad.calculus.entry_points import derive_entry_points
@@ -14,14 +15,16 @@ from symgrad.ir.operations.products import lengths_of, product
 
 
 def shortened(weigh):
-    """The numbers in the leads, and for each product with the stack whether it stops at a horizon."""
-
     class Masked(sg.Model):
         W, x = sg.param(3, 3), sg.series(3)
         memory = sg.stack_over_time(W @ x)
         loss = sg.sum((weigh(memory @ x, sg.arange(sg.steps), sg.time) @ memory) ** 2)
 
-    model = Masked.__specification__
+    return stops_in(Masked.__specification__)
+
+
+def stops_in(model):
+    """The numbers in the leads, and for each product with a stack whether it stops at a horizon."""
     entry_point = prepare(model, "gradient", derive_entry_points(model).entry_points["gradient"], {}, {})
     program = with_short_tape(schedule(entry_point.equations, entry_point.levels, one_scan=False))
     horizons = Horizons(program)
@@ -56,6 +59,10 @@ def test_a_mask_that_hides_the_later_steps_shortens_every_product(weigh, lead):
 )
 def test_other_masks_shorten_none(weigh):
     assert shortened(weigh)[1] == {False}
+
+
+def test_a_layer_under_another_is_shortened_too():
+    assert stops_in(Causal.__specification__) == ({1}, {True})
 
 
 def test_a_finite_penalty_leaves_weights_that_count():
