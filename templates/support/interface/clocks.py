@@ -17,7 +17,9 @@ ROWS_IN_FLIGHT = 16
 
 def lengths_keys(model: Description) -> dict[str, str]:
     """The key that each clock's lengths have among the arrays."""
-    return {clock: f"lengths:{clock}" if model.has_several_clocks else "lengths" for clock in model.clocks}
+    if model.has_several_clocks:
+        return {clock: f"lengths:{clock}" for clock in model.clocks}
+    return dict.fromkeys(model.clocks, "lengths")
 
 
 def by_clock(model: Description, option: str, given: Any) -> dict[str, Any]:
