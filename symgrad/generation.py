@@ -1,35 +1,35 @@
-"""The pipeline: from a model class to its derivation, and to a verified module."""
+"""`derive`, `generate` and `compile`. The compiler is imported only for a model that has no record."""
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .calculus.entry_points import Derived, derive_entry_points
 from .codegen.files import load_text, module_name, write_module
-from .codegen.module import module_text
+from .codegen.records import Records
+from .ir.digest import digest_of
 from .ir.specification import Specification
 from .language.model import CLASS_KEYWORDS, Model, specification_of
 from .language.rules import check_sizes_are_known
 from .language.unrolling import refusing_depth
-from .proofs.derivation import Derivation
-from .proofs.verify import Verification, VerificationError, verify
-from .proofs.verify.gaps import withholding
+from .process.collector import collecting_seldom
+from .templates.support.interface.progress import showing_progress
 
-_OBJECTS_BETWEEN_COLLECTIONS = 500_000
+if TYPE_CHECKING:
+    from .proofs.derivation import Derivation
 
 
 def derive(model: type[Model]) -> Derivation:
     """The model's forward and backward equations, in its own names. They display as mathematics in a notebook."""
+    from .pipeline import derivation_of
+
     with refusing_depth(specification := specification_of(model)):
-        return Derivation(derive_entry_points(specification))
+        return derivation_of(specification)
 
 
 def settled(
@@ -44,27 +44,7 @@ def settled(
     return fixed, backend, dtype
 
 
-def verified_entry_points(model: Specification) -> tuple[Derived, Verification]:
-    """The entry points that a module may hold, which are those that passed their test."""
-    verification = verify(derived := derive_entry_points(model), model)
-    return withholding(derived, verification.unchecked), verification
-
-
-@contextlib.contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """Nearly all that the pipeline makes lives to its end, so Python's frequent search for garbage only costs time."""
-    usual = gc.get_threshold()
-    is_outermost = 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS
-    if is_outermost:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    try:
-        yield
-    finally:
-        if is_outermost:
-            gc.set_threshold(*usual)
-
-
-@_collecting_seldom()
+@collecting_seldom()
 def source_text(
     model: type[Model],
     backend: str | None = None,
@@ -72,21 +52,18 @@ def source_text(
     sizes: Mapping[str, int] | None = None,
     layouts: tuple[str, ...] | None = None,
 ) -> str:
-    """Derives, verifies and prints the module. `layouts` overrides the compiler's choice of schedule."""
+    """The text of the verified module. `layouts` overrides the compiler's choice of schedule."""
     fixed, backend, dtype = settled(model, backend, dtype, sizes)
-    with refusing_depth(fixed):
-        return _verified_text(fixed, backend, dtype, layouts)
+    records, digest = Records(), digest_of(fixed)
+    subject = f"module {digest} {backend} {dtype} {layouts}"
+    if digest and (text := records.get(subject)):
+        return text
+    with showing_progress(f"deriving and verifying {fixed.name}"), refusing_depth(fixed):
+        from .pipeline import verified_text
 
-
-def _verified_text(fixed: Specification, backend: str, dtype: str, layouts: tuple[str, ...] | None) -> str:
-    derived, verification = verified_entry_points(fixed)
-    shown = Derivation(derived, verification)
-    for name, status in shown.rests_on.items():
-        if status == "failed":
-            raise VerificationError(f"the rule {name} fails its proof, so nothing is written", "", "", name)
-    rests_on = [f"    {name}: {status}" for name, status in shown.rests_on.items()]
-    header = {"equations": shown.summary_lines(), "evidence": [verification.summary, "", "It rests on:", *rests_on]}
-    return module_text(derived, backend, dtype, header, layouts)
+        text = verified_text(fixed, backend, dtype, layouts)
+    records.keep({subject: text} if digest else {})
+    return text
 
 
 def generate(
@@ -101,6 +78,7 @@ def generate(
     return write_module(Path(directory) / f"{module_name(model.__name__)}.py", text)
 
 
+@collecting_seldom()
 def compile(
     model: type[Model], backend: str | None = None, dtype: Any = None, sizes: Mapping[str, int] | None = None
 ) -> ModuleType:

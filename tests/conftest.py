@@ -21,6 +21,8 @@ def pytest_configure(config):
         cache = tempfile.mkdtemp(prefix="symgrad-")
         os.environ["XDG_CACHE_HOME"] = cache
         config.add_cleanup(functools.partial(shutil.rmtree, cache, ignore_errors=True))
+        # Tests plant faults in the compiler, and compare what two processes derive.
+        os.environ["SYMGRAD_AFRESH"] = "1"
         # Idle threads of BLAS spin, on the core that the other worker needs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
@@ -44,6 +46,14 @@ def validated_graphs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Node, "__init__", checked(Node.__init__, validate_node))
         patch.setattr(Equations, "__init__", checked(Equations.__init__, validate))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_process():
+    """What a forked copy works out is not shared, nor seen by a test that counts it. Subprocesses do fork."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("symgrad.pipeline.is_safe_to_fork", lambda: False)
         yield
 
 

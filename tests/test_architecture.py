@@ -11,8 +11,8 @@ from modules import ROOT
 
 #: The compiler, the pipeline that drives it, what is built on that, and the ways in.
 ORDER = [
-    *("errors", "spellings", "ir", "language", "calculus", "proofs", "codegen"),
-    *("generation", "checking", "densities", "interop", "fitting", "notebooks"),
+    *("process", "errors", "spellings", "ir", "language", "calculus", "proofs", "codegen"),
+    *("pipeline", "generation", "checking", "densities", "interop", "fitting", "notebooks"),
     *("loading", "cli", "__main__", "__init__"),
 ]
 

@@ -20,8 +20,9 @@ from symgrad.checking import CASES, Checker, compare, draws, routes
 from symgrad.checking.means import compare_means
 from symgrad.codegen.files import load_text, signed
 from symgrad.codegen.module import module_text
-from symgrad.generation import source_text, verified_entry_points
+from symgrad.generation import source_text
 from symgrad.ir.operations.elementwise import negative
+from symgrad.pipeline import verified_entry_points
 from symgrad.proofs.numerical.reference import Reference
 from symgrad.proofs.rules import rule_claims
 from symgrad.proofs.verify import VerificationError

@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..generation import compile, settled, verified_entry_points
+from ..generation import compile, settled
 from ..language.model import Model
+from ..pipeline import verified_entry_points
 from .checker import CASES, Case, Checker, compare
 from .draws import compare_draws, compare_masks, compare_uniforms
 from .means import compare_means

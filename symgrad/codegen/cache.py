@@ -210,6 +210,14 @@ def _prune(folder: Path) -> None:
                     _lock(path, release=path not in _HELD)
 
 
+def trim(folder: Path, pattern: re.Pattern[str], most_bytes: int) -> None:
+    """Removes the oldest of the files whose names fit, until the rest do. The smallest file takes a page."""
+    files = [(status.st_mtime, max(status.st_size, 4096), path) for path, _, status in _files(folder, pattern)]
+    for path in _oldest_beyond(most_bytes, files):
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
 def _files(folder: Path, pattern: re.Pattern[str]) -> Iterator[tuple[Path, str, os.stat_result]]:
     """The plain files whose names fit, each with the name of its module. Another process may be removing them."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jinja2
@@ -127,6 +127,13 @@ def module_text(
     derived: Derived, backend: str, dtype: str, header: dict[str, Any], layouts: tuple[str, ...] | None = None
 ) -> str:
     """`header` has the "equations" and the "evidence" for the docstring. `layouts` overrides the compiler's choice."""
+    return module_draft(derived, backend, dtype, layouts)(header)
+
+
+def module_draft(
+    derived: Derived, backend: str, dtype: str, layouts: tuple[str, ...] | None = None, may_fork: bool = False
+) -> Callable[[dict[str, Any]], str]:
+    """A function from the header to the module's text, with all the work done."""
     derived, watches = with_watches(derived)
     model, streams = derived.model, streams_of(derived)
     of_curvature = layouts or layouts_for(model, backend, "curvature")
@@ -146,7 +153,6 @@ def module_text(
     }
     starts = print_starts(model)
     context = {
-        **header,
         "model": model,
         "backend": backend,
         "dtype": dtype,
@@ -184,6 +190,5 @@ def module_text(
     render = _templates().get_template
     code, binding = render("kernels.py.j2").render(context), render("description.py.j2").render(context)
     imports, support = bundle(code + binding, invariants(context))
-    return signed(
-        render("module.py.j2").render(context, imports=imports, kernels=code, support=support, binding=binding)
-    )
+    shell, parts = render("module.py.j2"), {"imports": imports, "kernels": code, "support": support, "binding": binding}
+    return lambda header: signed(shell.render(context | parts | header))

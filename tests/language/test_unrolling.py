@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad import generation
+from symgrad import pipeline
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.language.unrolling import LONGEST_CHAIN, MOST_OPERATIONS
 
@@ -73,7 +73,7 @@ def test_what_is_still_too_deep_is_a_model_error(monkeypatch):
     def endless(model):
         return endless(model)
 
-    monkeypatch.setattr(generation, "derive_entry_points", endless)
+    monkeypatch.setattr(pipeline, "derive_entry_points", endless)
     for function in (sg.derive, sg.compile):
         with pytest.raises(sg.ModelError, match=r"(?s)`Small`.*too deeply.*a state"):
             function(Small)

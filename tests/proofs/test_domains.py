@@ -6,9 +6,9 @@ from random_models import model_of, random_body
 
 import symgrad as sg
 from symgrad.calculus.entry_points import derive_entry_points
-from symgrad.generation import verified_entry_points
 from symgrad.ir.interpreter import Interpreter
 from symgrad.ir.operations.elementwise import add, greater, where
+from symgrad.pipeline import verified_entry_points
 from symgrad.proofs.numerical.floats import Floats
 from symgrad.proofs.numerical.precise import Precise
 from symgrad.proofs.numerical.reference import Reference

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ...calculus.entry_points import Derived
@@ -63,10 +63,13 @@ class Derivation:
     """The equations of one example. `str` gives them as text, and a notebook shows them as mathematics.
 
     A rule that is not proved counts as tested if `verification` is complete. Without one, it is run if needed.
+    `proofs` has the outcomes of those that have been checked already.
     """
 
-    def __init__(self, derived: Derived, verification: Verification | None = None) -> None:
-        self._derived, self._verification = derived, verification
+    def __init__(
+        self, derived: Derived, verification: Verification | None = None, proofs: Mapping[str, str] | None = None
+    ) -> None:
+        self._derived, self._verification, self._proofs = derived, verification, proofs or {}
 
     @functools.cached_property
     def _layout(self) -> tuple[Page, dict[Label, set[str]]]:
@@ -77,17 +80,27 @@ class Derivation:
         return self._layout[0]
 
     @functools.cached_property
-    def rests_on(self) -> dict[str, str]:
-        """The status of each rule that the model's module rests on: proved, tested, assumed, or failed.
+    def rules(self) -> list[str]:
+        """Those that the model's module rests on.
 
-        It is read from the equations and not from the page, so no fault of the printer can hide a rule.
+        They are read from the equations and not from the page, so no fault of the printer can hide one.
         """
-        return {name: self._status(name) for name in sorted(rules_of_module(self._derived))}
+        return sorted(rules_of_module(self._derived))
+
+    @functools.cached_property
+    def rests_on(self) -> dict[str, str]:
+        """The status of each of its `rules`: proved, tested, assumed, or failed."""
+        return self.statuses_of(self.rules)
+
+    def statuses_of(self, rules: Iterable[str]) -> dict[str, str]:
+        return {name: self._status(name) for name in rules}
+
+    def proof_of(self, rule: str) -> str:
+        """Its outcome: proved, failed, or assumed if there is none."""
+        return "assumed" if rule == ASSUMPTION else self._proofs.get(rule) or rule_status(rule)
 
     def _status(self, rule: str) -> str:
-        if rule == ASSUMPTION:
-            return "assumed"
-        return self._unproved if (status := rule_status(rule)) == "assumed" else status
+        return self._unproved if (status := self.proof_of(rule)) == "assumed" and rule != ASSUMPTION else status
 
     @functools.cached_property
     def _unproved(self) -> str:
@@ -139,11 +152,11 @@ class Derivation:
             sentences.append(f"{shown('v', kind='cotangent')} is {shown('v', kind='gradient')}.")
         if "carry" in kinds:
             carry, slope = (shown("h", Moment(model.clocks[0]), kind) for kind in ("carry", "gradient"))
-            others = ", or earlier ones if it is reversed" if "bptt-reversed" in self.rests_on else ""
+            others = ", or earlier ones if it is reversed" if "bptt-reversed" in self.rules else ""
             sentences.append(
                 f"For a state {shown('h')}, {carry} is the part of {slope} that comes through later steps{others}."
             )
-        if ASSUMPTION in self.rests_on:
+        if ASSUMPTION in self.rules:
             sentences.append("A surrogate has its first argument's value and, by assumption, its second's slopes.")
         return " ".join(sentences)
 
@@ -155,7 +168,7 @@ class Derivation:
             own = (label for leaf, label in inputs if (leaf.role, leaf.is_uniform) == kind)
             if listed := ", ".join(around % printer.reference(label) for label in own):
                 sentences.append(sentence % listed)
-        if "law-poisson" in self.rests_on:
+        if "law-poisson" in self.rules:
             sentences.append(
                 "Poisson's quantile of u at a rate is the least count that is exceeded with a chance of at most u."
             )

@@ -1,0 +1,87 @@
+"""The pipeline: from a finished model to its derivation, and to the text of a verified module."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .calculus.entry_points import Derived, derive_entry_points
+from .codegen.module import module_draft
+from .codegen.records import Records
+from .ir.specification import Specification
+from .process.forking import aside, is_safe_to_fork
+from .proofs.derivation import Derivation
+from .proofs.verify import Verification, VerificationError, verify
+from .proofs.verify.gaps import withholding
+from .templates.support.threads.machine import default_threads
+
+
+class _Draft(NamedTuple):
+    """All of a module that does not depend on its verification."""
+
+    derived: Derived
+    #: The outcome of each rule's proof.
+    proofs: dict[str, str]
+    equations: list[str]
+    finish: Callable[[dict[str, list[str]]], str]
+
+
+def derivation_of(model: Specification) -> Derivation:
+    return Derivation(derive_entry_points(model))
+
+
+def verified_entry_points(model: Specification) -> tuple[Derived, Verification]:
+    """The entry points that a module may hold, which are those that passed their test."""
+    verification = verify(derived := derive_entry_points(model), model)
+    return withholding(derived, verification.unchecked), verification
+
+
+def verified_text(model: Specification, backend: str, dtype: str, layouts: tuple[str, ...] | None) -> str:
+    """With a core to spare, the module is drafted while it is verified. The outcome is the same either way."""
+    derived, may_fork, draft = derive_entry_points(model), _has_spare_core() and is_safe_to_fork(), None
+    drafted = functools.partial(_drafted, backend=backend, dtype=dtype, layouts=layouts, may_fork=may_fork)
+    with aside(functools.partial(verify, derived, model), may_fork) as verified:
+        if may_fork:
+            # If it fails, the verification speaks first, and it is then drafted again.
+            with contextlib.suppress(Exception):
+                draft = drafted(derived)
+        verification = verified()
+    if draft is None or verification.unchecked:
+        draft = drafted(withholding(derived, verification.unchecked))
+    statuses = Derivation(draft.derived, verification, draft.proofs).statuses_of(draft.proofs)
+    rests_on = [f"    {name}: {status}" for name, status in statuses.items()]
+    return draft.finish(
+        {"equations": draft.equations, "evidence": [verification.summary, "", "It rests on:", *rests_on]}
+    )
+
+
+def _has_spare_core() -> bool:
+    # A bad NUMBA_NUM_THREADS is for a call to report.
+    with contextlib.suppress(ValueError):
+        return default_threads() > 1
+    return False
+
+
+def _drafted(derived: Derived, backend: str, dtype: str, layouts: tuple[str, ...] | None, may_fork: bool) -> _Draft:
+    with aside(functools.partial(_shown, derived), may_fork) as shown:
+        try:
+            finish = module_draft(derived, backend, dtype, layouts, may_fork)
+        except Exception:
+            shown()
+            raise
+        return _Draft(derived, *shown(), finish)
+
+
+def _shown(derived: Derived) -> tuple[dict[str, str], list[str]]:
+    """A proof does not depend on the model, so each is checked once for this code. A failure is never recorded."""
+    shown, records, proofs, fresh = Derivation(derived), Records(), {}, {}
+    for rule in shown.rules:
+        if not (outcome := records.get(subject := f"proof {rule}")):
+            outcome = fresh[subject] = shown.proof_of(rule)
+        if outcome == "failed":
+            raise VerificationError(f"the rule {rule} fails its proof, so nothing is written", "", "", rule)
+        proofs[rule] = outcome
+    records.keep(fresh)
+    return proofs, shown.summary_lines()

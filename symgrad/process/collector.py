@@ -1,0 +1,23 @@
+"""Keeps Python's search for garbage away from work that makes none."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
+
+
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Nearly all that an import or the pipeline makes lives to its end, so a frequent search only costs time."""
+    usual = gc.get_threshold()
+    is_outermost = 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS
+    if is_outermost:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        if is_outermost:
+            gc.set_threshold(*usual)
