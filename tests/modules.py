@@ -43,6 +43,20 @@ def held_to(module, layout):
     return module
 
 
+def compilations(module):
+    """A list that gains an entry whenever this module compiles a kernel, and not when it loads one."""
+    made, plain = [], module.compiled_objects
+    module.compiled_objects = lambda *arguments: made.append(arguments) or plain(*arguments)
+    return made
+
+
+#: The same for a program, in which `gradient` is a function of the module.
+COUNTING = (
+    "made, names = [], gradient.__globals__; plain = names['compiled_objects']; "
+    "names['compiled_objects'] = lambda *arguments: made.append(arguments) or plain(*arguments)"
+)
+
+
 def own_pool(module):
     """Parts a private copy from the threads and workspaces that the other modules share."""
     module.INTERFACE.engine.threads.pool = pool = module.Pool()

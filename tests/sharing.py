@@ -58,8 +58,8 @@ def run_in_sections(namespace):
     """Python takes about as long to compile a small module as symgrad to write it, and most of it is in all others."""
     line = 0
     for section in re.split(r"(?m)^(?=# [-=]{100,}$)", namespace["__source__"]):
-        # Numba finds its cache by this function's file and line.
-        if "def enter_staged" in section:
+        # Machine code is kept beside this function's file.
+        if "def loaded_address" in section:
             exec(compile("\n" * line + section, namespace["__file__"], "exec", LAZY_ANNOTATIONS), namespace)
         else:
             exec(compiled_section(section), namespace)

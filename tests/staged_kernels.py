@@ -11,11 +11,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
+from llvmlite import binding, ir
+from symgrad.templates.support.staging.machine_code import chosen_processor, linked_address, object_code
 from symgrad.templates.support.staging.values import FLOAT32, FLOAT64, INT64, Target, Value, loop, staging, vector_of
 
 ELEMENTS = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64}
@@ -23,25 +21,21 @@ PROCESSORS = ("host", "haswell", "generic")
 
 
 def register_lanes(dtype: str) -> int:
-    return Target.of(cpu_target.target_context).vector_bits // (8 * np.dtype(dtype).itemsize)
+    return Target.of(*chosen_processor()).vector_bits // (8 * np.dtype(dtype).itemsize)
 
 
 class Kernel:
-    """A loop that applies a staged function, through Numba's optimiser and code generator but not its slow front end.
+    """A loop that applies a staged function, compiled as a model's kernel is.
 
     `inputs` lists the dtype and the lanes of each argument. One with fewer lanes than the widest takes the leading
     elements of each group.
     """
 
-    @global_compiler_lock
     def __init__(self, function: Callable[..., Any], inputs: Sequence[tuple[str, int]]) -> None:
-        context = cpu_target.target_context
-        self.library = context.codegen().create_library("kernel")
-        module = self.library.create_ir_module("kernel")
+        module = ir.Module()
         self.lanes = max(lanes for _, lanes in inputs)
         self.dtypes = [dtype for dtype, _ in inputs]
-        name = f"kernel_{os.urandom(8).hex()}"
-        entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [INT64] * (len(inputs) + 2)), name)
+        entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [INT64] * (len(inputs) + 2)), "kernel")
         size, output, *addresses = map(Value, entry.args)
         builder = ir.IRBuilder(entry.append_basic_block())
 
@@ -49,7 +43,7 @@ class Kernel:
             offset = index * (4 if element == FLOAT32 else 8)
             return builder.inttoptr((address + offset).llvm, vector_of(element, lanes).as_pointer())
 
-        with staging(builder, Target.of(context)):
+        with staging(builder, Target.of(*chosen_processor())):
             for i in loop(0, size, self.lanes):
                 places = [pointer(at, i, ELEMENTS[d], lanes) for at, (d, lanes) in zip(addresses, inputs, strict=True)]
                 results = function(*(Value(builder.load(place, align=4)) for place in places))
@@ -59,9 +53,8 @@ class Kernel:
         builder.ret_void()
         self.rows = len(results)
         self.dtype = next(dtype for dtype, element in ELEMENTS.items() if element == results[0].element)
-        self.library.add_ir_module(module)
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(entry.args))
-        self.run = signature(self.library.get_pointer_to_function(name))
+        self.run = signature(linked_address([object_code(str(module))], "kernel"))
 
     def __call__(self, *arguments: Any) -> np.ndarray:
         """One row for each result, or a flat array for a single one."""
@@ -74,7 +67,7 @@ class Kernel:
 
 
 def on_processor(processor: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a top-level function of a test file in a process where Numba compiles for `processor`."""
+    """Call a top-level function of a test file in a process that compiles for `processor`."""
     if processor == "host":
         return function(*arguments)
     program = (
@@ -90,4 +83,4 @@ def on_processor(processor: str, function: Callable[..., Any], *arguments: Any) 
 
 
 def can_run(processor: str) -> bool:
-    return processor != "haswell" or "+avx2" in numba.core.codegen.get_host_cpu_features()
+    return processor != "haswell" or binding.get_host_cpu_features().get("avx2", False)

@@ -1,8 +1,7 @@
 """What the tests share changes nothing that they see."""
 
 import pytest
-from modules import imported
-from numba.core import event
+from modules import compilations, imported
 
 import symgrad as sg
 from symgrad.ir.operations import elementwise
@@ -17,9 +16,8 @@ class Wave(sg.Model):
 def test_a_module_run_in_sections_shares_its_machine_code_with_its_file():
     module = sg.compile(Wave)
     loss = module.forward({"a": 1}).loss
-    with event.install_recorder("numba:compile") as compilations:
-        assert imported(module.__file__).forward({"a": 1}).loss == loss
-    assert not compilations.buffer
+    made = compilations(copy := imported(module.__file__))
+    assert (copy.forward({"a": 1}).loss, made) == (loss, [])
 
 
 def test_a_shared_verification_does_not_vouch_for_a_changed_rule():

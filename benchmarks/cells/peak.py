@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba.core.registry import cpu_target
 from symgrad.templates.support.staging.compiling import compile_staged
+from symgrad.templates.support.staging.machine_code import chosen_processor
 from symgrad.templates.support.staging.memory import Ramp, advanced, fold_lanes, load
 from symgrad.templates.support.staging.values import INT64, Target, Value, Variable, emitter, lanewise, loop
 
@@ -59,7 +59,7 @@ def cache_bandwidth() -> float:
 
 def compiled(body: Callable[[Value, int], Any], data: np.ndarray) -> tuple[Callable[[int], int], int]:
     """A function that runs `body` on `data` and whole vectors, and how many lanes those have."""
-    lanes = Target.of(cpu_target.target_context).vector_bits // (8 * data.itemsize)
+    lanes = Target.of(*chosen_processor()).vector_bits // (8 * data.itemsize)
 
     def staged_body(pointers: list[Value], *_: Any) -> Value:
         return fold_lanes(body(pointers[0], lanes), operator.add).to(INT64)

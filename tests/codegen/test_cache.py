@@ -11,8 +11,7 @@ from pathlib import Path
 
 import numba
 import pytest
-from modules import built, finish, imported, output_of, printed, start
-from numba.core import event
+from modules import COUNTING, built, compilations, finish, imported, output_of, printed, start
 
 import symgrad as sg
 from symgrad.codegen import cache
@@ -47,7 +46,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     monkeypatch.setattr(sys, "pycache_prefix", None)
-    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     (tmp_path / "symgrad").mkdir()
     return tmp_path / "symgrad"
@@ -87,16 +85,16 @@ def test_sound_bytecode_is_used_both_here_and_by_an_ordinary_import(folder, monk
 
 
 def slope_and_compilations(path):
-    with event.install_recorder("numba:compile") as compilations:
-        return imported(path).gradient({"a": 2}).grad["a"], len(compilations.buffer) // 2
+    made = compilations(module := imported(path))
+    return module.gradient({"a": 2}).grad["a"], len(made)
 
 
 def test_damaged_machine_code_is_compiled_again_once(folder):
     path = sg.generate(Cube, folder)
     imported(path).forward({"a": 2})
-    (other,) = folder.glob("__pycache__/*.nb*")
+    (other,) = folder.glob("__pycache__/cube.*.nbc")
     assert slope_and_compilations(path) == (12, 1)
-    (own,) = set(folder.glob("__pycache__/*.nb*")) - {other}
+    (own,) = set(folder.glob("__pycache__/cube.*.nbc")) - {other}
     for damage in DAMAGE.values():
         own.write_bytes(damage(own.read_bytes(), other.read_bytes()))
         assert [slope_and_compilations(path) for _ in range(2)] == [(12, 1), (12, 0)]
@@ -105,26 +103,26 @@ def test_damaged_machine_code_is_compiled_again_once(folder):
 def test_machine_code_that_cannot_be_kept_is_reported_once_with_what_to_set(folder, monkeypatch, caplog):
     module = imported(sg.generate(Cube, folder))
 
-    def refuse(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(module.KernelFile, "save", refuse)
+    refuse_writes(monkeypatch, errno.ENOSPC)
     assert (module.forward({"a": 2}).loss, module.gradient({"a": 2}).grad["a"]) == (8, 12)
     (message,) = caplog.messages
     assert "No space left" in message and "NUMBA_CACHE_DIR" in message
 
 
-def test_numbas_switches_change_no_result_and_leave_no_slow_code_for_later(folder):
-    program = """
-        import runpy, sys, numba
-        module = runpy.run_path(sys.argv[1])
-        with numba.core.event.install_recorder("numba:compile") as compilations:
-            print(module["gradient"]({"a": 2}).grad["a"], len(compilations.buffer) > 0)
+def test_numbas_switches_change_neither_a_result_nor_the_code(folder):
+    program = f"""
+        import runpy, sys
+        gradient = runpy.run_path(sys.argv[1])["gradient"]
+        {COUNTING}
+        print(gradient(dict(a=2)).grad["a"], len(made) > 0)
     """
     path = sg.generate(Cube, folder)
     switches = {"NUMBA_DISABLE_JIT": 1, "NUMBA_BOUNDSCHECK": 1, "NUMBA_DEBUGINFO": 1, "NUMBA_OPT": 0}
     assert printed(program, path, **switches).split() == ["12.0", "True"]
-    assert slope_and_compilations(path) == (12, 1)
+    (code,) = folder.glob("__pycache__/cube.*.nbc")
+    with_switches = code.read_bytes()
+    code.unlink()
+    assert (slope_and_compilations(path), code.read_bytes()) == ((12, 1), with_switches)
 
 
 def test_an_unusable_folder_says_what_to_set_and_a_temporary_one_serves_until_exit(tmp_path):

@@ -5,9 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
-import numba
 import pytest
-from modules import built, imported, printed
+from modules import COUNTING, built, imported, printed
 
 import symgrad as sg
 
@@ -22,15 +21,15 @@ def line(factor):
     return Line
 
 
-#: Prints the factor of the module that some lines import as `line`, and how many functions Numba compiled for it.
+#: Prints the factor of the module that some lines import as `line`, and whether it had to compile.
 USE = """
 import sys
-sys.modules["symgrad"] = sys.modules["sympy"] = None
-from numba.core import event
+sys.modules["symgrad"] = sys.modules["sympy"] = sys.modules["numba"] = None
 {}
-with event.install_recorder("numba:compile") as compilations:
-    print(int(line.gradient({{"a": 1}}, x=[1, 0]).loss), len(compilations.buffer) > 0)
-"""
+gradient = line.gradient
+COUNTING
+print(int(gradient({{"a": 1}}, x=[1, 0]).loss), len(made) > 0)
+""".replace("COUNTING", COUNTING)
 IMPORTS = {
     "from_its_package": "from generated import line",
     "from_its_folder": "sys.path.insert(0, 'generated'); import line",
@@ -85,10 +84,10 @@ def test_a_folder_and_a_home_where_nothing_can_be_written(tmp_path):
 
 
 def test_a_damaged_cache_is_compiled_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     path = sg.generate(line(2), tmp_path)
     imported(path).gradient({"a": 1}, x=[1, 0])
-    (code,) = tmp_path.glob("__pycache__/*.nbc")
+    (code,) = tmp_path.glob("__pycache__/line.*.nbc")
     code.write_bytes(code.read_bytes()[:100])
     assert imported(path).gradient({"a": 1}, x=[1, 0]).loss == 2
 

@@ -1,66 +1,55 @@
-"""Turns staged code into machine code through Numba, which also keeps it on disk."""
+"""Turns staged code into a function that Python can call, by way of the machine code on disk."""
 
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
+import hashlib
 import os
 import sys
 import threading
-import types as python_types
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
-import numba
 from llvmlite import ir
-from llvmlite.binding import ffi, newpassmanagers
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
-from numba.extending import intrinsic
 
 from ..threads.pool import once_in_process
-from .kernel_cache import KernelCache, report_uncached
-from .memory import pointer_to
-from .values import Target, Value, staging
-
-#: Each owns the machine code of one function.
-DISPATCHERS: list[Any] = []
+from .kernel_cache import CodeFile, code_folders
+from .machine_code import chosen_processor, linked_address, object_code
+from .python_calls import FASTCALL_TYPE, builtin_function, called_from_python
+from .values import Target, Unit, Value, staging
 
 
-def enter_staged(arrays, first, second):  # type: ignore[no-untyped-def]
-    return staged_body(arrays, first, second)  # type: ignore[name-defined]  # noqa: F821
+def new_compiler_lock() -> Any:
+    lock = threading.RLock()
 
+    @atexit.register
+    def finish_compiling() -> None:
+        """An exit tears LLVM down under a thread that is using it, unless an uncaught Ctrl-C ends the process."""
+        if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            with lock:
+                pass
 
-def finish_compiling() -> None:
-    """An exit tears LLVM down under a thread that is using it, unless an uncaught Ctrl-C ends the process."""
-    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-        with global_compiler_lock:
-            pass
-
-
-def wait_for_compiler_at_exit_and_fork() -> None:
-    atexit.register(finish_compiling)
     if hasattr(os, "register_at_fork"):
         # A child would inherit the lock, without the thread that could release it.
-        release = global_compiler_lock.release
-        os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=release, after_in_child=release)
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
 
 
-def interruptibly(compute: Callable[[], Any]) -> Any:
+def in_background(compute: Callable[..., Any], *arguments: Any) -> Future[Any]:
     """Computes on another thread, which Ctrl-C leaves to finish. LLVM would delay the interrupt, or swallow it."""
     outcome: Future[Any] = Future()
 
     def settle() -> None:
         try:
-            outcome.set_result(compute())
+            outcome.set_result(compute(*arguments))
         except BaseException as error:
             outcome.set_exception(error)
 
     threading.Thread(target=settle, name="symgrad compiler", daemon=True).start()
-    return outcome.result()
+    return outcome
 
 
 def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, details: Any) -> Callable[..., int]:
@@ -68,68 +57,46 @@ def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, det
 
     `body` is staged on the arrays' pointers, their lengths and the integers. `name` and `details` must settle its code.
     """
-    int64 = numba.types.int64
-    flat = numba.types.Tuple([getattr(numba.types, dtype)[::1] for dtype in dtypes])
-    signature = int64(flat, int64, int64)
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, given: list[ir.Value]) -> ir.Value:
-        parts = (builder.extract_value(given[0], k) for k in range(len(dtypes)))
-        arrays = [context.make_array(kind)(context, builder, part) for kind, part in zip(flat, parts, strict=True)]
-        with staging(builder, Target.of(context)):
-            elements = [context.get_data_type(kind.dtype) for kind in flat]
-            pointers = [pointer_to(array.data, element) for array, element in zip(arrays, elements, strict=True)]
-            lengths = [Value(array.nitems) for array in arrays]
-            return body(pointers, lengths, *map(Value, given[1:])).llvm
-
-    @intrinsic
-    def staged_body(typing_context, arrays, first, second):  # type: ignore[no-untyped-def]
-        return signature, generate
-
-    # Numba's cache goes by names. This one is unique to the code, the processor and the optimiser's settings. It claims
-    # a module that every process has, so that it does not matter under which name this file is imported.
-    entry = python_types.FunctionType(enter_staged.__code__, {"__name__": "builtins", "staged_body": staged_body})
-    processor = cpu_target.target_context.codegen().magic_tuple()
-    optimiser = numba.config.OPT, numba.config.LOOP_VECTORIZE, numba.config.SLP_VECTORIZE  # type: ignore[attr-defined]
-    entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor, optimiser)).encode()):08x}"
-    once_in_process("compiler hooks", wait_for_compiler_at_exit_and_fork)
-    return interruptibly(functools.partial(machine_code, entry, signature))
+    name = f"{name}_{hashlib.sha256(repr((dtypes, details)).encode()).hexdigest()[:12]}"
+    stage = functools.partial(called_from_python, body, dtypes)
+    return builtin_function(in_background(loaded_address, stage, name).result())
 
 
-@global_compiler_lock
-def machine_code(entry: Callable[..., int], signature: Any) -> Callable[..., int]:
-    # Without Numba's reference counts, passing an array costs a third as much.
-    options = {"nopython": True, "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    # Staged code has no Python to step through or run. So NUMBA_DEBUGINFO is overruled, and `njit`, which would
-    # obey NUMBA_DISABLE_JIT, is passed by.
-    dispatcher: Any = CPUDispatcher(
-        entry, targetoptions=options | {"error_model": "numpy", "fastmath": {"contract"}, "debug": False}
-    )
-    DISPATCHERS.append(dispatcher)
+def loaded_address(stage: Callable[[Value], None], name: str) -> int:
+    """A kernel's file has all its machine code. Its name leaves out the name under which this module is imported."""
+    source = Path(os.path.abspath(loaded_address.__code__.co_filename))
     try:
-        dispatcher._cache = KernelCache(entry)
-    except (RuntimeError, OSError):
-        report_uncached(f"for {entry.__code__.co_filename}")
-    with freeing_pass_managers():
-        entry_point = dispatcher.compile(signature)
-    drop_llvm_modules(dispatcher.overloads[signature.args].library)
-    return entry_point
+        folders, text = code_folders(source), source.read_bytes()
+    except OSError:
+        folders, text = [], b""
+    with once_in_process("compiler lock", new_compiler_lock):
+        file = CodeFile(folders, f"{source.stem}.{name}", text)
+        if not (objects := file.read()):
+            file.write(objects := compiled_objects(stage, folders))
+        return linked_address(objects, "enter")
 
 
-@contextlib.contextmanager
-def freeing_pass_managers() -> Iterator[None]:
-    """llvmlite leaks megabytes for each kernel, because the empty `_dispose` of one base class hides the other's."""
-    kinds = newpassmanagers.ModulePassManager, newpassmanagers.FunctionPassManager
-    leaking = [kind for kind in kinds if kind._dispose is ffi.ObjectRef._dispose]
-    for kind in leaking:
-        kind._dispose = newpassmanagers.NewPassManager._dispose
+def compiled_objects(stage: Callable[[Value], None], folders: list[Path]) -> list[bytes]:
+    """Those of a kernel, and of each routine that it calls. The routines are staged while LLVM has the kernel."""
+    unit, processor = Unit({}), Target.of(*chosen_processor())
+    entry = ir.Function(unit, FASTCALL_TYPE, "enter")
+    with staging(ir.IRBuilder(entry.append_basic_block("entry")), processor):
+        stage(Value(entry.args[1]))
+    kernel, routines = in_background(object_code, str(unit)), []
     try:
-        yield
+        # A routine may ask for others.
+        while len(routines) < len(unit.routines):
+            list(unit.routines.values())[len(routines)](own := Unit(unit.routines))
+            routines.append(shared_object(str(own), folders))
     finally:
-        for kind in leaking:
-            del kind._dispose
+        own_code = kernel.result()
+    return [own_code, *routines]
 
 
-def drop_llvm_modules(library: Any) -> None:
-    """Numba keeps two for good, to inline and inspect. They take megabytes, and the machine code needs neither."""
-    library.codegen._engine._ee.remove_module(library._final_module)
-    library._final_module = library._shared_module = None
+def shared_object(text: str, folders: list[Path]) -> bytes:
+    """A routine is known by its text, so all the models of a process or a folder share its machine code."""
+    known, digest = once_in_process("routines", dict), hashlib.sha256(text.encode()).digest()
+    file = CodeFile(folders, f"routine_{digest.hex()[:16]}", digest)
+    if not (objects := file.read()):
+        file.write(objects := known.get(file.identity) or [object_code(text)])
+    return known.setdefault(file.identity, objects)[0]

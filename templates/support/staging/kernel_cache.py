@@ -1,4 +1,4 @@
-"""Machine code on disk. Numba would run a damaged file unchecked, so each kernel has one file with a checksum."""
+"""Machine code on disk, in the folders that Numba would use. Damaged code could do anything, so it has a checksum."""
 
 from __future__ import annotations
 
@@ -6,48 +6,69 @@ import contextlib
 import functools
 import hashlib
 import logging
-import pickle
+import marshal
+import os
+import sys
 from pathlib import Path
-from typing import Any
 
 import llvmlite
-import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+from .machine_code import chosen_processor
+
+#: It changes whenever the same text for LLVM would give other machine code, as with another pipeline of passes.
+CODE_FORMAT = 1
 
 
-class KernelFile(IndexDataCacheFile):
-    """A kernel has one signature, so it needs no index. The checksum also covers its name and all that made it."""
-
-    def __init__(self, folder: str, name: str, source_stamp: Any) -> None:
-        super().__init__(folder, name, source_stamp)
-        self.path = Path(folder, f"{name}.nbc")
-        self.identity = name, source_stamp, numba.__version__, llvmlite.__version__
-
-    def sealed(self, key: Any, pickled: bytes) -> bytes:
-        return pickled + hashlib.sha256(repr((self.identity, key)).encode() + pickled).digest()
-
-    def load(self, key: Any) -> Any:
-        with contextlib.suppress(OSError):
-            content = self.path.read_bytes()
-            if content == self.sealed(key, pickled := content[: -hashlib.sha256().digest_size]):
-                return pickle.loads(pickled)
-        return None
-
-    def save(self, key: Any, data: Any) -> None:
-        with self._open_for_write(str(self.path)) as file:
-            file.write(self.sealed(key, self._dump(data)))
+def code_folders(source: Path) -> list[Path]:
+    """For the machine code of this file: NUMBA_CACHE_DIR, or else `__pycache__`, or else the user's cache."""
+    own = f"{source.parent.name}_{hashlib.sha1(bytes(source.parent), usedforsecurity=False).hexdigest()}"
+    usual = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    users = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME") or usual
+    chosen = [Path(folder, own)] if (folder := os.environ.get("NUMBA_CACHE_DIR")) else []
+    return [*chosen, source.parent / "__pycache__", Path(users, "numba", own)]
 
 
-class KernelCache(FunctionCache):
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._cache_file = KernelFile(self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp())
+class CodeFile:
+    """Some object files, under a name. The checksum also covers that, the processor, and what they are `made_from`."""
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        try:
-            super().save_overload(signature, compiled)
-        except OSError as error:
-            report_uncached(f"in {self.cache_path} ({error.strerror})")
+    def __init__(self, folders: list[Path], name: str, made_from: bytes) -> None:
+        makers = (
+            CODE_FORMAT,
+            chosen_processor(),
+            llvmlite.__version__,
+            sys.implementation.cache_tag,
+            object.__basicsize__,
+        )
+        self.name = f"{name}.{hashlib.sha256(repr(makers).encode()).hexdigest()[:8]}.nbc"
+        self.folders, self.identity = folders, repr((name, makers)).encode() + made_from
+
+    def sealed(self, content: bytes) -> bytes:
+        return content + hashlib.sha256(self.identity + content).digest()
+
+    def read(self) -> list[bytes]:
+        """Nothing, if there is no sound file."""
+        for folder in self.folders:
+            with contextlib.suppress(OSError):
+                stored = (folder / self.name).read_bytes()
+                if stored == self.sealed(content := stored[: -hashlib.sha256().digest_size]):
+                    return marshal.loads(content)
+        return []
+
+    def write(self, objects: list[bytes]) -> None:
+        """A reader finds the old file or the new, and never a part."""
+        fault = "for a module with no file"
+        for folder in self.folders:
+            draft = folder / f".{self.name}.{os.urandom(8).hex()}"
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                draft.write_bytes(self.sealed(marshal.dumps(objects)))
+                draft.replace(folder / self.name)
+                return
+            except OSError as error:
+                fault = f"in {self.folders[0]} ({error.strerror})"
+                with contextlib.suppress(OSError):
+                    draft.unlink()
+        report_uncached(fault)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Staged arithmetic: Python that runs once, inside a Numba intrinsic, and leaves LLVM instructions behind.
+"""Staged arithmetic: Python that runs once, and leaves LLVM instructions behind.
 
 A `Value` is a number, or a vector of numbers, of the kernel being built. Python numbers take the type of the value
 that they meet, so a literal never promotes float32, and a scalar that meets a vector is repeated in every lane.
@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
 
 FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
 BOOL, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
@@ -32,8 +31,16 @@ class PointerTo(ir.PointerType):
         return PointerTo(self)
 
 
+class Unit(ir.Module):
+    """What LLVM compiles in one piece. It only declares a routine that is not inlined, and notes how to define it."""
+
+    def __init__(self, routines: dict[str, Callable[[Unit], None]]) -> None:
+        super().__init__()
+        self.routines = routines
+
+
 class Target(NamedTuple):
-    """The processor that Numba compiles for."""
+    """The processor that kernels are compiled for."""
 
     vector_bits: int
     registers: int
@@ -42,8 +49,7 @@ class Target(NamedTuple):
     is_x86: bool = True
 
     @classmethod
-    def of(cls, context: Any) -> Target:
-        triple, cpu, listed = context.codegen().magic_tuple()
+    def of(cls, triple: str, cpu: str, listed: str) -> Target:
         features = set(listed.split(","))
         if triple.startswith(("aarch64", "arm64")):
             return cls(128, 32, has_fma=True, has_avx512=False, is_x86=False)
@@ -233,8 +239,10 @@ def type_suffix(kind: ir.Type) -> str:
 
 
 def call_llvm(name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
-    signature = ir.FunctionType(returns, [argument.type for argument in arguments])
-    return emitter().call(cgutils.get_or_insert_function(emitter().module, signature, name), arguments)
+    module = emitter().module
+    if name not in module.globals:
+        ir.Function(module, ir.FunctionType(returns, [argument.type for argument in arguments]), name)
+    return emitter().call(module.globals[name], arguments)
 
 
 def settled(value: Value) -> Value:
@@ -318,14 +326,24 @@ def routine(body: Callable[..., Any], inlining: str = "alwaysinline") -> Callabl
         suffixes = [f"p{type_suffix(kind.pointee)}" if kind.is_pointer else type_suffix(kind) for kind in types]
         name = ".".join([ROUTINE_PREFIX, body.__name__, *suffixes, *map(str, constants.values())])
         returns = ir.VoidType() if body.__annotations__.get("return") in (None, "None") else types[0]
-        if name not in module.globals:
-            function = ir.Function(module, ir.FunctionType(returns, types), name)
-            function.linkage = "internal"
+        signature, processor = ir.FunctionType(returns, types), target()
+
+        def define(within: ir.Module) -> None:
+            function = ir.Function(within, signature, name)
             function.attributes.add(inlining)
+            function.attributes.add("nounwind")
             builder = ir.IRBuilder(function.append_basic_block("entry"))
-            with staging(builder, target()):
+            with staging(builder, processor):
                 result = body(*map(Value, function.args), **constants)
             builder.ret_void() if result is None else builder.ret(result.llvm)
+
+        if name not in module.globals:
+            if inlining == "noinline" and isinstance(module, Unit):
+                ir.Function(module, signature, name).attributes.add("nounwind")
+                module.routines.setdefault(name, define)
+            else:
+                define(module)
+                module.globals[name].linkage = "internal"
         result = emitter().call(module.globals[name], [x.llvm for x in values])
         return None if returns == ir.VoidType() else Value(result)
 

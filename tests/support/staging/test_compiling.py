@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from harness.kinds import Jumping
 from llvmlite import ir
-from modules import built, printed
+from modules import COUNTING, built, compilations, imported, printed
 from staged_kernels import can_run
 from symgrad.templates.support.functions import floats
 from symgrad.templates.support.staging.values import FLOAT64, Target, Value, staging
@@ -21,24 +21,26 @@ def test_a_strictly_fused_product_is_asked_only_of_a_processor_that_has_one(has_
     assert ("llvm.fma." in str(function)) == has_fma
 
 
-def test_each_compiled_function_keeps_one_signature_whatever_it_is_given():
+def test_one_kernel_serves_whatever_it_is_given():
     class Line(sg.Model):
         w, x = sg.param(3), sg.data(3)
         loss = w @ x
 
-    module, x = built(Line), np.ones((8, 3))
+    module, x = imported(built(Line).__file__), np.ones((8, 3))
+    made = compilations(module)
     for given in (x, np.broadcast_to(x, x.shape), np.asfortranarray(x), x.astype(np.float32)):
         assert module.gradient({"w": np.ones(3)}, x=given).loss == 24
-    assert {len(dispatcher.signatures) for dispatcher in module.DISPATCHERS} == {1}
+    assert len(made) == 1
 
 
-def test_a_second_process_compiles_no_kernel_of_a_threaded_call_and_starts_no_pool_of_numbas():
-    program = """
-        import runpy, sys, threading, numba, numpy as np
+def test_a_second_process_compiles_no_kernel_of_a_threaded_call_and_never_imports_numba():
+    program = f"""
+        import runpy, sys, threading
         module = runpy.run_path(sys.argv[1])
-        with numba.core.event.install_recorder("numba:compile") as compilations:
-            module["gradient"](module["init"](D=2, K=2), x=[1, 2], samples=10**6, threads=2)
-        print(len(compilations.buffer), threading.active_count() > 1, numba.np.ufunc.parallel._is_initialized)
+        gradient = module["gradient"]
+        {COUNTING}
+        gradient(module["init"](D=2, K=2), x=[1, 2], samples=10**6, threads=2)
+        print(len(made), threading.active_count() > 1, "numba" in sys.modules)
     """
     *_, second = (printed(program, built(Jumping).__file__, PYTHONHASHSEED=seed) for seed in (1, 2))
     assert second.split() == ["0", "True", "False"]
@@ -54,9 +56,11 @@ def test_code_held_to_avx2_uses_its_registers_and_no_wider_ones(tmp_path):
     program = """
         import runpy, sys
         module = runpy.run_path(sys.argv[1])
-        module["forward"].__globals__["drop_llvm_modules"] = lambda _: None
+        from llvmlite.binding import TargetMachine
+        listings, plain = [], TargetMachine.emit_object
+        TargetMachine.emit_object = lambda own, ir: listings.append(own.emit_assembly(ir.clone())) or plain(own, ir)
         module["forward"]({"W": [[1]]}, x=[1])
-        (code,) = module["DISPATCHERS"][0].inspect_asm().values()
+        code = "".join(listings)
         print("ymm" in code, "zmm" in code)
     """
     held = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}

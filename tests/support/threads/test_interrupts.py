@@ -101,15 +101,14 @@ def test_ctrl_c(name):
 
 #: It has started once LLVM is making machine code, where Python would handle no signal and lose any exception.
 FIRST_CALL = """
-from numba.core.codegen import JitEngine
+from llvmlite.binding import TargetMachine
 
-def announce(engine, plain=JitEngine.finalize_object):
-    if any("forward_" in module.name for module in engine._ee._modules):
-        JitEngine.finalize_object = plain
-        print("started", flush=True)
-    plain(engine)
+def announce(machine, module, plain=TargetMachine.emit_object):
+    TargetMachine.emit_object = plain
+    print("started", flush=True)
+    return plain(machine, module)
 
-JitEngine.finalize_object = announce
+TargetMachine.emit_object = announce
 call = lambda: m.forward({"A": [[0]], "B": [[0]]}, x=[[1]], picks=[[0]]).loss
 try:
     call()

@@ -105,15 +105,15 @@ def test_a_dropped_worker_keeps_its_arrays_and_its_team_until_its_call_ends():
 def test_a_compiled_kernel_leaves_little_more_than_its_machine_code():
     program = """
         import ctypes, gc, runpy, sys
-        from numba.core.caching import FunctionCache
 
         class Figures(ctypes.Structure):
             _fields_ = [("before", ctypes.c_size_t * 7), ("used", ctypes.c_size_t), ("after", ctypes.c_size_t * 2)]
 
         figures = ctypes.CDLL(None).mallinfo2
-        figures.restype, FunctionCache.load_overload, modules = Figures, lambda *_: None, []
+        figures.restype, modules = Figures, []
         for _ in range(2):
             modules.append(runpy.run_path(sys.argv[1]))
+            modules[-1]["CodeFile"].read = lambda _: []
             modules[-1]["forward"]({"W": [[1]]}, steps=1)
             gc.collect()
             print(figures().used)
