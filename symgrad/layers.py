@@ -9,6 +9,22 @@ import symgrad as sg
 
 __all__ = ["GRU", "LSTM", "RNN", "Dense", "LayerNorm"]
 
+#: What stands here for the layers of other libraries.
+_INSTEAD = {
+    "Linear": "it is called `Dense`",
+    "Embedding": "declare `E = sg.param(N, H)`, and read `E[word]`",
+    "Dropout": "write `sg.dropout(x, p)`",
+    "MultiheadAttention": "docs/networks.md writes it in a few lines, under Attention",
+    **dict.fromkeys(("Conv1d", "Conv2d"), "write `sg.conv(x, kernel)`, or along time a `Dense` of joined `sg.lag`s"),
+    **{f"{cell}Cell": f"it is called `{cell}`" for cell in ("RNN", "GRU", "LSTM")},
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _INSTEAD:  # `from … import` would drop the text of an AttributeError.
+        raise ImportError(f"symgrad.layers has no `{name}`: {_INSTEAD[name]}")
+    raise AttributeError(f"symgrad.layers has no `{name}`; it has {', '.join(__all__)}")
+
 
 class Dense(sg.Layer):
     """`W @ x + B`, from D entries to H, along the last axis of x."""
@@ -48,6 +64,8 @@ class RNN(sg.Layer):
         self.U, self.W, self.B = sg.param(H, D), sg.param(H, H), sg.param(H)
         self.h = sg.state(H, clock=clock, reverse=reverse)
         self.activation = activation
+        if not callable(activation):
+            raise sg.ModelError(f"`activation` takes a function, not {activation!r}", "write `activation=sg.relu`")
 
     def __call__(self, x: Any) -> Any:
         self.z = self.U @ x + self.W @ self.h + self.B

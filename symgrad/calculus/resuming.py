@@ -8,6 +8,7 @@ from ..errors import ModelError
 from ..ir import INPUT, Equations, Level, Node, Role, Specification
 from ..ir.lengths import clocks_in
 from ..ir.operations import arrays, elementwise, is_continuous
+from ..ir.operations.masks import is_mask
 from ..ir.operations.timeline import STEP_LENGTH, TIME, first, stack_over_time, start_time, step_number, time_on, total
 from ..ir.types import DEFAULT_CLOCK
 
@@ -67,7 +68,8 @@ def _place_beside_time(equations: Equations, clock: str) -> Node | None:
     for node in order:
         has_axis = [clock in clocks_in(*part.shape) for part in (node, *node.operands)]
         is_carried = node.op is stack_over_time or node in equations.recurrences
-        if has_axis[0] and not any(has_axis[1:]) and not is_carried and node is not arrays.zeros(node.shape):
+        is_alike_everywhere = is_mask(node) or node is arrays.zeros(node.shape)
+        if has_axis[0] and not any(has_axis[1:]) and not is_carried and not is_alike_everywhere:
             return node
         if node.op is arrays.gather:
             (view,) = node.attributes

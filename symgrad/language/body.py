@@ -140,7 +140,7 @@ class Body(BodyNamespace):
     def record_attribute(self, node: Node, layer: Holder, attribute: str) -> None:
         if node not in self.names and node.operands:
             self.attributes[node] = layer, attribute
-            self.record(node, current_source(f"{type(layer).__name__}.{attribute}"))
+            self.names[node], self.sources[node] = f"{type(layer).__name__}.{attribute}", current_source()
 
     def rename(self, node: Node, name: str) -> None:
         self.names[node], self.sources[node] = name, self.sources[node]._replace(name=name)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
-from ..errors import ModelError, current_source, running_body
+from ..errors import ModelError, current_source, is_the_users, running_body
 from ..ir import Role
+from . import stock_layers
 from .body import Body, Holder, LayerCall, as_named, running_layer
 from .paths import values_in
 from .values import Value
@@ -27,6 +29,8 @@ class Layer(Holder):
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         layer = super().__new__(cls)
+        if stock_layers.is_stock(layer):
+            stock_layers.check_options(layer, arguments, keywords)
         if (body := running_body()) is not None:
             body.layers[id(layer)] = layer, running_layer()
         return layer
@@ -36,6 +40,8 @@ class Layer(Holder):
 
     def __setattr__(self, name: str, thing: Any) -> None:
         if (body := running_body()) is not None:
+            if stock_layers.is_stock(self) and name not in vars(self) and is_the_users(sys._getframe(1)):
+                raise stock_layers.unread_attribute(self, name)
             _keep_declaration(self, name, thing, body)
             thing = as_named(thing)
             for path, value in values_in(thing, name):
@@ -72,6 +78,8 @@ def _recorded(method: Callable[..., Any]) -> Callable[..., Any]:
         # What it calls through `super()` is part of the same call.
         if body is None or (body.calls and body.calls[-1].layer is layer):
             return method(layer, *arguments, **keywords)
+        if stock_layers.is_stock(layer):
+            stock_layers.check_call(layer, arguments, keywords)
         body.calls = (*(outer := body.calls), LayerCall(layer, current_source()))
         try:
             return method(layer, *arguments, **keywords)

@@ -16,6 +16,7 @@ from ..ir import Role
 from ..ir.operations.delays import LAG
 from ..ir.shapes import Size
 from .body import Body, Declaration, Holder, as_python_reads
+from .stock_layers import is_stock
 from .values import Value
 
 _CONTAINERS = (list, tuple, dict)
@@ -72,7 +73,11 @@ def name_by_paths(body: Body) -> None:
     unnamed = [declaration for declaration in body.declarations if not declaration.name]
     paths = _best_paths(body) if unnamed or body.attributes else {}
     for node, (layer, attribute) in body.attributes.items():
-        if id(layer) in paths:
+        if id(layer) not in paths:
+            continue
+        if is_stock(layer):  # Its line is the user's call, which also holds the input, so that keeps its own name.
+            body.names[node] = f"{paths[id(layer)]}.{attribute}"
+        else:
             body.rename(node, f"{paths[id(layer)]}.{attribute}")
     for declaration in unnamed:
         if id(declaration.thing) in paths:

@@ -184,6 +184,33 @@ MISTAKES = {
     "not called": ("a = Scale()\nloss = a", "", "loss = a", r"layer\(x\)"),
     "inside the library": ("a = sg.layers.GRU(2, 3)\nloss = a([x, x, x])", "", "loss = ", r"\(9, 2\) and \(3,\)"),
     "a norm's shape": ("a = sg.layers.LayerNorm(1)\nloss = a([x, x])", "", "loss = ", r"\(1,\), and its input \(2,\)"),
+    "a start that is not read": ("a = sg.layers.GRU(1, 1)\na.init = 1", "", "a.init", r"no `.init`.*`cell.h.init`"),
+    "weights that are not read": (
+        "a = sg.layers.Dense(1, 1)\na.weight = x",
+        "",
+        "a.weight",
+        "declares `.W`, `.B`, and",
+    ),
+    "an option that comes late": ("a = sg.layers.RNN(1, 1)\na.reverse = True", "", "a.reverse", "when it is made"),
+    "PyTorch's keyword": ("a = sg.layers.GRU(1, 1, bidirectional=True)", "", "a = ", "`reverse=True`"),
+    "an option by position": ("a = sg.layers.Dense(1, 1, False)", "", "a = ", r"`Dense\(D, H, bias=…\)`"),
+    "an activation's name": ("a = sg.layers.RNN(1, 1, activation='relu')", "", "a = ", "sg.relu"),
+    "a start in the call": ("a = sg.layers.LSTM(1, 1)\nh = a(x[None], 0)", "", "h = ", "`cell.h.init`"),
+    "a scalar input": ("a = sg.layers.Dense(1, 2)\nh = a(x)", "", "h = ", r"`x\[None\]`"),
+    "another width": ("a = sg.layers.GRU(2, 2)\nh = a(x[None])", "", "h = ", r"shape \(2,\), and its input is \(1,\)"),
+    "a stack for a cell": ("a = sg.layers.GRU(1, 2)\nh = a(sg.stack_over_time([x]))", "", "h = ", "not a stack"),
+    "a cell with no clock": (
+        "source = sg.clock()\nc, a = sg.series(1, clock=source), sg.layers.GRU(1, 2)\nh = a(c)",
+        "",
+        "h = ",
+        r"`GRU\(…, clock=source\)`",
+    ),
+    "a cell on another clock": (
+        "source = sg.clock()\na = sg.layers.GRU(1, 2, clock=source)\nh = a(x[None])",
+        "",
+        "h = ",
+        "without `clock=`",
+    ),
     "a norm of nothing": ("a = sg.layers.LayerNorm()", "", "a = ", "needs the shape"),
 }
 
@@ -196,6 +223,38 @@ def test_a_mistake_blames_the_users_line(tmp_path, case):
     file, line, _ = caught.value.source
     assert file == str(tmp_path / "model.py")
     assert blamed in (tmp_path / "model.py").read_text().splitlines()[line - 1]
+
+
+def test_a_fault_in_the_input_of_a_stock_layer_is_not_laid_to_that_layer():
+    class Heads(sg.Model):
+        D = sg.size()
+        x, norm = sg.data(D), sg.layers.LayerNorm(D)
+        y = norm(x.reshape(2, -1).T.ravel())
+        loss = sg.sum(y**3)
+
+    heads = sg.compile(Heads, "numpy")
+    with pytest.raises(ValueError, match="in `y`: this needs D/2"):
+        heads.forward(heads.init(D=3), x=[1, 2, 3])
+    assert "norm.centred" in str(sg.derive(Heads))
+
+
+def test_a_class_that_derives_from_a_stock_layer_is_free_of_its_checks():
+    class Shifted(sg.layers.Dense):
+        def __call__(self, x, scale):
+            return super().__call__(x[None] * scale) + self.shift
+
+    class Own(sg.Model):
+        layer, x = Shifted(1, 1), sg.data()
+        layer.shift = 5
+        loss = layer(x, 2)[0]
+
+    assert sg.compile(Own, "numpy").forward({"layer.W": [[3]], "layer.B": [1]}, x=1).loss == 12
+
+
+def test_the_layers_of_other_libraries_are_refused_with_what_to_write():
+    with pytest.raises(ImportError, match="`Dense`"):
+        from symgrad.layers import Linear  # noqa: F401
+    assert not hasattr(sg.layers, "Unheard")
 
 
 def test_a_layer_may_step_another_of_its_states_in_each_call(tmp_path):

@@ -190,6 +190,13 @@ def test_what_that_refusal_advises_resumes(text):
     np.testing.assert_allclose(module.forward({}, y=[2, 4, 9], state={"time": 5}).outputs["mean"], [2, 3, 5])
 
 
+def test_dropout_of_the_weights_is_no_place_in_a_stack():
+    weights = MASKED.format("sg.stack_over_time(sg.time)").removesuffix(" @ m")
+    module = compiled(CAUSAL.format(f"sg.dropout({weights}, 0.5) @ m"))
+    found = module.forward({}, y=[2, 4, 9], state={"time": 5}, training=False)
+    np.testing.assert_allclose(found.outputs["mean"], [2, 3, 5])
+
+
 def test_an_index_counts_only_where_some_step_of_some_clock_uses_it():
     module = compiled(
         HEAD + "w, i, k = sg.param(2), sg.series(index=5, clock=source), sg.data(index=5); once = w[k + 0 * k]; "
