@@ -32,7 +32,7 @@ MISTAKES = {
     "x.init = dt": "constant in time",
     "x.d = dt; y.next = y + dB": "only by a state's `.d`",
     "x.d = dt; y.d = sg.sum_over_time(dB) * dt": "only by a state's `.d`",
-    "x.d = dt; y.d = x.final * dt": "cannot feed a state",
+    "x.d = dB; y.d = x.final * dB": "later increments",
     REST + "loss = x * dB": "only by a state's `.d`",
     REST + "loss = x**2": "factor `dt`",
     REST + "loss = x**2 * dt + a": "factor `dt`",
