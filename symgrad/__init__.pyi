@@ -61,12 +61,14 @@ from .language.functions import floor as floor
 from .language.functions import grad as grad
 from .language.functions import inv as inv
 from .language.functions import isnan as isnan
+from .language.functions import jacobian as jacobian
 from .language.functions import log as log
 from .language.functions import log1p as log1p
 from .language.functions import logaddexp as logaddexp
 from .language.functions import logbeta as logbeta
 from .language.functions import logdet as logdet
 from .language.functions import loggamma as loggamma
+from .language.functions import lyapunov as lyapunov
 from .language.functions import max_over_time as max_over_time
 from .language.functions import mean_over_time as mean_over_time
 from .language.functions import ones as ones

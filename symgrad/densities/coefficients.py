@@ -20,6 +20,7 @@ from ..ir.operations.arrays import gather, scatter
 from ..ir.operations.elementwise import isnan, softplus
 from ..ir.operations.integers import argmax
 from ..ir.operations.matrix_exponential import expm
+from ..ir.operations.stationary import lyapunov
 from ..ir.operations.timeline import step_count, step_number
 from ..ir.shapes import as_ints
 from ..templates.support.interface.spelling import known_as
@@ -160,6 +161,8 @@ def _fault(node: Node) -> tuple[str, str] | None:
         return "a density cannot read `sg.dropout`, whose masks are no part of its equation", "leave that out"
     if node.op is expm:
         return "a density cannot read `sg.expm`, which has no formula", "write it as `sympy.Matrix([…]).exp()`"
+    if node.op is lyapunov:
+        return "a density cannot read `sg.lyapunov`, which has no formula", "give its value as a parameter"
     if node.op is isnan:
         return "a density cannot read `isnan`, as SymPy takes every value for a number", "test the argument instead"
     is_series, is_random = node.op is INPUT and node.level.clock, is_draw(node) or node.op is DIVERGENCE

@@ -23,6 +23,7 @@ from ..ir.operations import (
     matrices,
     matrix_exponential,
     products,
+    stationary,
     timeline,
 )
 from ..ir.shapes import is_size, show
@@ -215,9 +216,30 @@ def grad(scalar: Any, x: Any) -> Value:
     node = as_node(scalar)
     if node.shape:
         raise ModelError(
-            f"`sg.grad` differentiates a scalar, and the shape is {show(node.shape)}", "reduce it with `sg.sum`"
+            f"`sg.grad` differentiates a scalar, and the shape is {show(node.shape)}",
+            "reduce it with `sg.sum`, or use `sg.jacobian`",
         )
     return Value(gradient_node(node, as_node(x)))
+
+
+@checks_arguments
+def jacobian(value: Any, x: Any) -> Value:
+    """The slope of each entry of `value` for each entry of `x`, with the axes of `value` and then those of `x`.
+
+    It is taken at one step, as `sg.grad` is: the states, and all that `x` is made from, are held fixed.
+    """
+    return Value(gradient_node(as_node(value), as_node(x), "`sg.jacobian`"))
+
+
+@checks_arguments
+@waits
+def lyapunov(A: Any, Q: Any) -> Value:
+    """The P with P = A P Aᵀ + Q: the stationary covariance of a state x that moves to A x plus noise of covariance Q.
+
+    Stacks of matrices broadcast. P is NaN unless all eigenvalues of A are inside the unit circle, and far enough from
+    it for the dtype to give P.
+    """
+    return Value(stationary.lyapunov(as_matrix(A), as_matrix(Q)))
 
 
 def _transposed(x: Any) -> Any:

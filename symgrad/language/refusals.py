@@ -22,7 +22,8 @@ no_truth = refusal(
 )
 no_caret = refusal("`^` is not a power in Python", "write `**`")
 no_diff = refusal(
-    "`sympy.diff` cannot see through a model's named lines", "use `sg.grad(scalar, x)`, or let `gradient` derive it"
+    "`sympy.diff` cannot see through a model's named lines",
+    "use `sg.grad(scalar, x)` or `sg.jacobian(value, x)`, or let `gradient` derive it",
 )
 no_number = refusal(
     "a model value is not a Python number, so `math` functions, `float` and `int` cannot take it",

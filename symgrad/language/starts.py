@@ -11,6 +11,7 @@ from ..errors import ModelError
 from ..ir import INPUT, STATE, Node, Role, Shape, constant_value, show, topological_order
 from ..ir.lengths import clocks_in
 from ..ir.operations import DIVERGENCE, GRADIENT, Fold, arrays, is_draw, masks
+from ..ir.operations.gradients import function_for
 from .body import current_body
 from .columns import is_column
 from .dispatch import holds_a_value, leaves
@@ -69,7 +70,7 @@ def _forbidden(node: Node) -> str:
     if node.op in (INPUT, STATE):
         return f"the {node.leaf.role} `{current_body().names.get(node, node.leaf.role)}`"
     if node.op in (GRADIENT, DIVERGENCE):
-        return f"an `sg.{node.op.name}`"
+        return f"an {function_for(node.operands[0]) if node.op is GRADIENT else '`sg.kl`'}"
     is_timed = node.level.clock or isinstance(node.op, Fold) or (node.level and not node.operands)
     return "time" if is_timed or clocks_in(*node.shape, *node.op.lengths_read(node.attributes)) else ""
 

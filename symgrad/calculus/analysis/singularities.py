@@ -21,6 +21,7 @@ from ...ir.operations.linalg import cholesky, inv, logdet, solve
 from ...ir.operations.matrices import diag
 from ...ir.operations.matrix_exponential import expm
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
+from ...ir.operations.stationary import lyapunov
 from ..draws.gaussians import gaussian_of
 from .dependences import Landscape
 from .dimensions import different_entries
@@ -168,6 +169,9 @@ class Singularities:
             is_needed = not any(user.op in (logdet, cholesky) for user, _ in self.landscape.users_of(operands[0]))
             if self.varies(operands[0]):
                 yield self._of_determinant(operands[0], -1, ends_domain=not is_needed)
+        elif op is lyapunov:
+            if self.varies(operands[0]):
+                yield self._at_the_edge(arrays.sum_of(node), operands[0], -1, ends_domain=True)
         elif op in (logdet, cholesky):
             yield self._of_determinant(operands[0], 0 if op is logdet else 0.5, ends_domain=True)
         elif (
@@ -199,10 +203,13 @@ class Singularities:
         elif not (n.is_integer and n >= 0):
             yield SingularPlace(base, float(n), JUMP if n < 0 else KINK, ends_domain=not n.is_integer)
 
+    def _of_determinant(self, matrix: Node, power: float, ends_domain: bool) -> SingularPlace:
+        return self._at_the_edge(logdet(matrix), matrix, power, ends_domain)
+
     @staticmethod
-    def _of_determinant(matrix: Node, power: float, ends_domain: bool) -> SingularPlace:
-        """Only its sign is needed. The product keeps the zero from being read through the choice."""
-        sign = where(elementwise.isnan(logdet(matrix)), -1, 1)
+    def _at_the_edge(value: Node, matrix: Node, power: float, ends_domain: bool) -> SingularPlace:
+        """Where a value of the matrix turns NaN. The product keeps the zero from being read through the choice."""
+        sign = where(elementwise.isnan(value), -1, 1)
         return SingularPlace(add(sign, multiply(0, arrays.sum_of(diag(matrix)))), power, ends_domain=ends_domain)
 
     def _may_be_steep(self, operand: Node) -> bool:

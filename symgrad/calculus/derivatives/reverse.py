@@ -79,15 +79,18 @@ def _unread_at_the_end(scope: Equations, order: Sequence[Node]) -> set[Node]:
     return unread
 
 
-def within_a_step(scalar: Node, x: Node) -> dict[Node, Node]:
-    """The cotangents between `x` and `scalar` at one point, with the states held fixed. No fold may lie between."""
+def within_a_step(scalar: Node, x: Node, cotangent: Node | None = None) -> dict[Node, Node]:
+    """The cotangents between `x` and `scalar` at one point, with the states held fixed. No fold may lie between.
+
+    With a `cotangent` of its own, an array may take the place of the scalar.
+    """
     scope = Equations({"scalar": scalar})
     order, active = scope.order(), scope.dependents([x], carries_derivative)
     points = SingularPoints(scope, active, [scalar])
     dropped = set(topological_order(discardable(order)))
     guards = Guards(points, dropped, dropped, analysed=True)
     finest = level_of_steps(scalar)
-    return backpropagate(order, [Seed(scalar, constant(1), finest)], active, guards, lambda level: finest)
+    return backpropagate(order, [Seed(scalar, cotangent or constant(1), finest)], active, guards, lambda level: finest)
 
 
 def adjoint_state(state: Node) -> Node:

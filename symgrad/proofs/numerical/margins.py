@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import Equations, Evaluation, Level, Node, constant_value
-from ...ir.operations import definite, elementwise, linalg, matrix_exponential
+from ...ir.operations import definite, elementwise, linalg, matrix_exponential, stationary
 from ...ir.operations.arrays import gather
 from ...ir.operations.opaque import as_stack
 
@@ -39,6 +39,7 @@ _DOMAINS: dict[Any, Callable[[np.ndarray], np.ndarray]] = {
     elementwise.power: np.positive,
     **dict.fromkeys([linalg.cholesky, *definite.OF_DEFINITE_MATRICES], _eigenvalues),
     linalg.logdet: _distance_to_singular,
+    stationary.lyapunov: lambda matrix: _stacked(matrix, lambda a: 1 - np.sort(abs(np.linalg.eigvals(a)))),
 }
 
 

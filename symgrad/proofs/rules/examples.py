@@ -216,6 +216,7 @@ _BY_NAME: dict[str, Callable[[Operation], Iterator[Node | Example]]] = {
     "contraction": _products,
     **dict.fromkeys(["solve", "definite_solve", "mahalanobis"], _systems),
     "cumsum": lambda op: (op.build([x(*shape)], (k, back)) for shape, (k, *_) in AXES for back in (False, True)),
+    "lyapunov": lambda op: (op.build([elementwise.divide(x(*own), 8), y(2, 2, 2)]) for own in [(2, 2), (2, 2, 2)]),
     "max": _maxima,
     "within": lambda op: (op.build([x()], (sp.S(length),)) for length in (1, 3)),
     "nonzero": lambda op: iter([op.build([x()])]),

@@ -10,13 +10,14 @@ import sympy as sp
 from ...calculus.derivatives.forward import forward
 from ...calculus.derivatives.reverse import Seed, reverse
 from ...calculus.factoring import factored
-from ...ir import Equations, Level, Node
+from ...ir import Equations, Level, Node, substituted, topological_order
 from ...ir.operations import matmul, total
 from ...ir.operations.definite import definite_inv
 from ...ir.operations.elementwise import add, multiply, negative
 from ...ir.operations.linalg import cholesky, inv, logdet, solve
 from ...ir.operations.matrices import eye, transposed, tril
 from ...ir.operations.matrix_exponential import expm
+from ...ir.operations.stationary import lyapunov
 from ...ir.shapes import size_symbol
 from ..algebra.exact import Evaluation, variable
 from ..algebra.words import commuting, in_words, letter, pairing, transpose
@@ -63,6 +64,31 @@ def _of_exponential(distort: Distortion) -> Iterator[Step]:
             yield step
 
 
+def _with_its_equation(root: Node, known: Node, name: str) -> tuple[sp.Expr, sp.Expr]:
+    """A derivative with a letter for the solution that it brings in, and what is 0 by that solution's definition."""
+    root = substituted(root, {known: _square("P")})
+    (solution,) = (node for node in topological_order([root]) if node.op is lyapunov)
+    matrix, noise = map(in_words, solution.operands)
+    equation = letter(name) - matrix * letter(name) * transpose(matrix) - noise
+    return in_words(substituted(root, {solution: _square(name)})), equation
+
+
+def _of_lyapunov(distort: Distortion) -> Iterator[Step]:
+    node, t = lyapunov(_square("A"), _square("Q")), sp.Symbol("t")
+    equations, (A, P, Q, D, G, S, Y) = Equations({"result": node}), map(letter, "APQDGSY")
+    for operand, dA, dQ in zip(node.operands, (D, 0), (0, D), strict=True):
+        moved = forward(equations, {operand: _square("D")}, "along")[1][node]
+        tangent, of_tangent = _with_its_equation(moved, node, "S")
+        new_A, new_P = A + t * dA, P + t * distort(tangent)
+        residual = commuting(new_P - new_A * new_P * transpose(new_A) - Q - t * dQ).coeff(t)
+        says = "To first order, what forward mode leaves of P = A P Aᵀ + Q is the equation that it solves."
+        yield Step(says, residual, commuting(of_tangent), "any size")
+        share = reverse(equations, [Seed(node, _square("G"), Level.CALL)], [operand])[1][operand]
+        adjoint, of_adjoint = _with_its_equation(share, node, "Y")
+        gap, zero = pairing(G, distort(tangent)) - pairing(adjoint, D), pairing(Y, of_tangent) - pairing(of_adjoint, S)
+        yield Step("Reverse mode is its transpose, but for multiples of the two equations.", gap, zero, "any size")
+
+
 def _of_factoring(distort: Distortion) -> Iterator[Step]:
     A, b = variable("A", 2, 2), variable("b", 2, level=Level.ROW)
     lower, factor = tril(A), cholesky(A)
@@ -105,6 +131,14 @@ CLAIMS: dict[str, Callable[[], Claim]] = {
         r"\text{computed form} = \text{definition}",
         "generic entries, at fixed small shapes",
         _of_factoring,
+    ),
+    "adjoint-lyapunov": lambda: _claim(
+        "adjoint-lyapunov",
+        "The derivatives of the solution of a Lyapunov equation, which solve others",
+        r"\dot{P} = A \dot{P} A^\top + \dot{A} P A^\top + A P \dot{A}^\top + \dot{Q}, \quad "
+        r"\bar{Q} = A^\top \bar{Q} A + \bar{P}, \quad \bar{A} = \bar{Q} A P^\top + \bar{Q}^\top A P",
+        "square matrices of any size, where A is stable; so derivatives of every order",
+        _of_lyapunov,
     ),
     "adjoint-expm": lambda: _claim(
         "adjoint-expm",

@@ -188,9 +188,9 @@ def _with_gradients(equations: Equations, frame: Point) -> Equations:
     return equations.rebuild(replacement)
 
 
-def _gradient(scalar: Node, x: Node, frame: Point) -> Node:
-    terms = (where(equal(unit, 1), _slope(scalar, {x: unit}), 0) for unit in _units(x.shape, frame))
-    return functools.reduce(add, terms)
+def _gradient(value: Node, x: Node, frame: Point) -> Node:
+    slopes = ((unit, matrices.with_axes(_slope(value, {x: unit}), x.rank)) for unit in _units(x.shape, frame))
+    return functools.reduce(add, (where(equal(unit, 1), slope, 0) for unit, slope in slopes))
 
 
 def _corrected(order: list[Node], scheme: str) -> list[Node]:

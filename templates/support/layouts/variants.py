@@ -23,6 +23,10 @@ BITS_OF_MASK = 24
 ROUNDINGS_IN_PIVOT = 8
 #: Up to this norm, so many terms give a matrix exponential and two derivatives in a float of so many bits.
 NORM_OF_SERIES, TERMS_OF_SERIES = 0.5, {32: 9, 64: 15}
+#: A Lyapunov equation's matrix must vanish in so many squarings. With more, rounding could make a unit root do that.
+MOST_DOUBLINGS = {32: 18, 64: 42}
+#: Its solution is corrected at most so many times, until a correction is no more than this share of it.
+CORRECTIONS, SETTLED_CORRECTION = 3, {32: 2.0**-9, 64: 2.0**-17}
 
 
 class Variant(NamedTuple):
