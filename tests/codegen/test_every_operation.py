@@ -90,7 +90,7 @@ def text_of(equations, backend, layouts=None):
     model = Specification(
         "Table", "", {}, (), leaves, collections.defaultdict(dict), {"": Source("", 0, "")}, equations
     )
-    derived = Derived(model, equations, {"forward": equations}, [], equations, [], [], Equations({}))
+    derived = Derived(model, equations, {"forward": equations}, [], equations, [], [], Equations({}), {})
     return unverified_text(derived, backend, layouts)
 
 
@@ -134,7 +134,7 @@ def test_numba_has_code_for_each(layout):
 def test_each_has_a_notation_that_shows_its_operands(printer):
     for name, node in whole_table().results_of(Role.OUTPUT).items():
         labels = {leaf: Label("αβγδ"[k]) for k, leaf in enumerate(inputs_of(node))}
-        page = printer(labels, ())
+        page = printer(labels, (), ())
         text = page.reference(node)
         assert text and all(page.reference(leaf) in text for leaf in labels), (name, text)
 
