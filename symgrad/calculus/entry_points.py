@@ -109,8 +109,8 @@ def derive_entry_points(model: Specification) -> Derived:
         entry_points["breakpoints"] = breakpoints
     results = {key: x for key, x in model.equations.results.items() if role_of(key) not in (Role.CHECK, Role.BASELINE)}
     model = model.with_equations(model.equations.with_results(results))
-    objective = forward_entry_point(_with_surrogate(stable, lambda surrogate: surrogate))
-    written = _with_surrogate(written, lambda term: elementwise.subtract(term, elementwise.stop_gradient(term)))
+    objective = forward_entry_point(_with_estimator_term(stable, lambda term: term))
+    written = _with_estimator_term(written, lambda term: elementwise.subtract(term, elementwise.stop_gradient(term)))
     return Derived(
         model, forward_entry_point(written), entry_points, identities, objective, theorems, hazards, leaps, baselines
     )
@@ -123,11 +123,11 @@ def _with_checks(name: str, entry_point: Equations, equations: Equations) -> Equ
     return entry_point.with_results(entry_point.results | checks)
 
 
-def _with_surrogate(equations: Equations, term_for: Callable[[Node], Node]) -> Equations:
+def _with_estimator_term(equations: Equations, term_for: Callable[[Node], Node]) -> Equations:
     """The equations with a loss that has the estimators' derivative."""
     results = dict(equations.results)
-    if surrogate := results.pop("surrogate", None):
-        results["loss"] = elementwise.add(loss_of_a_row(equations), term_for(surrogate))
+    if term := results.pop("estimator_term", None):
+        results["loss"] = elementwise.add(loss_of_a_row(equations), term_for(term))
     return equations.with_results(results)
 
 
@@ -135,8 +135,8 @@ def _loss_seeds(equations: Equations, weight: Node | None = None, penalty: bool 
     results, seeds = equations.results, []
     if "loss" in results:
         seeds.append(Seed(results["loss"], weight or constant(1), results["loss"].level | Level.ROW))
-    if "surrogate" in results:
-        seeds.append(Seed(results["surrogate"], weight or constant(1), Level.ROW))
+    if "estimator_term" in results:
+        seeds.append(Seed(results["estimator_term"], weight or constant(1), Level.ROW))
     if "penalty" in results and penalty:
         seeds.append(Seed(results["penalty"], PENALTY_WEIGHT, Level.CALL))
     return seeds
@@ -147,7 +147,7 @@ def _values(equations: Equations, *roles: Role) -> dict[str, Node]:
     results = {key: node for key, node in equations.results.items() if role_of(key) in roles}
     if "loss" not in equations.results:
         return results
-    counted = {key: node for key, node in equations.results.items() if key != "surrogate"}
+    counted = {key: node for key, node in equations.results.items() if key != "estimator_term"}
     return {"loss": _summed(_loss_seeds(equations.with_results(counted))), **results}
 
 

@@ -1,7 +1,7 @@
 """Rewrites a model with draws, divergences and inner gradients into plain equations, before it is differentiated.
 
 An estimator that does not follow the samples cuts their derivative with `stop_gradient`, and adds to a result
-"surrogate". The gradient is that of the loss plus the surrogate, whose own value means nothing.
+"estimator_term". The gradient is that of the loss plus that term, whose own value means nothing.
 """
 
 from __future__ import annotations
@@ -213,9 +213,9 @@ def _estimating(equations: Equations, choices: Choices, score: ScoreTerm | None)
         terms.append(term)
         recurrences |= added
     if score:
-        terms.append(score.surrogate)
+        terms.append(score.node)
         recurrences |= score.recurrences
-    results = equations.results | ({"surrogate": functools.reduce(add, terms)} if terms else {})
+    results = equations.results | ({"estimator_term": functools.reduce(add, terms)} if terms else {})
     equations = _with_followed_outputs(Equations(results, recurrences, names, equations.sources), cut)
 
     # The draws are known by their noise, as a stable form may have changed their arguments.

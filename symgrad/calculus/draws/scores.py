@@ -49,7 +49,7 @@ Weighing = Callable[[Equations, Node, Sequence[Term]], list[Steps]]
 class ScoreTerm(NamedTuple):
     """The term for one row, the states that it adds, and by its key what each baseline is the mean of."""
 
-    surrogate: Node
+    node: Node
     recurrences: dict[Node, Recurrence]
     baselines: dict[str, Node]
     #: Whether some score is weighted by less than the whole loss.
@@ -166,13 +166,13 @@ def score_term(
     if not is_partial:
         groups = {key: [Term(loss, loss.level).of_a_row] for key in groups}
     scores, traces = {draw: law_of(draw).score() for draw in draws}, _Traces()
-    surrogates, baselines = [], {}
+    products, baselines = [], {}
     for k, ((level, steps), nodes) in enumerate(groups.items()):
         part, mean = _sum(nodes), baseline("loss" if len(groups) == 1 else f"loss_{k + 1}", level)
         baselines[mean.leaf.key] = part
         weighted = traces.weighted_by(level, [(scores[x], x.level, own) for x, own in zip(draws, steps, strict=True)])
-        surrogates.append(total(multiply(stop_gradient(subtract(part, mean)), weighted), level, Level.ROW))
-    return ScoreTerm(_sum(surrogates), traces.recurrences, baselines, is_partial)
+        products.append(total(multiply(stop_gradient(subtract(part, mean)), weighted), level, Level.ROW))
+    return ScoreTerm(_sum(products), traces.recurrences, baselines, is_partial)
 
 
 class _Traces:
