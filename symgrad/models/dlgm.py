@@ -1,6 +1,6 @@
 """The deep latent Gaussian model of Rezende, Mohamed and Wierstra (2014), and its variants.
 
-The number of layers is open, so the helpers bind names such as `G1` and `G2` through the class body's `vars()`.
+Any number of layers have sizes of their own, which no path can name, so the helpers bind `K1`, `G1`, … in `vars()`.
 """
 
 from __future__ import annotations
