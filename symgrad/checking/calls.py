@@ -63,7 +63,9 @@ class Calls:
         if has_state or point.has_starts:
             starts = (name for name in (*model.declared(Role.STATE), *lengths) if Role.START.of(name) in point.inputs)
             options["state"] = {name: self._argument(Role.START.of(name)) for name in starts}
-        if self.is_batched and not self.inputs and "lengths" not in options:
+        #: The inputs that can have a batch axis.
+        self.of_examples = [name for name in self.inputs if model.leaves[name].level]
+        if self.is_batched and not self.of_examples and "lengths" not in options:
             options["state"] = {model.clocks[0]: np.zeros(len(point.lengths))} | options.get("state", {})
         chosen = [key for key in point.inputs if role_of(key) is Role.BASELINE or key in ("rule:point", "rule:weight")]
         self.given = {key: self._argument(key) for key in chosen}
@@ -108,7 +110,7 @@ class Calls:
         array = np.array(self.point.inputs[key])
         array = array.astype(self.reference.float.dtype) if array.dtype.kind == "f" else array
         array[self.point.is_padding(self.leaves[key])] = np.nan if array.dtype.kind == "f" else -1
-        return array if self.is_batched else array[0]
+        return array if self.is_batched or not self.leaves[key].level else array[0]
 
     def _expected(
         self, entry_point: str, levels: Mapping[str, Level], point: Point | None = None
@@ -156,7 +158,7 @@ class Calls:
             yield call
         labels = [name for name, node in self.model.declared(Role.DATA, Role.SERIES).items() if node in unread]
         # Some other input must still show the batch and the steps.
-        kept = self.model.declared(Role.DATA, Role.SERIES).keys() - labels
+        kept = set(self.of_examples).difference(labels)
         if labels and kept and self._shown_by(labels) - {""} <= self._shown_by(kept) and "pullback" in entry_points:
             values = {key: value for key, value in self._values.items() if key != "loss"}
             yield self._call("forward, without what only the loss reads", self._forward, values, left_out=labels)
@@ -177,7 +179,7 @@ class Calls:
         """The gradient for many copies of this point's one example, which share all inputs that they can."""
         names = [name for name in self.everything if name not in self.model.declared(Role.STATE)]
         inputs, given = dict(self.inputs), dict(self.given)
-        own = next(iter(self.model.declared(Role.DATA, Role.SERIES)), None)
+        own = next(iter(self.of_examples), None)
         if self.model.has_time:
             state, own, clock = inputs.get("state", {}), None, self.model.clocks[0]
             inputs["state"] = state | {clock: np.full(examples, state.get(clock, 0.0))}

@@ -44,7 +44,7 @@ class Checker:
     ) -> None:
         self.reference = reference = Reference(derived or derive_entry_points(model), dtype, smallest)
         self.model = reference.derived.model
-        self.has_inputs = bool(self.model.declared(Role.DATA, Role.SERIES))
+        self.has_inputs = any(node.level for node in self.model.declared(Role.DATA, Role.SERIES).values())
         cases = list(dict.fromkeys(map(self._applicable, cases)))
         points = [reference.point(case.lengths, case.has_state) for case in cases]
         self.points = points

@@ -29,4 +29,5 @@ def _picking_input(reader: Node, table: Node) -> str:
     index = reader.operands[1]
     while index.op is gather:
         index = index.operands[0]
-    return index.leaf.key if index.op is INPUT and index.leaf.role in (Role.DATA, Role.SERIES) else ""
+    is_of_a_row = index.op is INPUT and index.level and index.leaf.role in (Role.DATA, Role.SERIES)
+    return index.leaf.key if is_of_a_row else ""

@@ -17,7 +17,7 @@ import numpy as np
 from ..templates.support.interface.arguments import Framework, converted
 from ..templates.support.interface.clocks import by_clock
 from ..templates.support.interface.conversion import as_count, as_training
-from ..templates.support.interface.description import argument_name
+from ..templates.support.interface.description import PER_CALL, argument_name
 from ..templates.support.interface.dropping import NO_STDERR
 from ..templates.support.interface.ragged import end_to_end, refuse_end_to_end
 from ..templates.support.interface.spelling import respelled, typed_names
@@ -167,6 +167,6 @@ def _joined(plan: Any, shards: Sequence[Totals]) -> Totals:
         parts = [own[key] for _, own in shards]
         role, _, name = key.partition(":")
         source = next((given for given in (name, f"start:{name}") if given in plan.shapes), None)
-        is_shared = role == "grad" and source and source not in plan.batched and name not in plan.model.named("param")
+        is_shared = role == "grad" and source and source not in plan.batched and plan.per(key) != PER_CALL
         results[key] = parts[0] if len(parts) == 1 else added(parts) if is_shared else np.concatenate(parts)
     return added([sums for sums, _ in shards]), results

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..templates.support.interface.description import PER_CALL
 from .arguments import Signature
 from .calls import INTERFACES, Call, Shape, evaluate, forward_plan, of_role, result_types
 
@@ -56,10 +57,14 @@ def _loop(call: Call, axes: Sequence[Axis], operands: Sequence[np.ndarray]) -> l
     return [total.astype(dtype, copy=False) for total, (_, dtype) in zip(totals, types.values(), strict=True)]
 
 
+def _unbatchable(call: Call) -> set[str]:
+    """The parameters, and the data that a penalty reads."""
+    return {name for name, field in INTERFACES[call.fingerprint].model.fields.items() if field.per == PER_CALL}
+
+
 def _batchable(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> tuple[str, ...]:
     """The results that one call on a batch gives."""
-    interface = INTERFACES[call.fingerprint]
-    parameters = set(interface.parameters)
+    parameters = _unbatchable(call)
     plan = forward_plan(call, _inner_shapes(call, [axis], [array.shape for array in operands]))
     # Examples in a batch have draws and masks of their own, and a batch of one step each can look like one series.
     is_different = plan.batch is not None or "seed" in call.operands or 1 in plan.steps_on.values() or not axis.size
@@ -77,7 +82,7 @@ def _batchable(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> tuple[
 
 
 def _as_batch(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
-    parameters = INTERFACES[call.fingerprint].parameters
+    parameters = _unbatchable(call)
     apart = {
         key.partition(":")[2] for key in call.results if key.startswith(("slope:", "grad:")) and key not in axis.summed
     }

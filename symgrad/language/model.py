@@ -13,6 +13,7 @@ from ..ir.shapes import size_symbol
 from . import functions, rules  # noqa: F401  Importing `functions` makes SymPy hand model values over.
 from .body import Body, check_declarations
 from .paths import name_by_paths
+from .penalties import with_shared_data
 from .values import as_node_for
 
 #: The class keywords, each with its choices. The first is the default.
@@ -100,4 +101,4 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
         has_dropout=body.has_dropout,
     )
     rules.check_equations(draft, body)
-    return draft.renamed(sizes, names)
+    return with_shared_data(draft).renamed(sizes, names)

@@ -20,6 +20,7 @@ from .draws import DIVERGENCE
 from .integers import check_integers
 from .networks import check_rates
 from .passes import check_passes
+from .penalties import with_shared_data
 
 
 def check_equations(model: Specification, body: Body) -> None:
@@ -38,10 +39,10 @@ def check_equations(model: Specification, body: Body) -> None:
         raise ModelError(
             "`penalty` is added to the loss, and the model has none", "call it `loss`", model.declared_at["penalty"]
         )
-    if "penalty" in results and results["penalty"].level is not Level.CALL:
+    if "penalty" in results and with_shared_data(model).equations.results["penalty"].level is not Level.CALL:
         raise ModelError(
-            "`penalty` is counted once a call, so it can depend on parameters alone",
-            "move the terms that read inputs or states into `loss`",
+            "`penalty` is counted once a call, so it can read only parameters, and data that all examples share",
+            "move the terms that read series, states or draws into `loss`",
             model.declared_at["penalty"],
         )
     _check_spelling(model, body)

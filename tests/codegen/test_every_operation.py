@@ -62,6 +62,7 @@ def nodes_for(op):
         return []
     # A sum over the whole call cannot be an output.
     cases = [case for case in cases if case.node.level or op is not timeline.total]
+    cases = [case for case in cases if all(x.level <= Level.STEP for x in inputs_of(case.node))]
     return [
         substituted(case.node, {a: leaf(a.leaf.name, a.shape, a.level, a.leaf.index) for a in inputs_of(case.node)})
         for case in (cases[0], cases[-1])

@@ -212,3 +212,14 @@ def test_shards_have_the_masks_of_a_local_call(client):
     for wrong, words in (({}, "training=True or"), ({"training": True, "stderr": True}, "no stderr")):
         with pytest.raises(TypeError, match=words):
             sharded.gradient(params, x=x, **wrong)
+
+
+@pytest.mark.parametrize("per_example", [False, True])
+def test_data_that_the_penalty_reads(client, per_example):
+    class Ridge(sg.Model):
+        w, centre, x = sg.param(2), sg.data(2), sg.data(2)
+        loss = sg.sum((w - x * centre) ** 2)
+        penalty = sg.sum((w - centre) ** 2)
+
+    inputs = {"centre": [1, 3], "x": np.arange(14.0).reshape(7, 2), "wrt": ["w", "centre"], "per_example": per_example}
+    assert_local_answer(sg.compile(Ridge, "numpy"), client, {"w": np.ones(2)}, inputs, shards=3)

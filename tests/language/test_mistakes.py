@@ -145,7 +145,7 @@ MISTAKES = {
     "loss_mistyped": Mistake("z = sg.output(a)\nLoss = a * y  #!", "Loss", "nothing reads", "`loss`"),
     "loss_is_a_vector": Mistake("loss = v", "loss", "scalar", "sg.sum"),
     "loss_is_text": Mistake("loss = 'a'", "loss", "str", "model values"),
-    "penalty_reads_an_input": Mistake("loss = a\npenalty = a * y  #!", "penalty", "parameters alone", "`loss`"),
+    "penalty_reads_an_input": Mistake("loss = a\npenalty = a * y  #!", "penalty", "all examples share", "`loss`"),
 }
 
 
