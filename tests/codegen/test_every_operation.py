@@ -15,6 +15,7 @@ from symgrad.errors import Source
 from symgrad.ir import INPUT, TABLE, Equations, Level, Operation, Role, Specification, constant, substituted
 from symgrad.ir.graph import OPERATIONS
 from symgrad.ir.interpreter import Interpreter
+from symgrad.ir.lengths import own_steps
 from symgrad.ir.operations import arrays, elementwise, integers, timeline
 from symgrad.ir.points import Point
 from symgrad.ir.shapes import as_ints
@@ -106,7 +107,7 @@ def point_for(equations):
         inputs[node.leaf.key] = (
             value if node.leaf.index is None else generator.integers(int(node.leaf.index), size=shape)
         )
-    return Point({}, (STEPS,) * ROWS, inputs)
+    return Point({own_steps("time"): STEPS}, (STEPS,) * ROWS, inputs)
 
 
 def interpreted(equations, kind):

@@ -7,6 +7,7 @@ import torch
 from modules import built
 
 import symgrad as sg
+from symgrad.checking import check
 
 
 class Spline(sg.Model):
@@ -71,8 +72,10 @@ def test_minibatches_share_it_out():
 def test_through_torch():
     w, own, shared = problem()
     f, want = sg.to_torch(built(Spline, "numpy")), by_hand(w, **own, **shared)
-    tensors = {name: torch.tensor(x, dtype=torch.float64, requires_grad=True) for name, x in [("w", w), ("strength", 2)]}
-    f({"w": tensors["w"]}, **own, **shared | {"strength": tensors["strength"]}).loss.backward()
+    tensors = {
+        name: torch.tensor(x, dtype=torch.float64, requires_grad=True) for name, x in [("w", w), ("strength", 2)]
+    }
+    f({"w": tensors["w"]}, **own, **shared | {"strength": tensors["strength"]})["loss"].backward()
     for name, tensor in tensors.items():
         np.testing.assert_allclose(tensor.grad, want[name])
 
@@ -88,10 +91,10 @@ def test_under_vmap():
         return by_hand(w, own["basis"][[k]], own["y"][[k]], **shared | {"strength": strength})["strength"]
 
     with jax.enable_x64(True):
-        slope = jax.grad(lambda *arguments: run(*arguments).loss)
+        slope = jax.grad(lambda *arguments: run(*arguments)["loss"])
         np.testing.assert_allclose(jax.vmap(slope)(strengths, *own.values()), list(map(want, strengths, range(7))))
         np.testing.assert_allclose(jax.vmap(slope, (None, 0, 0))(2.0, *own.values()), [want(2, k) for k in range(7)])
-        fitted = jax.vmap(lambda *arguments: run(*arguments).outputs["fitted"])(strengths, *own.values())
+        fitted = jax.vmap(lambda *arguments: run(*arguments)["fitted"])(strengths, *own.values())
     np.testing.assert_allclose(fitted, own["basis"] @ w)
 
 
@@ -104,8 +107,8 @@ def test_a_prior_given_as_data():
 
     result = built(Bayes, "numpy").gradient({"m": 3}, scale=2, y=np.ones((2, 3)), noise={"w": np.zeros((2, 1))})
     np.testing.assert_allclose([result.loss, result.grad["m"]], [24 + 9 / 8, 24 + 3 / 4])
-    assert sg.check(Bayes, "numpy").passed
+    assert check(Bayes, "numpy").passed
 
 
 def test_check():
-    assert sg.check(Spline, "numpy").passed
+    assert check(Spline, "numpy").passed
