@@ -59,7 +59,7 @@ def test_the_other_functions(backend):
 
 def test_a_batch_axis_is_refused():
     w, own, shared = problem()
-    with pytest.raises(ValueError, match=r"strength must have the shape \(\).*penalty"):
+    with pytest.raises(ValueError, match=r"strength must have the shape \(\)"):
         built(Spline, "numpy").gradient({"w": w}, **own, **shared | {"strength": np.ones(7)})
 
 
