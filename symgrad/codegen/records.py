@@ -1,4 +1,4 @@
-"""What earlier processes worked out with the same code: the texts of modules, and the outcomes of proofs.
+"""What earlier processes worked out with the same code: modules, outcomes of proofs, and parsed templates.
 
 A record is one checked file. One that is missing, damaged or cannot be written costs only the time to work it out.
 """
@@ -8,24 +8,25 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import pickle
 import re
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 from ..process.installation import code_digest
 from . import cache
 
-MOST_BYTES = 64 * 2**20
+MOST_BYTES = 128 * 2**20
 #: Records, and the drafts that a killed writer leaves.
 _FILES = re.compile(r"\.?([0-9a-f]{64})(\.[0-9a-f]{32})?")
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
 class Records:
-    """Texts by their subjects. A program that patches the compiler as it runs sets SYMGRAD_AFRESH, and has none."""
+    """Values by their subjects. A program that patches the compiler as it runs sets SYMGRAD_AFRESH, and has none."""
 
     def __init__(self) -> None:
         self._code = None if os.environ.get("SYMGRAD_AFRESH") else code_digest()
@@ -34,7 +35,8 @@ class Records:
     def _path(self, subject: str) -> Path:
         return self._folder / hashlib.sha256(f"{self._code} {subject}".encode()).hexdigest()
 
-    def get(self, subject: str) -> str | None:
+    def get(self, subject: str) -> Any:
+        """None if there is no sound record."""
         if not self._code:
             return None
         try:
@@ -46,15 +48,15 @@ class Records:
         # What was used longest ago goes first.
         with contextlib.suppress(OSError):
             os.utime(path)
-        return zlib.decompress(packed).decode()
+        return pickle.loads(packed)
 
-    def keep(self, texts: Mapping[str, str]) -> None:
+    def keep(self, values: Mapping[str, Any]) -> None:
         # The files may have changed while this was worked out, and before the compiler had read them all.
-        if texts and self._code and self._code == code_digest():
+        if values and self._code and self._code == code_digest():
             with contextlib.suppress(OSError):
                 cache.trim(self._folder, _FILES, MOST_BYTES)
-                for subject, text in texts.items():
-                    cache.replace_file(path := self._path(subject), _sealed(path, zlib.compress(text.encode(), 1)))
+                for subject, value in values.items():
+                    cache.replace_file(path := self._path(subject), _sealed(path, pickle.dumps(value)))
 
 
 def _sealed(path: Path, packed: bytes) -> bytes:

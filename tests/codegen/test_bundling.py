@@ -206,7 +206,7 @@ def cut(text, known):
     source = Source("", textwrap.dedent(text).encode())
     (function,) = source.tree.body
     live = LiveCode(source, [function], known)
-    return edited(source, function, live.edits), live
+    return edited(source, source.lines_of(function), live.edits), live
 
 
 @pytest.mark.parametrize("names", ["a", "b", "ab"])

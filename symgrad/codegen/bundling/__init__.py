@@ -6,109 +6,77 @@ live code names it on any object. Code is live unless it lies behind a condition
 
 from __future__ import annotations
 
-import ast
 import functools
 import itertools
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
-from .library import Definition, Source, support_library
+from .library import Definition, Method, Source
 from .live_code import Edit, LiveCode, edited, without
+from .readings import Reading, Readings, reading_of
 
-#: Objects of the classes in these files leave their module: to users, the adapters, `fit` and `check`, and to other
-#: modules through the pool. They keep all their public methods.
-_SEEN_FROM_OUTSIDE = ("support.interface.", "support.threads.pool", "support.threads.workers")
-
-_Known = frozenset[tuple[str, bool]]
+#: A definition, or one of its methods.
+_Part = tuple[Definition, Method | None]
+_readings = functools.cache(Readings)
 
 
 def support_names() -> set[str]:
     """Every name that the support code can bring into a module."""
-    return {*support_library().defining, *support_library().imports}
+    return {*_readings().library.defining, *_readings().library.imports}
 
 
 def bundle(code: str, known: Mapping[str, bool]) -> tuple[str, str]:
     """The imports and the support code that `code` needs, given the truth of some attributes in all its calls."""
-    library, own = support_library(), Source("", code.encode())
-    names, live = _reached(LiveCode(own, own.tree.body, {}), frozenset(known.items()))
-    chosen = [definition for definition in library.definitions if definition.statement in live]
+    library, own = _readings().library, Source("", code.encode())
+    names, live = _reached(reading_of(LiveCode(own, own.tree.body, {})), known)
+    _readings().keep()
+    chosen = [definition for definition in library.definitions if (definition, None) in live]
     # An annotation is no reason to bring a definition along.
-    annotated = {name.id for part in live.values() for name in part.annotations}
+    annotated = {name for part in live.values() for name, *_ in part.annotations}
     absent = annotated & library.defining.keys() - names
     imported = (names | annotated | ({"Any"} if absent else set())) & library.imports.keys()
     text = ""
-    for source, definitions in itertools.groupby(chosen, lambda definition: definition.source):
-        title = "".join(f"# {line}\n" for line in source.title.splitlines())
-        text, was_block = f"{text}\n\n# {'-' * 118}\n{title}", None
+    for (source, title), definitions in itertools.groupby(chosen, lambda own: (own.source, own.title)):
+        heading = "".join(f"# {line}\n" for line in title.splitlines())
+        text, was_block = f"{text}\n\n# {'-' * 118}\n{heading}", None
         for definition in definitions:
-            is_block = isinstance(definition.statement, ast.FunctionDef | ast.ClassDef)
-            text += "\n\n" if is_block or was_block else "\n" if was_block is None else ""
-            text, was_block = text + edited(source, definition.statement, _edits(definition, live, absent)), is_block
+            text += "\n\n" if definition.is_block or was_block else "\n" if was_block is None else ""
+            text += edited(source, definition.lines, _edits(definition, live, absent))
+            was_block = definition.is_block
     return _import_lines([library.imports[name] for name in imported]), text.strip("\n")
 
 
-def _reached(root: LiveCode, known: _Known) -> tuple[set[str], dict[ast.stmt, LiveCode]]:
+def _reached(root: Reading, known: Mapping[str, bool]) -> tuple[set[str], dict[_Part, Reading]]:
     """The global names that are read, and the live code of each definition and method that is kept."""
     names, attributes, live, pending = set[str](), set[str](), {}, [root]
-    waiting: dict[str, list[Definition]] = defaultdict(list)
+    waiting: dict[str, list[_Part]] = defaultdict(list)
+    defining = _readings().library.defining
     for code in pending:
-        found = [definition for name in code.names - names for definition in support_library().defining.get(name, ())]
-        found += [method for name in code.attributes - attributes for method in waiting.pop(name, ())]
+        found: list[_Part] = [(own, None) for name in code.names - names for own in defining.get(name, ())]
+        found += [part for name in code.attributes - attributes for part in waiting.pop(name, ())]
         names |= code.names
         attributes |= code.attributes
-        for definition in found:
-            if definition.statement not in live:
-                live[definition.statement] = own = _live_code(definition, known)
-                pending.append(own)
-                for method in _optional_methods(definition):
-                    (found if method.name in attributes else waiting[method.name]).append(
-                        Definition(definition.source, method)
-                    )
+        for definition, method in found:
+            if (definition, method) not in live:
+                live[definition, method] = reading = _readings().of(definition, method, known)
+                pending.append(reading)
+                for own in () if method else definition.methods:
+                    (found if own.name in attributes else waiting[own.name]).append((definition, own))
     return names, live
 
 
-@functools.cache
-def _optional_methods(definition: Definition) -> list[ast.FunctionDef]:
-    """Those that only the module's own code can call, and only by name."""
-    source, statement = definition
-    if not isinstance(statement, ast.ClassDef) or _has_foreign_base(statement):
-        return []
-    methods = [part for part in statement.body if isinstance(part, ast.FunctionDef) and not part.name.endswith("__")]
-    return [part for part in methods if part.name.startswith("_") or not source.name.startswith(_SEEN_FROM_OUTSIDE)]
-
-
-def _has_foreign_base(statement: ast.stmt) -> bool:
-    """A library may call the methods of such a class."""
-    defining, bases = support_library().defining, map(ast.unparse, getattr(statement, "bases", ()))
-    return any(base not in defining or _has_foreign_base(defining[base][0].statement) for base in bases)
-
-
-@functools.cache
-def _live_code(definition: Definition, known: _Known) -> LiveCode:
-    """That of a class leaves out its optional methods."""
-    source, statement = definition
-    if not isinstance(statement, ast.ClassDef):
-        return LiveCode(source, [statement], dict(known))
-    optional = _optional_methods(definition)
-    code = LiveCode(source, [part for part in ast.iter_child_nodes(statement) if part not in optional], dict(known))
-    # In the body of a class, a bare name can be a method.
-    code.attributes |= code.names
-    return code
-
-
-def _edits(definition: Definition, live: Mapping[ast.stmt, LiveCode], absent: set[str]) -> Iterable[Edit]:
-    source, statement = definition
-    methods = _optional_methods(definition)
-    for part in [statement, *methods]:
-        if part in live:
-            yield from live[part].edits
-            yield from (Edit(*source.span_of(name), "Any") for name in live[part].annotations if name.id in absent)
-        else:
-            yield without(source, part)
-    if methods and all(part in methods and part not in live for part in getattr(statement, "body", ())):
-        yield Edit(end := source.starts[source.lines_of(statement).stop], end, "    pass\n")
+def _edits(definition: Definition, live: Mapping[_Part, Reading], absent: Container[str]) -> Iterable[Edit]:
+    source = definition.source
+    for method in (None, *definition.methods):
+        if reading := live.get((definition, method)):
+            yield from reading.edits
+            yield from (Edit(start, stop, "Any") for name, start, stop in reading.annotations if name in absent)
+        elif method:
+            yield without(source, method.lines)
+    if definition.has_only_methods and not any((definition, method) in live for method in definition.methods):
+        yield Edit(end := source.starts[definition.lines.stop], end, "    pass\n")
 
 
 def _import_lines(imports: list[tuple[str, str]]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import functools
 import importlib.util
 import itertools
@@ -12,17 +13,37 @@ from typing import NamedTuple
 #: Third-party names that only printed equations use.
 _EXTRA_IMPORTS = b"from scipy import special"
 _PARTS = ("interface", "numpy", "staging", "functions", "matrices", "layouts", "threads")
+#: Objects of the classes in these files leave their module: to users, the adapters, `fit` and `check`, and to other
+#: modules through the pool. They keep all their public methods.
+_SEEN_FROM_OUTSIDE = ("support.interface.", "support.threads.pool", "support.threads.workers")
 
 
 class Source:
-    """A file of Python. Places in it count bytes, as `ast` does."""
+    """A file of Python, which is parsed only as far as it is needed. Places in it count bytes, as `ast` does."""
 
     def __init__(self, name: str, text: bytes) -> None:
-        self.name, self.lines, self.tree = name, text.splitlines(), ast.parse(text)
+        self.name, self.lines = name, text.splitlines()
         self.text = b"\n".join([*self.lines, b""])
-        #: Where each line starts, by its number.
-        self.starts = [0, *itertools.accumulate((len(line) + 1 for line in self.lines), initial=0)]
-        self.title = (ast.get_docstring(self.tree) or "").split("\n\n")[0]
+        #: The top-level statements that have been parsed, by their lines.
+        self.parsed: dict[range, ast.stmt] = {}
+
+    def __reduce__(self) -> tuple[type[Source], tuple[str, bytes]]:
+        return Source, (self.name, self.text)
+
+    @functools.cached_property
+    def tree(self) -> ast.Module:
+        return ast.parse(self.text)
+
+    @functools.cached_property
+    def starts(self) -> list[int]:
+        """Where each line starts, by its number."""
+        return [0, *itertools.accumulate((len(line) + 1 for line in self.lines), initial=0)]
+
+    def statement_on(self, lines: range) -> ast.stmt:
+        if lines not in self.parsed:
+            own = self.text[self.starts[lines.start] : self.starts[lines.stop]]
+            (self.parsed[lines],) = ast.parse(b"\n" * (lines.start - 1) + own).body
+        return self.parsed[lines]
 
     def span_of(self, node: ast.expr | ast.stmt) -> tuple[int, int]:
         assert node.end_lineno is not None and node.end_col_offset is not None
@@ -37,27 +58,43 @@ class Source:
         return range(first, statement.end_lineno + 1)
 
 
-class Definition(NamedTuple):
+class Method(NamedTuple):
+    name: str
+    lines: range
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Definition:
+    """A top-level statement. `methods` are those that only the module's own code can call, and only by name."""
+
     source: Source
-    statement: ast.stmt
+    #: That of its file.
+    title: str
+    lines: range
+    is_block: bool
+    methods: tuple[Method, ...]
+    has_only_methods: bool
+    #: Whether it is a class whose methods a library may call.
+    has_foreign_base: bool
 
 
-class Library(NamedTuple):
+@dataclasses.dataclass
+class Library:
     #: In an order in which they can run.
-    definitions: list[Definition]
-    defining: dict[str, list[Definition]]
+    definitions: list[Definition] = dataclasses.field(default_factory=list)
+    defining: dict[str, list[Definition]] = dataclasses.field(default_factory=dict)
     #: For each imported name: the module, and the text of the alias, which is empty for a plain `import`.
-    imports: dict[str, tuple[str, str]]
+    imports: dict[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
 
 
-@functools.cache
-def support_library() -> Library:
+def read_library() -> Library:
     """All the support files, each after those that it imports."""
-    folder, library, seen = resources.files("symgrad.templates"), Library([], {}, {}), set()
+    folder, library, seen = resources.files("symgrad.templates"), Library(), set()
 
     def read(source: Source) -> None:
         names: list[str] = []
-        for statement in source.tree.body[bool(source.title) :]:
+        title = (ast.get_docstring(source.tree) or "").split("\n\n")[0]
+        for statement in source.tree.body[bool(title) :]:
             if isinstance(statement, ast.ImportFrom) and statement.level:
                 package = source.name.rpartition(".")[0]
                 visit(importlib.util.resolve_name("." * statement.level + str(statement.module), package))
@@ -69,7 +106,7 @@ def support_library() -> Library:
             else:
                 defined = _names_defined_by(statement)
                 assert library.defining.keys().isdisjoint(defined), f"the support code defines {defined} twice"
-                library.definitions.append(definition := Definition(source, statement))
+                library.definitions.append(definition := _definition(source, title, statement, library))
                 # A statement that defines nothing belongs to the definition before it.
                 for name in (names := defined or names):
                     library.defining.setdefault(name, []).append(definition)
@@ -85,6 +122,21 @@ def support_library() -> Library:
             if name.endswith(".py") and not name.startswith("_"):
                 visit(f"support.{part}.{name.removesuffix('.py')}")
     return library
+
+
+def _definition(source: Source, title: str, statement: ast.stmt, earlier: Library) -> Definition:
+    source.parsed[lines := source.lines_of(statement)] = statement
+    if not isinstance(statement, ast.ClassDef):
+        return Definition(source, title, lines, isinstance(statement, ast.FunctionDef), (), False, False)
+    bases = [earlier.defining.get(ast.unparse(base)) for base in statement.bases]
+    has_foreign_base = any(not base or base[0].has_foreign_base for base in bases)
+    methods = tuple(
+        Method(part.name, source.lines_of(part))
+        for part in (() if has_foreign_base else statement.body)
+        if isinstance(part, ast.FunctionDef) and not part.name.endswith("__")
+        if part.name.startswith("_") or not source.name.startswith(_SEEN_FROM_OUTSIDE)
+    )
+    return Definition(source, title, lines, True, methods, len(methods) == len(statement.body), has_foreign_base)
 
 
 def _names_defined_by(statement: ast.stmt) -> list[str]:

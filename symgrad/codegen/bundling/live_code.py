@@ -21,19 +21,18 @@ class Edit(NamedTuple):
     text: str = ""
 
 
-def edited(source: Source, statement: ast.stmt, edits: Iterable[Edit]) -> str:
+def edited(source: Source, lines: range, edits: Iterable[Edit]) -> str:
     """The edits may overlap."""
-    lines, parts = source.lines_of(statement), []
-    place = source.starts[lines.start]
+    place, parts = source.starts[lines.start], []
     for start, stop, text in sorted(edits):
         parts += [source.text[place:start].decode(), text]
         place = max(place, stop)
     return "".join(parts) + source.text[place : source.starts[lines.stop]].decode()
 
 
-def without(source: Source, statement: ast.stmt) -> Edit:
+def without(source: Source, lines: range) -> Edit:
     """The blank lines above it go too."""
-    first = (lines := source.lines_of(statement)).start
+    first = lines.start
     while not source.lines[first - 2]:
         first -= 1
     return Edit(source.starts[first], source.starts[lines.stop])
@@ -50,7 +49,10 @@ class LiveCode:
         #: The names in its annotations, which are never evaluated.
         self.annotations: list[ast.Name] = []
         self.edits: list[Edit] = []
+        #: All that it looked up in `known`, with the answers.
+        self.asked: dict[str, bool | None] = {}
         self._bound: set[str] = set()
+        self._is_generator = False
         self._outdent = 0
         for node in nodes:
             self._visit(node)
@@ -89,21 +91,21 @@ class LiveCode:
 
     def _function(self, node: ast.FunctionDef | ast.Lambda) -> None:
         self._fields(node, [field for field in node._fields if field != "body"])
-        outer = self.names, self._bound | {getattr(node, "name", "")}, self.known
+        outer = self.names, self._bound | {getattr(node, "name", "")}, self._is_generator
         given = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs, node.args.vararg, node.args.kwarg]
         self.names, self._bound = set(), {argument.arg for argument in given if argument}
         # Without its last `yield`, a generator would become a plain function.
-        if self.source.text.find(b"yield", *self.source.span_of(node)) >= 0:
-            self.known = {}
+        self._is_generator |= self.source.text.find(b"yield", *self.source.span_of(node)) >= 0
         self._fields(node, ["body"])
         free = self.names - self._bound
-        self.names, self._bound, self.known = outer
+        self.names, self._bound, self._is_generator = outer
         self.names |= free
 
     def _truth(self, test: ast.expr) -> bool | None:
         """None unless all that Python would evaluate of it is known."""
-        if isinstance(test, ast.Attribute):
-            return self.known.get(f"{getattr(test.value, 'attr', getattr(test.value, 'id', ''))}.{test.attr}")
+        if isinstance(test, ast.Attribute) and not self._is_generator:
+            key = f"{getattr(test.value, 'attr', getattr(test.value, 'id', ''))}.{test.attr}"
+            return self.asked.setdefault(key, self.known.get(key))
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             return None if (truth := self._truth(test.operand)) is None else not truth
         if isinstance(test, ast.BoolOp):
@@ -142,7 +144,7 @@ class LiveCode:
         left: list[ast.stmt] = []
         for statement in statements:
             if left and isinstance(left[-1], _JUMPS):
-                self.edits.append(without(self.source, statement))
+                self.edits.append(without(self.source, self._lines([statement])))
             elif isinstance(statement, ast.If) and (truth := self._truth(statement.test)) is not None:
                 left += self._branch(statement, statement.body if truth else statement.orelse)
             else:
@@ -153,7 +155,7 @@ class LiveCode:
     def _branch(self, statement: ast.If, taken: list[ast.stmt]) -> list[ast.stmt]:
         """Puts the branch that is `taken` in the place of the statement."""
         if not taken:
-            self.edits.append(without(self.source, statement))
+            self.edits.append(without(self.source, self._lines([statement])))
             return []
         starts, column = self.source.starts, statement.col_offset
         whole, own = self._lines([statement]), self._lines(taken)
