@@ -71,7 +71,9 @@ def routine_work(entry_point: PreparedEntryPoint) -> sympy.Expr:
 
 def weights(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
     """The entries of the matrices that all points multiply by: in all, and inside recurrences."""
-    stage_of = schedule(_as_run(entry_point), entry_point.levels, one_scan=False).stage_of
+    if not any(map(is_shared_product, (equations := _as_run(entry_point)).order())):
+        return sympy.S.Zero, sympy.S.Zero
+    stage_of = schedule(equations, entry_point.levels, one_scan=False).stage_of
     products = [node for node in stage_of if is_shared_product(node)]
     matrices = ({node.operands[0] for node in products if not only or stage_of[node].is_scan} for only in (False, True))
     in_all, recurrent = (sympy.Add(*(sympy.Mul(*matrix.shape) for matrix in each)) for each in matrices)

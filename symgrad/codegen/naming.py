@@ -44,6 +44,7 @@ class Names:
         self.taken = {*reserved, *_OWN_VARIABLES, *keyword.kwlist, *vars(builtins), "l", "I", "O"}
         self.given: dict[Hashable, str] = {}
         self.counts: dict[str, int] = {}
+        self._spelled: dict[sympy.Expr, str] = {}
 
     def __call__(self, thing: Hashable, hint: str = "") -> str:
         if thing not in self.given:
@@ -58,8 +59,11 @@ class Names:
 
     def size(self, length: sympy.Expr) -> str:
         """A whole-numbered expression in the sizes, whose identifiers are already given."""
-        if length.is_Integer:
-            return str(length)
+        if length not in self._spelled:
+            self._spelled[length] = str(length) if length.is_Integer else self._quotient(length)
+        return self._spelled[length]
+
+    def _quotient(self, length: sympy.Expr) -> str:
         above, below = sympy.fraction(sympy.together(length))
         if below == 1:
             return self._polynomial(above)

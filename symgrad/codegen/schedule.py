@@ -13,7 +13,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ..ir import STATE, Equations, Level, Node
-from ..ir.equations import components
+from ..ir.equations import components, gathered_bits
 from ..ir.operations import Fold, final
 
 
@@ -82,6 +82,7 @@ class _Scheduler:
         levels = [*result_levels.values(), *(node.level for node in self.order)]
         levels += [node.op.level_folded(node) for node in self.order if isinstance(node.op, Fold)]
         self.clocks = sorted({level.clock for level in levels} - {""})
+        self.groups = components(equations)
         self.reads, self.feeds = self._state_masks()
         # The nodes on a cycle share a scan, which is known by the first of its states.
         self.cycle = {node: both & -both for node in self.order if (both := self.reads[node] & self.feeds[node])}
@@ -102,19 +103,13 @@ class _Scheduler:
     def _state_masks(self) -> tuple[dict[Node, int], dict[Node, int]]:
         """For each node, as bits, the states that it depends on and that depend on it, through per-step values."""
         bits = {state: 1 << k for k, state in enumerate(self.states)}
-        edges = [(origin, node) for node in self.order for origin in self.equations.origins(node)]
-        edges = [(origin, node) for origin, node in edges if node.level.clock and origin.level.clock]
-        masks = []
-        for directed in (edges, [(node, origin) for origin, node in reversed(edges)]):
-            mask, changed = defaultdict(int, bits), True
-            while changed:
-                changed = False
-                for source, target in directed:
-                    if mask[source] & ~mask[target]:
-                        mask[target] |= mask[source]
-                        changed = True
-            masks.append(mask)
-        return masks[0], masks[1]
+        origins, users = defaultdict(list), defaultdict(list)
+        for node in self.order:
+            for origin in self.equations.origins(node):
+                if node.level.clock and origin.level.clock:
+                    origins[node].append(origin)
+                    users[origin].append(node)
+        return gathered_bits(self.groups, bits, origins), gathered_bits(reversed(self.groups), bits, users)
 
     def _ready(self, nodes: tuple[Node, ...]) -> Stage:
         return max((self.stage_of.get(node, SETUP) for node in nodes), default=SETUP)
@@ -128,11 +123,11 @@ class _Scheduler:
             self.stage_of[node] = self._at_least(ready, node.level)
 
     def _earliest(self) -> None:
-        for group in components(self.equations):
+        for group in self.groups:
             if not (states := [node for node in group if node.op is STATE]):
                 self._place_early(*group)
                 continue
-            assert all(node in self.cycle for node in group), "a state depends on its own final value"
+            assert all(node.level.clock for node in group), "a state depends on its own final value"
             # The group's own nodes have no stage yet.
             ready = self._ready(tuple(x for node in group for x in self.equations.origins(node)))
             ready = self._at_least(ready, states[0].level, self.equations.recurrences[states[0]].backward)

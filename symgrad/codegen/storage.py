@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ..ir import STATE, DType, Level, Node, constant, reachable
+from ..ir.equations import components, gathered_bits
 from ..ir.operations import arrays, peak, product, total
 from ..ir.operations.elementwise import Elementwise, add
 from ..ir.operations.factored import factored_solve
@@ -22,12 +25,18 @@ def needed_only_by(program: Program, optional: Sequence[str]) -> dict[Node, tupl
     """The nodes that only optional results depend on, each with those results."""
     equations = program.equations
     always = set(equations.order([node for key, node in equations.results.items() if key not in optional]))
-    only_for: dict[Node, tuple[str, ...]] = {}
-    for key in optional:
-        for node in equations.order([equations.results[key]]):
-            if node not in always:
-                only_for[node] = (*only_for.get(node, ()), key)
-    return only_for
+    if always.issuperset(program.order):
+        return {}
+    bits, users = defaultdict[Node, int](int), defaultdict(list)
+    for k, key in enumerate(optional):
+        bits[equations.results[key]] |= 1 << k
+    for node in itertools.filterfalse(always.__contains__, program.order):
+        for origin in equations.origins(node):
+            users[origin].append(node)
+    groups = [group for group in reversed(components(equations)) if group[0] not in always]
+    masks = gathered_bits(groups, bits, users)
+    keys = {mask: tuple(itertools.compress(optional, map(int, f"{mask:b}"[::-1]))) for mask in set(masks.values())}
+    return {node: keys[mask] for node, mask in masks.items()}
 
 
 def is_view(node: Node) -> bool:

@@ -91,7 +91,13 @@ class Equations:
 
     def order(self, roots: Iterable[Node] | None = None) -> list[Node]:
         """Every node that the roots (by default the results) depend on, at this step or an earlier one."""
-        return topological_order(self.results.values() if roots is None else roots, self.recurrences)
+        if roots is not None:
+            return topological_order(roots, self.recurrences)
+        # Its dicts may still be growing.
+        ends, kept = (*self.results.values(), *self.recurrences.items()), vars(self).get("_order")
+        if not kept or kept[0] != ends:
+            kept = vars(self)["_order"] = ends, self.order(self.results.values())
+        return kept[1].copy()
 
     def origins(self, node: Node) -> tuple[Node, ...]:
         """Its operands or, for a state, where it starts and what it becomes."""
@@ -193,6 +199,21 @@ def components(equations: Equations) -> list[list[Node]]:
         found.append(reachable([root], lambda node: filter(seen.__contains__, equations.origins(node))))
         seen.difference_update(found[-1])
     return found
+
+
+def gathered_bits(
+    groups: Iterable[list[Node]], bits: Mapping[Node, int], sources: Mapping[Node, Iterable[Node]]
+) -> dict[Node, int]:
+    """Each node's `bits`, with those of all that its `sources` lead to. `groups` are components, sources first."""
+    gathered: dict[Node, int] = {}
+    for group in groups:
+        mask = 0
+        for node in group:
+            mask |= bits.get(node, 0)
+            for source in sources.get(node, ()):
+                mask |= gathered.get(source, 0)
+        gathered |= dict.fromkeys(group, mask)
+    return gathered
 
 
 def _on(node: Node, operands: list[Node]) -> Node:

@@ -59,10 +59,14 @@ def from_sympy(expression: sympy.Basic, bound: dict[Any, Node], reciprocals: boo
     With `reciprocals`, a quotient is a product with a reciprocal, which several slopes can then share.
     """
 
-    @functools.cache
+    made = dict(bound)
+
     def convert(e: sympy.Basic) -> Node:
-        if e in bound:
-            return bound[e]
+        if e not in made:
+            made[e] = constant(e) if e.is_Rational else converted(e)
+        return made[e]
+
+    def converted(e: sympy.Basic) -> Node:
         if isinstance(e, sympy.Expr) and not e.has_free(*bound) and not isinstance(e, Piecewise):
             return _real_constant(e)
         if e.is_Add:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import sys
 from collections.abc import Iterator
 
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
@@ -21,3 +22,14 @@ def collecting_seldom() -> Iterator[None]:
     finally:
         if is_outermost:
             gc.set_threshold(*usual)
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """What an import makes lives for good. It joins the oldest generation at once, which spares it two searches."""
+    before = len(sys.modules)
+    with collecting_seldom():
+        yield
+        if len(sys.modules) > before and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()

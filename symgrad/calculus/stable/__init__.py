@@ -58,7 +58,9 @@ class Identity:
 
     def apply(self, node: Node) -> Node | None:
         found: dict[Node, Node] = {}
-        multiple = line_of(node)[1] / line_of(self.pattern)[1] if self.use is Use.MULTIPLES else sympy.S.One
+        multiple = sympy.S.One
+        if self.use is Use.MULTIPLES and (slope := line_of(node)[1]) != (own := _line_of_pattern(self.pattern)[1]):
+            multiple = slope / own
         if not _matches(self.pattern, node, found, multiple):
             return None
         bound = {symbol: found[wildcard] for symbol, wildcard in _WILDCARDS.items() if wildcard in found}
@@ -99,14 +101,17 @@ def line_of(node: Node) -> tuple[sympy.Expr, sympy.Expr, Node]:
     return offset, slope, node
 
 
+_line_of_pattern = functools.cache(line_of)
+
+
 def _matches(pattern: Node, node: Node, found: dict[Node, Node], multiple: sympy.Expr = sympy.S.One) -> bool:
     """Whether `node` is a multiple of `pattern`. A line in a function, such as (1 + erf x) / 2, may be spelt anyhow."""
     if pattern.op is INPUT:
         return found.setdefault(pattern, node) is node
-    offset, slope, function = line_of(pattern)
+    offset, slope, function = _line_of_pattern(pattern)
     if function is not pattern and function.op is not INPUT:
         *line, inner = line_of(node)
-        return line == [multiple * offset, multiple * slope] and _matches(function, inner, found)
+        return _matches(function, inner, found) and line == [multiple * offset, multiple * slope]
     if pattern.op is elementwise.power and node.op is elementwise.multiply and len(set(node.operands)) == 1:
         node = elementwise.power(node.operands[0], 2)
     op = elementwise.multiply if node.op is elementwise.scale else node.op
