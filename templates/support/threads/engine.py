@@ -16,6 +16,7 @@ from ..staging.compiling import compile_staged
 from ..staging.values import Value
 from .launches import Launch, dealt_out
 from .mailboxes import run_or_post
+from .objective_kernel import ObjectiveKernel
 from .running import Threads
 
 #: A flag that is never raised, or a team with nobody in it.
@@ -27,6 +28,8 @@ INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop"
 
 class NumbaEngine:
     """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
+
+    objective_kernel = ObjectiveKernel
 
     def __init__(self, model: Description, **layouts: type[Kernel]) -> None:
         self.model, self.layouts = model, layouts
