@@ -11,6 +11,7 @@ import sympy
 
 from ..ir import Level, Shape
 from ..ir.index_maps import Coordinate, position
+from .phases import Phases
 
 #: An option of a buffer or a routine. An expression is a count in the sizes, and None is left out.
 Constant: TypeAlias = bool | int | str | sympy.Expr | None
@@ -46,6 +47,8 @@ class Buffer:
     key: str = ""
     options: dict[str, Constant] = dataclasses.field(default_factory=dict)
     is_int64: bool = False
+    #: Whether a pullback's backward phase reads it from the tape.
+    is_kept: bool = False
 
 
 class Loop(NamedTuple):
@@ -169,6 +172,7 @@ class Assignment:
     fold: str = ""
     folded: int = 0
     terms: sympy.Expr | None = None
+    phases: Phases = Phases.ALL
 
     @property
     def reads(self) -> list[Read]:
@@ -206,6 +210,7 @@ class Routine:
     guard: tuple[str, ...] = ()
     options: dict[str, Constant] = dataclasses.field(default_factory=dict)
     owner: Buffer | None = None
+    phases: Phases = Phases.ALL
 
     @property
     def batched(self) -> bool:

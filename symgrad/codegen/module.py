@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from ..calculus.analysis.cuts import obstacle_to_cutting
 from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.draws.watches import with_watches
 from ..calculus.entry_points import Derived, forward_without_loss
-from ..ir import Level, Node, Role, Specification
+from ..ir import Equations, Level, Node, Role, Specification
 from ..ir.lengths import as_formula
 from ..ir.types import DEFAULT_CLOCK
 from .accuracy import counters, long_sums
@@ -26,6 +27,7 @@ from .kernels import is_tangent_better, layouts_for, print_kernel
 from .lookups import looked_up_tables
 from .naming import PER, number_literal
 from .numpy.starts import print_starts
+from .phases import Phases, phases_of_result, with_values
 from .phrases import Phrase, as_tuple
 from .preparation import PreparedEntryPoint, is_sampled, leaves_of, output_level, prepare, sampled_leaves, streams_of
 
@@ -102,10 +104,13 @@ def _field(role: str, level: Level, node: Node, options: dict[str, Any]) -> str:
 def _entry_point(
     model: Specification, entry_point: PreparedEntryPoint, layouts: Sequence[str], dtype: str
 ) -> dict[str, Any]:
+    values = entry_point.values
+    levels = {key: level for key, level in entry_point.levels.items() if Phases.WHOLE in phases_of_result(key, values)}
     return {
+        "has_phases": bool(values),
         "inputs": {key: PER[node.level] for key, node in entry_point.inputs.items()},
-        "sums": tuple(key for key, level in entry_point.levels.items() if level is Level.CALL),
-        "results": {key: PER[level] for key, level in entry_point.levels.items() if level is not Level.CALL},
+        "sums": tuple(key for key, level in levels.items() if level is Level.CALL),
+        "results": {key: PER[level] for key, level in levels.items() if level is not Level.CALL},
         "added": entry_point.optional,
         "work": str(sympy.expand(work(entry_point))),
         "costs": {layout: str(sympy.expand(cost)) for layout, cost in costs(entry_point, layouts).items()},
@@ -121,6 +126,16 @@ def _entry_point(
         "kernels": (kernels := [print_kernel(model, entry_point, layout, dtype) for layout in layouts]),
         "has_many_passes": any(kernel.has_many_passes for kernel in kernels),
     }
+
+
+def _add_values_to_pullbacks(entry_points: dict[str, Equations]) -> dict[str, tuple[str, ...]]:
+    """Gives the keys of those values. Both parts have been verified, and neither changes."""
+    values = {}
+    for ending in ("", "_without_loss"):
+        pullback, forward = entry_points.get(name := f"pullback{ending}"), entry_points.get(f"forward{ending}")
+        if pullback and forward and (joined := with_values(pullback, forward)):
+            entry_points[name], values[name] = joined, tuple(forward.results)
+    return values
 
 
 def module_text(
@@ -140,8 +155,13 @@ def module_draft(
     layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
     wanted = derived.entry_points | forward_without_loss(derived.entry_points["forward"])
+    # Quadrature runs a kernel many times, at points that depend on what it integrates.
+    values = {} if leaves_of(derived, Role.RULE) else _add_values_to_pullbacks(wanted)
     entry_points = {
-        name: prepare(model, name, equations, tables, streams, dtype, pads=backend == "numpy")
+        name: dataclasses.replace(
+            prepare(model, name, equations, tables, streams, dtype, pads=backend == "numpy"),
+            values=values.get(name, ()),
+        )
         for name, equations in wanted.items()
     }
     if "tangent" in entry_points and not is_tangent_better(entry_points, layouts):

@@ -57,6 +57,8 @@ class PreparedEntryPoint:
     is_masked: bool = False
     #: Whether a call's plan has the steps of each clock among its sizes, as it does with stacks or several clocks.
     knows_own_steps: bool = False
+    #: For a pullback that can run in two phases, the keys of the results of its forward phase.
+    values: tuple[str, ...] = ()
 
     @property
     def integers(self) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from .schedule import SETUP, Program, Stage
 
 def with_short_tape(program: Program) -> Program:
     """Twins are not interned, so no rewrite of the graph may follow this."""
-    long = _too_long(program)
+    long = too_long(program)
     program = _reduced_early(program, long)
     again = _stages_of_twins(program, long)
     if not again:
@@ -52,7 +52,7 @@ def with_short_tape(program: Program) -> Program:
     return Program(equations, equations.order(), program.result_levels, stage_of, folded_in, program.written_in)
 
 
-def _too_long(program: Program) -> set[Node]:
+def too_long(program: Program) -> set[Node]:
     """The slope of a maximum finds the winner by equality, and a twin might round another way.
 
     So a maximum along such an axis gets a twin too, and what a maximum over time compares has none.

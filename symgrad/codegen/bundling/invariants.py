@@ -24,6 +24,8 @@ def invariants(description: Mapping[str, Any]) -> dict[str, bool]:
     inputs = [key for entry_point in description["entry_points"].values() for key in entry_point["inputs"]]
     known = {f"model.{field}": bool(description[field]) for field in _FIELDS}
     known |= {"model.has_time": has_time, "entry_point.costs": bool(layouts)}
+    if not any(entry_point["has_phases"] for entry_point in description["entry_points"].values()):
+        known |= dict.fromkeys(["plan.phase", "variant.phase", "entry_point.has_phases"], False)
     if not has_time:
         known |= {"variant.ragged": False, "variant.checkpointed": False}
     if not description["has_several_clocks"]:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from ...ir.types import Level
 from ..loops import Assignment, Buffer, Kind, Loop, Read, Routine, Statement
+from ..phases import Phases
 from ..schedule import Stage
 from .own_lengths import varies
 
@@ -22,9 +23,10 @@ class Nest:
     assignments: list[Assignment] = dataclasses.field(default_factory=list)
     written: dict[Buffer, list[Assignment]] = dataclasses.field(default_factory=dict)
     read: dict[Buffer, list[Read]] = dataclasses.field(default_factory=dict)
+    phases: Phases = Phases.ALL
 
     def accepts(self, statement: Assignment) -> bool:
-        if (statement.loops, statement.guard) != (self.loops, self.guard):
+        if (statement.loops, statement.guard, statement.phases) != (self.loops, self.guard, self.phases):
             return False
         for read in statement.reads:
             if read.buffer in self.written and not self.forwards(read):
@@ -103,7 +105,7 @@ def _place(statement: Statement, units: list[Unit], earliest: int) -> int:
         if isinstance(unit := units[place], Nest) and unit.accepts(statement):
             unit.append(statement)
             return place
-    units.append(nest := Nest(statement.loops, statement.guard))
+    units.append(nest := Nest(statement.loops, statement.guard, phases=statement.phases))
     nest.append(statement)
     return len(units) - 1
 
@@ -130,7 +132,7 @@ def _lifetime(buffer: Buffer, places: list[tuple[Stage, int, Unit, bool]]) -> st
     if len({(stage, number) for stage, number, *_ in places}) == 1 and not is_batched:
         in_nests = all(isinstance(unit, Nest) for unit in units)
         is_plain_scalar = in_nests and not buffer.shape and not units[0].guard
-        if is_plain_scalar or not any(needs_memory for *_, needs_memory in places):
+        if not buffer.is_kept and (is_plain_scalar or not any(needs_memory for *_, needs_memory in places)):
             return "local"
         return "SHARED" if buffer.level is Level.CALL else "POINT"
     if not buffer.level.clock:

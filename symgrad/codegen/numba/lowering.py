@@ -36,6 +36,7 @@ from ..schedule import SETUP, Program, Stage
 from ..storage import adds_rows, is_shared_product, is_shared_solve, is_view, lookups_in
 from .nests import fitted
 from .own_lengths import varies
+from .phases import set_phases
 from .products import Products
 from .tiling import contiguous_axes, is_stack
 
@@ -76,7 +77,10 @@ class _Lowering(Products):
             self._compute(self.recurrences[state].next, self._buffer(state), program.stage_of[state])
         self._set_horizons()
         stages, stacks = dict(sorted(self.stages.items())), [node.shape for node in program.order if is_stack(node)]
-        return fitted(stages, stacks, self.wide) if stacks else stages
+        stages = fitted(stages, stacks, self.wide) if stacks else stages
+        if self.entry_point.values:
+            set_phases(stages, self.entry_point.values)
+        return stages
 
     def _stack(self, node: Node) -> None:
         (x,), stage = node.operands, self.program.folded_in[node]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections import Counter
 
 import sympy
@@ -12,6 +14,7 @@ from ...ir.types import Level
 from .. import loops as loop_ir
 from ..loops import Apply, Assignment, Buffer, Constant, Context, Expression, Kind, Position, Read, Routine, Statement
 from ..naming import PER, ByLevel, Names, number_literal
+from ..phases import Phases
 from ..phrases import Phrase, applied, indented, literal, with_guards_merged
 from ..schedule import FINISH, SETUP, Stage
 from .fusion import Nest, Part, Unit, fuse, lifetimes
@@ -41,6 +44,16 @@ def _accessed(parts: list[Part]) -> tuple[list[Buffer], list[Buffer]]:
         written += unit.writes if isinstance(unit, Routine) else unit.written
         read += unit.operands if isinstance(unit, Routine) else unit.read
     return written, read
+
+
+def _in_phases(phases: Phases, lines: list[str]) -> list[str]:
+    """The test is made as the kernel is staged, so it costs a call nothing."""
+    condition = phases.condition("kernel")
+    return [f"if {condition}:", *indented(lines)] if condition and lines else lines
+
+
+def _phases_of(parts: list[Part]) -> Phases:
+    return functools.reduce(operator.or_, (unit.phases for unit in _units(parts)), Phases(0)) or Phases.ALL
 
 
 def _call(function: str, arguments: list[str], options: dict[str, Constant]) -> str:
@@ -107,7 +120,7 @@ class _Printer:
         setup, finish = (self._stage(stage, "") if stage in self.stages else [] for stage in (SETUP, FINISH))
         call = f"{self.point} = kernel.allocate()"
         again = [f"{self.point} = kernel.call"] if groups else []
-        return [*self._declarations(), call, *setup, "", *groups, "", *again, *finish]
+        return [*self._declarations(), *self._tape(), call, *setup, "", *groups, "", *again, *finish]
 
     def _declarations(self) -> list[str]:
         lines, hosts = [], hosts_of(self.stages, self.lifetimes)
@@ -125,6 +138,18 @@ class _Printer:
                 names = [self._name(own) for own in (buffer, *(guest for guest in hosts if hosts[guest] is buffer))]
                 lines.append(" = ".join([*names, call]))
         return lines
+
+    def _tape(self) -> list[str]:
+        """What lies between the phases of a pullback, and the sums that its forward phase leaves alone."""
+        lines, kept = [], [buffer for buffer in self.buffers if buffer.is_kept]
+        for lifetime, buffers in itertools.groupby(
+            sorted(kept, key=lambda buffer: buffer.level.depth), lambda buffer: _LIFETIMES[buffer.level]
+        ):
+            lines.append(_call("kernel.keep", [lifetime, *map(self._name, buffers)], {}))
+        units = _units([part for parts in self.stages.values() for part in parts])
+        later = _accessed([[unit for unit in units if Phases.FORWARD not in unit.phases]])[0]
+        idle = [self._name(buffer) for buffer in dict.fromkeys(later) if buffer.kind.name.endswith("ACCUMULATOR")]
+        return lines + _in_phases(Phases.FORWARD, [_call("kernel.leave_idle", idle, {})] if idle else [])
 
     def _sweep(self, stages: list[Stage]) -> list[str]:
         body: list[str] = []
@@ -148,18 +173,26 @@ class _Printer:
         listed = [f"[{', '.join(states)}]"] if states else []
         arguments = ["group", name, *listed, *(f"{flag}=True" for flag in flags if flags[flag])]
         arguments += [f"clock={stages[0].clock!r}"] if self.names_clocks else []
-        return ["", f"def {name}(block):", *indented(body), "", f"kernel.sweep({', '.join(arguments)})"]
+        phases = _phases_of([part for stage in stages for part in self.stages[stage]])
+        run = _in_phases(phases, [f"kernel.sweep({', '.join(arguments)})"])
+        return ["", f"def {name}(block):", *indented(body), "", *run]
 
     def _stage(self, stage: Stage, span: str) -> list[str]:
         lines = []
         for part in self.stages[stage]:
             is_loop, (first, *others) = isinstance(part, list) and stage.level is not Level.CALL, _units([part])
+            phases = _phases_of([part])
             if is_loop and self.wide and not others and isinstance(first, Nest) and first.is_entrywise:
-                lines += self._unit(first, span, with_points=True)
+                lines += _in_phases(phases, self._unit(first, span, with_points=True))
                 continue
-            inner = [line for unit in (first, *others) for line in self._unit(unit, span)]
-            lines += [f"for {self.point} in {span}.points():", *indented(inner)] if is_loop else inner
-        return with_guards_merged(lines, "with ")
+            inner = []
+            for own, units in itertools.groupby((first, *others), lambda unit: unit.phases):
+                body = with_guards_merged([line for unit in units for line in self._unit(unit, span)], "with ")
+                inner += _in_phases(Phases.ALL if own == phases else own, body)
+            lines += _in_phases(
+                phases, [f"for {self.point} in {span}.points():", *indented(inner)] if is_loop else inner
+            )
+        return with_guards_merged(with_guards_merged(lines, "if "), "with ")
 
     def _unit(self, unit: Unit, span: str, with_points: bool = False) -> list[str]:
         if isinstance(unit, Routine):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 import sympy
 
@@ -14,11 +17,13 @@ from ...ir.lengths import clocks_in, own_steps
 from ...ir.operations.arrays import concat, gather
 from ...ir.operations.elementwise import add, divide, maximum, minimum, multiply, sigmoid, subtract
 from ..naming import Names, own_name
+from ..phases import Phases, phases_of_result
 from ..phrases import Phrase, indented, with_guards_merged
 from ..preparation import PreparedEntryPoint
 from ..schedule import FINISH, SETUP, Program, Stage
 from ..storage import is_shared_product, is_stacked_product, needed_only_by
 from .expressions import SERVER, Expressions, clock_option, function_name, is_in_floats, takes_out
+from .phases import phases_of
 from .places import ScanPlaces, is_plain_view, overwritten, scan_places, spent_operand
 
 _LONGEST_PHRASE, _LONGEST_LINE = 60, 112
@@ -26,8 +31,14 @@ _UPDATES = {add: "+=", subtract: "-=", multiply: "*=", divide: "/="}
 _DTYPES = {DType.CONDITION: ["dtype=bool"], DType.INT64: ["dtype=np.int64"]}
 _NUMBER_WORDS = {"0.0": "zero", "0.5": "half", "1.0": "one", "2.0": "two"}
 
-#: A statement runs if one of these optional results is wanted, or always if there are none.
-Guard = tuple[str, ...]
+
+class Guard(NamedTuple):
+    """A statement runs in these phases, if one of these optional results is wanted or there are none."""
+
+    keys: tuple[str, ...] = ()
+    phases: Phases = Phases.ALL
+
+
 Lines = list[tuple[Guard, str]]
 
 
@@ -45,9 +56,15 @@ class _Printer(Expressions):
         self.only_for = _guards(program, entry_point.optional) | {
             n: keys for n, keys in last if program.stage_of.get(n) == FINISH
         }
+        self.phases, self.kept = (
+            phases_of(program, entry_point.values, self._is_absorbed) if entry_point.values else ({}, set())
+        )
+        for node in self.kept:
+            # So it has an array of its own, which nothing writes over.
+            self.uses[node].append(("tape", FINISH))
         self.overwritten = overwritten(program, self.uses, self._is_absorbed)
         self.phrases: dict[Node, Phrase] = {}
-        self.guard: Guard = ()
+        self.guard = Guard()
         #: Of the scan being printed: what is assigned before its loop, and the array behind each loop variable.
         self.before: dict[str, str] = {}
         self.stepped: dict[str, str] = {}
@@ -88,16 +105,29 @@ class _Printer(Expressions):
     def _stage(self, stage: Stage, nodes: list[Node]) -> Lines:
         self.stage, program, lines = stage, self.program, []
         for node in nodes[:1] if stage.is_scan else nodes:
-            self.guard = self.only_for.get(node, ())
+            self.guard = self._guard(node)
             lines += [(self.guard, line) for line in (self._scan(nodes) if stage.is_scan else self._define(node))]
+            lines += self._through_tape(nodes if stage.is_scan else [node])
         for node in (node for node, own in program.folded_in.items() if own == stage):
-            self.guard = self.only_for.get(node, ())
+            self.guard = self._guard(node)
             lines.append((self.guard, self._folding(node)))
         for key in (key for key, own in program.written_in.items() if own == stage):
-            self.guard = (key,) if key in self.optional else ()
+            phases = phases_of_result(key, self.entry_point.values) if self.phases else Phases.ALL
+            self.guard = Guard((key,) if key in self.optional else (), phases)
             value = self._read(program.equations.results[key]).text
             lines.append((self.guard, f"{SERVER[stage.level]}.write({key!r}, {value})"))
         return lines
+
+    def _guard(self, node: Node) -> Guard:
+        if not self.phases:
+            return Guard(self.only_for.get(node, ()))
+        # The forward phase is not told which gradients will be wanted.
+        return Guard(() if Phases.FORWARD in self.phases[node] else self.only_for.get(node, ()), self.phases[node])
+
+    def _through_tape(self, nodes: list[Node]) -> Lines:
+        server, names = SERVER[self.stage.level], [self._whole(node).text for node in nodes if node in self.kept]
+        saves = [(Guard((), Phases.FORWARD), f"{server}.save({name!r}, {name})") for name in names]
+        return saves + [(Guard((), Phases.BACKWARD), f"{name} = {server}.saved({name!r})") for name in names]
 
     def _sweep(self, start: Stage, stages: list[Lines]) -> list[list[str]]:
         """A function of a block, so that it can be run again for a tape that was not kept."""
@@ -119,7 +149,9 @@ class _Printer(Expressions):
         ]
 
     def _either(self, guards: list[Guard]) -> Guard:
-        return tuple(key for key in self.optional if all(guards) and any(key in guard for guard in guards))
+        each = [guard.keys for guard in guards]
+        keys = tuple(key for key in self.optional if all(each) and any(key in own for own in each))
+        return Guard(keys, functools.reduce(operator.or_, (guard.phases for guard in guards)))
 
     def _footprint(self) -> str:
         nodes = [node for node in self.program.order if node.level is not Level.CALL]
@@ -305,7 +337,7 @@ class _Printer(Expressions):
         return Phrase(self._constant(text, hint, text))
 
 
-def _guards(program: Program, optional: Sequence[str]) -> dict[Node, Guard]:
+def _guards(program: Program, optional: Sequence[str]) -> dict[Node, tuple[str, ...]]:
     """The optional results that each node is run for. A scan runs whole if any of it is needed, and so all it reads."""
     only_for, scans = needed_only_by(program, optional), defaultdict(list)
     for node, stage in program.stage_of.items():
@@ -326,7 +358,9 @@ def _paragraphs(parts: Iterable[list[str]]) -> list[str]:
 
 def _under_guards(lines: Lines) -> list[str]:
     printed = []
-    for guard, line in lines:
-        condition = " or ".join(f"group.wants({key!r})" for key in guard)
-        printed += [f"if {condition}:", f"    {line}"] if guard else [line]
+    for (keys, phases), line in lines:
+        condition = " or ".join(f"group.wants({key!r})" for key in keys)
+        if phase := phases.condition("group"):
+            condition = f"{phase} and ({condition})" if len(keys) > 1 else f"{phase} and {condition}" if keys else phase
+        printed += [f"if {condition}:", f"    {line}"] if condition else [line]
     return with_guards_merged(printed, "if ")

@@ -13,11 +13,12 @@ from .arguments import as_clock, by_key, converted, draw_names, in_model_dtype
 from .clocks import counted_examples, lengths_table, neighbourly_order, steps_by_clock
 from .conversion import LARGEST_PLAIN, NUMBER_TYPES, as_indices, as_numbers, plain_array
 from .counting import times_for_kernel
-from .description import PER_STEP, WITHOUT_LOSS, Description, argument_name
+from .description import BACKWARD, PER_STEP, WITHOUT_LOSS, Description, argument_name
 from .own_lengths import has_own_lengths, own_entries, require_own_lengths
 from .planning import Plan
 from .rounding import InputColumns, require_columns_apart
 from .spelling import known_as
+from .tape import Tape
 
 #: A program that keeps changing its shapes starts its plans afresh after this many.
 MOST_PLANS = 256
@@ -176,6 +177,7 @@ class Caller:
         copied = {
             key: array.nbytes
             for key, array in arrays.items()
+            if key != "call:tape"
             if keep or not (array.flags.c_contiguous or (reads_strides and array.dtype == self.dtype))
         }
         what = f"this call, with its copy of {', '.join(map(argument_name, copied))}," if copied else "this call"
@@ -231,17 +233,30 @@ class Caller:
             lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
             order, alive = np.argsort(-lengths, kind="stable"), np.count_nonzero(lengths)
         arrays = {**arrays, "lengths": lengths}
-        if alive < plan.examples:
+        if alive < plan.examples and plan.phase != BACKWARD:
             # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
             values = {
                 key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
-            sums = self.engine.run(plan, arrays, values, order[alive:])
+            sums = self.engine.run(
+                plan, arrays | {"call:tape": Tape()} if plan.phase else arrays, values, order[alive:]
+            )
             for key, (place, _) in plan.sums.items():
                 if key.startswith("check:row_index") and sums.item(place.start * plan.directions):
                     raise ValueError(self.model.checks[key])
         return self.engine.run(plan, arrays, results, order[:alive])
+
+    def with_tape(self, forward: Plan, arrays: dict[str, Any]) -> tuple[Plan, dict[str, Any], Tape | None]:
+        """What to run for the results of `forward`, and the tape that this fills for a pullback, if it pays."""
+        if self.model.has_several_clocks and not forward.is_whole:
+            has_steps = lengths_table(forward, arrays) > 0
+            if (has_steps != has_steps[:, :1]).any():
+                # Whether such an example counts depends on the cotangents, and both phases must take the same rows.
+                return forward, arrays, None
+        if (plan := forward.forward_phase()) and plan.phase and self.engine.is_worth_a_tape(plan):
+            return plan, arrays | {"call:tape": (tape := Tape())}, tape
+        return forward, arrays, None
 
     def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         grad = {}

@@ -15,6 +15,8 @@ PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 OWN_STEPS = "__steps_on_"
 #: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
+#: The phases of a pullback that has a tape. All else runs whole.
+WHOLE, FORWARD, BACKWARD = "", "forward", "backward"
 #: With fewer paths than this, nothing shows that a few of them swamp the rest.
 ENOUGH_PATHS = 16
 
@@ -84,6 +86,8 @@ class EntryPoint(NamedTuple):
     lookups: dict[str, tuple[str, ...]] | None = None
     #: Whether checkpoints would repeat some sweep more than once.
     has_many_passes: bool = False
+    #: Whether a pullback's kernels can also run in two phases, of which the first gives the results of `forward`.
+    has_phases: bool = False
 
 
 class Watch(NamedTuple):

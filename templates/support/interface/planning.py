@@ -16,9 +16,12 @@ from .clocks import as_option, by_clock, lengths_keys
 from .conversion import INDEX_TYPE, as_count
 from .counting import require_exact_counters, require_limits
 from .description import (
+    BACKWARD,
+    FORWARD,
     OWN_STEPS,
     PER_CALL,
     PER_STEP,
+    WHOLE,
     WITHOUT_LOSS,
     Description,
     argument_name,
@@ -42,6 +45,8 @@ class Plan:
 
     `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
     """
+
+    phase = WHOLE
 
     def __init__(
         self,
@@ -164,6 +169,30 @@ class Plan:
                 self.others["with state"] = twin
             return self.others["with state"]
         return self
+
+    def forward_phase(self) -> Plan | None:
+        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
+        if "forward phase" not in self.others:
+            is_lean = self.entry_point is not self.model.entry_points["forward"]
+            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
+            if entry_point and entry_point.has_phases:
+                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
+                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
+                twin.phase, twin.strides = FORWARD, dict(self.strides)
+                # Both phases must take the same layout, and share out the rows alike.
+                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
+                twin._lay_out_inputs()
+                self.others["forward phase"] = twin
+        return self.others.get("forward phase")
+
+    def backward_phase(self) -> Plan:
+        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
+        if "backward phase" not in self.others:
+            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
+            places = {place.start for key, (place, _) in self.sums.items() if key in made}
+            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
+            self.others["backward phase"] = twin
+        return self.others["backward phase"]
 
     def dtype_of(self, key: str) -> np.dtype:
         return INDEX_TYPE if key in self.entry_point.integers else self.dtype

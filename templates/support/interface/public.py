@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -19,6 +20,7 @@ from .planning import Plan
 from .ragged import refuse_end_to_end
 from .spelling import as_typed, respelled, spellings_in, typed_names
 from .starts import broadcast_setting, starting_value
+from .tape import Tape
 
 
 class Interface(Caller):
@@ -108,21 +110,43 @@ class Interface(Caller):
         return result if type(arrays) is dict and not plan.spellings else respelled(result, typed_names(plan, arrays))
 
     def vjp(self, params: Any, inputs: dict[str, Any], wrt: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
-        plan, arrays = self.prepare("forward", params, inputs, wrt, keep=True)
-        result = self.estimate(plan, arrays, stderr=False)
+        plan, arrays = self.prepare("forward", params, inputs, wrt, keep=bool(self.outputs))
+        if not self.outputs:
+            # A gradient that is refused raises only in the pullback.
+            with contextlib.suppress(ValueError, MemoryError):
+                if plan.has_loss:
+                    return self._vjp_of_loss(plan, arrays)
+            self.require_room(plan, arrays, keep=True)
+            arrays.update({key: array.copy() for key, array in arrays.items()})
+        *call, tape = self.with_tape(plan, arrays)
+        result = self.estimate(*call, stderr=False)
         shapes = {name: output.shape for name, output in result.outputs.items()} | (
             {"loss": ()} if plan.has_loss else {}
         )
         if type(arrays) is dict and not plan.spellings:
-            return result, functools.partial(self.pullback, plan, arrays, shapes)
+            return result, functools.partial(self.pullback, plan, arrays, shapes, tape=tape)
         return respelled(result, typed_names(plan, arrays)), functools.partial(
-            self.pullback_as_typed, plan, arrays, shapes
+            self.pullback_as_typed, plan, arrays, shapes, tape=tape
         )
 
+    def _vjp_of_loss(self, forward: Plan, arrays: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
+        """With no outputs every pullback is a multiple of the gradient, so that is all that need be kept."""
+        result = self.estimate(forward.for_entry_point("gradient").with_state(), arrays, stderr=False)
+        if type(arrays) is not dict or forward.spellings:
+            result = respelled(result, typed_names(forward, arrays))
+        return Result(result.loss, None, {}, result.state), functools.partial(self.multiple_of, result.grad, forward)
+
+    def multiple_of(self, grad: dict[str, np.ndarray], forward: Plan, cotangents: Any) -> dict[str, np.ndarray]:
+        weight = self.fitting_cotangents(forward, {}, {"loss": ()}, cotangents).get("loss", 0)
+        scaled = grad.copy()
+        for name, slope in grad.items():
+            scaled[name] = np.multiply(slope, weight, np.empty_like(slope)) if weight else np.zeros_like(slope)
+        return scaled
+
     def pullback_as_typed(
-        self, forward: Plan, arrays: Any, shapes: dict[str, Any], cotangents: Any
+        self, forward: Plan, arrays: Any, shapes: dict[str, Any], cotangents: Any, tape: Tape | None = None
     ) -> dict[str, np.ndarray]:
-        return as_typed(self.pullback(forward, arrays, shapes, cotangents), typed_names(forward, arrays))
+        return as_typed(self.pullback(forward, arrays, shapes, cotangents, tape), typed_names(forward, arrays))
 
     def cotangents(self, forward: Plan, arrays: Any, shapes: dict[str, Any], given: Any) -> dict[str, np.ndarray]:
         """Arrays with the shapes of the call's results, by name. Their labels and lengths must be the call's."""
@@ -144,13 +168,22 @@ class Interface(Caller):
         found = converted(self.model, keyed, forward.steps_option, getattr(arrays, "labels", ()))
         return {name: found[f"cotangent:{name}"] for name in typed}
 
-    def pullback(
-        self, forward: Plan, arrays: dict[str, np.ndarray], shapes: dict[str, Any], cotangents: Any
-    ) -> dict[str, np.ndarray]:
-        given = self.cotangents(forward, arrays, shapes, cotangents)
-        for name, array in given.items():
+    def fitting_cotangents(self, forward: Plan, arrays: Any, shapes: dict[str, Any], given: Any) -> dict[str, Any]:
+        found = self.cotangents(forward, arrays, shapes, given)
+        for name, array in found.items():
             if array.shape != shapes[name]:
                 raise ValueError(f"the cotangent of {name} must have the shape {shapes[name]}, and has {array.shape}")
+        return found
+
+    def pullback(
+        self,
+        forward: Plan,
+        arrays: dict[str, np.ndarray],
+        shapes: dict[str, Any],
+        cotangents: Any,
+        tape: Tape | None = None,
+    ) -> dict[str, np.ndarray]:
+        given = self.fitting_cotangents(forward, arrays, shapes, cotangents)
         weight = given.pop("loss", np.zeros((), self.dtype))
         arrays = arrays | {f"cotangent:{name}": array for name, array in given.items()}
         is_plain = not given and forward.has_loss
@@ -158,6 +191,8 @@ class Interface(Caller):
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
         entry_point = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
         plan = self.plan(entry_point, arrays, forward.wrt, forward.steps_option, forward.samples, forward.threads)
+        if tape and tape.is_valid and cotangents and (backward := self._backward_phase(forward, arrays, plan)):
+            plan, is_plain, arrays["call:tape"] = backward, False, tape
         if plan.is_large:
             self.require_room(plan, arrays)
         if not is_plain:
@@ -166,6 +201,12 @@ class Interface(Caller):
         for array in grad.values() if weight != 1 else ():
             array[...] = array * weight if weight else 0
         return grad
+
+    def _backward_phase(self, forward: Plan, arrays: dict[str, np.ndarray], afresh: Plan) -> Plan | None:
+        """None if starting `afresh` is less work, as it can be when the loss or the outputs have no cotangent."""
+        name = "pullback" + WITHOUT_LOSS * (forward.entry_point is not self.model.entry_points["forward"])
+        plan = self.plan(name, arrays, forward.wrt, forward.steps_option, forward.samples, forward.threads)
+        return plan.backward_phase() if plan.work - forward.work <= afresh.work else None
 
     def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
         plan, arrays = self.prepare("curvature", params, inputs)

@@ -47,6 +47,8 @@ class Buffer:
     dense_to = 0
     #: With several clocks, the one whose steps it holds. A state lies in that clock's order of the rows.
     clock = ""
+    #: Whether it lies on the tape between the phases of a pullback, and not in the workspace.
+    is_kept = False
 
     def __init__(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> None:
         self.lifetime, self.shape, self.element, self.joined = lifetime, shape, element, joined

@@ -18,9 +18,11 @@ from ..staging.memory import advanced, as_index, counted, load, more, parts_of, 
 from ..staging.values import FLOAT64, INT64, Value, bit_width, emitter, loop, settled, staged, when, where
 from .buffers import Accumulator, Argument, Buffer, Running
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
-from .variants import POOLED, SETTINGS_PER_ARRAY, Variant, Window
+from .variants import POOLED, SETTINGS_PER_ARRAY, SIZE_OF_KEPT, Variant, Window
 
 CACHE_LINE = 64
+#: Stands for a result of another phase.
+ABSENT: Any = None
 
 
 class Clock:
@@ -70,7 +72,9 @@ class Kernel:
         self.buffers: list[Buffer] = []
         self.accumulators: list[Any] = []
         self.checkpoints: dict[Buffer, Buffer] = {}
-        self.replaying = False
+        self.replaying, self.phase = False, variant.phase
+        #: The kept buffers of a group of rows, each with its place in that group's stretch of the tape.
+        self.kept_for_group: dict[Buffer, Any] = {}
 
     def clock(self, name: str) -> Any:
         """The equations name a clock only if there are several."""
@@ -80,6 +84,8 @@ class Kernel:
 
     def argument(self, key: str, per: str, *shape: Any) -> Argument:
         """The caller's array for an input or a result, which has one value for the call, each row or each step."""
+        if key not in self.keys:
+            return ABSENT
         if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
         by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
@@ -90,6 +96,8 @@ class Kernel:
 
     def summand(self, key: str, *shape: Any) -> Argument:
         """A result that is summed over the whole call. They all lie in one array."""
+        if key not in self.keys:
+            return ABSENT
         summand = Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
         summand.marks = self.array_setting(key, 1)
         return summand
@@ -132,6 +140,15 @@ class Kernel:
             self.accumulators.append(accumulator)
         return accumulator
 
+    def keep(self, lifetime: str, *buffers: Buffer) -> None:
+        """Between the phases of a pullback, these hold their values for every point."""
+        for buffer in buffers if self.variant.phase else ():
+            buffer.lifetime, buffer.slot, buffer.is_kept = lifetime, lifetime, True
+
+    def leave_idle(self, *accumulators: Any) -> None:
+        """Nothing is added to these, so they need not be cleared."""
+        self.accumulators = [own for own in self.accumulators if own not in accumulators]
+
     def allocate(self) -> Point:
         """Place the buffers, or return from the kernel with the bytes needed. Gives the point of the call."""
         self.plan_blocks()
@@ -142,6 +159,8 @@ class Kernel:
         memory, taped = self.arrays["call:workspace"], staged(0, INT64)
         end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
         for buffer in [*self.buffers, *self.checkpoints.values()]:
+            if buffer.is_kept:
+                continue
             if self.fits_registers(buffer):
                 with emitter().goto_entry_block():
                     slot = emitter().alloca(ir.ArrayType(buffer.element, buffer.length))
@@ -149,15 +168,42 @@ class Kernel:
             else:
                 # Strength reduction would try each way to regroup this long sum in each loop, which takes minutes.
                 buffer.pointer = settled(pointer_to(advanced(memory, end).llvm, buffer.element))
-                # The vector to spare lets a run start at any entry.
-                size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
-                end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
+                end = end + (size := self._bytes_for(buffer))
                 taped = taped + size * int(buffer.lifetime == TAPE)
+        if self.variant.phase:
+            taped = where(self.first == SIZE_OF_KEPT, self._lay_out_tape(), taped)
         with when(self.available < end, likely=False):
             emitter().ret(where(self.first < 0, taped, end + CACHE_LINE).llvm)
         for accumulator in self.accumulators_for(SHARED):
             accumulator.clear()
         return self.call
+
+    def _bytes_for(self, buffer: Buffer) -> Any:
+        # The vector to spare lets a run start at any entry.
+        return parts_of((buffer.length + self.lanes) * (bit_width(buffer.element) // 8), CACHE_LINE) * CACHE_LINE
+
+    def _lay_out_tape(self) -> Value:
+        """First comes what the call keeps, and then a stretch for each group. Gives the bytes of it all."""
+        self.tape_start = self.tape_stride = staged(0, INT64)
+        for buffer in (buffer for buffer in self.buffers if buffer.is_kept):
+            if buffer.lifetime == SHARED:
+                self._point_to_tape(buffer, self.tape_start)
+                self.tape_start = self.tape_start + self._bytes_for(buffer)
+            else:
+                self.kept_for_group[buffer] = self.tape_stride
+                self.tape_stride = self.tape_stride + self._bytes_for(buffer)
+        return self.tape_start + parts_of(self.count, self.group_rows) * self.tape_stride
+
+    def _point_to_tape(self, buffer: Buffer, place: Value) -> None:
+        buffer.pointer = settled(pointer_to(advanced(self.arrays["call:tape"], place).llvm, buffer.element))
+
+    def start_group(self, first: Value) -> None:
+        """Of the rows from this one on."""
+        self.stop_if_asked()
+        if self.variant.phase:
+            start = self.tape_start + first // self.group_rows * self.tape_stride
+            for buffer, place in self.kept_for_group.items():
+                self._point_to_tape(buffer, start + place)
 
     def accumulators_for(self, lifetime: str) -> list[Any]:
         return [accumulator for accumulator in self.accumulators if accumulator.lifetime == lifetime]
@@ -251,6 +297,8 @@ class Kernel:
 
     #: The lanes in which the buffers of rows are whole.
     row_lanes: int
+    #: The most rows that a group has.
+    group_rows: Any
 
     def plan_blocks(self) -> None:
         raise NotImplementedError

@@ -81,6 +81,7 @@ class LaneKernel(Kernel):
     along = Kernel.each
 
     def plan_blocks(self) -> None:
+        self.group_rows = self.lanes if self.across_rows else 1
         self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
         for clock in self.clocks.values():
             clock.most_blocks = parts_of(clock.steps, self.block_steps)
@@ -111,8 +112,8 @@ class LaneKernel(Kernel):
         return Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
 
     def groups(self) -> Iterator[LaneSpan]:
-        for start in loop(0, self.count, self.lanes if self.across_rows else 1):
-            self.stop_if_asked()
+        for start in loop(0, self.count, self.group_rows):
+            self.start_group(start)
             group = LaneSpan(self, self.origin_at(start))
             for name, steps in group.origin.steps_on.items():
                 group.longest[name] = self._longest(steps)

@@ -15,6 +15,8 @@ CACHED_WEIGHT_BYTES = 768 * 1024
 #: its marks, or 0), and 0 if it is not wanted.
 SETTINGS_PER_ARRAY = 3
 WANTED, POOLED = 1, 2
+#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
+SIZE_OF_KEPT = -2
 #: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
 LONG_SUM, TERMS_IN_PART = 1024, 512
 #: The bits in an entry of dropout's noise. Both dtypes hold them exactly, and so drop the same entries.
@@ -49,6 +51,8 @@ class Variant(NamedTuple):
     clocks: tuple[str, ...] = ("time",)
     #: Whether ragged rows come in no order of length, as they do with several clocks.
     unsorted: bool = False
+    #: Which phase of a pullback it runs, unless it runs the whole.
+    phase: str = ""
 
 
 class Window(NamedTuple):

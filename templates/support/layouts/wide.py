@@ -52,13 +52,14 @@ class WideClock(Clock):
     row_table: dict[str, Buffer]
     block_table: list[Buffer]
     #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
+    #: Between the phases of a pullback, it has those that outlast the forward phase.
     tape: Buffer | None = None
 
     def __init__(self, name: str, steps: Value) -> None:
         super().__init__(name, steps)
         #: The columns that hold a row's steps, and its place in this clock's order.
         self.steps_column, self.slot = f"steps:{name}", f"{ROW}:{name}"
-        self.starts_on_tape: dict[Buffer, Any] = {}
+        self.starts_on_tape: dict[Buffer, tuple[Buffer, Any]] = {}
 
 
 class WideSpan:
@@ -208,7 +209,7 @@ class WideKernel(Kernel):
             in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE)
             in_rows = where(self.steps == 0, self._fitting(BYTES_OF_BLOCK, ROW), self._fitting(BYTES_OF_STEP, ROW))
             most, points = fewer(most, more(fewer(in_rows, in_block), self.fewest_rows)), fewer(points, in_block)
-        self.rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
+        self.rows = self.group_rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         self.row_table = self._row_table()
         for clock in self.clocks.values():
@@ -221,7 +222,9 @@ class WideKernel(Kernel):
             clock.row_table = self._row_table() if self.variant.unsorted else self.row_table
             columns = ("rows", "steps", "step", "tape") if self.variant.ragged else ()
             clock.block_table = [self.reserve(SHARED, (clock.most_blocks,), INT64) for _ in columns]
-            self._join_tapes(clock)
+            self._join_tapes(clock, is_kept=False)
+            if self.variant.phase:
+                self._join_tapes(clock, is_kept=True)
         #: The most that a block has, on any clock.
         self.block_points = functools.reduce(more, (clock.block_points for clock in self.clocks.values()))
 
@@ -246,21 +249,29 @@ class WideKernel(Kernel):
         room = more(budget * 8 // bit_width(self.real_type), (self.weights + fetched) * budget // BYTES_OF_BLOCK)
         return more(staged(room, INT64) // more(numbers, 1), 1)
 
-    def _join_tapes(self, clock: WideClock) -> None:
+    def _join_tapes(self, clock: WideClock, is_kept: bool) -> None:
+        starts: dict[Buffer, Any] = {}
         end: Any = 0
         taped = [own for own in self.buffers if own.lifetime == TAPE and self.clock(own.clock) is clock]
-        for buffer in [own for own in taped if own.shape and own.element != INT64]:
+        for buffer in [own for own in taped if own.shape and own.element == self.real_type and own.is_kept == is_kept]:
             self.buffers.remove(buffer)
             self.lay_out(buffer)
-            clock.starts_on_tape[buffer], end = end, end + buffer.point_stride
-        clock.tape = self.buffer(TAPE, end, clock=clock.name) if clock.starts_on_tape else None
+            starts[buffer], end = end, end + buffer.point_stride
+        if starts:
+            clock.tape = tape = self.buffer(TAPE, end, clock=clock.name)
+            tape.is_kept = is_kept
+            clock.starts_on_tape |= {buffer: (tape, start) for buffer, start in starts.items()}
+
+    def _point_into_tapes(self, is_kept: bool) -> None:
+        for clock in self.clocks.values():
+            for buffer, (tape, start) in clock.starts_on_tape.items():
+                if tape.is_kept == is_kept:
+                    buffer.pointer = settled(advanced(tape.pointer, start))
+                    buffer.point_stride = buffer.block_stride = tape.point_stride
 
     def allocate(self) -> Point:
         call = super().allocate()
-        for clock in self.clocks.values():
-            for buffer, start in clock.starts_on_tape.items():
-                buffer.pointer = settled(advanced(clock.tape.pointer, start))
-                buffer.point_stride = buffer.block_stride = clock.tape.point_stride
+        self._point_into_tapes(is_kept=False)
         return call
 
     def _pitch(self, buffer: Buffer) -> Any:
@@ -296,7 +307,9 @@ class WideKernel(Kernel):
 
     def groups(self) -> Iterator[WideSpan]:
         for start in loop(0, self.count, self.rows):
-            self.stop_if_asked()
+            self.start_group(start)
+            if self.variant.phase:
+                self._point_into_tapes(is_kept=True)
             group = WideSpan(self, None, fewer(self.rows, self.count - start))
             group.position = self.first + start
             self._list_rows(group)

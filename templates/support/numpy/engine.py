@@ -31,7 +31,7 @@ class ExampleGroup:
         self, engine: NumpyEngine, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None
     ) -> None:
         self.engine, self.plan, self.arrays, self.results, self.order = engine, plan, arrays, results, order
-        self.real, self.sizes = plan.dtype.type, plan.kernel_sizes
+        self.real, self.sizes, self.phase = plan.dtype.type, plan.kernel_sizes, plan.phase
         self.window = Window(*arrays["call:window"].tolist() if "call:window" in arrays else (1, 0, 0, 1, 0))
         self.count = (plan.examples if order is None else len(order)) * self.window.samples
         self.sums, self.folds = np.empty(plan.sums_length, plan.dtype), Folds()
@@ -39,6 +39,13 @@ class ExampleGroup:
 
     def read(self, key: str) -> np.ndarray:
         return self.arrays[key]
+
+    def save(self, name: Any, value: Any) -> None:
+        """For the backward phase of a pullback."""
+        self.arrays["call:tape"].save(name, value)
+
+    def saved(self, name: Any) -> Any:
+        return self.arrays["call:tape"].values[name]
 
     def wants(self, key: str) -> bool:
         return key in self.results or key in self.plan.sums
@@ -124,10 +131,14 @@ class NumpyEngine:
         self.model, self.recycled, self.pool = model, 0, once_in_process("pool", Pool)
 
     def reserve(self, plan: Plan, footprint: Footprint, rows: int) -> Partition:
-        parts = partition(footprint, rows, plan.steps, plan.sums_length, plan.dtype.itemsize)
+        parts = partition(footprint, rows, plan.steps, plan.dense_length, plan.dtype.itemsize)
         if (recycled := min(2 * plan.result_bytes + parts.working_bytes, MOST_RECYCLED_BYTES)) > self.recycled:
             self.recycled = np.empty(recycled, np.uint8).size
         return parts
+
+    def is_worth_a_tape(self, plan: Plan) -> bool:
+        """The tape itself finds out if it outgrows its room."""
+        return True
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""

@@ -60,6 +60,13 @@ class Points:
         array = np.empty(axes[:-1] + shape[::-1] + axes[-1:], dtype or self.group.real)
         return array.transpose(*range(len(axes) - 1), *range(array.ndim - 1, len(axes) - 2, -1))
 
+    def save(self, name: str, value: Any) -> None:
+        if not self.is_replay:
+            self.group.save((name, self.span.start, self.steps.start), value)
+
+    def saved(self, name: str) -> Any:
+        return self.group.saved((name, self.span.start, self.steps.start))
+
     def full(self, value: Any, *shape: int) -> np.ndarray:
         return value if value.shape == self.axes + shape else repeated_as(value, self.axes + shape)
 

@@ -84,7 +84,7 @@ def bytes_behind(tape: dict[str, np.ndarray], given: dict[str, np.ndarray]) -> i
     """What a tape keeps alive, apart from the arrays of the caller."""
 
     def owners(arrays: dict[str, Any]) -> dict[int, np.ndarray]:
-        found = (array.base if isinstance(array.base, np.ndarray) else array for array in arrays.values())
+        found = (base if isinstance(base := getattr(own, "base", None), np.ndarray) else own for own in arrays.values())
         return {id(owner): owner for owner in found}
 
     held = owners(tape)

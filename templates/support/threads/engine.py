@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..interface.description import Description
+from ..interface.description import FORWARD, Description
 from ..interface.planning import Plan
 from ..layouts.kernel import Kernel
 from ..layouts.variants import ACROSS_DIRECTIONS, ACROSS_ENTRIES, Variant
@@ -50,17 +50,26 @@ class NumbaEngine:
         if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
+            if variant.phase:
+                dtypes[keys.index("call:tape")] = "uint8"
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
             self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
         return self.kernels[equations, variant]
 
+    def launch(self, plan: Plan, ragged: bool) -> Launch:
+        return plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
+
+    def is_worth_a_tape(self, plan: Plan) -> bool:
+        return self.launch(plan, self.model.has_time and not plan.is_whole).is_worth_a_tape()
+
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
-        ragged = order is not None
-        launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
+        launch = plan.launches.get(order is not None) or self.launch(plan, order is not None)
         samples = arrays["call:window"].item(0) if launch.is_sampled else 1
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)
+        if plan.phase:
+            shares = arrays["call:tape"].shares or shares
         if self.model.has_time and order is not None:
             if 1 < len(shares) <= len(order):
                 order, shares = dealt_out(order, samples, len(shares))
@@ -74,10 +83,16 @@ class NumbaEngine:
         parts = arrays["call:parts"].take(plan, len(shares)) if plan.part_length else ()
         sums = parts[0] if parts else np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings
+        tapes: Sequence[np.ndarray] = ()
+        if plan.phase:
+            if plan.phase == FORWARD:
+                arrays["call:tape"].reserve(shares, [launch.tape_size(rows)[0] for _, rows in shares])
+            tapes = arrays["call:tape"].parts
+            flat.append(tapes[0])
         if launch.variant.team:
             self.threads.run_in_team(launch, flat, count)
         elif len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
         else:
-            self.threads.run_shares(launch, flat, shares, parts=parts)
+            self.threads.run_shares(launch, flat, shares, parts=parts, tapes=tapes)
         return sums

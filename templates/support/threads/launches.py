@@ -11,8 +11,9 @@ import numpy as np
 
 from ..interface.counting import long_sums_of
 from ..interface.planning import Plan
+from ..interface.tape import has_room_for_tape
 from ..layouts.costs import grain_of, team_size, threads_for
-from ..layouts.variants import ACROSS_ENTRIES, POOLED, WANTED, Variant
+from ..layouts.variants import ACROSS_ENTRIES, POOLED, SIZE_OF_KEPT, WANTED, Variant
 from .machine import allowed_processors, require_memory
 
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
@@ -47,6 +48,7 @@ class Launch:
             # Without time, a kernel has a clock of no steps.
             clocks=plan.model.clocks or ("time",),
             unsorted=ragged and plan.model.has_several_clocks,
+            phase=plan.phase,
         )
         self.inputs = [
             *entry_point.inputs,
@@ -54,6 +56,8 @@ class Launch:
             *(["call:window"] if plan.model.has_dropout or self.is_sampled else []),
         ]
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
+        if plan.phase:
+            self.keys.append("call:tape")
         settings = [*(plan.steps_on.values() or [0]), *plan.kernel_sizes]
         for key in self.keys:
             settings += [
@@ -72,6 +76,8 @@ class Launch:
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
         self.shares: dict[int, list[tuple[int, int]]] = {}
+        #: For a number of rows, the bytes of tape between the phases of a pullback, and of workspace.
+        self.tape_sizes: dict[int, tuple[int, int]] = {}
         #: Where some arrays lie. Each thread needs its own of the private ones.
         self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
         self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
@@ -79,11 +85,13 @@ class Launch:
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        rows = self.plan.rows
-        one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
-        variant = self.variant._replace(one_row=one_row)
+        rows, variant = self.plan.rows, self._variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if self.plan.model.has_time and self._is_worth_recomputing(kernel(probe, -1, count), count):
+        if (
+            self.plan.model.has_time
+            and not variant.phase
+            and self._is_worth_recomputing(kernel(probe, -1, count), count)
+        ):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -94,6 +102,27 @@ class Launch:
             self.plan.result_bytes + needed * threads + private * (threads - 1 + (self.plan.threads > self.processors))
         )
         return self.choices.setdefault(count, (kernel, needed))
+
+    def _variant_for(self, count: int) -> Variant:
+        one_row = count == 1 and self.plan.rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
+        return self.variant._replace(one_row=one_row)
+
+    def tape_size(self, count: int) -> tuple[int, int]:
+        """The bytes that a share of so many rows keeps between the phases, and those of its workspace."""
+        if count not in self.tape_sizes:
+            known = {"call:settings": self.settings, "call:window": self.plan.window}
+            probe = (*(known.get(key, NO_WORKSPACE) for key in self.keys), NO_WORKSPACE, NO_MAILBOX)
+            kernel = self.compiled(self.plan, self._variant_for(count), self.keys)
+            self.tape_sizes[count] = kernel(probe, SIZE_OF_KEPT, count), kernel(probe, 0, count)
+        return self.tape_sizes[count]
+
+    def is_worth_a_tape(self) -> bool:
+        """A phase has no checkpoints, so its workspace must fit as well."""
+        sizes = [
+            self.tape_size(count) for _, count in self.shares.get(self.plan.rows) or self.shares_of(self.plan.rows)
+        ]
+        tape, workspace = map(sum, zip(*sizes, strict=True))
+        return has_room_for_tape(tape) and workspace <= len(sizes) * 2 * MOST_WORKSPACE_BYTES
 
     def _is_worth_recomputing(self, tape: int, rows: int) -> bool:
         work = self.row_work * min(rows, CACHED_ROWS)

@@ -38,10 +38,9 @@ def add_shares(flat: list[np.ndarray], others: list[list[np.ndarray]], places: l
 class Threads:
     def __init__(self, model: Description) -> None:
         self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
-        self.words = (
-            max(len(entry_point.inputs) + len(entry_point.results) for entry_point in model.entry_points.values())
-            + SPARE_WORDS
-        )
+        # The forward phase of a pullback has the inputs of one entry point and the results of another.
+        each = model.entry_points.values()
+        self.words = max(len(own.inputs) for own in each) + max(len(own.results) for own in each) + SPARE_WORDS
 
     def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
@@ -73,10 +72,11 @@ class Threads:
         shares: list[tuple[int, int]],
         team: Sequence[Worker] = (),
         parts: Sequence[np.ndarray] = (),
+        tapes: Sequence[np.ndarray] = (),
     ) -> None:
         """No more shares run at once than there are processors. Their sums are added in order all the same.
 
-        `parts`, if there are any, are where each share writes its sums.
+        `parts`, if there are any, are where each share writes its sums, and `tapes` where it keeps its tape.
         """
         is_long, deadline = shares[0][1] > launch.most_rows_at_once, time.monotonic() + BEARABLE_SECONDS
         flat[launch.stop_place], (sums, *pooled) = np.zeros(1, np.int64), launch.private
@@ -86,6 +86,8 @@ class Threads:
             for share in range(max(start, 1), start + len(some)):
                 others.append(own := flat.copy())
                 own[sums] = parts[share] if parts else np.empty_like(flat[sums])
+                if launch.variant.phase:
+                    own[launch.keys.index("call:tape")] = tapes[share]
                 for place in pooled:
                     own[place] = np.zeros(len(flat[place]), flat[place].dtype)
                 for place in launch.penalties:
