@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..ir import STATE, DType, Level, Node, constant, reachable
 from ..ir.equations import components, gathered_bits
+from ..ir.guesses import typical
+from ..ir.lengths import clocks_in
 from ..ir.operations import arrays, peak, product, total
 from ..ir.operations.elementwise import Elementwise, add
 from ..ir.operations.factored import factored_solve
 from ..ir.operations.softmax import max_of
+from ..ir.shapes import size_of
 from .preparation import is_outer
 from .schedule import Program, Stage
 
@@ -19,6 +22,8 @@ from .schedule import Program, Stage
 _MOST_REPEATED, _MOST_RECOMPUTED, _MOST_IN_EXPRESSION = 2, 8, 24
 #: The same to save a stack that is made from smaller arrays.
 _MOST_SPREAD = 12
+#: From so many entries on, a state is not kept whole for the sake of some slices.
+_LARGE_STATE = 12
 
 
 def needed_only_by(program: Program, optional: Sequence[str]) -> dict[Node, tuple[str, ...]]:
@@ -172,6 +177,26 @@ def recomputed_nodes(program: Program) -> set[Node]:
             if own <= _MOST_RECOMPUTED and node not in exact:
                 weight[node] = own
     return {node for node in weight if node.level.clock and node.operands}
+
+
+def kept_slices(program: Program) -> set[Node]:
+    """The slices that are kept in place of a large state, if they are all that is read of it outside its scan.
+
+    A filter's backward sweep, say, reads one row of each covariance.
+    """
+    uses, found = program.uses(), set[Node]()
+    for state in (node for node in program.order if node.op is STATE and not clocks_in(*node.shape)):
+        scan, entries = program.stage_of[state], typical(size_of(state.shape))
+        slices = {x for x, _ in uses[state] if isinstance(x, Node) and is_view(x) and len(x.operands) == 1}
+        slices = {x for x in slices if any(at != scan for y in _views_of(x, uses) for _, at in uses[y])}
+        is_all = all(user in slices or stage == scan for user, stage in uses[state])
+        if is_all and entries >= _LARGE_STATE and 2 * sum(typical(size_of(x.shape)) for x in slices) < entries:
+            found |= slices
+    return found
+
+
+def _views_of(node: Node, uses: Mapping[Node, Sequence[tuple[Node | str, Stage]]]) -> list[Node]:
+    return reachable([node], lambda x: (user for user, _ in uses[x] if isinstance(user, Node) and is_view(user)))
 
 
 def _exact_nodes(program: Program) -> set[Node]:

@@ -16,7 +16,7 @@ from ..loops import ZERO, Apply, Assignment, Buffer, Count, Expression, Index, K
 from ..naming import own_name
 from ..preparation import PreparedEntryPoint, is_sampled
 from ..schedule import Program, Stage
-from ..storage import is_shared_product, is_view, needed_only_by, recomputed_nodes, stored_nodes
+from ..storage import is_shared_product, is_view, kept_slices, needed_only_by, recomputed_nodes, stored_nodes
 from .horizons import Horizons
 from .own_lengths import varies
 
@@ -39,7 +39,7 @@ class Entries:
         self.stored, self.only_for = stored_nodes(program), needed_only_by(program, entry_point.optional)
         self.only_for_sums = needed_only_by(program, entry_point.optional + entry_point.on_request)
         self.uses, self.recomputed = program.uses(), recomputed_nodes(program)
-        self.horizons = Horizons(program)
+        self.horizons, self.kept_slices = Horizons(program), kept_slices(program)
         self.stages: dict[Stage, list[loop_ir.Statement]] = defaultdict(list)
         self.buffers: dict[object, Buffer] = {}
         self.brought: dict[tuple[Node, Stage], Buffer] = {}
@@ -121,6 +121,8 @@ class Entries:
         """Where a statement in `stage` finds `node`, unless it must compute it."""
         if node.op is STATE and stage != self.program.stage_of[node]:
             return self._held(node, self.program.stage_of[node], "was", self._buffer(node))
+        if node in self.kept_slices and stage != (scan := self.program.stage_of[node.operands[0]]):
+            return self._held(node, scan, "was")
         is_fetched = bool(node.level.clock) and not self.wide
         if node.op is INPUT and node.dtype is not DType.INT64 and (node.leaf.role in _DRAWN or is_fetched):
             return self._brought_in(node, stage)

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import sympy
 
 from ...ir import STATE, DType, Level, Node
+from ...ir.index_maps import with_axis
 from ...ir.operations import arrays, timeline
 from ...ir.operations.elementwise import is_condition
 from ...ir.operations.opaque import Opaque
 from ...ir.operations.products import product, summed_indices
 from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of
-from ...ir.shapes import size_of
+from ...ir.shapes import Shape, size_of
 from .. import loops as loop_ir
 from ..accuracy import long_sum
 from ..loops import (
@@ -60,7 +61,7 @@ class _Lowering(Products):
                 self._stack(node)
             elif node in program.folded_in:
                 self._fold(node)
-            elif node in self.stored and not self._is_made_in_state(node):
+            elif node in self.stored and not (self._is_made_in_state(node) or self._is_made_in_join(node)):
                 self._compute(node, self._buffer(node), program.stage_of[node])
         for key, node in program.equations.results.items():
             self._write(key, node)
@@ -109,12 +110,7 @@ class _Lowering(Products):
     def _compute(self, node: Node, target: Buffer, stage: Stage) -> None:
         guard, op = self._guard(node), node.op
         if op is arrays.concat:
-            (axis,) = node.attributes
-            for k, part in enumerate(node.operands):
-                loops, index = loops_over(part.shape)
-                place = (*index[:axis], index[axis] + arrays.concat.start(node, k), *index[axis + 1 :])
-                value = self._value(part, index, stage)
-                self.stages[stage].append(Assignment(Read(target, place), value, loops, guard))
+            self._join(node, target, (sympy.S.Zero,) * node.rank, stage, guard)
         elif isinstance(op, Opaque):
             self._call(node, op, target, stage)
         elif self.wide and op is product and self._multiply(node, target, stage):
@@ -136,6 +132,24 @@ class _Lowering(Products):
             loops, index = loops_over(self.horizons.shape(node))
             value = _as_number(self._formula(node, index, stage), node)
             self.stages[stage].append(Assignment(Read(target, index), value, loops, guard))
+
+    def _join(self, node: Node, target: Buffer, corner: Shape, stage: Stage, guard: tuple[str, ...]) -> None:
+        (axis,) = node.attributes
+        for k, part in enumerate(node.operands):
+            start = with_axis(corner, axis, corner[axis] + arrays.concat.start(node, k))
+            if self._is_made_in_join(part):
+                self._join(part, target, start, stage, guard)
+                continue
+            loops, index = loops_over(part.shape)
+            place = tuple(at + offset for at, offset in zip(index, start, strict=True))
+            self.stages[stage].append(Assignment(Read(target, place), self._value(part, index, stage), loops, guard))
+
+    def _is_made_in_join(self, node: Node) -> bool:
+        """A join that is only a part of another is written there."""
+        if node.op is not arrays.concat or len(node.operands) == 1 or len(self.uses[node]) != 1:
+            return False
+        ((user, stage),) = self.uses[node]
+        return isinstance(user, Node) and user.op is arrays.concat and stage == self.program.stage_of[node]
 
     def _reduce(self, node: Node, target: Buffer, stage: Stage) -> None:
         if node.op is product:
