@@ -21,7 +21,7 @@ class Shifted(sg.Model):
 def test_no_matrix_is_on_the_tape():
     text = Path(built(Shifted).__file__).read_text(encoding="utf-8")
     taped = re.findall(r"kernel\.buffer\(TAPE(.*)\)", text)
-    assert taped and all(shape.count(",") < 2 for shape in taped)
+    assert taped and all(shape.count("N") < 2 for shape in taped)
 
 
 @pytest.mark.parametrize("layout", ["entries", "steps"])
