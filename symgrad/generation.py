@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from .codegen.files import load_text, module_name, write_module
 from .codegen.records import Records
-from .ir.digest import digest_of
+from .ir.digest import digest_of, loss_digest_of
 from .ir.specification import Specification
 from .language.model import CLASS_KEYWORDS, Model, specification_of
 from .language.rules import check_sizes_are_known
@@ -61,6 +62,7 @@ def source_text(
     with showing_progress(f"deriving and verifying {fixed.name}"), refusing_depth(fixed):
         from .pipeline import verified_text
 
+        fixed = dataclasses.replace(fixed, loss_digest=loss_digest_of(specification_of(model)))
         text = verified_text(fixed, backend, dtype, layouts)
     records.keep({subject: text} if digest else {})
     return text

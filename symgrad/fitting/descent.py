@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from statistics import fmean
 from time import monotonic
@@ -16,7 +17,7 @@ from tqdm.auto import tqdm
 from ..interop.arguments import current_interface_of
 from ..templates.support.interface.conversion import as_count
 from .batches import Batches, GivenBatches, Minibatches
-from .options import as_number, inherited_by_validation, resumed_fit, rule_of, separate
+from .options import as_number, inherited_by_validation, kept_wrt, resumed_fit, rule_of, separate
 from .results import Fit
 from .run import Run
 from .validation import Best, Validation
@@ -39,7 +40,7 @@ def fit(
     weight_decay: float | None = None,
     momentum: float | None = None,
     clip: float | None = None,
-    carry_state: bool = False,
+    carry_state: bool | None = None,
     validation: Mapping[str, Any] | None = None,
     patience: int | None = None,
     callback: Callable[[Fit], bool | None] | None = None,
@@ -64,7 +65,7 @@ def fit(
     """
     if not hasattr(module, "INTERFACE"):
         raise TypeError(f"fit takes a generated module, such as sg.compile(Model), and got {module!r}")
-    interface = current_interface_of(module, "sg.fit", "cannot_carry")
+    interface = current_interface_of(module, "sg.fit", "loss_digest")
     model = interface.model
     options: dict[str, Any] = {"weight_decay": weight_decay, "momentum": momentum, "validation": validation}
     options |= {"patience": patience, "callback": callback, "resume": resume}
@@ -85,11 +86,14 @@ def fit(
         raise ValueError("batch_size cuts up arrays, and `batches` are already cut: give only one of the two")
     if carry_state and batch_size is not None:
         raise ValueError("carry_state needs `batches` that continue one another, and batch_size shuffles examples")
-    if carry_state and model.cannot_carry:
-        raise ValueError(f"carry_state cannot cut the series of {model.name}: {model.cannot_carry}")
 
     earlier = resumed_fit(resume, params, model)
     checkpoint, params = (earlier.checkpoint, earlier.params) if earlier else (None, params)
+    wrt = kept_wrt(inputs, checkpoint)
+    if carry_state is None:
+        carry_state = checkpoint is not None and checkpoint.carry_state and batch_size is None
+    if carry_state and model.cannot_carry:
+        raise ValueError(f"carry_state cannot cut the series of {model.name}: {model.cannot_carry}")
     rule = rule_of(checkpoint.rule if checkpoint else None, method, rate, weight_decay, momentum, clip)
     if seed is None:
         seed = checkpoint.seed if checkpoint else int.from_bytes(os.urandom(16))
@@ -100,7 +104,8 @@ def fit(
         source = Minibatches(interface, params, inputs, batch_size, shuffle_seed)
     else:
         source = GivenBatches(batches, inputs)
-    run = Run(interface, params, rule, seed, source, carry_state)
+    run = Run(interface, params, rule, seed, source, bool(carry_state))
+    run.wrt = wrt
     if validation is not None:
         inherited = inherited_by_validation(model, inputs, validation, are_shared=batches is not None)
         run.validation = Validation(interface, run.optimiser.params, validation, inherited, seed, run.labels)
@@ -140,6 +145,12 @@ class _Loop:
 
     def train(self, schedule: Callable[[float], float] | None, callback: Callable[[Fit], Any] | None) -> None:
         run, first = self.run, self.run.epochs
+        if run.best and run.best.is_out_of_patience:
+            message = f"nothing is trained: the run to resume has had {run.best.since} epochs with no gain"
+            warnings.warn(f"{message}, so it needs more patience than that", stacklevel=3)
+        elif schedule and self.planned == self.seconds == math.inf:
+            message = "rate is a function of the fraction done, which stays 0 in a run of unknown length"
+            warnings.warn(f"{message}: pass updates=, seconds=, or epochs= with data that has a length", stacklevel=3)
         while run.epochs - first != self.epochs and self.done < 1 and not (run.best and run.best.is_out_of_patience):
             if not self._rest_of_epoch(schedule):
                 return
@@ -162,8 +173,8 @@ class _Loop:
             # The first call may compile, which is no part of the training.
             self.started = self.started if self.updates else monotonic()
             rate = float(schedule(self.done)) if schedule else run.optimiser.rule.rate
-            if rate is None or not math.isfinite(rate):
-                raise ValueError(f"rate must give finite numbers, and rate({self.done}) is {rate}")
+            if rate is None or not 0 <= rate < math.inf:
+                raise ValueError(f"rate must give finite numbers, none negative, and rate({self.done}) is {rate}")
             run.update(rate, *found)
             self.updates, elapsed = self.updates + 1, monotonic() - self.started
             self.done = max(self.updates / self.planned, elapsed / self.seconds)

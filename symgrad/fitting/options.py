@@ -10,10 +10,12 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from ..interop.arguments import Signature
 from ..templates.support.interface.clocks import by_clock
 from ..templates.support.interface.spelling import known_as
-from .results import Fit
+from .results import Checkpoint, Fit
 from .rules import DECAYS, Rule
 
 #: The options that give way to an input of the same name.
@@ -35,7 +37,8 @@ def separate(fit: Any, model: Any, options: dict[str, Any], inputs: dict[str, An
                 inputs[name], options[name] = options[name], None
     if model.has_dropout:
         refuse_training(inputs)
-    known = tuple(name for name in (*Signature(model).keywords, "wrt") if name != "training" or name in names)
+    passed_on = dict.fromkeys((*Signature(model).keywords, "wrt"))
+    known = tuple(name for name in passed_on if name != "training" or name in names)
     if unknown := [name for name in inputs if known_as(name, known) not in known]:
         keywords = ", ".join(own[2:])
         raise TypeError(f"fit has no keyword {unknown[0]}. Its own are {keywords}, and it passes on {', '.join(known)}")
@@ -94,14 +97,33 @@ def resumed_fit(resume: Any, params: Any, model: Any) -> Fit | None:
     earlier, what = (resume, "the Fit to resume") if isinstance(resume, Fit) else (Fit.load(resume), os.fspath(resume))
     if (checkpoint := earlier.checkpoint) is None:
         raise ValueError("the Fit to resume did not come from this sg.fit: pass its .params as `params`")
+    if difference := _difference(checkpoint, earlier.params, model):
+        raise ValueError(
+            f"{what} is another model's: {difference}. To start a new run from its parameters, pass those as `params`: "
+            "sg.Fit.load(path).params reads them from a file"
+        )
+    return earlier
+
+
+def _difference(checkpoint: Checkpoint, params: Any, model: Any) -> str:
+    """The plainest sign that a run trained another model than this, if it did."""
     differing = sorted({name for name, _ in checkpoint.roles.items() ^ roles_of(model).items()})
     if checkpoint.model != model.name or differing:
         detail = f", and the two differ in {', '.join(differing)}" if differing else ""
-        raise ValueError(
-            f"{what} is another model's: it trained {checkpoint.model}, this module is {model.name}{detail}. To start "
-            "a new run from its parameters, pass those as `params`: sg.Fit.load(path).params reads them from a file"
-        )
-    return earlier
+        return f"it trained {checkpoint.model}, this module is {model.name}{detail}"
+    for name in (name for name in model.named("param") if name in params):
+        had, has = np.shape(params[name]), model.fields[name].shape
+        if len(had) != len(has) or any(own.isdigit() and int(own) != n for own, n in zip(has, had, strict=True)):
+            return f"its {name} has the shape {had}, and here it is sg.param({', '.join(has)})"
+    return "" if checkpoint.loss_digest == model.loss_digest else f"it trained a {model.name} with other equations"
+
+
+def kept_wrt(inputs: dict[str, Any], checkpoint: Checkpoint | None) -> list[str] | None:
+    """Leaves in `inputs` the `wrt` that was given, or else that of the run to resume, as a list."""
+    wrt = inputs.pop("wrt", checkpoint.wrt if checkpoint else None)
+    if wrt is not None:
+        inputs["wrt"] = wrt = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]
+    return wrt
 
 
 def rule_of(earlier: Rule | None, method: Any, rate: Any, weight_decay: Any, momentum: Any, clip: Any) -> Rule:

@@ -42,7 +42,11 @@ class Checkpoint:
     #: The model's name, and the role of each of its parameters, inputs and states.
     model: str
     roles: dict[str, str]
+    loss_digest: str
     rule: Rule
+    #: The keywords of `sg.fit` whose defaults would quietly make it another run.
+    wrt: list[str] | None
+    carry_state: bool
     #: The updates of each parameter.
     counts: dict[str, int]
     seed: int

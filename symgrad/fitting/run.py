@@ -26,6 +26,8 @@ FUSED_FROM = {"numba": 2**15, "numpy": 2**20}
 class Run:
     validation: Validation | None = None
     best: Best | None = None
+    #: Only for the checkpoint: the batches hold it too.
+    wrt: list[str] | None = None
 
     def __init__(self, interface: Any, params: Any, rule: Rule, seed: int, batches: Batches, carry_state: bool) -> None:
         self.interface, self.given, self.batches, self.carry_state = interface, params, batches, carry_state
@@ -94,7 +96,15 @@ class Run:
             given.setdefault("seed", self.next_seed)
         if self.state:
             given["state"] = self.state
-        plan, arrays = interface.prepare("gradient", self.optimiser.params, given, given.pop("wrt", None))
+        try:
+            plan, arrays = interface.prepare("gradient", self.optimiser.params, given, given.pop("wrt", None))
+        except ValueError as error:
+            if not self.state or "state[" not in str(error):
+                raise
+            raise ValueError(
+                f"{error}. That is the state that carry_state brings from the last batch, so all the batches of an "
+                "epoch need the same examples and samples: give an example that has ended a length of 0"
+            ) from None
         if type(arrays) is not dict:
             self.labels.check(arrays.labels)
         if share != 1:
@@ -162,7 +172,10 @@ class Run:
         checkpoint = Checkpoint(
             self.model.name,
             roles_of(self.model),
+            self.model.loss_digest,
             optimiser.rule,
+            self.wrt,
+            self.carry_state,
             dict(optimiser.counts),
             self.seed,
             self.batches.place(),

@@ -1,4 +1,4 @@
-"""A hash of everything that a finished model holds, which is the same in every process."""
+"""Hashes of a finished model, which are the same in every process: of all that it holds, and of its loss."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import sympy
 
 from ..errors import Source
 from .equations import topological_order
-from .graph import Node
+from .graph import Leaf, Node
 from .specification import Specification
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -30,7 +30,25 @@ def digest_of(model: Specification) -> str | None:
         whole = reader.text(model)
     except (_Unreadable, RecursionError, ValueError):  # Python refuses to print an integer of thousands of digits.
         return None
-    return hashlib.sha256("\n".join([*reader.lines, whole]).encode(errors="backslashreplace")).hexdigest()
+    return reader.digest(whole)
+
+
+def loss_digest_of(model: Specification) -> str:
+    """How a saved run knows its model: by what the loss and the penalty compute, as written.
+
+    Outputs, starting values, bounds, lines and the names of intermediate values do not count. Whatever changes the
+    digest of an unchanged model makes `sg.fit` refuse its users' files.
+    """
+    equations, reader = model.equations, _LossReader()
+    roots = {key: equations.results[key] for key in ("loss", "penalty") if key in equations.results}
+    states = {
+        node: equations.recurrences[node] for node in equations.order(roots.values()) if node in equations.recurrences
+    }
+    try:
+        whole = reader.text((roots, states))
+    except (_Unreadable, RecursionError, ValueError):
+        return ""
+    return reader.digest(whole)[:16]
 
 
 class _Reader:
@@ -48,7 +66,16 @@ class _Reader:
             return repr(part)
         if kind is Node:
             return f"#{self._number(part)}"
-        return f"{_name(kind)}({','.join(map(self.text, self._content(part)))})"
+        return f"{self._label(kind)}({','.join(map(self.text, self._content(part)))})"
+
+    def digest(self, whole: str) -> str:
+        return hashlib.sha256("\n".join([*self.lines, whole]).encode(errors="backslashreplace")).hexdigest()
+
+    def _label(self, kind: type) -> str:
+        """A class from anywhere else has methods that no digest of the installed code covers."""
+        if str(kind.__module__).partition(".")[0] not in ("builtins", "sympy", "symgrad"):
+            raise _Unreadable
+        return f"{kind.__module__}.{kind.__qualname__}"
 
     def _number(self, root: Node) -> int:
         for node in () if root in self._numbers else topological_order([root], known=self._numbers):
@@ -91,8 +118,14 @@ class _Reader:
         raise _Unreadable
 
 
-def _name(kind: type) -> str:
-    """A class from anywhere else has methods that no digest of the installed code covers."""
-    if str(kind.__module__).partition(".")[0] not in ("builtins", "sympy", "symgrad"):
-        raise _Unreadable
-    return f"{kind.__module__}.{kind.__qualname__}"
+class _LossReader(_Reader):
+    """It leaves out what may change with the versions of symgrad and SymPy, such as the names of their classes."""
+
+    def _label(self, kind: type) -> str:
+        return ""
+
+    def _content(self, part: Any) -> Any:
+        return (part.key, part.shape, part.level) if isinstance(part, Leaf) else super()._content(part)
+
+    def _expression(self, part: sympy.Basic) -> Any:
+        return (str(part),)

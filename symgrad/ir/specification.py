@@ -45,6 +45,8 @@ class Specification:
     lags: tuple[str, ...] = ()
     #: Whether calls take `training=`. They do even if no result reads the dropout.
     has_dropout: bool = False
+    #: In one that is to become a module: the `loss_digest_of` it before any size was fixed.
+    loss_digest: str = ""
 
     def declared(self, *roles: Role) -> dict[str, Node]:
         return {name: node for name, node in self.leaves.items() if node.leaf.role in roles}

@@ -9,6 +9,8 @@ import pytest
 from modules import built, finish, start
 
 import symgrad as sg
+from symgrad.ir.digest import loss_digest_of
+from symgrad.language.model import specification_of
 
 
 class Line(sg.Model):
@@ -92,6 +94,46 @@ def test_another_models_file_is_refused(path):
     for model, reason in [(Curve, "it trained Line, this module is Curve"), (Line, "differ in c")]:
         with pytest.raises(ValueError, match=f"another model's.*{reason}"):
             fit(model=model, resume=path)
+
+
+def network(width=2, activation=sg.tanh, decay=0.5, start=0, reverse=False, cut=1, weight=1, is_dressed=False):
+    class Net(sg.Model):
+        D = sg.size()
+        w, x = sg.param(D, width, **({"init": 1, "lower": -9} if is_dressed else {})), sg.series(D)
+        h = sg.state(reverse=reverse)
+        if is_dressed:
+            shown, named = sg.output(2 * (x @ w)), sg.output(x @ w)
+        h.init = start
+        h.next = activation(decay * h + sg.sum((x @ w)[:cut]))
+        loss, penalty = (h.next - 1) ** 2, weight * sg.sum(w**2)
+
+    return Net
+
+
+def digest(**changes):
+    return loss_digest_of(specification_of(network(**changes)))
+
+
+def test_every_change_to_the_loss_changes_its_digest():
+    changes = {"width": 3, "activation": sg.sin, "decay": 0.25, "start": 1, "reverse": True, "cut": 2, "weight": 2}
+    assert len({digest(), *(digest(**{name: value}) for name, value in changes.items())}) == len(changes) + 1
+
+
+def test_an_unchanged_loss_keeps_its_digest_so_that_saved_runs_resume():
+    assert digest() == digest(is_dressed=True) == "dfb45aabe9dd355a"
+
+
+def test_a_model_of_the_same_names_resumes_only_with_the_same_shapes_and_equations(tmp_path):
+    def run(module, params=None, **options):
+        return sg.fit(module, params, x=np.ones((4, 3)), progress=False, **options)
+
+    module, path = built(network(), "numpy"), tmp_path / "run.npz"
+    run(module, start := module.init(D=3, seed=0)).save(path)
+    for other, reason in [(network(width=3), r"w has .*\(3, 2\).*\(D, 3\)"), (network(decay=1), "other equations")]:
+        with pytest.raises(ValueError, match=rf"run\.npz is another model's.*{reason}"):
+            run(built(other, "numpy"), resume=path)
+    same = sg.compile(network(is_dressed=True), "numpy", "float32", sizes={"D": 3})
+    np.testing.assert_allclose(run(same, resume=path).params["w"], run(module, start, epochs=2).params["w"], rtol=1e-5)
 
 
 KILLED = """

@@ -121,6 +121,29 @@ def test_a_resumed_run_keeps_its_settings_until_others_are_given():
         sg.fit(module, None, resume=fit(Line, rate=lambda done: 0.1, **DATA), **DATA)
 
 
+@pytest.mark.parametrize("wrt", ["a", ("a",), {"a"}])
+def test_a_resumed_run_keeps_what_was_frozen_and_goes_on_carrying(wrt, tmp_path):
+    data, kept = {"batches": [{"x": x} for x in SERIES], "samples": 2}, {"wrt": wrt, "carry_state": True, "seed": 0}
+    fit(Noisy, updates=2, **data, **kept).save(path := tmp_path / "run.npz")
+    whole = fit(Noisy, updates=6, **data, **kept)
+    assert_same(fit(Noisy, resume=path, updates=4, **data), whole)
+    assert whole.params["s"] == 0.3 != fit(Noisy, resume=path, wrt=None, **data).params["s"]
+    assert fit(Noisy, resume=path, carry_state=False, **data).losses[2] != whole.losses[2]
+
+
+def test_a_carried_state_that_does_not_fit_is_laid_to_carry_state():
+    with pytest.raises(ValueError, match=r"6 examples.*carry_state brings"):
+        fit(Dropping, batches=[{"x": SERIES[0]}, {"x": SERIES[1][:2]}], carry_state=True)
+
+
+def test_a_rate_that_is_a_function_may_not_climb_and_needs_an_end():
+    with pytest.raises(ValueError, match=r"rate\(0.75\) is -0.25"):
+        fit(Line, **DATA, epochs=4, rate=lambda done: 0.5 - done)
+    for endless in [DATA | {"validation": HELD, "patience": 1}, {"batches": iter([DATA])}]:
+        with pytest.warns(UserWarning, match="stays 0"):
+            fit(Line, **endless, rate=lambda done: done)
+
+
 def test_data_that_is_cut_another_way_starts_a_new_epoch():
     part = fit(Line, updates=3, batch_size=6, **DATA)
     assert len(fit(Line, resume=part, batch_size=10, **DATA).losses) == 3 + 2
@@ -142,7 +165,9 @@ def test_patience_stops_training_and_gives_the_best_parameters():
     assert np.mean((HELD["x"] @ fitted.params["w"] - HELD["y"]) ** 2) == pytest.approx(fitted.validation_losses[best])
     assert_same(seen[-1], fitted)
     # More patience goes on from the last parameters, and no more does nothing.
-    assert fit(Line, **DATA, resume=fitted, validation=HELD, patience=3).epochs == fitted.epochs
+    with pytest.warns(UserWarning, match="nothing is trained.*3 epochs with no gain") as warned:
+        assert fit(Line, **DATA, resume=fitted, validation=HELD, patience=3).epochs == fitted.epochs
+    assert warned[0].filename == __file__
     assert_same(
         fit(Line, **DATA, resume=fitted, validation=HELD, patience=5, seed=0),
         fit(Line, **DATA, validation=HELD, patience=5, seed=0),

@@ -140,6 +140,8 @@ class Description(NamedTuple):
     loss_clock: str = ""
     #: Why a series cannot be cut into batches that carry the state, if it cannot.
     cannot_carry: str = ""
+    #: A hash of the loss's equations, which is the same for each back end, dtype and choice of fixed sizes.
+    loss_digest: str = ""
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
