@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import sympy
@@ -136,24 +137,35 @@ class Apply:
     operands: tuple[Expression, ...]
     label: str = ""
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """Or each level of an expression would hash all those below it again."""
+        return hash((self.op, self.operands, self.label))
+
 
 Expression: TypeAlias = Read | Number | Count | Matches | Apply
 ZERO, ONE = Number(sympy.S.Zero), Number(sympy.S.One)
 
 
-def reads_in(part: Expression | Position | str) -> Iterator[Read]:
-    match part:
-        case Read():
-            yield part
-            yield from (read for at in part.index for read in reads_in(at))
-        case Apply():
-            yield from (read for operand in part.operands for read in reads_in(operand))
-        case Matches():
-            yield from (*reads_in(part.left), *reads_in(part.right))
-        case Count():
-            yield from reads_in(part.of)
-        case Position():
-            yield from (read for base, _ in part.terms for read in reads_in(base))
+def reads_in(whole: Expression | Position | str) -> list[Read]:
+    """In the order in which they are written."""
+    reads, pending = [], [whole]
+    while pending:
+        if isinstance(part := pending.pop(), Read):
+            reads.append(part)
+            pending += reversed(part.index)
+        elif isinstance(part, Position):
+            pending += [base for base, _ in reversed(part.terms) if not isinstance(base, str)]
+        elif isinstance(part, Apply):
+            pending += reversed(part.operands)
+        elif isinstance(part, Matches):
+            pending += part.right, part.left
+        elif isinstance(part, Count):
+            pending.append(part.of)
+    return reads
 
 
 @dataclasses.dataclass(eq=False)
