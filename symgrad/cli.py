@@ -88,8 +88,12 @@ def _generate(arguments: argparse.Namespace) -> int:
 
 def _derive(arguments: argparse.Namespace) -> int:
     from .generation import derive
+    from .templates.support.interface.progress import showing_progress
 
-    print("\n\n".join(derive(model).render(arguments.format) for model in find_models(arguments.model)))
+    models = find_models(arguments.model)
+    with showing_progress(f"deriving {arguments.model}, and proving its rules"):
+        pages = [derive(model).render(arguments.format) for model in models]
+    print("\n\n".join(pages))
     return 0
 
 

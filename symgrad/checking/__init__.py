@@ -8,11 +8,14 @@ random numbers.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 from ..generation import compile, settled
+from ..ir import Specification
 from ..language.model import Model
 from ..pipeline import verified_entry_points
+from ..templates.support.interface.progress import showing_progress
 from .checker import CASES, Case, Checker, compare
 from .draws import compare_draws, compare_masks, compare_uniforms
 from .means import compare_means
@@ -27,7 +30,12 @@ def check(
 ) -> Report:
     """Generate the model's module, and compare what it returns with what the model means."""
     specification, backend, dtype = settled(model, backend, dtype, sizes)
-    module, (derived, _) = compile(model, backend, dtype, sizes), verified_entry_points(specification)
+    with showing_progress(f"checking {specification.name}"):
+        return _report(compile(model, backend, dtype, sizes), specification, backend, dtype)
+
+
+def _report(module: ModuleType, specification: Specification, backend: str, dtype: str) -> Report:
+    derived, _ = verified_entry_points(specification)
     checker = Checker(specification, dtype, derived=derived)
     comparisons = compare(module, checker) + compare_routes(module, checker, backend)
     comparisons += compare_means(module, specification, checker.reference)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import TextIO
 
-#: A shorter wait passes in silence.
-PATIENCE_SECONDS = 2.0
+#: A shorter stage passes in silence. A first result waits for two: generation, and then the compiler.
+PATIENCE_SECONDS = 1.0
 
 
 def is_watched(stream: TextIO | None) -> bool:
@@ -23,14 +23,15 @@ def is_watched(stream: TextIO | None) -> bool:
 def showing_progress(activity: str) -> Iterator[None]:
     """One line on stderr counts the seconds, and is wiped at the end."""
     stream, ended, start = sys.stderr, threading.Event(), monotonic()
-    if not is_watched(stream):
+    # A stage within another, even one of another module, leaves the line to that.
+    if not is_watched(stream) or any(thread.name == "symgrad progress" for thread in threading.enumerate()):
         yield
         return
 
     def count() -> None:
         line = ""
         with contextlib.suppress(OSError, ValueError):
-            while not ended.wait(PATIENCE_SECONDS / (4 if line else 1)):
+            while not ended.wait(PATIENCE_SECONDS / (2 if line else 1)):
                 # A line that wraps cannot be written over.
                 line = f"symgrad: {activity[:56]}, {monotonic() - start:.0f} s"
                 print(f"\r{line}", end="", file=stream, flush=True)
