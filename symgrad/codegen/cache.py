@@ -134,8 +134,7 @@ def _checked_code(path: Path, source: bytes) -> CodeType:
     code = compile(source, path, "exec", dont_inherit=True)
     with contextlib.suppress(OSError):
         stored.unlink(missing_ok=True)
-        if not sys.dont_write_bytecode:
-            replace_file(stored, sealed(marshal.dumps(code)))
+        replace_file(stored, sealed(marshal.dumps(code)))
     return code
 
 

@@ -26,7 +26,7 @@ _SEAL_BYTES = hashlib.sha256().digest_size
 
 
 class Records:
-    """Values by their subjects. A program that patches the compiler as it runs sets SYMGRAD_AFRESH, and has none."""
+    """Values by their subjects. With SYMGRAD_AFRESH set, none is read or written."""
 
     def __init__(self) -> None:
         self._code = None if os.environ.get("SYMGRAD_AFRESH") else code_digest()

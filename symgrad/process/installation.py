@@ -7,9 +7,13 @@ import importlib.util
 import os
 import sys
 from collections.abc import Iterator
+from types import FunctionType
 
 #: The libraries that derive, verify or print a module.
-_LIBRARIES = ("sympy", "mpmath", "gmpy2", "numpy", "scipy", "jinja2")
+_LIBRARIES = ("sympy", "mpmath", "gmpy2", "numpy", "scipy", "jinja2", "markupsafe")
+_COMPILER = tuple(f"symgrad.{part}" for part in ("ir", "language", "calculus", "proofs", "codegen", "pipeline"))
+#: Where the compiler's functions come from, unless a program has put others in their place.
+_MAKERS = {"symgrad", *_LIBRARIES, *sys.stdlib_module_names} - {"unittest"}
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 _Stamp = tuple[str, int, int, int]
@@ -50,13 +54,32 @@ def _library_stamps() -> list[_Stamp | None]:
 _AT_IMPORT = _own_stamps(), _library_stamps()
 
 
+def _is_patched() -> bool:
+    """Whether one of the compiler's modules, classes or operations holds a function from elsewhere, or a mock."""
+    owners: list[object] = [module for name, module in sys.modules.copy().items() if name.startswith(_COMPILER)]
+    seen = set(map(id, owners))
+    for owner in owners:
+        for part in list(getattr(owner, "__dict__", {}).values()):
+            if type(part) is FunctionType:
+                # `lambdify` gives a function no module.
+                if part.__globals__.get("__name__", "sympy").partition(".")[0] not in _MAKERS:
+                    return True
+            elif (home := str((part if isinstance(part, type) else type(part)).__module__)) == "unittest.mock":
+                return True
+            elif home.startswith(_COMPILER) and id(part) not in seen:
+                seen.add(id(part))
+                owners.append(part)
+    return False
+
+
 def code_digest() -> str | None:
     """A hash of symgrad's code, its libraries and Python.
 
-    It is None once the files have changed under this process, which may then be running a mixture of old and new.
+    It is None once the files have changed under this process, which may then be running a mixture of old and new,
+    and while the compiler is patched.
     """
     own, libraries = _AT_IMPORT
-    if not own or (_own_stamps(), _library_stamps()) != _AT_IMPORT:
+    if not own or (_own_stamps(), _library_stamps()) != _AT_IMPORT or _is_patched():
         return None
     versions = [getattr(sys.modules.get(name), "__version__", None) for name in ("sympy", "numpy")]
     return hashlib.sha256(repr((own, libraries, versions, sys.version, sys.flags.optimize)).encode()).hexdigest()

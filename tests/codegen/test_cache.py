@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numba
 import pytest
+from damage import DAMAGE
 from modules import COUNTING, built, compilations, finish, imported, output_of, printed, start
 
 import symgrad as sg
@@ -25,26 +26,10 @@ class Cube(sg.Model):
     loss = a**3
 
 
-def flipped(content, place):
-    return content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :]
-
-
-#: From a file's bytes and those of another of its kind.
-DAMAGE = {
-    "empty": lambda own, _: b"",
-    "cut_short": lambda own, _: own[:-40],
-    "zeroed": lambda own, _: own[: len(own) // 3] + bytes(len(own) // 3) + own[len(own) // 3 * 2 :],
-    "first_byte": lambda own, _: flipped(own, 0),
-    "one_bit": lambda own, _: flipped(own, len(own) // 2),
-    "swapped": lambda _, other: other,
-}
-
-
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """A cache folder, with bytecode and machine code where they are by default."""
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.setattr(sys, "dont_write_bytecode", False)
     monkeypatch.setattr(sys, "pycache_prefix", None)
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     (tmp_path / "symgrad").mkdir()
