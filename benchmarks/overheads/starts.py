@@ -52,9 +52,9 @@ heads.gradient(heads.init(), x=numpy.ones((8, 10, 32)))
 
 @contextlib.contextmanager
 def fresh_folder() -> Iterator[Callable[..., None]]:
-    """A way to run Python in an empty folder. Byte code is cached, as it is by default."""
+    """A way to run Python in an empty folder. Byte code is cached, as it is by default, but no derivation is."""
     ignored = ("PYTHONDONTWRITEBYTECODE", "NUMBA_CACHE_DIR")
-    environment = {name: value for name, value in os.environ.items() if name not in ignored}
+    environment = {name: value for name, value in os.environ.items() if name not in ignored} | {"SYMGRAD_AFRESH": "1"}
 
     def python(*arguments: str) -> None:
         done = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)

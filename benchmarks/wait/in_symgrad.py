@@ -153,6 +153,28 @@ def terms(count: int) -> type[sg.Model]:
     return Terms
 
 
+def equations(count: int) -> type[sg.Model]:
+    class Equations(sg.Model):
+        D = sg.size()
+        a, b, x = sg.param(D), sg.param(D), sg.data(D)
+        z = x
+        for k in range(count):
+            z = z + (sg.tanh, sg.sigmoid, sg.sin)[k % 3](a * z + b) / (k + 2)
+        loss = sg.sum(z**2)
+
+    return Equations
+
+
+def states(count: int) -> type[sg.Model]:
+    class Ring(sg.Model):
+        y, a, h = sg.series(), [sg.param() for _ in range(count)], [sg.state() for _ in range(count)]
+        for k in range(count):
+            h[k].next = sg.tanh(a[k] * h[k] + h[k - 1] / 2 + y)
+        loss = sum(h) ** 2
+
+    return Ring
+
+
 def gradient(case: Wait) -> tuple[Any, Any]:
     module = sg.compile(globals()[case.model](case.count), dtype=case.dtype)
     inputs: dict[str, Any] = dict(case.inputs())

@@ -18,13 +18,13 @@ STATES, SEEN, HEADS, MODES, RANK, TAPS = 6, 2, 4, 8, 8, 4
 Arrays = dict[str, np.ndarray]
 
 _DEEP = {"lstm", "mamba"}
-_IN_FLOAT64 = {"logistic", "garch", "kalman", "diffusion", "terms"}
+_IN_FLOAT64 = {"logistic", "garch", "kalman", "diffusion", "terms", "equations", "states"}
 
 
 @dataclass(frozen=True)
 class Wait(Case):
     model: str
-    #: Its layers, blocks or unrolled terms.
+    #: Its layers, blocks, equations, states or unrolled terms.
     count: int = 1
 
     @property
@@ -56,6 +56,8 @@ class Wait(Case):
                 **{"pace": (E, RANK), "offset": E, "log_rate": (MODES, E), "skip": E, "narrow": (D, E)},
             },
             "terms": {"a": ()},
+            "equations": {"a": D, "b": D},
+            "states": {f"a.{k}": () for k in range(self.count)},
         }[self.model]
         if self.model in _DEEP:
             shapes = {f"layers.{k}.{name}": shape for k in range(self.count) for name, shape in shapes.items()}
@@ -73,6 +75,8 @@ class Wait(Case):
             "autoencoder": {"v": (BATCH, 2 * WIDTH), "noise": (BATCH, 1, RANK)},
             "diffusion": {"noise": (1, 1000, STEPS)},
             "terms": {"y": (100,)},
+            "equations": {"x": (BATCH, WIDTH)},
+            "states": {"y": (BATCH, STEPS)},
         }.get(self.model, dict.fromkeys("xy", (BATCH, STEPS, WIDTH)))
         return {name: random.standard_normal(shape).astype(self.dtype) for name, shape in shapes.items()}
 

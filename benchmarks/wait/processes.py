@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..harness.suite import Form, Forms
 from .problem import Wait
 
 #: Byte code is cached, and machine code lies beside its module, as they do by default.
-UNSET = ("PYTHONDONTWRITEBYTECODE", "NUMBA_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR")
+UNSET = ("PYTHONDONTWRITEBYTECODE", "NUMBA_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR", "SYMGRAD_AFRESH")
 #: What is kept between rounds. Both contenders' caches notice a change of code or version.
 LATER, WARM = CACHE / "wait-later", CACHE / "wait-warm"
 
@@ -56,6 +57,10 @@ def symgrad_first(case: Wait) -> Forms:
 
 def symgrad_new(case: Wait) -> Forms:
     return _only("after another model", functools.partial(_on_a_copy, case, _warmed()))
+
+
+def new_seconds(case: Wait) -> float:
+    return min(timeit.repeat(functools.partial(_on_a_copy, case, _warmed()), number=1, repeat=2))
 
 
 def symgrad_later(case: Wait) -> Forms:
