@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from symgrad.templates.support.staging.machine_code import chosen_processor, linked_address, object_code
-from symgrad.templates.support.staging.values import FLOAT32, FLOAT64, INT64, Target, Value, loop, staging, vector_of
+from symgrad.templates.support.staging.instructions import Target
+from symgrad.templates.support.staging.machine_code import chosen_processor, linked_address, object_codes
+from symgrad.templates.support.staging.values import FLOAT32, FLOAT64, INT64, Value, loop, staging, vector_of
 
 ELEMENTS = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64}
 PROCESSORS = ("host", "haswell", "generic")
@@ -54,7 +55,7 @@ class Kernel:
         self.rows = len(results)
         self.dtype = next(dtype for dtype, element in ELEMENTS.items() if element == results[0].element)
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(entry.args))
-        self.run = signature(linked_address([object_code(str(module))], "kernel"))
+        self.run = signature(linked_address(object_codes([str(module)]).values(), "kernel"))
 
     def __call__(self, *arguments: Any) -> np.ndarray:
         """One row for each result, or a flat array for a single one."""

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 from symgrad.templates.support.staging.compiling import compile_staged
+from symgrad.templates.support.staging.instructions import Target
 from symgrad.templates.support.staging.machine_code import chosen_processor
 from symgrad.templates.support.staging.memory import Ramp, advanced, fold_lanes, load
-from symgrad.templates.support.staging.values import INT64, Target, Value, Variable, emitter, lanewise, loop
+from symgrad.templates.support.staging.values import INT64, Value, Variable, emitter, lanewise, loop
 
 from ..harness.store import cores
 

@@ -14,7 +14,9 @@ from typing import Any
 from llvmlite import ir
 
 from ..interface.description import PER_CALL, PER_ROW
+from ..staging.instructions import stack_slot
 from ..staging.memory import advanced, as_index, counted, load, more, parts_of, pointer_to, quotient_and_rest, store
+from ..staging.outlining import in_caller
 from ..staging.values import FLOAT64, INT64, Value, bit_width, emitter, loop, settled, staged, when, where
 from .buffers import Accumulator, Argument, Buffer, Running
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
@@ -47,6 +49,8 @@ class Kernel:
     #: The point at which what is done once a call is done.
     call = Point({POINT: 0})
     clock_type: Any = Clock
+    #: Around code that this layout stages as a function of its own.
+    apart: Any = contextlib.nullcontext
 
     def __init__(
         self,
@@ -162,8 +166,7 @@ class Kernel:
             if buffer.is_kept:
                 continue
             if self.fits_registers(buffer):
-                with emitter().goto_entry_block():
-                    slot = emitter().alloca(ir.ArrayType(buffer.element, buffer.length))
+                slot = stack_slot(ir.ArrayType(buffer.element, buffer.length), is_variable=buffer.length == 1)
                 buffer.pointer = pointer_to(slot, buffer.element)
             else:
                 # Strength reduction would try each way to regroup this long sum in each loop, which takes minutes.
@@ -175,7 +178,8 @@ class Kernel:
         with when(self.available < end, likely=False):
             emitter().ret(where(self.first < 0, taped, end + CACHE_LINE).llvm)
         for accumulator in self.accumulators_for(SHARED):
-            accumulator.clear()
+            with self.apart():
+                accumulator.clear()
         return self.call
 
     def _bytes_for(self, buffer: Buffer) -> Any:
@@ -218,11 +222,13 @@ class Kernel:
 
     def each(self, count: Any) -> Iterator[Any]:
         """A loop over an axis, one entry at a time."""
-        return counted(0, count)
+        with self.apart():
+            yield from counted(0, count)
 
     def rolled(self, count: Any) -> Iterator[Any]:
         """The same, but never written out."""
-        return loop(0, count)
+        with self.apart():
+            yield from loop(0, count)
 
     def is_long(self, terms: str) -> bool:
         """Whether a sum has too many terms for float32, given the formula for their number."""
@@ -234,7 +240,9 @@ class Kernel:
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""
-        return when(as_index(sum(self.array_setting(key, 2) for key in keys)) != 0)
+        with in_caller():
+            is_wanted = as_index(sum(self.array_setting(key, 2) for key in keys)) != 0
+        return when(is_wanted)
 
     def sweep(
         self,
@@ -272,8 +280,9 @@ class Kernel:
         for state in states:
             ends = [state.pointer, advanced(self.checkpoints[state].pointer, block * state.length)]
             source, destination = ends if saving else ends[::-1]
-            for run in state.runs(self.row_lanes):
-                store(destination, run, load(source, run))
+            with self.apart():
+                for run in state.runs(self.row_lanes):
+                    store(destination, run, load(source, run))
 
     def stop_if_asked(self) -> None:
         flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8, typ=INT64)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..staging.memory import counted, fewer, more
+from ..staging.outlining import apart
 from ..staging.values import Value, loop
 from .buffers import Buffer
 from .points import Point
@@ -34,9 +35,10 @@ class OneRow:
 
 def each_row(span: Any) -> Iterator[tuple[OneRow, Point]]:
     """A loop over the rows of a span, each with its first point."""
-    for number in loop(0, span.rows):
-        row = OneRow(span, number)
-        yield row, row.origin
+    with apart():
+        for number in loop(0, span.rows):
+            row = OneRow(span, number)
+            yield row, row.origin
 
 
 def cut_to(room: Any, *shape: Any) -> Any:

@@ -28,6 +28,7 @@ from ..staging.memory import (
     store,
     vectors_over,
 )
+from ..staging.outlining import apart
 from ..staging.values import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, settled, staged, where
 from .buffers import Accumulator, Buffer
 from .kernel import Clock, Kernel
@@ -97,10 +98,12 @@ class WideSpan:
         return self.point_at(0, 0)
 
     def rows_and_first_step(self) -> Iterator[tuple[Value, Any]]:
-        return ((row, self.step) for row in loop(0, self.rows))
+        with apart():
+            yield from ((row, self.step) for row in loop(0, self.rows))
 
     def points(self) -> Iterator[Point]:
-        return map(self._point, counted(0, self.count))
+        with apart():
+            yield from map(self._point, counted(0, self.count))
 
     def _point(self, number: Value) -> Point:
         if self.is_step or self.kernel.variant.one_row:
@@ -111,6 +114,10 @@ class WideSpan:
 
     def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
         """A loop over the points and along an axis. If the axis is short, the points run inside."""
+        with apart():
+            yield from self._entries(length)
+
+    def _entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
         lanes = self.kernel.lanes
         if isinstance(self.count, int):
             yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
@@ -126,6 +133,10 @@ class WideSpan:
                 yield self._point(outer * along + inner * across), Ramp(start, lanes, mask)
 
     def each_step(self) -> Iterator[WideSpan]:
+        with apart():
+            yield from self._each_step()
+
+    def _each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
             span = WideSpan(self.kernel, self.clock, self.rows, 1, self.step + step, self.tape, step * self.rows)
@@ -148,6 +159,7 @@ class WideSpan:
 
 class WideKernel(Kernel):
     lanes_are_points, clock_type = False, WideClock
+    apart = staticmethod(apart)
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -163,7 +175,8 @@ class WideKernel(Kernel):
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
-        return vectors_over(count, self.lanes)
+        with apart():
+            yield from vectors_over(count, self.lanes)
 
     def packed(self, outputs: Any, inputs: Any, terms: str = "", recurrent: bool = False) -> Packed:
         self.fewest_rows = TILE_ROWS if recurrent else self.fewest_rows
@@ -314,7 +327,8 @@ class WideKernel(Kernel):
             group.position = self.first + start
             self._list_rows(group)
             for accumulator in self.accumulators_for(ROW):
-                accumulator.clear()
+                with apart():
+                    accumulator.clear()
             yield group
         self._close(SHARED)
 
@@ -354,4 +368,5 @@ class WideKernel(Kernel):
     def _close(self, lifetime: str) -> None:
         for accumulator in self.block_sums:
             if accumulator.lifetime == lifetime:
-                accumulator.close()
+                with apart():
+                    accumulator.close()

@@ -16,6 +16,7 @@ from typing import Any
 from ..layouts.buffers import Buffer
 from ..layouts.points import BLOCK, SHARED, Point
 from ..staging.memory import Ramp, advanced, counts, fewer, lanes_below, load, parts_of, prefetch, register_lanes, store
+from ..staging.outlining import apart
 from ..staging.values import BOOL, INT64, Value, Variable, lanewise, loop, staged, target, when, where
 from .long_sums import in_parts
 from .sums import BlockAccumulator
@@ -92,6 +93,7 @@ class Contraction:
                 with when(span.row == 0):
                     c.count_block(span.count)
 
+    @apart()
     def _multiply(self, span: Any, arrays: Sequence[Any], entries: Callable[..., Any], adding: bool) -> None:
         point, points = (span, 1) if isinstance(span, Point) else (span.first_point(), span.count)
         with when((self.points_in_tables.value < points) | self.is_varying):

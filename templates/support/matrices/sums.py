@@ -22,6 +22,7 @@ from ..staging.memory import (
     store,
     vectors_over,
 )
+from ..staging.outlining import apart
 from ..staging.values import FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
 from ..threads.teams import share_matrix
 from .tiles import (
@@ -205,6 +206,7 @@ class OuterAccumulator(BlockAccumulator):
         for run in self.short.runs(self.kernel.lanes) if self.lifetime == ROW else ():
             store(self.short.pointer, run, 0)
 
+    @apart()
     def add(self, span: Any, left: Buffer, right: Buffer) -> None:
         if self.kernel.replaying:
             return
@@ -272,6 +274,7 @@ class TableAccumulator(Accumulator):
         return where(slot != 0, super().__getitem__((point, slot, column)), 0)
 
 
+@apart()
 def copy_tables(kernel: Any, result: Any, *tables: TableAccumulator) -> None:
     """Their sum. Where the result has marks, the rows that none of them has touched are only marked with a 0."""
     call = kernel.call

@@ -8,6 +8,7 @@ from typing import Any
 from ..layouts.buffers import Buffer, first_row
 from ..layouts.points import SHARED, Point
 from ..staging.memory import advanced, counts, fewer, more, parts_of, register_lanes
+from ..staging.outlining import apart
 from ..staging.values import BOOL, INT64, Value, Variable, bit_width, staged, when, where
 from ..threads.teams import share_matrix
 from .long_sums import set_panel
@@ -42,7 +43,7 @@ class Packed:
     def pack(self, matrix: Any, transposed: bool = False) -> None:
         """If one product serves all the rows, that does its own packing."""
         self.matrix, self.transposing = (matrix.pointer, staged(matrix.strides[0], INT64)), not transposed
-        with when(~self.kernel.has_one_span):
+        with apart(), when(~self.kernel.has_one_span):
             wide = self.panels.pointer, *self.matrix, self.columns, self.inputs
             self.share(WORK_TO_PACK, pack_panels, *wide, transposing=self.transposing)
             with when(self.group > 1):
@@ -53,6 +54,7 @@ class Packed:
     def _narrow_panel(self) -> Value:
         return advanced(self.panels.pointer, self.columns * packed_height(self.inputs, self.kernel.lanes))
 
+    @apart()
     def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
         """For all the points of `span`."""
         c, a = first_row(result, span), first_row(vector, span)

@@ -9,17 +9,23 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
 from llvmlite import ir
 
+from ..interface.progress import showing_progress
+from ..threads.machine import allowed_processors
 from ..threads.pool import once_in_process
-from .kernel_cache import CodeFile, code_folders
-from .machine_code import chosen_processor, linked_address, object_code
+from .instructions import Target, Unit, staging
+from .kernel_cache import CodeFile, Library, code_folders, report_uncached
+from .machine_code import chosen_processor, linked_address, object_codes
 from .python_calls import FASTCALL_TYPE, builtin_function, called_from_python
-from .values import Target, Unit, Value, staging
+from .values import Value
+
+#: More threads would wait for Python, and for the longest function.
+MOST_COMPILERS = 4
 
 
 def new_compiler_lock() -> Any:
@@ -57,9 +63,11 @@ def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, det
 
     `body` is staged on the arrays' pointers, their lengths and the integers. `name` and `details` must settle its code.
     """
+    activity = f"compiling {name.rpartition('_')[0]}"
     name = f"{name}_{hashlib.sha256(repr((dtypes, details)).encode()).hexdigest()[:12]}"
     stage = functools.partial(called_from_python, body, dtypes)
-    return builtin_function(in_background(loaded_address, stage, name).result())
+    with showing_progress(activity):
+        return builtin_function(in_background(loaded_address, stage, name).result())
 
 
 def loaded_address(stage: Callable[[Value], None], name: str) -> int:
@@ -71,32 +79,40 @@ def loaded_address(stage: Callable[[Value], None], name: str) -> int:
         folders, text = [], b""
     with once_in_process("compiler lock", new_compiler_lock):
         file = CodeFile(folders, f"{source.stem}.{name}", text)
-        if not (objects := file.read()):
-            file.write(objects := compiled_objects(stage, folders))
+        if not (objects := file.read()) and (fault := file.write(objects := compiled_objects(stage, folders))):
+            report_uncached(fault)
         return linked_address(objects, "enter")
 
 
 def compiled_objects(stage: Callable[[Value], None], folders: list[Path]) -> list[bytes]:
-    """Those of a kernel, and of each routine that it calls. The routines are staged while LLVM has the kernel."""
-    unit, processor = Unit({}), Target.of(*chosen_processor())
+    """Those of a kernel, and of each function that it calls."""
+    unit = Unit({})
     entry = ir.Function(unit, FASTCALL_TYPE, "enter")
-    with staging(ir.IRBuilder(entry.append_basic_block("entry")), processor):
+    with staging(ir.IRBuilder(entry.append_basic_block("entry")), Target.of(*chosen_processor())):
         stage(Value(entry.args[1]))
-    kernel, routines = in_background(object_code, str(unit)), []
+    texts = [str(unit)]
+    # A routine may ask for others.
+    while waiting := list(unit.others.values())[len(texts) - 1 :]:
+        texts += [text_of() for text_of in waiting]
+    return shared_objects(texts, folders)
+
+
+def shared_objects(texts: list[str], folders: list[Path]) -> list[bytes]:
+    """A function is known by its text, so all the models of a machine share its code. Needs the compiler's lock."""
+    library = Library(folders, once_in_process("object files", dict))
+    library.add(on_all_processors([text for text in texts if text not in library]))
+    return library.take(texts)
+
+
+def on_all_processors(texts: list[str]) -> dict[str, bytes]:
+    """The longest go first, so that the threads end together."""
+    waiting = iter(sorted(texts, key=len, reverse=True))
+    threads = min(allowed_processors(), MOST_COMPILERS, len(texts))
+    helpers = [in_background(object_codes, waiting) for _ in range(threads - 1)]
     try:
-        # A routine may ask for others.
-        while len(routines) < len(unit.routines):
-            list(unit.routines.values())[len(routines)](own := Unit(unit.routines))
-            routines.append(shared_object(str(own), folders))
+        objects = object_codes(waiting) if texts else {}
     finally:
-        own_code = kernel.result()
-    return [own_code, *routines]
-
-
-def shared_object(text: str, folders: list[Path]) -> bytes:
-    """A routine is known by its text, so all the models of a process or a folder share its machine code."""
-    known, digest = once_in_process("routines", dict), hashlib.sha256(text.encode()).digest()
-    file = CodeFile(folders, f"routine_{digest.hex()[:16]}", digest)
-    if not (objects := file.read()):
-        file.write(objects := known.get(file.identity) or [object_code(text)])
-    return known.setdefault(file.identity, objects)[0]
+        wait(helpers)
+    for helper in helpers:
+        objects |= helper.result()
+    return objects

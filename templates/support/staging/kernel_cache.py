@@ -10,13 +10,16 @@ import marshal
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import llvmlite
 
 from .machine_code import chosen_processor
 
 #: It changes whenever the same text for LLVM would give other machine code, as with another pipeline of passes.
-CODE_FORMAT = 1
+CODE_FORMAT = 2
+#: The library holds the functions of some dozens of models, and is written again in milliseconds.
+MOST_LIBRARY_BYTES = 4 * 2**20
 
 
 def code_folders(source: Path) -> list[Path]:
@@ -26,6 +29,12 @@ def code_folders(source: Path) -> list[Path]:
     users = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME") or usual
     chosen = [Path(folder, own)] if (folder := os.environ.get("NUMBA_CACHE_DIR")) else []
     return [*chosen, source.parent / "__pycache__", Path(users, "numba", own)]
+
+
+def library_folders(folders: list[Path]) -> list[Path]:
+    """Of those, NUMBA_CACHE_DIR and the user's cache are the same for all modules, so they come first."""
+    *chosen, beside, users = folders
+    return [*(folder.with_name("symgrad") for folder in (*chosen, users)), beside]
 
 
 class CodeFile:
@@ -45,7 +54,7 @@ class CodeFile:
     def sealed(self, content: bytes) -> bytes:
         return content + hashlib.sha256(self.identity + content).digest()
 
-    def read(self) -> list[bytes]:
+    def read(self) -> Any:
         """Nothing, if there is no sound file."""
         for folder in self.folders:
             with contextlib.suppress(OSError):
@@ -54,8 +63,8 @@ class CodeFile:
                     return marshal.loads(content)
         return []
 
-    def write(self, objects: list[bytes]) -> None:
-        """A reader finds the old file or the new, and never a part."""
+    def write(self, objects: Any) -> str:
+        """A reader finds the old file or the new, and never a part. Says where it failed, if it did."""
         fault = "for a module with no file"
         for folder in self.folders:
             draft = folder / f".{self.name}.{os.urandom(8).hex()}"
@@ -63,12 +72,40 @@ class CodeFile:
                 folder.mkdir(parents=True, exist_ok=True)
                 draft.write_bytes(self.sealed(marshal.dumps(objects)))
                 draft.replace(folder / self.name)
-                return
+                return ""
             except OSError as error:
                 fault = f"in {self.folders[0]} ({error.strerror})"
                 with contextlib.suppress(OSError):
                     draft.unlink()
-        report_uncached(fault)
+        return fault
+
+
+class Library:
+    """The object files that were last used on this machine, in one file. `known` has those of this process."""
+
+    def __init__(self, folders: list[Path], known: dict[bytes, bytes]) -> None:
+        self.file, self.known = CodeFile(folders and library_folders(folders), "library", b""), known
+        self.objects, self.has_news = dict(self.file.read()) | known, False
+
+    def key(self, text: str) -> bytes:
+        return hashlib.sha256(self.file.identity + text.encode()).digest()
+
+    def __contains__(self, text: str) -> bool:
+        return self.key(text) in self.objects
+
+    def add(self, objects: dict[str, bytes]) -> None:
+        self.objects |= {self.key(text): code for text, code in objects.items()}
+        self.has_news |= bool(objects)
+
+    def take(self, texts: list[str]) -> list[bytes]:
+        """They become the newest. What another process has added meanwhile is kept too."""
+        used = [(key, self.objects[key]) for key in map(self.key, texts)]
+        newest, room = dict([*used, *self.file.read(), *self.known.items()]), MOST_LIBRARY_BYTES
+        self.known.clear()
+        self.known |= {key: code for key, code in newest.items() if (room := room - len(code)) >= 0}
+        if self.has_news:
+            self.file.write(list(self.known.items()))
+        return [code for _, code in used]
 
 
 @functools.cache

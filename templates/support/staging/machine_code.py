@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
+import ctypes
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from llvmlite import binding
+from llvmlite.binding import ffi
 
 
 @functools.cache
@@ -30,6 +32,11 @@ def target_machine() -> binding.TargetMachine:
     return binding.Target.from_triple(triple).create_target_machine(name, features, 3, relocation, jit=True)
 
 
+def unlocked(name: str) -> Callable[..., Any]:
+    """llvmlite lets one thread at a time into LLVM. Threads that each have their own context need no such lock."""
+    return getattr(ffi.lib, name)._cfn
+
+
 def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
     module.triple, module.data_layout = chosen_processor()[0], str(machine.target_data)
     module.verify()
@@ -37,18 +44,32 @@ def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
     tuning.loop_vectorization = tuning.slp_vectorization = False
     with binding.create_pass_builder(machine, tuning) as builder:
         passes = builder.getModulePassManager()
-        passes.run(module, builder)
+        unlocked("LLVMPY_RunNewModulePassManager")(passes, module, builder)
         # `close` would leak megabytes, because the empty `_dispose` of one base class hides the other's.
         binding.NewPassManager._dispose(passes)
         passes.detach()
 
 
-def object_code(text: str) -> bytes:
-    """An object file from LLVM's assembly language. Its own context takes all else with it when it is closed."""
-    with contextlib.ExitStack() as stack:
-        context, machine = stack.enter_context(binding.create_context()), stack.enter_context(target_machine())
-        optimise(module := stack.enter_context(binding.parse_assembly(text, context)), machine)
-        return machine.emit_object(module)
+def emitted(module: binding.ModuleRef, machine: binding.TargetMachine) -> bytes:
+    """`machine.emit_object`, which leaves LLVM open to other threads."""
+    with ffi.OutputString() as fault:
+        if not (code := unlocked("LLVMPY_TargetMachineEmitToMemory")(machine, module, 1, fault)):
+            raise RuntimeError(str(fault))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(code), ffi.lib.LLVMPY_GetBufferSize(code))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(code)
+
+
+def object_codes(texts: Iterable[str]) -> dict[str, bytes]:
+    """An object file for each text in LLVM's assembly language. A text's context takes all else with it."""
+    objects = {}
+    with target_machine() as machine:
+        for text in texts:
+            with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+                optimise(module, machine)
+                objects[text] = emitted(module, machine)
+    return objects
 
 
 def linked_address(objects: Iterable[bytes], symbol: str) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from .instructions import Instruction, computed, emit, typed
 from .values import (
     BOOL,
     FLOAT64,
@@ -16,7 +17,6 @@ from .values import (
     Value,
     bit_width,
     call_llvm,
-    emitter,
     lanewise,
     loop,
     shuffle,
@@ -106,25 +106,26 @@ def counted(start: Any, stop: Any, unrolled: int = 8) -> Iterator[Any]:
 
 
 def advanced(pointer: Value, offset: Any) -> Value:
-    return Value(emitter().gep(pointer.llvm, [staged(offset, INT64).llvm], source_etype=pointer.element.pointee))
+    steps = staged(offset, INT64)
+    if (reference := steps.llvm.get_reference()) == "0":
+        return pointer
+    formula = f"getelementptr {pointer.element.pointee!s}, {typed(pointer.llvm)}, {steps.llvm.type!s} {reference}"
+    return Value(computed(vector_of(pointer.element, steps.lanes), formula))
 
 
 def pointer_to(address: ir.Value, kind: ir.Type) -> Value:
     """Any of LLVM's pointers, as one to numbers of this kind."""
-    return Value(ir.FormattedConstant(PointerTo(kind), address.get_reference()))
+    return Value(Instruction(PointerTo(kind), address.get_reference(), ""))
 
 
 def _access(pointer: Value, offset: Any, mask: Value | None) -> tuple[ir.Value, ir.Type, bool, Value | None]:
     """The address or addresses, the type that is moved, whether it lies in one piece, and the mask if it needs one."""
     element = pointer.element.pointee
     if isinstance(offset, Ramp) and offset.is_contiguous:
-        kind = vector_of(element, offset.lanes)
-        return pointer_to(advanced(pointer, offset.start).llvm, kind).llvm, kind, True, mask
-    indices = as_index(offset)
+        return advanced(pointer, offset.start).llvm, vector_of(element, offset.lanes), True, mask
+    addresses = advanced(pointer, indices := as_index(offset)).llvm
     if indices.lanes == 1:
-        return advanced(pointer, indices).llvm, element, True, None
-    addresses = emitter().gep(pointer.llvm, [indices.llvm], source_etype=element)
-    addresses.type = vector_of(pointer.llvm.type, indices.lanes)
+        return addresses, element, True, None
     return addresses, vector_of(element, indices.lanes), False, staged(1, BOOL, indices.lanes) if mask is None else mask
 
 
@@ -133,10 +134,8 @@ def load(pointer: Value, offset: Any = 0, mask: Value | None = None, unchanging:
     address, kind, in_one_piece, mask = _access(pointer, offset, mask)
     alignment = bit_width(pointer.element.pointee) // 8
     if mask is None:
-        loaded = emitter().load(address, align=alignment, typ=kind)
-        if unchanging:
-            loaded.set_metadata("invariant.load", emitter().module.add_metadata([]))
-        return Value(loaded)
+        formula = f"load {kind!s}, {typed(address)}, align {alignment}"
+        return Value(computed(kind, f"{formula}, !invariant.load !{{}}") if unchanging else emit(kind, formula))
     name = f"llvm.masked.{'load' if in_one_piece else 'gather'}.{type_suffix(kind)}.{type_suffix(address.type)}"
     return Value(call_llvm(name, kind, address, INT32(alignment), mask.llvm, ir.Constant(kind, None)))
 
@@ -149,7 +148,7 @@ def store(pointer: Value, offset: Any, number: Any, mask: Value | None = None) -
     value = value.lane(0) if lanes == 1 else value
     alignment = bit_width(element) // 8
     if mask is None:
-        emitter().store(value.llvm, address, align=alignment)
+        emit(None, f"store {typed(value.llvm)}, {typed(address)}, align {alignment}")
     else:
         name = f"llvm.masked.{'store' if in_one_piece else 'scatter'}.{type_suffix(kind)}.{type_suffix(address.type)}"
         call_llvm(name, ir.VoidType(), value.llvm, address, INT32(alignment), mask.llvm)
@@ -165,8 +164,7 @@ def fold_lanes(vector: Value, combine: Any) -> Value:
     """One number from all lanes, combined pairwise."""
     while vector.lanes > 2:
         half = vector.lanes // 2
-        picks = (ir.Constant(vector_of(INT32, half), list(range(k, k + half))) for k in (0, half))
-        vector = combine(*(Value(emitter().shuffle_vector(vector.llvm, vector.llvm, part)) for part in picks))
+        vector = combine(*(shuffle(vector, vector, list(range(k, k + half))) for k in (0, half)))
     return vector if vector.lanes == 1 else combine(vector.lane(0), vector.lane(1))
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from llvmlite import ir
 
 from ..threads.pool import once_in_process
-from .compiling import in_background, new_compiler_lock, shared_object
+from .compiling import in_background, new_compiler_lock, shared_objects
+from .instructions import Target
 from .kernel_cache import code_folders
 from .machine_code import chosen_processor, linked_address
-from .values import Target, Value, staging
+from .values import Value, staging
 
 
 def small_function(stage: Callable[..., None], signature: ir.FunctionType) -> int:
@@ -25,7 +26,7 @@ def small_function(stage: Callable[..., None], signature: ir.FunctionType) -> in
     def link() -> int:
         with once_in_process("compiler lock", new_compiler_lock):
             return linked_address(
-                [shared_object(str(module), code_folders(source) if source.exists() else [])], "enter"
+                shared_objects([str(module)], code_folders(source) if source.exists() else []), "enter"
             )
 
     return in_background(link).result()

@@ -7,12 +7,13 @@ that they meet, so a literal never promotes float32, and a scalar that meets a v
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import ir
+
+from .instructions import Unit, computed, emit, emitter, inherit, stack_slot, staging, target, typed
 
 FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
 BOOL, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
@@ -31,55 +32,10 @@ class PointerTo(ir.PointerType):
         return PointerTo(self)
 
 
-class Unit(ir.Module):
-    """What LLVM compiles in one piece. It only declares a routine that is not inlined, and notes how to define it."""
-
-    def __init__(self, routines: dict[str, Callable[[Unit], None]]) -> None:
-        super().__init__()
-        self.routines = routines
-
-
-class Target(NamedTuple):
-    """The processor that kernels are compiled for."""
-
-    vector_bits: int
-    registers: int
-    has_fma: bool
-    has_avx512: bool
-    is_x86: bool = True
-
-    @classmethod
-    def of(cls, triple: str, cpu: str, listed: str) -> Target:
-        features = set(listed.split(","))
-        if triple.startswith(("aarch64", "arm64")):
-            return cls(128, 32, has_fma=True, has_avx512=False, is_x86=False)
-        if "+avx512f" in features:
-            return cls(512, 32, has_fma=True, has_avx512=True)
-        # With no features listed, the name of the processor alone tells LLVM what it has.
-        if "+avx2" in features or (not listed and cpu.startswith(("haswell", "broadwell", "skylake", "znver"))):
-            return cls(256, 16, has_fma="+fma" in features or not listed, has_avx512=False)
-        return cls(128, 16, has_fma=False, has_avx512=False, is_x86=triple.startswith("x86_64"))
-
-
-_stage: contextvars.ContextVar[tuple[ir.IRBuilder, Target]] = contextvars.ContextVar("stage")
-
-
-@contextlib.contextmanager
-def staging(builder: ir.IRBuilder, processor: Target) -> Iterator[None]:
-    """Send the instructions of all staged arithmetic to `builder`."""
-    token = _stage.set((builder, processor))
-    try:
-        yield
-    finally:
-        _stage.reset(token)
-
-
-def emitter() -> ir.IRBuilder:
-    return _stage.get()[0]
-
-
-def target() -> Target:
-    return _stage.get()[1]
+def _binary(instruction: str, a: Value, b: Value, gives: ir.Type | None = None) -> Value:
+    if a.element is not b.element and a.element != b.element:
+        raise TypeError(f"{instruction} of {a.llvm.type} and {b.llvm.type}")
+    return Value(computed(gives or a.llvm.type, f"{instruction} {typed(a.llvm)}, {b.llvm.get_reference()}"))
 
 
 def _float_arithmetic(instruction: str, a: Value, b: Value) -> Value:
@@ -87,14 +43,13 @@ def _float_arithmetic(instruction: str, a: Value, b: Value) -> Value:
 
     Two copies of one text, such as a sweep and its replay from a checkpoint, then give the same bits.
     """
-    builder = emitter()
-    if builder.function.name.startswith(ROUTINE_PREFIX):
-        return Value(getattr(builder, instruction)(a.llvm, b.llvm, flags=("contract",)))
+    if emitter().function.name.startswith(ROUTINE_PREFIX):
+        return _binary(f"{instruction} contract", a, b)
     if instruction in ("fadd", "fsub") and (a.factors or b.factors):
         b = -b if instruction == "fsub" else b
         product, term = (b, a) if b.factors else (a, b)
         return lanewise("fmuladd", *product.factors, term)
-    result = Value(getattr(builder, instruction)(a.llvm, b.llvm))
+    result = _binary(instruction, a, b)
     result.factors = (a, b) if instruction == "fmul" else ()
     return result
 
@@ -104,25 +59,28 @@ def rounded(x: Value) -> Value:
     return Value(x.llvm)
 
 
-def _arithmetic(on_floats: str, on_integers: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
-    """An operator and its reflection."""
+def _arithmetic(on_floats: str, on_integers: str, unit: int | None = None) -> tuple[Callable[..., Value], ...]:
+    """An operator and its reflection. Its `unit` leaves an integer as it is, on either side."""
 
     def apply(left: Any, right: Any) -> Value:
-        if not isinstance(right, Value | int | float):
+        if not isinstance(right, (Value, int, float)):
             return NotImplemented
+        value, other = (left, right) if isinstance(left, Value) else (right, left)
+        if type(other) is int and not value.is_float:
+            if other == unit:
+                return value
+            if other == 0 and on_integers == "mul":
+                return staged(0, value.element, value.lanes)
         a, b = unify(left, right)
-        if a.is_float:
-            return _float_arithmetic(on_floats, a, b)
-        return Value(getattr(emitter(), on_integers)(a.llvm, b.llvm))
+        return _float_arithmetic(on_floats, a, b) if a.is_float else _binary(on_integers, a, b)
 
     return apply, lambda right, left: apply(left, right)
 
 
-def _comparison(symbol: str) -> Callable[..., Any]:
+def _comparison(on_floats: str, on_integers: str) -> Callable[..., Any]:
     def apply(left: Any, right: Any) -> Value:
         a, b = unify(left, right)
-        on_floats = emitter().fcmp_unordered if symbol == "!=" else emitter().fcmp_ordered
-        return Value((on_floats if a.is_float else emitter().icmp_signed)(symbol, a.llvm, b.llvm))
+        return _binary(f"fcmp {on_floats}" if a.is_float else f"icmp {on_integers}", a, b, vector_of(BOOL, a.lanes))
 
     return apply
 
@@ -137,26 +95,27 @@ class Value:
         is_vector = isinstance(llvm.type, ir.VectorType)
         self.lanes: int = llvm.type.count if is_vector else 1
         self.element: ir.Type = llvm.type.element if is_vector else llvm.type
-        self.is_float = self.element in (FLOAT32, FLOAT64)
+        self.is_float = self.element is FLOAT32 or self.element is FLOAT64
 
-    __add__, __radd__ = _arithmetic("fadd", "add")
+    __add__, __radd__ = _arithmetic("fadd", "add", 0)
     __sub__, __rsub__ = _arithmetic("fsub", "sub")
-    __mul__, __rmul__ = _arithmetic("fmul", "mul")
+    __mul__, __rmul__ = _arithmetic("fmul", "mul", 1)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", "")
     __floordiv__, __rfloordiv__ = _arithmetic("", "sdiv")
     __mod__, __rmod__ = _arithmetic("", "srem")
-    __and__, __rand__ = _arithmetic("", "and_")
-    __or__, __ror__ = _arithmetic("", "or_")
+    __and__, __rand__ = _arithmetic("", "and")
+    __or__, __ror__ = _arithmetic("", "or")
     __xor__, __rxor__ = _arithmetic("", "xor")
     __lshift__, __rlshift__ = _arithmetic("", "shl")
     __rshift__, __rrshift__ = _arithmetic("", "ashr")
-    __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+    __lt__, __le__ = _comparison("olt", "slt"), _comparison("ole", "sle")
+    __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
+    __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")
 
     def __neg__(self) -> Value:
         if not self.is_float:
             return 0 - self
-        negated = Value(emitter().fneg(self.llvm))
+        negated = Value(computed(self.llvm.type, f"fneg {typed(self.llvm)}"))
         negated.factors = self.factors and (-self.factors[0], self.factors[1])
         return negated
 
@@ -181,23 +140,39 @@ class Value:
         else:
             extend = "zext" if self.element == BOOL else "sext"
             instruction = "fptosi" if self.is_float else extend if wider else "trunc"
-        return Value(getattr(emitter(), instruction)(self.llvm, vector_of(element, self.lanes)))
+        return self._cast(instruction, vector_of(element, self.lanes))
 
     def viewed_as(self, element: ir.Type) -> Value:
         """The same bits, read as another type."""
         lanes = self.lanes * self.bits // bit_width(element)
-        return Value(emitter().bitcast(self.llvm, vector_of(element, lanes)))
+        return self._cast("bitcast", vector_of(element, lanes))
+
+    def _cast(self, instruction: str, kind: ir.Type) -> Value:
+        return Value(computed(kind, f"{instruction} {typed(self.llvm)} to {kind!s}"))
 
     def lane(self, index: Value | int) -> Value:
-        return self if self.lanes == 1 else Value(emitter().extract_element(self.llvm, staged(index, INT64).llvm))
+        if self.lanes == 1:
+            return self
+        return Value(computed(self.element, f"extractelement {typed(self.llvm)}, {typed(staged(index, INT64).llvm)}"))
 
 
 def bit_width(element: ir.Type) -> int:
-    return 32 if element == FLOAT32 else 64 if element == FLOAT64 else element.width
+    return 32 if element is FLOAT32 else 64 if element is FLOAT64 else element.width
 
 
 def vector_of(element: ir.Type, lanes: int) -> ir.Type:
-    return element if lanes == 1 else ir.VectorType(element, lanes)
+    if lanes == 1:
+        return element
+    return ir.VectorType(element, lanes) if element.is_pointer else _vector_of_numbers(element, lanes)
+
+
+_vector_of_numbers = functools.cache(ir.VectorType)
+
+
+@functools.lru_cache(4096)
+def _constant(element: ir.Type, numbers: tuple[Any, ...], spelling: str) -> Value:
+    """Only its `spelling` tells -0.0 from 0.0."""
+    return Value(ir.Constant(vector_of(element, len(numbers)), list(numbers) if len(numbers) > 1 else numbers[0]))
 
 
 def staged(x: Any, element: ir.Type, lanes: int = 1) -> Value:
@@ -205,30 +180,37 @@ def staged(x: Any, element: ir.Type, lanes: int = 1) -> Value:
     if isinstance(x, Value):
         if x.lanes >= lanes:
             return x
-        first = emitter().insert_element(ir.Constant(vector_of(x.element, lanes), None), x.llvm, INT32(0))
-        return Value(emitter().shuffle_vector(first, first, ir.Constant(vector_of(INT32, lanes), None)))
-    kind = float if element in (FLOAT32, FLOAT64) else int
-    numbers = [kind(number) for number in x] if isinstance(x, list) else [kind(x)] * lanes
-    return Value(ir.Constant(vector_of(element, len(numbers)), numbers if len(numbers) > 1 else numbers[0]))
+        vector = vector_of(x.element, lanes)
+        first = computed(vector, f"insertelement {vector!s} poison, {typed(x.llvm)}, i32 0")
+        return Value(computed(vector, f"shufflevector {typed(first)}, {typed(first)}, <{lanes} x i32> zeroinitializer"))
+    kind = float if element is FLOAT32 or element is FLOAT64 else int
+    if isinstance(x, list):
+        return _constant(element, numbers := tuple(map(kind, x)), repr(numbers))
+    return _constant(element, (kind(x),) * lanes, repr(x))
 
 
 def unify(*operands: Any) -> list[Value]:
     """The operands in one type and one number of lanes. At least one is a `Value`."""
-    values = [x for x in operands if isinstance(x, Value)]
-    lanes = max(x.lanes for x in values)
-    return [staged(x, values[0].element, lanes) for x in operands]
+    element, lanes = None, 1
+    for x in operands:
+        if isinstance(x, Value):
+            element, lanes = x.element if element is None else element, x.lanes if x.lanes > lanes else lanes
+    return [staged(x, element, lanes) for x in operands]
 
 
 def where(condition: Value, a: Any, b: Any) -> Value:
     """`a` in the lanes where the condition holds and `b` in the others. Two Python numbers are taken as int64."""
     element = next((x.element for x in (a, b) if isinstance(x, Value)), INT64)
     a, b = unify(staged(a, element, condition.lanes), b)
-    return Value(emitter().select(condition.llvm, a.llvm, b.llvm))
+    return Value(computed(a.llvm.type, f"select {typed(condition.llvm)}, {typed(a.llvm)}, {typed(b.llvm)}"))
 
 
 def shuffle(a: Value, b: Value, picks: list[int]) -> Value:
     """The lanes of `a` followed by `b` that `picks` lists."""
-    return Value(emitter().shuffle_vector(a.llvm, b.llvm, ir.Constant(ir.VectorType(INT32, len(picks)), picks)))
+    order = f"<{len(picks)} x i32> <i32 {', i32 '.join(map(str, picks))}>"
+    return Value(
+        computed(ir.VectorType(a.element, len(picks)), f"shufflevector {typed(a.llvm)}, {typed(b.llvm)}, {order}")
+    )
 
 
 def type_suffix(kind: ir.Type) -> str:
@@ -238,25 +220,23 @@ def type_suffix(kind: ir.Type) -> str:
     return "p0" if isinstance(kind, ir.PointerType) else kind.intrinsic_name
 
 
-def call_llvm(name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
+def call_llvm(name: str, returns: ir.Type, *arguments: ir.Value, is_pure: bool = False) -> ir.Value:
     module = emitter().module
     if name not in module.globals:
         ir.Function(module, ir.FunctionType(returns, [argument.type for argument in arguments]), name)
-    return emitter().call(module.globals[name], arguments)
+    formula = f'call {returns!s} @"{name}"({", ".join(map(typed, arguments))})'
+    return (computed if is_pure else emit)(None if isinstance(returns, ir.VoidType) else returns, formula)
 
 
 def settled(value: Value) -> Value:
     """The same integer or pointer, as one that LLVM cannot trace to its formula. It takes no instruction."""
-    signature = ir.FunctionType(value.llvm.type, [value.llvm.type])
-    same = emitter().asm(signature, "", "=r,0", [value.llvm], side_effect=False)
-    same.attributes.add("readnone")
-    return Value(same)
+    return Value(computed(value.llvm.type, f'call {value.llvm.type} asm "", "=r,0"({typed(value.llvm)}) readnone'))
 
 
 def lanewise(name: str, *operands: Any) -> Value:
     """An LLVM intrinsic whose operands and result have one type, such as `sqrt`, `fabs`, `fmuladd` or `smin`."""
     values = [x.llvm for x in unify(*operands)]
-    return Value(call_llvm(f"llvm.{name}.{type_suffix(values[0].type)}", values[0].type, *values))
+    return Value(call_llvm(f"llvm.{name}.{type_suffix(values[0].type)}", values[0].type, *values, is_pure=True))
 
 
 def any_lane(condition: Value) -> Value:
@@ -268,22 +248,29 @@ class Variable:
 
     def __init__(self, initial: Value) -> None:
         self.element, self.lanes = initial.element, initial.lanes
-        with emitter().goto_entry_block():
-            self.slot = emitter().alloca(initial.llvm.type)
+        self.slot = stack_slot(initial.llvm.type, is_variable=True)
         self.value = initial
 
     @property
     def value(self) -> Value:
-        return Value(emitter().load(self.slot))
+        return Value(emit(self.slot.holds, f"load {self.slot.holds!s}, ptr {self.slot.name}"))
 
     @value.setter
     def value(self, new: Any) -> None:
-        emitter().store(staged(new, self.element, self.lanes).llvm, self.slot)
+        if (new := staged(new, self.element, self.lanes).llvm).type != self.slot.holds:
+            raise TypeError(f"a variable of {self.slot.holds} cannot hold {new.type}")
+        emit(None, f"store {typed(new)}, ptr {self.slot.name}")
 
 
-def when(condition: Value, likely: bool | None = None) -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def when(condition: Value, likely: bool | None = None) -> Iterator[None]:
     """The body of `with when(condition)` runs only if the scalar condition holds."""
-    return emitter().if_then(condition.llvm, likely)
+    builder = emitter()
+    before = builder.block
+    with builder.if_then(condition.llvm, likely) as after:
+        inherit(builder.block, before)
+        yield
+    inherit(after, before)
 
 
 def repeat(condition: Callable[[], Value]) -> Iterator[None]:
@@ -291,8 +278,11 @@ def repeat(condition: Callable[[], Value]) -> Iterator[None]:
     builder = emitter()
     test, body, done = (builder.append_basic_block(name) for name in ("test", "body", "done"))
     builder.branch(test)
+    inherit(test, builder.block)
     builder.position_at_end(test)
     builder.cbranch(condition().llvm, body, done)
+    for block in (body, done):
+        inherit(block, builder.block)
     builder.position_at_end(body)
     yield
     # Vectors and unrolling are explicit here, so LLVM's own would only add to the compile time.
@@ -328,7 +318,7 @@ def routine(body: Callable[..., Any], inlining: str = "alwaysinline") -> Callabl
         returns = ir.VoidType() if body.__annotations__.get("return") in (None, "None") else types[0]
         signature, processor = ir.FunctionType(returns, types), target()
 
-        def define(within: ir.Module) -> None:
+        def define(within: ir.Module) -> ir.Module:
             function = ir.Function(within, signature, name)
             function.attributes.add(inlining)
             function.attributes.add("nounwind")
@@ -336,15 +326,16 @@ def routine(body: Callable[..., Any], inlining: str = "alwaysinline") -> Callabl
             with staging(builder, processor):
                 result = body(*map(Value, function.args), **constants)
             builder.ret_void() if result is None else builder.ret(result.llvm)
+            return within
 
         if name not in module.globals:
             if inlining == "noinline" and isinstance(module, Unit):
                 ir.Function(module, signature, name).attributes.add("nounwind")
-                module.routines.setdefault(name, define)
+                module.others.setdefault(name, lambda: str(define(Unit(module.others))))
             else:
                 define(module)
                 module.globals[name].linkage = "internal"
-        result = emitter().call(module.globals[name], [x.llvm for x in values])
+        result = call_llvm(name, returns, *(x.llvm for x in values))
         return None if returns == ir.VoidType() else Value(result)
 
     return call

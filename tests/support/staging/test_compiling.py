@@ -7,7 +7,8 @@ from llvmlite import ir
 from modules import COUNTING, built, compilations, imported, printed
 from staged_kernels import can_run
 from symgrad.templates.support.functions import floats
-from symgrad.templates.support.staging.values import FLOAT64, Target, Value, staging
+from symgrad.templates.support.staging.instructions import Target
+from symgrad.templates.support.staging.values import FLOAT64, Value, staging
 
 import symgrad as sg
 
@@ -56,12 +57,11 @@ def test_code_held_to_avx2_uses_its_registers_and_no_wider_ones(tmp_path):
     program = """
         import runpy, sys
         module = runpy.run_path(sys.argv[1])
-        from llvmlite.binding import TargetMachine
-        listings, plain = [], TargetMachine.emit_object
-        TargetMachine.emit_object = lambda own, ir: listings.append(own.emit_assembly(ir.clone())) or plain(own, ir)
+        names, listings, plain = module["forward"].__globals__, [], module["emitted"]
+        names["emitted"] = lambda unit, own: listings.append(own.emit_assembly(unit.clone())) or plain(unit, own)
         module["forward"]({"W": [[1]]}, x=[1])
         code = "".join(listings)
         print("ymm" in code, "zmm" in code)
     """
-    held = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+    held = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": tmp_path}
     assert printed(program, sg.generate(Wave, tmp_path), **held).split() == ["True", "False"]

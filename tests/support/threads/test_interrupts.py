@@ -101,14 +101,14 @@ def test_ctrl_c(name):
 
 #: It has started once LLVM is making machine code, where Python would handle no signal and lose any exception.
 FIRST_CALL = """
-from llvmlite.binding import TargetMachine
+names = m.forward.__globals__
 
-def announce(machine, module, plain=TargetMachine.emit_object):
-    TargetMachine.emit_object = plain
+def announce(texts, plain=names["on_all_processors"]):
+    names["on_all_processors"] = plain
     print("started", flush=True)
-    return plain(machine, module)
+    return plain(texts)
 
-TargetMachine.emit_object = announce
+names["on_all_processors"], names["Library"].__contains__ = announce, lambda *_: False
 call = lambda: m.forward({"A": [[0]], "B": [[0]]}, x=[[1]], picks=[[0]]).loss
 try:
     call()

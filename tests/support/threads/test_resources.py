@@ -114,6 +114,7 @@ def test_a_compiled_kernel_leaves_little_more_than_its_machine_code():
         for _ in range(2):
             modules.append(runpy.run_path(sys.argv[1]))
             modules[-1]["CodeFile"].read = lambda _: []
+            modules[-1]["Library"].__contains__ = lambda *_: False
             modules[-1]["forward"]({"W": [[1]]}, steps=1)
             gc.collect()
             print(figures().used)
