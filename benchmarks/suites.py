@@ -65,6 +65,8 @@ def training(framework: str) -> Suite:
 def waiting(title: str, cases: Sequence[Wait], own: str, peer: str) -> Suite:
     sides = {"symgrad": f"symgrad_{own}", "jax": f"jax_{peer}"}
     processes = {name: Contender(entry(f"wait.processes:{function}")) for name, function in sides.items()}
+    if peer == "later":
+        processes["jax with no cache"] = Contender(entry("wait.processes:jax_new"), is_peer=False)
     return Suite(title, "Model, and its layers or terms", cases, processes, charted=False, budget=0.01)
 
 
@@ -72,6 +74,9 @@ WAITS = [
     *map(Wait, ["logistic", "garch", "kalman", "words", "autoencoder", "diffusion", "attention"]),
     *(Wait("lstm", 4), Wait("mamba"), Wait("mamba", 4), Wait("terms", 1000)),
 ]
+#: Each count is then made four times as large.
+LENGTHENING = {"terms": 250, "equations": 125, "states": 25, "lstm": 2, "mamba": 2}
+LONG_WAITS = [Wait(model, count * factor) for model, count in LENGTHENING.items() for factor in (1, 4)]
 OVERHEADS = [
     Probe("A call of GARCH, 1 series of 5 steps (µs)", "call_microseconds", (Recursion("garch", 1, 5),)),
     Probe("A call of the LSTM, 2 steps of hidden 4 (µs)", "call_microseconds", (Network("lstm", 1, 2, 2, 4, 1),)),
@@ -191,6 +196,13 @@ SUITES = {
     "wait-new": waiting("A whole process: a new model, on a machine that has compiled another", WAITS, "new", "new"),
     "wait-first": waiting("A whole process: the first model on a machine", WAITS[:4], "first", "new"),
     "wait-later": waiting("A whole process: an unchanged model", WAITS[:-1], "later", "later"),
+    "wait-growth": Suite(
+        "A whole process: a new model at four times the length (s)",
+        "Model, and its count",
+        [Probe(case.name, "new_seconds", (case,)) for case in LONG_WAITS],
+        {"symgrad": Contender(entry("wait.processes"))},
+        charted=False,
+    ),
     "gaussian": Suite(
         "Gaussian expectations, float32",
         "Integrand covariance dimensions,samples",

@@ -30,7 +30,8 @@ class Records:
 
     def __init__(self) -> None:
         self._code = None if os.environ.get("SYMGRAD_AFRESH") else code_digest()
-        self._folder = platformdirs.user_cache_path("symgrad") / "records"
+        # The folder above is on `sys.path`, so this name must not be one that a program could import.
+        self._folder = platformdirs.user_cache_path("symgrad") / "work-records"
 
     def _path(self, subject: str) -> Path:
         return self._folder / hashlib.sha256(f"{self._code} {subject}".encode()).hexdigest()

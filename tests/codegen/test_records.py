@@ -114,7 +114,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setattr(installation, "_is_patched", lambda: False)
     monkeypatch.setattr(installation, "_AT_IMPORT", (installation._own_stamps(), installation._library_stamps()))
-    return tmp_path / "symgrad" / "records"
+    return tmp_path / "symgrad" / "work-records"
 
 
 @pytest.fixture
@@ -280,4 +280,4 @@ def test_a_patched_compiler_and_changed_files_have_no_records(run, tmp_path):
     pathlib.Path("symgrad/calculus/expand.py").touch()
     """
     assert run(2, patch=checks)[0][0] == 4
-    assert not (tmp_path / "cache" / "symgrad" / "records").exists()
+    assert not (tmp_path / "cache" / "symgrad" / "work-records").exists()
