@@ -1,10 +1,14 @@
 """A call as a framework holds it in a graph: a hashable description, which takes a list of arrays to another.
 
-Its operands are the module's arrays, a "seed" as two 32-bit words, and "cotangent:<result>". Its results are:
+Its operands are the module's arrays, a "seed" as two 32-bit words, "cotangent:<result>", "direction:<operand>", and
+the "tape:" that an earlier call gave. Its results are:
 
     loss, output:<name>, final:<state>   the values
     slope:<operand>                      the gradient of the loss, from the same pass as the loss
     grad:<operand>                       the cotangents, pulled back
+    tangent:<result>                     the directions, pushed forward
+    bend:<operand>                       the tangent of "grad:<operand>", while the cotangents stand still
+    tape:                                a ticket for what the values' pass has kept for a pullback
 """
 
 from __future__ import annotations
@@ -19,6 +23,7 @@ from ..templates.support.interface.clocks import as_option
 from ..templates.support.interface.description import OWN_STEPS, PER_STEP
 from .arguments import Signature, integer_results, plan_from_shapes
 from .portable import Arrays, as_keywords, final_states
+from .tapes import tape_for, ticket_for
 
 #: The modules that have an adapter, by fingerprint.
 INTERFACES: dict[str, Any] = {}
@@ -32,17 +37,30 @@ class Call(NamedTuple):
     operands: tuple[str, ...]
     options: tuple[tuple[str, Any], ...]
     results: tuple[str, ...]
+    #: If it gives a tape, the operands that the pullback will be for.
+    taped: tuple[str, ...] = ()
 
     @property
-    def without_slopes(self) -> list[str]:
+    def without_slopes(self) -> tuple[str, ...]:
         """The results that have no derivative."""
-        model = INTERFACES[self.fingerprint].model
-        return [key for key in self.results if key in (*integer_results(model), *(f"final:{c}" for c in model.clocks))]
+        return _without_slopes(self.fingerprint, self.results)
 
     def pullback(self, seeded: Iterable[str], wrt: Iterable[str]) -> Call:
         """The call that takes cotangents of the `seeded` results to the operands `wrt`."""
         operands = self.operands + tuple(f"cotangent:{key}" for key in seeded)
         return self._replace(operands=operands, results=tuple(f"grad:{key}" for key in wrt))
+
+
+@functools.lru_cache(1024)
+def _without_slopes(fingerprint: str, results: tuple[str, ...]) -> tuple[str, ...]:
+    model = INTERFACES[fingerprint].model
+    whole = (*integer_results(model), *(f"final:{clock}" for clock in model.clocks))
+    return tuple(key for key in results if key in whole or key.startswith(("slope:", "tape:")))
+
+
+def is_argument(key: str) -> bool:
+    """Whether an operand is one of the module's arrays."""
+    return key != "seed" and not key.startswith(("cotangent:", "direction:", "tape:", "known:"))
 
 
 def of_role(role: str, keys: Iterable[str]) -> list[str]:
@@ -52,24 +70,36 @@ def of_role(role: str, keys: Iterable[str]) -> list[str]:
 
 class _Work(NamedTuple):
     interface: Any
-    #: For the slopes and for the pullback, each result with the name that `wrt=` has for it.
+    #: For the slopes, the pullback and its tangent, each result with the name that `wrt=` has for it.
     slopes: dict[str, str]
     grads: dict[str, str]
-    needs_forward: bool
+    bends: dict[str, str]
+    #: The same for the operands that are directions.
+    directions: dict[str, str]
+    has_tangents: bool
+    #: The results that `forward` gives, and `wrt=` for its tape.
+    values: frozenset[str]
+    taped: tuple[str, ...] | None
     #: The operands that are passed as keywords.
     inputs: tuple[str, ...]
 
 
 @functools.lru_cache(1024)
 def _work(call: Call) -> _Work:
-    slopes, grads = (
-        {f"{role}:{key}": key.removeprefix("start:") for key in of_role(role, call.results)}
-        for role in ("slope", "grad")
+    slopes, grads, bends, directions = (
+        {f"{role}:{key}": key.removeprefix("start:") for key in of_role(role, call.results + call.operands)}
+        for role in ("slope", "grad", "bend", "direction")
     )
-    others = set(call.results) - set(slopes) - set(grads) - ({"loss"} if slopes else set())
-    interface = INTERFACES[call.fingerprint]
-    inputs = tuple(key for key in call.operands if key not in (*interface.parameters, "seed"))
-    return _Work(interface, slopes, grads, bool(others), inputs)
+    values = frozenset(key for key in call.results if key == "loss" or key.startswith(("output:", "final:", "tape:")))
+    taped = tuple(key.removeprefix("start:") for key in call.taped) if "tape:" in values else None
+    interface, has_tangents = INTERFACES[call.fingerprint], bool(of_role("tangent", call.results))
+    if directions and not hasattr(interface, "pushforward"):
+        raise TypeError(
+            f"this module of {interface.model.name} is from an older symgrad: generate it again for forward mode or "
+            "second derivatives"
+        )
+    inputs = tuple(key for key in filter(is_argument, call.operands) if key not in interface.parameters)
+    return _Work(interface, slopes, grads, bends, directions, has_tangents, values, taped, inputs)
 
 
 def _at_once(plan: Any, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -83,16 +113,12 @@ def evaluate(
     run: Callable[..., Any] = _at_once,
 ) -> list[np.ndarray]:
     """Runs only the entry points that the results need, on the operands' own memory, each through `run`."""
-    interface, slopes, grads, needs_forward, keys = _work(call)
+    interface, slopes, grads, bends, moving, has_tangents, values, taped, keys = _work(call)
     given, found = dict(zip(call.operands, operands, strict=True)), {}
     inputs = as_keywords({key: given[key] for key in keys}, call.options)
     if "seed" in given:
         high, low = given["seed"].tolist()
         inputs["seed"] = high * WORD + low
-    if needs_forward:
-        plan, arrays = interface.prepare("forward", given, inputs.copy())
-        sums, found = run(plan, interface.run, arrays)
-        found |= final_states(interface, plan, arrays, found) | {"loss": sums[:1].reshape(()) if len(sums) else None}
     if slopes:
         entry_point = "per_example" if per_example and interface.parameters else "gradient"
         plan, arrays = interface.prepare(entry_point, given, inputs.copy(), tuple(slopes.values()))
@@ -100,11 +126,29 @@ def evaluate(
         grad, found["loss"] = interface.gradients(plan, sums, results), sums[0, ...].copy()
         for key, name in slopes.items():
             found[key] = grad[name]
-    if grads:
+        if len(values) > 1 and getattr(plan, "has_state", False):
+            found |= final_states(interface, plan, arrays, results)
+    if not found.keys() >= values:
+        forward, arrays = interface.prepare("forward", given, inputs.copy(), taped)
+        plan, extended, tape = interface.with_tape(forward, arrays) if taped else (forward, arrays, None)
+        sums, results = run(plan, interface.run, extended)
+        results |= {"loss": sums[:1].reshape(()) if len(sums) else None, "tape:": taped and ticket_for(forward, tape)}
+        found = results | final_states(interface, plan, arrays, results) | found
+    directions = {name: given[key] for key, name in moving.items()}
+    if has_tangents:
+        plan, arrays = interface.prepare("forward", given, inputs.copy())
+        tangents = run(plan, interface.pushforward, arrays, directions)
+        found |= {f"tangent:{key}": tangent for key, tangent in tangents.items()}
+    for wanted in filter(None, (grads, bends)):
         cotangents = _cotangents(given)
-        plan, arrays = interface.prepare("forward", given, inputs, tuple(grads.values()))
-        grad = run(plan, interface.pullback, arrays, {name: c.shape for name, c in cotangents.items()}, cotangents)
-        found |= {key: grad[name] for key, name in grads.items()}
+        plan, arrays = interface.prepare("forward", given, inputs.copy(), tuple(wanted.values()))
+        arguments = arrays, {name: cotangent.shape for name, cotangent in cotangents.items()}, cotangents
+        if wanted is bends:
+            grad = run(plan, interface.pullback_tangent, *arguments, directions)
+        else:
+            tapes = [tape_for(plan, given["tape:"])] if "tape:" in given else []
+            grad = run(plan, interface.pullback, *arguments, *tapes)
+        found |= {key: grad[name] for key, name in wanted.items()}
     return [found[key] for key in call.results]
 
 
@@ -125,7 +169,7 @@ def _cotangents(given: Arrays) -> Arrays:
 def forward_plan(call: Call, shapes: Sequence[Shape]) -> Any:
     interface, options = INTERFACES[call.fingerprint], dict(call.options)
     own = zip(call.operands, shapes, strict=True)
-    arrays = {key: shape for key, shape in own if key != "seed" and not key.startswith("cotangent:")}
+    arrays = {key: shape for key, shape in own if is_argument(key)}
     for clock in Signature(model := interface.model).clocks_from_lengths(arrays, options):
         steps = as_option(model, "steps", clock)
         raise TypeError(f"here the shapes of {model.name}'s results cannot depend on lengths: pass {steps}")
@@ -161,8 +205,9 @@ def result_types(call: Call, shapes: Sequence[Shape], peek: Callable[[Any], int]
         field, samples = model.field_of(key), (plan.samples,) if key in plan.by_sample else ()
         axes = examples + samples + ((steps[field.clock],) if per == PER_STEP else ())
         found[key] = (*axes, *map(axis, field.shape, model.shape_of(key, plan.sizes)))
-    found |= {f"{role}:{key}": tuple(shape) for role in ("slope", "grad") for key, shape in given.items()}
-    whole = [*integer_results(model), *(f"final:{clock}" for clock in steps)]
+    found |= {f"tangent:{key}": shape for key, shape in found.items()} | {"tape:": ()}
+    found |= {f"{role}:{key}": tuple(shape) for role in ("slope", "grad", "bend") for key, shape in given.items()}
+    whole = ["tape:", *integer_results(model), *(f"final:{clock}" for clock in steps)]
     dtypes: dict[str, np.dtype] = dict.fromkeys(whole, np.dtype(np.int64))
     dtypes |= {"final:time": np.dtype(np.float64)} if model.has_duration else {}
     return [(found[key], dtypes.get(key, plan.dtype)) for key in call.results]

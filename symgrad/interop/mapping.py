@@ -64,6 +64,8 @@ def _unbatchable(call: Call) -> set[str]:
 
 def _batchable(call: Call, axis: Axis, operands: Sequence[np.ndarray]) -> tuple[str, ...]:
     """The results that one call on a batch gives."""
+    if of_role("direction", call.operands):
+        return ()
     parameters = _unbatchable(call)
     plan = forward_plan(call, _inner_shapes(call, [axis], [array.shape for array in operands]))
     # Examples in a batch have draws and masks of their own, and a batch of one step each can look like one series.

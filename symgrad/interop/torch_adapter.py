@@ -1,13 +1,8 @@
-"""A generated module in PyTorch's autograd.
-
-Eager code runs an `autograd.Function`, which costs least. `torch.compile` sees a custom operator with the same rules.
-"""
+"""A generated module as a function of PyTorch's tensors."""
 
 from __future__ import annotations
 
-import ast
-import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -18,12 +13,9 @@ from torch import Tensor
 from ..templates.support.interface.arguments import Framework
 from ..templates.support.interface.description import argument_name
 from .adapter import Adapter, seed_words
-from .calls import SECOND_DERIVATIVE, WORD, Call, evaluate, result_types
-from .openmp import asleep
+from .calls import WORD, Call
+from .torch_autograd import applied
 from .torch_parameters import Parameters
-
-#: With fewer multiply-adds than this, waking PyTorch's threads again costs more than their spinning does.
-_LARGE_WORK = 3e7
 
 
 def _as_tensor(given: Any) -> Tensor:
@@ -36,6 +28,14 @@ def _as_tensor(given: Any) -> Tensor:
     )
 
 
+def _values(tensor: Tensor) -> np.ndarray | None:
+    """None for one that `torch.func` maps or differentiates."""
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return None
+    with torch._C._DisableFuncTorch():
+        return tensor.numpy(force=True)
+
+
 def _traced_shape(given: Any) -> tuple[int, ...] | None:
     """That of a number or a rectangular list of numbers, which the compiler can convert. None for anything else."""
     if not isinstance(given, list | tuple):
@@ -45,11 +45,13 @@ def _traced_shape(given: Any) -> tuple[int, ...] | None:
 
 
 class TorchAdapter(Adapter):
-    framework = Framework(Tensor, torch, _as_tensor, lambda tensor: tensor.numpy(force=True))
+    framework = Framework(Tensor, torch, _as_tensor, _values)
 
     def __init__(self, module: ModuleType) -> None:
         super().__init__(module)
         self.dtype = getattr(torch, module.DESCRIPTION.dtype)
+        #: The module in an older pickle cannot.
+        self.can_keep_tape = hasattr(module.INTERFACE, "with_tape")
 
     def as_parameters(self, params: Any) -> Parameters:
         """A copy of `params` in a `torch.nn.Module`, which serves as `params` and keeps names such as "ahead.W"."""
@@ -96,99 +98,4 @@ class TorchAdapter(Adapter):
         )
 
     def _apply(self, call: Call, operands: list[Tensor]) -> Sequence[Tensor]:
-        if call.results == ("loss",) and torch.is_grad_enabled():
-            slopes = tuple(["slope:" + key for key, t in zip(call.operands, operands, strict=True) if t.requires_grad])
-            call = Call(call.fingerprint, call.operands, call.options, call.results + slopes)
-        return _traceable(call, operands) if torch.compiler.is_compiling() else _Function.apply(call, *operands)
-
-
-def _run(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
-    arrays = evaluate(call, [tensor.numpy(force=True) for tensor in operands], run=_with_free_cores)
-    return list(map(torch.from_numpy, arrays))
-
-
-def _with_free_cores(plan: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-    is_large = plan.work * plan.examples * plan.samples * (plan.steps or 1) >= _LARGE_WORK
-    # NumPy's products may need the OpenMP threads themselves.
-    if is_large and plan.threads > 1 and "arrays" not in plan.entry_point.kernels and torch.get_num_threads() > 1:
-        with asleep(torch._C.__file__):
-            return function(plan, *arguments)
-    return function(plan, *arguments)
-
-
-def _save(ctx: Any, call: Call, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-    ctx.call, ctx.wrt = call, [key for key, t in zip(call.operands, operands, strict=True) if t.requires_grad]
-    ctx.has_slopes = call.results[-1].startswith("slope:")
-    ctx.set_materialize_grads(False)
-    # Saved so, an operand that is changed in place makes the backward pass raise.
-    ctx.save_for_backward(*(results[1:] if ctx.has_slopes else operands))
-    if len(call.results) > 1 and not ctx.has_slopes:
-        ctx.mark_non_differentiable(*(results[call.results.index(key)] for key in call.without_slopes))
-
-
-def _backward(ctx: Any, cotangents: Sequence[Tensor | None], run: Callable[..., list[Tensor]]) -> list[Tensor | None]:
-    if torch.is_grad_enabled():
-        raise RuntimeError(f"create_graph=True asks for a second derivative, and {SECOND_DERIVATIVE}")
-    call, saved = ctx.call, ctx.saved_tensors
-    seeded = {key: tensor for key, tensor in zip(call.results, cotangents, strict=False) if tensor is not None}
-    if not seeded:
-        grads = {}
-    elif ctx.has_slopes:
-        grads = {key: slope * seeded["loss"] for key, slope in zip(ctx.wrt, saved, strict=True)}
-    else:
-        grads = dict(zip(ctx.wrt, run(call.pullback(seeded, ctx.wrt), [*saved, *seeded.values()]), strict=True))
-    return list(map(grads.get, call.operands))
-
-
-class _Function(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: Call, *operands: Tensor) -> tuple[Tensor, ...]:
-        results = _run(call, operands)
-        _save(ctx, call, operands, results)
-        return tuple(results[:1] if ctx.has_slopes else results)
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, *_backward(ctx, cotangents, _run)
-
-
-def _traceable(call: Call, operands: list[Tensor]) -> list[Tensor]:
-    """An operator cannot take objects, so it takes the call as text. That also keys the compiler's caches."""
-    # This imports SymPy, which eager code need not wait for.
-    from torch.fx.experimental.symbolic_shapes import guard_scalar
-
-    options = tuple((name, guard_scalar(value)) for name, value in call.options)
-    return _operator(repr((call.fingerprint, call.operands, options, call.results)), operands)
-
-
-@functools.lru_cache(1024)
-def _parsed(text: str) -> Call:
-    return Call(*ast.literal_eval(text))
-
-
-@torch.library.custom_op("symgrad::call", mutates_args=(), device_types="cpu")
-def _operator(call: str, operands: list[Tensor]) -> list[Tensor]:
-    return _run(_parsed(call), operands)
-
-
-def _present_value(length: Any) -> int:
-    """Unlike `int`, this does not tie the compiled code to that value."""
-    return (length.node.hint if isinstance(length, torch.SymInt) else None) or int(length)
-
-
-@_operator.register_fake
-def _empty_results(call: str, operands: list[Tensor]) -> list[Tensor]:
-    types = result_types(_parsed(call), [tensor.shape for tensor in operands], _present_value)
-    return [torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu") for shape, dtype in types]
-
-
-def _save_traced(ctx: Any, inputs: tuple[str, list[Tensor]], output: list[Tensor]) -> None:
-    """An operator can save only what it takes or gives, so the slopes are among its results."""
-    _save(ctx, _parsed(inputs[0]), inputs[1], output)
-    if ctx.has_slopes:
-        ctx.mark_non_differentiable(*output[1:])
-
-
-_operator.register_autograd(
-    lambda ctx, cotangents: (None, _backward(ctx, cotangents, _traceable)), setup_context=_save_traced
-)
+        return applied(call, operands, self.can_keep_tape)

@@ -104,14 +104,6 @@ def test_changes_between_the_passes_raise_or_do_not_count():
         out["loss"].backward()
 
 
-@pytest.mark.parametrize("outputs", [False, True])
-def test_a_second_derivative_raises(outputs):
-    params, reals, label = tensors()
-    loss = sg.to_torch(tagger(outputs))(params, **as_inputs(reals, label))["loss"]
-    with pytest.raises(RuntimeError, match="second derivative"):
-        torch.autograd.grad(loss, params["W"], create_graph=True)
-
-
 def test_a_stream_resumes_from_the_returned_state():
     f, params = sg.to_torch(built(Decay, "numpy")), {"rate": torch.tensor(0.5, requires_grad=True)}
     first, state = f.with_state(params, start=[0.1, 2.0], steps=2)

@@ -1,0 +1,268 @@
+"""Calls in PyTorch's autograd, in both modes and under `torch.func`.
+
+Eager code runs an `autograd.Function`, which costs least. `torch.compile` sees a custom operator with the same rules.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch._C._functorch import TransformType, get_interpreter_stack
+from torch.autograd import forward_ad
+
+from ..templates.support.interface.description import argument_name
+from .calls import Call, evaluate, of_role, result_types
+from .derivatives import FORWARD_OVER_FORWARD, THIRD_DERIVATIVE, Term, cotangent_terms, kind_of, tangent_terms
+from .mapping import Axis, evaluate_mapped
+from .openmp import asleep
+
+#: With fewer multiply-adds than this, waking PyTorch's threads again costs more than their spinning does.
+_LARGE_WORK = 3e7
+Axes = tuple[Axis, ...]
+
+
+def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Where the compiler gives up on a frame, it still tries those below. It must not rewrite the module's NumPy."""
+    disabled = torch._disable_dynamo(function)
+    # Eager code need not wait for the compiler's import.
+    return lambda *given: (disabled if "torch._dynamo" in sys.modules else function)(*given)
+
+
+def applied(call: Call, operands: list[Tensor], can_keep_tape: bool) -> Sequence[Tensor]:
+    """The call's results, and after them what it keeps for a backward pass."""
+    # PyTorch would take an operator's tangents to be 0.
+    if (
+        torch.compiler.is_compiling()
+        and not torch._C._are_functorch_transforms_active()
+        and forward_ad._current_level < 0
+    ):
+        return _traceable(_keeping(call, operands, can_keep_tape, []), (), operands)
+    return _applied_eagerly(call, operands, can_keep_tape)
+
+
+@_untraced
+def _applied_eagerly(call: Call, operands: list[Tensor], can_keep_tape: bool) -> Sequence[Tensor]:
+    return _Function.apply(_keeping(call, operands, can_keep_tape, _transforms()), (), *operands)
+
+
+def _keeping(call: Call, operands: list[Tensor], can_keep_tape: bool, transforms: list[TransformType]) -> Call:
+    """With a tape for the outputs or the slopes of the loss among its results, if a backward pass can use them."""
+    wrt = tuple([key for key, tensor in zip(call.operands, operands, strict=True) if tensor.requires_grad])
+    if not (wrt and torch.is_grad_enabled()):
+        return call
+    if of_role("output", call.results):
+        if can_keep_tape and TransformType.Vmap not in transforms:
+            return Call(call.fingerprint, call.operands, call.options, (*call.results, "tape:"), wrt)
+    elif "loss" in call.results and TransformType.Vmap not in transforms[-1:]:
+        slopes = tuple(["slope:" + key for key in wrt])
+        return Call(call.fingerprint, call.operands, call.options, call.results + slopes)
+    return call
+
+
+def _transforms() -> list[TransformType]:
+    """Those of `torch.func` that this code runs under, outermost first."""
+    return [interpreter.key() for interpreter in get_interpreter_stack() or ()]
+
+
+def _eagerly(call: Call, axes: Axes, operands: list[Tensor]) -> Sequence[Tensor]:
+    if kind_of(call) == "bend":
+        own = zip(call.operands, operands, strict=True)
+        operands = [
+            x if key.startswith("direction:") or not x.is_floating_point() else _Last.apply(x) for key, x in own
+        ]
+    return _Function.apply(call, axes, *operands)
+
+
+def _run(call: Call, axes: Axes, operands: Sequence[Tensor]) -> list[Tensor]:
+    arrays = [tensor.numpy(force=True) for tensor in operands]
+    results = evaluate_mapped(call, axes, arrays) if axes else evaluate(call, arrays, run=_with_free_cores)
+    return list(map(torch.from_numpy, results))
+
+
+def _with_free_cores(plan: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    is_large = plan.work * plan.examples * plan.samples * (plan.steps or 1) >= _LARGE_WORK
+    # NumPy's products may need the OpenMP threads themselves.
+    if is_large and plan.threads > 1 and "arrays" not in plan.entry_point.kernels and torch.get_num_threads() > 1:
+        with asleep(torch._C.__file__):
+            return function(plan, *arguments)
+    return function(plan, *arguments)
+
+
+@functools.lru_cache(1024)
+def _places(call: Call) -> tuple[list[int], list[int]]:
+    """Among its results: those of the slopes, and all that have no derivative."""
+    slopes = [k for k, key in enumerate(call.results) if key.startswith("slope:")]
+    return slopes, list(map(call.results.index, call.without_slopes))
+
+
+def _save(ctx: Any, call: Call, axes: Axes, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    ctx.call, ctx.axes = call, axes
+    ctx.wrt = tuple([key for key, tensor in zip(call.operands, operands, strict=True) if tensor.requires_grad])
+    slopes, constants = _places(call)
+    ctx.set_materialize_grads(False)
+    ctx.mark_non_differentiable(*[results[k] for k in constants])
+    # Slopes under a mapped axis would each be one example's.
+    ctx.has_slopes, ctx.has_tangents = bool(slopes) and not axes, False
+    if ctx.has_slopes:
+        ctx.save_for_backward(*results[slopes[0] :])
+        # A first derivative does not need these, so it goes through though they have been changed in place.
+        ctx.operands, ctx.versions = operands, _versions(operands)
+    else:
+        # Saved so, an operand that is changed in place makes the backward pass raise.
+        ctx.save_for_backward(*operands, *results[len(results) - bool(call.taped) :])
+
+
+def _versions(tensors: Sequence[Tensor]) -> list[int]:
+    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+def _backward(ctx: Any, cotangents: Sequence[Tensor | None], run: Callable[..., Any]) -> list[Tensor | None]:
+    call, saved, wrt = ctx.call, ctx.saved_tensors, ctx.wrt
+    seeded = {key: tensor for key, tensor in zip(call.results, cotangents, strict=True) if tensor is not None}
+    seeded = {key: tensor for key, tensor in seeded.items() if key not in call.without_slopes}
+    known: dict[str, Tensor] = {}
+    if ctx.has_slopes:
+        if tuple(seeded) == ("loss",):
+            own = zip(of_role("slope", call.results), saved, strict=True)
+            known = {key: slope * seeded["loss"] for key, slope in own}
+        is_last = not (torch.is_grad_enabled() or ctx.has_tangents or (run is _eagerly and get_interpreter_stack()))
+        if is_last and known.keys() >= set(wrt):
+            return list(map(known.get, call.operands))
+        for key, then, now in zip(call.operands, ctx.versions, _versions(saved := ctx.operands), strict=True):
+            if then != now:
+                raise RuntimeError(f"{argument_name(key)} has been modified by an inplace operation since the call")
+    if kind_of(call) == "bend":
+        # `_Last` refuses the others, if they turn out to be needed.
+        wrt = tuple(key for key in wrt if key.startswith("direction:"))
+    terms = _cotangent_terms(call, tuple(seeded), wrt)
+    if known.keys() >= set(wrt) and terms:
+        run = functools.partial(_with_known_results, [known[key].detach() for key in wrt])
+    own = dict(zip((*call.operands, "tape:"), saved, strict=False))
+    return list(map(_summed(ctx, terms, own, seeded, run).get, call.operands))
+
+
+_cotangent_terms = functools.lru_cache(1024)(cotangent_terms)
+
+
+def _summed(
+    ctx: Any, terms: list[Term], own: Mapping[str, Tensor], given: Mapping[str, Tensor], run: Callable[..., Any]
+) -> dict[str, Tensor]:
+    sums: dict[str, Tensor] = {}
+    for term in terms:
+        results = run(term.call, term.axes(ctx.call, ctx.axes), term.operands(own, given))
+        for key, result in zip(term.targets, results, strict=True):
+            sums[key] = sums[key] + result if key in sums else result
+    return sums
+
+
+def _with_known_results(known: list[Tensor], call: Call, axes: Axes, operands: list[Tensor]) -> Sequence[Tensor]:
+    """The call is not run, but it gives its results their derivatives."""
+    call = call._replace(operands=call.operands + tuple(f"known:{key}" for key in call.results))
+    return _Function.apply(call, axes, *operands, *known)
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(*given: Any) -> tuple[Tensor, ...]:
+        call, axes, *operands = given
+        if call.operands and call.operands[-1].startswith("known:"):
+            # They come from all the other operands, so they have every mapped axis.
+            return tuple(tensor.clone() for tensor in operands[-len(call.results) :])
+        return tuple(_run(call, axes, operands))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        _save(ctx, inputs[0], inputs[1], inputs[2:], output)
+        ctx.save_for_forward(*inputs[2:])
+
+    @staticmethod
+    @_untraced
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, *_backward(ctx, cotangents, _eagerly)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        if _transforms().count(TransformType.Jvp) > 1:
+            # PyTorch turns forward mode off inside this method, so the outer tangent would be 0.
+            raise RuntimeError(FORWARD_OVER_FORWARD)
+        call, ctx.has_tangents = ctx.call, True
+        moving = {key: tangent for key, tangent in zip(call.operands, tangents[2:], strict=True) if tangent is not None}
+        own = dict(zip(call.operands, ctx.saved_tensors, strict=True))
+        return tuple(map(_summed(ctx, tangent_terms(call, moving), own, moving, _eagerly).get, call.results))
+
+    @staticmethod
+    def vmap(info: Any, places: Sequence[int | None], call: Call, axes: Axes, *operands: Tensor) -> tuple[Any, int]:
+        own = list(zip(call.operands, operands, places[2:], strict=True))
+        axis = Axis(info.batch_size, frozenset(key for key, _, place in own if place is not None))
+        moved = [tensor if place is None else tensor.movedim(place, 0) for _, tensor, place in own]
+        return _Function.apply(call, (axis, *axes), *moved), 0
+
+
+# `apply` asks for this in every call.
+_Function.forward.__signature__ = inspect.signature(_Function.forward)  # type: ignore[attr-defined]
+
+
+class _Last(torch.autograd.Function):
+    """The identity, on an operand that has no further derivative. Autograd comes here only if it needs that."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(operand: Tensor) -> Tensor:
+        return operand.view_as(operand)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *given: Any) -> NoReturn:
+        raise RuntimeError(THIRD_DERIVATIVE)
+
+    jvp = backward
+
+
+def _traceable(call: Call, axes: Axes, operands: list[Tensor]) -> list[Tensor]:
+    """An operator cannot take objects, so it takes the call as text. That also keys the compiler's caches."""
+    # This imports SymPy, which eager code need not wait for.
+    from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+    options = tuple((name, guard_scalar(value)) for name, value in call.options)
+    return _operator(repr((call.fingerprint, call.operands, options, call.results, call.taped)), operands)
+
+
+@functools.lru_cache(1024)
+def _parsed(text: str) -> Call:
+    return Call(*ast.literal_eval(text))
+
+
+@torch.library.custom_op("symgrad::call", mutates_args=(), device_types="cpu")
+def _operator(call: str, operands: list[Tensor]) -> list[Tensor]:
+    return _run(_parsed(call), (), operands)
+
+
+def _present_value(length: Any) -> int:
+    """Unlike `int`, this does not tie the compiled code to that value."""
+    return (length.node.hint if isinstance(length, torch.SymInt) else None) or int(length)
+
+
+@_operator.register_fake
+def _empty_results(call: str, operands: list[Tensor]) -> list[Tensor]:
+    types = result_types(_parsed(call), [tensor.shape for tensor in operands], _present_value)
+    return [torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu") for shape, dtype in types]
+
+
+def _save_traced(ctx: Any, inputs: tuple[str, list[Tensor]], output: list[Tensor]) -> None:
+    _save(ctx, _parsed(inputs[0]), (), inputs[1], output)
+
+
+_operator.register_autograd(
+    lambda ctx, cotangents: (None, _backward(ctx, cotangents, _traceable)), setup_context=_save_traced
+)
