@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -52,18 +53,22 @@ def source_text(
     dtype: Any = None,
     sizes: Mapping[str, int] | None = None,
     layouts: tuple[str, ...] | None = None,
+    is_complete: bool = False,
 ) -> str:
-    """The text of the verified module. `layouts` overrides the compiler's choice of schedule."""
+    """The text of the verified module. `layouts` overrides the compiler's choice of schedule.
+
+    Unless it `is_complete`, it leaves out the entry points that few programs call.
+    """
     fixed, backend, dtype = settled(model, backend, dtype, sizes)
     records, digest = Records(), digest_of(fixed)
-    subject = f"module {digest} {backend} {dtype} {layouts}"
+    subject = f"module {digest} {backend} {dtype} {layouts} {is_complete}"
     if digest and (text := records.get(subject)):
         return text
     with showing_progress(f"deriving and verifying {fixed.name}"), refusing_depth(fixed):
         from .pipeline import verified_text
 
         fixed = dataclasses.replace(fixed, loss_digest=loss_digest_of(specification_of(model)))
-        text = verified_text(fixed, backend, dtype, layouts)
+        text = verified_text(fixed, backend, dtype, layouts, is_complete)
     records.keep({subject: text} if digest else {})
     return text
 
@@ -76,7 +81,7 @@ def generate(
     sizes: Mapping[str, int] | None = None,
 ) -> Path:
     """Writes the model's module into `directory`, and gives its path. A failure writes nothing."""
-    text = source_text(model, backend, dtype, sizes)
+    text = source_text(model, backend, dtype, sizes, is_complete=True)
     return write_module(Path(directory) / f"{module_name(model.__name__)}.py", text)
 
 
@@ -85,7 +90,16 @@ def compile(
     model: type[Model], backend: str | None = None, dtype: Any = None, sizes: Mapping[str, int] | None = None
 ) -> ModuleType:
     """The model's module, imported. It is kept in the user's cache folder under a hash of its text."""
-    return load_text(source_text(model, backend, dtype, sizes), module_name(model.__name__))
+    module = load_text(source_text(model, backend, dtype, sizes), module_name(model.__name__))
+    if module.INTERFACE.complete is None:
+        arguments = model, backend, dtype, dict(sizes or {})
+        module.INTERFACE.complete = functools.cache(lambda: complete_module(*arguments).INTERFACE)
+    return module
+
+
+def complete_module(model: type[Model], backend: str | None, dtype: Any, sizes: Mapping[str, int] | None) -> ModuleType:
+    """What `generate` would write, imported. `compile` leaves it until a call needs it."""
+    return load_text(source_text(model, backend, dtype, sizes, is_complete=True), module_name(model.__name__))
 
 
 def _dtype_name(dtype: Any) -> Any:

@@ -32,15 +32,17 @@ def derivation_of(model: Specification) -> Derivation:
     return Derivation(derive_entry_points(model))
 
 
-def verified_entry_points(model: Specification) -> tuple[Derived, Verification]:
+def verified_entry_points(model: Specification, is_complete: bool = False) -> tuple[Derived, Verification]:
     """The entry points that a module may hold, which are those that passed their test."""
-    verification = verify(derived := derive_entry_points(model), model)
+    verification = verify(derived := derive_entry_points(model, is_complete), model)
     return withholding(derived, verification.unchecked), verification
 
 
-def verified_text(model: Specification, backend: str, dtype: str, layouts: tuple[str, ...] | None) -> str:
+def verified_text(
+    model: Specification, backend: str, dtype: str, layouts: tuple[str, ...] | None, is_complete: bool = False
+) -> str:
     """With a core to spare, the module is drafted while it is verified. The outcome is the same either way."""
-    derived, may_fork, draft = derive_entry_points(model), _has_spare_core() and is_safe_to_fork(), None
+    derived, may_fork, draft = derive_entry_points(model, is_complete), _has_spare_core() and is_safe_to_fork(), None
     drafted = functools.partial(_drafted, backend=backend, dtype=dtype, layouts=layouts, may_fork=may_fork)
     with aside(functools.partial(verify, derived, model), may_fork) as verified:
         if may_fork:

@@ -7,14 +7,16 @@ Besides the model's own inputs, an entry point reads these, which the module's w
     step:dt                        the length of an SDE's step
     weight:loss, weight:penalty    what the loss and the penalty are multiplied by
     cotangent:<output>             for `pullback`
-    direction:<parameter>          for `curvature`
+    direction:<name>               for `curvature`, `pushforward` and `pullback_tangent`
     noise:<draw>                   standard normals, or uniform numbers
     mask:<dropout>                 uniform noise, and option:training, which is 1 or 0
     baseline:<name>                the mean of the "pilot" entry point's result of that name, over other samples
     rule:point, rule:weight        for quadrature, and rule:start, rule:stop, rule:spacing to find its "breakpoints"
 
-Its results are "loss", "output:<name>", "final:<state>", "grad:<name>" and "curvature:<parameter>", and last
-"check:<key>", which counts the indices, the arguments of draws, or the paths, that are not valid.
+Its results are "loss", "output:<name>", "final:<state>", "grad:<name>" and "curvature:<parameter>". Those of
+`pushforward` are "tangent:<output, state or penalty>", and "score:loss" for each term of the loss. A regression
+also has "hessian:<parameter>" and "jacobian:<output>", for all directions at once. Last comes "check:<key>", which
+ counts the indices, the arguments of draws, or the paths, that are not valid.
 """
 
 from __future__ import annotations
@@ -41,6 +43,13 @@ from .dropout import moving_a_rate, with_rate_checks
 from .index_checks import with_index_checks
 from .resuming import with_starts
 from .stable import stabilise
+from .tangents import (
+    curvature_entry_point,
+    is_regression,
+    matrix_entry_points,
+    pullback_tangent_entry_point,
+    pushforward_entry_point,
+)
 
 LOSS_WEIGHT = INPUT(Role.WEIGHT, "loss", (), Level.CALL)
 PENALTY_WEIGHT = INPUT(Role.WEIGHT, "penalty", (), Level.CALL)
@@ -66,6 +75,10 @@ class Derived:
     leaps: Equations
     #: What the "pilot" entry point gives, as it is written.
     baselines: dict[str, Node]
+    #: Whether it has all the entry points that the model can have.
+    is_complete: bool = True
+    #: Whether those include "hessian" or "jacobian", which give whole matrices.
+    has_matrices: bool = False
 
 
 def with_slopes_at_ties(model: Specification) -> Specification:
@@ -73,7 +86,8 @@ def with_slopes_at_ties(model: Specification) -> Specification:
     return model.with_equations(with_continued_slopes(with_shared_ties(model.equations)))
 
 
-def derive_entry_points(model: Specification) -> Derived:
+def derive_entry_points(model: Specification, is_complete: bool = False) -> Derived:
+    """Only a set that `is_complete` has the entry points that few programs call, and that take long to verify."""
     model = dataclasses.replace(with_slopes_at_ties(model), checks={}, undifferentiable={})
     checked = with_rate_checks(with_index_checks(with_starts(model)))
     model, resumable = dataclasses.replace(model, checks=checked.checks), checked.equations
@@ -92,15 +106,16 @@ def derive_entry_points(model: Specification) -> Derived:
         entry_points["gradient"] = gradient_entry_point(model, stable)
         if model.declared(Role.PARAM):
             entry_points["per_example"] = gradient_entry_point(model, stable, per_example=True)
-            if not any(leaf.leaf.role in (Role.NOISE, Role.RULE) for leaf in leaves):
-                sided = one_sided(stable, model.declared(Role.PARAM).values())
-                entry_points["curvature"] = curvature_entry_point(model, gradient_entry_point(model, sided))
         if tangent := tangent_entry_point(model, stable):
             entry_points["tangent"] = tangent
     if stable.results_of(Role.OUTPUT):
         entry_points["pullback"] = pullback_entry_point(model, stable, _loss_seeds(stable, LOSS_WEIGHT))
         if has_costly_loss(stable):
             entry_points["pullback_without_loss"] = pullback_entry_point(model, stable, [])
+    if not (has_draws := any(leaf.leaf.role in (Role.NOISE, Role.RULE) for leaf in leaves)):
+        entry_points |= _following_directions(model, stable, is_complete)
+    if (has_matrices := is_regression(model, entry_points)) and is_complete:
+        entry_points |= matrix_entry_points(model, entry_points)
     for name, entry_point in entry_points.items():
         entry_points[name] = _with_checks(name, entry_point, values if name == "forward" else stable)
     if baselines := {key: node for key, node in model.equations.results.items() if role_of(key) is Role.BASELINE}:
@@ -112,13 +127,27 @@ def derive_entry_points(model: Specification) -> Derived:
     objective = forward_entry_point(_with_estimator_term(stable, lambda term: term))
     written = _with_estimator_term(written, lambda term: elementwise.subtract(term, elementwise.stop_gradient(term)))
     return Derived(
-        model, forward_entry_point(written), entry_points, identities, objective, theorems, hazards, leaps, baselines
+        model,
+        forward_entry_point(written),
+        entry_points,
+        identities,
+        objective,
+        theorems,
+        hazards,
+        leaps,
+        baselines,
+        is_complete or has_draws,
+        has_matrices,
     )
 
 
 def _with_checks(name: str, entry_point: Equations, equations: Equations) -> Equations:
     checks = {Role.CHECK.of(key): count for key, count in equations.results_of(Role.CHECK).items()}
-    if LOSS_CHECK in checks and name.startswith(("forward", "pullback")) and can_omit_loss(equations):
+    if (
+        LOSS_CHECK in checks
+        and name.startswith(("forward", "pullback", "pushforward", "jacobian"))
+        and can_omit_loss(equations)
+    ):
         del checks[LOSS_CHECK]
     return entry_point.with_results(entry_point.results | checks)
 
@@ -219,18 +248,28 @@ def pullback_entry_point(model: Specification, equations: Equations, loss_seeds:
     return _with_gradients(model, equations, seeds, {}, optional=set.union(*reaches) - set.intersection(*reaches))
 
 
-def direction_of(parameter: Node) -> Node:
-    return INPUT(Role.DIRECTION, parameter.leaf.name, parameter.shape, Level.CALL)
-
-
-def curvature_entry_point(model: Specification, gradient: Equations) -> Equations:
-    """The Hessian times one direction: forward mode over reverse mode."""
-    parameters = model.declared(Role.PARAM)
-    slopes = gradient.with_results({name: gradient.results[Role.GRAD.of(name)] for name in parameters})
-    directions = {node: direction_of(node) for node in parameters.values()}
-    derived, tangents = forward(slopes, directions, "along", is_of_slopes=True)
-    bends = {name: tangents.get(slope) or arrays.zeros(slope.shape) for name, slope in slopes.results.items()}
-    return derived.with_results({Role.CURVATURE.of(name): bend for name, bend in bends.items()})
+def _following_directions(model: Specification, equations: Equations, is_complete: bool) -> dict[str, Equations]:
+    """Draws have none of these entry points: across a kink or a jump, their means would be biased."""
+    parameters, everything, found = model.declared(Role.PARAM), differentiable(model), {}
+    has_values = "loss" in equations.results or bool(equations.results_of(Role.OUTPUT))
+    if parameters and "loss" in equations.results:
+        sided = gradient_entry_point(model, one_sided(equations, parameters.values()))
+        found["curvature"] = curvature_entry_point(sided, parameters)
+    values = {key: node for key, node in equations.results.items() if key != "penalty"}
+    if "penalty" in equations.results and "loss" in values:
+        values["penalty"] = elementwise.scale(PENALTY_WEIGHT, equations.results["penalty"])
+    if parameters and has_values:
+        found["pushforward"] = pushforward_entry_point(equations.with_results(values), parameters)
+    if not (is_complete and everything and has_values):
+        return found
+    if everything.keys() != parameters.keys():
+        found["pushforward_with_inputs"] = pushforward_entry_point(equations.with_results(values), everything)
+    if "curvature" not in found or everything.keys() != parameters.keys() or equations.results_of(Role.OUTPUT):
+        moved = (x for x in equations.order() if x.op is INPUT and x.leaf.role in (Role.DATA, Role.SERIES, Role.START))
+        sided = one_sided(equations, parameters.values(), [x for x in moved if x.leaf.name in everything])
+        pullback = pullback_entry_point(model, sided, _loss_seeds(sided, LOSS_WEIGHT))
+        found["pullback_tangent"] = pullback_tangent_entry_point(pullback, everything)
+    return found
 
 
 def tangent_entry_point(model: Specification, equations: Equations) -> Equations | None:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from ..generation import compile, settled
+from ..generation import complete_module, settled
 from ..ir import Specification
 from ..language.model import Model
 from ..pipeline import verified_entry_points
@@ -31,11 +31,11 @@ def check(
     """Generate the model's module, and compare what it returns with what the model means."""
     specification, backend, dtype = settled(model, backend, dtype, sizes)
     with showing_progress(f"checking {specification.name}"):
-        return _report(compile(model, backend, dtype, sizes), specification, backend, dtype)
+        return _report(complete_module(model, backend, dtype, sizes), specification, backend, dtype)
 
 
 def _report(module: ModuleType, specification: Specification, backend: str, dtype: str) -> Report:
-    derived, _ = verified_entry_points(specification)
+    derived, _ = verified_entry_points(specification, is_complete=True)
     checker = Checker(specification, dtype, derived=derived)
     comparisons = compare(module, checker) + compare_routes(module, checker, backend)
     comparisons += compare_means(module, specification, checker.reference)

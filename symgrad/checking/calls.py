@@ -50,7 +50,7 @@ class Calls:
         model, self.is_batched = self.model, len(point.lengths) > 1
         self.leaves = reference.sampler(point).leaves
         self.params = {name: point.inputs[name].astype(reference.float.dtype) for name in model.declared(Role.PARAM)}
-        self.inputs: dict[str, Any] = {name: self._argument(name) for name in model.declared(Role.DATA, Role.SERIES)}
+        self.inputs: dict[str, Any] = {name: self.argument(name) for name in model.declared(Role.DATA, Role.SERIES)}
         options: dict[str, Any] = {"threads": threads} if threads else {}
         self.lengths = lengths = {clock: point.lengths_on(clock) for clock in model.clocks}
         ragged = {clock: own for clock, own in lengths.items() if len(set(own)) > 1}
@@ -62,18 +62,18 @@ class Calls:
             options["duration"] = float(point.inputs["step:dt"]) * max(lengths[DEFAULT_CLOCK])
         if has_state or point.has_starts:
             starts = (name for name in (*model.declared(Role.STATE), *lengths) if Role.START.of(name) in point.inputs)
-            options["state"] = {name: self._argument(Role.START.of(name)) for name in starts}
+            options["state"] = {name: self.argument(Role.START.of(name)) for name in starts}
         #: The inputs that can have a batch axis.
         self.of_examples = [name for name in self.inputs if model.leaves[name].level]
         if self.is_batched and not self.of_examples and "lengths" not in options:
             options["state"] = {model.clocks[0]: np.zeros(len(point.lengths))} | options.get("state", {})
         chosen = [key for key in point.inputs if role_of(key) is Role.BASELINE or key in ("rule:point", "rule:weight")]
-        self.given = {key: self._argument(key) for key in chosen}
+        self.given = {key: self.argument(key) for key in chosen}
         # All rows have the same point of a rule.
         self.given |= {key: a.ravel()[:1].astype(float) for key, a in self.given.items() if role_of(key) is Role.RULE}
         # A sampled model takes one sample, whose noise is given. Callers cannot give that of an estimator.
         for key, node in leaves_of(reference.derived, Role.NOISE).items():
-            noise = np.expand_dims(self._argument(key), int(self.is_batched))
+            noise = np.expand_dims(self.argument(key), int(self.is_batched))
             if ":" in node.leaf.name:
                 self.given[key] = noise
             else:
@@ -83,7 +83,7 @@ class Calls:
             options["training"] = bool(point.inputs.get(TRAINING.leaf.key, 1))
             words.append(f"training={options['training']}")
         for key in leaves_of(reference.derived, Role.MASK) if options.get("training") else ():
-            noise = self._argument(key)
+            noise = self.argument(key)
             self.given[key] = np.expand_dims(noise, int(self.is_batched)) if "noise" in options else noise
         self.inputs |= options
         words += [f"{len(point.lengths)} examples"] if self.is_batched else []
@@ -105,14 +105,14 @@ class Calls:
         """The clocks of these inputs."""
         return {self.model.leaves[name].level.clock for name in names}
 
-    def _argument(self, key: str) -> np.ndarray:
+    def argument(self, key: str) -> np.ndarray:
         """An input as a caller gives it. What lies past an example's length would spoil any result that read it."""
         array = np.array(self.point.inputs[key])
         array = array.astype(self.reference.float.dtype) if array.dtype.kind == "f" else array
         array[self.point.is_padding(self.leaves[key])] = np.nan if array.dtype.kind == "f" else -1
         return array if self.is_batched or not self.leaves[key].level else array[0]
 
-    def _expected(
+    def expected(
         self, entry_point: str, levels: Mapping[str, Level], point: Point | None = None
     ) -> dict[str, Expected]:
         expected = self.reference.expected(entry_point, point or self.point, levels)
@@ -121,12 +121,12 @@ class Calls:
             for key, value in expected.items()
         }
 
-    def _call(self, name: str, run: Callable[..., Any], expected: dict[str, Expected], **options: Any) -> Call:
+    def call(self, name: str, run: Callable[..., Any], expected: dict[str, Expected], **options: Any) -> Call:
         return Call(name + self.suffix, functools.partial(run, **options), expected, self.given)
 
     @functools.cached_property
     def _values(self) -> dict[str, Expected]:
-        values, inputs = self._expected("forward", self.value_levels), self.point.inputs
+        values, inputs = self.expected("forward", self.value_levels), self.point.inputs
         for name, lengths in self.lengths.items():
             step = inputs.get("step:dt", 1.0) if name == DEFAULT_CLOCK else 1.0
             time = inputs.get(Role.START.of(name), 0) + np.array(lengths) * step
@@ -136,7 +136,7 @@ class Calls:
 
     @functools.cached_property
     def _slopes(self) -> dict[str, Expected]:
-        return self._expected("gradient", self.slope_levels)
+        return self.expected("gradient", self.slope_levels)
 
     def _beside_gradient(self) -> dict[str, Expected]:
         return {key: value for key, value in self._values.items() if key == "loss" or role_of(key) is Role.FINAL}
@@ -153,7 +153,7 @@ class Calls:
         )
         if self.has_loss and self.params:
             slopes = {Role.GRAD.of(name): self._slopes[Role.GRAD.of(name)] for name in self.params}
-            yield self._call("objective", self._objective, {"loss": self._values["loss"], **slopes})
+            yield self.call("objective", self._objective, {"loss": self._values["loss"], **slopes})
         if self.has_loss and (call := self.pullback(has_loss=False)):
             yield call
         labels = [name for name, node in self.model.declared(Role.DATA, Role.SERIES).items() if node in unread]
@@ -161,10 +161,10 @@ class Calls:
         kept = set(self.of_examples).difference(labels)
         if labels and kept and self._shown_by(labels) - {""} <= self._shown_by(kept) and "pullback" in entry_points:
             values = {key: value for key, value in self._values.items() if key != "loss"}
-            yield self._call("forward, without what only the loss reads", self._forward, values, left_out=labels)
+            yield self.call("forward, without what only the loss reads", self._forward, values, left_out=labels)
 
     def forward(self) -> Call:
-        return self._call("forward", self._forward, self._values)
+        return self.call("forward", self._forward, self._values)
 
     def gradient(self, of_parameters: bool = False) -> Call | None:
         names = tuple(self.params) if of_parameters else self.everything
@@ -172,8 +172,8 @@ class Calls:
             return None
         expected = self._beside_gradient() | {Role.GRAD.of(name): self._slopes[Role.GRAD.of(name)] for name in names}
         if of_parameters:
-            return self._call("gradient", self._gradient, expected)
-        return self._call("gradient, wrt=all", self._gradient, expected, wrt=names)
+            return self.call("gradient", self._gradient, expected)
+        return self.call("gradient, wrt=all", self._gradient, expected, wrt=names)
 
     def repeated(self, examples: int, samples: int) -> Call | None:
         """The gradient for many copies of this point's one example, which share all inputs that they can."""
@@ -202,7 +202,7 @@ class Calls:
         # Each copy bears its share of the penalty.
         point = self.point.with_inputs({"weight:penalty": np.array(1 / examples)})
         levels = {"loss": Level.CALL} | {Role.GRAD.of(name): self.slope_levels[Role.GRAD.of(name)] for name in names}
-        expected = self._expected("gradient", levels, point)
+        expected = self.expected("gradient", levels, point)
         rounding = examples * samples * float(self.reference.float.eps)
         for key, one in expected.items():
             values = np.stack([one.values] * examples) if key == Role.GRAD.of(own) else one.values * examples
@@ -215,19 +215,17 @@ class Calls:
     def per_example(self) -> Call | None:
         if not (self.has_loss and self.params and self.is_batched):
             return None
-        rows = self._expected("per_example", {Role.GRAD.of(name): Level.ROW for name in self.params})
-        return self._call(
-            "gradient, per_example=True", self._gradient, self._beside_gradient() | rows, per_example=True
-        )
+        rows = self.expected("per_example", {Role.GRAD.of(name): Level.ROW for name in self.params})
+        return self.call("gradient, per_example=True", self._gradient, self._beside_gradient() | rows, per_example=True)
 
     def hessian(self, most_parameters: int = _MOST_HESSIAN_PARAMETERS) -> Call | None:
         if "curvature" not in self.reference.derived.entry_points:
             return None
         if sum(value.size for value in self.params.values()) > most_parameters:
             excuse = f"the model has over {most_parameters} parameters at these sizes"
-            return self._call("hessian", lambda module: {}, {})._replace(excuse=excuse)
-        curvatures = self._expected("curvature", {Role.CURVATURE.of(name): Level.CALL for name in self.params})
-        return self._call("hessian", self._hessian, curvatures)
+            return self.call("hessian", lambda module: {}, {})._replace(excuse=excuse)
+        curvatures = self.expected("curvature", {Role.CURVATURE.of(name): Level.CALL for name in self.params})
+        return self.call("hessian", self._hessian, curvatures)
 
     def pullback(self, has_loss: bool = True) -> Call | None:
         if "pullback" not in self.reference.derived.entry_points or not self.everything:
@@ -235,7 +233,7 @@ class Calls:
         weight = self.point.inputs["weight:loss"] * float(has_loss)
         point = self.point.with_inputs({"weight:loss": weight, "weight:penalty": weight})
         name = "vjp, wrt=all" if has_loss else "vjp, of the outputs alone"
-        return self._call(name, self._pullback, self._expected("pullback", self.slope_levels, point), has_loss=has_loss)
+        return self.call(name, self._pullback, self.expected("pullback", self.slope_levels, point), has_loss=has_loss)
 
     def _forward(self, module: ModuleType, left_out: Sequence[str] = ()) -> dict[str, Any]:
         inputs = {name: value for name, value in self.inputs.items() if name not in left_out}

@@ -16,6 +16,7 @@ from ..ir.operations.masks import TRAINING
 from ..proofs.numerical.reference import Reference
 from .calls import Call, Calls
 from .report import FAILED, OK, SKIPPED, Comparison, raised, worst
+from .tangents import tangent_calls
 
 #: A check does not pass unless some call of each of these is sharp.
 _NEEDED = ("forward", "gradient", "vjp")
@@ -54,6 +55,8 @@ class Checker:
         for case, point in zip(cases, points, strict=True):
             self.calls += Calls(reference, point, case.has_state).all()
         self.calls += Calls(reference, points[0], cases[0].has_state).rarer()
+        if reference.derived.is_complete:
+            self.calls += tangent_calls(Calls(reference, points[len(points) // 2], cases[len(points) // 2].has_state))
         resting = [points[0].with_inputs({TRAINING.leaf.key: np.zeros(())})] if self.model.has_dropout else []
         for point in [*resting, *reference.further_points(points), *self._points_with_empty_clocks()]:
             calls = Calls(reference, point)

@@ -19,12 +19,16 @@ from ..proofs.numerical.reference import Expected
 from .calls import Call, Calls, keyed
 from .checker import Checker, compared, unwatched
 from .report import Comparison
+from .tangents import jacobians
 
 THREADS = 3
 #: The rows, the steps and the least size of a call. Each passes a few vectors, tiles or blocks, and fills none evenly.
 MANY_ROWS, LONG_ROWS = (71, 37, 19), (5, 290, 3)
+#: For the matrices that take a run for each entry of an output, and for those that are square in the parameters.
+FEW_ROWS, NARROW_ROWS = (3, 4, 3), (71, 37, 5)
 #: Other draws would move a gradient by far more than this share of it, and rounding by far less.
 _SAME_DRAWS = 0.005
+_MATRICES = ("hessian", True), ("jacobian", True)
 
 
 class Route(NamedTuple):
@@ -83,7 +87,7 @@ def _numba_routes(module: ModuleType) -> Iterator[Route]:
             settings = settings | {"MOST_WORKSPACE_BYTES": 1}
             yield Route(f"{name}, checkpoints", settings, (("gradient", True),), size, is_checkpointed=True)
     if "lanes" in texts:
-        yield Route("lanes across directions", in_layout(module, "directions"), (("hessian", True),), LONG_ROWS)
+        yield Route("lanes across directions", in_layout(module, "directions"), _MATRICES, LONG_ROWS)
     if "wide" in texts and "WORK_FOR_A_PART" in vars(module):
         team = {"team_size": lambda plan: THREADS, "WORK_FOR_A_PART": 1}
         yield Route("a team", in_layout(module, "entries") | team, (("gradient", False),))
@@ -102,11 +106,21 @@ def _numpy_routes(module: ModuleType) -> Iterator[Route]:
             )
 
 
+def _matrix_routes(module: ModuleType) -> Iterator[Route]:
+    if "pushforward" in module.DESCRIPTION.entry_points and module.INTERFACE.outputs:
+        yield Route("reverse mode", {"COST_OF_A_REVERSED_ROW": -1e30}, (("jacobian", True),), FEW_ROWS)
+    if module.DESCRIPTION.has_matrices:
+        always = dict.fromkeys(["is_worth_a_look", "is_cheaper_whole"], lambda *plans: True)
+        yield Route(
+            "all columns at once", always | {"COST_OF_A_REVERSED_ROW": 1e30, "MOST_RUNS": 0}, _MATRICES, NARROW_ROWS
+        )
+
+
 def compare_routes(module: ModuleType, checker: Checker, backend: str) -> list[Comparison]:
     comparisons, cases, made = [], dict[Any, Calls](), dict[Any, Call | None]()
     single = checker.single
     repeated = [Calls(checker.reference, single, threads=THREADS).repeated(MANY_ROWS[0], 3)] if single else []
-    for route in (_numba_routes if backend == "numba" else _numpy_routes)(module):
+    for route in [*(_numba_routes if backend == "numba" else _numpy_routes)(module), *_matrix_routes(module)]:
         copy = private_copy(module, route.settings)
         is_seeded = route.is_checkpointed or checker.model.has_dropout
         for function, is_ragged in route.calls:
@@ -132,6 +146,8 @@ def _call_of(function: str, calls: Calls, module: ModuleType) -> Call | None:
     entry_points = module.DESCRIPTION.entry_points
     if function == "tangent":
         call = calls.gradient(of_parameters=True) if "tangent" in entry_points else None
+    elif function == "jacobian":
+        call = jacobians(calls, most_columns=64)
     elif function == "hessian":
         call = calls.hessian(most_parameters=64) if "curvature" in entry_points else None
     else:

@@ -28,6 +28,8 @@ _IDLE_LANES = 10
 _ROW_OF_ROUTINE, _TRANSPOSE = 1500, 16
 #: A scalar multiply-add.
 _SCALAR = 50
+#: The entry points that run once for each column of a matrix, so that lanes can be directions.
+BY_DIRECTIONS = ("curvature", "pushforward")
 
 
 def work(entry_point: PreparedEntryPoint) -> sympy.Expr:
@@ -42,7 +44,7 @@ def footprint(entry_point: PreparedEntryPoint) -> sympy.Expr:
 
 
 def costs(entry_point: PreparedEntryPoint, layouts: Sequence[str]) -> dict[str, sympy.Expr]:
-    directions = ["directions"] if entry_point.name == "curvature" and "lanes" in layouts else []
+    directions = ["directions"] if entry_point.name in BY_DIRECTIONS and "lanes" in layouts else []
     return {layout: _cost(entry_point, layout) for layout in [*layouts, *directions] if layout != "arrays"}
 
 

@@ -12,7 +12,7 @@ import sympy
 from ..ir import Level, Shape, Specification
 from ..ir.operations.opaque import Opaque
 from .bundling import support_names
-from .costs import work
+from .costs import BY_DIRECTIONS, work
 from .naming import Names
 from .numba.arrangement import arranged
 from .numba.lowering import lower
@@ -28,6 +28,8 @@ from .schedule import schedule
 LONGEST_SMALL_AXIS, LONGEST_AXIS_IN_LANES = 8, 64
 #: Forward mode may do this much more arithmetic than reverse mode, which also stores and reloads the path.
 _WORTH_OF_NO_TAPE = sympy.Rational(3, 2)
+#: These are long and seldom run, so they make do with the layout that suits any size.
+_IN_ONE_LAYOUT = ("pushforward_with_inputs", "pullback_tangent", "hessian", "jacobian")
 
 
 class KernelText(NamedTuple):
@@ -49,13 +51,15 @@ def layouts_for(model: Specification, backend: str, entry_point: str = "gradient
         # The rows in a vector would each have axes of their own length.
         return ("wide",)
     nodes = [node for node in model.equations.order() if node.level is not Level.CALL]
-    if not nodes and entry_point != "curvature":
+    if not nodes and entry_point not in BY_DIRECTIONS:
         # With parameters alone there are no points to fill lanes with, though a Hessian has its directions.
         nodes = model.equations.order()
     shapes = {part.shape for node in nodes for part in (node, *node.operands)}
     of_routines = {node.operands[0].shape for node in model.equations.order() if isinstance(node.op, Opaque)}
     if all(shape == _fixed(shape) and _fits(shape, LONGEST_SMALL_AXIS) for shape in shapes | of_routines):
         return ("lanes",)
+    if entry_point in _IN_ONE_LAYOUT:
+        return ("wide",)
     return ("wide", "lanes") if all(_fits(_fixed(shape), LONGEST_AXIS_IN_LANES) for shape in shapes) else ("wide",)
 
 

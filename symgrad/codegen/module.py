@@ -15,7 +15,8 @@ from ..calculus.analysis.cuts import obstacle_to_cutting
 from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.draws.watches import with_watches
 from ..calculus.entry_points import Derived, forward_without_loss
-from ..ir import Equations, Level, Node, Role, Specification
+from ..calculus.tangents import MATRICES
+from ..ir import Equations, Level, Node, Role, Specification, role_of
 from ..ir.lengths import as_formula
 from ..ir.types import DEFAULT_CLOCK
 from .accuracy import counters, long_sums
@@ -90,6 +91,10 @@ def _fields(derived: Derived, starts: dict[str, dict[str, Any]]) -> dict[str, st
         role = node.leaf.role
         marks = {"sampled": key in noises, "uniform": node.leaf.is_uniform}
         fields[key] = _field(role, node.level, node, {mark: True for mark, holds in marks.items() if holds})
+    for name in (name for name in MATRICES if name in derived.entry_points):
+        for key, node in derived.entry_points[name].results.items():
+            if (role := role_of(key)) in (Role.HESSIAN, Role.JACOBIAN):
+                fields[key] = _field(name, Level.ROW if role is Role.JACOBIAN else Level.CALL, node, {})
     return fields
 
 
@@ -151,7 +156,7 @@ def module_draft(
     """A function from the header to the module's text, with all the work done."""
     derived, watches = with_watches(derived)
     model, streams = derived.model, streams_of(derived)
-    of_curvature = layouts or layouts_for(model, backend, "curvature")
+    layouts_of = {name: layouts or layouts_for(model, backend, name) for name in derived.entry_points}
     layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
     wanted = derived.entry_points | forward_without_loss(derived.entry_points["forward"])
@@ -168,7 +173,7 @@ def module_draft(
         del entry_points["tangent"]
     read = {key for entry_point in entry_points.values() for key in entry_point.inputs}
     described = {
-        name: _entry_point(model, entry_point, of_curvature if name == "curvature" else layouts, dtype)
+        name: _entry_point(model, entry_point, layouts_of.get(name, layouts), dtype)
         for name, entry_point in entry_points.items()
     }
     starts = print_starts(model)
@@ -191,6 +196,8 @@ def module_draft(
         "is_random": is_sampled(streams),
         "has_dropout": model.has_dropout,
         "has_rule": bool(leaves_of(derived, Role.RULE)),
+        "is_complete": derived.is_complete,
+        "has_matrices": derived.has_matrices,
         "has_duration": bool(leaves_of(derived, Role.STEP)),
         "checks": {Role.CHECK.of(key): message for key, message in model.checks.items()},
         "counters": counters(model.equations) if dtype == "float32" else {},

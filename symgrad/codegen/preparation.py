@@ -35,6 +35,7 @@ from .numpy.padding import can_be_padded, masked
 #: Draws are counted by stream in eight bits.
 _MOST_DRAWS = 256
 _LONGEST_CHAIN_OF_VIEWS = 32
+_SLOPES, _TANGENTS = (Role.GRAD, Role.CURVATURE), (Role.TANGENT, Role.SCORE, Role.JACOBIAN)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,9 +105,15 @@ def prepare(
     levels = {key: _level(model, name, key, node) for key, node in ready.results.items()}
     inputs = {node.leaf.key: node for node in ready.order() if node.op is INPUT and node.leaf.role is not Role.SIZE}
     # The points of a quadrature rule each add their share to every result.
-    added = [Role.GRAD, Role.BASELINE, Role.WATCH, *([Role.OUTPUT, Role.FINAL] if "rule:weight" in inputs else [])]
+    added = [
+        Role.GRAD,
+        Role.BASELINE,
+        Role.WATCH,
+        *_TANGENTS,
+        *([Role.OUTPUT, Role.FINAL] if "rule:weight" in inputs else []),
+    ]
     optional = tuple(key for key, level in levels.items() if role_of(key) in added and level is not Level.CALL)
-    summed = [key for key, level in levels.items() if role_of(key) is Role.GRAD and level is Level.CALL]
+    summed = [key for key, level in levels.items() if role_of(key) in _SLOPES and level is Level.CALL]
     matrices = tuple(key for key in summed if ready.results[key].rank > 1)
     # Final states have a sample axis, and the memory of a gradient must not grow with the samples unless asked to.
     is_sampled_gradient = is_sampled(streams) and not name.startswith("forward")
@@ -132,8 +139,12 @@ def _with_short_chains_of_views(equations: Equations) -> Equations:
 
 def _level(model: Specification, entry_point: str, key: str, node: Node) -> Level:
     role, name = parsed(key)
-    if role is Role.OUTPUT:
+    if role is Role.OUTPUT or (role in _TANGENTS and Role.OUTPUT.of(name) in model.equations.results):
         return output_level(model, name)
+    if role is Role.SCORE:
+        return model.equations.results["loss"].level | Level.ROW
+    if role is Role.TANGENT and name != "penalty":
+        return Level.ROW
     is_for_a_start = role is Role.GRAD and model.leaves[name].leaf.role is Role.STATE
     if is_for_a_start or role in (Role.FINAL, Role.WATCH):
         return Level.ROW

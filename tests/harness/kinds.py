@@ -68,6 +68,18 @@ class Timeless(sg.Model):
     loss = -y[label]
 
 
+class Regression(sg.Model):
+    """Rows with no answer are left out."""
+
+    D = sg.size()
+    w, b, x, y = sg.param(D), sg.param(), sg.data(D), sg.data()
+
+    z = w @ x + b
+    p = sg.output(sg.sigmoid(z))
+    loss = sg.where(sg.isnan(y), 0, sg.softplus(z) - y * z)
+    penalty = sg.sum(w**2) / 2
+
+
 class Indexed(sg.Model):
     """Integers on the tape and in states, and picks that idle lanes would send outside their arrays."""
 

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 
 from ...ir import ONE, Node, constant, constant_value, topological_order
-from ...ir.operations import elementwise, matrices, product
+from ...ir.operations import elementwise, matrices, product, total
 from ...ir.operations.arrays import (
     assemble,
     broadcast,
@@ -44,6 +44,12 @@ def matrix_of(image: Node, x: Node) -> Node:
     return _Columns(x).of(image)
 
 
+def matrices_of(images: Mapping[str, Node], x: Node) -> dict[str, Node]:
+    """The same for several images, which share their work."""
+    columns = _Columns(x)
+    return {key: columns.of(image) for key, image in images.items()}
+
+
 def diagonal_of(matrix: Node) -> Node | None:
     """The entries on the diagonal, if `matrix_of` found no others."""
     if matrix.op is not where or matrix.rank != 2 or (entries := matrix.operands[1]).rank > 1:
@@ -59,7 +65,7 @@ class _Columns:
         self.patterns = {x: reshape(matrices.eye(self.count), (*x.shape, self.count))}
 
     def of(self, image: Node) -> Node:
-        for node in topological_order([image], known=[self.x]):
+        for node in topological_order([image], known=self.terms):
             if moving := [k for k, operand in enumerate(node.operands) if operand in self.terms]:
                 self.terms[node] = terms = self._sparse(node, moving) or {None: self._applied(node, self._dense)}
                 if len(terms) > _MOST_SELECTIONS:
@@ -177,7 +183,7 @@ class _Columns:
             return op.build([own or matrices.with_axes(x, 1) for x, own in pairs])
         if op is gather or op is scatter:
             return op(columns[0], node.attributes[0].with_last_axis(count), *node.operands[1:])  # type: ignore[operator]
-        if op in (concat, sum_of, cumsum):
+        if op in (concat, sum_of, cumsum, total):
             whole = [own or broadcast(matrices.with_axes(unstretched(x), 1), (*x.shape, count)) for x, own in pairs]
             return op.build(whole, node.attributes)
         if op is product:

@@ -15,24 +15,33 @@ from .singular_points import SingularPoints, carries_derivative, clamped
 
 
 def forward(
-    equations: Equations, directions: Mapping[Node, Node], label: str, is_of_slopes: bool = False
+    equations: Equations,
+    directions: Mapping[Node, Node],
+    label: str,
+    is_of_slopes: bool = False,
+    starts: Mapping[Node, Node] = {},
+    finite: Sequence[Node] | None = None,
 ) -> tuple[Equations, dict[Node, Node]]:
     """The tangent of every node that moves when each key of `directions` moves along its value.
 
     `label` tells this direction's states and names from those of other directions in the same equations.
     Where it `is_of_slopes`, the quotients are those of a gradient, whose divisors may be too large or small to square.
+    The states in `starts` begin further along their values. The results, or else the nodes given, are `finite`.
     """
-    order, active = equations.order(), equations.dependents(directions, carries_derivative)
+    order, active = equations.order(), equations.dependents([*directions, *starts], carries_derivative)
     states = [node for node in order if node.op is STATE and node in active]
     seeds = {state: STATE(Role.TANGENT, f"{label}:{state.leaf.key}", state.shape, state.level) for state in states}
-    points = SingularPoints(equations, active, equations.results.values())
+    points = SingularPoints(equations, active, equations.results.values() if finite is None else finite)
     tangents = propagate(order, {**seeds, **directions}, points, is_of_slopes)
 
     recurrences, names = dict(equations.recurrences), dict(equations.names)
     for state in states:
         init, leaving, backward = equations.recurrences[state]
         zeros = arrays.zeros(state.shape)
-        recurrences[tangents[state]] = Recurrence(tangents.get(init, zeros), tangents.get(leaving, zeros), backward)
+        start = (
+            elementwise.add(tangents.get(init, zeros), starts[state]) if state in starts else tangents.get(init, zeros)
+        )
+        recurrences[tangents[state]] = Recurrence(start, tangents.get(leaving, zeros), backward)
     # An infinite value was taken to stand still, but a loss that is not finite has no slope.
     stilled = equations.dependents([*points.infinite, *(node for node in order if node.op is logsumexp)])
     if (loss := equations.results.get("loss")) in stilled and loss in tangents:

@@ -45,14 +45,19 @@ _ROUNDINGS = 32
 _TRACE = sympy.Rational(1, 2**120)
 
 
-def one_sided(equations: Equations, parameters: Iterable[Node]) -> Equations:
-    """Equations with the same values, whose Hessian at such a point is right or is not finite."""
+def one_sided(equations: Equations, parameters: Iterable[Node], inputs: Iterable[Node] = ()) -> Equations:
+    """Equations with the same values, whose Hessian at such a point is right or is not finite.
+
+    The `inputs` move too, but a comparison of those alone keeps its outcome: data that are 0 have their own branch.
+    """
     parameters, order = list(parameters), equations.order()
-    active = equations.dependents(parameters, carries_derivative)
-    points = SingularPoints(equations, active, [equations.results["loss"]])
+    active = by_parameters = equations.dependents(parameters, carries_derivative)
+    if inputs := list(inputs):
+        active = equations.dependents(parameters := parameters + inputs, carries_derivative)
+    points = SingularPoints(equations, active, [node for key, node in equations.results.items() if key == "loss"])
     kinks = [node for node in active if node.op.smoothness is Smoothness.KINK and elementwise.gap_of(node)]
     # All ties must fall to one side together, or the pieces would not add up to the function.
-    guards = {guard for guard in _guards(order) if not active.isdisjoint(guard.operands)}
+    guards = {guard for guard in _guards(order) if not by_parameters.isdisjoint(guard.operands)}
     is_curved = _is_curved(equations, [node for node in kinks if node.op is not relu and node not in points.clamps])
     sided = {*guards, *kinks} if guards or is_curved else set()
     under_roots = set(equations.order(x for node, x in points.edges.items() if node.op in (sqrt, power)))

@@ -8,6 +8,7 @@ from typing import Any
 _FIELDS = (
     "has_dropout",
     "has_duration",
+    "has_matrices",
     "has_teams",
     "is_random",
     "watches",

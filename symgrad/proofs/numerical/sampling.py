@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ...calculus.entry_points import LOSS_WEIGHT, direction_of, output_seeds
+from ...calculus.entry_points import LOSS_WEIGHT, differentiable, output_seeds
 from ...calculus.resuming import start_check
 from ...calculus.starts import start_equations
+from ...calculus.tangents import direction_of
 from ...ir import INPUT, Equations, Evaluation, Interpreter, Node, Point, Role, Specification
 from ...ir.bounds import FURTHEST_START
 from ...ir.operations import elementwise, linalg, surrogate
@@ -67,7 +68,7 @@ class Sampler:
         self.model, self.written, self.frame = model, written, frame
         # An entry point that fails to read one of its seeds must still be held to it.
         seeds = [LOSS_WEIGHT, *(seed.cotangent for seed in output_seeds(written.equations))]
-        seeds += map(direction_of, model.declared(Role.PARAM).values())
+        seeds += map(direction_of, differentiable(model).values())
         self.leaves = {node.leaf.key: node for node in [*model.leaves.values(), *seeds, *nodes] if node.op is INPUT}
         self.indexes_by_time = any(room.has(FURTHEST_START) for room in spare_room(written.order))
         self.clock_starts = {Role.START.of(clock): clock for clock in model.clocks}

@@ -89,9 +89,7 @@ def verify(derived: Derived, model: Specification | None = None) -> Verification
     parts = [(check, examine(check.derived, sizes, sides=(-1, 0, 1))) for check in operation_checks(derived)]
     faulty = [(check, outcome.fault) for check, outcome in parts if outcome.fault]
     # A wrong rule also spoils the higher derivatives of the rules that use it, so the lowest order shows the culprit.
-    culprit = min(
-        faulty, key=lambda pair: (not pair[1].claim.value, pair[1].claim.entry_point == "curvature"), default=None
-    )
+    culprit = min(faulty, key=lambda pair: (bool(pair[1].claim.names), pair[1].claim.is_second_order), default=None)
     if fault := whole.fault or (culprit and culprit[1]):
         raise _error(derived, fault, culprit and culprit[0], in_whole=whole.fault is not None)
     unchecked: dict[str, list[str]] = {}

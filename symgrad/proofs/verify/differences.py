@@ -17,7 +17,23 @@ import numpy as np
 
 from ...calculus.entry_points import LOSS_WEIGHT, Derived, differentiable
 from ...calculus.expand import expand
-from ...ir import INPUT, STATE, Equations, Evaluation, Interpreter, Level, Node, Point, Role, Specification, role_of
+from ...calculus.tangents import MATRICES, as_one_column
+from ...ir import (
+    INPUT,
+    STATE,
+    Equations,
+    Evaluation,
+    Interpreter,
+    Level,
+    Node,
+    Point,
+    Role,
+    Specification,
+    constant,
+    parsed,
+    role_of,
+    substituted,
+)
 from ...ir.operations import NORMAL, estimator_of, total
 from ...ir.operations.elementwise import add
 from ..numerical import precise
@@ -31,6 +47,11 @@ PRECISIONS = (precise.BITS, 2 * precise.BITS, 8 * precise.BITS)
 TOLERANCE = 1e-30
 #: The loss of each row, without the penalty.
 _ROWS = "loss of each row"
+#: Its terms, one for each row or step.
+_TERMS = Role.SCORE.of("loss")
+#: The entry points that follow a direction: through the model, and through its gradient.
+FIRST_ORDER = ("pushforward", "pushforward_with_inputs", "jacobian")
+SECOND_ORDER = ("curvature", "pullback_tangent", "hessian")
 
 
 class Verdict(enum.IntEnum):
@@ -42,6 +63,7 @@ class Verdict(enum.IntEnum):
 class Claim(NamedTuple):
     """That some results are right: one `value`, or else the derivatives for `names` along a random direction.
 
+    With both, it is about that value's tangent.
     One that `is_literal` is judged against the literal reading of the model, and so tests the rewrites.
     """
 
@@ -51,8 +73,14 @@ class Claim(NamedTuple):
     is_literal: bool = False
 
     @property
+    def is_second_order(self) -> bool:
+        return self.entry_point in SECOND_ORDER
+
+    @property
     def results(self) -> list[str]:
-        role = Role.CURVATURE if self.entry_point == "curvature" else Role.GRAD
+        if self.value and self.names:
+            return [self.value if self.value == _TERMS else Role.TANGENT.of(parsed(self.value)[1])]
+        role = Role.CURVATURE if self.entry_point in ("curvature", "hessian") else Role.GRAD
         return [self.value] if self.value else list(map(role.of, self.names))
 
 
@@ -76,7 +104,9 @@ class Subject:
         self.is_pathwise = is_pathwise(derived)
         # Breakpoints only place the points of a quadrature rule, and no result reads them.
         self.entry_points = {
-            name: Interpreter(expand(entry_point), Precise)
+            name: Interpreter(
+                expand(as_one_column(entry_point, self.model) if name in MATRICES else entry_point), Precise
+            )
             for name, entry_point in derived.entry_points.items()
             if name != "breakpoints"
         }
@@ -85,10 +115,17 @@ class Subject:
 
     def _refer_to(self, written: Equations, baselines: Mapping[str, Node] = {}) -> None:
         self.written = Interpreter(written.with_results({**written.results, **baselines}), Precise)
-        results = {key: node for key, node in written.results.items() if role_of(key) is not Role.FINAL}
+        results = dict(written.results)
+        #: Where each result is measured, if not in each row or step that it varies in.
+        self.levels = {"loss": Level.CALL, "penalty": Level.CALL}
         if "loss" in results:
             (summed,) = (n for n in written.order([results["loss"]]) if n.op is total and n.level is Level.CALL)
             results[_ROWS] = total(summed.operands[0], summed.attributes[0], Level.ROW)
+            results[_TERMS], self.levels[_TERMS] = summed.operands[0], summed.attributes[0]
+            if "penalty" in self.model.equations.results:
+                results["penalty"] = substituted(results["loss"], {summed: constant(0)})
+        #: What is differenced.
+        self.measured = results
         # The gradient for a state is that for its start, whether the caller gave the start or `.init` did.
         recurrences = {
             state: rule._replace(init=add(rule.init, _shift(state))) for state, rule in written.recurrences.items()
@@ -128,25 +165,37 @@ class Subject:
         claims = []
         for name, entry_point in self.entry_points.items():
             values = self.written.equations.results
+            if name in FIRST_ORDER:
+                names = parameters + others if name.endswith("inputs") else parameters
+                keys = [key for key in self.measured if key not in ("loss", _ROWS)]
+                claims += [Claim(name, key, names) for key in keys if name != "jacobian" or role_of(key) is Role.OUTPUT]
+                continue
             baselines = {key for key in values if role_of(key) is Role.BASELINE}
             needed = {"forward": values.keys() - baselines, "pilot": baselines}.get(name, ())
             claims += [Claim(name, key) for key in values if key in needed or key in entry_point.equations.results]
-            groups = [] if needed else [parameters] if name in ("tangent", "curvature") else [parameters, others]
+            groups = (
+                [] if needed else [parameters] if name in ("tangent", "curvature", "hessian") else [parameters, others]
+            )
             claims += [Claim(name, names=group) for group in groups if group]
         return claims + self._literal_claims(frame)
 
     def needs(self, claim: Claim) -> list[str]:
         """The results of the model that must be finite for a claim to be decided."""
         results = self.written.equations.results
-        return [claim.value] if claim.value else ["loss"] if "loss" in results else list(results)
+        return [claim.value] if claim.value in results else ["loss"] if "loss" in results else list(results)
 
     def expected(self, claim: Claim, position: int) -> tuple[Node, Level]:
         """A node with the shape of one of a claim's results, and the finest level at which that may vary."""
+        if claim.value and claim.names:
+            return self.measured[claim.value], self.level_of(claim.value)
         if claim.value:
             node = self.written.equations.results[claim.value]
             return node, node.level
         node = self.moved_leaf(claim.names[position])
         return node, node.level | (Level.ROW if claim.entry_point == "per_example" else Level.CALL)
+
+    def level_of(self, key: str) -> Level:
+        return self.levels[key] if key in self.levels else self.measured[key].level | Level.ROW
 
     def moved_leaf(self, name: str) -> Node:
         node = self.targets[name]
@@ -247,7 +296,7 @@ class _Measurement:
             | {shift.leaf.key: np.zeros(point.array_shape(shift)) for shift in shifts}
         )
         self.entry_point = functools.cache(lambda name: entry_point(name, bits))
-        self.slopes = functools.cache(self._slopes)
+        self.slopes, self.tangents = functools.cache(self._slopes), functools.cache(self._tangents)
 
     @functools.cached_property
     def doubts(self) -> branches.Doubts:
@@ -259,11 +308,17 @@ class _Measurement:
     def is_excused(self, claim: Claim) -> bool:
         """On a kink a Hessian takes one side, and the differences hold the gradient's slope."""
         kinks = branches.choices(self.subject.written.order)
-        is_on_a_kink = claim.entry_point == "curvature" and branches.has_a_tie(kinks, self.written)
+        is_on_a_kink = claim.is_second_order and branches.has_a_tie(kinks, self.written)
         return is_on_a_kink or self.doubts.is_singular
 
     def pairs(self, claim: Claim) -> list[Pair]:
         results = self.subject.entry_points[claim.entry_point].equations.results
+        if claim.value and claim.names:
+            tangents, level = self.tangents(claim.entry_point, claim.names), self.subject.level_of(claim.value)
+            found = np.ravel(tangents.array(results[claim.results[0]], level))
+            slopes = np.ravel(self.slopes(claim.names)[claim.value])
+            scale = max(map(abs, filter(gmpy2.is_finite, slopes)), default=0)
+            return [Pair(a, b, scale) for a, b in zip(found, slopes, strict=True)]
         entry_point = self.entry_point(claim.entry_point)
         if claim.value:
             node, level = self.subject.expected(claim, 0)
@@ -281,18 +336,12 @@ class _Measurement:
 
     def _measured(self, claim: Claim) -> Any:
         """The derivative that a claim is about, from differences alone."""
-        if claim.entry_point == "curvature":
-            first = {name: self._direction(name) for name in claim.names}
-            second = {
-                name: self.point.inputs[Role.DIRECTION.of(name)] for name in self.subject.model.declared(Role.PARAM)
-            }
-            corners = [(a, b) for a in (1, -1) for b in (1, -1)]
-            return sum(a * b * self._moved((a, first), (b, second))["loss"] for a, b in corners) / (4 * self.step**2)
-        slopes, inputs = self.slopes(claim.names), self.point.inputs
+        inputs = self.point.inputs
+        slopes = self._bends(claim) if claim.is_second_order else self.slopes(claim.names)
         if not claim.entry_point.startswith("pullback"):
             return slopes[_ROWS if claim.entry_point == "per_example" else "loss"]
         slope = precise.ZERO
-        if "loss" in slopes and claim.entry_point == "pullback":
+        if "loss" in slopes and claim.entry_point != "pullback_without_loss":
             slope = slopes["loss"] + (precise.numbers(inputs["weight:loss"]) - 1) * np.sum(slopes[_ROWS])
         for name in self.subject.written.equations.results_of(Role.OUTPUT):
             cotangent = inputs[Role.COTANGENT.of(name)]
@@ -300,6 +349,23 @@ class _Measurement:
                 np.where(cotangent == 0, precise.ZERO, slopes[Role.OUTPUT.of(name)] * precise.numbers(cotangent))
             )
         return slope
+
+    def _bends(self, claim: Claim) -> dict[str, Any]:
+        """The second differences along the claim's direction and the point's."""
+        moved = (
+            self.subject.targets if claim.entry_point == "pullback_tangent" else self.subject.model.declared(Role.PARAM)
+        )
+        first = {name: self._direction(name) for name in claim.names}
+        second = {
+            name: self.point.inputs[key] for name in moved if (key := Role.DIRECTION.of(name)) in self.point.inputs
+        }
+        corners = [(a * b, self._moved((a, first), (b, second))) for a in (1, -1) for b in (1, -1)]
+        return {key: sum(sign * at[key] for sign, at in corners) / (4 * self.step**2) for key in corners[0][1]}
+
+    def _tangents(self, entry_point: str, names: tuple[str, ...]) -> Evaluation:
+        """It takes the direction of the differences, which then serve the gradient and the tangents alike."""
+        point = self.point.with_inputs({Role.DIRECTION.of(name): self._direction(name) for name in names})
+        return self.subject.entry_points[entry_point].run(point, self.bits)
 
     def _slopes(self, names: tuple[str, ...]) -> dict[str, Any]:
         direction = {name: self._direction(name) for name in names}
@@ -315,14 +381,7 @@ class _Measurement:
                     inputs[key] = precise.numbers(inputs[key]) + sense * self.step * precise.numbers(entries)
         smooth = self.subject.smooth
         evaluation = smooth.run(self.centre.with_inputs(inputs), self.bits)
-        return {
-            key: evaluation.array(node, node.level if key == "loss" else self._output_level(key))[()]
-            for key, node in smooth.equations.results.items()
-        }
-
-    def _output_level(self, key: str) -> Level:
-        node = self.subject.written.equations.results.get(key)
-        return node.level | Level.ROW if node else Level.ROW
+        return {key: evaluation.array(x, self.subject.level_of(key))[()] for key, x in smooth.equations.results.items()}
 
     def _direction(self, name: str) -> np.ndarray:
         """Random, in proportion to the leaf's own entries, and 0 for those that are missing."""

@@ -181,7 +181,7 @@ class _Examination:
                 raise _narrowed(trial, claim, pair)
             agreed |= verdict is Verdict.AGREES
             if verdict is Verdict.UNDECIDED and claim in was_undecided:
-                if len(claim.names) > 1 and trial.is_finite():
+                if len(claim.names) > 1 and not claim.value and trial.is_finite():
                     # One singular leaf need not hide the others.
                     middle = len(claim.names) // 2
                     parts = [claim._replace(names=names) for names in (claim.names[:middle], claim.names[middle:])]

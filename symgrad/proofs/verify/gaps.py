@@ -15,14 +15,18 @@ from ..numerical.dimensions import frame_for, small_sizes
 from ..numerical.precise import Precise
 from ..numerical.sampling import Sampler
 from ..numerical.stand_ins import shortened
+from .differences import FIRST_ORDER, SECOND_ORDER
 
 _NO_POINT = "no point was found where"
 
 
 def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived:
-    """The entry points less an untested Hessian, and the untested gradients for inputs. Any other gap raises."""
+    """The entry points less untested ones of forward mode, and untested gradients for inputs. Other gaps raise."""
     model, reasons = derived.model, {}
-    gaps = [(entry_point, key) for entry_point, keys in unchecked.items() for key in keys if entry_point != "curvature"]
+    withheld = unchecked.keys() & {*FIRST_ORDER, *SECOND_ORDER}
+    gaps = [
+        (entry_point, key) for entry_point, keys in unchecked.items() for key in keys if entry_point not in withheld
+    ]
     for _, key in sorted(gaps, key=lambda gap: role_of(gap[1]) is Role.GRAD):
         role, name = parsed(key)
         if role is not Role.GRAD:
@@ -35,9 +39,7 @@ def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived
                 _place(derived, _culprit(derived, "loss", model.leaves[name]), model.declared_at[name]),
             )
         reasons[name] = f"wrt cannot name {name}: {_NO_POINT} its gradient is finite and regular, so it is not tested"
-    entry_points = dict(derived.entry_points)
-    if "curvature" in unchecked:
-        del entry_points["curvature"]
+    entry_points = {name: own for name, own in derived.entry_points.items() if name not in withheld}
     model = dataclasses.replace(model, undifferentiable=model.undifferentiable | reasons)
     return dataclasses.replace(derived, model=model, entry_points=entry_points)
 

@@ -158,7 +158,9 @@ class Caller:
             )
             raise TypeError(f"{model.name} has no {lack}{reason}")
         for name in self.is_index:
-            if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
+            if name not in arrays and not (
+                model.fields[name].optional and role.startswith(("forward", "pullback", "pushforward"))
+            ):
                 raise TypeError(
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
@@ -236,7 +238,7 @@ class Caller:
         if alive < plan.examples and plan.phase != BACKWARD:
             # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
             values = {
-                key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
+                key: np.zeros_like(array) if key.startswith(("grad:", "score:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
             sums = self.engine.run(

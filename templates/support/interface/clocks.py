@@ -75,7 +75,7 @@ def counted_examples(plan: Any, lengths: np.ndarray) -> Any:
     model, name = plan.model, plan.entry_name
     cotangents = (model.field_of(key) for key in plan.shapes if key.startswith("cotangent:"))
     clocks = {field.clock if field.per == PER_STEP else "" for field in cotangents}
-    if name != "pullback" or "weight:loss" in plan.entry_point.inputs:
+    if not name.startswith("pullback") or "weight:loss" in plan.entry_point.inputs:
         clocks.add("" if name == "forward" else model.loss_clock)
     return lengths[:, [clock in clocks or "" in clocks for clock in model.clocks]].any(1)
 

@@ -140,6 +140,10 @@ class Description(NamedTuple):
     loss_clock: str = ""
     #: Why a series cannot be cut into batches that carry the state, if it cannot.
     cannot_carry: str = ""
+    #: If not, it lacks the entry points that `sg.compile` derives on their first use.
+    is_complete: bool = True
+    #: Whether those give a Hessian or a Jacobian in one run, as they do for a regression.
+    has_matrices: bool = False
     #: A hash of the loss's equations, which is the same for each back end, dtype and choice of fixed sizes.
     loss_digest: str = ""
 
@@ -154,7 +158,9 @@ class Description(NamedTuple):
         role, _, name = key.rpartition(":")
         if "lengths" in (key, role) or (role == "start" and name in self.clocks):
             return Field(role, PER_ROW)
-        is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature")
+        if role == "score":
+            return Field(role, PER_STEP, clock=self.loss_clock) if self.loss_clock else Field(role, PER_ROW)
+        is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature", "tangent")
         return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
 
     def broken_constraint(self, sizes: dict[str, int]) -> str | None:

@@ -57,7 +57,10 @@ class Plan:
         steps: Any,
         samples: Any,
         threads: Any,
+        of: tuple[str, ...] = (),
     ) -> None:
+        #: The keys of the tangents that are wanted.
+        self.of = of
         #: The names that results must know by other spellings too, each with the key that it has there.
         self.spellings = {name: name for name in model.other_spellings}
         self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
@@ -133,11 +136,22 @@ class Plan:
         self._lay_out_inputs()
         #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
         self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
+        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
+        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.columns = 0
+        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
+            shape = model.shape_of(name, self.sizes)
+            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
+            self.columns += math.prod(shape)
         self.work = float(formula_value(self.entry_point.work, self.sizes))
         self.costs = layout_costs(self) if self.entry_point.costs else {}
         self.across = fastest_layout(self) if self.entry_point.costs else ""
-        #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
+        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
         self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        if self.directions > 1:
+            self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
+            for key in [key for key in self.defaults if key.startswith("direction:")]:
+                self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
         self.checks = [
             (self.sums[key][0].start * self.directions, text)
             for key, text in model.checks.items()
@@ -147,17 +161,17 @@ class Plan:
         ]
         #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
         self.launches: dict[Any, Any] = {}
-        self.others: dict[str, Plan] = {}
+        self.others: dict[Any, Plan] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"launches": {}, "others": {}}
 
-    def for_entry_point(self, entry_point: str) -> Plan:
-        if entry_point not in self.others:
-            self.others[entry_point] = Plan(
-                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads
+    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
+        if (key := (entry_point, of)) not in self.others:
+            self.others[key] = Plan(
+                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
             )
-        return self.others[entry_point]
+        return self.others[key]
 
     def with_state(self) -> Plan:
         """The same call, with the final states among its results."""
@@ -351,7 +365,7 @@ class Plan:
         self.sums_length = 0
         for key in self.entry_point.sums:
             shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role == "grad" and len(shape) > 1 and name not in self.wrt:
+            if role in ("grad", "curvature") and len(shape) > 1 and name not in self.wrt:
                 continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
@@ -367,6 +381,8 @@ class Plan:
         for key, per in self.entry_point.results.items():
             role, _, name = key.partition(":")
             if (role == "grad" and name not in self.wrt) or (role == "final" and not self.has_state):
+                continue
+            if role in ("tangent", "score", "jacobian") and key not in self.of:
                 continue
             if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
                 continue

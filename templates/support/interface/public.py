@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,27 @@ from .calls import Caller, Result
 from .clocks import lengths_keys
 from .conversion import as_count, as_duration, as_numbers, plain_array
 from .description import WITHOUT_LOSS, unknown_sizes
+from .directions import joined_places, require_entry_point
+from .jacobians import hessian_matrix, jacobian_by_name, jacobian_matrix
 from .planning import Plan
 from .ragged import refuse_end_to_end
-from .spelling import as_typed, respelled, spellings_in, typed_names
+from .spelling import as_typed, known_as, respelled, spellings_in, typed_names
 from .starts import broadcast_setting, starting_value
+from .tangents import (
+    curvatures_by_name,
+    flat_hessian_times,
+    hessian_times,
+    tangent_of_pullback,
+    tangents_of_results,
+    vector_as_directions,
+)
 from .tape import Tape
 
 
 class Interface(Caller):
+    #: Gives the interface of the model's complete module. `sg.compile` sets it.
+    complete: Callable[[], Any] | None = None
+
     def __reduce__(self) -> str:
         return "INTERFACE"
 
@@ -208,35 +221,67 @@ class Interface(Caller):
         plan = self.plan(name, arrays, forward.wrt, forward.steps_option, forward.samples, forward.threads)
         return plan.backward_phase() if plan.work - forward.work <= afresh.work else None
 
-    def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
-        plan, arrays = self.prepare("curvature", params, inputs)
-        count = plan.sums_length - len(plan.checks)
-        require_memory(count**2 * self.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
-        matrix, directions = np.empty((count, count), self.dtype), np.zeros((count, plan.directions), self.dtype)
-        for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
-            arrays[f"direction:{name}"] = directions[place].reshape(shape if plan.directions == 1 else -1)
-        for first in range(0, count, plan.directions):
-            columns = slice(first, first + plan.directions)
-            np.fill_diagonal(directions[columns], 1)
-            sums = self.run(plan, arrays)[0].reshape(-1, plan.directions)
-            matrix[:, columns] = sums[:count, : count - first]
-            directions[columns] = 0
-        return matrix
+    def pushforward(self, forward: Plan, arrays: Any, directions: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The tangents of a call's results, by key, as parameters, inputs or starts move along `directions`."""
+        return tangents_of_results(self, forward, arrays, directions)
 
-    def objective(self, params: Any, inputs: dict[str, Any]) -> Objective:
-        return Objective(self, *self.prepare("gradient", params, inputs, keep=True))
+    def pullback_tangent(
+        self, forward: Plan, arrays: Any, shapes: dict[str, Any], cotangents: Any, directions: Mapping[str, Any]
+    ) -> dict[str, np.ndarray]:
+        """The tangent of what `pullback` gives, while the cotangents stand still."""
+        return tangent_of_pullback(
+            self, forward, arrays, self.fitting_cotangents(forward, arrays, shapes, cotangents), directions
+        )
+
+    def completed(self) -> Any:
+        """The interface that has all the entry points. `sg.compile` derives the rarer ones on their first use."""
+        if self.model.is_complete:
+            return self
+        if self.complete is None:
+            raise TypeError(
+                f"this derivative of {self.model.name} is derived on its first use, which needs the model: call "
+                "`sg.compile` in this process, or use the module that `sg.generate` writes"
+            )
+        return self.complete()
+
+    def declared_order(self, function: str, wrt: Any) -> tuple[str, ...] | None:
+        """The parameters that `wrt` names, each once."""
+        if wrt is None:
+            return None
+        names = wrt if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
+        typed = {known_as(name, self.parameters): name for name in names}
+        for name in typed:
+            if name not in self.parameters:
+                raise ValueError(f"wrt names {name!r}, and {function} takes only parameters: {list(self.parameters)}")
+        return tuple(typed[name] for name in self.parameters if name in typed)
+
+    def jacobian(self, params: Any, inputs: dict[str, Any], of: Any, wrt: Any) -> dict[str, np.ndarray]:
+        plan, arrays = self.prepare("forward", params, inputs, wrt)
+        return as_typed(jacobian_by_name(self, plan, arrays, of), typed_names(plan, arrays))
+
+    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> np.ndarray:
+        return hessian_matrix(self, *self.prepare("curvature", params, inputs, self.declared_order("hessian", wrt)))
+
+    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any) -> dict[str, np.ndarray]:
+        plan, arrays = self.prepare("curvature", params, inputs, self.declared_order("hvp", wrt))
+        bends = curvatures_by_name(*hessian_times(self, plan, arrays, vector_as_directions(plan, arrays, vector)))
+        return as_typed(bends, typed_names(plan, arrays))
+
+    def objective(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> Objective:
+        wrt = self.declared_order("objective", wrt)
+        return Objective(self, *self.prepare("gradient", params, inputs, wrt, keep=True))
 
 
 class Objective:
-    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants."""
+    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants.
+
+    The vector holds the parameters in `wrt`, in the order declared. The others keep their values.
+    """
 
     def __init__(self, interface: Interface, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
-        self.interface, self.plan, self.arrays = interface, plan, arrays
-        # The sums are the loss and then the gradients, so each parameter lies one place earlier than its gradient.
-        self.places = {
-            name: (slice(place.start - 1, place.stop - 1), shape)
-            for name, (place, shape) in zip(interface.parameters, list(plan.sums.values())[1:], strict=False)
-        }
+        self.interface, self.plan, self.arrays, self.places = interface, plan, arrays, plan.places
+        # The sums are the loss and then the gradients, of which some may not have been asked for.
+        self.slopes = joined_places([plan.sums[f"grad:{name}"][0] for name in self.places], first=1)
         self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
 
     def _flat(self, x: Any) -> np.ndarray:
@@ -247,25 +292,57 @@ class Objective:
         return flat
 
     def unpack(self, x: Any) -> dict[str, np.ndarray]:
-        """The parameters that a flat vector stands for."""
-        return as_typed(self._views(self._flat(x).copy()), typed_names(self.plan, self.arrays))
+        """All the parameters: those that a flat vector stands for, and the others as they were given."""
+        moved = self._views(self._flat(x).copy())
+        params = {
+            name: moved[name] if name in moved else self.arrays[name].copy() for name in self.interface.parameters
+        }
+        return as_typed(params, typed_names(self.plan, self.arrays))
 
     def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
 
     def __call__(self, x: Any) -> tuple[float, np.ndarray]:
         sums, _ = self.interface.run(self.plan, self.arrays | self._views(self._flat(x)))
-        return sums.item(0), sums[1 : 1 + len(self.x0)].astype(float, copy=False)
+        return sums.item(0), sums[self.slopes].astype(float, copy=False)
+
+    def _at(self, x: Any) -> dict[str, np.ndarray]:
+        return self.arrays | self._views(self._flat(x))
+
+    def hessian(self, x: Any) -> np.ndarray:
+        """The second derivatives of the loss, for `minimize(hess=f.hessian)`."""
+        require_entry_point(self.interface.model, "curvature", "hessian")
+        return hessian_matrix(self.interface, self.plan.for_entry_point("curvature"), self._at(x)).astype(
+            float, copy=False
+        )
+
+    def hvp(self, x: Any, vector: Any) -> np.ndarray:
+        """The Hessian times a flat vector, for `minimize(hessp=f.hvp)`."""
+        directions = {f"direction:{name}": part for name, part in self._views(self._flat(vector)).items()}
+        return flat_hessian_times(self.interface, self.plan, self._at(x), directions).astype(float, copy=False)
+
+    def output(self, x: Any, name: str) -> np.ndarray:
+        """One of the outputs."""
+        plan = self.plan.for_entry_point("forward")
+        if (key := f"output:{known_as(name, self.interface.outputs)}") not in plan.results:
+            raise ValueError(f"{plan.model.name} has the outputs {list(self.interface.outputs)}, and not {name!r}")
+        return self.interface.run(plan, self._at(x))[1][key]
+
+    def jacobian(self, x: Any, of: str) -> np.ndarray:
+        """That of an output, or for "loss" the scores. It has their axes, and then that of x."""
+        return jacobian_matrix(self.interface, self.plan.for_entry_point("forward"), self._at(x), of).astype(
+            float, copy=False
+        )
 
     @functools.cached_property
-    def bounds(self) -> list[tuple[float | None, float | None]]:
-        """A (lower, upper) pair for each entry, with None for no bound."""
+    def bounds(self) -> list[tuple[float | None, float | None]] | None:
+        """A (lower, upper) pair for each entry, with None for no bound. It is None if nothing is bounded."""
         pairs: list[Any] = []
         for name, (_, shape) in self.places.items():
             field = self.interface.model.fields[name]
             sides = [broadcast_setting(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
             pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
-        return pairs
+        return pairs if any(pair != (None, None) for pair in pairs) else None
 
     @functools.cached_property
     def kernel(self) -> Callable[[np.ndarray, np.ndarray], float]:

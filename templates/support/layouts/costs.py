@@ -31,7 +31,7 @@ ROUTINE_WORK_FOR_A_THREAD = 10_000_000
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
-    """A Hessian's cost is that of one of its columns."""
+    """The cost of a Hessian or a Jacobian is that of one of its columns."""
     steps, rows = max(plan.steps, 1), max(plan.rows, 1)
     of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
     costs, width = {}, plan.dtype.itemsize / 4
@@ -48,10 +48,11 @@ def layout_costs(plan: Any) -> dict[str, float]:
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         if plan.model.has_time and not plan.is_sampled:
             costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2 + setup
-        if "directions" in of_row:
-            passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums + setup
-            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
+        # A caller's own direction is the only one.
+        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
+            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
     return costs
 
 

@@ -1,11 +1,11 @@
-"""The layout for the Hessian of a small model with few rows: each lane makes the whole call in its own direction."""
+"""For a Hessian or a Jacobian of a small model with few rows: each lane makes the whole call in its own direction."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ..staging.memory import Ramp, advanced
-from ..staging.values import bit_width
+from ..staging.values import BOOL, bit_width, staged
 from .buffers import Argument, Buffer
 from .lanes import LaneKernel
 from .points import POINT, ROW, SHARED, Point
@@ -13,7 +13,7 @@ from .variants import BYTES_OF_DIRECTIONS
 
 
 class ByDirection(Argument):
-    """An array for the whole call whose last axis is the lanes."""
+    """An array whose last axis is the lanes."""
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
         return Ramp(0, self.kernel.lanes) + super().offset(point, entry) * self.kernel.lanes
@@ -26,9 +26,12 @@ class DirectionKernel(LaneKernel):
         self.call = Point(dict.fromkeys((SHARED, POINT, ROW), Ramp(0, self.lanes)), lanes=self.lanes)
 
     def argument(self, key: str, per: str, *shape: Any) -> Argument:
-        if key.startswith("direction:"):
-            return ByDirection(self, self.arrays[key], shape, (0, 0, 0))
-        return super().argument(key, per, *shape)
+        plain = super().argument(key, per, *shape)
+        if not key.startswith(("direction:", "tangent:", "score:")):
+            return plain
+        argument = ByDirection(self, plain.pointer, shape, plain.axes)
+        argument.is_pooled = staged(False, BOOL)
+        return argument
 
     def summand(self, key: str, *shape: Any) -> Argument:
         start = advanced(self.arrays["call:sums"], self.array_setting(key, 0) * self.lanes)
