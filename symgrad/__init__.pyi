@@ -3,6 +3,9 @@ from .calculus.diffusions.metric import Metric as Metric
 from .densities.equation import fokker_planck as fokker_planck
 from .densities.solution import density as density
 from .errors import ModelError as ModelError
+from .estimation.driver import estimate as estimate
+from .estimation.results import ConvergenceError as ConvergenceError
+from .estimation.results import Estimate as Estimate
 from .fitting.descent import fit as fit
 from .fitting.results import Fit as Fit
 from .generation import compile as compile

@@ -12,7 +12,7 @@ from modules import ROOT
 #: The compiler, the pipeline that drives it, what is built on that, and the ways in.
 ORDER = [
     *("process", "errors", "spellings", "ir", "language", "calculus", "proofs", "codegen"),
-    *("pipeline", "generation", "checking", "densities", "interop", "fitting", "notebooks"),
+    *("pipeline", "generation", "checking", "densities", "interop", "fitting", "estimation", "notebooks"),
     *("loading", "cli", "__main__", "__init__"),
 ]
 

@@ -1,0 +1,37 @@
+"""How many observations there are, when some entries are padding, missing or masked."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from typing import Any
+
+import numpy as np
+
+
+def observations(objective: Any, x: np.ndarray, of: str) -> int:
+    """The entries of an output, or the terms of the loss, that the parameters or the data can move.
+
+    An entry with no slope may be a true observation, such as one at the origin of a line through it. That one answers
+    to a shift of the data, which leaves alone what can be a mask: an input of 0s and 1s, or a NaN.
+    """
+    if (is_live := _live(objective, x, of)).all():
+        return is_live.size
+    shifted, model = copy.copy(objective), objective.interface.model
+    shifted.arrays = dict(objective.arrays)
+    for k, name in enumerate(model.named("data", "series")):
+        if (given := shifted.arrays[name]).dtype.kind == "f" and not np.isin(given, (0, 1)).all():
+            size = np.abs(given[np.isfinite(given)]).max(initial=0)
+            shifted.arrays[name] = given + given.dtype.type(size * 2**-10 * (k + 2) ** 0.5)
+    # A model that refuses such data is left with what the parameters move.
+    with contextlib.suppress(ValueError):
+        is_live |= _live(shifted, x, of)
+    return int(np.count_nonzero(is_live))
+
+
+def _live(objective: Any, x: np.ndarray, of: str) -> np.ndarray:
+    is_live = objective.jacobian(x, of).reshape(-1, len(x)).any(1)
+    if of == "loss":
+        return is_live
+    values = objective.output(x, of).ravel()
+    return (is_live | (values != 0)) & ~np.isnan(values)

@@ -1,0 +1,90 @@
+"""The covariance of the estimates, and why some of them have no standard error."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .problem import Problem
+from .quadratic import Quadratic
+from .residuals import Residuals
+from .verdict import Minimum
+
+ON_A_BOUND = "on a bound"
+CONSTRAINED = "fixed by the constraints"
+UNDETERMINED = "not determined: the loss has no curvature there"
+ON_A_KINK = "on a kink of the loss"
+TOO_FEW = "too few observations"
+NOT_FINITE = "its scores are not finite"
+#: A kink that can hold an estimate back by less than this many standard errors is one of many, in a smooth whole.
+_SLIGHT = 0.1
+
+
+class Spread(NamedTuple):
+    """`reasons` says why an entry has NaN for its row and column. `freedom` counts the directions that were fitted."""
+
+    covariance: np.ndarray
+    reasons: dict[int, str]
+    freedom: int
+
+
+def spread_of(problem: Problem, minimum: Minimum, is_robust: bool, residuals: Residuals | None, count: int) -> Spread:
+    """On the tangent space of the bounds and constraints that the minimum touches. `count` is that of the residuals."""
+    (model, weak, kink), reasons = minimum, {}
+    point, face, size = model.point, model.face, len(model.scale)
+    freedom = size - weak.shape[1] - _equations(problem, model)
+    if residuals:
+        model = Quadratic(problem, point, face, model.scale, residuals.root(point.x), is_root=True)
+    if model.is_firm and not weak.size:
+        axes = model.whitened()
+    else:
+        is_kept = model.bends > model.doubtful if weak.size else model.bends > model.least
+        axes = model.whitened()[:, is_kept]
+        flat = model.axes[:, model.bends <= model.least] / math.sqrt(64 * problem.eps * model.largest)
+        shares = np.sum(np.hstack([weak, flat]) ** 2, 1)
+        reasons |= _marked(shares > 1e-4 * np.sum(axes**2, 1), UNDETERMINED)
+        if weak.size:
+            # A small bend that the loss bore out still counts.
+            axes = model.whitened()[:, model.bends > model.least]
+    # The inverse Hessian, in the units of the standard errors.
+    unit = point.loss * 2 / max(count - len(axes.T), 1) if residuals else 1
+    if kink:
+        sizes = np.abs(kink.jumps / model.scale)
+        is_sharp = np.linalg.norm(kink.jumps @ model.whitened(), axis=1) > _SLIGHT * math.sqrt(unit)
+        reasons |= _marked((sizes > 1e-5 * sizes.max(1, keepdims=True))[is_sharp].any(0), ON_A_KINK)
+    if is_robust:
+        scores = problem.objective.jacobian(point.x, "loss").reshape(-1, size)
+        scores = (scores if face.held is None else np.where(face.held, 0, scores)) @ axes
+        covariance = axes @ (scores.T @ scores) @ axes.T
+        # The scores add up to 0, so as few as there are parameters leave a direction with no spread at all.
+        count = np.count_nonzero(scores[: 4 * size + 4].any(1))
+        count = count if count > len(axes.T) else np.count_nonzero(scores.any(1))
+    else:
+        covariance = unit * (axes @ axes.T)
+    if (is_robust or residuals) and count <= len(axes.T):
+        reasons = dict.fromkeys(range(size), TOO_FEW) | reasons
+    if not math.isfinite(covariance.sum()):
+        reasons = _marked(~np.isfinite(covariance.diagonal()), NOT_FINITE) | reasons
+    if face.normals is not None and len(face.normals):
+        reasons |= _marked(np.linalg.norm(model.axes * model.scale[:, None], axis=1) < 1e-8, CONSTRAINED)
+    if face.held is not None:
+        reasons |= _marked(face.held, ON_A_BOUND)
+    if reasons:
+        covariance[entries := list(reasons)] = covariance[:, entries] = np.nan
+    return Spread(covariance, reasons, freedom)
+
+
+def _marked(mask: np.ndarray, reason: str) -> dict[int, str]:
+    return dict.fromkeys(np.flatnonzero(mask).tolist(), reason)
+
+
+def _equations(problem: Problem, model: Quadratic) -> int:
+    """How many directions the model itself closes, by equations or by equal bounds."""
+    region, limits = problem.region, model.point.limits
+    fixed = region.lower == region.upper
+    if limits is None:
+        return int(np.count_nonzero(fixed))
+    face = model.face._replace(held=fixed, normals=limits.normals[region.constraints.equations])
+    return len(fixed) - face.basis(model.scale).shape[1]

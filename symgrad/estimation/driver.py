@@ -1,0 +1,185 @@
+"""`sg.estimate`: its arguments, the searches that it tries, and its result."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..templates.support.interface.spelling import as_typed, typed_names
+from ..templates.support.interface.starts import broadcast_setting
+from .constraints import Constraints
+from .counting import observations
+from .covariance import spread_of
+from .problem import NoMinimum, Point, Problem
+from .region import Region
+from .residuals import Residuals, approach
+from .results import ConvergenceError, Estimate
+from .search import TOLERANCE, Search
+from .starts import FEW_PARAMETERS, by_quasi_newton, feasible_start
+from .verdict import Minimum
+
+#: Each step decomposes the dense Hessian, which at this size takes a second or two.
+MOST_PARAMETERS = 2000
+#: A bold search can run onto a plateau, or off to infinity, past a minimum that shorter steps find.
+_CAUTIONS = (1, 100, 1e4)
+_COVARIANCES = ("hessian", "robust")
+
+
+def estimate(
+    module: ModuleType,
+    params: Mapping[str, Any],
+    *,
+    wrt: str | Iterable[str] | None = None,
+    covariance: Any = None,
+    residuals: Any = None,
+    **inputs: Any,
+) -> Estimate:
+    """The minimum of the module's loss near `params`, within the model's bounds and constraints, with standard errors.
+
+    It returns only a point that it has shown to be a local minimum, and otherwise raises `sg.ConvergenceError`. `wrt`
+    names the parameters to estimate, by default all. `inputs` are the data and options that `module.gradient` takes.
+
+    `covariance="hessian"`, the default, takes the loss for a negative log-likelihood, and `"robust"` is the sandwich
+    of the scores. `residuals="name"` says that the loss is a multiple of the sum of that output's squares: the method
+    is then least squares, and the noise is estimated from the residuals.
+
+    After Ctrl-C, the `KeyboardInterrupt` holds the best parameters so far as its `params`.
+    """
+    _require_exact_loss(module, inputs)
+    fields = module.INTERFACE.model.fields
+    covariance = _own("covariance", covariance, fields, inputs) or "hessian"
+    residuals = _own("residuals", residuals, fields, inputs)
+    if not isinstance(covariance, str) or covariance not in _COVARIANCES:
+        raise ValueError(f'covariance must be "hessian" or "robust", and got {covariance!r}')
+    objective = module.objective(params, wrt=wrt, **inputs)
+    problem = _problem_of(module, objective)
+    squares = None if residuals is None else Residuals(problem, residuals)
+    searches: list[Search] = []
+
+    def best() -> tuple[dict[str, Any], float]:
+        points = [search.point for search in searches] or [Point(objective.x0, math.nan, objective.x0)]
+        point = min(points, key=lambda point: point.loss)
+        return objective.unpack(point.x), point.loss
+
+    try:
+        with np.errstate(all="ignore"):
+            minimum = _minimum(problem, squares, searches)
+            return _result(problem, minimum, squares, covariance == "robust")
+    except NoMinimum as reason:
+        message = f"no minimum of {objective.interface.model.name} was found: {reason}. The best point is in .params"
+        raise ConvergenceError(message, *best()) from None
+    except KeyboardInterrupt as interrupt:
+        interrupt.params = best()[0]  # type: ignore[attr-defined]
+        interrupt.add_note("The best parameters so far are in this exception's .params, which is no minimum yet.")
+        raise
+
+
+def _require_exact_loss(module: Any, inputs: Mapping[str, Any]) -> None:
+    if not hasattr(module, "INTERFACE"):
+        raise TypeError(f"estimate takes a generated module, such as sg.compile(Model), and got {module!r}")
+    if not hasattr(module, "jacobian"):
+        raise TypeError(f"{module.__name__} is from an older symgrad: generate it again to use it with sg.estimate")
+    model = module.INTERFACE.model
+    if model.is_random:
+        raise TypeError(
+            f"{model.name} is sampled, so its loss is noisy and no point can be shown to be its minimum: use sg.fit"
+        )
+    if model.has_dropout and inputs.get("training", True):
+        raise TypeError(f"{model.name} has dropout, which makes its loss noisy: pass training=False, or use sg.fit")
+    if "rule:point" in model.entry_points["forward"].inputs:
+        raise TypeError(
+            f"{model.name} integrates its draws by quadrature, so it has no Hessian to show a minimum by: use sg.fit"
+        )
+
+
+def _own(name: str, given: Any, fields: Mapping[str, Any], inputs: dict[str, Any]) -> Any:
+    """The option, unless it is an input that has the same name. Only the option is ever text."""
+    if given is None or isinstance(given, str) or name not in fields or fields[name].role not in ("data", "series"):
+        return given
+    inputs[name] = given
+    return None
+
+
+def _problem_of(module: Any, objective: Any) -> Problem:
+    model, size = objective.interface.model, len(objective.x0)
+    if not size:
+        raise ValueError(f"there is nothing to estimate: {model.name} has no parameters, or wrt names none")
+    if size > MOST_PARAMETERS:
+        raise ValueError(
+            f"sg.estimate works with the dense Hessian, so it takes at most {MOST_PARAMETERS:,} numbers, and got "
+            f"{size:,}: name fewer in wrt=, or use sg.fit"
+        )
+    lower, upper = np.full(size, -math.inf), np.full(size, math.inf)
+    for name, (place, shape) in objective.places.items():
+        for keyword, side in (("lower", lower), ("upper", upper)):
+            if (bound := getattr(model.fields[name], keyword)) is not None:
+                side[place] = broadcast_setting(name, keyword, bound, shape).ravel() if shape else bound
+    constraints = Constraints(module.CONSTRAINTS, objective) if hasattr(module, "CONSTRAINTS") else None
+    problem = Problem(objective, Region(lower, upper, constraints, objective.interface.dtype))
+    if not np.isfinite(objective.x0).all():
+        raise ValueError(f"params must be finite, and {problem.names_in(1.0 * ~np.isfinite(objective.x0))} is not")
+    return problem
+
+
+def _minimum(problem: Problem, squares: Residuals | None, searches: list[Search]) -> Minimum:
+    """That of the first search to end at an isolated minimum, or else the lowest. None may have seen a lower point."""
+    start = feasible_start(problem, problem.objective.x0.astype(float))
+    minima, failures, problem.first_loss = [], [], abs(start.loss) or 1
+    if squares:
+        squares.check(start)
+    for caution in _CAUTIONS:
+        searches.append(search := Search(problem, start, caution))
+        try:
+            if squares:
+                search.share, search.most, search.coasts = TOLERANCE**2 / squares.size, math.inf, False
+                approach(search, squares)
+            elif len(start.x) > FEW_PARAMETERS and problem.region.constraints is None and caution == 1:
+                by_quasi_newton(search)
+            minimum = search.run()
+        except NoMinimum as failure:
+            failures.append((search.point.loss, failure))
+        else:
+            minima.append(minimum)
+            if caution == 1 and not minimum.weak.size:
+                return minimum
+        lowest = min(search.point.loss for search in searches)
+        minima = [own for own in minima if own.loss <= lowest + 100 * problem.noise(own.model.point, own.model.scale)]
+        # Where a search has lost its way on a plateau, another can stop on that plateau before it sees the trouble.
+        is_lost = any(loss <= lowest + 1e-9 * abs(lowest) for loss, _ in failures)
+        minima = [own for own in minima if not (is_lost and own.weak.size)]
+        if isolated := [own for own in minima if not own.weak.size]:
+            return isolated[0]
+        if len(start.x) > FEW_PARAMETERS and (minima or caution > 1):
+            break
+    if minima:
+        return minima[0]
+    raise min(failures, key=lambda failure: failure[0])[1]
+
+
+def _result(problem: Problem, minimum: Minimum, squares: Residuals | None, is_robust: bool) -> Estimate:
+    objective, point = problem.objective, minimum.model.point
+    count: Any = functools.partial(observations, objective, point.x, squares.name if squares else "loss")
+    if squares:
+        squares.check(point)
+        count = squares.size if squares.is_whole else count()
+    covariance, reasons, freedom = spread_of(problem, minimum, is_robust, squares, count if squares else 0)
+    errors = np.sqrt(covariance.diagonal())
+    stderr = {name: errors[place].reshape(shape) for name, (place, shape) in objective.places.items()}
+    method = "robust errors" if is_robust else "errors from the " + ("residuals" if squares else "Hessian")
+    return Estimate(
+        objective.unpack(point.x),
+        point.loss,
+        as_typed(stderr, typed_names(objective.plan, objective.arrays)),
+        covariance,
+        {problem.label(entry): reasons[entry] for entry in sorted(reasons)},
+        (problem.evaluations + 1, problem.hessians),
+        f"{objective.interface.model.name}, with {method}",
+        freedom,
+        point.loss / squares.factor if squares else None,
+        count,
+    )

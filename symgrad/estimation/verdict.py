@@ -1,0 +1,149 @@
+"""The test of a minimum. Nothing in it depends on the units of the parameters, or of the loss."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .kinks import Kink
+from .probes import Prober
+from .problem import NoMinimum, Point, Problem, length
+from .quadratic import Quadratic
+from .region import Face
+
+#: Over Newton's step, the Hessian may change by this share of itself. Kantorovich's theorem needs it below 1/2, and
+#: on the way to infinity, or to a point of inflection, it stays near that.
+STEADY = 0.05
+#: The most bounds, touched with no force, of which every subset is tried.
+_LOOSE_BOUNDS = 8
+
+
+class Minimum(NamedTuple):
+    """`model` is on all that the point touches. The columns of `weak` are directions with no curvature to trust."""
+
+    model: Quadratic
+    weak: np.ndarray
+    kink: Kink | None = None
+
+    @property
+    def loss(self) -> float:
+        return self.model.point.loss
+
+
+def is_regular(problem: Problem, model: Quadratic) -> bool:
+    """The quick test, for a positive Hessian: it holds on every axis for ten times as far as Newton's step goes."""
+    point, face, region = model.point, model.face, problem.region
+    touched = region.touched(point.x, point.limits)
+    # What is touched with no force says nothing of what lies inside it.
+    if (touched.held is not None or touched.normals is not None) and not (
+        face.is_like(touched)
+        and face.is_like(region.pressed(point, model.scale, problem.noise(point, model.scale) ** 0.5))
+    ):
+        return False
+    if not len(model.bends):
+        return True
+    rounding = problem.eps * (model.extent + math.sqrt(abs(point.loss) / model.bends[0]))
+    if not (reach := max(10 * math.sqrt(model.decrement), 300 * rounding)):
+        return False
+    axes = model.whitened()
+    if (beyond := problem.at(point.x + reach * axes.sum(1), model.scale, face.tight)).loss == math.inf:
+        return False
+    expected = model.matrix.dot(beyond.x - point.x).dot(axes)
+    found = (beyond.lagrangian_slope(face.multipliers) - point.lagrangian_slope(face.multipliers)).dot(axes)
+    return length(found - expected) < STEADY * reach and length(expected - reach) < reach / 2
+
+
+def check_unmoved(problem: Problem, model: Quadratic, start: np.ndarray) -> None:
+    """A start or a 0 may lie exactly on a ridge, where the derivatives are those of one side or of neither."""
+    x = model.point.x
+    if np.count_nonzero(unmoved := (x == start) | (x == 0)):
+        prober = Prober(problem, model, np.zeros(len(model.bends), bool))
+        for entry in np.flatnonzero(unmoved if model.face.held is None else unmoved & ~model.face.held):
+            prober.bears_out(np.eye(1, len(x), entry)[0] / model.scale)
+
+
+def examine(problem: Problem, model: Quadratic, trail: list[Point], kink: Kink | None = None) -> Minimum:
+    """For a point from which Newton's method gains nothing. It raises `Lower` or `NoMinimum` if that is no minimum.
+
+    `trail` has the start, and each later point that was lower than the last by more than rounding.
+    """
+    point, scale, region, hessian = model.point, model.scale, problem.region, model.matrix
+    face = region.pressed(point, scale, problem.noise(point, scale) ** 0.5)
+    touched = region.touched(point.x, point.limits)._replace(multipliers=face.multipliers)
+    if kink:
+        hessians = (problem.hessian(side.x, face.multipliers) for side in kink.sides)
+        hessian = sum(weight * own for weight, own in zip(kink.weights, hessians, strict=True))
+        normals = kink.jumps if touched.normals is None else np.vstack([touched.normals, kink.jumps])
+        face = touched._replace(normals=normals)
+    loose = Quadratic(problem, point, face, scale, hessian)
+    firm = loose.bends > loose.doubtful
+    prober = Prober(problem, loose, firm)
+    for axis in np.flatnonzero((loose.bends > loose.least) & ~firm):
+        firm[axis] = prober.bears_out(loose.whitened()[:, axis])
+    floor = np.sqrt(np.maximum(loose.curvatures[~firm], 64 * problem.eps * loose.largest))
+    weak = np.hstack([loose.axes[:, ~firm] / floor, _unsteady(problem, loose, firm, kink)])
+    if weak.size:
+        if loose.bends[0] < -loose.doubtful:
+            _follow_edges(problem, prober, loose, touched)
+        span = np.linalg.qr(weak * scale[:, None])[0]
+        ways = [span @ ((way * scale) @ span) / scale for way in (point.x - trail[0].x, point.x)]
+        mixed = [*ways, span.sum(1) / scale] if weak.shape[1] > 1 else []
+        for direction in [*weak.T, *mixed]:
+            prober.follow(direction)
+        _refuse_creeping(problem, trail, prober.noise)
+    check_unmoved(problem, loose, trail[0].x)
+    is_same = not kink and face.is_like(touched)
+    return Minimum(loose if is_same else Quadratic(problem, point, touched, scale, hessian), weak, kink)
+
+
+def _unsteady(problem: Problem, model: Quadratic, firm: np.ndarray, kink: Kink | None) -> np.ndarray:
+    """The directions in which the Hessian changes over Newton's step."""
+    point, face, axes = model.point, model.face, model.whitened()[:, firm]
+    slope = kink.weights @ [side.slope for side in kink.sides] if kink else point.lagrangian_slope(face.multipliers)
+    move = -axes @ (slope @ axes)
+    # The step may be lost to rounding, as it is one place away from the foot of a quartic.
+    if 0 < (places := np.abs(move / np.spacing(point.x.astype(problem.region.dtype))).max()) < 2:
+        move *= 2 / places
+    beyond = problem.region.clipped(point.x + move)
+    if not axes.size or np.array_equal(beyond, point.x):
+        return axes[:, :0]
+    if kink or model.bends[firm].min() < problem.eps**0.5 * model.largest:
+        change = problem.bends(beyond, face.multipliers, axes) - problem.bends(point.x, face.multipliers, axes)
+    else:
+        change = (problem.hessian(beyond, face.multipliers) - model.matrix) @ axes
+    shares, turn = np.linalg.eigh(np.nan_to_num(axes.T @ change, nan=1, posinf=1, neginf=1))
+    return axes @ turn[:, np.abs(shares) >= STEADY]
+
+
+def _follow_edges(problem: Problem, prober: Prober, model: Quadratic, touched: Face) -> None:
+    """The way down may be open only along some of the bounds or constraints that the point touches with no force."""
+    face, limits, size = model.face, model.point.limits, len(model.scale)
+    held, touching = (np.zeros(size, bool) if mask is None else mask for mask in (face.held, touched.held))
+    walls = [*np.eye(size)[touching & ~held], *(limits.normals[touched.tight & ~face.tight] if limits else ())]
+    if len(walls) > _LOOSE_BOUNDS:
+        for axis in model.axes[:, model.bends < 0].T:
+            prober.follow(axis)
+        raise NoMinimum(f"the loss bends down at a corner of {len(walls)} bounds, and no way out of it was found")
+    for count in range(1, len(walls) + 1):
+        for chosen in itertools.combinations(walls, count):
+            normals = np.vstack([*chosen, *(() if face.normals is None else face.normals)])
+            edge = Quadratic(problem, model.point, face._replace(normals=normals), model.scale, model.matrix)
+            for axis in edge.axes[:, edge.bends < -edge.doubtful].T:
+                prober.follow(axis)
+
+
+def _refuse_creeping(problem: Problem, trail: list[Point], noise: float) -> None:
+    """Where the gains fade into rounding and the steps do not shrink, a valley curves away to infinity."""
+    if len(trail) < 9:
+        return
+    first, middle, last = trail[-9::4]
+    if trail[-2].loss - last.loss < 1e3 * noise and first.loss - middle.loss < 1e9 * noise:
+        earlier, later = np.abs(middle.x - first.x), np.abs(last.x - middle.x)
+        if (running := (later > 0.8 * earlier) & (later > 0.01 * np.abs(last.x))).any():
+            raise NoMinimum(
+                f"the loss falls ever more slowly as {problem.names_in(running.astype(float))} moves on, so its least "
+                "value lies at infinity. Add a bound or a penalty, or start elsewhere"
+            )
