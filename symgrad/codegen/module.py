@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 import numpy as np
 import sympy
+from jinja2.bccache import Bucket
 
 from ..calculus.analysis.cuts import obstacle_to_cutting
 from ..calculus.diffusions.path_checks import only_for_loss
@@ -19,8 +20,9 @@ from ..calculus.tangents import MATRICES
 from ..ir import Equations, Level, Node, Role, Specification, role_of
 from ..ir.lengths import as_formula
 from ..ir.types import DEFAULT_CLOCK
+from ..process.forking import aside
 from .accuracy import counters, long_sums
-from .bundling import bundle
+from .bundling import bundle, support_names
 from .bundling.invariants import invariants
 from .costs import costs, footprint, routine_work, setup_in_lanes, weights, work
 from .files import UNSIGNED, signed
@@ -31,12 +33,28 @@ from .numpy.starts import print_starts
 from .phases import Phases, phases_of_result, with_values
 from .phrases import Phrase, as_tuple
 from .preparation import PreparedEntryPoint, is_sampled, leaves_of, output_level, prepare, sampled_leaves, streams_of
+from .records import Records
+
+#: The nodes of all kernels together, from which to print them takes several times as long as to fork.
+_WORTH_A_FORK = 1500
+
+
+class _CompiledTemplates(jinja2.BytecodeCache):
+    def __init__(self) -> None:
+        self.records = Records()
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        bucket.bytecode_from_string(self.records.get(f"template {bucket.key}") or b"")
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self.records.keep({f"template {bucket.key}": bucket.bytecode_to_string()})
 
 
 @functools.cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("symgrad.templates", "."),
+        bytecode_cache=_CompiledTemplates(),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -143,6 +161,31 @@ def _add_values_to_pullbacks(entry_points: dict[str, Equations]) -> dict[str, tu
     return values
 
 
+def _described(
+    model: Specification,
+    entry_points: dict[str, PreparedEntryPoint],
+    layouts: dict[str, tuple[str, ...]],
+    dtype: str,
+    may_fork: bool,
+) -> dict[str, dict[str, Any]]:
+    """A copy of the process takes half of a large model's."""
+
+    def describe(names: list[str]) -> dict[str, dict[str, Any]]:
+        return {name: _entry_point(model, entry_points[name], layouts[name], dtype) for name in names}
+
+    nodes = {name: len(own.equations.order()) * len(layouts[name]) for name, own in entry_points.items()}
+    if not may_fork or sum(nodes.values()) < _WORTH_A_FORK:
+        return describe(list(entry_points))
+    halves: tuple[list[str], list[str]] = [], []
+    for name in sorted(nodes, key=nodes.__getitem__, reverse=True):
+        min(halves, key=lambda half: sum(map(nodes.__getitem__, half))).append(name)
+    # Both need the support code's names, which are read once.
+    support_names()
+    with aside(functools.partial(describe, halves[0]), may_fork) as others:
+        described = describe(halves[1]) | others()
+    return {name: described[name] for name in entry_points}
+
+
 def module_text(
     derived: Derived, backend: str, dtype: str, header: dict[str, Any], layouts: tuple[str, ...] | None = None
 ) -> str:
@@ -172,10 +215,8 @@ def module_draft(
     if "tangent" in entry_points and not is_tangent_better(entry_points, layouts):
         del entry_points["tangent"]
     read = {key for entry_point in entry_points.values() for key in entry_point.inputs}
-    described = {
-        name: _entry_point(model, entry_point, layouts_of.get(name, layouts), dtype)
-        for name, entry_point in entry_points.items()
-    }
+    layouts_of = dict.fromkeys(entry_points, layouts) | layouts_of
+    described = _described(model, entry_points, layouts_of, dtype, may_fork)
     starts = print_starts(model)
     context = {
         "model": model,
