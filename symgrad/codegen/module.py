@@ -257,6 +257,6 @@ def module_draft(
     }
     render = _templates().get_template
     code, binding = render("kernels.py.j2").render(context), render("description.py.j2").render(context)
-    imports, support = bundle(code + binding, invariants(context))
+    imports, support = bundle(code, binding, invariants(context))
     shell, parts = render("module.py.j2"), {"imports": imports, "kernels": code, "support": support, "binding": binding}
     return lambda header: signed(shell.render(context | parts | header))

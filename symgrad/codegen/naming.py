@@ -29,7 +29,7 @@ class ByLevel:
 #: How generated code spells what a value has one of.
 PER = ByLevel("PER_CALL", "PER_ROW", "PER_STEP")
 #: The variables that the printers write by name. They are set aside before a user's name is given out.
-_OWN_VARIABLES = ("kernel", "group", "rows", "block", "step", "real")
+OWN_VARIABLES = ("kernel", "group", "rows", "block", "step", "real")
 
 
 def own_name(node: Node, names: Mapping[Node, str]) -> str:
@@ -41,7 +41,7 @@ class Names:
     """Gives each thing an identifier as near to its hint as no other thing, keyword or reserved name forbids."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
-        self.taken = {*reserved, *_OWN_VARIABLES, *keyword.kwlist, *vars(builtins), "l", "I", "O"}
+        self.taken = {*reserved, *OWN_VARIABLES, *keyword.kwlist, *vars(builtins), "l", "I", "O"}
         self.given: dict[Hashable, str] = {}
         self.counts: dict[str, int] = {}
         self._spelled: dict[sympy.Expr, str] = {}

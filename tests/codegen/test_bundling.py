@@ -17,8 +17,10 @@ from programs import derived, loaded, staging_only, unverified_text
 
 import symgrad as sg
 from symgrad.codegen import module as printing
+from symgrad.codegen.bundling import support_names
 from symgrad.codegen.bundling.library import Source
 from symgrad.codegen.bundling.live_code import LiveCode, edited
+from symgrad.codegen.bundling.readings import reading_of_kernels
 from symgrad.models.garch import Garch
 
 
@@ -105,6 +107,17 @@ def test_every_global_name_is_defined(model, backend):
     read = {name.get_name() for table in tables for name in table.get_symbols() if name.is_global()}
     # The last is given to the one function that reads it.
     assert read - {*vars(loaded(text)), *dir(builtins), "__annotations__", "staged_body"} == set()
+
+
+@pytest.mark.parametrize("model", CALLS)
+def test_the_words_of_kernels_tell_what_their_syntax_does(model, backend):
+    text = text_of(model, backend).partition("# Support code")[0]
+    kernels = "".join(re.findall(r"^def \w+_(?:wide|lanes|arrays)\(.*\n(?: .*\n|\n)+", text, re.MULTILINE))
+    kernels += 'tanh("erf.# \\" sqrt", log=x).first  # cos\n'
+    source, words = Source("", kernels.encode()), reading_of_kernels(kernels)
+    parsed = LiveCode(source, source.tree.body, {})
+    assert len(source.tree.body) > 2 and words.names & support_names() == parsed.names & support_names()
+    assert set(filter(str.isidentifier, words.attributes)) == parsed.attributes
 
 
 def test_what_the_adapters_fit_and_check_reach_for_is_there(backend):

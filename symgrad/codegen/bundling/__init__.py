@@ -15,7 +15,7 @@ from collections.abc import Container, Iterable, Mapping
 
 from .library import Definition, Method, Source
 from .live_code import Edit, LiveCode, edited, without
-from .readings import Reading, Readings, reading_of
+from .readings import Reading, Readings, reading_of, reading_of_kernels
 
 #: A definition, or one of its methods.
 _Part = tuple[Definition, Method | None]
@@ -27,10 +27,10 @@ def support_names() -> set[str]:
     return {*_readings().library.defining, *_readings().library.imports}
 
 
-def bundle(code: str, known: Mapping[str, bool]) -> tuple[str, str]:
-    """The imports and the support code that `code` needs, given the truth of some attributes in all its calls."""
-    library, own = _readings().library, Source("", code.encode())
-    names, live = _reached(reading_of(LiveCode(own, own.tree.body, {})), known)
+def bundle(kernels: str, binding: str, known: Mapping[str, bool]) -> tuple[str, str]:
+    """The imports and the support code that a module needs, given the truth of some attributes in all its calls."""
+    library, own = _readings().library, Source("", binding.encode())
+    names, live = _reached([reading_of_kernels(kernels), reading_of(LiveCode(own, own.tree.body, {}))], known)
     _readings().keep()
     chosen = [definition for definition in library.definitions if (definition, None) in live]
     # An annotation is no reason to bring a definition along.
@@ -48,9 +48,9 @@ def bundle(code: str, known: Mapping[str, bool]) -> tuple[str, str]:
     return _import_lines([library.imports[name] for name in imported]), text.strip("\n")
 
 
-def _reached(root: Reading, known: Mapping[str, bool]) -> tuple[set[str], dict[_Part, Reading]]:
+def _reached(roots: list[Reading], known: Mapping[str, bool]) -> tuple[set[str], dict[_Part, Reading]]:
     """The global names that are read, and the live code of each definition and method that is kept."""
-    names, attributes, live, pending = set[str](), set[str](), {}, [root]
+    names, attributes, live, pending = set[str](), set[str](), {}, list(roots)
     waiting: dict[str, list[_Part]] = defaultdict(list)
     defining = _readings().library.defining
     for code in pending:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..naming import OWN_VARIABLES
 from ..records import Records
 from .library import Definition, Library, Method, read_library
 from .live_code import Edit, LiveCode
 
 _SUBJECT = "support code"
+#: A string, a comment, or a word that is not the name of a keyword argument, with any dot before it.
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|#.*|(\.?[\w\x80-\U0010ffff]++)(?!=)|\w+')
 
 
 class Reading(NamedTuple):
@@ -27,6 +31,13 @@ class Reading(NamedTuple):
 def reading_of(code: LiveCode) -> Reading:
     annotations = [(name.id, *code.source.span_of(name)) for name in code.annotations]
     return Reading(code.asked, code.names, code.attributes, annotations, code.edits)
+
+
+def reading_of_kernels(text: str) -> Reading:
+    """They can be too long to parse. No variable of theirs hides a name of the support code, so their words will do."""
+    words = set(_TOKEN.findall(text))
+    attributes = {word[1:] for word in words if word.startswith(".")}
+    return Reading({}, words.difference(OWN_VARIABLES), attributes, [], [])
 
 
 class Readings:
