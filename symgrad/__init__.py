@@ -4,7 +4,7 @@ import lazy_loader
 
 from .notebooks import register_display
 from .process import installation as _installation  # noqa: F401  It notes the files as they are now.
-from .process.collector import importing
+from .process.collector import collecting_seldom
 from .spellings import FIXES, mistyped
 
 # The public names are listed in __init__.pyi, and imported on first use so that the command line starts at once.
@@ -17,7 +17,7 @@ def __getattr__(name: str) -> object:
         fix = FIXES.get(name, f"did you mean {close}?" if close else "docs/language.md lists the operations")
         # With a name and no object, Python adds no guess of its own, such as `log` for `logm`.
         raise AttributeError(f"symgrad has no `{name}`: {fix}", name=name)
-    with importing():
+    with collecting_seldom():
         return _load(name)
 
 

@@ -8,12 +8,13 @@ import sys
 from collections.abc import Iterator
 
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
+_MANY_MODULES = 20
 
 
 @contextlib.contextmanager
 def collecting_seldom() -> Iterator[None]:
     """Nearly all that an import or the pipeline makes lives to its end, so a frequent search only costs time."""
-    usual = gc.get_threshold()
+    usual, modules = gc.get_threshold(), len(sys.modules)
     is_outermost = 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS
     if is_outermost:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -21,15 +22,8 @@ def collecting_seldom() -> Iterator[None]:
         yield
     finally:
         if is_outermost:
+            # After a large import it all joins the oldest generation at once, which spares it two searches.
+            if len(sys.modules) - modules > _MANY_MODULES and not gc.get_freeze_count():
+                gc.freeze()
+                gc.unfreeze()
             gc.set_threshold(*usual)
-
-
-@contextlib.contextmanager
-def importing() -> Iterator[None]:
-    """What an import makes lives for good. It joins the oldest generation at once, which spares it two searches."""
-    before = len(sys.modules)
-    with collecting_seldom():
-        yield
-        if len(sys.modules) > before and not gc.get_freeze_count():
-            gc.freeze()
-            gc.unfreeze()
