@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections import Counter
 
@@ -54,6 +55,11 @@ def _in_phases(phases: Phases, lines: list[str]) -> list[str]:
 
 def _phases_of(parts: list[Part]) -> Phases:
     return functools.reduce(operator.or_, (unit.phases for unit in _units(parts)), Phases(0)) or Phases.ALL
+
+
+def _inner_turns(nest: Nest) -> int:
+    """How often the fixed loops inside its outermost one run their body."""
+    return math.prod(int(loop.length) for loop in nest.loops[1:] if loop.length.is_Integer)
 
 
 def _call(function: str, arguments: list[str], options: dict[str, Constant]) -> str:
@@ -246,6 +252,8 @@ class _Printer:
             variable, length = self.variables[loop.variable], self._size(loop.length)
             over = "along" if loop.vector and (self.wide or not loop.rolled) else "rolled" if loop.rolled else "each"
             head = f"for {variable} in kernel.{over}({length}):"
+            if not self.wide and loop is nest.loops[0] and over != "rolled" and (turns := _inner_turns(nest)) > 1:
+                head = f"for {variable} in kernel.around({length}, {turns}):"
             head = f"for {self.point}, {variable} in {span}.entries({length}):" if span else head
             lines = [*before, head, *indented(lines), *after]
         return lines

@@ -14,7 +14,6 @@ from ..staging.values import (
     Value,
     Variable,
     any_lane,
-    emitter,
     loop,
     routine,
     staged,
@@ -83,19 +82,27 @@ def circular_of_far_angle(x: Value, *, name: str) -> Value:
     return circular_from_turns(name, *far_quarter_turns(x)) + x * 0
 
 
+def quick_reach(x: Value) -> float:
+    return ({32: 2.0**17, 64: 2.0**36} if target().has_fma else {32: 2.0**12, 64: 2.0**20})[x.bits]
+
+
+@functools.partial(routine, inlining="noinline")
+def with_far_angles(near: Value, x: Value, *, name: str) -> Value:
+    result = Variable(near)
+    for lane in loop(0, x.lanes):
+        angle = x.lane(lane).to(FLOAT64)
+        with when(absolute(angle) > quick_reach(x)):
+            far = circular_of_far_angle(angle, name=name).to(x.element)
+            result.value = where(staged(list(range(x.lanes)), INT64) == lane, far, result.value)
+    return result.value
+
+
 def circular(name: str, x: Value) -> Value:
     near = circular_from_turns(name, *quarter_turns(x))
     # The reduction loses the sign of 0.
     result = Variable(near if name == "cos" else where(x == 0, x, near))
-    reach = {32: 2.0**17, 64: 2.0**36} if target().has_fma else {32: 2.0**12, 64: 2.0**20}
-    with when(any_lane(absolute(x) > reach[x.bits]), likely=False):
-        for lane in loop(0, x.lanes):
-            angle = x.lane(lane).to(FLOAT64)
-            with when(absolute(angle) > reach[x.bits]):
-                far = circular_of_far_angle(angle, name=name).to(x.element)
-                result.value = (
-                    far if x.lanes == 1 else Value(emitter().insert_element(result.value.llvm, far.llvm, lane.llvm))
-                )
+    with when(any_lane(absolute(x) > quick_reach(x)), likely=False):
+        result.value = with_far_angles(result.value, x, name=name)
     return result.value
 
 

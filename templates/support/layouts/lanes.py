@@ -22,6 +22,8 @@ LANE_POINTS_IN_BLOCK = 256
 TERMS_BETWEEN_SPILLS = 128
 #: Larger buffers would only make a stack frame that no register could help.
 MOST_ENTRIES_ON_STACK = 64
+#: A nest of more turns works on more vectors than there are registers.
+MOST_TURNS_WRITTEN_OUT = 32
 
 
 class LaneSpan:
@@ -58,8 +60,10 @@ class LaneSpan:
                 yield self.point_at(step)
 
     def each_step(self) -> Iterator[LaneSpan]:
+        self.kernel.in_scalar_scan = self.kernel.across_steps
         for turn in loop(0, self.steps):
             yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
+        self.kernel.in_scalar_scan = False
 
     def block(self, clock: Clock, number: Value, backward: bool) -> LaneSpan:
         start = number * self.kernel.block_steps
@@ -68,7 +72,7 @@ class LaneSpan:
 
 
 class LaneKernel(Kernel):
-    lanes_are_points = True
+    lanes_are_points, in_scalar_scan = True, False
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -79,6 +83,13 @@ class LaneKernel(Kernel):
         self.terms = Variable(staged(0, INT64))
 
     along = Kernel.each
+
+    def around(self, count: Any, turns: int) -> Iterator[Any]:
+        """A loop around others that take so many `turns`. Only scalar code gains from writing out a large nest."""
+        if self.in_scalar_scan or not isinstance(count, int) or count * turns <= MOST_TURNS_WRITTEN_OUT:
+            return self.each(count)
+        # What LLVM would load ahead of the loop would not fit the registers, and be copied to the stack.
+        return loop(0, count, hints=("llvm.licm.disable",) if turns > MOST_TURNS_WRITTEN_OUT // 2 else ())
 
     def plan_blocks(self) -> None:
         self.group_rows = self.lanes if self.across_rows else 1

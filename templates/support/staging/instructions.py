@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from llvmlite import ir
+
+MOST_INLINED, FEW_USES = 64, 8
 
 
 class Unit(ir.Module):
@@ -16,6 +19,16 @@ class Unit(ir.Module):
     def __init__(self, others: dict[str, Callable[[], str]]) -> None:
         super().__init__()
         self.others = others
+        #: How often it calls each routine that is meant to be inlined.
+        self.uses: Counter[str] = Counter()
+
+    def __str__(self) -> str:
+        """Copies past a number would outgrow the processor's cache of instructions, and take LLVM quadratic time."""
+        for name, count in self.uses.items() if self.uses.total() > MOST_INLINED else ():
+            if count > FEW_USES:
+                self.globals[name].attributes.discard("alwaysinline")
+                self.globals[name].attributes.add("noinline")
+        return repr(self)
 
 
 class Target(NamedTuple):

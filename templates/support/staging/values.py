@@ -273,7 +273,7 @@ def when(condition: Value, likely: bool | None = None) -> Iterator[None]:
     inherit(after, before)
 
 
-def repeat(condition: Callable[[], Value]) -> Iterator[None]:
+def repeat(condition: Callable[[], Value], hints: tuple[str, ...] = ()) -> Iterator[None]:
     """The body of `for _ in repeat(condition)` runs for as long as the condition holds."""
     builder = emitter()
     test, body, done = (builder.append_basic_block(name) for name in ("test", "body", "done"))
@@ -287,17 +287,19 @@ def repeat(condition: Callable[[], Value]) -> Iterator[None]:
     yield
     # Vectors and unrolling are explicit here, so LLVM's own would only add to the compile time.
     module = builder.module
-    hints = [module.add_metadata([hint]) for hint in ("llvm.loop.unroll.disable", "llvm.loop.disable_nonforced")]
-    identity = ir.MDValue(module, hints, name=str(len(module.metadata)))
-    identity.operands = (identity, *hints)
+    notes = [
+        module.add_metadata([hint]) for hint in ("llvm.loop.unroll.disable", "llvm.loop.disable_nonforced", *hints)
+    ]
+    identity = ir.MDValue(module, notes, name=str(len(module.metadata)))
+    identity.operands = (identity, *notes)
     builder.branch(test).set_metadata("llvm.loop", identity)
     builder.position_at_end(done)
 
 
-def loop(start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+def loop(start: Value | int, stop: Value | int, step: Value | int = 1, hints: tuple[str, ...] = ()) -> Iterator[Value]:
     """`range`, in the kernel. The step is positive."""
     counter = Variable(staged(start, INT64))
-    for _ in repeat(lambda: counter.value < stop):
+    for _ in repeat(lambda: counter.value < stop, hints):
         index = counter.value
         yield index
         counter.value = index + step
@@ -335,6 +337,8 @@ def routine(body: Callable[..., Any], inlining: str = "alwaysinline") -> Callabl
             else:
                 define(module)
                 module.globals[name].linkage = "internal"
+        if inlining == "alwaysinline" and isinstance(module, Unit):
+            module.uses[name] += 1
         result = call_llvm(name, returns, *(x.llvm for x in values))
         return None if returns == ir.VoidType() else Value(result)
 
