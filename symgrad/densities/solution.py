@@ -92,7 +92,7 @@ def _given(model: Specification, params: Any, data: Mapping[str, Any]) -> dict[s
 def _require_inputs_to_agree(model: Specification, given: Mapping[str, Any]) -> None:
     require_agreement(
         [
-            Labels(name, str(leaf.shape[axis]), axis, (), None, leaf.leaf.role is Role.PARAM, *labels)
+            Labels(name, str(leaf.shape[axis]), axis, (), None, leaf.leaf.role is Role.PARAM, "time", *labels)
             for name, leaf in model.leaves.items()
             for axis, labels in axis_labels(given.get(name)).items()
             if axis < leaf.rank
