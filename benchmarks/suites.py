@@ -17,6 +17,7 @@ from .interfaces.problem import Problem, Use
 from .networks.attention.problem import Attention
 from .networks.sequences.problem import Tagger, Translator
 from .networks.training.problem import Training
+from .pullbacks.problem import PULLBACKS
 from .recursions.problem import PARAMS, Recursion
 from .sde.problem import Diffusion
 from .wait.problem import Wait
@@ -174,6 +175,17 @@ SUITES = {
         contenders("interfaces", "jax")
         | {"NumPy back end": Contender(entry("interfaces.with_symgrad:forms"), ON_NUMPY, is_peer=False)},
         budget=0.04,
+    ),
+    "pullbacks": Suite(
+        "The outputs and their pullback, as a multiple of a gradient's time",
+        "Model batch,steps,sizes",
+        [Probe(case.name, "over_gradient", (case,)) for case in PULLBACKS],
+        {
+            "vjp": Contender(entry("pullbacks.ratios:VJP"), is_peer=False),
+            "to_torch": Contender(entry("pullbacks.ratios:TO_TORCH"), is_peer=False),
+            "vjp, NumPy back end": Contender(entry("pullbacks.ratios:VJP"), ON_NUMPY, is_peer=False),
+        },
+        charted=False,
     ),
     "scaling": Suite(
         "The time of a gradient at ten times the size, as a multiple",

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def to_torch(module: ModuleType) -> Adapter:
-    """`f(params, **inputs)` on CPU tensors: a dict of "loss" and the outputs, which autograd can differentiate once."""
+    """`f(params, **inputs)` on CPU tensors: a dict of "loss" and the outputs, for autograd and `torch.func`."""
     _require("torch", "torch")
     from .torch_adapter import TorchAdapter
 

@@ -33,7 +33,7 @@ class Adapter(abc.ABC):
         return self._values(params, inputs, self.outputs)[0]
 
     def loss(self, params: Any, /, **inputs: Any) -> Any:
-        """The loss alone, whose gradient comes from the same pass. The outputs' backward pass repeats the forward."""
+        """The loss alone, whose gradient comes from the same pass."""
         return self._values(params, inputs, (), needs_loss=True)[0]["loss"]
 
     def with_state(self, params: Any, /, **inputs: Any) -> tuple[dict[str, Any], dict[str, Any]]:

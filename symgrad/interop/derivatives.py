@@ -20,8 +20,8 @@ from .mapping import Axis
 
 THIRD_DERIVATIVE = "this asks for a third derivative, and a generated module has only the first two"
 FORWARD_OVER_FORWARD = (
-    "this asks for forward mode over forward mode, which a generated module lacks: take one of the two derivatives in "
-    "reverse mode, as `hessian` does"
+    "this asks for forward mode over forward mode, or for a third derivative, and a generated module has neither: take "
+    "one of two derivatives in reverse mode, as `hessian` does"
 )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..threads.machine import require_memory
+from ..threads.recycling import lasting_copy
 from .arguments import converted
 from .calls import Caller, Result
 from .clocks import lengths_keys
@@ -85,7 +86,7 @@ class Interface(Caller):
             self.require_room(plan, arrays, keep)
         if keep:
             for key, array in arrays.items():
-                arrays[key] = array.copy()
+                arrays[key] = lasting_copy(array)
         if plan.indices or plan.lengths:
             self.check(plan, arrays)
             if self.model.has_time and plan.end_to_end:
@@ -130,7 +131,7 @@ class Interface(Caller):
                 if plan.has_loss:
                     return self._vjp_of_loss(plan, arrays)
             self.require_room(plan, arrays, keep=True)
-            arrays.update({key: array.copy() for key, array in arrays.items()})
+            arrays.update({key: lasting_copy(array) for key, array in arrays.items()})
         *call, tape = self.with_tape(plan, arrays)
         result = self.estimate(*call, stderr=False)
         shapes = {name: output.shape for name, output in result.outputs.items()} | (

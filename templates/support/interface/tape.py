@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-import weakref
 from typing import Any
 
 import numpy as np
 
 from ..threads.machine import MODEST_BYTES, free_bytes
-from ..threads.pool import Pool, once_in_process
+from ..threads.recycling import recycled
 
 #: A call whose tape would be larger keeps none, and its pullback computes the values again.
 MOST_KEPT_BYTES = 256 * 2**20
-#: The allocator itself reuses the pages of smaller tapes.
-RECYCLED_TAPE_BYTES = 2**17
-TAPE_ALIGNMENT = 64
 
 
 def has_room_for_tape(size: int) -> bool:
@@ -42,24 +37,7 @@ class Tape:
         return Tape, (False,)
 
     def reserve(self, shares: list[tuple[int, int]], sizes: list[int]) -> None:
-        self.size = sum(sizes)
-        memory = self._memory(self.size + TAPE_ALIGNMENT)
-        edges = itertools.accumulate(sizes, initial=-memory.__array_interface__["data"][0] % TAPE_ALIGNMENT)
-        self.shares, self.parts = shares, [memory[start:stop] for start, stop in itertools.pairwise(edges)]
-
-    def _memory(self, size: int) -> np.ndarray:
-        """New pages cost as much as the tape saves, so those of a dropped tape wait a moment for the next one."""
-        if size < RECYCLED_TAPE_BYTES:
-            return np.empty(size, np.uint8)
-        pool = once_in_process("tapes", Pool)
-        memory = np.empty(0, np.uint8)
-        while not size <= len(memory) <= 4 * size:
-            try:
-                memory = pool.workspaces.pop()[1]
-            except IndexError:
-                memory = np.empty(size, np.uint8)
-        weakref.finalize(self, pool.leave, pool.workspaces, memory).atexit = False
-        return memory
+        self.shares, self.parts, self.size = shares, list(map(recycled, sizes)), sum(sizes)
 
     def save(self, key: Any, value: Any) -> None:
         if self.is_valid:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from .machine import allowed_processors, require_memory
 MOST_WORKSPACE_BYTES = 128 * 2**20
 #: A tape beyond the caches is worth keeping only if its rows took this many multiply-adds for each byte of it.
 WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
+#: The same between the phases of a pullback, where a tape must outlast the work on all the other rows.
+WORK_FOR_A_KEPT_BYTE, CACHED_KEPT_BYTES = 40, 16 * 2**20
 #: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
 WORK_OF_A_LONG_CALL = 5e9
 #: `threads=` settles the shares, and so the bits, up to this number or the processors. More would only cost time.
@@ -117,12 +120,15 @@ class Launch:
         return self.tape_sizes[count]
 
     def is_worth_a_tape(self) -> bool:
-        """A phase has no checkpoints, so its workspace must fit as well."""
-        sizes = [
-            self.tape_size(count) for _, count in self.shares.get(self.plan.rows) or self.shares_of(self.plan.rows)
-        ]
+        return self._worthwhile_tape is not None and has_room_for_tape(self._worthwhile_tape)
+
+    @functools.cached_property
+    def _worthwhile_tape(self) -> int | None:
+        """Its bytes. A phase has no checkpoints, so its workspace must be modest too."""
+        sizes = [self.tape_size(count) for _, count in self.shares_of(self.plan.rows)]
         tape, workspace = map(sum, zip(*sizes, strict=True))
-        return has_room_for_tape(tape) and workspace <= len(sizes) * 2 * MOST_WORKSPACE_BYTES
+        is_dear = tape > CACHED_KEPT_BYTES and self.row_work * self.plan.rows < WORK_FOR_A_KEPT_BYTE * tape
+        return None if is_dear or workspace > len(sizes) * 2 * MOST_WORKSPACE_BYTES else tape
 
     def _is_worth_recomputing(self, tape: int, rows: int) -> bool:
         work = self.row_work * min(rows, CACHED_ROWS)

@@ -148,16 +148,18 @@ def test_a_pickled_pullback_leaves_its_tape_behind():
 
 def test_the_tape_goes_with_its_pullback():
     module = copy_of("Layers", "entries")
-    module.RECYCLED_TAPE_BYTES, module.IDLE_SECONDS, pool = 0, 0.02, module.Pool()
-    module.once_in_process, shared = (
-        (lambda name, make: pool if name == "tapes" else shared(name, make)),
-        module.once_in_process,
-    )
+    shared = module.once_in_process
+    module.once_in_process = lambda name, make: shared(name.replace("recycled", "recycled apart"), make)
+    module.RECYCLED_BYTES, module.IDLE_SECONDS = 64, 0.02
+
+    def memory_of(pullback):
+        return pullback.keywords["tape"].parts[0].base.obj
+
     gc.disable()
     try:
         pullback = called(module)[-1]
-        memory = weakref.ref(pullback.keywords["tape"].parts[0].base)
-        assert called(module)[-1].keywords["tape"].parts[0].base is not memory()
+        memory = weakref.ref(memory_of(pullback))
+        assert all(memory_of(called(module)[-1]) is not memory() for _ in range(3))
         del pullback
         deadline = time.monotonic() + 30
         while memory() is not None and time.monotonic() < deadline:
