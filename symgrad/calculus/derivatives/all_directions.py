@@ -38,7 +38,9 @@ def with_columns(equations: Equations, directions: Sequence[Node]) -> Equations:
         for k, node in enumerate(directions)
     }
     equations = equations.rewrite(parts.get)
-    return equations.with_results(matrices_of(equations.results, flat)).rewrite(_as_outer_product)
+    # A row's columns in one array make one product, where their parts would make one each.
+    matrices = matrices_of(equations.results, flat, is_dense=lambda node: bool(node.level) and not node.rank)
+    return equations.with_results(matrices).rewrite(_as_outer_product)
 
 
 def along(matrix: Node, directions: Sequence[Node]) -> Node:
@@ -49,7 +51,7 @@ def along(matrix: Node, directions: Sequence[Node]) -> Node:
 
 def _as_outer_product(node: Node) -> Node | None:
     """The sum over rows of a vector times the columns, which is then one matrix product."""
-    if node.op is not total or node.rank != 2 or (term := node.operands[0]).op not in (multiply, scale):
+    if node.op is not total or node.rank != 2 or (term := arrays.unstretched(node.operands[0])).op not in (multiply, scale):
         return None
     columns, vector = sorted(term.operands, key=lambda x: x.rank)
     if columns.shape != node.shape[1:] or vector.shape != (node.shape[0], ONE):

@@ -44,9 +44,9 @@ def matrix_of(image: Node, x: Node) -> Node:
     return _Columns(x).of(image)
 
 
-def matrices_of(images: Mapping[str, Node], x: Node) -> dict[str, Node]:
-    """The same for several images, which share their work."""
-    columns = _Columns(x)
+def matrices_of(images: Mapping[str, Node], x: Node, is_dense: Callable[[Node], bool]) -> dict[str, Node]:
+    """The same for several images, which share their work. A value that `is_dense` has all its columns in one array."""
+    columns = _Columns(x, is_dense)
     return {key: columns.of(image) for key, image in images.items()}
 
 
@@ -59,8 +59,8 @@ def diagonal_of(matrix: Node) -> Node | None:
 
 
 class _Columns:
-    def __init__(self, x: Node) -> None:
-        self.x, self.count = x, size_of(x.shape)
+    def __init__(self, x: Node, is_dense: Callable[[Node], bool] = lambda node: False) -> None:
+        self.x, self.count, self.is_dense = x, size_of(x.shape), is_dense
         self.terms: dict[Node, Terms] = {x: {x: broadcast(constant(1), x.shape)}}
         self.patterns = {x: reshape(matrices.eye(self.count), (*x.shape, self.count))}
 
@@ -68,7 +68,7 @@ class _Columns:
         for node in topological_order([image], known=self.terms):
             if moving := [k for k, operand in enumerate(node.operands) if operand in self.terms]:
                 self.terms[node] = terms = self._sparse(node, moving) or {None: self._applied(node, self._dense)}
-                if len(terms) > _MOST_SELECTIONS:
+                if len(terms) > _MOST_SELECTIONS or self.is_dense(node):
                     self.terms[node] = {None: self._dense(node)}  # type: ignore[dict-item]
         return self._dense(image) or zeros((*image.shape, self.count))
 
@@ -162,6 +162,10 @@ class _Columns:
     def _placed(self, coefficients: Node, selection: Node) -> Node:
         """The last axes of the coefficients are those of a selection. Each goes to the column that it selects."""
         rows = coefficients.shape[: coefficients.rank - selection.rank]
+        while not rows and selection is not self.x:
+            position = next(k for k, x in enumerate(selection.operands) if x is not zeros(x.shape))
+            coefficients = selection.op.adjoint(selection, coefficients, position)
+            selection = selection.operands[position]
         if selection is not self.x:
             count = size_of(rows)
             placed = rotated(reshape(coefficients, (count, *selection.shape)), 1)

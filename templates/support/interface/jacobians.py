@@ -178,6 +178,9 @@ def _pulled_back(interface: Any, forward: Plan, arrays: Arrays, name: str, axes:
 def jacobian_by_name(interface: Any, forward: Plan, arrays: Arrays, of: Any) -> Arrays:
     """Inputs and states take a run for each of their entries, or for each of the output's if those are fewer."""
     if forward.places.keys() >= set(forward.wrt):
+        if forward.columns and not forward.model.loss_clock and differentiated(forward, of) == "loss":
+            plan = forward.for_entry_point("per_example")
+            return interface.gradients(plan, *interface.run(plan, arrays))
         matrix = jacobian_matrix(interface, forward, arrays, of)
         axes = matrix.shape[:-1]
         return {name: matrix[..., place].reshape(axes + shape) for name, (place, shape) in forward.places.items()}
