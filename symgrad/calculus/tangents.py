@@ -67,10 +67,9 @@ def _single_columns(entry_points: Mapping[str, Equations], outputs: Iterable[str
     if curvature := entry_points.get("curvature"):
         bends = curvature.results_of(Role.CURVATURE)
         found["hessian"] = curvature.with_results({Role.HESSIAN.of(name): node for name, node in bends.items()})
-    if (tangents := entry_points.get("pushforward")) and outputs:
-        found["jacobian"] = tangents.with_results(
-            {Role.JACOBIAN.of(y): tangents.results[Role.TANGENT.of(y)] for y in outputs}
-        )
+    if tangents := entry_points.get("pushforward"):
+        slopes = tangents.results_of(Role.SCORE) | {y: tangents.results[Role.TANGENT.of(y)] for y in outputs}
+        found["jacobian"] = tangents.with_results({Role.JACOBIAN.of(name): node for name, node in slopes.items()})
     return found
 
 
@@ -98,4 +97,6 @@ def as_one_column(matrices: Equations, model: Specification) -> Equations:
     directions = _directions_of_parameters(model)
     roles = {Role.HESSIAN: Role.CURVATURE, Role.JACOBIAN: Role.TANGENT}
     found = {new.of(name): node for old, new in roles.items() for name, node in matrices.results_of(old).items()}
+    if Role.TANGENT.of("loss") in found:
+        found[Role.SCORE.of("loss")] = found.pop(Role.TANGENT.of("loss"))
     return matrices.with_results({key: along(node, directions) for key, node in found.items()})

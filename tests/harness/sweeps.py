@@ -64,6 +64,9 @@ class Guarded:
         lowered = ["WORK_FOR_A_THREAD", *["MOST_WORKSPACE_BYTES"] * ("checkpointed" in words)]
         assert set(lowered) <= set(vars(module))
         vars(module).update(dict.fromkeys(lowered, 1))
+        if "jacobian" in words:
+            module.COST_OF_A_REVERSED_ROW, module.MOST_RUNS = 1e30, 0
+        module.is_worth_a_look = module.is_cheaper_whole = lambda *plans: "whole" in words
 
     def outcome(self, trial):
         with guarded(self.at_end):
@@ -103,6 +106,7 @@ def is_delicate(plain, reference, trial, want):
 def sweep(path, reference_path, words, ranges, share, may_be_delicate=False):
     """Gives the kernels that ran."""
     plain, reference = imported(path), imported(reference_path)
+    reference.is_worth_a_look = lambda plan: False
     model, sides = plain.DESCRIPTION, [Guarded(plain, at_end, words) for at_end in (False, True)]
     for trial in trials(model, words, ranges, share):
         # If a guard is touched, this is the last thing that the process says.

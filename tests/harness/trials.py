@@ -19,6 +19,7 @@ class Trial(NamedTuple):
     shared: every other input has no batch axis.     state: from a given state.
     noise: the noise is given, and not seeded.       stderr, checkpointed: as they say.
     unlabelled: without what only the loss reads.    entries, rows, steps, directions, team: in that layout.
+    whole: a regression's matrices are taken in one run.
     mixed: chance picks what has a batch axis, which states and cotangents are given, and what the gradient is for.
     """
 
@@ -128,6 +129,19 @@ def outcome(module, trial, **changes):
     keywords |= changes
     if trial.has("hessian"):
         return {"hessian": module.hessian(params, **keywords)}
+    if trial.has("hvp"):
+        return module.hvp(params, {name: np.cos(x) for name, x in params.items()}, **keywords)
+    if trial.has("jacobian"):
+        each = {of: module.jacobian(params, of, **keywords) for of in (*module.INTERFACE.outputs, "loss")}
+        return {f"{of}[{name}]": matrix for of, own in each.items() for name, matrix in own.items()}
+    if trial.has("tangents"):
+        interface, wrt = module.INTERFACE, keywords.pop("wrt")
+        plan, arrays = interface.prepare("forward", params, keywords, wrt)
+        directions = {name: np.full(module.moved_shape(plan, name), 0.5) for name in wrt}
+        cotangents = {name: np.ones(plan.results[f"output:{name}"]) for name in interface.outputs} | {"loss": 0.5}
+        shapes = {name: np.shape(x) for name, x in cotangents.items()}
+        bends = interface.pullback_tangent(plan, arrays, shapes, cotangents, directions)
+        return bends | interface.pushforward(plan, arrays, directions)
     if trial.has("forward"):
         result = module.forward(params, **keywords)
     elif trial.has("pullback"):

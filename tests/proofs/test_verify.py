@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import sympy
+from harness.kinds import Regression
 from random_models import model_of
 
 import symgrad as sg
@@ -12,7 +13,7 @@ from symgrad.calculus import entry_points, stable
 from symgrad.calculus.derivatives import reverse
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.ir.operations import arrays, elementwise, linalg, products, softmax, timeline
-from symgrad.ir.operations.elementwise import add, multiply, r, x, y
+from symgrad.ir.operations.elementwise import add, equal, multiply, r, where, x, y
 from symgrad.ir.types import Level, Role
 from symgrad.models.garch import Garch
 from symgrad.models.gru import GRU
@@ -126,11 +127,15 @@ def test_an_adjoint_recursion_that_runs_the_wrong_way(monkeypatch):
         ("pullback", "grad:alpha"),
         ("pullback", "grad:y"),
         ("curvature", "curvature:alpha"),
+        ("pushforward", "score:loss"),
+        ("pushforward", "tangent:variance"),
+        ("pushforward_with_inputs", "tangent:h"),
+        ("pullback_tangent", "grad:y"),
     ],
 )
 @pytest.mark.parametrize("harm", ["scaled", "not a number", "zero"])
 def test_each_result_of_each_entry_point_is_checked(entry_point, result, harm):
-    derived = derive_entry_points(Garch.__specification__)
+    derived = derive_entry_points(Garch.__specification__, is_complete="_" in entry_point)
     equations = derived.entry_points[entry_point]
     factor = {"scaled": 1.000001, "not a number": sympy.nan, "zero": 0}[harm]
     derived.entry_points[entry_point] = equations.with_results(
@@ -139,6 +144,17 @@ def test_each_result_of_each_entry_point_is_checked(entry_point, result, harm):
     with pytest.raises(VerificationError) as caught:
         verify(derived)
     assert (caught.value.entry_point, caught.value.result) == (entry_point, result)
+
+
+@pytest.mark.parametrize("result", ["hessian:w", "jacobian:p", "jacobian:loss", "tangent:penalty"])
+def test_each_column_of_a_matrix_and_a_penalty_are_checked(result):
+    derived = derive_entry_points(Regression.__specification__, is_complete=True)
+    entry_point = result.partition(":")[0].replace("tangent", "pushforward")
+    right = (equations := derived.entry_points[entry_point]).results[result]
+    factor = where(equal(arrays.arange(right.shape[-1]), 1), 1.000001, 1) if right.rank else 1.000001
+    derived.entry_points[entry_point] = equations.with_results(equations.results | {result: multiply(factor, right)})
+    with pytest.raises(VerificationError, match=f"in the {entry_point} entry point"):
+        verify(derived)
 
 
 def test_gradients_that_are_right_only_in_sum_or_are_left_out():
@@ -248,7 +264,7 @@ def test_only_what_could_not_be_decided_is_listed():
     assert "forward" not in verification.unchecked
     assert "grad:a" not in verification.unchecked.get("gradient", [])
     verification = verified(written("a = sg.param(); loss = a**2; out = sg.output(sg.log(-1 - a**2))"))
-    assert set(verification.unchecked) == {"forward"}
+    assert set(verification.unchecked) == {"forward", "pushforward"}
     assert "for want of a finite and regular point to test at: forward (output:out)" in verification.summary
 
 

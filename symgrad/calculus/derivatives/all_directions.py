@@ -51,7 +51,11 @@ def along(matrix: Node, directions: Sequence[Node]) -> Node:
 
 def _as_outer_product(node: Node) -> Node | None:
     """The sum over rows of a vector times the columns, which is then one matrix product."""
-    if node.op is not total or node.rank != 2 or (term := arrays.unstretched(node.operands[0])).op not in (multiply, scale):
+    if (
+        node.op is not total
+        or node.rank != 2
+        or (term := arrays.unstretched(node.operands[0])).op not in (multiply, scale)
+    ):
         return None
     columns, vector = sorted(term.operands, key=lambda x: x.rank)
     if columns.shape != node.shape[1:] or vector.shape != (node.shape[0], ONE):

@@ -167,8 +167,8 @@ class Subject:
             values = self.written.equations.results
             if name in FIRST_ORDER:
                 names = parameters + others if name.endswith("inputs") else parameters
-                keys = [key for key in self.measured if key not in ("loss", _ROWS)]
-                claims += [Claim(name, key, names) for key in keys if name != "jacobian" or role_of(key) is Role.OUTPUT]
+                left_out = ("loss", _ROWS, "penalty") if name in MATRICES else ("loss", _ROWS)
+                claims += [Claim(name, key, names) for key in self.measured if key not in left_out]
                 continue
             baselines = {key for key in values if role_of(key) is Role.BASELINE}
             needed = {"forward": values.keys() - baselines, "pilot": baselines}.get(name, ())

@@ -21,7 +21,7 @@ COST_OF_A_RUN, COST_OF_AN_ENTRY = 200_000, 10
 #: Of one row in reverse mode, as a multiple of a row among many in forward mode.
 COST_OF_A_REVERSED_ROW = 4
 #: A regression takes all its columns at once if they are so many, and so much work when taken one at a time.
-FEWEST_COLUMNS, MOST_COLUMNS, WORK_FOR_A_MATRIX, SPEED_OF_PRODUCTS = 6, 2048, 2e6, 8
+FEWEST_COLUMNS, MOST_COLUMNS, WORK_FOR_A_MATRIX, SPEED_OF_PRODUCTS = 6, 2048, 1e7, 8
 #: So many runs in reverse are over too soon for that to matter.
 MOST_RUNS = 32
 #: From the arguments to a matrix whose last axis is the parameters in `wrt`.
@@ -115,22 +115,24 @@ def _route(interface: Any, forward: Plan, name: str, axes: tuple[int, ...]) -> R
     model = forward.model
     if not forward.columns:
         return lambda arrays: np.zeros((*axes, 0), forward.dtype)
-    if name == "loss" and not model.loss_clock:
-        return functools.partial(_by_examples, interface, forward.for_entry_point("per_example"), axes)
-    in_reverse = functools.partial(_by_entries, interface, forward, name, axes)
-    if name != "loss" and "pushforward" not in model.entry_points:
+    is_by_example = name == "loss" and not model.loss_clock
+    if is_by_example:
+        in_reverse = functools.partial(_by_examples, interface, forward.for_entry_point("per_example"), axes)
+    else:
+        in_reverse = functools.partial(_by_entries, interface, forward, name, axes)
+    if "pushforward" not in model.entry_points and (is_by_example or name != "loss"):
         return in_reverse
     require_entry_point(model, "pushforward", "scores for each step")
     plan = forward.for_entry_point("pushforward", (_tangent_key(name),))
     size = sum(math.prod(forward.shapes[name]) for name in interface.parameters)
     of_row, of_run = plan.work * max(plan.steps, 1), COST_OF_A_RUN + COST_OF_AN_ENTRY * size
     cost = -(-plan.columns // plan.directions) * (of_row * plan.rows + of_run)
-    reversed_cost = math.prod(axes) * (COST_OF_A_REVERSED_ROW * of_row + of_run) if name != "loss" else math.inf
-    if model.has_matrices and name != "loss" and math.prod(axes) > MOST_RUNS:
+    reversed_cost = math.prod(axes) * (COST_OF_A_REVERSED_ROW * of_row + (0 if is_by_example else of_run))
+    if model.has_matrices and math.prod(axes) > MOST_RUNS:
         whole = _whole_matrix(interface, plan, "jacobian", (f"jacobian:{name}",))
         if whole and whole[1].work * plan.rows < reversed_cost:
             return functools.partial(_whole_jacobian, *whole)
-    if reversed_cost < cost:
+    if is_by_example or (name != "loss" and reversed_cost < cost):
         return in_reverse
     return functools.partial(jacobian_by_columns, interface, plan)
 
@@ -178,9 +180,6 @@ def _pulled_back(interface: Any, forward: Plan, arrays: Arrays, name: str, axes:
 def jacobian_by_name(interface: Any, forward: Plan, arrays: Arrays, of: Any) -> Arrays:
     """Inputs and states take a run for each of their entries, or for each of the output's if those are fewer."""
     if forward.places.keys() >= set(forward.wrt):
-        if forward.columns and not forward.model.loss_clock and differentiated(forward, of) == "loss":
-            plan = forward.for_entry_point("per_example")
-            return interface.gradients(plan, *interface.run(plan, arrays))
         matrix = jacobian_matrix(interface, forward, arrays, of)
         axes = matrix.shape[:-1]
         return {name: matrix[..., place].reshape(axes + shape) for name, (place, shape) in forward.places.items()}
@@ -197,8 +196,7 @@ def jacobian_by_name(interface: Any, forward: Plan, arrays: Arrays, of: Any) -> 
             unit, key = np.zeros(shapes[name], forward.dtype), _tangent_key(of)
             for k in range(unit.size):
                 unit.flat[k] = 1
-                matrix[:, k] = run_pushforward(interface, forward, arrays, {f"direction:{name}": unit}, (key,))[1][
-                    key
-                ].ravel()
+                tangents = run_pushforward(interface, forward, arrays, {f"direction:{name}": unit}, (key,))
+                matrix[:, k] = tangents[key].ravel()
                 unit.flat[k] = 0
     return {name: matrix.reshape(axes + shapes[name]) for name, matrix in found.items()}

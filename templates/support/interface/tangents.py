@@ -71,10 +71,8 @@ def curvatures_by_name(plan: Plan, sums: np.ndarray) -> Arrays:
     return {name: sums[place].reshape(shape) for name, (place, shape) in zip(plan.wrt, places, strict=True)}
 
 
-def run_pushforward(
-    interface: Any, forward: Plan, arrays: Arrays, directions: Arrays, of: tuple[str, ...]
-) -> tuple[np.ndarray, Arrays]:
-    """The sums, and the results that `of` names."""
+def run_pushforward(interface: Any, forward: Plan, arrays: Arrays, directions: Arrays, of: tuple[str, ...]) -> Arrays:
+    """The results that `of` names, and the tangent of the penalty."""
     entry_point = "pushforward"
     if not interface.parameters or any(key.partition(":")[2] not in interface.parameters for key in directions):
         interface, entry_point = interface.completed(), "pushforward_with_inputs"
@@ -82,19 +80,20 @@ def run_pushforward(
     plan = plan_like(interface, entry_point, forward, arrays := arrays | directions).for_entry_point(entry_point, of)
     if plan.is_large:
         interface.require_room(plan, arrays)
-    return interface.run(plan, arrays)
+    sums, results = interface.run(plan, arrays)
+    return results | {key: sums[place] for key, (place, _) in plan.sums.items()}
 
 
 def tangents_of_results(interface: Any, forward: Plan, arrays: Arrays, given: Mapping[str, Any]) -> Arrays:
     """Under the keys that the results have. Integers have none."""
     keys = {key: f"tangent:{key.partition(':')[2]}" for key in forward.results if key not in forward.integers}
     of = (*keys.values(), *(["score:loss"] if forward.has_loss else []))
-    sums, results = run_pushforward(interface, forward, arrays, as_directions(forward, arrays, given), of)
+    results = run_pushforward(interface, forward, arrays, as_directions(forward, arrays, given), of)
     tangents = {key: results[own] for key, own in keys.items()}
     if forward.has_loss:
-        # The sums are the penalty's tangent, and checks that came to 0.
+        terms = (results[key] for key in ("score:loss", "tangent:penalty") if key in results)
         with np.errstate(all="ignore"):
-            tangents["loss"] = np.array(results["score:loss"].sum(dtype=np.float64) + sums.sum(), forward.dtype)
+            tangents["loss"] = np.array(sum(term.sum(dtype=np.float64) for term in terms), forward.dtype)
     return tangents
 
 

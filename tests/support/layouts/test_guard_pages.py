@@ -15,12 +15,14 @@ from harness.trials import sweep_on
 from modules import built
 from staged_kernels import PROCESSORS, can_run
 
+from symgrad.generation import complete_module
+
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
 KINDS = kinds.KINDS | {
     model.__name__: model for model in (Relay, TwoLayers, NoisyClocks, Causal, Decoder, Folded, Jittered)
 }
-KINDS["Choosing"] = kinds.Choosing
+KINDS |= {"Choosing": kinds.Choosing, "Regression": kinds.Regression}
 ENTRY_POINTS = [
     "forward",
     "forward unlabelled ragged state",
@@ -95,6 +97,16 @@ TABLE = [
     ("Layers", "entries team rows steps directions", ["hessian ragged"], TINY | {"steps": (0, 17)}),
     ("Timeless", "entries rows directions", ["hessian"], TINY | {"H": (1, 33)}),
     ("Filter", "rows steps directions", ["hessian", "hessian ragged state checkpointed"], {}),
+    ("Layers", "entries team rows steps directions", ["jacobian ragged"], TINY | {"steps": (0, 17)}),
+    ("Layers", "entries team", ["hvp ragged", "tangents inputs ragged state", "tangents inputs shared"], {}),
+    ("Filter", "rows steps directions", ["jacobian", "jacobian ragged state"], {}),
+    ("Filter", "rows steps", ["hvp", "tangents inputs ragged", "tangents inputs ragged checkpointed"], {}),
+    ("Tensors", "entries rows directions", ["jacobian"], up_to(2, *"NM") | {"steps": (0, 9)}),
+    ("Relay", "entries rows directions", ["jacobian ragged"], up_to(2, "H") | up_to(17, "steps", "source", "audio")),
+    ("Relay", "entries", ["tangents inputs ragged"], up_to(33, "H")),
+    ("Causal", "entries", ["jacobian ragged", "tangents inputs ragged"], up_to(2, *"NK") | up_to(17, "steps", "batch")),
+    ("Regression", "entries rows", ["hessian whole", "jacobian whole"], up_to(65, "D")),
+    ("Timeless", "entries rows", ["hessian whole", "jacobian whole"], TINY | {"H": (1, 17)}),
     ("Noisy", "entries team rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, up_to(65, "N")),
     ("Langevin", "entries rows", [*SAMPLED_ENTRY_POINTS, "gradient noise", "gradient ragged"], up_to(65, *"ND")),
     ("Reverting", "rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, {}),
@@ -115,20 +127,29 @@ REACHED = {
     **{layout: f"across='{layout}'" for layout in ("entries", "rows", "steps", "directions")},
     **{option: f"{option}=True" for option in ("team", "ragged", "checkpointed")},
     **{"alone": "one_row=True", "hessian": "curvature", "Garch": "tangent", "Jumping": "pilot", "noise": "given=('"},
+    **{"jacobian": "pushforward", "hvp": "curvature", "tangents": "pullback_tangent"},
 }
 
 
+def path_of(model, backend, dtype, words):
+    """The entry points that `sg.compile` leaves for later are in another file."""
+    is_rare = not {"tangents", "whole"}.isdisjoint(words.split())
+    module = complete_module(KINDS[model], backend, dtype, None) if is_rare else built(KINDS[model], backend, dtype)
+    return module.__file__
+
+
 def swept(path, model, entry_point, ranges, share, processor="host"):
-    return sweep_on(processor, str(path), built(KINDS[model], "numpy").__file__, entry_point, ranges, share)
+    return sweep_on(processor, str(path), path_of(model, "numpy", "float64", entry_point), entry_point, ranges, share)
 
 
 def assert_stays_inside(processor, dtype, name, share):
     if not can_run(processor):
         pytest.skip(f"this machine cannot run code for {processor}")
     model, entry_point, ranges = CASES[name]
-    done = swept(built(KINDS[model], "numba", dtype).__file__, model, entry_point, ranges, share, processor)
+    done = swept(path_of(model, "numba", dtype, entry_point), model, entry_point, ranges, share, processor)
     assert done.returncode == 0, done.stderr[-1500:]
-    assert [word for word in name.split("-") if REACHED.get(word, "") not in done.stdout] == [], done.stdout
+    reached = REACHED | ({"hessian": "hessian_", "jacobian": "jacobian_"} if "whole" in name else {})
+    assert [word for word in name.split("-") if reached.get(word, "") not in done.stdout] == [], done.stdout
 
 
 @pytest.mark.slow
@@ -146,6 +167,8 @@ QUICK = [
     ("host", "float64", "Layers-entries-gradient-inputs-ragged-checkpointed"),
     ("host", "float64", "Layers-steps-forward-unlabelled-ragged-state"),
     ("host", "float64", "Timeless-directions-hessian"),
+    ("host", "float64", "Filter-directions-jacobian-ragged-state"),
+    ("host", "float64", "Regression-entries-hessian-whole"),
     ("host", "float64", "Filter-steps-pullback-inputs-mixed"),
     ("host", "float64", "Filter-rows-per_example-inputs-ragged"),
     ("host", "float64", "Filter-rows-gradient-inputs-ragged-checkpointed"),
