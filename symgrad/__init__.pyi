@@ -16,6 +16,7 @@ from .interop import to_jax as to_jax
 from .interop import to_torch as to_torch
 from .language.clocks import clock as clock
 from .language.clocks import stack_over_time as stack_over_time
+from .language.constraints import constraint as constraint
 from .language.declarations import data as data
 from .language.declarations import output as output
 from .language.declarations import param as param

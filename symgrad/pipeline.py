@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from .calculus.constraints import for_estimates, model_of_constraints
 from .calculus.entry_points import Derived, derive_entry_points
 from .codegen.module import module_draft
 from .codegen.records import Records
@@ -43,7 +44,9 @@ def verified_text(
 ) -> str:
     """With a core to spare, the module is drafted while it is verified. The outcome is the same either way."""
     derived, may_fork, draft = derive_entry_points(model, is_complete), _has_spare_core() and is_safe_to_fork(), None
-    drafted = functools.partial(_drafted, backend=backend, dtype=dtype, layouts=layouts, may_fork=may_fork)
+    constraints, of_constraints = _verified_constraints(model) if model.relations.results else (None, [])
+    options: dict[str, Any] = {"backend": backend, "dtype": dtype, "layouts": layouts, "constraints": constraints}
+    drafted = functools.partial(_drafted, may_fork=may_fork, **options)
     with aside(functools.partial(verify, derived, model), may_fork) as verified:
         if may_fork:
             # If it fails, the verification speaks first, and it is then drafted again.
@@ -55,8 +58,27 @@ def verified_text(
     statuses = Derivation(draft.derived, verification, draft.proofs).statuses_of(draft.proofs)
     rests_on = [f"    {name}: {status}" for name, status in statuses.items()]
     return draft.finish(
-        {"equations": draft.equations, "evidence": [verification.summary, "", "It rests on:", *rests_on]}
+        {
+            "equations": draft.equations,
+            "evidence": [verification.summary, "", "It rests on:", *rests_on, *of_constraints],
+        }
     )
+
+
+def _verified_constraints(model: Specification) -> tuple[Derived, list[str]]:
+    """Their second model, and the lines of evidence for it."""
+    derived, verification = verified_entry_points(model_of_constraints(model))
+    proofs = _shown(derived)[0]
+    statuses = Derivation(derived, verification, proofs).statuses_of(proofs)
+    rests_on = [f"    {name}: {status}" for name, status in statuses.items()]
+    return for_estimates(derived), [
+        "",
+        "The constraints' derivatives:",
+        verification.summary,
+        "",
+        "They rest on:",
+        *rests_on,
+    ]
 
 
 def _has_spare_core() -> bool:
@@ -66,10 +88,10 @@ def _has_spare_core() -> bool:
     return False
 
 
-def _drafted(derived: Derived, backend: str, dtype: str, layouts: tuple[str, ...] | None, may_fork: bool) -> _Draft:
+def _drafted(derived: Derived, may_fork: bool, **options: Any) -> _Draft:
     with aside(functools.partial(_shown, derived), may_fork) as shown:
         try:
-            finish = module_draft(derived, backend, dtype, layouts, may_fork)
+            finish = module_draft(derived, may_fork=may_fork, **options)
         except Exception:
             shown()
             raise

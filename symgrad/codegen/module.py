@@ -13,6 +13,7 @@ import sympy
 from jinja2.bccache import Bucket
 
 from ..calculus.analysis.cuts import obstacle_to_cutting
+from ..calculus.constraints import described_relations
 from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.draws.watches import with_watches
 from ..calculus.entry_points import Derived, forward_without_loss
@@ -194,9 +195,38 @@ def module_text(
 
 
 def module_draft(
-    derived: Derived, backend: str, dtype: str, layouts: tuple[str, ...] | None = None, may_fork: bool = False
+    derived: Derived,
+    backend: str,
+    dtype: str,
+    layouts: tuple[str, ...] | None = None,
+    may_fork: bool = False,
+    constraints: Derived | None = None,
 ) -> Callable[[dict[str, Any]], str]:
-    """A function from the header to the module's text, with all the work done."""
+    """A function from the header to the module's text, with all the work done.
+
+    `constraints` is the second model that stands for the first one's, and shares its support code.
+    """
+    context = _context(derived, backend, dtype, layouts, may_fork) | {"is_main": True, "relations": ()}
+    contexts, known = [context], invariants(context)
+    if constraints:
+        context["relations"] = described_relations(derived.model)
+        contexts.append(
+            second := _context(constraints, backend, dtype, None, False) | {"is_main": False, "relations": ()}
+        )
+        for own in second["entry_points"].values():
+            own["kernels"] = [kernel._replace(name=f"constraints_{kernel.name}") for kernel in own["kernels"]]
+        known = dict(known.items() & invariants(second).items())
+    render = _templates().get_template
+    code, binding = ("".join(map(render(f"{part}.py.j2").render, contexts)) for part in ("kernels", "description"))
+    imports, support = bundle(code, binding, known)
+    shell, parts = render("module.py.j2"), {"imports": imports, "kernels": code, "support": support, "binding": binding}
+    return lambda header: signed(shell.render(context | parts | header))
+
+
+def _context(
+    derived: Derived, backend: str, dtype: str, layouts: tuple[str, ...] | None, may_fork: bool
+) -> dict[str, Any]:
+    """What the templates are given."""
     derived, watches = with_watches(derived)
     model, streams = derived.model, streams_of(derived)
     layouts_of = {name: layouts or layouts_for(model, backend, name) for name in derived.entry_points}
@@ -218,7 +248,7 @@ def module_draft(
     layouts_of = dict.fromkeys(entry_points, layouts) | layouts_of
     described = _described(model, entry_points, layouts_of, dtype, may_fork)
     starts = print_starts(model)
-    context = {
+    return {
         "model": model,
         "backend": backend,
         "dtype": dtype,
@@ -255,8 +285,3 @@ def module_draft(
         "has_teams": "wide" in layouts
         and any({own["weights"][0], own["routines"]} != {"0"} for own in described.values()),
     }
-    render = _templates().get_template
-    code, binding = render("kernels.py.j2").render(context), render("description.py.j2").render(context)
-    imports, support = bundle(code, binding, invariants(context))
-    shell, parts = render("module.py.j2"), {"imports": imports, "kernels": code, "support": support, "binding": binding}
-    return lambda header: signed(shell.render(context | parts | header))

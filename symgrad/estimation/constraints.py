@@ -30,7 +30,7 @@ class Constraints:
         self.normals: np.ndarray | None = None
         self.last: tuple[np.ndarray, Limits] | None = None
 
-    def limits(self, x: np.ndarray) -> Limits:
+    def limits(self, x: np.ndarray, scale: np.ndarray) -> Limits:
         if self.is_linear and self.last:
             # Far inside, the last digits do not matter.
             origin, (gaps, normals, tolerances) = self.last
@@ -44,8 +44,10 @@ class Constraints:
         except ValueError:
             unknown = np.full(len(self.names), math.nan)
             return Limits(unknown, np.outer(unknown, x), unknown)
-        tolerances = self.rounding * (np.abs(left) + np.abs(right) + self.sizes @ np.abs(x)) + 1e-300
-        limits = Limits(left - right + self.strict * tolerances, self.normals, tolerances)
+        # A step mixes the scaled entries, so it leaves one that should be 0 with the rounding of the largest.
+        blur = np.abs(x * scale).max() / scale
+        tolerances = self.rounding * (np.abs(left) + np.abs(right) + self.sizes @ blur) + 1e-300
+        limits = Limits(left - right + self.strict * tolerances / 4, self.normals, tolerances)
         self.last = None if self.equations.any() else (x, limits)
         return limits
 

@@ -39,10 +39,13 @@ def descend_over_kinks(problem: Problem, model: Quadratic, radius: float) -> tup
         axes = model.axes / np.sqrt(model.curvatures + damping)
         if (solved := _lowest(problem, model, point, cuts, axes)) is None:
             break
-        move, gain, weights = solved
+        move, gain, weights, spread = solved
         active = weights > 1e-9
-        if gain <= problem.noise(point, scale):
+        if gain <= (noise := problem.noise(point, scale)):
             if damping <= least:
+                if spread <= noise:
+                    # The planes differ by rounding alone.
+                    return point, Kink([point], np.ones(1))
                 return point, Kink([cut for cut, own in zip(cuts, active, strict=True) if own], weights[active])
             damping = max(damping / 100, least)
             continue
@@ -64,8 +67,8 @@ def descend_over_kinks(problem: Problem, model: Quadratic, radius: float) -> tup
 
 def _lowest(
     problem: Problem, model: Quadratic, point: Point, cuts: list[Point], axes: np.ndarray
-) -> tuple[np.ndarray, float, np.ndarray] | None:
-    """The step, its expected gain and each plane's weight, by Lawson and Hanson's least-distance programming."""
+) -> tuple[np.ndarray, float, np.ndarray, float] | None:
+    """The step, its expected gain, the planes' weights and their slopes' variance, by least-distance programming."""
     away = np.array([cut.x for cut in cuts]) - point.x
     slopes = np.array([cut.slope for cut in cuts]) - (bent := away @ model.matrix)
     under = point.loss - np.array([cut.loss for cut in cuts]) + np.sum((slopes + bent / 2) * away, 1)
@@ -73,7 +76,7 @@ def _lowest(
     distances = np.sum(np.linalg.solve(axes, away.T) ** 2, 0)
     errors, slopes = np.maximum(np.abs(under), 0.01 * distances), slopes @ axes
     if not 0 < (size := np.linalg.norm(slopes, axis=1).max()) < math.inf:
-        return (0 * point.x, 0, np.eye(len(cuts))[errors.argmin()]) if size == 0 else None
+        return (0 * point.x, 0, np.eye(len(cuts))[errors.argmin()], 0) if size == 0 else None
     walls, slack = _walls(problem, point)
     walls, lengths = unit_rows(walls @ axes)
     # The height of the highest plane is one more variable, whose square is shifted until it is nearly linear.
@@ -86,7 +89,7 @@ def _lowest(
     weights, pushes = forces[: len(cuts)] / total, forces[len(cuts) :] / total * size
     slope = weights @ slopes + pushes @ walls
     gain = slope.dot(slope) / 2 + weights @ errors + pushes @ (room[len(cuts) :] * size)
-    return -(axes @ slope), float(gain), weights
+    return -(axes @ slope), float(gain), weights, weights @ np.sum((slopes - weights @ slopes) ** 2, 1)
 
 
 def _walls(problem: Problem, point: Point) -> tuple[np.ndarray, np.ndarray]:

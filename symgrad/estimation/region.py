@@ -92,7 +92,7 @@ class Region:
         equations = self.constraints.equations
         rows = equations.copy() if tight is None else tight | equations
         for attempt in range(_CORRECTIONS):
-            gaps, normals, tolerances = limits = self.constraints.limits(x)
+            gaps, normals, tolerances = limits = self.constraints.limits(x, scale)
             if not np.isfinite(gaps).all():
                 break
             # An inequality may guard the loss's domain, so it is kept in the rounded numbers too.

@@ -31,6 +31,7 @@ class Search:
         self.problem, self.region, self.caution = problem, problem.region, caution
         self.point, self.trail = start, [start]
         self.scale: Any = None
+        self.memory = 0.0
         self.radius, self.hunches, self.coasts = math.nan, 2, caution == 1
         self.deadline = problem.evaluations + problem.hessians + _BUDGET[0] + _BUDGET[1] * len(start.x)
         self.multipliers: np.ndarray | None = None
@@ -44,7 +45,7 @@ class Search:
                 return self._to_rest()
             except Lower as lower:
                 self.move_to(lower.point, 0)
-                self.radius, self.scale = math.nan, None
+                self.radius, self.memory = math.nan, 0
             except (OverflowError, np.linalg.LinAlgError):
                 break  # The derivatives have left the range of the numbers.
         raise NoMinimum(f"the loss goes on falling as {self._moving()} moves, with no minimum in sight")
@@ -64,10 +65,11 @@ class Search:
         before = self.point
         found, kink = descend_over_kinks(problem, model, max(self.radius, 1e-3 * model.extent) or 1)
         self.move_to(found, problem.noise(before, model.scale))
-        if kink:
-            return examine(problem, self._model(is_final=True), self.trail, kink if len(kink.sides) > 1 else None)
-        if found is not before or self.hunches < hunches:
+        is_sharp = kink and len(kink.sides) > 1
+        if not is_sharp and (found is not before or self.hunches < hunches):
             raise Lower(found)
+        if kink:
+            return examine(problem, self._model(is_final=True), self.trail, kink if is_sharp else None)
         raise NoMinimum(
             f"the loss has a slope in {problem.names_in(model.axes @ model.slopes * model.scale)}, and no step along "
             "it gains anything. The loss may jump there or cease to be finite: add a bound or a constraint that keeps "
@@ -97,9 +99,10 @@ class Search:
                 break
             if may_coast and decrement > max(near, noise) and np.abs(model.bends).min() > 1000 * model.doubtful:
                 self._count_step(model)
-                found, may_coast = coast(self.problem, model, self.radius, near / 4, noise)
-                if found is not point:
-                    self.move_to(found, noise)
+                may_coast = coast(self, model, near / 4, noise)
+                if self.point is not point:
+                    self.move_to(self.point, noise)
+                    self.memory, self.radius = 0, math.nan
                     continue
             if (step := self.advance(model, noise)) is None:
                 break
@@ -117,20 +120,20 @@ class Search:
 
     def _model(self, is_final: bool = False, hessian: np.ndarray | None = None) -> Quadratic:
         point, problem = self.point, self.problem
-        if point.limits is not None:
+        if point.limits is not None and not self.region.constraints.is_linear:
             if self.scale is None:
                 self.rescale(problem.hessian(point.x).diagonal())
             self.multipliers = self.region.pressed(point, self.scale).multipliers
         if hessian is None:
             hessian = problem.hessian(point.x, self.multipliers)
         if is_final:
-            self.scale = None
+            self.memory = 0
         scale = self.rescale(hessian.diagonal())
         return Quadratic(problem, point, self.region.pressed(point, scale), scale, hessian)
 
     def rescale(self, diagonal: np.ndarray) -> np.ndarray:
         scale = scale_of(self.problem, diagonal, self.point)
-        self.scale = scale if self.scale is None else np.maximum(scale, _MEMORY * self.scale)
+        self.scale, self.memory = np.maximum(scale, self.memory * self.scale) if self.memory else scale, _MEMORY
         return self.scale
 
     def move_to(self, point: Point, noise: float) -> None:
@@ -170,7 +173,8 @@ class Search:
                 break
             if step.gain <= noise and (step.damping == 0 or gain >= -noise):
                 return None
-            if self.hunches and step.damping == 0 and max(step.gain, -gain) < 1e-5 * (self.trail[0].loss - point.loss):
+            slight = 1e-5 * min(self.trail[0].loss - point.loss, abs(point.loss))
+            if self.hunches and step.damping == 0 and max(step.gain, -gain) < slight:
                 # So near the end, Newton's step seldom fails but at a kink, which shorter steps only creep up to.
                 self.hunches -= 1
                 return None
@@ -183,6 +187,7 @@ class Search:
             self.radius = max(self.radius, 3 * step.size)
         if step.damping == 0 and gain > 1.15 * step.gain > 100 * noise and not model.is_root:
             trial, step = self._extended(trial, step, face)
+            self.memory = self.memory if step.damping == 0 else 0
         self.move_to(trial, noise)
         return step
 

@@ -55,20 +55,20 @@ def _within_constraints(problem: Problem, x: np.ndarray, sizes: np.ndarray) -> n
     from scipy.optimize import minimize
 
     def excess(scaled: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
-        gaps, normals, _ = constraints.limits(region.clipped(scaled * sizes))
+        gaps, normals, _ = constraints.limits(region.clipped(scaled * sizes), 1 / sizes)
         over = weights * np.where(constraints.equations, gaps, np.maximum(gaps, 0))
         return over.dot(over) / 2, (over * weights) @ normals * sizes
 
     generator, bounds = np.random.default_rng(0), np.column_stack([region.lower / sizes, region.upper / sizes])
     for spread in (0, 0.1, 1, 1, 10, 10):
         trial = region.clipped(x + spread * sizes * generator.standard_normal(len(x)))
-        gaps, normals, _ = constraints.limits(trial)
+        gaps, normals, _ = constraints.limits(trial, 1 / sizes)
         if np.isfinite(spans := np.abs(gaps) + np.abs(normals) @ sizes).all():
             weights, options = 1 / np.where(spans > 0, spans, 1), {"ftol": 1e-20, "gtol": 1e-14, "maxfun": 2000}
             least = minimize(excess, trial / sizes, (weights,), "L-BFGS-B", True, bounds=bounds, options=options).x
             if (found := region.restored(least * sizes, 1 / sizes, None))[2]:
                 return found[0]
-    gaps = constraints.limits(found[0])[0]
+    gaps = constraints.limits(found[0], 1 / sizes)[0]
     broken = constraints.names_of(~(np.where(constraints.equations, np.abs(gaps), gaps) <= 0))
     raise NoMinimum(f"no point was found that meets {broken} within the bounds: if there is one, start from it")
 

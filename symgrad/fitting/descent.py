@@ -67,6 +67,11 @@ def fit(
         raise TypeError(f"fit takes a generated module, such as sg.compile(Model), and got {module!r}")
     interface = current_interface_of(module, "sg.fit", "loss_digest")
     model = interface.model
+    if hasattr(module, "CONSTRAINTS"):
+        raise TypeError(
+            f"sg.fit cannot keep the constraint {model.relations[0][0]} of {model.name}: use sg.estimate, or make it "
+            "hold by construction, as a softmax does for shares"
+        )
     options: dict[str, Any] = {"weight_decay": weight_decay, "momentum": momentum, "validation": validation}
     options |= {"patience": patience, "callback": callback, "resume": resume}
     batches = separate(fit, model, options, inputs, batches)

@@ -45,6 +45,8 @@ class Specification:
     lags: tuple[str, ...] = ()
     #: Whether calls take `training=`. They do even if no result reads the dropout.
     has_dropout: bool = False
+    #: The comparisons of each `sg.constraint`, as the results "<name>:0", "<name>:1" and so on.
+    relations: Equations = dataclasses.field(default_factory=lambda: Equations({}))
     #: In one that is to become a module: the `loss_digest_of` it before any size was fixed.
     loss_digest: str = ""
 
@@ -106,7 +108,9 @@ class Specification:
         Each has the first node that needs it.
         """
         needed: dict[sympy.Expr, Node] = {}
-        for node in [*self.leaves.values(), *self.equations.order()] if nodes is None else nodes:
+        for node in (
+            [*self.leaves.values(), *self.equations.order(), *self.relations.order()] if nodes is None else nodes
+        ):
             for bound in [*node.op.requirements(node), *(length - 1 for length in node.shape)]:
                 needed.setdefault(bound, node)
         return {bound: node for bound, node in needed.items() if not (bound.is_integer and bound.is_nonnegative)}
@@ -137,6 +141,7 @@ class Specification:
             sizes=tuple(new for size in self.sizes if (new := size.xreplace(sizes)).is_Symbol),
             leaves={name: replacement(node, []) for name, node in self.leaves.items()},
             equations=self.equations.rebuild(replacement),
+            relations=self.relations.rebuild(replacement),
         )
 
     def with_fixed_sizes(self, fixed: Mapping[str, int]) -> Specification:

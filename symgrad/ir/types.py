@@ -80,6 +80,7 @@ class Role(enum.StrEnum):
     SERIES = enum.auto()
     STATE = enum.auto()
     OUTPUT = enum.auto()
+    CONSTRAINT = enum.auto()
     SIZE = enum.auto()
     NOISE = enum.auto()
     DRAW = enum.auto()

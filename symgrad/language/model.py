@@ -69,7 +69,7 @@ def _options(name: str, keywords: dict[str, Any]) -> dict[str, Any]:
 def _specification(name: str, body: Body, options: dict[str, Any]) -> Specification:
     name_by_paths(body)
     check_declarations(body)
-    results, recurrences, leaves, names = {}, {}, {}, {}
+    results, recurrences, leaves, names, relations = {}, {}, {}, {}, {}
     for key in ("loss", "penalty"):
         if key in body:
             try:
@@ -80,6 +80,11 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
     for declaration in body.declarations:
         if declaration.role is Role.OUTPUT:
             results[Role.OUTPUT.of(declaration.name)] = declaration.thing.node
+        elif declaration.role is Role.CONSTRAINT:
+            for k, comparison in enumerate(declaration.thing.comparisons):
+                relations[f"{declaration.name}:{k}"] = comparison
+                body.sources.setdefault(comparison, declaration.source)
+                body.names.setdefault(comparison, declaration.name)
         elif declaration.role is not Role.SIZE:
             names[declaration.thing.node.leaf.name] = declaration.name
             if declaration.role not in (Role.DRAW, Role.WIENER, Role.MASK):
@@ -99,6 +104,7 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
         equations=Equations(results, recurrences, body.names, body.sources),
         lags=tuple(d.name for d in body.declarations if d.stem == LAG),
         has_dropout=body.has_dropout,
+        relations=Equations(relations, {}, body.names, body.sources),
     )
     rules.check_equations(draft, body)
     return with_shared_data(draft).renamed(sizes, names)

@@ -61,7 +61,7 @@ def _check_spelling(model: Specification, body: Body) -> None:
 
     A name such as `penalty_2` is no slip of the finger, and may be left unread on purpose.
     """
-    used = set(model.equations.order())
+    used = {*model.equations.order(), *model.relations.order()}
     for node, (_, attribute) in body.attributes.items():
         if attribute in ("loss", "penalty") and node not in used:
             raise ModelError(
@@ -77,10 +77,14 @@ def _check_spelling(model: Specification, body: Body) -> None:
 
 
 def _check_ownership(model: Specification, body: Body) -> None:
-    own = {d.thing.node.leaf for d in body.declarations if d.role not in (Role.SIZE, Role.OUTPUT)}
+    own = {d.thing.node.leaf for d in body.declarations if d.role not in (Role.SIZE, Role.OUTPUT, Role.CONSTRAINT)}
     clocks = {DEFAULT_CLOCK, *body.clocks}
     lengths = {*model.sizes, *map(own_steps, clocks)}
     starts = {node: name for name, root in model.start_expressions.items() for node in topological_order([root])}
+    # What no equation holds, with the declaration to blame.
+    starts |= {
+        x: key.partition(":")[0] for key, root in model.relations.results.items() for x in topological_order([root])
+    }
     for node in [*model.equations.order(), *model.leaves.values(), *starts]:
         has_leaf = is_draw(node) or node.op in (INPUT, STATE, DIVERGENCE, WIENER)
         is_declared = has_leaf and node.leaf.name.startswith("#")

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ...calculus.entry_points import Derived
-from ...ir import INPUT, Role, Specification
+from ...ir import INPUT, Equations, Node, Role, Specification
 from ...ir.operations import TIME, is_continuous, surrogate
+from ...ir.operations.elementwise import is_condition, logical_and
 from ...ir.operations.timeline import stack_over_time
 from ...ir.types import DEFAULT_CLOCK
 from ..rules import rule_status
@@ -119,6 +120,7 @@ class Derivation:
 
         rows = zip(_rows(self._page.forward, printer), self._page.forward, strict=True)
         sections = {"Forward": [row._replace(status="assumed") if declares_a_slope(own) else row for row, own in rows]}
+        sections["Constraints"] = _rows_of_constraints(self._derived.model, type(printer))
         for title, lines in (("Backward", self._page.backward), ("Gradients", self._page.gradients)):
             rows = zip(_rows(lines, printer), lines, strict=True)
             sections[title] = [row._replace(status=status(line)) if marked else row for row, line in rows]
@@ -250,7 +252,21 @@ def model_latex(model: Specification) -> str:
     page = Page(*with_shifts(model, model.equations), {}, {})
     # In an SDE, `sg.time` does not count the steps.
     time = {TIME: Label("time", Moment(DEFAULT_CLOCK, offset=-1))} if is_continuous(model.equations) else {}
-    return f"$${_aligned(_rows(page.forward, MathPrinter(page.labels | time, page.names, model.clocks)))}$$"
+    rows = _rows(page.forward, MathPrinter(page.labels | time, page.names, model.clocks))
+    return f"$${_aligned(rows + _rows_of_constraints(model, MathPrinter))}$$"
+
+
+def _rows_of_constraints(model: Specification, kind: type[TextPrinter | MathPrinter]) -> list[Row]:
+    if not model.relations.results:
+        return []
+    joined: dict[str, Node] = {}
+    for key, comparison in model.relations.results.items():
+        key = Role.OUTPUT.of(key.partition(":")[0])
+        joined[key] = logical_and(joined[key], comparison) if key in joined else comparison
+    names = {node: name for node, name in model.relations.names.items() if not is_condition(node)}
+    page = Page(model, Equations(joined, names=names), {}, {})
+    rows = zip(_rows(page.forward, kind(page.labels, page.names, model.clocks)), page.forward, strict=True)
+    return [row._replace(right=f"({row.right})") if line.node in joined.values() else row for row, line in rows]
 
 
 def _rows(lines: list[Line], printer: TextPrinter | MathPrinter) -> list[Row]:

@@ -146,6 +146,8 @@ class Description(NamedTuple):
     has_matrices: bool = False
     #: A hash of the loss's equations, which is the same for each back end, dtype and choice of fixed sizes.
     loss_digest: str = ""
+    #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.
+    relations: tuple[tuple[str, str, str, bool], ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
