@@ -29,6 +29,10 @@ class Case:
     def flops(self) -> int | None:
         return None
 
+    def objections(self, sketches: Mapping[str, Any]) -> list[str]:
+        """What is wrong with the contenders' results, besides that they differ."""
+        return []
+
 
 class Form(NamedTuple):
     """One way for a contender to do a case, already compiled and with its data in place."""

@@ -46,7 +46,9 @@ def problems(suite: Suite, rows: Rows) -> list[str]:
     for case in suite.cases:
         figures = rows.get(case.name, {})
         found += [f"Error in {name}: {figure['error']}" for name, figure in figures.items() if "error" in figure]
-        found += [f"Disagreement in {case.name}: {text}" for text in disagreements(figures, case.tolerance)]
+        sketches = {name: figure["sketch"] for name, figure in figures.items() if "sketch" in figure}
+        texts = disagreements(figures, case.tolerance) + case.objections(sketches)
+        found += [f"Disagreement in {case.name}: {text}" for text in texts]
     return list(dict.fromkeys(found))
 
 

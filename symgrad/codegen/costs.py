@@ -10,6 +10,7 @@ from ..ir import INPUT, Equations, Level, Node, Role
 from ..ir.bounds import MOST_STEPS
 from ..ir.lengths import own_steps
 from ..ir.operations import product
+from ..ir.operations.arrays import concat, scatter
 from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.factored import factored_inverse, factored_solve, factors
 from ..ir.operations.linalg import cholesky
@@ -131,6 +132,9 @@ def _in_lanes(node: Node) -> sympy.Expr:
         has_pivots = any(x.op is factors and x.level is not Level.CALL for x in (node, node.operands[0]))
         entries = sympy.Mul(*node.op.stack(node), node.operands[0].shape[-1] ** 2)
         return 12 * _arithmetic(node) + 3 * entries if has_pivots else 3 * _arithmetic(node)
+    if node.rank > 1 and node.op in (concat, scatter) and not is_lookup_adjoint(node):
+        # It is copied entry by entry.
+        return 4 * sympy.Mul(*node.shape)
     # No product has a register tile.
     return _arithmetic(node) * (4 if node.op is product else 1)
 

@@ -255,6 +255,8 @@ class Plan:
         axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else [])
         axes += map(size_name, field.shape)
         expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
+        if (field.role, field.per) == ("data", PER_CALL) and not because:
+            because = " with no batch axis, as the penalty reads it once for all examples"
         return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
 
     def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:

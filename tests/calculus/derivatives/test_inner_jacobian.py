@@ -121,6 +121,7 @@ class Flow(sg.Model):
     loss = z @ z / 2 - sg.logdet(J)
 
 
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
 def test_a_change_of_variable(backend):
     def reference(U, V):
         hidden = np.tanh(x @ U.T)
