@@ -11,6 +11,7 @@ from .arrays.mixture.problem import Mixture
 from .arrays.process.problem import Process
 from .cells.problem import Network
 from .dlgm.problem import Latent
+from .estimates.problem import Arima, Structural, Switching, Volatility
 from .gaussian.problem import Expectation
 from .harness.suite import Contender, Probe, Suite
 from .interfaces.problem import Problem, Use
@@ -166,6 +167,24 @@ SUITES = {
             for size in [(1, 100), (1, 10**4), (1, 10**6), (1000, 100), (1000, 10**4)]
         ],
         contenders("recursions", "jax"),
+    ),
+    "estimates-arch": Suite(
+        "Whole fits with robust errors, float64",
+        "Model, returns",
+        [Volatility("GJR", "nasdaq"), Volatility("EGARCH", "nasdaq"), Volatility("EGARCH", "sp500")],
+        contenders("estimates", "arch"),
+        budget=0.5,
+    ),
+    "estimates-statsmodels": Suite(
+        "Whole fits of filters with their errors, float64",
+        "Model, data",
+        [
+            *(Arima(*own) for own in [("turnover", 12), ("co2", 12), ("co2", 52)]),
+            *map(Structural, (0, 4, 12)),
+            *(Switching(*own) for own in [("sp500", 1), ("nasdaq", 5)]),
+        ],
+        contenders("estimates", "statsmodels"),
+        budget=0.5,
     ),
     "interfaces": Suite(
         "Every interface, on other models",

@@ -18,6 +18,7 @@ RESULTS = ROOT / "benchmarks" / "results.json"
 #: Where the peers keep what they have compiled.
 CACHE = platformdirs.user_cache_path("symgrad-benchmarks")
 PACKAGES = ("symgrad", "numba", "numpy", "jax", "torch", "diffrax", "torchsde", "optax", "distributed")
+PACKAGES += ("arch", "statsmodels")
 
 #: A figure for each case and contender.
 Rows = dict[str, dict[str, dict[str, Any]]]

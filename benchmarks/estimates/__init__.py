@@ -1,0 +1,1 @@
+"""Whole fits by maximum likelihood, with their standard errors, in float64."""
