@@ -205,7 +205,7 @@ class Interface(Caller):
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
         entry_point = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
         plan = self.plan(entry_point, arrays, forward.wrt, forward.steps_option, forward.samples, forward.threads)
-        if tape and tape.is_valid and cotangents and (backward := self._backward_phase(forward, arrays, plan)):
+        if tape and tape.is_valid and (given or weight) and (backward := self._backward_phase(forward, arrays, plan)):
             plan, is_plain, arrays["call:tape"] = backward, False, tape
         if plan.is_large:
             self.require_room(plan, arrays)

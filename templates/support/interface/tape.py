@@ -42,7 +42,9 @@ class Tape:
     def save(self, key: Any, value: Any) -> None:
         if self.is_valid:
             self.values[key], before = value, self.size
-            self.size += getattr(value, "nbytes", 0)
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+                self.size += value.nbytes
             # Asking what is free takes long, so that is done once for each so many bytes.
             is_due = self.size > MOST_KEPT_BYTES or self.size // MODEST_BYTES > before // MODEST_BYTES
             if is_due and not has_room_for_tape(self.size):

@@ -50,6 +50,19 @@ class Read(sg.Model):
     penalty = sg.sum(sg.exp(W))
 
 
+class Dropped(sg.Model):
+    """With masks, a draw that takes the score, and a penalty."""
+
+    D = sg.size()
+    W, x, h = sg.param(D, D), sg.series(D), sg.state(D)
+
+    h.next = sg.tanh(W @ sg.dropout(h, 0.3) + x)
+    kick = sg.normal(h.next, std=1, estimator="score")
+    y = sg.output(sg.dropout(sg.exp(h.next), 0.5) + kick)
+    loss = sg.sum(sg.Heaviside(kick) * y)
+    penalty = sg.logdet(W @ W.T + sg.eye(D))
+
+
 class Level(sg.Model):
     omega, x, h = sg.param(init=0.5), sg.series(), sg.state()
 
@@ -57,7 +70,7 @@ class Level(sg.Model):
     loss = h.next**2
 
 
-MODELS = kinds.KINDS | {"Level": Level, "Peaks": Peaks, "Read": Read, "Choosing": kinds.Choosing}
+MODELS = kinds.KINDS | {"Level": Level, "Dropped": Dropped, "Peaks": Peaks, "Read": Read, "Choosing": kinds.Choosing}
 MODELS |= {name: getattr(clocked, name) for name in ("Relay", "TwoLayers")}
 MODELS |= {name: getattr(attending, name) for name in ("Causal", "Decoder", "Folded", "Jittered")}
 QUICK = ["Layers entries ragged", "Filter rows", "Read numpy unlabelled", "Peaks numpy ragged", "Reverting numpy"]
@@ -68,7 +81,7 @@ EVERY = [
         ("Filter Indexed Tensors Read", "numpy entries rows steps", ["shared", "ragged unlabelled"]),
         ("Causal Decoder Folded Peaks", "numpy entries", ["", "ragged"]),
         ("Factored Timeless", "numpy entries team rows", [""]),
-        ("Noisy Reverting Jittered", "numpy entries rows", ["noise", "ragged"]),
+        ("Noisy Reverting Jittered Dropped", "numpy entries rows", ["noise", "ragged"]),
     ]
     for name in names.split()
     for layout in layouts.split()
@@ -96,7 +109,7 @@ def phases_run(module):
 def test_both_phases_give_what_forward_and_a_whole_pullback_do(case):
     name, layout, *options = case.split()
     module, trial = copy_of(name, layout), Trial(" ".join(["pullback inputs", *options]), SIZES)
-    phases, changes = phases_run(module), {}
+    phases, changes = phases_run(module), {"training": True} if module.DESCRIPTION.has_dropout else {}
     if module.DESCRIPTION.has_several_clocks and trial.has("ragged"):
         # Every example has a step on every clock.
         trial, clocks = trial._replace(words="pullback inputs"), module.DESCRIPTION.clocks
@@ -105,6 +118,9 @@ def test_both_phases_give_what_forward_and_a_whole_pullback_do(case):
     assert (phases[0], phases[-1]) == ("forward", "backward")
     module = copy_of(name, layout)
     module.MOST_KEPT_BYTES, phases = -1, phases_run(module)
+    if trial.has("ragged"):
+        # With checkpoints.
+        module.MOST_WORKSPACE_BYTES = module.MOST_TAPE_BYTES = 0
     assert differences(got, outcome(module, trial, **changes), 1e-11) == []
     assert "backward" not in phases
 
