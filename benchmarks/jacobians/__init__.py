@@ -1,0 +1,1 @@
+"""Scores, Hessians and their products, of filters on one long series and of regressions, in float64."""

@@ -1,0 +1,23 @@
+"""The regression's formulas, derived by hand."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+import scipy.special
+
+from ..harness.suite import Form, Forms
+from .problem import Derivative
+
+
+def by_hand(what: str, w: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    p = scipy.special.expit(z := x @ w)
+    if what == "scores":
+        return (p - y)[:, None] * x
+    return x.T @ ((p * (1 - p))[:, None] * x) if what == "hessian" else (p * (1 - p) * z) @ x
+
+
+def forms(case: Derivative) -> Forms:
+    run = functools.partial(by_hand, case.what, **case.problem.params(), **case.problem.data())
+    return {"by hand": lambda: Form(run, lambda found: {case.what: found})}
