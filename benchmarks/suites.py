@@ -15,6 +15,7 @@ from .estimates.problem import Arima, Structural, Switching, Volatility
 from .gaussian.problem import Expectation
 from .harness.suite import Contender, Probe, Suite
 from .interfaces.problem import Problem, Use
+from .jacobians.problem import Derivative, Logistic
 from .networks.attention.problem import Attention
 from .networks.sequences.problem import Tagger, Translator
 from .networks.training.problem import Training
@@ -99,7 +100,20 @@ PROBLEMS = [
     Problem("mixture", 20_000, 0, 2, 5, "float64"),
 ]
 #: The adapters come last, so that no framework is loaded while the others are timed.
-INTERFACES = ("forward", "gradient", "per_example", "wrt=x", "vjp", "hessian", "objective", "fit", "to_jax", "to_torch")
+INTERFACES = (
+    "forward",
+    "gradient",
+    "per_example",
+    "wrt=x",
+    "vjp",
+    "hessian",
+    "hvp",
+    "objective",
+    "fit",
+    "to_jax",
+    "to_torch",
+)
+DERIVATIVES = ("scores", "hessian", "hvp")
 #: Each case, and the sizes that are made ten times as large in turn.
 GROWING = {
     Network("lstm", 32, 100, 16, 64, 4): ("steps", "batch"),
@@ -194,6 +208,22 @@ SUITES = {
         contenders("interfaces", "jax")
         | {"NumPy back end": Contender(entry("interfaces.with_symgrad:forms"), ON_NUMPY, is_peer=False)},
         budget=0.04,
+    ),
+    "jacobians-series": Suite(
+        "Scores, Hessians and their products on one series, float64",
+        "Call: model series,steps",
+        [Derivative(what, Recursion(model, 1, 5000)) for what in DERIVATIVES for model in PARAMS],
+        contenders("jacobians", "jax"),
+    ),
+    "jacobians-rows": Suite(
+        "Scores, Hessians and their products of a regression, float64",
+        "Call: model rows,columns",
+        [
+            Derivative(what, Logistic(*size))
+            for what in DERIVATIVES
+            for size in [(100_000, 9), (10_000, 100), (3001, 317)]
+        ],
+        contenders("jacobians", "jax", "numpy"),
     ),
     "pullbacks": Suite(
         "The outputs and their pullback, as a multiple of a gradient's time",

@@ -85,6 +85,9 @@ def build(interface: str, problem: Problem, axis: int, unroll: int) -> Form:
 
         return (jax.hessian(of_flat)(jnp.concatenate([p[name].ravel() for name in params])),)
 
+    def hvp(p: Arrays, x: Any) -> tuple[Any, Arrays]:
+        return jax.jvp(lambda at: jax.value_and_grad(loss)(at, x), (p,), (p,))[1]
+
     def batch_first(result: Any) -> Arrays:
         return named((result[0], {name: np.moveaxis(array, axis, 0) for name, array in result[1].items()}))
 
@@ -96,6 +99,7 @@ def build(interface: str, problem: Problem, axis: int, unroll: int) -> Form:
         "per_example": (per_example, batch_first),
         "wrt=x": (for_x, batch_first),
         "vjp": (vjp, lambda result: result[1]),
+        "hvp": (hvp, lambda result: result[1]),
         "hessian": (hessian, lambda result: {"hessian": result[0]}),
     }[interface]
     return jitted(function, params, x, answer=answer)

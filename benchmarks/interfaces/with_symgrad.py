@@ -84,6 +84,7 @@ def form_of(case: Use) -> Form:
         "per_example": (functools.partial(module.gradient, per_example=True), answer_of),
         "wrt=x": (functools.partial(module.gradient, wrt="x"), answer_of),
         "hessian": (module.hessian, lambda matrix: {"hessian": matrix}),
+        "hvp": (functools.partial(module.hvp, vector=params), dict),
         "fit": (fit, lambda fitted: {name: fitted.params[name] - params[name] for name in params}),
     }[case.interface]
     return Form(functools.partial(function, params, x=x), answer)

@@ -24,8 +24,8 @@ def tangent_calls(calls: Calls) -> Iterator[Call]:
         yield calls.call("hvp", functools.partial(_hvp, calls), calls.expected("curvature", levels))
     if "pushforward_with_inputs" in entry_points:
         levels = {key: level for key, level in _levels(calls).items() if parsed(key)[0] is Role.TANGENT}
-        expected = calls.expected("pushforward_with_inputs", levels)
-        yield calls.call("the adapters' tangents", functools.partial(_pushforward, calls), expected)
+        if expected := calls.expected("pushforward_with_inputs", levels):
+            yield calls.call("the adapters' tangents", functools.partial(_pushforward, calls), expected)
     if "pullback_tangent" in entry_points:
         point = calls.point.with_inputs({"weight:penalty": calls.point.inputs["weight:loss"]})
         expected = calls.expected("pullback_tangent", calls.slope_levels, point)
