@@ -27,7 +27,6 @@ from .tapes import tape_for, ticket_for
 
 #: The modules that have an adapter, by fingerprint.
 INTERFACES: dict[str, Any] = {}
-SECOND_DERIVATIVE = "a generated module can be differentiated only once; its `hessian` gives second derivatives"
 WORD = 2**32
 Shape = tuple[int, ...]
 
@@ -44,11 +43,6 @@ class Call(NamedTuple):
     def without_slopes(self) -> tuple[str, ...]:
         """The results that have no derivative."""
         return _without_slopes(self.fingerprint, self.results)
-
-    def pullback(self, seeded: Iterable[str], wrt: Iterable[str]) -> Call:
-        """The call that takes cotangents of the `seeded` results to the operands `wrt`."""
-        operands = self.operands + tuple(f"cotangent:{key}" for key in seeded)
-        return self._replace(operands=operands, results=tuple(f"grad:{key}" for key in wrt))
 
 
 @functools.lru_cache(1024)
@@ -132,7 +126,9 @@ def evaluate(
         forward, arrays = interface.prepare("forward", given, inputs.copy(), taped)
         plan, extended, tape = interface.with_tape(forward, arrays) if taped else (forward, arrays, None)
         sums, results = run(plan, interface.run, extended)
-        results |= {"loss": sums[:1].reshape(()) if len(sums) else None, "tape:": taped and ticket_for(forward, tape)}
+        results["loss"] = sums[:1].reshape(()) if len(sums) else None
+        if taped is not None:
+            results["tape:"] = ticket_for(forward, tape)
         found = results | final_states(interface, plan, arrays, results) | found
     directions = {name: given[key] for key, name in moving.items()}
     if has_tangents:

@@ -1,32 +1,21 @@
-"""A generated module as a JAX primitive.
-
-With `custom_vjp`, `grad` of `vmap` would take each example's gradient and then add them. A primitive has its mapped
-axes before it is differentiated, so that is one batched call. It also learns which of its results are never used.
-"""
+"""A generated module as a function of JAX arrays."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir, partial_eval
 
 from ..templates.support.interface.arguments import Framework
 from ..templates.support.interface.description import argument_name
 from ..templates.support.interface.spelling import AnySpelling
 from .adapter import Adapter, seed_words
-from .arguments import Signature
-from .calls import INTERFACES, SECOND_DERIVATIVE, WORD, Call
-from .mapping import Axis, evaluate_mapped, mapped_types
-
-Axes = tuple[Axis, ...]
+from .calls import WORD, Call
+from .jax_primitives import CALL
 
 
 def _values(array: Any) -> np.ndarray | None:
@@ -86,119 +75,3 @@ class JaxAdapter(Adapter):
 
     def _apply(self, call: Call, operands: list[Any]) -> Any:
         return CALL.bind(*operands, call=call, axes=())
-
-
-def _types(*operands: Any, call: Call, axes: Axes) -> list[Any]:
-    types = mapped_types(call, axes, [tuple(operand.shape) for operand in operands])
-    return [jax.core.ShapedArray(shape, jax.dtypes.canonicalize_dtype(dtype)) for shape, dtype in types]
-
-
-def _has_x64() -> bool:
-    return jax.dtypes.canonicalize_dtype(np.int64) == np.int64
-
-
-def _evaluated(call: Call, axes: Axes, operands: Sequence[Any], has_x64: bool) -> list[np.ndarray]:
-    results = evaluate_mapped(call, axes, list(map(np.asarray, operands)))
-    for key, result in () if has_x64 else zip(call.results, results, strict=True):
-        if result.dtype == np.int64 and (result.astype(np.int32) != result).any():
-            raise ValueError(
-                f"{key.partition(':')[2]} has integers beyond int32, which JAX would wrap: call "
-                'jax.config.update("jax_enable_x64", True)'
-            )
-    return results
-
-
-def _eagerly(*operands: Any, call: Call, axes: Axes) -> list[Any]:
-    return list(map(jnp.asarray, _evaluated(call, axes, operands, _has_x64())))
-
-
-def _through_callback(*operands: Any, call: Call, axes: Axes) -> Any:
-    has_x64 = _has_x64()
-
-    def fill(context: Any, buffers: Sequence[Any], *given: Any) -> None:
-        for buffer, result in zip(buffers, _evaluated(call, axes, given, has_x64), strict=True):
-            np.asarray(buffer)[...] = result
-
-    return buffer_callback(fill, _types(*operands, call=call, axes=axes))(*operands)
-
-
-def _batch(operands: Sequence[Any], places: Sequence[int | None], *, call: Call, axes: Axes) -> tuple[Any, Any]:
-    moved = [a if place is None else jnp.moveaxis(a, place, 0) for a, place in zip(operands, places, strict=True)]
-    mapped = {key: len(a) for key, a, place in zip(call.operands, moved, places, strict=True) if place is not None}
-    axis = Axis(max(mapped.values()), frozenset(mapped))
-    return CALL.bind(*moved, call=call, axes=(axis, *axes)), [0] * len(call.results)
-
-
-def _prune(used: list[bool], *given: Any) -> tuple[list[bool], Any]:
-    """The equation comes last. Newer JAX first says which mutable operands are live, and a call has none."""
-    equation = given[-1]
-    if not any(used):
-        return [False] * len(equation.invars), None
-    call = equation.params["call"]
-    kept = [own for own, is_used in zip(zip(call.results, equation.outvars, strict=True), used, strict=True) if is_used]
-    params = equation.params | {"call": call._replace(results=tuple(key for key, _ in kept))}
-    return [True] * len(equation.invars), equation.replace(outvars=[variable for _, variable in kept], params=params)
-
-
-def _linearise(operands: Sequence[Any], tangents: Sequence[Any], *, call: Call, axes: Axes) -> tuple[Any, Any]:
-    moving = {key: t for key, t in zip(call.operands, tangents, strict=True) if not isinstance(t, ad.Zero)}
-    if any(key.startswith(("slope:", "grad:")) for key in call.results):
-        raise RuntimeError(f"this asks for a second derivative, and {SECOND_DERIVATIVE}")
-    for key in moving.keys() - Signature(INTERFACES[call.fingerprint].model).real:
-        raise ValueError(f"no gradient can be taken for {argument_name(key)}: use jax.lax.stop_gradient")
-    # The slopes save a pass if only the loss is differentiated. If not, `jit` prunes them, and eager code cannot.
-    is_traced = any(isinstance(operand, jax.core.Tracer) for operand in operands)
-    has_slopes = not axes and "loss" in call.results and (is_traced or len(call.results) == 1)
-    both = call._replace(results=call.results + tuple(f"slope:{key}" for key in moving) * has_slopes)
-    results = CALL.bind(*operands, call=both, axes=axes)
-    values, slopes = results[: len(call.results)], results[len(call.results) :]
-    smooth = call._replace(results=tuple(key for key in call.results if key not in call.without_slopes))
-    linear = iter(LINEAR.bind(*operands, *slopes, *moving.values(), call=smooth, axes=axes, wrt=tuple(moving)))
-    own = zip(call.results, values, strict=True)
-    return values, [
-        next(linear) if key in smooth.results else ad.Zero(jax.typeof(v).to_tangent_aval()) for key, v in own
-    ]
-
-
-def _transpose(cotangents: Sequence[Any], *given: Any, call: Call, axes: Axes, wrt: tuple[str, ...]) -> list[Any]:
-    operands, slopes = given[: len(call.operands)], given[len(call.operands) : -len(wrt)]
-    seeded = {key: c for key, c in zip(call.results, cotangents, strict=True) if not isinstance(c, ad.Zero)}
-    if not seeded:
-        grads = [None] * len(wrt)
-    elif slopes and list(seeded) == ["loss"]:
-        grads = [slope * seeded["loss"] for slope in slopes]
-    else:
-        pullback = call.pullback(seeded, wrt)
-        transposed = tuple(axis.transposed(pullback) for axis in axes)
-        grads = CALL.bind(*operands, *seeded.values(), call=pullback, axes=transposed)
-    # A tangent that is known to be zero takes no cotangent.
-    wanted = [
-        grad.astype(t.aval.dtype) if grad is not None and ad.is_undefined_primal(t) else None
-        for grad, t in zip(grads, given[-len(wrt) :], strict=True)
-    ]
-    return [None] * (len(given) - len(wrt)) + wanted
-
-
-def _refuse(message: str, *arguments: Any, **params: Any) -> NoReturn:
-    raise RuntimeError(message)
-
-
-CALL = Primitive("symgrad")
-CALL.multiple_results = True
-CALL.def_impl(_eagerly)
-CALL.def_abstract_eval(_types)
-mlir.register_lowering(CALL, functools.partial(_refuse, "symgrad runs on the CPU: use jax.default_device"))
-mlir.register_lowering(CALL, mlir.lower_fun(_through_callback), platform="cpu")
-batching.primitive_batchers[CALL] = _batch
-partial_eval.dce_rules[CALL] = _prune
-ad.primitive_jvps[CALL] = _linearise
-
-#: The derivative of CALL, as a linear map of tangents. It can be transposed, and not run.
-LINEAR = Primitive("symgrad_tangent")
-LINEAR.multiple_results = True
-LINEAR.def_abstract_eval(lambda *given, call, axes, wrt: _types(*given[: len(call.operands)], call=call, axes=axes))
-ad.primitive_transposes[LINEAR] = _transpose
-_refuse_forward_mode = functools.partial(_refuse, "a generated module has no forward mode: use grad, vjp or jacrev")
-LINEAR.def_impl(_refuse_forward_mode)
-mlir.register_lowering(LINEAR, _refuse_forward_mode)
-batching.primitive_batchers[LINEAR] = ad.primitive_jvps[LINEAR] = _refuse_forward_mode

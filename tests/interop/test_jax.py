@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from interop.cases import LENGTHS, Decay, as_inputs, assert_same, mixed, native_tagger, problem, tagger
 from modules import built
+from symgrad.templates.support.threads import pool
 
 import symgrad as sg
 
@@ -153,20 +154,78 @@ def test_gradients_have_the_dtype_of_their_arguments():
     assert_same(ours, native, 1e-5)
 
 
+def along_itself(f):
+    return lambda p, reals, *rest: jax.jvp(lambda *moved: f(*moved, *rest), (p, reals), (p, reals))[1]
+
+
+def total(f, keys=ALL):
+    return lambda *arguments: mixed(f(*arguments), keys)
+
+
+def pullback_transposed(f):
+    def run(p, *rest):
+        out, pullback = jax.vjp(lambda p: f(p, *rest), p)
+        return jax.linear_transpose(pullback, out)((p,))
+
+    return run
+
+
+SLOW = pytest.mark.slow
+HIGHER = [
+    pytest.param(along_itself, id="jvp"),
+    pytest.param(lambda f: jax.hessian(total(f), (0, 1)), id="hessian", marks=SLOW),
+    pytest.param(lambda f: jax.hessian(lambda *a: f(*a)["loss"]), id="hessian of the loss"),
+    pytest.param(lambda f: slopes(along_itself(f)), id="reverse over forward", marks=SLOW),
+    pytest.param(lambda f: along_itself(jax.grad(total(jax.vmap(f, (None, 0, 0))))), id="hvp of vmap"),
+    pytest.param(lambda f: jax.jacfwd(f, (0, 1)), id="jacfwd", marks=SLOW),
+    pytest.param(lambda f: jax.jacrev(jax.grad(total(f))), id="reverse over reverse", marks=SLOW),
+    pytest.param(lambda f: along_itself(along_itself(lambda *a: f(*a)["loss"])), id="loss forward twice", marks=SLOW),
+    pytest.param(lambda f: jax.vmap(along_itself(jax.jit(f)), (None, 0, 0)), id="vmap of jvp", marks=SLOW),
+    pytest.param(pullback_transposed, id="transpose of vjp", marks=SLOW),
+]
+
+
+@pytest.mark.parametrize("transform", HIGHER)
+def test_forward_mode_and_second_derivatives(transform):
+    arguments = problem(batch=(2,), steps=2, H=2)
+    ours, native = map(transform, both())
+    want = jax.jit(native)(*arguments)
+    assert_same(jax.jit(ours)(*arguments), want)
+    if transform is along_itself:
+        assert_same(ours(*arguments), want)
+
+
 @pytest.mark.parametrize(
-    ("transform", "message"),
+    ("transform", "key", "message"),
     [
-        (jax.hessian, "second derivative"),
-        (lambda f: jax.jit(jax.grad(jax.grad(f))), "second derivative"),
-        (jax.jacfwd, "no forward mode"),
-        (lambda f: jax.jit(lambda a: jax.jvp(f, (a,), (a,))), "no forward mode"),
+        (lambda f: jax.grad(jax.hessian(f)), "loss", "third derivative"),
+        (lambda f: jax.grad(jax.grad(jax.grad(f))), "path", "third derivative"),
+        (lambda f: jax.jacfwd(jax.jacfwd(f)), "path", "forward mode over forward mode"),
     ],
 )
-@pytest.mark.parametrize("key", ["loss", "path"])
-def test_other_derivatives_raise(transform, message, key):
+def test_other_derivatives_raise(transform, key, message):
     f = sg.to_jax(built(Decay, "numpy"))
     with pytest.raises(RuntimeError, match=message):
-        transform(lambda rate: f({"rate": rate}, start=1.0, steps=3)[key].sum())(0.5)
+        jax.jit(transform(lambda rate: f({"rate": rate}, start=1.0, steps=3)[key].sum()))(0.5)
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_a_pullback_reads_the_tape_of_its_own_call(monkeypatch, mapped):
+    interface, phases = tagger(penalised=False).INTERFACE, []
+    run = interface.run
+    monkeypatch.setattr(interface, "run", lambda plan, arrays: phases.append(plan.phase) or run(plan, arrays))
+    (params, reals, label), (ours, native) = problem(), both(penalised=False)
+
+    @jax.jit
+    def vjp(reals):
+        return jax.vjp(lambda p: (jax.vmap(ours, (None, 0, 0)) if mapped else ours)(p, reals, label)["y"], params)
+
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 60)
+    others, want = jax.tree.map(np.negative, reals), jax.jit(jax.grad(lambda *a: (native(*a[:3])["y"] * a[3]).sum()))
+    (y, first), (_, second) = jax.block_until_ready([vjp(reals), vjp(others)])
+    for pullback, given in (first, reals), (second, others), (first, reals):
+        assert_same(pullback(y)[0], want(params, given, label, y))
+    assert phases == ["forward", "forward", "backward", "backward", ""]
 
 
 def test_a_stream_resumes_from_the_returned_state():
@@ -193,7 +252,7 @@ def test_bad_arguments_are_named_under_jit():
         f(params, reals | {"x": 1j * reals["x"]}, label)
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"label must hold whole numbers in range\(3\)"):
         jax.block_until_ready(f(params, reals, label + 3))
-    with pytest.raises(ValueError, match="no gradient can be taken for label"):
+    with pytest.raises(ValueError, match="no derivative can be taken for label"):
         jax.grad(lambda label: f(params, reals, label)["loss"])(label.astype(float))
     with pytest.raises(TypeError, match="pass steps="):
         jax.jit(sg.to_jax(built(Decay, "numpy")))({"rate": 0.5}, start=1.0, lengths=LENGTHS)

@@ -117,7 +117,10 @@ def new_spares() -> np.ndarray:
 
 @contextlib.contextmanager
 def scratch_for(script: Value, bases: Value) -> Iterator[None]:
-    """Each thread has its own stack, and by that finds what it left. A block starts with its length."""
+    """The body runs if there is the memory. A thread finds the block that it left by the address of its stack.
+
+    A block starts with its length.
+    """
     spare = numbers_at(load(script, SCRIPT_SPARES) + (address_of(bases) >> 18) % SPARE_PLACES * LINE_BYTES)
 
     def exchanged(block: Any) -> Value:
@@ -129,18 +132,19 @@ def scratch_for(script: Value, bases: Value) -> Iterator[None]:
     with when(room.value < needed, likely=False):
         python_api("free", block.value, returns=ir.VoidType())
         block.value = Value(python_api("malloc", needed + LINE_BYTES))
-        return_if(block.value == 0, NO_MEMORY)
-        store(numbers_at(block.value), 0, needed)
-    store(bases, FROM_SCRATCH, (block.value + LINE_BYTES) & -LINE_BYTES)
-    yield
+        room.value = needed
+    with when(block.value != 0, likely=True):
+        store(numbers_at(block.value), 0, room.value)
+        store(bases, FROM_SCRATCH, (block.value + LINE_BYTES) & -LINE_BYTES)
+        yield
     with when((other := exchanged(block.value)) != 0, likely=False):
         python_api("free", other, returns=ir.VoidType())
 
 
 def run_script(script: Value, bases: Value) -> Value:
     """Gives the fault, or 0. `bases` lies on the stack, and has the address of each buffer from FROM_BUFFERS on."""
-    words, (place, number, fault) = on_stack(load(script, SCRIPT_WIDTH)), (Variable(staged(0, INT64)) for _ in "123")
-    place.value = SCRIPT_TASKS
+    words = on_stack(load(script, SCRIPT_WIDTH))
+    place, number, fault = (Variable(staged(start, INT64)) for start in (SCRIPT_TASKS, 0, 0))
     store(bases, FROM_ZERO, 0)
     with scratch_for(script, bases):
         for _ in repeat(lambda: (place.value < load(script, SCRIPT_END)) & (fault.value == 0)):
@@ -150,7 +154,8 @@ def run_script(script: Value, bases: Value) -> Value:
             place.value += 2 * load(task, 1) + 2
             number.value += 1
             fault.value = call_at(load(task, 0), words)
-    return where(fault.value == 0, 0, fewer(fault.value, 2**46) << FAULT_SHIFT | number.value)
+    found = where(fault.value == 0, 0, fewer(fault.value, 2**46) << FAULT_SHIFT | number.value)
+    return where(place.value == SCRIPT_TASKS, NO_MEMORY, found)
 
 
 class Run(NamedTuple):
@@ -171,7 +176,11 @@ class Rehearsal:
     """An engine that only notes its runs, and a twin of an interface that uses it."""
 
     def __init__(self, interface: Any) -> None:
-        self.interface, self.runs = type(interface)(interface.model, self), list[Run]()
+        self.interface, self.runs = self._twin(interface), list[Run]()
+        self.interface.complete = lambda: self._twin(interface.completed())
+
+    def _twin(self, interface: Any) -> Any:
+        return type(interface)(interface.model, self)
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         self.runs.append(Run(plan, dict(arrays), dict(results), order))
@@ -210,6 +219,7 @@ class Script:
         plan, sums = run.plan, np.empty(run.plan.sums_length * run.plan.directions, run.plan.dtype)
         written = run.results | {"call:sums": sums}
         arrays = run.arrays | written | {"call:order": run.order, "call:settings": launch.settings}
+        arrays.pop("call:tape", None)
         flat = [arrays.get(key, np.zeros(1, np.int64)).ravel() for key in launch.keys]
         count = run.rows
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
