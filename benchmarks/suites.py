@@ -37,6 +37,7 @@ ODD_SIZES = [(32, 100, 10, 50, 3), (20, 100, 30, 77, 7), (5, 200, 13, 100, 5)]
 FEW_SIZES = [SIZES[0], SIZES[3], SIZES[4], ODD_SIZES[1]]
 NETWORK = "Cell batch,steps,inputs,hidden,outputs"
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 ON_NUMPY = {"BENCHMARK_BACKEND": "numpy"}
 
 
@@ -52,6 +53,11 @@ def entry(path: str) -> str:
 
 def contenders(family: str, *peers: str) -> dict[str, Contender]:
     return {name: Contender(entry(f"{family}.with_{name}:forms")) for name in ("symgrad", *peers)}
+
+
+def fitters(peer: str) -> dict[str, Contender]:
+    """The peer's matrices are too small for BLAS's threads, which only make it wait."""
+    return contenders("estimates") | {peer: Contender(entry(f"estimates.with_{peer}:forms"), ONE_BLAS_THREAD)}
 
 
 def training(framework: str) -> Suite:
@@ -186,7 +192,7 @@ SUITES = {
         "Whole fits with robust errors, float64",
         "Model, returns",
         [Volatility("GJR", "nasdaq"), Volatility("EGARCH", "nasdaq"), Volatility("EGARCH", "sp500")],
-        contenders("estimates", "arch"),
+        fitters("arch"),
         budget=0.5,
     ),
     "estimates-statsmodels": Suite(
@@ -197,7 +203,7 @@ SUITES = {
             *map(Structural, (0, 4, 12)),
             *(Switching(*own) for own in [("sp500", 1), ("nasdaq", 5)]),
         ],
-        contenders("estimates", "statsmodels"),
+        fitters("statsmodels"),
         budget=0.5,
     ),
     "interfaces": Suite(

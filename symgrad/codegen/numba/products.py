@@ -134,10 +134,10 @@ class Products(Entries):
     def _multiply_matrices(self, node: Node, target: Buffer, stage: Stage) -> None:
         """The tiles read the right factor in whole vectors along its rows, so that one must be in a buffer."""
         (a, b), (of_a, of_b, _) = node.operands, node.attributes
-        left = (self._memory(a, stage) if a.dtype is DType.REAL else None) or self._held(a, stage, "copy")
+        of_left, made_in = (SETUP if x.level is Level.CALL < stage.level else stage for x in (a, b))
+        left = (self._memory(a, stage) if a.dtype is DType.REAL else None) or self._held(a, of_left, "copy")
         right = self._memory(b, stage) if of_b == "kj" else None
         if right is None or right.kind is Kind.ARGUMENT:
-            made_in = SETUP if b.level is Level.CALL < stage.level else stage
             right = self._held(b, made_in, "copy") if of_b == "kj" else self._held(b, made_in, "T", order=(1, 0))
         options = {"transposed": of_a == "ki", "terms": long_sum(node, self.dtype)}
         arguments = KERNEL, POINT, target, left, right
