@@ -19,6 +19,7 @@ from .jacobians.problem import Derivative, Logistic
 from .networks.attention.problem import Attention
 from .networks.sequences.problem import Tagger, Translator
 from .networks.training.problem import Training
+from .posteriors.problem import Posterior
 from .pullbacks.problem import PULLBACKS
 from .recursions.problem import PARAMS, Recursion
 from .sde.problem import Diffusion
@@ -98,6 +99,15 @@ OVERHEADS = [
     *(Probe(f"Generation and first result of {n} fixed heads (s)", "heads_seconds", (n,)) for n in (2, 8, 32)),
     Probe("`symgrad generate`, 500 equations (s)", "large_model_seconds", ("generation",)),
     Probe("The first result of those, with a cold cache (s)", "large_model_seconds", ("result",)),
+]
+TINY = Recursion("garch", 1, 5), Network("lstm", 1, 2, 2, 4, 1)
+WITHOUT_PYTHON = [
+    *(Probe(f"`f.kernel` in Numba, over the kernel: {case.name}", "kernel_overhead", (case, True)) for case in TINY),
+    *(Probe(f"`f.kernel` in Python, over the kernel: {case.name}", "kernel_overhead", (case, False)) for case in TINY),
+    *(
+        Probe(f"A whole step through `to_jax`, in a jitted loop: {case.name}", "jitted_microseconds", (case,))
+        for case in (TINY[0], Recursion("kalman", 1, 5))
+    ),
 ]
 PROBLEMS = [
     Problem("layers", 4, 20, 2, 6, "float64"),
@@ -238,6 +248,7 @@ SUITES = {
         {
             "vjp": Contender(entry("pullbacks.ratios:VJP"), is_peer=False),
             "to_torch": Contender(entry("pullbacks.ratios:TO_TORCH"), is_peer=False),
+            "to_jax": Contender(entry("pullbacks.ratios:TO_JAX"), is_peer=False),
             "vjp, NumPy back end": Contender(entry("pullbacks.ratios:VJP"), ON_NUMPY, is_peer=False),
         },
         charted=False,
@@ -328,6 +339,23 @@ SUITES = {
     ),
     "adapters-torch": training("torch"),
     "adapters-jax": training("jax"),
+    "native": Suite(
+        "Calls with no Python (µs)",
+        "Measure",
+        WITHOUT_PYTHON,
+        {"symgrad": Contender(entry("overheads.native"))},
+        charted=False,
+    ),
+    "posteriors": Suite(
+        "A whole run of NumPyro's NUTS, float64",
+        "Model latent,observations,draws",
+        [
+            *(Posterior("groups", *size) for size in [(8, 40, 1000), (85, 919, 500)]),
+            *(Posterior("volatility", steps, steps, 200) for steps in (500, 2500)),
+        ],
+        contenders("posteriors", "jax"),
+        charted=False,
+    ),
     "adapters-dask": Suite(
         "Two one-thread Dask workers against one",
         NETWORK,

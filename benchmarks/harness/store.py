@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "benchmarks" / "results.json"
 #: Where the peers keep what they have compiled.
 CACHE = platformdirs.user_cache_path("symgrad-benchmarks")
-PACKAGES = ("symgrad", "numba", "numpy", "jax", "torch", "diffrax", "torchsde", "optax", "distributed")
+PACKAGES = ("symgrad", "numba", "numpy", "jax", "torch", "diffrax", "torchsde", "optax", "numpyro", "distributed")
 PACKAGES += ("arch", "statsmodels")
 
 #: A figure for each case and contender.

@@ -16,9 +16,12 @@ from ..recursions import with_symgrad as recursions
 from ..recursions.problem import Recursion
 
 
+def module_for(case: Network | Recursion) -> Any:
+    return cells.module_for(case) if isinstance(case, Network) else recursions.module_for(case)
+
+
 def gradient_of(case: Network | Recursion) -> Callable[..., Any]:
-    module = cells.module_for(case) if isinstance(case, Network) else recursions.module_for(case)
-    return functools.partial(module.gradient, case.params())
+    return functools.partial(module_for(case).gradient, case.params())
 
 
 def call_microseconds(case: Network | Recursion) -> float:

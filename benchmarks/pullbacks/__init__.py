@@ -1,1 +1,1 @@
-"""What `vjp` with its pullback, and a pass each way through `to_torch`, cost beside one `gradient`."""
+"""What `vjp` with its pullback, and a pass each way through an adapter, cost beside one `gradient`."""

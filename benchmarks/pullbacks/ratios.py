@@ -60,6 +60,29 @@ def by_torch(module: Any, params: Arrays, inputs: Arrays) -> Callable[[Arrays], 
     return run
 
 
+def by_jax(module: Any, params: Arrays, inputs: Arrays) -> Callable[[Arrays], Arrays]:
+    from ..harness.jax_forms import jax
+
+    jax.config.update("jax_enable_x64", True)
+    f, arrays = sg.to_jax(module), {name: x for name, x in inputs.items() if isinstance(x, np.ndarray)}
+    given, placed = jax.device_put((params, arrays)), {}
+
+    @jax.jit
+    def both_ways(params: Arrays, arrays: Arrays, cotangents: Arrays) -> tuple[Arrays, Arrays]:
+        values, pullback = jax.vjp(
+            lambda p: {k: v for k, v in f(p, **inputs | arrays).items() if k in cotangents}, params
+        )
+        return values, pullback(cotangents)[0]
+
+    def run(cotangents: Arrays) -> Arrays:
+        if (names := tuple(cotangents)) not in placed:
+            placed[names] = jax.device_put(cotangents)
+        grad = both_ways(*given, placed[names])[1]
+        return {name: grad[name].block_until_ready() for name in params}
+
+    return run
+
+
 class Way(NamedTuple):
     build: Callable[..., Callable[[Arrays], Arrays]]
 
@@ -80,4 +103,4 @@ class Way(NamedTuple):
         )
 
 
-VJP, TO_TORCH = Way(by_vjp), Way(by_torch)
+VJP, TO_TORCH, TO_JAX = Way(by_vjp), Way(by_torch), Way(by_jax)
