@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 import sympy
@@ -87,9 +88,13 @@ def _of_one_step(
     entry_point: PreparedEntryPoint, cost: Callable[[Node], sympy.Expr], nodes: Iterable[Node]
 ) -> sympy.Expr:
     """A step is one of the longest clock's. The other clocks, and a row's own stacks, are spread over those."""
+    alike = defaultdict(list)
+    for node in nodes:
+        alike[(node.op, node.shape, node.level) if isinstance(node.op, Elementwise) else node].append(node)
+    terms = [(len(group) * cost(group[0]), group[0].level.clock) for group in alike.values()]
     if not entry_point.knows_own_steps:
-        return sympy.Add(*map(cost, nodes))
-    return sympy.Add(*(cost(x) * (own_steps(x.level.clock) if x.level.clock else 1) / MOST_STEPS for x in nodes))
+        return sympy.Add(*(term for term, _ in terms))
+    return sympy.Add(*(term * (own_steps(clock) if clock else 1) / MOST_STEPS for term, clock in terms))
 
 
 def _nodes(entry_point: PreparedEntryPoint) -> list[Node]:

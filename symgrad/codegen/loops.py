@@ -145,14 +145,18 @@ class Apply:
         """Or each level of an expression would hash all those below it again."""
         return hash((self.op, self.operands, self.label))
 
+    @functools.cached_property
+    def reads(self) -> list[Read]:
+        return reads_in(*self.operands)
+
 
 Expression: TypeAlias = Read | Number | Count | Matches | Apply
 ZERO, ONE = Number(sympy.S.Zero), Number(sympy.S.One)
 
 
-def reads_in(whole: Expression | Position | str) -> list[Read]:
+def reads_in(*parts: Expression | Position | str) -> list[Read]:
     """In the order in which they are written."""
-    reads, pending = [], [whole]
+    reads, pending = [], list(reversed(parts))
     while pending:
         if isinstance(part := pending.pop(), Read):
             reads.append(part)
@@ -189,7 +193,8 @@ class Assignment:
     @property
     def reads(self) -> list[Read]:
         updated = [self.target] if self.adding and self.target.buffer.kind is Kind.BUFFER else []
-        return updated + [read for part in (self.value, *self.target.index) for read in reads_in(part)]
+        own = self.value.reads if isinstance(self.value, Apply) else reads_in(self.value)
+        return updated + own + reads_in(*self.target.index)
 
     @property
     def writes(self) -> list[Buffer]:
