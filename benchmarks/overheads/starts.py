@@ -62,6 +62,7 @@ def fresh_folder() -> Iterator[Callable[..., None]]:
             raise RuntimeError(done.stderr.strip().rpartition("\n")[2])
 
     with tempfile.TemporaryDirectory() as folder:
+        environment["XDG_CACHE_HOME"] = os.path.join(folder, ".cache")
         yield python
 
 
