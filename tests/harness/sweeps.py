@@ -54,6 +54,8 @@ class Guarded:
         with guarded(at_end):
             self.module = module = held_to(plain, next((word for word in words.split() if word in LAYOUTS), None))
         own_pool(module)
+        # So each tape is an array of its own, between guards.
+        module.RECYCLED_BYTES = np.inf
         module.allowed_processors, compile_staged = lambda: 64, module.compile_staged
 
         def recording(body, dtypes, name, details):

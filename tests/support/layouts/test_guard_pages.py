@@ -30,6 +30,8 @@ ENTRY_POINTS = [
     "gradient inputs state mixed",
     "gradient inputs shared ragged",
     "per_example inputs ragged",
+    "pullback inputs ragged",
+    "pullback inputs checkpointed",
     "pullback inputs mixed",
     "gradient inputs checkpointed",
     "gradient inputs ragged checkpointed",
