@@ -53,6 +53,7 @@ def descend_over_kinks(problem: Problem, model: Quadratic, radius: float) -> tup
         if trial.loss == math.inf:
             damping = 8 * max(damping, least, 1e-3)
             continue
+        problem.gauge(point, trial)
         spare = len(cuts) - 2 * len(scale) - 8
         cuts = [cut for k, cut in enumerate(cuts) if active[k] or k >= spare or cut is point] + [trial]
         if point.loss - trial.loss >= 0.01 * gain:

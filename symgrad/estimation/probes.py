@@ -10,7 +10,7 @@ import numpy as np
 from .problem import NoMinimum, Point, Problem, length
 from .quadratic import Quadratic
 
-_GROWTH, _MOST_PROBES, _BISECTIONS = 4, 300, 80
+_GROWTH, _MOST_PROBES, _BISECTIONS = 4, 600, 80
 #: How far a probe goes, in units of the point's own distance from 0.
 _REACH = 1e9
 #: A plateau is level for this many times as far on one side as on the other.
@@ -79,7 +79,7 @@ class Prober:
     def _side(self, unit: np.ndarray) -> Side:
         x, region = self.point.x, self.problem.region
         sizes = np.abs(x / unit)[np.abs(unit * self.scale) > 1e-3]
-        distance = min(math.sqrt(self.noise), 1e-6 * sizes[sizes > 0].min(initial=math.inf)) or 1e-30
+        distance = min(math.sqrt(self.noise), 1e-6 * sizes[sizes > 0].min(initial=math.inf))
         reach = _REACH * (max(self.model.extent, math.sqrt(abs(self.point.loss))) or 1)
         level = 0.0
         for _ in range(_MOST_PROBES):
@@ -108,7 +108,7 @@ class Prober:
 
     def _edge(self, unit: np.ndarray, level: float, beyond: float, rise: float) -> Side:
         """Bisects for the foot of the rise. A dip between a plateau and a wall comes to light on the way."""
-        mark = max(1e4 * self.noise, 1e-290)
+        mark = 1e4 * self.noise
         for _ in range(8):
             if rise < mark:
                 level, rise = beyond, self.rise((beyond := 2 * beyond) * unit)

@@ -41,6 +41,10 @@ class Problem:
         self.evaluations = self.hessians = 0
         #: Its size gives the loss's unit where the loss itself is 0.
         self.first_loss = 1.0
+        #: The rounding that has been seen in the loss, as a share of it.
+        self.roughness = 0.0
+        #: Below this a loss underflows, and so do the squares of its slopes.
+        self.floor = 1e3 * float(np.finfo(region.dtype).tiny)
 
     def at(
         self, x: np.ndarray, scale: np.ndarray, tight: np.ndarray | None = None, is_in_bounds: bool = False
@@ -90,7 +94,20 @@ class Problem:
     def noise(self, point: Point, scale: np.ndarray) -> float:
         """How far rounding can move the loss: in its sum, and through the last digits of what the parameters give."""
         root, blur = math.sqrt(abs(point.loss)), self.eps * length(scale * point.x)
-        return 8 * (self.eps * root * root + root * blur + 4 * blur * blur)
+        return 8 * (self.eps * root * root + root * blur + 4 * blur * blur) + self.roughness * root * root + self.floor
+
+    def gauge(self, point: Point, other: Point) -> float:
+        """Learns of rounding inside the loss, as a diffuse filter has, and gives its size.
+
+        Over a short step the loss changes by between what the slopes at the two ends say, across a kink too.
+        """
+        move, size = other.x - point.x, abs(point.loss)
+        most = max(1e-8, 100 * self.eps) * size
+        if abs(rise := other.loss - point.loss) < most:
+            low, high = sorted([point.slope.dot(move), other.slope.dot(move)])
+            if high - low < most:
+                self.roughness = max(self.roughness, 4 * min(max(low - rise, rise - high), most) / size)
+        return self.roughness * size
 
     def label(self, entry: int) -> str:
         for name, (place, shape) in self.objective.places.items():

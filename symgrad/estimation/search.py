@@ -86,7 +86,7 @@ class Search:
             enough = min(self.most, self.share * abs(point.loss))
             # From here on, the Hessian no longer changes enough to matter to a standard error.
             near = 1e4 * enough + (30 * model.eps * (model.extent + math.sqrt(abs(point.loss)))) ** 2
-            if decrement <= near and model.is_firm and is_regular(self.problem, model):
+            if decrement <= max(near, min(noise, 1e6 * enough)) and model.is_firm and is_regular(self.problem, model):
                 self._polish(model, enough, noise)
                 return model, True
             if point is self.trail[-1]:
@@ -140,7 +140,7 @@ class Search:
         self.point = point
         if point.loss < self.trail[-1].loss - noise:
             self.trail.append(point)
-        if point.loss < -(np.finfo(self.region.dtype).max ** 0.75):
+        if point.loss < -(self.problem.floor**-0.75):
             raise NoMinimum(f"the loss falls without limit as {self._moving()} moves, so it has no minimum")
 
     def _moving(self) -> str:
@@ -163,6 +163,8 @@ class Search:
                 return None
             trial = problem.at(x, model.scale, face.tight)
             gain = point.loss - trial.loss
+            if gain < step.gain / 4:
+                noise = max(noise, problem.gauge(point, trial))
             blur = max(100 * noise, min(model.eps * model.extent**2, 1e-6 * (self.trail[0].loss - point.loss)))
             if gain < step.gain / 4 and abs(gain - step.gain) <= blur:
                 # The slopes can tell a gain that the loss is too coarse to show.

@@ -34,7 +34,7 @@ class Minimum(NamedTuple):
 
 
 def is_regular(problem: Problem, model: Quadratic) -> bool:
-    """The quick test, for a positive Hessian: it holds on every axis for ten times as far as Newton's step goes."""
+    """The quick test, for a positive Hessian: it holds on every axis for 100 times as far as Newton's step goes."""
     point, face, region = model.point, model.face, problem.region
     touched = region.touched(point.x, point.limits)
     # What is touched with no force says nothing of what lies inside it.
@@ -46,8 +46,7 @@ def is_regular(problem: Problem, model: Quadratic) -> bool:
     if not len(model.bends):
         return True
     rounding = problem.eps * (model.extent + math.sqrt(abs(point.loss) / model.bends[0]))
-    if not (reach := max(10 * math.sqrt(model.decrement), 300 * rounding)):
-        return False
+    reach = max(100 * math.sqrt(model.decrement + problem.floor), 300 * rounding)
     axes = model.whitened()
     if (beyond := problem.at(point.x + reach * axes.sum(1), model.scale, face.tight)).loss == math.inf:
         return False
@@ -103,10 +102,11 @@ def _unsteady(problem: Problem, model: Quadratic, firm: np.ndarray, kink: Kink |
     """The directions in which the Hessian changes over Newton's step."""
     point, face, axes = model.point, model.face, model.whitened()[:, firm]
     slope = kink.weights @ [side.slope for side in kink.sides] if kink else point.lagrangian_slope(face.multipliers)
-    move = -axes @ (slope @ axes)
+    pulls = slope @ axes
+    move = -axes @ np.copysign(np.abs(pulls) + math.sqrt(problem.floor), pulls)
     # The step may be lost to rounding, as it is one place away from the foot of a quartic.
     if 0 < (places := np.abs(move / np.spacing(point.x.astype(problem.region.dtype))).max()) < 2:
-        move *= 2 / places
+        move = move / places * 2
     beyond = problem.region.clipped(point.x + move)
     if not axes.size or np.array_equal(beyond, point.x):
         return axes[:, :0]
