@@ -113,3 +113,12 @@ def test_a_prior_given_as_data():
 @pytest.mark.slow
 def test_check():
     assert check(Spline, "numpy").passed
+
+
+def test_scores_and_estimates():
+    (w, own, shared), module = problem(), built(Spline, "numpy")
+    scores = module.jacobian({"w": w}, of="loss", **own, **shared)["w"]
+    np.testing.assert_allclose(scores, (own["basis"] @ w - own["y"])[:, None] * own["basis"])
+    found = sg.estimate(module, {"w": w}, **own, **shared, covariance="robust")
+    np.testing.assert_allclose(by_hand(found.params["w"], **own, **shared)["w"], 0, atol=1e-9)
+    assert found.observations == 7

@@ -68,8 +68,8 @@ def _scaled(factors: list[Node], indices: tuple[str, ...], side: int) -> Node | 
     summed, new = set(own).difference(result), set(own).difference(other)
     if not entries or len(summed) != 1 or len(new) != 1:
         return None
-    (kept,) = new
-    return multiply(aligned(entries, kept, result), aligned(factors[1 - side], other.replace(*summed, kept), result))
+    (gone,), (kept,) = summed, new
+    return multiply(aligned(entries, kept, result), aligned(factors[1 - side], other.replace(gone, kept), result))
 
 
 def _check_path(equations: Equations, node: Node) -> None:

@@ -4,6 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.optimize
 import torch
 from expectations import assert_agrees, estimated
 from modules import built, held_to
@@ -119,3 +120,19 @@ def test_mistakes(left, right, says):
         class Mistaken(sg.Model):
             A, Q = sg.param(*left), sg.param(*right)
             loss = sg.sum(sg.lyapunov(A, Q))
+
+
+def test_a_fit_steps_back_from_what_is_not_stable():
+    class Autoregression(sg.Model):
+        a, y, mean, variance = sg.param(), sg.series(), sg.state(), sg.state()
+        variance.init, variance.next, mean.next = sg.lyapunov([[a]], [[1]])[0, 0], 1, a * y
+        loss = (sg.log(variance) + (y - mean) ** 2 / variance) / 2
+
+    def loss(a):
+        return ((1 - a**2) * y[0] ** 2 - np.log(1 - a**2) + np.sum((y[1:] - a * y[:-1]) ** 2)) / 2
+
+    # Without its first term, the loss would be least at 1.05.
+    y, module = 1.05 ** np.arange(60), built(Autoregression, "numpy")
+    want = scipy.optimize.minimize_scalar(loss, bounds=(0, 1), options={"xatol": 1e-12}).x
+    assert np.isnan(module.forward({"a": 1.05}, y=y).loss)
+    np.testing.assert_allclose(sg.estimate(module, {"a": 0}, y=y).params["a"], want, 1e-7)
