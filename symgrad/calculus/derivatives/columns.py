@@ -186,7 +186,7 @@ class _Columns:
         if isinstance(op, Elementwise):
             return op.build([own or matrices.with_axes(x, 1) for x, own in pairs])
         if op is gather or op is scatter:
-            return op(columns[0], node.attributes[0].with_last_axis(count), *node.operands[1:])  # type: ignore[operator]
+            return op(columns[0], node.attributes[0].with_last_axis(count), *node.operands[1:])  # type: ignore[arg-type]
         if op in (concat, sum_of, cumsum, total):
             whole = [own or broadcast(matrices.with_axes(unstretched(x), 1), (*x.shape, count)) for x, own in pairs]
             return op.build(whole, node.attributes)
