@@ -258,7 +258,7 @@ DRAWS = {
         "standard_normal(shape, self.real)",
         "standard_normal((*shape[:2], *[1] * len(self.shape)))",
     ),
-    "a resumed call repeats": ("numpy", "if is_resumed else key", "if False else key"),
+    "a resumed call repeats": ("numpy", "clock in drawn_on else key", "False else key"),
     "the blocks of stderr repeat": ("numpy", " + window.first_sample + sample", " + sample"),
 }
 
@@ -293,8 +293,8 @@ ROUTES = {
     "later blocks read the first one's steps": (
         "numba",
         "across steps, threads",
-        "step=start, tape=number",
-        "step=0 * start, tape=number",
+        "_replace(step=start, steps",
+        "_replace(step=0 * start, steps",
     ),
     "the wrong checkpoint": ("numba", "across entries, threads, checkpoints", "block * state.length", "0 * block"),
     "a team leaves a part out": ("numba", "a team", "[*values, part, parts]", "[*values, parts - 1, parts]"),
