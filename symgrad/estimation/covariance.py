@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .kinks import Kink
 from .problem import Problem
 from .quadratic import Quadratic
 from .residuals import Residuals
@@ -37,23 +38,20 @@ def spread_of(problem: Problem, minimum: Minimum, is_robust: bool, residuals: Re
     freedom = size - weak.shape[1] - _equations(problem, model)
     if residuals:
         model = Quadratic(problem, point, face, model.scale, residuals.root(point.x), is_root=True)
-    if model.is_firm and not weak.size:
-        axes = model.whitened()
-    else:
-        is_kept = model.bends > model.doubtful if weak.size else model.bends > model.least
-        axes = model.whitened()[:, is_kept]
-        flat = model.axes[:, model.bends <= model.least] / math.sqrt(64 * problem.eps * model.largest)
-        shares = np.sum(np.hstack([weak, flat]) ** 2, 1)
-        reasons |= _marked(shares > 1e-4 * np.sum(axes**2, 1), UNDETERMINED)
-        if weak.size:
-            # A small bend that the loss bore out still counts.
-            axes = model.whitened()[:, model.bends > model.least]
-    # The inverse Hessian, in the units of the standard errors.
-    unit = point.loss * 2 / max(count - len(axes.T), 1) if residuals else 1
-    if kink:
-        sizes = np.abs(kink.jumps / model.scale)
-        is_sharp = np.linalg.norm(kink.jumps @ model.whitened(), axis=1) > _SLIGHT * math.sqrt(unit)
-        reasons |= _marked((sizes > 1e-5 * sizes.max(1, keepdims=True))[is_sharp].any(0), ON_A_KINK)
+    # What the inverse Hessian is multiplied by.
+    fitted = np.count_nonzero(model.bends > (model.doubtful if weak.size else model.least)) if residuals else 0
+    unit = 2 * point.loss / max(count - fitted, 1) if residuals else 1
+    if kink and (is_pinned := _pinned(kink, model, unit)).any():
+        reasons |= _marked(is_pinned, ON_A_KINK)
+        pinned = face._replace(held=is_pinned if face.held is None else is_pinned | face.held)
+        model = Quadratic(problem, point, pinned, model.scale, model.matrix, model.is_root)
+    axes = model.whitened()
+    if weak.size or not model.is_firm:
+        # A small bend counts if the loss bore it out, and so left no weak direction.
+        is_kept = model.bends > (model.doubtful if weak.size else model.least)
+        flat = model.axes[:, ~is_kept] / np.sqrt(np.maximum(model.curvatures[~is_kept], 64 * problem.eps))
+        shares, axes = np.sum(np.hstack([weak, flat]) ** 2, 1), axes[:, is_kept]
+        reasons = _marked(shares > 1e-4 * np.sum(axes**2, 1), UNDETERMINED) | reasons
     if is_robust:
         scores = problem.objective.jacobian(point.x, "loss").reshape(-1, size)
         scores = (scores if face.held is None else np.where(face.held, 0, scores)) @ axes
@@ -68,12 +66,19 @@ def spread_of(problem: Problem, minimum: Minimum, is_robust: bool, residuals: Re
     if not math.isfinite(covariance.sum()):
         reasons = _marked(~np.isfinite(covariance.diagonal()), NOT_FINITE) | reasons
     if face.normals is not None and len(face.normals):
-        reasons |= _marked(np.linalg.norm(model.axes * model.scale[:, None], axis=1) < 1e-8, CONSTRAINED)
+        reasons |= _marked(np.linalg.norm(minimum.model.axes * model.scale[:, None], axis=1) < 1e-8, CONSTRAINED)
     if face.held is not None:
         reasons |= _marked(face.held, ON_A_BOUND)
     if reasons:
         covariance[entries := list(reasons)] = covariance[:, entries] = np.nan
     return Spread(covariance, reasons, freedom)
+
+
+def _pinned(kink: Kink, model: Quadratic, unit: float) -> np.ndarray:
+    """The parameters in which the slope jumps by much."""
+    sizes = np.abs(kink.jumps / model.scale)
+    is_sharp = np.linalg.norm(kink.jumps @ model.whitened(), axis=1) > _SLIGHT * math.sqrt(unit)
+    return (sizes > 1e-4 * sizes.max(1, keepdims=True))[is_sharp].any(0)
 
 
 def _marked(mask: np.ndarray, reason: str) -> dict[int, str]:

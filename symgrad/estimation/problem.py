@@ -43,6 +43,7 @@ class Problem:
         self.first_loss = 1.0
         #: The rounding that has been seen in the loss, as a share of it.
         self.roughness = 0.0
+        self.steepest = np.zeros(len(region.lower))
         #: Below this a loss underflows, and so do the squares of its slopes.
         self.floor = 1e3 * float(np.finfo(region.dtype).tiny)
 

@@ -16,8 +16,11 @@ def scale_of(problem: Problem, diagonal: np.ndarray, point: Point) -> np.ndarray
     scale = np.sqrt(np.abs(diagonal))
     if not scale.min() > 1e-150:
         size = math.sqrt(abs(point.loss) or problem.first_loss)
-        by_value = size / np.where(point.x == 0, 1, np.abs(point.x))
-        scale = np.where(scale > 1e-150, scale, np.maximum(np.abs(point.slope) / size, by_value))
+        # With no curvature, the steepest slope so far gives a unit, or failing that the parameter's own size.
+        by_slope = np.abs(point.slope) / size
+        steepest = problem.steepest = np.maximum(problem.steepest, by_slope * (scale <= 1e-150))
+        by_value = np.minimum(size / np.abs(point.x), np.where(steepest > 0, steepest, math.inf))
+        scale = np.where(scale > 1e-150, scale, np.maximum(by_slope, np.where(by_value < math.inf, by_value, size)))
         scale = np.clip(scale, 1e-300, 1e300)
     return scale
 

@@ -33,20 +33,22 @@ class Minimum(NamedTuple):
         return self.model.point.loss
 
 
+def _doubt(problem: Problem, model: Quadratic) -> float:
+    """A slope or a distance, in scaled units, that is well above rounding and what is left of Newton's step."""
+    rounding = model.extent + math.sqrt(abs(model.point.loss) / (model.curvatures[0] if len(model.bends) else 1))
+    return max(100 * math.sqrt(model.decrement + problem.floor), 300 * problem.eps * rounding)
+
+
 def is_regular(problem: Problem, model: Quadratic) -> bool:
     """The quick test, for a positive Hessian: it holds on every axis for 100 times as far as Newton's step goes."""
     point, face, region = model.point, model.face, problem.region
-    touched = region.touched(point.x, point.limits)
+    reach, touched = _doubt(problem, model), region.touched(point.x, point.limits)
     # What is touched with no force says nothing of what lies inside it.
-    if (touched.held is not None or touched.normals is not None) and not (
-        face.is_like(touched)
-        and face.is_like(region.pressed(point, model.scale, problem.noise(point, model.scale) ** 0.5))
-    ):
+    is_open = touched.held is None and (touched.normals is None or not len(touched.normals))
+    if not is_open and not (face.is_like(touched) and face.is_like(region.pressed(point, model.scale, reach))):
         return False
     if not len(model.bends):
         return True
-    rounding = problem.eps * (model.extent + math.sqrt(abs(point.loss) / model.bends[0]))
-    reach = max(100 * math.sqrt(model.decrement + problem.floor), 300 * rounding)
     axes = model.whitened()
     if (beyond := problem.at(point.x + reach * axes.sum(1), model.scale, face.tight)).loss == math.inf:
         return False
@@ -70,7 +72,7 @@ def examine(problem: Problem, model: Quadratic, trail: list[Point], kink: Kink |
     `trail` has the start, and each later point that was lower than the last by more than rounding.
     """
     point, scale, region, hessian = model.point, model.scale, problem.region, model.matrix
-    face = region.pressed(point, scale, problem.noise(point, scale) ** 0.5)
+    face = region.pressed(point, scale, min(_doubt(problem, model), problem.noise(point, scale) ** 0.5))
     touched = region.touched(point.x, point.limits)._replace(multipliers=face.multipliers)
     if kink:
         hessians = (problem.hessian(side.x, face.multipliers) for side in kink.sides)
@@ -92,7 +94,7 @@ def examine(problem: Problem, model: Quadratic, trail: list[Point], kink: Kink |
         mixed = [*ways, span.sum(1) / scale] if weak.shape[1] > 1 else []
         for direction in [*weak.T, *mixed]:
             prober.follow(direction)
-        _refuse_creeping(problem, trail, prober.noise)
+        _refuse_creeping(problem, trail, prober.noise, np.linalg.norm(span, axis=1) > 0.01)
     check_unmoved(problem, loose, trail[0].x)
     is_same = not kink and face.is_like(touched)
     return Minimum(loose if is_same else Quadratic(problem, point, touched, scale, hessian), weak, kink)
@@ -135,14 +137,15 @@ def _follow_edges(problem: Problem, prober: Prober, model: Quadratic, touched: F
                 prober.follow(axis)
 
 
-def _refuse_creeping(problem: Problem, trail: list[Point], noise: float) -> None:
+def _refuse_creeping(problem: Problem, trail: list[Point], noise: float, is_weak: np.ndarray) -> None:
     """Where the gains fade into rounding and the steps do not shrink, a valley curves away to infinity."""
     if len(trail) < 9:
         return
     first, middle, last = trail[-9::4]
-    if trail[-2].loss - last.loss < 1e3 * noise and first.loss - middle.loss < 1e9 * noise:
+    if trail[-2].loss - last.loss < 100 * noise and first.loss - middle.loss < 1e9 * noise:
         earlier, later = np.abs(middle.x - first.x), np.abs(last.x - middle.x)
-        if (running := (later > 0.8 * earlier) & (later > 0.01 * np.abs(last.x))).any():
+        is_open = np.isinf(problem.region.rooms(last.x, last.x - middle.x)[1])
+        if (running := is_weak & is_open & (later > 0.8 * earlier) & (later > 0.01 * np.abs(last.x))).any():
             raise NoMinimum(
                 f"the loss falls ever more slowly as {problem.names_in(running.astype(float))} moves on, so its least "
                 "value lies at infinity. Add a bound or a penalty, or start elsewhere"
