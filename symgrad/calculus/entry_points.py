@@ -55,6 +55,8 @@ LOSS_WEIGHT = INPUT(Role.WEIGHT, "loss", (), Level.CALL)
 PENALTY_WEIGHT = INPUT(Role.WEIGHT, "penalty", (), Level.CALL)
 #: Forward mode is derived as a rival to reverse mode for at most this many scalar parameters.
 FEW_PARAMETERS = 12
+#: In nodes, and in entries.
+_LONG_MODEL, _SMALL_MATRIX = 200, 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,6 +118,8 @@ def derive_entry_points(model: Specification, is_complete: bool = False) -> Deri
         entry_points |= _following_directions(model, stable, is_complete)
     if (has_matrices := is_regression(model, entry_points)) and is_complete:
         entry_points |= matrix_entry_points(model, entry_points)
+    if not is_complete and _is_network(model, stable):
+        entry_points.pop("pushforward", None)
     for name, entry_point in entry_points.items():
         entry_points[name] = _with_checks(name, entry_point, values if name == "forward" else stable)
     if baselines := {key: node for key, node in model.equations.results.items() if role_of(key) is Role.BASELINE}:
@@ -258,7 +262,8 @@ def _following_directions(model: Specification, equations: Equations, is_complet
     values = {key: node for key, node in equations.results.items() if key != "penalty"}
     if "penalty" in equations.results and "loss" in values:
         values["penalty"] = elementwise.scale(PENALTY_WEIGHT, equations.results["penalty"])
-    if parameters and has_values:
+    # Without steps it shows whether the model is a regression.
+    if parameters and has_values and (is_complete or not (model.has_time and _is_network(model, equations))):
         found["pushforward"] = pushforward_entry_point(equations.with_results(values), parameters)
     if not (is_complete and everything and has_values):
         return found
@@ -270,6 +275,12 @@ def _following_directions(model: Specification, equations: Equations, is_complet
         pullback = pullback_entry_point(model, sided, _loss_seeds(sided, LOSS_WEIGHT))
         found["pullback_tangent"] = pullback_tangent_entry_point(pullback, everything)
     return found
+
+
+def _is_network(model: Specification, equations: Equations) -> bool:
+    """Few programs take the Jacobian of a long model, or of one with large matrices, and all would wait for it."""
+    sizes = (sympy.Mul(*node.shape) for node in model.declared(Role.PARAM).values() if node.rank > 1)
+    return len(equations.order()) > _LONG_MODEL or any(not size.is_Integer or size > _SMALL_MATRIX for size in sizes)
 
 
 def tangent_entry_point(model: Specification, equations: Equations) -> Equations | None:

@@ -28,8 +28,8 @@ from .schedule import schedule
 LONGEST_SMALL_AXIS, LONGEST_AXIS_IN_LANES = 8, 64
 #: Forward mode may do this much more arithmetic than reverse mode, which also stores and reloads the path.
 _WORTH_OF_NO_TAPE = sympy.Rational(3, 2)
-#: These are long and seldom run, so they make do with the layout that suits any size.
-_IN_ONE_LAYOUT = ("pushforward_with_inputs", "pullback_tangent")
+#: The first two are long and seldom run. The others have an axis of columns, which fills the lanes of a vector.
+_IN_ONE_LAYOUT = ("pushforward_with_inputs", "pullback_tangent", "hessian", "jacobian")
 
 
 class KernelText(NamedTuple):

@@ -90,7 +90,8 @@ def _model_of(whole: Derived, value: Node) -> Derived:
     # With the weights among the parameters, the curvature holds the value's tangent as well as its adjoint's.
     loss = arrays.sum_of(multiply(_parameter("weights", value.shape), value))
     derived = _derived(whole, Equations({"loss": loss}))
-    del derived.entry_points["per_example"], derived.entry_points["pushforward"]
+    del derived.entry_points["per_example"]
+    derived.entry_points.pop("pushforward", None)
     return derived
 
 

@@ -21,7 +21,7 @@ COST_OF_A_RUN, COST_OF_AN_ENTRY = 200_000, 10
 #: Of one row in reverse mode, as a multiple of a row among many in forward mode.
 COST_OF_A_REVERSED_ROW = 4
 #: A regression takes all its columns at once if they are so many, and so much work when taken one at a time.
-FEWEST_COLUMNS, MOST_COLUMNS, WORK_FOR_A_MATRIX, SPEED_OF_PRODUCTS = 6, 2048, 1e7, 8
+FEWEST_COLUMNS, MOST_COLUMNS, WORK_FOR_A_MATRIX, SPEED_OF_PRODUCTS = 4, 2048, 1e7, 8
 #: So many runs in reverse are over too soon for that to matter.
 MOST_RUNS = 32
 #: From the arguments to a matrix whose last axis is the parameters in `wrt`.
@@ -58,6 +58,11 @@ def _require_room(forward: Plan, axes: tuple[int, ...], columns: int) -> None:
     require_memory(math.prod(axes) * columns * forward.dtype.itemsize, what, "name less in wrt=, or use vjp")
 
 
+def plan_for(interface: Any, entry_point: str, like: Plan, wrt: tuple[str, ...], of: tuple[str, ...]) -> Plan:
+    """The same call, perhaps of the model's complete module."""
+    return Plan(interface.model, entry_point, like.shapes, wrt, like.steps_option, like.samples, like.threads, of)
+
+
 def hessian_matrix(interface: Any, plan: Plan, arrays: Arrays) -> np.ndarray:
     """`plan` is of the "curvature" entry point."""
     if (route := plan.launches.get("call:hessian")) is None:
@@ -72,9 +77,11 @@ def _whole_matrix(
     interface: Any, by_columns: Plan, entry_point: str, of: tuple[str, ...]
 ) -> tuple[Any, Plan, Any] | None:
     """If all columns at once are cheaper: the interface and the plan for that, and where `wrt` lies among them."""
-    if not is_worth_a_look(by_columns) or entry_point not in (interface := interface.completed()).model.entry_points:
+    if not is_worth_a_look(by_columns):
         return None
-    plan = Plan(interface.model, entry_point, by_columns.shapes, interface.parameters, None, 1, by_columns.threads, of)
+    if entry_point not in (interface := interface.completed() if interface.complete else interface).model.entry_points:
+        return None
+    plan = plan_for(interface, entry_point, by_columns, interface.parameters, of)
     wanted = joined_places([plan.places[name][0] for name in by_columns.places])
     return (interface, plan, wanted) if is_cheaper_whole(plan, by_columns) else None
 
@@ -120,10 +127,16 @@ def _route(interface: Any, forward: Plan, name: str, axes: tuple[int, ...]) -> R
         in_reverse = functools.partial(_by_examples, interface, forward.for_entry_point("per_example"), axes)
     else:
         in_reverse = functools.partial(_by_entries, interface, forward, name, axes)
-    if "pushforward" not in model.entry_points and (is_by_example or name != "loss"):
+    has_reverse = is_by_example or name != "loss"
+    if "pushforward" not in model.entry_points:
+        # A network's is derived on its first use, which a matrix that is short and wide need not wait for.
+        is_wide = math.prod(axes) <= forward.columns or (is_by_example and not model.has_matrices)
+        if not has_reverse or (interface.complete and not is_wide):
+            interface = interface.completed()
+    if "pushforward" not in interface.model.entry_points and has_reverse:
         return in_reverse
-    require_entry_point(model, "pushforward", "scores for each step")
-    plan = forward.for_entry_point("pushforward", (_tangent_key(name),))
+    require_entry_point(interface.model, "pushforward", "scores for each step")
+    plan = plan_for(interface, "pushforward", forward, forward.wrt, (_tangent_key(name),))
     size = sum(math.prod(forward.shapes[name]) for name in interface.parameters)
     of_row, of_run = plan.work * max(plan.steps, 1), COST_OF_A_RUN + COST_OF_AN_ENTRY * size
     cost = -(-plan.columns // plan.directions) * (of_row * plan.rows + of_run)

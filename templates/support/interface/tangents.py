@@ -75,7 +75,9 @@ def run_pushforward(interface: Any, forward: Plan, arrays: Arrays, directions: A
     """The results that `of` names, and the tangent of the penalty."""
     entry_point = "pushforward"
     if not interface.parameters or any(key.partition(":")[2] not in interface.parameters for key in directions):
-        interface, entry_point = interface.completed(), "pushforward_with_inputs"
+        entry_point = "pushforward_with_inputs"
+    if entry_point not in interface.model.entry_points:
+        interface = interface.completed()
     require_entry_point(interface.model, entry_point, "derivatives in forward mode")
     plan = plan_like(interface, entry_point, forward, arrays := arrays | directions).for_entry_point(entry_point, of)
     if plan.is_large:

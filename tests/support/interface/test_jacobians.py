@@ -14,7 +14,9 @@ from modules import built, held_to, imported
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
+from symgrad.generation import complete_module
 from symgrad.models.garch import Garch
+from symgrad.models.rnn import RNN
 
 
 def differences(f, point, step=1e-6):
@@ -67,7 +69,7 @@ def test_jacobians_for_inputs_and_starts(steps):
 
 @pytest.mark.parametrize("model", [Relay, Causal])
 def test_clocks_and_stacks(model):
-    module = built(model, "numpy")
+    module = complete_module(model, "numpy", None, None)
     sizes = dict.fromkeys(module.DESCRIPTION.sizes, 2) | {"batch": 3, "steps": 4, "source": 3, "audio": 5, "threads": 1}
     params, inputs = arguments_of(module.DESCRIPTION, Trial("ragged", sizes, seed=1))
     params = dict(list(params.items())[:2]), params
@@ -159,6 +161,20 @@ def test_a_regression_takes_one_run_for_a_whole_matrix(backend):
     assert_allclose(module.jacobian(params, "loss", x=x, y=y)["w"], np.nan_to_num((p - y)[:, None] * x), 1e-10)
     routes = [route for plan in module.INTERFACE.plans.values() for route in plan.launches.values()]
     assert [route.func.__name__ for route in routes if hasattr(route, "func")] == ["_whole_hessian"] * 2
+
+
+def test_a_module_that_is_only_imported_takes_a_regression_by_columns():
+    module, params = built(Regression, "numpy"), normals(0.2, w=40, b=())
+    inputs = normals(x=(3000, 40), y=3000)
+    assert_allclose(imported(module.__file__).hessian(params, **inputs), module.hessian(params, **inputs), 1e-10, 1e-10)
+
+
+def test_a_network_derives_forward_mode_on_its_first_use():
+    module = built(RNN, "numpy")
+    params, inputs = module.init(D=2, H=3, K=2, seed=0), normals(x=(2, 4, 2)) | {"label": np.ones((2, 4), int)}
+    assert "pushforward" not in module.DESCRIPTION.entry_points
+    scores = module.jacobian(params, "loss", **inputs)
+    assert_same({name: x.sum((0, 1)) for name, x in scores.items()}, module.gradient(params, **inputs).grad, 1e-12)
 
 
 def test_the_tangents_that_the_adapters_take():

@@ -107,8 +107,8 @@ TABLE = [
     ("Relay", "entries rows directions", ["jacobian ragged"], up_to(2, "H") | up_to(17, "steps", "source", "audio")),
     ("Relay", "entries", ["tangents inputs ragged"], up_to(33, "H")),
     ("Causal", "entries", ["jacobian ragged", "tangents inputs ragged"], up_to(2, *"NK") | up_to(17, "steps", "batch")),
-    ("Regression", "entries rows", ["hessian whole", "jacobian whole"], up_to(65, "D")),
-    ("Timeless", "entries rows", ["hessian whole", "jacobian whole"], TINY | {"H": (1, 17)}),
+    ("Regression", "entries", ["hessian whole", "jacobian whole"], up_to(65, "D")),
+    ("Timeless", "entries", ["hessian whole", "jacobian whole"], TINY | {"H": (1, 17)}),
     ("Noisy", "entries team rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, up_to(65, "N")),
     ("Langevin", "entries rows", [*SAMPLED_ENTRY_POINTS, "gradient noise", "gradient ragged"], up_to(65, *"ND")),
     ("Reverting", "rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, {}),
@@ -135,7 +135,7 @@ REACHED = {
 
 def path_of(model, backend, dtype, words):
     """The entry points that `sg.compile` leaves for later are in another file."""
-    is_rare = not {"tangents", "whole"}.isdisjoint(words.split())
+    is_rare = "tangents" in words or "whole" in words or ("jacobian" in words and model != "Filter")
     module = complete_module(KINDS[model], backend, dtype, None) if is_rare else built(KINDS[model], backend, dtype)
     return module.__file__
 
