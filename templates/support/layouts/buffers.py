@@ -103,10 +103,15 @@ class Running:
         """`folded` are the indices that the fold runs over."""
         term, mask = staged(number, self.element).to(self.so_far.element), present_lanes(*folded)
         self.across_lanes |= any(isinstance(index, Ramp) for index in folded)
-        term, so_far = term if mask is None else where(mask, term, self.neutral), self.so_far.value
+        so_far = self.so_far.value
         if self.spoiled:
+            term = term if mask is None else where(mask, term, self.neutral)
             self.spoiled.value = where(term != term, term, self.spoiled.value)
-        self.so_far.value = where(so_far > term, so_far, term) if self.spoiled else self.combine(so_far, term)
+            self.so_far.value = where(so_far > term, so_far, term)
+        else:
+            # The mask comes last, so that a product fuses with the sum.
+            after = self.combine(so_far, term)
+            self.so_far.value = after if mask is None else where(mask, after, so_far)
 
     @property
     def value(self) -> Value:

@@ -71,7 +71,12 @@ def _arithmetic(on_floats: str, on_integers: str, unit: int | None = None) -> tu
                 return value
             if other == 0 and on_integers == "mul":
                 return staged(0, value.element, value.lanes)
-        a, b = unify(left, right)
+            if value.lanes == 1 and value.element is INT64:
+                # Most of a kernel is such arithmetic on addresses.
+                name = value.llvm.get_reference()
+                operands = f"{name}, {other}" if value is left else f"{other}, {name}"
+                return Value(computed(INT64, f"{on_integers} i64 {operands}"))
+        a, b = (left, right) if isinstance(other, Value) and left.lanes == right.lanes else unify(left, right)
         return _float_arithmetic(on_floats, a, b) if a.is_float else _binary(on_integers, a, b)
 
     return apply, lambda right, left: apply(left, right)
