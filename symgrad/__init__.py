@@ -4,8 +4,8 @@ import lazy_loader
 
 from .notebooks import register_display
 from .process import installation as _installation  # noqa: F401  It notes the files as they are now.
-from .process.collector import collecting_seldom
 from .spellings import FIXES, mistyped
+from .templates.support.threads.collector import collecting_seldom
 
 # The public names are listed in __init__.pyi, and imported on first use so that the command line starts at once.
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

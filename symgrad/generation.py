@@ -19,8 +19,8 @@ from .ir.specification import Specification
 from .language.model import CLASS_KEYWORDS, Model, specification_of
 from .language.rules import check_sizes_are_known
 from .language.unrolling import refusing_depth
-from .process.collector import collecting_seldom
 from .templates.support.interface.progress import showing_progress
+from .templates.support.threads.collector import collecting_seldom
 
 if TYPE_CHECKING:
     from .proofs.derivation import Derivation

@@ -16,6 +16,7 @@ from typing import Any
 from llvmlite import ir
 
 from ..interface.progress import showing_progress
+from ..threads.collector import collecting_seldom
 from ..threads.machine import allowed_processors
 from ..threads.pool import once_in_process
 from .instructions import Target, Unit, staging
@@ -84,6 +85,7 @@ def loaded_address(stage: Callable[[Value], None], name: str) -> int:
         return linked_address(objects, "enter")
 
 
+@collecting_seldom()
 def compiled_objects(stage: Callable[[Value], None], folders: list[Path]) -> list[bytes]:
     """Those of a kernel, and of each function that it calls."""
     unit = Unit({})

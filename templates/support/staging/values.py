@@ -313,15 +313,17 @@ def loop(start: Value | int, stop: Value | int, step: Value | int = 1, hints: tu
 def routine(body: Callable[..., Any], inlining: str = "alwaysinline") -> Callable[..., Any]:
     """Stage `body` once for each combination of argument types, as an LLVM function of its own.
 
-    Positional arguments are values; keywords are constants that it is specialised for. It returns a value of the type
+    It is specialised for its keywords, and for arguments that are Python integers. It returns a value of the type
     of its first argument, or nothing.
     """
 
     @functools.wraps(body)
-    def call(*values: Value, **constants: Any) -> Value | None:
+    def call(*arguments: Value | int, **constants: Any) -> Value | None:
+        values = [x for x in arguments if isinstance(x, Value)]
+        fixed = [f"{k}is{x}" for k, x in enumerate(arguments) if isinstance(x, int)]
         module, types = emitter().module, [x.llvm.type for x in values]
         suffixes = [f"p{type_suffix(kind.pointee)}" if kind.is_pointer else type_suffix(kind) for kind in types]
-        name = ".".join([ROUTINE_PREFIX, body.__name__, *suffixes, *map(str, constants.values())])
+        name = ".".join([ROUTINE_PREFIX, body.__name__, *suffixes, *map(str, [*fixed, *constants.values()])])
         returns = ir.VoidType() if body.__annotations__.get("return") in (None, "None") else types[0]
         signature, processor = ir.FunctionType(returns, types), target()
 
@@ -331,7 +333,10 @@ def routine(body: Callable[..., Any], inlining: str = "alwaysinline") -> Callabl
             function.attributes.add("nounwind")
             builder = ir.IRBuilder(function.append_basic_block("entry"))
             with staging(builder, processor):
-                result = body(*map(Value, function.args), **constants)
+                given = map(Value, function.args)
+                result = body(
+                    *(staged(x, INT64) if isinstance(x, int) else next(given) for x in arguments), **constants
+                )
             builder.ret_void() if result is None else builder.ret(result.llvm)
             return within
 

@@ -21,7 +21,7 @@ def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None]
     """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
     values = tuple(staged(value, INT64) for value in values)
     if not kernel.variant.team:
-        return body(*values, staged(0, INT64), staged(1, INT64), **options)
+        return body(*values, 0, 1, **options)
     # The number of threads, and then the addresses of the others' mailboxes.
     team = kernel.arrays["call:team"]
     parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)

@@ -13,7 +13,7 @@ _MANY_MODULES = 20
 
 @contextlib.contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """Nearly all that an import or the pipeline makes lives to its end, so a frequent search only costs time."""
+    """Nearly all that an import or a compiler makes lives to its end, so a frequent search only costs time."""
     usual, modules = gc.get_threshold(), len(sys.modules)
     is_outermost = 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS
     if is_outermost:
