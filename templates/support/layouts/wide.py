@@ -28,7 +28,7 @@ from ..staging.memory import (
     store,
     vectors_over,
 )
-from ..staging.outlining import apart
+from ..staging.outlining import apart, keep_whole
 from ..staging.values import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, settled, staged, where
 from .buffers import Accumulator, Buffer
 from .kernel import Clock, Kernel
@@ -44,6 +44,8 @@ ROWS_WITH_OWN_SUMS = 4
 BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
 #: Along a longer axis, going from point to point would skip through memory.
 MOST_VECTORS_OUTSIDE = 2
+#: So small a kernel compiles no sooner in parts, and would feel the calls.
+MOST_BUFFERS_IN_ONE_FUNCTION = 8
 
 
 class WideClock(Clock):
@@ -283,6 +285,8 @@ class WideKernel(Kernel):
                     buffer.point_stride = buffer.block_stride = tape.point_stride
 
     def allocate(self) -> Point:
+        if len(self.buffers) <= MOST_BUFFERS_IN_ONE_FUNCTION:
+            keep_whole()
         call = super().allocate()
         self._point_into_tapes(is_kept=False)
         return call

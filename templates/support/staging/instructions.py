@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-MOST_INLINED, FEW_USES = 64, 8
+#: A unit with more calls of routines than the first inlines only those that it uses no more often than the second.
+MOST_INLINED, FEW_USES = 128, 8
 
 
 class Unit(ir.Module):
@@ -80,6 +81,8 @@ class Staging:
         self.known: dict[ir.Block, dict[str, Instruction]] = {}
         #: While a part of it is staged apart, the builder that will call the part.
         self.caller: ir.IRBuilder | None = None
+        #: Then no part is.
+        self.stays_whole = not isinstance(builder.module, Unit)
 
 
 STAGING: contextvars.ContextVar[Staging] = contextvars.ContextVar("staging")

@@ -29,7 +29,7 @@ def apart() -> Iterator[None]:
     """The body may use any earlier value, and assign variables. No value that it makes can be used after it."""
     own = STAGING.get()
     caller = own.builder
-    if own.caller or not isinstance(caller.module, Unit):
+    if own.caller or own.stays_whole:
         yield
         return
     part = ir.Function(Unit(caller.module.others), ir.FunctionType(INT64, []), "part")
@@ -43,6 +43,11 @@ def apart() -> Iterator[None]:
         own.builder, own.caller = caller, None
     if part.entry_basic_block.instructions:
         call_part(own, part, last)
+
+
+def keep_whole() -> None:
+    """From here on, `apart` does nothing to this function."""
+    STAGING.get().stays_whole = True
 
 
 @contextlib.contextmanager

@@ -63,7 +63,7 @@ def _arithmetic(on_floats: str, on_integers: str, unit: int | None = None) -> tu
     """An operator and its reflection. Its `unit` leaves an integer as it is, on either side."""
 
     def apply(left: Any, right: Any) -> Value:
-        if not isinstance(right, (Value, int, float)):
+        if not issubclass(type(right), (Value, int, float)):
             return NotImplemented
         value, other = (left, right) if isinstance(left, Value) else (right, left)
         if type(other) is int and not value.is_float:
