@@ -103,7 +103,7 @@ def test_numbas_switches_change_neither_a_result_nor_the_code(folder):
     """
     path = sg.generate(Cube, folder)
     switches = {"NUMBA_DISABLE_JIT": 1, "NUMBA_BOUNDSCHECK": 1, "NUMBA_DEBUGINFO": 1, "NUMBA_OPT": 0}
-    assert printed(program, path, **switches).split() == ["12.0", "True"]
+    assert printed(program, path, XDG_CACHE_HOME=folder / "empty", **switches).split() == ["12.0", "True"]
     (code,) = folder.glob("__pycache__/cube.*.nbc")
     with_switches = code.read_bytes()
     code.unlink()

@@ -20,6 +20,8 @@ from .machine_code import chosen_processor
 CODE_FORMAT = 2
 #: The library holds the functions of some dozens of models, and is written again in milliseconds.
 MOST_LIBRARY_BYTES = 4 * 2**20
+#: Later versions write what depends on reference counts.
+PLAIN_MARSHAL = 2
 
 
 def code_folders(source: Path) -> list[Path]:
@@ -70,7 +72,7 @@ class CodeFile:
             draft = folder / f".{self.name}.{os.urandom(8).hex()}"
             try:
                 folder.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(self.sealed(marshal.dumps(objects)))
+                draft.write_bytes(self.sealed(marshal.dumps(objects, PLAIN_MARSHAL)))
                 draft.replace(folder / self.name)
                 return ""
             except OSError as error:

@@ -63,9 +63,9 @@ def _arithmetic(on_floats: str, on_integers: str, unit: int | None = None) -> tu
     """An operator and its reflection. Its `unit` leaves an integer as it is, on either side."""
 
     def apply(left: Any, right: Any) -> Value:
-        if not issubclass(type(right), (Value, int, float)):
-            return NotImplemented
         value, other = (left, right) if isinstance(left, Value) else (right, left)
+        if not isinstance(right, (Value, int, float)):
+            return NotImplemented
         if type(other) is int and not value.is_float:
             if other == unit:
                 return value
@@ -76,7 +76,7 @@ def _arithmetic(on_floats: str, on_integers: str, unit: int | None = None) -> tu
                 name = value.llvm.get_reference()
                 operands = f"{name}, {other}" if value is left else f"{other}, {name}"
                 return Value(computed(INT64, f"{on_integers} i64 {operands}"))
-        a, b = (left, right) if isinstance(other, Value) and left.lanes == right.lanes else unify(left, right)
+        a, b = (value, other) if isinstance(other, Value) and value.lanes == other.lanes else unify(left, right)
         return _float_arithmetic(on_floats, a, b) if a.is_float else _binary(on_integers, a, b)
 
     return apply, lambda right, left: apply(left, right)
