@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import symgrad as sg
 
 from ..harness.suite import Form, Forms
 from ..harness.symgrad_forms import module_of
-from .problem import Arima, Fit, Structural, Switching, Volatility
+from .problem import Arima, Fit, Structural, Volatility
 
 
 def student(squared: Any, log_variance: Any, nu: Any) -> Any:
@@ -47,24 +48,41 @@ class Egarch(sg.Model):
     loss = student(z**2, g, nu)
 
 
-@functools.cache
-def arima(period: int) -> type[sg.Model]:
+def shifted_covariance(y: Any, phi: Any, P0: Any, Q: Any) -> Any:
     """The first entry of the state is what is observed, so a step only shifts the covariance."""
+    a, P = sg.state(*phi.shape), sg.state(*Q.shape)
+    v, F = y - a[0], P[0, 0]
+    gain = P[0, 1:] / F
+    a.next = phi * y + sg.pad(a[1:] + gain * v, (0, 1))
+    P.init, P.next = P0, sg.pad(P[1:, 1:] - sg.outer(gain, P[0, 1:]), (0, 1)) + Q
+    return gaussian(v, F), [a, P]
 
+
+def chandrasekhar(y: Any, phi: Any, P0: Any, Q: Any) -> Any:
+    """From a stationary start, a step adds only M W Wᵀ to the covariance. K is the gain times F."""
+
+    def moved(x: Any) -> Any:
+        return phi * x[0] + sg.pad(x[1:], (0, 1))
+
+    a, K, W, F, M = sg.state(*phi.shape), sg.state(*phi.shape), sg.state(*phi.shape), sg.state(), sg.state()
+    K.init, W.init, F.init, M.init = moved(P0[0]), moved(P0[0]), P0[0, 0], -1 / P0[0, 0]
+    v = y - a[0]
+    a.next = moved(a) + K * (v / F)
+    F.next, K.next = F + M * W[0] ** 2, K + moved(W) * (M * W[0])
+    W.next, M.next = moved(W) - K * (W[0] / F), M * F / F.next
+    return gaussian(v, F), [a, K, W, F, M]
+
+
+@functools.cache
+def arima(period: int, recursion: Callable[..., Any]) -> type[sg.Model]:
     class Seasonal(sg.Model):
         ar, ma = sg.param(lower=-1, upper=1), sg.param(lower=-1, upper=1)
-        seasonal_ma, variance = sg.param(lower=-1, upper=1), sg.param(lower=0)
-        y, a, P = sg.series(), sg.state(period + 2), sg.state(period + 2, period + 2)
+        seasonal_ma, variance, y = sg.param(lower=-1, upper=1), sg.param(lower=0), sg.series()
 
         phi = sg.concat(ar, sg.zeros(period + 1))
         theta = sg.concat(1, ma, sg.zeros(period - 2), seasonal_ma, ma * seasonal_ma)
-        Q = variance * sg.outer(theta, theta)
-        P.init = sg.lyapunov(sg.outer(phi, sg.eye(period + 2)[0]) + sg.eye(period + 2, k=1), Q)
-        v, F = y - a[0], P[0, 0]
-        gain = P[0, 1:] / F
-        a.next = phi * y + sg.pad(a[1:] + gain * v, (0, 1))
-        P.next = sg.pad(P[1:, 1:] - sg.outer(gain, P[0, 1:]), (0, 1)) + Q
-        loss = gaussian(v, F)
+        T, Q = sg.outer(phi, sg.eye(period + 2)[0]) + sg.eye(period + 2, k=1), variance * sg.outer(theta, theta)
+        loss, states = recursion(y, phi, sg.lyapunov(T, Q), Q)
 
     return Seasonal
 
@@ -107,18 +125,20 @@ def backcast(y: np.ndarray) -> float:
     return weights @ (y[:75] - y.mean()) ** 2 / weights.sum()
 
 
-def model_and_inputs(case: Fit) -> tuple[type[sg.Model], dict[str, Any]]:
-    y = case.data()
+def models_for(case: Fit) -> dict[str, type[sg.Model]]:
+    if isinstance(case, Arima):
+        return {
+            "covariance": arima(case.period, shifted_covariance),
+            "Chandrasekhar": arima(case.period, chandrasekhar),
+        }
     if isinstance(case, Volatility):
-        return Gjr if case.model == "GJR" else Egarch, {"y": y, "backcast": backcast(y)}
-    if isinstance(case, Arima | Structural):
-        return (arima if isinstance(case, Arima) else structural)(case.period), {"y": y}
-    assert isinstance(case, Switching)
-    return Regimes, {"y": y}
+        return {"estimate": Gjr if case.model == "GJR" else Egarch}
+    return {"estimate": structural(case.period) if isinstance(case, Structural) else Regimes}
 
 
 def forms(case: Fit) -> Forms:
-    (model, inputs), start = model_and_inputs(case), case.start()
+    y, start = case.data(), case.start()
+    inputs = {"y": y, "backcast": backcast(y)} if isinstance(case, Volatility) else {"y": y}
     covariance = "robust" if isinstance(case, Volatility) else "hessian"
     # A peer that concentrates the variance out of the likelihood has no error for it.
     names = [name for name in start if not (isinstance(case, Arima) and name == "variance")]
@@ -127,5 +147,8 @@ def forms(case: Fit) -> Forms:
         estimates, errors = (np.hstack([part[name] for name in names]) for part in (found.params, found.stderr))
         return {"loss": found.loss, "estimates": estimates, "errors": errors}
 
-    run = functools.partial(sg.estimate, module_of(model, "float64"), start, covariance=covariance, **inputs)
-    return {"estimate": lambda: Form(run, answer, is_cold=True)}
+    def build(model: type[sg.Model]) -> Form:
+        run = functools.partial(sg.estimate, module_of(model, "float64"), start, covariance=covariance, **inputs)
+        return Form(run, answer, is_cold=True)
+
+    return {name: functools.partial(build, model) for name, model in models_for(case).items()}
