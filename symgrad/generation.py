@@ -60,6 +60,7 @@ def source_text(
     Unless it `is_complete`, it leaves out the entry points that few programs call.
     """
     fixed, backend, dtype = settled(model, backend, dtype, sizes)
+    fixed = dataclasses.replace(fixed, loss_digest=loss_digest_of(specification_of(model)))
     records, digest = Records(), digest_of(fixed)
     subject = f"module {digest} {backend} {dtype} {layouts} {is_complete}"
     if digest and (text := records.get(subject)):
@@ -67,7 +68,6 @@ def source_text(
     with showing_progress(f"deriving and verifying {fixed.name}"), refusing_depth(fixed):
         from .pipeline import verified_text
 
-        fixed = dataclasses.replace(fixed, loss_digest=loss_digest_of(specification_of(model)))
         text = verified_text(fixed, backend, dtype, layouts, is_complete)
     records.keep({subject: text} if digest else {})
     return text

@@ -46,7 +46,7 @@ def verified_text(
     derived, may_fork, draft = derive_entry_points(model, is_complete), _has_spare_core() and is_safe_to_fork(), None
     constraints, of_constraints = _verified_constraints(model) if model.relations.results else (None, [])
     options: dict[str, Any] = {"backend": backend, "dtype": dtype, "layouts": layouts, "constraints": constraints}
-    drafted = functools.partial(_drafted, may_fork=may_fork, **options)
+    drafted: Callable[[Derived], _Draft] = functools.partial(_drafted, may_fork=may_fork, **options)
     with aside(functools.partial(verify, derived, model), may_fork) as verified:
         if may_fork:
             # If it fails, the verification speaks first, and it is then drafted again.
