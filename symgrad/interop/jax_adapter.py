@@ -54,6 +54,8 @@ class JaxAdapter(Adapter):
         elif jnp.iscomplexobj(given):
             raise TypeError(f"{argument_name(key)} must hold real numbers, and got values of type {given.dtype}")
         is_real = key in self.signature.real or key in self.signature.draws
+        if not is_real and given.dtype.kind in "iu" and given.dtype.itemsize < 4:
+            return jnp.asarray(given, jnp.int32)
         return jnp.asarray(given, dtype if is_real and given.dtype.itemsize < dtype.itemsize else None)
 
     def _training(self, given: Any, params: Any) -> Any:

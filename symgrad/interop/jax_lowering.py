@@ -42,11 +42,13 @@ def _in_python(call: Call, axes: Axes, operands: Sequence[Any]) -> list[np.ndarr
     """In JAX's graph a tape is a stub for each mapped call, and here it is one ticket."""
     arrays = list(map(np.asarray, operands))
     if "tape:" in call.operands:
-        arrays[place] = CLOAKROOM.ticket_for(arrays[place := call.operands.index("tape:")])
+        place = call.operands.index("tape:")
+        arrays[place] = CLOAKROOM.ticket_for(arrays[place])
         axes = tuple(axis._replace(operands=axis.operands - {"tape:"}) for axis in axes)
     results = evaluate_mapped(call, axes, arrays)
     if "tape:" in call.results:
-        results[place] = CLOAKROOM.stubs_for(results[place := call.results.index("tape:")], tuple(a.size for a in axes))
+        place = call.results.index("tape:")
+        results[place] = CLOAKROOM.stubs_for(results[place], tuple(axis.size for axis in axes))
     return results
 
 
@@ -146,7 +148,7 @@ def _loop(call: Call, axes: Axes, operands: Sequence[Any]) -> list[Any]:
     def step(sums: Named, own: Named) -> Any:
         values = _mapped(inner, axes[1:], list((given | own).values())) if inner.results else []
         results = dict(zip(inner.results, values, strict=True))
-        return {key: _added(*sums[key], results.pop(key)) for key in sums}, results
+        return {key: _added(sums[key], results.pop(key)) for key in sums}, results
 
     zeros = {key: (jnp.zeros(kind.shape, kind.dtype),) * 2 for key, kind in types.items() if key in axis.summed}
     sums, stacked = jax.lax.scan(step, zeros, {key: given[key] for key in given if key in axis.operands}, axis.size)
@@ -154,7 +156,8 @@ def _loop(call: Call, axes: Axes, operands: Sequence[Any]) -> list[Any]:
     return [found[key] if key in found else jnp.zeros(kind.shape, kind.dtype) for key, kind in types.items()]
 
 
-def _added(total: Any, excess: Any, term: Any) -> tuple[Any, Any]:
+def _added(so_far: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
     """Kahan's sum, since float64 may be turned off."""
+    total, excess = so_far
     new = total + (term := term - excess)
     return new, jnp.where(jnp.isfinite(new), (new - total) - term, 0)

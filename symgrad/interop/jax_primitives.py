@@ -75,7 +75,8 @@ def _worth_knowing(call: Call, axes: Axes, operands: Sequence[Any], moving: Name
 
 
 def _linearise(operands: Sequence[Any], tangents: Sequence[Any], *, call: Call, axes: Axes) -> tuple[Any, Any]:
-    moving, known = _nonzero(call.operands, tangents), ()
+    moving = _nonzero(call.operands, tangents)
+    known: Keys = ()
     if kind_of(call) == "values":
         # This refuses an operand that has no derivative.
         tangent_terms(call, moving)

@@ -28,6 +28,11 @@ MOST_SCRATCH_BYTES = 32 * 2**20
 LATEST_START = {4: 2**23, 8: 2**30}
 #: Options that reach a kernel only through its plan and its constants.
 FIXED_OPTIONS = ("steps", "threads", "samples", "duration", "training")
+#: What those options become, and the roles of the operands that are not the model's own fields.
+FIXED_INPUTS, KNOWN_ROLES = (
+    ("step:dt", "option:training"),
+    ("lengths", "start", "seed", "cotangent", "direction", "tape"),
+)
 #: The bytes before a tape. They start with 1 if a script has filled it.
 TAPE_HEAD = 64
 INT64 = np.dtype(np.int64)
@@ -106,6 +111,7 @@ class _Writer:
     def _require_plain(self) -> None:
         """That the module's Python looks at no values but those that `_take` does."""
         plan, model = self.forward, self.forward.model
+        _require(all(key in model.fields or key.partition(":")[0] in KNOWN_ROLES for key in self.types))
         _require(model.is_random or not plan.is_sampled)
         _require(not any(model.fields[key].uniform for key in plan.given))
         _require(not (plan.lengths and (model.has_several_clocks or model.stacked_clocks or plan.end_to_end)))
@@ -249,7 +255,8 @@ class _Writer:
             elif id(array) in by_identity:
                 found[key] = by_identity[id(array)]
             else:
-                _require(array is plan.defaults.get(key) or key.partition(":")[0] in ("step", "option", "weight"))
+                is_fixed = key in FIXED_INPUTS or (key.startswith("weight:") and "cotangent:loss" not in self.types)
+                _require(is_fixed or array is plan.defaults.get(key))
         if run.order is not None:
             order, tallies = script.scratch(8 * plan.examples), script.scratch(8 * (plan.steps + 1))
             script.add(tasks.longest_first, order, self.places["lengths"], plan.examples, tallies, plan.steps)

@@ -12,7 +12,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -41,7 +41,7 @@ BUCKETS = 1024
 class Versioned(Structure):
     """A later version may add fields at the end, and `struct_size` says how many there are."""
 
-    _fields_ = (("struct_size", c_size_t), ("extension_start", c_void_p))
+    _fields_: ClassVar[Any] = (("struct_size", c_size_t), ("extension_start", c_void_p))
 
 
 class ApiVersion(Versioned):
@@ -95,10 +95,13 @@ class CallFrame(Versioned):
     )
 
 
+HANDLER = ctypes.CFUNCTYPE(c_void_p, POINTER(CallFrame))
+
+
 class Table(Structure):
     """What the handler knows. Each bucket starts a chain of `Entry`."""
 
-    _fields_ = (("in_python", ctypes.CFUNCTYPE(c_void_p, POINTER(CallFrame))), ("buckets", c_void_p * BUCKETS))
+    _fields_ = (("in_python", HANDLER), ("buckets", c_void_p * BUCKETS))
 
 
 class Entry(Structure):
@@ -161,20 +164,18 @@ def _views(buffers: Buffers, types: Sequence[Any]) -> list[np.ndarray]:
     return [view(buffers.buffers[k].contents.data, kind) for k, kind in enumerate(types)]
 
 
+def _having(structure: Any, field: Any) -> Any:
+    if structure.struct_size < _end_of(field):
+        raise RuntimeError(f"this JAX's {type(structure).__name__} is older than symgrad's adapter allows")
+    return structure
+
+
 def _answer(frame: CallFrame) -> None:
-    if frame.struct_size < _end_of(CallFrame.attrs):
-        raise RuntimeError("this JAX is older than symgrad's adapter allows")
-    if (
-        frame.extension_start
-        and (asked := MetadataExtension.from_address(frame.extension_start)).type == EXTENSION_METADATA
-    ):
-        if asked.struct_size < _end_of(MetadataExtension.metadata) or asked.metadata[0].struct_size < _end_of(
-            Metadata.traits
-        ):
-            raise RuntimeError("this JAX is older than symgrad's adapter allows")
+    extension = _having(frame, CallFrame.attrs).extension_start
+    if extension and (asked := MetadataExtension.from_address(extension)).type == EXTENSION_METADATA:
+        metadata = _having(_having(asked, MetadataExtension.metadata).metadata[0], Metadata.traits)
         minor = min(frame.api[0].api_version.minor_version, NEWEST_API_MINOR)
-        asked.metadata[0].api_version = ApiVersion(ctypes.sizeof(ApiVersion), None, API_MAJOR, minor)
-        asked.metadata[0].traits = 0
+        metadata.api_version, metadata.traits = ApiVersion(ctypes.sizeof(ApiVersion), None, API_MAJOR, minor), 0
     elif frame.attrs.size == 1 and (call := CALLS.get(frame.attrs.attrs[0][0].value[0])):
         results = call.in_python(_views(frame.args, call.operands))
         for view, result in zip(_views(frame.rets, call.results), results, strict=True):
@@ -187,22 +188,18 @@ def _in_python(frame: Any) -> int | None:
     try:
         _answer(frame[0])
     except BaseException as error:
-        message = f"{type(error).__name__}: {error}".encode(errors="replace")
-        return (
-            frame[0]
-            .api[0]
-            .create_error(ErrorCreateArgs(_end_of(ErrorCreateArgs.errc), None, message, INVALID_ARGUMENT))
-        )
+        message, api = f"{type(error).__name__}: {error}".encode(errors="replace"), frame[0].api[0]
+        return api.create_error(ErrorCreateArgs(_end_of(ErrorCreateArgs.errc), None, message, INVALID_ARGUMENT))
     return None
 
 
 @functools.cache
 def register_handler() -> None:
-    TABLE.in_python = dict(Table._fields_)["in_python"](_in_python)
+    TABLE.in_python = HANDLER(_in_python)
     # XLA's threads may still be running a script when Python clears its modules.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((TABLE, CALLS, SPARES)))
     binding.add_symbol("symgrad_xla_table", ctypes.addressof(TABLE))
-    handler = ctypes.CFUNCTYPE(c_void_p, c_void_p)(small_function(_handler, ir.FunctionType(INT64, [INT64])))
+    handler = HANDLER(small_function(_handler, ir.FunctionType(INT64, [INT64])))
     jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handler), platform="cpu")
 
 

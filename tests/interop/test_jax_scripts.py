@@ -58,7 +58,7 @@ def gradient(f):
 
 def test_lengths_with_any_padding(f, in_python):
     kind = np.where(np.arange(4) < (lengths := np.array([2, 4, 2]))[:, None], INPUTS["kind"], -1)
-    assert_scripted(gradient(f), PARAMS, INPUTS | {"kind": kind, "lengths": lengths}, calls=1)
+    assert_scripted(gradient(f), PARAMS, INPUTS | {"kind": kind.astype(np.int8), "lengths": lengths}, calls=1)
     assert not in_python
     assert_scripted(gradient(f), PARAMS, INPUTS | {"lengths": np.array([2, 0, 3])})
     assert len(in_python) == 1
@@ -167,6 +167,56 @@ def test_mapped_float32_sums_and_a_shared_input(in_python):
 
     assert jax.jit(jax.grad(total))(1.0) == pytest.approx(300, 1e-6)
     assert_scripted(jax.grad(lambda start: f.loss({"rate": 0.5}, start=start, steps=3, lengths=jnp.array([3, 1]))), 2.0)
+    assert not in_python
+
+
+class Dropped(sg.Model):
+    w, x = sg.param(3), sg.series(3)
+    y = sg.output(sg.dropout(w * x, 0.5))
+    loss = sg.sum(y**2)
+
+
+class Drift(sg.Model):
+    pull, sigma = sg.param(), sg.param()
+    x, dW = sg.state(), sg.wiener()
+    x.d = pull * (1 - x) * sg.dt + sigma * dW
+    end = sg.output(x.final)
+    loss = x.final**2
+
+
+class Rotated(sg.Model):
+    w, y = sg.param(3), sg.series()
+    k = sg.state(index=3)
+    k.next = (k + 1) % 3
+    place = sg.output((k + sg.time) % 3)
+    loss = y * w[place] ** 2
+
+
+W = {"w": np.arange(1.0, 4)}
+PATHS = {"samples": 5, "steps": 3, "duration": 0.7, "seed": 2**63 + 2**31}
+STARTS = {"k": np.array([1, 2]), "time": np.array([5, 7])}
+
+
+@SLOW
+@pytest.mark.parametrize(
+    ("model", "params", "inputs", "key"),
+    [
+        (Dropped, W, {"x": np.ones((2, 4, 3)), "training": True, "seed": 3}, "y"),
+        (Dropped, W, {"x": np.ones((2, 4, 3)), "training": False, "lengths": [1, 3]}, "loss"),
+        (Drift, {"pull": 0.5, "sigma": 0.3}, PATHS, "loss"),
+        (Drift, {"pull": 0.5, "sigma": 0.3}, PATHS, "end"),
+        (Rotated, W, {"y": np.ones((2, 4)), "state": STARTS, "lengths": [3, 4]}, "loss"),
+    ],
+)
+def test_dropout_paths_and_clocks(model, params, inputs, key, in_python):
+    f = sg.to_jax(built(model))
+
+    def squares(params):
+        values, state = f.with_state(params, **inputs)
+        return values[key].sum() if key == "loss" else (values[key] ** 2).sum(), (values, state)
+
+    with jax.enable_x64(True):
+        assert_scripted(jax.grad(squares, has_aux=True), params, tolerance=1e-13)
     assert not in_python
 
 

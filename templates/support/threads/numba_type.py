@@ -6,6 +6,7 @@ import functools
 import pkgutil
 import sys
 import threading
+from types import FunctionType
 from typing import Any
 
 from llvmlite import ir
@@ -83,7 +84,7 @@ def boxed_kernel(kind: Any, value: ir.Value, c: Any) -> ir.Value:
 
 def constant_kernel(context: Any, builder: ir.IRBuilder, kind: Any, kernel: Any) -> ir.Value:
     """A global is frozen into the machine code, which Numba never unloads."""
-    once_in_process("frozen kernels", dict)[id(kernel)] = kernel
+    once_in_process("frozen kernels", dict[int, Any])[id(kernel)] = kernel
     held = context.make_helper(builder, kind)
     held.kernel = context.add_dynamic_addr(builder, id(kernel), "a kernel")
     held.head = builder.ptrtoint(context.add_dynamic_addr(builder, kernel.address, "its head"), INT64)
@@ -100,7 +101,7 @@ def compiled_raiser() -> Any:
     """It claims a module that every process has, since Numba's cache of a caller imports that."""
     import numba
 
-    return numba.njit(type(raise_fault)(raise_fault.__code__, {"__name__": "builtins"}))
+    return numba.njit(FunctionType(raise_fault.__code__, {"__name__": "builtins"}))
 
 
 def called_from_numba(context: Any, builder: ir.IRBuilder, signature: Any, given: Any) -> ir.Value:

@@ -53,8 +53,8 @@ def run_on_vectors(head: Value, loss: Value, *vectors: Value, dtype: str) -> Val
     for k, address in enumerate([x, grad, address_of(own_loss := on_stack(1))], FROM_BUFFERS):
         store(bases, k, address)
     with when((fault := run_script(numbers_at(load(head, HEAD_SCRIPT)), bases)) != 0, likely=False):
-        for k in loop(0, load(head, HEAD_LENGTH)):
-            store(numbers_at(grad, dtype), k, math.nan)
+        for entry in loop(0, load(head, HEAD_LENGTH)):
+            store(numbers_at(grad, dtype), entry, math.nan)
         emitter().ret(fault.llvm)
     store(numbers_at(loss, "float64"), 0, load(numbers_at(address_of(own_loss), dtype)))
     return fault

@@ -218,7 +218,7 @@ class Script:
         """
         plan, sums = run.plan, np.empty(run.plan.sums_length * run.plan.directions, run.plan.dtype)
         written = run.results | {"call:sums": sums}
-        arrays = run.arrays | written | {"call:order": run.order, "call:settings": launch.settings}
+        arrays: dict[str, Any] = {**run.arrays, **written, "call:order": run.order, "call:settings": launch.settings}
         arrays.pop("call:tape", None)
         flat = [arrays.get(key, np.zeros(1, np.int64)).ravel() for key in launch.keys]
         count = run.rows

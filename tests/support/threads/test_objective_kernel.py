@@ -55,6 +55,12 @@ def test_it_gives_the_bits_of_the_objective(f, call):
     assert_agrees(f, call)
 
 
+@pytest.mark.parametrize("wrt", ["shift", "table"])
+def test_it_follows_wrt(wrt):
+    module = built(Lookup)
+    assert_agrees(module.objective(module.init() | {"shift": -1.0}, wrt=wrt, y=np.arange(5.0)), plain)
+
+
 @pytest.mark.parametrize(
     ("dtype", "lengths"), [("float32", [4, 0, 3]), pytest.param("float64", None, marks=pytest.mark.slow)]
 )
