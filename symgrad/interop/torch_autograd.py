@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -35,21 +34,29 @@ def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *given: (disabled if "torch._dynamo" in sys.modules else function)(*given)
 
 
+def _is_plain() -> bool:
+    """Whether neither forward mode nor a transform of `torch.func` is under way."""
+    return forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active()
+
+
+def _is_last() -> bool:
+    """Whether nothing can differentiate the backward pass that is running."""
+    return not torch.is_grad_enabled() and _is_plain()
+
+
 def applied(call: Call, operands: list[Tensor], can_keep_tape: bool) -> Sequence[Tensor]:
     """The call's results, and after them what it keeps for a backward pass."""
     # PyTorch would take an operator's tangents to be 0.
-    if (
-        torch.compiler.is_compiling()
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
-    ):
+    if torch.compiler.is_compiling() and _is_plain():
         return _traceable(_keeping(call, operands, can_keep_tape, []), (), operands)
     return _applied_eagerly(call, operands, can_keep_tape)
 
 
 @_untraced
 def _applied_eagerly(call: Call, operands: list[Tensor], can_keep_tape: bool) -> Sequence[Tensor]:
-    return _Function.apply(_keeping(call, operands, can_keep_tape, _transforms()), (), *operands)
+    if not _is_plain():
+        return _Function.apply(_keeping(call, operands, can_keep_tape, _transforms()), (), *operands)
+    return _PlainFunction.apply(_keeping(call, operands, can_keep_tape, []), (), *operands)
 
 
 def _keeping(call: Call, operands: list[Tensor], can_keep_tape: bool, transforms: list[TransformType]) -> Call:
@@ -96,22 +103,21 @@ def _with_free_cores(plan: Any, function: Callable[..., Any], *arguments: Any) -
 
 
 @functools.lru_cache(1024)
-def _places(call: Call) -> tuple[list[int], list[int]]:
-    """Among its results: those of the slopes, and all that have no derivative."""
-    slopes = [k for k, key in enumerate(call.results) if key.startswith("slope:")]
-    return slopes, list(map(call.results.index, call.without_slopes))
+def _constants(call: Call) -> tuple[list[str], list[int]]:
+    """The operands whose slopes end its results, and the places of all the results that have no derivative."""
+    return of_role("slope", call.results), list(map(call.results.index, call.without_slopes))
 
 
 def _save(ctx: Any, call: Call, axes: Axes, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     ctx.call, ctx.axes = call, axes
     ctx.wrt = tuple([key for key, tensor in zip(call.operands, operands, strict=True) if tensor.requires_grad])
-    slopes, constants = _places(call)
+    ctx.sloped, constants = _constants(call)
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*[results[k] for k in constants])
     # Slopes under a mapped axis would each be one example's.
-    ctx.has_slopes, ctx.has_tangents = bool(slopes) and not axes, False
+    ctx.has_slopes = bool(ctx.sloped) and not axes
     if ctx.has_slopes:
-        ctx.save_for_backward(*results[slopes[0] :])
+        ctx.save_for_backward(*results[-len(ctx.sloped) :])
         # A first derivative does not need these, so it goes through though they have been changed in place.
         ctx.operands, ctx.versions = operands, _versions(operands)
     else:
@@ -124,16 +130,14 @@ def _versions(tensors: Sequence[Tensor]) -> list[int]:
 
 
 def _backward(ctx: Any, cotangents: Sequence[Tensor | None], run: Callable[..., Any]) -> list[Tensor | None]:
-    call, saved, wrt = ctx.call, ctx.saved_tensors, ctx.wrt
-    seeded = {key: tensor for key, tensor in zip(call.results, cotangents, strict=True) if tensor is not None}
-    seeded = {key: tensor for key, tensor in seeded.items() if key not in call.without_slopes}
+    """Only what is `run` by `_eagerly` can be differentiated again."""
+    call, saved, wrt, constants = ctx.call, ctx.saved_tensors, ctx.wrt, ctx.call.without_slopes
+    seeded = {key: c for key, c in zip(call.results, cotangents, strict=True) if c is not None and key not in constants}
     known: dict[str, Tensor] = {}
     if ctx.has_slopes:
         if tuple(seeded) == ("loss",):
-            own = zip(of_role("slope", call.results), saved, strict=True)
-            known = {key: slope * seeded["loss"] for key, slope in own}
-        is_last = not (torch.is_grad_enabled() or ctx.has_tangents or (run is _eagerly and get_interpreter_stack()))
-        if is_last and known.keys() >= set(wrt):
+            known = {key: slope * seeded["loss"] for key, slope in zip(ctx.sloped, saved, strict=True)}
+        if run is not _eagerly and known.keys() >= set(wrt):
             return list(map(known.get, call.operands))
         for key, then, now in zip(call.operands, ctx.versions, _versions(saved := ctx.operands), strict=True):
             if then != now:
@@ -156,7 +160,7 @@ def _summed(
 ) -> dict[str, Tensor]:
     sums: dict[str, Tensor] = {}
     for term in terms:
-        results = run(term.call, term.axes(ctx.call, ctx.axes), term.operands(own, given))
+        results = run(term.call, ctx.axes and term.axes(ctx.call, ctx.axes), term.operands(own, given))
         for key, result in zip(term.targets, results, strict=True):
             sums[key] = sums[key] + result if key in sums else result
     return sums
@@ -185,14 +189,14 @@ class _Function(torch.autograd.Function):
     @staticmethod
     @_untraced
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, None, *_backward(ctx, cotangents, _eagerly)
+        return None, None, *_backward(ctx, cotangents, _run if _is_last() else _eagerly)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         if _transforms().count(TransformType.Jvp) > 1:
             # PyTorch turns forward mode off inside this method, so the outer tangent would be 0.
             raise RuntimeError(FORWARD_OVER_FORWARD)
-        call, ctx.has_tangents = ctx.call, True
+        call = ctx.call
         moving = {key: tangent for key, tangent in zip(call.operands, tangents[2:], strict=True) if tangent is not None}
         own = dict(zip(call.operands, ctx.saved_tensors, strict=True))
         return tuple(map(_summed(ctx, tangent_terms(call, moving), own, moving, _eagerly).get, call.results))
@@ -205,8 +209,15 @@ class _Function(torch.autograd.Function):
         return _Function.apply(call, (axis, *axes), *moved), 0
 
 
-# `apply` asks for this in every call.
-_Function.forward.__signature__ = inspect.signature(_Function.forward)  # type: ignore[attr-defined]
+class _PlainFunction(torch.autograd.Function):
+    """For reverse mode alone. With no `setup_context`, PyTorch applies it in half the time."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, axes: Axes, *operands: Tensor) -> tuple[Tensor, ...]:
+        _save(ctx, call, axes, operands, results := _run(call, axes, operands))
+        return tuple(results)
+
+    backward = staticmethod(_Function.backward)
 
 
 class _Last(torch.autograd.Function):
@@ -263,6 +274,8 @@ def _save_traced(ctx: Any, inputs: tuple[str, list[Tensor]], output: list[Tensor
     _save(ctx, _parsed(inputs[0]), (), inputs[1], output)
 
 
-_operator.register_autograd(
-    lambda ctx, cotangents: (None, _backward(ctx, cotangents, _traceable)), setup_context=_save_traced
-)
+def _backward_traced(ctx: Any, cotangents: Sequence[Tensor | None]) -> tuple[None, list[Tensor | None]]:
+    return None, _backward(ctx, cotangents, _traceable if _is_last() else _eagerly)
+
+
+_operator.register_autograd(_backward_traced, setup_context=_save_traced)

@@ -75,6 +75,7 @@ def in_two(g, x):
 TRANSFORMS = {
     "grad": lambda g, x, v: func.grad(g)(x),
     "vjp": lambda g, x, v: func.vjp(g, x)[1](torch.tensor(2.0, dtype=torch.float64)),
+    "vjp, later with no grad": lambda g, x, v: torch.no_grad()(func.vjp(g, x)[1])(x["gain"]),
     "jvp": lambda g, x, v: func.jvp(g, (x,), (v,)),
     "jacrev": lambda g, x, v: func.jacrev(g)(x),
     "jacfwd": lambda g, x, v: func.jacfwd(in_two(g, x), (0, 1))(x["W"], x["h"]),
