@@ -274,7 +274,18 @@ def _save_traced(ctx: Any, inputs: tuple[str, list[Tensor]], output: list[Tensor
     _save(ctx, _parsed(inputs[0]), (), inputs[1], output)
 
 
+@torch.library.custom_op("symgrad::after", mutates_args=(), device_types="cpu")
+def _after(weight: Tensor, operands: list[Tensor]) -> Tensor:
+    """A compiled backward pass refuses a second derivative only in what it reads. It would take slopes as constants."""
+    return weight.clone()
+
+
+_after.register_fake(lambda weight, operands: torch.empty_like(weight))
+
+
 def _backward_traced(ctx: Any, cotangents: Sequence[Tensor | None]) -> tuple[None, list[Tensor | None]]:
+    if ctx.has_slopes and cotangents[0] is not None and _is_last():
+        cotangents = [_after(cotangents[0], [x for x in ctx.operands if x.requires_grad]), *cotangents[1:]]
     return None, _backward(ctx, cotangents, _traceable if _is_last() else _eagerly)
 
 

@@ -177,13 +177,23 @@ def test_a_second_derivative_needs_the_operands_as_they_were():
         slopes(loss, x, create_graph=True)
 
 
-@pytest.mark.parametrize("name", ["jvp", *(pytest.param(name, marks=pytest.mark.slow) for name in ("grad", "duals"))])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["jvp", "grad", "duals"])
 def test_transforms_stay_right_inside_compiled_code(name):
     (x, label), (v, _) = point(), point(1)
     ours, theirs = (lambda x, g=g: g(x, label) for g in twins())
     torch.compiler.reset()
     got = torch.compile(lambda x, v: TRANSFORMS[name](ours, x, v), backend="aot_eager")(x, v)
     assert_same(got, TRANSFORMS[name](theirs, x, v))
+
+
+def test_a_compiled_loss_refuses_a_second_derivative():
+    x, label = point()
+    x, f = leaves(x), sg.to_torch(tagger())
+    compiled = torch.compile(lambda x: f.loss(x, **as_inputs(x, label)), fullgraph=True, backend="aot_eager")
+    slope = slopes(compiled(x), x, create_graph=True)["W"]
+    with pytest.raises(RuntimeError, match="double backward"):
+        torch.autograd.grad((slope + x["gain"]).sum(), x["gain"])
 
 
 @pytest.mark.parametrize("way", ["eager", "compiled", "checkpointed"])

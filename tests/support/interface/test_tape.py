@@ -73,7 +73,7 @@ class Level(sg.Model):
 MODELS = kinds.KINDS | {"Level": Level, "Dropped": Dropped, "Peaks": Peaks, "Read": Read, "Choosing": kinds.Choosing}
 MODELS |= {name: getattr(clocked, name) for name in ("Relay", "TwoLayers")}
 MODELS |= {name: getattr(attending, name) for name in ("Causal", "Decoder", "Folded", "Jittered")}
-QUICK = ["Layers entries ragged", "Filter rows", "Read numpy unlabelled", "Peaks numpy ragged", "Reverting numpy"]
+QUICK = ["Layers entries ragged", "Read numpy unlabelled", "Peaks numpy ragged", "Reverting numpy"]
 EVERY = [
     f"{name} {layout} {options}"
     for names, layouts, each in [
