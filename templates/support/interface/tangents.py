@@ -90,6 +90,9 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Arrays, given: Ma
     """Under the keys that the results have. Integers have none."""
     keys = {key: f"tangent:{key.partition(':')[2]}" for key in forward.results if key not in forward.integers}
     of = (*keys.values(), *(["score:loss"] if forward.has_loss else []))
+    if not given:
+        shapes = {key: forward.results[key] for key in keys} | ({"loss": ()} if forward.has_loss else {})
+        return {key: np.zeros(shape, forward.dtype) for key, shape in shapes.items()}
     results = run_pushforward(interface, forward, arrays, as_directions(forward, arrays, given), of)
     tangents = {key: results[own] for key, own in keys.items()}
     if forward.has_loss:
