@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+import sympy
+
 from ..ir import INPUT, STATE, Equations, Level, Node, Role, Specification
 from ..ir.operations import arrays
 from ..ir.shapes import size_of
@@ -79,7 +81,7 @@ def is_regression(model: Specification, entry_points: Mapping[str, Equations]) -
     lengths = [length for node in directions for length in node.shape]
     if model.has_time or not model.declared(Role.DATA) or all(n.is_Integer and n <= _SHORT_AXIS for n in lengths):
         return False
-    count = sum(size_of(node.shape) for node in directions)
+    count = sympy.Add(*(size_of(node.shape) for node in directions))
     columns = _single_columns(entry_points, model.equations.results_of(Role.OUTPUT)).values()
     is_modest = count.xreplace(dict.fromkeys(count.free_symbols, 1)) <= _MOST_COLUMNS
     return bool(is_modest and columns) and all(has_columns(own, directions) for own in columns)

@@ -112,8 +112,8 @@ def _fields(derived: Derived, starts: dict[str, dict[str, Any]]) -> dict[str, st
         fields[key] = _field(role, node.level, node, {mark: True for mark, holds in marks.items() if holds})
     for name in (name for name in MATRICES if name in derived.entry_points):
         for key, node in derived.entry_points[name].results.items():
-            if (role := role_of(key)) in (Role.HESSIAN, Role.JACOBIAN):
-                fields[key] = _field(name, Level.ROW if role is Role.JACOBIAN else Level.CALL, node, {})
+            if role_of(key) == name:
+                fields[key] = _field(name, Level.ROW if name == Role.JACOBIAN else Level.CALL, node, {})
     return fields
 
 
