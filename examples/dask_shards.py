@@ -40,7 +40,11 @@ def main():
             result = sharded.gradient({"phi": point[0], "log_sigma": point[1]}, y=y)
             return result.loss / y.size, np.array([result.grad["phi"], result.grad["log_sigma"]]) / y.size
 
-        phi, log_sigma = minimize(mean_loss, [0.0, 0.0], jac=True).x
+        found = minimize(mean_loss, [0.0, 0.0], jac=True)
+    # SciPy's flag of success shows little. This loss has one stationary point, and its parameters have no units.
+    if not np.abs(found.jac).max() < 1e-4:
+        sys.exit(f"SciPy stopped short of the minimum: {found.message}")
+    phi, log_sigma = found.x
     print(f"phi: {phi:.4f}\nsigma: {np.exp(log_sigma):.4f}")
 
 

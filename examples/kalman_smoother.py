@@ -5,14 +5,11 @@ record, which has gaps, is Keeling and Whorf's, as `statsmodels` ships it: `pip 
 """
 
 import argparse
-import sys
 
 import matplotlib.pyplot as plt
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.optimize import minimize
 from statsmodels.datasets import co2
-from tqdm import tqdm
 
 import symgrad as sg
 
@@ -56,21 +53,7 @@ class Smoother(sg.Model):
     smoothed_mean, smoothed_cov = sg.output(s.next), sg.output(S.next)
 
 
-def maximum_likelihood(module, y):
-    f = module.objective(module.init(), y=y)
-    with tqdm(desc="Fitting", unit=" iterations") as bar:
-
-        def show(intermediate_result):
-            bar.set_postfix(log_likelihood=f"{-intermediate_result.fun:.3f}", refresh=False)
-            bar.update()
-
-        found = minimize(f, f.x0, jac=True, method="L-BFGS-B", callback=show, options={"ftol": 1e-11})
-    if not found.success:
-        sys.exit(f"SciPy did not converge: {found.message}")
-    return f.unpack(found.x)
-
-
-def estimate(outputs, kind, weights):
+def moments(outputs, kind, weights):
     """The mean and the standard deviation of a weighted sum of the state, for each week."""
     return outputs[f"{kind}_mean"] @ weights, np.sqrt(weights @ outputs[f"{kind}_cov"] @ weights)
 
@@ -89,7 +72,7 @@ def draw(y, outputs, growth, path):
         ("smoothed", "C0", "smoother: all weeks"),
     ):
         for name, weights, shown in (("gap", Z, gap), ("growth", growth, slice(None))):
-            mean, std = (part[shown] for part in estimate(outputs, kind, weights))
+            mean, std = (part[shown] for part in moments(outputs, kind, weights))
             axes[name].plot(weeks[shown], mean, color=color, label=f"{label}, ± 2 std" if name == "gap" else None)
             axes[name].fill_between(weeks[shown], mean - 2 * std, mean + 2 * std, color=color, alpha=0.2, linewidth=0)
     figure.legend(loc="outside lower center", ncols=3)
@@ -102,7 +85,7 @@ def main():
     options = parser.parse_args()
 
     y, module = co2.load().data["co2"], sg.compile(Smoother)
-    params = maximum_likelihood(module, y)
+    params = sg.estimate(module, module.init(), y=y).params
     result, growth = module.forward(params, y=y), WEEKS_IN_A_YEAR * np.eye(6)[1]
 
     print(f"{len(y):,} weeks, of which {y.isna().sum()} are missing")
@@ -111,7 +94,7 @@ def main():
         print(f"Standard deviation of the {name}: {std:.6g}")
     for what, weights, week in (("CO2", Z, "1964-03-28"), ("Growth", growth, "1980-01-05")):
         for kind in ("filtered", "smoothed"):
-            mean, std = (part[y.index.get_loc(week)] for part in estimate(result.outputs, kind, weights))
+            mean, std = (part[y.index.get_loc(week)] for part in moments(result.outputs, kind, weights))
             print(f"{what} on {week}, {kind}: {mean:.4f}, with a standard deviation of {std:.4f}")
     draw(y, result.outputs, growth, options.picture)
     print(f"Wrote {options.picture}")

@@ -44,12 +44,15 @@ def main():
 
     module = sg.compile(Logistic)
     f = module.objective(module.init(D=len(names)), x=x, y=y)
-    found = minimize(f, f.x0, jac=True, method="L-BFGS-B", options={"ftol": 1e-8})
-    if not found.success:
-        sys.exit(f"SciPy did not converge: {found.message}")
-    q = f.unpack(found.x)
+    found = minimize(f, f.x0, jac=True, method="L-BFGS-B", options={"ftol": 1e-10})
+    q, slope = f.unpack(found.x), f.unpack(found.jac)
     R = np.tril(q["L"], -1) + np.diag(np.exp(q["log_scale"]))
     std = np.linalg.norm(R, axis=1)
+    # SciPy's flag of success shows little. The free energy is convex in mu and R, so a slope that is small in q's own
+    # standard deviations shows the minimum.
+    in_R = np.tril(slope["L"], -1) + np.diag(slope["log_scale"] / np.diag(R))
+    if not np.linalg.norm([*(slope["mu"] @ R), *np.tril(R.T @ in_R).ravel()]) < 0.01:
+        sys.exit(f"SciPy stopped short of the minimum: {found.message}")
 
     mode = LogisticRegression(fit_intercept=False, tol=1e-8).fit(x, y).coef_[0]
     p = expit(x @ mode)

@@ -52,7 +52,7 @@ def test_char_lm_explains_a_file_that_it_cannot_use(tmp_path, content, words):
 def test_fit_series_agrees_with_arch_and_with_durbin_and_koopman():
     text = run("fit_series")
     peer = arch_model(100 * sp500.load()["Adj Close"].pct_change().dropna()).fit(disp="off", cov_type="classic")
-    printed = [numbers_after(name, text) for name in ("mu", "omega", "alpha", "beta")]
+    printed = [numbers_after(name, text)[:2] for name in ("mu", "omega", "alpha", "beta")]
     # `arch` starts the variance from the first returns, and the bundled model from all of them.
     np.testing.assert_allclose(printed, np.transpose([peer.params, peer.std_err]), rtol=0.01)
     np.testing.assert_allclose([numbers_after(name, text)[0] for name in "rq"], [15099, 1469.1], rtol=1e-3)

@@ -46,7 +46,9 @@ def shown(tmp_path_factory):
 
 
 def test_the_tutorial_gives_the_answers_that_it_promises(shown):
-    assert numbers("alpha:", shown("minimize(f")) == pytest.approx([0.3], abs=0.02)
+    table = shown("sg.estimate(")
+    assert float(re.search(r"alpha +(\S+)", table["text/plain"])[1]) == pytest.approx(0.3, abs=0.02)
+    assert "<th>alpha</th>" in table["text/html"]
     estimate, error, exact = numbers("(?:estimate:|±|exact:)", shown("class Cosine"))
     assert abs(estimate - exact) < 4 * error < 0.002
     assert "loss = sg.sum(W @ x)" in shown("class Mismatched")
