@@ -132,8 +132,8 @@ class Interface(Caller):
                     return self._vjp_of_loss(plan, arrays)
             self.require_room(plan, arrays, keep=True)
             arrays.update({key: lasting_copy(array) for key, array in arrays.items()})
-        *call, tape = self.with_tape(plan, arrays)
-        result = self.estimate(*call, stderr=False)
+        phase, extended, tape = self.with_tape(plan, arrays)
+        result = self.estimate(phase, extended, stderr=False)
         shapes = {name: output.shape for name, output in result.outputs.items()} | (
             {"loss": ()} if plan.has_loss else {}
         )
@@ -192,7 +192,7 @@ class Interface(Caller):
     def pullback(
         self,
         forward: Plan,
-        arrays: dict[str, np.ndarray],
+        arrays: dict[str, Any],
         shapes: dict[str, Any],
         cotangents: Any,
         tape: Tape | None = None,
@@ -216,7 +216,7 @@ class Interface(Caller):
             array[...] = array * weight if weight else 0
         return grad
 
-    def _backward_phase(self, forward: Plan, arrays: dict[str, np.ndarray], afresh: Plan) -> Plan | None:
+    def _backward_phase(self, forward: Plan, arrays: dict[str, Any], afresh: Plan) -> Plan | None:
         """None if starting `afresh` is less work, as it can be when the loss or the outputs have no cotangent."""
         name = "pullback" + WITHOUT_LOSS * (forward.entry_point is not self.model.entry_points["forward"])
         plan = self.plan(name, arrays, forward.wrt, forward.steps_option, forward.samples, forward.threads)
