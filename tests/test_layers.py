@@ -185,7 +185,7 @@ def test_every_function_takes_paths():
 def test_the_derivation_and_the_kernels_use_paths(backend):
     derivation = sg.derive(Dotted)
     assert "values.h[t] = values.z[t]·values.z[t] + values.z[t]" in str(derivation)
-    assert r"\frac{\partial L}{\partial \mathrm{values.b}}" in derivation.render("latex")
+    assert r"\frac{\partial L}{\partial \mathrm{values}{.}b}" in derivation.render("latex")
     head, _, kernels = source_text(Dotted, backend).partition("# Support code")[0].partition("# The kernels")
     assert "gradient(params, **{'values.x': ...})" in head
     assert {"values_z", "values_z_2", "values_h"} <= set(re.findall(r"\w+", kernels))
