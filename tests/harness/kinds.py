@@ -80,6 +80,17 @@ class Regression(sg.Model):
     penalty = sg.sum(w**2) / 2
 
 
+class Multinomial(sg.Model):
+    """With an effect for each group."""
+
+    D, K, G = sg.size(), sg.size(), sg.size()
+    W, effect, scale = sg.param(K, D), sg.param(G, K), sg.param()
+    x, group, label = sg.data(D), sg.data(index=G), sg.data(index=K)
+
+    y = sg.output(sg.log_softmax(W @ x + sg.exp(scale) * effect[group]))
+    loss = -y[label]
+
+
 class Indexed(sg.Model):
     """Integers on the tape and in states, and picks that idle lanes would send outside their arrays."""
 

@@ -149,9 +149,7 @@ class Plan:
         #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
         self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
         if self.directions > 1:
-            self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
-            for key in [key for key in self.defaults if key.startswith("direction:")]:
-                self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
+            self._lay_out_directions()
         self.checks = [
             (self.sums[key][0].start * self.directions, text)
             for key, text in model.checks.items()
@@ -410,3 +408,9 @@ class Plan:
         self.of_other_types = self.widened + self.integers
         self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
         require_memory(self.result_bytes)
+
+    def _lay_out_directions(self) -> None:
+        self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
+        for key in [key for key in self.defaults if key.startswith("direction:")]:
+            self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
+        require_memory(self.result_bytes * self.directions)

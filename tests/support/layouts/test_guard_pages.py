@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect"
 KINDS = kinds.KINDS | {
     model.__name__: model for model in (Relay, TwoLayers, NoisyClocks, Causal, Decoder, Folded, Jittered)
 }
-KINDS |= {"Choosing": kinds.Choosing, "Regression": kinds.Regression}
+KINDS |= {"Choosing": kinds.Choosing, "Regression": kinds.Regression, "Multinomial": kinds.Multinomial}
 ENTRY_POINTS = [
     "forward",
     "forward unlabelled ragged state",
@@ -108,7 +108,7 @@ TABLE = [
     ("Relay", "entries", ["tangents inputs ragged"], up_to(33, "H")),
     ("Causal", "entries", ["jacobian ragged", "tangents inputs ragged"], up_to(2, *"NK") | up_to(17, "steps", "batch")),
     ("Regression", "entries", ["hessian whole", "jacobian whole"], up_to(65, "D")),
-    ("Timeless", "entries", ["hessian whole", "jacobian whole"], TINY | {"H": (1, 17)}),
+    ("Multinomial", "entries", ["hessian whole", "jacobian whole"], up_to(9, *"DKG") | up_to(65, "batch")),
     ("Noisy", "entries team rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, up_to(65, "N")),
     ("Langevin", "entries rows", [*SAMPLED_ENTRY_POINTS, "gradient noise", "gradient ragged"], up_to(65, *"ND")),
     ("Reverting", "rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, {}),
