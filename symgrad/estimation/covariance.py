@@ -16,7 +16,7 @@ from .verdict import Minimum
 ON_A_BOUND = "on a bound"
 CONSTRAINED = "fixed by the constraints"
 UNDETERMINED = "not determined: the loss has no curvature there"
-ON_A_KINK = "on a kink of the loss"
+ON_A_KINK = "on a kink"
 TOO_FEW = "too few observations"
 NOT_FINITE = "its scores are not finite"
 #: A kink that can hold an estimate back by less than this many standard errors is one of many, in a smooth whole.

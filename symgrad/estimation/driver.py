@@ -20,7 +20,7 @@ from .region import Region
 from .residuals import Residuals, approach
 from .results import ConvergenceError, Estimate
 from .search import TOLERANCE, Search
-from .starts import FEW_PARAMETERS, by_quasi_newton, feasible_start
+from .starts import FEW_PARAMETERS, by_quasi_newton, feasible_start, nudged
 from .verdict import Minimum
 
 #: Each step decomposes the dense Hessian, which at this size takes a second or two.
@@ -132,8 +132,8 @@ def _minimum(problem: Problem, squares: Residuals | None, searches: list[Search]
     minima, failures, problem.first_loss = [], [], abs(start.loss) or 1
     if squares:
         squares.check(start)
-    for caution in _CAUTIONS:
-        searches.append(search := Search(problem, start, caution))
+    for attempt, caution in enumerate(_CAUTIONS):
+        searches.append(search := Search(problem, nudged(problem, start, attempt) if attempt else start, caution))
         try:
             if squares:
                 search.share, search.most, search.coasts = TOLERANCE**2 / squares.size, math.inf, False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,24 @@ from .region import nonnegative_least_squares, unit_rows
 
 
 class Kink(NamedTuple):
-    """Points on its sides, within rounding of the minimum, and the weights under which their slopes cancel."""
+    """Points on its sides, within rounding of the minimum, and the weights under which their slopes cancel.
+
+    Each row of `jumps` is how the Lagrangian's slope differs between two sides. With none, the point is a smooth one.
+    """
 
     sides: list[Point]
     weights: np.ndarray
+    jumps: np.ndarray
 
-    @property
-    def jumps(self) -> np.ndarray:
-        slopes = np.array([side.slope for side in self.sides])
-        return slopes[1:] - slopes[0]
+
+class _Lowest(NamedTuple):
+    """`weights` are those of the loss's planes, and `is_used` marks the cuts whose plane or wall has a force."""
+
+    move: np.ndarray
+    gain: float
+    weights: np.ndarray
+    is_used: np.ndarray
+    jumps: np.ndarray
 
 
 def descend_over_kinks(problem: Problem, model: Quadratic, radius: float) -> tuple[Point, Kink | None]:
@@ -37,16 +46,13 @@ def descend_over_kinks(problem: Problem, model: Quadratic, radius: float) -> tup
     damping, cuts, plain = max(least, min(1, length(model.slopes) / radius) if not model.is_firm else 0), [point], 0
     for _ in range(200 + 40 * len(scale)):
         axes = model.axes / np.sqrt(model.curvatures + damping)
-        if (solved := _lowest(problem, model, point, cuts, axes)) is None:
+        noise = problem.noise(point, scale)
+        if (solved := _lowest(problem, model, point, cuts, axes, noise)) is None:
             break
-        move, gain, weights, spread = solved
-        active = weights > 1e-9
-        if gain <= (noise := problem.noise(point, scale)):
+        move, gain, weights, active, jumps = solved
+        if gain <= noise:
             if damping <= least:
-                if spread <= noise:
-                    # The planes differ by rounding alone.
-                    return point, Kink([point], np.ones(1))
-                return point, Kink([cut for cut, own in zip(cuts, active, strict=True) if own], weights[active])
+                return point, Kink([cuts[k] for k in np.flatnonzero(weights)], weights[weights > 0], jumps)
             damping = max(damping / 100, least)
             continue
         trial = problem.at(point.x + move, scale)
@@ -67,9 +73,9 @@ def descend_over_kinks(problem: Problem, model: Quadratic, radius: float) -> tup
 
 
 def _lowest(
-    problem: Problem, model: Quadratic, point: Point, cuts: list[Point], axes: np.ndarray
-) -> tuple[np.ndarray, float, np.ndarray, float] | None:
-    """The step, its expected gain, the planes' weights and their slopes' variance, by least-distance programming."""
+    problem: Problem, model: Quadratic, point: Point, cuts: list[Point], axes: np.ndarray, noise: float
+) -> _Lowest | None:
+    """The best step, by Lawson and Hanson's least-distance programming."""
     away = np.array([cut.x for cut in cuts]) - point.x
     slopes = np.array([cut.slope for cut in cuts]) - (bent := away @ model.matrix)
     under = point.loss - np.array([cut.loss for cut in cuts]) + np.sum((slopes + bent / 2) * away, 1)
@@ -77,9 +83,14 @@ def _lowest(
     distances = np.sum(np.linalg.solve(axes, away.T) ** 2, 0)
     errors, slopes = np.maximum(np.abs(under), 0.01 * distances), slopes @ axes
     if not 0 < (size := np.linalg.norm(slopes, axis=1).max()) < math.inf:
-        return (0 * point.x, 0, np.eye(len(cuts))[errors.argmin()], 0) if size == 0 else None
+        own = np.eye(len(cuts))[errors.argmin()]
+        return _Lowest(0 * point.x, 0, own, own > 0, away[:0]) if size == 0 else None
     walls, slack = _walls(problem, point)
-    walls, lengths = unit_rows(walls @ axes)
+    owners, turns, facets, gaps = _facets(problem, point, cuts, model.scale)
+    walls, lengths = unit_rows(np.vstack([walls, facets]) @ axes)
+    first = len(slack)
+    slack = np.concatenate([slack, np.maximum(np.abs(gaps), 0.01 * distances[owners] / size * lengths[first:])])
+    turns = turns / lengths[first:, None]
     # The height of the highest plane is one more variable, whose square is shifted until it is nearly linear.
     rows = np.block([[slopes / size, np.full((len(cuts), 1), -2.0)], [walls, np.zeros((len(walls), 1))]])
     room = np.concatenate([errors / size**2 - 4, slack / lengths / size])
@@ -90,7 +101,33 @@ def _lowest(
     weights, pushes = forces[: len(cuts)] / total, forces[len(cuts) :] / total * size
     slope = weights @ slopes + pushes @ walls
     gain = slope.dot(slope) / 2 + weights @ errors + pushes @ (room[len(cuts) :] * size)
-    return -(axes @ slope), float(gain), weights, weights @ np.sum((slopes - weights @ slopes) ** 2, 1)
+    is_used, is_pushed = weights > 1e-9, pushes[first:] > 1e-9 * size
+    sides = np.array([cut.slope for cut in cuts])[is_used]
+    jumps = np.vstack([sides[1:] - sides[0], size * turns[is_pushed]])
+    if len(jumps) and gain <= noise:
+        # Slopes on one side differ too, by what curvature does over a distance that the loss can barely tell.
+        mixes, values, _ = np.linalg.svd(jumps @ axes, full_matrices=False)
+        jumps = mixes[:, values**2 > 1e4 * noise].T @ jumps
+    weights = weights * is_used
+    is_used[owners[is_pushed]] = True
+    return _Lowest(-(axes @ slope), float(gain), weights, is_used, jumps)
+
+
+def _facets(problem: Problem, point: Point, cuts: list[Point], scale: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Other planes that inequalities have shown, as one on a sum of absolute values does.
+
+    For each: its cut, how its normal differs from that at the point, that normal, and the point's room.
+    """
+    found: list[Any] = []
+    for k, cut in enumerate(cuts):
+        if point.limits and cut.limits:
+            gaps, normals, _ = cut.limits
+            turns, room = normals - point.limits.normals, -gaps - normals @ (point.x - cut.x)
+            is_turned = np.abs(turns / scale).max(1) > 1e-2 * np.abs(normals / scale).max(1)
+            is_turned &= ~problem.region.constraints.equations
+            found += [(k, turns[row], normals[row], room[row]) for row in np.flatnonzero(is_turned)]
+    none = np.zeros((0, len(point.x)))
+    return tuple(map(np.array, zip(*found, strict=True))) if found else (np.zeros(0, int), none, none, np.zeros(0))
 
 
 def _walls(problem: Problem, point: Point) -> tuple[np.ndarray, np.ndarray]:

@@ -37,7 +37,7 @@ class Prober:
     def __init__(self, problem: Problem, model: Quadratic, firm: np.ndarray) -> None:
         self.problem, self.model, self.point, self.scale = problem, model, model.point, model.scale
         self.noise = problem.noise(self.point, self.scale)
-        self.firm = model.whitened()[:, firm]
+        self.firm, self.has_seen_a_rise = model.whitened()[:, firm], False
 
     def _at(self, x: np.ndarray) -> tuple[Point, float]:
         """With how much higher it is, which is 0 within rounding."""
@@ -56,13 +56,13 @@ class Prober:
                     break
                 found = further
             raise Lower(found)
+        self.has_seen_a_rise |= 0 < rise < math.inf
         return rise
 
-    def bears_out(self, axis: np.ndarray) -> bool:
-        """Whether the loss rises on both sides as the model says. The axis is as long as one standard error."""
-        expected = 1000 * self.noise
-        move = math.sqrt(2 * expected) * axis
-        return abs(self.rise(move) + self.rise(-move) - 2 * expected) < expected / 2
+    def steepness(self, axis: np.ndarray) -> float:
+        """The rise just beyond rounding, over that of a parabola for which the axis is one standard error long."""
+        move = math.sqrt(2000 * self.noise) * axis
+        return (self.rise(move) + self.rise(-move)) / (2000 * self.noise)
 
     def follow(self, direction: np.ndarray) -> None:
         """Looks along a line, near and far. It raises `NoMinimum` if the point is on a tail that falls for ever."""

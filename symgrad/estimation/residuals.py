@@ -23,7 +23,9 @@ class Residuals:
                 f"residuals= takes the name of an `sg.output`, and got {name!r}. {model.name} has "
                 + (", ".join(outputs) or "none: write `error = sg.output(y - fit)`")
             )
-        self.factor = math.nan
+        self.factor, self.doubt = math.nan, 0.0
+        #: The output's entries, whether none was 0 or missing at the last check, and their size at the first.
+        self.size, self.is_whole, self.first_size = 1, False, 0.0
 
     def jacobian(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The residuals and their slopes, which are 0 for a missing one."""
@@ -48,6 +50,8 @@ class Residuals:
         total, margin = values.dot(values), 4 * self.problem.eps ** (2 / 3)
         # Each residual is a difference, of numbers that are at least as large as this.
         rounding = 64 * self.problem.eps * (np.abs(np.nan_to_num(slopes)) @ np.abs(point.x))
+        self.first_size = self.first_size or math.sqrt(total / self.size)
+        rounding += 0 if math.isnan(self.factor) else margin * self.first_size
         blur = rounding.dot(2 * np.abs(values) + rounding)
         if math.isnan(self.factor):
             if total <= blur and not point.loss > 1e6 * blur:

@@ -13,7 +13,7 @@ from .probes import Lower
 from .problem import NoMinimum, Point, Problem, length
 from .quadratic import Quadratic, Step, scale_of
 from .region import Face
-from .verdict import Minimum, check_unmoved, examine, is_regular
+from .verdict import Minimum, creases, examine, is_regular
 
 #: The distance to the minimum that is left, in standard errors.
 TOLERANCE = 1e-7
@@ -55,8 +55,7 @@ class Search:
         hunches = self.hunches
         model, is_shown = self._descend()
         if is_shown:
-            check_unmoved(problem, model, start)
-            return Minimum(model, model.axes[:, :0])
+            return Minimum(model, creases(problem, model, start))
         firm = model.bends > model.doubtful
         if model.slopes[firm] @ model.newton[firm] <= 4 * problem.noise(self.point, model.scale) and (
             model.is_firm or length(model.slopes) ** 2 <= 4 * problem.noise(self.point, model.scale)
@@ -65,7 +64,7 @@ class Search:
         before = self.point
         found, kink = descend_over_kinks(problem, model, max(self.radius, 1e-3 * model.extent) or 1)
         self.move_to(found, problem.noise(before, model.scale))
-        is_sharp = kink and len(kink.sides) > 1
+        is_sharp = kink and len(kink.jumps)
         if not is_sharp and (found is not before or self.hunches < hunches):
             raise Lower(found)
         if kink:

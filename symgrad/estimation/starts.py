@@ -73,6 +73,14 @@ def _within_constraints(problem: Problem, x: np.ndarray, sizes: np.ndarray) -> n
     raise NoMinimum(f"no point was found that meets {broken} within the bounds: if there is one, start from it")
 
 
+def nudged(problem: Problem, start: Point, seed: int) -> Point:
+    """A start just beside this one, which may lie on a symmetry that no derivative breaks."""
+    scale = scale_of(problem, problem.hessian(start.x).diagonal(), start)
+    sizes = np.where(start.x == 0, math.sqrt(problem.first_loss) / scale, np.abs(start.x))
+    beside = problem.at(start.x + 1e-4 * sizes * np.random.default_rng(seed).standard_normal(len(sizes)), scale)
+    return beside if beside.loss < math.inf else start
+
+
 def by_quasi_newton(search: Search) -> None:
     """Moves the search as far as SciPy's L-BFGS-B gets on the scaled problem. Its claim of success is not read."""
     from scipy.optimize import minimize

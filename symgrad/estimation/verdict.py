@@ -57,13 +57,18 @@ def is_regular(problem: Problem, model: Quadratic) -> bool:
     return length(found - expected) < STEADY * reach and length(expected - reach) < reach / 2
 
 
-def check_unmoved(problem: Problem, model: Quadratic, start: np.ndarray) -> None:
-    """A start or a 0 may lie exactly on a ridge, where the derivatives are those of one side or of neither."""
-    x = model.point.x
+def creases(problem: Problem, model: Quadratic, start: np.ndarray) -> np.ndarray:
+    """As columns, the parameters in which the loss rises far faster than its curvature says. It may raise `Lower`.
+
+    A start or a 0 may lie exactly on a kink, where the derivatives are those of one side or of neither.
+    """
+    x, found = model.point.x, []
     if np.count_nonzero(unmoved := (x == start) | (x == 0)):
         prober = Prober(problem, model, np.zeros(len(model.bends), bool))
         for entry in np.flatnonzero(unmoved if model.face.held is None else unmoved & ~model.face.held):
-            prober.bears_out(np.eye(1, len(x), entry)[0] / model.scale)
+            axis = np.eye(1, len(x), entry)[0] / model.scale
+            found += [axis] if 100 < prober.steepness(axis) < math.inf else []
+    return np.reshape(found, (len(found), len(x))).T
 
 
 def examine(problem: Problem, model: Quadratic, trail: list[Point], kink: Kink | None = None) -> Minimum:
@@ -83,7 +88,7 @@ def examine(problem: Problem, model: Quadratic, trail: list[Point], kink: Kink |
     firm = loose.bends > loose.doubtful
     prober = Prober(problem, loose, firm)
     for axis in np.flatnonzero((loose.bends > loose.least) & ~firm):
-        firm[axis] = prober.bears_out(loose.whitened()[:, axis])
+        firm[axis] = abs(prober.steepness(loose.whitened()[:, axis]) - 1) < 1 / 4
     floor = np.sqrt(np.maximum(loose.curvatures[~firm], 64 * problem.eps * loose.largest))
     weak = np.hstack([loose.axes[:, ~firm] / floor, _unsteady(problem, loose, firm, kink)])
     if weak.size:
@@ -95,7 +100,10 @@ def examine(problem: Problem, model: Quadratic, trail: list[Point], kink: Kink |
         for direction in [*weak.T, *mixed]:
             prober.follow(direction)
         _refuse_creeping(problem, trail, prober.noise, np.linalg.norm(span, axis=1) > 0.01)
-    check_unmoved(problem, loose, trail[0].x)
+        if not (prober.has_seen_a_rise or firm.any() or touched.held is not None or touched.tight is not None):
+            raise NoMinimum("the loss is level in every direction: start where the parameters matter to it")
+    if (creased := creases(problem, loose, trail[0].x)).size and not kink:
+        weak = np.hstack([weak, creased])
     is_same = not kink and face.is_like(touched)
     return Minimum(loose if is_same else Quadratic(problem, point, touched, scale, hessian), weak, kink)
 
@@ -109,8 +117,8 @@ def _unsteady(problem: Problem, model: Quadratic, firm: np.ndarray, kink: Kink |
     # The step may be lost to rounding, as it is one place away from the foot of a quartic.
     if 0 < (places := np.abs(move / np.spacing(point.x.astype(problem.region.dtype))).max()) < 2:
         move = move / places * 2
-    beyond = problem.region.clipped(point.x + move)
-    if not axes.size or np.array_equal(beyond, point.x):
+    beyond, _, is_inside = problem.region.restored(point.x + move, model.scale, face.tight)
+    if not (axes.size and is_inside) or np.array_equal(beyond, point.x):
         return axes[:, :0]
     if kink or model.bends[firm].min() < problem.eps**0.5 * model.largest:
         change = problem.bends(beyond, face.multipliers, axes) - problem.bends(point.x, face.multipliers, axes)

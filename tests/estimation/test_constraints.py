@@ -78,6 +78,18 @@ def test_a_repeated_constraint_with_and_without_force(cap, want, dtype):
     assert found.params["a"] + found.params["b"] <= cap
 
 
+def test_a_minimum_on_the_edge_of_a_constraint_with_kinks():
+    class Sparse(sg.Model, backend="numpy"):
+        w = sg.param(3)
+        small = sg.constraint(sg.sum(abs(w)) <= 1)
+        loss = sg.sum((w - [2, 0.2, -1.5]) ** 2)
+
+    found = sg.estimate(sg.compile(Sparse), {"w": [5, 3, 1]})
+    np.testing.assert_allclose(
+        [found.params["w"], found.stderr["w"]], [[0.75, 0, -0.25], [0.5, np.nan, 0.5]], atol=1e-7
+    )
+
+
 def test_constraints_that_nothing_meets_are_named():
     with pytest.raises(sg.ConvergenceError, match="meets budget, again"):
         sg.estimate(built(Capped, "numpy"), {"a": 0, "b": 0, "cap": -1}, wrt=["a", "b"])

@@ -114,6 +114,7 @@ def test_an_exact_fit_ends_at_rounding(start, residuals):
     assert "rate" in str(found.summary())
 
 
+@pytest.mark.slow
 def test_a_curve_that_wants_to_be_a_line_has_no_minimum():
     y = np.arange(1, 11) + 0.01 * np.arange(1, 11) ** 2
     with pytest.raises(sg.ConvergenceError):

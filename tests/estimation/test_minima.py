@@ -27,7 +27,8 @@ def estimated(loss, start, unit=1.0, weight=1.0, **bounds):
     return found.params["p"] / unit, found.stderr["p"] / unit * weight**0.5, found
 
 
-UNITS = pytest.mark.parametrize(("unit", "weight"), [(1.0, 1.0), (1e7, 1e-18), (1e-5, 1e12)])
+OTHER_UNITS = [pytest.param(*pair, marks=pytest.mark.slow) for pair in [(1.0, 1.0), (1e-5, 1e12)]]
+UNITS = pytest.mark.parametrize(("unit", "weight"), [(1e7, 1e-18), *OTHER_UNITS])
 
 #: The loss, a start and the minimum.
 ISOLATED = {
@@ -35,6 +36,7 @@ ISOLATED = {
     "Brown": (lambda a, b: (a - 1e6) ** 2 + (b - 2e-6) ** 2 + (a * b - 2) ** 2, [1, 1], [1e6, 2e-6]),
     "from a saddle": (lambda a, b: (a - 1) ** 2 + (b**2 - 4) ** 2, [1, 0], [1, 2]),
     "from a ridge": (lambda a: a**2 - 2 * abs(a) + 3, [0], [1]),
+    "from two kinks": (lambda a, b: (a**2 + b**2) / 2 + 2 * sg.relu(a * b) ** 2 + 1 - abs(a - b), [0, 0], [1, 1]),
     "from a plateau": (lambda a: (sg.exp(-a) - 0.5) ** 2 + 1, [900], [np.log(2)]),
     "past NaN": (lambda a: a - 3 * sg.log(a), [500], [3]),
     "with cancellation": (lambda a: a * a - 2000.2 * a + 1000.1**2, [3], [1000.1]),
@@ -50,6 +52,8 @@ def test_an_isolated_minimum_is_found(name, unit, weight):
     assert np.isfinite(errors).all()
 
 
+#: These use up the budget of steps.
+LONG = ("curved tail", "pole", "slow tail")
 NONE = {
     "saddle": (lambda a, b: a**2 - b**2, [0, 0]),
     "slope": (lambda a, b: a**2 + b, [1, 1]),
@@ -61,12 +65,15 @@ NONE = {
     "slow tail": (lambda a: 1 / (1 + a**2), [1]),
     "curved tail": (lambda a, b: 1 + (a * b - 1) ** 2 + b**2, [1, 1]),
     "pole": (lambda a: sg.log(a), [1]),
+    "between two kinks": (lambda a, b: 2 * abs(a + b) - abs(a - b), [0, 0]),
+    "kink and tail": (lambda a, b: 1 + abs(a - 1) + sg.exp(-b), [0, 0]),
+    "out of sight": (lambda a: 1 - sg.exp(-((a - 1234) ** 2)), [1]),
     "jump": (lambda a: sg.where(a > 1, a, 5 - a), [3]),
 }
 
 
 @UNITS
-@pytest.mark.parametrize("name", NONE)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG)) for name in NONE])
 def test_no_minimum_is_no_success(name, unit, weight):
     with pytest.raises(sg.ConvergenceError) as caught:
         estimated(*NONE[name], unit, weight)
@@ -102,7 +109,7 @@ def kinked(a):
 def test_a_kink_takes_the_standard_error_away_unless_it_is_slight(weight, error):
     got, errors, found = estimated(kinked, [4], 1e3, weight)
     np.testing.assert_allclose([*got, *errors], [0.3, error], rtol=1e-12)
-    assert found.reasons == ({} if error == 1 else {"p[0]": "on a kink of the loss"})
+    assert found.reasons == ({} if error == 1 else {"p[0]": "on a kink"})
 
 
 def bowl(a, b):
