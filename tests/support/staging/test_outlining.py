@@ -1,5 +1,6 @@
 """Parts of kernels as functions of their own, and the library in which models share their machine code."""
 
+import re
 import sys
 
 import numpy as np
@@ -63,11 +64,15 @@ def cells(depth):
     return Cells
 
 
-def gradient_and_functions(path, **options):
-    """Also the texts that LLVM was given."""
-    module, texts = imported(path), []
-    plain = module.on_all_processors
+def compiled_texts(module):
+    """A list that gains what this module gives to LLVM."""
+    texts, plain = [], module.on_all_processors
     module.on_all_processors = lambda new: texts.extend(new) or plain(new)
+    return texts
+
+
+def gradient_and_functions(path, **options):
+    texts = compiled_texts(module := imported(path))
     x = np.random.default_rng(0).normal(size=(3, 4, 70))
     grad = module.gradient(module.init(0, D=70), x=x, **options).grad
     return np.concatenate(list(grad.values())).tobytes(), texts
@@ -105,3 +110,18 @@ def test_the_library_keeps_the_newest_within_its_size(tmp_path, monkeypatch):
         library.add({text: bytes(10)})
         library.take([text])
     assert [text in kernel_cache.Library(folders, {}) for text in "abc"] == [True, False, True]
+
+
+def test_a_much_used_function_is_called_and_still_serves_far_angles(machine, tmp_path):
+    class Terms(sg.Model):
+        a, y = sg.param(), sg.data()
+        total = 0
+        for k in range(70):
+            total = total + sg.sin(a * y + k)
+        loss = total
+
+    module, y = imported(sg.generate(Terms, tmp_path)), np.array([0.5, 2.0**40, -3, 2.0**45] * 8)
+    texts, angles = compiled_texts(module), y[:, None] + np.arange(70)
+    result = module.gradient({"a": 1}, y=y, per_example=True)
+    np.testing.assert_allclose(result.grad["a"], y * np.cos(angles).sum(1), rtol=1e-11)
+    assert any(re.search(r'define internal .*"routine\.sin\.v.* noinline', text) for text in texts)
