@@ -348,9 +348,9 @@ class Objective:
     @functools.cached_property
     def kernel(self) -> Callable[[np.ndarray, np.ndarray], float]:
         """`kernel(x, grad)` fills `grad` and returns the loss, on the calling thread. `numba.njit` code can call it."""
-        name, engine = self.interface.model.name, self.interface.engine
+        name = self.interface.model.name
         if self.plan.is_sampled:
             raise AttributeError(f"{name} has draws, which are averaged in Python, so its objective has no kernel")
-        if not hasattr(engine, "objective_kernel"):
+        if not hasattr(engine := self.interface.engine, "objective_kernel"):
             raise AttributeError(f'this module of {name} has no machine code: for a kernel, use backend="numba"')
         return engine.objective_kernel(self.interface, self.plan, self.arrays, self.places)

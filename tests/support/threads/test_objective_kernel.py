@@ -61,9 +61,8 @@ def test_it_follows_wrt(wrt):
     assert_agrees(module.objective(module.init() | {"shift": -1.0}, wrt=wrt, y=np.arange(5.0)), plain)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "lengths"), [("float32", [4, 0, 3]), pytest.param("float64", None, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "lengths"), [("float32", [4, 0, 3]), ("float64", None)])
 def test_matrices_states_indices_and_lengths(dtype, lengths):
     params, reals, label = problem()
     inputs = {"x": reals["x"], "bias": reals["bias"][0], "state": {"h": reals["h"]}, "label": label}
