@@ -84,8 +84,8 @@ class SeededInterface(Interface):
         """What the generator is keyed on, for a call that starts at these times on the model's clocks."""
         key, draws = seed_bits(seed), map(self.model.field_of, self.model.named("noise", "mask"))
         drawn_on = {draw.clock for draw in draws if draw.per == PER_STEP}
-        for clock, time in zip(self.model.clocks, times, strict=False):
-            key = resumed_seed(key, np.asarray(time), clock) if time is not None and clock in drawn_on else key
+        for clock, start in zip(self.model.clocks, times, strict=False):
+            key = resumed_seed(key, np.asarray(start), clock) if start is not None and clock in drawn_on else key
         return key
 
 
