@@ -11,6 +11,8 @@ import pytest
 from harness import attending, clocked, kinds
 from harness.trials import Trial, arguments_of, differences, outcome
 from modules import built, held_to
+from random_models import model_of
+from random_passes import WIDTH, Passes
 
 import symgrad as sg
 
@@ -123,6 +125,20 @@ def test_both_phases_give_what_forward_and_a_whole_pullback_do(case):
         module.MOST_WORKSPACE_BYTES = module.MOST_TAPE_BYTES = 0
     assert differences(got, outcome(module, trial, **changes), 1e-11) == []
     assert "backward" not in phases
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", ["numpy", "entries", "rows"])
+@pytest.mark.parametrize("seed", range(40))
+def test_random_passes_keep_what_their_gradient_needs(seed, layout):
+    model = model_of(Passes(seed, 5, has_stacks=layout != "rows").body)
+    module = held_to(built(model, "numpy" if layout == "numpy" else "numba"), layout)
+    plain, phases = held_to(built(model, "numpy"), "numpy"), phases_run(module)
+    module.WORK_FOR_A_THREAD, plain.MOST_KEPT_BYTES = 1, -1
+    trial, clocks = Trial("pullback inputs", SIZES | {"H": WIDTH, "target": 6}), module.DESCRIPTION.clocks
+    lengths = {clock: 1 + np.arange(SIZES["batch"]) * k % 5 for k, clock in enumerate(clocks, 1)}
+    assert differences(*(outcome(own, trial, lengths=lengths) for own in (module, plain)), 1e-9) == []
+    assert phases == ["forward", "backward"]
 
 
 def test_an_example_that_only_some_cotangents_reach_leaves_no_tape():
