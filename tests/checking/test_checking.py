@@ -91,11 +91,11 @@ def test_fixed_sizes_are_the_ones_checked():
 
 
 def test_a_corrupted_kernel_fails_the_command(monkeypatch, capsys):
-    text = source_text(RNN, "numpy")
+    text = source_text(RNN, "numpy", is_complete=True)
     assert "np.tanh(" in text
     corrupted = load_text(text.replace("np.tanh(", "np.tanh(1.000000001 * "), "corrupted")
     assert cli.main(["check", "rnn", "--backend", "numpy"]) == 0
-    monkeypatch.setattr(checking, "compile", lambda *arguments: corrupted)
+    monkeypatch.setattr(checking, "complete_module", lambda *arguments: corrupted)
     assert cli.main(["check", "rnn", "--backend", "numpy"]) == 1
     assert "FAILED   forward" in capsys.readouterr().out
 
