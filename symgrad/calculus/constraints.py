@@ -49,8 +49,8 @@ def model_of_constraints(model: Specification) -> Specification:
 
 
 def for_estimates(derived: Derived) -> Derived:
-    """With only the entry points that `sg.estimate` calls."""
-    wanted = ("forward", "gradient", "curvature", "pushforward", "pullback")
+    """With only the entry points that `sg.estimate` and `symgrad check` call."""
+    wanted = ("forward", "gradient", "per_example", "curvature", "pushforward", "pullback")
     kept = {name: equations for name, equations in derived.entry_points.items() if name in wanted}
     return dataclasses.replace(derived, entry_points=kept, has_matrices=False)
 

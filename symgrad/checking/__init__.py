@@ -11,16 +11,17 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
+from ..calculus.constraints import model_of_constraints
 from ..generation import complete_module, settled
 from ..ir import Specification
 from ..language.model import Model
 from ..pipeline import verified_entry_points
 from ..templates.support.interface.progress import showing_progress
-from .checker import CASES, Case, Checker, compare
+from .checker import CASES, Case, Checker, compare, compared
 from .draws import compare_draws, compare_masks, compare_uniforms
 from .means import compare_means
 from .report import Comparison, Report
-from .routes import compare_routes
+from .routes import compare_routes, private_copy
 
 __all__ = ["CASES", "Case", "Checker", "Comparison", "Report", "check", "compare"]
 
@@ -46,4 +47,18 @@ def _report(module: ModuleType, specification: Specification, backend: str, dtyp
         comparisons += compare_uniforms(backend, dtype)
     if specification.has_dropout:
         comparisons += compare_masks(backend, dtype)
+    if specification.relations.results:
+        comparisons += _compare_constraints(module, specification, dtype)
     return Report(f"{specification.name} ({backend}, {dtype}) against an independent evaluation", comparisons)
+
+
+def _compare_constraints(module: ModuleType, specification: Specification, dtype: str) -> list[Comparison]:
+    """They are the module's second model, which a copy's functions are pointed at."""
+    copy = private_copy(module, {})
+    vars(copy).update(INTERFACE=copy.CONSTRAINTS, DESCRIPTION=copy.OF_CONSTRAINTS)
+    derived, _ = verified_entry_points(second := model_of_constraints(specification), is_complete=True)
+    calls = Checker(second, dtype, [Case((0,))], derived=derived).calls
+    wanted = (
+        call for call in calls if call.name.startswith(("forward", "hessian", "jacobian")) and "loss" not in call.name
+    )
+    return [compared(call._replace(name=f"constraints: {call.name}"), copy) for call in wanted]

@@ -210,9 +210,8 @@ def module_draft(
     contexts, known = [context], invariants(context)
     if constraints:
         context["relations"] = described_relations(derived.model)
-        contexts.append(
-            second := _context(constraints, backend, dtype, None, False) | {"is_main": False, "relations": ()}
-        )
+        second = _context(constraints, backend, dtype, None, False)
+        contexts.append(second | {"is_main": False, "relations": ()})
         for own in second["entry_points"].values():
             own["kernels"] = [kernel._replace(name=f"constraints_{kernel.name}") for kernel in own["kernels"]]
         known = dict(known.items() & invariants(second).items())

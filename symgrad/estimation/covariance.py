@@ -10,6 +10,7 @@ import numpy as np
 from .kinks import Kink
 from .problem import Problem
 from .quadratic import Quadratic
+from .region import Face
 from .residuals import Residuals
 from .verdict import Minimum
 
@@ -33,7 +34,7 @@ class Spread(NamedTuple):
 
 def spread_of(problem: Problem, minimum: Minimum, is_robust: bool, residuals: Residuals | None, count: int) -> Spread:
     """On the tangent space of the bounds and constraints that the minimum touches. `count` is that of the residuals."""
-    (model, weak, kink), reasons = minimum, {}
+    (model, weak, kink), reasons = minimum, dict[int, str]()
     point, face, size = model.point, model.face, len(model.scale)
     freedom = size - weak.shape[1] - _equations(problem, model)
     if residuals:
@@ -57,8 +58,8 @@ def spread_of(problem: Problem, minimum: Minimum, is_robust: bool, residuals: Re
         scores = (scores if face.held is None else np.where(face.held, 0, scores)) @ axes
         covariance = axes @ (scores.T @ scores) @ axes.T
         # The scores add up to 0, so as few as there are parameters leave a direction with no spread at all.
-        count = np.count_nonzero(scores[: 4 * size + 4].any(1))
-        count = count if count > len(axes.T) else np.count_nonzero(scores.any(1))
+        count = int(np.count_nonzero(scores[: 4 * size + 4].any(1)))
+        count = count if count > len(axes.T) else int(np.count_nonzero(scores.any(1)))
     else:
         covariance = unit * (axes @ axes.T)
     if (is_robust or residuals) and count <= len(axes.T):
@@ -70,7 +71,7 @@ def spread_of(problem: Problem, minimum: Minimum, is_robust: bool, residuals: Re
     if face.held is not None:
         reasons |= _marked(face.held, ON_A_BOUND)
     if reasons:
-        covariance[entries := list(reasons)] = covariance[:, entries] = np.nan
+        covariance[list(reasons)] = covariance[:, list(reasons)] = np.nan
     return Spread(covariance, reasons, freedom)
 
 
@@ -91,5 +92,5 @@ def _equations(problem: Problem, model: Quadratic) -> int:
     fixed = region.lower == region.upper
     if limits is None:
         return int(np.count_nonzero(fixed))
-    face = model.face._replace(held=fixed, normals=limits.normals[region.constraints.equations])
-    return len(fixed) - face.basis(model.scale).shape[1]
+    basis = Face(fixed, normals=limits.normals[region.constraints.equations]).basis(model.scale)
+    return 0 if basis is None else len(fixed) - basis.shape[1]

@@ -81,8 +81,10 @@ class Problem:
         if multipliers is not None:
             matrix = matrix + self.region.constraints.hessian(x, multipliers)
         if not math.isfinite(matrix.sum()):
-            matrix[broken := ~np.isfinite(matrix.diagonal())] = matrix[:, broken] = 0
-            matrix[broken := ~np.isfinite(matrix).all(0)] = matrix[:, broken] = 0
+            # A parameter whose own entry is broken spoils a row of every other, so those go first.
+            broken = ~np.isfinite(matrix.diagonal())
+            broken |= ~np.isfinite(matrix[~broken]).all(0)
+            matrix[broken] = matrix[:, broken] = 0
         return matrix
 
     def bends(self, x: np.ndarray, multipliers: np.ndarray | None, directions: np.ndarray) -> np.ndarray:

@@ -19,14 +19,14 @@ class Limits(NamedTuple):
 
 
 class Face(NamedTuple):
-    """The parameters `held` on a bound and the `tight` constraints, each None if there are none to consider.
+    """Masks of the parameters `held` on a bound and of the `tight` constraints, each None if there are none.
 
     A step within the face is orthogonal to the rows of `normals`.
     """
 
-    held: np.ndarray | None = None
-    tight: np.ndarray | None = None
-    normals: np.ndarray | None = None
+    held: Any = None
+    tight: Any = None
+    normals: Any = None
     multipliers: np.ndarray | None = None
 
     def basis(self, scale: np.ndarray) -> np.ndarray | None:

@@ -41,7 +41,7 @@ class Residuals:
         slopes = self.problem.objective.jacobian(x, self.name).reshape(-1, len(x))
         slopes = slopes if self.is_whole else self.jacobian(x)[1]
         slopes = slopes if math.isfinite(slopes.sum()) else np.nan_to_num(slopes, posinf=0, neginf=0)
-        return math.sqrt(2 * self.factor) * np.linalg.qr(slopes.astype(float, copy=False), mode="r")
+        return np.multiply(math.sqrt(2 * self.factor), np.linalg.qr(slopes, mode="r"))
 
     def check(self, point: Point) -> None:
         """Both the loss and its slope must be those of the squares, with the same factor wherever it looks."""

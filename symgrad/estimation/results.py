@@ -83,6 +83,7 @@ class Estimate:
         width = special.ndtri((1 + level) / 2) if left == math.inf else special.stdtrit(left, (1 + level) / 2)
         values = np.concatenate([np.ravel(self.params[name]) for name in self.stderr]).tolist()
         errors = np.concatenate([own.ravel() for own in self.stderr.values()]).tolist()
+        rows: list[tuple[str, ...]]
         rows = [("", "estimate", "std. error", f"{50 - 50 * level:.4g}%", f"{50 + 50 * level:.4g}%", "")]
         for name, value, error in zip(self.names, values, errors, strict=True):
             # Enough digits that the ends of the interval differ.

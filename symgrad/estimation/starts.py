@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from .problem import NoMinimum, Point, Problem
+from .problem import NoMinimum, Point, Problem, length
 from .quadratic import scale_of
 from .search import Search
 
@@ -88,7 +88,7 @@ def by_quasi_newton(search: Search) -> None:
     problem, start, region = search.problem, search.point, search.problem.region
     scale = scale_of(problem, problem.hessian(start.x).diagonal(), start)
     # Its first step has a length of 1, and is to be Newton's for a diagonal Hessian at most.
-    unit = min(np.linalg.norm(start.slope / scale), math.sqrt(abs(start.loss)) or math.inf) or 1
+    unit = min(length(start.slope / scale), math.sqrt(abs(start.loss)) or math.inf) or 1
     lower, upper = (region.lower - start.x) * scale / unit, (region.upper - start.x) * scale / unit
 
     def scaled(z: np.ndarray) -> tuple[float, np.ndarray]:

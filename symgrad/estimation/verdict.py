@@ -66,7 +66,7 @@ def creases(problem: Problem, model: Quadratic, start: np.ndarray) -> np.ndarray
     if np.count_nonzero(unmoved := (x == start) | (x == 0)):
         prober = Prober(problem, model, np.zeros(len(model.bends), bool))
         for entry in np.flatnonzero(unmoved if model.face.held is None else unmoved & ~model.face.held):
-            axis = np.eye(1, len(x), entry)[0] / model.scale
+            axis = np.eye(1, len(x), int(entry))[0] / model.scale
             found += [axis] if 100 < prober.steepness(axis) < math.inf else []
     return np.reshape(found, (len(found), len(x))).T
 
@@ -81,7 +81,7 @@ def examine(problem: Problem, model: Quadratic, trail: list[Point], kink: Kink |
     touched = region.touched(point.x, point.limits)._replace(multipliers=face.multipliers)
     if kink:
         hessians = (problem.hessian(side.x, face.multipliers) for side in kink.sides)
-        hessian = sum(weight * own for weight, own in zip(kink.weights, hessians, strict=True))
+        hessian = np.tensordot(kink.weights, list(hessians), 1)
         normals = kink.jumps if touched.normals is None else np.vstack([touched.normals, kink.jumps])
         face = touched._replace(normals=normals)
     loose = Quadratic(problem, point, face, scale, hessian)

@@ -7,6 +7,7 @@ from scipy.linalg import null_space
 from scipy.optimize import minimize
 
 import symgrad as sg
+from symgrad.checking import check
 
 
 class Shares(sg.Model):
@@ -106,6 +107,12 @@ def test_the_derivation_and_the_module_show_them(tmp_path):
     module = imported(sg.generate(Capped, tmp_path))
     assert "budget = (a + b ≤ cap)" in module.__doc__
     assert sg.estimate(module, {"a": 0, "b": 0, "cap": 2}, wrt=["a", "b"]).params["a"] == pytest.approx(1.5)
+
+
+def test_check_compares_their_derivatives():
+    report = check(OnASphere)
+    assert report.passed
+    assert all(f"constraints: {call}" in str(report) for call in ("forward", "jacobian", "hessian"))
 
 
 def test_a_layer_may_hold_one():
