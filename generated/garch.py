@@ -69,44 +69,43 @@ import atexit
 import bisect
 import contextlib
 import contextvars
+import copy
+import ctypes
 import datetime
 import functools
+import gc
 import hashlib
 import itertools
 import logging
+import marshal
 import math
 import numbers
 import operator
 import os
-import pickle
+import pkgutil
 import queue
 import re
 import sys
 import threading
 import time
-import types as python_types
 import unicodedata
+import warnings
 import weakref
-import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from time import monotonic
+from types import FunctionType
+from typing import Any, NamedTuple, TextIO
 
 import llvmlite
-import numba
 import numpy as np
-from llvmlite import ir
-from llvmlite.binding import ffi, newpassmanagers
-from numba.core import cgutils
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
-from numba.extending import intrinsic
+from llvmlite import binding, ir
+from llvmlite.binding import ffi
 
-__all__ = ["Result", "forward", "gradient", "hessian", "init", "objective", "vjp"]
+__all__ = ["Result", "forward", "gradient", "hessian", "hvp", "init", "jacobian", "objective", "vjp"]
 
 
 def init(seed=None, **sizes):
@@ -133,14 +132,33 @@ def vjp(params, *, wrt=None, **inputs):
     return INTERFACE.vjp(params, inputs, wrt)
 
 
-def hessian(params, **inputs):
-    """The second derivatives of the loss in all parameters, flattened in the order declared."""
-    return INTERFACE.hessian(params, inputs)
+def jacobian(params, of, *, wrt=None, **inputs):
+    """A dict with the derivatives of the output `of` in each of `wrt`: the output's axes, and then that argument's.
+
+    `of="loss"` gives the scores: the gradient of each example's and each step's own term, without the penalty.
+    """
+    return INTERFACE.jacobian(params, inputs, of, wrt)
 
 
-def objective(params, **inputs):
-    """`f`, for `scipy.optimize.minimize(f, f.x0, jac=True, bounds=f.bounds)`. `f.unpack(x)` gives the parameters."""
-    return INTERFACE.objective(params, inputs)
+def hessian(params, *, wrt=None, **inputs):
+    """The second derivatives of the loss in the parameters `wrt` (by default all), flattened in the order declared."""
+    return INTERFACE.hessian(params, inputs, wrt)
+
+
+def hvp(params, vector, *, wrt=None, **inputs):
+    """The Hessian times `vector`, for the cost of a few gradients. Both are dicts shaped like the parameters `wrt`."""
+    return INTERFACE.hvp(params, vector, inputs, wrt)
+
+
+def objective(params, *, wrt=None, **inputs):
+    """`f(x)` gives the loss and its gradient, for an optimiser that starts at `f.x0` and keeps to `f.bounds`.
+
+    `f.unpack(x)` gives the parameters. An optimiser's flag of success does not show a minimum, as `sg.estimate` does.
+
+    x holds the parameters `wrt` (by default all), in the order declared. `f` also has `hessian(x)`, `hvp(x, vector)`,
+    `output(x, name)` and `jacobian(x, of)`.
+    """
+    return INTERFACE.objective(params, inputs, wrt)
 
 
 # ======================================================================================================================
@@ -518,6 +536,318 @@ def per_example_lanes(kernel):
     loss_2[p] = loss_sum[p]
 
 
+def tangent_lanes(kernel):
+    real = kernel.real
+    given_h = kernel.argument("given:h", PER_CALL)
+    alpha = kernel.argument("alpha", PER_CALL)
+    beta = kernel.argument("beta", PER_CALL)
+    y = kernel.argument("y", PER_STEP)
+    mu = kernel.argument("mu", PER_CALL)
+    start_h = kernel.argument("start:h", PER_ROW)
+    omega = kernel.argument("omega", PER_CALL)
+    final_h = kernel.argument("final:h", PER_ROW)
+    loss_2 = kernel.summand("loss")
+    grad_mu = kernel.summand("grad:mu")
+    grad_omega = kernel.summand("grad:omega")
+    grad_alpha = kernel.summand("grad:alpha")
+    grad_beta = kernel.summand("grad:beta")
+    by_omega_h = kernel.state()
+    h = kernel.state()
+    by_mu_h = kernel.state()
+    by_alpha_h = kernel.state()
+    by_beta_h = kernel.state()
+    t9 = kernel.buffer(SHARED)
+    t2 = kernel.buffer(SHARED)
+    y_block = kernel.buffer(BLOCK)
+    t11 = kernel.buffer(SHARED)
+    by_alpha_h_init = kernel.buffer(ROW)
+    t8 = kernel.buffer(ROW)
+    t1 = kernel.buffer(ROW)
+    y_block_2 = kernel.buffer(BLOCK)
+    h_was = kernel.buffer(BLOCK)
+    by_mu_h_was = kernel.buffer(BLOCK)
+    by_omega_h_was = kernel.buffer(TAPE)
+    by_alpha_h_was = kernel.buffer(BLOCK)
+    by_beta_h_was = kernel.buffer(BLOCK)
+    t5 = kernel.accumulator(ROW)
+    t6 = kernel.accumulator(ROW)
+    loss_sum = kernel.accumulator(SHARED)
+    by_mu_loss_sum = kernel.accumulator(SHARED)
+    by_omega_loss_sum = kernel.accumulator(SHARED)
+    by_alpha_loss_sum = kernel.accumulator(SHARED)
+    by_beta_loss_sum = kernel.accumulator(SHARED)
+    p = kernel.allocate()
+    t9[p] = t9_ = where(given_h[p] != 0.0, 1.0, real(0.0))
+    t11[p] = alpha[p] + beta[p]
+    t2[p] = where(t9_ != 0.0, 0.0, real(1.0))
+
+    for group in kernel.groups():
+        for p in group.points():
+            t1[p] = 1.0 / maximum(real(p.steps_on["time"]), 1.0)
+            by_omega_h[p] = t2[p]
+
+        def forward_sweep(block):
+            fetch_block(kernel, block, y_block, y)
+            for p in block.points():
+                e = y_block[p] - mu[p]
+                t3 = rounded(e * e)
+                t4 = rounded(-(2.0 * e))
+                t5.add(t3, p)
+                t6.add(t4, p)
+            for step in block.each_step():
+                for p in step.points():
+                    by_omega_h_was[p] = by_omega_h[p]
+                    by_omega_h_next_new = 1.0 + by_omega_h[p] * beta[p]
+                    by_omega_h[p] = by_omega_h_next_new
+
+        kernel.sweep(group, forward_sweep, [by_omega_h], records=True)
+        for p in group.points():
+            t7 = t5[p]
+            by_alpha_h_init[p] = t7 / maximum(real(p.steps_on["time"]), 1.0)
+            t8[p] = t6[p]
+        for p in group.points():
+            t10 = t9[p] != 0.0
+            h_init = omega[p] + t11[p] * by_alpha_h_init[p]
+            h[p] = where(t10, start_h[p], h_init)
+            by_mu_h_init = t8[p] * t1[p] * t11[p]
+            by_mu_h[p] = where(t10, 0.0, by_mu_h_init)
+            t12 = where(t10, 0.0, by_alpha_h_init[p])
+            by_alpha_h[p] = t12
+            by_beta_h[p] = t12
+
+        def forward_sweep_2(block):
+            fetch_block(kernel, block, y_block_2, y)
+            for step in block.each_step():
+                for p in step.points():
+                    h_was[p] = h[p]
+                    by_mu_h_was[p] = by_mu_h[p]
+                    by_alpha_h_was[p] = by_alpha_h[p]
+                    by_beta_h_was[p] = by_beta_h[p]
+                    e_2 = y_block_2[p] - mu[p]
+                    t13 = rounded(e_2 * e_2)
+                    h_next_new = omega[p] + alpha[p] * t13 + beta[p] * h[p]
+                    by_mu_h_next_new = -(2.0 * e_2) * alpha[p] + by_mu_h[p] * beta[p]
+                    by_alpha_h_next_new = t13 + by_alpha_h[p] * beta[p]
+                    by_beta_h_next_new = h[p] + by_beta_h[p] * beta[p]
+                    h[p] = h_next_new
+                    by_mu_h[p] = by_mu_h_next_new
+                    by_alpha_h[p] = by_alpha_h_next_new
+                    by_beta_h[p] = by_beta_h_next_new
+            for p in block.points():
+                t14 = rounded(6.283185307179586 * h_was[p])
+                t15 = log(t14)
+                e_2 = y_block_2[p] - mu[p]
+                t16 = e_2 * e_2 / h_was[p]
+                loss = (t15 + t16) / 2.0
+                loss_sum.add(loss, p)
+                t17 = 1.0 / t14
+                t18 = 1.0 / h_was[p]
+                t19 = rounded(-(t16 * t18))
+                t20 = by_mu_h_was[p] * 6.283185307179586 * t17 + (-(2.0 * e_2) * t18 + by_mu_h_was[p] * t19)
+                by_mu_loss_sum.add(t20 * 0.5, p)
+                t21 = by_omega_h_was[p] * 6.283185307179586 * t17 + by_omega_h_was[p] * t19
+                by_omega_loss_sum.add(t21 * 0.5, p)
+                t22 = by_alpha_h_was[p] * 6.283185307179586 * t17 + by_alpha_h_was[p] * t19
+                by_alpha_loss_sum.add(t22 * 0.5, p)
+                t23 = by_beta_h_was[p] * 6.283185307179586 * t17 + by_beta_h_was[p] * t19
+                by_beta_loss_sum.add(t23 * 0.5, p)
+
+        kernel.sweep(group, forward_sweep_2, [h, by_mu_h, by_alpha_h, by_beta_h], recalls=True)
+        for p in group.points():
+            final_h_2 = h[p]
+            final_h[p] = final_h_2
+
+    p = kernel.call
+    loss_2[p] = loss_sum[p]
+    grad_mu[p] = by_mu_loss_sum[p]
+    grad_omega[p] = by_omega_loss_sum[p]
+    grad_alpha[p] = by_alpha_loss_sum[p]
+    grad_beta[p] = by_beta_loss_sum[p]
+
+
+def pullback_lanes(kernel):
+    real = kernel.real
+    given_h = kernel.argument("given:h", PER_CALL)
+    alpha = kernel.argument("alpha", PER_CALL)
+    beta = kernel.argument("beta", PER_CALL)
+    d_loss = kernel.argument("weight:loss", PER_CALL)
+    y = kernel.argument("y", PER_STEP)
+    mu = kernel.argument("mu", PER_CALL)
+    start_h = kernel.argument("start:h", PER_ROW)
+    omega = kernel.argument("omega", PER_CALL)
+    cotangent_variance = kernel.argument("cotangent:variance", PER_STEP)
+    output_variance = kernel.argument("output:variance", PER_STEP)
+    final_h = kernel.argument("final:h", PER_ROW)
+    grad_h = kernel.argument("grad:h", PER_ROW)
+    grad_y = kernel.argument("grad:y", PER_STEP)
+    grad_mu = kernel.summand("grad:mu")
+    grad_omega = kernel.summand("grad:omega")
+    grad_alpha = kernel.summand("grad:alpha")
+    grad_beta = kernel.summand("grad:beta")
+    loss_2 = kernel.summand("loss")
+    h = kernel.state()
+    d_h_next = kernel.state()
+    t7 = kernel.buffer(SHARED)
+    t15 = kernel.buffer(SHARED)
+    y_block = kernel.buffer(BLOCK)
+    t6 = kernel.buffer(SHARED)
+    t5 = kernel.buffer(ROW)
+    y_block_2 = kernel.buffer(BLOCK)
+    h_was = kernel.buffer(TAPE)
+    output_variance_block = kernel.buffer(BLOCK)
+    y_block_3 = kernel.buffer(BLOCK)
+    t9 = kernel.buffer(BLOCK)
+    variance_block = kernel.buffer(BLOCK)
+    t12 = kernel.buffer(SHARED)
+    t8 = kernel.buffer(TAPE)
+    t11 = kernel.buffer(BLOCK)
+    d_h_next_was = kernel.buffer(TAPE)
+    t21 = kernel.buffer(SHARED)
+    t1 = kernel.buffer(ROW)
+    t23 = kernel.buffer(ROW)
+    y_block_4 = kernel.buffer(BLOCK)
+    grad_y_block = kernel.buffer(BLOCK)
+    t3 = kernel.accumulator(ROW)
+    d_mu_sum = kernel.accumulator(SHARED)
+    d_h_next_sum = kernel.accumulator(SHARED)
+    d_h_init_sum = kernel.accumulator(SHARED)
+    t18 = kernel.accumulator(SHARED)
+    t24 = kernel.accumulator(SHARED)
+    t19 = kernel.accumulator(SHARED)
+    loss_sum = kernel.accumulator(SHARED)
+    kernel.keep(ROW, t5)
+    kernel.keep(TAPE, h_was, t9, t8)
+    if kernel.phase == FORWARD:
+        kernel.leave_idle(d_h_next_sum, t18, t19, d_h_init_sum, t24, d_mu_sum)
+    p = kernel.allocate()
+    t6[p] = where(given_h[p] != 0.0, 1.0, real(0.0))
+    t7[p] = alpha[p] + beta[p]
+    if kernel.phase != FORWARD:
+        t21[p] = where(t7[p] == 0.0, 1.0, real(0.0))
+        t15[p] = t15_ = rounded(d_loss[p] * 0.5)
+        t12[p] = where(t15_ == 0.0, 1.0, real(0.0))
+
+    for group in kernel.groups():
+        if kernel.phase != FORWARD:
+            for p in group.points():
+                t1[p] = 1.0 / maximum(real(p.steps_on["time"]), 1.0)
+
+        def forward_sweep(block):
+            if kernel.phase != BACKWARD:
+                fetch_block(kernel, block, y_block, y)
+                for p in block.points():
+                    e = y_block[p] - mu[p]
+                    t2 = rounded(e * e)
+                    t3.add(t2, p)
+
+        if kernel.phase != BACKWARD:
+            kernel.sweep(group, forward_sweep)
+        if kernel.phase != BACKWARD:
+            for p in group.points():
+                t4 = t3[p]
+                t5[p] = t4 / maximum(real(p.steps_on["time"]), 1.0)
+        if kernel.phase != BACKWARD:
+            for p in group.points():
+                h_init = omega[p] + t7[p] * t5[p]
+                h[p] = where(t6[p] != 0.0, start_h[p], h_init)
+
+        def forward_sweep_2(block):
+            if kernel.phase != BACKWARD:
+                fetch_block(kernel, block, y_block_2, y)
+            for step in block.each_step():
+                if kernel.phase != BACKWARD:
+                    for p in step.points():
+                        h_was[p] = h[p]
+                        e_2 = y_block_2[p] - mu[p]
+                        h_next_new = omega[p] + alpha[p] * (e_2 * e_2) + beta[p] * h[p]
+                        h[p] = h_next_new
+            if kernel.phase == FORWARD:
+                for p in block.points():
+                    output_variance_block[p] = h_was[p]
+                deliver_block(kernel, block, output_variance, output_variance_block, adding=False)
+
+        if kernel.phase != BACKWARD:
+            kernel.sweep(group, forward_sweep_2, [h], records=True)
+        for p in group.points():
+            if kernel.phase == FORWARD:
+                final_h_2 = h[p]
+                final_h[p] = final_h_2
+            if kernel.phase != FORWARD:
+                d_h_next[p] = 0.0
+
+        def backward_sweep(block):
+            if kernel.phase != FORWARD:
+                fetch_block(kernel, block, variance_block, cotangent_variance)
+            fetch_block(kernel, block, y_block_3, y)
+            for p in block.points():
+                if kernel.phase != BACKWARD:
+                    t8[p] = 1.0 / h_was[p]
+                    e_3 = y_block_3[p] - mu[p]
+                    t9[p] = e_3 * e_3 / h_was[p]
+                if kernel.phase == FORWARD:
+                    t10 = log(6.283185307179586 * h_was[p])
+                    loss = (t10 + t9[p]) / 2.0
+                    loss_sum.add(loss, p)
+                if kernel.phase != FORWARD:
+                    t11[p] = 1.0 / (6.283185307179586 * h_was[p])
+            for step in block.each_step():
+                if kernel.phase != FORWARD:
+                    for p in step.points():
+                        d_h_next_was[p] = d_h_next[p]
+                        t13 = t12[p] != 0.0
+                        t14 = rounded(-(t9[p] * t8[p]))
+                        t16 = variance_block[p] + d_h_next[p] * beta[p] + where(t13 | (t14 == 0.0), 0.0, t15[p] * t14)
+                        t17 = where(t13 | (t11[p] == 0.0), 0.0, t15[p] * t11[p]) * 6.283185307179586
+                        d_h_new = t16 + t17
+                        d_h_next[p] = d_h_new
+            if kernel.phase != FORWARD:
+                for p in block.points():
+                    d_h_next_sum.add(d_h_next_was[p], p)
+                    e_3 = y_block_3[p] - mu[p]
+                    t18.add(d_h_next_was[p] * (e_3 * e_3), p)
+                    t19.add(d_h_next_was[p] * h_was[p], p)
+
+        kernel.sweep(group, backward_sweep, [d_h_next], backward=True, records=True, recalls=True)
+        if kernel.phase != FORWARD:
+            for p in group.points():
+                final_d_h_next = d_h_next[p]
+                d_h_init = where(t6[p] != 0.0, 0.0, final_d_h_next)
+                t20 = d_h_init == 0.0
+                t22 = where(t20 | (t21[p] != 0.0), 0.0, d_h_init * t7[p])
+                t23[p] = where((t22 == 0.0) | (t1[p] == 0.0), 0.0, t22 * t1[p])
+                d_h_init_sum.add(d_h_init, p)
+                t24.add(where(t20 | (t5[p] == 0.0), 0.0, d_h_init * t5[p]), p)
+                with kernel.wanted("grad:h"):
+                    grad_h.contribute(final_d_h_next, p)
+
+        def forward_sweep_3(block):
+            if kernel.phase != FORWARD:
+                fetch_block(kernel, block, y_block_4, y)
+                for p in block.points():
+                    t25 = where((t12[p] != 0.0) | (t8[p] == 0.0), 0.0, t15[p] * t8[p])
+                    t26 = d_h_next_was[p] * alpha[p] + t23[p] + t25
+                    e_4 = y_block_4[p] - mu[p]
+                    t27 = rounded(2.0 * e_4)
+                    d_y = where((t26 == 0.0) | (t27 == 0.0), 0.0, t26 * t27)
+                    d_mu_sum.add(-d_y, p)
+                    with kernel.wanted("grad:y"):
+                        grad_y_block[p] = d_y
+                with kernel.wanted("grad:y"):
+                    deliver_block(kernel, block, grad_y, grad_y_block, adding=True)
+
+        if kernel.phase != FORWARD:
+            kernel.sweep(group, forward_sweep_3, recalls=True)
+
+    p = kernel.call
+    if kernel.phase != FORWARD:
+        grad_mu[p] = d_mu_sum[p]
+        grad_omega[p] = d_h_next_sum[p] + d_h_init_sum[p]
+        grad_alpha[p] = t18[p] + t24[p]
+        grad_beta[p] = t19[p] + t24[p]
+    if kernel.phase == FORWARD:
+        loss_2[p] = loss_sum[p]
+
+
 def curvature_lanes(kernel):
     real = kernel.real
     given_h = kernel.argument("given:h", PER_CALL)
@@ -691,143 +1021,243 @@ def curvature_lanes(kernel):
     curvature_beta[p] = t23[p] + t35[p]
 
 
-def tangent_lanes(kernel):
+def pushforward_lanes(kernel):
     real = kernel.real
+    along_mu = kernel.argument("direction:mu", PER_CALL)
     given_h = kernel.argument("given:h", PER_CALL)
+    along_alpha = kernel.argument("direction:alpha", PER_CALL)
+    along_beta = kernel.argument("direction:beta", PER_CALL)
     alpha = kernel.argument("alpha", PER_CALL)
     beta = kernel.argument("beta", PER_CALL)
     y = kernel.argument("y", PER_STEP)
     mu = kernel.argument("mu", PER_CALL)
+    along_omega = kernel.argument("direction:omega", PER_CALL)
     start_h = kernel.argument("start:h", PER_ROW)
     omega = kernel.argument("omega", PER_CALL)
-    final_h = kernel.argument("final:h", PER_ROW)
-    loss_2 = kernel.summand("loss")
-    grad_mu = kernel.summand("grad:mu")
-    grad_omega = kernel.summand("grad:omega")
-    grad_alpha = kernel.summand("grad:alpha")
-    grad_beta = kernel.summand("grad:beta")
-    by_omega_h = kernel.state()
+    score_loss = kernel.argument("score:loss", PER_STEP)
+    tangent_variance = kernel.argument("tangent:variance", PER_STEP)
+    tangent_h = kernel.argument("tangent:h", PER_ROW)
     h = kernel.state()
-    by_mu_h = kernel.state()
-    by_alpha_h = kernel.state()
-    by_beta_h = kernel.state()
-    t9 = kernel.buffer(SHARED)
-    t2 = kernel.buffer(SHARED)
+    along_h = kernel.state()
+    along_e = kernel.buffer(SHARED)
     y_block = kernel.buffer(BLOCK)
+    t9 = kernel.buffer(SHARED)
     t11 = kernel.buffer(SHARED)
-    by_alpha_h_init = kernel.buffer(ROW)
+    t7 = kernel.buffer(ROW)
     t8 = kernel.buffer(ROW)
     t1 = kernel.buffer(ROW)
+    t12 = kernel.buffer(SHARED)
     y_block_2 = kernel.buffer(BLOCK)
     h_was = kernel.buffer(BLOCK)
-    by_mu_h_was = kernel.buffer(BLOCK)
-    by_omega_h_was = kernel.buffer(TAPE)
-    by_alpha_h_was = kernel.buffer(BLOCK)
-    by_beta_h_was = kernel.buffer(BLOCK)
+    along_h_was = kernel.buffer(BLOCK)
+    score_loss_block = kernel.buffer(BLOCK)
+    tangent_variance_block = kernel.buffer(BLOCK)
+    t4 = kernel.accumulator(ROW)
     t5 = kernel.accumulator(ROW)
-    t6 = kernel.accumulator(ROW)
-    loss_sum = kernel.accumulator(SHARED)
-    by_mu_loss_sum = kernel.accumulator(SHARED)
-    by_omega_loss_sum = kernel.accumulator(SHARED)
-    by_alpha_loss_sum = kernel.accumulator(SHARED)
-    by_beta_loss_sum = kernel.accumulator(SHARED)
     p = kernel.allocate()
-    t9[p] = t9_ = where(given_h[p] != 0.0, 1.0, real(0.0))
-    t11[p] = alpha[p] + beta[p]
-    t2[p] = where(t9_ != 0.0, 0.0, real(1.0))
+    with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+        along_e[p] = -along_mu[p]
+        t9[p] = where(given_h[p] != 0.0, 1.0, real(0.0))
+        t11[p] = along_alpha[p] + along_beta[p]
+        t12[p] = alpha[p] + beta[p]
 
     for group in kernel.groups():
         for p in group.points():
-            t1[p] = 1.0 / maximum(real(p.steps_on["time"]), 1.0)
-            by_omega_h[p] = t2[p]
+            with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+                t1[p] = 1.0 / maximum(real(p.steps_on["time"]), 1.0)
 
         def forward_sweep(block):
             fetch_block(kernel, block, y_block, y)
             for p in block.points():
-                e = y_block[p] - mu[p]
-                t3 = rounded(e * e)
-                t4 = rounded(-(2.0 * e))
-                t5.add(t3, p)
-                t6.add(t4, p)
-            for step in block.each_step():
-                for p in step.points():
-                    by_omega_h_was[p] = by_omega_h[p]
-                    by_omega_h_next_new = 1.0 + by_omega_h[p] * beta[p]
-                    by_omega_h[p] = by_omega_h_next_new
+                with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+                    e = y_block[p] - mu[p]
+                    t2 = rounded(along_e[p] * (2.0 * e))
+                    t3 = rounded(e * e)
+                    t4.add(t3, p)
+                    t5.add(t2, p)
 
-        kernel.sweep(group, forward_sweep, [by_omega_h], records=True)
+        kernel.sweep(group, forward_sweep)
         for p in group.points():
-            t7 = t5[p]
-            by_alpha_h_init[p] = t7 / maximum(real(p.steps_on["time"]), 1.0)
-            t8[p] = t6[p]
+            with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+                t6 = t4[p]
+                t7[p] = t6 / maximum(real(p.steps_on["time"]), 1.0)
+                t8[p] = t5[p]
         for p in group.points():
-            t10 = t9[p] != 0.0
-            h_init = omega[p] + t11[p] * by_alpha_h_init[p]
-            h[p] = where(t10, start_h[p], h_init)
-            by_mu_h_init = t8[p] * t1[p] * t11[p]
-            by_mu_h[p] = where(t10, 0.0, by_mu_h_init)
-            t12 = where(t10, 0.0, by_alpha_h_init[p])
-            by_alpha_h[p] = t12
-            by_beta_h[p] = t12
+            with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+                t10 = t9[p] != 0.0
+                along_h_init = along_omega[p] + (t11[p] * t7[p] + t8[p] * t1[p] * t12[p])
+                along_h[p] = where(t10, 0.0, along_h_init)
+                h_init = omega[p] + t12[p] * t7[p]
+                h[p] = where(t10, start_h[p], h_init)
 
         def forward_sweep_2(block):
             fetch_block(kernel, block, y_block_2, y)
             for step in block.each_step():
                 for p in step.points():
-                    h_was[p] = h[p]
-                    by_mu_h_was[p] = by_mu_h[p]
-                    by_alpha_h_was[p] = by_alpha_h[p]
-                    by_beta_h_was[p] = by_beta_h[p]
-                    e_2 = y_block_2[p] - mu[p]
-                    t13 = rounded(e_2 * e_2)
-                    h_next_new = omega[p] + alpha[p] * t13 + beta[p] * h[p]
-                    by_mu_h_next_new = -(2.0 * e_2) * alpha[p] + by_mu_h[p] * beta[p]
-                    by_alpha_h_next_new = t13 + by_alpha_h[p] * beta[p]
-                    by_beta_h_next_new = h[p] + by_beta_h[p] * beta[p]
-                    h[p] = h_next_new
-                    by_mu_h[p] = by_mu_h_next_new
-                    by_alpha_h[p] = by_alpha_h_next_new
-                    by_beta_h[p] = by_beta_h_next_new
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+                        h_was[p] = h[p]
+                        along_h_was[p] = along_h[p]
+                        e_2 = y_block_2[p] - mu[p]
+                        t13 = rounded(e_2 * e_2)
+                        t14 = along_alpha[p] * t13 + along_e[p] * (2.0 * e_2) * alpha[p]
+                        along_h_next_new = along_omega[p] + t14 + (along_beta[p] * h[p] + along_h[p] * beta[p])
+                        h_next_new = omega[p] + alpha[p] * t13 + beta[p] * h[p]
+                        along_h[p] = along_h_next_new
+                        h[p] = h_next_new
             for p in block.points():
-                t14 = rounded(6.283185307179586 * h_was[p])
-                t15 = log(t14)
-                e_2 = y_block_2[p] - mu[p]
-                t16 = e_2 * e_2 / h_was[p]
-                loss = (t15 + t16) / 2.0
-                loss_sum.add(loss, p)
-                t17 = 1.0 / t14
-                t18 = 1.0 / h_was[p]
-                t19 = rounded(-(t16 * t18))
-                t20 = by_mu_h_was[p] * 6.283185307179586 * t17 + (-(2.0 * e_2) * t18 + by_mu_h_was[p] * t19)
-                by_mu_loss_sum.add(t20 * 0.5, p)
-                t21 = by_omega_h_was[p] * 6.283185307179586 * t17 + by_omega_h_was[p] * t19
-                by_omega_loss_sum.add(t21 * 0.5, p)
-                t22 = by_alpha_h_was[p] * 6.283185307179586 * t17 + by_alpha_h_was[p] * t19
-                by_alpha_loss_sum.add(t22 * 0.5, p)
-                t23 = by_beta_h_was[p] * 6.283185307179586 * t17 + by_beta_h_was[p] * t19
-                by_beta_loss_sum.add(t23 * 0.5, p)
+                with kernel.wanted("score:loss"):
+                    t15 = 1.0 / (6.283185307179586 * h_was[p])
+                    t16 = 1.0 / h_was[p]
+                    e_2 = y_block_2[p] - mu[p]
+                    t17 = e_2 * e_2 / h_was[p]
+                    t18 = along_e[p] * (2.0 * e_2) * t16 + along_h_was[p] * -(t17 * t16)
+                    score_loss_block[p] = (along_h_was[p] * 6.283185307179586 * t15 + t18) * 0.5
+            with kernel.wanted("score:loss"):
+                deliver_block(kernel, block, score_loss, score_loss_block, adding=True)
+            for p in block.points():
+                with kernel.wanted("tangent:variance"):
+                    tangent_variance_block[p] = along_h_was[p]
+            with kernel.wanted("tangent:variance"):
+                deliver_block(kernel, block, tangent_variance, tangent_variance_block, adding=True)
 
-        kernel.sweep(group, forward_sweep_2, [h, by_mu_h, by_alpha_h, by_beta_h], recalls=True)
+        kernel.sweep(group, forward_sweep_2, [along_h, h])
         for p in group.points():
-            final_h_2 = h[p]
-            final_h[p] = final_h_2
+            with kernel.wanted("tangent:h"):
+                final_along_h = along_h[p]
+                tangent_h.contribute(final_along_h, p)
 
     p = kernel.call
-    loss_2[p] = loss_sum[p]
-    grad_mu[p] = by_mu_loss_sum[p]
-    grad_omega[p] = by_omega_loss_sum[p]
-    grad_alpha[p] = by_alpha_loss_sum[p]
-    grad_beta[p] = by_beta_loss_sum[p]
 
 
-def pullback_lanes(kernel):
+def pushforward_with_inputs_lanes(kernel):
+    real = kernel.real
+    given_h = kernel.argument("given:h", PER_CALL)
+    along_alpha = kernel.argument("direction:alpha", PER_CALL)
+    along_beta = kernel.argument("direction:beta", PER_CALL)
+    alpha = kernel.argument("alpha", PER_CALL)
+    beta = kernel.argument("beta", PER_CALL)
+    y = kernel.argument("y", PER_STEP)
+    along_y = kernel.argument("direction:y", PER_STEP)
+    along_mu = kernel.argument("direction:mu", PER_CALL)
+    mu = kernel.argument("mu", PER_CALL)
+    along_omega = kernel.argument("direction:omega", PER_CALL)
+    direction_h = kernel.argument("direction:h", PER_ROW)
+    start_h = kernel.argument("start:h", PER_ROW)
+    omega = kernel.argument("omega", PER_CALL)
+    score_loss = kernel.argument("score:loss", PER_STEP)
+    tangent_variance = kernel.argument("tangent:variance", PER_STEP)
+    tangent_h = kernel.argument("tangent:h", PER_ROW)
+    h = kernel.state()
+    along_h = kernel.state()
+    y_block = kernel.buffer(BLOCK)
+    y_block_2 = kernel.buffer(BLOCK)
+    t9 = kernel.buffer(SHARED)
+    t11 = kernel.buffer(SHARED)
+    t7 = kernel.buffer(ROW)
+    t8 = kernel.buffer(ROW)
+    t1 = kernel.buffer(ROW)
+    t12 = kernel.buffer(SHARED)
+    y_block_3 = kernel.buffer(BLOCK)
+    y_block_4 = kernel.buffer(BLOCK)
+    h_was = kernel.buffer(BLOCK)
+    along_h_was = kernel.buffer(BLOCK)
+    score_loss_block = kernel.buffer(BLOCK)
+    tangent_variance_block = kernel.buffer(BLOCK)
+    t4 = kernel.accumulator(ROW)
+    t5 = kernel.accumulator(ROW)
+    p = kernel.allocate()
+    with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+        t9[p] = where(given_h[p] != 0.0, 1.0, real(0.0))
+        t11[p] = along_alpha[p] + along_beta[p]
+        t12[p] = alpha[p] + beta[p]
+
+    for group in kernel.groups():
+        for p in group.points():
+            with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+                t1[p] = 1.0 / maximum(real(p.steps_on["time"]), 1.0)
+
+        def forward_sweep(block):
+            fetch_block(kernel, block, y_block_2, y)
+            fetch_block(kernel, block, y_block, along_y)
+            for p in block.points():
+                with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+                    along_e = y_block[p] - along_mu[p]
+                    e = y_block_2[p] - mu[p]
+                    t2 = rounded(along_e * (2.0 * e))
+                    t3 = rounded(e * e)
+                    t4.add(t3, p)
+                    t5.add(t2, p)
+
+        kernel.sweep(group, forward_sweep)
+        for p in group.points():
+            with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+                t6 = t4[p]
+                t7[p] = t6 / maximum(real(p.steps_on["time"]), 1.0)
+                t8[p] = t5[p]
+        for p in group.points():
+            with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+                t10 = t9[p] != 0.0
+                along_h_init = along_omega[p] + (t11[p] * t7[p] + t8[p] * t1[p] * t12[p])
+                along_h[p] = where(t10, 0.0, along_h_init) + direction_h[p]
+                h_init = omega[p] + t12[p] * t7[p]
+                h[p] = where(t10, start_h[p], h_init)
+
+        def forward_sweep_2(block):
+            fetch_block(kernel, block, y_block_4, along_y)
+            fetch_block(kernel, block, y_block_3, y)
+            for step in block.each_step():
+                for p in step.points():
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
+                        h_was[p] = h[p]
+                        along_h_was[p] = along_h[p]
+                        e_2 = y_block_3[p] - mu[p]
+                        t13 = rounded(e_2 * e_2)
+                        along_e_2 = y_block_4[p] - along_mu[p]
+                        t14 = along_alpha[p] * t13 + along_e_2 * (2.0 * e_2) * alpha[p]
+                        along_h_next_new = along_omega[p] + t14 + (along_beta[p] * h[p] + along_h[p] * beta[p])
+                        h_next_new = omega[p] + alpha[p] * t13 + beta[p] * h[p]
+                        along_h[p] = along_h_next_new
+                        h[p] = h_next_new
+            for p in block.points():
+                with kernel.wanted("score:loss"):
+                    t15 = 1.0 / (6.283185307179586 * h_was[p])
+                    t16 = 1.0 / h_was[p]
+                    e_2 = y_block_3[p] - mu[p]
+                    t17 = e_2 * e_2 / h_was[p]
+                    along_e_2 = y_block_4[p] - along_mu[p]
+                    t18 = along_e_2 * (2.0 * e_2) * t16 + along_h_was[p] * -(t17 * t16)
+                    score_loss_block[p] = (along_h_was[p] * 6.283185307179586 * t15 + t18) * 0.5
+            with kernel.wanted("score:loss"):
+                deliver_block(kernel, block, score_loss, score_loss_block, adding=True)
+            for p in block.points():
+                with kernel.wanted("tangent:variance"):
+                    tangent_variance_block[p] = along_h_was[p]
+            with kernel.wanted("tangent:variance"):
+                deliver_block(kernel, block, tangent_variance, tangent_variance_block, adding=True)
+
+        kernel.sweep(group, forward_sweep_2, [along_h, h])
+        for p in group.points():
+            with kernel.wanted("tangent:h"):
+                final_along_h = along_h[p]
+                tangent_h.contribute(final_along_h, p)
+
+    p = kernel.call
+
+
+def pullback_tangent_lanes(kernel):
     real = kernel.real
     given_h = kernel.argument("given:h", PER_CALL)
     alpha = kernel.argument("alpha", PER_CALL)
     beta = kernel.argument("beta", PER_CALL)
+    along_alpha = kernel.argument("direction:alpha", PER_CALL)
+    along_beta = kernel.argument("direction:beta", PER_CALL)
     d_loss = kernel.argument("weight:loss", PER_CALL)
+    along_y = kernel.argument("direction:y", PER_STEP)
     y = kernel.argument("y", PER_STEP)
     mu = kernel.argument("mu", PER_CALL)
+    along_mu = kernel.argument("direction:mu", PER_CALL)
+    along_omega = kernel.argument("direction:omega", PER_CALL)
+    direction_h = kernel.argument("direction:h", PER_ROW)
     start_h = kernel.argument("start:h", PER_ROW)
     omega = kernel.argument("omega", PER_CALL)
     cotangent_variance = kernel.argument("cotangent:variance", PER_STEP)
@@ -838,128 +1268,189 @@ def pullback_lanes(kernel):
     grad_alpha = kernel.summand("grad:alpha")
     grad_beta = kernel.summand("grad:beta")
     h = kernel.state()
+    along_h = kernel.state()
+    along_d_h_next = kernel.state()
     d_h_next = kernel.state()
-    t7 = kernel.buffer(SHARED)
-    t14 = kernel.buffer(SHARED)
-    y_block = kernel.buffer(BLOCK)
-    t6 = kernel.buffer(SHARED)
-    t5 = kernel.buffer(ROW)
-    y_block_2 = kernel.buffer(BLOCK)
-    h_was = kernel.buffer(TAPE)
-    y_block_3 = kernel.buffer(BLOCK)
-    variance_block = kernel.buffer(BLOCK)
+    t12 = kernel.buffer(SHARED)
     t11 = kernel.buffer(SHARED)
-    t9 = kernel.buffer(BLOCK)
-    t8 = kernel.buffer(TAPE)
-    t10 = kernel.buffer(BLOCK)
-    d_h_next_was = kernel.buffer(TAPE)
-    t20 = kernel.buffer(SHARED)
+    t26 = kernel.buffer(SHARED)
+    y_block = kernel.buffer(BLOCK)
+    y_block_2 = kernel.buffer(BLOCK)
+    t9 = kernel.buffer(SHARED)
+    t7 = kernel.buffer(ROW)
+    t8 = kernel.buffer(ROW)
     t1 = kernel.buffer(ROW)
-    t22 = kernel.buffer(ROW)
+    y_block_3 = kernel.buffer(BLOCK)
     y_block_4 = kernel.buffer(BLOCK)
+    h_was = kernel.buffer(TAPE)
+    along_h_was = kernel.buffer(TAPE)
+    t15 = kernel.buffer(TAPE)
+    y_block_5 = kernel.buffer(BLOCK)
+    y_block_6 = kernel.buffer(BLOCK)
+    t18 = kernel.buffer(BLOCK)
+    t17 = kernel.buffer(TAPE)
+    t21 = kernel.buffer(BLOCK)
+    t20 = kernel.buffer(BLOCK)
+    t24 = kernel.buffer(SHARED)
+    t22 = kernel.buffer(BLOCK)
+    variance_block = kernel.buffer(BLOCK)
+    along_d_h_next_was = kernel.buffer(TAPE)
+    d_h_next_was = kernel.buffer(TAPE)
+    t34 = kernel.buffer(SHARED)
+    t36 = kernel.buffer(SHARED)
+    t40 = kernel.buffer(ROW)
+    t42 = kernel.buffer(ROW)
+    y_block_7 = kernel.buffer(BLOCK)
+    y_block_8 = kernel.buffer(BLOCK)
     grad_y_block = kernel.buffer(BLOCK)
-    t3 = kernel.accumulator(ROW)
-    d_mu_sum = kernel.accumulator(SHARED)
-    d_h_next_sum = kernel.accumulator(SHARED)
-    d_h_init_sum = kernel.accumulator(SHARED)
-    t17 = kernel.accumulator(SHARED)
-    t23 = kernel.accumulator(SHARED)
-    t18 = kernel.accumulator(SHARED)
+    t4 = kernel.accumulator(ROW)
+    t5 = kernel.accumulator(ROW)
+    along_d_mu_sum = kernel.accumulator(SHARED)
+    along_d_h_next_sum = kernel.accumulator(SHARED)
+    along_d_h_init_sum = kernel.accumulator(SHARED)
+    t31 = kernel.accumulator(SHARED)
+    t44 = kernel.accumulator(SHARED)
+    t32 = kernel.accumulator(SHARED)
     p = kernel.allocate()
-    t6[p] = where(given_h[p] != 0.0, 1.0, real(0.0))
-    t7[p] = t7_ = alpha[p] + beta[p]
-    t20[p] = where(t7_ == 0.0, 1.0, real(0.0))
-    t14[p] = t14_ = rounded(d_loss[p] * 0.5)
-    t11[p] = where(t14_ == 0.0, 1.0, real(0.0))
+    t9[p] = where(given_h[p] != 0.0, 1.0, real(0.0))
+    t12[p] = t12_ = alpha[p] + beta[p]
+    t34[p] = where(t12_ == 0.0, 1.0, real(0.0))
+    t11[p] = t11_ = along_alpha[p] + along_beta[p]
+    t36[p] = where(t11_ == 0.0, 1.0, real(0.0))
+    t26[p] = t26_ = rounded(d_loss[p] * 0.5)
+    t24[p] = where(t26_ == 0.0, 1.0, real(0.0))
 
     for group in kernel.groups():
         for p in group.points():
             t1[p] = 1.0 / maximum(real(p.steps_on["time"]), 1.0)
 
         def forward_sweep(block):
+            fetch_block(kernel, block, y_block_2, along_y)
             fetch_block(kernel, block, y_block, y)
             for p in block.points():
                 e = y_block[p] - mu[p]
                 t2 = rounded(e * e)
-                t3.add(t2, p)
+                along_e = y_block_2[p] - along_mu[p]
+                t3 = rounded(along_e * (2.0 * e))
+                t4.add(t2, p)
+                t5.add(t3, p)
 
         kernel.sweep(group, forward_sweep)
         for p in group.points():
-            t4 = t3[p]
-            t5[p] = t4 / maximum(real(p.steps_on["time"]), 1.0)
+            t6 = t4[p]
+            t7[p] = t6 / maximum(real(p.steps_on["time"]), 1.0)
+            t8[p] = t5[p]
         for p in group.points():
-            h_init = omega[p] + t7[p] * t5[p]
-            h[p] = where(t6[p] != 0.0, start_h[p], h_init)
+            t10 = t9[p] != 0.0
+            along_h_init = along_omega[p] + (t11[p] * t7[p] + t8[p] * t1[p] * t12[p])
+            along_h[p] = where(t10, 0.0, along_h_init) + direction_h[p]
+            h_init = omega[p] + t12[p] * t7[p]
+            h[p] = where(t10, start_h[p], h_init)
 
         def forward_sweep_2(block):
-            fetch_block(kernel, block, y_block_2, y)
+            fetch_block(kernel, block, y_block_4, along_y)
+            fetch_block(kernel, block, y_block_3, y)
             for step in block.each_step():
                 for p in step.points():
                     h_was[p] = h[p]
-                    e_2 = y_block_2[p] - mu[p]
-                    h_next_new = omega[p] + alpha[p] * (e_2 * e_2) + beta[p] * h[p]
+                    along_h_was[p] = along_h[p]
+                    e_2 = y_block_3[p] - mu[p]
+                    t13 = rounded(e_2 * e_2)
+                    along_e_2 = y_block_4[p] - along_mu[p]
+                    t14 = along_alpha[p] * t13 + along_e_2 * (2.0 * e_2) * alpha[p]
+                    along_h_next_new = along_omega[p] + t14 + (along_beta[p] * h[p] + along_h[p] * beta[p])
+                    h_next_new = omega[p] + alpha[p] * t13 + beta[p] * h[p]
+                    along_h[p] = along_h_next_new
                     h[p] = h_next_new
 
-        kernel.sweep(group, forward_sweep_2, [h], records=True)
+        kernel.sweep(group, forward_sweep_2, [along_h, h], records=True)
         for p in group.points():
+            along_d_h_next[p] = 0.0
             d_h_next[p] = 0.0
 
         def backward_sweep(block):
             fetch_block(kernel, block, variance_block, cotangent_variance)
-            fetch_block(kernel, block, y_block_3, y)
+            fetch_block(kernel, block, y_block_6, along_y)
+            fetch_block(kernel, block, y_block_5, y)
             for p in block.points():
-                t8[p] = 1.0 / h_was[p]
-                e_3 = y_block_3[p] - mu[p]
-                t9[p] = e_3 * e_3 / h_was[p]
-                t10[p] = 1.0 / (6.283185307179586 * h_was[p])
+                t15[p] = t15_ = 1.0 / h_was[p]
+                t16 = rounded(along_h_was[p] * t15_)
+                t17[p] = t17_ = rounded(t16 * -t15_)
+                e_3 = y_block_5[p] - mu[p]
+                t18[p] = t18_ = e_3 * e_3 / h_was[p]
+                along_e_3 = y_block_6[p] - along_mu[p]
+                t19 = (along_e_3 * (2.0 * e_3) * t15_ + t16 * -t18_) * t15_ + t17_ * t18_
+                t20[p] = -t19
+                t21[p] = t21_ = 1.0 / (6.283185307179586 * h_was[p])
+                t22[p] = along_h_was[p] * 6.283185307179586 * t21_ * -t21_
             for step in block.each_step():
                 for p in step.points():
+                    along_d_h_next_was[p] = along_d_h_next[p]
                     d_h_next_was[p] = d_h_next[p]
-                    t12 = t11[p] != 0.0
-                    t13 = rounded(-(t9[p] * t8[p]))
-                    t15 = variance_block[p] + d_h_next[p] * beta[p] + where(t12 | (t13 == 0.0), 0.0, t14[p] * t13)
-                    t16 = where(t12 | (t10[p] == 0.0), 0.0, t14[p] * t10[p]) * 6.283185307179586
-                    d_h_new = t15 + t16
+                    t23 = along_d_h_next[p] * beta[p] + along_beta[p] * d_h_next[p]
+                    t25 = t24[p] != 0.0
+                    t27 = where((t22[p] == 0.0) | t25, 0.0, t22[p] * t26[p]) * 6.283185307179586
+                    along_d_h_new = t23 + where((t20[p] == 0.0) | t25, 0.0, t20[p] * t26[p]) + t27
+                    t28 = rounded(-(t18[p] * t15[p]))
+                    t29 = variance_block[p] + d_h_next[p] * beta[p] + where(t25 | (t28 == 0.0), 0.0, t26[p] * t28)
+                    t30 = where(t25 | (t21[p] == 0.0), 0.0, t26[p] * t21[p]) * 6.283185307179586
+                    d_h_new = t29 + t30
+                    along_d_h_next[p] = along_d_h_new
                     d_h_next[p] = d_h_new
             for p in block.points():
-                d_h_next_sum.add(d_h_next_was[p], p)
-                e_3 = y_block_3[p] - mu[p]
-                t17.add(d_h_next_was[p] * (e_3 * e_3), p)
-                t18.add(d_h_next_was[p] * h_was[p], p)
+                along_d_h_next_sum.add(along_d_h_next_was[p], p)
+                e_3 = y_block_5[p] - mu[p]
+                along_e_3 = y_block_6[p] - along_mu[p]
+                t31.add(along_d_h_next_was[p] * (e_3 * e_3) + along_e_3 * (2.0 * e_3) * d_h_next_was[p], p)
+                t32.add(along_d_h_next_was[p] * h_was[p] + along_h_was[p] * d_h_next_was[p], p)
 
-        kernel.sweep(group, backward_sweep, [d_h_next], backward=True, records=True, recalls=True)
+        kernel.sweep(group, backward_sweep, [along_d_h_next, d_h_next], backward=True, records=True, recalls=True)
         for p in group.points():
+            final_along_d_h_next = along_d_h_next[p]
             final_d_h_next = d_h_next[p]
-            d_h_init = where(t6[p] != 0.0, 0.0, final_d_h_next)
-            t19 = d_h_init == 0.0
-            t21 = where(t19 | (t20[p] != 0.0), 0.0, d_h_init * t7[p])
-            t22[p] = where((t21 == 0.0) | (t1[p] == 0.0), 0.0, t21 * t1[p])
-            d_h_init_sum.add(d_h_init, p)
-            t23.add(where(t19 | (t5[p] == 0.0), 0.0, d_h_init * t5[p]), p)
+            t10 = t9[p] != 0.0
+            along_d_h_init = where(t10, 0.0, final_along_d_h_next)
+            t33 = along_d_h_init == 0.0
+            t35 = t34[p] != 0.0
+            d_h_init = where(t10, 0.0, final_d_h_next)
+            t37 = d_h_init == 0.0
+            t38 = where(t33 | t35, 0.0, along_d_h_init * t12[p]) + where((t36[p] != 0.0) | t37, 0.0, t11[p] * d_h_init)
+            t39 = t1[p] == 0.0
+            t40[p] = where((t38 == 0.0) | t39, 0.0, t38 * t1[p])
+            t41 = where(t37 | t35, 0.0, d_h_init * t12[p])
+            t42[p] = where((t41 == 0.0) | t39, 0.0, t41 * t1[p])
+            along_d_h_init_sum.add(along_d_h_init, p)
+            t43 = rounded(t8[p] * t1[p])
+            t44.add(where(t33 | (t7[p] == 0.0), 0.0, along_d_h_init * t7[p]) + where((t43 == 0.0) | t37, 0.0, t43 * d_h_init), p)
             with kernel.wanted("grad:h"):
-                grad_h.contribute(final_d_h_next, p)
+                grad_h.contribute(final_along_d_h_next, p)
 
         def forward_sweep_3(block):
-            fetch_block(kernel, block, y_block_4, y)
+            fetch_block(kernel, block, y_block_8, along_y)
+            fetch_block(kernel, block, y_block_7, y)
             for p in block.points():
-                t24 = where((t11[p] != 0.0) | (t8[p] == 0.0), 0.0, t14[p] * t8[p])
-                t25 = d_h_next_was[p] * alpha[p] + t22[p] + t24
-                e_4 = y_block_4[p] - mu[p]
-                t26 = rounded(2.0 * e_4)
-                d_y = where((t25 == 0.0) | (t26 == 0.0), 0.0, t25 * t26)
-                d_mu_sum.add(-d_y, p)
+                t45 = along_d_h_next_was[p] * alpha[p] + along_alpha[p] * d_h_next_was[p]
+                t25 = t24[p] != 0.0
+                t46 = t45 + t40[p] + where((t17[p] == 0.0) | t25, 0.0, t17[p] * t26[p])
+                t47 = d_h_next_was[p] * alpha[p] + t42[p] + where(t25 | (t15[p] == 0.0), 0.0, t26[p] * t15[p])
+                e_4 = y_block_7[p] - mu[p]
+                t48 = rounded(2.0 * e_4)
+                along_e_4 = y_block_8[p] - along_mu[p]
+                t49 = rounded(along_e_4 * 2.0)
+                along_d_y = where((t46 == 0.0) | (t48 == 0.0), 0.0, t46 * t48) + where((t49 == 0.0) | (t47 == 0.0), 0.0, t49 * t47)
+                along_d_mu_sum.add(-along_d_y, p)
                 with kernel.wanted("grad:y"):
-                    grad_y_block[p] = d_y
+                    grad_y_block[p] = along_d_y
             with kernel.wanted("grad:y"):
                 deliver_block(kernel, block, grad_y, grad_y_block, adding=True)
 
         kernel.sweep(group, forward_sweep_3, recalls=True)
 
     p = kernel.call
-    grad_mu[p] = d_mu_sum[p]
-    grad_omega[p] = d_h_next_sum[p] + d_h_init_sum[p]
-    grad_alpha[p] = t17[p] + t23[p]
-    grad_beta[p] = t18[p] + t23[p]
+    grad_mu[p] = along_d_mu_sum[p]
+    grad_omega[p] = along_d_h_next_sum[p] + along_d_h_init_sum[p]
+    grad_alpha[p] = t31[p] + t44[p]
+    grad_beta[p] = t32[p] + t44[p]
 
 
 # ======================================================================================================================
@@ -1495,6 +1986,8 @@ PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 OWN_STEPS = "__steps_on_"
 #: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
+#: The phases of a pullback that has a tape. All else runs whole.
+WHOLE, FORWARD, BACKWARD = "", "forward", "backward"
 
 
 def argument_name(key: str) -> str:
@@ -1562,6 +2055,8 @@ class EntryPoint(NamedTuple):
     lookups: dict[str, tuple[str, ...]] | None = None
     #: Whether checkpoints would repeat some sweep more than once.
     has_many_passes: bool = False
+    #: Whether a pullback's kernels can also run in two phases, of which the first gives the results of `forward`.
+    has_phases: bool = False
 
 
 class Description(NamedTuple):
@@ -1603,6 +2098,14 @@ class Description(NamedTuple):
     loss_clock: str = ""
     #: Why a series cannot be cut into batches that carry the state, if it cannot.
     cannot_carry: str = ""
+    #: If not, it lacks the entry points that `sg.compile` derives on their first use.
+    is_complete: bool = True
+    #: Whether those give a Hessian or a Jacobian in one run, as they do for a regression.
+    has_matrices: bool = False
+    #: A hash of the loss's equations, which is the same for each back end, dtype and choice of fixed sizes.
+    loss_digest: str = ""
+    #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.
+    relations: tuple[tuple[str, str, str, bool], ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
@@ -1615,7 +2118,9 @@ class Description(NamedTuple):
         role, _, name = key.rpartition(":")
         if "lengths" in (key, role) or (role == "start" and name in self.clocks):
             return Field(role, PER_ROW)
-        is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature")
+        if role == "score":
+            return Field(role, PER_STEP, clock=self.loss_clock) if self.loss_clock else Field(role, PER_ROW)
+        is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature", "tangent")
         return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
 
     def broken_constraint(self, sizes: dict[str, int]) -> str | None:
@@ -1747,7 +2252,7 @@ def respelled(result: Any, spellings: Mapping[str, str]) -> Any:
 
 def lengths_keys(model: Description) -> dict[str, str]:
     """The key that each clock's lengths have among the arrays."""
-    return {clock: "lengths" for clock in model.clocks}
+    return dict.fromkeys(model.clocks, "lengths")
 
 
 def by_clock(model: Description, option: str, given: Any) -> dict[str, Any]:
@@ -2337,6 +2842,8 @@ BYTES_OF_DIRECTIONS = 64
 #: its marks, or 0), and 0 if it is not wanted.
 SETTINGS_PER_ARRAY = 3
 WANTED, POOLED = 1, 2
+#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
+SIZE_OF_KEPT = -2
 #: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
 LONG_SUM, TERMS_IN_PART = 1024, 512
 
@@ -2361,6 +2868,8 @@ class Variant(NamedTuple):
     clocks: tuple[str, ...] = ("time",)
     #: Whether ragged rows come in no order of length, as they do with several clocks.
     unsorted: bool = False
+    #: Which phase of a pullback it runs, unless it runs the whole.
+    phase: str = ""
 
 
 class Window(NamedTuple):
@@ -2447,7 +2956,7 @@ WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
-    """A Hessian's cost is that of one of its columns."""
+    """The cost of a Hessian or a Jacobian is that of one of its columns."""
     steps, rows = max(plan.steps, 1), max(plan.rows, 1)
     of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
     costs, width = {}, plan.dtype.itemsize / 4
@@ -2463,10 +2972,11 @@ def layout_costs(plan: Any) -> dict[str, float]:
         setup = float(formula_value(plan.entry_point.setup, plan.sizes))
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2 + setup
-        if "directions" in of_row:
-            passes = -(-plan.sums_length * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS + sums + setup
-            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.sums_length, 1)
+        # A caller's own direction is the only one.
+        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
+            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
     return costs
 
 
@@ -2504,6 +3014,8 @@ class Plan:
     `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
     """
 
+    phase = WHOLE
+
     def __init__(
         self,
         model: Description,
@@ -2513,7 +3025,10 @@ class Plan:
         steps: Any,
         samples: Any,
         threads: Any,
+        of: tuple[str, ...] = (),
     ) -> None:
+        #: The keys of the tangents that are wanted.
+        self.of = of
         #: The names that results must know by other spellings too, each with the key that it has there.
         self.spellings = {name: name for name in model.other_spellings}
         self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
@@ -2579,11 +3094,20 @@ class Plan:
         self._lay_out_inputs()
         #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
         self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
+        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
+        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.columns = 0
+        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
+            shape = model.shape_of(name, self.sizes)
+            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
+            self.columns += math.prod(shape)
         self.work = float(formula_value(self.entry_point.work, self.sizes))
         self.costs = layout_costs(self)
         self.across = fastest_layout(self)
-        #: The columns of a Hessian that one run gives. Its directions and its sums have that as their last axis.
+        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
         self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        if self.directions > 1:
+            self._lay_out_directions()
         self.checks = [
             (self.sums[key][0].start * self.directions, text)
             for key, text in model.checks.items()
@@ -2593,21 +3117,45 @@ class Plan:
         ]
         #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
         self.launches: dict[Any, Any] = {}
-        self.others: dict[str, Plan] = {}
+        self.others: dict[Any, Plan] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"launches": {}, "others": {}}
 
-    def for_entry_point(self, entry_point: str) -> Plan:
-        if entry_point not in self.others:
-            self.others[entry_point] = Plan(
-                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads
+    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
+        if (key := (entry_point, of)) not in self.others:
+            self.others[key] = Plan(
+                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
             )
-        return self.others[entry_point]
+        return self.others[key]
 
     def with_state(self) -> Plan:
         """The same call, with the final states among its results."""
         return self
+
+    def forward_phase(self) -> Plan | None:
+        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
+        if "forward phase" not in self.others:
+            is_lean = self.entry_point is not self.model.entry_points["forward"]
+            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
+            if entry_point and entry_point.has_phases:
+                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
+                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
+                twin.phase, twin.strides = FORWARD, dict(self.strides)
+                # Both phases must take the same layout, and share out the rows alike.
+                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
+                twin._lay_out_inputs()
+                self.others["forward phase"] = twin
+        return self.others.get("forward phase")
+
+    def backward_phase(self) -> Plan:
+        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
+        if "backward phase" not in self.others:
+            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
+            places = {place.start for key, (place, _) in self.sums.items() if key in made}
+            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
+            self.others["backward phase"] = twin
+        return self.others["backward phase"]
 
     def dtype_of(self, key: str) -> np.dtype:
         return INDEX_TYPE if key in self.entry_point.integers else self.dtype
@@ -2656,6 +3204,8 @@ class Plan:
         axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else [])
         axes += map(size_name, field.shape)
         expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
+        if (field.role, field.per) == ("data", PER_CALL) and not because:
+            because = " with no batch axis, as the penalty reads it once for all examples"
         return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
 
     def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:
@@ -2759,7 +3309,7 @@ class Plan:
         self.sums_length = 0
         for key in self.entry_point.sums:
             shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role == "grad" and len(shape) > 1 and name not in self.wrt:
+            if role in ("grad", "curvature") and len(shape) > 1 and name not in self.wrt:
                 continue
             self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
             self.sums_length += math.prod(shape)
@@ -2775,6 +3325,8 @@ class Plan:
         for key, per in self.entry_point.results.items():
             role, _, name = key.partition(":")
             if (role == "grad" and name not in self.wrt) or (role == "final" and not self.has_state):
+                continue
+            if role in ("tangent", "score", "jacobian") and key not in self.of:
                 continue
             if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
                 continue
@@ -2800,6 +3352,147 @@ class Plan:
         self.of_other_types = self.widened + self.integers
         self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
         require_memory(self.result_bytes)
+
+    def _lay_out_directions(self) -> None:
+        self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
+        for key in [key for key in self.defaults if key.startswith("direction:")]:
+            self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
+        require_memory(self.result_bytes * self.directions)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
+
+#: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
+IDLE_SECONDS = 2.0
+
+
+def once_in_process(name: str, make: Callable[[], Any]) -> Any:
+    """Modules cannot import each other, so they meet in `sys`. The number changes whenever what they share does."""
+    shared = vars(sys).setdefault("_symgrad_shared_1", {})
+    return shared[name] if name in shared else shared.setdefault(name, make())
+
+
+class Pool:
+    """Each shelf holds what is free, with the time at which it was left. Concurrent calls each take their own."""
+
+    def __init__(self) -> None:
+        self.shelves: list[deque[tuple[float, Any]]] = [deque(), deque(), deque(maxlen=1)]
+        self.workers, self.workspaces, self.last_tape = self.shelves
+        #: Workspaces too small to be worth a thread that gives them up.
+        self.small_workspaces: list[Any] = []
+        self.is_swept = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
+
+    def leave(self, shelf: deque[tuple[float, Any]], item: Any) -> None:
+        shelf.append((time.monotonic(), item))
+        if not self.is_swept:
+            # Where no thread can start, the next call tries again.
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=self._sweep, name="symgrad sweeper", daemon=True).start()
+
+    def _sweep(self) -> None:
+        # The flag falls before the last look, so that nothing can be left unseen.
+        while any(self.shelves) and not self.is_swept:
+            self.is_swept = True
+            time.sleep(IDLE_SECONDS / 2)
+            for shelf in self.shelves:
+                with contextlib.suppress(IndexError):
+                    while shelf[0][0] < time.monotonic() - IDLE_SECONDS:
+                        shelf.popleft()
+            self.is_swept = False
+
+    def _forget(self) -> None:
+        """A forked child has none of the threads."""
+        self.is_swept = False
+        for shelf in self.shelves:
+            shelf.clear()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Memory that outlasts its call. New pages cost as much as a light kernel, so dropped ones wait for the next call.
+
+#: The allocator itself reuses the pages of anything smaller.
+RECYCLED_BYTES = 2**17
+RECYCLED_ALIGNMENT = 64
+
+
+def recycled(size: int) -> np.ndarray:
+    """So many bytes, which go back to the pool once no view of them is left. Large ones start a cache line."""
+    if size < RECYCLED_BYTES:
+        return np.empty(size, np.uint8)
+    # With four lengths to an octave, like sizes find each other, and sizes that keep growing leave little behind.
+    grain = 1 << size.bit_length() - 3
+    length = (size // grain + 1) * grain + RECYCLED_ALIGNMENT
+    pool = once_in_process("recycled", Pool)
+    shelf = once_in_process(f"recycled {length}", lambda: new_shelf(pool))
+    try:
+        memory = shelf.pop()[1]
+    except IndexError:
+        memory = np.empty(length, np.uint8)
+    # NumPy makes this the base of all its views, as it does not look behind a memoryview.
+    own = np.frombuffer(memory.data, np.uint8, size, -memory.ctypes.data % RECYCLED_ALIGNMENT)
+    weakref.finalize(own, pool.leave, shelf, memory).atexit = False
+    return own
+
+
+def new_shelf(pool: Pool) -> deque[tuple[float, np.ndarray]]:
+    pool.shelves.append(shelf := deque[tuple[float, np.ndarray]]())
+    return shelf
+
+
+def lasting_copy(array: np.ndarray) -> np.ndarray:
+    if array.nbytes < RECYCLED_BYTES:
+        return array.copy()
+    copy = recycled(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What the forward phase of a pullback keeps for its backward phase.
+
+#: A call whose tape would be larger keeps none, and its pullback computes the values again.
+MOST_KEPT_BYTES = 256 * 2**20
+
+
+def has_room_for_tape(size: int) -> bool:
+    """It leaves half of the free memory for all else."""
+    return size <= MOST_KEPT_BYTES and (size <= MODEST_BYTES or 2 * size <= free_bytes())
+
+
+class Tape:
+    """Once it is written it is only read, so any number of pullbacks may use it, and at once.
+
+    A kernel's is flat memory with no addresses in it. NumPy's is a dict of arrays.
+    """
+
+    def __init__(self, is_valid: bool = True) -> None:
+        #: A tape that outgrew its room holds nothing.
+        self.is_valid, self.size = is_valid, 0
+        #: The rows that each thread took, and its part of the memory.
+        self.shares: list[tuple[int, int]] = []
+        self.parts: list[np.ndarray] = []
+        self.values: dict[Any, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another machine would lay it out in another way.
+        return Tape, (False,)
+
+    def reserve(self, shares: list[tuple[int, int]], sizes: list[int]) -> None:
+        self.shares, self.parts, self.size = shares, list(map(recycled, sizes)), sum(sizes)
+
+    def save(self, key: Any, value: Any) -> None:
+        if self.is_valid:
+            self.values[key], before = value, self.size
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+                self.size += value.nbytes
+            # Asking what is free takes long, so that is done once for each so many bytes.
+            is_due = self.size > MOST_KEPT_BYTES or self.size // MODEST_BYTES > before // MODEST_BYTES
+            if is_due and not has_room_for_tape(self.size):
+                self.is_valid, self.values = False, {}
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -2943,7 +3636,9 @@ class Caller:
             )
             raise TypeError(f"{model.name} has no {lack}{reason}")
         for name in self.is_index:
-            if name not in arrays and not (model.fields[name].optional and role in ("forward", "pullback")):
+            if name not in arrays and not (
+                model.fields[name].optional and role.startswith(("forward", "pullback", "pushforward"))
+            ):
                 raise TypeError(
                     f"{model.name} needs the input {name}, and got {[n for n in arrays if n in self.is_index]}"
                 )
@@ -2962,6 +3657,7 @@ class Caller:
         copied = {
             key: array.nbytes
             for key, array in arrays.items()
+            if key != "call:tape"
             if keep or not (array.flags.c_contiguous or (reads_strides and array.dtype == self.dtype))
         }
         what = f"this call, with its copy of {', '.join(map(argument_name, copied))}," if copied else "this call"
@@ -3008,17 +3704,25 @@ class Caller:
         lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
         order, alive = np.argsort(-lengths, kind="stable"), np.count_nonzero(lengths)
         arrays = {**arrays, "lengths": lengths}
-        if alive < plan.examples:
+        if alive < plan.examples and plan.phase != BACKWARD:
             # An example with no steps still has a state, but adds nothing to the loss or to a gradient.
             values = {
-                key: np.zeros_like(array) if key.startswith(("grad:", "baseline:", "watch:")) else array
+                key: np.zeros_like(array) if key.startswith(("grad:", "score:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
-            sums = self.engine.run(plan, arrays, values, order[alive:])
+            sums = self.engine.run(
+                plan, arrays | {"call:tape": Tape()} if plan.phase else arrays, values, order[alive:]
+            )
             for key, (place, _) in plan.sums.items():
                 if key.startswith("check:row_index") and sums.item(place.start * plan.directions):
                     raise ValueError(self.model.checks[key])
         return self.engine.run(plan, arrays, results, order[:alive])
+
+    def with_tape(self, forward: Plan, arrays: dict[str, Any]) -> tuple[Plan, dict[str, Any], Tape | None]:
+        """What to run for the results of `forward`, and the tape that this fills for a pullback, if it pays."""
+        if (plan := forward.forward_phase()) and plan.phase and self.engine.is_worth_a_tape(plan):
+            return plan, arrays | {"call:tape": (tape := Tape())}, tape
+        return forward, arrays, None
 
     def gradients(self, plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         grad = {}
@@ -3037,6 +3741,348 @@ class Caller:
                 state[clock] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
                 state[clock][...] = time
         return state
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Matrices of derivatives, some columns at a time: each run of a kernel follows one or more unit directions.
+
+#: A plan keeps the unit directions of at most so many columns.
+MOST_KEPT_COLUMNS = 64
+
+
+def require_entry_point(model: Description, entry_point: str, what: str) -> None:
+    if entry_point in model.entry_points:
+        return
+    if "rule:point" in model.entry_points["forward"].inputs:
+        raise TypeError(f"{model.name} integrates its draws by quadrature, so it has no {what}")
+    if not model.named("param") and entry_point == "curvature":
+        raise TypeError(f"{model.name} has no parameters")
+    raise TypeError(f"{model.name} has no {what}: no point was found at which it is finite, so it could not be tested")
+
+
+def _unit_directions(plan: Plan) -> Iterator[Any]:
+    """The same arrays each time, with other ones in them."""
+    width = plan.directions
+    units = np.zeros((plan.columns, width), plan.dtype)
+    views = {
+        f"direction:{name}": units[place].reshape(shape if width == 1 else -1)
+        for name, (place, shape) in plan.places.items()
+    }
+    for first in range(0, plan.columns, width):
+        columns = slice(first, min(first + width, plan.columns))
+        np.fill_diagonal(units[columns], 1)
+        yield columns, views
+        units[columns] = 0
+
+
+def unit_directions(plan: Plan) -> Iterable[Any]:
+    if plan.columns > MOST_KEPT_COLUMNS:
+        return _unit_directions(plan)
+    if (kept := plan.launches.get("call:units")) is None:
+        kept = [(columns, {key: x.copy() for key, x in views.items()}) for columns, views in _unit_directions(plan)]
+        plan.launches["call:units"] = kept
+    return kept
+
+
+def joined_places(places: list[slice], first: int = 0) -> Any:
+    """An index of these parts of a vector, which are in order and start no earlier than `first`."""
+    stop = first + sum(place.stop - place.start for place in places)
+    return slice(first, stop) if not places or places[-1].stop == stop else np.r_[tuple(places)]
+
+
+def curvatures_in(plan: Plan) -> Any:
+    """Where the sums of a "curvature" plan hold the parameters in `wrt`."""
+    if (rows := plan.launches.get("call:rows")) is None:
+        rows = plan.launches["call:rows"] = joined_places([plan.sums[f"curvature:{name}"][0] for name in plan.wrt])
+    return rows
+
+
+def hessian_by_columns(interface: Any, plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray:
+    count, rows = plan.columns, curvatures_in(plan)
+    require_memory(count**2 * plan.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
+    matrix = np.empty((count, count), plan.dtype)
+    for columns, directions in unit_directions(plan):
+        sums = interface.run(plan, arrays | directions)[0].reshape(-1, plan.directions)
+        matrix[:, columns] = sums[rows, : columns.stop - columns.start]
+    return matrix
+
+
+def jacobian_by_columns(interface: Any, plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray:
+    """Of the one result of a "pushforward" plan, with the columns as its last axis."""
+    ((key, shape),) = plan.results.items()
+    if plan.directions >= plan.columns > 1:
+        ((columns, directions),) = unit_directions(plan)
+        return interface.run(plan, arrays | directions)[1][key][..., columns]
+    if plan.directions == 1:
+        # Each column is then in one piece.
+        matrix = np.empty((plan.columns, *shape), plan.dtype)
+        for columns, directions in unit_directions(plan):
+            matrix[columns] = interface.run(plan, arrays | directions)[1][key]
+        return matrix.transpose(*range(1, matrix.ndim), 0)
+    matrix = np.empty((*shape[:-1], plan.columns), plan.dtype)
+    for columns, directions in unit_directions(plan):
+        matrix[..., columns] = interface.run(plan, arrays | directions)[1][key][..., : columns.stop - columns.start]
+    return matrix
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Derivatives along a caller's own direction, which holds an array for some of the names that `wrt` may hold.
+
+
+def moved_shape(plan: Plan, name: str) -> tuple[int, ...]:
+    """That of an argument. A state that was not given starts anew in each example."""
+    if plan.model.fields[name].role == "state":
+        examples = () if plan.batch is None else (plan.batch,)
+        return plan.shapes.get(f"start:{name}", examples + plan.model.shape_of(name, plan.sizes))
+    if name not in plan.shapes:
+        raise ValueError(f"there is no derivative for {name}, which this call left out")
+    return plan.shapes[name]
+
+
+def as_directions(plan: Plan, arrays: Any, given: Mapping[str, Any]) -> Any:
+    """By key. Each must have the shape and the labels of the argument that it moves."""
+    found: dict[str, Any] = {f"direction:{name}": plain_array(own, plan.dtype) for name, own in given.items()}
+    if any(array is None for array in found.values()):
+        keyed = dict(zip(found, given.values(), strict=True))
+        found = converted(plan.model, keyed, plan.steps_option, getattr(arrays, "labels", ()))
+    for name, array in zip(given, found.values(), strict=False):
+        if reason := plan.model.fields[name].no_gradient:
+            raise ValueError(reason)
+        if array.shape != (shape := moved_shape(plan, name)):
+            raise ValueError(f"the direction of {name} must have the shape {shape}, and has {array.shape}")
+    return found
+
+
+def vector_as_directions(plan: Plan, arrays: Any, vector: Any) -> Any:
+    """Like `params`, it may have further keys."""
+    keys = list(vector.keys()) if hasattr(vector, "keys") else []
+    typed = {name: name for name in keys} if keys == list(plan.wrt) else spellings_in("vector", keys, plan.wrt)
+    if missing := [name for name in plan.wrt if name not in typed]:
+        came = f"has {keys}" if hasattr(vector, "keys") else f"is a {type(vector).__name__}"
+        raise TypeError(f"vector must be a dict that holds {missing[0]}, unless wrt leaves that out, and it {came}")
+    return as_directions(plan, arrays, {name: vector[typed[name]] for name in plan.wrt})
+
+
+def plan_like(interface: Any, entry_point: str, like: Plan, arrays: Any) -> Plan:
+    return interface.plan(entry_point, arrays, like.wrt, like.steps_option, like.samples, like.threads)
+
+
+def hessian_times(interface: Any, like: Plan, arrays: Any, directions: Any) -> tuple[Plan, np.ndarray]:
+    """The plan, and its sums."""
+    require_entry_point(interface.model, "curvature", "hessian")
+    plan = plan_like(interface, "curvature", like, arrays := arrays | directions)
+    return plan, interface.run(plan, arrays)[0]
+
+
+def flat_hessian_times(interface: Any, like: Plan, arrays: Any, directions: Any) -> np.ndarray:
+    plan, sums = hessian_times(interface, like, arrays, directions)
+    return sums[curvatures_in(plan)]
+
+
+def curvatures_by_name(plan: Plan, sums: np.ndarray) -> Any:
+    places = (plan.sums[f"curvature:{name}"] for name in plan.wrt)
+    return {name: sums[place].reshape(shape) for name, (place, shape) in zip(plan.wrt, places, strict=True)}
+
+
+def run_pushforward(interface: Any, forward: Plan, arrays: Any, directions: Any, of: tuple[str, ...]) -> Any:
+    """The results that `of` names, and the tangent of the penalty."""
+    entry_point = "pushforward"
+    if not interface.parameters or any(key.partition(":")[2] not in interface.parameters for key in directions):
+        entry_point = "pushforward_with_inputs"
+    if entry_point not in interface.model.entry_points:
+        interface = interface.completed()
+    require_entry_point(interface.model, entry_point, "derivatives in forward mode")
+    plan = plan_like(interface, entry_point, forward, arrays := arrays | directions).for_entry_point(entry_point, of)
+    if plan.is_large:
+        interface.require_room(plan, arrays)
+    sums, results = interface.run(plan, arrays)
+    return results | {key: sums[place] for key, (place, _) in plan.sums.items()}
+
+
+def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mapping[str, Any]) -> Any:
+    """Under the keys that the results have. Integers have none."""
+    keys = {key: f"tangent:{key.partition(':')[2]}" for key in forward.results if key not in forward.integers}
+    of = (*keys.values(), *(["score:loss"] if forward.has_loss else []))
+    if not given:
+        shapes = {key: forward.results[key] for key in keys} | ({"loss": ()} if forward.has_loss else {})
+        return {key: np.zeros(shape, forward.dtype) for key, shape in shapes.items()}
+    results = run_pushforward(interface, forward, arrays, as_directions(forward, arrays, given), of)
+    tangents = {key: results[own] for key, own in keys.items()}
+    if forward.has_loss:
+        terms = (results[key] for key in ("score:loss", "tangent:penalty") if key in results)
+        with np.errstate(all="ignore"):
+            tangents["loss"] = np.array(sum(term.sum(dtype=np.float64) for term in terms), forward.dtype)
+    return tangents
+
+
+def tangent_of_pullback(
+    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
+) -> Any:
+    """The cotangents have been converted, and stand still."""
+    directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
+    if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
+        bends = curvatures_by_name(*hessian_times(interface, forward, arrays, directions))
+        for array in bends.values() if weight != 1 else ():
+            array[...] = array * weight if weight else 0
+        return bends
+    interface = interface.completed()
+    require_entry_point(interface.model, "pullback_tangent", "second derivatives")
+    arrays = arrays | directions | {f"cotangent:{name}": array for name, array in cotangents.items()}
+    if (plan := plan_like(interface, "pullback_tangent", forward, arrays)).is_large:
+        interface.require_room(plan, arrays)
+    return interface.gradients(plan, *interface.run(plan, arrays | {"weight:loss": weight, "weight:penalty": weight}))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Jacobians and Hessians, each by the cheapest of its routes. A route is chosen once for a plan.
+
+#: In multiply-adds: what Python adds to a run of a kernel, and a pass over one entry of a parameter.
+COST_OF_A_RUN, COST_OF_AN_ENTRY = 200_000, 10
+#: Of one row in reverse mode, as a multiple of a row among many in forward mode.
+COST_OF_A_REVERSED_ROW = 4
+
+
+def differentiated(forward: Plan, of: Any) -> str:
+    """The name of the output, or "loss"."""
+    model = forward.model
+    names = [*model.named("output"), *(["loss"] if "gradient" in model.entry_points else [])]
+    if not isinstance(of, str) or (name := known_as(of, names)) not in names:
+        raise ValueError(f"of must be one of {names}, and got {of!r}")
+    if f"output:{name}" in forward.integers:
+        raise ValueError(f"{name} holds integers, which have no derivative")
+    if name == "loss" and not forward.has_loss:
+        missing = [name for name in model.named("data", "series") if name not in forward.shapes]
+        raise TypeError(f"{model.name} needs the input {missing[0]} for its loss")
+    return name
+
+
+def _axes_of(forward: Plan, name: str) -> tuple[int, ...]:
+    if name != "loss":
+        return forward.results[f"output:{name}"]
+    clock = forward.model.loss_clock
+    return (*(() if forward.batch is None else (forward.batch,)), *((forward.steps_on[clock],) if clock else ()))
+
+
+def _tangent_key(name: str) -> str:
+    return "score:loss" if name == "loss" else f"tangent:{name}"
+
+
+def _require_room(forward: Plan, axes: tuple[int, ...], columns: int) -> None:
+    what = f"a jacobian of {math.prod(axes):,} numbers in {columns:,}"
+    require_memory(math.prod(axes) * columns * forward.dtype.itemsize, what, "name less in wrt=, or use vjp")
+
+
+def plan_for(interface: Any, entry_point: str, like: Plan, wrt: tuple[str, ...], of: tuple[str, ...]) -> Plan:
+    """The same call, perhaps of the model's complete module."""
+    return Plan(interface.model, entry_point, like.shapes, wrt, like.steps_option, like.samples, like.threads, of)
+
+
+def hessian_matrix(interface: Any, plan: Plan, arrays: Any) -> np.ndarray:
+    """`plan` is of the "curvature" entry point."""
+    if (route := plan.launches.get("call:hessian")) is None:
+        route = functools.partial(hessian_by_columns, interface, plan)
+        plan.launches["call:hessian"] = route
+    return route(arrays)
+
+
+def jacobian_matrix(interface: Any, forward: Plan, arrays: Any, of: Any) -> np.ndarray:
+    """With the axes of the result, and then one for all the parameters in `wrt`."""
+    if not isinstance(of, str) or (kept := forward.launches.get(("jacobian", of))) is None:
+        name = differentiated(forward, of)
+        axes = _axes_of(forward, name)
+        kept = forward.launches["jacobian", of] = axes, _route(interface, forward, name, axes)
+    _require_room(forward, kept[0], forward.columns)
+    return kept[1](arrays)
+
+
+def _route(interface: Any, forward: Plan, name: str, axes: tuple[int, ...]) -> Any:
+    model = forward.model
+    if not forward.columns:
+        return lambda arrays: np.zeros((*axes, 0), forward.dtype)
+    is_by_example = name == "loss" and not model.loss_clock
+    if is_by_example:
+        in_reverse = functools.partial(_by_examples, interface, forward.for_entry_point("per_example"), axes)
+    else:
+        in_reverse = functools.partial(_by_entries, interface, forward, name, axes)
+    has_reverse = is_by_example or name != "loss"
+    if "pushforward" not in model.entry_points:
+        # A network's is derived on its first use, which a matrix that is short and wide need not wait for.
+        is_wide = math.prod(axes) <= forward.columns or (is_by_example and not model.has_matrices)
+        if not has_reverse or (interface.complete and not is_wide):
+            interface = interface.completed()
+    if "pushforward" not in interface.model.entry_points and has_reverse:
+        return in_reverse
+    require_entry_point(interface.model, "pushforward", "scores for each step")
+    plan = plan_for(interface, "pushforward", forward, forward.wrt, (_tangent_key(name),))
+    size = sum(math.prod(forward.shapes[name]) for name in interface.parameters)
+    of_row, of_run = plan.work * max(plan.steps, 1), COST_OF_A_RUN + COST_OF_AN_ENTRY * size
+    cost = -(-plan.columns // plan.directions) * (of_row * plan.rows + of_run)
+    reversed_cost = math.prod(axes) * (COST_OF_A_REVERSED_ROW * of_row + (0 if is_by_example else of_run))
+    if is_by_example or (name != "loss" and reversed_cost < cost):
+        return in_reverse
+    return functools.partial(jacobian_by_columns, interface, plan)
+
+
+def _by_examples(interface: Any, plan: Plan, axes: tuple[int, ...], arrays: Any) -> np.ndarray:
+    """A loss with one term for each example needs one pass in reverse."""
+    slopes = interface.gradients(plan, *interface.run(plan, arrays))
+    parts = [slopes[name].reshape(*axes, place.stop - place.start) for name, (place, _) in plan.places.items()]
+    return np.concatenate(parts, -1) if parts[1:] else parts[0]
+
+
+def _by_entries(interface: Any, forward: Plan, name: str, axes: tuple[int, ...], arrays: Any) -> np.ndarray:
+    """Reverse mode: one run for each entry of an output, on that entry's own example."""
+    matrix = np.empty((*axes, forward.columns), forward.dtype)
+    is_split = forward.batch is not None and not forward.is_sampled
+    for example, block in enumerate(np.expand_dims(matrix, 1) if is_split else [matrix]):
+        own = _of_one_example(forward, arrays, example) if is_split else arrays
+        rows = block.reshape(-1, forward.columns)
+        for row, slopes in zip(rows, _pulled_back(interface, forward, own, name, block.shape[:-1]), strict=True):
+            for parameter, (place, _) in forward.places.items():
+                row[place] = slopes[parameter].ravel()
+    return matrix
+
+
+def _of_one_example(forward: Plan, arrays: Any, example: int) -> Any:
+    own = arrays | {key: arrays[key][example : example + 1] for key in forward.batched}
+    return own
+
+
+def _pulled_back(interface: Any, forward: Plan, arrays: Any, name: str, axes: tuple[int, ...]) -> Any:
+    """The gradients of each entry of an output in turn."""
+    cotangent, zero = np.zeros(axes, forward.dtype), np.zeros((), forward.dtype)
+    arrays = arrays | {f"cotangent:{name}": cotangent}
+    plan = plan_like(interface, "pullback" + WITHOUT_LOSS, forward, arrays)
+    arrays |= {"weight:loss": zero, "weight:penalty": zero}
+    for k in range(cotangent.size):
+        cotangent.flat[k] = 1
+        yield interface.gradients(plan, *interface.run(plan, arrays))
+        cotangent.flat[k] = 0
+
+
+def jacobian_by_name(interface: Any, forward: Plan, arrays: Any, of: Any) -> Any:
+    """Inputs and states take a run for each of their entries, or for each of the output's if those are fewer."""
+    if forward.places.keys() >= set(forward.wrt):
+        matrix = jacobian_matrix(interface, forward, arrays, of)
+        axes = matrix.shape[:-1]
+        return {name: matrix[..., place].reshape(axes + shape) for name, (place, shape) in forward.places.items()}
+    axes = _axes_of(forward, of := differentiated(forward, of))
+    shapes = {name: moved_shape(forward, name) for name in forward.wrt}
+    _require_room(forward, axes, columns := sum(map(math.prod, shapes.values())))
+    found = {name: np.empty((math.prod(axes), math.prod(shape)), forward.dtype) for name, shape in shapes.items()}
+    if of != "loss" and (forward.is_sampled or math.prod(axes) <= columns):
+        for row, slopes in enumerate(_pulled_back(interface, forward, arrays, of, axes)):
+            for name, matrix in found.items():
+                matrix[row] = slopes[name].ravel()
+    else:
+        for name, matrix in found.items():
+            unit, key = np.zeros(shapes[name], forward.dtype), _tangent_key(of)
+            for k in range(unit.size):
+                unit.flat[k] = 1
+                tangents = run_pushforward(interface, forward, arrays, {f"direction:{name}": unit}, (key,))
+                matrix[:, k] = tangents[key].ravel()
+                unit.flat[k] = 0
+    return {name: matrix.reshape(axes + shapes[name]) for name, matrix in found.items()}
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3090,6 +4136,9 @@ def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.n
 
 
 class Interface(Caller):
+    #: Gives the interface of the model's complete module. `sg.compile` sets it.
+    complete: Callable[[], Any] | None = None
+
     def __reduce__(self) -> str:
         return "INTERFACE"
 
@@ -3138,7 +4187,7 @@ class Interface(Caller):
             self.require_room(plan, arrays, keep)
         if keep:
             for key, array in arrays.items():
-                arrays[key] = array.copy()
+                arrays[key] = lasting_copy(array)
         if plan.indices or plan.lengths:
             self.check(plan, arrays)
             if plan.end_to_end:
@@ -3176,21 +4225,43 @@ class Interface(Caller):
         return result if type(arrays) is dict and not plan.spellings else respelled(result, typed_names(plan, arrays))
 
     def vjp(self, params: Any, inputs: dict[str, Any], wrt: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
-        plan, arrays = self.prepare("forward", params, inputs, wrt, keep=True)
-        result = self.estimate(plan, arrays, stderr=False)
+        plan, arrays = self.prepare("forward", params, inputs, wrt, keep=bool(self.outputs))
+        if not self.outputs:
+            # A gradient that is refused raises only in the pullback.
+            with contextlib.suppress(ValueError, MemoryError):
+                if plan.has_loss:
+                    return self._vjp_of_loss(plan, arrays)
+            self.require_room(plan, arrays, keep=True)
+            arrays.update({key: lasting_copy(array) for key, array in arrays.items()})
+        phase, extended, tape = self.with_tape(plan, arrays)
+        result = self.estimate(phase, extended, stderr=False)
         shapes = {name: output.shape for name, output in result.outputs.items()} | (
             {"loss": ()} if plan.has_loss else {}
         )
         if type(arrays) is dict and not plan.spellings:
-            return result, functools.partial(self.pullback, plan, arrays, shapes)
+            return result, functools.partial(self.pullback, plan, arrays, shapes, tape=tape)
         return respelled(result, typed_names(plan, arrays)), functools.partial(
-            self.pullback_as_typed, plan, arrays, shapes
+            self.pullback_as_typed, plan, arrays, shapes, tape=tape
         )
 
+    def _vjp_of_loss(self, forward: Plan, arrays: Any) -> tuple[Result, Callable[[Any], dict[str, Any]]]:
+        """With no outputs every pullback is a multiple of the gradient, so that is all that need be kept."""
+        result = self.estimate(forward.for_entry_point("gradient").with_state(), arrays, stderr=False)
+        if type(arrays) is not dict or forward.spellings:
+            result = respelled(result, typed_names(forward, arrays))
+        return Result(result.loss, None, {}, result.state), functools.partial(self.multiple_of, result.grad, forward)
+
+    def multiple_of(self, grad: dict[str, np.ndarray], forward: Plan, cotangents: Any) -> dict[str, np.ndarray]:
+        weight = self.fitting_cotangents(forward, {}, {"loss": ()}, cotangents).get("loss", 0)
+        scaled = grad.copy()
+        for name, slope in grad.items():
+            scaled[name] = np.multiply(slope, weight, np.empty_like(slope)) if weight else np.zeros_like(slope)
+        return scaled
+
     def pullback_as_typed(
-        self, forward: Plan, arrays: Any, shapes: dict[str, Any], cotangents: Any
+        self, forward: Plan, arrays: Any, shapes: dict[str, Any], cotangents: Any, tape: Tape | None = None
     ) -> dict[str, np.ndarray]:
-        return as_typed(self.pullback(forward, arrays, shapes, cotangents), typed_names(forward, arrays))
+        return as_typed(self.pullback(forward, arrays, shapes, cotangents, tape), typed_names(forward, arrays))
 
     def cotangents(self, forward: Plan, arrays: Any, shapes: dict[str, Any], given: Any) -> dict[str, np.ndarray]:
         """Arrays with the shapes of the call's results, by name. Their labels and lengths must be the call's."""
@@ -3212,13 +4283,22 @@ class Interface(Caller):
         found = converted(self.model, keyed, forward.steps_option, getattr(arrays, "labels", ()))
         return {name: found[f"cotangent:{name}"] for name in typed}
 
-    def pullback(
-        self, forward: Plan, arrays: dict[str, np.ndarray], shapes: dict[str, Any], cotangents: Any
-    ) -> dict[str, np.ndarray]:
-        given = self.cotangents(forward, arrays, shapes, cotangents)
-        for name, array in given.items():
+    def fitting_cotangents(self, forward: Plan, arrays: Any, shapes: dict[str, Any], given: Any) -> dict[str, Any]:
+        found = self.cotangents(forward, arrays, shapes, given)
+        for name, array in found.items():
             if array.shape != shapes[name]:
                 raise ValueError(f"the cotangent of {name} must have the shape {shapes[name]}, and has {array.shape}")
+        return found
+
+    def pullback(
+        self,
+        forward: Plan,
+        arrays: dict[str, Any],
+        shapes: dict[str, Any],
+        cotangents: Any,
+        tape: Tape | None = None,
+    ) -> dict[str, np.ndarray]:
+        given = self.fitting_cotangents(forward, arrays, shapes, cotangents)
         weight = given.pop("loss", np.zeros((), self.dtype))
         arrays = arrays | {f"cotangent:{name}": array for name, array in given.items()}
         is_plain = not given and forward.has_loss
@@ -3226,6 +4306,8 @@ class Interface(Caller):
             raise TypeError(f"{self.model.name} has no outputs, and inputs that its loss needs were left out")
         entry_point = "gradient" if is_plain else "pullback" + WITHOUT_LOSS * ("loss" not in cotangents)
         plan = self.plan(entry_point, arrays, forward.wrt, forward.steps_option, forward.samples, forward.threads)
+        if tape and tape.is_valid and (given or weight) and (backward := self._backward_phase(forward, arrays, plan)):
+            plan, is_plain, arrays["call:tape"] = backward, False, tape
         if plan.is_large:
             self.require_room(plan, arrays)
         if not is_plain:
@@ -3235,35 +4317,73 @@ class Interface(Caller):
             array[...] = array * weight if weight else 0
         return grad
 
-    def hessian(self, params: Any, inputs: dict[str, Any]) -> np.ndarray:
-        plan, arrays = self.prepare("curvature", params, inputs)
-        count = plan.sums_length - len(plan.checks)
-        require_memory(count**2 * self.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
-        matrix, directions = np.empty((count, count), self.dtype), np.zeros((count, plan.directions), self.dtype)
-        for name, (place, shape) in zip(self.parameters, plan.sums.values(), strict=False):
-            arrays[f"direction:{name}"] = directions[place].reshape(shape if plan.directions == 1 else -1)
-        for first in range(0, count, plan.directions):
-            columns = slice(first, first + plan.directions)
-            np.fill_diagonal(directions[columns], 1)
-            sums = self.run(plan, arrays)[0].reshape(-1, plan.directions)
-            matrix[:, columns] = sums[:count, : count - first]
-            directions[columns] = 0
-        return matrix
+    def _backward_phase(self, forward: Plan, arrays: dict[str, Any], afresh: Plan) -> Plan | None:
+        """None if starting `afresh` is less work, as it can be when the loss or the outputs have no cotangent."""
+        name = "pullback" + WITHOUT_LOSS * (forward.entry_point is not self.model.entry_points["forward"])
+        plan = self.plan(name, arrays, forward.wrt, forward.steps_option, forward.samples, forward.threads)
+        return plan.backward_phase() if plan.work - forward.work <= afresh.work else None
 
-    def objective(self, params: Any, inputs: dict[str, Any]) -> Objective:
-        return Objective(self, *self.prepare("gradient", params, inputs, keep=True))
+    def pushforward(self, forward: Plan, arrays: Any, directions: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The tangents of a call's results, by key, as parameters, inputs or starts move along `directions`."""
+        return tangents_of_results(self, forward, arrays, directions)
+
+    def pullback_tangent(
+        self, forward: Plan, arrays: Any, shapes: dict[str, Any], cotangents: Any, directions: Mapping[str, Any]
+    ) -> dict[str, np.ndarray]:
+        """The tangent of what `pullback` gives, while the cotangents stand still."""
+        return tangent_of_pullback(
+            self, forward, arrays, self.fitting_cotangents(forward, arrays, shapes, cotangents), directions
+        )
+
+    def completed(self) -> Any:
+        """The interface that has all the entry points. `sg.compile` derives the rarer ones on their first use."""
+        if self.model.is_complete:
+            return self
+        if self.complete is None:
+            raise TypeError(
+                f"this derivative of {self.model.name} is derived on its first use, which needs the model: call "
+                "`sg.compile` in this process, or use the module that `sg.generate` writes"
+            )
+        return self.complete()
+
+    def declared_order(self, function: str, wrt: Any) -> tuple[str, ...] | None:
+        """The parameters that `wrt` names, each once."""
+        if wrt is None:
+            return None
+        names = wrt if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
+        typed = {known_as(name, self.parameters): name for name in names}
+        for name in typed:
+            if name not in self.parameters:
+                raise ValueError(f"wrt names {name!r}, and {function} takes only parameters: {list(self.parameters)}")
+        return tuple(typed[name] for name in self.parameters if name in typed)
+
+    def jacobian(self, params: Any, inputs: dict[str, Any], of: Any, wrt: Any) -> dict[str, np.ndarray]:
+        plan, arrays = self.prepare("forward", params, inputs, wrt)
+        return as_typed(jacobian_by_name(self, plan, arrays, of), typed_names(plan, arrays))
+
+    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> np.ndarray:
+        return hessian_matrix(self, *self.prepare("curvature", params, inputs, self.declared_order("hessian", wrt)))
+
+    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any) -> dict[str, np.ndarray]:
+        plan, arrays = self.prepare("curvature", params, inputs, self.declared_order("hvp", wrt))
+        bends = curvatures_by_name(*hessian_times(self, plan, arrays, vector_as_directions(plan, arrays, vector)))
+        return as_typed(bends, typed_names(plan, arrays))
+
+    def objective(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> Objective:
+        wrt = self.declared_order("objective", wrt)
+        return Objective(self, *self.prepare("gradient", params, inputs, wrt, keep=True))
 
 
 class Objective:
-    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants."""
+    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants.
+
+    The vector holds the parameters in `wrt`, in the order declared. The others keep their values.
+    """
 
     def __init__(self, interface: Interface, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
-        self.interface, self.plan, self.arrays = interface, plan, arrays
-        # The sums are the loss and then the gradients, so each parameter lies one place earlier than its gradient.
-        self.places = {
-            name: (slice(place.start - 1, place.stop - 1), shape)
-            for name, (place, shape) in zip(interface.parameters, list(plan.sums.values())[1:], strict=False)
-        }
+        self.interface, self.plan, self.arrays, self.places = interface, plan, arrays, plan.places
+        # The sums are the loss and then the gradients, of which some may not have been asked for.
+        self.slopes = joined_places([plan.sums[f"grad:{name}"][0] for name in self.places], first=1)
         self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
 
     def _flat(self, x: Any) -> np.ndarray:
@@ -3274,25 +4394,106 @@ class Objective:
         return flat
 
     def unpack(self, x: Any) -> dict[str, np.ndarray]:
-        """The parameters that a flat vector stands for."""
-        return as_typed(self._views(self._flat(x).copy()), typed_names(self.plan, self.arrays))
+        """All the parameters: those that a flat vector stands for, and the others as they were given."""
+        moved = self._views(self._flat(x).copy())
+        params = {
+            name: moved[name] if name in moved else self.arrays[name].copy() for name in self.interface.parameters
+        }
+        return as_typed(params, typed_names(self.plan, self.arrays))
 
     def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
 
     def __call__(self, x: Any) -> tuple[float, np.ndarray]:
         sums, _ = self.interface.run(self.plan, self.arrays | self._views(self._flat(x)))
-        return sums.item(0), sums[1 : 1 + len(self.x0)].astype(float, copy=False)
+        return sums.item(0), sums[self.slopes].astype(float, copy=False)
+
+    def _at(self, x: Any) -> dict[str, np.ndarray]:
+        return self.arrays | self._views(self._flat(x))
+
+    def hessian(self, x: Any) -> np.ndarray:
+        """The second derivatives of the loss, for `minimize(hess=f.hessian)`."""
+        require_entry_point(self.interface.model, "curvature", "hessian")
+        return hessian_matrix(self.interface, self.plan.for_entry_point("curvature"), self._at(x)).astype(
+            float, copy=False
+        )
+
+    def hvp(self, x: Any, vector: Any) -> np.ndarray:
+        """The Hessian times a flat vector, for `minimize(hessp=f.hvp)`."""
+        directions = {f"direction:{name}": part for name, part in self._views(self._flat(vector)).items()}
+        return flat_hessian_times(self.interface, self.plan, self._at(x), directions).astype(float, copy=False)
+
+    def output(self, x: Any, name: str) -> np.ndarray:
+        """One of the outputs."""
+        plan = self.plan.for_entry_point("forward")
+        if (key := f"output:{known_as(name, self.interface.outputs)}") not in plan.results:
+            raise ValueError(f"{plan.model.name} has the outputs {list(self.interface.outputs)}, and not {name!r}")
+        return self.interface.run(plan, self._at(x))[1][key]
+
+    def jacobian(self, x: Any, of: str) -> np.ndarray:
+        """That of an output, or for "loss" the scores. It has their axes, and then that of x."""
+        return jacobian_matrix(self.interface, self.plan.for_entry_point("forward"), self._at(x), of).astype(
+            float, copy=False
+        )
 
     @functools.cached_property
-    def bounds(self) -> list[tuple[float | None, float | None]]:
-        """A (lower, upper) pair for each entry, with None for no bound."""
+    def bounds(self) -> list[tuple[float | None, float | None]] | None:
+        """A (lower, upper) pair for each entry, with None for no bound. It is None if nothing is bounded."""
         pairs: list[Any] = []
         for name, (_, shape) in self.places.items():
             field = self.interface.model.fields[name]
             sides = [broadcast_setting(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
             pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
-        return pairs
+        return pairs if any(pair != (None, None) for pair in pairs) else None
+
+    @functools.cached_property
+    def kernel(self) -> Callable[[np.ndarray, np.ndarray], float]:
+        """`kernel(x, grad)` fills `grad` and returns the loss, on the calling thread. `numba.njit` code can call it."""
+        name = self.interface.model.name
+        if not hasattr(engine := self.interface.engine, "objective_kernel"):
+            raise AttributeError(f'this module of {name} has no machine code: for a kernel, use backend="numba"')
+        return engine.objective_kernel(self.interface, self.plan, self.arrays, self.places)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Tells of a long wait, on a terminal or in a notebook.
+
+#: A shorter stage passes in silence. A first result waits for two: generation, and then the compiler.
+PATIENCE_SECONDS = 1.0
+
+
+def is_watched(stream: TextIO | None) -> bool:
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        return stream is not None and (type(stream).__module__.startswith("ipykernel.") or stream.isatty())
+    return False
+
+
+@contextlib.contextmanager
+def showing_progress(activity: str) -> Iterator[None]:
+    """One line on stderr counts the seconds, and is wiped at the end."""
+    stream, ended, start = sys.stderr, threading.Event(), monotonic()
+    # A stage within another, even one of another module, leaves the line to that.
+    if not is_watched(stream) or any(thread.name == "symgrad progress" for thread in threading.enumerate()):
+        yield
+        return
+
+    def count() -> None:
+        line = ""
+        with contextlib.suppress(OSError, ValueError):
+            while not ended.wait(PATIENCE_SECONDS / (2 if line else 1)):
+                # A line that wraps cannot be written over.
+                line = f"symgrad: {activity[:56]}, {monotonic() - start:.0f} s"
+                print(f"\r{line}", end="", file=stream, flush=True)
+            if line:
+                print(f"\r{' ' * len(line)}\r", end="", file=stream, flush=True)
+
+    counter = threading.Thread(target=count, name="symgrad progress", daemon=True)
+    counter.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        counter.join()
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3307,92 +4508,332 @@ LOG_TERMS = {
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
+# Keeps Python's search for garbage away from work that makes none.
 
-#: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
-IDLE_SECONDS = 2.0
-
-
-def once_in_process(name: str, make: Callable[[], Any]) -> Any:
-    """Modules cannot import each other, so they meet in `sys`. The number changes whenever what they share does."""
-    shared = vars(sys).setdefault("_symgrad_shared_1", {})
-    return shared[name] if name in shared else shared.setdefault(name, make())
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
+_MANY_MODULES = 20
 
 
-class Pool:
-    """Each shelf holds what is free, with the time at which it was left. Concurrent calls each take their own."""
-
-    def __init__(self) -> None:
-        self.shelves: list[deque[tuple[float, Any]]] = [deque(), deque(), deque(maxlen=1)]
-        self.workers, self.workspaces, self.last_tape = self.shelves
-        #: Workspaces too small to be worth a thread that gives them up.
-        self.small_workspaces: list[Any] = []
-        self.is_swept = False
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget)
-
-    def leave(self, shelf: deque[tuple[float, Any]], item: Any) -> None:
-        shelf.append((time.monotonic(), item))
-        if not self.is_swept:
-            # Where no thread can start, the next call tries again.
-            with contextlib.suppress(RuntimeError):
-                threading.Thread(target=self._sweep, name="symgrad sweeper", daemon=True).start()
-
-    def _sweep(self) -> None:
-        # The flag falls before the last look, so that nothing can be left unseen.
-        while any(self.shelves) and not self.is_swept:
-            self.is_swept = True
-            time.sleep(IDLE_SECONDS / 2)
-            for shelf in self.shelves:
-                with contextlib.suppress(IndexError):
-                    while shelf[0][0] < time.monotonic() - IDLE_SECONDS:
-                        shelf.popleft()
-            self.is_swept = False
-
-    def _forget(self) -> None:
-        """A forked child has none of the threads."""
-        self.is_swept = False
-        for shelf in self.shelves:
-            shelf.clear()
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Nearly all that an import or a compiler makes lives to its end, so a frequent search only costs time."""
+    usual, modules = gc.get_threshold(), len(sys.modules)
+    is_outermost = 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS
+    if is_outermost:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        if is_outermost:
+            # After a large import it all joins the oldest generation at once, which spares it two searches.
+            if len(sys.modules) - modules > _MANY_MODULES and not gc.get_freeze_count():
+                gc.freeze()
+                gc.unfreeze()
+            gc.set_threshold(*usual)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Machine code on disk. Numba would run a damaged file unchecked, so each kernel has one file with a checksum.
+# Where staged code goes. The common instructions are written as text, many times faster than llvmlite builds them.
+
+#: A unit with more calls of routines than the first inlines only those that it uses no more often than the second.
+MOST_INLINED, FEW_USES = 128, 8
 
 
-class KernelFile(IndexDataCacheFile):
-    """A kernel has one signature, so it needs no index. The checksum also covers its name and all that made it."""
+class Unit(ir.Module):
+    """What LLVM compiles in one piece. It only declares the functions in `others`, each of which can give its text."""
 
-    def __init__(self, folder: str, name: str, source_stamp: Any) -> None:
-        super().__init__(folder, name, source_stamp)
-        self.path = Path(folder, f"{name}.nbc")
-        self.identity = name, source_stamp, numba.__version__, llvmlite.__version__
+    def __init__(self, others: dict[str, Callable[[], str]]) -> None:
+        super().__init__()
+        self.others = others
+        #: How often it calls each routine that is meant to be inlined.
+        self.uses: Counter[str] = Counter()
 
-    def sealed(self, key: Any, pickled: bytes) -> bytes:
-        return pickled + hashlib.sha256(repr((self.identity, key)).encode() + pickled).digest()
-
-    def load(self, key: Any) -> Any:
-        with contextlib.suppress(OSError):
-            content = self.path.read_bytes()
-            if content == self.sealed(key, pickled := content[: -hashlib.sha256().digest_size]):
-                return pickle.loads(pickled)
-        return None
-
-    def save(self, key: Any, data: Any) -> None:
-        with self._open_for_write(str(self.path)) as file:
-            file.write(self.sealed(key, self._dump(data)))
+    def __str__(self) -> str:
+        """Copies past a number would outgrow the processor's cache of instructions, and take LLVM quadratic time."""
+        for name, count in self.uses.items() if self.uses.total() > MOST_INLINED else ():
+            if count > FEW_USES:
+                self.globals[name].attributes.discard("alwaysinline")
+                self.globals[name].attributes.add("noinline")
+        return repr(self)
 
 
-class KernelCache(FunctionCache):
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._cache_file = KernelFile(self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp())
+class Target(NamedTuple):
+    """The processor that kernels are compiled for."""
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        try:
-            super().save_overload(signature, compiled)
-        except OSError as error:
-            report_uncached(f"in {self.cache_path} ({error.strerror})")
+    vector_bits: int
+    registers: int
+    has_fma: bool
+    has_avx512: bool
+    is_x86: bool = True
+
+    @classmethod
+    def of(cls, triple: str, cpu: str, listed: str) -> Target:
+        features = set(listed.split(","))
+        if triple.startswith(("aarch64", "arm64")):
+            return cls(128, 32, has_fma=True, has_avx512=False, is_x86=False)
+        if "+avx512f" in features:
+            return cls(512, 32, has_fma=True, has_avx512=True)
+        # With no features listed, the name of the processor alone tells LLVM what it has.
+        if "+avx2" in features or (not listed and cpu.startswith(("haswell", "broadwell", "skylake", "znver"))):
+            return cls(256, 16, has_fma="+fma" in features or not listed, has_avx512=False)
+        return cls(128, 16, has_fma=False, has_avx512=False, is_x86=triple.startswith("x86_64"))
+
+
+class Instruction(ir.Value):
+    """It can stand among llvmlite's own, and be their operand."""
+
+    #: For the slot of a variable, whose address is never kept: the variable's type.
+    holds: ir.Type | None = None
+
+    def __init__(self, kind: ir.Type, name: str, text: str) -> None:
+        self.type, self.name, self.text = kind, name, text
+
+    def get_reference(self) -> str:
+        return self.name
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Staging:
+    """The function that is being built."""
+
+    def __init__(self, builder: ir.IRBuilder, processor: Target) -> None:
+        self.builder, self.processor = builder, processor
+        #: The values that it has made, by their names in its text.
+        self.named: dict[str, Any] = {}
+        #: For each block, the results of arithmetic that are sure to have been computed, by their formulas.
+        self.known: dict[ir.Block, dict[str, Instruction]] = {}
+        #: While a part of it is staged apart, the builder that will call the part.
+        self.caller: ir.IRBuilder | None = None
+        #: Then no part is.
+        self.stays_whole = not isinstance(builder.module, Unit)
+
+
+STAGING: contextvars.ContextVar[Staging] = contextvars.ContextVar("staging")
+
+
+@contextlib.contextmanager
+def staging(builder: ir.IRBuilder, processor: Target) -> Iterator[None]:
+    """Send the instructions of all staged arithmetic to `builder`."""
+    token = STAGING.set(Staging(builder, processor))
+    try:
+        yield
+    finally:
+        STAGING.reset(token)
+
+
+def emitter() -> ir.IRBuilder:
+    return STAGING.get().builder
+
+
+def target() -> Target:
+    return STAGING.get().processor
+
+
+def typed(operand: Any) -> str:
+    return f"{operand.type!s} {operand.get_reference()}"
+
+
+def emit(kind: ir.Type | None, formula: str) -> Instruction:
+    """An instruction with a result of this type, or with none."""
+    own = STAGING.get()
+    name = f"%v{len(own.named)}"
+    own.named[name] = made = Instruction(kind, name, formula if kind is None else f"{name} = {formula}")
+    own.builder._insert(made)
+    return made
+
+
+def computed(kind: ir.Type, formula: str) -> Instruction:
+    """The same for one that depends on its operands alone, and so is not written twice."""
+    own = STAGING.get()
+    known = own.known.setdefault(own.builder.block, {})
+    return known.get(formula) or known.setdefault(formula, emit(kind, formula))
+
+
+def inherit(block: ir.Block, dominator: ir.Block) -> None:
+    """Notes that every path to `block` leads through `dominator`, which is complete."""
+    known = STAGING.get().known
+    known[block] = known.get(dominator, {}).copy()
+
+
+def stack_slot(kind: ir.Type, is_variable: bool = False) -> Instruction:
+    with emitter().goto_entry_block():
+        slot = emit(ir.PointerType(), f"alloca {kind}")
+    slot.holds = kind if is_variable else None
+    return slot
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# LLVM's optimiser, code generator and linker, through llvmlite. No setting of theirs is shared with Numba's.
+
+
+@functools.cache
+def chosen_processor() -> tuple[str, str, str]:
+    """The triple, the name and the features of this processor, or of the one that Numba's variables describe."""
+    name = os.environ.get("NUMBA_CPU_NAME", binding.get_host_cpu_name())
+    features = binding.get_host_cpu_features()
+    if os.environ.get("NUMBA_ENABLE_AVX") == "0":
+        features.update({feature: False for feature in features if feature.startswith("avx")})
+    listed = os.environ.get("NUMBA_CPU_FEATURES", "" if name.lower() == "generic" else features.flatten())
+    return binding.get_process_triple(), name, listed
+
+
+def target_machine() -> binding.TargetMachine:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
+    triple, name, features = chosen_processor()
+    relocation = "static" if triple.startswith("x86") else "pic" if triple.startswith("p") else "default"
+    return binding.Target.from_triple(triple).create_target_machine(name, features, 3, relocation, jit=True)
+
+
+def unlocked(name: str) -> Callable[..., Any]:
+    """llvmlite lets one thread at a time into LLVM. Threads that each have their own context need no such lock."""
+    return getattr(ffi.lib, name)._cfn
+
+
+def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
+    module.triple, module.data_layout = chosen_processor()[0], str(machine.target_data)
+    module.verify()
+    tuning = binding.create_pipeline_tuning_options(3)
+    tuning.loop_vectorization = tuning.slp_vectorization = False
+    with binding.create_pass_builder(machine, tuning) as builder:
+        passes = builder.getModulePassManager()
+        unlocked("LLVMPY_RunNewModulePassManager")(passes, module, builder)
+        # `close` would leak megabytes, because the empty `_dispose` of one base class hides the other's.
+        binding.NewPassManager._dispose(passes)
+        passes.detach()
+
+
+def emitted(module: binding.ModuleRef, machine: binding.TargetMachine) -> bytes:
+    """`machine.emit_object`, which leaves LLVM open to other threads."""
+    with ffi.OutputString() as fault:
+        if not (code := unlocked("LLVMPY_TargetMachineEmitToMemory")(machine, module, 1, fault)):
+            raise RuntimeError(str(fault))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(code), ffi.lib.LLVMPY_GetBufferSize(code))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(code)
+
+
+def object_codes(texts: Iterable[str]) -> dict[str, bytes]:
+    """An object file for each text in LLVM's assembly language. A text's context takes all else with it."""
+    objects = {}
+    with target_machine() as machine:
+        for text in texts:
+            with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+                optimise(module, machine)
+                objects[text] = emitted(module, machine)
+    return objects
+
+
+def linked_address(objects: Iterable[bytes], symbol: str) -> int:
+    """Loads object files for good. They see each other's symbols and the process's, and those of no other kernel."""
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine())
+    for code in objects:
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    address = engine.get_function_address(symbol)
+    engine.detach()
+    return address
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Machine code on disk, in the folders that Numba would use. Damaged code could do anything, so it has a checksum.
+
+#: It changes whenever the same text for LLVM would give other machine code, as with another pipeline of passes.
+CODE_FORMAT = 2
+#: The library holds the functions of some dozens of models, and is written again in milliseconds.
+MOST_LIBRARY_BYTES = 4 * 2**20
+#: Later versions write what depends on reference counts.
+PLAIN_MARSHAL = 2
+
+
+def code_folders(source: Path) -> list[Path]:
+    """For the machine code of this file: NUMBA_CACHE_DIR, or else `__pycache__`, or else the user's cache."""
+    own = f"{source.parent.name}_{hashlib.sha1(bytes(source.parent), usedforsecurity=False).hexdigest()}"
+    usual = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    users = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME") or usual
+    chosen = [Path(folder, own)] if (folder := os.environ.get("NUMBA_CACHE_DIR")) else []
+    return [*chosen, source.parent / "__pycache__", Path(users, "numba", own)]
+
+
+def library_folders(folders: list[Path]) -> list[Path]:
+    """Of those, NUMBA_CACHE_DIR and the user's cache are the same for all modules, so they come first."""
+    *chosen, beside, users = folders
+    return [*(folder.with_name("symgrad") for folder in (*chosen, users)), beside]
+
+
+class CodeFile:
+    """Some object files, under a name. The checksum also covers that, the processor, and what they are `made_from`."""
+
+    def __init__(self, folders: list[Path], name: str, made_from: bytes) -> None:
+        makers = (
+            CODE_FORMAT,
+            chosen_processor(),
+            llvmlite.__version__,
+            sys.implementation.cache_tag,
+            object.__basicsize__,
+        )
+        self.name = f"{name}.{hashlib.sha256(repr(makers).encode()).hexdigest()[:8]}.nbc"
+        self.folders, self.identity = folders, repr((name, makers)).encode() + made_from
+
+    def sealed(self, content: bytes) -> bytes:
+        return content + hashlib.sha256(self.identity + content).digest()
+
+    def read(self) -> Any:
+        """Nothing, if there is no sound file."""
+        for folder in self.folders:
+            with contextlib.suppress(OSError):
+                stored = (folder / self.name).read_bytes()
+                if stored == self.sealed(content := stored[: -hashlib.sha256().digest_size]):
+                    return marshal.loads(content)
+        return []
+
+    def write(self, objects: Any) -> str:
+        """A reader finds the old file or the new, and never a part. Says where it failed, if it did."""
+        fault = "for a module with no file"
+        for folder in self.folders:
+            draft = folder / f".{self.name}.{os.urandom(8).hex()}"
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                draft.write_bytes(self.sealed(marshal.dumps(objects, PLAIN_MARSHAL)))
+                draft.replace(folder / self.name)
+                return ""
+            except OSError as error:
+                fault = f"in {self.folders[0]} ({error.strerror})"
+                with contextlib.suppress(OSError):
+                    draft.unlink()
+        return fault
+
+
+class Library:
+    """The object files that were last used on this machine, in one file. `known` has those of this process."""
+
+    def __init__(self, folders: list[Path], known: dict[bytes, bytes]) -> None:
+        self.file, self.known = CodeFile(folders and library_folders(folders), "library", b""), known
+        self.objects, self.has_news = dict(self.file.read()) | known, False
+
+    def key(self, text: str) -> bytes:
+        return hashlib.sha256(self.file.identity + text.encode()).digest()
+
+    def __contains__(self, text: str) -> bool:
+        return self.key(text) in self.objects
+
+    def add(self, objects: dict[str, bytes]) -> None:
+        self.objects |= {self.key(text): code for text, code in objects.items()}
+        self.has_news |= bool(objects)
+
+    def take(self, texts: list[str]) -> list[bytes]:
+        """They become the newest. What another process has added meanwhile is kept too."""
+        used = [(key, self.objects[key]) for key in map(self.key, texts)]
+        newest, room = dict([*used, *self.file.read(), *self.known.items()]), MOST_LIBRARY_BYTES
+        self.known.clear()
+        self.known |= {key: code for key, code in newest.items() if (room := room - len(code)) >= 0}
+        if self.has_news:
+            self.file.write(list(self.known.items()))
+        return [code for _, code in used]
 
 
 @functools.cache
@@ -3405,7 +4846,7 @@ def report_uncached(where: str) -> None:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Staged arithmetic: Python that runs once, inside a Numba intrinsic, and leaves LLVM instructions behind.
+# Staged arithmetic: Python that runs once, and leaves LLVM instructions behind.
 
 FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
 BOOL, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
@@ -3423,48 +4864,10 @@ class PointerTo(ir.PointerType):
         return PointerTo(self)
 
 
-class Target(NamedTuple):
-    """The processor that Numba compiles for."""
-
-    vector_bits: int
-    registers: int
-    has_fma: bool
-    has_avx512: bool
-    is_x86: bool = True
-
-    @classmethod
-    def of(cls, context: Any) -> Target:
-        triple, cpu, listed = context.codegen().magic_tuple()
-        features = set(listed.split(","))
-        if triple.startswith(("aarch64", "arm64")):
-            return cls(128, 32, has_fma=True, has_avx512=False, is_x86=False)
-        if "+avx512f" in features:
-            return cls(512, 32, has_fma=True, has_avx512=True)
-        # With no features listed, the name of the processor alone tells LLVM what it has.
-        if "+avx2" in features or (not listed and cpu.startswith(("haswell", "broadwell", "skylake", "znver"))):
-            return cls(256, 16, has_fma="+fma" in features or not listed, has_avx512=False)
-        return cls(128, 16, has_fma=False, has_avx512=False, is_x86=triple.startswith("x86_64"))
-
-
-_stage: contextvars.ContextVar[tuple[ir.IRBuilder, Target]] = contextvars.ContextVar("stage")
-
-
-@contextlib.contextmanager
-def staging(builder: ir.IRBuilder, processor: Target) -> Iterator[None]:
-    """Send the instructions of all staged arithmetic to `builder`."""
-    token = _stage.set((builder, processor))
-    try:
-        yield
-    finally:
-        _stage.reset(token)
-
-
-def emitter() -> ir.IRBuilder:
-    return _stage.get()[0]
-
-
-def target() -> Target:
-    return _stage.get()[1]
+def _binary(instruction: str, a: Value, b: Value, gives: ir.Type | None = None) -> Value:
+    if a.element is not b.element and a.element != b.element:
+        raise TypeError(f"{instruction} of {a.llvm.type} and {b.llvm.type}")
+    return Value(computed(gives or a.llvm.type, f"{instruction} {typed(a.llvm)}, {b.llvm.get_reference()}"))
 
 
 def _float_arithmetic(instruction: str, a: Value, b: Value) -> Value:
@@ -3472,14 +4875,13 @@ def _float_arithmetic(instruction: str, a: Value, b: Value) -> Value:
 
     Two copies of one text, such as a sweep and its replay from a checkpoint, then give the same bits.
     """
-    builder = emitter()
-    if builder.function.name.startswith(ROUTINE_PREFIX):
-        return Value(getattr(builder, instruction)(a.llvm, b.llvm, flags=("contract",)))
+    if emitter().function.name.startswith(ROUTINE_PREFIX):
+        return _binary(f"{instruction} contract", a, b)
     if instruction in ("fadd", "fsub") and (a.factors or b.factors):
         b = -b if instruction == "fsub" else b
         product, term = (b, a) if b.factors else (a, b)
         return lanewise("fmuladd", *product.factors, term)
-    result = Value(getattr(builder, instruction)(a.llvm, b.llvm))
+    result = _binary(instruction, a, b)
     result.factors = (a, b) if instruction == "fmul" else ()
     return result
 
@@ -3489,25 +4891,33 @@ def rounded(x: Value) -> Value:
     return Value(x.llvm)
 
 
-def _arithmetic(on_floats: str, on_integers: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
-    """An operator and its reflection."""
+def _arithmetic(on_floats: str, on_integers: str, unit: int | None = None) -> tuple[Callable[..., Value], ...]:
+    """An operator and its reflection. Its `unit` leaves an integer as it is, on either side."""
 
     def apply(left: Any, right: Any) -> Value:
-        if not isinstance(right, Value | int | float):
+        value, other = (left, right) if isinstance(left, Value) else (right, left)
+        if not isinstance(right, (Value, int, float)):
             return NotImplemented
-        a, b = unify(left, right)
-        if a.is_float:
-            return _float_arithmetic(on_floats, a, b)
-        return Value(getattr(emitter(), on_integers)(a.llvm, b.llvm))
+        if type(other) is int and not value.is_float:
+            if other == unit:
+                return value
+            if other == 0 and on_integers == "mul":
+                return staged(0, value.element, value.lanes)
+            if value.lanes == 1 and value.element is INT64:
+                # Most of a kernel is such arithmetic on addresses.
+                name = value.llvm.get_reference()
+                operands = f"{name}, {other}" if value is left else f"{other}, {name}"
+                return Value(computed(INT64, f"{on_integers} i64 {operands}"))
+        a, b = (value, other) if isinstance(other, Value) and value.lanes == other.lanes else unify(left, right)
+        return _float_arithmetic(on_floats, a, b) if a.is_float else _binary(on_integers, a, b)
 
     return apply, lambda right, left: apply(left, right)
 
 
-def _comparison(symbol: str) -> Callable[..., Any]:
+def _comparison(on_floats: str, on_integers: str) -> Callable[..., Any]:
     def apply(left: Any, right: Any) -> Value:
         a, b = unify(left, right)
-        on_floats = emitter().fcmp_unordered if symbol == "!=" else emitter().fcmp_ordered
-        return Value((on_floats if a.is_float else emitter().icmp_signed)(symbol, a.llvm, b.llvm))
+        return _binary(f"fcmp {on_floats}" if a.is_float else f"icmp {on_integers}", a, b, vector_of(BOOL, a.lanes))
 
     return apply
 
@@ -3522,26 +4932,27 @@ class Value:
         is_vector = isinstance(llvm.type, ir.VectorType)
         self.lanes: int = llvm.type.count if is_vector else 1
         self.element: ir.Type = llvm.type.element if is_vector else llvm.type
-        self.is_float = self.element in (FLOAT32, FLOAT64)
+        self.is_float = self.element is FLOAT32 or self.element is FLOAT64
 
-    __add__, __radd__ = _arithmetic("fadd", "add")
+    __add__, __radd__ = _arithmetic("fadd", "add", 0)
     __sub__, __rsub__ = _arithmetic("fsub", "sub")
-    __mul__, __rmul__ = _arithmetic("fmul", "mul")
+    __mul__, __rmul__ = _arithmetic("fmul", "mul", 1)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", "")
     __floordiv__, __rfloordiv__ = _arithmetic("", "sdiv")
     __mod__, __rmod__ = _arithmetic("", "srem")
-    __and__, __rand__ = _arithmetic("", "and_")
-    __or__, __ror__ = _arithmetic("", "or_")
+    __and__, __rand__ = _arithmetic("", "and")
+    __or__, __ror__ = _arithmetic("", "or")
     __xor__, __rxor__ = _arithmetic("", "xor")
     __lshift__, __rlshift__ = _arithmetic("", "shl")
     __rshift__, __rrshift__ = _arithmetic("", "ashr")
-    __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+    __lt__, __le__ = _comparison("olt", "slt"), _comparison("ole", "sle")
+    __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
+    __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")
 
     def __neg__(self) -> Value:
         if not self.is_float:
             return 0 - self
-        negated = Value(emitter().fneg(self.llvm))
+        negated = Value(computed(self.llvm.type, f"fneg {typed(self.llvm)}"))
         negated.factors = self.factors and (-self.factors[0], self.factors[1])
         return negated
 
@@ -3566,23 +4977,39 @@ class Value:
         else:
             extend = "zext" if self.element == BOOL else "sext"
             instruction = "fptosi" if self.is_float else extend if wider else "trunc"
-        return Value(getattr(emitter(), instruction)(self.llvm, vector_of(element, self.lanes)))
+        return self._cast(instruction, vector_of(element, self.lanes))
 
     def viewed_as(self, element: ir.Type) -> Value:
         """The same bits, read as another type."""
         lanes = self.lanes * self.bits // bit_width(element)
-        return Value(emitter().bitcast(self.llvm, vector_of(element, lanes)))
+        return self._cast("bitcast", vector_of(element, lanes))
+
+    def _cast(self, instruction: str, kind: ir.Type) -> Value:
+        return Value(computed(kind, f"{instruction} {typed(self.llvm)} to {kind!s}"))
 
     def lane(self, index: Value | int) -> Value:
-        return self if self.lanes == 1 else Value(emitter().extract_element(self.llvm, staged(index, INT64).llvm))
+        if self.lanes == 1:
+            return self
+        return Value(computed(self.element, f"extractelement {typed(self.llvm)}, {typed(staged(index, INT64).llvm)}"))
 
 
 def bit_width(element: ir.Type) -> int:
-    return 32 if element == FLOAT32 else 64 if element == FLOAT64 else element.width
+    return 32 if element is FLOAT32 else 64 if element is FLOAT64 else element.width
 
 
 def vector_of(element: ir.Type, lanes: int) -> ir.Type:
-    return element if lanes == 1 else ir.VectorType(element, lanes)
+    if lanes == 1:
+        return element
+    return ir.VectorType(element, lanes) if element.is_pointer else _vector_of_numbers(element, lanes)
+
+
+_vector_of_numbers = functools.cache(ir.VectorType)
+
+
+@functools.lru_cache(4096)
+def _constant(element: ir.Type, numbers: tuple[Any, ...], spelling: str) -> Value:
+    """Only its `spelling` tells -0.0 from 0.0."""
+    return Value(ir.Constant(vector_of(element, len(numbers)), list(numbers) if len(numbers) > 1 else numbers[0]))
 
 
 def staged(x: Any, element: ir.Type, lanes: int = 1) -> Value:
@@ -3590,30 +5017,37 @@ def staged(x: Any, element: ir.Type, lanes: int = 1) -> Value:
     if isinstance(x, Value):
         if x.lanes >= lanes:
             return x
-        first = emitter().insert_element(ir.Constant(vector_of(x.element, lanes), None), x.llvm, INT32(0))
-        return Value(emitter().shuffle_vector(first, first, ir.Constant(vector_of(INT32, lanes), None)))
-    kind = float if element in (FLOAT32, FLOAT64) else int
-    numbers = [kind(number) for number in x] if isinstance(x, list) else [kind(x)] * lanes
-    return Value(ir.Constant(vector_of(element, len(numbers)), numbers if len(numbers) > 1 else numbers[0]))
+        vector = vector_of(x.element, lanes)
+        first = computed(vector, f"insertelement {vector!s} poison, {typed(x.llvm)}, i32 0")
+        return Value(computed(vector, f"shufflevector {typed(first)}, {typed(first)}, <{lanes} x i32> zeroinitializer"))
+    kind = float if element is FLOAT32 or element is FLOAT64 else int
+    if isinstance(x, list):
+        return _constant(element, numbers := tuple(map(kind, x)), repr(numbers))
+    return _constant(element, (kind(x),) * lanes, repr(x))
 
 
 def unify(*operands: Any) -> list[Value]:
     """The operands in one type and one number of lanes. At least one is a `Value`."""
-    values = [x for x in operands if isinstance(x, Value)]
-    lanes = max(x.lanes for x in values)
-    return [staged(x, values[0].element, lanes) for x in operands]
+    element, lanes = None, 1
+    for x in operands:
+        if isinstance(x, Value):
+            element, lanes = x.element if element is None else element, x.lanes if x.lanes > lanes else lanes
+    return [staged(x, element, lanes) for x in operands]
 
 
 def where(condition: Value, a: Any, b: Any) -> Value:
     """`a` in the lanes where the condition holds and `b` in the others. Two Python numbers are taken as int64."""
     element = next((x.element for x in (a, b) if isinstance(x, Value)), INT64)
     a, b = unify(staged(a, element, condition.lanes), b)
-    return Value(emitter().select(condition.llvm, a.llvm, b.llvm))
+    return Value(computed(a.llvm.type, f"select {typed(condition.llvm)}, {typed(a.llvm)}, {typed(b.llvm)}"))
 
 
 def shuffle(a: Value, b: Value, picks: list[int]) -> Value:
     """The lanes of `a` followed by `b` that `picks` lists."""
-    return Value(emitter().shuffle_vector(a.llvm, b.llvm, ir.Constant(ir.VectorType(INT32, len(picks)), picks)))
+    order = f"<{len(picks)} x i32> <i32 {', i32 '.join(map(str, picks))}>"
+    return Value(
+        computed(ir.VectorType(a.element, len(picks)), f"shufflevector {typed(a.llvm)}, {typed(b.llvm)}, {order}")
+    )
 
 
 def type_suffix(kind: ir.Type) -> str:
@@ -3623,23 +5057,23 @@ def type_suffix(kind: ir.Type) -> str:
     return "p0" if isinstance(kind, ir.PointerType) else kind.intrinsic_name
 
 
-def call_llvm(name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
-    signature = ir.FunctionType(returns, [argument.type for argument in arguments])
-    return emitter().call(cgutils.get_or_insert_function(emitter().module, signature, name), arguments)
+def call_llvm(name: str, returns: ir.Type, *arguments: ir.Value, is_pure: bool = False) -> ir.Value:
+    module = emitter().module
+    if name not in module.globals:
+        ir.Function(module, ir.FunctionType(returns, [argument.type for argument in arguments]), name)
+    formula = f'call {returns!s} @"{name}"({", ".join(map(typed, arguments))})'
+    return (computed if is_pure else emit)(None if isinstance(returns, ir.VoidType) else returns, formula)
 
 
 def settled(value: Value) -> Value:
     """The same integer or pointer, as one that LLVM cannot trace to its formula. It takes no instruction."""
-    signature = ir.FunctionType(value.llvm.type, [value.llvm.type])
-    same = emitter().asm(signature, "", "=r,0", [value.llvm], side_effect=False)
-    same.attributes.add("readnone")
-    return Value(same)
+    return Value(computed(value.llvm.type, f'call {value.llvm.type} asm "", "=r,0"({typed(value.llvm)}) readnone'))
 
 
 def lanewise(name: str, *operands: Any) -> Value:
     """An LLVM intrinsic whose operands and result have one type, such as `sqrt`, `fabs`, `fmuladd` or `smin`."""
     values = [x.llvm for x in unify(*operands)]
-    return Value(call_llvm(f"llvm.{name}.{type_suffix(values[0].type)}", values[0].type, *values))
+    return Value(call_llvm(f"llvm.{name}.{type_suffix(values[0].type)}", values[0].type, *values, is_pure=True))
 
 
 def any_lane(condition: Value) -> Value:
@@ -3651,46 +5085,58 @@ class Variable:
 
     def __init__(self, initial: Value) -> None:
         self.element, self.lanes = initial.element, initial.lanes
-        with emitter().goto_entry_block():
-            self.slot = emitter().alloca(initial.llvm.type)
+        self.slot = stack_slot(initial.llvm.type, is_variable=True)
         self.value = initial
 
     @property
     def value(self) -> Value:
-        return Value(emitter().load(self.slot))
+        return Value(emit(self.slot.holds, f"load {self.slot.holds!s}, ptr {self.slot.name}"))
 
     @value.setter
     def value(self, new: Any) -> None:
-        emitter().store(staged(new, self.element, self.lanes).llvm, self.slot)
+        if (new := staged(new, self.element, self.lanes).llvm).type != self.slot.holds:
+            raise TypeError(f"a variable of {self.slot.holds} cannot hold {new.type}")
+        emit(None, f"store {typed(new)}, ptr {self.slot.name}")
 
 
-def when(condition: Value, likely: bool | None = None) -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def when(condition: Value, likely: bool | None = None) -> Iterator[None]:
     """The body of `with when(condition)` runs only if the scalar condition holds."""
-    return emitter().if_then(condition.llvm, likely)
+    builder = emitter()
+    before = builder.block
+    with builder.if_then(condition.llvm, likely) as after:
+        inherit(builder.block, before)
+        yield
+    inherit(after, before)
 
 
-def repeat(condition: Callable[[], Value]) -> Iterator[None]:
+def repeat(condition: Callable[[], Value], hints: tuple[str, ...] = ()) -> Iterator[None]:
     """The body of `for _ in repeat(condition)` runs for as long as the condition holds."""
     builder = emitter()
     test, body, done = (builder.append_basic_block(name) for name in ("test", "body", "done"))
     builder.branch(test)
+    inherit(test, builder.block)
     builder.position_at_end(test)
     builder.cbranch(condition().llvm, body, done)
+    for block in (body, done):
+        inherit(block, builder.block)
     builder.position_at_end(body)
     yield
     # Vectors and unrolling are explicit here, so LLVM's own would only add to the compile time.
     module = builder.module
-    hints = [module.add_metadata([hint]) for hint in ("llvm.loop.unroll.disable", "llvm.loop.disable_nonforced")]
-    identity = ir.MDValue(module, hints, name=str(len(module.metadata)))
-    identity.operands = (identity, *hints)
+    notes = [
+        module.add_metadata([hint]) for hint in ("llvm.loop.unroll.disable", "llvm.loop.disable_nonforced", *hints)
+    ]
+    identity = ir.MDValue(module, notes, name=str(len(module.metadata)))
+    identity.operands = (identity, *notes)
     builder.branch(test).set_metadata("llvm.loop", identity)
     builder.position_at_end(done)
 
 
-def loop(start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+def loop(start: Value | int, stop: Value | int, step: Value | int = 1, hints: tuple[str, ...] = ()) -> Iterator[Value]:
     """`range`, in the kernel. The step is positive."""
     counter = Variable(staged(start, INT64))
-    for _ in repeat(lambda: counter.value < stop):
+    for _ in repeat(lambda: counter.value < stop, hints):
         index = counter.value
         yield index
         counter.value = index + step
@@ -3699,25 +5145,43 @@ def loop(start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterat
 def routine(body: Callable[..., Any], inlining: str = "alwaysinline") -> Callable[..., Any]:
     """Stage `body` once for each combination of argument types, as an LLVM function of its own.
 
-    Positional arguments are values; keywords are constants that it is specialised for. It returns a value of the type
+    It is specialised for its keywords, and for arguments that are Python integers. It returns a value of the type
     of its first argument, or nothing.
     """
 
     @functools.wraps(body)
-    def call(*values: Value, **constants: Any) -> Value | None:
+    def call(*arguments: Value | int, **constants: Any) -> Value | None:
+        values = [x for x in arguments if isinstance(x, Value)]
+        fixed = [f"{k}is{x}" for k, x in enumerate(arguments) if isinstance(x, int)]
         module, types = emitter().module, [x.llvm.type for x in values]
         suffixes = [f"p{type_suffix(kind.pointee)}" if kind.is_pointer else type_suffix(kind) for kind in types]
-        name = ".".join([ROUTINE_PREFIX, body.__name__, *suffixes, *map(str, constants.values())])
+        name = ".".join([ROUTINE_PREFIX, body.__name__, *suffixes, *map(str, [*fixed, *constants.values()])])
         returns = ir.VoidType() if body.__annotations__.get("return") in (None, "None") else types[0]
-        if name not in module.globals:
-            function = ir.Function(module, ir.FunctionType(returns, types), name)
-            function.linkage = "internal"
+        signature, processor = ir.FunctionType(returns, types), target()
+
+        def define(within: ir.Module) -> ir.Module:
+            function = ir.Function(within, signature, name)
             function.attributes.add(inlining)
+            function.attributes.add("nounwind")
             builder = ir.IRBuilder(function.append_basic_block("entry"))
-            with staging(builder, target()):
-                result = body(*map(Value, function.args), **constants)
+            with staging(builder, processor):
+                given = map(Value, function.args)
+                result = body(
+                    *(staged(x, INT64) if isinstance(x, int) else next(given) for x in arguments), **constants
+                )
             builder.ret_void() if result is None else builder.ret(result.llvm)
-        result = emitter().call(module.globals[name], [x.llvm for x in values])
+            return within
+
+        if name not in module.globals:
+            if inlining == "noinline" and isinstance(module, Unit):
+                ir.Function(module, signature, name).attributes.add("nounwind")
+                module.others.setdefault(name, lambda: str(define(Unit(module.others))))
+            else:
+                define(module)
+                module.globals[name].linkage = "internal"
+        if inlining == "alwaysinline" and isinstance(module, Unit):
+            module.uses[name] += 1
+        result = call_llvm(name, returns, *(x.llvm for x in values))
         return None if returns == ir.VoidType() else Value(result)
 
     return call
@@ -3796,25 +5260,26 @@ def counted(start: Any, stop: Any, unrolled: int = 8) -> Iterator[Any]:
 
 
 def advanced(pointer: Value, offset: Any) -> Value:
-    return Value(emitter().gep(pointer.llvm, [staged(offset, INT64).llvm], source_etype=pointer.element.pointee))
+    steps = staged(offset, INT64)
+    if (reference := steps.llvm.get_reference()) == "0":
+        return pointer
+    formula = f"getelementptr {pointer.element.pointee!s}, {typed(pointer.llvm)}, {steps.llvm.type!s} {reference}"
+    return Value(computed(vector_of(pointer.element, steps.lanes), formula))
 
 
 def pointer_to(address: ir.Value, kind: ir.Type) -> Value:
     """Any of LLVM's pointers, as one to numbers of this kind."""
-    return Value(ir.FormattedConstant(PointerTo(kind), address.get_reference()))
+    return Value(Instruction(PointerTo(kind), address.get_reference(), ""))
 
 
 def _access(pointer: Value, offset: Any, mask: Value | None) -> tuple[ir.Value, ir.Type, bool, Value | None]:
     """The address or addresses, the type that is moved, whether it lies in one piece, and the mask if it needs one."""
     element = pointer.element.pointee
     if isinstance(offset, Ramp) and offset.is_contiguous:
-        kind = vector_of(element, offset.lanes)
-        return pointer_to(advanced(pointer, offset.start).llvm, kind).llvm, kind, True, mask
-    indices = as_index(offset)
+        return advanced(pointer, offset.start).llvm, vector_of(element, offset.lanes), True, mask
+    addresses = advanced(pointer, indices := as_index(offset)).llvm
     if indices.lanes == 1:
-        return advanced(pointer, indices).llvm, element, True, None
-    addresses = emitter().gep(pointer.llvm, [indices.llvm], source_etype=element)
-    addresses.type = vector_of(pointer.llvm.type, indices.lanes)
+        return addresses, element, True, None
     return addresses, vector_of(element, indices.lanes), False, staged(1, BOOL, indices.lanes) if mask is None else mask
 
 
@@ -3823,10 +5288,8 @@ def load(pointer: Value, offset: Any = 0, mask: Value | None = None, unchanging:
     address, kind, in_one_piece, mask = _access(pointer, offset, mask)
     alignment = bit_width(pointer.element.pointee) // 8
     if mask is None:
-        loaded = emitter().load(address, align=alignment, typ=kind)
-        if unchanging:
-            loaded.set_metadata("invariant.load", emitter().module.add_metadata([]))
-        return Value(loaded)
+        formula = f"load {kind!s}, {typed(address)}, align {alignment}"
+        return Value(computed(kind, f"{formula}, !invariant.load !{{}}") if unchanging else emit(kind, formula))
     name = f"llvm.masked.{'load' if in_one_piece else 'gather'}.{type_suffix(kind)}.{type_suffix(address.type)}"
     return Value(call_llvm(name, kind, address, INT32(alignment), mask.llvm, ir.Constant(kind, None)))
 
@@ -3839,7 +5302,7 @@ def store(pointer: Value, offset: Any, number: Any, mask: Value | None = None) -
     value = value.lane(0) if lanes == 1 else value
     alignment = bit_width(element) // 8
     if mask is None:
-        emitter().store(value.llvm, address, align=alignment)
+        emit(None, f"store {typed(value.llvm)}, {typed(address)}, align {alignment}")
     else:
         name = f"llvm.masked.{'store' if in_one_piece else 'scatter'}.{type_suffix(kind)}.{type_suffix(address.type)}"
         call_llvm(name, ir.VoidType(), value.llvm, address, INT32(alignment), mask.llvm)
@@ -3855,8 +5318,7 @@ def fold_lanes(vector: Value, combine: Any) -> Value:
     """One number from all lanes, combined pairwise."""
     while vector.lanes > 2:
         half = vector.lanes // 2
-        picks = (ir.Constant(vector_of(INT32, half), list(range(k, k + half))) for k in (0, half))
-        vector = combine(*(Value(emitter().shuffle_vector(vector.llvm, vector.llvm, part)) for part in picks))
+        vector = combine(*(shuffle(vector, vector, list(range(k, k + half))) for k in (0, half)))
     return vector if vector.lanes == 1 else combine(vector.lane(0), vector.lane(1))
 
 
@@ -3872,43 +5334,89 @@ def interleaved(rows: list[Value]) -> list[Value]:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Turns staged code into machine code through Numba, which also keeps it on disk.
+# Makes staged code a built-in function of Python's, which reads its arguments straight from NumPy's arrays.
 
-#: Each owns the machine code of one function.
-DISPATCHERS: list[Any] = []
-
-
-def enter_staged(arrays, first, second):  # type: ignore[no-untyped-def]
-    return staged_body(arrays, first, second)  # type: ignore[name-defined]  # noqa: F821
-
-
-def finish_compiling() -> None:
-    """An exit tears LLVM down under a thread that is using it, unless an uncaught Ctrl-C ends the process."""
-    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-        with global_compiler_lock:
-            pass
+ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "uint8": ir.IntType(8)}
+#: A function of the kind METH_FASTCALL takes itself, an array of objects and their number, and gives an object.
+METH_FASTCALL, FASTCALL_TYPE = 0x80, ir.FunctionType(INT64, [INT64, PointerTo(INT64), INT64])
+#: The words of NumPy's `PyArrayObject` that point to its numbers and to its shape.
+ARRAY_DATA, ARRAY_SHAPE = object.__basicsize__ // 8, object.__basicsize__ // 8 + 2
 
 
-def wait_for_compiler_at_exit_and_fork() -> None:
-    atexit.register(finish_compiling)
+class MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+def python_api(name: str, *words: Any, returns: ir.Type = INT64) -> ir.Value:
+    return call_llvm(name, returns, *(staged(word, INT64).llvm for word in words))
+
+
+def pointing_to(address: ir.Value, element: ir.Type = INT64) -> Value:
+    return Value(emitter().inttoptr(address, PointerTo(element)))
+
+
+def unpack_arrays(words: Value, arrays: Value, count: Value) -> None:
+    """The address and the length of each array in a tuple."""
+    for k in loop(0, count):
+        array, pair = pointing_to(python_api("PyTuple_GetItem", arrays, k)), advanced(words, 2 * k)
+        store(pair, 0, load(array, ARRAY_DATA))
+        store(pair, 1, load(pointing_to(load(array, ARRAY_SHAPE).llvm)))
+
+
+def called_from_python(body: Callable[..., Value], dtypes: list[str], arguments: Value) -> None:
+    """Stages a function of FASTCALL_TYPE, whose arguments are a tuple of arrays and two integers."""
+    words = pointer_to(emitter().alloca(INT64, 2 * len(dtypes)), INT64)
+    routine(unpack_arrays, "noinline")(words, load(arguments, 0), staged(len(dtypes), INT64))
+    integers = [Value(python_api("PyLong_AsLongLong", load(arguments, k))) for k in (1, 2)]
+    thread = Value(python_api("PyEval_SaveThread"))
+    pointers = [pointing_to(load(words, 2 * k).llvm, ELEMENT_OF_DTYPE[dtype]) for k, dtype in enumerate(dtypes)]
+    result = body(pointers, [load(words, 2 * k + 1) for k in range(len(dtypes))], *integers)
+    python_api("PyEval_RestoreThread", thread, returns=ir.VoidType())
+    emitter().ret(python_api("PyLong_FromLongLong", result))
+
+
+def builtin_function(address: int) -> Callable[..., int]:
+    """It has its definition for its `self`, which keeps that alive."""
+    definition = MethodDefinition(b"kernel", address, METH_FASTCALL, None)
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), definition, None)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Turns staged code into a function that Python can call, by way of the machine code on disk.
+
+#: More threads would wait for Python, and for the longest function.
+MOST_COMPILERS = 4
+
+
+def new_compiler_lock() -> Any:
+    lock = threading.RLock()
+
+    @atexit.register
+    def finish_compiling() -> None:
+        """An exit tears LLVM down under a thread that is using it, unless an uncaught Ctrl-C ends the process."""
+        if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            with lock:
+                pass
+
     if hasattr(os, "register_at_fork"):
         # A child would inherit the lock, without the thread that could release it.
-        release = global_compiler_lock.release
-        os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=release, after_in_child=release)
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
 
 
-def interruptibly(compute: Callable[[], Any]) -> Any:
+def in_background(compute: Callable[..., Any], *arguments: Any) -> Future[Any]:
     """Computes on another thread, which Ctrl-C leaves to finish. LLVM would delay the interrupt, or swallow it."""
     outcome: Future[Any] = Future()
 
     def settle() -> None:
         try:
-            outcome.set_result(compute())
+            outcome.set_result(compute(*arguments))
         except BaseException as error:
             outcome.set_exception(error)
 
     threading.Thread(target=settle, name="symgrad compiler", daemon=True).start()
-    return outcome.result()
+    return outcome
 
 
 def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, details: Any) -> Callable[..., int]:
@@ -3916,71 +5424,95 @@ def compile_staged(body: Callable[..., Value], dtypes: list[str], name: str, det
 
     `body` is staged on the arrays' pointers, their lengths and the integers. `name` and `details` must settle its code.
     """
-    int64 = numba.types.int64
-    flat = numba.types.Tuple([getattr(numba.types, dtype)[::1] for dtype in dtypes])
-    signature = int64(flat, int64, int64)
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, given: list[ir.Value]) -> ir.Value:
-        parts = (builder.extract_value(given[0], k) for k in range(len(dtypes)))
-        arrays = [context.make_array(kind)(context, builder, part) for kind, part in zip(flat, parts, strict=True)]
-        with staging(builder, Target.of(context)):
-            elements = [context.get_data_type(kind.dtype) for kind in flat]
-            pointers = [pointer_to(array.data, element) for array, element in zip(arrays, elements, strict=True)]
-            lengths = [Value(array.nitems) for array in arrays]
-            return body(pointers, lengths, *map(Value, given[1:])).llvm
-
-    @intrinsic
-    def staged_body(typing_context, arrays, first, second):  # type: ignore[no-untyped-def]
-        return signature, generate
-
-    # Numba's cache goes by names. This one is unique to the code, the processor and the optimiser's settings. It claims
-    # a module that every process has, so that it does not matter under which name this file is imported.
-    entry = python_types.FunctionType(enter_staged.__code__, {"__name__": "builtins", "staged_body": staged_body})
-    processor = cpu_target.target_context.codegen().magic_tuple()
-    optimiser = numba.config.OPT, numba.config.LOOP_VECTORIZE, numba.config.SLP_VECTORIZE  # type: ignore[attr-defined]
-    entry.__qualname__ = f"{name}_{zlib.crc32(repr((details, processor, optimiser)).encode()):08x}"
-    once_in_process("compiler hooks", wait_for_compiler_at_exit_and_fork)
-    return interruptibly(functools.partial(machine_code, entry, signature))
+    activity = f"compiling {name.rpartition('_')[0]}"
+    name = f"{name}_{hashlib.sha256(repr((dtypes, details)).encode()).hexdigest()[:12]}"
+    stage = functools.partial(called_from_python, body, dtypes)
+    with showing_progress(activity):
+        return builtin_function(in_background(loaded_address, stage, name).result())
 
 
-@global_compiler_lock
-def machine_code(entry: Callable[..., int], signature: Any) -> Callable[..., int]:
-    # Without Numba's reference counts, passing an array costs a third as much.
-    options = {"nopython": True, "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    # Staged code has no Python to step through or run. So NUMBA_DEBUGINFO is overruled, and `njit`, which would
-    # obey NUMBA_DISABLE_JIT, is passed by.
-    dispatcher: Any = CPUDispatcher(
-        entry, targetoptions=options | {"error_model": "numpy", "fastmath": {"contract"}, "debug": False}
-    )
-    DISPATCHERS.append(dispatcher)
+def loaded_address(stage: Callable[[Value], None], name: str) -> int:
+    """A kernel's file has all its machine code. Its name leaves out the name under which this module is imported."""
+    source = Path(os.path.abspath(loaded_address.__code__.co_filename))
     try:
-        dispatcher._cache = KernelCache(entry)
-    except (RuntimeError, OSError):
-        report_uncached(f"for {entry.__code__.co_filename}")
-    with freeing_pass_managers():
-        entry_point = dispatcher.compile(signature)
-    drop_llvm_modules(dispatcher.overloads[signature.args].library)
-    return entry_point
+        folders, text = code_folders(source), source.read_bytes()
+    except OSError:
+        folders, text = [], b""
+    with once_in_process("compiler lock", new_compiler_lock):
+        file = CodeFile(folders, f"{source.stem}.{name}", text)
+        if not (objects := file.read()) and (fault := file.write(objects := compiled_objects(stage, folders))):
+            report_uncached(fault)
+        return linked_address(objects, "enter")
+
+
+@collecting_seldom()
+def compiled_objects(stage: Callable[[Value], None], folders: list[Path]) -> list[bytes]:
+    """Those of a kernel, and of each function that it calls."""
+    unit = Unit({})
+    entry = ir.Function(unit, FASTCALL_TYPE, "enter")
+    with staging(ir.IRBuilder(entry.append_basic_block("entry")), Target.of(*chosen_processor())):
+        stage(Value(entry.args[1]))
+    texts = [str(unit)]
+    # A routine may ask for others.
+    while waiting := list(unit.others.values())[len(texts) - 1 :]:
+        texts += [text_of() for text_of in waiting]
+    return shared_objects(texts, folders)
+
+
+def shared_objects(texts: list[str], folders: list[Path]) -> list[bytes]:
+    """A function is known by its text, so all the models of a machine share its code. Needs the compiler's lock."""
+    library = Library(folders, once_in_process("object files", dict))
+    library.add(on_all_processors([text for text in texts if text not in library]))
+    return library.take(texts)
+
+
+def on_all_processors(texts: list[str]) -> dict[str, bytes]:
+    """The longest go first, so that the threads end together."""
+    waiting = iter(sorted(texts, key=len, reverse=True))
+    threads = min(allowed_processors(), MOST_COMPILERS, len(texts))
+    helpers = [in_background(object_codes, waiting) for _ in range(threads - 1)]
+    try:
+        objects = object_codes(waiting) if texts else {}
+    finally:
+        wait(helpers)
+    for helper in helpers:
+        objects |= helper.result()
+    return objects
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Stages a part of a kernel as a function of its own, which is named by its text.
 
 
 @contextlib.contextmanager
-def freeing_pass_managers() -> Iterator[None]:
-    """llvmlite leaks megabytes for each kernel, because the empty `_dispose` of one base class hides the other's."""
-    kinds = newpassmanagers.ModulePassManager, newpassmanagers.FunctionPassManager
-    leaking = [kind for kind in kinds if kind._dispose is ffi.ObjectRef._dispose]
-    for kind in leaking:
-        kind._dispose = newpassmanagers.NewPassManager._dispose
+def in_caller() -> Iterator[None]:
+    """Within `apart`, the body is staged before the part, whose text then does not depend on it."""
+    own = STAGING.get()
+    inner, own.builder = own.builder, own.caller or own.builder
     try:
         yield
     finally:
-        for kind in leaking:
-            del kind._dispose
+        own.builder = inner
 
 
-def drop_llvm_modules(library: Any) -> None:
-    """Numba keeps two for good, to inline and inspect. They take megabytes, and the machine code needs neither."""
-    library.codegen._engine._ee.remove_module(library._final_module)
-    library._final_module = library._shared_module = None
+# ----------------------------------------------------------------------------------------------------------------------
+# Small functions of machine code that belong to no model.
+
+
+def small_function(stage: Callable[..., None], signature: ir.FunctionType) -> int:
+    """The address of a function that `stage` makes from its arguments. Its text names its machine code on disk."""
+    function = ir.Function(module := ir.Module(), signature, "enter")
+    with staging(ir.IRBuilder(function.append_basic_block("entry")), Target.of(*chosen_processor())):
+        stage(*map(Value, function.args))
+    source = Path(os.path.abspath(small_function.__code__.co_filename))
+
+    def link() -> int:
+        with once_in_process("compiler lock", new_compiler_lock):
+            return linked_address(
+                shared_objects([str(module)], code_folders(source) if source.exists() else []), "enter"
+            )
+
+    return in_background(link).result()
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4174,6 +5706,8 @@ class Buffer:
     dense_to = 0
     #: With several clocks, the one whose steps it holds. A state lies in that clock's order of the rows.
     clock = ""
+    #: Whether it lies on the tape between the phases of a pullback, and not in the workspace.
+    is_kept = False
 
     def __init__(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> None:
         self.lifetime, self.shape, self.element, self.joined = lifetime, shape, element, joined
@@ -4224,10 +5758,15 @@ class Running:
         """`folded` are the indices that the fold runs over."""
         term, mask = staged(number, self.element).to(self.so_far.element), present_lanes(*folded)
         self.across_lanes |= any(isinstance(index, Ramp) for index in folded)
-        term, so_far = term if mask is None else where(mask, term, self.neutral), self.so_far.value
+        so_far = self.so_far.value
         if self.spoiled:
+            term = term if mask is None else where(mask, term, self.neutral)
             self.spoiled.value = where(term != term, term, self.spoiled.value)
-        self.so_far.value = where(so_far > term, so_far, term) if self.spoiled else self.combine(so_far, term)
+            self.so_far.value = where(so_far > term, so_far, term)
+        else:
+            # The mask comes last, so that a product fuses with the sum.
+            after = self.combine(so_far, term)
+            self.so_far.value = after if mask is None else where(mask, after, so_far)
 
     @property
     def value(self) -> Value:
@@ -4424,6 +5963,8 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
 # What the equations of a kernel are staged against: its arguments, its memory, and the order of its sweeps.
 
 CACHE_LINE = 64
+#: Stands for a result of another phase.
+ABSENT: Any = None
 
 
 class Clock:
@@ -4448,6 +5989,8 @@ class Kernel:
     #: The point at which what is done once a call is done.
     call = Point({POINT: 0})
     clock_type: Any = Clock
+    #: Around code that this layout stages as a function of its own.
+    apart: Any = contextlib.nullcontext
 
     def __init__(
         self,
@@ -4473,7 +6016,9 @@ class Kernel:
         self.buffers: list[Buffer] = []
         self.accumulators: list[Any] = []
         self.checkpoints: dict[Buffer, Buffer] = {}
-        self.replaying = False
+        self.replaying, self.phase = False, variant.phase
+        #: The kept buffers of a group of rows, each with its place in that group's stretch of the tape.
+        self.kept_for_group: dict[Buffer, Any] = {}
 
     def clock(self, name: str) -> Any:
         """The equations name a clock only if there are several."""
@@ -4483,6 +6028,8 @@ class Kernel:
 
     def argument(self, key: str, per: str, *shape: Any) -> Argument:
         """The caller's array for an input or a result, which has one value for the call, each row or each step."""
+        if key not in self.keys:
+            return ABSENT
         if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
         by_sample = 0
@@ -4493,6 +6040,8 @@ class Kernel:
 
     def summand(self, key: str, *shape: Any) -> Argument:
         """A result that is summed over the whole call. They all lie in one array."""
+        if key not in self.keys:
+            return ABSENT
         summand = Argument(self, advanced(self.arrays["call:sums"], self.array_setting(key, 0)), shape, (0, 0, 0))
         summand.marks = self.array_setting(key, 1)
         return summand
@@ -4529,6 +6078,15 @@ class Kernel:
             self.accumulators.append(accumulator)
         return accumulator
 
+    def keep(self, lifetime: str, *buffers: Buffer) -> None:
+        """Between the phases of a pullback, these hold their values for every point."""
+        for buffer in buffers if self.variant.phase else ():
+            buffer.lifetime, buffer.slot, buffer.is_kept = lifetime, lifetime, True
+
+    def leave_idle(self, *accumulators: Any) -> None:
+        """Nothing is added to these, so they need not be cleared."""
+        self.accumulators = [own for own in self.accumulators if own not in accumulators]
+
     def allocate(self) -> Point:
         """Place the buffers, or return from the kernel with the bytes needed. Gives the point of the call."""
         self.plan_blocks()
@@ -4539,22 +6097,51 @@ class Kernel:
         memory, taped = self.arrays["call:workspace"], staged(0, INT64)
         end: Value = CACHE_LINE - Value(emitter().ptrtoint(memory.llvm, INT64)) % CACHE_LINE
         for buffer in [*self.buffers, *self.checkpoints.values()]:
+            if buffer.is_kept:
+                continue
             if self.fits_registers(buffer):
-                with emitter().goto_entry_block():
-                    slot = emitter().alloca(ir.ArrayType(buffer.element, buffer.length))
+                slot = stack_slot(ir.ArrayType(buffer.element, buffer.length), is_variable=buffer.length == 1)
                 buffer.pointer = pointer_to(slot, buffer.element)
             else:
                 # Strength reduction would try each way to regroup this long sum in each loop, which takes minutes.
                 buffer.pointer = settled(pointer_to(advanced(memory, end).llvm, buffer.element))
-                # The vector to spare lets a run start at any entry.
-                size = (buffer.length + self.lanes) * (bit_width(buffer.element) // 8)
-                end = end + parts_of(size, CACHE_LINE) * CACHE_LINE
+                end = end + (size := self._bytes_for(buffer))
                 taped = taped + size * int(buffer.lifetime == TAPE)
+        if self.variant.phase:
+            taped = where(self.first == SIZE_OF_KEPT, self._lay_out_tape(), taped)
         with when(self.available < end, likely=False):
             emitter().ret(where(self.first < 0, taped, end + CACHE_LINE).llvm)
         for accumulator in self.accumulators_for(SHARED):
-            accumulator.clear()
+            with self.apart():
+                accumulator.clear()
         return self.call
+
+    def _bytes_for(self, buffer: Buffer) -> Any:
+        # The vector to spare lets a run start at any entry.
+        return parts_of((buffer.length + self.lanes) * (bit_width(buffer.element) // 8), CACHE_LINE) * CACHE_LINE
+
+    def _lay_out_tape(self) -> Value:
+        """First comes what the call keeps, and then a stretch for each group. Gives the bytes of it all."""
+        self.tape_start = self.tape_stride = staged(0, INT64)
+        for buffer in (buffer for buffer in self.buffers if buffer.is_kept):
+            if buffer.lifetime == SHARED:
+                self._point_to_tape(buffer, self.tape_start)
+                self.tape_start = self.tape_start + self._bytes_for(buffer)
+            else:
+                self.kept_for_group[buffer] = self.tape_stride
+                self.tape_stride = self.tape_stride + self._bytes_for(buffer)
+        return self.tape_start + parts_of(self.count, self.group_rows) * self.tape_stride
+
+    def _point_to_tape(self, buffer: Buffer, place: Value) -> None:
+        buffer.pointer = settled(pointer_to(advanced(self.arrays["call:tape"], place).llvm, buffer.element))
+
+    def start_group(self, first: Value) -> None:
+        """Of the rows from this one on."""
+        self.stop_if_asked()
+        if self.variant.phase:
+            start = self.tape_start + first // self.group_rows * self.tape_stride
+            for buffer, place in self.kept_for_group.items():
+                self._point_to_tape(buffer, start + place)
 
     def accumulators_for(self, lifetime: str) -> list[Any]:
         return [accumulator for accumulator in self.accumulators if accumulator.lifetime == lifetime]
@@ -4569,11 +6156,13 @@ class Kernel:
 
     def each(self, count: Any) -> Iterator[Any]:
         """A loop over an axis, one entry at a time."""
-        return counted(0, count)
+        with self.apart():
+            yield from counted(0, count)
 
     def rolled(self, count: Any) -> Iterator[Any]:
         """The same, but never written out."""
-        return loop(0, count)
+        with self.apart():
+            yield from loop(0, count)
 
     def is_long(self, terms: str) -> bool:
         """Whether a sum has too many terms for float32, given the formula for their number."""
@@ -4585,7 +6174,9 @@ class Kernel:
 
     def wanted(self, *keys: str) -> contextlib.AbstractContextManager[Any]:
         """The body runs only if the caller asked for one of these results."""
-        return when(as_index(sum(self.array_setting(key, 2) for key in keys)) != 0)
+        with in_caller():
+            is_wanted = as_index(sum(self.array_setting(key, 2) for key in keys)) != 0
+        return when(is_wanted)
 
     def sweep(
         self,
@@ -4623,8 +6214,9 @@ class Kernel:
         for state in states:
             ends = [state.pointer, advanced(self.checkpoints[state].pointer, block * state.length)]
             source, destination = ends if saving else ends[::-1]
-            for run in state.runs(self.row_lanes):
-                store(destination, run, load(source, run))
+            with self.apart():
+                for run in state.runs(self.row_lanes):
+                    store(destination, run, load(source, run))
 
     def stop_if_asked(self) -> None:
         flag = emitter().load_atomic(self.arrays["call:stop"].llvm, "monotonic", 8, typ=INT64)
@@ -4644,6 +6236,8 @@ class Kernel:
 
     #: The lanes in which the buffers of rows are whole.
     row_lanes: int
+    #: The most rows that a group has.
+    group_rows: Any
 
     def plan_blocks(self) -> None:
         raise NotImplementedError
@@ -4705,8 +6299,10 @@ class LaneSpan:
                 yield self.point_at(step)
 
     def each_step(self) -> Iterator[LaneSpan]:
+        self.kernel.in_scalar_scan = self.kernel.across_steps
         for turn in loop(0, self.steps):
             yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
+        self.kernel.in_scalar_scan = False
 
     def block(self, clock: Clock, number: Value, backward: bool) -> LaneSpan:
         start = number * self.kernel.block_steps
@@ -4715,7 +6311,7 @@ class LaneSpan:
 
 
 class LaneKernel(Kernel):
-    lanes_are_points = True
+    lanes_are_points, in_scalar_scan = True, False
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -4728,6 +6324,7 @@ class LaneKernel(Kernel):
     along = Kernel.each
 
     def plan_blocks(self) -> None:
+        self.group_rows = self.lanes if self.across_rows else 1
         self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
         for clock in self.clocks.values():
             clock.most_blocks = parts_of(clock.steps, self.block_steps)
@@ -4758,8 +6355,8 @@ class LaneKernel(Kernel):
         return Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
 
     def groups(self) -> Iterator[LaneSpan]:
-        for start in loop(0, self.count, self.lanes if self.across_rows else 1):
-            self.stop_if_asked()
+        for start in loop(0, self.count, self.group_rows):
+            self.start_group(start)
             group = LaneSpan(self, self.origin_at(start))
             for name, steps in group.origin.steps_on.items():
                 group.longest[name] = self._longest(steps)
@@ -4788,11 +6385,11 @@ class LaneKernel(Kernel):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# The layout for the Hessian of a small model with few rows: each lane makes the whole call in its own direction.
+# For a Hessian or a Jacobian of a small model with few rows: each lane makes the whole call in its own direction.
 
 
 class ByDirection(Argument):
-    """An array for the whole call whose last axis is the lanes."""
+    """An array whose last axis is the lanes."""
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
         return Ramp(0, self.kernel.lanes) + super().offset(point, entry) * self.kernel.lanes
@@ -4805,9 +6402,12 @@ class DirectionKernel(LaneKernel):
         self.call = Point(dict.fromkeys((SHARED, POINT, ROW), Ramp(0, self.lanes)), lanes=self.lanes)
 
     def argument(self, key: str, per: str, *shape: Any) -> Argument:
-        if key.startswith("direction:"):
-            return ByDirection(self, self.arrays[key], shape, (0, 0, 0))
-        return super().argument(key, per, *shape)
+        plain = super().argument(key, per, *shape)
+        if not key.startswith(("direction:", "tangent:", "score:")):
+            return plain
+        argument = ByDirection(self, plain.pointer, shape, plain.axes)
+        argument.is_pooled = staged(False, BOOL)
+        return argument
 
     def summand(self, key: str, *shape: Any) -> Argument:
         start = advanced(self.arrays["call:sums"], self.array_setting(key, 0) * self.lanes)
@@ -4901,6 +6501,8 @@ def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, addi
 MOST_WORKSPACE_BYTES = 128 * 2**20
 #: A tape beyond the caches is worth keeping only if its rows took this many multiply-adds for each byte of it.
 WORK_FOR_A_BYTE, CACHED_ROWS = 18, 12
+#: The same between the phases of a pullback, where a tape must outlast the work on all the other rows.
+WORK_FOR_A_KEPT_BYTE, CACHED_KEPT_BYTES = 40, 16 * 2**20
 #: Multiply-adds that take a thread long enough for the caller to want Ctrl-C.
 WORK_OF_A_LONG_CALL = 5e9
 #: `threads=` settles the shares, and so the bits, up to this number or the processors. More would only cost time.
@@ -4929,6 +6531,7 @@ class Launch:
             # Without time, a kernel has a clock of no steps.
             clocks=plan.model.clocks or ("time",),
             unsorted=ragged and plan.model.has_several_clocks,
+            phase=plan.phase,
         )
         self.inputs = [
             *entry_point.inputs,
@@ -4936,6 +6539,8 @@ class Launch:
             *(["call:window"] if self.is_sampled else []),
         ]
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
+        if plan.phase:
+            self.keys.append("call:tape")
         settings = [*(plan.steps_on.values() or [0]), *plan.kernel_sizes]
         for key in self.keys:
             settings += [
@@ -4954,6 +6559,8 @@ class Launch:
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
         self.shares: dict[int, list[tuple[int, int]]] = {}
+        #: For a number of rows, the bytes of tape between the phases of a pullback, and of workspace.
+        self.tape_sizes: dict[int, tuple[int, int]] = {}
         #: Where some arrays lie. Each thread needs its own of the private ones.
         self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
         self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
@@ -4961,11 +6568,12 @@ class Launch:
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        rows = self.plan.rows
-        one_row = count == 1 and rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
-        variant = self.variant._replace(one_row=one_row)
+        rows, variant = self.plan.rows, self._variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if self._is_worth_recomputing(kernel(probe, -1, count), count):
+        if (
+            not variant.phase
+            and self._is_worth_recomputing(kernel(probe, -1, count), count)
+        ):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -4976,6 +6584,30 @@ class Launch:
             self.plan.result_bytes + needed * threads + private * (threads - 1 + (self.plan.threads > self.processors))
         )
         return self.choices.setdefault(count, (kernel, needed))
+
+    def _variant_for(self, count: int) -> Variant:
+        one_row = count == 1 and self.plan.rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
+        return self.variant._replace(one_row=one_row)
+
+    def tape_size(self, count: int) -> tuple[int, int]:
+        """The bytes that a share of so many rows keeps between the phases, and those of its workspace."""
+        if count not in self.tape_sizes:
+            known = {"call:settings": self.settings, "call:window": self.plan.window}
+            probe = (*(known.get(key, NO_WORKSPACE) for key in self.keys), NO_WORKSPACE, NO_MAILBOX)
+            kernel = self.compiled(self.plan, self._variant_for(count), self.keys)
+            self.tape_sizes[count] = kernel(probe, SIZE_OF_KEPT, count), kernel(probe, 0, count)
+        return self.tape_sizes[count]
+
+    def is_worth_a_tape(self) -> bool:
+        return self._worthwhile_tape is not None and has_room_for_tape(self._worthwhile_tape)
+
+    @functools.cached_property
+    def _worthwhile_tape(self) -> int | None:
+        """Its bytes. A phase has no checkpoints, so its workspace must be modest too."""
+        sizes = [self.tape_size(count) for _, count in self.shares_of(self.plan.rows)]
+        tape, workspace = map(sum, zip(*sizes, strict=True))
+        is_dear = tape > CACHED_KEPT_BYTES and self.row_work * self.plan.rows < WORK_FOR_A_KEPT_BYTE * tape
+        return None if is_dear or workspace > len(sizes) * 2 * MOST_WORKSPACE_BYTES else tape
 
     def _is_worth_recomputing(self, tape: int, rows: int) -> bool:
         work = self.row_work * min(rows, CACHED_ROWS)
@@ -4997,6 +6629,517 @@ def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray
     hands = [order[k::threads] for k in range(threads)]
     edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
     return np.concatenate(hands), [(first, last - first) for first, last in itertools.pairwise(edges)]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# A call with no Python in it: the tasks that it comes to, listed in an array that machine code goes through.
+
+# What an address is counted from: nothing, the memory of this run, or one of the caller's buffers.
+FROM_ZERO, FROM_SCRATCH, FROM_BUFFERS = 0, 1, 2
+# The head of a script: the bytes of scratch, where spare scratch lies, the words of its longest task, and its end.
+SCRIPT_SCRATCH, SCRIPT_SPARES, SCRIPT_WIDTH, SCRIPT_END, SCRIPT_TASKS = range(5)
+#: Threads keep their scratch in so many places, each in a line of the cache to itself.
+SPARE_PLACES, LINE_BYTES = 61, 64
+#: A fault has the number of its task, counted from 1, below this bit, and what the task gave above it.
+FAULT_SHIFT, NO_MEMORY = 16, -1
+TASK_FROM_PYTHON = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+
+class Place(NamedTuple):
+    """Where some bytes will lie when the script runs."""
+
+    base: int
+    offset: int = 0
+
+    def after(self, count: int) -> Place:
+        return Place(self.base, self.offset + count)
+
+
+@functools.cache
+def task_address(body: Callable[..., Value | None], count: int, **constants: Any) -> int:
+    """That of a task that is `body` of so many words."""
+
+    def stage(words: Value) -> None:
+        given = body(*(load(words, k) for k in range(count)), **constants)
+        emitter().ret(staged(0 if given is None else given, INT64).llvm)
+
+    return small_function(stage, KERNEL_TYPE)
+
+
+def numbers_at(address: Value, dtype: str = "int64") -> Value:
+    return pointing_to(address.llvm, INT32 if dtype == "int32" else ELEMENT_OF_DTYPE[dtype])
+
+
+def address_of(pointer: Value) -> Value:
+    return Value(emitter().ptrtoint(pointer.llvm, INT64))
+
+
+def on_stack(count: Any) -> Value:
+    return pointer_to(emitter().alloca(INT64, staged(count, INT64).llvm), INT64)
+
+
+def call_at(address: Value, *arguments: Value) -> Value:
+    kind = ir.FunctionType(INT64, [argument.llvm.type for argument in arguments])
+    return Value(emitter().call(emitter().inttoptr(address.llvm, PointerTo(kind)), [own.llvm for own in arguments]))
+
+
+def return_if(condition: Value, given: Any) -> None:
+    with when(condition, likely=False):
+        emitter().ret(staged(given, INT64).llvm)
+
+
+def copy_bytes(destination: Value, source: Value, count: Value) -> None:
+    python_api("memmove", destination, source, count)
+
+
+def clear_bytes(destination: Value, count: Value) -> None:
+    python_api("memset", destination, 0, count)
+
+
+def faults_counted(place: Value, dtype: str) -> Value:
+    """What a "check:" sum holds, and at least 1 unless that is 0."""
+    count = load(numbers_at(place, dtype)).to(FLOAT64)
+    return where(count != 0, more(where((count > 0) & (count < 2.0**46), count, 1).to(INT64), 1), 0)
+
+
+def release_spares(spares: Value) -> None:
+    for k in loop(0, SPARE_PLACES):
+        python_api("free", load(numbers_at(spares + k * LINE_BYTES)), returns=ir.VoidType())
+
+
+def new_spares() -> np.ndarray:
+    return np.zeros(SPARE_PLACES * LINE_BYTES // 8, np.int64)
+
+
+@contextlib.contextmanager
+def scratch_for(script: Value, bases: Value) -> Iterator[None]:
+    """The body runs if there is the memory. A thread finds the block that it left by the address of its stack.
+
+    A block starts with its length.
+    """
+    spare = numbers_at(load(script, SCRIPT_SPARES) + (address_of(bases) >> 18) % SPARE_PLACES * LINE_BYTES)
+
+    def exchanged(block: Any) -> Value:
+        return Value(emitter().atomic_rmw("xchg", spare.llvm, staged(block, INT64).llvm, "acq_rel"))
+
+    block, room, needed = Variable(exchanged(0)), Variable(staged(0, INT64)), load(script, SCRIPT_SCRATCH)
+    with when(block.value != 0):
+        room.value = load(numbers_at(block.value))
+    with when(room.value < needed, likely=False):
+        python_api("free", block.value, returns=ir.VoidType())
+        block.value = Value(python_api("malloc", needed + LINE_BYTES))
+        room.value = needed
+    with when(block.value != 0, likely=True):
+        store(numbers_at(block.value), 0, room.value)
+        store(bases, FROM_SCRATCH, (block.value + LINE_BYTES) & -LINE_BYTES)
+        yield
+    with when((other := exchanged(block.value)) != 0, likely=False):
+        python_api("free", other, returns=ir.VoidType())
+
+
+def run_script(script: Value, bases: Value) -> Value:
+    """Gives the fault, or 0. `bases` lies on the stack, and has the address of each buffer from FROM_BUFFERS on."""
+    words = on_stack(load(script, SCRIPT_WIDTH))
+    place, number, fault = (Variable(staged(start, INT64)) for start in (SCRIPT_TASKS, 0, 0))
+    store(bases, FROM_ZERO, 0)
+    with scratch_for(script, bases):
+        for _ in repeat(lambda: (place.value < load(script, SCRIPT_END)) & (fault.value == 0)):
+            task = advanced(script, place.value)
+            for k in loop(0, load(task, 1)):
+                store(words, k, load(bases, load(task, 2 * k + 2)) + load(task, 2 * k + 3))
+            place.value += 2 * load(task, 1) + 2
+            number.value += 1
+            fault.value = call_at(load(task, 0), words)
+    found = where(fault.value == 0, 0, fewer(fault.value, 2**46) << FAULT_SHIFT | number.value)
+    return where(place.value == SCRIPT_TASKS, NO_MEMORY, found)
+
+
+class Run(NamedTuple):
+    """What an engine is asked to do."""
+
+    plan: Plan
+    arrays: dict[str, np.ndarray]
+    results: dict[str, np.ndarray]
+    order: np.ndarray | None
+
+    @property
+    def rows(self) -> int:
+        samples = 1
+        return (self.plan.examples if self.order is None else len(self.order)) * samples
+
+
+class Rehearsal:
+    """An engine that only notes its runs, and a twin of an interface that uses it."""
+
+    def __init__(self, interface: Any) -> None:
+        self.interface, self.runs = self._twin(interface), list[Run]()
+        self.interface.complete = lambda: self._twin(interface.completed())
+
+    def _twin(self, interface: Any) -> Any:
+        return type(interface)(interface.model, self)
+
+    def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
+        self.runs.append(Run(plan, dict(arrays), dict(results), order))
+        return np.zeros(plan.sums_length * plan.directions, plan.dtype)
+
+
+class Script:
+    """It keeps alive all that its tasks read. Any number of threads may run it at once."""
+
+    def __init__(self) -> None:
+        self.tasks: list[list[int]] = []
+        #: For each task, what its fault means.
+        self.messages: list[str] = []
+        self.held: list[np.ndarray] = []
+        self.scratch_bytes = LINE_BYTES
+
+    def constant(self, array: np.ndarray) -> Place:
+        self.held.append(flat := array.ravel())
+        return Place(FROM_ZERO, flat.ctypes.data)
+
+    def scratch(self, count: int) -> Place:
+        start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + -(-count // LINE_BYTES) * LINE_BYTES
+        return Place(FROM_SCRATCH, start)
+
+    def add(self, task: Callable[..., Any] | int, *words: Place | int, message: str = "", **constants: Any) -> None:
+        address = task if isinstance(task, int) else task_address(task, len(words), **constants)
+        places = (word if isinstance(word, Place) else Place(FROM_ZERO, word) for word in words)
+        self.tasks.append([address, len(words), *itertools.chain(*places)])
+        self.messages.append(message)
+
+    def add_run(self, launch: Launch, run: Run, places: Mapping[str, Place], checks: Any) -> dict[str, Place]:
+        """Runs the kernel on one thread. `places` has the arrays that are neither constant nor scratch.
+
+        Gives the places of all its arrays. `checks` are those of the plan that apply.
+        """
+        plan, sums = run.plan, np.empty(run.plan.sums_length * run.plan.directions, run.plan.dtype)
+        written = run.results | {"call:sums": sums}
+        arrays: dict[str, Any] = {**run.arrays, **written, "call:order": run.order, "call:settings": launch.settings}
+        arrays.pop("call:tape", None)
+        flat = [arrays.get(key, np.zeros(1, np.int64)).ravel() for key in launch.keys]
+        count = run.rows
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        # With a mailbox, the kernel only leaves its address there.
+        kernel((*flat, NO_WORKSPACE, mailbox := np.zeros(MAIL_ARGUMENTS + len(flat) + 4, np.int64)), 0, count)
+        found = {}
+        for key, array in zip(launch.keys, flat, strict=True):
+            found[key] = places.get(key) or (self.scratch(array.nbytes) if key in written else self.constant(array))
+            if key in run.results and (key in plan.pooled or key in plan.integers or not plan.is_whole):
+                self.add(clear_bytes, found[key], array.nbytes)
+        self.add(
+            mailbox.item(MAIL_KERNEL), *map(found.__getitem__, launch.keys), self.scratch(needed), needed, 0, count
+        )
+        for place, message in checks:
+            self.add(
+                faults_counted, found["call:sums"].after(place * sums.itemsize), message=message, dtype=sums.dtype.name
+            )
+        return found
+
+    def sealed(self, spares: np.ndarray | None = None) -> int:
+        """The address that `run_script` takes. Scripts may share their `spares`, which are then never released."""
+        require_memory(self.scratch_bytes)
+        if spares is None:
+            release = TASK_FROM_PYTHON(task_address(release_spares, 1))
+            words = np.array([(spares := new_spares()).ctypes.data], np.int64)
+            weakref.finalize(self, lambda _: release(words.ctypes), spares).atexit = False
+        tasks, width = list(itertools.chain(*self.tasks)), max((task[1] for task in self.tasks), default=1)
+        head = self.scratch_bytes, self.constant(spares).offset, width, SCRIPT_TASKS + len(tasks)
+        return self.constant(np.array([*head, *tasks], np.int64)).offset
+
+    def message(self, fault: int) -> str:
+        count, number = divmod(fault, 2**FAULT_SHIFT)
+        return self.messages[number - 1].replace("{count}", str(count))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# How Numba holds and calls an objective's kernel. Numba is imported only when it first meets one.
+
+#: All modules share one type for each dtype, so a function is compiled once for them all. Numba's cache finds it by
+#: this name in `sys`. The number changes whenever what compiled code knows of a kernel does.
+KERNEL_TYPE_NAME = "_symgrad_kernel_1_{}"
+
+
+def kernel_type(dtype: str) -> Any:
+    with once_in_process("kernel type lock", threading.Lock):
+        if not hasattr(sys, KERNEL_TYPE_NAME.format(dtype)):
+            kind = new_kernel_type()
+            vars(sys).update({KERNEL_TYPE_NAME.format(own): kind(own) for own in ("float32", "float64")})
+    return getattr(sys, KERNEL_TYPE_NAME.format(dtype))
+
+
+def new_kernel_type() -> type:
+    import numba
+    from numba.core.imputils import lower_constant
+
+    extending, kinds = numba.extending, numba.types
+
+    class KernelType(kinds.Callable):
+        def __init__(self, dtype: str) -> None:
+            self.real = dtype
+            super().__init__(f"symgrad_kernel({dtype})")
+
+        def get_call_type(self, context: Any, given: Any, keywords: Any) -> Any:
+            element = getattr(kinds, self.real)
+            fits = [isinstance(own, kinds.Array) and own.dtype == element and own.ndim == 1 for own in given]
+            if keywords or fits != [True, True] or not given[1].mutable:
+                wanted = f"two vectors of {self.real}, of which it writes the second"
+                raise numba.TypingError(f"kernel(x, grad) takes {wanted}, and got {(*given, *keywords)}")
+            return kinds.float64(*given).replace(recvr=self)
+
+        def get_call_signatures(self) -> tuple[list[Any], bool]:
+            return [], True
+
+        def get_impl_key(self, signature: Any) -> type:
+            return KernelType
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return pkgutil.resolve_name, ("sys:" + KERNEL_TYPE_NAME.format(self.real),)
+
+    # Compiled code counts its references through `owner`, which keeps the kernel and its data alive.
+    members = [("owner", kinds.MemInfoPointer(kinds.voidptr)), ("kernel", kinds.pyobject), ("head", kinds.int64)]
+    extending.register_model(KernelType)(functools.partial(extending.models.StructModel, members=members))
+    extending.unbox(KernelType)(unboxed_kernel)
+    extending.box(KernelType)(boxed_kernel)
+    lower_constant(KernelType)(constant_kernel)
+    extending.lower_builtin(KernelType, KernelType, kinds.Array, kinds.Array)(called_from_numba)
+    return KernelType
+
+
+def unboxed_kernel(kind: Any, kernel: ir.Value, c: Any) -> Any:
+    from numba.extending import NativeValue
+
+    held, address = c.context.make_helper(c.builder, kind), c.pyapi.object_getattr_string(kernel, "address")
+    held.kernel, held.head = kernel, c.pyapi.long_as_longlong(address)
+    held.owner = c.pyapi.nrt_meminfo_new_from_pyobject(kernel, kernel)
+    c.pyapi.decref(address)
+    return NativeValue(held._getvalue())
+
+
+def boxed_kernel(kind: Any, value: ir.Value, c: Any) -> ir.Value:
+    c.pyapi.incref(kernel := c.context.make_helper(c.builder, kind, value).kernel)
+    c.context.nrt.decref(c.builder, kind, value)
+    return kernel
+
+
+def constant_kernel(context: Any, builder: ir.IRBuilder, kind: Any, kernel: Any) -> ir.Value:
+    """A global is frozen into the machine code, which Numba never unloads."""
+    once_in_process("frozen kernels", dict[int, Any])[id(kernel)] = kernel
+    held = context.make_helper(builder, kind)
+    held.kernel = context.add_dynamic_addr(builder, id(kernel), "a kernel")
+    held.head = builder.ptrtoint(context.add_dynamic_addr(builder, kernel.address, "its head"), INT64)
+    return held._getvalue()
+
+
+def raise_fault(message: str, lacks_memory: bool) -> None:
+    if lacks_memory:
+        raise MemoryError(message)
+    raise ValueError(message)
+
+
+def compiled_raiser() -> Any:
+    """It claims a module that every process has, since Numba's cache of a caller imports that."""
+    import numba
+
+    return numba.njit(FunctionType(raise_fault.__code__, {"__name__": "builtins"}))
+
+
+def called_from_numba(context: Any, builder: ir.IRBuilder, signature: Any, given: Any) -> ir.Value:
+    """The first word of a kernel's head is its task, whose words are the head, the loss's place and the vectors."""
+    held, *vectors = (context.make_helper(builder, *pair) for pair in zip(signature.args, given, strict=True))
+    with builder.goto_entry_block():
+        record, loss = builder.alloca(INT64, 8), builder.alloca(FLOAT64)
+    words = [held.head, builder.ptrtoint(loss, INT64)]
+    for vector in vectors:
+        words += builder.ptrtoint(vector.data, INT64), vector.nitems, builder.extract_value(vector.strides, 0)
+    for k, word in enumerate(words):
+        builder.store(word, builder.gep(record, [INT64(k)]))
+    task_type = ir.FunctionType(INT64, [record.type]).as_pointer()
+    fault = builder.call(builder.load(builder.inttoptr(held.head, task_type.as_pointer())), [record])
+    with builder.if_then(builder.icmp_signed("!=", fault, INT64(0)), likely=False):
+        report_from_numba(context, builder, held.kernel, fault)
+    return builder.load(loss)
+
+
+def report_from_numba(context: Any, builder: ir.IRBuilder, kernel: ir.Value, fault: ir.Value) -> None:
+    """On a thread that Python does not know, as in `prange`, Numba drops an exception and the rest of that share."""
+    import numba
+
+    api, text = context.get_python_api(builder), numba.types.unicode_type
+    find = numba.core.cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(INT64, []), "PyGILState_GetThisThreadState"
+    )
+    thread, state = builder.call(find, []), api.gil_ensure()
+    numbers = [api.long_from_longlong(fault), api.long_from_longlong(thread)]
+    message = api.call_method(kernel, "report", numbers)
+    for number in numbers:
+        api.decref(number)
+    has_message = builder.icmp_unsigned("!=", message, api.get_null_object())
+    with builder.if_else(builder.and_(has_message, builder.icmp_signed("!=", thread, INT64(0)))) as (raises, goes_on):
+        with raises:
+            given = [api.to_native_value(text, message).value, builder.icmp_signed("==", fault, INT64(NO_MEMORY))]
+            api.decref(message)
+            api.gil_release(state)
+            raiser = numba.typeof(once_in_process("kernel's raiser", compiled_raiser))
+            signature = raiser.get_call_type(context.typing_context, (text, numba.types.boolean), {})
+            context.get_function(raiser, signature)(builder, given)
+        with goes_on:
+            with builder.if_then(builder.not_(has_message)):
+                api.err_write_unraisable(kernel)
+            api.decref(message)
+            api.gil_release(state)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# `f.kernel` of an objective: a script on a flat vector and its gradient, and the ways into it from Python.
+
+# The head of a kernel: its task, its script, the length of x, and the addresses of `np.ndarray` and of the dtype.
+HEAD_TASK, HEAD_SCRIPT, HEAD_LENGTH, HEAD_ARRAY, HEAD_DTYPE = range(5)
+#: The faults of x and grad.
+WRONG_LENGTH, WRONG_STRIDE = -2, -3
+#: More words of NumPy's `PyArrayObject`, and one of its flags.
+ARRAY_TYPE, ARRAY_RANK, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = (ARRAY_DATA + k for k in (-1, 1, 3, 5, 6))
+IS_WRITEABLE = 0x400
+
+
+def run_on_vectors(head: Value, loss: Value, *vectors: Value, dtype: str) -> Value:
+    """`vectors` are the address, length and stride of x and of grad. A fault leaves no number that could be used."""
+    head, bases, (x, _, _, grad, _, _) = numbers_at(head), on_stack(FROM_BUFFERS + 3), vectors
+    store(numbers_at(loss, "float64"), 0, math.nan)
+    for length, stride in (vectors[1:3], vectors[4:]):
+        return_if(length != load(head, HEAD_LENGTH), WRONG_LENGTH)
+        return_if((stride != np.dtype(dtype).itemsize) & (length > 1), WRONG_STRIDE)
+    for k, address in enumerate([x, grad, address_of(own_loss := on_stack(1))], FROM_BUFFERS):
+        store(bases, k, address)
+    with when((fault := run_script(numbers_at(load(head, HEAD_SCRIPT)), bases)) != 0, likely=False):
+        for entry in loop(0, load(head, HEAD_LENGTH)):
+            store(numbers_at(grad, dtype), entry, math.nan)
+        emitter().ret(fault.llvm)
+    store(numbers_at(loss, "float64"), 0, load(numbers_at(address_of(own_loss), dtype)))
+    return fault
+
+
+def kernel_from_python(_: Value, objects: Value, count: Value) -> None:
+    """A built-in function of (head, carefully, x, grad). It leaves all but plain, sound calls to `carefully`."""
+
+    def pass_on_if(condition: Value) -> None:
+        with when(condition, likely=False):
+            emitter().ret(python_api("PyObject_Vectorcall", load(objects, 1), address_of(objects) + 16, count - 2, 0))
+
+    words, head = on_stack(9), numbers_at(load(numbers_at(load(objects, 0)), ARRAY_DATA))
+    pass_on_if(count != 4)
+    for k in (0, 1):
+        array = numbers_at(load(objects, 2 + k))
+        pass_on_if(load(array, ARRAY_TYPE) != load(head, HEAD_ARRAY))
+        rank, flags = (load(numbers_at(address_of(array) + 8 * at, "int32")) for at in (ARRAY_RANK, ARRAY_FLAGS))
+        is_protected = flags & IS_WRITEABLE * k != IS_WRITEABLE * k
+        pass_on_if((load(array, ARRAY_DTYPE) != load(head, HEAD_DTYPE)) | (rank != 1) | is_protected)
+        store(words, 2 + 3 * k, load(array, ARRAY_DATA))
+        store(words, 3 + 3 * k, load(numbers_at(load(array, ARRAY_SHAPE))))
+        store(words, 4 + 3 * k, load(numbers_at(load(array, ARRAY_STRIDES))))
+    store(words, 0, address_of(head))
+    store(words, 1, address_of(advanced(words, 8)))
+    thread = Value(python_api("PyEval_SaveThread"))
+    fault = call_at(load(head, HEAD_TASK), words)
+    python_api("PyEval_RestoreThread", thread, returns=ir.VoidType())
+    pass_on_if(fault != 0)
+    emitter().ret(call_llvm("PyFloat_FromDouble", INT64, load(words, 8).viewed_as(FLOAT64).llvm))
+
+
+@functools.cache
+def kernel_builtin() -> Any:
+    return builtin_function(small_function(kernel_from_python, FASTCALL_TYPE))
+
+
+class FlatCall:
+    """A gradient on one thread. `places` says where each parameter lies in x, and the other arrays are constant."""
+
+    def __init__(self, interface: Any, plan: Plan, arrays: dict[str, np.ndarray], places: dict[str, Any]) -> None:
+        self.made_from, self.dtype, self.script = (interface, plan, arrays, places), plan.dtype, Script()
+        self.length, size = sum(place.stop - place.start for place, _ in places.values()), plan.dtype.itemsize
+        x, grad, loss = (Place(FROM_BUFFERS + k) for k in range(3))
+        plan = Plan(plan.model, "gradient", plan.shapes, plan.wrt, plan.steps_option, plan.samples, 1)
+        (rehearsal := Rehearsal(interface)).interface.run(plan, arrays)
+        params = {name: x.after(place.start * size) for name, (place, _) in places.items()}
+        # Examples with no steps have a run of their own, in which only these count.
+        of_rows = [
+            (place.start, plan.model.checks[key])
+            for key, (place, _) in plan.sums.items()
+            if key.startswith("check:row_index")
+        ]
+        for run in rehearsal.runs:
+            launch = Launch(plan, run.order is not None, interface.engine.compiled)
+            checks = plan.checks if run is rehearsal.runs[-1] else of_rows
+            sums = self.script.add_run(launch, run, params, checks)["call:sums"]
+        self.script.add(copy_bytes, loss, sums, size)
+        # Neighbours in both vectors are copied together.
+        pieces: list[list[int]] = []
+        for name, (place, _) in places.items():
+            start = plan.sums[f"grad:{name}"][0].start
+            if not pieces or start != pieces[-1][1] + pieces[-1][2]:
+                pieces.append([place.start, start, 0])
+            pieces[-1][2] += place.stop - place.start
+        for to, start, count in pieces:
+            self.script.add(copy_bytes, grad.after(to * size), sums.after(start * size), count * size)
+        task = task_address(run_on_vectors, 8, dtype=plan.dtype.name)
+        self.head = np.array([task, self.script.sealed(), self.length, id(np.ndarray), id(self.dtype)], np.int64)
+
+    def carefully(self, x: Any, grad: Any, /) -> float:
+        words = [self.head.ctypes.data, (loss := np.empty(1)).ctypes.data]
+        for name, vector in ("x", x), ("grad", grad):
+            if not isinstance(vector, np.ndarray) or isinstance(vector, np.ma.MaskedArray):
+                raise TypeError(f"{name} must be a NumPy array of {self.dtype}, and is a {type(vector).__name__}")
+            if vector.dtype != self.dtype:
+                raise TypeError(f"{name} must be a NumPy array of {self.dtype}, and holds {vector.dtype}")
+            if vector.shape != (self.length,):
+                raise ValueError(f"{name} must have the shape {(self.length,)}, and has {vector.shape}")
+            words += vector.ctypes.data, self.length, vector.strides[0]
+        if not grad.flags.writeable:
+            raise ValueError("grad is read-only, and the kernel must fill it")
+        if fault := TASK_FROM_PYTHON(self.head.item(HEAD_TASK))(np.array(words, np.int64).ctypes):
+            raise (MemoryError if fault == NO_MEMORY else ValueError)(self.message(fault))
+        return loss.item()
+
+    def message(self, fault: int) -> str:
+        return {
+            NO_MEMORY: f"there is no room for the kernel's {self.script.scratch_bytes:,} bytes of working memory",
+            WRONG_LENGTH: f"x and grad must both have the length {self.length}",
+            WRONG_STRIDE: "x and grad must be contiguous: pass a .copy()",
+        }.get(fault) or self.script.message(fault)
+
+
+class ObjectiveKernel(functools.partial):
+    """`kernel(x, grad)` fills `grad` and returns the loss, in Python or in `numba.njit` code.
+
+    Both are contiguous vectors of the module's dtype. It runs on the calling thread, without the GIL, and any number of
+    threads may call it at once.
+    """
+
+    call: FlatCall
+    #: That of the head, for Numba.
+    address: int
+
+    def __new__(cls, *made_from: Any) -> ObjectiveKernel:
+        call = FlatCall(*made_from)
+        kernel = super().__new__(cls, kernel_builtin(), call.head, call.carefully)
+        kernel.call, kernel.address = call, call.head.ctypes.data
+        return kernel
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        return kernel_type(self.call.dtype.name)
+
+    def report(self, fault: int, can_raise: int) -> str:
+        """The message for compiled code."""
+        message = self.call.message(fault)
+        if not can_raise:
+            warnings.warn(f"{message}. Numba cannot raise on this thread, so the result is NaN", RuntimeWarning, 1)
+        return message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ObjectiveKernel, self.call.made_from
+
+    def __repr__(self) -> str:
+        return f"<kernel(x, grad) of {self.call.made_from[0].model.name}: {self.call.length} {self.call.dtype}>"
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5091,10 +7234,9 @@ def add_shares(flat: list[np.ndarray], others: list[list[np.ndarray]], places: l
 class Threads:
     def __init__(self, model: Description) -> None:
         self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
-        self.words = (
-            max(len(entry_point.inputs) + len(entry_point.results) for entry_point in model.entry_points.values())
-            + SPARE_WORDS
-        )
+        # The forward phase of a pullback has the inputs of one entry point and the results of another.
+        each = model.entry_points.values()
+        self.words = max(len(own.inputs) for own in each) + max(len(own.results) for own in each) + SPARE_WORDS
 
     def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
         kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
@@ -5118,10 +7260,11 @@ class Threads:
         shares: list[tuple[int, int]],
         team: Sequence[Worker] = (),
         parts: Sequence[np.ndarray] = (),
+        tapes: Sequence[np.ndarray] = (),
     ) -> None:
         """No more shares run at once than there are processors. Their sums are added in order all the same.
 
-        `parts`, if there are any, are where each share writes its sums.
+        `parts`, if there are any, are where each share writes its sums, and `tapes` where it keeps its tape.
         """
         is_long, deadline = shares[0][1] > launch.most_rows_at_once, time.monotonic() + BEARABLE_SECONDS
         flat[launch.stop_place], (sums, *pooled) = np.zeros(1, np.int64), launch.private
@@ -5131,6 +7274,8 @@ class Threads:
             for share in range(max(start, 1), start + len(some)):
                 others.append(own := flat.copy())
                 own[sums] = parts[share] if parts else np.empty_like(flat[sums])
+                if launch.variant.phase:
+                    own[launch.keys.index("call:tape")] = tapes[share]
                 for place in pooled:
                     own[place] = np.zeros(len(flat[place]), flat[place].dtype)
                 for place in launch.penalties:
@@ -5207,6 +7352,8 @@ INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop"
 class NumbaEngine:
     """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
 
+    objective_kernel = ObjectiveKernel
+
     def __init__(self, model: Description, **layouts: type[Kernel]) -> None:
         self.model, self.layouts = model, layouts
         self.kernels: dict[tuple[Any, Variant], Callable[..., int]] = {}
@@ -5226,17 +7373,26 @@ class NumbaEngine:
         if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
+            if variant.phase:
+                dtypes[keys.index("call:tape")] = "uint8"
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
             self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
         return self.kernels[equations, variant]
 
+    def launch(self, plan: Plan, ragged: bool) -> Launch:
+        return plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
+
+    def is_worth_a_tape(self, plan: Plan) -> bool:
+        return self.launch(plan, not plan.is_whole).is_worth_a_tape()
+
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
-        ragged = order is not None
-        launch = plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
+        launch = plan.launches.get(order is not None) or self.launch(plan, order is not None)
         samples = 1
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)
+        if plan.phase:
+            shares = arrays["call:tape"].shares or shares
         if order is not None:
             if 1 < len(shares) <= len(order):
                 order, shares = dealt_out(order, samples, len(shares))
@@ -5250,10 +7406,16 @@ class NumbaEngine:
         parts = arrays["call:parts"].take(plan, len(shares)) if plan.part_length else ()
         sums = parts[0] if parts else np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings
+        tapes: Sequence[np.ndarray] = ()
+        if plan.phase:
+            if plan.phase == FORWARD:
+                arrays["call:tape"].reserve(shares, [launch.tape_size(rows)[0] for _, rows in shares])
+            tapes = arrays["call:tape"].parts
+            flat.append(tapes[0])
         if len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
         else:
-            self.threads.run_shares(launch, flat, shares, parts=parts)
+            self.threads.run_shares(launch, flat, shares, parts=parts, tapes=tapes)
         return sums
 
 
@@ -5366,33 +7528,6 @@ DESCRIPTION = Description(
                 "lanes": per_example_lanes,
             },
         ),
-        "curvature": EntryPoint(
-            inputs={
-                "alpha": PER_CALL,
-                "direction:alpha": PER_CALL,
-                "given:h": PER_CALL,
-                "beta": PER_CALL,
-                "direction:beta": PER_CALL,
-                "y": PER_STEP,
-                "mu": PER_CALL,
-                "direction:mu": PER_CALL,
-                "direction:omega": PER_CALL,
-                "start:h": PER_ROW,
-                "omega": PER_CALL,
-            },
-            sums=("curvature:mu", "curvature:omega", "curvature:alpha", "curvature:beta"),
-            results={
-            },
-            added=(),
-            work="482",
-            costs={"lanes": "482", "directions": "482"},
-            footprint="133",
-            weights=("0", "0"),
-            has_many_passes=True,
-            kernels={
-                "lanes": curvature_lanes,
-            },
-        ),
         "tangent": EntryPoint(
             inputs={
                 "y": PER_STEP,
@@ -5434,18 +7569,140 @@ DESCRIPTION = Description(
                 "grad:h": PER_ROW,
             },
             added=("grad:y", "grad:h"),
-            work="296",
-            costs={"lanes": "296"},
-            footprint="69",
+            work="348",
+            costs={"lanes": "348"},
+            footprint="73",
             weights=("0", "0"),
             has_many_passes=True,
+            has_phases=True,
             kernels={
                 "lanes": pullback_lanes,
             },
         ),
+        "curvature": EntryPoint(
+            inputs={
+                "alpha": PER_CALL,
+                "direction:alpha": PER_CALL,
+                "given:h": PER_CALL,
+                "beta": PER_CALL,
+                "direction:beta": PER_CALL,
+                "y": PER_STEP,
+                "mu": PER_CALL,
+                "direction:mu": PER_CALL,
+                "direction:omega": PER_CALL,
+                "start:h": PER_ROW,
+                "omega": PER_CALL,
+            },
+            sums=("curvature:mu", "curvature:omega", "curvature:alpha", "curvature:beta"),
+            results={
+            },
+            added=(),
+            work="482",
+            costs={"lanes": "482", "directions": "482"},
+            footprint="133",
+            weights=("0", "0"),
+            has_many_passes=True,
+            kernels={
+                "lanes": curvature_lanes,
+            },
+        ),
+        "pushforward": EntryPoint(
+            inputs={
+                "direction:mu": PER_CALL,
+                "y": PER_STEP,
+                "mu": PER_CALL,
+                "given:h": PER_CALL,
+                "direction:omega": PER_CALL,
+                "direction:alpha": PER_CALL,
+                "direction:beta": PER_CALL,
+                "alpha": PER_CALL,
+                "beta": PER_CALL,
+                "start:h": PER_ROW,
+                "omega": PER_CALL,
+            },
+            sums=(),
+            results={
+                "score:loss": PER_STEP,
+                "tangent:h": PER_ROW,
+                "tangent:variance": PER_STEP,
+            },
+            added=("score:loss", "tangent:h", "tangent:variance"),
+            work="236",
+            costs={"lanes": "236", "directions": "236"},
+            footprint="49",
+            weights=("0", "0"),
+            kernels={
+                "lanes": pushforward_lanes,
+            },
+        ),
+        "pushforward_with_inputs": EntryPoint(
+            inputs={
+                "direction:y": PER_STEP,
+                "direction:mu": PER_CALL,
+                "y": PER_STEP,
+                "mu": PER_CALL,
+                "given:h": PER_CALL,
+                "direction:omega": PER_CALL,
+                "direction:alpha": PER_CALL,
+                "direction:beta": PER_CALL,
+                "alpha": PER_CALL,
+                "beta": PER_CALL,
+                "direction:h": PER_ROW,
+                "start:h": PER_ROW,
+                "omega": PER_CALL,
+            },
+            sums=(),
+            results={
+                "score:loss": PER_STEP,
+                "tangent:h": PER_ROW,
+                "tangent:variance": PER_STEP,
+            },
+            added=("score:loss", "tangent:h", "tangent:variance"),
+            work="244",
+            costs={"lanes": "244"},
+            footprint="53",
+            weights=("0", "0"),
+            kernels={
+                "lanes": pushforward_with_inputs_lanes,
+            },
+        ),
+        "pullback_tangent": EntryPoint(
+            inputs={
+                "alpha": PER_CALL,
+                "direction:alpha": PER_CALL,
+                "given:h": PER_CALL,
+                "beta": PER_CALL,
+                "direction:beta": PER_CALL,
+                "weight:loss": PER_CALL,
+                "y": PER_STEP,
+                "mu": PER_CALL,
+                "direction:y": PER_STEP,
+                "direction:mu": PER_CALL,
+                "cotangent:variance": PER_STEP,
+                "direction:omega": PER_CALL,
+                "direction:h": PER_ROW,
+                "start:h": PER_ROW,
+                "omega": PER_CALL,
+            },
+            sums=("grad:mu", "grad:omega", "grad:alpha", "grad:beta"),
+            results={
+                "grad:y": PER_STEP,
+                "grad:h": PER_ROW,
+            },
+            added=("grad:y", "grad:h"),
+            work="554",
+            costs={"lanes": "554"},
+            footprint="159",
+            weights=("0", "0"),
+            has_many_passes=True,
+            kernels={
+                "lanes": pullback_tangent_lanes,
+            },
+        ),
     },
     loss_clock="time",
-    fingerprint="1b7f987bbca1ef5f",
+    loss_digest="bd462217d797f3a4",
+    fingerprint="2b6c31311dd96519",
 )
 INTERFACE = Interface(
     DESCRIPTION,
