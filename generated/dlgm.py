@@ -4141,8 +4141,10 @@ def by_clock(model: Description, option: str, given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         given = {} if given is None else {(*model.clocks, "time")[0]: given}
     typed = spellings_in(option, given, model.clocks)
-    for name in typed:
-        raise TypeError(f"{model.name} has no time axis, so it takes neither steps nor lengths")
+    if unknown := [name for name in typed if name not in model.clocks]:
+        if not model.clocks:
+            raise TypeError(f"{model.name} has no time axis, so it takes neither steps nor lengths")
+        raise ValueError(f"{option} has the key {unknown[0]!r}, and {model.name} has the clocks {list(model.clocks)}")
     return {name: given[own] for name, own in typed.items() if given[own] is not None}
 
 
@@ -10845,7 +10847,7 @@ DESCRIPTION = Description(
     },
     loss_digest="2a8174548c8b5f2a",
     has_teams=True,
-    fingerprint="fadcf8f04e087786",
+    fingerprint="a022a807726ff467",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,

@@ -2260,9 +2260,10 @@ def by_clock(model: Description, option: str, given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         given = {} if given is None else {(*model.clocks, "time")[0]: given}
     typed = spellings_in(option, given, model.clocks)
-    for name in typed:
-        if name not in model.clocks:
-            raise ValueError(f"{option} has the key {name!r}, and the clocks of {model.name} are {list(model.clocks)}")
+    if unknown := [name for name in typed if name not in model.clocks]:
+        if not model.clocks:
+            raise TypeError(f"{model.name} has no time axis, so it takes neither steps nor lengths")
+        raise ValueError(f"{option} has the key {unknown[0]!r}, and {model.name} has the clocks {list(model.clocks)}")
     return {name: given[own] for name, own in typed.items() if given[own] is not None}
 
 
@@ -7702,7 +7703,7 @@ DESCRIPTION = Description(
     },
     loss_clock="time",
     loss_digest="bd462217d797f3a4",
-    fingerprint="2b6c31311dd96519",
+    fingerprint="d16fa7b5474fbb9f",
 )
 INTERFACE = Interface(
     DESCRIPTION,

@@ -30,11 +30,10 @@ def by_clock(model: Description, option: str, given: Any) -> dict[str, Any]:
             raise TypeError(f"{model.name} has several clocks, so {option} must say which: pass {option}={{{written}}}")
         given = {} if given is None else {(*model.clocks, "time")[0]: given}
     typed = spellings_in(option, given, model.clocks)
-    for name in typed:
-        if not model.has_time:
+    if unknown := [name for name in typed if name not in model.clocks]:
+        if not model.clocks:
             raise TypeError(f"{model.name} has no time axis, so it takes neither steps nor lengths")
-        if name not in model.clocks:
-            raise ValueError(f"{option} has the key {name!r}, and the clocks of {model.name} are {list(model.clocks)}")
+        raise ValueError(f"{option} has the key {unknown[0]!r}, and {model.name} has the clocks {list(model.clocks)}")
     return {name: given[own] for name, own in typed.items() if given[own] is not None}
 
 

@@ -83,7 +83,8 @@ class Points:
     def _own_part(self, array: np.ndarray, key: str) -> np.ndarray:
         """Without the room that a caller's array has for longer stacks than those of these rows."""
         if self.group.plan.model.stacked_clocks:
-            return array[..., *map(slice, self.group.plan.model.shape_of(key, self.sizes))]
+            own: Any = (..., *map(slice, self.group.plan.model.shape_of(key, self.sizes)))
+            return array[own]
         return array
 
     def read(self, key: str) -> np.ndarray:
