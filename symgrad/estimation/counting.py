@@ -17,7 +17,17 @@ def observations(objective: Any, x: np.ndarray, of: str) -> int:
     """
     if (is_live := _live(objective, x, of)).all():
         return is_live.size
-    shifted, model = copy.copy(objective), objective.interface.model
+    interface, plan = objective.interface, objective.plan
+    if of == "loss" and len(objective.places) < len(interface.parameters):
+        # A term counts as well if only the parameters that were held move it.
+        arrays = objective.arrays | {
+            name: x[place].reshape(shape).astype(interface.dtype) for name, (place, shape) in objective.places.items()
+        }
+        whole = type(objective)(
+            interface, interface.plan("gradient", arrays, None, plan.steps_option, None, plan.threads), arrays
+        )
+        return observations(whole, whole.x0, of)
+    shifted, model = copy.copy(objective), interface.model
     shifted.arrays = dict(objective.arrays)
     for k, name in enumerate(model.named("data", "series")):
         if (given := shifted.arrays[name]).dtype.kind == "f" and not np.isin(given, (0, 1)).all():

@@ -171,15 +171,18 @@ def _result(problem: Problem, minimum: Minimum, squares: Residuals | None, is_ro
     errors = np.sqrt(covariance.diagonal())
     stderr = {name: errors[place].reshape(shape) for name, (place, shape) in objective.places.items()}
     method = "robust errors" if is_robust else "errors from the " + ("residuals" if squares else "Hessian")
-    return Estimate(
+    found = Estimate(
         objective.unpack(point.x),
         point.loss,
         as_typed(stderr, typed_names(objective.plan, objective.arrays)),
         covariance,
-        {problem.label(entry): reasons[entry] for entry in sorted(reasons)},
+        {},
         (problem.evaluations + 1, problem.hessians),
         f"{objective.interface.model.name}, with {method}",
         freedom,
         point.loss / squares.factor if squares else None,
         count,
     )
+    if reasons:
+        found.reasons = {name: reasons[entry] for entry, name in enumerate(found.names) if entry in reasons}
+    return found

@@ -154,6 +154,16 @@ def test_a_filter_in_any_units_with_some_parameters_held():
     assert held.params["q"] == pytest.approx(plain.params["q"], rel=1e-7)
 
 
+def test_held_parameters_leave_the_count_alone_and_any_spelling_finds_its_reason():
+    class Groups(sg.Model, backend="numpy"):
+        ℓ, other, y = sg.param(lower=9), sg.param(), sg.series()
+        loss = sg.where(sg.time >= 10, 0, (y - sg.where(sg.time < 3, ℓ, other)) ** 2)
+
+    found = sg.estimate(sg.compile(Groups), {"ℓ": 10, "other": 0}, wrt="ℓ", y=Y)
+    assert (found.observations, found.reasons) == (10, {"ℓ": "on a bound"})
+    assert "on a bound" in str(found.summary())
+
+
 def test_the_summary_keeps_names_as_text_and_survives_a_pickle():
     class Odd(sg.Model, backend="numpy"):
         parts = {"<b>$a$": sg.param(lower=1)}
