@@ -60,6 +60,7 @@ class Quadratic:
         self.is_firm = not len(bends) or bends[0] > self.doubtful
         if not is_root and len(bends) and bends[0] < eps**0.5 * largest:
             self._refine(problem)
+            self.is_firm = self.is_firm and self.bends.min() > self.doubtful
         self.curvatures = self.bends if self.is_firm else np.maximum(np.abs(self.bends), self.least)
         self.extent, self.eps = length(scale * point.x), eps
         self.aim(point.lagrangian_slope(face.multipliers))

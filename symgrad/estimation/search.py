@@ -13,6 +13,7 @@ from .probes import Lower
 from .problem import NoMinimum, Point, Problem, length
 from .quadratic import Quadratic, Step, scale_of
 from .region import Face
+from .rounding import refuse_cancellation, refuse_poles
 from .verdict import Minimum, creases, examine, is_regular
 
 #: The distance to the minimum that is left, in standard errors.
@@ -69,6 +70,8 @@ class Search:
             raise Lower(found)
         if kink:
             return examine(problem, self._model(is_final=True), self.trail, kink if is_sharp else None)
+        refuse_poles(problem, model, start)
+        refuse_cancellation(problem, model)
         raise NoMinimum(
             f"the loss has a slope in {problem.names_in(model.axes @ model.slopes * model.scale)}, and no step along "
             "it gains anything. The loss may jump there or cease to be finite: add a bound or a constraint that keeps "

@@ -76,7 +76,8 @@ def _within_constraints(problem: Problem, x: np.ndarray, sizes: np.ndarray) -> n
 def nudged(problem: Problem, start: Point, seed: int) -> Point:
     """A start just beside this one, which may lie on a symmetry that no derivative breaks."""
     scale = scale_of(problem, problem.hessian(start.x).diagonal(), start)
-    sizes = np.where(start.x == 0, math.sqrt(problem.first_loss) / scale, np.abs(start.x))
+    # On such a symmetry a curvature may be rounding alone, which would send its parameter far out onto a plateau.
+    sizes = np.where(start.x == 0, np.minimum(math.sqrt(problem.first_loss) / scale, 1e3), np.abs(start.x))
     beside = problem.at(start.x + 1e-4 * sizes * np.random.default_rng(seed).standard_normal(len(sizes)), scale)
     return beside if beside.loss < math.inf else start
 

@@ -13,6 +13,7 @@ from .probes import Prober
 from .problem import NoMinimum, Point, Problem, length
 from .quadratic import Quadratic
 from .region import Face
+from .rounding import refuse_cancellation, refuse_poles, rounding_between
 
 #: Over Newton's step, the Hessian may change by this share of itself. Kantorovich's theorem needs it below 1/2, and
 #: on the way to infinity, or to a point of inflection, it stays near that.
@@ -49,12 +50,15 @@ def is_regular(problem: Problem, model: Quadratic) -> bool:
         return False
     if not len(model.bends):
         return True
-    axes = model.whitened()
-    if (beyond := problem.at(point.x + reach * axes.sum(1), model.scale, face.tight)).loss == math.inf:
+    # With equal shares, the two axes of two parameters would add up to a move in one of them alone.
+    axes, shares = model.whitened(), reach * (1 + np.arange(len(model.bends)) * 0.618 % 1)
+    if (beyond := problem.at(point.x + axes.dot(shares), model.scale, face.tight)).loss == math.inf:
         return False
+    if rounding_between(problem, model, beyond):
+        refuse_cancellation(problem, model)
     expected = model.matrix.dot(beyond.x - point.x).dot(axes)
     found = (beyond.lagrangian_slope(face.multipliers) - point.lagrangian_slope(face.multipliers)).dot(axes)
-    return length(found - expected) < STEADY * reach and length(expected - reach) < reach / 2
+    return length(found - expected) < STEADY * reach and length(expected - shares) < reach / 2
 
 
 def creases(problem: Problem, model: Quadratic, start: np.ndarray) -> np.ndarray:
@@ -104,6 +108,8 @@ def examine(problem: Problem, model: Quadratic, trail: list[Point], kink: Kink |
             raise NoMinimum("the loss is level in every direction: start where the parameters matter to it")
     if (creased := creases(problem, loose, trail[0].x)).size and not kink:
         weak = np.hstack([weak, creased])
+    refuse_poles(problem, loose, trail[0].x)
+    refuse_cancellation(problem, loose)
     is_same = not kink and face.is_like(touched)
     return Minimum(loose if is_same else Quadratic(problem, point, touched, scale, hessian), weak, kink)
 
