@@ -12,6 +12,8 @@ from .quadratic import Quadratic
 #: How much of the way to a bound a step goes the first time. A variance or a probability seldom belongs on it.
 _APPROACH = 0.7
 _MOST_SETBACKS = 8
+#: A step that gains this many times the loss, and what was expected, has met rounding, as at a singular matrix.
+IMPLAUSIBLE = 10
 
 
 def coast(search: Any, model: Quadratic, target: float, noise: float) -> bool:
@@ -40,7 +42,10 @@ def coast(search: Any, model: Quadratic, target: float, noise: float) -> bool:
             approached.add(entry)
         while True:
             trial = problem.at(x, scale, face.tight, is_in_bounds=True)
-            if (gain := point.loss - trial.loss) >= 0.05 * (expected := share * decrement):
+            gain, expected = point.loss - trial.loss, share * decrement
+            if gain > IMPLAUSIBLE * max(expected, abs(point.loss), noise):
+                gain = -math.inf
+            if gain >= 0.05 * expected:
                 break
             noise = max(noise, problem.gauge(point, trial))
             if expected < 100 * noise and gain > -noise:

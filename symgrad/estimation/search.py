@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .coasting import coast
+from .coasting import IMPLAUSIBLE, coast
 from .kinks import descend_over_kinks
 from .probes import Lower
 from .problem import NoMinimum, Point, Problem, length
@@ -164,7 +164,8 @@ class Search:
             if not step.gain > 0:
                 return None
             trial = problem.at(x, model.scale, face.tight)
-            gain = point.loss - trial.loss
+            if (gain := point.loss - trial.loss) > IMPLAUSIBLE * max(step.gain, abs(point.loss), noise):
+                gain = -math.inf
             if gain < step.gain / 4:
                 noise = max(noise, problem.gauge(point, trial))
             blur = max(100 * noise, min(model.eps * model.extent**2, 1e-6 * (self.trail[0].loss - point.loss)))

@@ -186,6 +186,20 @@ def test_the_lasso_ends_on_its_kinks():
     np.testing.assert_allclose(found.stderr["w"], [1, np.nan, np.nan, 1, np.nan, 1])
 
 
+def test_a_nearly_singular_matrix_does_not_lure_the_search_away():
+    """With its variances on their bounds, a factor model's loss is rounding, and may be hugely negative."""
+
+    class Factors(sg.Model, backend="numpy"):
+        L, psi, y = sg.param(6, 2), sg.param(6, lower=0), sg.data(6)
+        S = L @ L.T + sg.diag(psi)
+        loss = (y @ sg.solve(S, y) + sg.logdet(S)) / 2
+
+    rng, module = np.random.default_rng(0), sg.compile(Factors)
+    y = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 6)) + 0.7 * rng.normal(size=(300, 6))
+    plain, scaled = (sg.estimate(module, module.init(seed=0), y=y * units) for units in (1, 10.0 ** np.arange(-2, 4)))
+    assert scaled.loss == pytest.approx(plain.loss + 900 * np.log(10))
+
+
 def test_many_parameters_with_bounds():
     class Positive(sg.Model, backend="numpy"):
         D = sg.size()
