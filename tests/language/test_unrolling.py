@@ -70,8 +70,8 @@ def test_what_is_still_too_deep_is_a_model_error(monkeypatch):
         a = sg.param()
         loss = a
 
-    def endless(model):
-        return endless(model)
+    def endless(*arguments):
+        return endless(*arguments)
 
     monkeypatch.setattr(pipeline, "derive_entry_points", endless)
     for function in (sg.derive, sg.compile):
