@@ -1,11 +1,13 @@
 """What happens during a wait: work on the idle core, and a line of progress."""
 
 import io
+import signal
 import sys
+import textwrap
 import threading
 
 import pytest
-from modules import printed
+from modules import finish, printed, start
 from symgrad.templates.support.interface import progress
 
 import symgrad as sg
@@ -36,6 +38,24 @@ def test_a_copy_computes_aside_and_never_outlives_its_task():
     print(is_safe_to_fork())
     """
     assert printed(program).split() == ["True", "here", "here", "here", "ended", "False"]
+
+
+@needs_fork
+def test_a_copy_ends_with_a_program_that_is_killed():
+    program = """
+    import os, signal, time
+    from symgrad.process.forking import aside
+
+    def outlive():
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(30)
+        os.write(1, b"outlived")
+
+    with aside(outlive, True) as result:
+        result()
+    """
+    done = finish(start("-c", textwrap.dedent(program)))
+    assert (done.returncode, done.stdout) == (-signal.SIGKILL, "")
 
 
 @needs_fork

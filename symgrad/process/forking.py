@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import gc
 import os
@@ -18,6 +19,7 @@ from typing import Any, BinaryIO, NoReturn, TypeVar
 _Result = TypeVar("_Result")
 #: This thread holds no lock that a copy would need.
 _HARMLESS_THREAD = "symgrad progress"
+_PR_SET_PDEATHSIG = 1
 
 
 def is_safe_to_fork() -> bool:
@@ -66,25 +68,28 @@ def _signals_held() -> Iterator[None]:
 def _started(compute: Callable[[], Any]) -> tuple[int, BinaryIO] | None:
     """The copy's number and the pipe from it, unless the system has no room for one."""
     with contextlib.suppress(OSError), contextlib.ExitStack() as ends:
-        reading, writing = os.pipe()
+        parent, (reading, writing) = os.getpid(), os.pipe()
         with open(writing, "wb") as sent:
             pipe = ends.enter_context(open(reading, "rb"))
             # Python warns of every other thread.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 number = os.fork()
             if not number:
-                _serve(compute, pipe, sent)
+                _serve(compute, parent, pipe, sent)
         ends.pop_all()
         return number, pipe
     return None
 
 
-def _serve(compute: Callable[[], Any], pipe: BinaryIO, sent: BinaryIO) -> NoReturn:
+def _serve(compute: Callable[[], Any], parent: int, pipe: BinaryIO, sent: BinaryIO) -> NoReturn:
     try:
         # The program's garbage may have finalisers, which flush files or remove them.
         gc.freeze()
         pipe.close()
-        sent.write(pickle.dumps(compute()))
+        # A program that is killed cannot end its copy, which would go on, and hold its pipes and sockets open.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        if os.getppid() == parent:
+            sent.write(pickle.dumps(compute()))
         sent.close()
     finally:
         os._exit(0)
