@@ -110,12 +110,19 @@ def typed(operand: Any) -> str:
     return f"{operand.type!s} {operand.get_reference()}"
 
 
-def emit(kind: ir.Type | None, formula: str) -> Instruction:
-    """An instruction with a result of this type, or with none."""
+def emit(kind: ir.Type | None, formula: str, block: ir.Block | None = None) -> Instruction:
+    """An instruction with a result of this type, or with none. It goes last in its block, but for a terminator."""
     own = STAGING.get()
     name = f"%v{len(own.named)}"
     own.named[name] = made = Instruction(kind, name, formula if kind is None else f"{name} = {formula}")
-    own.builder._insert(made)
+    here = own.builder.block
+    block = block or here
+    block.instructions.insert(len(block.instructions) - (block.terminator is not None), made)
+    # The builder counts only its own instructions.
+    if block is here and block.terminator is None:
+        own.builder.position_at_end(block)
+    elif block is here:
+        own.builder.position_before(block.terminator)
     return made
 
 
@@ -133,7 +140,6 @@ def inherit(block: ir.Block, dominator: ir.Block) -> None:
 
 
 def stack_slot(kind: ir.Type, is_variable: bool = False) -> Instruction:
-    with emitter().goto_entry_block():
-        slot = emit(ir.PointerType(), f"alloca {kind}")
+    slot = emit(ir.PointerType(), f"alloca {kind}", emitter().function.entry_basic_block)
     slot.holds = kind if is_variable else None
     return slot

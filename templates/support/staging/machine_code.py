@@ -8,8 +8,12 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import llvmlite
 from llvmlite import binding
-from llvmlite.binding import ffi
+
+#: The releases of llvmlite whose undocumented names are known to serve as they are used here. A module outlives them,
+#: so with any other it keeps to the documented calls, which give the same code from one thread at a time.
+KNOWN_RELEASES = ("0.50.",)
 
 
 @functools.cache
@@ -32,9 +36,13 @@ def target_machine() -> binding.TargetMachine:
     return binding.Target.from_triple(triple).create_target_machine(name, features, 3, relocation, jit=True)
 
 
+def is_known_release() -> bool:
+    return llvmlite.__version__.startswith(KNOWN_RELEASES)
+
+
 def unlocked(name: str) -> Callable[..., Any]:
     """llvmlite lets one thread at a time into LLVM. Threads that each have their own context need no such lock."""
-    return getattr(ffi.lib, name)._cfn
+    return getattr(binding.ffi.lib, name)._cfn
 
 
 def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
@@ -42,8 +50,10 @@ def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
     module.verify()
     tuning = binding.create_pipeline_tuning_options(3)
     tuning.loop_vectorization = tuning.slp_vectorization = False
-    with binding.create_pass_builder(machine, tuning) as builder:
-        passes = builder.getModulePassManager()
+    with binding.create_pass_builder(machine, tuning) as builder, builder.getModulePassManager() as passes:
+        if not is_known_release():
+            passes.run(module, builder)
+            return
         unlocked("LLVMPY_RunNewModulePassManager")(passes, module, builder)
         # `close` would leak megabytes, because the empty `_dispose` of one base class hides the other's.
         binding.NewPassManager._dispose(passes)
@@ -52,6 +62,9 @@ def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
 
 def emitted(module: binding.ModuleRef, machine: binding.TargetMachine) -> bytes:
     """`machine.emit_object`, which leaves LLVM open to other threads."""
+    if not is_known_release():
+        return machine.emit_object(module)
+    ffi = binding.ffi
     with ffi.OutputString() as fault:
         if not (code := unlocked("LLVMPY_TargetMachineEmitToMemory")(machine, module, 1, fault)):
             raise RuntimeError(str(fault))

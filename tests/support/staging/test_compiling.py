@@ -1,5 +1,6 @@
 """Traps of Numba and LLVM that no wrong number would reveal."""
 
+import llvmlite
 import numpy as np
 import pytest
 from harness.kinds import Jumping
@@ -7,6 +8,7 @@ from llvmlite import ir
 from modules import COUNTING, built, compilations, imported, printed
 from staged_kernels import can_run
 from symgrad.templates.support.functions import floats
+from symgrad.templates.support.staging import machine_code
 from symgrad.templates.support.staging.instructions import Target
 from symgrad.templates.support.staging.values import FLOAT64, Value, staging
 
@@ -20,6 +22,14 @@ def test_a_strictly_fused_product_is_asked_only_of_a_processor_that_has_one(has_
         x = Value(function.args[0])
         floats.polynomial_at(floats.product_and_error(x, x)[1], [1.0, 2.0, 3.0])
     assert ("llvm.fma." in str(function)) == has_fma
+
+
+def test_an_unknown_release_of_llvmlite_gives_the_same_code_through_its_documented_calls(monkeypatch):
+    text = "define double @f(double %x) {\n %y = fmul double %x, 1.0\n %z = fadd double %y, %x\n ret double %z\n}"
+    known = machine_code.object_codes([text])
+    monkeypatch.setattr(llvmlite, "__version__", "0.500.0")
+    monkeypatch.delattr(machine_code, "unlocked")
+    assert machine_code.object_codes([text]) == known
 
 
 def test_one_kernel_serves_whatever_it_is_given():
