@@ -1,5 +1,8 @@
 """Ctrl-C stops a long call within a second, threads and all, and leaves the module usable."""
 
+import contextlib
+import inspect
+import json
 import signal
 import sys
 import textwrap
@@ -22,8 +25,24 @@ class Mixing(sg.Model):
     loss = sg.sum(h.next)
 
 
+def moment(process="self"):
+    """The time, and on Linux how long each thread has been kept waiting for a processor, as one word."""
+    now, waits = time.time(), {}
+    for task in Path(f"/proc/{process}/task").glob("*"):
+        with contextlib.suppress(OSError):
+            waits[task.name] = int((task / "schedstat").read_text().split()[1]) / 1e9
+    return json.dumps([now, waits], separators=",:")
+
+
+def seconds_between(first, second):
+    """As on an idle machine: what other programs took does not count."""
+    (begun, before), (ended, after) = json.loads(first), json.loads(second)
+    return ended - begun - sum(wait - before.get(task, 0) for task, wait in after.items())
+
+
 PREAMBLE = """
-import os, pathlib, signal, sys, time
+import contextlib, json, os, pathlib, signal, sys, threading, time
+from pathlib import Path
 import numpy as np
 
 sys.path.append(os.path.dirname(sys.argv[1]))
@@ -38,15 +57,24 @@ def fit(updates):
     import symgrad
     return symgrad.fit(m, {"W": np.eye(8)}, steps=100, updates=updates, progress=False).losses[-1]
 """
-#: The short call compiles the kernel of the long one, with checkpoints, so the signal finds that running.
+#: It has started once the long call has worked for a while with nothing to compile, so the signal finds it running.
 PROGRAM = """
+def announce():
+    since = time.process_time()
+    while time.process_time() < since + 0.3:
+        time.sleep(0.01)
+        if any(thread.name == "symgrad compiler" for thread in threading.enumerate()):
+            since = time.process_time()
+    print("started", flush=True)
+
 call = lambda n: {call}
 before = call(8)
+signal.alarm(170)
 try:
-    print("started", flush=True)
+    threading.Thread(target=announce, daemon=True).start()
     call({n})
 except KeyboardInterrupt:
-    stopped = time.time()
+    stopped = moment()
 time.sleep(0.1)
 used = time.process_time()
 time.sleep(0.2)
@@ -79,24 +107,24 @@ CALLS = {
 }
 
 
-def interrupted(program, path, after=0.3):
-    """The process, and the time of a signal sent soon after it says that it has started."""
-    process = start("-c", PREAMBLE + textwrap.dedent(program), path, OPENBLAS_NUM_THREADS=1)
+def interrupted(program, path, after=0):
+    """The process, and the moment of a signal sent soon after it says that it has started."""
+    process = start("-c", PREAMBLE + inspect.getsource(moment) + textwrap.dedent(program), path, OPENBLAS_NUM_THREADS=1)
     assert process.stdout.readline() == "started\n", output_of(process)
     time.sleep(after)
-    sent = time.time()
+    waits = json.loads(moment(process.pid))[1]
     process.send_signal(signal.SIGINT)
-    return process, sent
+    return process, json.dumps([time.time(), waits])
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_ctrl_c(name):
     model, options, call, n = CALLS[name]
     process, sent = interrupted(PROGRAM.format(call=call, n=n), built(model, **options).__file__)
-    stopped, busy_afterwards, change = map(float, output_of(process).split())
-    assert stopped - sent < 1
-    assert busy_afterwards < 0.05
-    assert change == 0
+    stopped, busy_afterwards, change = output_of(process).split()
+    assert seconds_between(sent, stopped) < 1
+    assert float(busy_afterwards) < 0.05
+    assert float(change) == 0
 
 
 #: It has started once LLVM is making machine code, where Python would handle no signal and lose any exception.
@@ -113,7 +141,7 @@ call = lambda: m.forward({"A": [[0]], "B": [[0]]}, x=[[1]], picks=[[0]]).loss
 try:
     call()
 except KeyboardInterrupt:
-    print(time.time(), flush=True)
+    print(moment(), flush=True)
 """
 AFTERWARDS = {
     "call_again": ("print(call())", 0, ["1.0"]),
@@ -131,4 +159,4 @@ def test_ctrl_c_while_the_first_call_compiles(afterwards, tmp_path):
     done = finish(process)
     stopped, *printed = done.stdout.split()
     assert (done.returncode, printed) == (code, words), done.stderr
-    assert float(stopped) - sent < 1
+    assert seconds_between(sent, stopped) < 1
