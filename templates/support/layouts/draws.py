@@ -65,7 +65,8 @@ def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> An
 
 def draw_by_step(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
     for row, start in span.rows_and_first_step():
-        for turn in loop(start // batch, parts_of(start + span.steps, batch)):
+        steps = span.steps if kernel.lanes_are_points else span.steps_of(row)
+        for turn in loop(start // batch, parts_of(start + steps, batch)):
             for entry in entries_of(kernel, buffer.shape):
                 for k, draw in enumerate(noise_at(span.point_at(0, row), flat_index(turn, entry, buffer.shape))):
                     step = turn * batch + k - start
@@ -73,7 +74,7 @@ def draw_by_step(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: i
                         # These blocks start at a multiple of the batch, and have room for all of it.
                         buffer[span.point_at(step, row), *entry] = draw
                     else:
-                        with when((step >= 0) & (step < span.steps)):
+                        with when((step >= 0) & (step < steps)):
                             buffer[span.point_at(step, row), *entry] = draw
 
 

@@ -14,14 +14,21 @@ from .points import Point
 
 
 class OneRow:
-    """The points of a span that belong to one row, and so agree on all lengths. They lie `spacing` places apart."""
+    """The points of a span that belong to one row, and so agree on all lengths.
+
+    They lie `spacing` places apart, or as far apart as the steps of a `taper` start.
+    """
 
     has_own_lengths = True
 
     def __init__(self, span: Any, row: Value) -> None:
         self.row, self.step, self.point_at = row, span.step, span.point_at
-        self.count = self.steps = span.steps
-        self.origin, self.spacing = span.point_at(0, row), span.rows
+        self.count = self.steps = span.steps_of(row)
+        self.origin, self.taper = span.point_at(0, row), span.taper
+        self.spacing = 1 if self.taper else span.rows
+
+    def steps_of(self, row: Value) -> Any:
+        return self.steps
 
     def first_point(self) -> Point:
         return self.origin

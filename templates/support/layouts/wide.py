@@ -1,7 +1,7 @@
 """The layout for large models: the lanes of a vector are the entries of one point.
 
-A group of rows goes through time in blocks. All the rows of a block are alive in all of its steps, so its points lie
-side by side and one matrix product serves them all.
+A group of rows goes through time in blocks. A block holds no point past the end of a row, and its points lie side by
+side, so one matrix product serves them all.
 """
 
 from __future__ import annotations
@@ -29,10 +29,11 @@ from ..staging.memory import (
     vectors_over,
 )
 from ..staging.outlining import apart, keep_whole
-from ..staging.values import FLOAT64, INT64, Value, Variable, bit_width, lanewise, loop, repeat, settled, staged, where
+from ..staging.values import FLOAT64, INT64, Value, bit_width, lanewise, loop, settled, staged, where
 from .buffers import Accumulator, Buffer
 from .kernel import Clock, Kernel
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
+from .ragged_blocks import Taper, cut_into_blocks, list_points
 from .sorting import sort_rows
 from .variants import CACHED_WEIGHT_BYTES
 
@@ -57,6 +58,7 @@ class WideClock(Clock):
     #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
     #: Between the phases of a pullback, it has those that outlast the forward phase.
     tape: Buffer | None = None
+    taper: Taper | None = None
 
     def __init__(self, name: str, steps: Value) -> None:
         super().__init__(name, steps)
@@ -68,10 +70,11 @@ class WideClock(Clock):
 class WideSpan:
     """`steps` steps of the first `rows` rows in its clock's order, or with no clock all the rows of a group.
 
-    `start` is the place of its first point in the block.
+    `start` is the place of its first point in the block. With a `taper`, its later steps may have fewer rows.
     """
 
     has_own_lengths = False
+    taper: Taper | None = None
 
     def __init__(
         self, kernel: WideKernel, clock: Any, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
@@ -85,8 +88,15 @@ class WideSpan:
         self.next_tape: Value | None = None
         self.is_step = isinstance(steps, int)
 
+    def start_of(self, step: Any) -> Any:
+        is_first = isinstance(step, int) and step == 0
+        return load(self.taper.starts.pointer, step) if self.taper and not is_first else step * self.rows
+
+    def steps_of(self, row: Any) -> Any:
+        return fewer(self.point_at(0, row).steps - self.step, self.steps) if self.taper else self.steps
+
     def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
-        place = self.start + (step * self.rows + row if number is None else number)
+        place = self.start + (self.start_of(step) + row if number is None else number)
         own = {name: load(column.pointer, row) for name, column in (self.clock or self.kernel).row_table.items()}
         steps_on = {name: own[clock.steps_column] for name, clock in self.kernel.clocks.items()}
         slots, steps = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}, self.clock and steps_on[self.clock.name]
@@ -110,6 +120,8 @@ class WideSpan:
     def _point(self, number: Value) -> Point:
         if self.is_step or self.kernel.variant.one_row:
             return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
+        if self.taper:
+            return self.point_at(load(self.taper.steps.pointer, number), load(self.taper.rows.pointer, number), number)
         # A multiplication that divides exactly, for numbers as small as these.
         step = number * parts_of(1 << 32, self.rows) >> 32
         return self.point_at(step, number - step * self.rows, number)
@@ -141,16 +153,20 @@ class WideSpan:
     def _each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
-            span = WideSpan(self.kernel, self.clock, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            start = self.start_of(step)
+            rows = self.start_of(step + 1) - start if self.taper else self.rows
+            span = WideSpan(self.kernel, self.clock, rows, 1, self.step + step, self.tape, start)
             span.ahead, span.last_step, tape = self.ahead, self.last_step, self.clock.tape
             if tape and not self.kernel.variant.one_row:
-                place = self.tape + span.start + (-self.rows if self.backward else self.rows)
+                place = self.tape + start + (-rows if self.backward else rows)
                 span.next_tape = advanced(tape.pointer, place * tape.point_stride)
             yield span
 
     def block(self, clock: WideClock, number: Value, backward: bool) -> WideSpan:
         if self.kernel.variant.ragged:
             block = WideSpan(self.kernel, clock, *(load(column.pointer, number) for column in clock.block_table))
+            if clock.taper:
+                block.taper, block.count = clock.taper, list_points(clock, block)
         else:
             most = clock.block_points // self.rows
             step = number * most
@@ -232,11 +248,14 @@ class WideKernel(Kernel):
             if self.variant.checkpointed:
                 steps = more(steps, lanewise("sqrt", clock.steps.to(FLOAT64)).to(INT64) // 2)
             clock.block_points = self.rows * steps
-            # A row that ends inside a block cuts it in two.
+            # A row that ends inside a block may cut it in two.
             clock.most_blocks = parts_of(clock.steps, steps) + (self.rows if self.variant.ragged else 0)
             clock.row_table = self._row_table() if self.variant.unsorted else self.row_table
             columns = ("rows", "steps", "step", "tape") if self.variant.ragged else ()
             clock.block_table = [self.reserve(SHARED, (clock.most_blocks,), INT64) for _ in columns]
+            # A row's own sum of outer products needs its points evenly spaced.
+            if self.variant.ragged and not (self.variant.one_row or self.rows_have_own_sums):
+                clock.taper = Taper(*(self.reserve(SHARED, (clock.block_points + 1,), INT64) for _ in Taper._fields))
             self._join_tapes(clock, is_kept=False)
             if self.variant.phase:
                 self._join_tapes(clock, is_kept=True)
@@ -344,27 +363,10 @@ class WideKernel(Kernel):
         if self.variant.unsorted:
             sort_rows(self.row_table, list(self.clocks.values()), group.rows)
         for clock in self.clocks.values():
-            clock.blocks = self._cut_into_blocks(clock, group.rows)
-
-    def _cut_into_blocks(self, clock: WideClock, rows: Any) -> Value:
-        if not self.variant.ragged:
-            return parts_of(clock.steps, clock.block_points // rows)
-        alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
-
-        def shortest() -> Value:
-            return load(clock.row_table[clock.steps_column].pointer, alive.value - 1)
-
-        for _ in repeat(lambda: alive.value > 0):
-            for _ in repeat(lambda: step.value < shortest()):
-                self.stop_if_asked()
-                steps = fewer(shortest() - step.value, clock.block_points // alive.value)
-                for column, number in zip(clock.block_table, (alive.value, steps, step.value, tape.value), strict=True):
-                    store(column.pointer, blocks.value, number)
-                step.value += steps
-                tape.value += steps * alive.value
-                blocks.value += 1
-            alive.value -= 1
-        return blocks.value
+            if self.variant.ragged:
+                clock.blocks = cut_into_blocks(self, clock, group.rows)
+            else:
+                clock.blocks = parts_of(clock.steps, clock.block_points // group.rows)
 
     def after_sweep(self) -> None:
         self._close(ROW)

@@ -96,9 +96,10 @@ class Contraction:
     @apart()
     def _multiply(self, span: Any, arrays: Sequence[Any], entries: Callable[..., Any], adding: bool) -> None:
         point, points = (span, 1) if isinstance(span, Point) else (span.first_point(), span.count)
-        with when((self.points_in_tables.value < points) | self.is_varying):
+        taper = span.taper if self.points and span.has_own_lengths else None
+        with when((self.points_in_tables.value < points) | (self.is_varying or taper is not None)):
             self.points_in_tables.value = points
-            self._fill_tables(arrays, entries, points, span.spacing if self.points else 1)
+            self._fill_tables(arrays, entries, points, span.spacing if self.points else 1, taper)
         tables = [table.pointer for table in self.tables.values()]
         sizes = counts(*(count * points if group == self.points else count for group, count in self.counts.items()))
         for batch in each_index(self.lengths[: self.batch]):
@@ -107,7 +108,9 @@ class Contraction:
             options = {"is_long": self.is_long, "is_total": self.points == "inner"}
             indexed_product(*starts, *tables, *sizes, *counts(self.shape[-1]), staged(adding, BOOL), **options)
 
-    def _fill_tables(self, arrays: Sequence[Any], entries: Callable[..., Any], points: Any, spacing: Any) -> None:
+    def _fill_tables(
+        self, arrays: Sequence[Any], entries: Callable[..., Any], points: Any, spacing: Any, taper: Any
+    ) -> None:
         def offsets(index: int | None) -> list[Any]:
             """With that index one step on, and all others at 0."""
             step = self.kernel.lanes if index == len(self.lengths) - 1 else 1
@@ -123,7 +126,8 @@ class Contraction:
                 repeat_offsets(table, *counts(count, self.lengths[index], *(moved[x] - origin[x] for x in pair)))
                 count = count * self.lengths[index]
             if group == self.points:
-                repeat_offsets(table, *counts(count, points, *(arrays[x].point_stride * spacing for x in pair)))
+                sizes = counts(count, points, *(arrays[x].point_stride * spacing for x in pair))
+                repeat_offsets(table, *sizes, *([taper.starts.pointer] if taper else []))
 
 
 def each_index(lengths: Sequence[Any]) -> Iterator[tuple[Value, ...]]:
@@ -134,14 +138,16 @@ def each_index(lengths: Sequence[Any]) -> Iterator[tuple[Value, ...]]:
 
 
 @outlined
-def repeat_offsets(table: Value, count: Value, length: Value, first_step: Value, second_step: Value) -> None:
-    """Gives a table of `count` pairs a new first index, of this `length`."""
+def repeat_offsets(
+    table: Value, count: Value, length: Value, first_step: Value, second_step: Value, *uneven: Value
+) -> None:
+    """Gives a table of `count` pairs a new first index, of this `length`. An `uneven` one has a table of its steps."""
     step = where(staged([1, 0], BOOL), first_step, second_step)
     for entry in loop(0, count):
-        pair = Variable(load(table, Ramp(2 * entry, 2)))
-        for place in loop(entry + count, count * length, count):
-            pair.value += step
-            store(table, Ramp(2 * place, 2), pair.value)
+        pair = load(table, Ramp(2 * entry, 2))
+        for index in loop(1, length):
+            steps = load(uneven[0], index) if uneven else index
+            store(table, Ramp(2 * (entry + index * count), 2), pair + step * steps)
 
 
 def pair_in(table: Value, entry: Any) -> tuple[Value, Value]:

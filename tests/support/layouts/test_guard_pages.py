@@ -175,6 +175,7 @@ QUICK = [
     ("host", "float64", "Filter-rows-per_example-inputs-ragged"),
     ("host", "float64", "Filter-rows-gradient-inputs-ragged-checkpointed"),
     ("host", "float64", "Noisy-entries-gradient-noise-inputs"),
+    ("host", "float64", "Noisy-entries-gradient-ragged-inputs"),
     ("host", "float64", "IntegratedScalar-rows-gradient-inputs"),
     ("host", "float64", "Relay-entries-gradient-inputs-shared-ragged"),
     ("host", "float32", "Causal-entries-gradient-inputs-shared-ragged"),
