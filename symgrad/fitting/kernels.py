@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 import operator
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,6 +23,7 @@ from ..templates.support.staging.memory import (
     lanes_below,
     load,
     pointer_to,
+    prefetch,
     register_lanes,
     store,
 )
@@ -174,6 +176,14 @@ class _Pass:
             is_touched.value |= self._is_marked(share, fewer(row, self.piece.rows - 1))
         return (row < self.piece.rows) & ~is_touched.value
 
+    def _are_untouched(self, first: Value) -> Value:
+        """Whether a whole vector of rows is, from this one on."""
+        is_whole, is_touched = first + self.lanes <= self.piece.rows, Variable(staged(0, BOOL))
+        for share in loop(0, where(is_whole, self.settings.shares, 0)):
+            marks = Ramp(share * self.settings.stride + self.piece.marks + first, self.lanes)
+            is_touched.value |= any_lane(load(self.arrays.slopes, marks) != 0)
+        return is_whole & ~is_touched.value
+
     def _over_rows(self) -> None:
         """A touched row at a time, and untouched neighbours together."""
         piece, found, row = self.piece, self.found, Variable(staged(0, INT64))
@@ -185,6 +195,8 @@ class _Pass:
                     found.value += 1
             row.value, is_due = first + 1, found.value > 0
             with when(~is_due):
+                for _ in repeat(lambda: self._are_untouched(row.value)):
+                    row.value += self.lanes
                 for _ in repeat(lambda: self._is_untouched(row.value)):
                     row.value += 1
             if self.task == UPDATE and any(self.terms):
@@ -213,6 +225,9 @@ class _Pass:
         piece, missed = self.piece, self.settings.missed
         with when((had := load(self.arrays.stamps, piece.stamps + row)) < missed):
             start = piece.values + row * piece.columns
+            for entry in loop(start, start + piece.columns, self.lanes):
+                for array in self.held:
+                    prefetch(array, entry)
             # An update waits for the one before it, so two registers go side by side.
             for run in _runs(start, start + piece.columns, 2 * self.lanes):
                 held = [Variable(load(array, run, run.mask)) for array in self.held]
@@ -226,14 +241,19 @@ class _Pass:
                         for own, new in zip(held, stepped, strict=True):
                             own.value = new
                 with when(~is_moving):
-                    self._decay(map(history, loop(had, missed)), held[0], held[-1])
+                    # Bounds would more than double the wait of each update for the one before it.
+                    with when(is_free := (self.lower == -math.inf) & (self.upper == math.inf)):
+                        self._decay(map(history, loop(had, missed)), held[0], held[-1], is_bounded=False)
+                    with when(~is_free):
+                        self._decay(map(history, loop(had, missed)), held[0], held[-1], is_bounded=True)
                 for array, own in zip(self.held, held, strict=True):
                     store(array, run, own.value, run.mask)
 
-    def _decay(self, history: Iterator[Factors], value: Variable, squares: Variable) -> None:
+    def _decay(self, history: Iterator[Factors], value: Variable, squares: Variable, is_bounded: bool) -> None:
         """Updates with no slope and no momentum, which need no root and no division."""
         for factors in history:
-            value.value = self._bounded(value.value * factors.shrink)
+            shrunk = value.value * factors.shrink
+            value.value = self._bounded(shrunk) if is_bounded else shrunk
             if self.terms.squares:
                 squares.value *= factors.remembered
         if self.terms.squares:
