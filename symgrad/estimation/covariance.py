@@ -30,6 +30,8 @@ class Spread(NamedTuple):
     covariance: np.ndarray
     reasons: dict[int, str]
     freedom: int
+    #: The degrees of freedom of Student's t, for least squares.
+    spare: float
 
 
 def spread_of(problem: Problem, minimum: Minimum, is_robust: bool, residuals: Residuals | None, count: int) -> Spread:
@@ -42,7 +44,7 @@ def spread_of(problem: Problem, minimum: Minimum, is_robust: bool, residuals: Re
     # What the inverse Hessian is multiplied by.
     fitted = np.count_nonzero(model.bends > (model.doubtful if weak.size else model.least)) if residuals else 0
     unit = 2 * point.loss / max(count - fitted, 1) if residuals else 1
-    if kink and (is_pinned := _pinned(kink, model, unit)).any():
+    if kink and (is_pinned := _pinned(problem, kink, model, unit)).any():
         reasons |= _marked(is_pinned, ON_A_KINK)
         pinned = face._replace(held=is_pinned if face.held is None else is_pinned | face.held)
         model = Quadratic(problem, point, pinned, model.scale, model.matrix, model.is_root)
@@ -53,11 +55,15 @@ def spread_of(problem: Problem, minimum: Minimum, is_robust: bool, residuals: Re
         flat = model.axes[:, ~is_kept] / np.sqrt(np.maximum(model.curvatures[~is_kept], 64 * problem.eps))
         shares, axes = np.sum(np.hstack([weak, flat]) ** 2, 1), axes[:, is_kept]
         reasons = _marked(shares > 1e-4 * np.sum(axes**2, 1), UNDETERMINED) | reasons
+    spare = count - freedom if residuals else math.inf
     if is_robust:
         scores = problem.objective.jacobian(point.x, "loss").reshape(-1, size)
         scores = (scores if face.held is None else np.where(face.held, 0, scores)) @ axes
         covariance = axes @ (scores.T @ scores) @ axes.T
         # The scores add up to 0, so as few as there are parameters leave a direction with no spread at all.
+        if residuals and len(scores) < residuals.size:
+            # Each score is that of a cluster of residuals, and it is their number that limits the precision.
+            spare = min(spare, int(np.count_nonzero(scores.any(1))) - 1)
         count = int(np.count_nonzero(scores[: 4 * size + 4].any(1)))
         count = count if count > len(axes.T) else int(np.count_nonzero(scores.any(1)))
     else:
@@ -72,14 +78,16 @@ def spread_of(problem: Problem, minimum: Minimum, is_robust: bool, residuals: Re
         reasons |= _marked(face.held, ON_A_BOUND)
     if reasons:
         covariance[list(reasons)] = covariance[:, list(reasons)] = np.nan
-    return Spread(covariance, reasons, freedom)
+    return Spread(covariance, reasons, freedom, spare)
 
 
-def _pinned(kink: Kink, model: Quadratic, unit: float) -> np.ndarray:
+def _pinned(problem: Problem, kink: Kink, model: Quadratic, unit: float) -> np.ndarray:
     """The parameters in which the slope jumps by much."""
     sizes = np.abs(kink.jumps / model.scale)
     is_sharp = np.linalg.norm(kink.jumps @ model.whitened(), axis=1) > _SLIGHT * math.sqrt(unit)
-    return (sizes > 1e-4 * sizes.max(1, keepdims=True))[is_sharp].any(0)
+    # The sides lie a little apart, so the slopes in the other parameters differ a little too.
+    largest, blur = sizes.max(1, keepdims=True), 1000 * math.sqrt(problem.noise(model.point, model.scale))
+    return (sizes > np.clip(blur, 1e-4 * largest, 1e-2 * largest))[is_sharp].any(0)
 
 
 def _marked(mask: np.ndarray, reason: str) -> dict[int, str]:

@@ -15,6 +15,7 @@ from ..templates.support.interface.starts import broadcast_setting
 from .constraints import Constraints
 from .counting import observations
 from .covariance import spread_of
+from .kinks import on_zeros
 from .problem import NoMinimum, Point, Problem
 from .region import Region
 from .residuals import Residuals, approach
@@ -167,10 +168,12 @@ def _result(problem: Problem, minimum: Minimum, squares: Residuals | None, is_ro
     if squares:
         squares.check(point)
         count = squares.size if squares.is_whole else count()
-    covariance, reasons, freedom = spread_of(problem, minimum, is_robust, squares, count if squares else 0)
+    covariance, reasons, freedom, spare = spread_of(problem, minimum, is_robust, squares, count if squares else 0)
+    point = on_zeros(problem, minimum.model) if minimum.kink else point
     errors = np.sqrt(covariance.diagonal())
     stderr = {name: errors[place].reshape(shape) for name, (place, shape) in objective.places.items()}
-    method = "robust errors" if is_robust else "errors from the " + ("residuals" if squares else "Hessian")
+    source = "residuals" if squares else "Hessian, which takes the loss for a negative log-likelihood"
+    method = "robust errors" if is_robust else f"errors from the {source}"
     found = Estimate(
         objective.unpack(point.x),
         point.loss,
@@ -180,6 +183,8 @@ def _result(problem: Problem, minimum: Minimum, squares: Residuals | None, is_ro
         (problem.evaluations + 1, problem.hessians),
         f"{objective.interface.model.name}, with {method}",
         freedom,
+        spare,
+        "weight:penalty" in objective.interface.model.entry_points["forward"].inputs,
         point.loss / squares.factor if squares else None,
         count,
     )

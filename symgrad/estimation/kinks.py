@@ -72,6 +72,14 @@ def descend_over_kinks(problem: Problem, model: Quadratic, radius: float) -> tup
     return point, None
 
 
+def on_zeros(problem: Problem, model: Quadratic) -> Point:
+    """The minimum with exact zeros where it has only rounding, since a lasso's are read as its choice of variables."""
+    point, noise = model.point, problem.noise(model.point, model.scale)
+    is_tiny = np.abs(point.x * model.scale) < 10 * math.sqrt(noise)
+    found = problem.at(np.where(is_tiny, 0, point.x), model.scale, model.face.tight)
+    return found if found.loss <= point.loss + noise else point
+
+
 def _lowest(
     problem: Problem, model: Quadratic, point: Point, cuts: list[Point], axes: np.ndarray, noise: float
 ) -> _Lowest | None:

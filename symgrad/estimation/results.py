@@ -39,6 +39,9 @@ class Estimate:
     evaluations: tuple[int, int]
     _title: str
     _freedom: int
+    #: The degrees of freedom of the intervals, which are infinite for normal ones.
+    _spare: float
+    _has_penalty: bool
     #: For least squares.
     _sum_of_squares: float | None
     _count: Callable[[], int] | int
@@ -57,7 +60,10 @@ class Estimate:
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion. The loss is taken for a negative log-likelihood, or the residuals for Gaussian."""
+        """Akaike's criterion. The loss is taken for a negative log-likelihood, or the residuals for Gaussian.
+
+        It is NaN if the loss has a penalty, which is no part of a likelihood and frees parameters only in part.
+        """
         return self._criterion(2)
 
     @property
@@ -66,6 +72,8 @@ class Estimate:
         return self._criterion(math.log(self.observations)) if self.observations > self._freedom else math.nan
 
     def _criterion(self, price: float) -> float:
+        if self._has_penalty:
+            return math.nan
         if self._sum_of_squares is None:
             return 2 * self.loss + price * self._freedom
         if not self._sum_of_squares:
@@ -79,8 +87,8 @@ class Estimate:
 
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, as 0.95 does, and got {level!r}")
-        left = math.inf if self._sum_of_squares is None else self.observations - self._freedom
-        width = special.ndtri((1 + level) / 2) if left == math.inf else special.stdtrit(left, (1 + level) / 2)
+        share = (1 + level) / 2
+        width = special.ndtri(share) if self._spare == math.inf else special.stdtrit(self._spare, share)
         values = np.concatenate([np.ravel(self.params[name]) for name in self.stderr]).tolist()
         errors = np.concatenate([own.ravel() for own in self.stderr.values()]).tolist()
         rows: list[tuple[str, ...]]
@@ -90,7 +98,8 @@ class Estimate:
             digits = min(16, max(6, 3 + math.ceil(math.log10(abs(value) / error)))) if value and error > 0 else 6
             ends = (f"{value + sign * width * error:.{digits}g}" for sign in (-1, 1))
             rows.append((name, f"{value:.{digits}g}", f"{error:.4g}", *ends, self.reasons.get(name, "")))
-        totals = f"loss {self.loss:.10g}, AIC {self.aic:.8g}, BIC {self.bic:.8g}, observations {self.observations}"
+        criteria = "no AIC or BIC with a penalty" if self._has_penalty else f"AIC {self.aic:.8g}, BIC {self.bic:.8g}"
+        totals = f"loss {self.loss:.10g}, {criteria}, observations {self.observations}"
         return Summary(self._title, tuple(rows), totals)
 
     def __repr__(self) -> str:

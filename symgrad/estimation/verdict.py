@@ -156,10 +156,12 @@ def _refuse_creeping(problem: Problem, trail: list[Point], noise: float, is_weak
     if len(trail) < 9:
         return
     first, middle, last = trail[-9::4]
-    if trail[-2].loss - last.loss < 100 * noise and first.loss - middle.loss < 1e9 * noise:
+    if trail[-2].loss - last.loss < 100 * noise and first.loss - last.loss < 1e9 * noise:
         earlier, later = np.abs(middle.x - first.x), np.abs(last.x - middle.x)
         is_open = np.isinf(problem.region.rooms(last.x, last.x - middle.x)[1])
-        if (running := is_weak & is_open & (later > 0.8 * earlier) & (later > 0.01 * np.abs(last.x))).any():
+        # A search wanders to and fro on a level floor, such as the median of an even count has.
+        is_onward = np.abs(last.x - first.x) > 0.9 * np.abs(np.diff([point.x for point in trail[-9:]], axis=0)).sum(0)
+        if (running := is_weak & is_open & is_onward & (later > 0.8 * earlier) & (later > 0.01 * np.abs(last.x))).any():
             raise NoMinimum(
                 f"the loss falls ever more slowly as {problem.names_in(running.astype(float))} moves on, so its least "
                 "value lies at infinity. Add a bound or a penalty, or start elsewhere"

@@ -230,3 +230,17 @@ def test_an_interrupt_holds_the_best_point(monkeypatch):
     monkeypatch.undo()
     losses = [module.forward(params, x=X, y=COUNTS).loss for params in (caught.value.params, {"w": [0, 0, 0]})]
     assert losses[0] < losses[1]
+
+
+def test_intervals_from_few_clusters_have_few_degrees_of_freedom():
+    class Panel(sg.Model, backend="numpy"):
+        w, x, y = sg.param(3), sg.series(3), sg.series()
+        error = sg.output(y - x @ w)
+        loss = sg.sum_over_time(error**2)
+
+    x, y = X[:60].reshape(6, 10, 3), Y[:60].reshape(6, 10)
+    found = sg.estimate(sg.compile(Panel), {"w": [0, 0, 0]}, x=x, y=y, residuals="error", covariance="robust")
+    clusters = {"groups": np.arange(60) // 10, "use_correction": False}
+    peer = sm.OLS(Y[:60], X[:60]).fit(cov_type="cluster", cov_kwds=clusters, use_t=True)
+    ends = [list(map(float, row[3:5])) for row in found.summary().rows[1:]]
+    np.testing.assert_allclose(ends, peer.conf_int(), rtol=1e-5)

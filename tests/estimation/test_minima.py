@@ -184,6 +184,33 @@ def test_the_lasso_ends_on_its_kinks():
     found = sg.estimate(sg.compile(Lasso), {"w": np.zeros(6)}, x=x, y=y)
     np.testing.assert_allclose(found.params["w"], [1.3, 0, 0, -2.3, 0, 0.3], atol=1e-6)
     np.testing.assert_allclose(found.stderr["w"], [1, np.nan, np.nan, 1, np.nan, 1])
+    assert np.flatnonzero(found.params["w"]).tolist() == [0, 3, 5]
+    assert np.isnan([found.aic, found.bic]).all()
+    assert "no AIC or BIC with a penalty" in str(found.summary())
+
+
+class Laplace(sg.Model, backend="numpy"):
+    w, scale, x, y = sg.param(2), sg.param(lower=0), sg.data(2), sg.data()
+    loss = abs(y - x @ w) / scale + sg.log(scale)
+
+
+def laplace_fit(seed, rows):
+    """With the scale that linear programming gives."""
+    rng = np.random.default_rng(seed)
+    x = np.column_stack([np.ones(rows), rng.normal(size=rows)])
+    y = x @ [1, 2] + rng.laplace(size=rows)
+    found = sg.estimate(sg.compile(Laplace), {"w": [0, 0], "scale": 1}, x=x, y=y)
+    return found, -linprog(-y, A_eq=x.T, b_eq=np.zeros(2), bounds=(-1, 1)).fun / rows
+
+
+def test_a_scale_beside_kinks_keeps_its_error():
+    found, scale = laplace_fit(1, 200)
+    np.testing.assert_allclose([found.params["scale"], found.stderr["scale"]], [scale, scale / 200**0.5], rtol=1e-6)
+
+
+def test_a_level_floor_is_not_taken_for_a_way_to_infinity():
+    found, scale = laplace_fit(6, 50)
+    assert found.params["scale"] == pytest.approx(scale, rel=1e-7)
 
 
 def test_a_nearly_singular_matrix_does_not_lure_the_search_away():
