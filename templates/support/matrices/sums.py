@@ -23,7 +23,7 @@ from ..staging.memory import (
     vectors_over,
 )
 from ..staging.outlining import apart
-from ..staging.values import FLOAT32, FLOAT64, INT64, Value, Variable, loop, staged, when, where
+from ..staging.values import FLOAT32, FLOAT64, INT64, Value, Variable, any_lane, loop, staged, when, where
 from ..threads.teams import share_matrix
 from .tiles import (
     TILE_ROWS,
@@ -277,11 +277,18 @@ class TableAccumulator(Accumulator):
 @apart()
 def copy_tables(kernel: Any, result: Any, *tables: TableAccumulator) -> None:
     """Their sum. Where the result has marks, the rows that none of them has touched are only marked with a 0."""
-    call = kernel.call
-    for row in loop(0, tables[0].rows):
-        is_touched = sum(table.slots[call, row] for table in tables) != 0
+    call, rows = kernel.call, tables[0].rows
+
+    def is_touched(row: Any) -> Value:
+        return sum(table.slots[call, row] for table in tables) != 0
+
+    for some in vectors_over(rows, kernel.lanes):
+        marks = is_touched(some)
         with when(result.marks != 0):
-            store(kernel.arrays["call:sums"], result.marks + row, is_touched)
-        with when(is_touched | (result.marks == 0)):
-            for run in kernel.along(tables[0].columns):
-                result[call, row, run] = functools.reduce(operator.add, (table[call, row, run] for table in tables))
+            store(kernel.arrays["call:sums"], some + result.marks, marks, some.mask)
+        with when(any_lane(marks) | (result.marks == 0)):
+            for row in loop(some.start, fewer(some.start + kernel.lanes, rows)):
+                with when(is_touched(row) | (result.marks == 0)):
+                    for run in kernel.along(tables[0].columns):
+                        parts = (table[call, row, run] for table in tables)
+                        result[call, row, run] = functools.reduce(operator.add, parts)
