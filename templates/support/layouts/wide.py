@@ -41,6 +41,8 @@ from .variants import CACHED_WEIGHT_BYTES
 POINTS_IN_BLOCK = 96
 #: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
 ROWS_WITH_OWN_SUMS = 4
+#: A mask spares only what lies past a block's last step, so a short series is cut finer, while the tiles stay full.
+BLOCKS_UNDER_A_MASK, FEWEST_STEPS_UNDER_A_MASK = 6, 32
 #: The matrices of the points in a block should stay in a core's cache, and those of the rows in a step near it.
 BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
 #: Along a longer axis, going from point to point would skip through memory.
@@ -189,7 +191,7 @@ class WideKernel(Kernel):
         self.row_matrices: list[Any] = []
         self.matrices: list[Packed] = []
         self.block_sums: list[BlockAccumulator] = []
-        self.rows_have_own_sums = False
+        self.rows_have_own_sums = self.has_horizon = False
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -205,6 +207,7 @@ class WideKernel(Kernel):
         return Contraction(self, *lengths, **groups)
 
     def horizon(self, lifetime: str, integer: bool) -> Buffer:
+        self.has_horizon = True
         return self.buffer(lifetime, integer=integer)
 
     def before_block(self) -> None:
@@ -268,7 +271,10 @@ class WideKernel(Kernel):
         if self.fewest_rows > 1:
             return most, fewer(more(POINTS_IN_BLOCK, most * 2 * TILE_ROWS), more(in_block, most))
         points = fewer(POINTS_IN_BLOCK, in_block)
-        return more(points // more(self.steps, 1), 1), points
+        steps = self.steps
+        if self.has_horizon:
+            steps = fewer(steps, more(steps // BLOCKS_UNDER_A_MASK, FEWEST_STEPS_UNDER_A_MASK))
+        return more(points // more(steps, 1), 1), points
 
     def _row_table(self) -> dict[str, Buffer]:
         columns = ["example", "sample", *(clock.steps_column for clock in self.clocks.values())]
