@@ -6,12 +6,15 @@ import sys
 import textwrap
 import threading
 
+import numpy as np
 import pytest
+import threadpoolctl
 from modules import finish, printed, start
 from symgrad.templates.support.interface import progress
 
 import symgrad as sg
 from symgrad import pipeline
+from symgrad.language.model import specification_of
 
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked to fork")
 
@@ -86,6 +89,25 @@ def test_the_idle_core_changes_neither_a_module_nor_a_refusal():
         print(len(texts), error.rule)
     """
     assert printed(program).split("\n")[:3] == ["False", "True", "1 the operation `sin`"]
+
+
+def test_the_search_for_a_domain_keeps_blas_to_one_thread_and_gives_the_others_back(monkeypatch):
+    class Remote(sg.Model, backend="numpy"):
+        a, x = sg.param(), sg.data()
+        loss = sg.log(1e-3 - (a * x - 500) ** 2)
+
+    blas, plain, seen = threadpoolctl.ThreadpoolController().select(user_api="blas"), np.linalg.lstsq, set()
+    numpys = [library for library in blas.lib_controllers if "numpy" in library.filepath] or blas.lib_controllers
+
+    def lstsq(*arguments, **options):
+        seen.update(library.get_num_threads() for library in numpys)
+        return plain(*arguments, **options)
+
+    monkeypatch.setattr(np.linalg, "lstsq", lstsq)
+    with blas.limit(limits=2):
+        pipeline.verified_entry_points(specification_of(Remote))
+        assert seen == {1}
+        assert {library.get_num_threads() for library in numpys} == {2}
 
 
 class Terminal(io.StringIO):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...ir import INPUT, TABLE, Equations, Evaluation, Interpreter, Node, Point, Role, constant_value
+from ...process.blas import one_blas_thread
 from . import margins
 from .floats import Floats
 from .stand_ins import all_reads
@@ -62,7 +63,7 @@ class Search:
         """A point in the domain, or None if these steps reach none."""
         thinning = 1 + all_reads(self.interpreter.order, start) // _MOST_READS
         point, found, polishing, idle = start, None, _POLISHING_STEPS if thinning == 1 else 0, 0
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), one_blas_thread():
             for _ in range(steps + polishing):
                 here = self.interpreter.run(point)
                 culprits = self._culprits(here)
