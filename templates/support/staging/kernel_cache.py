@@ -66,8 +66,8 @@ class CodeFile:
         return []
 
     def write(self, objects: Any) -> str:
-        """A reader finds the old file or the new, and never a part. Says where it failed, if it did."""
-        fault = "for a module with no file"
+        """A reader finds the old file or the new, and never a part. Says why it failed, if it did."""
+        fault = "for a module whose file is gone: generate or compile its model again"
         for folder in self.folders:
             draft = folder / f".{self.name}.{os.urandom(8).hex()}"
             try:
@@ -76,7 +76,10 @@ class CodeFile:
                 draft.replace(folder / self.name)
                 return ""
             except OSError as error:
-                fault = f"in {self.folders[0]} ({error.strerror})"
+                fault = (
+                    f"in {self.folders[0]} ({error.strerror}), so every process compiles again: set NUMBA_CACHE_DIR to "
+                    "a folder that can be written and has room"
+                )
                 with contextlib.suppress(OSError):
                     draft.unlink()
         return fault
@@ -111,9 +114,5 @@ class Library:
 
 
 @functools.cache
-def report_uncached(where: str) -> None:
-    logging.getLogger("symgrad").warning(
-        "symgrad cannot keep machine code %s, so every process compiles again: set NUMBA_CACHE_DIR to a folder that "
-        "can be written and has room",
-        where,
-    )
+def report_uncached(fault: str) -> None:
+    logging.getLogger("symgrad").warning("symgrad cannot keep machine code %s", fault)
