@@ -6,6 +6,7 @@ products have as many points as those of equal rows do.
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 from ..staging.memory import load, more, store
@@ -31,12 +32,16 @@ def drop_ended(clock: Any, alive: Variable, step: Value) -> None:
 def cut_into_blocks(kernel: Any, clock: Any, rows: Any) -> Value:
     """Fills the clock's table of blocks, and gives their number. With no taper, a block ends where any row does."""
     alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
+
+    def has_room(fewest_rows: Any, end: Value) -> Value:
+        return (alive.value >= fewest_rows) & (tape.value + alive.value <= end)
+
     drop_ended(clock, alive, step.value)
     for _ in repeat(lambda: alive.value > 0):
         kernel.stop_if_asked()
         first_rows, first_step, start = alive.value, step.value, tape.value
-        fewest, end = 1 if clock.taper else first_rows, start + clock.block_points
-        for _ in repeat(lambda n=fewest, end=end: (alive.value >= n) & (tape.value + alive.value <= end)):  # type: ignore[misc]
+        fewest = 1 if clock.taper else first_rows
+        for _ in repeat(functools.partial(has_room, fewest, start + clock.block_points)):
             tape.value += alive.value
             step.value += 1
             drop_ended(clock, alive, step.value)
