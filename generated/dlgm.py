@@ -165,7 +165,6 @@ from typing import Any, NamedTuple, TextIO
 import llvmlite
 import numpy as np
 from llvmlite import binding, ir
-from llvmlite.binding import ffi
 
 __all__ = ["Result", "forward", "gradient", "hessian", "hvp", "init", "jacobian", "objective", "vjp"]
 
@@ -6535,12 +6534,19 @@ def typed(operand: Any) -> str:
     return f"{operand.type!s} {operand.get_reference()}"
 
 
-def emit(kind: ir.Type | None, formula: str) -> Instruction:
-    """An instruction with a result of this type, or with none."""
+def emit(kind: ir.Type | None, formula: str, block: ir.Block | None = None) -> Instruction:
+    """An instruction with a result of this type, or with none. It goes last in its block, but for a terminator."""
     own = STAGING.get()
     name = f"%v{len(own.named)}"
     own.named[name] = made = Instruction(kind, name, formula if kind is None else f"{name} = {formula}")
-    own.builder._insert(made)
+    here = own.builder.block
+    block = block or here
+    block.instructions.insert(len(block.instructions) - (block.terminator is not None), made)
+    # The builder counts only its own instructions.
+    if block is here and block.terminator is None:
+        own.builder.position_at_end(block)
+    elif block is here:
+        own.builder.position_before(block.terminator)
     return made
 
 
@@ -6558,14 +6564,17 @@ def inherit(block: ir.Block, dominator: ir.Block) -> None:
 
 
 def stack_slot(kind: ir.Type, is_variable: bool = False) -> Instruction:
-    with emitter().goto_entry_block():
-        slot = emit(ir.PointerType(), f"alloca {kind}")
+    slot = emit(ir.PointerType(), f"alloca {kind}", emitter().function.entry_basic_block)
     slot.holds = kind if is_variable else None
     return slot
 
 
 # ----------------------------------------------------------------------------------------------------------------------
 # LLVM's optimiser, code generator and linker, through llvmlite. No setting of theirs is shared with Numba's.
+
+#: The releases of llvmlite whose undocumented names are known to serve as they are used here. A module outlives them,
+#: so with any other it keeps to the documented calls, which give the same code from one thread at a time.
+KNOWN_RELEASES = ("0.50.",)
 
 
 @functools.cache
@@ -6588,9 +6597,13 @@ def target_machine() -> binding.TargetMachine:
     return binding.Target.from_triple(triple).create_target_machine(name, features, 3, relocation, jit=True)
 
 
+def is_known_release() -> bool:
+    return llvmlite.__version__.startswith(KNOWN_RELEASES)
+
+
 def unlocked(name: str) -> Callable[..., Any]:
     """llvmlite lets one thread at a time into LLVM. Threads that each have their own context need no such lock."""
-    return getattr(ffi.lib, name)._cfn
+    return getattr(binding.ffi.lib, name)._cfn
 
 
 def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
@@ -6598,8 +6611,10 @@ def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
     module.verify()
     tuning = binding.create_pipeline_tuning_options(3)
     tuning.loop_vectorization = tuning.slp_vectorization = False
-    with binding.create_pass_builder(machine, tuning) as builder:
-        passes = builder.getModulePassManager()
+    with binding.create_pass_builder(machine, tuning) as builder, builder.getModulePassManager() as passes:
+        if not is_known_release():
+            passes.run(module, builder)
+            return
         unlocked("LLVMPY_RunNewModulePassManager")(passes, module, builder)
         # `close` would leak megabytes, because the empty `_dispose` of one base class hides the other's.
         binding.NewPassManager._dispose(passes)
@@ -6608,6 +6623,9 @@ def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
 
 def emitted(module: binding.ModuleRef, machine: binding.TargetMachine) -> bytes:
     """`machine.emit_object`, which leaves LLVM open to other threads."""
+    if not is_known_release():
+        return machine.emit_object(module)
+    ffi = binding.ffi
     with ffi.OutputString() as fault:
         if not (code := unlocked("LLVMPY_TargetMachineEmitToMemory")(machine, module, 1, fault)):
             raise RuntimeError(str(fault))
@@ -6692,8 +6710,8 @@ class CodeFile:
         return []
 
     def write(self, objects: Any) -> str:
-        """A reader finds the old file or the new, and never a part. Says where it failed, if it did."""
-        fault = "for a module with no file"
+        """A reader finds the old file or the new, and never a part. Says why it failed, if it did."""
+        fault = "for a module whose file is gone: generate or compile its model again"
         for folder in self.folders:
             draft = folder / f".{self.name}.{os.urandom(8).hex()}"
             try:
@@ -6702,7 +6720,10 @@ class CodeFile:
                 draft.replace(folder / self.name)
                 return ""
             except OSError as error:
-                fault = f"in {self.folders[0]} ({error.strerror})"
+                fault = (
+                    f"in {self.folders[0]} ({error.strerror}), so every process compiles again: set NUMBA_CACHE_DIR to "
+                    "a folder that can be written and has room"
+                )
                 with contextlib.suppress(OSError):
                     draft.unlink()
         return fault
@@ -6737,12 +6758,8 @@ class Library:
 
 
 @functools.cache
-def report_uncached(where: str) -> None:
-    logging.getLogger("symgrad").warning(
-        "symgrad cannot keep machine code %s, so every process compiles again: set NUMBA_CACHE_DIR to a folder that "
-        "can be written and has room",
-        where,
-    )
+def report_uncached(fault: str) -> None:
+    logging.getLogger("symgrad").warning("symgrad cannot keep machine code %s", fault)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -9404,7 +9421,8 @@ def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> An
 
 def draw_by_step(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
     for row, start in span.rows_and_first_step():
-        for turn in loop(start // batch, parts_of(start + span.steps, batch)):
+        steps = span.steps if kernel.lanes_are_points else span.steps_of(row)
+        for turn in loop(start // batch, parts_of(start + steps, batch)):
             for entry in entries_of(kernel, buffer.shape):
                 for k, draw in enumerate(noise_at(span.point_at(0, row), flat_index(turn, entry, buffer.shape))):
                     step = turn * batch + k - start
@@ -9412,7 +9430,7 @@ def draw_by_step(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: i
                         # These blocks start at a multiple of the batch, and have room for all of it.
                         buffer[span.point_at(step, row), *entry] = draw
                     else:
-                        with when((step >= 0) & (step < span.steps)):
+                        with when((step >= 0) & (step < steps)):
                             buffer[span.point_at(step, row), *entry] = draw
 
 
@@ -9461,6 +9479,7 @@ class WideClock(Clock):
     #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
     #: Between the phases of a pullback, it has those that outlast the forward phase.
     tape: Buffer | None = None
+    taper: Any | None = None
 
     def __init__(self, name: str, steps: Value) -> None:
         super().__init__(name, steps)
@@ -9472,10 +9491,11 @@ class WideClock(Clock):
 class WideSpan:
     """`steps` steps of the first `rows` rows in its clock's order, or with no clock all the rows of a group.
 
-    `start` is the place of its first point in the block.
+    `start` is the place of its first point in the block. With a `taper`, its later steps may have fewer rows.
     """
 
     has_own_lengths = False
+    taper: Any | None = None
 
     def __init__(
         self, kernel: WideKernel, clock: Any, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
@@ -9489,8 +9509,15 @@ class WideSpan:
         self.next_tape: Value | None = None
         self.is_step = isinstance(steps, int)
 
+    def start_of(self, step: Any) -> Any:
+        is_first = isinstance(step, int) and step == 0
+        return load(self.taper.starts.pointer, step) if self.taper and not is_first else step * self.rows
+
+    def steps_of(self, row: Any) -> Any:
+        return fewer(self.point_at(0, row).steps - self.step, self.steps) if self.taper else self.steps
+
     def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
-        place = self.start + (step * self.rows + row if number is None else number)
+        place = self.start + (self.start_of(step) + row if number is None else number)
         own = {name: load(column.pointer, row) for name, column in (self.clock or self.kernel).row_table.items()}
         steps_on = {name: own[clock.steps_column] for name, clock in self.kernel.clocks.items()}
         slots, steps = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}, self.clock and steps_on[self.clock.name]
@@ -9511,6 +9538,8 @@ class WideSpan:
     def _point(self, number: Value) -> Point:
         if self.is_step or self.kernel.variant.one_row:
             return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
+        if self.taper:
+            return self.point_at(load(self.taper.steps.pointer, number), load(self.taper.rows.pointer, number), number)
         # A multiplication that divides exactly, for numbers as small as these.
         step = number * parts_of(1 << 32, self.rows) >> 32
         return self.point_at(step, number - step * self.rows, number)
@@ -9557,7 +9586,7 @@ class WideKernel(Kernel):
         self.row_matrices: list[Any] = []
         self.matrices: list[Packed] = []
         self.block_sums: list[BlockAccumulator] = []
-        self.rows_have_own_sums = False
+        self.rows_have_own_sums = self.has_horizon = False
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -9592,7 +9621,7 @@ class WideKernel(Kernel):
         for clock in self.clocks.values():
             steps = more(points // self.rows, 1)
             clock.block_points = self.rows * steps
-            # A row that ends inside a block cuts it in two.
+            # A row that ends inside a block may cut it in two.
             clock.most_blocks = parts_of(clock.steps, steps) + (0)
             clock.row_table = self.row_table
             columns = ()
@@ -9687,10 +9716,7 @@ class WideKernel(Kernel):
             for column, number in zip(self.row_table.values(), (example, sample, *steps_on.values()), strict=False):
                 store(column.pointer, row, number)
         for clock in self.clocks.values():
-            clock.blocks = self._cut_into_blocks(clock, group.rows)
-
-    def _cut_into_blocks(self, clock: WideClock, rows: Any) -> Value:
-        return parts_of(clock.steps, clock.block_points // rows)
+            clock.blocks = parts_of(clock.steps, clock.block_points // group.rows)
 
     def _close(self, lifetime: str) -> None:
         for accumulator in self.block_sums:
@@ -10847,7 +10873,7 @@ DESCRIPTION = Description(
     },
     loss_digest="2a8174548c8b5f2a",
     has_teams=True,
-    fingerprint="a022a807726ff467",
+    fingerprint="e8f348fb693e5344",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,

@@ -126,7 +126,6 @@ from typing import Any, NamedTuple, TextIO
 import llvmlite
 import numpy as np
 from llvmlite import binding, ir
-from llvmlite.binding import ffi
 
 __all__ = ["Result", "forward", "gradient", "hessian", "hvp", "init", "jacobian", "objective", "vjp"]
 
@@ -2368,9 +2367,10 @@ def by_clock(model: Description, option: str, given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         given = {} if given is None else {(*model.clocks, "time")[0]: given}
     typed = spellings_in(option, given, model.clocks)
-    for name in typed:
-        if name not in model.clocks:
-            raise ValueError(f"{option} has the key {name!r}, and the clocks of {model.name} are {list(model.clocks)}")
+    if unknown := [name for name in typed if name not in model.clocks]:
+        if not model.clocks:
+            raise TypeError(f"{model.name} has no time axis, so it takes neither steps nor lengths")
+        raise ValueError(f"{option} has the key {unknown[0]!r}, and {model.name} has the clocks {list(model.clocks)}")
     return {name: given[own] for name, own in typed.items() if given[own] is not None}
 
 
@@ -4743,12 +4743,19 @@ def typed(operand: Any) -> str:
     return f"{operand.type!s} {operand.get_reference()}"
 
 
-def emit(kind: ir.Type | None, formula: str) -> Instruction:
-    """An instruction with a result of this type, or with none."""
+def emit(kind: ir.Type | None, formula: str, block: ir.Block | None = None) -> Instruction:
+    """An instruction with a result of this type, or with none. It goes last in its block, but for a terminator."""
     own = STAGING.get()
     name = f"%v{len(own.named)}"
     own.named[name] = made = Instruction(kind, name, formula if kind is None else f"{name} = {formula}")
-    own.builder._insert(made)
+    here = own.builder.block
+    block = block or here
+    block.instructions.insert(len(block.instructions) - (block.terminator is not None), made)
+    # The builder counts only its own instructions.
+    if block is here and block.terminator is None:
+        own.builder.position_at_end(block)
+    elif block is here:
+        own.builder.position_before(block.terminator)
     return made
 
 
@@ -4766,14 +4773,17 @@ def inherit(block: ir.Block, dominator: ir.Block) -> None:
 
 
 def stack_slot(kind: ir.Type, is_variable: bool = False) -> Instruction:
-    with emitter().goto_entry_block():
-        slot = emit(ir.PointerType(), f"alloca {kind}")
+    slot = emit(ir.PointerType(), f"alloca {kind}", emitter().function.entry_basic_block)
     slot.holds = kind if is_variable else None
     return slot
 
 
 # ----------------------------------------------------------------------------------------------------------------------
 # LLVM's optimiser, code generator and linker, through llvmlite. No setting of theirs is shared with Numba's.
+
+#: The releases of llvmlite whose undocumented names are known to serve as they are used here. A module outlives them,
+#: so with any other it keeps to the documented calls, which give the same code from one thread at a time.
+KNOWN_RELEASES = ("0.50.",)
 
 
 @functools.cache
@@ -4796,9 +4806,13 @@ def target_machine() -> binding.TargetMachine:
     return binding.Target.from_triple(triple).create_target_machine(name, features, 3, relocation, jit=True)
 
 
+def is_known_release() -> bool:
+    return llvmlite.__version__.startswith(KNOWN_RELEASES)
+
+
 def unlocked(name: str) -> Callable[..., Any]:
     """llvmlite lets one thread at a time into LLVM. Threads that each have their own context need no such lock."""
-    return getattr(ffi.lib, name)._cfn
+    return getattr(binding.ffi.lib, name)._cfn
 
 
 def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
@@ -4806,8 +4820,10 @@ def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
     module.verify()
     tuning = binding.create_pipeline_tuning_options(3)
     tuning.loop_vectorization = tuning.slp_vectorization = False
-    with binding.create_pass_builder(machine, tuning) as builder:
-        passes = builder.getModulePassManager()
+    with binding.create_pass_builder(machine, tuning) as builder, builder.getModulePassManager() as passes:
+        if not is_known_release():
+            passes.run(module, builder)
+            return
         unlocked("LLVMPY_RunNewModulePassManager")(passes, module, builder)
         # `close` would leak megabytes, because the empty `_dispose` of one base class hides the other's.
         binding.NewPassManager._dispose(passes)
@@ -4816,6 +4832,9 @@ def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
 
 def emitted(module: binding.ModuleRef, machine: binding.TargetMachine) -> bytes:
     """`machine.emit_object`, which leaves LLVM open to other threads."""
+    if not is_known_release():
+        return machine.emit_object(module)
+    ffi = binding.ffi
     with ffi.OutputString() as fault:
         if not (code := unlocked("LLVMPY_TargetMachineEmitToMemory")(machine, module, 1, fault)):
             raise RuntimeError(str(fault))
@@ -4900,8 +4919,8 @@ class CodeFile:
         return []
 
     def write(self, objects: Any) -> str:
-        """A reader finds the old file or the new, and never a part. Says where it failed, if it did."""
-        fault = "for a module with no file"
+        """A reader finds the old file or the new, and never a part. Says why it failed, if it did."""
+        fault = "for a module whose file is gone: generate or compile its model again"
         for folder in self.folders:
             draft = folder / f".{self.name}.{os.urandom(8).hex()}"
             try:
@@ -4910,7 +4929,10 @@ class CodeFile:
                 draft.replace(folder / self.name)
                 return ""
             except OSError as error:
-                fault = f"in {self.folders[0]} ({error.strerror})"
+                fault = (
+                    f"in {self.folders[0]} ({error.strerror}), so every process compiles again: set NUMBA_CACHE_DIR to "
+                    "a folder that can be written and has room"
+                )
                 with contextlib.suppress(OSError):
                     draft.unlink()
         return fault
@@ -4945,12 +4967,8 @@ class Library:
 
 
 @functools.cache
-def report_uncached(where: str) -> None:
-    logging.getLogger("symgrad").warning(
-        "symgrad cannot keep machine code %s, so every process compiles again: set NUMBA_CACHE_DIR to a folder that "
-        "can be written and has room",
-        where,
-    )
+def report_uncached(fault: str) -> None:
+    logging.getLogger("symgrad").warning("symgrad cannot keep machine code %s", fault)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -7809,7 +7827,7 @@ DESCRIPTION = Description(
     },
     loss_clock="time",
     loss_digest="709c77212963c29d",
-    fingerprint="706304620d40cb98",
+    fingerprint="f615740098b9f477",
 )
 INTERFACE = Interface(
     DESCRIPTION,

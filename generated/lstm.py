@@ -136,7 +136,6 @@ from typing import Any, NamedTuple, TextIO
 import llvmlite
 import numpy as np
 from llvmlite import binding, ir
-from llvmlite.binding import ffi
 
 __all__ = ["Result", "forward", "gradient", "hessian", "hvp", "init", "jacobian", "objective", "vjp"]
 
@@ -3990,9 +3989,10 @@ def by_clock(model: Description, option: str, given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         given = {} if given is None else {(*model.clocks, "time")[0]: given}
     typed = spellings_in(option, given, model.clocks)
-    for name in typed:
-        if name not in model.clocks:
-            raise ValueError(f"{option} has the key {name!r}, and the clocks of {model.name} are {list(model.clocks)}")
+    if unknown := [name for name in typed if name not in model.clocks]:
+        if not model.clocks:
+            raise TypeError(f"{model.name} has no time axis, so it takes neither steps nor lengths")
+        raise ValueError(f"{option} has the key {unknown[0]!r}, and {model.name} has the clocks {list(model.clocks)}")
     return {name: given[own] for name, own in typed.items() if given[own] is not None}
 
 
@@ -6409,12 +6409,19 @@ def typed(operand: Any) -> str:
     return f"{operand.type!s} {operand.get_reference()}"
 
 
-def emit(kind: ir.Type | None, formula: str) -> Instruction:
-    """An instruction with a result of this type, or with none."""
+def emit(kind: ir.Type | None, formula: str, block: ir.Block | None = None) -> Instruction:
+    """An instruction with a result of this type, or with none. It goes last in its block, but for a terminator."""
     own = STAGING.get()
     name = f"%v{len(own.named)}"
     own.named[name] = made = Instruction(kind, name, formula if kind is None else f"{name} = {formula}")
-    own.builder._insert(made)
+    here = own.builder.block
+    block = block or here
+    block.instructions.insert(len(block.instructions) - (block.terminator is not None), made)
+    # The builder counts only its own instructions.
+    if block is here and block.terminator is None:
+        own.builder.position_at_end(block)
+    elif block is here:
+        own.builder.position_before(block.terminator)
     return made
 
 
@@ -6432,14 +6439,17 @@ def inherit(block: ir.Block, dominator: ir.Block) -> None:
 
 
 def stack_slot(kind: ir.Type, is_variable: bool = False) -> Instruction:
-    with emitter().goto_entry_block():
-        slot = emit(ir.PointerType(), f"alloca {kind}")
+    slot = emit(ir.PointerType(), f"alloca {kind}", emitter().function.entry_basic_block)
     slot.holds = kind if is_variable else None
     return slot
 
 
 # ----------------------------------------------------------------------------------------------------------------------
 # LLVM's optimiser, code generator and linker, through llvmlite. No setting of theirs is shared with Numba's.
+
+#: The releases of llvmlite whose undocumented names are known to serve as they are used here. A module outlives them,
+#: so with any other it keeps to the documented calls, which give the same code from one thread at a time.
+KNOWN_RELEASES = ("0.50.",)
 
 
 @functools.cache
@@ -6462,9 +6472,13 @@ def target_machine() -> binding.TargetMachine:
     return binding.Target.from_triple(triple).create_target_machine(name, features, 3, relocation, jit=True)
 
 
+def is_known_release() -> bool:
+    return llvmlite.__version__.startswith(KNOWN_RELEASES)
+
+
 def unlocked(name: str) -> Callable[..., Any]:
     """llvmlite lets one thread at a time into LLVM. Threads that each have their own context need no such lock."""
-    return getattr(ffi.lib, name)._cfn
+    return getattr(binding.ffi.lib, name)._cfn
 
 
 def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
@@ -6472,8 +6486,10 @@ def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
     module.verify()
     tuning = binding.create_pipeline_tuning_options(3)
     tuning.loop_vectorization = tuning.slp_vectorization = False
-    with binding.create_pass_builder(machine, tuning) as builder:
-        passes = builder.getModulePassManager()
+    with binding.create_pass_builder(machine, tuning) as builder, builder.getModulePassManager() as passes:
+        if not is_known_release():
+            passes.run(module, builder)
+            return
         unlocked("LLVMPY_RunNewModulePassManager")(passes, module, builder)
         # `close` would leak megabytes, because the empty `_dispose` of one base class hides the other's.
         binding.NewPassManager._dispose(passes)
@@ -6482,6 +6498,9 @@ def optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
 
 def emitted(module: binding.ModuleRef, machine: binding.TargetMachine) -> bytes:
     """`machine.emit_object`, which leaves LLVM open to other threads."""
+    if not is_known_release():
+        return machine.emit_object(module)
+    ffi = binding.ffi
     with ffi.OutputString() as fault:
         if not (code := unlocked("LLVMPY_TargetMachineEmitToMemory")(machine, module, 1, fault)):
             raise RuntimeError(str(fault))
@@ -6566,8 +6585,8 @@ class CodeFile:
         return []
 
     def write(self, objects: Any) -> str:
-        """A reader finds the old file or the new, and never a part. Says where it failed, if it did."""
-        fault = "for a module with no file"
+        """A reader finds the old file or the new, and never a part. Says why it failed, if it did."""
+        fault = "for a module whose file is gone: generate or compile its model again"
         for folder in self.folders:
             draft = folder / f".{self.name}.{os.urandom(8).hex()}"
             try:
@@ -6576,7 +6595,10 @@ class CodeFile:
                 draft.replace(folder / self.name)
                 return ""
             except OSError as error:
-                fault = f"in {self.folders[0]} ({error.strerror})"
+                fault = (
+                    f"in {self.folders[0]} ({error.strerror}), so every process compiles again: set NUMBA_CACHE_DIR to "
+                    "a folder that can be written and has room"
+                )
                 with contextlib.suppress(OSError):
                     draft.unlink()
         return fault
@@ -6611,12 +6633,8 @@ class Library:
 
 
 @functools.cache
-def report_uncached(where: str) -> None:
-    logging.getLogger("symgrad").warning(
-        "symgrad cannot keep machine code %s, so every process compiles again: set NUMBA_CACHE_DIR to a folder that "
-        "can be written and has room",
-        where,
-    )
+def report_uncached(fault: str) -> None:
+    logging.getLogger("symgrad").warning("symgrad cannot keep machine code %s", fault)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -9275,6 +9293,62 @@ def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, addi
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Cuts a group of unequally long rows, the longest first, into blocks of steps.
+
+
+class Taper(NamedTuple):
+    """For the block in flight: where each step starts and the last one ends, and the step and the row of each point."""
+
+    starts: Buffer
+    steps: Buffer
+    rows: Buffer
+
+
+def drop_ended(clock: Any, alive: Variable, step: Value) -> None:
+    lengths = clock.row_table[clock.steps_column].pointer
+    for _ in repeat(lambda: (alive.value > 0) & (load(lengths, more(alive.value - 1, 0)) <= step)):
+        alive.value -= 1
+
+
+def cut_into_blocks(kernel: Any, clock: Any, rows: Any) -> Value:
+    """Fills the clock's table of blocks, and gives their number. With no taper, a block ends where any row does."""
+    alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
+
+    def has_room(fewest_rows: Any, end: Value) -> Value:
+        return (alive.value >= fewest_rows) & (tape.value + alive.value <= end)
+
+    drop_ended(clock, alive, step.value)
+    for _ in repeat(lambda: alive.value > 0):
+        kernel.stop_if_asked()
+        first_rows, first_step, start = alive.value, step.value, tape.value
+        fewest = 1 if clock.taper else first_rows
+        for _ in repeat(functools.partial(has_room, fewest, start + clock.block_points)):
+            tape.value += alive.value
+            step.value += 1
+            drop_ended(clock, alive, step.value)
+        numbers = first_rows, step.value - first_step, first_step, start
+        for column, number in zip(clock.block_table, numbers, strict=True):
+            store(column.pointer, blocks.value, number)
+        blocks.value += 1
+    return blocks.value
+
+
+def list_points(clock: Any, block: Any) -> Value:
+    """Fills the clock's taper for this block, and gives the number of its points."""
+    taper, alive, start = clock.taper, Variable(block.rows), Variable(staged(0, INT64))
+    with apart():
+        store(taper.starts.pointer, 0, 0)
+        for step in loop(0, block.steps):
+            drop_ended(clock, alive, block.step + step)
+            for row in loop(0, alive.value):
+                store(taper.steps.pointer, start.value + row, step)
+                store(taper.rows.pointer, start.value + row, row)
+            start.value += alive.value
+            store(taper.starts.pointer, step + 1, start.value)
+    return start.value
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # The layout for large models: the lanes of a vector are the entries of one point.
 
 #: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
@@ -9298,6 +9372,7 @@ class WideClock(Clock):
     #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
     #: Between the phases of a pullback, it has those that outlast the forward phase.
     tape: Buffer | None = None
+    taper: Taper | None = None
 
     def __init__(self, name: str, steps: Value) -> None:
         super().__init__(name, steps)
@@ -9309,10 +9384,11 @@ class WideClock(Clock):
 class WideSpan:
     """`steps` steps of the first `rows` rows in its clock's order, or with no clock all the rows of a group.
 
-    `start` is the place of its first point in the block.
+    `start` is the place of its first point in the block. With a `taper`, its later steps may have fewer rows.
     """
 
     has_own_lengths = False
+    taper: Taper | None = None
 
     def __init__(
         self, kernel: WideKernel, clock: Any, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
@@ -9326,8 +9402,12 @@ class WideSpan:
         self.next_tape: Value | None = None
         self.is_step = isinstance(steps, int)
 
+    def start_of(self, step: Any) -> Any:
+        is_first = isinstance(step, int) and step == 0
+        return load(self.taper.starts.pointer, step) if self.taper and not is_first else step * self.rows
+
     def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
-        place = self.start + (step * self.rows + row if number is None else number)
+        place = self.start + (self.start_of(step) + row if number is None else number)
         own = {name: load(column.pointer, row) for name, column in (self.clock or self.kernel).row_table.items()}
         steps_on = {name: own[clock.steps_column] for name, clock in self.kernel.clocks.items()}
         slots, steps = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}, self.clock and steps_on[self.clock.name]
@@ -9344,6 +9424,8 @@ class WideSpan:
     def _point(self, number: Value) -> Point:
         if self.is_step or self.kernel.variant.one_row:
             return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
+        if self.taper:
+            return self.point_at(load(self.taper.steps.pointer, number), load(self.taper.rows.pointer, number), number)
         # A multiplication that divides exactly, for numbers as small as these.
         step = number * parts_of(1 << 32, self.rows) >> 32
         return self.point_at(step, number - step * self.rows, number)
@@ -9375,16 +9457,20 @@ class WideSpan:
     def _each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
-            span = WideSpan(self.kernel, self.clock, self.rows, 1, self.step + step, self.tape, step * self.rows)
+            start = self.start_of(step)
+            rows = self.start_of(step + 1) - start if self.taper else self.rows
+            span = WideSpan(self.kernel, self.clock, rows, 1, self.step + step, self.tape, start)
             span.ahead, span.last_step, tape = self.ahead, self.last_step, self.clock.tape
             if tape and not self.kernel.variant.one_row:
-                place = self.tape + span.start + (-self.rows if self.backward else self.rows)
+                place = self.tape + start + (-rows if self.backward else rows)
                 span.next_tape = advanced(tape.pointer, place * tape.point_stride)
             yield span
 
     def block(self, clock: WideClock, number: Value, backward: bool) -> WideSpan:
         if self.kernel.variant.ragged:
             block = WideSpan(self.kernel, clock, *(load(column.pointer, number) for column in clock.block_table))
+            if clock.taper:
+                block.taper, block.count = clock.taper, list_points(clock, block)
         else:
             most = clock.block_points // self.rows
             step = number * most
@@ -9407,7 +9493,7 @@ class WideKernel(Kernel):
         self.row_matrices: list[Any] = []
         self.matrices: list[Packed] = []
         self.block_sums: list[BlockAccumulator] = []
-        self.rows_have_own_sums = False
+        self.rows_have_own_sums = self.has_horizon = False
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -9449,11 +9535,14 @@ class WideKernel(Kernel):
             if self.variant.checkpointed:
                 steps = more(steps, lanewise("sqrt", clock.steps.to(FLOAT64)).to(INT64) // 2)
             clock.block_points = self.rows * steps
-            # A row that ends inside a block cuts it in two.
+            # A row that ends inside a block may cut it in two.
             clock.most_blocks = parts_of(clock.steps, steps) + (self.rows if self.variant.ragged else 0)
             clock.row_table = self.row_table
             columns = ("rows", "steps", "step", "tape") if self.variant.ragged else ()
             clock.block_table = [self.reserve(SHARED, (clock.most_blocks,), INT64) for _ in columns]
+            # A row's own sum of outer products needs its points evenly spaced.
+            if self.variant.ragged and not (self.variant.one_row or self.rows_have_own_sums):
+                clock.taper = Taper(*(self.reserve(SHARED, (clock.block_points + 1,), INT64) for _ in Taper._fields))
             self._join_tapes(clock, is_kept=False)
             if self.variant.phase:
                 self._join_tapes(clock, is_kept=True)
@@ -9544,27 +9633,10 @@ class WideKernel(Kernel):
             for column, number in zip(self.row_table.values(), (example, sample, *steps_on.values()), strict=False):
                 store(column.pointer, row, number)
         for clock in self.clocks.values():
-            clock.blocks = self._cut_into_blocks(clock, group.rows)
-
-    def _cut_into_blocks(self, clock: WideClock, rows: Any) -> Value:
-        if not self.variant.ragged:
-            return parts_of(clock.steps, clock.block_points // rows)
-        alive, step, tape, blocks = (Variable(staged(number, INT64)) for number in (rows, 0, 0, 0))
-
-        def shortest() -> Value:
-            return load(clock.row_table[clock.steps_column].pointer, alive.value - 1)
-
-        for _ in repeat(lambda: alive.value > 0):
-            for _ in repeat(lambda: step.value < shortest()):
-                self.stop_if_asked()
-                steps = fewer(shortest() - step.value, clock.block_points // alive.value)
-                for column, number in zip(clock.block_table, (alive.value, steps, step.value, tape.value), strict=True):
-                    store(column.pointer, blocks.value, number)
-                step.value += steps
-                tape.value += steps * alive.value
-                blocks.value += 1
-            alive.value -= 1
-        return blocks.value
+            if self.variant.ragged:
+                clock.blocks = cut_into_blocks(self, clock, group.rows)
+            else:
+                clock.blocks = parts_of(clock.steps, clock.block_points // group.rows)
 
     def after_sweep(self) -> None:
         self._close(ROW)
@@ -10816,7 +10888,7 @@ DESCRIPTION = Description(
     loss_clock="time",
     loss_digest="e33b5e0ed3aaf3ac",
     has_teams=True,
-    fingerprint="06a09579c27be318",
+    fingerprint="d7e736123bb58d47",
 )
 INTERFACE = Interface(
     DESCRIPTION,
