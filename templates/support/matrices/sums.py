@@ -280,7 +280,7 @@ def copy_tables(kernel: Any, result: Any, *tables: TableAccumulator) -> None:
     call, rows = kernel.call, tables[0].rows
 
     def is_touched(row: Any) -> Value:
-        return sum(table.slots[call, row] for table in tables) != 0
+        return functools.reduce(operator.add, (table.slots[call, row] for table in tables)) != 0
 
     for some in vectors_over(rows, kernel.lanes):
         marks = is_touched(some)
