@@ -4710,172 +4710,22 @@ def team_size(plan: Any) -> int:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# All that follows from the shapes and options of a call. It is worked out once and then reused.
-
-#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
-MOST_NUMBERS_IN_A_ROW = 2**50
-#: Draws are counted by row in 48 bits.
-MOST_ROWS = 2**48
+# Reads a call's examples, samples, steps and sizes from the shapes of its arrays, and refuses those that disagree.
 
 
-class Plan:
-    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
-
-    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
-    """
-
-    phase = WHOLE
-
-    def __init__(
-        self,
-        model: Description,
-        entry_point: str,
-        shapes: dict[str, tuple[int, ...]],
-        wrt: tuple[str, ...],
-        steps: Any,
-        samples: Any,
-        threads: Any,
-        of: tuple[str, ...] = (),
-    ) -> None:
-        #: The keys of the tangents that are wanted.
-        self.of = of
-        #: The names that results must know by other spellings too, each with the key that it has there.
-        self.spellings = {name: name for name in model.other_spellings}
-        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
-        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
-        self.model, self.shapes, self.wrt = model, shapes, wrt
-        self.dtype = np.dtype(model.dtype)
-        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
-        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
-            entry_point = "tangent"
-        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
-        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
-        has_inputs = set(model.named("data", "series")) <= set(shapes)
-        self.has_loss = "loss" in self.entry_point.sums and has_inputs
-        if entry_point == "forward" and not self.has_loss:
-            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
-
-        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.entry_point.inputs)
-
+class Extents:
+    def __init__(self, model: Description, shapes: dict[str, tuple[int, ...]], steps: Any, samples: Any) -> None:
+        self.model, self.shapes = model, shapes
         self.batched: set[str] = set()
         self.by_sample: set[str] = set()
         self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
-        steps = by_clock(model, "steps", steps)
+        self.steps_given = steps = by_clock(model, "steps", steps)
         self.sizes = self._sizes(steps)
         self.batch = self._batch()
         #: The padded steps of each clock, the most of them, and what `steps=` takes to ask for the same.
         self.steps_on = {clock: self._steps(clock, steps.get(clock)) for clock in model.clocks}
         self.steps = max(self.steps_on.values(), default=0)
         self.steps_option = None
-        #: The clocks that have lengths, with their keys.
-        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
-        #: The keys of the times that the call resumes from.
-        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
-        #: Whether every example takes all the steps, and there are some.
-        self.is_whole = not self.lengths and all(self.steps_on.values())
-        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
-        self.end_to_end = {}
-        self.examples = 1 if self.batch is None else self.batch
-        self.rows = self.examples * self.samples
-        if self.rows > MOST_ROWS:
-            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
-        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
-        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
-        self.divisor = np.array(self.samples, self.dtype)
-        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
-        self.indices = {
-            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
-        }
-        self.strides: dict[str, tuple[int, int]] = {}
-        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
-        self.has_state = self.entry_name == "forward" or not (model.has_time)
-        sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
-        self.state_bytes = (
-            self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
-        )
-        self._lay_out_sums()
-        self._lay_out_results()
-        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
-        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
-        if self.steps > (
-            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
-        ):
-            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
-        self._lay_out_inputs()
-        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
-        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
-        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
-        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        self.columns = 0
-        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
-            shape = model.shape_of(name, self.sizes)
-            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
-            self.columns += math.prod(shape)
-        self.work = float(formula_value(self.entry_point.work, self.sizes))
-        self.costs = layout_costs(self)
-        self.across = fastest_layout(self)
-        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
-        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
-        if self.directions > 1:
-            self._lay_out_directions()
-        self.checks = [
-            (self.sums[key][0].start * self.directions, text)
-            for key, text in model.checks.items()
-            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
-            # One that ends in a name bears on the gradient for that alone.
-            if set(key.split(":")[2:]) <= set(wrt)
-        ]
-        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
-        self.launches: dict[Any, Any] = {}
-        self.others: dict[Any, Plan] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"launches": {}, "others": {}}
-
-    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
-        if (key := (entry_point, of)) not in self.others:
-            self.others[key] = Plan(
-                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
-            )
-        return self.others[key]
-
-    def with_state(self) -> Plan:
-        """The same call, with the final states among its results."""
-        if not self.has_state:
-            if "with state" not in self.others:
-                twin = copy.copy(self)
-                twin.has_state, twin.strides, twin.by_sample = True, dict(self.strides), set(self.by_sample)
-                twin._lay_out_results()
-                self.others["with state"] = twin
-            return self.others["with state"]
-        return self
-
-    def forward_phase(self) -> Plan | None:
-        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
-        if "forward phase" not in self.others:
-            is_lean = self.entry_point is not self.model.entry_points["forward"]
-            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
-            if entry_point and entry_point.has_phases:
-                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
-                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
-                twin.phase, twin.strides = FORWARD, dict(self.strides)
-                # Both phases must take the same layout, and share out the rows alike.
-                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
-                twin._lay_out_inputs()
-                self.others["forward phase"] = twin
-        return self.others.get("forward phase")
-
-    def backward_phase(self) -> Plan:
-        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
-        if "backward phase" not in self.others:
-            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
-            places = {place.start for key, (place, _) in self.sums.items() if key in made}
-            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
-            self.others["backward phase"] = twin
-        return self.others["backward phase"]
-
-    def dtype_of(self, key: str) -> np.dtype:
-        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
 
     def per(self, key: str) -> str:
         return self.model.field_of(key).per
@@ -4989,6 +4839,166 @@ class Plan:
             option = as_option(self.model, "steps", clock)
             raise TypeError(f"no series gives {self.model.name} its number of {what}: pass {option}")
         return steps
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# All that follows from the shapes and options of a call. It is worked out once and then reused.
+
+#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
+MOST_NUMBERS_IN_A_ROW = 2**50
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
+
+
+class Plan(Extents):
+    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
+
+    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
+    """
+
+    phase = WHOLE
+
+    def __init__(
+        self,
+        model: Description,
+        entry_point: str,
+        shapes: dict[str, tuple[int, ...]],
+        wrt: tuple[str, ...],
+        steps: Any,
+        samples: Any,
+        threads: Any,
+        of: tuple[str, ...] = (),
+    ) -> None:
+        #: The keys of the tangents that are wanted.
+        self.of = of
+        #: The names that results must know by other spellings too, each with the key that it has there.
+        self.spellings = {name: name for name in model.other_spellings}
+        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
+        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
+        self.wrt = wrt
+        self.dtype = np.dtype(model.dtype)
+        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
+        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
+            entry_point = "tangent"
+        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
+        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
+        has_inputs = set(model.named("data", "series")) <= set(shapes)
+        self.has_loss = "loss" in self.entry_point.sums and has_inputs
+        if entry_point == "forward" and not self.has_loss:
+            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
+
+        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.entry_point.inputs)
+
+        super().__init__(model, shapes, steps, samples)
+        #: The clocks that have lengths, with their keys.
+        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
+        #: The keys of the times that the call resumes from.
+        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
+        #: Whether every example takes all the steps, and there are some.
+        self.is_whole = not self.lengths and all(self.steps_on.values())
+        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
+        self.end_to_end = {}
+        self.examples = 1 if self.batch is None else self.batch
+        self.rows = self.examples * self.samples
+        if self.rows > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
+        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
+        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
+        self.divisor = np.array(self.samples, self.dtype)
+        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
+        self.indices = {
+            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
+        }
+        self.strides: dict[str, tuple[int, int]] = {}
+        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
+        self.has_state = self.entry_name == "forward" or not (model.has_time)
+        sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
+        self.state_bytes = (
+            self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
+        )
+        self._lay_out_sums()
+        self._lay_out_results()
+        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
+        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
+        if self.steps > (
+            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
+        ):
+            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
+        self._lay_out_inputs()
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
+        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
+        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
+        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.columns = 0
+        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
+            shape = model.shape_of(name, self.sizes)
+            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
+            self.columns += math.prod(shape)
+        self.work = float(formula_value(self.entry_point.work, self.sizes))
+        self.costs = layout_costs(self)
+        self.across = fastest_layout(self)
+        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
+        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        if self.directions > 1:
+            self._lay_out_directions()
+        self.checks = [
+            (self.sums[key][0].start * self.directions, text)
+            for key, text in model.checks.items()
+            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
+            # One that ends in a name bears on the gradient for that alone.
+            if set(key.split(":")[2:]) <= set(wrt)
+        ]
+        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
+        self.launches: dict[Any, Any] = {}
+        self.others: dict[Any, Plan] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"launches": {}, "others": {}}
+
+    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
+        if (key := (entry_point, of)) not in self.others:
+            self.others[key] = Plan(
+                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
+            )
+        return self.others[key]
+
+    def with_state(self) -> Plan:
+        """The same call, with the final states among its results."""
+        if not self.has_state:
+            if "with state" not in self.others:
+                twin = copy.copy(self)
+                twin.has_state, twin.strides, twin.by_sample = True, dict(self.strides), set(self.by_sample)
+                twin._lay_out_results()
+                self.others["with state"] = twin
+            return self.others["with state"]
+        return self
+
+    def forward_phase(self) -> Plan | None:
+        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
+        if "forward phase" not in self.others:
+            is_lean = self.entry_point is not self.model.entry_points["forward"]
+            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
+            if entry_point and entry_point.has_phases:
+                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
+                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
+                twin.phase, twin.strides = FORWARD, dict(self.strides)
+                # Both phases must take the same layout, and share out the rows alike.
+                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
+                twin._lay_out_inputs()
+                self.others["forward phase"] = twin
+        return self.others.get("forward phase")
+
+    def backward_phase(self) -> Plan:
+        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
+        if "backward phase" not in self.others:
+            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
+            places = {place.start for key, (place, _) in self.sums.items() if key in made}
+            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
+            self.others["backward phase"] = twin
+        return self.others["backward phase"]
+
+    def dtype_of(self, key: str) -> np.dtype:
+        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
 
     def row_shape(self, key: str, per: str) -> tuple[int, ...]:
         steps = (self.steps_on[self.model.field_of(key).clock],) if per == PER_STEP else ()
@@ -10873,7 +10883,7 @@ DESCRIPTION = Description(
     },
     loss_digest="2a8174548c8b5f2a",
     has_teams=True,
-    fingerprint="e8f348fb693e5344",
+    fingerprint="94ae4ef9a9b8842c",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,
