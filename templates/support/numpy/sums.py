@@ -14,10 +14,6 @@ from ..layouts.variants import LONG_SUM, TERMS_IN_PART
 TERMS_FOR_BLAS = 128
 #: NumPy 2.0 sums pairwise only within buffers of 8192 terms, and adds those one by one.
 MOST_PAIRWISE_TERMS = 8192 * TERMS_FOR_BLAS
-#: With so few entries, a step that saves work costs more than it saves.
-FEW_ENTRIES = 4096
-#: For a result of more than a few entries BLAS sums in parts of its own, so ours can hold this many of those.
-PARTS_FOR_BLAS = 32
 #: The parts of a long product that are held at once have about this many entries.
 ENTRIES_IN_PARTS = 2**18
 #: A product with so many rows is worth a call of BLAS for each point.
@@ -38,9 +34,7 @@ def matrix_product(a: np.ndarray, b: np.ndarray, out: np.ndarray | None = None) 
     """`a @ b`, for matrices or stacks of them. A long inner axis is cut into parts, which are added in float64."""
     if not is_long_sum(a, -1):
         return np.matmul(a, b, out)
-    (rows, inner), columns = a.shape[-2:], b.shape[-1]
-    is_blocked = min(rows, columns) > 1 and rows * columns > FEW_ENTRIES
-    terms = TERMS_IN_PART * PARTS_FOR_BLAS if is_blocked else TERMS_IN_PART
+    inner, columns, terms = a.shape[-1], b.shape[-1], TERMS_IN_PART
     whole = (inner - 1) // terms * terms
     out = np.matmul(a[..., whole:], b[..., whole:, :], out)
     if whole and out.size:
