@@ -6660,6 +6660,7 @@ WENT_ON = -1
 LOCAL_NAME = re.compile(r'(%v\d+|%"[^"]*")')
 LABEL = re.compile(r"(?m)^([^\s:]+):$")
 DEFINED_NAME = re.compile(r'(?m)^ *(%v\d+|%"[^"]*")(?: =|:)')
+WITHOUT_EFFECT = re.compile(r" *%v\d+ = (?!.*\b(?:call|atomic|atomicrmw|cmpxchg|volatile)\b)")
 
 
 @contextlib.contextmanager
@@ -6704,7 +6705,7 @@ def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
     # The last block is left open, and goes to the end.
     for block in sorted(part.blocks, key=lambda block: block is last):
         block.descr(pieces)
-    body = LABEL.sub(r'%"\1":', "".join(pieces))
+    body = without_unused(LABEL.sub(r'%"\1":', "".join(pieces)))
     defined = set(DEFINED_NAME.findall(body))
     given = [earlier_value(own, name) for name in dict.fromkeys(LOCAL_NAME.findall(body)) if name not in defined]
     del unit.globals[part.name]
@@ -6715,6 +6716,17 @@ def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
     if "\n  ret " in body:
         with when(result != WENT_ON, likely=False):
             own.builder.ret(result.llvm)
+
+
+def without_unused(body: str) -> str:
+    """Most loops never ask for a point's step or row, and so need not differ by how a variant finds those."""
+    mentions, kept = Counter(LOCAL_NAME.findall(body)), []
+    for line in reversed(body.split("\n")):
+        if mentions[line[2 : line.find(" =")]] == 1 and WITHOUT_EFFECT.match(line):
+            mentions.subtract(LOCAL_NAME.findall(line))
+        else:
+            kept.append(line)
+    return "\n".join(reversed(kept))
 
 
 def earlier_value(own: Staging, name: str) -> Any:
@@ -10232,7 +10244,7 @@ DESCRIPTION = Description(
     loss_clock="time",
     loss_digest="cad2f13552a88c12",
     has_teams=True,
-    fingerprint="a25392d06daf27ac",
+    fingerprint="577a5a31f9623d72",
 )
 INTERFACE = Interface(
     DESCRIPTION,
