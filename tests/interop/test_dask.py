@@ -36,7 +36,7 @@ def client(tmp_path_factory):
 def assert_local_answer(module, client, params, inputs, remote=None, shards=None):
     got = sg.to_dask(module, client, shards).gradient(params, **inputs | (remote or {}))
     want = module.gradient(params, **inputs)
-    if "samples" in inputs:
+    if "samples" in inputs and want.state:
         want.state = None  # Shards do not send back every sample's state.
     for name in ("loss", "grad", "state", "stderr"):
         assert (getattr(got, name) is None) == (getattr(want, name) is None)
