@@ -81,7 +81,7 @@ def attention(p: Any, _: int, x: Any, y: Any) -> Any:
 def stack_of(layer: Any) -> Any:
     @over_examples
     def loss(p: Any, depth: int, x: Any, y: Any) -> Any:
-        names = {key.rpartition(".")[2] for key in p}
+        names = dict.fromkeys(key.rpartition(".")[2] for key in p)  # A set's order would defeat the persistent cache.
         stacked = {name: jnp.stack([p[f"layers.{k}.{name}"] for k in range(depth)]) for name in names}
         return jnp.sum((lax.scan(lambda features, own: (layer(own, features), None), x, stacked)[0] - y) ** 2)
 
