@@ -86,12 +86,12 @@ def publish() -> None:
     stored = {name: (suite, results[name]["rows"]) for name, suite in SUITES.items() if name in results}
     machines = [results[name]["machine"] for name in stored]
     texts = {name: tables.table(*pair) for name, pair in stored.items()}
-    texts["machine"] = "\n\n".join(dict.fromkeys(map(tables.describe, machines)))
+    texts["machine"] = tables.describe(dict(zip(stored, machines, strict=True)))
     tables.rewrite(DOCS / "speed.md", texts)
     ratios = {s.title: list(tables.speed_ups(s, rows).values()) for s, rows in stored.values() if s.charted}
     if ratios:
-        hardware = dict.fromkeys(f"{machine['cores']} cores of {machine['processor']}." for machine in machines)
-        draw(ratios, " ".join(hardware), DOCS / "speed.svg")
+        hardware = dict.fromkeys(f"{machine['cores']} cores of {machine['processor']}" for machine in machines)
+        draw(ratios, " or ".join(hardware) + ".", DOCS / "speed.svg")
 
 
 def main() -> int:

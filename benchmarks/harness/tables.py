@@ -98,9 +98,13 @@ def table(suite: Suite, rows: Rows, stored: Collection[str] = ()) -> str:
     return "\n\n".join([*parts, *problems(suite, rows)])
 
 
-def describe(machine: Mapping[str, Any]) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items() if version)
-    return f"{machine['cores']} cores of {machine['processor']}; {versions}."
+def describe(machines: Mapping[str, Mapping[str, Any]]) -> str:
+    """A line for each machine, with the suites that it ran."""
+    suites: dict[str, list[str]] = {}
+    for suite, machine in machines.items():
+        versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items() if version)
+        suites.setdefault(f"{machine['cores']} cores of {machine['processor']}; {versions}", []).append(f"`{suite}`")
+    return "\n".join(f"- {text}. It ran {', '.join(names)}." for text, names in suites.items())
 
 
 def rewrite(page: Path, texts: Mapping[str, str]) -> None:
