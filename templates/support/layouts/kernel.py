@@ -170,7 +170,8 @@ class Kernel:
                 buffer.pointer = pointer_to(slot, buffer.element)
             else:
                 # Strength reduction would try each way to regroup this long sum in each loop, which takes minutes.
-                buffer.pointer = settled(pointer_to(advanced(memory, end).llvm, buffer.element))
+                start = pointer_to(advanced(memory, end).llvm, buffer.element)
+                buffer.pointer = settled(start, is_alone=self.lanes_are_points)
                 end = end + (size := self._bytes_for(buffer))
                 taped = taped + size * int(buffer.lifetime == TAPE)
         if self.variant.phase:

@@ -233,9 +233,14 @@ def call_llvm(name: str, returns: ir.Type, *arguments: ir.Value, is_pure: bool =
     return (computed if is_pure else emit)(None if isinstance(returns, ir.VoidType) else returns, formula)
 
 
-def settled(value: Value) -> Value:
-    """The same integer or pointer, as one that LLVM cannot trace to its formula. It takes no instruction."""
-    return Value(computed(value.llvm.type, f'call {value.llvm.type} asm "", "=r,0"({typed(value.llvm)}) readnone'))
+def settled(value: Value, is_alone: bool = False) -> Value:
+    """The same integer or pointer, as one that LLVM cannot trace to its formula. It takes no instruction.
+
+    A pointer that `is_alone` is the only way to its memory, so a value stored there can stay in a register.
+    """
+    kind, call = value.llvm.type, f'asm "", "=r,0"({typed(value.llvm)})'
+    # Without `readnone`, LLVM cannot make two such pointers of one.
+    return Value(computed(kind, f"call noalias {kind} {call}" if is_alone else f"call {kind} {call} readnone"))
 
 
 def lanewise(name: str, *operands: Any) -> Value:
