@@ -5685,6 +5685,7 @@ def collecting_seldom() -> Iterator[None]:
 # ----------------------------------------------------------------------------------------------------------------------
 # Where staged code goes. The common instructions are written as text, many times faster than llvmlite builds them.
 
+CACHE_LINE = 64
 #: A unit with more calls of routines than the first inlines only those that it uses no more often than the second.
 MOST_INLINED, FEW_USES = 128, 8
 
@@ -5815,7 +5816,8 @@ def inherit(block: ir.Block, dominator: ir.Block) -> None:
 
 
 def stack_slot(kind: ir.Type, is_variable: bool = False) -> Instruction:
-    slot = emit(ir.PointerType(), f"alloca {kind}", emitter().function.entry_basic_block)
+    alignment = f", align {CACHE_LINE}" if isinstance(kind, ir.ArrayType) else ""
+    slot = emit(ir.PointerType(), f"alloca {kind}{alignment}", emitter().function.entry_basic_block)
     slot.holds = kind if is_variable else None
     return slot
 
@@ -6233,9 +6235,14 @@ def call_llvm(name: str, returns: ir.Type, *arguments: ir.Value, is_pure: bool =
     return (computed if is_pure else emit)(None if isinstance(returns, ir.VoidType) else returns, formula)
 
 
-def settled(value: Value) -> Value:
-    """The same integer or pointer, as one that LLVM cannot trace to its formula. It takes no instruction."""
-    return Value(computed(value.llvm.type, f'call {value.llvm.type} asm "", "=r,0"({typed(value.llvm)}) readnone'))
+def settled(value: Value, is_alone: bool = False) -> Value:
+    """The same integer or pointer, as one that LLVM cannot trace to its formula. It takes no instruction.
+
+    A pointer that `is_alone` is the only way to its memory, so a value stored there can stay in a register.
+    """
+    kind, call = value.llvm.type, f'asm "", "=r,0"({typed(value.llvm)})'
+    # Without `readnone`, LLVM cannot make two such pointers of one.
+    return Value(computed(kind, f"call noalias {kind} {call}" if is_alone else f"call {kind} {call} readnone"))
 
 
 def lanewise(name: str, *operands: Any) -> Value:
@@ -7286,6 +7293,8 @@ def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
     task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
     task.linkage = "internal"
     task.attributes.add("noinline")
+    # Otherwise the caller's stack decides whether each register that is spilt straddles two cache lines.
+    task.attributes.alignstack = CACHE_LINE
     with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
         words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
         body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
@@ -8136,7 +8145,6 @@ class OuterAccumulator(BlockAccumulator):
 # ----------------------------------------------------------------------------------------------------------------------
 # What the equations of a kernel are staged against: its arguments, its memory, and the order of its sweeps.
 
-CACHE_LINE = 64
 #: Stands for a result of another phase.
 ABSENT: Any = None
 
@@ -8278,7 +8286,8 @@ class Kernel:
                 buffer.pointer = pointer_to(slot, buffer.element)
             else:
                 # Strength reduction would try each way to regroup this long sum in each loop, which takes minutes.
-                buffer.pointer = settled(pointer_to(advanced(memory, end).llvm, buffer.element))
+                start = pointer_to(advanced(memory, end).llvm, buffer.element)
+                buffer.pointer = settled(start, is_alone=self.lanes_are_points)
                 end = end + (size := self._bytes_for(buffer))
                 taped = taped + size * int(buffer.lifetime == TAPE)
         if self.variant.phase:
@@ -10244,7 +10253,7 @@ DESCRIPTION = Description(
     loss_clock="time",
     loss_digest="cad2f13552a88c12",
     has_teams=True,
-    fingerprint="577a5a31f9623d72",
+    fingerprint="38ef7e830b0956de",
 )
 INTERFACE = Interface(
     DESCRIPTION,

@@ -14,7 +14,7 @@ from typing import Any
 from llvmlite import ir
 
 from ..interface.description import PER_CALL, PER_ROW
-from ..staging.instructions import stack_slot
+from ..staging.instructions import CACHE_LINE, stack_slot
 from ..staging.memory import advanced, as_index, counted, load, more, parts_of, pointer_to, quotient_and_rest, store
 from ..staging.outlining import in_caller
 from ..staging.values import FLOAT64, INT64, Value, bit_width, emitter, loop, settled, staged, when, where
@@ -22,7 +22,6 @@ from .buffers import Accumulator, Argument, Buffer, Running
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .variants import POOLED, SETTINGS_PER_ARRAY, SIZE_OF_KEPT, Variant, Window
 
-CACHE_LINE = 64
 #: Stands for a result of another phase.
 ABSENT: Any = None
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+CACHE_LINE = 64
 #: A unit with more calls of routines than the first inlines only those that it uses no more often than the second.
 MOST_INLINED, FEW_USES = 128, 8
 
@@ -140,6 +141,7 @@ def inherit(block: ir.Block, dominator: ir.Block) -> None:
 
 
 def stack_slot(kind: ir.Type, is_variable: bool = False) -> Instruction:
-    slot = emit(ir.PointerType(), f"alloca {kind}", emitter().function.entry_basic_block)
+    alignment = f", align {CACHE_LINE}" if isinstance(kind, ir.ArrayType) else ""
+    slot = emit(ir.PointerType(), f"alloca {kind}{alignment}", emitter().function.entry_basic_block)
     slot.holds = kind if is_variable else None
     return slot

@@ -10,6 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from ..staging.instructions import CACHE_LINE
 from ..staging.memory import advanced, load, pointer_to, prefetch, store
 from ..staging.values import (
     INT64,
@@ -40,6 +41,8 @@ def as_task(body: Callable[..., None], types: list[ir.Type]) -> ir.Function:
     task = ir.Function(module, KERNEL_TYPE, module.get_unique_name("staged.task"))
     task.linkage = "internal"
     task.attributes.add("noinline")
+    # Otherwise the caller's stack decides whether each register that is spilt straddles two cache lines.
+    task.attributes.alignstack = CACHE_LINE
     with staging(inner := ir.IRBuilder(task.append_basic_block("entry")), target()):
         words = [(load(Value(task.args[0]), k), kind) for k, kind in enumerate(types)]
         body(*(Value(inner.inttoptr(word.llvm, kind)) if kind.is_pointer else word.to(kind) for word, kind in words))
