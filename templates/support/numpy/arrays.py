@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..layouts.variants import LONG_SUM
+from .sums import FEW_ENTRIES
 
 Lengths = tuple[int, ...]
-#: With so few entries, a step that saves work costs more than it saves.
-FEW_ENTRIES = 4096
 #: Past this the logistic function is 1 in either type, and stopping there keeps the exponential finite.
 LOGISTIC_CEILING = 40
 #: NumPy adds an array sooner than a Python number.

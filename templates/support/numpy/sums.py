@@ -14,8 +14,12 @@ from ..layouts.variants import LONG_SUM, TERMS_IN_PART
 TERMS_FOR_BLAS = 128
 #: NumPy 2.0 sums pairwise only within buffers of 8192 terms, and adds those one by one.
 MOST_PAIRWISE_TERMS = 8192 * TERMS_FOR_BLAS
+#: With so few entries, a step that saves work costs more than it saves.
+FEW_ENTRIES = 4096
 #: The parts of a long product that are held at once have about this many entries.
 ENTRIES_IN_PARTS = 2**18
+#: So few parts lose next to nothing when they are added in float32, which for a large result is faster.
+FEW_PARTS = 16
 #: A product with so many rows is worth a call of BLAS for each point.
 ROWS_FOR_BLAS = 32
 #: What a contraction calls the axes of the steps and of the rows.
@@ -37,7 +41,11 @@ def matrix_product(a: np.ndarray, b: np.ndarray, out: np.ndarray | None = None) 
     inner, columns, terms = a.shape[-1], b.shape[-1], TERMS_IN_PART
     whole = (inner - 1) // terms * terms
     out = np.matmul(a[..., whole:], b[..., whole:, :], out)
-    if whole and out.size:
+    if whole <= FEW_PARTS * terms and out.size > FEW_ENTRIES:
+        part = np.empty_like(out)
+        for start in range(0, whole, terms):
+            out += np.matmul(a[..., start : start + terms], b[..., start : start + terms, :], part)
+    elif whole and out.size:
         total, at_once = out.astype(np.float64), terms * max(ENTRIES_IN_PARTS // out.size, 1)
         for start in range(0, whole, at_once):
             cut = slice(start, min(start + at_once, whole))
