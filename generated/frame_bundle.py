@@ -8285,7 +8285,7 @@ TERMS_BETWEEN_SPILLS = 128
 #: Larger buffers would only make a stack frame that no register could help.
 MOST_ENTRIES_ON_STACK = 64
 #: A nest of more turns works on more vectors than there are registers.
-MOST_TURNS_WRITTEN_OUT = 64
+MOST_TURNS_WRITTEN_OUT = 32
 
 
 class LaneSpan:
@@ -8351,7 +8351,7 @@ class LaneKernel(Kernel):
         if self.in_scalar_scan or not isinstance(count, int) or count * turns <= MOST_TURNS_WRITTEN_OUT:
             return self.each(count)
         # What LLVM would load ahead of the loop would not fit the registers, and be copied to the stack.
-        return loop(0, count, hints=("llvm.licm.disable",) if turns > MOST_TURNS_WRITTEN_OUT // 4 else ())
+        return loop(0, count, hints=("llvm.licm.disable",) if turns > MOST_TURNS_WRITTEN_OUT // 2 else ())
 
     def plan_blocks(self) -> None:
         self.group_rows = self.lanes if self.across_rows else 1
@@ -9645,7 +9645,7 @@ DESCRIPTION = Description(
         ),
     },
     loss_digest="3029297c741b7103",
-    fingerprint="2e46e1a8d7b3763f",
+    fingerprint="632d544f03ce260a",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,
