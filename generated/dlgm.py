@@ -9511,6 +9511,8 @@ class WideClock(Clock):
     #: Between the phases of a pullback, it has those that outlast the forward phase.
     tape: Buffer | None = None
     taper: Any | None = None
+    #: Where each step starts in its block. A scan reads this for equal rows too, so its code serves both variants.
+    step_starts: Buffer | None = None
 
     def __init__(self, name: str, steps: Value) -> None:
         super().__init__(name, steps)
@@ -9657,6 +9659,11 @@ class WideKernel(Kernel):
             clock.row_table = self.row_table
             columns = ()
             clock.block_table = [self.reserve(SHARED, (clock.most_blocks,), INT64) for _ in columns]
+            # A row's own sum of outer products needs its points evenly spaced.
+            if not (self.variant.one_row or self.rows_have_own_sums):
+                table = functools.partial(self.reserve, SHARED, (clock.block_points + 1,), INT64)
+                clock.step_starts = table()
+                clock.taper = None
             self._join_tapes(clock, is_kept=False)
             if self.variant.phase:
                 self._join_tapes(clock, is_kept=True)
@@ -9747,7 +9754,9 @@ class WideKernel(Kernel):
             for column, number in zip(self.row_table.values(), (example, sample, *steps_on.values()), strict=False):
                 store(column.pointer, row, number)
         for clock in self.clocks.values():
-            clock.blocks = parts_of(clock.steps, clock.block_points // group.rows)
+            clock.blocks = parts_of(clock.steps, most := clock.block_points // group.rows)
+            for step in loop(0, fewer(most, clock.steps) + 1) if clock.step_starts else ():
+                store(clock.step_starts.pointer, step, step * group.rows)
 
     def _close(self, lifetime: str) -> None:
         for accumulator in self.block_sums:
@@ -10904,7 +10913,7 @@ DESCRIPTION = Description(
     },
     loss_digest="2a8174548c8b5f2a",
     has_teams=True,
-    fingerprint="fef9bbd46bf58b56",
+    fingerprint="a55ad75865d0830a",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,

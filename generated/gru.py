@@ -9240,6 +9240,8 @@ class WideClock(Clock):
     #: Between the phases of a pullback, it has those that outlast the forward phase.
     tape: Buffer | None = None
     taper: Taper | None = None
+    #: Where each step starts in its block. A scan reads this for equal rows too, so its code serves both variants.
+    step_starts: Buffer | None = None
 
     def __init__(self, name: str, steps: Value) -> None:
         super().__init__(name, steps)
@@ -9324,8 +9326,10 @@ class WideSpan:
     def _each_step(self) -> Iterator[WideSpan]:
         for turn in loop(0, self.steps):
             step = self.steps - 1 - turn if self.backward else turn
-            start = self.start_of(step)
-            rows = self.start_of(step + 1) - start if self.taper else self.rows
+            start, rows = step * self.rows, self.rows
+            if starts := self.clock.step_starts:
+                start = load(starts.pointer, step)
+                rows = load(starts.pointer, step + 1) - start
             span = WideSpan(self.kernel, self.clock, rows, 1, self.step + step, self.tape, start)
             span.ahead, span.last_step, tape = self.ahead, self.last_step, self.clock.tape
             if tape and not self.kernel.variant.one_row:
@@ -9408,8 +9412,10 @@ class WideKernel(Kernel):
             columns = ("rows", "steps", "step", "tape") if self.variant.ragged else ()
             clock.block_table = [self.reserve(SHARED, (clock.most_blocks,), INT64) for _ in columns]
             # A row's own sum of outer products needs its points evenly spaced.
-            if self.variant.ragged and not (self.variant.one_row or self.rows_have_own_sums):
-                clock.taper = Taper(*(self.reserve(SHARED, (clock.block_points + 1,), INT64) for _ in Taper._fields))
+            if not (self.variant.one_row or self.rows_have_own_sums):
+                table = functools.partial(self.reserve, SHARED, (clock.block_points + 1,), INT64)
+                clock.step_starts = table()
+                clock.taper = Taper(clock.step_starts, table(), table()) if self.variant.ragged else None
             self._join_tapes(clock, is_kept=False)
             if self.variant.phase:
                 self._join_tapes(clock, is_kept=True)
@@ -9503,7 +9509,9 @@ class WideKernel(Kernel):
             if self.variant.ragged:
                 clock.blocks = cut_into_blocks(self, clock, group.rows)
             else:
-                clock.blocks = parts_of(clock.steps, clock.block_points // group.rows)
+                clock.blocks = parts_of(clock.steps, most := clock.block_points // group.rows)
+                for step in loop(0, fewer(most, clock.steps) + 1) if clock.step_starts else ():
+                    store(clock.step_starts.pointer, step, step * group.rows)
 
     def after_sweep(self) -> None:
         self._close(ROW)
@@ -10749,7 +10757,7 @@ DESCRIPTION = Description(
     loss_clock="time",
     loss_digest="3c36b4b17f2114a0",
     has_teams=True,
-    fingerprint="fb021eb5038bfeeb",
+    fingerprint="f18a83918469ec33",
 )
 INTERFACE = Interface(
     DESCRIPTION,
