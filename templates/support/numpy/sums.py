@@ -35,7 +35,10 @@ def is_long_sum(x: np.ndarray, axis: int) -> bool:
 
 
 def matrix_product(a: np.ndarray, b: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """`a @ b`, for matrices or stacks of them. A long inner axis is cut into parts, which are added in float64."""
+    """`a @ b`, for matrices or stacks of them. A long inner axis is cut into parts, and many are added in float64.
+
+    `out` must not overlap the operands.
+    """
     if not is_long_sum(a, -1):
         return np.matmul(a, b, out)
     inner, columns, terms = a.shape[-1], b.shape[-1], TERMS_IN_PART

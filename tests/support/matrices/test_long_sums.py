@@ -6,6 +6,7 @@ Equal terms are the hard case, since every addition rounds the same way. Unequal
 import numpy as np
 import pytest
 from modules import built, held_to
+from symgrad.templates.support.numpy.sums import matrix_product
 
 import symgrad as sg
 
@@ -127,6 +128,15 @@ def test_products_with_a_shared_matrix(layout, batch, steps, width):
     options = {"lengths": [steps] * batch, "threads": 2 if layout == "team" else 1}
     got = module_for(Shared, layout).forward({"W": W, "V": W.T}, x=x, **options).outputs
     assert_close(got, dict.fromkeys(["by_rows", "by_columns"], x @ W.T))
+
+
+@pytest.mark.parametrize("inner", [1025, 8704, 8705, 20_001])
+def test_numpy_counts_each_part_of_a_large_product_once(inner):
+    """On both sides of where the parts are added in float64. Whole numbers leave nothing to rounding."""
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 2, 90, inner)).astype(np.float32)
+    out = np.full((2, 90, 90), np.nan, np.float32)
+    assert matrix_product(a, b.mT, out) is out
+    np.testing.assert_array_equal(out, a.astype(float) @ b.mT)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 20), (2, 3), (70, 70)])

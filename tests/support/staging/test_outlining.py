@@ -9,7 +9,7 @@ from modules import imported
 from symgrad.templates.support.staging import kernel_cache
 from symgrad.templates.support.staging.compiling import compile_staged
 from symgrad.templates.support.staging.memory import load, store
-from symgrad.templates.support.staging.outlining import apart
+from symgrad.templates.support.staging.outlining import apart, without_unused
 from symgrad.templates.support.staging.values import FLOAT64, INT64, Value, Variable, emitter, loop, staged, when
 from symgrad.templates.support.threads.mailboxes import as_task, store_words
 
@@ -100,6 +100,18 @@ def test_a_damaged_library_is_not_run_and_a_sound_one_changes_no_bit(machine, tm
     content[len(content) // 2] ^= 1
     library.write_bytes(content)
     assert afresh("damaged") == (cold, texts)
+
+
+def test_a_part_loses_unused_chains_and_keeps_every_effect():
+    unused = ["  %v1 = load i64, ptr %v0", "  %v2 = add i64 %v1, 1"]
+    kept = [
+        "  %v10 = add i64 %v9, 1",
+        "  store i64 %v10, ptr %v0",
+        '  %v11 = call i64 @"routine"(ptr %v0)',
+        "  %v12 = load atomic i64, ptr %v0 monotonic, align 8",
+        "  %v13 = atomicrmw xchg ptr %v0, i64 0 acq_rel",
+    ]
+    assert without_unused("\n".join(unused + kept)).split("\n") == kept
 
 
 def test_the_library_keeps_the_newest_within_its_size(tmp_path, monkeypatch):
