@@ -8750,8 +8750,8 @@ DESCRIPTION = Description(
             },
         ),
     },
-    loss_digest="bcb778fa5cb457dc",
-    fingerprint="9698aad2e231cea4",
+    loss_digest="1678791aa5943baf",
+    fingerprint="010b5c2fc389b793",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,

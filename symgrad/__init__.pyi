@@ -1,5 +1,4 @@
 from . import layers as layers
-from .calculus.diffusions.metric import Metric as Metric
 from .densities.equation import fokker_planck as fokker_planck
 from .densities.solution import density as density
 from .errors import ModelError as ModelError
@@ -101,6 +100,7 @@ from .language.integers import argmin as argmin
 from .language.integers import one_hot as one_hot
 from .language.lags import lag as lag
 from .language.layer import Layer as Layer
+from .language.manifolds.metric import Metric as Metric
 from .language.model import Model as Model
 from .language.networks import dropout as dropout
 from .language.networks import surrogate as surrogate

@@ -11,8 +11,7 @@ from random_models import model_of
 import symgrad as sg
 from symgrad.calculus import entry_points, resuming
 from symgrad.calculus.derivatives import inner_gradients
-from symgrad.calculus.diffusions import euler, metric, milstein, paths, systems, transitions
-from symgrad.calculus.diffusions.charts import Chart
+from symgrad.calculus.diffusions import euler, milstein, paths, systems, transitions
 from symgrad.calculus.draws import estimators, gaussians, laws, price, quadrature, scores
 from symgrad.calculus.draws.expectation import Expectation
 from symgrad.calculus.entry_points import derive_entry_points
@@ -22,6 +21,8 @@ from symgrad.codegen.files import load_text, signed
 from symgrad.codegen.module import module_text
 from symgrad.generation import source_text
 from symgrad.ir.operations.elementwise import negative
+from symgrad.language.manifolds import metric
+from symgrad.language.manifolds.charts import Chart
 from symgrad.pipeline import verified_entry_points
 from symgrad.proofs.numerical.reference import Reference
 from symgrad.proofs.rules import rule_claims

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
+from ..calculus.analysis.signs import is_positive
 from ..calculus.diffusions.systems import System, ito_system
 from ..errors import ModelError
 from ..ir import INPUT, STATE, Node, Point, Specification, Symbols, constant_value, topological_order
@@ -115,7 +116,7 @@ def coefficients_of(model: Specification, against: str, names: Sequence[str] | N
             f"{missing[0]}: that needs a `.d`, and a place in any grid"
         )
     charts = [
-        Chart(reader.matrix(manifold.pivots), reader.matrix(manifold.walls))
+        Chart(reader.matrix(manifold.pivots), reader.matrix([x for x in manifold.walls if not is_positive(x)]))
         for manifold in system.manifolds
         if set(reader.matrix(manifold.coordinates)) & set(states)
     ]

@@ -14,9 +14,9 @@ from ...ir import Node, Smoothness, constant_value, reachable
 from ...ir.operations import NORMAL, UNIFORM, elementwise, is_draw, surrogate
 from ...ir.operations.elementwise import Elementwise, add, divide, subtract
 from ...ir.operations.increments import PRODUCTS
+from ...ir.symbolic import Reading
 from .dependences import Landscape, nodes_of
 from .smoothness import powers_in
-from .symbolic import Reading
 from .zeros import NARROW, Zero, Zeros
 
 _LARGEST_READ_MATRIX = 3

@@ -12,7 +12,7 @@ from ...errors import ModelError
 from ...ir import INPUT, Equations, Level, Node, Role, constant
 from ...ir.operations import DT, arrays, is_stratonovich
 from ...ir.operations.elementwise import subtract
-from ..analysis.symbolic import Reading, reduces_to_zero
+from ...ir.symbolic import Reading, reduces_to_zero
 from .systems import UNIT, System, VectorField, halved, scaled, summed
 
 

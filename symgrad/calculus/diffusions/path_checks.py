@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -10,11 +11,10 @@ from ...ir import INPUT, Equations, Level, Node, Role, role_of
 from ...ir.operations import final, first, sum_over_time, total
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import add, greater, is_not_finite, logical_and, logical_not, logical_or, where
+from ...ir.operations.manifolds import Manifold, whole_of
 from ...ir.operations.timeline import replaced_at_this_step
 from ..analysis.signs import is_positive
 from ..draws.estimators import loss_of_a_row
-from .charts import whole_of
-from .metric import Manifold
 from .systems import System
 
 LOSS_CHECK = Role.CHECK.of("loss")
@@ -67,7 +67,8 @@ def _chart_checks(system: System, manifold: Manifold) -> Iterator[Check]:
         f"{name} is not finite and positive definite at the start",
     )
     exits = [ever(logical_not(greater(pivot, 0))) for pivot in manifold.pivots if not is_positive(pivot)]
-    for wall in manifold.walls if states.keys() <= set(system.states) else ():
+    walls = manifold.walls if states.keys() <= set(system.states) else ()
+    for wall in itertools.filterfalse(is_positive, walls):
         exits.append(logical_and(ever(greater(wall, 0)), ever(logical_not(greater(wall, 0)))))
     if exits:
         yield Check(

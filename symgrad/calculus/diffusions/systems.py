@@ -27,6 +27,7 @@ from ...ir.operations import (
 from ...ir.operations.arrays import gather, is_broadcast
 from ...ir.operations.elementwise import Elementwise, add, multiply
 from ...ir.operations.increments import PRODUCTS, Order, linear_positions, orders_in
+from ...ir.operations.manifolds import BROWNIAN, Manifold, whole_of
 from ...ir.operations.surrogates import is_hidden
 from ...ir.operations.timeline import Fold
 from ...ir.shapes import as_ints
@@ -35,8 +36,6 @@ from ..analysis.singularities import Singularities
 from ..derivatives.forward import propagate
 from ..derivatives.inner_gradients import without_gradients
 from ..stable.exponents import is_shift
-from .charts import whole_of
-from .metric import BROWNIAN, Manifold
 
 #: A value for some of the states or the increments. The others have 0.
 VectorField = dict[Node, Node]

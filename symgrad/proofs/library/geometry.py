@@ -11,7 +11,7 @@ from typing import Any
 
 import sympy as sp
 
-from ...calculus.diffusions.geometry import drift, laplacian, second_order
+from ...language.manifolds.geometry import drift, laplacian, second_order
 from ..algebra.generic import along, constant, differential, hessian, inner, matrix
 from ..algebra.indices import Axis, tensor
 from ..checker import Step, Witness, claim, refutation

@@ -8,7 +8,7 @@ from typing import Any
 
 import sympy as sp
 
-from ...calculus.diffusions import geometry
+from ...language.manifolds import geometry
 from ..algebra import generic
 from ..algebra.indices import Axis, tensor
 from .densities import matrix_changes

@@ -13,17 +13,19 @@ import numpy as np
 import sympy as sp
 
 from ...calculus.derivatives.inner_gradients import without_gradients
-from ...calculus.diffusions import euler, geometry, milstein
-from ...calculus.diffusions.metric import BROWNIAN, Metric
+from ...calculus.diffusions import euler, milstein
 from ...calculus.diffusions.systems import UNIT, System, VectorField, ito_system
 from ...calculus.diffusions.transitions import transition
 from ...calculus.draws.laws import law_of
 from ...ir import INPUT, Node, Role, substituted
 from ...ir.operations import DT, STEP_LENGTH, is_stratonovich
 from ...ir.operations.elementwise import multiply, sqrt
+from ...ir.operations.manifolds import BROWNIAN
 from ...language.declarations import output, param, state
 from ...language.draws import wiener
 from ...language.functions import dt
+from ...language.manifolds import geometry
+from ...language.manifolds.metric import Metric
 from ...language.model import Model
 from ..algebra.exact import Evaluation, Place, symbol
 from ..checker import Claim, Step

@@ -7,7 +7,7 @@ from expectations import assert_agrees, compiled, with_slopes
 from modules import built
 
 import symgrad as sg
-from symgrad.calculus.diffusions import geometry
+from symgrad.language.manifolds import geometry
 from symgrad.proofs.catalogue import CLAIMS
 
 U, V, W = sp.symbols("u v w", real=True)

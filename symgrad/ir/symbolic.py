@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import sympy
 
-from ...ir import TABLE, Node, Point, constant
-from ...ir.interpreter import Evaluation, Function
-from ...ir.numbers import POINTS, Symbols
-from ...ir.operations import Fold, arrays, elementwise, product
-from ...ir.operations.elementwise import COMPARISONS, Elementwise
-from ...ir.operations.linalg import inv
-from ...ir.operations.matrix_exponential import expm
+from .graph import TABLE, Node, constant
+from .interpreter import Evaluation, Function
+from .numbers import POINTS, Symbols
+from .operations import Fold, arrays, elementwise, product
+from .operations.elementwise import COMPARISONS, Elementwise
+from .operations.linalg import inv
+from .operations.matrix_exponential import expm
+from .points import Point
 
 #: An axis that is longer than this, or is not fixed, is read at one generic position.
 _LONGEST_AXIS = 16

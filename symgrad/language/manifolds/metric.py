@@ -1,44 +1,22 @@
-"""`sg.Metric`, and the record of it that its values carry through a model."""
+"""`sg.Metric`: a Riemannian metric in coordinates."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy
 
 from ...errors import ModelError, current_source
 from ...ir import STATE, Node, show
-from ...ir.operations import DT, GEOMETRIC, WIENER, arrays, is_stratonovich
+from ...ir.operations import DT, WIENER, arrays, is_stratonovich
 from ...ir.operations.elementwise import add, multiply
-from ...language.values import StandIn, Value, as_node
-from ..analysis.symbolic import entry_at
+from ...ir.operations.manifolds import BROWNIAN, Manifold, whole_of
+from ...ir.symbolic import entry_at
+from ..values import StandIn, Value, as_node
 from . import geometry
-from .charts import Chart, ModelChart, require_symmetric, whole_of
-
-#: The claim that an increment of `brownian` rests on, besides the drift's.
-BROWNIAN = "metric-brownian"
-
-
-class Manifold(NamedTuple):
-    """A metric in a model. It is positive definite where its `pivots` are positive. No path may cross its `walls`."""
-
-    name: str
-    coordinates: tuple[Node, ...]
-    matrix: Node
-    pivots: tuple[Node, ...]
-    walls: tuple[Node, ...]
-
-    def marked(self, value: Node, *claims: str) -> Node:
-        operands = [value, self.matrix, *self.coordinates, *self.pivots, *self.walls]
-        return GEOMETRIC.build(operands, (self.name, claims))
-
-    @classmethod
-    def of(cls, name: str, matrix: Node, *scalars: Node) -> Manifold:
-        """From what `marked` keeps."""
-        n = int(matrix.shape[0])
-        return cls(name, scalars[:n], matrix, scalars[n : 2 * n], scalars[2 * n :])
+from .charts import Chart, ModelChart, require_symmetric
 
 
 class Metric:

@@ -11,9 +11,9 @@ import sympy
 
 from ...errors import ModelError
 from ...ir import Node, constant_value, from_sympy, topological_order
-from ...ir.operations import arrays, elementwise, gradient_node
-from ..analysis.signs import is_positive
-from ..analysis.symbolic import Reading, entry_at, reduces_to_zero
+from ...ir.operations import elementwise, gradient_node
+from ...ir.operations.manifolds import whole_of
+from ...ir.symbolic import Reading, entry_at, reduces_to_zero
 from . import geometry
 
 #: The determinant is searched for factors up to this dimension.
@@ -110,20 +110,12 @@ class ModelChart(Chart):
         moving = [symbol for symbol, node in bound.items() if states.intersection(topological_order([node]))]
         factors = (factor for value in positive if value.has(*moving) for factor in _factors(value))
         nodes = [from_sympy(factor, bound) for factor in factors if factor.has(*moving)]
-        nodes = [node.operands[0] if node.op is elementwise.absolute else node for node in nodes]
-        return [node for node in dict.fromkeys(nodes) if not is_positive(node)]
+        return list(dict.fromkeys(node.operands[0] if node.op is elementwise.absolute else node for node in nodes))
 
 
 @functools.lru_cache(maxsize=64)
 def _factors(value: sympy.Expr) -> list[sympy.Expr]:
     return [factor.as_base_exp()[0] for factor in sympy.Mul.make_args(sympy.factor(value))]
-
-
-def whole_of(node: Node) -> Node:
-    """The array that `node` is cut from."""
-    while arrays.is_reshape(node) or arrays.span_of(node):
-        node = node.operands[0]
-    return node
 
 
 def require_symmetric(matrix: sympy.Matrix, vanishes: Callable[[sympy.Expr], bool]) -> None:
