@@ -101,6 +101,7 @@ from .language.integers import one_hot as one_hot
 from .language.lags import lag as lag
 from .language.layer import Layer as Layer
 from .language.manifolds.metric import Metric as Metric
+from .language.manifolds.surface import Surface as Surface
 from .language.model import Model as Model
 from .language.networks import dropout as dropout
 from .language.networks import surrogate as surrogate

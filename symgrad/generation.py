@@ -43,7 +43,7 @@ def settled(
     dtype = _chosen("dtype", general.options["dtype"] if dtype is None else _dtype_name(dtype))
     fixed = general.with_fixed_sizes(sizes or {})
     check_sizes_are_known(fixed)
-    return fixed, backend, dtype
+    return dataclasses.replace(fixed, options=fixed.options | {"dtype": dtype}), backend, dtype
 
 
 @collecting_seldom()

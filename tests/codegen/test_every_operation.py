@@ -27,7 +27,7 @@ from symgrad.proofs.rules.examples import examples
 
 #: These are rewritten before anything is differentiated or printed.
 REWRITTEN = {"normal", "kl", "grad", "wiener", "advance", "geometric", "time", "dt"}
-REWRITTEN |= {"uniform", "bernoulli", "categorical", "poisson"}
+REWRITTEN |= {"uniform", "bernoulli", "categorical", "poisson", "project", "brownian"}
 #: States are read through their recurrences, which the tests of the schedule and all models with time cover.
 RECURRENT = {"state", "final"}
 #: The code generator makes these, between the others.

@@ -26,7 +26,7 @@ class Check(NamedTuple):
     message: str
 
 
-def _counted(condition: Node) -> Node:
+def counted(condition: Node) -> Node:
     return total(where(condition, 1, 0), Level.ROW, Level.CALL)
 
 
@@ -40,7 +40,7 @@ def path_checks(system: System) -> Iterator[Check]:
         yield from _chart_checks(system, manifold)
     for state in system.states:
         yield Check(
-            _counted(is_not_finite(sum_of(final(state)))),
+            counted(is_not_finite(sum_of(final(state)))),
             f"{state.leaf.name} is not finite at the end of at least {{count}} paths: take more steps, or keep it "
             "where its drift and diffusion are defined",
         )
@@ -63,7 +63,7 @@ def _chart_checks(system: System, manifold: Manifold) -> Iterator[Check]:
     is_invalid = _any(logical_or(logical_not(greater(pivot, 0)), is_not_finite(pivot)) for pivot in manifold.pivots)
     at_start = replaced_at_this_step(where(is_invalid, 1, 0), {state: rule.init for state, rule in recurrences.items()})
     yield Check(
-        _counted(greater(first(at_start) if at_start.level.clock else at_start, 0)),
+        counted(greater(first(at_start) if at_start.level.clock else at_start, 0)),
         f"{name} is not finite and positive definite at the start",
     )
     exits = [ever(logical_not(greater(pivot, 0))) for pivot in manifold.pivots if not is_positive(pivot)]
@@ -72,7 +72,7 @@ def _chart_checks(system: System, manifold: Manifold) -> Iterator[Check]:
         exits.append(logical_and(ever(greater(wall, 0)), ever(logical_not(greater(wall, 0)))))
     if exits:
         yield Check(
-            _counted(_any(exits)),
+            counted(_any(exits)),
             f"at least {{count}} paths left the chart of {name}, where it is positive definite: take more steps or a "
             "shorter duration, or use coordinates that cover more",
         )
@@ -81,7 +81,7 @@ def _chart_checks(system: System, manifold: Manifold) -> Iterator[Check]:
 def with_loss_check(equations: Equations) -> Equations:
     if "loss" not in equations.results:
         return equations
-    return equations.with_results(equations.results | {LOSS_CHECK: _counted(is_not_finite(loss_of_a_row(equations)))})
+    return equations.with_results(equations.results | {LOSS_CHECK: counted(is_not_finite(loss_of_a_row(equations)))})
 
 
 def only_for_loss(equations: Equations) -> set[Node]:

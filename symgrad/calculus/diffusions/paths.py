@@ -12,6 +12,8 @@ from ...ir.operations.elementwise import multiply, sqrt
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, is_continuous, is_stratonovich
 from ..draws.choice import shift_advice
 from ..draws.estimators import Estimated, at_their_levels, chosen_estimators, estimate
+from ..surfaces.holding import GENERATOR, has_surfaces
+from ..surfaces.steps import held_on_surfaces
 from . import euler, milstein
 from .path_checks import LOSS_CHECK, LOSS_MESSAGE, path_checks, with_loss_check
 from .systems import UNIT, System, VectorField, ito_system
@@ -24,7 +26,7 @@ SCHEMES: dict[str, Callable[[System, Node, VectorField], VectorField]] = {
 
 
 def has_paths(equations: Equations) -> bool:
-    return is_continuous(equations) or any(node.op is GEOMETRIC for node in equations.order())
+    return is_continuous(equations) or has_surfaces(equations) or any(x.op is GEOMETRIC for x in equations.order())
 
 
 def simulate(model: Specification) -> Estimated:
@@ -36,6 +38,8 @@ def simulate(model: Specification) -> Estimated:
         for w in system.wieners
     }
     leaving = SCHEMES[scheme](system, STEP_LENGTH, {w: multiply(sqrt(STEP_LENGTH), eps) for w, eps in standard.items()})
+    system, leaving, of_surfaces = held_on_surfaces(system, leaving)
+    checks = of_surfaces | checks
     counts = {Role.CHECK.of(key): check.count for key, check in checks.items()}
 
     def scored(is_wary: bool) -> tuple[Specification, list[Transition], list[str]]:
@@ -59,6 +63,7 @@ def simulate(model: Specification) -> Estimated:
     messages = {key: check.message for key, check in checks.items()} | values.checks
     if LOSS_CHECK in (equations := finished(equations)).results:
         messages[parsed(LOSS_CHECK)[1]] = LOSS_MESSAGE
+    theorems += [GENERATOR] if has_surfaces(model.equations) else []
     theorems += system.claims + ([f"scheme-{scheme}"] if system.states else [])
     if any(map(is_stratonovich, system.wieners)):
         theorems.append("scheme-stratonovich")

@@ -36,6 +36,7 @@ from ..analysis.singularities import Singularities
 from ..derivatives.forward import propagate
 from ..derivatives.inner_gradients import without_gradients
 from ..stable.exponents import is_shift
+from ..surfaces.holding import Surface, without_surfaces
 
 #: A value for some of the states or the increments. The others have 0.
 VectorField = dict[Node, Node]
@@ -56,6 +57,7 @@ class System:
     metric: Manifold | None
     claims: list[str]
     charted: set[Node]
+    surfaces: list[Surface]
 
     @property
     def states(self) -> list[Node]:
@@ -119,7 +121,7 @@ class System:
 
 def ito_system(model: Specification) -> System:
     """The model's SDEs. It has no states if none has a `.d`."""
-    written = model.equations
+    written, surfaces = without_surfaces(model.equations)
     marks = [node for node in written.order() if node.op is GEOMETRIC]
     advances = [rule.next for state, rule in written.recurrences.items() if _advances(rule.next, state)]
     # These ride along as results, so that they are rewritten with the rest.
@@ -143,6 +145,7 @@ def ito_system(model: Specification) -> System:
         brownian.pop() if len(brownian) == 1 else None,
         list(dict.fromkeys(claim for mark in marks for claim in mark.attributes[1])),
         set(topological_order(became.values())),
+        surfaces,
     )
 
 

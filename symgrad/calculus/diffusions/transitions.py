@@ -40,6 +40,8 @@ def transition(system: System, wieners: Sequence[Node], dt: Node) -> Transition:
     """Of the states that a coupled group of Wiener processes moves."""
     parts, means = system.moved_by({w: w for w in wieners}), euler.mean(system, dt)
     name, (state, *others) = ", ".join(w.leaf.name for w in wieners), parts
+    if held := [x for surface in system.surfaces if (x := surface.normals.point) in parts]:
+        raise NoDensity(f"`{held[0].leaf.name}` is held on a surface, and has no density in the space around it")
     is_single = not others and len(wieners) == 1
     if is_single and state.shape == wieners[0].shape and is_entrywise(parts[state], wieners[0]):
         gain = system.moved_by({wieners[0]: arrays.broadcast(UNIT, state.shape)})[state]

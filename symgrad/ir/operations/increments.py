@@ -39,6 +39,8 @@ WIENER = _Wiener("wiener")
 ADVANCE = _Wrapper("advance")
 #: Its first operand, which a metric gave. The others describe that metric.
 GEOMETRIC = _Wrapper("geometric")
+#: What a surface gives for a vector, and for a dW. Then come its state, its constraints, and for a dW, its scale.
+TANGENT_PART, SURFACE_BROWNIAN = _Wrapper("project"), _Wrapper("brownian")
 PRODUCTS = (elementwise.multiply, elementwise.scale, product)
 
 
@@ -64,7 +66,7 @@ def linear_positions(node: Node, orders: Mapping[Node, Order]) -> Sequence[int]:
         return [own.index(order) for order in (Order.LINEAR, Order.ZERO) if order in own][:1]
     if op.linear or op in (elementwise.add, elementwise.subtract, elementwise.negative):
         return [k for k in range(len(own)) if op.passes_derivative(k)]
-    if op in (elementwise.divide, elementwise.stop_gradient, GEOMETRIC):
+    if op in (elementwise.divide, elementwise.stop_gradient, GEOMETRIC, TANGENT_PART, SURFACE_BROWNIAN):
         return [0]
     return [1, 2] if op is elementwise.where else [1] if op is solve else []
 

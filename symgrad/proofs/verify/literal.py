@@ -23,6 +23,7 @@ from ...ir.operations.integers import poisson_quantile, within
 from ...ir.operations.running import cumsum
 from ...ir.operations.timeline import DT, STEP_LENGTH, TIME, Fold, start_time, step_number, time_on, total
 from .branches import on_held_side
+from .surfaces import with_surfaces_written_out
 
 #: The step of the differences.
 DIFFERENCE = INPUT(Role.DIFFERENCE, "step", (), Level.CALL)
@@ -33,7 +34,7 @@ VectorField = Mapping[Node, Node]
 def literal(model: Specification, frame: Point) -> Equations:
     """Plain equations for the results of `forward`, with the inputs that the entry points have."""
     equations = model.equations.rewrite(lambda node: node.operands[0] if node.op is GEOMETRIC else None)
-    equations = _with_gradients(equations, frame)
+    equations = _with_gradients(with_surfaces_written_out(equations), frame)
     equations = _with_corrections(equations, model.options["scheme"], frame)
     is_timed = any(node is DT or node.op is ADVANCE for node in model.equations.order())
 
@@ -58,7 +59,7 @@ def literal(model: Specification, frame: Point) -> Equations:
 
 def differenced(model: Specification) -> list[Node]:
     """The values along each of whose entries `literal` takes a difference."""
-    order = model.equations.order()
+    order = with_surfaces_written_out(model.equations).order()
     return [node.operands[1] for node in order if node.op is GRADIENT] + _corrected(order, model.options["scheme"])
 
 

@@ -1,0 +1,1 @@
+"""Rewrites motion on a surface into plain equations: a tangent step, and a return along the normals."""

@@ -1,0 +1,104 @@
+"""Counts the paths that start off their surface or where it is singular, and those with a step that cannot return."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...ir import INPUT, Node, Role
+from ...ir.operations import linalg, matrices, sum_over_time
+from ...ir.operations.arrays import sum_of
+from ...ir.operations.elementwise import (
+    absolute,
+    add,
+    greater,
+    less_equal,
+    logical_and,
+    logical_or,
+    multiply,
+    subtract,
+    where,
+)
+from ...ir.operations.timeline import replaced_at_this_step
+from ..diffusions.path_checks import Check, counted
+from ..diffusions.systems import System, require_smooth
+from .normals import Normals
+from .rounding import magnitude
+
+#: The start of the keys of the checks that a path starts on its surface.
+START = "surface_start"
+#: How far from 0 a constraint may be at the start, against the size of its terms. Numbers given in float32 pass.
+_START_TOLERANCE = 2.0**-17
+#: The same after a step, in units of the dtype's rounding.
+_ROUNDINGS = 32
+#: A return longer than this share of the step turns the normal of a circle by over 75°.
+_LONGEST_RETURN = 0.75
+
+
+def surface_checks(system: System, normals: Normals, stepped: Node, returned: Node) -> Iterator[tuple[str, Check]]:
+    """Causes come before their effects. The step reaches `stepped`, and ends at `returned`."""
+    x, equations, floats = normals.point, system.model.equations, np.finfo(system.model.options["dtype"])
+    for value in (normals.values, normals.jacobian):
+        require_smooth(equations, value, [x], "a surface's constraint", system.line_of(x))
+    name, rounding = x.leaf.name, _ROUNDINGS * float(floats.eps)
+
+    def at_start(condition: Node) -> Node:
+        return counted(greater(replaced_at_this_step(_fails(condition), {x: equations.recurrences[x].init}), 0))
+
+    def is_small(values: Node, tolerance: float, size: Node) -> Node:
+        return less_equal(absolute(values), add(multiply(tolerance, size), float(floats.tiny)))
+
+    yield (
+        f"{START}_{name}",
+        Check(
+            at_start(is_small(normals.values, _START_TOLERANCE, magnitude(normals.values, x, absolute(x)))),
+            f"{name} starts off its surface on at least {{count}} paths: give it an `.init`, or a start in `state=`, "
+            "at which the constraint is 0 to six digits",
+        ),
+    )
+    yield (
+        f"surface_rank_{name}",
+        Check(
+            at_start(_is_independent(normals, rounding)),
+            f"the constraints on {name} are not independent at the start of at least {{count}} paths: leave out any "
+            "that follows from the others, and write none so that its gradient is 0 on the surface, as a square's is",
+        ),
+    )
+    errors = INPUT(Role.VARIABLE, "errors", x.shape, x.level)
+    size = replaced_at_this_step(
+        magnitude(normals.values, x, errors), {x: returned, errors: add(absolute(stepped), absolute(returned))}
+    )
+    is_back = is_small(normals.at(returned).values, rounding, size)
+    is_short = less_equal(
+        _square(subtract(returned, stepped)), multiply(_LONGEST_RETURN**2, _square(subtract(stepped, x)))
+    )
+    has_stayed = is_small(normals.at(stepped).values, 2 * _START_TOLERANCE, size)
+    yield (
+        f"surface_return_{name}",
+        Check(
+            counted(greater(sum_over_time(_fails(logical_and(is_back, logical_or(is_short, has_stayed)))), 0)),
+            f"a step of {name} cannot return to its surface on at least {{count}} paths: take more steps, so that "
+            "each is short against the surface's curvature, and keep it where its `.d` is finite and its constraints "
+            "are independent",
+        ),
+    )
+
+
+def _fails(condition: Node) -> Node:
+    """In how many entries. A comparison with NaN does."""
+    return sum_of(where(condition, 0, 1))
+
+
+def _square(x: Node) -> Node:
+    return sum_of(multiply(x, x))
+
+
+def _is_independent(normals: Normals, rounding: float) -> Node:
+    """Whether each gradient has a part that is more than rounding, apart from those before it."""
+    gram, errors = normals.gram(normals), magnitude(normals.rows, normals.point, absolute(normals.point))
+    least = multiply(rounding**2, sum_of(multiply(errors, errors), [errors.rank - 1]))
+    if not gram.rank:
+        return greater(gram, least)
+    pivots = matrices.diag(linalg.cholesky(gram))
+    return greater(multiply(pivots, pivots), add(least, multiply(rounding, matrices.diag(gram))))
