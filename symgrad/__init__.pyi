@@ -24,7 +24,6 @@ from .language.declarations import size as size
 from .language.declarations import state as state
 from .language.draws import bernoulli as bernoulli
 from .language.draws import categorical as categorical
-from .language.draws import kl as kl
 from .language.draws import normal as normal
 from .language.draws import poisson as poisson
 from .language.draws import uniform as uniform
@@ -99,6 +98,8 @@ from .language.integers import argmax as argmax
 from .language.integers import argmin as argmin
 from .language.integers import one_hot as one_hot
 from .language.lags import lag as lag
+from .language.laws import kl as kl
+from .language.laws import log_density as log_density
 from .language.layer import Layer as Layer
 from .language.manifolds.metric import Metric as Metric
 from .language.manifolds.surface import Surface as Surface

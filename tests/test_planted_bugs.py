@@ -114,7 +114,7 @@ REWRITES = {
     ),
     "kl is doubled": (
         DRAW.format("precision=(v, C[0])", "sg.kl(z)"),
-        *(estimators, "_integrated", "gaussian_of(node).divergence()", "multiply(2, gaussian_of(node).divergence())"),
+        *(gaussians.Gaussian, "divergence", "sympy.S.Half", "1"),
     ),
     "an output of a scored draw is held": (
         DRAW.format("std=v", "sg.sign(z[0]); y = sg.output(z**2)"),

@@ -37,6 +37,7 @@ from .derivatives.ties import with_shared_ties
 from .diffusions.path_checks import LOSS_CHECK, can_omit_loss, only_for_loss
 from .diffusions.paths import has_paths, simulate
 from .draws.breakpoints import breakpoints_entry_point
+from .draws.densities import without_laws
 from .draws.estimators import Estimated, estimate, is_plain, loss_of_a_row
 from .draws.hazards import Hazard
 from .dropout import moving_a_rate, with_rate_checks
@@ -91,12 +92,14 @@ def with_slopes_at_ties(model: Specification) -> Specification:
 def derive_entry_points(model: Specification, is_complete: bool = False) -> Derived:
     """Only a set that `is_complete` has the entry points that few programs call, and that take long to verify."""
     model = dataclasses.replace(with_slopes_at_ties(model), checks={}, undifferentiable={})
+    model, of_laws = without_laws(model)
     checked = with_rate_checks(with_index_checks(with_starts(model)))
     model, resumable = dataclasses.replace(model, checks=checked.checks), checked.equations
     in_rates = moving_a_rate(model)
     rewrite = simulate if has_paths(resumable) else None if is_plain(resumable) else estimate
     estimated = rewrite(checked) if rewrite else Estimated(model, resumable, [])
     model, written, theorems, hazards = estimated
+    theorems = list(dict.fromkeys(of_laws + theorems))
     model = dataclasses.replace(model, undifferentiable=model.undifferentiable | in_rates)
     leaps = written.with_results({Role.LEAP.of(k): counts for k, counts in written.results_of(Role.LEAP).items()})
     written = written.with_results({key: node for key, node in written.results.items() if key not in leaps.results})

@@ -16,7 +16,7 @@ from ..errors import ModelError
 from ..ir import INPUT, STATE, Node, Point, Specification, Symbols, constant_value, topological_order
 from ..ir.interpreter import Evaluation, Function
 from ..ir.lengths import clocks_in
-from ..ir.operations import DIVERGENCE, DT, TIME, Fold, is_draw, masks
+from ..ir.operations import DT, LAW, TIME, Fold, is_draw, masks
 from ..ir.operations.arrays import gather, scatter
 from ..ir.operations.elementwise import isnan, softplus
 from ..ir.operations.integers import argmax
@@ -166,7 +166,7 @@ def _fault(node: Node) -> tuple[str, str] | None:
         return "a density cannot read `sg.lyapunov`, which has no formula", "give its value as a parameter"
     if node.op is isnan:
         return "a density cannot read `isnan`, as SymPy takes every value for a number", "test the argument instead"
-    is_series, is_random = node.op is INPUT and node.level.clock, is_draw(node) or node.op is DIVERGENCE
+    is_series, is_random = node.op is INPUT and node.level.clock, is_draw(node) or node.op is LAW
     is_of_steps = node is DT or node.op in (step_count, step_number) or clocks_in(*lengths)
     if is_series or is_random or is_of_steps or isinstance(node.op, Fold):
         return (

@@ -1,4 +1,4 @@
-"""Draws, the divergence of a Gaussian one, and Wiener increments. They are nodes until an estimator replaces them."""
+"""Draws and Wiener increments. They are nodes until an estimator replaces them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import ModelError, checks_arguments
 from ..ir import Leaf, Level, Node, Role
-from ..ir.operations import DIVERGENCE, FORMS, NORMAL, WIENER
+from ..ir.operations import FORMS, NORMAL, WIENER
 from ..ir.operations.draws import BERNOULLI, CATEGORICAL, POISSON, UNIFORM
 from ..ir.operations.elementwise import sigmoid
 from ..ir.operations.softmax import softmax
@@ -128,14 +128,3 @@ def wiener(*shape: Any, stratonovich: bool = False, estimator: str = "auto") -> 
     body = current_body()
     noise = Leaf(Role.NOISE, body.placeholder(), as_shape(shape), Level.STEP)
     return body.declare(Role.WIENER, Value(WIENER.build([], (noise, stratonovich, estimator))))
-
-
-@checks_arguments
-def kl(draw: Any) -> Value:
-    """The divergence of a draw's law, given earlier draws, from N(0, I). It is summed over the draw's entries."""
-    node = as_node(draw)
-    if node.op is not NORMAL:
-        raise ModelError(
-            "`sg.kl` takes a Gaussian draw, and this is another kind of value", "give it the name of an `sg.normal`"
-        )
-    return Value(DIVERGENCE.build(node.operands, node.attributes))

@@ -9,14 +9,13 @@ import sympy
 from ..errors import ModelError, Source
 from ..ir import INPUT, STATE, Level, Node, Role, Specification, constant_value, reachable, show, topological_order
 from ..ir.lengths import Quotient, own_steps
-from ..ir.operations import Fold, elementwise, is_draw
+from ..ir.operations import LAW, Fold, elementwise, is_draw
 from ..ir.operations.arrays import concat, gather, scatter, sum_of
 from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, orders_in
 from ..ir.operations.running import cumsum
 from ..ir.operations.timeline import step_count
 from ..ir.types import DEFAULT_CLOCK
 from .body import Body
-from .draws import DIVERGENCE
 from .integers import check_integers
 from .networks import check_rates
 from .passes import check_passes
@@ -86,7 +85,7 @@ def _check_ownership(model: Specification, body: Body) -> None:
         x: key.partition(":")[0] for key, root in model.relations.results.items() for x in topological_order([root])
     }
     for node in [*model.equations.order(), *model.leaves.values(), *starts]:
-        has_leaf = is_draw(node) or node.op in (INPUT, STATE, DIVERGENCE, WIENER)
+        has_leaf = is_draw(node) or node.op in (INPUT, STATE, LAW, WIENER)
         is_declared = has_leaf and node.leaf.name.startswith("#")
         parts = [*node.shape, constant_value(node) or sympy.S.Zero]
         counted = node.attributes if node.op is step_count else node.level.clocks
@@ -117,10 +116,10 @@ def _addends(node: Node) -> list[Node]:
 
 def _check_counting(loss: Node, source: Source) -> None:
     once = [term for term in reachable([loss], _addends) if not term.level.clock]
-    if any(isinstance(node.op, Fold) or node.op is DIVERGENCE for node in topological_order(once)):
+    if any(isinstance(node.op, Fold) or node.op is LAW for node in topological_order(once)):
         raise ModelError(
             "the loss varies in time, so it is summed over steps, and that would count its term of `.final`, of "
-            "a stack, a reduction over time or the `kl` of a draw made once, at every step",
+            "a stack, a reduction over time or the `log_density` or `kl` of a draw made once, at every step",
             "write `loss = sg.sum_over_time(step) + term`",
             source,
         )

@@ -10,7 +10,7 @@ import sympy
 from ..errors import ModelError
 from ..ir import INPUT, STATE, Node, Role, Shape, constant_value, show, topological_order
 from ..ir.lengths import clocks_in
-from ..ir.operations import DIVERGENCE, GRADIENT, Fold, arrays, is_draw, masks
+from ..ir.operations import DIVERGENCE, GRADIENT, LOG_DENSITY, Fold, arrays, is_draw, masks
 from ..ir.operations.gradients import function_for
 from .body import current_body
 from .columns import is_column
@@ -69,8 +69,8 @@ def _forbidden(node: Node) -> str:
         return "an `sg.dropout`"
     if node.op in (INPUT, STATE):
         return f"the {node.leaf.role} `{current_body().names.get(node, node.leaf.role)}`"
-    if node.op in (GRADIENT, DIVERGENCE):
-        return f"an {function_for(node.operands[0]) if node.op is GRADIENT else '`sg.kl`'}"
+    if node.op in (GRADIENT, DIVERGENCE, LOG_DENSITY):
+        return f"an {function_for(node.operands[0]) if node.op is GRADIENT else f'`sg.{node.op.name}`'}"
     is_timed = node.level.clock or isinstance(node.op, Fold) or (node.level and not node.operands)
     return "time" if is_timed or clocks_in(*node.shape, *node.op.lengths_read(node.attributes)) else ""
 

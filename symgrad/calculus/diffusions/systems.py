@@ -15,7 +15,6 @@ from ...ir import Equations, Level, Role, Specification, between, topological_or
 from ...ir.graph import TABLE, Node, constant, constant_value
 from ...ir.operations import (
     ADVANCE,
-    DIVERGENCE,
     DT,
     GEOMETRIC,
     WIENER,
@@ -156,7 +155,7 @@ def _advances(leaving: Node, state: Node) -> bool:
 def require_smooth(equations: Equations, root: Node, states: Iterable[Node], what: str, source: Source) -> None:
     """Refuse a value whose slope in the states would miss some of its change."""
     varying = Equations({"root": root}).dependents(states, lambda node, _: not isinstance(node.op, Fold))
-    hidden = [n for n in varying if (is_hidden(n, 0) or is_draw(n) or n.op is DIVERGENCE) and not is_shift(n)]
+    hidden = [n for n in varying if (is_hidden(n, 0) or is_draw(n)) and not is_shift(n)]
     if faults := hidden or [fault.node for fault in Singularities(Landscape(equations, root), varying).jumps()]:
         raise ModelError(
             f"{what} must be differentiated in the states, and it reads them through a "

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...errors import ModelError, Source
 from ...ir import Node, Role, Smoothness, Specification, parsed, topological_order
-from ...ir.operations import DIVERGENCE, NORMAL, UNIFORM, estimator_of, is_draw
+from ...ir.operations import NORMAL, UNIFORM, estimator_of, is_draw
 from ...ir.operations.elementwise import less_equal
 from ...ir.operations.linalg import cholesky
 from ...ir.operations.matrices import diag
@@ -59,7 +59,7 @@ def check_feeding(model: Specification) -> None:
             continue
         fed = equations.dependents([draw])
         for other in order:
-            if (is_draw(other) or other.op is DIVERGENCE) and fed.intersection(other.operands):
+            if is_draw(other) and fed.intersection(other.operands):
                 raise ModelError(
                     f'the "{estimator}" draw `{name}` feeds the draw `{other.leaf.name}`',
                     f'give `{name}` the estimator "auto"',

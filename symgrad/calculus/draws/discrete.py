@@ -5,15 +5,17 @@ Where the chances are a sigmoid or a softmax, the score is taken from the logits
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 
 import sympy
 
-from ...ir import Node, reachable, substituted
+from ...ir import Equations, Node, reachable, substituted
 from ...ir.operations import Fold, elementwise
 from ...ir.operations.arrays import arange, broadcast, entry, spread, sum_of, take, unstretched
 from ...ir.operations.elementwise import (
     Elementwise,
+    add,
     divide,
     equal,
     greater_equal,
@@ -26,6 +28,7 @@ from ...ir.operations.elementwise import (
     logical_or,
     multiply,
     negative,
+    scale,
     stop_gradient,
     subtract,
     where,
@@ -33,13 +36,21 @@ from ...ir.operations.elementwise import (
 from ...ir.operations.integers import MOST_RATE, argmax, poisson_quantile
 from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import log_softmax, softmax
-from ..analysis.signs import is_positive
-from .law import Fault, Law
+from ...ir.shapes import broadcast_shapes
+from ..analysis.ranges import Ranges
+from ..analysis.signs import is_nonnegative, is_positive
+from .law import Fault, Law, logarithm
 
 
 def _is_outside(x: Node, highest: int) -> Node:
     """A NaN is, and an integer made from it would not show it."""
     return logical_not(logical_and(greater_equal(x, 0), less_equal(x, highest)))
+
+
+def _on_support(terms: Node, *margins: Node) -> Node:
+    """The sum of the terms of a log probability, each of which is -∞ where a margin is negative."""
+    tests = [less(margin, 0) for margin in margins if not Ranges(Equations({})).of(margin).sign > 0]
+    return sum_of(where(functools.reduce(logical_or, tests), -sympy.oo, terms) if tests else terms)
 
 
 def logarithms_among(nodes: Iterable[Node]) -> dict[Node, Node]:
@@ -59,6 +70,9 @@ class _Choice(Law):
 
     def written_logits(self) -> Node | None:
         raise NotImplementedError
+
+    def density_faults(self) -> Iterator[Fault]:
+        return iter(()) if self.logits else self.faults()
 
     def guarded_logits(self) -> Node:
         """With no slope through the pole of a logarithm. `edges.py` sees to what that leaves out."""
@@ -88,6 +102,14 @@ class Bernoulli(_Choice):
             logits = self.guarded_logits()
             return negative(sum_of(elementwise.softplus(where(self.is_one(), negative(logits), logits))))
         return sum_of(log(where(self.is_one(), self.chances, subtract(1, self.chances))))
+
+    def log_density(self, at: Node) -> Node:
+        """Between 0 and 1 it is linear in the outcome: minus the cross-entropy."""
+        if self.logits:
+            of_one, of_zero = (negative(elementwise.softplus(x)) for x in (negative(self.logits), self.logits))
+        else:
+            of_one, of_zero = log(self.chances), elementwise.log1p(negative(self.chances))
+        return _on_support(add(scale(at, of_one), scale(subtract(1, at), of_zero)), at, subtract(1, at))
 
     def faults(self) -> Iterator[Fault]:
         problem = "has a logit that is NaN" if self.logits else "has a probability that is NaN or outside [0, 1]"
@@ -122,16 +144,24 @@ class Categorical(_Choice):
     def _repeated(self, x: Node) -> Node:
         return spread(x, self.chances.shape, [self.axis])
 
-    def _chosen(self, x: Node) -> Node:
-        """The entries of `x` at the sample."""
+    def _chosen(self, x: Node, at: Node) -> Node:
+        """The entries of `x` at these places."""
         if not self.axis:
-            return take(x, self.sample())
-        return sum_of(where(equal(self._repeated(self.sample()), arange(x.shape[-1])), x, 0), [self.axis])
+            return take(x, at)
+        shape = (*broadcast_shapes(at.shape, x.shape[:-1]), x.shape[-1])
+        places = spread(broadcast(at, shape[:-1]), shape, [len(shape) - 1])
+        return sum_of(where(equal(places, arange(x.shape[-1])), x, 0), [len(shape) - 1])
+
+    def _log_chances(self, at: Node, logits: Node | None) -> Node:
+        if logits:
+            return sum_of(self._chosen(log_softmax(logits, [self.axis]), at))
+        return sum_of(subtract(log(self._chosen(self.chances, at)), log(sum_of(self.chances, [self.axis]))))
 
     def score(self) -> Node:
-        if self.logits:
-            return sum_of(self._chosen(log_softmax(self.guarded_logits(), [self.axis])))
-        return sum_of(subtract(log(self._chosen(self.chances)), log(sum_of(self.chances, [self.axis]))))
+        return self._log_chances(self.sample(), self.logits and self.guarded_logits())
+
+    def log_density(self, at: Node) -> Node:
+        return self._log_chances(at, self.logits)
 
     def faults(self) -> Iterator[Fault]:
         has_no_law = logical_not(logical_and(less(0, self.whole()), less(self.whole(), sympy.oo)))
@@ -154,6 +184,15 @@ class Poisson(Law):
         (rate,), count = self.arguments, self.sample()
         pull = where(equal(count, 0), -1, divide(subtract(count, rate), rate))
         return sum_of(multiply(stop_gradient(pull), rate))
+
+    def log_density(self, at: Node) -> Node:
+        """Between the counts, the factorial is the gamma function."""
+        (rate,) = self.arguments
+        return _on_support(subtract(subtract(scale(at, logarithm(rate)), rate), elementwise.loggamma(add(at, 1))), at)
+
+    def density_faults(self) -> Iterator[Fault]:
+        if not is_nonnegative(self.arguments[0]):
+            yield less(self.arguments[0], 0), "has a negative rate"
 
     def faults(self) -> Iterator[Fault]:
         yield _is_outside(self.arguments[0], MOST_RATE), f"has a rate that is negative, NaN or above {MOST_RATE:.0e}"

@@ -1,4 +1,4 @@
-"""Rewrites a model with draws, divergences and inner gradients into plain equations, before it is differentiated.
+"""Rewrites a model with draws and inner gradients into plain equations, before it is differentiated.
 
 An estimator that does not follow the samples cuts their derivative with `stop_gradient`, and adds to a result
 "estimator_term". The gradient is that of the loss plus that term, whose own value means nothing.
@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from ...ir import STATE, Equations, Level, Node, Recurrence, Role, Specification, role_of, substituted
 from ...ir.operations import (
-    DIVERGENCE,
     GRADIENT,
+    LAW,
     NORMAL,
     UNIFORM,
     estimator_of,
@@ -35,7 +35,7 @@ from . import choice
 from .choice import INTEGRATED, Choices, draws_of, shift_advice
 from .closed_forms import ClosedForms
 from .expectation import Expectation
-from .gaussians import gaussian_of, is_a_stack
+from .gaussians import gaussian_of, is_a_stack, with_own_distances
 from .hazards import Hazard
 from .law import Law
 from .laws import law_of
@@ -61,23 +61,22 @@ class Estimated(NamedTuple):
 
 
 def is_plain(equations: Equations) -> bool:
-    return not any(is_draw(node) or node.op in (DIVERGENCE, GRADIENT) for node in equations.order())
+    return not any(is_draw(node) or node.op is GRADIENT for node in equations.order())
 
 
 def _integrated(model: Specification) -> tuple[Specification, list[str]]:
     """The model with only the draws that are sampled, and the claims that were used."""
     choice.check_feeding(model)
-    written, laws = model.equations, [x for x in model.equations.order() if is_draw(x) or x.op is DIVERGENCE]
+    written, laws = model.equations, [x for x in model.equations.order() if is_draw(x)]
     theorems = [f"law-{node.attributes[1]}" for node in laws]
     theorems += ["law-stacks"] if any(map(is_a_stack, laws)) else []
-    model = _with_checks(model, [(node, *fault) for node in laws for fault in _faults(node)])
-    equations = model.equations.rewrite(lambda node: gaussian_of(node).divergence() if node.op is DIVERGENCE else None)
-    model = model.with_equations(without_gradients(equations))
+    model = with_checks(model, [(node, *fault) for node in laws for fault in _faults(node)])
+    model = model.with_equations(without_gradients(model.equations))
     for estimator in ("exact", "quadrature"):
         if draws := [draw for draw in draws_of(model, model.equations.order()) if estimator_of(draw) == estimator]:
             expectation = ClosedForms(draws) if estimator == "exact" else Quadrature(draws, model.equations)
             integrated = model.with_equations(expectation.applied(model))
-            model = _with_checks(integrated, _bare_jumps(model, expectation))
+            model = with_checks(integrated, _bare_jumps(model, expectation))
             theorems.append(f"estimator-{estimator}")
     model = model.with_equations(at_their_levels(model.equations, written))
     if "estimator-quadrature" in theorems:
@@ -111,20 +110,20 @@ def estimate(
         'give the draw some variance, smooth the jump, or ask for "reparam" if it is a pole that is out of reach'
     )
     degenerate = [(draw, test, no_density) for draw in scored for test in law_of(draw).degeneracies()]
-    model = _with_checks(model, degenerate + choices.faults)
+    model = with_checks(model, degenerate + choices.faults)
     theorems += [_theorem(x, estimator) for x, estimator in sampled.items() if x in scored or not is_discrete_draw(x)]
     # Price's theorem needs no other loss, but is refused where none would serve.
     losses = {x: softened_loss(model, x, own) for x, own in sampled.items() if own != "reparam" and x in choices.moving}
     score = score_term(model.equations, scored, weighing, losses) if scored else None
     theorems += ["estimator-weights"] if score and score.is_partial else []
     values = model.equations.with_results(model.equations.results | (score.baselines if score else {}))
-    values = values.rewrite(lambda node: _law(node).sample() if is_draw(node) else None)
+    values = values.rewrite(with_own_distances(lambda node: _law(node).sample() if is_draw(node) else None))
     values = at_their_levels(values, written)
     # Only derivatives suffer from these.
     followed = [draw for draw, estimator in sampled.items() if estimator == "reparam" and draw.attributes[1] == "var"]
     no_slope = 'has a variance of 0, where "reparam" cannot take its slope: give `std=`, or use "price"'
     zeros = [(draw, test, no_slope) for draw in followed if (test := crosses_zero(draw.operands[1]))]
-    model = _with_checks(model, zeros)
+    model = with_checks(model, zeros)
     watched = model.equations
     for k, hazard in enumerate(choices.hazards):
         if place := hazard.place:
@@ -172,10 +171,10 @@ def _bare_jumps(model: Specification, forms: Expectation) -> list[tuple[Node, No
     ]
 
 
-def _with_checks(model: Specification, faults: list[tuple[Node, Node, str]]) -> Specification:
+def with_checks(model: Specification, faults: list[tuple[Node, Node, str]]) -> Specification:
     checks, results = dict(model.checks), dict(model.equations.results)
     shown = model.equations.order(x for key, x in results.items() if role_of(key) in (Role.OUTPUT, Role.FINAL))
-    names = {node.leaf.name for node in shown if is_draw(node) or node.op is DIVERGENCE}
+    names = {node.leaf.name for node in shown if is_draw(node) or node.op is LAW}
     for draw, test, problem in faults:
         if (message := f"the draw {draw.leaf.name} {problem}") not in checks.values():
             # A call that leaves out the inputs of the loss skips the checks named "loss…".
@@ -230,7 +229,7 @@ def _estimating(equations: Equations, choices: Choices, score: ScoreTerm | None)
         is_held = estimator == "score" and (node.leaf in by_noise or node.leaf.role is Role.RULE)
         return law.held_sample() if is_held else law.sample()
 
-    return equations.rewrite(replacement)
+    return equations.rewrite(with_own_distances(replacement))
 
 
 def _with_followed_outputs(equations: Equations, cut: dict[Node, str]) -> Equations:

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 
 import sympy
 
-from ...ir import ONE, Node, constant
-from ...ir.operations import elementwise, linalg, matmul, matrices
+from ...ir import ONE, Node, Role, Shape, constant
+from ...ir.operations import NORMAL, elementwise, linalg, matmul, matrices
 from ...ir.operations.arrays import broadcast, reshape, sum_of, unstretched
 from ...ir.operations.elementwise import add, divide, greater, less, log, logical_not, multiply, sqrt, subtract
 from ...ir.operations.matrices import transposed
+from ...ir.shapes import broadcast_shapes
 from ..analysis.signs import is_nonnegative, is_positive
-from .law import Fault, Law
+from .law import Fault, Law, logarithm
 
 #: How far Cᵢⱼ may be from Cⱼᵢ, relative to √(Cᵢᵢ Cⱼⱼ). It allows for rounding in float32.
 ASYMMETRY = sympy.Rational(1, 10**5)
@@ -51,9 +52,9 @@ def _rows_times(rows: Node, matrix: Node) -> Node:
     return matmul(rows, matrix) if matrix.rank == 2 else _by_vectors(matmul, transposed(matrix), rows)
 
 
-def _log(x: Node) -> Node:
-    # The exponential of a log-scale may underflow where its logarithm is an ordinary number.
-    return x.operands[0] if x.op is elementwise.exp else log(x)
+def _over(x: Node, divisor: Node) -> Node:
+    """A divisor that many points share is inverted once."""
+    return multiply(x, divide(1, divisor)) if divisor.level < x.level else divide(x, divisor)
 
 
 def _not_positive(x: Node) -> Node:
@@ -68,16 +69,14 @@ def is_singular(matrix: Node, diagonal: Node) -> Node:
 
 
 class Gaussian(Law):
-    """The law of a draw, or of the draw that a divergence is taken of."""
+    """The law of a draw. With a `shape`, that of as many independent copies as fill it."""
 
     is_diagonal = False
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, shape: Shape = ()) -> None:
         super().__init__(node)
         mean, *self.scales = node.operands
-        self.shape = self.noise.shape
-        if node.attributes[1] == "factor":
-            self.shape = (*self.shape[:-1], self.scales[0].shape[-2])
+        self.node, self.shape = node, broadcast_shapes(node.shape, shape)
         self.mean = broadcast(mean, self.shape)
 
     def deviation(self) -> Node:
@@ -99,8 +98,36 @@ class Gaussian(Law):
     def log_determinant(self) -> Node:
         raise NotImplementedError
 
+    def distance(self, gap: Node) -> Node:
+        """gapᵀ C⁻¹ gap."""
+        raise NotImplementedError
+
+    def relative_spread(self, other: Gaussian) -> Node:
+        """tr(C⁻¹ C'), for the covariance C' of another law of this shape."""
+        raise NotImplementedError
+
+    def trace_with(self, matrix: Node) -> Node:
+        """tr(P C) for a symmetric P, or a stack with one for each vector."""
+        raise NotImplementedError
+
     def sample(self) -> Node:
         return add(self.mean, self.deviation())
+
+    def own_distance(self) -> Node | None:
+        """The `distance` of its own sample, if the noise alone gives that."""
+        return sum_of(squared(self.noise)) if self.noise.shape == self.shape else None
+
+    def log_density(self, at: Node) -> Node:
+        if (shape := broadcast_shapes(self.shape, at.shape)) != self.shape:
+            return type(self)(self.node, shape).log_density(at)
+        volume = add(self.log_determinant(), sum_of(broadcast(constant(sympy.log(2 * sympy.pi)), shape)))
+        return multiply(-sympy.S.Half, add(self.distance(subtract(at, self.mean)), volume))
+
+    def divergence_from(self, other: Gaussian) -> Node:
+        """KL(self ‖ other), for two laws of one shape."""
+        spread = subtract(other.relative_spread(self), sum_of(broadcast(constant(1), self.shape)))
+        volumes = subtract(other.log_determinant(), self.log_determinant())
+        return multiply(sympy.S.Half, add(add(spread, volumes), other.distance(subtract(self.mean, other.mean))))
 
     def divergence(self) -> Node:
         """From N(0, I)."""
@@ -132,7 +159,16 @@ class Variance(Gaussian):
         return multiply(self.variances(), rows)
 
     def log_determinant(self) -> Node:
-        return sum_of(broadcast(_log(unstretched(self.scales[0])), self.shape))
+        return sum_of(broadcast(logarithm(unstretched(self.scales[0])), self.shape))
+
+    def distance(self, gap: Node) -> Node:
+        return sum_of(_over(squared(gap), self.scales[0]))
+
+    def relative_spread(self, other: Gaussian) -> Node:
+        return sum_of(_over(other.variances(), unstretched(self.variances())))
+
+    def trace_with(self, matrix: Node) -> Node:
+        return sum_of(multiply(matrices.diag(matrix), self.variances()))
 
     def usual_span(self) -> tuple[Node, Node]:
         reach = multiply(DEVIATIONS, sqrt(self.variances()))
@@ -164,7 +200,15 @@ class Deviation(Variance):
 
     def log_determinant(self) -> Node:
         root = unstretched(self.root())
-        return sum_of(broadcast(multiply(2, _log(root)) if is_positive(root) else log(squared(root)), self.shape))
+        return sum_of(broadcast(multiply(2, logarithm(root)) if is_positive(root) else log(squared(root)), self.shape))
+
+    def distance(self, gap: Node) -> Node:
+        return sum_of(squared(_over(gap, self.root())))
+
+    def relative_spread(self, other: Gaussian) -> Node:
+        # The squares of two small scales could underflow where their ratio is an ordinary number.
+        is_alike = isinstance(other, Deviation)
+        return self.distance(broadcast(other.scales[0], self.shape)) if is_alike else super().relative_spread(other)
 
     def faults(self) -> Iterator[Fault]:
         return iter(())
@@ -203,6 +247,20 @@ class Factor(Gaussian):
     def log_determinant(self) -> Node:
         return sum_of(broadcast(linalg.logdet(self.covariance()), self.shape[:-1]))
 
+    def square_root(self) -> Node:
+        """A square matrix L with L Lᵀ = C."""
+        return self.root() if matrices.is_square(self.root()) else linalg.cholesky(self.covariance())
+
+    def distance(self, gap: Node) -> Node:
+        return sum_of(squared(_by_vectors(linalg.solve, self.square_root(), gap)))
+
+    def relative_spread(self, other: Gaussian) -> Node:
+        inverse = linalg.inv(self.square_root())
+        return other.trace_with(matmul(transposed(inverse), inverse))
+
+    def trace_with(self, matrix: Node) -> Node:
+        return sum_of(broadcast(multiply(matrix, self.covariance()), (*self.shape, self.shape[-1])))
+
     def degeneracies(self) -> Iterator[Node]:
         rows, columns = self.root().shape[-2:]
         if rows != columns:
@@ -236,9 +294,9 @@ class Covariance(Factor):
 class RankOnePrecision(Gaussian):
     """C⁻¹ = D + u uᵀ. With η = 1 / (1 + uᵀD⁻¹u), nothing here costs more than the length of u."""
 
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self.d, self.u = (broadcast(scale, self.shape) for scale in self.scales)
+    def __init__(self, node: Node, shape: Shape = ()) -> None:
+        super().__init__(node, shape)
+        self.d, self.u = (broadcast(scale, self.shape[-1:]) for scale in self.scales)
         self.inverse = divide(1, self.d)
         self.scaled = multiply(self.inverse, self.u)
         self.growth = add(1, matmul(self.u, self.scaled))
@@ -254,14 +312,26 @@ class RankOnePrecision(Gaussian):
         return add(multiply(self.d, deviation), multiply(self.u, matmul(self.u, deviation)))
 
     def variances(self) -> Node:
-        return subtract(self.inverse, multiply(self.eta, squared(self.scaled)))
+        return broadcast(subtract(self.inverse, multiply(self.eta, squared(self.scaled))), self.shape)
 
     def times(self, rows: Node) -> Node:
         along = multiply(column(matmul(rows, self.scaled)), multiply(self.eta, self.scaled))
         return subtract(multiply(self.inverse, rows), along)
 
     def log_determinant(self) -> Node:
-        return elementwise.negative(add(log(self.growth), sum_of(broadcast(_log(unstretched(self.d)), self.shape))))
+        of_diagonal = sum_of(broadcast(logarithm(unstretched(self.d)), self.shape))
+        return elementwise.negative(add(sum_of(broadcast(log(self.growth), self.shape[:-1])), of_diagonal))
+
+    def distance(self, gap: Node) -> Node:
+        return add(sum_of(multiply(self.d, squared(gap))), sum_of(squared(matmul(gap, self.u))))
+
+    def relative_spread(self, other: Gaussian) -> Node:
+        along = multiply(self.u, other.times(broadcast(self.u, self.shape)))
+        return sum_of(add(multiply(self.d, other.variances()), along))
+
+    def trace_with(self, matrix: Node) -> Node:
+        along = multiply(multiply(self.eta, self.scaled), matmul(matrix, self.scaled))
+        return sum_of(broadcast(subtract(multiply(matrices.diag(matrix), self.inverse), along), self.shape))
 
     def faults(self) -> Iterator[Fault]:
         if not is_positive(self.d):
@@ -277,8 +347,21 @@ GAUSSIANS: dict[str, type[Gaussian]] = {
 }
 
 
-def gaussian_of(node: Node) -> Gaussian:
-    return GAUSSIANS[node.attributes[1]](node)
+def gaussian_of(node: Node, shape: Shape = ()) -> Gaussian:
+    return GAUSSIANS[node.attributes[1]](node, shape)
+
+
+def with_own_distances(change: Callable[[Node], Node | None]) -> Callable[[Node], Node | None]:
+    """For a rewrite that replaces draws. Where one follows its noise, its own density needs no subtraction or solve."""
+    known: dict[Node, Node | None] = {}
+
+    def changed(node: Node) -> Node | None:
+        new = known.get(node) or change(node)
+        if node.op is NORMAL and node.leaf.role is Role.NOISE and new is (law := gaussian_of(node)).sample():
+            known[law.distance(subtract(new, law.mean))] = law.own_distance()
+        return new
+
+    return changed
 
 
 def is_a_stack(node: Node) -> bool:

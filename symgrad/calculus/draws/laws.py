@@ -7,10 +7,26 @@ from collections.abc import Iterator
 import sympy
 
 from ...ir import Node
-from ...ir.operations.elementwise import add, greater_equal, less, logical_and, logical_not, multiply, subtract
+from ...ir.operations import UNIFORM
+from ...ir.operations.arrays import sum_of
+from ...ir.operations.elementwise import (
+    add,
+    equal,
+    greater_equal,
+    isnan,
+    less,
+    logical_and,
+    logical_not,
+    logical_or,
+    multiply,
+    negative,
+    subtract,
+    where,
+)
+from ..analysis.signs import is_positive
 from .discrete import Bernoulli, Categorical, Poisson
 from .gaussians import GAUSSIANS
-from .law import Fault, Law
+from .law import Fault, Law, logarithm
 
 
 class Uniform(Law):
@@ -22,6 +38,18 @@ class Uniform(Law):
 
     def sample(self) -> Node:
         return add(self.arguments[0], multiply(self.width(), self.noise))
+
+    def log_density(self, at: Node) -> Node:
+        (low, high), level = self.arguments, negative(logarithm(self.width()))
+        if at.op is UNIFORM and at.operands == self.arguments:
+            return sum_of(level)
+        # Its own samples can round to an end, so both ends belong to it.
+        is_outside = logical_or(less(at, low), less(high, at))
+        return sum_of(where(is_outside, -sympy.oo, where(isnan(at), at, level)))
+
+    def degeneracies(self) -> Iterator[Node]:
+        if not is_positive(self.width()):
+            yield equal(self.width(), 0)
 
     def faults(self) -> Iterator[Fault]:
         is_valid = logical_and(greater_equal(self.width(), 0), less(self.width(), sympy.oo))

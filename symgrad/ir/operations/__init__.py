@@ -5,7 +5,18 @@ Those that passes single out are named here. The large families go by their modu
 
 # ruff: noqa: F401
 from . import functions, norms, running
-from .draws import DIVERGENCE, FORMS, NORMAL, UNIFORM, estimator_of, is_continuous_draw, is_discrete_draw, is_draw
+from .draws import (
+    DIVERGENCE,
+    FORMS,
+    LAW,
+    LOG_DENSITY,
+    NORMAL,
+    UNIFORM,
+    estimator_of,
+    is_continuous_draw,
+    is_discrete_draw,
+    is_draw,
+)
 from .gradients import GRADIENT, gradient_node
 from .increments import ADVANCE, GEOMETRIC, WIENER, is_continuous, is_stratonovich
 from .products import matmul, outer, product

@@ -1,4 +1,4 @@
-"""Draws, and the divergence of a Gaussian one. They are nodes until an estimator replaces them."""
+"""Draws, their laws, and the densities and divergences of those. They are nodes until a rewrite replaces them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import sympy
 
 from ...errors import ModelError
 from ..bounds import Bounds
-from ..graph import INPUT, Leaf, Node, Operation
+from ..graph import INPUT, OPERATIONS, Leaf, Node, Operation
 from ..shapes import ZERO, Shape, broadcast_shapes, show
 from ..types import DType, Level, Role, joined
 from .elementwise import less, where
@@ -121,17 +121,27 @@ class _Categorical(_Count):
         return Bounds(ZERO, node.operands[0].shape[-1] - 1)
 
 
-class _Divergence(Operation):
-    """It has the operands and attributes of its draw, and does not depend on the value drawn."""
+class _Law(Operation):
+    """It has the operands, attributes and shape of its draw, and no value: nothing is drawn for it."""
 
     def shape(self, *arguments: Any) -> Shape:
-        return ()
+        form = arguments[-2]
+        return (NORMAL if form in FORMS else OPERATIONS[form]).shape(*arguments)
 
     def level(self, operands: Sequence[Node], attributes: tuple[Any, ...]) -> Level:
         return attributes[0].level if attributes[0].level.clock else super().level(operands, attributes)
 
 
-NORMAL, DIVERGENCE = _Normal("normal"), _Divergence("kl")
+class _OfLaws(Operation):
+    """A scalar that has a closed form in the arguments of some laws."""
+
+    def shape(self, *arguments: Any) -> Shape:
+        return ()
+
+
+NORMAL, LAW = _Normal("normal"), _Law("law")
+#: Their operands are a law and a point, and one or two Gaussian laws. A missing second one is N(0, I).
+LOG_DENSITY, DIVERGENCE = _OfLaws("log_density"), _OfLaws("kl")
 #: Their operands are the two ends, the chance of 1, the chances of all places, and the rate.
 UNIFORM, BERNOULLI = _Quantile("uniform"), _Count("bernoulli", 1)
 CATEGORICAL, POISSON = _Categorical("categorical"), _Count("poisson", MOST_COUNT)

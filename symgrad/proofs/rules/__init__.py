@@ -14,6 +14,7 @@ from ...ir.operations.integers import Stepped
 from ..checker import Claim
 from . import (
     adjoints,
+    densities,
     estimators,
     facts,
     forms,
@@ -57,7 +58,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
         f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS
     }
     claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | integers.CLAIMS | unbiased.CLAIMS | passes.CLAIMS
-    claims |= quantiles.CLAIMS | outcomes.CLAIMS
+    claims |= quantiles.CLAIMS | outcomes.CLAIMS | densities.CLAIMS
     return claims | {
         "derivative-surrogate-orders": surrogates.orders_claim,
         "law-stacks": laws.stacks_claim,

@@ -22,7 +22,7 @@ from .examples import Example
 #: The inputs of these names have positive entries. That of the name "cov" is symmetric.
 _POSITIVE = ("var", "d")
 #: For each form, the name and the shape of each scale, in each case that is proved.
-_CASES: dict[str, list[dict[str, tuple[int, ...]]]] = {
+CASES: dict[str, list[dict[str, tuple[int, ...]]]] = {
     "std": [{"std": (2,)}, {"std": ()}],
     "var": [{"var": (2,)}, {"var": ()}],
     "cov": [{"cov": (2, 2)}],
@@ -46,7 +46,7 @@ def theorem(name: str) -> Any:
 
 
 def entry(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
-    name = node.leaf.name
+    name = node.leaf.name.rstrip("'")
     own = symbol(node, point, tuple(sorted(index)) if name == "cov" else index)
     return sp.Symbol(own.name, positive=True) if name in _POSITIVE else own
 
@@ -100,7 +100,7 @@ def _score_steps(law: Gaussian, draw: Node, C: sp.Matrix, at: str) -> Iterator[S
 
 def law_claim(form: str) -> Claim:
     def proof(law: type[Gaussian]) -> Iterator[Step]:
-        for shapes in _CASES[form]:
+        for shapes in CASES[form]:
             # A factor is inverted ahead of the samples if it can be, and else solved for.
             for level in (Level.CALL, Level.ROW)[: 1 + (shapes == {"factor": (2, 2)})]:
                 scales = [variable(name, *shape, level=level) for name, shape in shapes.items()]

@@ -28,7 +28,7 @@ from ..checker import Claim, Step
 _INSIDE = sp.Symbol("s", positive=True)
 
 
-class _Ordered(Symbols):
+class Ordered(Symbols):
     """It decides an inequality whose sides differ by a ratio of sums with terms of one sign."""
 
     def entry(self, op: Any, *operands: sp.Expr) -> Any:
@@ -45,7 +45,7 @@ def _evaluation(law: Law, noises: Sequence[sp.Expr], entries: dict[sp.Expr, sp.E
         return symbol(node, point, index).xreplace(entries)
 
     evaluation = Evaluation(entries=entry)
-    evaluation.numbers = _Ordered()
+    evaluation.numbers = Ordered()
     return evaluation
 
 

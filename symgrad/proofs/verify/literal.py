@@ -15,14 +15,27 @@ import sympy
 from ...calculus.derivatives.inner_gradients import gradient
 from ...ir import INPUT, ONE, Level, Node, Point, Role, Shape, Specification, constant
 from ...ir.equations import Equations, Replacement, between, substituted, topological_order
-from ...ir.operations import DIVERGENCE, GRADIENT, NORMAL, arrays, elementwise, is_draw, linalg, matmul, matrices, outer
+from ...ir.operations import (
+    DIVERGENCE,
+    GRADIENT,
+    LOG_DENSITY,
+    NORMAL,
+    arrays,
+    elementwise,
+    is_draw,
+    linalg,
+    matmul,
+    matrices,
+    outer,
+)
 from ...ir.operations.arrays import broadcast, sum_of, zeros
-from ...ir.operations.elementwise import Elementwise, add, divide, equal, log, multiply, scale, sqrt, subtract, where
+from ...ir.operations.elementwise import Elementwise, add, divide, equal, multiply, scale, sqrt, subtract, where
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, WIENER, is_stratonovich
 from ...ir.operations.integers import poisson_quantile, within
 from ...ir.operations.running import cumsum
 from ...ir.operations.timeline import DT, STEP_LENGTH, TIME, Fold, start_time, step_number, time_on, total
 from .branches import on_held_side
+from .literal_laws import divergence, log_density
 from .surfaces import with_surfaces_written_out
 
 #: The step of the differences.
@@ -35,6 +48,7 @@ def literal(model: Specification, frame: Point) -> Equations:
     """Plain equations for the results of `forward`, with the inputs that the entry points have."""
     equations = model.equations.rewrite(lambda node: node.operands[0] if node.op is GEOMETRIC else None)
     equations = _with_gradients(with_surfaces_written_out(equations), frame)
+    equations = _with_gradients(equations.rewrite(_of_laws), frame)
     equations = _with_corrections(equations, model.options["scheme"], frame)
     is_timed = any(node is DT or node.op is ADVANCE for node in model.equations.order())
 
@@ -47,8 +61,6 @@ def literal(model: Specification, frame: Point) -> Equations:
             return broadcast(add(node.operands[0], _deviation(node)), node.shape)
         if is_draw(node):
             return _QUANTILES[node.op.name](_noise(node), *node.operands)
-        if node.op is DIVERGENCE:
-            return _at_level_of(node, _divergence(node))
         if node.op is time_on:
             steps = step_number(clock := node.level.clock)
             return add(start_time(clock), multiply(steps, STEP_LENGTH) if is_timed and node is TIME else steps)
@@ -92,6 +104,12 @@ def _at_level_of(written: Node, value: Node) -> Node:
     return add(value, multiply(0, step_number(written.level.clock))) if written.level.clock else value
 
 
+def _of_laws(node: Node) -> Node | None:
+    if node.op not in (DIVERGENCE, LOG_DENSITY):
+        return None
+    return _at_level_of(node, divergence(*node.operands) if node.op is DIVERGENCE else log_density(*node.operands))
+
+
 def _noise(draw: Node) -> Node:
     return INPUT.build((), (draw.leaf,))
 
@@ -125,25 +143,6 @@ def _deviation(draw: Node) -> Node:
     eta = divide(1, add(1, matmul(u, divide(u, d))))
     shrinking = multiply(divide(eta, add(1, sqrt(eta))), outer(divide(u, d), u))
     return matmul(subtract(matrices.eye(draw.shape[0]), shrinking), divide(noise, sqrt(d)))
-
-
-def _divergence(node: Node) -> Node:
-    """½ (tr C - log det C + μᵀμ - d)."""
-    (mean, *scales), form, shape = node.operands, node.attributes[1], node.leaf.shape
-    if form in ("std", "var"):
-        variances = broadcast(multiply(scales[0], scales[0]) if form == "std" else scales[0], shape)
-        logarithm = sum_of(log(variances))
-    else:
-        if form == "precision":
-            d, u = (broadcast(part, shape) for part in scales)
-            covariance = linalg.solve(add(matrices.diag(d), outer(u, u)), matrices.eye(shape[0]))
-        elif form == "factor":
-            covariance = matmul(scales[0], matrices.transposed(scales[0]))
-        else:
-            covariance = matrices.symmetric_part(scales[0])
-        covariance = broadcast(covariance, shape[:-1] + covariance.shape[-2:])
-        variances, logarithm = matrices.diag(covariance), sum_of(linalg.logdet(covariance))
-    return multiply(_HALF, subtract(sum_of(add(subtract(variances, 1), multiply(mean, mean))), logarithm))
 
 
 def _units(shape: Shape, frame: Point) -> Iterator[Node]:

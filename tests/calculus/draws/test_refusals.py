@@ -145,7 +145,7 @@ def two_draws(first, second, mean, loss_of, output=None):
             ((e, "auto", lambda a: a, lambda a, b: b), "`a` feeds the draw `b`")
             for e in ("price", "exact", "quadrature")
         ),
-        (("exact", "auto", lambda a: a, lambda a, b: sg.kl(b)), "`a` feeds the draw `b`"),
+        (("exact", "auto", lambda a: a, lambda a, b: b + sg.kl(b)), "`a` feeds the draw `b`"),
         (("exact", "auto", lambda a: 0, lambda a, b: a, lambda a: a), "not the output `seen`"),
         (("quadrature", "auto", lambda a: 0, lambda a, b: a * b), "`b` is sampled"),
         (("quadrature", "quadrature", lambda a: 0, lambda a, b: a * b), "depends on more than one"),
