@@ -172,6 +172,13 @@ SUITES = {
         networks([(1, 100, 64, 256, 8), (1, 100, 128, 512, 8), (8, 20, 256, 1024, 8)], "gru lstm"),
         contenders("cells", "torch", "jax"),
     ),
+    "cells-bfloat16": Suite(
+        "Recurrent cells, products in bfloat16",
+        NETWORK,
+        [dataclasses.replace(case, products="bfloat16") for case in networks([SIZES[1], *SIZES[4:]])],
+        contenders("cells", "torch", "jax")
+        | {"full products": Contender(entry("cells.with_symgrad:full_forms"), is_peer=False)},
+    ),
     "cells64": Suite(
         "Recurrent cells, float64", NETWORK, networks(FEW_SIZES, dtype="float64"), contenders("cells", "torch", "jax")
     ),

@@ -68,6 +68,9 @@ def parse_arguments():
     parser.add_argument("--encoding", default="utf-8-sig", help="default: UTF-8")
     parser.add_argument("--model", choices=MODELS, default="lstm")
     parser.add_argument("--hidden", type=int, help="the size of the state")
+    parser.add_argument(
+        "--products", choices=("full", "bfloat16"), help="bfloat16 is faster where the processor has it"
+    )
     parser.add_argument("--seconds", type=float, default=45, help="time to train (default: 45)")
     parser.add_argument("--updates", type=int, help="stop after so many, if time has not run out")
     parser.add_argument("--seed", type=int, default=0)
@@ -92,7 +95,7 @@ def main():
     letters, cut = len(alphabet), len(codes) * 9 // 10
     model, hidden, top_rate = MODELS[arguments.model]
 
-    module = sg.compile(model, dtype="float32")
+    module = sg.compile(model, dtype="float32", products=arguments.products)
     print(f"Generated {module.__file__}")
     print(f"Training on {cut:,} characters of {letters} kinds", flush=True)
     trained = sg.fit(

@@ -55,6 +55,11 @@ def _parser() -> argparse.ArgumentParser:
         builds.add_argument("--backend", choices=("numba", "numpy"), help="default: the model's, else numba")
         builds.add_argument("--dtype", choices=("float64", "float32"), help="default: the model's, else float64")
         builds.add_argument(
+            "--products",
+            choices=("full", "bfloat16"),
+            help="how float32 may round factors; default: the model's, else full",
+        )
+        builds.add_argument(
             "--size", type=_size, action="append", default=[], metavar="H=128", help="fix a size; repeat it for each"
         )
     prove = command(_prove, "check the library of identities")
@@ -82,7 +87,7 @@ def _generate(arguments: argparse.Namespace) -> int:
         if count > 1:
             raise ValueError(f"{count} of these models would be written to {name}.py: rename one")
     for model, sizes in zip(models, _sizes_by_model(models, arguments.size), strict=True):
-        print(generate(model, arguments.output, arguments.backend, arguments.dtype, sizes))
+        print(generate(model, arguments.output, arguments.backend, arguments.dtype, sizes, arguments.products))
     return 0
 
 
@@ -102,7 +107,7 @@ def _check(arguments: argparse.Namespace) -> int:
 
     models, passed = find_models(arguments.model), True
     for model, sizes in zip(models, _sizes_by_model(models, arguments.size), strict=True):
-        print(report := check(model, backend=arguments.backend, dtype=arguments.dtype, sizes=sizes))
+        print(report := check(model, arguments.backend, arguments.dtype, sizes, arguments.products))
         passed &= report.passed
     return 0 if passed else 1
 

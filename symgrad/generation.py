@@ -35,15 +35,19 @@ def derive(model: type[Model]) -> Derivation:
 
 
 def settled(
-    model: type[Model], backend: str | None, dtype: Any, sizes: Mapping[str, int] | None
+    model: type[Model], backend: str | None, dtype: Any, sizes: Mapping[str, int] | None, products: str | None = None
 ) -> tuple[Specification, str, str]:
     """The model with its sizes fixed, and the back end and dtype with the model's defaults filled in."""
     general = specification_of(model)
     backend = _chosen("backend", backend or general.options["backend"])
+    is_widened = dtype is not None and _dtype_name(dtype) == "float64"
+    products = _chosen("products", products or ("full" if is_widened else general.options["products"]))
     dtype = _chosen("dtype", general.options["dtype"] if dtype is None else _dtype_name(dtype))
+    if products == "bfloat16" and dtype != "float32":
+        raise ValueError(f'products="bfloat16" needs dtype="float32", and {general.name} would be {dtype}')
     fixed = general.with_fixed_sizes(sizes or {})
     check_sizes_are_known(fixed)
-    return dataclasses.replace(fixed, options=fixed.options | {"dtype": dtype}), backend, dtype
+    return dataclasses.replace(fixed, options=fixed.options | {"dtype": dtype, "products": products}), backend, dtype
 
 
 @collecting_seldom()
@@ -54,12 +58,13 @@ def source_text(
     sizes: Mapping[str, int] | None = None,
     layouts: tuple[str, ...] | None = None,
     is_complete: bool = False,
+    products: str | None = None,
 ) -> str:
     """The text of the verified module. `layouts` overrides the compiler's choice of schedule.
 
     Unless it `is_complete`, it leaves out the entry points that few programs call.
     """
-    fixed, backend, dtype = settled(model, backend, dtype, sizes)
+    fixed, backend, dtype = settled(model, backend, dtype, sizes, products)
     fixed = dataclasses.replace(fixed, loss_digest=loss_digest_of(specification_of(model)))
     records, digest = Records(), digest_of(fixed)
     subject = f"module {digest} {backend} {dtype} {layouts} {is_complete}"
@@ -79,27 +84,42 @@ def generate(
     backend: str | None = None,
     dtype: Any = None,
     sizes: Mapping[str, int] | None = None,
+    products: str | None = None,
 ) -> Path:
-    """Writes the model's module into `directory`, and gives its path. A failure writes nothing."""
-    text = source_text(model, backend, dtype, sizes, is_complete=True)
+    """Writes the model's module into `directory`, and gives its path. A failure writes nothing.
+
+    The options are those of `compile`.
+    """
+    text = source_text(model, backend, dtype, sizes, is_complete=True, products=products)
     return write_module(Path(directory) / f"{module_name(model.__name__)}.py", text)
 
 
 @collecting_seldom()
 def compile(
-    model: type[Model], backend: str | None = None, dtype: Any = None, sizes: Mapping[str, int] | None = None
+    model: type[Model],
+    backend: str | None = None,
+    dtype: Any = None,
+    sizes: Mapping[str, int] | None = None,
+    products: str | None = None,
 ) -> ModuleType:
-    """The model's module, imported. It is kept in the user's cache folder under a hash of its text."""
-    module = load_text(source_text(model, backend, dtype, sizes), module_name(model.__name__))
+    """The model's module, imported. It is kept in the user's cache folder under a hash of its text.
+
+    `backend`, `dtype` and `products` override the class's keywords, and `sizes` fixes sizes in the code. In float32,
+    `products="bfloat16"` allows the factors of products with shared matrices to be rounded to 8 bits, for speed.
+    """
+    module = load_text(source_text(model, backend, dtype, sizes, products=products), module_name(model.__name__))
     if module.INTERFACE.complete is None:
-        arguments = model, backend, dtype, dict(sizes or {})
+        arguments = model, backend, dtype, dict(sizes or {}), products
         module.INTERFACE.complete = functools.cache(lambda: complete_module(*arguments).INTERFACE)
     return module
 
 
-def complete_module(model: type[Model], backend: str | None, dtype: Any, sizes: Mapping[str, int] | None) -> ModuleType:
+def complete_module(
+    model: type[Model], backend: str | None, dtype: Any, sizes: Mapping[str, int] | None, products: str | None = None
+) -> ModuleType:
     """What `generate` would write, imported. `compile` leaves it until a call needs it."""
-    return load_text(source_text(model, backend, dtype, sizes, is_complete=True), module_name(model.__name__))
+    text = source_text(model, backend, dtype, sizes, is_complete=True, products=products)
+    return load_text(text, module_name(model.__name__))
 
 
 def _dtype_name(dtype: Any) -> Any:

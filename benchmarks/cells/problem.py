@@ -19,6 +19,7 @@ class Network(Case):
     hidden: int
     outputs: int
     dtype: str = "float32"
+    products: str = "full"
 
     @property
     def name(self) -> str:
@@ -26,7 +27,7 @@ class Network(Case):
 
     @property
     def tolerance(self) -> float:
-        return ROUNDING[self.dtype]
+        return ROUNDING[self.dtype if self.products == "full" else self.products]
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

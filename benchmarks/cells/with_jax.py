@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -45,22 +46,30 @@ def mgu(p: Arrays, times: Product, x: Any, h: Any) -> tuple[Any, ...]:
 CELLS: dict[str, Callable[..., Any]] = {"rnn": rnn, "gru": gru, "lstm": lstm, "mgu": mgu}
 
 
+def product(case: Network, spec: str, a: Any, b: Any) -> Any:
+    if case.products == "bfloat16":
+        a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    return jnp.einsum(spec, a, b, preferred_element_type=case.dtype)
+
+
 def loss_of(case: Network, unroll: int, p: Arrays, offsets: Arrays, data: Arrays) -> tuple[Any, Arrays]:
     """`offsets` are added to the recurrent products. Also gives what each of those multiplied."""
+
+    dot = functools.partial(product, case, "...i,io->...o")
 
     def step(state: Any, given: Any) -> Any:
         (x, offset), operands = given, {}
 
         def times(name: str, vectors: Any) -> Any:
             operands[name] = vectors
-            return vectors @ p[name] + offset[name] if offset else vectors @ p[name]
+            return dot(vectors, p[name]) + offset[name] if offset else dot(vectors, p[name])
 
         state = CELLS[case.cell](p, times, x, *state)
         return state, (state[0], operands)
 
     start = (jnp.zeros((case.batch, case.hidden), case.dtype),) * (2 if case.cell == "lstm" else 1)
-    _, (h, operands) = jax.lax.scan(step, start, (data["x"] @ p["U"] + p["B"], offsets), unroll=unroll)
-    return jnp.sum((h @ p["V"] + p["C"] - data["target"]) ** 2), operands
+    _, (h, operands) = jax.lax.scan(step, start, (dot(data["x"], p["U"]) + p["B"], offsets), unroll=unroll)
+    return jnp.sum((dot(h, p["V"]) + p["C"] - data["target"]) ** 2), operands
 
 
 def plain(case: Network, unroll: int, p: Arrays, data: Arrays) -> tuple[Any, Arrays]:
@@ -73,13 +82,24 @@ def hoisted(case: Network, unroll: int, p: Arrays, data: Arrays) -> tuple[Any, A
     zeros = {name: jnp.zeros((case.steps, case.batch, w.shape[1]), case.dtype) for name, w in held.items()}
     both = jax.value_and_grad(lambda p, offsets: loss_of(case, unroll, p | held, offsets, data), (0, 1), has_aux=True)
     (loss, operands), (grad, deltas) = both(p, zeros)
-    return loss, grad | {name: jnp.einsum("tbi,tbo->io", operands[name], deltas[name]) for name in held}
+    return loss, grad | {name: product(case, "tbi,tbo->io", operands[name], deltas[name]) for name in held}
+
+
+def all_in_bfloat16(case: Network, unroll: int, p: Arrays, data: Arrays) -> tuple[Any, Arrays]:
+    """States and gradients too. The targets keep the loss in float32."""
+    p = {name: array.astype(jnp.bfloat16) for name, array in p.items()}
+    return hoisted(dataclasses.replace(case, dtype="bfloat16"), unroll, p, data)
 
 
 def gradients(case: Network) -> dict[str, Callable[..., Any]]:
     """The ways to take the loss and gradient from `arguments(case)`."""
     ways = {"scan": plain, "scan, weight gradient hoisted": hoisted}
-    return {f"{name}, unroll {n}": functools.partial(way, case, n) for name, way in ways.items() for n in (1, 4)}
+    full = dataclasses.replace(case, products="full")
+    found = {f"{name}, unroll {n}": functools.partial(way, full, n) for name, way in ways.items() for n in (1, 4)}
+    if case.products == "bfloat16":
+        found |= {f"{name}, factors in bfloat16": functools.partial(way, case, 1) for name, way in ways.items()}
+        found["scan, weight gradient hoisted, all in bfloat16"] = functools.partial(all_in_bfloat16, case, 1)
+    return found
 
 
 def arguments(case: Network) -> tuple[Arrays, Arrays]:

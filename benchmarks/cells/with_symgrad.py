@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from sympy import tanh
@@ -70,11 +71,15 @@ MODELS = {"rnn": RNN, "gru": GRU, "lstm": LSTM, "mgu": MGU}
 
 
 def module_for(case: Network, backend: str = "numba") -> Any:
-    return module_of(MODELS[case.cell], case.dtype, backend)
+    return module_of(MODELS[case.cell], case.dtype, backend, case.products)
 
 
 def forms(case: Network, backend: str = "numba") -> Forms:
     return gradient_forms(module_for(case, backend), case.params(), **case.data())
+
+
+def full_forms(case: Network) -> Forms:
+    return forms(dataclasses.replace(case, products="full"))
 
 
 def numpy_forms(case: Network) -> Forms:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch.nn.functional import linear, mse_loss
 
-from ..harness.suite import Forms
+from ..harness.suite import Form, Forms
 from ..harness.torch_forms import differentiated, leaves_of
 from .problem import Network
 
@@ -23,15 +23,16 @@ def mgu(p: Tensors, x: torch.Tensor) -> torch.Tensor:
     h, states = x.new_zeros(x.shape[1], len(W)), []
     for a, b in zip(x_f.unbind(), x_n.unbind(), strict=True):
         f = torch.addmm(a, h, W).sigmoid_()
-        h = torch.lerp(h, torch.addmm(b, f * h, R).tanh_(), f)
+        h = torch.lerp(h.to(f.dtype), torch.addmm(b, f * h, R).tanh_(), f)
         states.append(h)
     return torch.stack(states)
 
 
-def network(case: Network) -> tuple[Callable[[], torch.Tensor], Tensors]:
+def network(case: Network, dtype: torch.dtype | None = None) -> tuple[Callable[[], torch.Tensor], Tensors]:
     """The loss as a function of nothing, and the parameters that it reads."""
-    p = leaves_of(case.params())
+    p = {name: leaf.detach().to(dtype).requires_grad_() for name, leaf in leaves_of(case.params()).items()}
     x, target = map(torch.from_numpy, case.data(time_first=True).values())
+    x = x.to(dtype)
     if case.cell in BUILT_IN:
         layer = BUILT_IN[case.cell](case.inputs, case.hidden, dtype=x.dtype)
         layer.bias_hh_l0.requires_grad_(False).zero_()
@@ -41,10 +42,25 @@ def network(case: Network) -> tuple[Callable[[], torch.Tensor], Tensors]:
 
     def loss() -> torch.Tensor:
         h = layer(x)[0] if case.cell in BUILT_IN else mgu(p, x)
-        return mse_loss(linear(h, p["V"], p["C"]), target, reduction="sum")
+        return mse_loss(linear(h, p["V"], p["C"]).to(target.dtype), target, reduction="sum")
 
     return loss, p
 
 
+def autocast(case: Network) -> Form:
+    loss, p = network(case)
+    return differentiated(torch.autocast("cpu", torch.bfloat16)(loss), p)
+
+
+def all_in_bfloat16(case: Network) -> Form:
+    """Weights, states and gradients too, which is less accurate than rounding the factors alone."""
+    form = differentiated(*network(case, torch.bfloat16))
+    return form._replace(answer=lambda result: {name: torch.as_tensor(x).double() for name, x in result.items()})
+
+
 def forms(case: Network) -> Forms:
-    return {"built in" if case.cell in BUILT_IN else "loop": functools.partial(differentiated, *network(case))}
+    name = "built in" if case.cell in BUILT_IN else "loop"
+    rounded = {"autocast": autocast, "all in bfloat16": all_in_bfloat16} if case.products == "bfloat16" else {}
+    return {name: functools.partial(differentiated, *network(case))} | {
+        f"{name}, {label}": functools.partial(way, case) for label, way in rounded.items()
+    }

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 #: The contender whose speed is in question.
 SUBJECT = "symgrad"
 #: The relative difference between results that rounding may explain.
-ROUNDING = {"float32": 1e-3, "float64": 1e-8}
+ROUNDING = {"bfloat16": 5e-2, "float32": 1e-3, "float64": 1e-8}
 
 
 @dataclass(frozen=True)

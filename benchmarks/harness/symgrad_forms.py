@@ -16,8 +16,8 @@ BACKEND = os.environ.get("BENCHMARK_BACKEND", "numba")
 
 
 @functools.cache
-def module_of(model: type[sg.Model], dtype: str, backend: str = BACKEND) -> Any:
-    return sg.compile(model, dtype=dtype, backend=backend)
+def module_of(model: type[sg.Model], dtype: str, backend: str = BACKEND, products: str = "full") -> Any:
+    return sg.compile(model, dtype=dtype, backend=backend, products=products)
 
 
 def answer_of(result: Any) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def model_of_constraints(model: Specification) -> Specification:
     return Specification(
         name=model.name,
         doc="",
-        options=model.options,
+        options=model.options | {"products": "full"},
         sizes=model.sizes,
         leaves=parameters | inputs,
         settings=bounds | {name: {} for name in (*inputs, SIDES)},

@@ -20,6 +20,7 @@ from ..templates.support.interface.progress import showing_progress
 from .checker import CASES, Case, Checker, compare, compared
 from .draws import compare_draws, compare_masks, compare_uniforms
 from .means import compare_means
+from .products import compare_products
 from .report import Comparison, Report
 from .routes import compare_routes, private_copy
 
@@ -27,12 +28,16 @@ __all__ = ["CASES", "Case", "Checker", "Comparison", "Report", "check", "compare
 
 
 def check(
-    model: type[Model], backend: str | None = None, dtype: Any = None, sizes: Mapping[str, int] | None = None
+    model: type[Model],
+    backend: str | None = None,
+    dtype: Any = None,
+    sizes: Mapping[str, int] | None = None,
+    products: str | None = None,
 ) -> Report:
     """Generate the model's module, and compare what it returns with what the model means."""
-    specification, backend, dtype = settled(model, backend, dtype, sizes)
+    specification, backend, dtype = settled(model, backend, dtype, sizes, products)
     with showing_progress(f"checking {specification.name}"):
-        return _report(complete_module(model, backend, dtype, sizes), specification, backend, dtype)
+        return _report(complete_module(model, backend, dtype, sizes, "full"), specification, backend, dtype)
 
 
 def _report(module: ModuleType, specification: Specification, backend: str, dtype: str) -> Report:
@@ -47,6 +52,8 @@ def _report(module: ModuleType, specification: Specification, backend: str, dtyp
         comparisons += compare_uniforms(backend, dtype)
     if specification.has_dropout:
         comparisons += compare_masks(backend, dtype)
+    if specification.options["products"] == "bfloat16" and backend == "numba":
+        comparisons += compare_products()
     if specification.relations.results:
         comparisons += _compare_constraints(module, specification, dtype)
     return Report(f"{specification.name} ({backend}, {dtype}) against an independent evaluation", comparisons)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import sympy
 
-from ..ir import Level, Shape, Specification
+from ..ir import Level, Role, Shape, Specification, role_of
 from ..ir.operations.opaque import Opaque
+from ..templates.support.interface.description import WITHOUT_LOSS
 from .bundling import support_names
 from .costs import BY_DIRECTIONS, work
 from .naming import Names
@@ -30,6 +31,7 @@ LONGEST_SMALL_AXIS, LONGEST_AXIS_IN_LANES = 8, 64
 _WORTH_OF_NO_TAPE = sympy.Rational(3, 2)
 #: The first two are long and seldom run. The others have an axis of columns, which fills the lanes of a vector.
 _IN_ONE_LAYOUT = ("pushforward_with_inputs", "pullback_tangent", "hessian", "jacobian")
+_ROUNDED = ("forward", "gradient", "per_example", "tangent", "pullback")
 
 
 class KernelText(NamedTuple):
@@ -79,6 +81,13 @@ def is_tangent_better(entry_points: dict[str, PreparedEntryPoint], layouts: tupl
     return bool(gain.xreplace(dict.fromkeys(gain.free_symbols, LONGEST_SMALL_AXIS)) >= 0)
 
 
+def may_round(model: Specification, entry_point: PreparedEntryPoint) -> bool:
+    """Whether its products may take bfloat16. A quadrature refines until it sees no error, so it needs them smooth."""
+    is_integrated = any(role_of(key) is Role.RULE for key in entry_point.inputs)
+    is_first_order = entry_point.name.removesuffix(WITHOUT_LOSS) in _ROUNDED
+    return model.options["products"] == "bfloat16" and is_first_order and not is_integrated
+
+
 def print_kernel(model: Specification, entry_point: PreparedEntryPoint, layout: str, dtype: str) -> KernelText:
     argument = "group" if layout == "arrays" else "kernel"
     names = Names(support_names())
@@ -98,6 +107,7 @@ def print_kernel(model: Specification, entry_point: PreparedEntryPoint, layout: 
     targets = as_tuple(sizes) if len(sizes) == 1 else ", ".join(sizes)
     head = [f"{targets} = {argument}.sizes"] if sizes else []
     head += [f"real = {argument}.real"] if any("real" in line for line in body) else []
+    head += [f"allow_bfloat16({argument})"] if layout == "wide" and may_round(model, entry_point) else []
     lines = [line.replace("'", '"') for line in head + body]
     sweeps = Counter(clock for clock, _ in {(own.clock, own.sweep) for own in program.stage_of.values() if own.clock})
     return KernelText(layout, f"{entry_point.name}_{layout}", argument, lines, max(sweeps.values(), default=0) > 2)

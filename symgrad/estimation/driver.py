@@ -92,6 +92,11 @@ def _require_exact_loss(module: Any, inputs: Mapping[str, Any]) -> None:
         )
     if model.has_dropout and inputs.get("training", True):
         raise TypeError(f"{model.name} has dropout, which makes its loss noisy: pass training=False, or use sg.fit")
+    if getattr(model, "products", "full") != "full":
+        raise TypeError(
+            f"{model.name} rounds its products to bfloat16, so its loss is too rough to show a minimum by: compile it "
+            'with products="full", or use sg.fit'
+        )
     if "rule:point" in model.entry_points["forward"].inputs:
         raise TypeError(
             f"{model.name} integrates its draws by quadrature, so it has no Hessian to show a minimum by: use sg.fit"

@@ -19,6 +19,7 @@ from .values import as_node_for
 #: The class keywords, each with its choices. The first is the default.
 CLASS_KEYWORDS: dict[str, tuple[str, ...]] = {
     "dtype": ("float64", "float32"),
+    "products": ("full", "bfloat16"),
     "backend": ("numba", "numpy"),
     "scheme": ("euler", "milstein"),
 }

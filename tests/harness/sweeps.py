@@ -18,7 +18,7 @@ from modules import held_to, imported, own_pool
 EDGES = sorted({*range(1, 19), *(edge + k for edge in (24, 32, 48, 64, 96, 128) for k in (-1, 0, 1))})
 LONG = (191, 192, 193, 255, 256, 257, 385, 513, 600)
 LAYOUTS = ("entries", "rows", "steps", "directions", "team")
-TOLERANCES = {"float64": 1e-10, "float32": 1e-3}
+TOLERANCES = {"bfloat16": 0.05, "float64": 1e-10, "float32": 1e-3}
 
 
 class Workspaces:
@@ -115,6 +115,6 @@ def sweep(path, reference_path, words, ranges, share, may_be_delicate=False):
         print(model.name, model.dtype, trial, file=sys.stderr, flush=True)
         want = expected(plain, reference, trial)
         for side in sides:
-            wrong = differences(side.outcome(trial), want, TOLERANCES[model.dtype])
+            wrong = differences(side.outcome(trial), want, TOLERANCES.get(model.products, TOLERANCES[model.dtype]))
             assert not wrong or (may_be_delicate and is_delicate(plain, reference, trial, want)), wrong
     return sides[0].kernels

@@ -129,6 +129,8 @@ class Description(NamedTuple):
     counters: dict[str, str] | None = None
     #: Whether calls must give `training=`. Its masks follow `seed=`, and alone do not make it `is_random`.
     has_dropout: bool = False
+    #: "bfloat16" if the factors of products with shared matrices may be rounded to that.
+    products: str = "full"
     #: Whether it has matrices that the threads of a team could share out.
     has_teams: bool = False
     #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..matrices.contractions import Contraction
 from ..matrices.sums import BlockAccumulator, OuterAccumulator, TableAccumulator
+from ..matrices.terms import Terms
 from ..matrices.tiles import TILE_ROWS
 from ..matrices.weights import Packed
 from ..staging.memory import (
@@ -195,6 +196,8 @@ class WideKernel(Kernel):
         self.row_matrices: list[Any] = []
         self.matrices: list[Packed] = []
         self.block_sums: list[BlockAccumulator] = []
+        self.outer_sums: list[OuterAccumulator] = []
+        self.terms = Terms()
         self.rows_have_own_sums = self.has_horizon = False
 
     def along(self, count: Any) -> Iterator[Ramp]:
@@ -222,6 +225,7 @@ class WideKernel(Kernel):
     def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
         self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
         self.rows_have_own_sums |= lifetime == ROW
+        self.outer_sums += [accumulator] if lifetime == SHARED else []
         self.block_sums.append(accumulator)
         return accumulator
 
@@ -270,6 +274,7 @@ class WideKernel(Kernel):
                 self._join_tapes(clock, is_kept=True)
         #: The most that a block has, on any clock.
         self.block_points = functools.reduce(more, (clock.block_points for clock in self.clocks.values()))
+        self.terms.reserve(self)
 
     def _blocks_for_stacks(self, most: Value) -> tuple[Value, Value]:
         """The rows and the points of a block. A row's matrices are fetched anew for each, so it wants many steps."""

@@ -11,6 +11,7 @@ from typing import Any
 from ..staging.memory import Ramp, advanced, fewer, load, parts_of, register_lanes, store
 from ..staging.values import Value, Variable, loop, shuffle, staged, where
 from .long_sums import in_parts
+from .terms import Terms, with_products
 from .tiles import each_case, outlined
 
 NARROW_ROWS = 4
@@ -24,15 +25,17 @@ def group_for(columns: Value, lanes: int) -> Value:
 
 @outlined
 def pack_narrow(
-    panel: Value, b: Value, b_term: Value, b_column: Value, columns: Value, inner: Value, group: Value
+    panel: Value, b: Value, b_term: Value, b_column: Value, columns: Value, inner: Value, group: Value, *, terms: Terms
 ) -> None:
     lanes = register_lanes(panel.element.pointee)
     lane = Ramp(0, lanes).indices()
     column, within = lane >> (group >> 1), lane & (group - 1)
-    for number in loop(0, parts_of(inner, group)):
-        term = number * group + within
-        entries = load(b, term * b_term + column * b_column, (term < inner) & (column < columns))
-        store(panel, Ramp(number * lanes, lanes), entries)
+
+    def read(term: Value) -> Value:
+        return load(b, term * b_term + column * b_column, (term < inner) & (column < columns))
+
+    for vector in loop(0, parts_of(terms.numbers(inner), group)):
+        store(panel, Ramp(vector * lanes, lanes), terms.across(read, vector * group + within, inner))
 
 
 @outlined
@@ -54,7 +57,9 @@ def narrow_product(
         for first in loop(0, rows, NARROW_ROWS):
             # Past the last row, that row is done again.
             tile = [fewer(first + m, rows - 1) for m in range(NARROW_ROWS)]
-            sums_of = functools.partial(grouped_sums, [advanced(a, row * a_row) for row in tile], panel, size)
+            sums_of = functools.partial(
+                grouped_sums, c.element.pointee, [advanced(a, row * a_row) for row in tile], panel, size
+            )
             sums = in_parts(inner, sums_of, NARROW_ROWS, lanes) if is_long else sums_of(0, inner)
             for row, terms in zip(tile, sums, strict=True):
                 for _ in range(size // 2):
@@ -63,9 +68,8 @@ def narrow_product(
                 store(c, Ramp(row * c_row, lanes), terms)
 
 
-def grouped_sums(rows: list[Value], panel: Value, group: int, start: Any, stop: Value) -> list[Value]:
+def grouped_sums(element: Any, rows: list[Value], panel: Value, group: int, start: Any, stop: Value) -> list[Value]:
     """Of the terms from `start`, which is a multiple of two groups."""
-    element = panel.element.pointee
     lanes = register_lanes(element)
     first, second = ([Variable(staged(0, element, lanes)) for _ in rows] for _ in range(2))
 
@@ -75,7 +79,9 @@ def grouped_sums(rows: list[Value], panel: Value, group: int, start: Any, stop: 
             left = load(row, Ramp(k, group))
             # What lies past the end of a row may be NaN.
             left = where(Ramp(k, group).indices() < stop, left, 0) if is_last else left
-            so_far.value += shuffle(left, left, list(range(group)) * (lanes // group)) * right
+            so_far.value = with_products(
+                shuffle(left, left, list(range(group)) * (lanes // group)), right, so_far.value
+            )
 
     whole = stop - stop % (2 * group)
     for k in loop(start, whole, 2 * group):

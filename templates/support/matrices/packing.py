@@ -23,6 +23,7 @@ from ..staging.memory import (
 )
 from ..staging.values import INT64, Value, Variable, loop, staged, when, where
 from .long_sums import in_parts, set_panel
+from .terms import Terms, with_products
 from .tiles import TILE_ROWS, Prefetcher, is_streamed, outlined, pairwise_sum, panels_over, share_of, widest_panel
 
 #: Fewer rows wait for a large matrix whatever they fetch.
@@ -45,16 +46,21 @@ def pack_panel(
     inner: Value,
     *,
     transposing: bool,
+    terms: Terms,
 ) -> None:
     """Lay out one panel of B, which is `matrix` or its transpose, with zeros past B's last column."""
-    lanes = register_lanes(panel.element.pointee)
-    outer, along = ((width, lanes), (inner, lanes)) if transposing else ((inner, 1), (width, lanes))
+    lanes, depth = register_lanes(panel.element.pointee), terms.numbers(inner)
+
+    def read(first: Value, term: Value) -> Value:
+        return load(matrix, Ramp(term * row + first, lanes), lanes_below(columns - first, lanes))
+
+    outer, along = ((width, lanes), (depth, lanes)) if transposing else ((depth, 1), (width, lanes))
     for n, k in ((a, b) if transposing else (b, a) for a in loop(0, *outer) for b in loop(0, *along)):
         if transposing:
-            mask, sources = lanes_below(inner - k, lanes), [column + n + lane for lane in range(lanes)]
-            lines = interleaved([load(matrix, Ramp(at * row + k, lanes), (at < columns) & mask) for at in sources])
+            sources = [column + n + lane for lane in range(lanes)]
+            lines = interleaved([terms.along(matrix, at * row, k, inner, at < columns) for at in sources])
         else:
-            lines = [load(matrix, Ramp(k * row + column + n, lanes), lanes_below(columns - column - n, lanes))]
+            lines = [terms.across(functools.partial(read, column + n), k, inner)]
         for offset, line in enumerate(lines):
             store(panel, Ramp((k + offset) * width + n, lanes), line)
 
@@ -70,11 +76,12 @@ def pack_panels(
     parts: Value,
     *,
     transposing: bool,
+    terms: Terms,
 ) -> None:
     lanes = register_lanes(packed.element.pointee)
     for column, vectors in panels_over(columns, lanes, None, part, parts):
-        panel = advanced(packed, column * packed_height(inner, lanes))
-        pack_panel(panel, matrix, row, column, vectors * lanes, columns, inner, transposing=transposing)
+        panel = advanced(packed, column * packed_height(terms.numbers(inner), lanes))
+        pack_panel(panel, matrix, row, column, vectors * lanes, columns, inner, transposing=transposing, terms=terms)
 
 
 @outlined
@@ -133,16 +140,17 @@ def only_product(
     *,
     transposing: bool,
     is_long: bool,
+    terms: Terms,
 ) -> None:
     """C = A B for a B that is used once. Its panels are packed in turn into one place, which stays in the cache."""
     lanes = register_lanes(c.element.pointee)
-    place = Variable(staged(-1, INT64))
+    place, depth = Variable(staged(-1, INT64)), terms.numbers(inner)
     for column, vectors in panels_over(columns, lanes, None, part, parts):
         place.value = where(place.value < 0, column, place.value)
-        panel, width = advanced(packed, place.value * packed_height(inner, lanes)), vectors * lanes
-        pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing)
+        panel, width = advanced(packed, place.value * packed_height(depth, lanes)), vectors * lanes
+        pack_panel(panel, matrix, row, column, width, columns, inner, transposing=transposing, terms=terms)
         factors = a, a_row, staged(1, INT64), panel, width
-        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=is_long)
+        set_panel(advanced(c, column), c_row, *factors, rows, depth, vectors, is_long=is_long)
 
 
 @outlined
@@ -157,20 +165,21 @@ def dot_products(
     parts: Value,
     *,
     is_long: bool,
+    terms: Terms,
 ) -> None:
     """c = matrix a, for one vector, with no packing."""
     element = c.element.pointee
-    lanes = register_lanes(element)
+    lanes, depth = register_lanes(element), terms.numbers(inner)
 
     def products(starts: list[Value], first: Any, stop: Value) -> list[Value]:
         sums = [Variable(staged(0, element, lanes)) for _ in starts]
         for k in vectors_over(stop - first, lanes):
             factor = load(a, k + first, k.mask)
             for start, so_far in zip(starts, sums, strict=True):
-                so_far.value += factor * load(matrix, k + first + start, k.mask)
+                so_far.value = with_products(factor, terms.along(matrix, start, k.start + first, inner), so_far.value)
         return [pairwise_sum(interleaved([so_far.value for so_far in sums]))]
 
     for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
         of_rows = functools.partial(products, [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)])
-        (found,) = in_parts(inner, of_rows, 1, lanes, chains=lanes) if is_long else of_rows(0, inner)
+        (found,) = in_parts(depth, of_rows, 1, lanes, chains=lanes) if is_long else of_rows(0, depth)
         store(c, Ramp(vector * lanes, lanes), found)

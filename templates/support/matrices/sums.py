@@ -214,11 +214,15 @@ class OuterAccumulator(BlockAccumulator):
         (a, a_row), (b, b_row) = (
             [where(self.is_flipped, y, x) for x, y in zip(*pair, strict=True)] for pair in (sides, sides[::-1])
         )
-        c, c_row = self.short.pointer, self.short.strides[0]
+        c, c_row, terms = self.short.pointer, self.short.strides[0], self.kernel.terms
+        rows, columns = self.shape
         if self.lifetime == SHARED:
             # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
-            sizes = *self.shape, span.count
-            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
+            factors, depth = (
+                terms.columns([(a, a_row, rows), (b, b_row, columns)], span.count),
+                terms.numbers(span.count),
+            )
+            self.share(depth, outer_products, c, c_row, *factors, rows, columns, depth, self.added.value > 0)
         else:
             for row in loop(0, span.rows):
                 own = advanced(c, self.short.offset(span.point_at(0, row), (0, 0))), c_row

@@ -16,7 +16,6 @@ from ..staging.values import (
     Variable,
     bit_width,
     emitter,
-    lanewise,
     loop,
     routine,
     staged,
@@ -24,6 +23,7 @@ from ..staging.values import (
     when,
     where,
 )
+from .terms import with_products
 
 TILE_ROWS = 6
 #: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
@@ -120,7 +120,7 @@ def multiply_tile(
         if prefetcher and len(cells) > SUMS_IN_FLIGHT:
             prefetcher.advance()
         for m, n in cells:
-            into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
+            into[m, n].value = with_products(left[m], right[n], into[m, n].value)
 
     with when(adding):
         for m, n in cells:

@@ -29,8 +29,10 @@ class Packed:
         self.is_long = is_long
         self.kernel, (self.outputs, self.inputs) = kernel, counts(outputs, inputs)
         self.vectors = parts_of(self.outputs, kernel.lanes)
-        numbers = self.vectors * kernel.lanes * packed_height(inputs, kernel.lanes)
-        self.panels = kernel.reserve(SHARED, (numbers,), kernel.real_type)
+        #: The numbers in a column, which hold its `inputs` terms.
+        self.depth = kernel.terms.numbers(self.inputs)
+        numbers = self.vectors * kernel.lanes * packed_height(kernel.terms.numbers(inputs), kernel.lanes)
+        self.panels = kernel.reserve(SHARED, (numbers,), kernel.terms.element_for(kernel.real_type))
         # A single row has no time for a second product, unless that is all that there is.
         is_split = self.outputs * 4 <= kernel.lanes if kernel.variant.one_row else staged(1, BOOL)
         self.group = where(is_split, group_for(self.outputs, kernel.lanes), 1)
@@ -45,20 +47,22 @@ class Packed:
         self.matrix, self.transposing = (matrix.pointer, staged(matrix.strides[0], INT64)), not transposed
         with apart(), when(~self.kernel.has_one_span):
             wide = self.panels.pointer, *self.matrix, self.columns, self.inputs
-            self.share(WORK_TO_PACK, pack_panels, *wide, transposing=self.transposing)
+            self.share(WORK_TO_PACK, pack_panels, *wide, transposing=self.transposing, terms=self.kernel.terms)
             with when(self.group > 1):
                 by_term, by_column = counts(matrix.strides[0], 1)[:: 1 if transposed else -1]
                 source = advanced(matrix.pointer, self.columns * by_column), by_term, by_column
-                pack_narrow(self._narrow_panel(), *source, self.outputs - self.columns, self.inputs, self.group)
+                sizes = self.outputs - self.columns, self.inputs, self.group
+                pack_narrow(self._narrow_panel(), *source, *sizes, terms=self.kernel.terms)
 
     def _narrow_panel(self) -> Value:
-        return advanced(self.panels.pointer, self.columns * packed_height(self.inputs, self.kernel.lanes))
+        return advanced(self.panels.pointer, self.columns * packed_height(self.depth, self.kernel.lanes))
 
     @apart()
     def multiply(self, span: Any, result: Buffer, vector: Buffer) -> None:
         """For all the points of `span`."""
         c, a = first_row(result, span), first_row(vector, span)
         c_row, a_row, rows = counts(result.point_stride, vector.point_stride, span.count)
+        a, a_row = self.kernel.terms.rows(a, a_row, rows, self.inputs)
         with when(is_done := self.kernel.has_one_span):
             self._multiply_once(c, c_row, a, a_row, rows)
         if self.kernel.variant.one_row and span.is_step and not self.is_long:
@@ -66,16 +70,16 @@ class Packed:
             is_one_tile = ~is_done & (self.group == 1) & (self.vectors <= widest_panel())
             for width in each_case(where(is_one_tile, self.vectors, 0), range(1, widest_panel() + 1)):
                 right = self.panels.pointer, width * self.kernel.lanes
-                multiply_tile(c, 0, a, 0, 1, *right, self.inputs, staged(0, BOOL), 1, width)
+                multiply_tile(c, 0, a, 0, 1, *right, self.depth, staged(0, BOOL), 1, width)
             is_done |= is_one_tile
         with when(~is_done):
             self.kernel.stop_if_asked()
             # Every other product starts from the end, which is still in the cache.
-            wide = self.panels.pointer, self.columns, self.inputs, self.backward.value, *self._prefetcher(span)
+            wide = self.panels.pointer, self.columns, self.depth, self.backward.value, *self._prefetcher(span)
             self.share(rows, packed_product, c, c_row, a, a_row, rows, *wide, is_long=self.is_long)
             self.backward.value = ~self.backward.value
             with when(self.group > 1):
-                narrow = self._narrow_panel(), self.inputs, self.group
+                narrow = self._narrow_panel(), self.depth, self.group
                 narrow_product(advanced(c, self.columns), c_row, a, a_row, rows, *narrow, is_long=self.is_long)
 
     def _prefetcher(self, span: Any) -> tuple[Any, Any]:
@@ -85,18 +89,18 @@ class Packed:
             return self.panels.pointer, 0
         tape, pace = span.clock.tape, Variable(staged(0, INT64))
         with when(tape.length * (bit_width(tape.element) // 8) > CACHED_TAPE_BYTES):
-            terms = parts_of(self.vectors, widest_panel()) * self.inputs * parts_of(span.rows, TILE_ROWS)
+            terms = parts_of(self.vectors, widest_panel()) * self.depth * parts_of(span.rows, TILE_ROWS)
             pace.value = fewer(parts_of(span.rows * tape.point_stride, more(terms, 1)), self.kernel.lanes)
         return start, pace.value
 
     def _multiply_once(self, c: Value, c_row: Value, a: Value, a_row: Value, rows: Value) -> None:
         source = *self.matrix, self.outputs, self.inputs
+        options = {"is_long": self.is_long, "terms": self.kernel.terms}
         if self.kernel.variant.one_row and self.transposing:
-            self.share(1, dot_products, c, a, *source, is_long=self.is_long)
+            self.share(1, dot_products, c, a, *source, **options)
         else:
             factors = a, a_row, rows, self.panels.pointer, *source
-            options = {"transposing": self.transposing, "is_long": self.is_long}
-            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, **options)
+            self.share(rows + WORK_TO_PACK, only_product, c, c_row, *factors, transposing=self.transposing, **options)
 
 
 def multiply_matrices(

@@ -41,6 +41,7 @@ class Target(NamedTuple):
     has_fma: bool
     has_avx512: bool
     is_x86: bool = True
+    has_bfloat16: bool = False
 
     @classmethod
     def of(cls, triple: str, cpu: str, listed: str) -> Target:
@@ -48,7 +49,7 @@ class Target(NamedTuple):
         if triple.startswith(("aarch64", "arm64")):
             return cls(128, 32, has_fma=True, has_avx512=False, is_x86=False)
         if "+avx512f" in features:
-            return cls(512, 32, has_fma=True, has_avx512=True)
+            return cls(512, 32, has_fma=True, has_avx512=True, has_bfloat16="+avx512bf16" in features)
         # With no features listed, the name of the processor alone tells LLVM what it has.
         if "+avx2" in features or (not listed and cpu.startswith(("haswell", "broadwell", "skylake", "znver"))):
             return cls(256, 16, has_fma="+fma" in features or not listed, has_avx512=False)

@@ -15,6 +15,7 @@ from harness.trials import sweep_on
 from modules import built
 from staged_kernels import PROCESSORS, can_run
 
+from symgrad.generation import compile as compile_model
 from symgrad.generation import complete_module
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -160,6 +161,25 @@ def assert_stays_inside(processor, dtype, name, share):
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_every_kernel_stays_inside_its_arrays_at_every_edge(processor, dtype, name):
     assert_stays_inside(processor, dtype, name, share=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "LSTM-entries-gradient-inputs-ragged-checkpointed",
+        "LSTM-entries-pullback-inputs-mixed",
+        "LSTM-team-gradient-alone",
+        "Layers-entries-per_example-inputs-ragged",
+        "Timeless-entries-gradient-inputs-mixed",
+        "Decoder-entries-gradient-inputs-shared-ragged",
+    ],
+)
+def test_products_in_bfloat16_stay_inside_too(name):
+    model, entry_point, ranges = CASES[name]
+    module = compile_model(KINDS[model], dtype="float32", products="bfloat16")
+    done = swept(module.__file__, model, entry_point, ranges, share=0.2)
+    assert done.returncode == 0, done.stderr[-1500:]
 
 
 #: Most go to the host in float64, whose kernels other tests compile anyway.
