@@ -10,6 +10,7 @@ from typing import Any
 from ..codegen.files import load_text
 from ..templates.support.interface.arguments import Framework, converted
 from ..templates.support.interface.conversion import as_count, as_duration, as_training
+from ..templates.support.interface.samplers import as_sampler
 from ..templates.support.interface.spelling import as_typed
 from .arguments import Signature, interface_of, source_of, steps_in
 from .calls import INTERFACES, WORD, Call
@@ -60,8 +61,13 @@ class Adapter(abc.ABC):
             operands["seed"] = self._seed(seed, not is_dropping and all(key in arrays for key in self.signature.draws))
         if "duration" in self.signature.options:
             options["duration"] = as_duration(options.get("duration"))
+        if "sampler" in options:
+            options["sampler"] = as_sampler(options["sampler"])
         fixed = tuple(
-            [(name, v if name in ("duration", "training") else _count(name, v)) for name, v in options.items()]
+            [
+                (name, v if name in ("duration", "training", "sampler") else _count(name, v))
+                for name, v in options.items()
+            ]
         )
         results = ("loss", *wanted) if gives_loss else wanted
         call = Call(self.fingerprint, tuple(operands), fixed, results)

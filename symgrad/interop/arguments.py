@@ -69,7 +69,7 @@ class Signature:
         if model.has_duration:
             self.options += ("duration",)
         if model.is_random:
-            self.options += ("samples", "seed")
+            self.options += ("samples", "seed") if "sampler" in self.inputs else ("samples", "seed", "sampler")
         #: An older module has none.
         self.has_dropout = getattr(model, "has_dropout", False)
         if self.has_dropout:

@@ -20,7 +20,9 @@ from ..templates.support.interface.conversion import as_count, as_training
 from ..templates.support.interface.description import PER_CALL, argument_name
 from ..templates.support.interface.dropping import NO_STDERR
 from ..templates.support.interface.ragged import end_to_end, refuse_end_to_end
+from ..templates.support.interface.samplers import as_sampler, error_blocks
 from ..templates.support.interface.spelling import respelled, typed_names
+from ..templates.support.layouts.variants import ORDINARY
 from . import portable
 from .arguments import Signature, current_interface_of, plan_from_shapes, source_of, steps_in
 from .calls import of_role
@@ -63,10 +65,13 @@ class Sharded:
             options[self.signature.steps[clock]] = plan.steps_on[clock]
         shards = self.shards or max(1, sum(self.client.nthreads().values()))
         edges, parts = _split_examples(plan, arrays, shards)
-        groups = self._split_samples(plan, -(-shards // len(parts)), stderr)
+        groups = self._split_samples(
+            plan, -(-shards // len(parts)), stderr, as_sampler(options.get("sampler", ORDINARY))
+        )
         tasks = [
             dask.delayed(
-                functools.partial(_run_shard, self.source, entry_point, options, plan.wrt, first, windows), "symgrad"
+                functools.partial(_run_shard, self.source, entry_point, options, plan.wrt, first, windows, stderr),
+                "symgrad",
             )
             for first in edges
             for windows in groups
@@ -102,10 +107,10 @@ class Sharded:
             options["seed"] = self.interface.key_for(options.get("seed"), *times) % 2**64
         return arrays, {"threads": 1} | options
 
-    def _split_samples(self, plan: Any, count: int, stderr: bool) -> list[list[Window]]:
+    def _split_samples(self, plan: Any, count: int, stderr: bool, sampler: str) -> list[list[Window]]:
         """The windows of each task. Standard errors come from the same blocks as in a local call."""
         if stderr and plan.model.is_random:
-            blocks = self.module.error_blocks(plan.samples)
+            blocks = error_blocks(plan.samples, sampler)
             return [blocks[first:last] for first, last in _ranges(len(blocks), count)]
         return [[(first, last - first)] for first, last in _ranges(plan.samples, count)]
 

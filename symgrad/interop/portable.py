@@ -54,9 +54,13 @@ def run_shard(
     wrt: tuple[str, ...],
     first_example: int,
     windows: list[tuple[int, int]],
+    are_blocks: bool,
     arrays: Arrays,
 ) -> list[tuple[np.ndarray, Arrays]]:
-    """The sums and results of some examples, for each window of (first sample, count)."""
+    """The sums and results of some examples, for each window of (first sample, count).
+
+    If they `are_blocks`, a standard error is to be taken from them.
+    """
     module = load(*source)
     interface = module.INTERFACE
     try:
@@ -75,5 +79,6 @@ def run_shard(
         sums, results = interface.run(plan, arrays)
         return [(sums, results | final_states(interface, plan, arrays, results))]
     arrays = interface.with_baselines(plan, arrays)
-    totals = (interface.run_window(plan, arrays, first, count) for first, count in windows)
+    run = interface.run_block if are_blocks and "call:sampler" in arrays else interface.run_window
+    totals = (run(plan, arrays, first, count) for first, count in windows)
     return [(sums, {key: results[key] for key in plan.added}) for sums, results in totals]

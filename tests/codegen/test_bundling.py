@@ -133,7 +133,7 @@ def test_what_the_adapters_fit_and_check_reach_for_is_there(backend):
         if (owner := ast.unparse(node.value).removeprefix("self.")) in owners
         if owner != "model" or path.parent.name != "checking"
     }
-    assert ("interface", "run_window") in reached and ("module", "error_blocks") in reached
+    assert ("interface", "run_window") in reached and ("module", "flattened") in reached
     assert {(owner, name) for owner, name in reached if not hasattr(owners[owner], name)} == set()
 
 

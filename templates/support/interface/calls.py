@@ -170,7 +170,9 @@ class Caller:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
             if reason := model.fields[name].no_gradient:
                 raise ValueError(reason)
-        shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
+        shapes = {
+            key: array.shape for key, array in arrays.items() if key not in ("call:window", "call:sampler", "step:dt")
+        }
         return Plan(model, entry_point, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
 
     def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:

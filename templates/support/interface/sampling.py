@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..layouts.variants import Window
+from ..layouts.variants import SOBOL, Window
 from ..threads.machine import require_memory
 from .calls import Result
 from .clocks import lengths_table
@@ -23,16 +23,18 @@ from .conversion import as_count, inside_unit_interval
 from .description import OWN_STEPS, PER_STEP, argument_name
 from .planning import Plan
 from .public import Interface
+from .samplers import error_blocks, sampler_of, settle_sampler, takes_sampler
 from .spelling import as_typed, respelled, typed_names
 from .watching import judge_watches
 
-ERROR_BLOCKS = 64
 #: The float64 copies of what is averaged that the running mean and scatter hold at once.
 ERROR_COPIES = 7
 #: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
 PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
 #: What turns a seed into that of the pilot run.
 PILOT_SEED_MASK = 0x5851F42D4C957F2D
+#: Times its first sample, this turns a seed into that of a block of Sobol's points.
+BLOCK_SEED_STRIDE = 0x2545F4914F6CDD1D
 #: A gradient works out a larger state only when that is read, unless the copy of its arguments would be larger still.
 MODEST_STATE_BYTES = 2**20
 PLACE_OF_SEED = Window._fields.index("seed")
@@ -118,16 +120,22 @@ class SampledInterface(SeededInterface):
             result = respelled(result, spellings := typed_names(plan, arrays))
         if self.model.has_time and is_late:
             kept = {key: array.copy() for key, array in arrays.items()}
-            return ResultWithLateState(result, functools.partial(self._late_state, plan, kept, spellings))
+            return ResultWithLateState(result, functools.partial(self._late_state, plan, kept, spellings, stderr))
         return result
 
-    def _late_state(self, plan: Plan, arrays: dict[str, np.ndarray], spellings: dict[str, str]) -> dict[str, Any]:
-        return as_typed(self.estimate(plan.with_state(), arrays, stderr=False).state, spellings)
+    def _late_state(
+        self, plan: Plan, arrays: dict[str, np.ndarray], spellings: dict[str, str], stderr: bool
+    ) -> dict[str, Any]:
+        # Sobol's points differ with `stderr`, and the state must be that of the same paths.
+        return as_typed(
+            self.estimate(plan.with_state(), arrays, stderr and sampler_of(arrays) == SOBOL).state, spellings
+        )
 
     def prepare(  # type: ignore[override]
         self, entry_point: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
+        sampler = inputs.pop("sampler") if "sampler" in inputs and takes_sampler(self.model) else None
         if entry_point == "curvature":
             raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
         plan, arrays = Interface.prepare(self, entry_point, params, inputs, wrt, keep, noise, samples)
@@ -137,6 +145,8 @@ class SampledInterface(SeededInterface):
                 require_unit_interval(plan, arrays, key)
                 arrays[key] = inside_unit_interval(arrays[key])
         self.settle_seed(plan, arrays, seed)
+        if sampler is not None:
+            settle_sampler(plan, arrays, sampler)
         return plan, arrays
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -178,6 +188,16 @@ class SampledInterface(SeededInterface):
             plan, arrays | {"call:window": window, "weight:penalty": np.array(count * weight, self.dtype)}
         )
 
+    def run_block(
+        self, plan: Plan, arrays: dict[str, np.ndarray], first: int, count: int
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The same for one of the `error_blocks`. Sobol's are independent only if each is scrambled afresh."""
+        if sampler_of(arrays) == SOBOL:
+            window = arrays["call:window"].copy()
+            window[PLACE_OF_SEED] ^= first * BLOCK_SEED_STRIDE % 2**63
+            arrays = arrays | {"call:window": window}
+        return self.run_window(plan, arrays, first, count)
+
     def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
         if not plan.has_baselines:
@@ -200,9 +220,9 @@ class SampledInterface(SeededInterface):
         values: dict[str, np.ndarray] = {}
 
         def blocks() -> Iterator[tuple[int, np.ndarray]]:
-            for first, count in error_blocks(plan.samples):
+            for first, count in error_blocks(plan.samples, sampler_of(arrays)):
                 try:
-                    sums, results = self.run_window(plan, arrays, first, count)
+                    sums, results = self.run_block(plan, arrays, first, count)
                 except ValueError as fault:
                     raise self._fault_of_all_samples(plan, arrays) or fault from None
                 for key in results.keys() - set(plan.added):
@@ -241,14 +261,6 @@ class SampledInterface(SeededInterface):
         result.stderr = {"loss": errors[0].item(0)} if plan.has_loss else {}
         result.stderr |= {} if result.grad is None else self.gradients(plan, *errors)
         return result
-
-
-def error_blocks(samples: int) -> list[tuple[int, int]]:
-    """The first sample and the number of samples of each block that a standard error is taken from."""
-    if samples < 2:
-        raise ValueError(f"stderr needs at least 2 samples, and got {samples}")
-    blocks = min(samples, ERROR_BLOCKS)
-    return [(a, b - a) for a, b in itertools.pairwise(samples * k // blocks for k in range(blocks + 1))]
 
 
 def flattened(plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> np.ndarray:

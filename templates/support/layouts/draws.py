@@ -6,9 +6,12 @@ made once, to neighbouring entries.
 
 from __future__ import annotations
 
-from typing import Any
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from ..functions.philox import standard_normals, standard_uniforms
+from ..functions.quantiles import below_one, normal_quantile, uniform_quantile
 from ..staging.memory import (
     Ramp,
     as_index,
@@ -21,33 +24,47 @@ from ..staging.memory import (
     store,
     vectors_over,
 )
-from ..staging.values import INT64, Value, loop, staged, when
+from ..staging.values import INT64, Value, loop, staged, when, where
 from .buffers import Buffer
-from .fetching import entries_of, fetch_block
+from .fetching import entries_of, fetch_block, flat_index
 from .points import Point
-from .variants import Window
+from .sobol_draws import draw_sobol, place_in_call
+from .variants import SOBOL, Window
+
+
+class NoiseLaw(NamedTuple):
+    """Its values from a counter, the one at a binary fraction, and the antithetic twin of a value."""
+
+    counted: Callable[..., list[Value]]
+    quantile: Callable[..., Value]
+    mirrored: Callable[[Value], Value]
 
 
 def draw_normals(*arguments: Any, per_step: bool) -> None:
-    draw_noise(standard_normals, per_step, *arguments)
+    draw_noise(NoiseLaw(standard_normals, normal_quantile, operator.neg), per_step, *arguments)
 
 
 def draw_uniforms(*arguments: Any, per_step: bool) -> None:
-    draw_noise(standard_uniforms, per_step, *arguments)
+    draw_noise(NoiseLaw(standard_uniforms, uniform_quantile, lambda u: below_one(1 - u)), per_step, *arguments)
 
 
 def draw_noise(
-    law: Any, per_step: bool, kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int
+    law: NoiseLaw, per_step: bool, kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int
 ) -> None:
     """For all the points of `span`. If the caller gave this draw's noise, that is copied instead."""
     if key in kernel.variant.given:
         fetch_block(kernel, span, buffer, given)
         return
+    if (is_arranged := key in kernel.variant.arranged) and kernel.variant.sampler == SOBOL:
+        draw_sobol(law.quantile, per_step, kernel, span, buffer, key)
+        return
     window: Any = Window(*kernel.window)
 
     def noise_at(p: Point, counter: Any) -> list[Value]:
         row = window.first_row + p.example * window.rows_per_example + p.sample
-        return law(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
+        odd: Any = place_in_call(window, p)[1] & 1 if is_arranged else 0
+        draws = law.counted(as_index(row - odd), as_index(counter), stream, window.seed, kernel.real_type)
+        return [mirrored_if(odd, law, draw) for draw in draws] if is_arranged else draws
 
     if per_step:
         draw = draw_by_step
@@ -56,11 +73,8 @@ def draw_noise(
     draw(kernel, span, buffer, noise_at, kernel.draws_per_counter)
 
 
-def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
-    """The place of `entry` in the array number `first`, among arrays that lie end to end."""
-    for index, length in zip(entry, shape, strict=True):
-        first = first * length + index
-    return first
+def mirrored_if(odd: Value, law: NoiseLaw, draw: Value) -> Value:
+    return where(staged(odd, INT64, draw.lanes) != 0, law.mirrored(draw), draw)
 
 
 def draw_by_step(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:

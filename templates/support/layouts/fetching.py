@@ -24,6 +24,13 @@ def entries_of(kernel: Any, shape: tuple[Any, ...], is_along: bool = True) -> It
             yield from ((head, *rest) for rest in entries_of(kernel, shape[1:], is_along))
 
 
+def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
+    """The place of `entry` in the array number `first`, among arrays that lie end to end."""
+    for index, length in zip(entry, shape, strict=True):
+        first = first * length + index
+    return first
+
+
 def squares_of(
     kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool
 ) -> Iterator[tuple[list[Any], list[Ramp]]]:

@@ -29,6 +29,13 @@ NORM_OF_SERIES, TERMS_OF_SERIES = 0.5, {32: 9, 64: 15}
 MOST_DOUBLINGS = {32: 18, 64: 42}
 #: Its solution is corrected at most so many times, until a correction is no more than this share of it.
 CORRECTIONS, SETTLED_CORRECTION = 3, {32: 2.0**-9, 64: 2.0**-17}
+#: What `sampler=` takes.
+ORDINARY, SOBOL, ANTITHETIC = "random", "sobol", "antithetic"
+SAMPLERS = (ORDINARY, SOBOL, ANTITHETIC)
+#: The binary digits of a Sobol point and of its number, and how many of the latter are looked up at once.
+DIGITS, DIGITS_IN_GROUP = 32, 4
+#: After the last dimension, the table of Sobol's points has room for a vector.
+SPARE_DIMENSIONS = 16
 
 
 class Variant(NamedTuple):
@@ -53,6 +60,10 @@ class Variant(NamedTuple):
     unsorted: bool = False
     #: Which phase of a pullback it runs, unless it runs the whole.
     phase: str = ""
+    sampler: str = ORDINARY
+    #: The draws that follow a sampler other than the ordinary one, and those whose steps come from a bridge.
+    arranged: tuple[str, ...] = ()
+    bridged: tuple[str, ...] = ()
 
 
 class Window(NamedTuple):

@@ -12,12 +12,14 @@ import numpy as np
 from ..interface.clocks import lengths_table
 from ..interface.description import PER_STEP, Description
 from ..interface.planning import Plan
-from ..layouts.variants import Window
+from ..interface.samplers import own_noises, sampler_of
+from ..layouts.variants import ORDINARY, Window
 from ..threads.machine import require_memory
 from ..threads.pool import Pool, once_in_process
 from .noise import NoiseTiles
 from .partition import Footprint, Partition, partition
 from .points import Folds
+from .sampled_points import CountedNoise
 from .sweeps import Rows
 
 #: Once glibc has freed a block of up to this size, it keeps twice as much for reuse, which spares the page faults.
@@ -35,7 +37,8 @@ class ExampleGroup:
         self.window = Window(*arrays["call:window"].tolist() if "call:window" in arrays else (1, 0, 0, 1, 0))
         self.count = (plan.examples if order is None else len(order)) * self.window.samples
         self.sums, self.folds = np.empty(plan.sums_length, plan.dtype), Folds()
-        self.noises: dict[str, NoiseTiles] = {}
+        self.noises: dict[str, Any] = {}
+        self.sampler = sampler_of(arrays) if plan.model.is_random else ORDINARY
 
     def read(self, key: str) -> np.ndarray:
         return self.arrays[key]
@@ -106,11 +109,13 @@ class ExampleGroup:
         shape = (plan.examples if by_example else 1, samples if by_sample else 1, *own)
         return array.reshape(shape) if array.size else np.zeros(shape, array.dtype)
 
-    def noise(self, key: str, stream: int) -> NoiseTiles:
+    def noise(self, key: str, stream: int) -> NoiseTiles | CountedNoise:
         if key not in self.noises:
             field = self.plan.model.field_of(key)
             steps = max(self.plan.steps_on[field.clock], 1) if field.per == PER_STEP else 1
             shape = self.plan.model.shape_of(key, self.plan.sizes)
+            if self.sampler != ORDINARY and key in own_noises(self.plan.model):
+                return self.noises.setdefault(key, CountedNoise(self, key, stream, steps, shape))
             name = functools.partial(name_of_row, self.window, self.order, stream)
             self.noises[key] = NoiseTiles(
                 steps, self.count, shape, self.real, name, self.plan.model.fields[key].uniform

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..functions.scrambling import GOLDEN_GAMMA, MIXING_ROUNDS
 from ..layouts.variants import BITS_OF_MASK
 
-GOLDEN_GAMMA = 0x9E3779B97F4A7C15
-MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 #: So many words go through their passes together, and stay in the cache meanwhile.
 WORDS_AT_ONCE = 2**13
 

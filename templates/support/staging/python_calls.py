@@ -9,9 +9,9 @@ from typing import Any
 from llvmlite import ir
 
 from .memory import advanced, load, pointer_to, store
-from .values import FLOAT32, FLOAT64, INT64, PointerTo, Value, call_llvm, emitter, loop, routine, staged
+from .values import FLOAT32, FLOAT64, INT32, INT64, PointerTo, Value, call_llvm, emitter, loop, routine, staged
 
-ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "uint8": ir.IntType(8)}
+ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "int32": INT32, "uint8": ir.IntType(8)}
 #: A function of the kind METH_FASTCALL takes itself, an array of objects and their number, and gives an object.
 METH_FASTCALL, FASTCALL_TYPE = 0x80, ir.FunctionType(INT64, [INT64, PointerTo(INT64), INT64])
 #: The words of NumPy's `PyArrayObject` that point to its numbers and to its shape.

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..interface.description import FORWARD, Description
 from ..interface.planning import Plan
+from ..interface.samplers import sampler_of
 from ..layouts.kernel import Kernel
-from ..layouts.variants import ACROSS_DIRECTIONS, ACROSS_ENTRIES, Variant
+from ..layouts.variants import ACROSS_DIRECTIONS, ACROSS_ENTRIES, SOBOL, Variant
 from ..staging.compiling import compile_staged
 from ..staging.values import Value
 from .launches import Launch, dealt_out
@@ -44,12 +45,14 @@ class NumbaEngine:
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
-            with_sums = [*keys, *plan.entry_point.sums]
+            with_sums = [*keys, *plan.entry_point.sums, *(f"dimension:{key}" for key in variant.arranged)]
             equations(layout(variant, len(plan.kernel_sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
+            if variant.sampler == SOBOL:
+                dtypes[keys.index("call:sobol")] = "int32"
             if variant.phase:
                 dtypes[keys.index("call:tape")] = "uint8"
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
@@ -64,7 +67,14 @@ class NumbaEngine:
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
-        launch = plan.launches.get(order is not None) or self.launch(plan, order is not None)
+        if self.model.is_random and "call:sampler" in arrays:
+            key = order is not None, sampler_of(arrays)
+            launch = plan.launches.get(key) or plan.launches.setdefault(
+                key, Launch(plan, key[0], self.compiled, key[1])
+            )
+            arrays = arrays | launch.tables
+        else:
+            launch = plan.launches.get(order is not None) or self.launch(plan, order is not None)
         samples = arrays["call:window"].item(0) if launch.is_sampled else 1
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)

@@ -12,9 +12,10 @@ import numpy as np
 
 from ..interface.counting import long_sums_of
 from ..interface.planning import Plan
+from ..interface.samplers import bridged_noises, own_noises, sobol_dimensions
 from ..interface.tape import has_room_for_tape
 from ..layouts.costs import grain_of, team_size, threads_for
-from ..layouts.variants import ACROSS_ENTRIES, POOLED, SIZE_OF_KEPT, WANTED, Variant
+from ..layouts.variants import ACROSS_ENTRIES, ORDINARY, POOLED, SIZE_OF_KEPT, SOBOL, WANTED, Variant
 from .machine import allowed_processors, require_memory
 
 #: A thread whose tape would be larger recomputes from checkpoints. A workspace of twice this is not kept.
@@ -33,7 +34,7 @@ NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 class Launch:
     """`compiled(plan, variant, keys)` gives a kernel that takes the arrays of `keys`, a workspace and a mailbox."""
 
-    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
+    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any], sampler: str = ORDINARY) -> None:
         entry_point, across, self.is_sampled = plan.entry_point, plan.across, plan.is_sampled
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
@@ -58,17 +59,22 @@ class Launch:
             *(("call:order", "lengths") if ragged else ()),
             *(["call:window"] if plan.model.has_dropout or self.is_sampled else []),
         ]
+        #: The inputs that are the same in every call, and what stands in the place of their strides.
+        self.tables, strides = dict[str, np.ndarray](), plan.strides
+        if plan.model.is_random and sampler != ORDINARY:
+            strides = strides | self._take_sampler(plan, sampler)
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
         if plan.phase:
             self.keys.append("call:tape")
         settings = [*(plan.steps_on.values() or [0]), *plan.kernel_sizes]
         for key in self.keys:
             settings += [
-                *plan.strides.get(key, (0, 0)),
+                *strides.get(key, (0, 0)),
                 POOLED if key in plan.pooled else WANTED * (key in plan.results),
             ]
         for key in entry_point.sums:
             settings += [plan.sums[key][0].start, plan.marks.get(key, 0), WANTED] if key in plan.sums else [0, 0, 0]
+        settings += [n for key in self.variant.arranged for n in (*strides.get(f"dimension:{key}", (0, 0)), 0)]
         self.settings = np.array(settings, np.int64)
         self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
         #: A share of more rows makes the call a long one.
@@ -85,6 +91,16 @@ class Launch:
         self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
         self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
         self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
+
+    def _take_sampler(self, plan: Plan, sampler: str) -> dict[str, tuple[int, int]]:
+        arranged = tuple(key for key in own_noises(plan.model) if key in plan.entry_point.inputs)
+        self.variant = self.variant._replace(sampler=sampler, arranged=arranged)
+        if sampler != SOBOL:
+            return {}
+        first, stride, count, self.tables["call:sobol"] = sobol_dimensions(plan)
+        self.variant = self.variant._replace(bridged=bridged_noises(plan.model))
+        self.inputs.append("call:sobol")
+        return {"call:sobol": (count, stride)} | {f"dimension:{key}": (own, 0) for key, own in first.items()}
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
