@@ -6,7 +6,7 @@ import functools
 import itertools
 import runpy
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -22,7 +22,7 @@ from ..templates.support.interface.dropping import NO_STDERR
 from ..templates.support.interface.ragged import end_to_end, refuse_end_to_end
 from ..templates.support.interface.samplers import as_sampler, error_blocks
 from ..templates.support.interface.spelling import respelled, typed_names
-from ..templates.support.layouts.variants import ORDINARY
+from ..templates.support.layouts.variants import ORDINARY, SOBOL
 from . import portable
 from .arguments import Signature, current_interface_of, plan_from_shapes, source_of, steps_in
 from .calls import of_role
@@ -65,23 +65,25 @@ class Sharded:
             options[self.signature.steps[clock]] = plan.steps_on[clock]
         shards = self.shards or max(1, sum(self.client.nthreads().values()))
         edges, parts = _split_examples(plan, arrays, shards)
-        groups = self._split_samples(
-            plan, -(-shards // len(parts)), stderr, as_sampler(options.get("sampler", ORDINARY))
-        )
-        tasks = [
-            dask.delayed(
-                functools.partial(_run_shard, self.source, entry_point, options, plan.wrt, first, windows, stderr),
-                "symgrad",
-            )
-            for first in edges
-            for windows in groups
-        ]
-        shared_out = [part for part in parts for _ in groups]
-        calls = [task(part) for task, part in zip(tasks, shared_out, strict=True)]
-        totals = list(itertools.chain(*self.client.compute(calls, sync=True, optimize_graph=False)))
-        windows = list(itertools.chain(*groups))
-        by_window = [_joined(plan, totals[k :: len(windows)]) for k in range(len(windows))]
-        return respelled(self._result(plan, windows, by_window, stderr), typed_names(plan, arrays))
+        count, sampler = -(-shards // len(parts)), as_sampler(options.get("sampler", ORDINARY))
+
+        def totals_of(windows: list[Window]) -> list[Totals]:
+            groups = [windows[first:last] for first, last in _ranges(len(windows), count)]
+            shard = functools.partial(_run_shard, self.source, entry_point, options, plan.wrt)
+            calls = [
+                dask.delayed(functools.partial(shard, first, own, stderr), "symgrad")(part)
+                for first, part in zip(edges, parts, strict=True)
+                for own in groups
+            ]
+            totals = list(itertools.chain(*self.client.compute(calls, sync=True, optimize_graph=False)))
+            return [_joined(plan, totals[k :: len(windows)]) for k in range(len(windows))]
+
+        # Standard errors come from the same blocks as in a local call.
+        if stderr and plan.model.is_random:
+            windows = error_blocks(plan.samples, sampler)
+        else:
+            windows = [(first, last - first) for first, last in _ranges(plan.samples, count)]
+        return respelled(self._result(plan, windows, totals_of, stderr, sampler), typed_names(plan, arrays))
 
     def _values(self, given: Any) -> Any:
         return self.client.compute(given, sync=True) if dask.is_dask_collection(given) else given
@@ -107,21 +109,20 @@ class Sharded:
             options["seed"] = self.interface.key_for(options.get("seed"), *times) % 2**64
         return arrays, {"threads": 1} | options
 
-    def _split_samples(self, plan: Any, count: int, stderr: bool, sampler: str) -> list[list[Window]]:
-        """The windows of each task. Standard errors come from the same blocks as in a local call."""
-        if stderr and plan.model.is_random:
-            blocks = error_blocks(plan.samples, sampler)
-            return [blocks[first:last] for first, last in _ranges(len(blocks), count)]
-        return [[(first, last - first)] for first, last in _ranges(plan.samples, count)]
-
-    def _result(self, plan: Any, windows: list[Window], by_window: list[Totals], stderr: bool) -> Any:
+    def _result(
+        self, plan: Any, windows: list[Window], totals_of: Callable[..., list[Totals]], stderr: bool, sampler: str
+    ) -> Any:
         interface, module = self.interface, self.module
+
+        def flat_totals_of(windows: list[Window]) -> list[np.ndarray]:
+            return [module.flattened(plan, *totals) for totals in totals_of(windows)]
+
         if plan.model.is_random:
-            blocks = [(n, module.flattened(plan, *totals)) for (_, n), totals in zip(windows, by_window, strict=True)]
+            blocks = [(n, flat) for (_, n), flat in zip(windows, flat_totals_of(windows), strict=True)]
             if stderr:
-                return interface.summarise(plan, {}, blocks, {})
+                return interface.summarise(plan, {}, blocks, {}, *[flat_totals_of] if sampler == SOBOL else [])
             return interface.unpack(plan, {}, *module.unflattened(plan, sum(flat for _, flat in blocks) / plan.samples))
-        ((sums, results),) = by_window
+        ((sums, results),) = totals_of(windows)
         state = {name: results[f"final:{name}"] for name in of_role("final", results)}
         result = module.Result(sums.item(0), interface.gradients(plan, sums, results), None, state)
         if stderr:

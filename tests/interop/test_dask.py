@@ -225,3 +225,15 @@ def test_data_that_the_penalty_reads(client, per_example):
 
     inputs = {"centre": [1, 3], "x": np.arange(14.0).reshape(7, 2), "wrt": ["w", "centre"], "per_example": per_example}
     assert_local_answer(sg.compile(Ridge, "numpy"), client, {"w": np.ones(2)}, inputs, shards=3)
+
+
+@pytest.mark.parametrize("sampler", ["sobol", "antithetic"])
+@pytest.mark.parametrize("stderr", [False, True])
+def test_samplers_give_the_local_answer(client, sampler, stderr):
+    class Step(sg.Model):
+        mu, y = sg.param(), sg.data()
+        loss = sg.where(sg.normal(mu + y, std=1) > 0, 1, 0)
+
+    for y in np.zeros(2), np.arange(3.0):
+        inputs = {"y": y, "samples": 512, "seed": 3, "sampler": sampler, "stderr": stderr}
+        assert_local_answer(built(Step), client, {"mu": 0.0}, inputs, shards=7)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,6 +58,20 @@ def error_blocks(samples: int, sampler: str = ORDINARY) -> list[tuple[int, int]]
     return [(a, b - a) for a, b in itertools.pairwise([*(units * k // blocks * unit for k in range(blocks)), samples])]
 
 
+def with_ties_broken(plan: Any, mean: np.ndarray, errors: np.ndarray, totals_of: Callable[..., Any]) -> np.ndarray:
+    """Every scramble may put as many points past a step, though the mean is then off by about one sample's weight.
+
+    Where the blocks agree to rounding, uneven parts of them show that weight, which is 0 for a constant.
+    """
+    is_tied = errors < np.finfo(plan.dtype).eps * abs(mean)
+    added = [np.full(math.prod(plan.results[key]), key.startswith("grad:")) for key in plan.added]
+    if not (is_tied & np.concatenate([np.ones(plan.sums_length, bool), *added])).any():
+        return errors
+    parts = [(first, count // 3 | 1) for first, count in error_blocks(plan.samples, SOBOL)]
+    squares = sum((totals - count * mean) ** 2 for (_, count), totals in zip(parts, totals_of(parts), strict=True))
+    return np.where(is_tied, np.maximum(errors, np.sqrt(squares / len(parts)) / plan.samples), errors)
+
+
 def own_noises(model: Description) -> list[str]:
     """What an estimator or a watch draws for itself is always ordinary."""
     return sorted(f"noise:{name}" for name in draw_names(model))
@@ -71,13 +86,13 @@ def bridged_noises(model: Description) -> tuple[str, ...]:
 class Dimensions(NamedTuple):
     """An entry's dimension is its draw's `first`, plus its place there, plus `stride` for each step or node before it.
 
-    `table[group, digits, dimension]` is what that group of a point's number adds to its word. Past `count`, there are
-    no direction numbers.
+    `table[group, digits, dimension]` is what that group of a point's number adds to its word. Past those `covered`,
+    there are no direction numbers.
     """
 
     first: dict[str, int]
     stride: int
-    count: int
+    covered: int
     table: np.ndarray
 
 
@@ -123,7 +138,7 @@ def direction_numbers(count: int) -> np.ndarray:
 
 def reversed_digits(words: np.ndarray) -> np.ndarray:
     """Of 32-bit integers, as int32."""
-    flipped = words.view(np.uint32).byteswap()
+    flipped: Any = words.view(np.uint32).byteswap()
     for shift, mask in (4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555):
         flipped = (flipped & mask) << shift | flipped >> shift & mask
     return flipped.view(np.int32)

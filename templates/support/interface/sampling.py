@@ -23,7 +23,7 @@ from .conversion import as_count, inside_unit_interval
 from .description import OWN_STEPS, PER_STEP, argument_name
 from .planning import Plan
 from .public import Interface
-from .samplers import error_blocks, sampler_of, settle_sampler, takes_sampler
+from .samplers import error_blocks, sampler_of, settle_sampler, takes_sampler, with_ties_broken
 from .spelling import as_typed, respelled, typed_names
 from .watching import judge_watches
 
@@ -231,7 +231,10 @@ class SampledInterface(SeededInterface):
                     values.setdefault(key, results[key])[place] = results[key][place]
                 yield count, flattened(plan, sums, results)
 
-        return self.summarise(plan, arrays, blocks(), values)
+        def totals_of(windows: list[tuple[int, int]]) -> Iterator[np.ndarray]:
+            return (flattened(plan, *self.run_block(plan, arrays, *window)) for window in windows)
+
+        return self.summarise(plan, arrays, blocks(), values, totals_of if sampler_of(arrays) == SOBOL else None)
 
     def _fault_of_all_samples(self, plan: Plan, arrays: dict[str, np.ndarray]) -> ValueError | None:
         """A failed check counts paths, and one block has only some of them."""
@@ -247,15 +250,20 @@ class SampledInterface(SeededInterface):
         arrays: dict[str, np.ndarray],
         blocks: Iterable[tuple[int, np.ndarray]],
         values: dict[str, Any],
+        totals_of: Callable[[list[tuple[int, int]]], Iterable[np.ndarray]] | None = None,
     ) -> Result:
-        """The mean and its standard error, from each block's number of samples and flattened totals."""
+        """The mean and its standard error, from each block's number of samples and flattened totals.
+
+        For Sobol's points, `totals_of` runs further blocks.
+        """
         seen, number, mean, scatter = 0, 0, np.zeros(()), np.zeros(())
         with np.errstate(invalid="ignore"):
             for count, totals in blocks:
                 seen, number, gap = seen + count, number + 1, totals / count - mean
                 mean = mean + gap * (count / seen)
                 scatter = scatter + count * gap * (totals / count - mean)
-            errors = unflattened(plan, np.sqrt(np.maximum(scatter, 0) / ((number - 1) * seen)))
+            spread = np.sqrt(np.maximum(scatter, 0) / ((number - 1) * seen))
+            errors = unflattened(plan, with_ties_broken(plan, mean, spread, totals_of) if totals_of else spread)
         sums, results = unflattened(plan, mean)
         result = self.unpack(plan, arrays, sums, values | results)
         result.stderr = {"loss": errors[0].item(0)} if plan.has_loss else {}

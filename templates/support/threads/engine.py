@@ -12,7 +12,7 @@ from ..interface.description import FORWARD, Description
 from ..interface.planning import Plan
 from ..interface.samplers import sampler_of
 from ..layouts.kernel import Kernel
-from ..layouts.variants import ACROSS_DIRECTIONS, ACROSS_ENTRIES, SOBOL, Variant
+from ..layouts.variants import ACROSS_DIRECTIONS, ACROSS_ENTRIES, ORDINARY, SOBOL, Variant
 from ..staging.compiling import compile_staged
 from ..staging.values import Value
 from .launches import Launch, dealt_out
@@ -59,8 +59,9 @@ class NumbaEngine:
             self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
         return self.kernels[equations, variant]
 
-    def launch(self, plan: Plan, ragged: bool) -> Launch:
-        return plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
+    def launch(self, plan: Plan, ragged: bool, sampler: str = ORDINARY) -> Launch:
+        key = ragged if sampler == ORDINARY else (ragged, sampler)
+        return plan.launches.get(key) or plan.launches.setdefault(key, Launch(plan, ragged, self.compiled, sampler))
 
     def is_worth_a_tape(self, plan: Plan) -> bool:
         return self.launch(plan, self.model.has_time and not plan.is_whole).is_worth_a_tape()
@@ -68,10 +69,7 @@ class NumbaEngine:
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
         if self.model.is_random and "call:sampler" in arrays:
-            key = order is not None, sampler_of(arrays)
-            launch = plan.launches.get(key) or plan.launches.setdefault(
-                key, Launch(plan, key[0], self.compiled, key[1])
-            )
+            launch = self.launch(plan, order is not None, sampler_of(arrays))
             arrays = arrays | launch.tables
         else:
             launch = plan.launches.get(order is not None) or self.launch(plan, order is not None)
