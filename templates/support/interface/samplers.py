@@ -34,8 +34,8 @@ def as_sampler(given: Any) -> str:
 
 def settle_sampler(plan: Any, arrays: dict[str, np.ndarray], given: Any) -> None:
     """Every run on these arrays then takes it."""
-    if (sampler := as_sampler(given)) == SOBOL and plan.samples > 2**DIGITS:
-        raise ValueError(f'sampler="sobol" has 2**{DIGITS} points, and got samples={plan.samples}')
+    if (sampler := as_sampler(given)) == SOBOL and plan.samples > 2 ** (DIGITS - 1):
+        raise ValueError(f'sampler="sobol" has 2**{DIGITS - 1} points, and got samples={plan.samples}')
     if sampler != ORDINARY:
         arrays["call:sampler"] = np.array(SAMPLERS.index(sampler))
 

@@ -18,6 +18,8 @@ from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .variants import ACROSS_ROWS, ACROSS_STEPS
 
 LANE_POINTS_IN_BLOCK = 256
+#: Each block draws again the longer runs of a Brownian bridge, so it takes more steps to repay that.
+STEPS_OF_A_BRIDGE = 64
 #: A float32 sum in a lane moves to float64 after about this many terms.
 TERMS_BETWEEN_SPILLS = 128
 #: Larger buffers would only make a stack frame that no register could help.
@@ -93,7 +95,9 @@ class LaneKernel(Kernel):
 
     def plan_blocks(self) -> None:
         self.group_rows = self.lanes if self.across_rows else 1
-        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
+        self.block_steps = max(
+            LANE_POINTS_IN_BLOCK // self.row_lanes, STEPS_OF_A_BRIDGE if self.variant.bridged else 16
+        )
         for clock in self.clocks.values():
             clock.most_blocks = parts_of(clock.steps, self.block_steps)
 

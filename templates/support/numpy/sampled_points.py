@@ -84,7 +84,7 @@ class CountedNoise:
             fractions = reversed_digits(scrambled_with(own_keys, words))
             if (is_beyond := dimensions >= count).any():
                 fractions[is_beyond] = hashed_key(own_keys[is_beyond], samples)
-            return (fractions.view(np.uint32) + 0.5) * 2.0**-32
+            return (fractions.view(np.uint32) | 1) * 2.0**-32
 
         return uniforms
 

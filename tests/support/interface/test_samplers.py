@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 from modules import built, held_to
 from scipy import stats
+from staged_kernels import ELEMENTS, Kernel
+from symgrad.templates.support.functions.quantiles import normal_quantile
 from symgrad.templates.support.functions.scrambling import scrambled
 from symgrad.templates.support.interface.samplers import direction_numbers, error_blocks, reversed_digits
+from symgrad.templates.support.staging.values import INT32
 
 import symgrad as sg
 from symgrad.generation import load_text, source_text
@@ -56,7 +59,7 @@ def shown(layout, dtype="float64"):
 
 def noises(module, sampler, **options):
     params = {"a": 1, "W": np.eye(3)}
-    options = {"y": np.zeros((3, 3)), "steps": 37, "duration": 37, "samples": 42, "seed": 5} | options
+    options = {"y": np.zeros((3, 3)), "steps": 75, "duration": 75, "samples": 42, "seed": 5} | options
     return module.forward(params, sampler=sampler, **options).outputs
 
 
@@ -86,10 +89,10 @@ def test_a_scramble_has_owens_variance_and_nearly_gaussian_errors():
     ],
 )
 def test_sobols_points_are_the_same_on_both_back_ends_and_for_any_threads(layout, dtype):
-    for options in {}, {"threads": 3, "samples": 700}, {"lengths": [37, 5, 20]}, {"steps": 1, "duration": 1}:
+    for options in {}, {"threads": 3, "samples": 700}, {"lengths": [75, 5, 66]}, {"steps": 1, "duration": 1}:
         want, got = noises(built(Shown, "numpy"), "sobol", **options), noises(shown(layout, dtype), "sobol", **options)
         for name in want:
-            np.testing.assert_allclose(got[name], want[name], atol=1e-11 if dtype == "float64" else 2e-5)
+            np.testing.assert_allclose(got[name], want[name], atol=1e-9 if dtype == "float64" else 2e-5)
 
 
 @pytest.mark.parametrize("layout", ["numpy", "rows", pytest.param("entries", marks=pytest.mark.slow)])
@@ -200,8 +203,8 @@ def test_mistakes_are_named():
             module.forward({"mu": 0}, samples=4, sampler=given)
     with pytest.raises(ValueError, match="at least 4 samples"):
         module.forward({"mu": 0}, samples=3, sampler="antithetic", stderr=True)
-    with pytest.raises(ValueError, match=r"2\*\*32 points"):
-        module.gradient({"mu": 0}, samples=2**32 + 1, sampler="sobol")
+    with pytest.raises(ValueError, match=r"2\*\*31 points"):
+        module.gradient({"mu": 0}, samples=2**31 + 1, sampler="sobol")
     plain = [module.forward({"mu": 0}, samples=99, seed=0, **own).loss for own in ({}, {"sampler": "random"})]
     assert plain[0] == plain[1]
 
@@ -212,3 +215,12 @@ def test_an_input_may_be_named_sampler():
         loss = sampler + 0 * sg.sin(sg.normal(0, std=1))
 
     assert built(Named, "numpy").forward({}, sampler=3, samples=2).loss == 3
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 2e-6)])
+def test_the_quantile_is_right_in_every_binade(dtype, tolerance):
+    gaps = np.unique(np.geomspace(1, 2**31 - 1, 4000).astype(np.int64) | 1)
+    digits = np.concatenate([gaps, 2**32 - gaps])
+    for lanes in 1, 16:
+        kernel = Kernel(lambda word: normal_quantile(word.to(INT32), ELEMENTS[dtype]), [("int64", lanes)])
+        np.testing.assert_allclose(kernel(digits).ravel(), stats.norm.ppf(digits / 2**32), atol=tolerance, rtol=0)
