@@ -120,6 +120,9 @@ from .language.reductions import min as min
 from .language.reductions import norm as norm
 from .language.reductions import softmax as softmax
 from .language.reductions import sum as sum
+from .language.samples import logsumexp_over_samples as logsumexp_over_samples
+from .language.samples import mean_over_samples as mean_over_samples
+from .language.samples import samples as samples
 from .language.views import concat as concat
 from .language.views import pad as pad
 from .language.views import roll as roll

@@ -43,6 +43,7 @@ from .draws.hazards import Hazard
 from .dropout import moving_a_rate, with_rate_checks
 from .index_checks import with_index_checks
 from .resuming import with_starts
+from .sharing import with_shared_work
 from .stable import stabilise
 from .tangents import (
     curvature_entry_point,
@@ -104,7 +105,8 @@ def derive_entry_points(model: Specification, is_complete: bool = False) -> Deri
     leaps = written.with_results({Role.LEAP.of(k): counts for k, counts in written.results_of(Role.LEAP).items()})
     written = written.with_results({key: node for key, node in written.results.items() if key not in leaps.results})
     stable, identities = stabilise(written)
-    values = stabilise(model.equations)[0] if rewrite else stable
+    values = with_shared_work(stabilise(model.equations)[0]) if rewrite else stable
+    stable = with_shared_work(stable)
     entry_points = {"forward": forward_entry_point(values)}
     leaves = {node for node in stable.order() if node.op is INPUT}
     if "loss" in stable.results:
@@ -129,6 +131,8 @@ def derive_entry_points(model: Specification, is_complete: bool = False) -> Deri
         entry_points["pilot"] = values.with_results({key: values.results[key] for key in baselines})
     if "estimator-quadrature" in theorems and (breakpoints := breakpoints_entry_point(values)):
         entry_points["breakpoints"] = breakpoints
+    if baselines:
+        written = dataclasses.replace(written, recurrences=model.equations.recurrences | written.recurrences)
     results = {key: x for key, x in model.equations.results.items() if role_of(key) not in (Role.CHECK, Role.BASELINE)}
     model = model.with_equations(model.equations.with_results(results))
     objective = forward_entry_point(_with_estimator_term(stable, lambda term: term))

@@ -17,11 +17,12 @@ import numpy as np
 
 from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.entry_points import differentiable
-from ..codegen.preparation import leaves_of, output_level, sampled_leaves
+from ..codegen.preparation import leaves_of, output_level
 from ..ir import Level, Point, Role, role_of
 from ..ir.operations.masks import TRAINING
 from ..ir.types import DEFAULT_CLOCK
 from ..proofs.numerical.reference import Expected, Reference
+from .samples import Samples
 
 #: `hessian` makes one pass for each parameter.
 _MOST_HESSIAN_PARAMETERS = 2000
@@ -49,6 +50,7 @@ class Calls:
         self.model, self.reference, self.point = reference.derived.model, reference, point
         model, self.is_batched = self.model, len(point.lengths) > 1
         self.leaves = reference.sampler(point).leaves
+        self.samples = Samples(reference, point, self.leaves)
         self.params = {name: point.inputs[name].astype(reference.float.dtype) for name in model.declared(Role.PARAM)}
         self.inputs: dict[str, Any] = {name: self.argument(name) for name in model.declared(Role.DATA, Role.SERIES)}
         options: dict[str, Any] = {"threads": threads} if threads else {}
@@ -71,9 +73,9 @@ class Calls:
         self.given = {key: self.argument(key) for key in chosen}
         # All rows have the same point of a rule.
         self.given |= {key: a.ravel()[:1].astype(float) for key, a in self.given.items() if role_of(key) is Role.RULE}
-        # A sampled model takes one sample, whose noise is given. Callers cannot give that of an estimator.
+        # The noise of a sampled model is given. Callers cannot give that of an estimator.
         for key, node in leaves_of(reference.derived, Role.NOISE).items():
-            noise = np.expand_dims(self.argument(key), int(self.is_batched))
+            noise = self._noise(key)
             if ":" in node.leaf.name:
                 self.given[key] = noise
             else:
@@ -83,8 +85,7 @@ class Calls:
             options["training"] = bool(point.inputs.get(TRAINING.leaf.key, 1))
             words.append(f"training={options['training']}")
         for key in leaves_of(reference.derived, Role.MASK) if options.get("training") else ():
-            noise = self.argument(key)
-            self.given[key] = np.expand_dims(noise, int(self.is_batched)) if "noise" in options else noise
+            self.given[key] = self._noise(key) if "noise" in options else self.argument(key)
         self.inputs |= options
         words += [f"{len(point.lengths)} examples"] if self.is_batched else []
         words += [f"{' and '.join(str(max(own)) for own in lengths.values())} steps"] if model.has_time else []
@@ -105,9 +106,12 @@ class Calls:
         """The clocks of these inputs."""
         return {self.model.leaves[name].level.clock for name in names}
 
-    def argument(self, key: str) -> np.ndarray:
+    def _noise(self, key: str) -> np.ndarray:
+        return np.stack([self.argument(key, noise) for noise in self.samples.noises[key]], int(self.is_batched))
+
+    def argument(self, key: str, values: np.ndarray | None = None) -> np.ndarray:
         """An input as a caller gives it. What lies past an example's length would spoil any result that read it."""
-        array = np.array(self.point.inputs[key])
+        array = np.array(self.point.inputs[key] if values is None else values)
         array = array.astype(self.reference.float.dtype) if array.dtype.kind == "f" else array
         array[self.point.is_padding(self.leaves[key])] = np.nan if array.dtype.kind == "f" else -1
         return array if self.is_batched or not self.leaves[key].level else array[0]
@@ -115,7 +119,7 @@ class Calls:
     def expected(
         self, entry_point: str, levels: Mapping[str, Level], point: Point | None = None
     ) -> dict[str, Expected]:
-        expected = self.reference.expected(entry_point, point or self.point, levels)
+        expected = self.samples.expected(entry_point, point or self.point, levels)
         return {
             key: value if self.is_batched or levels[key] is Level.CALL else value.first_row()
             for key, value in expected.items()
@@ -180,6 +184,9 @@ class Calls:
         names = [name for name in self.everything if name not in self.model.declared(Role.STATE)]
         inputs, given = dict(self.inputs), dict(self.given)
         own = next(iter(self.of_examples), None)
+        if self.samples.count > 1 and not (own or self.model.has_time):
+            return None
+        samples = 1 if self.samples.count > 1 else samples
         if self.model.has_time:
             state, own, clock = inputs.get("state", {}), None, self.model.clocks[0]
             inputs["state"] = state | {clock: np.full(examples, state.get(clock, 0.0))}
@@ -209,7 +216,7 @@ class Calls:
             tolerance = (one.tolerance + rounding * one.scale) * (1 if key == Role.GRAD.of(own) else examples)
             expected[key] = Expected(np.asarray(values), np.broadcast_to(one.known, values.shape), tolerance)
         name = f"gradient, {examples} examples that share inputs" if examples > 1 else "gradient"
-        name += f", {samples} samples" if "noise" in inputs else ""
+        name += f", {samples * self.samples.count} samples" if "noise" in inputs else ""
         return Call(name, lambda module: keyed(module.gradient(self.params, **inputs, wrt=names)), expected, given)
 
     def per_example(self) -> Call | None:
@@ -240,12 +247,8 @@ class Calls:
         return self._of_the_one_sample(module.forward(self.params, **inputs))
 
     def _of_the_one_sample(self, result: Any) -> dict[str, Any]:
-        written, axis = self.reference.derived.written, int(self.is_batched)
-        sampled = written.dependents(sampled_leaves(self.reference.derived).values())
-        return {
-            key: np.squeeze(a, axis) if key != "loss" and written.results.get(key) in sampled else a
-            for key, a in keyed(result).items()
-        }
+        single, axis = self.samples.sampled if self.samples.count == 1 else (), int(self.is_batched)
+        return {key: np.squeeze(a, axis) if key in single else a for key, a in keyed(result).items()}
 
     def _gradient(self, module: ModuleType, **options: Any) -> dict[str, Any]:
         return self._of_the_one_sample(module.gradient(self.params, **self.inputs, **options))
@@ -259,7 +262,10 @@ class Calls:
         result, pullback = module.vjp(self.params, **self.inputs, wrt=self.everything)
         cotangents = {"loss": self.point.inputs["weight:loss"]} if has_loss and result.loss is not None else {}
         for name, output in result.outputs.items():
-            cotangents[name] = np.reshape(self.point.inputs[Role.COTANGENT.of(name)], np.shape(output))
+            cotangent, count = self.point.inputs[Role.COTANGENT.of(name)], self.samples.count
+            if Role.OUTPUT.of(name) in self.samples.sampled:
+                cotangent = np.stack([cotangent / count] * count, 1)
+            cotangents[name] = np.reshape(cotangent, np.shape(output))
         return {Role.GRAD.of(name): slope for name, slope in pullback(cotangents).items()}
 
     def _hessian(self, module: ModuleType) -> dict[str, Any]:

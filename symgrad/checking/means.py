@@ -17,6 +17,7 @@ import numpy as np
 
 from ..ir import Evaluation, Point, Role, Specification
 from ..ir.operations import WIENER, is_draw
+from ..ir.operations.pools import has_pools
 from ..proofs.numerical.reference import Reference
 from ..proofs.numerical.sampling import generator
 from .calls import Calls, keyed
@@ -77,6 +78,8 @@ def compare_means(module: ModuleType, model: Specification, reference: Reference
     """Nothing, for a model with no draws."""
     if not any(is_draw(node) or node.op is WIENER for node in model.equations.order()):
         return []
+    if has_pools(model.equations):
+        return [Comparison("mean", SKIPPED, "the model reduces over samples, so it was compared at given noise alone")]
     written, found = Simulation(model, reference), defaultdict[tuple[str, str], list[Comparison]](list)
     excuse, tried = "no point was found where all samples are finite", 0
     most_points = _MOST_POINTS if written.is_cheap else _SHARP_POINTS + 1

@@ -74,10 +74,13 @@ def _fits(shape: Shape, side: int) -> bool:
     return bool(max(shape, default=1) <= side and math.prod(shape) <= side**2)
 
 
-def is_tangent_better(entry_points: dict[str, PreparedEntryPoint], layouts: tuple[str, ...]) -> bool:
+def is_tangent_better(
+    tangent: list[PreparedEntryPoint], gradient: list[PreparedEntryPoint], layouts: tuple[str, ...]
+) -> bool:
+    """Each is the kernels that a call runs."""
     if "lanes" not in layouts:
         return False
-    gain = _WORTH_OF_NO_TAPE * work(entry_points["gradient"]) - work(entry_points["tangent"])
+    gain = _WORTH_OF_NO_TAPE * sympy.Add(*map(work, gradient)) - sympy.Add(*map(work, tangent))
     return bool(gain.xreplace(dict.fromkeys(gain.free_symbols, LONGEST_SMALL_AXIS)) >= 0)
 
 

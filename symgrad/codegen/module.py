@@ -15,11 +15,13 @@ from jinja2.bccache import Bucket
 from ..calculus.analysis.cuts import obstacle_to_cutting
 from ..calculus.constraints import described_relations
 from ..calculus.diffusions.path_checks import only_for_loss
+from ..calculus.draws.pooled_scores import POOLED_SCORES
 from ..calculus.draws.watches import with_watches
 from ..calculus.entry_points import Derived, forward_without_loss
 from ..calculus.tangents import MATRICES
 from ..ir import Equations, Level, Node, Role, Specification, role_of
 from ..ir.lengths import as_formula
+from ..ir.operations.pools import differing, has_pools
 from ..ir.types import DEFAULT_CLOCK
 from ..process.forking import aside
 from .accuracy import counters, long_sums
@@ -35,6 +37,7 @@ from .phases import Phases, phases_of_result, with_values
 from .phrases import Phrase, as_tuple
 from .preparation import PreparedEntryPoint, is_sampled, leaves_of, output_level, prepare, sampled_leaves, streams_of
 from .records import Records
+from .rounds import Rounds, without_pools
 
 #: The nodes of all kernels together, from which to print them takes several times as long as to fork.
 _WORTH_A_FORK = 1500
@@ -87,10 +90,18 @@ def _as_docstring_text(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in escaped)
 
 
-def _fields(derived: Derived, starts: dict[str, dict[str, Any]]) -> dict[str, str]:
+def _with_samples(derived: Derived) -> set[str]:
+    """The keys of the draws, and the names of the states and the outputs, that have a sample axis."""
+    forward, noises = derived.entry_points["forward"], sampled_leaves(derived)
+    named = derived.model.declared(Role.STATE) | forward.results_of(Role.OUTPUT)
+    sampled = differing(forward, noises.values())
+    return {*noises, *(name for name, node in named.items() if node in sampled)}
+
+
+def _fields(derived: Derived, starts: dict[str, dict[str, Any]], passed: dict[str, Node]) -> dict[str, str]:
+    """What is `passed` goes from one round of an entry point to another."""
     model, forward = derived.model, derived.entry_points["forward"]
-    noises = sampled_leaves(derived)
-    optional, sampled = only_for_loss(forward), forward.dependents(noises.values())
+    optional, sampled = only_for_loss(forward), _with_samples(derived)
     unread = set(model.leaves.values()) - set(forward.order())
     fields, reasons = {}, model.undifferentiable
     for name, node in model.declared(Role.PARAM, Role.DATA, Role.SERIES, Role.STATE).items():
@@ -103,12 +114,12 @@ def _fields(derived: Derived, starts: dict[str, dict[str, Any]]) -> dict[str, st
         options |= {"optional": True} if leaf.role in (Role.DATA, Role.SERIES) and node in optional | unread else {}
         options |= {"no_gradient": reasons[name]} if name in reasons else {}
         level = Level.ROW if leaf.role is Role.STATE else node.level
-        fields[name] = _field(leaf.role, level, node, options | {"sampled": True} if node in sampled else options)
+        fields[name] = _field(leaf.role, level, node, options | {"sampled": True} if name in sampled else options)
     for name, node in forward.results_of(Role.OUTPUT).items():
-        fields[name] = _field("output", output_level(model, name), node, {"sampled": True} if node in sampled else {})
-    for key, node in leaves_of(derived, Role.NOISE, Role.MASK, Role.BASELINE).items():
+        fields[name] = _field("output", output_level(model, name), node, {"sampled": True} if name in sampled else {})
+    for key, node in (leaves_of(derived, Role.NOISE, Role.MASK, Role.BASELINE) | passed).items():
         role = node.leaf.role
-        marks = {"sampled": key in noises, "uniform": node.leaf.is_uniform}
+        marks = {"sampled": key in sampled or role is Role.TERMS, "uniform": node.leaf.is_uniform}
         fields[key] = _field(role, node.level, node, {mark: True for mark, holds in marks.items() if holds})
     for name in (name for name in MATRICES if name in derived.entry_points):
         for key, node in derived.entry_points[name].results.items():
@@ -132,6 +143,7 @@ def _entry_point(
     levels = {key: level for key, level in entry_point.levels.items() if Phases.WHOLE in phases_of_result(key, values)}
     return {
         "has_phases": bool(values),
+        "rounds": (),
         "inputs": {key: PER[node.level] for key, node in entry_point.inputs.items()},
         "sums": tuple(key for key, level in levels.items() if level is Level.CALL),
         "results": {key: PER[level] for key, level in levels.items() if level is not Level.CALL},
@@ -233,7 +245,13 @@ def _context(
     tables: dict[Node, str] = {}
     wanted = derived.entry_points | forward_without_loss(derived.entry_points["forward"])
     # Quadrature runs a kernel many times, at points that depend on what it integrates.
-    values = {} if leaves_of(derived, Role.RULE) else _add_values_to_pullbacks(wanted)
+    is_pooled = has_pools(derived.entry_points["forward"])
+    values = {} if leaves_of(derived, Role.RULE) or is_pooled else _add_values_to_pullbacks(wanted)
+    rounds = Rounds(_with_samples(derived))
+    cut = {name: rounds.of(name, equations) for name, equations in wanted.items() if is_pooled}
+    for name, own in cut.items():
+        wanted |= {name: without_pools(wanted[name])} | {part.name: part.equations for part in own}
+        layouts_of |= dict.fromkeys((part.name for part in own), layouts_of.get(name, layouts)) | {name: ()}
     entry_points = {
         name: dataclasses.replace(
             prepare(model, name, equations, tables, streams, dtype, pads=backend == "numpy"),
@@ -241,12 +259,20 @@ def _context(
         )
         for name, equations in wanted.items()
     }
-    if "tangent" in entry_points and not is_tangent_better(entry_points, layouts):
-        del entry_points["tangent"]
+    # Of an entry point in rounds, only those that run for every sample count.
+    runs = {name: [part.name for part in own if part.is_sampled] for name, own in cut.items()}
+    rivals = ([entry_points[own] for own in runs.get(name, [name])] for name in ("tangent", "gradient"))
+    if "tangent" in entry_points and not is_tangent_better(next(rivals), next(rivals), layouts):
+        for name in ["tangent", *(part.name for part in cut.pop("tangent", ()))]:
+            del entry_points[name]
     read = {key for entry_point in entry_points.values() for key in entry_point.inputs}
     layouts_of = dict.fromkeys(entry_points, layouts) | layouts_of
     described = _described(model, entry_points, layouts_of, dtype, may_fork)
+    for name, own in cut.items():
+        described[name]["rounds"] = tuple((part.name, part.is_sampled) for part in own)
     starts = print_starts(model)
+    keys = read.union(*(own.levels for own in entry_points.values()))
+    passed = {key: node for key, node in rounds.leaves.items() if key in keys}
     return {
         "model": model,
         "backend": backend,
@@ -258,7 +284,7 @@ def _context(
             for bound, node in model.size_constraints().items()
         ),
         "inputs": list(model.declared(Role.DATA, Role.SERIES)),
-        "fields": _fields(derived, starts) | dict.fromkeys(watches, '"watch", PER_ROW, ("4",)'),
+        "fields": _fields(derived, starts, passed) | dict.fromkeys(watches, '"watch", PER_ROW, ("4",)'),
         "starts": list(starts.values()),
         "watches": watches,
         "has_several_clocks": len(model.clocks) > 1,
@@ -268,6 +294,8 @@ def _context(
         "has_rule": bool(leaves_of(derived, Role.RULE)),
         "is_complete": derived.is_complete,
         "has_matrices": derived.has_matrices,
+        "has_pools": is_pooled,
+        "has_pooled_scores": POOLED_SCORES in derived.theorems,
         "has_duration": bool(leaves_of(derived, Role.STEP)),
         "checks": {Role.CHECK.of(key): message for key, message in model.checks.items()},
         "counters": counters(model.equations) if dtype == "float32" else {},

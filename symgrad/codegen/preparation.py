@@ -109,6 +109,7 @@ def prepare(
         Role.GRAD,
         Role.BASELINE,
         Role.WATCH,
+        Role.POOL,
         *_TANGENTS,
         *([Role.OUTPUT, Role.FINAL] if "rule:weight" in inputs else []),
     ]
@@ -148,10 +149,10 @@ def _level(model: Specification, entry_point: str, key: str, node: Node) -> Leve
     is_for_a_start = role is Role.GRAD and model.leaves[name].leaf.role is Role.STATE
     if is_for_a_start or role in (Role.FINAL, Role.WATCH):
         return Level.ROW
-    if role is Role.BASELINE:
+    if role in (Role.BASELINE, Role.POOL, Role.TERMS):
         return node.level | Level.ROW
     if role is Role.GRAD:
-        return model.leaves[name].level | (Level.ROW if entry_point == "per_example" else Level.CALL)
+        return model.leaves[name].level | (Level.ROW if entry_point.startswith("per_example") else Level.CALL)
     return Level.CALL
 
 

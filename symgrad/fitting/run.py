@@ -35,7 +35,7 @@ class Run:
         self.start = interface.gather(params, {}, None, None)
         self.labels = LabelsSeen(getattr(self.start, "labels", ()), carry_state)
         self.labels.check_columns(batches.labels)
-        backend = "numba" if model.entry_points["gradient"].costs else "numpy"
+        backend = "numba" if any(own.costs for own in model.entry_points.values()) else "numpy"
         self.parts: Parts | None = None
         if sum(array.size for array in self.start.values()) < FUSED_FROM[backend]:
             self.optimiser = Optimiser(model, self.start, rule)
@@ -44,7 +44,7 @@ class Run:
             from .fused import FusedOptimiser
 
             self.optimiser = FusedOptimiser(model, self.start, rule)
-            self.parts = Parts() if backend == "numba" else None
+            self.parts = Parts() if backend == "numba" and not model.has_pools else None
         # One seed for all updates would train on one fixed set of draws.
         self.seed, self.seeds = seed, np.random.PCG64(seed) if model.is_random or model.has_dropout else None
         #: What is drawn once for a series must stay the same in all the batches that the series is cut into.

@@ -31,7 +31,9 @@ from .portable import Arrays
 Totals = tuple[np.ndarray, Arrays]
 Window = tuple[int, int]
 #: From a module that cannot be imported, a function is pickled as its code. So no other machine needs symgrad.
-_run_shard = runpy.run_path(portable.__file__, run_name="symgrad_shard")["run_shard"]
+_run_shard, _run_round = map(
+    runpy.run_path(portable.__file__, run_name="symgrad_shard").get, ("run_shard", "run_round")
+)
 
 
 class Sharded:
@@ -63,9 +65,29 @@ class Sharded:
             lengths = self._values(arrays[self.signature.lengths[clock]])
             refuse_end_to_end(plan.model, clock, name, lengths, plan.steps_on[clock])
             options[self.signature.steps[clock]] = plan.steps_on[clock]
-        shards = self.shards or max(1, sum(self.client.nthreads().values()))
+        if not (stderr and plan.model.has_pools):
+            return respelled(self._estimate(entry_point, plan, arrays, options, stderr), typed_names(plan, arrays))
+        self.module.require_own_noise(plan)
+        seeds = [options["seed"], *self.module.replicate_seeds(options["seed"])]
+        results = (self._estimate(entry_point, plan, arrays, options | {"seed": seed}, stderr=False) for seed in seeds)
+
+        def with_one_more() -> Any:
+            more = options | {"samples": plan.samples + 1}
+            return self._estimate(entry_point, plan.with_samples(plan.samples + 1), arrays, more, stderr=False)
+
+        result = self.module.with_errors(plan, results, with_one_more if options.get("sampler") == SOBOL else None)
+        return respelled(result, typed_names(plan, arrays))
+
+    def _estimate(self, entry_point: str, plan: Any, arrays: Arrays, options: dict[str, Any], stderr: bool) -> Any:
+        shards, is_pooled = self.shards or max(1, sum(self.client.nthreads().values())), plan.model.has_pools
+        sampler = as_sampler(options.get("sampler", ORDINARY))
+        if plan.model.has_pooled_scores:
+            self.module.require_sound_weights(plan, sampler)
+        if is_pooled and plan.examples < shards:
+            whole = self._in_rounds(entry_point, plan, arrays, options, shards)
+            return self._result(plan, [(0, plan.samples)], lambda _: [whole], stderr, sampler)
         edges, parts = _split_examples(plan, arrays, shards)
-        count, sampler = -(-shards // len(parts)), as_sampler(options.get("sampler", ORDINARY))
+        count = 1 if is_pooled else -(-shards // len(parts))
 
         def totals_of(windows: list[Window]) -> list[Totals]:
             groups = [windows[first:last] for first, last in _ranges(len(windows), count)]
@@ -83,7 +105,23 @@ class Sharded:
             windows = error_blocks(plan.samples, sampler)
         else:
             windows = [(first, last - first) for first, last in _ranges(plan.samples, count)]
-        return respelled(self._result(plan, windows, totals_of, stderr, sampler), typed_names(plan, arrays))
+        return self._result(plan, windows, totals_of, stderr, sampler)
+
+    def _in_rounds(self, entry_point: str, plan: Any, arrays: Arrays, options: dict[str, Any], shards: int) -> Totals:
+        """Each shard takes some samples of every example, and the reductions over them are joined here."""
+        given = {key: self._values(array) for key, array in arrays.items()}
+        plan, arrays = portable.prepared_shard(self.module, entry_point, options, plan.wrt, 0, given)
+        rounds = self.interface.rounds(plan, arrays)
+        baselines = {key: x for key, x in self.interface.with_baselines(plan, arrays).items() if key not in arrays}
+        rounds.known |= baselines | {"weight:penalty": np.array(plan.samples, plan.dtype)}
+
+        def spread(name: str, known: Arrays) -> list[Totals]:
+            task = functools.partial(_run_round, self.source, entry_point, options, plan.wrt, name)
+            windows = ((first, last - first) for first, last in _ranges(plan.samples, shards))
+            calls = [dask.delayed(functools.partial(task, window, known, given), "symgrad")() for window in windows]
+            return self.client.compute(calls, sync=True, optimize_graph=False)
+
+        return rounds.totals(spread)
 
     def _values(self, given: Any) -> Any:
         return self.client.compute(given, sync=True) if dask.is_dask_collection(given) else given

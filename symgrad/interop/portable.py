@@ -47,6 +47,31 @@ def load(name: str, compressed: bytes) -> ModuleType:
     return sys.modules[name]
 
 
+def prepared_shard(
+    module: ModuleType,
+    entry_point: str,
+    options: dict[str, Any],
+    wrt: tuple[str, ...],
+    first_example: int,
+    arrays: Arrays,
+) -> tuple[Any, Arrays]:
+    """The plan and the arrays of a call on some of the examples."""
+    interface = module.INTERFACE
+    try:
+        inputs = {key: array for key, array in arrays.items() if key not in interface.parameters}
+        plan, arrays = interface.prepare(entry_point, arrays, as_keywords(inputs, options), wrt)
+    except ValueError as error:
+        raise ValueError(f"{error}, in the shard that starts at example {first_example}") from None
+    if first_example:
+        arrays["weight:penalty"] = np.zeros((), plan.dtype)
+    if "call:window" in arrays:
+        whole = module.Window(*arrays["call:window"].tolist())
+        # The seed already holds the clocks of all the examples, and not only of these.
+        whole = whole._replace(seed=module.seed_bits(options["seed"]), first_row=first_example * whole.rows_per_example)
+        arrays["call:window"] = np.array(whole)
+    return plan, arrays
+
+
 def run_shard(
     source: tuple[str, bytes],
     entry_point: str,
@@ -61,20 +86,8 @@ def run_shard(
 
     If they `are_blocks`, a standard error is to be taken from them.
     """
-    module = load(*source)
-    interface = module.INTERFACE
-    try:
-        inputs = {key: array for key, array in arrays.items() if key not in interface.parameters}
-        plan, arrays = interface.prepare(entry_point, arrays, as_keywords(inputs, options), wrt)
-    except ValueError as error:
-        raise ValueError(f"{error}, in the shard that starts at example {first_example}") from None
-    if first_example:
-        arrays["weight:penalty"] = np.zeros((), plan.dtype)
-    if "call:window" in arrays:
-        whole = module.Window(*arrays["call:window"].tolist())
-        # The seed already holds the clocks of all the examples, and not only of these.
-        whole = whole._replace(seed=module.seed_bits(options["seed"]), first_row=first_example * whole.rows_per_example)
-        arrays["call:window"] = np.array(whole)
+    interface = (module := load(*source)).INTERFACE
+    plan, arrays = prepared_shard(module, entry_point, options, wrt, first_example, arrays)
     if not interface.model.is_random:
         sums, results = interface.run(plan, arrays)
         return [(sums, results | final_states(interface, plan, arrays, results))]
@@ -82,3 +95,20 @@ def run_shard(
     run = interface.run_block if are_blocks and "call:sampler" in arrays else interface.run_window
     totals = (run(plan, arrays, first, count) for first, count in windows)
     return [(sums, {key: results[key] for key in plan.added}) for sums, results in totals]
+
+
+def run_round(
+    source: tuple[str, bytes],
+    entry_point: str,
+    options: dict[str, Any],
+    wrt: tuple[str, ...],
+    name: str,
+    window: tuple[int, int],
+    known: Arrays,
+    arrays: Arrays,
+) -> tuple[np.ndarray, Arrays]:
+    """One round of a model that reduces over samples, on a window of them. `known` is what earlier ones found."""
+    module = load(*source)
+    rounds = module.INTERFACE.rounds(*prepared_shard(module, entry_point, options, wrt, 0, arrays))
+    rounds.known |= known
+    return rounds.part(name, *window)

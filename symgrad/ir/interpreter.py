@@ -19,6 +19,7 @@ from .lengths import clocks_in
 from .numbers import HIDDEN, POINTS, VARIANTS, Numbers
 from .operations import timeline
 from .operations.elementwise import Elementwise, maximum
+from .operations.pools import SAMPLE_COUNT, is_pool
 from .points import Point, Steps, steps_of
 from .types import DType, Level
 
@@ -87,6 +88,10 @@ class Evaluation:
             return self.numbers.function(op)
         if isinstance(op, timeline.Fold):
             return lambda _: self._folded(node)
+        if is_pool(node):
+            return functools.partial(self._pooled, node)
+        if node is SAMPLE_COUNT:
+            return lambda: self.numbers.array(np.full((1, 1), self.point.samples or len(self.point.lengths)))
         if op in (INPUT, constant, TABLE, timeline.step_number, timeline.step_count, timeline.time_on):
             return functools.partial(self._given, node)
         attributes = self.point.attributes(node)
@@ -116,7 +121,7 @@ class Evaluation:
 
         Ragged stacks are cut to each row's own length, so no meaning ever sees padding. The result is padded with 0.
         """
-        if not (self.point.groups and _has_own_steps(node)) or isinstance(node.op, timeline.Fold):
+        if not (self.point.groups and _has_own_steps(node)) or _waits(node):
             function = self._rounding(node)
             return lambda _, *operands: function(*operands)
         is_given, cases = node.op is INPUT, list[tuple[np.ndarray, Any, Function]]()
@@ -190,6 +195,17 @@ class Evaluation:
         zero = self.numbers.array(np.zeros((*value.shape[:POINTS], 1, 1), int))
         return _joined([value, zero]).take(positions, POINTS)
 
+    def _pooled(self, node: Node, value: np.ndarray) -> np.ndarray:
+        """At each step, the samples of an example are those of its rows that take that step."""
+        count = len(self.point.lengths)
+        steps = self.steps_at(node.level) if node.level.clock else None
+        row, step = (steps.row, steps.step) if steps else (np.arange(count), 0)
+        places = step * count + row // (self.point.samples or count)
+        result = value.astype(float if value.dtype.kind == "i" else value.dtype)
+        for place in np.unique(places):
+            result[..., places == place, :] = node.op.meaning(self.numbers, result[..., places == place, :])
+        return result
+
     def _folded(self, node: Node) -> np.ndarray:
         (x,), over = node.operands, node.attributes[0]
         position = self.steps_at(over).position
@@ -261,6 +277,11 @@ def _sweeps(order: list[Node], recurrences: Mapping[Node, Recurrence]) -> list[_
     return sweeps
 
 
+def _waits(node: Node) -> bool:
+    """Whether it needs its operand at all points."""
+    return isinstance(node.op, timeline.Fold) or is_pool(node)
+
+
 def _earliest_sweeps(order: list[Node], recurrences: Mapping[Node, Recurrence]) -> dict[Node, int]:
     """Passes take turns: forward and backward on the first clock, then on the second, and so on."""
     clocks = sorted({node.level.clock for node in order if node in recurrences})
@@ -269,14 +290,14 @@ def _earliest_sweeps(order: list[Node], recurrences: Mapping[Node, Recurrence]) 
         for origin in recurrences[node][:2] if node in recurrences else node.operands:
             users[origin].append(node)
     sweep = dict.fromkeys(order, 0)
-    pending = [node for node in order if node in recurrences or isinstance(node.op, timeline.Fold)]
+    pending = [node for node in order if node in recurrences or _waits(node)]
     limit = 2 * max(len(clocks), 1) * len(pending)
     for node in pending:
         if rule := recurrences.get(node):
             earliest = max(sweep.get(rule.init, 0), sweep.get(rule.next, 0))
             earliest += (2 * clocks.index(node.level.clock) + rule.backward - earliest) % (2 * len(clocks))
         else:
-            earliest = max(sweep.get(x, 0) for x in node.operands) + isinstance(node.op, timeline.Fold)
+            earliest = max(sweep.get(x, 0) for x in node.operands) + _waits(node)
         if earliest > limit:
             raise ValueError("a state depends on what exists only after its own last step")
         if earliest > sweep[node]:

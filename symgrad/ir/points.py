@@ -30,6 +30,8 @@ class Point:
 
     A clock has the lengths that `on_clocks` gives, or else its `own_steps` if those are among the sizes, or else
     `lengths`. Where a stack is ragged, the sizes hold its longest row's steps, and arrays are padded to those.
+
+    So many consecutive rows as `samples` says, or else all, are the samples of one example.
     """
 
     sizes: Mapping[sympy.Symbol, int]
@@ -37,6 +39,7 @@ class Point:
     inputs: Mapping[str, Any]
     shortened: Mapping[Position, int] = dataclasses.field(default_factory=dict)
     on_clocks: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    samples: int | None = None
 
     def lengths_on(self, clock: str) -> tuple[int, ...]:
         steps = self.sizes.get(own_steps(clock))

@@ -16,6 +16,7 @@ from .operations import Fold, arrays, elementwise, product
 from .operations.elementwise import COMPARISONS, Elementwise
 from .operations.linalg import inv
 from .operations.matrix_exponential import expm
+from .operations.pools import Pool
 from .points import Point
 
 #: An axis that is longer than this, or is not fixed, is read at one generic position.
@@ -78,7 +79,7 @@ class Reading(Evaluation):
 
     def _is_open(self, node: Node) -> bool:
         op = node.op
-        if op is not constant and (self.is_closed(node) or isinstance(op, Fold)):
+        if op is not constant and (self.is_closed(node) or isinstance(op, Fold | Pool)):
             return False
         if op is constant or isinstance(op, Elementwise):
             return True

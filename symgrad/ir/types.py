@@ -108,6 +108,11 @@ class Role(enum.StrEnum):
     WATCH = enum.auto()
     LEAP = enum.auto()
     BREAKPOINTS = enum.auto()
+    # What passes between the rounds of an entry point, as `codegen/rounds.py` says.
+    POOL = enum.auto()
+    TERMS = enum.auto()
+    SHARES = enum.auto()
+    OTHERS = enum.auto()
     # The states that run beside a model's own.
     CARRY = enum.auto()
     TANGENT = enum.auto()

@@ -20,6 +20,7 @@ from .integers import check_integers
 from .networks import check_rates
 from .passes import check_passes
 from .penalties import with_shared_data
+from .samples import check_pools
 
 
 def check_equations(model: Specification, body: Body) -> None:
@@ -48,6 +49,7 @@ def check_equations(model: Specification, body: Body) -> None:
     _check_ownership(model, body)
     check_rates(model)
     check_passes(model, body)
+    check_pools(model)
     _check_noise_is_in_increments(model)
     if "loss" in results and results["loss"].level.clock:
         _check_counting(results["loss"], model.declared_at["loss"])

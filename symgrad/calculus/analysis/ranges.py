@@ -14,6 +14,7 @@ from ...ir.operations import UNIFORM, arrays, elementwise, is_discrete_draw, pro
 from ...ir.operations.draws import BERNOULLI
 from ...ir.operations.elementwise import Elementwise, Logical, spelt_out
 from ...ir.operations.integers import poisson_quantile
+from ...ir.operations.pools import SAMPLE_COUNT, for_each_example, sample_log_mean_exp, sample_mean
 from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of, softmax
 
@@ -142,7 +143,9 @@ class Ranges:
             return NONNEGATIVE
         if op in (arrays.gather, max_of, timeline.first, timeline.peak, timeline.final, timeline.stack_over_time):
             return self._over_no_steps(node, operands[0])
-        if op in (arrays.concat, UNIFORM):
+        if node is SAMPLE_COUNT:
+            return _ONE_OR_MORE
+        if op in (arrays.concat, UNIFORM, sample_mean, sample_log_mean_exp, for_each_example):
             return _hull(operands)
         if op in (arrays.sum_of, cumsum, timeline.total):
             return self._over_no_steps(node, operands[0].times(_ONE_OR_MORE))

@@ -20,6 +20,7 @@ from ...ir.operations.increments import PRODUCTS
 from ...ir.operations.linalg import cholesky, inv, logdet, solve
 from ...ir.operations.matrices import diag
 from ...ir.operations.matrix_exponential import expm
+from ...ir.operations.pools import sample_log_mean_exp
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
 from ...ir.operations.stationary import lyapunov
 from ..draws.gaussians import gaussian_of
@@ -34,7 +35,7 @@ from .zeros import NARROW, WIDE, Zero, Zeros
 JUMP, KINK = Smoothness.JUMP, Smoothness.KINK
 #: A turn of this share of the spread is resolved by many samples and missed by few, so it is watched.
 _FIRM = 2.0**-7
-_WITHOUT_POLES = (*elementwise.SUMS, *PRODUCTS)
+_WITHOUT_POLES = (*elementwise.SUMS, *PRODUCTS, sample_log_mean_exp)
 
 
 class SingularPlace(NamedTuple):

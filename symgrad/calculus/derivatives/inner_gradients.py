@@ -10,6 +10,7 @@ from ...ir.guesses import typical
 from ...ir.operations import ADVANCE, GRADIENT, Fold, arrays, is_draw, product
 from ...ir.operations.elementwise import multiply
 from ...ir.operations.gradients import function_for, rotated
+from ...ir.operations.pools import Pool
 from ...ir.operations.products import aligned
 from ...ir.shapes import size_of
 from ..draws.aside import with_draws_aside
@@ -75,7 +76,7 @@ def _scaled(factors: list[Node], indices: tuple[str, ...], side: int) -> Node | 
 def _check_path(equations: Equations, node: Node) -> None:
     value, x = node.operands
     between = topological_order([substituted(value, {x: INPUT(Role.VARIABLE, "x", x.shape, x.level)})])
-    obstacles = [part for part in between if isinstance(part.op, Fold) or _is_random(part)]
+    obstacles = [part for part in between if isinstance(part.op, Fold | Pool) or _is_random(part)]
     moved = equations.dependents([x]) if obstacles else set()
     for part in obstacles:
         reads_x = any(leaf.op is INPUT and leaf.leaf.role is Role.VARIABLE for leaf in topological_order([part]))
@@ -84,7 +85,7 @@ def _check_path(equations: Equations, node: Node) -> None:
             raise ModelError(
                 f"{function_for(value)} differentiates within one step, and here the "
                 f"{'value' if value.rank else 'scalar'} depends on the variable through "
-                + (obstacle if _is_random(part) else "`.final` or a reduction over time"),
+                + (obstacle if _is_random(part) else "`.final` or a reduction over time or samples"),
                 "differentiate for that value itself, or let `gradient` derive this",
                 equations.source_of(node),
             )

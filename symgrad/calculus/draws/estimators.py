@@ -40,6 +40,7 @@ from .hazards import Hazard
 from .law import Law
 from .laws import law_of
 from .leaps import leap_counts
+from .pooled_scores import POOLED_SCORES, of_others
 from .price import price_term
 from .quadrature import WEIGHT, Marginal, Quadrature
 from .scores import ScoreTerm, Weighing, score_term, weighing_steps
@@ -100,6 +101,7 @@ def estimate(
     advice: Callable[[str], str] = shift_advice,
     charted: set[Node] | None = None,
     weighing: Weighing = weighing_steps,
+    others: Callable[[Node], Node] = of_others,
 ) -> Estimated:
     written, (model, theorems) = model.equations, _integrated(model)
     choices = choice.choose_estimators(model, advice, charted or set())
@@ -114,9 +116,11 @@ def estimate(
     theorems += [_theorem(x, estimator) for x, estimator in sampled.items() if x in scored or not is_discrete_draw(x)]
     # Price's theorem needs no other loss, but is refused where none would serve.
     losses = {x: softened_loss(model, x, own) for x, own in sampled.items() if own != "reparam" and x in choices.moving}
-    score = score_term(model.equations, scored, weighing, losses) if scored else None
+    score = score_term(model.equations, scored, weighing, losses, others) if scored else None
     theorems += ["estimator-weights"] if score and score.is_partial else []
+    theorems += [POOLED_SCORES] if score and score.is_pooled else []
     values = model.equations.with_results(model.equations.results | (score.baselines if score else {}))
+    values = dataclasses.replace(values, recurrences=values.recurrences | (score.recurrences if score else {}))
     values = values.rewrite(with_own_distances(lambda node: _law(node).sample() if is_draw(node) else None))
     values = at_their_levels(values, written)
     # Only derivatives suffer from these.

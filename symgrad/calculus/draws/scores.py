@@ -16,7 +16,9 @@ from typing import NamedTuple
 from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, constant
 from ...ir.operations import final, is_draw, total
 from ...ir.operations.elementwise import add, divide, multiply, negative, stop_gradient, subtract
+from ...ir.operations.pools import is_pool
 from .laws import law_of
+from .pooled_scores import Advantages
 
 _MOST_TERMS = 256
 
@@ -54,6 +56,8 @@ class ScoreTerm(NamedTuple):
     baselines: dict[str, Node]
     #: Whether some score is weighted by less than the whole loss.
     is_partial: bool
+    #: Whether some part of the loss that weighs one reads other samples.
+    is_pooled: bool = False
 
 
 def baseline(name: str, level: Level) -> Node:
@@ -143,7 +147,11 @@ def weighing_steps(equations: Equations, draw: Node, terms: Sequence[Term]) -> l
 
 
 def score_term(
-    equations: Equations, draws: Sequence[Node], weighing: Weighing, losses: Mapping[Node, Node]
+    equations: Equations,
+    draws: Sequence[Node],
+    weighing: Weighing,
+    losses: Mapping[Node, Node],
+    others: Callable[[Node], Node],
 ) -> ScoreTerm:
     """Terms of the loss that weigh all the scores alike make one part, with a baseline for each of its points.
 
@@ -151,9 +159,17 @@ def score_term(
     """
     terms: list[Term] = []
     weighed: list[tuple[Steps, ...]] = []
+    scores, advantages, products = {x: law_of(x).score() for x in draws}, Advantages(equations, draws, others), []
     for loss in dict.fromkeys(losses[draw] for draw in draws):
         scope = equations.with_results({"loss": loss})
-        terms += (parts := terms_of(scope, scope.dependents(draws)))
+        parts = terms_of(scope, random := scope.dependents(draws))
+        after_pools = scope.dependents(filter(is_pool, random))
+        if pooled := [term for term in parts if not after_pools.isdisjoint(equations.order([term.node]))]:
+            part, parts = _sum(term.of_a_row for term in pooled), [term for term in parts if term not in pooled]
+            read = set(equations.order([part]))
+            own = _sum(total(scores[x], x.level, Level.ROW) for x in draws if losses[x] is loss and x in read)
+            products.append(multiply(stop_gradient(advantages.of(part, random)), own))
+        terms += parts
         columns = (weighing(scope, x, parts) if losses[x] is loss else [Steps.NONE] * len(parts) for x in draws)
         weighed += zip(*columns, strict=True)
     groups: dict[tuple[Level, tuple[Steps, ...]], list[Node]] = defaultdict(list)
@@ -163,16 +179,15 @@ def score_term(
         elif any(steps):
             groups[Level.ROW, steps].append(term.of_a_row)
     is_partial = any(set(steps) != {Steps.ALL} for _, steps in groups) or sum(map(len, groups.values())) < len(terms)
-    if not is_partial:
+    if not ((is_pooled := bool(products)) or is_partial):
         groups = {key: [Term(loss, loss.level).of_a_row] for key in groups}
-    scores, traces = {draw: law_of(draw).score() for draw in draws}, _Traces()
-    products, baselines = [], {}
+    traces, baselines = _Traces(), advantages.baselines
     for k, ((level, steps), nodes) in enumerate(groups.items()):
         part, mean = _sum(nodes), baseline("loss" if len(groups) == 1 else f"loss_{k + 1}", level)
         baselines[mean.leaf.key] = part
         weighted = traces.weighted_by(level, [(scores[x], x.level, own) for x, own in zip(draws, steps, strict=True)])
         products.append(total(multiply(stop_gradient(subtract(part, mean)), weighted), level, Level.ROW))
-    return ScoreTerm(_sum(products), traces.recurrences, baselines, is_partial)
+    return ScoreTerm(_sum(products), traces.recurrences | advantages.recurrences, baselines, is_partial, is_pooled)
 
 
 class _Traces:

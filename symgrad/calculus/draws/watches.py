@@ -9,9 +9,10 @@ import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...ir import INPUT, Level, Node, Role, constant, parsed, reachable
+from ...ir import INPUT, Equations, Level, Node, Role, constant, parsed, reachable
 from ...ir.operations import arrays, product, total
 from ...ir.operations.elementwise import absolute, add, multiply, not_equal, sqrt, where
+from ...ir.operations.pools import for_each_example, sample_mean
 from ..entry_points import LOSS_WEIGHT, Derived
 from .edges import missed_slopes
 from .hazards import EDGE, JUMP, LEAP, SWAMP, Hazard
@@ -79,7 +80,8 @@ def _watches(derived: Derived, name: str) -> Iterator[tuple[Watch, Node]]:
             counts = derived.leaps.results[Role.LEAP.of(k)]
             yield Watch(hazard.kind, hazard.names, hazard.message), multiply(is_asked, counts)
     for leaf, hazard in infinite_slopes.items():
-        for kind, size in _path_sizes(entry_point.results.get(Role.GRAD.of(leaf))):
+        gradient = entry_point.results.get(Role.GRAD.of(leaf))
+        for kind, size in [*_path_sizes(gradient), *_sizes_in_means(derived, entry_point, gradient)]:
             yield Watch(kind, (leaf,), hazard.message), _moments(size)
 
 
@@ -107,6 +109,14 @@ def _path_sizes(gradient: Node | None) -> Iterator[tuple[str, Node]]:
     for node in reachable([gradient], lambda node: () if node.op is total else node.operands):
         if node.op is total:
             yield SWAMP, _size_in_a_row(node.operands[0], node.attributes[0])
+
+
+def _sizes_in_means(derived: Derived, entry_point: Equations, gradient: Node | None) -> Iterator[tuple[str, Node]]:
+    """A mean of slopes over samples hides from all later sums which paths it came from."""
+    values = {*derived.objective.order(), *derived.entry_points["forward"].order()}
+    for node in entry_point.order([gradient]) if gradient else ():
+        if node.op in (sample_mean, for_each_example) and node not in values:
+            yield SWAMP, _size_in_a_row(node.operands[0], node.level)
 
 
 def _size_in_a_row(term: Node, level: Level) -> Node:

@@ -9,6 +9,8 @@ _FIELDS = (
     "has_dropout",
     "has_duration",
     "has_matrices",
+    "has_pools",
+    "has_pooled_scores",
     "has_teams",
     "is_random",
     "watches",
@@ -24,7 +26,9 @@ def invariants(description: Mapping[str, Any]) -> dict[str, bool]:
     has_time, is_random, layouts = description["model"].has_time, description["is_random"], description["layouts"]
     inputs = [key for entry_point in description["entry_points"].values() for key in entry_point["inputs"]]
     known = {f"model.{field}": bool(description[field]) for field in _FIELDS}
-    known |= {"model.has_time": has_time, "entry_point.costs": bool(layouts)}
+    known |= {"model.has_time": has_time}
+    if not (layouts and description["has_pools"]):
+        known |= {"entry_point.costs": bool(layouts)}
     if not any(entry_point["has_phases"] for entry_point in description["entry_points"].values()):
         known |= dict.fromkeys(["plan.phase", "variant.phase", "entry_point.has_phases"], False)
     if not has_time:

@@ -4,7 +4,7 @@ Those that passes single out are named here. The large families go by their modu
 """
 
 # ruff: noqa: F401
-from . import functions, norms, running
+from . import functions, norms, pools, running
 from .draws import (
     DIVERGENCE,
     FORMS,

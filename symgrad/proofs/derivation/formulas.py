@@ -13,6 +13,7 @@ from ...ir.operations import ADVANCE, GEOMETRIC, WIENER, arrays, definite, eleme
 from ...ir.operations.elementwise import Elementwise
 from ...ir.operations.integers import Guard, floor_divide, remainder
 from ...ir.operations.opaque import Opaque
+from ...ir.operations.pools import SAMPLE_COUNT, for_each_example
 from ...ir.operations.products import product
 from ...ir.operations.running import cumsum
 from ...ir.operations.softmax import max_of
@@ -34,7 +35,7 @@ def form_of(node: Node, named: Container[Node]) -> Form:
         return _table(node)
     if isinstance(op, Elementwise):
         return _composite_reduction(node, named) or _elementwise(node, op)
-    if isinstance(op, Guard):
+    if isinstance(op, Guard) or op is for_each_example:
         return form("same", *operands)
     if op is product:
         return contraction(node, named)
@@ -44,6 +45,8 @@ def form_of(node: Node, named: Container[Node]) -> Form:
         return over_time
     if node is timeline.DT or op is WIENER:
         return form("same", Label(node.leaf.name if op is WIENER else "dt"))
+    if node is SAMPLE_COUNT:
+        return form("same", Label("samples"))
     if op in (ADVANCE, GEOMETRIC):
         return form("add", *operands) if op is ADVANCE else form("same", operands[0])
     if op is arrays.sum_of and (inner := operands[0]).op is elementwise.multiply and inner not in named:

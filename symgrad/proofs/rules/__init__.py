@@ -23,6 +23,7 @@ from . import (
     matrix_rules,
     outcomes,
     passes,
+    pools,
     primitives,
     quantiles,
     schemes,
@@ -61,6 +62,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     claims |= quantiles.CLAIMS | outcomes.CLAIMS | densities.CLAIMS
     return claims | {
         "derivative-surrogate-orders": surrogates.orders_claim,
+        pools.POOLED_SCORES: pools.pools_claim,
         "law-stacks": laws.stacks_claim,
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-views": primitives.composition_claim,

@@ -13,7 +13,7 @@ import sympy as sp
 
 from ...ir import INPUT, STATE, Equations, Node, Operation, Recurrence, show
 from ...ir.index_maps import Coordinate, IndexMap, counter, with_axis
-from ...ir.operations import arrays, definite, elementwise, linalg, matrices, product, timeline
+from ...ir.operations import arrays, definite, elementwise, linalg, matrices, pools, product, timeline
 from ...ir.shapes import ONE, ZERO
 from ...ir.types import LEVELS, Level, Role
 from ..algebra.exact import Evaluation, Place, symbol, variable
@@ -232,6 +232,8 @@ def _by_kind(op: Operation) -> Iterator[Node | Example]:
     """Cases for an operation of one operand."""
     if isinstance(op, timeline.Fold):
         yield from (Example(op(x(2, level=level)), lengths=RAGGED) for level in LEVELS)
+    elif isinstance(op, pools.OnSamples):
+        yield from (Example(op(x(2, level=level)), lengths=(2, 1, 2)) for level in (Level.ROW, Level.STEP))
     elif isinstance(op, linalg.MatrixFunction):
         name = "definite" if op in definite.OF_DEFINITE_MATRICES else "x"
         yield from (op(variable(name, *shape)) for shape in [(1, 1), (2, 2), (2, 2, 2)])

@@ -15,7 +15,7 @@ import sympy as sp
 from ...calculus.draws.estimators import estimate, loss_of_a_row
 from ...calculus.draws.scores import Steps, Term, Weighing, carried, weighing_steps
 from ...calculus.entry_points import gradient_entry_point
-from ...ir import INPUT, Equations, Node, Role, topological_order
+from ...ir import INPUT, Equations, Level, Node, Role, topological_order
 from ...ir.operations import NORMAL, is_continuous_draw, is_discrete_draw
 from ...ir.operations.draws import BERNOULLI, POISSON, is_coin
 from ...ir.operations.elementwise import add, multiply, subtract
@@ -36,13 +36,15 @@ _BY_SIGN = {-1: Steps.EARLIER, 0: Steps.SAME, 1: Steps.LATER}
 Entry = tuple[str, Place]
 
 
-def _evaluation(equations: Equations, drawn: Mapping[Node, str], outcomes: Mapping[Entry, Any]) -> Evaluation:
+def _evaluation(
+    equations: Equations, drawn: Mapping[Node, str], outcomes: Mapping[Entry, Any], samples: int
+) -> Evaluation:
     """The nodes that are `drawn` take the outcomes of the draws that they are named for."""
 
     def entries(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
         return outcomes[drawn[node], point] if node in drawn else symbol(node, point, index)
 
-    return Evaluation(equations.recurrences, (_STEPS,), entries, drawn, {"other": (_STEPS,)})
+    return Evaluation(equations.recurrences, (_STEPS,) * samples, entries, drawn, {"other": (_STEPS,) * samples})
 
 
 def _samples(entry_point: Equations) -> dict[Node, str]:
@@ -79,13 +81,14 @@ def _weighed(terms: sp.Matrix, draw: Node, arguments: Any, outcome: Any) -> sp.M
     return terms * arguments[outcome] / sum(arguments)
 
 
-def _unbiased(model: Any, weighing: Weighing) -> Step:
+def unbiased(model: Any, rows: int = 1, **rules: Any) -> Step:
+    """With so many samples of one example. `rules` are for `estimate`."""
     written = specification_of(model)
     entry_point, plain = (
-        gradient_entry_point(*estimate(written, weighing=weighing)[:2]),
+        gradient_entry_point(*estimate(written, **rules)[:2]),
         written.equations.rewrite(_followed),
     )
-    parameters, points = written.declared(Role.PARAM), _evaluation(plain, {}, {}).points
+    parameters, points = written.declared(Role.PARAM), _evaluation(plain, {}, {}, rows).points
     draws, samples = {x: x.leaf.name for x in plain.order() if is_discrete_draw(x)}, _samples(entry_point)
     entries = [(draw, k, point) for draw in draws for k, point in enumerate(points(draw.level))]
     count = sp.Symbol("count", positive=True, integer=True)
@@ -93,9 +96,9 @@ def _unbiased(model: Any, weighing: Weighing) -> Step:
     means = sp.zeros(1 + len(parameters), 1)
     for outcome in itertools.product(*ranges):
         outcomes = {(draws[draw], point): own for (draw, _, point), own in zip(entries, outcome, strict=True)}
-        values, derived = _evaluation(plain, draws, outcomes), _evaluation(entry_point, samples, outcomes)
+        values, derived = _evaluation(plain, draws, outcomes, rows), _evaluation(entry_point, samples, outcomes, rows)
         slopes = (derived.at(entry_point.results[Role.GRAD.of(name)]).item() for name in parameters)
-        terms = sp.Matrix([values.at(loss_of_a_row(plain)).item(), *slopes])
+        terms = sp.Matrix([sum(values.everywhere(loss_of_a_row(plain), Level.ROW)), *slopes])
         for (draw, k, _), own in zip(entries, outcome, strict=True):
             terms = _weighed(terms, draw, values.at_level(draw.operands[0], draw.level)[..., k, 0], own)
         means += terms
@@ -152,7 +155,7 @@ def _discrete(weighing: Weighing) -> Iterator[Step]:
         h.next = b * h + bernoulli(a + b * h)
         loss = h.final**2
 
-    return (_unbiased(model, weighing) for model in (Choice, Count, Mixture, Chain))
+    return (unbiased(model, weighing=weighing) for model in (Choice, Count, Mixture, Chain))
 
 
 def _weights(weighing: Weighing) -> Iterator[Step]:
@@ -189,7 +192,7 @@ def _weights(weighing: Weighing) -> Iterator[Step]:
             sum_over_time(coin * reductions.sum(stack_over_time(coin))) + sum_over_time(a * later) + sum_over_time(coin)
         )
 
-    yield from (_unbiased(model, weighing) for model in (Onward, BothWays, Passes))
+    yield from (unbiased(model, weighing=weighing) for model in (Onward, BothWays, Passes))
 
 
 def _without(dropped: Steps) -> Weighing:

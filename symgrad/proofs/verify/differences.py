@@ -36,6 +36,7 @@ from ...ir import (
 )
 from ...ir.operations import NORMAL, estimator_of, total
 from ...ir.operations.elementwise import add
+from ...ir.operations.pools import has_pools
 from ..numerical import precise
 from ..numerical.precise import Precise
 from ..numerical.sampling import generator
@@ -102,6 +103,8 @@ class Subject:
     def __init__(self, derived: Derived, source: Specification | None = None) -> None:
         self.model, self.targets, self.source = derived.model, differentiable(derived.model), source
         self.is_pathwise = is_pathwise(derived)
+        #: Whether the rows are the samples of one example, and so read one another.
+        self.is_one_example = has_pools(derived.written)
         # Breakpoints only place the points of a quadrature rule, and no result reads them.
         self.entry_points = {
             name: Interpreter(
@@ -324,7 +327,7 @@ class _Measurement:
             node, level = self.subject.expected(claim, 0)
             derived, measured = entry_point.entries(results[claim.value], level), self.written.entries(node, level)
             return [Pair(a, b, abs(b)) for a, b in zip(derived, measured, strict=True)]
-        by_row = claim.entry_point == "per_example"
+        by_row = claim.entry_point == "per_example" and not self.subject.is_one_example
         terms = []
         for position, (name, key) in enumerate(zip(claim.names, claim.results, strict=True)):
             _, level = self.subject.expected(claim, position)
@@ -339,7 +342,9 @@ class _Measurement:
         inputs = self.point.inputs
         slopes = self._bends(claim) if claim.is_second_order else self.slopes(claim.names)
         if not claim.entry_point.startswith("pullback"):
-            return slopes[_ROWS if claim.entry_point == "per_example" else "loss"]
+            if claim.entry_point != "per_example":
+                return slopes["loss"]
+            return np.sum(slopes[_ROWS]) if self.subject.is_one_example else slopes[_ROWS]
         slope = precise.ZERO
         if "loss" in slopes and claim.entry_point != "pullback_without_loss":
             slope = slopes["loss"] + (precise.numbers(inputs["weight:loss"]) - 1) * np.sum(slopes[_ROWS])

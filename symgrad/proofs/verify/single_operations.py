@@ -10,7 +10,7 @@ from ...calculus import stable
 from ...calculus.entry_points import Derived, derive_entry_points
 from ...errors import Source
 from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, constant, substituted, topological_order
-from ...ir.operations import arrays, elementwise, integers, timeline
+from ...ir.operations import arrays, elementwise, integers, pools, timeline
 from ...ir.operations.elementwise import add, greater, multiply
 from ...ir.shapes import Shape, with_lengths
 from ..rules.grounds import written_form
@@ -81,6 +81,8 @@ def _isolated(node: Node) -> Node:
             operands[k] = INPUT(Role.DATA, f"index{k}", node.operands[k].shape, Level.ROW, length)
     elif isinstance(node.op, timeline.Fold):
         operands[0] = multiply(operands[0], INPUT(Role.SERIES, "series", operands[0].shape, node.attributes[0]))
+    elif isinstance(node.op, pools.OnSamples):
+        operands[0] = multiply(operands[0], INPUT(Role.DATA, "rows", operands[0].shape, Level.ROW))
     elif exponent := _exponent(node):
         operands[1] = exponent
     return node.op.build(operands, node.attributes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -17,6 +18,7 @@ from .description import BACKWARD, PER_STEP, WITHOUT_LOSS, Description, argument
 from .own_lengths import has_own_lengths, own_entries, require_own_lengths
 from .planning import Plan
 from .rounding import InputColumns, require_columns_apart
+from .rounds import Rounds
 from .spelling import known_as
 from .tape import Tape
 
@@ -208,6 +210,8 @@ class Caller:
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
+        if self.model.has_pools and plan.entry_point.rounds:
+            return self.rounds(plan, arrays).totals()
         is_whole, results = plan.is_whole, {}
         for key, shape in plan.results.items():
             results[key] = (np.empty if is_whole and key not in plan.pooled else np.zeros)(shape, self.dtype)
@@ -227,6 +231,9 @@ class Caller:
             if sums.item(place):
                 raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
         return sums, results
+
+    def rounds(self, plan: Plan, arrays: dict[str, np.ndarray]) -> Rounds:
+        return Rounds(functools.partial(Caller.run, self), plan, arrays)
 
     def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
         if self.model.has_several_clocks:

@@ -88,6 +88,8 @@ class EntryPoint(NamedTuple):
     has_many_passes: bool = False
     #: Whether a pullback's kernels can also run in two phases, of which the first gives the results of `forward`.
     has_phases: bool = False
+    #: One that reduces over samples has no kernels. These entry points run in its place, for every sample or for one.
+    rounds: tuple[tuple[str, bool], ...] = ()
 
 
 class Watch(NamedTuple):
@@ -148,6 +150,9 @@ class Description(NamedTuple):
     has_matrices: bool = False
     #: A hash of the loss's equations, which is the same for each back end, dtype and choice of fixed sizes.
     loss_digest: str = ""
+    #: Whether it reduces over samples or reads their number, and whether such a reduction weighs a draw's score.
+    has_pools: bool = False
+    has_pooled_scores: bool = False
     #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.
     relations: tuple[tuple[str, str, str, bool], ...] = ()
 

@@ -10,6 +10,7 @@ from .calls import Result
 from .conversion import as_training
 from .integrating import QuadratureInterface
 from .planning import Plan
+from .pooling import PooledInterface
 from .sampling import SampledInterface, SeededInterface
 
 NO_STDERR = (
@@ -39,6 +40,10 @@ class DropoutInterface(SeededInterface):
 
 class SampledDropoutInterface(DropoutInterface, SampledInterface):
     """Each sample has masks of its own."""
+
+
+class PooledDropoutInterface(DropoutInterface, PooledInterface):
+    """Each sample has masks of its own, and they are reduced over with its draws."""
 
 
 class QuadratureDropoutInterface(DropoutInterface, QuadratureInterface):

@@ -33,6 +33,8 @@ from .spelling import known_as
 MOST_NUMBERS_IN_A_ROW = 2**50
 #: Draws are counted by row in 48 bits.
 MOST_ROWS = 2**48
+#: The roles of the inputs that a module makes for itself, by the axes that they have.
+MADE_FOR_EXAMPLES, MADE_FOR_SAMPLES = ("baseline", "pool", "shares", "others"), ("rule", "shares", "others")
 
 
 class Plan(Extents):
@@ -67,8 +69,8 @@ class Plan(Extents):
             entry_point = "tangent"
         self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
         self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
-        has_inputs = set(model.named("data", "series")) <= set(shapes)
-        self.has_loss = "loss" in self.entry_point.sums and has_inputs
+        self.has_inputs = set(model.named("data", "series")) <= set(shapes)
+        self.has_loss = "loss" in self.entry_point.sums and self.has_inputs
         if entry_point == "forward" and not self.has_loss:
             self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
 
@@ -94,6 +96,13 @@ class Plan(Extents):
             require_limits(self)
         self.end_to_end = end_to_end(self, self.steps_given) if model.has_time else {}
         self.examples = 1 if self.batch is None else self.batch
+        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
+        self.has_state = self.entry_name == "forward" or not (model.is_random and model.has_time)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        """All that depends on the entry point's kernels, or on the number of samples."""
+        model, shapes, wrt = self.model, self.shapes, self.wrt
         self.rows = self.examples * self.samples
         if self.rows > MOST_ROWS:
             raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
@@ -105,8 +114,6 @@ class Plan(Extents):
             key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
         }
         self.strides: dict[str, tuple[int, int]] = {}
-        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
-        self.has_state = self.entry_name == "forward" or not (model.is_random and model.has_time)
         sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
         self.state_bytes = (
             self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
@@ -139,7 +146,7 @@ class Plan(Extents):
         self.checks = [
             (self.sums[key][0].start * self.directions, text)
             for key, text in model.checks.items()
-            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
+            if key in self.sums and (self.has_inputs or not key.startswith("check:loss"))
             # One that ends in a name bears on the gradient for that alone.
             if set(key.split(":")[2:]) <= set(wrt)
         ]
@@ -155,6 +162,16 @@ class Plan(Extents):
             self.others[key] = Plan(
                 self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
             )
+        return self.others[key]
+
+    def with_samples(self, samples: int, name: str = "") -> Plan:
+        """The same call on so many samples, or its round of that name."""
+        if (key := (name, samples)) not in self.others:
+            twin = copy.copy(self)
+            twin.entry_point = self.model.entry_points[name] if name else self.entry_point
+            twin.samples, twin.by_sample = samples, set(self.by_sample)
+            twin._lay_out()
+            self.others[key] = twin
         return self.others[key]
 
     def with_state(self) -> Plan:
@@ -214,8 +231,8 @@ class Plan(Extents):
         self.defaults: dict[str, np.ndarray] = {}
         for key, per in self.entry_point.inputs.items():
             role, _, name = key.rpartition(":")
-            has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
-            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
+            has_batch_axis = key in self.batched or (role in MADE_FOR_EXAMPLES and self.batch is not None)
+            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role in MADE_FOR_SAMPLES)
             if role == "table":
                 self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
             elif role in ("weight", "given"):

@@ -198,11 +198,14 @@ class SampledInterface(SeededInterface):
             arrays = arrays | {"call:window": window}
         return self.run_window(plan, arrays, first, count)
 
+    def pilot_samples(self, plan: Plan) -> int:
+        return min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
+
     def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
         if not plan.has_baselines:
             return arrays
-        count = min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
+        count = self.pilot_samples(plan)
         count = min(count, plan.samples) if any(key.startswith("start:") for key in plan.by_sample) else count
         own = Window(*arrays["call:window"].tolist())
         first_example = own.first_row // own.rows_per_example
