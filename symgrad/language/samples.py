@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..errors import ModelError, checks_arguments
-from ..ir import Specification
+from ..ir import Node, Specification
 from ..ir.equations import components
-from ..ir.operations import ADVANCE, DIVERGENCE, NORMAL, WIENER, estimator_of, is_draw
+from ..ir.operations import ADVANCE, NORMAL, WIENER, estimator_of, is_draw
 from ..ir.operations.elementwise import add, log
 from ..ir.operations.pools import SAMPLE_COUNT, is_pool, sample_log_mean_exp, sample_mean
 from ..ir.operations.timeline import read_at_this_step
@@ -38,19 +38,19 @@ def check_pools(model: Specification) -> None:
     if not (pools := [node for node in order if is_pool(node) or node is SAMPLE_COUNT]):
         return
 
-    def refusal(node: Any, rule: str, fix: str) -> ModelError:
+    def refusal(node: Node, rule: str, fix: str) -> ModelError:
         return ModelError(rule, fix, equations.source_of(node, model.declared_at[""]))
 
-    draws = [node for node in order if (is_draw(node) or node.op is WIENER) and node.op is not DIVERGENCE]
+    draws = [node for node in order if is_draw(node) or node.op is WIENER]
     pooled = set(equations.order(pools))
     for draw in (draw for draw in draws if draw.op is NORMAL):
         estimator = estimator_of(draw)
         if estimator in ("price", "quadrature") or (estimator == "exact" and draw in pooled):
-            raise ModelError(
+            raise refusal(
+                draw,
                 f'the estimator "{estimator}" needs a loss that each sample has by itself, and this model reduces '
                 "over samples or reads their number",
-                f'give `{draw.leaf.name}` the estimator "auto"',
-                model.declared_at[draw.leaf.name],
+                'give this draw the estimator "auto"',
             )
     if all(draw.op is NORMAL and estimator_of(draw) == "exact" for draw in draws):
         raise refusal(pools[0], "this needs samples, and the model's results read no sampled draw", "draw one")

@@ -237,3 +237,17 @@ def test_samplers_give_the_local_answer(client, sampler, stderr):
     for y in np.zeros(2), np.arange(3.0):
         inputs = {"y": y, "samples": 512, "seed": 3, "sampler": sampler, "stderr": stderr}
         assert_local_answer(built(Step), client, {"mu": 0.0}, inputs, shards=7)
+
+
+class Weighted(sg.Model):
+    a, b, x = sg.param(), sg.param(), sg.data()
+    z, coin = sg.normal(a * x, std=1), sg.bernoulli(logits=b)
+    loss = sg.logsumexp_over_samples(b * z * coin) * sg.mean_over_samples(z**2)
+    penalty = a**2
+
+
+@pytest.mark.parametrize("x", [0.5, [0.5, -1.0], [0.5, -1.0, 2.0, 0.1]])
+@pytest.mark.parametrize("stderr", [False, True])
+def test_reductions_over_samples_span_the_shards(client, x, stderr):
+    inputs = {"x": np.array(x), "samples": 50, "seed": 2**63 + 3, "stderr": stderr, "wrt": ("a", "b", "x")}
+    assert_local_answer(built(Weighted), client, {"a": 0.3, "b": 0.4}, inputs, shards=3)

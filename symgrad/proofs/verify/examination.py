@@ -24,6 +24,8 @@ from .literal import differenced, mixed_noises
 
 #: The steps in each row.
 _LENGTHS = (3, 2)
+#: The same, where the rows are reduced over. A covariance of fewer rows than entries would be singular.
+_SAMPLES = (3,) * 6
 #: The searches for a side that no sampled point has shown.
 _MOST_GOALS = 6
 
@@ -78,7 +80,7 @@ class _Examination:
         interpreters = (self.written, *subject.entry_points.values())
         self.nodes = list(dict.fromkeys(node for interpreter in interpreters for node in interpreter.order))
         self.nodes += model.equations.order() if model else []
-        plain = frame_for(self.model, sizes, _LENGTHS, is_even=True)
+        plain = frame_for(self.model, sizes, _SAMPLES if subject.is_one_example else _LENGTHS, is_even=True)
         copies = sum(math.prod(plain.resolved(x.shape)) for x in differenced(model)) if model else 0
         kept = [n for x in mixed_noises(model) for n in plain.resolved(x.shape)] if model else []
         short = shortened(self.nodes, self.written.order, plain.sizes, max(copies, 1), max(kept, default=0), may_wrap)

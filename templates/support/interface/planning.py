@@ -98,6 +98,8 @@ class Plan(Extents):
         self.examples = 1 if self.batch is None else self.batch
         #: A gradient leaves out final states that have a sample axis, until it is asked for them.
         self.has_state = self.entry_name == "forward" or not (model.is_random and model.has_time)
+        #: Those of the call, of which a round may take a window.
+        self.all_samples = self.samples
         self._lay_out()
 
     def _lay_out(self) -> None:
@@ -267,7 +269,7 @@ class Plan(Extents):
                 continue
             if role in ("tangent", "score", "jacobian") and key not in self.of:
                 continue
-            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
+            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.all_samples):
                 continue
             field, has_batch_axis = self.model.field_of(key), self.batch is not None
             has_sample_axis = field.sampled

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -46,14 +46,14 @@ def require_sound_weights(plan: Plan, sampler: str) -> None:
 
 
 def spread_of(
-    calls: Iterable[dict[str, Any]], dtype: np.dtype, with_one_more: Callable[[], dict[str, Any]] | None
+    calls: Iterator[dict[str, Any]], dtype: np.dtype, with_one_more: Callable[[], dict[str, Any]] | None
 ) -> dict[str, Any]:
     """The standard deviation of each of the calls' arrays.
 
     Every scramble of Sobol's points may put as many past a step, though their mean is then off by about one sample's
     weight. A call `with_one_more` shows that weight.
     """
-    mean = {name: np.array(x, np.float64) for name, x in next(calls := iter(calls)).items()}
+    mean = {name: np.array(x, np.float64) for name, x in next(calls).items()}
     scatter = {name: np.zeros_like(x) for name, x in mean.items()}
     with np.errstate(invalid="ignore"):
         for count, call in enumerate(calls, 2):
