@@ -60,4 +60,4 @@ class Samples:
         values, known = (x.reshape(-1, self.count, *x.shape[1:]) for x in (own.values, own.known))
         if key in self.sampled:
             return Expected(values, known, own.tolerance)
-        return Expected(values.mean(1), known.all(1), own.tolerance)
+        return Expected(values.mean(1), np.asarray(known.all(1)), own.tolerance)

@@ -32,7 +32,7 @@ Totals = tuple[np.ndarray, Arrays]
 Window = tuple[int, int]
 #: From a module that cannot be imported, a function is pickled as its code. So no other machine needs symgrad.
 _run_shard, _run_round = map(
-    runpy.run_path(portable.__file__, run_name="symgrad_shard").get, ("run_shard", "run_round")
+    runpy.run_path(portable.__file__, run_name="symgrad_shard").__getitem__, ("run_shard", "run_round")
 )
 
 

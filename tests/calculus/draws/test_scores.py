@@ -121,8 +121,8 @@ def test_the_variance_falls_on_a_long_chain(draw, monkeypatch):
 
     chain, apart = variance(text.format("k")), variance(text.replace("b * h", "0 * sg.time").format("k"))
 
-    def by_the_whole_loss(equations, draws, weighing, losses):
-        return scores.score_term(equations, draws, lambda equations, draw, terms: [Steps.ALL] * len(terms), losses)
+    def by_the_whole_loss(equations, draws, weighing, *rest):
+        return scores.score_term(equations, draws, lambda equations, draw, terms: [Steps.ALL] * len(terms), *rest)
 
     monkeypatch.setattr(estimators, "score_term", by_the_whole_loss)
     before = variance(text.format("k"))
