@@ -28,10 +28,12 @@ def variant(
     observations: str = "bernoulli",
     kappa: float = 1.0,
     activation: Callable[[Any], Any] = sg.relu,
+    bound: str = "free-energy",
 ) -> Models:
     """A model with `layers` stochastic layers, and the prior N(0, kappa) on each generative weight.
 
     The posterior's `covariance` is "diagonal" or "rank-one", and the `observations` are "bernoulli" or "gaussian".
+    The loss is the `bound` "free-energy", or the "importance-weighted" one, which tightens as a call's samples grow.
     """
     if not isinstance(layers, int) or layers < 1:
         raise ValueError(f"layers must be a positive int, and got {layers!r}")
@@ -39,11 +41,13 @@ def variant(
         raise ValueError(f"covariance must be 'diagonal' or 'rank-one', and got {covariance!r}")
     if observations not in ("bernoulli", "gaussian"):
         raise ValueError(f"observations must be 'bernoulli' or 'gaussian', and got {observations!r}")
+    if bound not in ("free-energy", "importance-weighted"):
+        raise ValueError(f"bound must be 'free-energy' or 'importance-weighted', and got {bound!r}")
     if not kappa > 0:
         raise ValueError(f"kappa must be positive, and got {kappa!r}")
 
     class DLGM(sg.Model):
-        """A deep latent Gaussian model, with its recognition network. The loss is the free energy.
+        """A deep latent Gaussian model, with its recognition network. The loss bounds -log p(v) from above.
 
         The mean of exp(log_weight) over samples estimates p(v).
         """
@@ -61,7 +65,10 @@ def variant(
             misfit = sg.sum(((v - eta) * sg.exp(-log_std)) ** 2 / 2 + log_std + sg.log(2 * pi) / 2)
 
         log_weight = sg.output(log_ratio - misfit)
-        loss = divergence + misfit
+        if bound == "free-energy":
+            loss = divergence + misfit
+        else:
+            loss = sg.log(sg.samples) - sg.logsumexp_over_samples(log_weight)
         penalty = _squared_weights(vars(), layers) / (2 * kappa)
 
     class DLGMSampler(sg.Model):

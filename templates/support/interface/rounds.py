@@ -53,7 +53,9 @@ class Rounds:
         self.known: dict[str, Any] = {"option:samples": np.array(self.samples, plan.dtype)}
         #: The window that was run last, and its terms.
         self.latest: tuple[range, dict[str, Any]] = range(0), {}
-        self.rounds, self.length = plan.launches.get("rounds") or plan.launches.setdefault("rounds", needed_rounds(plan))
+        self.rounds, self.length = plan.launches.get("rounds") or plan.launches.setdefault(
+            "rounds", needed_rounds(plan)
+        )
 
     def totals(self, spread: Callable[[str, dict[str, Any]], Iterable[Totals]] | None = None) -> Totals:
         """What one kernel would give for all samples. `spread` may give a round's parts, from its name and `known`."""
