@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...ir import INPUT, Node, Role
+from ...ir import INPUT, Equations, Node, Role, topological_order
 from ...ir.operations import linalg, matrices, sum_over_time
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import (
@@ -27,7 +27,7 @@ from .normals import Normals
 from .rounding import magnitude
 
 #: The start of the keys of the checks that a path starts on its surface.
-START = "surface_start"
+_START = "surface_start"
 #: How far from 0 a constraint may be at the start, against the size of its terms. Numbers given in float32 pass.
 _START_TOLERANCE = 2.0**-17
 #: The same after a step, in units of the dtype's rounding.
@@ -50,7 +50,7 @@ def surface_checks(system: System, normals: Normals, stepped: Node, returned: No
         return less_equal(absolute(values), add(multiply(tolerance, size), float(floats.tiny)))
 
     yield (
-        f"{START}_{name}",
+        f"{_START}_{name}",
         Check(
             at_start(is_small(normals.values, _START_TOLERANCE, magnitude(normals.values, x, absolute(x)))),
             f"{name} starts off its surface on at least {{count}} paths: give it an `.init`, or a start in `state=`, "
@@ -83,6 +83,13 @@ def surface_checks(system: System, normals: Normals, stepped: Node, returned: No
             "are independent",
         ),
     )
+
+
+def start_residuals(equations: Equations) -> list[Node]:
+    """The values of the constraints where paths start, as the checks among these equations read them."""
+    counts = (count for key, count in equations.results_of(Role.CHECK).items() if key.startswith(_START))
+    tests = ([node for node in topological_order([count]) if node.op is less_equal][-1] for count in counts)
+    return [size.operands[0] if (size := test.operands[0]).op is absolute else size for test in tests]
 
 
 def _fails(condition: Node) -> Node:

@@ -21,6 +21,7 @@ from ...ir.operations import elementwise, linalg, surrogate
 from .dimensions import LATEST_START, spare_room
 from .domain import Goal, Search, keys_of
 from .floats import Floats
+from .surface_starts import started_on_surfaces
 
 #: The style of whole numbers, which land on kinks and ties.
 TIES = "whole"
@@ -142,8 +143,8 @@ class Sampler:
         return point.with_inputs(cotangents)
 
     def admitted(self, point: Point, equations: Equations) -> Point:
-        """With the matrices that a draw's covariance is made of symmetric, as the checks in `equations` require."""
-        keys = _symmetric_keys(equations)
+        """With a covariance's matrices symmetric and paths on their surfaces, as the checks in `equations` require."""
+        keys, point = _symmetric_keys(equations), started_on_surfaces(point, equations)
         return point.with_inputs({key: (point.inputs[key] + point.inputs[key].swapaxes(-1, -2)) / 2 for key in keys})
 
     def _search(

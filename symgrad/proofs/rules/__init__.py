@@ -27,6 +27,7 @@ from . import (
     primitives,
     quantiles,
     schemes,
+    surfaces,
     surrogates,
     unbiased,
 )
@@ -59,7 +60,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
         f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS
     }
     claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | integers.CLAIMS | unbiased.CLAIMS | passes.CLAIMS
-    claims |= quantiles.CLAIMS | outcomes.CLAIMS | densities.CLAIMS
+    claims |= quantiles.CLAIMS | outcomes.CLAIMS | densities.CLAIMS | surfaces.CLAIMS
     return claims | {
         "derivative-surrogate-orders": surrogates.orders_claim,
         pools.POOLED_SCORES: pools.pools_claim,
