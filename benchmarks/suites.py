@@ -23,6 +23,7 @@ from .posteriors.problem import Posterior
 from .pullbacks.problem import PULLBACKS
 from .recursions.problem import PARAMS, Recursion
 from .sde.problem import Diffusion
+from .spheres.problem import Sphere
 from .wait.problem import Wait
 
 SIZES = [
@@ -317,6 +318,15 @@ SUITES = {
             *(Diffusion("neural", 10, *size) for size in [(500, 100), (10**4, 100)]),
         ],
         contenders("sde", "torchsde", "diffrax", "jax"),
+    ),
+    "spheres": Suite(
+        "Paths on a sphere, float32",
+        "Motion states,paths,steps",
+        [
+            *(Sphere("brownian", *size) for size in [(3, 1000, 100), (3, 10**5, 50), (10, 10**4, 100)]),
+            *(Sphere("langevin", *size) for size in [(3, 10**4, 200), (6, 4000, 100)]),
+        ],
+        contenders("spheres", "jax"),
     ),
     "arrays": Suite(
         "Heads, convolutions and factorisations",

@@ -1,0 +1,1 @@
+"""Paths that stay on a sphere."""
