@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ...ir import Equations, Node
+import sympy
+
+from ...ir import Equations, Node, constant_value
 from ...ir.operations import arrays, linalg, matmul, matrices
-from ...ir.operations.elementwise import divide, multiply, negative, subtract
+from ...ir.operations.elementwise import add, divide, multiply, negative, subtract
 from ...ir.operations.surfaces import Constraints
 from ...ir.operations.timeline import replaced_at_this_step
 from ...ir.shapes import size_of
@@ -26,8 +28,10 @@ class Normals(NamedTuple):
 
     @classmethod
     def of(cls, constraints: Constraints) -> Normals:
+        """A constant factor of J is divided out of the constraints, which spares each step its products."""
         values = without_gradients(Equations({"values": constraints.values})).results["values"]
-        return cls(constraints.state, values, gradient(values, constraints.state))
+        factor, jacobian = _factored(gradient(values, constraints.state))
+        return cls(constraints.state, multiply(1 / sympy.S(factor), values), jacobian)
 
     def at(self, point: Node) -> Normals:
         return Normals(point, *(replaced_at_this_step(x, {self.point: point}) for x in (self.values, self.jacobian)))
@@ -67,6 +71,14 @@ class Normals(NamedTuple):
         onto_normals = matmul(arrays.transpose(rows), solved(self.gram(self), rows))
         weighted = subtract(multiply(hessians, matrices.eye(size)), multiply(hessians, onto_normals))
         return negative(self.normal_with_slopes(arrays.sum_of(weighted, [len(own), len(own) + 1])))
+
+
+def _factored(node: Node) -> tuple[Any, Node]:
+    if node.op is add and node.operands[0] is node.operands[1]:
+        return 2, node.operands[0]
+    if node.op is multiply and (factor := constant_value(node.operands[0])) and node.operands[1].shape == node.shape:
+        return factor, node.operands[1]
+    return 1, node
 
 
 def solved(matrix: Node, right: Node) -> Node:

@@ -26,6 +26,9 @@ def _root(normals: Normals, start: Normals) -> Node:
     """The root of c - |n|² λ + nᵀ∇²c n λ² / 2 that is nearer to 0, in the form that does not cancel."""
     x, n = normals.point, normals.jacobian
     bent = replaced_at_this_step(propagate(topological_order([n]), {x: n}).get(n) or zeros(n.shape), {x: start.point})
+    if bent is start.jacobian:
+        # On a sphere. What cancels here is no more than the rounding of the constraint itself.
+        return subtract(1, sqrt(subtract(1, divide(multiply(2, start.values), start.gram(start)))))
     per_square = divide(1, start.gram(start))
     twice_newtons, bend = multiply(multiply(2, start.values), per_square), multiply(start.slopes(bent), per_square)
     return divide(twice_newtons, add(1, sqrt(subtract(1, multiply(twice_newtons, bend)))))

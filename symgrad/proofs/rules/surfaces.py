@@ -43,22 +43,31 @@ _SCOPE = "generic slopes and curvatures of the constraints; a curve in the plane
 _ROOT = sp.Symbol("h", positive=True)
 
 
+def _generic(x: Any, A: Any, Q: Any) -> Any:
+    return A @ x + (Q @ x) @ x
+
+
+def _round(x: Any, A: Any, Q: Any) -> Any:
+    """A sphere has a root of its own."""
+    return (x - A[0]) @ (x - A[0]) - A[0] @ A[0]
+
+
 class _Case:
     """A state that is held on a generic surface, at the origin. Each dW is h times a standard normal.
 
     If it `is_turned`, the axes are chosen so that the first ones are tangent and the gradients are triangular.
     """
 
-    def __init__(self, entries: int, count: int, is_turned: bool = False) -> None:
+    def __init__(self, entries: int, count: int, is_turned: bool = False, constraint: Callable = _generic) -> None:
         class Example(Model):
             A, Q, v, s = param(count, entries), param(count, entries, entries), param(entries), param()
             x, dW = state(entries), wiener(entries)
-            M = Surface(x, A @ x + (Q @ x) @ x)
+            M = Surface(x, constraint(x, A, Q))
             x.d = M.project(v) * dt + M.brownian(s * dW)
 
         self.system, self.leaves = ito_system(Example.__specification__), Example.__specification__.leaves
         ((self.surface,), (self.dW,)) = self.system.surfaces, self.system.wieners
-        self.label = f"{count} of {entries} coordinates constrained"
+        self.label = f"{count} of {entries} coordinates constrained" if constraint is _generic else "a circle"
 
         def entry(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
             is_zero = is_turned and node is self.leaves["A"] and index[1] < entries - 1 - index[0]
@@ -72,8 +81,12 @@ class _Case:
         return sp.Matrix(np.ravel(self.evaluation.at(node)))
 
     def constraints(self, x: sp.Matrix) -> sp.Matrix:
-        A, Q = (self.evaluation.at(self.leaves[name]) for name in "AQ")
-        return sp.Matrix([generic.inner(a, x) + (x.T * sp.Matrix(q) * x)[0] for a, q in zip(A, Q, strict=True)])
+        """As they were written."""
+
+        def entry(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
+            return x[index[0]] if node.op is STATE else self.evaluation.entry(node, point, index)
+
+        return sp.Matrix(Evaluation(entries=entry, free=self.system.states).everywhere(self.surface.constraints.values))
 
     def brownian(self, increment: Callable[[Normals, Node, Node], Node]) -> sp.Matrix:
         return self.at(increment(self.surface.normals, self.dW, self.leaves["s"]))
@@ -126,7 +139,7 @@ class _Graph:
 
 def _generator_claim() -> Claim:
     def proof(increment: Callable) -> Iterator[Step]:
-        for case in (_Case(*sizes) for sizes in _SIZES):
+        for case in (*(_Case(*sizes) for sizes in _SIZES), _Case(2, 1, constraint=_round)):
             x = generic.matrix("x", len(case.v))
             chart, moved = _Graph(x, constraints := case.constraints(x)), case.brownian(increment)
             n = chart.tangents.cols
@@ -196,7 +209,7 @@ class _OneNewtonStep(Constraints):
 
 def _step_claim() -> Claim:
     def proof(back: Callable) -> Iterator[Step]:
-        for case in (_Case(*sizes, is_turned=sizes != _SIZES[0]) for sizes in _SIZES):
+        for case in (*(_Case(*sizes, sizes != _SIZES[0]) for sizes in _SIZES), _Case(2, 1, constraint=_round)):
             own, x = case.surface, case.surface.normals.point
             stepped = euler.step(case.system, STEP_LENGTH, {case.dW: case.dW})[x]
             written = case.brownian(holding.brownian) + case.tangent_part * _ROOT**2
