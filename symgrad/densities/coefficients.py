@@ -102,6 +102,12 @@ def coefficients_of(model: Specification, against: str, names: Sequence[str] | N
     if unknown := [name for name in names or () if name not in places]:
         raise ValueError(f"grid names {unknown[0]!r}, and the states with a `.d` are: {', '.join(places)}")
     chosen = [places[name] for name in names or places]
+    if held := [x for x in (own.normals.point for own in system.surfaces) if any(x is y for _, y, _ in chosen)]:
+        raise ModelError(
+            f"`{held[0].leaf.name}` is held on a surface, and has no density in the space around it",
+            "write the motion in a chart, with `sg.Metric`; `walls=` of `sg.density` can make an angle periodic",
+            system.line_of(held[0]),
+        )
     states = sympy.Matrix([x for x, _, _ in chosen])
     rows = [
         [reader.matrix([field[state]])[k] if state in field else 0 for field in (system.drift, *system.columns())]

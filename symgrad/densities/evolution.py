@@ -18,6 +18,7 @@ from scipy.sparse.linalg import spsolve
 from .fields import place
 from .partition import Piece
 from .rates import Rates, rates, volumes
+from .walls import ABSORBING, Axis
 
 #: The largest share of the diffusion that may be the grid's own, averaged over the mass and the time.
 MOST_ADDED = 1e-3
@@ -33,12 +34,14 @@ MOST_JUMPS = 1e15
 FASTEST_RATE = 1e150
 #: Rounding stalls the solver once the density is at rest, so that is tested for at this interval of steps.
 STEPS_BETWEEN_TESTS = 100
+#: Once absorbing walls leave less than this share of the mass, they have taken it all.
+LEAST_MASS = 1e-250
 
 
 class Problem(NamedTuple):
     """`coefficients(time)` gives the drift and σσᵀ at the centres, and `hidden(time, …)` what lies between them."""
 
-    grid: Mapping[str, np.ndarray]
+    grid: Mapping[str, Axis]
     coefficients: Callable[[float], tuple[np.ndarray, np.ndarray]]
     hidden: Callable[[float, np.ndarray, np.ndarray], np.ndarray]
     pieces: Sequence[Piece]
@@ -69,11 +72,13 @@ def _evolve(problem: Problem, initial: np.ndarray, stop: threading.Event) -> np.
     run = _Run(problem, initial, stop)
     p = run.final()
     # An average over the duration hides a short spell of added diffusion. Twice as much shows what it did.
-    if run.worst_share > MOST_ADDED and run.volume @ abs(_Run(problem, initial, stop, 2).final() - p) > MOST_ADDED:
-        raise ValueError(run.worst_cause())
+    if run.worst_share > MOST_ADDED:
+        moved = run.volume @ abs(_Run(problem, initial, stop, 2).final() - p)
+        if moved > MOST_ADDED * run.left_of(p):
+            raise ValueError(run.worst_cause())
     # This removes time error and, along a state with no noise, grid error.
-    p = np.maximum(p, 0)
-    return (p * (run.mass / (run.volume @ p))).reshape(initial.shape)
+    left, p = run.volume @ p if run.absorbs else 1, np.maximum(p, 0)
+    return (p * (run.mass * (left / (run.volume @ p)) if left > 0 else 0)).reshape(initial.shape)
 
 
 class _Run:
@@ -84,6 +89,7 @@ class _Run:
         self.axes, self.duration = list(problem.grid.values()), problem.pieces[-1].stop
         self.volume = volumes(self.axes).ravel()
         self.mass = self.volume @ initial.ravel()
+        self.absorbs = any(ABSORBING in axis.walls for axis in self.axes)
         self.start = initial.ravel() / self.mass
         # No density that the grid resolves has a relative grid error much below 1 / cells².
         self.tolerance = float(np.clip(0.01 / max(self.shape) ** 2, 1e-11, 1e-7))
@@ -102,12 +108,16 @@ class _Run:
     def final(self) -> np.ndarray:
         p = self.start
         for piece in self.problem.pieces:
-            p = self._across(piece, p)
+            p = self._across(piece, p) if p.any() else p
         self._require_little_negative(p, self.duration, MOST_NEGATIVE)
         return p
 
+    def left_of(self, p: np.ndarray) -> float:
+        """The share of the mass that no wall has absorbed. Errors are measured against it."""
+        return float(self.volume @ abs(p)) if self.absorbs else 1.0
+
     def _across(self, piece: Piece, p: np.ndarray) -> np.ndarray:
-        solver, length = self._solver(piece, p), piece.stop - piece.start
+        solver, length, left = self._solver(piece, p), piece.stop - piece.start, self.left_of(p)
         looked_at, hidden = -np.inf, np.zeros(0)
         for step in itertools.count(1):
             if self.stop.is_set():
@@ -116,17 +126,35 @@ class _Run:
             message = solver.step()
             if solver.status == "failed":
                 raise ValueError(f"the density cannot be followed past time {piece.start + solver.t:.6g}: {message}")
-            time = piece.time_at(solver.t)
+            time, shrinking = piece.time_at(solver.t), self.left_of(solver.y) / left
+            solver.atol, left = solver.atol * shrinking, left * shrinking
+            if left < LEAST_MASS:
+                return np.zeros_like(p)
             is_tested = not piece.varies and solver.status == "running" and step % STEPS_BETWEEN_TESTS == 0
-            is_at_rest = is_tested and _stays(self.rates_at(time), solver.y, self.volume, length, self.tolerance)
-            self._account(time, solver.y, solver.step_size + (length - solver.t if is_at_rest else 0))
+            decay = self._decay_at_rest(self.rates_at(time), solver.y / left, length) if is_tested else None
+            # After a thousand lifetimes nothing is left.
+            rest = 0.0 if decay is None else min(length - solver.t, 1000 / decay if decay else np.inf)
+            self._account(time, solver.y, solver.step_size + rest)
             progress = np.interp(time, piece.edges, np.arange(len(piece.edges)))
             if self.excess == 1 and progress >= looked_at + self._intervals_between_looks:
                 looked_at, hidden = progress, self.problem.hidden(time, *self.problem.coefficients(time))
             self._require_nothing_hidden(hidden, solver.y)
-            if is_at_rest or solver.status == "finished":
+            if decay is not None or solver.status == "finished":
                 break
-        return solver.y
+        left *= (kept := math.exp(-(decay or 0) * rest))
+        return solver.y * (kept if left >= LEAST_MASS else 0)
+
+    def _decay_at_rest(self, now: Rates, p: np.ndarray, duration: float) -> float | None:
+        """The rate at which walls absorb a unit of mass, if its shape is at rest.
+
+        It is if one implicit step over the whole duration, which shows even the slowest change, only rescales it.
+        Where nothing is absorbed, rounding does that.
+        """
+        rate = max(1 / duration, now.leaving @ (self.volume * p) / MOST_JUMPS)
+        change = spsolve(rate * eye_array(len(p), format="csc") - now.matrix(), now.change(p))
+        left = self.left_of(p + change)
+        is_at_rest = self.volume @ abs(change - p * (self.volume @ change)) < self.tolerance * left
+        return max(now.absorbed(p + change), 0) / left if is_at_rest else None
 
     @functools.cached_property
     def _intervals_between_looks(self) -> float:
@@ -142,7 +170,7 @@ class _Run:
         # The grid error grows with the change, which may be small, and along a state with no noise can be third order.
         change, is_noisy = 0.0, True
         for elapsed, weight in piece.samples():
-            change += weight * (self.volume @ abs(rates_after(elapsed).change(p)))
+            change += weight * (self.volume @ abs(rates_after(elapsed).change(p))) / self.left_of(p)
             is_noisy &= all(row.any() for row in self.problem.coefficients(piece.time_at(elapsed))[1])
         share = min(1, change) * (1 if is_noisy else min(1, 1000 / max(self.shape)))
         # Where a push is taken back its grid error cancels, while the time error of each step stays.
@@ -154,15 +182,15 @@ class _Run:
             length,
             max_step=piece.longest_step(0.0),
             rtol=tolerance,
-            atol=tolerance / self.volume.sum(),
+            atol=tolerance * self.left_of(p) / self.volume.sum(),
             jac=(lambda elapsed, p: rates_after(elapsed).matrix()) if piece.varies else rates_after(0.0).matrix(),
         )
 
     def _account(self, time: float, p: np.ndarray, spent: float) -> None:
         """Refuses a run that rounding, added diffusion or negative values have spoilt."""
-        now, masses = self.rates_at(time), self.volume * p
+        now, masses = self.rates_at(time), self.volume * p / self.left_of(p)
         self.jumps += spent * (now.leaving @ masses)
-        if self.jumps > MOST_JUMPS or not abs(masses.sum() - 1) < 1e-6:
+        if self.jumps > MOST_JUMPS or not (self.absorbs or abs(masses.sum() - 1) < 1e-6):
             raise ValueError(
                 f"the density cannot be followed for a time of {self.duration:.6g}: rounding could outweigh its "
                 "change, so shorten the duration"
@@ -196,24 +224,16 @@ class _Run:
             )
 
     def _place(self, cell: Any) -> str:
-        return place(self.problem.grid, self.axes, np.unravel_index(cell, self.shape))
+        return place(self.problem.grid, [axis.centres for axis in self.axes], np.unravel_index(cell, self.shape))
 
 
-def _stays(now: Rates, p: np.ndarray, volume: np.ndarray, duration: float, tolerance: float) -> bool:
-    """Whether one implicit step over the whole duration, which shows even the slowest change, moves no mass."""
-    rate = max(1 / duration, now.leaving @ (volume * p) / MOST_JUMPS)
-    change = spsolve(rate * eye_array(len(p), format="csc") - now.matrix(), now.change(p))
-    # Rounding can only rescale a density that is at rest.
-    return bool(volume @ abs(change - p * (volume @ change)) < tolerance)
-
-
-def _cause(grid: Mapping[str, np.ndarray], k: int, drift: np.ndarray, covariance: np.ndarray, mass: np.ndarray) -> str:
+def _cause(grid: Mapping[str, Axis], k: int, drift: np.ndarray, covariance: np.ndarray, mass: np.ndarray) -> str:
     """Why diffusion had to be added along axis k, at the cell where that matters most."""
     names, axes = list(grid), list(grid.values())
     index = np.unravel_index((rates(axes, drift, covariance).added[k] * mass).argmax(), drift.shape[1:])
     h, a = drift[:, *index], covariance[:, :, *index]
-    spacing = [np.gradient(axis)[i] for axis, i in zip(axes, index, strict=True)]
-    where = place(grid, axes, index)
+    spacing = [axis.widths[i] for axis, i in zip(axes, index, strict=True)]
+    where = place(grid, [axis.centres for axis in axes], index)
     if not covariance[k, k].any():
         return f"near {where}, mass meets a wall of `{names[k]}`, which has no noise to reflect it. Widen its grid"
     start = f"near {where}, this grid cannot be second order and keep the density from going negative: "

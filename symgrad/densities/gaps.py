@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import sympy
 
 from .bisection import UnresolvedError, bisected, in_batches
 from .fields import Fields
+from .walls import ABSORBING, Axis
 
 #: The search stops at what could change the density by this share.
 _NEGLIGIBLE = 1e-4
 #: Points at which a resolved interval is read, besides its ends.
 _INNER = np.array([0.25, 0.5, 0.75])
+#: How far the search goes towards an absorbing wall, in spacings. A coefficient may have a pole on the wall itself.
+_TOWARDS_A_WALL = 0.495
 
 
-def hidden_features(fields: Fields, time: float, drift: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+def hidden_features(
+    fields: Fields, axes: Sequence[Axis], time: float, drift: np.ndarray, covariance: np.ndarray
+) -> np.ndarray:
     """For each axis and cell, about how large a share of the density a narrow feature there could change."""
     hidden = np.zeros(drift.shape)
     for k, state in enumerate(fields.sde.states):
-        spacing = np.gradient(fields.axes[k]).reshape(-1, *[1] * (drift.ndim - 2 - k))
+        spacing, (cells, places) = axes[k].widths.reshape(-1, *[1] * (drift.ndim - 2 - k)), _searched(axes[k])
         for key, entry in fields.sde.moments().items():
             if state not in fields.sde.lines.read_by([entry]):
                 continue
@@ -30,15 +36,26 @@ def hidden_features(fields: Fields, time: float, drift: np.ndarray, covariance: 
                 unit = covariance[i, i] / 2 + abs(drift[i]) * spacing
             else:
                 unit = np.sqrt(covariance[i, i] * covariance[j, j]) * spacing
-            found = _along(fields, k, entry, time, np.moveaxis(unit, k, 0).reshape(len(spacing), -1), key == (k, k))
-            np.moveaxis(hidden[k], k, 0).flat = np.maximum(np.moveaxis(hidden[k], k, 0).ravel(), found.ravel())
+            unit = np.moveaxis(unit, k, 0)[cells]
+            found = _along(fields, k, places, entry, time, unit.reshape(len(cells), -1), key == (k, k))
+            np.maximum.at(np.moveaxis(hidden[k], k, 0), cells, found.reshape(unit.shape))
     return hidden
 
 
+def _searched(axis: Axis) -> tuple[np.ndarray, np.ndarray]:
+    """Cells and places: the centres, and one more at each end that mass can cross."""
+    cells, places = axis.unrolled(1, 1)
+    (ends,) = (sides := axis.cells_at(ABSORBING)).nonzero()
+    at, beyond = ends + (sides[ends] > 0), places[ends] + (_TOWARDS_A_WALL * sides * axis.widths)[ends]
+    return np.insert(cells, at, ends), np.insert(places, at, beyond)
+
+
 @np.errstate(all="ignore")
-def _along(fields: Fields, k: int, entry: sympy.Expr, time: float, unit: np.ndarray, divides: bool) -> np.ndarray:
+def _along(
+    fields: Fields, k: int, centres: np.ndarray, entry: sympy.Expr, time: float, unit: np.ndarray, divides: bool
+) -> np.ndarray:
     """Arrays have axis k first, and any other second. The density is inverse to an entry that `divides`."""
-    state, centres, others = fields.sde.states[k], fields.axes[k], math.prod(fields.shape) // fields.shape[k]
+    state, others = fields.sde.states[k], math.prod(fields.shape) // fields.shape[k]
 
     def gap_of(places: np.ndarray) -> np.ndarray:
         return np.minimum(centres.searchsorted(places, "right"), len(centres) - 1) - 1

@@ -22,6 +22,7 @@ from .evolution import Problem, bytes_needed, evolve
 from .fields import Fields
 from .gaps import hidden_features
 from .partition import pieces_of
+from .walls import with_walls
 
 _FLOAT = np.dtype(np.float64)
 
@@ -35,16 +36,22 @@ def density(
     duration: float,
     against: str = "coordinates",
     sizes: Mapping[str, int] | None = None,
+    walls: Any = None,
     **data: Any,
 ) -> np.ndarray:
-    """The density of one or two states after `duration`, from `initial` at time 0, between reflecting walls.
+    """The density of one or two states after `duration`, from `initial` at time 0.
 
     `grid` gives each state's cell centres, and its order is that of the axes. An entry of a vector is named "x[0]".
+    `walls` gives some states "periodic" or "absorbing" walls in place of "reflecting" ones, or a pair for the lower and
+    the upper. Each stands half a spacing beyond the last centre.
+
     With `against="volume"`, both densities are against the volume of the model's `sg.Metric`. A grid on which the
     result could not be both second order and free of negative values raises `ValueError` with the cause.
     """
     general, axes, duration = specification_of(model), _axes(grid), as_duration(duration)
-    shape = tuple(map(len, axes.values()))
+    if walls is not None and "walls" in general.declared(Role.DATA):
+        data["walls"], walls = walls, None
+    walled, shape = with_walls(axes, {} if walls is None else walls), tuple(map(len, axes.values()))
     require_memory(bytes_needed(shape), f"a grid of {' × '.join(map(str, shape))} cells", "use fewer cells")
     start = _start(initial, axes)
     given = _given(general, params, data)
@@ -70,7 +77,7 @@ def density(
     pieces = pieces_of(fields, duration)
     for chart in sde.charts:
         fields.require_inside(*chart, (piece.time_at(edge - piece.start) for piece in pieces for edge in piece.edges))
-    problem = Problem(axes, coefficients, functools.partial(hidden_features, fields), pieces)
+    problem = Problem(walled, coefficients, functools.partial(hidden_features, fields, [*walled.values()]), pieces)
     return evolve(problem, start * volume) / volume
 
 

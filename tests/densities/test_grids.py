@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+from grids import assert_second_order, centres, scalar
 from scipy.integrate import BDF
 from scipy.linalg import expm, solve_continuous_lyapunov
 from scipy.sparse.linalg import expm_multiply
@@ -12,6 +13,7 @@ from scipy.stats import lognorm, multivariate_normal, ncx2, norm
 
 import symgrad as sg
 from symgrad.densities.rates import rates, volumes
+from symgrad.densities.walls import KINDS, Axis
 
 
 class Reverting(sg.Model):
@@ -25,30 +27,6 @@ class Linear(sg.Model):
     A, S = sg.param(N, N), sg.param(N, M)
     x, dW = sg.state(N), sg.wiener(M)
     x.d = A @ x * sg.dt + S @ dW
-
-
-def scalar(drift, diffusion, stratonovich=False):
-    class Scalar(sg.Model):
-        x, dW = sg.state(), sg.wiener(stratonovich=stratonovich)
-        x.d = drift(x) * sg.dt + diffusion(x) * dW
-
-    return Scalar
-
-
-def centres(low, high, n):
-    return low + (np.arange(n) + 0.5) * (high - low) / n
-
-
-def assert_second_order(case, sizes, within):
-    """`case(n)` gives a result and the truth. The error is the largest in any cell, relative to the peak."""
-    errors = []
-    for p, truth in map(case, sizes):
-        assert p.min() >= 0
-        errors.append(np.abs(p - truth).max() / truth.max())
-    orders = np.log2(np.divide(errors[:-1], errors[1:]))
-    print(errors, orders)
-    assert errors[-1] < within
-    np.testing.assert_allclose(orders, 2, atol=0.2)
 
 
 def line(model, axis, law, params=None):
@@ -213,7 +191,7 @@ def kinetic(warp, duration, start=0.3):
 
     def case(n):
         grid = {"x[1]": centres(-5, 5, n), "x[0]": warp(centres(-1, 1, n + n // 4))}
-        points, volume = np.stack(np.meshgrid(grid["x[0]"], grid["x[1]"]), -1), volumes(list(grid.values()))
+        points, volume = np.stack(np.meshgrid(grid["x[0]"], grid["x[1]"]), -1), volumes(list(map(Axis, grid.values())))
         initial = multivariate_normal(mean, start).pdf(points)
         initial /= (initial * volume).sum()
         p = sg.density(Linear, {"A": A, "S": S}, grid=grid, initial=initial, duration=duration)
@@ -250,12 +228,17 @@ def test_an_ode_carries_a_density():
         assert error[abs(rough(n)) > 0.5].max() < 200 / n**2
 
 
-def test_the_rates_conserve_mass_and_are_not_negative_whatever_the_coefficients():
+@pytest.mark.parametrize("second", KINDS)
+@pytest.mark.parametrize("first", KINDS)
+def test_the_rates_conserve_mass_and_are_not_negative_whatever_the_coefficients(first, second):
     generator = np.random.default_rng(0)
-    axes, sigma = [np.cumsum(generator.uniform(0.1, 1, n)) for n in (6, 7)], generator.normal(size=(2, 2, 6, 7))
+    axes = [Axis(np.cumsum(generator.uniform(0.1, 1, n)), (kind, kind)) for n, kind in ((6, first), (7, second))]
+    sigma = generator.normal(size=(2, 2, 6, 7))
     found = rates(axes, generator.normal(0, 5, (2, 6, 7)), np.einsum("ik...,jk...->ij...", sigma, sigma))
     matrix = found.matrix().toarray()
-    np.testing.assert_allclose(volumes(axes).ravel() @ matrix, 0, atol=1e-12)
+    absorbed = np.array([found.absorbed(cell) for cell in np.eye(42)])
+    np.testing.assert_allclose(volumes(axes).ravel() @ matrix, -absorbed, atol=1e-12)
+    assert absorbed.min() == 0 and absorbed.any() == ("absorbing" in (first, second))
     assert (matrix - np.diag(np.diag(matrix))).min() == 0
     assert found.added.max() > 0.5
 
@@ -265,7 +248,7 @@ def test_the_time_error_is_below_the_grid_error_however_little_happens(noise, ce
     x = centres(-4, 4, cells)
     start, truth = norm.pdf(x, 0, 0.5), norm.pdf(x, duration, np.sqrt(0.25 + noise * duration))
     p = sg.density(scalar(lambda x: 1, lambda x: noise), {}, grid={"x": x}, initial=start, duration=duration)
-    matrix = rates([x], np.ones((1, cells)), np.full((1, 1, cells), float(noise))).matrix()
+    matrix = rates([Axis(x)], np.ones((1, cells)), np.full((1, 1, cells), float(noise))).matrix()
     exact_in_time = expm_multiply(duration * matrix, start)
     assert abs(p - exact_in_time).max() < abs(exact_in_time - truth).max() / 4
 
@@ -274,7 +257,7 @@ def test_a_spike_is_carried_as_the_matrix_exponential_carries_it():
     x, spike = centres(-3, 3, 120), 20.0 * (np.arange(120) == 70)
     for duration in (0, 0.001, 0.1, 10):
         p = sg.density(Reverting, {"k": 1, "s": 1}, grid={"x": x}, initial=spike, duration=duration)
-        want = expm(duration * rates([x], -x[None], np.ones((1, 1, 120))).matrix().toarray()) @ spike
+        want = expm(duration * rates([Axis(x)], -x[None], np.ones((1, 1, 120))).matrix().toarray()) @ spike
         np.testing.assert_allclose(p, want, atol=1e-5 * want.max())
         assert p.min() >= 0
 

@@ -9,6 +9,7 @@ from scipy.stats import norm
 import symgrad as sg
 from symgrad.densities import bisection
 from symgrad.densities.rates import rates
+from symgrad.densities.walls import Axis
 
 X = np.linspace(-6, 6, 201)
 PI = np.pi
@@ -91,7 +92,7 @@ def test_a_switch_that_reaches_each_cell_at_its_own_time():
     want = start = norm.pdf(x, 0, 0.5)
     for stop, length in zip((x + 3) / 1e4, np.diff((x + 3) / 1e4, prepend=0), strict=True):
         drift = np.where((x + 3) / 1e4 >= stop, 100.0, 0)
-        want = expm(length * rates([x], drift[None], np.full((1, 1, 21), 25.0)).matrix().toarray()) @ want
+        want = expm(length * rates([Axis(x)], drift[None], np.full((1, 1, 21), 25.0)).matrix().toarray()) @ want
     np.testing.assert_allclose(sg.density(model, {}, grid={"x": x}, initial=start, duration=0.3005), want, atol=1e-6)
 
 
@@ -135,7 +136,7 @@ def test_the_time_error_is_below_the_grid_error_over_a_short_duration(noise, cel
     p = sg.density(model, {}, grid={"x": x}, initial=start, duration=duration)
 
     def slope(t, change):
-        return rates([x], np.full((1, cells), np.cos(pace * t)), covariance).change(start + change)
+        return rates([Axis(x)], np.full((1, cells), np.cos(pace * t)), covariance).change(start + change)
 
     exact_in_time = start + solve_ivp(slope, (0, duration), 0 * x, "DOP853", rtol=1e-9, atol=1e-16).y[:, -1]
     truth = norm.pdf(x, np.sin(turns) / pace, np.sqrt(0.25 + noise * duration))
