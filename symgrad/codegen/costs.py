@@ -21,6 +21,7 @@ from .numba.tiling import is_stack, is_strided, tiling
 from .preparation import PreparedEntryPoint
 from .schedule import schedule
 from .storage import is_lookup_adjoint, is_shared_product, is_shared_solve, is_stacked_product
+from .stretches import can_stretch
 
 #: In the wide layout, to start a loop along an axis. With lanes, to gather one number of a row's input.
 _LOOP, _GATHER = 80, 40
@@ -47,7 +48,8 @@ def footprint(entry_point: PreparedEntryPoint) -> sympy.Expr:
 
 def costs(entry_point: PreparedEntryPoint, layouts: Sequence[str]) -> dict[str, sympy.Expr]:
     directions = ["directions"] if entry_point.name in BY_DIRECTIONS and "lanes" in layouts else []
-    return {layout: _cost(entry_point, layout) for layout in [*layouts, *directions] if layout != "arrays"}
+    found = {layout: _cost(entry_point, layout) for layout in [*layouts, *directions] if layout != "arrays"}
+    return found | ({"stretches": found["lanes"]} if "lanes" in found and can_stretch(entry_point.equations) else {})
 
 
 def _cost(entry_point: PreparedEntryPoint, layout: str) -> sympy.Expr:

@@ -24,6 +24,7 @@ from .phrases import as_tuple
 from .preparation import PreparedEntryPoint
 from .recomputation import with_short_tape
 from .schedule import schedule
+from .stretches import affine_sweeps
 
 #: If all axes are as short as the first, lanes across points are sure to win. One past the second rules them out.
 LONGEST_SMALL_AXIS, LONGEST_AXIS_IN_LANES = 8, 64
@@ -104,9 +105,9 @@ def print_kernel(model: Specification, entry_point: PreparedEntryPoint, layout: 
         sizes = [size if size in words else "_" for size in sizes] if words.intersection(sizes) else []
     else:
         is_wide = layout == "wide"
-        body = print_numba(
-            lower(entry_point, with_short_tape(program), dtype, is_wide), names, dtype, is_wide, len(model.clocks) > 1
-        )
+        statements = lower(entry_point, with_short_tape(program), dtype, is_wide)
+        affine = {} if is_wide else affine_sweeps(program)
+        body = print_numba(statements, names, dtype, is_wide, len(model.clocks) > 1, affine)
     targets = as_tuple(sizes) if len(sizes) == 1 else ", ".join(sizes)
     head = [f"{targets} = {argument}.sizes"] if sizes else []
     head += [f"real = {argument}.real"] if any("real" in line for line in body) else []

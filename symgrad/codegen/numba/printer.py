@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 from collections import Counter
+from collections.abc import Mapping
 
 import sympy
 
@@ -27,10 +28,13 @@ _LONGEST_PHRASE = 56
 
 
 def print_numba(
-    statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool, names_clocks: bool = False
+    statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool, names_clocks: bool = False, affine: Mapping[int, str] | None = None
 ) -> list[str]:
-    """The body of the function that stages the statements against a `kernel`. It `names_clocks` if it has several."""
-    return _Printer(statements, names, dtype, wide, names_clocks).lines()
+    """The body of the function that stages the statements against a `kernel`. It `names_clocks` if it has several.
+
+    `affine` has the sweeps whose step is affine, each with the kind of its matrix.
+    """
+    return _Printer(statements, names, dtype, wide, names_clocks, affine or {}).lines()
 
 
 def _units(parts: list[Part]) -> list[Unit]:
@@ -78,9 +82,9 @@ def _settled(expression: Expression, phrase: Phrase) -> str:
 
 class _Printer:
     def __init__(
-        self, statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool, names_clocks: bool
+        self, statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool, names_clocks: bool, affine: Mapping[int, str]
     ) -> None:
-        self.names_clocks = names_clocks
+        self.names_clocks, self.affine = names_clocks, affine
         self.stages = {stage: fuse(each, wide) for stage, each in statements.items()}
         self.lifetimes, self.names, self.dtype, self.wide = lifetimes(self.stages), names, dtype, wide
         written, read = _accessed([part for parts in self.stages.values() for part in parts])
@@ -179,6 +183,7 @@ class _Printer:
         listed = [f"[{', '.join(states)}]"] if states else []
         arguments = ["group", name, *listed, *(f"{flag}=True" for flag in flags if flags[flag])]
         arguments += [f"clock={stages[0].clock!r}"] if self.names_clocks else []
+        arguments += [f"affine={kind!r}"] if (kind := self.affine.get(stages[0].sweep)) else []
         phases = _phases_of([part for stage in stages for part in self.stages[stage]])
         run = _in_phases(phases, [f"kernel.sweep({', '.join(arguments)})"])
         return ["", f"def {name}(block):", *indented(body), "", *run]

@@ -11,6 +11,7 @@ from .variants import (
     ACROSS_ENTRIES,
     ACROSS_ROWS,
     ACROSS_STEPS,
+    ACROSS_STRETCHES,
     BYTES_OF_DIRECTIONS,
     CACHED_WEIGHT_BYTES,
 )
@@ -18,6 +19,10 @@ from .variants import (
 ROWS_IN_VECTOR = 32
 #: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
 COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
+#: The same in stretches: between 2, for a recurrence that soon forgets, and 12, for one that never does.
+COST_IN_STRETCHES = 5
+#: Shorter stretches would be spent on warming up.
+FEWEST_STEPS_TO_STRETCH = 2048
 #: To clear a sum in every lane, and to fold it.
 COST_OF_A_SUM_IN_LANES = 1000
 #: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
@@ -48,6 +53,10 @@ def layout_costs(plan: Any) -> dict[str, float]:
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         if plan.model.has_time and not plan.is_sampled:
             costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2 + setup
+            # A run may be repeated, so it must not add to a result. A large model has the wide layout to fall back on.
+            is_small = costs[ACROSS_STEPS] <= costs.get(ACROSS_ENTRIES, math.inf)
+            if ACROSS_STRETCHES in of_row and steps >= FEWEST_STEPS_TO_STRETCH and is_small and not plan.pooled:
+                costs[ACROSS_STRETCHES] = of_row["lanes"] * rows * COST_IN_STRETCHES + sums * width / 2 + setup
         # A caller's own direction is the only one.
         if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
             passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)

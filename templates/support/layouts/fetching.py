@@ -61,7 +61,7 @@ def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> Non
             for entry in entries_of(kernel, buffer.shape):
                 buffer[p, *entry] = series[p, *entry]
         return
-    for runs, places in squares_of(kernel, span, buffer, series, kernel.variant.ragged):
+    for runs, places in squares_of(kernel, span, buffer, series, kernel.lanes_end_apart):
         for run, _ in runs:
             # So many rows at once are more than the processor's own prefetcher follows.
             prefetch(series.pointer, run.start + (-1 if span.backward else 1) * PREFETCH_DISTANCE * run.lanes)

@@ -254,27 +254,51 @@ class Kernel:
         records: bool = False,
         recalls: bool = False,
         clock: str = "",
+        affine: str = "",
     ) -> None:
-        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
+        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it.
+
+        If a step is `affine` in the states, that says whether its matrix is constant or varying.
+        """
         own = self.clock(clock)
-        for turn in loop(0, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
+        how = {"backward": backward, "first_only": first_only, "records": records, "recalls": recalls}
+        self.run_sweep(group, own, body, states, affine, **how)
+        if records:
+            own.replays.append((body, states, backward))
+        self.after_sweep()
+
+    def run_sweep(
+        self, group: Any, clock: Clock, body: Callable[[Any], None], states: Sequence[Buffer], affine: str, **how: Any
+    ) -> None:
+        self.run_blocks(group, clock, body, states, **how)
+
+    def run_blocks(
+        self,
+        group: Any,
+        own: Clock,
+        body: Callable[[Any], None],
+        states: Sequence[Buffer],
+        backward: bool,
+        first_only: bool,
+        records: bool,
+        recalls: bool,
+        first_turn: Any = 0,
+    ) -> None:
+        for turn in loop(first_turn, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
             self.stop_if_asked()
             number = own.blocks - 1 - turn if backward else turn
             block = group.block(own, number, backward)
             if self.variant.checkpointed:
-                self.replaying = True
+                was_replaying, self.replaying = self.replaying, True
                 for earlier, earlier_states, was_backward in own.replays if recalls else ():
                     self._move_states(earlier_states, number, saving=False)
                     self.before_block()
                     earlier(group.block(own, number, was_backward))
-                self.replaying = False
+                self.replaying = was_replaying
                 self._move_states(states if records else (), number, saving=True)
             self.before_block()
             body(block)
             self.after(block)
-        if records:
-            own.replays.append((body, states, backward))
-        self.after_sweep()
 
     def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
         for state in states:

@@ -74,7 +74,7 @@ class LaneSpan:
 
 
 class LaneKernel(Kernel):
-    lanes_are_points, in_scalar_scan = True, False
+    lanes_are_points, in_scalar_scan, span_type = True, False, LaneSpan
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -82,6 +82,7 @@ class LaneKernel(Kernel):
         # Two registers to a vector give a recurrence two chains of work, where there are the registers for it.
         self.lanes = register_lanes(self.real_type) * (2 if self.across_rows and target().registers == 32 else 1)
         self.row_lanes = self.lanes if self.across_rows else 1
+        self.lanes_end_apart = self.variant.ragged
         self.terms = Variable(staged(0, INT64))
 
     along = Kernel.each
@@ -99,7 +100,10 @@ class LaneKernel(Kernel):
             LANE_POINTS_IN_BLOCK // self.row_lanes, STEPS_OF_A_BRIDGE if self.variant.bridged else 16
         )
         for clock in self.clocks.values():
-            clock.most_blocks = parts_of(clock.steps, self.block_steps)
+            clock.most_blocks = self.blocks_for(clock.steps)
+
+    def blocks_for(self, steps: Any) -> Any:
+        return parts_of(steps, self.block_steps)
 
     def pitch(self, buffer: Buffer) -> int:
         # The vector to spare keeps the entries of a point out of each other's sets in the cache.
@@ -129,10 +133,10 @@ class LaneKernel(Kernel):
     def groups(self) -> Iterator[LaneSpan]:
         for start in loop(0, self.count, self.group_rows):
             self.start_group(start)
-            group = LaneSpan(self, self.origin_at(start))
+            group = self.span_type(self, self.origin_at(start))
             for name, steps in group.origin.steps_on.items():
                 group.longest[name] = self._longest(steps)
-                self.clocks[name].blocks = parts_of(group.longest[name], self.block_steps)
+                self.clocks[name].blocks = self.blocks_for(group.longest[name])
             for accumulator in self.accumulators_for(ROW):
                 accumulator.clear()
             yield group

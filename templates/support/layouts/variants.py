@@ -7,6 +7,8 @@ from typing import NamedTuple
 # What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
 # which a Hessian is taken.
 ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
+#: Or stretches of the steps of one row.
+ACROSS_STRETCHES = "stretches"
 BYTES_OF_DIRECTIONS = 64
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024

@@ -12,7 +12,7 @@ from ..interface.description import FORWARD, Description
 from ..interface.planning import Plan
 from ..interface.samplers import sampler_of
 from ..layouts.kernel import Kernel
-from ..layouts.variants import ACROSS_DIRECTIONS, ACROSS_ENTRIES, ORDINARY, SOBOL, Variant
+from ..layouts.variants import ACROSS_ENTRIES, ORDINARY, SOBOL, Variant
 from ..staging.compiling import compile_staged
 from ..staging.values import Value
 from .launches import Launch, dealt_out
@@ -28,7 +28,7 @@ INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop"
 
 
 class NumbaEngine:
-    """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
+    """`layouts` has the class of each layout that the model has kernels for: wide, lanes, directions or stretches."""
 
     objective_kernel = ObjectiveKernel
 
@@ -40,7 +40,7 @@ class NumbaEngine:
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
         model, text = self.model, "wide" if variant.across == ACROSS_ENTRIES else "lanes"
         equations = plan.entry_point.kernels[text]
-        layout = self.layouts["directions" if variant.across == ACROSS_DIRECTIONS else text]
+        layout = self.layouts.get(variant.across) or self.layouts[text]
 
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
