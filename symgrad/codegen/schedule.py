@@ -72,11 +72,32 @@ class Program:
 
 def schedule(equations: Equations, result_levels: dict[str, Level], one_scan: bool) -> Program:
     """With `one_scan`, all the recurrences of a sweep share a loop, in which the processor can overlap them."""
-    return _Scheduler(equations, result_levels).program(one_scan)
+    program = (first := _Scheduler(equations, result_levels)).program(one_scan)
+    if one_scan and (later := _later_sweeps(program, first.groups)):
+        return _Scheduler(equations, result_levels, later).program(one_scan)
+    return program
+
+
+def _later_sweeps(program: Program, groups: list[list[Node]]) -> dict[Node, Stage]:
+    """The states that only a later sweep in their own direction reads. If they run in that, they need no tape."""
+    scans = {stage for stage in program.stage_of.values() if stage.is_scan}
+    if len({(scan.clock, scan.is_backward) for scan in scans}) == len(scans):
+        return {}
+    uses, later = program.uses(), dict[Node, Stage]()
+    for group in groups:
+        if (own := program.stage_of.get(group[0])) and own.is_scan and any(node.op is STATE for node in group):
+            members = set(group)
+            reads = (stage for node in group for user, stage in uses[node] if user not in members)
+            first = min(reads, default=own)._replace(slot=1)
+            has_final = any(node.op is final and node.operands[0] in members for node in program.order)
+            if first > own and (first.clock, first.is_backward) == (own.clock, own.is_backward) and not has_final:
+                later |= dict.fromkeys(group, first._replace(slot=0))
+    return later
 
 
 class _Scheduler:
-    def __init__(self, equations: Equations, result_levels: dict[str, Level]) -> None:
+    def __init__(self, equations: Equations, result_levels: dict[str, Level], not_before: dict[Node, Stage] | None = None) -> None:
+        self.not_before = not_before or {}
         self.equations, self.order, self.result_levels = equations, equations.order(), result_levels
         self.states = [node for node in self.order if node.op is STATE]
         levels = [*result_levels.values(), *(node.level for node in self.order)]
@@ -130,6 +151,7 @@ class _Scheduler:
             assert all(node.level.clock for node in group), "a state depends on its own final value"
             # The group's own nodes have no stage yet.
             ready = self._ready(tuple(x for node in group for x in self.equations.origins(node)))
+            ready = max(ready, self.not_before.get(states[0], SETUP))
             ready = self._at_least(ready, states[0].level, self.equations.recurrences[states[0]].backward)
             self.stage_of |= dict.fromkeys(group, ready._replace(slot=ready.slot + 1))
         self.stage_of, self.folded_in = (

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..staging.memory import Ramp, counted, fewer, interleaved, lanes_below, load, more, prefetch, register_lanes, store
-from ..staging.values import loop, staged, where
+from ..staging.values import loop, staged, when, where
 from .buffers import Argument, Buffer
 
 #: In vectors.
@@ -50,6 +50,7 @@ def squares_of(
         corner = buffer.offset(span.point_at(0), first_entry).start + first_lane * side
         for number in loop(0, span.steps * size, side):
             masks = [lanes_below(more(count - number, 0), side) for _, count in rows[: side if is_exact else 1]]
+            masks = [None] if kernel.has_stretches and not is_exact else masks
             runs = [(Ramp(start + number, side), mask) for (start, _), mask in zip(rows, itertools.cycle(masks))]
             flat = [number + k for k in range(side)]
             yield runs, [Ramp(corner + n % size * pitch + n // size * kernel.lanes, side) for n in flat]
@@ -57,11 +58,25 @@ def squares_of(
 
 def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
     if not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
-        for p in span.points():
-            for entry in entries_of(kernel, buffer.shape):
-                buffer[p, *entry] = series[p, *entry]
-        return
-    for runs, places in squares_of(kernel, span, buffer, series, kernel.lanes_end_apart):
+        fetch_points(kernel, span, buffer, series)
+    elif kernel.has_stretches:
+        # Only the block in which the series ends needs masks.
+        with when(is_last := span.ends_within()):
+            fetch_points(kernel, span, buffer, series)
+        with when(~is_last):
+            fetch_squares(kernel, span, buffer, series, is_exact=False)
+    else:
+        fetch_squares(kernel, span, buffer, series, kernel.variant.ragged)
+
+
+def fetch_points(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
+    for p in span.points():
+        for entry in entries_of(kernel, buffer.shape):
+            buffer[p, *entry] = series[p, *entry]
+
+
+def fetch_squares(kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool) -> None:
+    for runs, places in squares_of(kernel, span, buffer, series, is_exact):
         for run, _ in runs:
             # So many rows at once are more than the processor's own prefetcher follows.
             prefetch(series.pointer, run.start + (-1 if span.backward else 1) * PREFETCH_DISTANCE * run.lanes)

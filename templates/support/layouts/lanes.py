@@ -74,7 +74,7 @@ class LaneSpan:
 
 
 class LaneKernel(Kernel):
-    lanes_are_points, in_scalar_scan, span_type = True, False, LaneSpan
+    lanes_are_points, in_scalar_scan, has_stretches, span_type = True, False, False, LaneSpan
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -82,7 +82,6 @@ class LaneKernel(Kernel):
         # Two registers to a vector give a recurrence two chains of work, where there are the registers for it.
         self.lanes = register_lanes(self.real_type) * (2 if self.across_rows and target().registers == 32 else 1)
         self.row_lanes = self.lanes if self.across_rows else 1
-        self.lanes_end_apart = self.variant.ragged
         self.terms = Variable(staged(0, INT64))
 
     along = Kernel.each

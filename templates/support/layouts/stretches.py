@@ -13,7 +13,7 @@ from typing import Any
 from llvmlite import ir
 
 from ..staging.memory import Ramp, fewer, load, more, parts_of, store
-from ..staging.values import BOOL, INT64, Value, loop, repeat, staged, when, where
+from ..staging.values import INT64, Value, any_lane, loop, repeat, staged, when, where
 from .buffers import Buffer
 from .joins import Joins
 from .kernel import Clock
@@ -47,6 +47,9 @@ class StretchSpan(LaneSpan):
         slots = {**origin.slots, BLOCK: place, TAPE: place}
         return origin._replace(slots=slots, step=origin.step + step, mask=running, running=running)
 
+    def ends_within(self) -> Value:
+        return any_lane(self.origin.mask & (self.origin.steps - self.origin.step < self.steps))
+
     def points(self) -> Iterator[Point]:
         return iter(()) if self.is_over else super().points()
 
@@ -62,13 +65,14 @@ class StretchSpan(LaneSpan):
         kernel, steps = self.kernel, self.origin.steps_on[clock.name]
         length, lanes = clock.blocks * kernel.block_steps, Ramp(0, kernel.lanes)
         first = (lanes * length).indices()
+        step, stop = first + number * kernel.block_steps, fewer(first + length, steps)
         origin = self.origin._replace(
             slots={ROW: 0, POINT: lanes, STRETCH: lanes, SCRATCH: lanes},
-            step=first + number * kernel.block_steps,
-            steps=fewer(first + length, steps),
+            step=step,
+            steps=stop,
             tape=number,
             lanes=kernel.lanes,
-            mask=staged(1, BOOL, kernel.lanes),
+            mask=step < stop,
         )
         return StretchSpan(kernel, origin, staged(kernel.block_steps, INT64), backward)
 
@@ -76,11 +80,11 @@ class StretchSpan(LaneSpan):
 class StretchKernel(LaneKernel):
     """Outside a sweep a row is scalar code, and its states are those of the first lane."""
 
-    span_type = StretchSpan
+    has_stretches, span_type = True, StretchSpan
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.row_lanes, self.across_rows, self.lanes_end_apart = self.lanes, True, True
+        self.row_lanes, self.across_rows = self.lanes, True
         self.states: list[Buffer] = []
         #: During a rehearsed scan, the buffers that it has written.
         self.scratch: list[Buffer] | None = None
@@ -106,7 +110,7 @@ class StretchKernel(LaneKernel):
     def blocks_for(self, steps: Any) -> Any:
         """Those of one stretch. Stretches that lie a power of two apart would compete for a few sets of the cache."""
         blocks = parts_of(steps, self.block_steps * self.lanes)
-        return blocks + ((blocks % 8 == 0) & (blocks > 0)).to(INT64)
+        return blocks + ((blocks % 16 == 0) & (blocks > 0)).to(INT64)
 
     def pitch(self, buffer: Buffer) -> int:
         return 1 if buffer.slot == ROW else super().pitch(buffer)
