@@ -76,10 +76,11 @@ def _numba_routes(module: ModuleType) -> Iterator[Route]:
         "entries": "wide" in texts,
         "rows": "lanes" in texts,
         "steps": "lanes" in texts and model.has_time and not is_sampled,
+        "stretches": "stretches" in model.entry_points["forward"].costs,
     }
     for across in (across for across, is_there in layouts.items() if is_there):
         name, settings = f"lanes across {across}, threads", in_layout(module, across)
-        size = LONG_ROWS if across == "steps" else MANY_ROWS
+        size = LONG_ROWS if across in ("steps", "stretches") else MANY_ROWS
         yield Route(
             name, settings, (("forward", True), ("gradient", False), ("repeated", False), ("tangent", True)), size
         )

@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from ..checker import Statement
-from . import compiler, diffusion, gaussian, geometry, latent, recurrent
+from . import compiler, diffusion, gaussian, geometry, latent, recurrent, stretches
 
 
 def _written_in(*modules: ModuleType) -> list[Statement]:
@@ -11,7 +11,7 @@ def _written_in(*modules: ModuleType) -> list[Statement]:
 
 
 THEORY: dict[str, list[Statement]] = {
-    "Backpropagation through time": _written_in(recurrent, compiler),
+    "Backpropagation through time": _written_in(recurrent, compiler, stretches),
     "Gradients of Gaussian expectations": _written_in(gaussian),
     "Latent Gaussian models": _written_in(latent),
     "Stochastic differential equations": _written_in(diffusion),

@@ -19,8 +19,8 @@ from .variants import (
 ROWS_IN_VECTOR = 32
 #: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
 COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
-#: The same in stretches: between 2, for a recurrence that soon forgets, and 12, for one that never does.
-COST_IN_STRETCHES = 5
+#: The same in stretches: as a rule, and for a recurrence that never forgets its start. One that soon does costs 2.
+COST_IN_STRETCHES, WORST_IN_STRETCHES = 5, 12
 #: Shorter stretches would be spent on warming up.
 FEWEST_STEPS_TO_STRETCH = 2048
 #: To clear a sum in every lane, and to fold it.
@@ -53,10 +53,12 @@ def layout_costs(plan: Any) -> dict[str, float]:
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         if plan.model.has_time and not plan.is_sampled:
             costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2 + setup
-            # A run may be repeated, so it must not add to a result. A large model has the wide layout to fall back on.
-            is_small = costs[ACROSS_STEPS] <= costs.get(ACROSS_ENTRIES, math.inf)
-            if ACROSS_STRETCHES in of_row and steps >= FEWEST_STEPS_TO_STRETCH and is_small and not plan.pooled:
-                costs[ACROSS_STRETCHES] = of_row["lanes"] * rows * COST_IN_STRETCHES + sums * width / 2 + setup
+            # A run of stretches may be repeated, so it must not add to a result.
+            if ACROSS_STRETCHES in of_row and not plan.pooled:
+                # At worst they cost as much as lanes across steps, which only a small model can afford to risk.
+                is_small = costs[ACROSS_STEPS] <= costs.get(ACROSS_ENTRIES, math.inf)
+                factor = COST_IN_STRETCHES if is_small and steps >= FEWEST_STEPS_TO_STRETCH else WORST_IN_STRETCHES
+                costs[ACROSS_STRETCHES] = of_row["lanes"] * rows * factor + sums * width / 2 + setup
         # A caller's own direction is the only one.
         if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
             passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)

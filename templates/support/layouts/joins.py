@@ -22,6 +22,7 @@ from ..matrices.tiles import each_case, outlined
 from ..staging.memory import Ramp, advanced, fewer, fold_lanes, load, more, parts_of, register_lanes, store
 from ..staging.values import BOOL, INT64, Value, Variable, any_lane, loop, staged, when, where
 from .buffers import Buffer
+from .lanes import LANE_POINTS_IN_BLOCK
 from .points import SHARED
 
 #: The run that has just been made, or that comes next.
@@ -230,7 +231,7 @@ class JoinSearch:
 
     def _mend(self, known: int) -> Value:
         """Restarts the stretches that do not meet the one before, past the rank in this field. Gives the first."""
-        grown = sqrt(self.blocks.to(self.element) * (256 // self.lanes)) / 2
+        grown = sqrt(self.blocks.to(self.element) * (LANE_POINTS_IN_BLOCK // self.lanes)) / 2
         roundings = ROUNDINGS_AT_A_JOIN * where(self.get(IS_CHAINED) != 0, grown, 1) * 2.0 ** -FRACTION_BITS[self.bits]
         apart = Variable(staged(0, BOOL, self.lanes))
         for entry in self.each_entry():

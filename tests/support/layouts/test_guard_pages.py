@@ -56,6 +56,8 @@ def up_to(most, *names):
 
 #: A Hessian takes one run for each entry of the parameters.
 TINY = up_to(3, *"DK") | {"H": (1, 9), "batch": (1, 33)}
+#: Stretches take few rows, and none that add to one result.
+FEW, UNSHARED = up_to(5, "batch"), [own for own in ENTRY_POINTS if "shared" not in own]
 #: A model, its layouts, its entry points, and the range of each size that has one.
 TABLE = [
     ("Layers", "entries team", ENTRY_POINTS, {}),
@@ -96,7 +98,13 @@ TABLE = [
     ("Folded", "entries", [own for own in ENTRY_POINTS if "state" not in own], up_to(33, "H", "steps", "batch")),
     ("Jittered", "entries", ["forward noise", "gradient noise inputs ragged"], up_to(33, "H", "batch", "samples")),
     ("NoisyClocks", "entries rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, up_to(17, "N")),
-    ("Garch", "rows steps", ["gradient", "gradient ragged"], {}),
+    ("Garch", "rows steps stretches", ["gradient", "gradient ragged"], {}),
+    ("Filter", "stretches", [*UNSHARED, "hvp", "jacobian ragged state", "tangents inputs ragged checkpointed"], FEW),
+    ("Layers", "stretches", UNSHARED, FEW | up_to(9, *"DHK")),
+    ("Matrices", "stretches", UNSHARED, FEW | up_to(5, *"NM")),
+    ("Tensors", "stretches", UNSHARED, FEW | up_to(3, *"NM")),
+    ("Relay", "stretches", UNSHARED, FEW | up_to(5, "H")),
+    ("TwoLayers", "stretches", UNSHARED, FEW | up_to(5, "H")),
     ("Layers", "entries team rows steps directions", ["hessian ragged"], TINY | {"steps": (0, 17)}),
     ("Timeless", "entries rows directions", ["hessian"], TINY | {"H": (1, 33)}),
     ("Filter", "rows steps directions", ["hessian", "hessian ragged state checkpointed"], {}),
@@ -127,7 +135,7 @@ CASES = {
 }
 #: For a word of a case's name, what must be among the kernels that it reached.
 REACHED = {
-    **{layout: f"across='{layout}'" for layout in ("entries", "rows", "steps", "directions")},
+    **{layout: f"across='{layout}'" for layout in ("entries", "rows", "steps", "stretches", "directions")},
     **{option: f"{option}=True" for option in ("team", "ragged", "checkpointed")},
     **{"alone": "one_row=True", "hessian": "curvature", "Garch": "tangent", "Jumping": "pilot", "noise": "given=('"},
     **{"jacobian": "pushforward", "hvp": "curvature", "tangents": "pullback_tangent"},
@@ -189,6 +197,7 @@ QUICK = [
     ("host", "float64", "Layers-entries-gradient-inputs-ragged-checkpointed"),
     ("host", "float64", "Layers-steps-forward-unlabelled-ragged-state"),
     ("host", "float64", "Timeless-directions-hessian"),
+    ("host", "float64", "Filter-stretches-gradient-inputs-ragged-checkpointed"),
     ("host", "float64", "Filter-directions-jacobian-ragged-state"),
     ("host", "float64", "Regression-entries-hessian-whole"),
     ("host", "float64", "Filter-steps-pullback-inputs-mixed"),
