@@ -206,6 +206,12 @@ SUITES = {
         ],
         contenders("recursions", "jax"),
     ),
+    "recursions-lasting": Suite(
+        "The same filters with a long memory, float64",
+        "Model series,steps",
+        [Recursion(model, 1, steps, is_lasting=True) for model in PARAMS for steps in (10**4, 10**6)],
+        contenders("recursions", "jax"),
+    ),
     "estimates-arch": Suite(
         "Whole fits with robust errors, float64",
         "Model, returns",

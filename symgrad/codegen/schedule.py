@@ -96,7 +96,9 @@ def _later_sweeps(program: Program, groups: list[list[Node]]) -> dict[Node, Stag
 
 
 class _Scheduler:
-    def __init__(self, equations: Equations, result_levels: dict[str, Level], not_before: dict[Node, Stage] | None = None) -> None:
+    def __init__(
+        self, equations: Equations, result_levels: dict[str, Level], not_before: dict[Node, Stage] | None = None
+    ) -> None:
         self.not_before = not_before or {}
         self.equations, self.order, self.result_levels = equations, equations.order(), result_levels
         self.states = [node for node in self.order if node.op is STATE]

@@ -28,7 +28,12 @@ _LONGEST_PHRASE = 56
 
 
 def print_numba(
-    statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool, names_clocks: bool = False, affine: Mapping[int, str] | None = None
+    statements: dict[Stage, list[Statement]],
+    names: Names,
+    dtype: str,
+    wide: bool,
+    names_clocks: bool = False,
+    affine: Mapping[int, str] | None = None,
 ) -> list[str]:
     """The body of the function that stages the statements against a `kernel`. It `names_clocks` if it has several.
 
@@ -82,7 +87,13 @@ def _settled(expression: Expression, phrase: Phrase) -> str:
 
 class _Printer:
     def __init__(
-        self, statements: dict[Stage, list[Statement]], names: Names, dtype: str, wide: bool, names_clocks: bool, affine: Mapping[int, str]
+        self,
+        statements: dict[Stage, list[Statement]],
+        names: Names,
+        dtype: str,
+        wide: bool,
+        names_clocks: bool,
+        affine: Mapping[int, str],
     ) -> None:
         self.names_clocks, self.affine = names_clocks, affine
         self.stages = {stage: fuse(each, wide) for stage, each in statements.items()}

@@ -34,7 +34,7 @@ def _chained(rule: Chaining, own: _Map, probed: _Map, start: sp.Matrix) -> sp.Ma
     end = own(zero)
     for j, entry in enumerate(start):
         pairs = zip(end, probed(size * sp.eye(len(start))[:, j]), probed(zero), strict=True)
-        end = sp.Matrix([rule.with_column(so_far, rule.slope(*ends, size), entry) for so_far, *ends in pairs])
+        end = sp.Matrix([rule.with_column(so_far, rule.slope(a, b, size), entry) for so_far, a, b in pairs])
     return end
 
 
@@ -59,7 +59,7 @@ def _chained(rule: Chaining, own: _Map, probed: _Map, start: sp.Matrix) -> sp.Ma
 )
 def affine_stretches(rule: Chaining) -> Iterator[Step]:
     for n in (1, 2, 3):
-        x, M, A, label = matrix("x", n), matrix("M", n, n), matrix("A", n, n), f"{n} entries"
+        x, M, A, label = matrix("x", n), matrix("M", n, n), matrix("A", n, n), f"size {n}"
         c, b, other = matrix("c", n), matrix("b", n), matrix("d", n)
         longer, whole, twin = (functools.partial(_run, steps) for steps in ([(M, c), (A, b)], [(M, c)], [(M, other)]))
         yield Step(

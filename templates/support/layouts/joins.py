@@ -29,9 +29,19 @@ from .points import SHARED
 BEFORE_RUNS, FIRST_TRIAL, SECOND_TRIAL, WARM_UP, ZERO_START, PROBE, NEW_ROUND, REAL_RUN, ALL_MET = range(9)
 #: What a sweep's progress holds. Stretches are ranked in the order of the sweep. Up to the rank SETTLED_RANK no round
 #: changes a start, and up to the rank ACCEPTED_RANK no real run does.
-LATEST_RUN, BLOCKS_TO_RUN, PROBES_MADE, SETTLED_RANK, ACCEPTED_RANK, IS_CHAINED, STRETCH_BLOCKS, LAST_LANE, STATE_ENTRIES, SENSE, MATRIX_KIND = (
-    range(11)
-)
+(
+    LATEST_RUN,
+    BLOCKS_TO_RUN,
+    PROBES_MADE,
+    SETTLED_RANK,
+    ACCEPTED_RANK,
+    IS_CHAINED,
+    STRETCH_BLOCKS,
+    LAST_LANE,
+    STATE_ENTRIES,
+    SENSE,
+    MATRIX_KIND,
+) = range(11)
 #: The tables, each of which has a vector for every entry of the states. The columns of the matrices come last.
 FIRST_STATES, STARTS, ENDS, ENDS_FROM_ZERO, PROBED_COLUMNS = range(5)
 KINDS_OF_MATRIX = {"": 0, "constant": 1, "varying": 2}
@@ -64,7 +74,12 @@ class Joins:
 
     def begin(self, states: Sequence[Buffer], blocks: Value, last_lane: Value, backward: bool, affine: str) -> None:
         self.entries = sum(math.prod(state.shape) for state in states)
-        known = {STRETCH_BLOCKS: blocks, LAST_LANE: last_lane, STATE_ENTRIES: self.entries, SENSE: -1 if backward else 1}
+        known = {
+            STRETCH_BLOCKS: blocks,
+            LAST_LANE: last_lane,
+            STATE_ENTRIES: self.entries,
+            SENSE: -1 if backward else 1,
+        }
         known[MATRIX_KIND] = KINDS_OF_MATRIX[affine]
         for field in range(MATRIX_KIND + 1):
             store(self.progress.pointer, field, known.get(field, 0))
@@ -96,9 +111,17 @@ class Joins:
 def choose_run(tables: Value, progress: Value) -> None:
     """From the ends of the run just made, the next run and its starts."""
     search = JoinSearch(tables, progress)
-    after = search.start, search.try_again, search.choose_route, search.after_warm_up, search.probe
-    after += search.after_probe, search.after_round, search.after_real_run
-    for run in each_case(search.get(LATEST_RUN), range(ALL_MET)):
+    after = {
+        BEFORE_RUNS: search.start,
+        FIRST_TRIAL: search.try_again,
+        SECOND_TRIAL: search.choose_route,
+        WARM_UP: search.after_warm_up,
+        ZERO_START: search.probe,
+        PROBE: search.after_probe,
+        NEW_ROUND: search.after_round,
+        REAL_RUN: search.after_real_run,
+    }
+    for run in each_case(search.get(LATEST_RUN), after):
         after[run]()
 
 
@@ -115,7 +138,9 @@ class JoinSearch:
     def __init__(self, tables: Value, progress: Value) -> None:
         self.tables, self.progress, self.element = tables, progress, tables.element.pointee
         self.lanes, self.bits = register_lanes(self.element), staged(0, self.element).bits
-        self.blocks, self.last, self.entries, self.sense = map(self.get, (STRETCH_BLOCKS, LAST_LANE, STATE_ENTRIES, SENSE))
+        self.blocks, self.last, self.entries, self.sense = map(
+            self.get, (STRETCH_BLOCKS, LAST_LANE, STATE_ENTRIES, SENSE)
+        )
         lane = Ramp(0, self.lanes).indices()
         self.rank = where(self.sense < 0, self.last - lane, lane)
         #: The stretches that follow another, and those that also lead to one. Those are all whole.
@@ -176,7 +201,9 @@ class JoinSearch:
         needed = math.log(rounding * 2.0**-SPARE_BITS) / log(left.value)
         forgets = (left.value < 1) & (needed < self.blocks.to(self.element))
         passes = 1 + parts_of(self.entries, self.columns_at_once)
-        is_probed = (self.get(MATRIX_KIND) != 0) & (self.entries <= MOST_PROBED_ENTRIES) & (passes < self.last) & ~forgets
+        is_probed = (
+            (self.get(MATRIX_KIND) != 0) & (self.entries <= MOST_PROBED_ENTRIES) & (passes < self.last) & ~forgets
+        )
         for entry in self.each_entry():
             self.write(STARTS, entry, where(is_probed & self.follows, 0, self.read(FIRST_STATES, entry)))
         blocks = where(forgets, where(forgets, needed, 0).to(INT64) + 1, self.blocks)

@@ -13,7 +13,7 @@ from typing import Any
 from llvmlite import ir
 
 from ..staging.memory import Ramp, fewer, load, more, parts_of, store
-from ..staging.values import INT64, Value, any_lane, loop, repeat, staged, when, where
+from ..staging.values import INT64, Value, any_lane, loop, repeat, staged, when
 from .buffers import Buffer
 from .joins import Joins
 from .kernel import Clock
