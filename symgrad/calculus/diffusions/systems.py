@@ -152,7 +152,14 @@ def _advances(leaving: Node, state: Node) -> bool:
     return leaving.op is ADVANCE and leaving.operands[0] is state
 
 
-def require_smooth(equations: Equations, root: Node, states: Iterable[Node], what: str, source: Source) -> None:
+def require_smooth(
+    equations: Equations,
+    root: Node,
+    states: Iterable[Node],
+    what: str,
+    source: Source,
+    fix: str = "make it continuous, or write Itô's drift yourself and keep Euler's scheme",
+) -> None:
     """Refuse a value whose slope in the states would miss some of its change."""
     varying = Equations({"root": root}).dependents(states, lambda node, _: not isinstance(node.op, Fold))
     hidden = [n for n in varying if (is_hidden(n, 0) or is_draw(n)) and not is_shift(n)]
@@ -160,7 +167,7 @@ def require_smooth(equations: Equations, root: Node, states: Iterable[Node], wha
         raise ModelError(
             f"{what} must be differentiated in the states, and it reads them through a "
             f"`{min(node.op.name for node in faults)}`, whose slope would miss some of the change",
-            "make it continuous, or write Itô's drift yourself and keep Euler's scheme",
+            fix,
             source,
         )
 

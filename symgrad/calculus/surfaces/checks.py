@@ -26,8 +26,12 @@ from ..diffusions.systems import System, require_smooth
 from .normals import Normals
 from .rounding import magnitude
 
-#: The start of the keys of the checks that a path starts on its surface.
-_START = "surface_start"
+#: The keys of the checks that a path starts on its surface, and where that is regular. The state's name follows.
+_START, RANK = "surface_start_", "surface_rank_"
+INDEPENDENCE_ADVICE = (
+    "leave out any that follows from the others, and write none so that its gradient is 0 on the surface, as a "
+    "square's is"
+)
 #: How far from 0 a constraint may be at the start, against the size of its terms. Numbers given in float32 pass.
 _START_TOLERANCE = 2.0**-17
 #: The same after a step, in units of the dtype's rounding.
@@ -40,7 +44,9 @@ def surface_checks(system: System, normals: Normals, stepped: Node, returned: No
     """Causes come before their effects. The step reaches `stepped`, and ends at `returned`."""
     x, equations, floats = normals.point, system.model.equations, np.finfo(system.model.options["dtype"])
     for value in (normals.values, normals.jacobian):
-        require_smooth(equations, value, [x], "a surface's constraint", system.line_of(x))
+        require_smooth(
+            equations, value, [x], "a surface's constraint", system.line_of(x), "round off its edges and corners"
+        )
     name, rounding = x.leaf.name, _ROUNDINGS * float(floats.eps)
 
     def at_start(condition: Node) -> Node:
@@ -50,7 +56,7 @@ def surface_checks(system: System, normals: Normals, stepped: Node, returned: No
         return less_equal(absolute(values), add(multiply(tolerance, size), float(floats.tiny)))
 
     yield (
-        f"{_START}_{name}",
+        _START + name,
         Check(
             at_start(is_small(normals.values, _START_TOLERANCE, magnitude(normals.values, x, absolute(x)))),
             f"{name} starts off its surface on at least {{count}} paths: give it an `.init`, or a start in `state=`, "
@@ -58,11 +64,11 @@ def surface_checks(system: System, normals: Normals, stepped: Node, returned: No
         ),
     )
     yield (
-        f"surface_rank_{name}",
+        RANK + name,
         Check(
             at_start(_is_independent(normals, rounding)),
-            f"the constraints on {name} are not independent at the start of at least {{count}} paths: leave out any "
-            "that follows from the others, and write none so that its gradient is 0 on the surface, as a square's is",
+            f"the constraints on {name} are not independent at the start of at least {{count}} paths: "
+            + INDEPENDENCE_ADVICE,
         ),
     )
     errors = INPUT(Role.VARIABLE, "errors", x.shape, x.level)

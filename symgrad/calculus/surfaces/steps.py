@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 
 from ...ir import topological_order
+from ...ir.operations import is_stratonovich
+from ...ir.operations.elementwise import add, subtract
 from ..diffusions.path_checks import Check
 from ..diffusions.systems import System, VectorField
 from .checks import surface_checks
@@ -15,8 +17,12 @@ from .returns import returned
 def held_on_surfaces(system: System, leaving: VectorField) -> tuple[System, VectorField, dict[str, Check]]:
     """The checks keep paths from the poles of a projection or a return, as they do from those of a metric."""
     leaving, checks, guarded = dict(leaving), dict[str, Check](), set(system.charted)
+    is_corrected = any(is_stratonovich(w) or system.model.options["scheme"] != "euler" for w in system.wieners)
     for surface in system.surfaces:
         normals, stepped = surface.normals, leaving[x := surface.normals.point]
+        if is_corrected:
+            # The return brings the normal part of a correction, and is judged against the tangent part alone.
+            stepped = add(x, normals.tangent_part(subtract(stepped, x)))
         leaving[x] = returned(surface, stepped)
         checks.update(surface_checks(system, normals, stepped, leaving[x]))
         guarded.update(topological_order([leaving[x]], known=set(topological_order([stepped]))))

@@ -12,14 +12,15 @@ from ...ir.operations import WIENER, arrays, elementwise, is_draw, is_stratonovi
 from ...ir.operations.increments import SURFACE_BROWNIAN, TANGENT_PART, Order, orders_in
 from ...ir.operations.timeline import read_at_this_step
 from ...ir.shapes import size_of
-from ..values import Value, as_node, as_node_for
+from ..values import Value, as_node_for, as_value
 
 
 class Surface:
     """The set of values of the state `x` where `constraint` is 0, with the metric of the space around it.
 
-    `constraint` is a scalar, or an array or a list of independent ones. A state whose `.d` reads `brownian` or
-    `project` is held on the surface: it moves by the tangent part of its `.d`, and returns after each step.
+    `constraint` is a scalar or an equation, or an array or a list of independent ones. A state whose `.d` reads
+    `brownian` or `project` is held on the surface: it moves by the tangent part of its `.d`, and returns after each
+    step. It must start there.
     """
 
     def __init__(self, x: Any, constraint: Any) -> None:
@@ -47,10 +48,7 @@ class Surface:
 
     def project(self, v: Any) -> Value:
         """The part of `v`, which is shaped like the state, that is tangent to the surface at the state."""
-        node = self._shaped_like_the_state("project", v)
-        if node.dtype is DType.CONDITION:
-            raise ModelError("`project` takes numbers, and got a condition", "use `sg.where(condition, 1, 0)`")
-        return Value(TANGENT_PART.build([node, self._state, self._values]))
+        return Value(TANGENT_PART.build([self._shaped_like_the_state("project", v), self._state, self._values]))
 
     def brownian(self, dW: Any) -> Value:
         """The increment of Brownian motion, whose generator is ½Δ. `brownian(s * dW)`, for a scalar s, has ½s²Δ."""
@@ -73,10 +71,11 @@ class Surface:
 
 def _values_of(constraint: Any) -> Node:
     """One scalar, or a vector of several."""
-    parts = [as_node(part) for part in (constraint if isinstance(constraint, list | tuple) else [constraint])]
+    parts = [as_value(part).node for part in (constraint if isinstance(constraint, list | tuple) else [constraint])]
+    parts = [elementwise.subtract(*part.operands) if part.op is elementwise.equal else part for part in parts]
     if not parts or any(part.dtype is DType.CONDITION for part in parts):
         raise ModelError(
-            "a surface takes the values that are 0 on it", "write `left - right` for the equation left = right"
+            "a surface takes equations, or the values that are 0 on it", "write `left - right` or `Eq(left, right)`"
         )
     count = sympy.Add(*(size_of(part.shape) for part in parts))
     if not count.is_Integer:

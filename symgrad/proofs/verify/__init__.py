@@ -16,6 +16,7 @@ from ...ir.operations.elementwise import COMPARISONS
 from ..numerical.dimensions import small_sizes
 from .differences import TOLERANCE
 from .examination import Fault, examine
+from .gaps import require_regular_surfaces
 from .single_operations import OperationCheck, operation_checks
 
 
@@ -85,6 +86,7 @@ def _listed(names: list[str]) -> str:
 def verify(derived: Derived, model: Specification | None = None) -> Verification:
     """Raise `VerificationError` if an entry point is wrong. With the `model` as written, test the rewrites too."""
     sizes, model = small_sizes(derived.model), model and with_slopes_at_ties(model)
+    require_regular_surfaces(derived)
     whole = examine(derived, sizes, model)
     parts = [(check, examine(check.derived, sizes, sides=(-1, 0, 1))) for check in operation_checks(derived)]
     faulty = [(check, outcome.fault) for check, outcome in parts if outcome.fault]

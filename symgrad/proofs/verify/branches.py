@@ -144,7 +144,9 @@ def doubts(order: Sequence[Node], evaluation: Evaluation, bits: int) -> Doubts:
 
     def is_singular(node: Node) -> bool:
         op, values = node.op, entries[node]
-        if any(gmpy2.is_regular(n) and abs(gmpy2.get_exp(n)) > FLOAT_RANGE for n in values):
+        # What rounding leaves of an exact 0, such as a constraint on its surface, is not beyond the floats.
+        exponents = (gmpy2.get_exp(n) for n in values if gmpy2.is_regular(n))
+        if any(abs(exponent) > FLOAT_RANGE and abs(exponent + bits) > 64 for exponent in exponents):
             return True
         if _has_sides(node) and any(is_rounded_tie(*pair) for pair in _compared(node, evaluation)):
             return True

@@ -305,7 +305,10 @@ class _Measurement:
     def doubts(self) -> branches.Doubts:
         written = branches.doubts(self.subject.written.order, self.written, self.bits)
         # A stable form rounds differently, so it can break a tie that the written form keeps.
-        computed = branches.doubts(self.subject.entry_points["forward"].order, self.entry_point("forward"), self.bits)
+        # A tie in a check, such as that a constraint is 0, excuses nothing.
+        forward = self.subject.entry_points["forward"].equations
+        order = forward.order(node for key, node in forward.results.items() if role_of(key) is not Role.CHECK)
+        computed = branches.doubts(order, self.entry_point("forward"), self.bits)
         return branches.Doubts(written.is_singular or computed.is_singular, written.is_spoiled)
 
     def is_excused(self, claim: Claim) -> bool:

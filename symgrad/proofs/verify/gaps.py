@@ -7,11 +7,13 @@ import dataclasses
 from collections.abc import Mapping
 
 from ...calculus.entry_points import Derived
+from ...calculus.surfaces.checks import INDEPENDENCE_ADVICE, RANK, start_residuals
 from ...errors import ModelError, Source
 from ...ir import Equations, Interpreter, Node, Role, parsed, role_of
 from ...ir.operations import Fold
 from ..numerical import margins
 from ..numerical.dimensions import frame_for, small_sizes
+from ..numerical.floats import Floats
 from ..numerical.precise import Precise
 from ..numerical.sampling import Sampler
 from ..numerical.stand_ins import shortened
@@ -42,6 +44,24 @@ def withholding(derived: Derived, unchecked: Mapping[str, list[str]]) -> Derived
     entry_points = {name: own for name, own in derived.entry_points.items() if name not in withheld}
     model = dataclasses.replace(model, undifferentiable=model.undifferentiable | reasons)
     return dataclasses.replace(derived, model=model, entry_points=entry_points)
+
+
+def require_regular_surfaces(derived: Derived) -> None:
+    """Constraints that are dependent everywhere leave nothing but rounding to test."""
+    forward = derived.entry_points["forward"]
+    for key, count in forward.results_of(Role.CHECK).items():
+        if not key.startswith(RANK):
+            continue
+        values = forward.with_results({str(k): node for k, node in enumerate(start_residuals(forward))})
+        own, name = values.with_results(values.results | {key: count}), key.removeprefix(RANK)
+        points, interpreter = _sampler(derived, own).solved_points(True, own, attempts=3), Interpreter(own, Floats)
+        are_dependent = (interpreter.run(point).entries(count)[0] == len(point.lengths) for point in points)
+        if next(are_dependent, False) and all(are_dependent):
+            raise ModelError(
+                f"the constraints on `{name}` are not independent at any point tried",
+                INDEPENDENCE_ADVICE,
+                derived.model.declared_at[name],
+            )
 
 
 def _require_valid_draws(derived: Derived) -> None:

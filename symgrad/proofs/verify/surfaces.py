@@ -5,7 +5,7 @@ from __future__ import annotations
 import sympy
 
 from ...ir import Equations, Node
-from ...ir.operations import ADVANCE, DT, GRADIENT, arrays, linalg, matmul, matrices
+from ...ir.operations import ADVANCE, DT, GRADIENT, WIENER, arrays, linalg, matmul, matrices
 from ...ir.operations.elementwise import add, divide, multiply, sqrt, subtract
 from ...ir.operations.increments import TANGENT_PART
 from ...ir.operations.surfaces import Constraints, constraints_of, held_states
@@ -17,13 +17,17 @@ def with_surfaces_written_out(equations: Equations) -> Equations:
     """A held state moves by the tangent part of its increment, and then returns."""
     if not any(map(constraints_of, equations.order())):
         return equations
-    held = held_states(equations)
+    held, has_noise = held_states(equations), any(node.op is WIENER for node in equations.order())
 
     def holding(node: Node) -> Node | None:
         if node.op is not ADVANCE or not (own := held.get(node.operands[0])):
             return None
         increment = TANGENT_PART.build([node.operands[1], *own])
-        return _returned(own, ADVANCE.build([own.state, increment, *node.operands[2:]], node.attributes))
+        stepped = ADVANCE.build([own.state, increment, *node.operands[2:]], node.attributes)
+        if has_noise:
+            # A scheme's corrections are projected too.
+            stepped = add(own.state, TANGENT_PART.build([subtract(stepped, own.state), *own]))
+        return _returned(own, stepped)
 
     def written_out(node: Node) -> Node | None:
         if not (own := constraints_of(node)):
