@@ -58,6 +58,7 @@ def test_the_height_on_a_sphere_decays_at_the_rate_of_half_the_laplacian(backend
     assert_near(result, decay, {"radius": 2 * decay / 1.2**3}, bias=0.01)
 
 
+@pytest.mark.slow
 def test_the_weak_order_is_one():
     module, exact = built(Sphere, "numba", "float32"), np.exp(-1 / 1.2**2)
     errors = [module.forward(FREE, duration=1, steps=n, samples=4 * 10**6, seed=0).loss - exact for n in (16, 64)]
@@ -81,6 +82,7 @@ def test_paths_stay_on_the_surface_for_any_duration_and_in_any_units(radius):
     assert end[:, 2].min() < -radius / 2
 
 
+@pytest.mark.slow
 def test_the_law_on_a_torus_is_uniform_in_area():
     result = built(Torus).forward({"R": 1.5, "r": 1}, duration=12, steps=1200, samples=6000, seed=0)
     x = result.outputs["end"]
