@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from ...ir import DType, Node, between, topological_order
 from ...ir.operations import product
-from ...ir.operations.elementwise import absolute, add
+from ...ir.operations.elementwise import Elementwise, absolute, add
 from ..derivatives.forward import propagate
 
 
@@ -36,5 +36,7 @@ def _shares(node: Node, errors: Mapping[Node, Node]) -> Iterator[Node]:
             yield product.build(factors, node.attributes)
         return
     for operand in filter(errors.__contains__, dict.fromkeys(node.operands)):
-        if share := propagate([node], {operand: errors[operand]}).get(node):
-            yield absolute(share)
+        # The errors of a matrix's entries may cancel in one direction, but seldom along the matrix itself too.
+        for direction in [errors[operand]] if isinstance(node.op, Elementwise) else [errors[operand], operand]:
+            if share := propagate([node], {operand: direction}).get(node):
+                yield absolute(share)
