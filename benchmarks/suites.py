@@ -19,6 +19,8 @@ from .jacobians.problem import Derivative, Logistic
 from .networks.attention.problem import Attention
 from .networks.sequences.problem import Tagger, Translator
 from .networks.training.problem import Training
+from .pools.bound.problem import Bound
+from .pools.calibration.problem import Calibration
 from .posteriors.problem import Posterior
 from .pullbacks.problem import PULLBACKS
 from .recursions.problem import PARAMS, Recursion
@@ -314,6 +316,17 @@ SUITES = {
         "Visible-hidden-latent, batch",
         [Latent(64, 64, 8, 64), Latent(256, 200, 16, 128), Latent(784, 400, 20, 200)],
         contenders("dlgm", "torch", "jax"),
+    ),
+    "pools": Suite(
+        "Functions of means over samples, float32",
+        "Bound visible-hidden-latent, batch,samples; or model strikes,maturities,substeps,paths",
+        [
+            *(Bound(*size) for size in [(16, 32, 4, 100, 200), (64, 64, 8, 64, 50), (256, 200, 16, 128, 5)]),
+            *(Bound(*size) for size in [(784, 200, 50, 20, 50), (30, 50, 5, 10, 5000)]),
+            *(Calibration("heston", *size) for size in [(7, 4, 16, 10_000), (21, 10, 10, 100_000)]),
+            Calibration("sabr", 11, 1, 50, 50_000),
+        ],
+        IN_FOLDERS,
     ),
     "sde": Suite(
         "SDEs, float32",

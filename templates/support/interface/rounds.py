@@ -26,14 +26,16 @@ Totals = tuple[np.ndarray, dict[str, Any]]
 Peak = tuple[np.ndarray, np.ndarray]
 
 
-def peak_of(terms: np.ndarray, axis: int) -> Peak:
-    others, place = terms.astype(np.float64), terms.argmax(axis, keepdims=True)
-    top = np.take_along_axis(others, place, axis)
-    np.put_along_axis(others, place, -np.inf, axis)
-    shift = others.max(axis, keepdims=True)
-    shift[~np.isfinite(shift)] = 0
-    others -= shift
-    return top, np.log(np.exp(others, others).sum(axis, keepdims=True)) + shift
+def peak_of(terms: np.ndarray, axis: int, is_rest_needed: bool) -> Peak:
+    """Unless the rest is needed by itself, it is right only to the rounding of the top, which takes half the time."""
+    top = shift = terms.max(axis, keepdims=True)
+    if is_rest_needed:
+        terms = terms.copy()
+        np.put_along_axis(terms, terms.argmax(axis, keepdims=True), -np.inf, axis)
+        shift = terms.max(axis, keepdims=True)
+    ratios = terms - (shift := np.where(np.isfinite(shift), shift, 0))
+    rest = np.exp(ratios, ratios).sum(axis, np.float64, keepdims=True) - (not is_rest_needed)
+    return top, np.log(np.maximum(rest, 0)) + shift
 
 
 def higher_peak(a: Peak, b: Peak) -> Peak:
@@ -90,7 +92,9 @@ class Rounds:
 
     def _reduced(self, name: str, window: range) -> Totals:
         sums, results = self.of_window(name, window)
-        return sums, {key: peak_of(x, self.axis) if key.startswith("terms:") else x for key, x in results.items()}
+        for key in [key for key in results if key.startswith("terms:")]:
+            results[key] = peak_of(results[key], self.axis, self.plan.model.has_pooled_scores)
+        return sums, results
 
     def joined(self, parts: Iterable[Totals]) -> Totals:
         """Those of consecutive samples, as one."""
@@ -139,7 +143,7 @@ class Rounds:
         terms, (top, rest) = self.latest[1][source], self.known[source]
         ratios, whole = np.exp(terms - top), 1 + np.exp(rest - top)
         if role == "shares":
-            return ratios * (self.samples / whole)
+            return np.multiply(ratios, (self.samples / whole).astype(ratios.dtype), ratios)
         if self.samples == 1:
             return np.zeros_like(ratios)
         return np.where(terms == top, rest, top + np.log(whole - ratios)) - math.log(self.samples - 1)

@@ -1,0 +1,1 @@
+"""The importance-weighted bound of a latent Gaussian model and its gradient, in float32."""
