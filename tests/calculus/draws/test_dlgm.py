@@ -129,3 +129,23 @@ def test_bernoulli_samples_have_the_frequencies_of_an_integral_over_the_latent()
 def test_a_bad_variant_is_refused_by_name(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         dlgm.variant(**option)
+
+
+def test_the_importance_weighted_bound_is_that_of_the_log_weights():
+    module, generator = (
+        built(dlgm.variant(1, bound="importance-weighted").free_energy, "numpy"),
+        np.random.default_rng(1),
+    )
+    params, noise = random_params(module, D=5, H=4, K1=3), {"xi1": generator.normal(size=(4, 6, 3))}
+    v = generator.integers(0, 2, (4, 5)).astype(float)
+    tensors = {name: torch.tensor(value, requires_grad=True) for name, value in params.items()}
+    (with_prior, log_weights), (without, _) = (
+        reference(tensors, torch.tensor(v)[:, None], noise, k) for k in (1, np.inf)
+    )
+    loss = (np.log(6) - log_weights.logsumexp(1)).sum() + with_prior - without
+    loss.backward()
+
+    result = module.gradient(params, v=v, noise=noise)
+    assert result.loss == pytest.approx(loss.item(), rel=1e-10)
+    for name, tensor in tensors.items():
+        np.testing.assert_allclose(result.grad[name], tensor.grad, rtol=1e-8, atol=1e-9, err_msg=name)
