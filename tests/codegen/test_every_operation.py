@@ -92,7 +92,7 @@ def whole_table():
 def text_of(equations, backend, layouts=None):
     leaves = {node.leaf.name: node for node in inputs_of(*equations.results.values())}
     model = Specification(
-        "Table", "", {}, (), leaves, collections.defaultdict(dict), {"": Source("", 0, "")}, equations
+        "Table", "", {"products": "full"}, (), leaves, collections.defaultdict(dict), {"": Source("", 0, "")}, equations
     )
     derived = Derived(model, equations, {"forward": equations}, [], equations, [], [], Equations({}), {})
     return unverified_text(derived, backend, layouts)
