@@ -38,6 +38,7 @@ from .diffusions.path_checks import LOSS_CHECK, can_omit_loss, only_for_loss
 from .diffusions.paths import has_paths, simulate
 from .draws.breakpoints import breakpoints_entry_point
 from .draws.densities import without_laws
+from .draws.differences import refuse_declared_slopes
 from .draws.estimators import Estimated, estimate, is_plain, loss_of_a_row
 from .draws.hazards import Hazard
 from .dropout import moving_a_rate, with_rate_checks
@@ -92,6 +93,7 @@ def with_slopes_at_ties(model: Specification) -> Specification:
 
 def derive_entry_points(model: Specification, is_complete: bool = False) -> Derived:
     """Only a set that `is_complete` has the entry points that few programs call, and that take long to verify."""
+    refuse_declared_slopes(model)
     model = dataclasses.replace(with_slopes_at_ties(model), checks={}, undifferentiable={})
     model, of_laws = without_laws(model)
     checked = with_rate_checks(with_index_checks(with_starts(model)))

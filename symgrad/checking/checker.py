@@ -101,6 +101,9 @@ def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> Iterator[Non
         if "rule:point" in given:
             rule = given["rule:point"], given["rule:weight"]
             patches.enter_context(mock.patch.object(module, "integrate", lambda evaluate, *_: evaluate(*rule)))
+        if module.DESCRIPTION.has_differences:
+            # These calls try the kernels, which hold the loss still. The means show the differences.
+            patches.enter_context(mock.patch.object(interface, "with_steps", lambda plan, own: own))
         if baselines:
             patches.enter_context(mock.patch.object(interface, "with_baselines", lambda plan, own: own | baselines))
         if noises:

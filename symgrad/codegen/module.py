@@ -15,6 +15,7 @@ from jinja2.bccache import Bucket
 from ..calculus.analysis.cuts import obstacle_to_cutting
 from ..calculus.constraints import described_relations
 from ..calculus.diffusions.path_checks import only_for_loss
+from ..calculus.draws.differences import DIFFERENCES
 from ..calculus.draws.pooled_scores import POOLED_SCORES
 from ..calculus.draws.watches import with_watches
 from ..calculus.entry_points import Derived, forward_without_loss
@@ -295,6 +296,7 @@ def _context(
         "is_complete": derived.is_complete,
         "has_matrices": derived.has_matrices,
         "has_pools": is_pooled,
+        "has_differences": DIFFERENCES in derived.theorems,
         "has_pooled_scores": POOLED_SCORES in derived.theorems,
         "has_duration": bool(leaves_of(derived, Role.STEP)),
         "checks": {Role.CHECK.of(key): message for key, message in model.checks.items()},

@@ -44,7 +44,7 @@ class Run:
             from .fused import FusedOptimiser
 
             self.optimiser = FusedOptimiser(model, self.start, rule)
-            self.parts = Parts() if backend == "numba" and not model.has_pools else None
+            self.parts = Parts() if backend == "numba" and not (model.has_pools or model.has_differences) else None
         # One seed for all updates would train on one fixed set of draws.
         self.seed, self.seeds = seed, np.random.PCG64(seed) if model.is_random or model.has_dropout else None
         #: What is drawn once for a series must stay the same in all the batches that the series is cut into.

@@ -18,6 +18,7 @@ from ..templates.support.interface.arguments import Framework, converted
 from ..templates.support.interface.clocks import by_clock
 from ..templates.support.interface.conversion import as_count, as_training
 from ..templates.support.interface.description import PER_CALL, argument_name
+from ..templates.support.interface.differences import with_bias
 from ..templates.support.interface.dropping import NO_STDERR
 from ..templates.support.interface.ragged import end_to_end, refuse_end_to_end
 from ..templates.support.interface.samplers import as_sampler, error_blocks
@@ -65,8 +66,22 @@ class Sharded:
             lengths = self._values(arrays[self.signature.lengths[clock]])
             refuse_end_to_end(plan.model, clock, name, lengths, plan.steps_on[clock])
             options[self.signature.steps[clock]] = plan.steps_on[clock]
+        if not plan.model.has_differences:
+            return respelled(self._with_errors(entry_point, plan, arrays, options, stderr), typed_names(plan, arrays))
+        # The steps are chosen here, so that all the shards take the same.
+        given = {key: self._values(array) for key, array in arrays.items()}
+        local = portable.prepared_shard(self.module, entry_point, options, plan.wrt, 0, given)
+        steps = {"call:steps": self.interface.with_steps(*local)["call:steps"]}
+
+        def estimate(steps: Arrays, stderr: bool) -> Any:
+            return self._with_errors(entry_point, plan, arrays, options | steps, stderr)
+
+        result = with_bias(plan, steps, estimate) if stderr else estimate(steps, False)
+        return respelled(result, typed_names(plan, arrays))
+
+    def _with_errors(self, entry_point: str, plan: Any, arrays: Arrays, options: dict[str, Any], stderr: bool) -> Any:
         if not (stderr and plan.model.has_pools):
-            return respelled(self._estimate(entry_point, plan, arrays, options, stderr), typed_names(plan, arrays))
+            return self._estimate(entry_point, plan, arrays, options, stderr)
         self.module.require_own_noise(plan)
         seeds = [options["seed"], *self.module.replicate_seeds(options["seed"])]
         results = (self._estimate(entry_point, plan, arrays, options | {"seed": seed}, stderr=False) for seed in seeds)
@@ -75,15 +90,14 @@ class Sharded:
             more = options | {"samples": plan.samples + 1}
             return self._estimate(entry_point, plan.with_samples(plan.samples + 1), arrays, more, stderr=False)
 
-        result = self.module.with_errors(plan, results, with_one_more if options.get("sampler") == SOBOL else None)
-        return respelled(result, typed_names(plan, arrays))
+        return self.module.with_errors(plan, results, with_one_more if options.get("sampler") == SOBOL else None)
 
     def _estimate(self, entry_point: str, plan: Any, arrays: Arrays, options: dict[str, Any], stderr: bool) -> Any:
         shards, is_pooled = self.shards or max(1, sum(self.client.nthreads().values())), plan.model.has_pools
         sampler = as_sampler(options.get("sampler", ORDINARY))
         if plan.model.has_pooled_scores:
             self.module.require_sound_weights(plan, sampler)
-        if is_pooled and plan.examples < shards:
+        if is_pooled and plan.examples < shards and not plan.model.has_differences:
             whole = self._in_rounds(entry_point, plan, arrays, options, shards)
             return self._result(plan, [(0, plan.samples)], lambda _: [whole], stderr, sampler)
         edges, parts = _split_examples(plan, arrays, shards)

@@ -56,12 +56,14 @@ def prepared_shard(
     arrays: Arrays,
 ) -> tuple[Any, Arrays]:
     """The plan and the arrays of a call on some of the examples."""
-    interface = module.INTERFACE
+    interface, steps = module.INTERFACE, options.get("call:steps")
     try:
         inputs = {key: array for key, array in arrays.items() if key not in interface.parameters}
         plan, arrays = interface.prepare(entry_point, arrays, as_keywords(inputs, options), wrt)
     except ValueError as error:
         raise ValueError(f"{error}, in the shard that starts at example {first_example}") from None
+    if steps is not None:
+        arrays["call:steps"] = steps
     if first_example:
         arrays["weight:penalty"] = np.zeros((), plan.dtype)
     if "call:window" in arrays:

@@ -75,7 +75,7 @@ class _Writer:
         self.buffers = {key: Place(FROM_BUFFERS + k) for k, key in enumerate((*call.operands, *call.results))}
         # The NumPy back end and older modules have no scripts.
         _require(hasattr(self.interface.engine, "objective_kernel"))
-        _require(not self.interface.model.has_pools)
+        _require(not (self.interface.model.has_pools or self.interface.model.has_differences))
         _require(all(name.partition(":")[0] in FIXED_OPTIONS for name, _ in call.options))
         self.forward = forward_plan(call, [own.shape for own in operands])
         self._require_plain()

@@ -17,7 +17,7 @@ from .clocks import Clock, level_on
 from .columns import like_a_column
 from .values import Value, as_matrix, as_node, with_columns_placed
 
-ESTIMATORS = ("auto", "reparam", "price", "score", "quadrature", "exact")
+ESTIMATORS = ("auto", "reparam", "price", "score", "quadrature", "exact", "difference")
 
 
 @checks_arguments
@@ -121,8 +121,10 @@ def poisson(rate: Any, *, per_step: bool = False, clock: Clock | None = None) ->
 @checks_arguments
 def wiener(*shape: Any, stratonovich: bool = False, estimator: str = "auto") -> Value:
     """The increments of independent Wiener processes, for `x.d = drift * sg.dt + diffusion * dW`."""
-    if not isinstance(estimator, str) or estimator not in ("auto", "reparam", "score"):
-        raise ModelError(f"`sg.wiener` has no estimator {estimator!r}", "use 'auto', 'reparam' or 'score'")
+    if not isinstance(estimator, str) or estimator not in ("auto", "reparam", "score", "difference"):
+        raise ModelError(
+            f"`sg.wiener` has no estimator {estimator!r}", "use 'auto', 'reparam', 'score' or 'difference'"
+        )
     if not isinstance(stratonovich, bool):
         raise ModelError(f"`stratonovich=` takes True or False, not {stratonovich!r}", "write one of the two")
     body = current_body()

@@ -251,3 +251,12 @@ class Weighted(sg.Model):
 def test_reductions_over_samples_span_the_shards(client, x, stderr):
     inputs = {"x": np.array(x), "samples": 50, "seed": 2**63 + 3, "stderr": stderr, "wrt": ("a", "b", "x")}
     assert_local_answer(built(Weighted), client, {"a": 0.3, "b": 0.4}, inputs, shards=3)
+
+
+def test_differences_give_the_local_answer(client):
+    class Cut(sg.Model):
+        strike, y = sg.param(), sg.data()
+        loss = sg.where(sg.normal(y, std=1, estimator="difference") > strike, 1, 0)
+
+    inputs = {"y": np.arange(2.0), "samples": 512, "seed": 3, "stderr": True}
+    assert_local_answer(built(Cut), client, {"strike": 0.5}, inputs, shards=5)

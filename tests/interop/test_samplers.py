@@ -24,3 +24,16 @@ def test_the_adapters_and_a_pullback_take_the_sampler(sampler):
     pulled = module.vjp({"mu": mu}, **options)[1]({"loss": 1, "z": np.zeros((64, 2))})["mu"]
     for got in leaf.grad, by_jax, pulled:
         np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+def test_the_adapters_take_differences():
+    class Cut(sg.Model):
+        strike = sg.param()
+        loss = sg.where(sg.normal(0, std=1, estimator="difference") > strike, 1, 0)
+
+    module, options = built(Cut, dtype="float32"), {"samples": 4000, "seed": 2}
+    want = module.gradient({"strike": 0.5}, **options).grad["strike"]
+    sg.to_torch(module).loss({"strike": (leaf := torch.tensor(0.5, requires_grad=True))}, **options).backward()
+    by_jax = jax.jit(jax.grad(lambda strike: sg.to_jax(module).loss({"strike": strike}, **options)))(0.5)
+    np.testing.assert_allclose([leaf.grad, by_jax], want, rtol=1e-5)
+    assert abs(want + 0.352) < 0.1

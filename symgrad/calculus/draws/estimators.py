@@ -34,6 +34,7 @@ from ..derivatives.inner_gradients import without_gradients
 from . import choice
 from .choice import INTEGRATED, Choices, draws_of, shift_advice
 from .closed_forms import ClosedForms
+from .differences import DIFFERENCES, differenced_draw, with_loss_held
 from .expectation import Expectation
 from .gaussians import gaussian_of, is_a_stack, with_own_distances
 from .hazards import Hazard
@@ -82,6 +83,8 @@ def _integrated(model: Specification) -> tuple[Specification, list[str]]:
     model = model.with_equations(at_their_levels(model.equations, written))
     if "estimator-quadrature" in theorems:
         model = model.with_equations(_weighted(model.equations))
+    if differenced_draw(model):
+        return with_loss_held(model), [*theorems, DIFFERENCES]
     return model, theorems
 
 
@@ -113,7 +116,8 @@ def estimate(
     )
     degenerate = [(draw, test, no_density) for draw in scored for test in law_of(draw).degeneracies()]
     model = with_checks(model, degenerate + choices.faults)
-    theorems += [_theorem(x, estimator) for x, estimator in sampled.items() if x in scored or not is_discrete_draw(x)]
+    used = {} if DIFFERENCES in theorems else sampled
+    theorems += [_theorem(x, estimator) for x, estimator in used.items() if x in scored or not is_discrete_draw(x)]
     # Price's theorem needs no other loss, but is refused where none would serve.
     losses = {x: softened_loss(model, x, own) for x, own in sampled.items() if own != "reparam" and x in choices.moving}
     score = score_term(model.equations, scored, weighing, losses, others) if scored else None

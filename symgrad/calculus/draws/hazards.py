@@ -114,7 +114,10 @@ def _message(model: Specification, kind: str, key: str, node: Node) -> str:
         rule = (
             f"a few paths swamp the gradient for {{name}}: the steps of `{node.leaf.name}` drive close paths far apart"
         )
-        fix = 'take fewer steps, or give the draw the estimator "score" and let {name} act through its mean or scale'
+        fix = (
+            'take fewer steps; give the draw the estimator "score" and let {name} act through its mean or scale; or '
+            'give it the estimator "difference"'
+        )
     elif kind == SWAMP:
         rule = (
             f"a few paths swamp the gradient for {{name}}: they come close to where the slope of this `{operation}` "
@@ -122,8 +125,9 @@ def _message(model: Specification, kind: str, key: str, node: Node) -> str:
         )
         fix = (
             "keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; "
-            "leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"
+            'leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"'
         )
+        fix += f", and write what you do with `{output}` in the `loss`" if output else ""
     elif kind == EDGE:
         rule = (
             f"an outcome of the draw `{node.leaf.name}` has a chance of 0 or next to it, which {{name}} moves, so no "

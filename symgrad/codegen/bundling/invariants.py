@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _FIELDS = (
+    "has_differences",
     "has_dropout",
     "has_duration",
     "has_matrices",

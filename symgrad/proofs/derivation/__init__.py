@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from ...calculus.draws.differences import DIFFERENCES
 from ...calculus.entry_points import Derived
 from ...ir import INPUT, Equations, Node, Role, Specification
 from ...ir.operations import TIME, is_continuous, surrogate
@@ -124,6 +125,13 @@ class Derivation:
         for title, lines in (("Backward", self._page.backward), ("Gradients", self._page.gradients)):
             rows = zip(_rows(lines, printer), lines, strict=True)
             sections[title] = [row._replace(status=status(line)) if marked else row for row, line in rows]
+        if DIFFERENCES in self.rules:
+            # A difference only approximates the slope, whatever is proved of the rest of its line.
+            added, status_shown = printer.reference(Label("difference")), "assumed" if marked else ""
+            sections["Gradients"] = [
+                row._replace(right=added if row.right == "0" else f"{added} + {row.right}", status=status_shown)
+                for row in sections["Gradients"]
+            ]
         return {title: rows for title, rows in sections.items() if rows}
 
     def _legend(self, printer: TextPrinter | MathPrinter, around: str = "%s") -> str:
@@ -170,6 +178,11 @@ class Derivation:
             own = (label for leaf, label in inputs if (leaf.role, leaf.is_uniform) == kind)
             if listed := ", ".join(around % printer.reference(label) for label in own):
                 sentences.append(sentence % listed)
+        if DIFFERENCES in self.rules:
+            sentences.append(
+                "The loss is held still in these equations. In each gradient, the module takes its part from central "
+                "differences on the same noise."
+            )
         if "law-poisson" in self.rules:
             sentences.append(
                 "Poisson's quantile of u at a rate is the least count that is exceeded with a chance of at most u."

@@ -15,6 +15,7 @@ from ..checker import Claim
 from . import (
     adjoints,
     densities,
+    differences,
     estimators,
     facts,
     forms,
@@ -60,7 +61,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
         f"estimator-{name}": functools.partial(estimators.estimator_claim, name) for name in estimators.ESTIMATORS
     }
     claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | integers.CLAIMS | unbiased.CLAIMS | passes.CLAIMS
-    claims |= quantiles.CLAIMS | outcomes.CLAIMS | densities.CLAIMS | surfaces.CLAIMS
+    claims |= quantiles.CLAIMS | outcomes.CLAIMS | densities.CLAIMS | differences.CLAIMS | surfaces.CLAIMS
     return claims | {
         "derivative-surrogate-orders": surrogates.orders_claim,
         pools.POOLED_SCORES: pools.pools_claim,

@@ -15,6 +15,7 @@ from .clocks import counted_examples, lengths_table, neighbourly_order, steps_by
 from .conversion import LARGEST_PLAIN, NUMBER_TYPES, as_indices, as_numbers, plain_array
 from .counting import times_for_kernel
 from .description import BACKWARD, PER_STEP, WITHOUT_LOSS, Description, argument_name
+from .differences import run_with_differences
 from .own_lengths import has_own_lengths, own_entries, require_own_lengths
 from .planning import Plan
 from .rounding import InputColumns, require_columns_apart
@@ -210,6 +211,8 @@ class Caller:
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
+        if self.model.has_differences and "call:steps" in arrays:
+            return run_with_differences(functools.partial(Caller.run, self), plan, arrays)
         if self.model.has_pools and plan.entry_point.rounds:
             return self.rounds(plan, arrays).totals()
         is_whole, results = plan.is_whole, {}

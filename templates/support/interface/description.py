@@ -153,6 +153,8 @@ class Description(NamedTuple):
     #: Whether it reduces over samples or reads their number, and whether such a reduction weighs a draw's score.
     has_pools: bool = False
     has_pooled_scores: bool = False
+    #: Whether its kernels hold the loss still, whose gradient is then taken by differences.
+    has_differences: bool = False
     #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.
     relations: tuple[tuple[str, str, str, bool], ...] = ()
 

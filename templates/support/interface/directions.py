@@ -9,6 +9,7 @@ import numpy as np
 
 from ..threads.machine import require_memory
 from .description import Description
+from .differences import NO_SECOND_DIFFERENCES
 from .planning import Plan
 
 #: A plan keeps the unit directions of at most so many columns.
@@ -20,6 +21,8 @@ Columns = tuple[slice, dict[str, np.ndarray]]
 def require_entry_point(model: Description, entry_point: str, what: str) -> None:
     if entry_point in model.entry_points:
         return
+    if model.has_differences and entry_point == "curvature":
+        raise TypeError(f"{model.name} {NO_SECOND_DIFFERENCES}")
     if model.is_random:
         raise TypeError(f"{model.name} is sampled, so it has no {what}")
     if "rule:point" in model.entry_points["forward"].inputs:

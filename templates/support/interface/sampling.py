@@ -21,6 +21,7 @@ from .calls import Result
 from .clocks import lengths_table
 from .conversion import as_count, inside_unit_interval
 from .description import OWN_STEPS, PER_STEP, argument_name
+from .differences import NO_SECOND_DIFFERENCES, with_bias, with_chosen_steps
 from .planning import Plan
 from .public import Interface
 from .samplers import error_blocks, sampler_of, settle_sampler, takes_sampler, with_ties_broken
@@ -115,7 +116,11 @@ class SampledInterface(SeededInterface):
             "per_example" if per_example and self.parameters else "gradient", params, inputs, wrt
         )
         is_late = plan.state_bytes > MODEST_STATE_BYTES and plan.state_bytes > sum(x.nbytes for x in arrays.values())
-        result, spellings = self.estimate(plan if is_late else plan.with_state(), arrays, stderr), {}
+        estimate, spellings = functools.partial(self.estimate, plan if is_late else plan.with_state()), {}
+        if self.model.has_differences and stderr:
+            result = with_bias(plan, self.with_steps(plan, arrays), estimate)
+        else:
+            result = estimate(arrays, stderr)
         if type(arrays) is not dict or plan.spellings:
             result = respelled(result, spellings := typed_names(plan, arrays))
         if self.model.has_time and is_late:
@@ -126,6 +131,8 @@ class SampledInterface(SeededInterface):
     def _late_state(
         self, plan: Plan, arrays: dict[str, np.ndarray], spellings: dict[str, str], stderr: bool
     ) -> dict[str, Any]:
+        if self.model.has_differences:
+            plan = plan.for_entry_point("forward")
         # Sobol's points differ with `stderr`, and the state must be that of the same paths.
         return as_typed(
             self.estimate(plan.with_state(), arrays, stderr and sampler_of(arrays) == SOBOL).state, spellings
@@ -136,6 +143,8 @@ class SampledInterface(SeededInterface):
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
         sampler = inputs.pop("sampler") if "sampler" in inputs and takes_sampler(self.model) else None
+        if self.model.has_differences and entry_point == "curvature":
+            raise TypeError(f"{self.model.name} {NO_SECOND_DIFFERENCES}")
         if entry_point == "curvature":
             raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
         plan, arrays = Interface.prepare(self, entry_point, params, inputs, wrt, keep, noise, samples)
@@ -150,6 +159,8 @@ class SampledInterface(SeededInterface):
         return plan, arrays
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        if self.model.has_differences:
+            arrays = self.with_steps(plan, arrays)
         if plan.has_baselines:
             arrays = self.with_baselines(plan, arrays)
         if plan.entry_name == "pullback":
@@ -197,6 +208,14 @@ class SampledInterface(SeededInterface):
             window[PLACE_OF_SEED] ^= first * BLOCK_SEED_STRIDE % 2**63
             arrays = arrays | {"call:window": window}
         return self.run_window(plan, arrays, first, count)
+
+    def with_steps(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """`arrays`, and the steps of any differences."""
+        return (
+            with_chosen_steps(functools.partial(Interface.run, self), plan, arrays)
+            if self.model.has_differences
+            else arrays
+        )
 
     def pilot_samples(self, plan: Plan) -> int:
         return min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
