@@ -15,6 +15,8 @@ import numpy as np
 from .codegen.files import load_text, module_name, write_module
 from .codegen.records import Records
 from .ir.digest import digest_of, loss_digest_of
+from .ir.operations.increments import is_continuous
+from .ir.operations.mesh import ODE_SCHEMES
 from .ir.specification import Specification
 from .language.model import CLASS_KEYWORDS, Model, specification_of
 from .language.rules import check_sizes_are_known
@@ -35,7 +37,12 @@ def derive(model: type[Model]) -> Derivation:
 
 
 def settled(
-    model: type[Model], backend: str | None, dtype: Any, sizes: Mapping[str, int] | None, products: str | None = None
+    model: type[Model],
+    backend: str | None,
+    dtype: Any,
+    sizes: Mapping[str, int] | None,
+    products: str | None = None,
+    times: str = "even",
 ) -> tuple[Specification, str, str]:
     """The model with its sizes fixed, and the back end and dtype with the model's defaults filled in."""
     general = specification_of(model)
@@ -47,7 +54,10 @@ def settled(
         raise ValueError(f'products="bfloat16" needs dtype="float32", and {general.name} would be {dtype}')
     fixed = general.with_fixed_sizes(sizes or {})
     check_sizes_are_known(fixed)
-    return dataclasses.replace(fixed, options=fixed.options | {"dtype": dtype, "products": products}), backend, dtype
+    is_open = is_continuous(fixed.equations) and fixed.options["scheme"] not in ODE_SCHEMES
+    times = fixed.options["times"] or times if is_open else "even"
+    options = fixed.options | {"dtype": dtype, "products": products, "times": times}
+    return dataclasses.replace(fixed, options=options), backend, dtype
 
 
 @collecting_seldom()
@@ -59,12 +69,14 @@ def source_text(
     layouts: tuple[str, ...] | None = None,
     is_complete: bool = False,
     products: str | None = None,
+    times: str = "even",
 ) -> str:
     """The text of the verified module. `layouts` overrides the compiler's choice of schedule.
 
-    Unless it `is_complete`, it leaves out the entry points that few programs call.
+    Unless it `is_complete`, it leaves out the entry points that few programs call. `times` is for a class that does
+    not say which it takes.
     """
-    fixed, backend, dtype = settled(model, backend, dtype, sizes, products)
+    fixed, backend, dtype = settled(model, backend, dtype, sizes, products, times)
     fixed = dataclasses.replace(fixed, loss_digest=loss_digest_of(specification_of(model)))
     records, digest = Records(), digest_of(fixed)
     subject = f"module {digest} {backend} {dtype} {layouts} {is_complete}"
@@ -107,18 +119,32 @@ def compile(
     `backend`, `dtype` and `products` override the class's keywords, and `sizes` fixes sizes in the code. In float32,
     `products="bfloat16"` allows the factors of products with shared matrices to be rounded to 8 bits, for speed.
     """
-    module = load_text(source_text(model, backend, dtype, sizes, products=products), module_name(model.__name__))
+    return _compiled(model, backend, dtype, dict(sizes or {}), products, "even")
+
+
+def _compiled(
+    model: type[Model], backend: str | None, dtype: Any, sizes: dict[str, int], products: str | None, times: str
+) -> ModuleType:
+    """Even steps have faster kernels, so those for any times are left until a call needs them."""
+    text = source_text(model, backend, dtype, sizes, products=products, times=times)
+    module, arguments = load_text(text, module_name(model.__name__)), (model, backend, dtype, sizes, products)
     if module.INTERFACE.complete is None:
-        arguments = model, backend, dtype, dict(sizes or {}), products
-        module.INTERFACE.complete = functools.cache(lambda: complete_module(*arguments).INTERFACE)
+        module.INTERFACE.complete = functools.cache(lambda: complete_module(*arguments, times).INTERFACE)
+        if specification_of(model).options["times"] is None:
+            module.INTERFACE.for_any_times = functools.cache(lambda: _compiled(*arguments, "any"))
     return module
 
 
 def complete_module(
-    model: type[Model], backend: str | None, dtype: Any, sizes: Mapping[str, int] | None, products: str | None = None
+    model: type[Model],
+    backend: str | None,
+    dtype: Any,
+    sizes: Mapping[str, int] | None,
+    products: str | None = None,
+    times: str = "even",
 ) -> ModuleType:
     """What `generate` would write, imported. `compile` leaves it until a call needs it."""
-    text = source_text(model, backend, dtype, sizes, is_complete=True, products=products)
+    text = source_text(model, backend, dtype, sizes, is_complete=True, products=products, times=times)
     return load_text(text, module_name(model.__name__))
 
 

@@ -56,3 +56,12 @@ def test_fit_series_agrees_with_arch_and_with_durbin_and_koopman():
     # `arch` starts the variance from the first returns, and the bundled model from all of them.
     np.testing.assert_allclose(printed, np.transpose([peer.params, peer.std_err]), rtol=0.01)
     np.testing.assert_allclose([numbers_after(name, text)[0] for name in "rq"], [15099, 1469.1], rtol=1e-3)
+
+
+def test_dosing_recovers_the_truth_within_its_errors(tmp_path):
+    text = run("dosing", "--out", tmp_path / "dosing.png")
+    truth = numbers_after("Truth", text)
+    for name, value in zip(("absorption", "clearance", "volume", "spread"), truth, strict=True):
+        found, error = numbers_after(name, text)[:2]
+        assert abs(found - value) < 3 * error < 0.3 * value
+    assert (tmp_path / "dosing.png").stat().st_size > 10_000

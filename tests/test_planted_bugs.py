@@ -62,7 +62,7 @@ def milsteins(text):
 
 #: The model, the function, and the change to its source.
 REWRITES = {
-    "dW is dt times the noise": (ITO, paths, "simulate", "sqrt(STEP_LENGTH)", "STEP_LENGTH"),
+    "dW is dt times the noise": (ITO, paths, "simulate", "sqrt(system.length)", "system.length"),
     "the sign of sg.grad": (DESCENT, inner_gradients, "gradient", "(slopes or", "(negative(slopes) or"),
     "the clock ignores dt": (ITO, resuming, "with_starts", "if is_timed and", "if False and"),
     "the clock does not resume": (

@@ -4,7 +4,7 @@ Besides the model's own inputs, an entry point reads these, which the module's w
 
     start:<state>, given:<state>   where a state starts, and 1 if the caller gave that
     start:time                     where `sg.time` resumes
-    step:dt                        the length of an SDE's step
+    step:dt                        the length of an even step; on a mesh, what `ir/operations/mesh.py` lists
     weight:loss, weight:penalty    what the loss and the penalty are multiplied by
     cotangent:<output>             for `pullback`
     direction:<name>               for `curvature`, `pushforward` and `pullback_tangent`
@@ -36,6 +36,7 @@ from .derivatives.reverse import Seed, adjoint_state, reverse
 from .derivatives.ties import with_shared_ties
 from .diffusions.path_checks import LOSS_CHECK, can_omit_loss, only_for_loss
 from .diffusions.paths import has_paths, simulate
+from .diffusions.substeps import in_continuous_time
 from .draws.breakpoints import breakpoints_entry_point
 from .draws.densities import without_laws
 from .draws.differences import refuse_declared_slopes
@@ -43,6 +44,7 @@ from .draws.estimators import Estimated, estimate, is_plain, loss_of_a_row
 from .draws.hazards import Hazard
 from .dropout import moving_a_rate, with_rate_checks
 from .index_checks import with_index_checks
+from .odes.mesher import mesher_of
 from .resuming import with_starts
 from .sharing import with_shared_work
 from .stable import stabilise
@@ -60,6 +62,7 @@ PENALTY_WEIGHT = INPUT(Role.WEIGHT, "penalty", (), Level.CALL)
 FEW_PARAMETERS = 12
 #: In nodes, and in entries.
 _LONG_MODEL, _SMALL_MATRIX = 200, 64
+_FOR_THE_MODULE = Role.CHECK, Role.BASELINE, Role.CONTEXT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +87,8 @@ class Derived:
     is_complete: bool = True
     #: Whether those include "hessian" or "jacobian", which give whole matrices.
     has_matrices: bool = False
+    #: The second model that chooses the substeps of an adaptive ODE.
+    mesher: Derived | None = None
 
 
 def with_slopes_at_ties(model: Specification) -> Specification:
@@ -96,7 +101,10 @@ def derive_entry_points(model: Specification, is_complete: bool = False) -> Deri
     refuse_declared_slopes(model)
     model = dataclasses.replace(with_slopes_at_ties(model), checks={}, undifferentiable={})
     model, of_laws = without_laws(model)
-    checked = with_rate_checks(with_index_checks(with_starts(model)))
+    timed = in_continuous_time(with_starts(model))
+    if mesher := mesher_of(timed):
+        timed = timed.with_equations(timed.equations.with_results(timed.equations.results | mesher.context))
+    checked = with_rate_checks(with_index_checks(timed))
     model, resumable = dataclasses.replace(model, checks=checked.checks), checked.equations
     in_rates = moving_a_rate(model)
     rewrite = simulate if has_paths(resumable) else None if is_plain(resumable) else estimate
@@ -131,11 +139,13 @@ def derive_entry_points(model: Specification, is_complete: bool = False) -> Deri
         entry_points[name] = _with_checks(name, entry_point, values if name == "forward" else stable)
     if baselines := {key: node for key, node in model.equations.results.items() if role_of(key) is Role.BASELINE}:
         entry_points["pilot"] = values.with_results({key: values.results[key] for key in baselines})
+    if mesher and mesher.context:
+        entry_points["context"] = values.with_results({key: values.results[key] for key in mesher.context})
     if "estimator-quadrature" in theorems and (breakpoints := breakpoints_entry_point(values)):
         entry_points["breakpoints"] = breakpoints
     if baselines:
         written = dataclasses.replace(written, recurrences=model.equations.recurrences | written.recurrences)
-    results = {key: x for key, x in model.equations.results.items() if role_of(key) not in (Role.CHECK, Role.BASELINE)}
+    results = {key: x for key, x in model.equations.results.items() if role_of(key) not in _FOR_THE_MODULE}
     model = model.with_equations(model.equations.with_results(results))
     objective = forward_entry_point(_with_estimator_term(stable, lambda term: term))
     written = _with_estimator_term(written, lambda term: elementwise.subtract(term, elementwise.stop_gradient(term)))
@@ -151,7 +161,13 @@ def derive_entry_points(model: Specification, is_complete: bool = False) -> Deri
         baselines,
         is_complete or has_draws,
         has_matrices,
+        mesher and _for_values_alone(mesher.model),
     )
+
+
+def _for_values_alone(model: Specification) -> Derived:
+    values = forward_entry_point(stabilise(model.equations)[0])
+    return Derived(model, values, {"forward": values}, [], values, [], (), Equations({}), {})
 
 
 def _with_checks(name: str, entry_point: Equations, equations: Equations) -> Equations:

@@ -9,6 +9,7 @@ from ..ir import INPUT, Equations, Level, Node, Role, Specification
 from ..ir.lengths import clocks_in
 from ..ir.operations import arrays, elementwise, is_continuous
 from ..ir.operations.masks import is_mask
+from ..ir.operations.mesh import has_mesh
 from ..ir.operations.timeline import STEP_LENGTH, TIME, first, stack_over_time, start_time, step_number, time_on, total
 from ..ir.types import DEFAULT_CLOCK
 
@@ -16,10 +17,10 @@ from ..ir.types import DEFAULT_CLOCK
 def with_starts(model: Specification) -> Specification:
     """Let the caller say where the states and the clocks start."""
     model = _with_start_checks(model)
-    is_timed = is_continuous(model.equations)
+    is_timed, is_on_mesh = is_continuous(model.equations), has_mesh(model.equations, model.options)
 
     def resumed(node: Node) -> Node | None:
-        if node.op is not time_on:
+        if node.op is not time_on or (node is TIME and is_on_mesh):
             return None
         steps = step_number(*node.attributes)
         elapsed = elementwise.multiply(steps, STEP_LENGTH) if is_timed and node is TIME else steps

@@ -21,6 +21,7 @@ from ..codegen.preparation import leaves_of, output_level
 from ..ir import Level, Point, Role, role_of
 from ..ir.operations.masks import TRAINING
 from ..ir.types import DEFAULT_CLOCK
+from ..proofs.numerical.meshes import times_of
 from ..proofs.numerical.reference import Expected, Reference
 from .samples import Samples
 
@@ -62,12 +63,14 @@ class Calls:
                 options[name] = by_clock.get(DEFAULT_CLOCK) if model.clocks == (DEFAULT_CLOCK,) else by_clock
         if "step:dt" in point.inputs:
             options["duration"] = float(point.inputs["step:dt"]) * max(lengths[DEFAULT_CLOCK])
+        if (times := times_of(point)) is not None:
+            options["times"] = times if self.is_batched else times[0]
         if has_state or point.has_starts:
             starts = (name for name in (*model.declared(Role.STATE), *lengths) if Role.START.of(name) in point.inputs)
             options["state"] = {name: self.argument(Role.START.of(name)) for name in starts}
         #: The inputs that can have a batch axis.
         self.of_examples = [name for name in self.inputs if model.leaves[name].level]
-        if self.is_batched and not self.of_examples and "lengths" not in options:
+        if self.is_batched and not self.of_examples and not options.keys() & {"lengths", "times"}:
             options["state"] = {model.clocks[0]: np.zeros(len(point.lengths))} | options.get("state", {})
         chosen = [key for key in point.inputs if role_of(key) is Role.BASELINE or key in ("rule:point", "rule:weight")]
         self.given = {key: self.argument(key) for key in chosen}
@@ -134,6 +137,8 @@ class Calls:
         for name, lengths in self.lengths.items():
             step = inputs.get("step:dt", 1.0) if name == DEFAULT_CLOCK else 1.0
             time = inputs.get(Role.START.of(name), 0) + np.array(lengths) * step
+            if name == DEFAULT_CLOCK and (times := times_of(self.point)) is not None:
+                time = times[np.arange(len(times)), lengths]
             clock = Expected(time, np.isfinite(time), 4 * float(self.reference.float.eps) * np.abs(time).max())
             values[Role.FINAL.of(name)] = clock if self.is_batched else clock.first_row()
         return values
@@ -189,7 +194,8 @@ class Calls:
         samples = 1 if self.samples.count > 1 else samples
         if self.model.has_time:
             state, own, clock = inputs.get("state", {}), None, self.model.clocks[0]
-            inputs["state"] = state | {clock: np.full(examples, state.get(clock, 0.0))}
+            start = inputs["times"][0] if times_of(self.point) is not None else state.get(clock, 0.0)
+            inputs["state"] = state | {clock: np.full(examples, start)}
         elif own:
             inputs[own] = np.stack([inputs[own]] * examples)
         else:

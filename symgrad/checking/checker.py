@@ -104,6 +104,11 @@ def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> Iterator[Non
         if module.DESCRIPTION.has_differences:
             # These calls try the kernels, which hold the loss still. The means show the differences.
             patches.enter_context(mock.patch.object(interface, "with_steps", lambda plan, own: own))
+        if module.DESCRIPTION.is_adaptive:
+            # Each step is one substep, as it is at the point.
+            whole = vars(module)["even_mesh"]
+            patches.enter_context(mock.patch.object(module, "adaptive_mesh", lambda _, __, *call: whole(*call)))
+            patches.enter_context(mock.patch.object(module, "require_noise_fits"))
         if baselines:
             patches.enter_context(mock.patch.object(interface, "with_baselines", lambda plan, own: own | baselines))
         if noises:

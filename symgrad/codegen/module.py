@@ -15,6 +15,7 @@ from jinja2.bccache import Bucket
 from ..calculus.analysis.cuts import obstacle_to_cutting
 from ..calculus.constraints import described_relations
 from ..calculus.diffusions.path_checks import only_for_loss
+from ..calculus.diffusions.substeps import is_on_mesh
 from ..calculus.draws.differences import DIFFERENCES
 from ..calculus.draws.pooled_scores import POOLED_SCORES
 from ..calculus.draws.watches import with_watches
@@ -122,6 +123,10 @@ def _fields(derived: Derived, starts: dict[str, dict[str, Any]], passed: dict[st
         role = node.leaf.role
         marks = {"sampled": key in sampled or role is Role.TERMS, "uniform": node.leaf.is_uniform}
         fields[key] = _field(role, node.level, node, {mark: True for mark, holds in marks.items() if holds})
+    if context := derived.entry_points.get("context"):
+        drawn = differing(context, sampled_leaves(derived).values())
+        for key, node in context.results.items():
+            fields[key] = _field("context", node.level | Level.ROW, node, {"sampled": True} if node in drawn else {})
     for name in (name for name in MATRICES if name in derived.entry_points):
         for key, node in derived.entry_points[name].results.items():
             if role_of(key) == name:
@@ -219,14 +224,22 @@ def module_draft(
 
     `constraints` is the second model that stands for the first one's, and shares its support code.
     """
-    context = _context(derived, backend, dtype, layouts, may_fork) | {"is_main": True, "relations": ()}
+    context = _context(derived, backend, dtype, layouts, may_fork) | {"part": "main", "relations": ()}
     contexts, known = [context], invariants(context)
     if constraints:
         context["relations"] = described_relations(derived.model)
-        second = _context(constraints, backend, dtype, None, False)
-        contexts.append(second | {"is_main": False, "relations": ()})
+    # The arrays of all its steps would make the mesher look large, so it takes the first model's layouts.
+    others = {
+        "constraints": (constraints, None),
+        "mesher": (derived.mesher, layouts or layouts_for(derived.model, backend)),
+    }
+    for part, (other, own_layouts) in others.items():
+        if not other:
+            continue
+        second = _context(other, backend, dtype, own_layouts, False)
+        contexts.append(second | {"part": part, "relations": ()})
         for own in second["entry_points"].values():
-            own["kernels"] = [kernel._replace(name=f"constraints_{kernel.name}") for kernel in own["kernels"]]
+            own["kernels"] = [kernel._replace(name=f"{part}_{kernel.name}") for kernel in own["kernels"]]
         known = dict(known.items() & invariants(second).items())
     render = _templates().get_template
     code, binding = ("".join(map(render(f"{part}.py.j2").render, contexts)) for part in ("kernels", "description"))
@@ -247,7 +260,8 @@ def _context(
     wanted = derived.entry_points | forward_without_loss(derived.entry_points["forward"])
     # Quadrature runs a kernel many times, at points that depend on what it integrates.
     is_pooled = has_pools(derived.entry_points["forward"])
-    values = {} if leaves_of(derived, Role.RULE) or is_pooled else _add_values_to_pullbacks(wanted)
+    has_mesh = is_on_mesh(model) and bool(leaves_of(derived, Role.STEP))
+    values = {} if leaves_of(derived, Role.RULE) or is_pooled or has_mesh else _add_values_to_pullbacks(wanted)
     rounds = Rounds(_with_samples(derived))
     cut = {name: rounds.of(name, equations) for name, equations in wanted.items() if is_pooled}
     for name, own in cut.items():
@@ -299,6 +313,8 @@ def _context(
         "has_differences": DIFFERENCES in derived.theorems,
         "has_pooled_scores": POOLED_SCORES in derived.theorems,
         "has_duration": bool(leaves_of(derived, Role.STEP)),
+        "has_mesh": has_mesh,
+        "is_adaptive": bool(derived.mesher),
         "checks": {Role.CHECK.of(key): message for key, message in model.checks.items()},
         "counters": counters(model.equations) if dtype == "float32" else {},
         "limits": tuple({limit[:2]: tuple(limit) for own in entry_points.values() for limit in own.limits}.values()),

@@ -120,6 +120,8 @@ def prepare(
     is_sampled_gradient = is_sampled(streams) and not name.startswith("forward")
     finals = tuple(key for key in levels if is_sampled_gradient and role_of(key) is Role.FINAL)
     own_steps_known = len(model.clocks) > 1 or bool(model.stacked_clocks)
+    # Each entry point of the first model reads only some of what the second can tell of a mesh.
+    finals += tuple(key for key in levels if key.startswith("output:mesh ") and model.options.get("mesh") is False)
     return PreparedEntryPoint(
         name, ready, inputs, levels, optional, matrices + finals, streams, limits, is_masked, own_steps_known
     )
@@ -149,7 +151,7 @@ def _level(model: Specification, entry_point: str, key: str, node: Node) -> Leve
     is_for_a_start = role is Role.GRAD and model.leaves[name].leaf.role is Role.STATE
     if is_for_a_start or role in (Role.FINAL, Role.WATCH):
         return Level.ROW
-    if role in (Role.BASELINE, Role.POOL, Role.TERMS):
+    if role in (Role.BASELINE, Role.POOL, Role.TERMS, Role.CONTEXT):
         return node.level | Level.ROW
     if role is Role.GRAD:
         return model.leaves[name].level | (Level.ROW if entry_point.startswith("per_example") else Level.CALL)

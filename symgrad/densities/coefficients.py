@@ -95,6 +95,12 @@ def coefficients_of(model: Specification, against: str, names: Sequence[str] | N
         raise ModelError(
             "only an SDE has a Fokker–Planck equation, and no state has a `.d`", fix, model.declared_at[""]
         )
+    for state in system.jumped:
+        raise ModelError(
+            f"a Fokker–Planck equation has no steps, so it cannot hold the `.jump` of `{state.leaf.name}`",
+            "solve between the jumps, and shift the density yourself; or simulate paths",
+            system.line_of(state),
+        )
     reader = _Reader(system, makes_lines=names is not None)
     reader.require_readable(system.states)
     places = {x.name: (x, state, k) for state in system.states for k, x in enumerate(symbols_of(state))}

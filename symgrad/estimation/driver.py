@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..interop.arguments import module_for
 from ..templates.support.interface.spelling import as_typed, typed_names
 from ..templates.support.interface.starts import broadcast_setting
 from .constraints import Constraints
@@ -52,6 +53,7 @@ def estimate(
     After Ctrl-C, the `KeyboardInterrupt` holds the best parameters so far as its `params`.
     """
     _require_exact_loss(module, inputs)
+    module = module_for(module, inputs)
     fields = module.INTERFACE.model.fields
     covariance = _own("covariance", covariance, fields, inputs) or "hessian"
     residuals = _own("residuals", residuals, fields, inputs)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from ..interop.arguments import current_interface_of
+from ..interop.arguments import current_interface_of, module_for
 from ..templates.support.interface.conversion import as_count
 from .batches import Batches, GivenBatches, Minibatches
 from .options import as_number, inherited_by_validation, kept_wrt, resumed_fit, rule_of, separate
@@ -65,6 +65,8 @@ def fit(
     """
     if not hasattr(module, "INTERFACE"):
         raise TypeError(f"fit takes a generated module, such as sg.compile(Model), and got {module!r}")
+    for own in (inputs, validation, *(batches[:1] if isinstance(batches, list | tuple) else ())):
+        module = module_for(module, own) if isinstance(own, dict) else module
     interface = current_interface_of(module, "sg.fit", "loss_digest")
     model = interface.model
     if hasattr(module, "CONSTRAINTS"):

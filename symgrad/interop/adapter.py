@@ -12,7 +12,8 @@ from ..templates.support.interface.arguments import Framework, converted
 from ..templates.support.interface.conversion import as_count, as_duration, as_training
 from ..templates.support.interface.samplers import as_sampler
 from ..templates.support.interface.spelling import as_typed
-from .arguments import Signature, interface_of, source_of, steps_in
+from ..templates.support.interface.times import as_tolerance, require_one_span
+from .arguments import Signature, interface_of, module_for, source_of, steps_in
 from .calls import INTERFACES, WORD, Call
 
 
@@ -21,6 +22,8 @@ class Adapter(abc.ABC):
 
     #: The framework's array type and functions.
     framework: Framework
+    #: The adapter for any times, if the module takes only even steps.
+    twin: Adapter | None = None
 
     def __init__(self, module: ModuleType) -> None:
         model = interface_of(module).model
@@ -44,6 +47,9 @@ class Adapter(abc.ABC):
     def _values(
         self, params: Any, inputs: dict[str, Any], wanted: tuple[str, ...], needs_loss: bool = False
     ) -> tuple[Any, Any]:
+        if "duration" in self.signature.options and (module := module_for(self.module, inputs)) is not self.module:
+            self.twin = self.twin or type(self)(module)
+            return self.twin._values(params, inputs, wanted, needs_loss)
         arrays, options = self.signature.split(params, inputs)
         gives_loss = self.has_loss and not [name for name in self.signature.inputs if name not in arrays]
         if needs_loss and not gives_loss:
@@ -59,13 +65,17 @@ class Adapter(abc.ABC):
         if self.signature.draws or is_dropping:
             # The seed is settled once, so that the backward pass makes the same draws.
             operands["seed"] = self._seed(seed, not is_dropping and all(key in arrays for key in self.signature.draws))
-        if "duration" in self.signature.options:
+        if "duration" in options or ("duration" in self.signature.options and not self.signature.times):
             options["duration"] = as_duration(options.get("duration"))
+        elif self.signature.times:
+            require_one_span(self.signature.model, dict(arrays))
+        if "tolerance" in options:
+            options["tolerance"] = as_tolerance(self.signature.model, options["tolerance"])
         if "sampler" in options:
             options["sampler"] = as_sampler(options["sampler"])
         fixed = tuple(
             [
-                (name, v if name in ("duration", "training", "sampler") else _count(name, v))
+                (name, v if name in ("duration", "tolerance", "training", "sampler") else _count(name, v))
                 for name, v in options.items()
             ]
         )

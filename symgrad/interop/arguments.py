@@ -17,6 +17,8 @@ import numpy as np
 from ..codegen.files import fingerprint_of, module_name
 from ..templates.support.interface.arguments import by_key, draw_names, state_names
 from ..templates.support.interface.clocks import by_clock, clocks_shown, lengths_keys
+from ..templates.support.interface.description import TIME_KEYS
+from ..templates.support.interface.times import needs_mesh
 from .portable import GROUPS, Arrays, as_keywords
 
 
@@ -40,6 +42,15 @@ def current_interface_of(module: Any, user: str, field: str = "other_spellings")
     if not hasattr(interface.model, field):
         raise TypeError(f"{module.__name__} is from an older symgrad: generate it again to use it with {user}")
     return interface
+
+
+def module_for(module: Any, inputs: Mapping[str, Any]) -> Any:
+    """The module that takes a call with these inputs: this one, or its twin for any times."""
+    interface = module.INTERFACE
+    if interface.model.has_duration and not getattr(interface.model, "has_mesh", True) and needs_mesh(inputs):
+        interface.for_times(inputs)
+        return interface.for_any_times()
+    return module
 
 
 def integer_results(model: Any) -> tuple[str, ...]:
@@ -67,14 +78,16 @@ class Signature:
         self.draws = model.named("noise")
         self.options: tuple[str, ...] = ("steps", "threads")
         if model.has_duration:
-            self.options += ("duration",)
+            self.options += ("duration", "substeps", "tolerance") if hasattr(model, "has_mesh") else ("duration",)
+        #: The arrays that say when the steps are. One duration for all examples is an option.
+        self.times = TIME_KEYS if getattr(model, "has_mesh", False) else ()
         if model.is_random:
             self.options += ("samples", "seed") if "sampler" in self.inputs else ("samples", "seed", "sampler")
         #: An older module has none.
         self.has_dropout = getattr(model, "has_dropout", False)
         if self.has_dropout:
             self.options += ("training",) if model.is_random else ("training", "seed")
-        self.keywords = (*self.inputs, *self.options, *GROUPS.values())
+        self.keywords = (*self.inputs, *self.options, *GROUPS.values(), *["times"] * model.has_duration)
         self.groups = {"start": self.states, "noise": tuple(draw_names(model))}
         #: An older module has none.
         self.spellings = {name: name for name in getattr(model, "other_spellings", ())}
@@ -91,10 +104,13 @@ class Signature:
             steps = options.pop("steps")
             steps = steps if self._are_clocks(steps) else by_clock(self.model, "steps", steps)
             options.update({self.steps[clock]: count for clock, count in steps.items()})
+        times = {key: inputs[key] for key in self.times if needs_mesh({key: inputs.get(key)})}
+        options = {name: given for name, given in options.items() if name not in times} if times else options
         arrays = self._plainly_named(params, inputs)
         if arrays is None:
             named = {name: given for name, given in inputs.items() if name in self.inputs or name not in self.keywords}
             arrays = by_key(self.model, params, named, inputs.get("lengths"), inputs.get("state"), inputs.get("noise"))
+        arrays.update(times)
         return arrays, options
 
     def _are_clocks(self, given: Any) -> bool:

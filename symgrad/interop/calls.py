@@ -184,7 +184,7 @@ def result_types(call: Call, shapes: Sequence[Shape], peek: Callable[[Any], int]
         lengths, field = list(given[key]), model.field_of(key)
         batch = lengths.pop(0) if key in plan.batched else batch
         if field.per == PER_STEP:
-            steps[field.clock] = lengths.pop(-1 - len(field.shape))
+            steps[field.clock] = lengths.pop(-1 - len(field.shape)) - (field.role == "times")
         for length in lengths:
             int(length)
     own_steps = {OWN_STEPS + clock: count for clock, count in steps.items()}

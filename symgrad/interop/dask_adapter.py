@@ -25,7 +25,7 @@ from ..templates.support.interface.samplers import as_sampler, error_blocks
 from ..templates.support.interface.spelling import respelled, typed_names
 from ..templates.support.layouts.variants import ORDINARY, SOBOL
 from . import portable
-from .arguments import Signature, current_interface_of, plan_from_shapes, source_of, steps_in
+from .arguments import Signature, current_interface_of, module_for, plan_from_shapes, source_of, steps_in
 from .calls import of_role
 from .portable import Arrays
 
@@ -55,6 +55,9 @@ class Sharded:
 
         `threads=` is for each shard, and by default 1.
         """
+        if (module := module_for(self.module, inputs)) is not self.module:
+            twin = Sharded(module, self.client, self.shards)
+            return twin.gradient(params, wrt=wrt, per_example=per_example, stderr=stderr, **inputs)
         arrays, options = self._arguments(params, inputs)
         if self.signature.has_dropout:
             is_training = as_training(self.signature.name, options.get("training"))
@@ -125,6 +128,10 @@ class Sharded:
         """Each shard takes some samples of every example, and the reductions over them are joined here."""
         given = {key: self._values(array) for key, array in arrays.items()}
         plan, arrays = portable.prepared_shard(self.module, entry_point, options, plan.wrt, 0, given)
+        if plan.model.has_mesh:
+            raise TypeError(
+                f"{plan.model.name} reduces over samples within substeps, which Dask cannot share out: call it directly"
+            )
         rounds = self.interface.rounds(plan, arrays)
         baselines = {key: x for key, x in self.interface.with_baselines(plan, arrays).items() if key not in arrays}
         rounds.known |= baselines | {"weight:penalty": np.array(plan.samples, plan.dtype)}

@@ -31,6 +31,11 @@ def _register_as_dict(kind: type) -> None:
     )
 
 
+def _loses_steps(times: np.ndarray, narrow: np.ndarray) -> bool:
+    """Whether rounding moves a time by more than it would if they started near 0."""
+    return bool(times.size and (abs(narrow - times) > 2.0**-20 * abs(times - times[..., :1]).max(-1)[..., None]).any())
+
+
 class JaxAdapter(Adapter):
     framework = Framework(jax.Array, jnp, jnp.asarray, _values)
 
@@ -50,6 +55,10 @@ class JaxAdapter(Adapter):
             narrow = given.astype(jax.dtypes.canonicalize_dtype(given.dtype.newbyteorder("=")), copy=False)
             if given.dtype.kind in "iu" and (narrow != given).any():
                 raise ValueError(f"{argument_name(key)} has integers beyond {narrow.dtype}, which JAX would wrap")
+            if key == "times" and key in self.signature.times and _loses_steps(given, narrow):
+                raise ValueError(
+                    f"JAX would round times to {narrow.dtype}, which moves them: count from a nearer origin"
+                )
             given = narrow
         elif jnp.iscomplexobj(given):
             raise TypeError(f"{argument_name(key)} must hold real numbers, and got values of type {given.dtype}")

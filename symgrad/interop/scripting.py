@@ -77,6 +77,7 @@ class _Writer:
         _require(hasattr(self.interface.engine, "objective_kernel"))
         _require(not (self.interface.model.has_pools or self.interface.model.has_differences))
         _require(all(name.partition(":")[0] in FIXED_OPTIONS for name, _ in call.options))
+        _require(not getattr(self.interface.model, "has_mesh", False))
         self.forward = forward_plan(call, [own.shape for own in operands])
         self._require_plain()
         #: Stand-ins for the operands, and where their values lie in the types that a kernel takes.

@@ -9,7 +9,7 @@ from ..ir import INPUT, STATE, Level, Node, Recurrence, Role
 from ..ir.lengths import clocks_in
 from ..ir.operations import final
 from ..ir.operations.arrays import broadcast, zeros
-from ..ir.operations.increments import ADVANCE, check_increment
+from ..ir.operations.increments import ADVANCE, check_increment, check_jump
 from ..ir.operations.integers import within
 from ..ir.shapes import Shape, Size, show
 from .body import LayerCall, current_body
@@ -19,6 +19,9 @@ from .indexing import AN_INTEGER
 from .lengths import shape_given
 from .starts import parameter_settings
 from .values import Value, as_node, as_node_for
+
+#: The parts of a state, each with those that it cannot follow.
+_EXCLUDED_BY = {"init": ("init",), "next": ("d", "jump", "next"), "d": ("d", "next"), "jump": ("jump", "next")}
 
 
 @checks_arguments
@@ -81,44 +84,53 @@ def state(*shape: Any, index: Any = None, clock: Clock | None = None, reverse: b
 
 
 class State(Value):
-    """What `sg.state` returns. Each of `.init`, `.next` and `.d` is set at most once, before it is read."""
+    """What `sg.state` returns. Each of `.init`, `.next`, `.d` and `.jump` is set at most once, before it is read.
+
+    `.d` is the increment in continuous time, and `.jump` is added as each step begins, before that.
+    """
 
     parts: dict[str, Value]
     set_at: dict[str, Source]
     set_in: dict[str, tuple[LayerCall, ...]]
     is_reversed: bool
+    #: The parts that a later line has read.
+    read: set[str]
 
     def __init__(self, node: Node, is_reversed: bool = False) -> None:
         super().__init__(node)
-        self.__dict__.update(parts={}, set_at={}, set_in={}, is_reversed=is_reversed)
+        self.__dict__.update(parts={}, set_at={}, set_in={}, is_reversed=is_reversed, read=set())
 
     @property
     def final(self) -> Value:
         return Value(final(self.node))
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("init", "next", "d"):
+        if name not in _EXCLUDED_BY:
             return super().__getattr__(name)
         if name not in self.parts:
             fix = f"move the line that sets `.{name}` above this one, and set all of its entries at once"
             raise ModelError(f"`.{name}` is read before it is set", fix)
+        self.read.add(name)
         return self.parts[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in ("init", "next", "d"):
+        if name not in _EXCLUDED_BY:
             raise ModelError(f"a state has no `.{name}` to set", "set `.next` or `.d`, and `.init` if it is not 0")
-        for earlier in ("init",) if name == "init" else ("d", "next"):
-            if earlier in self.parts:
+        is_continuous = name in ("d", "jump")
+        if is_continuous and "next" in self.read and self.parts["next"].node.op is ADVANCE and name not in self.parts:
+            raise ModelError(f"`.next` was read before `.{name}` was set", "move this line above the one that reads it")
+        for earlier in _EXCLUDED_BY[name]:
+            if earlier in self.parts and not (earlier == "next" and self.parts.keys() & {"d", "jump"}):
                 current_body().refuse_second_call(self.set_in[earlier], f"a state takes only one `.{earlier}`")
                 line = self.set_at[earlier].line
                 raise ModelError(f"`.{earlier}` is already set, on line {line}", "keep one of the two lines")
         body, node, shape = current_body(), as_node_for(self.node.shape, value), self.node.shape
         if name == "init" and node.level.clock:
             raise ModelError("`.init` must be constant in time", "use `sg.first(…)` or `sg.mean_over_time(…)`")
-        if name == "d" and (self.is_reversed or self.node.level is not Level.STEP):
+        if is_continuous and (self.is_reversed or self.node.level is not Level.STEP):
             raise ModelError(
                 "an SDE runs forward on the default clock, whose steps divide `duration`, so this state cannot have a "
-                "`.d`",
+                f"`.{name}`",
                 "set its `.next`, or declare it without `reverse=` and `clock=`",
             )
         if node.level.clock not in ("", own := self.node.level.clock):
@@ -127,19 +139,21 @@ class State(Value):
                 f"the state runs on the clock {own!r}, and its `.{name}` varies on {node.level.clock!r}",
                 f"declare it {keyword}, or read that value through `sg.stack_over_time`, `.final` or a reduction",
             )
-        if name != "init" and node.shape != shape:
+        if name != "init" and node.shape != shape and (name != "jump" or node.shape):
             raise ModelError(
                 f"the state has the shape {show(shape)}, and its `.{name}` has {show(node.shape)}", "make them equal"
             )
         if (bound := self.node.leaf.index) is not None:
-            if name == "d" or not node.dtype.is_integer:
-                fix = "set its `.next`" if name == "d" else AN_INTEGER
+            if is_continuous or not node.dtype.is_integer:
+                fix = "set its `.next`" if is_continuous else AN_INTEGER
                 raise ModelError(f"the state holds integers, and its `.{name}` is a real number", fix)
             node = within(node, bound)
         parts = {name: broadcast(node, shape)}
-        if name == "d":
-            check_increment(node)
-            parts["next"] = ADVANCE.build([self.node, node])
+        if is_continuous:
+            (check_increment if name == "d" else check_jump)(node)
+            both = {part: value.node for part, value in self.parts.items()} | parts
+            jumps = [both["jump"]] if "jump" in both else []
+            parts["next"] = ADVANCE.build([self.node, both.get("d") or zeros(shape), *jumps])
         for part, value in parts.items():
             self.parts[part], self.set_in[part] = Value(value), body.calls
             self.set_at[part] = current_source(f"{body.names.get(self.node, 'state')}.{part}")

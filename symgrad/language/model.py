@@ -7,8 +7,10 @@ from typing import Any, ClassVar, NoReturn
 
 from ..errors import ModelError, current_source
 from ..ir import Equations, Role, Specification
-from ..ir.operations import final
+from ..ir.operations import WIENER, final
 from ..ir.operations.delays import LAG
+from ..ir.operations.integrals import has_flow
+from ..ir.operations.mesh import ODE_SCHEMES
 from ..ir.shapes import size_symbol
 from . import functions, rules  # noqa: F401  Importing `functions` makes SymPy hand model values over.
 from .body import Body, check_declarations
@@ -16,12 +18,13 @@ from .paths import name_by_paths
 from .penalties import with_shared_data
 from .values import as_node_for
 
-#: The class keywords, each with its choices. The first is the default.
+#: The class keywords, each with its choices. The first is the default, but an ODE's scheme is "dopri5".
 CLASS_KEYWORDS: dict[str, tuple[str, ...]] = {
     "dtype": ("float64", "float32"),
     "products": ("full", "bfloat16"),
     "backend": ("numba", "numpy"),
-    "scheme": ("euler", "milstein"),
+    "scheme": ("euler", "milstein", *ODE_SCHEMES),
+    "times": ("even", "any"),
 }
 
 
@@ -64,7 +67,20 @@ def _options(name: str, keywords: dict[str, Any]) -> dict[str, Any]:
         if value not in CLASS_KEYWORDS.get(keyword, ()):
             choices = "; ".join(f"{key}={' or '.join(map(repr, values))}" for key, values in CLASS_KEYWORDS.items())
             raise ModelError(f"{keyword}={value!r} is not a class keyword", f"use {choices}", current_source(name))
-    return {keyword: keywords.get(keyword, choices[0]) for keyword, choices in CLASS_KEYWORDS.items()}
+    # The equations settle the scheme, and the way of building the module which times it takes.
+    defaults = {keyword: choices[0] for keyword, choices in CLASS_KEYWORDS.items()}
+    return defaults | {"scheme": None, "times": None} | keywords
+
+
+def _scheme(model: Specification) -> str:
+    scheme, wieners = model.options["scheme"], [node for node in model.equations.order() if node.op is WIENER]
+    if wieners and scheme in ODE_SCHEMES:
+        raise ModelError(
+            f'"{scheme}" is a scheme for ODEs, and this model has the noise of an `sg.wiener`',
+            'use `scheme="euler"` or `scheme="milstein"`, and `substeps=` for accuracy',
+            model.declared_at[""],
+        )
+    return scheme or ("dopri5" if not wieners and has_flow(model.equations) else "euler")
 
 
 def _specification(name: str, body: Body, options: dict[str, Any]) -> Specification:
@@ -108,4 +124,5 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
         relations=Equations(relations, {}, body.names, body.sources),
     )
     rules.check_equations(draft, body)
+    options["scheme"] = _scheme(draft)
     return with_shared_data(draft).renamed(sizes, names)

@@ -9,10 +9,9 @@ import sympy
 from ..errors import ModelError, Source
 from ..ir import INPUT, STATE, Level, Node, Role, Specification, constant_value, reachable, show, topological_order
 from ..ir.lengths import Quotient, own_steps
-from ..ir.operations import LAW, Fold, elementwise, is_draw
-from ..ir.operations.arrays import concat, gather, scatter, sum_of
+from ..ir.operations import LAW, Fold, is_draw
 from ..ir.operations.increments import ADVANCE, WIENER, Order, is_continuous, orders_in
-from ..ir.operations.running import cumsum
+from ..ir.operations.integrals import addends
 from ..ir.operations.timeline import step_count
 from ..ir.types import DEFAULT_CLOCK
 from .body import Body
@@ -51,6 +50,7 @@ def check_equations(model: Specification, body: Body) -> None:
     check_passes(model, body)
     check_pools(model)
     _check_noise_is_in_increments(model)
+    _check_names_of_options(model, body)
     if "loss" in results and results["loss"].level.clock:
         _check_counting(results["loss"], model.declared_at["loss"])
         if results["loss"].level is Level.STEP and is_continuous(model.equations):
@@ -100,24 +100,8 @@ def _check_ownership(model: Specification, body: Body) -> None:
             )
 
 
-def _addends(node: Node) -> list[Node]:
-    """The operands that a per-step value is a weighted sum of."""
-    per_step = [operand for operand in node.operands if operand.level.clock]
-    if not node.level.clock:
-        return []
-    if node.op in (elementwise.add, elementwise.subtract, elementwise.negative, sum_of, cumsum, concat):
-        return list(node.operands)
-    if node.op is elementwise.where:
-        return [branch for branch in node.operands[1:] if branch in per_step]
-    if node.op is gather and node.operands[0] not in per_step:
-        return []  # Each step picks its own entries, as a `where` does.
-    if node.op in (gather, scatter) or (node.op is elementwise.divide and per_step == [node.operands[0]]):
-        return [node.operands[0]]
-    return per_step if node.op is elementwise.multiply and len(per_step) == 1 else []
-
-
 def _check_counting(loss: Node, source: Source) -> None:
-    once = [term for term in reachable([loss], _addends) if not term.level.clock]
+    once = [term for term in reachable([loss], addends) if not term.level.clock]
     if any(isinstance(node.op, Fold) or node.op is LAW for node in topological_order(once)):
         raise ModelError(
             "the loss varies in time, so it is summed over steps, and that would count its term of `.final`, of "
@@ -144,6 +128,17 @@ def _check_noise_is_in_increments(model: Specification) -> None:
                 "a Wiener increment can be read only by a state's `.d`",
                 "write `x.d = …` in place of `x.next = x + …`; for an integral, add a state with `gain.d = f * dW`",
                 equations.source_of(root, model.declared_at[""]),
+            )
+
+
+def _check_names_of_options(model: Specification, body: Body) -> None:
+    inputs = (own for own in body.declarations if own.role in (Role.DATA, Role.SERIES, Role.PARAM))
+    for own in inputs if is_continuous(model.equations) else ():
+        if own.name in ("times", "duration") or (own.name in ("substeps", "tolerance") and own.role is not Role.PARAM):
+            raise ModelError(
+                f"`{own.name}` is an option of a model in continuous time, so no `sg.{own.role}` can be called that",
+                "choose another name",
+                own.source,
             )
 
 

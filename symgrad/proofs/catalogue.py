@@ -28,7 +28,7 @@ TOPICS: dict[str, list[Statement]] = {
     "The compiler's facts about functions": _rules("facts"),
     "The compiler's draws and estimators": _rules("law") + _rules("estimator"),
     "The compiler's densities and divergences": _rules("density") + _rules("divergence"),
-    "The compiler's SDE steps": _rules("scheme") + _rules("metric") + _rules("surface"),
+    "The compiler's steps in continuous time": _rules("scheme") + _rules("metric") + _rules("surface"),
 }
 
 CLAIMS: dict[str, Statement] = {claim.name: claim for claims in TOPICS.values() for claim in claims}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import sympy
 
 from ...ir import INPUT, TABLE, Equations, Node, constant_value, topological_order
-from ...ir.operations import UNIFORM, arrays, elementwise, is_discrete_draw, product, timeline
+from ...ir.operations import UNIFORM, arrays, elementwise, is_discrete_draw, mesh, product, timeline
 from ...ir.operations.draws import BERNOULLI
 from ...ir.operations.elementwise import Elementwise, Logical, spelt_out
 from ...ir.operations.integers import poisson_quantile
@@ -137,6 +137,8 @@ class Ranges:
             return self.of(form) if (form := spelt_out(node)) else _elementwise(node, operands)
         if op is TABLE:
             return Range.around((entry, True) for entry in node.attributes[1])
+        if node is mesh.SUBSTEP or node is mesh.LENGTH:
+            return NONNEGATIVE
         if op is INPUT:
             return POSITIVE if node is timeline.STEP_LENGTH else Range(0, 1) if node.leaf.is_uniform else self.inputs
         if op in (arrays.arange, timeline.step_number, timeline.step_count):

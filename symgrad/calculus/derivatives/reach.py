@@ -9,12 +9,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...ir import INPUT, STATE, DType, Node, Recurrence, Role, constant, constant_value, topological_order
-from ...ir.operations import arrays, elementwise, linalg, product
+from ...ir.operations import STEP_LENGTH, arrays, elementwise, linalg, product
 from ...ir.operations.elementwise import add, equal, multiply, where
 from .singular_points import SingularPoints, carries_derivative
-
-#: The roles of the inputs that are never 0, or only by a chance of 0.
-_NONZERO_ROLES = (Role.NOISE, Role.STEP)
 
 
 class Reach:
@@ -44,7 +41,8 @@ class Reach:
     def _of_steady(self, node: Node) -> Node | None:
         if (value := constant_value(arrays.unstretched(node))) is not None:
             return node if value == 0 else None
-        if node.dtype is DType.CONDITION or (node.op is INPUT and node.leaf.role in _NONZERO_ROLES):
+        # These inputs are never 0, or only by a chance of 0.
+        if node.dtype is DType.CONDITION or node is STEP_LENGTH or (node.op is INPUT and node.leaf.role is Role.NOISE):
             return None
         is_scaled = node.op in (multiply, elementwise.sqrt) or node.op is arrays.gather
         return None if is_scaled and not any(map(self._known.get, node.operands)) else where(equal(node, 0), 0, 1)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...errors import ModelError
 from ...ir import Equations, Level, Node, Role, Specification, parsed
-from ...ir.operations import DT, NORMAL, STEP_LENGTH, arrays, estimator_of
+from ...ir.operations import DT, NORMAL, arrays, estimator_of
 from ...ir.operations.elementwise import multiply, sqrt
-from ...ir.operations.increments import ADVANCE, GEOMETRIC, is_continuous, is_stratonovich
+from ...ir.operations.increments import ADVANCE, GEOMETRIC, INTEGRAL, is_continuous, is_stratonovich
 from ..draws.choice import shift_advice
 from ..draws.estimators import Estimated, at_their_levels, chosen_estimators, estimate
+from ..odes.schemes import ODE_SCHEMES, solved
 from ..surfaces.holding import GENERATOR, has_surfaces
 from ..surfaces.steps import held_on_surfaces
 from . import euler, milstein
 from .path_checks import LOSS_CHECK, LOSS_MESSAGE, path_checks, with_loss_check
-from .systems import UNIT, System, VectorField, ito_system
+from .systems import UNIT, System, VectorField, ito_system, moved
 from .transitions import NoDensity, Transition, coupled_with, transition
 
 SCHEMES: dict[str, Callable[[System, Node, VectorField], VectorField]] = {
@@ -37,7 +38,11 @@ def simulate(model: Specification) -> Estimated:
         w: NORMAL(w.leaf.name, arrays.zeros(w.shape), [UNIT], "std", estimator_of(w), Level.STEP)
         for w in system.wieners
     }
-    leaving = SCHEMES[scheme](system, STEP_LENGTH, {w: multiply(sqrt(STEP_LENGTH), eps) for w, eps in standard.items()})
+    if scheme in ODE_SCHEMES:
+        leaving = solved(system)
+    else:
+        dW = {w: multiply(sqrt(system.length), eps) for w, eps in standard.items()}
+        leaving = SCHEMES[scheme](system, system.length, dW) | {key: key.operands[0] for key in system.integrands}
     system, leaving, of_surfaces = held_on_surfaces(system, leaving)
     checks = of_surfaces | checks
     counts = {Role.CHECK.of(key): check.count for key, check in checks.items()}
@@ -45,7 +50,9 @@ def simulate(model: Specification) -> Estimated:
     def scored(is_wary: bool) -> tuple[Specification, list[Transition], list[str]]:
         estimators, _ = chosen_estimators(_stepped(system, leaving, counts), system.charted, is_wary)
         transitions, obstacles = _transitions(system, estimators)
-        stepped = _stepped(system, leaving | {x: n for t in transitions for x, n in t.leaving.items()}, counts)
+        stepped = _stepped(
+            system, leaving | {x: n for t in transitions for x, n in t.leaving.items()}, counts, transitions
+        )
         # A joint draw is named after all of its Wiener processes.
         lines = {t.draw.leaf.name: system.line_of(next(iter(t.leaving))) for t in transitions}
         return dataclasses.replace(stepped, declared_at=lines | stepped.declared_at), transitions, obstacles
@@ -64,7 +71,7 @@ def simulate(model: Specification) -> Estimated:
     if LOSS_CHECK in (equations := finished(equations)).results:
         messages[parsed(LOSS_CHECK)[1]] = LOSS_MESSAGE
     theorems += [GENERATOR] if has_surfaces(model.equations) else []
-    theorems += system.claims + ([f"scheme-{scheme}"] if system.states else [])
+    theorems += system.claims + ([f"scheme-{scheme}"] if leaving else [])
     if any(map(is_stratonovich, system.wieners)):
         theorems.append("scheme-stratonovich")
     if transitions:
@@ -73,11 +80,22 @@ def simulate(model: Specification) -> Estimated:
     return Estimated(values, equations, theorems, hazards)
 
 
-def _stepped(system: System, leaving: VectorField, counts: dict[str, Node]) -> Specification:
+def _stepped(
+    system: System, leaving: VectorField, counts: dict[str, Node], transitions: Sequence[Transition] = ()
+) -> Specification:
+    """`leaving` has each state after a turn of the scheme, and what that adds to each integral."""
     written = system.model.equations
-    counted = written.with_results(written.results | counts)
-    equations = counted.rebuild(lambda node, operands: leaving[operands[0]] if node.op is ADVANCE else None)
-    return system.model.with_equations(at_their_levels(equations.rewrite({DT: STEP_LENGTH}.get), written))
+    leaving = moved(leaving, system.jumped, [t.draw for t in transitions])
+    equations = written.with_results(written.results | counts)
+
+    def replacement(node: Node, operands: list[Node]) -> Node | None:
+        return leaving[operands[0]] if node.op is ADVANCE else leaving[node] if node.op is INTEGRAL else None
+
+    # A path may read a fold over an earlier one.
+    while any(node.op in (ADVANCE, INTEGRAL) for node in equations.order()):
+        equations = equations.rebuild(replacement)
+        equations = dataclasses.replace(equations, recurrences=written.recurrences | equations.recurrences)
+    return system.model.with_equations(at_their_levels(equations.rewrite({DT: system.length}.get), written))
 
 
 def _transitions(system: System, estimators: dict[str, str]) -> tuple[list[Transition], list[str]]:
@@ -90,7 +108,7 @@ def _transitions(system: System, estimators: dict[str, str]) -> tuple[list[Trans
                 raise NoDensity('the step is not Gaussian, as it would be with `scheme="euler"`')
             if followed := [w.leaf.name for w in group if estimator_of(w) == "reparam"]:
                 raise NoDensity(f'`{followed[0]}` moves the same states, and has the estimator "reparam"')
-            found.append(transition(system, group, STEP_LENGTH))
+            found.append(transition(system, group, system.length))
         except NoDensity as reason:
             for wiener in (w for w in group if estimator_of(w) == "score"):
                 raise ModelError(

@@ -5,18 +5,20 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 import sympy
 
 from ...errors import ModelError, Source
-from ...ir import Equations, Level, Role, Specification, between, topological_order
+from ...ir import Equations, Level, Role, Specification, between, reachable, topological_order
 from ...ir.graph import TABLE, Node, constant, constant_value
 from ...ir.operations import (
     ADVANCE,
     DT,
     GEOMETRIC,
+    STEP_LENGTH,
     WIENER,
     arrays,
     elementwise,
@@ -25,8 +27,9 @@ from ...ir.operations import (
 )
 from ...ir.operations.arrays import gather, is_broadcast
 from ...ir.operations.elementwise import Elementwise, add, multiply
-from ...ir.operations.increments import PRODUCTS, Order, linear_positions, orders_in
+from ...ir.operations.increments import INTEGRAL, PRODUCTS, Order, linear_positions, orders_in
 from ...ir.operations.manifolds import BROWNIAN, Manifold, whole_of
+from ...ir.operations.mesh import SUBSTEP
 from ...ir.operations.surrogates import is_hidden
 from ...ir.operations.timeline import Fold
 from ...ir.shapes import as_ints
@@ -40,6 +43,7 @@ from ..surfaces.holding import Surface, without_surfaces
 #: A value for some of the states or the increments. The others have 0.
 VectorField = dict[Node, Node]
 UNIT = constant(1)
+_Key = TypeVar("_Key")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +71,23 @@ class System:
         """In the order declared."""
         found = {node.leaf.name: node for node in topological_order(self.increments.values()) if node.op is WIENER}
         return [found[name] for name in self.model.settings if name in found]
+
+    @property
+    def length(self) -> Node:
+        """Of one turn of the scheme."""
+        return SUBSTEP if self.model.options.get("mesh") else STEP_LENGTH
+
+    @functools.cached_property
+    def jumped(self) -> VectorField:
+        """The states that have a jump, once it is added."""
+        advances = (self.model.equations.recurrences[state].next for state in self.states)
+        return {x: add(x, *jumps) for x, _, *jumps in (own.operands for own in advances) if jumps}
+
+    @functools.cached_property
+    def integrands(self) -> VectorField:
+        """The rate of each `INTEGRAL`."""
+        marks = (node for node in self.model.equations.order() if node.op is INTEGRAL)
+        return {node: _part(node.operands[0], {DT: UNIT}) or arrays.zeros(node.shape) for node in marks}
 
     def line_of(self, state: Node) -> Source:
         equations, name = self.model.equations, state.leaf.name
@@ -170,6 +191,25 @@ def require_smooth(
             fix,
             source,
         )
+
+
+def within_the_step(roots: Iterable[Node], through: Container[Node] = ()) -> list[Node]:
+    """What the roots read, operands first, short of the folds and of the draws that are not to be passed `through`."""
+
+    def is_steady(node: Node) -> bool:
+        return isinstance(node.op, Fold) or (is_draw(node) and node not in through)
+
+    read = reachable(roots := list(roots), lambda node: () if is_steady(node) else node.operands)
+    return topological_order(roots, known=set(filter(is_steady, read)))
+
+
+def moved(values: Mapping[_Key, Node], places: VectorField, through: Container[Node] = ()) -> dict[_Key, Node]:
+    """The values with some nodes replaced, within the step."""
+    new = dict(places)
+    for node in within_the_step(values.values(), through) if places else ():
+        if node not in new and any(x in new for x in node.operands):
+            new[node] = node.op.build([new.get(x, x) for x in node.operands], node.attributes)
+    return {key: new.get(node, node) for key, node in values.items()}
 
 
 def is_entrywise(root: Node, x: Node) -> bool:

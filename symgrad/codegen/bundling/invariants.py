@@ -12,6 +12,8 @@ _FIELDS = (
     "has_matrices",
     "has_pools",
     "has_pooled_scores",
+    "has_mesh",
+    "is_adaptive",
     "has_teams",
     "is_random",
     "watches",

@@ -12,9 +12,10 @@ from ..graph import Leaf, Node, Operation, constant_value
 from ..shapes import Shape
 from ..types import Level
 from . import elementwise
+from .draws import is_draw
 from .linalg import solve
 from .products import product
-from .timeline import DT, Fold
+from .timeline import DT, Fold, read_at_this_step
 
 # mypy: disable-error-code="override"
 
@@ -35,8 +36,10 @@ class _Wrapper(Operation):
 
 
 WIENER = _Wiener("wiener")
-#: What a state is after its increment, the second operand.
+#: What a state is after its increment, the second operand. A third is the jump that comes before that.
 ADVANCE = _Wrapper("advance")
+#: The integral over a step of the rate that its operand has as the factor of `dt`.
+INTEGRAL = _Wrapper("integral")
 #: Its first operand, which a metric gave. The others describe that metric.
 GEOMETRIC = _Wrapper("geometric")
 #: What a surface gives for a vector, and for a dW. Then come its state, its constraints, and for a dW, its scale.
@@ -56,7 +59,7 @@ def is_stratonovich(wiener: Node) -> bool:
 
 def is_continuous(equations: Equations) -> bool:
     """Whether time is a span that the steps divide."""
-    return any(node is DT or node.op in (ADVANCE, WIENER) for node in equations.order())
+    return any(node is DT or node.op in (ADVANCE, WIENER, INTEGRAL) for node in equations.order())
 
 
 def linear_positions(node: Node, orders: Mapping[Node, Order]) -> Sequence[int]:
@@ -79,7 +82,7 @@ def orders_in(root: Node) -> dict[Node, Order]:
             orders[node] = Order.LINEAR
         elif constant_value(node) == 0:
             orders[node] = Order.ZERO
-        elif isinstance(node.op, Fold) or node.op is ADVANCE:
+        elif isinstance(node.op, Fold) or node.op is ADVANCE or is_draw(node):
             orders[node] = Order.FINITE
         else:
             positions = linear_positions(node, orders)
@@ -101,4 +104,12 @@ def check_increment(increment: Node) -> None:
         raise ModelError(
             "an increment cannot read the `.next` of a state that has a `.d`, which lies in its future",
             "read the state itself, or declare the noise with `stratonovich=True`",
+        )
+
+
+def check_jump(jump: Node) -> None:
+    if any(node.op in (ADVANCE, WIENER) for node in read_at_this_step(jump)):
+        raise ModelError(
+            "a jump comes as the step begins, so it cannot read a `dW`, or the `.next` of a state that has a `.d`",
+            "read the state itself; for a random jump, use a draw with `per_step=True`",
         )

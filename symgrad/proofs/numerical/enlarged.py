@@ -61,8 +61,8 @@ def _repeated_points(reference: Reference, frame: Point, given: bool) -> Iterato
     for attempt, small in enumerate(sampler.solved_points(given, forward, attempts=3)):
         for jitter in _JITTERS:
             inputs = _repeated(sampler, small, frame, jitter, generator("picks", attempt))
-            if "step:dt" in inputs:
-                inputs["step:dt"] = inputs["step:dt"] / 2 ** (steps // 8).bit_length()
+            for key in inputs.keys() & {"step:dt", "step:substep"}:
+                inputs[key] = inputs[key] / 2 ** (steps // 8).bit_length()
             yield reference.representable(sampler.admitted(frame.with_inputs(inputs), forward))
 
 

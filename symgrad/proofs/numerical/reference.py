@@ -25,6 +25,7 @@ from .dimensions import frame_for, small_sizes
 from .domain import Goal
 from .floats import Floats
 from .frames import other_frames
+from .meshes import as_called
 from .precise import Precise
 from .sampling import STYLES, TIES, Sampler, with_finite_slopes
 from .stand_ins import all_reads
@@ -193,7 +194,7 @@ class Reference:
             dtype = np.float32 if key == "step:dt" else self.float.dtype
             with np.errstate(over="ignore"):
                 inputs[key] = value.astype(dtype).astype(float) if value.dtype.kind == "f" else value
-        return point.with_inputs(inputs)
+        return as_called(point.with_inputs(inputs))
 
     def faults(self, point: Point) -> int:
         """How many of the model's results have no reliable value there."""

@@ -21,6 +21,7 @@ from ...ir.operations import elementwise, linalg, surrogate
 from .dimensions import LATEST_START, spare_room
 from .domain import Goal, Search, keys_of
 from .floats import Floats
+from .meshes import MOVABLE, is_of_mesh, sampled_mesh
 from .surface_starts import started_on_surfaces
 
 #: The style of whole numbers, which land on kinks and ties.
@@ -71,6 +72,8 @@ class Sampler:
         seeds = [LOSS_WEIGHT, *(seed.cotangent for seed in output_seeds(written.equations))]
         seeds += map(direction_of, differentiable(model).values())
         self.leaves = {node.leaf.key: node for node in [*model.leaves.values(), *seeds, *nodes] if node.op is INPUT}
+        self.has_mesh = any(map(is_of_mesh, self.leaves.values()))
+        self.leaves |= {node.leaf.key: node for node in MOVABLE if self.has_mesh}
         self.indexes_by_time = any(room.has(FURTHEST_START) for room in spare_room(written.order))
         self.clock_starts = {Role.START.of(clock): clock for clock in model.clocks}
         #: The clocks that a call cannot start anywhere but at 0.
@@ -151,7 +154,7 @@ class Sampler:
         self, equations: Equations, given: bool, fixed: Mapping[str, Any], has_bounds: bool, goal: Goal | None = None
     ) -> Search:
         symmetric, roles = _symmetric_keys(equations), _FIXED_ROLES if given else (*_FIXED_ROLES, Role.START)
-        held = {*fixed, *self.at_zero}
+        held = {*fixed, *self.at_zero, *(key for key, x in self.leaves.items() if is_of_mesh(x) and x not in MOVABLE)}
         unknowns = [key for key, node in self.leaves.items() if node.leaf.role not in roles and key not in held]
 
         def admitted(key: str, variants: np.ndarray) -> np.ndarray:
@@ -169,7 +172,7 @@ class Sampler:
                 variants = np.clip(variants, np.expand_dims(lower, -1), np.expand_dims(upper, -1))
             if key in symmetric:
                 return (variants + variants.swapaxes(-2, -3)) / 2
-            return np.abs(variants) if key == "step:dt" else variants
+            return np.abs(variants) if key in ("step:dt", "step:substep") else variants
 
         return Search(equations, unknowns, admitted, goal)
 
@@ -198,9 +201,11 @@ class Sampler:
         return list(itertools.filterfalse(evaluation.is_finite, equations.order(spoiled)))
 
     def _point(self, styles: Mapping[str, str], given: bool, attempt: int) -> Point:
-        inputs = {}
+        inputs = sampled_mesh(self.frame, generator("mesh", given, attempt), attempt) if self.has_mesh else {}
         value: np.ndarray
         for key, node in self.leaves.items():
+            if key in inputs:
+                continue
             rng, shape, leaf = generator(key, given, attempt), self.frame.array_shape(node), node.leaf
             if leaf.index is not None:
                 value = rng.integers(

@@ -22,6 +22,7 @@ from . import (
     integers,
     laws,
     matrix_rules,
+    odes,
     outcomes,
     passes,
     pools,
@@ -62,6 +63,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     }
     claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | integers.CLAIMS | unbiased.CLAIMS | passes.CLAIMS
     claims |= quantiles.CLAIMS | outcomes.CLAIMS | densities.CLAIMS | differences.CLAIMS | surfaces.CLAIMS
+    claims |= odes.CLAIMS
     return claims | {
         "derivative-surrogate-orders": surrogates.orders_claim,
         pools.POOLED_SCORES: pools.pools_claim,

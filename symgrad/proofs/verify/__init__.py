@@ -14,7 +14,7 @@ from ...errors import Source
 from ...ir import Equations, Node, Specification
 from ...ir.operations.elementwise import COMPARISONS
 from ..numerical.dimensions import small_sizes
-from .differences import TOLERANCE
+from .differences import FOR_PLACING, TOLERANCE
 from .examination import Fault, examine
 from .gaps import require_regular_surfaces
 from .single_operations import OperationCheck, operation_checks
@@ -99,7 +99,7 @@ def verify(derived: Derived, model: Specification | None = None) -> Verification
         unchecked[claim.entry_point] = list(dict.fromkeys(unchecked.get(claim.entry_point, []) + claim.results))
     untested = {check.rule: None for check, outcome in parts if outcome.undecided}
     tested = {check.rule for check, _ in parts} - untested.keys()
-    entry_points = tuple(name for name in derived.entry_points if name != "breakpoints")
+    entry_points = tuple(name for name in derived.entry_points if name not in FOR_PLACING)
     # The rewrites bring conditions of their own, which guard against what should not happen.
     written = (model or derived.model).equations
     conditions = [node for node in written.order() if node.op in COMPARISONS] if whole.unreached else []

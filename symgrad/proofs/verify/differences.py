@@ -38,6 +38,7 @@ from ...ir.operations import NORMAL, estimator_of, total
 from ...ir.operations.elementwise import add
 from ...ir.operations.pools import has_pools
 from ..numerical import precise
+from ..numerical.meshes import in_whole_steps
 from ..numerical.precise import Precise
 from ..numerical.sampling import generator
 from . import branches
@@ -50,6 +51,8 @@ TOLERANCE = 1e-30
 _ROWS = "loss of each row"
 #: Its terms, one for each row or step.
 _TERMS = Role.SCORE.of("loss")
+#: These only place the points of a quadrature rule or of a mesh, and no result reads them.
+FOR_PLACING = ("breakpoints", "context")
 #: The entry points that follow a direction: through the model, and through its gradient.
 FIRST_ORDER = ("pushforward", "pushforward_with_inputs", "jacobian")
 SECOND_ORDER = ("curvature", "pullback_tangent", "hessian")
@@ -105,13 +108,12 @@ class Subject:
         self.is_pathwise = is_pathwise(derived)
         #: Whether the rows are the samples of one example, and so read one another.
         self.is_one_example = has_pools(derived.written)
-        # Breakpoints only place the points of a quadrature rule, and no result reads them.
         self.entry_points = {
             name: Interpreter(
                 expand(as_one_column(entry_point, self.model) if name in MATRICES else entry_point), Precise
             )
             for name, entry_point in derived.entry_points.items()
-            if name != "breakpoints"
+            if name not in FOR_PLACING
         }
         self._literals: dict[Any, Subject] = {}
         self._refer_to(derived.written, derived.baselines)
@@ -223,10 +225,11 @@ class Trial:
             return functools.cache(lambda name, bits: subject.entry_points[name].run(at, bits))
 
         def measurement(bits: int, is_literal: bool) -> _Measurement:
-            if not is_literal or subject.is_pathwise:
-                return _Measurement(subject.literal(point) if is_literal else subject, point, bits, entry_point)
-            unweighted = point.with_inputs({LOSS_WEIGHT.leaf.key: np.zeros(())})
-            return _Measurement(subject.literal(point), unweighted, bits, runner(unweighted))
+            if not is_literal:
+                return _Measurement(subject, point, bits, entry_point)
+            own = in_whole_steps(point)
+            own = own if subject.is_pathwise else own.with_inputs({LOSS_WEIGHT.leaf.key: np.zeros(())})
+            return _Measurement(subject.literal(point), own, bits, entry_point if own is point else runner(own))
 
         entry_point = runner(point)
         self.at = functools.cache(measurement)

@@ -16,6 +16,7 @@ from ...ir.operations import elementwise, masks
 from ..numerical.dimensions import frame_for
 from ..numerical.domain import Goal
 from ..numerical.frames import other_frames
+from ..numerical.meshes import is_of_mesh
 from ..numerical.sampling import Sampler, with_finite_slopes
 from ..numerical.stand_ins import shortened
 from . import branches
@@ -92,7 +93,7 @@ class _Examination:
         self.sampler = Sampler(self.model, self.written, self.nodes, self.frame)
         self.starts = (True, False) if any(role_of(key) is Role.START for key in self.sampler.leaves) else (True,)
 
-        self.choices = branches.choices(self.written.order)
+        self.choices = [x for x in branches.choices(self.written.order) if not any(map(is_of_mesh, x.operands))]
         self.wanted: set[object] = {*self.starts, *itertools.product(self.choices, sides)}
         self.seeks_ties = 0 in sides
         self.seen: set[object] = set()

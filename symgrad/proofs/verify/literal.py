@@ -26,6 +26,7 @@ from ...ir.operations import (
     linalg,
     matmul,
     matrices,
+    mesh,
     outer,
 )
 from ...ir.operations.arrays import broadcast, sum_of, zeros
@@ -35,6 +36,7 @@ from ...ir.operations.integers import poisson_quantile, within
 from ...ir.operations.running import cumsum
 from ...ir.operations.timeline import DT, STEP_LENGTH, TIME, Fold, start_time, step_number, time_on, total
 from .branches import on_held_side
+from .continuous import with_steps_taken
 from .literal_laws import divergence, log_density
 from .surfaces import with_surfaces_written_out
 
@@ -50,21 +52,26 @@ def literal(model: Specification, frame: Point) -> Equations:
     equations = _with_gradients(with_surfaces_written_out(equations), frame)
     equations = _with_gradients(equations.rewrite(_of_laws), frame)
     equations = _with_corrections(equations, model.options["scheme"], frame)
+    equations = with_steps_taken(equations, model.options["scheme"])
     is_timed = any(node is DT or node.op is ADVANCE for node in model.equations.order())
+    is_on_mesh = mesh.has_mesh(model.equations, model.options)
+    length = mesh.SUBSTEP if is_on_mesh else STEP_LENGTH
 
     def plain(node: Node) -> Node | None:
         if node.op is WIENER:
-            return multiply(sqrt(STEP_LENGTH), _noise(node))
+            return multiply(sqrt(length), _noise(node))
         if node.op is ADVANCE:
             return add(*node.operands)
         if node.op is NORMAL:
             return broadcast(add(node.operands[0], _deviation(node)), node.shape)
         if is_draw(node):
             return _QUANTILES[node.op.name](_noise(node), *node.operands)
+        if node is TIME and is_on_mesh:
+            return mesh.NOW
         if node.op is time_on:
             steps = step_number(clock := node.level.clock)
             return add(start_time(clock), multiply(steps, STEP_LENGTH) if is_timed and node is TIME else steps)
-        return _at_level_of(DT, STEP_LENGTH) if node is DT else None
+        return _at_level_of(DT, length) if node is DT else None
 
     return _as_called(equations.rewrite(plain))
 
@@ -228,7 +235,7 @@ def _with_corrections(equations: Equations, scheme: str, frame: Point) -> Equati
     def corrected(node: Node) -> Node | None:
         if node.op is not ADVANCE:
             return None
-        state, increment = node.operands
-        return ADVANCE.build([state, add(increment, corrections[state])], node.attributes)
+        state, increment, *jumps = node.operands
+        return ADVANCE.build([state, add(increment, corrections[state]), *jumps], node.attributes)
 
     return equations.rewrite(corrected)

@@ -11,7 +11,7 @@ import numpy as np
 
 from .clocks import as_option, by_clock, lengths_keys
 from .conversion import as_count, as_numbers
-from .description import PER_CALL, PER_STEP, Description, argument_name
+from .description import PER_CALL, PER_STEP, TIME_KEYS, Description, argument_name
 from .labels import Labels, check_labels, labels_in
 from .ragged import Examples, common_lengths, examples_in
 from .rounding import InputColumns, cast_checked, require_columns_apart, require_differences
@@ -57,6 +57,7 @@ def by_key(model: Description, params: Any, inputs: Mapping[str, Any], lengths: 
         return found
 
     parameters, expected = model.named("param"), model.named("data", "series")
+    expected += tuple(key for key in TIME_KEYS if key in inputs and getattr(model, "has_mesh", False))
     keys = list(params.keys()) if hasattr(params, "keys") else None
     typed = names_in("params", keys or (), parameters)
     for name in parameters:
@@ -95,9 +96,12 @@ def converted(
     """Real arrays take the model's dtype. Ragged series are padded, and give the lengths if there are none."""
     dtype, arrays, listed, labelled = np.dtype(model.dtype), Arguments(), {}, []
 
+    def is_time(key: str) -> bool:
+        return key in TIME_KEYS and key not in model.fields
+
     def as_array(key: str, part: Any) -> Any:
         is_theirs = framework is not None and isinstance(part, framework.array_type)
-        return part if is_theirs else as_numbers(argument_name(key), part, dtype)
+        return part if is_theirs else as_numbers(argument_name(key), part, np.dtype(float) if is_time(key) else dtype)
 
     for key, own in given.items():
         if type(own) is np.ndarray and own.dtype.kind in "fiub":
@@ -110,7 +114,7 @@ def converted(
         else:
             arrays[key] = as_array(key, own)
             ndim = arrays[key].ndim
-        labelled += labels_in(model, key, own, ndim)
+        labelled += [] if key == "times" and is_time(key) else labels_in(model, key, own, ndim)
     lengths = {}
     for clock, lengths_key in lengths_keys(model).items():
         known = arrays.get(lengths_key)
@@ -142,7 +146,9 @@ def converted(
     for key, array in arrays.items():
         if type(array) is not np.ndarray:
             continue
-        if key.startswith("start:") and key.removeprefix("start:") in lengths:
+        if is_time(key):
+            arrays[key] = array.astype(np.float64, copy=False)
+        elif key.startswith("start:") and key.removeprefix("start:") in lengths:
             arrays[key] = as_clock(array)
         elif array.dtype != dtype and key.partition(":")[0] != "lengths" and not (field := model.field_of(key)).index:
             arrays[key] = in_model_dtype(model, key, array, lengths.get(field.clock), labelled, large)
@@ -165,7 +171,9 @@ def padded_steps(
     for key, array in arrays.items():
         field = model.field_of(key)
         if key not in listed and (field.per, field.clock) == (PER_STEP, clock) and array.ndim > len(field.shape):
-            if (count := array.shape[-1 - len(field.shape)]) > most and lengths_keys(model)[clock] not in arrays:
+            if (count := array.shape[-1 - len(field.shape)] - (field.role == "times")) > most and lengths_keys(model)[
+                clock
+            ] not in arrays:
                 raise ValueError(
                     f"{argument_name(key)} has {count} steps, and the longest example of {name} has {most}: if the "
                     f"rest is padding, add {as_option(model, 'lengths', clock)}"

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..threads.machine import require_memory
+from .adaptive import adaptive_mesh
 from .arguments import as_clock, by_key, converted, draw_names, in_model_dtype
 from .clocks import counted_examples, lengths_table, neighbourly_order, steps_by_clock
 from .conversion import LARGEST_PLAIN, NUMBER_TYPES, as_indices, as_numbers, plain_array
 from .counting import times_for_kernel
-from .description import BACKWARD, PER_STEP, WITHOUT_LOSS, Description, argument_name
+from .description import BACKWARD, PER_STEP, TIME_KEYS, WITHOUT_LOSS, Description, argument_name
 from .differences import run_with_differences
+from .meshes import even_mesh, run_on_mesh
 from .own_lengths import has_own_lengths, own_entries, require_own_lengths
 from .planning import Plan
 from .rounding import InputColumns, require_columns_apart
@@ -47,6 +49,9 @@ class NotPlain(TypeError):
 
 class Caller:
     """Takes a model's arguments to its engine. Arrays go by the keys that the kernels know them by."""
+
+    #: The second model of an adaptive ODE.
+    mesher: Any
 
     def __init__(self, model: Description, engine: Any) -> None:
         self.model, self.engine, self.dtype = model, engine, np.dtype(model.dtype)
@@ -89,7 +94,12 @@ class Caller:
             raise NotPlain
         large: list[InputColumns] = []
         for name, given in inputs.items():
-            if self.is_index[name]:
+            if self.model.has_mesh and name in TIME_KEYS:
+                is_plain = type(given) in NUMBER_TYPES or (type(given) is ndarray and given.dtype.kind in "fi")
+                if not is_plain:
+                    raise NotPlain
+                given = np.asarray(given, np.float64)
+            elif self.is_index[name]:
                 if type(given) is not ndarray or given.dtype.kind not in "fiub":
                     raise NotPlain
             elif type(given) is not ndarray or given.dtype is not dtype:
@@ -174,7 +184,7 @@ class Caller:
             if reason := model.fields[name].no_gradient:
                 raise ValueError(reason)
         shapes = {
-            key: array.shape for key, array in arrays.items() if key not in ("call:window", "call:sampler", "step:dt")
+            key: x.shape for key, x in arrays.items() if not key.startswith(("call:window", "call:sampler", "step:"))
         }
         return Plan(model, entry_point, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
 
@@ -213,6 +223,11 @@ class Caller:
         """The sums, end to end, and the results for rows and steps. The arguments must have been checked."""
         if self.model.has_differences and "call:steps" in arrays:
             return run_with_differences(functools.partial(Caller.run, self), plan, arrays)
+        if self.model.has_mesh and not plan.is_on_mesh:
+            run = functools.partial(Caller.run, self)
+            if self.model.is_adaptive:
+                return run_on_mesh(run, plan, arrays, adaptive_mesh(run, self.mesher, plan, arrays))
+            return run_on_mesh(run, plan, arrays, even_mesh(plan, arrays, arrays["step:substeps"].item()))
         if self.model.has_pools and plan.entry_point.rounds:
             return self.rounds(plan, arrays).totals()
         is_whole, results = plan.is_whole, {}
@@ -222,7 +237,7 @@ class Caller:
             results[key] = np.zeros(plan.results[key], np.int64 if key in plan.integers else np.float64)
         if plan.defaults:
             arrays = plan.defaults | arrays
-        if self.model.has_duration or (self.model.has_time and plan.resumed):
+        if (self.model.has_duration and not self.model.has_mesh) or (self.model.has_time and plan.resumed):
             arrays = arrays | times_for_kernel(plan, arrays)
         if self.model.has_time and not is_whole:
             sums = self._run_ragged(plan, arrays, results)
@@ -284,9 +299,11 @@ class Caller:
             state[name] = results[key]
         for clock, start in self.times:
             elapsed = arrays[plan.lengths[clock]] if clock in plan.lengths else plan.steps_on[clock]
-            if self.model.has_duration and clock == "time":
+            if self.model.has_duration and not self.model.has_mesh and clock == "time":
                 elapsed = elapsed * arrays["step:dt"]
             state[clock] = time = arrays.get(start, 0) + elapsed
+            if self.model.has_mesh and clock == "time":
+                state[clock] = time = arrays["step:end"][()]
             if plan.batch is not None:
                 state[clock] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
                 state[clock][...] = time

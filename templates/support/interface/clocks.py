@@ -45,6 +45,7 @@ def as_option(model: Description, option: str, clock: str, value: object = "") -
 def clocks_shown(model: Description, keys: Collection[str]) -> set[str]:
     """Those whose number of steps one of these arrays has as an axis, and that the lengths need not give."""
     shown = {model.fields[name].clock for name in model.named("series") if name in keys}
+    shown |= {"time"} if "times" in keys and "times" not in model.fields else set()
     axes = {length for key in keys for length in model.field_of(key).shape} if model.stacked_clocks else ()
     return shown | {clock for clock in model.stacked_clocks if OWN_STEPS + clock in axes}
 

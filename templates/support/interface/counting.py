@@ -39,7 +39,7 @@ def require_limits(plan: Any, start: int = 0) -> None:
 
 def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """A clock is kept exactly for the caller, and rounded only for the kernel."""
-    times = {"step:dt": arrays["step:dt"].astype(plan.dtype)} if plan.model.has_duration else {}
+    times = {"step:dt": arrays["step:dt"].astype(plan.dtype)} if plan.model.has_duration and "step:dt" in arrays else {}
     for key in plan.resumed:
         require_moving_clock(plan, key, arrays)
         is_whole = key in plan.entry_point.integers

@@ -76,7 +76,9 @@ class Extents:
             return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
 
         field = self.model.field_of(key)
-        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else [])
+        axes = (["samples"] if field.sampled else []) + (
+            ["steps + 1" if field.role == "times" else "steps"] if field.per == PER_STEP else []
+        )
         axes += map(size_name, field.shape)
         expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
         if (field.role, field.per) == ("data", PER_CALL) and not because:
@@ -122,8 +124,14 @@ class Extents:
     def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
         for (first, expected), (other, count) in itertools.pairwise(counts.items()):
             if count != expected:
+                is_of_times = self.model.has_mesh and "times" in (first, other) and what != "examples"
                 raise ValueError(
                     f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
+                    + (
+                        ": times holds the start and then the end of each step, so one entry more"
+                        if is_of_times
+                        else ""
+                    )
                 )
         return next(iter(counts.values()), None)
 
@@ -145,7 +153,9 @@ class Extents:
         for key, shape in self.shapes.items():
             field = self.model.field_of(key)
             if field.per == PER_STEP and field.clock == clock:
-                counts[key] = shape[-1 - len(field.shape)]
+                counts[key] = shape[-1 - len(field.shape)] - (field.role == "times")
+                if counts[key] < 0:
+                    raise ValueError("times is empty, and must hold the start, and then the end of each step")
             elif OWN_STEPS + clock in field.shape:
                 counts[key] = shape[field.shape.index(OWN_STEPS + clock) - len(field.shape)]
         what = f"steps on the clock {clock!r}" if self.model.has_several_clocks else "steps"

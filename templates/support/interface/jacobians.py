@@ -172,6 +172,8 @@ def _by_entries(interface: Any, forward: Plan, name: str, axes: tuple[int, ...],
 
 def _of_one_example(forward: Plan, arrays: Arrays, example: int) -> Arrays:
     own = arrays | {key: arrays[key][example : example + 1] for key in forward.batched}
+    if forward.model.has_mesh:
+        own |= {key: own[key][example : example + 1] for key in ("step:start", "step:length") if own[key].ndim > 1}
     if forward.model.has_dropout:
         # Its masks are those of its row in the whole call.
         own["call:window"] = np.append(arrays["call:window"][:-1], arrays["call:window"][-1] + example)

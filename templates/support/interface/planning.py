@@ -44,6 +44,8 @@ class Plan(Extents):
     """
 
     phase = WHOLE
+    #: Whether its steps are the substeps of a call, and then the results that have a value for each.
+    is_on_mesh, of_each_step = False, list[str]()
 
     def __init__(
         self,
@@ -154,7 +156,7 @@ class Plan(Extents):
         ]
         #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
         self.launches: dict[Any, Any] = {}
-        self.others: dict[Any, Plan] = {}
+        self.others: dict[Any, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"launches": {}, "others": {}}
@@ -210,6 +212,13 @@ class Plan(Extents):
             twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
             self.others["backward phase"] = twin
         return self.others["backward phase"]
+
+    def lay_out_arrays(self) -> None:
+        """Again, for a copy whose steps have changed."""
+        self._lay_out_results()
+        self._lay_out_inputs()
+        if self.directions > 1:
+            self._lay_out_directions()
 
     def dtype_of(self, key: str) -> np.dtype:
         return INDEX_TYPE if key in self.entry_point.integers else self.dtype

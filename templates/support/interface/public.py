@@ -15,7 +15,7 @@ from ..threads.recycling import lasting_copy
 from .arguments import converted
 from .calls import Caller, Result
 from .clocks import lengths_keys
-from .conversion import as_count, as_duration, as_numbers, plain_array
+from .conversion import as_count, as_numbers, plain_array
 from .description import WITHOUT_LOSS, unknown_sizes
 from .directions import joined_places, require_entry_point
 from .jacobians import hessian_matrix, jacobian_by_name, jacobian_matrix
@@ -32,11 +32,31 @@ from .tangents import (
     vector_as_directions,
 )
 from .tape import Tape
+from .times import (
+    even_duration,
+    fineness,
+    needs_mesh,
+    only_even_steps,
+    require_noise_fits,
+    require_one_span,
+    steps_of_call,
+)
 
 
 class Interface(Caller):
     #: Gives the interface of the model's complete module. `sg.compile` sets it.
     complete: Callable[[], Any] | None = None
+
+    #: Gives the module of the same model for any times, if this one takes only even steps. `sg.compile` sets it.
+    for_any_times: Callable[[], Any] | None = None
+
+    def for_times(self, inputs: Mapping[str, Any]) -> Any:
+        """The interface that takes this call's times."""
+        if not needs_mesh(inputs):
+            return self
+        if self.for_any_times is None:
+            raise only_even_steps(self.model)
+        return self.for_any_times().INTERFACE
 
     def __reduce__(self) -> str:
         return "INTERFACE"
@@ -79,7 +99,12 @@ class Interface(Caller):
         option = inputs.pop
         lengths, state = option("lengths", None), option("state", None)
         steps, threads = option("steps", None), option("threads", None)
-        duration = as_duration(option("duration", None)) if self.model.has_duration else None
+        duration = None
+        if self.model.has_mesh:
+            cut = fineness(self.model, inputs)
+            require_one_span(self.model, inputs)
+        elif self.model.has_duration:
+            duration = even_duration(self.model, inputs)
         arrays = self.gather(params, inputs, lengths, state, noise, steps)
         plan = self.plan(entry_point, arrays, wrt, steps, samples, threads)
         if plan.is_large:
@@ -92,7 +117,10 @@ class Interface(Caller):
             if self.model.has_time and plan.end_to_end:
                 for clock, name in plan.end_to_end.items():
                     refuse_end_to_end(self.model, clock, name, arrays[plan.lengths[clock]], plan.steps_on[clock])
-        if duration is not None:
+        if self.model.has_mesh:
+            arrays |= cut | steps_of_call(plan, arrays)
+            require_noise_fits(plan, arrays)
+        elif duration is not None:
             arrays["step:dt"] = np.array(duration / plan.steps_on["time"] if plan.steps_on["time"] else 1.0)
         return plan, arrays
 
@@ -351,6 +379,10 @@ class Objective:
         name = self.interface.model.name
         if self.plan.is_sampled:
             raise AttributeError(f"{name} has draws, which are averaged in Python, so its objective has no kernel")
+        if self.interface.model.is_adaptive:
+            raise AttributeError(
+                f'{name} sizes its mesh in Python, so its objective has no kernel: for one, use scheme="rk4"'
+            )
         if not hasattr(engine := self.interface.engine, "objective_kernel"):
             raise AttributeError(f'this module of {name} has no machine code: for a kernel, use backend="numba"')
         return engine.objective_kernel(self.interface, self.plan, self.arrays, self.places)

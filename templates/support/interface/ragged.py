@@ -15,11 +15,16 @@ from .tables import listed_parts
 
 
 class Examples:
-    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`."""
+    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`.
 
-    def __init__(self, name: str, parts: list[Any], axis: int) -> None:
-        self.parts, self.axis = parts, axis
-        self.lengths = [part.shape[axis] if part.ndim > axis else 0 for part in parts]
+    Times have an `extra` entry, for the start.
+    """
+
+    def __init__(self, name: str, parts: list[Any], axis: int, extra: int = 0) -> None:
+        self.parts, self.axis, self.extra = parts, axis, extra
+        self.lengths = [(part.shape[axis] if part.ndim > axis else 0) - extra for part in parts]
+        if min(self.lengths) < 0:
+            raise ValueError(f"{name}[{self.lengths.index(-1)}] is empty, and must hold at least the start")
         self.longest = parts[self.lengths.index(max(self.lengths))]
         for number, part in enumerate(parts):
             if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
@@ -30,7 +35,7 @@ class Examples:
         self.is_ragged = len(set(self.lengths)) > 1
 
     def shape_with(self, steps: int) -> tuple[int, ...]:
-        return (*self.longest.shape[: self.axis], steps, *self.longest.shape[self.axis + 1 :])
+        return (*self.longest.shape[: self.axis], steps + self.extra, *self.longest.shape[self.axis + 1 :])
 
     def padded(self, steps: int, xp: Any) -> list[Any]:
         """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
@@ -38,8 +43,10 @@ class Examples:
         padded = []
         for part, length in zip(self.parts, self.lengths, strict=True):
             if length < steps:
-                zeros = xp.zeros(self.shape_with(steps - length), dtype=(part if length else self.longest).dtype)
-                part = xp.concatenate([part, zeros], axis=self.axis) if length else zeros
+                zeros = xp.zeros(
+                    self.shape_with(steps - length - self.extra), dtype=(part if length else self.longest).dtype
+                )
+                part = xp.concatenate([part, zeros], axis=self.axis) if length + self.extra else zeros
             padded.append(part)
         return padded
 
@@ -52,7 +59,7 @@ def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], An
     first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
     if first is None or first.ndim != axis + 1 + len(field.shape):
         return None
-    return Examples(argument_name(key), list(map(as_array, parts)), axis)
+    return Examples(argument_name(key), list(map(as_array, parts)), axis, int(field.role == "times"))
 
 
 def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
@@ -67,6 +74,7 @@ def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> 
             raise ValueError(
                 f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
                 "must have equal lengths. If one is padded, pass it as an array, or add lengths="
+                + (". times holds the start too, so one entry more" if own.extra or listed[first].extra else "")
             )
     if given is not None and given.shape in ((), (len(lengths),)):
         for k in np.flatnonzero(given > lengths)[:1]:

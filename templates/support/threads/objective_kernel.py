@@ -109,7 +109,7 @@ class FlatCall:
             if key.startswith("check:row_index")
         ]
         for run in rehearsal.runs:
-            launch = Launch(plan, run.order is not None, interface.engine.compiled)
+            launch = Launch(run.plan, run.order is not None, interface.engine.compiled)
             checks = plan.checks if run is rehearsal.runs[-1] else of_rows
             sums = self.script.add_run(launch, run, params, checks)["call:sums"]
         self.script.add(copy_bytes, loss, sums, size)

@@ -1,0 +1,1 @@
+"""The schemes for ordinary differential equations, and the choice of their substeps."""

@@ -1,0 +1,222 @@
+"""Chooses the length of each attempted substep, as plain recurrences, so that each row and each lane has its own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import sympy
+
+from ...ir import INPUT, STATE, Level, Node, Recurrence, Role, constant
+from ...ir.operations import arrays, functions, mesh
+from ...ir.operations import elementwise as ew
+from ...ir.operations.elementwise import (
+    absolute,
+    add,
+    divide,
+    greater,
+    less,
+    logical_and,
+    logical_not,
+    logical_or,
+    maximum,
+    minimum,
+    multiply,
+    not_equal,
+    subtract,
+    where,
+)
+from ...ir.operations.integers import within
+from ...ir.operations.timeline import final
+from .accuracy import Precision, largest
+from .switches import Switch, numbered
+
+#: The share of a step that is tried first. It is no round number, so the stages do not all meet the zeros of a forcing.
+_FIRST_SHARE = 0.0371
+#: A new length is this share of what the error asks for, and within these multiples of the last.
+_SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.1, 10
+#: A substep is stretched by up to so much, to end with its step.
+_STRETCH = 1.05
+#: What grows from 0 as a high power of time has no relative accuracy at first. So many of a step's substeps may miss
+#: the tolerance while they are as short as they can be.
+_MOST_FORCED = 128
+#: Switches closer than these shares of the time, and of the step, are not told apart. By dtype.
+_MARGINS = {"float64": (2.0**-44, 2.0**-60), "float32": (2.0**-21, 2.0**-40)}
+_ALWAYS = less(constant(0), constant(1))
+
+
+def _smallest(values: Sequence[Node]) -> Node:
+    return ew.negative(largest(map(ew.negative, values), -sympy.oo))
+
+
+class Control:
+    """`steps` is the size of the arrays that hold each row's steps. `values` says what the mesh has in this attempt."""
+
+    def __init__(self, steps: sympy.Symbol, switches: Sequence[Switch], dtype: str) -> None:
+        self.steps, self.switches, self.precision = steps, switches, Precision.of(dtype)
+        self.inputs = starts, lengths, self.count = [
+            INPUT(Role.DATA, name, shape, Level.ROW)
+            for name, shape in (("step starts", (steps,)), ("step lengths", (steps,)), ("step count", ()))
+        ]
+        self.number = STATE(Role.HELD, "control:number", (), Level.STEP, steps)
+        names = (
+            "elapsed",
+            "proposal",
+            "attempts",
+            "finished",
+            "forced",
+            "turns",
+            "stiff",
+            "failed",
+            "late",
+            "last",
+            "passed",
+        )
+        self.state = {name: STATE(Role.HELD, f"control:{name}", (), Level.STEP) for name in names}
+        self.is_running = logical_and(less(self.state["finished"], self.count), ew.equal(self.state["failed"], 0))
+        self.is_fresh = ew.equal(self.state["attempts"], 0)
+        start, self.whole = (arrays.take(x, self.number) for x in (starts, lengths))
+        self.now, self.remaining = add(start, self.state["elapsed"]), subtract(self.whole, self.state["elapsed"])
+        self.shares = _MARGINS[dtype]
+        self.margin = self._margin_at(self.now)
+        self.beyond = add(self.now, self.margin)
+        self.before = where(self.is_fresh, subtract(self.now, self.margin), self.state["late"])
+        self.pending = self._pending()
+        #: Whether this is a substep of no length, which ends at a moving switch.
+        self.is_passing = not_equal(self.pending, 0) if numbered(switches) else logical_not(_ALWAYS)
+        self.length, self.is_closing = self._length()
+        end = add(self.now, self.length)
+        self.latest = maximum(subtract(end, self._margin_at(end)), self.beyond)
+        self.values = {
+            mesh.SUBSTEP: self.length,
+            mesh.NOW: self.now,
+            mesh.START: start,
+            mesh.LENGTH: self.whole,
+            mesh.NUMBER: self.number,
+            mesh.IS_FIRST: where(logical_and(self.is_fresh, self.is_running), 1, 0),
+            mesh.EARLIEST: where(self.is_passing, self.before, self.beyond),
+            mesh.LATEST: where(self.is_passing, self.before, self.latest),
+            mesh.BEYOND: self.beyond,
+            mesh.FROM_SWITCH: self.state["last"],
+            mesh.TO_SWITCH: self.pending,
+        }
+
+    def _margin_at(self, time: Node) -> Node:
+        return add(multiply(self.shares[0], absolute(time)), multiply(self.shares[1], self.whole))
+
+    def _pending(self) -> Node:
+        """The number of the next moving switch whose root is here, or 0. One that an inner switch flips has no root."""
+        found = []
+        for switch, numbers in numbered(self.switches):
+            is_near = less(absolute(switch.way_to_root(self.now)), multiply(4, subtract(self.beyond, self.before)))
+            is_near = logical_and(is_near, not_equal(switch.at(self.now)[1], 0))
+            is_new = logical_and(is_near, greater(numbers, self.state["passed"]))
+            flips = not_equal(switch.side(self.before), switch.side(self.beyond))
+            found.append(where(logical_and(flips, is_new), numbers, sympy.oo))
+        if not found:
+            return constant(0)
+        is_live = logical_and(self.is_running, greater(self.whole, 0))
+        return where(logical_and(is_live, less(least := _smallest(found), sympy.oo)), least, 0)
+
+    def _distance(self, switch: Switch, time: Node) -> Node:
+        """From the level that its gap is heading for just beyond the substep's start."""
+        gap, slope = switch.at(self.beyond)
+        level = add(functions.floor(gap), where(greater(slope, 0), 1, 0)) if switch.rounds else constant(0)
+        return subtract(switch.at(time)[0], level)
+
+    @functools.cached_property
+    def _proposal(self) -> Node:
+        return where(greater(self.state["proposal"], 0), self.state["proposal"], multiply(_FIRST_SHARE, self.whole))
+
+    @functools.cached_property
+    def _shortest(self) -> Node:
+        eps = self.precision.eps
+        return maximum(multiply(4 * eps, self.state["elapsed"]), multiply(eps**3, self.whole))
+
+    def _length(self) -> tuple[Node, Node]:
+        """And whether that ends the step. It goes no further than the tangent of any switch's gap takes to reach 0."""
+        remaining, elapsed, length = self.remaining, self.state["elapsed"], maximum(self._proposal, self._shortest)
+        length = where(
+            less(multiply(_STRETCH, length), remaining), minimum(length, multiply(0.5, remaining)), remaining
+        )
+        if self.switches:
+            ways = [
+                divide(self._distance(own, self.beyond), ew.negative(own.at(self.beyond)[1])) for own in self.switches
+            ]
+            way = _smallest([where(ew.greater_equal(way, 0), way, sympy.oo) for way in ways])
+            way = add(way, self.margin)
+            length = where(less(way, subtract(remaining, self.margin)), minimum(length, way), length)
+        is_regular = logical_and(self.is_running, logical_not(self.is_passing))
+        is_closing = ew.greater_equal(length, remaining)
+        # The lengths then add up to the step's with no rounding.
+        length = where(is_closing, remaining, subtract(add(elapsed, length), elapsed))
+        return where(is_regular, length, 0), logical_and(is_regular, is_closing)
+
+    @functools.cached_property
+    def _share_before_switch(self) -> Node:
+        """Of this substep, by the secant, if a curved gap has crossed its level after all. Else it is infinite."""
+        shares = []
+        for switch in (own for own in self.switches if not own.is_affine):
+            early, late = (self._distance(switch, time) for time in (self.beyond, self.latest))
+            share = divide(early, subtract(early, late))
+            share = where(logical_and(greater(share, 0), less(share, 1)), share, 0.5)
+            is_crossed = logical_and(not_equal(switch.side(self.beyond), switch.side(self.latest)), not_equal(early, 0))
+            shares.append(where(is_crossed, share, sympy.oo))
+        return _smallest(shares) if shares else constant(sympy.oo)
+
+    def verdict(self, ratio: Node) -> tuple[Node, Node]:
+        """Whether a substep with this ratio of error is accepted, and whether it ends its step."""
+        is_forced = logical_and(ew.less_equal(self.length, multiply(2, self._shortest)), less(ratio, sympy.oo))
+        is_good = logical_or(ew.less_equal(ratio, 1), is_forced)
+        if not all(own.is_affine for own in self.switches):
+            is_good = logical_and(is_good, logical_or(self.is_passing, greater(self._share_before_switch, 1)))
+        accepted = logical_and(self.is_running, is_good)
+        return accepted, logical_and(accepted, self.is_closing)
+
+    def recurrences(self, ratio: Node, order: int, is_stiff: Node | None) -> dict[Node, Recurrence]:
+        state, length, (accepted, is_last) = self.state, self.length, self.verdict(ratio)
+        has_moved = logical_and(accepted, logical_not(self.is_passing))
+        factor = multiply(_SAFETY, _inverse_root(ratio, order))
+        factor = where(greater(factor, _LEAST_FACTOR), minimum(factor, _MOST_FACTOR), _LEAST_FACTOR)
+        proposal = multiply(length, factor)
+        # One that was cut short says nothing against the length that was proposed.
+        is_cut = logical_and(accepted, less(multiply(2, length), self._proposal))
+        proposal = where(is_cut, maximum(proposal, self._proposal), proposal)
+        if not all(own.is_affine for own in self.switches):
+            share = where(self.is_passing, sympy.oo, self._share_before_switch)
+            secant = add(self.margin, multiply(share, subtract(self.latest, self.beyond)))
+            proposal = where(less(share, 1), minimum(proposal, secant), proposal)
+        misses = logical_and(self.is_running, logical_not(ew.less_equal(ratio, 1)))
+        misses = logical_and(misses, ew.less_equal(length, multiply(2, self._shortest)))
+        is_hopeless = logical_or(logical_not(accepted), ew.greater_equal(state["forced"], _MOST_FORCED))
+
+        def counted(name: str, condition: Node) -> Node:
+            return add(state[name], where(condition, 1, 0))
+
+        leaving = {
+            "elapsed": where(is_last, 0, add(state["elapsed"], where(accepted, length, 0))),
+            "proposal": where(self.is_running, proposal, state["proposal"]),
+            "attempts": where(is_last, 0, counted("attempts", self.is_running)),
+            "finished": counted("finished", is_last),
+            "forced": where(is_last, 0, counted("forced", misses)),
+            "turns": counted("turns", self.is_running),
+            "stiff": counted("stiff", logical_and(accepted, is_stiff)) if is_stiff else state["stiff"],
+            "failed": counted("failed", logical_and(misses, is_hopeless)),
+            "late": where(has_moved, self.latest, self.before),
+            "last": self.pending,
+            "passed": where(has_moved, 0, maximum(state["passed"], self.pending)),
+        }
+        rules = {state[name]: Recurrence(constant(0), value) for name, value in leaving.items()}
+        number = within(add(self.number, where(is_last, 1, 0)), self.steps)
+        return rules | {self.number: Recurrence(constant(0), number)}
+
+    def report(self) -> Node:
+        """What `support/interface/adaptive.py` reads of each row."""
+        names = "turns", "finished", "failed", "elapsed", "stiff", "attempts"
+        return arrays.stack([final(self.state[name]) for name in names])
+
+
+def _inverse_root(x: Node, order: int) -> Node:
+    """About x to the power -1 / order. Square roots hold up the next substep for less time than a logarithm would."""
+    fourth = ew.sqrt(ew.sqrt(maximum(x, 2.0**-100)))
+    return divide(1 if order <= 4 else ew.sqrt(ew.sqrt(fourth)), fourth)
