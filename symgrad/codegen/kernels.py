@@ -86,8 +86,8 @@ def is_tangent_better(
 
 
 def may_round(model: Specification, entry_point: PreparedEntryPoint) -> bool:
-    """Whether its products may take bfloat16. A quadrature refines until it sees no error, so it needs them smooth."""
-    is_integrated = any(role_of(key) is Role.RULE for key in entry_point.inputs)
+    """Whether its products may take bfloat16. Integrators and surfaces work to tolerances that assume float32."""
+    is_integrated = any(role_of(key) in (Role.RULE, Role.STEP) for key in entry_point.inputs)
     is_first_order = entry_point.name.removesuffix(WITHOUT_LOSS) in _ROUNDED
     return model.options["products"] == "bfloat16" and is_first_order and not is_integrated
 

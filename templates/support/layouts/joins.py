@@ -1,7 +1,7 @@
 """Finds the state from which each stretch of a series starts, and judges whether the stretches meet.
 
 Every start but the first is a guess, and nothing rests on a guess: a run counts only if each stretch ends, to within
-rounding, where the next one began. Two trials of one block show how fast the recurrence forgets, and then:
+rounding, where the next one began. Two short trials show how fast the recurrence forgets, and then:
 
 - If it forgets within a stretch, a warm-up on the last steps of each stretch gives its end.
 - If not, and its step is affine, so is a whole stretch. Probes give each stretch's matrix, and those are chained.
@@ -51,6 +51,8 @@ MOST_PROBED_ENTRIES = 32
 ROUNDINGS_AT_A_JOIN, MOST_CANCELLATION = 4, 64
 #: A warm-up forgets so many more bits than a float has.
 SPARE_BITS = 6
+#: Trials that promise no short warm-up are made so many times as long, while a stretch holds the second number of them.
+TRIAL_GROWTH, TRIALS_IN_STRETCH = 4, 24
 
 
 def probed_slope(end: Any, end_from_zero: Any, size: Any) -> Any:
@@ -188,17 +190,18 @@ class JoinSearch:
 
     def try_again(self) -> None:
         self.start_from(ENDS)
-        self.run_next(SECOND_TRIAL, 1)
+        self.run_next(SECOND_TRIAL, self.get(BLOCKS_TO_RUN))
 
     def choose_route(self) -> None:
-        """The trials ran the same steps from two starts, so their ends show what a block leaves of a difference."""
+        """The trials ran the same steps from two starts, so their ends show what those leave of a difference."""
         left, is_whole = Variable(staged(0, self.element)), Ramp(0, self.lanes).indices() < self.last
         rounding = 2.0 ** -FRACTION_BITS[self.bits]
         for entry in self.each_entry():
             first, second, third = (self.read(table, entry) for table in (FIRST_STATES, STARTS, ENDS))
             before = largest_of(second - first, is_whole) + math.sqrt(rounding) * largest_of(second, is_whole)
             left.value = larger(left.value, largest_of(third - second, is_whole) / before)
-        needed = math.log(rounding * 2.0**-SPARE_BITS) / log(left.value)
+        tried = self.get(BLOCKS_TO_RUN)
+        needed = tried.to(self.element) * math.log(rounding * 2.0**-SPARE_BITS) / log(left.value)
         forgets = (left.value < 1) & (needed < self.blocks.to(self.element))
         passes = 1 + parts_of(self.entries, self.columns_at_once)
         is_probed = (
@@ -208,6 +211,10 @@ class JoinSearch:
             self.write(STARTS, entry, where(is_probed & self.follows, 0, self.read(FIRST_STATES, entry)))
         blocks = where(forgets, where(forgets, needed, 0).to(INT64) + 1, self.blocks)
         self.run_next(where(forgets, WARM_UP, where(is_probed, ZERO_START, NEW_ROUND)), blocks)
+        # A difference may grow for a while before it fades.
+        with when((4 * blocks > self.blocks) & (tried * TRIAL_GROWTH * TRIALS_IN_STRETCH <= self.blocks)):
+            self.start_from(FIRST_STATES)
+            self.run_next(FIRST_TRIAL, tried * TRIAL_GROWTH)
 
     def after_warm_up(self) -> None:
         self.follow_on(self.follows)

@@ -107,23 +107,23 @@ def paths(model, params, **inputs):
     return [module.forward(params, **inputs).outputs["path"] for module in both(model)]
 
 
+@pytest.mark.slow
 def test_a_chaotic_map_has_the_same_bits():
     np.testing.assert_array_equal(*paths(Logistic, {"r": 3.9}, steps=STEPS))
 
 
 @pytest.mark.parametrize("a", [1.03, 2.0, 1e200])
 def test_an_unstable_fixed_point_stays(a):
-    """The chained end is a difference of two huge numbers."""
+    """The least error in a start would grow without bound."""
     found, plain = paths(Varying, {"a": a}, x=np.full(STEPS, 1 - a), gain=np.ones(STEPS), state={"h": 1.0})
     np.testing.assert_array_equal(found, plain)
 
 
 def test_a_memory_that_the_trials_miss_is_kept():
-    """The state is reset in the blocks that the trials run, and nowhere else."""
-    length = -(-STEPS // 256) * 256 // register_lanes("float64")
-    gain, x = 1.0 * (np.arange(STEPS) % length != length - 1), np.random.default_rng(0).integers(9, size=STEPS)
-    gain[length - 1 :: 2 * length] = 1
-    np.testing.assert_array_equal(*paths(Varying, {"a": 1.0}, x=x, gain=gain))
+    """A count of rare events stands still in the trials, as if it had forgotten its start."""
+    events = np.isin(np.arange(STEPS), [3, 5000])
+    found, _ = paths(Varying, {"a": 1.0}, x=events, gain=np.ones(STEPS))
+    np.testing.assert_array_equal(found, np.cumsum(events))
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
@@ -164,9 +164,9 @@ def chooser():
         return compile_staged(body, ["float64", "int64"], "choose_run", source.read())
 
 
-def runs_chosen(step, kind):
+def runs_chosen(step, kind, blocks=40):
     """The search, on a recurrence of one entry that NumPy runs."""
-    lanes, blocks, runs = register_lanes("float64"), 40, []
+    lanes, runs = register_lanes("float64"), []
     x = np.random.default_rng(0).normal(size=(blocks, 256 // lanes, lanes))
     tables, progress = np.ones((8, lanes)), np.zeros(joins.MATRIX_KIND + 1, np.int64)
     progress[joins.STRETCH_BLOCKS :] = blocks, lanes - 1, 1, 1, joins.KINDS_OF_MATRIX[kind]
@@ -185,6 +185,8 @@ def test_each_kind_of_recurrence_takes_its_own_route():
     assert runs_chosen(lambda h, x: 0.999 * h + x, "constant") == [joins.ZERO_START, joins.PROBE, joins.REAL_RUN]
     assert runs_chosen(lambda h, x: (1 + x / 99) * h + x, "varying") == [joins.ZERO_START, joins.PROBE, joins.REAL_RUN]
     assert runs_chosen(lambda h, x: np.hypot(h, x), "") == [*rounds, joins.REAL_RUN]
+    longer = runs_chosen(lambda h, x: np.hypot(h, x), "", blocks=100)
+    assert longer == [joins.FIRST_TRIAL, joins.SECOND_TRIAL, *rounds, joins.REAL_RUN]
     # A false claim costs time, and nothing else.
     assert runs_chosen(lambda h, x: np.hypot(h, x), "constant").count(joins.REAL_RUN) == 2
 
