@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .calculus.constraints import for_estimates, model_of_constraints
-from .calculus.entry_points import Derived, derive_entry_points
+from .calculus.entry_points import Derived, derive_entry_points, has_sampled_curvature
 from .codegen.module import module_draft
 from .codegen.records import Records
-from .ir.specification import Specification
+from .ir import Role, Specification
 from .process.forking import aside, is_safe_to_fork
 from .proofs.derivation import Derivation
-from .proofs.verify import Verification, VerificationError, verify
+from .proofs.verify import Verification, VerificationError, is_tested, verify
 from .proofs.verify.gaps import withholding
 from .templates.support.threads.machine import default_threads
 
@@ -36,7 +37,7 @@ def derivation_of(model: Specification) -> Derivation:
 def verified_entry_points(model: Specification, is_complete: bool = False) -> tuple[Derived, Verification]:
     """The entry points that a module may hold, which are those that passed their test."""
     verification = verify(derived := derive_entry_points(model, is_complete), model)
-    return withholding(derived, verification.unchecked), verification
+    return _with_curvature(withholding(derived, verification.unchecked), model), verification
 
 
 def verified_text(
@@ -48,13 +49,13 @@ def verified_text(
     options: dict[str, Any] = {"backend": backend, "dtype": dtype, "layouts": layouts, "constraints": constraints}
     drafted: Callable[[Derived], _Draft] = functools.partial(_drafted, may_fork=may_fork, **options)
     with aside(functools.partial(verify, derived, model), may_fork) as verified:
-        if may_fork:
+        if may_fork and not _needs_curvature(derived):
             # If it fails, the verification speaks first, and it is then drafted again.
             with contextlib.suppress(Exception):
                 draft = drafted(derived)
         verification = verified()
     if draft is None or verification.unchecked:
-        draft = drafted(withholding(derived, verification.unchecked))
+        draft = drafted(_with_curvature(withholding(derived, verification.unchecked), model))
     statuses = Derivation(draft.derived, verification, draft.proofs).statuses_of(draft.proofs)
     rests_on = [f"    {name}: {status}" for name, status in statuses.items()]
     return draft.finish(
@@ -63,6 +64,23 @@ def verified_text(
             "evidence": [verification.summary, "", "It rests on:", *rests_on, *of_constraints],
         }
     )
+
+
+def _needs_curvature(derived: Derived) -> bool:
+    return derived.is_complete and has_sampled_curvature(derived.model, derived.entry_points, derived.theorems)
+
+
+def _with_curvature(derived: Derived, model: Specification) -> Derived:
+    """A complete set with draws gains its second model, if that passes its test, and so does the slope that it sums."""
+    if not _needs_curvature(derived):
+        return derived
+    from .calculus.curvature.second_model import curvature_of
+
+    refusals, second, first = curvature_of(model)
+    if first and second and not (is_tested(first) and is_tested(second)):
+        untested = f"{model.name} has no hessian: no point was found at which it is finite, so it could not be tested"
+        refusals, second = dict.fromkeys(model.declared(Role.PARAM), untested) | refusals, None
+    return dataclasses.replace(derived, second=second, no_hessian=refusals)
 
 
 def _verified_constraints(model: Specification) -> tuple[Derived, list[str]]:

@@ -22,7 +22,7 @@ also has "hessian:<parameter>" and "jacobian:<output>", for all directions at on
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import sympy
 
@@ -39,7 +39,7 @@ from .diffusions.paths import has_paths, simulate
 from .diffusions.substeps import in_continuous_time
 from .draws.breakpoints import breakpoints_entry_point
 from .draws.densities import without_laws
-from .draws.differences import refuse_declared_slopes
+from .draws.differences import DIFFERENCES, refuse_declared_slopes
 from .draws.estimators import Estimated, estimate, is_plain, loss_of_a_row
 from .draws.hazards import Hazard
 from .dropout import moving_a_rate, with_rate_checks
@@ -89,6 +89,9 @@ class Derived:
     has_matrices: bool = False
     #: The second model that chooses the substeps of an adaptive ODE.
     mesher: Derived | None = None
+    #: In a complete set with draws: the second model, and by name why a parameter has no second derivatives.
+    second: Derived | None = dataclasses.field(default=None, kw_only=True)
+    no_hessian: Mapping[str, str] = dataclasses.field(default_factory=dict, kw_only=True)
 
 
 def with_slopes_at_ties(model: Specification) -> Specification:
@@ -96,8 +99,13 @@ def with_slopes_at_ties(model: Specification) -> Specification:
     return model.with_equations(with_continued_slopes(with_shared_ties(model.equations)))
 
 
-def derive_entry_points(model: Specification, is_complete: bool = False) -> Derived:
-    """Only a set that `is_complete` has the entry points that few programs call, and that take long to verify."""
+def derive_entry_points(
+    model: Specification, is_complete: bool = False, second_order: Callable[[Specification], Estimated] | None = None
+) -> Derived:
+    """Only a set that `is_complete` has the entry points that few programs call, and that take long to verify.
+
+    With the rewrite for the `second_order`, they are those of the model whose gradient is this one's Hessian product.
+    """
     refuse_declared_slopes(model)
     model = dataclasses.replace(with_slopes_at_ties(model), checks={}, undifferentiable={})
     model, of_laws = without_laws(model)
@@ -107,7 +115,7 @@ def derive_entry_points(model: Specification, is_complete: bool = False) -> Deri
     checked = with_rate_checks(with_index_checks(timed))
     model, resumable = dataclasses.replace(model, checks=checked.checks), checked.equations
     in_rates = moving_a_rate(model)
-    rewrite = simulate if has_paths(resumable) else None if is_plain(resumable) else estimate
+    rewrite = second_order or (simulate if has_paths(resumable) else None if is_plain(resumable) else estimate)
     estimated = rewrite(checked) if rewrite else Estimated(model, resumable, [])
     model, written, theorems, hazards = estimated
     theorems = list(dict.fromkeys(of_laws + theorems))
@@ -121,15 +129,15 @@ def derive_entry_points(model: Specification, is_complete: bool = False) -> Deri
     leaves = {node for node in stable.order() if node.op is INPUT}
     if "loss" in stable.results:
         entry_points["gradient"] = gradient_entry_point(model, stable)
-        if model.declared(Role.PARAM):
+        if model.declared(Role.PARAM) and not second_order:
             entry_points["per_example"] = gradient_entry_point(model, stable, per_example=True)
-        if tangent := tangent_entry_point(model, stable):
+        if not second_order and (tangent := tangent_entry_point(model, stable)):
             entry_points["tangent"] = tangent
     if stable.results_of(Role.OUTPUT):
         entry_points["pullback"] = pullback_entry_point(model, stable, _loss_seeds(stable, LOSS_WEIGHT))
         if has_costly_loss(stable):
             entry_points["pullback_without_loss"] = pullback_entry_point(model, stable, [])
-    if not (has_draws := any(leaf.leaf.role in (Role.NOISE, Role.RULE) for leaf in leaves)):
+    if not (has_draws := any(leaf.leaf.role in (Role.NOISE, Role.RULE) for leaf in leaves)) and not second_order:
         entry_points |= _following_directions(model, stable, is_complete)
     if (has_matrices := is_regression(model, entry_points)) and is_complete:
         entry_points |= matrix_entry_points(model, entry_points)
@@ -159,7 +167,7 @@ def derive_entry_points(model: Specification, is_complete: bool = False) -> Deri
         hazards,
         leaps,
         baselines,
-        is_complete or has_draws,
+        is_complete or (has_draws and not has_sampled_curvature(model, entry_points, theorems)),
         has_matrices,
         mesher and _for_values_alone(mesher.model),
     )
@@ -168,6 +176,13 @@ def derive_entry_points(model: Specification, is_complete: bool = False) -> Deri
 def _for_values_alone(model: Specification) -> Derived:
     values = forward_entry_point(stabilise(model.equations)[0])
     return Derived(model, values, {"forward": values}, [], values, [], (), Equations({}), {})
+
+
+def has_sampled_curvature(model: Specification, entry_points: dict[str, Equations], theorems: list[str]) -> bool:
+    """Whether its second derivatives come from a second model, as `curvature/` says."""
+    inputs = (x for own in entry_points.values() for x in own.order() if x.op is INPUT)
+    has_slopes = bool(model.declared(Role.PARAM)) and "gradient" in entry_points and DIFFERENCES not in theorems
+    return has_slopes and any(x.leaf.role is Role.NOISE for x in inputs)
 
 
 def _with_checks(name: str, entry_point: Equations, equations: Equations) -> Equations:

@@ -18,6 +18,7 @@ from ..language.model import Model
 from ..pipeline import verified_entry_points
 from ..templates.support.interface.progress import showing_progress
 from .checker import CASES, Case, Checker, compare, compared
+from .curvature import compare_curvature
 from .draws import compare_draws, compare_masks, compare_uniforms
 from .means import compare_means
 from .products import compare_products
@@ -45,6 +46,7 @@ def _report(module: ModuleType, specification: Specification, backend: str, dtyp
     checker = Checker(specification, dtype, derived=derived)
     comparisons = compare(module, checker) + compare_routes(module, checker, backend)
     comparisons += compare_means(module, specification, checker.reference)
+    comparisons += compare_curvature(module, derived, dtype)
     noises = [module.DESCRIPTION.fields[key] for key in module.DESCRIPTION.named("noise")]
     if any(not noise.uniform for noise in noises):
         comparisons += compare_draws(backend, dtype)

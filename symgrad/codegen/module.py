@@ -37,9 +37,10 @@ from .naming import PER, number_literal
 from .numpy.starts import print_starts
 from .phases import Phases, phases_of_result, with_values
 from .phrases import Phrase, as_tuple
-from .preparation import PreparedEntryPoint, is_sampled, leaves_of, output_level, prepare, sampled_leaves, streams_of
+from .preparation import PreparedEntryPoint, is_sampled, leaves_of, output_level, prepare, sampled_leaves
 from .records import Records
 from .rounds import Rounds, without_pools
+from .second_model import with_second_model
 
 #: The nodes of all kernels together, from which to print them takes several times as long as to fork.
 _WORTH_A_FORK = 1500
@@ -115,6 +116,7 @@ def _fields(derived: Derived, starts: dict[str, dict[str, Any]], passed: dict[st
         options |= {"index": str(leaf.index)} if leaf.index is not None else {}
         options |= {"optional": True} if leaf.role in (Role.DATA, Role.SERIES) and node in optional | unread else {}
         options |= {"no_gradient": reasons[name]} if name in reasons else {}
+        options |= {"no_hessian": derived.no_hessian[name]} if name in derived.no_hessian else {}
         level = Level.ROW if leaf.role is Role.STATE else node.level
         fields[name] = _field(leaf.role, level, node, options | {"sampled": True} if name in sampled else options)
     for name, node in forward.results_of(Role.OUTPUT).items():
@@ -253,7 +255,8 @@ def _context(
 ) -> dict[str, Any]:
     """What the templates are given."""
     derived, watches = with_watches(derived)
-    model, streams = derived.model, streams_of(derived)
+    derived, watches, streams = with_second_model(derived, watches)
+    model = derived.model
     layouts_of = {name: layouts or layouts_for(model, backend, name) for name in derived.entry_points}
     layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
@@ -312,6 +315,7 @@ def _context(
         "has_pools": is_pooled,
         "has_differences": DIFFERENCES in derived.theorems,
         "has_pooled_scores": POOLED_SCORES in derived.theorems,
+        "has_pooled_hvp": derived.second is not None and POOLED_SCORES in derived.second.theorems,
         "has_duration": bool(leaves_of(derived, Role.STEP)),
         "has_mesh": has_mesh,
         "is_adaptive": bool(derived.mesher),

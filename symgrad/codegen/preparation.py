@@ -33,7 +33,7 @@ from .integers import Int64Plan, Limit, int64_results
 from .numpy.padding import can_be_padded, masked
 
 #: Draws are counted by stream in eight bits.
-_MOST_DRAWS = 256
+MOST_DRAWS = 256
 _LONGEST_CHAIN_OF_VIEWS = 32
 _SLOPES, _TANGENTS = (Role.GRAD, Role.CURVATURE), (Role.TANGENT, Role.SCORE, Role.JACOBIAN)
 
@@ -183,7 +183,7 @@ def streams_of(derived: Derived) -> dict[str, int]:
     # Twins come last, so that watching a model does not change its draws.
     draws = sorted(leaves_of(derived, Role.NOISE), key=lambda key: (key.endswith(TWIN), key))
     draws += sorted(leaves_of(derived, Role.MASK))
-    if len(draws) > _MOST_DRAWS:
+    if len(draws) > MOST_DRAWS:
         source = derived.model.declared_at[""]
-        raise ModelError(f"a model has at most {_MOST_DRAWS} draws and dropouts", "join some into a vector", source)
+        raise ModelError(f"a model has at most {MOST_DRAWS} draws and dropouts", "join some into a vector", source)
     return {key: stream for stream, key in enumerate(draws)}

@@ -27,6 +27,7 @@ TOPICS: dict[str, list[Statement]] = {
     "The compiler's stable forms": _rules("stable"),
     "The compiler's facts about functions": _rules("facts"),
     "The compiler's draws and estimators": _rules("law") + _rules("estimator"),
+    "The compiler's second derivatives of means": _rules("hessian"),
     "The compiler's densities and divergences": _rules("density") + _rules("divergence"),
     "The compiler's steps in continuous time": _rules("scheme") + _rules("metric") + _rules("surface"),
 }

@@ -58,17 +58,21 @@ class Landscape:
                     if not is_hidden(node, position):
                         yield _place(operand, later), _place(node, later), position
 
-    def reached(self, origins: Iterable[Node], through: Callable[[Node, int], bool] | None = None) -> set[Place]:
-        """The places that depend on `origins`, by the operands that `through` allows."""
+    def reached(
+        self, origins: Iterable[Node], through: Callable[[Node, int], bool] | None = None, stops: Container[Node] = ()
+    ) -> set[Place]:
+        """The places that depend on `origins`, by the operands that `through` allows, short of the `stops`."""
 
         def users(place: Place) -> Iterator[Place]:
-            return (user for user, k in self.users.get(place, ()) if k is None or not through or through(user[0], k))
+            found = (user for user, k in self.users.get(place, ()) if k is None or not through or through(user[0], k))
+            return (user for user in found if user[0] not in stops) if stops else found
 
         return set(reachable((_place(origin, later) for origin in origins for later in (False, True)), users))
 
-    def varied(self, draws: Iterable[Node], cuts: Container[Node] = ()) -> set[Place]:
+    def varied(self, draws: Iterable[Node], cuts: Container[Node] = (), stops: Container[Node] = ()) -> set[Place]:
         """The places that move as the continuous ones of these draws do. A discrete draw or a cut stays as it is."""
-        return self.reached(filter(is_continuous_draw, draws), lambda x, _: x not in cuts and not is_discrete_draw(x))
+        origins = filter(is_continuous_draw, draws)
+        return self.reached(origins, lambda x, _: x not in cuts and not is_discrete_draw(x), stops)
 
     def moved(self, origins: Iterable[Node], cuts: Container[Node]) -> set[Place]:
         """The values that have a slope in `origins`, and the conditions on them, other than through the `cuts`."""

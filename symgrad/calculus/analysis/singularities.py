@@ -24,11 +24,12 @@ from ...ir.operations.pools import sample_log_mean_exp
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
 from ...ir.operations.stationary import lyapunov
 from ..draws.gaussians import gaussian_of
-from .dependences import Landscape
+from .dependences import Landscape, nodes_of
 from .dimensions import different_entries
 from .ramps import ramps
 from .ranges import Range
 from .smoothness import Break, jumps
+from .spreads import Spreads
 from .squashing import Fate, Squashing
 from .zeros import NARROW, WIDE, Zero, Zeros
 
@@ -116,9 +117,16 @@ def _contest(entries: Node, axes: tuple[int, ...]) -> Node:
 
 
 class Singularities:
-    def __init__(self, landscape: Landscape, varying: Container[Node], charted: Container[Node] = ()) -> None:
-        """The poles of the `charted` nodes are those of a metric, which no path may cross."""
-        self.landscape, self.zeros, self.charted = landscape, Zeros(landscape, varying), charted
+    def __init__(
+        self, landscape: Landscape, varying: Container[Node], charted: Container[Node] = (), order: int = 1
+    ) -> None:
+        """The poles of the `charted` nodes are those of a metric, which no path may cross.
+
+        The slope that must be bounded is the derivative of this `order`. A first one sees a corner however sharp
+        a parameter makes it, and a second one has a spike there.
+        """
+        self.order = order
+        self.landscape, self.zeros, self.charted = landscape, Zeros(landscape, varying, has_gains=order > 1), charted
         self.varying, self.varies = varying, self.zeros.varies
         self.nodes = list(filter(varying.__contains__, landscape.nodes))
 
@@ -147,7 +155,7 @@ class Singularities:
                 yield SingularPlace(op.at(node, facts.pole), 0 if ends_domain else -1, ends_domain=ends_domain)
             if facts.root is not None:
                 yield SingularPlace(op.at(node, facts.root), 0.5, KINK, ends_domain=True)
-            if facts.sharpened is not Smoothness.SMOOTH and self._may_be_steep(operands[0]):
+            if facts.sharpened is not Smoothness.SMOOTH and self._may_be_steep(operands[0], node):
                 is_open = not self.landscape.ranges.of(node).is_bounded
                 yield SingularPlace(operands[0], None, facts.sharpened, is_open=is_open)
         elif op is divide:
@@ -213,8 +221,19 @@ class Singularities:
         sign = where(elementwise.isnan(value), -1, 1)
         return SingularPlace(add(sign, multiply(0, arrays.sum_of(diag(matrix)))), power, ends_domain=ends_domain)
 
-    def _may_be_steep(self, operand: Node) -> bool:
-        size, has_width = self.zeros.spreads.of(operand)
+    @functools.cached_property
+    def _without_gains(self) -> Spreads:
+        return Spreads(self.zeros.spreads.judged, self.varying)
+
+    def _only_grows(self, node: Node) -> bool:
+        """Whether it is an exponential of which nothing makes a corner, as log(1 + exp(x)) does."""
+        after = nodes_of(self.landscape.reached([node], lambda user, _: not is_draw(user)))
+        is_exponential = node.op in (elementwise.exp, elementwise.expm1, elementwise.sinh)
+        return is_exponential and not any(x.op in (elementwise.log, elementwise.log1p) for x in after)
+
+    def _may_be_steep(self, operand: Node, function: Node | None = None) -> bool:
+        is_tame = self.order > 1 and function and self._only_grows(function)
+        size, has_width = (self._without_gains if is_tame else self.zeros.spreads).of(operand)
         return has_width or size * _FIRM > 1
 
     @functools.cached_property
@@ -224,11 +243,15 @@ class Singularities:
 
     def turns_of_paths(self) -> Iterator[tuple[Node, Node]]:
         """Each turn of one number that a whole path gives, with that number. No constant tells how far it spreads."""
-        bounded = [(node, node.operands[0]) for node in self.nodes if turns(node)]
+        bounded = [(node, node.operands[0]) for node in self.nodes if turns(node) or self._bends(node)]
         for node, operand in [*bounded, *((node, mark.operand) for node, mark in self._ramps)]:
             is_one_number = operand.level is Level.ROW and not operand.rank
             if is_one_number and any(isinstance(x.op, Fold) for x in topological_order([operand])):
                 yield node, operand
+
+    def _bends(self, node: Node) -> bool:
+        """Whether it is a rounded corner, in which a second derivative has a step."""
+        return self.order > 1 and node.op is elementwise.softplus
 
     def _zeros_of(self, mark: SingularPlace) -> list[Zero]:
         if mark.ends_domain:
@@ -246,10 +269,10 @@ class Singularities:
         breaks = None if is_wall or dimensions > 1 else _break(mark, zero, fate)
         # The slope of log|x| has no mean, though its value has one. A floor under a logarithm is mostly a precaution.
         is_logarithm = mark.power == 0 and fate is Fate.INFINITE and zero.can_cross and zero.is_exact and not is_wall
-        has_infinite_slope = mark.power is not None and mark.power * zero.degree < 1
+        has_infinite_slope = mark.power is not None and mark.power * zero.degree < self.order
         if has_infinite_slope and dimensions > 1:
             # The square of a slope that goes as r**(p - 1) has a mean in more than 2 (1 - p) dimensions.
-            has_infinite_slope = dimensions <= 2 * (1 - (mark.power or 0) * zero.degree)
+            has_infinite_slope = dimensions <= 2 * (self.order - (mark.power or 0) * zero.degree)
         is_shown = breaks is JUMP and mark.exponent is None and (mark.power is None or fate >= Fate.SQUASHED)
         return Singularity(
             node,

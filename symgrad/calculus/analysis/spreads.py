@@ -25,10 +25,13 @@ class Spread(NamedTuple):
 
 
 class Spreads:
-    """A value varies if it is among `varying`, or is not among the `judged` nodes and reads one that varies."""
+    """A value varies if it is among `varying`, or is not among the `judged` nodes and reads one that varies.
 
-    def __init__(self, judged: Container[Node], varying: Container[Node]) -> None:
-        self.judged, self.varying = judged, varying
+    If it `has_gains`, a parameter or an input that multiplies a value counts as a width too.
+    """
+
+    def __init__(self, judged: Container[Node], varying: Container[Node], has_gains: bool = False) -> None:
+        self.judged, self.varying, self.has_gains = judged, varying, has_gains
         self.known: dict[Node, Spread] = {}
         self._varies: dict[Node, bool] = {}
 
@@ -60,7 +63,8 @@ class Spreads:
         if op is UNIFORM and (width := constant_value(elementwise.subtract(*node.operands))) and width.is_number:
             return Spread(abs(float(width)))
         if op in (elementwise.multiply, elementwise.scale, product):
-            return Spread(a * b, has_width and op is not product)
+            is_gain = self.has_gains and any(not self._varies[x] and not constant_value(x) for x in node.operands)
+            return Spread(a * b, (has_width or is_gain) and op is not product)
         if op is square:
             return Spread(a * a, has_width)
         if op is elementwise.divide:

@@ -82,8 +82,9 @@ def _at(node: Node, value: Node | None = None, **facts: bool) -> Zero:
 
 
 class Zeros:
-    def __init__(self, landscape: Landscape, varying: Container[Node]) -> None:
-        self.landscape, self.spreads = landscape, Spreads(set(landscape.equations.order([landscape.root])), varying)
+    def __init__(self, landscape: Landscape, varying: Container[Node], has_gains: bool = False) -> None:
+        self.landscape = landscape
+        self.spreads = Spreads(set(landscape.equations.order([landscape.root])), varying, has_gains)
         self.varies = self.spreads.varies
         self.known: dict[Node, list[Zero]] = {}
 

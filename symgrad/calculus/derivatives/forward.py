@@ -22,17 +22,20 @@ def forward(
     is_of_slopes: bool = False,
     starts: Mapping[Node, Node] = {},
     finite: Sequence[Node] | None = None,
+    has_slopes: bool = False,
 ) -> tuple[Equations, dict[Node, Node]]:
     """The tangent of every node that moves when each key of `directions` moves along its value.
 
     `label` tells this direction's states and names from those of other directions in the same equations.
     Where it `is_of_slopes`, the quotients are those of a gradient, whose divisors may be too large or small to square.
     The states in `starts` begin further along their values. The results, or else the nodes given, are `finite`.
+    If it `has_slopes`, a tangent of 0 keeps its own slope, for a derivative that is yet to be taken.
     """
     order, active = equations.order(), equations.dependents([*directions, *starts], carries_derivative)
     states = [node for node in order if node.op is STATE and node in active]
     seeds = {state: STATE(Role.TANGENT, f"{label}:{state.leaf.key}", state.shape, state.level) for state in states}
     points = SingularPoints(equations, active, equations.results.values() if finite is None else finite)
+    points.keeps_slopes_of_zeros = has_slopes
     tangents = propagate(order, {**seeds, **directions}, points, is_of_slopes)
 
     recurrences, names = dict(equations.recurrences), dict(equations.names)
@@ -116,4 +119,9 @@ def _times(node: Node, position: int, points: SingularPoints, tangent: Node, slo
     if zeros == [tangent, slope]:
         return scale(tangent, slope)
     share, zeros = multiply(tangent, slope), [x for x in zeros if not constant_value(arrays.unstretched(x))]
-    return where(functools.reduce(elementwise.logical_or, [equal(x, 0) for x in zeros]), 0, share) if zeros else share
+    if not zeros:
+        return share
+    is_zero = functools.reduce(elementwise.logical_or, [equal(x, 0) for x in zeros])
+    if points.keeps_slopes_of_zeros:
+        is_zero = elementwise.logical_and(is_zero, elementwise.is_not_finite(share))
+    return where(is_zero, 0, share)

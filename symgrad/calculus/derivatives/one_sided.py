@@ -64,7 +64,7 @@ def one_sided(equations: Equations, parameters: Iterable[Node], inputs: Iterable
     flat = {node for node in under_roots & active if node.op is power and _may_pass_2(node.operands[1])}
     if not (sided or flat or points.clamps):
         return equations
-    (near_equations, near), (far_equations, far) = (_moved(equations, parameters, label) for label in _NUDGES)
+    (near_equations, near), (far_equations, far) = (at_another_point(equations, parameters, label) for label in _NUDGES)
 
     def replacement(node: Node, operands: list[Node]) -> Node:
         new = node.op.build(operands, node.attributes)
@@ -133,7 +133,7 @@ def _guards(order: list[Node]) -> list[Node]:
     return [node for node in comparisons if not watched.isdisjoint(set(node.operands) - {constant(0)})]
 
 
-def _moved(equations: Equations, parameters: list[Node], label: str) -> tuple[Equations, dict[Node, Node]]:
+def at_another_point(equations: Equations, parameters: list[Node], label: str) -> tuple[Equations, dict[Node, Node]]:
     """The equations at another point, in a direction that favours no tie, and what became of each node there."""
     moved: dict[Node, Node] = {}
     active = equations.dependents(parameters)

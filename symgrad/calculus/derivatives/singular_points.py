@@ -32,6 +32,9 @@ def carries_derivative(node: Node, position: int) -> bool:
 class SingularPoints:
     """For the `active` nodes of some equations, given that the `losses` are finite."""
 
+    #: Whether forward mode masks a product only where it is not finite, so that it can be differentiated again.
+    keeps_slopes_of_zeros = False
+
     def __init__(self, equations: Equations, active: set[Node], losses: Iterable[Node]) -> None:
         self._equations, self._infinities = equations, Infinities(equations, losses)
         self._varies: dict[Node, bool] = {}

@@ -30,8 +30,16 @@ def has_paths(equations: Equations) -> bool:
     return is_continuous(equations) or has_surfaces(equations) or any(x.op is GEOMETRIC for x in equations.order())
 
 
-def simulate(model: Specification) -> Estimated:
-    """Each dW follows its noise where that is unbiased. Otherwise the states that it moves are drawn in its place."""
+def simulate(
+    model: Specification,
+    choose: Callable[[Specification, set[Node], bool], tuple[dict[str, str], bool]] = chosen_estimators,
+    rewrite: Callable[[Specification, Callable[[str], str], set[Node]], Estimated] | None = None,
+    advise: Callable[[list[str]], Callable[[str], str]] | None = None,
+) -> Estimated:
+    """Each dW follows its noise where that is unbiased. Otherwise the states that it moves are drawn in its place.
+
+    Second derivatives `choose` their own estimators, `rewrite` the draws for those, and `advise` on their refusals.
+    """
     system, scheme = ito_system(model), model.options["scheme"]
     checks = {f"path{k}": check for k, check in enumerate(path_checks(system))}
     standard = {
@@ -48,7 +56,7 @@ def simulate(model: Specification) -> Estimated:
     counts = {Role.CHECK.of(key): check.count for key, check in checks.items()}
 
     def scored(is_wary: bool) -> tuple[Specification, list[Transition], list[str]]:
-        estimators, _ = chosen_estimators(_stepped(system, leaving, counts), system.charted, is_wary)
+        estimators, _ = choose(_stepped(system, leaving, counts), system.charted, is_wary)
         transitions, obstacles = _transitions(system, estimators)
         stepped = _stepped(
             system, leaving | {x: n for t in transitions for x, n in t.leaving.items()}, counts, transitions
@@ -58,10 +66,10 @@ def simulate(model: Specification) -> Estimated:
         return dataclasses.replace(stepped, declared_at=lines | stepped.declared_at), transitions, obstacles
 
     stepped, transitions, obstacles = scored(is_wary=True)
-    if transitions and chosen_estimators(stepped, system.charted, is_wary=True)[1]:
+    if transitions and choose(stepped, system.charted, True)[1]:
         stepped, transitions, obstacles = scored(is_wary=False)
-    advice = _advice(obstacles) if system.wieners else shift_advice
-    values, equations, theorems, hazards = estimate(stepped, advice, system.charted)
+    advice = (advise or _advice)(obstacles) if system.wieners else shift_advice
+    values, equations, theorems, hazards = (rewrite or estimate)(stepped, advice, system.charted)
 
     def finished(plain: Equations) -> Equations:
         plain = plain.rewrite({joint: parts for t in transitions for joint, parts in t.noise.items()}.get)

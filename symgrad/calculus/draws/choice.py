@@ -120,7 +120,7 @@ def choose_estimators(model: Specification, advice: Callable[[str], str], charte
     followed = [draw for draw in estimators if draw in moving_freely and draw.leaf.role is Role.NOISE]
     faults = [(draw, *fault) for draw in followed for fault in _steps_by_scale(model, landscape, draw)]
     priced = [draw for draw, estimator in estimators.items() if estimator == "price" and draw in moving]
-    faults += [(draw, *fault) for draw in priced for fault in _missing_floors(model, landscape, draw)]
+    faults += [(draw, *fault) for draw in priced for fault in missing_floors(model, landscape, draw)]
     undifferentiable = _moving_jumps(model, estimators, movers, advice, charted)
     return Choices(estimators, moving, undifferentiable, faults, list(hazards_of(model, estimators, charted)))
 
@@ -160,7 +160,7 @@ def _steps_by_scale(model: Specification, landscape: Landscape, draw: Node) -> I
         )
 
 
-def _missing_floors(model: Specification, landscape: Landscape, draw: Node) -> Iterator[Fault]:
+def missing_floors(model: Specification, landscape: Landscape, draw: Node, what: str = '"price"') -> Iterator[Fault]:
     """The kinks that only the values of a call can show, as that of sqrt(a + x**2) for a = 0."""
     for root, floor in floors(landscape, nodes_of(landscape.reached([draw]))):
         test, lack = less_equal(floor, 0), "positive"
@@ -169,7 +169,7 @@ def _missing_floors(model: Specification, landscape: Landscape, draw: Node) -> I
         name = _line(model, root).name
         yield (
             test,
-            f'can cross a kink of the `{root.op.name}` in `{name}`, so "price" would be biased: the part of its '
+            f"can cross a kink of the `{root.op.name}` in `{name}`, so {what} would be biased: the part of its "
             f"operand that the draw does not move is not {lack}",
         )
 

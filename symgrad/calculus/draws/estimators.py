@@ -66,7 +66,7 @@ def is_plain(equations: Equations) -> bool:
     return not any(is_draw(node) or node.op is GRADIENT for node in equations.order())
 
 
-def _integrated(model: Specification) -> tuple[Specification, list[str]]:
+def integrated(model: Specification) -> tuple[Specification, list[str]]:
     """The model with only the draws that are sampled, and the claims that were used."""
     choice.check_feeding(model)
     written, laws = model.equations, [x for x in model.equations.order() if is_draw(x)]
@@ -77,8 +77,8 @@ def _integrated(model: Specification) -> tuple[Specification, list[str]]:
     for estimator in ("exact", "quadrature"):
         if draws := [draw for draw in draws_of(model, model.equations.order()) if estimator_of(draw) == estimator]:
             expectation = ClosedForms(draws) if estimator == "exact" else Quadrature(draws, model.equations)
-            integrated = model.with_equations(expectation.applied(model))
-            model = with_checks(integrated, _bare_jumps(model, expectation))
+            averaged = model.with_equations(expectation.applied(model))
+            model = with_checks(averaged, _bare_jumps(model, expectation))
             theorems.append(f"estimator-{estimator}")
     model = model.with_equations(at_their_levels(model.equations, written))
     if "estimator-quadrature" in theorems:
@@ -92,7 +92,7 @@ def chosen_estimators(model: Specification, charted: set[Node], is_wary: bool) -
     """What would be chosen for each draw that the loss reads, by name, and whether a score would be taken in vain."""
     if "loss" not in model.equations.results:
         return {}, False
-    model, _ = _integrated(model)
+    model, _ = integrated(model)
     landscape = Landscape(model.equations, model.equations.results["loss"])
     estimators = choice.choose(model, landscape, charted, is_wary)
     in_vain = choice.is_scored_in_vain(model, landscape, estimators, charted)
@@ -106,7 +106,7 @@ def estimate(
     weighing: Weighing = weighing_steps,
     others: Callable[[Node], Node] = of_others,
 ) -> Estimated:
-    written, (model, theorems) = model.equations, _integrated(model)
+    written, (model, theorems) = model.equations, integrated(model)
     choices = choice.choose_estimators(model, advice, charted or set())
     sampled = {draw: estimator for draw, estimator in choices.estimators.items() if draw.leaf.role is Role.NOISE}
     scored = [draw for draw, estimator in sampled.items() if estimator == "score" and draw in choices.moving]
@@ -132,17 +132,21 @@ def estimate(
     no_slope = 'has a variance of 0, where "reparam" cannot take its slope: give `std=`, or use "price"'
     zeros = [(draw, test, no_slope) for draw in followed if (test := crosses_zero(draw.operands[1]))]
     model = with_checks(model, zeros)
-    watched = model.equations
-    for k, hazard in enumerate(choices.hazards):
-        if place := hazard.place:
-            counts, watched = (place, watched) if isinstance(place, Node) else leap_counts(watched, place)
-            watched = watched.with_results(watched.results | {Role.LEAP.of(k): counts})
+    watched = with_leap_counts(model.equations, choices.hazards)
     return Estimated(
         dataclasses.replace(model, equations=values, undifferentiable=choices.undifferentiable),
         at_their_levels(_estimating(watched, choices, score), written),
         list(dict.fromkeys(theorems)),
         choices.hazards,
     )
+
+
+def with_leap_counts(equations: Equations, hazards: Sequence[Hazard]) -> Equations:
+    for k, hazard in enumerate(hazards):
+        if place := hazard.place:
+            counts, equations = (place, equations) if isinstance(place, Node) else leap_counts(equations, place)
+            equations = equations.with_results(equations.results | {Role.LEAP.of(k): counts})
+    return equations
 
 
 def _theorem(draw: Node, estimator: str) -> str:

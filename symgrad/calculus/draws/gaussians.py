@@ -102,6 +102,10 @@ class Gaussian(Law):
         """gapᵀ C⁻¹ gap."""
         raise NotImplementedError
 
+    def whitened(self, gap: Node) -> Node:
+        """Rᵀ C⁻¹ gap: the shortest noise that gives this deviation."""
+        raise NotImplementedError
+
     def relative_spread(self, other: Gaussian) -> Node:
         """tr(C⁻¹ C'), for the covariance C' of another law of this shape."""
         raise NotImplementedError
@@ -164,6 +168,9 @@ class Variance(Gaussian):
     def distance(self, gap: Node) -> Node:
         return sum_of(_over(squared(gap), self.scales[0]))
 
+    def whitened(self, gap: Node) -> Node:
+        return _over(gap, self.root())
+
     def relative_spread(self, other: Gaussian) -> Node:
         return sum_of(_over(other.variances(), unstretched(self.variances())))
 
@@ -203,7 +210,7 @@ class Deviation(Variance):
         return sum_of(broadcast(multiply(2, logarithm(root)) if is_positive(root) else log(squared(root)), self.shape))
 
     def distance(self, gap: Node) -> Node:
-        return sum_of(squared(_over(gap, self.root())))
+        return sum_of(squared(self.whitened(gap)))
 
     def relative_spread(self, other: Gaussian) -> Node:
         # The squares of two small scales could underflow where their ratio is an ordinary number.
@@ -253,6 +260,11 @@ class Factor(Gaussian):
 
     def distance(self, gap: Node) -> Node:
         return sum_of(squared(_by_vectors(linalg.solve, self.square_root(), gap)))
+
+    def whitened(self, gap: Node) -> Node:
+        if matrices.is_square(self.root()):
+            return _by_vectors(linalg.solve, self.root(), gap)
+        return _by_vectors(matmul, transposed(linalg.solve(self.covariance(), self.root())), gap)
 
     def relative_spread(self, other: Gaussian) -> Node:
         inverse = linalg.inv(self.square_root())
@@ -324,6 +336,10 @@ class RankOnePrecision(Gaussian):
 
     def distance(self, gap: Node) -> Node:
         return add(sum_of(multiply(self.d, squared(gap))), sum_of(squared(matmul(gap, self.u))))
+
+    def whitened(self, gap: Node) -> Node:
+        growth = multiply(divide(matmul(self.u, gap), add(1, sqrt(self.growth))), self.scaled)
+        return multiply(sqrt(self.d), add(gap, growth))
 
     def relative_spread(self, other: Gaussian) -> Node:
         along = multiply(self.u, other.times(broadcast(self.u, self.shape)))

@@ -53,8 +53,10 @@ class Movers:
         return tuple(name for name, moved in self._moved.items() if not moved.isdisjoint(parts))
 
 
-def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[Node]) -> Iterator[Hazard]:
-    """An output is differentiated along its samples, whatever the `estimators` of the loss's draws."""
+def hazards_of(
+    model: Specification, estimators: dict[Node, str], charted: set[Node], order: int = 1
+) -> Iterator[Hazard]:
+    """For the derivatives of this `order`. An output follows its samples, whatever the `estimators` of the loss."""
     for key, root in model.equations.results.items():
         if key != "loss" and role_of(key) is not Role.OUTPUT:
             continue
@@ -64,8 +66,8 @@ def hazards_of(model: Specification, estimators: dict[Node, str], charted: set[N
             kind: {draw for draw in draws if key == "loss" and estimators[draw] == kind} for kind in ("score", "price")
         }
         movers, varying = Movers(model, landscape, taken["score"]), nodes_of(landscape.varied(draws))
-        met = Singularities(landscape, varying, charted)
-        priced = nodes_of(landscape.reached(taken["price"]))
+        met = Singularities(landscape, varying, charted, order)
+        priced = varying if order > 1 else nodes_of(landscape.reached(taken["price"]))
 
         def hazard(
             kind: str, node: Node, places: list[Node], found: Singularity | Node | None = None

@@ -18,7 +18,7 @@ from ...ir.operations import final, is_draw, total
 from ...ir.operations.elementwise import add, divide, multiply, negative, stop_gradient, subtract
 from ...ir.operations.pools import is_pool
 from .laws import law_of
-from .pooled_scores import Advantages
+from .pooled_scores import Advantages, of_others
 
 _MOST_TERMS = 256
 
@@ -151,15 +151,18 @@ def score_term(
     draws: Sequence[Node],
     weighing: Weighing,
     losses: Mapping[Node, Node],
-    others: Callable[[Node], Node],
+    others: Callable[[Node], Node] = of_others,
+    scores: Mapping[Node, Node] | None = None,
 ) -> ScoreTerm:
     """Terms of the loss that weigh all the scores alike make one part, with a baseline for each of its points.
 
     `losses` has what weighs the score of each draw. That is the loss, unless the draw reaches a surrogate.
+    By default, the `scores` are those of the draws' laws.
     """
     terms: list[Term] = []
     weighed: list[tuple[Steps, ...]] = []
-    scores, advantages, products = {x: law_of(x).score() for x in draws}, Advantages(equations, draws, others), []
+    scores = scores or {x: law_of(x).score() for x in draws}
+    advantages, products = Advantages(equations, draws, others), []
     for loss in dict.fromkeys(losses[draw] for draw in draws):
         scope = equations.with_results({"loss": loss})
         parts = terms_of(scope, random := scope.dependents(draws))

@@ -14,6 +14,7 @@ _FIELDS = (
     "has_pooled_scores",
     "has_mesh",
     "is_adaptive",
+    "has_pooled_hvp",
     "has_teams",
     "is_random",
     "watches",

@@ -22,7 +22,8 @@ def rules_of_module(derived: Derived) -> set[str]:
     moved = equations.dependents(differentiable(derived.model).values(), carries_derivative)
     of_passes = rules_of_passes(derived.model, equations)
     of_cotangents = rules_of_cotangents(equations, derived.identities, of_passes, moved, moved)
-    return rules_of_entry_points(derived).union(derived.theorems, *of_cotangents.values())
+    of_second = rules_of_module(derived.second) if derived.second else ()
+    return rules_of_entry_points(derived).union(derived.theorems, of_second, *of_cotangents.values())
 
 
 def laid_out(derived: Derived) -> tuple[Page, dict[Label, set[str]]]:

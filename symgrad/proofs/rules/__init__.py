@@ -14,6 +14,7 @@ from ...ir.operations.integers import Stepped
 from ..checker import Claim
 from . import (
     adjoints,
+    curvature,
     densities,
     differences,
     estimators,
@@ -63,7 +64,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     }
     claims |= matrix_rules.CLAIMS | schemes.CLAIMS | facts.CLAIMS | integers.CLAIMS | unbiased.CLAIMS | passes.CLAIMS
     claims |= quantiles.CLAIMS | outcomes.CLAIMS | densities.CLAIMS | differences.CLAIMS | surfaces.CLAIMS
-    claims |= odes.CLAIMS
+    claims |= odes.CLAIMS | curvature.CLAIMS
     return claims | {
         "derivative-surrogate-orders": surrogates.orders_claim,
         pools.POOLED_SCORES: pools.pools_claim,

@@ -15,7 +15,7 @@ import sympy as sp
 from ...calculus.draws.estimators import estimate, loss_of_a_row
 from ...calculus.draws.scores import Steps, Term, Weighing, carried, weighing_steps
 from ...calculus.entry_points import gradient_entry_point
-from ...ir import INPUT, Equations, Level, Node, Role, topological_order
+from ...ir import INPUT, Equations, Level, Node, Role, Specification, topological_order
 from ...ir.operations import NORMAL, is_continuous_draw, is_discrete_draw
 from ...ir.operations.draws import BERNOULLI, POISSON, is_coin
 from ...ir.operations.elementwise import add, multiply, subtract
@@ -26,7 +26,7 @@ from ...language.declarations import param, state
 from ...language.draws import bernoulli, categorical, normal, poisson, uniform
 from ...language.functions import mean_over_time, sum_over_time
 from ...language.model import Model, specification_of
-from ..algebra.exact import Evaluation, Place, symbol
+from ..algebra.exact import Entries, Evaluation, Place, symbol
 from ..checker import Claim, Step
 from .unbiased import normal_moment
 
@@ -37,12 +37,16 @@ Entry = tuple[str, Place]
 
 
 def _evaluation(
-    equations: Equations, drawn: Mapping[Node, str], outcomes: Mapping[Entry, Any], samples: int
+    equations: Equations,
+    drawn: Mapping[Node, str],
+    outcomes: Mapping[Entry, Any],
+    samples: int,
+    inputs: Entries = symbol,
 ) -> Evaluation:
     """The nodes that are `drawn` take the outcomes of the draws that they are named for."""
 
     def entries(node: Node, point: Place, index: tuple[int, ...]) -> sp.Expr:
-        return outcomes[drawn[node], point] if node in drawn else symbol(node, point, index)
+        return outcomes[drawn[node], point] if node in drawn else inputs(node, point, index)
 
     return Evaluation(equations.recurrences, (_STEPS,) * samples, entries, drawn, {"other": (_STEPS,) * samples})
 
@@ -81,13 +85,11 @@ def _weighed(terms: sp.Matrix, draw: Node, arguments: Any, outcome: Any) -> sp.M
     return terms * arguments[outcome] / sum(arguments)
 
 
-def unbiased(model: Any, rows: int = 1, **rules: Any) -> Step:
-    """With so many samples of one example. `rules` are for `estimate`."""
-    written = specification_of(model)
-    entry_point, plain = (
-        gradient_entry_point(*estimate(written, **rules)[:2]),
-        written.equations.rewrite(_followed),
-    )
+def means_over_outcomes(
+    written: Specification, entry_point: Equations, rows: int = 1, inputs: Entries = symbol
+) -> sp.Matrix:
+    """The mean of the loss, and then that of each of the entry point's gradients."""
+    plain = written.equations.rewrite(_followed)
     parameters, points = written.declared(Role.PARAM), _evaluation(plain, {}, {}, rows).points
     draws, samples = {x: x.leaf.name for x in plain.order() if is_discrete_draw(x)}, _samples(entry_point)
     entries = [(draw, k, point) for draw in draws for k, point in enumerate(points(draw.level))]
@@ -96,7 +98,10 @@ def unbiased(model: Any, rows: int = 1, **rules: Any) -> Step:
     means = sp.zeros(1 + len(parameters), 1)
     for outcome in itertools.product(*ranges):
         outcomes = {(draws[draw], point): own for (draw, _, point), own in zip(entries, outcome, strict=True)}
-        values, derived = _evaluation(plain, draws, outcomes, rows), _evaluation(entry_point, samples, outcomes, rows)
+        values, derived = (
+            _evaluation(plain, draws, outcomes, rows),
+            _evaluation(entry_point, samples, outcomes, rows, inputs),
+        )
         slopes = (derived.at(entry_point.results[Role.GRAD.of(name)]).item() for name in parameters)
         terms = sp.Matrix([sum(values.everywhere(loss_of_a_row(plain), Level.ROW)), *slopes])
         for (draw, k, _), own in zip(entries, outcome, strict=True):
@@ -105,7 +110,14 @@ def unbiased(model: Any, rows: int = 1, **rules: Any) -> Step:
     for noise in (node for node in plain.order() if node.op is INPUT and node.leaf.role is Role.NOISE):
         for point in points(noise.level):
             means = _mean(means, symbol(noise, point), _uniform_moment if noise.leaf.is_uniform else normal_moment)
-    truth = [means[0].diff(symbol(node)) for node in parameters.values()]
+    return means
+
+
+def unbiased(model: Any, rows: int = 1, **rules: Any) -> Step:
+    """With so many samples of one example. `rules` are for `estimate`."""
+    written = specification_of(model)
+    means = means_over_outcomes(written, gradient_entry_point(*estimate(written, **rules)[:2]), rows)
+    truth = [means[0].diff(symbol(node)) for node in written.declared(Role.PARAM).values()]
     return Step("The mean of the gradient is the gradient of the mean.", means[1:], truth, model.__doc__)
 
 

@@ -117,6 +117,13 @@ def verify(derived: Derived, model: Specification | None = None) -> Verification
     )
 
 
+def is_tested(derived: Derived) -> bool:
+    """For equations that were derived from a verified model: whether each result was decided. A wrong one raises."""
+    if (whole := examine(derived, small_sizes(derived.model))).fault:
+        raise _error(derived, whole.fault, None, in_whole=True)
+    return not whole.undecided
+
+
 def _lines_of(equations: Equations, nodes: list[Node], model: Specification) -> list[str]:
     return list(dict.fromkeys(equations.source_of(node, model.declared_at[""]).name for node in nodes))
 

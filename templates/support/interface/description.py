@@ -15,6 +15,8 @@ PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 OWN_STEPS = "__steps_on_"
 #: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
+#: The entry point of a sampled model whose gradients are its Hessian times a direction, and that of its baselines.
+SAMPLED_HVP, PILOT_OF_HVP = "sampled_hvp", "sampled_hvp_pilot"
 #: The phases of a pullback that has a tape. All else runs whole.
 WHOLE, FORWARD, BACKWARD = "", "forward", "backward"
 #: The arrays that say when the steps of a call on a mesh are. The first has an entry more than the steps.
@@ -56,6 +58,8 @@ class Field(NamedTuple):
     clock: str = "time"
     #: Of noise that is uniform between 0 and 1, and not standard normal.
     uniform: bool = False
+    #: Why a parameter of a sampled model has no second derivatives.
+    no_hessian: str = ""
 
 
 class EntryPoint(NamedTuple):
@@ -155,6 +159,8 @@ class Description(NamedTuple):
     #: Whether it reduces over samples or reads their number, and whether such a reduction weighs a draw's score.
     has_pools: bool = False
     has_pooled_scores: bool = False
+    #: Whether its second derivatives do.
+    has_pooled_hvp: bool = False
     #: Whether its kernels hold the loss still, whose gradient is then taken by differences.
     has_differences: bool = False
     #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.

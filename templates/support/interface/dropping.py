@@ -37,6 +37,11 @@ class DropoutInterface(SeededInterface):
             raise TypeError(f"{self.model.name} {NO_STDERR}")
         return super().estimate(plan, arrays, stderr)
 
+    def no_errors(self, arrays: dict[str, np.ndarray], like: np.ndarray) -> np.ndarray:
+        if arrays["option:training"]:
+            raise TypeError(f"{self.model.name} {NO_STDERR}")
+        return super().no_errors(arrays, like)
+
 
 class SampledDropoutInterface(DropoutInterface, SampledInterface):
     """Each sample has masks of its own."""

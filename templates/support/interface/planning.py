@@ -251,7 +251,9 @@ class Plan(Extents):
             elif key not in self.shapes:
                 self.defaults[key] = np.zeros(0 if key.startswith(("noise:", "mask:")) else shape, self.dtype_of(key))
         #: The draws whose noise the caller gave. A pilot run must be independent of them.
-        self.given = tuple(k for k in self.shapes if k.startswith(("noise:", "mask:")) and self.entry_name != "pilot")
+        self.given = tuple(
+            k for k in self.shapes if k.startswith(("noise:", "mask:")) and "pilot" not in self.entry_name
+        )
 
     def _lay_out_sums(self) -> None:
         #: Where each sum lies in the one array that holds them all, and its shape.

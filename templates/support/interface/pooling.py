@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from ..layouts.variants import ORDINARY, SOBOL, Window
 from .calls import Result
-from .description import argument_name
+from .description import SAMPLED_HVP, argument_name
 from .planning import Plan
 from .samplers import sampler_of
 from .sampling import PLACE_OF_SEED, SampledInterface
@@ -84,7 +85,7 @@ def with_errors(plan: Plan, results: Iterator[Result], with_one_more: Callable[[
 
 class PooledInterface(SampledInterface):
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        if self.model.has_pooled_scores:
+        if self.model.has_pooled_scores or (self.model.has_pooled_hvp and plan.entry_name == SAMPLED_HVP):
             require_sound_weights(plan, sampler_of(arrays))
         return super().run(plan, arrays)
 
@@ -101,14 +102,17 @@ class PooledInterface(SampledInterface):
             yield arrays | {"call:window": window}
 
     def estimate(self, plan: Plan, arrays: dict[str, np.ndarray], stderr: bool) -> Result:
-        if not stderr:
-            return super().estimate(plan, arrays, stderr)
+        call = functools.partial(super().estimate, stderr=False)
+        return self.replicated(call, plan, arrays) if stderr else call(plan, arrays)
+
+    def replicated(self, call: Callable[[Plan, Any], Result], plan: Plan, arrays: dict[str, np.ndarray]) -> Result:
+        """The result of a call, with the errors that its replicates show."""
         require_own_noise(plan)
-        calls = (self.estimate(plan, own, stderr=False) for own in (arrays, *self.replicates(plan, arrays)))
+        calls = (call(plan, own) for own in (arrays, *self.replicates(plan, arrays)))
 
         def with_one_more() -> Result:
             more, seed = plan.with_samples(plan.samples + 1), arrays["call:window"].item(PLACE_OF_SEED)
             window = Window(more.samples, 0, seed, more.samples, 0)
-            return self.estimate(more, arrays | {"call:window": np.array(window)}, stderr=False)
+            return call(more, arrays | {"call:window": np.array(window)})
 
         return with_errors(plan, calls, with_one_more if sampler_of(arrays) == SOBOL else None)

@@ -21,6 +21,7 @@ from .directions import joined_places, require_entry_point
 from .jacobians import hessian_matrix, jacobian_by_name, jacobian_matrix
 from .planning import Plan
 from .ragged import refuse_end_to_end
+from .sampled_hessians import sampled_hessian, sampled_hessian_times
 from .spelling import as_typed, known_as, respelled, spellings_in, typed_names
 from .starts import broadcast_setting, starting_value
 from .tangents import (
@@ -262,9 +263,9 @@ class Interface(Caller):
             self, forward, arrays, self.fitting_cotangents(forward, arrays, shapes, cotangents), directions
         )
 
-    def completed(self) -> Any:
+    def completed(self, for_hessian: bool = False) -> Any:
         """The interface that has all the entry points. `sg.compile` derives the rarer ones on their first use."""
-        if self.model.is_complete:
+        if self.model.is_complete or (self.model.is_random and not for_hessian):
             return self
         if self.complete is None:
             raise TypeError(
@@ -288,13 +289,27 @@ class Interface(Caller):
         plan, arrays = self.prepare("forward", params, inputs, wrt)
         return as_typed(jacobian_by_name(self, plan, arrays, of), typed_names(plan, arrays))
 
-    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> np.ndarray:
-        return hessian_matrix(self, *self.prepare("curvature", params, inputs, self.declared_order("hessian", wrt)))
+    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None, stderr: bool = False) -> Any:
+        wrt = self.declared_order("hessian", wrt)
+        if self.model.is_random:
+            return sampled_hessian(self, *self.prepare("gradient", params, inputs, wrt), stderr)
+        matrix = hessian_matrix(self, *(call := self.prepare("curvature", params, inputs, wrt)))
+        return (matrix, self.no_errors(call[1], matrix)) if stderr else matrix
 
-    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any) -> dict[str, np.ndarray]:
-        plan, arrays = self.prepare("curvature", params, inputs, self.declared_order("hvp", wrt))
-        bends = curvatures_by_name(*hessian_times(self, plan, arrays, vector_as_directions(plan, arrays, vector)))
-        return as_typed(bends, typed_names(plan, arrays))
+    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any, stderr: bool = False) -> Any:
+        entry_point = "gradient" if self.model.is_random else "curvature"
+        plan, arrays = self.prepare(entry_point, params, inputs, self.declared_order("hvp", wrt))
+        directions, names = vector_as_directions(plan, arrays, vector), typed_names(plan, arrays)
+        if self.model.is_random:
+            bends, errors = sampled_hessian_times(self, plan, arrays | directions, stderr)
+        else:
+            bends = curvatures_by_name(*hessian_times(self, plan, arrays, directions))
+            errors = {name: self.no_errors(arrays, own) for name, own in bends.items()} if stderr else {}
+        return (as_typed(bends, names), as_typed(errors, names)) if stderr else as_typed(bends, names)
+
+    def no_errors(self, arrays: dict[str, np.ndarray], like: np.ndarray) -> np.ndarray:
+        """The standard errors of what is not sampled."""
+        return np.zeros_like(like)
 
     def objective(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> Objective:
         wrt = self.declared_order("objective", wrt)
@@ -340,6 +355,8 @@ class Objective:
 
     def hessian(self, x: Any) -> np.ndarray:
         """The second derivatives of the loss, for `minimize(hess=f.hessian)`."""
+        if self.interface.model.is_random:
+            return sampled_hessian(self.interface, self.plan, self._at(x), stderr=False).astype(float, copy=False)
         require_entry_point(self.interface.model, "curvature", "hessian")
         return hessian_matrix(self.interface, self.plan.for_entry_point("curvature"), self._at(x)).astype(
             float, copy=False
@@ -348,6 +365,9 @@ class Objective:
     def hvp(self, x: Any, vector: Any) -> np.ndarray:
         """The Hessian times a flat vector, for `minimize(hessp=f.hvp)`."""
         directions = {f"direction:{name}": part for name, part in self._views(self._flat(vector)).items()}
+        if self.interface.model.is_random:
+            bends, _ = sampled_hessian_times(self.interface, self.plan, self._at(x) | directions, stderr=False)
+            return np.concatenate([np.zeros(0), *(own.ravel() for own in bends.values())])
         return flat_hessian_times(self.interface, self.plan, self._at(x), directions).astype(float, copy=False)
 
     def output(self, x: Any, name: str) -> np.ndarray:

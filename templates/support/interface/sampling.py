@@ -20,8 +20,8 @@ from ..threads.machine import require_memory
 from .calls import Result
 from .clocks import lengths_table
 from .conversion import as_count, inside_unit_interval
-from .description import OWN_STEPS, PER_STEP, argument_name
-from .differences import NO_SECOND_DIFFERENCES, with_bias, with_chosen_steps
+from .description import OWN_STEPS, PER_STEP, PILOT_OF_HVP, SAMPLED_HVP, argument_name
+from .differences import with_bias, with_chosen_steps
 from .planning import Plan
 from .public import Interface
 from .samplers import error_blocks, sampler_of, settle_sampler, takes_sampler, with_ties_broken
@@ -143,10 +143,6 @@ class SampledInterface(SeededInterface):
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
         sampler = inputs.pop("sampler") if "sampler" in inputs and takes_sampler(self.model) else None
-        if self.model.has_differences and entry_point == "curvature":
-            raise TypeError(f"{self.model.name} {NO_SECOND_DIFFERENCES}")
-        if entry_point == "curvature":
-            raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
         plan, arrays = Interface.prepare(self, entry_point, params, inputs, wrt, keep, noise, samples)
         for key in plan.given:
             noise_field = self.model.fields[key]
@@ -229,7 +225,8 @@ class SampledInterface(SeededInterface):
         own = Window(*arrays["call:window"].tolist())
         first_example = own.first_row // own.rows_per_example
         window = Window(count, 0, own.seed ^ PILOT_SEED_MASK, count, first_example * count)
-        _, totals = super().run(plan.for_entry_point("pilot"), arrays | {"call:window": np.array(window)})
+        pilot = plan.for_entry_point(PILOT_OF_HVP if plan.entry_name == SAMPLED_HVP else "pilot")
+        _, totals = super().run(pilot, arrays | {"call:window": np.array(window)})
         # A baseline may be any finite number, and one that is not would spoil samples that are.
         return arrays | {key: np.nan_to_num(total / count, posinf=0, neginf=0) for key, total in totals.items()}
 
@@ -253,10 +250,15 @@ class SampledInterface(SeededInterface):
                     values.setdefault(key, results[key])[place] = results[key][place]
                 yield count, flattened(plan, sums, results)
 
-        def totals_of(windows: list[tuple[int, int]]) -> Iterator[np.ndarray]:
-            return (flattened(plan, *self.run_block(plan, arrays, *window)) for window in windows)
-
+        totals_of = functools.partial(self.totals_of, plan, arrays)
         return self.summarise(plan, arrays, blocks(), values, totals_of if sampler_of(arrays) == SOBOL else None)
+
+    def totals_of(self, plan: Plan, arrays: dict[str, np.ndarray], blocks: Iterable[tuple[int, int]]) -> Iterator[Any]:
+        """Those of each block, flattened."""
+        try:
+            yield from (flattened(plan, *self.run_block(plan, arrays, *block)) for block in blocks)
+        except ValueError as fault:
+            raise self._fault_of_all_samples(plan, arrays) or fault from None
 
     def _fault_of_all_samples(self, plan: Plan, arrays: dict[str, np.ndarray]) -> ValueError | None:
         """A failed check counts paths, and one block has only some of them."""

@@ -36,6 +36,7 @@ def assert_exact(result, reference, params):
         np.testing.assert_allclose(result.loss if name == "loss" else result.grad[name], value, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CLAIMS if name.startswith(("density-", "divergence-"))])
 def test_proved(name):
     result = CLAIMS[name].check()
@@ -59,7 +60,7 @@ def test_a_doubled_formula_fails_its_proof(monkeypatch, owner, method, claim):
     assert CLAIMS[claim].check().status == "failed"
 
 
-@pytest.mark.parametrize("kind", SCALES)
+@pytest.mark.parametrize("kind", [pytest.param(x, marks=[pytest.mark.slow] * (x != "wide")) for x in SCALES])
 def test_a_gaussian_density_at_a_stack_of_points_takes_no_samples(kind):
     class Likelihood(sg.Model):
         m, S, n = sg.param(3), sg.param(3, 4), sg.param(2, 3)
@@ -75,7 +76,7 @@ PAIRS = list(itertools.product(SCALES, SCALES))
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [pytest.param(*own, marks=[pytest.mark.slow] * bool(k % 7 != 2)) for k, own in enumerate(PAIRS)],
+    [pytest.param(*own, marks=[pytest.mark.slow] * (k != 17)) for k, own in enumerate(PAIRS)],
 )
 def test_the_divergence_between_any_two_scales(first, second):
     # Only a precision draws no stack.
@@ -94,6 +95,7 @@ def test_the_divergence_between_any_two_scales(first, second):
     assert_exact(compiled(Divergence).gradient(POINT | OTHER), reference, POINT | OTHER)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "estimator"),
     [("std", "reparam"), ("cov", "auto"), ("wide", "auto"), ("precision", "score"), ("std", "price")],
@@ -128,7 +130,7 @@ class Others(sg.Model):
     loss = count + place
 
 
-@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
 def test_the_other_laws(backend):
     a, x, k = np.array([0.1, 0.3, 40]), np.array([-1, 0, 1, 2, 3]), np.array([0, 1, 2, 1, 0])
     found = sg.compile(Others, backend=backend).forward({"a": a}, x=x, k=k).outputs
@@ -144,6 +146,7 @@ def test_the_other_laws(backend):
         np.testing.assert_allclose(found[name], values, rtol=1e-12, atol=1e-15, err_msg=name)
 
 
+@pytest.mark.slow
 def test_the_entropy_of_discrete_and_uniform_draws():
     class Entropy(sg.Model):
         a = sg.param(3)
@@ -188,6 +191,7 @@ def test_a_law_at_each_step_is_counted_at_each():
     assert compiled(Steps).gradient({"m": 2}, steps=5).loss == pytest.approx(10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("law", "message"),
     [

@@ -257,8 +257,6 @@ def test_draws_have_first_derivatives_in_reverse_mode_alone():
     assert_same(module.jacobian(params, "y", **inputs), want)
     with pytest.raises(TypeError, match="is sampled, so it has no scores for each step"):
         module.jacobian(params, "loss", **inputs)
-    with pytest.raises(TypeError, match="is sampled, so it has no hessian"):
-        module.hvp(params, params, **inputs)
     integrated = built(Integrated, "numpy")
     params, inputs = arguments_of(integrated.DESCRIPTION, Trial("", {"D": 2, "batch": 1, "threads": 1}))
     with pytest.raises(TypeError, match="by quadrature, so it has no hessian"):

@@ -1,0 +1,1 @@
+"""Second derivatives of a sampled model: its slope along a direction is the loss of a second one."""
