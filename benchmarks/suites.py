@@ -19,6 +19,7 @@ from .jacobians.problem import Derivative, Logistic
 from .networks.attention.problem import Attention
 from .networks.sequences.problem import Tagger, Translator
 from .networks.training.problem import Training
+from .ordinary.kinds import CASES as ORDINARY
 from .pools.bound.problem import Bound
 from .pools.calibration.problem import Calibration
 from .posteriors.problem import Posterior
@@ -372,6 +373,19 @@ SUITES = {
             Training(4, 32, 32, 50_000, 128, 50_000, has_cell=True),
         ],
         IN_FOLDERS,
+    ),
+    "ordinary": Suite(
+        "Ordinary models",
+        "Model: sizes",
+        [
+            *ORDINARY,
+            *(Process(*size) for size in [(120, 2), (450, 5)]),
+            *(Attention(*size) for size in [(12, 48, 2, 24, 1), (6, 384, 4, 48, 1)]),
+            *(Heads(*size) for size in [(8, 60, 24, 2, 12), (24, 96, 48, 6, 24)]),
+            *(Posterior("groups", *size) for size in [(12, 100, 200), (60, 700, 200)]),
+        ],
+        IN_FOLDERS,
+        budget=0.1,
     ),
     "adapters-torch": training("torch"),
     "adapters-jax": training("jax"),

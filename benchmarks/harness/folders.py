@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import importlib.util
 
 from .suite import Case, Forms
 
 
 def _forms(contender: str, case: Case) -> Forms:
     folder = type(case).__module__.rpartition(".")[0]
-    return importlib.import_module(f"{folder}.with_{contender}").forms(case)
+    module = f"{folder}.with_{contender}"
+    return importlib.import_module(module).forms(case) if importlib.util.find_spec(module) else {}
 
 
 with_symgrad, with_torch, with_jax = (functools.partial(_forms, name) for name in ("symgrad", "torch", "jax"))

@@ -24,9 +24,9 @@ def values_of(figures: Mapping[str, Any]) -> dict[str, float]:
 
 
 def fastest_peer(suite: Suite, figures: Mapping[str, Any]) -> str | None:
-    """None unless every peer ran, since the one that did not might be the fastest."""
-    values = values_of(figures)
-    return min(suite.peers, key=values.__getitem__, default=None) if values.keys() >= set(suite.peers) else None
+    """None unless every peer with a form for the case ran, since the one that did not might be the fastest."""
+    values, peers = values_of(figures), [name for name in suite.peers if "abstains" not in figures.get(name, {})]
+    return min(peers, key=values.__getitem__, default=None) if values.keys() >= set(peers) else None
 
 
 def speed_ups(suite: Suite, rows: Rows) -> dict[str, float]:
@@ -58,7 +58,7 @@ def _columns(
     values, columns = values_of(figures), {suite.heading: case.name}
     scale, unit = (1e3, " (ms)") if suite.peers else (1, "")
     for name in suite.contenders:
-        absent = "error" if name in figures else "not run"
+        absent = "error" if "error" in figures.get(name, {}) else "not run"
         columns[name + unit + "*" * (name in stored)] = digits(scale * values[name]) if name in values else absent
     own = values.get(SUBJECT)
     if suite.peers:

@@ -26,6 +26,8 @@ def figure_of(request: Request, case: Case, left_out: dict[str, float]) -> dict[
     if isinstance(case, Probe):
         return {"value": getattr(entry, case.function)(*case.arguments)}
     offered = entry(case)
+    if not offered:
+        return {"abstains": True}
     forms = {name: build for name, build in offered.items() if name not in left_out} or offered
     if not request.budget:
         for build in forms.values():
