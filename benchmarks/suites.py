@@ -25,6 +25,7 @@ from .pools.calibration.problem import Calibration
 from .posteriors.problem import Posterior
 from .pullbacks.problem import PULLBACKS
 from .recursions.problem import PARAMS, Recursion
+from .samplers.problem import Accuracy
 from .sde.problem import Diffusion
 from .spheres.problem import Sphere
 from .wait.problem import Wait
@@ -338,6 +339,36 @@ SUITES = {
             *(Diffusion("neural", 10, *size) for size in [(500, 100), (10**4, 100)]),
         ],
         contenders("sde", "torchsde", "diffrax", "jax"),
+    ),
+    "samplers-error": Suite(
+        "The time to a fixed error in the gradient, float32",
+        "Integrand dimensions, relative error",
+        [Accuracy("smooth", 8, 1e-4), Accuracy("asian", 64, 1e-3)],
+        contenders("samplers")
+        | {
+            "jax, Sobol": Contender(entry("samplers.with_jax:sobol_forms")),
+            "jax, own draws": Contender(entry("samplers.with_jax:random_forms")),
+            "jax, points kept": Contender(entry("samplers.with_jax:kept_forms"), is_peer=False),
+        },
+    ),
+    "samplers-cost": Suite(
+        "The time of a sample, over that of an ordinary one",
+        "Sampler, integrand dimensions",
+        [
+            Probe(
+                f"{own[0]}, {own[1]} {own[2]}, {dtype}" + (", 64 examples" if own[3] else ""),
+                "cost",
+                (*own[:3], dtype, own[3]),
+            )
+            for own in [
+                *(("sobol", "smooth", *size) for size in [(8, 0), (8, 64), (100, 0)]),
+                *(("sobol", "asian", steps, 0) for steps in (64, 1000)),
+                ("antithetic", "smooth", 8, 0),
+            ]
+            for dtype in ("float32", "float64")
+        ],
+        {"symgrad": Contender(entry("samplers.with_symgrad"))},
+        charted=False,
     ),
     "spheres": Suite(
         "Paths on a sphere, float32",

@@ -27,7 +27,7 @@ from .floats import (
 from .philox import from_unsigned
 
 #: For each width of float, the binades that two registers hold a term for, and the degree of their polynomials.
-BINADES, BINADE_DEGREES = {32: range(32), 64: range(15, 31)}, {32: 7, 64: 11}
+BINADES, BINADE_DEGREES = {32: range(32), 64: range(15, 31)}, {32: 7, 64: 9}
 
 
 def below_one(u: Value) -> Value:
@@ -39,7 +39,7 @@ def uniform_quantile(digits: Value, element: ir.Type) -> Value:
 
 
 def normal_quantile(digits: Value, element: ir.Type) -> Value:
-    """It reaches 6.2 standard deviations, and in float64 is right to 1e-10, which is less than any cell's width."""
+    """It reaches 6.2 standard deviations, and in float64 is right to 3e-9, which is about the points' own spacing."""
     # The distance to the nearer end, which is negative in the upper half.
     gap = (digits | 1).to(element)
     if gap.lanes == 1 or not suits_avx512(gap):

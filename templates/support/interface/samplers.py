@@ -104,7 +104,8 @@ def sobol_dimensions(plan: Any) -> Dimensions:
         keys.sort(key=stepped.__contains__)
         sizes = {key: math.prod(model.shape_of(key, plan.sizes)) for key in keys}
         first, stride = itertools.accumulate(sizes.values(), initial=0), sum(map(sizes.__getitem__, stepped))
-        needed = sum(sizes.values()) + stride * max(plan.steps - 1, 0)
+        # A bridge takes its normals in pairs.
+        needed = sum(sizes.values()) + stride * (plan.steps + plan.steps % 2 - 1)
         table = sobol_table(1 << (max(needed, 1) - 1).bit_length())
         count = table.shape[-1] - SPARE_DIMENSIONS
         plan.launches[SOBOL] = Dimensions(dict(zip(keys, first, strict=False)), stride, count, table)

@@ -15,11 +15,9 @@ from ..staging.values import INT64, Value, Variable, loop, staged, target, when
 from .buffers import Buffer
 from .kernel import Clock, Kernel
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
-from .variants import ACROSS_ROWS, ACROSS_STEPS
+from .variants import ACROSS_ROWS, ACROSS_STEPS, STEPS_OF_A_BRIDGE
 
 LANE_POINTS_IN_BLOCK = 256
-#: Each block draws again the longer runs of a Brownian bridge, so it takes more steps to repay that.
-STEPS_OF_A_BRIDGE = 64
 #: A float32 sum in a lane moves to float64 after about this many terms.
 TERMS_BETWEEN_SPILLS = 128
 #: Larger buffers would only make a stack frame that no register could help.

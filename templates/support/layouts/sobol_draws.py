@@ -11,16 +11,47 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+from llvmlite import ir
+
+from ..functions.bridges import EVEN_TURN, parts_of_run, rank_of_run, turned, turns_of_run
 from ..functions.elementary import sqrt
-from ..functions.floats import multiply_add
+from ..functions.floats import EXPONENT_BIAS, FRACTION_BITS
 from ..functions.philox import packed_words, upper_word
 from ..functions.scrambling import hashed_key, scrambled
-from ..staging.memory import Ramp, advanced, as_index, fewer, fold_lanes, load, more, quotient_and_rest
-from ..staging.values import FLOAT64, INT32, INT64, Value, Variable, lanewise, loop, repeat, staged, when, where
+from ..staging.instructions import stack_slot
+from ..staging.memory import (
+    Ramp,
+    advanced,
+    as_index,
+    fewer,
+    fold_lanes,
+    load,
+    more,
+    pointer_to,
+    quotient_and_rest,
+    store,
+)
+from ..staging.values import (
+    FLOAT64,
+    INT32,
+    INT64,
+    Value,
+    Variable,
+    lanewise,
+    loop,
+    repeat,
+    shuffle,
+    staged,
+    when,
+    where,
+)
 from .buffers import Buffer
 from .fetching import entries_of, flat_index
 from .points import Point
 from .variants import DIGITS, DIGITS_IN_GROUP, SPARE_DIMENSIONS, Window
+
+#: A call has fewer steps than 2 to this power.
+MOST_LEVELS = 52
 
 
 def place_in_call(window: Any, p: Point) -> tuple[Value, Value]:
@@ -72,7 +103,15 @@ class SobolPoint:
             further.value, left.value = further.value + 1, left.value >> 1
         return so_far.value
 
-    def noise_in(self, dimension: Any) -> Value:
+    def noises_in(self, *dimensions: Any) -> list[Value]:
+        """For one or two. Two vectors go through the quantile as one, so that neither waits for the other."""
+        fractions = list(map(self._fraction, dimensions))
+        if len(fractions) == 1 or (lanes := fractions[0].lanes) == 1:
+            return [self.quantile(own, self.element) for own in fractions]
+        both = self.quantile(shuffle(fractions[0], fractions[1], list(range(2 * lanes))), self.element)
+        return [shuffle(both, both, list(range(first, first + lanes))) for first in (0, lanes)]
+
+    def _fraction(self, dimension: Any) -> Value:
         """`dimension` may run along the lanes, if the rows do not."""
         start, lanes = (dimension.start, dimension.lanes) if isinstance(dimension, Ramp) else (dimension, 1)
         column, key = fewer(start, self.count), hashed_key(self.key, as_index(dimension))
@@ -81,57 +120,86 @@ class SobolPoint:
         with when(start + lanes > self.count, likely=False):
             ordinary = packed_words(hashed_key(key, self.sample))
             digits.value = where(as_index(dimension) < self.count, digits.value, ordinary)
-        return self.quantile(digits.value, self.element)
+        return digits.value
 
 
 def draw_sobol(quantile: Any, per_step: bool, kernel: Any, span: Any, buffer: Buffer, key: str) -> None:
     first, stride = kernel.array_setting(f"dimension:{key}", 0), kernel.array_setting("call:sobol", 1)
 
-    def noises(point: SobolPoint, rank: Any) -> Iterator[tuple[tuple[Any, ...], Value]]:
-        for entry in entries_of(kernel, buffer.shape):
-            yield entry, point.noise_in(first + rank * stride + flat_index(0, entry, buffer.shape))
+    def noises_at(point: SobolPoint, entry: tuple[Any, ...], *ranks: Any) -> list[Value]:
+        return point.noises_in(*(first + rank * stride + flat_index(0, entry, buffer.shape) for rank in ranks))
 
     if not per_step:
         for p in span.points():
-            for entry, noise in noises(SobolPoint(kernel, p, quantile), 0):
-                buffer[p, *entry] = noise
+            point = SobolPoint(kernel, p, quantile)
+            for entry in entries_of(kernel, buffer.shape):
+                buffer[p, *entry] = noises_at(point, entry, 0)[0]
         return
     for row, start in span.rows_and_first_step():
-        steps = span.steps if kernel.lanes_are_points else span.steps_of(row)
-        at, point = functools.partial(span.point_at, row=row), SobolPoint(kernel, span.point_at(0, row), quantile)
-        if key in kernel.variant.bridged:
-            with when(staged(steps, INT64) > 0):
-                cross_bridge(kernel, buffer, at, as_index(start), start + steps, functools.partial(noises, point))
-        else:
-            for step in loop(0, steps):
-                for entry, noise in noises(point, start + step):
-                    buffer[at(step), *entry] = noise
+        stop = start + (span.steps if kernel.lanes_are_points else span.steps_of(row))
+        point = SobolPoint(kernel, span.point_at(0, row), quantile)
+        for entry in rolled_entries(kernel, buffer.shape):
+            own = functools.partial(noises_at, point, entry)
+            if key in kernel.variant.bridged:
+                steps = bridged_steps(own, as_index(start), as_index(stop), kernel.clock(buffer.clock).steps)
+            else:
+                steps = ((step, own(step)[0]) for step in loop(start, stop))
+            for step, noise in steps:
+                buffer[span.point_at(step - start, row), *entry] = noise
 
 
-def cross_bridge(kernel: Any, buffer: Buffer, at: Any, start: Value, stop: Value, noises: Any) -> None:
-    """The steps from `start` to `stop` of a Brownian bridge, whose first normal gives the sum of all the steps.
+def rolled_entries(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """Each entry has a long loop over the steps, which would gain nothing from a copy of its own."""
+    if not (shape and kernel.lanes_are_points):
+        return entries_of(kernel, shape)
+    return ((head, *rest) for head in kernel.rolled(shape[0]) for rest in rolled_entries(kernel, shape[1:]))
 
-    Each further one splits the sum of a run between its halves, the longest runs first. Runs are aligned powers of 2,
-    cut off at the end. A sum waits in the place of its first step in this block, and other blocks' runs are skipped.
+
+def bridged_steps(normals_of: Any, start: Value, stop: Value, steps: Value) -> Iterator[tuple[Value, Value]]:
+    """A loop over the steps from `start` to `stop` of a bridge, with their noise. `normals_of` takes some ranks.
+
+    It splits runs down to each pair of steps. A run's later part waits on a stack, by its level.
     """
-    steps, real = kernel.clock(buffer.clock).steps, kernel.real_type
-    for entry, noise in noises(0):
-        buffer[at(0), *entry] = sqrt(steps.to(real)) * noise
-    level = Variable(staged(0, INT64))
-    for _ in repeat(lambda: 1 << level.value < steps):
-        level.value += 1
-    for _ in repeat(lambda: level.value > 0):
-        shift, half = level.value, 1 << level.value - 1
-        level.value -= 1
-        ranked, whole_spread = (steps + 2 * half - 1) >> shift, sqrt(half.to(real) * 0.5)
-        for run in loop(start >> shift, fewer((stop - 1 >> shift) + 1, (steps + half - 1) >> shift)):
-            middle, share, spread = (run << shift) + half, Variable(staged(0.5, real)), Variable(whole_spread)
-            with when(middle + half > steps, likely=False):
-                own_share = half.to(FLOAT64) / (steps - middle + half).to(FLOAT64)
-                share.value, spread.value = own_share.to(real), sqrt(own_share * (steps - middle).to(FLOAT64)).to(real)
-            left, right = at(more(middle - half - start, 0)), at(more(middle - start, 0))
-            for entry, noise in noises(ranked + run):
-                total = buffer[left, *entry]
-                buffer[left, *entry] = part = multiply_add(spread.value, noise, share.value * total)
-                with when(middle < stop):
-                    buffer[right, *entry] = total - part
+    mean, tilt = run = list(map(Variable, normals_of(0, 1)))
+    real, lanes, level = mean.element, mean.lanes, Variable(bit_length(more(steps - 1, 1)))
+    stack = pointer_to(stack_slot(ir.ArrayType(real, 2 * MOST_LEVELS * lanes)), real)
+
+    def places(level: Value) -> list[Any]:
+        return [Ramp(place * lanes, lanes) if lanes > 1 else place for place in (2 * level, 2 * level + 1)]
+
+    for step in loop(start & -2, stop, 2):
+        with when(step > start):
+            level.value = bit_length(step & -step) - 1
+            mean.value, tilt.value = (load(stack, place) for place in places(level.value))
+        for _ in repeat(lambda: level.value > 1):
+            rank, level.value = rank_of_run(step >> level.value, level.value, steps), level.value - 1
+            middle = (step >> level.value | 1) << level.value
+            with when(middle < steps):
+                normals, turns = normals_of(rank, rank + 1), staged_turns(1 << level.value, steps - middle, real)
+                parts = parts_of_run((mean.value, tilt.value), normals, turns)
+                for own, place, earlier, later in zip(run, places(level.value), *parts, strict=True):
+                    store(stack, place, later)
+                    own.value = earlier
+                    with when(step >= middle, likely=False):
+                        own.value = later
+        earlier, later = turned(mean.value, tilt.value, EVEN_TURN)
+        with when(step >= start):
+            yield step, where(staged(step, INT64, lanes) + 1 < steps, earlier, mean.value)
+        with when(step + 1 < stop):
+            yield step + 1, later
+
+
+def bit_length(count: Value) -> Value:
+    """Of a positive one below 2**53."""
+    return (count.to(FLOAT64).viewed_as(INT64) >> FRACTION_BITS[64]) - (EXPONENT_BIAS[64] - 1)
+
+
+def staged_turns(half: Value, rest: Value, real: ir.Type) -> Any:
+    """For a run whose later part has at most `rest` steps. With equal parts, only the first turn needs a root."""
+    length = half.to(FLOAT64)
+    whole = turns_of_run(length, length, sqrt)[0], EVEN_TURN, EVEN_TURN
+    turns = [[Variable(staged(factor, FLOAT64).to(real)) for factor in turn] for turn in whole]
+    with when(rest < half, likely=False):
+        for turn, own in zip(turns, turns_of_run(length, rest.to(FLOAT64), sqrt), strict=True):
+            turn[0].value, turn[1].value = (factor.to(real) for factor in own)
+    return [[factor.value for factor in turn] for turn in turns]

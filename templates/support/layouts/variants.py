@@ -36,6 +36,8 @@ ORDINARY, SOBOL, ANTITHETIC = "random", "sobol", "antithetic"
 SAMPLERS = (ORDINARY, SOBOL, ANTITHETIC)
 #: The binary digits of a Sobol point and of its number, and how many of the latter are looked up at once.
 DIGITS, DIGITS_IN_GROUP = 32, 4
+#: Each block draws again the longer runs of a Brownian bridge, so it takes more steps to repay that.
+STEPS_OF_A_BRIDGE = 64
 #: After the last dimension, the table of Sobol's points has room for a vector.
 SPARE_DIMENSIONS = 16
 

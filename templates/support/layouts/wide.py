@@ -36,7 +36,7 @@ from .kernel import Clock, Kernel
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .ragged_blocks import Taper, cut_into_blocks, list_points
 from .sorting import sort_rows
-from .variants import CACHED_WEIGHT_BYTES
+from .variants import CACHED_WEIGHT_BYTES, STEPS_OF_A_BRIDGE
 
 #: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
 POINTS_IN_BLOCK = 96
@@ -255,7 +255,7 @@ class WideKernel(Kernel):
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         self.row_table = self._row_table()
         for clock in self.clocks.values():
-            steps = more(points // self.rows, 1)
+            steps = more(points // self.rows, STEPS_OF_A_BRIDGE // 2 if self.variant.bridged else 1)
             if self.variant.checkpointed:
                 steps = more(steps, lanewise("sqrt", clock.steps.to(FLOAT64)).to(INT64) // 2)
             clock.block_points = self.rows * steps

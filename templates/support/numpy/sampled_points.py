@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..functions.bridges import EVEN_TURN, parts_of_run, rank_of_run, turned, turns_of_run
 from ..functions.scrambling import hashed_key, scrambled
 from ..interface.conversion import inside_unit_interval
 from ..interface.samplers import bridged_noises, reversed_digits, sobol_dimensions
@@ -90,14 +91,18 @@ class CountedNoise:
 
 
 def bridged(noises: Callable[[np.ndarray], np.ndarray], span: range, steps: int) -> np.ndarray:
-    """Some steps of a Brownian bridge. Each level splits the sums of the runs that meet them between their halves."""
-    sums = math.sqrt(steps) * noises(np.zeros(1, np.int64))
-    for level in reversed(range((steps - 1).bit_length())):
-        half = 1 << level
-        runs = np.arange(span.start >> level + 1, (span.stop - 1 >> level + 1) + 1)
-        later = np.clip(steps - (2 * runs + 1) * half, 0, half)[:, None, None]
-        share = half / (half + later)
-        left = share * sums + np.sqrt(share * later) * noises(-(-steps // (2 * half)) + runs)
-        halves = np.stack([left, sums - left], 1).reshape(2 * len(runs), *sums.shape[1:])
-        sums = halves[(span.start >> level) - 2 * runs[0] : (span.stop - 1 >> level) + 1 - 2 * runs[0]]
-    return sums
+    """Some steps of a Brownian bridge. Each level splits the runs that meet them, whose means and tilts it holds."""
+    held = noises(np.arange(2))[:, None]
+    for level in range(max(steps - 1, 1).bit_length(), 0, -1):
+        runs, half = np.arange(span.start >> level, (span.stop - 1 >> level) + 1), 1 << level - 1
+        later = np.clip(steps - (2 * runs + 1) * half, 0, half).astype(float)[:, None, None]
+        if level > 1:
+            ranks = rank_of_run(runs, level, steps)
+            parts = parts_of_run(held, (noises(ranks), noises(ranks + 1)), turns_of_run(float(half), later, np.sqrt))
+        else:
+            parts = tuple((part,) for part in turned(held[0], held[1], EVEN_TURN))  # type: ignore[assignment]
+        # A run that ends within its earlier part is that part.
+        halves = np.stack([np.where(later > 0, parts[0], held[: len(parts[0])]), np.array(parts[1])], 2)
+        first, last = (span.start >> level - 1) - 2 * runs[0], (span.stop - 1 >> level - 1) - 2 * runs[0]
+        held = halves.reshape(len(halves), 2 * len(runs), *held.shape[2:])[:, first : last + 1]
+    return held[0]

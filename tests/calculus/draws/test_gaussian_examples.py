@@ -39,3 +39,10 @@ def test_estimator_errors_are_ranked_as_their_variances(tmp_path):
     text = printed("estimator_errors", tmp_path, "--digits", 4, "--backend", "numpy")
     error = {name: numbers_after(name, text)[1] for name in ("score", "reparam", "price", "quadrature", "exact")}
     assert max(error["exact"], error["quadrature"]) < 1e-8 < error["price"] < error["reparam"] < error["score"] < 0.03
+
+
+def test_sobols_points_have_the_least_error(tmp_path):
+    text = printed("sampler_errors", tmp_path, "--power", 11, "--backend", "numpy")
+    for model in "Growth", "Asian":
+        random, sobol = (numbers_after(f"{model}, {name}", text)[1] for name in ("random", "sobol"))
+        assert 8 * sobol < random < 0.2

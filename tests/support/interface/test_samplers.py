@@ -10,6 +10,7 @@ from staged_kernels import ELEMENTS, Kernel
 from symgrad.templates.support.functions.quantiles import normal_quantile
 from symgrad.templates.support.functions.scrambling import scrambled
 from symgrad.templates.support.interface.samplers import direction_numbers, error_blocks, reversed_digits
+from symgrad.templates.support.numpy.sampled_points import bridged
 from symgrad.templates.support.staging.values import INT32
 
 import symgrad as sg
@@ -83,16 +84,22 @@ def test_a_scramble_has_owens_variance_and_nearly_gaussian_errors():
     ("layout", "dtype"),
     [
         ("rows", "float64"),
-        ("entries", "float64"),
+        pytest.param("entries", "float64", marks=pytest.mark.slow),
         *(pytest.param(layout, "float32", marks=pytest.mark.slow) for layout in ("rows", "entries")),
         pytest.param("steps", "float64", marks=pytest.mark.slow),
     ],
 )
 def test_sobols_points_are_the_same_on_both_back_ends_and_for_any_threads(layout, dtype):
-    for options in {}, {"threads": 3, "samples": 700}, {"lengths": [75, 5, 66]}, {"steps": 1, "duration": 1}:
+    for options in (
+        {},
+        {"threads": 3, "samples": 700},
+        {"lengths": [75, 5, 66]},
+        {"steps": 1, "duration": 1},
+        {"steps": 65, "duration": 65},
+    ):
         want, got = noises(built(Shown, "numpy"), "sobol", **options), noises(shown(layout, dtype), "sobol", **options)
         for name in want:
-            np.testing.assert_allclose(got[name], want[name], atol=1e-9 if dtype == "float64" else 2e-5)
+            np.testing.assert_allclose(got[name], want[name], atol=2e-8 if dtype == "float64" else 2e-5)
 
 
 @pytest.mark.parametrize("layout", ["numpy", "rows", pytest.param("entries", marks=pytest.mark.slow)])
@@ -106,11 +113,25 @@ def test_antithetic_samples_mirror_each_other_within_an_example(layout):
 
 
 @pytest.mark.parametrize("steps", [1, 2, 11, 32])
-def test_a_bridge_gives_independent_steps_and_an_even_end(steps):
+def test_a_bridge_gives_independent_steps_and_an_even_end_and_area(steps):
     got = noises(built(Shown, "numpy"), "sobol", steps=steps, duration=steps, samples=4096, y=np.zeros(3))["got_step"]
     np.testing.assert_allclose(np.cov(got.reshape(4096, -1).T), np.eye(3 * steps), atol=0.07)
     cells = np.sort(stats.norm.cdf(got.sum(1) / steps**0.5) * 4096, 0).astype(int)
     assert (cells == np.arange(4096)[:, None]).all()
+    if steps > 1:
+        ramp = np.arange(steps) - (steps - 1) / 2
+        cells = np.sort(stats.norm.cdf(ramp @ got / np.linalg.norm(ramp)) * 4096, 0).astype(int)
+        assert (cells == np.arange(4096)[:, None]).all()
+
+
+def test_a_bridge_is_a_rotation_in_any_window():
+    for steps in [*range(1, 20), 65, 100]:
+        units = np.eye(4 * steps + 4)[:, :, None]
+        whole = bridged(units.__getitem__, range(steps), steps)[..., 0]
+        np.testing.assert_allclose(whole @ whole.T, np.eye(steps), atol=1e-14)
+        assert not whole[:, steps + steps % 2 :].any()
+        for span in range(steps // 3, steps // 2 + 1), range(steps - 1, steps):
+            np.testing.assert_array_equal(bridged(units.__getitem__, span, steps)[..., 0], whole[span])
 
 
 def test_past_the_direction_numbers_draws_are_ordinary(backend):
@@ -217,7 +238,7 @@ def test_an_input_may_be_named_sampler():
     assert built(Named, "numpy").forward({}, sampler=3, samples=2).loss == 3
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 2e-6)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 3e-9), ("float32", 2e-6)])
 def test_the_quantile_is_right_in_every_binade(dtype, tolerance):
     gaps = np.unique(np.geomspace(1, 2**31 - 1, 4000).astype(np.int64) | 1)
     digits = np.concatenate([gaps, 2**32 - gaps])

@@ -1,0 +1,1 @@
+"""The time to a fixed error in a gradient, and the cost of one sample, for each sampler."""
