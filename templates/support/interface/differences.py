@@ -109,7 +109,7 @@ def pilot_of_steps(plan: Plan, arrays: dict[str, Any]) -> tuple[Plan, list[dict[
     if (pilot := plan.others.get("steps")) is None:
         pilot = plan.others["steps"] = copy.copy(plan.for_entry_point("gradient"))
         pilot.shapes = {key: shape for key, shape in pilot.shapes.items() if key not in pilot.given}
-        pilot.by_sample = pilot.by_sample - set(pilot.given)
+        pilot.by_sample, pilot.strides = pilot.by_sample - set(pilot.given), dict(pilot.strides)
         pilot._lay_out_inputs()
     own, examples = Window(*arrays["call:window"].tolist()), max(plan.examples, 1)
     rows = min(max(plan.rows // REPLICATE_SHARE, FEWEST_REPLICATE_ROWS), MOST_REPLICATE_ROWS)

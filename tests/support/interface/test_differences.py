@@ -109,6 +109,13 @@ def test_a_pullback_adds_differences_to_the_slopes_of_its_outputs():
     np.testing.assert_allclose(module.objective(WAVE, **options)(WAVE["mu"])[1], own)
 
 
+def test_differences_take_the_noise_that_is_given(backend):
+    noise = np.random.default_rng(0).normal(size=(300, 2))
+    z = WAVE["mu"] + noise @ np.linalg.cholesky(WAVE["C"]).T
+    result = built(Wave, backend).gradient(WAVE, shift=0.1, wrt="shift", noise={"z": noise}, seed=0)
+    np.testing.assert_allclose(result.grad["shift"], -np.sin(z @ [1, -1] + 0.1).mean(), rtol=0.02)
+
+
 def test_paths_that_would_swamp_the_gradient():
     class Followed(sg.Model):
         start, vol = sg.param(), sg.param()
