@@ -112,7 +112,7 @@ def test_a_pullback_adds_differences_to_the_slopes_of_its_outputs():
 def test_differences_take_the_noise_that_is_given(backend):
     noise = np.random.default_rng(0).normal(size=(300, 2))
     z = WAVE["mu"] + noise @ np.linalg.cholesky(WAVE["C"]).T
-    result = built(Wave, backend).gradient(WAVE, shift=0.1, wrt="shift", noise={"z": noise}, seed=0)
+    result = built(Wave, backend).gradient(WAVE, shift=0.1, wrt="shift", noise={"normal_1": noise}, seed=0)
     np.testing.assert_allclose(result.grad["shift"], -np.sin(z @ [1, -1] + 0.1).mean(), rtol=0.02)
 
 
