@@ -137,7 +137,7 @@ def test_a_state_that_integrates_along_a_held_one_gets_its_whole_motion():
 def test_a_determinant_is_held_though_its_slopes_can_cancel():
     class Special(sg.Model):
         A, dW = sg.state(2, 2), sg.wiener(2, 2)
-        A.init = [[1, 1], [-0.5, 0.5]]
+        A.init = [[0, 1], [-1, 0]]
         A.d = sg.Surface(A, sg.logdet(A)).brownian(dW)
 
     A = built(Special, "numpy").forward({}, duration=0.01, steps=10, samples=500, seed=0).state["A"]
