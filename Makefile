@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test sweep lint generated
+.PHONY: run test sweep arm lint generated
 
 run: $(VENV)/.installed
 	$(BIN)/python examples/char_lm.py --model rnn --seconds 30
@@ -12,6 +12,9 @@ test: lint
 
 sweep: $(VENV)/.installed-test
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+arm: $(VENV)/.installed-test
+	VENV=$(VENV) .ci/arm -n 2 --dist worksteal
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

@@ -172,6 +172,18 @@ class Reverting(sg.Model, scheme="milstein"):
     loss = x.final**2
 
 
+class Held(sg.Model):
+    N = sg.size()
+    radius, pull = sg.param(init=2), sg.data(N)
+    x, dW = sg.state(N + 1), sg.wiener(N + 1)
+
+    sphere = sg.Surface(x, x @ x - radius**2)
+    x.init = radius * sg.ones(N + 1) / sg.sqrt(N + 1)
+    x.d = sphere.project(sg.concat(pull, 0)) * sg.dt + sphere.brownian(dW)
+    path = sg.output(x)
+    loss = x.final[0]
+
+
 PLAIN = (Layers, Filter, LSTM, Garch, Matrices, Factored, Tensors, Timeless, Indexed)
 DRAWN = (Noisy, Jumping, Correlated, Integrated, IntegratedScalar, Reverting, Langevin, NoisyTensors, NoisyIndexed)
 KINDS = {model.__name__: model for model in PLAIN + DRAWN}

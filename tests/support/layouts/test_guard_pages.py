@@ -24,6 +24,7 @@ KINDS = kinds.KINDS | {
     model.__name__: model for model in (Relay, TwoLayers, NoisyClocks, Causal, Decoder, Folded, Jittered)
 }
 KINDS |= {"Choosing": kinds.Choosing, "Regression": kinds.Regression, "Multinomial": kinds.Multinomial}
+KINDS |= {"Held": kinds.Held}
 ENTRY_POINTS = [
     "forward",
     "forward unlabelled ragged state",
@@ -121,6 +122,7 @@ TABLE = [
     ("Noisy", "entries team rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, up_to(65, "N")),
     ("Langevin", "entries rows", [*SAMPLED_ENTRY_POINTS, "gradient noise", "gradient ragged"], up_to(65, *"ND")),
     ("Reverting", "rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, {}),
+    ("Held", "entries rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS, up_to(17, "N")),
     ("Jumping", "entries rows", ["gradient inputs", "gradient stderr"], {}),
     ("Choosing", "entries rows", SAMPLED_ENTRY_POINTS + STEPPED_ENTRY_POINTS[::2], up_to(17, "K", "batch")),
     ("Correlated", "entries rows", ["gradient", "gradient noise inputs"], up_to(33, "K")),
