@@ -23,6 +23,7 @@ from ...ir.shapes import size_symbol
 from ..derivatives.forward import forward
 from ..diffusions.substeps import is_drawn_each_step, is_on_mesh
 from ..diffusions.systems import System, ito_system, moved
+from ..surfaces.steps import on_its_surface
 from .accuracy import Gauge, Measured, Precision, is_held_back, scattered
 from .control import Control
 from .flow import Flow
@@ -87,7 +88,7 @@ class _Attempt:
         for key in flow.rates:
             change, error = (arrays.broadcast(own.get(key) or arrays.zeros(()), key.shape) for own in step[:2])
             if key in flow.states:
-                own = Measured(key, add(key, change), error)
+                own = Measured(key, on_its_surface(system, key, add(key, change)), error)
             else:
                 total = STATE(Role.HELD, f"integral:{len(self.values)}", key.shape, Level.STEP)
                 self.recurrences[total] = Recurrence(arrays.zeros(key.shape), total)

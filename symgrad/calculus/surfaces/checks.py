@@ -22,7 +22,7 @@ from ...ir.operations.elementwise import (
 )
 from ...ir.operations.timeline import replaced_at_this_step
 from ..diffusions.path_checks import Check, counted
-from ..diffusions.systems import System, require_smooth
+from ..diffusions.systems import System, moved, require_smooth
 from .normals import Normals
 from .rounding import magnitude
 
@@ -52,13 +52,18 @@ def surface_checks(system: System, normals: Normals, stepped: Node, returned: No
     def at_start(condition: Node) -> Node:
         return counted(greater(replaced_at_this_step(_fails(condition), {x: equations.recurrences[x].init}), 0))
 
+    def at_some_step(condition: Node) -> Node:
+        """A step starts after the jumps."""
+        return counted(greater(sum_over_time(moved({x: _fails(condition)}, system.jumped)[x]), 0))
+
     def is_small(values: Node, tolerance: float, size: Node) -> Node:
         return less_equal(absolute(values), add(multiply(tolerance, size), float(floats.tiny)))
 
+    is_on = is_small(normals.values, _START_TOLERANCE, magnitude(normals.values, x, absolute(x)))
     yield (
         _START + name,
         Check(
-            at_start(is_small(normals.values, _START_TOLERANCE, magnitude(normals.values, x, absolute(x)))),
+            at_start(is_on),
             f"{name} starts off its surface on at least {{count}} paths: give it an `.init`, or a start in `state=`, "
             "at which the constraint is 0 to six digits",
         ),
@@ -71,6 +76,15 @@ def surface_checks(system: System, normals: Normals, stepped: Node, returned: No
             + INDEPENDENCE_ADVICE,
         ),
     )
+    if x in system.jumped:
+        yield (
+            f"surface_jump_{name}",
+            Check(
+                at_some_step(is_on),
+                f"`{name}.jump` leaves the surface on at least {{count}} paths: write it as `target - {name}`, for a "
+                "target at which the constraint is 0",
+            ),
+        )
     errors = INPUT(Role.VARIABLE, "errors", x.shape, x.level)
     size = replaced_at_this_step(
         magnitude(normals.values, x, errors), {x: returned, errors: add(absolute(stepped), absolute(returned))}
@@ -83,7 +97,7 @@ def surface_checks(system: System, normals: Normals, stepped: Node, returned: No
     yield (
         f"surface_return_{name}",
         Check(
-            counted(greater(sum_over_time(_fails(logical_and(is_back, logical_or(is_short, has_stayed)))), 0)),
+            at_some_step(logical_and(is_back, logical_or(is_short, has_stayed))),
             f"a step of {name} cannot return to its surface on at least {{count}} paths: take more steps, so that "
             "each is short against the surface's curvature, and keep it where its `.d` is finite and its constraints "
             "are independent",

@@ -113,11 +113,11 @@ def _is_true_increment(increment: Node, constraints: Constraints) -> bool:
 
 
 def _require_true_increments(equations: Equations, held: Mapping[Node, Constraints]) -> None:
-    """Where another state integrates along a held one, it must get the motion that takes place."""
-    advances = {node.operands[0]: node for node in equations.order() if node.op is ADVANCE}
+    """What integrates along a held state must get the motion that takes place."""
     for state, constraints in held.items():
-        increment = advances[state].operands[1]
-        readers = (x for other, x in advances.items() if other is not state and increment in topological_order([x]))
+        increment = (own := equations.recurrences[state].next).operands[1]
+        ends = [*(rule.next for rule in equations.recurrences.values()), *equations.results.values()]
+        readers = (x for x in ends if increment in topological_order([x], known={own}))
         if (reader := next(readers, None)) and not _is_true_increment(increment, constraints):
             name = state.leaf.name
             raise ModelError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from ...ir import topological_order
+from ...ir import Node, topological_order
 from ...ir.operations import is_stratonovich
 from ...ir.operations.elementwise import add, subtract
 from ..diffusions.path_checks import Check
@@ -12,6 +12,11 @@ from ..diffusions.systems import System, VectorField
 from .checks import surface_checks
 from .holding import STEP
 from .returns import returned
+
+
+def on_its_surface(system: System, x: Node, stepped: Node) -> Node:
+    """Where a step of any state ends."""
+    return next((returned(own, stepped) for own in system.surfaces if own.normals.point is x), stepped)
 
 
 def held_on_surfaces(system: System, leaving: VectorField) -> tuple[System, VectorField, dict[str, Check]]:

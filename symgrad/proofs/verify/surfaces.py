@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import sympy
 
 from ...ir import Equations, Node
@@ -26,7 +28,9 @@ def with_surfaces_written_out(equations: Equations) -> Equations:
         stepped = ADVANCE.build([own.state, increment, *node.operands[2:]], node.attributes)
         if has_noise:
             # A scheme's corrections are projected too.
-            stepped = add(own.state, TANGENT_PART.build([subtract(stepped, own.state), *own]))
+            start = functools.reduce(add, node.operands[2:], own.state)
+            there = replaced_at_this_step(own.values, {own.state: start})
+            stepped = add(start, TANGENT_PART.build([subtract(stepped, start), start, there]))
         return _returned(own, stepped)
 
     def written_out(node: Node) -> Node | None:
