@@ -43,6 +43,9 @@ def _breaks(landscape: Landscape, varying: set[Node], charted: set[Node]) -> Ite
     """Where the loss or its slope may jump."""
     yield from Singularities(landscape, varying, charted).jumps()
     for node, switch in kinks(landscape, varying):
+        if node in charted and node.op is elementwise.sqrt:
+            # A path that reaches the foot of such a root fails its checks.
+            continue
         # A step has no slope, so nothing would be seen to move it.
         is_step = switch is node and node.op.smoothness is Smoothness.JUMP
         yield Break(node, node.operands[0] if is_step else switch)

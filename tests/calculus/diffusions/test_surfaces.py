@@ -41,6 +41,7 @@ class Circle(sg.Model):
     loss = x.final[:2] @ x0[:2]
 
 
+SLOW = pytest.mark.slow
 FREE = {"radius": 1.2, "pull": 0}
 
 
@@ -51,14 +52,14 @@ def assert_near(result, loss, slopes, bias):
         assert abs(got - want) < 4 * result.stderr[name] + bias, name
 
 
-@pytest.mark.parametrize(("backend", "dtype"), [("numba", "float32"), ("numpy", "float64")])
+@pytest.mark.parametrize(("backend", "dtype"), [("numba", "float32"), pytest.param("numpy", "float64", marks=SLOW)])
 def test_the_height_on_a_sphere_decays_at_the_rate_of_half_the_laplacian(backend, dtype):
     result = built(Sphere, backend, dtype).gradient(FREE, duration=1, steps=50, samples=8000, seed=0, stderr=True)
     decay = np.exp(-1 / 1.2**2)
     assert_near(result, decay, {"radius": 2 * decay / 1.2**3}, bias=0.01)
 
 
-@pytest.mark.slow
+@SLOW
 def test_the_weak_order_is_one():
     module, exact = built(Sphere, "numba", "float32"), np.exp(-1 / 1.2**2)
     errors = [module.forward(FREE, duration=1, steps=n, samples=4 * 10**6, seed=0).loss - exact for n in (16, 64)]
@@ -82,7 +83,7 @@ def test_paths_stay_on_the_surface_for_any_duration_and_in_any_units(radius):
     assert end[:, 2].min() < -radius / 2
 
 
-@pytest.mark.slow
+@SLOW
 def test_the_law_on_a_torus_is_uniform_in_area():
     result = built(Torus).forward({"R": 1.5, "r": 1}, duration=12, steps=1200, samples=6000, seed=0)
     x = result.outputs["end"]
@@ -98,6 +99,7 @@ def test_gradients_reach_the_constraint_through_the_return():
         assert found[name] == pytest.approx(want[name], rel=1e-6)
 
 
+@SLOW
 def test_several_constraints_a_speed_and_examples_of_unequal_length():
     starts = np.array([[0.8, 0, 0.6], [0, -0.8, 0.6]])
     options = {"duration": 0.5, "steps": 40, "lengths": [40, 20], "samples": 2000, "seed": 0, "stderr": True}
@@ -106,7 +108,7 @@ def test_several_constraints_a_speed_and_examples_of_unequal_length():
     assert_near(result, 0.64 * decays.sum(), {"speed": -0.9 * times @ decays}, bias=0.01)
 
 
-@pytest.mark.parametrize("way", ["stratonovich", "outside", "not projected"])
+@pytest.mark.parametrize("way", ["stratonovich", pytest.param("outside", marks=SLOW), "not projected"])
 def test_other_ways_to_write_it_give_the_same_law(way):
     class Other(sg.Model):
         s, x, dW = sg.param(), sg.state(3), sg.wiener(3, stratonovich=way == "stratonovich")
@@ -134,6 +136,52 @@ def test_a_state_that_integrates_along_a_held_one_gets_its_whole_motion():
     assert abs(gap.mean(0)).max() < 0.01 and gap.std() < 0.05
 
 
+@pytest.mark.parametrize(("scheme", "options"), [("dopri5", {}), pytest.param("rk4", {"substeps": 200}, marks=SLOW)])
+def test_an_ode_on_a_surface_keeps_its_order_through_jumps_along_it(scheme, options):
+    class Turning(sg.Model, scheme=scheme):
+        speed, turn, x = sg.param(), sg.series(), sg.state(2)
+        ahead = sg.concat(-x[1], x[0])
+        x.init = [1, 0]
+        x.jump = turn * ahead + (sp.sqrt(1 - sg.Min(turn**2, 1)) - 1) * x
+        x.d = sg.Surface(x, x @ x - 1).project(speed * ahead + x) * sg.dt
+        loss = x.final[0]
+
+    module, options = built(Turning, "numpy"), options | {"times": [0, 1, 1.5, 4]}
+    result, angle = module.gradient({"speed": 0.7}, turn=np.sin([1, 0, 0.5]), **options), 1.5 + 4 * 0.7
+    np.testing.assert_allclose([result.loss, result.grad["speed"]], [np.cos(angle), -4 * np.sin(angle)], rtol=1e-7)
+    with pytest.raises(ValueError, match="jump` leaves the surface"):
+        module.forward({"speed": 0.7}, turn=[0, 2, 0], **options)
+
+
+def test_substeps_at_uneven_times():
+    options = {"times": [0, 0.1, 0.1, 1], "substeps": 50, "samples": 8000, "seed": 0, "stderr": True}
+    result, decay = built(Sphere, "numba", "float32").gradient(FREE, **options), np.exp(-1 / 1.2**2)
+    assert_near(result, decay, {"radius": 2 * decay / 1.2**3}, bias=0.01)
+
+
+@SLOW
+def test_jumps_at_random_and_in_the_noise_of_another_state():
+    class Flipping(sg.Model):
+        rate, dose, y, x = sg.param(), sg.series(), sg.state(), sg.state(3)
+        dW = sg.wiener(3, stratonovich=True)
+        x.init, y.jump, y.d = [0, 0, 1], dose, -y * sg.dt
+        x.jump = -2 * sg.bernoulli(p=rate * sg.dt, per_step=True) * x
+        x.d = sg.Surface(x, x @ x - 1).project(y * dW)
+        loss = x.final[2]
+
+    options = {"dose": [1, 0], "times": [0, 0.5, 1], "substeps": 40, "samples": 200_000, "seed": 0, "stderr": True}
+    decay = np.exp(-(1 - np.exp(-2)) / 2)
+    assert_near(built(Flipping).gradient({"rate": 0.3}, **options), 0.49 * decay, {"rate": -1.4 * decay}, bias=0.005)
+
+
+@SLOW
+def test_second_derivatives():
+    options = {"duration": 1, "steps": 200, "samples": 40_000, "seed": 0, "stderr": True}
+    found, error = built(Sphere).hessian({"radius": 1, "pull": 0}, wrt=["radius"], **options)
+    assert abs(found.item() + 2 * np.exp(-1)) < 4 * error.item() + 0.02 < 0.15
+
+
+@SLOW
 def test_a_determinant_is_held_though_its_slopes_can_cancel():
     class Special(sg.Model):
         A, dW = sg.state(2, 2), sg.wiener(2, 2)
@@ -150,8 +198,8 @@ def test_a_determinant_is_held_though_its_slopes_can_cancel():
         (Torus, {"R": 1.5, "r": 1}, {"state": {"x": [2.501, 0, 0]}}, "starts off its surface on at least 64 paths"),
         (Torus, {"R": 1.5, "r": 1}, {"duration": 100}, "cannot return to its surface"),
         (Torus, {"R": 1.5, "r": 0}, {}, "not independent at the start"),
-        (Circle, {"height": 1, "speed": 1}, {"x0": [0, 0, 1]}, "not independent at the start"),
-        (Circle, {"height": 0.5, "speed": 1}, {"x0": [0.8, 0, 0.6]}, "starts off its surface"),
+        pytest.param(Circle, {"height": 1, "speed": 1}, {"x0": [0, 0, 1]}, "not independent at the", marks=SLOW),
+        pytest.param(Circle, {"height": 0.5, "speed": 1}, {"x0": [0.8, 0, 0.6]}, "starts off its", marks=SLOW),
     ],
 )
 def test_paths_that_fail(model, params, options, words):
@@ -181,6 +229,7 @@ MISTAKES = {
     "x.d = sg.Surface(x, [c, c / 3]).brownian(dW)": "not independent at any point",
     "x.d = sg.Surface(x, [c, sp.exp(c) - 1]).brownian(dW)": "not independent at any point",
     "x.d = M.project(dW); z = sg.state(3); z.d = x.d; out = sg.output(z)": "normal part",
+    "x.d = (M.project(y) + x) * sg.dt; loss = a * y @ x.d": "normal part",
     "x.d = M.brownian(a * dW); penalty = a * a; out = sg.output(x); loss = x.final[2] > 0": "held on a surface",
 }
 
@@ -204,7 +253,7 @@ def test_verification_reads_a_surface_for_itself(monkeypatch):
         sg.compile(Sphere, backend="numpy")
 
 
-@pytest.mark.slow
+@SLOW
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("model", [Sphere, Torus, Circle])
 def test_check_finds_starts_on_the_surface(model, backend, dtype):
@@ -212,7 +261,7 @@ def test_check_finds_starts_on_the_surface(model, backend, dtype):
     assert report.passed, report
 
 
-@pytest.mark.slow
+@SLOW
 def test_rotations():
     class Rotations(sg.Model):
         s, R, dW = sg.param(), sg.state(3, 3), sg.wiener(3, 3)
