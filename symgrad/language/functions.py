@@ -36,17 +36,25 @@ from .dispatch import hand_over
 from .lengths import as_lengths, shape_given
 from .matrices import let_matrices_hold_scalars
 from .pending import waits
+from .summaries import SUMMARIES
 from .sums import write_out_sums
 from .values import Value, as_condition, as_matrix, as_node, as_value, entry_by_entry, wrap
 
-time = Value(timeline.TIME)
-steps = Value(timeline.STEP_COUNT)
-dt = Value(timeline.DT)
+
+def public_value(name: str, node: Node) -> Value:
+    vars(value := Value(node))["__doc__"] = SUMMARIES[name]
+    return value
+
+
+time = public_value("time", timeline.TIME)
+steps = public_value("steps", timeline.STEP_COUNT)
+dt = public_value("dt", timeline.DT)
 oo = sympy.oo
 
 
-def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
+    function.__doc__ = SUMMARIES.get(name)
     return checks_arguments(function)
 
 
@@ -57,7 +65,7 @@ def _lifted(name: str, build: Callable[..., Node], arity: int = 1) -> Callable[.
     def binary(x: Any, y: Any, /) -> Any:
         return wrap(build(as_node(x), as_node(y)))
 
-    return _named(name, entry_by_entry(unary if arity == 1 else binary))
+    return named(name, entry_by_entry(unary if arity == 1 else binary))
 
 
 def _elementwise(op: elementwise.Elementwise) -> Callable[..., Any]:
@@ -79,11 +87,11 @@ Abs = _lifted("Abs", elementwise.absolute)
 Eq, Ne = _lifted("Eq", elementwise.equal, 2), _lifted("Ne", elementwise.not_equal, 2)
 
 outer = _lifted("outer", products.outer, 2)
-solve = _named("solve", waits(lambda x, y, /: like_a_column(Value(linalg.solve(as_matrix(x), as_node(y))), y)))
-cholesky = _named("cholesky", waits(lambda x, /: Value(linalg.cholesky(as_matrix(x)))))
-logdet = _named("logdet", waits(lambda x, /: Value(linalg.logdet(as_matrix(x)))))
-inv = _named("inv", waits(lambda x, /: Value(linalg.inv(as_matrix(x)))))
-expm = _named("expm", waits(lambda x, /: Value(matrix_exponential.expm(as_matrix(x)))))
+solve = named("solve", waits(lambda x, y, /: like_a_column(Value(linalg.solve(as_matrix(x), as_node(y))), y)))
+cholesky = named("cholesky", waits(lambda x, /: Value(linalg.cholesky(as_matrix(x)))))
+logdet = named("logdet", waits(lambda x, /: Value(linalg.logdet(as_matrix(x)))))
+inv = named("inv", waits(lambda x, /: Value(linalg.inv(as_matrix(x)))))
+expm = named("expm", waits(lambda x, /: Value(matrix_exponential.expm(as_matrix(x)))))
 first, max_over_time = _lifted("first", timeline.first), _lifted("max_over_time", timeline.peak)
 sum_over_time = _lifted("sum_over_time", timeline.sum_over_time)
 
@@ -177,11 +185,13 @@ def tril(x: Any, k: int = 0) -> Value:
 
 @checks_arguments
 def zeros(*shape: Any) -> Value:
+    """An array of zeros, whose lengths are ints or sizes."""
     return Value(arrays.zeros(shape_given(shape)))
 
 
 @checks_arguments
 def ones(*shape: Any) -> Value:
+    """An array of ones, whose lengths are ints or sizes."""
     return Value(arrays.broadcast(constant(1), shape_given(shape)))
 
 

@@ -12,14 +12,10 @@ from ..ir.operations import softmax as exponentials
 from ..ir.operations.elementwise import divide, negative
 from ..ir.shapes import ONE, size_of
 from .axes import axes_of, axis_of
+from .functions import named
 from .values import Value, as_node, entry_by_entry
 
 _Along = Callable[[Node, tuple[int, ...]], Node]
-
-
-def _public(name: str, function: Callable[..., Value]) -> Callable[..., Value]:
-    function.__name__ = function.__qualname__ = name
-    return checks_arguments(entry_by_entry(function))
 
 
 def _reduced(op: _Along, x: Any, axis: Any, keepdims: bool) -> Value:
@@ -33,14 +29,14 @@ def _reduction(name: str, op: _Along) -> Callable[..., Value]:
     def function(x: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
         return _reduced(op, x, axis, keepdims)
 
-    return _public(name, function)
+    return named(name, entry_by_entry(function))
 
 
 def _normaliser(name: str, op: _Along) -> Callable[..., Value]:
     def function(x: Any, axis: Any = -1) -> Value:
         return _reduced(op, x, axis, keepdims=False)
 
-    return _public(name, function)
+    return named(name, entry_by_entry(function))
 
 
 def _mean(x: Node, axes: tuple[int, ...]) -> Node:

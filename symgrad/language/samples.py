@@ -11,9 +11,10 @@ from ..ir.operations import ADVANCE, NORMAL, WIENER, estimator_of, is_draw
 from ..ir.operations.elementwise import add, log
 from ..ir.operations.pools import SAMPLE_COUNT, is_pool, sample_log_mean_exp, sample_mean
 from ..ir.operations.timeline import read_at_this_step
+from .functions import public_value
 from .values import Value, as_node, entry_by_entry
 
-samples = Value(SAMPLE_COUNT)
+samples = public_value("samples", SAMPLE_COUNT)
 
 
 @checks_arguments
