@@ -35,7 +35,11 @@ class Calibration(Case):
         return ROUNDING["float32"] + 40 / self.paths**0.5
 
     def params(self) -> dict[str, np.ndarray]:
-        return {name: np.array(value, "float32") for name, value in PARAMS[self.model].items()}
+        """One vector, as the slope of a single entry may be lost in its noise."""
+        return {"p": np.array(list(PARAMS[self.model].values()), "float32")}
+
+    def named(self, vector: Any) -> dict[str, Any]:
+        return {name: vector[k] for k, name in enumerate(PARAMS[self.model])}
 
     def quotes(self) -> tuple[np.ndarray, np.ndarray]:
         """The strikes, and prices so far from the model's that noise does not decide the gradient."""

@@ -21,7 +21,9 @@ LIBRARY = types.SimpleNamespace(sqrt=jnp.sqrt, relu=jax.nn.relu)
 def forms(case: Calibration) -> Forms:
     (strikes, market), dt = case.quotes(), 1 / (case.maturities * case.substeps)
 
-    def prices(paths: int, p: dict[str, Any], key: Any) -> Any:
+    def prices(paths: int, params: dict[str, Any], key: Any) -> Any:
+        p = case.named(params["p"])
+
         def substep(state: Any, noise: Any) -> Any:
             dx, dv = case.increments(LIBRARY, p, state[1], dt, *noise)
             return (state[0] + dx, state[1] + dv), None

@@ -13,12 +13,12 @@ def forms(case: Calibration) -> Forms:
     params, (strikes, market) = case.params(), case.quotes()
 
     class Smiles(sg.Model):
-        vars().update({name: sg.param() for name in params})
+        p = sg.param(len(params["p"]))
         K = sg.size()
         strike, quote = sg.data(K), sg.series(K)
         x, v, dW = sg.state(), sg.state(), sg.wiener(2)
-        v.init = vars()["v0"]
-        x.d, v.d = case.increments(sg, vars(), v, sg.dt, dW[0], dW[1])
+        v.init = case.named(p)["v0"]
+        x.d, v.d = case.increments(sg, case.named(p), v, sg.dt, dW[0], dW[1])
         loss = sg.sum((sg.mean_over_samples(sg.relu(sg.exp(x.next) - strike)) - quote) ** 2)
 
     options = {"times": np.linspace(0, 1, case.maturities + 1), "substeps": case.substeps, "samples": case.paths}

@@ -8,10 +8,11 @@ from .problem import Calibration
 
 
 def forms(case: Calibration) -> Forms:
-    p, dt = leaves_of(case.params()), 1 / (case.maturities * case.substeps)
+    leaves, dt = leaves_of(case.params()), 1 / (case.maturities * case.substeps)
     strikes, market = map(torch.from_numpy, case.quotes())
 
     def loss() -> torch.Tensor:
+        p = case.named(leaves["p"])
         x, v, total = 0, p["v0"], 0
         for quotes in market:
             for noise in dt**0.5 * torch.randn(case.substeps, 2, case.paths):
@@ -20,4 +21,4 @@ def forms(case: Calibration) -> Forms:
             total = total + torch.sum((torch.relu(x.exp() - strikes[:, None]).mean(1) - quotes) ** 2)
         return total
 
-    return {"eager": lambda: differentiated(loss, p)}
+    return {"eager": lambda: differentiated(loss, leaves)}
