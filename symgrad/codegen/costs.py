@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import sympy
 
-from ..ir import INPUT, Equations, Level, Node, Role, role_of
+from ..ir import INPUT, Equations, Level, Node, Role
 from ..ir.bounds import MOST_STEPS
 from ..ir.lengths import own_steps
 from ..ir.operations import product
@@ -54,9 +54,7 @@ def costs(entry_point: PreparedEntryPoint, layouts: Sequence[str]) -> dict[str, 
 
 def _cost(entry_point: PreparedEntryPoint, layout: str) -> sympy.Expr:
     """With all that the layout adds, and for lanes with all of them filled. Optional results are left out."""
-    left_out = [
-        key for key in entry_point.optional if entry_point.name.startswith("gradient") and role_of(key) is not Role.POOL
-    ]
+    left_out = entry_point.optional if entry_point.name.startswith("gradient") else ()
     equations = _as_run(entry_point) if layout == "wide" else entry_point.equations
     needed = [node for key, node in equations.results.items() if key not in left_out]
     nodes = [node for node in equations.order(needed) if node.level is not Level.CALL and not _is_view_of_stack(node)]

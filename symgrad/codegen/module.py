@@ -155,7 +155,7 @@ def _entry_point(
         "inputs": {key: PER[node.level] for key, node in entry_point.inputs.items()},
         "sums": tuple(key for key, level in levels.items() if level is Level.CALL),
         "results": {key: PER[level] for key, level in levels.items() if level is not Level.CALL},
-        "added": entry_point.optional,
+        "added": entry_point.added,
         "work": str(sympy.expand(work(entry_point))),
         "costs": {layout: str(sympy.expand(cost)) for layout, cost in costs(entry_point, layouts).items()},
         "footprint": str(sympy.expand(footprint(entry_point))),

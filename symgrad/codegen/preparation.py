@@ -62,6 +62,11 @@ class PreparedEntryPoint:
     values: tuple[str, ...] = ()
 
     @property
+    def added(self) -> tuple[str, ...]:
+        """The results that rows add to. A later round always needs a mean over samples."""
+        return tuple(key for key in self.levels if key in self.optional or role_of(key) is Role.POOL)
+
+    @property
     def integers(self) -> tuple[str, ...]:
         """The keys of the inputs and the results that are int64."""
         return tuple(key for key, node in (self.inputs | self.equations.results).items() if node.dtype is DType.INT64)
@@ -109,7 +114,6 @@ def prepare(
         Role.GRAD,
         Role.BASELINE,
         Role.WATCH,
-        Role.POOL,
         *_TANGENTS,
         *([Role.OUTPUT, Role.FINAL] if "rule:weight" in inputs else []),
     ]

@@ -20,6 +20,7 @@ from ..templates.support.interface.conversion import as_count, as_training
 from ..templates.support.interface.description import PER_CALL, argument_name
 from ..templates.support.interface.differences import with_bias
 from ..templates.support.interface.dropping import NO_STDERR
+from ..templates.support.interface.pooling import replicate_seeds, require_own_noise, require_sound_weights, with_errors
 from ..templates.support.interface.ragged import end_to_end, refuse_end_to_end
 from ..templates.support.interface.samplers import as_sampler, error_blocks
 from ..templates.support.interface.spelling import respelled, typed_names
@@ -85,21 +86,21 @@ class Sharded:
     def _with_errors(self, entry_point: str, plan: Any, arrays: Arrays, options: dict[str, Any], stderr: bool) -> Any:
         if not (stderr and plan.model.has_pools):
             return self._estimate(entry_point, plan, arrays, options, stderr)
-        self.module.require_own_noise(plan)
-        seeds = [options["seed"], *self.module.replicate_seeds(options["seed"])]
+        require_own_noise(plan)
+        seeds = [options["seed"], *replicate_seeds(options["seed"])]
         results = (self._estimate(entry_point, plan, arrays, options | {"seed": seed}, stderr=False) for seed in seeds)
 
         def with_one_more() -> Any:
             more = options | {"samples": plan.samples + 1}
             return self._estimate(entry_point, plan.with_samples(plan.samples + 1), arrays, more, stderr=False)
 
-        return self.module.with_errors(plan, results, with_one_more if options.get("sampler") == SOBOL else None)
+        return with_errors(plan, results, with_one_more if options.get("sampler") == SOBOL else None)
 
     def _estimate(self, entry_point: str, plan: Any, arrays: Arrays, options: dict[str, Any], stderr: bool) -> Any:
         shards, is_pooled = self.shards or max(1, sum(self.client.nthreads().values())), plan.model.has_pools
         sampler = as_sampler(options.get("sampler", ORDINARY))
         if plan.model.has_pooled_scores:
-            self.module.require_sound_weights(plan, sampler)
+            require_sound_weights(plan, sampler)
         if is_pooled and plan.examples < shards and not plan.model.has_differences:
             whole = self._in_rounds(entry_point, plan, arrays, options, shards)
             return self._result(plan, [(0, plan.samples)], lambda _: [whole], stderr, sampler)

@@ -34,6 +34,7 @@ from ...ir.operations.increments import INTEGRAL
 from ...ir.operations.integers import bounds_of
 from ...ir.operations.integrals import with_integrals
 from ...ir.operations.masks import is_mask
+from ...ir.operations.pools import sample_mean
 from ...ir.operations.timeline import read_at_this_step
 from ...ir.types import DEFAULT_CLOCK
 from ..derivatives.inner_gradients import without_gradients
@@ -146,6 +147,10 @@ class _Rewrite:
             return _Readings(held, drawn, held)
         if single := self._single_reading(node):
             return _Readings(single, single, single)
+        if node.op is sample_mean and node.level is Level.STEP:
+            # A kernel adds nothing for the substeps whose mean is thrown away.
+            running, opening, closing = self.new[node.operands[0]]
+            return _Readings(*map(sample_mean, (running, opening, self._at_the_end(closing, 0))))
         if node.op is GEOMETRIC:
             # The metric is described in the states themselves.
             metric = [self.new[x].running for x in node.operands[1:]]

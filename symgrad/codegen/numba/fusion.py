@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import TypeAlias
 
-from ...ir.types import Level
-from ..loops import Assignment, Buffer, Kind, Loop, Read, Routine, Statement
+from ...ir.types import Level, Role
+from ..loops import ZERO, Apply, Assignment, Buffer, Expression, Kind, Loop, Number, Read, Routine, Statement
 from ..phases import Phases
 from ..schedule import Stage
 from .own_lengths import varies
@@ -140,3 +141,21 @@ def _lifetime(buffer: Buffer, places: list[tuple[Stage, int, Unit, bool]]) -> st
     if len(stages) == 1 and min(stages).is_scan:
         return "ROW"
     return "BLOCK" if len({stage.sweep for stage in stages}) == 1 else "TAPE"
+
+
+def gate_of(nest: Nest, lifetimes: Mapping[Buffer, str]) -> Expression | None:
+    """A condition on the point, without which the nest adds only zeros, as most substeps do to a mean over samples."""
+    gates = set[Expression | None]()
+    for own in (own for own in nest.assignments if own.folded or lifetimes.get(own.target.buffer) != "local"):
+        value, is_sum = own.value, own.adding and own.target.buffer.key.startswith(Role.POOL.of(""))
+        is_gated = is_sum and isinstance(value, Apply) and value.op == "where" and value.operands[2] == ZERO
+        gates.add(value.operands[0] if is_gated else None)  # type: ignore[union-attr]
+    gate = gates.pop() if len(gates) == 1 and nest.loops else None
+    return gate if gate and _is_of_the_point(gate, nest) else None
+
+
+def _is_of_the_point(expression: Expression, nest: Nest) -> bool:
+    if isinstance(expression, Apply):
+        return all(_is_of_the_point(operand, nest) for operand in expression.operands)
+    is_scalar = isinstance(expression, Read) and not expression.index and expression.buffer not in nest.written
+    return is_scalar or isinstance(expression, Number)

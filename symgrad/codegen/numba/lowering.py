@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import sympy
 
-from ...ir import STATE, DType, Level, Node
+from ...ir import STATE, DType, Level, Node, Role, role_of
 from ...ir.index_maps import with_axis
 from ...ir.operations import arrays, timeline
 from ...ir.operations.elementwise import is_condition
@@ -285,8 +285,8 @@ class _Lowering(Products):
             self.stages[stage].append(Routine("copy_to", [target], [target], guard, owner=accumulator))
         elif level is Level.CALL and tables and all(table.kind is Kind.TABLE_ACCUMULATOR for table in tables):
             self.stages[stage].append(Routine("copy_tables", [KERNEL, target, *tables], [target], guard))
-        elif self.wide or not level.clock or node.dtype is DType.INT64:
-            self._copy(target, node, stage, guard, adding=is_optional)
+        elif self.wide or not level.clock or node.dtype is DType.INT64 or role_of(key) is Role.POOL:
+            self._copy(target, node, stage, guard, adding=key in self.entry_point.added)
         else:
             self._copy(block := Buffer(Kind.BUFFER, f"{key}_block", node.shape, level), node, stage, guard)
             arguments = KERNEL, SPAN, target, block

@@ -19,7 +19,7 @@ from ..naming import PER, ByLevel, Names, number_literal
 from ..phases import Phases
 from ..phrases import Phrase, applied, indented, literal, with_guards_merged
 from ..schedule import FINISH, SETUP, Stage
-from .fusion import Nest, Part, Unit, fuse, lifetimes
+from .fusion import Nest, Part, Unit, fuse, gate_of, lifetimes
 from .own_lengths import Horizon, is_by_row, room_for, varies
 from .reuse import hosts_of
 
@@ -245,6 +245,10 @@ class _Printer:
     def _nest(self, nest: Nest, span: str) -> list[str]:
         """With a `span`, its loop also runs over the points of that."""
         self.known, self.body, self.repeated = {}, [], Counter()
+        gating = []
+        if not span and (gate := gate_of(nest, self.lifetimes)):
+            test = self._phrase(gate, is_whole=True).text
+            gating, self.body, self.known = [*self.body, f"with when(any_lane({test})):"], [], {}
         assignments = [each for each in nest.assignments if not self._is_unread_part(each.target, nest)]
         for assignment in assignments:
             self._count(assignment.value)
@@ -271,7 +275,8 @@ class _Printer:
             if not self.wide and loop is nest.loops[0] and over != "rolled" and (turns := _inner_turns(nest)) > 1:
                 head = f"for {variable} in kernel.around({length}, {turns}):"
             head = f"for {self.point}, {variable} in {span}.entries({length}):" if span else head
-            lines = [*before, head, *indented(lines), *after]
+            lines = [head, *indented(lines)]
+            lines = [*before, *([*gating, *indented(lines)] if gating and loop is nest.loops[0] else lines), *after]
         return lines
 
     def _is_unread_part(self, target: Read, nest: Nest) -> bool:

@@ -13,8 +13,8 @@ from typing import Any
 from llvmlite import ir
 
 from ..functions.elementary import maximum
-from ..staging.memory import Ramp, advanced, as_index, counted, fold_lanes, load, prefetch, store
-from ..staging.values import BOOL, FLOAT32, FLOAT64, INT64, Value, Variable, staged, when, where
+from ..staging.memory import Ramp, advanced, counted, fold_lanes, load, more, prefetch, store
+from ..staging.values import BOOL, FLOAT32, FLOAT64, INT64, Value, Variable, any_lane, repeat, staged, when, where
 from .points import POINT, ROW, SHARED, TAPE, Point, present_lanes
 
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
@@ -167,6 +167,8 @@ class Argument:
 
     #: Whether several rows meet in it.
     is_pooled: Value
+    #: Whether all rows have the same place in it, as the samples of one example may.
+    is_alike = False
     #: For the sum of a table, the place among the sums of a mark for each row that is written, or 0 to write all.
     marks: Value
 
@@ -202,17 +204,25 @@ class Argument:
         if self.kernel.replaying:
             return
         offset, mask = self.place((point, *entry))
-        number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
+        number = staged(number, self.kernel.real_type)
+        if self.is_alike and self.kernel.lanes_are_points and self.kernel.across_rows:
+            return self._add_lanes(offset, mask, staged(number, number.element, point.lanes))
         if not (isinstance(offset, Value) and offset.lanes > 1):
-            return self.contribute_run(offset, mask, number)
+            return self.contribute_run(offset, mask, number.to(self.pointer.element.pointee))
         with when(~self.is_pooled):
             store(self.pointer, offset, number, mask)
         with when(self.is_pooled):
             terms, present = staged(number, number.element, offset.lanes), staged(mask, BOOL)
-            for lane in counted(0, offset.lanes, unrolled=0):
-                with when(present.lane(lane)):
-                    at = as_index(offset).lane(lane)
-                    store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
+            # An example's samples lie side by side, so most vectors have one place, and few more than two.
+            left = Variable(staged(present, BOOL, offset.lanes))
+            for _ in repeat(lambda: any_lane(left.value)):
+                at = fold_lanes(where(left.value, offset, -1), more)
+                self._add_lanes(at, is_there := left.value & (offset == at), terms)
+                left.value &= ~is_there
+
+    def _add_lanes(self, offset: Any, mask: Value | None, terms: Value) -> None:
+        total = fold_lanes(terms if mask is None else where(mask, terms, 0.0), operator.add)
+        store(self.pointer, offset, load(self.pointer, offset) + total.to(self.pointer.element.pointee))
 
     def contribute_run(self, offset: Any, mask: Value | None, number: Value) -> None:
         total = Variable(staged(number, number.element, getattr(offset, "lanes", 1)).to(self.pointer.element.pointee))

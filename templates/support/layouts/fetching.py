@@ -57,7 +57,7 @@ def squares_of(
 
 
 def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
-    if not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
+    if series.is_alike or not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
         fetch_points(kernel, span, buffer, series)
     elif kernel.has_stretches:
         # Only the block in which the series ends needs masks.
@@ -87,7 +87,7 @@ def fetch_squares(kernel: Any, span: Any, buffer: Buffer, series: Argument, is_e
 def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, adding: bool) -> None:
     if kernel.replaying:
         return
-    if not kernel.across_rows:
+    if series.is_alike or not kernel.across_rows:
         for p in span.points():
             for entry in entries_of(kernel, buffer.shape):
                 if adding:

@@ -91,10 +91,11 @@ class Kernel:
             return ABSENT
         if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self.array_setting(key, 1) if self.variant.sampled else 0
+        by_sample = self.array_setting(key, 1) if self.variant.sampled and key not in self.variant.unsampled else 0
         by_step = 0 if per == PER_ROW else math.prod(shape)
         argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
+        argument.is_alike = self.variant.one_example and key in self.variant.unsampled
         return argument
 
     def summand(self, key: str, *shape: Any) -> Argument:

@@ -64,6 +64,8 @@ class Variant(NamedTuple):
     unsorted: bool = False
     #: Which phase of a pullback it runs, unless it runs the whole.
     phase: str = ""
+    #: The arrays of a sampled call that have no sample axis.
+    unsampled: tuple[str, ...] = ()
     sampler: str = ORDINARY
     #: The draws that follow a sampler other than the ordinary one, and those whose steps come from a bridge.
     arranged: tuple[str, ...] = ()

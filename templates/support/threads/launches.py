@@ -53,6 +53,7 @@ class Launch:
             clocks=plan.model.clocks or ("time",),
             unsorted=ragged and plan.model.has_several_clocks,
             phase=plan.phase,
+            unsampled=keys_without_samples(plan) if plan.is_sampled else (),
         )
         self.inputs = [
             *entry_point.inputs,
@@ -159,6 +160,14 @@ class Launch:
         grains = -(-count // grain_of(across))
         edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
         return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
+
+
+def keys_without_samples(plan: Plan) -> tuple[str, ...]:
+    """A field that may have them is left out, so that one kernel serves calls with and without its array."""
+    keys = (
+        key for key in (*plan.entry_point.inputs, *plan.entry_point.results) if not plan.model.field_of(key).sampled
+    )
+    return tuple(key for key in keys if not plan.strides.get(key, (0, 0))[1])
 
 
 def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:

@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from expectations import with_slopes
-from modules import built, imported
+from modules import built, held_to, imported
 from scipy.special import logsumexp
 from scipy.stats import norm
 
@@ -304,3 +304,27 @@ def test_weights_of_scores_need_independent_samples():
     module = sg.compile(of_coins(COIN_LOSSES["a mean"]), "numpy")
     with pytest.raises(ValueError, match="only for independent samples"):
         module.gradient({"p": 0.3, "b": 1}, unused=0, samples=8, sampler="antithetic")
+
+
+@pytest.mark.parametrize("layout", ["rows", "entries"])
+@pytest.mark.parametrize("examples", [(), (3,)])
+def test_means_at_the_end_of_substeps(layout, examples):
+    """37 samples leave vectors that are part full, and that hold several examples."""
+    rng, options = np.random.default_rng(0), {"samples": 37, "seed": 0, "sampler": "sobol", "wrt": ("a", "strike")}
+    inputs = {"strike": rng.normal(size=(*examples, 2)), "times": [0, 0.5, 2], "substeps": 3, **options}
+    want = on_a_mesh("numpy").gradient({"a": 0.4}, **inputs)
+    result = held_to(on_a_mesh("numba"), layout).gradient({"a": 0.4}, **inputs)
+    assert_matches(result, {"loss": want.loss, **want.grad}, 1e-9)
+    by_forward_mode = held_to(on_a_mesh("numba"), layout).gradient({"a": 0.4}, **inputs | {"wrt": "a"})
+    assert by_forward_mode.grad["a"] == pytest.approx(want.grad["a"], rel=1e-9)
+
+
+class Smile(sg.Model):
+    K = sg.size()
+    a, strike, x, dW = sg.param(), sg.data(K), sg.state(), sg.wiener()
+    x.d = -a * x * sg.dt + dW
+    loss = sg.sum(sg.sum_over_time(sg.mean_over_samples(sg.relu(x.next - strike)) ** 2))
+
+
+def on_a_mesh(backend):
+    return built(Smile, backend).INTERFACE.for_any_times()
