@@ -21,6 +21,7 @@ from ..derivatives.crossings import crosses_zero
 from ..draws import choice
 from ..draws.hazards import SWAMP, Hazard, Movers, hazards_of
 from ..draws.laws import law_of
+from ..surfaces.checks import read_by_returns
 
 
 class Holds(NamedTuple):
@@ -42,9 +43,10 @@ class Holds(NamedTuple):
 def _breaks(landscape: Landscape, varying: set[Node], charted: set[Node]) -> Iterator[Break]:
     """Where the loss or its slope may jump."""
     yield from Singularities(landscape, varying, charted).jumps()
+    returns = charted.intersection(read_by_returns(landscape.equations))
     for node, switch in kinks(landscape, varying):
-        if node in charted and node.op is elementwise.sqrt:
-            # A path that reaches the foot of such a root fails its checks.
+        if node in returns and node.op is elementwise.sqrt:
+            # A step that reaches the foot of this root cannot return to its surface, and the call raises.
             continue
         # A step has no slope, so nothing would be seen to move it.
         is_step = switch is node and node.op.smoothness is Smoothness.JUMP

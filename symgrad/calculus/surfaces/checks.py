@@ -28,6 +28,7 @@ from .rounding import magnitude
 
 #: The keys of the checks that a path starts on its surface, and where that is regular. The state's name follows.
 _START, RANK = "surface_start_", "surface_rank_"
+_RETURN = "surface_return_"
 INDEPENDENCE_ADVICE = (
     "leave out any that follows from the others, and write none so that its gradient is 0 on the surface, as a "
     "square's is"
@@ -95,7 +96,7 @@ def surface_checks(system: System, normals: Normals, stepped: Node, returned: No
     )
     has_stayed = is_small(normals.at(stepped).values, 2 * _START_TOLERANCE, size)
     yield (
-        f"surface_return_{name}",
+        _RETURN + name,
         Check(
             at_some_step(logical_and(is_back, logical_or(is_short, has_stayed))),
             f"a step of {name} cannot return to its surface on at least {{count}} paths: take more steps, so that "
@@ -110,6 +111,11 @@ def start_residuals(equations: Equations) -> list[Node]:
     counts = (count for key, count in equations.results_of(Role.CHECK).items() if key.startswith(_START))
     tests = ([node for node in topological_order([count]) if node.op is less_equal][-1] for count in counts)
     return [size.operands[0] if (size := test.operands[0]).op is absolute else size for test in tests]
+
+
+def read_by_returns(equations: Equations) -> list[Node]:
+    """All that the checks of the returns read within a step."""
+    return topological_order(x for key, x in equations.results_of(Role.CHECK).items() if key.startswith(_RETURN))
 
 
 def _fails(condition: Node) -> Node:
