@@ -20,12 +20,14 @@ from ..calculus.draws.differences import DIFFERENCES
 from ..calculus.draws.pooled_scores import POOLED_SCORES
 from ..calculus.draws.watches import with_watches
 from ..calculus.entry_points import Derived, forward_without_loss
+from ..calculus.residuals import residuals_entry_point
 from ..calculus.tangents import MATRICES
 from ..ir import Equations, Level, Node, Role, Specification, role_of
 from ..ir.lengths import as_formula
 from ..ir.operations.pools import differing, has_pools
 from ..ir.types import DEFAULT_CLOCK
 from ..process.forking import aside
+from ..templates.support.interface.description import RESIDUALS
 from .accuracy import counters, long_sums
 from .bundling import bundle, support_names
 from .bundling.invariants import invariants
@@ -40,7 +42,7 @@ from .phrases import Phrase, as_tuple
 from .preparation import PreparedEntryPoint, is_sampled, leaves_of, output_level, prepare, sampled_leaves
 from .records import Records
 from .rounds import Rounds, without_pools
-from .second_model import with_second_model
+from .second_model import sample_loss, with_second_model
 
 #: The nodes of all kernels together, from which to print them takes several times as long as to fork.
 _WORTH_A_FORK = 1500
@@ -129,6 +131,10 @@ def _fields(derived: Derived, starts: dict[str, dict[str, Any]], passed: dict[st
         drawn = differing(context, sampled_leaves(derived).values())
         for key, node in context.results.items():
             fields[key] = _field("context", node.level | Level.ROW, node, {"sampled": True} if node in drawn else {})
+    for name, node in (
+        residuals.results_of(Role.RESIDUAL) if (residuals := residuals_entry_point(derived)) else {}
+    ).items():
+        fields[Role.RESIDUAL.of(name)] = _field(Role.RESIDUAL, node.level | Level.ROW, node, {})
     for name in (name for name in MATRICES if name in derived.entry_points):
         for key, node in derived.entry_points[name].results.items():
             if role_of(key) == name:
@@ -261,6 +267,7 @@ def _context(
     layouts = layouts or layouts_for(model, backend)
     tables: dict[Node, str] = {}
     wanted = derived.entry_points | forward_without_loss(derived.entry_points["forward"])
+    wanted |= {RESIDUALS: residuals} if (residuals := residuals_entry_point(derived)) else {}
     # Quadrature runs a kernel many times, at points that depend on what it integrates.
     is_pooled = has_pools(derived.entry_points["forward"])
     has_mesh = is_on_mesh(model) and bool(leaves_of(derived, Role.STEP))
@@ -315,6 +322,7 @@ def _context(
         "has_pools": is_pooled,
         "has_differences": DIFFERENCES in derived.theorems,
         "has_pooled_scores": POOLED_SCORES in derived.theorems,
+        "sample_loss": sample_loss(derived) if is_sampled(streams) else "",
         "has_pooled_hvp": derived.second is not None and POOLED_SCORES in derived.second.theorems,
         "has_duration": bool(leaves_of(derived, Role.STEP)),
         "has_mesh": has_mesh,

@@ -155,7 +155,7 @@ def _level(model: Specification, entry_point: str, key: str, node: Node) -> Leve
     is_for_a_start = role is Role.GRAD and model.leaves[name].leaf.role is Role.STATE
     if is_for_a_start or role in (Role.FINAL, Role.WATCH):
         return Level.ROW
-    if role in (Role.BASELINE, Role.POOL, Role.TERMS, Role.CONTEXT):
+    if role in (Role.BASELINE, Role.RESIDUAL, Role.POOL, Role.TERMS, Role.CONTEXT):
         return node.level | Level.ROW
     if role is Role.GRAD:
         return model.leaves[name].level | (Level.ROW if entry_point.startswith("per_example") else Level.CALL)

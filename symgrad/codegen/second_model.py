@@ -7,9 +7,12 @@ import dataclasses
 from ..calculus.draws.watches import Watch, with_watches
 from ..calculus.entry_points import Derived
 from ..errors import ModelError
-from ..ir import Equations, Role, parsed
-from ..templates.support.interface.description import PILOT_OF_HVP, SAMPLED_HVP
-from .preparation import MOST_DRAWS, streams_of
+from ..ir import Equations, Role, Smoothness, parsed
+from ..ir.operations import is_hidden
+from ..ir.operations.elementwise import where
+from ..proofs.verify.differences import is_pathwise
+from ..templates.support.interface.description import KINKED, PILOT_OF_HVP, ROUGH, SAMPLED_HVP, SMOOTH
+from .preparation import MOST_DRAWS, leaves_of, streams_of
 
 
 def _own_key(key: str) -> str:
@@ -49,3 +52,17 @@ def with_second_model(derived: Derived, watches: dict[str, Watch]) -> tuple[Deri
         entry_points=derived.entry_points | entry_points,
     )
     return joined, watches | {_own_key(key): watch for key, watch in more.items()}, streams
+
+
+def sample_loss(derived: Derived) -> str:
+    """What the loss is on fixed draws, as a function of the parameters."""
+    if (loss := derived.written.results.get("loss")) is None:
+        return ROUGH
+    written = derived.written.with_results({"loss": loss})
+    moved = written.dependents(derived.model.declared(Role.PARAM).values())
+    if not is_pathwise(derived) or any(is_hidden(node, 0) for node in moved):
+        return ROUGH
+    random = written.dependents(leaves_of(derived, Role.NOISE).values())
+    # A choice bends only where its condition does.
+    breaks = (node for node in moved & random if node.op.smoothness is not Smoothness.SMOOTH and node.op is not where)
+    return KINKED if any(breaks) or any(own.result == "loss" for own in derived.hazards) else SMOOTH

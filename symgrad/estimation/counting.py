@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .replicates import terms_of_the_loss
+
 
 def observations(objective: Any, x: np.ndarray, of: str) -> int:
     """The entries of an output, or the terms of the loss, that the parameters or the data can move.
@@ -15,6 +17,12 @@ def observations(objective: Any, x: np.ndarray, of: str) -> int:
     An entry with no slope may be a true observation, such as one at the origin of a line through it. That one answers
     to a shift of the data, which leaves alone what can be a mask: an input of 0s and 1s, or a NaN.
     """
+    if objective.plan.model.is_random:
+        return (
+            terms_of_the_loss(objective)
+            if of == "loss"
+            else int(np.count_nonzero(np.nan_to_num(objective.output(x, of))))
+        )
     if (is_live := _live(objective, x, of)).all():
         return is_live.size
     interface, plan = objective.interface, objective.plan

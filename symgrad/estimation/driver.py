@@ -15,12 +15,15 @@ from ..templates.support.interface.spelling import as_typed, typed_names
 from ..templates.support.interface.starts import broadcast_setting
 from .constraints import Constraints
 from .counting import observations
-from .covariance import spread_of
+from .covariance import NOT_FINITE, TOO_FEW, spread_of
 from .kinks import on_zeros
 from .problem import NoMinimum, Point, Problem
 from .region import Region
+from .replicates import require_own_draws, sampling_errors, scatter_of_slopes
 from .residuals import Residuals, approach
 from .results import ConvergenceError, Estimate
+from .rough import RoughProblem
+from .sampled import RoughResiduals, is_exact, rough_minimum
 from .search import TOLERANCE, Search
 from .starts import FEW_PARAMETERS, by_quasi_newton, feasible_start, nudged
 from .verdict import Minimum
@@ -30,6 +33,9 @@ MOST_PARAMETERS = 2000
 #: A bold search can run onto a plateau, or off to infinity, past a minimum that shorter steps find.
 _CAUTIONS = (1, 100, 1e4)
 _COVARIANCES = ("hessian", "robust")
+_NO_SCORES_OF_STEPS = (
+    "is sampled, so it has none for a step: write `loss = sg.sum_over_time(…)` for one of each example"
+)
 
 
 def estimate(
@@ -50,6 +56,9 @@ def estimate(
     of the scores. `residuals="name"` says that the loss is a multiple of the sum of that output's squares: the method
     is then least squares, and the noise is estimated from the residuals.
 
+    A sampled model needs `samples=` and `seed=`. Its `stderr` takes the loss for exact, and `sampling_stderr` is how
+    far other seeds would move the estimates.
+
     After Ctrl-C, the `KeyboardInterrupt` holds the best parameters so far as its `params`.
     """
     _require_exact_loss(module, inputs)
@@ -61,7 +70,10 @@ def estimate(
         raise ValueError(f'covariance must be "hessian" or "robust", and got {covariance!r}')
     objective = module.objective(params, wrt=wrt, **inputs)
     problem = _problem_of(module, objective)
-    squares = None if residuals is None else Residuals(problem, residuals)
+    is_rough = isinstance(problem, RoughProblem)
+    squares = None if residuals is None else (RoughResiduals if is_rough else Residuals)(problem, residuals)
+    if covariance == "robust" and objective.interface.model.is_random:
+        _require_scores(objective)
     searches: list[Search] = []
 
     def best() -> tuple[dict[str, Any], float]:
@@ -71,8 +83,12 @@ def estimate(
 
     try:
         with np.errstate(all="ignore"):
-            minimum = _minimum(problem, squares, searches)
-            return _result(problem, minimum, squares, covariance == "robust")
+            if isinstance(problem, RoughProblem):
+                minimum, scatter = rough_minimum(problem, squares, searches)
+            else:
+                minimum, scatter = _minimum(problem, squares, searches), None
+            found = _result(problem, minimum, squares, covariance == "robust")
+            return _with_sampling(found, problem, minimum, scatter) if objective.interface.model.is_random else found
     except NoMinimum as reason:
         message = f"no minimum of {objective.interface.model.name} was found: {reason}. The best point is in .params"
         raise ConvergenceError(message, *best()) from None
@@ -89,10 +105,8 @@ def _require_exact_loss(module: Any, inputs: Mapping[str, Any]) -> None:
         raise TypeError(f"{module.__name__} is from an older symgrad: generate it again to use it with sg.estimate")
     model = module.INTERFACE.model
     if model.is_random:
-        raise TypeError(
-            f"{model.name} is sampled, so its loss is noisy and no point can be shown to be its minimum: use sg.fit"
-        )
-    if model.has_dropout and inputs.get("training", True):
+        require_own_draws(model, inputs)
+    elif model.has_dropout and inputs.get("training", True):
         raise TypeError(f"{model.name} has dropout, which makes its loss noisy: pass training=False, or use sg.fit")
     if getattr(model, "products", "full") != "full":
         raise TypeError(
@@ -102,6 +116,15 @@ def _require_exact_loss(module: Any, inputs: Mapping[str, Any]) -> None:
     if "rule:point" in model.entry_points["forward"].inputs:
         raise TypeError(
             f"{model.name} integrates its draws by quadrature, so it has no Hessian to show a minimum by: use sg.fit"
+        )
+
+
+def _require_scores(objective: Any) -> None:
+    model = objective.interface.model
+    if model.loss_clock or model.has_differences:
+        raise TypeError(
+            f'covariance="robust" needs a score for each term of the loss, and {model.name} '
+            + ('takes its gradient by estimator="difference"' if model.has_differences else _NO_SCORES_OF_STEPS)
         )
 
 
@@ -128,7 +151,9 @@ def _problem_of(module: Any, objective: Any) -> Problem:
             if (bound := getattr(model.fields[name], keyword)) is not None:
                 side[place] = broadcast_setting(name, keyword, bound, shape).ravel() if shape else bound
     constraints = Constraints(module.CONSTRAINTS, objective) if hasattr(module, "CONSTRAINTS") else None
-    problem = Problem(objective, Region(lower, upper, constraints, objective.interface.dtype))
+    problem = (Problem if is_exact(objective) else RoughProblem)(
+        objective, Region(lower, upper, constraints, objective.interface.dtype)
+    )
     if not np.isfinite(objective.x0).all():
         raise ValueError(f"params must be finite, and {problem.names_in(1.0 * ~np.isfinite(objective.x0))} is not")
     return problem
@@ -197,4 +222,15 @@ def _result(problem: Problem, minimum: Minimum, squares: Residuals | None, is_ro
     )
     if reasons:
         found.reasons = {name: reasons[entry] for entry, name in enumerate(found.names) if entry in reasons}
+    return found
+
+
+def _with_sampling(found: Estimate, problem: Problem, minimum: Minimum, scatter: np.ndarray | None) -> Estimate:
+    objective, model = problem.objective, minimum.model
+    if scatter is None:
+        scatter = scatter_of_slopes(objective, lambda own: own(model.point.x)[1])
+    errors = sampling_errors(model, scatter)
+    errors[[found.reasons.get(name, TOO_FEW) not in (TOO_FEW, NOT_FINITE) for name in found.names]] = math.nan
+    by_name = {name: errors[place].reshape(shape) for name, (place, shape) in objective.places.items()}
+    found.sampling_stderr = as_typed(by_name, typed_names(objective.plan, objective.arrays))
     return found

@@ -23,6 +23,11 @@ class Residuals:
                 f"residuals= takes the name of an `sg.output`, and got {name!r}. {model.name} has "
                 + (", ".join(outputs) or "none: write `error = sg.output(y - fit)`")
             )
+        if model.fields[self.name].sampled:
+            raise ValueError(
+                f"residuals={self.name!r} differs between samples, which are no observations: make the residual of an "
+                "`sg.mean_over_samples`, or leave residuals= out"
+            )
         self.factor, self.doubt = math.nan, 0.0
         #: The output's entries, whether none was 0 or missing at the last check, and their size at the first.
         self.size, self.is_whole, self.first_size = 1, False, 0.0
@@ -66,11 +71,14 @@ class Residuals:
         is_sloped = wrong > 2 * self.factor * ((margin * np.abs(values) + rounding) @ np.abs(slopes))
         is_equal = abs(point.loss - self.factor * total) <= self.factor * (margin * total + blur)
         if not (0 < self.factor < math.inf and is_equal) or is_sloped.any():
-            raise ValueError(
-                f"residuals={self.name!r} says that the loss is a multiple of the sum of that output's squares, and it "
-                "is not. Make the output the weighted residual, with no other term in the loss and no penalty, or "
-                "leave residuals= out"
-            )
+            raise ValueError(self.false_claim())
+
+    def false_claim(self) -> str:
+        return (
+            f"residuals={self.name!r} says that the loss is a multiple of the sum of that output's squares, and it is "
+            "not. Make the output the weighted residual, with no other term in the loss and no penalty, or leave "
+            "residuals= out"
+        )
 
 
 def approach(search: Search, residuals: Residuals) -> None:

@@ -45,6 +45,8 @@ class Estimate:
     #: For least squares.
     _sum_of_squares: float | None
     _count: Callable[[], int] | int
+    #: For a sampled model, how far other seeds would move each estimate. `stderr` does not count that.
+    sampling_stderr: dict[str, np.ndarray] | None = None
 
     @property
     def names(self) -> list[str]:
@@ -98,8 +100,13 @@ class Estimate:
             digits = min(16, max(6, 3 + math.ceil(math.log10(abs(value) / error)))) if value and error > 0 else 6
             ends = (f"{value + sign * width * error:.{digits}g}" for sign in (-1, 1))
             rows.append((name, f"{value:.{digits}g}", f"{error:.4g}", *ends, self.reasons.get(name, "")))
+        if self.sampling_stderr:
+            sampling = np.concatenate([self.sampling_stderr[name].ravel() for name in self.stderr])
+            column = ["sampling error", *(f"{error:.2g}" for error in sampling)]
+            rows = [(*row[:-1], cell, row[-1]) for row, cell in zip(rows, column, strict=True)]
         criteria = "no AIC or BIC with a penalty" if self._has_penalty else f"AIC {self.aic:.8g}, BIC {self.bic:.8g}"
         totals = f"loss {self.loss:.10g}, {criteria}, observations {self.observations}"
+        totals += "; the std. errors and intervals do not count the sampling error" if self.sampling_stderr else ""
         return Summary(self._title, tuple(rows), totals)
 
     def __repr__(self) -> str:
@@ -141,7 +148,8 @@ class Summary:
         rows = "".join(f"<tr>{cells('th', row[:1])}{cells('td', row[1:])}</tr>" for row in body)
         return (
             f"<table><caption>{_as_html(self.title)}</caption><thead><tr>{cells('th', head)}</tr></thead>"
-            f'<tbody>{rows}</tbody><tfoot><tr><td colspan="6">{_as_html(self.totals)}</td></tr></tfoot></table>'
+            f'<tbody>{rows}</tbody><tfoot><tr><td colspan="{len(head)}">{_as_html(self.totals)}</td></tr></tfoot>'
+            "</table>"
         )
 
 

@@ -160,7 +160,7 @@ class Search:
         self._count_step(model)
         point, problem, shrink = self.point, self.problem, 0.5
         while True:
-            step, x, face = self._step_inside(model)
+            step, x, face = self.step_inside(model)
             if not step.gain > 0:
                 return None
             trial = problem.at(x, model.scale, face.tight)
@@ -208,7 +208,7 @@ class Search:
             trial, factor = further, 2 * factor
         return trial, step._replace(damping=0 if factor == 1 else math.nan)
 
-    def _step_inside(self, model: Quadratic) -> tuple[Step, np.ndarray, Face]:
+    def step_inside(self, model: Quadratic) -> tuple[Step, np.ndarray, Face]:
         """The model's step, which turns along each bound or constraint that it meets. With its end, and that's face."""
         point, region, face = self.point, self.region, model.face
         step, moved, gain = model.step(self.radius), 0.0, 0.0

@@ -25,7 +25,7 @@ def feasible_start(problem: Problem, given: np.ndarray) -> Point:
     sizes = np.where(x == 0, 1, np.abs(x))
     if (start := problem.at(x, 1 / sizes)).loss < math.inf:
         return start
-    inside = _within_constraints(problem, x, sizes) if region.constraints else x
+    inside = within_constraints(problem, x, sizes) if region.constraints else x
     # A loss is often infinite on a bound or a constraint, and finite just inside.
     inward = (inside == region.lower).astype(float) - (inside == region.upper)
     inward *= np.minimum(sizes, region.upper - region.lower)
@@ -47,7 +47,7 @@ def feasible_start(problem: Problem, given: np.ndarray) -> Point:
     raise NoMinimum(f"at the start the loss is {loss}{what and ' and '}{what}: {advice}")
 
 
-def _within_constraints(problem: Problem, x: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def within_constraints(problem: Problem, x: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Newton's method may fail from far outside, or where a constraint has no slope, as a norm has none at 0."""
     region, constraints = problem.region, problem.region.constraints
     if (found := region.restored(x, 1 / sizes, None))[2]:

@@ -108,6 +108,7 @@ class Role(enum.StrEnum):
     WATCH = enum.auto()
     LEAP = enum.auto()
     BREAKPOINTS = enum.auto()
+    RESIDUAL = enum.auto()
     CONTEXT = enum.auto()
     # What passes between the rounds of an entry point, as `codegen/rounds.py` says.
     POOL = enum.auto()

@@ -17,6 +17,10 @@ OWN_STEPS = "__steps_on_"
 WITHOUT_LOSS = "_without_loss"
 #: The entry point of a sampled model whose gradients are its Hessian times a direction, and that of its baselines.
 SAMPLED_HVP, PILOT_OF_HVP = "sampled_hvp", "sampled_hvp_pilot"
+#: The entry point that gives the loss of a calibration, with the values whose squares that adds up.
+RESIDUALS = "forward_residuals"
+#: What a sampled loss is on fixed draws: smooth; kinked, with the gradient for its slope; or neither.
+SMOOTH, KINKED, ROUGH = "smooth", "kinked", "rough"
 #: The phases of a pullback that has a tape. All else runs whole.
 WHOLE, FORWARD, BACKWARD = "", "forward", "backward"
 #: The arrays that say when the steps of a call on a mesh are. The first has an entry more than the steps.
@@ -161,6 +165,8 @@ class Description(NamedTuple):
     has_pooled_scores: bool = False
     #: Whether its second derivatives do.
     has_pooled_hvp: bool = False
+    #: SMOOTH, KINKED or ROUGH.
+    sample_loss: str = ""
     #: Whether its kernels hold the loss still, whose gradient is then taken by differences.
     has_differences: bool = False
     #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.

@@ -40,9 +40,9 @@ def require_own_noise(plan: Plan) -> None:
 def require_sound_weights(plan: Plan, sampler: str) -> None:
     """For a model that weighs each score by its sample's part in a reduction over samples."""
     weighs = f"{plan.model.name} weighs each score by its sample's part in a reduction over samples, which"
-    if plan.entry_name != "forward" and sampler != ORDINARY:
+    if not plan.entry_name.startswith("forward") and sampler != ORDINARY:
         raise ValueError(f"{weighs} is unbiased only for independent samples: leave out sampler={sampler!r}")
-    if plan.entry_name != "forward" and plan.dtype == np.float32 and plan.samples > MOST_SCORED_IN_FLOAT32:
+    if not plan.entry_name.startswith("forward") and plan.dtype == np.float32 and plan.samples > MOST_SCORED_IN_FLOAT32:
         raise ValueError(f"{weighs} float32 cannot resolve past {MOST_SCORED_IN_FLOAT32} samples: use float64")
 
 
