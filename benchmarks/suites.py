@@ -19,6 +19,7 @@ from .jacobians.problem import Derivative, Logistic
 from .networks.attention.problem import Attention
 from .networks.sequences.problem import Tagger, Translator
 from .networks.training.problem import Training
+from .odes.problem import Ode
 from .ordinary.kinds import CASES as ORDINARY
 from .pools.bound.problem import Bound
 from .pools.calibration.problem import Calibration
@@ -369,6 +370,17 @@ SUITES = {
         ],
         {"symgrad": Contender(entry("samplers.with_symgrad"))},
         charted=False,
+    ),
+    "odes": Suite(
+        "ODEs at equal error in the gradient, float64",
+        "Equations examples,observations,error",
+        [
+            Ode("cycle", 1, 20, 1e-6),
+            Ode("cycle", 1000, 20, 1e-6),
+            Ode("neural", 32, 10, 1e-6),
+            Ode("reactions", 1, 15, 1e-6),
+        ],
+        contenders("odes", "casadi", "diffrax"),
     ),
     "spheres": Suite(
         "Paths on a sphere, float32",

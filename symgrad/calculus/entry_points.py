@@ -169,7 +169,7 @@ def derive_entry_points(
         baselines,
         is_complete or (has_draws and not has_sampled_curvature(model, entry_points, theorems)),
         has_matrices,
-        mesher and _for_values_alone(mesher.model),
+        mesher and _for_values_alone(mesher.serving(entry_points.values())),
     )
 
 

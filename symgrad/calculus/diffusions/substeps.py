@@ -13,7 +13,18 @@ from typing import NamedTuple
 import sympy
 
 from ...errors import Source
-from ...ir import STATE, Equations, Level, Node, Recurrence, Role, Specification, role_of, topological_order
+from ...ir import (
+    STATE,
+    Equations,
+    Level,
+    Node,
+    Recurrence,
+    Role,
+    Specification,
+    constant_value,
+    role_of,
+    topological_order,
+)
 from ...ir.operations import (
     ADVANCE,
     DT,
@@ -26,10 +37,21 @@ from ...ir.operations import (
     is_draw,
     mesh,
     peak,
+    product,
     total,
 )
 from ...ir.operations.arrays import zeros
-from ...ir.operations.elementwise import add, equal, is_condition, logical_and, not_equal, where
+from ...ir.operations.elementwise import (
+    add,
+    divide,
+    equal,
+    is_condition,
+    logical_and,
+    multiply,
+    not_equal,
+    power,
+    where,
+)
 from ...ir.operations.increments import INTEGRAL
 from ...ir.operations.integers import bounds_of
 from ...ir.operations.integrals import with_integrals
@@ -38,6 +60,7 @@ from ...ir.operations.pools import sample_mean
 from ...ir.operations.timeline import read_at_this_step
 from ...ir.types import DEFAULT_CLOCK
 from ..derivatives.inner_gradients import without_gradients
+from .systems import within_the_step
 
 _FIRST, _LAST = not_equal(mesh.IS_FIRST, 0), not_equal(mesh.IS_LAST, 0)
 
@@ -69,6 +92,20 @@ def is_on_mesh(model: Specification) -> bool:
 
 def is_drawn_each_step(node: Node) -> bool:
     return (is_draw(node) or is_mask(node)) and node.level is Level.STEP
+
+
+def _is_finite_along_the_path(term: Node) -> bool:
+    """Whether it is, wherever it is at the step's end: it reads that end only through sums, products and choices."""
+    read = within_the_step([term], through=set(topological_order([term])))
+    ending = {node for node in read if node.op is ADVANCE or is_drawn_each_step(node)}
+    for node in read:
+        if node not in ending and not ending.isdisjoint(node.operands):
+            exponent = constant_value(node.operands[1]) if node.op is power else None
+            is_safe = node.op.is_cheap or node.op.linear or node.op is product or exponent in (2, 3, 4)
+            if not (is_safe or (node.op is divide and node.operands[1] not in ending)):
+                return False
+            ending.add(node)
+    return True
 
 
 class _Rewrite:
@@ -109,7 +146,7 @@ class _Rewrite:
     def _result(self, key: str, node: Node) -> Node:
         if node.level is not Level.STEP or is_condition(node):
             return self.new[node].closing
-        return self._at_the_end(self.new[node].closing, 0) if role_of(key) is Role.OUTPUT else self._term(node)
+        return self._once(node) if role_of(key) is Role.OUTPUT else self._term(node)
 
     def _at_the_end(self, value: Node, otherwise: object) -> Node:
         return where(_LAST, value, otherwise) if self.is_divisible else value
@@ -120,7 +157,14 @@ class _Rewrite:
             return self.new[node].closing
         if node.op is add and node.operands[1].op is INTEGRAL:
             return add(*map(self._term, node.operands))
-        return self._at_the_end(self.new[node].closing, 0)
+        return self._once(node)
+
+    def _once(self, node: Node) -> Node:
+        """It in a step's last substep, and else 0. A choice would have the gradient guard every stage before it."""
+        value = self.new[node].closing
+        if self.is_divisible and not node.dtype.is_integer and _is_finite_along_the_path(node):
+            return multiply(mesh.IS_LAST, value)
+        return self._at_the_end(value, 0)
 
     def _held(self, value: Node, backward: bool = False) -> Node:
         """What it was in the first substep that a pass meets of this step."""

@@ -42,7 +42,6 @@ _STRETCH = 1.05
 _MOST_FORCED = 128
 #: Switches closer than these shares of the time, and of the step, are not told apart. By dtype.
 _MARGINS = {"float64": (2.0**-44, 2.0**-60), "float32": (2.0**-21, 2.0**-40)}
-_ALWAYS = less(constant(0), constant(1))
 
 
 def _smallest(values: Sequence[Node]) -> Node:
@@ -83,7 +82,7 @@ class Control:
         self.before = where(self.is_fresh, subtract(self.now, self.margin), self.state["late"])
         self.pending = self._pending()
         #: Whether this is a substep of no length, which ends at a moving switch.
-        self.is_passing = not_equal(self.pending, 0) if numbered(switches) else logical_not(_ALWAYS)
+        self.is_passing = not_equal(self.pending, 0)
         self.length, self.is_closing = self._length()
         end = add(self.now, self.length)
         self.latest = maximum(subtract(end, self._margin_at(end)), self.beyond)

@@ -8,6 +8,7 @@ cost accuracy, which tests measure, but could not part a gradient from its loss.
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...errors import ModelError
@@ -44,6 +45,19 @@ class Mesher(NamedTuple):
 
     model: Specification
     context: dict[str, Node]
+
+    def serving(self, entry_points: Iterable[Equations]) -> Specification:
+        """With only the outputs that the module needs for these."""
+        read = {x for own in entry_points for x in own.order() if x.op is INPUT and x.leaf.role is Role.STEP}
+        keys = {_REPORT, *map(_output_for, read | {mesh.IS_LAST, mesh.NUMBER})}
+        equations = self.model.equations
+        return self.model.with_equations(
+            equations.with_results({k: x for k, x in equations.results.items() if k in keys})
+        )
+
+
+def _output_for(leaf: Node) -> str:
+    return Role.OUTPUT.of(f"mesh {leaf.leaf.name}")
 
 
 def mesher_of(model: Specification) -> Mesher | None:
@@ -114,8 +128,10 @@ class _Attempt:
         gauge = Gauge(TOLERANCE, _IS_ACCEPTED, Precision.of(self.system.model.options["dtype"]))
         ratio = gauge.ratio(self.values, slopes)
         accepted, is_last = (where(condition, 1, 0) for condition in control.verdict(ratio))
-        outputs = {Role.OUTPUT.of(f"mesh {x.leaf.name}"): x for x in (*control.values, mesh.IS_LAST)}
-        outputs[Role.OUTPUT.of("mesh substep")] = where(_IS_ACCEPTED, mesh.SUBSTEP, 0)
+        outputs = {_output_for(x): x for x in (*control.values, mesh.IS_LAST)}
+        # As a real number, it is written a block at a time.
+        outputs[_output_for(mesh.NUMBER)] = control.state["finished"]
+        outputs[_output_for(mesh.SUBSTEP)] = where(_IS_ACCEPTED, mesh.SUBSTEP, 0)
         rules = probed.recurrences | gauge.recurrences | control.recurrences(ratio, self.scheme.order, self.is_stiff)
         whole = Equations(outputs | {_REPORT: control.report()}, rules)
         return _with_values(_with_values(whole, {_ACCEPTED: accepted, mesh.IS_LAST: is_last}), control.values)
@@ -127,7 +143,7 @@ class _Attempt:
             direction = multiply(scattered(node, k), maximum(absolute(node), 1))
             is_input = node.op is INPUT and node.leaf.role is not Role.PARAM
             directions[node] = ew.scale(PROBES_INPUTS, direction) if is_input else direction
-        probed, tangents = forward(equations, directions, "probe", finite=[])
+        probed, tangents = forward(equations, directions, "probe")
         for state in probed.recurrences.keys() - equations.recurrences.keys():
             rule = probed.recurrences[state]
             probed.recurrences[state] = rule._replace(next=where(ew.is_not_finite(rule.next), 0, rule.next))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..numpy.engine import MOST_RECYCLED_BYTES
 from ..threads.machine import require_memory
 from .counting import IN_FLOAT64
 from .meshes import Mesh, choose_layout, even_mesh, run_on_mesh
@@ -43,6 +44,7 @@ class Search:
         self.width, self.plans = rounded_width(2 * plan.steps_on["time"] + FIRST_ATTEMPTS), dict[Any, Plan]()
         inputs = mesher.model.entry_points["forward"].inputs
         self.shared = [key for key in inputs if key in plan.shapes]
+        self.by_sample = plan.by_sample.intersection(self.shared)
         moves_inputs = plan.entry_name in ("pushforward_with_inputs", "pullback_tangent")
         moves_inputs |= any(plan.model.fields[name].role != "param" for name in plan.wrt)
         self.constants = {f"size {name}": np.zeros(plan.sizes[name], plan.dtype) for name in plan.model.sizes}
@@ -59,8 +61,14 @@ class Search:
             # The others are not written.
             wanted = {*self.outputs.values(), self.number, "output:mesh report"}
             own.results = {key: shape for key, shape in own.results.items() if key in wanted}
+            keep_pages(4 * own.result_bytes)
             self.plans = {key: own} | (self.plans if len(self.plans) < 32 else {})
         return own
+
+
+def keep_pages(size: int) -> None:
+    """Once glibc has freed a block, it keeps twice as much for reuse. New pages cost as much as the kernels."""
+    np.empty(min(size, MOST_RECYCLED_BYTES), np.uint8)
 
 
 def rounded_width(width: float) -> int:
@@ -73,52 +81,56 @@ def adaptive_mesh(run: Callable[..., Any], mesher: Any, plan: Plan, arrays: dict
     if not (plan.steps_on["time"] and plan.rows):
         return even_mesh(plan, arrays)
     search = plan.others.get("search") or plan.others.setdefault("search", Search(plan, mesher))
-    inputs = search.constants | {key: arrays[key] for key in search.shared}
+    inputs = search.constants.copy()
+    for key in search.shared:
+        inputs[key] = arrays[key]
     inputs["the tolerance"] = arrays["step:tolerance"]
     inputs["step starts"] = arrays["step:start"].astype(plan.dtype, copy=False)
     inputs["step lengths"] = arrays["step:length"].astype(plan.dtype, copy=False)
     if "time" in plan.lengths:
         inputs["step count"] = arrays[plan.lengths["time"]].astype(plan.dtype)
-    by_sample = plan.by_sample.intersection(search.shared)
+    by_sample = search.by_sample
     if "context" in plan.model.entry_points:
         own = plan.for_entry_point("context")
         for key, value in run_on_mesh(run, own, arrays, even_mesh(own, arrays))[1].items():
             inputs[name := key.replace(":", " ")] = value
-            by_sample |= {name} if key in own.by_sample else set()
+            by_sample = by_sample | {name} if key in own.by_sample else by_sample
     window = slice(first := arrays["call:window"][1], first + arrays["call:window"][0]) if by_sample else slice(0)
     if by_sample:
         inputs = samples_as_examples(plan, mesher, inputs, by_sample, window)
-    results, turns = attempts_until_done(search, mesher, plan, inputs)
+    results, turns, most = attempts_until_done(search, mesher, plan, inputs)
+    if turns.shape == (1,) and not by_sample and "time" not in plan.lengths:
+        results, turns = {key: own[0] for key, own in results.items()}, turns[0, ...]
     found = {key: results[output] for key, output in search.outputs.items()}
     numbers = results[search.number].astype(np.intp)
     if by_sample:
         return aligned_samples(plan, found, numbers, turns, window)
     if "step:number" in found:
         found["step:number"] = numbers.astype(plan.dtype_of("step:number"))
-    most = int(turns.max() if turns.ndim else turns)
-    if plan.model.is_random or plan.model.has_dropout:
-        # What a seed draws may depend on the width, which must then not be a guess.
-        width = rounded_width(max(most, 1))
+    if not turns.ndim or plan.model.is_random or plan.model.has_dropout:
+        # One row needs no lengths. And what a seed draws may depend on the width, which must then not be a guess.
+        width = rounded_width(max(most, 1)) if turns.ndim else most
         found, numbers = {key: own[..., :width] for key, own in found.items()}, numbers[..., :width]
-    return Mesh(numbers.shape[-1], 1 << most.bit_length(), found, numbers, turns.astype(np.int64))
+    counts = turns.astype(np.int64) if turns.ndim else np.array(most) if "time" in plan.lengths else None
+    return Mesh(numbers.shape[-1], 1 << most.bit_length(), found, numbers, counts)
 
 
 def attempts_until_done(
     search: Search, mesher: Any, plan: Plan, inputs: dict[str, np.ndarray]
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """It starts again with more room until every row has finished. Gives the results, and each row's attempts."""
+) -> tuple[dict[str, np.ndarray], np.ndarray, int]:
+    """It starts again with more room until every row has finished. Gives the results, each row's attempts, the most."""
     width = search.width
     while True:
         results = mesher.run(search.plan_for(plan, mesher, inputs, width), inputs)[1]
-        report = Report(*results["output:mesh report"].T)
-        if (report.finished == inputs["step count"]).all():
-            most = float(report.turns.max())
+        turns, finished = (report := results["output:mesh report"])[..., 0], report[..., 1]
+        if (finished == inputs["step count"]).all() if turns.ndim else finished.item() == inputs["step count"].item():
+            most = int(turns.max() if turns.ndim else turns.item())
             if width != search.width or most < 0.85 * width - 4:
-                search.width = rounded_width(1.03 * most + 2)
-            return results, report.turns
-        width = more_room(plan, inputs, Report(*np.atleast_2d(results["output:mesh report"]).T), width)
+                search.width = rounded_width(1.03 * most + 1)
+            return results, turns, most
+        width = more_room(plan, inputs, Report(*np.atleast_2d(report).T), width)
         require_memory(
-            len(results) * width * 8 * report.turns.size,
+            len(results) * width * 8 * turns.size,
             "the substeps that this tolerance needs",
             "loosen it, or take fewer examples at a time",
         )

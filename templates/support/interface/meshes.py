@@ -17,7 +17,7 @@ from .planning import Plan
 
 #: What the inputs that keep the stages from a switch are, where there is none.
 WITHOUT_SWITCHES = {"step:earliest": -(2.0**100), "step:latest": 2.0**100}
-MOST_PLANS_ON_MESHES = 64
+MOST_PLANS_ON_MESHES = 256
 
 
 class Mesh(NamedTuple):
@@ -59,15 +59,15 @@ def run_on_mesh(
     run: Callable[..., Any], plan: Plan, arrays: dict[str, Any], mesh: Mesh
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """What `run` gives on the substeps, as if it had run on the steps."""
-    given, numbers, key = dict(mesh.inputs), mesh.numbers, lengths_keys(plan.model)["time"]
+    given, numbers = mesh.inputs.copy(), mesh.numbers
     if "step:count" in plan.entry_point.inputs:
-        count = np.asarray(arrays.get(key, plan.steps_on["time"]))
+        count = np.asarray(arrays.get(plan.lengths.get("time", ""), plan.steps_on["time"]))
         given["step:count"] = count.astype(plan.dtype_of("step:count"))
     if mesh.counts is not None:
-        given[key] = mesh.counts
+        given[lengths_keys(plan.model)["time"]] = mesh.counts
     if numbers is not None:
         given |= repeated_series(plan, arrays, numbers)
-    signature = mesh.width, mesh.effort, *given, *(array.shape for array in given.values())
+    signature = mesh.width, mesh.effort, *given, *[array.ndim for array in given.values()]
     if (fine := plan.others.get(signature)) is None:
         if len(plan.others) > MOST_PLANS_ON_MESHES:
             plan.others.clear()

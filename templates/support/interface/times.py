@@ -98,8 +98,11 @@ def steps_of_call(plan: Any, arrays: dict[str, Any]) -> dict[str, np.ndarray]:
     steps, origin = plan.steps_on["time"], arrays.get("start:time")
     if "times" in arrays:
         times = unpadded(arrays["times"], counts)
-        starts, lengths, end = times[..., :-1], times[..., 1:] - times[..., :-1], times[..., -1]
-        if not (lengths.min(initial=0) >= 0 and np.isfinite(times).all()):
+        starts, end = times[..., :-1], times[..., -1]
+        lengths = times[..., 1:] - starts
+        # A time that is not finite makes a length NaN or negative, unless it is the first or the last.
+        span = end - times[..., 0]
+        if not (lengths.min(initial=0) >= 0 and (span.max(initial=0) if span.ndim else span) < np.inf):
             raise refusal_of_times(times)
         if origin is not None:
             require_resumed_at(origin, times)

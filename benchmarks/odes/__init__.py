@@ -1,0 +1,1 @@
+"""The gradient of an ODE's loss, by adaptive solvers that are each held to the same measured error."""
