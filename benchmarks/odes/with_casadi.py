@@ -70,8 +70,7 @@ def forms(case: Ode) -> Forms:
         os.chdir(CACHE)
         return at(method, mode, True, tried[-1])
 
-    method, modes = (
-        "bdf" if case.is_stiff else "adams",
-        ["adjoint"] if case.kind == "neural" else ["forward", "adjoint"],
-    )
+    # Adjoint sensitivities fail on the stiff case, and forward ones are hopeless for the network's many weights.
+    method = "bdf" if case.is_stiff else "adams"
+    modes = ["forward"] if case.is_stiff else ["adjoint"] if case.kind == "neural" else ["forward", "adjoint"]
     return {f"{method}, {mode}": functools.partial(build, method, mode) for mode in modes}

@@ -12,17 +12,17 @@ import jax.numpy as jnp
 
 from ..harness.jax_forms import MODES, jitted
 from ..harness.suite import Form, Forms
-from .problem import LADDER, Ode
+from .problem import Ode
 
 jax.config.update("jax_enable_x64", True)
-#: Room for the tightest tolerance, and then the multiple that the timed program's room is rounded up to.
-MOST_STEPS, GRAIN = 4096, 32
-#: Robertson's reactions would not fit that room at a tighter one.
-TIGHTEST_WHEN_STIFF = 1e-9
+#: The tightest tolerance and the steps that it needs room for, by whether the case is stiff.
+TIGHTEST = {False: (1e-10, 640), True: (1e-9, 8192)}
+#: The timed program has room for its own steps, rounded up to a multiple of this.
+GRAIN = 8
 
 
 def forms(case: Ode) -> Forms:
-    data = case.data()
+    data, (tightest, most_steps) = case.data(), TIGHTEST[case.is_stiff]
 
     def rate(t: Any, x: Any, q: Any) -> Any:
         return jnp.asarray(case.rates(jnp, q, x))
@@ -51,20 +51,23 @@ def forms(case: Ode) -> Forms:
         def gradient(room: int) -> Any:
             return MODES[mode](lambda *given: solved(solver, mode, is_joint, room, *given)[0])
 
-        roomy, tried = jax.jit(gradient(MOST_STEPS)), []
+        roomy, tried = jax.jit(gradient(most_steps)), []
 
         def at(tolerance: float) -> Form:
             tried.append(tolerance)
             return Form(lambda: roomy(case.params(), data, tolerance), lambda found: found[1])
 
-        case.loosest(at, TIGHTEST_WHEN_STIFF if case.is_stiff else LADDER[-1])
-        steps = jax.jit(functools.partial(solved, solver, "forward", is_joint, MOST_STEPS))
+        case.loosest(at, tightest)
+        steps = jax.jit(functools.partial(solved, solver, "forward", is_joint, most_steps))
         room = (int(steps(case.params(), data, tried[-1])[1]) // GRAIN + 1) * GRAIN
         return jitted(gradient(room), case.params(), data, tried[-1])
 
     solvers = ["Kvaerno5"] if case.is_stiff else ["Tsit5", "Dopri8"]
-    modes, joins = ["reverse"] if case.kind == "neural" else MODES, [False, True][: 1 + (case.examples > 1)]
+    modes = ["reverse"] if case.kind == "neural" else MODES
+    choices = list(itertools.product(solvers, modes, [case.examples > 1]))
+    # Mapped examples took three times as long, and longer still with the other solver or mode.
+    choices += [(solvers[0], "reverse", False)] if case.examples > 1 else []
     return {
         f"{solver}, {mode}{', as one system' if is_joint else ''}": functools.partial(build, solver, mode, is_joint)
-        for solver, mode, is_joint in itertools.product(solvers, modes, joins)
+        for solver, mode, is_joint in choices
     }

@@ -12,6 +12,7 @@ from ...ir.operations import final, first, sum_over_time, total
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import add, greater, is_not_finite, logical_and, logical_not, logical_or, where
 from ...ir.operations.manifolds import Manifold, whole_of
+from ...ir.operations.mesh import SUBSTEP
 from ...ir.operations.timeline import replaced_at_this_step
 from ..analysis.signs import is_positive
 from ..draws.estimators import loss_of_a_row
@@ -44,6 +45,14 @@ def path_checks(system: System) -> Iterator[Check]:
             f"{state.leaf.name} is not finite at the end of at least {{count}} paths: take more steps, or keep it "
             "where its drift and diffusion are defined",
         )
+
+
+def empty_steps() -> Check:
+    return Check(
+        total(where(greater(SUBSTEP, 0), 0, 1), Level.STEP, Level.CALL),
+        'a step has the length 0, and so no density for "score", which a jump in this loss needs: merge the steps '
+        "whose times are equal",
+    )
 
 
 def _chart_checks(system: System, manifold: Manifold) -> Iterator[Check]:

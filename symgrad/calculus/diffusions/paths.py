@@ -10,13 +10,14 @@ from ...ir import Equations, Level, Node, Role, Specification, parsed
 from ...ir.operations import DT, NORMAL, arrays, estimator_of
 from ...ir.operations.elementwise import multiply, sqrt
 from ...ir.operations.increments import ADVANCE, GEOMETRIC, INTEGRAL, is_continuous, is_stratonovich
+from ...ir.operations.mesh import SUBSTEP
 from ..draws.choice import shift_advice
 from ..draws.estimators import Estimated, at_their_levels, chosen_estimators, estimate
 from ..odes.schemes import ODE_SCHEMES, solved
 from ..surfaces.holding import GENERATOR, has_surfaces
 from ..surfaces.steps import held_on_surfaces
 from . import euler, milstein
-from .path_checks import LOSS_CHECK, LOSS_MESSAGE, path_checks, with_loss_check
+from .path_checks import LOSS_CHECK, LOSS_MESSAGE, empty_steps, path_checks, with_loss_check
 from .systems import UNIT, System, VectorField, ito_system, moved
 from .transitions import NoDensity, Transition, coupled_with, transition
 
@@ -68,6 +69,10 @@ def simulate(
     stepped, transitions, obstacles = scored(is_wary=True)
     if transitions and choose(stepped, system.charted, True)[1]:
         stepped, transitions, obstacles = scored(is_wary=False)
+    if transitions and system.length is SUBSTEP:
+        checks = {"empty": (empty := empty_steps())} | checks
+        counts = {Role.CHECK.of("empty"): empty.count}
+        stepped = stepped.with_equations(stepped.equations.with_results(stepped.equations.results | counts))
     advice = (advise or _advice)(obstacles) if system.wieners else shift_advice
     values, equations, theorems, hazards = (rewrite or estimate)(stepped, advice, system.charted)
 

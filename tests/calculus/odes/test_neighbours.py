@@ -81,15 +81,15 @@ def test_fit_and_estimate_take_times():
 
 
 def test_a_generated_sde_takes_any_times_or_says_how(tmp_path):
-    class Even(sg.Model, times="even"):
+    class General(sg.Model, times="any"):
         k, x, dW = sg.param(), sg.state(), sg.wiener()
-        x.d = k * dW
+        x.init, x.d = 1, -k * x * sg.dt + dW / 10
         loss = x.final**2
 
-    found = imported(sg.generate(Noisy, tmp_path)).gradient({"k": 0.9}, **SAMPLING)
+    found = imported(sg.generate(General, tmp_path)).gradient({"k": 0.9}, **SAMPLING)
     assert found.loss == built(Noisy).gradient({"k": 0.9}, **SAMPLING).loss
     with pytest.raises(TypeError, match='times="any"'):
-        imported(sg.generate(Even, tmp_path)).gradient({"k": 0.9}, **SAMPLING)
+        imported(sg.generate(Noisy, tmp_path)).gradient({"k": 0.9}, **SAMPLING)
 
 
 def test_lags_integers_and_another_clock_count_steps_and_not_substeps(backend):
@@ -136,15 +136,17 @@ def test_a_flow_on_a_surface_and_an_inner_gradient():
     assert_gradient(built(Turning).gradient({"a": 0.7}, duration=2, steps=2), lambda a: np.tanh(2 * a), {"a": 0.7})
 
 
-def test_the_score_takes_substeps_and_a_step_of_no_length():
+def test_the_score_takes_substeps_but_no_step_of_no_length():
     class Digital(sg.Model):
         m, x, dW = sg.param(), sg.state(), sg.wiener()
         x.d = m * sg.dt + dW
         loss = sg.where(x.final > 0, 1, 0)
 
-    call = {"times": [0, 0.25, 0.25, 1], "substeps": 2, "samples": 200_000, "seed": 0, "stderr": True}
+    call = {"times": [0, 0.25, 1], "substeps": 2, "samples": 200_000, "seed": 0, "stderr": True}
     result = built(Digital).gradient({"m": 0.5}, **call)
     assert abs(result.grad["m"] - np.exp(-0.125) / np.sqrt(2 * np.pi)) < 4 * result.stderr["m"] < 0.02
+    with pytest.raises(ValueError, match="merge the steps"):
+        built(Digital).gradient({"m": 0.5}, **call | {"times": [0, 1, 1]})
 
 
 def test_a_stack_takes_any_times_in_whole_steps():
@@ -171,7 +173,11 @@ def test_a_network_in_float32_with_a_switch():
         x.init, x.d = start, sg.where(sg.time < until, B @ sg.relu(A @ x), 0) * sg.dt
         loss = sg.sum(x.final**2)
 
-    narrow, wide, start = built(Neural), built(Neural, "numpy"), np.random.default_rng(0).normal(size=(5, 3))
+    narrow, wide, start = (
+        built(Neural, "numba", "float32"),
+        built(Neural, "numba", "float64"),
+        np.random.default_rng(0).normal(size=(5, 3)),
+    )
     params, call = narrow.init(H=70, seed=0) | {"until": 1.3}, {"start": start, "duration": 2, "steps": 1}
     found, expected = narrow.gradient(params, **call), wide.gradient(params, tolerance=1e-7, **call)
     for name in params:
