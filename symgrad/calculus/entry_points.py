@@ -45,6 +45,7 @@ from .draws.hazards import Hazard
 from .dropout import moving_a_rate, with_rate_checks
 from .index_checks import with_index_checks
 from .odes.mesher import mesher_of
+from .odes.thresholds import KINK_CHECK
 from .resuming import with_starts
 from .sharing import with_shared_work
 from .stable import stabilise
@@ -145,6 +146,8 @@ def derive_entry_points(
         entry_points.pop("pushforward", None)
     for name, entry_point in entry_points.items():
         entry_points[name] = _with_checks(name, entry_point, values if name == "forward" else stable)
+        if name == "forward" or not (second_order or name in ("curvature", "pullback_tangent")):
+            entry_points[name].results.pop(KINK_CHECK, None)
     if baselines := {key: node for key, node in model.equations.results.items() if role_of(key) is Role.BASELINE}:
         entry_points["pilot"] = values.with_results({key: values.results[key] for key in baselines})
     if mesher and mesher.context:

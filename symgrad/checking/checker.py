@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 
 from ..calculus.entry_points import Derived, derive_entry_points
+from ..calculus.odes.thresholds import KINK_CHECK
 from ..ir import Point, Role, Specification, role_of
 from ..ir.operations.masks import TRAINING
 from ..proofs.numerical.reference import Reference
@@ -109,6 +110,9 @@ def _giving(module: ModuleType, given: Mapping[str, np.ndarray]) -> Iterator[Non
             whole = vars(module)["even_mesh"]
             patches.enter_context(mock.patch.object(module, "adaptive_mesh", lambda _, __, *call: whole(*call)))
             patches.enter_context(mock.patch.object(module, "require_noise_fits"))
+            # The kernels are compared on that mesh, whatever it crosses.
+            kept = {key: text for key, text in module.DESCRIPTION.checks.items() if key != KINK_CHECK}
+            patches.enter_context(mock.patch.dict(module.DESCRIPTION.checks, kept, clear=True))
         if baselines:
             patches.enter_context(mock.patch.object(interface, "with_baselines", lambda plan, own: own | baselines))
         if noises:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NoReturn
 
 from ..errors import ModelError, current_source
 from ..ir import Equations, Role, Specification
-from ..ir.operations import WIENER, final
+from ..ir.operations import WIENER, final, is_continuous
 from ..ir.operations.delays import LAG
 from ..ir.operations.integrals import has_flow
 from ..ir.operations.mesh import ODE_SCHEMES
@@ -125,4 +125,7 @@ def _specification(name: str, body: Body, options: dict[str, Any]) -> Specificat
     )
     rules.check_equations(draft, body)
     options["scheme"] = _scheme(draft)
+    if is_continuous(draft.equations):
+        states = (own for own in body.declarations if own.role is Role.STATE)
+        options["next_is_read"] = tuple(own.name for own in states if "next" in own.thing.read)
     return with_shared_data(draft).renamed(sizes, names)

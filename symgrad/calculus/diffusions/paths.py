@@ -14,6 +14,7 @@ from ...ir.operations.mesh import SUBSTEP
 from ..draws.choice import shift_advice
 from ..draws.estimators import Estimated, at_their_levels, chosen_estimators, estimate
 from ..odes.schemes import ODE_SCHEMES, solved
+from ..odes.thresholds import kink_checks
 from ..surfaces.holding import GENERATOR, has_surfaces
 from ..surfaces.steps import held_on_surfaces
 from . import euler, milstein
@@ -53,7 +54,7 @@ def simulate(
         dW = {w: multiply(sqrt(system.length), eps) for w, eps in standard.items()}
         leaving = SCHEMES[scheme](system, system.length, dW) | {key: key.operands[0] for key in system.integrands}
     system, leaving, of_surfaces = held_on_surfaces(system, leaving)
-    checks = of_surfaces | checks
+    checks = of_surfaces | checks | kink_checks(system, leaving)
     counts = {Role.CHECK.of(key): check.count for key, check in checks.items()}
 
     def scored(is_wary: bool) -> tuple[Specification, list[Transition], list[str]]:

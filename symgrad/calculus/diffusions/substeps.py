@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import sympy
 
-from ...errors import Source
+from ...errors import ModelError, Source
 from ...ir import (
     STATE,
     Equations,
@@ -80,10 +80,27 @@ def in_continuous_time(model: Specification) -> Specification:
     equations = with_integrals(equations)
     rates = [node for node in equations.order() if node.op is INTEGRAL]
     equations = without_gradients(equations, among=set(topological_order(rates)))
+    _require_steady_states(model.with_equations(equations))
     if not has_mesh:
         return model.with_equations(equations)
     rewrite = _Rewrite(equations, is_divisible=DEFAULT_CLOCK not in model.stacked_clocks)
     return dataclasses.replace(model, equations=rewrite.equations(), options=model.options | {"mesh": True})
+
+
+def _require_steady_states(model: Specification) -> None:
+    """A `.next` is one node with the expression that it was set to, so a rate would read it running."""
+    equations = model.equations
+    flows = [node for node in equations.order() if node.op in (ADVANCE, INTEGRAL)]
+    running = {TIME, *(node.operands[0] for node in flows if node.op is ADVANCE)}
+    for node in (read := within_the_step(node.operands[node.op is ADVANCE] for node in flows)):
+        running |= set() if running.isdisjoint(node.operands) else {node}
+    for name in model.options.get("next_is_read", ()):
+        if (leaving := equations.recurrences[model.leaves[name]].next) in running and leaving in read:
+            raise ModelError(
+                f"a rate reads `{name}.next`, which would follow the path and not stay constant within the step",
+                f"to hold a value from the step's start, write `{name}.jump = value - {name}` and read `{name}`",
+                equations.source_of(leaving, model.declared_at[name]),
+            )
 
 
 def is_on_mesh(model: Specification) -> bool:

@@ -28,8 +28,9 @@ from ..surfaces.steps import on_its_surface
 from .accuracy import Gauge, Measured, Precision, is_held_back, scattered
 from .control import Control
 from .flow import Flow
-from .schemes import FIXED_STEPS, ODE_SCHEMES, flow_of
+from .schemes import ODE_SCHEMES, flow_of
 from .switches import between_switches, switches_in
+from .thresholds import FIXED_STEPS
 
 #: Its own inputs have a space in their names, so that no line of a model has bound them.
 TOLERANCE = INPUT(Role.PARAM, "the tolerance", (), Level.CALL)

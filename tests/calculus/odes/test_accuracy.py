@@ -193,7 +193,7 @@ def test_float32_meets_its_own_tolerance():
     assert_gradient(result, cycle_loss, PARAMS, rel=1e-3)
 
 
-def test_a_jump_in_the_states_is_refused_and_a_kink_is_not():
+def test_a_jump_in_the_states_is_refused_and_of_a_kink_only_the_hessian():
     class Thermostat(sg.Model):
         a, x = sg.param(), sg.state()
         x.d = sg.where(x > 1, -a, a) * sg.dt
@@ -208,3 +208,6 @@ def test_a_jump_in_the_states_is_refused_and_a_kink_is_not():
         sg.compile(Thermostat)
     result = built(Brake, "numpy").gradient({"a": 2}, duration=2, steps=1)
     assert_gradient(result, lambda a: 1 + a * (1 - np.exp(1 / a - 2)), {"a": 2}, rel=1e-5)
+    assert built(Brake, "numpy").hessian({"a": 0.4}, duration=2, steps=1) == 0
+    with pytest.raises(ValueError, match="cross a kink"):
+        built(Brake, "numpy").hessian({"a": 2}, duration=2, steps=1)

@@ -191,6 +191,25 @@ def test_a_path_may_start_from_an_earlier_pass_and_read_a_reversed_state(backend
     assert_gradient(result, loss, {"w": 0.6})
 
 
+def test_a_control_is_held_by_a_jump_and_not_by_reading_its_next():
+    class Unheld(sg.Model):
+        gain, x, u = sg.param(), sg.state(), sg.state()
+        u.next = -gain * x
+        x.init, x.d = 1, u.next * sg.dt
+        loss = x.final
+
+    class Held(sg.Model, scheme="rk4"):
+        gain, x, u = sg.param(), sg.state(), sg.state()
+        u.jump = -gain * x - u
+        x.init, x.d = 1, u * sg.dt
+        loss = x.final
+
+    with pytest.raises(sg.ModelError, match=r"u.jump = value - u"):
+        sg.compile(Unheld)
+    result = built(Held, "numpy").gradient({"gain": 0.3}, duration=2, steps=2, substeps=3)
+    assert_gradient(result, lambda gain: (1 - gain) ** 2, {"gain": 0.3})
+
+
 def test_mistakes_in_a_model_are_named():
     with pytest.raises(sg.ModelError, match=r"`.next` is already set"):
 
