@@ -84,4 +84,6 @@ def random_forms(case: Accuracy) -> Forms:
     chunk = CHUNKS[-1]
     gradient = jax.jit(functools.partial(averaged, jax.grad(functools.partial(loss, chunk, "reverse")), 1))
     samples = random_samples(lambda _, seed: gradient(case.params(), jax.random.key(seed)), case, chunk)
-    return sampled_forms({f"{samples} samples": loss}, case.params(), samples, CHUNKS)
+    forms = sampled_forms({f"{samples} samples": loss}, case.params(), samples, [chunk])
+    # The other generator and mode are several times slower here, where a call takes seconds.
+    return {name: form for name, form in forms.items() if "reverse, threefry" in name}

@@ -37,6 +37,7 @@ from ..staging.values import (
     INT64,
     Value,
     Variable,
+    any_lane,
     lanewise,
     loop,
     repeat,
@@ -60,8 +61,8 @@ def place_in_call(window: Any, p: Point) -> tuple[Value, Value]:
     return examples + p.example, samples + p.sample
 
 
-def scrambled_by(key: Value, word: Value) -> Value:
-    return scrambled(word, packed_words(upper_word(key)), packed_words(key))
+def words_of_key(key: Value) -> list[Value]:
+    return [packed_words(upper_word(key)), packed_words(key)]
 
 
 class SobolPoint:
@@ -72,7 +73,9 @@ class SobolPoint:
         self.count, window = kernel.array_setting("call:sobol", 0), Window(*kernel.window)
         example, self.sample = place_in_call(window, p)
         self.key = hashed_key(shuffling := hashed_key(window.seed, 0), example)
-        number = lanewise("bitreverse", scrambled_by(shuffling, lanewise("bitreverse", packed_words(self.sample))))
+        self.has_several_examples = any_lane(example != example.lane(0))
+        number = lanewise("bitreverse", packed_words(self.sample))
+        number = lanewise("bitreverse", scrambled(number, *words_of_key(shuffling)))
         self.number, shared = number, number.lane(0)
         if number.lanes > 1:
             # Neighbouring samples differ in their last digits alone. Scalar code takes the others for all the lanes.
@@ -103,6 +106,16 @@ class SobolPoint:
             further.value, left.value = further.value + 1, left.value >> 1
         return so_far.value
 
+    def _keys(self, dimension: Value) -> list[Value]:
+        """Rows in the lanes are mostly of one example, and scalar code then serves them all."""
+        words = words_of_key(hashed_key(self.key.lane(0), dimension))
+        if self.key.lanes == 1:
+            return words
+        factor, shift = (Variable(staged(word, INT32, self.key.lanes)) for word in words)
+        with when(self.has_several_examples):
+            factor.value, shift.value = words_of_key(hashed_key(self.key, dimension))
+        return [factor.value, shift.value]
+
     def noises_in(self, *dimensions: Any) -> list[Value]:
         """For one or two. Two vectors go through the quantile as one, so that neither waits for the other."""
         fractions = list(map(self._fraction, dimensions))
@@ -114,11 +127,11 @@ class SobolPoint:
     def _fraction(self, dimension: Any) -> Value:
         """`dimension` may run along the lanes, if the rows do not."""
         start, lanes = (dimension.start, dimension.lanes) if isinstance(dimension, Ramp) else (dimension, 1)
-        column, key = fewer(start, self.count), hashed_key(self.key, as_index(dimension))
-        word = scrambled_by(key, self._word(Ramp(column, lanes) if lanes > 1 else column))
+        column = fewer(start, self.count)
+        word = scrambled(self._word(Ramp(column, lanes) if lanes > 1 else column), *self._keys(as_index(dimension)))
         digits = Variable(lanewise("bitreverse", word))
         with when(start + lanes > self.count, likely=False):
-            ordinary = packed_words(hashed_key(key, self.sample))
+            ordinary = packed_words(hashed_key(hashed_key(self.key, as_index(dimension)), self.sample))
             digits.value = where(as_index(dimension) < self.count, digits.value, ordinary)
         return digits.value
 

@@ -78,11 +78,13 @@ def test_errors_count_the_bias():
     assert_covered(built(Digital), params, "spread", norm.pdf(0.5) / 2, 0.03, seeds=20, **options)
 
 
+@pytest.mark.slow
 def test_a_loss_of_means():
     want = 10 * (norm.sf(1) - 0.1) * norm.pdf(1)
     assert_covered(built(Matching), {"spread": 0.2}, "spread", want, 0.15, seeds=20, samples=20_000)
 
 
+@pytest.mark.slow
 def test_a_parameter_on_its_bound_moves_one_way():
     class Floor(sg.Model):
         more = sg.param(lower=0, upper=0.5)
@@ -116,6 +118,7 @@ def test_differences_take_the_noise_that_is_given(backend):
     np.testing.assert_allclose(result.grad["shift"], -np.sin(z @ [1, -1] + 0.1).mean(), rtol=0.02)
 
 
+@pytest.mark.slow
 def test_paths_that_would_swamp_the_gradient():
     class Followed(sg.Model):
         start, vol = sg.param(), sg.param()
@@ -160,6 +163,7 @@ def test_what_differences_cannot_give_is_refused():
         module.gradient(WAVE | {"C": -np.eye(2)}, **options)
 
 
+@pytest.mark.slow
 def test_limits_and_declared_slopes_are_refused():
     class Many(sg.Model):
         mu, fixed = sg.param(65), sg.param(lower=1, upper=1.0 + 2**-52)

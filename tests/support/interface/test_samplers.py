@@ -102,6 +102,19 @@ def test_sobols_points_are_the_same_on_both_back_ends_and_for_any_threads(layout
             np.testing.assert_allclose(got[name], want[name], atol=2e-8 if dtype == "float64" else 2e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", ["rows", "entries", "steps"])
+@pytest.mark.parametrize("room", [2**27, 1])
+def test_a_backward_sweep_meets_the_same_bridge(layout, room):
+    """With no room for a tape, it draws each block again."""
+    module, params = held_to(shown(layout), layout), {"a": 0.1, "W": np.eye(3)}
+    module.MOST_WORKSPACE_BYTES = room
+    options = {"y": np.zeros((3, 3)), "lengths": [301, 5, 66], "duration": 30, "samples": 21, "seed": 5}
+    want, got = (own.gradient(params, sampler="sobol", **options).grad for own in (built(Shown, "numpy"), module))
+    for name in params:
+        np.testing.assert_allclose(got[name], want[name], atol=1e-7)
+
+
 @pytest.mark.parametrize("layout", ["numpy", "rows", pytest.param("entries", marks=pytest.mark.slow)])
 def test_antithetic_samples_mirror_each_other_within_an_example(layout):
     got = noises(built(Shown, "numpy") if layout == "numpy" else shown(layout), "antithetic", samples=41)
