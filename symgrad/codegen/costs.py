@@ -11,24 +11,28 @@ from ..ir import INPUT, Equations, Level, Node, Role
 from ..ir.bounds import MOST_STEPS
 from ..ir.lengths import own_steps
 from ..ir.operations import product
-from ..ir.operations.arrays import concat, scatter
+from ..ir.operations.arrays import Reduction, concat, scatter
 from ..ir.operations.elementwise import Elementwise
 from ..ir.operations.factored import factored_inverse, factored_solve, factors
 from ..ir.operations.linalg import cholesky
 from ..ir.operations.opaque import Opaque
 from .numba.arrangement import arranged
 from .numba.tiling import is_stack, is_strided, tiling
-from .preparation import PreparedEntryPoint
+from .preparation import PreparedEntryPoint, is_sampled
 from .schedule import schedule
 from .storage import is_lookup_adjoint, is_shared_product, is_shared_solve, is_stacked_product
 from .stretches import can_stretch
 
 #: In the wide layout, to start a loop along an axis. With lanes, to gather one number of a row's input.
 _LOOP, _GATHER = 80, 40
+#: With no time: to transpose that number instead, and in the wide layout to take a scalar abreast or to fold a vector.
+_FETCH, _ABREAST, _FOLD = 20, 10, 500
 #: In a row of a tile, as a rule.
 _IDLE_LANES = 10
 #: In the wide layout, what each row of a matrix adds to a routine: at one point, and where points become columns.
 _ROW_OF_ROUTINE, _TRANSPOSE = 1500, 16
+#: To multiply two matrices of one point in tiles, however small they are.
+_CALL_OF_TILES = 2000
 #: A scalar multiply-add.
 _SCALAR = 50
 #: The entry points that run once for each column of a matrix, so that lanes can be directions.
@@ -59,8 +63,11 @@ def _cost(entry_point: PreparedEntryPoint, layout: str) -> sympy.Expr:
     needed = [node for key, node in equations.results.items() if key not in left_out]
     nodes = [node for node in equations.order(needed) if node.level is not Level.CALL and not _is_view_of_stack(node)]
     gathered = [node for node in nodes if node.op is INPUT and node.leaf.role in (Role.DATA, Role.COTANGENT)]
-    gathers = [_GATHER * sympy.Mul(*node.shape) for node in gathered if node.level is Level.ROW and layout == "lanes"]
-    return sympy.Add(*gathers, _of_one_step(entry_point, _in_wide if layout == "wide" else _in_lanes, nodes))
+    has_plain_rows = not (is_sampled(entry_point.streams) or any(node.level.clock for node in nodes))
+    gather = _FETCH if has_plain_rows else _GATHER
+    gathers = [gather * sympy.Mul(*node.shape) for node in gathered if node.level is Level.ROW and layout == "lanes"]
+    cost = _in_lanes if layout != "wide" else _in_wide_rows if has_plain_rows else _in_wide
+    return sympy.Add(*gathers, _of_one_step(entry_point, cost, nodes))
 
 
 def setup_in_lanes(entry_point: PreparedEntryPoint) -> sympy.Expr:
@@ -146,6 +153,12 @@ def _in_lanes(node: Node) -> sympy.Expr:
     return _arithmetic(node) * (4 if node.op is product else 1)
 
 
+def _in_wide_rows(node: Node) -> sympy.Expr:
+    if not node.shape and (isinstance(node.op, Elementwise) or not node.operands):
+        return _arithmetic(node) + _ABREAST
+    return _in_wide(node) + (_FOLD if isinstance(node.op, Reduction) else 0)
+
+
 def _in_wide(node: Node) -> sympy.Expr:
     if isinstance(node.op, Opaque):
         rows = sympy.Mul(*node.op.stack(node), node.operands[0].shape[-1])
@@ -156,6 +169,8 @@ def _in_wide(node: Node) -> sympy.Expr:
         has_tiles = any(tiling(node, node.attributes[2][-1:], is_total) for is_total in (False, True))
         vectors = sympy.Mul(*node.shape[:-1]) * node.op.terms(node)
         return _arithmetic(node) + vectors * (_IDLE_LANES if has_tiles else _LOOP // 2)
+    if node.rank == 2 and not _is_only_summed(node):
+        return _arithmetic(node) + _LOOP * (node.shape[0] + 1) + (_CALL_OF_TILES if node.op is product else 0)
     return _arithmetic(node) + _LOOP * (
         1 if _is_only_summed(node) or node.rank < 2 else (sympy.Mul(*node.shape[:-1]) + 1) / 2
     )

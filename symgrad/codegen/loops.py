@@ -172,6 +172,16 @@ def reads_in(*parts: Expression | Position | str) -> list[Read]:
     return reads
 
 
+class Way(enum.Enum):
+    """How an assignment takes the points of its stage in the wide layout."""
+
+    IN_TURN = enum.auto()
+    #: With a point in each lane.
+    ABREAST = enum.auto()
+    #: Inside its own loop, as the terms of a sum.
+    SUMMED = enum.auto()
+
+
 @dataclasses.dataclass(eq=False)
 class Assignment:
     """`target = value` inside `loops`, or `target += value` if `adding`.
@@ -189,6 +199,7 @@ class Assignment:
     folded: int = 0
     terms: sympy.Expr | None = None
     phases: Phases = Phases.ALL
+    way: Way = Way.IN_TURN
 
     @property
     def reads(self) -> list[Read]:

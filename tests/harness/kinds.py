@@ -80,6 +80,28 @@ class Regression(sg.Model):
     penalty = sg.sum(w**2) / 2
 
 
+class Frailty(sg.Model):
+    """Scalars that go abreast, between lookups and two tables."""
+
+    D, E, G = sg.size(), sg.size(), sg.size()
+    w, v, effect, shape = sg.param(D), sg.param(E), sg.param(G), sg.param()
+    x, u, t, group = sg.data(D), sg.data(E), sg.data(), sg.data(index=G)
+
+    z = sg.output(sg.exp(shape) * (sg.log1p(t**2) - x @ w + sg.tanh(effect[group])))
+    spread = sg.exp(sg.sum(u * v) / 4)
+    loss = sg.log1p(z**2 / spread) + sg.sin(z * effect[group]) + sg.sum(w * x**2)
+
+
+class Posterior(sg.Model):
+    """Its samples share their example's matrix."""
+
+    N, D = sg.size(), sg.size()
+    mu, s, X, y = sg.param(D), sg.param(D), sg.data(N, D), sg.data(N)
+
+    w = sg.normal(mu, std=sg.exp(s) / D)
+    loss = sg.log1p(sg.mean(sg.softplus(X @ w) - y * sg.tanh(X @ w)) ** 2)
+
+
 class Multinomial(sg.Model):
     """With an effect for each group."""
 

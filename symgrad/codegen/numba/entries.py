@@ -7,9 +7,10 @@ import functools
 from collections import defaultdict
 
 from ...ir import INPUT, STATE, DType, Level, Node, Role, constant
+from ...ir.guesses import typical
 from ...ir.operations import arrays, product, timeline
 from ...ir.operations.elementwise import Elementwise, is_condition
-from ...ir.shapes import Shape, size_symbol
+from ...ir.shapes import Shape, size_of, size_symbol
 from .. import loops as loop_ir
 from ..integers import as_int64, as_real
 from ..loops import ZERO, Apply, Assignment, Buffer, Count, Expression, Index, Kind, Position, Read, Routine, loops_over
@@ -28,6 +29,7 @@ def _broadcast_index(index: Index, shape: Shape) -> Index:
 
 #: The inputs that a kernel makes for itself.
 _DRAWN = (Role.NOISE, Role.MASK)
+_MOST_GATHERED = 2
 
 
 class Entries:
@@ -38,6 +40,7 @@ class Entries:
         self.names, self.recurrences = program.equations.names, program.equations.recurrences
         self.stored, self.only_for = stored_nodes(program), needed_only_by(program, entry_point.optional)
         self.only_for_sums = needed_only_by(program, entry_point.optional + entry_point.on_request)
+        self.has_time = any(stage.clock for stage in program.stage_of.values())
         self.uses, self.recomputed = program.uses(), recomputed_nodes(program)
         self.horizons, self.kept_slices = Horizons(program), kept_slices(program)
         self.stages: dict[Stage, list[loop_ir.Statement]] = defaultdict(list)
@@ -102,7 +105,7 @@ class Entries:
             if brought is node and (at == start or (is_kept and at < start)):
                 return buffer
         hint, is_mask = f"{node.leaf.name}_{'noise' if is_noise else 'block'}", node.leaf.role is Role.MASK
-        kind = Kind.BUFFER if per_step or is_mask else Kind.NOISE
+        kind = Kind.NOISE if is_noise and not (per_step or is_mask) else Kind.BUFFER
         buffer = self.brought[node, start] = Buffer(kind, hint, node.shape, node.level)
         places = loop_ir.Context.KERNEL, loop_ir.Context.SPAN, buffer, self._buffer(node)
         routine = Routine("fetch_block", places, [buffer])
@@ -123,7 +126,7 @@ class Entries:
             return self._held(node, self.program.stage_of[node], "was", self._buffer(node))
         if node in self.kept_slices and stage != (scan := self.program.stage_of[node.operands[0]]):
             return self._held(node, scan, "was")
-        is_fetched = bool(node.level.clock) and not self.wide
+        is_fetched = not self.wide and (bool(node.level.clock) or self._is_table(node))
         if node.op is INPUT and node.dtype is not DType.INT64 and (node.leaf.role in _DRAWN or is_fetched):
             return self._brought_in(node, stage)
         if node.op is INPUT and not self.wide and self._is_stretched(node) and stage.level is Level.ROW:
@@ -132,6 +135,11 @@ class Entries:
             return None
         is_array = node.op is INPUT and node.leaf.role is not Role.SIZE
         return self._buffer(node) if is_array or node.op is STATE or node in self.stored else None
+
+    def _is_table(self, node: Node) -> bool:
+        """Whether it is an array of each example, of more entries than it pays to gather."""
+        is_long = node.level is Level.ROW and typical(size_of(node.shape)) > _MOST_GATHERED
+        return is_long and not self.has_time and not is_sampled(self.entry_point.streams)
 
     def _is_stretched(self, node: Node) -> bool:
         """Whether it is an array of each row that a larger one repeats. With lanes, each read of it is a gather."""

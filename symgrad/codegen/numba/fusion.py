@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from ...ir.types import Level, Role
-from ..loops import ZERO, Apply, Assignment, Buffer, Expression, Kind, Loop, Number, Read, Routine, Statement
+from ..loops import ZERO, Apply, Assignment, Buffer, Expression, Kind, Loop, Number, Read, Routine, Statement, Way
 from ..phases import Phases
 from ..schedule import Stage
 from .own_lengths import varies
@@ -25,9 +25,12 @@ class Nest:
     written: dict[Buffer, list[Assignment]] = dataclasses.field(default_factory=dict)
     read: dict[Buffer, list[Read]] = dataclasses.field(default_factory=dict)
     phases: Phases = Phases.ALL
+    way: Way = Way.IN_TURN
 
     def accepts(self, statement: Assignment) -> bool:
         if (statement.loops, statement.guard, statement.phases) != (self.loops, self.guard, self.phases):
+            return False
+        if statement.way is not self.way:
             return False
         for read in statement.reads:
             if read.buffer in self.written and not self.forwards(read):
@@ -56,12 +59,19 @@ Unit: TypeAlias = Nest | Routine
 Part: TypeAlias = Routine | list[Unit]
 
 
+def way_of(unit: Unit) -> Way | None:
+    """None for a routine that takes all the points itself."""
+    return unit.way if isinstance(unit, Nest) else None if unit.batched else Way.IN_TURN
+
+
 def fuse(statements: list[Statement], wide: bool) -> list[Part]:
     parts: list[Part] = []
-    for is_batched, run in itertools.groupby(_nested(statements), lambda unit: getattr(unit, "batched", False)):
+    for way, run in itertools.groupby(_nested(statements), way_of):
         units = list(run)
-        if is_batched:
+        if way is None:
             parts += [unit for unit in units if isinstance(unit, Routine)]
+        elif way is Way.ABREAST:
+            parts.append(units)
         elif wide and all(isinstance(unit, Nest) and unit.is_entrywise for unit in units):
             parts += [[unit] for unit in units]
         else:
@@ -106,7 +116,7 @@ def _place(statement: Statement, units: list[Unit], earliest: int) -> int:
         if isinstance(unit := units[place], Nest) and unit.accepts(statement):
             unit.append(statement)
             return place
-    units.append(nest := Nest(statement.loops, statement.guard, phases=statement.phases))
+    units.append(nest := Nest(statement.loops, statement.guard, phases=statement.phases, way=statement.way))
     nest.append(statement)
     return len(units) - 1
 
@@ -135,7 +145,8 @@ def _lifetime(buffer: Buffer, places: list[tuple[Stage, int, Unit, bool]]) -> st
         is_plain_scalar = in_nests and not buffer.shape and not units[0].guard
         if not buffer.is_kept and (is_plain_scalar or not any(needs_memory for *_, needs_memory in places)):
             return "local"
-        return "SHARED" if buffer.level is Level.CALL else "POINT"
+        if way_of(units[0]) is not Way.ABREAST:
+            return "SHARED" if buffer.level is Level.CALL else "POINT"
     if not buffer.level.clock:
         return "SHARED" if buffer.level is Level.CALL else "ROW"
     if len(stages) == 1 and min(stages).is_scan:

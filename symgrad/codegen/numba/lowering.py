@@ -32,9 +32,10 @@ from ..loops import (
     index_at,
     loops_over,
 )
-from ..preparation import PreparedEntryPoint, is_outer
+from ..preparation import PreparedEntryPoint, is_outer, is_sampled
 from ..schedule import SETUP, Program, Stage
 from ..storage import adds_rows, is_shared_product, is_shared_solve, is_view, lookups_in
+from .abreast import regrouped
 from .nests import fitted
 from .own_lengths import varies
 from .phases import set_phases
@@ -79,6 +80,8 @@ class _Lowering(Products):
         self._set_horizons()
         stages, stacks = dict(sorted(self.stages.items())), [node.shape for node in program.order if is_stack(node)]
         stages = fitted(stages, stacks, self.wide) if stacks else stages
+        if self.wide:
+            stages = regrouped(stages, is_sampled(self.entry_point.streams) or "rule:weight" in self.entry_point.inputs)
         if self.entry_point.values:
             set_phases(stages, self.entry_point.values)
         return stages

@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import sympy
 
@@ -19,7 +19,7 @@ from ..naming import PER, ByLevel, Names, number_literal
 from ..phases import Phases
 from ..phrases import Phrase, applied, indented, literal, with_guards_merged
 from ..schedule import FINISH, SETUP, Stage
-from .fusion import Nest, Part, Unit, fuse, gate_of, lifetimes
+from .fusion import Nest, Part, Unit, fuse, gate_of, lifetimes, way_of
 from .own_lengths import Horizon, is_by_row, room_for, varies
 from .reuse import hosts_of
 
@@ -60,6 +60,10 @@ def _in_phases(phases: Phases, lines: list[str]) -> list[str]:
     """The test is made as the kernel is staged, so it costs a call nothing."""
     condition = phases.condition("kernel")
     return [f"if {condition}:", *indented(lines)] if condition and lines else lines
+
+
+def _guarded(keys: Sequence[str], lines: list[str]) -> list[str]:
+    return [f"with kernel.wanted({', '.join(map(repr, dict.fromkeys(keys)))}):", *indented(lines)] if keys else lines
 
 
 def _phases_of(parts: list[Part]) -> Phases:
@@ -211,9 +215,12 @@ class _Printer:
             for own, units in itertools.groupby((first, *others), lambda unit: unit.phases):
                 body = with_guards_merged([line for unit in units for line in self._unit(unit, span)], "with ")
                 inner += _in_phases(Phases.ALL if own == phases else own, body)
-            lines += _in_phases(
-                phases, [f"for {self.point} in {span}.points():", *indented(inner)] if is_loop else inner
-            )
+            if is_loop:
+                points = "abreast" if way_of(first) is loop_ir.Way.ABREAST else "points"
+                inner = [f"for {self.point} in {span}.{points}():", *indented(inner)]
+                if self.wide and all(unit.guard for unit in (first, *others)):
+                    inner = _guarded([key for unit in (first, *others) for key in unit.guard], inner)
+            lines += _in_phases(phases, inner)
         return with_guards_merged(with_guards_merged(lines, "if "), "with ")
 
     def _unit(self, unit: Unit, span: str, with_points: bool = False) -> list[str]:
@@ -221,7 +228,7 @@ class _Printer:
             lines = self._routine(unit, span)
         else:
             lines = self._nest(unit, span if with_points else "")
-        return [f"with kernel.wanted({', '.join(map(repr, unit.guard))}):", *indented(lines)] if unit.guard else lines
+        return _guarded(unit.guard, lines)
 
     def _routine(self, routine: Routine, span: str) -> list[str]:
         own = self.names(("loop", "row"), "row") if is_by_row(routine) else span
@@ -254,8 +261,14 @@ class _Printer:
             self._count(assignment.value)
         opening: list[list[str]] = [[] for _ in nest.loops]
         closing: list[list[str]] = [[] for _ in nest.loops]
+        totals: list[tuple[str, list[str]]] = []
         for assignment in assignments:
             value = self._phrase(assignment.value, is_whole=True)
+            if nest.way is loop_ir.Way.SUMMED:
+                running = self.names((assignment, "running"), f"{self._name(assignment.target.buffer)}_so_far")
+                totals.append((running, self._assign(assignment, Phrase(f"{running}.value"), nest)))
+                self.body.append(f"{running}.add({value.text})")
+                continue
             if not assignment.folded:
                 self.body += self._assign(assignment, value, nest)
                 continue
@@ -268,6 +281,10 @@ class _Printer:
             self.body.append(f"{running}.add({', '.join([value.text, *folded])})")
             closing[depth] += self._assign(assignment, Phrase(f"{running}.value"), nest)
         lines = self.body or (["pass"] if nest.loops or nest.guard else [])
+        if totals:
+            starts = [f"{running} = SumOfRows(kernel)" for running, _ in totals]
+            ends = [line for _, own in totals for line in own]
+            lines, span = [*starts, f"for {self.point} in {span}.again():", *indented(lines), *ends], ""
         for loop, before, after in reversed(list(zip(nest.loops, opening, closing, strict=True))):
             variable, length = self.variables[loop.variable], self._size(loop.length)
             over = "along" if loop.vector and (self.wide or not loop.rolled) else "rolled" if loop.rolled else "each"

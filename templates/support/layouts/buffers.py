@@ -5,6 +5,7 @@ All are indexed as `name[point, *entry]`.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from .points import POINT, ROW, SHARED, TAPE, Point, present_lanes
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
 FOLDS: dict[str, tuple[Any, float]] = {"sum": (operator.add, -0.0), "max": (maximum, -math.inf)}
 
-VECTORS_AHEAD = 48
+VECTORS_AHEAD, CHAINS_OF_A_SUM = 48, 2
 
 
 def point_and_entry(key: Any) -> tuple[Point, tuple[Any, ...]]:
@@ -47,6 +48,8 @@ class Buffer:
     dense_to = 0
     #: With several clocks, the one whose steps it holds. A state lies in that clock's order of the rows.
     clock = ""
+    #: Whether no room is left between its blocks.
+    is_dense = False
     #: Whether it lies on the tape between the phases of a pullback, and not in the workspace.
     is_kept = False
 
@@ -71,7 +74,10 @@ class Buffer:
         offset = self.offset(point, entry)
         if self.lifetime == ROW and point.running is not None:
             number = where(point.running, number, self[key])
-        store(self.pointer, offset, number, present_lanes(*entry) if self.joined or is_scattered(offset) else None)
+        mask = present_lanes(*entry) if self.joined or is_scattered(offset) else None
+        # The next block's points follow this one's on the tape.
+        has_neighbour = self.lifetime == TAPE and self.is_dense and point.lanes > 1
+        store(self.pointer, offset, number, point.mask if has_neighbour else mask)
 
     def add(self, number: Any, *key: Any) -> None:
         self[key] += staged(number, self.element).to(self.element)
@@ -120,6 +126,22 @@ class Running:
         return folded.to(self.element)
 
 
+class SumOfRows:
+    """A sum over the rows of a group, in registers that take turns, so that no term waits for the one before."""
+
+    def __init__(self, kernel: Any) -> None:
+        self.parts = [Variable(staged(-0.0, kernel.real_type, kernel.lanes)) for _ in range(CHAINS_OF_A_SUM)]
+
+    def add(self, number: Value) -> None:
+        first, *others = (part.value for part in self.parts)
+        for part, value in zip(self.parts, [*others, first + number], strict=True):
+            part.value = value
+
+    @property
+    def value(self) -> Value:
+        return functools.reduce(operator.add, (part.value for part in self.parts))
+
+
 class Accumulator:
     """A sum or a maximum over points, for each row or for the whole call, in float64.
 
@@ -141,7 +163,11 @@ class Accumulator:
                 store(buffer.pointer, run, self.neutral)
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
-        if not self.kernel.replaying:
+        if not self.kernel.replaying and point.lanes > 1 and not self.by_lane:
+            terms = staged(number, self.kernel.real_type, point.lanes)
+            terms = terms if point.mask is None else where(point.mask, terms, self.neutral)
+            self.long[point] = self.combine(self.long[point], fold_lanes(terms, self.combine).to(FLOAT64))
+        elif not self.kernel.replaying:
             before = self.short[point, *entry]
             after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
             self.short[point, *entry] = after if point.mask is None else where(point.mask, after, before)
@@ -173,7 +199,7 @@ class Argument:
     marks: Value
 
     def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
-        self.kernel, self.pointer, self.axes = kernel, pointer, axes
+        self.kernel, self.pointer, self.shape, self.axes = kernel, pointer, shape, axes
         self.strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
@@ -185,14 +211,24 @@ class Argument:
         return self.offset(point, entry), present_lanes(point, *entry)
 
     def __getitem__(self, key: Any) -> Value:
-        offset, mask = self.place(key)
-        ahead, by_step = point_and_entry(key)[0].ahead, self.axes[2]
+        point, by_step = point_and_entry(key)[0], self.axes[2]
+        if point.first_example is not None and isinstance(self.axes[0], Value) and not (self.shape or by_step):
+            return self._of_neighbours(point)
+        (offset, mask), ahead = self.place(key), point.ahead
         # Work between the rows of a large input hides their order from the processor's own prefetcher.
         if isinstance(offset, Ramp) and ahead is not None and not (isinstance(by_step, int) and by_step == 0):
             prefetch(self.pointer, offset.start + ahead * by_step, level=2)
+        elif isinstance(offset, Ramp) and point.group_rows is not None and isinstance(self.axes[0], Value):
+            prefetch(self.pointer, offset.start + point.group_rows * self.axes[0], level=2)
         elif isinstance(offset, Ramp) and isinstance(self.axes[0], Value):
             prefetch(self.pointer, offset.start + VECTORS_AHEAD * offset.lanes)
         return load(self.pointer, offset, mask, unchanging=True)
+
+    def _of_neighbours(self, point: Point) -> Value:
+        """One number of each of some successive examples. They lie side by side, unless all the examples share one."""
+        is_own = self.axes[0] != 0
+        run = load(self.pointer, Ramp(point.first_example * self.axes[0], point.lanes), is_own & point.mask)
+        return where(is_own, run, load(self.pointer, 0))
 
     def __setitem__(self, key: Any, number: Any) -> None:
         if not self.kernel.replaying:

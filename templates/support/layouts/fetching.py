@@ -7,9 +7,25 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ..staging.memory import Ramp, counted, fewer, interleaved, lanes_below, load, more, prefetch, register_lanes, store
-from ..staging.values import loop, staged, when, where
+from ..matrices.tiles import outlined
+from ..staging.memory import (
+    Ramp,
+    advanced,
+    counted,
+    counts,
+    fewer,
+    interleaved,
+    lanes_below,
+    load,
+    more,
+    prefetch,
+    register_lanes,
+    store,
+    vectors_over,
+)
+from ..staging.values import Value, loop, staged, when, where
 from .buffers import Argument, Buffer
+from .points import Point
 
 #: In vectors.
 PREFETCH_DISTANCE = 4
@@ -57,7 +73,9 @@ def squares_of(
 
 
 def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
-    if series.is_alike or not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
+    if kernel.lanes_are_points and span.steps is None and span.origin.first_example is not None and buffer.shape:
+        fetch_rows(kernel, span.origin, buffer, series)
+    elif series.is_alike or not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
         fetch_points(kernel, span, buffer, series)
     elif kernel.has_stretches:
         # Only the block in which the series ends needs masks.
@@ -73,6 +91,28 @@ def fetch_points(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> No
     for p in span.points():
         for entry in entries_of(kernel, buffer.shape):
             buffer[p, *entry] = series[p, *entry]
+
+
+def fetch_rows(kernel: Any, origin: Point, buffer: Buffer, data: Argument) -> None:
+    """An array of each of some successive examples."""
+    rows = fewer(kernel.first + kernel.count - origin.first_example, kernel.lanes)
+    source = advanced(data.pointer, origin.first_example * data.axes[0]), data.axes[0]
+    rows_into_lanes(buffer.pointer, *source, *counts(rows, math.prod(buffer.shape)), lanes=kernel.lanes)
+
+
+@outlined
+def rows_into_lanes(columns: Value, matrix: Value, row: Value, rows: Value, size: Value, *, lanes: int) -> None:
+    """A lane with no row repeats the last."""
+    side = register_lanes(columns.element.pointee)
+    for first in loop(0, lanes, side):
+        for entries in vectors_over(size, side):
+            square = [load(matrix, entries + fewer(first + k, rows - 1) * row, entries.mask) for k in range(side)]
+            for k in range(side):
+                # So many rows at once are more than the processor's own prefetcher follows.
+                prefetch(matrix, (first + lanes) * row + (entries.start + k) * side)
+            # What lies past the last entry goes to its place, and is overwritten.
+            for k, line in reversed(list(enumerate(interleaved(square)))):
+                store(columns, Ramp(fewer(entries.start + k, size - 1) * lanes + first, side), line)
 
 
 def fetch_squares(kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool) -> None:

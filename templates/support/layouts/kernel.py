@@ -75,6 +75,8 @@ class Kernel:
         self.buffers: list[Buffer] = []
         self.accumulators: list[Any] = []
         self.checkpoints: dict[Buffer, Buffer] = {}
+        #: Whether each row is one example, in the caller's order.
+        self.has_plain_rows = not (variant.sampled or variant.ragged)
         self.replaying, self.phase = False, variant.phase
         #: The kept buffers of a group of rows, each with its place in that group's stretch of the tape.
         self.kept_for_group: dict[Buffer, Any] = {}

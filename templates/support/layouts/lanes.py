@@ -125,7 +125,8 @@ class LaneKernel(Kernel):
             place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
             position = (place + position).indices()
         example, sample, steps = self.locate(position, mask)
-        return Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
+        origin = Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
+        return origin._replace(first_example=self.first + start) if self.across_rows and self.has_plain_rows else origin
 
     def groups(self) -> Iterator[LaneSpan]:
         for start in loop(0, self.count, self.group_rows):

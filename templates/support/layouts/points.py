@@ -32,6 +32,10 @@ class Point(NamedTuple):
     #: The last step of its block.
     last_step: Any = 0
     steps_on: Mapping[str, Any] = {}
+    #: If its lanes are successive examples, the first of them.
+    first_example: Any = None
+    #: The same place in the next group is so many examples away.
+    group_rows: Any = None
 
 
 def present_lanes(*indices: Any) -> Value | None:

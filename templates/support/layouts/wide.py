@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from ..interface.description import PER_ROW
 from ..matrices.contractions import Contraction
 from ..matrices.sums import BlockAccumulator, OuterAccumulator, TableAccumulator
 from ..matrices.terms import Terms
@@ -31,7 +32,7 @@ from ..staging.memory import (
 )
 from ..staging.outlining import apart, keep_whole
 from ..staging.values import FLOAT64, INT64, Value, bit_width, lanewise, loop, settled, staged, where
-from .buffers import Accumulator, Buffer
+from .buffers import Accumulator, Argument, Buffer
 from .kernel import Clock, Kernel
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .ragged_blocks import Taper, cut_into_blocks, list_points
@@ -46,6 +47,8 @@ ROWS_WITH_OWN_SUMS = 4
 BLOCKS_UNDER_A_MASK, FEWEST_STEPS_UNDER_A_MASK = 6, 32
 #: The matrices of the points in a block should stay in a core's cache, and those of the rows in a step near it.
 BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
+#: With no matrix to fetch, a group takes so much of the caller's data. Its float32 sums must stay short.
+BYTES_OF_TABLE, MOST_ROWS_OF_TABLE = 16 * 1024, 256
 #: Along a longer axis, going from point to point would skip through memory.
 MOST_VECTORS_OUTSIDE = 2
 #: So small a kernel compiles no sooner in parts, and would feel the calls.
@@ -108,6 +111,9 @@ class WideSpan:
         if self.kernel.variant.unsorted:
             slots |= {name: own[name] for name in own if name.startswith(ROW)}
             slots[self.clock.slot if self.clock else ROW] = row
+        if self.kernel.has_plain_rows and not self.clock:
+            own |= {"example": self.position + row, "sample": staged(0, INT64)}
+            steps_on = {name: clock.steps for name, clock in self.kernel.clocks.items()}
         where_it_is = own["example"], own["sample"], self.step + step, steps, self.tape
         return Point(slots, *where_it_is, ahead=self.ahead, last_step=self.last_step, steps_on=steps_on)
 
@@ -121,6 +127,23 @@ class WideSpan:
     def points(self) -> Iterator[Point]:
         with apart():
             yield from map(self._point, counted(0, self.count))
+
+    def again(self) -> Iterator[Point]:
+        """A loop over the rows of a group whose data are in the cache, which fetches those of the next."""
+        return (self.point_at(0, row)._replace(group_rows=self.kernel.rows) for row in loop(0, self.count))
+
+    def abreast(self) -> Iterator[Point]:
+        """A loop over the points, with one in each lane. Only the points of a group know their examples."""
+        kernel = self.kernel
+        with apart():
+            for run in vectors_over(self.count, kernel.lanes):
+                slots = {ROW: run, BLOCK: run + self.start, TAPE: run + self.start}
+                point = Point(slots, tape=self.tape, lanes=run.lanes, mask=run.mask)
+                if kernel.has_plain_rows or self.clock:
+                    yield point._replace(first_example=self.position + run.start)
+                else:
+                    example, sample = (load(kernel.row_table[name].pointer, run) for name in ("example", "sample"))
+                    yield point._replace(example=example, sample=sample)
 
     def _point(self, number: Value) -> Point:
         if self.is_step or self.kernel.variant.one_row:
@@ -194,11 +217,18 @@ class WideKernel(Kernel):
         self.fewest_rows = 1
         #: The size of each matrix that a row's steps share in a product, or sum into.
         self.row_matrices: list[Any] = []
+        #: The length of each vector that is a row's own data.
+        self.tables: list[Any] = []
         self.matrices: list[Packed] = []
         self.block_sums: list[BlockAccumulator] = []
         self.outer_sums: list[OuterAccumulator] = []
         self.terms = Terms()
         self.rows_have_own_sums = self.has_horizon = False
+
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
+        if per == PER_ROW and ":" not in key and len(shape) == 1:
+            self.tables += shape
+        return super().argument(key, per, *shape)
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -245,6 +275,8 @@ class WideKernel(Kernel):
         points: Any = POINTS_IN_BLOCK
         if self.rows_have_own_sums:
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
+        if self.has_plain_rows and isinstance(self.weights, int):
+            most = where(self.steps == 0, self._rows_of_tables(), most)
         if self.row_matrices:
             most, points = self._blocks_for_stacks(most)
         elif any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
@@ -275,6 +307,12 @@ class WideKernel(Kernel):
         #: The most that a block has, on any clock.
         self.block_points = functools.reduce(more, (clock.block_points for clock in self.clocks.values()))
         self.terms.reserve(self)
+
+    def _rows_of_tables(self) -> Value:
+        """A group's data are read twice, so they should stay in the first cache, or with long rows in the second."""
+        row = more(staged(sum(self.tables), INT64) * (bit_width(self.real_type) // 8), 1)
+        vectors = fewer(BYTES_OF_TABLE // row, MOST_ROWS_OF_TABLE) // self.lanes
+        return more(where(vectors > 0, vectors * self.lanes, fewer(self.lanes, BYTES_OF_BLOCK // row)), 1)
 
     def _blocks_for_stacks(self, most: Value) -> tuple[Value, Value]:
         """The rows and the points of a block. A row's matrices are fetched anew for each, so it wants many steps."""
@@ -348,6 +386,7 @@ class WideKernel(Kernel):
             # A tile reads the same entry of many points, and an odd number of vectors spreads those over the cache.
             size = (size // self.lanes | 1) * self.lanes
         buffer.point_stride = buffer.block_stride = size
+        buffer.is_dense = True
         clock = self.clock(buffer.clock)
         if self.variant.unsorted and buffer.clock and buffer.lifetime == ROW:
             buffer.slot = clock.slot
@@ -373,7 +412,7 @@ class WideKernel(Kernel):
         self._close(SHARED)
 
     def _list_rows(self, group: WideSpan) -> None:
-        for row in loop(0, group.rows):
+        for row in loop(0, where(self.steps == 0, 0, group.rows) if self.has_plain_rows else group.rows):
             example, sample, steps_on = self.locate(group.position + row)
             for column, number in zip(self.row_table.values(), (example, sample, *steps_on.values()), strict=False):
                 store(column.pointer, row, number)

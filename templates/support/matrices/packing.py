@@ -17,14 +17,15 @@ from ..staging.memory import (
     load,
     more,
     parts_of,
+    prefetch,
     register_lanes,
     store,
     vectors_over,
 )
-from ..staging.values import INT64, Value, Variable, loop, staged, when, where
+from ..staging.values import INT64, Value, Variable, loop, shuffle, staged, when, where
 from .long_sums import in_parts, set_panel
 from .terms import Terms, with_products
-from .tiles import TILE_ROWS, Prefetcher, is_streamed, outlined, pairwise_sum, panels_over, share_of, widest_panel
+from .tiles import TILE_ROWS, Prefetcher, is_streamed, outlined, panels_over, share_of, widest_panel
 
 #: Fewer rows wait for a large matrix whatever they fetch.
 FEWEST_ROWS_TO_FETCH = 4 * TILE_ROWS
@@ -153,6 +154,14 @@ def only_product(
         set_panel(advanced(c, column), c_row, *factors, rows, depth, vectors, is_long=is_long)
 
 
+def sums_of_lanes(vectors: list[Value]) -> Value:
+    """A vector with the sum of each, of as many vectors as they have lanes."""
+    even, odd = (list(range(side, 2 * len(vectors), 2)) for side in (0, 1))
+    while len(vectors) > 1:
+        vectors = [shuffle(a, b, even) + shuffle(a, b, odd) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+    return vectors[0]
+
+
 @outlined
 def dot_products(
     c: Value,
@@ -166,8 +175,9 @@ def dot_products(
     *,
     is_long: bool,
     terms: Terms,
+    vectors_ahead: int = 0,
 ) -> None:
-    """c = matrix a, for one vector, with no packing."""
+    """c = matrix a, for one vector, with no packing. A dense matrix may be fetched ahead, past the rows in hand."""
     element = c.element.pointee
     lanes, depth = register_lanes(element), terms.numbers(inner)
 
@@ -175,9 +185,11 @@ def dot_products(
         sums = [Variable(staged(0, element, lanes)) for _ in starts]
         for k in vectors_over(stop - first, lanes):
             factor = load(a, k + first, k.mask)
+            for n in range(lanes) if vectors_ahead else ():
+                prefetch(matrix, starts[0] + (row + k.start + first + vectors_ahead + n) * lanes)
             for start, so_far in zip(starts, sums, strict=True):
                 so_far.value = with_products(factor, terms.along(matrix, start, k.start + first, inner), so_far.value)
-        return [pairwise_sum(interleaved([so_far.value for so_far in sums]))]
+        return [sums_of_lanes([so_far.value for so_far in sums])]
 
     for vector in loop(*share_of(parts_of(columns, lanes), part, parts)):
         of_rows = functools.partial(products, [fewer(vector * lanes + n, columns - 1) * row for n in range(lanes)])

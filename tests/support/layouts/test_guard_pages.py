@@ -25,6 +25,7 @@ KINDS = kinds.KINDS | {
 }
 KINDS |= {"Choosing": kinds.Choosing, "Regression": kinds.Regression, "Multinomial": kinds.Multinomial}
 KINDS |= {"Held": kinds.Held}
+KINDS |= {"Frailty": kinds.Frailty, "Posterior": kinds.Posterior}
 ENTRY_POINTS = [
     "forward",
     "forward unlabelled ragged state",
@@ -84,6 +85,8 @@ TABLE = [
     ("Factored", "entries team", TIMELESS_ENTRY_POINTS, {"K": (1, 19), "D": (1, 97), "batch": (1, 19)}),
     ("Factored", "rows", TIMELESS_ENTRY_POINTS, up_to(9, *"KD") | {"batch": (1, 65)}),
     ("Timeless", "entries team rows", TIMELESS_ENTRY_POINTS, {}),
+    ("Frailty", "entries rows", [*TIMELESS_ENTRY_POINTS, "hvp"], {}),
+    ("Posterior", "entries", ["forward", "gradient", "gradient noise inputs mixed", "per_example"], up_to(19, "batch")),
     ("Relay", "entries team", ENTRY_POINTS, {}),
     ("Relay", "rows steps", ENTRY_POINTS, up_to(9, "H")),
     ("Relay", "entries rows directions", ["hessian ragged"], up_to(2, "H") | up_to(17, "steps", "source", "audio")),
@@ -215,6 +218,9 @@ QUICK = [
     ("host", "float32", "Indexed-rows-gradient-inputs-ragged-checkpointed"),
     ("host", "float32", "LSTM-team-gradient-alone"),
     ("host", "float32", "Timeless-entries-gradient-inputs-mixed"),
+    ("host", "float64", "Frailty-entries-pullback-inputs-mixed"),
+    ("host", "float32", "Frailty-rows-gradient-inputs-mixed"),
+    ("host", "float32", "Posterior-entries-gradient-noise-inputs-mixed"),
     ("host", "float32", "Jumping-rows-gradient-stderr"),
     ("host", "float32", "Reverting-rows-gradient-ragged-inputs"),
     ("haswell", "float32", "Layers-entries-gradient-inputs-shared-ragged"),
