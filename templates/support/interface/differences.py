@@ -27,6 +27,8 @@ MOST_DIFFERENCES = 64
 STEP_REPLICATES, REPLICATE_SHARE, FEWEST_REPLICATE_ROWS, MOST_REPLICATE_ROWS = 16, 512, 32, 4096
 #: Times a replicate's number, this turns a seed into the replicate's.
 STEP_SEED_MASK = 0x03C6_EF37_2FE9_4F83
+#: Where none is seen, the mean number of crossings is under twice this, 19 times in 20.
+UNSEEN_CROSSINGS = 1.5
 NO_SECOND_DIFFERENCES = (
     'takes its gradient by estimator="difference", and second differences would be mostly noise, so it has no hessian'
 )
@@ -203,5 +205,8 @@ def with_bias(plan: Plan, arrays: dict[str, Any], estimate: Callable[[dict[str, 
         slopes = (float(own.grad[entry.name].flat[entry.place]) for own in (result, doubled))
         rounding = np.finfo(plan.dtype).eps * abs(result.loss / step) * (1 if is_central else 4)
         errors = result.stderr[entry.name]
-        errors.flat[entry.place] = math.hypot(errors.flat[entry.place], bias_of(*slopes), rounding)
+        seen = errors.flat[entry.place]
+        # If no sample showed any noise, a few of them might yet have crossed a jump as large as the loss's spread.
+        unseen = UNSEEN_CROSSINGS * result.stderr["loss"] / abs(step) / plan.samples**0.5 if seen <= 8 * rounding else 0
+        errors.flat[entry.place] = math.hypot(seen, bias_of(*slopes), rounding, unseen)
     return result

@@ -190,3 +190,11 @@ def test_the_derivation_says_where_the_slopes_come_from():
 
 def test_the_modules_own_formulas_pass_the_proof():
     assert differences_claim().holds_for((built(Digital).difference_of, built(Digital).bias_of))
+
+
+@pytest.mark.parametrize(("strike", "spread", "samples"), [(0.5, 1e6, 2000), (0.01, 1, 16)])
+def test_a_jump_that_no_sample_crosses_still_has_an_error(strike, spread, samples):
+    options = {"samples": samples, "cubic": 0, "wrt": "strike", "stderr": True}
+    runs = [built(Digital).gradient({"strike": strike, "spread": spread}, seed=seed, **options) for seed in range(12)]
+    errors = [run.stderr["strike"] for run in runs if run.grad["strike"] == 0]
+    assert errors and 3 * min(errors) > norm.pdf(strike / spread) / spread
