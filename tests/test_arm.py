@@ -71,6 +71,13 @@ class Calibration(sg.Model):
     loss = (sg.mean_over_samples(sg.softplus(x.final - 1)) - 0.5) ** 2
 
 
+class Cycle(sg.Model):
+    a, hares, lynxes = sg.param(), sg.state(), sg.state()
+    hares.init, lynxes.init = 3, 1
+    hares.d, lynxes.d = (a - lynxes) * hares * sg.dt, (hares - 1) * lynxes * sg.dt
+    loss = hares.final
+
+
 PATHS = {"duration": 1, "steps": 16, "samples": 256, "seed": 0}
 
 
@@ -80,6 +87,7 @@ PATHS = {"duration": 1, "steps": 16, "samples": 256, "seed": 0}
         (Functions, "float32", {"x": np.linspace(-4, 4, 37)}, {}),
         (Functions, "float64", {"x": np.linspace(-4, 4, 37)}, {}),
         (Calibration, "float64", {"s": 0.4}, PATHS | {"sampler": "sobol"}),
+        (Cycle, "float64", {"a": 1.2}, {"times": [0, 0.5, 3], "tolerance": 1e-12}),
     ],
 )
 def test_gradients_are_those_of_this_machine(on_arm, model, dtype, params, inputs):
