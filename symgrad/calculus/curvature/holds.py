@@ -108,8 +108,7 @@ def holds_of(model: Specification, advice: Callable[[str], str], charted: set[No
         for error in _obstacles(model, landscape, draw, is_scored_first=draw in first):
             refusals = dict.fromkeys(parameters.keys() & set(everywhere.of([draw])), error) | refusals
 
-    no_density = "has no variance in some direction, and its second derivatives need a density: give it some variance"
-    faults = [(draw, test, no_density) for draw in second for test in law_of(draw).degeneracies()]
+    faults = [(x, test, _no_density(model, x)) for x in second for test in law_of(x).degeneracies()]
     followed = [draw for draw in estimators if draw in moving and draw not in second]
     no_slope = "has a variance of 0, where its root has no second derivative: give `std=`"
     for draw in (draw for draw in followed if draw.attributes[1] == "var"):
@@ -122,6 +121,14 @@ def holds_of(model: Specification, advice: Callable[[str], str], charted: set[No
     hazards += _vanishing_scales(model, landscape, everywhere, second)
     gradual = _gradual(landscape, held, charted) & moving
     return Holds(moving, first, second, gradual, refusals, choices.faults + faults, list(dict.fromkeys(hazards)))
+
+
+def _no_density(model: Specification, draw: Node) -> str:
+    rule = "this takes the score, as it can cross a kink or a jump"
+    error = ModelError(
+        rule, "keep its scale above 0, and in an SDE each step's length", choice.declared_at(model, draw)
+    )
+    return f"has no variance in some direction, so no density for its second derivatives.\n{error.for_a_module()}"
 
 
 def _line(model: Specification, node: Node) -> Source:

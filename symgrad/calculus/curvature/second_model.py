@@ -7,6 +7,7 @@ score, and at a jump or for a discrete draw both do.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -31,8 +32,13 @@ from .slopes import Slopes, renamed_baselines, slopes_of, with_plain_marks
 
 #: The estimators that a model may keep for its second derivatives. The others follow the samples as "reparam" does.
 _KEPT = ("auto", "reparam", "score", *choice.INTEGRATED)
-#: A fix for a chance of 0 that serves only the gradient.
-_MASKS = "with a mask or `sg.where`"
+#: What the gradient's messages say, and what holds for second derivatives.
+_REWORDED = {
+    "the gradient for": "the second derivatives for",
+    "with a mask or `sg.where`": "with a logit of -∞",
+    '; or give a Gaussian draw or a Wiener process the estimator "difference"': "",
+    '; or give it the estimator "difference"': "",
+}
 
 
 class Curvature(NamedTuple):
@@ -72,7 +78,8 @@ def _path_advice(obstacles: list[str]) -> Callable[[str], str]:
         return lambda name: f"give the steps the density that the score needs: now {obstacles[0]}"
     return lambda name: (
         f"let `{name}` act only on the start, drift or diffusion of states that have noise, as in "
-        f"`x.init = sg.log({name})` and `sg.relu(sg.exp(x.final) - 1)`"
+        f"`x.init = sg.log({name})` and `sg.relu(sg.exp(x.final) - 1)`; average or compare `x.next`, which "
+        "leaves the start out"
     )
 
 
@@ -129,12 +136,12 @@ def _with_edge_checks(model: Specification, hazards: Iterable[Hazard]) -> tuple[
     """A chance of 0 may have no slope and still bend, so none may be moved at all."""
     checks, results, others = dict(model.checks), dict(model.equations.results), []
     for k, hazard in enumerate(hazards):
-        message = hazard.message.replace("the gradient for", "the second derivatives for")
+        message = functools.reduce(lambda text, pair: text.replace(*pair), _REWORDED.items(), hazard.message)
         if hazard.kind != EDGE:
             others.append(hazard._replace(message=message))
         for name in hazard.names if hazard.kind == EDGE else ():
             assert isinstance(hazard.place, Node)
-            checks[key := f"edge{k}:{name}"] = message.replace("{name}", name).replace(_MASKS, "with a logit of -∞")
+            checks[key := f"edge{k}:{name}"] = message.replace("{name}", name)
             results[Role.CHECK.of(key)] = total(arrays.entry(hazard.place, 0, 1), Level.ROW, Level.CALL)
     return dataclasses.replace(model, checks=checks, equations=model.equations.with_results(results)), others
 
