@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from ...calculus.diffusions.substeps import is_on_mesh
 from ...calculus.draws.differences import DIFFERENCES
 from ...calculus.entry_points import Derived
 from ...ir import INPUT, Equations, Node, Role, Specification
@@ -147,6 +148,8 @@ class Derivation:
         model, kinds = self._derived.model, {line.left.kind for line in self._page.backward}
         steps = f", and {steps_on(DEFAULT_CLOCK)}" if DEFAULT_CLOCK in model.clocks else ""
         sentences = [f"The equations are for one example{steps}."]
+        if is_on_mesh(model):
+            sentences.append("Each of those is one substep of a call's step, which marks its first and its last.")
         sentences += [f"The clock {shown(own)} has {steps_on(own)}." for own in model.clocks if own != DEFAULT_CLOCK]
         if shift in self._page.operations:
             sentences.append("A value before the first step or after the last is 0, unless a line gives it.")

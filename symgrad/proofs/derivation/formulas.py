@@ -47,6 +47,8 @@ def form_of(node: Node, named: Container[Node]) -> Form:
         return form("same", Label(node.leaf.name if op is WIENER else "dt"))
     if node is SAMPLE_COUNT:
         return form("same", Label("samples"))
+    if op is ADVANCE and operands[2:]:
+        return form("add", form("add", operands[0], operands[2]), operands[1])
     if op in (ADVANCE, GEOMETRIC):
         return form("add", *operands) if op is ADVANCE else form("same", operands[0])
     if op is arrays.sum_of and (inner := operands[0]).op is elementwise.multiply and inner not in named:

@@ -7,6 +7,7 @@ from ode_references import assert_gradient, slopes
 
 import symgrad as sg
 from symgrad.checking import check
+from symgrad.proofs.derivation import model_latex
 
 
 def controlled(scheme):
@@ -257,7 +258,8 @@ def test_a_generated_module_stands_alone_and_passes_its_check(tmp_path):
     result = imported(sg.generate(model, tmp_path)).gradient(PARAMS, dose=DOSES[0], times=TIMES[0])
     assert result.loss == pytest.approx(controlled_loss(0.8, 0.3, DOSES[0], TIMES[0]), rel=1e-7)
     assert check(model).passed
-    assert "scheme-dopri5" in str(sg.derive(model))
+    assert "scheme-dopri5" in (page := str(sg.derive(model))) and "one substep" in page
+    assert "jump" in model_latex(model.__specification__)
 
 
 @pytest.mark.slow
