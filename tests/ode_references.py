@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
+#: The NumPy back end takes most of a millisecond for each substep.
+ON_BOTH = pytest.mark.parametrize("backend", ["numba", pytest.param("numpy", marks=pytest.mark.slow)])
+
 
 def solved(rate, start, times, method="DOP853"):
     """The states at each time after the first. It starts afresh at each, so a rate may jump there."""

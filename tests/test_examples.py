@@ -58,6 +58,7 @@ def test_fit_series_agrees_with_arch_and_with_durbin_and_koopman():
     np.testing.assert_allclose([numbers_after(name, text)[0] for name in "rq"], [15099, 1469.1], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_dosing_recovers_the_truth_within_its_errors(tmp_path):
     text = run("dosing", "--out", tmp_path / "dosing.png")
     truth = numbers_after("Truth", text)

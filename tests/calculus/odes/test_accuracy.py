@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from modules import built, held_to, imported
-from ode_references import assert_gradient, slopes, solved
+from ode_references import ON_BOTH, assert_gradient, slopes, solved
 
 import symgrad as sg
 
@@ -71,6 +71,7 @@ def test_the_error_follows_the_tolerance(tolerance):
     assert_gradient(result, cycle_loss, PARAMS, rel=100 * tolerance, step=3e-4)
 
 
+@ON_BOTH
 def test_every_kind_of_derivative_runs_on_the_mesh(backend):
     module, call = built(Cycle, backend), {"seen": SEEN, "times": TIMES}
     jacobian, expected = module.jacobian(PARAMS, "counted", **call), slopes(hares_at, PARAMS)
@@ -85,7 +86,7 @@ def test_every_kind_of_derivative_runs_on_the_mesh(backend):
     np.testing.assert_allclose(module.hessian(PARAMS, **call), [*bends.values()], rtol=1e-5)
 
 
-@pytest.mark.parametrize("layout", ["rows", "steps"])
+@pytest.mark.parametrize("layout", ["rows", pytest.param("steps", marks=pytest.mark.slow)])
 def test_each_lane_has_its_own_substeps_and_no_call_depends_on_an_earlier_one(layout):
     module, rng = held_to(built(Cycle), layout), np.random.default_rng(0)
     lengths = rng.integers(0, 5, 37)
@@ -110,6 +111,7 @@ class Resting(sg.Model):
     loss = x.final
 
 
+@ON_BOTH
 def test_the_gradient_is_accurate_where_the_value_is_at_rest(backend):
     """Every stage of one step over 90 periods would also meet a zero of the forcing."""
     module, w = built(Resting, backend), 2 * np.pi
@@ -131,6 +133,7 @@ def test_accuracy_is_relative_in_any_unit_and_far_down_a_decay(start):
     assert (result.loss - np.log(start), result.grad["k"]) == pytest.approx((-40, 10), rel=1e-6)
 
 
+@ON_BOTH
 def test_a_blow_up_is_refused_with_its_place(backend):
     module = built(Power, backend)
     with pytest.raises(ValueError, match=r"past t = (0\.5|0\.4999\d*|0\.5000\d*) in example 1.*blows up"):

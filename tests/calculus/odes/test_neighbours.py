@@ -6,6 +6,7 @@ from modules import built, imported
 from ode_references import assert_gradient, slopes
 
 import symgrad as sg
+from symgrad.checking import check
 
 pytestmark = pytest.mark.slow
 
@@ -184,3 +185,13 @@ def test_a_network_in_float32_with_a_switch():
         assert np.linalg.norm(found.grad[name] - expected.grad[name]) < 3e-3 * np.linalg.norm(expected.grad[name])
     moved = slopes(lambda until: wide.forward(params | {"until": until}, **call).loss, {"until": 1.3}, 1e-2)
     assert found.grad["until"] == pytest.approx(moved["until"], rel=1e-2)
+
+
+@pytest.mark.parametrize("times", ["even", "any"])
+def test_an_sde_with_jumps_passes_its_check(times):
+    class Shocks(sg.Model, times=times, backend="numpy"):
+        k, kick, x, dW = sg.param(), sg.series(), sg.state(), sg.wiener()
+        x.jump, x.d = kick - x / 2, -k * x * sg.dt + dW
+        loss = (x - kick) ** 2 + x * sg.dt
+
+    assert (report := check(Shocks)).passed, report

@@ -40,7 +40,11 @@ DOSES, TIMES = [[2.0, 0, 1, 3], [1.0, 4]], [[1, 1.5, 1.5, 3, 3.2], [-2, 0, 0.5]]
 
 @pytest.mark.parametrize(
     ("scheme", "options", "rel"),
-    [("dopri5", {}, 1e-6), ("rk4", {"substeps": 40}, 1e-6), ("euler", {"substeps": 2000}, 3e-3)],
+    [
+        ("dopri5", {}, 1e-6),
+        ("rk4", {"substeps": 40}, 1e-6),
+        pytest.param("euler", {"substeps": 2000}, 3e-3, marks=pytest.mark.slow),
+    ],
 )
 def test_jumps_rates_discrete_states_and_reductions_each_read_their_own_moment(scheme, options, rel):
     def loss(k, gain):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sympy
 from modules import built
-from ode_references import assert_gradient, slopes
+from ode_references import ON_BOTH, assert_gradient, slopes
 
 import symgrad as sg
 
@@ -21,7 +21,7 @@ INFLOWS = {
 
 
 @pytest.mark.parametrize(
-    "kind", [kind if k < 3 else pytest.param(kind, marks=pytest.mark.slow) for k, kind in enumerate(INFLOWS)]
+    "kind", [kind if k in (0, 2) else pytest.param(kind, marks=pytest.mark.slow) for k, kind in enumerate(INFLOWS)]
 )
 def test_no_substep_steps_over(kind):
     inflow, total = INFLOWS[kind]
@@ -49,6 +49,7 @@ def infused(k, begin, end):
 
 
 @pytest.mark.parametrize("scheme", ["dopri5", pytest.param("rosenbrock", marks=pytest.mark.slow)])
+@ON_BOTH
 def test_derivatives_follow_switches_that_move_even_onto_each_other_or_a_step_s_end(scheme, backend):
     module, call = built(infusion(scheme), backend), {"times": [0, 2, 2, 6]}
     for begin, end in (0.7, 3.1), (3.1, 3.1), (2, 4), (0, 2):
