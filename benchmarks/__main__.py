@@ -87,9 +87,10 @@ def publish() -> None:
     machines = [results[name]["machine"] for name in stored]
     texts = {name: tables.table(*pair) for name, pair in stored.items()}
     texts["machine"] = tables.describe(dict(zip(stored, machines, strict=True)))
-    tables.rewrite(DOCS / "speed.md", texts)
+    tables.rewrite(DOCS / "benchmarks.md", texts)
     ratios = {s.title: list(tables.speed_ups(s, rows).values()) for s, rows in stored.values() if s.charted}
     if ratios:
+        tables.rewrite(DOCS / "speed.md", {"summary": tables.summary(ratios)})
         hardware = dict.fromkeys(f"{machine['cores']} cores of {machine['processor']}" for machine in machines)
         draw(ratios, " or ".join(hardware) + ".", DOCS / "speed.svg")
 

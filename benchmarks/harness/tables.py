@@ -98,6 +98,16 @@ def table(suite: Suite, rows: Rows, stored: Collection[str] = ()) -> str:
     return "\n\n".join([*parts, *problems(suite, rows)])
 
 
+def summary(ratios: Mapping[str, Collection[float]]) -> str:
+    """A line for each suite, from its title and its speed-ups."""
+    lines = ["| Suite | Cases | Geometric mean | Least |", "|---|---:|---:|---:|"]
+    for title, own in ratios.items():
+        lines += (
+            [f"| {title} | {len(own)} | {digits(statistics.geometric_mean(own))} | {digits(min(own))} |"] if own else []
+        )
+    return "\n".join(lines)
+
+
 def describe(machines: Mapping[str, Mapping[str, Any]]) -> str:
     """A line for each machine, with the suites that it ran."""
     suites: dict[str, list[str]] = {}
