@@ -125,7 +125,7 @@ class SecondOrder:
 
 
 def _theorems(holds: Holds) -> list[str]:
-    found = [f"density-{draw.attributes[1]}" for draw in holds.first] + ([] if holds.second else ["hessian-smooth"])
+    found = [f"density-{draw.attributes[1]}" for draw in holds.second] + ([] if holds.second else ["hessian-smooth"])
     for draw in holds.moving:
         kind = "jump" if draw in holds.first else "kink" if draw in holds.second else "smooth"
         found.append(f"hessian-{'discrete' if is_discrete_draw(draw) else kind}")

@@ -52,9 +52,15 @@ def _gaussian_density(form: str, written: Form) -> Iterator[Step]:
             rest = -2 * _value(written(LOG_DENSITY.build([_law(draw), x]))) - len(gaps) * _value(law.log_determinant())
             yield Step("It is the logarithm of the density, summed over the points.", rest, truth, at)
         yield Step(r"Its constant has $\log \det C$.", sp.exp(_value(law.log_determinant())), determinant(C), at)
+        whitened, root = (
+            matrix_of(law.whitened(law.deviation())),
+            matrix_of(law.deviation()).jacobian(matrix_of(law.noise)),
+        )
+        sides = whitened, root.T * matrix_of(law.precise_deviation())
+        yield Step(r"The noise that is recovered from a sample is $R^\top C^{-1} R \epsilon$.", *sides, at)
         if own := law.own_distance():
-            sides = _value(law.distance(subtract(law.sample(), law.mean))), _value(own)
-            yield Step(r"At its own sample, the quadratic form is $\epsilon^\top \epsilon$.", *sides, at)
+            distances = _value(law.distance(subtract(law.sample(), law.mean))), _value(own)
+            yield Step(r"At its own sample, the quadratic form is $\epsilon^\top \epsilon$.", *distances, at)
 
 
 def _divergence(forms: tuple[str, str], written: Form) -> Iterator[Step]:

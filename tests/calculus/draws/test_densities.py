@@ -50,6 +50,7 @@ def test_proved(name):
         *((law, "distance", f"density-{form}") for form, law in gaussians.GAUSSIANS.items()),
         *((law, "relative_spread", f"divergence-std-{form}") for form, law in gaussians.GAUSSIANS.items()),
         *((law, "trace_with", f"divergence-{form}-cov") for form, law in gaussians.GAUSSIANS.items()),
+        *((law, "whitened", f"density-{form}") for form, law in gaussians.GAUSSIANS.items()),
         (gaussians.Gaussian, "own_distance", "density-std"),
         (discrete, "_on_support", "density-poisson"),
     ],
