@@ -182,7 +182,8 @@ def samples_as_examples(
     for key, array in inputs.items():
         own = array.shape[array.ndim - len(mesher.model.field_of(key).shape) :]
         if key in by_sample:
-            array = array.reshape(-1, plan.samples, *own)[:, window]
+            # Rounds give only the window's samples.
+            array = array.reshape(-1, array.shape[array.ndim - len(own) - 1], *own)[:, window]
         elif array.shape != own:
             array = array[:, None]
         is_shared = key not in by_sample and array.shape == own and key != "step count"

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..layouts.variants import SOBOL, Window
 from .description import argument_name
-from .ladders import OutOfDomain, best_step, bias_of, difference_of
+from .ladders import OutOfDomain, Unresolved, best_step, bias_of, difference_of
 from .planning import Plan
 from .samplers import sampler_of
 from .starts import broadcast_setting
@@ -138,10 +138,15 @@ def with_chosen_steps(run: Runner, plan: Plan, arrays: dict[str, Any]) -> dict[s
         value = float(arrays[entry.key].flat[entry.place])
         entry = with_mirror(functools.partial(loss_beside, run, pilot, replicates[0]), arrays, entry)
         values_at = functools.cache(functools.partial(losses_at, entry))
-        with np.errstate(all="ignore"):
-            choice = (
-                best_step(values_at, value, np.finfo(plan.dtype).eps.item(), gain) if math.isfinite(value) else None
-            )
+        try:
+            with np.errstate(all="ignore"):
+                eps = np.finfo(plan.dtype).eps.item()
+                choice = best_step(values_at, value, eps, gain) if math.isfinite(value) else None
+        except Unresolved:
+            raise ValueError(
+                f'estimator="difference" finds no step short enough for {entry.label(plan)}, on a scale that '
+                f"{plan.dtype} cannot resolve at {value:.6g}: measure it from a nearer origin, or use float64"
+            ) from None
         if choice is None:
             # A fault at the point itself comes first, and a loss that is not finite has no slope.
             if np.isfinite([run(pilot, own)[0][0] for own in replicates]).all():

@@ -42,6 +42,10 @@ class OutOfDomain(ValueError):
     """A moved point is beyond a bound, or the model has no value there."""
 
 
+class Unresolved(Exception):
+    """The values change on a scale below the shortest step that the dtype can take."""
+
+
 class Rung(NamedTuple):
     """`slopes` has a row for each replicate. `rounding` is what that of the values can do to them."""
 
@@ -60,6 +64,13 @@ class StepChoice(NamedTuple):
 
 def error_of_mean(replicates: np.ndarray) -> float:
     return math.sqrt(replicates.var(0, ddof=1).sum() / len(replicates))
+
+
+def is_too_long(short: Rung, long: Rung) -> bool:
+    """Whether the slope clearly falls by a large share from one rung to the next, as it does past a whole turn."""
+    gap = math.hypot(*short.slopes.mean(0)) - math.hypot(*long.slopes.mean(0))
+    doubt = error_of_mean(long.slopes - short.slopes) + short.rounding
+    return gap > max(CLEAR_GAP * doubt, math.hypot(*short.slopes.mean(0)) / 4)
 
 
 def best_step(values_at: Callable[[float], np.ndarray], entry: float, eps: float, gain: float) -> StepChoice | None:
@@ -110,7 +121,11 @@ class Ladder:
         """The ladder grows downward until it reaches below the step that is chosen."""
         while True:
             choice = self._among_rungs(gain) if self.rungs[1:] else None
-            if (choice and abs(choice.step) >= self.lowest) or self.lowest < RUNG_RATIO * self.shortest:
+            if choice and abs(choice.step) >= self.lowest:
+                return choice
+            if self.lowest < RUNG_RATIO * self.shortest:
+                if choice and is_too_long(*self.rungs[:2]):
+                    raise Unresolved
                 return choice
             self.lowest /= RUNG_RATIO
             if rung := self._rung(self.lowest):

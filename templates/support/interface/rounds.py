@@ -127,7 +127,7 @@ class Rounds:
             elif key == "weight:penalty":
                 arrays[key] = np.array(arrays.get(key, 1) * (len(window) / self.samples), plan.dtype)
             elif key in plan.by_sample and key in arrays and len(window) < self.plan.samples:
-                before = (slice(None),) * self._sample_axis(key, arrays[key])
+                before = (slice(None),) * (key in plan.batched)
                 arrays[key] = arrays[key][(*before, slice(window.start, window.stop))]
         sums, results = self.run(plan, arrays)
         if terms := {key: value for key, value in results.items() if key.startswith("terms:")}:

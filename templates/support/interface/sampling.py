@@ -221,7 +221,9 @@ class SampledInterface(SeededInterface):
         if not plan.has_baselines:
             return arrays
         count = self.pilot_samples(plan)
-        count = min(count, plan.samples) if any(key.startswith("start:") for key in plan.by_sample) else count
+        # Starts and meshes have room for the call's samples alone.
+        if self.model.is_adaptive or any(key.startswith("start:") for key in plan.by_sample):
+            count = min(count, plan.samples)
         own = Window(*arrays["call:window"].tolist())
         first_example = own.first_row // own.rows_per_example
         window = Window(count, 0, own.seed ^ PILOT_SEED_MASK, count, first_example * count)

@@ -16,7 +16,7 @@ from ..interface.samplers import own_noises, sampler_of
 from ..layouts.variants import ORDINARY, Window
 from ..threads.machine import require_memory
 from ..threads.pool import Pool, once_in_process
-from .noise import NoiseTiles
+from .noise import NoiseTiles, RowNoise
 from .partition import Footprint, Partition, partition
 from .points import Folds
 from .sampled_points import CountedNoise
@@ -109,13 +109,16 @@ class ExampleGroup:
         shape = (plan.examples if by_example else 1, samples if by_sample else 1, *own)
         return array.reshape(shape) if array.size else np.zeros(shape, array.dtype)
 
-    def noise(self, key: str, stream: int) -> NoiseTiles | CountedNoise:
+    def noise(self, key: str, stream: int) -> NoiseTiles | CountedNoise | RowNoise:
         if key not in self.noises:
             field = self.plan.model.field_of(key)
             steps = max(self.plan.steps_on[field.clock], 1) if field.per == PER_STEP else 1
             shape = self.plan.model.shape_of(key, self.plan.sizes)
             if self.sampler != ORDINARY and key in own_noises(self.plan.model):
                 return self.noises.setdefault(key, CountedNoise(self, key, stream, steps, shape))
+            if self.plan.model.is_adaptive and field.per != PER_STEP:
+                noise = RowNoise(self.window, self.order, stream, shape, self.real, field.uniform)
+                return self.noises.setdefault(key, noise)
             name = functools.partial(name_of_row, self.window, self.order, stream)
             self.noises[key] = NoiseTiles(
                 steps, self.count, shape, self.real, name, self.plan.model.fields[key].uniform

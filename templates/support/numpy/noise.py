@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..interface.conversion import inside_unit_interval
+from ..layouts.variants import Window
 from .partition import FEWEST_STEPS
 
 #: About this many numbers repay seeding the generator.
@@ -52,3 +53,30 @@ class NoiseTiles:
             else:
                 self.latest = (step, row), self.generator.standard_normal(shape, self.real)
         return self.latest[1]
+
+
+class RowNoise:
+    """A draw made once, whose rows keep their noise in any window and any order.
+
+    An adaptive ODE needs that, as one run finds the substeps for the draws of another, which sorts its rows by them.
+    """
+
+    def __init__(
+        self,
+        window: Window,
+        order: np.ndarray | None,
+        stream: int,
+        shape: tuple[int, ...],
+        real: type,
+        is_uniform: bool,
+    ) -> None:
+        self.window, self.order, self.shape = window, order, shape
+        self.tiles = NoiseTiles(1, 2**62, shape, real, lambda row: f"{window.seed} {stream} {row}", is_uniform)
+
+    def fill(self, noise: np.ndarray, steps: range, rows: range) -> None:
+        window = self.window
+        for example, own, place in tiles_over(rows, window.samples):
+            example //= window.samples
+            first = window.first_row + window.first_sample
+            first += (example if self.order is None else int(self.order[example])) * window.rows_per_example
+            self.tiles.fill(noise[:, place], range(1), range(first + own.start, first + own.stop))

@@ -198,3 +198,14 @@ def test_a_jump_that_no_sample_crosses_still_has_an_error(strike, spread, sample
     runs = [built(Digital).gradient({"strike": strike, "spread": spread}, seed=seed, **options) for seed in range(12)]
     errors = [run.stderr["strike"] for run in runs if run.grad["strike"] == 0]
     assert errors and 3 * min(errors) > norm.pdf(strike / spread) / spread
+
+
+def test_a_scale_that_float32_cannot_resolve_is_refused():
+    class Narrow(sg.Model, backend="numpy"):
+        strike, spread = sg.param(), sg.data()
+        loss = sg.where(sg.normal(1000, std=spread, estimator="difference") > strike, 1, 0)
+
+    module, options = sg.compile(Narrow, dtype="float32"), {"samples": 20_000, "seed": 0}
+    with pytest.raises(ValueError, match="no step short enough for strike"):
+        module.gradient({"strike": 1000}, spread=0.01, **options)
+    assert module.gradient({"strike": 1000}, spread=1, **options).grad["strike"] == pytest.approx(-norm.pdf(0), rel=0.1)
