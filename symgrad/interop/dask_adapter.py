@@ -101,7 +101,7 @@ class Sharded:
         sampler = as_sampler(options.get("sampler", ORDINARY))
         if plan.model.has_pooled_scores:
             require_sound_weights(plan, sampler)
-        if is_pooled and plan.examples < shards and not plan.model.has_differences:
+        if is_pooled and plan.examples < shards and not (plan.model.has_differences or plan.model.has_mesh):
             whole = self._in_rounds(entry_point, plan, arrays, options, shards)
             return self._result(plan, [(0, plan.samples)], lambda _: [whole], stderr, sampler)
         edges, parts = _split_examples(plan, arrays, shards)
@@ -129,10 +129,6 @@ class Sharded:
         """Each shard takes some samples of every example, and the reductions over them are joined here."""
         given = {key: self._values(array) for key, array in arrays.items()}
         plan, arrays = portable.prepared_shard(self.module, entry_point, options, plan.wrt, 0, given)
-        if plan.model.has_mesh:
-            raise TypeError(
-                f"{plan.model.name} reduces over samples within substeps, which Dask cannot share out: call it directly"
-            )
         rounds = self.interface.rounds(plan, arrays)
         baselines = {key: x for key, x in self.interface.with_baselines(plan, arrays).items() if key not in arrays}
         rounds.known |= baselines | {"weight:penalty": np.array(plan.samples, plan.dtype)}

@@ -148,7 +148,7 @@ def _check_integral(loss: Node, source: Source) -> None:
     reads_a_series = any(node.op is INPUT and node.leaf.role is Role.SERIES for node in read)
     if not reads_a_series and orders_in(loss)[loss] is not Order.LINEAR:
         raise ModelError(
-            "the loss varies in time and reads no series, so in an SDE each of its terms must carry one factor `dt`",
+            "the loss varies in time and reads no series, so in continuous time each term must carry one factor `dt`",
             "write `loss = rate * sg.dt` for an integral along the path, or read `.final`; the time span is "
             "`sg.sum_over_time(sg.dt)`",
             source,

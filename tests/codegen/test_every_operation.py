@@ -27,7 +27,7 @@ from symgrad.proofs.rules.examples import examples
 
 #: These are rewritten before anything is differentiated or printed.
 REWRITTEN = {"normal", "kl", "grad", "wiener", "advance", "geometric", "time", "dt"}
-REWRITTEN |= {"uniform", "bernoulli", "categorical", "poisson", "project", "brownian", "law", "log_density"}
+REWRITTEN |= {"uniform", "bernoulli", "categorical", "poisson", "project", "brownian", "law", "log_density", "integral"}
 #: These end a kernel, and the tests of the rounds cover them.
 REWRITTEN |= {"mean_over_samples", "logmeanexp_over_samples", "logmeanexp_over_others", "for_each_example", "samples"}
 #: States are read through their recurrences, which the tests of the schedule and all models with time cover.

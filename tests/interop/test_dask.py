@@ -260,3 +260,13 @@ def test_differences_give_the_local_answer(client):
 
     inputs = {"y": np.arange(2.0), "samples": 512, "seed": 3, "stderr": True}
     assert_local_answer(built(Cut), client, {"strike": 0.5}, inputs, shards=5)
+
+
+def test_reductions_over_samples_within_substeps(client):
+    class Smile(sg.Model):
+        a, x, dW = sg.param(), sg.state(), sg.wiener()
+        x.d = -a * x * sg.dt + dW
+        loss = sg.sum_over_time(sg.mean_over_samples(x.next**2) ** 2)
+
+    inputs = {"times": np.array([0, 0.5, 2]), "substeps": 3, "samples": 50, "seed": 2}
+    assert_local_answer(built(Smile, "numpy"), client, {"a": 0.3}, inputs, shards=3)
