@@ -66,3 +66,12 @@ def test_dosing_recovers_the_truth_within_its_errors(tmp_path):
         found, error = numbers_after(name, text)[:2]
         assert abs(found - value) < 3 * error < 0.3 * value
     assert (tmp_path / "dosing.png").stat().st_size > 10_000
+
+
+def test_calibrate_heston_fits_the_smiles(tmp_path):
+    text = run("calibrate_heston", "--paths", 4096, "--substeps", 8, "--plot", tmp_path / "smiles.png")
+    for name, share in {"v0": 0.15, "kappa": 0.6, "theta": 0.25, "xi": 0.25, "rho": 0.1}.items():
+        _, found, truth = numbers_after(name, text)
+        assert found == pytest.approx(truth, rel=share)
+    assert numbers_after("Largest error in implied volatility", text)[0] < 0.02
+    assert (tmp_path / "smiles.png").stat().st_size > 10_000

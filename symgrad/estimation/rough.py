@@ -28,6 +28,9 @@ _OVER_VARIANCE = 8
 _LEFT = 0.05
 #: Over twice its distance a parabola rises 4 times as far, a kink twice, and a quartic 16 times.
 _PARABOLIC = 2.4, 10
+#: The shares of a move at which the loss is probed, where a stencil cannot vouch for it.
+_RUNGS = 4.0 ** -np.arange(8)
+_MOST_RETREATS = 8
 
 
 class RoughProblem(Problem):
@@ -70,22 +73,38 @@ class RoughSearch(Search):
 
     def _stencil(self, steps: np.ndarray, is_walled: np.ndarray) -> Stencil:
         """It keeps within the bounds. For a parameter close to one, its centre lies a little inside."""
+        widths = self.region.upper - self.region.lower
+        inset = np.minimum(self.reader.clearance * np.abs(steps).max(1), widths / 2) * is_walled
+        for retreat in range(_MOST_RETREATS):
+            if self._reaches_point(stencil := self._inset_stencil(steps, inset / 2**retreat)):
+                break
+        return stencil
+
+    def _reaches_point(self, stencil: Stencil) -> bool:
+        """Whether it foretells the loss between its centre and the point. If not, it describes some other place."""
+        x = self.point.x
+        if not (way := stencil.centre - x).any():
+            return True
+        foretold = (stencil.slope_at(x) + stencil.hessian() @ way / 2) @ way
+        change = self.reader.loss(stencil.centre) - self.point.loss
+        return bool(abs(change - foretold) <= self.aim + (abs(change) + abs(foretold)) / 3 < math.inf)
+
+    def _inset_stencil(self, steps: np.ndarray, inset: np.ndarray) -> Stencil:
         x, lower, upper = self.point.x, self.region.lower, self.region.upper
-        inset = np.minimum(4 * np.abs(steps).max(1), (upper - lower) / 2) * is_walled
         centre = self.region.clipped(np.clip(x, lower + inset, upper - inset))
         far = 1e3 * np.maximum(np.maximum(np.abs(x), np.abs(self.start)), 1)
         room = np.minimum(np.minimum(centre - lower, upper - centre) / 2, far)
         room = np.where(lower == upper, far, room)
         self.problem.hessians += 1
         stencil = self.reader.stencil(
-            centre, steps, (room[:, None] / np.abs(steps)).min(0, where=steps != 0, initial=1e300), self.aim
+            x, centre, steps, (room[:, None] / np.abs(steps)).min(0, where=steps != 0, initial=1e300), self.aim
         )
         return stencil.without(np.abs(stencil.bends.diagonal()) <= 8 * self.problem.noise(self.point, self.scale))
 
     def _next_steps(self) -> tuple[np.ndarray, np.ndarray]:
         """The axes of the last Hessian, and the parameters that are too close to a bound to take part in those."""
         point, own = self.point, math.sqrt(2 * self.aim) / self.scale
-        is_walled = np.minimum(point.x - self.region.lower, self.region.upper - point.x) < 4 * own
+        is_walled = np.minimum(point.x - self.region.lower, self.region.upper - point.x) < self.reader.clearance * own
         model = Quadratic(self.problem, point, Face(is_walled), self.scale, self.problem.matrix)
         axes = model.axes * np.sqrt(2 * self.aim / np.maximum(model.curvatures, 1e-12))
         # Other lengths meet other roughness.
@@ -95,8 +114,7 @@ class RoughSearch(Search):
     def _modelled(self, stencil: Stencil) -> Quadratic:
         problem, x = self.problem, self.point.x
         problem.matrix = stencil.hessian()
-        slope = stencil.in_parameters(stencil.pulls) + problem.matrix @ (x - stencil.centre)
-        self.point = point = self.point._replace(slope=slope)
+        self.point = point = self.point._replace(slope=stencil.slope_at(x))
         # A parameter with no curvature takes the length of its longest step for its unit.
         least = math.sqrt(2 * self.aim) / np.abs(stencil.steps).max(1) / SLACK
         self.scale = scale_of(problem, np.maximum(np.abs(problem.matrix.diagonal()), least**2), point)
@@ -114,6 +132,15 @@ class RoughSearch(Search):
         if np.isfinite(losses).all():
             found = math.sqrt(np.polyfit(places, losses - losses.mean(), 4, full=True)[1].sum() / (len(places) - 5))
             self.roughness = math.sqrt(found * self.roughness) if self.roughness > found else found
+            if _OVER_ROUGHNESS * self.roughness > self.aim:
+                # Long steps take the loss's own shape for roughness, which would call for longer ones without end.
+                self.roughness = min(self.roughness, self._spread())
+
+    def _spread(self) -> float:
+        """How far the loss at the point differs between seeds. No roughness is larger, and no gain that is chance."""
+        x, ordinary = self.point.x, with_ordinary_draws(self.problem.objective)
+        spread = length(scatter_of_slopes(ordinary, lambda own: np.array([self.reader.run(x, own)[0]])).ravel())
+        return spread if math.isfinite(spread) else math.inf
 
     def _measure(self, stencil: Stencil) -> None:
         """Sobol's points have small errors and no fewer kinks, so the steps go by those of ordinary draws."""
@@ -146,7 +173,8 @@ class RoughSearch(Search):
             enough = max(variance, 2 * self.noise()) if failures else max(_LEFT * variance, 10 * rounding)
             is_ready = 1 / SLACK <= self.aim / aim <= SLACK and _is_even(stencil)
             if is_near and is_ready and model.decrement <= enough:
-                if minimum := self._examined(model, stencil, max(4 * self.noise(), min(variance, self.aim / 2))):
+                margin = max(4 * self.noise(), min(variance, self.aim / 2, self._spread()))
+                if minimum := self._examined(model, stencil, margin):
                     self.scatter = np.vstack([self.scatter, self.reader.bias(stencil)])
                     return minimum
             elif model.decrement > enough or not is_near:
@@ -171,8 +199,8 @@ class RoughSearch(Search):
         while True:
             step, x, face = self.step_inside(model)
             gain = point.loss - (trial := self._at(x, face.tight)).loss
-            if step.gain < 4 * noise and gain > -2 * noise:
-                # The slopes can tell a gain that the loss is too rough to show.
+            if step.gain < 4 * noise and trial.loss < min(point.loss + 2 * noise, self.trail[-1].loss + 4 * noise):
+                # The slopes can tell a gain that the loss is too rough to show. Such steps must not add up to a climb.
                 self.move_to(trial, noise)
                 return False
             if gain > step.gain / 10:
@@ -186,6 +214,10 @@ class RoughSearch(Search):
     def _examined(self, model: Quadratic, stencil: Stencil, margin: float) -> Minimum | None:
         """The loss itself must rise both ways along each axis. None if the search has moved to a lower point."""
         point, weak = self.point, []
+        if (lowest := self._probed(model, stencil)).loss < point.loss - margin:
+            self.move_to(lowest, margin)
+            self.radius = math.nan
+            return None
         for axis, bend in zip(model.axes.T, model.bends, strict=True):
             sizes = np.linalg.solve(stencil.steps, axis)
             is_flat = abs(bend) <= model.doubtful
@@ -210,6 +242,21 @@ class RoughSearch(Search):
         touched = self.region.touched(point.x, point.limits)._replace(multipliers=model.face.multipliers)
         found = Quadratic(self.problem, point, touched, self.scale, self.problem.hessian(point.x, touched.multipliers))
         return Minimum(found, found.axes[:, found.bends <= found.doubtful])
+
+    def _probed(self, model: Quadratic, stencil: Stencil) -> Point:
+        """The lowest point so far, inward of the near bounds, or along the flat axes, at lengths long and short.
+
+        A simulation often degenerates on a bound, and in a corner no parameter may matter unless others move with it.
+        """
+        x, lower, upper = self.point.x, self.region.lower, self.region.upper
+        is_near = ((stencil.centre != x) | (x == lower) | (x == upper)) & (lower < upper)
+        inward = np.abs(stencil.steps).max(1) * np.where(x - lower < upper - x, 1, -1) * is_near
+        flat = model.axes[:, np.abs(model.bends) <= model.doubtful]
+        flat = flat / np.abs(np.linalg.solve(stencil.steps, flat)).max(0)
+        moves = [*np.diag(inward), *flat.T, *-flat.T]
+        moves += [inward] * (int(is_near.sum()) > 1) + [(self.start - x) * is_near]
+        probes = [self._at(x + share * move) for move in moves if move.any() for share in _RUNGS]
+        return min([self.trail[-1], *probes], key=lambda probe: probe.loss)
 
     def _is_blocked(self, model: Quadratic, move: np.ndarray) -> bool:
         return self.region.blocked(self.point.x, self.point.limits, 0 * move, move, model.face)[0] < 1

@@ -22,9 +22,13 @@ _MOST_TRIES, _MOST_CHANGE = 24, 8
 
 
 class Stencil(NamedTuple):
-    """Around `centre`, by the columns of `steps`. In their units the slope is `pulls`, and the Hessian `bends`."""
+    """Around `centre`, by the columns of `steps`. In their units the Hessian is `bends`.
+
+    The slope is `pulls`, at the `anchor`.
+    """
 
     centre: np.ndarray
+    anchor: np.ndarray
     steps: np.ndarray
     pulls: np.ndarray
     bends: np.ndarray
@@ -36,6 +40,9 @@ class Stencil(NamedTuple):
         matrix = self.in_parameters(self.in_parameters(self.bends).T)
         return (matrix + matrix.T) / 2
 
+    def slope_at(self, x: np.ndarray) -> np.ndarray:
+        return self.in_parameters(self.pulls) + self.hessian() @ (x - self.anchor)
+
     def without(self, is_flat: np.ndarray) -> Stencil:
         """With no curvature along some of its steps."""
         return self._replace(bends=np.where(is_flat | is_flat[:, None], 0, self.bends))
@@ -46,6 +53,8 @@ class Values:
 
     #: How many times as long roughness may make its steps, if there is a limit. Second differences need them longest.
     most_lengthening: float | None = None
+    #: How many steps from a bound its centre stays. Below 2, the steps are cut short there.
+    clearance = 4.0
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -68,6 +77,10 @@ class Values:
 
     def read(self, x: np.ndarray, objective: Any = None) -> Any:
         return self.run(x, objective)[0]
+
+    def anchor(self, x: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """Where `here` is read, for a stencil that serves the point x."""
+        return centre
 
     def rise(self, here: Any, ahead: Any, behind: Any, step: np.ndarray) -> float:
         """Half the curvature over a step."""
@@ -119,26 +132,25 @@ class Values:
             raise NoMinimum(f"the loss is not finite beside the last point, along {names}: add a bound there")
         return best
 
-    def stencil(self, centre: np.ndarray, steps: np.ndarray, most: np.ndarray, aim: float) -> Stencil:
+    def stencil(self, x: np.ndarray, centre: np.ndarray, steps: np.ndarray, most: np.ndarray, aim: float) -> Stencil:
         """Each step is stretched, by at `most` its factor, until the loss rises along it by about the `aim`."""
         try:
-            here = self.read(centre)
+            here = self.read(anchor := self.anchor(x, centre))
         except NotSquares:
             raise
         except ValueError as fault:
             raise NoMinimum(f"the loss is not defined just inside a bound: {fault}") from None
         columns = (self._fitted(here, centre, step, own, aim) for step, own in zip(steps.T, most, strict=True))
         fitted, rises, changes = (np.array(part).T for part in zip(*columns, strict=True))
-        return Stencil(
-            centre, fitted, self.pulls(here, changes, fitted), self.bends(here, changes, fitted, centre, rises)
-        )
+        bends = self.bends(here, changes, fitted, centre, rises)
+        return Stencil(centre, anchor, fitted, self.pulls(here, changes, fitted), bends)
 
     def slope(self, stencil: Stencil, objective: Any) -> np.ndarray:
         """At the same centre and steps, on any draws."""
         centre, steps, clipped = stencil.centre, stencil.steps, self.problem.region.clipped
         ends = np.array([[self.read(clipped(centre + sign * step), objective) for step in steps.T] for sign in (1, -1)])
         changes = (ends[0] - ends[1]).T / 2
-        return stencil.in_parameters(self.pulls(self.read(centre, objective), changes, steps))
+        return stencil.in_parameters(self.pulls(self.read(stencil.anchor, objective), changes, steps))
 
     def bias(self, stencil: Stencil) -> np.ndarray:
         """That of the slope, which goes as the square of the steps."""
@@ -183,7 +195,7 @@ class NotSquares(ValueError):
 class Squares(Values):
     """It reads the residuals, 2p times, and leaves out their second derivatives as Gauss and Newton do."""
 
-    most_lengthening = 1.0
+    most_lengthening, clearance = 1.0, 1.0
 
     def __init__(self, problem: Problem, named: Residuals | None = None) -> None:
         """Unless an output is `named`, they are those that the compiler found in the loss."""
@@ -200,6 +212,10 @@ class Squares(Values):
             if not (self.factor > 0 and abs(loss - self.factor * total) <= 4 * self.problem.eps ** (1 / 2) * loss):
                 raise NotSquares(self.named.false_claim() if self.named else "")
         return values
+
+    def anchor(self, x: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """The residuals at the centre are larger, and would magnify each error in their slopes."""
+        return x
 
     def rise(self, here: Any, ahead: Any, behind: Any, step: np.ndarray) -> float:
         return self.factor * np.sum((ahead - behind) ** 2) / 4

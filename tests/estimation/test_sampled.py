@@ -1,5 +1,6 @@
 """`sg.estimate` on sampled models: minima with closed forms, and errors that cover them over many seeds."""
 
+import contextlib
 import pickle
 from typing import Any, NamedTuple
 
@@ -257,3 +258,36 @@ def test_hestons_model_is_calibrated_to_its_own_prices(estimator, residuals):
     found = sg.estimate(module, start, **inputs, market=market, samples=2**16, seed=0, residuals=residuals)
     for name, want in truth.items():
         assert abs(found.params[name] - want) < min(4 * found.sampling_stderr[name], abs(want) / 2)
+
+
+@pytest.mark.slow
+def test_a_weak_parameter_near_its_bound_does_not_draw_the_differences_away():
+    truth = {"v0": 0.04, "level": 0.06, "k": 1.5, "xi": 0.8, "rho": -0.7}
+
+    class Heston(sg.Model, backend="numpy"):
+        v0, level, k, xi = (sg.param(lower=0) for _ in range(4))
+        rho, strikes, market = sg.param(lower=-1, upper=1), sg.data(5), sg.series(5)
+        x, v, dW = sg.state(), sg.state(), sg.wiener(2, estimator="difference")
+        v.init, spread = v0, sg.Max(v, 0)
+        x.d = -spread / 2 * sg.dt + sg.sqrt(spread) * (rho * dW[0] + sg.sqrt(1 - rho**2) * dW[1])
+        v.d = k * (level - spread) * sg.dt + xi * sg.sqrt(spread) * dW[0]
+        error = sg.output(sg.mean_over_samples(sg.relu(strikes - sg.exp(x.next))) - market)
+        loss = sg.sum(error**2)
+
+    module, inputs = sg.compile(Heston), {"strikes": STRIKES, "times": [0, 0.25, 1, 2], "substeps": 3}
+    inputs["market"] = module.forward(truth, **inputs, market=np.zeros((3, 5)), samples=2**16, seed=9).outputs["error"]
+    for seed, start in enumerate([(0.08, 0.1, 1, 0.4, -0.3), (0.2, 0.2, 0.5, 0.2, 0.3)]):
+        draws = {"samples": 1024, "sampler": "sobol", "seed": seed}
+        found = sg.estimate(module, dict(zip(truth, start, strict=True)), **inputs, **draws, residuals="error")
+        assert found.loss < 2 * module.forward(truth, **inputs, **draws).loss
+
+
+def test_a_bound_is_no_minimum_if_the_loss_dips_just_inside_it():
+    class Dip(sg.Model, backend="numpy"):
+        a, z = sg.param(lower=0), sg.normal(0, std=1)
+        loss = sg.Abs(z + 1 + a) - sg.relu(1 - sg.Abs(a / 0.002 - 1))
+
+    # The dip is narrower than the differences, so a refusal is right too.
+    with contextlib.suppress(sg.ConvergenceError):
+        found = sg.estimate(sg.compile(Dip), {"a": 1}, samples=1024, seed=0)
+        assert found.params["a"] == pytest.approx(0.002, rel=0.1)
